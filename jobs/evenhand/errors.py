@@ -17,3 +17,8 @@ class GateError(EvenhandError):
     """The gate refused to publish the lists."""
 
     exit_status = 3
+
+
+def naming(user: str) -> str:
+    """How every stored message names a user, so that `evenhand forget` can find the id in it."""
+    return f"user “{user}”"

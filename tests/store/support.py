@@ -6,9 +6,10 @@ import json
 import pyarrow as pa
 
 from evenhand.config.pipeline import Pipeline
+from evenhand.home import pipeline_folder
 from evenhand.results import Note
 from evenhand.stages.release import release
-from evenhand.stages.run import Run, new_run_id, pipeline_folder
+from evenhand.stages.run import Run, new_run_id
 from evenhand.store.files import LISTS
 from evenhand.store.gate import decide
 from evenhand.store.manifest import Manifest, Verdict

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from evenhand.airflow.processes import HOST, Processes, require_free
 from evenhand.errors import InputError
-from evenhand.stages.run import evenhand_home, local_home
+from evenhand.home import evenhand_home, local_home
 
 AIRFLOW = (sys.executable, "-m", "airflow")
 MLFLOW = (sys.executable, "-m", "mlflow")

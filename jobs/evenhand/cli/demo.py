@@ -13,7 +13,7 @@ def demo(
     """Make a seeded synthetic log and run the whole pipeline on it."""
     from evenhand.data.synthetic import write_shop
     from evenhand.data.synthetic_places import write_checkins
-    from evenhand.stages.run import local_home
+    from evenhand.home import local_home
 
     # No pipeline's name starts with an underscore, so this folder is never a pipeline's.
     folder = local_home() / "_samples" / ("places" if places else "shop")

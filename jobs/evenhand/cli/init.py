@@ -44,7 +44,7 @@ def init(
         raise InputError(f"{target} exists already; name another file with --to, or add --force.")
 
     from evenhand.data.proposal import propose
-    from evenhand.stages.run import evenhand_home
+    from evenhand.home import evenhand_home
 
     try:
         proposal = propose(pipeline.source, items, evenhand_home())

@@ -73,7 +73,7 @@ def show(
 
 def _version(pipeline: Pipeline, date: str | None) -> "Version":
     day = parse_date(date)
-    from evenhand.stages.run import pipeline_folder
+    from evenhand.home import pipeline_folder
     from evenhand.store.versions import Store
 
     return Store(pipeline_folder(pipeline)).require(day)

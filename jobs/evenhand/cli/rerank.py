@@ -87,9 +87,9 @@ def _check_target(to: str, inputs: list[str | None]) -> None:
 
 
 def _start_spark_with_graphframes() -> None:
+    from evenhand.home import local_home
     from evenhand.spark.jars import find_java, graphframes_jars
     from evenhand.spark.session import start_spark
-    from evenhand.stages.run import local_home
 
     find_java()
     start_spark("evenhand rerank", SparkSettings(), local_home() / "rerank.log", graphframes_jars())
@@ -110,8 +110,9 @@ def _write(lists: "DataFrame", to: str) -> None:
     from pyspark.sql import functions as F
     from pyspark.sql.pandas.types import to_arrow_schema
 
+    from evenhand.home import evenhand_home
     from evenhand.spark.files import write_frame
-    from evenhand.stages.run import evenhand_home, new_run_id
+    from evenhand.stages.run import new_run_id
     from evenhand.storage import Location
     from evenhand.store.export import export
 

@@ -34,7 +34,8 @@ def run(
 ) -> None:
     """Ingest, train, re-rank, evaluate and publish."""
     pipeline, day = load_pipeline(config, overrides or []), parse_date(date)
-    from evenhand.stages.run import Run, local_home, new_run_id
+    from evenhand.home import local_home
+    from evenhand.stages.run import Run, new_run_id
 
     # A grid for `evenhand compare` would make a night prepare folds that it never reads.
     attempt = Run(pipeline.model_copy(update={"compare": None}), new_run_id(), day, publish, force)
@@ -62,7 +63,10 @@ def _check_paths(attempt: "Run") -> None:
 
 
 def check_writable(folder: Path) -> None:
+    from evenhand.home import create_home
+
     try:
+        create_home()
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:

@@ -60,7 +60,7 @@ def rollback(config: ConfigArgument, overrides: SetOption = None) -> None:
 
 
 def _store(pipeline: Pipeline) -> "Store":
-    from evenhand.stages.run import pipeline_folder
+    from evenhand.home import pipeline_folder
     from evenhand.store.versions import Store
 
     return Store(pipeline_folder(pipeline))

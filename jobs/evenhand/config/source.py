@@ -85,6 +85,12 @@ class Source(Dialect):
     filter: str | None = None
     type_weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)
     missing_files: Literal["keep", "drop"] = "keep"
+    changed_files: Literal["auto", "keep", "replace"] = "auto"
+
+    @property
+    def has_times(self) -> bool:
+        """False for a log without a time column, whose events all get the same time."""
+        return self.time_format != "none"
 
     @field_validator("time_format")
     @classmethod
@@ -148,3 +154,5 @@ class Validation(Settings):
     # The share of events whose item the items file may lack. Unset, any share only warns.
     max_unknown_items: float | None = Field(None, ge=0, le=1)
     checks: tuple[Check, ...] = ()
+    # Names or patterns of files that may be ruined without stopping the run.
+    accept: tuple[str, ...] = ()

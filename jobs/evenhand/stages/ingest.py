@@ -21,9 +21,10 @@ from evenhand.data.items import read_items_file
 from evenhand.data.reading.columns import shortened
 from evenhand.data.reading.files import day_in_name, list_files
 from evenhand.errors import InputError
+from evenhand.home import evenhand_home
 from evenhand.results import Note
 from evenhand.spark.files import read_frame
-from evenhand.stages.run import Run, evenhand_home
+from evenhand.stages.run import Run
 from evenhand.storage import Location
 
 FOLDER, PIN, ITEMS = "ingest", "pinned.json", "items-file.parquet"

@@ -4,8 +4,8 @@ import datetime as dt
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import EvenhandError
+from evenhand.home import local_home, pipeline_folder
 from evenhand.stages.record import tracker_for
-from evenhand.stages.run import local_home, pipeline_folder
 from evenhand.storage import Location
 from evenhand.store import postgres, retention
 from evenhand.store.manifest import Attempt

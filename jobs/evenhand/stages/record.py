@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import EvenhandError, GateError
-from evenhand.stages.run import Run, local_home
+from evenhand.home import local_home
+from evenhand.stages.run import Run
 from evenhand.storage import Location
 from evenhand.store.manifest import Attempt
 from evenhand.store.retention import remove

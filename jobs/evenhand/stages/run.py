@@ -1,30 +1,15 @@
 """One attempt at one date: what it was asked to do, and where its stages leave their work."""
 
 import datetime as dt
-import os
 import uuid
 from dataclasses import dataclass
 from functools import reduce
-from pathlib import Path
 
 from evenhand.config.pipeline import Pipeline
+from evenhand.home import pipeline_folder
 from evenhand.results import Note
 from evenhand.stages.folds import FoldFiles
 from evenhand.storage import Location
-
-
-def evenhand_home() -> Location:
-    return Location.of(os.environ.get("EVENHAND_HOME") or ".evenhand")
-
-
-def local_home() -> Path:
-    """For what needs a disk, such as logs and SQLite, even when the home is on an object store."""
-    home = evenhand_home()
-    return Path(home.address if home.is_local else ".evenhand").absolute()
-
-
-def pipeline_folder(pipeline: Pipeline) -> Location:
-    return evenhand_home() / pipeline.name
 
 
 def new_run_id() -> str:
@@ -40,6 +25,8 @@ class Run:
     requested_date: dt.date | None = None
     publish: bool = True
     force: bool = False
+    # The `key=value` texts by which `--set` or a form changed the pipeline file's settings.
+    overrides: tuple[str, ...] = ()
 
     @property
     def root(self) -> Location:

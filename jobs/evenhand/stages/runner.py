@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pyspark.sql import SparkSession
 
+from evenhand.home import local_home
 from evenhand.results import Note
 from evenhand.spark.jars import find_java, jars_for
 from evenhand.spark.s3 import share_access
@@ -14,7 +15,7 @@ from evenhand.spark.session import size_shuffles, start_spark
 from evenhand.stages import record
 from evenhand.stages.ingest import is_small_log
 from evenhand.stages.order import STAGES
-from evenhand.stages.run import Run, local_home
+from evenhand.stages.run import Run
 
 Stage = Callable[[SparkSession, Run], Note]
 

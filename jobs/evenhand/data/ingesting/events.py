@@ -18,7 +18,18 @@ from evenhand.data.reading.values import NO_TEXT, as_numbers, as_text, could_be_
 # run on the row is counted. `content` is set where `reason` is.
 JUDGED = (
     "user string, item string, time long, value double, type string, "
-    "day int, reason string, content string"
+    "dislike boolean, title string, day int, reason string, content string"
+)
+EVENT_SCHEMA = pa.schema(
+    {
+        "user": pa.string(),
+        "item": pa.string(),
+        "time": times.INSTANT,
+        "value": pa.float64(),
+        "type": pa.string(),
+        "dislike": pa.bool_(),
+        "title": pa.string(),
+    }
 )
 EPOCH_DAY = dt.date(1970, 1, 1)
 UNDATED = -(2**31)
@@ -71,6 +82,8 @@ def judge(rows: Rows, table: Table, mapping: Mapping, now: dt.datetime) -> dict[
         "time": time.cast(pa.int64()),
         "value": value,
         "type": kind,
+        "dislike": pc.less(value, 0).fill_null(False),
+        "title": absent,
         "day": _days(only(pc.invert(is_future), time), table.file.path, mapping.zone, now),
         "reason": reason,
         "content": rows.content_where(reason.is_valid()),

@@ -16,7 +16,7 @@ from evenhand.data.reading.values import as_numbers, as_text, matches
 from evenhand.errors import InputError
 
 # Raise this when the same file and settings would give other events, so that parts are made anew.
-READER_VERSION = 2
+READER_VERSION = 3
 REQUIRED_ROLES = ("user", "item", "time")
 # The day numbers that a spreadsheet gives to the years from 1982 to 2064.
 SPREADSHEET_DAYS = (30_000, 60_000)
@@ -39,7 +39,8 @@ class Mapping:
 
     @property
     def key(self) -> str:
-        settings = self.source.model_dump_json(exclude={"path", "type_weights", "missing_files"})
+        unrelated = {"path", "type_weights", "missing_files", "changed_files"}
+        settings = self.source.model_dump_json(exclude=unrelated)
         return hashlib.sha256(f"{READER_VERSION} {self.zone} {settings}".encode()).hexdigest()[:16]
 
     def open(self, file: File) -> Table:

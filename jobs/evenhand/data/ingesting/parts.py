@@ -14,28 +14,19 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic import BaseModel, Field
 
+from evenhand.data.ingesting.events import EVENT_SCHEMA
 from evenhand.data.reading.columns import shortened
 from evenhand.data.reading.files import File
 from evenhand.data.reading.reader import Span
-from evenhand.data.reading.times import INSTANT
 from evenhand.data.reading.values import matches, only
 from evenhand.storage import Location
 
 EXAMPLES = 5
-EVENT_SCHEMA = pa.schema(
-    {
-        "user": pa.string(),
-        "item": pa.string(),
-        "time": INSTANT,
-        "value": pa.float64(),
-        "type": pa.string(),
-    }
-)
 # Ids are never rewritten, but these forms show that a tool has taken them for numbers.
 ID_FORMS = {"whole": r"^\d+$", "pointed": r"^\d+\.0$", "rounded": r"^\d[.,]\d+E\+\d\d$"}
 IDS_TO_LOOK_AT = 1_000
 # Dictionaries and statistics of ids would triple the time to write, and save no room.
-_WRITING = {"use_dictionary": ["value", "type"], "write_statistics": ["time"]}
+_WRITING = {"use_dictionary": ["value", "type", "title"], "write_statistics": ["time"]}
 # How each field of a tally combines.
 _COMBINED = {
     "events": "sum",
