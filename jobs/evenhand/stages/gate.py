@@ -28,6 +28,7 @@ def gate(spark: SparkSession, run: Run) -> Note:
     summary = run.summary().merged(note)
     verdict = decide(Store(run.root), pipeline, run.date, summary, found, run.force)
     note.details["gate"] = {"passed": verdict.passed, **verdict.model_dump()}
+    note.details["trial"] = not run.publish
     note.warnings = verdict.skipped + [f"Waived by --force: {text}" for text in verdict.waived]
     if not run.publish:
         note.warnings += [f"The gate would refuse these lists: {text}" for text in verdict.reasons]

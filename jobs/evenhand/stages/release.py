@@ -53,6 +53,8 @@ def release(run: Run, write_files: Callable[[VersionFiles], None]) -> Note:
         warnings=warnings,
         details={
             "published": is_published,
+            "state": "live" if live == version else version.state,
+            "verdict": f"{version.date} is {'live' if live == version else version.state}.",
             "lists": str(files.lists),
             "artifacts": str(files.artifacts),
             "report": str(files.artifacts / "report.html"),
@@ -112,6 +114,7 @@ def _manifest(run: Run, attempt: Attempt, summary: Note) -> Manifest:
         force=run.force,
         gate=Verdict(**summary.details["gate"]),
         config=public_config(run.pipeline),
+        input=summary.details.get("input", {}),
         input_files=redacted(summary.details["input_files"]),
         counts=summary.counts,
         metrics={

@@ -4,6 +4,7 @@ import datetime as dt
 import uuid
 from dataclasses import dataclass
 from functools import reduce
+from pathlib import Path
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.home import pipeline_folder
@@ -27,6 +28,8 @@ class Run:
     force: bool = False
     # The `key=value` texts by which `--set` or a form changed the pipeline file's settings.
     overrides: tuple[str, ...] = ()
+    # The pipeline file, by which a run from a copy of it is known for an experiment.
+    file: Path | None = None
 
     @property
     def root(self) -> Location:

@@ -51,7 +51,7 @@ def decide(
         reasons=[f"{text}: {faults[key]:,}." for key, text in FAULTS.items() if faults.get(key)]
     )
     doubts = [
-        *_dead_feed(pipeline, date, summary),
+        *filter(None, [dead_feed(pipeline, date, summary)]),
         *_out_of_bounds(pipeline.gate, final_metrics(summary.metrics), pipeline.k),
     ]
     if not summary.counts.get("recommendations"):
@@ -73,14 +73,17 @@ def decide(
     return verdict
 
 
-def _dead_feed(pipeline: Pipeline, date: dt.date, summary: Note) -> Iterator[str]:
-    newest = dt.datetime.fromisoformat(summary.details["newest_event"]).astimezone(pipeline.zone)
-    silent, limit = (date - newest.date()).days, pipeline.gate.max_silent_days
-    if limit is not None and silent > limit:
-        yield (
-            f"The newest event, of {newest.date()}, is {silent} days old, "
-            f"and gate.max_silent_days is {limit}."
-        )
+def dead_feed(pipeline: Pipeline, date: dt.date, summary: Note) -> str | None:
+    """Says so if the log's newest event is too long before `date`. Ingest's note is enough."""
+    limit, newest_event = pipeline.gate.max_silent_days, summary.details["newest_event"]
+    if limit is None or newest_event is None:
+        return None
+    newest = dt.datetime.fromisoformat(newest_event).astimezone(pipeline.zone).date()
+    if (silent := (date - newest).days) <= limit:
+        return None
+    return (
+        f"The newest event, of {newest}, is {silent} days old, and gate.max_silent_days is {limit}."
+    )
 
 
 def _out_of_bounds(gate: Gate, metrics: Metrics, k: int) -> Iterator[str]:

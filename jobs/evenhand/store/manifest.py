@@ -70,6 +70,8 @@ class Manifest(Attempt):
     force: bool
     gate: Verdict
     config: dict[str, Any]
+    # The number of input files, their bytes and a fingerprint of them all; and the newest few.
+    input: dict[str, Any] = Field(default_factory=dict)
     input_files: list[dict[str, Any]]
     counts: dict[str, int]
     metrics: dict[str, Metrics]

@@ -28,6 +28,8 @@ class Child:
     label: str
     metrics: Metrics
     settings: Mapping[str, Any] = field(default_factory=dict)
+    # Why a comparison picked it, if it did.
+    picked: str | None = None
 
 
 def open_run(tracker: Tracker, name: str, tags: Mapping[str, str]) -> str:
@@ -64,6 +66,7 @@ def log_children(tracker: Tracker, parent: str, wanted: Sequence[Child]) -> None
     existing = {run.data.tags[LABEL]: run.info.run_id for run in children(tracker, parent)}
     for child in wanted:
         tags = {MLFLOW_PARENT_RUN_ID: parent, LABEL: child.label}
+        tags |= {"picked": child.picked} if child.picked else {}
         run_id = existing.get(child.label) or open_run(tracker, child.label, tags)
         log(tracker, run_id, child.settings, child.metrics)
         tracker.client.set_terminated(run_id)
