@@ -1,0 +1,101 @@
+"""Erases users from a folder of what runs put out: a version, a comparison or MLflow's copies."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import PurePosixPath
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evenhand.erasure import tables
+from evenhand.erasure.folders import Folder
+from evenhand.erasure.messages import each_text, masked, masked_page
+from evenhand.erasure.sought import Sought
+
+# What is left of a write that was cut short: ours, and MLflow's.
+_STAGED = re.compile(r"\.[0-9a-f]{32}\.tmp|\.artifact\.uploading\..*")
+
+
+class Outputs:
+    """One sweep of one folder. Only files that hold an erased user are written."""
+
+    def __init__(self, folder: Folder, sought: Sought, is_abandoned: bool = False) -> None:
+        """In a folder that `is_abandoned`, a file that cannot be read is deleted, not reported."""
+        self.folder, self.sought, self.is_abandoned = folder, sought, is_abandoned
+        self.files = folder.files()
+        self.removed: Counter[str] = Counter()
+        self.unreadable: list[PurePosixPath] = []
+
+    def erase(self) -> None:
+        parquet = [name for name in self.files if name.suffix == ".parquet"]
+        users = [name for name in parquet if "users" in name.parent.parts]
+        # Only `users` tells whose factors are whose, so it goes last: a repeat can then finish.
+        for name in parquet:
+            if name.parts[-2:] == ("factors", "users.parquet"):
+                self._drop_factors(name, [x for x in users if x.parent.parent == name.parents[1]])
+        for name in [name for name in parquet if "lists" in name.parent.parts] + users:
+            kind = "user record" if name in users else "recommendation"
+            self._drop_rows(name, "user", self.sought.among, kind)
+        for name in self.files:
+            if name.name == "report.html":
+                self._mask_report(name)
+            elif name.suffix == ".json":
+                self._mask_document(name)
+
+    def delete_staged(self) -> None:
+        """Half-written files cannot be searched. No run may be writing to the folder."""
+        for name in self.files:
+            if _STAGED.fullmatch(name.name):
+                self.folder.delete(name)
+                self.removed["unfinished file"] += 1
+
+    def _drop_factors(self, name: PurePosixPath, users: list[PurePosixPath]) -> None:
+        numbers: list[int] = []
+        for part in users:
+            with self._reading(part), self.folder.open(part) as file:
+                numbers += tables.numbers_of(file, self.sought)
+        if numbers:
+            is_erased = partial(pc.is_in, value_set=pa.array(numbers, pa.int32()))
+            self._drop_rows(name, "number", is_erased, "factor row")
+
+    def _drop_rows(self, name: PurePosixPath, column: str, test: tables.Test, kind: str) -> None:
+        with self._reading(name), self.folder.open(name) as file:
+            if tables.holds(file, column, test):
+                content, dropped = tables.without(file, column, test)
+                # Spark refuses a file that differs from its checksum, and does without one.
+                if (checksum := name.with_name(f".{name.name}.crc")) in self.files:
+                    self.folder.delete(checksum)
+                self.folder.replace(name, content)
+                self.removed[kind] += dropped
+
+    def _mask_report(self, name: PurePosixPath) -> None:
+        with self._reading(name), self.folder.open(name) as file:
+            page = file.read().decode()
+            if (changed := masked_page(page, self.sought)) != page:
+                self.folder.replace(name, changed.encode())
+                self.removed["report passage"] += 1
+
+    def _mask_document(self, name: PurePosixPath) -> None:
+        with self._reading(name), self.folder.open(name) as file:
+            document = json.loads(file.read())
+            changed = each_text(document, lambda text: masked(text, self.sought))
+            if json.dumps(changed) != json.dumps(document):
+                self.folder.replace(name, json.dumps(changed, indent=1).encode())
+                self.removed["message"] += 1
+
+    @contextmanager
+    def _reading(self, name: PurePosixPath) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError:
+            pass  # Retention has removed it meanwhile.
+        except ValueError:
+            if self.is_abandoned:
+                self.folder.delete(name)
+                self.removed["unfinished file"] += 1
+            elif name not in self.unreadable:
+                self.unreadable.append(name)

@@ -1,0 +1,162 @@
+"""Erases users from all that a pipeline wrote, one place after another, without Spark."""
+
+import fcntl
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from evenhand.config.pipeline import Pipeline
+from evenhand.erased import Erased
+from evenhand.erasure import sqlite, work
+from evenhand.erasure.folders import Folder, OwnFolder
+from evenhand.erasure.logs import LogMasker
+from evenhand.erasure.outputs import Outputs
+from evenhand.erasure.sought import Sought
+from evenhand.errors import EvenhandError
+from evenhand.home import create_home, local_home, pipeline_folder
+from evenhand.storage import Location
+from evenhand.store.files import VersionFiles
+from evenhand.store.manifest import Attempt
+from evenhand.store.versions import Store
+
+# Where Airflow keeps what tasks said.
+AIRFLOW_TABLES = ("xcom", "log", "dag_run_note", "task_instance_note", "asset_event")
+
+
+@dataclass
+class Erasure:
+    """What was removed from each place, and what kept a place from being cleaned."""
+
+    removed: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    problems: list[str] = field(default_factory=list)
+    # The erased ids that a version or a model held.
+    met: set[str] = field(default_factory=set)
+
+
+def forget(pipeline: Pipeline, users: Sequence[str] = ()) -> Erasure:
+    """Records `users` as erased, and then removes everybody in the record.
+
+    The record comes first, so no later run takes them in, and a repeat finishes after a crash.
+    """
+    root, erasure = pipeline_folder(pipeline), Erasure()
+    create_home()
+    Erased.record(root, users)
+    with _alone(local_home() / pipeline.name):
+        swept = None
+        # A `forget` on another machine may have had its work undone by our rewriting of a file.
+        while (erased := Erased.read(root)) != swept:
+            erasure.problems.clear()
+            _Sweep(pipeline, Sought(erased, users), erasure).everywhere()
+            swept = erased
+    return erasure
+
+
+@contextmanager
+def _alone(folder: Path) -> Iterator[None]:
+    folder.mkdir(exist_ok=True)
+    with (folder / ".forget.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+class _Sweep:
+    def __init__(self, pipeline: Pipeline, sought: Sought, erasure: Erasure) -> None:
+        self.pipeline, self.sought, self.erasure = pipeline, sought, erasure
+        self.root, self.home = pipeline_folder(pipeline), local_home()
+
+    def everywhere(self) -> None:
+        # What is served comes first. PostgreSQL is filled from the versions, so it follows them.
+        places: dict[str, Callable[[], Counter[str]]] = {
+            "Versions": self.versions,
+            "PostgreSQL": self.postgres,
+            "MLflow": self.mlflow,
+            "Copies of the log": self.ingested,
+            "Comparisons": self.comparisons,
+            "Work folders": self.work_folders,
+            "Logs": self.logs,
+        }
+        for place, erase in places.items():
+            with self._carrying_on(place):
+                self.erasure.removed[place] += erase()
+        self.erasure.met |= self.sought.met
+
+    def versions(self) -> Counter[str]:
+        store, removed = Store(self.root), Counter[str]()
+        for files in (files for date in store.dates() for files in store.folders(date)):
+            with self._carrying_on("Versions"):
+                if files.manifest.exists():
+                    removed += self._outputs(OwnFolder(files.folder))
+                elif not self._is_being_written_clean(files):
+                    removed += self._outputs(OwnFolder(files.folder), is_abandoned=True)
+        return removed
+
+    def postgres(self) -> Counter[str]:
+        if not (self.pipeline.delivery and self.sought.ids):
+            return Counter()
+        from evenhand.erasure.delivered import erase_delivered
+
+        rows = erase_delivered(self.pipeline.name, self.pipeline.delivery, self.sought.ids)
+        return Counter(recommendation=rows)
+
+    def mlflow(self) -> Counter[str]:
+        from evenhand.erasure.tracked import ArtifactFolder, artifact_roots, mask_tags
+        from evenhand.stages.record import tracker_for
+
+        removed = Counter[str]()
+        with tracker_for(self.pipeline) as tracker:
+            for uri in artifact_roots(tracker):
+                removed += self._outputs(ArtifactFolder(uri, tracker.client.tracking_uri))
+            removed["message"] += mask_tags(tracker, self.sought)
+        if not os.environ.get("MLFLOW_TRACKING_URI"):
+            sqlite.compact(self.home / "mlflow.db")
+        return removed
+
+    def ingested(self) -> Counter[str]:
+        return Counter()
+
+    def comparisons(self) -> Counter[str]:
+        return self._outputs(OwnFolder(self.root / "comparisons"))
+
+    def work_folders(self) -> Counter[str]:
+        removed = Counter[str]()
+        for folder in (self.root / "work").children():
+            if work.is_overtaken(folder, self.sought.erased):
+                removed["file"] += work.discard_tables(folder)
+                removed += self._outputs(OwnFolder(folder), is_abandoned=True)
+        return removed
+
+    def logs(self) -> Counter[str]:
+        masker, airflow, removed = LogMasker(self.sought), self.home / "_airflow", Counter[str]()
+        own = self.home / self.pipeline.name / "logs"
+        for log in [*self.home.glob("*.log"), *own.glob("*"), *airflow.rglob("*.log")]:
+            with self._carrying_on("Logs"), suppress(FileNotFoundError):
+                removed["mention"] += masker.file(log)
+        if (database := airflow / "airflow.db").exists():
+            removed["mention"] += sqlite.mask_cells(database, AIRFLOW_TABLES, masker)
+            sqlite.compact(database)
+        return removed
+
+    def _is_being_written_clean(self, files: VersionFiles) -> bool:
+        """Whether an unfinished version belongs to a run that began after the last erasure."""
+        attempt = Attempt.read(files.attempt)
+        folder: Location | None = attempt and self.root / "work" / attempt.run_id
+        return folder is not None and not work.is_overtaken(folder, self.sought.erased)
+
+    def _outputs(self, folder: Folder, is_abandoned: bool = False) -> Counter[str]:
+        outputs = Outputs(folder, self.sought, is_abandoned)
+        outputs.erase()
+        self.erasure.problems += [
+            f"{folder}/{name} is damaged and cannot be searched; delete it."
+            for name in outputs.unreadable
+        ]
+        return outputs.removed
+
+    @contextmanager
+    def _carrying_on(self, place: str) -> Iterator[None]:
+        try:
+            yield
+        except (EvenhandError, OSError) as error:
+            self.erasure.problems.append(f"{place}: {error}")
