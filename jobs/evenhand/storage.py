@@ -28,6 +28,14 @@ def _file_system(scheme: str, authority: str) -> fs.FileSystem:
     return fs.FileSystem.from_uri(f"{scheme}://{authority}/")[0]
 
 
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 @dataclass(frozen=True, order=True)
 class Location:
     """`address` is an absolute local path or a URI, with nothing escaped."""
@@ -112,13 +120,27 @@ class Location:
             return bytes(stream.read())
 
     def write_bytes(self, content: bytes | pa.Buffer) -> None:
-        """Readers see all of it or none: objects appear whole, and on a disk we rename."""
+        """Writes the file so that readers see all of it or none, also after a power cut."""
+        if not self.is_local:
+            with self.file_system.open_output_stream(self.path, compression=None) as stream:
+                stream.write(content)
+            return
         self.parent.make_folder()
-        staged = self.parent / f".{uuid.uuid4().hex}.tmp" if self.is_local else self
-        with self.file_system.open_output_stream(staged.path, compression=None) as stream:
-            stream.write(content)
-        if staged != self:
-            self.file_system.move(staged.path, self.path)
+        staged = Path(self.parent.path, f".{uuid.uuid4().hex}.tmp")
+        try:
+            staged.write_bytes(content)
+            _flush(staged)
+            staged.replace(self.path)
+        finally:
+            staged.unlink(missing_ok=True)
+        _flush(staged.parent)
+
+    def sync(self) -> None:
+        """Waits until this file, or this folder with all that it holds, is really on the disk."""
+        if self.is_local:
+            path = Path(self.path)
+            for each in (*path.rglob("*"), path, path.parent):
+                _flush(each)
 
     def read_json(self) -> Any:
         return json.loads(self.read_bytes())

@@ -34,7 +34,6 @@ _COMBINED = {
     "rejected": "sum",
     "oldest": "min",
     "newest": "max",
-    "time_sum": "sum",
     "first_day": "min",
     "last_day": "max",
 }
@@ -48,7 +47,6 @@ class Tally(BaseModel):
     rejected: int = 0
     oldest: int | None = None
     newest: int | None = None
-    time_sum: float = 0
     first_day: int | None = None
     last_day: int | None = None
 
@@ -147,6 +145,8 @@ def write_part(
         if part.total.first_day != part.total.last_day:
             part.days_file = f"days/{name}.parquet"
             (folder / part.days_file).write_table(table)
+    for written in part.files():
+        (folder / written).sync()
     return part
 
 
@@ -177,7 +177,6 @@ def _by_day(block: pa.RecordBatch, is_event: pa.Array, is_rejected: pa.Array) ->
         "rejected": is_rejected,
         "oldest": time,
         "newest": time,
-        "time_sum": time.cast(pa.float64(), safe=False),
         "first_day": block["day"],
         "last_day": block["day"],
     }

@@ -52,7 +52,11 @@ class Listing:
 
     stamps: dict[str, str]
     skipped: list[str]
-    size: int
+    sizes: dict[str, int]
+
+    @property
+    def size(self) -> int:
+        return sum(self.sizes.values())
 
     def files(self) -> list[File]:
         return [File.at(Location(path)) for path in self.stamps]
@@ -61,6 +65,12 @@ class Listing:
 def plain_name(path: str) -> str:
     """In lower case, without what compression and rotation add, as in `events.csv.2.gz`."""
     return re.sub(r"([.-][\d-]+)?(\.gz|\.bz2|\.zst)?$", "", posixpath.basename(path).lower())
+
+
+def unpacked(path: str) -> str:
+    """The path that a compressed file had before it was compressed."""
+    stem, ending = posixpath.splitext(path)
+    return stem if ending.lower() in COMPRESSIONS else path
 
 
 def format_by_name(path: str) -> Format | None:
@@ -77,8 +87,12 @@ def partition_values(path: str) -> dict[str, str | None]:
 
 
 def day_in_name(path: str) -> dt.date | None:
-    """The last date in the file's name or the three folders above it."""
-    tail = "/".join(re.sub(r"^\w+=", "", name) for name in path.split("/")[-4:])
+    """The last date in the file's name, or in folders such as `date=2024-01-31` or `2024/01/31`.
+
+    A folder such as `shop-2024-01-31` tells when somebody made it, and not what its files hold.
+    """
+    *folders, name = (re.sub(r"^\w+=", "", part) for part in path.split("/")[-5:])
+    tail = "/".join([*(part if re.fullmatch(r"[\d_-]+", part) else "" for part in folders), name])
     dates = re.findall(r"(?<!\d)((?:19|20)\d\d)([-_/]?)(\d\d)\2(\d\d)(?!\d)", tail)
     try:
         return dt.date(int(dates[-1][0]), int(dates[-1][2]), int(dates[-1][3])) if dates else None
@@ -102,7 +116,7 @@ def list_files(path: str, leave_out: Sequence[Location] = ()) -> Listing:
         stamps = {name: _stamp(name, found[name][0]) for name in sorted(named + chosen)}
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot list {path}: {first_line(error)}.") from None
-    return Listing(stamps, skipped, sum(found[name][0].size for name in stamps))
+    return Listing(stamps, skipped, {name: found[name][0].size for name in stamps})
 
 
 def could_name(path: str, file: str) -> bool:
