@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from evenhand.cli import audit, compare, demo, init, lists, rerank, run, up, versions
+from evenhand.cli import audit, compare, demo, forget, init, lists, rerank, run, up, versions
 from evenhand.cli.console import errors
 from evenhand.cli.failures import unforeseen
 from evenhand.errors import EvenhandError
@@ -20,6 +20,7 @@ COMMANDS = (
     lists.export,
     versions.versions,
     versions.rollback,
+    forget.forget,
     compare.compare,
     audit.audit,
     rerank.rerank,

@@ -17,13 +17,14 @@ MASK = "*"
 OPENING, CLOSING = naming("\0").split("\0")
 
 _COUNT = r"(?:[\d,]+ unexpected, such as )?(?![\d,]+ unexpected)"
-# Where messages quote the log: what a check on users or on whole rows observed, as a sentence and
-# in a report's table, and the examples of rejected rows.
+# Where messages quote the log: what a check on users or on whole rows observed (as a sentence, in
+# a report's table and alone, as release 0.1 stored it), and the examples of rejected rows.
 _QUOTATIONS = [
     re.compile(pattern, re.MULTILINE)
     for pattern in (
         rf"\bexpect_\w+(?: on user)? \(observed: {_COUNT}(?P<quoted>.*?)(?:\)[.;]|$)",
         rf"</b> Expect [^<(]*(?:\(user\))?</td>\s*<td>{_COUNT}(?P<quoted>[^<]*)</td>",
+        r"^(?:[\d,]+ unexpected, such as |(?=\['))(?P<quoted>.*)$",
         r"^  [^\s:][^:\n]*: [^:\n]+: (?P<quoted>.+)$",
     )
 ]

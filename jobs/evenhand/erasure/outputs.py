@@ -1,7 +1,6 @@
 """Erases users from a folder of what runs put out: a version, a comparison or MLflow's copies."""
 
 import json
-import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,9 +14,6 @@ from evenhand.erasure import tables
 from evenhand.erasure.folders import Folder
 from evenhand.erasure.messages import each_text, masked, masked_page
 from evenhand.erasure.sought import Sought
-
-# What is left of a write that was cut short: ours, and MLflow's.
-_STAGED = re.compile(r"\.[0-9a-f]{32}\.tmp|\.artifact\.uploading\..*")
 
 
 class Outputs:
@@ -45,13 +41,9 @@ class Outputs:
                 self._mask_report(name)
             elif name.suffix == ".json":
                 self._mask_document(name)
-
-    def delete_staged(self) -> None:
-        """Half-written files cannot be searched. No run may be writing to the folder."""
-        for name in self.files:
-            if _STAGED.fullmatch(name.name):
-                self.folder.delete(name)
-                self.removed["unfinished file"] += 1
+            elif name.match(".*.tmp"):
+                # A write that was cut short, as by a crash of an earlier `forget`, left it.
+                self._delete(name)
 
     def _drop_factors(self, name: PurePosixPath, users: list[PurePosixPath]) -> None:
         numbers: list[int] = []
@@ -77,7 +69,7 @@ class Outputs:
             page = file.read().decode()
             if (changed := masked_page(page, self.sought)) != page:
                 self.folder.replace(name, changed.encode())
-                self.removed["report passage"] += 1
+                self.removed["passage"] += 1
 
     def _mask_document(self, name: PurePosixPath) -> None:
         with self._reading(name), self.folder.open(name) as file:
@@ -87,6 +79,10 @@ class Outputs:
                 self.folder.replace(name, json.dumps(changed, indent=1).encode())
                 self.removed["message"] += 1
 
+    def _delete(self, name: PurePosixPath) -> None:
+        self.folder.delete(name)
+        self.removed["unfinished file"] += 1
+
     @contextmanager
     def _reading(self, name: PurePosixPath) -> Iterator[None]:
         try:
@@ -95,7 +91,6 @@ class Outputs:
             pass  # Retention has removed it meanwhile.
         except ValueError:
             if self.is_abandoned:
-                self.folder.delete(name)
-                self.removed["unfinished file"] += 1
+                self._delete(name)
             elif name not in self.unreadable:
                 self.unreadable.append(name)

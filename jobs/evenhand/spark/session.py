@@ -12,6 +12,7 @@ from pyspark.sql import SparkSession
 
 from evenhand.config.pipeline import SparkSettings
 from evenhand.errors import EvenhandError
+from evenhand.home import create_home, local_home
 from evenhand.spark.jars import find_java
 from evenhand.spark.settings import REQUIRED, is_local, spark_conf, with_jars
 
@@ -59,6 +60,8 @@ def _launch(
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     values = with_jars(spark_conf(settings, master, brief), jars)
     conf = SparkConf().setAll(list(values.items())).setMaster(master).setAppName(name)
+    if log.is_relative_to(local_home()):
+        create_home()
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("ab") as output:
         try:

@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 
 from evenhand.config.pipeline import SparkSettings
+from evenhand.spark.scratch import private_scratch
 
 # Results depend on these, so they win over the cluster's defaults and the user's.
 REQUIRED = {
@@ -45,12 +46,13 @@ def spark_conf(settings: SparkSettings, master: str, brief: bool) -> dict[str, s
         for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")
     }
     if is_local(master):
-        compiler = " -XX:TieredStopAtLevel=1" if brief else ""
+        options = ["-XX:+UseParallelGC", f'"-Djava.io.tmpdir={private_scratch()}"']
+        options += ["-XX:TieredStopAtLevel=1"] if brief else []
         conf |= {
             "spark.driver.host": "127.0.0.1",
             "spark.driver.bindAddress": "127.0.0.1",
             "spark.driver.memory": f"{_local_heap_mib()}m",
-            "spark.driver.defaultJavaOptions": f"-XX:+UseParallelGC{compiler}",
+            "spark.driver.defaultJavaOptions": " ".join(options),
             "spark.pyspark.python": os.environ.get("PYSPARK_PYTHON", sys.executable),
         }
     return conf | own | REQUIRED

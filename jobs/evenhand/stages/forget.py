@@ -15,7 +15,6 @@ from evenhand.erasure.folders import Folder, OwnFolder
 from evenhand.erasure.logs import LogMasker
 from evenhand.erasure.outputs import Outputs
 from evenhand.erasure.sought import Sought
-from evenhand.errors import EvenhandError
 from evenhand.home import create_home, local_home, pipeline_folder
 from evenhand.storage import Location
 from evenhand.store.files import VersionFiles
@@ -149,7 +148,7 @@ class _Sweep:
         outputs = Outputs(folder, self.sought, is_abandoned)
         outputs.erase()
         self.erasure.problems += [
-            f"{folder}/{name} is damaged and cannot be searched; delete it."
+            f"{folder}/{name} cannot be read. Unless a run is writing it, delete it."
             for name in outputs.unreadable
         ]
         return outputs.removed
@@ -158,5 +157,7 @@ class _Sweep:
     def _carrying_on(self, place: str) -> Iterator[None]:
         try:
             yield
-        except (EvenhandError, OSError) as error:
-            self.erasure.problems.append(f"{place}: {error}")
+        except Exception as error:
+            # Each artifact store's client has errors of its own, and none may stop the rest.
+            cause = str(error).partition("\n")[0] or type(error).__name__
+            self.erasure.problems.append(f"{place}: {cause}")

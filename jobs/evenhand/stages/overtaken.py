@@ -31,8 +31,8 @@ def heeding_erasures(run: Run, begins: bool = False) -> Iterator[None]:
     """
     if begins:
         work.stamp(run.work, Erased.read(run.root))
-    refuse_if_overtaken(run)
     known = len(Erased.read(run.root))
+    refuse_if_overtaken(run)
     try:
         yield
     except Exception:
