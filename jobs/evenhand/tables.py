@@ -5,8 +5,11 @@ bytewise), so a tie goes to the smaller number. Each fold numbers its own traini
 items that only its test events know come after them.
 """
 
-# `value` and `type` are null unless the source maps them. Exact copies are still present.
-EVENTS = "user string, item string, time timestamp, value double, type string"
+# `value`, `type` and `title` are null unless the source maps them. Exact copies are still present.
+EVENTS = (
+    "user string, item string, time timestamp, value double, type string, dislike boolean, "
+    "title string"
+)
 
 USERS = "user int, id string"
 ITEMS = "item int, id string"

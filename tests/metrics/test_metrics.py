@@ -104,7 +104,7 @@ def test_what_is_undefined_is_left_out():
 
 def test_disparity_follows_the_protected_group():
     only_d = np.array(list("ABCDEF")) == "D"
-    found = measure(CITY, CITY_LISTS, k=2, protected=only_d).metrics["pop"]
+    found = measure(CITY, CITY_LISTS, k=2, protected={"pop": only_d}).metrics["pop"]
     assert found["demographic_disparity"] == pytest.approx(2 / 8 - 1 / 6)
 
 

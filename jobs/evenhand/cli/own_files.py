@@ -39,9 +39,9 @@ def open_files(
     for path in filter(None, paths):
         validated(Source, {"path": path, "time_format": time_format}, f"evenhand {command}")
     from evenhand.api.files import Files, check_files
-    from evenhand.home import local_home
+    from evenhand.home import create_home
     from evenhand.spark.session import start_spark
 
     check_files(list(filter(None, paths)), named)
-    spark = start_spark(f"evenhand {command}", SparkSettings(), local_home() / f"{command}.log")
+    spark = start_spark(f"evenhand {command}", SparkSettings(), create_home() / f"{command}.log")
     return Files(spark, named, time_format)

@@ -87,12 +87,13 @@ def _check_target(to: str, inputs: list[str | None]) -> None:
 
 
 def _start_spark_with_graphframes() -> None:
-    from evenhand.home import local_home
+    from evenhand.home import create_home
     from evenhand.spark.jars import find_java, graphframes_jars
     from evenhand.spark.session import start_spark
 
     find_java()
-    start_spark("evenhand rerank", SparkSettings(), local_home() / "rerank.log", graphframes_jars())
+    log = create_home() / "rerank.log"
+    start_spark("evenhand rerank", SparkSettings(), log, graphframes_jars())
 
 
 def _as_written(items: "pd.DataFrame") -> "pd.DataFrame":

@@ -14,13 +14,30 @@ def number_users(events: DataFrame) -> DataFrame:
     return events.select(F.col("user").alias("id")).distinct().select(number.alias("user"), "id")
 
 
-def number_items(events: DataFrame) -> pa.Table:
-    """The columns `item` (its number) and `id`, on the driver."""
-    rows = events.select("item").distinct().coalesce(1).limit(limits.MAX_ITEMS + 1).collect()
+def number_items(events: DataFrame, with_titles: bool = False) -> pa.Table:
+    """A row for each item of `tables.EVENTS`, on the driver.
+
+    The columns are `item` (its number), `id`, `key` (a hash of the id), `has_dislikes`, and if
+    asked for `title`: the one that most of its events have, or of several such the smallest.
+    """
+    kinds = {"id": pa.string(), "key": pa.int32(), "has_dislikes": pa.bool_()}
+    facts = [F.hash("item"), F.max("dislike").eqNullSafe(True)]
+    if with_titles:
+        events = events.groupBy("item", F.trim("title").alias("title")).agg(
+            F.max("dislike").alias("dislike"), F.count("*").alias("rows")
+        )
+        usual_first = F.when(F.col("title") != "", F.struct(-F.col("rows"), "title"))
+        facts.append(F.min(usual_first)["title"])
+        kinds["title"] = pa.string()
+    rows = events.groupBy("item").agg(*facts).coalesce(1).limit(limits.MAX_ITEMS + 1).collect()
     if len(rows) > limits.MAX_ITEMS:
         raise InputError(
             f"The log has more than {limits.MAX_ITEMS:,} distinct items, which is the limit; "
             "check source.columns.item."
         )
-    ids = sorted((row[0] for row in rows), key=lambda id_: (len(id_), id_))
-    return pa.table({"item": pa.array(range(len(ids)), pa.int32()), "id": pa.array(ids, "string")})
+    rows.sort(key=lambda row: (len(row[0]), row[0]))
+    columns = {
+        name: pa.array([row[at] for row in rows], kind)
+        for at, (name, kind) in enumerate(kinds.items())
+    }
+    return pa.table({"item": pa.array(range(len(rows)), pa.int32()), **columns})

@@ -14,7 +14,7 @@ from evenhand.metrics.evaluation import BASE, SKYLINE, Change, Curves, Evaluatio
 from evenhand.metrics.exposure import Exposure, popi_curve, spread
 from evenhand.metrics.inputs import ItemFacts, Lists, Users
 from evenhand.metrics.intervals import Paired
-from evenhand.metrics.popularity import category_popularity, popularity
+from evenhand.metrics.popularity import category_popularity, disparity, popularity
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block, Totals, sum_blocks
 from evenhand.tables import list_column
@@ -35,12 +35,12 @@ def evaluate(
     catalogue: Catalogue,
     k: int,
     baselines: Mapping[str, str] | None = None,
-    protected: Array | None = None,
+    protected: Mapping[str, Array] | None = None,
 ) -> Evaluation:
     """`frame` has `history`, `truth` and a `list_column` for each label but `skyline`.
 
     `baselines` names the label that each label's changes count from; by default that is `base`.
-    `protected` marks the items of `demographic_disparity`; by default that is the tail.
+    `protected` marks each label's items for `demographic_disparity`; by default they are the tail.
     """
     evaluator = Evaluator(labels, catalogue, k, baselines, protected)
     columns = [list_column(label) for label in evaluator.labels if label != SKYLINE]
@@ -57,13 +57,13 @@ class Evaluator:
         catalogue: Catalogue,
         k: int,
         baselines: Mapping[str, str] | None = None,
-        protected: Array | None = None,
+        protected: Mapping[str, Array] | None = None,
     ) -> None:
         self.labels, self.k = list(dict.fromkeys(labels)), k
         if baselines is None:
             baselines = dict.fromkeys(set(labels) - {SKYLINE}, BASE) if BASE in labels else {}
         self.baselines = {x: baselines[x] for x in self.labels if baselines.get(x, x) != x}
-        self.items = ItemFacts.of(catalogue, protected)
+        self.items, self.protected = ItemFacts.of(catalogue), protected or {}
         self.percentiles = groups.popularity_percentiles(catalogue.pop)
 
     def totals(self, block: Block) -> Totals:
@@ -78,6 +78,7 @@ class Evaluator:
         for label in self.labels:
             lists = self._lists(block, label)
             values = {name: row for kind in PER_USER for name, row in kind(lists, users).items()}
+            values |= disparity(lists, users, self.protected.get(label))
             scores[label] = {name: values[name] for name in ACCURACY}
             totals["exposure", label] = Exposure.of(lists, self.items)
             for name, row in values.items():

@@ -18,24 +18,22 @@ class ItemFacts:
     training_users: int
     pop: Array
     tail: Array
-    protected: Array
     # The place of the item's category among all, from 1/K for the rarest to 1; NaN without one.
     category_place: Array
     coordinates: Array | None
 
     @staticmethod
-    def of(catalogue: Catalogue, protected: Array | None = None) -> "ItemFacts":
+    def of(catalogue: Catalogue) -> "ItemFacts":
         def extended(known: Array, fill: float) -> Array:
             shape = (catalogue.numbered_items - catalogue.size, *known.shape[1:])
             return np.concatenate([known, np.full(shape, fill, known.dtype)])
 
-        tail, coordinates = extended(catalogue.tail, True), catalogue.coordinates
+        coordinates = catalogue.coordinates
         return ItemFacts(
             size=catalogue.size,
             training_users=catalogue.training_users,
             pop=extended(catalogue.pop, 0),
-            tail=tail,
-            protected=tail if protected is None else extended(protected, False),
+            tail=extended(catalogue.tail, True),
             category_place=extended(_category_places(catalogue), np.nan),
             coordinates=None if coordinates is None else extended(coordinates, np.nan),
         )

@@ -7,10 +7,9 @@ from evenhand.ragged import Array
 
 
 def popularity(lists: Lists, users: Users) -> dict[str, Array]:
-    """Eqs. 3 and 5 to 7 of Machado et al. (2024), and EPC of Sánchez et al. (2023)."""
+    """Eqs. 5 to 7 of Machado et al. (2024), and EPC of Sánchez et al. (2023)."""
     items = users.items
     arp, tail = lists.mean(items.pop[lists.items]), items.tail[lists.items]
-    protected_share = items.protected[: items.size].mean()
     return {
         "arp": arp,
         "arp_norm": arp / items.pop.max(),
@@ -18,8 +17,18 @@ def popularity(lists: Lists, users: Users) -> dict[str, Array]:
         "aplt": lists.mean(tail),
         "aplt_discounted": lists.sum(tail * lists.attention),
         "aclt": lists.sum(tail),
-        "demographic_disparity": lists.mean(items.protected[lists.items]) - protected_share,
     }
+
+
+def disparity(lists: Lists, users: Users, protected: Array | None) -> dict[str, Array]:
+    """Eq. 3 of Machado et al. (2024). `protected` marks catalogue items, and None is the tail."""
+    items = users.items
+    if protected is None:
+        protected = items.tail
+    else:
+        protected = np.pad(protected, (0, len(items.tail) - items.size))
+    share_of_catalogue = protected[: items.size].mean()
+    return {"demographic_disparity": lists.mean(protected[lists.items]) - share_of_catalogue}
 
 
 def category_popularity(lists: Lists, users: Users) -> dict[str, Array]:

@@ -13,6 +13,7 @@ from evenhand.metrics.evaluate import evaluate
 from evenhand.metrics.evaluation import BASE, Evaluation
 from evenhand.metrics.intervals import Interval
 from evenhand.ragged import Array
+from evenhand.rerank.groups import protected_items
 from evenhand.rerank.lists import RERANKED_TEST_USERS, Lister
 
 # Only users with a hit can show a loss. With fewer, its interval is wider than any useful budget.
@@ -66,7 +67,9 @@ def spend(steps: Steps, lister: Lister, candidates: DataFrame) -> Budget:
     """`candidates` come from a model that has not seen their `truth`."""
     chains = trials(steps)
     lists = lister.labelled(candidates, chains, RERANKED_TEST_USERS)
-    return choose(steps, evaluate(lists, list(chains), lister.catalogue, lister.k))
+    labels, catalogue = list(chains), lister.catalogue
+    protected = protected_items(chains, labels, catalogue)
+    return choose(steps, evaluate(lists, labels, catalogue, lister.k, protected=protected))
 
 
 def trials(steps: Steps) -> dict[str, Steps]:

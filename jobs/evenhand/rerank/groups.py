@@ -1,9 +1,11 @@
 """Groups of items: popularity bands, and the values of a column of the items file."""
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 
 from evenhand.catalogue import Catalogue, attribute_column
-from evenhand.config.rerank import BANDS, Fair
+from evenhand.config.rerank import BANDS, Fair, Steps
 from evenhand.errors import InputError
 from evenhand.ragged import Array, Ragged
 
@@ -32,6 +34,30 @@ def protected_groups(step: Fair, catalogue: Catalogue) -> Array:
     else:
         masks = [catalogue.tail]
     return np.select(masks, list(range(len(masks))), UNPROTECTED).astype(np.int8)
+
+
+def protected_items(
+    chains: Mapping[str, Steps], labels: Sequence[str], catalogue: Catalogue
+) -> dict[str, Array]:
+    """The items that `demographic_disparity` is about, for those labels where it is not the tail.
+
+    For the lists of a chain, they are the items that its last `fair` step protects. The other
+    labels, such as `base`, are there for comparison, so they follow the chains if all agree.
+    """
+    masks: dict[object, Array] = {}
+    protected: dict[str, Array | None] = {}
+    for label, steps in chains.items():
+        last = next((step for step in reversed(steps) if isinstance(step, Fair)), None)
+        if last and isinstance(last.p, dict):
+            key = last.column, frozenset(last.p)
+            if key not in masks:
+                masks[key] = protected_groups(last, catalogue) != UNPROTECTED
+            protected[label] = masks[key]
+        elif steps:
+            protected[label] = None
+    found = {label: mask for label, mask in protected.items() if mask is not None}
+    all_agree = len(masks) == 1 and len(found) == len(protected)
+    return dict.fromkeys(labels, *masks.values()) if all_agree else found
 
 
 def history_shares(history: Ragged, groups: Array, count: int) -> Array:

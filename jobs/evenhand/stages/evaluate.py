@@ -3,12 +3,9 @@
 from pyspark.sql import SparkSession
 
 from evenhand import tables
-from evenhand.catalogue import Catalogue
-from evenhand.config.rerank import Fair
 from evenhand.metrics.evaluate import evaluate as evaluate_lists
 from evenhand.metrics.evaluation import FINAL, SKYLINE, Evaluation
-from evenhand.ragged import Array
-from evenhand.rerank.groups import UNPROTECTED, protected_groups
+from evenhand.rerank.groups import protected_items
 from evenhand.results import Note
 from evenhand.spark.files import read_frame
 from evenhand.stages.run import Run
@@ -28,7 +25,7 @@ def evaluate(spark: SparkSession, run: Run) -> Note:
         [*labels, *yardstick],
         catalogue,
         run.pipeline.k,
-        protected=_protected(run, catalogue),
+        protected=protected_items({FINAL: run.pipeline.rerank}, [*labels, *yardstick], catalogue),
     )
     (run.artifacts / EVALUATION_FILE).write_bytes(evaluation.model_dump_json().encode())
     if not evaluation.users:
@@ -37,12 +34,6 @@ def evaluate(spark: SparkSession, run: Run) -> Note:
     sources = {label: label for label in labels} | {FINAL: labels[-1]} | {x: x for x in yardstick}
     metrics = {name: evaluation.logged(label) for name, label in sources.items()}
     return Note(counts=evaluation.counts, metrics=metrics)
-
-
-def _protected(run: Run, catalogue: Catalogue) -> Array | None:
-    """The items that the chain's last FA*IR step protects."""
-    steps = [step for step in run.pipeline.rerank if isinstance(step, Fair)]
-    return protected_groups(steps[-1], catalogue) != UNPROTECTED if steps else None
 
 
 def read_evaluation(run: Run) -> Evaluation | None:

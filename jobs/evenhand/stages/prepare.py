@@ -20,14 +20,15 @@ from evenhand.popularity.tail import long_tail
 from evenhand.results import Note
 from evenhand.spark.files import read_frame, write_frame
 from evenhand.stages.folds import FoldFiles
-from evenhand.stages.ingest import read_catalogue_file, read_events
+from evenhand.stages.ingest import read_events
+from evenhand.stages.log_items import describe_items
 from evenhand.stages.run import Run
 
 
 def prepare(spark: SparkSession, run: Run) -> Note:
     pipeline = run.pipeline
     ids, grouped = _write_timelines(spark, run)
-    described, warnings = _describe(ids, read_catalogue_file(run), pipeline)
+    described, warnings = describe_items(run)
     selections = _selections(run, grouped, described)
     counts, censuses = take_census(grouped, selections, len(ids))
     _check(pipeline, censuses["final"])
@@ -70,27 +71,6 @@ def _write_timelines(spark: SparkSession, run: Run) -> tuple[pd.DataFrame, DataF
     )
     write_frame(grouped, run.timelines)
     return items.select(["id"]).to_pandas(), read_frame(spark, run.timelines)
-
-
-def _describe(
-    ids: pd.DataFrame, items_file: pd.DataFrame | None, pipeline: Pipeline
-) -> tuple[pd.DataFrame, list[str]]:
-    """Joins the items file and decides what is allowed."""
-    described, warnings = ids, []
-    if pipeline.items and items_file is not None:
-        if not ids["id"].isin(items_file["id"]).any():
-            raise InputError(
-                f"No item of the log, such as {ids['id'][0]!r}, is in {pipeline.items.path}; "
-                "check items.columns.item."
-            )
-        described = ids.merge(items_file, on="id", how="left", validate="one_to_one")
-    allowed = ~described["id"].isin(pipeline.rules.block)
-    if "available" in described:
-        # An item that the file does not list is no longer on offer.
-        allowed &= described.pop("available").eq(True).fillna(False).astype(bool)
-    if unknown := sorted(set(pipeline.rules.block) - set(ids["id"])):
-        warnings.append(f"rules.block names items that the log lacks: {', '.join(unknown[:5])}.")
-    return described.assign(allowed=allowed), warnings
 
 
 def _selections(run: Run, grouped: DataFrame, described: pd.DataFrame) -> dict[str, Selection]:
