@@ -120,3 +120,39 @@ def test_help_and_config_errors_import_nothing_heavy(tmp_path, arguments, status
     assert "typer" in imported
     assert not imported & {"pyspark", "mlflow", "great_expectations", "airflow", *also_unused}
     assert "Traceback" not in done.stderr
+
+
+TIMELESS = "name: shop\nsource: {path: log.csv, time_format: none}\n"
+
+
+@pytest.mark.parametrize("split", ["", "split: {fraction: 0.1}"])
+def test_a_log_without_times_gets_a_split_that_needs_none(tmp_path, split):
+    assert load(tmp_path, TIMELESS + split).split.method == "random"
+    assert load(tmp_path, MINIMAL + split).split.method == "time"
+
+
+@pytest.mark.parametrize(
+    "override",
+    [
+        "split.method=time",
+        "split.at=2024-01-01",
+        "prepare.window_days=30",
+        "popularity.popcount.recency=linear",
+    ],
+)
+def test_settings_that_need_times_are_refused_without_them(tmp_path, override):
+    with pytest.raises(InputError, match=f"{override.partition('=')[0]}.* needs times"):
+        load(tmp_path, TIMELESS, override)
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ("{item: id, time: id}", "item and time are both id"),
+        ("{time: [year, month, day], value: day}", "time and value are both day"),
+        ("{time: []}", "source.columns.time: write a column's name"),
+    ],
+)
+def test_one_column_has_one_role(tmp_path, columns, message):
+    with pytest.raises(InputError, match=message):
+        load(tmp_path, MINIMAL, f"source.columns={columns}")

@@ -2,9 +2,9 @@
 
 import re
 import zoneinfo
-from typing import Any, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from evenhand import limits
 from evenhand.config.base import Settings
@@ -40,6 +40,11 @@ class SparkSettings(Settings):
         return conf
 
 
+def _usual_split(earlier: dict[str, Any]) -> Literal["time", "random"]:
+    """The method of a split that names none, given the settings that come before it."""
+    return "random" if "source" in earlier and not earlier["source"].has_times else "time"
+
+
 class Pipeline(Settings):
     name: str
     source: Source
@@ -47,7 +52,7 @@ class Pipeline(Settings):
     items: Items | None = None
     validation: Validation = Validation()
     prepare: Prepare = Prepare()
-    split: Split = Split()
+    split: Split = Field(default_factory=lambda earlier: Split(method=_usual_split(earlier)))
     model: AnyModel = Als()
     popularity: Popularity = Popularity()
     rerank: Chain = Field(
@@ -101,6 +106,26 @@ class Pipeline(Settings):
         except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
             raise ValueError(f"{name!r} is not a time zone such as Europe/London") from None
         return name
+
+    @field_validator("split", mode="before")
+    @classmethod
+    def _has_a_method(cls, split: Any, info: ValidationInfo) -> Any:
+        if isinstance(split, dict) and not split.get("at"):
+            return {"method": _usual_split(info.data)} | split
+        return split
+
+    @model_validator(mode="after")
+    def _has_the_times_it_needs(self) -> Self:
+        needs = {
+            "split.at": self.split.at,
+            "split.method: time": self.split.method == "time",
+            "prepare.window_days": self.prepare.window_days,
+            "popularity.popcount.recency": self.popularity.popcount.recency != "none",
+        }
+        for setting, is_set in needs.items():
+            if is_set and not self.source.has_times:
+                raise ValueError(f"{setting} needs times, but source.time_format is none")
+        return self
 
     @model_validator(mode="after")
     def _steps_can_serve_k(self) -> Self:

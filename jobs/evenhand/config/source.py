@@ -4,13 +4,14 @@ import codecs
 import contextlib
 import datetime as dt
 import re
+from itertools import combinations
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, field_validator, model_validator
 
 from evenhand.config.base import Settings
 
-Format = Literal["csv", "parquet", "jsonl", "movielens", "netflix"]
+Format = Literal["csv", "parquet", "jsonl", "json", "movielens", "netflix"]
 NamedTimeFormat = Literal[
     "iso",
     "seconds",
@@ -20,6 +21,7 @@ NamedTimeFormat = Literal[
     "day_first",
     "month_first",
     "spreadsheet",
+    "none",
 ]
 
 
@@ -67,14 +69,34 @@ class Dialect(Settings):
 class EventColumns(Settings):
     user: str | None = None
     item: str | None = None
-    time: str | None = None
+    # Several columns are the parts of one time, such as a date and a time of day.
+    time: str | tuple[str, ...] | None = None
     value: str | None = None
     type: str | None = None
+    title: str | None = None
+
+    def pairs(self) -> list[tuple[str, str]]:
+        """Each role with its column. A time in parts gives a pair for each part."""
+        return [
+            (role, name)
+            for role, names in self.model_dump(exclude_none=True).items()
+            for name in ([names] if isinstance(names, str) else names)
+        ]
+
+    @field_validator("time", mode="before")
+    @classmethod
+    def _is_one_column_or_a_few(cls, time: Any) -> Any:
+        names = time if isinstance(time, list | tuple) else [time]
+        if time is not None and not (0 < len(names) <= 6 and all(type(n) is str for n in names)):
+            raise ValueError("write a column's name, or a list such as [year, month, day]")
+        return names[0] if len(names) == 1 else time
 
     @model_validator(mode="after")
-    def _user_is_not_item(self) -> Self:
-        if self.user and self.user == self.item:
-            raise ValueError(f"user and item are both {self.user}")
+    def _one_column_has_one_role(self) -> Self:
+        for (role, name), (other, other_name) in combinations(self.pairs(), 2):
+            # A rating may well serve as the type too, to give each rating a weight.
+            if name == other_name and role != "value":
+                raise ValueError(f"{role} and {other} are both {name}")
         return self
 
 
@@ -83,6 +105,10 @@ class Source(Dialect):
     columns: EventColumns = EventColumns()
     time_format: str | None = None
     filter: str | None = None
+    # A condition like `filter`. Unset, an event with a negative value is a dislike.
+    dislikes: str | None = None
+    # The roles whose ids lose a final ".0", which pandas adds to a column that has gaps.
+    whole_ids: tuple[Literal["user", "item"], ...] = ()
     type_weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)
     missing_files: Literal["keep", "drop"] = "keep"
     changed_files: Literal["auto", "keep", "replace"] = "auto"
@@ -91,6 +117,17 @@ class Source(Dialect):
     def has_times(self) -> bool:
         """False for a log without a time column, whose events all get the same time."""
         return self.time_format != "none"
+
+    @model_validator(mode="after")
+    def _has_a_time_column_only_with_times(self) -> Self:
+        if self.columns.time and not self.has_times:
+            raise ValueError("time_format: none is for a log without times; remove columns.time")
+        return self
+
+    @field_validator("dislikes", mode="before")
+    @classmethod
+    def _false_is_a_condition(cls, condition: Any) -> Any:
+        return "false" if condition is False else condition
 
     @field_validator("time_format")
     @classmethod
@@ -139,6 +176,7 @@ class ItemColumns(Settings):
 class Items(Dialect):
     path: Address
     columns: ItemColumns = ItemColumns()
+    whole_ids: tuple[Literal["item"], ...] = ()
 
 
 class Check(Settings):

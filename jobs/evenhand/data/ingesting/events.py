@@ -48,7 +48,10 @@ def judge(rows: Rows, table: Table, mapping: Mapping, now: dt.datetime) -> dict[
     absent = pa.nulls(len(rows), pa.string())
     user, item, kind = (as_text(cells.get(role, absent)) for role in ("user", "item", "type"))
     value = as_numbers(cells.get("value", absent), table.decimal)
-    time = times.read_times(cells["time"], mapping.source.time_format, mapping.zone)
+    if mapping.source.has_times:
+        time = times.read_times(cells["time"], mapping.source.time_format, mapping.zone)
+    else:
+        time = pa.repeat(pa.scalar(0, times.INSTANT), len(rows))
     time = only(pc.greater_equal(time, EARLIEST), time)
     is_future = pc.greater(time, now + CLOCK_SKEW).fill_null(False)
 
@@ -83,7 +86,7 @@ def judge(rows: Rows, table: Table, mapping: Mapping, now: dt.datetime) -> dict[
         "value": value,
         "type": kind,
         "dislike": pc.less(value, 0).fill_null(False),
-        "title": absent,
+        "title": as_text(cells.get("title", absent)),
         "day": _days(only(pc.invert(is_future), time), table.file.path, mapping.zone, now),
         "reason": reason,
         "content": rows.content_where(reason.is_valid()),

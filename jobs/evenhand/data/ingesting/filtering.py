@@ -1,4 +1,4 @@
-"""The user's SQL filter, over columns that a file holds only as text.
+"""The user's SQL conditions, `filter` and `dislikes`, over columns that a file holds as text.
 
 Spark would compare text with `> 0` as a whole number, so that 0.5 fails. Instead, each mention of
 a column is read as a number, a time or text, by what it is compared with.
@@ -34,6 +34,7 @@ ARITHMETIC = {"Add", "Subtract", "Multiply", "Divide", "Remainder", "UnaryMinus"
 NUMERIC_FUNCTIONS = {"abs", "round", "floor", "ceil", "sqrt", "ln", "log", "int", "float", "double"}
 CHOOSING_FUNCTIONS = {"coalesce", "nvl", "ifnull", "nullif", "greatest", "least"}
 PATTERN_TESTS = {"RLike", "rlike", "regexp", "regexp_like"}
+FILTER, DISLIKES = "source.filter", "source.dislikes"
 UNSTABLE = r"rand(n|om)?|uuid|now|curdate|current_?(date|timestamp)|localtimestamp"
 
 
@@ -41,21 +42,27 @@ UNSTABLE = r"rand(n|om)?|uuid|now|curdate|current_?(date|timestamp)|localtimesta
 class Operand:
     column: str
     kind: Kind
+    # The setting whose condition mentions it.
+    setting: str
 
 
-class Filter:
+class Conditions:
     """Lives on the driver. Tasks get its `operands`, and compute them with `with_operands`."""
 
     def __init__(self, spark: SparkSession, mapping: Mapping) -> None:
         self._jvm: Any = spark._jvm
-        self._time = {"time", loose(mapping.columns["time"])}
+        self._time = {"time", loose(mapping.columns.get("time", "time"))}
         self.operands: list[Operand] = []
-        try:
-            parser = spark._jsparkSession.sessionState().sqlParser()
-            tree = parser.parseExpression(mapping.source.filter)
-        except (CapturedException, Py4JJavaError) as error:
-            raise _invalid(error) from None
-        self._passes = self._typed(tree, "truth")
+        self._conditions: dict[str, Column] = {}
+        parser = spark._jsparkSession.sessionState().sqlParser()
+        source = mapping.source
+        for self._setting, text in ((FILTER, source.filter), (DISLIKES, source.dislikes)):
+            try:
+                if text:
+                    tree = parser.parseExpression(text)
+                    self._conditions[self._setting] = self._typed(tree, "truth")
+            except (CapturedException, Py4JJavaError) as error:
+                raise _invalid(self._setting, error) from None
 
     @property
     def schema(self) -> str:
@@ -63,27 +70,32 @@ class Filter:
         return ", ".join([*operands, "doubt string", "malformed boolean"])
 
     def apply(self, rows: DataFrame) -> DataFrame:
-        """Adds `filtered`. A row that the filter cannot decide for a bad number is rejected."""
-        try:
-            # Compiling it finds bad LIKE and date patterns, which would otherwise fail the job.
-            rows.where(self._passes)._jdf.queryExecution().debug().codegenToSeq()
-            # An empty column leaves the filter undecided too, and `Quantity > 0` means to drop it.
-            unreadable = self._passes.isNull() & F.col("doubt").isNotNull() | F.col("malformed")
-            return rows.withColumns(
-                {
-                    "filtered": ~F.coalesce(self._passes, F.lit(False)) & ~unreadable,
-                    "reason": F.when(unreadable, F.col("doubt")).otherwise(F.col("reason")),
-                }
-            ).drop(*(f"operand_{n}" for n in range(len(self.operands))))
-        except (CapturedException, Py4JJavaError) as error:
-            raise _invalid(error) from None
+        """Sets `filtered` and `dislike`. A row that a bad number leaves undecided is rejected."""
+        for setting, condition in self._conditions.items():
+            try:
+                # Compiling it finds bad LIKE and date patterns, which would otherwise fail the job.
+                rows.where(condition)._jdf.queryExecution().debug().codegenToSeq()
+            except (CapturedException, Py4JJavaError) as error:
+                raise _invalid(setting, error) from None
+        passes = self._conditions.get(FILTER, F.lit(True))
+        dislike = self._conditions.get(DISLIKES, F.col("dislike"))
+        # An empty column leaves a condition undecided too, and `Quantity > 0` means to drop it.
+        is_undecided = passes.isNull() | (passes & dislike.isNull()).eqNullSafe(True)
+        unreadable = is_undecided & F.col("doubt").isNotNull() | F.col("malformed")
+        return rows.withColumns(
+            {
+                "filtered": ~passes.eqNullSafe(True) & ~unreadable,
+                "dislike": dislike.eqNullSafe(True),
+                "reason": F.when(unreadable, F.col("doubt")).otherwise(F.col("reason")),
+            }
+        ).drop(*(f"operand_{n}" for n in range(len(self.operands))))
 
     def _typed(self, node: Any, kind: Kind) -> Column:
         """`node`, with each column in it read as the kind that its place calls for."""
         name, children = _name(node), _children(node)
         if re.fullmatch(UNSTABLE, name, re.IGNORECASE) and (not _is_column(node) or "_" in name):
             raise InputError(
-                f"source.filter uses {name}, but a file is filtered once and must always give the "
+                f"{self._setting} uses {name}, but a file is read once and must always give the "
                 "same events; for recent events only, set prepare.window_days."
             )
         if name in PATTERN_TESTS and children and children[-1].nodeName() == "Literal":
@@ -111,7 +123,7 @@ class Filter:
         try:
             self._jvm.java.util.regex.Pattern.compile(pattern)
         except (CapturedException, Py4JJavaError):
-            raise InputError(f"source.filter: {pattern} is not a regular expression.") from None
+            raise InputError(f"{self._setting}: {pattern} is not a regular expression.") from None
 
     def _are_amounts(self, nodes: list[Any]) -> bool:
         return any(map(_is_numeric, nodes)) or all(
@@ -121,7 +133,8 @@ class Filter:
     def _operand(self, name: str, kind: Kind) -> Column:
         if kind == "truth":
             return self._operand(name, "text").cast("boolean")
-        operand = Operand(name, "time" if kind == "text" and loose(name) in self._time else kind)
+        is_time = kind == "text" and loose(name) in self._time
+        operand = Operand(name, "time" if is_time else kind, self._setting)
         if operand not in self.operands:
             self.operands.append(operand)
         return F.col(f"operand_{self.operands.index(operand)}")
@@ -131,7 +144,7 @@ def operand_column(operand: Operand, table: Table, mapping: Mapping) -> str:
     """The filter may also call a mapped column by its role, as in `value > 0`."""
     name = operand.column
     return table.find(name) or table.column(
-        mapping.columns.get(name.lower(), name), "source.filter"
+        mapping.columns.get(name.lower(), name), operand.setting
     )
 
 
@@ -191,9 +204,9 @@ def _is_numeric(node: Any) -> bool:
     return _name(node) in ARITHMETIC | NUMERIC_FUNCTIONS
 
 
-def _invalid(error: Exception) -> InputError:
+def _invalid(setting: str, error: Exception) -> InputError:
     # Spark opens some messages with a line about its upgrade from version 2.
     first_line = re.sub(r".*upgrading to Spark.*\n", "", str(error).strip()).partition("\n")[0]
     reason = re.sub(r"^\[[A-Z_.]+\] |operand_\d+", "", first_line)
     reason = re.split(r"\.\(line|; line|; *$| on search path|\. 1\) ", reason)[0].rstrip(".")
-    return InputError(f"source.filter is not a valid SQL condition: {reason}.")
+    return InputError(f"{setting} is not a valid SQL condition: {reason}.")

@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from evenhand.data.ingesting.events import JUDGED, judge
-from evenhand.data.ingesting.filtering import Filter, Operand, operand_column, with_operands
+from evenhand.data.ingesting.filtering import Conditions, Operand, operand_column, with_operands
 from evenhand.data.ingesting.mapping import Mapping
 from evenhand.data.ingesting.parts import Part, Piece, write_part
 from evenhand.data.reading.reader import SPAN_BYTES
@@ -33,14 +33,14 @@ class Job:
         by_size = sum(piece.size for piece in self.pieces) // (2 * SPAN_BYTES)
         tasks = min(len(self.pieces), max(spark.sparkContext.defaultParallelism, by_size))
         numbers = spark.range(len(self.pieces), numPartitions=tasks)
-        if self.mapping.source.filter:
-            condition = Filter(spark, self.mapping)
-            operands = condition.operands
-            schema = f"piece int, error string, {JUDGED}, {condition.schema}"
+        if self.mapping.source.filter or self.mapping.source.dislikes:
+            conditions = Conditions(spark, self.mapping)
+            operands = conditions.operands
+            schema = f"piece int, error string, {JUDGED}, {conditions.schema}"
             rows = map_partitions(
                 numbers, lambda blocks: self._send(blocks, operands, schema), schema
             )
-            results = map_partitions(condition.apply(rows), self._receive, RESULTS)
+            results = map_partitions(conditions.apply(rows), self._receive, RESULTS)
         else:
             # Without SQL to apply, the rows need not visit the JVM.
             results = map_partitions(numbers, self._convert_all, RESULTS)
@@ -48,7 +48,7 @@ class Job:
         return [parts.get(number, Part()) for number in range(len(self.pieces))]
 
     def convert(self, number: int) -> Part:
-        """One piece, unfiltered, without Spark."""
+        """One piece without Spark, and so without the SQL of `filter` and `dislikes`."""
         blocks = (
             pa.record_batch(rows | {"filtered": pa.repeat(False, len(rows["day"]))})
             for rows in self._judged(number, None)

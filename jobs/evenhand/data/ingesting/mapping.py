@@ -16,7 +16,7 @@ from evenhand.data.reading.values import as_numbers, as_text, matches
 from evenhand.errors import InputError
 
 # Raise this when the same file and settings would give other events, so that parts are made anew.
-READER_VERSION = 3
+READER_VERSION = 4
 REQUIRED_ROLES = ("user", "item", "time")
 # The day numbers that a spreadsheet gives to the years from 1982 to 2064.
 SPREADSHEET_DAYS = (30_000, 60_000)
@@ -57,7 +57,7 @@ def settle(source: Source, zone: str, files: Sequence[File]) -> Mapping:
     first = next(tables_with_rows(Mapping(source, zone), files), None)
     if first is None:
         raise InputError(f"{source.path} has no rows.")
-    source = source.model_copy(update={"columns": _columns(first, source.columns)})
+    source = source.model_copy(update={"columns": _columns(first, source)})
     if source.type_weights and not source.columns.type:
         raise InputError("source.type_weights needs source.columns.type, the column of the types.")
     time_format = source.time_format or settle_time_format(Mapping(source, zone), files)
@@ -109,14 +109,14 @@ def settle_time_format(mapping: Mapping, files: Sequence[File]) -> str | None:
     return "seconds"
 
 
-def _columns(table: Table, given: EventColumns) -> EventColumns:
-    columns = given.model_dump(exclude_none=True)
+def _columns(table: Table, source: Source) -> EventColumns:
+    columns = source.columns.model_dump(exclude_none=True)
     for role, name in columns.items():
         if role in REQUIRED_ROLES and not table.find(name):
             raise table.lacks(name, f"source.columns.{role}")
     if not columns or table.format in ("movielens", "netflix"):
         columns = optional_columns(table) | columns
-    for role in REQUIRED_ROLES:
+    for role in REQUIRED_ROLES if source.has_times else ("user", "item"):
         found = [columns[role]] if role in columns else table.candidates(role)
         if len(found) != 1:
             choice = f"it could be {' or '.join(found)}" if found else describe(table.header)
