@@ -127,7 +127,7 @@ TIMELESS = "name: shop\nsource: {path: log.csv, time_format: none}\n"
 
 @pytest.mark.parametrize("split", ["", "split: {fraction: 0.1}"])
 def test_a_log_without_times_gets_a_split_that_needs_none(tmp_path, split):
-    assert load(tmp_path, TIMELESS + split).split.method == "random"
+    assert load(tmp_path, TIMELESS + split).split.method == "last_per_user"
     assert load(tmp_path, MINIMAL + split).split.method == "time"
 
 

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evenhand import limits
-from evenhand.data.reading import formats, reader
+from evenhand.data.reading import parquet, reader
 from evenhand.data.reading.table import read_text_table
 from evenhand.errors import InputError
 from tests.ingest.support import HEADER, ingested, leniently, utc, write
@@ -166,12 +166,36 @@ def test_published_data_sets(tmp_path, files, others):
     assert ingested(tmp_path / "set").events == [("1", "10", day, 4), ("2", "20", day, 3)]
 
 
-def test_an_unclosed_quote_costs_one_row(tmp_path):
-    rows = [f"u{n},A,2024-01-31,fine" for n in range(5)]
-    log = write(tmp_path / "log.csv", f"{HEADER},note", 'x,A,2024-01-31,"12 inch', *rows)
-    found = leniently(log)
+def test_an_unclosed_quote_in_an_id_costs_one_row(tmp_path):
+    rows = [f"2024-01-31,u{n},A" for n in range(5)]
+    found = leniently(write(tmp_path / "log.csv", "time,user,item", '2024-01-31,x,"A', *rows))
     assert found.column("user") == [f"u{n}" for n in range(5)]
-    assert [row["content"] for row in found.rejected] == ['x,A,2024-01-31,"12 inch']
+    assert [row["content"] for row in found.rejected] == ['2024-01-31,x,"A']
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize("between", [0, 1, 800])
+@pytest.mark.parametrize("position", [0, 2, 3])
+def test_rows_between_two_stray_quotes_are_all_read(tmp_path, separator, between, position):
+    titles = ["Intro", '"Open Road', *["Tune"] * between, 'Night Mix 12"', "Outro"]
+    rows = [HEADER.split(","), *([f"u{n}", "A", "2024-01-31"] for n in range(len(titles)))]
+    for row, title in zip(rows, ["song", *titles], strict=True):
+        row.insert(position, title)
+    log = write(tmp_path / "log.csv", *map(separator.join, rows))
+    found = ingested(log, {"columns": {"title": "song"}})
+    assert found.column("user", "title") == [(f"u{n}", title) for n, title in enumerate(titles)]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["user,item,time,note", '1,2,2024-01-31,"Colours:', 'red, green, blue, 4 more"'],
+        ["user,item,note,time", '1,2,"Hi, you', 'yes, no, maybe",2024-01-31'],
+    ],
+)
+def test_a_quoted_text_whose_lines_are_as_wide_as_rows_is_one_cell(tmp_path, lines):
+    found = ingested(write(tmp_path / "log.csv", *lines))
+    assert (found.column("user", "item"), found.note.counts["rows"]) == ([("1", "2")], 1)
 
 
 def test_another_encoding_needs_its_setting(tmp_path):
@@ -263,7 +287,10 @@ def test_epoch_units(tmp_path):
         ("log.csv.gz", gzip.compress(CLEAN.encode() * 99)[:-30], "Cannot read"),
         ("log.csv.gz", CLEAN.encode(), "Cannot read"),
         ("log.parquet", CLEAN.encode(), "Cannot read"),
-        ("log.json", b'[\n {"user": 1,\n "item": 2}\n]', "not JSON Lines"),
+        ("log.json", b'{\n "user": 1,\n "item": 2\n}', "not JSON Lines"),
+        ("log.json", b'[\n {"user": 1, "item": 2},\n {"user"', "cut short .* from line 3"),
+        ("log.json", b'[\n {"user": 1, "item": 2},\n', "cut short"),
+        ("log.parquet.gz", gzip.compress(b"PAR1"), "inside an archive: unpack it"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "",
 )
@@ -294,7 +321,7 @@ def in_small_pieces(name, content):
         tempfile.TemporaryDirectory() as folder,
         mock.patch.dict(os.environ, EVENHAND_HOME=folder),
         mock.patch.multiple(reader, BLOCK_CHARACTERS=150, SPAN_BYTES=500, LINES_TO_JUDGE_A_CUT=4),
-        mock.patch.multiple(formats, PARQUET_BLOCK_ROWS=7, PARQUET_SPAN_ROWS=20),
+        mock.patch.multiple(parquet, BLOCK_ROWS=7, SPAN_ROWS=20),
         mock.patch("evenhand.data.ingesting.update.SMALL_BYTES", 0),
     ):
         Path(folder, name).write_bytes(content)
@@ -348,8 +375,8 @@ def test_every_line_of_a_damaged_file_is_accounted_for(lines):
 
 def test_a_large_file_is_read_in_several_pieces():
     frame = pd.DataFrame({"user": map(str, range(100)), "item": "A", "time": 1700000000})
-    parquet = frame.to_parquet(row_group_size=10)
-    for name, content in [("log.csv", frame.to_csv().encode()), ("log.parquet", parquet)]:
+    groups = frame.to_parquet(row_group_size=10)
+    for name, content in [("log.csv", frame.to_csv().encode()), ("log.parquet", groups)]:
         pairs, _, _, parts = in_small_pieces(name, content)
         assert pairs == [(str(user), "A") for user in range(100)]
         assert parts > 2

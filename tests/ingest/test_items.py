@@ -30,7 +30,6 @@ def test_columns_are_recognised_and_kept_as_attributes(tmp_path):
     ("name", "line", "category"),
     [
         ("u.item", "1|Léon, the Film|01-Jan-1994||url|0|1|0|0|0|0|1" + "|0" * 12, "Action|Crime"),
-        ("movies.dat", "1::Léon, the Film::Action|Crime", "Action|Crime"),
         ("movie_titles.csv", "1,1994,Léon, the Film", None),
     ],
 )
@@ -38,6 +37,16 @@ def test_item_files_of_published_data_sets(tmp_path, name, line, category):
     (tmp_path / name).write_bytes(line.encode("latin-1"))
     (row,) = read_items(Items(path=str(tmp_path / name))).to_dict("records")
     assert (row["id"], row["title"], row.get("category")) == ("1", "Léon, the Film", category)
+
+
+def test_movies_dat_is_utf_8_unless_set_otherwise(tmp_path):
+    path = write(tmp_path / "movies.dat", "007::Léon, the Film::Action|Crime")
+    found = read_items(Items(path=str(path)))[["id", "title", "category"]]
+    assert found.to_numpy().tolist() == [["007", "Léon, the Film", "Action|Crime"]]
+    path.write_bytes(path.read_text().encode("latin-1"))
+    with pytest.raises(InputError, match=r"movies\.dat has bytes .* items\.encoding"):
+        read_items(Items(path=str(path)))
+    assert read_items(Items(path=str(path), encoding="latin-1"))["title"][0] == "Léon, the Film"
 
 
 def test_bad_coordinates_are_rejected_and_the_place_stays(tmp_path):

@@ -51,7 +51,7 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.valu
 def load_pipeline(path: Path, overrides: Sequence[str] = ()) -> Pipeline:
     """Reads `path` and applies `key=value` overrides. Paths come back absolute."""
     try:
-        document = _parse(path.read_text(encoding="utf-8-sig"), str(path))
+        document = parse_yaml(path.read_text(encoding="utf-8-sig"), str(path))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
@@ -76,7 +76,8 @@ def validated(kind: type[S], document: Any, origin: str) -> S:
         raise InputError(f"{origin}: {_explain(first, document, kind)}.") from None
 
 
-def _parse(text: str, origin: str) -> Any:
+def parse_yaml(text: str, origin: str) -> Any:
+    """Reads YAML as a pipeline file is read. Messages call the text `origin`."""
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -112,7 +113,7 @@ def _override(document: dict[str, Any], override: str) -> None:
         steps = default_chain(model.get("type") if isinstance(model, dict) else None)
         document.setdefault("rerank", [step.model_dump(mode="json") for step in steps])
     is_yaml = re.fullmatch(_YAML_VALUE, text.strip(), re.DOTALL)
-    value = _parse(text, f"--set {key}") if is_yaml else text
+    value = parse_yaml(text, f"--set {key}") if is_yaml else text
     node: Any = document
     try:
         for part in parents:

@@ -40,9 +40,9 @@ class SparkSettings(Settings):
         return conf
 
 
-def _usual_split(earlier: dict[str, Any]) -> Literal["time", "random"]:
+def _usual_split(earlier: dict[str, Any]) -> Literal["time", "last_per_user"]:
     """The method of a split that names none, given the settings that come before it."""
-    return "random" if "source" in earlier and not earlier["source"].has_times else "time"
+    return "last_per_user" if "source" in earlier and not earlier["source"].has_times else "time"
 
 
 class Pipeline(Settings):

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from evenhand.config.source import EventColumns, Source
 from evenhand.data.reading import times
-from evenhand.data.reading.columns import describe, shortened
+from evenhand.data.reading.columns import Expected, describe, shortened
 from evenhand.data.reading.files import File
 from evenhand.data.reading.table import Table
 from evenhand.data.reading.values import as_numbers, as_text, matches
@@ -44,7 +44,9 @@ class Mapping:
         return hashlib.sha256(f"{READER_VERSION} {self.zone} {settings}".encode()).hexdigest()[:16]
 
     def open(self, file: File) -> Table:
-        return Table(file, self.source, "source", list(self.columns.values()))
+        names = [name for _, name in self.source.columns.pairs()]
+        ids = [self.columns[role] for role in ("item", "user") if role in self.columns]
+        return Table(file, self.source, "source", Expected(names, ids))
 
     def names_in(self, table: Table) -> list[str]:
         """The mapped columns as that file spells them."""

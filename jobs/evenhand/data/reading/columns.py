@@ -3,6 +3,8 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 
 from evenhand.errors import InputError
 
@@ -35,12 +37,31 @@ ROLE_NAMES: dict[str, tuple[tuple[str, ...], ...]] = {
     "region": (("region", "city"),),
     "available": (("available", "isavailable", "instock", "availability"),),
 }
+# RecBole, Neo4j and others write each column's type into the header.
+_TYPE_IN_NAME = r":\s*(token|float|double|int|integer|long|str|string|date|datetime)(_seq|32|64)?$"
 KNOWN_NAMES = {name for groups in ROLE_NAMES.values() for group in groups for name in group}
 
 
+@dataclass(frozen=True)
+class Expected:
+    """The columns that have a role, as far as they are known before a file is opened."""
+
+    names: Sequence[str] = ()
+    # Those that hold ids. An array in one of them makes a row for each element.
+    ids: Sequence[str] = ()
+
+    def has(self, name: str) -> bool:
+        return loose(name) in map(loose, self.names)
+
+    def is_id(self, name: str) -> bool:
+        return loose(name) in map(loose, self.ids)
+
+
+@lru_cache(maxsize=4096)
 def loose(name: str) -> str:
-    """`Customer ID`, `customer_id` and `CustomerID` are one name."""
-    return re.sub(r"[\s_.\-\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
+    """`Customer ID`, `customer_id`, `CustomerID` and `customer_id:token` are one name."""
+    folded = re.sub(_TYPE_IN_NAME, "", unicodedata.normalize("NFKC", name).casefold())
+    return re.sub(r"[\s_.\-\ufeff]+", "", folded)
 
 
 def find_column(header: Sequence[str], name: str, file: str) -> str | None:
@@ -54,7 +75,11 @@ def find_column(header: Sequence[str], name: str, file: str) -> str | None:
 
 def candidates(header: Sequence[str], role: str) -> list[str]:
     """The columns that could play `role`. More than one means that the names do not decide."""
-    groups = ([name for name in header if loose(name) in group] for group in ROLE_NAMES[role])
+    groups = (
+        [name for name in header if spelling(name) in group]
+        for spelling in (loose, _innermost, _within_parent)
+        for group in ROLE_NAMES[role]
+    )
     matches = next(filter(None, groups), [])
     if role == "time" and all(loose(name) in ("date", "day", "dt") for name in matches):
         # Beside a bare date, a column such as `viewed_at` may be the more exact.
@@ -62,6 +87,18 @@ def candidates(header: Sequence[str], role: str) -> list[str]:
         return list(dict.fromkeys([*matches, *alike]))
     # Beside `product_id`, `product` is a title.
     return [name for name in matches if loose(name).endswith("id")] or matches
+
+
+def _innermost(name: str) -> str:
+    """`items.item_id` is an `item_id`. Too many things have a type or a value to tell by that."""
+    inner = loose(name.rpartition(".")[2])
+    return "" if inner in ("type", "value", "count", "name", "action") else inner
+
+
+def _within_parent(name: str) -> str:
+    """`order.products.id` is a `product_id`."""
+    *outer, inner = name.split(".")
+    return loose(outer[-1]).removesuffix("s") + loose(inner) if outer else ""
 
 
 def describe(header: Sequence[str]) -> str:

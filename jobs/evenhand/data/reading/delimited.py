@@ -1,7 +1,7 @@
 """CSV and its relatives.
 
 PyArrow parses the lines that are plainly one row each, and the `csv` module the few others. So a
-quote that is never closed costs one row, where either alone would let it swallow the next ones.
+stray quote touches one row only, where either alone would let it swallow the next ones.
 """
 
 import csv
@@ -16,8 +16,9 @@ import pyarrow.csv
 
 from evenhand import limits
 from evenhand.config.source import Dialect
-from evenhand.data.reading.columns import KNOWN_NAMES, loose
+from evenhand.data.reading.columns import KNOWN_NAMES, Expected, candidates, loose
 from evenhand.data.reading.files import File
+from evenhand.data.reading.quotes import are_rows, split_literally
 from evenhand.data.reading.reader import Rows, Span, TextReader
 from evenhand.data.reading.values import EITHER_MARK, decimal_mark, matches
 
@@ -30,7 +31,7 @@ csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE_BYTES))
 
 
 class DelimitedReader(TextReader):
-    def __init__(self, file: File, dialect: Dialect, expected: Sequence[str]) -> None:
+    def __init__(self, file: File, dialect: Dialect, expected: Expected) -> None:
         super().__init__(file, dialect)
         delimiters = [dialect.delimiter] if dialect.delimiter else DELIMITERS
         if dialect.header:
@@ -40,7 +41,12 @@ class DelimitedReader(TextReader):
                 key=lambda mark: sum(len(row) == len(self.header) for row, _ in self._top(mark)),
             )
         else:
-            self.delimiter, self.header, self.lines_above = self._find_header(delimiters, expected)
+            found = self._find_header(delimiters, expected.names)
+            self.delimiter, self.header, self.lines_above = found
+        self.opening = "".join(f"{line}\n" for line in self.head[: self.lines_above])
+        by_name = [name for role in ("user", "item") for name in candidates(self.header, role)]
+        ids = {*map(loose, expected.ids or [*by_name, "id"])}
+        self._id_positions = {at for at, name in enumerate(self.header) if loose(name) in ids}
         if not self.decimal:
             mark = decimal_mark(cell for row, _ in self._top(self.delimiter) for cell in row)
             # Between commas, "1,2" is as likely a list. Semicolons come with decimal commas.
@@ -182,15 +188,25 @@ class DelimitedReader(TextReader):
                 if more_follows and "end of data" in str(error):
                     return None
                 continue
+            if reader.line_num > 1:
+                spanned = lines[start : start + reader.line_num].to_pylist()
+                if are_rows(spanned, self.separator, len(self.header)):
+                    break
             if isinstance(fitted, list):
                 return fitted, start + reader.line_num
             fault = fault or (fitted if reader.line_num == 1 else None)
             if '\\"' not in lines[start].as_py():
                 break
-        if not fault and self.separator not in ",;":
-            # Files with other separators are rarely quoted, so the quote is part of the text.
-            return self._fitted(lines[start].as_py().split(self.separator)), start + 1
-        return fault or "a quote is out of place or never closed", start + 1
+        return fault or self._with_stray_quotes(lines[start].as_py()), start + 1
+
+    def _with_stray_quotes(self, line: str) -> list[str] | str:
+        """The cells of a line in which a quote is part of the text, or what is wrong with it."""
+        cells, strays = split_literally(line, self.separator)
+        fitted = self._fitted(cells)
+        # Files with other separators are rarely quoted. In these, the id was probably cut short.
+        if self.separator in ",;" and (isinstance(fitted, str) or self._id_positions & {*strays}):
+            return "a quote is out of place or never closed"
+        return fitted
 
     def _lines_from(self, lines: pa.Array, start: int) -> Iterator[str]:
         """Gives up past the width of a row, or else bad quotes could take quadratic time."""

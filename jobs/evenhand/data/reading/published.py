@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from evenhand.config.source import Dialect, Items
+from evenhand.data.reading.columns import Expected
 from evenhand.data.reading.files import File, plain_name
 from evenhand.data.reading.reader import Rows, Span, TextReader
 from evenhand.data.reading.table import Table
@@ -34,9 +35,10 @@ class Layout:
 
 
 _NETFLIX = Layout(("movieId", "year", "title"), lambda line: line.split(",", 2), "latin-1")
+# Many data sets have a movies.dat. The other names each stand for one file, which is in Latin-1.
 LAYOUTS = {
     "u.item": Layout(("movieId", "title", "released", "genres"), _genres_from_flags, "latin-1"),
-    "movies.dat": Layout(("movieId", "title", "genres"), lambda line: line.split("::"), "latin-1"),
+    "movies.dat": Layout(("movieId", "title", "genres"), lambda line: line.split("::"), "utf-8"),
     "movie_titles.txt": _NETFLIX,
     "movie_titles.csv": _NETFLIX,
 }
@@ -73,4 +75,4 @@ def open_items(file: File, settings: Items) -> Table:
         if first and re.match(r"\d", first.content(pa.repeat(True, len(first)))[0].as_py()):
             return table
     expected = list(settings.columns.model_dump(exclude_none=True).values())
-    return Table(file, settings, "items", expected)
+    return Table(file, settings, "items", Expected(expected))

@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 import pyarrow as pa
 
 from evenhand.config.source import Dialect, Format
-from evenhand.data.reading import formats
-from evenhand.data.reading.columns import candidates, describe, find_column, shortened
+from evenhand.data.reading.columns import Expected, candidates, describe, find_column, shortened
 from evenhand.data.reading.delimited import DelimitedReader
 from evenhand.data.reading.files import (
     File,
@@ -19,9 +18,14 @@ from evenhand.data.reading.files import (
     list_files,
     partition_values,
 )
+from evenhand.data.reading.json_files import JsonArrayReader, JsonLinesReader
+from evenhand.data.reading.netflix import RATING_COLUMNS, NetflixReader
+from evenhand.data.reading.parquet import ParquetReader
 from evenhand.data.reading.reader import Reader, Rows, Span
 from evenhand.data.reading.values import as_text
 from evenhand.errors import InputError
+
+PARQUET_MARK = b"PAR1"
 
 
 class Table:
@@ -32,26 +36,26 @@ class Table:
         file: File,
         dialect: Dialect,
         section: str | None,
-        expected: Sequence[str] = (),
+        expected: Expected | None = None,
         reader: Callable[[], Reader] | None = None,
     ) -> None:
         self.file, self.dialect, self.section = file, dialect, section
         with self._explained():
-            self.format, self._reader = (
-                ("csv", reader()) if reader else _open(file, dialect, expected)
+            self.format, self.reader = (
+                ("csv", reader()) if reader else _open(file, dialect, expected or Expected())
             )
-        self.decimal = self._reader.decimal
-        self.is_blank = not self._reader.header
+        self.decimal = self.reader.decimal
+        self.is_blank = not self.reader.header
         self._constants = {
             name: value
             for name, value in partition_values(file.path).items()
-            if name not in self._reader.header
+            if name not in self.reader.header
         }
-        self.header = [name for name in (*self._reader.header, *self._constants) if name]
+        self.header = [name for name in (*self.reader.header, *self._constants) if name]
 
     def candidates(self, role: str) -> list[str]:
         """The file's own columns go before its folders', whose date only repeats its time."""
-        return candidates(self._reader.header, role) or candidates(self.header, role)
+        return candidates(self.reader.header, role) or candidates(self.header, role)
 
     def find(self, name: str) -> str | None:
         return find_column(self.header, name, self.file.path)
@@ -60,7 +64,7 @@ class Table:
         """This file's spelling of `name`."""
         if found := self.find(name):
             return found
-        if self._reader.is_schemaless:
+        if self.reader.is_schemaless:
             return name
         raise self.lacks(name, setting)
 
@@ -71,7 +75,7 @@ class Table:
 
     def spans(self) -> list[Span]:
         with self._explained():
-            return self._reader.spans()
+            return self.reader.spans()
 
     def read(
         self, columns: Sequence[str], span: Span | None = None, sample: bool = False
@@ -79,7 +83,7 @@ class Table:
         """Blocks of rows, none of them empty."""
         own = [name for name in dict.fromkeys(columns) if name not in self._constants]
         with self._explained():
-            for rows in () if self.is_blank else self._reader.read(own, span, sample):
+            for rows in () if self.is_blank else self.reader.read(own, span, sample):
                 constants = {
                     name: pa.repeat(pa.scalar(value, pa.string()), len(rows))
                     for name, value in self._constants.items()
@@ -128,33 +132,40 @@ def read_text_table(path: str, dialect: Dialect | None = None) -> pa.Table:
     return pa.Table.from_batches(blocks, pa.schema([(name, pa.string()) for name in names]))
 
 
-def _open(file: File, dialect: Dialect, expected: Sequence[str]) -> tuple[Format, Reader]:
-    stored = file.stored
-    with stored.file_system.open_input_stream(stored.path, compression=file.compression) as stream:
-        start = stream.read(64) if stored.file_system.get_file_info(stored.path).size else b""
+def _open(file: File, dialect: Dialect, expected: Expected) -> tuple[Format, Reader]:
+    start = _first_bytes(file, None)
+    # In `events.parquet.gz`, the ending usually tells how the pages within are compressed.
+    if file.compression and start and not start.startswith(PARQUET_MARK):
+        start = _first_bytes(file, file.compression)
+        if start.startswith(PARQUET_MARK):
+            raise InputError(f"{file.path} is a Parquet file inside an archive: unpack it.")
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{file.path} is a workbook or a zip archive: save or unpack it as CSV.")
     if start.startswith(b"\x1f\x8b"):
         raise InputError(f"{file.path} is gzipped, so its name must end in .gz.")
-    kind = dialect.format or format_by_name(file.path) or _format_by_content(start)
+    text = start.decode(dialect.encoding or "utf-8", "ignore").lstrip("\ufeff \t\r\n")
+    kind = dialect.format or format_by_name(file.path)
+    kind = kind or ("parquet" if start.startswith(PARQUET_MARK) else _format_of_text(text))
     match kind if start else "csv":
         case "parquet":
-            return kind, formats.ParquetReader(file, dialect)
-        case "jsonl":
-            return kind, formats.JsonLinesReader(file, dialect)
+            return kind, ParquetReader(file, dialect, expected)
+        case "json" | "jsonl" if text.startswith("["):
+            return "json", JsonArrayReader(file, dialect, expected)
+        case "json" | "jsonl":
+            return "jsonl", JsonLinesReader(file, dialect, expected)
         case "netflix":
-            return kind, formats.NetflixReader(file, dialect)
-        case "movielens" if re.match(rb"(\xef\xbb\xbf)?\s*\d", start):
-            dialect = dialect.model_copy(
-                update={"header": dialect.header or formats.RATING_COLUMNS}
-            )
+            return kind, NetflixReader(file, dialect)
+        case "movielens" if re.match(r"\d", text):
+            dialect = dialect.model_copy(update={"header": dialect.header or RATING_COLUMNS})
     return kind, DelimitedReader(file, dialect, expected)
 
 
-def _format_by_content(start: bytes) -> Format:
-    if start.startswith(b"PAR1"):
-        return "parquet"
-    text = start.decode("utf-8-sig", "ignore").lstrip()
-    if text.startswith(("{", "[{", "[\n")):
+def _first_bytes(file: File, compression: str | None) -> bytes:
+    with file.stored.file_system.open_input_stream(file.stored.path, compression) as stream:
+        return bytes(stream.read(64))
+
+
+def _format_of_text(text: str) -> Format:
+    if re.match(r"\{|\[\s*([{\]]|$)", text):
         return "jsonl"
     return "netflix" if re.match(r"\d+:[ \t]*([\r\n]|$)", text) else "csv"
