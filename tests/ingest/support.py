@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from evenhand.config.pipeline import Pipeline
+from evenhand.data.ingesting.conversion import Workers
 from evenhand.results import Note
 from evenhand.stages.ingest import PIN, ingest_with
 from evenhand.stages.run import Run, new_run_id
@@ -57,12 +58,26 @@ class Ingested:
 def ingested(path, source=None, *, spark=None, date=None, now=NOW, run_id=None, **settings):
     pipeline = Pipeline(**{"name": "log"} | settings, source={"path": str(path)} | (source or {}))
     run = Run(pipeline, run_id or new_run_id(), date and dt.date.fromisoformat(date))
-
-    def execute(job):
-        return job.run(spark) if spark else [job.convert(n) for n in range(len(job.pieces))]
-
-    return Ingested(run, ingest_with(execute, run, now))
+    return Ingested(run, ingest_with(Workers(spark), run, now))
 
 
 def leniently(path, source=None, **settings):
     return ingested(path, source, validation={"max_rejected": 1}, **settings)
+
+
+def write_day(folder, day, *pairs):
+    rows = (f"{pair},2024-01-{day:02} 10:00" for pair in pairs)
+    return write(folder / f"2024-01-{day:02}.csv", HEADER, *rows)
+
+
+def users(found):
+    return sorted(found.column("user"))
+
+
+def day_rows(day, count=20):
+    """Distinct events of that day of January 2024, in time order."""
+    return [f"u{day}x{n},A,2024-01-{day:02} {n // 60:02}:{n % 60:02}" for n in range(count)]
+
+
+def stored_bytes(home):
+    return sum(file.stat().st_size for file in home.glob("*/ingest/*/*"))

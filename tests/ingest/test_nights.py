@@ -3,37 +3,14 @@
 import datetime as dt
 import gzip
 import os
-import shutil
-import tempfile
-from pathlib import Path
-from unittest import mock
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from evenhand import limits
 from evenhand.config.load import validated
 from evenhand.config.source import Source
-from evenhand.data.ingesting.job import Job
 from evenhand.errors import InputError
-from tests.ingest.support import HEADER, NOW, ingested, leniently, utc, write
-
-
-@pytest.fixture
-def logs(tmp_path):
-    for day in (1, 2, 3):
-        write_day(tmp_path / "logs", day, f"u{day},A")
-    return tmp_path / "logs"
-
-
-def write_day(folder, day, *pairs):
-    rows = (f"{pair},2024-01-{day:02} 10:00" for pair in pairs)
-    return write(folder / f"2024-01-{day:02}.csv", HEADER, *rows)
-
-
-def users(found):
-    return sorted(found.column("user"))
+from tests.ingest.support import HEADER, NOW, ingested, leniently, users, utc, write, write_day
 
 
 def test_rejected_rows_are_kept_with_reason_file_and_content(tmp_path):
@@ -145,23 +122,6 @@ def test_a_correction_is_seen_even_with_the_same_size_and_time(logs):
     assert found.rejected == []
 
 
-@settings(max_examples=20)
-@given(
-    st.lists(
-        st.tuples(st.integers(1, 4), st.lists(st.sampled_from(["a,A", "b,B", ",C"]))), max_size=6
-    )
-)
-def test_any_order_of_deliveries_equals_a_first_ingest(deliveries):
-    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, EVENHAND_HOME=folder):
-        logs = write_day(Path(folder, "logs"), 5, "z,Z").parent
-        for day, pairs in deliveries:
-            write_day(logs, day, *pairs)
-            leniently(logs)
-        nightly, fresh = leniently(logs), leniently(logs, name="fresh")
-        assert (nightly.events, nightly.note.counts) == (fresh.events, fresh.note.counts)
-        assert len(nightly.rejected) == nightly.note.counts["rejected"]
-
-
 def test_a_file_that_disappears_keeps_its_events_unless_told(logs):
     ingested(logs)
     (logs / "2024-01-01.csv").unlink()
@@ -189,28 +149,6 @@ def test_a_renamed_or_compressed_file_is_not_counted_twice(logs):
     assert (users(found), found.note.warnings) == (["u1", "u2", "u3"], [])
 
 
-def test_a_log_that_is_rotated_under_one_name(tmp_path):
-    def night(*rows):
-        return users(ingested(write(tmp_path / "events.csv", HEADER, *rows)))
-
-    a, b = "a,A,2024-01-01 10:00", "b,A,2024-01-01 23:00"
-    assert night(a, "typo,A,2024-01-01 11:00") == ["a", "typo"]
-    assert night(a, b, "c,A,2024-01-03") == ["a", "b", "c"]
-    with pytest.raises(InputError, match="no rows"):
-        night()
-    assert night("late,A,2024-01-02", "d,A,2024-01-05") == ["a", "b", "c", "d", "late"]
-    assert night("e,A,2024-01-06") == ["a", "b", "c", "d", "e", "late"]
-
-
-def test_a_file_that_is_emptied_and_then_corrected(logs):
-    write(logs / "extra.csv", HEADER, "typo,A,2024-01-01")
-    ingested(logs)
-    write(logs / "extra.csv")
-    assert "typo" in users(ingested(logs))
-    write(logs / "extra.csv", HEADER, "right,A,2024-01-01")
-    assert users(ingested(logs)) == ["right", "u1", "u2", "u3"]
-
-
 def test_another_path_is_another_log_and_erases_nothing(logs, tmp_path):
     ingested(logs)
     (logs / "2024-01-01.csv").unlink()
@@ -230,30 +168,6 @@ def test_a_runs_parts_outlive_corrections_until_its_work_is_removed(logs):
     first.run.work.delete()
     ingested(logs, now=next_week)
     assert [part.exists() for part in parts] == [False, True, True]
-
-
-def test_overlapping_runs_lose_no_file(logs, monkeypatch):
-    convert = Job.convert
-
-    def overtaken(job, number):
-        monkeypatch.setattr(Job, "convert", convert)
-        write_day(logs, 4, "u4,A")
-        ingested(logs)
-        return convert(job, number)
-
-    monkeypatch.setattr(Job, "convert", overtaken)
-    assert users(ingested(logs)) == ["u1", "u2", "u3"]
-    (logs / "2024-01-04.csv").unlink()
-    assert users(ingested(logs)) == ["u1", "u2", "u3", "u4"]
-
-
-def test_a_killed_run_and_deleted_parts_do_no_harm(logs, home):
-    killed = mock.patch("evenhand.data.ingesting.ledger.Ledger.replace", side_effect=SystemExit)
-    with killed, pytest.raises(SystemExit):
-        ingested(logs)
-    assert users(ingested(logs)) == ["u1", "u2", "u3"]
-    shutil.rmtree(home / "log/ingest/parts")
-    assert users(ingested(logs)) == ["u1", "u2", "u3"]
 
 
 def test_the_home_and_the_items_file_may_lie_in_the_logs_folder(logs, monkeypatch):

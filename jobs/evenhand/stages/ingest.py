@@ -2,7 +2,7 @@
 
 import contextlib
 import datetime as dt
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import pandas as pd
 import pyarrow as pa
@@ -11,15 +11,18 @@ from pyspark.sql import functions as F
 
 from evenhand import tables
 from evenhand.config.pipeline import Pipeline
-from evenhand.data.ingesting.accounts import Accounts, some
-from evenhand.data.ingesting.events import EPOCH_DAY, day_number
-from evenhand.data.ingesting.job import Job
-from evenhand.data.ingesting.ledger import Ledger, sweep
-from evenhand.data.ingesting.parts import Part, Tally
+from evenhand.data.ingesting.accounts import Accounts
+from evenhand.data.ingesting.conversion import Workers
+from evenhand.data.ingesting.events import EPOCH_DAY
+from evenhand.data.ingesting.history import ingest_folder, open_archive
+from evenhand.data.ingesting.ledger import Archive, Ledger
+from evenhand.data.ingesting.notices import notices
+from evenhand.data.ingesting.parts import Tally
 from evenhand.data.ingesting.update import update
-from evenhand.data.items import read_items_file
+from evenhand.data.items import ItemsFile, read_items_file
 from evenhand.data.reading.columns import shortened
 from evenhand.data.reading.files import day_in_name, list_files
+from evenhand.erased import Erased
 from evenhand.errors import InputError
 from evenhand.home import evenhand_home
 from evenhand.results import Note
@@ -27,73 +30,69 @@ from evenhand.spark.files import read_frame
 from evenhand.stages.run import Run
 from evenhand.storage import Location
 
-FOLDER, PIN, ITEMS = "ingest", "pinned.json", "items-file.parquet"
+PIN, ITEMS = "pinned.json", "items-file.parquet"
 SMALL_LOG_BYTES = 50 << 20
 FEW_ITEMS = 10
 
 
 def ingest(spark: SparkSession, run: Run) -> Note:
-    return ingest_with(lambda job: job.run(spark), run, dt.datetime.now(dt.UTC))
+    return ingest_with(Workers(spark), run, dt.datetime.now(dt.UTC))
 
 
-def ingest_with(execute: Callable[[Job], list[Part]], run: Run, now: dt.datetime) -> Note:
-    """The stage, given its clock and a way to run its one job."""
-    pipeline, folder = run.pipeline, _folder(run)
-    source = pipeline.source
+def ingest_with(workers: Workers, run: Run, now: dt.datetime) -> Note:
+    """The stage, given its clock and what runs its tasks."""
+    pipeline = run.pipeline
     today = now.astimezone(pipeline.zone).date()
     date = run.requested_date or _date_of_first_try(run)
     if date and date > today:
         raise InputError(f"The date {date} is in the future: it is {today} in {pipeline.timezone}.")
-    about_items = _pin_items(run)
+    items = read_items_file(pipeline.items) if pipeline.items else None
+    with open_archive(pipeline) as archive:
+        # Sweeping first frees a disk that a killed run has filled.
+        archive.sweep(_pinned_by_any_run(run), now)
+        try:
+            note = _pin_events(workers, run, archive, date, now)
+        finally:
+            archive.sweep(_pinned_by_any_run(run), now)
+    return note.merged(_pin_items(run, items))
 
+
+def _pin_events(
+    workers: Workers, run: Run, archive: Archive, date: dt.date | None, now: dt.datetime
+) -> Note:
+    pipeline, source = run.pipeline, run.pipeline.source
     listing = list_files(source.path, leave_out=_not_the_log(run))
-    done = update(source, pipeline.timezone, listing, folder, now, execute)
-    last_date = date or today - dt.timedelta(1)
-    for path, error in done.errors.items():
-        if (day_in_name(path) or last_date) <= last_date:
-            raise InputError(error)
-    accounts = Accounts(done, day_number(last_date), folder, pipeline.validation.max_rejected)
-    accounts.check_rejects()
+    erased = Erased.read(run.root)
+    done = update(source, pipeline.timezone, listing, archive, erased, now, workers)
+    last_date = date or now.astimezone(pipeline.zone).date() - dt.timedelta(1)
+    accounts = Accounts(done, last_date, archive.folder, pipeline.validation)
+    accounts.check()
     counted, everything = accounts.counted, accounts.everything
     if counted.newest is None or everything.newest is None:
         raise _no_events(run, everything, last_date)
 
-    date = date or min(_instant(everything.newest).astimezone(pipeline.zone).date(), last_date)
+    newest_day = _instant(everything.newest).astimezone(pipeline.zone).date()
+    date = date or (min(newest_day, last_date) if source.has_times else last_date)
     pin = {"date": date.isoformat(), "parts": accounts.events_files, "events": counted.events}
     (run.work / PIN).write_json(pin)
-    sweep(folder, [*done.needed, *_pinned_by_any_run(run)], now)
-
-    warnings = accounts.warnings()
-    if listing.skipped:
-        warnings.append(f"Skipped, because their format is unknown: {some(listing.skipped)}.")
-    note = Note(
-        counts={
-            "rows": everything.rows,
-            "filtered": counted.filtered,
-            "rejected": counted.rejected,
-            "later": everything.rows - counted.rows,
-            "events": counted.events,
-        },
-        warnings=warnings,
+    return Note(
+        counts=accounts.counts(),
+        warnings=[*notices(done, archive, listing, now), *accounts.warnings()],
         details={
             "date": date.isoformat(),
-            "newest_event": _instant(counted.newest).isoformat(),
+            "newest_event": _instant(counted.newest).isoformat() if source.has_times else None,
             "columns": done.mapping.columns,
             "files_read": done.files_read,
             "rejected_rows": str(accounts.rejected_rows) if counted.rejected else None,
-            "input_files": [
-                entry.model_dump(include={"path", "size", "fingerprint"})
-                for entry, own in accounts.files
-                if own.rows
-            ],
+            **accounts.inputs(),
         },
     )
-    return note.merged(about_items)
 
 
 def is_small_log(pipeline: Pipeline, root: Location) -> bool:
     """By what earlier runs read, or else by the files. `root` is the pipeline's folder."""
-    ingested = sum(entry.size for entry in Ledger.read(root / FOLDER).entries)
+    ledger = Ledger.read(root / "ingest") or Ledger()
+    ingested = sum(entry.size for entry in ledger.entries)
     return (ingested or list_files(pipeline.source.path, [evenhand_home()]).size) < SMALL_LOG_BYTES
 
 
@@ -106,7 +105,7 @@ def read_events(spark: SparkSession, run: Run) -> DataFrame:
     # Past 32 paths, Spark would start a job with a task for each, only to learn their sizes.
     spark.conf.set("spark.sql.sources.parallelPartitionDiscovery.threshold", "100000")
     events = read_frame(
-        spark, *(_folder(run) / name for name in pin["parts"]), schema=tables.EVENTS
+        spark, *(ingest_folder(run.pipeline) / name for name in pin["parts"]), schema=tables.EVENTS
     )
     return events.where(F.col("time") < F.timestamp_seconds(F.lit(int(end.timestamp()))))
 
@@ -123,10 +122,6 @@ def read_catalogue_file(run: Run) -> pd.DataFrame | None:
 
 def read_catalogue_ids(spark: SparkSession, run: Run) -> DataFrame | None:
     return read_frame(spark, run.work / ITEMS, schema="id string") if run.pipeline.items else None
-
-
-def _folder(run: Run) -> Location:
-    return run.root / FOLDER
 
 
 def _not_the_log(run: Run) -> list[Location]:
@@ -153,10 +148,9 @@ def _pinned_by_any_run(run: Run) -> Iterator[str]:
             yield from (work / PIN).read_json()["parts"]
 
 
-def _pin_items(run: Run) -> Note:
-    if not run.pipeline.items:
+def _pin_items(run: Run, found: ItemsFile | None) -> Note:
+    if not (run.pipeline.items and found):
         return Note()
-    found = read_items_file(run.pipeline.items)
     (run.work / ITEMS).write_table(pa.Table.from_pandas(found.items, preserve_index=False))
     kept_in = run.root / "rejected-items.jsonl"
     if found.rejected.empty:

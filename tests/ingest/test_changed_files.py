@@ -1,0 +1,231 @@
+"""Files that are overwritten, corrected, cut short or still being written."""
+
+import datetime as dt
+import gzip
+import os
+
+import pytest
+from typer.testing import CliRunner
+
+from evenhand.cli.app import app
+from evenhand.errors import InputError
+from tests.ingest.support import (
+    HEADER,
+    NOW,
+    day_rows,
+    ingested,
+    stored_bytes,
+    users,
+    write,
+    write_day,
+)
+
+STRAY = "stray,A,1980-01-01"
+EXPORTS = {
+    "each day": day_rows,
+    "with one row from long ago": lambda day: [*day_rows(day), f"old{day},A,1980-01-01"],
+    "under one old row": lambda day: [STRAY, *day_rows(day)],
+    "the last three days": lambda day: [r for d in range(day, day + 3) for r in day_rows(d)],
+    "three days under one old row": lambda day: [STRAY, *EXPORTS["the last three days"](day)],
+    "the last hundred rows": lambda day: [STRAY, *day_rows(1, 200)[day : day + 100]],
+    "everything so far": lambda day: [r for d in range(1, day + 1) for r in day_rows(d)][::-1],
+}
+
+
+def user_of(row):
+    return row.partition(",")[0]
+
+
+@pytest.mark.parametrize("export", EXPORTS)
+@pytest.mark.parametrize("name", ["shop-2024-01-01/events.csv", "2024-01-01/events.csv"])
+def test_a_nightly_export_under_one_name_keeps_every_day_once(tmp_path, name, export):
+    if export == "the last hundred rows" and name.startswith("2024"):
+        name = "events.csv"
+    written = set()
+    for day in (1, 2, 3, 4):
+        rows = EXPORTS[export](day)
+        written |= set(map(user_of, rows))
+        found = ingested(write(tmp_path / name, HEADER, *rows))
+        assert users(found) == sorted(written)
+        assert found.note.counts["rows"] == len(written)
+
+
+def test_an_ambiguous_change_keeps_both_and_names_the_setting_that_decides(tmp_path):
+    log = write(tmp_path / "log.csv", HEADER, "a,A,2024-01-01 01:00", "b,B,2024-01-01 02:00")
+    ingested(log)
+    write(log, HEADER, "a,A,2024-01-01 06:00", "b,B,2024-01-01 07:00")
+    both = ingested(log)
+    assert users(both) == ["a", "a", "b", "b"]
+    assert "taken for rotation" in both.warnings
+    assert "log.csv. Set source.changed_files" in both.warnings
+    replaced = ingested(log, {"changed_files": "replace"})
+    assert [time.hour for time in replaced.column("time")] == [6, 7]
+    assert "left out: log.csv (2)" in replaced.warnings
+    confirmed = ingested(log, {"changed_files": "keep"})
+    assert (users(confirmed), confirmed.warnings) == (["a", "a", "b", "b"], "")
+
+
+@pytest.mark.parametrize("name", ["log.csv", "2024-01-01.csv"])
+def test_a_correction_is_reported_and_can_be_restored(tmp_path, name):
+    rows = day_rows(1)
+    log = write(tmp_path / name, HEADER, *rows)
+    config = write(tmp_path / "log.yaml", "name: log", f"source: {{path: {name}}}")
+
+    def restore(*arguments):
+        return CliRunner().invoke(app, ["restore", str(config), *arguments], catch_exceptions=False)
+
+    ingested(log)
+    corrected = ingested(write(log, HEADER, *rows[:5], *rows[8:]))
+    assert corrected.note.counts["events"] == 17
+    assert f"{name} (3). `evenhand restore` brings them back until 2025-07-15" in corrected.warnings
+    assert "2025-07-15" in restore().output
+    assert "3 earlier events" in restore(name).output
+    assert users(ingested(log)) == sorted(map(user_of, rows))
+    restore("--undo", name)
+    assert ingested(log).note.counts["events"] == 17
+    with pytest.raises(InputError, match=r"No earlier copy of other\.csv"):
+        restore("other.csv")
+
+
+def test_what_was_corrected_away_is_deleted_after_thirty_days(logs, home):
+    def is_stored(days):
+        ingested(logs, now=NOW + dt.timedelta(days))
+        return any(b"u2,A" in copy.read_bytes() for copy in home.glob("log/ingest/copies/*"))
+
+    ingested(logs)
+    write_day(logs, 2, "right,A")
+    assert [is_stored(days) for days in (0, 29, 31)] == [True, True, False]
+
+
+@pytest.mark.parametrize("lines", [0, 1, 11])
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_file_that_is_cut_short_keeps_its_events(tmp_path, lines, packed):
+    write(tmp_path / "logs/2024-01-01.csv", HEADER, *day_rows(1))
+    day = write(tmp_path / "logs/2024-01-02.csv", HEADER, *day_rows(2))
+    whole, everyone = day.read_bytes(), users(ingested(day.parent))
+    cut = b"".join(whole.splitlines(keepends=True)[:lines])
+    if packed:
+        day.unlink()
+        day, cut = day.with_suffix(".csv.gz"), gzip.compress(cut)
+    day.write_bytes(cut)
+    found = ingested(day.parent)
+    assert users(found) == everyone
+    assert "earlier events kept: 2024-01-02.csv" in found.warnings
+    day.unlink()
+    assert users(ingested(day.parent)) == everyone
+    day.with_name("2024-01-02.csv").write_bytes(whole)
+    mended = ingested(day.parent)
+    assert set(users(mended)) == set(everyone)
+    assert "Cut short" not in mended.warnings
+
+
+def test_a_broken_archive_in_place_of_a_file_loses_nothing(logs):
+    ingested(logs)
+    day = logs / "2024-01-02.csv"
+    day.with_suffix(".csv.gz").write_bytes(gzip.compress(day.read_bytes())[:-12])
+    day.unlink()
+    with pytest.raises(InputError, match=r"Cannot read .*02\.csv\.gz"):
+        ingested(logs)
+    day.with_suffix(".csv.gz").unlink()
+    found = ingested(logs)
+    assert users(found) == ["u1", "u2", "u3"]
+    assert "events kept: 2024-01-02.csv" in found.warnings
+
+
+def test_a_file_that_grows_unreadable_loses_nothing(logs):
+    ingested(logs)
+    day = logs / "2024-01-02.csv"
+    day.write_bytes(day.read_bytes() + b"\xff,A,2024-01-02\n")
+    with pytest.raises(InputError, match="not utf-8"):
+        ingested(logs)
+    day.unlink()
+    assert users(ingested(logs)) == ["u1", "u2", "u3"]
+
+
+def test_a_garbled_delivery_corrects_nothing(tmp_path):
+    rows = day_rows(1)
+    everyone = users(ingested(write(tmp_path / "2024-01-01.csv", HEADER, *rows)))
+    rows[7] = "u1x7,A,########"
+    assert users(ingested(write(tmp_path / "2024-01-01.csv", HEADER, *rows))) == everyone
+
+
+def test_changed_settings_that_leave_fewer_events_say_so(tmp_path):
+    log = write(
+        tmp_path / "log.csv", f"{HEADER},n", *(f"{row},1" for row in day_rows(1)), "u,A,2024-01-01,"
+    )
+    ingested(log, {"columns": {"user": "user"}})
+    assert "fewer events in log.csv (1)" in ingested(log, {"columns": {"value": "n"}}).warnings
+
+
+def test_a_half_written_line_of_a_growing_file_waits_for_the_next_run(tmp_path):
+    log = write(tmp_path / "log.csv", "time,user,item", "2024-01-01,a,item1")
+    ingested(log)
+    log.write_text(log.read_text() + "2024-01-02,b,item22\n2024-01-02,c,item12")
+    for _ in range(2):
+        found = ingested(log)
+        assert found.column("item") == ["item1", "item22"]
+        assert (found.note.counts["rows"], found.note.counts["later"]) == (3, 1)
+        assert "half written" in found.warnings
+    log.write_text(log.read_text() + "345\n")
+    found = ingested(log)
+    assert (found.column("item"), found.warnings) == (["item1", "item22", "item12345"], "")
+
+
+def test_a_cut_epoch_shows_a_new_file_to_be_unfinished(tmp_path):
+    log = tmp_path / "log.csv"
+    log.write_text(f"{HEADER}\na,A,1704103200\nb,A,1704103201\nc,A,170410320")
+    assert users(ingested(log)) == ["a", "b"]
+
+
+def test_a_finished_file_needs_no_last_line_end(tmp_path):
+    log = tmp_path / "log.csv"
+    log.write_text("time,user,item\n2024-01-01,a,item10\n2024-01-01,b,item7\n2024-01-01,c,item1")
+    assert users(ingested(log)) == ["a", "b", "c"]
+    log.write_text(log.read_text() + "\n")
+    ingested(log)
+    log.write_text(log.read_text() + "2024-01-01,d,item2")
+    os.utime(log, (0, (NOW - dt.timedelta(2)).timestamp()))
+    assert users(ingested(log)) == ["a", "b", "c", "d"]
+
+
+def test_logrotate_with_delayed_compression_stores_each_day_once(tmp_path, home):
+    logs = tmp_path / "logs"
+    for day in range(1, 8):
+        rows = day_rows(day, 200)
+        log = write(logs / "events.csv", HEADER, *rows[:150])
+        ingested(logs).run.work.delete()
+        write(log, HEADER, *rows)
+        if (logs / "events.csv.2.gz").exists():
+            (logs / "events.csv.2.gz").rename(logs / "events.csv.3.gz")
+        if (logs / "events.csv.1").exists():
+            packed = gzip.compress((logs / "events.csv.1").read_bytes())
+            (logs / "events.csv.2.gz").write_bytes(packed)
+        log.rename(logs / "events.csv.1")
+    found = ingested(logs)
+    assert found.note.counts["rows"] == len(set(users(found))) == 7 * 200
+    assert len(list(home.glob("log/ingest/parts/*"))) == 7
+
+
+def test_a_growing_file_is_stored_once(tmp_path, home):
+    rows = []
+    for day in range(1, 6):
+        rows += day_rows(day, 200)
+        ingested(write(tmp_path / "log.csv", HEADER, *rows)).run.work.delete()
+    ingested(tmp_path / "log.csv")
+    nightly = stored_bytes(home)
+    ingested(tmp_path / "log.csv", name="fresh")
+    assert nightly == pytest.approx(stored_bytes(home) - nightly, rel=0.01)
+
+
+def test_a_run_does_not_list_every_file(tmp_path):
+    for number, row in enumerate(day_rows(1, 40)):
+        write(tmp_path / f"logs/{number:02}.csv", HEADER, row)
+    details = ingested(tmp_path / "logs").note.details
+    assert (details["input"]["files"], len(details["input_files"])) == (40, 20)
+
+
+def test_files_are_compared_on_spark(tmp_path, spark):
+    for day in (1, 2):
+        log = write(tmp_path / "events.csv", HEADER, *EXPORTS["the last three days"](day))
+        found = ingested(log, {"filter": "user != 'u1x0'"}, spark=spark)
+    assert (found.note.counts["events"], found.note.counts["filtered"]) == (79, 1)
