@@ -36,11 +36,12 @@ def user_of(row):
     return row.partition(",")[0]
 
 
-@pytest.mark.parametrize("export", EXPORTS)
-@pytest.mark.parametrize("name", ["shop-2024-01-01/events.csv", "2024-01-01/events.csv"])
+@pytest.mark.parametrize(
+    ("name", "export"),
+    [("shop-2024-01-01/events.csv", export) for export in EXPORTS]
+    + [("2024-01-01/events.csv", "each day"), ("from-2024-01-01.csv", "the last three days")],
+)
 def test_a_nightly_export_under_one_name_keeps_every_day_once(tmp_path, name, export):
-    if export == "the last hundred rows" and name.startswith("2024"):
-        name = "events.csv"
     written = set()
     for day in (1, 2, 3, 4):
         rows = EXPORTS[export](day)

@@ -112,11 +112,11 @@ class LogFiles(RuleBasedStateMachine):
         self.save()
         self.apply_the_rules()
         found = ingested(self.logs)
-        found.run.work.delete()
         stored = {
             Event(user, (time - START) // dt.timedelta(hours=1))
             for user, time in found.column("user", "time")
         }
+        found.run.work.delete()
         held = [*self.files.values(), *(rows for _, rows in self.waiting.values()), self.rotated]
         assert stored == {Event("first", 0)}.union(*held)
 

@@ -6,7 +6,19 @@ import sys
 
 import typer
 
-from evenhand.cli import audit, compare, demo, forget, init, lists, rerank, run, up, versions
+from evenhand.cli import (
+    audit,
+    compare,
+    demo,
+    forget,
+    init,
+    lists,
+    rerank,
+    restore,
+    run,
+    up,
+    versions,
+)
 from evenhand.cli.console import errors
 from evenhand.cli.failures import unforeseen
 from evenhand.errors import EvenhandError
@@ -21,6 +33,7 @@ COMMANDS = (
     versions.versions,
     versions.rollback,
     forget.forget,
+    restore.restore,
     compare.compare,
     audit.audit,
     rerank.rerank,

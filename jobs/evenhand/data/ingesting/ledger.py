@@ -114,8 +114,8 @@ def _recovered(copy_file: str, folder: Location, source: str) -> Entry:
         return Entry.model_validate_json((folder / f"{copy_file}.json").read_bytes())
     copy = folder / copy_file
     with copy.file_system.open_input_file(copy.path) as stream:
-        start, size = stream.read_at(4, 0), stream.size()
-        digest = hashlib.sha256()
+        start, size = stream.read(4), stream.size()
+        digest = hashlib.sha256(start)
         while chunk := stream.read(4 << 20):
             digest.update(chunk)
     ending = next((ending for magic, ending in _ENDINGS.items() if start.startswith(magic)), "")

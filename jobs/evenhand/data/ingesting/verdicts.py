@@ -56,7 +56,7 @@ def _is_edit(old: Events, new: Events) -> bool:
     if not np.isin(old.times // DAY_MICROS, new.times // DAY_MICROS).all():
         return False
     # To lose old events while gaining later ones is what a moving window does.
-    within = np.count_nonzero(new.times <= old.times.max())
+    within = int(np.count_nonzero(new.times <= old.times.max()))
     return within == len(new) or within >= len(old)
 
 
