@@ -66,7 +66,8 @@ class Erased:
         """Whether a field or a word of a malformed row, whose user is unknown, is an erased id."""
         fields = re.split(r"""[,;|\t\n"'{}\[\]]|::""", text)
         words = {word for field in fields for word in (field.strip(), *re.split(r"[\s:]", field))}
-        return any(word in self for word in words if word)
+        # Under source.whole_ids, the user 17850 is written 17850.0.
+        return any(word in self or word.removesuffix(".0") in self for word in words if word)
 
 
 def _digest(user: str, salt: bytes) -> bytes:

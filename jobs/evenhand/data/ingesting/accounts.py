@@ -144,7 +144,8 @@ class Accounts:
         if having("pointed") and having("whole"):
             yield (
                 f"{name} is written like 17.0 in {some(having('pointed'))} and like 17 in "
-                f"{some(having('whole'))}. Ids are text, so those count as two {role}s."
+                f"{some(having('whole'))}. Ids are text, so those count as two {role}s. "
+                f"Set source.whole_ids to [{role}] to make them one."
             )
         if having("rounded"):
             yield (
