@@ -1,58 +1,77 @@
-"""Great Expectations' page for a result, in a frame that loads nothing and runs no script."""
+"""What a run keeps of its checks: Great Expectations' result, and a page that puts it in words.
 
-import copy
-import html
-from typing import Any
-
-from great_expectations.core import ExpectationSuiteValidationResult
-from great_expectations.render.renderer import ValidationResultsPageRenderer
-from great_expectations.render.view import DefaultJinjaPageView
-
-PAGE = """<!DOCTYPE html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>Data quality</title>
-<style>
-body { font: 15px/1.5 system-ui, sans-serif; color: #212529; max-width: 60rem; margin: 2rem auto }
-body { padding: 0 1rem }
-h1, h2, h3, h4, h5, h6 { font-size: 1.1rem; margin: 1.5rem 0 .4rem }
-table { border-collapse: collapse; width: 100% }
-th, td { border-top: 1px solid #dee2e6; padding: .35rem .6rem; text-align: left }
-td { vertical-align: top; overflow-wrap: anywhere }
-th:first-child { white-space: nowrap; width: 4rem }
-a { color: inherit; text-decoration: none }
-.badge { background: #e9ecef; border-radius: .25rem; padding: 0 .3rem }
-.fa-check-circle::before { content: "✔"; color: #1a7f37; font-style: normal }
-.fa-times::before { content: "✘"; color: #cf222e; font-style: normal }
-.fa-exclamation-triangle::before { content: "⚠"; color: #9a6700; font-style: normal }
-.cooltip .top, [data-toggle=collapse], .collapse { display: none }
-</style>
-</head>
-<body>
-{% for section in sections %}{% set section_loop = loop %}{% include "section.j2" %}{% endfor %}
-</body>
-</html>
+Neither holds a user's id, so that erasing a user leaves them as they are.
 """
 
+import json
+import re
 
-def data_docs(result: ExpectationSuiteValidationResult) -> str:
-    # The renderer puts the values that it observed into the page as they are.
-    result = copy.deepcopy(result)
-    for check in result.results:
-        check.result = _escaped(check.result)
-    document = ValidationResultsPageRenderer().render(result)
-    return str(DefaultJinjaPageView().env.from_string(PAGE).render(document.to_json_dict()))
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from evenhand.data.findings import COLUMN_ARGUMENTS, Json, findings
+from evenhand.data.reading.columns import shortened
+
+# Where they are among a run's artifacts.
+FOLDER, RESULT, PAGE = "data_quality", "result.json", "index.html"
+
+# A line such as `java.io.IOException: No space left`, from the JVM or a Python worker.
+_CAUSE = re.compile(r"^(?:Caused by)?(?:: )?(?:\w+\.)*(\w*(?:Error|Exception): .+)", re.MULTILINE)
+_HARMLESS_ARGUMENTS = (*COLUMN_ARGUMENTS, "mostly", "strict_min", "strict_max")
 
 
-def _escaped(found: Any) -> Any:
-    match found:
-        case str():
-            return html.escape(found)
-        case dict():
-            return {_escaped(key): _escaped(value) for key, value in found.items()}
-        case list() | tuple() | set():
-            return [_escaped(value) for value in found]
-    return found
+def data_docs(result: Json) -> str:
+    """The page for a `cleaned` result. It has no script, and Jinja escapes all text."""
+    loader = PackageLoader("evenhand.data")
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    return environment.get_template("data_docs.html").render(
+        name=result["suite_name"], date=result["meta"].get("date"), findings=findings(result)
+    )
+
+
+def cleaned(result: Json) -> Json:
+    """A copy of a suite's result without users' ids, whole rows and stack traces."""
+    return result | {"results": [_cleaned(check) for check in result["results"]]}
+
+
+def exception_of(check: Json) -> str | None:
+    """Why a check could not run, in one line. Great Expectations catches whatever is raised."""
+    info = check["exception_info"] or {}
+    # The message is at the top, or under each metric that failed.
+    for report in [info] if "raised_exception" in info else info.values():
+        if report["raised_exception"]:
+            text = str(report["exception_message"]).strip() or "no reason was given"
+            # Spark wraps a task's error in its own, and gives the innermost last.
+            return shortened((_CAUSE.findall(text) or text.splitlines()[:1])[-1], 200).rstrip(". ")
+    return None
+
+
+def _cleaned(check: Json) -> Json:
+    config, reason = dict(check["expectation_config"]), exception_of(check)
+    config.pop("rendered_content", None)
+    arguments = config["kwargs"]
+    kept = {"observed_value", "partial_unexpected_list", "partial_unexpected_counts"}
+    if _reads_users(config):
+        # What is counted is no id, but a median or a sum of ids can be one.
+        counts = re.search("count|proportion|length|unexpected_rows", config["type"])
+        kept = {"observed_value"} if counts else set()
+        harmless = _HARMLESS_ARGUMENTS + (("min_value", "max_value", "value") if counts else ())
+        config["kwargs"] = {name: arguments[name] for name in harmless if name in arguments}
+        reason = reason and re.sub(r"'[^']*'?", "'…'", reason)
+    found = {
+        name: value
+        for name, value in check["result"].items()
+        if name in kept or re.search("_count$|_percent", name)
+    }
+    return {
+        "success": check["success"],
+        "expectation_config": config,
+        "result": found,
+        "meta": check["meta"],
+        "exception_info": {"raised_exception": bool(reason), "exception_message": reason},
+    }
+
+
+def _reads_users(config: Json) -> bool:
+    """Whether a check names the `user` column, be it in a condition or a query."""
+    is_of_schema = config["type"].startswith("expect_table_column")
+    return not is_of_schema and bool(re.search(r"(?i)\buser\b", json.dumps(config["kwargs"])))

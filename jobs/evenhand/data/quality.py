@@ -3,11 +3,11 @@
 import datetime as dt
 import difflib
 import logging
+import re
 from typing import Any
 
 import great_expectations as gx
 from great_expectations import expectations as gxe
-from great_expectations.core import ExpectationSuiteValidationResult, ExpectationValidationResult
 from great_expectations.data_context.types.base import ProgressBarsConfig
 from great_expectations.expectations.expectation import ColumnMapExpectation, Expectation
 from great_expectations.expectations.metadata_types import FailureSeverity
@@ -19,19 +19,22 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from evenhand.config.pipeline import Pipeline
-from evenhand.config.source import Check, Validation
-from evenhand.data.reading.columns import shortened
-from evenhand.errors import InputError
+from evenhand.config.source import Check
+from evenhand.data.data_docs import cleaned, exception_of
+from evenhand.data.findings import EXAMPLES, UNKNOWN_ITEM, UNKNOWN_TYPE, Json, setting_of
+from evenhand.errors import EvenhandError, InputError
 
-EXAMPLES = 3
-# Columns that are null for a good event, and hold the offending value for another.
-UNKNOWN_ITEM, UNKNOWN_TYPE = "item_not_in_items_file", "type_not_in_type_weights"
+# Checks see these only if one of them names the column, because titles are dear to cache.
+ON_REQUEST = ("dislike", "title")
+# A check that raised is tried again on this many events, to tell a mistake from a breakdown.
+PROBE_EVENTS = 100
 
 
 def checked_view(events: DataFrame, catalogue: DataFrame | None, pipeline: Pipeline) -> DataFrame:
     """The events as checks see them: on the pipeline's clocks, whatever the machine's zone."""
     time = F.from_utc_timestamp("time", pipeline.timezone).cast("timestamp_ntz")
-    view = events.withColumn("time", time)
+    named = re.findall(r"\w+", str([check.kwargs for check in pipeline.validation.checks]).lower())
+    view = events.withColumn("time", time).drop(*(x for x in ON_REQUEST if x not in named))
     if types := [name.lower() for name in pipeline.source.type_weights]:
         is_known = F.lower(F.trim("type")).isin(types)
         view = view.withColumn(UNKNOWN_TYPE, F.when(~is_known, F.col("type")))
@@ -41,12 +44,15 @@ def checked_view(events: DataFrame, catalogue: DataFrame | None, pipeline: Pipel
     return view
 
 
-def expectations(settings: Validation, events: int, columns: list[str]) -> list[Expectation]:
+def expectations(pipeline: Pipeline, events: int, columns: list[str]) -> list[Expectation]:
+    """Evenhand's own checks, and then those of the pipeline file."""
+    settings = pipeline.validation
+    required = ["user", "item", "time"] if pipeline.source.has_times else ["user", "item"]
     # Ours are aggregates, which Great Expectations computes together and without caching.
     filled = gxe.ExpectColumnProportionOfNonNullValuesToBeBetween
     suite: list[Expectation] = [
         gxe.ExpectTableRowCountToEqual(value=events),
-        *(filled(column=column, min_value=1) for column in ("user", "item", "time")),
+        *(filled(column=column, min_value=1) for column in required),
     ]
     for column, limit in {UNKNOWN_ITEM: settings.max_unknown_items, UNKNOWN_TYPE: None}.items():
         if column in columns:
@@ -58,9 +64,20 @@ def expectations(settings: Validation, events: int, columns: list[str]) -> list[
     ]
 
 
-def run_suite(
-    view: DataFrame, name: str, checks: list[Expectation]
-) -> ExpectationSuiteValidationResult:
+def run_suite(view: DataFrame, name: str, checks: list[Expectation]) -> Json:
+    """The result, as JSON without users' ids. Raises `EvenhandError` if Spark broke down."""
+    result = _validate(view, name, checks)
+    _raise_for_breakdown(view, checks, result)
+    for check in result["results"]:
+        column = check["expectation_config"]["kwargs"].get("column")
+        is_of_unknown = column in (UNKNOWN_ITEM, UNKNOWN_TYPE) and not setting_of(check)
+        if is_of_unknown and check["result"]["observed_value"]:
+            first = view.select(column).dropna().distinct().orderBy(column).take(EXAMPLES)
+            check["result"]["partial_unexpected_list"] = [row[0] for row in first]
+    return cleaned(result)
+
+
+def _validate(view: DataFrame, name: str, checks: list[Expectation]) -> Json:
     # It logs the stack trace of a check that raises, which the result holds as well.
     logging.getLogger("great_expectations").setLevel(logging.CRITICAL)
     context = gx.get_context(mode="ephemeral")
@@ -71,45 +88,35 @@ def run_suite(
     if any(isinstance(check, ColumnMapExpectation) for check in checks):
         view.persist()
     try:
-        return batch.validate(gx.ExpectationSuite(name, checks), result_format="SUMMARY")
+        result = batch.validate(gx.ExpectationSuite(name, checks), result_format="SUMMARY")
     finally:
         view.unpersist()
+    return dict(result.to_json_dict())
 
 
-def finding(result: ExpectationValidationResult, view: DataFrame) -> dict[str, Any]:
-    config, found = result.expectation_config, result.to_json_dict()["result"]
-    assert config
-    assert isinstance(found, dict)
-    column = config.kwargs.get("column")
-    observed: Any = found.get("observed_value")
-    if not found and not result.success:
-        observed = f"it could not run: {shortened(_exception(result.exception_info), 200)}"
-    elif "unexpected_count" in found:
-        examples = _such_as(found.get("partial_unexpected_list"))
-        observed = f"{found['unexpected_count']:,} unexpected{examples}"
-    elif column in (UNKNOWN_ITEM, UNKNOWN_TYPE) and not result.success:
-        first = view.select(column).dropna().distinct().orderBy(column).take(EXAMPLES)
-        observed = f"{observed * 100:.3g}% of events{_such_as([row[0] for row in first])}"
-    elif isinstance(observed, list | dict):
-        observed = shortened(str(observed), 200)
-    return {
-        "check": config.type,
-        "column": column,
-        "success": bool(result.success),
-        "observed": observed,
-        "severity": config.severity.value,
-    }
+def _raise_for_breakdown(view: DataFrame, checks: list[Expectation], result: Json) -> None:
+    """Great Expectations reports a check that raised as failed, whoever is at fault.
+
+    The fault is the check's only if it raises again on a few events held in memory, while
+    Evenhand's own checks run there. Anything else is Spark's, and worth another try.
+    """
+    raised, mistaken = _exceptions(result), {}
+    if raised and None not in raised:
+        few = view.sparkSession.createDataFrame(view.take(PROBE_EVENTS), view.schema).coalesce(1)
+        again = [x for x in checks if (x.meta or {}).get("setting") in (None, *raised)]
+        mistaken = _exceptions(_validate(few, "probe", again))
+    for setting, reason in raised.items():
+        if setting not in mistaken or None in mistaken:
+            raise EvenhandError(
+                f"Spark failed while it checked the events ({reason}). That is no verdict on "
+                "the data, so try again."
+            )
 
 
-def _such_as(values: Any) -> str:
-    distinct = list(dict.fromkeys(shortened(str(value), 40) for value in values or ()))
-    return f", such as {', '.join(distinct[:EXAMPLES])}" if distinct else ""
-
-
-def _exception(info: dict[str, Any]) -> str:
-    """The message is at the top, or under the metric that failed."""
-    reports = [info] if "exception_message" in info else list(info.values())
-    return str(reports[0]["exception_message"]).partition("\n")[0] if reports else "no reason given"
+def _exceptions(result: Json) -> dict[str | None, str]:
+    """Why checks could not run, by their setting. Evenhand's own share the key None."""
+    checks = cleaned(result)["results"]
+    return {setting_of(check): reason for check in checks if (reason := exception_of(check))}
 
 
 def _expectation(check: Check, setting: str, columns: list[str]) -> Expectation:
@@ -121,12 +128,12 @@ def _expectation(check: Check, setting: str, columns: list[str]) -> Expectation:
     if check.kwargs.get("column", "user") not in columns:
         raise InputError(
             f"{setting}.kwargs.column is {check.kwargs['column']}, but checks see the columns "
-            f"{', '.join(columns)}."
+            f"{', '.join(dict.fromkeys([*columns, *ON_REQUEST]))}."
         )
     try:
         kind = get_expectation_impl(check.type)
         arguments: dict[str, Any] = {"severity": check.severity, **_with_times(check, kind)}
-        return kind(**arguments)
+        return kind(**arguments | {"meta": {**arguments.get("meta", {}), "setting": setting}})
     except (ValueError, TypeError, gx.exceptions.GreatExpectationsError) as error:
         reason = " ".join(str(error).split("\n", 1)[-1].split()).partition(" (type=")[0]
         raise InputError(f"{setting}.kwargs: {reason.rstrip('.')}.") from None

@@ -1,44 +1,46 @@
 """Checks the run's events with Great Expectations, and stops the run if they fail."""
 
-from typing import Any
-
 from pyspark.sql import SparkSession
 
 from evenhand.data import quality
-from evenhand.data.data_docs import data_docs
+from evenhand.data.data_docs import FOLDER, PAGE, RESULT, data_docs
+from evenhand.data.findings import Json, finding_of, findings
 from evenhand.errors import InputError
 from evenhand.results import Note
 from evenhand.stages.ingest import pinned_events, read_catalogue_ids, read_events
 from evenhand.stages.run import Run
 
-OWN_CHECKS = {
-    quality.UNKNOWN_ITEM: "items.path lists their items",
-    quality.UNKNOWN_TYPE: "source.type_weights lists their types",
-}
-
 
 def validate(spark: SparkSession, run: Run) -> Note:
-    pipeline, folder = run.pipeline, run.artifacts / "data_quality"
+    pipeline, folder = run.pipeline, run.artifacts / FOLDER
     events, catalogue = read_events(spark, run), read_catalogue_ids(spark, run)
-    view = quality.checked_view(events, catalogue, pipeline)
-    checks = quality.expectations(pipeline.validation, pinned_events(run), view.columns)
+    view, expected = quality.checked_view(events, catalogue, pipeline), pinned_events(run)
+    checks = quality.expectations(pipeline, expected, view.columns)
     result = quality.run_suite(view, pipeline.name, checks)
-    (folder / "result.json").write_json(result.to_json_dict())
-    (folder / "index.html").write_bytes(data_docs(result).encode())
+    result["meta"] |= {"date": str(run.date), "events": expected}
+    (folder / RESULT).write_json(result)
+    (folder / PAGE).write_bytes(data_docs(result).encode())
 
-    findings = [quality.finding(outcome, view) for outcome in result.results]
-    failed = [finding for finding in findings if not finding["success"]]
-    if critical := [finding for finding in failed if finding["severity"] == "critical"]:
-        failures = "; ".join(map(_described, critical))
+    found = findings(result)
+    if failures := [finding.sentence for finding in found if finding.outcome == "failed"]:
         raise InputError(
-            f"The events failed {failures}; the details are in {folder / 'index.html'}."
+            f"The events did not pass their checks. {' '.join(failures)} "
+            f"The details are in {folder / PAGE}."
         )
-    warnings = [f"The events failed {_described(finding)}." for finding in failed]
-    return Note(warnings=warnings, details={"quality": findings})
+    return Note(
+        warnings=[finding.sentence for finding in found if finding.outcome == "warning"],
+        details={"quality": [_detail(check, expected) for check in result["results"]]},
+    )
 
 
-def _described(finding: dict[str, Any]) -> str:
-    if finding["column"] in OWN_CHECKS:
-        return f"the check that {OWN_CHECKS[finding['column']]} (missing for {finding['observed']})"
-    column = f" on {finding['column']}" if finding["column"] else ""
-    return f"{finding['check']}{column} (observed: {finding['observed']})"
+def _detail(check: Json, events: int) -> Json:
+    """A check as `run --json` lists it: its figures, and its finding in words."""
+    config, finding = check["expectation_config"], finding_of(check, events)
+    return {
+        "check": config["type"],
+        "column": config["kwargs"].get("column"),
+        "success": check["success"],
+        "observed": check["result"].get("observed_value", finding.found),
+        "severity": config["severity"],
+        "finding": finding.sentence,
+    }
