@@ -1,6 +1,8 @@
 import datetime as dt
 import re
+import shutil
 from dataclasses import replace
+from html import unescape
 from html.parser import HTMLParser
 
 import numpy as np
@@ -9,14 +11,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evenhand.config.rerank import EqNet, Fair, Prices
+from evenhand.data.findings import Finding
 from evenhand.metrics.intervals import Interval
 from evenhand.report.chart import Axis, Scale
-from evenhand.report.content import Check, Day, Quality, Report
+from evenhand.report.content import Quality, Report
 from evenhand.report.figures import budget_curves, exposure_curves, trade_offs
 from evenhand.report.names import chain_name, step_name
 from evenhand.report.opening import opening
 from evenhand.report.page import render
 from evenhand.report.samples import pick_samples
+from evenhand.report.status import Status
+from evenhand.report.trend import Day
 from evenhand.rerank.budget import Budget, Point
 from evenhand.spark.blocks import Block
 from tests.metrics.oracle import World
@@ -68,6 +73,7 @@ def budget_of(evaluation, strength):
 def full_report(text):
     evaluation = measure(CITY, LISTS, k=2)
     metrics = {"base": evaluation.logged("base"), "final": evaluation.logged("step")}
+    days = [Day(dt.date(2024, 1, day), {"events": day}, metrics) for day in (1, 2, 9)]
     return Report(
         text,
         evaluation,
@@ -75,12 +81,12 @@ def full_report(text):
         facts={text: text},
         remarks=[text],
         warnings=[text],
-        refusals=[text],
+        status=Status("refused", days[-1], days[0], dt.datetime(2024, 1, 10), [text]),
         names={"step": text},
         budget=budget_of(evaluation, 15),
         samples=samples_of(CITY, LISTS, lambda id_: text),
-        quality=Quality({"events": 1234}, [Check(text, False, text)]),
-        trend=[Day(dt.date(2024, 1, day), {"events": day}, metrics) for day in (1, 2, 9)],
+        quality=Quality({"events": 1234}, [Finding(text, "warning", text)]),
+        trend=days,
     )
 
 
@@ -103,6 +109,43 @@ def test_users_text_stays_text_and_nothing_is_loaded():
     assert "script" not in page.tags
     assert [value for name, value in page.attributes if name in ("src", "href")] == ["data:,"]
     assert not re.search(r"url\(|@import|https?:", html)
+
+
+def test_all_that_the_page_knows_of_a_user_is_one_element_under_their_id():
+    report = full_report("city")
+    samples = [replace(x, user=f"{MARKUP}</article>{x.taste}") for x in samples_of(CITY, LISTS)]
+    html = render(replace(report, samples=samples))
+    block = re.compile(r'<article data-user="([^"]*)">.*?</article>', re.DOTALL)
+    assert list(map(unescape, block.findall(html))) == [sample.user for sample in samples]
+    rest = Page(block.sub("", html))
+    assert not re.search("alert|History:", rest.text)
+    assert rest.sections == Page(html).sections
+
+
+def test_specialist_metrics_are_folded_away():
+    shown, _, folded = render(full_report("city")).partition("<summary>More metrics")
+    for name, place in (("nDCG", shown), ("Coverage", shown), ("ExpR", folded), ("MAP", folded)):
+        assert f"<td><b>{name}</b>" in place
+    assert "ExpR" not in shown
+
+
+@pytest.mark.platform
+def test_a_phone_shows_the_answer_on_its_first_screen_and_the_result_beside_each_name():
+    from playwright.sync_api import sync_playwright
+
+    evaluation = measure(CITY, {"popular": LISTS["base"], "first": LISTS["base"], **LISTS}, k=2)
+    report = replace(full_report("city"), evaluation=evaluation, warnings=["A warning."] * 20)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 390, "height": 664})
+        page.set_content(render(report))
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        for part in (".status", ".opening", ".tiles"):
+            box = page.locator(part).bounding_box()
+            assert box["y"] + box["height"] <= 664
+        for cell in ("td:first-child", "td.chosen"):
+            box = page.locator(f"#metrics {cell}").first.bounding_box()
+            assert 0 <= box["x"] <= 390 - box["width"]
 
 
 def test_the_opening_says_what_was_gained_and_what_it_cost():

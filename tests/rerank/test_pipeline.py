@@ -1,8 +1,12 @@
 """A budgeted run and a comparison, from a synthetic log to lists, MLflow and the report."""
 
+import re
+from html import unescape
+
 import pytest
 
 from evenhand.cli.compare import print_comparison
+from evenhand.config.load import load_pipeline
 from evenhand.config.pipeline import Pipeline
 from evenhand.data.synthetic import synthetic_log
 from evenhand.errors import InputError
@@ -13,6 +17,7 @@ from evenhand.stages.run import Run
 from evenhand.stages.runner import run_stage
 from evenhand.store.versions import Store
 from evenhand.tracking.runs import children
+from tests.metrics.test_report import Page
 
 ALS = {"type": "als", "factors": 8, "iterations": 5}
 FAIR = {"type": "fair", "p": 0.3}
@@ -48,7 +53,7 @@ def test_a_budget_is_spent_before_the_test_fold_is_looked_at(spark, config):
 
 
 def test_a_comparison_trains_each_model_once_a_fold_and_records_every_point(
-    spark, config, monkeypatch, capsys
+    spark, config, monkeypatch, capsys, tmp_path
 ):
     trained, fit = [], registry.fit
     monkeypatch.setattr(registry, "fit", lambda x, data: trained.append(x.type) or fit(x, data))
@@ -59,6 +64,7 @@ def test_a_comparison_trains_each_model_once_a_fold_and_records_every_point(
             [{"type": "prices", "eta": [0.01, 0.5]}, FAIR],
             [{"type": "fair", "p": 0.9}, {"type": "eqnet", "signal": "popcount", "lambda": 100}],
             SECOND,
+            {"type": "fair", "p": {"hits": 0.2}},
         ],
         "max_ndcg_loss": 0.05,
     }
@@ -73,10 +79,18 @@ def test_a_comparison_trains_each_model_once_a_fold_and_records_every_point(
     page = found.report.read_bytes().decode()
     assert "Prices + FA*IR p 0.3" in page
     assert page.count("<h3>User ") == 3
+    assert "Comparison It publishes nothing. Nothing is live." in Page(page).text
+    assert "nDCG on validation" in page
+    offered = [unescape(lines) for lines in re.findall("<pre>(.*?)</pre>", page, re.DOTALL)]
+    for lines, point in zip(offered, found.picked, strict=True):
+        (tmp_path / "shop.yaml").write_text(f"name: shop\nsource: {{path: log.csv}}\n{lines}")
+        pasted = load_pipeline(tmp_path / "shop.yaml")
+        assert (pasted.model, pasted.rerank) == (found.best.model, point.steps)
+        assert found.why(point) in Page(page).text
 
     with tracker_for(run.pipeline) as tracker:
-        logged = {x.info.run_name: x.data for x in children(tracker, found.mlflow_run)}
-    assert len(logged) == 1 + 2 * (1 + 6)
+        logged = {x.data.tags["label"]: x.data for x in children(tracker, found.mlflow_run)}
+    assert len(logged) == 1 + 2 * (1 + 7)
     als = "als(factors=8, iterations=5)"
     base, strong = logged[als], logged[f"{als} + prices(eta=0.5) + fair(p=0.3)"]
     wanted = {"model.factors": "8", "method": "prices + fair(p=0.3)", "strength": "0.5"}
@@ -88,9 +102,21 @@ def test_a_comparison_trains_each_model_once_a_fold_and_records_every_point(
     assert strong.metrics["lists_missing_fair_table"] == 0
     undone = logged[f"{als} + fair(p=0.9) + eqnet(signal=popcount, lambda=100)"]
     assert undone.metrics["lists_missing_fair_table"] > 0
+    marked = {name: data.tags["picked"] for name, data in logged.items() if "picked" in data.tags}
+    assert marked == {found.name(point): found.why(point) for point in found.picked}
+    assert "highest nDCG of the 2 models" in marked[als]
+
+    def tail_share_by_disparity(data):
+        return data.metrics["aplt_at_10"] - data.metrics["demographic_disparity_at_10"]
+
+    by_band = logged[f"{als} + fair(p={{'hits': 0.2}})"]
+    assert tail_share_by_disparity(strong) == pytest.approx(0.8, abs=0.01)
+    assert tail_share_by_disparity(by_band) != pytest.approx(0.8, abs=0.01)
 
     print_comparison(found)
-    assert f"The best of 2 models by validation nDCG is {als}" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert f"The best of 2 models by validation nDCG is {als}" in printed
+    assert offered[0] in printed
 
 
 def test_a_comparison_needs_a_split(config):

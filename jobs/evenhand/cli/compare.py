@@ -11,6 +11,7 @@ from rich.table import Column, Table
 
 from evenhand.cli.console import ConfigArgument, DateOption, SetOption, errors, output, parse_date
 from evenhand.cli.progress import stage_progress
+from evenhand.cli.run import check_writable
 from evenhand.config.compare import describe
 from evenhand.config.load import load_pipeline
 
@@ -30,9 +31,11 @@ def compare(
     pipeline, day = load_pipeline(config, overrides or []), parse_date(date)
     from evenhand.stages import compare as stage
     from evenhand.stages.run import Run, new_run_id
-    from evenhand.stages.runner import spark_for
+    from evenhand.stages.runner import spark_for, spark_log
 
-    run = Run(stage.for_comparison(pipeline), new_run_id(), day, publish=False)
+    grid = stage.for_comparison(pipeline)
+    run = Run(grid, new_run_id(), day, publish=False, overrides=tuple(overrides or ()))
+    check_writable(spark_log(run).parent)
     with redirect_stdout(sys.stderr), stage_progress(["start Spark", *stage.PHASES]) as advance:
         advance("start Spark")
         found = stage.compare(spark_for(run), run, advance)
@@ -48,6 +51,8 @@ def print_comparison(found: "Comparison") -> None:
         output.print(_methods_table(found))
     for sentence in found.summary:
         output.print(sentence, style="bold")
+    output.print("To use it, put these lines in the pipeline file, in place of its own:")
+    output.print(found.lines(found.fairest))
     for warning in found.warnings:
         errors.print(f"Note: {warning}", style="yellow")
     output.print(f"Report: {found.report}\nMLflow run: {found.mlflow_url or found.mlflow_run}")
@@ -94,11 +99,13 @@ def _methods_table(found: "Comparison") -> Table:
 
 def _as_json(found: "Comparison") -> dict[str, object]:
     picked = {pick.point.label for pick in found.picks if pick.within_budget}
+    chosen = found.picked
     return {
         "best_model": found.best.model.model_dump(mode="json"),
         "points": [
             found.settings(point)
             | {"picked": point.label in picked, "metrics": found.metrics(point)}
+            | ({"why": found.why(point), "lines": found.lines(point)} if point in chosen else {})
             for point in found.points
         ],
         "warnings": found.warnings,

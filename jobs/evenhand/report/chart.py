@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from evenhand.report.glossary import number
+from evenhand.report.glossary import AXIS_TITLES, TERMS, number
 
 TICKS = 6
 
@@ -26,7 +26,7 @@ class Series:
     name: str
     colour: str
     points: Sequence[Point]
-    style: Literal["line", "dashed", "dots", "dotted-line", "band"] = "line"
+    style: Literal["line", "dashed", "dots", "rings", "dotted-line", "band"] = "line"
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,10 @@ class Axis:
     # Prints a tick, where a plain number will not do.
     show: Callable[[float], str] | None = None
     least_step: float = 0
+
+    @staticmethod
+    def of(metric: str) -> "Axis":
+        return Axis(AXIS_TITLES[metric], "percent" if "%" in TERMS[metric].style else "number")
 
 
 @dataclass(frozen=True)

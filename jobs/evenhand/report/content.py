@@ -1,34 +1,31 @@
 """What goes into a report. A part that is empty is left off the page."""
 
-import datetime as dt
 from dataclasses import dataclass, field
 
+from evenhand.data.findings import Finding
 from evenhand.metrics.evaluation import BASE, Evaluation
 from evenhand.report.samples import Sample
+from evenhand.report.status import Status
+from evenhand.report.trend import Day
 from evenhand.rerank.budget import Budget
-from evenhand.results import Metrics
-
-
-@dataclass(frozen=True)
-class Check:
-    name: str
-    passed: bool
-    found: str = ""
 
 
 @dataclass(frozen=True)
 class Quality:
     counts: dict[str, int] = field(default_factory=dict)
-    checks: list[Check] = field(default_factory=list)
+    checks: list[Finding] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Day:
-    """One date of the trend. `metrics` is by label, under the logged names."""
+class Choice:
+    """What a comparison says of one method: its setting, why, and the YAML that selects it."""
 
-    date: dt.date
-    counts: dict[str, int]
-    metrics: dict[str, Metrics]
+    label: str
+    name: str
+    # If not, the method has no setting within the budget, and this is its weakest.
+    is_picked: bool
+    why: str
+    lines: str
 
 
 @dataclass(frozen=True)
@@ -45,14 +42,19 @@ class Report:
     # Sentences that follow the opening one.
     remarks: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    # Why the gate refused the lists.
-    refusals: list[str] = field(default_factory=list)
+    # What became of the lists, and what is live. An audit has none.
+    status: Status | None = None
     # What to call each label.
     names: dict[str, str] = field(default_factory=dict)
     # For a run: the labels of the base lists and of each step, which the charts join.
     chain: list[str] = field(default_factory=list)
     # For a comparison: a line in the trade-off charts for each method, through these labels.
     methods: dict[str, list[str]] = field(default_factory=dict)
+    # For a comparison: its picks, the one behind `after` first, and what they were picked on.
+    choices: list[Choice] = field(default_factory=list)
+    validation: Evaluation | None = None
+    # For a comparison of models: the validation nDCG of each one's base lists, by label.
+    models: dict[str, float] = field(default_factory=dict)
     budget: Budget | None = None
     samples: list[Sample] = field(default_factory=list)
     quality: Quality = field(default_factory=Quality)
@@ -62,7 +64,12 @@ class Report:
         return self.names.get(label) or label.capitalize()
 
     def called_in_pair(self, label: str) -> str:
-        """Away from the steps before it, the last step's name would take all the credit."""
+        """A short name, for `before` and `after` side by side.
+
+        Away from the steps before it, the last step's name would take all the credit.
+        """
+        if self.choices and label in self.pair:
+            return "Base" if label == self.before else "Re-ranked"
         return "Re-ranked" if self.chain[2:] and label == self.after else self.called(label)
 
     @property

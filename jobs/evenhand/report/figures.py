@@ -1,11 +1,10 @@
 """The report's charts. Each function gives those of one section, or none."""
 
-import datetime as dt
 from itertools import cycle
 
 import numpy as np
 
-from evenhand.metrics.evaluation import BASE, FINAL, POPULAR, SKYLINE, Evaluation
+from evenhand.metrics.evaluation import POPULAR, SKYLINE, Evaluation
 from evenhand.report.chart import Axis, Chart, Point, Series
 from evenhand.report.content import Report
 from evenhand.report.glossary import AXIS_TITLES, TERMS, change
@@ -27,7 +26,7 @@ def colours(report: Report, evaluation: Evaluation) -> dict[str, str]:
 def trade_offs(report: Report, evaluation: Evaluation) -> list[Chart]:
     series_of = _methods if report.methods else _sets
     accuracy = Axis(f"Accuracy (nDCG at {evaluation.k})")
-    charts = [Chart(_axis(x), accuracy, series_of(report, evaluation, x)) for x in AXIS_TITLES]
+    charts = [Chart(Axis.of(x), accuracy, series_of(report, evaluation, x)) for x in AXIS_TITLES]
     return [chart for chart in charts if chart.points]
 
 
@@ -63,6 +62,7 @@ def _methods(report: Report, evaluation: Evaluation, metric: str) -> list[Series
         Series("Popular", "popular", dots([x for x in rivals if x == POPULAR]), "dots"),
         Series("Other models", PALETTE[-1], dots(models), "dots"),
         Series(report.called(report.before), "base", dots([report.before]), "dots"),
+        Series("Picked", "base", dots([x.label for x in report.choices if x.is_picked]), "rings"),
     ]
     if report.after != report.before and report.after in points:
         colour = colours(report, evaluation)[report.after]
@@ -116,7 +116,7 @@ def budget_curves(budget: Budget) -> list[Chart]:
             chosen = Point(x, y, caption=setting_name(budget.setting, budget.strength))
             series.append(Series("Chosen", PALETTE[1], [chosen], "dots"))
         y_axis = Axis("Change in nDCG on validation data", "percent")
-        return Chart(_axis(metric), y_axis, series, y_marks={"budget": -budget.max_ndcg_loss})
+        return Chart(Axis.of(metric), y_axis, series, y_marks={"budget": -budget.max_ndcg_loss})
 
     return [chart for chart in map(curve, ("coverage", "aplt")) if chart.points]
 
@@ -152,34 +152,3 @@ def exposure_curves(report: Report, evaluation: Evaluation) -> list[Chart]:
             [Series(report.called_in_pair(x), colour[x], popi(x)) for x in labels],
         ),
     ]
-
-
-def trends(report: Report, k: int) -> list[Chart]:
-    days = Axis("", show=lambda day: f"{dt.date.fromordinal(round(day)):%-d %b %y}", least_step=1)
-
-    def series(name: str, colour: str, values: list[float | None], style: str) -> Series:
-        points = [
-            Point(day.date.toordinal(), value, f"{day.date}: {value:{style}}")
-            for day, value in zip(report.trend, values, strict=True)
-            if value is not None
-        ]
-        return Series(name, colour, points, "dotted-line")
-
-    def chart(metric: str, axis: Axis) -> Chart:
-        lines = []
-        for label, name, colour in ((BASE, "Base", "base"), (FINAL, "Re-ranked", PALETTE[0])):
-            values = [day.metrics.get(label, {}).get(f"{metric}_at_{k}") for day in report.trend]
-            lines.append(series(name, colour, values, TERMS[metric].style))
-        return Chart(days, axis, lines)
-
-    events = series("", "popular", [day.counts.get("events") for day in report.trend], ",")
-    charts = [
-        chart("ndcg", Axis(f"Accuracy (nDCG at {k})")),
-        *(chart(metric, _axis(metric)) for metric in ("coverage", "aplt")),
-        Chart(days, Axis("Events", least_step=1), [events]),
-    ]
-    return [chart for chart in charts if len({point.x for point in chart.points}) > 1]
-
-
-def _axis(metric: str) -> Axis:
-    return Axis(AXIS_TITLES[metric], "percent" if "%" in TERMS[metric].style else "number")

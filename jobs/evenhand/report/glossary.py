@@ -45,6 +45,8 @@ SECTIONS = {
         "expr": Term("ExpR", "Gap from exposure that follows demand; lower is better"),
     },
 }
+# The table shows these, and folds the others away.
+MAIN = ("ndcg", "precision", "recall", "hit_rate", "arp", "aplt", "coverage", "gini")
 DISTANCES = {
     "distt": Term("DistT", "The route along a list, from first place to last", ",.1f"),
     "distu": Term("DistU", "From the user's midpoint to each listed place, summed", ",.1f"),
@@ -65,6 +67,7 @@ COUNTS = {
     "later": "Rows after the date",
     "duplicates": "Exact copies dropped",
     "events": "Events",
+    "dislikes": "Dislikes among them",
     "users": "Users",
     "items": "Items",
     "training_events": "Training events",

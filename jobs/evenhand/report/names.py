@@ -1,27 +1,15 @@
-"""Settings and checks in words."""
-
-from typing import Any
+"""Settings in words."""
 
 from evenhand.config.compare import describe
 from evenhand.config.models import Hybrid
 from evenhand.config.pipeline import Pipeline
 from evenhand.config.rerank import ByModel, EqNet, Step, Steps
 from evenhand.config.training import Split
-from evenhand.report.content import Check
 
 METHODS = {"eqnet": "EQNet", "fair": "FA*IR", "xquad": "xQuAD"}
 SIGNALS = {"popcount": "PopCount", "pagerank": "PageRank"}
 SYMBOLS = {"lambda": "λ", "eta": "η"}
-# The checks that every run makes, by their expectation and its column.
-_FILLED = "expect_column_proportion_of_non_null_values_to_be_between"
-CHECKS = {
-    ("expect_table_row_count_to_equal", None): "Every event that was read arrives",
-    (_FILLED, "user"): "Every event has a user",
-    (_FILLED, "item"): "Every event has an item",
-    (_FILLED, "time"): "Every event has a time",
-    (_FILLED, "item_not_in_items_file"): "The items file lists every item",
-    (_FILLED, "type_not_in_type_weights"): "Every type of event has a weight",
-}
+METHOD_SECTIONS = ("model", "rerank", "popularity", "split", "prepare", "k", "depth")
 
 
 def step_name(step: Step, with_strength: bool = True) -> str:
@@ -61,9 +49,11 @@ def model_name(pipeline: Pipeline) -> str:
     return pipeline.model.type + (f", {factors} factors" if factors else "")
 
 
-def split_name(split: Split) -> str:
+def split_name(split: Split, has_times: bool) -> str:
     share = f"{split.fraction * 100:g}%"
-    if split.at:
+    if split.method == "last_per_user" and not has_times:
+        return f"a random {share} of each user's events"
+    if split.method == "time" and split.at:
         return f"events from {split.at.isoformat(' ').removesuffix(' 00:00:00')} on"
     return {
         "time": f"the newest {share} of events",
@@ -73,10 +63,7 @@ def split_name(split: Split) -> str:
     }[split.method]
 
 
-def check_of(finding: dict[str, Any]) -> Check:
-    """From an entry of the validate stage's `quality`."""
-    kind, column, observed = finding["check"], finding["column"], finding["observed"]
-    name = CHECKS.get((kind, column))
-    is_news = observed is not None and (not name or isinstance(observed, str))
-    spelt_out = kind.replace("_", " ").capitalize() + (f" ({column})" if column else "")
-    return Check(name or spelt_out, finding["success"], str(observed) if is_news else "")
+def override_name(override: str) -> str:
+    """A `key=value` of `--set`. Only the method's own values are shown: others can hold ids."""
+    key = override.partition("=")[0].strip()
+    return override if key.partition(".")[0] in METHOD_SECTIONS else key

@@ -1,18 +1,20 @@
 """Fills the page. It has no script and loads nothing, and Jinja escapes all text."""
 
+from functools import cache
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from evenhand.metrics.evaluation import POPULAR, SKYLINE, Evaluation
-from evenhand.report import figures, glossary
+from evenhand.report import figures, glossary, trend
 from evenhand.report.content import Report
 from evenhand.report.opening import opening
 
 MAX_COLUMNS = 7
 
 
-def render(report: Report) -> str:
+@cache
+def _page() -> Template:
     environment = Environment(
         loader=PackageLoader("evenhand.report"),
         autoescape=True,
@@ -22,12 +24,17 @@ def render(report: Report) -> str:
     )
     environment.filters |= {"change": glossary.change, "number": glossary.number}
     environment.globals |= {"glossary": glossary, "TERMS": glossary.TERMS}
+    return environment.get_template("page.html")
+
+
+def render(report: Report) -> str:
     evaluation = report.evaluation
-    return environment.get_template("page.html").render(
+    return _page().render(
         report=report,
         opening=opening(report),
         budget_charts=figures.budget_curves(report.budget) if report.budget else [],
-        trend_charts=figures.trends(report, evaluation.k if evaluation else 0),
+        trend_charts=trend.charts(report.trend),
+        trend_marks=trend.marks(report.trend),
         **_measurements(report, evaluation) if evaluation and evaluation.users else {},
     )
 
@@ -40,11 +47,19 @@ def _measurements(report: Report, evaluation: Evaluation) -> dict[str, Any]:
         evaluation.metrics[x]["user_coverage"] == 1 for x in columns if x != SKYLINE
     )
     hidden = {"ndcg_served", "precision_served"} if everyone_served else set()
+    shown = {name for label in columns for name in evaluation.metrics[label]} - hidden
     return {
         "evaluation": evaluation,
         "columns": columns,
-        "shown": {name for label in columns for name in evaluation.metrics[label]} - hidden,
+        "shown": shown,
+        "main_metrics": _by_section(shown.intersection(glossary.MAIN)),
+        "other_metrics": _by_section(shown.difference(glossary.MAIN)),
         "colours": figures.colours(report, evaluation),
         "trade_off_charts": figures.trade_offs(report, evaluation),
         "exposure_charts": figures.exposure_curves(report, evaluation),
     }
+
+
+def _by_section(metrics: set[str]) -> dict[str, list[str]]:
+    found = {name: [x for x in terms if x in metrics] for name, terms in glossary.SECTIONS.items()}
+    return {name: terms for name, terms in found.items() if terms}

@@ -12,11 +12,13 @@ from evenhand.errors import InputError
 from evenhand.metrics.evaluate import evaluate
 from evenhand.metrics.evaluation import POPULAR, SKYLINE, Evaluation
 from evenhand.rerank.chain import chain_warnings
+from evenhand.rerank.groups import protected_items
 from evenhand.rerank.lists import MISSED, RERANKED_TEST_USERS, TEST_USERS
 from evenhand.rerank.study import Point, picks, points_of
 from evenhand.spark.files import read_frame, write_frame
 from evenhand.stages.comparison import Comparison, keep
 from evenhand.stages.folds import FoldFiles
+from evenhand.stages.overtaken import heeding_erasures, refuse_if_overtaken
 from evenhand.stages.rerank import lister_for
 from evenhand.stages.run import Run
 from evenhand.stages.runner import run_stage
@@ -38,11 +40,20 @@ def compare(
     spark: SparkSession, run: Run, on_start: Callable[[str], None] = lambda phase: None
 ) -> Comparison:
     """Everything from ingest on, for a pipeline from `for_comparison`. Nothing is published."""
+    _prepare(spark, run, on_start)
+    with heeding_erasures(run):
+        found = _study(spark, run, on_start)
+        refuse_if_overtaken(run)
+        kept = keep(run, found)
+    run.work.delete()
+    return kept
+
+
+def _study(spark: SparkSession, run: Run, on_start: Callable[[str], None]) -> Comparison:
     grid = run.pipeline.compare
     assert grid is not None
     models, methods = grid.all_models() or [run.pipeline.model], grid.methods()
     sweeps = [points_of(number, model, methods) for number, model in enumerate(models)]
-    _prepare(spark, run, on_start)
 
     on_start("choose")
     for sweep in sweeps:
@@ -64,7 +75,7 @@ def compare(
     on_start("record")
     catalogue, k = run.test.read_catalogue(), run.pipeline.k
     warnings = [text for point in best for text in chain_warnings(point.steps, catalogue, k)]
-    comparison = Comparison(
+    return Comparison(
         points=[point for sweep in sweeps for point in sweep],
         best=best[0],
         picks=picks(best, validation, grid.max_ndcg_loss),
@@ -75,9 +86,6 @@ def compare(
         missed=missed,
         warnings=list(dict.fromkeys(run.summary().warnings + warnings)),
     )
-    comparison = keep(run, comparison)
-    run.work.delete()
-    return comparison
 
 
 def _prepare(spark: SparkSession, run: Run, on_start: Callable[[str], None]) -> None:
@@ -122,7 +130,9 @@ def _measure(
     baselines = {point.label: point.base for sweep in sweeps for point in sweep}
     labels = [POPULAR, *baselines, *([] if lister.catalogue.coordinates is None else [SKYLINE])]
     joined = reduce(lambda left, right: left.join(right, "user", "inner"), frames)
-    return evaluate(joined, labels, lister.catalogue, lister.k, baselines), missed
+    chains = {point.label: point.steps for sweep in sweeps for point in sweep}
+    protected = protected_items(chains, labels, lister.catalogue)
+    return evaluate(joined, labels, lister.catalogue, lister.k, baselines, protected), missed
 
 
 def _candidates(fold: FoldFiles, sweep: Sequence[Point]) -> Location:

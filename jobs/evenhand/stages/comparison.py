@@ -5,15 +5,17 @@ from typing import Any
 
 from evenhand.config.compare import describe
 from evenhand.metrics.evaluation import POPULAR, Evaluation
-from evenhand.report.content import Report
+from evenhand.report.content import Choice, Report
 from evenhand.report.names import chain_name
+from evenhand.report.picks import pipeline_lines, why_picked
+from evenhand.report.status import Status
 from evenhand.rerank.budget import MIN_USERS_WITH_HITS, users_with_hits
 from evenhand.rerank.study import Pick, Point, by_method
 from evenhand.stages.record import mlflow_url, tracker_for
-from evenhand.stages.report import run_report, samples, write_report
+from evenhand.stages.report import live_day, run_report, samples, this_day, write_report
 from evenhand.stages.run import Run
 from evenhand.storage import Location
-from evenhand.store.secrets import public_config
+from evenhand.store.secrets import public_config, redacted
 from evenhand.tables import list_column
 
 
@@ -67,6 +69,31 @@ class Comparison:
             )
         return sentences
 
+    @property
+    def picked(self) -> list[Point]:
+        """Each method's setting within the budget, and the best model alone. `fairest` leads."""
+        within = [pick.point for pick in self.picks if pick.within_budget]
+        return sorted([*within, self.best], key=lambda point: point != self.fairest)
+
+    def why(self, point: Point) -> str:
+        """Why a point was picked, or why a method's weakest setting was not."""
+        if not point.steps:
+            rivals = len(self.bases)
+            return (
+                f"It has the highest nDCG of the {rivals} models on validation data."
+                if rivals > 1
+                else "It is the only model that was tried."
+            )
+        ladder = by_method(x for x in self.points if x.base == point.base)[point.method]
+        why = why_picked(ladder, point, point in self.picked, self.validation, self.max_ndcg_loss)
+        if point == self.fairest:
+            coverage = self.validation.metrics[point.label]["coverage"]
+            why += f" Of all picks, it covers most of the catalogue there: {coverage:.1%}."
+        return why
+
+    def lines(self, point: Point) -> str:
+        return pipeline_lines(point.model, point.steps)
+
     def name(self, point: Point) -> str:
         if len(self.bases) == 1:
             return point.chain
@@ -98,9 +125,15 @@ def keep(run: Run, comparison: Comparison) -> Comparison:
     report = write_report(run, _report(run, comparison))
     kept = run.root / "comparisons" / run.id
     run.artifacts.copy_to(kept)
+    picked = comparison.picked
     popular = {"model": {"type": POPULAR}, "method": POPULAR}
     children = [Child("most popular items", comparison.test.logged(POPULAR), popular)] + [
-        Child(comparison.name(point), comparison.metrics(point), comparison.settings(point))
+        Child(
+            comparison.name(point),
+            comparison.metrics(point),
+            comparison.settings(point),
+            picked=comparison.why(point) if point in picked else None,
+        )
         for point in comparison.points
     ]
     # Each child has its own settings, and the whole grid would be too long for a parameter.
@@ -125,6 +158,12 @@ def _report(run: Run, comparison: Comparison) -> Report:
         model = [describe(point.model)] if len(comparison.bases) > 1 else []
         return " + ".join(filter(None, [*model, chain_name(point.steps)])) or "Base"
 
+    def choice(point: Point) -> Choice:
+        called = chain_name(point.steps) or f"{describe(point.model)}, not re-ranked"
+        why, lines = comparison.why(point), comparison.lines(point)
+        return Choice(point.label, called, point in comparison.picked, why, lines)
+
+    over_budget = [pick.point for pick in comparison.picks if not pick.within_budget]
     columns = list_column(best.label), list_column(fairest.label)
     return replace(
         shared,
@@ -132,7 +171,11 @@ def _report(run: Run, comparison: Comparison) -> Report:
         cause=f"Re-ranking with {chain_name(fairest.steps)}",
         facts=shared.facts | {"Model": describe(best.model), "Points": str(len(comparison.points))},
         remarks=comparison.summary,
-        warnings=comparison.warnings,
+        warnings=redacted(comparison.warnings),
+        status=Status("comparison", this_day(run), live_day(run)),
+        choices=list(map(choice, [*comparison.picked, *over_budget])),
+        validation=comparison.validation,
+        models=comparison.validation_ndcg,
         names={point.label: name(point) for point in comparison.points},
         methods=methods,
         samples=samples(run, run.test, run.test.lists / best.label, *columns),

@@ -1,5 +1,6 @@
 """Gathers what the run found, and writes its HTML report."""
 
+import datetime as dt
 from dataclasses import replace
 from itertools import islice
 
@@ -9,11 +10,15 @@ from pydantic import TypeAdapter
 from pyspark.sql import SparkSession
 
 from evenhand.config.rerank import Chain
+from evenhand.data.data_docs import FOLDER, RESULT
+from evenhand.data.findings import Finding, findings
 from evenhand.metrics.evaluation import Evaluation
-from evenhand.report.content import Day, Quality, Report
-from evenhand.report.names import check_of, model_name, split_name, step_name
+from evenhand.report.content import Quality, Report
+from evenhand.report.names import model_name, override_name, split_name, step_name
 from evenhand.report.page import render
 from evenhand.report.samples import POOL_USERS, Sample, pick_samples
+from evenhand.report.status import Status
+from evenhand.report.trend import Day
 from evenhand.rerank.budget import Budget
 from evenhand.results import Note
 from evenhand.spark.blocks import Block
@@ -21,15 +26,17 @@ from evenhand.stages.evaluate import read_evaluation
 from evenhand.stages.folds import FoldFiles
 from evenhand.stages.run import Run
 from evenhand.storage import Location
-from evenhand.store.secrets import redacted
-from evenhand.store.versions import Store
+from evenhand.store.secrets import public_config, redacted
+from evenhand.store.versions import Store, Version
 
 TREND_DATES = 60
 
 
 def report(spark: SparkSession, run: Run) -> Note:
-    summary = run.summary()
-    details = summary.details
+    details = run.summary().details
+    is_trial = details.get("trial", not run.publish)
+    reasons = redacted(details.get("gate", {}).get("reasons", []))
+    day = this_day(run, is_published=not (is_trial or reasons))
     _, *chain = details["labels"]
     steps = [step_name(step) for step in TypeAdapter(Chain).validate_python(details["chain"])]
     names = steps[:1] + [f"+ {name}" for name in steps[1:]]
@@ -41,10 +48,10 @@ def report(spark: SparkSession, run: Run) -> Note:
         chain=chain,
         facts=shared.facts | facts,
         names=dict(zip(chain[1:], names, strict=True)),
-        refusals=details.get("gate", {}).get("reasons", []) if run.publish else [],
+        status=Status.of_run(day, live_day(run), is_trial, reasons),
         budget=Budget(**details["budget"]) if "budget" in details else None,
         samples=samples(run, run.final, run.final.lists, before="base", after="items"),
-        trend=_trend(run, summary),
+        trend=_trend(run, day),
     )
     write_report(run, content)
     return Note()
@@ -54,13 +61,19 @@ def run_report(run: Run, evaluation: Evaluation | None, after: str) -> Report:
     """What the reports of runs and of comparisons have in common."""
     summary = run.summary()
     counts = summary.counts | (evaluation.counts if evaluation else {})
+    # A log without times cannot be split by time, so `prepare` says which method it took.
+    split = run.pipeline.split
+    split = split.model_copy(update={"method": summary.details.get("split", split.method)})
+    facts = {"Held out": split_name(split, run.pipeline.source.has_times)}
+    if run.overrides:
+        facts["Set for this run"] = ", ".join(map(override_name, run.overrides))
     return Report(
         run.pipeline.name,
         evaluation,
         after,
-        facts={"Date": str(run.date), "Held out": split_name(run.pipeline.split)},
+        facts=facts,
         warnings=redacted(summary.warnings),
-        quality=Quality(counts, list(map(check_of, summary.details.get("quality", [])))),
+        quality=Quality(counts, _checks(run)),
     )
 
 
@@ -86,7 +99,28 @@ def samples(run: Run, fold: FoldFiles, lists: Location, before: str, after: str)
     return pick_samples(block, fold.read_catalogue())
 
 
-def _trend(run: Run, summary: Note) -> list[Day]:
-    earlier = islice(Store(run.root).published(before=run.date), TREND_DATES - 1)
-    days = [Day(past.date, past.manifest.counts, past.manifest.metrics) for past in earlier]
-    return [*reversed(days), Day(run.date, summary.counts, summary.metrics)]
+def this_day(run: Run, is_published: bool = False) -> Day:
+    summary = run.summary()
+    return Day(run.date, summary.counts, summary.metrics, public_config(run.pipeline), is_published)
+
+
+def live_day(run: Run) -> Day | None:
+    live = Store(run.root).live()
+    return _day_of(live) if live else None
+
+
+def _trend(run: Run, day: Day) -> list[Day]:
+    """Ends with this run. If that is published, it takes the place of its date's last version."""
+    end = run.date if day.is_published else run.date + dt.timedelta(1)
+    earlier = islice(Store(run.root).published(before=end), TREND_DATES - 1)
+    return [*reversed(list(map(_day_of, earlier))), day]
+
+
+def _day_of(version: Version) -> Day:
+    manifest = version.manifest
+    return Day(version.date, manifest.counts, manifest.metrics, manifest.config)
+
+
+def _checks(run: Run) -> list[Finding]:
+    result = run.artifacts / FOLDER / RESULT
+    return findings(result.read_json()) if result.exists() else []

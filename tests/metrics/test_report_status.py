@@ -1,0 +1,105 @@
+"""What a report says of its run's fate and of the dates before it."""
+
+import datetime as dt
+from dataclasses import replace
+
+import pytest
+
+from evenhand.config.pipeline import Pipeline
+from evenhand.report import trend
+from evenhand.report.trend import Day
+from evenhand.results import Note
+from evenhand.stages.report import report
+from evenhand.store.secrets import public_config
+from tests.metrics.test_report import Page
+from tests.metrics.test_stages import keep_version, run_after_reranking
+from tests.metrics.worlds import CITY
+
+
+def page_of(run, reasons=(), trial=False):
+    run.write_note(2, "gate", Note(details={"gate": {"reasons": list(reasons)}, "trial": trial}))
+    report(None, run)
+    return Page((run.artifacts / "report.html").read_bytes().decode())
+
+
+@pytest.mark.parametrize(
+    ("live", "fate", "said"),
+    [
+        (None, {}, "Live These lists passed the gate and go live, as the first."),
+        (9, {}, "Live These lists passed the gate and go live, in place of those of 2024-01-09."),
+        (10, {}, "go live, in place of an earlier run of 2024-01-10."),
+        (12, {}, "Backfill These lists are kept for 2024-01-10, and do not go live. The run of "
+                 "2024-01-12 stays live"),
+        (10, {"trial": True}, "Trial These lists do not go live. The published run of 2024-01-10 "
+                              "stays live"),
+        (9, {"trial": True, "reasons": ["Bad."]}, "Trial These lists do not go live."),
+        (None, {"reasons": ["No."]}, "Refused The gate refused these lists. Nothing is live. No."),
+    ],
+)  # fmt: skip
+def test_a_report_says_what_its_run_is_and_what_is_live(live, fate, said):
+    run = run_after_reranking(CITY)
+    if live:
+        keep_version(run, live, ndcg=0.1234)
+    assert said in page_of(run, **fate).text
+
+
+def test_a_trial_names_what_was_set_but_no_filter():
+    overrides = ("model.factors=64", "source.filter=user != 'alice'")
+    page = page_of(replace(run_after_reranking(CITY), overrides=overrides), trial=True)
+    assert "model.factors=64, source.filter" in page.text
+    assert "alice" not in page.text
+
+
+def day(number, published=True, source=None, **settings):
+    pipeline = Pipeline(name="x", source={"path": "log.csv"} | (source or {}), **settings)
+    metrics = {f"{name}_at_{pipeline.k}": number / 100 for name in trend.METRICS}
+    date, config = dt.date(2024, 1, number), public_config(pipeline)
+    return Day(date, {"events": number}, {"final": metrics}, config, published)
+
+
+def lines(chart):
+    """The days of the month that each line joins."""
+    joined = [series for series in chart.series if series.style == "dotted-line"]
+    return [[dt.date.fromordinal(point.x).day for point in line.points] for line in joined]
+
+
+@pytest.mark.parametrize(
+    ("settings", "said", "broken"),
+    [
+        ({"split": {"method": "random"}}, "split.method went from time to random", 3),
+        ({"k": 20}, "k went from 10 to 20", 3),
+        ({"source": {"filter": "user != 'alice'"}}, "source.filter changed", 4),
+        ({"model": {"type": "popular"}}, "model.type went from als to popular", 0),
+        ({"model": {"type": "als", "factors": 8}}, "model.factors went from 32 to 8", 0),
+        ({"rerank": []}, "rerank changed", 0),
+    ],
+)
+def test_a_changed_setting_is_marked_and_breaks_the_lines_that_it_redefines(settings, said, broken):
+    days = [day(1), day(2), day(3, **settings), day(4, **settings)]
+    charts = trend.charts(days)
+    assert list(map(lines, charts)) == [[[1, 2], [3, 4]]] * broken + [[[1, 2, 3, 4]]] * (4 - broken)
+    assert charts[0].x_marks == {"1": days[1].date.toordinal() + 0.5}
+    assert [[change.text for change in mark.changes] for mark in trend.marks(days)] == [[said]]
+
+
+def test_a_moved_log_and_a_setting_that_a_release_added_are_no_change():
+    old = day(1, source={"path": "elsewhere.csv"})
+    del old.config["split"]["seed"], old.config["prepare"]
+    assert trend.marks([old, day(2)]) == []
+
+
+def test_a_trial_stands_beside_the_line():
+    chart = trend.charts([day(1), day(2), day(2, published=False, k=5)])[0]
+    assert lines(chart) == [[1, 2]]
+    assert [point.y for point in chart.series[-1].points] == [0.02]
+
+
+def test_the_trend_keeps_the_dates_that_had_another_k():
+    run = run_after_reranking(CITY)
+    keep_version(run, 8, ndcg=0.1234)
+    run = replace(run, pipeline=run.pipeline.model_copy(update={"k": 3}))
+    run.write_note(1, "evaluate", Note(metrics={"final": {"ndcg_at_3": 0.5}}))
+    page = page_of(run)
+    assert "2024-01-08: 0.1234" in page.text
+    assert "2024-01-10: 0.5000" in page.text
+    assert "Figures before and after it are not comparable." in page.text
