@@ -8,10 +8,10 @@ import pyarrow as pa
 from evenhand.config.pipeline import Pipeline
 from evenhand.home import pipeline_folder
 from evenhand.results import Note
+from evenhand.stages.gate import judge
 from evenhand.stages.release import release
 from evenhand.stages.run import Run, new_run_id
 from evenhand.store.files import LISTS
-from evenhand.store.gate import decide
 from evenhand.store.manifest import Manifest, Verdict
 from evenhand.store.secrets import public_config
 from evenhand.store.versions import Store
@@ -39,6 +39,7 @@ def summary(date, ndcg=0.1, **counts):
         seconds={"train": 1.5},
         details={
             "newest_event": f"{date}T12:00:00+00:00",
+            "input": {"files": 1, "bytes": 9, "fingerprint": "f"},
             "input_files": [{"path": "/logs/a.csv", "size": 9, "fingerprint": "f"}],
         },
     )
@@ -58,8 +59,7 @@ def write_files(files, item):
 def gated(date, pipeline=None, note=None, run_id=None, **flags):
     run = Run(pipeline or shop(), run_id or new_run_id(), date, **flags)
     note = note or summary(date)
-    verdict = decide(store(), run.pipeline, date, note, {}, run.force)
-    run.write_note(0, "gate", note.merged(Note(details={"gate": verdict.model_dump()})))
+    run.write_note(0, "gate", note.merged(judge(run, note, {})))
     return run
 
 

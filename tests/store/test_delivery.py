@@ -1,4 +1,5 @@
 import os
+import shutil
 import threading
 
 import psycopg
@@ -8,7 +9,8 @@ import pytest
 from evenhand.config.publishing import Delivery
 from evenhand.errors import EvenhandError, InputError
 from evenhand.store.files import LISTS
-from evenhand.store.postgres import LOCK, deliver
+from evenhand.store.ownership import own_attempts
+from evenhand.store.postgres import LOCK, deliver, require_deliverable
 from tests.store.support import day, keep, store
 
 pytestmark = [pytest.mark.platform, pytest.mark.usefixtures("database")]
@@ -74,6 +76,49 @@ def test_a_table_that_holds_anything_else_is_left_alone(database):
         with pytest.raises(InputError, match="did not write"):
             deliver(store(), Delivery(table=table))
     assert database.query("SELECT * FROM orders") == [(1,)]
+
+
+def test_a_table_that_was_made_beforehand_is_filled_by_name(database):
+    database.query(
+        "CREATE TABLE lists (id serial, item_id text, user_id text, source text, score real, "
+        "rank int, at timestamp DEFAULT now()); CREATE TABLE short (user_id text)"
+    )
+    keep(day(1))
+    deliver(store(), DELIVERY)
+    assert database.query("SELECT user_id, item_id FROM lists WHERE rank = 1") == [("007", "A")]
+    with pytest.raises(InputError, match="short has no column item_id"):
+        deliver(store(), Delivery(table="short"))
+
+
+def test_a_second_role_is_told_the_grant_that_it_needs(database, monkeypatch):
+    keep(day(1))
+    deliver(store(), DELIVERY)
+    database.query(f"CREATE ROLE other LOGIN PASSWORD '{database.password}'")
+    database.query("GRANT USAGE, CREATE ON SCHEMA public TO other")
+    monkeypatch.setenv(DELIVERY.url_env, database.url.replace("//shop:", "//other:"))
+    with pytest.raises(InputError, match="GRANT") as caught:
+        deliver(store(), Delivery(table="theirs"))
+    database.query(str(caught.value).partition("give: ")[2])
+    deliver(store(), Delivery(table="theirs"))
+    assert database.query("SELECT count(*) FROM theirs") == [(2,)]
+
+
+def test_a_table_belongs_to_one_home_until_it_is_taken_over(database, home, tmp_path, monkeypatch):
+    keep(day(1), item="ours")
+    own_attempts(store())
+    deliver(store(), DELIVERY)
+    for other in (tmp_path / "laptop", shutil.copytree(home, tmp_path / "copy")):
+        monkeypatch.setenv("EVENHAND_HOME", str(other))
+        keep(day(2), item="theirs")
+        for step in (require_deliverable, deliver):
+            with pytest.raises(InputError, match="belongs to another"):
+                step(store(), DELIVERY)
+    assert database.query(FIRST) == [("ours",)]
+    deliver(store(), DELIVERY, take_over=True)
+    assert database.query(FIRST) == [("theirs",)]
+    monkeypatch.setenv("EVENHAND_HOME", str(home))
+    with pytest.raises(InputError, match="belongs to another"):
+        deliver(store(), DELIVERY)
 
 
 def test_a_wrong_password_is_not_repeated(database, monkeypatch):

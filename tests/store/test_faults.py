@@ -1,12 +1,6 @@
 """Whole runs that are killed, overlap, read rubbish or lose a service."""
 
-import os
 import signal
-import socket
-import subprocess
-import sys
-import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
@@ -24,9 +18,9 @@ from evenhand.stages.run import Run
 from evenhand.stages.runner import run_stages
 from evenhand.tracking.database import default_store
 from tests.store.postgres import free_port
-from tests.store.processes import CONTEXT, release_with_others, run_until, together
+from tests.store.processes import CONTEXT, mlflow_server, release_with_others, run_until, together
 from tests.store.support import day, finish, gated, shop, store, write_config
-from tests.store.views import all_runs, champion, model_dates, top_runs
+from tests.store.views import all_runs, champion, model_states, run_states, top_runs
 
 pytestmark = pytest.mark.platform
 
@@ -67,11 +61,14 @@ def everywhere(client, database):
     return live.date, rows
 
 
-def assert_once_each(client, *dates):
-    assert top_runs(client) == [(str(date), "FINISHED") for date in dates]
-    assert model_dates(client) == [str(date) for date in dates]
-    names = [(run.data.params["date"], run.info.run_name) for run in all_runs(client)]
-    assert len(names) == len(set(names))
+def assert_once_each(client, *dates, replaced=0):
+    """Each date has one row and one model that stand, and the last date's are live."""
+    runs = all_runs(client)
+    standing = sorted(run.data.tags["date"] for run in runs if run.data.tags["state"] != "replaced")
+    assert standing == [str(date) for date in dates]
+    assert {run.info.status for run in runs} == {"FINISHED"}
+    states = ["live", *["published"] * (len(dates) - 1), *["replaced"] * replaced]
+    assert sorted(run_states(client).values()) == sorted(model_states(client)) == states
 
 
 def test_a_kill_in_each_stage_leaves_the_live_lists_whole(config, client, database):
@@ -99,7 +96,7 @@ def test_two_whole_runs_of_one_date_on_a_new_home(config, home, database):
     assert everywhere(client, database)[0] == day(10)
     first, second = (pd.read_parquet(v.files.lists.path) for v in store().versions(day(10)))
     assert first.equals(second)
-    assert_once_each(client, day(10))
+    assert_once_each(client, day(10), replaced=1)
 
 
 def test_runs_of_two_dates_that_publish_in_the_same_instant(client, database):
@@ -109,7 +106,30 @@ def test_runs_of_two_dates_that_publish_in_the_same_instant(client, database):
     ]
     assert together(*calls) == [0] * 4
     assert everywhere(client, database)[0] == day(2)
-    assert_once_each(client, day(1), day(2))
+    assert_once_each(client, day(1), day(2), replaced=2)
+
+
+def test_an_experiment_goes_live_only_when_asked_and_is_rolled_back(
+    spark, config, client, database
+):
+    evenhand("run", config)
+    first = everywhere(client, database)
+    with pytest.raises(GateError, match="Nothing has come since 2024-03-10"):
+        evenhand("run", config)
+
+    other_chain = ("--set", "rerank.0.lambda=2")
+    assert "run it again with --publish" in evenhand("run", config, *other_chain)
+    assert run_states(client) == {
+        "2024-03-10": "live",
+        "2024-03-10 #2 trial rerank.0.lambda=2.0": "trial",
+    }
+    assert everywhere(client, database) == first
+
+    evenhand("run", config, *other_chain, "--publish")
+    assert everywhere(client, database) != first
+    assert "2024-03-10 is live again" in evenhand("rollback", config)
+    assert everywhere(client, database) == first
+    assert not (store().root / "work").children()
 
 
 def test_corrupt_days_are_refused_and_rollback_restores(spark, config, client, database):
@@ -135,28 +155,6 @@ def test_corrupt_days_are_refused_and_rollback_restores(spark, config, client, d
     corrupt.with_name("log.csv").unlink()
     assert "2024-03-09 is live again" in evenhand("rollback", config)
     assert everywhere(client, database) == earlier
-
-
-@contextmanager
-def mlflow_server(home, port):
-    command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port)]
-    command += ["--workers", "1", "--backend-store-uri", default_store(home)]
-    command += ["--artifacts-destination", str(home / "served")]
-    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    server = subprocess.Popen(command, cwd=home, env=environment, start_new_session=True)
-    try:
-        while not listens(port):
-            assert server.poll() is None
-            time.sleep(0.2)
-        yield
-    finally:
-        os.killpg(server.pid, signal.SIGKILL)
-        server.wait()
-
-
-def listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def test_retries_complete_a_run_that_lost_mlflow_a_write_and_postgres(
@@ -199,7 +197,3 @@ def test_retries_complete_a_run_that_lost_mlflow_a_write_and_postgres(
         assert publish().details["published"]
         assert everywhere(client, database)[0] == day(10)
         assert_once_each(client, day(1), day(10))
-
-        # A re-run removes the replaced model's files through the server.
-        finish(gated(day(1), DELIVERED))
-        assert len(list((home / "served").rglob("MLmodel"))) == 2

@@ -10,10 +10,12 @@ from evenhand.config.training import Rules
 from evenhand.errors import InputError
 from evenhand.ragged import Ragged
 from evenhand.spark.blocks import Block
+from evenhand.stages.gate import items_on_offer
 from evenhand.store.checks import ListCheck
 from evenhand.store.gate import FAULTS, decide
 from evenhand.store.manifest import Verdict
-from tests.store.support import day, keep, shop, store, summary
+from evenhand.store.secrets import public_config
+from tests.store.support import COUNTS, day, keep, shop, store, summary
 from tests.support import catalogue_of
 
 TODAY = day(20)
@@ -91,27 +93,80 @@ def test_the_yardstick_is_the_latest_earlier_published_version():
     assert verdict().compared_with == f"2024-03-15/{yardstick.name}"
 
 
-def test_another_model_may_replace_a_first_date_but_a_shrunken_log_may_not():
+def test_a_second_attempt_at_a_first_date_is_compared_with_the_first():
     keep(TODAY)
-    assert verdict(summary(TODAY, ndcg=0.001)).passed
+    assert verdict().passed
+    assert not verdict(summary(TODAY, ndcg=0.001)).passed
     assert not verdict(summary(TODAY, events=5)).passed
 
 
+def test_a_day_that_went_live_with_junk_events_can_be_mended():
+    keep(day(19)), keep(TODAY, counts=COUNTS | {"events": 5000})
+    assert verdict().passed
+
+
+def measured(final, popular, k=10, **counts):
+    note = summary(TODAY, **counts)
+    note.metrics = {"final": {f"ndcg_at_{k}": final}, "popular": {f"ndcg_at_{k}": popular}}
+    return note
+
+
 @pytest.mark.parametrize(
-    ("figures", "settings", "why"),
+    ("note", "settings", "reason"),
     [
-        ({"ndcg": 0.01}, {"k": 5}, "k has changed"),
-        ({"ndcg": 0.01}, {"split": {"method": "random"}}, "split has changed"),
-        ({"ndcg": 0.01, "test_users": 199}, {}, "199 test users are too few"),
-        ({"users_served": 1}, {"prepare": {"k_core": 5}}, "prepare has changed"),
-        ({"events": 1}, {"source": {"path": "/logs", "filter": "a > 1"}}, "filter has changed"),
+        (
+            summary(TODAY).model_copy(update={"metrics": {}}),
+            {"model": {"type": "random"}, "split": {"method": "none"}},
+            "nDCG could be checked on 2024-03-19 and cannot be now: this run measured none",
+        ),
+        (summary(TODAY, test_users=43), {}, "test users fell from 200 to 43"),
+        (summary(TODAY, ndcg=0.01, test_users=199), {}, "nDCG fell"),
+        (measured(0.1, 0.5, k=50), {"k": 50}, "as a multiple of the popular items', fell"),
+        (measured(0.1, 0), {"split": {"method": "random"}}, "popular items have no hit"),
+        (summary(TODAY, users_served=41), {"prepare": {"k_core": 5}}, "users served fell"),
+        (summary(TODAY, events=1), {"source": {"path": "/logs", "filter": "a > 1"}}, "events fell"),
     ],
 )
-def test_a_comparison_that_would_mislead_is_skipped_aloud(figures, settings, why):
+def test_no_change_of_setting_gets_a_collapse_past_the_gate(note, settings, reason):
     keep(day(19))
-    found = verdict(summary(TODAY, **figures), **settings)
-    assert found.passed
-    assert why in found.skipped[0]
+    (refusal,) = verdict(note, **settings).reasons
+    assert reason in refusal
+    forced = verdict(note, force=True, **settings)
+    keep(
+        TODAY,
+        gate=forced,
+        config=public_config(shop(**settings)),
+        counts=note.counts,
+        metrics=note.metrics,
+    )
+    assert decide(store(), shop(**settings), day(21), note, {}).passed
+
+
+def test_another_split_passes_if_the_lead_over_popular_items_holds():
+    keep(day(19))
+    assert verdict(measured(0.01, 0.01), split={"method": "random"}).passed
+
+
+def test_a_small_log_publishes_and_one_that_hovers_at_the_limit_stays_guarded():
+    keep(day(17), counts=COUNTS | {"test_users": 199})
+    unguarded = verdict(summary(TODAY, ndcg=0.01, test_users=20))
+    assert unguarded.passed
+    assert "had only 199 test users" in unguarded.skipped[0]
+    keep(day(18))
+    dip = summary(day(19), test_users=190)
+    keep(day(19), counts=dip.counts, gate=decide(store(), shop(), day(19), dip, {}))
+    assert store().live().date == day(19)
+    assert not verdict(summary(TODAY, ndcg=0.01, test_users=195)).passed
+
+
+@pytest.mark.parametrize("columns", [{}, {"available": True}])
+def test_an_items_file_that_is_cut_in_half_is_refused(columns):
+    ids = pd.Series(list("abcdefghij"))
+    items = pd.DataFrame({"id": ids, **columns})
+    keep(day(19), counts=COUNTS | {"items_on_offer": items_on_offer(ids, items)})
+    assert verdict(summary(TODAY, items_on_offer=items_on_offer(ids, items[:9]))).passed
+    (reason,) = verdict(summary(TODAY, items_on_offer=items_on_offer(ids, items[:5]))).reasons
+    assert "items on offer fell from 10 on 2024-03-19 to 5" in reason
 
 
 def test_a_dead_feed_is_counted_in_the_pipelines_days():
@@ -119,6 +174,9 @@ def test_a_dead_feed_is_counted_in_the_pipelines_days():
     assert "15 days old" in verdict(summary(day(5))).reasons[0]
     assert verdict(summary(day(5)), timezone="Pacific/Auckland").passed
     assert verdict(summary(day(1)), gate={"max_silent_days": None}).passed
+    timeless = summary(TODAY)
+    timeless.details["newest_event"] = None
+    assert verdict(timeless).passed
 
 
 def test_floors_and_ceilings():

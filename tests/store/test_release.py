@@ -11,9 +11,18 @@ import pytest
 from evenhand.errors import EvenhandError, GateError, InputError
 from evenhand.stages import live, record, release
 from evenhand.store.manifest import Attempt
+from evenhand.tracking import registry
 from evenhand.tracking.runs import Child, log_study
 from tests.store.support import day, finish, gated, keep, shop, store, summary
-from tests.store.views import all_runs, champion, model_dates, nested, top_runs
+from tests.store.views import (
+    all_runs,
+    champion,
+    model_dates,
+    model_states,
+    nested,
+    run_states,
+    top_runs,
+)
 
 ONE_RUN = [("2024-03-01", "FINISHED")]
 
@@ -28,28 +37,34 @@ def test_a_run_is_logged_with_a_child_for_each_label(client):
     assert run.data.metrics["seconds/publish"] > 0
     assert json.loads(run.inputs.dataset_inputs[0].dataset.source) == {"uri": "/logs"}
     artifacts = {entry.path for entry in client.list_artifacts(run.info.run_id)}
-    assert artifacts == {"manifest.json", "report.html", "model"}
+    assert artifacts == {"manifest.json", "report.html"}
     steps = {child.info.run_name: child.data for child in nested(client, run.info.run_id)}
     assert set(steps) == {"popular", "base", "1_eqnet", "2_fair"}
-    assert all(set(step.metrics) == {"ndcg_at_10", "aplt_at_10"} for step in steps.values())
+    assert all(set(step.metrics) >= {"ndcg_at_10", "aplt_at_10"} for step in steps.values())
+    assert sorted(run.data.metrics)[0] == "accuracy/ndcg_at_10"
     assert "rerank.0.type" in steps["1_eqnet"].params
     assert "rerank.1.type" not in steps["1_eqnet"].params
     assert champion(client) == note.details["version"] == store().live().name
 
 
-def test_old_and_new_models_load_without_spark_or_the_store(client, home):
+def test_the_snippets_on_the_models_pages_run_without_spark_or_the_store(client, home):
     finish(gated(day(1)), "first")
     finish(gated(day(2)), "second")
     shutil.rmtree(home / "shop")
     script = """
-import json, sys
+import contextlib, json, sys
 sys.modules["pyspark"] = sys.modules["evenhand"] = None
 import mlflow, pandas
 mlflow.set_tracking_uri(sys.argv[1])
-for uri in ("models:/shop/1", "models:/shop@champion"):
-    model = mlflow.pyfunc.load_model(uri)
+registry = mlflow.MlflowClient()
+for page in (registry.get_model_version("shop", "1"), registry.get_registered_model("shop")):
+    mlflow.set_tracking_uri("sqlite:///nowhere.db")
+    with contextlib.redirect_stdout(sys.stderr):
+        exec(page.description.split("```python")[1].removesuffix("```"))
+    assert model.predict(model.input_example)["item"].tolist() == ["top"]
     assert model.metadata.signature.inputs.input_names() == ["user"]
     print(model.predict(pandas.DataFrame({"user": ["new", "7", "007"]})).to_json(orient="values"))
+mlflow.pyfunc.load_model(f"runs:/{registry.get_model_version('shop', '1').run_id}/model")
 """
     command = [sys.executable, "-c", script, client.tracking_uri]
     printed = subprocess.run(command, stdout=subprocess.PIPE, check=True, cwd=home).stdout
@@ -76,10 +91,11 @@ def test_a_retry_doubles_nothing(client, monkeypatch, step, same_id):
         with pytest.raises(KeyboardInterrupt):
             finish(run)
     note = finish(run if same_id else gated(day(1)))
-    assert top_runs(client) == ONE_RUN
-    assert len(all_runs(client)) == 5
+    earlier = [] if same_id else [{"register": "failed", "follow": "replaced"}[step]]
+    assert model_states(client) == [*earlier, "live"]
+    assert sorted(run_states(client).values()) == sorted([*earlier, "live"])
+    assert len(nested(client, note.details["mlflow_run"])) == 4
     assert len(client.get_metric_history(note.details["mlflow_run"], "ndcg_at_10")) == 1
-    assert model_dates(client) == ["2024-03-01"]
     assert champion(client) == note.details["version"] == store().live().name
 
 
@@ -90,6 +106,7 @@ def test_a_failure_is_recorded_and_its_retry_clears_it(client):
     record.fail(run, InputError("s3://me:hunter2@logs is empty."))
     failed = client.get_run(attempt.mlflow_run)
     assert (failed.info.status, failed.data.tags["error"]) == ("FAILED", "s3://***@logs is empty.")
+    assert (failed.info.run_name, failed.data.params["k"]) == ("2024-03-01 failed", "10")
     assert [entry.path for entry in client.list_artifacts(attempt.mlflow_run)] == ["quality.json"]
     assert record.begin(run) == attempt
     finish(run)
@@ -104,39 +121,50 @@ def test_an_overtaken_run_finishes_and_changes_nothing(client):
     winner = finish(quick).details["version"]
     finish(slow)
     assert store().live().name == champion(client) == winner
-    assert (top_runs(client), len(all_runs(client))) == (ONE_RUN, 5)
-    assert model_dates(client) == ["2024-03-01"]
+    assert top_runs(client) == [("2024-03-01 #2", "FINISHED"), ("2024-03-01 replaced", "FINISHED")]
 
 
-def test_refusals_and_trials_are_kept_beneath_the_live_run(client):
+def test_refusals_and_trials_are_rows_of_their_own(client):
     first = finish(gated(day(1)))
     refused = gated(day(1), note=summary(day(1), events=10))
     with pytest.raises(GateError, match=r"events fell from 1,000 .* 2024-03-01 stays live"):
         finish(refused)
     assert refused.summary().details["published"] is False
-    assert not finish(gated(day(1), publish=False)).details["published"]
+    assert not finish(
+        gated(day(1), shop(model={"type": "svd"}, depth=50, rerank=shop().rerank), publish=False)
+    ).details["published"]
     assert [version.state for version in store().versions(day(1))] == [
         "trial",
         "refused",
         "published",
     ]
     assert store().live().name == champion(client) == first.details["version"]
-    assert (top_runs(client), model_dates(client)) == (ONE_RUN, ["2024-03-01"])
-    beneath = {run.data.tags.get("state") for run in nested(client, first.details["mlflow_run"])}
-    assert beneath == {None, "refused", "trial"}
+    assert model_dates(client) == ["2024-03-01"]
+    assert run_states(client) == {
+        "2024-03-01": "live",
+        "2024-03-01 #2 refused": "refused",
+        "2024-03-01 #3 trial model.type=svd depth=50": "trial",
+    }
 
     # Airflow keeps the run id when a run is cleared with other parameters.
-    forced = finish(gated(day(1), note=summary(day(1), events=10), run_id=refused.id, force=True))
+    again = gated(day(1), note=summary(day(1), events=10), run_id=refused.id, force=True)
+    forced = finish(again, "B")
     assert store().live().name == champion(client) == forced.details["version"]
     assert store().live().manifest.gate.waived
-    assert len(store().versions(day(1))) == 4
-    assert top_runs(client) == ONE_RUN
+    assert len(store().versions(day(1))) == len(all_runs(client)) == 4
+    assert model_states(client) == ["replaced", "live"]
+
+    assert live.roll_back(shop()).name == forced.details["version"]
+    assert store().live().name == champion(client) == first.details["version"]
+    assert model_states(client) == ["live", "withdrawn"]
+    assert run_states(client)["2024-03-01 #4 withdrawn"] == "withdrawn"
+    assert client.get_model_version("shop", "2").description.startswith("**Withdrawn**")
 
 
 def test_the_alias_ignores_a_backfill_and_follows_a_rollback(client):
     newer, older = (finish(gated(day(n))).details for n in (5, 2))
     assert champion(client) == newer["version"]
-    assert live.roll_back(shop()) == day(5)
+    assert live.roll_back(shop()).date == day(5)
     assert champion(client) == older["version"]
     assert client.get_run(newer["mlflow_run"]).data.tags["state"] == "withdrawn"
     with pytest.raises(InputError, match="Nothing was published before 2024-03-02"):
@@ -150,18 +178,21 @@ def test_a_failed_rollback_is_finished_by_the_next_and_not_repeated(client, monk
     # These were never logged to this MLflow store, so the alias needs a model made for it.
     versions = [keep(day(n)) for n in (1, 2, 3)]
     with monkeypatch.context() as patch:
-        patch.setattr(live, "crown", down)
+        patch.setattr(registry, "crown", down)
         with pytest.raises(EvenhandError, match="2024-03-03 is withdrawn"):
             live.roll_back(shop())
-    assert live.roll_back(shop()) == day(3)
+    assert live.roll_back(shop()).date == day(3)
     assert store().live().name == champion(client) == versions[1].name
     assert store().unfollowed() == []
 
 
-def test_retention_removes_the_model_and_keeps_the_metrics(client, home):
-    oldest, *_ = (finish(gated(day(n))).details for n in (1, 2, 3))
-    run = client.get_run(oldest["mlflow_run"])
-    model = Path(urlparse(run.info.artifact_uri).path) / "model"
+def test_nights_form_a_line_and_retention_removes_only_their_models(client, home):
+    oldest, _, newest = (finish(gated(day(n))).details for n in (1, 2, 3))
+    model = Path(urlparse(client.get_model_version("shop", "1").source).path)
+    assert model_states(client) == ["published", "published", "live"]
+    line = client.get_metric_history(newest["mlflow_run"], "accuracy/ndcg_at_10")
+    days = [dt.datetime.fromtimestamp(point.timestamp / 1000, dt.UTC).date() for point in line]
+    assert sorted(days) == [day(1), day(2), day(3)]
     leftovers = [home / "shop/work/killed/notes.json", home / "shop/logs/killed.log"]
     for file in leftovers:
         file.parent.mkdir(parents=True)
@@ -172,6 +203,7 @@ def test_retention_removes_the_model_and_keeps_the_metrics(client, home):
     live.expire(shop(), now + dt.timedelta(31))
     assert not any(path.exists() for path in (model, Path(oldest["lists"]), *leftovers))
     assert model_dates(client) == ["2024-03-02", "2024-03-03"]
+    assert len(client.search_logged_models([store().live().manifest.mlflow_experiment])) == 2
     assert client.get_run(oldest["mlflow_run"]).data.metrics["ndcg_at_10"] == 0.1
 
 
@@ -183,13 +215,29 @@ def test_no_secret_reaches_the_home(client, home):
     assert store().live().manifest.config["spark"]["conf"]["spark.driver.memory"] == "2g"
 
 
-def test_a_study_stays_beside_the_nightly_runs(client):
+def test_a_study_is_one_row_and_its_pick_is_marked(client):
     with record.tracker_for(shop()) as tracker:
-        results = [Child("als λ=5", {"ndcg_at_10": 0.2}, {"weights": {"a@b": 1}})]
+        picked = Child("λ=5", {"mrr_at_10": 0.2}, {"weights": {"a@b": 1}}, picked="Widest.")
+        results = [picked, Child("λ=9", {})]
         parent = log_study(tracker, "compare", {"k": 10}, results, store().root / "none")
-    (child,) = nested(client, parent)
-    assert (child.data.metrics, child.data.params) == (
-        {"ndcg_at_10": 0.2},
-        {"weights": '{"a@b": 1}'},
-    )
+    children = {run.info.run_name: run.data for run in nested(client, parent)}
+    assert set(children) == {"★ λ=5", "λ=9"}
+    pick = children["★ λ=5"]
+    assert (pick.metrics, pick.params) == ({"mrr_at_10": 0.2}, {"weights": '{"a@b": 1}'})
+    assert pick.tags["picked"] == "Widest."
     assert top_runs(client) == [("compare", "FINISHED")]
+
+
+def test_the_strength_that_a_budget_chose_is_in_the_manifest_and_in_mlflow(client):
+    note = summary(day(1))
+    note.details["budget"] = {"strength": 7.0, "sentence": "It buys lambda 7.", "curve": []}
+    note.details["chain"] = [{"type": "eqnet", "lambda": 7.0}]
+    budgeted = shop(rerank=[{"type": "eqnet", "max_ndcg_loss": 0.02}])
+    run = client.get_run(finish(gated(day(1), budgeted, note)).details["mlflow_run"])
+    assert store().live().manifest.budget["strength"] == 7
+    assert (run.data.params["budget.strength"], run.data.tags["budget"]) == (
+        "7.0",
+        "It buys lambda 7.",
+    )
+    steps = {step.info.run_name: step.data.params for step in nested(client, run.info.run_id)}
+    assert steps["1_eqnet"]["rerank.0.lambda"] == "7.0"

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 from evenhand.errors import GateError, InputError
+from evenhand.stages import record
 from evenhand.stages.ingest import ITEMS
 from evenhand.stages.run import Run
 from evenhand.stages.runner import run_stages
@@ -56,6 +57,7 @@ def test_numbers_become_ids_in_a_version_that_outlives_the_work(spark, client):
     run = ready(LISTS)
     note = run_stages(spark, run, ["gate", "publish"])
     assert (note.counts["recommendations"], note.counts["users_served"]) == (4, 2)
+    assert (note.counts["items_on_offer"], note.details["state"]) == (3, "live")
     assert not run.work.exists()
     assert pd.read_parquet(note.details["lists"]).round(3).to_numpy().tolist() == [
         ["007", "A", 1, 0.5, "model"],
@@ -84,6 +86,13 @@ def test_faulty_lists_are_refused_and_kept(spark, client):
         "Entries without a finite score: 1.",
         "Entries that their user has seen: 1.",
     ]
+
+
+def test_a_run_that_will_not_be_resumed_leaves_only_its_artifacts():
+    run = ready(LISTS)
+    (run.artifacts / "quality.html").write_bytes(b"")
+    record.abandon(run)
+    assert run.work.children() == [run.artifacts]
 
 
 def test_a_missing_delivery_address_stops_the_run_before_training(monkeypatch):

@@ -29,12 +29,20 @@ def test_live_is_the_newest_good_attempt_of_the_newest_good_date():
 
 def test_a_rollback_withdraws_every_attempt_even_one_that_finishes_later():
     keep(day(1)), keep(day(2)), keep(day(2))
-    assert store().withdraw_live() == day(2)
+    assert store().withdraw_live().date == day(2)
     keep(day(2))
     assert {version.state for version in store().versions(day(2))} == {"withdrawn"}
     with pytest.raises(InputError, match="Nothing was published before 2024-03-01"):
         store().withdraw_live()
     assert store().live().date == day(1)
+
+
+def test_a_rollback_returns_to_the_dates_last_attempt_with_other_lists():
+    earlier, first = keep(day(1)), keep(day(2), "first")
+    second, _, _ = keep(day(2), "second"), keep(day(2), "third"), keep(day(2), "third")
+    for expected in (second, first, earlier):
+        store().withdraw_live()
+        assert store().live().name == expected.name
 
 
 def test_a_revived_date_can_be_withdrawn_again():

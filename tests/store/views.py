@@ -1,5 +1,8 @@
 """What a user would see in MLflow."""
 
+import mlflow
+import pandas as pd
+
 PARENT = "mlflow.parentRunId"
 
 
@@ -8,13 +11,30 @@ def all_runs(client, name="shop"):
 
 
 def top_runs(client, name="shop"):
-    """The date and status of each run that is nested under no other."""
-    runs = [run for run in all_runs(client, name) if PARENT not in run.data.tags]
-    return sorted((run.info.run_name, run.info.status) for run in runs)
+    """The name and status of each row of the pipeline's experiment."""
+    return sorted((run.info.run_name, run.info.status) for run in all_runs(client, name))
+
+
+def run_states(client):
+    return {run.info.run_name: run.data.tags["state"] for run in all_runs(client)}
 
 
 def nested(client, parent):
-    return [run for run in all_runs(client) if run.data.tags.get(PARENT) == parent]
+    return [run for run in all_runs(client, "shop details") if run.data.tags[PARENT] == parent]
+
+
+def model_states(client):
+    models = sorted(client.search_model_versions("name = 'shop'"), key=lambda m: int(m.version))
+    return [model.tags["state"] for model in models]
+
+
+def served_item(uri, model="models:/shop@champion"):
+    """What the model offers user 007 first, when it is loaded as its page says."""
+    mlflow.set_tracking_uri(uri)
+    try:
+        return mlflow.pyfunc.load_model(model).predict(pd.DataFrame({"user": ["007"]}))["item"][0]
+    finally:
+        mlflow.set_tracking_uri(None)
 
 
 def model_dates(client, name="shop"):

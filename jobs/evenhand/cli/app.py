@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from contextlib import suppress
 
 import typer
 
@@ -48,6 +49,17 @@ app = typer.Typer(
 )
 for command in COMMANDS:
     app.command()(command)
+
+
+@app.callback()
+def _follow_a_moved_home() -> None:
+    """Whatever the command, MLflow's own clients can afterwards load a moved home's models."""
+    from evenhand.home import local_home
+    from evenhand.tracking.moving import follow_move
+
+    # A home may be read-only. Commands that need MLflow try again, and say what is wrong.
+    with suppress(EvenhandError, OSError):
+        follow_move(local_home())
 
 
 def main() -> None:

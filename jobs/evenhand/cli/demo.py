@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from evenhand.cli.run import check_writable, run
+from evenhand.config.load import load_pipeline
 
 
 def demo(
@@ -13,9 +14,13 @@ def demo(
     """Make a seeded synthetic log and run the whole pipeline on it."""
     from evenhand.data.synthetic import write_shop
     from evenhand.data.synthetic_places import write_checkins
-    from evenhand.home import local_home
+    from evenhand.home import local_home, pipeline_folder
+    from evenhand.store.versions import Store
 
     # No pipeline's name starts with an underscore, so this folder is never a pipeline's.
     folder = local_home() / "_samples" / ("places" if places else "shop")
     check_writable(folder)
-    run(write_checkins(folder) if places else write_shop(folder))
+    config = write_checkins(folder) if places else write_shop(folder)
+    # With its date named, a second demo is not taken for a feed that has stopped.
+    live = Store(pipeline_folder(load_pipeline(config))).live()
+    run(config, date=str(live.date) if live else None)

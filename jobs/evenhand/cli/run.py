@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from evenhand.cli.console import ConfigArgument, DateOption, SetOption, parse_date
+from evenhand.cli.console import ConfigArgument, DateOption, SetOption, errors, output, parse_date
 from evenhand.cli.failures import unforeseen
 from evenhand.cli.progress import stage_progress
-from evenhand.cli.summary import print_summary
 from evenhand.config.load import load_pipeline
 from evenhand.errors import EvenhandError, GateError, InputError
 from evenhand.results import Note
 from evenhand.stages.order import STAGES
+from evenhand.summary import print_summary
 
 if TYPE_CHECKING:
     from evenhand.stages.run import Run
@@ -29,23 +29,51 @@ def run(
     date: DateOption = None,
     overrides: SetOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-    publish: Annotated[bool, typer.Option(help="Whether the lists may go live.")] = True,
-    force: Annotated[bool, typer.Option("--force", help="Waive the gate's comparisons.")] = False,
+    publish: Annotated[
+        bool | None,
+        typer.Option(
+            help="Whether the lists may go live. Unsaid, they do unless --set makes them an "
+            "experiment.",
+            show_default=False,
+        ),
+    ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Publish, and waive the gate's comparisons.")
+    ] = False,
+    take_over: Annotated[
+        bool,
+        typer.Option(
+            "--take-over", help="Publish, and take champion and the table from another home."
+        ),
+    ] = False,
 ) -> None:
     """Ingest, train, re-rank, evaluate and publish."""
     pipeline, day = load_pipeline(config, overrides or []), parse_date(date)
     from evenhand.home import local_home
     from evenhand.stages.run import Run, new_run_id
 
-    # A grid for `evenhand compare` would make a night prepare folds that it never reads.
-    attempt = Run(pipeline.model_copy(update={"compare": None}), new_run_id(), day, publish, force)
+    attempt = Run(
+        # A grid for `evenhand compare` would make a night prepare folds that it never reads.
+        pipeline.model_copy(update={"compare": None}),
+        new_run_id(),
+        day,
+        publish=publish is not False,
+        force=force,
+        overrides=tuple(overrides or ()),
+        file=config.absolute(),
+        unless_experiment=publish is None and not (force or take_over),
+        take_over=take_over,
+    )
     _check_paths(attempt)
     check_writable(local_home() / pipeline.name)
     summary, refusal = _execute(attempt)
     if as_json:
         print(json.dumps(_as_json(summary), indent=2))
-    else:
-        print_summary(summary, pipeline, config)
+    elif "gate" in summary.details:
+        if refusal:
+            # It goes to standard error instead.
+            del summary.details["verdict"]
+        print_summary(summary, pipeline, config, output, errors)
     if refusal:
         raise refusal
 
@@ -77,6 +105,7 @@ def check_writable(folder: Path) -> None:
 
 def _execute(attempt: "Run") -> tuple[Note, GateError | None]:
     from evenhand.stages.publish import tidy
+    from evenhand.stages.record import abandon
     from evenhand.stages.runner import run_stages, spark_for, spark_log
 
     begun = ["start Spark"]
@@ -94,6 +123,7 @@ def _execute(attempt: "Run") -> tuple[Note, GateError | None]:
             return run_stages(spark, attempt, on_start=begin), None
         except GateError as refusal:
             summary = attempt.summary()
+            summary.details |= {"state": "refused", "verdict": str(refusal)}
             tidy(attempt)
             return summary, refusal
         except EvenhandError:
@@ -103,6 +133,8 @@ def _execute(attempt: "Run") -> tuple[Note, GateError | None]:
         except Exception as error:
             logs = filter(Path.exists, [spark_log(attempt)])
             raise unforeseen(error, f"The stage `{begun[-1]}`", *logs) from None
+        finally:
+            abandon(attempt)
 
 
 @contextmanager

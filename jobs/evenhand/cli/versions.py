@@ -1,5 +1,6 @@
 """`versions` and `rollback`: what has been published, and taking the last of it back."""
 
+import datetime as dt
 import json
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -21,8 +22,7 @@ def versions(
 ) -> None:
     """List the versions, newest first, with the gate's reasons for any that it refused."""
     store = _store(load_pipeline(config, overrides or ()))
-    standing = [version.name for version in store.published()]
-    rows = [_row(version, standing) for date in store.dates() for version in store.versions(date)]
+    rows = [row for date in store.dates() for row in _rows(store, date)]
     if as_json:
         print(json.dumps(rows, indent=1))
         return
@@ -49,14 +49,17 @@ def versions(
 
 
 def rollback(config: ConfigArgument, overrides: SetOption = None) -> None:
-    """Withdraw the live date, so that the one before it is live again everywhere."""
+    """Withdraw the live lists, so that those they displaced are live again everywhere."""
     pipeline = load_pipeline(config, overrides or ())
     store = _store(pipeline)
     store.require()
     from evenhand.stages.live import roll_back
 
-    withdrawn = roll_back(pipeline)
-    output.print(f"Withdrew {withdrawn}. {store.require().date} is live again.")
+    withdrawn, live = roll_back(pipeline), store.require()
+    if live.date == withdrawn.date:
+        output.print(f"Withdrew {withdrawn.name}. {live.date} is live again as {live.name}.")
+    else:
+        output.print(f"Withdrew {withdrawn.date}. {live.date} is live again.")
 
 
 def _store(pipeline: Pipeline) -> "Store":
@@ -66,14 +69,17 @@ def _store(pipeline: Pipeline) -> "Store":
     return Store(pipeline_folder(pipeline))
 
 
-def _row(version: "Version", standing: list[str]) -> dict[str, Any]:
-    manifest, state = version.manifest, str(version.state)
-    if state == "published" and version.name not in standing:
-        state = "replaced"
+def _rows(store: "Store", date: dt.date) -> list[dict[str, Any]]:
+    versions, states = store.versions(date), store.states(date)
+    return [_row(version, states[version.name]) for version in versions if version.name in states]
+
+
+def _row(version: "Version", state: str) -> dict[str, Any]:
+    manifest = version.manifest
     return {
         "date": str(version.date),
         "version": version.name,
-        "state": "live" if [version.name] == standing[:1] else state,
+        "state": state,
         "forced": manifest.force,
         "events": manifest.counts.get("events", 0),
         "users_served": manifest.counts.get("users_served", 0),

@@ -13,6 +13,7 @@ class Gate(Settings):
     max_ndcg_drop: Share | None = 0.5
     max_users_drop: Share | None = 0.2
     max_events_drop: Share | None = 0.2
+    max_items_drop: Share | None = 0.2
     min_test_users: NonNegativeInt = 200
     max_silent_days: NonNegativeInt | None = 14
     floors: dict[str, float] = Field(default_factory=dict)

@@ -1,5 +1,7 @@
 """Checks the lists, and compares the run with the version before it."""
 
+from collections.abc import Mapping
+
 import pandas as pd
 from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
@@ -8,6 +10,8 @@ from evenhand import tables
 from evenhand.results import Note
 from evenhand.spark.blocks import sum_blocks
 from evenhand.spark.files import read_frame
+from evenhand.stages import intent
+from evenhand.stages.ingest import read_catalogue_file
 from evenhand.stages.run import Run
 from evenhand.store.checks import ListCheck
 from evenhand.store.gate import decide
@@ -25,14 +29,30 @@ def gate(spark: SparkSession, run: Run) -> Note:
     )
     found = sum_blocks(lists.join(seen, "user", "left"), check)
     note = Note(counts={name: found.get(name, 0) for name in ("recommendations", "users_served")})
-    summary = run.summary().merged(note)
-    verdict = decide(Store(run.root), pipeline, run.date, summary, found, run.force)
-    note.details["gate"] = {"passed": verdict.passed, **verdict.model_dump()}
-    note.details["trial"] = not run.publish
-    note.warnings = verdict.skipped + [f"Waived by --force: {text}" for text in verdict.waived]
-    if not run.publish:
-        note.warnings += [f"The gate would refuse these lists: {text}" for text in verdict.reasons]
-    return note
+    if (items_file := read_catalogue_file(run)) is not None:
+        note.counts["items_on_offer"] = items_on_offer(log_item_ids(run), items_file)
+    return note.merged(judge(run, run.summary().merged(note), found))
+
+
+def judge(run: Run, summary: Note, faults: Mapping[str, int]) -> Note:
+    """The gate's verdict, and whether the run ends as a trial."""
+    store = Store(run.root)
+    verdict = decide(store, run.pipeline, run.date, summary, faults, run.force)
+    # On a date without lists, a scheduler must hear of an experiment that the gate refuses.
+    is_harmless = verdict.passed or store.standing(run.date) is not None
+    is_trial = not run.publish or (is_harmless and bool(intent.experiment(run)))
+    warnings = verdict.skipped + [f"Waived by --force: {text}" for text in verdict.waived]
+    if is_trial:
+        warnings += [f"The gate would refuse these lists: {text}" for text in verdict.reasons]
+    details = {"gate": {"passed": verdict.passed, **verdict.model_dump()}, "trial": is_trial}
+    return Note(warnings=warnings, details=details)
+
+
+def items_on_offer(log_ids: pd.Series, items_file: pd.DataFrame) -> int:
+    """How many of the log's items the file lists, and does not mark as unavailable."""
+    if "available" in items_file:
+        items_file = items_file[items_file["available"].eq(True).fillna(False).astype(bool)]
+    return int(log_ids.isin(items_file["id"]).sum())
 
 
 def read_timelines(spark: SparkSession, run: Run) -> DataFrame:

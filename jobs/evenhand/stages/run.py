@@ -30,6 +30,10 @@ class Run:
     overrides: tuple[str, ...] = ()
     # The pipeline file, by which a run from a copy of it is known for an experiment.
     file: Path | None = None
+    # Nobody said whether to publish, so the run does so only if it is no experiment.
+    unless_experiment: bool = False
+    # Whether it may take MLflow's alias and PostgreSQL's table from another home.
+    take_over: bool = False
 
     @property
     def root(self) -> Location:

@@ -1,5 +1,6 @@
 """Runs stages in order. The command line runs them all; an Airflow task runs its share."""
 
+import datetime as dt
 import time
 from collections.abc import Callable, Iterable
 from importlib import import_module
@@ -13,8 +14,11 @@ from evenhand.spark.jars import find_java, jars_for
 from evenhand.spark.s3 import share_access
 from evenhand.spark.session import size_shuffles, start_spark
 from evenhand.stages import record
+from evenhand.stages.admission import admit
 from evenhand.stages.ingest import is_small_log
+from evenhand.stages.live import clear_old
 from evenhand.stages.order import STAGES
+from evenhand.stages.overtaken import heeding_erasures
 from evenhand.stages.run import Run
 
 Stage = Callable[[SparkSession, Run], Note]
@@ -46,7 +50,11 @@ def run_stages(
     try:
         for name in names:
             on_start(name)
-            if name != "ingest" and not begun:
+            if name == "ingest":
+                # Before anything is written, so that a full disk heals.
+                clear_old(run)
+            elif not begun:
+                admit(run, dt.datetime.now(dt.UTC))
                 record.begin(run)
                 begun = True
             run_stage(spark, run, name)
@@ -61,9 +69,10 @@ def run_stages(
 
 def run_stage(spark: SparkSession, run: Run, name: str) -> None:
     started = time.perf_counter()
-    size_shuffles(spark, run.pipeline.spark, run.summary().counts.get("events", 0))
-    # Imported late: Great Expectations takes seconds, and most of Airflow's tasks do without it.
-    stage: Stage = getattr(import_module(f"evenhand.stages.{name}"), name)
-    note = stage(spark, run)
-    note.seconds[name] = time.perf_counter() - started - sum(note.seconds.values())
-    run.write_note(STAGES.index(name), name, note)
+    with heeding_erasures(run, begins=name == "ingest"):
+        size_shuffles(spark, run.pipeline.spark, run.summary().counts.get("events", 0))
+        # Imported late: Great Expectations takes seconds, and most Airflow tasks do without it.
+        stage: Stage = getattr(import_module(f"evenhand.stages.{name}"), name)
+        note = stage(spark, run)
+        note.seconds[name] = time.perf_counter() - started - sum(note.seconds.values())
+        run.write_note(STAGES.index(name), name, note)

@@ -1,9 +1,11 @@
 """The files of one version, and how to read them without Spark."""
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from evenhand.storage import Location
@@ -70,3 +72,12 @@ class VersionFiles:
         for part in sorted(parts, key=lambda part: (len(part.name), part.name)):
             with pq.ParquetFile(part.path, filesystem=part.file_system) as file:
                 yield from (batch.cast(LISTS) for batch in file.iter_batches())
+
+    def digest(self) -> str:
+        """Of who is offered what, in which order, however the rows are divided among files."""
+        digest = hashlib.sha256()
+        for batch in self.batches():
+            rows = pc.binary_join_element_wise(batch["user"], batch["item"], "", "\0")
+            text = pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), "")
+            digest.update(text[0].as_buffer())
+        return digest.hexdigest()

@@ -2,16 +2,14 @@
 
 import datetime as dt
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.config.publishing import Gate
 from evenhand.errors import InputError
 from evenhand.results import Metrics, Note
-from evenhand.store.manifest import Manifest, Verdict, final_metrics
-from evenhand.store.secrets import public_config
-from evenhand.store.versions import Store
+from evenhand.store.collapses import Finding, Outcome, compare
+from evenhand.store.manifest import Verdict, final_metrics
+from evenhand.store.versions import Store, Version
 
 FAULTS = {
     "unknown": "Entries that are no item",
@@ -21,22 +19,6 @@ FAULTS = {
     "seen": "Entries that their user has seen",
     "past_k": "Entries past rank k",
 }
-
-# The settings that define each figure. The model and the chain are not among them: a change
-# there that ruins the lists is what the gate is for.
-DEFINES_EVENTS = ("source.filter", "source.columns")
-DEFINES_USERS = (*DEFINES_EVENTS, "prepare", "rules.max_distance_km")
-DEFINES_NDCG = (*DEFINES_USERS, "k", "split", "rules.repeats")
-
-
-@dataclass(frozen=True)
-class Comparison:
-    name: str
-    before: float | None
-    now: float | None
-    max_drop: float | None
-    settings: tuple[str, ...]
-    obstacle: str | None = None
 
 
 def decide(
@@ -59,12 +41,17 @@ def decide(
             "No user has a list: the rules forbid every item, or each user has seen them all "
             "(see rules.repeats)."
         )
-    # A first date has nothing before it, but a second attempt at it must not lose the log either.
-    if earlier := next(store.published(before=date), None) or store.standing(date):
-        verdict.compared_with = f"{earlier.date}/{earlier.name}"
-        collapses, verdict.skipped = _compare(pipeline, date, summary, earlier.manifest)
-        doubts += collapses
-    if withdrawal := store.withdrawal(date):
+    if accepted := store.predecessors(date):
+        verdict.compared_with = f"{accepted[0].date}/{accepted[0].name}"
+    for finding in _best_findings(pipeline, summary, accepted):
+        match finding.outcome:
+            case Outcome.HELD:
+                verdict.held.append(finding.check)
+            case Outcome.FAILED:
+                doubts.append(finding.sentence)
+            case Outcome.SKIPPED:
+                verdict.skipped.append(finding.sentence)
+    if (withdrawal := store.withdrawal(date)) and withdrawal.id:
         if force or store.standing(date):
             verdict.revives = withdrawal.id
         else:
@@ -100,46 +87,10 @@ def _out_of_bounds(gate: Gate, metrics: Metrics, k: int) -> Iterator[str]:
                 yield f"{name} is {metrics[name]:.4g}, past its {kind} of {bound:g}."
 
 
-def _compare(
-    pipeline: Pipeline, date: dt.date, summary: Note, earlier: Manifest
-) -> tuple[list[str], list[str]]:
-    """The collapses, and the comparisons that were skipped."""
-    config = public_config(pipeline)
-    collapses, skipped = [], []
-    for figure in _comparisons(pipeline, date, summary, earlier):
-        if figure.max_drop is None:
-            continue
-        changed = [k for k in figure.settings if _setting(config, k) != _setting(earlier.config, k)]
-        obstacle = f"{changed[0]} has changed" if changed else figure.obstacle
-        if obstacle or figure.before is None or figure.now is None:
-            why = obstacle or "it was not measured both times"
-            skipped.append(f"The gate did not compare {figure.name} with {earlier.date}: {why}.")
-        elif not figure.now >= (1 - figure.max_drop) * figure.before:
-            style = "," if isinstance(figure.now, int) else ".4f"
-            collapses.append(
-                f"The {figure.name} fell from {figure.before:{style}} on {earlier.date} "
-                f"to {figure.now:{style}}, by more than {figure.max_drop:.0%}."
-            )
-    return collapses, skipped
-
-
-def _comparisons(
-    pipeline: Pipeline, date: dt.date, summary: Note, earlier: Manifest
-) -> Iterator[Comparison]:
-    gate, both = pipeline.gate, (earlier, summary)
-    before, now = (run.counts.get("events") for run in both)
-    yield Comparison("events", before, now, gate.max_events_drop, DEFINES_EVENTS)
-    before, now = (run.counts.get("users_served") for run in both)
-    yield Comparison("users served", before, now, gate.max_users_drop, DEFINES_USERS)
-    if earlier.date < date and pipeline.split.method != "none":
-        old, new = (run.metrics.get("final", {}).get(f"ndcg_at_{pipeline.k}") for run in both)
-        tested = min(run.counts.get("test_users", 0) for run in both)
-        too_few = f"{tested} test users are too few" if tested < gate.min_test_users else None
-        yield Comparison("nDCG", old, new, gate.max_ndcg_drop, DEFINES_NDCG, too_few)
-
-
-def _setting(config: Any, key: str) -> Any:
-    for part in key.split("."):
-        config = (config or {}).get(part)
-    # A release that adds a setting which is off has changed nothing.
-    return {k: v for k, v in config.items() if v} if isinstance(config, dict) else config
+def _best_findings(pipeline: Pipeline, summary: Note, accepted: list[Version]) -> list[Finding]:
+    """A figure need only hold against one version, so that a day's bad lists can be mended."""
+    found = [each for version in accepted for each in compare(pipeline, summary, version.manifest)]
+    best: dict[str, Finding] = {}
+    for finding in sorted(found, key=lambda finding: finding.outcome):
+        best.setdefault(finding.check, finding)
+    return list(best.values())

@@ -51,6 +51,8 @@ class Verdict(BaseModel):
     reasons: list[str] = Field(default_factory=list)
     waived: list[str] = Field(default_factory=list)
     skipped: list[str] = Field(default_factory=list)
+    # The names of the comparisons that were made and passed.
+    held: list[str] = Field(default_factory=list)
     compared_with: str | None = None
     # The withdrawal of its date that this attempt overrides.
     revives: str | None = None
@@ -70,6 +72,9 @@ class Manifest(Attempt):
     force: bool
     gate: Verdict
     config: dict[str, Any]
+    # The steps as they ran, and what an accuracy budget chose for one of them.
+    chain: list[dict[str, Any]] | None = None
+    budget: dict[str, Any] | None = None
     # The number of input files, their bytes and a fingerprint of them all; and the newest few.
     input: dict[str, Any] = Field(default_factory=dict)
     input_files: list[dict[str, Any]]
@@ -80,7 +85,10 @@ class Manifest(Attempt):
 
 
 class Withdrawal(Document):
-    id: str
+    """What rollbacks took back of one date: the whole of it if there is an `id`, or `attempts`."""
+
+    id: str | None = None
+    attempts: list[str] = Field(default_factory=list)
     at: dt.datetime
     # Until MLflow and PostgreSQL have followed, another `rollback` only finishes this one.
     followed: bool = False

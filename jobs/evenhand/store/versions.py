@@ -4,15 +4,19 @@ import datetime as dt
 import re
 import uuid
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Literal
 
 from evenhand.errors import InputError
 from evenhand.storage import Location
 from evenhand.store.files import VersionFiles
 from evenhand.store.manifest import Attempt, Manifest, Withdrawal
+from evenhand.store.settings import differences, shaping
 
 State = Literal["published", "withdrawn", "refused", "trial"]
+BEHIND = "copies-behind"
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,11 @@ class Version:
     @property
     def name(self) -> str:
         return self.manifest.name
+
+    def repeats(self, other: "Version") -> bool:
+        """Whether the same settings gave the same lists."""
+        changed = shaping(differences(other.manifest.config, self.manifest.config))
+        return not changed and self.files.digest() == other.files.digest()
 
 
 @dataclass(frozen=True)
@@ -71,6 +80,19 @@ class Store:
     def live(self) -> Version | None:
         return next(self.published(), None)
 
+    def predecessors(self, date: dt.date) -> list[Version]:
+        """What new lists for `date` would replace, and what they would follow."""
+        found = self.standing(date), next(self.published(before=date), None)
+        return [version for version in found if version]
+
+    def states(self, date: dt.date) -> dict[str, str]:
+        """Each version's state as users see it, where `live` and `replaced` are told apart."""
+        versions = self.versions(date)
+        states = {v.name: "replaced" if v.state == "published" else v.state for v in versions}
+        if standing := next((v for v in versions if v.state == "published"), None):
+            states[standing.name] = "live" if standing == self.live() else "published"
+        return dict(states)
+
     def require(self, date: dt.date | None = None) -> Version:
         """The live version, or the one that stands for `date`."""
         if version := self.standing(date) if date else self.live():
@@ -82,23 +104,49 @@ class Store:
     def withdrawal(self, date: dt.date) -> Withdrawal | None:
         return Withdrawal.read(self._withdrawal_file(date))
 
-    def withdraw_live(self) -> dt.date:
-        date = self.require().date
-        if not next(self.published(before=date), None):
-            raise InputError(f"Nothing was published before {date}, so it stays live.")
-        withdrawal = Withdrawal(id=uuid.uuid4().hex, at=dt.datetime.now(dt.UTC))
-        withdrawal.write(self._withdrawal_file(date))
-        return date
+    def withdraw_live(self) -> Version:
+        """Goes back to the date's last attempt with other lists, or else to the date before."""
+        live, now = self.require(), dt.datetime.now(dt.UTC)
+        _, *replaced = (v for v in self.versions(live.date) if v.state == "published")
+        same = list(takewhile(live.repeats, replaced))
+        withdrawal = self.withdrawal(live.date) or Withdrawal(at=now)
+        withdrawal.at, withdrawal.followed = now, False
+        if len(same) < len(replaced):
+            withdrawal.attempts += [version.name for version in (live, *same)]
+        elif next(self.published(before=live.date), None):
+            withdrawal.id = uuid.uuid4().hex
+        else:
+            raise InputError(f"Nothing was published before {live.date}, so it stays live.")
+        withdrawal.write(self._withdrawal_file(live.date))
+        return live
 
     def unfollowed(self) -> list[dt.date]:
-        """Withdrawn dates whose lists the copies may still hold."""
+        """Dates with withdrawn lists that the copies may still hold."""
         return [
             day for day in self.dates() if (found := self.withdrawal(day)) and not found.followed
         ]
 
-    def mark_followed(self, date: dt.date) -> None:
-        if withdrawal := self.withdrawal(date):
-            withdrawal.model_copy(update={"followed": True}).write(self._withdrawal_file(date))
+    def unfinished_rollback(self) -> Version | None:
+        """What a rollback withdrew before it failed, unless its date was published again since."""
+        for date in self.unfollowed():
+            accepted = (v for v in self.versions(date) if v.state in ("published", "withdrawn"))
+            if (newest := next(accepted, None)) and newest.state == "withdrawn":
+                return newest
+        return None
+
+    def mark_copies_behind(self) -> None:
+        (self.root / BEHIND).write_bytes(b"")
+
+    def copies_are_behind(self) -> bool:
+        """Whether a run published, and stopped before MLflow and PostgreSQL had followed."""
+        return (self.root / BEHIND).exists()
+
+    def mark_followed(self, withdrawn: list[dt.date]) -> None:
+        for date in withdrawn:
+            if withdrawal := self.withdrawal(date):
+                withdrawal.model_copy(update={"followed": True}).write(self._withdrawal_file(date))
+        with suppress(FileNotFoundError):
+            (self.root / BEHIND).delete()
 
     def _day(self, date: dt.date) -> Location:
         return self.root / "versions" / date.isoformat()
@@ -112,4 +160,7 @@ def state_of(manifest: Manifest, withdrawal: Withdrawal | None = None) -> State:
         return "trial"
     if not manifest.gate.passed:
         return "refused"
-    return "withdrawn" if withdrawal and manifest.gate.revives != withdrawal.id else "published"
+    if withdrawal is None:
+        return "published"
+    is_date_withdrawn = withdrawal.id and manifest.gate.revives != withdrawal.id
+    return "withdrawn" if is_date_withdrawn or manifest.name in withdrawal.attempts else "published"

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -18,6 +19,7 @@ from evenhand.errors import EvenhandError
 from evenhand.storage import Location
 from evenhand.store.secrets import HIDDEN, redact
 from evenhand.tracking.database import artifact_root, default_store
+from evenhand.tracking.moving import DATABASE, bring_home, is_database, other_home
 
 
 @dataclass(frozen=True)
@@ -27,17 +29,38 @@ class Tracker:
     client: MlflowClient
     name: str
     experiment: str
+    home: Path
+
+    @cached_property
+    def details(self) -> str:
+        """The experiment for steps and a comparison's settings, which would bury the nights."""
+        return _experiment(self.client, f"{self.name} details", self.home)
+
+    @property
+    def is_private(self) -> bool:
+        """Whether the store is the home's own file, of which a copy of the home has its own."""
+        file, own = self.client.tracking_uri.removeprefix("sqlite:///"), self.home / DATABASE
+        return Path(unquote(file)).resolve() == own.resolve()
+
+    def may_touch(self, uri: str) -> bool:
+        """False for files that a database, with no server before it, places in another home."""
+        return not (is_database(self.client.tracking_uri) and other_home(uri, self.home))
+
+    def bring_files_home(self) -> None:
+        """Ends that for the experiment's new files, and for those that have moved with the home."""
+        folder = self.client.get_experiment(self.experiment).artifact_location
+        if not self.may_touch(folder):
+            bring_home(self.client.tracking_uri, folder, self.home)
 
 
 @contextmanager
-def tracking(name: str, home: Path) -> Iterator[Tracker]:
-    uri = os.environ.get("MLFLOW_TRACKING_URI") or default_store(home)
+def tracking(name: str, home: Path, uri: str | None = None) -> Iterator[Tracker]:
+    """`uri` names a store in place of the environment's, or else the home's own."""
+    registry = uri or os.environ.get("MLFLOW_REGISTRY_URI")
+    uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or default_store(home)
     try:
-        client = MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
-        # A server knows where its artifacts go; a bare database would use ./mlruns.
-        is_database = uri.startswith(("sqlite", "postgresql", "mysql", "mssql"))
-        artifacts = (artifact_root(home) / name).as_uri() if is_database else None
-        yield Tracker(client, name, _experiment(client, name, artifacts))
+        client = MlflowClient(uri, registry or uri)
+        yield Tracker(client, name, _experiment(client, name, home), home)
     except (MlflowException, RequestException, SQLAlchemyError) as error:
         raise EvenhandError(_explain(error, uri)) from None
 
@@ -72,12 +95,16 @@ def on_disk(location: Location) -> Iterator[str]:
         yield copy.path
 
 
-def _experiment(client: MlflowClient, name: str, artifacts: str | None) -> str:
+def _experiment(client: MlflowClient, name: str, home: Path) -> str:
     found = client.get_experiment_by_name(name)
     if found is None:
+        # A server knows where its artifacts go; a bare database would use ./mlruns.
+        folder = (artifact_root(home) / name).as_uri() if is_database(client.tracking_uri) else None
+        # Without this, the UI opens on its pages for language models.
+        kind = {"mlflow.experimentKind": "custom_model_development"}
         with unless("RESOURCE_ALREADY_EXISTS"):
-            return str(client.create_experiment(name, artifacts))
-        return _experiment(client, name, artifacts)
+            return str(client.create_experiment(name, folder, kind))
+        return _experiment(client, name, home)
     if found.lifecycle_stage == "deleted":
         with suppress(MlflowException):
             client.restore_experiment(found.experiment_id)

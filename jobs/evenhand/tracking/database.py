@@ -5,23 +5,25 @@ import tempfile
 from pathlib import Path
 
 from evenhand.storage import Location
+from evenhand.tracking.moving import ARTIFACTS, DATABASE, follow_move, sqlite_uri
 
 
 def default_store(home: Path) -> str:
-    """Its URI. The store is made if it is missing."""
-    database = home / "mlflow.db"
+    """Its URI. The store is made if it is missing, and repointed if the home has moved."""
+    database = home / DATABASE
     if not database.exists():
-        home.mkdir(parents=True, exist_ok=True)
+        home.mkdir(0o700, parents=True, exist_ok=True)
         # MLflow migrates in place, and a second process or a kill would leave that half done.
         with (home / ".mlflow.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not database.exists():
                 Location.of(database).write_bytes(_empty_store())
-    return "sqlite:///" + str(database).replace("%", "%25").replace("?", "%3F")
+    follow_move(home)
+    return sqlite_uri(home)
 
 
 def artifact_root(home: Path) -> Path:
-    return home / "mlflow.artifacts"
+    return home / ARTIFACTS
 
 
 def _empty_store() -> bytes:

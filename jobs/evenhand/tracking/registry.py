@@ -1,24 +1,29 @@
-"""The registered model: one model version for each published date, and the `champion` alias."""
+"""The registered model: a version for each attempt that was published, and the alias `champion`."""
 
+import json
 import tempfile
-import warnings
 from contextlib import ExitStack, suppress
 from importlib.metadata import version as installed
 from pathlib import Path
 
+import pandas as pd
 from mlflow import pyfunc
+from mlflow.entities import LoggedModel, LoggedModelOutput, Metric
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
-from mlflow.models import ModelSignature
+from mlflow.models import Model, ModelSignature
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.types import ColSpec, Schema
 
 from evenhand.store.versions import Store, Version
+from evenhand.tracking import descriptions
 from evenhand.tracking.client import Tracker, despite_races, on_disk, unless
-from evenhand.tracking.runs import find_run, log_version, open_run
+from evenhand.tracking.nights import log_version, open_night
+from evenhand.tracking.runs import DESCRIPTION, find_run, headlines
 
 ALIAS = "champion"
-FOLDER = "model"
+# Under this name MLflow also finds a run's model as runs:/<run>/model.
+MODEL = "model"
 _OUTPUT = {
     "user": "string",
     "item": "string",
@@ -35,51 +40,76 @@ SIGNATURE = ModelSignature(
 def register(tracker: Tracker, run_id: str, version: Version) -> ModelVersion:
     if found := _search(tracker, f"run_id = '{run_id}'"):
         return found[0]
-    files = version.files
-    parts = [files.lists, files.visitors, files.users, files.items, files.factors]
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-        # An example would have MLflow load and run the model, and would store a user's id.
-        stack.enter_context(warnings.catch_warnings())
-        warnings.filterwarnings("ignore", ".*An input example was not provided")
-        pyfunc.save_model(
-            f"{folder}/{FOLDER}",
-            python_model=str(Path(__file__).with_name("served.py")),
-            artifacts={p.name: stack.enter_context(on_disk(p)) for p in parts if p.exists()},
-            signature=SIGNATURE,
-            # Given, because MLflow would otherwise load the model in a subprocess to find out.
-            pip_requirements=[f"{n}=={installed(n)}" for n in ("mlflow", "pandas", "pyarrow")],
-            metadata={"date": str(version.date), "version": version.name},
-        )
-        tracker.client.log_artifacts(run_id, f"{folder}/{FOLDER}", FOLDER)
+    tags = {"date": str(version.date), "version": version.name}
+    model = _log_model(tracker, run_id, version, tags)
     with unless("RESOURCE_ALREADY_EXISTS"):
         tracker.client.create_registered_model(tracker.name)
-    source = f"{tracker.client.get_run(run_id).info.artifact_uri}/{FOLDER}"
-    tags = {"date": str(version.date), "version": version.name}
-    return tracker.client.create_model_version(tracker.name, source, run_id, tags)
+    registered = tracker.client.create_model_version(
+        tracker.name, model.artifact_location, run_id, tags, model_id=model.model_id
+    )
+    # A server links the two by itself, but a bare database does not.
+    link = json.dumps([{"name": tracker.name, "version": registered.version}])
+    tracker.client.set_logged_model_tags(model.model_id, {"mlflow.modelVersions": link})
+    return registered
+
+
+def mark_model(tracker: Tracker, run_id: str, state: str) -> None:
+    """Says on the pages of a run's model, if it has one, what has become of its lists."""
+    client = tracker.client
+    # Retention may be removing the model.
+    with unless("RESOURCE_DOES_NOT_EXIST"):
+        for model in _search(tracker, f"run_id = '{run_id}'"):
+            despite_races(client.set_model_version_tag, tracker.name, model.version, "state", state)
+            text = descriptions.of_version(tracker, model.version, model.tags["date"], state)
+            client.update_model_version(tracker.name, model.version, text)
+        for logged in _logged_models(tracker, run_id):
+            about = descriptions.WARNINGS.get(state, "") + descriptions.WHAT
+            tags = {"state": state, DESCRIPTION: about}
+            despite_races(client.set_logged_model_tags, logged.model_id, tags)
+
+
+def model_folders(tracker: Tracker, run_id: str) -> list[str]:
+    """The URIs of a run's model files: in a logged model, or among the run's own artifacts."""
+    folders = [model.artifact_location for model in _logged_models(tracker, run_id)]
+    run = find_run(tracker, run_id)
+    if run and tracker.may_touch(root := run.info.artifact_uri):
+        entries = get_artifact_repository(root, tracker.client.tracking_uri).list_artifacts()
+        folders += [f"{root}/{MODEL}" for entry in entries if entry.path == MODEL]
+    return list(filter(tracker.may_touch, folders))
 
 
 def unregister(tracker: Tracker, run_id: str) -> None:
-    """Removes a run's model version and its files. The run keeps its metrics."""
+    """Removes a run's model and its files. The run keeps its metrics."""
     for model in _search(tracker, f"run_id = '{run_id}'"):
         with unless("RESOURCE_DOES_NOT_EXIST"):
             tracker.client.delete_model_version(tracker.name, model.version)
-    if run := find_run(tracker, run_id):
-        artifacts = get_artifact_repository(run.info.artifact_uri, tracker.client.tracking_uri)
-        for _ in range(3):
-            # Another run may be removing the same files.
-            with suppress(FileNotFoundError):
-                if any(entry.path == FOLDER for entry in artifacts.list_artifacts()):
-                    artifacts.delete_artifacts(FOLDER)
-                return
+    for _ in range(3):
+        # Another run may be removing the same files.
+        with suppress(FileNotFoundError):
+            for folder in model_folders(tracker, run_id):
+                parent, _slash, name = folder.rpartition("/")
+                get_artifact_repository(parent, tracker.client.tracking_uri).delete_artifacts(name)
+            break
+    for logged in _logged_models(tracker, run_id):
+        with unless("RESOURCE_DOES_NOT_EXIST"):
+            tracker.client.delete_logged_model(logged.model_id)
+
+
+def champion(tracker: Tracker) -> ModelVersion | None:
+    with unless("RESOURCE_DOES_NOT_EXIST"):
+        if number := tracker.client.get_registered_model(tracker.name).aliases.get(ALIAS):
+            return tracker.client.get_model_version(tracker.name, number)
+    return None
 
 
 def crown(tracker: Tracker, store: Store) -> None:
     """Points the alias at what is live. Runs can race, so it is checked until the two agree."""
     while live := store.live():
         try:
-            model = _model_of(tracker, live)
+            model = _model_of(tracker, store, live)
             aliases = tracker.client.get_registered_model(tracker.name).aliases
             if str(aliases.get(ALIAS)) != str(model.version):
+                tracker.client.update_registered_model(tracker.name, descriptions.of_model(tracker))
                 set_alias = tracker.client.set_registered_model_alias
                 despite_races(set_alias, tracker.name, ALIAS, model.version)
             elif store.live() == live:
@@ -90,18 +120,58 @@ def crown(tracker: Tracker, store: Store) -> None:
                 raise
 
 
-def _model_of(tracker: Tracker, version: Version) -> ModelVersion:
+def _model_of(tracker: Tracker, store: Store, version: Version) -> ModelVersion:
     if found := _search(tracker, f"tag.version = '{version.name}'"):
         return found[0]
     # It was deleted by hand, or published while MLFLOW_TRACKING_URI named another store.
     run_id = version.manifest.mlflow_run
     if find_run(tracker, run_id) is None:
-        run_id = open_run(
-            tracker, str(version.date), {"kind": "nightly", "date": str(version.date)}
-        )
-        log_version(tracker, run_id, version)
+        run_id = open_night(tracker, version.date, version.manifest.config, state="live")
+        log_version(tracker, run_id, version, store)
         tracker.client.set_terminated(run_id)
-    return register(tracker, run_id, version)
+    model = register(tracker, run_id, version)
+    mark_model(tracker, run_id, "live")
+    return model
+
+
+def _log_model(
+    tracker: Tracker, run_id: str, version: Version, tags: dict[str, str]
+) -> LoggedModel:
+    """A retry finishes the model that it began."""
+    client, files = tracker.client, version.files
+    begun = [m for m in _logged_models(tracker, run_id) if tracker.may_touch(m.artifact_location)]
+    model = next(iter(begun), None) or client.create_logged_model(
+        tracker.experiment, MODEL, run_id, tags, params={"date": tags["date"]}
+    )
+    parts = [files.lists, files.visitors, files.users, files.items, files.factors]
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        pyfunc.save_model(
+            f"{folder}/{MODEL}",
+            mlflow_model=Model(run_id=run_id, model_id=model.model_id),
+            python_model=str(Path(__file__).with_name("served.py")),
+            artifacts={p.name: stack.enter_context(on_disk(p)) for p in parts if p.exists()},
+            signature=SIGNATURE,
+            # The snippet that MLflow itself offers needs an example. This one is nobody's id.
+            input_example=pd.DataFrame({"user": ["a visitor"]}),
+            # Given, because MLflow would otherwise load the model in a subprocess to find out.
+            pip_requirements=[f"{n}=={installed(n)}" for n in ("mlflow", "pandas", "pyarrow")],
+            metadata=tags,
+        )
+        client.log_model_artifacts(model.model_id, f"{folder}/{MODEL}")
+    run = client.get_run(run_id)
+    if model.model_id not in {output.model_id for output in run.outputs.model_outputs}:
+        client.log_outputs(run_id, [LoggedModelOutput(model.model_id, 0)])
+    # The run has these already, so they only fill the model's row in the Models tab.
+    final = version.manifest.metrics.get("final", {})
+    names = [name.partition("/")[2] for name in headlines(final)]
+    time = run.info.start_time
+    client.log_batch(run_id, [Metric(n, final[n], time, 0, model.model_id) for n in names])
+    return client.finalize_logged_model(model.model_id, "READY")
+
+
+def _logged_models(tracker: Tracker, run_id: str) -> list[LoggedModel]:
+    query = f"source_run_id = '{run_id}'"
+    return list(tracker.client.search_logged_models([tracker.experiment], query))
 
 
 def _search(tracker: Tracker, condition: str) -> list[ModelVersion]:

@@ -1,0 +1,88 @@
+"""Which versions are a home's own. A shared alias or table belongs to the home whose it holds.
+
+A home that was moved keeps its versions. A copy holds the same ones, but only inherits them.
+"""
+
+import socket
+from pathlib import Path
+
+from pydantic import Field
+
+from evenhand.errors import InputError
+from evenhand.storage import Location
+from evenhand.store.manifest import Document
+from evenhand.store.versions import Store
+
+FILE = "whereabouts.json"
+
+
+class Whereabouts(Document):
+    """Where the pipeline's folder was when it was last used."""
+
+    address: str
+    machine: str
+    # Of the folder. It survives a rename, and is the same in each container that mounts it.
+    inode: int | None = None
+    # The attempts that the folder held when it turned out to be a copy.
+    inherited: list[str] = Field(default_factory=list)
+
+
+def own_attempts(store: Store) -> set[str]:
+    """The names of the attempts that this home made, here or before it was moved."""
+    return _attempts(store) - set(settle(store).inherited)
+
+
+def settle(store: Store) -> Whereabouts:
+    """Notes where the folder is, and whether it got there by being copied."""
+    last, here = Whereabouts.read(store.root / FILE), _here(store.root)
+    if last:
+        is_copy = _is_copy(store, last, here)
+        here.inherited = sorted(_attempts(store)) if is_copy else last.inherited
+    if here != last:
+        here.write(store.root / FILE)
+    return here
+
+
+def claim_inherited(store: Store) -> None:
+    _here(store.root).write(store.root / FILE)
+
+
+def note_origin(root: Location, origin: Location) -> None:
+    """Tells a folder that has no record of its whereabouts where it came from."""
+    if root.exists() and not (root / FILE).exists():
+        Whereabouts(address=origin.address, machine=socket.gethostname()).write(root / FILE)
+
+
+def belongs_elsewhere(what: str, version: str | None) -> InputError:
+    return InputError(
+        f"{what} holds version {version}, which this home did not make, so it belongs to another. "
+        "`evenhand run --no-publish` makes a trial, and `evenhand run --take-over` hands it "
+        "over to this home."
+    )
+
+
+def _here(root: Location) -> Whereabouts:
+    root.make_folder()
+    inode = Path(root.path).stat().st_ino if root.is_local else None
+    return Whereabouts(address=root.address, machine=socket.gethostname(), inode=inode)
+
+
+def _is_copy(store: Store, last: Whereabouts, here: Whereabouts) -> bool:
+    if last.address != here.address and _still_holds_them(Location(last.address), store):
+        return True
+    # From another machine's disk, a move cannot be told from a copy.
+    return last.machine != here.machine and last.inode != here.inode
+
+
+def _still_holds_them(origin: Location, store: Store) -> bool:
+    try:
+        shared = _attempts(Store(origin)) & _attempts(store)
+        on_disks = origin.is_local and store.root.is_local
+        return bool(shared) and not (on_disks and Path(origin.path).samefile(store.root.path))
+    except OSError:
+        # Something is there that we may not read, such as a colleague's home.
+        return True
+
+
+def _attempts(store: Store) -> set[str]:
+    return {files.folder.name for date in store.dates() for files in store.folders(date)}

@@ -1,0 +1,123 @@
+"""What the MLflow run of one attempt at a date holds."""
+
+import datetime as dt
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice, takewhile
+
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric
+
+from evenhand.store.manifest import Manifest, final_metrics
+from evenhand.store.settings import Config, measured_alike
+from evenhand.store.versions import Store, Version
+from evenhand.tracking.client import Tracker, despite_races, unless
+from evenhand.tracking.runs import (
+    Child,
+    find_run,
+    headlines,
+    log,
+    log_children,
+    log_folder,
+    open_run,
+    takes_files,
+)
+
+EARLIER_NIGHTS = 60
+EPOCH = dt.date(1970, 1, 1)
+
+
+def open_night(tracker: Tracker, date: dt.date, config: Config, **tags: str) -> str:
+    """Its parameters are logged at once, so that a run which fails has them too."""
+    run_id = open_run(tracker, str(date), {"kind": "nightly", "date": str(date)})
+    given = {name: value for name, value in tags.items() if value}
+    log(tracker, run_id, {"date": str(date), **config}, tags=given)
+    return run_id
+
+
+def reopen(tracker: Tracker, run_id: str) -> bool:
+    """Marks a run as running again. False if this MLflow store does not have it."""
+    run = find_run(tracker, run_id)
+    if run is None:
+        return False
+    if run.info.lifecycle_stage == "deleted":
+        tracker.client.restore_run(run_id)
+    with unless("INVALID_PARAMETER_VALUE"):
+        tracker.client.update_run(run_id, status="RUNNING")
+        if "error" in run.data.tags:
+            tracker.client.delete_tag(run_id, "error")
+    return True
+
+
+def log_version(tracker: Tracker, run_id: str, version: Version, store: Store) -> None:
+    manifest, gate = version.manifest, version.manifest.gate
+    metrics = {
+        **final_metrics(manifest.metrics),
+        **{f"counts/{name}": count for name, count in manifest.counts.items()},
+        **{f"seconds/{stage}": seconds for stage, seconds in manifest.seconds.items()},
+    }
+    findings = {"reasons": gate.reasons, "waived": gate.waived, "skipped": gate.skipped}
+    tags = {
+        "version": version.name,
+        "forced": str(manifest.force).lower(),
+        "code_version": manifest.code_version,
+        **{f"gate.{name}": " ".join(found) for name, found in findings.items() if found},
+    }
+    chosen = {}
+    if budget := manifest.budget:
+        tags["budget"] = budget["sentence"]
+        chosen["budget"] = {"strength": "off" if budget["strength"] is None else budget["strength"]}
+    log(tracker, run_id, chosen, metrics, tags)
+    tracker.client.log_batch(run_id, list(_by_date(manifest, store)))
+    context = [InputTag("mlflow.data.context", "training")]
+    despite_races(tracker.client.log_inputs, run_id, [DatasetInput(_dataset(manifest), context)])
+    log_children(tracker, run_id, list(_steps(manifest)), "The metrics after each step")
+    log_folder(tracker, run_id, version.files.artifacts)
+    if takes_files(tracker, run_id):
+        tracker.client.log_dict(run_id, manifest.model_dump(mode="json"), "manifest.json")
+
+
+def _by_date(manifest: Manifest, store: Store) -> Iterator[Metric]:
+    """The headline metrics as lines that end at this date, with a step for each day.
+
+    MLflow draws lines only within a run, so each run repeats the nights that were measured alike.
+    """
+    earlier = (version.manifest for version in store.published(before=manifest.date))
+    alike = takewhile(lambda night: measured_alike(night.config, manifest.config), earlier)
+    for night in (manifest, *islice(alike, EARLIER_NIGHTS)):
+        day = (night.date - EPOCH).days
+        # Noon, so that a browser shows the same date in nearly every time zone.
+        milliseconds = max(0, day * 24 + 12) * 3_600_000
+        for name, value in headlines(night.metrics.get("final", {})).items():
+            yield Metric(name, value, milliseconds, day)
+
+
+def _steps(manifest: Manifest) -> Iterator[Child]:
+    config = manifest.config
+    chain = config["rerank"] if manifest.chain is None else manifest.chain
+    for label, metrics in manifest.metrics.items():
+        if label in ("final", "skyline"):
+            continue
+        number = re.match(r"\d+", label)
+        settings = {
+            "date": str(manifest.date),
+            "k": config["k"],
+            "model": {"type": "popular"} if label == "popular" else config["model"],
+            "rerank": chain[: int(number[0]) if number else 0],
+        }
+        yield Child(label, metrics, {name: value for name, value in settings.items() if value})
+
+
+def _dataset(manifest: Manifest) -> Dataset:
+    source = manifest.config["source"]
+    files = manifest.input or manifest.input_files
+    read = json.dumps([files, source, str(manifest.date)], sort_keys=True)
+    count = manifest.input.get("files", len(manifest.input_files))
+    return Dataset(
+        name=f"{manifest.pipeline} events",
+        digest=hashlib.sha256(read.encode()).hexdigest()[:8],
+        source_type="s3" if source["path"].startswith("s3") else "local",
+        source=json.dumps({"uri": source["path"]}),
+        profile=json.dumps({"num_rows": manifest.counts.get("events"), "files": count}),
+    )

@@ -1,0 +1,118 @@
+"""Homes that are moved or copied, or that share an MLflow store with another."""
+
+import datetime as dt
+import shutil
+import socket
+
+import pytest
+from mlflow import MlflowClient
+from typer.testing import CliRunner
+
+from evenhand.cli.app import app
+from evenhand.errors import InputError
+from evenhand.stages import live
+from evenhand.stages.run import Run
+from evenhand.stages.runner import run_stages
+from evenhand.store.ownership import FILE, own_attempts
+from evenhand.tracking.moving import sqlite_uri
+from tests.store.support import day, finish, gated, keep, shop, store, write_config
+from tests.store.views import champion, model_states, served_item
+
+LATER = dt.datetime.now(dt.UTC) + dt.timedelta(99)
+
+
+@pytest.fixture
+def use(monkeypatch):
+    def use(home):
+        monkeypatch.setenv("EVENHAND_HOME", str(home))
+        return home
+
+    return use
+
+
+@pytest.fixture
+def shared(tmp_path, empty_mlflow_store, monkeypatch):
+    """A client of a database that lies in no home."""
+    shutil.copy(empty_mlflow_store, tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", sqlite_uri(tmp_path))
+    return MlflowClient(sqlite_uri(tmp_path), sqlite_uri(tmp_path))
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def test_a_moved_home_serves_its_model_and_a_copy_touches_only_itself(client, home, tmp_path, use):
+    finish(gated(day(1)), "first")
+    moved = use(home.rename(tmp_path / "moved 100%"))
+    CliRunner().invoke(app, ["versions", write_config(tmp_path)], catch_exceptions=False)
+    assert served_item(sqlite_uri(moved)) == "first"
+    page = MlflowClient(sqlite_uri(moved), sqlite_uri(moved)).get_registered_model("shop")
+    assert sqlite_uri(moved) in page.description
+
+    before, copy = contents(moved), use(shutil.copytree(moved, tmp_path / "copy"))
+    finish(gated(day(1)), "second")
+    keep(day(2)), keep(day(3))
+    assert served_item(sqlite_uri(copy)) == "second"
+    live.expire(shop(), LATER)
+    assert not list(copy.rglob("MLmodel"))
+    assert contents(moved) == before
+    assert not home.exists()
+
+
+def test_champion_belongs_to_one_home_until_it_is_taken_over(shared, home, tmp_path, use):
+    ours = finish(gated(day(1))).details["version"]
+    keep(day(2)), keep(day(3))
+    before = contents(home)
+    for other in (tmp_path / "laptop", shutil.copytree(home, tmp_path / "copy")):
+        use(other)
+        # Without Spark, no stage could even begin.
+        with pytest.raises(InputError, match=f"champion .* holds version {ours}.*--take-over"):
+            run_stages(None, Run(shop(), "night", day(4)), ["validate"])
+    with pytest.raises(InputError, match="belongs to another"):
+        live.roll_back(shop())
+    live.expire(shop(), LATER)
+    assert finish(gated(day(4), publish=False)).details["state"] == "trial"
+    assert (champion(shared), model_states(shared)) == (ours, ["live"])
+
+    theirs = finish(gated(day(4), take_over=True), "theirs").details["version"]
+    assert (champion(shared), model_states(shared)) == (theirs, ["published", "live"])
+    assert contents(home) == before
+    use(home)
+    with pytest.raises(InputError, match="belongs to another"):
+        live.require_ownership(shop())
+
+    use((tmp_path / "copy").rename(tmp_path / "moved"))
+    live.require_ownership(shop())
+    assert served_item(shared.tracking_uri) == "theirs"
+
+
+@pytest.mark.parametrize(
+    ("is_copied", "is_left", "machine", "is_own"),
+    [
+        (False, False, None, True),
+        (False, False, "another container", True),
+        (True, False, None, True),
+        (True, True, None, False),
+        (True, False, "a laptop", False),
+    ],
+    ids=["renamed", "mounted elsewhere", "moved to another disk", "copied", "taken away"],
+)
+def test_only_a_copy_loses_its_claim(
+    home, tmp_path, use, monkeypatch, is_copied, is_left, machine, is_own
+):
+    made = keep(day(1)).name
+    assert own_attempts(store()) == {made}
+    use((shutil.copytree if is_copied else shutil.move)(home, tmp_path / "new"))
+    if is_copied and not is_left:
+        shutil.rmtree(home)
+    if machine:
+        monkeypatch.setattr(socket, "gethostname", lambda: machine)
+    assert (made in own_attempts(store())) == is_own
+    assert keep(day(2)).name in own_attempts(store())
+
+
+def test_a_home_without_a_record_adopts_the_versions_that_it_holds():
+    made = keep(day(1)).name
+    assert not (store().root / FILE).exists()
+    assert own_attempts(store()) == {made}

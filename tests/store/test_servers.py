@@ -1,0 +1,57 @@
+"""A run logs to a real MLflow server, wherever that keeps its artifacts."""
+
+import datetime as dt
+
+import pytest
+from mlflow import MlflowClient, artifacts
+
+from evenhand.airflow.processes import Processes
+from evenhand.errors import InputError
+from evenhand.stages import live
+from tests.platform.cluster import BARE, start_s3
+from tests.store.postgres import free_port
+from tests.store.processes import mlflow_server
+from tests.store.support import day, finish, gated, shop
+from tests.store.views import model_states, served_item
+
+pytestmark = pytest.mark.platform
+
+
+@pytest.fixture(params=["mlflow-artifacts:", "s3://shop/"], ids=["proxied", "on S3"])
+def server(request, tmp_path, monkeypatch):
+    """A client of the server, and how its artifacts' addresses begin."""
+    port, options = free_port(), ()
+    with Processes(tmp_path / "logs", BARE) as processes:
+        if request.param.startswith("s3"):
+            variables = start_s3(processes, tmp_path / "s3") | {"AWS_EC2_METADATA_DISABLED": "true"}
+            for name, value in variables.items():
+                monkeypatch.setenv(name, value)
+            options = ("--no-serve-artifacts", "--default-artifact-root", "s3://shop/mlflow")
+        with mlflow_server(tmp_path / "server", port, *options):
+            uri = f"http://127.0.0.1:{port}"
+            monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+            yield MlflowClient(uri, uri), request.param
+
+
+def test_a_server_gets_the_run_and_serves_its_model(server, home, tmp_path, monkeypatch):
+    client, scheme = server
+    uri = client.tracking_uri
+    first, *_ = (finish(gated(day(n)), f"item {n}").details for n in (1, 2, 3))
+    assert served_item(uri) == "item 3"
+    assert "report.html" in {entry.path for entry in client.list_artifacts(first["mlflow_run"])}
+    assert not (home / "mlflow.artifacts").exists()
+
+    oldest = client.get_model_version("shop", "1").source
+    assert oldest.startswith(scheme)
+    assert artifacts.list_artifacts(oldest, tracking_uri=uri)
+    live.expire(shop(), dt.datetime.now(dt.UTC) + dt.timedelta(31))
+    assert not artifacts.list_artifacts(oldest, tracking_uri=uri)
+
+    live.roll_back(shop())
+    assert (served_item(uri), model_states(client)) == ("item 2", ["live", "withdrawn"])
+
+    monkeypatch.setenv("EVENHAND_HOME", str(tmp_path / "laptop"))
+    with pytest.raises(InputError, match="belongs to another"):
+        finish(gated(day(4)))
+    assert finish(gated(day(4), publish=False)).details["state"] == "trial"
+    assert served_item(uri) == "item 2"
