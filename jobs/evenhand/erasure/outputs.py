@@ -10,9 +10,10 @@ from pathlib import PurePosixPath
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from evenhand.data import data_docs
 from evenhand.erasure import tables
 from evenhand.erasure.folders import Folder
-from evenhand.erasure.messages import each_text, masked, masked_page
+from evenhand.erasure.messages import each_text, masked, masked_page, mentions
 from evenhand.erasure.sought import Sought
 
 
@@ -39,6 +40,8 @@ class Outputs:
         for name in self.files:
             if name.name == "report.html":
                 self._mask_report(name)
+            elif name.parts[-2:] == (data_docs.FOLDER, data_docs.RESULT):
+                self._clean_data_docs(name)
             elif name.suffix == ".json":
                 self._mask_document(name)
             elif name.match(".*.tmp"):
@@ -71,6 +74,21 @@ class Outputs:
                 self.folder.replace(name, changed.encode())
                 self.removed["passage"] += 1
 
+    def _clean_data_docs(self, name: PurePosixPath) -> None:
+        """Release 0.1 kept the values that checks on users saw. They go if one is an erased id."""
+        with self._reading(name), self.folder.open(name) as file:
+            result = json.loads(file.read())
+            cleaned = data_docs.cleaned(result)
+            if any(map(self._shows_anybody, _texts(result) - _texts(cleaned))):
+                # Only the result tells what the page shows, so the page goes first.
+                page = data_docs.data_docs(cleaned).encode()
+                self.folder.replace(name.with_name(data_docs.PAGE), page)
+                self.folder.replace(name, json.dumps(cleaned, indent=1).encode())
+                self.removed["passage"] += 1
+
+    def _shows_anybody(self, text: str) -> bool:
+        return text in self.sought or any(mentions(text, user) for user in self.sought.ids)
+
     def _mask_document(self, name: PurePosixPath) -> None:
         with self._reading(name), self.folder.open(name) as file:
             document = json.loads(file.read())
@@ -94,3 +112,14 @@ class Outputs:
                 self._delete(name)
             elif name not in self.unreadable:
                 self.unreadable.append(name)
+
+
+def _texts(document: object) -> Counter[str]:
+    """How often each string occurs in a JSON document."""
+    if isinstance(document, dict | list):
+        values = document.values() if isinstance(document, dict) else document
+        found = Counter[str]()
+        for value in values:
+            found.update(_texts(value))
+        return found
+    return Counter([document] if isinstance(document, str) else [])

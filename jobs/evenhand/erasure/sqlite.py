@@ -33,6 +33,13 @@ def compact(database: Path) -> None:
             raise sqlite3.OperationalError("a reader holds on to its old pages")
 
 
+def file_of(uri: str) -> Path | None:
+    """The file that a database's URI names, if it is SQLite's."""
+    from sqlalchemy import make_url
+
+    return Path(make_url(uri).database or "") if uri.startswith("sqlite") else None
+
+
 def _mask_column(connection: sqlite3.Connection, table: str, column: str, masker: LogMasker) -> int:
     query = f"SELECT rowid, {column} FROM {table} WHERE typeof({column}) = 'text'"
     changes = [

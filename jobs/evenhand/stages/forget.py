@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -9,17 +10,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from evenhand.config.pipeline import Pipeline
+from evenhand.data.ingesting.history import forget_events
 from evenhand.erased import Erased
 from evenhand.erasure import sqlite, work
 from evenhand.erasure.folders import Folder, OwnFolder
 from evenhand.erasure.logs import LogMasker
 from evenhand.erasure.outputs import Outputs
 from evenhand.erasure.sought import Sought
+from evenhand.errors import EvenhandError
 from evenhand.home import create_home, local_home, pipeline_folder
 from evenhand.storage import Location
 from evenhand.store.files import VersionFiles
 from evenhand.store.manifest import Attempt
 from evenhand.store.versions import Store
+from evenhand.tracking.database import artifact_root, default_store
+from evenhand.tracking.moving import DATABASE
 
 # Where Airflow keeps what tasks said.
 AIRFLOW_TABLES = ("xcom", "log", "dag_run_note", "task_instance_note", "asset_event")
@@ -41,6 +46,8 @@ def forget(pipeline: Pipeline, users: Sequence[str] = ()) -> Erasure:
     The record comes first, so no later run takes them in, and a repeat finishes after a crash.
     """
     root, erasure = pipeline_folder(pipeline), Erasure()
+    if "user" in pipeline.source.whole_ids:
+        users = _in_both_spellings(users)
     create_home()
     Erased.record(root, users)
     with _alone(local_home() / pipeline.name):
@@ -51,6 +58,12 @@ def forget(pipeline: Pipeline, users: Sequence[str] = ()) -> Erasure:
             _Sweep(pipeline, Sought(erased, users), erasure).everywhere()
             swept = erased
     return erasure
+
+
+def _in_both_spellings(users: Sequence[str]) -> list[str]:
+    """17850 and 17850.0 are one user, whom versions from before `whole_ids` hold as the latter."""
+    numbers = [found[1] for user in users if (found := re.fullmatch(r"(-?\d+)(\.0)?", user))]
+    return list(dict.fromkeys([*users, *numbers, *(f"{number}.0" for number in numbers)]))
 
 
 @contextmanager
@@ -65,19 +78,21 @@ class _Sweep:
     def __init__(self, pipeline: Pipeline, sought: Sought, erasure: Erasure) -> None:
         self.pipeline, self.sought, self.erasure = pipeline, sought, erasure
         self.root, self.home = pipeline_folder(pipeline), local_home()
+        self._own_artifacts = artifact_root(self.home) / pipeline.name
 
     def everywhere(self) -> None:
         # What is served comes first. PostgreSQL is filled from the versions, so it follows them.
-        places: dict[str, Callable[[], Counter[str]]] = {
-            "Versions": self.versions,
-            "PostgreSQL": self.postgres,
-            "MLflow": self.mlflow,
-            "Copies of the log": self.ingested,
-            "Comparisons": self.comparisons,
-            "Work folders": self.work_folders,
-            "Logs": self.logs,
-        }
-        for place, erase in places.items():
+        places: list[tuple[str, Callable[[], Counter[str]]]] = [
+            ("Versions", self.versions),
+            ("PostgreSQL", self.postgres),
+            ("MLflow", self.own_mlflow),
+            ("MLflow", self.named_mlflow),
+            ("Copies of the log", self.ingested),
+            ("Comparisons", self.comparisons),
+            ("Work folders", self.work_folders),
+            ("Logs", self.logs),
+        ]
+        for place, erase in places:
             with self._carrying_on(place):
                 self.erasure.removed[place] += erase()
         self.erasure.met |= self.sought.met
@@ -97,24 +112,45 @@ class _Sweep:
             return Counter()
         from evenhand.erasure.delivered import erase_delivered
 
-        rows = erase_delivered(self.pipeline.name, self.pipeline.delivery, self.sought.ids)
+        rows = erase_delivered(Store(self.root), self.pipeline.delivery, self.sought.ids)
         return Counter(recommendation=rows)
 
-    def mlflow(self) -> Counter[str]:
+    def own_mlflow(self) -> Counter[str]:
+        """The home's own store, which may date from before the runs went to a server."""
+        removed = self._outputs(OwnFolder(Location.of(self._own_artifacts)))
+        if (self.home / DATABASE).exists():
+            from evenhand.erasure.tracked import mask_tags
+            from evenhand.tracking.client import tracking
+
+            with tracking(self.pipeline.name, self.home, default_store(self.home)) as tracker:
+                removed["message"] += mask_tags(tracker, self.sought)
+            sqlite.compact(self.home / DATABASE)
+        return removed
+
+    def named_mlflow(self) -> Counter[str]:
+        """The store that MLFLOW_TRACKING_URI names."""
+        removed = Counter[str]()
+        if not os.environ.get("MLFLOW_TRACKING_URI"):
+            return removed
         from evenhand.erasure.tracked import ArtifactFolder, artifact_roots, mask_tags
+        from evenhand.stages.live import foreign_champion
         from evenhand.stages.record import tracker_for
 
-        removed = Counter[str]()
         with tracker_for(self.pipeline) as tracker:
-            for uri in artifact_roots(tracker):
-                removed += self._outputs(ArtifactFolder(uri, tracker.client.tracking_uri))
+            if foreign_champion(tracker, Store(self.root)):
+                raise EvenhandError(
+                    f"Its model {tracker.name} is another home's; erase from there."
+                )
+            for uri in filter(tracker.may_touch, artifact_roots(tracker)):
+                if not f"{uri}/".startswith(f"{self._own_artifacts.as_uri()}/"):
+                    removed += self._outputs(ArtifactFolder(uri, tracker.client.tracking_uri))
             removed["message"] += mask_tags(tracker, self.sought)
-        if not os.environ.get("MLFLOW_TRACKING_URI"):
-            sqlite.compact(self.home / "mlflow.db")
+            if database := sqlite.file_of(tracker.client.tracking_uri):
+                sqlite.compact(database)
         return removed
 
     def ingested(self) -> Counter[str]:
-        return Counter()
+        return Counter(forget_events(self.pipeline, self.sought.erased))
 
     def comparisons(self) -> Counter[str]:
         return self._outputs(OwnFolder(self.root / "comparisons"))

@@ -1,0 +1,122 @@
+"""`evenhand forget` on a home with every kind of version, and its own MLflow store."""
+
+import json
+
+import pytest
+from mlflow.entities import ViewType
+
+from evenhand.erased import Erased
+from evenhand.errors import EvenhandError, naming
+from evenhand.stages import record
+from evenhand.stages.forget import forget
+from evenhand.stages.overtaken import OvertakenError, heeding_erasures
+from evenhand.stages.release import release
+from evenhand.storage import Location
+from evenhand.store.files import VersionFiles
+from tests.erasure.search import files_under, holders
+from tests.erasure.support import (
+    ANN,
+    champion,
+    invoke,
+    lists_without,
+    night,
+    ready,
+    write_files,
+)
+from tests.store.postgres import free_port
+from tests.store.support import shop, store, write_config
+
+
+def test_users_are_found_nowhere_afterwards_and_nothing_brings_them_back(client, home, tmp_path):
+    config = write_config(tmp_path)
+    night(1), night(2), night(2, publish=False)
+    failed = ready(3)
+    attempt = record.begin(failed)
+    write_files(store().files(attempt))
+    write_files(VersionFiles(failed.work))
+    record.fail(failed, EvenhandError(f"Most events are those of {naming(ANN)}."))
+    client.delete_run(attempt.mlflow_run)
+    write_files(VersionFiles(store().root / "comparisons" / "first"))
+    for log in ("shop/logs/first.log", "_airflow/logs/dag_id=shop/attempt=1.log"):
+        Location.of(home / log).write_bytes(json.dumps({"event": naming(ANN)}).encode())
+    another_pipeline = VersionFiles(Location.of(home / "films" / "versions" / "2024-03-01" / "1"))
+    write_files(another_pipeline)
+    untouched = files_under(home / "films")
+    places = {name.split("/")[name.startswith("shop/")] for name in holders(home, ANN)}
+    assert places >= {"versions", "work", "comparisons", "logs", "mlflow.db", "mlflow.artifacts"}
+
+    done = invoke("forget", config, ANN, "7")
+    assert (done.exit_code, done.exception) == (0, None)
+    assert "Versions: 8 factor rows, 16 recommendations, 8 user records" in done.stdout
+    assert [name for name in holders(home, ANN) if not name.startswith("films/")] == []
+    assert files_under(home / "films") == untouched
+    [binned] = client.search_runs([attempt.mlflow_experiment], run_view_type=ViewType.DELETED_ONLY)
+    assert binned.data.tags["error"] == "Most events are those of user “*”."
+    assert champion(client.tracking_uri) == lists_without(ANN, "7")
+    assert invoke("rollback", config).exit_code == 0
+    assert champion(client.tracking_uri) == lists_without(ANN, "7")
+
+    before = files_under(home / "shop")
+    assert "Found nothing to remove." in invoke("forget", config, ANN, "7").stdout
+    assert files_under(home / "shop") == before
+
+
+def test_services_that_are_down_are_named_after_all_else_is_done(
+    client, home, tmp_path, monkeypatch
+):
+    night(1)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    monkeypatch.setenv("EVENHAND_POSTGRES_URL", f"postgresql://a:hunter2@127.0.0.1:{free_port()}/b")
+    error = invoke("forget", write_config(tmp_path, delivery={"table": "lists"}), ANN).exception
+    assert type(error) is EvenhandError
+    advice, postgres, mlflow = str(error).splitlines()
+    assert "Repeat this command" in advice
+    assert "PostgreSQL" in postgres
+    assert "hunter2" not in postgres
+    assert "does not answer" in mlflow
+    assert holders(home, ANN) == []
+
+
+def test_a_run_that_read_the_log_before_the_erasure_publishes_nothing(client, home):
+    run = ready(1)
+
+    def overtaken(files):
+        forget(shop(), [ANN])
+        write_files(files)
+
+    with pytest.raises(OvertakenError), heeding_erasures(run, begins=True):
+        release(run, overtaken)
+    assert store().live() is None
+    assert holders(home, ANN) == []
+    with pytest.raises(OvertakenError), heeding_erasures(run):
+        pytest.fail("A retry of the step began.")
+
+
+def test_a_run_overtaken_at_its_very_end_cleans_what_it_published(client, home):
+    run = ready(1)
+    with heeding_erasures(run, begins=True):
+        release(run, write_files)
+        # As if `forget` had looked everywhere just before each file arrived.
+        Erased.record(run.root, [ANN])
+    assert holders(home, ANN) == []
+    assert champion(client.tracking_uri) == lists_without(ANN)
+
+
+def test_a_repeat_leaves_alone_a_run_that_began_after_the_erasure(home):
+    forget(shop(), [ANN])
+    run = ready(1)
+    with heeding_erasures(run, begins=True):
+        (run.work / "users" / "half-written.parquet").write_bytes(b"PAR1")
+        before = files_under(run.work.path)
+        forget(shop(), [ANN])
+    with heeding_erasures(run):
+        assert files_under(run.work.path) == before
+
+
+def test_likely_mistakes_are_pointed_out(tmp_path):
+    config = write_config(tmp_path, source={"path": "logs", "filter": "user <> 'ann'"})
+    notes = invoke("forget", config, "ann").stderr
+    assert "source.filter seems to name 'ann'" in notes
+    assert "check EVENHAND_HOME" in notes
+    assert "empty" in str(invoke("forget", config, "").exception)

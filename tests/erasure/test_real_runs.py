@@ -1,0 +1,91 @@
+"""`evenhand forget` among real runs, with PostgreSQL, on a log that goes on holding the user."""
+
+import json
+import re
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from evenhand.config.load import load_pipeline
+from evenhand.data.synthetic import synthetic_log
+from evenhand.stages.overtaken import OvertakenError
+from evenhand.stages.run import Run, new_run_id
+from evenhand.stages.runner import run_stages
+from tests.erasure.search import files_under, holders, holding_tables
+from tests.erasure.support import invoke
+from tests.store.support import store, write_config
+
+pytestmark = pytest.mark.platform
+
+BOT, LATE = "crawler-0001", "shopper-0002"
+SETTINGS = {
+    "model": {"type": "als", "factors": 8, "l2": 5, "iterations": 3},
+    "rerank": [{"type": "eqnet", "signal": "popcount", "lambda": 10}],
+    "compare": {"rerank": [{"type": "eqnet", "signal": "popcount", "lambda": [10]}]},
+    "delivery": {"table": "lists"},
+    "validation": {
+        "checks": [
+            {
+                "type": "expect_column_values_to_match_regex",
+                "kwargs": {"column": "user", "regex": "^shopper"},
+                "severity": "warning",
+            }
+        ]
+    },
+}
+
+
+@pytest.fixture
+def log(tmp_path):
+    log = synthetic_log(users=200, items=120, events=5_000, days=20)
+    log["user"] = "shopper-" + log["user"].str[1:].str.zfill(4)
+    log = pd.concat([log, log[::5].assign(user=BOT)])
+    (tmp_path / "logs").mkdir()
+    with (tmp_path / "logs" / "events.csv").open("w") as file:
+        log.to_csv(file, index=False, date_format="%Y-%m-%dT%H:%M:%SZ")
+        file.write(f"{BOT},i1,never\n{BOT},i1,2024-01-02T00:00:00Z,one,too many\n")
+    return log
+
+
+def test_erased_users_are_nowhere_and_stay_out(spark, client, database, log, home, tmp_path):
+    config, logs = write_config(tmp_path, **SETTINGS), files_under(tmp_path / "logs")
+
+    def output(command, *arguments):
+        done = invoke(command, config, *arguments)
+        assert done.exception is None
+        return done.stdout
+
+    def found(*users):
+        return [x for u in users for x in holders(home, u) + holding_tables(database, u)]
+
+    night = json.loads(output("run", "--date", "2024-01-19", "--json"))
+    assert BOT in str(night["warnings"])
+    output("compare", "--date", "2024-01-19")
+    sampled = re.findall(r"shopper-\d+", Path(night["details"]["report"]).read_text())[0]
+    everything = "SELECT * FROM lists ORDER BY user_id, rank"
+    others = [row for row in database.query(everything) if row[0] not in (BOT, sampled)]
+    assert {"lists", "shop"} <= {name.split("/")[0] for name in found(sampled)}
+
+    print(output("forget", BOT, sampled))
+    assert found(BOT, sampled) == []
+    assert database.query(everything) == others
+    assert "gets the list for visitors" in output("show", sampled)
+
+    def forget_before_the_last(stage):
+        if stage == "publish":
+            output("forget", LATE)
+
+    live, run = store().live(), Run(load_pipeline(Path(config), []), new_run_id())
+    with pytest.raises(OvertakenError):
+        run_stages(spark, run, on_start=forget_before_the_last)
+    assert store().live() == live
+    assert found(LATE) == []
+
+    # The file has changed, so all of it is read again.
+    assert files_under(tmp_path / "logs") == logs
+    (tmp_path / "logs" / "events.csv").write_bytes(logs["events.csv"].replace(b"\n", b"\r\n"))
+    night = json.loads(output("run", "--json"))
+    assert night["published"]
+    assert night["counts"]["events"] == (~log["user"].isin([BOT, sampled, LATE])).sum()
+    assert found(BOT, sampled, LATE) == []

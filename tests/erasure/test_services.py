@@ -1,0 +1,100 @@
+"""Erasing from real servers: PostgreSQL, MLflow with each kind of artifact store, and S3."""
+
+import os
+import sys
+
+import pytest
+from mlflow import MlflowClient
+from mlflow.artifacts import download_artifacts
+
+from evenhand.airflow.processes import Processes
+from evenhand.errors import EvenhandError, naming
+from evenhand.stages import record
+from evenhand.storage import Location
+from evenhand.tracking.database import default_store
+from tests.erasure.search import holders, holding_tables
+from tests.erasure.support import ANN, champion, invoke, lists_without, night, ready
+from tests.platform.cluster import listens, start_s3
+from tests.store.postgres import free_port
+from tests.store.support import shop, store, write_config
+
+pytestmark = pytest.mark.platform
+
+DELIVERY = {"delivery": {"table": "lists"}}
+
+
+@pytest.fixture(scope="module")
+def s3_server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("s3")
+    with Processes(folder / "logs", os.environ) as processes:
+        yield start_s3(processes, folder / "data") | {"AWS_EC2_METADATA_DISABLED": "true"}
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch):
+    for name, value in s3_server.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture(params=["proxied", "on S3"])
+def mlflow_server(request, tmp_path, monkeypatch):
+    options = ["--artifacts-destination", str(tmp_path / "server" / "artifacts")]
+    if request.param == "on S3":
+        request.getfixturevalue("s3")
+        options = ["--no-serve-artifacts", "--default-artifact-root", "s3://shop/mlflow"]
+    port = free_port()
+    (tmp_path / "server").mkdir()
+    options += ["--backend-store-uri", default_store(tmp_path / "server"), "--workers", "1"]
+    command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", f"--port={port}"]
+    with Processes(tmp_path / "logs", os.environ) as processes:
+        processes.start("mlflow", command + options, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
+        processes.wait_until(lambda: listens(port), "MLflow")
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
+        yield f"http://127.0.0.1:{port}"
+
+
+def test_a_server_keeps_nothing_in_models_artifacts_or_binned_runs(mlflow_server, tmp_path):
+    client, failed = MlflowClient(mlflow_server, mlflow_server), ready(3)
+    night(1), night(2)
+    attempt = record.begin(failed)
+    record.fail(failed, EvenhandError(naming(ANN)))
+    client.delete_run(attempt.mlflow_run)
+    client.delete_run(store().require().manifest.mlflow_run)
+
+    def artifacts(name):
+        root = client.get_experiment_by_name("shop").artifact_location
+        return download_artifacts(root, dst_path=str(tmp_path / name), tracking_uri=mlflow_server)
+
+    assert holders(artifacts("before"), ANN)
+    assert invoke("forget", write_config(tmp_path), ANN).exception is None
+    assert holders(artifacts("after"), ANN) == []
+    assert ANN not in str(client.get_run(attempt.mlflow_run).data.tags)
+    assert champion(mlflow_server) == lists_without(ANN)
+
+
+def test_a_home_on_s3_keeps_nothing(s3, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("EVENHAND_HOME", "s3://shop/home")
+    night(1)
+    assert invoke("forget", write_config(tmp_path), ANN).exception is None
+    Location.of("s3://shop/home").copy_to(Location.of(tmp_path / "downloaded"))
+    assert holders(tmp_path / "downloaded", "u-7")
+    assert holders(tmp_path, ANN) == []
+
+
+def test_postgres_loses_the_user_for_good_once_it_is_back(client, database, home, tmp_path):
+    config, everything = write_config(tmp_path, **DELIVERY), "SELECT * FROM lists ORDER BY 1, 3"
+    night(1, shop(**DELIVERY)), night(2, shop(**DELIVERY))
+    others = [row for row in database.query(everything) if row[0] not in (ANN, "7")]
+    assert holding_tables(database, ANN) == ["lists", "pg_stats"]
+
+    database.stop()
+    error = invoke("forget", config, ANN, "7").exception
+    database.start()
+    assert "PostgreSQL" in str(error)
+    assert holders(home, ANN) == []
+
+    assert "PostgreSQL: 4 recommendations" in invoke("forget", config, ANN, "7").stdout
+    assert (holding_tables(database, ANN), database.query(everything)) == ([], others)
+    assert invoke("rollback", config).exit_code == 0
+    assert (holding_tables(database, ANN), database.query(everything)) == ([], others)

@@ -1,0 +1,116 @@
+"""A home of release 0.1 goes on working: where it is, after a move, and as a copy."""
+
+import json
+import re
+import shutil
+
+import mlflow
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+from evenhand.cli.app import app
+from tests.erasure.search import files_under, holders
+
+pytestmark = pytest.mark.platform
+
+FIRST, SECOND, NEXT = "2024-01-18", "2024-01-19", "2024-01-20"
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder, self.home = folder, folder / ".evenhand"
+
+    def __call__(self, command, *arguments):
+        line = [command, str(self.folder / "shop.yaml"), *arguments]
+        done = CliRunner().invoke(app, line, catch_exceptions=False)
+        assert done.exit_code == 0, done.output
+        return done.stdout
+
+    def lists(self, *arguments):
+        target = self.folder / "lists.jsonl"
+        self("export", "--to", str(target), *arguments)
+        return [json.loads(line) for line in target.read_text().splitlines()]
+
+    def champion(self, users):
+        """Each user's items, as the live model gives them."""
+        mlflow.set_tracking_uri(f"sqlite:///{self.home}/mlflow.db")
+        try:
+            model = mlflow.pyfunc.load_model("models:/shop@champion")
+        finally:
+            mlflow.set_tracking_uri(None)
+        return items_by_user(model.predict(pd.DataFrame({"user": list(users)})))
+
+    def assert_serves(self, lists):
+        assert self.lists() == lists
+        assert self.champion(items_by_user(lists)) == items_by_user(lists)
+
+
+def items_by_user(lists):
+    return pd.DataFrame(lists).groupby("user")["item"].agg(list).to_dict()
+
+
+@pytest.fixture(params=["in place", "moved", "copied"])
+def project(request, old_project, tmp_path, monkeypatch):
+    old_project.put_back()
+    original, elsewhere = old_project.folder, tmp_path / "another project"
+    if request.param == "moved":
+        original.rename(elsewhere)
+    if request.param == "copied":
+        shutil.copytree(original, elsewhere)
+    project = Project(original if request.param == "in place" else elsewhere)
+    monkeypatch.setenv("EVENHAND_HOME", str(project.home))
+    yield project
+    if request.param == "moved":
+        assert not original.exists()
+    if request.param == "copied":
+        assert files_under(original) == files_under(old_project.pristine)
+
+
+def test_it_opens_rolls_back_runs_its_next_night_and_forgets(spark, old_project, project):
+    known, log = old_project.known, old_project.log
+
+    def described(versions):
+        kept = known["versions"][0].keys() - {"lists"}
+        return [{key: version[key] for key in kept} for version in versions]
+
+    versions = json.loads(project("versions", "--json"))
+    assert [version["state"] for version in versions] == ["trial", "live", "replaced", "published"]
+    assert described(versions) == described(known["versions"])
+    assert project.lists("--date", FIRST) == known["lists"][FIRST]
+    assert project.lists() == known["lists"][SECOND]
+    assert "is unknown" not in project("show", old_project.odd_user)
+
+    # A rollback returns to the date's earlier attempt first.
+    project("rollback")
+    project.assert_serves(project.lists("--date", SECOND))
+    project("rollback")
+    project.assert_serves(known["lists"][FIRST])
+
+    night = json.loads(project("run", "--date", NEXT, "--json"))
+    assert night["published"]
+    assert (night["counts"]["events"], night["counts"]["rejected"]) == (len(log), 1)
+    tonight = project.lists()
+    project.assert_serves(tonight)
+
+    sampled = re.findall(r"<h3>User <bdi>(shopper-\d+)", known["report"])[0]
+    erased = [old_project.odd_user, sampled]
+    assert all(holders(project.home, user) for user in erased)
+    project("forget", *erased)
+    assert [holders(project.home, user) for user in erased] == [[], []]
+    project.assert_serves([row for row in tonight if row["user"] not in erased])
+    visitors = [row["item"] for row in project.lists("--visitors")]
+    assert project.champion(erased) == dict.fromkeys(erased, visitors)
+    project("rollback")
+    project.assert_serves([row for row in known["lists"][FIRST] if row["user"] not in erased])
+
+
+def test_it_forgets_before_any_new_run_and_keeps_the_rest(spark, old_project, project):
+    user, log = old_project.odd_user, old_project.log
+    project("forget", user)
+    assert holders(project.home, user) == []
+    project.assert_serves([x for x in old_project.known["lists"][SECOND] if x["user"] != user])
+
+    night = json.loads(project("run", "--date", NEXT, "--json"))
+    assert night["counts"]["events"] == (log["user"] != user).sum()
+    assert holders(project.home, user) == []
