@@ -308,6 +308,15 @@ def test_a_table_with_a_transaction_log_is_refused(tmp_path):
         ingested(tmp_path / "table")
 
 
+def test_a_file_may_lack_the_titles_but_not_every_file(tmp_path):
+    write(tmp_path / "logs/a.csv", HEADER, "u,A,2024-01-31")
+    with pytest.raises(InputError, match=r"no column name \(source\.columns\.title\)"):
+        ingested(tmp_path / "logs", {"columns": {"title": "name"}})
+    write(tmp_path / "logs/b.csv", f"{HEADER},name", "u,A,2024-02-01,Apple")
+    found = ingested(tmp_path / "logs", {"columns": {"title": "name"}})
+    assert found.column("title") == [None, "Apple"]
+
+
 def test_any_small_table_as_text(tmp_path):
     table = read_text_table(str(write(tmp_path / "lists.csv", "user;score", "007;", "7;1,5")))
     assert table.to_pydict() == {"user": ["007", "7"], "score": [None, "1,5"]}

@@ -1,3 +1,4 @@
+import json
 import sys
 from pathlib import Path
 
@@ -5,7 +6,9 @@ import pytest
 
 from evenhand.cli.app import main
 from evenhand.config.load import load_pipeline
-from tests.ingest.support import HEADER, ingested, write
+from evenhand.data.items import read_items
+from evenhand.data.proposing import sample
+from tests.ingest.support import HEADER, ingested, utc, write
 
 
 @pytest.fixture
@@ -20,6 +23,15 @@ def init(tmp_path, monkeypatch, capsys):
         return ended.value.code, "".join(capsys.readouterr())
 
     return run
+
+
+def source():
+    return load_pipeline(Path("log.yaml")).source
+
+
+def events(*columns):
+    """What the written file ingests, before its SQL conditions."""
+    return ingested("", source().model_dump()).column(*columns)
 
 
 def test_a_dirty_export_gets_its_mapping_and_filter(init, tmp_path):
@@ -42,10 +54,8 @@ def test_a_dirty_export_gets_its_mapping_and_filter(init, tmp_path):
         "value": "Qty",
     }
     assert pipeline.source.time_format == "day_first"
-    assert (
-        pipeline.source.filter
-        == "`Customer ID` is not null and `Customer ID` != 'NULL' and Qty > 0"
-    )
+    assert pipeline.source.filter == "`Customer ID` is not null and `Customer ID` != 'NULL'"
+    assert pipeline.source.dislikes == "Qty < 0"
     assert pipeline.items.columns.available == "in stock"
     assert "1 of 4 rows have no user" in printed
     assert "Next: evenhand run My-Shop.yaml" in printed
@@ -118,5 +128,157 @@ def test_it_never_overwrites_the_log(init, tmp_path):
 
 def test_a_first_row_of_data_is_not_taken_for_names(init, tmp_path):
     write(tmp_path / "log.csv", "u,A,2024-01-31", "v,B,2024-02-01")
-    assert "name the columns in `header`" in init("log.csv")[1]
-    assert load_pipeline(Path("log.yaml")).source.columns.time is None
+    assert "name the columns with --header" in init("log.csv")[1]
+    assert source().columns.time is None
+    init("log.csv", "--force", "--header", "user,item,time")
+    assert events("user") == ["u", "v"]
+
+
+def test_it_checks_what_it_can_and_takes_the_answer_that_it_asks_for(init, tmp_path):
+    rows = ["NULL,1,1", "7,2,-1", "7,3,0", "8,3,2"]
+    header = "user_id,product_id,quantity,sent_at,seen_at"
+    write(tmp_path / "log.csv", header, *(f"{row},01/02/2024,03/04/2024" for row in rows))
+    _, printed = init("log.csv")
+    assert "--column time=sent_at or --column time=seen_at" in printed
+    assert source().filter == "user_id != 'NULL' and quantity != 0"
+    assert source().dislikes == "quantity < 0"
+
+    _, printed = init("log.csv", "--force", "--column", "time=Seen At")
+    assert "--time-format day_first or --time-format month_first" in printed
+    assert source().dislikes == "quantity < 0"
+    answers = ["--column", "time=seen_at", "--time-format", "day_first", "--column", "value=none"]
+    assert "Next: " in init("log.csv", "--force", *answers)[1]
+    assert set(events("time", "value")) == {(utc("2024-04-03"), None)}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--column who=user", "is not ROLE=NAME"),
+        ("--column user=kunde", "no column kunde (--column user)"),
+        ("--column user=item --column item=ITEM", "user and item are both item"),
+        ("--column time=seconds", "has small numbers, which are no times"),
+        ("--column time=none --time-format iso", "contradicts"),
+        ("--column items.title=name", "needs an items file"),
+    ],
+)
+def test_a_wrong_answer_is_refused(init, tmp_path, arguments, message):
+    write(tmp_path / "log.csv", f"{HEADER},seconds", "u,A,2024-01-31,35")
+    status, printed = init("log.csv", *arguments.split())
+    assert (status, message in printed, Path("log.yaml").exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "time"),
+    [
+        ("household_id,product_id,bought_at", "1,2,2024-01-31 10:00", "2024-01-31 10:00"),
+        ("t_dat,customer_id,article_id", "2024-01-31,1,0663713020", "2024-01-31"),
+        ("user_id:token,item_id:token,timestamp:float", "1,2,1706695200", "2024-01-31 10:00"),
+        ("user,item,time,started", "1,2,35,2024-01-31 10:00", "2024-01-31 10:00"),
+        ("user,item,order_id,datum", "1,2,1600000000,31.01.2024", "2024-01-31"),
+        ("user,item,birth_date,epoch", "1,2,1990-05-05,1706695200", "2024-01-31 10:00"),
+        ("user,item,day,month,year", "1,2,31,1,2024", "2024-01-31"),
+        ("user,item,Date,Time", "1,2,31/01/2024,10:00", "2024-01-31 10:00"),
+        ("user,item,datum,uhrzeit", "1,2,31.01.2024,10:00", "2024-01-31 10:00"),
+    ],
+)
+def test_it_finds_the_time_by_itself(init, tmp_path, header, row, time):
+    assert "Next: " in init(write(tmp_path / "log.csv", header, row))[1]
+    assert events("user", "time") == [("1", utc(time))]
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("user_id,book_id,rating", "1,2,5"),
+        ("customer_id,article_id", "1,0663713020"),
+        ("user,item,time", "1,2,35"),
+        ("user,item,order_id,release_date", "1,2,1600000000,1999-03-31"),
+    ],
+)
+def test_a_log_without_times_is_set_up_as_one(init, tmp_path, header, row):
+    _, printed = init(write(tmp_path / "log.csv", header, row))
+    assert "Without times, the metrics come from a random part" in printed
+    assert "Next: " in printed
+    assert (source().time_format, source().columns.time) == ("none", None)
+    assert load_pipeline(Path("log.yaml")).split.method == "last_per_user"
+
+
+def test_placeholders_are_filtered_in_both_id_columns(init, tmp_path):
+    real = [f"{n},{n},2024-01-31" for n in range(12)]
+    missing = ["NA,1,2024-01-31", "guest,1,2024-01-31", r"1,\N,2024-01-31", "1,1,0"]
+    init(write(tmp_path / "log.csv", HEADER, *real, *missing))
+    assert set(source().filter.split(" and ")) == {
+        "user != 'NA'",
+        "user != 'guest'",
+        r"item != '\\N'",
+        "time != 0",
+    }
+    init(write(tmp_path / "log.csv", HEADER, *real, *["0,1,2024-01-31"] * 9), "--force")
+    assert source().filter == "user != '0'"
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells", "condition"),
+    [
+        ("rating", ["1", "-1"], "rating < 0"),
+        ("rating", ["1", "0"], "rating <= 0"),
+        ("rating", ["0", "1", "10"], None),
+        ("event", ["cart", "Remove_From_Cart"], "lower(event) in ('remove_from_cart')"),
+        ("event", ["view", "return_visit"], None),
+        ("action,qty", ["buy,1", "refund,1"], "lower(action) in ('refund') or qty < 0"),
+        ("is_return", ["false", "TRUE"], "is_return"),
+    ],
+)
+def test_it_proposes_dislikes(init, tmp_path, columns, cells, condition):
+    rows = (f"u,A,2024-01-31,{own}" for own in cells)
+    init(write(tmp_path / "log.csv", f"{HEADER},{columns}", *rows))
+    assert (source().dislikes, source().filter) == (condition, None)
+
+
+def test_an_export_of_orders_gives_an_event_for_each_product(init, tmp_path):
+    products = [{"product_id": name, "quantity": n} for n, name in enumerate("AB", 1)]
+    order = {"userId": "u", "timestamp": "2024-01-31", "properties": {"products": products}}
+    init(write(tmp_path / "log.json", json.dumps([order])))
+    assert events("item", "value") == [("A", 1), ("B", 2)]
+
+
+def test_titles_come_from_the_log_and_postage_can_be_blocked(init, tmp_path):
+    titles = {"007": "POSTAGE", "B": "CARRIAGE CLOCK", "C": "MUG"}
+    rows = [f"{n},{item},2024-01-31,Ann {n},{titles[item]}" for n in range(3) for item in titles]
+    init(write(tmp_path / "log.csv", f"{HEADER},Name,Description", *rows))
+    assert dict(events("item", "title")) == titles
+    file = Path("log.yaml")
+    assert load_pipeline(file).rules.block == ()
+    file.write_text(file.read_text().replace("# rules:", "rules:"))
+    assert load_pipeline(file).rules.block == ("007",)
+
+
+def test_ids_that_pandas_gave_a_point_are_published_whole(init, tmp_path):
+    write(tmp_path / "log.csv", HEADER, "17850.0,1.0,2024-01-31", "17851.0,1.5,2024-01-31")
+    init("log.csv")
+    assert events("user", "item") == [("17850", "1.0"), ("17851", "1.5")]
+
+
+def test_an_items_file_with_pointed_ids_still_describes_the_log(init, tmp_path):
+    write(tmp_path / "items.csv", "Nr,Ware", "5.0,Tasse")
+    write(tmp_path / "log.csv", HEADER, "u,5,2024-01-31")
+    assert "--column items.item=NAME" in init("log.csv")[1]
+    init("log.csv", "--force", "--column", "items.item=Nr")
+    found = read_items(load_pipeline(Path("log.yaml")).items)
+    assert found[["id", "title"]].to_numpy().tolist() == [["5", "Tasse"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "user", "item", "title"),
+    [
+        ("complete-journey", "household_id", "25671", "ICE - CRUSHED/CUBED"),
+        ("movietweetings", "userId", "0002844", "Fantômas - À l'ombre de la guillotine (1913)"),
+    ],
+)
+def test_real_data_sets_need_no_edits(init, real_data, monkeypatch, name, user, item, title):
+    monkeypatch.setattr(sample, "SAMPLE_ROWS", 1)
+    assert "Next: " in init(real_data / name, "--name", "log")[1]
+    assert source().columns.user == user
+    found = read_items(load_pipeline(Path("log.yaml")).items)
+    assert found.set_index("id")["title"][item] == title

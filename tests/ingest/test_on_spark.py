@@ -77,6 +77,33 @@ def test_mistakes_in_the_filter(spark, tmp_path, condition, message):
     assert "\n" not in str(caught.value)
 
 
+def test_dislikes_are_what_their_condition_says(spark, tmp_path):
+    rows = ["a,buy,-1,5", "b,Refund,1,5", "c,buy,1,1", "d,buy,1,", "e,buy,1,ok", "NA,refund,1,ok"]
+    header = "item,date,time,user,event,qty,stars"
+    log = write(tmp_path / "log.csv", header, *(f"A,31.01.2024,10:00,{row}" for row in rows))
+    source = {
+        "columns": {"value": "qty", "type": "event"},
+        "filter": "user != 'NA' and time > '2024-01-31 09:00' and date = '2024-01-31'",
+        "dislikes": "lower(event) in ('refund') or stars < 2",
+    }
+    found = leniently(log, source, spark=spark)
+    assert dict(found.column("user", "dislike")) == {"a": False, "b": True, "c": True, "d": False}
+    assert [row["reason"] for row in found.rejected] == ["stars is not a number"]
+    assert (found.note.counts["rows"], found.note.counts["filtered"]) == (6, 1)
+    with pytest.raises(InputError, match=r"source\.dislikes is not a valid SQL condition"):
+        leniently(log, source | {"dislikes": "lenght(event) > 1"}, spark=spark)
+
+
+def test_what_init_proposes_is_valid_sql(spark, tmp_path):
+    rows = [r"\N,A,1706695200,1,no", "1,A,0,1,no", "2,A,1706695200,-1,no", "3,A,1706695200,1,yes"]
+    header = "user_id:token,item,timestamp,rating:float,Is Return"
+    log = write(tmp_path / "log.csv", header, *rows, "4,A,1706695200,1,no")
+    init([str(log)], to=tmp_path / "log.yaml")
+    found = ingested(log, load_pipeline(tmp_path / "log.yaml").source.model_dump(), spark=spark)
+    assert dict(found.column("user", "dislike")) == {"2": True, "3": True, "4": False}
+    assert found.note.counts["filtered"] == 2
+
+
 def test_a_changed_filter_takes_effect(spark, tmp_path):
     log = write(tmp_path / "log.csv", *SHOP[:4])
     assert ingested(log, spark=spark).column("user") == list("abc")
@@ -194,7 +221,7 @@ def test_online_retail_night_by_night_equals_one_ingest(spark, real_data, tmp_pa
     init([str(real_data / "online-retail")], to=tmp_path / "shop.yaml")
     source = load_pipeline(tmp_path / "shop.yaml").source.model_dump(exclude={"path"})
     whole = ingested(real_data / "online-retail", source, spark=spark, name="whole")
-    assert (whole.note.counts["rows"], whole.note.counts["events"]) == (541_909, 397_924)
+    assert (whole.note.counts["rows"], whole.note.counts["events"]) == (541_909, 406_829)
 
     files, logs = sorted((real_data / "online-retail").iterdir()), tmp_path / "logs"
     late, corrected = files.pop(100), files[200]
@@ -212,5 +239,7 @@ def test_online_retail_night_by_night_equals_one_ingest(spark, real_data, tmp_pa
         return frame.sort_values(list(frame.columns), ignore_index=True)
 
     pd.testing.assert_frame_equal(events(nightly), events(whole))
-    assert len(events(whole).drop_duplicates()) == 392_668
-    assert "17850.0" in set(events(whole)["user"])
+    found = events(whole)
+    assert len(found[~found["dislike"]].drop(columns="title").drop_duplicates()) == 392_668
+    assert "17850" in set(found["user"])
+    assert "WHITE METAL LANTERN" in set(found["title"][found["item"] == "71053"])

@@ -3,23 +3,27 @@
 import os
 import re
 import shlex
-import textwrap
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
-import yaml
 
 from evenhand.cli.console import output
 from evenhand.config.load import validated
 from evenhand.config.pipeline import Pipeline
-from evenhand.config.rerank import RECOMMENDED_CHAIN_YAML
-from evenhand.config.source import Source
+from evenhand.config.source import EventColumns, ItemColumns
 from evenhand.errors import InputError
 
 if TYPE_CHECKING:
-    from evenhand.data.proposal import Proposal
+    from evenhand.data.proposing.proposal import Proposal
+
+# Readers point to settings of the pipeline file. Here there is none yet, but there are flags.
+_AS_FLAGS = {
+    r"set \w+\.encoding": "add --encoding",
+    r"name the columns in `header`": "name the columns with --header A,B,C",
+    r"Set items\.columns\.item to": "Give --column items.item=NAME",
+}
 
 
 def init(
@@ -29,35 +33,81 @@ def init(
     ] = None,
     name: Annotated[str | None, typer.Option(help="The pipeline's name.")] = None,
     items: Annotated[str | None, typer.Option(help="The file that describes the items.")] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="ROLE=NAME",
+            help="A column's role: user, item, time, value, type, title, or such as items.title. "
+            "A time may be in parts (time=date,clock) or absent (time=none).",
+        ),
+    ] = None,
+    time_format: Annotated[
+        str | None, typer.Option(help="How times are written, such as day_first.")
+    ] = None,
+    header: Annotated[
+        str | None, typer.Option(metavar="A,B,C", help="Column names, if the log has none.")
+    ] = None,
     encoding: Annotated[str | None, typer.Option(help="If the log is not UTF-8.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing file.")] = False,
 ) -> None:
     """Look at a log and write a commented pipeline file for it."""
     # In a quoted glob, the shell has left the ~ as it is.
     log = os.path.expanduser(paths[0]) if len(paths) == 1 else _glob_for(paths)  # noqa: PTH111
-    document = {"name": name or _name_for(log), "source": {"path": log, "encoding": encoding}}
+    names = [own.strip() for own in header.split(",")] if header else None
+    source = {"path": log, "encoding": encoding, "time_format": time_format, "header": names}
+    document = {"name": name or _name_for(log), "source": source}
     pipeline = validated(Pipeline, document, "evenhand init")
+    columns, item_columns = _named_columns(column or [])
+    if time_format and (time_format == "none") != (columns.get("time", time_format) == "none"):
+        raise InputError(
+            f"--time-format {time_format} contradicts --column time={columns['time']}."
+        )
     target = to or Path(f"{pipeline.name}.yaml")
     if target.resolve() == Path(log).resolve():
         raise InputError(f"--to {target} is the log itself; name another file.")
     if target.exists() and not force:
         raise InputError(f"{target} exists already; name another file with --to, or add --force.")
 
-    from evenhand.data.proposal import propose
+    from evenhand.cli.pipeline_file import pipeline_file
+    from evenhand.data.proposing.proposal import Answers, propose
     from evenhand.home import evenhand_home
 
     try:
-        proposal = propose(pipeline.source, items, evenhand_home())
+        proposal = propose(pipeline.source, Answers(columns, items, item_columns), evenhand_home())
     except InputError as error:
-        raise InputError(re.sub(r"set \w+\.encoding", "add --encoding", str(error))) from None
-    lines = _pipeline_file(pipeline.name, pipeline.source, proposal, target.absolute().parent)
+        raise InputError(_with_flags(str(error))) from None
+    lines = pipeline_file(pipeline.name, pipeline.source, proposal, target.absolute().parent)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_text("\n".join(lines), encoding="utf-8")
     except OSError as error:
         raise InputError(f"Cannot write {target}: {error.strerror}.") from None
     for line in _decisions(log, proposal, target):
-        output.print(line)
+        output.print(_with_flags(line))
+
+
+def _named_columns(options: list[str]) -> tuple[dict[str, str], dict[str, str]]:
+    """What `--column` says of the log's columns, and of the items file's."""
+    of_log: dict[str, str] = {}
+    of_items: dict[str, str] = {}
+    for option in options:
+        role, _, name = map(str.strip, option.partition("="))
+        if name and role in EventColumns.model_fields:
+            of_log[role] = name
+        elif name and role in (f"items.{own}" for own in ItemColumns.model_fields):
+            of_items[role.removeprefix("items.")] = name
+        else:
+            raise InputError(
+                f"--column {option} is not ROLE=NAME, where ROLE is "
+                f"{', '.join(EventColumns.model_fields)}, or such as items.title."
+            )
+    return of_log, of_items
+
+
+def _with_flags(message: str) -> str:
+    for setting, flag in _AS_FLAGS.items():
+        message = re.sub(setting, flag, message)
+    return message
 
 
 def _glob_for(paths: list[str]) -> str:
@@ -78,85 +128,43 @@ def _name_for(log: str) -> str:
     return "pipeline"
 
 
-def _pipeline_file(name: str, source: Source, proposal: "Proposal", folder: Path) -> Iterator[str]:
-    yield f"name: {_yaml(name)}"
-    yield "timezone: UTC   # bounds the days, and is the zone of times that have no offset"
-    yield ""
-    yield "source:"
-    yield f"  path: {_yaml(_seen_from(folder, source.path))}"
-    if source.encoding:
-        yield f"  encoding: {source.encoding}"
-    yield f"  columns: {_yaml(proposal.columns)}"
-    if proposal.time_format:
-        yield f"  time_format: {proposal.time_format}"
-    for key, question in proposal.undecided.items():
-        yield from _comment(f"Undecided, source.{key}: {question}")
-    if proposal.conditions:
-        yield from _comment(f"In the sample, {' and '.join(proposal.conditions.values())}.")
-        yield f"  filter: {_yaml(' and '.join(proposal.conditions))}"
-    if proposal.types:
-        yield from _comment("To let some types count for more, set these and model.input: counts.")
-        yield f"  # type_weights: {_yaml(dict.fromkeys(proposal.types, 1))}"
-    if proposal.items:
-        yield ""
-        yield "items:"
-        yield f"  path: {_yaml(_seen_from(folder, proposal.items.path))}"
-        if proposal.items.encoding:
-            yield f"  encoding: {proposal.items.encoding}"
-        yield f"  columns: {_yaml(proposal.items.columns.model_dump(exclude_none=True))}"
-    yield ""
-    if proposal.needs_split_by_user:
-        yield f"# A split by time would leave only {proposal.warm_users} test users with a history."
-        yield "split: {method: last_per_user}"
-    else:
-        yield "split: {method: time}   # the metrics come from the newest fifth of the events"
-    yield "model: {type: als}"
-    yield "k: 10   # items in each list"
-    yield ""
-    yield RECOMMENDED_CHAIN_YAML
-
-
 def _decisions(log: str, proposal: "Proposal", target: Path) -> Iterator[str]:
+    from evenhand.cli.pipeline_file import WITHOUT_TIMES
     from evenhand.data.reading.columns import shortened
 
-    decided = [("log", f"{log} ({proposal.format})"), *proposal.columns.items()]
-    if "time_format" not in proposal.undecided and "time" in proposal.columns:
-        decided.append(("times", proposal.time_format or "each recognised by itself"))
-    decided += [("filter", f"{test}: {why}") for test, why in proposal.conditions.items()]
-    if proposal.items:
-        decided.append(("items", proposal.items.path))
-    if proposal.warm_users is not None:
-        method = "last_per_user" if proposal.needs_split_by_user else "time"
-        warm = f"by time, {proposal.warm_users:,} test users of the sample have a history"
-        decided.append(("split", f"{method} ({warm})"))
     yield f"Wrote {target}:"
-    yield from (f"  {label:<8}{shortened(text, 200)}" for label, text in decided)
+    yield from (f"  {label:<10}{shortened(text, 200)}" for label, text in _decided(log, proposal))
     yield from proposal.remarks
-    for key, question in proposal.undecided.items():
-        yield f"Could not decide source.{key}. {question}"
-    step = "Set that in the file, then" if proposal.undecided else "Next"
+    if not proposal.has_times:
+        yield "No column is read as the time; if one should be, name it with --column time=NAME."
+        yield WITHOUT_TIMES
+    if proposal.non_products:
+        names = shortened(", ".join(dict.fromkeys(proposal.non_products.values())), 200)
+        yield f"These look like no products: {names}. The file has a `block` line to switch on."
+    for question in proposal.roles.questions:
+        flags = " or ".join(map(shlex.join, question.answers))
+        yield f"Could not decide source.{question.key}. {question.text}"
+        yield f"  Answer with {shortened(flags, 400)}"
+    again = "Repeat this command with that and --force, or edit the file. Then"
+    step = again if proposal.roles.questions else "Next"
     yield f"{step}: evenhand run {shlex.quote(str(target))}"
 
 
-def _seen_from(folder: Path, path: str) -> str:
-    """Relative if it lies under the pipeline file's folder, so that the two can move together."""
-    if "://" in path:
-        return path
-    absolute = Path(path).absolute()
-    return str(absolute.relative_to(folder) if absolute.is_relative_to(folder) else absolute)
-
-
-def _yaml(value: Any) -> str:
-    """On one line, whatever it holds."""
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_yaml(key)}: {_yaml(own)}" for key, own in value.items()) + "}"
-    style = None if str(value).isprintable() else '"'
-    line = yaml.safe_dump(
-        [value], default_flow_style=True, default_style=style, allow_unicode=True, width=1 << 30
-    )
-    return line.strip()[1:-1]
-
-
-def _comment(text: str) -> list[str]:
-    printable = "".join(letter if letter.isprintable() else " " for letter in text)
-    return textwrap.wrap(printable, 100, initial_indent="  # ", subsequent_indent="  # ")
+def _decided(log: str, proposal: "Proposal") -> Iterator[tuple[str, str]]:
+    roles = proposal.roles
+    yield "log", f"{log} ({proposal.format})"
+    for role in EventColumns.model_fields:
+        if names := roles.columns.get(role):
+            yield role, " + ".join(names)
+    if not any(question.key in ("columns.time", "time_format") for question in roles.questions):
+        yield "times", roles.time_format or "each recognised by itself"
+    for role in proposal.whole_ids:
+        yield "ids", f"{role}s are written like 17.0, and will be published like 17"
+    yield from (("filter", f"{own.sql}: {own}") for own in proposal.filters)
+    yield from (("dislikes", f"{own.sql}: {own}") for own in proposal.dislikes)
+    if items := proposal.items:
+        title = items.columns.title
+        yield "items", items.path + (f" (titles from {title})" if title else "")
+    if proposal.warm_users is not None:
+        warm = f"by time, {proposal.warm_users:,} test users of the sample have a history"
+        yield "split", f"{proposal.split_method} ({warm})"

@@ -53,18 +53,22 @@ def show(
     """Show a user's history, and their list before and after re-ranking."""
     pipeline = load_pipeline(config, overrides or ())
     version = _version(pipeline, date)
-    from evenhand.store.lookup import look_up
+    from evenhand.store.lookup import look_up, near_ids
 
     view = look_up(version.files, user)
     who = _printable(user)
     if view.events is None:
-        output.print(f"User {who} is unknown on {version.date}, and gets the list for visitors.\n")
+        output.print(f"User {who} is unknown on {version.date}, and gets the list for visitors.")
+        if near := near_ids(version.files, user):
+            output.print(f"Did you mean {_printable(' or '.join(near))}? Ids are compared as text.")
     else:
-        output.print(f"User {who} has {view.events:,} events up to {version.date}. The latest:")
+        has_times = pipeline.source.has_times
+        which = "The latest" if has_times else "Among them"
+        output.print(f"User {who} has {view.events:,} events up to {version.date}. {which}:")
         for event in view.recent:
-            time = event["time"].astimezone(pipeline.zone)
-            output.print(f"  {time:%Y-%m-%d %H:%M}  {_describe(event)}")
-        output.print()
+            time = f"{event['time'].astimezone(pipeline.zone):%Y-%m-%d %H:%M}  "
+            output.print(f"  {time if has_times else ''}{_describe(event)}")
+    output.print()
     if view.published:
         output.print(_lists_table(view))
     else:

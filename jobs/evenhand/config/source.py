@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import datetime as dt
 import re
+from collections.abc import Sequence
 from itertools import combinations
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -66,6 +67,15 @@ class Dialect(Settings):
         raise ValueError("write one ASCII character such as ';', or tab")
 
 
+def shared_column(pairs: Sequence[tuple[str, str]]) -> str | None:
+    """Says which two roles have one column, if any do. `pairs` are roles with their columns."""
+    for (role, name), (other, other_name) in combinations(pairs, 2):
+        # A rating may well serve as the type too, to give each rating a weight.
+        if name == other_name and role != "value":
+            return f"{role} and {other} are both {name}"
+    return None
+
+
 class EventColumns(Settings):
     user: str | None = None
     item: str | None = None
@@ -93,10 +103,8 @@ class EventColumns(Settings):
 
     @model_validator(mode="after")
     def _one_column_has_one_role(self) -> Self:
-        for (role, name), (other, other_name) in combinations(self.pairs(), 2):
-            # A rating may well serve as the type too, to give each rating a weight.
-            if name == other_name and role != "value":
-                raise ValueError(f"{role} and {other} are both {name}")
+        if clash := shared_column(self.pairs()):
+            raise ValueError(clash)
         return self
 
 

@@ -12,6 +12,7 @@ from evenhand.catalogue import attribute_column
 from evenhand.config.source import Items
 from evenhand.data.reading.columns import describe, shortened
 from evenhand.data.reading.files import File, list_files
+from evenhand.data.reading.ids import as_ids, id_faults
 from evenhand.data.reading.published import open_items
 from evenhand.data.reading.reader import Rows
 from evenhand.data.reading.table import Table
@@ -52,7 +53,7 @@ def read_items_file(settings: Items) -> ItemsFile:
                 raise InputError(
                     f"{settings.path} has more than the limit of {limits.MAX_ITEMS:,} items."
                 )
-            blocks.append(_block(rows, table, roles))
+            blocks.append(_block(rows, table, roles, bool(settings.whole_ids)))
     if not blocks:
         raise InputError(f"{settings.path} has no rows (items.path).")
     items = pd.concat(blocks, ignore_index=True)
@@ -93,7 +94,7 @@ def item_columns(table: Table, settings: Items) -> dict[str, str]:
     return {role: name for role, name in roles.items() if name}
 
 
-def _block(rows: Rows, table: Table, roles: dict[str, str]) -> pd.DataFrame:
+def _block(rows: Rows, table: Table, roles: dict[str, str], whole_ids: bool) -> pd.DataFrame:
     text = {name: as_text(rows.columns[name]).to_pandas() for name in table.header}
     block = {"id" if role == "item" else role: text[name] for role, name in roles.items()}
     reason = rows.problem.to_pandas()
@@ -101,8 +102,11 @@ def _block(rows: Rows, table: Table, roles: dict[str, str]) -> pd.DataFrame:
     def reject(where: pd.Series, why: str) -> None:
         reason[where & reason.isna()] = why
 
+    ids = as_ids(rows.columns[roles["item"]], whole_ids)
+    for where, fault in id_faults(rows.columns[roles["item"]], ids, "the item's id"):
+        reject(where.fill_null(False).to_pandas(), fault)
     # The columns of a malformed row are null, but for those that its folder adds.
-    block["id"] = block["id"].where(reason.isna())
+    block["id"] = ids.to_pandas().where(reason.isna())
     reject(block["id"].isna(), "the item's id is empty")
     for role, bound, word in AXES if "lat" in roles else ():
         # No coordinate has thousands, so a comma or a point is always the decimal mark.

@@ -11,6 +11,8 @@ from evenhand.store.files import VersionFiles
 
 Row = dict[str, Any]
 EPOCH = dt.datetime.fromtimestamp(0, dt.UTC)
+# How far an id may have been padded with zeros.
+MOST_DIGITS = 20
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,18 @@ class UserView:
     # Newest first, with `time`.
     recent: list[Row] = field(default_factory=list)
     events: int | None = None
+
+
+def near_ids(files: VersionFiles, user: str) -> list[str]:
+    """The known users whose ids differ from `user` only as tools and typists change ids."""
+    bare = user.strip().removesuffix(".0")
+    spellings = {bare, bare.lower(), bare.upper()}
+    if bare.isdecimal():
+        number = bare.lstrip("0") or "0"
+        spellings |= {f"{number}.0", *(number.zfill(width) for width in range(MOST_DIGITS + 1))}
+    wanted = pa.array(sorted(spellings - {user}), pa.string())
+    found = files.users.read_table(columns=["user"], filters=pc.field("user").isin(wanted))
+    return sorted(found["user"].to_pylist())
 
 
 def look_up(files: VersionFiles, user: str) -> UserView:

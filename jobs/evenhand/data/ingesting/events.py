@@ -6,13 +6,20 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenhand import limits
 from evenhand.data.ingesting.mapping import Mapping
 from evenhand.data.reading import times
 from evenhand.data.reading.files import day_in_name
+from evenhand.data.reading.ids import as_ids, id_faults
 from evenhand.data.reading.reader import Rows
 from evenhand.data.reading.table import Table
-from evenhand.data.reading.values import NO_TEXT, as_numbers, as_text, could_be_either, only
+from evenhand.data.reading.values import (
+    NO_TEXT,
+    as_numbers,
+    as_text,
+    could_be_either,
+    matches,
+    only,
+)
 
 # `time` is in microseconds. `day` counts from 1970 in the pipeline's zone, and says from which
 # run on the row is counted. `content` is set where `reason` is.
@@ -34,8 +41,6 @@ EVENT_SCHEMA = pa.schema(
 EPOCH_DAY = dt.date(1970, 1, 1)
 UNDATED = -(2**31)
 CLOCK_SKEW = dt.timedelta(minutes=10)
-# Databases write the years 0001 or 1900 for a time that is missing.
-EARLIEST = dt.datetime(1901, 1, 1, tzinfo=dt.UTC)
 
 
 def day_number(day: dt.date) -> int:
@@ -43,31 +48,38 @@ def day_number(day: dt.date) -> int:
 
 
 def judge(rows: Rows, table: Table, mapping: Mapping, now: dt.datetime) -> dict[str, pa.Array]:
-    names = mapping.columns
-    cells = {role: rows.columns[table.column(name, role)] for role, name in names.items()}
+    names, source = mapping.columns, mapping.source
+    spelled = {
+        role: table.column(name, role)
+        for role, name in names.items()
+        if role != "time" and table.may_have(name)
+    }
+    cells = {role: rows.columns[name] for role, name in spelled.items()}
     absent = pa.nulls(len(rows), pa.string())
-    user, item, kind = (as_text(cells.get(role, absent)) for role in ("user", "item", "type"))
-    value = as_numbers(cells.get("value", absent), table.decimal)
-    if mapping.source.has_times:
-        time = times.read_times(cells["time"], mapping.source.time_format, mapping.zone)
+    ids = {
+        role: as_ids(cells.get(role, absent), role in source.whole_ids) for role in ("user", "item")
+    }
+    value = (
+        rows.numbers(spelled["value"], table.decimal) if "value" in names else as_numbers(absent)
+    )
+    if source.has_times:
+        cells["time"] = mapping.time_cells(rows, table)
+        time = mapping.instants(cells["time"])
     else:
         time = pa.repeat(pa.scalar(0, times.INSTANT), len(rows))
-    time = only(pc.greater_equal(time, EARLIEST), time)
     is_future = pc.greater(time, now + CLOCK_SKEW).fill_null(False)
 
     def faults() -> Iterator[tuple[pa.Array, str]]:
-        for role, ids in (("user", user), ("item", item)):
-            yield ids.is_null(), f"{names[role]} is empty"
-            yield (
-                pc.greater(pc.utf8_length(ids), limits.MAX_ID_CHARACTERS),
-                f"{names[role]} is longer than the limit of {limits.MAX_ID_CHARACTERS} characters",
-            )
+        for role in (role for role in ids if role in names):
+            yield ids[role].is_null(), f"{names[role]} is empty"
+            yield from id_faults(cells[role], ids[role], names[role])
         if time.null_count:
             text = as_text(cells["time"])
             yield text.is_null(), f"{names['time']} is empty"
-            yield from _order_faults(text, time, names["time"], mapping.source.time_format)
+            yield matches(text, times.ZERO), f"{names['time']} is 0, which is a missing time"
+            yield from _order_faults(text, time, names["time"], source.time_format)
             yield from _time_faults(only(time.is_null(), text), names["time"], mapping)
-        yield is_future, f"{names['time']} is in the future"
+        yield is_future, f"{names.get('time')} is in the future"
         if "value" in names and value.null_count:
             text = as_text(cells["value"])
             # In a log of several event types, only some have a value.
@@ -80,11 +92,10 @@ def judge(rows: Rows, table: Table, mapping: Mapping, now: dt.datetime) -> dict[
         if where.true_count:
             reason = pc.coalesce(reason, pc.if_else(where, fault, NO_TEXT))
     return {
-        "user": user,
-        "item": item,
+        **ids,
         "time": time.cast(pa.int64()),
         "value": value,
-        "type": kind,
+        "type": as_text(cells.get("type", absent)),
         "dislike": pc.less(value, 0).fill_null(False),
         "title": as_text(cells.get("title", absent)),
         "day": _days(only(pc.invert(is_future), time), table.file.path, mapping.zone, now),
@@ -130,6 +141,10 @@ def _time_faults(
                 ),
                 f"{name} looks like {unit}, but source.time_format is {declared}",
             )
+    yield (
+        times.read_times(unreadable, declared, "UTC").is_valid(),
+        f"{name} is too early to be the time of an event",
+    )
     if declared is None:
         yield (
             times.is_numbered_date(unreadable),

@@ -6,6 +6,7 @@ a column is read as a number, a time or text, by what it is compared with.
 
 import re
 from dataclasses import dataclass
+from math import nan
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -21,7 +22,8 @@ from evenhand.data.reading import times
 from evenhand.data.reading.columns import loose
 from evenhand.data.reading.reader import Rows
 from evenhand.data.reading.table import Table
-from evenhand.data.reading.values import NO_TEXT, as_numbers, as_text, only
+from evenhand.data.reading.time_parts import in_order, joined_time
+from evenhand.data.reading.values import NO_TEXT, as_text, only
 from evenhand.errors import InputError
 
 # A `code` is a number in a test of equality, where other text is merely unequal.
@@ -51,7 +53,7 @@ class Conditions:
 
     def __init__(self, spark: SparkSession, mapping: Mapping) -> None:
         self._jvm: Any = spark._jvm
-        self._time = {"time", loose(mapping.columns.get("time", "time"))}
+        self._time = {"time", *map(loose, _whole_dates(mapping))}
         self.operands: list[Operand] = []
         self._conditions: dict[str, Column] = {}
         parser = spark._jsparkSession.sessionState().sqlParser()
@@ -140,12 +142,20 @@ class Conditions:
         return F.col(f"operand_{self.operands.index(operand)}")
 
 
-def operand_column(operand: Operand, table: Table, mapping: Mapping) -> str:
-    """The filter may also call a mapped column by its role, as in `value > 0`."""
+def operand_columns(operand: Operand, table: Table, mapping: Mapping) -> list[str]:
+    """The columns behind an operand: one, or those of a time in parts."""
     name = operand.column
-    return table.find(name) or table.column(
-        mapping.columns.get(name.lower(), name), operand.setting
-    )
+    if name.lower() == "time" and len(mapping.time_columns) > 1:
+        return [table.column(part, operand.setting) for part in mapping.time_columns]
+    # A condition may also call a mapped column by its role, as in `value > 0`.
+    by_role = mapping.columns.get(name.lower(), name)
+    return [table.find(name) or table.column(by_role, operand.setting)]
+
+
+def _whole_dates(mapping: Mapping) -> list[str]:
+    """The time column, or the date beside a time of day. A year or a day is only a number."""
+    first = in_order(mapping.time_columns)[:1]
+    return first if len(mapping.time_columns) < 3 else []
 
 
 def with_operands(
@@ -154,16 +164,16 @@ def with_operands(
     """`doubt` is why the filter may be unable to decide a row."""
     columns, doubt = {}, rows.problem
     for number, operand in enumerate(operands):
-        cells = rows.columns[operand_column(operand, table, mapping)]
+        names = operand_columns(operand, table, mapping)
+        cells = joined_time({name: rows.columns[name] for name in names})
         column = text = as_text(cells)
         if operand.kind == "time":
-            instants = times.read_times(cells, mapping.source.time_format, mapping.zone)
-            column = times.wall_clock(instants, mapping.zone)
+            column = times.wall_clock(mapping.instants(cells), mapping.zone)
             doubt = pc.coalesce(doubt, only(column.is_null(), judged["reason"]))
         elif operand.kind == "code":
-            column = only(text.is_valid(), as_numbers(cells, table.decimal).fill_null(float("nan")))
+            column = only(text.is_valid(), rows.numbers(names[0], table.decimal).fill_null(nan))
         elif operand.kind == "number":
-            column = as_numbers(cells, table.decimal)
+            column = rows.numbers(names[0], table.decimal)
             for where, fault in number_faults(only(column.is_null(), text), operand.column):
                 doubt = pc.coalesce(doubt, pc.if_else(where, fault, NO_TEXT))
         columns[f"operand_{number}"] = column

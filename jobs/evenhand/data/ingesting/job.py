@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from evenhand.data.ingesting.events import JUDGED, judge
-from evenhand.data.ingesting.filtering import Conditions, Operand, operand_column, with_operands
+from evenhand.data.ingesting.filtering import Conditions, Operand, operand_columns, with_operands
 from evenhand.data.ingesting.mapping import Mapping
 from evenhand.data.ingesting.parts import Part, Piece, write_part
 from evenhand.data.reading.reader import SPAN_BYTES
@@ -61,7 +61,8 @@ class Job:
         if table.is_blank:
             return
         names = mapping.names_in(table)
-        names += [operand_column(operand, table, mapping) for operand in operands or ()]
+        for operand in operands or ():
+            names += operand_columns(operand, table, mapping)
         for rows in table.read(names, piece.span):
             judged = judge(rows, table, mapping, self.now)
             yield (

@@ -1,29 +1,36 @@
 """Settles how a log's rows become events: its columns, and how its times are written."""
 
 import hashlib
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenhand.config.source import EventColumns, Source
+from evenhand.config.source import EventColumns, Source, shared_column
+from evenhand.data.ingesting.recognising import by_element, optional_columns, times_by_name
 from evenhand.data.reading import times
 from evenhand.data.reading.columns import Expected, describe, shortened
 from evenhand.data.reading.files import File
+from evenhand.data.reading.reader import Rows
 from evenhand.data.reading.table import Table
+from evenhand.data.reading.time_parts import joined_time
 from evenhand.data.reading.values import as_numbers, as_text, matches
 from evenhand.errors import InputError
 
 # Raise this when the same file and settings would give other events, so that parts are made anew.
 READER_VERSION = 4
-REQUIRED_ROLES = ("user", "item", "time")
 # The day numbers that a spreadsheet gives to the years from 1982 to 2064.
 SPREADSHEET_DAYS = (30_000, 60_000)
 
 
 class AmbiguousTimes(InputError):
-    """Only the user knows how the log's times are meant."""
+    """Only the user knows how the log's times are meant. `formats` are the likely answers."""
+
+    def __init__(self, doubt: str, *formats: str) -> None:
+        super().__init__(f"{doubt}: set source.time_format to {' or '.join(formats)}.")
+        self.doubt, self.formats = doubt, formats
 
 
 @dataclass(frozen=True)
@@ -35,7 +42,13 @@ class Mapping:
 
     @property
     def columns(self) -> dict[str, str]:
-        return self.source.columns.model_dump(exclude_none=True)
+        """Each role's column, as messages name it. A time in parts is `year + month + day`."""
+        named = self.source.columns.model_dump(exclude_none=True)
+        return named | ({"time": " + ".join(self.time_columns)} if self.time_columns else {})
+
+    @property
+    def time_columns(self) -> list[str]:
+        return [name for role, name in self.source.columns.pairs() if role == "time"]
 
     @property
     def key(self) -> str:
@@ -49,9 +62,23 @@ class Mapping:
         return Table(file, self.source, "source", Expected(names, ids))
 
     def names_in(self, table: Table) -> list[str]:
-        """The mapped columns as that file spells them."""
-        roles = () if table.is_blank else self.columns.items()
-        return [table.column(name, f"source.columns.{role}") for role, name in roles]
+        """The mapped columns as that file spells them. A file may do without titles."""
+        pairs = () if table.is_blank else self.source.columns.pairs()
+        return [
+            table.column(name, f"source.columns.{role}")
+            for role, name in pairs
+            if role != "title" or table.may_have(name)
+        ]
+
+    def time_cells(self, rows: Rows, table: Table) -> pa.Array:
+        """The time column as the file has it, or its parts put together."""
+        names = [table.column(name, "source.columns.time") for name in self.time_columns]
+        return joined_time({name: rows.columns[name] for name in names})
+
+    def instants(self, cells: pa.Array) -> pa.Array:
+        """Null where a cell holds no time that an event can have."""
+        time_format = self.source.time_format
+        return times.plausible(times.read_times(cells, time_format, self.zone), time_format)
 
 
 def settle(source: Source, zone: str, files: Sequence[File]) -> Mapping:
@@ -59,11 +86,21 @@ def settle(source: Source, zone: str, files: Sequence[File]) -> Mapping:
     first = next(tables_with_rows(Mapping(source, zone), files), None)
     if first is None:
         raise InputError(f"{source.path} has no rows.")
-    source = source.model_copy(update={"columns": _columns(first, source)})
-    if source.type_weights and not source.columns.type:
+    mapping = Mapping(source.model_copy(update={"columns": _columns(first, source)}), zone)
+    if source.type_weights and not mapping.source.columns.type:
         raise InputError("source.type_weights needs source.columns.type, the column of the types.")
-    time_format = source.time_format or settle_time_format(Mapping(source, zone), files)
-    return Mapping(source.model_copy(update={"time_format": time_format}), zone)
+    title = source.columns.title
+    if title and not any(mapping.open(file).find(title) for file in reversed(files)):
+        raise first.lacks(title, "source.columns.title")
+    if source.time_format:
+        return mapping
+    time_format = settle_time_format(mapping, files)
+    if time_format == "seconds":
+        raise InputError(
+            f"Column {mapping.columns['time']} has small numbers, which are no times: set "
+            "source.columns.time to another column, or source.time_format to none if there is none."
+        )
+    return Mapping(mapping.source.model_copy(update={"time_format": time_format}), zone)
 
 
 def tables_with_rows(mapping: Mapping, files: Sequence[File]) -> Iterator[Table]:
@@ -72,14 +109,18 @@ def tables_with_rows(mapping: Mapping, files: Sequence[File]) -> Iterator[Table]
 
 
 def settle_time_format(mapping: Mapping, files: Sequence[File]) -> str | None:
-    """None where each value speaks for itself, as ISO times and epoch numbers do."""
+    """None where each value speaks for itself, as ISO times and epoch numbers do.
+
+    `seconds` is for numbers too small to be times, which can only put events in order.
+    """
     name = mapping.columns["time"]
 
     def blocks(sample: bool) -> Iterator[pa.Array]:
         for table in tables_with_rows(mapping, files):
-            column = table.column(name, "source.columns.time")
-            for rows in table.read([column], sample=sample):
-                yield as_text(rows.columns[column]).drop_null()
+            names = [table.column(own, "source.columns.time") for own in mapping.time_columns]
+            for rows in table.read(names, sample=sample):
+                text = as_text(mapping.time_cells(rows, table)).drop_null()
+                yield text.filter(pc.invert(matches(text, times.ZERO)))
 
     text = next(blocks(sample=True))
     if not len(text):
@@ -89,13 +130,15 @@ def settle_time_format(mapping: Mapping, files: Sequence[File]) -> str | None:
         orders = next(filter(None, map(times.day_orders, blocks(sample=False))), set())
         if len(orders) != 1:
             raise AmbiguousTimes(
-                f"{where}, where day and month could be either way round: "
-                "set source.time_format to day_first or month_first."
+                f"{where}, where day and month could be either way round",
+                "day_first",
+                "month_first",
             )
         if orders == {"day_first"} and matches(text, r"^\d\d-\d\d-\d\d(\D|$)").true_count:
             raise AmbiguousTimes(
-                f"{where}, where the year could be first or last: set source.time_format to "
-                "day_first, or to a pattern such as '%y-%m-%d %H:%M'."
+                f"{where}, where the year could be first or last",
+                "day_first",
+                _year_first(text[0].as_py()),
             )
         return orders.pop()
     numbers = as_numbers(text, ",").drop_null()
@@ -105,40 +148,54 @@ def settle_time_format(mapping: Mapping, files: Sequence[File]) -> str | None:
     lowest, highest = pc.min_max(numbers).as_py().values()
     if SPREADSHEET_DAYS[0] <= lowest <= highest <= SPREADSHEET_DAYS[1]:
         raise AmbiguousTimes(
-            f"{where}, which could be a spreadsheet's day numbers: "
-            "set source.time_format to spreadsheet or seconds."
+            f"{where}, which could be a spreadsheet's day numbers", "spreadsheet", "none"
         )
     return "seconds"
 
 
+def _year_first(example: str) -> str:
+    """The pattern of a time such as 24-01-15 10:30."""
+    fields = iter("ymdHMSf")
+    return re.sub(r"\d+", lambda _: f"%{next(fields, 'f')}", shortened(example, 40))
+
+
 def _columns(table: Table, source: Source) -> EventColumns:
-    columns = source.columns.model_dump(exclude_none=True)
-    for role, name in columns.items():
-        if role in REQUIRED_ROLES and not table.find(name):
+    """The columns that `source` names, and for the other roles those that no role has yet."""
+    given = source.columns.pairs()
+    for role, name in given:
+        if role in ("user", "item", "time") and not table.find(name):
             raise table.lacks(name, f"source.columns.{role}")
-    if not columns or table.format in ("movielens", "netflix"):
-        columns = optional_columns(table) | columns
-    for role in REQUIRED_ROLES if source.has_times else ("user", "item"):
-        found = [columns[role]] if role in columns else table.candidates(role)
+    columns, taken = source.columns.model_dump(exclude_none=True), [name for _, name in given]
+    for role in ("user", "item", "time") if source.has_times else ("user", "item"):
+        if role in columns:
+            continue
+        if role == "time":
+            found = times_by_name(table, taken)
+        else:
+            found = [(name,) for name in table.candidates(role, taken)]
         if len(found) != 1:
-            choice = f"it could be {' or '.join(found)}" if found else describe(table.header)
-            raise InputError(
-                f"Set source.columns.{role} to the {role} column of {table.file.path}: {choice}."
-            )
-        columns[role] = found[0]
-    if columns["user"] == columns["item"]:
-        raise InputError(f"source.columns: user and item are both {columns['user']}.")
-    return EventColumns(**columns)
+            raise _undecided(role, table, found)
+        columns[role], taken = found[0] if len(found[0]) > 1 else found[0][0], [*taken, *found[0]]
+    if not given or table.format in ("movielens", "netflix"):
+        ids = [columns["item"], columns["user"]]
+        columns = optional_columns(by_element(table, ids), taken) | columns
+    settled = EventColumns(**columns)
+    _check_roles(settled, table)
+    return settled
 
 
-def optional_columns(table: Table) -> dict[str, str]:
-    """The value and type columns, if their names are clear and the file fills them."""
-    found = {role: table.candidates(role) for role in ("value", "type")}
-    names = {role: columns[0] for role, columns in found.items() if len(columns) == 1}
-    if "value" in names:
-        cells = next(table.read([names["value"]], sample=True)).columns[names["value"]]
-        # Without types, a row that lacks its value would be rejected.
-        expected = len(cells) - (as_text(cells).null_count if "type" in names else 0)
-        if len(as_numbers(cells, ".").drop_null()) < 0.95 * max(expected, 1):
-            del names["value"]
-    return names
+def _undecided(role: str, table: Table, found: list[tuple[str, ...]]) -> InputError:
+    options = " or ".join(" + ".join(names) for names in found)
+    choice = f"it could be {options}" if found else describe(table.header)
+    without = " For a log without times, set source.time_format to none."
+    return InputError(
+        f"Set source.columns.{role} to the {role} column of {table.file.path}: {choice}."
+        + (without if role == "time" and not found else "")
+    )
+
+
+def _check_roles(columns: EventColumns, table: Table) -> None:
+    """Two spellings, such as `ID` and `id`, may name one column."""
+    spelled = [(role, table.find(name) or name) for role, name in columns.pairs()]
+    if clash := shared_column(spelled):
+        raise InputError(f"source.columns: {clash}.")

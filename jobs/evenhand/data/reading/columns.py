@@ -13,25 +13,50 @@ def _ids(*nouns: str) -> tuple[str, ...]:
     return tuple(noun + end for end in ("id", "no", "number", "key", "code", "") for noun in nouns)
 
 
-_ITEMS = _ids("item", "product", "movie", "film", "venue", "poi", "place", "article")
-_MEDIA = _ids("track", "song", "book", "video", "game", "content", "business", "listing")
+_ITEM_NOUNS = ("item", "product", "movie", "film", "venue", "poi", "place", "article")
+_MEDIA_NOUNS = ("track", "song", "book", "video", "game", "content", "business", "listing")
 # For each role, groups of names. The first group with a match decides.
 ROLE_NAMES: dict[str, tuple[tuple[str, ...], ...]] = {
     "user": (
         ("userid", "user"),
         _ids("user", "customer", "cust", "visitor", "member", "client", "account", "reviewer"),
         ("uid", "username", "sessionid", "session"),
+        _ids("household", "shopper", "buyer", "subscriber", "listener", "viewer", "reader"),
+        _ids("player", "person", "profile", "student", "learner"),
+        ("userpseudoid", "distinctid", "anonymousid", "deviceid"),
     ),
-    "item": (("itemid", "item"), (*_ITEMS, *_MEDIA, "stockcode", "sku", "asin", "isbn"), ("iid",)),
+    "item": (
+        ("itemid", "item"),
+        (*_ids(*_ITEM_NOUNS, *_MEDIA_NOUNS), "stockcode", "sku", "asin", "isbn"),
+        ("iid",),
+        ("itemids", "productids", "skus", "items", "products", "skuid", "upc", "ean", "gtin"),
+        _ids("artist", "album", "anime", "recipe", "course", "episode", "restaurant"),
+    ),
     "time": (
         ("timestamp", "datetime", "eventtime", "eventtimestamp", "ts"),
         ("time", "date", "eventdate", "createdat", "occurredat", "invoicedate", "orderdate"),
         ("day", "dt", "when"),
     ),
     "value": (("rating", "value"), ("quantity", "qty", "stars", "plays", "playcount", "count")),
-    "type": (("eventtype", "event", "eventname", "action", "behavior", "behaviortype"), ("type",)),
-    "title": (("title",), ("name", "productname", "itemname", "venuename"), ("description",)),
-    "category": (("category", "genres", "genre", "categories", "kind"),),
+    "type": (
+        ("eventtype", "event", "eventname", "action", "behavior", "behaviortype"),
+        ("type",),
+        ("actiontype", "interaction", "interactiontype", "behaviour", "feedback", "reaction"),
+    ),
+    "title": (
+        ("title",),
+        ("name", "productname", "itemname", "venuename"),
+        ("description",),
+        tuple(
+            noun + end
+            for noun in (*_ITEM_NOUNS, *_MEDIA_NOUNS, "prod")
+            for end in ("title", "name", "description")
+        ),
+    ),
+    "category": (
+        ("category", "genres", "genre", "categories", "kind"),
+        ("productcategory", "itemcategory", "venuecategory", "categoryname"),
+    ),
     "lat": (("lat", "latitude"),),
     "lon": (("lon", "lng", "long", "longitude"),),
     "region": (("region", "city"),),
@@ -39,6 +64,7 @@ ROLE_NAMES: dict[str, tuple[tuple[str, ...], ...]] = {
 }
 # RecBole, Neo4j and others write each column's type into the header.
 _TYPE_IN_NAME = r":\s*(token|float|double|int|integer|long|str|string|date|datetime)(_seq|32|64)?$"
+_TIME_ENDING = r"((?i:time|date|stamp|[_ ]at)|[a-z]At)(:\w+)?$"
 KNOWN_NAMES = {name for groups in ROLE_NAMES.values() for group in groups for name in group}
 
 
@@ -83,7 +109,7 @@ def candidates(header: Sequence[str], role: str) -> list[str]:
     matches = next(filter(None, groups), [])
     if role == "time" and all(loose(name) in ("date", "day", "dt") for name in matches):
         # Beside a bare date, a column such as `viewed_at` may be the more exact.
-        alike = (name for name in header if re.search(r"(time|date|stamp|_at)$", name.lower()))
+        alike = (name for name in header if re.search(_TIME_ENDING, name))
         return list(dict.fromkeys([*matches, *alike]))
     # Beside `product_id`, `product` is a title.
     return [name for name in matches if loose(name).endswith("id")] or matches

@@ -36,7 +36,10 @@ class JsonLinesReader(TextReader):
         texts = (text for block in self.records(None, True) for text in block.to_pylist())
         first = list(islice(texts, RECORDS_TO_SEARCH_FOR_FIELDS))
         keys = dict.fromkeys(key for text in first for key in fields_of(text) or ())
-        self.header = list({loose(key): key for key in reversed(keys)}.values())[::-1]
+        # `"items": null` is no column where other objects have `items.item_id`.
+        parents = {key.rpartition(".")[0] for key in keys}
+        own = [key for key in keys if key not in parents]
+        self.header = list({loose(key): key for key in reversed(own)}.values())[::-1]
         if first and not self.header:
             raise InputError(
                 f"{file.path} is not JSON Lines, which has one object on each line, "

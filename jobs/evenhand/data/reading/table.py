@@ -4,12 +4,19 @@ import contextlib
 import csv
 import dataclasses
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import pyarrow as pa
 
 from evenhand.config.source import Dialect, Format
-from evenhand.data.reading.columns import Expected, candidates, describe, find_column, shortened
+from evenhand.data.reading.columns import (
+    Expected,
+    candidates,
+    describe,
+    find_column,
+    loose,
+    shortened,
+)
 from evenhand.data.reading.delimited import DelimitedReader
 from evenhand.data.reading.files import (
     File,
@@ -53,12 +60,20 @@ class Table:
         }
         self.header = [name for name in (*self.reader.header, *self._constants) if name]
 
-    def candidates(self, role: str) -> list[str]:
-        """The file's own columns go before its folders', whose date only repeats its time."""
-        return candidates(self.reader.header, role) or candidates(self.header, role)
+    def candidates(self, role: str, taken: Collection[str] = ()) -> list[str]:
+        """The columns whose names fit `role`, without those that are `taken` for another."""
+        used = set(map(loose, taken))
+        # The file's own columns go before its folders', whose date only repeats its time.
+        headers = (self.reader.header, self.header)
+        found = (candidates([n for n in own if loose(n) not in used], role) for own in headers)
+        return next(filter(None, found), [])
 
     def find(self, name: str) -> str | None:
         return find_column(self.header, name, self.file.path)
+
+    def may_have(self, name: str) -> bool:
+        """Whether the file has that column, or is of a format in which any row may."""
+        return bool(self.reader.is_schemaless or self.find(name))
 
     def column(self, name: str, setting: str) -> str:
         """This file's spelling of `name`."""

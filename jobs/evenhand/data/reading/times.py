@@ -1,6 +1,7 @@
 """Reads times in their common spellings, whatever the machine's zone and locale."""
 
 import contextlib
+import datetime as dt
 
 import numpy as np
 import pandas as pd
@@ -17,8 +18,9 @@ PER_SECOND = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanos
 EARLIEST_EPOCH, LATEST_EPOCH = 10**8, 10**11
 # Spreadsheets count days from 30 December 1899.
 SPREADSHEET_1970 = 25_569
+ZERO = r"^0+([.,]0*)?$"
 
-_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _WEEKDAY = r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
 _CLOCK = (
     r"(?:(?:[t:_]|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<part>\d+))?)?"
@@ -56,6 +58,18 @@ def read_times(column: pa.Array, time_format: str | None, zone: str) -> pa.Array
             return _uniform(column, time_format, zone)
     distinct = pc.utf8_trim_whitespace(as_text(column)).dictionary_encode()
     return _mixed(distinct.dictionary, time_format, zone).take(distinct.indices)
+
+
+def plausible(instants: pa.Array, time_format: str | None) -> pa.Array:
+    """Null for the times that stand in for a missing one, or that were never meant as times.
+
+    Databases write the years 0001 and 1900, and a 0, a count or a duration lands in 1970.
+    """
+    end = EARLIEST_EPOCH if time_format == "seconds" else 365 * 86_400
+    micros = instants.cast(pa.int64())
+    is_small = pc.and_(pc.greater(micros, -DAY), pc.less(micros, end * 10**6))
+    is_recent = pc.greater_equal(instants, dt.datetime(1901, 1, 1, tzinfo=dt.UTC))
+    return only(pc.and_not(is_recent, is_small), instants)
 
 
 def wall_clock(instants: pa.Array, zone: str) -> pa.Array:
@@ -164,7 +178,7 @@ def _from_fields(fields: pa.StructArray, order: str | None, zone: str) -> pa.Arr
         _whole(text(name))
         for name in ("year", "month", "day", "hour", "minute", "second", "hours", "minutes")
     )
-    month = month + np.asarray(pc.index_in(text("month"), pa.array(["", *_MONTHS])).fill_null(0))
+    month = month + np.asarray(pc.index_in(text("month"), pa.array(["", *MONTHS])).fill_null(0))
     is_short = np.asarray(pc.binary_length(text("year"))) == 2
     year = year + is_short * np.where(year < 70, 2000, 1900)
     is_decided = order in ("day_first", "month_first")

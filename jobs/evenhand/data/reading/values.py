@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -25,17 +26,18 @@ def only(where: pa.Array, column: pa.Array) -> pa.Array:
 
 
 def as_text(column: pa.Array) -> pa.Array:
-    """Null where the column is empty."""
+    """Null where the column is empty. A value's text does not depend on the values around it."""
     if pa.types.is_floating(column.type):
         # pandas makes floats of whole numbers as soon as one is missing.
         column = only(pc.invert(pc.is_nan(column)), column.cast(pa.float64()))
         is_whole = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2.0**63))
         whole = only(is_whole, column).cast(pa.int64(), safe=False)
         return pc.coalesce(whole.cast(pa.string()), column.cast(pa.string()))
-    try:
-        text = column.cast(pa.string())
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+    text = _quickly_as_text(column)
+    if text is None:
         text = pa.array(map(_spelled_out, column.to_pylist()), pa.string())
+    if pa.types.is_decimal(column.type):
+        text = pc.replace_substring_regex(text, r"\.0*$|(\.\d*[1-9])0+$", r"\1")
     return only(pc.not_equal(text, ""), text)
 
 
@@ -43,6 +45,8 @@ def as_numbers(column: pa.Array, decimal: str | None = None) -> pa.Array:
     """Null where there is no finite number. `decimal` matters only where a value is ambiguous."""
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
         numbers = column.cast(pa.float64(), safe=False)
+    elif pa.types.is_decimal(column.type):
+        numbers = column.cast(pa.string()).cast(pa.float64())
     else:
         distinct = as_text(column).dictionary_encode()
         numbers = _parse(distinct.dictionary, decimal).take(distinct.indices)
@@ -78,9 +82,29 @@ def _parse(text: pa.Array, decimal: str | None) -> pa.Array:
     return numbers.cast(pa.float64())
 
 
+def _quickly_as_text(column: pa.Array) -> pa.Array | None:
+    """None unless Arrow's own cast writes every value as `_spelled_out` would."""
+    # Arrow would take a UUID's bytes for text wherever they happen to be valid.
+    if isinstance(column.type, pa.UuidType):
+        return None
+    try:
+        text = column.cast(pa.string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return None
+    if pa.types.is_decimal(column.type):
+        return None if matches(text, "E").true_count else text
+    is_binary = "binary" in str(column.type)
+    return None if is_binary and pc.match_substring(text, "\0").true_count else text
+
+
 def _spelled_out(value: object) -> str | None:
     if isinstance(value, list):
-        return "|".join(map(str, value))
+        return "|".join(filter(None, map(_spelled_out, value)))
     if isinstance(value, bytes):
-        return value.hex()
+        try:
+            return value.hex() if b"\0" in value else value.decode()
+        except UnicodeDecodeError:
+            return value.hex()
+    if isinstance(value, Decimal):
+        return f"{value:f}"
     return None if value is None else str(value)

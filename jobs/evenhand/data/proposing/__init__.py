@@ -1,0 +1,1 @@
+"""What `evenhand init` proposes for a log."""
