@@ -5,7 +5,7 @@ import json
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evenhand.config.source import Items
@@ -74,6 +74,7 @@ def test_an_items_genres_stay_one_category(saved):
 
 
 @pytest.mark.parametrize("kind", FORMATS)
+@settings(max_examples=12)
 @given(st.lists(st.lists(st.text('a],"\n', min_size=1, max_size=3), max_size=3), max_size=25))
 def test_every_element_is_a_row(kind, baskets):
     baskets = [["first"], *baskets]

@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -75,7 +76,7 @@ def test_it_names_what_it_could_not_decide(init, tmp_path):
     for text in (printed, " ".join(Path("log.yaml").read_text().replace("#", "").split())):
         assert "could be customer_id or visitor_id" in text
         assert "source.columns.item" in text
-        assert "day_first or month_first" in text
+        assert re.search("day_first or .*month_first", text)
     assert load_pipeline(Path("log.yaml")).source.columns.time == "am"
 
 

@@ -178,7 +178,7 @@ def _columns(table: Table, source: Source) -> EventColumns:
         columns[role], taken = found[0] if len(found[0]) > 1 else found[0][0], [*taken, *found[0]]
     if not given or table.format in ("movielens", "netflix"):
         ids = [columns["item"], columns["user"]]
-        columns = optional_columns(by_element(table, ids), taken) | columns
+        columns = optional_columns(by_element(table, ids), taken, table.find(ids[0])) | columns
     settled = EventColumns(**columns)
     _check_roles(settled, table)
     return settled

@@ -23,12 +23,16 @@ def by_element(table: Table, ids: Sequence[str]) -> Table:
     return Table(table.file, table.dialect, table.section, Expected(table.header, ids))
 
 
-def optional_columns(table: Table, taken: Collection[str]) -> dict[str, str]:
-    """The value and type columns, if their names are clear and the file fills them."""
+def optional_columns(table: Table, taken: Collection[str], item: str | None) -> dict[str, str]:
+    """The value and type columns, if their names are clear and the rows with an `item` fill them."""
     found = {role: table.candidates(role, taken) for role in ("value", "type")}
     names = {role: columns[0] for role, columns in found.items() if len(columns) == 1}
     if "value" in names:
         cells = first_cells(table, [names["value"]])[names["value"]]
+        if item:
+            # An event without items, such as a page view, has no quantity either.
+            has_item = as_text(first_cells(table, [item])[item]).is_valid()
+            cells = cells.filter(has_item) if has_item.true_count else cells
         # Without types, a row that lacks its value would be rejected.
         expected = len(cells) - (as_text(cells).null_count if "type" in names else 0)
         if len(as_numbers(cells, ".").drop_null()) < 0.95 * max(expected, 1):

@@ -68,7 +68,7 @@ def choose_roles(
             _decide(roles, "time", found, first)
         else:
             roles.time_format = NONE
-    optional = recognising.optional_columns(first, roles.taken)
+    optional = recognising.optional_columns(first, roles.taken, roles.settings.item)
     roles.columns = {role: (name,) for role, name in optional.items()} | roles.columns
     if roles.columns.get("time") and not roles.time_format:
         log = mapping.Mapping(source.model_copy(update={"columns": roles.settings}), "UTC")
