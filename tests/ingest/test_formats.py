@@ -331,7 +331,7 @@ def in_small_pieces(name, content):
         mock.patch.dict(os.environ, EVENHAND_HOME=folder),
         mock.patch.multiple(reader, BLOCK_CHARACTERS=150, SPAN_BYTES=500, LINES_TO_JUDGE_A_CUT=4),
         mock.patch.multiple(parquet, BLOCK_ROWS=7, SPAN_ROWS=20),
-        mock.patch("evenhand.data.ingesting.update.SMALL_BYTES", 0),
+        mock.patch("evenhand.data.ingesting.conversion.SMALL_BYTES", 0),
     ):
         Path(folder, name).write_bytes(content)
         found = leniently(Path(folder, name))

@@ -24,7 +24,7 @@ def by_element(table: Table, ids: Sequence[str]) -> Table:
 
 
 def optional_columns(table: Table, taken: Collection[str], item: str | None) -> dict[str, str]:
-    """The value and type columns, if their names are clear and the rows with an `item` fill them."""
+    """The value and type columns, if their names are clear and rows with an `item` fill them."""
     found = {role: table.candidates(role, taken) for role in ("value", "type")}
     names = {role: columns[0] for role, columns in found.items() if len(columns) == 1}
     if "value" in names:
