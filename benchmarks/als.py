@@ -54,7 +54,8 @@ def evenhand(pairs: Path, lists: Path, distributed: bool = False) -> float:
     spark = session(pairs.parent)
     if distributed:
         matrix.ONE_TASK_PAIRS_PER_THREAD = 0
-    events = spark.read.parquet(str(pairs)).withColumns({"time": F.lit(0), "detail": F.lit(0)})
+    events = spark.read.parquet(str(pairs))
+    events = events.withColumns(dict.fromkeys(["time", "detail", "key"], F.lit(0)))
     timelines(events).write.mode("overwrite").parquet(str(lists) + ".timelines")
     grouped = spark.read.parquet(str(lists) + ".timelines")
     counts, censuses = take_census(grouped, {"all": Selection()}, ITEMS)

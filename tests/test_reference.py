@@ -3,6 +3,7 @@
 Its ALS rows are means over three seeds of the `implicit` library, hence the margins.
 """
 
+import pandas as pd
 import pytest
 
 from evenhand.config.models import PureSvd, Svd
@@ -73,7 +74,16 @@ OTHER_CHAINS = {
 }
 
 
-def pipeline_for(name, data):
+def films_without_ties(data, folder):
+    """The reference cuts ties in time by item id, so this copy has distinct times in that order."""
+    log = pd.read_csv(data / "ml-latest-small/ratings.csv").sort_values("movieId")
+    place_in_tie = log.groupby(["userId", "timestamp"]).cumcount()
+    log["timestamp"] = pd.to_datetime(log["timestamp"] * 10**6 + place_in_tie, unit="us", utc=True)
+    log.to_parquet(folder / "ratings.parquet", index=False)
+    return folder / "ratings.parquet"
+
+
+def pipeline_for(name, data, films):
     columns = {
         "user": "CustomerID",
         "item": "StockCode",
@@ -82,7 +92,7 @@ def pipeline_for(name, data):
     }
     own = {
         "films": {
-            "source": {"path": f"{data}/ml-latest-small/ratings.csv"},
+            "source": {"path": str(films)},
             "split": {"method": "last_per_user"},
         },
         "shop": {
@@ -120,14 +130,14 @@ def other_rows(spark, run):
 
 @pytest.fixture(scope="module")
 def runs(spark, real_data, tmp_path_factory):
-    summaries = {}
+    summaries, films = {}, films_without_ties(real_data, tmp_path_factory.mktemp("films"))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("EVENHAND_HOME", str(tmp_path_factory.mktemp("reference")))
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
         # The work folder has to outlive the run.
         patch.setattr("evenhand.stages.publish.tidy", lambda run: None)
         for name in ROWS:
-            run = Run(pipeline_for(name, real_data), "reference")
+            run = Run(pipeline_for(name, real_data, films), "reference")
             summaries[name] = run_stages(spark, run)
             summaries[name].metrics |= other_rows(spark, run)
     return summaries

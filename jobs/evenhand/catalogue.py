@@ -16,10 +16,10 @@ def attribute_column(name: str) -> str:
 class Catalogue:
     """Row i of `items` describes item number i. Only items with training events have a row.
 
-    Always: `id`, `timeline_number`, `users` (distinct training users), `events`, `tail`, and
-    `allowed` (neither blocked nor unavailable). From the items file: `title`, `category`, `lat`,
-    `lon`, `region` and the attribute columns, null where unknown. After the popularity stage:
-    `popcount` and `pagerank`.
+    Always: `id`, `timeline_number`, `users` (distinct training users), `events` (those that count
+    towards popularity), `tail`, and `allowed` (neither blocked nor unavailable). From the items
+    file: `category`, `lat`, `lon`, `region`, the attribute columns, and `title`, which the log may
+    also give; each is null where unknown. After the popularity stage: `popcount` and `pagerank`.
     """
 
     items: pd.DataFrame

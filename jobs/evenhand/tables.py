@@ -14,16 +14,26 @@ EVENTS = (
 USERS = "user int, id string"
 ITEMS = "item int, id string"
 
-# A user's distinct events in time order, and how many exact copies were dropped. Times are
-# microseconds since 1970. `values` and `weights` (of event types) follow where the run reads them.
-TIMELINES = "user int, copies int, items array<int>, times array<long>"
+# A user's distinct events in time order, and how many exact copies were dropped. `key` is a hash of
+# the user's id, and times are microseconds since 1970. `values` and `weights` (of event types)
+# follow where the run reads them, and `dislikes` where the log has any.
+TIMELINES = "user int, key int, copies int, items array<int>, times array<long>"
 DAY_MICROS = 86_400_000_000
 
 # `history` is the distinct training items, ascending, and is empty for a cold user. `truth` is the
-# held-out items in order of first visit. `also_seen` is catalogue items known only from events that
-# `prepare` removed. Models that ask also get `counts` and `values`, aligned with `history`, and
-# `truth_values`, aligned with `truth`.
+# held-out items in order of first visit. Neither holds what the user dislikes. `also_seen` is the
+# other catalogue items that the user has met: disliked, or in events that `prepare` removed.
+# Models that ask also get `counts` and `values`, aligned with `history`, and `truth_values`,
+# aligned with `truth`. With `rules.repeats`, `disliked` follows where the log has dislikes.
 HISTORIES = "user int, history array<int>, truth array<int>, also_seen array<int>"
+
+# These follow too where models read the values of a log with dislikes. They are `history`,
+# `values`, `truth` and `truth_values` with the dislikes among them. In `signed_ratings` no dislike
+# is above 0.
+RATINGS = (
+    "rated array<int>, ratings array<float>, signed_ratings array<float>, "
+    "truth_rated array<int>, truth_ratings array<float>"
+)
 
 # `items` and `scores` are best first. The first `depth` are the model's top; the rest are reserves
 # that give FA*IR enough of each group. `popular` is the user's top k by popularity, under the same

@@ -1,5 +1,6 @@
 import datetime as dt
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,22 +10,17 @@ from hypothesis import strategies as st
 from evenhand import tables
 from evenhand.config.training import Prepare, Split
 from evenhand.data import splits
+from evenhand.data.cuts import Cut
 from evenhand.data.histories import Histories
 from evenhand.data.ids import number_items, number_users
-from evenhand.data.selection import Cut, Selection
-from evenhand.data.timelines import group_events, numbered_events, timelines
+from evenhand.data.selection import Selection, counted_timelines
+from evenhand.data.timelines import numbered_events, timelines
 from evenhand.popularity.tail import long_tail
 from evenhand.spark.blocks import Block
+from tests.core.support import KEYS, timelines_of
 
 # (user, time, item, value)
 logs = st.lists(st.tuples(*(st.integers(0, n) for n in (4, 5, 6, 2))), min_size=1, max_size=60)
-
-
-def timelines_of(log):
-    user, time, item, value = np.array(log).T
-    events = {"user": user.astype("i"), "time": time, "item": item.astype("i"), "detail": value}
-    (grouped,) = group_events([Block.of(events | {"value": value.astype("f")})])
-    return Block.of(grouped)
 
 
 def events_of(block, mask=slice(None)):
@@ -43,7 +39,7 @@ def test_timelines_hold_each_distinct_event_once_and_in_order(log):
 @given(logs, st.sampled_from(["time", "last_per_user", "random"]))
 def test_histories_match_a_plain_reading_of_the_split(log, method):
     block = timelines_of(log)
-    selection = Selection(cuts=(Cut(method, 0.4, first=(3, 0, 0)),))
+    selection = Selection(cuts=(Cut(method, 0.4, first=(3, 0)),), item_keys=KEYS)
     training, test = selection.masks(block)
     assert (training ^ test).all()
     kernel = Histories(selection, np.arange(7, dtype="i"), 7, ["counts", "values"], 1.0)
@@ -54,7 +50,8 @@ def test_histories_match_a_plain_reading_of_the_split(log, method):
         if method == "time":
             assert held == [time >= 3 for _, time, _, _ in own]
         elif method == "last_per_user":
-            assert held == [at >= len(own) - len(own) * 2 // 5 for at in range(len(own))]
+            by_time = [out for _, out in sorted(zip((e[1] for e in own), held, strict=True))]
+            assert by_time == [at >= len(own) - len(own) * 2 // 5 for at in range(len(own))]
         trained = [event for event, out in zip(own, held, strict=True) if not out]
         visits = Counter(item for _, _, item, _ in trained)
         latest = {item: value for _, _, item, value in trained}
@@ -68,10 +65,31 @@ def test_histories_match_a_plain_reading_of_the_split(log, method):
 
 def test_a_random_split_holds_out_its_share_of_pairs_and_keeps_a_pair_together():
     block = timelines_of([(u, t, i, 0) for u in range(100) for i in range(50) for t in (0, 1)])
-    training, test = Selection(cuts=(Cut("random"),)).masks(block)
+    training, test = Selection(cuts=(Cut("random"),), item_keys=KEYS).masks(block)
     assert test.mean() == pytest.approx(0.2, abs=0.02)
     pairs = [{(u, i) for u, _, i in events_of(block, mask)} for mask in (training, test)]
     assert not pairs[0] & pairs[1]
+
+
+@pytest.mark.parametrize("cut", [Cut("last_per_user"), Cut("time", first=(0, 0.8))])
+def test_no_id_is_likelier_than_another_to_be_held_out_of_a_tie(cut):
+    block = timelines_of([(user, 0, item, 0) for user in range(400) for item in range(10)])
+    test = Selection(cuts=(cut,), item_keys=KEYS).masks(block)[1].reshape(400, 10)
+    assert test.mean(axis=0) == pytest.approx([0.2] * 10, abs=0.07)
+    assert test.reshape(4, -1).mean(axis=1) == pytest.approx([0.2] * 4, abs=0.05)
+    reseeded = Selection(cuts=(replace(cut, seed=1),), item_keys=KEYS).masks(block)[1]
+    assert (reseeded != test.ravel()).mean() > 0.2
+
+
+@given(logs, st.sampled_from(["time", "last_per_user", "random"]))
+def test_a_split_depends_on_the_ids_and_not_on_their_numbers(log, method):
+    cuts = (Cut(method, 0.4, first=(3, 0.5)),)
+    block = timelines_of(log)
+    held = events_of(block, Selection(cuts=cuts, item_keys=KEYS).masks(block)[1])
+    mirrored = [(4 - user, time, 6 - item, value) for user, time, item, value in log]
+    block = timelines_of(mirrored, user_keys=KEYS[4::-1])
+    again = events_of(block, Selection(cuts=cuts, item_keys=KEYS[6::-1]).masks(block)[1])
+    assert sorted((4 - user, time, 6 - item) for user, time, item in again) == held
 
 
 def test_what_prepare_removes_still_counts_as_seen_when_publishing():
@@ -84,7 +102,7 @@ def test_what_prepare_removes_still_counts_as_seen_when_publishing():
 
 def test_with_repeats_the_truth_includes_seen_items():
     block = timelines_of([(0, 1, 0, 0), (0, 5, 0, 0)])
-    selection = Selection(cuts=(Cut("time", first=(5, 0, 0)),), repeats=True)
+    selection = Selection(cuts=(Cut("time", first=(5, 0)),), repeats=True, item_keys=KEYS)
     assert Histories(selection, np.zeros(1, "i"), 1, [], 1.0)(block)["truth"].tolist() == [[0]]
 
 
@@ -95,19 +113,27 @@ def test_the_head_is_a_share_of_items_or_of_events():
 
 def spark_timelines(spark, log, partitions):
     rows = spark.sparkContext.parallelize(log, partitions)
-    return timelines(spark.createDataFrame(rows, "user int, time long, item int, detail long"))
+    events = spark.createDataFrame(rows, "user int, time long, item int, detail long")
+    return timelines(events.withColumn("key", events["user"]))
 
 
 def test_the_newest_fraction_is_exact_whatever_the_partitioning(spark):
     log = [(n % 9, n // 30 * splits.DAY_MICROS // 2, n, 0) for n in range(100)]
-    oldest_first = sorted((time, user, item) for user, time, item, _ in log)
+    selections = []
     for partitions in (1, 7):
         frame = spark_timelines(spark, log, partitions).repartition(partitions)
-        selection = splits.split(frame, Selection(), Split(), dt.UTC)
-        assert selection.cuts[0].first == oldest_first[80]
-    block = timelines_of(log)
-    held_out = sorted((t, u, i) for u, t, i in events_of(block, selection.masks(block)[1]))
-    assert held_out == oldest_first[80:]
+        selections.append(splits.split(frame, Selection(item_keys=KEYS), Split(), dt.UTC))
+    assert selections[0] == selections[1]
+    block = timelines_of(log, user_keys=np.arange(9))
+    times = block.ragged("times").values // (splits.DAY_MICROS // 2)
+    assert Counter(times[selections[0].masks(block)[1]]) == {2: 10, 3: 10}
+
+
+def test_ties_can_be_ordered_by_lot_for_the_graph(spark):
+    log = [(0, item // 20, item, 0) for item in range(40)]
+    grouped, numbers = spark_timelines(spark, log, 1), np.arange(40, dtype="i")
+    (row,) = counted_timelines(grouped, Selection(item_keys=KEYS), numbers, True).collect()
+    assert sorted(row["items"][:20]) == list(range(20)) != row["items"][:20]
 
 
 def test_the_k_core_is_repeated_until_it_holds(spark):

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from evenhand.api import audit
 from evenhand.api.files import Files
-from evenhand.api.numbering import items_table
+from evenhand.api.inputs import items_table
 from evenhand.cli.app import app
 from evenhand.errors import InputError
 from tests.metrics import oracle
@@ -16,6 +16,7 @@ from tests.metrics.worlds import CITY, CITY_LISTS
 TRAIN, TEST = CITY.history, {"1": "CAD", "2": "D", "3": "C", "4": "BE"}
 # Out of order, with an item twice, one that user 1 has seen, and one that nobody knows.
 UNTIDY = [("1", "A", 0.5), ("1", "new", 0.9), ("1", "new", 0.8), ("1", "C", 0.1), ("2", "D", 1.0)]
+PADDING = [("2", "-1", -3.4e38), ("3", "A", -3.4e38)]
 
 
 def events(rows_by_user):
@@ -71,7 +72,7 @@ def test_the_api_agrees_with_the_oracle_and_counts_what_is_odd(frame):
     train = [*events(TRAIN), events(TRAIN)[0], (None, "F", dt.datetime(2024, 1, 1))]
     lists = {
         "ib v1.0": frame(ranked(CITY_LISTS["ib"]), "user string, item string, rank int"),
-        "untidy": frame(UNTIDY, "user string, item string, score double"),
+        "untidy": frame(UNTIDY + PADDING, "user string, item string, score double"),
     }
     result = audit(lists, frame(train), frame(events(TEST)), k=2, items=venues())
 
@@ -88,6 +89,7 @@ def test_the_api_agrees_with_the_oracle_and_counts_what_is_odd(frame):
     assert result.summary.startswith("Against ib v1.0, untidy lowered catalogue coverage")
     assert result.warnings == [
         "Events without a user or an item, which are left out: 1.",
+        "Entries that only pad a list, which are left out: 2.",
         "Test users without a list in ib v1.0, who score zero: 1.",
         "Test users without a list in untidy, who score zero: 2.",
         "Lists in untidy that are shorter than k, whose empty places are misses: 1.",
@@ -95,6 +97,13 @@ def test_the_api_agrees_with_the_oracle_and_counts_what_is_odd(frame):
         "Entries of untidy that training lacks, which count as long tail: 1.",
     ]
     assert [entry.title for entry in result.report.samples[-1].after] == ["new", "<b>A"]
+
+
+def test_lists_whose_scores_are_all_equal_get_a_warning(frame):
+    rows = [(user, item, 0.0) for user in TEST for item in "CDE"]
+    lists = frame(rows, "user string, item string, score double")
+    result = audit(lists, frame(events(TRAIN)), frame(events(TEST)), k=2)
+    assert "mostly tie, so that item ids decide their order: 4." in result.warnings[0]
 
 
 def test_with_repeats_a_seen_item_is_a_hit_and_ids_may_be_numbers(frame):

@@ -33,12 +33,7 @@ def run_after_reranking(world, tested=True):
         fold.write_catalogue(catalogue)
         (fold.histories / "part.parquet").write_table(table)
         (fold.lists / "part.parquet").write_table(table.take(users[::-1]))
-    finding = {"check": "expect_column_values_to_be_between", "column": "value", "success": False}
-    details = {
-        "labels": list(LABELLED),
-        "chain": CHAIN,
-        "quality": [finding | {"observed": "3 off"}],
-    }
+    details = {"labels": list(LABELLED), "chain": CHAIN}
     run.write_note(0, "rerank", Note(counts={"events": 17}, details=details))
     return run
 
@@ -82,7 +77,6 @@ def test_a_run_is_measured_and_reported(spark):
 
     assert "FA*IR hits 0.5" in page.text
     assert "User guest-0 mainstream taste History: 2 of 2 A 3 B 2 Base C tail 1 D" in page.text
-    assert "✗ Expect column values to be between (value) 3 off" in page.text
     assert "2024-01-08: 0.1234" in page.text
     assert "0.2345" not in page.text
     assert "0.3456" not in page.text

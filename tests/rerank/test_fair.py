@@ -11,7 +11,7 @@ from evenhand.catalogue import attribute_column
 from evenhand.errors import InputError
 from evenhand.rerank.chain import chain_warnings, quotas, reserves
 from evenhand.rerank.fair_table import failure, fair_table, minimum_counts, prefix_cdf
-from evenhand.rerank.groups import bands
+from evenhand.rerank.groups import bands, protected_items
 from tests.rerank.support import block_of, catalogue_with, chain_of, pool_after, reranked, world
 
 HALF = {"type": "fair", "p": 0.5}
@@ -183,3 +183,18 @@ def test_with_enough_candidates_every_list_meets_the_table(seed, p):
         if depth >= 10:
             counts = np.cumsum(groups[items][:, None] == np.arange(table.shape[1]), axis=0)
             assert (counts >= table).all()
+
+
+def test_a_chain_protects_the_same_items_alone_and_in_a_comparison():
+    catalogue = catalogue_with([50, 20, 20, 10])
+    hits, niche, tail = (
+        chain_of([{"type": "fair", "p": p}]) for p in ({"hits": 0.5}, {"niche": 0.5}, 0.5)
+    )
+
+    def protected(**chains):
+        found = protected_items({"base": (), **chains}, ["base", *chains], catalogue)
+        return {label: np.flatnonzero(mask).tolist() for label, mask in found.items()}
+
+    assert protected(a=niche + hits, b=hits) == {"base": [0], "a": [0], "b": [0]}
+    assert protected(a=hits, b=niche, c=hits + tail) == {"a": [0], "b": [3]}
+    assert protected(a=tail) == protected() == {}

@@ -6,7 +6,7 @@ import pytest
 
 from evenhand import api
 from evenhand.cli.rerank import rerank as command
-from evenhand.errors import InputError
+from evenhand.errors import InputError, naming
 from tests.rerank.support import reranked, users_of, world
 
 # Counts are A 4, B 3, C 2 and D 1.
@@ -20,12 +20,12 @@ def test_the_command_reranks_files_and_keeps_ids_as_written(spark, tmp_path, cap
         "scores": pd.DataFrame(
             {"user": "007", "item": [*"ABCD", "new"], "prediction": [0.9, 0.8, 0.7, 0.4, 0.1]}
         ),
-        "items": pd.DataFrame({"item": ["A", "new"], "Seller": ["big", "small"]}),
+        "items": pd.DataFrame({"item": ["A", "new"], "Seller": ["SE", "NO"]}),
     }
     for name, table in files.items():
         table.to_csv(tmp_path / f"{name}.csv", index=False)
     train, scores, items, lists = (str(tmp_path / f"{name}.csv") for name in (*files, "lists"))
-    steps = ["{type: eqnet, lambda: 2}", "{type: fair, column: seller, p: {small: 0.75}}"]
+    steps = ["{type: eqnet, lambda: 2}", "{type: fair, column: seller, p: {NO: 0.75}}"]
     command(scores, train, lists, steps, k=3, items=items)
     found = pd.read_csv(lists, dtype={"user": str})
     assert found[["user", "item", "rank"]].values.tolist() == [
@@ -94,6 +94,21 @@ def test_a_step_that_reads_histories_says_how_many_users_have_none(spark):
     scored = spark.createDataFrame([("0", "D", 1.0), ("0.0", "D", 1.0)], ["user", "item", "score"])
     (warning,) = api.rerank(scored, train, [{"type": "xquad"}]).warnings
     assert warning.startswith("1 of 2 users have no training events")
+
+
+def test_padding_is_left_out_and_a_bot_does_not_count(spark):
+    crowd = [(f"u{user}", item, 0) for user in range(20) for item in "AB"[: 1 + user % 2]]
+    bot = [("bot", "B", time) for time in range(200)]
+    train = spark.createDataFrame(pd.DataFrame(crowd + bot, columns=["user", "item", "time"]))
+    scores = [("1", "A", 1.0), ("1", "B", 0.75), ("1", "-1", 0.0), ("1", "C", -3.4e38)]
+    scores += [("2", "A", 1.0), ("2", "B", 1.0)]
+    scored = spark.createDataFrame(pd.DataFrame(scores, columns=["user", "item", "score"]))
+    result = api.rerank(scored, train, [{"type": "eqnet", "lambda": 1}])
+    own = [row[1:] for row in result.lists.collect() if row.user == "1"]
+    assert own == [("B", 1, 1.5), ("A", 2, 1)]
+    padding, ties, named = result.warnings
+    assert (padding[-12:], ties[-15:]) == ("left out: 2.", "their order: 1.")
+    assert naming("bot") in named
 
 
 def test_a_file_that_is_not_utf_8_gets_advice_that_the_command_can_follow(tmp_path):

@@ -191,6 +191,18 @@ def test_prices_settle_as_defined_and_a_sweep_equals_its_single_runs():
         assert found == pytest.approx(prices, rel=1e-4)
 
 
+@pytest.mark.parametrize("wild", [[1, 0.9, -1e9], [1e6, 1e5, 1e4]])
+def test_one_users_scores_do_not_set_the_prices_of_the_others(wild):
+    scores = -np.sort(-np.random.default_rng(0).random((40, 12)))
+    rows, steps = [range(12)] * 40 + [range(3)], [{"type": "prices", "eta": 0.05}]
+    tame, found = (
+        reranked(steps, block_of(rows, [*scores.tolist(), own]), catalogue_with([1] * 12), 3)
+        for own in ([1, 0.9, 0.8], wild)
+    )
+    assert found == tame
+    assert len({tuple(row) for row in found}) > 1
+
+
 def test_prices_spread_exposure_even_if_every_score_is_negative():
     block = block_of(
         [range(20)] * 30,

@@ -12,7 +12,8 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_schema
 
 from evenhand import limits
-from evenhand.api.numbering import Numbered, items_table, numbered
+from evenhand.api.inputs import items_table
+from evenhand.api.numbering import Numbered, mostly_tied, numbered
 from evenhand.catalogue import Catalogue
 from evenhand.config.load import validated
 from evenhand.config.training import Popularity, Rules
@@ -34,6 +35,7 @@ from evenhand.tables import list_column
 FLAWS = {
     "unserved": "Test users without a list in {}, who score zero",
     "short": "Lists in {} that are shorter than k, whose empty places are misses",
+    "tied": "Lists in {} whose scores or ranks mostly tie, so that item ids decide their order",
     "seen": "Entries of {} that their user has in training, which are misses",
     "unknown": "Entries of {} that training lacks, which count as long tail",
 }
@@ -93,7 +95,9 @@ def audit(
     by_number = {str(number): frame for number, frame in enumerate(sets.values())}
     data = numbered(train, test, by_number, items_table(items), head, repeats)
     tops = (F.slice(list_column(number), 1, k).alias(list_column(number)) for number in by_number)
-    test_users = data.users.where(F.size("truth") > 0).select("user", "history", "truth", *tops)
+    ties = (mostly_tied(number, k).alias(f"tied_{number}") for number in by_number)
+    test_users = data.users.where(F.size("truth") > 0)
+    test_users = test_users.select("user", "history", "truth", *tops, *ties)
     auditor = _Auditor(names, data.catalogue, k, repeats)
     try:
         totals = sum_blocks(test_users.persist(), auditor.totals)
@@ -136,8 +140,9 @@ class _Auditor:
         lists = self._lists(block)
         named = {list_column(name): rows for name, rows in lists.items()}
         totals = self.evaluator.totals(Block.of({**block.columns, **named}))
-        for name in self.names:
+        for number, name in enumerate(self.names):
             rows = lists[name]
+            totals["tied", name] = block[f"tied_{number}"].sum()
             totals["unserved", name] = np.sum(rows.lengths == 0)
             totals["short", name] = np.sum((rows.lengths > 0) & (rows.lengths < self.k))
             totals["unknown", name] = np.sum(rows.values >= self.rulebook.size)
@@ -160,7 +165,10 @@ class _Auditor:
 
 
 def _warnings(names: list[str], totals: Totals, data: Numbered) -> list[str]:
-    counts = {"Events without a user or an item, which are left out": data.events_without_ids}
+    counts = {
+        "Events without a user or an item, which are left out": data.events_without_ids,
+        "Entries that only pad a list, which are left out": data.padding,
+    }
     for name in names:
         counts |= {text.format(name): totals.get((flaw, name), 0) for flaw, text in FLAWS.items()}
     return [f"{text}: {count:,}." for text, count in counts.items() if count]
@@ -170,7 +178,7 @@ def _counts(data: Numbered) -> dict[str, int]:
     catalogue = data.catalogue
     return {
         "rejected": data.events_without_ids,
-        "training_events": int(catalogue.items["events"].sum()),
+        "training_events": data.training_events,
         "training_users": catalogue.training_users,
         "training_items": catalogue.size,
     }

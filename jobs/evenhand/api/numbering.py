@@ -1,6 +1,6 @@
 """From anyone's DataFrames, with ids of any type, to the numbered tables that kernels read."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import reduce
 
@@ -10,23 +10,28 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from evenhand import limits, tables
+from evenhand.api.inputs import (
+    FIRST_LIST,
+    PADDING,
+    PADDING_ITEMS,
+    TEST,
+    TRAIN,
+    event_rows,
+    list_rows,
+)
 from evenhand.catalogue import Catalogue
 from evenhand.config.training import Popularity
 from evenhand.data.census import Census, build_catalogue, fold_numbers
+from evenhand.data.outsized import MOST_REPEATS, activity, user_limit
 from evenhand.errors import InputError
 from evenhand.popularity.tail import long_tail
-
-# A row's role. Sets of lists take the roles from FIRST_LIST on.
-TRAIN, TEST, FIRST_LIST = range(3)
-ANY_TIME_AS_NUMBER = (
-    "coalesce(try_cast(string(time) as double), double(try_cast(string(time) as timestamp)), 0)"
-)
 
 
 @dataclass(frozen=True)
 class Numbered:
     """`users` has a row for each user of any input: `user` (the id), `history`, `truth`, and for
-    each set of lists a `list_column` and `scores_<label>`, best first and each item once.
+    each set of lists a `list_column`, `scores_<label>` and `order_<label>` (what sorted them), best
+    first and each item once.
     """
 
     users: DataFrame
@@ -35,6 +40,11 @@ class Numbered:
     described: pd.DataFrame
     # They are left out, as anonymous visits are from a pipeline.
     events_without_ids: int
+    training_events: int
+    # Rows of the lists that stand for no item. They are left out too.
+    padding: int
+    # The id of each, and the number of their training events.
+    outsized_users: dict[str, int]
 
 
 def numbered(
@@ -48,18 +58,20 @@ def numbered(
     """Events have `user`, `item` and perhaps `time`. Lists have `user`, `item`, and `rank` or
     `score`. `items` has `id` and any further columns of a catalogue.
     """
-    parts = [_events(train, TRAIN, "training")]
+    parts = [event_rows(train, TRAIN, "training")]
     if test is not None:
-        parts.append(_events(test, TEST, "test"))
-    parts += [_entries(frame, role) for role, frame in enumerate(lists.values(), FIRST_LIST)]
+        parts.append(event_rows(test, TEST, "test"))
+    parts += [list_rows(frame, role) for role, frame in enumerate(lists.values(), FIRST_LIST)]
     rows = reduce(DataFrame.unionByName, parts)
 
-    counts, without_ids = _count_by_item(rows)
-    training_users = parts[0].dropna(subset="item").select("user").distinct().count()
+    training_users, outsized = _count_users(parts[0])
+    counts, without_ids, padding = _count_by_item(rows, outsized)
     if not training_users:
         raise InputError("There are no training events.")
-    users, events, test_events = counts[["users", "events", "test"]].to_numpy().T
-    census = Census(users, events, test_events, training_users, value_sum=0, value_count=0)
+    users, events, counted, test_events = (
+        counts[["users", "events", "counted", "test"]].to_numpy().T
+    )
+    census = Census(users, events, counted, test_events, training_users)
     described = _describe(counts[["id"]], items)
     catalogue = build_catalogue(census, described)
     catalogue.items["tail"] = long_tail(catalogue.pop, head.head_share, head.head_by)
@@ -69,89 +81,62 @@ def numbered(
     described = described.iloc[np.argsort(fold_numbers(census))].reset_index(drop=True)
     numbers = train.sparkSession.createDataFrame(list(enumerate(described["id"])), tables.ITEMS)
     joined = rows.withColumnRenamed("item", "id").join(F.broadcast(numbers), "id", "inner")
-    return Numbered(_by_user(joined, list(lists), repeats), catalogue, described, without_ids)
-
-
-def items_table(items: DataFrame | pd.DataFrame | None) -> pd.DataFrame | None:
-    """From a table with `item` and any of `title`, `category`, `lat` and `lon`."""
-    if items is None:
-        return None
-    table = items.toPandas() if isinstance(items, DataFrame) else items
-    if "item" not in table:
-        raise InputError(f"The items have no column `item`: {', '.join(table.columns)}.")
-    table = table.dropna(subset="item").reset_index(drop=True)
-    described = pd.DataFrame({"id": table["item"].astype(str)})
-    if len(twice := described["id"][described["id"].duplicated()]):
-        raise InputError(f"The items have more than one row for {twice.iloc[0]!r}.")
-    for name in {"title", "category"} & set(table):
-        described[name] = table[name].map(str, na_action="ignore")
-    if {"lat", "lon"} <= set(table):
-        places = table[["lat", "lon"]].apply(pd.to_numeric, errors="coerce").astype(float)
-        if (places.abs() > [90, 180]).any(axis=None):
-            raise InputError(
-                "The items' lat must be within ±90 degrees, and their lon within ±180."
-            )
-        described = described.join(places.dropna())
-    return described
-
-
-def _events(events: DataFrame, role: int, name: str) -> DataFrame:
-    present = _columns(events, f"{name} events")
-    order = F.lit(0)
-    if "time" in present:
-        # Without times, equal rows may well be repeat visits.
-        events = events.dropDuplicates([x for x in tables.names(tables.EVENTS) if x in present])
-        if role == TEST:
-            order = F.expr(ANY_TIME_AS_NUMBER)
-    return _rows(events, role, order, F.lit(None))
-
-
-def _entries(lists: DataFrame, role: int) -> DataFrame:
-    present = _columns(lists, "lists")
-    if not present & {"rank", "score"}:
-        raise InputError("The lists need a column `rank` or `score` to give their order.")
-    score = F.col("score").cast("double") if "score" in present else F.lit(None)
-    return _rows(lists, role, F.col("rank") if "rank" in present else -score, score)
-
-
-def _columns(frame: DataFrame, name: str) -> set[str]:
-    present = {column.lower() for column in frame.columns}
-    for needed in ("user", "item"):
-        if needed not in present:
-            raise InputError(f"The {name} have no column `{needed}`: {', '.join(frame.columns)}.")
-    return present
-
-
-def _rows(frame: DataFrame, role: int, order: Column, score: Column) -> DataFrame:
-    """`item` is null where either id is missing."""
-    return frame.select(
-        F.col("user").cast("string").alias("user"),
-        F.when(F.col("user").isNotNull(), F.col("item").cast("string")).alias("item"),
-        F.lit(role).alias("role"),
-        order.cast("double").alias("order"),
-        score.cast("float").alias("score"),
+    by_user = _by_user(joined, list(lists), repeats)
+    return Numbered(
+        by_user, catalogue, described, without_ids, int(events.sum()), padding, outsized
     )
 
 
-def _count_by_item(rows: DataFrame) -> tuple[pd.DataFrame, int]:
-    """The counts in id order, and the number of events that lack an id."""
+def mostly_tied(label: str, k: int) -> Column:
+    """Whether ids decide much of a user's top k, since its scores or ranks are mostly equal."""
+    # One entry more, since a tie with it decides who is on the list.
+    top = F.slice(f"order_{label}", 1, k + 1)
+    return (F.size(top) > 0) & (2 * F.size(F.array_distinct(top)) <= F.size(top))
+
+
+def _count_users(train: DataFrame) -> tuple[int, dict[str, int]]:
+    """The number of training users, and the events of those who are outsized."""
+    users = train.dropna(subset="item").groupBy("user").agg(F.count("*").alias("events"))
+    events, counts = activity(users)
+    limit = user_limit(events, counts)
+    outsized = users.where(F.col("events") > limit).collect() if limit else []
+    return int(counts.sum()), {row.user: row.events for row in sorted(outsized)}
+
+
+def _count_by_item(rows: DataFrame, outsized: Collection[str]) -> tuple[pd.DataFrame, int, int]:
+    """The counts in id order, the number of events that lack an id, and that of padding rows."""
     role = F.col("role")
     gaps = F.isnull("item") | F.isnull("order") | F.isnan("order")
-    counted = rows.groupBy(F.col("item").alias("id")).agg(
-        F.count_distinct(F.when(role == TRAIN, F.col("user"))).alias("users"),
-        F.count_if(role == TRAIN).alias("events"),
-        F.count_if(role == TEST).alias("test"),
-        F.count_if(role >= FIRST_LIST).alias("listed"),
-        F.count_if(gaps & (role >= FIRST_LIST)).alias("broken_entries"),
+    kinds = {
+        "events": role == TRAIN,
+        "test": role == TEST,
+        "listed": role >= FIRST_LIST,
+        "padding": role == PADDING,
+        "broken_entries": gaps & (role >= FIRST_LIST),
+    }
+    pairs = rows.groupBy("item", F.when(role == TRAIN, F.col("user")).alias("user")).agg(
+        *(F.count_if(kind).alias(name) for name, kind in kinds.items())
+    )
+    say = F.when(F.col("user").isin(*outsized), 0).otherwise(F.least("events", F.lit(MOST_REPEATS)))
+    counted = pairs.groupBy(F.col("item").alias("id")).agg(
+        F.count("user").alias("users"),
+        F.sum(say).alias("counted"),
+        *(F.sum(name).alias(name) for name in kinds),
     )
     found = counted.coalesce(1).limit(limits.MAX_ITEMS + 1).collect()
     if len(found) > limits.MAX_ITEMS:
         raise InputError(f"There are more than {limits.MAX_ITEMS:,} items, which is the limit.")
-    if broken := sum(row["broken_entries"] for row in found):
+    padding, real = sum(row.padding for row in found), []
+    for row in found:
+        if row.events + row.test or (row.listed and row.id not in PADDING_ITEMS):
+            real.append(row)
+        else:
+            padding += row.listed
+    if broken := sum(row.broken_entries for row in real):
         raise InputError(f"The user, item, rank or score is missing from {broken:,} list rows.")
-    named = sorted((row for row in found if row.id is not None), key=lambda x: (len(x.id), x.id))
-    without_ids = sum(row.events + row.test for row in found if row.id is None)
-    return pd.DataFrame(named, columns=counted.columns), without_ids
+    named = sorted((row for row in real if row.id is not None), key=lambda x: (len(x.id), x.id))
+    without_ids = sum(row.events + row.test for row in real if row.id is None)
+    return pd.DataFrame(named, columns=counted.columns), without_ids, padding
 
 
 def _describe(ids: pd.DataFrame, items: pd.DataFrame | None) -> pd.DataFrame:
@@ -190,6 +175,7 @@ def _by_user(rows: DataFrame, labels: list[str], repeats: bool) -> DataFrame:
         once = _each_item_once(f"role_{role}")
         columns.append(once["item"].alias(tables.list_column(label)))
         columns.append(once["score"].alias(f"scores_{label}"))
+        columns.append(once["order"].alias(f"order_{label}"))
     return grouped.select("user", "history", *columns)
 
 

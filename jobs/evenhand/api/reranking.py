@@ -10,17 +10,20 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from evenhand import limits, tables
-from evenhand.api.numbering import ANY_TIME_AS_NUMBER, Numbered, items_table, numbered
+from evenhand.api.inputs import ANY_TIME_AS_NUMBER, items_table
+from evenhand.api.numbering import Numbered, mostly_tied, numbered
 from evenhand.catalogue import Catalogue, attribute_column
 from evenhand.config.load import validated
 from evenhand.config.rerank import DEFAULT_CHAIN, Calibrated, Fair, Reranking, Step, Steps, XQuad
 from evenhand.config.training import PageRank, Popularity
+from evenhand.data.outsized import user_warning, within_repeats
 from evenhand.errors import InputError
 from evenhand.popularity.graph import edges
 from evenhand.ragged import Array
 from evenhand.rerank.budget import Budget, spend
 from evenhand.rerank.chain import chain_warnings
 from evenhand.rerank.lists import Lister
+from evenhand.spark.blocks import Block, Columns, map_blocks
 
 
 @dataclass(frozen=True)
@@ -60,11 +63,11 @@ def rerank(
     )
     catalogue = _with_new_items(data)
     if needs_pagerank:
-        ranks = _pagerank(train, numbers, data.catalogue.size)
+        ranks = _pagerank(train, numbers, data)
         catalogue.items["pagerank"] = np.pad(ranks, (0, catalogue.size - len(ranks)))
-    pools = _as_candidates(data.users).persist()
+    pools = _as_candidates(data.users, asked.k).persist()
     try:
-        users, strangers, depth = _measure(pools)
+        users, strangers, tied, depth = _measure(pools)
         lister = Lister(catalogue, asked.k, depth, fallback=False, users=users)
         budget = spend(chain, lister, pools) if any(step.tunes() for step in chain) else None
         chain = budget.applied(chain) if budget else chain
@@ -72,7 +75,7 @@ def rerank(
         missed = lists.agg(F.count_if("missed")).collect()[0][0]
     finally:
         pools.unpersist()
-    warnings = chain_warnings(chain, catalogue, asked.k, missed)
+    warnings = _input_warnings(data, tied) + chain_warnings(chain, catalogue, asked.k, missed)
     if strangers and any(isinstance(step, XQuad | Calibrated) for step in chain):
         warnings.append(
             f"{strangers:,} of {users:,} users have no training events, so there is no history to "
@@ -101,6 +104,17 @@ def _check(
         )
     if validation is None and any(step.tunes() for step in steps):
         raise InputError("max_ndcg_loss is measured on validation events, and none were given.")
+
+
+def _input_warnings(data: Numbered, tied: int) -> list[str]:
+    counts = {
+        "Candidates that only pad a list, which are left out": data.padding,
+        "Users whose best scores mostly tie, so that item ids decide their order": tied,
+    }
+    return [f"{text}: {count:,}." for text, count in counts.items() if count] + [
+        user_warning(user, events, data.training_events)
+        for user, events in data.outsized_users.items()
+    ]
 
 
 def _has_graphframes(spark: SparkSession) -> bool:
@@ -132,18 +146,30 @@ def _with_new_items(data: Numbered) -> Catalogue:
     return replace(data.catalogue, items=items.assign(popcount=items["events"]))
 
 
-def _pagerank(train: DataFrame, numbers: DataFrame, size: int) -> Array:
+def _pagerank(train: DataFrame, numbers: DataFrame, data: Numbered) -> Array:
     from evenhand.popularity.pagerank import pagerank
 
-    events = train.dropna(subset="user").select(
-        "user", F.col("item").cast("string").alias("id"), F.expr(ANY_TIME_AS_NUMBER).alias("time")
+    def counted(block: Block) -> Columns:
+        items = block.ragged("items")
+        return {"items": items.where(within_repeats(items, np.ones(len(items.values), bool)))}
+
+    is_outsized = F.col("user").cast("string").isin(*data.outsized_users)
+    events = (
+        train.dropna(subset="user")
+        .where(~is_outsized)
+        .select(
+            "user",
+            F.col("item").cast("string").alias("id"),
+            F.expr(ANY_TIME_AS_NUMBER).alias("time"),
+        )
     )
     in_order = F.sort_array(F.collect_list(F.struct("time", "item")))["item"].alias("items")
     timelines = events.join(F.broadcast(numbers), "id", "inner").groupBy("user").agg(in_order)
-    return pagerank(edges(timelines), size, PageRank())[0]
+    graph = edges(map_blocks(timelines.select("items"), counted, "items array<int>"))
+    return pagerank(graph, data.catalogue.size, PageRank())[0]
 
 
-def _as_candidates(users: DataFrame) -> DataFrame:
+def _as_candidates(users: DataFrame, k: int) -> DataFrame:
     items = F.col(tables.list_column("own"))
     return users.where(F.size(items) > 0).select(
         "user",
@@ -153,20 +179,25 @@ def _as_candidates(users: DataFrame) -> DataFrame:
         F.col("scores_own").alias("scores"),
         F.size(items).alias("depth"),
         F.array().cast("array<int>").alias("popular"),
+        mostly_tied("own", k).alias("tied"),
     )
 
 
-def _measure(candidates: DataFrame) -> tuple[int, int, int]:
-    """The number of users, of those without a history, and the most candidates that one has."""
+def _measure(candidates: DataFrame) -> tuple[int, int, int, int]:
+    """The users, those without a history, those whose scores tie, and the longest list's length."""
     largest = F.greatest(F.array_max("scores"), -F.array_min("scores"))
-    users, strangers, depth, score = candidates.agg(
-        F.count("*"), F.count_if(F.size("history") == 0), F.max("depth"), F.max(largest)
+    users, strangers, tied, depth, score = candidates.agg(
+        F.count("*"),
+        F.count_if(F.size("history") == 0),
+        F.count_if("tied"),
+        F.max("depth"),
+        F.max(largest),
     ).collect()[0]
     if depth > limits.MAX_DEPTH:
         raise InputError(f"A user has {depth:,} candidates; the limit is {limits.MAX_DEPTH:,}.")
     if not np.isfinite(score):
         raise InputError("A candidate's score is infinite, or too large for a 32-bit float.")
-    return users, strangers, depth
+    return users, strangers, tied, depth
 
 
 def _with_ids(lists: DataFrame, numbers: DataFrame, given: DataFrame) -> DataFrame:

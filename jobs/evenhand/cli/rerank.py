@@ -4,11 +4,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-import yaml
 
 from evenhand.cli.console import errors
 from evenhand.cli.own_files import ColumnOption, ItemsOption, TimeFormatOption, open_files
-from evenhand.config.load import validated
+from evenhand.config.load import parse_yaml, validated
 from evenhand.config.pipeline import SparkSettings
 from evenhand.config.rerank import DEFAULT_CHAIN, Fair, Reranking
 from evenhand.errors import InputError
@@ -67,8 +66,8 @@ def rerank(
 
 def _parse(step: str) -> Any:
     try:
-        parsed = yaml.safe_load(step)
-    except yaml.YAMLError:
+        parsed = parse_yaml(step, "--step")
+    except InputError:
         parsed = None
     if not (isinstance(parsed, dict) and "type" in parsed):
         raise InputError(f"--step {step} is not of the form '{{type: eqnet, lambda: 10}}'.")

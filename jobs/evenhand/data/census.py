@@ -1,13 +1,14 @@
 """Counts every fold's events by item in one pass, and builds the catalogues from the counts."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 from pyspark.sql import DataFrame
 
 from evenhand.catalogue import Catalogue
+from evenhand.data.dislikes import liked
 from evenhand.data.histories import first_visits
 from evenhand.data.selection import Selection
 from evenhand.ragged import Array
@@ -16,14 +17,18 @@ from evenhand.spark.blocks import Block, Totals, sum_blocks
 
 @dataclass(frozen=True)
 class Census:
-    """The arrays are indexed by the timelines' item numbers."""
+    """The arrays are indexed by the timelines' item numbers, and count no dislikes."""
 
     users: Array
     events: Array
+    # Those of `events` that count towards popularity.
+    counted: Array
     test_events: Array
     training_users: int
-    value_sum: float
-    value_count: int
+    value_sum: float = 0
+    value_count: int = 0
+    # The number of each, and of their training events.
+    outsized_users: list[tuple[int, int]] = field(default_factory=list)
 
 
 def take_census(
@@ -32,27 +37,48 @@ def take_census(
     """The counts of the whole log, and each fold's census."""
 
     def count(block: Block) -> Totals:
-        events = block.ragged("items")
         totals: Totals = {
-            ("log", "events"): len(events.values),
+            ("log", "events"): len(block.ragged("items").values),
             ("log", "duplicates"): int(block["copies"].sum()),
             ("log", "users"): len(block),
         }
+        if "dislikes" in block:
+            totals["log", "dislikes"] = int(block.ragged("dislikes").values.sum())
         for name, selection in folds.items():
-            training, test = selection.masks(block)
-            values = block.ragged("values").values[training] if "values" in block else np.empty(0)
-            masks = {"users": first_visits(events, training), "events": training}
-            for field, mask in (masks | {"test_events": test}).items():
-                totals[name, field] = np.bincount(events.values[mask], minlength=items)
-            totals[name, "training_users"] = int(np.count_nonzero(events.where(training).lengths))
-            totals[name, "value_sum"] = float(np.nansum(values, dtype=np.float64))
-            totals[name, "value_count"] = int(np.count_nonzero(~np.isnan(values)))
+            totals |= {(name, key): n for key, n in _count(block, selection, items).items()}
         return totals
 
     grouped: dict[str, Totals] = {}
-    for (name, field), amount in sum_blocks(timelines, count).items():
-        grouped.setdefault(name, {})[field] = amount
+    for (name, key), amount in sum_blocks(timelines, count).items():
+        grouped.setdefault(name, {})[key] = amount
     return grouped["log"], {name: Census(**grouped[name]) for name in folds}
+
+
+def _count(block: Block, selection: Selection, items: int) -> Totals:
+    """One block's part of each field of a `Census`."""
+    events = block.ragged("items")
+    training, test = selection.masks(block)
+    likes = liked(block, training)
+    values = block.ragged("values").values[likes] if "values" in block else np.empty(0)
+
+    def by_item(mask: Array) -> Array:
+        return np.bincount(events.values[mask], minlength=items)
+
+    own = events.where(likes)
+    totals: Totals = {
+        "users": by_item(first_visits(events, likes)),
+        "events": np.bincount(own.values, minlength=items),
+        "test_events": by_item(liked(block, test)),
+        "training_users": int(np.count_nonzero(own.lengths)),
+        "value_sum": float(np.nansum(values, dtype=np.float64)),
+        "value_count": int(np.count_nonzero(~np.isnan(values))),
+    }
+    totals["counted"] = totals["events"] - by_item(likes & ~selection.counted(block, training))
+    if selection.user_limit is not None:
+        lengths = events.where(training).lengths
+        outsized = np.flatnonzero(lengths > selection.user_limit)
+        totals["outsized_users"] = [(int(block["user"][at]), int(lengths[at])) for at in outsized]
+    return totals
 
 
 def fold_numbers(census: Census) -> Array:
@@ -63,7 +89,7 @@ def fold_numbers(census: Census) -> Array:
 def build_catalogue(census: Census, described: pd.DataFrame) -> Catalogue:
     """`described` has a row for each item of the timelines. The tail is still to be marked."""
     counted = described.assign(
-        timeline_number=np.arange(len(described)), users=census.users, events=census.events
+        timeline_number=np.arange(len(described)), users=census.users, events=census.counted
     )
     by_category = {}
     if "category" in described:

@@ -9,6 +9,7 @@ from pyspark.sql import DataFrame
 
 from evenhand import tables
 from evenhand.config.models import Input
+from evenhand.data.dislikes import disliked, liked
 from evenhand.data.selection import Selection
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block, Columns, map_blocks
@@ -23,50 +24,93 @@ def histories(
     usual_value: float = 1.0,
 ) -> DataFrame:
     """`numbers` maps a timeline's item numbers to the fold's."""
-    extra = ["counts"] * ("counts" in inputs) + ["values", "truth_values"] * ("value" in inputs)
-    schema = ", ".join([tables.HISTORIES, *(f"{name} array<float>" for name in extra)])
-    kernel = Histories(selection, numbers, catalogue_size, extra, usual_value)
+    extra = []
+    if "counts" in inputs:
+        extra.append("counts array<float>")
+    if "value" in inputs:
+        extra.append("values array<float>, truth_values array<float>")
+    if "dislikes" in timelines.columns and "value" in inputs:
+        extra.append(tables.RATINGS)
+    if "dislikes" in timelines.columns and selection.repeats:
+        extra.append("disliked array<int>")
+    schema = ", ".join([tables.HISTORIES, *extra])
+    kernel = Histories(selection, numbers, catalogue_size, tables.names(schema), usual_value)
     return map_blocks(timelines, kernel, schema)
 
 
 @dataclass(frozen=True)
 class Histories:
+    """The kernel of `histories`. Of the optional columns, it makes those that are `wanted`."""
+
     selection: Selection
     numbers: Array
     catalogue_size: int
-    extra: list[str]
+    wanted: list[str]
     usual_value: float
 
     def __call__(self, block: Block) -> Columns:
         training, test = self.selection.masks(block)
         events = block.ragged("items")
         events = events.with_values(self.numbers[events.values])
-        first = first_visits(events, training)
-        pairs = np.sort(_pair_keys(events.where(first)))
-        history = events.where(first).with_values(pairs.astype(np.int32))
-        # Evaluation runs on the prepared events alone, as the papers do.
-        removed = ~training & (events.values < self.catalogue_size) & (not self.selection.cuts)
-        in_truth = first_visits(events, test, unless=None if self.selection.repeats else training)
+        in_catalogue = events.values < self.catalogue_size
+        likes, seen = liked(block, training), self.selection.seen(block, training)
+        # What no list may offer a user is not expected of it either.
+        barred = disliked(block, seen) if self.selection.repeats else seen
+        in_truth = first_visits(events, liked(block, test), unless=barred)
+        history = _distinct(events, likes)
         columns = {
             "history": history,
             "truth": events.where(in_truth),
-            "also_seen": events.where(first_visits(events, removed, unless=training)),
+            "also_seen": events.where(first_visits(events, seen & in_catalogue, unless=likes)),
         }
-        if not self.extra:
-            return columns
-        pair_of_event = np.searchsorted(pairs, _pair_keys(events.where(training)))
-        if "counts" in self.extra:
-            weights = block.ragged("weights").values[training] if "weights" in block else None
-            columns["counts"] = history.with_values(
-                np.bincount(pair_of_event, weights, len(pairs)).astype(np.float32)
-            )
-        if "values" in self.extra:
+        if "disliked" in self.wanted:
+            columns["disliked"] = _distinct(events, barred & in_catalogue)
+        if "counts" in self.wanted:
+            weights = block.ragged("weights").values[likes] if "weights" in block else None
+            counts = np.bincount(_places(history, events, likes), weights, len(history.values))
+            columns["counts"] = history.with_values(counts.astype(np.float32))
+        if "values" in self.wanted:
             values = np.nan_to_num(block.ragged("values").values, nan=self.usual_value)
-            latest = np.zeros(len(pairs), np.int64)
-            np.maximum.at(latest, pair_of_event, np.flatnonzero(training))
-            columns["values"] = history.with_values(values[latest])
+            columns["values"] = history.with_values(values[_latest(history, events, likes)])
             columns["truth_values"] = events.with_values(values).where(in_truth)
+        if "rated" in self.wanted:
+            in_truth = first_visits(events, _rated(block, test), unless=barred)
+            ratings = _rated(block, training) & in_catalogue
+            rated = _distinct(events, ratings)
+            latest = _latest(rated, events, ratings)
+            signed = np.where(block.ragged("dislikes").values, np.minimum(values, 0), values)
+            columns |= {
+                "rated": rated,
+                "ratings": rated.with_values(values[latest]),
+                "signed_ratings": rated.with_values(signed[latest]),
+                "truth_rated": events.where(in_truth),
+                "truth_ratings": events.with_values(values).where(in_truth),
+            }
         return columns
+
+
+def _rated(block: Block, among: Array) -> Array:
+    """The likes, and the dislikes that stand and have a value."""
+    is_rating = block.ragged("dislikes").values & ~np.isnan(block.ragged("values").values)
+    return liked(block, among) | (disliked(block, among) & is_rating)
+
+
+def _distinct(events: Ragged, among: Array) -> Ragged:
+    """Each row's items in `among`, once each and ascending."""
+    firsts = events.where(first_visits(events, among))
+    return firsts.with_values(np.sort(_pair_keys(firsts)).astype(np.int32))
+
+
+def _places(distinct: Ragged, events: Ragged, among: Array) -> Array:
+    """For each event in `among`, the place of its item in `distinct`."""
+    return np.searchsorted(_pair_keys(distinct), _pair_keys(events.where(among)))
+
+
+def _latest(distinct: Ragged, events: Ragged, among: Array) -> Array:
+    """For each item of `distinct`, the place of its latest event in `among`."""
+    latest = np.zeros(len(distinct.values), np.int64)
+    np.maximum.at(latest, _places(distinct, events, among), np.flatnonzero(among))
+    return latest
 
 
 def _pair_keys(events: Ragged) -> Array:

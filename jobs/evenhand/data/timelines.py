@@ -13,7 +13,14 @@ from evenhand.spark.blocks import Block, Columns, concatenated, map_partitions
 from evenhand.spark.session import partitions
 
 # Columns of numbered events, and the array columns that they become.
-_ARRAYS = {"item": "items", "time": "times", "value": "values", "weight": "weights"}
+_ARRAYS = {
+    "item": "items",
+    "time": "times",
+    "value": "values",
+    "weight": "weights",
+    "dislike": "dislikes",
+}
+_OPTIONAL = {"value": "float", "weight": "float", "dislike": "boolean"}
 
 
 def numbered_events(
@@ -22,11 +29,18 @@ def numbered_events(
     items: DataFrame,
     with_values: bool,
     type_weights: Mapping[str, float] | None,
+    with_dislikes: bool = False,
 ) -> DataFrame:
-    """`tables.EVENTS` as numbers. `detail` tells apart events that differ in value or type."""
+    """`tables.EVENTS` as numbers. `detail` tells apart events of one user, item and time."""
     columns = [users["user"], items["item"], F.unix_micros("time").alias("time")]
     # A hash skips nulls, so it is also told which of the two is one.
-    columns.append(F.xxhash64("value", F.isnull("value"), "type").alias("detail"))
+    detail = F.xxhash64("value", F.isnull("value"), "type")
+    if with_dislikes:
+        # A dislike comes after a like of the same instant, and so has the last word.
+        dislike, positive = F.col("dislike").eqNullSafe(True), F.shiftrightunsigned(detail, 1)
+        detail = F.when(dislike, positive).otherwise(F.bitwise_not(positive))
+        columns.append(dislike.alias("dislike"))
+    columns += [detail.alias("detail"), F.hash("user_id").alias("key")]
     if with_values:
         columns.append(F.col("value").cast("float"))
     if type_weights:
@@ -43,7 +57,9 @@ def numbered_events(
 
 def timelines(events: DataFrame) -> DataFrame:
     """Groups numbered events by user, in order of time and item, without exact copies."""
-    optional = [f"{_ARRAYS[of]} array<float>" for of in ("value", "weight") if of in events.columns]
+    optional = [
+        f"{_ARRAYS[of]} array<{kind}>" for of, kind in _OPTIONAL.items() if of in events.columns
+    ]
     shuffled = events.repartition(partitions(events.sparkSession), "user")
     return map_partitions(shuffled, group_events, ", ".join([tables.TIMELINES, *optional]))
 
@@ -54,7 +70,8 @@ def group_events(blocks: Iterable[Block]) -> Iterator[Columns]:
         order = _event_order(users, events["time"], events["item"], events["detail"])
         numbers = np.flatnonzero(np.bincount(users))
         lengths = np.bincount(users[order])[numbers]
-        yield {"user": numbers, "copies": np.bincount(users)[numbers] - lengths} | {
+        keys = events["key"][order[np.cumsum(lengths) - 1]]
+        yield {"user": numbers, "key": keys, "copies": np.bincount(users)[numbers] - lengths} | {
             name: Ragged.from_lengths(lengths, events[of][order])
             for of, name in _ARRAYS.items()
             if of in events

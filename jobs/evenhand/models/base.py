@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -28,6 +28,22 @@ class Training:
     @property
     def pairs(self) -> int:
         return int(self.catalogue.pop.sum())
+
+    def with_dislikes(self, signed: bool = False) -> "Training":
+        """For a model of ratings: the histories and the truth also hold what users rated down.
+
+        `signed` suits a model that takes any rating above 0 for a like. See `tables.RATINGS`.
+        """
+        if "rated" not in self.histories.columns:
+            return self
+        ratings = self.histories.selectExpr(
+            "user",
+            "rated as history",
+            f"{'signed_ratings' if signed else 'ratings'} as values",
+            "truth_rated as truth",
+            "truth_ratings as truth_values",
+        )
+        return replace(self, histories=ratings)
 
     def interactions(self, input_: Input) -> DataFrame:
         """The columns that `interaction_matrix` reads. Held-out items are not among them."""

@@ -16,6 +16,8 @@ SPARE_DIRECTIONS = 20
 
 
 def fit(settings: PureSvd, training: Training) -> Model:
+    if settings.input == "value":
+        training = training.with_dislikes(signed=True)
     solve = partial(decompose, settings, training.catalogue.size)
     width = settings.factors + SPARE_DIRECTIONS
     return factor_model(*factorise(training, settings.input, width, solve))

@@ -25,7 +25,7 @@ def rating_error(model: Model, training: Training) -> Metrics:
         error = np.abs(predicted.clip(lowest, highest) - actual)
         return {"count": len(error), "absolute": error.sum(), "squared": error @ error}
 
-    totals = sum_blocks(training.histories, errors)
+    totals = sum_blocks(training.with_dislikes().histories, errors)
     if not totals["count"]:
         return {}
     mae = float(totals["absolute"] / totals["count"])

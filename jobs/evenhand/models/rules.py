@@ -45,6 +45,10 @@ class Rulebook:
 
     def exclusions(self, users: Block) -> Exclusions:
         visited = users.ragged("history").joined(users.ragged("also_seen"))
+        barred = visited
+        if self.rules.repeats:
+            nothing = visited.where(np.zeros(len(visited.values), bool))
+            barred = users.ragged("disliked") if "disliked" in users else nothing
         outside = []
         if self.regions is not None:
             outside.append(_outside_regions(visited, self.regions))
@@ -52,7 +56,7 @@ class Rulebook:
             outside.append(_too_far(visited, self.coordinates, self.rules.max_distance_km))
         return Exclusions(
             self.forbidden,
-            visited.where(np.zeros(len(visited.values), bool)) if self.rules.repeats else visited,
+            barred,
             np.logical_or.reduce(outside) if outside else np.empty((0, self.size), bool),
         )
 

@@ -16,6 +16,8 @@ TOLERANCE = 0.001
 
 
 def fit(settings: Svd, training: Training) -> Model:
+    if settings.input == "value":
+        training = training.with_dislikes()
     solve = partial(alternate, settings, training.catalogue.size)
     return factor_model(*factorise(training, settings.input, settings.factors, solve))
 

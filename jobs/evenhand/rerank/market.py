@@ -15,7 +15,7 @@ from evenhand.catalogue import Catalogue
 from evenhand.config.rerank import Prices, Steps
 from evenhand.ragged import Array
 from evenhand.rerank.chain import Chains, Key, active, key
-from evenhand.rerank.prices import Offers, settle
+from evenhand.rerank.prices import Offers, settle, usual_score
 from evenhand.spark.blocks import Block, Columns, in_one_task, map_partitions
 from evenhand.spark.session import lone_task_threads
 
@@ -50,8 +50,8 @@ class Markets:
 
     def rates(self, top_scores: Array) -> Array:
         """η counts in mean top-k scores. Rounding that mean hides the order it was summed in."""
-        total, count = top_scores[self.source].T
-        return self.etas * (total / np.maximum(count, 1)).astype(np.float32)
+        usual = np.array([usual_score(each) for each in top_scores], np.float32)
+        return self.etas * usual[self.source]
 
     def demand(self, offers: list[Offers], prices: Array, map_: Callable = map) -> Array:
         def of_market(market: int) -> Array:

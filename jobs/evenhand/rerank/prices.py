@@ -14,6 +14,10 @@ from evenhand.ragged import Array, Ragged
 from evenhand.rerank.pool import Pool, Reranker
 
 ROUNDS = 30
+# Users are sorted by the size of their scores into octaves, from 2^-150 to 2^150.
+OCTAVES = 300
+# Whoever is more than so many octaves above this quantile of users is on a scale of their own.
+USUAL_QUANTILE, SPARE_OCTAVES = 0.9, 3
 
 
 class Offers(NamedTuple):
@@ -28,14 +32,33 @@ class Offers(NamedTuple):
         return Offers(pool.items, pool.scores, pool.depth)
 
     def top_scores(self, k: int) -> Array:
-        """The total size of the scores in every user's top k, and their number."""
-        top = self.items.positions() < np.repeat(np.minimum(self.depth, k), self.items.lengths)
-        return np.array([np.abs(self.scores[top]).sum(), top.sum()])
+        """Rows for the users, the total size of their top k scores, and the number of those.
+
+        Each has a column for each octave of a user's largest size. Blocks can add these up.
+        """
+        counts = np.minimum(self.depth, k)
+        top = self.items.positions() < np.repeat(counts, self.items.lengths)
+        sizes = self.items.with_values(np.abs(self.scores)).where(top).padded(0, k)
+        largest = sizes.max(axis=1)
+        octaves = np.clip(np.frexp(largest)[1] + OCTAVES // 2, 0, OCTAVES - 1) * (largest > 0)
+        terms = (largest > 0, sizes.sum(axis=1), counts)
+        return np.array([np.bincount(octaves, term, OCTAVES) for term in terms])
 
     def demand(self, prices: Array, k: int) -> Array:
         """How many of these users pick each item."""
         picks = _pick(*self, prices, k)
         return np.bincount(self.items.values[picks[picks >= 0]], minlength=len(prices))
+
+
+def usual_score(top_scores: Array) -> float:
+    """The mean size of a top-k score, from `Offers.top_scores`.
+
+    Users whose scores dwarf the others' are left out, or one of them would set everyone's prices.
+    """
+    users, total, count = top_scores
+    place = int(USUAL_QUANTILE * max(users.sum() - 1, 0))
+    end = np.searchsorted(np.cumsum(users), place, side="right") + SPARE_OCTAVES + 1
+    return float(total[:end].sum() / max(count[:end].sum(), 1))
 
 
 def settle(demand: Callable[[Array], Array], rates: Array, items: int) -> Array:

@@ -1,8 +1,10 @@
 """What a run knows about each item of the log, from the log itself and from the items file."""
 
+import numpy as np
 import pandas as pd
 
 from evenhand.errors import InputError
+from evenhand.ragged import Array
 from evenhand.stages.ingest import read_catalogue_file
 from evenhand.stages.run import Run
 
@@ -14,6 +16,11 @@ def item_titles(run: Run) -> pd.Series | None:
     """
     items = _joined(run, read_catalogue_file(run))
     return items.set_index("id")["title"] if "title" in items else None
+
+
+def item_keys(run: Run) -> Array:
+    """A hash of each item's id, by its number in the timelines."""
+    return np.asarray(run.items.read_table(columns=["key"])["key"])
 
 
 def describe_items(run: Run) -> tuple[pd.DataFrame, list[str]]:

@@ -6,13 +6,14 @@ from pyspark.sql import DataFrame, SparkSession
 
 from evenhand.catalogue import Catalogue
 from evenhand.config.training import PopCount
-from evenhand.data.selection import Selection, training_timelines
+from evenhand.data.selection import Selection, counted_timelines
 from evenhand.popularity.graph import edges
 from evenhand.popularity.pagerank import pagerank
 from evenhand.popularity.popcount import popcount
 from evenhand.results import Note
 from evenhand.spark.files import read_frame
 from evenhand.stages.folds import FoldFiles
+from evenhand.stages.log_items import item_keys
 from evenhand.stages.run import Run
 
 
@@ -22,10 +23,10 @@ def popularity(spark: SparkSession, run: Run) -> Note:
         catalogue = fold.read_catalogue()
         signals = {"popcount": catalogue.items["events"].to_numpy(float)}
         if settings.popcount != PopCount():
-            events = _training_events(spark, run, fold, catalogue)
+            events = _counted_events(spark, run, fold, catalogue)
             signals["popcount"] = popcount(events, catalogue.size, settings.popcount)
         if "pagerank" in run.pipeline.signals():
-            graph = edges(_training_events(spark, run, fold, catalogue))
+            graph = edges(_counted_events(spark, run, fold, catalogue))
             signals["pagerank"], edge_count = pagerank(graph, catalogue.size, settings.pagerank)
             if fold == run.test:
                 note.counts["training_edges"] = edge_count
@@ -36,10 +37,12 @@ def popularity(spark: SparkSession, run: Run) -> Note:
     return note
 
 
-def _training_events(
+def _counted_events(
     spark: SparkSession, run: Run, fold: FoldFiles, catalogue: Catalogue
 ) -> DataFrame:
     numbers = np.full(catalogue.numbered_items, -1, np.int32)
     numbers[catalogue.items["timeline_number"]] = np.arange(catalogue.size)
-    selection = Selection.from_json(fold.selection.read_json())
-    return training_timelines(read_frame(spark, run.timelines), selection, numbers)
+    selection = Selection.from_json(fold.selection.read_json(), item_keys(run))
+    # Without times, PageRank's graph would link each item to the one with the next id.
+    ties_by_lot = not run.pipeline.source.has_times
+    return counted_timelines(read_frame(spark, run.timelines), selection, numbers, ties_by_lot)

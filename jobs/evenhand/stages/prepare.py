@@ -1,6 +1,6 @@
 """Numbers the ids, groups the events by user, and writes each fold's histories and catalogue."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -19,20 +19,23 @@ from evenhand.errors import InputError
 from evenhand.popularity.tail import long_tail
 from evenhand.results import Note
 from evenhand.spark.files import read_frame, write_frame
+from evenhand.stages.caveats import outsized_caveats, protocol_caveats
 from evenhand.stages.folds import FoldFiles
 from evenhand.stages.ingest import read_events
-from evenhand.stages.log_items import describe_items
+from evenhand.stages.log_items import describe_items, item_keys
 from evenhand.stages.run import Run
 
 
 def prepare(spark: SparkSession, run: Run) -> Note:
     pipeline = run.pipeline
-    ids, grouped = _write_timelines(spark, run)
+    grouped = _write_timelines(spark, run)
     described, warnings = describe_items(run)
     selections = _selections(run, grouped, described)
-    counts, censuses = take_census(grouped, selections, len(ids))
-    _check(pipeline, censuses["final"])
-    counts["items"] = len(ids)
+    counts, censuses = take_census(grouped, selections, len(described))
+    _check(pipeline, counts, censuses["final"])
+    counts["items"] = len(described)
+    warnings += outsized_caveats(spark, run, censuses["final"], described)
+    warnings += protocol_caveats(pipeline)
     for name, census in censuses.items():
         fold = FoldFiles(run.work / name)
         fold.folder.delete()
@@ -55,9 +58,9 @@ def _reads_values(pipeline: Pipeline) -> bool:
     return by_model or pipeline.popularity.popcount.weight == "value"
 
 
-def _write_timelines(spark: SparkSession, run: Run) -> tuple[pd.DataFrame, DataFrame]:
+def _write_timelines(spark: SparkSession, run: Run) -> DataFrame:
     events = read_events(spark, run)
-    items = number_items(events)
+    items = number_items(events, with_titles=bool(run.pipeline.source.columns.title))
     run.items.write_table(items)
     write_frame(number_users(events), run.users)
     grouped = timelines(
@@ -67,32 +70,41 @@ def _write_timelines(spark: SparkSession, run: Run) -> tuple[pd.DataFrame, DataF
             read_frame(spark, run.items, schema=tables.ITEMS),
             _reads_values(run.pipeline),
             run.pipeline.source.type_weights,
+            with_dislikes=items["has_dislikes"].to_numpy().any(),
         )
     )
     write_frame(grouped, run.timelines)
-    return items.select(["id"]).to_pandas(), read_frame(spark, run.timelines)
+    return read_frame(spark, run.timelines)
 
 
 def _selections(run: Run, grouped: DataFrame, described: pd.DataFrame) -> dict[str, Selection]:
-    pipeline = run.pipeline
+    pipeline, split = run.pipeline, run.pipeline.split
     usable = np.ones(len(described), bool)
     if pipeline.prepare.require_location:
         usable = described["lat"].notna().to_numpy()
+
+    def divided(selection: Selection, by: Split) -> Selection:
+        return splits.split(grouped, selection, by, pipeline.zone, pipeline.prepare.window_days)
+
     final = splits.prepared(grouped, pipeline.prepare, run.end, usable)
-    selections = {"final": replace(final, repeats=pipeline.rules.repeats)}
-    if pipeline.split.method != "none":
-        selections["test"] = splits.split(
-            grouped, selections["final"], pipeline.split, pipeline.zone
-        )
+    final = replace(final, repeats=pipeline.rules.repeats, item_keys=item_keys(run))
+    selections = {"final": final}
+    if split.method != "none":
+        selections["test"] = divided(final, split)
     if pipeline.compare or any(step.tunes() for step in pipeline.rerank):
-        evaluated = "test" in selections
-        inner = pipeline.split.model_copy(update={"at": None}) if evaluated else Split()
-        outer = selections["test" if evaluated else "final"]
-        selections["validation"] = splits.split(grouped, outer, inner, pipeline.zone)
+        inner = split.model_copy(update={"at": None})
+        if split.method == "none":
+            inner = Split(method="time" if pipeline.source.has_times else "last_per_user")
+        selections["validation"] = divided(selections.get("test", final), inner)
     return selections
 
 
-def _check(pipeline: Pipeline, census: Census) -> None:
+def _check(pipeline: Pipeline, counts: dict[str, int], census: Census) -> None:
+    if not census.training_users and counts.get("dislikes"):
+        raise InputError(
+            f"No liked item is left: {counts['dislikes']:,} of {counts['events']:,} events are "
+            "dislikes. Check source.dislikes, and the `prepare` filters."
+        )
     if not census.training_users:
         raise InputError("No events are left after the `prepare` filters; loosen them.")
     if _reads_values(pipeline) and not census.value_count:
@@ -117,5 +129,5 @@ def _write_fold(
     mean_value = census.value_sum / max(census.value_count, 1)
     frame = histories(grouped, selection, fold_numbers(census), catalogue.size, inputs, mean_value)
     write_frame(frame, fold.histories)
-    fold.selection.write_json(asdict(selection))
+    fold.selection.write_json(selection.to_json())
     fold.write_catalogue(catalogue)
