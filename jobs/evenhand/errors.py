@@ -1,5 +1,10 @@
 """Failures that users can act on. Each is shown as one message, with no stack trace."""
 
+import re
+
+# A line such as `java.lang.OutOfMemoryError: Java heap space`, from the JVM or a Python worker.
+_CAUSE = re.compile(r"^(?:Caused by)?(?:: )?(?:\w+\.)*(\w*(?:Error|Exception): .+)", re.MULTILINE)
+
 
 class EvenhandError(Exception):
     """The machine or a service is at fault, so trying again may help."""
@@ -22,3 +27,10 @@ class GateError(EvenhandError):
 def naming(user: str) -> str:
     """How every stored message names a user, so that `evenhand forget` can find the id in it."""
     return f"user “{user}”"
+
+
+def root_cause(error: BaseException) -> str:
+    """The one line that says what went wrong, of an error that nobody foresaw."""
+    # Spark wraps a task's error in its own, and gives the innermost last.
+    text = f"{type(error).__name__}: {error}"
+    return str((_CAUSE.findall(text) or text.splitlines()[:1])[-1])

@@ -1,5 +1,6 @@
 """What a run prints when it ends, on the command line and in Airflow's logs."""
 
+import io
 import shlex
 from pathlib import Path
 
@@ -26,16 +27,10 @@ def print_summary(
 ) -> None:
     """Prints the counts, the metrics, the verdict and where things are. Notes go to `errors`."""
     counts, details = summary.counts, summary.details
-
-    def counted(noun: str) -> str:
-        number = counts[f"{noun}s"]
-        return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
     output.print(
-        f"\n{pipeline.name}, {details['date']}: {counted('event')}, "
-        f"{counted('user')}, {counted('item')} "
+        f"\n{pipeline.name}, {details['date']}: {counts_line(summary)} "
         f"({counts['filtered']:,} rows filtered, {counts['rejected']:,} rejected, "
-        f"{counted('duplicate')})",
+        f"{_counted(summary, 'duplicate')})",
         style="bold",
     )
     if "final" in summary.metrics:
@@ -54,6 +49,38 @@ def print_summary(
             output.print(f"{label}: {place}")
     if live:
         output.print(f"Export them: evenhand export {shlex.quote(str(config))} --to lists.csv")
+
+
+def summary_text(summary: Note, pipeline: Pipeline, config: Path) -> str:
+    """What `print_summary` prints, as plain text for a log."""
+    text = io.StringIO()
+    plain = Console(
+        file=text, width=100, color_system=None, markup=False, emoji=False, soft_wrap=True
+    )
+    print_summary(summary, pipeline, config, plain, plain)
+    return "\n".join(line.rstrip() for line in text.getvalue().rstrip().split("\n"))
+
+
+def counts_line(summary: Note) -> str:
+    return ", ".join(_counted(summary, noun) for noun in ("event", "user", "item"))
+
+
+def metrics_line(summary: Note, k: int) -> str:
+    """Accuracy and coverage, before and after re-ranking. It is empty if nothing was measured."""
+    parts = []
+    for name in ("ndcg", "coverage"):
+        title, style = HEADLINES[name]
+        base, final = (
+            summary.metrics.get(label, {}).get(f"{name}_at_{k}") for label in ("base", "final")
+        )
+        if base is not None and final is not None:
+            parts.append(f"{title} {base:{style}} → {final:{style}}")
+    return "; ".join(parts)
+
+
+def _counted(summary: Note, noun: str) -> str:
+    number = summary.counts[f"{noun}s"]
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _metrics_table(summary: Note, k: int) -> Table:

@@ -99,7 +99,7 @@ def test_both_dags_run_on_the_compose_files_topology(tmp_path, postgres):  # noq
             airflow = Airflow(f"http://127.0.0.1:{ports['8080']}", postgres.password[::-1], dag)
             airflow.unpause()
             run_id = airflow.trigger("2024-01-14T00:00Z")
-            assert eventually(airflow.finished_runs, 1_800)["2024-01-14"]["state"] == "success"
+            assert eventually(airflow.finished_runs, 1_800)[run_id]["state"] == "success"
             assert all(airflow.task(run_id, "plan", "/links")["extra_links"].values())
 
         with psycopg.connect(postgres.url, dbname="lists") as connection:

@@ -20,9 +20,9 @@ def execute(second, dag, date=None, conf=None, spoil_file=False):
     dag = runpy.run_path(str(CHECKOUT / "dags" / "evenhand_dags.py"))[dag]
     plan, errors = dag.get_task("plan"), []
     for task in dag.tasks:
-        task.on_failure_callback = [lambda context: errors.append(str(context["exception"]))]
+        task.on_failure_callback.append(lambda context: errors.append(str(context["exception"])))
     if spoil_file:
-        plan.on_success_callback = [lambda _: Path(plan.path).write_text("name: shop\nk: [")]
+        plan.on_success_callback = [lambda _: Path(plan.path).write_text("name shop\nk: [")]
     run = dag.test(
         logical_date=date and pendulum.parse(date),
         # A run's id comes from this, so each needs its own.
@@ -33,13 +33,16 @@ def execute(second, dag, date=None, conf=None, spoil_file=False):
     with create_session() as session:
         of_run = {"dag_id": dag.dag_id, "run_id": run.run_id}
         planned = select(XComModel.value).filter_by(**of_run, task_id="plan", key="return_value")
+        summary = select(XComModel.value).filter_by(**of_run, task_id="publish", key="summary")
         events = select(AssetEvent.extra).filter_by(
             source_dag_id=dag.dag_id, source_run_id=run.run_id
         )
         return {
             "state": run.state,
             "tasks": {task.task_id: [task.state, task.try_number] for task in tasks},
+            "headlines": {task.task_id: task.rendered_map_index for task in tasks},
             "errors": errors,
+            "summary": session.scalar(summary),
             "plan": session.scalar(planned),
             "asset_events": list(session.scalars(events)),
             "links": {

@@ -29,6 +29,11 @@ def write_pipeline(folder, name="shop", file=None, **settings):
     return path
 
 
+def file_notifier(file, label):
+    arguments = {"file": str(file), "text": label + " {{ pipeline }}: {{ cause }}"}
+    return {"type": "tests.platform.notifier:FileNotifier", "arguments": arguments}
+
+
 def eventually(condition, seconds=600):
     """The condition's first true value. The wait is long, for the sake of loaded machines."""
     deadline = time.monotonic() + seconds
@@ -71,13 +76,17 @@ class Airflow:
         return self.call("POST", path, logical_date=logical_date, conf=conf)["dag_run_id"]
 
     def runs(self):
-        """By the UTC day of the logical date."""
+        """By id."""
         runs = self.call("GET", f"dags/{self.dag}/dagRuns")["dag_runs"]
-        return {run["logical_date"][:10]: run for run in runs}
+        return {run["dag_run_id"]: run for run in runs}
 
     def finished_runs(self):
         runs = self.runs()
         return all(run["state"] in ("success", "failed") for run in runs.values()) and runs
+
+    def is_backfilling(self):
+        backfills = self.call("GET", f"backfills?dag_id={self.dag}")["backfills"]
+        return any(not backfill["completed_at"] for backfill in backfills)
 
     def task(self, run_id, task, suffix=""):
         return self.call("GET", f"dags/{self.dag}/dagRuns/{run_id}/taskInstances/{task}{suffix}")

@@ -33,3 +33,9 @@ def test_the_image_copies_only_what_the_build_is_given():
     given = re.findall(r"(?m)^!(.*)", (CHECKOUT / "docker" / "Dockerfile.dockerignore").read_text())
     assert copied == set(given)
     assert all((CHECKOUT / path).exists() for path in copied)
+
+
+def test_one_user_reads_and_writes_the_home_so_that_it_can_be_private():
+    sharing = [s for s in SERVICES.values() if "evenhand:/state/evenhand" in s.get("volumes", [])]
+    assert len(sharing) > 1
+    assert {(s["image"], s.get("user")) for s in sharing} == {("evenhand:local", None)}

@@ -13,9 +13,10 @@ from evenhand.cli.app import app
 from evenhand.data.synthetic import synthetic_log
 from evenhand.storage import Location
 from evenhand.store.versions import Store
-from tests.platform.support import CHECKOUT, airflow_environment, write_pipeline
+from tests.platform.support import CHECKOUT, airflow_environment, file_notifier, write_pipeline
 
 SETTINGS = {
+    "k": 5,
     "timezone": "Asia/Tokyo",
     "model": {"type": "als", "factors": 4, "iterations": 2},
     "rerank": [{"type": "eqnet", "lambda": 10}, {"type": "fair", "p": 0.3}],
@@ -24,11 +25,13 @@ SETTINGS = {
 # Both dates are 10 January in Tokyo, which ends at 15:00 UTC.
 DATE, END = "2024-01-09T20:00Z", pd.Timestamp("2024-01-10T15:00Z")
 RUNS = {
-    "misspelt": {"dag": "evenhand_shop", "date": "2024-01-05", "conf": {"publsh": False}},
+    "misspelt": {"dag": "evenhand_shop.trial", "date": DATE, "conf": {"strenght": 3}},
+    "publish off": {"dag": "evenhand_shop", "date": "2024-01-05", "conf": {"publish": False}},
     "bad data": {"dag": "evenhand_unreadable"},
     "no connection": {"dag": "evenhand_unconnected", "date": DATE},
     "broken": {"dag": "evenhand_broken", "date": DATE},
-    "good": {"dag": "evenhand_shop", "date": DATE, "conf": {"k": 5}, "spoil_file": True},
+    "good": {"dag": "evenhand_shop", "date": DATE, "spoil_file": True},
+    "spoilt": {"dag": "evenhand_shop", "date": "2024-01-11"},
 }
 
 
@@ -43,10 +46,12 @@ def log():
 def folder(tmp_path_factory, log):
     folder = tmp_path_factory.mktemp("execution")
     conf = folder / "conf"
-    write_pipeline(conf, **SETTINGS)
+    write_pipeline(conf, file="production.yaml", **SETTINGS)
     write_pipeline(conf, "unreadable", **SETTINGS, source={"path": "missing.csv"})
     write_pipeline(conf, "unconnected", schedule={"spark_connection": "cluster"})
-    write_pipeline(conf, "broken", k=0)
+    write_pipeline(
+        conf, "broken", k=0, schedule={"on_failure": file_notifier(folder / "told", "!")}
+    )
     log.to_csv(conf / "log.csv", index=False)
     return folder
 
@@ -71,12 +76,17 @@ def live(runs, folder):
     return Store(Location.of(folder / "relative-home" / "shop")).live()
 
 
-def test_the_dag_gives_the_lists_of_evenhand_run(runs, live, folder, spark, home):
+def test_the_dag_gives_the_lists_and_the_summary_of_evenhand_run(runs, live, folder, spark, home):
     assert len(runs["good"]["tasks"]) == 8
     assert all(task == ["success", 1] for task in runs["good"]["tasks"].values())
-    config = write_pipeline(folder / "conf", **SETTINGS)
-    arguments = ["run", str(config), "--date", "2024-01-10", "--set", "k=5"]
-    assert CliRunner().invoke(app, arguments, catch_exceptions=False).exit_code == 0
+    config = write_pipeline(folder / "conf", file="production.yaml", **SETTINGS)
+    arguments = ["run", str(config), "--date", "2024-01-10"]
+    printed = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert printed.exit_code == 0
+    figures = [line.split() for line in printed.stdout.splitlines() if "%" in line]
+    logged = [line.split() for line in runs["good"]["summary"].splitlines()]
+    assert len(figures) >= 6
+    assert all(line in logged for line in figures)
 
     by_dag, by_command = (
         version.files.lists.read_table()
@@ -86,6 +96,22 @@ def test_the_dag_gives_the_lists_of_evenhand_run(runs, live, folder, spark, home
     )
     pd.testing.assert_frame_equal(by_dag, by_command, rtol=1e-4)
     assert by_dag["rank"].max() == 5
+
+
+def test_a_runs_page_shows_its_day_its_figures_and_its_verdict(runs, live):
+    headlines = runs["good"]["headlines"]
+    assert headlines["plan"] == "2024-01-10, with the file's settings"
+    assert f"→ {live.manifest.metrics['final']['ndcg_at_5']:.4f}" in headlines["rerank"]
+    assert "2024-01-10 is live" in headlines["publish"]
+    assert headlines["publish"] in runs["good"]["summary"]
+
+
+def test_a_home_that_a_dag_creates_is_private(runs, folder):
+    assert (folder / "relative-home").stat().st_mode & 0o077 == 0
+
+
+def test_even_a_broken_files_notifier_hears_of_the_failure(runs, folder):
+    assert (folder / "told").read_text() == f"! broken: {runs['broken']['errors'][0]}\n"
 
 
 def test_a_run_reads_its_day_to_the_last_second_in_the_pipelines_zone(live, log):
@@ -118,7 +144,9 @@ def test_a_run_without_a_date_is_for_the_day_before_it_was_triggered(runs):
 @pytest.mark.parametrize(
     ("name", "task", "cause"),
     [
-        ("misspelt", "plan", "did you mean publish?"),
+        ("misspelt", "plan", "did you mean strength?"),
+        ("publish off", "plan", "carries publish=false"),
+        ("spoilt", "plan", "production.yaml"),
         ("broken", "plan", "broken.yaml: k: "),
         ("no connection", "ingest", "Airflow has no connection cluster"),
         ("bad data", "ingest", "missing.csv"),
@@ -129,3 +157,4 @@ def test_bad_input_fails_at_the_first_try_with_its_cause(runs, name, task, cause
     assert runs[name]["tasks"][task] == ["failed", 1]
     (error,) = runs[name]["errors"]
     assert cause in error
+    assert cause in runs[name]["headlines"][task]

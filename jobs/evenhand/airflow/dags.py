@@ -1,40 +1,36 @@
-"""One nightly DAG for each pipeline file, and one more where the file has a `compare` section."""
+"""Each pipeline file's DAGs: the nightly one, and those for trials, forcing and comparing."""
 
 import datetime as dt
 import os
-import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import yaml
 from airflow.sdk import DAG, Asset
 
-from evenhand.airflow.form import comparison_form, nightly_form
+from evenhand.airflow import guide
+from evenhand.airflow.files import PipelineFile, read_folder, stale_day
+from evenhand.airflow.form import IMPLIED, Purpose, dag_id, form_for
+from evenhand.airflow.notify import Notify
 from evenhand.airflow.operators import AnnounceOperator, PlanOperator, StagesOperator
-from evenhand.airflow.timetable import DayBefore
-from evenhand.config.load import load_pipeline
+from evenhand.airflow.showing import HEADLINE_TEMPLATE
+from evenhand.airflow.timetable import DayBefore, TrialDays
 from evenhand.config.pipeline import Pipeline
-from evenhand.config.schedule import pipeline_files
 from evenhand.errors import InputError
 from evenhand.stages.order import TASKS
 
 
 def pipeline_dags(folder: str | Path) -> dict[str, DAG]:
-    """By DAG id. A broken file gets a DAG too, tagged `broken`, whose runs fail with the reason."""
+    """By DAG id. A broken file keeps its DAGs, tagged `broken`, whose runs fail with the reason."""
     folder = Path(folder).absolute()
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder of pipeline files.")
     home = _absolute_home(folder)
-    dags: dict[str, DAG] = {}
-    for path, pipeline, problem in _read_all(folder):
-        plan = {"path": str(path), "home": home, "problem": problem}
-        built = [
-            _nightly(pipeline, plan),
-            *([_comparison(pipeline, plan)] if pipeline.compare else []),
-        ]
-        dags |= {dag.dag_id: dag for dag in built}
-    return dags
+    dags = []
+    for file in read_folder(folder, home):
+        dags += [_nightly(file, home), _trial(file, home), _force(file, home)]
+        if file.pipeline.compare:
+            dags.append(_comparison(file, home))
+    return {dag.dag_id: dag for dag in dags}
 
 
 def published_lists(name: str) -> Asset:
@@ -42,60 +38,95 @@ def published_lists(name: str) -> Asset:
     return Asset(name=f"evenhand_{name}_lists", uri=f"evenhand://lists/{name}")
 
 
-def _nightly(pipeline: Pipeline, plan: dict[str, Any]) -> DAG:
-    schedule = pipeline.schedule
-    with DAG(
-        f"evenhand_{pipeline.name}",
-        description=plan["problem"] or f"Trains, re-ranks and publishes {pipeline.name}'s lists",
+def _nightly(file: PipelineFile, home: str) -> DAG:
+    pipeline, schedule = file.pipeline, file.pipeline.schedule
+    newest = stale_day(pipeline, home) if schedule.cron else None
+    dag = _dag(
+        "nightly",
+        file,
+        home,
+        f"Trains, re-ranks and publishes {pipeline.name}'s lists",
         schedule=DayBefore(schedule.cron, pipeline.timezone, schedule.start_date),
-        catchup=False,
-        params=nightly_form(pipeline),
-        default_args=_task_defaults(pipeline),
-        tags={"evenhand", "broken"} if plan["problem"] else {"evenhand"},
-        auto_register=False,
-    ) as dag:
-        task = {name: _stages(name, pipeline) for name in TASKS}
-        (
-            PlanOperator(task_id="plan", **plan)
-            >> task["ingest"]
-            >> task["validate"]
-            >> [task["train"], task["popularity"]]
-            >> task["rerank"]
-            >> task["publish"]
-            >> AnnounceOperator(task_id="announce", outlets=[published_lists(pipeline.name)])
-        )
+        doc_md=guide.nightly_page(pipeline, newest),
+    )
+    if newest:
+        # Tags are the only words that a DAG's page shows without a click.
+        dag.tags.add(f"old log? trigger {newest}")
     return dag
 
 
-def _comparison(pipeline: Pipeline, plan: dict[str, Any]) -> DAG:
+def _trial(file: PipelineFile, home: str) -> DAG:
+    return _dag(
+        "trial",
+        file,
+        home,
+        f"Tries other settings for {file.pipeline.name}; publishes nothing",
+        schedule=TrialDays(None, file.pipeline.timezone),
+        doc_md=guide.trial_page(file.pipeline),
+    )
+
+
+def _force(file: PipelineFile, home: str) -> DAG:
+    description = f"Publishes a day of {file.pipeline.name} that the gate refused"
+    return _dag("force", file, home, description, doc_md=guide.force_page(file.pipeline))
+
+
+def _comparison(file: PipelineFile, home: str) -> DAG:
+    description = f"Compares models and re-rankers for {file.pipeline.name}; publishes nothing"
+    return _dag("compare", file, home, description)
+
+
+def _dag(purpose: Purpose, file: PipelineFile, home: str, description: str, **options: Any) -> DAG:
+    pipeline, publishes = file.pipeline, IMPLIED[purpose]["publish"]
     with DAG(
-        f"evenhand_{pipeline.name}.compare",
-        description=f"Compares models and re-rankers for {pipeline.name}; publishes nothing",
-        schedule=None,
-        params=comparison_form(pipeline),
-        default_args=_task_defaults(pipeline),
-        tags={"evenhand"},
+        dag_id(pipeline.name, purpose),
+        description=file.problem or description,
+        catchup=False,
+        params=form_for(purpose, pipeline),
+        default_args=_task_defaults(pipeline, publishes),
+        tags={"evenhand", "broken"} if file.problem else {"evenhand"},
+        # The others run only when asked, and a paused one would leave that run waiting.
+        is_paused_upon_creation=None if purpose == "nightly" else False,
         auto_register=False,
+        **options,
     ) as dag:
-        PlanOperator(task_id="plan", **plan) >> _stages("compare", pipeline)
+        plan = PlanOperator(
+            task_id="plan", purpose=purpose, path=str(file.path), home=home, problem=file.problem
+        )
+        if purpose == "compare":
+            plan >> _stages("compare", pipeline)
+            return dag
+        task = {name: _stages(name, pipeline) for name in TASKS if name != "publish"}
+        last = _stages("publish", pipeline, task_display_name=None if publishes else "report")
+        plan >> task["ingest"] >> task["validate"] >> [task["train"], task["popularity"]]
+        [task["train"], task["popularity"]] >> task["rerank"] >> last
+        if publishes:
+            last >> AnnounceOperator(task_id="announce", outlets=[published_lists(pipeline.name)])
     return dag
 
 
-def _stages(task: str, pipeline: Pipeline) -> StagesOperator:
+def _stages(task: str, pipeline: Pipeline, **options: Any) -> StagesOperator:
     # Backfills ignore the DAG's limit on runs, but not a task's limit on instances.
     return StagesOperator(
         task_id=task,
         pool=pipeline.schedule.pool,
         max_active_tis_per_dag=pipeline.schedule.parallel_days,
+        **options,
     )
 
 
-def _task_defaults(pipeline: Pipeline) -> dict[str, Any]:
+def _task_defaults(pipeline: Pipeline, publishes: bool) -> dict[str, Any]:
+    schedule = pipeline.schedule
+    notifies = publishes and (schedule.on_failure or schedule.on_refusal)
     return {
         "owner": "evenhand",
-        "retries": pipeline.schedule.retries,
-        "retry_delay": dt.timedelta(minutes=pipeline.schedule.retry_delay_minutes),
-        "execution_timeout": dt.timedelta(minutes=pipeline.schedule.timeout_minutes),
+        "retries": schedule.retries,
+        "retry_delay": dt.timedelta(minutes=schedule.retry_delay_minutes),
+        "execution_timeout": dt.timedelta(minutes=schedule.timeout_minutes),
+        "map_index_template": HEADLINE_TEMPLATE,
+        "on_failure_callback": Notify(pipeline.name, schedule) if notifies else None,
+        # Where slots are few, a night's tasks go before an experiment's.
+        "priority_weight": 1 if publishes else 0,
     }
 
 
@@ -103,31 +134,3 @@ def _absolute_home(folder: Path) -> str:
     """Airflow's processes need not share a working directory, so none is relied on."""
     home = os.environ.get("EVENHAND_HOME") or ".evenhand"
     return home if "://" in home else str(folder.parent / home)
-
-
-def _read_all(folder: Path) -> Iterator[tuple[Path, Pipeline, str | None]]:
-    found: dict[str, list[tuple[Path, Pipeline, str | None]]] = {}
-    for path in pipeline_files(folder):
-        try:
-            pipeline, problem = load_pipeline(path), None
-        except InputError as error:
-            pipeline, problem = _stand_in(path), str(error)
-        found.setdefault(pipeline.name, []).append((path, pipeline, problem))
-    for name, ((path, pipeline, problem), *others) in found.items():
-        if others:
-            # Either could be the stray copy, and both would publish to the same place.
-            problem = f"{path} and {others[0][0]} are both named {name}: rename or remove one."
-        yield path, pipeline, problem
-
-
-def _stand_in(path: Path) -> Pipeline:
-    """Keeps a broken file's DAG on its schedule, so that it fails instead of going quiet."""
-    name = re.sub(r"[^A-Za-z0-9_-]+", "_", path.stem).strip("_-")[:63] or "pipeline"
-    pipeline = Pipeline.model_validate({"name": name, "source": {"path": str(path)}})
-    for key in ("name", "timezone", "schedule"):
-        try:
-            kept = {key: yaml.safe_load(path.read_bytes())[key]}
-            pipeline = Pipeline.model_validate(pipeline.model_dump(exclude_unset=True) | kept)
-        except (OSError, yaml.YAMLError, LookupError, TypeError, ValueError):
-            continue
-    return pipeline

@@ -3,19 +3,24 @@
 The submitter sees only an exit status and Spark's noise, so the outcome goes to a file.
 """
 
+import datetime as dt
 import sys
 import traceback
 from pathlib import Path
 
+from evenhand.airflow.guide import how_to_run
 from evenhand.airflow.plan import Outcome, Plan, version_made
-from evenhand.errors import EvenhandError
+from evenhand.errors import EvenhandError, GateError, root_cause
+from evenhand.results import Note
 from evenhand.stages.order import TASKS
 from evenhand.stages.record import link_file, mlflow_url
 from evenhand.stages.run import Run
 from evenhand.stages.runner import run_stages, spark_for
 from evenhand.storage import Location
+from evenhand.store.gate import dead_feed
 from evenhand.store.manifest import Attempt
 from evenhand.store.secrets import redact
+from evenhand.summary import counts_line, metrics_line, summary_text
 
 PAGES = {"Data quality": "data_quality/index.html", "Report": "report.html"}
 
@@ -23,41 +28,77 @@ PAGES = {"Data quality": "data_quality/index.html", "Report": "report.html"}
 def main(plan_address: str, task: str, outcome_file: str) -> int:
     plan = Plan.read(Location.of(plan_address))
     assert plan
-    try:
-        links = _compare(plan.run) if task == "compare" else _do_share(plan.run, task)
-        outcome = Outcome(links=links)
-    except EvenhandError as error:
-        outcome = _failure(plan.run, error.exit_status, str(error))
-    except Exception as error:
-        print(redact(traceback.format_exc()))
-        first_line = str(error).strip().partition("\n")[0]
-        outcome = _failure(plan.run, 1, f"{type(error).__name__}: {first_line}")
+    outcome = outcome_of(plan.run, task)
     Path(outcome_file).write_bytes(outcome.model_dump_json().encode())
     return outcome.exit_status
 
 
-def _do_share(run: Run, task: str) -> dict[str, str]:
+def outcome_of(run: Run, task: str) -> Outcome:
+    try:
+        return _compare(run) if task == "compare" else _do_share(run, task)
+    except EvenhandError as error:
+        exit_status, cause = error.exit_status, str(error)
+    except Exception as error:
+        print(redact(traceback.format_exc()))
+        exit_status, cause = EvenhandError.exit_status, root_cause(error)
+    was_judged = exit_status == GateError.exit_status and task == "publish"
+    return Outcome(
+        exit_status=exit_status,
+        error=redact(cause),
+        summary=_whole_summary(run, run.summary()) if was_judged else "",
+        links=_links(run, run.artifacts),
+    )
+
+
+def _do_share(run: Run, task: str) -> Outcome:
     summary = run_stages(spark_for(run), run, TASKS[task], _say_stage)
-    print(", ".join(f"{name} {count:,}" for name, count in summary.counts.items()))
-    for warning in summary.warnings:
-        print(f"Note: {redact(warning)}")
+    if task == "ingest" and run.publish and not run.force:
+        _stop_at_a_dead_feed(run, summary)
+    notes = redact("\n".join(f"Note: {warning}" for warning in summary.warnings))
     version = version_made(run.root, run.id)
-    return _links(run, version.files.artifacts if version else None)
+    return Outcome(
+        headline=redact(_headline(run, task, summary)),
+        summary=_whole_summary(run, summary) if task == "publish" else notes,
+        links=_links(run, version.files.artifacts if version else None),
+    )
 
 
-def _compare(run: Run) -> dict[str, str]:
+def _stop_at_a_dead_feed(run: Run, summary: Note) -> None:
+    """The gate would say the same, but only after training."""
+    if silence := dead_feed(run.pipeline, run.date, summary):
+        newest = dt.datetime.fromisoformat(summary.details["newest_event"])
+        advice = how_to_run(newest.astimezone(run.pipeline.zone).date())
+        raise GateError(
+            f"The gate refused {run.date}. {silence} To run the log's last day, {advice}."
+        )
+
+
+def _headline(run: Run, task: str, summary: Note) -> str:
+    match task:
+        case "validate":
+            return counts_line(summary)
+        case "rerank":
+            return metrics_line(summary, run.pipeline.k)
+        case "publish":
+            return str(summary.details["verdict"])
+    return ""
+
+
+def _whole_summary(run: Run, summary: Note) -> str:
+    return redact(summary_text(summary, run.pipeline, run.file or Path("CONFIG")))
+
+
+def _compare(run: Run) -> Outcome:
     from evenhand.stages.compare import compare
 
     found = compare(spark_for(run), run, _say_stage)
-    print(*found.summary, f"Report: {found.report}", sep="\n")
-    if not found.mlflow_url:
-        return {}
-    pages = {name: f"{found.mlflow_url}/artifacts/{page}" for name, page in PAGES.items()}
-    return {"MLflow run": found.mlflow_url, **pages}
-
-
-def _failure(run: Run, exit_status: int, error: str) -> Outcome:
-    return Outcome(exit_status=exit_status, error=redact(error), links=_links(run, run.artifacts))
+    url = found.mlflow_url
+    pages = {name: f"{url}/artifacts/{page}" for name, page in PAGES.items()}
+    return Outcome(
+        headline=" ".join(found.summary),
+        summary="\n".join([*found.summary, f"Report: {found.report}"]),
+        links={"MLflow run": url, **pages} if url else {},
+    )
 
 
 def _links(run: Run, attached: Location | None) -> dict[str, str]:

@@ -14,10 +14,11 @@ from pathlib import Path
 
 from evenhand.airflow.processes import HOST, Processes, require_free
 from evenhand.errors import InputError
-from evenhand.home import evenhand_home, local_home
+from evenhand.home import create_home, evenhand_home, local_home
 
 AIRFLOW = (sys.executable, "-m", "airflow")
 MLFLOW = (sys.executable, "-m", "mlflow")
+HEALTH = "/api/v2/monitor/health"
 
 # An installed wheel has no dags/ or plugins/ folder, so these are written to Airflow's home.
 FILES = {
@@ -110,7 +111,8 @@ class LocalPlatform:
 
     @contextmanager
     def _own_home(self) -> Iterator[None]:
-        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        create_home()
+        self.home.mkdir(mode=0o700, exist_ok=True)
         with (self.home / "up.lock").open("w") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -132,6 +134,8 @@ class LocalPlatform:
             migrated.touch()
         processes.start("airflow-api-server", [*AIRFLOW, "api-server"])
         processes.start("airflow-dag-processor", [*AIRFLOW, "dag-processor"])
+        # The scheduler resumes runs at once, and a task that finds no API server loses a try.
+        processes.wait_until(lambda: bool(_get(self.airflow_port, HEALTH)), "Airflow")
         # The log server cannot be told to stay on loopback, and the API server reads the files.
         processes.start("airflow-scheduler", [*AIRFLOW, "scheduler", "--skip-serve-logs"])
 
@@ -153,7 +157,7 @@ class LocalPlatform:
         )
 
     def _airflow_is_ready(self) -> bool:
-        health = json.loads(_get(self.airflow_port, "/api/v2/monitor/health") or "{}")
+        health = json.loads(_get(self.airflow_port, HEALTH) or "{}")
         parts = ("metadatabase", "scheduler", "dag_processor")
         return all(health.get(part, {}).get("status") == "healthy" for part in parts)
 

@@ -1,6 +1,7 @@
 """What the tasks of one DAG run share: the plan going in, and each task's outcome coming back."""
 
 import datetime as dt
+from pathlib import Path
 
 from pydantic import BaseModel
 
@@ -20,15 +21,23 @@ class Plan(Document):
     date: dt.date
     publish: bool
     force: bool
+    overrides: tuple[str, ...] = ()
+    file: Path | None = None
 
     @property
     def run(self) -> Run:
-        return Run(self.pipeline, self.id, self.date, self.publish, self.force)
+        return Run(
+            self.pipeline, self.id, self.date, self.publish, self.force, self.overrides, self.file
+        )
 
 
 class Outcome(BaseModel):
+    """The `headline` is a line for the run's page, and the `summary` ends the task's log."""
+
     exit_status: int = 0
     error: str = ""
+    headline: str = ""
+    summary: str = ""
     links: dict[str, str] = {}
 
 

@@ -1,12 +1,13 @@
-"""Registers the timetable, and links each task to what its run left in MLflow."""
+"""Registers the timetables and the notes, and links each task to its run in MLflow."""
 
 from typing import Any, ClassVar
 
 from airflow.plugins_manager import AirflowPlugin
 from airflow.sdk import BaseOperatorLink
 
+from evenhand.airflow import notes
 from evenhand.airflow.operators import LINKS, AnnounceOperator, PlanOperator, StagesOperator
-from evenhand.airflow.timetable import DayBefore
+from evenhand.airflow.timetable import DayBefore, TrialDays
 
 
 class RunLink(BaseOperatorLink):
@@ -34,5 +35,6 @@ class RunLink(BaseOperatorLink):
 
 class EvenhandPlugin(AirflowPlugin):
     name = "evenhand"
-    timetables = [DayBefore]  # noqa: RUF012
+    listeners = [notes]  # noqa: RUF012
+    timetables = [DayBefore, TrialDays]  # noqa: RUF012
     operator_extra_links = list(map(RunLink, ("MLflow run", "Data quality", "Report")))  # noqa: RUF012

@@ -1,13 +1,16 @@
-"""Which days run, and when."""
+"""Which days run, and when, and what their runs are called."""
 
 import datetime as dt
+import secrets
 from typing import Any
 
 import pendulum
 from airflow.timetables.base import DagRunInfo, DataInterval, TimeRestriction, Timetable
 from croniter import croniter
 
-DAY = dt.timedelta(days=1)
+from evenhand.airflow.form import day_of
+
+DAY, HOUR, SECOND = dt.timedelta(days=1), dt.timedelta(hours=1), dt.timedelta(seconds=1)
 
 
 class DayBefore(Timetable):
@@ -37,15 +40,34 @@ class DayBefore(Timetable):
         start_date = data["start_date"] and dt.date.fromisoformat(data["start_date"])
         return cls(data["cron"], data["timezone"], start_date)
 
+    def generate_run_id(
+        self, *, run_type: Any, run_after: Any, data_interval: DataInterval | None, **extra: Any
+    ) -> str:
+        """Names a run for its day. A day may be triggered many times, so those get a suffix."""
+        start = data_interval.start if data_interval else None
+        day = day_of(start, run_after, pendulum.timezone(self.timezone))
+        suffix = "" if run_type == "scheduled" else f"_{secrets.token_hex(3)}"
+        return str(run_type.generate_run_id(suffix=f"{day}{suffix}"))
+
     def infer_manual_data_interval(self, *, run_after: pendulum.DateTime) -> DataInterval:
-        """Despite the name, Airflow passes the logical date."""
-        return self._interval(self._clock(run_after).date())
+        """Despite the name, Airflow passes the logical date. Its form shows the error."""
+        day = self._clock(run_after).date()
+        interval = self._interval(day)
+        # The scheduler skips a night whose logical date is taken.
+        if self.cron and run_after == interval.start and interval.end > pendulum.now():
+            raise ValueError(
+                f"{day} is not over, and its 00:00 in {self.timezone} is kept for the night's "
+                "scheduled run. Choose another time of that day."
+            )
+        return interval
 
     def next_dagrun_info(
         self, *, last_automated_data_interval: DataInterval | None, restriction: TimeRestriction
     ) -> DagRunInfo | None:
-        if restriction.catchup and restriction.earliest:  # A backfill.
-            first = self._clock(restriction.earliest).date()
+        is_backfill, last = False, dt.date.max
+        if restriction.catchup and restriction.earliest and restriction.latest:
+            is_backfill = True
+            first, last = self._days_meant(restriction.earliest, restriction.latest)
         elif self.cron:
             last_fired = croniter(self.cron, self._clock(pendulum.now())).get_prev(dt.datetime)
             first = max(last_fired.date() - DAY, self.start_date or dt.date.min)
@@ -55,10 +77,34 @@ class DayBefore(Timetable):
             first = max(first, self._clock(last_automated_data_interval.start).date() + DAY)
         end_of_first = dt.datetime.combine(first, dt.time(23, 59, 59))
         fires = croniter(self.cron or "@daily", end_of_first).get_next(dt.datetime)
-        interval = self._interval(fires.date() - DAY)
-        if restriction.latest and interval.start > restriction.latest:
+        day = fires.date() - DAY
+        if day > last:
             return None
-        return DagRunInfo(run_after=self._instant(fires), data_interval=interval)
+        if is_backfill:
+            return self._backfilled(day)
+        return DagRunInfo(run_after=self._instant(fires), data_interval=self._interval(day))
+
+    def _backfilled(self, day: dt.date) -> DagRunInfo:
+        """Airflow names a backfilled run for its `run_after`, so that is the day's last second."""
+        interval = self._interval(day)
+        return DagRunInfo((interval.end - SECOND).in_timezone(self.timezone), interval)
+
+    def _days_meant(self, start: dt.datetime, end: dt.datetime) -> tuple[dt.date, dt.date]:
+        """The first and last day of a backfill.
+
+        Airflow's form sends the dates that were picked as whole days in the browser's zone, from
+        00:00 to 23:59:59. Any other bounds stand for the days on which they fall.
+        """
+        first, last = self._clock(start).date(), self._clock(end).date()
+        span = dt.timedelta(seconds=end.timestamp() - start.timestamp()) + SECOND
+        days = round(span / DAY)
+        # The browser's clocks may change on one of those days.
+        if end.second != 59 or not days or abs(span - days * DAY) > HOUR + SECOND:
+            return first, last
+        if start != self._interval(first).start:
+            # Midnight in any zone from Hawaii's to New Zealand's, moved into its date in UTC.
+            first = (start.astimezone(dt.UTC) + 14 * HOUR - SECOND).date()
+        return first, first + (days - 1) * DAY
 
     def _interval(self, day: dt.date) -> DataInterval:
         midnight = dt.datetime.combine(day, dt.time())
@@ -71,3 +117,19 @@ class DayBefore(Timetable):
 
     def _instant(self, clock: dt.datetime) -> pendulum.DateTime:
         return pendulum.datetime(*clock.timetuple()[:5], tz=self.timezone).in_timezone("UTC")
+
+
+class TrialDays(DayBefore):
+    """Lets any day be backfilled any number of times, each time as a new run.
+
+    Airflow redoes a run that has the same logical date, with its old parameters. So a trial is
+    dated on its day at the time at which it was asked for, to the microsecond.
+    """
+
+    def _backfilled(self, day: dt.date) -> DagRunInfo:
+        interval = self._interval(day)
+        now = pendulum.now().in_timezone(self.timezone)
+        # A day on which clocks go forward has only 23 hours.
+        since_midnight = (now.timestamp() - now.start_of("day").timestamp()) % (23 * 3_600)
+        start = interval.start.add(microseconds=round(since_midnight * 1e6))
+        return DagRunInfo(start.in_timezone(self.timezone), DataInterval(start, interval.end))

@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
+from evenhand.airflow.files import can_go_silent, read_folder, stale_day
+from evenhand.airflow.guide import stale_log_notice
 from evenhand.cli.console import errors, output
-from evenhand.config.load import load_pipeline
-from evenhand.config.schedule import pipeline_files
 from evenhand.errors import InputError
 from evenhand.spark.jars import find_java
 from evenhand.store.secrets import redact
@@ -27,7 +27,7 @@ def up(
 ) -> None:
     """Start Airflow and MLflow on this machine, until Ctrl-C."""
     folder = folder or Path("conf" if Path("conf").is_dir() else ".")
-    _check_pipelines(folder)
+    notices = _check_pipelines(folder)
     find_java()
     from evenhand.airflow.local import LocalPlatform
 
@@ -42,23 +42,32 @@ def up(
             f"         Log in as admin, with the password in {platform.password_file}\n"
             f"MLflow   {redact(platform.mlflow_url)}\n"
             "         Choose Model training, top left, to see the runs\n"
-            f"Logs     {processes.logs}\n"
-            "DAGs start paused: switch one on to run it. Ctrl-C stops everything."
+            f"Logs     {processes.logs}"
         )
+        for notice in notices:
+            output.print(notice, style="yellow")
+        output.print("Nightly DAGs start paused: switch one on to run it. Ctrl-C stops everything.")
         while True:
             processes.check()
             time.sleep(1)
     errors.print("Stopped.")
 
 
-def _check_pipelines(folder: Path) -> None:
+def _check_pipelines(folder: Path) -> list[str]:
+    """Returns what their owner should know before switching the DAGs on."""
+    from evenhand.home import evenhand_home
+
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder; name the one that holds the pipeline files.")
-    files = pipeline_files(folder)
+    home = str(evenhand_home())
+    files = list(read_folder(folder, home))
     if not files:
-        raise InputError(f"{folder} has no .yaml file; `evenhand init LOG` writes one.")
+        raise InputError(f"{folder} has no pipeline file; `evenhand init LOG` writes one.")
+    notices = []
     for file in files:
-        try:
-            load_pipeline(file)
-        except InputError as error:
-            errors.print(f"Its DAG will fail until this is fixed: {error}", style="yellow")
+        pipeline = file.pipeline
+        if file.problem:
+            notices.append(f"{pipeline.name}'s runs will fail until this is fixed: {file.problem}")
+        elif pipeline.schedule.cron and can_go_silent(pipeline):
+            notices.append(stale_log_notice(pipeline, stale_day(pipeline, home)))
+    return list(dict.fromkeys(notices))

@@ -1,11 +1,54 @@
 """When and how Airflow runs a pipeline."""
 
 import datetime as dt
+import re
 from pathlib import Path
 
-from pydantic import Field, field_validator
+from pydantic import Field, JsonValue, field_validator
 
 from evenhand.config.base import Settings
+
+_SECRET_NAME = re.compile(
+    r"(?i)secret|passw|pwd|token|credential|authori[sz]|key$|webhook|ur[il]s?$"
+)
+_SECRET_ADDRESS = re.compile(
+    r"(?i)://[^\s/]*@|://\S*(hooks?[./]|[?&]\w*(token|key|sig|secret)\w*=)"
+)
+_LOOKUP = re.compile(r"\{\{\s*(conn|var)\b.*\}\}")
+
+
+class Notifier(Settings):
+    """An Airflow notifier, as `module:Class`, and the arguments to make it with."""
+
+    type: str
+    arguments: dict[str, JsonValue] = Field(default_factory=dict)
+
+    @field_validator("type")
+    @classmethod
+    def _names_a_class(cls, name: str) -> str:
+        if not re.fullmatch(r"\w+(\.\w+)*[:.]\w+", name):
+            raise ValueError("name the notifier's class as module:Class")
+        return name
+
+    @field_validator("arguments")
+    @classmethod
+    def _holds_no_secret(cls, arguments: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        """A pipeline's settings are copied into its versions and into MLflow."""
+        for name, value in arguments.items():
+            if _is_secret(name, value):
+                raise ValueError(f"{name} holds a secret: keep it in an Airflow connection")
+        return arguments
+
+
+def _is_secret(name: str, value: JsonValue) -> bool:
+    if isinstance(value, dict):
+        return any(_is_secret(key, inner) for key, inner in value.items())
+    if isinstance(value, list):
+        return any(_is_secret(name, inner) for inner in value)
+    if value is None or isinstance(value, bool) or name.endswith("conn_id"):
+        return False
+    by_name = _SECRET_NAME.search(name) and not _LOOKUP.search(str(value))
+    return bool(by_name or _SECRET_ADDRESS.search(str(value)))
 
 
 class Schedule(Settings):
@@ -18,6 +61,8 @@ class Schedule(Settings):
     pool: str = "default_pool"
     spark_connection: str = "spark_default"
     delivery_connection: str | None = None
+    on_failure: Notifier | None = None
+    on_refusal: Notifier | None = None
 
     @field_validator("cron")
     @classmethod
