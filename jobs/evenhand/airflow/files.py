@@ -131,4 +131,5 @@ def _remembered(path: Path, home: str) -> dict[str, Any]:
 
 
 def _record(path: Path, home: str) -> Path:
-    return Path(home, "_airflow", "pipelines", f"{path.name}.json")
+    """No pipeline's name begins with an underscore."""
+    return Path(home, "_pipelines", f"{path.name}.json")
