@@ -290,6 +290,7 @@ def test_epoch_units(tmp_path):
         ("log.json", b'{\n "user": 1,\n "item": 2\n}', "not JSON Lines"),
         ("log.json", b'[\n {"user": 1, "item": 2},\n {"user"', "cut short .* from line 3"),
         ("log.json", b'[\n {"user": 1, "item": 2},\n', "cut short"),
+        ("log.json", b'// Orders\n[\n {"user": 1},\n]', "not JSON Lines"),
         ("log.parquet.gz", gzip.compress(b"PAR1"), "inside an archive: unpack it"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "",

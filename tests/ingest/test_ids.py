@@ -1,7 +1,9 @@
 """Ids and numbers in typed columns."""
 
+import shutil
 import uuid
 from decimal import Decimal
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -9,6 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from evenhand.cli.lists import show
 from evenhand.data.reading.ids import as_ids
 from evenhand.storage import Location
 from evenhand.store.files import VersionFiles
@@ -98,3 +101,9 @@ def test_an_unknown_id_leads_to_its_near_spellings(tmp_path, typed, near):
     files = VersionFiles(Location.of(tmp_path))
     (files.users / "0.parquet").write_table(pa.table({"user": ["17850.0", "12", "007", "AB"]}))
     assert near_ids(files, typed) == near
+
+
+def test_show_suggests_the_near_id(tmp_path, home, capsys):
+    shutil.copytree(Path(__file__).parents[1] / "store/format1", home / "shop")
+    show(write(tmp_path / "shop.yaml", "name: shop", "source: {path: log.csv}"), "7.0")
+    assert "Did you mean 007 or 7?" in capsys.readouterr().out

@@ -237,6 +237,11 @@ def test_it_proposes_dislikes(init, tmp_path, columns, cells, condition):
     assert (source().dislikes, source().filter) == (condition, None)
 
 
+def test_it_points_out_a_value_that_it_does_not_read(init, tmp_path):
+    _, printed = init(write(tmp_path / "log.csv", f"{HEADER},qty,count", "u,A,2024-01-31,1,2"))
+    assert "If qty or count holds one, add --column value=NAME" in printed
+
+
 def test_an_export_of_orders_gives_an_event_for_each_product(init, tmp_path):
     products = [{"product_id": name, "quantity": n} for n, name in enumerate("AB", 1)]
     order = {"userId": "u", "timestamp": "2024-01-31", "properties": {"products": products}}

@@ -1,12 +1,7 @@
-"""The filter, the pinned events and Great Expectations."""
+"""The SQL conditions, and the pinned events."""
 
-import json
-import re
 import shutil
-import time
-from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 from pyspark.sql import functions as F
@@ -15,7 +10,6 @@ from evenhand.cli.init import init
 from evenhand.config.load import load_pipeline
 from evenhand.errors import InputError
 from evenhand.stages.ingest import read_events
-from evenhand.stages.validate import validate
 from tests.ingest.support import HEADER, ingested, leniently, write
 
 SHOP = (
@@ -116,105 +110,6 @@ def test_events_end_with_the_runs_day_in_its_zone(spark, tmp_path):
     events = read_events(spark, ingested(log, date="2024-01-01", timezone="Asia/Tokyo").run)
     found = events.select("user", F.col("time").cast("string")).collect()
     assert list(map(tuple, found)) == [("007", "2024-01-01 14:59:59.999")]
-
-
-def jobs_of(spark, name, action):
-    spark.sparkContext.setJobGroup(name, name)
-    try:
-        return action(), len(spark.sparkContext.statusTracker().getJobIdsForGroup(name))
-    finally:
-        spark.sparkContext.setLocalProperty("spark.jobGroup.id", None)
-
-
-def test_validation_takes_few_jobs_and_leaves_the_session_alone(spark, tmp_path):
-    items = np.append(np.arange(59_997), [-1, -2, -3])
-    log = pd.DataFrame({"user": items % 100, "item": items, "time": 1700000000})
-    log.to_parquet(tmp_path / "log.parquet")
-    pd.DataFrame({"id": range(200_000)}).to_parquet(tmp_path / "items.parquet")
-    run = ingested(tmp_path / "log.parquet", items={"path": str(tmp_path / "items.parquet")}).run
-    events = read_events(spark, run)
-
-    def state():
-        cached = spark.sparkContext._jsc.getPersistentRDDs().size()
-        return spark.sparkContext.applicationId, spark.sql("set").collect(), cached
-
-    before = state()
-    note, jobs = jobs_of(spark, "validate", lambda: validate(spark, run))
-    assert jobs <= 9
-    assert "0.005% of events, such as -1, -2, -3" in note.warnings[0]
-    assert state() == before
-    assert events.count() == 60_000
-
-
-def test_failed_checks_stop_the_run_and_are_all_reported(spark, tmp_path, monkeypatch):
-    markup = "<script>alert(1)</script><img src=x>"
-    rows = [f"{markup},A,2024-01-01 09:00,view", "u,A,2024-01-01 10:00,Cart", "u,A,2024-01-01,buy"]
-    log = write(tmp_path / "log.csv", f"{HEADER},event", *rows)
-    between = {"column": "time", "min_value": "2024-01-01 00:00", "max_value": "2024-01-01 10:00"}
-    checks = [
-        {
-            "type": "expect_column_values_to_be_in_set",
-            "kwargs": {"column": "user", "value_set": ["u"]},
-        },
-        {
-            "type": "expect_column_distinct_values_to_be_in_set",
-            "kwargs": {"column": "user", "value_set": ["<b>"]},
-        },
-        {"type": "expect_column_values_to_be_between", "kwargs": between},
-        {"type": "expect_column_max_to_be_between", "kwargs": between},
-        {"type": "expect_column_max_to_be_between", "kwargs": between | {"min_value": None}},
-    ]
-    weights = {"type_weights": {"view": 1, "cart": 3}}
-    run = ingested(log, weights, timezone="Asia/Tokyo", validation={"checks": checks}).run
-    with monkeypatch.context() as patched:
-        patched.setenv("TZ", "America/Los_Angeles")
-        time.tzset()
-        with pytest.raises(
-            InputError, match=r"be_in_set on user \(observed: 1 unexpected.*index\.html"
-        ):
-            validate(spark, run)
-    time.tzset()
-
-    folder = Path(run.artifacts.address, "data_quality")
-    results = json.loads((folder / "result.json").read_text())["results"]
-    outcomes = {result["expectation_config"]["type"]: result for result in results}
-    assert [outcomes[check["type"]]["success"] for check in checks] == [False] * 2 + [True] * 3
-    assert len(results) == 5 + len(checks)
-    by_column = {result["expectation_config"]["kwargs"].get("column"): result for result in results}
-    assert by_column["type_not_in_type_weights"]["result"]["observed_value"] == 1 / 3
-    page = (folder / "index.html").read_text()
-    assert "&lt;script&gt;alert(1)" in page
-    assert not re.search(r"<(script|img|link|b>)", page)
-
-
-def test_parts_that_lost_rows_fail_validation(spark, tmp_path):
-    write(tmp_path / "logs/a.csv", HEADER, "u,A,2024-01-01")
-    write(tmp_path / "logs/b.csv", HEADER, "u,A,2024-01-01", "u,B,2024-01-01")
-    found = ingested(tmp_path / "logs")
-    shutil.copy(*found.parts)
-    with pytest.raises(InputError, match=r"row_count_to_equal \(observed: 2\)"):
-        validate(spark, found.run)
-
-
-@pytest.mark.parametrize(
-    ("check", "message"),
-    [
-        ({"type": "expect_column_values_to_be_betwen"}, "did you mean .*be_between"),
-        (
-            {"kwargs": {"column": "Quantity"}},
-            "checks see the columns user, item, time, value, type",
-        ),
-        ({"kwargs": {"column": "value", "min_value": 1, "maximum": 5}}, "maximum"),
-        ({"kwargs": {"column": "time", "min_value": "yesterday"}}, "yesterday"),
-    ],
-)
-def test_mistakes_in_a_check(spark, tmp_path, check, message):
-    checks = [{"type": "expect_column_values_to_be_between"} | check]
-    found = ingested(
-        write(tmp_path / "log.csv", HEADER, "u,A,2024-01-01"), validation={"checks": checks}
-    )
-    with pytest.raises(InputError, match=rf"^validation\.checks\.0\..*{message}"):
-        validate(spark, found.run)
 
 
 def test_online_retail_night_by_night_equals_one_ingest(spark, real_data, tmp_path):

@@ -1,5 +1,6 @@
 """Settles how a log's rows become events: its columns, and how its times are written."""
 
+import contextlib
 import hashlib
 import re
 from collections.abc import Iterator, Sequence
@@ -90,7 +91,7 @@ def settle(source: Source, zone: str, files: Sequence[File]) -> Mapping:
     if source.type_weights and not mapping.source.columns.type:
         raise InputError("source.type_weights needs source.columns.type, the column of the types.")
     title = source.columns.title
-    if title and not any(mapping.open(file).find(title) for file in reversed(files)):
+    if title and not (first.find(title) or _any_has(title, mapping, files)):
         raise first.lacks(title, "source.columns.title")
     if source.time_format:
         return mapping
@@ -151,6 +152,15 @@ def settle_time_format(mapping: Mapping, files: Sequence[File]) -> str | None:
             f"{where}, which could be a spreadsheet's day numbers", "spreadsheet", "none"
         )
     return "seconds"
+
+
+def _any_has(name: str, mapping: Mapping, files: Sequence[File]) -> bool:
+    for file in reversed(files):
+        # Ingest reports a file that cannot be read, unless the run may do without it.
+        with contextlib.suppress(InputError):
+            if mapping.open(file).find(name):
+                return True
+    return False
 
 
 def _year_first(example: str) -> str:

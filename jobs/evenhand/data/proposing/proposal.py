@@ -72,7 +72,7 @@ def propose(source: Source, answers: Answers, home: Location) -> Proposal:
         raise InputError("--column items.ROLE=NAME needs an items file; name it with --items.")
     files, first = _log_files(source, [home, *([Location.of(items_path)] if items_path else [])])
     roles = choose_roles(source, answers.columns, first, files)
-    proposal = Proposal(first.format, roles)
+    proposal = Proposal(first.format, roles, remarks=_about_unused(first, roles))
 
     free = [name for name in first.header if name not in roles.taken]
     flags = conditions.flag_columns(free)
@@ -99,6 +99,16 @@ def propose(source: Source, answers: Answers, home: Location) -> Proposal:
     if not loose(roles.settings.value or "").endswith(("rating", "stars")):
         proposal.non_products = titles.non_products(events["item"], named)
     return proposal
+
+
+def _about_unused(table: Table, roles: Roles) -> list[str]:
+    """Returns and dislikes would pass for likes if the column that shows them went unnoticed."""
+    unused = {role: table.candidates(role, roles.taken) for role in ("value", "type")}
+    return [
+        f"No {role} is read. If {' or '.join(names)} holds one, add --column {role}=NAME."
+        for role, names in unused.items()
+        if names and role not in roles.columns
+    ]
 
 
 def _log_files(source: Source, leave_out: list[Location]) -> tuple[list[File], Table]:

@@ -47,7 +47,7 @@ def _write_text(reader: TextReader, choices: Choices, stream: pa.NativeFile) -> 
 
 
 def _write_parquet(reader: ParquetReader, choices: Choices, stream: pa.NativeFile) -> None:
-    masks = [np.bincount(rows.records, np.asarray(mask)) > 0 for rows, mask in choices]
+    masks = [rows.records_with(mask) for rows, mask in choices]
     is_kept, start = np.concatenate([np.zeros(0, bool), *masks]), 0
     with reader.open() as parquet:
         schema = pa.schema(

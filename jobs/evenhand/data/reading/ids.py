@@ -30,8 +30,9 @@ def id_faults(column: pa.Array, ids: pa.Array, name: str) -> Iterator[tuple[pa.A
         )
     if pa.types.is_map(column.type):
         yield column.is_valid(), f"{name} is a map, not an id"
-    # PostgreSQL and many other readers of the lists cannot store one.
-    yield pc.match_substring(ids, "\0"), f"{name} holds a NUL character"
+    # PostgreSQL cannot store a NUL. One look at all the bytes spares a search in each id.
+    if b"\0" in bytes(ids.buffers()[-1] or b""):
+        yield pc.match_substring(ids, "\0"), f"{name} holds a NUL character"
     yield (
         pc.greater(pc.utf8_length(ids), limits.MAX_ID_CHARACTERS),
         f"{name} is longer than the limit of {limits.MAX_ID_CHARACTERS} characters",

@@ -15,7 +15,6 @@ from evenhand.config.source import Dialect
 from evenhand.data.reading.columns import Expected
 from evenhand.data.reading.files import File
 from evenhand.data.reading.reader import UNEVEN_ARRAYS, Reader, Rows, Span, cells_as_json
-from evenhand.data.reading.values import NO_TEXT
 from evenhand.errors import InputError
 
 BLOCK_ROWS = 250_000
@@ -104,7 +103,9 @@ class ParquetReader(Reader):
                     pa.array(elements, mask=positions >= own[parents])
                 )
         cells = {name: self._plain(name, column) for name, column in cells.items()}
-        problem = pc.if_else(is_uneven, UNEVEN_ARRAYS, NO_TEXT)
+        problem = pa.nulls(len(records), pa.string())
+        if is_uneven.any():
+            problem = pc.if_else(is_uneven, UNEVEN_ARRAYS, problem)
         return Rows(cells, problem, partial(cells_as_json, cells), records=records)
 
     def _plain(self, name: str, column: pa.Array) -> pa.Array:

@@ -53,6 +53,11 @@ class Rows:
             return numbers
         return pc.if_else(self.typed_numbers[name], as_numbers(self.columns[name], "."), numbers)
 
+    def records_with(self, where: pa.Array) -> np.ndarray:
+        """For each record of the block, whether one of its rows is under the mask."""
+        mask = np.asarray(where)
+        return mask if self.records is None else np.bincount(self.records, mask) > 0
+
     def content_where(self, where: pa.Array) -> pa.Array:
         """Null for the other rows."""
         absent = pa.nulls(len(self), pa.string())

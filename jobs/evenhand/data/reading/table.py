@@ -24,6 +24,7 @@ from evenhand.data.reading.files import (
     format_by_name,
     list_files,
     partition_values,
+    plain_name,
 )
 from evenhand.data.reading.json_files import JsonArrayReader, JsonLinesReader
 from evenhand.data.reading.netflix import RATING_COLUMNS, NetflixReader
@@ -160,7 +161,7 @@ def _open(file: File, dialect: Dialect, expected: Expected) -> tuple[Format, Rea
         raise InputError(f"{file.path} is gzipped, so its name must end in .gz.")
     text = start.decode(dialect.encoding or "utf-8", "ignore").lstrip("\ufeff \t\r\n")
     kind = dialect.format or format_by_name(file.path)
-    kind = kind or ("parquet" if start.startswith(PARQUET_MARK) else _format_of_text(text))
+    kind = kind or ("parquet" if start.startswith(PARQUET_MARK) else _format_of_text(file, text))
     match kind if start else "csv":
         case "parquet":
             return kind, ParquetReader(file, dialect, expected)
@@ -180,7 +181,7 @@ def _first_bytes(file: File, compression: str | None) -> bytes:
         return bytes(stream.read(64))
 
 
-def _format_of_text(text: str) -> Format:
-    if re.match(r"\{|\[\s*([{\]]|$)", text):
+def _format_of_text(file: File, text: str) -> Format:
+    if plain_name(file.path).endswith(".json") or re.match(r"\{|\[\s*([{\]]|$)", text):
         return "jsonl"
     return "netflix" if re.match(r"\d+:[ \t]*([\r\n]|$)", text) else "csv"

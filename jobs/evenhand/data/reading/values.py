@@ -68,6 +68,8 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 def _parse(text: pa.Array, decimal: str | None) -> pa.Array:
     text = pc.replace_substring(pc.utf8_trim_whitespace(pc.utf8_normalize(text, "NFKC")), "−", "-")
     text = pc.replace_substring_regex(text, r"[ '’](\d{3})", r"\1")
+    # Accounts write a return as (2) or as 2-.
+    text = pc.replace_substring_regex(text, r"^\(([\d.,]+)\)$|^([\d.,]+)-$", r"-\1\2")
     point = only(
         matches(text, f"{PLAIN_NUMBER}|{_WITH_POINT}"), pc.replace_substring(text, ",", "")
     )
