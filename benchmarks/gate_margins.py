@@ -1,9 +1,12 @@
-"""How far the gate's figures fall from one night to the next on the Online Retail log.
+"""Replays the Online Retail log night by night through ingest's checks and the gate's decision.
 
-Each trading day is replayed with the default ALS and time split, in NumPy and without re-ranking.
+Each night's figures come from the default ALS and time split, in NumPy and without re-ranking.
 """
 
+import datetime as dt
 import os
+import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,15 +16,29 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from evenhand.config.models import Als
-from evenhand.config.publishing import Gate
-from evenhand.config.training import Split
+from evenhand.config.pipeline import Pipeline
+from evenhand.data.ingesting.conversion import Workers
+from evenhand.data.outsized import user_limit
+from evenhand.errors import InputError
 from evenhand.metrics.accuracy import ndcg
 from evenhand.models.als import alternate
 from evenhand.models.matrix import Kernel, Matrix
 from evenhand.models.topk import top_k
 from evenhand.ragged import Array, Ragged
+from evenhand.results import Note
+from evenhand.stages.ingest import ingest_with, read_events
+from evenhand.stages.run import Run
+from evenhand.stages.runner import spark_for
+from evenhand.storage import Location
+from evenhand.store.collapses import NDCG
+from evenhand.store.gate import decide
+from evenhand.store.manifest import Manifest, Verdict
+from evenhand.store.secrets import public_config
+from evenhand.store.versions import Store
 
 K = 10
+METRIC = f"ndcg_at_{K}"
+DATES = pd.date_range("2010-12-01", "2011-12-09").date
 
 
 @dataclass(frozen=True)
@@ -32,68 +49,151 @@ class Rows:
         return kernel(self.rows, other_side)
 
 
-def read_log() -> pd.DataFrame:
-    files = sorted((Path(os.environ["EVENHAND_TEST_DATA"]) / "online-retail").glob("*.csv"))
-    log = pd.concat(pd.read_csv(file, dtype={"StockCode": str}) for file in files)
-    log = log.query("CustomerID.notna() and Quantity > 0")
-    log = log[["InvoiceDate", "CustomerID", "StockCode", "Quantity"]].drop_duplicates()
-    log = log.set_axis(["time", "user", "item", "value"], axis=1)
-    return log.sort_values(["time", "user", "item"]).assign(day=lambda rows: rows["time"].str[:10])
+def shop(**settings: object) -> Pipeline:
+    source = {
+        "path": str(Path(os.environ["EVENHAND_TEST_DATA"]) / "online-retail" / "*.csv"),
+        "columns": {
+            "user": "CustomerID",
+            "item": "StockCode",
+            "time": "InvoiceDate",
+            "value": "Quantity",
+        },
+        "filter": "CustomerID is not null and Quantity > 0",
+    }
+    return Pipeline.model_validate({"name": "shop", "source": source, **settings})
 
 
-def night(log: pd.DataFrame) -> dict[str, float]:
+def ingest_each_night() -> pd.DataFrame:
+    """Prints the nights that ingest stops, and returns the distinct events in time order."""
+    spark, stopped = spark_for(Run(shop(), "spark")), 0
+    for date in DATES:
+        run = Run(shop(), str(date), date)
+        try:
+            ingest_with(Workers(spark), run, dt.datetime.now(dt.UTC))
+        except InputError as error:
+            stopped += 1
+            print(f"  {date}: {error}")
+        if date < DATES[-1]:
+            run.work.delete()
+    print(f"Ingest stopped {stopped} of {len(DATES)} nights", flush=True)
+    log = read_events(spark, run).select("user", "item", "time", "value").toPandas()
+    spark.stop()
+    # Events of one instant are held out by lot.
+    log = log.drop_duplicates().sort_values(list(log)).sample(frac=1, random_state=0)
+    return log.sort_values("time", kind="stable", ignore_index=True)
+
+
+def figures(log: pd.DataFrame, end: pd.Timestamp, pipeline: Pipeline) -> Note:
+    """What a run would tell the gate, and under the label `random` what random lists score."""
+    window = pd.Timedelta(days=pipeline.prepare.window_days or 10_000)
     user, item = (pd.factorize(log[column])[0].astype(np.int32) for column in ("user", "item"))
-    shape, cut = (user.max() + 1, item.max() + 1), int(len(log) * (1 - Split().fraction))
-    train, test = (
+    recent = np.flatnonzero(log["time"] >= end - window)
+    activity = np.bincount(user[recent])
+    limit = user_limit(*np.unique(activity[activity > 0], return_counts=True)) or len(log)
+    ordinary = recent[activity[user[recent]] <= limit]
+    cut = ordinary[int(len(ordinary) * (1 - pipeline.split.fraction))]
+    start = log["time"].searchsorted(log["time"].iloc[cut] - window)
+
+    shape = user.max() + 1, item.max() + 1
+    seen, train, test = (
         sparse.csr_array((np.ones(len(user[part])), (user[part], item[part])), shape) > 0
-        for part in (slice(cut), slice(cut, None))
+        for part in (slice(cut), slice(start, cut), slice(cut, None))
     )
-    truth = test > train
+    truth = test > seen
     tested = np.flatnonzero(truth.sum(axis=1))
-    known = train[:, : item[:cut].max() + 1].astype(np.float32)
-    users, items = alternate(Als(), known.shape[1], Matrix(Rows(known), Rows(known.T.tocsr())))
-    scores = users[tested] @ items.T
-    scores[known[tested].sum(axis=1) == 0] = known.sum(axis=0)
+    known = train.astype(np.float32)
+    users, items = alternate(Als(), shape[1], Matrix(Rows(known), Rows(known.T.tocsr())))
+    scores, popularity = users[tested] @ items.T, known.sum(axis=0)
+    scores[known[tested].sum(axis=1) == 0] = popularity
     noise = np.random.default_rng(0).random(scores.shape, np.float32)
     held_out = Ragged(truth[tested].indptr.astype(np.int64), truth[tested].indices)
-    seen = known[tested].toarray() > 0
-    real, random = (
-        ndcg(top_k(np.where(seen, -np.inf, table), K), held_out, K).mean()
-        for table in (scores, noise)
+    forbidden = seen[tested].toarray() | (popularity == 0)
+    served = np.count_nonzero(activity)
+    return Note(
+        counts={
+            "events": len(log),
+            "users_served": served,
+            "test_users": len(tested),
+            "recommendations": served * K,
+        },
+        metrics={
+            label: {METRIC: ndcg(top_k(np.where(forbidden, -np.inf, table), K), held_out, K).mean()}
+            for label, table in {"final": scores, "random": noise}.items()
+        },
+        details={"newest_event": log["time"].iloc[-1].isoformat() + "+00:00"},
     )
-    counts = {"events": len(log), "users": shape[0], "test_users": len(tested)}
-    return counts | {"ndcg": real, "random": random}
+
+
+def replay(log: pd.DataFrame, pipeline: Pipeline, store: Store) -> Iterator[dict[str, float]]:
+    """A night that is refused is printed and then forced, as its operator would."""
+    note = Note()
+    for date in DATES:
+        end = pd.Timestamp(date) + pd.Timedelta(days=1)
+        so_far = log[log["time"] < end]
+        if len(so_far) != note.counts.get("events") or pipeline.prepare.window_days:
+            note = figures(so_far, end, pipeline)
+        verdict = decide(store, pipeline, date, note, {}, force=True)
+        ruined = note.model_copy(update={"metrics": {"final": note.metrics["random"]}})
+        yield note.counts | {
+            "ndcg": note.metrics["final"][METRIC],
+            "silent": (date - so_far["time"].iloc[-1].date()).days,
+            "refused": bool(verdict.waived),
+            "compared": NDCG in verdict.held,
+            "random_refused": not decide(store, pipeline, date, ruined, {}).passed,
+        }
+        for reason in verdict.waived:
+            print(f"  {date}: {reason}", flush=True)
+        publish(store, pipeline, date, note, verdict)
+
+
+def publish(store: Store, pipeline: Pipeline, date: dt.date, note: Note, verdict: Verdict) -> None:
+    now = dt.datetime.now(dt.UTC)
+    manifest = Manifest(
+        **dict.fromkeys(("run_id", "mlflow_experiment", "mlflow_run", "code_version"), "replay"),
+        **note.model_dump(exclude={"details"}),
+        date=date,
+        started=now,
+        written=now,
+        pipeline=pipeline.name,
+        publish=True,
+        force=False,
+        gate=verdict,
+        config=public_config(pipeline),
+        input_files=[],
+    )
+    manifest.write(store.files(manifest).manifest)
+
+
+def report(nights: pd.DataFrame) -> None:
+    nights[["ndcg_fall", "users_fall"]] = -nights[["ndcg", "users_served"]].pct_change()
+    held = nights[nights["compared"]]
+    print(
+        f"  Refused: {nights['refused'].sum()} of {len(nights)} nights",
+        f"  nDCG held on {len(held)}, and fell by at most {held['ndcg_fall'].max():.1%}",
+        f"  Random lists refused on {held['random_refused'].sum()} of those",
+        f"  Test users then: {held['test_users'].min()} to {held['test_users'].max()}",
+        f"  Worst fall in users: {max(0, nights['users_fall'].max()):.1%}",
+        f"  Longest silence: {nights['silent'].max()} days",
+        sep="\n",
+        flush=True,
+    )
+
+
+def replay_variants(log: pd.DataFrame, folder: Location) -> None:
+    a_seventh = log[log["user"].astype(float) % 7 == 0]
+    for name, events, pipeline in (
+        ("One customer in seven", a_seventh, shop()),
+        ("A window of 30 days", log, shop(prepare={"window_days": 30})),
+        ("The whole log", log, shop()),
+    ):
+        print(name, flush=True)
+        report(pd.DataFrame(replay(events, pipeline, Store(folder / name))))
 
 
 def main() -> None:
-    log, gate = read_log(), Gate()
-    days = log["day"].unique()
-    with threadpool_limits(1):
-        nights = pd.DataFrame([night(log[log["day"] <= day]) for day in days], days)
-    enough = nights["test_users"].rolling(2).min() >= gate.min_test_users
-    drops = 1 - nights / nights.shift()
-    print(f"{len(nights)} nights, {enough.sum()} with enough test users for an nDCG comparison")
-    for name, falls in {
-        "nDCG, compared nights": drops["ndcg"][enough],
-        "nDCG, nights with too few test users": drops["ndcg"][~enough],
-        "nDCG, against 7 nights before": (1 - nights["ndcg"] / nights["ndcg"].shift(7))[enough],
-        "events": drops["events"],
-        "users": drops["users"],
-    }.items():
-        print(f"Worst fall in {name}: {max(0, falls.max()):.1%}")
-    ruined = (1 - nights["random"] / nights["ndcg"].shift())[enough]
-    print(f"Random lists would fall by at least {ruined.min():.1%}")
-    for window in (30, 90):
-        ends = pd.date_range(days[0], days[-1])
-        last_days = log.groupby(pd.to_datetime(log["day"]))["user"].unique().reindex(ends).dropna()
-        users = pd.Series(
-            [
-                len(set().union(*last_days[end - pd.Timedelta(days=window - 1) : end]))
-                for end in ends
-            ]
-        )
-        print(f"Worst fall in users, window of {window} days: {-users.pct_change().min():.1%}")
-    print(f"Longest silence: {pd.to_datetime(days).diff().max().days - 1} days")
+    with tempfile.TemporaryDirectory() as home, threadpool_limits(1):
+        os.environ["EVENHAND_HOME"] = home
+        replay_variants(ingest_each_night(), Location.of(home))
 
 
 if __name__ == "__main__":

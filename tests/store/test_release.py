@@ -103,6 +103,7 @@ def test_a_failure_is_recorded_and_its_retry_clears_it(client):
     run = gated(day(1))
     attempt = record.begin(run)
     (run.artifacts / "quality.json").write_bytes(b"{}")
+    (run.artifacts / "report.html").write_bytes(b"Live")
     record.fail(run, InputError("s3://me:hunter2@logs is empty."))
     failed = client.get_run(attempt.mlflow_run)
     assert (failed.info.status, failed.data.tags["error"]) == ("FAILED", "s3://***@logs is empty.")
@@ -164,6 +165,9 @@ def test_refusals_and_trials_are_rows_of_their_own(client):
 def test_the_alias_ignores_a_backfill_and_follows_a_rollback(client):
     newer, older = (finish(gated(day(n))).details for n in (5, 2))
     assert champion(client) == newer["version"]
+    # As the first release left an attempt that had been replaced.
+    client.delete_model_version("shop", "2")
+    client.delete_run(older["mlflow_run"])
     assert live.roll_back(shop()).date == day(5)
     assert champion(client) == older["version"]
     assert client.get_run(newer["mlflow_run"]).data.tags["state"] == "withdrawn"

@@ -1,5 +1,8 @@
 """What a user would see in MLflow."""
 
+import os
+from unittest import mock
+
 import mlflow
 import pandas as pd
 
@@ -30,11 +33,14 @@ def model_states(client):
 
 def served_item(uri, model="models:/shop@champion"):
     """What the model offers user 007 first, when it is loaded as its page says."""
-    mlflow.set_tracking_uri(uri)
-    try:
-        return mlflow.pyfunc.load_model(model).predict(pd.DataFrame({"user": ["007"]}))["item"][0]
-    finally:
-        mlflow.set_tracking_uri(None)
+    # Setting MLflow's address also changes the environment.
+    with mock.patch.dict(os.environ):
+        mlflow.set_tracking_uri(uri)
+        try:
+            loaded = mlflow.pyfunc.load_model(model)
+        finally:
+            mlflow.set_tracking_uri(None)
+    return loaded.predict(pd.DataFrame({"user": ["007"]}))["item"][0]
 
 
 def model_dates(client, name="shop"):

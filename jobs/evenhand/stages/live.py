@@ -41,7 +41,7 @@ def foreign_champion(tracker: "Tracker", store: Store) -> str | None:
     from evenhand.tracking.registry import champion
 
     model = champion(tracker)
-    if model is None or (tracker.is_private and tracker.may_touch(model.source)):
+    if model is None or (tracker.is_private and tracker.may_touch(str(model.source))):
         return None
     name = str(model.tags.get("version", model.version))
     return None if name in own_attempts(store) else name

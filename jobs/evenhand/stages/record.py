@@ -99,7 +99,8 @@ def fail(run: Run, error: BaseException) -> None:
             log(tracker, attempt.mlflow_run, tags={"error": cause})
             tracker.client.set_terminated(attempt.mlflow_run, "FAILED")
             mark(tracker, Store(run.root), attempt)
-            log_folder(tracker, attempt.mlflow_run, run.artifacts)
+            # The report says that the lists go live, which they have not.
+            log_folder(tracker, attempt.mlflow_run, run.artifacts, without="report.html")
     except Exception as second:
         # Each artifact store's client has errors of its own.
         logging.getLogger(__name__).info("The failure was not recorded: %s", redact(str(second)))

@@ -84,10 +84,10 @@ def _write_version(
         version = Version(files, manifest, state_of(manifest))
         with record.tracker_for(run.pipeline) as tracker:
             reopen(tracker, attempt.mlflow_run)
-            log_version(tracker, attempt.mlflow_run, version, store)
             if version.state == "published":
                 register(tracker, attempt.mlflow_run, version)
                 store.mark_copies_behind()
+            log_version(tracker, attempt.mlflow_run, version, store)
         manifest.write(files.manifest)
     except OSError as error:
         cause = str(error).rstrip(".")

@@ -1,7 +1,7 @@
 """The JSON documents that a store keeps. Every later release has to open them."""
 
 import datetime as dt
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, Field
 
@@ -14,6 +14,7 @@ FORMAT = 1
 
 class Document(BaseModel):
     format: int = FORMAT
+    REMEDY: ClassVar[str] = "restore it or delete its folder"
 
     @classmethod
     def read(cls, file: Location) -> Self | None:
@@ -25,7 +26,7 @@ class Document(BaseModel):
         except FileNotFoundError:
             return None
         except (ValueError, LookupError, TypeError):
-            raise EvenhandError(f"{file} is damaged; restore it or delete its folder.") from None
+            raise EvenhandError(f"{file} is damaged; {cls.REMEDY}.") from None
 
     def write(self, file: Location) -> None:
         file.write_json(self.model_dump(mode="json"))

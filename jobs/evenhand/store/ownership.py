@@ -19,6 +19,8 @@ FILE = "whereabouts.json"
 class Whereabouts(Document):
     """Where the pipeline's folder was when it was last used."""
 
+    REMEDY = "delete it, unless this home is a copy of one that still publishes"
+
     address: str
     machine: str
     # Of the folder. It survives a rename, and is the same in each container that mounts it.

@@ -18,7 +18,7 @@ from mlflow.types import ColSpec, Schema
 from evenhand.store.versions import Store, Version
 from evenhand.tracking import descriptions
 from evenhand.tracking.client import Tracker, despite_races, on_disk, unless
-from evenhand.tracking.nights import log_version, open_night
+from evenhand.tracking.nights import log_version, open_night, reopen
 from evenhand.tracking.runs import DESCRIPTION, find_run, headlines
 
 ALIAS = "champion"
@@ -123,13 +123,13 @@ def crown(tracker: Tracker, store: Store) -> None:
 def _model_of(tracker: Tracker, store: Store, version: Version) -> ModelVersion:
     if found := _search(tracker, f"tag.version = '{version.name}'"):
         return found[0]
-    # It was deleted by hand, or published while MLFLOW_TRACKING_URI named another store.
+    # It was deleted, perhaps with its run, or published while another store was in use.
     run_id = version.manifest.mlflow_run
-    if find_run(tracker, run_id) is None:
+    if not reopen(tracker, run_id):
         run_id = open_night(tracker, version.date, version.manifest.config, state="live")
         log_version(tracker, run_id, version, store)
-        tracker.client.set_terminated(run_id)
     model = register(tracker, run_id, version)
+    tracker.client.set_terminated(run_id)
     mark_model(tracker, run_id, "live")
     return model
 
@@ -159,7 +159,8 @@ def _log_model(
         )
         client.log_model_artifacts(model.model_id, f"{folder}/{MODEL}")
     run = client.get_run(run_id)
-    if model.model_id not in {output.model_id for output in run.outputs.model_outputs}:
+    outputs = run.outputs.model_outputs if run.outputs else []
+    if model.model_id not in {output.model_id for output in outputs}:
         client.log_outputs(run_id, [LoggedModelOutput(model.model_id, 0)])
     # The run has these already, so they only fill the model's row in the Models tab.
     final = version.manifest.metrics.get("final", {})

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -97,10 +98,12 @@ def children(tracker: Tracker, parent: str) -> list[Run]:
     )
 
 
-def log_folder(tracker: Tracker, run_id: str, folder: Location) -> None:
+def log_folder(tracker: Tracker, run_id: str, folder: Location, without: str = "") -> None:
     if folder.exists() and takes_files(tracker, run_id):
         with on_disk(folder) as path:
-            tracker.client.log_artifacts(run_id, path)
+            for entry in Path(path).iterdir():
+                if entry.name != without:
+                    tracker.client.log_artifact(run_id, str(entry))
 
 
 def takes_files(tracker: Tracker, run_id: str) -> bool:

@@ -26,7 +26,7 @@ def mark_dates(tracker: Tracker, store: Store, dates: set[dt.date]) -> None:
         # The home that made it has handed over, or it was logged anew for a lost run.
         if run.info.run_id not in held:
             date = dt.date.fromisoformat(run.data.tags["date"])
-            state = store.states(date).get(run.data.tags.get("version"), "published")
+            state = store.states(date).get(run.data.tags.get("version", ""), "published")
             _set_state(tracker, run, state)
 
 
