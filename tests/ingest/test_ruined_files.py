@@ -2,8 +2,14 @@
 
 import pytest
 
+from evenhand.data.ingesting.accounts import Accounts
+from evenhand.data.ingesting.conversion import Workers
+from evenhand.data.ingesting.history import open_archive
+from evenhand.data.ingesting.update import update
+from evenhand.data.reading.files import day_in_name, list_files
+from evenhand.erased import Erased
 from evenhand.errors import InputError
-from tests.ingest.support import HEADER, day_rows, ingested, write
+from tests.ingest.support import HEADER, NOW, day_rows, ingested, write
 
 GARBLED = [f"u{n},A,########" for n in range(20)]
 
@@ -66,3 +72,17 @@ def test_a_filter_that_removes_a_whole_ordinary_day_stops_the_run(tmp_path, spar
     assert night("quiet", 2, 3, "other") == 43
     with pytest.raises(InputError, match=r"renamed\.jsonl is ruined: source\.filter leaves no"):
         night("renamed", 3, 40, "other")
+
+
+def test_no_day_of_a_real_year_is_taken_for_ruined(real_data, spark):
+    source = {"filter": "CustomerID is not null and Quantity > 0"}
+    run = ingested(real_data / "online-retail", source, spark=spark).run
+    pipeline, listing = run.pipeline, list_files(run.pipeline.source.path)
+    with open_archive(pipeline) as archive:
+        year = update(pipeline.source, "UTC", listing, archive, Erased({}), NOW, Workers(spark))
+    events = []
+    for path in listing.stamps:
+        accounts = Accounts(year, day_in_name(path), archive.folder, pipeline.validation)
+        accounts.check()
+        events.append(accounts.counted.events)
+    assert len(set(events)) == len(listing.stamps)

@@ -4,6 +4,8 @@ import re
 import statistics
 from collections.abc import Iterator
 
+import numpy as np
+
 from evenhand.data.ingesting.entries import Entry
 from evenhand.data.ingesting.mapping import Mapping
 from evenhand.data.ingesting.parts import Tally
@@ -18,11 +20,36 @@ UNLIKELY = 1e-6
 Files = list[tuple[Entry, Tally]]
 
 
+class Usual:
+    """What the files that do have events are like."""
+
+    def __init__(self, fruitful: list[Tally]) -> None:
+        self._total = Tally.sum(fruitful)
+        self._rows = statistics.median([tally.rows for tally in fruitful] or [0])
+        self._first_days = np.array([tally.first_day for tally in fruitful], float)
+        self._last_days = np.array([tally.last_day for tally in fruitful], float)
+
+    def would_have_events(self, tally: Tally) -> bool:
+        """Whether rows that the filter has all removed were a whole, ordinary day."""
+        total, day = self._total, tally.last_day
+        if not total.rows or (1 - total.events / total.rows) ** tally.filtered > UNLIKELY:
+            return False
+        if day is None:
+            days = 1 + self._last_days.max() - self._first_days.min()
+            return bool(tally.rows >= QUIET_SHARE * total.rows / days)
+        # A filter may well remove all of one country's file, or all before a product's launch.
+        has_company = np.any((self._first_days <= day) & (day <= self._last_days))
+        is_before_all = day < self._first_days.min()
+        return not (has_company or is_before_all) and tally.rows >= QUIET_SHARE * self._rows
+
+
 def ruined_files(
     judged: Files, everything: Files, mapping: Mapping, max_rejected: float
 ) -> Iterator[tuple[Entry, str]]:
     """Each file of `judged` that is ruined, with a clause that says how."""
-    fruitful = [tally for _, tally in everything if tally.events]
+    usual = Usual([tally for _, tally in everything if tally.events])
+    # A filter on time removes whole days on purpose.
+    judges_filter = not _filters_by_time(mapping)
     for entry, whole in judged:
         for tally, rows in ((whole, "rows"), (_added(entry, whole), "new rows")):
             is_many = tally.rejected > FEW_ROWS or not tally.events
@@ -33,7 +60,7 @@ def ruined_files(
                     f"the {max_rejected * 100:g}% that validation.max_rejected allows",
                 )
                 break
-            if not tally.events and _should_have_events(tally, fruitful, mapping):
+            if judges_filter and not tally.events and usual.would_have_events(tally):
                 yield entry, f"source.filter leaves no event of its {tally.rows:,} {rows}"
                 break
 
@@ -45,25 +72,6 @@ def _added(entry: Entry, whole: Tally) -> Tally:
         return Tally()
     counts = {n: getattr(whole, n) - getattr(before, n) for n in ("events", "filtered", "rejected")}
     return Tally(**counts) if min(counts.values()) >= 0 else Tally()
-
-
-def _should_have_events(tally: Tally, fruitful: list[Tally], mapping: Mapping) -> bool:
-    """Whether the filter has removed a whole ordinary day, though it passes others."""
-    if not tally.filtered or not fruitful or _filters_by_time(mapping):
-        return False
-    total = Tally.sum(fruitful)
-    if (1 - total.events / total.rows) ** tally.filtered > UNLIKELY:
-        return False
-    if tally.first_day is None or tally.last_day is None:
-        days = 1 + (total.last_day or 0) - (total.first_day or 0)
-        return tally.rows >= QUIET_SHARE * total.rows / days
-    # A filter may well remove all of one country's file, or all from before a product's launch.
-    has_company = any(
-        (other.first_day or 0) <= tally.last_day <= (other.last_day or 0) for other in fruitful
-    )
-    if has_company or tally.last_day < (total.first_day or 0):
-        return False
-    return tally.rows >= QUIET_SHARE * statistics.median(other.rows for other in fruitful)
 
 
 def _filters_by_time(mapping: Mapping) -> bool:
