@@ -25,9 +25,9 @@ def page_of(run, reasons=(), trial=False):
 @pytest.mark.parametrize(
     ("live", "fate", "said"),
     [
-        (None, {}, "Live These lists passed the gate and go live, as the first."),
-        (9, {}, "Live These lists passed the gate and go live, in place of those of 2024-01-09."),
-        (10, {}, "go live, in place of an earlier run of 2024-01-10."),
+        (None, {}, "Live These lists passed the gate and go live. Nothing was live before them."),
+        (9, {}, "Live These lists passed the gate and go live. They replace those of 2024-01-09."),
+        (10, {}, "go live. They replace an earlier run of 2024-01-10."),
         (12, {}, "Backfill These lists are kept for 2024-01-10, and do not go live. The run of "
                  "2024-01-12 stays live"),
         (10, {"trial": True}, "Trial These lists do not go live. The published run of 2024-01-10 "
@@ -86,6 +86,11 @@ def test_a_moved_log_and_a_setting_that_a_release_added_are_no_change():
     old = day(1, source={"path": "elsewhere.csv"})
     del old.config["split"]["seed"], old.config["prepare"]
     assert trend.marks([old, day(2)]) == []
+
+
+def test_a_new_release_is_marked():
+    (mark,) = trend.marks([replace(day(1), release="1.0"), replace(day(2), release="1.1")])
+    assert mark.changes == [("Evenhand went from 1.0 to 1.1", ())]
 
 
 def test_a_trial_stands_beside_the_line():

@@ -133,7 +133,8 @@ def _expectation(check: Check, setting: str, columns: list[str]) -> Expectation:
     try:
         kind = get_expectation_impl(check.type)
         arguments: dict[str, Any] = {"severity": check.severity, **_with_times(check, kind)}
-        return kind(**arguments | {"meta": {**arguments.get("meta", {}), "setting": setting}})
+        arguments["meta"] = {**arguments.get("meta", {}), "setting": setting}
+        return kind(**arguments)
     except (ValueError, TypeError, gx.exceptions.GreatExpectationsError) as error:
         reason = " ".join(str(error).split("\n", 1)[-1].split()).partition(" (type=")[0]
         raise InputError(f"{setting}.kwargs: {reason.rstrip('.')}.") from None

@@ -9,6 +9,7 @@ from evenhand.config.training import Split
 METHODS = {"eqnet": "EQNet", "fair": "FA*IR", "xquad": "xQuAD"}
 SIGNALS = {"popcount": "PopCount", "pagerank": "PageRank"}
 SYMBOLS = {"lambda": "λ", "eta": "η"}
+# Only these settings' values are printed. Others, such as a filter, can hold users' ids.
 METHOD_SECTIONS = ("model", "rerank", "popularity", "split", "prepare", "k", "depth")
 
 
@@ -53,7 +54,7 @@ def split_name(split: Split, has_times: bool) -> str:
     share = f"{split.fraction * 100:g}%"
     if split.method == "last_per_user" and not has_times:
         return f"a random {share} of each user's events"
-    if split.method == "time" and split.at:
+    if split.at:
         return f"events from {split.at.isoformat(' ').removesuffix(' 00:00:00')} on"
     return {
         "time": f"the newest {share} of events",
@@ -64,6 +65,6 @@ def split_name(split: Split, has_times: bool) -> str:
 
 
 def override_name(override: str) -> str:
-    """A `key=value` of `--set`. Only the method's own values are shown: others can hold ids."""
+    """A `key=value` of `--set`, or only its key."""
     key = override.partition("=")[0].strip()
     return override if key.partition(".")[0] in METHOD_SECTIONS else key

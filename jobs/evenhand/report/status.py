@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from evenhand.report.trend import Day, changes
+from evenhand.report.trend import Day
+from evenhand.store.settings import measured_alike
 
 Kind = Literal["live", "backfill", "trial", "refused", "comparison"]
 
@@ -34,7 +35,7 @@ class Status:
     def verdict(self) -> str:
         """What this is, and what is live."""
         if self.kind == "live":
-            return f"These lists passed the gate and go live{self._in_place_of}."
+            return f"These lists passed the gate and go live. {self._what_goes}"
         this = {
             "backfill": f"These lists are kept for {self.day.date}, and do not go live.",
             "trial": "These lists do not go live.",
@@ -44,11 +45,11 @@ class Status:
         return f"{this} {self._what_stays}"
 
     @property
-    def _in_place_of(self) -> str:
+    def _what_goes(self) -> str:
         if not self.live:
-            return ", as the first"
+            return "Nothing was live before them."
         is_redone = self.live.date == self.day.date
-        return f", in place of {'an earlier run' if is_redone else 'those'} of {self.live.date}"
+        return f"They replace {'an earlier run' if is_redone else 'those'} of {self.live.date}."
 
     @property
     def _what_stays(self) -> str:
@@ -59,6 +60,6 @@ class Status:
         ndcg, coverage = (self.live.value("final", metric) for metric in ("ndcg", "coverage"))
         if ndcg is None or coverage is None:
             return f"{stays}."
-        differs = any("ndcg" in change.redefines for change in changes(self.live, self.day))
-        caveat = ", measured under other settings" if differs else ""
+        is_alike = measured_alike(self.live.config, self.day.config)
+        caveat = "" if is_alike else ", measured under other settings"
         return f"{stays} (nDCG {ndcg:.4f}, coverage {coverage:.1%}{caveat})."

@@ -2,33 +2,22 @@
 
 import datetime as dt
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from evenhand.config.pipeline import Pipeline
 from evenhand.metrics.evaluation import BASE, FINAL
 from evenhand.report.chart import Axis, Chart, Point, Series
 from evenhand.report.glossary import TERMS
+from evenhand.report.names import METHOD_SECTIONS
 from evenhand.results import Metrics
+from evenhand.store.settings import DEFINES_METRICS, differences, is_under, shaping
 
 METRICS = ("ndcg", "coverage", "aplt")
-# The settings that are watched, each with the figures whose meaning it changes. One with none
-# changes the lists and not their measure, so it is marked and the line goes on.
-REDEFINES = {
-    **dict.fromkeys(
-        ("source.filter", "source.columns", "source.time_format", "timezone"), (*METRICS, "events")
-    ),
-    **dict.fromkeys(("source.dislikes", "k", "split", "prepare"), METRICS),
-    **dict.fromkeys(("rules.repeats", "rules.max_distance_km"), METRICS),
-    **dict.fromkeys(("popularity.head_share", "popularity.head_by"), ("aplt",)),
-    **dict.fromkeys(("model", "rerank", "depth", "rules.block", "rules.fallback"), ()),
-    **dict.fromkeys(("popularity.popcount", "popularity.pagerank", "source.type_weights"), ()),
-}
-# These can hold users' ids, so a change is named without its values.
-CONDITIONS = ("source.filter", "source.dislikes")
+# Of the settings that define the metrics, these also decide which rows count as events.
+DEFINES_EVENTS = ("source.filter", "source.columns", "source.time_format")
+DEFINES_TAIL = ("popularity.head_share", "popularity.head_by")
 
 
 @dataclass(frozen=True)
@@ -41,6 +30,7 @@ class Day:
     config: dict[str, Any] = field(default_factory=dict)
     # A trial or a refused run stands beside the line, and is no part of it.
     is_published: bool = True
+    release: str = ""
 
     def value(self, label: str, figure: str) -> float | None:
         """The number of events, or a metric at this run's own k."""
@@ -67,11 +57,19 @@ class Mark(NamedTuple):
 
 
 def changes(before: Day, after: Day) -> list[Change]:
-    return [
-        Change(text, figures)
-        for key, figures in REDEFINES.items()
-        for text in _differences(key, _setting(before.config, key), _setting(after.config, key))
+    """What differs in the settings that shape the lists or their measure, and in the release."""
+    new, old = differences(before.config, after.config), differences(after.config, before.config)
+    keys = [key for key in new if key in shaping(new) or is_under(key, DEFINES_METRICS)]
+    # A new type, or a chain that was emptied or filled, stands for the settings that come with it.
+    heads = {key.removesuffix(".type"): key for key in keys if is_under(key, ("model", "rerank"))}
+    found = [
+        Change(_described(key, old[key], new[key]), _redefined_by(key))
+        for key in keys
+        if not is_under(key, (head for head, its_key in heads.items() if its_key != key))
     ]
+    if before.release != after.release:
+        found.append(Change(f"Evenhand went from {before.release} to {after.release}", ()))
+    return found
 
 
 def marks(days: Sequence[Day]) -> list[Mark]:
@@ -132,40 +130,15 @@ def _points(days: Sequence[Day], label: str, figure: str) -> list[Point]:
     ]
 
 
-def _differences(key: str, old: Any, new: Any) -> Iterator[str]:
-    if old == new:
-        return
-    if isinstance(old, list) and isinstance(new, list) and key == "rerank" and len(old) == len(new):
-        old, new = dict(enumerate(old)), dict(enumerate(new))
-    if isinstance(old, dict) and isinstance(new, dict):
-        is_retyped = key.startswith(("model", "rerank")) and old.get("type") != new.get("type")
-        for name in ["type"] if is_retyped else new | old:
-            default = _setting({}, f"{key}.{name}")
-            yield from _differences(f"{key}.{name}", old.get(name, default), new.get(name, default))
-    elif key in CONDITIONS or isinstance(old, list | dict) or isinstance(new, list | dict):
-        yield f"{key} changed"
-    else:
-        yield f"{key} went from {_shown(old)} to {_shown(new)}"
+def _described(key: str, old: str, new: str) -> str:
+    if not is_under(key, METHOD_SECTIONS) or key == "rerank":
+        return f"{key} changed"
+    old, new = ("unset" if text == "null" else text.removesuffix(".0") for text in (old, new))
+    return f"{key} went from {old} to {new}"
 
 
-def _setting(config: Mapping[str, Any], key: str) -> Any:
-    """A manifest lacks the settings that later releases added, so those are at their defaults."""
-    for node in (config, _defaults()):
-        try:
-            for part in key.split("."):
-                node = node[part]
-        except (KeyError, TypeError):
-            continue
-        return node
-    return None
-
-
-@cache
-def _defaults() -> dict[str, Any]:
-    return Pipeline.model_validate({"name": "x", "source": {"path": "x"}}).model_dump(mode="json")
-
-
-def _shown(value: Any) -> str:
-    if isinstance(value, bool):
-        return str(value).lower()
-    return "unset" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
+def _redefined_by(key: str) -> tuple[str, ...]:
+    """The figures whose meaning a setting changes. One that changes only the lists has none."""
+    if is_under(key, DEFINES_METRICS):
+        return (*METRICS, "events") if is_under(key, DEFINES_EVENTS) else METRICS
+    return ("aplt",) if key in DEFINES_TAIL else ()

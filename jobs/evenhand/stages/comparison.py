@@ -169,7 +169,8 @@ def _report(run: Run, comparison: Comparison) -> Report:
         shared,
         before=best.label,
         cause=f"Re-ranking with {chain_name(fairest.steps)}",
-        facts=shared.facts | {"Model": describe(best.model), "Points": str(len(comparison.points))},
+        facts=shared.facts
+        | {"Model": describe(best.model), "Settings tried": str(len(comparison.points))},
         remarks=comparison.summary,
         warnings=redacted(comparison.warnings),
         status=Status("comparison", this_day(run), live_day(run)),

@@ -2,6 +2,7 @@
 
 import datetime as dt
 from dataclasses import replace
+from importlib.metadata import version as installed
 from itertools import islice
 
 import pyarrow as pa
@@ -61,10 +62,7 @@ def run_report(run: Run, evaluation: Evaluation | None, after: str) -> Report:
     """What the reports of runs and of comparisons have in common."""
     summary = run.summary()
     counts = summary.counts | (evaluation.counts if evaluation else {})
-    # A log without times cannot be split by time, so `prepare` says which method it took.
-    split = run.pipeline.split
-    split = split.model_copy(update={"method": summary.details.get("split", split.method)})
-    facts = {"Held out": split_name(split, run.pipeline.source.has_times)}
+    facts = {"Held out": split_name(run.pipeline.split, run.pipeline.source.has_times)}
     if run.overrides:
         facts["Set for this run"] = ", ".join(map(override_name, run.overrides))
     return Report(
@@ -100,8 +98,9 @@ def samples(run: Run, fold: FoldFiles, lists: Location, before: str, after: str)
 
 
 def this_day(run: Run, is_published: bool = False) -> Day:
-    summary = run.summary()
-    return Day(run.date, summary.counts, summary.metrics, public_config(run.pipeline), is_published)
+    summary, config = run.summary(), public_config(run.pipeline)
+    release = installed("evenhand")
+    return Day(run.date, summary.counts, summary.metrics, config, is_published, release)
 
 
 def live_day(run: Run) -> Day | None:
@@ -118,7 +117,13 @@ def _trend(run: Run, day: Day) -> list[Day]:
 
 def _day_of(version: Version) -> Day:
     manifest = version.manifest
-    return Day(version.date, manifest.counts, manifest.metrics, manifest.config)
+    return Day(
+        version.date,
+        manifest.counts,
+        manifest.metrics,
+        manifest.config,
+        release=manifest.code_version,
+    )
 
 
 def _checks(run: Run) -> list[Finding]:
