@@ -146,6 +146,7 @@ def test_lists_that_cannot_be_measured_are_refused(frame, rows, columns, message
         ("who,item,rank\n1,A,1\n", "--column user=NAME; its columns are who, item, rank"),
         ("user,item\n1,A\n", "has no rank or score"),
         ("user,item,score\n1,A,0.5\n1,B,high\n", "score is not a number: 1,B,high"),
+        (f"user,item,score\n1,{'A' * 5_000},0.5\n", "item is longer than the limit"),
     ],
 )
 def test_a_bad_lists_file_is_named_with_its_fault(spark, tmp_path, content, message):

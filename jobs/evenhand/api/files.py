@@ -14,11 +14,11 @@ from evenhand.data.ingesting.mapping import settle_time_format
 from evenhand.data.items import read_items
 from evenhand.data.reading.columns import candidates, describe, loose, shortened
 from evenhand.data.reading.files import File, list_files
+from evenhand.data.reading.ids import as_ids, id_faults
 from evenhand.data.reading.published import open_items
 from evenhand.data.reading.reader import Rows, Span
 from evenhand.data.reading.table import Table
 from evenhand.data.reading.times import read_times
-from evenhand.data.reading.values import as_numbers, as_text
 from evenhand.errors import InputError
 from evenhand.spark.blocks import Block, Columns, map_partitions
 
@@ -137,10 +137,14 @@ class _Reading:
         if problems := rows.problem.drop_null():
             raise _unusable(rows, table, rows.problem.is_valid(), str(problems[0]))
         if role in ("user", "item"):
-            return as_text(rows.columns[name])
+            ids = as_ids(rows.columns[name])
+            for where, reason in id_faults(rows.columns[name], ids, name):
+                if where.true_count:
+                    raise _unusable(rows, table, where.fill_null(False), reason)
+            return ids
         if role == "time":
             return read_times(rows.columns[name], self.time_format, "UTC").cast(pa.int64())
-        numbers = as_numbers(rows.columns[name], table.decimal)
+        numbers = rows.numbers(name, table.decimal)
         if numbers.null_count and (role == "rank" or "rank" not in self.roles):
             raise _unusable(rows, table, numbers.is_null(), f"{name} is not a number")
         return numbers
