@@ -28,7 +28,7 @@ def protocol_caveats(pipeline: Pipeline) -> Iterator[str]:
     if filters and pipeline.split.method != "none":
         yield (
             f"The metrics leave out the events removed by {' and '.join(filters)}, as papers do. "
-            "The published lists also serve the users who were removed, with the fallback."
+            "The published lists count them as seen, and leave removed users to rules.fallback."
         )
 
 
