@@ -100,10 +100,8 @@ def _experiment(client: MlflowClient, name: str, home: Path) -> str:
     if found is None:
         # A server knows where its artifacts go; a bare database would use ./mlruns.
         folder = (artifact_root(home) / name).as_uri() if is_database(client.tracking_uri) else None
-        # Without this, the UI opens on its pages for language models.
-        kind = {"mlflow.experimentKind": "custom_model_development"}
         with unless("RESOURCE_ALREADY_EXISTS"):
-            return str(client.create_experiment(name, folder, kind))
+            return str(client.create_experiment(name, folder))
         return _experiment(client, name, home)
     if found.lifecycle_stage == "deleted":
         with suppress(MlflowException):
