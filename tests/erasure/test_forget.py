@@ -16,6 +16,7 @@ from evenhand.store.files import VersionFiles
 from tests.erasure.search import files_under, holders
 from tests.erasure.support import (
     ANN,
+    USERS,
     champion,
     invoke,
     lists_without,
@@ -120,3 +121,10 @@ def test_likely_mistakes_are_pointed_out(tmp_path):
     assert "source.filter seems to name 'ann'" in notes
     assert "check EVENHAND_HOME" in notes
     assert "empty" in str(invoke("forget", config, "").exception)
+
+
+def test_whole_ids_erases_the_spelling_that_earlier_versions_have(home):
+    files = VersionFiles(store().root / "versions" / "2024-03-01" / "1")
+    write_files(files)
+    forget(shop(source={"path": "/logs", "whole_ids": ["user"]}), ["7"])
+    assert set(USERS) - set(files.users.read_table()["user"].to_pylist()) == {"7", "7.0"}

@@ -1,6 +1,7 @@
 """Erasing from real servers: PostgreSQL, MLflow with each kind of artifact store, and S3."""
 
 import os
+import shutil
 import sys
 
 import pytest
@@ -98,3 +99,16 @@ def test_postgres_loses_the_user_for_good_once_it_is_back(client, database, home
     assert (holding_tables(database, ANN), database.query(everything)) == ([], others)
     assert invoke("rollback", config).exit_code == 0
     assert (holding_tables(database, ANN), database.query(everything)) == ([], others)
+
+
+def test_a_copy_of_the_home_leaves_the_shared_table_and_model_to_their_owner(
+    client, database, home, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
+    night(1, shop(**DELIVERY))
+    copy, before = shutil.copytree(home, tmp_path / "copy"), holders(home, ANN)
+    monkeypatch.setenv("EVENHAND_HOME", str(copy))
+    error = invoke("forget", write_config(tmp_path, **DELIVERY), ANN).exception
+    assert str(error).count("is another home's") == 2
+    assert (holders(copy, ANN), holders(home, ANN)) == ([], before)
+    assert "lists" in holding_tables(database, ANN)

@@ -105,6 +105,7 @@ def test_it_opens_rolls_back_runs_its_next_night_and_forgets(spark, old_project,
     project.assert_serves([row for row in known["lists"][FIRST] if row["user"] not in erased])
 
 
+@pytest.mark.parametrize("project", ["copied"], indirect=True)
 def test_it_forgets_before_any_new_run_and_keeps_the_rest(spark, old_project, project):
     user, log = old_project.odd_user, old_project.log
     project("forget", user)
