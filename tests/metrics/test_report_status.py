@@ -99,6 +99,11 @@ def test_a_trial_stands_beside_the_line():
     assert [point.y for point in chart.series[-1].points] == [0.02]
 
 
+def test_two_runs_of_the_only_date_are_drawn_at_that_date():
+    chart = trend.charts([day(2), day(2, published=False)])[0]
+    assert list(chart.across.ticks.values()) == ["2 Jan"]
+
+
 def test_the_trend_keeps_the_dates_that_had_another_k():
     run = run_after_reranking(CITY)
     keep_version(run, 8, ndcg=0.1234)

@@ -53,7 +53,7 @@ class Scale:
     def fitting(values: Sequence[float], axis: Axis) -> "Scale":
         log = axis.kind == "log"
         low, high = (math.log10(end) if log else end for end in (min(values), max(values)))
-        margin = 0.04 * ((high - low) or abs(high) or 1)
+        margin = 0.04 * ((high - low) or axis.least_step or abs(high) or 1)
         low, high = low - margin, high + margin
         rough = max((high - low) / TICKS, 1 if log else axis.least_step)
         power = 10 ** math.floor(math.log10(rough))

@@ -62,9 +62,9 @@ AXIS_TITLES = {
 
 COUNTS = {
     "rows": "Rows read",
-    "filtered": "Rows left out by the filter",
+    "filtered": "Rows filtered out or erased",
     "rejected": "Rows rejected as unusable",
-    "later": "Rows after the date",
+    "later": "Rows after the date, or unfinished",
     "duplicates": "Exact copies dropped",
     "events": "Events",
     "dislikes": "Dislikes among them",
