@@ -121,8 +121,8 @@ def accepted(purpose: Purpose, pipeline: Pipeline, conf: Answers | None) -> dict
         raise InputError(
             f"Nothing was run, because this run carries {spelt(answers)} and the nightly DAG takes "
             f"no parameters. Try settings in {dag_id(pipeline.name, 'trial')}, and overrule the "
-            f"gate in {dag_id(pipeline.name, 'force')}. To publish this day as the file has it, "
-            f"delete this run and backfill the day."
+            f"gate in {dag_id(pipeline.name, 'force')}. To publish this day, "
+            f"delete this run and backfill it."
         )
     form = list(form_for(purpose, pipeline))
     for name in answers:
