@@ -33,6 +33,14 @@ def server(request, tmp_path, monkeypatch):
             yield MlflowClient(uri, uri), request.param
 
 
+def files_under(folder, uri):
+    """How many there are. SeaweedFS goes on listing a folder that was emptied."""
+    return sum(
+        files_under(f"{folder}/{entry.path.rpartition('/')[2]}", uri) if entry.is_dir else 1
+        for entry in artifacts.list_artifacts(folder, tracking_uri=uri)
+    )
+
+
 def test_a_server_gets_the_run_and_serves_its_model(server, home, tmp_path, monkeypatch):
     client, scheme = server
     uri = client.tracking_uri
@@ -43,9 +51,9 @@ def test_a_server_gets_the_run_and_serves_its_model(server, home, tmp_path, monk
 
     oldest = client.get_model_version("shop", "1").source
     assert oldest.startswith(scheme)
-    assert artifacts.list_artifacts(oldest, tracking_uri=uri)
+    assert files_under(oldest, uri)
     live.expire(shop(), dt.datetime.now(dt.UTC) + dt.timedelta(31))
-    assert not artifacts.list_artifacts(oldest, tracking_uri=uri)
+    assert not files_under(oldest, uri)
 
     live.roll_back(shop())
     assert (served_item(uri), model_states(client)) == ("item 2", ["live", "withdrawn"])

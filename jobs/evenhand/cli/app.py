@@ -41,25 +41,26 @@ COMMANDS = (
     up.up,
 )
 
-app = typer.Typer(
-    help="Nightly recommendations that give the long tail a fair share.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-for command in COMMANDS:
-    app.command()(command)
 
-
-@app.callback()
-def _follow_a_moved_home() -> None:
-    """Whatever the command, MLflow's own clients can afterwards load a moved home's models."""
+def _follow_a_moved_home(_result: object) -> None:
+    """Ends every command, so that MLflow's own clients can then load a moved home's models."""
     from evenhand.home import local_home
     from evenhand.tracking.moving import follow_move
 
     # A home may be read-only. Commands that need MLflow try again, and say what is wrong.
     with suppress(EvenhandError, OSError):
         follow_move(local_home())
+
+
+app = typer.Typer(
+    help="Nightly recommendations that give the long tail a fair share.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    result_callback=_follow_a_moved_home,
+)
+for command in COMMANDS:
+    app.command()(command)
 
 
 def main() -> None:
