@@ -26,16 +26,16 @@ from pyspark.sql import functions as F
 from scipy import sparse
 
 from benchmarks.harness import measure
-from evenhand.config.models import Als
 from evenhand.config.pipeline import SparkSettings
-from evenhand.data.census import build_catalogue, fold_numbers, take_census
-from evenhand.data.histories import histories
-from evenhand.data.selection import Selection
-from evenhand.data.synthetic import interactions
-from evenhand.data.timelines import timelines
-from evenhand.models import als, matrix
+from evenhand.folds.census import build_catalogue, fold_numbers, take_census
+from evenhand.folds.histories import histories
+from evenhand.folds.selection import Selection
+from evenhand.folds.timelines import timelines
+from evenhand.logs.synthetic import interactions
+from evenhand.models.als import Als
 from evenhand.models.base import Training
-from evenhand.models.scoring import Retrieval, candidates
+from evenhand.models.solvers import matrix
+from evenhand.recipes.retrieval import Retrieval, retrieve
 from evenhand.spark.session import start_spark
 
 USERS, ITEMS, EVENTS, TASTES = 100_000, 20_000, 12_700_000, 40
@@ -64,9 +64,9 @@ def evenhand(pairs: Path, lists: Path, distributed: bool = False) -> float:
     frame = histories(grouped, Selection(), fold_numbers(census), catalogue.size, ["binary"])
     frame.write.mode("overwrite").parquet(str(lists) + ".histories")
     training = Training(spark.read.parquet(str(lists) + ".histories"), catalogue, counts["users"])
-    model = als.fit(SETTINGS, training)
+    model = SETTINGS.fit(training)
     trained = time.perf_counter()
-    found = candidates(model, training, Retrieval(10, TOP)).select("user", "items", "scores")
+    found = retrieve(model, training, Retrieval(10, TOP)).select("user", "items", "scores")
     found.write.mode("overwrite").parquet(str(lists))
     return trained
 

@@ -10,7 +10,11 @@ from pathlib import Path
 import yaml
 
 from benchmarks.harness import evenhand_run, measure, real_data
-from evenhand.config.rerank import Calibrated, EqNet, Fair, Prices, XQuad
+from evenhand.rerank.calibrated import Calibrated
+from evenhand.rerank.eqnet import EqNet
+from evenhand.rerank.fair import Fair
+from evenhand.rerank.prices import Prices
+from evenhand.rerank.xquad import XQuad
 
 GRID = [
     {"type": kind().type, kind.strength_name: list(kind.ladder[-10:])}

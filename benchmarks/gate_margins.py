@@ -15,26 +15,26 @@ import pandas as pd
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from evenhand.config.models import Als
 from evenhand.config.pipeline import Pipeline
-from evenhand.data.ingesting.conversion import Workers
-from evenhand.data.outsized import user_limit
 from evenhand.errors import InputError
+from evenhand.folds.outsized import user_limit
+from evenhand.logs.ingesting.conversion import Workers
 from evenhand.metrics.accuracy import ndcg
-from evenhand.models.als import alternate
-from evenhand.models.matrix import Kernel, Matrix
-from evenhand.models.topk import top_k
+from evenhand.models.als import Als, alternate
+from evenhand.models.solvers.matrix import Kernel, Matrix
+from evenhand.models.solvers.topk import top_k
 from evenhand.ragged import Array, Ragged
 from evenhand.results import Note
-from evenhand.stages.ingest import ingest_with, read_events
-from evenhand.stages.run import Run
-from evenhand.stages.runner import spark_for
+from evenhand.runs.pinned import read_events
+from evenhand.runs.run import Run
+from evenhand.stages.ingest import ingest_with
 from evenhand.storage import Location
 from evenhand.store.collapses import NDCG
 from evenhand.store.gate import decide
 from evenhand.store.manifest import Manifest, Verdict
 from evenhand.store.secrets import public_config
 from evenhand.store.versions import Store
+from evenhand.workflows.runner import spark_for
 
 K = 10
 METRIC = f"ndcg_at_{K}"
@@ -120,7 +120,6 @@ def figures(log: pd.DataFrame, end: pd.Timestamp, pipeline: Pipeline) -> Note:
             label: {METRIC: ndcg(top_k(np.where(forbidden, -np.inf, table), K), held_out, K).mean()}
             for label, table in {"final": scores, "random": noise}.items()
         },
-        details={"newest_event": log["time"].iloc[-1].isoformat() + "+00:00"},
     )
 
 
@@ -132,14 +131,15 @@ def replay(log: pd.DataFrame, pipeline: Pipeline, store: Store) -> Iterator[dict
         so_far = log[log["time"] < end]
         if len(so_far) != note.counts.get("events") or pipeline.prepare.window_days:
             note = figures(so_far, end, pipeline)
-        verdict = decide(store, pipeline, date, note, {}, force=True)
+        newest = so_far["time"].iloc[-1].tz_localize("UTC")
+        verdict = decide(store, pipeline, date, newest, note, {}, force=True)
         ruined = note.model_copy(update={"metrics": {"final": note.metrics["random"]}})
         yield note.counts | {
             "ndcg": note.metrics["final"][METRIC],
             "silent": (date - so_far["time"].iloc[-1].date()).days,
             "refused": bool(verdict.waived),
             "compared": NDCG in verdict.held,
-            "random_refused": not decide(store, pipeline, date, ruined, {}).passed,
+            "random_refused": not decide(store, pipeline, date, newest, ruined, {}).passed,
         }
         for reason in verdict.waived:
             print(f"  {date}: {reason}", flush=True)
@@ -150,7 +150,7 @@ def publish(store: Store, pipeline: Pipeline, date: dt.date, note: Note, verdict
     now = dt.datetime.now(dt.UTC)
     manifest = Manifest(
         **dict.fromkeys(("run_id", "mlflow_experiment", "mlflow_run", "code_version"), "replay"),
-        **note.model_dump(exclude={"details"}),
+        **note.model_dump(),
         date=date,
         started=now,
         written=now,

@@ -19,9 +19,9 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from evenhand.config.pipeline import Pipeline, SparkSettings
+from evenhand.runs.run import Run, new_run_id
 from evenhand.spark.session import start_spark
 from evenhand.stages.ingest import ingest
-from evenhand.stages.run import Run, new_run_id
 
 REPEATS = 7
 BLOCK_ROWS = 1_000_000

@@ -3,28 +3,23 @@
 import os
 import tempfile
 from collections.abc import Mapping
-from functools import cache
 from pathlib import Path
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
 from evenhand.config import models
 from evenhand.config.load import load_pipeline
-from evenhand.config.models import AnyModel, Hybrid, Member
+from evenhand.config.models import AnyModel
 from evenhand.config.pipeline import Pipeline
-from evenhand.config.rerank import ByModel
-from evenhand.metrics.evaluate import evaluate
-from evenhand.metrics.evaluation import SKYLINE, Evaluation
-from evenhand.models import hybrid, registry
-from evenhand.models.base import Model, Training, model_key
-from evenhand.models.scoring import Retrieval, candidates
-from evenhand.rerank.lists import Lister
-from evenhand.spark.files import read_frame
+from evenhand.metrics.evaluation import SKYLINE
+from evenhand.models.hybrid import Hybrid, Member
+from evenhand.recipes import measuring
+from evenhand.rerank.by_model import ByModel
+from evenhand.runs.opening import open_fold
+from evenhand.runs.run import Run, new_run_id
 from evenhand.stages.ingest import ingest
 from evenhand.stages.prepare import prepare
-from evenhand.stages.run import Run, new_run_id
-from evenhand.stages.runner import spark_for
-from evenhand.tables import list_column
+from evenhand.workflows.runner import spark_for
 
 CONFIG = Path(__file__).parents[1] / "conf" / "checkins.yaml"
 COLUMNS = {
@@ -89,30 +84,14 @@ def prepared(spark: SparkSession, pipeline: Pipeline) -> Run:
 
 
 def measure(spark: SparkSession, run: Run, rows: Mapping[str, Row]) -> dict[str, dict[str, float]]:
-    """The metrics of each row and of Skyline. Each model trains once; all score in one pass."""
-    catalogue, k = run.test.read_catalogue(), run.pipeline.k
-    histories = read_frame(spark, run.test.histories)
-    training = Training(histories, catalogue, run.summary().counts["users"])
-    asked, lister = Retrieval(k, depth=20), Lister(catalogue, k, fallback=False)
-
-    @cache
-    def fitted(settings: AnyModel) -> Model:
-        if isinstance(settings, Hybrid):
-            members = [fitted(member.model) for member in settings.models]
-            return hybrid.combine(settings, members, catalogue.size)
-        return registry.fit(settings, training)
-
-    def lists(label: str, settings: AnyModel, steps: tuple[ByModel, ...]) -> DataFrame:
-        others = {model_key(step.model): fitted(step.model) for step in steps}
-        scored = candidates(fitted(settings), training, asked, others)
-        return lister.labelled(scored, {label: steps}).select("user", list_column(label))
-
-    labels = {name: f"row_{number}" for number, name in enumerate(rows)}
-    for name, label in labels.items():
-        histories = histories.join(lists(label, *rows[name]), "user", "inner")
-    labels["Skyline"] = SKYLINE
-    result: Evaluation = evaluate(histories, list(labels.values()), catalogue, k)
-    return {name: result.metrics[label] for name, label in labels.items()}
+    """The metrics of each row and of Skyline. Each model trains once."""
+    rules = run.pipeline.rules.model_copy(update={"fallback": "none"})
+    recipes = {
+        name: run.pipeline.but(model=model, rerank=steps, depth=20, rules=rules)
+        for name, (model, steps) in rows.items()
+    }
+    found = measuring.measure(recipes, open_fold(spark, run, run.test)).evaluation.metrics
+    return {name: found[name] for name in rows} | {"Skyline": found[SKYLINE]}
 
 
 def markdown(metrics: Mapping[str, Mapping[str, float]], names: list[str]) -> str:

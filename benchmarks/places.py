@@ -9,10 +9,11 @@ from pathlib import Path
 
 from benchmarks.harness import evenhand_run, real_data
 from benchmarks.place_tables import MODELS, tokyo
-from evenhand.config.models import Als, ModelSettings
+from evenhand.config.models import Model
+from evenhand.models.als import Als
 
 
-def seconds(model: ModelSettings) -> float:
+def seconds(model: Model) -> float:
     config = tokyo(real_data()).model_dump(mode="json", exclude_unset=True)
     with tempfile.TemporaryDirectory() as folder:
         return evenhand_run(Path(folder), config | {"model": model.model_dump(mode="json")}).seconds

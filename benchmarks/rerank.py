@@ -13,13 +13,17 @@ from pyspark.sql import SparkSession
 from evenhand import tables
 from evenhand.catalogue import Catalogue
 from evenhand.config.pipeline import SparkSettings
-from evenhand.config.rerank import EqNet, Fair
-from evenhand.metrics.evaluate import evaluate
-from evenhand.metrics.evaluation import POPULAR, Evaluation
+from evenhand.config.recipe import Recipe
+from evenhand.folds.fold import Fold
+from evenhand.folds.tables import MemoryTables
+from evenhand.metrics.evaluation import Evaluation
+from evenhand.models.base import Training
 from evenhand.popularity.tail import long_tail
 from evenhand.ragged import Array, Ragged
-from evenhand.rerank.chain import step_by_step
-from evenhand.rerank.lists import Lister
+from evenhand.recipes.candidates import table_name
+from evenhand.recipes.measuring import measure, step_by_step
+from evenhand.rerank.eqnet import EqNet
+from evenhand.rerank.fair import Fair
 from evenhand.spark.blocks import Block
 from evenhand.spark.files import read_frame, write_frame
 from evenhand.spark.session import start_spark
@@ -27,7 +31,7 @@ from evenhand.storage import Location
 
 ITEMS, DEPTH, HISTORY, K = 20_000, 200, 40, 10
 FILE_USERS = 50_000
-CHAINS = step_by_step((EqNet(lambda_=5), Fair(p=0.5)))
+RECIPE = Recipe(rerank=(EqNet(lambda_=5), Fair(p=0.5)), k=K, depth=DEPTH)
 TARGET = 3
 
 
@@ -78,13 +82,12 @@ def rewrite(spark: SparkSession, source: Location, target: Location) -> None:
     write_frame(read_frame(spark, source, schema=tables.CANDIDATES), target)
 
 
-def rerank_and_measure(
-    spark: SparkSession, source: Location, target: Location, catalogue: Catalogue
-) -> Evaluation:
-    """As a run does it: the lists are written, then read again for the metrics."""
+def rerank_and_measure(spark: SparkSession, source: Location, catalogue: Catalogue) -> Evaluation:
+    """As a run does it, on a fold that has nothing but these candidates."""
     candidates = read_frame(spark, source, schema=tables.CANDIDATES)
-    write_frame(Lister(catalogue, K, DEPTH).labelled(candidates, CHAINS), target)
-    return evaluate(read_frame(spark, target), [POPULAR, *CHAINS], catalogue, K)
+    training = Training(candidates, catalogue, catalogue.training_users)
+    fold = Fold(None, None, training, MemoryTables({table_name(RECIPE): candidates}))
+    return measure(step_by_step(RECIPE), fold).evaluation
 
 
 def main() -> None:
@@ -101,7 +104,7 @@ def main() -> None:
             started = time.perf_counter()
             rewrite(spark, source, folder / "copy")
             rewritten = time.perf_counter()
-            evaluation = rerank_and_measure(spark, source, folder / "lists", catalogue)
+            evaluation = rerank_and_measure(spark, source, catalogue)
             plain, ours = rewritten - started, time.perf_counter() - rewritten
         spark.stop()
     print(f"{evaluation.users:,} users with {DEPTH} candidates each")

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.harness import Measured, evenhand_run
-from evenhand.data.synthetic import FIRST_DAY, interactions
+from evenhand.logs.synthetic import FIRST_DAY, interactions
 
 # Users, items and events.
 CASES = {

@@ -12,14 +12,17 @@ import numpy as np
 
 from benchmarks.harness import real_data
 from evenhand.config.pipeline import Pipeline
-from evenhand.config.rerank import Calibrated, EqNet, Fair, Prices, XQuad, with_strength
-from evenhand.metrics.evaluate import evaluate
-from evenhand.rerank.budget import spend
-from evenhand.rerank.lists import TEST_USERS
-from evenhand.spark.files import read_frame
-from evenhand.stages.rerank import lister_for
-from evenhand.stages.run import Run
-from evenhand.stages.runner import run_stage, spark_for
+from evenhand.config.rerank import with_strength
+from evenhand.recipes import measuring
+from evenhand.recipes.resolving import resolve
+from evenhand.rerank.calibrated import Calibrated
+from evenhand.rerank.eqnet import EqNet
+from evenhand.rerank.fair import Fair
+from evenhand.rerank.prices import Prices
+from evenhand.rerank.xquad import XQuad
+from evenhand.runs.opening import open_fold
+from evenhand.runs.run import Run
+from evenhand.workflows.runner import run_stage, spark_for
 
 FIXED = {
     "fair": (Fair(),),
@@ -64,9 +67,8 @@ def pipelines(data: Path) -> dict[str, Pipeline]:
 
 
 def measure(spark, run, fold, chains):
-    lister, chains = lister_for(run.pipeline, fold), {"base": ()} | chains
-    lists = lister.labelled(read_frame(spark, fold.candidates), chains, TEST_USERS)
-    return evaluate(lists, list(chains), lister.catalogue, lister.k)
+    recipes = {label: run.pipeline.but(rerank=x) for label, x in ({"base": ()} | chains).items()}
+    return measuring.measure(recipes, open_fold(spark, run, fold)).evaluation
 
 
 def show(title, evaluation):
@@ -111,8 +113,7 @@ def trained(spark, pipeline):
 
 
 def budget_for(spark, run, steps):
-    candidates = read_frame(spark, run.validation.candidates)
-    return spend(steps, lister_for(run.pipeline, run.validation), candidates)
+    return resolve(run.pipeline.but(rerank=steps), open_fold(spark, run, run.validation)).budget
 
 
 def report(spark, run):

@@ -1,5 +1,7 @@
 """Small inputs that many tests build."""
 
+from collections import Counter
+
 import numpy as np
 import pandas as pd
 
@@ -30,3 +32,16 @@ def training_of(spark, histories, partitions=2, items=None, **columns):
     frame = spark.createDataFrame(spark.sparkContext.parallelize(rows, partitions), schema)
     catalogue = catalogue_of(histories, items, **columns)
     return Training(frame.localCheckpoint(), catalogue, len(histories))
+
+
+def count_fits(monkeypatch, *classes):
+    """Counts, by type, how often models of these classes are really fitted."""
+    counts = Counter()
+    for kind in classes:
+
+        def fit(model, training, real=kind.fit):
+            counts[model.type] += 1
+            return real(model, training)
+
+        monkeypatch.setattr(kind, "fit", fit)
+    return counts

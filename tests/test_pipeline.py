@@ -9,7 +9,7 @@ import yaml
 from typer.testing import CliRunner
 
 from evenhand.cli.app import app
-from evenhand.data.synthetic import synthetic_log
+from evenhand.logs.synthetic import synthetic_log
 
 DATE, END = "2024-01-20", pd.Timestamp("2024-01-21T00:00Z")
 BLOCKED, SOLD_OUT = "i0", "i1"

@@ -6,15 +6,18 @@ Its ALS rows are means over three seeds of the `implicit` library, hence the mar
 import pandas as pd
 import pytest
 
-from evenhand.config.models import PureSvd, Svd
 from evenhand.config.pipeline import Pipeline
-from evenhand.config.rerank import EqNet, Fair, Prices
-from evenhand.metrics.evaluate import evaluate
-from evenhand.rerank.lists import Lister
-from evenhand.spark.files import read_frame
-from evenhand.stages.run import Run
-from evenhand.stages.runner import run_stages
-from evenhand.stages.train import write_candidates
+from evenhand.config.recipe import Recipe
+from evenhand.models.puresvd import PureSvd
+from evenhand.models.rating_error import rating_error
+from evenhand.models.svd import Svd
+from evenhand.recipes.measuring import measure
+from evenhand.rerank.eqnet import EqNet
+from evenhand.rerank.fair import Fair
+from evenhand.rerank.prices import Prices
+from evenhand.runs.opening import open_fold
+from evenhand.runs.run import Run
+from evenhand.workflows.runner import run_stages
 
 METRICS = ("ndcg", "precision", "recall", "arp", "aplt", "coverage", "gini")
 ROWS = {
@@ -110,21 +113,18 @@ def pipeline_for(name, data, films):
 
 def other_rows(spark, run):
     """Further chains and models on the run's own test fold, which saves reading the log again."""
-    catalogue = run.test.read_catalogue()
 
-    def measure(candidates, chains):
-        lists = Lister(catalogue, 10).labelled(read_frame(spark, candidates), chains)
-        evaluation = evaluate(lists, list(chains), catalogue, 10)
-        return {label: evaluation.logged(label) for label in chains}
+    def measured(recipes):
+        evaluation = measure(recipes, open_fold(spark, run, run.test)).evaluation
+        return {label: evaluation.logged(label) for label in recipes}
 
-    rows = measure(run.test.candidates, OTHER_CHAINS)
+    rows = measured({label: run.pipeline.but(rerank=x) for label, x in OTHER_CHAINS.items()})
     if run.pipeline.name == "films":
-        scratch = run.work / "other"
         rating_run = Run(run.pipeline.model_copy(update={"model": Svd()}), run.id)
         run_stages(spark, rating_run, ["prepare"])
-        rows["svd"] = write_candidates(spark, run, run.test, Svd(), [], scratch).metrics["base"]
-        write_candidates(spark, run, run.test, PureSvd(), [], scratch)
-        rows |= measure(scratch, {"puresvd": ()})
+        training = open_fold(spark, run, run.test).training
+        rows["svd"] = rating_error(training.fit(Svd()), training)
+        rows |= measured({"puresvd": Recipe(model=PureSvd(), rerank=())})
     return rows
 
 

@@ -1,10 +1,15 @@
 """What a fold knows about its items. It is item-sized, so it lives on the driver."""
 
-from dataclasses import dataclass, field
+from __future__ import annotations
 
-import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from evenhand.deferred import np, pd
+from evenhand.errors import InputError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 
 def attribute_column(name: str) -> str:
@@ -40,6 +45,12 @@ class Catalogue:
     @property
     def tail(self) -> NDArray[np.bool_]:
         return self.items["tail"].to_numpy(bool)
+
+    def column(self, name: str) -> NDArray[np.object_]:
+        """A column of the items file, as text that is empty where an item has none."""
+        if attribute_column(name) not in self.items:
+            raise InputError(f"A re-ranker reads {name!r}, which is no column of the items file.")
+        return self.items[attribute_column(name)].fillna("").str.strip().to_numpy(object)
 
     @property
     def by_popularity(self) -> NDArray[np.int32]:

@@ -1,7 +1,8 @@
 """Distances and midpoints on the globe. A point is (latitude, longitude) in degrees."""
 
-import numpy as np
+from __future__ import annotations
 
+from evenhand.deferred import np
 from evenhand.ragged import Array, Ragged
 
 EARTH_RADIUS_KM = 6371.0

@@ -8,3 +8,5 @@ MAX_ID_CHARACTERS = 512
 MAX_LINE_BYTES = 1 << 20
 # Factor tables are broadcast, so the driver and every Python worker hold a copy.
 MAX_FACTOR_BYTES = 4 << 30
+# Of `Training.matrix`, which brings them to the driver.
+MAX_MATRIX_PAIRS = 100_000_000

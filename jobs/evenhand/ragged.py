@@ -1,12 +1,18 @@
 """Rows of unequal length in two flat arrays: how an array column looks to a kernel."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from evenhand.deferred import np
 
-Array = NDArray[Any]
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike, NDArray
+
+    Array = NDArray[Any]
+else:
+    Array = Any
 
 
 class Ragged(NamedTuple):
@@ -16,19 +22,19 @@ class Ragged(NamedTuple):
     values: Array
 
     @staticmethod
-    def from_lengths(lengths: Array, values: Array) -> "Ragged":
+    def from_lengths(lengths: Array, values: Array) -> Ragged:
         offsets = np.zeros(len(lengths) + 1, np.int64)
         np.cumsum(lengths, out=offsets[1:])
         return Ragged(offsets, values)
 
     @staticmethod
-    def from_rows(rows: Iterable[Sequence[Any]], dtype: DTypeLike = np.int32) -> "Ragged":
+    def from_rows(rows: Iterable[Sequence[Any]], dtype: DTypeLike = "int32") -> Ragged:
         rows = list(rows)
         values = np.array([value for row in rows for value in row], dtype)
         return Ragged.from_lengths(np.array([len(row) for row in rows], np.int64), values)
 
     @staticmethod
-    def from_padded(matrix: Array, present: NDArray[np.bool_]) -> "Ragged":
+    def from_padded(matrix: Array, present: NDArray[np.bool_]) -> Ragged:
         return Ragged.from_lengths(present.sum(axis=1), matrix[present])
 
     @property
@@ -50,15 +56,15 @@ class Ragged(NamedTuple):
         """Each value's place in its row, from 0."""
         return np.arange(len(self.values)) - np.repeat(self.offsets[:-1], self.lengths)
 
-    def with_values(self, values: Array) -> "Ragged":
+    def with_values(self, values: Array) -> Ragged:
         return Ragged(self.offsets, values)
 
-    def where(self, keep: NDArray[np.bool_]) -> "Ragged":
+    def where(self, keep: NDArray[np.bool_]) -> Ragged:
         """The same rows, with only the values that `keep` marks."""
         kept = np.flatnonzero(keep)
         return Ragged(np.searchsorted(kept, self.offsets), self.values[kept])
 
-    def joined(self, other: "Ragged") -> "Ragged":
+    def joined(self, other: Ragged) -> Ragged:
         """Each row, followed by the same row of `other`."""
         if not len(other.values):
             return self

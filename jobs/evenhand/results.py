@@ -1,4 +1,4 @@
-"""What stages report about their work."""
+"""What every stage reports about its work."""
 
 from typing import Any
 
@@ -8,17 +8,21 @@ Metrics = dict[str, float]
 
 
 class Note(BaseModel):
-    """One stage's findings. A run's summary is its notes, merged in order."""
+    """A stage's figures and warnings. A stage that has more to tell returns a subclass."""
 
     counts: dict[str, int] = Field(default_factory=dict)
     # By label, in this order: popular, base, one for each step (such as 1_eqnet), final.
     metrics: dict[str, Metrics] = Field(default_factory=dict)
     seconds: dict[str, float] = Field(default_factory=dict)
     warnings: list[str] = Field(default_factory=list)
-    # Anything else that a later stage or the manifest needs, as JSON under a key of its own.
-    details: dict[str, Any] = Field(default_factory=dict)
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """The subclass's own fields, as `run --json` prints them. Stages read the fields."""
+        return self.model_dump(mode="json", include=self.model_fields_set - {*Note.model_fields})
 
     def merged(self, later: "Note") -> "Note":
+        """The figures and warnings of both."""
         labels = dict.fromkeys([*later.metrics, *self.metrics])
         return Note(
             counts=self.counts | later.counts,
@@ -28,5 +32,4 @@ class Note(BaseModel):
             },
             seconds=self.seconds | later.seconds,
             warnings=list(dict.fromkeys(self.warnings + later.warnings)),
-            details=self.details | later.details,
         )

@@ -1,7 +1,8 @@
 """How much a count or a quantity says about taste."""
 
-import numpy as np
+from __future__ import annotations
 
+from evenhand.deferred import np
 from evenhand.ragged import Array
 
 LINEAR_UP_TO = 10

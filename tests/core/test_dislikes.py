@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evenhand.config.training import Rules
-from evenhand.data.cuts import Cut
-from evenhand.data.histories import Histories
-from evenhand.data.selection import Selection
-from evenhand.models.rules import Rulebook
+from evenhand.folds.cuts import Cut
+from evenhand.folds.histories import Histories
+from evenhand.folds.selection import Selection
+from evenhand.recipes.rules import Rulebook
 from evenhand.spark.blocks import Block
 from tests.core.support import KEYS, timelines_of
 from tests.support import catalogue_of

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 
 from evenhand import tables
 from evenhand.config.training import Prepare, Split
-from evenhand.data import splits
-from evenhand.data.cuts import Cut
-from evenhand.data.histories import Histories
-from evenhand.data.ids import number_items, number_users
-from evenhand.data.selection import Selection, counted_timelines
-from evenhand.data.timelines import numbered_events, timelines
+from evenhand.folds import splits
+from evenhand.folds.cuts import Cut
+from evenhand.folds.histories import Histories
+from evenhand.folds.ids import number_items, number_users
+from evenhand.folds.selection import Selection, counted_timelines
+from evenhand.folds.timelines import numbered_events, timelines
 from evenhand.popularity.tail import long_tail
 from evenhand.spark.blocks import Block
 from tests.core.support import KEYS, timelines_of

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evenhand.data import outsized
-from evenhand.data.outsized import outsized_items, user_limit, within_repeats
+from evenhand.folds import outsized
+from evenhand.folds.outsized import outsized_items, user_limit, within_repeats
 from evenhand.ragged import Ragged
 
 REAL_LOGS = {

@@ -4,13 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from evenhand.config.models import Svd
-from evenhand.data.synthetic import FIRST_DAY, synthetic_log
 from evenhand.errors import naming
-from evenhand.models import svd
+from evenhand.logs.synthetic import FIRST_DAY, synthetic_log
 from evenhand.models.base import Training
+from evenhand.models.svd import Svd
+from evenhand.runs.log_items import item_titles
 from evenhand.spark.files import read_frame
-from evenhand.stages.log_items import item_titles
 from evenhand.stages.popularity import popularity
 from evenhand.stages.prepare import prepare
 from tests.ingest.support import ingested
@@ -125,7 +124,7 @@ def test_a_dislike_attracts_nothing_and_does_not_reach_back_across_the_split(run
 def test_svd_learns_from_negative_ratings(spark, run, shop):
     frame = read_frame(spark, run.final.histories)
     training = Training(frame, run.final.read_catalogue(), shop[1].counts["users"])
-    assert svd.fit(Svd(factors=2, iterations=1), training).value_range == (-1, 1)
+    assert Svd(factors=2, iterations=1).fit(training).value_range == (-1, 1)
 
 
 def test_titles_come_from_the_items_file_or_else_are_the_usual_ones_in_the_log(run):

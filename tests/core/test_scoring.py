@@ -1,10 +1,10 @@
 import numpy as np
 
 from evenhand.config.training import Rules
-from evenhand.models.factors import FactorScorer
 from evenhand.models.popular import PopularScorer
-from evenhand.models.scoring import Retrieval, Retriever
+from evenhand.models.solvers.factors import FactorScorer
 from evenhand.ragged import Ragged
+from evenhand.recipes.retrieval import Retrieval, Retriever
 from evenhand.spark.blocks import Block
 from tests.support import catalogue_of
 

@@ -6,10 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from evenhand.config.models import Als, PureSvd, Svd
 from evenhand.models import als, puresvd, svd
-from evenhand.models.matrix import in_memory
-from evenhand.models.ridge import solve_rows
+from evenhand.models.als import Als
+from evenhand.models.puresvd import PureSvd
+from evenhand.models.solvers.matrix import in_memory
+from evenhand.models.solvers.ridge import solve_rows
+from evenhand.models.svd import Svd
 from evenhand.strength import strength
 
 

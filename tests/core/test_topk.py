@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evenhand.models.topk import top_k, top_with_reserves
+from evenhand.models.solvers.topk import top_k, top_with_reserves
 
 
 def ranked(row):

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from evenhand.cli.app import app
 from evenhand.errors import naming
-from evenhand.stages.release import release
+from evenhand.stages.publish import release
 from evenhand.store.files import LISTS
 from tests.store.support import day, gated, summary
 

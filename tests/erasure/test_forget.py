@@ -6,11 +6,11 @@ import pytest
 from mlflow.entities import ViewType
 
 from evenhand.erased import Erased
+from evenhand.erasure.forget import forget
+from evenhand.erasure.overtaken import OvertakenError, heeding_erasures
 from evenhand.errors import EvenhandError, naming
-from evenhand.stages import record
-from evenhand.stages.forget import forget
-from evenhand.stages.overtaken import OvertakenError, heeding_erasures
-from evenhand.stages.release import release
+from evenhand.publishing import record
+from evenhand.stages.publish import release
 from evenhand.storage import Location
 from evenhand.store.files import VersionFiles
 from tests.erasure.search import files_under, holders

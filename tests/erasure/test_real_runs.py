@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 from evenhand.config.load import load_pipeline
-from evenhand.data.synthetic import synthetic_log
-from evenhand.stages.overtaken import OvertakenError
-from evenhand.stages.run import Run, new_run_id
-from evenhand.stages.runner import run_stages
+from evenhand.erasure.overtaken import OvertakenError
+from evenhand.logs.synthetic import synthetic_log
+from evenhand.runs.run import Run, new_run_id
+from evenhand.workflows.runner import run_stages
 from tests.erasure.search import files_under, holders, holding_tables
 from tests.erasure.support import invoke
 from tests.store.support import store, write_config

@@ -10,7 +10,7 @@ from mlflow.artifacts import download_artifacts
 
 from evenhand.airflow.processes import Processes
 from evenhand.errors import EvenhandError, naming
-from evenhand.stages import record
+from evenhand.publishing import record
 from evenhand.storage import Location
 from evenhand.tracking.database import default_store
 from tests.erasure.search import holders, holding_tables

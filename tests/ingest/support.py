@@ -8,10 +8,11 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from evenhand.config.pipeline import Pipeline
-from evenhand.data.ingesting.conversion import Workers
+from evenhand.logs.ingesting.conversion import Workers
 from evenhand.results import Note
-from evenhand.stages.ingest import PIN, ingest_with
-from evenhand.stages.run import Run, new_run_id
+from evenhand.runs.pinned import PIN
+from evenhand.runs.run import Run, new_run_id
+from evenhand.stages.ingest import ingest_with
 
 NOW = dt.datetime(2025, 6, 15, 12, tzinfo=dt.UTC)
 HEADER = "user,item,time"

@@ -10,9 +10,9 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
-from evenhand.data.ingesting.history import forget_events
 from evenhand.erased import Erased
 from evenhand.errors import InputError
+from evenhand.logs.ingesting.history import forget_events
 from tests.ingest.support import HEADER, day_rows, ingested, stored_bytes, users, write, write_day
 
 

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evenhand.config.source import Items
-from evenhand.data.items import read_items
 from evenhand.errors import InputError
+from evenhand.logs.items import read_items
 from tests.ingest.support import ingested, leniently
 from tests.ingest.test_formats import in_small_pieces
 

@@ -11,11 +11,11 @@ import pandas as pd
 import pytest
 
 from evenhand.config.pipeline import Pipeline
-from evenhand.data import quality
-from evenhand.data.data_docs import cleaned, data_docs
-from evenhand.data.findings import finding_of
 from evenhand.errors import EvenhandError, InputError
-from evenhand.stages.ingest import read_events
+from evenhand.logs import quality
+from evenhand.logs.data_docs import cleaned, data_docs
+from evenhand.logs.findings import finding_of
+from evenhand.runs.pinned import read_events
 from evenhand.stages.validate import validate
 from tests.ingest.support import HEADER, ingested, write
 from tests.metrics.test_report import Page

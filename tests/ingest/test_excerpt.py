@@ -9,10 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from evenhand.config.source import Source
-from evenhand.data.ingesting.mapping import settle
-from evenhand.data.reading import parquet, reader
-from evenhand.data.reading.excerpt import write_excerpt
-from evenhand.data.reading.files import File
+from evenhand.logs.ingesting.mapping import settle
+from evenhand.logs.reading import parquet, reader
+from evenhand.logs.reading.excerpt import write_excerpt
+from evenhand.logs.reading.files import File
 from evenhand.storage import Location
 from tests.ingest.support import utc
 

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from evenhand.cli.app import main
-from evenhand.stages import ingest, runner
+from evenhand.stages import ingest
+from evenhand.workflows import runner
 from tests.ingest.support import HEADER, write
 
 

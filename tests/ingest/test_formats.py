@@ -15,9 +15,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evenhand import limits
-from evenhand.data.reading import parquet, reader
-from evenhand.data.reading.table import read_text_table
 from evenhand.errors import InputError
+from evenhand.logs.reading import parquet, reader
+from evenhand.logs.reading.table import read_text_table
 from tests.ingest.support import HEADER, ingested, leniently, utc, write
 
 EVENTS = [
@@ -332,7 +332,7 @@ def in_small_pieces(name, content):
         mock.patch.dict(os.environ, EVENHAND_HOME=folder),
         mock.patch.multiple(reader, BLOCK_CHARACTERS=150, SPAN_BYTES=500, LINES_TO_JUDGE_A_CUT=4),
         mock.patch.multiple(parquet, BLOCK_ROWS=7, SPAN_ROWS=20),
-        mock.patch("evenhand.data.ingesting.conversion.SMALL_BYTES", 0),
+        mock.patch("evenhand.logs.ingesting.conversion.SMALL_BYTES", 0),
     ):
         Path(folder, name).write_bytes(content)
         found = leniently(Path(folder, name))

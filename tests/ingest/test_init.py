@@ -7,8 +7,8 @@ import pytest
 
 from evenhand.cli.app import main
 from evenhand.config.load import load_pipeline
-from evenhand.data.items import read_items
-from evenhand.data.proposing import sample
+from evenhand.logs.items import read_items
+from evenhand.logs.proposing import sample
 from tests.ingest.support import HEADER, ingested, utc, write
 
 

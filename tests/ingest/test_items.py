@@ -4,9 +4,9 @@ import pytest
 
 from evenhand import limits
 from evenhand.config.source import Items
-from evenhand.data.items import read_items, read_items_file
 from evenhand.errors import InputError
-from evenhand.stages.ingest import read_catalogue_file
+from evenhand.logs.items import read_items, read_items_file
+from evenhand.runs.pinned import read_catalogue_file
 from tests.ingest.support import HEADER, ingested, write
 
 PLACES = {"item": "id", "lat": "lat", "lon": "lon"}

@@ -2,13 +2,13 @@
 
 import pytest
 
-from evenhand.data.ingesting.accounts import Accounts
-from evenhand.data.ingesting.conversion import Workers
-from evenhand.data.ingesting.history import open_archive
-from evenhand.data.ingesting.update import update
-from evenhand.data.reading.files import day_in_name, list_files
 from evenhand.erased import Erased
 from evenhand.errors import InputError
+from evenhand.logs.ingesting.accounts import Accounts
+from evenhand.logs.ingesting.conversion import Workers
+from evenhand.logs.ingesting.history import open_archive
+from evenhand.logs.ingesting.update import update
+from evenhand.logs.reading.files import day_in_name, list_files
 from tests.ingest.support import HEADER, NOW, day_rows, ingested, write
 
 GARBLED = [f"u{n},A,########" for n in range(20)]

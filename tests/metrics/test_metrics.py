@@ -5,10 +5,11 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from evenhand.metrics.accuracy import ACCURACY, ndcg
-from evenhand.metrics.evaluate import evaluate
+from evenhand.metrics.evaluate import Evaluator
 from evenhand.metrics.evaluation import Evaluation
 from evenhand.metrics.intervals import Paired
 from evenhand.ragged import Ragged
+from evenhand.spark.blocks import sum_blocks
 from tests.metrics import oracle
 from tests.metrics.oracle import World
 from tests.metrics.worlds import CITY, CITY_LISTS, measure, numbered, random_world
@@ -52,7 +53,8 @@ def test_spark_agrees_with_the_oracle_for_many_labels_in_one_job(spark):
     )
 
     spark.sparkContext.setJobGroup("many labels", "")
-    evaluation = evaluate(frame, list(lists), catalogue, k=3)
+    evaluator = Evaluator(list(lists), catalogue, k=3)
+    evaluation = evaluator.result(sum_blocks(frame, evaluator.totals))
 
     assert len(spark.sparkContext.statusTracker().getJobIdsForGroup("many labels")) == 1
     for label, rows in lists.items():

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evenhand.config.rerank import EqNet, Fair, Prices
-from evenhand.data.findings import Finding
+from evenhand.logs.findings import Finding
 from evenhand.metrics.intervals import Interval
+from evenhand.recipes.budget import Budget, Point
 from evenhand.report.chart import Axis, Scale
 from evenhand.report.content import Quality, Report
 from evenhand.report.figures import budget_curves, exposure_curves, trade_offs
@@ -22,7 +22,9 @@ from evenhand.report.page import render
 from evenhand.report.samples import pick_samples
 from evenhand.report.status import Status
 from evenhand.report.trend import Day
-from evenhand.rerank.budget import Budget, Point
+from evenhand.rerank.eqnet import EqNet
+from evenhand.rerank.fair import Fair
+from evenhand.rerank.prices import Prices
 from evenhand.spark.blocks import Block
 from tests.metrics.oracle import World
 from tests.metrics.worlds import CITY, CITY_LISTS, measure, numbered, random_world

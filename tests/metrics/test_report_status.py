@@ -9,6 +9,7 @@ from evenhand.config.pipeline import Pipeline
 from evenhand.report import trend
 from evenhand.report.trend import Day
 from evenhand.results import Note
+from evenhand.runs.results import Judged
 from evenhand.stages.report import report
 from evenhand.store.secrets import public_config
 from tests.metrics.test_report import Page
@@ -17,7 +18,7 @@ from tests.metrics.worlds import CITY
 
 
 def page_of(run, reasons=(), trial=False):
-    run.write_note(2, "gate", Note(details={"gate": {"reasons": list(reasons)}, "trial": trial}))
+    run.write_note(2, "gate", Judged(gate={"reasons": list(reasons)}, trial=trial))
     report(None, run)
     return Page((run.artifacts / "report.html").read_bytes().decode())
 

@@ -3,12 +3,18 @@ import datetime as dt
 import numpy as np
 import pyarrow as pa
 import pytest
+from pyspark.sql.pandas.types import from_arrow_schema
 
 from evenhand.config.pipeline import Pipeline
-from evenhand.results import Note
+from evenhand.folds.fold import Fold
+from evenhand.folds.selection import Selection
+from evenhand.models.base import Training
+from evenhand.recipes.candidates import table_name
+from evenhand.runs.results import Judged, Reranked
+from evenhand.runs.run import Run
+from evenhand.spark.blocks import Block
 from evenhand.stages.evaluate import evaluate, read_evaluation
 from evenhand.stages.report import report
-from evenhand.stages.run import Run
 from evenhand.store.manifest import Manifest, Verdict
 from evenhand.store.versions import Store
 from tests.metrics import oracle
@@ -20,21 +26,35 @@ LABELLED = {"popular": CITY_LISTS["pop"], "base": LISTS["base"], "1_fair": LISTS
 CHAIN = [{"type": "fair", "p": {"hits": 0.5}}]
 
 
+def keep(folder, table):
+    (folder / "part.parquet").write_table(table)
+    (folder / "_schema.json").write_json(from_arrow_schema(table.schema).jsonValue())
+
+
 def run_after_reranking(world, tested=True):
-    pipeline = Pipeline(name="city", source={"path": "log.csv"}, k=2, rerank=CHAIN)
+    pipeline = Pipeline(
+        name="city", source={"path": "log.csv"}, k=2, rerank=CHAIN, rules={"fallback": "none"}
+    )
     run = Run(pipeline, "attempt", dt.date(2024, 1, 10))
     block, catalogue = numbered(world, LABELLED)
     catalogue.items["events"] = catalogue.items["users"]
     users = np.arange(len(block), dtype=np.int32)
     columns = block.columns | {"user": users, "id": [f"guest-{user}" for user in users]}
     table = pa.table(columns | {"base": columns["list_base"], "items": columns["list_1_fair"]})
-    (run.users / "part.parquet").write_table(table)
-    for fold in (run.final, run.test) if tested else (run.final,):
-        fold.write_catalogue(catalogue)
-        (fold.histories / "part.parquet").write_table(table)
-        (fold.lists / "part.parquet").write_table(table.take(users[::-1]))
-    details = {"labels": list(LABELLED), "chain": CHAIN}
-    run.write_note(0, "rerank", Note(counts={"events": 17}, details=details))
+    offered = block.ragged("list_1_fair")
+    scores = offered.with_values(-offered.positions().astype(np.float32))
+    proposed = {"items": offered, "scores": scores, "depth": offered.lengths.astype(np.int32)}
+    candidates = Block.of(columns | proposed | {"id": users, "popular": columns["list_popular"]})
+    run.items.write_table(pa.table({"key": users}))
+    for name in ("users", "timelines"):
+        keep(run.work / name, table)
+    for files in (run.final, run.test) if tested else (run.final,):
+        files.write(Fold(None, Selection(), Training(None, catalogue, len(users)), None))
+        keep(files.histories, table)
+        keep(files.lists, table.take(users[::-1]))
+        keep(files.folder / table_name(pipeline), pa.table(candidates.batch))
+    run.write_note(0, "rerank", Reranked(counts={"events": 17}, labels=[*LABELLED], chain=CHAIN))
+    run.write_note(2, "gate", Judged(gate={}, trial=False))
     return run
 
 

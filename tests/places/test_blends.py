@@ -3,12 +3,12 @@ import pytest
 
 from evenhand import geo
 from evenhand.config.load import validated
-from evenhand.config.models import PopGeoNn
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import InputError
-from evenhand.models import popgeonn
 from evenhand.models.base import Training
 from evenhand.models.hybrid import HybridScorer
+from evenhand.models.places import popgeonn
+from evenhand.models.places.popgeonn import PopGeoNn
 from tests.places.support import block_of
 from tests.support import catalogue_of
 
@@ -71,4 +71,4 @@ def test_a_geographic_model_without_coordinates_is_a_config_error(name, place):
 def test_coordinate_columns_that_are_all_empty_are_refused():
     catalogue = catalogue_of([[0, 1]], lat=np.nan, lon=np.nan)
     with pytest.raises(InputError, match="no item of the training events has any"):
-        popgeonn.fit(PopGeoNn(), Training(None, catalogue, 1))
+        PopGeoNn().fit(Training(None, catalogue, 1))

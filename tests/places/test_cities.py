@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
-from evenhand.config.models import Bpr
 from evenhand.errors import InputError
-from evenhand.models import bpr, cities
+from evenhand.models import bpr
 from evenhand.models.base import Training
+from evenhand.models.bpr import Bpr
+from evenhand.models.solvers import cities
 from tests.places.support import counts_of, scores_of, visits_of
 from tests.support import catalogue_of, training_of
 
@@ -23,14 +24,14 @@ def test_each_city_is_trained_on_its_own_visits_alone(spark):
         p, q = bpr.learn(SETTINGS, visits_of(visits[users]))
         expected[np.ix_(users, items)] = p @ q.T
 
-    model = bpr.fit(SETTINGS, training)
+    model = SETTINGS.fit(training)
     np.testing.assert_allclose(scores_of(model, training), expected, atol=1e-6)
     assert model.user_factors is None
 
 
 def test_the_stored_factors_of_a_single_city_give_its_scores(spark):
     training = training_of(spark, [[0, 2], [], [1]])
-    model = bpr.fit(SETTINGS, training)
+    model = SETTINGS.fit(training)
     product, scores = model.user_factors @ model.item_factors.T, scores_of(model, training)
     np.testing.assert_allclose(product[[0, 2]], scores[[0, 2]], atol=1e-6)
     assert np.isneginf(scores[1]).all()
@@ -47,4 +48,4 @@ def test_a_city_past_a_limit_is_refused_before_any_work(monkeypatch, limit, mess
     monkeypatch.setattr(cities, limit, 2)
     catalogue = catalogue_of([[0, 1, 2], [1]], region=["a", "a", "b"])
     with pytest.raises(InputError, match=message):
-        bpr.fit(SETTINGS, Training(None, catalogue, 2))
+        SETTINGS.fit(Training(None, catalogue, 2))

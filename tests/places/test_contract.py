@@ -1,20 +1,18 @@
-"""What every model in the registry owes its callers."""
+"""What every model in the table owes its callers."""
 
 import itertools
 from functools import reduce
-from typing import get_args
 
 import numpy as np
 import pytest
-from pydantic import TypeAdapter
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from evenhand.config.models import AnyModel
-from evenhand.config.rerank import EqNet, Fair
-from evenhand.models import registry
-from evenhand.models.scoring import Retrieval, candidates
-from evenhand.rerank.chain import Chains, reserves
+from evenhand.config.models import MODELS, Model
+from evenhand.recipes.retrieval import Retrieval, retrieve
+from evenhand.rerank.chain import Candidates, Chains, reserves
+from evenhand.rerank.eqnet import EqNet
+from evenhand.rerank.fair import Fair
 from evenhand.spark.blocks import Block
 from tests.support import training_of
 
@@ -65,22 +63,19 @@ def every_models_candidates(spark, histories, partitions):
     spark.conf.set("spark.sql.shuffle.partitions", partitions)
     try:
         training = training_of(spark, histories, partitions, **COLUMNS)
-        asked = Retrieval(K, DEPTH, groups=reserves(CHAIN, training.catalogue, K)[0], per_group=K)
+        groups = list(reserves(CHAIN, training.catalogue, K).groups.values())
+        asked = Retrieval(K, DEPTH, groups=groups, per_group=K)
         frames = []
-        for name in registry.MODELS:
-            settings = TypeAdapter(AnyModel).validate_python(
-                {"type": name, **SETTINGS.get(name, {})}
-            )
-            scored = candidates(registry.fit(settings, training), training, asked)
+        for name in MODELS:
+            model = Model.parse({"type": name, **SETTINGS.get(name, {})})
+            scored = retrieve(training.fit(model), training, asked)
             frames.append(scored.withColumn("model", F.lit(name)))
         batches = reduce(DataFrame.union, frames)._collect_as_arrow()
     finally:
         spark.conf.set("spark.sql.shuffle.partitions", before)
     rows = Block.stacked(map(Block, batches)).batch.sort_by("user")
     models = np.array(rows["model"].to_pylist())
-    return training.catalogue, {
-        name: Block(rows.filter(models == name)) for name in registry.MODELS
-    }
+    return training.catalogue, {name: Block(rows.filter(models == name)) for name in MODELS}
 
 
 @pytest.fixture(scope="module")
@@ -95,12 +90,11 @@ def rearranged(spark):
     return every_models_candidates(spark, histories, partitions=7)[1]
 
 
-def test_the_registry_and_the_settings_name_the_same_types():
-    types = {kind.model_fields["type"].default for kind in get_args(get_args(AnyModel)[0])}
-    assert types == set(registry.MODELS)
+def test_the_table_and_the_settings_name_the_same_types():
+    assert [kind.model_fields["type"].default for kind in Model.built_in_classes()] == list(MODELS)
 
 
-@pytest.mark.parametrize("name", registry.MODELS)
+@pytest.mark.parametrize("name", MODELS)
 class TestEveryModel:
     def test_ranks_distinct_allowed_unseen_items_by_finite_scores(self, results, name):
         block = results[1][name]
@@ -138,7 +132,7 @@ class TestEveryModel:
     def test_can_be_reranked_towards_the_tail(self, results, name):
         catalogue, blocks = results
         catalogue.items["popcount"] = catalogue.pop.astype(float)
-        pools = Chains([(), CHAIN], catalogue, K).pools(blocks[name])
+        pools = Chains.fit([(), CHAIN], Candidates(blocks[name], catalogue, K)).pools(blocks[name])
         before, after = (pool.top(K).items for pool in pools)
         np.testing.assert_array_equal(after.lengths, before.lengths)
         assert catalogue.pop[after.values].mean() < catalogue.pop[before.values].mean()

@@ -5,10 +5,10 @@ from typer.testing import CliRunner
 from evenhand import geo
 from evenhand.cli.app import app
 from evenhand.config.load import load_pipeline
-from evenhand.data.synthetic_places import synthetic_checkins, write_checkins
+from evenhand.logs.synthetic_places import synthetic_checkins, write_checkins
 from evenhand.ragged import Ragged
-from evenhand.stages.run import Run, new_run_id
-from evenhand.stages.runner import run_stages
+from evenhand.runs.run import Run, new_run_id
+from evenhand.workflows.runner import run_stages
 
 
 def test_the_same_seed_gives_the_same_checkins():

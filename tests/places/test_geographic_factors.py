@@ -6,10 +6,14 @@ import pytest
 from scipy import stats
 
 from evenhand import geo
-from evenhand.config.models import Bpr, FmfMgm, GeoBpr, IrenMf
-from evenhand.data.synthetic_places import synthetic_checkins
-from evenhand.models import bpr, fmfmgm, geobpr, irenmf
-from evenhand.models.cities import City, CityScorer
+from evenhand.logs.synthetic_places import synthetic_checkins
+from evenhand.models import bpr
+from evenhand.models.bpr import Bpr
+from evenhand.models.places import fmfmgm, geobpr, irenmf
+from evenhand.models.places.fmfmgm import FmfMgm
+from evenhand.models.places.geobpr import GeoBpr
+from evenhand.models.places.irenmf import IrenMf
+from evenhand.models.solvers.cities import City, CityScorer
 from tests.places.support import block_of, numeric_gradient, top_unseen, visits_of
 
 

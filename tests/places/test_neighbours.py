@@ -6,13 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from evenhand.config.models import ItemKnn, UserKnn
 from evenhand.errors import InputError
-from evenhand.models import item_knn, neighbours, registry
+from evenhand.models import item_knn
 from evenhand.models.base import Training
-from evenhand.models.similarity import Nearest
-from evenhand.models.tasks import routed
-from evenhand.models.user_knn import count_votes
+from evenhand.models.item_knn import ItemKnn
+from evenhand.models.solvers import neighbours
+from evenhand.models.solvers.similarity import Nearest
+from evenhand.models.solvers.tasks import routed
+from evenhand.models.user_knn import UserKnn, count_votes
 from tests.places.support import counts_of, scores_of, visits_of
 from tests.support import catalogue_of, training_of
 
@@ -75,7 +76,7 @@ def test_on_spark_a_crawler_is_served_but_is_nobodys_neighbour(spark, monkeypatc
     # Small batches make a task's own rows end in the middle of one.
     spark.conf.set("spark.sql.execution.arrow.maxRecordsPerBatch", 4)
     try:
-        models = [registry.fit(settings, training) for settings in (by_user, by_item)]
+        models = [settings.fit(training) for settings in (by_user, by_item)]
     finally:
         spark.conf.unset("spark.sql.execution.arrow.maxRecordsPerBatch")
 
@@ -98,4 +99,4 @@ def test_each_task_gets_a_partition_of_its_own(spark):
 def test_too_many_item_neighbours_are_refused_before_any_work(monkeypatch):
     monkeypatch.setattr(item_knn, "MAX_NEIGHBOUR_PAIRS", 100)
     with pytest.raises(InputError, match="with 10 items, set neighbours to 10 or fewer"):
-        item_knn.fit(ItemKnn(neighbours=11), Training(None, catalogue_of([[9]]), 1))
+        ItemKnn(neighbours=11).fit(Training(None, catalogue_of([[9]]), 1))

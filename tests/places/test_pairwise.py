@@ -7,11 +7,13 @@ from implicit.cpu.bpr import BayesianPersonalizedRanking
 from scipy import sparse, special
 
 from evenhand import geo
-from evenhand.config.models import Bpr, GeoBpr
 from evenhand.errors import InputError
 from evenhand.metrics.accuracy import ndcg
-from evenhand.models import bpr, geobpr
+from evenhand.models import bpr
 from evenhand.models.base import Training
+from evenhand.models.bpr import Bpr
+from evenhand.models.places import geobpr
+from evenhand.models.places.geobpr import GeoBpr
 from evenhand.ragged import Ragged
 from tests.places.support import numeric_gradient, top_unseen, visits_of
 from tests.support import catalogue_of
@@ -74,7 +76,7 @@ def test_a_radius_that_takes_in_too_many_places_is_refused_before_any_work(monke
     monkeypatch.setattr(geobpr, "MAX_NEARBY_PAIRS", 89)
     catalogue = catalogue_of([range(10)], lat=0.0, lon=0.0)
     with pytest.raises(InputError, match="90 lie within 1 km: lower radius_km"):
-        geobpr.fit(GeoBpr(), Training(None, catalogue, 1))
+        GeoBpr().fit(Training(None, catalogue, 1))
 
 
 def test_bpr_is_as_accurate_as_implicits_when_each_is_tuned_on_validation(real_data):

@@ -19,7 +19,7 @@ import yaml
 from mlflow import MlflowClient
 
 from evenhand.airflow.processes import Processes
-from evenhand.data.synthetic import synthetic_log
+from evenhand.logs.synthetic import synthetic_log
 from tests.platform.support import CHECKOUT, Airflow, eventually, listeners, write_pipeline
 from tests.store.postgres import free_port, postgres  # noqa: F401
 from tests.store.views import champion

@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 
 from evenhand.airflow.processes import Processes
 from evenhand.cli.app import app
-from evenhand.data.synthetic import synthetic_log
-from evenhand.models import matrix
+from evenhand.logs.synthetic import synthetic_log
+from evenhand.models.solvers import matrix
 from evenhand.storage import Location
 from tests.platform.cluster import BARE, Cluster, kill_with_children, start_s3
 from tests.platform.support import eventually, listeners, write_pipeline

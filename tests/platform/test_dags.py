@@ -8,12 +8,12 @@ import pytest
 from airflow.sdk import Connection
 from psycopg.conninfo import conninfo_to_dict
 
-from evenhand.airflow.connections import libpq_address
 from evenhand.airflow.dags import pipeline_dags, published_lists
 from evenhand.airflow.files import remember
 from evenhand.airflow.plan import Plan
 from evenhand.config.load import load_pipeline
 from evenhand.config.schedule import pipeline_files
+from evenhand.delivery.postgres import Postgres
 from evenhand.storage import Location
 from tests.platform.support import CHECKOUT, airflow_environment, write_pipeline
 
@@ -147,7 +147,7 @@ def test_a_connection_becomes_an_address_whatever_its_password():
     connection = Connection(
         conn_id="lists", host="db", schema="shop", login="me", password="p@ '/%", extra=extra
     )
-    assert conninfo_to_dict(libpq_address(connection)) == {
+    assert conninfo_to_dict(Postgres(table="lists").address_of(connection)) == {
         "host": "db",
         "dbname": "shop",
         "user": "me",

@@ -10,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from evenhand.cli.app import app
-from evenhand.data.synthetic import synthetic_log
+from evenhand.logs.synthetic import synthetic_log
 from evenhand.storage import Location
 from evenhand.store.versions import Store
 from tests.platform.support import CHECKOUT, airflow_environment, file_notifier, write_pipeline

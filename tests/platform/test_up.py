@@ -16,8 +16,8 @@ import pytest
 from mlflow import MlflowClient
 
 from evenhand.airflow.processes import Processes
-from evenhand.data.synthetic import synthetic_log
 from evenhand.errors import EvenhandError
+from evenhand.logs.synthetic import synthetic_log
 from evenhand.storage import Location
 from evenhand.store.versions import Store
 from tests.platform.browser import logged_in

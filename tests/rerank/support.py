@@ -6,13 +6,16 @@ from pydantic import TypeAdapter
 
 from evenhand import tables
 from evenhand.catalogue import Catalogue
-from evenhand.config.rerank import Chain, Prices
+from evenhand.config.rerank import AnyChain
+from evenhand.folds.fold import Fold
+from evenhand.folds.tables import MemoryTables
+from evenhand.models.base import Training
 from evenhand.ragged import Ragged
-from evenhand.rerank.chain import Chains, active, key
-from evenhand.rerank.market import Markets
+from evenhand.recipes.candidates import table_name
+from evenhand.rerank.chain import Candidates, Chains
 from evenhand.spark.blocks import Block
 
-chain_of = TypeAdapter(Chain).validate_python
+chain_of = TypeAdapter(AnyChain).validate_python
 
 
 def catalogue_with(pop, tail=None, training_users=None, **columns):
@@ -61,12 +64,7 @@ def world(seed, users=30, items=60, depth=20, reserves=0):
 
 
 def pool_after(steps, block, catalogue, k):
-    steps = active(chain_of(steps))
-    priced = [steps[:end] for end, step in enumerate(steps, 1) if isinstance(step, Prices)]
-    prices = {
-        key(up_to): Markets.of(priced, catalogue, k).settle_block(block)[0] for up_to in priced
-    }
-    (pool,) = Chains([steps], catalogue, k, prices).pools(block)
+    (pool,) = Chains.fit([chain_of(steps)], Candidates(block, catalogue, k)).pools(block)
     return pool
 
 
@@ -89,3 +87,9 @@ def frame_of(spark, block, partitions):
     ]
     rdd = spark.sparkContext.parallelize(rows, partitions)
     return spark.createDataFrame(rdd, tables.CANDIDATES).localCheckpoint()
+
+
+def fold_of(spark, block, catalogue, recipe):
+    """A fold on which the recipe's model has proposed the candidates of `block`."""
+    tables = MemoryTables({table_name(recipe): frame_of(spark, block, 1)})
+    return Fold(None, None, Training(None, catalogue, len(block)), tables)

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
-from evenhand.config.rerank import Fair, Prices
 from evenhand.metrics.evaluation import Change, Evaluation
 from evenhand.metrics.intervals import Interval
-from evenhand.rerank.budget import choose, trials
+from evenhand.recipes.budget import choose, trials
+from evenhand.rerank.fair import Fair
+from evenhand.rerank.prices import Prices
 from tests.rerank.support import chain_of, reranked, world
 
 LADDER = Prices.ladder
@@ -78,5 +79,5 @@ def test_a_budget_that_nothing_exhausts_buys_the_strongest_setting():
 @pytest.mark.parametrize("evaluation", [None, measured(RISING / 100, users=50)])
 def test_too_few_users_get_a_gentle_strength_and_are_told(evaluation):
     budget = choose(STEPS, evaluation)
-    assert budget.strength == Prices.gentle
+    assert budget.strength == Prices().eta
     assert "Too few" in budget.warnings[0]

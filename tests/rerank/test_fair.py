@@ -8,10 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evenhand.catalogue import attribute_column
+from evenhand.config.rerank import Reserves
 from evenhand.errors import InputError
-from evenhand.rerank.chain import chain_warnings, quotas, reserves
+from evenhand.rerank.chain import (
+    chain_warnings,
+    guarantees,
+    protected_items,
+    reserves,
+)
 from evenhand.rerank.fair_table import failure, fair_table, minimum_counts, prefix_cdf
-from evenhand.rerank.groups import bands, protected_items
+from evenhand.rerank.groups import bands
 from tests.rerank.support import block_of, catalogue_with, chain_of, pool_after, reranked, world
 
 HALF = {"type": "fair", "p": 0.5}
@@ -130,9 +136,9 @@ def test_a_setting_that_constrains_nothing_is_reported():
 def test_without_protected_candidates_the_list_is_full_and_misses_the_table():
     catalogue = catalogue_with([1] * 15, tail=[0] * 12 + [1] * 3)
     lists = pool_after([HALF], block_of([range(12), range(15)]), catalogue, 10).items
-    (quota,) = quotas(chain_of([HALF]), catalogue, 10)
+    (falls_short,) = guarantees(chain_of([HALF]), catalogue, 10)
     assert lists.tolist()[0] == list(range(10))
-    assert quota.missed_by(lists).tolist() == [True, False]
+    assert falls_short(lists).tolist() == [True, False]
 
 
 def test_reserves_are_drawn_on_only_when_the_table_asks():
@@ -141,9 +147,10 @@ def test_reserves_are_drawn_on_only_when_the_table_asks():
     assert reranked(steps, block_of([range(20)], depth=[10]), catalogue) == [
         [0, 1, 2, 3, 4, 5, 10, 6, 7, 8]
     ]
-    masks, per_group = reserves(chain_of(steps), catalogue, 10)
-    assert ([mask.tolist() for mask in masks], per_group) == ([catalogue.tail.tolist()], 10)
-    assert reserves(chain_of(steps[:1]), catalogue, 10) == ([], 0)
+    asked = reserves(chain_of(steps), catalogue, 10)
+    assert [mask.tolist() for mask in asked.groups.values()] == [catalogue.tail.tolist()]
+    assert asked.each == 10
+    assert reserves(chain_of(steps[:1]), catalogue, 10) == Reserves()
 
 
 def test_eqnet_after_fair_changes_the_items_only_if_more_are_kept():
@@ -177,7 +184,8 @@ def test_bands_hold_20_60_and_20_percent_of_events():
 def test_with_enough_candidates_every_list_meets_the_table(seed, p):
     block, catalogue = world(seed, reserves=40)
     steps = [{"type": "eqnet"}, {"type": "fair", "p": p}]
-    ((groups, table),) = quotas(chain_of(steps), catalogue, 10)
+    fair = chain_of(steps)[1]
+    groups, table = fair.group_of_item(catalogue), fair.table(10)
     for items, depth in zip(reranked(steps, block, catalogue), block["depth"], strict=True):
         assert len(items) == len(set(items)) == min(depth, 10)
         if depth >= 10:
@@ -192,9 +200,11 @@ def test_a_chain_protects_the_same_items_alone_and_in_a_comparison():
     )
 
     def protected(**chains):
-        found = protected_items({"base": (), **chains}, ["base", *chains], catalogue)
+        found = protected_items({"base": (), **chains}, ["base", *chains], catalogue, 10)
         return {label: np.flatnonzero(mask).tolist() for label, mask in found.items()}
 
+    in_tail = np.flatnonzero(catalogue.tail).tolist()
     assert protected(a=niche + hits, b=hits) == {"base": [0], "a": [0], "b": [0]}
-    assert protected(a=hits, b=niche, c=hits + tail) == {"a": [0], "b": [3]}
-    assert protected(a=tail) == protected() == {}
+    assert protected(a=hits, b=niche, c=hits + tail) == {"a": [0], "b": [3], "c": in_tail}
+    assert protected(a=tail) == {"base": in_tail, "a": in_tail}
+    assert protected(first=niche, whole=niche + hits) == {"base": [0], "first": [0], "whole": [0]}

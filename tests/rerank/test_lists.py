@@ -4,10 +4,19 @@ import numpy as np
 import pytest
 
 from evenhand import tables
+from evenhand.config.recipe import Recipe
+from evenhand.recipes.lists import Lister
+from evenhand.recipes.resolving import resolve
 from evenhand.rerank import market
-from evenhand.rerank.budget import spend
-from evenhand.rerank.lists import Lister
-from tests.rerank.support import block_of, catalogue_with, chain_of, frame_of, reranked, world
+from tests.rerank.support import (
+    block_of,
+    catalogue_with,
+    chain_of,
+    fold_of,
+    frame_of,
+    reranked,
+    world,
+)
 
 EQNET, FAIR = {"type": "eqnet", "lambda": 3}, {"type": "fair", "p": 0.5}
 CHAINS = {
@@ -35,8 +44,9 @@ def test_many_chains_in_one_pass(spark, monkeypatch, in_rounds):
 def test_cold_users_do_not_make_a_chain_look_free(spark):
     cold = 300
     block = block_of([[]] * cold + [range(9)], truth=[[0]] * (cold + 1), popular=[[0]] * (cold + 1))
-    steps = chain_of([{"type": "eqnet", "max_ndcg_loss": 0.02}])
-    budget = spend(steps, Lister(catalogue_with(np.arange(9, 0, -1)), 1), frame_of(spark, block, 1))
+    recipe = Recipe(rerank=[{"type": "eqnet", "max_ndcg_loss": 0.02}], k=1)
+    fold = fold_of(spark, block, catalogue_with(np.arange(9, 0, -1)), recipe)
+    budget = resolve(recipe, fold).budget
     assert (budget.outcome, budget.validation_users) == ("too_few_users", 1)
 
 

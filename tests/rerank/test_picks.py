@@ -5,8 +5,8 @@ import pytest
 from evenhand.config.compare import Compare
 from evenhand.config.load import load_pipeline
 from evenhand.config.pipeline import Pipeline
-from evenhand.report.picks import pipeline_lines, why_picked
-from evenhand.rerank.study import picks, points_of
+from evenhand.recipes.study import picks, points_of
+from evenhand.report.picks import why_picked
 from tests.metrics.oracle import World
 from tests.metrics.worlds import measure
 
@@ -28,7 +28,7 @@ BLEND = [{"model": {"type": "als"}, "weight": 0.25}, {"model": {"type": "popular
 )
 def test_pasted_lines_give_exactly_that_setting(tmp_path, model, steps):
     wanted = Pipeline(name="shop", source={"path": "log.csv"}, model=model, rerank=steps)
-    file, lines = tmp_path / "shop.yaml", pipeline_lines(wanted.model, wanted.rerank)
+    file, lines = tmp_path / "shop.yaml", str(wanted.but())
     file.write_text(f"name: shop\nsource: {{path: log.csv}}\n{lines}\n", encoding="utf-8")
     pasted = load_pipeline(file)
     assert (pasted.model, pasted.rerank) == (wanted.model, wanted.rerank)

@@ -8,16 +8,19 @@ import pytest
 from evenhand.cli.compare import print_comparison
 from evenhand.config.load import load_pipeline
 from evenhand.config.pipeline import Pipeline
-from evenhand.data.synthetic import synthetic_log
 from evenhand.errors import InputError
-from evenhand.models import registry
-from evenhand.stages.compare import compare, for_comparison
-from evenhand.stages.record import tracker_for
-from evenhand.stages.run import Run
-from evenhand.stages.runner import run_stage
+from evenhand.logs.synthetic import synthetic_log
+from evenhand.models.als import Als
+from evenhand.models.popular import Popular
+from evenhand.models.random import Random
+from evenhand.publishing.record import tracker_for
+from evenhand.runs.run import Run
 from evenhand.store.versions import Store
 from evenhand.tracking.runs import children
+from evenhand.workflows.compare import compare, for_comparison
+from evenhand.workflows.runner import run_stage
 from tests.metrics.test_report import Page
+from tests.support import count_fits
 
 ALS = {"type": "als", "factors": 8, "iterations": 5}
 FAIR = {"type": "fair", "p": 0.3}
@@ -55,8 +58,7 @@ def test_a_budget_is_spent_before_the_test_fold_is_looked_at(spark, config):
 def test_a_comparison_trains_each_model_once_a_fold_and_records_every_point(
     spark, config, monkeypatch, capsys, tmp_path
 ):
-    trained, fit = [], registry.fit
-    monkeypatch.setattr(registry, "fit", lambda x, data: trained.append(x.type) or fit(x, data))
+    trained = count_fits(monkeypatch, Als, Random, Popular)
     grid = {
         "models": [{"type": "random"}, ALS],
         "rerank": [
@@ -71,7 +73,7 @@ def test_a_comparison_trains_each_model_once_a_fold_and_records_every_point(
     run = Run(for_comparison(Pipeline.model_validate(config | {"compare": grid})), "grid")
     found = compare(spark, run)
 
-    assert (trained.count("als"), trained.count("random")) == (2, 2)
+    assert trained == {"als": 2, "random": 2, "popular": 2}
     assert found.best.model.type == "als"
     assert [pick.point.strength for pick in found.picks[:2]] == [100, 0.01]
     assert not run.work.exists()

@@ -10,11 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import jensenshannon
 
-from evenhand.config.models import Popular
-from evenhand.models.base import model_key
-from evenhand.rerank.chain import Chains, quotas
+from evenhand.models.popular import Popular
+from evenhand.rerank.chain import Candidates, Chains, guarantees
 from evenhand.rerank.groups import bands
-from evenhand.rerank.market import Markets
+from evenhand.rerank.market import settled_prices
 from evenhand.rerank.pool import Pool
 from evenhand.rerank.prices import priced
 from tests.rerank.support import (
@@ -136,13 +135,13 @@ def test_calibrated_is_greedy_on_its_objective(weight):
 )
 def test_by_model_blends_ranks_within_the_top_and_keeps_ties_in_order(settings, second, expected):
     rows = [range(len(second)), [], [1]]
-    block = block_of(rows, **{f"scores_{model_key(Popular())}": [second, [], [-1]]})
+    block = block_of(rows, **{f"scores_{Popular().key}": [second, [], [-1]]})
     step = {"type": "by_model", "model": {"type": "popular"}} | settings
     assert reranked([step], block, catalogue_with([1] * 4), 3) == [expected, [], [1]]
 
 
 def test_by_model_finds_its_scores_after_another_step_has_reordered():
-    block = block_of([range(4)], **{f"scores_{model_key(Popular())}": [[9, 3, 1, 2]]})
+    block = block_of([range(4)], **{f"scores_{Popular().key}": [[9, 3, 1, 2]]})
     second = {"type": "by_model", "model": {"type": "popular"}, "lambda": 0, "top": 3}
     steps = [{"type": "eqnet", "lambda": 1}, second]
     assert reranked(steps, block, catalogue_with([64, 16, 4, 1]), 3) == [[1, 3, 2]]
@@ -177,8 +176,8 @@ def test_prices_settle_as_defined_and_a_sweep_equals_its_single_runs():
     offers = [scores for scores, _ in users_of(block)]
     scale = np.mean([list(scores.values())[:k] for scores in offers])
     etas = [0.05, 0.2]
-    chains = [chain_of([{"type": "prices", "eta": eta}]) for eta in etas]
-    settled = Markets.of(chains, catalogue_with([1] * size), k).settle_block(block, threads=2)
+    nothing_before = Chains([()] * len(etas), {})
+    settled = settled_prices(etas, nothing_before, Candidates(block, catalogue_with([1] * size), k))
     for eta, found in zip(etas, settled, strict=True):
         prices, exposure = [0.0] * size, [0.0] * size
         for turn in range(30):
@@ -215,14 +214,14 @@ def test_prices_spread_exposure_even_if_every_score_is_negative():
 def test_fair_gets_all_candidates_after_prices_but_only_k_after_another_selection():
     catalogue = catalogue_with([1] * 30, tail=[0] * 25 + [1] * 5)
     block, fair = block_of([range(30)], depth=[26]), {"type": "fair", "p": 0.5}
-    (quota,) = quotas(chain_of([fair]), catalogue, 10)
+    (falls_short,) = guarantees(chain_of([fair]), catalogue, 10)
     prices = {"type": "prices", "eta": 0.02}
     (picked,) = reranked([prices], block, catalogue)
     after_prices = pool_after([prices, fair], block, catalogue, 10).items
     after_xquad = pool_after([{"type": "xquad"}, fair], block, catalogue, 10).items
     assert [item for item in after_prices.values if item < 25] == picked[:7]
-    assert not quota.missed_by(after_prices).any()
-    assert quota.missed_by(after_xquad).all()
+    assert not falls_short(after_prices).any()
+    assert falls_short(after_xquad).all()
 
 
 def test_chains_that_share_steps_give_what_each_gives_alone():
@@ -233,7 +232,7 @@ def test_chains_that_share_steps_give_what_each_gives_alone():
         {"type": "fair", "p": 0.9},
     )
     chains = [[weak, fair], [weak], [], [strong, fair], [fair, strong], [weak, strong], [weak]]
-    pools = Chains(map(chain_of, chains), catalogue, 10).pools(block)
+    pools = Chains.fit(map(chain_of, chains), Candidates(block, catalogue, 10)).pools(block)
     assert [pool.top(10).items.tolist() for pool in pools] == [
         reranked(steps, block, catalogue) for steps in chains
     ]

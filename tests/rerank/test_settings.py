@@ -1,9 +1,13 @@
 import pytest
 
-from evenhand.config.compare import Compare, describe
+from evenhand.config.compare import Compare
 from evenhand.config.load import load_pipeline
-from evenhand.config.rerank import RECOMMENDED_CHAIN_YAML, EqNet, Fair, Prices, with_strength
+from evenhand.config.rerank import RECOMMENDED_CHAIN_YAML, with_strength
+from evenhand.config.wording import describe
 from evenhand.errors import InputError
+from evenhand.rerank.eqnet import EqNet
+from evenhand.rerank.fair import Fair
+from evenhand.rerank.prices import Prices
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from functools import cache
 import pytest
 
 from benchmarks.trade_off import at_equal_loss, budget_for, measure, pipelines, trained
-from evenhand.config.rerank import Prices
+from evenhand.rerank.prices import Prices
 
 BUDGETS = {"two": 0.02, "five": 0.05}
 

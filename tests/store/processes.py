@@ -11,11 +11,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from evenhand.config.load import load_pipeline
+from evenhand.runs.run import Run
 from evenhand.stages import release
-from evenhand.stages.run import Run
-from evenhand.stages.runner import run_stages, spark_for
 from evenhand.storage import Location
 from evenhand.tracking.database import default_store
+from evenhand.workflows.runner import run_stages, spark_for
 from tests.store.support import finish, gated
 
 CONTEXT = multiprocessing.get_context("forkserver")

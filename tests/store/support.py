@@ -8,9 +8,10 @@ import pyarrow as pa
 from evenhand.config.pipeline import Pipeline
 from evenhand.home import pipeline_folder
 from evenhand.results import Note
+from evenhand.runs.results import Ingested, Reranked
+from evenhand.runs.run import Run, new_run_id
 from evenhand.stages.gate import judge
-from evenhand.stages.release import release
-from evenhand.stages.run import Run, new_run_id
+from evenhand.stages.publish import release
 from evenhand.store.files import LISTS
 from evenhand.store.manifest import Manifest, Verdict
 from evenhand.store.secrets import public_config
@@ -33,15 +34,14 @@ def day(number):
 
 def summary(date, ndcg=0.1, **counts):
     labels = ["popular", "base", "1_eqnet", "2_fair", "final"]
-    return Note(
+    return Ingested(
         counts=COUNTS | counts,
         metrics={label: {"ndcg_at_10": ndcg, "aplt_at_10": 0.3} for label in labels},
         seconds={"train": 1.5},
-        details={
-            "newest_event": f"{date}T12:00:00+00:00",
-            "input": {"files": 1, "bytes": 9, "fingerprint": "f"},
-            "input_files": [{"path": "/logs/a.csv", "size": 9, "fingerprint": "f"}],
-        },
+        date=date,
+        newest_event=f"{date}T12:00:00+00:00",
+        input={"files": 1, "bytes": 9, "fingerprint": "f"},
+        input_files=[{"path": "/logs/a.csv", "size": 9, "fingerprint": "f"}],
     )
 
 
@@ -56,10 +56,12 @@ def write_files(files, item):
     (files.artifacts / "report.html").write_bytes(b"<p>")
 
 
-def gated(date, pipeline=None, note=None, run_id=None, **flags):
+def gated(date, pipeline=None, note=None, run_id=None, reranked=None, **flags):
     run = Run(pipeline or shop(), run_id or new_run_id(), date, **flags)
     note = note or summary(date)
-    run.write_note(0, "gate", note.merged(judge(run, note, {})))
+    run.write_note(0, "ingest", note)
+    run.write_note(1, "rerank", reranked or Reranked(labels=[], chain=run.pipeline.rerank))
+    run.write_note(2, "gate", judge(run, run.summary(), {}))
     return run
 
 
@@ -86,7 +88,7 @@ def keep(date, item="A", **fields):
         "gate": Verdict(),
         "config": public_config(shop()),
         "input_files": [],
-        **note.model_dump(exclude={"details"}),
+        **note.model_dump(include={*Note.model_fields}),
     }
     manifest = Manifest(**usual | fields)
     write_files(store().files(manifest), item)

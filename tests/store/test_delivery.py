@@ -6,16 +6,15 @@ import psycopg
 import pyarrow as pa
 import pytest
 
-from evenhand.config.publishing import Delivery
+from evenhand.delivery.postgres import LOCK, Postgres
 from evenhand.errors import EvenhandError, InputError
 from evenhand.store.files import LISTS
 from evenhand.store.ownership import own_attempts
-from evenhand.store.postgres import LOCK, deliver, require_deliverable
 from tests.store.support import day, keep, store
 
 pytestmark = [pytest.mark.platform, pytest.mark.usefixtures("database")]
 
-DELIVERY = Delivery(table="public.lists")
+DELIVERY = Postgres(table="public.lists")
 FIRST = "SELECT item_id FROM lists WHERE rank = 1"
 
 
@@ -24,39 +23,39 @@ def test_ids_arrive_as_written_with_the_visitors_list(database):
     rows = [[id_, id_, 1, -0.5, "model"] for id_ in ids]
     part = store().files(keep(day(1))).lists / "part-00000.parquet"
     part.write_table(pa.table(list(map(list, zip(*rows, strict=True))), schema=LISTS))
-    deliver(store(), DELIVERY)
+    DELIVERY.deliver(store())
     assert sorted(map(list, database.query("SELECT * FROM lists"))) == sorted(rows)
     assert database.query("SELECT * FROM lists_visitors") == [("top", 1, 0.25, "popular")]
 
 
 def test_readers_see_the_old_lists_or_the_new_and_keep_their_views(database):
     keep(day(1), item="old")
-    deliver(store(), DELIVERY)
+    DELIVERY.deliver(store())
     database.query(f"CREATE VIEW firsts AS {FIRST}")
     with psycopg.connect(database.url) as early, psycopg.connect(database.url) as holding:
         early.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
         early.execute("SELECT 1")
         holding.execute(FIRST)
         keep(day(2), item="new")
-        deliver(store(), DELIVERY)
+        DELIVERY.deliver(store())
         assert early.execute(FIRST).fetchall() == [("old",)]
     assert database.query("SELECT * FROM firsts") == [("new",)]
 
 
 def test_a_delivery_that_fails_half_way_changes_nothing(database):
     old = keep(day(1), item="old")
-    deliver(store(), DELIVERY)
+    DELIVERY.deliver(store())
     lists = store().files(keep(day(2), item="new")).lists
     (lists / "part-00000.parquet").copy_to(lists / "part-00001.parquet")
     with pytest.raises(EvenhandError, match=r"stays as it was .* duplicate key"):
-        deliver(store(), DELIVERY)
+        DELIVERY.deliver(store())
     assert database.query(FIRST) == [("old",)]
     assert database.query("SELECT version FROM evenhand_live") == [(old.name,)]
 
 
 def test_what_is_live_is_read_under_the_lock(database):
     keep(day(1), item="old")
-    waiting = threading.Thread(target=deliver, args=(store(), DELIVERY))
+    waiting = threading.Thread(target=DELIVERY.deliver, args=(store(),))
     with psycopg.connect(database.url) as rival:
         rival.execute("SELECT pg_advisory_xact_lock(%s)", [LOCK])
         waiting.start()
@@ -70,11 +69,11 @@ def test_what_is_live_is_read_under_the_lock(database):
 def test_a_table_that_holds_anything_else_is_left_alone(database):
     database.query("CREATE TABLE orders AS SELECT 1 AS id")
     keep(day(1))
-    deliver(store(), DELIVERY)
+    DELIVERY.deliver(store())
     keep(day(2), pipeline="other")
     for table in ("orders", "lists"):
         with pytest.raises(InputError, match="did not write"):
-            deliver(store(), Delivery(table=table))
+            Postgres(table=table).deliver(store())
     assert database.query("SELECT * FROM orders") == [(1,)]
 
 
@@ -84,46 +83,46 @@ def test_a_table_that_was_made_beforehand_is_filled_by_name(database):
         "rank int, at timestamp DEFAULT now()); CREATE TABLE short (user_id text)"
     )
     keep(day(1))
-    deliver(store(), DELIVERY)
+    DELIVERY.deliver(store())
     assert database.query("SELECT user_id, item_id FROM lists WHERE rank = 1") == [("007", "A")]
     with pytest.raises(InputError, match="short has no column item_id"):
-        deliver(store(), Delivery(table="short"))
+        Postgres(table="short").deliver(store())
 
 
 def test_a_second_role_is_told_the_grant_that_it_needs(database, monkeypatch):
     keep(day(1))
-    deliver(store(), DELIVERY)
+    DELIVERY.deliver(store())
     database.query(f"CREATE ROLE other LOGIN PASSWORD '{database.password}'")
     database.query("GRANT USAGE, CREATE ON SCHEMA public TO other")
     monkeypatch.setenv(DELIVERY.url_env, database.url.replace("//shop:", "//other:"))
     with pytest.raises(InputError, match="GRANT") as caught:
-        deliver(store(), Delivery(table="theirs"))
+        Postgres(table="theirs").deliver(store())
     database.query(str(caught.value).partition("give: ")[2])
-    deliver(store(), Delivery(table="theirs"))
+    Postgres(table="theirs").deliver(store())
     assert database.query("SELECT count(*) FROM theirs") == [(2,)]
 
 
 def test_a_table_belongs_to_one_home_until_it_is_taken_over(database, home, tmp_path, monkeypatch):
     keep(day(1), item="ours")
     own_attempts(store())
-    deliver(store(), DELIVERY)
+    DELIVERY.deliver(store())
     for other in (tmp_path / "laptop", shutil.copytree(home, tmp_path / "copy")):
         monkeypatch.setenv("EVENHAND_HOME", str(other))
         keep(day(2), item="theirs")
-        for step in (require_deliverable, deliver):
+        for step in (DELIVERY.require_usable, DELIVERY.deliver):
             with pytest.raises(InputError, match="belongs to another"):
-                step(store(), DELIVERY)
+                step(store())
     assert database.query(FIRST) == [("ours",)]
-    deliver(store(), DELIVERY, take_over=True)
+    DELIVERY.deliver(store(), take_over=True)
     assert database.query(FIRST) == [("theirs",)]
     monkeypatch.setenv("EVENHAND_HOME", str(home))
     with pytest.raises(InputError, match="belongs to another"):
-        deliver(store(), DELIVERY)
+        DELIVERY.deliver(store())
 
 
 def test_a_wrong_password_is_not_repeated(database, monkeypatch):
     url = os.environ[DELIVERY.url_env].replace(database.password, "hunter2")
     monkeypatch.setenv(DELIVERY.url_env, url)
     with pytest.raises(EvenhandError, match="password authentication failed") as caught:
-        deliver(store(), DELIVERY)
+        DELIVERY.deliver(store())
     assert "hunter2" not in str(caught.value)

@@ -10,13 +10,13 @@ from typer.testing import CliRunner
 
 from evenhand.cli.app import app
 from evenhand.config.load import load_pipeline
-from evenhand.data.synthetic import synthetic_log
 from evenhand.errors import EvenhandError, GateError, InputError
-from evenhand.stages import record
-from evenhand.stages.order import STAGES, TASKS
-from evenhand.stages.run import Run
-from evenhand.stages.runner import run_stages
+from evenhand.logs.synthetic import synthetic_log
+from evenhand.publishing import record
+from evenhand.runs.order import STAGES, TASKS
+from evenhand.runs.run import Run
 from evenhand.tracking.database import default_store
+from evenhand.workflows.runner import run_stages
 from tests.store.postgres import free_port
 from tests.store.processes import CONTEXT, mlflow_server, release_with_others, run_until, together
 from tests.store.support import day, finish, gated, shop, store, write_config

@@ -22,7 +22,8 @@ TODAY = day(20)
 
 
 def verdict(note=None, faults=None, force=False, **settings):
-    return decide(store(), shop(**settings), TODAY, note or summary(TODAY), faults or {}, force)
+    note = note or summary(TODAY)
+    return decide(store(), shop(**settings), TODAY, note.newest_event, note, faults or {}, force)
 
 
 entries = st.lists(st.tuples(st.integers(-1, 4), st.sampled_from([0.5, -1, math.nan, math.inf])))
@@ -139,7 +140,7 @@ def test_no_change_of_setting_gets_a_collapse_past_the_gate(note, settings, reas
         counts=note.counts,
         metrics=note.metrics,
     )
-    assert decide(store(), shop(**settings), day(21), note, {}).passed
+    assert decide(store(), shop(**settings), day(21), note.newest_event, note, {}).passed
 
 
 def test_another_split_passes_if_the_lead_over_popular_items_holds():
@@ -154,7 +155,9 @@ def test_a_small_log_publishes_and_one_that_hovers_at_the_limit_stays_guarded():
     assert "had only 199 test users" in unguarded.skipped[0]
     keep(day(18))
     dip = summary(day(19), test_users=190)
-    keep(day(19), counts=dip.counts, gate=decide(store(), shop(), day(19), dip, {}))
+    keep(
+        day(19), counts=dip.counts, gate=decide(store(), shop(), day(19), dip.newest_event, dip, {})
+    )
     assert store().live().date == day(19)
     assert not verdict(summary(TODAY, ndcg=0.01, test_users=195)).passed
 
@@ -175,7 +178,7 @@ def test_a_dead_feed_is_counted_in_the_pipelines_days():
     assert verdict(summary(day(5)), timezone="Pacific/Auckland").passed
     assert verdict(summary(day(1)), gate={"max_silent_days": None}).passed
     timeless = summary(TODAY)
-    timeless.details["newest_event"] = None
+    timeless.newest_event = None
     assert verdict(timeless).passed
 
 

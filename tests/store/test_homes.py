@@ -10,11 +10,11 @@ from typer.testing import CliRunner
 
 from evenhand.cli.app import app
 from evenhand.errors import InputError
-from evenhand.stages import live
-from evenhand.stages.run import Run
-from evenhand.stages.runner import run_stages
+from evenhand.publishing import live
+from evenhand.runs.run import Run
 from evenhand.store.ownership import FILE, own_attempts
 from evenhand.tracking.moving import sqlite_uri
+from evenhand.workflows.runner import run_stages
 from tests.store.support import day, finish, gated, keep, shop, store, write_config
 from tests.store.views import champion, model_states, served_item
 

@@ -8,10 +8,11 @@ import pytest
 
 from evenhand.config.load import load_pipeline
 from evenhand.errors import GateError
-from evenhand.stages import intent, live
-from evenhand.stages.admission import admit
+from evenhand.publishing import intent, live
+from evenhand.publishing.admission import admit
+from evenhand.runs.results import Summary
+from evenhand.runs.run import Run, new_run_id
 from evenhand.stages.gate import judge
-from evenhand.stages.run import Run, new_run_id
 from evenhand.store.secrets import public_config
 from tests.store.support import COUNTS, day, keep, store, summary, write_config
 
@@ -36,8 +37,8 @@ def publish(run, **fields):
 
 
 def outcome(run, **figures):
-    details = judge(run, summary(run.date, **figures), {}).details
-    return "trial" if details["trial"] else "published" if details["gate"]["passed"] else "refused"
+    judged = judge(run, Summary.of([summary(run.date, **figures)]), {})
+    return "trial" if judged.trial else "published" if judged.gate.passed else "refused"
 
 
 @pytest.mark.parametrize(
@@ -102,7 +103,7 @@ class TestARunWithoutADate:
 
     def is_stopped(self, run, days_later=31, fingerprint="f", **counts):
         note = summary(LIVE, **{"rows": 1000} | counts)
-        note.details |= {"date": str(LIVE), "input": {"fingerprint": fingerprint}}
+        note.input.fingerprint = fingerprint
         run.write_note(0, "ingest", note)
         try:
             admit(run, dt.datetime.combine(LIVE + dt.timedelta(days_later), dt.time(2), dt.UTC))

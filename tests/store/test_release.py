@@ -9,7 +9,10 @@ from urllib.parse import urlparse
 import pytest
 
 from evenhand.errors import EvenhandError, GateError, InputError
-from evenhand.stages import live, record, release
+from evenhand.publishing import live, record
+from evenhand.recipes.budget import Budget
+from evenhand.runs.results import Reranked
+from evenhand.stages import release
 from evenhand.store.manifest import Attempt
 from evenhand.tracking import registry
 from evenhand.tracking.runs import Child, log_study
@@ -233,15 +236,15 @@ def test_a_study_is_one_row_and_its_pick_is_marked(client):
 
 
 def test_the_strength_that_a_budget_chose_is_in_the_manifest_and_in_mlflow(client):
-    note = summary(day(1))
-    note.details["budget"] = {"strength": 7.0, "sentence": "It buys lambda 7.", "curve": []}
-    note.details["chain"] = [{"type": "eqnet", "lambda": 7.0}]
+    asked = {"position": 0, "type": "eqnet", "setting": "lambda", "max_ndcg_loss": 0.02}
+    budget = Budget(**asked, outcome="chosen", strength=7, validation_users=500)
+    chosen = Reranked(labels=[], chain=[{"type": "eqnet", "lambda": 7}], budget=budget)
     budgeted = shop(rerank=[{"type": "eqnet", "max_ndcg_loss": 0.02}])
-    run = client.get_run(finish(gated(day(1), budgeted, note)).details["mlflow_run"])
+    run = client.get_run(finish(gated(day(1), budgeted, reranked=chosen)).details["mlflow_run"])
     assert store().live().manifest.budget["strength"] == 7
     assert (run.data.params["budget.strength"], run.data.tags["budget"]) == (
         "7.0",
-        "It buys lambda 7.",
+        budget.sentence(),
     )
     steps = {step.info.run_name: step.data.params for step in nested(client, run.info.run_id)}
     assert steps["1_eqnet"]["rerank.0.lambda"] == "7.0"

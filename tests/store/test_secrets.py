@@ -1,10 +1,9 @@
 import pytest
 
 from evenhand.config.load import validated
-from evenhand.config.publishing import Delivery
+from evenhand.delivery.postgres import Postgres
 from evenhand.errors import EvenhandError, InputError
-from evenhand.stages import record
-from evenhand.store.postgres import deliver
+from evenhand.publishing import record
 from evenhand.store.secrets import redact
 from tests.store.postgres import free_port
 from tests.store.support import shop, store
@@ -36,13 +35,13 @@ def test_redact(text, shown):
 def test_a_postgres_failure_names_the_variable_and_not_the_password(monkeypatch, address):
     monkeypatch.setenv("EVENHAND_POSTGRES_URL", address.format(port=free_port()))
     with pytest.raises(EvenhandError, match="EVENHAND_POSTGRES_URL") as caught:
-        deliver(store(), Delivery(table="lists"))
+        Postgres(table="lists").deliver(store())
     assert "hunter2" not in str(caught.value)
 
 
 def test_an_address_in_the_pipeline_file_is_refused_unquoted():
     with pytest.raises(InputError, match="name the environment variable") as caught:
-        validated(Delivery, {"table": "lists", "url_env": "postgresql://a:hunter2@b"}, "shop.yaml")
+        validated(Postgres, {"table": "lists", "url_env": "postgresql://a:hunter2@b"}, "shop.yaml")
     assert "hunter2" not in str(caught.value)
 
 

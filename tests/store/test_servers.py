@@ -7,7 +7,7 @@ from mlflow import MlflowClient, artifacts
 
 from evenhand.airflow.processes import Processes
 from evenhand.errors import InputError
-from evenhand.stages import live
+from evenhand.publishing import live
 from tests.platform.cluster import BARE, start_s3
 from tests.store.postgres import free_port
 from tests.store.processes import mlflow_server

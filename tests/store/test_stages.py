@@ -7,11 +7,15 @@ import pyarrow as pa
 import pytest
 
 from evenhand.errors import GateError, InputError
-from evenhand.stages import record
-from evenhand.stages.ingest import ITEMS
-from evenhand.stages.run import Run
-from evenhand.stages.runner import run_stages
+from evenhand.folds.fold import Fold
+from evenhand.folds.selection import Selection
+from evenhand.models.base import Training
+from evenhand.publishing import record
+from evenhand.runs.pinned import ITEMS
+from evenhand.runs.results import Reranked
+from evenhand.runs.run import Run
 from evenhand.store.lookup import look_up
+from evenhand.workflows.runner import run_stages
 from tests.store.support import day, shop, store, summary
 from tests.support import catalogue_of
 
@@ -48,7 +52,9 @@ def ready(lists):
     (run.work / ITEMS).write_table(pa.table(titles))
     histories = [[0, 4], [1, 4], [0, 1, 2, 3, 4]]
     allowed = [item != "POST" for item in LOG_ITEMS[1:]]
-    run.final.write_catalogue(catalogue_of(histories, id=LOG_ITEMS[1:], allowed=allowed))
+    catalogue = catalogue_of(histories, id=LOG_ITEMS[1:], allowed=allowed)
+    run.final.write(Fold(None, Selection(), Training(None, catalogue, 3), None))
+    run.write_note(1, "rerank", Reranked(labels=[], chain=()))
     run.write_note(0, "ingest", summary(day(1)))
     return run
 

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 import yaml
 
-from evenhand.data.synthetic import synthetic_log
+from evenhand.logs.synthetic import synthetic_log
 
 FIRST_RELEASE = "113b580"
 SETTINGS = {

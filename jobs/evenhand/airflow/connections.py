@@ -20,7 +20,7 @@ def require_connection(name: str) -> Connection:
 
 def job_environment(pipeline: Pipeline, master: str, home: str, delivers: bool) -> dict[str, str]:
     """Only the job that `delivers` is given the database's address."""
-    from evenhand.spark.settings import is_local
+    from evenhand.spark.sizing import is_local
 
     environment = {"PYSPARK_PYTHON": sys.executable, **os.environ, "EVENHAND_HOME": home}
     environment["PATH"] = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
@@ -28,20 +28,6 @@ def job_environment(pipeline: Pipeline, master: str, home: str, delivers: bool) 
         environment["SPARK_LOCAL_IP"] = "127.0.0.1"
     connection = pipeline.schedule.delivery_connection
     if delivers and pipeline.delivery and connection:
-        environment[pipeline.delivery.url_env] = libpq_address(require_connection(connection))
+        address = pipeline.delivery.address_of(require_connection(connection))
+        environment[pipeline.delivery.url_env] = address
     return environment
-
-
-def libpq_address(connection: Connection) -> str:
-    from psycopg import pq
-    from psycopg.conninfo import make_conninfo
-
-    known = {option.keyword.decode() for option in pq.Conninfo.get_defaults()}
-    settings = {key: value for key, value in connection.extra_dejson.items() if key in known} | {
-        "host": connection.host,
-        "port": connection.port,
-        "dbname": connection.schema,
-        "user": connection.login,
-        "password": connection.password,
-    }
-    return make_conninfo("", **{key: value for key, value in settings.items() if value})

@@ -16,7 +16,7 @@ from evenhand.airflow.showing import HEADLINE_TEMPLATE
 from evenhand.airflow.timetable import DayBefore, TrialDays
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import InputError
-from evenhand.stages.order import TASKS
+from evenhand.runs.order import TASKS
 
 
 def pipeline_dags(folder: str | Path) -> dict[str, DAG]:

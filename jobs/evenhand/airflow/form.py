@@ -16,7 +16,7 @@ from pydantic import ValidationError
 from evenhand import limits
 from evenhand.config.load import validated
 from evenhand.config.pipeline import Pipeline
-from evenhand.config.rerank import with_strength
+from evenhand.config.rerank import adjustable, with_strength
 from evenhand.errors import InputError
 
 Purpose = Literal["nightly", "trial", "force", "compare"]
@@ -63,8 +63,7 @@ def _length_form(pipeline: Pipeline) -> dict[str, Param]:
 
 def _trial_form(pipeline: Pipeline) -> dict[str, Param]:
     form = _length_form(pipeline)
-    if pipeline.rerank:
-        step = next((step for step in pipeline.rerank if step.tunes()), pipeline.rerank[0])
+    if pipeline.rerank and (step := pipeline.rerank[adjustable(pipeline.rerank)]).ladder:
         form["strength"] = Param(
             None,
             type=["null", "number"],

@@ -3,7 +3,6 @@
 The submitter sees only an exit status and Spark's noise, so the outcome goes to a file.
 """
 
-import datetime as dt
 import sys
 import traceback
 from pathlib import Path
@@ -11,16 +10,16 @@ from pathlib import Path
 from evenhand.airflow.guide import how_to_run
 from evenhand.airflow.plan import Outcome, Plan, version_made
 from evenhand.errors import EvenhandError, GateError, root_cause
-from evenhand.results import Note
-from evenhand.stages.order import TASKS
-from evenhand.stages.record import link_file, mlflow_url
-from evenhand.stages.run import Run
-from evenhand.stages.runner import run_stages, spark_for
+from evenhand.publishing.record import link_file, mlflow_url
+from evenhand.runs.order import TASKS
+from evenhand.runs.printing import counts_line, metrics_line, summary_text
+from evenhand.runs.results import Ingested, Published, Summary
+from evenhand.runs.run import Run
 from evenhand.storage import Location
 from evenhand.store.gate import dead_feed
 from evenhand.store.manifest import Attempt
 from evenhand.store.secrets import redact
-from evenhand.summary import counts_line, metrics_line, summary_text
+from evenhand.workflows.runner import run_stages, spark_for
 
 PAGES = {"Data quality": "data_quality/index.html", "Report": "report.html"}
 
@@ -63,33 +62,33 @@ def _do_share(run: Run, task: str) -> Outcome:
     )
 
 
-def _stop_at_a_dead_feed(run: Run, summary: Note) -> None:
+def _stop_at_a_dead_feed(run: Run, summary: Summary) -> None:
     """The gate would say the same, but only after training."""
-    if silence := dead_feed(run.pipeline, run.date, summary):
-        newest = dt.datetime.fromisoformat(summary.details["newest_event"])
+    newest = summary.get(Ingested).newest_event
+    if newest and (silence := dead_feed(run.pipeline, run.date, newest)):
         advice = how_to_run(newest.astimezone(run.pipeline.zone).date())
         raise GateError(
             f"The gate refused {run.date}. {silence} To run the log's last day, {advice}."
         )
 
 
-def _headline(run: Run, task: str, summary: Note) -> str:
+def _headline(run: Run, task: str, summary: Summary) -> str:
     match task:
         case "validate":
             return counts_line(summary)
         case "rerank":
             return metrics_line(summary, run.pipeline.k)
         case "publish":
-            return str(summary.details["verdict"])
+            return summary.get(Published).verdict
     return ""
 
 
-def _whole_summary(run: Run, summary: Note) -> str:
+def _whole_summary(run: Run, summary: Summary) -> str:
     return redact(summary_text(summary, run.pipeline, run.file or Path("CONFIG")))
 
 
 def _compare(run: Run) -> Outcome:
-    from evenhand.stages.compare import compare
+    from evenhand.workflows.compare import compare
 
     found = compare(spark_for(run), run, _say_stage)
     url = found.mlflow_url

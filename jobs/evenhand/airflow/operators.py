@@ -64,7 +64,7 @@ class PlanOperator(BaseOperator):
 
     def _plan(self, pipeline: Pipeline, dag_run: Any) -> "Plan":
         from evenhand.airflow.plan import Plan
-        from evenhand.stages.run import new_run_id
+        from evenhand.runs.run import new_run_id
 
         check_notifiers(pipeline)
         # Read from the run itself, since a site can turn off the merging of conf into params.
@@ -75,7 +75,7 @@ class PlanOperator(BaseOperator):
         else:
             date = form.day_of(dag_run.logical_date, dag_run.run_after, pipeline.zone)
         if self.purpose == "compare":
-            from evenhand.stages.compare import for_comparison
+            from evenhand.workflows.compare import for_comparison
 
             pipeline = for_comparison(pipeline)
         else:
@@ -140,7 +140,7 @@ class StagesOperator(SparkSubmitOperator):
         master = pipeline.spark.master or self._get_hook()._connection["master"]
         brief = is_small_log(pipeline, Location.of(home) / pipeline.name)
         self.conf = {"spark.log.level": "WARN"} | spark_conf(pipeline.spark, master, brief)
-        ranks = self.task_id in ("popularity", "compare") and "pagerank" in pipeline.signals()
+        ranks = self.task_id in ("popularity", "compare") and "pagerank" in pipeline.all_signals()
         self.conf = with_jars(self.conf, jars_for(ranks, address.is_on_s3))
         self.name, self._deploy_mode = f"evenhand {pipeline.name} {self.task_id}", "client"
         delivers = plan.publish and self.task_id == "publish"

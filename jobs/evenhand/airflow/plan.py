@@ -2,12 +2,14 @@
 
 import datetime as dt
 from pathlib import Path
+from typing import Any, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ModelWrapValidatorHandler, model_validator
 
 from evenhand.config.pipeline import Pipeline
-from evenhand.stages.record import link_file
-from evenhand.stages.run import Run
+from evenhand.own_code import code_beside
+from evenhand.publishing.record import link_file
+from evenhand.runs.run import Run
 from evenhand.storage import Location
 from evenhand.store.manifest import Attempt, Document
 from evenhand.store.versions import Store, Version
@@ -23,6 +25,14 @@ class Plan(Document):
     force: bool
     overrides: tuple[str, ...] = ()
     file: Path | None = None
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _finds_own_code(cls, stored: Any, parse: ModelWrapValidatorHandler[Self]) -> Self:
+        if not (isinstance(stored, dict) and stored.get("file")):
+            return parse(stored)
+        with code_beside(Path(stored["file"]).parent):
+            return parse(stored)
 
     @property
     def run(self) -> Run:

@@ -9,17 +9,17 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 from evenhand.config.source import Dialect, EventColumns, ItemColumns, Items, Source
-from evenhand.data.ingesting.mapping import Mapping as LogMapping
-from evenhand.data.ingesting.mapping import settle_time_format
-from evenhand.data.items import read_items
-from evenhand.data.reading.columns import candidates, describe, loose, shortened
-from evenhand.data.reading.files import File, list_files
-from evenhand.data.reading.ids import as_ids, id_faults
-from evenhand.data.reading.published import open_items
-from evenhand.data.reading.reader import Rows, Span
-from evenhand.data.reading.table import Table
-from evenhand.data.reading.times import read_times
 from evenhand.errors import InputError
+from evenhand.logs.ingesting.mapping import Mapping as LogMapping
+from evenhand.logs.ingesting.mapping import settle_time_format
+from evenhand.logs.items import read_items
+from evenhand.logs.reading.columns import candidates, describe, loose, shortened
+from evenhand.logs.reading.files import File, list_files
+from evenhand.logs.reading.ids import as_ids, id_faults
+from evenhand.logs.reading.published import open_items
+from evenhand.logs.reading.reader import Rows, Span
+from evenhand.logs.reading.table import Table
+from evenhand.logs.reading.times import read_times
 from evenhand.spark.blocks import Block, Columns, map_partitions
 
 TYPES = {"user": "string", "item": "string", "time": "long", "rank": "double", "score": "double"}
@@ -51,7 +51,7 @@ class Files:
         return self._read(_Reading(files, roles))
 
     def items(self, path: str) -> pd.DataFrame:
-        """`data.items.read_items`, with every role that the header shows."""
+        """`logs.items.read_items`, with every role that the header shows."""
         table = _first_table(path)
         roles = {role: self._column(table, role) for role in ITEM_ROLES}
         if not (roles["lat"] and roles["lon"]):

@@ -1,34 +1,44 @@
-"""Checks anyone's DataFrames of events, lists and items, and brings each to one form."""
+"""Checks anyone's tables of events and items, and brings each to the form that a pipeline has."""
+
+from collections.abc import Collection
+from typing import TypeAlias
 
 import pandas as pd
-from pyspark.sql import Column, DataFrame
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from evenhand import tables
+from evenhand.catalogue import attribute_column
 from evenhand.errors import InputError
+from evenhand.logs.reading.values import as_text
+from evenhand.spark.files import from_pandas
 
-# A row's role. Sets of lists take the roles from FIRST_LIST on.
-PADDING, TRAIN, TEST, FIRST_LIST = range(4)
-# Libraries such as implicit and Faiss fill short lists up with the lowest float, or with item -1.
-PADDING_SCORE, PADDING_ITEMS = -1e30, ("-1", "-1.0")
-ANY_TIME_AS_NUMBER = (
-    "coalesce(try_cast(string(time) as double), double(try_cast(string(time) as timestamp)), 0)"
-)
+Table: TypeAlias = DataFrame | pd.DataFrame
 
 
-def items_table(items: DataFrame | pd.DataFrame | None) -> pd.DataFrame | None:
-    """From a table with `item` and any of `title`, `category`, `lat` and `lon`."""
+def items_table(items: Table | None, columns: Collection[str] = ()) -> pd.DataFrame | None:
+    """From a table with `item` and any of `title`, `category`, `region`, `lat` and `lon`.
+
+    Its other `columns` become attributes, for re-rankers to read.
+    """
     if items is None:
         return None
-    table = items.toPandas() if isinstance(items, DataFrame) else items
+    table = items
+    if isinstance(items, DataFrame):
+        table = items.select([F.col(f"`{x}`").cast("string") for x in items.columns]).toPandas()
+    assert isinstance(table, pd.DataFrame)
     if "item" not in table:
         raise InputError(f"The items have no column `item`: {', '.join(table.columns)}.")
     table = table.dropna(subset="item").reset_index(drop=True)
-    described = pd.DataFrame({"id": table["item"].astype(str)})
+    described = pd.DataFrame({"id": texts(table["item"])})
     if len(twice := described["id"][described["id"].duplicated()]):
         raise InputError(f"The items have more than one row for {twice.iloc[0]!r}.")
-    for name in {"title", "category"} & set(table):
-        described[name] = table[name].map(str, na_action="ignore")
+    wanted = set(map(attribute_column, columns))
+    for name in table.columns:
+        if name in ("title", "category", "region"):
+            described[name] = texts(table[name])
+        if attribute_column(str(name)) in wanted:
+            described[attribute_column(str(name))] = texts(table[name])
     if {"lat", "lon"} <= set(table):
         places = table[["lat", "lon"]].apply(pd.to_numeric, errors="coerce").astype(float)
         if (places.abs() > [90, 180]).any(axis=None):
@@ -39,40 +49,77 @@ def items_table(items: DataFrame | pd.DataFrame | None) -> pd.DataFrame | None:
     return described
 
 
-def event_rows(events: DataFrame, role: int, name: str) -> DataFrame:
-    present = _columns(events, f"{name} events")
-    order = F.lit(0)
-    if "time" in present:
-        # Without times, equal rows may well be repeat visits.
-        events = events.dropDuplicates([x for x in tables.names(tables.EVENTS) if x in present])
-        if role == TEST:
-            order = F.expr(ANY_TIME_AS_NUMBER)
-    return _rows(events, F.lit(role), order, F.lit(None))
+def describe(ids: pd.DataFrame, items: pd.DataFrame | None) -> pd.DataFrame:
+    """A row for each of the `id`s, with what the items table says of it."""
+    if items is None:
+        return ids.assign(allowed=True)
+    if not ids["id"].isin(items["id"]).any():
+        raise InputError(f"No item of the events, such as {ids['id'][0]!r}, is in the items table.")
+    return ids.merge(items, on="id", how="left", validate="one_to_one").assign(allowed=True)
 
 
-def list_rows(lists: DataFrame, role: int) -> DataFrame:
-    present = _columns(lists, "lists")
-    if not present & {"rank", "score"}:
-        raise InputError("The lists need a column `rank` or `score` to give their order.")
-    score = F.col("score").cast("double") if "score" in present else F.lit(None).cast("double")
-    role_or_padding = F.when(score <= PADDING_SCORE, PADDING).otherwise(role)
-    return _rows(lists, role_or_padding, F.col("rank") if "rank" in present else -score, score)
+def texts(column: pd.Series) -> pd.Series:
+    """As a log's ids are read. One gap makes pandas store 7 as 7.0, which is still the id 7."""
+    if column.dtype == object:
+        return column.map(str, na_action="ignore").where(column.notna(), None)
+    return pd.Series(as_text(pa.array(column)).to_numpy(zero_copy_only=False), column.index)
 
 
-def _columns(frame: DataFrame, name: str) -> set[str]:
-    present = {column.lower() for column in frame.columns}
+def to_spark(spark: SparkSession, events: pd.DataFrame) -> DataFrame:
+    """The columns of `events` that have a meaning, as text."""
+    known = {name: str(name).lower() for name in events.columns}
+    known = {
+        name: role for name, role in known.items() if role in ("user", "item", "time", "value")
+    }
+    require_ids(list(map(str, events.columns)), "events")
+    table = pd.DataFrame({role: texts(events[name]) for name, role in known.items()})
+    return from_pandas(spark, table, ", ".join(f"{role} string" for role in table.columns))
+
+
+def event_rows(events: DataFrame, name: str, held_out: bool = False) -> DataFrame:
+    """`tables.EVENTS`, where `item` is null if either id is missing and `time` if it is unreadable.
+
+    Without times, equal rows may well be repeat visits, so each gets a `type` of its own.
+    """
+    present = require_ids(events.columns, name)
+    kind = F.col("type").cast("string") if "type" in present else F.lit("")
+    if "time" not in present:
+        kind = F.monotonically_increasing_id().cast("string")
+    return events.select(
+        *ids_as_text(),
+        (_as_timestamp() if "time" in present else F.timestamp_micros(F.lit(0))).alias("time"),
+        F.expr("try_cast(value as double)" if "value" in present else "double(null)").alias(
+            "value"
+        ),
+        # The same event on both sides of the caller's split is two events.
+        F.concat_ws(" ", F.lit(held_out), kind).alias("type"),
+        F.lit(False).alias("dislike"),
+        F.lit(None).cast("string").alias("title"),
+    )
+
+
+def ids_as_text() -> tuple[Column, Column]:
+    item = F.when(F.col("user").isNotNull(), F.col("item").cast("string"))
+    return F.col("user").cast("string").alias("user"), item.alias("item")
+
+
+def require_ids(columns: list[str], name: str) -> set[str]:
+    """The columns in lower case, if `user` and `item` are among them."""
+    present = {column.lower() for column in columns}
     for needed in ("user", "item"):
         if needed not in present:
-            raise InputError(f"The {name} have no column `{needed}`: {', '.join(frame.columns)}.")
+            raise InputError(f"The {name} have no column `{needed}`: {', '.join(columns)}.")
     return present
 
 
-def _rows(frame: DataFrame, role: Column, order: Column, score: Column) -> DataFrame:
-    """`item` is null where either id is missing."""
-    return frame.select(
-        F.col("user").cast("string").alias("user"),
-        F.when(F.col("user").isNotNull(), F.col("item").cast("string")).alias("item"),
-        role.alias("role"),
-        order.cast("double").alias("order"),
-        score.cast("float").alias("score"),
+def _as_timestamp() -> Column:
+    """A number counts from 1970, in the unit that its size suggests."""
+    number = F.expr("try_cast(string(time) as double)")
+    micros = (
+        F.when(F.abs(number) < 1e11, number * 1e6)
+        .when(F.abs(number) < 1e14, number * 1e3)
+        .when(F.abs(number) < 1e17, number)
+        .otherwise(number / 1e3)
     )
+    written = F.expr("try_cast(string(time) as timestamp)")
+    return F.coalesce(F.timestamp_micros(micros.cast("long")), written)

@@ -12,11 +12,11 @@ from rich.table import Column, Table
 from evenhand.cli.console import ConfigArgument, DateOption, SetOption, errors, output, parse_date
 from evenhand.cli.progress import stage_progress
 from evenhand.cli.run import check_writable
-from evenhand.config.compare import describe
 from evenhand.config.load import load_pipeline
+from evenhand.config.wording import describe
 
 if TYPE_CHECKING:
-    from evenhand.stages.comparison import Comparison
+    from evenhand.workflows.comparison import Comparison
 
 CHANGES = {"arp": "ARP", "aplt": "APLT", "aclt": "ACLT", "coverage": "Cover", "ndcg": "nDCG"}
 
@@ -29,9 +29,9 @@ def compare(
 ) -> None:
     """Try a grid of models and re-rankers on one split. Nothing is published."""
     pipeline, day = load_pipeline(config, overrides or []), parse_date(date)
-    from evenhand.stages import compare as stage
-    from evenhand.stages.run import Run, new_run_id
-    from evenhand.stages.runner import spark_for, spark_log
+    from evenhand.runs.run import Run, new_run_id
+    from evenhand.workflows import compare as stage
+    from evenhand.workflows.runner import spark_for, spark_log
 
     grid = stage.for_comparison(pipeline)
     run = Run(grid, new_run_id(), day, publish=False, overrides=tuple(overrides or ()))

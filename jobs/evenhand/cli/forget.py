@@ -10,7 +10,7 @@ from evenhand.config.pipeline import Pipeline
 from evenhand.errors import EvenhandError, InputError
 
 if TYPE_CHECKING:
-    from evenhand.stages.forget import Erasure
+    from evenhand.erasure.forget import Erasure
 
 UsersArgument = Annotated[
     list[str], typer.Argument(metavar="USER...", help="Ids, as the lists spell them.")
@@ -23,8 +23,8 @@ def forget(config: ConfigArgument, users: UsersArgument, overrides: SetOption = 
     if not all(user.strip() for user in users):
         raise InputError("One of the ids is empty, so nobody was erased.")
     from evenhand.cli.run import check_writable
+    from evenhand.erasure import forget as stage
     from evenhand.home import local_home, pipeline_folder
-    from evenhand.stages import forget as stage
 
     root = pipeline_folder(pipeline)
     has_run = (root / "ingest").exists()

@@ -16,7 +16,7 @@ from evenhand.config.source import EventColumns, ItemColumns
 from evenhand.errors import InputError
 
 if TYPE_CHECKING:
-    from evenhand.data.proposing.proposal import Proposal
+    from evenhand.logs.proposing.proposal import Proposal
 
 # Readers point to settings of the pipeline file. Here there is none yet, but there are flags.
 _AS_FLAGS = {
@@ -69,8 +69,8 @@ def init(
         raise InputError(f"{target} exists already; name another file with --to, or add --force.")
 
     from evenhand.cli.pipeline_file import pipeline_file
-    from evenhand.data.proposing.proposal import Answers, propose
     from evenhand.home import evenhand_home
+    from evenhand.logs.proposing.proposal import Answers, propose
 
     try:
         proposal = propose(pipeline.source, Answers(columns, items, item_columns), evenhand_home())
@@ -130,7 +130,7 @@ def _name_for(log: str) -> str:
 
 def _decisions(log: str, proposal: "Proposal", target: Path) -> Iterator[str]:
     from evenhand.cli.pipeline_file import WITHOUT_TIMES
-    from evenhand.data.reading.columns import shortened
+    from evenhand.logs.reading.columns import shortened
 
     yield f"Wrote {target}:"
     yield from (f"  {label:<10}{shortened(text, 200)}" for label, text in _decided(log, proposal))

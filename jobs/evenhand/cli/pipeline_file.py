@@ -9,7 +9,7 @@ import yaml
 
 from evenhand.config.rerank import RECOMMENDED_CHAIN_YAML
 from evenhand.config.source import Items, Source
-from evenhand.data.proposing.proposal import Proposal
+from evenhand.logs.proposing.proposal import Proposal
 
 WITHOUT_TIMES = (
     "Without times, the metrics come from a random part of each user's events, which tends to "

@@ -8,9 +8,11 @@ import typer
 from evenhand.cli.console import errors
 from evenhand.cli.own_files import ColumnOption, ItemsOption, TimeFormatOption, open_files
 from evenhand.config.load import parse_yaml, validated
+from evenhand.config.models import Model
 from evenhand.config.pipeline import SparkSettings
-from evenhand.config.rerank import DEFAULT_CHAIN, Fair, Reranking
+from evenhand.config.recipe import Reranking
 from evenhand.errors import InputError
+from evenhand.own_code import code_beside
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,15 +36,16 @@ def rerank(
     time_format: TimeFormatOption = None,
 ) -> None:
     """Re-rank anyone's scored candidates, and write each user's top k."""
-    chain = [_parse(step) for step in steps] if steps else DEFAULT_CHAIN
-    asked = validated(Reranking, {"steps": chain, "k": k, "head_share": head_share}, "rerank")
+    chain = [_parse(step) for step in steps] if steps else Model.default_chain
+    with code_beside(Path.cwd()):
+        asked = validated(Reranking, {"steps": chain, "k": k, "head_share": head_share}, "rerank")
     if not validation and any(step.tunes() for step in asked.steps):
         raise InputError("max_ndcg_loss needs --validation, a log of events held out from --train.")
-    if not items and any(isinstance(step, Fair) and step.column for step in asked.steps):
-        raise InputError("A fair step with `column` needs --items, the file that has that column.")
+    if not items and any(step.needs().columns for step in asked.steps):
+        raise InputError("A step with `column` needs --items, the file that has that column.")
     inputs = [candidates, train, validation, items]
     _check_target(to, inputs)
-    if any("pagerank" in step.signals() for step in asked.steps):
+    if any("pagerank" in step.needs().signals for step in asked.steps):
         _start_spark_with_graphframes()
     files = open_files("rerank", inputs, columns, time_format)
     from evenhand import api
@@ -111,8 +114,8 @@ def _write(lists: "DataFrame", to: str) -> None:
     from pyspark.sql.pandas.types import to_arrow_schema
 
     from evenhand.home import evenhand_home
+    from evenhand.runs.run import new_run_id
     from evenhand.spark.files import write_frame
-    from evenhand.stages.run import new_run_id
     from evenhand.storage import Location
     from evenhand.store.export import export
 

@@ -20,7 +20,7 @@ def restore(
 ) -> None:
     """Bring back the earlier events of log files that were corrected or dropped."""
     pipeline = load_pipeline(config, overrides or ())
-    from evenhand.data.ingesting import history
+    from evenhand.logs.ingesting import history
 
     if files and not undo:
         for entry in history.restore(pipeline, files):

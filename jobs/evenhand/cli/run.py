@@ -16,12 +16,11 @@ from evenhand.cli.failures import unforeseen
 from evenhand.cli.progress import stage_progress
 from evenhand.config.load import load_pipeline
 from evenhand.errors import EvenhandError, GateError, InputError
-from evenhand.results import Note
-from evenhand.stages.order import STAGES
-from evenhand.summary import print_summary
+from evenhand.runs.order import STAGES
 
 if TYPE_CHECKING:
-    from evenhand.stages.run import Run
+    from evenhand.runs.results import Summary
+    from evenhand.runs.run import Run
 
 
 def run(
@@ -50,7 +49,7 @@ def run(
     """Ingest, train, re-rank, evaluate and publish."""
     pipeline, day = load_pipeline(config, overrides or []), parse_date(date)
     from evenhand.home import local_home
-    from evenhand.stages.run import Run, new_run_id
+    from evenhand.runs.run import Run, new_run_id
 
     attempt = Run(
         # A grid for `evenhand compare` would make a night prepare folds that it never reads.
@@ -67,12 +66,12 @@ def run(
     _check_paths(attempt)
     check_writable(local_home() / pipeline.name)
     summary, refusal = _execute(attempt)
+    from evenhand.runs.printing import print_summary
+    from evenhand.runs.results import Judged
+
     if as_json:
-        print(json.dumps(_as_json(summary), indent=2))
-    elif "gate" in summary.details:
-        if refusal:
-            # It goes to standard error instead.
-            del summary.details["verdict"]
+        print(json.dumps(_as_json(summary, refusal), indent=2))
+    elif summary.find(Judged):
         print_summary(summary, pipeline, config, output, errors)
     if refusal:
         raise refusal
@@ -80,7 +79,7 @@ def run(
 
 def _check_paths(attempt: "Run") -> None:
     """Ingest would find a mistyped path too, but only once Spark has started."""
-    from evenhand.data.reading.files import list_files
+    from evenhand.logs.reading.files import list_files
 
     source, items = attempt.pipeline.source, attempt.pipeline.items
     # After the first run, a log may be empty because all its files were rotated away.
@@ -103,10 +102,10 @@ def check_writable(folder: Path) -> None:
         ) from None
 
 
-def _execute(attempt: "Run") -> tuple[Note, GateError | None]:
+def _execute(attempt: "Run") -> tuple["Summary", GateError | None]:
+    from evenhand.publishing.record import abandon
     from evenhand.stages.publish import tidy
-    from evenhand.stages.record import abandon
-    from evenhand.stages.runner import run_stages, spark_for, spark_log
+    from evenhand.workflows.runner import run_stages, spark_for, spark_log
 
     begun = ["start Spark"]
     # Standard output is for the result alone, whatever a library may print.
@@ -123,7 +122,6 @@ def _execute(attempt: "Run") -> tuple[Note, GateError | None]:
             return run_stages(spark, attempt, on_start=begin), None
         except GateError as refusal:
             summary = attempt.summary()
-            summary.details |= {"state": "refused", "verdict": str(refusal)}
             tidy(attempt)
             return summary, refusal
         except EvenhandError:
@@ -153,13 +151,14 @@ def _interruption_delayed() -> Iterator[None]:
             raise KeyboardInterrupt
 
 
-def _as_json(summary: Note) -> dict[str, object]:
+def _as_json(summary: "Summary", refusal: GateError | None) -> dict[str, object]:
+    details = summary.details | ({"state": "refused", "verdict": str(refusal)} if refusal else {})
     return {
-        "date": summary.details["date"],
-        "published": summary.details.get("published", False),
+        "date": details["date"],
+        "published": details.get("published", False),
         "counts": summary.counts,
         "metrics": {"base": {}, "final": {}} | summary.metrics,
         "seconds": {stage: round(seconds, 3) for stage, seconds in summary.seconds.items()},
         "warnings": summary.warnings,
-        "details": summary.details,
+        "details": details,
     }

@@ -53,7 +53,7 @@ def rollback(config: ConfigArgument, overrides: SetOption = None) -> None:
     pipeline = load_pipeline(config, overrides or ())
     store = _store(pipeline)
     store.require()
-    from evenhand.stages.live import roll_back
+    from evenhand.publishing.live import roll_back
 
     withdrawn, live = roll_back(pipeline), store.require()
     if live.date == withdrawn.date:

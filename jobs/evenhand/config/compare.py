@@ -4,11 +4,13 @@ from itertools import product
 from math import prod
 from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import BeforeValidator, TypeAdapter, model_validator
+from pydantic import BeforeValidator, Field, TypeAdapter, model_validator
 
 from evenhand.config.base import Settings, Share
-from evenhand.config.models import AnyModel, ModelSettings
-from evenhand.config.rerank import Calibrated, Chain, EqNet, Fair, Prices, Step, Steps, XQuad
+from evenhand.config.models import AnyModel, Model
+from evenhand.config.recipe import Recipe
+from evenhand.config.rerank import AnyChain, Chain, Reranker
+from evenhand.config.wording import describe
 
 MAX_POINTS = 500
 TOO_MANY = f"a comparison is limited to {MAX_POINTS} combinations of model and chain"
@@ -19,7 +21,7 @@ class Method(NamedTuple):
 
     name: str
     swept: int
-    chains: list[Steps]
+    chains: list[Chain]
 
 
 def _variants(node: Any) -> list[Any]:
@@ -57,36 +59,43 @@ def _chain_grid(entry: Any) -> list[Any]:
     """`entry` is a step, a chain, or the list of chains that a saved config holds."""
     steps = entry if isinstance(entry, list | tuple) else [entry]
     expanded = steps and all(isinstance(step, list | tuple) for step in steps)
-    return list(map(TypeAdapter(Chain).validate_python, steps if expanded else _sequences(steps)))
+    return list(
+        map(TypeAdapter(AnyChain).validate_python, steps if expanded else _sequences(steps))
+    )
 
 
-EVERY_METHOD: tuple[tuple[Chain, ...], ...] = (
-    *(
-        tuple((EqNet(signal=signal, lambda_=x),) for x in EqNet.ladder)
-        for signal in ("popcount", "pagerank")
-    ),
-    tuple((Fair(p=x),) for x in Fair.ladder[2:]),
-    tuple((Prices(eta=x),) for x in Prices.ladder),
-    tuple((XQuad(weight=x),) for x in XQuad.ladder),
-    tuple((Calibrated(weight=x),) for x in Calibrated.ladder),
-)
+def _every_method() -> tuple[tuple[Chain, ...], ...]:
+    entries = (
+        {"type": name, **entry}
+        for name, kind in zip(Reranker.built_in, Reranker.built_in_classes(), strict=True)
+        for entry in kind.compared()
+    )
+    return tuple(tuple(_chain_grid(entry)) for entry in entries)
 
 
 class Compare(Settings):
     """Without `models` it takes the pipeline's model."""
 
     models: tuple[Annotated[tuple[AnyModel, ...], BeforeValidator(_model_grid)], ...] = ()
-    rerank: tuple[Annotated[tuple[Chain, ...], BeforeValidator(_chain_grid)], ...] = EVERY_METHOD
+    rerank: tuple[Annotated[tuple[AnyChain, ...], BeforeValidator(_chain_grid)], ...] = Field(
+        default_factory=_every_method
+    )
     max_ndcg_loss: Share = 0.05
 
-    def all_models(self) -> list[ModelSettings]:
-        return list(dict.fromkeys(model for grid in self.models for model in grid))
+    def all_models(self) -> list[Model]:
+        return list({model.key: model for grid in self.models for model in grid}.values())
 
-    def all_steps(self) -> list[Step]:
+    def recipes(self, base: Recipe) -> list[Recipe]:
+        """Each model with each chain, and with none."""
+        chains = [(), *(chain for grid in self.rerank for chain in grid)]
+        models = self.all_models() or [base.model]
+        return [base.but(model=model, rerank=chain) for model in models for chain in chains]
+
+    def all_steps(self) -> list[Reranker]:
         return [step for grid in self.rerank for steps in grid for step in steps]
 
     def methods(self) -> list[Method]:
-        found: dict[str, tuple[int, dict[Any, Steps]]] = {}
+        found: dict[str, tuple[int, dict[Any, Chain]]] = {}
         for grid in self.rerank:
             for steps in filter(None, grid):
                 swept = _swept(grid)
@@ -114,26 +123,7 @@ class Compare(Settings):
         return self
 
 
-def describe(settings: Step | ModelSettings, omit: str = "") -> str:
-    """Such as "eqnet(signal=pagerank, lambda=5)": the type, and what is not at its default."""
-
-    def show(value: Any) -> str:
-        if isinstance(value, ModelSettings):
-            return describe(value)
-        if isinstance(value, tuple):
-            return " + ".join(f"{member.weight:g} × {show(member.model)}" for member in value)
-        return f"{value:g}" if isinstance(value, float) else str(value)
-
-    shown = [
-        f"{field.alias or name}={show(value)}"
-        for name, field in type(settings).model_fields.items()
-        if (value := getattr(settings, name)) != field.default or name == "signal"
-        if (field.alias or name) != omit
-    ]
-    return settings.type + (f"({', '.join(shown)})" if shown else "")
-
-
-def _swept(grid: tuple[Steps, ...]) -> int:
+def _swept(grid: tuple[Chain, ...]) -> int:
     """The last step that takes several strengths, or else the first step."""
     varies = [
         any(step.strength != same[0].strength for step in same) for same in zip(*grid, strict=False)
@@ -141,11 +131,11 @@ def _swept(grid: tuple[Steps, ...]) -> int:
     return max((position for position, does in enumerate(varies) if does), default=0)
 
 
-def _is_number(step: Step) -> bool:
-    return not isinstance(step.strength, dict)
+def _is_number(step: Reranker) -> bool:
+    return isinstance(step.strength, int | float)
 
 
-def _force(step: Step) -> float:
+def _force(step: Reranker) -> float:
     """Rises as the step gets stronger, whichever way its setting runs."""
-    direction = 1 if step.ladder[0] < step.ladder[-1] else -1
+    direction = -1 if step.ladder and step.ladder[0] > step.ladder[-1] else 1
     return direction * step.strength if _is_number(step) else 0

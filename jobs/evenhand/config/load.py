@@ -4,6 +4,7 @@ import difflib
 import os
 import re
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -11,9 +12,11 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from evenhand import own_code
 from evenhand.config.base import Settings
+from evenhand.config.components import Component
+from evenhand.config.models import Model
 from evenhand.config.pipeline import Pipeline
-from evenhand.config.rerank import default_chain
 from evenhand.errors import InputError
 
 S = TypeVar("S", bound=Settings)
@@ -58,6 +61,11 @@ def load_pipeline(path: Path, overrides: Sequence[str] = ()) -> Pipeline:
         raise InputError(f"{path} is not UTF-8 text.") from None
     if not isinstance(document, dict):
         raise InputError(f"{path} is no pipeline file; `evenhand init LOG` writes one.")
+    with own_code.code_beside(path.absolute().parent):
+        return _pipeline(document, path, overrides)
+
+
+def _pipeline(document: dict[str, Any], path: Path, overrides: Sequence[str]) -> Pipeline:
     for override in overrides:
         _override(document, override)
     for name in ("source", "items"):
@@ -109,9 +117,7 @@ def _override(document: dict[str, Any], override: str) -> None:
     if parents[:1] == ["model"]:
         document.setdefault("model", {"type": "als"})
     if parents[:1] == ["rerank"]:
-        model = document.get("model")
-        steps = default_chain(model.get("type") if isinstance(model, dict) else None)
-        document.setdefault("rerank", [step.model_dump(mode="json") for step in steps])
+        document.setdefault("rerank", _default_chain(document.get("model")))
     is_yaml = re.fullmatch(_YAML_VALUE, text.strip(), re.DOTALL)
     value = parse_yaml(text, f"--set {key}") if is_yaml else text
     node: Any = document
@@ -125,30 +131,34 @@ def _override(document: dict[str, Any], override: str) -> None:
         raise InputError(f"--set {key}: the pipeline has no such setting.") from None
 
 
+def _default_chain(model: Any) -> list[dict[str, Any]]:
+    """Spelt out, so that `--set` can change one of its settings."""
+    try:
+        return [dict(step) for step in Model.parse(model).default_chain]
+    except ValueError:
+        # There is no model, or validation will say what is wrong with it.
+        return [dict(step) for step in Model.default_chain]
+
+
 def _absolute(path: str, folder: Path) -> str:
     # `Path.expanduser` raises on a name such as ~old.csv.
     return path if "://" in path else str(folder / os.path.expanduser(path))  # noqa: PTH111
 
 
 def _explain(problem: ErrorDetails, document: Any, kind: type[Settings]) -> str:
-    parts = list(_key_parts(problem["loc"], document))
+    parts = list(map(str, problem["loc"]))
     key, given = ".".join(parts), problem["input"]
-    context = problem.get("ctx", {})
     match problem["type"]:
         case "extra_forbidden":
-            return f"{key} is not a setting{_hint(parts, kind)}"
+            return f"{key} is not a setting{_own_hint(problem, document) or _hint(parts, kind)}"
         case _ if given is None and key:
             return f"{key} is empty; give it a value, or remove it"
         case "string_type" if isinstance(given, int | float):
             return f"{key} must be text, so put it in quotes"
         case "missing":
             return f"{key} is missing"
-        case "union_tag_not_found":
-            return f"{key}.type is missing"
-        case "union_tag_invalid":
-            return (
-                f"{key}.type is {context['tag']!r}, but must be one of {context['expected_tags']}"
-            )
+        case "no_type" | "unknown_type":
+            return f"{key}.{problem['msg']}"
         case "model_type" | "model_attributes_type" | "dict_type":
             return f"{key} must be a section of `key: value` settings"
         case "tuple_type" | "list_type":
@@ -157,16 +167,17 @@ def _explain(problem: ErrorDetails, document: Any, kind: type[Settings]) -> str:
     return f"{key}: {message}" if key else message
 
 
-def _key_parts(location: tuple[int | str, ...], node: Any) -> Iterator[str]:
-    """The location without the `type` tags that pydantic inserts for unions."""
-    for part in location:
-        if isinstance(node, dict) and part not in node and node.get("type") == part:
-            continue
-        yield str(part)
-        try:
-            node = node[part]
-        except (LookupError, TypeError):
-            node = None
+def _own_hint(problem: ErrorDetails, document: Any) -> str:
+    """For an unknown key of a user's class: the settings that it does have."""
+    section = document
+    with suppress(LookupError, TypeError, AttributeError):
+        for part in problem["loc"][:-1]:
+            section = section[part]
+        if own_code.NAME.fullmatch(section["type"]):
+            kind: Any = own_code.load_class(section["type"], Component)
+            names = (field.alias or name for name, field in kind.model_fields.items())
+            return f" of {section['type']}, which has {', '.join(names)}"
+    return ""
 
 
 def _hint(parts: list[str], kind: type[Settings]) -> str:
@@ -190,7 +201,10 @@ def _keys(annotation: Any, within: tuple[type, ...]) -> Iterator[tuple[str, ...]
     """Every key under a type. `within` ends the descent where a model holds further models."""
     for argument in get_args(annotation):
         yield from _keys(argument, within)
-    if isinstance(annotation, type(Settings)) and annotation not in within:
+    if annotation in Component.__subclasses__() and annotation not in within:
+        for built_in in annotation.built_in_classes():
+            yield from _keys(built_in, (*within, annotation))
+    elif isinstance(annotation, type(Settings)) and annotation not in within:
         for name, field in annotation.model_fields.items():
             own = field.alias or name
             yield (own,)

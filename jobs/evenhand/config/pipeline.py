@@ -6,15 +6,16 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from evenhand import limits
 from evenhand.config.base import Settings
 from evenhand.config.compare import Compare
-from evenhand.config.models import Als, AnyModel, ModelSettings
-from evenhand.config.publishing import Delivery, Gate, Retention
-from evenhand.config.rerank import Chain, Signal, Step, default_chain
+from evenhand.config.delivery import AnyTarget
+from evenhand.config.models import Input
+from evenhand.config.publishing import Gate, Retention
+from evenhand.config.recipe import Recipe
+from evenhand.config.rerank import Signal
 from evenhand.config.schedule import Schedule
 from evenhand.config.source import Items, Source, Validation
-from evenhand.config.training import Popularity, Prepare, Rules, Split
+from evenhand.config.training import Popularity, Prepare, Split
 
 
 class SparkSettings(Settings):
@@ -45,7 +46,9 @@ def _usual_split(earlier: dict[str, Any]) -> Literal["time", "last_per_user"]:
     return "last_per_user" if "source" in earlier and not earlier["source"].has_times else "time"
 
 
-class Pipeline(Settings):
+class Pipeline(Recipe):
+    """A recipe, with the log that it learns from and all that happens to its lists."""
+
     name: str
     source: Source
     timezone: str = "UTC"
@@ -53,17 +56,10 @@ class Pipeline(Settings):
     validation: Validation = Validation()
     prepare: Prepare = Prepare()
     split: Split = Field(default_factory=lambda earlier: Split(method=_usual_split(earlier)))
-    model: AnyModel = Als()
     popularity: Popularity = Popularity()
-    rerank: Chain = Field(
-        default_factory=lambda earlier: default_chain(earlier.get("model", Als()).type)
-    )
-    k: int = Field(10, ge=1, le=limits.MAX_K, strict=True)
-    depth: int = Field(200, ge=1, le=limits.MAX_DEPTH, strict=True)
-    rules: Rules = Rules()
     gate: Gate = Gate()
     retention: Retention = Retention()
-    delivery: Delivery | None = None
+    delivery: AnyTarget | None = None
     schedule: Schedule = Schedule()
     compare: Compare | None = None
     spark: SparkSettings = SparkSettings()
@@ -72,21 +68,15 @@ class Pipeline(Settings):
     def zone(self) -> zoneinfo.ZoneInfo:
         return zoneinfo.ZoneInfo(self.timezone)
 
-    @property
-    def candidate_depth(self) -> int:
-        return max(self.depth, self.k)
+    def recipes(self) -> list[Recipe]:
+        """Its own recipe, and any that `compare` tries."""
+        return [self.but(), *(self.compare.recipes(self) if self.compare else [])]
 
-    def all_steps(self) -> list[Step]:
-        return [*self.rerank, *(self.compare.all_steps() if self.compare else [])]
+    def inputs(self) -> set[Input]:
+        return {model.input for recipe in self.recipes() for model in recipe.models()}
 
-    def all_models(self) -> list[ModelSettings]:
-        """Every model that may be trained, wherever the file names it."""
-        compared = self.compare.all_models() if self.compare else []
-        of_steps = [model for step in self.all_steps() for model in step.models()]
-        return [part for model in (self.model, *compared, *of_steps) for part in model.parts()]
-
-    def signals(self) -> set[Signal]:
-        return {signal for step in self.all_steps() for signal in step.signals()}
+    def all_signals(self) -> set[Signal]:
+        return {signal for recipe in self.recipes() for signal in recipe.signals()}
 
     @field_validator("name")
     @classmethod
@@ -128,8 +118,8 @@ class Pipeline(Settings):
         return self
 
     @model_validator(mode="after")
-    def _steps_can_serve_k(self) -> Self:
-        for step in self.all_steps():
+    def _compared_steps_can_serve_k(self) -> Self:
+        for step in self.compare.all_steps() if self.compare else ():
             step.check(self.k)
         return self
 
@@ -141,7 +131,8 @@ class Pipeline(Settings):
 
     @model_validator(mode="after")
     def _has_the_coordinates_it_needs(self) -> Self:
-        needs = [f"model {model.type}" for model in self.all_models() if model.needs_coordinates]
+        models = (model for recipe in self.recipes() for model in recipe.models())
+        needs = [f"model {model.type}" for model in models if model.needs_coordinates]
         if self.prepare.require_location:
             needs.append("prepare.require_location")
         if self.rules.max_distance_km:

@@ -1,208 +1,182 @@
-"""The settings of each re-ranker, and of the chain that they form."""
+"""What a re-ranker is, the table of those that are built in, and the chain that they form."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
     Field,
-    PositiveFloat,
-    ValidationError,
-    ValidatorFunctionWrapHandler,
-    field_validator,
+    SerializationInfo,
+    SerializerFunctionWrapHandler,
+    model_serializer,
     model_validator,
 )
 
-from evenhand import limits
-from evenhand.config.base import Settings, Share
-from evenhand.config.models import AnyModel, ModelSettings
+from evenhand import own_code
+from evenhand.config.base import Share
+from evenhand.config.components import ByType, Component
+from evenhand.config.models import Model
+
+if TYPE_CHECKING:
+    from evenhand.catalogue import Catalogue
+    from evenhand.ragged import Array, Ragged
+    from evenhand.rerank.chain import Candidates, Chains
+    from evenhand.rerank.pool import Rerank
+
+RERANKERS = {
+    "eqnet": "evenhand.rerank.eqnet:EqNet",
+    "fair": "evenhand.rerank.fair:Fair",
+    "prices": "evenhand.rerank.prices:Prices",
+    "xquad": "evenhand.rerank.xquad:XQuad",
+    "calibrated": "evenhand.rerank.calibrated:Calibrated",
+    "by_model": "evenhand.rerank.by_model:ByModel",
+}
+MAX_STEPS = 8
 
 Signal = Literal["popcount", "pagerank"]
 Weight = Annotated[float, Field(ge=0, le=1)]
 
-# From the most popular items down, with the share of training events that each band holds.
-BANDS = {"hits": 0.2, "middle": 0.6, "niche": 0.2}
-MAX_STEPS = 8
-# FA*IR's adjustment weighs every vector of group counts at every position.
-MAX_FAIR_STATES = 5_000_000
+
+@dataclass(frozen=True)
+class Needs:
+    """What a re-ranker reads besides the candidates, so that a run can have it ready."""
+
+    # Each becomes a column of `catalogue.items`.
+    signals: Sequence[Signal] = ()
+    # Each is fitted too, and `pool.scores_by(model)` gives its opinion of the candidates.
+    models: Sequence[Model] = ()
+    # Of the items file, for `catalogue.column(name)`.
+    columns: Sequence[str] = ()
+    # Whether a user without training events gives it nothing to go by.
+    histories: bool = False
 
 
-class Step(Settings):
-    """One setting of each step is its strength. `max_ndcg_loss` may stand in for it."""
+@dataclass(frozen=True)
+class Reserves:
+    """Asks that each user's candidates hold at least `each` items of every group."""
 
-    strength_name: ClassVar[str]
-    # The default, and what a budget gets when there are too few users to measure a loss.
-    gentle: ClassVar[float]
-    # The strengths that a budget tries, from weak to strong.
-    ladder: ClassVar[tuple[float, ...]]
+    # A mask of the catalogue's items for each group. These are the items that it protects.
+    groups: Mapping[str, Array] = field(default_factory=dict)
+    each: int = 0
+
+
+class Reranker(Component):
+    """Reorders each user's candidates. Its fields are its settings."""
+
+    built_in = RERANKERS
+    # The setting that says how hard it pushes, and values for it from weak to strong. With these,
+    # `max_ndcg_loss` may stand in for that setting. Its default should be a gentle one.
+    strength_name: ClassVar[str] = ""
+    ladder: ClassVar[tuple[float, ...]] = ()
     # If so, a strength between two on the ladder may cost as much as the stronger.
     moves_in_jumps: ClassVar[bool] = False
+    only_once: ClassVar[bool] = False
+    # The settings that `title` tells, since they make one method of it or another.
+    in_title: ClassVar[tuple[str, ...]] = ()
 
-    type: str
     max_ndcg_loss: Share | None = None
+
+    def fit(self, catalogue: Catalogue, k: int) -> Rerank:
+        """Runs on the driver. The function that it returns runs on each block of users."""
+        raise own_code.complaint(type(self), "it needs a method fit(self, catalogue, k)")
+
+    @classmethod
+    def fit_all(cls, steps: Sequence[Self], before: Chains, candidates: Candidates) -> list[Rerank]:
+        """Replace this, and not `fit`, if the re-ranker must see all users' candidates first.
+
+        Step n takes in what chain n of `before` makes of them.
+        """
+        return [step.fit(candidates.catalogue, candidates.k) for step in steps]
+
+    def needs(self) -> Needs:
+        return Needs()
+
+    def reserves(self, catalogue: Catalogue, k: int) -> Reserves:
+        return Reserves()
+
+    def guarantee(self, catalogue: Catalogue, k: int) -> Callable[[Ragged], Array] | None:
+        """If it promises something of each list: a function that marks those that fall short."""
+        return None
+
+    def warnings(self, catalogue: Catalogue, k: int, missed: int) -> list[str]:
+        """What a run should tell the user. `missed` lists fell short of the chain's guarantees."""
+        return []
+
+    def check(self, k: int) -> None:
+        """Raises ValueError if it cannot make lists of k items."""
+
+    @classmethod
+    def compared(cls) -> list[dict[str, Any]]:
+        """Its entries in the grid that `evenhand compare` tries if the file has none."""
+        return [{cls.strength_name: cls.ladder}]
+
+    @property
+    def title(self) -> str:
+        """What the report calls it."""
+        return type(self).__name__
 
     @property
     def strength(self) -> Any:
-        return self.model_dump()[self.strength_name]
-
-    def signals(self) -> set[Signal]:
-        """The popularity signals that this step reads."""
-        return set()
-
-    def models(self) -> list[ModelSettings]:
-        """Further models whose scores this step reads."""
-        return []
+        """None while a budget has yet to choose it, or if it has no such setting."""
+        return self.model_dump().get(self.strength_name)
 
     def tunes(self) -> bool:
-        """Whether the run has to find this step's strength on a validation split."""
+        """Whether its strength has to be found on a validation fold. Until then it is off."""
         return self.max_ndcg_loss is not None
 
-    def check(self, k: int) -> None:
-        """Raises ValueError if the step cannot make lists of k items."""
+    def at(self, strength: float | None = None, max_ndcg_loss: float | None = None) -> Self:
+        """With that strength, that budget, or else its gentle default."""
+        if not self.strength_name:
+            raise ValueError(f"{self.type} has no strength to set")
+        changes = {self.strength_name: strength, "max_ndcg_loss": max_ndcg_loss}
+        return self.model_validate(dict(self) | {f"{self.strength_name}_": None} | changes)
 
     @model_validator(mode="before")
     @classmethod
     def _has_a_strength_or_a_budget(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        given = {"lambda" if key == "lambda_" else key: value for key, value in given.items()}
-        has_strength = given.get(cls.strength_name) is not None
-        has_budget = given.get("max_ndcg_loss") is not None
-        if has_strength and has_budget:
-            raise ValueError(f"max_ndcg_loss finds {cls.strength_name}, so set only one of them")
-        return given if has_strength or has_budget else given | {cls.strength_name: cls.gentle}
+        # Python spells the setting `lambda` with an underscore.
+        spellings = (cls.strength_name, f"{cls.strength_name}_")
+        given = {k: v for k, v in given.items() if v is not None or k not in spellings}
+        if given.get("max_ndcg_loss") is not None:
+            if not (cls.strength_name and cls.ladder):
+                raise ValueError("max_ndcg_loss needs a class with a strength_name and a ladder")
+            if given.keys() & spellings:
+                raise ValueError(
+                    f"max_ndcg_loss finds {cls.strength_name}, so set only one of them"
+                )
+        return given
+
+    @model_serializer(mode="wrap")
+    def _without_an_unchosen_strength(
+        self, dump: SerializerFunctionWrapHandler, options: SerializationInfo
+    ) -> Any:
+        settings = dump(self)
+        if self.tunes():
+            settings[self.strength_name] = None
+        return {k: v for k, v in settings.items() if v is not None or not options.exclude_none}
 
 
-class EqNet(Step):
-    strength_name = "lambda"
-    gentle = 50
-    # Predicted ratings lie so close together that they need the first two.
-    ladder = (5000, 1000, 400, 200, 100, 50, 30, 20, 14, 10, 7, 5, 4, 3, 2, 1)
-
-    type: Literal["eqnet"] = "eqnet"
-    signal: Signal = "popcount"
-    lambda_: float | None = Field(None, alias="lambda", ge=0.1)
-
-    def signals(self) -> set[Signal]:
-        return {self.signal}
+Chain = tuple[Reranker, ...]
 
 
-class Fair(Step):
-    """`p` is the tail's proportion, or one for each group: a band, or a value of `column`."""
-
-    strength_name = "p"
-    gentle = 0.3
-    ladder = (0.1, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.6, 0.7, 0.8, 0.9)
-    moves_in_jumps = True
-
-    type: Literal["fair"] = "fair"
-    p: Share | Annotated[dict[str, Share], Field(min_length=1)] | None = None
-    alpha: Share = 0.1
-    column: str | None = None
-    keep: int | None = Field(None, ge=1, le=limits.MAX_K)
-
-    @property
-    def groups(self) -> dict[str, float]:
-        return self.p if isinstance(self.p, dict) else {"tail": self.p or 0.0}
-
-    def length(self, k: int) -> int:
-        return max(k, self.keep or k)
-
-    def check(self, k: int) -> None:
-        length, groups = self.length(k), len(self.groups)
-        if length * (length + 1) ** groups > MAX_FAIR_STATES:
-            raise ValueError(
-                f"fair cannot adjust its test for {groups} groups in lists of {length}: "
-                f"length × (length + 1)^groups is limited to {MAX_FAIR_STATES:,}"
-            )
-
-    @field_validator("p", mode="wrap")
-    @classmethod
-    def _holds_proportions(cls, given: Any, parse: ValidatorFunctionWrapHandler) -> Any:
-        if isinstance(given, dict):
-            given = {str(name): share for name, share in given.items()}
-        try:
-            p = parse(given)
-        except ValidationError:
-            raise ValueError("write a proportion between 0 and 1, or one for each group") from None
-        if isinstance(p, dict) and sum(p.values()) > 1 + 1e-9:
-            raise ValueError("the groups' proportions add up to more than 1")
-        return p
-
-    @model_validator(mode="after")
-    def _names_its_groups(self) -> Self:
-        if self.column and not isinstance(self.p, dict):
-            raise ValueError("with `column`, p names the protected values, as in p: {acme: 0.2}")
-        if not self.column and isinstance(self.p, dict) and not self.p.keys() <= BANDS.keys():
-            raise ValueError(f"without `column`, the groups of p are among {', '.join(BANDS)}")
-        return self
-
-
-class Prices(Step):
-    strength_name = "eta"
-    gentle = 0.005
-    ladder = (0.001, 0.002, 0.004, 0.007, 0.012, 0.02, 0.03, 0.045, 0.065, 0.1, 0.15, 0.25)
-
-    type: Literal["prices"] = "prices"
-    eta: PositiveFloat | None = None
-
-
-class XQuad(Step):
-    strength_name = "weight"
-    gentle = 0.3
-    ladder = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1)
-
-    type: Literal["xquad"] = "xquad"
-    weight: Weight | None = None
-
-
-class Calibrated(Step):
-    strength_name = "weight"
-    gentle = 0.3
-    ladder = XQuad.ladder
-
-    type: Literal["calibrated"] = "calibrated"
-    weight: Weight | None = None
-
-
-class ByModel(Step):
-    """`lambda` is the weight of the incoming order, so 0 re-sorts by `model` alone."""
-
-    strength_name = "lambda"
-    gentle = 0.5
-    ladder = (0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0)
-
-    type: Literal["by_model"] = "by_model"
-    model: AnyModel
-    lambda_: Weight | None = Field(None, alias="lambda")
-    top: int = Field(20, ge=1, le=limits.MAX_DEPTH)
-
-    def models(self) -> list[ModelSettings]:
-        return [self.model]
-
-
-def _is_a_chain(steps: tuple[Step, ...]) -> tuple[Step, ...]:
+def _is_a_chain(steps: Chain) -> Chain:
     if len(steps) > MAX_STEPS:
         raise ValueError(f"a chain has at most {MAX_STEPS} steps")
     if sum(step.tunes() for step in steps) > 1:
         raise ValueError("only one step may take max_ndcg_loss, which covers the whole chain")
-    if sum(isinstance(step, Prices) for step in steps) > 1:
-        raise ValueError("a chain has at most one prices step")
+    for name, count in Counter(step.type for step in steps if step.only_once).items():
+        if count > 1:
+            raise ValueError(f"a chain has at most one {name} step")
     return steps
 
 
-AnyStep = Annotated[
-    EqNet | Fair | Prices | XQuad | Calibrated | ByModel, Field(discriminator="type")
-]
-Chain = Annotated[tuple[AnyStep, ...], AfterValidator(_is_a_chain)]
-Steps = tuple[Step, ...]
-
-DEFAULT_CHAIN: Chain = (EqNet(), Fair())
-
-
-def default_chain(model_type: object) -> Chain:
-    # Predicted ratings lie so close together that the usual boost would drown them.
-    return (EqNet(lambda_=5_000), Fair()) if model_type == "svd" else DEFAULT_CHAIN
-
+AnyChain = Annotated[tuple[Annotated[Reranker, ByType()], ...], AfterValidator(_is_a_chain)]
 
 RECOMMENDED_CHAIN_YAML = """\
 # Re-rankers, applied in order; [] for none. This one spreads exposure over the catalogue as far as
@@ -213,26 +187,15 @@ rerank:
 """
 
 
-class Reranking(Settings):
-    """What `evenhand rerank` and its Python function are asked to do."""
-
-    steps: Chain
-    k: int = Field(ge=1, le=limits.MAX_K)
-    head_share: Share
-
-    @model_validator(mode="after")
-    def _needs_only_the_candidates(self) -> Self:
-        for step in self.steps:
-            step.check(self.k)
-            if step.models():
-                raise ValueError(f"{step.type} trains a model, so it runs only in a pipeline")
-        return self
+def adjustable(steps: Chain) -> int:
+    """The position of the step that a strength is meant for: the budgeted one, or the first."""
+    return next((at for at, step in enumerate(steps) if step.tunes()), 0)
 
 
 def with_strength(
-    steps: Steps, strength: float | None = None, max_ndcg_loss: float | None = None
-) -> Steps:
-    """Gives the budgeted step, or else the first, this strength or this budget.
+    steps: Chain, strength: float | None = None, max_ndcg_loss: float | None = None
+) -> Chain:
+    """Gives the chain's `adjustable` step this strength or this budget.
 
     Raises ValueError, as pydantic does, if the chain cannot take it.
     """
@@ -240,8 +203,5 @@ def with_strength(
         return steps
     if not steps:
         raise ValueError("the pipeline has no re-ranker to set a strength for")
-    position = next((at for at, step in enumerate(steps) if step.tunes()), 0)
-    step = steps[position]
-    changes = {step.strength_name: strength, "max_ndcg_loss": max_ndcg_loss}
-    changed = step.model_validate(step.model_dump() | changes)
-    return (*steps[:position], changed, *steps[position + 1 :])
+    at = adjustable(steps)
+    return (*steps[:at], steps[at].at(strength, max_ndcg_loss), *steps[at + 1 :])

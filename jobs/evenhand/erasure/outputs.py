@@ -10,11 +10,11 @@ from pathlib import PurePosixPath
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenhand.data import data_docs
 from evenhand.erasure import tables
 from evenhand.erasure.folders import Folder
 from evenhand.erasure.messages import each_text, masked, masked_page, mentions
 from evenhand.erasure.sought import Sought
+from evenhand.logs import data_docs
 
 
 class Outputs:

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from evenhand.catalogue import Catalogue
 from evenhand.metrics import groups
@@ -16,7 +14,7 @@ from evenhand.metrics.inputs import ItemFacts, Lists, Users
 from evenhand.metrics.intervals import Paired
 from evenhand.metrics.popularity import category_popularity, disparity, popularity
 from evenhand.ragged import Array
-from evenhand.spark.blocks import Block, Totals, sum_blocks
+from evenhand.spark.blocks import Block, Totals
 from evenhand.tables import list_column
 
 # Each gives a value for each user, and NaN for those who are left out of that metric's mean.
@@ -29,27 +27,13 @@ PER_USER: tuple[Callable[[Lists, Users], dict[str, Array]], ...] = (
 CURVE_POINTS = 80
 
 
-def evaluate(
-    frame: DataFrame,
-    labels: Sequence[str],
-    catalogue: Catalogue,
-    k: int,
-    baselines: Mapping[str, str] | None = None,
-    protected: Mapping[str, Array] | None = None,
-) -> Evaluation:
-    """`frame` has `history`, `truth` and a `list_column` for each label but `skyline`.
-
-    `baselines` names the label that each label's changes count from; by default that is `base`.
-    `protected` marks each label's items for `demographic_disparity`; by default they are the tail.
-    """
-    evaluator = Evaluator(labels, catalogue, k, baselines, protected)
-    columns = [list_column(label) for label in evaluator.labels if label != SKYLINE]
-    test_users = frame.where(F.size("truth") > 0).select("history", "truth", *columns)
-    return evaluator.result(sum_blocks(test_users, evaluator.totals) if catalogue.size else {})
-
-
 class Evaluator:
-    """`evaluate` without Spark: add up the `totals` of blocks, and hand them to `result`."""
+    """Add up the `totals` of blocks of users, and hand the sum to `result`.
+
+    A block has `history`, `truth` and a `list_column` for each label but `skyline`. `baselines`
+    names the label that each label's changes count from; by default that is `base`. `protected`
+    marks each label's items for `demographic_disparity`; by default they are the tail.
+    """
 
     def __init__(
         self,

@@ -1,24 +1,40 @@
 """Alternating least squares for implicit feedback (Hu, Koren and Volinsky, 2008)."""
 
+from __future__ import annotations
+
 from functools import partial
+from typing import Literal
 
-import numpy as np
-from scipy import sparse
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 
-from evenhand.config.models import Als
-from evenhand.models.base import Model, Training
-from evenhand.models.factors import factor_model
-from evenhand.models.matrix import Matrix, Side, factorise
-from evenhand.models.ridge import solve_rows
+from evenhand.config.models import FactorCount, Model
+from evenhand.deferred import np, sparse
+from evenhand.models.base import Fitted, Training
+from evenhand.models.solvers.factors import fitted_factors
+from evenhand.models.solvers.matrix import Matrix, Side, factorise
+from evenhand.models.solvers.ridge import solve_rows
 from evenhand.ragged import Array
 from evenhand.strength import strength
 
 TOLERANCE = 0.01
 
 
-def fit(settings: Als, training: Training) -> Model:
-    solve = partial(alternate, settings, training.catalogue.size)
-    return factor_model(*factorise(training, settings.input, settings.factors, solve))
+class Als(Model):
+    type: Literal["als"] = "als"
+    factors: FactorCount = 32
+    confidence: float = Field(3, ge=1)
+    l2: PositiveFloat = 20
+    iterations: PositiveInt = 15
+    seed: NonNegativeInt = 0
+
+    def fit(self, training: Training) -> Fitted:
+        solve = partial(alternate, self, training.catalogue.size)
+        return fitted_factors(*factorise(training, self.input, self.factors, solve))
 
 
 def alternate(settings: Als, item_count: int, matrix: Matrix) -> tuple[Array, Array]:

@@ -1,64 +1,27 @@
-"""The whole model interface. A model is a function `fit(settings, training) -> Model`."""
+"""What a model learns from, and what it gives back."""
 
-import hashlib
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Protocol
+from __future__ import annotations
 
-import numpy as np
-from pyspark.sql import DataFrame
-from scipy import sparse
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
+from evenhand import limits, own_code
 from evenhand.catalogue import Catalogue
-from evenhand.config.models import Input, ModelSettings
+from evenhand.config.models import Input, Model
+from evenhand.deferred import np, sparse
+from evenhand.errors import InputError
+from evenhand.models.checked import CheckedScorer
 from evenhand.ragged import Array
-from evenhand.spark.blocks import Block
+from evenhand.spark.blocks import Block, in_one_task
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
 
 INPUT_COLUMNS: dict[Input, list[str]] = {"binary": [], "counts": ["counts"], "value": ["values"]}
 
 
-@dataclass(frozen=True)
-class Training:
-    """`histories` follows `tables.HISTORIES`. Its user numbers are below `users`."""
-
-    histories: DataFrame
-    catalogue: Catalogue
-    users: int
-
-    @property
-    def pairs(self) -> int:
-        return int(self.catalogue.pop.sum())
-
-    def with_dislikes(self, signed: bool = False) -> "Training":
-        """For a model of ratings: the histories and the truth also hold what users rated down.
-
-        `signed` suits a model that takes any rating above 0 for a like. See `tables.RATINGS`.
-        """
-        if "rated" not in self.histories.columns:
-            return self
-        ratings = self.histories.selectExpr(
-            "user",
-            "rated as history",
-            f"{'signed_ratings' if signed else 'ratings'} as values",
-            "truth_rated as truth",
-            "truth_ratings as truth_values",
-        )
-        return replace(self, histories=ratings)
-
-    def interactions(self, input_: Input) -> DataFrame:
-        """The columns that `interaction_matrix` reads. Held-out items are not among them."""
-        return self.histories.select("user", "history", *INPUT_COLUMNS[input_])
-
-
-def interaction_matrix(block: Block, input_: Input, items: int) -> sparse.csr_array:
-    """A row for each user of the block: 1, the visit count or the value, for each visited item."""
-    history = block.ragged("history")
-    columns = INPUT_COLUMNS[input_]
-    data = block.ragged(columns[0]).values if columns else np.ones(len(history.values), np.float32)
-    offsets = history.offsets.astype(np.int32)
-    return sparse.csr_array((data, history.values, offsets), shape=(len(block), items))
-
-
+@runtime_checkable
 class Scorer(Protocol):
     """Travels to the executors, so it holds arrays and settings, never a DataFrame."""
 
@@ -72,7 +35,9 @@ class Scorer(Protocol):
 
 
 @dataclass(frozen=True)
-class Model:
+class Fitted:
+    """A scorer, and what else a model has learnt."""
+
     scorer: Scorer
     # State too large to broadcast, keyed by `user`. Its columns appear in the scorer's blocks.
     per_user: tuple[DataFrame, ...] = ()
@@ -83,6 +48,86 @@ class Model:
     value_range: tuple[float, float] | None = None
 
 
-def model_key(settings: ModelSettings) -> str:
-    """Names the columns that belong to one model, where several share a table."""
-    return f"{settings.type}_{hashlib.sha256(settings.model_dump_json().encode()).hexdigest()[:8]}"
+@dataclass(frozen=True)
+class Training:
+    """A fold's training events. `histories` is `tables.HISTORIES`, for users below `users`."""
+
+    histories: DataFrame
+    catalogue: Catalogue
+    users: int
+    _fitted: dict[str, Fitted] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def pairs(self) -> int:
+        return int(self.catalogue.pop.sum())
+
+    def fit(self, model: Model) -> Fitted:
+        """Fits the model on these events, unless an equal one has been fitted already."""
+        if model.key not in self._fitted:
+            found = self._fit_own(model) if model.is_own_code else model.fit(self)
+            self._fitted[model.key] = found if isinstance(found, Fitted) else Fitted(found)
+        return self._fitted[model.key]
+
+    def release(self, but: Collection[str] = ()) -> None:
+        """Frees the fitted models, except those with these keys."""
+        for key in self._fitted.keys() - but:
+            del self._fitted[key]
+
+    def matrix(self, input_: Input = "binary") -> sparse.csr_array:
+        """All training events as one users × items matrix on the driver, for a log that fits."""
+        if self.pairs > limits.MAX_MATRIX_PAIRS:
+            raise InputError(
+                f"training.matrix() holds at most {limits.MAX_MATRIX_PAIRS:,} user-item pairs, and "
+                f"there are {self.pairs:,}; learn from training.histories on Spark."
+            )
+        shape = self.users, self.catalogue.size
+
+        def whole(block: Block) -> sparse.csr_array:
+            rows = interaction_matrix(block, input_, shape[1]).tocoo()
+            return sparse.csr_array((rows.data, (block["user"][rows.row], rows.col)), shape)
+
+        return in_one_task(self.interactions(input_), whole)
+
+    def with_dislikes(self, signed: bool = False) -> Training:
+        """For a model of ratings: the histories and the truth also hold what users rated down.
+
+        `signed` suits a model that takes any rating above 0 for a like. See `tables.RATINGS`.
+        """
+        if "rated" not in self.histories.columns:
+            return self
+        held_out = ["truth_rated as truth", "truth_ratings as truth_values"]
+        ratings = self.histories.selectExpr(
+            "user",
+            "rated as history",
+            f"{'signed_ratings' if signed else 'ratings'} as values",
+            *(held_out if "truth_rated" in self.histories.columns else []),
+        )
+        return replace(self, histories=ratings)
+
+    def interactions(self, input_: Input) -> DataFrame:
+        """The columns that `interaction_matrix` reads. Held-out items are not among them."""
+        return self.histories.select("user", "history", *INPUT_COLUMNS[input_])
+
+    def _fit_own(self, model: Model) -> Fitted:
+        """A user's model never sees the held-out items, and its scores are checked."""
+        held_out = [name for name in self.histories.columns if name.startswith("truth")]
+        blind = replace(self, histories=self.histories.drop(*held_out))
+        blind._fitted.update(self._fitted)
+        own_code.ship(type(model))
+        with own_code.blaming(type(model)):
+            found = model.fit(blind)
+        self._fitted.update(blind._fitted)
+        fitted = found if isinstance(found, Fitted) else Fitted(found)
+        if not isinstance(fitted.scorer, Scorer):
+            raise own_code.complaint(model.fit, "it must return an object with a method `score`")
+        scorer = CheckedScorer(fitted.scorer, type(model), self.catalogue.size)
+        return replace(fitted, scorer=scorer)
+
+
+def interaction_matrix(block: Block, input_: Input, items: int) -> sparse.csr_array:
+    """A row for each user of the block: 1, the visit count or the value, for each visited item."""
+    history = block.ragged("history")
+    columns = INPUT_COLUMNS[input_]
+    data = block.ragged(columns[0]).values if columns else np.ones(len(history.values), np.float32)
+    offsets = history.offsets.astype(np.int32)
+    return sparse.csr_array((data, history.values, offsets), shape=(len(block), items))

@@ -1,14 +1,23 @@
 """Bayesian personalised ranking (Rendle et al. 2009): a visited item should outscore any other."""
 
-import numpy as np
-from numba import njit
-from numpy.random import Generator
-from scipy import sparse
+from __future__ import annotations
 
-from evenhand.config.models import Bpr, Pairwise
-from evenhand.models.base import Model, Training
-from evenhand.models.cities import fit_cities
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+)
+
+from evenhand.config.models import FactorCount, Model
+from evenhand.deferred import njit, np, sparse
+from evenhand.models.base import Fitted, Training
+from evenhand.models.solvers.cities import fit_cities
 from evenhand.ragged import Array, Ragged
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
 
 TRIES = 100
 NONE = -1
@@ -17,9 +26,24 @@ NONE = -1
 Parameters = tuple[Array, Array, Array]
 
 
-def fit(settings: Bpr, training: Training) -> Model:
-    scorer = fit_cities(settings, training, lambda visits, _: learn(settings, visits))
-    return scorer.as_model(training.users)
+class Pairwise(Model):
+    """The settings of the models that learn from pairs of a visited item and another."""
+
+    input: Literal["binary"] = "binary"
+    factors: FactorCount = 50
+    learning_rate: float = Field(0.05, gt=0, le=1)
+    l2: float = Field(0.01, ge=0, le=1)
+    bias_l2: float = Field(0, ge=0, le=1)
+    iterations: PositiveInt = 50
+    seed: NonNegativeInt = 0
+
+
+class Bpr(Pairwise):
+    type: Literal["bpr"] = "bpr"
+
+    def fit(self, training: Training) -> Fitted:
+        scorer = fit_cities(self, self.factors, training, lambda visits, _: learn(self, visits))
+        return scorer.fitted(training.users)
 
 
 def learn(settings: Bpr, visits: sparse.csr_array) -> tuple[Array, Array]:

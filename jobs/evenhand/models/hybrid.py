@@ -1,16 +1,53 @@
 """Eq. 6 of Sánchez et al. (2023): a weighted sum of several models' min-max scaled top lists."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
-import numpy as np
+from pydantic import (
+    Field,
+    PositiveFloat,
+)
 
-from evenhand.config.models import Hybrid
-from evenhand.models import registry
-from evenhand.models.base import Model, Scorer, Training
-from evenhand.models.topk import top_k
+from evenhand import limits
+from evenhand.config.base import Settings
+from evenhand.config.models import AnyModel, Model
+from evenhand.config.wording import describe
+from evenhand.deferred import np
+from evenhand.models.base import Fitted, Scorer, Training
+from evenhand.models.solvers.topk import top_k
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
+
+
+class Member(Settings):
+    model: AnyModel
+    weight: PositiveFloat = 1
+
+    def __str__(self) -> str:
+        return f"{self.weight:g} × {describe(self.model)}"
+
+
+class Hybrid(Model):
+    type: Literal["hybrid"] = "hybrid"
+    input: Literal["binary"] = "binary"
+    models: tuple[Member, ...] = Field(min_length=2)
+    top: int = Field(100, ge=1, le=limits.MAX_DEPTH)
+
+    def parts(self) -> list[Model]:
+        return [self, *(part for member in self.models for part in member.model.parts())]
+
+    def fit(self, training: Training) -> Fitted:
+        members = [(member.weight, training.fit(member.model)) for member in self.models]
+        scorers = [(weight, fitted.scorer) for weight, fitted in members]
+        per_user = tuple(state for _, fitted in members for state in fitted.per_user)
+        return Fitted(HybridScorer(scorers, self.top, training.catalogue.size), per_user)
+
+    @property
+    def title(self) -> str:
+        return " + ".join(f"{member.weight:g} × {member.model.type}" for member in self.models)
 
 
 @dataclass(frozen=True)
@@ -32,16 +69,3 @@ class HybridScorer:
             scaled = np.divide(listed - low, high - low, np.ones_like(listed), where=high > low)
             total[cells] = np.maximum(total[cells], 0) + weight * scaled
         return total.round(9)
-
-
-def fit(settings: Hybrid, training: Training) -> Model:
-    models = [registry.fit(member.model, training) for member in settings.models]
-    return combine(settings, models, training.catalogue.size)
-
-
-def combine(settings: Hybrid, models: list[Model], items: int) -> Model:
-    """`models` are the members, trained, in order."""
-    pairs = zip(settings.models, models, strict=True)
-    members = [(member.weight, model.scorer) for member, model in pairs]
-    per_user = tuple(state for model in models for state in model.per_user)
-    return Model(HybridScorer(members, settings.top, items), per_user)

@@ -1,25 +1,49 @@
 """Item-based neighbours: each item of a history adds its similarity to its own k nearest items."""
 
+from __future__ import annotations
+
 import pickle
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
 
-import numpy as np
-import pyarrow as pa
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
-from scipy import sparse
-
-from evenhand.config.models import Input, ItemKnn
+from evenhand.config.models import Input
+from evenhand.deferred import F, np, pa, sparse
 from evenhand.errors import InputError
-from evenhand.models.base import INPUT_COLUMNS, Model, Training, interaction_matrix
-from evenhand.models.neighbours import Lenders, is_person, search
-from evenhand.models.similarity import Nearest
+from evenhand.models.base import INPUT_COLUMNS, Fitted, Training, interaction_matrix
+from evenhand.models.solvers.neighbours import Lenders, is_person, search
+from evenhand.models.solvers.similarity import Nearest, Neighbourhood
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block, Columns
 
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
 # The table of neighbours is broadcast.
 MAX_NEIGHBOUR_PAIRS = 100_000_000
+
+
+class ItemKnn(Neighbourhood):
+    type: Literal["item_knn"] = "item_knn"
+
+    def fit(self, training: Training) -> Fitted:
+        items = training.catalogue.size
+        if items * self.neighbours > MAX_NEIGHBOUR_PAIRS:
+            raise InputError(
+                f"item_knn holds at most {MAX_NEIGHBOUR_PAIRS:,} neighbours in all: with "
+                f"{items:,} items, set neighbours to {MAX_NEIGHBOUR_PAIRS // items} or fewer."
+            )
+
+        def report(nearest: Nearest, _: Lenders) -> Iterator[Columns]:
+            yield {"found": pa.array([pickle.dumps((nearest.keys, *nearest.found()))])}
+
+        rows = _by_item(training, self.input)
+        parts = search(rows, (items, training.users), self, report, "found binary").collect()
+        table = sparse.csr_array((items, items))
+        for part in parts:
+            keys, neighbours, similarities = pickle.loads(part[0])
+            table += neighbour_table(keys, neighbours, similarities, items)
+        return Fitted(ItemKnnScorer(table, self.input))
 
 
 @dataclass(frozen=True)
@@ -33,26 +57,6 @@ class ItemKnnScorer:
         scores: Array = (visits @ self.neighbours).toarray().round(9)
         scores[scores <= 0] = -np.inf
         return scores
-
-
-def fit(settings: ItemKnn, training: Training) -> Model:
-    items = training.catalogue.size
-    if items * settings.neighbours > MAX_NEIGHBOUR_PAIRS:
-        raise InputError(
-            f"item_knn holds at most {MAX_NEIGHBOUR_PAIRS:,} neighbours in all: with "
-            f"{items:,} items, set neighbours to {MAX_NEIGHBOUR_PAIRS // items} or fewer."
-        )
-
-    def report(nearest: Nearest, _: Lenders) -> Iterator[Columns]:
-        yield {"found": pa.array([pickle.dumps((nearest.keys, *nearest.found()))])}
-
-    rows = _by_item(training, settings.input)
-    parts = search(rows, (items, training.users), settings, report, "found binary").collect()
-    table = sparse.csr_array((items, items))
-    for part in parts:
-        keys, neighbours, similarities = pickle.loads(part[0])
-        table += neighbour_table(keys, neighbours, similarities, items)
-    return Model(ItemKnnScorer(table, settings.input))
 
 
 def neighbour_table(

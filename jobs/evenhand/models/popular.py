@@ -1,14 +1,24 @@
 """Everyone gets the items with the most users."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
-import numpy as np
-
-from evenhand.config.models import Popular
-from evenhand.models.base import Model, Training
+from evenhand.config.models import Model
+from evenhand.deferred import np
+from evenhand.models.base import Fitted, Training
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
+
+
+class Popular(Model):
+    type: Literal["popular"] = "popular"
+
+    def fit(self, training: Training) -> Fitted:
+        catalogue = training.catalogue
+        return Fitted(PopularScorer((catalogue.pop / catalogue.training_users).astype(np.float32)))
 
 
 @dataclass(frozen=True)
@@ -17,8 +27,3 @@ class PopularScorer:
 
     def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
         return np.tile(self.share_of_users, (len(users), 1))
-
-
-def fit(settings: Popular, training: Training) -> Model:
-    catalogue = training.catalogue
-    return Model(PopularScorer((catalogue.pop / catalogue.training_users).astype(np.float32)))

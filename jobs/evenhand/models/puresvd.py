@@ -1,26 +1,38 @@
 """Truncated SVD with missing ratings as zeros (Cremonesi, Koren and Turrin, 2010)."""
 
+from __future__ import annotations
+
 import operator
 from functools import partial
+from typing import Literal
 
-import numpy as np
+from pydantic import (
+    NonNegativeInt,
+)
 
-from evenhand.config.models import PureSvd
-from evenhand.models.base import Model, Training
-from evenhand.models.factors import factor_model
-from evenhand.models.matrix import Matrix, factorise
+from evenhand.config.models import FactorCount, Input, Model
+from evenhand.deferred import np
+from evenhand.models.base import Fitted, Training
+from evenhand.models.solvers.factors import fitted_factors
+from evenhand.models.solvers.matrix import Matrix, factorise
 from evenhand.ragged import Array
 
 ROUNDS = 10
 SPARE_DIRECTIONS = 20
 
 
-def fit(settings: PureSvd, training: Training) -> Model:
-    if settings.input == "value":
-        training = training.with_dislikes(signed=True)
-    solve = partial(decompose, settings, training.catalogue.size)
-    width = settings.factors + SPARE_DIRECTIONS
-    return factor_model(*factorise(training, settings.input, width, solve))
+class PureSvd(Model):
+    type: Literal["puresvd"] = "puresvd"
+    input: Input = "value"
+    factors: FactorCount = 20
+    seed: NonNegativeInt = 0
+
+    def fit(self, training: Training) -> Fitted:
+        if self.input == "value":
+            training = training.with_dislikes(signed=True)
+        solve = partial(decompose, self, training.catalogue.size)
+        width = self.factors + SPARE_DIRECTIONS
+        return fitted_factors(*factorise(training, self.input, width, solve))
 
 
 def decompose(settings: PureSvd, item_count: int, matrix: Matrix) -> tuple[Array, Array]:

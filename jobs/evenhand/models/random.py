@@ -1,15 +1,31 @@
 """A seeded shuffle of the catalogue for each user: the floor that any model has to beat."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
-import numpy as np
-from pyspark.sql import functions as F
+from pydantic import (
+    NonNegativeInt,
+)
 
-from evenhand.config.models import Random
-from evenhand.models.base import Model, Training
+from evenhand.config.models import Model
+from evenhand.deferred import F, np
+from evenhand.models.base import Fitted, Training
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
+
+
+class Random(Model):
+    type: Literal["random"] = "random"
+    input: Literal["binary"] = "binary"
+    seed: NonNegativeInt = 0
+
+    def fit(self, training: Training) -> Fitted:
+        cold = training.histories.where(F.size("history") == 0)
+        numbers = cold.agg(F.sort_array(F.collect_list("user"))).collect()[0][0]
+        return Fitted(RandomScorer(self.seed, training.catalogue.size, np.array(numbers, np.int32)))
 
 
 @dataclass(frozen=True)
@@ -28,9 +44,3 @@ class RandomScorer:
         for row, kind, place in zip(scores, cold.tolist(), places.tolist(), strict=True):
             np.random.default_rng([self.seed, kind, place]).random(out=row)
         return scores
-
-
-def fit(settings: Random, training: Training) -> Model:
-    cold = training.histories.where(F.size("history") == 0)
-    numbers = cold.agg(F.sort_array(F.collect_list("user"))).collect()[0][0]
-    return Model(RandomScorer(settings.seed, training.catalogue.size, np.array(numbers, np.int32)))

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from evenhand.models.base import Model, Training
+from evenhand.models.base import Fitted, Training
 from evenhand.results import Metrics
 from evenhand.spark.blocks import Block, Totals, sum_blocks
 
 
-def rating_error(model: Model, training: Training) -> Metrics:
+def rating_error(model: Fitted, training: Training) -> Metrics:
     """RMSE, MAE and NMAE over known users and items, with predictions clipped to the scale."""
     users, items = model.user_factors, model.item_factors
     if not model.value_range or users is None or items is None:

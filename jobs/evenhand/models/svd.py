@@ -1,25 +1,44 @@
 """Biased matrix factorisation of ratings (Koren, 2009), solved by alternating least squares."""
 
+from __future__ import annotations
+
 from functools import partial
+from typing import Literal
 
-import numpy as np
-from scipy import sparse
+from pydantic import (
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 
-from evenhand.config.models import Svd
-from evenhand.models.base import Model, Training
-from evenhand.models.factors import factor_model
-from evenhand.models.matrix import Matrix, Side, factorise
-from evenhand.models.ridge import solve_rows
+from evenhand.config.models import FactorCount, Input, Model
+from evenhand.deferred import np, sparse
+from evenhand.models.base import Fitted, Training
+from evenhand.models.solvers.factors import fitted_factors
+from evenhand.models.solvers.matrix import Matrix, Side, factorise
+from evenhand.models.solvers.ridge import solve_rows
 from evenhand.ragged import Array, Ragged
 
 TOLERANCE = 0.001
 
 
-def fit(settings: Svd, training: Training) -> Model:
-    if settings.input == "value":
-        training = training.with_dislikes()
-    solve = partial(alternate, settings, training.catalogue.size)
-    return factor_model(*factorise(training, settings.input, settings.factors, solve))
+class Svd(Model):
+    # Predicted ratings lie so close together that the usual boost would drown them.
+    default_chain = ({"type": "eqnet", "lambda": 5_000}, {"type": "fair"})
+
+    type: Literal["svd"] = "svd"
+    input: Input = "value"
+    factors: FactorCount = 32
+    l2: PositiveFloat = 15
+    bias_l2: PositiveFloat = 5
+    iterations: PositiveInt = 15
+    seed: NonNegativeInt = 0
+
+    def fit(self, training: Training) -> Fitted:
+        if self.input == "value":
+            training = training.with_dislikes()
+        solve = partial(alternate, self, training.catalogue.size)
+        return fitted_factors(*factorise(training, self.input, self.factors, solve))
 
 
 def alternate(

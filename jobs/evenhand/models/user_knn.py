@@ -1,21 +1,30 @@
 """User-based neighbours: an item's score is the similarity-weighted vote of the k nearest users."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
 
-import numpy as np
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
-from scipy import sparse
-
-from evenhand.config.models import Neighbourhood, UserKnn
-from evenhand.models.base import Model, Training, model_key
-from evenhand.models.neighbours import Lenders, is_person, search
-from evenhand.models.similarity import Nearest
+from evenhand.deferred import F, np, sparse
+from evenhand.models.base import Fitted, Training
+from evenhand.models.solvers.neighbours import Lenders, is_person, search
+from evenhand.models.solvers.similarity import Nearest, Neighbourhood
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block, Columns
 
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
 VOTERS_PER_BLOCK = 50_000
+
+
+class UserKnn(Neighbourhood):
+    type: Literal["user_knn"] = "user_knn"
+
+    def fit(self, training: Training) -> Fitted:
+        scorer, votes = fit_votes(self, training)
+        return Fitted(scorer, per_user=(votes,))
 
 
 @dataclass(frozen=True)
@@ -30,13 +39,8 @@ class VoteScorer:
         return scores
 
 
-def fit(settings: UserKnn, training: Training) -> Model:
-    scorer, votes = fit_votes(settings, training)
-    return Model(scorer, per_user=(votes,))
-
-
 def fit_votes(settings: Neighbourhood, training: Training) -> tuple[VoteScorer, DataFrame]:
-    key, items = model_key(settings), training.catalogue.size
+    key, items = settings.key, training.catalogue.size
 
     def report(nearest: Nearest, lenders: Lenders) -> Iterator[Columns]:
         for users, voted, votes in count_votes(nearest, lenders):

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from evenhand.data.findings import Finding
+from evenhand.logs.findings import Finding
 from evenhand.metrics.evaluation import BASE, Evaluation
+from evenhand.recipes.budget import Budget
 from evenhand.report.samples import Sample
 from evenhand.report.status import Status
 from evenhand.report.trend import Day
-from evenhand.rerank.budget import Budget
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from itertools import cycle
 import numpy as np
 
 from evenhand.metrics.evaluation import POPULAR, SKYLINE, Evaluation
+from evenhand.recipes.budget import Budget
 from evenhand.report.chart import Axis, Chart, Point, Series
 from evenhand.report.content import Report
 from evenhand.report.glossary import AXIS_TITLES, TERMS, change
 from evenhand.report.names import setting_name
-from evenhand.rerank.budget import Budget
 
 PALETTE = [f"hue-{number}" for number in range(8)]
 

@@ -1,21 +1,11 @@
-"""What a comparison says of a pick: why it was picked, and the lines that select it."""
+"""Says why a comparison picked a setting."""
 
-import math
 from collections.abc import Sequence
-from typing import Any
 
-import yaml
-
-from evenhand.config.base import Settings
-from evenhand.config.models import ModelSettings
-from evenhand.config.rerank import Steps
 from evenhand.metrics.evaluation import Evaluation
+from evenhand.recipes.study import Point
 from evenhand.report.glossary import change
 from evenhand.report.names import chain_name
-from evenhand.rerank.study import Point
-
-# Said even at their defaults, because they tell one method from another.
-ALWAYS = ("type", "signal")
 
 
 def why_picked(
@@ -41,35 +31,3 @@ def why_picked(
         f"Of {len(ladder)} settings, it is the strongest within {allowed}. The next, "
         f"{chain_name(stronger.steps)}, is not safely within that: {cost(stronger)}."
     )
-
-
-def pipeline_lines(model: ModelSettings, steps: Steps) -> str:
-    """The `model` and `rerank` sections that give these settings, without their defaults."""
-    chain = "".join(f"\n  - {_one_line(step)}" for step in steps) or " []"
-    return f"model: {_one_line(model)}\nrerank:{chain}"
-
-
-def _one_line(settings: Settings) -> str:
-    text = yaml.safe_dump(
-        _plain(settings),
-        default_flow_style=True,
-        sort_keys=False,
-        allow_unicode=True,
-        width=math.inf,
-    )
-    return text.strip()
-
-
-def _plain(value: Any) -> Any:
-    match value:
-        case Settings():
-            return {
-                field.alias or name: _plain(getattr(value, name))
-                for name, field in type(value).model_fields.items()
-                if name in ALWAYS or getattr(value, name) != field.default
-            }
-        case tuple():
-            return list(map(_plain, value))
-        case float() if value.is_integer():
-            return int(value)
-    return value

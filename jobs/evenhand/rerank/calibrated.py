@@ -1,25 +1,37 @@
 """Calibrated popularity (Abdollahpouri et al., 2021): lists that mix bands as the history does."""
 
-import numpy as np
-from numba import njit
+from __future__ import annotations
+
+from typing import Literal
 
 from evenhand.catalogue import Catalogue
-from evenhand.config.rerank import BANDS, Calibrated
+from evenhand.config.rerank import Needs, Reranker, Weight
+from evenhand.deferred import njit, np
 from evenhand.ragged import Array, Ragged
-from evenhand.rerank.groups import bands, history_shares
-from evenhand.rerank.pool import Pool, Reranker, next_of_group
+from evenhand.rerank.groups import BANDS, bands, history_shares
+from evenhand.rerank.pool import Pool, Rerank, next_of_group
 
 
-def calibrated(step: Calibrated, catalogue: Catalogue, k: int) -> Reranker:
-    band, weight = bands(catalogue), step.strength
+class Calibrated(Reranker):
+    strength_name = "weight"
+    ladder = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1)
 
-    def rerank(pool: Pool) -> Pool:
-        pool = pool.by_score()
-        tastes = history_shares(pool.block.ragged("history"), band, len(BANDS))
-        groups = pool.items.with_values(band[pool.items.values])
-        return pool.selected(_greedy(groups, pool.relevance(), pool.depth, tastes, weight, k))
+    type: Literal["calibrated"] = "calibrated"
+    weight: Weight = 0.3
 
-    return rerank
+    def needs(self) -> Needs:
+        return Needs(histories=True)
+
+    def fit(self, catalogue: Catalogue, k: int) -> Rerank:
+        band, weight = bands(catalogue), self.weight
+
+        def rerank(pool: Pool) -> Pool:
+            pool = pool.by_score()
+            tastes = history_shares(pool.block.ragged("history"), band, len(BANDS))
+            groups = pool.items.with_values(band[pool.items.values])
+            return pool.selected(_greedy(groups, pool.relevance(), pool.depth, tastes, weight, k))
+
+        return rerank
 
 
 @njit(cache=True)

@@ -1,102 +1,118 @@
-"""Runs chains of re-rankers on blocks of candidates. Nothing here needs Spark."""
+"""Fits chains of re-rankers, and runs them on blocks of candidates."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from evenhand.catalogue import Catalogue
-from evenhand.config.rerank import Fair, Prices, Step, Steps
-from evenhand.ragged import Array
-from evenhand.rerank.by_model import by_model
-from evenhand.rerank.calibrated import calibrated
-from evenhand.rerank.eqnet import eqnet
-from evenhand.rerank.fair import Quota, fair, fair_warnings
-from evenhand.rerank.groups import protected_groups
-from evenhand.rerank.pool import Pool, Reranker
-from evenhand.rerank.prices import priced
-from evenhand.rerank.xquad import xquad
+from evenhand.config.rerank import Chain, Reranker, Reserves
+from evenhand.deferred import np
+from evenhand.ragged import Array, Ragged
+from evenhand.rerank.checked import fit_checked, supervised
+from evenhand.rerank.pool import Pool, Rerank
 from evenhand.spark.blocks import Block
 
-# `prices` is not among these, because it has to see all users first.
-RERANKERS: dict[str, Callable[[Any, Catalogue, int], Reranker]] = {
-    "eqnet": eqnet,
-    "fair": fair,
-    "xquad": xquad,
-    "calibrated": calibrated,
-    "by_model": by_model,
-}
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
 
-Key = tuple[str, ...]
+# The keys of a chain's steps, from the first.
+Path = tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class Candidates:
+    """All users' rows of `tables.CANDIDATES`, on Spark or in one block."""
+
+    rows: DataFrame | Block
+    catalogue: Catalogue
+    k: int
+    # About how many candidates the users have together.
+    size: int = 0
+
+
+@dataclass(frozen=True)
 class Chains:
-    """Chains that are ready to run. It travels to the executors.
+    """Chains that are ready to run. It travels to the executors."""
 
-    `prices` holds the settled prices of each `prices` step, under the key of the chain up to it.
-    """
+    paths: Sequence[Path]
+    # The last step of each path, and of each beginning of one.
+    reranks: Mapping[Path, Rerank]
 
-    def __init__(
-        self,
-        chains: Iterable[Steps],
-        catalogue: Catalogue,
-        k: int,
-        prices: Mapping[Key, Array] | None = None,
-    ) -> None:
-        self.paths: list[Key] = []
-        self.rerankers: dict[Key, Reranker] = {}
-        for steps in map(active, chains):
-            path = key(steps)
-            self.paths.append(path)
-            for end, step in enumerate(steps, 1):
-                if isinstance(step, Prices):
-                    self.rerankers[path[:end]] = priced((prices or {})[path[:end]], k)
-                elif path[:end] not in self.rerankers:
-                    self.rerankers[path[:end]] = RERANKERS[step.type](step, catalogue, k)
+    @staticmethod
+    def fit(chains: Iterable[Chain], candidates: Candidates) -> Chains:
+        """Steps are fitted once however many chains start with them, and one position at a time."""
+        chains = [active(chain) for chain in chains]
+        paths = [tuple(step.key for step in chain) for chain in chains]
+        reranks: dict[Path, Rerank] = {}
+        for position in range(max(map(len, chains), default=0)):
+            by_class: dict[type[Reranker], dict[Path, Reranker]] = {}
+            for chain, path in zip(chains, paths, strict=True):
+                for step in chain[position : position + 1]:
+                    by_class.setdefault(type(step), {})[path[: position + 1]] = step
+            for steps in by_class.values():
+                before = Chains([path[:-1] for path in steps], dict(reranks))
+                fitted = fit_checked(list(steps.values()), before, candidates)
+                reranks |= dict(zip(steps, fitted, strict=True))
+        return Chains(paths, reranks)
 
     def pools(self, block: Block) -> Iterator[Pool]:
         """Each chain's result. A chain reuses the steps that it shares with the one before."""
-        trail: dict[Key, Pool] = {(): Pool.of(block)}
+        trail: dict[Path, Pool] = {(): Pool.of(block)}
         for path in self.paths:
             trail = {done: pool for done, pool in trail.items() if path[: len(done)] == done}
             for end in range(len(trail), len(path) + 1):
-                trail[path[:end]] = self.rerankers[path[:end]](trail[path[: end - 1]])
+                trail[path[:end]] = self.reranks[path[:end]](trail[path[: end - 1]])
             yield trail[path]
 
 
-def key(steps: Steps) -> Key:
-    return tuple(step.model_dump_json() for step in steps)
-
-
-def active(steps: Steps) -> Steps:
+def active(chain: Chain) -> Chain:
     """A step that still has its budget was given no strength, so it is off."""
-    return tuple(step for step in steps if not step.tunes())
+    return tuple(step for step in chain if not step.tunes())
 
 
-def step_by_step(steps: Steps) -> dict[str, Steps]:
-    """The chain as far as each step, under the labels `base`, `1_eqnet`, `2_fair` and so on."""
-    return {"base": ()} | {f"{end}_{step.type}": steps[:end] for end, step in enumerate(steps, 1)}
+def reserves(steps: Iterable[Reranker], catalogue: Catalogue, k: int) -> Reserves:
+    """What all these steps need together."""
+    asked = [_reserves_of(step, catalogue, k) for step in steps]
+    distinct = {mask.tobytes(): mask for own in asked for mask in own.groups.values()}
+    groups = {str(number): mask for number, mask in enumerate(distinct.values())}
+    return Reserves(groups, max((own.each for own in asked), default=0))
 
 
-def reserves(steps: Sequence[Step], catalogue: Catalogue, k: int) -> tuple[list[Array], int]:
-    """A mask of items for each protected group, and how many of each a user's candidates need."""
-    fair_steps = [step for step in steps if isinstance(step, Fair)]
-    masks = {
-        (step.column, name): protected_groups(step, catalogue) == group
-        for step in fair_steps
-        for group, name in enumerate(step.groups)
-    }
-    return list(masks.values()), max((step.length(k) for step in fair_steps), default=0)
+def guarantees(chain: Chain, catalogue: Catalogue, k: int) -> list[Callable[[Ragged], Array]]:
+    found = (supervised(step, lambda x: x.guarantee(catalogue, k)) for step in active(chain))
+    return list(filter(None, found))
 
 
-def quotas(steps: Steps, catalogue: Catalogue, k: int) -> list[Quota]:
-    return [Quota.of(step, catalogue, k) for step in active(steps) if isinstance(step, Fair)]
+def chain_warnings(chain: Chain, catalogue: Catalogue, k: int, missed: int = 0) -> list[str]:
+    found = (supervised(step, lambda x: x.warnings(catalogue, k, missed)) for step in active(chain))
+    return list(dict.fromkeys(text for texts in found for text in texts))
 
 
-def chain_warnings(steps: Steps, catalogue: Catalogue, k: int, missed: int = 0) -> list[str]:
-    fair_steps = [step for step in active(steps) if isinstance(step, Fair)]
-    warnings = [warning for step in fair_steps for warning in fair_warnings(step, catalogue, k)]
-    if missed:
-        warnings.append(
-            f"{missed:,} of the lists miss FA*IR's table: they have too few protected candidates, "
-            "or a later step undid it."
-        )
-    return warnings
+def protected_items(
+    chains: Mapping[str, Chain], labels: Sequence[str], catalogue: Catalogue, k: int
+) -> dict[str, Array]:
+    """The items that `demographic_disparity` is about, by label. Elsewhere they are the tail.
+
+    For the lists of a chain, they are those of its last step that protects any. Other labels, and
+    chains that only begin another, are there for comparison, so they follow the rest if all agree.
+    """
+
+    def protected_by(chain: Chain) -> Array:
+        for step in reversed(chain):
+            if groups := _reserves_of(step, catalogue, k).groups:
+                return np.asarray(np.logical_or.reduce(list(groups.values())))
+        return catalogue.tail
+
+    paths = {label: tuple(step.key for step in chain) for label, chain in chains.items() if chain}
+    beginnings = {path[:end] for path in paths.values() for end in range(len(path))}
+    masks = {label: protected_by(chains[label]) for label in paths}
+    whole = [masks[label] for label, path in paths.items() if path not in beginnings]
+    if whole and all(np.array_equal(whole[0], mask) for mask in whole):
+        return dict.fromkeys(labels, whole[0])
+    return masks
+
+
+def _reserves_of(step: Reranker, catalogue: Catalogue, k: int) -> Reserves:
+    return supervised(step, lambda x: x.reserves(catalogue, k))

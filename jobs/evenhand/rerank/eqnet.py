@@ -1,26 +1,57 @@
 """EQNet (Machado, Brandão and Marques-Neto, 2024): the rarer an item, the more its score grows."""
 
-import numpy as np
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from pydantic import (
+    Field,
+)
 
 from evenhand.catalogue import Catalogue
-from evenhand.config.rerank import EqNet
+from evenhand.config.rerank import Needs, Reranker, Signal
+from evenhand.deferred import np
 from evenhand.ragged import Array
-from evenhand.rerank.pool import Pool, Reranker
+from evenhand.rerank.pool import Pool, Rerank
 
 # Exponential recency can leave an item next to nothing, whose boost would overflow.
 LEAST_POPULARITY = 1e-12
+SIGNALS = {"popcount": "PopCount", "pagerank": "PageRank"}
 
 
-def eqnet(step: EqNet, catalogue: Catalogue, k: int) -> Reranker:
-    """Eq. 4 of the paper, with popularity scaled to (0, 1]."""
-    boosts = max_scaled(catalogue.items[step.signal].to_numpy(np.float64)) ** (-1 / step.strength)
+class EqNet(Reranker):
+    strength_name = "lambda"
+    # Predicted ratings lie so close together that they need the first two.
+    ladder = (5000, 1000, 400, 200, 100, 50, 30, 20, 14, 10, 7, 5, 4, 3, 2, 1)
+    in_title = ("signal",)
 
-    def rerank(pool: Pool) -> Pool:
-        scores, boost = pool.scores, boosts[pool.items.values]
-        # Boosting a negative score would push a rare item further down.
-        return pool.with_scores(np.where(scores > 0, scores * boost, scores / boost)).by_score()
+    type: Literal["eqnet"] = "eqnet"
+    signal: Signal = "popcount"
+    lambda_: float = Field(50, alias="lambda", ge=0.1)
 
-    return rerank
+    def needs(self) -> Needs:
+        return Needs(signals=[self.signal])
+
+    def fit(self, catalogue: Catalogue, k: int) -> Rerank:
+        """Eq. 4 of the paper, with popularity scaled to (0, 1]."""
+        boosts = max_scaled(catalogue.items[self.signal].to_numpy(np.float64)) ** (
+            -1 / self.lambda_
+        )
+
+        def rerank(pool: Pool) -> Pool:
+            scores, boost = pool.scores, boosts[pool.items.values]
+            # Boosting a negative score would push a rare item further down.
+            return pool.with_scores(np.where(scores > 0, scores * boost, scores / boost)).by_score()
+
+        return rerank
+
+    @classmethod
+    def compared(cls) -> list[dict[str, Any]]:
+        return [{"signal": signal, "lambda": cls.ladder} for signal in SIGNALS]
+
+    @property
+    def title(self) -> str:
+        return f"EQNet {SIGNALS[self.signal]}"
 
 
 def max_scaled(popularity: Array) -> Array:

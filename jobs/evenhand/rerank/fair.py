@@ -1,54 +1,143 @@
 """FA*IR (Zehlike et al., 2017 and 2022): every prefix of a list holds enough of each group."""
 
-from typing import NamedTuple
+from __future__ import annotations
 
-import numpy as np
-from numba import njit
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
 
+from pydantic import (
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
+
+from evenhand import limits
 from evenhand.catalogue import Catalogue
-from evenhand.config.rerank import Fair
+from evenhand.config.base import Share
+from evenhand.config.rerank import Needs, Reranker, Reserves
+from evenhand.deferred import njit, np
 from evenhand.ragged import Array, Ragged
 from evenhand.rerank.fair_table import fair_table
-from evenhand.rerank.groups import protected_groups
-from evenhand.rerank.pool import Pool, Reranker, next_of_group
+from evenhand.rerank.groups import BANDS, bands
+from evenhand.rerank.pool import Pool, Rerank, next_of_group
+
+UNPROTECTED = -1
+# The adjustment of the test weighs every vector of group counts at every position.
+MAX_FAIR_STATES = 5_000_000
 
 
-class Quota(NamedTuple):
-    groups: Array
-    table: Array
+class Fair(Reranker):
+    """`p` is the tail's proportion, or one for each group: a band, or a value of `column`."""
 
-    @staticmethod
-    def of(step: Fair, catalogue: Catalogue, k: int) -> "Quota":
-        table = fair_table(step.length(k), tuple(step.groups.values()), step.alpha)
-        return Quota(protected_groups(step, catalogue), table)
+    strength_name = "p"
+    ladder = (0.1, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.6, 0.7, 0.8, 0.9)
+    moves_in_jumps = True
 
-    def missed_by(self, lists: Ragged) -> Array:
-        """For each list, whether one of its prefixes falls short."""
-        return _falls_short(lists.with_values(self.groups[lists.values]), self.table)
+    type: Literal["fair"] = "fair"
+    p: Share | Annotated[dict[str, Share], Field(min_length=1)] = 0.3
+    alpha: Share = 0.1
+    column: str | None = None
+    keep: int | None = Field(None, ge=1, le=limits.MAX_K)
 
+    @property
+    def groups(self) -> dict[str, float]:
+        return self.p if isinstance(self.p, dict) else {"tail": self.p}
 
-def fair(step: Fair, catalogue: Catalogue, k: int) -> Reranker:
-    groups, table = Quota.of(step, catalogue, k)
+    def length(self, k: int) -> int:
+        return max(k, self.keep or k)
 
-    def rerank(pool: Pool) -> Pool:
-        return pool.selected(_rank(pool.items.with_values(groups[pool.items.values]), table))
+    def check(self, k: int) -> None:
+        length, groups = self.length(k), len(self.groups)
+        if length * (length + 1) ** groups > MAX_FAIR_STATES:
+            raise ValueError(
+                f"fair cannot adjust its test for {groups} groups in lists of {length}: "
+                f"length × (length + 1)^groups is limited to {MAX_FAIR_STATES:,}"
+            )
 
-    return rerank
+    def fit(self, catalogue: Catalogue, k: int) -> Rerank:
+        groups, table = self.group_of_item(catalogue), self.table(k)
 
+        def rerank(pool: Pool) -> Pool:
+            return pool.selected(_rank(pool.items.with_values(groups[pool.items.values]), table))
 
-def fair_warnings(step: Fair, catalogue: Catalogue, k: int) -> list[str]:
-    groups, table = Quota.of(step, catalogue, k)
-    warnings = [
-        f"FA*IR's group {name!r} has no item with events, so no list can hold one."
-        for group, name in enumerate(step.groups)
-        if not (groups == group).any()
-    ]
-    if not table.any():
-        warnings.append(
-            f"FA*IR with p={step.p} and alpha={step.alpha} constrains nothing in lists of "
-            f"{step.length(k)}; raise p or alpha."
-        )
-    return warnings
+        return rerank
+
+    def needs(self) -> Needs:
+        return Needs(columns=[self.column] if self.column else [])
+
+    def reserves(self, catalogue: Catalogue, k: int) -> Reserves:
+        groups = self.group_of_item(catalogue)
+        return Reserves({name: groups == n for n, name in enumerate(self.groups)}, self.length(k))
+
+    def guarantee(self, catalogue: Catalogue, k: int) -> Callable[[Ragged], Array]:
+        groups, table = self.group_of_item(catalogue), self.table(k)
+        return lambda lists: _falls_short(lists.with_values(groups[lists.values]), table)
+
+    def warnings(self, catalogue: Catalogue, k: int, missed: int) -> list[str]:
+        found = [
+            f"FA*IR's group {name!r} has no item with events, so no list can hold one."
+            for name, members in self.reserves(catalogue, k).groups.items()
+            if not members.any()
+        ]
+        if not self.table(k).any():
+            found.append(
+                f"FA*IR with p={self.p} and alpha={self.alpha} constrains nothing in lists of "
+                f"{self.length(k)}; raise p or alpha."
+            )
+        if missed:
+            found.append(
+                f"{missed:,} of the lists miss FA*IR's table: they have too few protected "
+                "candidates, or a later step undid it."
+            )
+        return found
+
+    def group_of_item(self, catalogue: Catalogue) -> Array:
+        """Each item's index in `groups`, or `UNPROTECTED`."""
+        if self.column:
+            values = catalogue.column(self.column)
+            masks = [values == name for name in self.groups]
+        elif isinstance(self.p, dict):
+            band = bands(catalogue)
+            masks = [band == list(BANDS).index(name) for name in self.groups]
+        else:
+            masks = [catalogue.tail]
+        return np.select(masks, list(range(len(masks))), UNPROTECTED).astype(np.int8)
+
+    def table(self, k: int) -> Array:
+        """How many of each group a list must hold by each position."""
+        return fair_table(self.length(k), tuple(self.groups.values()), self.alpha)
+
+    @classmethod
+    def compared(cls) -> list[dict[str, Any]]:
+        """The two weakest proportions constrain nothing in lists of ten."""
+        return [{"p": cls.ladder[2:]}]
+
+    @property
+    def title(self) -> str:
+        return "FA*IR"
+
+    @field_validator("p", mode="wrap")
+    @classmethod
+    def _holds_proportions(cls, given: Any, parse: ValidatorFunctionWrapHandler) -> Any:
+        if isinstance(given, dict):
+            given = {str(name): share for name, share in given.items()}
+        try:
+            p = parse(given)
+        except ValidationError:
+            raise ValueError("write a proportion between 0 and 1, or one for each group") from None
+        if isinstance(p, dict) and sum(p.values()) > 1 + 1e-9:
+            raise ValueError("the groups' proportions add up to more than 1")
+        return p
+
+    @model_validator(mode="after")
+    def _names_its_groups(self) -> Self:
+        if self.column and not isinstance(self.p, dict):
+            raise ValueError("with `column`, p names the protected values, as in p: {acme: 0.2}")
+        if not self.column and isinstance(self.p, dict) and not self.p.keys() <= BANDS.keys():
+            raise ValueError(f"without `column`, the groups of p are among {', '.join(BANDS)}")
+        return self
 
 
 @njit(cache=True)

@@ -4,11 +4,12 @@ Zehlike et al. (2017) for one protected group and (2022) for several; the first 
 second. Arrays over counts have an axis for each group.
 """
 
+from __future__ import annotations
+
 from bisect import bisect_right
 from functools import lru_cache
 
-import numpy as np
-
+from evenhand.deferred import np
 from evenhand.ragged import Array
 
 Proportions = tuple[float, ...]

@@ -1,7 +1,7 @@
 """Settles exposure prices on Spark. A round is a map over users and a sum over items."""
 
 import pickle
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -11,13 +11,11 @@ import pyarrow as pa
 from pyspark import StorageLevel
 from pyspark.sql import DataFrame
 
-from evenhand.catalogue import Catalogue
-from evenhand.config.rerank import Prices, Steps
 from evenhand.ragged import Array
-from evenhand.rerank.chain import Chains, Key, active, key
+from evenhand.rerank.chain import Candidates, Chains
 from evenhand.rerank.prices import Offers, settle, usual_score
 from evenhand.spark.blocks import Block, Columns, in_one_task, map_partitions
-from evenhand.spark.session import lone_task_threads
+from evenhand.spark.sizing import lone_task_threads
 
 # Up to here, Spark's rounds would cost more than the arithmetic that they spread.
 ONE_TASK_CANDIDATES = 10_000_000
@@ -26,21 +24,17 @@ ONE_TASK_PICKS_PER_THREAD = 100_000_000
 
 @dataclass(frozen=True)
 class Markets:
-    """Market m trades what chain `source[m]` of `before` passes on, at strength `etas[m]`."""
+    """A market is one `prices` step: all users choose from their candidates until prices settle.
+
+    Market m has the strength `etas[m]`. It takes in the candidates as chain number `source[m]` of
+    `before` leaves them, and several markets may share such a chain.
+    """
 
     before: Chains
     source: list[int]
     etas: Array
     items: int
     k: int
-
-    @staticmethod
-    def of(chains: Sequence[Steps], catalogue: Catalogue, k: int) -> "Markets":
-        """Each chain ends in its `prices` step."""
-        before = {key(steps[:-1]): steps[:-1] for steps in chains}
-        source = [list(before).index(key(steps[:-1])) for steps in chains]
-        etas = np.array([steps[-1].strength for steps in chains])
-        return Markets(Chains(before.values(), catalogue, k), source, etas, catalogue.size, k)
 
     def offers(self, block: Block) -> list[Offers]:
         return [Offers.of(pool.by_score()) for pool in self.before.pools(block)]
@@ -66,31 +60,20 @@ class Markets:
             return settle(demand, self.rates(self.top_scores(offers)), self.items)
 
 
-def fit_chains(
-    candidates: DataFrame, chains: Iterable[Steps], catalogue: Catalogue, k: int, size: int
-) -> Chains:
-    """Makes chains ready to run on `candidates`, of which all users together have about `size`."""
-    chains = list(chains)
-    up_to_prices = {
-        key(steps[:end]): steps[:end]
-        for steps in map(active, chains)
-        for end, step in enumerate(steps, 1)
-        if isinstance(step, Prices)
-    }
-    prices: dict[Key, Array] = {}
-    if up_to_prices:
-        markets = Markets.of(list(up_to_prices.values()), catalogue, k)
-        rows = _settle(candidates.drop("truth", "popular"), markets, size)
-        prices = dict(zip(up_to_prices, rows, strict=True))
-    return Chains(chains, catalogue, k, prices)
-
-
-def _settle(candidates: DataFrame, markets: Markets, size: int) -> Array:
-    threads = lone_task_threads(candidates.sparkSession)
-    fits = size * len(markets.before.paths) <= ONE_TASK_CANDIDATES
-    if fits and size * len(markets.etas) <= ONE_TASK_PICKS_PER_THREAD * threads:
-        return in_one_task(candidates, partial(markets.settle_block, threads=threads))
-    return _settle_in_rounds(candidates, markets)
+def settled_prices(etas: Sequence[float], before: Chains, candidates: Candidates) -> Array:
+    """A row of prices for each strength, where chain n of `before` leads up to strength n."""
+    paths = list(dict.fromkeys(before.paths))
+    source = [paths.index(path) for path in before.paths]
+    items, size = candidates.catalogue.size, candidates.size
+    markets = Markets(Chains(paths, before.reranks), source, np.array(etas), items, candidates.k)
+    if isinstance(candidates.rows, Block):
+        return markets.settle_block(candidates.rows)
+    rows = candidates.rows.drop("truth", "popular")
+    threads = lone_task_threads(rows.sparkSession)
+    fits = size * len(paths) <= ONE_TASK_CANDIDATES
+    if fits and size * len(etas) <= ONE_TASK_PICKS_PER_THREAD * threads:
+        return in_one_task(rows, partial(markets.settle_block, threads=threads))
+    return _settle_in_rounds(rows, markets)
 
 
 def _settle_in_rounds(candidates: DataFrame, markets: Markets) -> Array:

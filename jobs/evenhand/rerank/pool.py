@@ -1,18 +1,19 @@
 """What passes down a chain: the candidates of a block of users, in their present order."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import numpy as np
-from numba import njit
-
+from evenhand.config.models import Model
+from evenhand.deferred import njit, np
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block
 
 
 @dataclass(frozen=True)
 class Pool:
-    """The first `depth` items of a row are in play. The rest are reserves, for FA*IR alone.
+    """The first `depth` items of a row are in play. The rest are reserves, for steps that ask.
 
     `scores` and `origins` are aligned with `items.values`. An origin is the candidate's place in
     the array columns of `block`.
@@ -25,7 +26,7 @@ class Pool:
     block: Block
 
     @staticmethod
-    def of(block: Block) -> "Pool":
+    def of(block: Block) -> Pool:
         """From rows of `tables.CANDIDATES`."""
         items = block.ragged("items")
         return Pool(
@@ -36,26 +37,30 @@ class Pool:
             block=block,
         )
 
-    def arranged(self, places: Ragged, depth: Array) -> "Pool":
+    def arranged(self, places: Ragged, depth: Array) -> Pool:
         """`places` index `items.values`."""
         at = places.values
         items = places.with_values(self.items.values[at])
         return Pool(items, self.scores[at], depth, self.origins[at], self.block)
 
-    def selected(self, places: Array) -> "Pool":
+    def selected(self, places: Array) -> Pool:
         """Only the candidates at `places`, a users × k matrix whose short rows end in -1."""
         kept = Ragged.from_padded(places, places >= 0)
         return self.arranged(kept, kept.lengths)
 
-    def top(self, k: int) -> "Pool":
+    def top(self, k: int) -> Pool:
         ranks = np.arange(k)
         places = self.items.offsets[:-1, None] + ranks
         return self.selected(np.where(ranks < self.depth[:, None], places, -1))
 
-    def with_scores(self, scores: Array) -> "Pool":
+    def scores_by(self, model: Model) -> Array:
+        """What a model that the re-ranker `needs` makes of each candidate; -inf for no opinion."""
+        return self.block.ragged(f"scores_{model.key}").values[self.origins]
+
+    def with_scores(self, scores: Array) -> Pool:
         return replace(self, scores=scores)
 
-    def by_score(self) -> "Pool":
+    def by_score(self) -> Pool:
         """Best first, ties by id. Reserves keep their order, so extra ones change nothing."""
         places = _score_order(self.items, self.scores, self.depth)
         return self.arranged(self.items.with_values(places), self.depth)
@@ -69,7 +74,7 @@ class Pool:
         return (self.scores - np.repeat(worst, lengths)) / np.repeat(spread, lengths)
 
 
-Reranker = Callable[[Pool], Pool]
+Rerank = Callable[[Pool], Pool]
 
 
 @njit(cache=True)

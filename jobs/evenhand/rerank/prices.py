@@ -4,20 +4,43 @@ Users and prices take turns, as in the Frank-Wolfe method. `rerank.market` sprea
 Spark; this is their arithmetic.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from __future__ import annotations
 
-import numpy as np
-from numba import njit
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple, Self
 
+from pydantic import (
+    PositiveFloat,
+)
+
+from evenhand.config.rerank import Reranker
+from evenhand.deferred import njit, np
 from evenhand.ragged import Array, Ragged
-from evenhand.rerank.pool import Pool, Reranker
+from evenhand.rerank.chain import Candidates, Chains
+from evenhand.rerank.pool import Pool, Rerank
 
 ROUNDS = 30
 # Users are sorted by the size of their scores into octaves, from 2^-150 to 2^150.
 OCTAVES = 300
 # Whoever is more than so many octaves above this quantile of users is on a scale of their own.
 USUAL_QUANTILE, SPARE_OCTAVES = 0.9, 3
+
+
+class Prices(Reranker):
+    strength_name = "eta"
+    ladder = (0.001, 0.002, 0.004, 0.007, 0.012, 0.02, 0.03, 0.045, 0.065, 0.1, 0.15, 0.25)
+    only_once = True
+
+    type: Literal["prices"] = "prices"
+    eta: PositiveFloat = 0.005
+
+    @classmethod
+    def fit_all(cls, steps: Sequence[Self], before: Chains, candidates: Candidates) -> list[Rerank]:
+        """All steps settle their prices in the same rounds over the users."""
+        from evenhand.rerank.market import settled_prices
+
+        rows = settled_prices([step.eta for step in steps], before, candidates)
+        return [priced(prices, candidates.k) for prices in rows]
 
 
 class Offers(NamedTuple):
@@ -28,7 +51,7 @@ class Offers(NamedTuple):
     depth: Array
 
     @staticmethod
-    def of(pool: Pool) -> "Offers":
+    def of(pool: Pool) -> Offers:
         return Offers(pool.items, pool.scores, pool.depth)
 
     def top_scores(self, k: int) -> Array:
@@ -72,7 +95,7 @@ def settle(demand: Callable[[Array], Array], rates: Array, items: int) -> Array:
     return prices
 
 
-def priced(prices: Array, k: int) -> Reranker:
+def priced(prices: Array, k: int) -> Rerank:
     def rerank(pool: Pool) -> Pool:
         pool = pool.by_score()
         picks = _pick(*Offers.of(pool), prices, k)

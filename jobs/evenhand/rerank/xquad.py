@@ -1,25 +1,41 @@
 """Smooth xQuAD (Abdollahpouri, Burke and Mobasher, 2019): head and tail, as the user likes them."""
 
-import numpy as np
-from numba import njit
+from __future__ import annotations
+
+from typing import Literal
 
 from evenhand.catalogue import Catalogue
-from evenhand.config.rerank import XQuad
+from evenhand.config.rerank import Needs, Reranker, Weight
+from evenhand.deferred import njit, np
 from evenhand.ragged import Array, Ragged
 from evenhand.rerank.groups import history_shares
-from evenhand.rerank.pool import Pool, Reranker, next_of_group
+from evenhand.rerank.pool import Pool, Rerank, next_of_group
 
 
-def xquad(step: XQuad, catalogue: Catalogue, k: int) -> Reranker:
-    tail, weight = catalogue.tail.astype(np.int8), step.strength
+class XQuad(Reranker):
+    strength_name = "weight"
+    ladder = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1)
 
-    def rerank(pool: Pool) -> Pool:
-        pool = pool.by_score()
-        tastes = history_shares(pool.block.ragged("history"), tail, 2)
-        groups = pool.items.with_values(tail[pool.items.values])
-        return pool.selected(_greedy(groups, pool.relevance(), pool.depth, tastes, weight, k))
+    type: Literal["xquad"] = "xquad"
+    weight: Weight = 0.3
 
-    return rerank
+    def needs(self) -> Needs:
+        return Needs(histories=True)
+
+    def fit(self, catalogue: Catalogue, k: int) -> Rerank:
+        tail, weight = catalogue.tail.astype(np.int8), self.weight
+
+        def rerank(pool: Pool) -> Pool:
+            pool = pool.by_score()
+            tastes = history_shares(pool.block.ragged("history"), tail, 2)
+            groups = pool.items.with_values(tail[pool.items.values])
+            return pool.selected(_greedy(groups, pool.relevance(), pool.depth, tastes, weight, k))
+
+        return rerank
+
+    @property
+    def title(self) -> str:
+        return "xQuAD"
 
 
 @njit(cache=True)

@@ -1,19 +1,19 @@
 """The one adapter between Spark DataFrames and kernels that work on NumPy blocks."""
 
+from __future__ import annotations
+
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import numpy as np
-import pyarrow as pa
-from pyspark.sql import DataFrame
-from pyspark.sql.pandas.types import to_arrow_schema
-from pyspark.sql.types import StructType, _parse_datatype_string
-
+from evenhand.deferred import F, np, pa
 from evenhand.ragged import Array, Ragged
 
-Columns = Mapping[str, Array | Ragged | pa.Array]
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+Columns = Mapping[str, "Array | Ragged | pa.Array"]
 Totals = dict[Any, Any]
 T = TypeVar("T")
 
@@ -25,11 +25,11 @@ class Block:
     batch: pa.RecordBatch
 
     @staticmethod
-    def of(columns: Columns) -> "Block":
+    def of(columns: Columns) -> Block:
         return Block(pa.record_batch({name: _to_arrow(data) for name, data in columns.items()}))
 
     @staticmethod
-    def stacked(blocks: Iterable["Block"]) -> "Block":
+    def stacked(blocks: Iterable[Block]) -> Block:
         return Block(pa.concat_batches([block.batch for block in blocks]))
 
     @property
@@ -51,7 +51,11 @@ class Block:
         lengths = column.value_lengths().fill_null(0).to_numpy()
         return Ragged.from_lengths(lengths, column.flatten().to_numpy(zero_copy_only=False))
 
-    def slices(self, rows: int) -> Iterator["Block"]:
+    def without_truth(self) -> Block:
+        """For code that must not know which items were held out."""
+        return Block(self.batch.select([n for n in self.columns if not n.startswith("truth")]))
+
+    def slices(self, rows: int) -> Iterator[Block]:
         return (Block(self.batch.slice(start, rows)) for start in range(0, len(self), rows))
 
 
@@ -59,8 +63,9 @@ def map_partitions(
     frame: DataFrame, kernel: Callable[[Iterator[Block]], Iterable[Columns]], schema: str
 ) -> DataFrame:
     """Runs `kernel` on the blocks of each partition. Spark broadcasts what it closes over."""
-    struct = _parse_datatype_string(schema)
-    assert isinstance(struct, StructType)
+    from pyspark.sql.pandas.types import to_arrow_schema
+
+    struct: Any = frame.select(F.lit(None).cast(f"struct<{schema}>")).schema[0].dataType
     arrow_schema = to_arrow_schema(struct)
 
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -1,13 +1,17 @@
-"""Parquet in and out of Spark, by `Location`."""
+"""Tables in and out of Spark."""
 
 import re
 
+import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.types import StructType
 
 from evenhand.storage import Location
 
 
-def read_frame(spark: SparkSession, *locations: Location, schema: str | None = None) -> DataFrame:
+def read_frame(
+    spark: SparkSession, *locations: Location, schema: str | StructType | None = None
+) -> DataFrame:
     """Giving the schema saves the Spark job that would infer it."""
     # Hadoop reads every path as a glob.
     paths = [re.sub(r"([\\*?\[\]{}])", r"\\\1", location.spark_uri) for location in locations]
@@ -16,3 +20,14 @@ def read_frame(spark: SparkSession, *locations: Location, schema: str | None = N
 
 def write_frame(frame: DataFrame, location: Location) -> None:
     frame.write.mode("overwrite").parquet(location.spark_uri)
+
+
+def from_pandas(spark: SparkSession, table: pd.DataFrame, schema: str) -> DataFrame:
+    """Through Arrow, or else each use of the table would start Python tasks to convert its rows."""
+    option = "spark.sql.execution.arrow.pyspark.enabled"
+    before = str(spark.conf.get(option))
+    spark.conf.set(option, "true")
+    try:
+        return spark.createDataFrame(table, schema)
+    finally:
+        spark.conf.set(option, before)

@@ -14,7 +14,8 @@ from evenhand.config.pipeline import SparkSettings
 from evenhand.errors import EvenhandError
 from evenhand.home import create_home, local_home
 from evenhand.spark.jars import find_java
-from evenhand.spark.settings import REQUIRED, is_local, spark_conf, with_jars
+from evenhand.spark.settings import REQUIRED, spark_conf, with_jars
+from evenhand.spark.sizing import is_local
 
 
 def start_spark(
@@ -37,18 +38,6 @@ def size_shuffles(spark: SparkSession, settings: SparkSettings, rows: int) -> No
     cores = spark.sparkContext.defaultParallelism
     waves = max(1, -(-rows // (cores * 5_000_000)))
     spark.conf.set("spark.sql.shuffle.partitions", str(settings.partitions or cores * waves))
-
-
-def partitions(spark: SparkSession) -> int:
-    return int(str(spark.conf.get("spark.sql.shuffle.partitions")))
-
-
-def lone_task_threads(spark: SparkSession) -> int:
-    """The cores that a task may use when it is the only one of its job."""
-    context = spark.sparkContext
-    if is_local(str(context.master)):
-        return context.defaultParallelism
-    return int(context.getConf().get("spark.task.cpus", "1"))
 
 
 def _launch(

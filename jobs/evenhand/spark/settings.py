@@ -9,6 +9,7 @@ import psutil
 
 from evenhand.config.pipeline import SparkSettings
 from evenhand.spark.scratch import private_scratch
+from evenhand.spark.sizing import is_local
 
 # Results depend on these, so they win over the cluster's defaults and the user's.
 REQUIRED = {
@@ -31,10 +32,6 @@ TUNED = {
     # Factors are noise to a compressor.
     "spark.broadcast.compress": "false",
 }
-
-
-def is_local(master: str) -> bool:
-    return master == "local" or master.startswith("local[")
 
 
 def spark_conf(settings: SparkSettings, master: str, brief: bool) -> dict[str, str]:

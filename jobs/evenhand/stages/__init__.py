@@ -1,1 +1,1 @@
-"""Read, call, write: the steps of a run, and the only code that knows its paths."""
+"""The stages of a run. Each reads what earlier ones wrote, and returns a typed result."""

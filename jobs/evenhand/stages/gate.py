@@ -3,22 +3,24 @@
 from collections.abc import Mapping
 
 import pandas as pd
-from pyspark.sql import DataFrame, SparkSession, Window
+from pyspark.sql import SparkSession, Window
 from pyspark.sql import functions as F
 
 from evenhand import tables
+from evenhand.publishing import intent
 from evenhand.results import Note
+from evenhand.runs.log_items import log_item_ids, read_timelines
+from evenhand.runs.pinned import read_catalogue_file
+from evenhand.runs.results import Ingested, Judged, Summary
+from evenhand.runs.run import Run
 from evenhand.spark.blocks import sum_blocks
 from evenhand.spark.files import read_frame
-from evenhand.stages import intent
-from evenhand.stages.ingest import read_catalogue_file
-from evenhand.stages.run import Run
 from evenhand.store.checks import ListCheck
 from evenhand.store.gate import decide
 from evenhand.store.versions import Store
 
 
-def gate(spark: SparkSession, run: Run) -> Note:
+def gate(spark: SparkSession, run: Run) -> Judged:
     pipeline = run.pipeline
     check = ListCheck.of(run.final.read_catalogue(), log_item_ids(run), pipeline.rules, pipeline.k)
     seen = read_timelines(spark, run).select("user", F.col("items").alias("seen"))
@@ -31,21 +33,22 @@ def gate(spark: SparkSession, run: Run) -> Note:
     note = Note(counts={name: found.get(name, 0) for name in ("recommendations", "users_served")})
     if (items_file := read_catalogue_file(run)) is not None:
         note.counts["items_on_offer"] = items_on_offer(log_item_ids(run), items_file)
-    return note.merged(judge(run, run.summary().merged(note), found))
+    judged = judge(run, Summary.of([*run.summary().results, note]), found)
+    return judged.model_copy(update={"counts": note.counts})
 
 
-def judge(run: Run, summary: Note, faults: Mapping[str, int]) -> Note:
+def judge(run: Run, summary: Summary, faults: Mapping[str, int]) -> Judged:
     """The gate's verdict, and whether the run ends as a trial."""
     store = Store(run.root)
-    verdict = decide(store, run.pipeline, run.date, summary, faults, run.force)
+    newest = summary.get(Ingested).newest_event
+    verdict = decide(store, run.pipeline, run.date, newest, summary, faults, run.force)
     # On a date without lists, a scheduler must hear of an experiment that the gate refuses.
     is_harmless = verdict.passed or store.standing(run.date) is not None
     is_trial = not run.publish or (is_harmless and bool(intent.experiment(run)))
     warnings = verdict.skipped + [f"Waived by --force: {text}" for text in verdict.waived]
     if is_trial:
         warnings += [f"The gate would refuse these lists: {text}" for text in verdict.reasons]
-    details = {"gate": {"passed": verdict.passed, **verdict.model_dump()}, "trial": is_trial}
-    return Note(warnings=warnings, details=details)
+    return Judged(warnings=warnings, gate=verdict, trial=is_trial)
 
 
 def items_on_offer(log_ids: pd.Series, items_file: pd.DataFrame) -> int:
@@ -53,11 +56,3 @@ def items_on_offer(log_ids: pd.Series, items_file: pd.DataFrame) -> int:
     if "available" in items_file:
         items_file = items_file[items_file["available"].eq(True).fillna(False).astype(bool)]
     return int(log_ids.isin(items_file["id"]).sum())
-
-
-def read_timelines(spark: SparkSession, run: Run) -> DataFrame:
-    return read_frame(spark, run.timelines, schema=tables.TIMELINES)
-
-
-def log_item_ids(run: Run) -> pd.Series:
-    return run.items.read_table(columns=["id"])["id"].to_pandas()

@@ -4,42 +4,39 @@ import contextlib
 import datetime as dt
 from collections.abc import Iterator
 
-import pandas as pd
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
+from pyspark.sql import SparkSession
 
-from evenhand import tables
 from evenhand.config.pipeline import Pipeline
-from evenhand.data.ingesting.accounts import Accounts
-from evenhand.data.ingesting.conversion import Workers
-from evenhand.data.ingesting.events import EPOCH_DAY
-from evenhand.data.ingesting.history import ingest_folder, open_archive
-from evenhand.data.ingesting.ledger import Archive, Ledger
-from evenhand.data.ingesting.notices import notices
-from evenhand.data.ingesting.parts import Tally
-from evenhand.data.ingesting.update import update
-from evenhand.data.items import ItemsFile, read_items_file
-from evenhand.data.reading.columns import shortened
-from evenhand.data.reading.files import day_in_name, list_files
 from evenhand.erased import Erased
 from evenhand.errors import InputError
 from evenhand.home import evenhand_home
+from evenhand.logs.ingesting.accounts import Accounts
+from evenhand.logs.ingesting.conversion import Workers
+from evenhand.logs.ingesting.events import EPOCH_DAY
+from evenhand.logs.ingesting.history import open_archive
+from evenhand.logs.ingesting.ledger import Archive, Ledger
+from evenhand.logs.ingesting.notices import notices
+from evenhand.logs.ingesting.parts import Tally
+from evenhand.logs.ingesting.update import update
+from evenhand.logs.items import ItemsFile, read_items_file
+from evenhand.logs.reading.columns import shortened
+from evenhand.logs.reading.files import day_in_name, list_files
 from evenhand.results import Note
-from evenhand.spark.files import read_frame
-from evenhand.stages.run import Run
+from evenhand.runs.pinned import ITEMS, PIN
+from evenhand.runs.results import Ingested
+from evenhand.runs.run import Run
 from evenhand.storage import Location
 
-PIN, ITEMS = "pinned.json", "items-file.parquet"
 SMALL_LOG_BYTES = 50 << 20
 FEW_ITEMS = 10
 
 
-def ingest(spark: SparkSession, run: Run) -> Note:
+def ingest(spark: SparkSession, run: Run) -> Ingested:
     return ingest_with(Workers(spark), run, dt.datetime.now(dt.UTC))
 
 
-def ingest_with(workers: Workers, run: Run, now: dt.datetime) -> Note:
+def ingest_with(workers: Workers, run: Run, now: dt.datetime) -> Ingested:
     """The stage, given its clock and what runs its tasks."""
     pipeline = run.pipeline
     today = now.astimezone(pipeline.zone).date()
@@ -54,12 +51,12 @@ def ingest_with(workers: Workers, run: Run, now: dt.datetime) -> Note:
             note = _pin_events(workers, run, archive, date, now)
         finally:
             archive.sweep(_pinned_by_any_run(run), now)
-    return note.merged(_pin_items(run, items))
+    return note.model_copy(update=dict(note.merged(_pin_items(run, items))))
 
 
 def _pin_events(
     workers: Workers, run: Run, archive: Archive, date: dt.date | None, now: dt.datetime
-) -> Note:
+) -> Ingested:
     pipeline, source = run.pipeline, run.pipeline.source
     listing = list_files(source.path, leave_out=_not_the_log(run))
     erased = Erased.read(run.root)
@@ -75,17 +72,15 @@ def _pin_events(
     date = date or (min(newest_day, last_date) if source.has_times else last_date)
     pin = {"date": date.isoformat(), "parts": accounts.events_files, "events": counted.events}
     (run.work / PIN).write_json(pin)
-    return Note(
+    return Ingested(
         counts=accounts.counts(),
         warnings=[*notices(done, archive, listing, now), *accounts.warnings()],
-        details={
-            "date": date.isoformat(),
-            "newest_event": _instant(counted.newest).isoformat() if source.has_times else None,
-            "columns": done.mapping.columns,
-            "files_read": done.files_read,
-            "rejected_rows": str(accounts.rejected_rows) if counted.rejected else None,
-            **accounts.inputs(),
-        },
+        date=date,
+        newest_event=_instant(counted.newest) if source.has_times else None,
+        columns=done.mapping.columns,
+        files_read=done.files_read,
+        rejected_rows=str(accounts.rejected_rows) if counted.rejected else None,
+        **accounts.inputs(),
     )
 
 
@@ -94,34 +89,6 @@ def is_small_log(pipeline: Pipeline, root: Location) -> bool:
     ledger = Ledger.read(root / "ingest") or Ledger()
     ingested = sum(entry.size for entry in ledger.entries)
     return (ingested or list_files(pipeline.source.path, [evenhand_home()]).size) < SMALL_LOG_BYTES
-
-
-def read_events(spark: SparkSession, run: Run) -> DataFrame:
-    """The pinned events up to the end of the run's day. Exact copies are still among them."""
-    pin = (run.work / PIN).read_json()
-    end = dt.datetime.combine(
-        dt.date.fromisoformat(pin["date"]) + dt.timedelta(1), dt.time(), run.pipeline.zone
-    )
-    # Past 32 paths, Spark would start a job with a task for each, only to learn their sizes.
-    spark.conf.set("spark.sql.sources.parallelPartitionDiscovery.threshold", "100000")
-    events = read_frame(
-        spark, *(ingest_folder(run.pipeline) / name for name in pin["parts"]), schema=tables.EVENTS
-    )
-    return events.where(F.col("time") < F.timestamp_seconds(F.lit(int(end.timestamp()))))
-
-
-def pinned_events(run: Run) -> int:
-    """How many rows `read_events` must give."""
-    return int((run.work / PIN).read_json()["events"])
-
-
-def read_catalogue_file(run: Run) -> pd.DataFrame | None:
-    """The items file as ingest found it, in the form of `data.items.read_items`."""
-    return (run.work / ITEMS).read_table().to_pandas() if run.pipeline.items else None
-
-
-def read_catalogue_ids(spark: SparkSession, run: Run) -> DataFrame | None:
-    return read_frame(spark, run.work / ITEMS, schema="id string") if run.pipeline.items else None
 
 
 def _not_the_log(run: Run) -> list[Location]:

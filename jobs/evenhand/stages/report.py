@@ -7,25 +7,23 @@ from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import TypeAdapter
 from pyspark.sql import SparkSession
 
-from evenhand.config.rerank import Chain
-from evenhand.data.data_docs import FOLDER, RESULT
-from evenhand.data.findings import Finding, findings
+from evenhand.logs.data_docs import FOLDER, RESULT
+from evenhand.logs.findings import Finding, findings
 from evenhand.metrics.evaluation import Evaluation
 from evenhand.report.content import Quality, Report
-from evenhand.report.names import model_name, override_name, split_name, step_name
+from evenhand.report.names import override_name, split_name, step_name
 from evenhand.report.page import render
 from evenhand.report.samples import POOL_USERS, Sample, pick_samples
 from evenhand.report.status import Status
 from evenhand.report.trend import Day
-from evenhand.rerank.budget import Budget
 from evenhand.results import Note
+from evenhand.runs.fold_files import FoldFiles
+from evenhand.runs.results import Judged, Reranked
+from evenhand.runs.run import Run
 from evenhand.spark.blocks import Block
 from evenhand.stages.evaluate import read_evaluation
-from evenhand.stages.folds import FoldFiles
-from evenhand.stages.run import Run
 from evenhand.storage import Location
 from evenhand.store.secrets import public_config, redacted
 from evenhand.store.versions import Store, Version
@@ -34,14 +32,14 @@ TREND_DATES = 60
 
 
 def report(spark: SparkSession, run: Run) -> Note:
-    details = run.summary().details
-    is_trial = details.get("trial", not run.publish)
-    reasons = redacted(details.get("gate", {}).get("reasons", []))
+    summary = run.summary()
+    judged, reranked = summary.get(Judged), summary.get(Reranked)
+    is_trial, reasons = judged.trial, redacted(judged.gate.reasons)
     day = this_day(run, is_published=not (is_trial or reasons))
-    _, *chain = details["labels"]
-    steps = [step_name(step) for step in TypeAdapter(Chain).validate_python(details["chain"])]
+    _, *chain = reranked.labels
+    steps = [step_name(step) for step in reranked.chain]
     names = steps[:1] + [f"+ {name}" for name in steps[1:]]
-    facts = {"Model": model_name(run.pipeline), "Re-ranking": " → ".join(steps) or "none"}
+    facts = {"Model": run.pipeline.model.title, "Re-ranking": " → ".join(steps) or "none"}
     shared = run_report(run, read_evaluation(run), after=chain[-1])
     content = replace(
         shared,
@@ -50,7 +48,7 @@ def report(spark: SparkSession, run: Run) -> Note:
         facts=shared.facts | facts,
         names=dict(zip(chain[1:], names, strict=True)),
         status=Status.of_run(day, live_day(run), is_trial, reasons),
-        budget=Budget(**details["budget"]) if "budget" in details else None,
+        budget=reranked.budget,
         samples=samples(run, run.final, run.final.lists, before="base", after="items"),
         trend=_trend(run, day),
     )

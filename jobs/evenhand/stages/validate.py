@@ -2,16 +2,16 @@
 
 from pyspark.sql import SparkSession
 
-from evenhand.data import quality
-from evenhand.data.data_docs import FOLDER, PAGE, RESULT, data_docs
-from evenhand.data.findings import Json, finding_of, findings
 from evenhand.errors import InputError
-from evenhand.results import Note
-from evenhand.stages.ingest import pinned_events, read_catalogue_ids, read_events
-from evenhand.stages.run import Run
+from evenhand.logs import quality
+from evenhand.logs.data_docs import FOLDER, PAGE, RESULT, data_docs
+from evenhand.logs.findings import Json, finding_of, findings
+from evenhand.runs.pinned import pinned_events, read_catalogue_ids, read_events
+from evenhand.runs.results import CheckResult, Validated
+from evenhand.runs.run import Run
 
 
-def validate(spark: SparkSession, run: Run) -> Note:
+def validate(spark: SparkSession, run: Run) -> Validated:
     pipeline, folder = run.pipeline, run.artifacts / FOLDER
     events, catalogue = read_events(spark, run), read_catalogue_ids(spark, run)
     view, expected = quality.checked_view(events, catalogue, pipeline), pinned_events(run)
@@ -27,20 +27,20 @@ def validate(spark: SparkSession, run: Run) -> Note:
             f"The events did not pass their checks. {' '.join(failures)} "
             f"The details are in {folder / PAGE}."
         )
-    return Note(
+    return Validated(
         warnings=[finding.sentence for finding in found if finding.outcome == "warning"],
-        details={"quality": [_detail(check, expected) for check in result["results"]]},
+        quality=[_detail(check, expected) for check in result["results"]],
     )
 
 
-def _detail(check: Json, events: int) -> Json:
+def _detail(check: Json, events: int) -> CheckResult:
     """A check as `run --json` lists it: its figures, and its finding in words."""
     config, finding = check["expectation_config"], finding_of(check, events)
-    return {
-        "check": config["type"],
-        "column": config["kwargs"].get("column"),
-        "success": check["success"],
-        "observed": check["result"].get("observed_value", finding.found),
-        "severity": config["severity"],
-        "finding": finding.sentence,
-    }
+    return CheckResult(
+        check=config["type"],
+        column=config["kwargs"].get("column"),
+        success=check["success"],
+        observed=check["result"].get("observed_value", finding.found),
+        severity=config["severity"],
+        finding=finding.sentence,
+    )

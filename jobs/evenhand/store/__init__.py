@@ -1,1 +1,1 @@
-"""Versions of the published lists, the gate before them, and their delivery."""
+"""Versions of the published lists, and the gate before them."""

@@ -25,6 +25,7 @@ def decide(
     store: Store,
     pipeline: Pipeline,
     date: dt.date,
+    newest_event: dt.datetime | None,
     summary: Note,
     faults: Mapping[str, int],
     force: bool = False,
@@ -33,7 +34,7 @@ def decide(
         reasons=[f"{text}: {faults[key]:,}." for key, text in FAULTS.items() if faults.get(key)]
     )
     doubts = [
-        *filter(None, [dead_feed(pipeline, date, summary)]),
+        *filter(None, [dead_feed(pipeline, date, newest_event)]),
         *_out_of_bounds(pipeline.gate, final_metrics(summary.metrics), pipeline.k),
     ]
     if not summary.counts.get("recommendations"):
@@ -60,12 +61,12 @@ def decide(
     return verdict
 
 
-def dead_feed(pipeline: Pipeline, date: dt.date, summary: Note) -> str | None:
-    """Says so if the log's newest event is too long before `date`. Ingest's note is enough."""
-    limit, newest_event = pipeline.gate.max_silent_days, summary.details["newest_event"]
+def dead_feed(pipeline: Pipeline, date: dt.date, newest_event: dt.datetime | None) -> str | None:
+    """Says so if the log's newest event is too long before `date`."""
+    limit = pipeline.gate.max_silent_days
     if limit is None or newest_event is None:
         return None
-    newest = dt.datetime.fromisoformat(newest_event).astimezone(pipeline.zone).date()
+    newest = newest_event.astimezone(pipeline.zone).date()
     if (silent := (date - newest).days) <= limit:
         return None
     return (

@@ -1,0 +1,137 @@
+"""Fits and compares recipes on a table of events, with no home, pipeline file or MLflow."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+from pyspark.sql import DataFrame
+
+from evenhand.api.inputs import Table, texts
+from evenhand.api.results import Measured, samples, with_ids
+from evenhand.api.study import Section, Study, folds_for
+from evenhand.config.load import validated
+from evenhand.config.recipe import Recipe
+from evenhand.errors import InputError
+from evenhand.folds.building import FINAL, TEST, VALIDATION
+from evenhand.metrics.evaluation import BASE, POPULAR, SKYLINE
+from evenhand.recipes.candidates import propose
+from evenhand.recipes.measuring import measure, step_by_step
+from evenhand.recipes.resolving import Resolved, resolve, serve
+from evenhand.report.content import Quality, Report
+from evenhand.report.names import step_name
+
+RecipeLike = Recipe | Mapping[str, Any]
+
+
+@dataclass(frozen=True, repr=False)
+class Fit(Measured):
+    # With every choice made, so that it can be pasted into a pipeline file.
+    recipe: Recipe
+    # `user`, `item`, `rank` and `score`, from all events, in the kind of table that they came in.
+    lists: Table
+
+
+@dataclass(frozen=True, repr=False)
+class Compared(Measured):
+    # By name, with every choice made.
+    recipes: dict[str, Recipe]
+
+
+def fit(
+    events: Table,
+    recipe: RecipeLike | None = None,
+    *,
+    items: Table | None = None,
+    split: Section = None,
+    prepare: Section = None,
+    popularity: Section = None,
+) -> Fit:
+    """Measures a recipe on held-out events, and makes everyone's list from all of them.
+
+    `events` has `user`, `item` and perhaps `time` and `value`. `items` has `item` and whatever
+    describes it. The other arguments are the sections of a pipeline file with those names.
+    """
+    asked = validated(Recipe, recipe or {}, "The recipe")
+    study = folds_for(events, [asked], items, split, prepare, popularity)
+    resolved = resolve(asked, study.folds.get(VALIDATION))
+    steps = step_by_step(resolved.recipe)
+    measured = _measured(steps, study, dict.fromkeys([POPULAR, *steps], BASE), [resolved])
+    served = serve(resolved.recipe, study.folds[FINAL])
+    report = replace(
+        measured.report,
+        cause="Re-ranking",
+        chain=list(steps),
+        names=dict(zip(list(steps)[1:], map(step_name, resolved.recipe.rerank), strict=True)),
+        budget=resolved.budget,
+        warnings=measured.warnings + served.warnings,
+    )
+    lists = with_ids(served.lists, study.folds[FINAL], study.events)
+    return Fit(measured.evaluation, report, resolved.recipe, _in_kind(lists, events))
+
+
+def compare(
+    events: Table,
+    recipes: Mapping[str, RecipeLike],
+    *,
+    items: Table | None = None,
+    split: Section = None,
+    prepare: Section = None,
+    popularity: Section = None,
+) -> Compared:
+    """Measures recipes, by name, on one split. Each is compared with the first.
+
+    The other arguments are those of `fit`. Equal models are fitted once.
+    """
+    asked = {name: validated(Recipe, x, f"The recipe {name}") for name, x in recipes.items()}
+    if not asked or {POPULAR, SKYLINE} & asked.keys():
+        raise InputError(f"Give at least one recipe, and call none {POPULAR} or {SKYLINE}.")
+    if len({(recipe.k, recipe.rules.repeats) for recipe in asked.values()}) > 1:
+        raise InputError("Recipes can be compared only if they agree in k and rules.repeats.")
+    study = folds_for(
+        events, [*asked.values()], items, split, prepare, popularity, only=[TEST, VALIDATION]
+    )
+    if validation := study.folds.get(VALIDATION):
+        propose((recipe for recipe in asked.values() if recipe.tunes()), validation)
+    resolved = {name: resolve(recipe, validation) for name, recipe in asked.items()}
+    chosen = {name: each.recipe for name, each in resolved.items()}
+    first = next(iter(chosen)) if len(chosen) > 1 else POPULAR
+    baselines = dict.fromkeys([POPULAR, *chosen], first)
+    measured = _measured(chosen, study, baselines, list(resolved.values()))
+    return Compared(measured.evaluation, measured.report, chosen)
+
+
+def _measured(
+    recipes: Mapping[str, Recipe],
+    study: Study,
+    baselines: Mapping[str, str],
+    resolved: Sequence[Resolved],
+) -> Measured:
+    fold, last = study.folds[TEST], list(recipes)[-1]
+    found = measure(recipes, fold, baselines, keep_lists=True)
+    if not found.evaluation.users:
+        raise InputError("The split leaves no user with a new item to find.")
+    of_budgets = [text for each in resolved if each.budget for text in each.budget.warnings]
+    report = Report(
+        "Evenhand",
+        found.evaluation,
+        after=last,
+        before=baselines[last],
+        names={name: name for name in recipes},
+        warnings=list(dict.fromkeys(study.warnings + of_budgets)),
+        samples=samples(found, fold, baselines[last], last),
+        quality=Quality(study.counts | found.evaluation.counts),
+    )
+    return Measured(found.evaluation, report)
+
+
+def _in_kind(lists: DataFrame, events: Table) -> Table:
+    """For pandas events a pandas table, whose ids are again the values that they came as."""
+    if isinstance(events, DataFrame):
+        return lists
+    table: pd.DataFrame = lists.toPandas()
+    for name in events.columns:
+        if (role := str(name).lower()) in ("user", "item"):
+            values = events[name].dropna().drop_duplicates()
+            table[role] = table[role].map(dict(zip(texts(values), values, strict=True)))
+    return table.sort_values(["user", "rank"], ignore_index=True)

@@ -1,0 +1,106 @@
+"""What the API's calls give back, and how a notebook shows it."""
+
+import html
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from evenhand.errors import InputError
+from evenhand.folds.fold import Fold
+from evenhand.folds.log import item_numbers
+from evenhand.logs.reading.files import first_line
+from evenhand.metrics.evaluation import Evaluation
+from evenhand.ragged import Ragged
+from evenhand.recipes.measuring import Measurement
+from evenhand.report.content import Report
+from evenhand.report.opening import opening
+from evenhand.report.page import render
+from evenhand.report.samples import POOL_USERS, Sample, pick_samples
+from evenhand.runs.printing import HEADLINES
+from evenhand.spark.blocks import Block
+from evenhand.storage import Location
+
+
+@dataclass(frozen=True, repr=False)
+class Measured:
+    """The metrics of several sets of lists."""
+
+    evaluation: Evaluation
+    report: Report
+
+    @property
+    def metrics(self) -> pd.DataFrame:
+        """A row for each set of lists, and a column for each metric, such as `ndcg_at_10`."""
+        rows = {name: self.evaluation.logged(name) for name in self.evaluation.metrics}
+        return pd.DataFrame(list(rows.values()), index=list(rows))
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.report.warnings
+
+    @property
+    def summary(self) -> str:
+        """The report's opening sentences."""
+        return " ".join(opening(self.report))
+
+    def write_report(self, path: str | Path) -> None:
+        try:
+            Location.of(path).write_bytes(render(self.report).encode())
+        except OSError as error:
+            raise InputError(f"Cannot write {path}: {first_line(error)}.") from None
+
+    def __repr__(self) -> str:
+        return "\n".join([self.summary, self._headlines().to_string(), *self.warnings])
+
+    def _repr_html_(self) -> str:
+        summary, *notes = (f"<p>{html.escape(text)}</p>" for text in (self.summary, *self.warnings))
+        return "".join([summary, self._headlines().to_html(), *notes])
+
+    def _headlines(self) -> pd.DataFrame:
+        rows = {
+            label: {
+                title: format(metrics[name], style)
+                for name, (title, style) in HEADLINES.items()
+                if name in metrics
+            }
+            for label, metrics in self.evaluation.metrics.items()
+        }
+        return pd.DataFrame(rows).fillna("")
+
+
+def samples(
+    measured: Measurement,
+    fold: Fold,
+    before: str,
+    after: str,
+    described: pd.DataFrame | None = None,
+) -> list[Sample]:
+    """A few users' lists under two labels, for the report."""
+    sides = {"before": before, "after": after}
+    lists = (F.col(measured.columns[label]).alias(side) for side, label in sides.items())
+    first = measured.lists.orderBy("user").limit(POOL_USERS).select("user", "history", *lists)
+    rows = first.collect()
+    ids = fold.log.user_ids([row["user"] for row in rows])
+    pool = {name: Ragged.from_rows(row[name] for row in rows) for name in ("history", *sides)}
+    names = pa.array([ids[row["user"]] for row in rows], pa.string())
+    return pick_samples(Block.of({**pool, "id": names}), fold.catalogue, described)
+
+
+def with_ids(lists: DataFrame, fold: Fold, like: DataFrame) -> DataFrame:
+    """From `tables.LISTS` to `user`, `item`, `rank` and `score`, with ids typed as in `like`."""
+    user_type, item_type = (field.dataType for field in like.select("user", "item").schema)
+    users = fold.log.users.withColumnRenamed("id", "user_id")
+    entries = lists.join(users, "user", "inner").select(
+        "user_id", "scores", F.posexplode("items").alias("position", "item")
+    )
+    items = item_numbers(lists, fold.catalogue.items["id"])
+    return entries.join(F.broadcast(items), "item", "inner").select(
+        F.col("user_id").cast(user_type).alias("user"),
+        F.col("id").cast(item_type).alias("item"),
+        (F.col("position") + 1).alias("rank"),
+        F.col("scores")[F.col("position")].alias("score"),
+    )

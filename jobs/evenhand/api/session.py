@@ -1,0 +1,41 @@
+"""The Spark session that a call of the API works in."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from py4j.protocol import Py4JError
+from pyspark.sql import SparkSession
+
+from evenhand.config.pipeline import SparkSettings
+from evenhand.config.rerank import Signal
+from evenhand.errors import InputError
+from evenhand.spark.jars import find_java, jars_for
+from evenhand.spark.scratch import private_scratch
+from evenhand.spark.session import start_spark
+
+
+def own_session(signals: Collection[Signal]) -> SparkSession:
+    """For pandas tables: the caller's session if there is one, and otherwise a local one."""
+    if spark := SparkSession.getActiveSession():
+        return spark
+    find_java()
+    jars = jars_for("pagerank" in signals, False)
+    log = Path(private_scratch(), "spark.log")
+    return start_spark("evenhand", SparkSettings(master="local[*]"), log, jars, brief=True)
+
+
+def require_signals(spark: SparkSession, signals: Collection[Signal], columns: list[str]) -> None:
+    """Raises if PageRank is wanted, and the session or the events' columns cannot give it."""
+    if "pagerank" not in signals:
+        return
+    if "time" not in map(str.lower, columns):
+        raise InputError("PageRank links consecutive items, so the training events need a `time`.")
+    from graphframes import GraphFrame
+
+    try:
+        GraphFrame(spark.range(0), spark.range(0).selectExpr("id as src", "id as dst"))
+    except (Py4JError, TypeError):
+        raise InputError(
+            "PageRank needs the GraphFrames jars in this session's spark.jars; "
+            "evenhand.spark.jars.graphframes_jars() fetches them and gives their paths."
+        ) from None

@@ -1,0 +1,78 @@
+"""A recipe: all that decides which lists come of a fold."""
+
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+
+from evenhand import limits
+from evenhand.config.base import Settings, Share
+from evenhand.config.models import AnyModel, Model
+from evenhand.config.rerank import AnyChain, Chain, Reranker, Signal
+from evenhand.config.training import Rules
+from evenhand.config.wording import as_lines
+
+
+def _default_chain(earlier: dict[str, Any]) -> Chain:
+    return tuple(map(Reranker.parse, earlier.get("model", Model).default_chain))
+
+
+class Recipe(Settings):
+    """A model proposes `depth` candidates that the rules allow, and the chain picks k of them.
+
+    It prints as the lines of a pipeline file.
+    """
+
+    model: AnyModel = Field(default_factory=lambda: Model.parse({"type": "als"}))
+    rerank: AnyChain = Field(default_factory=_default_chain)
+    k: int = Field(10, ge=1, le=limits.MAX_K, strict=True)
+    depth: int = Field(200, ge=1, le=limits.MAX_DEPTH, strict=True)
+    rules: Rules = Rules()
+
+    @property
+    def candidate_depth(self) -> int:
+        return max(self.depth, self.k)
+
+    def but(self, **changes: Any) -> "Recipe":
+        """A plain recipe with these settings changed."""
+        return Recipe(**{name: getattr(self, name) for name in Recipe.model_fields} | changes)
+
+    def models(self) -> list[Model]:
+        """Every model that must be fitted for it, the parts of other models too."""
+        of_steps = [model for step in self.rerank for model in step.needs().models]
+        return [part for model in (self.model, *of_steps) for part in model.parts()]
+
+    def signals(self) -> set[Signal]:
+        return {signal for step in self.rerank for signal in step.needs().signals}
+
+    def tunes(self) -> bool:
+        """Whether it has a choice to make on a validation fold."""
+        return any(step.tunes() for step in self.rerank)
+
+    def __str__(self) -> str:
+        return as_lines(self.but(), always=("model", "rerank"))
+
+    def _repr_markdown_(self) -> str:
+        """How a notebook shows it. The indent makes a block of code that no id can break out of."""
+        return "\n".join(f"    {line}" for line in str(self).splitlines())
+
+    @model_validator(mode="after")
+    def _steps_can_serve_k(self) -> Self:
+        for step in self.rerank:
+            step.check(self.k)
+        return self
+
+
+class Reranking(Settings):
+    """What `evenhand rerank` and its Python function are asked to do."""
+
+    steps: AnyChain
+    k: int = Field(ge=1, le=limits.MAX_K)
+    head_share: Share
+
+    @model_validator(mode="after")
+    def _needs_only_the_candidates(self) -> Self:
+        for step in self.steps:
+            step.check(self.k)
+            if step.needs().models:
+                raise ValueError(f"{step.type} trains a model, so it runs only in a pipeline")
+        return self

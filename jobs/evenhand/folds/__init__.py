@@ -1,0 +1,1 @@
+"""From events to folds: ids, timelines, splits and histories."""

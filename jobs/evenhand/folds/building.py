@@ -1,0 +1,112 @@
+"""Divides a numbered log into folds."""
+
+import datetime as dt
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from evenhand.config.models import Input
+from evenhand.config.training import Popularity, Prepare, Split
+from evenhand.errors import InputError
+from evenhand.folds import splits
+from evenhand.folds.census import Census, build_catalogue, fold_numbers, take_census
+from evenhand.folds.fold import Fold
+from evenhand.folds.histories import histories
+from evenhand.folds.log import NumberedLog
+from evenhand.folds.selection import Selection
+from evenhand.folds.tables import Tables
+from evenhand.models.base import Training
+from evenhand.popularity.tail import long_tail
+
+FINAL, TEST, VALIDATION = "final", "test", "validation"
+
+
+@dataclass(frozen=True)
+class Folds:
+    # Those that have events on each side that they need, by name.
+    made: dict[str, Fold]
+    # Of every fold that was asked for.
+    censuses: dict[str, Census]
+    # Of the whole log.
+    counts: dict[str, int]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [
+            f"The split leaves one side of the {name} fold empty, so it is skipped."
+            for name in self.censuses
+            if name not in self.made
+        ]
+
+
+def select(
+    log: NumberedLog,
+    described: pd.DataFrame,
+    prepare: Prepare,
+    split: Split,
+    end: dt.datetime,
+    repeats: bool,
+    with_validation: bool,
+) -> dict[str, Selection]:
+    """Which events each fold has. `end` is the instant after the log's last day, in its zone."""
+    usable = np.ones(len(described), bool)
+    if prepare.require_location:
+        usable = described["lat"].notna().to_numpy()
+
+    def divided(selection: Selection, by: Split) -> Selection:
+        return splits.split(log.timelines, selection, by, end.tzinfo or dt.UTC, prepare.window_days)
+
+    final = splits.prepared(log.timelines, prepare, end, usable)
+    selections = {FINAL: replace(final, repeats=repeats, item_keys=log.item_keys)}
+    if split.method != "none":
+        selections[TEST] = divided(selections[FINAL], split)
+    if with_validation:
+        inner = split.model_copy(update={"at": None})
+        if split.method == "none":
+            inner = Split(method="time" if log.has_times else "last_per_user")
+        selections[VALIDATION] = divided(selections.get(TEST, selections[FINAL]), inner)
+    return selections
+
+
+def build(
+    log: NumberedLog,
+    described: pd.DataFrame,
+    selections: Mapping[str, Selection],
+    head: Popularity,
+    inputs: Collection[Input],
+    tables_of: Callable[[str], Tables],
+) -> Folds:
+    """`described` has a row for each item of the log. `inputs` are what the models will read."""
+    counts, censuses = take_census(log.timelines, selections, len(described))
+    made = {}
+    for name, census in censuses.items():
+        selection, tables = selections[name], tables_of(name)
+        if not census.training_users or (selection.cuts and not census.test_events.any()):
+            continue
+        catalogue = build_catalogue(census, described)
+        catalogue.items["tail"] = long_tail(catalogue.pop, head.head_share, head.head_by)
+        usual_value = census.value_sum / max(census.value_count, 1)
+        numbers = fold_numbers(census)
+        rows = histories(log.timelines, selection, numbers, catalogue.size, inputs, usual_value)
+        training = Training(tables.keep("histories", rows), catalogue, counts["users"])
+        made[name] = Fold(log, selection, training, tables)
+    return Folds(made, censuses, counts | {"items": len(described)})
+
+
+def require_events(folds: Folds, needs_values: bool) -> None:
+    """Raises if there is nothing to learn from, and says why."""
+    census, counts = next(iter(folds.censuses.values())), folds.counts
+    if not census.training_users and counts.get("dislikes"):
+        raise InputError(
+            f"No liked item is left: {counts['dislikes']:,} of {counts['events']:,} events are "
+            "dislikes. Check source.dislikes, and the `prepare` filters."
+        )
+    if not census.training_users:
+        raise InputError("No events are left after the `prepare` filters; loosen them.")
+    if needs_values and not census.value_count:
+        raise InputError(
+            "The model or PopCount is set to read values, but the events have none; "
+            "set source.columns.value, or model.input: binary."
+        )

@@ -1,0 +1,99 @@
+"""Counts every fold's events by item in one pass, and builds the catalogues from the counts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from pyspark.sql import DataFrame
+
+from evenhand.catalogue import Catalogue
+from evenhand.folds.dislikes import liked
+from evenhand.folds.histories import first_visits
+from evenhand.folds.selection import Selection
+from evenhand.ragged import Array
+from evenhand.spark.blocks import Block, Totals, sum_blocks
+
+
+@dataclass(frozen=True)
+class Census:
+    """The arrays are indexed by the timelines' item numbers, and count no dislikes."""
+
+    users: Array
+    events: Array
+    # Those of `events` that count towards popularity.
+    counted: Array
+    test_events: Array
+    training_users: int
+    value_sum: float = 0
+    value_count: int = 0
+    # The number of each, and of their training events.
+    outsized_users: list[tuple[int, int]] = field(default_factory=list)
+
+
+def take_census(
+    timelines: DataFrame, folds: Mapping[str, Selection], items: int
+) -> tuple[dict[str, int], dict[str, Census]]:
+    """The counts of the whole log, and each fold's census."""
+
+    def count(block: Block) -> Totals:
+        totals: Totals = {
+            ("log", "events"): len(block.ragged("items").values),
+            ("log", "duplicates"): int(block["copies"].sum()),
+            ("log", "users"): len(block),
+        }
+        if "dislikes" in block:
+            totals["log", "dislikes"] = int(block.ragged("dislikes").values.sum())
+        for name, selection in folds.items():
+            totals |= {(name, key): n for key, n in _count(block, selection, items).items()}
+        return totals
+
+    grouped: dict[str, Totals] = {}
+    for (name, key), amount in sum_blocks(timelines, count).items():
+        grouped.setdefault(name, {})[key] = amount
+    return grouped["log"], {name: Census(**grouped[name]) for name in folds}
+
+
+def _count(block: Block, selection: Selection, items: int) -> Totals:
+    """One block's part of each field of a `Census`."""
+    events = block.ragged("items")
+    training, test = selection.masks(block)
+    likes = liked(block, training)
+    values = block.ragged("values").values[likes] if "values" in block else np.empty(0)
+
+    def by_item(mask: Array) -> Array:
+        return np.bincount(events.values[mask], minlength=items)
+
+    own = events.where(likes)
+    totals: Totals = {
+        "users": by_item(first_visits(events, likes)),
+        "events": np.bincount(own.values, minlength=items),
+        "test_events": by_item(liked(block, test)),
+        "training_users": int(np.count_nonzero(own.lengths)),
+        "value_sum": float(np.nansum(values, dtype=np.float64)),
+        "value_count": int(np.count_nonzero(~np.isnan(values))),
+    }
+    totals["counted"] = totals["events"] - by_item(likes & ~selection.counted(block, training))
+    if selection.user_limit is not None:
+        lengths = events.where(training).lengths
+        outsized = np.flatnonzero(lengths > selection.user_limit)
+        totals["outsized_users"] = [(int(block["user"][at]), int(lengths[at])) for at in outsized]
+    return totals
+
+
+def fold_numbers(census: Census) -> Array:
+    """Training items first, so that nothing a model sees depends on the test events."""
+    return np.argsort(np.argsort(census.users == 0, kind="stable")).astype(np.int32)
+
+
+def build_catalogue(census: Census, described: pd.DataFrame) -> Catalogue:
+    """`described` has a row for each item of the timelines. The tail is still to be marked."""
+    counted = described.assign(
+        timeline_number=np.arange(len(described)), users=census.users, events=census.counted
+    )
+    by_category = {}
+    if "category" in described:
+        events = pd.Series(census.events + census.test_events).groupby(described["category"]).sum()
+        by_category = {str(name): int(count) for name, count in events.items() if count}
+    items = counted[census.users > 0].reset_index(drop=True)
+    return Catalogue(items, census.training_users, len(described), by_category)

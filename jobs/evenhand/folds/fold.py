@@ -1,0 +1,66 @@
+"""A fold: one choice of training events and held-out events, ready for any recipe."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from pyspark.sql import DataFrame
+
+from evenhand.catalogue import Catalogue
+from evenhand.config.rerank import Signal
+from evenhand.config.training import PopCount, Popularity
+from evenhand.folds.log import NumberedLog
+from evenhand.folds.selection import Selection, counted_timelines
+from evenhand.folds.tables import Tables
+from evenhand.models.base import Training
+from evenhand.popularity.graph import edges
+from evenhand.popularity.popcount import popcount
+
+
+@dataclass(frozen=True)
+class Signals:
+    # A column for each signal, and a row for each item of the catalogue.
+    table: pd.DataFrame
+    # Of PageRank's graph, if it was built.
+    edges: int | None = None
+
+
+@dataclass(frozen=True)
+class Fold:
+    log: NumberedLog
+    selection: Selection
+    training: Training
+    tables: Tables
+
+    @property
+    def catalogue(self) -> Catalogue:
+        return self.training.catalogue
+
+    def signals(self, wanted: Collection[Signal], settings: Popularity) -> Signals:
+        """PopCount, which costs next to nothing by default, and PageRank if it is wanted."""
+        size = self.catalogue.size
+        table = pd.DataFrame({"popcount": self.catalogue.items["events"].to_numpy(float)})
+        if settings.popcount != PopCount():
+            table["popcount"] = popcount(self._counted_events(), size, settings.popcount)
+        if "pagerank" not in wanted:
+            return Signals(table)
+        from evenhand.popularity.pagerank import pagerank
+
+        table["pagerank"], count = pagerank(edges(self._counted_events()), size, settings.pagerank)
+        return Signals(table, count)
+
+    def with_items(self, items: pd.DataFrame) -> "Fold":
+        """The same fold, with this in place of its catalogue's table."""
+        catalogue = replace(self.catalogue, items=items)
+        return replace(self, training=replace(self.training, catalogue=catalogue))
+
+    def with_signals(self, wanted: Collection[Signal], settings: Popularity) -> "Fold":
+        return self.with_items(self.catalogue.items.join(self.signals(wanted, settings).table))
+
+    def _counted_events(self) -> DataFrame:
+        numbers = np.full(self.catalogue.numbered_items, -1, np.int32)
+        numbers[self.catalogue.items["timeline_number"]] = np.arange(self.catalogue.size)
+        # Without times, PageRank's graph would link each item to the one with the next id.
+        ties_by_lot = not self.log.has_times
+        return counted_timelines(self.log.timelines, self.selection, numbers, ties_by_lot)

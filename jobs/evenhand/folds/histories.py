@@ -1,0 +1,139 @@
+"""From timelines to a fold's `tables.HISTORIES`."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+from numba import njit
+from pyspark.sql import DataFrame
+
+from evenhand import tables
+from evenhand.config.models import Input
+from evenhand.folds.dislikes import disliked, liked
+from evenhand.folds.selection import Selection
+from evenhand.ragged import Array, Ragged
+from evenhand.spark.blocks import Block, Columns, map_blocks
+
+
+def histories(
+    timelines: DataFrame,
+    selection: Selection,
+    numbers: Array,
+    catalogue_size: int,
+    inputs: Collection[Input],
+    usual_value: float = 1.0,
+) -> DataFrame:
+    """`numbers` maps a timeline's item numbers to the fold's."""
+    extra = []
+    if "counts" in inputs:
+        extra.append("counts array<float>")
+    if "value" in inputs:
+        extra.append("values array<float>, truth_values array<float>")
+    if "dislikes" in timelines.columns and "value" in inputs:
+        extra.append(tables.RATINGS)
+    if "dislikes" in timelines.columns and selection.repeats:
+        extra.append("disliked array<int>")
+    schema = ", ".join([tables.HISTORIES, *extra])
+    kernel = Histories(selection, numbers, catalogue_size, tables.names(schema), usual_value)
+    return map_blocks(timelines, kernel, schema)
+
+
+@dataclass(frozen=True)
+class Histories:
+    """The kernel of `histories`. Of the optional columns, it makes those that are `wanted`."""
+
+    selection: Selection
+    numbers: Array
+    catalogue_size: int
+    wanted: list[str]
+    usual_value: float
+
+    def __call__(self, block: Block) -> Columns:
+        training, test = self.selection.masks(block)
+        events = block.ragged("items")
+        events = events.with_values(self.numbers[events.values])
+        in_catalogue = events.values < self.catalogue_size
+        likes, seen = liked(block, training), self.selection.seen(block, training)
+        # What no list may offer a user is not expected of it either.
+        barred = disliked(block, seen) if self.selection.repeats else seen
+        in_truth = first_visits(events, liked(block, test), unless=barred)
+        history = _distinct(events, likes)
+        columns = {
+            "history": history,
+            "truth": events.where(in_truth),
+            "also_seen": events.where(first_visits(events, seen & in_catalogue, unless=likes)),
+        }
+        if "disliked" in self.wanted:
+            columns["disliked"] = _distinct(events, barred & in_catalogue)
+        if "counts" in self.wanted:
+            weights = block.ragged("weights").values[likes] if "weights" in block else None
+            counts = np.bincount(_places(history, events, likes), weights, len(history.values))
+            columns["counts"] = history.with_values(counts.astype(np.float32))
+        if "values" in self.wanted:
+            values = np.nan_to_num(block.ragged("values").values, nan=self.usual_value)
+            columns["values"] = history.with_values(values[_latest(history, events, likes)])
+            columns["truth_values"] = events.with_values(values).where(in_truth)
+        if "rated" in self.wanted:
+            in_truth = first_visits(events, _rated(block, test), unless=barred)
+            ratings = _rated(block, training) & in_catalogue
+            rated = _distinct(events, ratings)
+            latest = _latest(rated, events, ratings)
+            signed = np.where(block.ragged("dislikes").values, np.minimum(values, 0), values)
+            columns |= {
+                "rated": rated,
+                "ratings": rated.with_values(values[latest]),
+                "signed_ratings": rated.with_values(signed[latest]),
+                "truth_rated": events.where(in_truth),
+                "truth_ratings": events.with_values(values).where(in_truth),
+            }
+        return columns
+
+
+def _rated(block: Block, among: Array) -> Array:
+    """The likes, and the dislikes that stand and have a value."""
+    is_rating = block.ragged("dislikes").values & ~np.isnan(block.ragged("values").values)
+    return liked(block, among) | (disliked(block, among) & is_rating)
+
+
+def _distinct(events: Ragged, among: Array) -> Ragged:
+    """Each row's items in `among`, once each and ascending."""
+    firsts = events.where(first_visits(events, among))
+    return firsts.with_values(np.sort(_pair_keys(firsts)).astype(np.int32))
+
+
+def _places(distinct: Ragged, events: Ragged, among: Array) -> Array:
+    """For each event in `among`, the place of its item in `distinct`."""
+    return np.searchsorted(_pair_keys(distinct), _pair_keys(events.where(among)))
+
+
+def _latest(distinct: Ragged, events: Ragged, among: Array) -> Array:
+    """For each item of `distinct`, the place of its latest event in `among`."""
+    latest = np.zeros(len(distinct.values), np.int64)
+    np.maximum.at(latest, _places(distinct, events, among), np.flatnonzero(among))
+    return latest
+
+
+def _pair_keys(events: Ragged) -> Array:
+    """Sorts by row, then item. The item is the low half."""
+    return events.owners() << 32 | events.values
+
+
+def first_visits(events: Ragged, among: Array, unless: Array | None = None) -> Array:
+    """Marks each row's first event of an item in `among`, if no event in `unless` has the item."""
+    unless = np.zeros(len(among), bool) if unless is None else unless
+    return _first_visits(events.offsets, events.values, among, unless)
+
+
+@njit(cache=True)
+def _first_visits(offsets: Array, items: Array, among: Array, unless: Array) -> Array:
+    first = np.zeros(len(items), np.bool_)
+    last_visitor = np.full(items.max() + 1 if len(items) else 0, -1, np.int32)
+    for row in range(len(offsets) - 1):
+        for event in range(offsets[row], offsets[row + 1]):
+            if unless[event]:
+                last_visitor[items[event]] = row
+        for event in range(offsets[row], offsets[row + 1]):
+            if among[event] and last_visitor[items[event]] != row:
+                last_visitor[items[event]] = row
+                first[event] = True
+    return first

@@ -1,0 +1,63 @@
+"""A log with numbers in place of its ids, and one row for each user."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from evenhand.folds.ids import number_items, number_users
+from evenhand.folds.tables import Tables
+from evenhand.folds.timelines import numbered_events, timelines
+from evenhand.ragged import Array
+from evenhand.spark.files import from_pandas
+from evenhand.tables import ITEMS
+
+
+@dataclass(frozen=True)
+class NumberedLog:
+    # `tables.USERS` and `tables.TIMELINES`.
+    users: DataFrame
+    timelines: DataFrame
+    # Row i is item i of the timelines, as `number_items` describes it.
+    items: pd.DataFrame
+    has_times: bool = True
+
+    @staticmethod
+    def of(
+        events: DataFrame,
+        tables: Tables,
+        *,
+        has_times: bool = True,
+        with_titles: bool = False,
+        with_values: bool = False,
+        type_weights: Mapping[str, float] | None = None,
+        further_ids: DataFrame | None = None,
+    ) -> "NumberedLog":
+        """`events` follows `tables.EVENTS`. The `further_ids` (`user`, `item`) get numbers too."""
+        ids = events
+        if further_ids is not None:
+            ids = events.unionByName(further_ids, allowMissingColumns=True)
+        items = number_items(ids, with_titles).to_pandas()
+        users = tables.keep("users", number_users(ids))
+        numbers = item_numbers(events, items["id"])
+        with_dislikes = bool(items["has_dislikes"].any())
+        numbered = numbered_events(events, users, numbers, with_values, type_weights, with_dislikes)
+        return NumberedLog(users, tables.keep("timelines", timelines(numbered)), items, has_times)
+
+    @property
+    def item_keys(self) -> Array:
+        """A hash of each item's id."""
+        return np.asarray(self.items["key"])
+
+    def user_ids(self, numbers: list[int]) -> dict[int, str]:
+        rows = self.users.where(F.col("user").isin(numbers)).collect() if numbers else []
+        return {row["user"]: row["id"] for row in sorted(rows)}
+
+
+def item_numbers(beside: DataFrame, ids: pd.Series) -> DataFrame:
+    """`tables.ITEMS`, in the session of `beside`. An id's number is its place in `ids`."""
+    table = pd.DataFrame({"item": np.arange(len(ids), dtype=np.int32), "id": ids.to_numpy(object)})
+    return from_pandas(beside.sparkSession, table, ITEMS)

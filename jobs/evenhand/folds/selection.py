@@ -1,0 +1,109 @@
+"""Which events of a timeline a fold trains on, and which it holds out."""
+
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from pyspark.sql import DataFrame
+
+from evenhand.folds.cuts import Cut
+from evenhand.folds.dislikes import liked
+from evenhand.folds.outsized import within_repeats
+from evenhand.ragged import Array, Ragged
+from evenhand.spark.blocks import Block, Columns, map_blocks
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The `prepare` filters, then the cuts in turn. The last cut's events are the test events.
+
+    Its methods give masks over the events of a block of timelines.
+    """
+
+    since: int | None = None
+    dropped_items: tuple[int, ...] = ()
+    min_user_events: int = 0
+    cuts: tuple[Cut, ...] = ()
+    # Whether an item that the user already has can be part of the truth.
+    repeats: bool = False
+    # A user with more training events than this is outsized.
+    user_limit: int | None = None
+    # By item number, a hash of the id. The cuts draw their lots from it.
+    item_keys: Array = field(default_factory=lambda: np.empty(0, np.int32), compare=False)
+
+    @staticmethod
+    def from_json(fields: dict[str, Any], item_keys: Array) -> "Selection":
+        cuts = tuple(Cut(**cut) for cut in fields["cuts"])
+        return replace(Selection(**fields), cuts=cuts, item_keys=item_keys)
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if name != "item_keys"}
+
+    def then(self, cut: Cut) -> "Selection":
+        return replace(self, cuts=(*self.cuts, cut))
+
+    def masks(self, timelines: Block) -> tuple[Array, Array]:
+        """The events on the training side, and those on the test side. Both include dislikes."""
+        items = timelines.ragged("items")
+        training = np.ones(len(items.values), bool)
+        if self.since is not None:
+            training &= timelines.ragged("times").values >= self.since
+        if self.dropped_items:
+            training &= ~np.isin(items.values, self.dropped_items)
+        if self.min_user_events:
+            active = items.where(training).lengths >= self.min_user_events
+            training &= np.repeat(active, items.lengths)
+        test = np.zeros_like(training)
+        for cut in self.cuts:
+            test = cut.holds_out(timelines, training, self.item_keys)
+            training &= ~test
+        return training, test
+
+    def seen(self, timelines: Block, training: Array) -> Array:
+        """The events that make an item seen: for published lists, all of them.
+
+        A measured fold adds those from before the window to its `training` events. What the other
+        filters remove never happened, as in the papers.
+        """
+        if not self.cuts:
+            return np.ones_like(training)
+        if self.since is None:
+            return training
+        return training | (timelines.ragged("times").values < self.since)
+
+    def ordinary(self, timelines: Block, training: Array) -> Array:
+        """The `training` events of users who are not outsized."""
+        if self.user_limit is None:
+            return training
+        items = timelines.ragged("items")
+        return training & np.repeat(items.where(training).lengths <= self.user_limit, items.lengths)
+
+    def counted(self, timelines: Block, training: Array) -> Array:
+        """The `training` events that PopCount and PageRank count, which no one user dominates."""
+        likes = liked(timelines, self.ordinary(timelines, training))
+        return within_repeats(timelines.ragged("items"), likes)
+
+    def training(self, timelines: Block, column: str) -> Ragged:
+        return timelines.ragged(column).where(self.masks(timelines)[0])
+
+
+def counted_timelines(
+    timelines: DataFrame, selection: Selection, numbers: Array, ties_by_lot: bool = False
+) -> DataFrame:
+    """The timelines' arrays cut down to the `counted` events, with items renumbered.
+
+    Events of one instant stay in the order of their items' ids, unless they are to draw lots.
+    """
+    arrays = {name: kind for name, kind in timelines.dtypes if kind.startswith("array")}
+
+    def cut(block: Block) -> Columns:
+        counted = selection.counted(block, selection.masks(block)[0])
+        places, times = np.flatnonzero(counted), block.ragged("times").where(counted)
+        if ties_by_lot:
+            # With a seed that no split has, or the order would depend on what was held out.
+            lots = Cut("random", seed=-1).lots(block, places, selection.item_keys)
+            places = places[np.lexsort((lots, times.values, times.owners()))]
+        kept = {name: times.with_values(block.ragged(name).values[places]) for name in arrays}
+        return kept | {"items": times.with_values(numbers[kept["items"].values])}
+
+    return map_blocks(timelines, cut, ", ".join(f"{name} {kind}" for name, kind in arrays.items()))

@@ -1,0 +1,106 @@
+"""Works out the selections that the `prepare` and `split` settings describe."""
+
+import datetime as dt
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from pyspark.sql import DataFrame, Window
+from pyspark.sql import functions as F
+
+from evenhand.config.training import Prepare, Split
+from evenhand.folds.cuts import Cut, share_of
+from evenhand.folds.outsized import activity, user_limit
+from evenhand.folds.selection import Selection
+from evenhand.ragged import Array
+from evenhand.spark.blocks import Block, Columns, Totals, map_blocks, sum_blocks
+from evenhand.tables import DAY_MICROS
+
+
+def micros(instant: dt.datetime) -> int:
+    return (instant - dt.datetime(1970, 1, 1, tzinfo=dt.UTC)) // dt.timedelta(microseconds=1)
+
+
+def prepared(timelines: DataFrame, settings: Prepare, end: dt.datetime, usable: Array) -> Selection:
+    """`usable` marks the items that may stay. All the filters hold at once in the result."""
+    selection = Selection(
+        since=micros(end - dt.timedelta(settings.window_days)) if settings.window_days else None,
+        dropped_items=tuple(np.flatnonzero(~usable).tolist()),
+        min_user_events=max(settings.k_core or 0, settings.min_user_events or 0),
+    )
+    while settings.k_core:
+        events = sum_blocks(timelines, partial(_item_events, selection, len(usable)))["events"]
+        if not ((events > 0) & (events < settings.k_core)).any():
+            break
+        dropped = np.flatnonzero(events < settings.k_core)
+        selection = replace(selection, dropped_items=tuple(dropped.tolist()))
+    return replace(selection, user_limit=_user_limit(timelines, selection))
+
+
+def split(
+    timelines: DataFrame,
+    selection: Selection,
+    settings: Split,
+    zone: dt.tzinfo,
+    window_days: int | None = None,
+) -> Selection:
+    """Divides the training events of `selection`.
+
+    A time split moves the window back to end at the cut, as that of a run at that time would.
+    """
+    assert settings.method != "none"
+    # Splitting twice with one seed would hold out nothing the second time.
+    cut = Cut(settings.method, settings.fraction, settings.seed + len(selection.cuts))
+    if settings.method != "time":
+        return selection.then(cut)
+    if settings.at:
+        first = micros(settings.at.replace(tzinfo=settings.at.tzinfo or zone)), 0.0
+    else:
+        first = _first_test_event(timelines, selection, cut)
+    since = first[0] - window_days * DAY_MICROS if window_days else selection.since
+    return replace(selection, since=since).then(replace(cut, first=first))
+
+
+def _user_limit(timelines: DataFrame, selection: Selection) -> int | None:
+    since = selection.since
+    events = F.col("items") if since is None else F.filter("times", lambda time: time >= since)
+    users = timelines.select(F.size(events).alias("events"))
+    return user_limit(*activity(users.where(F.col("events") >= max(selection.min_user_events, 1))))
+
+
+def _item_events(selection: Selection, items: int, block: Block) -> Totals:
+    return {"events": np.bincount(selection.training(block, "items").values, minlength=items)}
+
+
+def _first_test_event(timelines: DataFrame, selection: Selection, cut: Cut) -> tuple[int, float]:
+    """Where the newest fraction of the ordinary users' events begins.
+
+    It finds the day by counting, so that only that day's events have to be sorted.
+    """
+
+    def ordinary(block: Block) -> Array:
+        return selection.ordinary(block, selection.masks(block)[0])
+
+    def by_day(block: Block) -> Totals:
+        days = block.ragged("times").values[ordinary(block)] // DAY_MICROS
+        return dict(zip(*np.unique(days, return_counts=True), strict=True))
+
+    per_day = Counter(sum_blocks(timelines, by_day))
+    if not per_day:
+        return (0, 0.0)
+    earlier = min(int(share_of(per_day.total(), 1 - cut.fraction)), per_day.total() - 1)
+    for day in sorted(per_day):
+        if earlier < per_day[day]:
+            break
+        earlier -= per_day[day]
+
+    def on_that_day(block: Block) -> Columns:
+        times = block.ragged("times").values
+        places = np.flatnonzero(ordinary(block) & (times // DAY_MICROS == day))
+        return {"time": times[places], "lot": cut.lots(block, places, selection.item_keys)}
+
+    events = map_blocks(timelines, on_that_day, "time long, lot double")
+    ranked = events.withColumn("rank", F.row_number().over(Window.orderBy(*events.columns)))
+    (first,) = ranked.where(F.col("rank") - 1 == int(earlier)).collect()
+    return first["time"], first["lot"]

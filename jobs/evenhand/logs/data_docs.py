@@ -1,0 +1,77 @@
+"""What a run keeps of its checks: Great Expectations' result, and a page that puts it in words.
+
+Neither holds a user's id, so that erasing a user leaves them as they are.
+"""
+
+import json
+import re
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from evenhand.logs.findings import COLUMN_ARGUMENTS, Json, findings
+from evenhand.logs.reading.columns import shortened
+
+# Where they are among a run's artifacts.
+FOLDER, RESULT, PAGE = "data_quality", "result.json", "index.html"
+
+# A line such as `java.io.IOException: No space left`, from the JVM or a Python worker.
+_CAUSE = re.compile(r"^(?:Caused by)?(?:: )?(?:\w+\.)*(\w*(?:Error|Exception): .+)", re.MULTILINE)
+_HARMLESS_ARGUMENTS = (*COLUMN_ARGUMENTS, "mostly", "strict_min", "strict_max")
+
+
+def data_docs(result: Json) -> str:
+    """The page for a `cleaned` result. It has no script, and Jinja escapes all text."""
+    loader = PackageLoader("evenhand.logs")
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    return environment.get_template("data_docs.html").render(
+        name=result["suite_name"], date=result["meta"].get("date"), findings=findings(result)
+    )
+
+
+def cleaned(result: Json) -> Json:
+    """A copy of a suite's result without users' ids, whole rows and stack traces."""
+    return result | {"results": [_cleaned(check) for check in result["results"]]}
+
+
+def exception_of(check: Json) -> str | None:
+    """Why a check could not run, in one line. Great Expectations catches whatever is raised."""
+    info = check["exception_info"] or {}
+    # The message is at the top, or under each metric that failed.
+    for report in [info] if "raised_exception" in info else info.values():
+        if report["raised_exception"]:
+            text = str(report["exception_message"]).strip() or "no reason was given"
+            # Spark wraps a task's error in its own, and gives the innermost last.
+            return shortened((_CAUSE.findall(text) or text.splitlines()[:1])[-1], 200).rstrip(". ")
+    return None
+
+
+def _cleaned(check: Json) -> Json:
+    config, reason = dict(check["expectation_config"]), exception_of(check)
+    config.pop("rendered_content", None)
+    arguments = config["kwargs"]
+    kept = {"observed_value", "partial_unexpected_list", "partial_unexpected_counts"}
+    if _reads_users(config):
+        # What is counted is no id, but a median or a sum of ids can be one.
+        counts = re.search("count|proportion|length|unexpected_rows", config["type"])
+        kept = {"observed_value"} if counts else set()
+        harmless = _HARMLESS_ARGUMENTS + (("min_value", "max_value", "value") if counts else ())
+        config["kwargs"] = {name: arguments[name] for name in harmless if name in arguments}
+        reason = reason and re.sub(r"'[^']*'?", "'…'", reason)
+    found = {
+        name: value
+        for name, value in check["result"].items()
+        if name in kept or re.search("_count$|_percent", name)
+    }
+    return {
+        "success": check["success"],
+        "expectation_config": config,
+        "result": found,
+        "meta": check["meta"],
+        "exception_info": {"raised_exception": bool(reason), "exception_message": reason},
+    }
+
+
+def _reads_users(config: Json) -> bool:
+    """Whether a check names the `user` column, be it in a condition or a query."""
+    is_of_schema = config["type"].startswith("expect_table_column")
+    return not is_of_schema and bool(re.search(r"(?i)\buser\b", json.dumps(config["kwargs"])))

@@ -1,0 +1,163 @@
+"""What became of every row up to a day, and whether a run for that day may go on."""
+
+import datetime as dt
+import fnmatch
+import hashlib
+import posixpath
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from evenhand.config.source import Validation
+from evenhand.errors import InputError
+from evenhand.logs.ingesting.entries import Entry
+from evenhand.logs.ingesting.events import day_number
+from evenhand.logs.ingesting.ledger import UNKNOWN_FOLDER
+from evenhand.logs.ingesting.notices import some
+from evenhand.logs.ingesting.parts import EXAMPLES, Tally
+from evenhand.logs.ingesting.ruin import ruined_files
+from evenhand.logs.ingesting.update import Update
+from evenhand.logs.reading.files import day_in_name
+from evenhand.storage import Location
+
+# Every manifest lists these, so listing all would make the home grow as the square of the nights.
+LISTED_FILES = 20
+ONLY_A_COPY = (
+    "That file is gone, but its copy is still read: put a corrected file in its place, "
+    "name it in validation.accept to keep the events that it last gave, "
+    "or set source.missing_files to drop."
+)
+
+
+class Accounts:
+    def __init__(
+        self, update: Update, last_date: dt.date, folder: Location, validation: Validation
+    ) -> None:
+        self._update, self._last_date, self._validation = update, last_date, validation
+        self.rejected_rows = folder / "rejected"
+        self.events_files: list[str] = []
+        self.files: list[tuple[Entry, Tally]] = []
+        excused = [entry for entry, _ in update.unreadable if self._is_accepted(entry)]
+        for entry in update.present + update.kept + excused:
+            tallies = [(part, part.up_to(day_number(last_date), folder)) for part in entry.parts]
+            self.events_files += [str(part.events_file) for part, own in tallies if own.events]
+            self.files.append((entry, Tally.sum(own for _, own in tallies)))
+        self.counted = Tally.sum(own for _, own in self.files)
+        self.everything = Tally.sum(part.total for entry, _ in self.files for part in entry.parts)
+
+    def counts(self) -> dict[str, int]:
+        """Rows of erased users count as filtered, and a half-written line as later."""
+        erased = sum(entry.erased_rows for entry, _ in self.files)
+        unfinished = sum(entry.is_unfinished for entry in self._update.present)
+        return {
+            "rows": self.everything.rows + erased + unfinished,
+            "filtered": self.counted.filtered + erased,
+            "rejected": self.counted.rejected,
+            "later": self.everything.rows - self.counted.rows + unfinished,
+            "events": self.counted.events,
+        }
+
+    def inputs(self) -> dict[str, Any]:
+        """What the run read: a summary of all files, and the few with the newest rows."""
+        used = [file for file in self.files if file[1].rows]
+        used.sort(key=lambda file: (file[1].last_day, file[0].path))
+        fingerprints = "".join(sorted(entry.fingerprint for entry, _ in used))
+        return {
+            "input": {
+                "files": len(used),
+                "bytes": sum(entry.size for entry, _ in used),
+                "fingerprint": hashlib.sha256(fingerprints.encode()).hexdigest(),
+            },
+            "input_files": [
+                entry.model_dump(include={"path", "size", "fingerprint"})
+                for entry, _ in used[-LISTED_FILES:]
+            ],
+        }
+
+    def check(self) -> None:
+        for entry, error in self._update.unreadable:
+            if not self._excuse(entry):
+                raise InputError(f"{error} {ONLY_A_COPY}" if entry.fate else error)
+        # Files that are gone are not held against the run, or removing a bad one would not help.
+        present = self.files[: len(self._update.present)]
+        judged = [(entry, own) for entry, own in present if not self._is_accepted(entry)]
+        limit, total = self._validation.max_rejected, Tally.sum(own for _, own in judged)
+        ruined = list(ruined_files(judged, self.files, self._update.mapping, limit))
+        if ruined and self.counted.events:
+            (entry, how), others = ruined[0], [entry.path for entry, _ in ruined[1:]]
+            also = f" So are {some(others)}." if others else ""
+            raise InputError(
+                f"{entry.path} is ruined: {how}.{also} Mend or remove it, or name it in "
+                f"validation.accept.{self._examples([entry])}"
+            )
+        if self._is_past_limit(total):
+            worst_first = [entry for entry, _ in sorted(judged, key=lambda file: -file[1].rejected)]
+            raise InputError(
+                f"{total.rejected:,} of {total.rows:,} rows were rejected, more than the "
+                f"{limit * 100:g}% that validation.max_rejected allows."
+                f"{self._examples(worst_first)}"
+            )
+
+    def warnings(self) -> list[str]:
+        found = [f"{error} {self._excuse(entry)}" for entry, error in self._update.unreadable]
+        if self.counted.rejected:
+            found.append(
+                f"Rejected rows: {self.counted.rejected:,}. "
+                f"They are in {self.rejected_rows}, each with its reason."
+            )
+        if poor := [entry.path for entry, own in self.files if self._is_past_limit(own)]:
+            limit = self._validation.max_rejected
+            found.append(f"More than {limit * 100:g}% of the rows were rejected in {some(poor)}.")
+        return [*found, *self._about_ids("user"), *self._about_ids("item")]
+
+    def _is_accepted(self, entry: Entry) -> bool:
+        return any(is_named(entry.path, name) for name in self._validation.accept)
+
+    def _excuse(self, entry: Entry) -> str | None:
+        """Why a file that cannot be read does not stop the run."""
+        if self._is_accepted(entry):
+            return "validation.accept names it."
+        if entry.path.startswith(f"{UNKNOWN_FOLDER}/"):
+            return f"It is kept as {entry.copy_file} in the ingest folder."
+        if (day_in_name(entry.path) or self._last_date) > self._last_date:
+            return "It is dated after this run."
+        return None
+
+    def _examples(self, entries: Iterable[Entry]) -> str:
+        lines: dict[str, str] = {}
+        for entry in entries:
+            for example in (example for part in entry.parts for example in part.examples):
+                if example.day <= day_number(self._last_date):
+                    line = f"\n  {some([entry.path])}: {example.reason}: {example.content}"
+                    lines.setdefault(example.reason, line)
+        shown = "".join(list(lines.values())[:EXAMPLES])
+        return shown and f" The rejected rows are in {self.rejected_rows}, such as:{shown}"
+
+    def _about_ids(self, role: str) -> Iterator[str]:
+        def having(form: str) -> list[str]:
+            return [
+                entry.path
+                for entry, own in self.files
+                if own.events and any(f"{role} {form}" in part.id_forms for part in entry.parts)
+            ]
+
+        name = self._update.mapping.columns[role]
+        if having("pointed") and having("whole"):
+            yield (
+                f"{name} is written like 17.0 in {some(having('pointed'))} and like 17 in "
+                f"{some(having('whole'))}. Ids are text, so those count as two {role}s. "
+                f"Set source.whole_ids to [{role}] to make them one."
+            )
+        if having("rounded"):
+            yield (
+                f"{name} has ids like 4.00638E+12 in {some(having('rounded'))}. A spreadsheet "
+                f"rounds long ids so, which merges different {role}s: export them as text."
+            )
+
+    def _is_past_limit(self, tally: Tally) -> bool:
+        return tally.rejected > self._validation.max_rejected * tally.rows
+
+
+def is_named(path: str, name: str) -> bool:
+    """Whether `name` is the file's name, the end of its path, or a pattern for either."""
+    ending = posixpath.join("*", name.lstrip("/"))
+    return path.endswith(ending[1:]) or fnmatch.fnmatchcase(path, ending)

@@ -1,0 +1,87 @@
+"""Gives copies their parts, on whatever runs the tasks."""
+
+import contextlib
+import datetime as dt
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pyspark.sql import SparkSession
+
+from evenhand.errors import InputError
+from evenhand.logs.ingesting.entries import Entry
+from evenhand.logs.ingesting.job import Job
+from evenhand.logs.ingesting.mapping import Mapping
+from evenhand.logs.ingesting.parts import Part, Piece
+from evenhand.logs.reading.reader import SPAN_BYTES
+from evenhand.storage import Location
+
+# Smaller files are one piece each, and the driver need not open them.
+SMALL_BYTES = SPAN_BYTES // 8
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Reads files on Spark's executors or, without a session, in this process and unfiltered."""
+
+    spark: SparkSession | None
+
+    def convert(self, job: Job) -> list[Part]:
+        if self.spark:
+            return job.run(self.spark)
+        return [job.convert(number) for number in range(len(job.pieces))]
+
+    def map(self, function: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
+        if not (self.spark and tasks):
+            return [function(task) for task in tasks]
+        context = self.spark.sparkContext
+        slices = min(len(tasks), 4 * context.defaultParallelism)
+        return context.parallelize(tasks, slices).map(function).collect()
+
+
+@dataclass
+class Converter:
+    mapping: Mapping
+    folder: Location
+    now: dt.datetime
+    workers: Workers
+    # Why a copy could not be read, by its name.
+    errors: dict[str, str] = field(default_factory=dict)
+    # How many fewer events a copy gave than under the settings before, by its file's path.
+    losses: dict[str, int] = field(default_factory=dict)
+    files_read: int = 0
+
+    def converted(self, entries: list[Entry]) -> list[Entry]:
+        """With parts that follow the mapping. An entry that cannot be read stays as it was."""
+        stale = [
+            entry
+            for entry in entries
+            if not entry.is_current(self.mapping.key, self.now)
+            and entry.copy_file not in self.errors
+        ]
+        self.files_read += len(stale)
+        pieces = [(entry, piece) for entry in stale for piece in self._pieces(entry)]
+        parts: dict[str, list[Part]] = {entry.copy_file: [] for entry in stale}
+        if pieces:
+            job = Job([piece for _, piece in pieces], self.mapping, self.folder, self.now)
+            for (entry, _), part in zip(pieces, self.workers.convert(job), strict=True):
+                parts[entry.copy_file].append(part)
+        return [self._with(e, parts[e.copy_file]) if e.copy_file in parts else e for e in entries]
+
+    def _with(self, entry: Entry, parts: list[Part]) -> Entry:
+        new = entry.but(mapping=self.mapping.key, parts=parts)
+        if new.error:
+            self.errors[entry.copy_file] = new.error
+            return entry
+        if (loss := entry.total.events - new.total.events) > 0:
+            self.losses[entry.path] = self.losses.get(entry.path, 0) + loss
+        return new.but(before_growing=None) if entry.mapping else new
+
+    def _pieces(self, entry: Entry) -> list[Piece]:
+        file, name = entry.file(self.folder), f"{entry.fingerprint[:16]}-{self.mapping.key}"
+        if entry.size > SMALL_BYTES:
+            # If the file cannot be opened, the task that tries next reports it.
+            with contextlib.suppress(InputError):
+                spans = self.mapping.open(file).spans()
+                return [Piece(file, span, entry.size // len(spans), name) for span in spans]
+        return [Piece(file, None, entry.size, name)]

@@ -1,0 +1,194 @@
+"""Finds or takes a copy of each file of the log.
+
+Parts are made from the copy, so a file that is still growing cannot change under them.
+"""
+
+import datetime as dt
+import hashlib
+import re
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from evenhand.config.source import Source
+from evenhand.errors import InputError
+from evenhand.logs.ingesting.entries import Entry
+from evenhand.logs.reading.files import (
+    File,
+    Listing,
+    day_in_name,
+    first_line,
+    format_by_name,
+    partition_values,
+)
+from evenhand.storage import Location
+
+CHUNK_BYTES = 4 << 20
+TAIL_BYTES = 16 << 10
+# A file that has not been written to for this long is finished, however it ends.
+QUIET = dt.timedelta(days=1)
+
+
+def new_copy_name() -> str:
+    return f"copies/{uuid.uuid4().hex}"
+
+
+@dataclass(frozen=True)
+class Look:
+    # An entry for each file that is there.
+    present: list[Entry]
+    # The known copies that no file still holds as they are.
+    absent: list[Entry]
+    # The known copies that are only the start of their file, which has grown.
+    outgrown: list[Entry]
+
+
+@dataclass(frozen=True)
+class Copier:
+    listing: Listing
+    source: Source
+    folder: Location
+    now: dt.datetime
+
+    def look(self, known: list[Entry]) -> Look:
+        whole = [entry for entry in known if entry.fate in (None, "gone")]
+        at = {entry.path: entry for entry in whole}
+        found = {
+            path: at[path]
+            for path, stamp in self.listing.stamps.items()
+            if path in at and at[path].stamp == stamp and not at[path].is_unfinished
+        }
+        spare = [entry for entry in whole if found.get(entry.path) is not entry]
+        found |= self._unchanged_content(self.listing.stamps.keys() - found.keys(), spare)
+        used = {entry.copy_file for entry in found.values()}
+        new = [path for path in self.listing.stamps if path not in found]
+        with ThreadPoolExecutor(4) as pool:
+            copies = list(pool.map(self._copy, new, map(at.get, new)))
+        found |= {entry.path: entry for entry, _ in copies}
+        outgrown = [at[entry.path] for entry, has_grown in copies if has_grown]
+        outgrown = [entry for entry in outgrown if entry.copy_file not in used]
+        used |= {entry.copy_file for entry in outgrown}
+        present = [
+            found[path].but(path=path, stamp=stamp, source=self.source.path, fate=None)
+            for path, stamp in self.listing.stamps.items()
+        ]
+        return Look(present, [entry for entry in known if entry.copy_file not in used], outgrown)
+
+    def _unchanged_content(self, paths: set[str], spare: list[Entry]) -> dict[str, Entry]:
+        """The files that were only touched, delivered again or renamed need no new copy."""
+        by_content = defaultdict(list)
+        for entry in spare:
+            by_content[entry.size, entry.fingerprint].append(entry)
+        sizes, found = {entry.size for entry in spare}, {}
+        for path in sorted(path for path in paths if self.listing.sizes[path] in sizes):
+            digest, size = hashlib.sha256(), self.listing.sizes[path]
+            with _opened(path) as file:
+                for chunk in _chunks(file, size):
+                    digest.update(chunk)
+            same = by_content[size, digest.hexdigest()]
+            alike = [entry for entry in same if _told_by_name(entry.path) == _told_by_name(path)]
+            if alike:
+                match = min(alike, key=lambda entry: entry.path != path)
+                same.remove(match)
+                found[path] = match.but(is_unfinished=False)
+        return found
+
+    def _copy(self, path: str, earlier: Entry | None) -> tuple[Entry, bool]:
+        """The new entry, and whether the file starts with all that `earlier` saw of it."""
+        name, digest, has_grown = new_copy_name(), hashlib.sha256(), False
+        copy = self.folder / name
+        copy.parent.make_folder()
+        with _opened(path) as file, copy.file_system.open_output_stream(copy.path) as writer:
+            unfinished = self._half_written(path, file, earlier)
+            size = file.size() - unfinished
+            shared = min(earlier.size, size) if earlier else 0
+            for count in (shared, size - shared):
+                for chunk in _chunks(file, count):
+                    digest.update(chunk)
+                    writer.write(chunk)
+                has_grown |= bool(earlier and shared and digest.hexdigest() == earlier.fingerprint)
+        copy.sync()
+        before = None
+        if earlier and has_grown:
+            before = earlier.total if size > earlier.size else earlier.before_growing
+        entry = Entry(
+            path=path,
+            source=self.source.path,
+            size=size,
+            fingerprint=digest.hexdigest(),
+            copy_file=name,
+            is_unfinished=bool(unfinished),
+            before_growing=before,
+        )
+        return entry, has_grown
+
+    def _half_written(self, path: str, file: pa.NativeFile, earlier: Entry | None) -> int:
+        """The length of a last line that its writer is still in the middle of, or else 0.
+
+        Many finished files lack a last line end, so that alone proves nothing.
+        """
+        place, size = Location(path), file.size()
+        is_text = "\n".encode(self.source.encoding or "utf-8").endswith(b"\n")
+        if File.at(place).compression or not is_text:
+            return 0
+        *lines, last = _tail(file, size).split(b"\n")
+        if not lines or not last.strip() or last.rstrip().endswith((b"}", b"]", b"PAR1")):
+            return 0
+        if place.file_system.get_file_info(place.path).mtime < self.now - QUIET:
+            return 0
+        shows = _last_field_is_cut(lines[1:], last) or self._ended_its_lines(file, earlier)
+        return len(last) if shows else 0
+
+    def _ended_its_lines(self, file: pa.NativeFile, earlier: Entry | None) -> bool:
+        """Whether the same text, since extended or cut, had a line end at the last look."""
+        if earlier is None:
+            return False
+        copy = self.folder / earlier.copy_file
+        with copy.file_system.open_input_file(copy.path) as old:
+            end = min(old.size(), file.size())
+            is_same_text = earlier.erased_rows or _tail(old, end) == _tail(file, end)
+            return bool(is_same_text and _tail(old, old.size()).endswith(b"\n"))
+
+
+def _last_field_is_cut(lines: list[bytes], last: bytes) -> bool:
+    """Whether `last` ends in only the start of what all `lines` end in, as 170000 of 1700000000."""
+
+    def shape(line: bytes) -> bytes:
+        return re.sub(rb"\d", b"0", re.split(rb"[,;|\t]|::", line)[-1].strip())
+
+    own, usual = shape(last), [shape(line) for line in lines if line.strip()]
+    # Short numbers, such as ratings and quantities, differ in length by nature.
+    return len(usual) > 1 and all(
+        len(other) > max(len(own), 4) and other.startswith(own) for other in usual
+    )
+
+
+def _told_by_name(path: str) -> tuple[object, ...]:
+    """All that a file's path contributes to its events."""
+    compression = File.at(Location(path)).compression
+    return compression, format_by_name(path), partition_values(path), day_in_name(path)
+
+
+def _opened(path: str) -> pa.NativeFile:
+    place = Location(path)
+    try:
+        return place.file_system.open_input_file(place.path)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {first_line(error)}.") from None
+
+
+def _chunks(file: pa.NativeFile, count: int) -> Iterator[bytes]:
+    while count > 0 and (chunk := file.read(min(count, CHUNK_BYTES))):
+        count -= len(chunk)
+        yield chunk
+
+
+def _tail(file: pa.NativeFile, end: int) -> bytes:
+    start = max(0, end - TAIL_BYTES)
+    tail = bytes(file.read_at(end - start, start))
+    file.seek(0)
+    return tail

@@ -1,0 +1,164 @@
+"""Judges each row: it is an event, or it has a reason to be rejected."""
+
+import datetime as dt
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evenhand.logs.ingesting.mapping import Mapping
+from evenhand.logs.reading import times
+from evenhand.logs.reading.files import day_in_name
+from evenhand.logs.reading.ids import as_ids, id_faults
+from evenhand.logs.reading.reader import Rows
+from evenhand.logs.reading.table import Table
+from evenhand.logs.reading.values import (
+    NO_TEXT,
+    as_numbers,
+    as_text,
+    could_be_either,
+    matches,
+    only,
+)
+
+# `time` is in microseconds. `day` counts from 1970 in the pipeline's zone, and says from which
+# run on the row is counted. `content` is set where `reason` is.
+JUDGED = (
+    "user string, item string, time long, value double, type string, "
+    "dislike boolean, title string, day int, reason string, content string"
+)
+EVENT_SCHEMA = pa.schema(
+    {
+        "user": pa.string(),
+        "item": pa.string(),
+        "time": times.INSTANT,
+        "value": pa.float64(),
+        "type": pa.string(),
+        "dislike": pa.bool_(),
+        "title": pa.string(),
+    }
+)
+EPOCH_DAY = dt.date(1970, 1, 1)
+UNDATED = -(2**31)
+CLOCK_SKEW = dt.timedelta(minutes=10)
+
+
+def day_number(day: dt.date) -> int:
+    return (day - EPOCH_DAY).days
+
+
+def judge(rows: Rows, table: Table, mapping: Mapping, now: dt.datetime) -> dict[str, pa.Array]:
+    names, source = mapping.columns, mapping.source
+    spelled = {
+        role: table.column(name, role)
+        for role, name in names.items()
+        if role != "time" and table.may_have(name)
+    }
+    cells = {role: rows.columns[name] for role, name in spelled.items()}
+    absent = pa.nulls(len(rows), pa.string())
+    ids = {
+        role: as_ids(cells.get(role, absent), role in source.whole_ids) for role in ("user", "item")
+    }
+    value = (
+        rows.numbers(spelled["value"], table.decimal) if "value" in names else as_numbers(absent)
+    )
+    if source.has_times:
+        cells["time"] = mapping.time_cells(rows, table)
+        time = mapping.instants(cells["time"])
+    else:
+        time = pa.repeat(pa.scalar(0, times.INSTANT), len(rows))
+    is_future = pc.greater(time, now + CLOCK_SKEW).fill_null(False)
+
+    def faults() -> Iterator[tuple[pa.Array, str]]:
+        for role in (role for role in ids if role in names):
+            yield ids[role].is_null(), f"{names[role]} is empty"
+            yield from id_faults(cells[role], ids[role], names[role])
+        if time.null_count:
+            text = as_text(cells["time"])
+            yield text.is_null(), f"{names['time']} is empty"
+            yield matches(text, times.ZERO), f"{names['time']} is 0, which is a missing time"
+            yield from _order_faults(text, time, names["time"], source.time_format)
+            yield from _time_faults(only(time.is_null(), text), names["time"], mapping)
+        yield is_future, f"{names.get('time')} is in the future"
+        if "value" in names and value.null_count:
+            text = as_text(cells["value"])
+            # In a log of several event types, only some have a value.
+            if "type" not in names:
+                yield text.is_null(), f"{names['value']} is empty"
+            yield from number_faults(only(value.is_null(), text), names["value"])
+
+    reason = rows.problem
+    for where, fault in faults():
+        if where.true_count:
+            reason = pc.coalesce(reason, pc.if_else(where, fault, NO_TEXT))
+    return {
+        **ids,
+        "time": time.cast(pa.int64()),
+        "value": value,
+        "type": as_text(cells.get("type", absent)),
+        "dislike": pc.less(value, 0).fill_null(False),
+        "title": as_text(cells.get("title", absent)),
+        "day": _days(only(pc.invert(is_future), time), table.file.path, mapping.zone, now),
+        "reason": reason,
+        "content": rows.content_where(reason.is_valid()),
+    }
+
+
+def number_faults(unreadable: pa.Array, name: str) -> Iterator[tuple[pa.Array, str]]:
+    yield (
+        could_be_either(unreadable),
+        f"{name} could have thousands or decimals (set source.decimal)",
+    )
+    yield unreadable.is_valid(), f"{name} is not a number"
+
+
+def _order_faults(
+    text: pa.Array, time: pa.Array, name: str, declared: str | None
+) -> Iterator[tuple[pa.Array, str]]:
+    """In a file that has day and month the other way round, the dates that do fit are wrong too."""
+    other = {"day_first": "month_first", "month_first": "day_first"}.get(declared or "")
+    # One such date could be a typing error.
+    if other and time.null_count > 1:
+        fitting = times.read_times(text.filter(time.is_null()), other, "UTC").drop_null()
+        if len(fitting) > 1 and times.day_orders(text) == {other}:
+            yield (
+                times.is_numbered_date(text),
+                f"{name} is {other} in this file, but source.time_format is {declared}",
+            )
+
+
+def _time_faults(
+    unreadable: pa.Array, name: str, mapping: Mapping
+) -> Iterator[tuple[pa.Array, str]]:
+    declared = mapping.source.time_format
+    if declared in times.PER_SECOND:
+        numbers = as_numbers(unreadable, ".")
+        for unit, per_second in times.PER_SECOND.items():
+            seconds = pc.divide(numbers, float(per_second))
+            yield (
+                pc.and_(
+                    pc.greater(seconds, times.EARLIEST_EPOCH), pc.less(seconds, times.LATEST_EPOCH)
+                ),
+                f"{name} looks like {unit}, but source.time_format is {declared}",
+            )
+    yield (
+        times.read_times(unreadable, declared, "UTC").is_valid(),
+        f"{name} is too early to be the time of an event",
+    )
+    if declared is None:
+        yield (
+            times.is_numbered_date(unreadable),
+            f"day and month in {name} could be either way round (set source.time_format)",
+        )
+    yield (
+        unreadable.is_valid(),
+        f"{name} is not a time (source.time_format is {declared or 'unset'})",
+    )
+
+
+def _days(time: pa.Array, path: str, zone: str, now: dt.datetime) -> pa.Array:
+    """A row without a usable time takes the day of a row near it, or else of its file's name."""
+    days = times.wall_clock(time, zone).cast(pa.date32()).cast(pa.int32())
+    named = day_in_name(path)
+    last_resort = day_number(named) if named and named <= now.date() else UNDATED
+    return pc.fill_null_forward(pc.fill_null_backward(days)).fill_null(last_resort)

@@ -1,0 +1,117 @@
+"""The one Spark job that turns pieces of files into parts."""
+
+import datetime as dt
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+import pyarrow as pa
+from pyspark.sql import SparkSession
+
+from evenhand.errors import InputError
+from evenhand.logs.ingesting.events import JUDGED, judge
+from evenhand.logs.ingesting.filtering import Conditions, Operand, operand_columns, with_operands
+from evenhand.logs.ingesting.mapping import Mapping
+from evenhand.logs.ingesting.parts import Part, Piece, write_part
+from evenhand.logs.reading.reader import SPAN_BYTES
+from evenhand.spark.blocks import Block, Columns, map_partitions
+from evenhand.storage import Location
+from evenhand.tables import names as column_names
+
+RESULTS = "piece int, part string"
+
+
+@dataclass(frozen=True)
+class Job:
+    pieces: list[Piece]
+    mapping: Mapping
+    folder: Location
+    now: dt.datetime
+
+    def run(self, spark: SparkSession) -> list[Part]:
+        """The part of each piece. A file that cannot be read gives a part with an `error`."""
+        by_size = sum(piece.size for piece in self.pieces) // (2 * SPAN_BYTES)
+        tasks = min(len(self.pieces), max(spark.sparkContext.defaultParallelism, by_size))
+        numbers = spark.range(len(self.pieces), numPartitions=tasks)
+        if self.mapping.source.filter or self.mapping.source.dislikes:
+            conditions = Conditions(spark, self.mapping)
+            operands = conditions.operands
+            schema = f"piece int, error string, {JUDGED}, {conditions.schema}"
+            rows = map_partitions(
+                numbers, lambda blocks: self._send(blocks, operands, schema), schema
+            )
+            results = map_partitions(conditions.apply(rows), self._receive, RESULTS)
+        else:
+            # Without SQL to apply, the rows need not visit the JVM.
+            results = map_partitions(numbers, self._convert_all, RESULTS)
+        parts = {row.piece: Part.model_validate_json(row.part) for row in results.collect()}
+        return [parts.get(number, Part()) for number in range(len(self.pieces))]
+
+    def convert(self, number: int) -> Part:
+        """One piece without Spark, and so without the SQL of `filter` and `dislikes`."""
+        blocks = (
+            pa.record_batch(rows | {"filtered": pa.repeat(False, len(rows["day"]))})
+            for rows in self._judged(number, None)
+        )
+        return self._write(number, blocks)
+
+    def _judged(self, number: int, operands: list[Operand] | None) -> Iterator[dict[str, pa.Array]]:
+        piece, mapping = self.pieces[number], self.mapping
+        table = mapping.open(piece.file)
+        if table.is_blank:
+            return
+        names = mapping.names_in(table)
+        for operand in operands or ():
+            names += operand_columns(operand, table, mapping)
+        for rows in table.read(names, piece.span):
+            judged = judge(rows, table, mapping, self.now)
+            yield (
+                judged
+                if operands is None
+                else with_operands(judged, operands, rows, table, mapping)
+            )
+
+    def _write(self, number: int, blocks: Iterable[pa.RecordBatch]) -> Part:
+        try:
+            return write_part(self.pieces[number], blocks, self.folder, self.now)
+        except InputError as error:
+            return Part(error=str(error))
+
+    def _convert_all(self, blocks: Iterator[Block]) -> Iterator[Columns]:
+        for number in _numbers(blocks):
+            yield _result(number, self.convert(number))
+
+    def _send(
+        self, blocks: Iterator[Block], operands: list[Operand], schema: str
+    ) -> Iterator[Columns]:
+        for number in _numbers(blocks):
+            try:
+                for rows in self._judged(number, operands):
+                    size = len(rows["day"])
+                    yield rows | {"piece": pa.repeat(number, size), "error": pa.nulls(size)}
+            except InputError as error:
+                nothing = dict.fromkeys(column_names(schema), pa.nulls(1))
+                yield nothing | {"piece": pa.array([number]), "error": pa.array([str(error)])}
+
+    def _receive(self, blocks: Iterator[Block]) -> Iterator[Columns]:
+        runs = (
+            (number, block.batch.filter(block["piece"] == number))
+            for block in blocks
+            for number in block.batch["piece"].unique().to_pylist()
+        )
+        for number, own in groupby(runs, key=lambda run: run[0]):
+            yield _result(number, self._write(number, (_checked(batch) for _, batch in own)))
+
+
+def _numbers(blocks: Iterator[Block]) -> list[int]:
+    return [number for block in blocks for number in block["id"].tolist()]
+
+
+def _checked(batch: pa.RecordBatch) -> pa.RecordBatch:
+    if errors := batch["error"].drop_null().to_pylist():
+        raise InputError(errors[0])
+    return batch
+
+
+def _result(number: int, part: Part) -> Columns:
+    return {"piece": pa.array([number]), "part": pa.array([part.model_dump_json()])}

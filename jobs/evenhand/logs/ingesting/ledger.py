@@ -1,0 +1,135 @@
+"""The list of all copies of log files, and of the parts made from them.
+
+A copy is what lets a changed mapping or filter take effect after its file has been rotated away.
+Each has a label beside it, from which a lost ledger is rebuilt.
+"""
+
+import datetime as dt
+import hashlib
+import posixpath
+from collections.abc import Iterable
+from contextlib import suppress
+
+from pyarrow import fs
+from pydantic import BaseModel, Field
+
+from evenhand.errors import EvenhandError
+from evenhand.logs.ingesting.entries import Entry
+from evenhand.storage import Location
+
+FORMAT = 2
+FILE = "ledger.json"
+# An object store has no lock, so until then an unknown file may be another machine's work in hand.
+GRACE = dt.timedelta(days=1)
+# In place of the path of a copy whose label was lost with the ledger.
+UNKNOWN_FOLDER = "/recovered"
+_ENDINGS = {b"\x1f\x8b": ".gz", b"BZh": ".bz2", b"\x28\xb5\x2f\xfd": ".zst"}
+
+
+class Ledger(BaseModel):
+    format: int = FORMAT
+    # The `source.path` and the ledger's own folder at the last ingest, which show a move.
+    source: str | None = None
+    folder: str | None = None
+    entries: list[Entry] = Field(default_factory=list)
+
+    @staticmethod
+    def read(folder: Location) -> "Ledger | None":
+        """None if it is missing or damaged."""
+        with suppress(FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
+            document = (folder / FILE).read_json()
+            if document["format"] > FORMAT:
+                raise EvenhandError(
+                    f"{folder / FILE} was written by a newer Evenhand; upgrade this one."
+                )
+            return Ledger.model_validate({"entries": document["entries"]} | document)
+        return None
+
+    def files(self) -> set[str]:
+        return {name for entry in self.entries for name in (*entry.files(), entry.label_file)}
+
+
+class Archive:
+    """The ingest folder. Open it only while holding the pipeline's ingest lock."""
+
+    def __init__(self, folder: Location, source: str) -> None:
+        self.folder = folder
+        self._stored = stored = _stored_files(folder).keys()
+        written = Ledger.read(folder)
+        self.ledger = written or Ledger()
+        named = {entry.copy_file for entry in self.ledger.entries}
+        copies = {n for n in stored if n.startswith("copies/") and not posixpath.splitext(n)[1]}
+        # With a sound ledger, a copy without a label is the leftover of a failed ingest.
+        strays = sorted(n for n in copies - named if not written or f"{n}.json" in stored)
+        self.was_rebuilt = not written and bool(strays)
+        self.lost = [entry for entry in self.ledger.entries if entry.copy_file not in stored]
+        entries = [
+            entry if entry.files() <= stored else entry.unread()
+            for entry in self.ledger.entries
+            if entry.copy_file in stored
+        ] + [_recovered(name, folder, source) for name in strays]
+        # Even an empty ledger is written, or a first ingest that was killed would look like a loss.
+        if not written or entries != self.ledger.entries:
+            last_source = self.ledger.source or (entries[-1].source if entries else None)
+            self._write(Ledger(source=last_source, folder=self.ledger.folder, entries=entries))
+
+    def commit(self, entries: list[Entry], source: str | None = None) -> None:
+        """Makes `entries` the ledger's. An ingest also gives the `source.path` that it read."""
+        place = {"source": source, "folder": self.folder.address} if source else {}
+        ledger = self.ledger.model_copy(update={"format": FORMAT, "entries": entries} | place)
+        if ledger != self.ledger:
+            self._write(ledger)
+
+    def sweep(self, pinned: Iterable[str], now: dt.datetime | None) -> None:
+        """Deletes what neither the ledger nor a run needs. Without `now`, nothing gets a grace."""
+        # Read again, since a commit that failed half way may or may not have happened.
+        ledger, stored = Ledger.read(self.folder), _stored_files(self.folder)
+        if ledger is None:
+            return
+        needed = {FILE, *ledger.files(), *pinned}
+        for name in stored.keys() - needed:
+            is_labelled = name.endswith(".json") or f"{name}.json" in stored
+            # No run reads these, and users should not find rows there that they have corrected.
+            is_urgent = self.folder.is_local or name.startswith("rejected/")
+            if not is_labelled and (is_urgent or now is None or stored[name] < now - GRACE):
+                (self.folder / name).delete()
+
+    def _write(self, ledger: Ledger) -> None:
+        """Labels change first. A crash in between leaves copies that the next ingest compares."""
+        before = {entry.copy_file: entry for entry in self.ledger.entries}
+        for entry in ledger.entries:
+            old = before.pop(entry.copy_file, None)
+            is_missing = entry.label_file not in self._stored
+            if is_missing or not old or (old != entry and old.label != entry.label):
+                (self.folder / entry.label_file).write_bytes(entry.label.encode())
+        for entry in before.values():
+            (self.folder / entry.label_file).delete()
+        (self.folder / FILE).write_bytes(ledger.model_dump_json(exclude_none=True).encode())
+        self.ledger = ledger
+
+
+def _recovered(copy_file: str, folder: Location, source: str) -> Entry:
+    """The entry of a copy that the ledger does not name."""
+    with suppress(FileNotFoundError, ValueError, AttributeError):
+        return Entry.model_validate_json((folder / f"{copy_file}.json").read_bytes())
+    copy = folder / copy_file
+    with copy.file_system.open_input_file(copy.path) as stream:
+        start, size = stream.read(4), stream.size()
+        digest = hashlib.sha256(start)
+        while chunk := stream.read(4 << 20):
+            digest.update(chunk)
+    ending = next((ending for magic, ending in _ENDINGS.items() if start.startswith(magic)), "")
+    return Entry(
+        path=f"{UNKNOWN_FOLDER}/{copy.name}{ending}",
+        source=source,
+        size=size,
+        fingerprint=digest.hexdigest(),
+        copy_file=copy_file,
+    )
+
+
+def _stored_files(folder: Location) -> dict[str, dt.datetime]:
+    """When each was written, by its name within `folder`."""
+    selector = fs.FileSelector(folder.path, recursive=True, allow_not_found=True)
+    found = folder.file_system.get_file_info(selector)
+    return {info.path.removeprefix(f"{folder.path}/"): info.mtime for info in found if info.is_file}

@@ -1,0 +1,211 @@
+"""Settles how a log's rows become events: its columns, and how its times are written."""
+
+import contextlib
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evenhand.config.source import EventColumns, Source, shared_column
+from evenhand.errors import InputError
+from evenhand.logs.ingesting.recognising import by_element, optional_columns, times_by_name
+from evenhand.logs.reading import times
+from evenhand.logs.reading.columns import Expected, describe, shortened
+from evenhand.logs.reading.files import File
+from evenhand.logs.reading.reader import Rows
+from evenhand.logs.reading.table import Table
+from evenhand.logs.reading.time_parts import joined_time
+from evenhand.logs.reading.values import as_numbers, as_text, matches
+
+# Raise this when the same file and settings would give other events, so that parts are made anew.
+READER_VERSION = 4
+# The day numbers that a spreadsheet gives to the years from 1982 to 2064.
+SPREADSHEET_DAYS = (30_000, 60_000)
+
+
+class AmbiguousTimes(InputError):
+    """Only the user knows how the log's times are meant. `formats` are the likely answers."""
+
+    def __init__(self, doubt: str, *formats: str) -> None:
+        super().__init__(f"{doubt}: set source.time_format to {' or '.join(formats)}.")
+        self.doubt, self.formats = doubt, formats
+
+
+@dataclass(frozen=True)
+class Mapping:
+    """A source with its columns filled in. With a file's bytes and path, it decides the events."""
+
+    source: Source
+    zone: str
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """Each role's column, as messages name it. A time in parts is `year + month + day`."""
+        named = self.source.columns.model_dump(exclude_none=True)
+        return named | ({"time": " + ".join(self.time_columns)} if self.time_columns else {})
+
+    @property
+    def time_columns(self) -> list[str]:
+        return [name for role, name in self.source.columns.pairs() if role == "time"]
+
+    @property
+    def key(self) -> str:
+        unrelated = {"path", "type_weights", "missing_files", "changed_files"}
+        settings = self.source.model_dump_json(exclude=unrelated)
+        return hashlib.sha256(f"{READER_VERSION} {self.zone} {settings}".encode()).hexdigest()[:16]
+
+    def open(self, file: File) -> Table:
+        names = [name for _, name in self.source.columns.pairs()]
+        ids = [self.columns[role] for role in ("item", "user") if role in self.columns]
+        return Table(file, self.source, "source", Expected(names, ids))
+
+    def names_in(self, table: Table) -> list[str]:
+        """The mapped columns as that file spells them. A file may do without titles."""
+        pairs = () if table.is_blank else self.source.columns.pairs()
+        return [
+            table.column(name, f"source.columns.{role}")
+            for role, name in pairs
+            if role != "title" or table.may_have(name)
+        ]
+
+    def time_cells(self, rows: Rows, table: Table) -> pa.Array:
+        """The time column as the file has it, or its parts put together."""
+        names = [table.column(name, "source.columns.time") for name in self.time_columns]
+        return joined_time({name: rows.columns[name] for name in names})
+
+    def instants(self, cells: pa.Array) -> pa.Array:
+        """Null where a cell holds no time that an event can have."""
+        time_format = self.source.time_format
+        return times.plausible(times.read_times(cells, time_format, self.zone), time_format)
+
+
+def settle(source: Source, zone: str, files: Sequence[File]) -> Mapping:
+    """Works out what `source` leaves unset, from the first files that show it."""
+    first = next(tables_with_rows(Mapping(source, zone), files), None)
+    if first is None:
+        raise InputError(f"{source.path} has no rows.")
+    mapping = Mapping(source.model_copy(update={"columns": _columns(first, source)}), zone)
+    if source.type_weights and not mapping.source.columns.type:
+        raise InputError("source.type_weights needs source.columns.type, the column of the types.")
+    title = source.columns.title
+    if title and not (first.find(title) or _any_has(title, mapping, files)):
+        raise first.lacks(title, "source.columns.title")
+    if source.time_format:
+        return mapping
+    time_format = settle_time_format(mapping, files)
+    if time_format == "seconds":
+        raise InputError(
+            f"Column {mapping.columns['time']} has small numbers, which are no times: set "
+            "source.columns.time to another column, or source.time_format to none if there is none."
+        )
+    return Mapping(mapping.source.model_copy(update={"time_format": time_format}), zone)
+
+
+def tables_with_rows(mapping: Mapping, files: Sequence[File]) -> Iterator[Table]:
+    tables = map(mapping.open, files)
+    return (table for table in tables if next(table.read(table.header[:1], sample=True), None))
+
+
+def settle_time_format(mapping: Mapping, files: Sequence[File]) -> str | None:
+    """None where each value speaks for itself, as ISO times and epoch numbers do.
+
+    `seconds` is for numbers too small to be times, which can only put events in order.
+    """
+    name = mapping.columns["time"]
+
+    def blocks(sample: bool) -> Iterator[pa.Array]:
+        for table in tables_with_rows(mapping, files):
+            names = [table.column(own, "source.columns.time") for own in mapping.time_columns]
+            for rows in table.read(names, sample=sample):
+                text = as_text(mapping.time_cells(rows, table)).drop_null()
+                yield text.filter(pc.invert(matches(text, times.ZERO)))
+
+    text = next(blocks(sample=True))
+    if not len(text):
+        return None
+    where = f"Column {name} has times such as {shortened(text[0].as_py(), 40)}"
+    if times.is_numbered_date(text).true_count * 2 > len(text):
+        orders = next(filter(None, map(times.day_orders, blocks(sample=False))), set())
+        if len(orders) != 1:
+            raise AmbiguousTimes(
+                f"{where}, where day and month could be either way round",
+                "day_first",
+                "month_first",
+            )
+        if orders == {"day_first"} and matches(text, r"^\d\d-\d\d-\d\d(\D|$)").true_count:
+            raise AmbiguousTimes(
+                f"{where}, where the year could be first or last",
+                "day_first",
+                _year_first(text[0].as_py()),
+            )
+        return orders.pop()
+    numbers = as_numbers(text, ",").drop_null()
+    readable = times.read_times(text, None, "UTC").drop_null()
+    if len(readable) or len(numbers) < len(text):
+        return None
+    lowest, highest = pc.min_max(numbers).as_py().values()
+    if SPREADSHEET_DAYS[0] <= lowest <= highest <= SPREADSHEET_DAYS[1]:
+        raise AmbiguousTimes(
+            f"{where}, which could be a spreadsheet's day numbers", "spreadsheet", "none"
+        )
+    return "seconds"
+
+
+def _any_has(name: str, mapping: Mapping, files: Sequence[File]) -> bool:
+    for file in reversed(files):
+        # Ingest reports a file that cannot be read, unless the run may do without it.
+        with contextlib.suppress(InputError):
+            if mapping.open(file).find(name):
+                return True
+    return False
+
+
+def _year_first(example: str) -> str:
+    """The pattern of a time such as 24-01-15 10:30."""
+    fields = iter("ymdHMSf")
+    return re.sub(r"\d+", lambda _: f"%{next(fields, 'f')}", shortened(example, 40))
+
+
+def _columns(table: Table, source: Source) -> EventColumns:
+    """The columns that `source` names, and for the other roles those that no role has yet."""
+    given = source.columns.pairs()
+    for role, name in given:
+        if role in ("user", "item", "time") and not table.find(name):
+            raise table.lacks(name, f"source.columns.{role}")
+    columns, taken = source.columns.model_dump(exclude_none=True), [name for _, name in given]
+    for role in ("user", "item", "time") if source.has_times else ("user", "item"):
+        if role in columns:
+            continue
+        if role == "time":
+            found = times_by_name(table, taken)
+        else:
+            found = [(name,) for name in table.candidates(role, taken)]
+        if len(found) != 1:
+            raise _undecided(role, table, found)
+        columns[role], taken = found[0] if len(found[0]) > 1 else found[0][0], [*taken, *found[0]]
+    if not given or table.format in ("movielens", "netflix"):
+        ids = [columns["item"], columns["user"]]
+        columns = optional_columns(by_element(table, ids), taken, table.find(ids[0])) | columns
+    settled = EventColumns(**columns)
+    _check_roles(settled, table)
+    return settled
+
+
+def _undecided(role: str, table: Table, found: list[tuple[str, ...]]) -> InputError:
+    options = " or ".join(" + ".join(names) for names in found)
+    choice = f"it could be {options}" if found else describe(table.header)
+    without = " For a log without times, set source.time_format to none."
+    return InputError(
+        f"Set source.columns.{role} to the {role} column of {table.file.path}: {choice}."
+        + (without if role == "time" and not found else "")
+    )
+
+
+def _check_roles(columns: EventColumns, table: Table) -> None:
+    """Two spellings, such as `ID` and `id`, may name one column."""
+    spelled = [(role, table.find(name) or name) for role, name in columns.pairs()]
+    if clash := shared_column(spelled):
+        raise InputError(f"source.columns: {clash}.")

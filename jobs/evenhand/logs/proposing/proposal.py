@@ -1,0 +1,173 @@
+"""Looks at a sample of a log, and proposes how to read it and how to evaluate on it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+import pandas as pd
+
+from evenhand.config.source import Items, Source, Validation
+from evenhand.config.training import Split
+from evenhand.errors import InputError
+from evenhand.logs.ingesting import mapping
+from evenhand.logs.proposing import conditions, titles
+from evenhand.logs.proposing.conditions import Condition
+from evenhand.logs.proposing.roles import NONE, Roles, choose_roles
+from evenhand.logs.proposing.sample import take_sample
+from evenhand.logs.reading.columns import loose
+from evenhand.logs.reading.files import File, list_files
+from evenhand.logs.reading.table import Table
+from evenhand.storage import Location
+
+ENOUGH_WARM_USERS = 200
+
+
+@dataclass
+class Proposal:
+    format: str
+    roles: Roles
+    filters: list[Condition] = field(default_factory=list)
+    dislikes: list[Condition] = field(default_factory=list)
+    whole_ids: list[str] = field(default_factory=list)
+    types: list[str] = field(default_factory=list)
+    items: Items | None = None
+    # Items that look like postage or fees, with their titles.
+    non_products: dict[str, str] = field(default_factory=dict)
+    # Test users of a time split who also have training events.
+    warm_users: int | None = None
+    remarks: list[str] = field(default_factory=list)
+
+    @property
+    def has_times(self) -> bool:
+        return self.roles.time_format != NONE
+
+    @property
+    def dislikes_sql(self) -> str:
+        """It replaces the default, so it covers negative values even if the sample has none."""
+        tests, value = [own.sql for own in self.dislikes], self.roles.settings.value
+        if value and not any(test.startswith(f"{conditions.quoted(value)} <") for test in tests):
+            tests.append(f"{conditions.quoted(value)} < 0")
+        return " or ".join(tests)
+
+    @property
+    def split_method(self) -> str:
+        has_few = self.warm_users is not None and self.warm_users < ENOUGH_WARM_USERS
+        return "time" if self.has_times and not has_few else "last_per_user"
+
+
+@dataclass(frozen=True)
+class Answers:
+    """What the user has said: columns by their roles, in the log and in the items file."""
+
+    columns: Mapping[str, str]
+    items_path: str | None
+    item_columns: Mapping[str, str]
+
+
+def propose(source: Source, answers: Answers, home: Location) -> Proposal:
+    """Where a role is undecided, all that does not depend on it is still checked."""
+    items_path = answers.items_path or titles.items_file_near(source.path)
+    if answers.item_columns and not items_path:
+        raise InputError("--column items.ROLE=NAME needs an items file; name it with --items.")
+    files, first = _log_files(source, [home, *([Location.of(items_path)] if items_path else [])])
+    roles = choose_roles(source, answers.columns, first, files)
+    proposal = Proposal(first.format, roles, remarks=_about_unused(first, roles))
+
+    free = [name for name in first.header if name not in roles.taken]
+    flags = conditions.flag_columns(free)
+    could_be_titles = [] if "title" in roles.columns else titles.title_columns(free)
+    sample, further = take_sample(_log(source, roles), files, [*flags, *could_be_titles])
+    events = _study_rows(proposal, sample, further[flags])
+
+    seen, named = events["item"] if "item" in roles.columns else None, None
+    try:
+        if items_path:
+            found = titles.describe_items(items_path, source.encoding, answers.item_columns, seen)
+            proposal.items, named = found
+    except InputError as error:
+        if answers.items_path or answers.item_columns:
+            raise
+        proposal.remarks.append(f"No items file is set. {error}")
+    if named is None and roles.columns.get("title"):
+        named = titles.titles_of(events["item"], events["title"])
+    for name in could_be_titles if named is None else ():
+        if (named := titles.titles_of(events["item"], further[name][events.index])) is not None:
+            roles.columns["title"] = (name,)
+            break
+    # Nobody rates postage, and a film may well be called "Special Delivery".
+    if not loose(roles.settings.value or "").endswith(("rating", "stars")):
+        proposal.non_products = titles.non_products(events["item"], named)
+    return proposal
+
+
+def _about_unused(table: Table, roles: Roles) -> list[str]:
+    """Returns and dislikes would pass for likes if the column that shows them went unnoticed."""
+    unused = {role: table.candidates(role, roles.taken) for role in ("value", "type")}
+    return [
+        f"No {role} is read. If {' or '.join(names)} holds one, add --column {role}=NAME."
+        for role, names in unused.items()
+        if names and role not in roles.columns
+    ]
+
+
+def _log_files(source: Source, leave_out: list[Location]) -> tuple[list[File], Table]:
+    """The log's files, and the first of them that has rows."""
+    files = list_files(source.path, leave_out).files()
+    if not files:
+        raise InputError(f"There is no file at {source.path}.")
+    first = next(mapping.tables_with_rows(mapping.Mapping(source, "UTC"), files), None)
+    if first is None:
+        raise InputError(f"{source.path} has no rows.")
+    return files, first
+
+
+def _log(source: Source, roles: Roles) -> mapping.Mapping:
+    """How to read the sample: without times, if it is undecided how they are written."""
+    columns, time_format = roles.settings, roles.time_format
+    if any(question.key in ("columns.time", "time_format") for question in roles.questions):
+        columns, time_format = columns.model_copy(update={"time": None}), NONE
+    settled = source.model_copy(update={"columns": columns, "time_format": time_format})
+    return mapping.Mapping(settled, "UTC")
+
+
+def _study_rows(proposal: Proposal, sample: pd.DataFrame, flags: pd.DataFrame) -> pd.DataFrame:
+    """Fills in what the rows show, and returns those that would be events, with their final ids."""
+
+    def that_apply(found: Iterable[Condition]) -> list[Condition]:
+        among = (Condition(own.sql, own.rows & ~sample["malformed"], own.because) for own in found)
+        return [condition for condition in among if condition.rows.any()]
+
+    def rows_of(found: list[Condition]) -> np.ndarray:
+        return np.any([np.zeros(len(sample), bool), *(own.rows for own in found)], axis=0)
+
+    names = {role: own[0] for role, own in proposal.roles.columns.items() if own}
+    proposal.filters = that_apply(conditions.filters(sample, names))
+    proposal.dislikes = that_apply(conditions.dislikes(sample, names, flags))
+    kept = sample.assign(dislike=rows_of(proposal.dislikes))[~rows_of(proposal.filters)]
+    proposal.remarks += _about_rejects(kept["reason"], len(sample))
+
+    events = kept[kept["reason"].isna()]
+    proposal.whole_ids = [role for role in ("user", "item") if titles.are_pointed(events[role])]
+    events = events.assign(**{role: titles.made_whole(events[role]) for role in proposal.whole_ids})
+    likes = events[~events["dislike"]]
+    common = (kind for kind, count in likes["type"].value_counts().head(8).items() if count)
+    proposal.types = list(dict.fromkeys(kind.strip().lower() for kind in common))
+    if proposal.has_times and not proposal.roles.questions:
+        proposal.warm_users = _warm_test_users(likes.drop_duplicates())
+    return events
+
+
+def _about_rejects(reasons: pd.Series, rows: int) -> list[str]:
+    commonest = islice(reasons.value_counts().items(), 3)
+    found = [f"{n:,} rows of the sample will be rejected: {why}." for why, n in commonest if n]
+    if reasons.count() > Validation().max_rejected * rows:
+        found.append("That is more than validation.max_rejected allows, so a run would stop.")
+    return found
+
+
+def _warm_test_users(events: pd.DataFrame) -> int:
+    ordered = events.sort_values("time")[["user", "item"]]
+    is_test = np.arange(len(ordered)) >= len(ordered) * (1 - Split().fraction)
+    with_truth = ordered["user"][is_test & ~ordered.duplicated()]
+    return len(set(with_truth.unique()) & set(ordered["user"][~is_test].unique()))

@@ -1,0 +1,72 @@
+"""Writes a file again with only some of its records."""
+
+import codecs
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from evenhand.logs.reading.parquet import BLOCK_ROWS, ParquetReader
+from evenhand.logs.reading.reader import Rows, TextReader
+from evenhand.logs.reading.table import Table
+from evenhand.storage import Location
+
+Choices = Iterable[tuple[Rows, pa.Array]]
+
+
+def write_excerpt(
+    table: Table, columns: Sequence[str], keep: Callable[[Rows], pa.Array], target: Location
+) -> None:
+    """Writes the records of `table` that `keep` chooses to `target`, with all their columns.
+
+    `keep` gets each block of `table.read(columns)` and returns a mask of its rows. A record that
+    makes several rows stays if any of them does. Format, encoding and compression are the file's.
+    """
+    choices = ((rows, keep(rows).fill_null(False)) for rows in table.read(columns))
+    reader = table.reader
+    compression = table.file.compression if isinstance(reader, TextReader) else None
+    target.parent.make_folder()
+    with target.file_system.open_output_stream(target.path, compression=compression) as stream:
+        if isinstance(reader, ParquetReader):
+            _write_parquet(reader, choices, stream)
+        elif isinstance(reader, TextReader):
+            _write_text(reader, choices, stream)
+
+
+def _write_text(reader: TextReader, choices: Choices, stream: pa.NativeFile) -> None:
+    encode = codecs.getincrementalencoder(reader.encoding)().encode
+    stream.write(encode(reader.opening))
+    is_empty = True
+    for rows, mask in choices:
+        if texts := (rows.originals or rows.content)(mask).to_pylist():
+            stream.write(encode(reader.between.join(texts if is_empty else ["", *texts])))
+            is_empty = False
+    is_closed = is_empty and reader.closing.isspace()
+    stream.write(encode("" if is_closed else reader.closing, True))
+
+
+def _write_parquet(reader: ParquetReader, choices: Choices, stream: pa.NativeFile) -> None:
+    masks = [rows.records_with(mask) for rows, mask in choices]
+    is_kept, start = np.concatenate([np.zeros(0, bool), *masks]), 0
+    with reader.open() as parquet:
+        schema = pa.schema(
+            field.with_type(pa.timestamp("us", "UTC"))
+            if field.name in reader.instants and pa.types.is_timestamp(field.type)
+            else field
+            for field in parquet.schema_arrow
+        )
+        codec = parquet.metadata.row_group(0).column(0).compression if len(is_kept) else "NONE"
+        with pq.ParquetWriter(
+            stream,
+            schema,
+            compression={"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4"}.get(codec, codec),
+            # A column that comes with a dictionary would keep the dropped records' values in it.
+            use_dictionary=[own.name for own in schema if not pa.types.is_dictionary(own.type)],
+            use_deprecated_int96_timestamps=any("." in name for name in reader.instants),
+        ) as writer:
+            for batch in parquet.iter_batches(BLOCK_ROWS, use_threads=False) if masks else ():
+                kept = batch.filter(is_kept[start : start + len(batch)])
+                start += len(batch)
+                if len(kept):
+                    writer.write_batch(kept.cast(schema))

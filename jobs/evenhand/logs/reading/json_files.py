@@ -1,0 +1,141 @@
+"""JSON Lines, and JSON files that are one array of objects."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evenhand import limits
+from evenhand.config.source import Dialect
+from evenhand.errors import InputError
+from evenhand.logs.reading.columns import Expected, loose
+from evenhand.logs.reading.files import File
+from evenhand.logs.reading.json_rows import DECODER, Number, field, fields_of, joined, rows_of
+from evenhand.logs.reading.reader import UNEVEN_ARRAYS, Rows, Span, TextReader, cells_as_json
+from evenhand.logs.reading.values import matches
+
+# In an export of all of a site's events, only a few have items.
+RECORDS_TO_SEARCH_FOR_FIELDS = 1_000
+_BETWEEN_OBJECTS = re.compile(r"[\s,]*")
+
+
+class JsonLinesReader(TextReader):
+    """A nested field, also of the objects in an array, is the column `outer.inner`."""
+
+    is_schemaless = True
+    not_an_object = "the line is not a JSON object"
+
+    def __init__(self, file: File, dialect: Dialect, expected: Expected) -> None:
+        super().__init__(file, dialect)
+        self.decimal, self.expected = dialect.decimal or ".", expected
+        texts = (text for block in self.records(None, True) for text in block.to_pylist())
+        first = list(islice(texts, RECORDS_TO_SEARCH_FOR_FIELDS))
+        keys = dict.fromkeys(key for text in first for key in fields_of(text) or ())
+        # `"items": null` is no column where other objects have `items.item_id`.
+        parents = {key.rpartition(".")[0] for key in keys}
+        own = [key for key in keys if key not in parents]
+        self.header = list({loose(key): key for key in reversed(own)}.values())[::-1]
+        if first and not self.header:
+            raise InputError(
+                f"{file.path} is not JSON Lines, which has one object on each line, "
+                "nor a JSON array of objects."
+            )
+
+    def can_start_at(self, lines: list[str]) -> bool:
+        return True
+
+    def records(self, span: Span | None, sample: bool) -> Iterator[pa.Array]:
+        """The text of each object, in blocks."""
+        return (block.filter(matches(block, r"\S")) for block in self.lines(span, sample))
+
+    def read(self, columns: Sequence[str], span: Span | None, sample: bool) -> Iterator[Rows]:
+        names = list(dict.fromkeys([*columns, *self.expected.ids]))
+        return (self._rows(texts, names) for texts in self.records(span, sample))
+
+    def _rows(self, texts: pa.Array, names: list[str]) -> Rows:
+        rows, problems, numbers = [], [], []
+        for number, text in enumerate(texts.to_pylist()):
+            fields = fields_of(text)
+            cells = {name: field(fields or {}, name) for name in names}
+            for row in [None] if fields is None else rows_of(cells, self.expected):
+                fault = self.not_an_object if fields is None else UNEVEN_ARRAYS
+                # The cells of an uneven record stay, so that its rows show whose they are.
+                rows.append(row or {n: c for n, c in cells.items() if not isinstance(c, list)})
+                problems.append(fault if row is None else None)
+                numbers.append(number)
+        columns = {
+            name: pa.array([joined(row.get(name)) for row in rows], pa.string()) for name in names
+        }
+        typed = {
+            name: pa.array([isinstance(row.get(name), Number) for row in rows], pa.bool_())
+            for name in (names if self.decimal == "," else ())
+        }
+        records = np.array(numbers, np.int64)
+        return Rows(
+            columns,
+            pa.array(problems, pa.string()),
+            partial(_content, texts, records, columns),
+            records=records,
+            originals=lambda where: texts.take(np.unique(records[np.asarray(where)])),
+            typed_numbers=typed,
+        )
+
+
+class JsonArrayReader(JsonLinesReader):
+    """Reads one object at a time, so the array may be of any length, also on a single line."""
+
+    not_an_object = "the element is not a JSON object"
+    opening, between, closing = "[\n", ",\n", "\n]\n"
+
+    def spans(self) -> list[Span]:
+        return [(0, self.file.stored.file_system.get_file_info(self.file.stored.path).size)]
+
+    def records(self, span: Span | None, sample: bool) -> Iterator[pa.Array]:
+        rest, line, is_open = "", 1, False
+        for block in self.blocks(span, sample):
+            text, found, at = rest + block, [], 0
+            while (at := _after_gap(text, at)) < len(text):
+                # Exports that were appended to each other are several arrays in a row.
+                if text[at] == "[]"[is_open]:
+                    is_open, at = not is_open, at + 1
+                    continue
+                try:
+                    end = DECODER.raw_decode(text, at)[1]
+                except (json.JSONDecodeError, RecursionError):
+                    break
+                if end == len(text):
+                    break
+                found.append(text[at:end])
+                at = end
+            rest, line = text[at:], line + text.count("\n", 0, at)
+            if len(rest) > limits.MAX_LINE_BYTES:
+                break
+            yield pa.array(found, pa.string())
+        if rest or is_open:
+            raise InputError(
+                f"{self.file.path} is cut short or is not valid JSON from line {line:,} on, or "
+                f"has an object there that is longer than {limits.MAX_LINE_BYTES:,} characters."
+            )
+
+
+def _after_gap(text: str, at: int) -> int:
+    gap = _BETWEEN_OBJECTS.match(text, at)
+    return gap.end() if gap else at
+
+
+def _content(
+    texts: pa.Array, records: np.ndarray, columns: dict[str, pa.Array], where: pa.Array
+) -> pa.Array:
+    """A row that is one of several shows its own cells, or an order would be repeated whole."""
+    chosen = records[np.asarray(where)]
+    is_shared = np.bincount(records)[records] > 1
+    if not is_shared.any():
+        return texts.take(chosen)
+    is_whole = pa.array(~is_shared).filter(where)
+    whole = texts.take(pa.array(chosen, mask=~np.asarray(is_whole)))
+    return pc.coalesce(whole, cells_as_json(columns, where))

@@ -1,0 +1,187 @@
+"""One file of any format, as named columns."""
+
+import contextlib
+import csv
+import dataclasses
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+
+import pyarrow as pa
+
+from evenhand.config.source import Dialect, Format
+from evenhand.errors import InputError
+from evenhand.logs.reading.columns import (
+    Expected,
+    candidates,
+    describe,
+    find_column,
+    loose,
+    shortened,
+)
+from evenhand.logs.reading.delimited import DelimitedReader
+from evenhand.logs.reading.files import (
+    File,
+    first_line,
+    format_by_name,
+    list_files,
+    partition_values,
+    plain_name,
+)
+from evenhand.logs.reading.json_files import JsonArrayReader, JsonLinesReader
+from evenhand.logs.reading.netflix import RATING_COLUMNS, NetflixReader
+from evenhand.logs.reading.parquet import ParquetReader
+from evenhand.logs.reading.reader import Reader, Rows, Span
+from evenhand.logs.reading.values import as_text
+
+PARQUET_MARK = b"PAR1"
+
+
+class Table:
+    """`section` is the part of the pipeline file whose settings messages point to, if any."""
+
+    def __init__(
+        self,
+        file: File,
+        dialect: Dialect,
+        section: str | None,
+        expected: Expected | None = None,
+        reader: Callable[[], Reader] | None = None,
+    ) -> None:
+        self.file, self.dialect, self.section = file, dialect, section
+        with self._explained():
+            self.format, self.reader = (
+                ("csv", reader()) if reader else _open(file, dialect, expected or Expected())
+            )
+        self.decimal = self.reader.decimal
+        self.is_blank = not self.reader.header
+        self._constants = {
+            name: value
+            for name, value in partition_values(file.path).items()
+            if name not in self.reader.header
+        }
+        self.header = [name for name in (*self.reader.header, *self._constants) if name]
+
+    def candidates(self, role: str, taken: Collection[str] = ()) -> list[str]:
+        """The columns whose names fit `role`, without those that are `taken` for another."""
+        used = set(map(loose, taken))
+        # The file's own columns go before its folders', whose date only repeats its time.
+        headers = (self.reader.header, self.header)
+        found = (candidates([n for n in own if loose(n) not in used], role) for own in headers)
+        return next(filter(None, found), [])
+
+    def find(self, name: str) -> str | None:
+        return find_column(self.header, name, self.file.path)
+
+    def may_have(self, name: str) -> bool:
+        """Whether the file has that column, or is of a format in which any row may."""
+        return bool(self.reader.is_schemaless or self.find(name))
+
+    def column(self, name: str, setting: str) -> str:
+        """This file's spelling of `name`."""
+        if found := self.find(name):
+            return found
+        if self.reader.is_schemaless:
+            return name
+        raise self.lacks(name, setting)
+
+    def lacks(self, name: str, setting: str) -> InputError:
+        return InputError(
+            f"{self.file.path} has no column {name} ({setting}); {describe(self.header)}."
+        )
+
+    def spans(self) -> list[Span]:
+        with self._explained():
+            return self.reader.spans()
+
+    def read(
+        self, columns: Sequence[str], span: Span | None = None, sample: bool = False
+    ) -> Iterator[Rows]:
+        """Blocks of rows, none of them empty."""
+        own = [name for name in dict.fromkeys(columns) if name not in self._constants]
+        with self._explained():
+            for rows in () if self.is_blank else self.reader.read(own, span, sample):
+                constants = {
+                    name: pa.repeat(pa.scalar(value, pa.string()), len(rows))
+                    for name, value in self._constants.items()
+                }
+                if len(rows):
+                    yield dataclasses.replace(rows, columns=rows.columns | constants)
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeError:
+            remedy = f", or set {self.section}.encoding (such as cp1252 or utf-16)"
+            raise InputError(
+                f"{self.file.path} has bytes that are not {self.dialect.encoding or 'utf-8'} text: "
+                f"save it as UTF-8{remedy if self.section else ''}."
+            ) from None
+        except (OSError, csv.Error, pa.ArrowInvalid) as error:
+            reason = first_line(error).replace(self.file.stored.path, self.file.path)
+            raise InputError(f"Cannot read {self.file.path}: {reason}.") from None
+
+
+def read_text_table(path: str, dialect: Dialect | None = None) -> pa.Table:
+    """A file, folder or glob that fits in memory, every column as text and null where empty.
+
+    Columns are named as the first file names them. A malformed row is an error.
+    """
+    files = list_files(path).files()
+    if not files:
+        raise InputError(f"There is no file at {path}.")
+    names: list[str] = []
+    blocks = []
+    for file in files:
+        table = Table(file, dialect or Dialect(), None)
+        names = names or list(dict.fromkeys(table.header))
+        own = (
+            []
+            if table.is_blank
+            else [table.column(name, "the first file has it") for name in names]
+        )
+        for rows in table.read(own):
+            if rows.problem.null_count < len(rows):
+                content = shortened(rows.content(rows.problem.is_valid())[0].as_py(), 80)
+                raise InputError(f"{file.path}: {rows.problem.drop_null()[0]}: {content}")
+            blocks.append(pa.record_batch([as_text(rows.columns[name]) for name in own], names))
+    return pa.Table.from_batches(blocks, pa.schema([(name, pa.string()) for name in names]))
+
+
+def _open(file: File, dialect: Dialect, expected: Expected) -> tuple[Format, Reader]:
+    start = _first_bytes(file, None)
+    # In `events.parquet.gz`, the ending usually tells how the pages within are compressed.
+    if file.compression and start and not start.startswith(PARQUET_MARK):
+        start = _first_bytes(file, file.compression)
+        if start.startswith(PARQUET_MARK):
+            raise InputError(f"{file.path} is a Parquet file inside an archive: unpack it.")
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise InputError(f"{file.path} is a workbook or a zip archive: save or unpack it as CSV.")
+    if start.startswith(b"\x1f\x8b"):
+        raise InputError(f"{file.path} is gzipped, so its name must end in .gz.")
+    text = start.decode(dialect.encoding or "utf-8", "ignore").lstrip("\ufeff \t\r\n")
+    kind = dialect.format or format_by_name(file.path)
+    kind = kind or ("parquet" if start.startswith(PARQUET_MARK) else _format_of_text(file, text))
+    match kind if start else "csv":
+        case "parquet":
+            return kind, ParquetReader(file, dialect, expected)
+        case "json" | "jsonl" if text.startswith("["):
+            return "json", JsonArrayReader(file, dialect, expected)
+        case "json" | "jsonl":
+            return "jsonl", JsonLinesReader(file, dialect, expected)
+        case "netflix":
+            return kind, NetflixReader(file, dialect)
+        case "movielens" if re.match(r"\d", text):
+            dialect = dialect.model_copy(update={"header": dialect.header or RATING_COLUMNS})
+    return kind, DelimitedReader(file, dialect, expected)
+
+
+def _first_bytes(file: File, compression: str | None) -> bytes:
+    with file.stored.file_system.open_input_stream(file.stored.path, compression) as stream:
+        return bytes(stream.read(64))
+
+
+def _format_of_text(file: File, text: str) -> Format:
+    if plain_name(file.path).endswith(".json") or re.match(r"\{|\[\s*([{\]]|$)", text):
+        return "jsonl"
+    return "netflix" if re.match(r"\d+:[ \t]*([\r\n]|$)", text) else "csv"

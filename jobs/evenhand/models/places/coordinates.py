@@ -1,0 +1,34 @@
+"""What the geographic models ask of the catalogue."""
+
+from __future__ import annotations
+
+from evenhand import geo
+from evenhand.catalogue import Catalogue
+from evenhand.config.models import Model
+from evenhand.deferred import np, spatial
+from evenhand.errors import InputError
+from evenhand.ragged import Array
+
+
+def coordinates_of(catalogue: Catalogue, settings: Model) -> Array:
+    """A place that lacks either coordinate has NaN for both."""
+    coordinates = catalogue.coordinates
+    if coordinates is not None:
+        located = ~np.isnan(coordinates).any(axis=1, keepdims=True)
+        if located.any():
+            return np.where(located, coordinates, np.nan)
+    raise InputError(
+        f"Model {settings.type} needs coordinates, but no item of the training events has any: "
+        "check that the log and the items file use the same ids."
+    )
+
+
+def km_between(points: Array, others: Array) -> Array:
+    """Each of `points` to each of `others`: the haversine distance, at one arcsine a pair."""
+    chords = spatial.distance.cdist(geo.unit_vectors(points), geo.unit_vectors(others))
+    return np.asarray(2 * geo.EARTH_RADIUS_KM * np.arcsin(np.minimum(chords / 2, 1)))
+
+
+def chord(km: float) -> float:
+    """How far apart the unit vectors of two points are, if the points are `km` apart."""
+    return float(2 * np.sin(min(km / geo.EARTH_RADIUS_KM, np.pi) / 2))

@@ -1,0 +1,160 @@
+"""FMFMGM (Cheng et al. 2012): Poisson factors for taste, times Gaussians for whereabouts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
+
+from evenhand import geo
+from evenhand.config.models import FactorCount, Model
+from evenhand.deferred import njit, np, sparse, spatial, special
+from evenhand.models.base import Fitted, Training, interaction_matrix
+from evenhand.models.places.coordinates import chord, coordinates_of, km_between
+from evenhand.models.solvers.cities import CityScorer, fit_cities
+from evenhand.ragged import Array
+from evenhand.spark.blocks import Block
+from evenhand.strength import strength
+
+SMALLEST_FACTOR = 1e-6
+
+
+class FmfMgm(Model):
+    needs_coordinates = True
+
+    type: Literal["fmfmgm"] = "fmfmgm"
+    factors: FactorCount = 50
+    radius_km: PositiveFloat = 15
+    centre_share: float = Field(0.02, ge=0.001, le=1)
+    centre_exponent: NonNegativeFloat = 0.2
+    prior_shape: float = Field(20, ge=1)
+    prior_scale: PositiveFloat = 0.2
+    learning_rate: PositiveFloat = 0.0001
+    iterations: PositiveInt = 30
+    seed: NonNegativeInt = 0
+
+    def fit(self, training: Training) -> Fitted:
+        coordinates = coordinates_of(training.catalogue, self)
+        factors = fit_cities(self, self.factors, training, lambda visits, _: learn(self, visits))
+        return factors.fitted(training.users, FmfMgmScorer(self, factors, coordinates))
+
+
+@dataclass(frozen=True)
+class Centre:
+    visits: float
+    mean: Array
+    covariance: Array
+
+    def log_density(self, coordinates: Array) -> Array:
+        """Up to a constant that all centres share."""
+        offsets = _offsets(coordinates, self.mean)
+        spread = np.einsum("id,id->i", offsets @ np.linalg.inv(self.covariance), offsets)
+        return np.asarray(-0.5 * (spread + np.log(np.linalg.det(self.covariance))))
+
+
+@dataclass(frozen=True)
+class FmfMgmScorer:
+    settings: FmfMgm
+    factors: CityScorer
+    coordinates: Array
+
+    def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
+        scores = self.factors.score(users, exclude)
+        visits = interaction_matrix(users, self.settings.input, len(self.coordinates))
+        for row, start, end in zip(scores, visits.indptr[:-1], visits.indptr[1:], strict=True):
+            places = self.coordinates[visits.indices[start:end]]
+            found = list(centres(places, visits.data[start:end], self.settings))
+            # A user without a centre is ranked by taste alone: zeros would list the smallest ids.
+            if found:
+                scored = np.flatnonzero(np.isfinite(row))
+                row[scored] *= reach(found, self.coordinates[scored], self.settings.centre_exponent)
+        return scores
+
+
+def centres(places: Array, visits: Array, settings: FmfMgm) -> Iterator[Centre]:
+    """From the most visited place down, each free place gathers the free places around it."""
+    visits = np.maximum(visits, 0, dtype=np.float64)
+    enough = max(settings.centre_share * visits.sum(), 2)
+    usable = ~np.isnan(places[:, 0]) & (visits > 0)
+    places, visits = places[usable], visits[usable]
+    if len(places) < 3:
+        return
+    tree, free = spatial.KDTree(geo.unit_vectors(places)), np.ones(len(places), bool)
+    for seed in np.argsort(-visits, kind="stable"):
+        if not free[seed]:
+            continue
+        around = np.array(tree.query_ball_point(tree.data[seed], chord(settings.radius_km)))
+        members = around[free[around]]
+        free[members] = False
+        weights, offsets = visits[members], _offsets(places[members], places[seed])
+        if (total := weights.sum()) < enough:
+            continue
+        mean = weights @ offsets / total
+        covariance = (weights * (offsets - mean).T) @ (offsets - mean) / (total - 1)
+        # Places on one line have no density, though rounding may hide that.
+        if np.linalg.det(covariance) > 1e-9 * covariance.diagonal().prod():
+            yield Centre(total, places[seed] + mean, covariance)
+
+
+def reach(found: list[Centre], coordinates: Array, exponent: float) -> Array:
+    """How likely the user is to go to each place; 0 for one without coordinates."""
+    importance = special.softmax(exponent * np.log([centre.visits for centre in found]))
+    claims = special.softmax([centre.log_density(coordinates) for centre in found], axis=0)
+    km = km_between(np.array([centre.mean for centre in found]), coordinates)
+    return np.asarray(np.nan_to_num(importance @ (claims / (1 + km))))
+
+
+def learn(settings: FmfMgm, visits: sparse.csr_array) -> tuple[Array, Array]:
+    rng = np.random.default_rng(settings.seed)
+    visits = visits.copy()
+    visits.data = strength(visits.data)
+    draws = (
+        rng.gamma(settings.prior_shape, settings.prior_scale, (rows, settings.factors))
+        for rows in visits.shape
+    )
+    p, q = (0.5 * np.sqrt(draw) / settings.factors for draw in draws)
+    by_item, error = visits.T.tocsr(), np.inf
+    for iteration in range(settings.iterations):
+        rate = settings.learning_rate * 10 / (10 + iteration)
+        p = np.maximum(p + rate * gradient(visits, p, q, settings), SMALLEST_FACTOR)
+        q = np.maximum(q + rate * gradient(by_item, q, p, settings), SMALLEST_FACTOR)
+        previous, error = (
+            error,
+            np.square(visits.data - _predictions(visits.indptr, visits.indices, p, q)).sum(),
+        )
+        if error > previous:
+            break
+    return p.astype(np.float32), q.astype(np.float32)
+
+
+def gradient(visits: sparse.csr_array, own: Array, other: Array, settings: FmfMgm) -> Array:
+    """Of the log posterior of the visited pairs, by the factors of the rows of `visits`."""
+    surprise = visits.copy()
+    surprise.data = visits.data / _predictions(visits.indptr, visits.indices, own, other) - 1
+    prior = (settings.prior_shape - 1) / own - 1 / settings.prior_scale
+    return np.asarray(surprise @ other + prior)
+
+
+@njit(cache=True, fastmath=True)
+def _predictions(offsets: Array, columns: Array, own: Array, other: Array) -> Array:
+    products = np.zeros(len(columns))
+    for row in range(len(own)):
+        for entry in range(offsets[row], offsets[row + 1]):
+            for d in range(own.shape[1]):
+                products[entry] += own[row, d] * other[columns[entry], d]
+    return products
+
+
+def _offsets(points: Array, origin: Array) -> Array:
+    """In degrees, the short way round the date line."""
+    offsets: Array = points - origin
+    offsets[:, 1] -= 360 * np.rint(offsets[:, 1] / 360)
+    return offsets

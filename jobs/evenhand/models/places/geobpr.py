@@ -1,0 +1,153 @@
+"""GeoBPR (Yuan et al. 2016): visited places outscore nearby ones, which outscore all others."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import (
+    Field,
+    PositiveFloat,
+)
+
+from evenhand import geo
+from evenhand.deferred import njit, np, sparse, spatial
+from evenhand.errors import InputError
+from evenhand.models import bpr
+from evenhand.models.base import Fitted, Training
+from evenhand.models.bpr import (
+    NONE,
+    Pairwise,
+    Parameters,
+    contains,
+    logistic,
+    margin,
+    row,
+    unvisited,
+)
+from evenhand.models.places.coordinates import chord, coordinates_of
+from evenhand.models.solvers.cities import cities_of, fit_cities, items_by_city
+from evenhand.ragged import Array, Ragged
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+MAX_NEARBY_PAIRS = 100_000_000
+
+
+class GeoBpr(Pairwise):
+    needs_coordinates = True
+
+    type: Literal["geobpr"] = "geobpr"
+    l2: float = Field(0.0025, ge=0, le=1)
+    radius_km: PositiveFloat = 1
+
+    def fit(self, training: Training) -> Fitted:
+        coordinates = coordinates_of(training.catalogue, self)
+        cities = items_by_city(cities_of(training.catalogue))
+        for city in range(cities.size):
+            _check_density(coordinates[cities.row(city)], self.radius_km)
+        scorer = fit_cities(
+            self,
+            self.factors,
+            training,
+            lambda visits, items: learn(self, visits, coordinates[items]),
+        )
+        return scorer.fitted(training.users)
+
+
+def learn(settings: GeoBpr, visits: sparse.csr_array, coordinates: Array) -> tuple[Array, Array]:
+    rng = np.random.default_rng(settings.seed)
+    history, parameters = bpr.histories(visits), bpr.initial(settings, visits, rng)
+    owners, nearby = history.owners(), nearby_places(coordinates, settings.radius_km)
+    rates = np.array([settings.learning_rate, settings.l2, settings.bias_l2], np.float32)
+    for _ in range(settings.iterations):
+        _epoch(parameters, history, nearby, owners, rng.permutation(len(owners)), rates, rng)
+    return bpr.with_biases(parameters)
+
+
+def nearby_places(coordinates: Array, radius_km: float) -> Ragged:
+    """The other places within the radius, ascending. One without coordinates is near nothing."""
+    located, tree = _tree(coordinates)
+    one, other = located[tree.query_pairs(chord(radius_km), output_type="ndarray").T]
+    half = sparse.csr_array((np.ones(len(one), bool), (one, other)), shape=(len(coordinates),) * 2)
+    return bpr.histories(half + half.T)
+
+
+def _tree(coordinates: Array) -> tuple[Array, spatial.KDTree]:
+    located = np.flatnonzero(~np.isnan(coordinates[:, 0])).astype(np.int32)
+    return located, spatial.KDTree(geo.unit_vectors(coordinates[located]))
+
+
+def _check_density(coordinates: Array, radius_km: float) -> None:
+    if len(coordinates) ** 2 <= MAX_NEARBY_PAIRS:
+        return
+    located, tree = _tree(coordinates)
+    pairs = tree.count_neighbors(tree, chord(radius_km)) - len(located)
+    if pairs > MAX_NEARBY_PAIRS:
+        raise InputError(
+            f"geobpr holds at most {MAX_NEARBY_PAIRS:,} pairs of nearby places for a "
+            f"region, and {pairs:,} lie within {radius_km:g} km: lower radius_km."
+        )
+
+
+@njit(cache=True)
+def _epoch(
+    parameters: Parameters,
+    history: Ragged,
+    nearby: Ragged,
+    owners: Array,
+    order: Array,
+    rates: Array,
+    rng: Generator,
+) -> None:
+    rate, l2, bias_l2 = rates
+    catalogue = np.arange(len(parameters[1]), dtype=np.int32)
+    for pair in order:
+        u, i = owners[pair], history.values[pair]
+        visited = row(history, u)
+        g, j = unvisited(row(nearby, i), visited, rng), unvisited(catalogue, visited, rng)
+        if j == NONE:
+            continue
+        if g == NONE:
+            bpr.step(parameters, u, i, j, rate, l2, l2, bias_l2)
+        else:
+            omega = np.float32(1 / (1 + _shared(visited, row(nearby, g))))
+            step(parameters, u, i, g, j, omega, rate, l2, bias_l2)
+
+
+@njit(cache=True, fastmath=True)
+def step(
+    parameters: Parameters,
+    u: int,
+    i: int,
+    g: int,
+    j: int,
+    omega: np.float32,
+    rate: float,
+    l2: float,
+    bias_l2: float,
+) -> None:
+    """Descends −ln σ(ω(y_ui − y_ug)) − ln σ(y_ug − y_uj) and the penalties."""
+    p, q, bias = parameters
+    a = omega * logistic(-omega * margin(parameters, u, i, g))
+    c = logistic(-margin(parameters, u, g, j))
+    for d in range(p.shape[1]):
+        p_u, q_i, q_g, q_j = p[u, d], q[i, d], q[g, d], q[j, d]
+        p[u, d] += rate * (a * (q_i - q_g) + c * (q_g - q_j) - l2 * p_u)
+        q[i, d] += rate * (a * p_u - l2 * q_i)
+        q[g, d] += rate * ((c - a) * p_u - l2 * q_g)
+        q[j, d] += rate * (-c * p_u - l2 * q_j)
+    bias_i, bias_g, bias_j = bias[i], bias[g], bias[j]
+    bias[i] += rate * (a - bias_l2 * bias_i)
+    bias[g] += rate * (c - a - bias_l2 * bias_g)
+    bias[j] += rate * (-c - bias_l2 * bias_j)
+
+
+@njit(cache=True)
+def _shared(some: Array, others: Array) -> int:
+    """Walks the shorter list, so a bot's long history costs a step no more than a person's."""
+    shorter, longer = (some, others) if len(some) < len(others) else (others, some)
+    count = 0
+    for item in shorter:
+        count += contains(longer, item)
+    return count

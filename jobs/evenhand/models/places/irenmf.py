@@ -1,0 +1,182 @@
+"""IRenMF (Liu et al. 2014): weighted factorisation in which nearby places share their factors.
+
+It minimises ½ Σ W(b − P(GQ)ᵀ)² + ½ l2 (‖P‖² + ‖Q‖²) + penalty Σ √n_g ‖Q[g, d]‖, where G blends each
+place with its neighbours and g ranges over k-means clusters of places.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from itertools import islice
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
+
+from evenhand.config.models import FactorCount, Model
+from evenhand.deferred import njit, np, sparse, spatial, vq
+from evenhand.models.base import Fitted, Training
+from evenhand.models.places.coordinates import coordinates_of
+from evenhand.models.solvers.cities import fit_cities
+from evenhand.models.solvers.proximal import GroupPenalty, minimise
+from evenhand.models.solvers.ridge import solve_rows
+from evenhand.ragged import Array
+from evenhand.strength import strength
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+DECAY_PER_DEGREE = 10
+RELATIVE_CHANGE = 1e-5
+PROXIMAL_STEPS = 70
+RIDGE_TOLERANCE = 1e-4
+
+
+class IrenMf(Model):
+    needs_coordinates = True
+
+    type: Literal["irenmf"] = "irenmf"
+    factors: FactorCount = 50
+    confidence: float = Field(11, ge=1)
+    own_weight: float = Field(0.4, gt=0, le=1)
+    neighbours: int = Field(10, ge=1, le=100)
+    clusters: int = Field(50, ge=1, le=1_000)
+    l2: PositiveFloat = 0.015
+    cluster_penalty: NonNegativeFloat = 1
+    iterations: PositiveInt = 150
+    seed: NonNegativeInt = 0
+
+    def fit(self, training: Training) -> Fitted:
+        coordinates = coordinates_of(training.catalogue, self)
+        scorer = fit_cities(
+            self,
+            self.factors,
+            training,
+            lambda visits, items: learn(self, visits, coordinates[items]),
+        )
+        return scorer.fitted(training.users)
+
+
+def learn(settings: IrenMf, visits: sparse.csr_array, coordinates: Array) -> tuple[Array, Array]:
+    """P and GQ."""
+    problem, previous = Problem(settings, visits, coordinates), np.inf
+    for objective in islice(problem.rounds(), settings.iterations):
+        if previous - objective <= RELATIVE_CHANGE * objective:
+            break
+        previous = objective
+    return problem.p, problem.blend @ problem.q
+
+
+class Problem:
+    def __init__(self, settings: IrenMf, visits: sparse.csr_array, coordinates: Array) -> None:
+        rng = np.random.default_rng(settings.seed)
+        self.l2 = settings.l2
+        self.weights = visits.copy()
+        self.weights.data = 1 + (settings.confidence - 1) * strength(visits.data)
+        self.by_item = self.weights.T.tocsr()
+        self.blend = blend(coordinates, settings.neighbours, settings.own_weight)
+        self.unblend = self.blend.T.tocsr()
+        cluster = clusters(coordinates, settings.clusters, rng)
+        sizes = np.sqrt(np.bincount(cluster))
+        self.penalty = GroupPenalty(cluster, settings.cluster_penalty * sizes, settings.l2)
+        self.p, self.q = (
+            rng.random((rows, settings.factors), np.float32) / settings.factors**0.5
+            for rows in visits.shape
+        )
+
+    def rounds(self) -> Iterator[float]:
+        """Improves P and then Q, for ever, and yields the objective."""
+        curvature = 1.0
+        while True:
+            self.p = self.best_users()
+            constant = (self.weights.sum(dtype=float) + self.l2 * np.vdot(self.p, self.p)) / 2
+            self.q, objective, curvature = minimise(
+                self.gradient,
+                float(constant),
+                self.penalty,
+                self.q,
+                curvature / 2,
+                PROXIMAL_STEPS,
+                RELATIVE_CHANGE,
+            )
+            yield objective
+
+    def best_users(self) -> Array:
+        places = (self.blend @ self.q).astype(np.float64)
+        spread, axes = np.linalg.eigh(places.T @ places)
+        whitening = axes / np.sqrt(np.maximum(spread, 0) + self.l2)
+        basis, weights = (places @ whitening).astype(np.float32), self.weights.data
+        solved = solve_rows(self.weights, weights - 1, weights, basis, RIDGE_TOLERANCE)
+        return np.asarray(solved @ whitening.T, np.float32)
+
+    def gradient(self, q: Array) -> Array:
+        """Of the squared error, by Q. All pairs count once through PᵀP, visited ones again."""
+        places = _product(self.blend.indptr, self.blend.indices, self.blend.data, q)
+        pull = places @ (self.p.T @ self.p)
+        _add_visits(
+            self.by_item.indptr, self.by_item.indices, self.by_item.data, self.p, places, pull
+        )
+        return _product(self.unblend.indptr, self.unblend.indices, self.unblend.data, pull)
+
+
+def blend(coordinates: Array, neighbours: int, own_weight: float) -> sparse.csr_array:
+    """G. A place without coordinates, or with no other place, keeps its own factors."""
+    size = len(coordinates)
+    located = np.flatnonzero(~np.isnan(coordinates[:, 0]))
+    count = min(neighbours, len(located) - 1)
+    if count < 1:
+        return sparse.eye_array(size, dtype=np.float32, format="csr")
+    degrees, nearest = spatial.KDTree(coordinates[located]).query(coordinates[located], count + 1)
+    # Among places on one spot, a place need not come first in its own list, or be in it at all.
+    others = nearest != np.arange(len(located))[:, None]
+    others[others.all(axis=1), -1] = False
+    degrees, nearest = degrees[others].reshape(-1, count), nearest[others]
+    shares = np.exp(-DECAY_PER_DEGREE * (degrees - degrees[:, :1]))
+    shares *= (1 - own_weight) / shares.sum(axis=1, keepdims=True)
+    cells = np.repeat(located, count), located[nearest]
+    own = np.where(np.isnan(coordinates[:, 0]), 1.0, own_weight)
+    whole = sparse.csr_array((shares.ravel(), cells), shape=(size, size)) + sparse.diags_array(own)
+    return whole.astype(np.float32)
+
+
+def clusters(coordinates: Array, count: int, rng: Generator) -> Array:
+    """Each place's k-means cluster. Those without coordinates share the last one."""
+    located = ~np.isnan(coordinates[:, 0])
+    count = min(count, len(np.unique(coordinates[located], axis=0)))
+    cluster = np.full(len(coordinates), count, np.int32)
+    if count:
+        # A cluster may end up empty, which does no harm here.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            cluster[located] = vq.kmeans2(coordinates[located], count, 20, minit="++", seed=rng)[1]
+    return cluster
+
+
+@njit(cache=True, fastmath=True)
+def _product(offsets: Array, columns: Array, weights: Array, table: Array) -> Array:
+    result = np.zeros_like(table)
+    for row in range(len(result)):
+        for entry in range(offsets[row], offsets[row + 1]):
+            column, weight = columns[entry], weights[entry]
+            for d in range(table.shape[1]):
+                result[row, d] += weight * table[column, d]
+    return result
+
+
+@njit(cache=True, fastmath=True)
+def _add_visits(
+    offsets: Array, users: Array, weights: Array, p: Array, places: Array, pull: Array
+) -> None:
+    for item in range(len(places)):
+        for entry in range(offsets[item], offsets[item + 1]):
+            user, score = users[entry], np.float32(0)
+            for d in range(p.shape[1]):
+                score += p[user, d] * places[item, d]
+            error = weights[entry] * (score - np.float32(1)) - score
+            for d in range(p.shape[1]):
+                pull[item, d] += error * p[user, d]

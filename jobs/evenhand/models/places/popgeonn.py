@@ -1,0 +1,49 @@
+"""PopGeoNN: popularity, similar users' votes and closeness to the midpoint, in equal parts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from evenhand import geo
+from evenhand.deferred import np
+from evenhand.models.base import Fitted, Training
+from evenhand.models.places.coordinates import coordinates_of, km_between
+from evenhand.models.solvers.similarity import Neighbourhood
+from evenhand.models.user_knn import VoteScorer, fit_votes
+from evenhand.ragged import Array
+from evenhand.spark.blocks import Block
+
+NEAREST_KM = 0.01
+
+
+class PopGeoNn(Neighbourhood):
+    needs_coordinates = True
+
+    type: Literal["popgeonn"] = "popgeonn"
+
+    def fit(self, training: Training) -> Fitted:
+        coordinates = coordinates_of(training.catalogue, self)
+        voter, votes = fit_votes(self, training)
+        return Fitted(PopGeoNnScorer(training.catalogue.pop, coordinates, voter), per_user=(votes,))
+
+
+@dataclass(frozen=True)
+class PopGeoNnScorer:
+    pop: Array
+    coordinates: Array
+    votes: VoteScorer
+
+    def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
+        midpoints = geo.midpoints(users.ragged("history"), self.coordinates)
+        km = km_between(midpoints, self.coordinates)
+        closeness = np.nan_to_num(1 / np.maximum(km, NEAREST_KM))
+        popularity = np.tile(self.pop.astype(np.float64), (len(users), 1))
+        scores = np.zeros_like(closeness)
+        for part in popularity, self.votes.score(users, exclude), closeness:
+            # Each part is a share of its best candidate, not of a place that the user has seen.
+            exclude(part)
+            best = part.max(axis=1, keepdims=True)
+            scores += np.maximum(part, 0) / np.where(best > 0, best, 1)
+        return scores.round(9)

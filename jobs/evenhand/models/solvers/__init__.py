@@ -1,0 +1,1 @@
+"""The numerical work that several models share."""

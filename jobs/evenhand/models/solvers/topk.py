@@ -1,0 +1,142 @@
+"""The best items of each row of a score matrix. Ties go to the smaller item number."""
+
+from __future__ import annotations
+
+from evenhand.deferred import njit, np
+from evenhand.ragged import Array, Ragged
+
+
+def top_k(scores: Array, k: int) -> Ragged:
+    """Each row's best k columns, best first. Columns at -inf are never picked."""
+    return top_with_reserves(scores, k, np.empty((0, scores.shape[1]), bool), 0)[0]
+
+
+def top_with_reserves(
+    scores: Array, depth: int, groups: Array, per_group: int
+) -> tuple[Ragged, Array]:
+    """Each row's best `depth` columns, then what it takes to hold `per_group` of every group.
+
+    Also returns how many of each row's columns belong to the first kind.
+    """
+    scores = np.ascontiguousarray(scores)
+    users, items = scores.shape
+    picked = np.full((users, min(items, depth + len(groups) * per_group)), -1, np.int32)
+    depths = np.zeros(users, np.int32)
+    scratch = np.empty((3, items), scores.dtype)
+    _select(
+        scores, depth, groups, per_group, picked, depths, np.empty((2, items), np.int32), scratch
+    )
+    return Ragged.from_padded(picked, picked >= 0), depths
+
+
+@njit(cache=True, nogil=True)
+def _select(
+    scores: Array,
+    depth: int,
+    groups: Array,
+    per_group: int,
+    picked: Array,
+    depths: Array,
+    numbers: Array,
+    scratch: Array,
+) -> None:
+    found, lanes, rest = numbers[0], numbers[1], scratch[2]
+    never = scores.dtype.type(-np.inf)
+    for user in range(len(scores)):
+        row, own = scores[user], picked[user]
+        depths[user] = count = _best(row, depth, found, lanes, scratch)
+        for at in range(count):
+            own[at] = found[at]
+        for number in range(len(groups) if count == depth else 0):
+            group, missing = groups[number], per_group
+            for at in range(count):
+                missing -= group[own[at]]
+            if missing > 0:
+                for item in range(len(row)):
+                    score = row[item]
+                    rest[item] = score if group[item] else never
+                for at in range(count):
+                    rest[own[at]] = never
+                for at in range(_best(rest, missing, found, lanes, scratch)):
+                    own[count] = found[at]
+                    count += 1
+        _sort(row, own[:count], found, scratch[0])
+
+
+@njit(cache=True, nogil=True)
+def _best(row: Array, k: int, found: Array, promising: Array, scratch: Array) -> int:
+    """Writes the best k items to `found`, in item order, and returns how many there are.
+
+    The row is folded into lanes with a vectorised maximum. The k-th highest lane bounds the k-th
+    best score from below, so only about k lanes need a second look.
+    """
+    items = len(row)
+    # This many lanes balance the work of the two looks.
+    lanes = min(items, max(256, 2 * k, int(np.sqrt(items * k))))
+    peaks, values = scratch[0], scratch[1]
+    for lane in range(lanes):
+        peaks[lane] = row[lane]
+    for start in range(lanes, items, lanes):
+        stretch = row[start : start + lanes]
+        for lane in range(len(stretch)):
+            # `max` would compile to a masked store, which takes twice as long.
+            peaks[lane] = np.fmax(peaks[lane], stretch[lane])
+    floor = _kth_highest(peaks[:lanes], k)
+    open_lanes = count = 0
+    for lane in range(lanes):
+        promising[open_lanes] = lane
+        open_lanes += (peaks[lane] >= floor) & (peaks[lane] > -np.inf)
+    for start in range(0, items, lanes):
+        for at in range(open_lanes):
+            item = np.uint32(start + promising[at])
+            if item < items:
+                score = row[item]
+                found[count], values[count] = item, score
+                count += (score >= floor) & (score > -np.inf)
+    floor = _kth_highest(values[:count], k)
+    ties, kept = k, 0
+    for at in range(count):
+        ties -= values[at] > floor
+    for at in range(count):
+        tied = values[at] == floor
+        found[kept] = found[at]
+        kept += (values[at] > floor) | (tied & (ties > 0))
+        ties -= tied
+    return kept
+
+
+@njit(cache=True, nogil=True)
+def _sort(row: Array, own: Array, items: Array, values: Array) -> None:
+    """An item's rank is the number of better ones. For short lists, vectorised counting wins."""
+    for at in range(len(own)):
+        items[at], values[at] = own[at], row[own[at]]
+    for at in range(len(own)):
+        item, value, rank = items[at], values[at], np.int32(0)
+        for other in range(len(own)):
+            better = (values[other] > value) | ((values[other] == value) & (items[other] < item))
+            rank = np.int32(rank + better)
+        own[rank] = item
+
+
+@njit(cache=True, nogil=True)
+def _kth_highest(given: Array, k: int) -> float:
+    """Quickselect without branches, which a processor could not predict. -inf if k is too many."""
+    count = len(given)
+    if count <= k:
+        return -np.inf
+    values, lower = given.copy(), np.empty_like(given)
+    while True:
+        pivot = values[count // 2]
+        above = below = 0
+        for at in range(count):
+            value = values[at]
+            values[above], lower[below] = value, value
+            above += value > pivot
+            below += value < pivot
+        if k <= above:
+            count = above
+        elif k <= count - below:
+            return pivot
+        else:
+            k -= count - below
+            values, lower, count = lower, values, below

@@ -1,0 +1,1 @@
+"""What `stages/publish.py` and `rollback` are made of: who may publish, and the copies."""

@@ -1,0 +1,54 @@
+"""What stops a run that is meant to go live, as soon as ingest has settled its date."""
+
+import datetime as dt
+from collections.abc import Mapping
+
+from evenhand.errors import GateError
+from evenhand.publishing import intent, live, record
+from evenhand.publishing.verdicts import what_stays
+from evenhand.runs.results import Ingested
+from evenhand.runs.run import Run
+from evenhand.store.gate import dead_feed
+from evenhand.store.manifest import Manifest
+from evenhand.store.secrets import public_config
+from evenhand.store.settings import differences
+from evenhand.store.versions import Store
+
+
+def admit(run: Run, now: dt.datetime) -> None:
+    if record.has_begun(run) or intent.is_trial(run):
+        return
+    if run.requested_date is None and not run.force:
+        _require_news(run, now.astimezone(run.pipeline.zone).date())
+    # An Airflow connection reaches only the last task, which checks the table in its turn.
+    has_address = not run.pipeline.schedule.delivery_connection
+    live.require_ownership(run.pipeline, run.take_over, of_target=has_address)
+
+
+def _require_news(run: Run, today: dt.date) -> None:
+    """A run without a date takes the newest event's, so the gate cannot see its feed stop."""
+    store, ingested = Store(run.root), run.summary().get(Ingested)
+    version = store.live()
+    if version is None or version.date != run.date or store.copies_are_behind():
+        return
+    if (silence := dead_feed(run.pipeline, today, ingested.newest_event)) and not (
+        _has_news(ingested, version.manifest)
+        or differences(version.manifest.config, public_config(run.pipeline))
+    ):
+        raise GateError(
+            f"Nothing has come since {run.date} was published. {silence} {what_stays(store)} "
+            f"To make that day's lists again, give --date {run.date}."
+        )
+
+
+def _has_news(ingested: Ingested, published: Manifest) -> bool:
+    """Whether the log has other events, or has had its rows corrected."""
+    if _usable_rows(ingested.counts) != _usable_rows(published.counts):
+        return True
+    before, now = published.input.get("fingerprint"), ingested.input.fingerprint
+    return before != now and ingested.counts["rows"] == published.counts.get("rows")
+
+
+def _usable_rows(counts: Mapping[str, int]) -> int:
+    unused = sum(counts.get(kind, 0) for kind in ("filtered", "rejected", "later"))
+    return counts.get("rows", 0) - unused

@@ -1,0 +1,133 @@
+"""Opens and closes a run's attempt, in the store and in MLflow.
+
+MLflow takes seconds to import, so it is imported only once there is something to tell it.
+"""
+
+import datetime as dt
+import logging
+import os
+import re
+from contextlib import AbstractContextManager, suppress
+from typing import TYPE_CHECKING
+
+from evenhand.config.pipeline import Pipeline
+from evenhand.errors import EvenhandError, GateError
+from evenhand.home import create_home
+from evenhand.publishing.intent import what_differs
+from evenhand.runs.run import Run
+from evenhand.storage import Location
+from evenhand.store.manifest import Attempt
+from evenhand.store.ownership import settle
+from evenhand.store.retention import remove
+from evenhand.store.secrets import public_config, redact
+from evenhand.store.settings import in_brief
+from evenhand.store.versions import Store
+
+if TYPE_CHECKING:
+    from evenhand.tracking.client import Tracker
+
+
+def tracker_for(pipeline: Pipeline) -> AbstractContextManager["Tracker"]:
+    from evenhand.tracking.client import tracking
+
+    return tracking(pipeline.name, create_home())
+
+
+def has_begun(run: Run) -> bool:
+    """Whether the run has an attempt. One with other settings is no use: MLflow's are final."""
+    attempt, settings = Attempt.read(run.work / "attempt.json"), run.work / "settings.json"
+    is_open = attempt is not None and attempt.date == run.date and settings.exists()
+    return is_open and settings.read_json() == public_config(run.pipeline)
+
+
+def begin(run: Run) -> Attempt:
+    """Opens the run's attempt, or carries on with the one that it has."""
+    attempt = Attempt.read(run.work / "attempt.json")
+    if attempt is None or not has_begun(run):
+        return new_attempt(run)
+    if (run.work / "failed").exists():
+        from evenhand.tracking.nights import reopen
+        from evenhand.tracking.states import mark
+
+        with tracker_for(run.pipeline) as tracker:
+            if not reopen(tracker, attempt.mlflow_run):
+                return new_attempt(run)
+            mark(tracker, Store(run.root), attempt)
+        remove(run.work / "failed")
+    return attempt
+
+
+def new_attempt(run: Run) -> Attempt:
+    from evenhand.tracking.nights import open_night
+    from evenhand.tracking.states import mark
+
+    store, config, differs = Store(run.root), public_config(run.pipeline), what_differs(run)
+    with tracker_for(run.pipeline) as tracker:
+        # A copy of the home must know what it inherited before it adds attempts of its own.
+        settle(store)
+        attempt = Attempt(
+            date=run.date,
+            started=dt.datetime.now(dt.UTC),
+            run_id=run.id,
+            mlflow_experiment=tracker.experiment,
+            mlflow_run=open_night(
+                tracker, run.date, config, run_id=run.id, differs=in_brief(differs)
+            ),
+        )
+        attempt.write(store.files(attempt).attempt)
+        attempt.write(link_file(run.root, run.id))
+        attempt.write(run.work / "attempt.json")
+        (run.work / "settings.json").write_json(config)
+        mark(tracker, store, attempt)
+    return attempt
+
+
+def fail(run: Run, error: BaseException) -> None:
+    """Records why the run stopped, with its artifacts so far. It never hides `error` by raising."""
+    try:
+        attempt = Attempt.read(run.work / "attempt.json")
+        # `publish` has recorded a refusal in full.
+        if attempt is None or isinstance(error, GateError):
+            return
+        from evenhand.tracking.runs import log, log_folder
+        from evenhand.tracking.states import mark
+
+        (run.work / "failed").write_bytes(b"")
+        # Only our own messages are known to hold no secret.
+        cause = redact(str(error)) if isinstance(error, EvenhandError) else type(error).__name__
+        with tracker_for(run.pipeline) as tracker:
+            log(tracker, attempt.mlflow_run, tags={"error": cause})
+            tracker.client.set_terminated(attempt.mlflow_run, "FAILED")
+            mark(tracker, Store(run.root), attempt)
+            # The report says that the lists go live, which they have not.
+            log_folder(tracker, attempt.mlflow_run, run.artifacts, without="report.html")
+    except Exception as second:
+        # Each artifact store's client has errors of its own.
+        logging.getLogger(__name__).info("The failure was not recorded: %s", redact(str(second)))
+
+
+def abandon(run: Run) -> None:
+    """Frees the space of a run that will not be resumed. Its error may name its artifacts."""
+    with suppress(EvenhandError, OSError):
+        if attempt := Attempt.read(run.work / "attempt.json"):
+            files = Store(run.root).files(attempt)
+            if not files.manifest.exists():
+                remove(*(part for part in files.folder.children() if part != files.attempt))
+        remove(*(part for part in run.work.children() if part != run.artifacts))
+        if not run.artifacts.exists():
+            remove(run.work)
+
+
+def link_file(root: Location, run_id: str) -> Location:
+    """The run's latest `Attempt`. It outlives the work folder."""
+    return root / "runs" / f"{run_id}.json"
+
+
+def mlflow_url(experiment: str, run_id: str, artifact: str | None = None) -> str | None:
+    """A run's page, if the environment names a server that a browser can open."""
+    server = os.environ.get("EVENHAND_MLFLOW_URL") or os.environ.get("MLFLOW_TRACKING_URI", "")
+    if not server.startswith("http"):
+        return None
+    server = re.sub(r"(?<=://).*@", "", server).partition("?")[0].rstrip("/")
+    page = f"{server}/#/experiments/{experiment}/runs/{run_id}"
+    return page if artifact is None else f"{page}/artifacts/{artifact}"

@@ -1,0 +1,114 @@
+"""Finds the strength that `max_ndcg_loss` buys, from lists on a validation split."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel
+from scipy.optimize import isotonic_regression
+
+from evenhand.config.rerank import Chain, adjustable, with_strength
+from evenhand.metrics.evaluation import BASE, Evaluation
+from evenhand.metrics.intervals import Interval
+from evenhand.ragged import Array
+
+# Only users with a hit can show a loss. With fewer, its interval is wider than any useful budget.
+MIN_USERS_WITH_HITS = 100
+OFF = "off"
+
+
+class Point(BaseModel):
+    """One strength on validation data. None is the chain without its budgeted step."""
+
+    strength: float | None
+    # Relative to the base lists, so -0.02 is a loss of 2%.
+    ndcg_change: Interval
+    smoothed_change: float
+    metrics: dict[str, float]
+
+
+class Budget(BaseModel):
+    """What was asked, what was chosen, and the evidence."""
+
+    position: int
+    type: str
+    setting: str
+    max_ndcg_loss: float
+    outcome: Literal["chosen", "strongest", "spent", "too_few_users"]
+    strength: float | None
+    validation_users: int
+    curve: list[Point] = []
+
+    def applied(self, steps: Chain) -> Chain:
+        return steps if self.strength is None else with_strength(steps, self.strength)
+
+    @property
+    def warnings(self) -> list[str]:
+        return [self.sentence()] if self.outcome in ("spent", "too_few_users") else []
+
+    def sentence(self) -> str:
+        budget = f"the budget of {self.max_ndcg_loss * 100:g}% of nDCG"
+        setting = f"{self.setting} {self.strength:g}" if self.strength is not None else ""
+        return {
+            "chosen": f"For {self.type}, {budget} buys {setting}.",
+            "strongest": f"{self.type} stays within {budget} even at its strongest, {setting}.",
+            "spent": f"{self.type} stays off: the chain spends {budget} without it, or at its "
+            "weakest setting.",
+            "too_few_users": f"Too few re-ranked validation users have a hit to measure {budget} "
+            f"({MIN_USERS_WITH_HITS} are needed), so {self.type} takes a gentle {setting}.",
+        }[self.outcome]
+
+
+def trials(steps: Chain) -> dict[str, Chain]:
+    """The chains to measure: none, this one with its budgeted step off, and then ever stronger."""
+    ladder = enumerate(steps[adjustable(steps)].ladder)
+    return {BASE: (), OFF: steps} | {f"rung_{n}": with_strength(steps, x) for n, x in ladder}
+
+
+def choose(steps: Chain, measured: Evaluation | None) -> Budget:
+    """`measured` holds the lists of `trials(steps)`, or is None without a validation split."""
+    position = adjustable(steps)
+    step = steps[position]
+    assert step.max_ndcg_loss is not None
+    budget = Budget(
+        position=position,
+        type=step.type,
+        setting=step.strength_name,
+        max_ndcg_loss=step.max_ndcg_loss,
+        outcome="too_few_users",
+        strength=step.at().strength,
+        validation_users=measured.users if measured else 0,
+    )
+    if measured is None or users_with_hits(measured) < MIN_USERS_WITH_HITS:
+        return budget
+    labels = list(trials(steps))[1:]
+    changes = [change for label in labels if (change := measured.relative_change(label))]
+    smooth = isotonic_regression([change.estimate for change in changes], increasing=False).x
+    budget.curve = [
+        Point(strength=x, ndcg_change=change, smoothed_change=y, metrics=measured.metrics[label])
+        for x, change, y, label in zip((None, *step.ladder), changes, smooth, labels, strict=True)
+    ]
+    losses = cautious_losses(changes)[1:]
+    within = np.count_nonzero(losses <= step.max_ndcg_loss)
+    if not within:
+        budget.outcome, budget.strength = "spent", None
+    elif within == len(step.ladder):
+        budget.outcome, budget.strength = "strongest", step.ladder[-1]
+    else:
+        rungs = slice(within - 1, within if step.moves_in_jumps else within + 1)
+        strength = np.interp(step.max_ndcg_loss, losses[rungs], step.ladder[rungs])
+        budget.outcome, budget.strength = "chosen", float(f"{strength:.3g}")
+    return budget
+
+
+def cautious_losses(changes: Sequence[Interval]) -> Array:
+    """From weak to strong: each loss plus its standard error, fitted by a curve that never falls.
+
+    The fit keeps one lucky strength from passing for a cheap one. Neighbouring strengths share
+    their users and so their luck, which no fit removes; the standard error allows for that.
+    """
+    return np.asarray(isotonic_regression([x.standard_error - x.estimate for x in changes]).x)
+
+
+def users_with_hits(measured: Evaluation, label: str = BASE) -> int:
+    return round(measured.users * measured.metrics.get(label, {}).get("hit_rate", 0))

@@ -1,0 +1,59 @@
+"""Fits the recipes' models on a fold, and keeps each user's candidates there."""
+
+import hashlib
+import time
+from collections.abc import Callable, Iterable
+
+from pyspark.sql import DataFrame
+
+from evenhand.config.recipe import Recipe
+from evenhand.folds.fold import Fold
+from evenhand.models.base import Fitted
+from evenhand.recipes.retrieval import Retrieval, retrieve
+from evenhand.rerank.chain import reserves
+from evenhand.spark.errors import task_errors
+
+
+def table_name(recipe: Recipe) -> str:
+    """Recipes that differ only in their chains share one table of candidates."""
+    asked = recipe.model_dump_json(include={"rules", "k", "depth"})
+    return f"candidates/{recipe.model.key}_{hashlib.sha256(asked.encode()).hexdigest()[:8]}"
+
+
+@task_errors()
+def propose(
+    recipes: Iterable[Recipe], fold: Fold, on_fitted: Callable[[Fitted], None] = lambda _: None
+) -> float:
+    """Makes the tables that the fold lacks, and returns the seconds spent scoring.
+
+    A table holds what the chains of these recipes need, so give at once all that will share it.
+    """
+    waiting: dict[str, list[Recipe]] = {}
+    for recipe in recipes:
+        waiting.setdefault(table_name(recipe), []).append(recipe)
+    waiting = {name: alike for name, alike in waiting.items() if fold.tables.find(name) is None}
+    training, seconds = fold.training, 0.0
+    for name in list(waiting):
+        alike = waiting.pop(name)
+        recipe, steps = alike[0], [step for each in alike for step in each.rerank]
+        others = {model.key: training.fit(model) for step in steps for model in step.needs().models}
+        fitted = training.fit(recipe.model)
+        on_fitted(fitted)
+
+        started = time.perf_counter()
+        extra = reserves({step.key: step for step in steps}.values(), fold.catalogue, recipe.k)
+        groups = list(extra.groups.values())
+        asked = Retrieval(recipe.k, recipe.candidate_depth, recipe.rules, groups, extra.each)
+        fold.tables.keep(name, retrieve(fitted, training, asked, others))
+        seconds += time.perf_counter() - started
+        still_needed = (each.models() for alike in waiting.values() for each in alike)
+        training.release(but={model.key for models in still_needed for model in models})
+    return seconds
+
+
+def candidates(recipe: Recipe, fold: Fold) -> DataFrame:
+    """The recipe's `tables.CANDIDATES`, which are made now if the fold does not have them."""
+    if (table := fold.tables.find(table_name(recipe))) is not None:
+        return table
+    propose([recipe], fold)
+    return candidates(recipe, fold)

@@ -1,0 +1,94 @@
+"""Measures the lists that recipes make against a fold's held-out events."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import reduce
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from evenhand.config.recipe import Recipe
+from evenhand.folds.fold import Fold
+from evenhand.metrics.evaluate import Evaluator
+from evenhand.metrics.evaluation import BASE, POPULAR, SKYLINE, Evaluation
+from evenhand.recipes.candidates import candidates, propose, table_name
+from evenhand.recipes.lists import MISSED, Lister
+from evenhand.rerank.chain import protected_items
+from evenhand.spark.blocks import Block, Totals, sum_blocks
+from evenhand.spark.errors import task_errors
+from evenhand.tables import list_column
+
+TEST_USERS = "size(truth) > 0"
+# Those who get only the fallback lose nothing, so a split with many would hide a chain's cost.
+RERANKED_TEST_USERS = f"{TEST_USERS} and depth > 0"
+
+
+@dataclass(frozen=True)
+class Measurement:
+    evaluation: Evaluation
+    # For each label whose chain gives a guarantee, how many test users' lists fall short of it.
+    missed: dict[str, int]
+    # A row for each test user, with `user`, `history`, `truth` and the `columns`.
+    lists: DataFrame
+    # The column of `lists` that holds each label's lists, `popular` too.
+    columns: dict[str, str]
+
+
+def step_by_step(recipe: Recipe) -> dict[str, Recipe]:
+    """The recipe as far as each step, under the labels `base`, `1_eqnet`, `2_fair` and so on."""
+    labels = [BASE, *(f"{n}_{step.short_name}" for n, step in enumerate(recipe.rerank, 1))]
+    return {label: recipe.but(rerank=recipe.rerank[:n]) for n, label in enumerate(labels)}
+
+
+@task_errors()
+def measure(
+    recipes: Mapping[str, Recipe],
+    fold: Fold,
+    baselines: Mapping[str, str] | None = None,
+    *,
+    where: str = TEST_USERS,
+    keep_lists: bool = False,
+) -> Measurement:
+    """Measures recipes of one k, by label, beside the most popular items.
+
+    `baselines` names the label that each label's changes count from; by default that is `base`.
+    With `keep_lists` the fold keeps the lists, so reading them again does not make them again.
+    """
+    propose(recipes.values(), fold)
+    # In Spark the labels go by number, since a label may hold any character.
+    numbers = {label: str(number) for number, label in enumerate(recipes)}
+    lists = _side_by_side({numbers[label]: each for label, each in recipes.items()}, fold, where)
+    if keep_lists:
+        lists = fold.tables.keep("lists", lists)
+
+    catalogue, k = fold.catalogue, next(iter(recipes.values())).k
+    labels = [POPULAR, *recipes, *([] if catalogue.coordinates is None else [SKYLINE])]
+    chains = {label: recipe.rerank for label, recipe in recipes.items()}
+    protected = protected_items(chains, labels, catalogue, k)
+    evaluator = Evaluator(labels, catalogue, k, baselines, protected)
+    columns = {label: list_column(numbers.get(label, label)) for label in (POPULAR, *recipes)}
+    flags = {label: MISSED + n for label, n in numbers.items() if MISSED + n in lists.columns}
+
+    def totals(block: Block) -> Totals:
+        named = {list_column(label): block.batch[column] for label, column in columns.items()}
+        users = {name: block.batch[name] for name in ("history", "truth")}
+        missed = {(MISSED, label): int(block[flag].sum()) for label, flag in flags.items()}
+        return evaluator.totals(Block.of(users | named)) | missed
+
+    found = sum_blocks(lists, totals)
+    missed = {label: found.get((MISSED, label), 0) for label in flags}
+    return Measurement(evaluator.result(found), missed, lists, columns)
+
+
+def _side_by_side(recipes: Mapping[str, Recipe], fold: Fold, where: str) -> DataFrame:
+    """Each table of candidates is read once, for all the chains that share it."""
+    by_table: dict[str, dict[str, Recipe]] = {}
+    for label, recipe in recipes.items():
+        by_table.setdefault(table_name(recipe), {})[label] = recipe
+    frames: list[DataFrame] = []
+    for alike in by_table.values():
+        recipe = next(iter(alike.values()))
+        chains = {label: each.rerank for label, each in alike.items()}
+        lists = Lister.of(recipe, fold).labelled(candidates(recipe, fold), chains, F.expr(where))
+        frames.append(lists.drop("history", "truth", list_column(POPULAR)) if frames else lists)
+    return reduce(lambda left, right: left.join(right, "user", "inner"), frames)

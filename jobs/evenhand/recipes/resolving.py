@@ -1,0 +1,56 @@
+"""Makes a recipe's choices on a validation fold, and then its lists on any other."""
+
+from dataclasses import dataclass
+
+from pyspark.sql import DataFrame, Observation
+from pyspark.sql import functions as F
+
+from evenhand.config.recipe import Recipe
+from evenhand.folds.fold import Fold
+from evenhand.recipes.budget import Budget, choose, trials
+from evenhand.recipes.candidates import candidates
+from evenhand.recipes.lists import Lister
+from evenhand.recipes.measuring import RERANKED_TEST_USERS, measure
+from evenhand.rerank.chain import chain_warnings, guarantees
+from evenhand.spark.errors import task_errors
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """A recipe with every choice made. A step that its budget could not afford stays off."""
+
+    recipe: Recipe
+    budget: Budget | None = None
+
+
+@dataclass(frozen=True)
+class Served:
+    # `tables.LISTS`, for every user of the fold.
+    lists: DataFrame
+    # How many fall short of the chain's guarantees. None if it gives none.
+    missed: int | None
+    warnings: list[str]
+
+
+def resolve(recipe: Recipe, validation: Fold | None) -> Resolved:
+    """Spends the recipe's accuracy budget, if it has one. With no fold, it spends little."""
+    if not recipe.tunes():
+        return Resolved(recipe.but())
+    measured = None
+    if validation:
+        tried = {label: recipe.but(rerank=chain) for label, chain in trials(recipe.rerank).items()}
+        measured = measure(tried, validation, where=RERANKED_TEST_USERS).evaluation
+    budget = choose(recipe.rerank, measured)
+    return Resolved(recipe.but(rerank=budget.applied(recipe.rerank)), budget)
+
+
+@task_errors()
+def serve(recipe: Recipe, fold: Fold) -> Served:
+    """Makes every user's list from a resolved recipe. The fold keeps them as its `lists`."""
+    rows, totals = candidates(recipe, fold), Observation()
+    lists = Lister.of(recipe, fold).final(rows, recipe.rerank)
+    counted = lists.observe(totals, F.count_if("missed").alias("missed"))
+    kept, missed = fold.tables.keep("lists", counted.drop("missed")), totals.get["missed"]
+    is_promised = guarantees(recipe.rerank, fold.catalogue, recipe.k)
+    warnings = chain_warnings(recipe.rerank, fold.catalogue, recipe.k, missed)
+    return Served(kept, missed if is_promised else None, warnings)

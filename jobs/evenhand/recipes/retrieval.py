@@ -1,0 +1,76 @@
+"""Turns any model into candidates, a slice of users at a time. No users × items table exists."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from pyspark.sql import DataFrame
+
+from evenhand import tables
+from evenhand.catalogue import Catalogue
+from evenhand.config.training import Rules
+from evenhand.models.base import Fitted, Scorer, Training
+from evenhand.models.solvers.topk import top_with_reserves
+from evenhand.ragged import Array, Ragged
+from evenhand.recipes.rules import Rulebook
+from evenhand.spark.blocks import Block, Columns, map_blocks
+
+# A slice's scores should stay in the processor's cache between the product and the selection,
+# yet have enough rows for the product to run at full speed.
+SLICE_SCORES = 2_000_000
+MIN_SLICE_USERS = 32
+
+
+@dataclass(frozen=True)
+class Retrieval:
+    k: int
+    depth: int
+    rules: Rules = field(default_factory=Rules)
+    # Item masks. Past `depth`, each user gets reserves until `per_group` of each are present.
+    groups: Sequence[Array] = ()
+    per_group: int = 0
+
+
+class Retriever:
+    """The kernel of `retrieve`."""
+
+    def __init__(
+        self, scorer: Scorer, catalogue: Catalogue, asked: Retrieval, others: Mapping[str, Scorer]
+    ) -> None:
+        self.scorer, self.asked, self.others = scorer, asked, others
+        self.rulebook = Rulebook(asked.rules, catalogue)
+        self.groups = np.array(asked.groups, bool).reshape(-1, catalogue.size)
+        self.slice_users = max(MIN_SLICE_USERS, SLICE_SCORES // catalogue.size)
+
+    def __call__(self, users: Block) -> Columns:
+        slices = [Block.of(dict(self._columns(part))) for part in users.slices(self.slice_users)]
+        return Block.stacked(slices).columns
+
+    def _columns(self, users: Block) -> Iterator[tuple[str, Array | Ragged]]:
+        exclusions = self.rulebook.exclusions(users)
+        scores = self.scorer.score(users, exclusions.apply)
+        exclusions.apply(scores)
+        items, depths = top_with_reserves(
+            scores, self.asked.depth, self.groups, self.asked.per_group
+        )
+        picked = items.owners(), items.values
+        yield "items", items
+        yield "scores", items.with_values(scores[picked])
+        yield "depth", depths
+        yield "popular", exclusions.first_allowed(self.rulebook.by_popularity, self.asked.k)
+        for key, other in self.others.items():
+            yield f"scores_{key}", items.with_values(other.score(users, exclusions.apply)[picked])
+
+
+def retrieve(
+    model: Fitted, training: Training, asked: Retrieval, others: Mapping[str, Fitted] | None = None
+) -> DataFrame:
+    """`tables.CANDIDATES`, and a column `scores_<key>` for each of the other models."""
+    others = others or {}
+    users = training.histories
+    for state in (state for each in (model, *others.values()) for state in each.per_user):
+        if new_columns := [name for name in state.columns if name not in users.columns]:
+            users = users.join(state.select("user", *new_columns), "user", "left")
+    scorers = {key: other.scorer for key, other in others.items()}
+    schema = ", ".join([tables.CANDIDATES, *(f"scores_{key} array<float>" for key in others)])
+    return map_blocks(users, Retriever(model.scorer, training.catalogue, asked, scorers), schema)

@@ -1,0 +1,96 @@
+"""What a user may be offered. The same rules bind the model's candidates and the fallback."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numba import njit
+
+from evenhand import geo
+from evenhand.catalogue import Catalogue
+from evenhand.config.training import Rules
+from evenhand.ragged import Array, Ragged
+from evenhand.spark.blocks import Block
+
+
+@dataclass(frozen=True)
+class Exclusions:
+    """The rules as they fall on one block of users."""
+
+    forbidden: Array
+    seen: Ragged
+    # Users × items, or no rows where geography rules nothing out.
+    out_of_area: Array
+
+    def apply(self, scores: Array) -> None:
+        scores[:, self.forbidden] = -np.inf
+        scores[self.seen.owners(), self.seen.values] = -np.inf
+        if len(self.out_of_area):
+            scores[self.out_of_area] = -np.inf
+
+    def first_allowed(self, ranking: Array, k: int) -> Ragged:
+        """Each user's first k of `ranking`, which holds no forbidden item."""
+        picked = _first_allowed(ranking, k, self.seen.offsets, self.seen.values, self.out_of_area)
+        return Ragged.from_padded(picked, picked >= 0)
+
+
+class Rulebook:
+    def __init__(self, rules: Rules, catalogue: Catalogue) -> None:
+        items = catalogue.items
+        self.rules = rules
+        self.size = catalogue.size
+        allowed = (items["allowed"] & ~items["id"].isin(rules.block)).to_numpy(bool)
+        self.forbidden = np.flatnonzero(~allowed)
+        self.by_popularity = catalogue.by_popularity[allowed[catalogue.by_popularity]]
+        self.regions = pd.factorize(items["region"])[0] if "region" in items else None
+        self.coordinates = catalogue.coordinates if rules.max_distance_km else None
+
+    def exclusions(self, users: Block) -> Exclusions:
+        visited = users.ragged("history").joined(users.ragged("also_seen"))
+        barred = visited
+        if self.rules.repeats:
+            nothing = visited.where(np.zeros(len(visited.values), bool))
+            barred = users.ragged("disliked") if "disliked" in users else nothing
+        outside = []
+        if self.regions is not None:
+            outside.append(_outside_regions(visited, self.regions))
+        if self.coordinates is not None and self.rules.max_distance_km:
+            outside.append(_too_far(visited, self.coordinates, self.rules.max_distance_km))
+        return Exclusions(
+            self.forbidden,
+            barred,
+            np.logical_or.reduce(outside) if outside else np.empty((0, self.size), bool),
+        )
+
+
+def _outside_regions(visited: Ragged, regions: Array) -> Array:
+    """Unknown regions are -1, the last column. A user with no known region may get any place."""
+    visits = np.zeros((visited.size, regions.max(initial=-1) + 2), bool)
+    visits[visited.owners(), regions[visited.values]] = True
+    visits[:, -1] = False
+    visits[~visits.any(axis=1)] = True
+    return ~visits.take(regions, axis=1)
+
+
+def _too_far(visited: Ragged, coordinates: Array, km: float) -> Array:
+    """A place without coordinates counts as too far. A user without a midpoint has no limit."""
+    centres = geo.midpoints(visited, coordinates)
+    cosines = geo.unit_vectors(centres) @ geo.unit_vectors(coordinates).T
+    near = cosines >= np.cos(min(km / geo.EARTH_RADIUS_KM, np.pi))
+    return ~(near | np.isnan(centres[:, :1]))
+
+
+@njit(cache=True, nogil=True)
+def _first_allowed(ranking: Array, k: int, offsets: Array, seen: Array, outside: Array) -> Array:
+    picked = np.full((len(offsets) - 1, k), -1, np.int32)
+    seen_by = np.full(outside.shape[1], -1, np.int32)
+    for user in range(len(picked)):
+        seen_by[seen[offsets[user] : offsets[user + 1]]] = user
+        count = 0
+        for item in ranking:
+            if count == k:
+                break
+            if seen_by[item] != user and not (len(outside) and outside[user, item]):
+                picked[user, count] = item
+                count += 1
+    return picked

@@ -1,0 +1,73 @@
+"""Runs a user's own re-ranker, and checks each result before anything else relies on it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, TypeVar
+
+from evenhand import own_code
+from evenhand.config.rerank import Reranker
+from evenhand.deferred import np
+from evenhand.rerank.pool import Pool, Rerank
+
+if TYPE_CHECKING:
+    from evenhand.rerank.chain import Candidates, Chains
+
+T = TypeVar("T")
+
+
+def supervised(step: Reranker, call: Callable[[Reranker], T]) -> T:
+    if not step.is_own_code:
+        return call(step)
+    own_code.ship(type(step))
+    with own_code.blaming(type(step)):
+        return call(step)
+
+
+def fit_checked(steps: Sequence[Reranker], before: Chains, candidates: Candidates) -> list[Rerank]:
+    """Fits steps that are all of one class."""
+    fitted = supervised(steps[0], lambda step: step.fit_all(steps, before, candidates))
+    if not steps[0].is_own_code:
+        return fitted
+    if not all(map(callable, fitted)):
+        raise own_code.complaint(steps[0].fit, "it must return a function from a Pool to a Pool")
+    return [_Checked(rerank, type(steps[0])) for rerank in fitted]
+
+
+@dataclass(frozen=True)
+class _Checked:
+    rerank: Rerank
+    kind: type
+
+    def __call__(self, pool: Pool) -> Pool:
+        # Other chains share the pool, so the re-ranker gets arrays that it may change.
+        items = pool.items.with_values(pool.items.values.copy())
+        own = Pool(
+            items,
+            pool.scores.copy(),
+            pool.depth.copy(),
+            pool.origins.copy(),
+            pool.block.without_truth(),
+        )
+        with own_code.blaming(self.kind):
+            result = self.rerank(own)
+        if fault := _fault(result, pool):
+            raise own_code.complaint(self.rerank, fault)
+        return replace(result, scores=result.scores.astype(np.float64), block=pool.block)
+
+
+def _fault(result: object, given: Pool) -> str | None:
+    if not isinstance(result, Pool):
+        return f"it returned {type(result).__name__}, but must return a Pool"
+    items, count = result.items, len(result.items.values)
+    if items.size != given.items.size or np.shape(result.depth) != (items.size,):
+        return f"it returned {items.size} users for {given.items.size}"
+    if not isinstance(result.scores, np.ndarray) or result.scores.shape != (count,):
+        return f"its scores have the shape {np.shape(result.scores)}, but must have {(count,)}"
+    if not np.isfinite(result.scores).all():
+        return "it returned scores that are NaN or infinite"
+    pairs, offered = (rows.owners() << 32 | rows.values for rows in (items, given.items))
+    if not np.isin(pairs, offered).all() or (result.depth > items.lengths).any():
+        return "it gave a user an item that was not among their candidates"
+    return "it gave a user an item twice" if len(np.unique(pairs)) < count else None

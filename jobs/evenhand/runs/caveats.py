@@ -1,0 +1,47 @@
+"""What a run has to say about how far its figures can be trusted."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from evenhand.config.pipeline import Pipeline
+from evenhand.folds.census import Census
+from evenhand.folds.log import NumberedLog
+from evenhand.folds.outsized import outsized_items, user_warning
+
+PAPERS_FILTERS = ("k_core", "min_user_events", "require_location")
+
+
+def protocol_caveats(pipeline: Pipeline) -> Iterator[str]:
+    """Where what is measured is not what will be published."""
+    if not pipeline.source.has_times:
+        yield (
+            "The log has no times. Any events that are held out are drawn by lot, so the metrics "
+            "show no power to foresee and will be higher than in use. Repeated rows count once, "
+            "and PageRank has no order of events to go by."
+        )
+    filters = [f"prepare.{name}" for name in PAPERS_FILTERS if getattr(pipeline.prepare, name)]
+    if filters and pipeline.split.method != "none":
+        yield (
+            f"The metrics leave out the events removed by {' and '.join(filters)}, as papers do. "
+            "The published lists count them as seen, and leave removed users to rules.fallback."
+        )
+
+
+def outsized_caveats(log: NumberedLog, census: Census, described: pd.DataFrame) -> Iterator[str]:
+    """Names the users and items of the final fold that hold too much of it."""
+    events_of = dict(census.outsized_users)
+    total = int(census.counted.sum()) + sum(events_of.values())
+    for user, id_ in log.user_ids(list(events_of)).items():
+        yield (
+            f"{user_warning(id_, events_of[user], total)} Nor do they move the split. "
+            "If this is no real user, leave the id out with source.filter."
+        )
+    for item in outsized_items(census.counted):
+        if described["allowed"][item]:
+            events = census.counted[item]
+            yield (
+                f"The item “{described['id'][item]}” holds {events / total:.0%} of the events "
+                f"({events:,}), as a fee or a placeholder for missing ids would. If it is no real "
+                "item, leave it out with source.filter, or add it to rules.block."
+            )

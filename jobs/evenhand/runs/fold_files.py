@@ -1,0 +1,64 @@
+"""The files of one fold: one choice of training events, and all that is computed from it."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from evenhand.catalogue import Catalogue
+from evenhand.storage import Location
+
+if TYPE_CHECKING:
+    from evenhand.folds.fold import Fold
+
+
+@dataclass(frozen=True)
+class FoldFiles:
+    folder: Location
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def selection(self) -> Location:
+        return self.folder / "selection.json"
+
+    @property
+    def histories(self) -> Location:
+        return self.folder / "histories"
+
+    @property
+    def candidates(self) -> Location:
+        return self.folder / "candidates"
+
+    @property
+    def lists(self) -> Location:
+        return self.folder / "lists"
+
+    @property
+    def factors(self) -> Location:
+        """`users.parquet` and `items.parquet` (number, factors), if the model has factors."""
+        return self.folder / "factors"
+
+    @property
+    def signals(self) -> Location:
+        return self.folder / "signals.parquet"
+
+    def exists(self) -> bool:
+        return (self.folder / "catalogue.json").exists()
+
+    def write(self, fold: "Fold") -> None:
+        """Its histories are there already, since it keeps its tables in this folder."""
+        catalogue = fold.catalogue
+        self.selection.write_json(fold.selection.to_json() | {"users": fold.training.users})
+        (self.folder / "catalogue.parquet").write_table(pa.Table.from_pandas(catalogue.items))
+        facts = {name: value for name, value in vars(catalogue).items() if name != "items"}
+        (self.folder / "catalogue.json").write_json(facts)
+
+    def read_catalogue(self) -> Catalogue:
+        """With the popularity signals, once that stage has run."""
+        items = (self.folder / "catalogue.parquet").read_table().to_pandas()
+        if self.signals.exists():
+            items = items.join(self.signals.read_table().to_pandas())
+        return Catalogue(items, **(self.folder / "catalogue.json").read_json())

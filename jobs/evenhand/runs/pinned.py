@@ -1,0 +1,42 @@
+"""The events and the items file as ingest pinned them, so that all stages see the same."""
+
+import datetime as dt
+
+import pandas as pd
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from evenhand import tables
+from evenhand.logs.ingesting.history import ingest_folder
+from evenhand.runs.run import Run
+from evenhand.spark.files import read_frame
+
+PIN, ITEMS = "pinned.json", "items-file.parquet"
+
+
+def read_events(spark: SparkSession, run: Run) -> DataFrame:
+    """The pinned events up to the end of the run's day. Exact copies are still among them."""
+    pin = (run.work / PIN).read_json()
+    end = dt.datetime.combine(
+        dt.date.fromisoformat(pin["date"]) + dt.timedelta(1), dt.time(), run.pipeline.zone
+    )
+    # Past 32 paths, Spark would start a job with a task for each, only to learn their sizes.
+    spark.conf.set("spark.sql.sources.parallelPartitionDiscovery.threshold", "100000")
+    events = read_frame(
+        spark, *(ingest_folder(run.pipeline) / name for name in pin["parts"]), schema=tables.EVENTS
+    )
+    return events.where(F.col("time") < F.timestamp_seconds(F.lit(int(end.timestamp()))))
+
+
+def pinned_events(run: Run) -> int:
+    """How many rows `read_events` must give."""
+    return int((run.work / PIN).read_json()["events"])
+
+
+def read_catalogue_file(run: Run) -> pd.DataFrame | None:
+    """The items file as ingest found it, in the form of `data.items.read_items`."""
+    return (run.work / ITEMS).read_table().to_pandas() if run.pipeline.items else None
+
+
+def read_catalogue_ids(spark: SparkSession, run: Run) -> DataFrame | None:
+    return read_frame(spark, run.work / ITEMS, schema="id string") if run.pipeline.items else None

@@ -1,0 +1,135 @@
+"""The results of those stages that tell later ones more than figures and warnings."""
+
+import datetime as dt
+from collections.abc import Iterable
+from functools import reduce
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, Field, field_serializer
+
+from evenhand.config.rerank import AnyChain, Chain
+from evenhand.errors import EvenhandError
+from evenhand.recipes.budget import Budget
+from evenhand.results import Note
+from evenhand.store.manifest import Verdict
+
+R = TypeVar("R", bound=Note)
+
+
+class InputFile(BaseModel):
+    path: str
+    size: int
+    fingerprint: str
+
+
+class Input(BaseModel):
+    """All the files that a run's events came from."""
+
+    files: int
+    bytes: int
+    fingerprint: str
+
+
+class Ingested(Note):
+    date: dt.date
+    # None for a log without times.
+    newest_event: dt.datetime | None
+    input: Input
+    # The few with the newest rows.
+    input_files: list[InputFile]
+    columns: dict[str, str] = Field(default_factory=dict)
+    files_read: int = 0
+    # Their folder, if there are any.
+    rejected_rows: str | None = None
+
+    @field_serializer("newest_event")
+    def _with_its_offset(self, time: dt.datetime | None) -> str | None:
+        return time.isoformat() if time else None
+
+
+class CheckResult(BaseModel):
+    check: str
+    column: str | None
+    success: bool
+    observed: Any
+    severity: str
+    finding: str
+
+
+class Validated(Note):
+    quality: list[CheckResult]
+
+
+class Signalled(Note):
+    # The ten items of the test fold with the highest PageRank, by id.
+    top_pagerank: dict[str, float] = Field(default_factory=dict)
+
+
+class Reranked(Note):
+    # Of the metrics, from `popular` to the last step.
+    labels: list[str]
+    # With the strength that a budget chose.
+    chain: AnyChain
+    budget: Budget | None = None
+
+    @field_serializer("chain")
+    def _as_in_a_file(self, chain: Chain) -> list[dict[str, Any]]:
+        return [step.model_dump(mode="json", exclude_none=True) for step in chain]
+
+    @field_serializer("budget")
+    def _with_its_sentence(self, budget: Budget | None) -> dict[str, Any] | None:
+        return budget.model_dump(mode="json") | {"sentence": budget.sentence()} if budget else None
+
+
+class Judged(Note):
+    gate: Verdict
+    # Whether the lists cannot go live, whatever the gate says.
+    trial: bool
+
+    @field_serializer("gate")
+    def _with_its_outcome(self, verdict: Verdict) -> dict[str, Any]:
+        return {"passed": verdict.passed, **verdict.model_dump()}
+
+
+class Published(Note):
+    published: bool
+    state: Literal["live", "published", "trial", "refused"]
+    # What happened and what is live, in words.
+    verdict: str
+    version: str
+    live_date: dt.date | None
+    # Where things are.
+    lists: str
+    artifacts: str
+    report: str
+    mlflow_run: str
+    mlflow: str | None
+
+
+KINDS = {
+    kind.__name__: kind
+    for kind in (Note, Ingested, Validated, Signalled, Reranked, Judged, Published)
+}
+
+
+class Summary(Note):
+    """The figures and warnings of the stages that have run, and each one's own result."""
+
+    results: list[Note] = Field(default_factory=list, exclude=True)
+
+    @staticmethod
+    def of(results: Iterable[Note]) -> "Summary":
+        results = list(results)
+        return Summary(**dict(reduce(Note.merged, results, Note())), results=results)
+
+    def find(self, kind: type[R]) -> R | None:
+        return next((each for each in reversed(self.results) if isinstance(each, kind)), None)
+
+    def get(self, kind: type[R]) -> R:
+        if (found := self.find(kind)) is None:
+            raise EvenhandError("The work of an earlier stage is missing; start the run again.")
+        return found
+
+    @property
+    def details(self) -> dict[str, Any]:
+        return {key: value for each in self.results for key, value in each.details.items()}

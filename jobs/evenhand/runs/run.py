@@ -1,0 +1,103 @@
+"""One attempt at one date: what it was asked to do, and where its stages leave their work."""
+
+import datetime as dt
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+from evenhand.config.pipeline import Pipeline
+from evenhand.home import pipeline_folder
+from evenhand.results import Note
+from evenhand.runs.fold_files import FoldFiles
+from evenhand.runs.results import KINDS, Ingested, Summary
+from evenhand.storage import Location
+
+
+def new_run_id() -> str:
+    return f"{dt.datetime.now(dt.UTC):%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:8]}"
+
+
+@dataclass(frozen=True)
+class Run:
+    """Stages share nothing but the files under `work`, so each can run in a process of its own."""
+
+    pipeline: Pipeline
+    id: str
+    requested_date: dt.date | None = None
+    publish: bool = True
+    force: bool = False
+    # The `key=value` texts by which `--set` or a form changed the pipeline file's settings.
+    overrides: tuple[str, ...] = ()
+    # The pipeline file, by which a run from a copy of it is known for an experiment.
+    file: Path | None = None
+    # Nobody said whether to publish, so the run does so only if it is no experiment.
+    unless_experiment: bool = False
+    # Whether it may take MLflow's alias and the delivery target from another home.
+    take_over: bool = False
+
+    @property
+    def root(self) -> Location:
+        return pipeline_folder(self.pipeline)
+
+    @property
+    def work(self) -> Location:
+        return self.root / "work" / self.id
+
+    @property
+    def artifacts(self) -> Location:
+        """Whatever is put here is kept with the version and attached to the MLflow run."""
+        return self.work / "artifacts"
+
+    @property
+    def users(self) -> Location:
+        return self.work / "users"
+
+    @property
+    def items(self) -> Location:
+        """The ids of the item numbers in `timelines`."""
+        return self.work / "items.parquet"
+
+    @property
+    def timelines(self) -> Location:
+        return self.work / "timelines"
+
+    @property
+    def date(self) -> dt.date:
+        """The day that was asked for, or else the one that ingest settled on."""
+        return self.requested_date or self.summary().get(Ingested).date
+
+    @property
+    def end(self) -> dt.datetime:
+        """The first instant after the run's day."""
+        return dt.datetime.combine(self.date + dt.timedelta(1), dt.time(), self.pipeline.zone)
+
+    @property
+    def final(self) -> FoldFiles:
+        """Trains on every event, for the lists that are published."""
+        return FoldFiles(self.work / "final")
+
+    @property
+    def test(self) -> FoldFiles:
+        """Trains on the split's training events, for the metrics."""
+        return FoldFiles(self.work / "test")
+
+    @property
+    def validation(self) -> FoldFiles:
+        """Splits those training events once more, for choosing settings."""
+        return FoldFiles(self.work / "validation")
+
+    def folds(self) -> list[FoldFiles]:
+        """Those that `prepare` made."""
+        return [fold for fold in (self.validation, self.test, self.final) if fold.exists()]
+
+    def write_note(self, position: int, stage: str, note: Note) -> None:
+        fields = note.model_dump(include={*Note.model_fields}) | note.details
+        stored = {"kind": type(note).__name__, "fields": fields}
+        (self.work / "notes" / f"{position:02}-{stage}.json").write_json(stored)
+
+    def summary(self) -> Summary:
+        files = [file for file in (self.work / "notes").children() if file.name.endswith(".json")]
+        notes = (file.read_json() for file in files)
+        return Summary.of(
+            KINDS[x["kind"]].model_validate(x["fields"]) for x in notes if "kind" in x
+        )

@@ -1,0 +1,77 @@
+"""The contract that every model and re-ranker keeps, as checks to run on your own class.
+
+Each check makes lists on Spark, as a run does, for a small synthetic shop. It raises
+AssertionError if the contract is broken, and InputError for what would also stop a run.
+"""
+
+import numpy as np
+import pandas as pd
+from pyspark.sql import SparkSession
+
+from evenhand.api.session import own_session
+from evenhand.api.study import folds_for
+from evenhand.config.models import Model
+from evenhand.config.recipe import Recipe
+from evenhand.config.rerank import Reranker
+from evenhand.folds.building import FINAL
+from evenhand.folds.fold import Fold
+from evenhand.folds.tables import MemoryTables
+from evenhand.models.base import Training
+from evenhand.models.popular import Popular
+from evenhand.recipes.resolving import serve
+
+USERS, ITEMS, TASTES, K = 120, 60, 3, 5
+
+
+def check_model(model: Model, spark: SparkSession | None = None) -> None:
+    """It serves users who have a history, and gives the same lists however they are partitioned."""
+    lists = _checked_lists(Recipe(model=model, rerank=(), k=K), spark)
+    if not (lists["from_model"] > 0).any():
+        raise AssertionError(f"{model.type} has no opinion for any user.")
+
+
+def check_reranker(reranker: Reranker, spark: SparkSession | None = None) -> None:
+    """It keeps lists full, at any strength of its ladder, however users are partitioned."""
+    strongest = [reranker.at(reranker.ladder[-1])] if reranker.ladder else []
+    for step in (reranker.at() if reranker.tunes() else reranker, *strongest):
+        lists = _checked_lists(Recipe(model=Popular(), rerank=(step,), k=K), spark)
+        if (lists["from_model"] < K).any():
+            raise AssertionError(f"{step.type} shortens lists that had enough candidates.")
+
+
+def shop() -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The events and the items that the checks use. Users mostly keep to one of three aisles."""
+    random, aisle = np.random.default_rng(0), np.arange(ITEMS) % TASTES
+    rows = []
+    for user in range(USERS):
+        liking = np.where(aisle == user % TASTES, 10, 1) / np.sqrt(1 + np.arange(ITEMS))
+        for item in random.choice(ITEMS, random.integers(4, 14), p=liking / liking.sum()):
+            rows.append((user, item, 1_700_000_000 + random.integers(10**7), random.integers(1, 6)))
+    items = {"item": range(ITEMS), "title": [f"Item {n}" for n in range(ITEMS)], "category": aisle}
+    places = {"lat": 48 + aisle / 10, "lon": 11 + np.arange(ITEMS) / 1000}
+    return pd.DataFrame(rows, columns=["user", "item", "time", "value"]), pd.DataFrame(
+        items | places
+    )
+
+
+def _checked_lists(recipe: Recipe, spark: SparkSession | None) -> pd.DataFrame:
+    spark = spark or own_session(recipe.signals())
+    events, items = shop()
+    # A column that the re-ranker reads is made up, since the shop cannot know it.
+    for step in recipe.rerank:
+        items = items.assign(**dict.fromkeys(set(step.needs().columns) - set(items), "some"))
+    fold = folds_for(events, [recipe], items, spark=spark, only=[FINAL]).folds[FINAL]
+    together, apart = (_lists(recipe, fold, partitions) for partitions in (1, 3))
+    if not together["items"].map(list).equals(apart["items"].map(list)):
+        raise AssertionError(
+            "The lists changed when the users were partitioned otherwise. Seed what is random, "
+            "and let no user's result depend on the others in their block."
+        )
+    return together
+
+
+def _lists(recipe: Recipe, fold: Fold, partitions: int) -> pd.DataFrame:
+    histories = fold.training.histories.repartition(partitions, "user")
+    training = Training(histories, fold.catalogue, fold.training.users)
+    served = serve(recipe, Fold(fold.log, fold.selection, training, MemoryTables()))
+    return pd.DataFrame(row.asDict() for row in served.lists.orderBy("user").collect())

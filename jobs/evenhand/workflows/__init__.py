@@ -1,0 +1,1 @@
+"""Takes a run through its stages: a night, or a comparison."""

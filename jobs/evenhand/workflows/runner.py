@@ -1,0 +1,79 @@
+"""Runs stages in order. The command line runs them all; an Airflow task runs its share."""
+
+import datetime as dt
+import time
+from collections.abc import Callable, Iterable
+from importlib import import_module
+from pathlib import Path
+
+from pyspark.sql import SparkSession
+
+from evenhand.erasure.overtaken import heeding_erasures
+from evenhand.home import local_home
+from evenhand.publishing import record
+from evenhand.publishing.admission import admit
+from evenhand.publishing.live import clear_old
+from evenhand.results import Note
+from evenhand.runs.order import STAGES
+from evenhand.runs.results import Summary
+from evenhand.runs.run import Run
+from evenhand.spark.jars import find_java, jars_for
+from evenhand.spark.s3 import share_access
+from evenhand.spark.session import size_shuffles, start_spark
+from evenhand.stages.ingest import is_small_log
+
+Stage = Callable[[SparkSession, Run], Note]
+
+
+def spark_log(run: Run) -> Path:
+    return local_home() / run.pipeline.name / "logs" / f"{run.id}.log"
+
+
+def spark_for(run: Run) -> SparkSession:
+    find_java()
+    pipeline = run.pipeline
+    jars = jars_for("pagerank" in pipeline.all_signals(), run.root.is_on_s3)
+    brief = is_small_log(pipeline, run.root)
+    spark = start_spark(f"evenhand {pipeline.name}", pipeline.spark, spark_log(run), jars, brief)
+    if run.root.is_on_s3:
+        share_access(spark)
+    return spark
+
+
+def run_stages(
+    spark: SparkSession,
+    run: Run,
+    names: Iterable[str] = STAGES,
+    on_start: Callable[[str], None] = lambda name: None,
+) -> Summary:
+    """Stage `x` is the function `x` in `evenhand.stages.x`. Running one again replaces its work."""
+    begun = False
+    try:
+        for name in names:
+            on_start(name)
+            if name == "ingest":
+                # Before anything is written, so that a full disk heals.
+                clear_old(run)
+            elif not begun:
+                admit(run, dt.datetime.now(dt.UTC))
+                record.begin(run)
+                begun = True
+            run_stage(spark, run, name)
+    except BaseException as error:
+        record.fail(run, error)
+        raise
+    summary = run.summary()
+    if name == STAGES[-1]:
+        import_module("evenhand.stages.publish").tidy(run)
+    return summary
+
+
+def run_stage(spark: SparkSession, run: Run, name: str) -> None:
+    started = time.perf_counter()
+    with heeding_erasures(run, begins=name == "ingest"):
+        size_shuffles(spark, run.pipeline.spark, run.summary().counts.get("events", 0))
+        # Imported late: Great Expectations takes seconds, and most Airflow tasks do without it.
+        stage: Stage = getattr(import_module(f"evenhand.stages.{name}"), name)
+        note = stage(spark, run)
+        note.seconds[name] = time.perf_counter() - started - sum(note.seconds.values())
+        run.write_note(STAGES.index(name), name, note)

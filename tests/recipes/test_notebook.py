@@ -1,0 +1,84 @@
+"""Recipes on a table of events, with no home, pipeline file or MLflow."""
+
+import pandas as pd
+import pytest
+
+from evenhand import api, testing
+from evenhand.config.load import load_pipeline
+from evenhand.errors import InputError
+from evenhand.models.als import Als
+from evenhand.models.popular import Popular
+from tests.support import count_fits
+
+EVENTS, ITEMS = testing.shop()
+ALS = {"type": "als", "factors": 3, "l2": 3}
+
+
+def test_a_recipe_is_fitted_on_a_pandas_table(spark, home, tmp_path):
+    events = EVENTS.assign(time=pd.to_datetime(EVENTS["time"], unit="s"))
+    steps = [{"type": "prices", "max_ndcg_loss": 0.05}]
+    recipe = api.Recipe(model=ALS, rerank=steps, k=5, rules={"block": [0]})
+    result = api.fit(events, recipe, items=ITEMS.assign(title="<b>"))
+
+    lists = result.lists
+    assert lists.dtypes[["user", "item"]].equals(events.dtypes[["user", "item"]])
+    assert lists.groupby("user")["rank"].agg(list).tolist() == [[1, 2, 3, 4, 5]] * testing.USERS
+    assert lists.merge(events, on=["user", "item"]).empty
+    assert 0 not in set(lists["item"])
+    ndcg = result.metrics["ndcg_at_5"]
+    assert ndcg["base"] > ndcg["popular"]
+    assert "Catalogue coverage" in result._repr_html_()
+    assert result.summary in repr(result)
+    result.write_report(tmp_path / "report.html")
+    assert "&lt;b&gt;" in (tmp_path / "report.html").read_text()
+    assert not home.exists()
+
+    assert not result.recipe.tunes()
+    (tmp_path / "shop.yaml").write_text(f"name: shop\nsource: {{path: log.csv}}\n{result.recipe}")
+    assert load_pipeline(tmp_path / "shop.yaml").but() == result.recipe
+
+
+def test_recipes_are_compared_on_a_spark_table_and_equal_models_are_fitted_once(spark, monkeypatch):
+    fits = count_fits(monkeypatch, Als, Popular)
+    blend = {"type": "hybrid", "models": [{"model": ALS}, {"model": {"type": "popular"}}]}
+    recipes = {
+        "plain <als>": {"model": ALS, "rerank": []},
+        "fairer": {"model": ALS, "rerank": [{"type": "eqnet", "lambda": 1}]},
+        "blend": {"model": blend, "rerank": [{"type": "by_model", "model": {"type": "popular"}}]},
+    }
+    result = api.compare(spark.createDataFrame(EVENTS.drop(columns="time")), recipes)
+    assert fits == {"als": 1, "popular": 1}
+    assert list(result.metrics.index) == ["popular", *recipes]
+    plain, fairer = (result.metrics.loc[name] for name in list(recipes)[:2])
+    assert fairer["arp_at_10"] < plain["arp_at_10"]
+    assert fairer["ndcg_change_at_10"] == pytest.approx(
+        fairer["ndcg_at_10"] / plain["ndcg_at_10"] - 1
+    )
+    assert "plain &lt;als&gt;" in result._repr_html_()
+
+
+def test_a_recipe_prints_as_the_lines_of_a_pipeline_file():
+    recipe = api.Recipe(model=ALS, k=5, rules={"block": ["007"]})
+    assert str(recipe).splitlines() == [
+        "model: {type: als, factors: 3, l2: 3}",
+        "rerank:",
+        "  - {type: eqnet, signal: popcount, lambda: 50}",
+        "  - {type: fair, p: 0.3}",
+        "k: 5",
+        "rules: {block: ['007']}",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: api.fit(EVENTS, {"model": {"type": "als", "factor": 3}}), "did you mean factors"),
+        (lambda: api.fit(EVENTS.drop(columns="item")), "no column `item`"),
+        (lambda: api.fit(EVENTS.assign(time="soon")), "`time` that is missing or no ISO time"),
+        (lambda: api.fit(EVENTS[["user", "item"]], split={"method": "time"}), "needs a column"),
+        (lambda: api.compare(EVENTS, {"a": {"k": 5}, "b": {"k": 6}}), "agree in k"),
+    ],
+)
+def test_what_cannot_be_fitted_is_explained(spark, call, message):
+    with pytest.raises(InputError, match=message):
+        call()
