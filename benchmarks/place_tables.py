@@ -7,12 +7,21 @@ from pathlib import Path
 
 from pyspark.sql import SparkSession
 
-from evenhand.config import models
 from evenhand.config.load import load_pipeline
 from evenhand.config.models import AnyModel
 from evenhand.config.pipeline import Pipeline
 from evenhand.metrics.evaluation import SKYLINE
+from evenhand.models.als import Als
+from evenhand.models.bpr import Bpr
 from evenhand.models.hybrid import Hybrid, Member
+from evenhand.models.item_knn import ItemKnn
+from evenhand.models.places.fmfmgm import FmfMgm
+from evenhand.models.places.geobpr import GeoBpr
+from evenhand.models.places.irenmf import IrenMf
+from evenhand.models.places.popgeonn import PopGeoNn
+from evenhand.models.popular import Popular
+from evenhand.models.random import Random
+from evenhand.models.user_knn import UserKnn
 from evenhand.recipes import measuring
 from evenhand.rerank.by_model import ByModel
 from evenhand.runs.opening import open_fold
@@ -36,16 +45,16 @@ COLUMNS = {
     "UC": "users_served",
 }
 MODELS = {
-    "Rnd": models.Random(),
-    "Pop": models.Popular(),
-    "UB": models.UserKnn(),
-    "IB": models.ItemKnn(),
-    "HKV": models.Als(factors=10, confidence=11, l2=10, iterations=20),
-    "BPR": models.Bpr(),
-    "FMFMGM": models.FmfMgm(),
-    "GeoBPR": models.GeoBpr(),
-    "IRenMF": models.IrenMf(),
-    "PopGeoNN": models.PopGeoNn(),
+    "Rnd": Random(),
+    "Pop": Popular(),
+    "UB": UserKnn(),
+    "IB": ItemKnn(),
+    "HKV": Als(factors=10, confidence=11, l2=10, iterations=20),
+    "BPR": Bpr(),
+    "FMFMGM": FmfMgm(),
+    "GeoBPR": GeoBpr(),
+    "IRenMF": IrenMf(),
+    "PopGeoNN": PopGeoNn(),
 }
 
 # A model, and the steps that re-rank it.

@@ -1,6 +1,7 @@
 """Small pipelines, and a client for the API that Airflow's UI uses."""
 
 import os
+import shutil
 import time
 from pathlib import Path
 
@@ -27,6 +28,12 @@ def write_pipeline(folder, name="shop", file=None, **settings):
     path = folder / (file or f"{name}.yaml")
     path.write_text(yaml.safe_dump({"name": name, "source": {"path": "log.csv"}, **settings}))
     return path
+
+
+def with_own_code(folder):
+    """Puts the example's classes there, and nowhere that an executor would look for them."""
+    folder.mkdir(parents=True, exist_ok=True)
+    shutil.copy(CHECKOUT / "conf" / "own_code" / "shop_code.py", folder)
 
 
 def file_notifier(file, label):

@@ -16,14 +16,19 @@ from evenhand.logs.synthetic import synthetic_log
 from evenhand.models.solvers import matrix
 from evenhand.storage import Location
 from tests.platform.cluster import BARE, Cluster, kill_with_children, start_s3
-from tests.platform.support import eventually, listeners, write_pipeline
+from tests.platform.support import eventually, listeners, with_own_code, write_pipeline
 from tests.store.processes import together
 
 pytestmark = pytest.mark.platform
 
 SETTINGS = {
     "model": {"type": "als", "factors": 8, "l2": 5, "iterations": 4},
-    "rerank": [{"type": "eqnet", "signal": "pagerank", "lambda": 10}, {"type": "fair", "p": 0.5}],
+    "rerank": [
+        {"type": "eqnet", "signal": "pagerank", "lambda": 10},
+        {"type": "shop_code:TailBonus"},
+        {"type": "fair", "p": 0.5},
+        {"type": "by_model", "model": {"type": "shop_code:AlsoBought"}},
+    ],
     "split": {"method": "none"},
 }
 
@@ -51,6 +56,8 @@ def run_and_lose_a_worker(config, log, lists, worker):
 
 def test_a_cluster_that_loses_a_worker_gives_the_lists_of_local_mode(spark, tmp_path, monkeypatch):
     log = tmp_path / "local" / "log.csv"
+    for folder in (log.parent, tmp_path / "submitted"):
+        with_own_code(folder)
     config = write_pipeline(log.parent, **SETTINGS)
     synthetic_log(users=300, items=160, events=7_000, days=14).to_csv(log, index=False)
     run_and_export(config, tmp_path / "local.parquet")
@@ -67,7 +74,9 @@ def test_a_cluster_that_loses_a_worker_gives_the_lists_of_local_mode(spark, tmp_
         monkeypatch.setenv("EVENHAND_HOME", "s3://shop/home")
         monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
         source = {"path": "s3://shop/logs", "filter": "user is not null"}
-        config = write_pipeline(tmp_path, **SETTINGS, source=source, spark={"master": cluster.url})
+        config = write_pipeline(
+            tmp_path / "submitted", **SETTINGS, source=source, spark={"master": cluster.url}
+        )
         call = (config, log, tmp_path / "cluster.parquet", cluster.pid("worker-1"))
         assert together((run_and_lose_a_worker, *call)) == [0]
         eventually(lambda: cluster.status()["aliveworkers"] == 1)

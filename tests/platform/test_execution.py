@@ -1,4 +1,4 @@
-"""Executes the DAG with real Airflow and spark-submit."""
+"""Executes the DAG with real Airflow and spark-submit, on a pipeline with code of its own."""
 
 import datetime as dt
 import json
@@ -13,13 +13,19 @@ from evenhand.cli.app import app
 from evenhand.logs.synthetic import synthetic_log
 from evenhand.storage import Location
 from evenhand.store.versions import Store
-from tests.platform.support import CHECKOUT, airflow_environment, file_notifier, write_pipeline
+from tests.platform.support import (
+    CHECKOUT,
+    airflow_environment,
+    file_notifier,
+    with_own_code,
+    write_pipeline,
+)
 
 SETTINGS = {
     "k": 5,
     "timezone": "Asia/Tokyo",
-    "model": {"type": "als", "factors": 4, "iterations": 2},
-    "rerank": [{"type": "eqnet", "lambda": 10}, {"type": "fair", "p": 0.3}],
+    "model": {"type": "shop_code:AlsoBought"},
+    "rerank": [{"type": "shop_code:TailBonus"}, {"type": "eqnet"}, {"type": "fair", "p": 0.3}],
     "schedule": {"start_date": "2030-01-01", "retries": 1, "retry_delay_minutes": 0},
 }
 # Both dates are 10 January in Tokyo, which ends at 15:00 UTC.
@@ -46,6 +52,7 @@ def log():
 def folder(tmp_path_factory, log):
     folder = tmp_path_factory.mktemp("execution")
     conf = folder / "conf"
+    with_own_code(conf)
     write_pipeline(conf, file="production.yaml", **SETTINGS)
     write_pipeline(conf, "unreadable", **SETTINGS, source={"path": "missing.csv"})
     write_pipeline(conf, "unconnected", schedule={"spark_connection": "cluster"})

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from evenhand.config.load import load_pipeline
 from evenhand.runs.run import Run
-from evenhand.stages import release
+from evenhand.stages import publish
 from evenhand.storage import Location
 from evenhand.tracking.database import default_store
 from evenhand.workflows.runner import run_stages, spark_for
@@ -59,7 +59,7 @@ def run_until(config, run_id, date, stages, fatal=None):
         write(location, content)
 
     if fatal == "copies":
-        release.follow = _die
+        publish.follow = _die
     elif fatal:
         Location.write_bytes = write_or_die
     run_stages(spark, run, stages, lambda stage: spark.sparkContext.setJobGroup(stage, stage))

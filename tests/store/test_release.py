@@ -12,7 +12,7 @@ from evenhand.errors import EvenhandError, GateError, InputError
 from evenhand.publishing import live, record
 from evenhand.recipes.budget import Budget
 from evenhand.runs.results import Reranked
-from evenhand.stages import release
+from evenhand.stages import publish
 from evenhand.store.manifest import Attempt
 from evenhand.tracking import registry
 from evenhand.tracking.runs import Child, log_study
@@ -90,7 +90,7 @@ def test_a_retry_doubles_nothing(client, monkeypatch, step, same_id):
 
     run = gated(day(1))
     with monkeypatch.context() as patch:
-        patch.setattr(release, step, then_die)
+        patch.setattr(publish, step, then_die)
         with pytest.raises(KeyboardInterrupt):
             finish(run)
     note = finish(run if same_id else gated(day(1)))
