@@ -82,7 +82,7 @@ mlflow.pyfunc.load_model(f"runs:/{registry.get_model_version('shop', '1').run_id
 @pytest.mark.parametrize("step", ["register", "follow"])
 @pytest.mark.parametrize("same_id", [True, False], ids=["airflow", "command line"])
 def test_a_retry_doubles_nothing(client, monkeypatch, step, same_id):
-    real = getattr(release, step)
+    real = getattr(publish, step)
 
     def then_die(*arguments):
         real(*arguments)
