@@ -29,6 +29,8 @@ __all__ = [
 
 
 class _Library:
+    """Stands for a module, and imports it when one of its attributes is first read."""
+
     def __init__(self, name: str) -> None:
         self._name = name
 
@@ -71,7 +73,7 @@ class _Kernel:
         return getattr(self._compiled, attribute)
 
     def __reduce__(self) -> str:
-        """It travels to the executors by name, as a plain function does."""
+        """Pickles the kernel by name, as a plain function is, for the executors."""
         return self._function.__qualname__
 
 

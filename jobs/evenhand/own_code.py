@@ -75,7 +75,7 @@ def ship(kind: type) -> None:
 
 @contextmanager
 def blaming(kind: type) -> Iterator[None]:
-    """Turns any exception from that class's code into one sentence."""
+    """Turns any exception inside the block into a sentence with the user's file and line."""
     try:
         yield
     except EvenhandError:
@@ -88,7 +88,7 @@ def blaming(kind: type) -> Iterator[None]:
 
 
 def complaint(culprit: object, fault: str) -> OwnCodeError:
-    """An error that names where a class, a function or a method is defined."""
+    """An error that blames a user's class, function or method, and says where it is defined."""
     name = getattr(culprit, "__qualname__", type(culprit).__name__).replace(".<locals>", "")
     if code := getattr(culprit, "__code__", None):
         return OwnCodeError(f"{code.co_filename}, line {code.co_firstlineno}: {name}: {fault}.")
@@ -101,6 +101,7 @@ def complaint(culprit: object, fault: str) -> OwnCodeError:
 
 
 def _imported(name: str, folder: Path | None) -> ModuleType:
+    """Imports a module, looking in `folder` first. The folder does not stay on `sys.path`."""
     if folder is None:
         return import_module(name)
     # Another pipeline's folder may have had modules of the same names.
@@ -124,14 +125,14 @@ def _is_in(module: str, folder: Path) -> bool:
 
 
 def _file_of(kind: type) -> str | None:
-    """A class that was sent to an executor has no module there, but its methods know their file."""
+    """The file that defines a class. On an executor, only its methods' code still knows that."""
     codes = (getattr(member, "__code__", None) for member in vars(kind).values())
     files = (code.co_filename for code in codes if code and not code.co_filename.startswith("<"))
     return getattr(sys.modules.get(kind.__module__), "__file__", None) or next(files, None)
 
 
 def _blame(error: BaseException, name: str, file: str | None = None) -> OwnCodeError:
-    """Names the last line of the user's that the exception passed through."""
+    """An error that names the last line of the user's code that the exception passed through."""
     frames = traceback.extract_tb(error.__traceback__)
     # Compiled libraries add frames with paths of their own, such as pyarrow/table.pxi.
     places = [(x.filename, x.lineno) for x in frames if not x.filename.endswith((".pxi", ".pyx"))]

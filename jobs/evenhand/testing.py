@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from pyspark.sql import SparkSession
 
+from evenhand.api.folding import folds_for
 from evenhand.api.session import own_session
-from evenhand.api.study import folds_for
 from evenhand.config.models import Model
 from evenhand.config.recipe import Recipe
 from evenhand.config.rerank import Reranker
@@ -24,14 +24,17 @@ USERS, ITEMS, TASTES, K = 120, 60, 3, 5
 
 
 def check_model(model: Model, spark: SparkSession | None = None) -> None:
-    """It serves users who have a history, and gives the same lists however they are partitioned."""
+    """Checks that a model scores some user, and gives the same lists however users are divided."""
     lists = _checked_lists(Recipe(model=model, rerank=(), k=K), spark)
     if not (lists["from_model"] > 0).any():
         raise AssertionError(f"{model.type} has no opinion for any user.")
 
 
 def check_reranker(reranker: Reranker, spark: SparkSession | None = None) -> None:
-    """It keeps lists full, at any strength of its ladder, however users are partitioned."""
+    """Checks that a re-ranker keeps lists full, and gives the same however users are divided.
+
+    It is tried as it is set, and at the strongest strength of its ladder.
+    """
     strongest = [reranker.at(reranker.ladder[-1])] if reranker.ladder else []
     for step in (reranker.at() if reranker.tunes() else reranker, *strongest):
         lists = _checked_lists(Recipe(model=Popular(), rerank=(step,), k=K), spark)
@@ -55,6 +58,7 @@ def shop() -> tuple[pd.DataFrame, pd.DataFrame]:
 
 
 def _checked_lists(recipe: Recipe, spark: SparkSession | None) -> pd.DataFrame:
+    """The recipe's lists for the shop. Raises if they depend on how users are partitioned."""
     spark = spark or own_session(recipe.signals())
     events, items = shop()
     # A column that the re-ranker reads is made up, since the shop cannot know it.

@@ -11,7 +11,7 @@ import pytest
 from typer.testing import CliRunner
 
 from evenhand import testing
-from evenhand.api.study import folds_for
+from evenhand.api.folding import folds_for
 from evenhand.cli.app import app
 from evenhand.config.load import load_pipeline
 from evenhand.errors import InputError

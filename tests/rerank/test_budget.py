@@ -5,7 +5,7 @@ import pytest
 
 from evenhand.metrics.evaluation import Change, Evaluation
 from evenhand.metrics.intervals import Interval
-from evenhand.recipes.budget import choose, trials
+from evenhand.recipes.budget import chains_to_try, choose
 from evenhand.rerank.fair import Fair
 from evenhand.rerank.prices import Prices
 from tests.rerank.support import chain_of, reranked, world
@@ -17,7 +17,7 @@ RISING = np.arange(len(LADDER) + 1) * 0.008
 
 def measured(losses, users=5000, error=0):
     """`losses` starts with that of the chain without its budgeted step."""
-    labels = list(trials(STEPS))
+    labels = list(chains_to_try(STEPS))
     intervals = [Interval(-loss, -loss - 2 * error, -loss + 2 * error, error) for loss in losses]
     return Evaluation(
         k=10,
@@ -34,7 +34,7 @@ def measured(losses, users=5000, error=0):
 
 
 def test_every_trial_is_the_whole_chain_and_counts_from_the_base():
-    base, off, *rungs = trials(STEPS).values()
+    base, off, *rungs = chains_to_try(STEPS).values()
     assert base == ()
     assert reranked(off, *world(0)) == reranked(STEPS[1:], *world(0))
     assert [(steps[0].eta, steps[1]) for steps in rungs] == [(eta, STEPS[1]) for eta in LADDER]

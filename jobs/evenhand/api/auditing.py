@@ -97,6 +97,7 @@ def audit(
 
 
 def _flaws(k: int, known_items: int, repeats: bool, block: Block) -> Totals:
+    """Counts each kind of flaw in `FLAWS` among a block's lists."""
     lists = block.ragged("items")
     return {
         "unserved": np.sum(lists.lengths == 0),

@@ -32,7 +32,10 @@ ORDER_NAMES = {
 
 @dataclass(frozen=True)
 class Files:
-    """`named` gives a role's column, in the files that have it. Other columns are recognised."""
+    """Reads files of events, lists and items.
+
+    `named` gives a role's column, in the files that have it. Other columns are recognised.
+    """
 
     spark: SparkSession
     named: Mapping[str, str]
@@ -51,7 +54,7 @@ class Files:
         return self._read(_Reading(files, roles))
 
     def items(self, path: str) -> pd.DataFrame:
-        """`logs.items.read_items`, with every role that the header shows."""
+        """Reads an items file, with every role that its header shows."""
         table = _first_table(path)
         roles = {role: self._column(table, role) for role in ITEM_ROLES}
         if not (roles["lat"] and roles["lon"]):
@@ -117,7 +120,7 @@ class _Reading:
         ]
 
     def blocks(self, file: File, span: Span) -> Iterator[Columns]:
-        """An error comes as a row, so that it reaches the user without Spark's stack trace."""
+        """Reads a piece of a file. An error comes as a row, which spares it Spark's stack trace."""
         try:
             table = Table(file, Dialect(), None)
             if table.is_blank:
@@ -151,7 +154,7 @@ class _Reading:
 
 
 def check_files(paths: Sequence[str], named: Mapping[str, str]) -> None:
-    """Every path names a file, and every column that was named is in one of them."""
+    """Raises unless every path names a file, and every named column is in one of them."""
     tables = [_first_table(path) for path in paths]
     for role, name in named.items():
         if not any(table.find(name) for table in tables):

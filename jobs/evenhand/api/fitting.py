@@ -7,9 +7,9 @@ from typing import Any
 import pandas as pd
 from pyspark.sql import DataFrame
 
+from evenhand.api.folding import Folded, Section, folds_for
 from evenhand.api.inputs import Table, texts
 from evenhand.api.results import Measured, samples, with_ids
-from evenhand.api.study import Section, Study, folds_for
 from evenhand.config.load import validated
 from evenhand.config.recipe import Recipe
 from evenhand.errors import InputError
@@ -26,6 +26,8 @@ RecipeLike = Recipe | Mapping[str, Any]
 
 @dataclass(frozen=True, repr=False)
 class Fit(Measured):
+    """What `fit` gives: the metrics after each step, the resolved recipe and everyone's list."""
+
     # With every choice made, so that it can be pasted into a pipeline file.
     recipe: Recipe
     # `user`, `item`, `rank` and `score`, from all events, in the kind of table that they came in.
@@ -34,6 +36,8 @@ class Fit(Measured):
 
 @dataclass(frozen=True, repr=False)
 class Compared(Measured):
+    """What `compare` gives: each recipe's metrics, and the resolved recipes."""
+
     # By name, with every choice made.
     recipes: dict[str, Recipe]
 
@@ -53,11 +57,11 @@ def fit(
     describes it. The other arguments are the sections of a pipeline file with those names.
     """
     asked = validated(Recipe, recipe or {}, "The recipe")
-    study = folds_for(events, [asked], items, split, prepare, popularity)
-    resolved = resolve(asked, study.folds.get(VALIDATION))
+    folded = folds_for(events, [asked], items, split, prepare, popularity)
+    resolved = resolve(asked, folded.folds.get(VALIDATION))
     steps = step_by_step(resolved.recipe)
-    measured = _measured(steps, study, dict.fromkeys([POPULAR, *steps], BASE), [resolved])
-    served = serve(resolved.recipe, study.folds[FINAL])
+    measured = _measured(steps, folded, dict.fromkeys([POPULAR, *steps], BASE), [resolved])
+    served = serve(resolved.recipe, folded.folds[FINAL])
     report = replace(
         measured.report,
         cause="Re-ranking",
@@ -66,7 +70,7 @@ def fit(
         budget=resolved.budget,
         warnings=measured.warnings + served.warnings,
     )
-    lists = with_ids(served.lists, study.folds[FINAL], study.events)
+    lists = with_ids(served.lists, folded.folds[FINAL], folded.events)
     return Fit(measured.evaluation, report, resolved.recipe, _in_kind(lists, events))
 
 
@@ -88,26 +92,26 @@ def compare(
         raise InputError(f"Give at least one recipe, and call none {POPULAR} or {SKYLINE}.")
     if len({(recipe.k, recipe.rules.repeats) for recipe in asked.values()}) > 1:
         raise InputError("Recipes can be compared only if they agree in k and rules.repeats.")
-    study = folds_for(
+    folded = folds_for(
         events, [*asked.values()], items, split, prepare, popularity, only=[TEST, VALIDATION]
     )
-    if validation := study.folds.get(VALIDATION):
+    if validation := folded.folds.get(VALIDATION):
         propose((recipe for recipe in asked.values() if recipe.tunes()), validation)
     resolved = {name: resolve(recipe, validation) for name, recipe in asked.items()}
     chosen = {name: each.recipe for name, each in resolved.items()}
     first = next(iter(chosen)) if len(chosen) > 1 else POPULAR
     baselines = dict.fromkeys([POPULAR, *chosen], first)
-    measured = _measured(chosen, study, baselines, list(resolved.values()))
+    measured = _measured(chosen, folded, baselines, list(resolved.values()))
     return Compared(measured.evaluation, measured.report, chosen)
 
 
 def _measured(
     recipes: Mapping[str, Recipe],
-    study: Study,
+    folded: Folded,
     baselines: Mapping[str, str],
     resolved: Sequence[Resolved],
 ) -> Measured:
-    fold, last = study.folds[TEST], list(recipes)[-1]
+    fold, last = folded.folds[TEST], list(recipes)[-1]
     found = measure(recipes, fold, baselines, keep_lists=True)
     if not found.evaluation.users:
         raise InputError("The split leaves no user with a new item to find.")
@@ -118,15 +122,15 @@ def _measured(
         after=last,
         before=baselines[last],
         names={name: name for name in recipes},
-        warnings=list(dict.fromkeys(study.warnings + of_budgets)),
+        warnings=list(dict.fromkeys(folded.warnings + of_budgets)),
         samples=samples(found, fold, baselines[last], last),
-        quality=Quality(study.counts | found.evaluation.counts),
+        quality=Quality(folded.counts | found.evaluation.counts),
     )
     return Measured(found.evaluation, report)
 
 
 def _in_kind(lists: DataFrame, events: Table) -> Table:
-    """For pandas events a pandas table, whose ids are again the values that they came as."""
+    """The lists in the kind of table that the events came in, with ids of the same type."""
     if isinstance(events, DataFrame):
         return lists
     table: pd.DataFrame = lists.toPandas()

@@ -1,4 +1,4 @@
-"""Anyone's lists and split, as a model's candidates on a fold. Recipes do the rest."""
+"""Makes the caller's own split into a fold, and their lists into its candidates."""
 
 import datetime as dt
 from collections.abc import Sequence
@@ -45,6 +45,8 @@ class Given(Model):
 
 @dataclass(frozen=True)
 class GivenFold:
+    """A fold of the caller's own split, with their sets of lists in the fold's numbers."""
+
     fold: Fold
     census: Census
     # For each set of lists: `user`, and best first `items`, `scores` and `order` (the sort key).
@@ -64,7 +66,10 @@ class GivenFold:
         head: Popularity,
         repeats: bool = False,
     ) -> "GivenFold":
-        """Events have `user`, `item` and perhaps `time`. Lists have `rank` or `score` too."""
+        """Checks and numbers the caller's tables.
+
+        Events have `user`, `item` and perhaps `time`. Lists have `rank` or `score` too.
+        """
         events, without_ids, real_ids = _events(train, test)
         entries, padding = _entries(lists, real_ids)
         log = NumberedLog.of(events, MemoryTables(), further_ids=entries.select("user", "item"))

@@ -17,9 +17,9 @@ Table: TypeAlias = DataFrame | pd.DataFrame
 
 
 def items_table(items: Table | None, columns: Collection[str] = ()) -> pd.DataFrame | None:
-    """From a table with `item` and any of `title`, `category`, `region`, `lat` and `lon`.
+    """Reads a table with `item` and any of `title`, `category`, `region`, `lat` and `lon`.
 
-    Its other `columns` become attributes, for re-rankers to read.
+    The result has `id` for `item`. The further `columns` become attributes, for re-rankers to read.
     """
     if items is None:
         return None
@@ -59,7 +59,10 @@ def describe(ids: pd.DataFrame, items: pd.DataFrame | None) -> pd.DataFrame:
 
 
 def texts(column: pd.Series) -> pd.Series:
-    """As a log's ids are read. One gap makes pandas store 7 as 7.0, which is still the id 7."""
+    """A column's values as text, the way a log's ids are read.
+
+    One gap makes pandas store 7 as 7.0, which is still the id 7.
+    """
     if column.dtype == object:
         return column.map(str, na_action="ignore").where(column.notna(), None)
     return pd.Series(as_text(pa.array(column)).to_numpy(zero_copy_only=False), column.index)
@@ -77,9 +80,10 @@ def to_spark(spark: SparkSession, events: pd.DataFrame) -> DataFrame:
 
 
 def event_rows(events: DataFrame, name: str, held_out: bool = False) -> DataFrame:
-    """`tables.EVENTS`, where `item` is null if either id is missing and `time` if it is unreadable.
+    """The caller's events as `tables.EVENTS`.
 
-    Without times, equal rows may well be repeat visits, so each gets a `type` of its own.
+    `item` is null if either id is missing, and `time` if it is unreadable. Without times, equal
+    rows may well be repeat visits, so each gets a `type` of its own and none is dropped as a copy.
     """
     present = require_ids(events.columns, name)
     kind = F.col("type").cast("string") if "type" in present else F.lit("")
@@ -104,7 +108,7 @@ def ids_as_text() -> tuple[Column, Column]:
 
 
 def require_ids(columns: list[str], name: str) -> set[str]:
-    """The columns in lower case, if `user` and `item` are among them."""
+    """Raises unless `user` and `item` are among the columns, and returns all in lower case."""
     present = {column.lower() for column in columns}
     for needed in ("user", "item"):
         if needed not in present:
@@ -113,7 +117,7 @@ def require_ids(columns: list[str], name: str) -> set[str]:
 
 
 def _as_timestamp() -> Column:
-    """A number counts from 1970, in the unit that its size suggests."""
+    """Reads `time` as an ISO time, or as a number since 1970 in the unit that its size suggests."""
     number = F.expr("try_cast(string(time) as double)")
     micros = (
         F.when(F.abs(number) < 1e11, number * 1e6)

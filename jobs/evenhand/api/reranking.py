@@ -28,6 +28,8 @@ from evenhand.recipes.resolving import resolve, serve
 
 @dataclass(frozen=True)
 class Reranked:
+    """What `rerank` gives: the lists, what a budget chose, and any warnings."""
+
     # `user`, `item`, `rank` from 1 and `score`. The ids have the types that they came with.
     lists: DataFrame
     budget: Budget | None
@@ -84,7 +86,7 @@ def _longest(lists: DataFrame) -> int:
 
 
 def _with_new_items(fold: Fold, described: pd.DataFrame) -> Fold:
-    """A team's model may offer items that have no events yet. They are long tail."""
+    """Adds to the catalogue the candidates that have no events yet, as long tail."""
     known = fold.catalogue.items
     counts = dict.fromkeys(known.columns.intersection(["users", "events", *get_args(Signal)]), 0)
     new = described[len(known) :].assign(**counts, tail=True)

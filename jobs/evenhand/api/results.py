@@ -91,7 +91,10 @@ def samples(
 
 
 def with_ids(lists: DataFrame, fold: Fold, like: DataFrame) -> DataFrame:
-    """From `tables.LISTS` to `user`, `item`, `rank` and `score`, with ids typed as in `like`."""
+    """Turns `tables.LISTS` into rows of `user`, `item`, `rank` and `score`.
+
+    The ids get the types that they have in `like`.
+    """
     user_type, item_type = (field.dataType for field in like.select("user", "item").schema)
     users = fold.log.users.withColumnRenamed("id", "user_id")
     entries = lists.join(users, "user", "inner").select(

@@ -15,7 +15,7 @@ from evenhand.spark.session import start_spark
 
 
 def own_session(signals: Collection[Signal]) -> SparkSession:
-    """For pandas tables: the caller's session if there is one, and otherwise a local one."""
+    """The caller's active Spark session, or else a new local one that can compute the signals."""
     if spark := SparkSession.getActiveSession():
         return spark
     find_java()

@@ -17,7 +17,10 @@ TOO_MANY = f"a comparison is limited to {MAX_POINTS} combinations of model and c
 
 
 class Method(NamedTuple):
-    """Chains that differ only in the strength of the step at `swept`, from weak to strong."""
+    """Chains that differ only in the strength of one step, from weak to strong.
+
+    `swept` is the position of that step.
+    """
 
     name: str
     swept: int
@@ -25,6 +28,7 @@ class Method(NamedTuple):
 
 
 def _variants(node: Any) -> list[Any]:
+    """Every way to pick one entry from each list in a section, however deeply it is nested."""
     if isinstance(node, dict):
         # A hybrid's `models` is the one setting that is itself a list.
         choices = [
@@ -40,6 +44,7 @@ def _variants(node: Any) -> list[Any]:
 
 
 def _sequences(entries: Any) -> list[Any]:
+    """Every way to pick one variant for each entry of a sequence, such as a chain."""
     if not isinstance(entries, list | tuple):
         return [entries]
     return _product([_variants(entry) for entry in entries])
@@ -56,7 +61,7 @@ def _model_grid(entry: Any) -> list[Any]:
 
 
 def _chain_grid(entry: Any) -> list[Any]:
-    """`entry` is a step, a chain, or the list of chains that a saved config holds."""
+    """The chains of one entry: a step, a chain, or the list of chains in a saved config."""
     steps = entry if isinstance(entry, list | tuple) else [entry]
     expanded = steps and all(isinstance(step, list | tuple) for step in steps)
     return list(
@@ -74,7 +79,7 @@ def _every_method() -> tuple[tuple[Chain, ...], ...]:
 
 
 class Compare(Settings):
-    """Without `models` it takes the pipeline's model."""
+    """The models and chains to compare. Without `models` it takes the pipeline's model."""
 
     models: tuple[Annotated[tuple[AnyModel, ...], BeforeValidator(_model_grid)], ...] = ()
     rerank: tuple[Annotated[tuple[AnyChain, ...], BeforeValidator(_chain_grid)], ...] = Field(
@@ -95,6 +100,7 @@ class Compare(Settings):
         return [step for grid in self.rerank for steps in grid for step in steps]
 
     def methods(self) -> list[Method]:
+        """Groups the chains that differ only in one strength."""
         found: dict[str, tuple[int, dict[Any, Chain]]] = {}
         for grid in self.rerank:
             for steps in filter(None, grid):
@@ -124,7 +130,7 @@ class Compare(Settings):
 
 
 def _swept(grid: tuple[Chain, ...]) -> int:
-    """The last step that takes several strengths, or else the first step."""
+    """The position of the last step that takes several strengths in the grid, or else 0."""
     varies = [
         any(step.strength != same[0].strength for step in same) for same in zip(*grid, strict=False)
     ]
@@ -136,6 +142,6 @@ def _is_number(step: Reranker) -> bool:
 
 
 def _force(step: Reranker) -> float:
-    """Rises as the step gets stronger, whichever way its setting runs."""
+    """A sort key that rises as the step gets stronger, whichever way its setting runs."""
     direction = -1 if step.ladder and step.ladder[0] > step.ladder[-1] else 1
     return direction * step.strength if _is_number(step) else 0

@@ -66,7 +66,7 @@ class Component(Settings):
 
     @property
     def key(self) -> str:
-        """The same for components with equal settings, and different for any others."""
+        """A name that components with equal settings share, and no others have."""
         return (
             f"{self.short_name}_{hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:8]}"
         )
@@ -74,6 +74,7 @@ class Component(Settings):
     @model_validator(mode="before")
     @classmethod
     def _knows_its_type(cls, given: Any) -> Any:
+        """Fills in `type` for a user's class that is made in Python, as in `MyModel()`."""
         if isinstance(given, dict) and cls.model_fields["type"].is_required():
             return {"type": f"{cls.__module__}:{cls.__name__}"} | given
         return given

@@ -39,7 +39,10 @@ class Target(Component):
 
     @abstractmethod
     def require_usable(self, store: Store, take_over: bool = False) -> None:
-        """Raises what `deliver` would, short of an outage: lists go live without it too."""
+        """Raises, before anything goes live, if `deliver` would be refused.
+
+        An outage is no such case: lists go live without the target too.
+        """
 
     @abstractmethod
     def deliver(self, store: Store, take_over: bool = False) -> None:

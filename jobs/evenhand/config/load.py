@@ -28,7 +28,7 @@ _NEEDS_QUOTES = r"cannot start any token|alphabetic|undefined alias|node content
 
 
 class _Loader(yaml.SafeLoader):
-    """YAML 1.1 reads the id 007 as 7 and NO as false, and lets a repeated key win silently."""
+    """Reads YAML without its traps: the id 007 as 7, NO as false, and a repeated key that wins."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         keys = [key.value for key, _ in node.value]
@@ -76,6 +76,7 @@ def _pipeline(document: dict[str, Any], path: Path, overrides: Sequence[str]) ->
 
 
 def validated(kind: type[S], document: Any, origin: str) -> S:
+    """Checks a document as settings of this kind. Its first fault is raised, after `origin`."""
     try:
         return kind.model_validate(document)
     except ValidationError as error:
@@ -132,7 +133,7 @@ def _override(document: dict[str, Any], override: str) -> None:
 
 
 def _default_chain(model: Any) -> list[dict[str, Any]]:
-    """Spelt out, so that `--set` can change one of its settings."""
+    """The model's default chain, spelt out so that `--set` can change one of its settings."""
     try:
         return [dict(step) for step in Model.parse(model).default_chain]
     except ValueError:
@@ -168,7 +169,7 @@ def _explain(problem: ErrorDetails, document: Any, kind: type[Settings]) -> str:
 
 
 def _own_hint(problem: ErrorDetails, document: Any) -> str:
-    """For an unknown key of a user's class: the settings that it does have."""
+    """Lists the settings of a user's class, if the unknown key was meant for one."""
     section = document
     with suppress(LookupError, TypeError, AttributeError):
         for part in problem["loc"][:-1]:
@@ -181,7 +182,7 @@ def _own_hint(problem: ErrorDetails, document: Any) -> str:
 
 
 def _hint(parts: list[str], kind: type[Settings]) -> str:
-    """For an unknown key: the section that has it, or a like name in its own section."""
+    """Suggests the section that an unknown key belongs in, or a like name in its own section."""
     section, name = tuple(part for part in parts[:-1] if not part.isdigit()), parts[-1]
     keys = sorted(set(_keys(kind, ())), key=lambda key: (len(key), key))
     siblings = [key[-1] for key in keys if key[:-1] == section]

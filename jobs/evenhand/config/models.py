@@ -45,7 +45,7 @@ class Model(Component):
 
     @abstractmethod
     def fit(self, training: Training) -> Scorer | Fitted:
-        """Runs on the driver, once for each fold."""
+        """Learns from one fold's training events, on the driver, and returns what scores users."""
 
     def parts(self) -> list[Model]:
         """This model and every model that it is made of."""

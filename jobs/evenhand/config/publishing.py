@@ -6,7 +6,10 @@ from evenhand.config.base import Settings, Share
 
 
 class Gate(Settings):
-    """Each check is off when null. The checks on the lists themselves have no setting."""
+    """The checks that lists must pass to go live. Each is off when null.
+
+    The checks on the lists themselves have no setting.
+    """
 
     max_ndcg_drop: Share | None = 0.5
     max_users_drop: Share | None = 0.2

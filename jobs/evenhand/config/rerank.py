@@ -81,25 +81,28 @@ class Reranker(Component):
     max_ndcg_loss: Share | None = None
 
     def fit(self, catalogue: Catalogue, k: int) -> Rerank:
-        """Runs on the driver. The function that it returns runs on each block of users."""
+        """Prepares on the driver, and returns the function that re-ranks each block of users."""
         raise own_code.complaint(type(self), "it needs a method fit(self, catalogue, k)")
 
     @classmethod
     def fit_all(cls, steps: Sequence[Self], before: Chains, candidates: Candidates) -> list[Rerank]:
-        """Replace this, and not `fit`, if the re-ranker must see all users' candidates first.
+        """Fits several steps of this class at once, and returns a function for each.
 
-        Step n takes in what chain n of `before` makes of them.
+        Override this in place of `fit` if the re-ranker must see all users' candidates first. The
+        input of `steps[n]` is what chain n of `before` makes of the candidates.
         """
         return [step.fit(candidates.catalogue, candidates.k) for step in steps]
 
     def needs(self) -> Needs:
+        """What it reads besides the candidates. By default, nothing."""
         return Needs()
 
     def reserves(self, catalogue: Catalogue, k: int) -> Reserves:
+        """The groups of items of which it needs some among every user's candidates."""
         return Reserves()
 
     def guarantee(self, catalogue: Catalogue, k: int) -> Callable[[Ragged], Array] | None:
-        """If it promises something of each list: a function that marks those that fall short."""
+        """A function that marks the lists that break its promise, or None if it makes none."""
         return None
 
     def warnings(self, catalogue: Catalogue, k: int, missed: int) -> list[str]:
@@ -121,7 +124,7 @@ class Reranker(Component):
 
     @property
     def strength(self) -> Any:
-        """None while a budget has yet to choose it, or if it has no such setting."""
+        """The value of its `strength_name`. None if it has none, or a budget is yet to choose."""
         return self.model_dump().get(self.strength_name)
 
     def tunes(self) -> bool:
@@ -129,7 +132,7 @@ class Reranker(Component):
         return self.max_ndcg_loss is not None
 
     def at(self, strength: float | None = None, max_ndcg_loss: float | None = None) -> Self:
-        """With that strength, that budget, or else its gentle default."""
+        """A copy with that strength or that budget. With neither, it has its gentle default."""
         if not self.strength_name:
             raise ValueError(f"{self.type} has no strength to set")
         changes = {self.strength_name: strength, "max_ndcg_loss": max_ndcg_loss}
@@ -165,15 +168,15 @@ class Reranker(Component):
 Chain = tuple[Reranker, ...]
 
 
-def _is_a_chain(steps: Chain) -> Chain:
-    if len(steps) > MAX_STEPS:
+def _is_a_chain(chain: Chain) -> Chain:
+    if len(chain) > MAX_STEPS:
         raise ValueError(f"a chain has at most {MAX_STEPS} steps")
-    if sum(step.tunes() for step in steps) > 1:
+    if sum(step.tunes() for step in chain) > 1:
         raise ValueError("only one step may take max_ndcg_loss, which covers the whole chain")
-    for name, count in Counter(step.type for step in steps if step.only_once).items():
+    for name, count in Counter(step.type for step in chain if step.only_once).items():
         if count > 1:
             raise ValueError(f"a chain has at most one {name} step")
-    return steps
+    return chain
 
 
 AnyChain = Annotated[tuple[Annotated[Reranker, ByType()], ...], AfterValidator(_is_a_chain)]
@@ -187,21 +190,21 @@ rerank:
 """
 
 
-def adjustable(steps: Chain) -> int:
+def adjustable(chain: Chain) -> int:
     """The position of the step that a strength is meant for: the budgeted one, or the first."""
-    return next((at for at, step in enumerate(steps) if step.tunes()), 0)
+    return next((at for at, step in enumerate(chain) if step.tunes()), 0)
 
 
 def with_strength(
-    steps: Chain, strength: float | None = None, max_ndcg_loss: float | None = None
+    chain: Chain, strength: float | None = None, max_ndcg_loss: float | None = None
 ) -> Chain:
     """Gives the chain's `adjustable` step this strength or this budget.
 
     Raises ValueError, as pydantic does, if the chain cannot take it.
     """
     if strength is None and max_ndcg_loss is None:
-        return steps
-    if not steps:
+        return chain
+    if not chain:
         raise ValueError("the pipeline has no re-ranker to set a strength for")
-    at = adjustable(steps)
-    return (*steps[:at], steps[at].at(strength, max_ndcg_loss), *steps[at + 1 :])
+    at = adjustable(chain)
+    return (*chain[:at], chain[at].at(strength, max_ndcg_loss), *chain[at + 1 :])

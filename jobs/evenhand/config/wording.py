@@ -29,7 +29,7 @@ def stated(settings: Settings, always: Collection[str] = ()) -> dict[str, Any]:
 
 
 def describe(component: Component, omit: str = "") -> str:
-    """Such as "eqnet(signal=pagerank, lambda=5)"."""
+    """A model or re-ranker in a few words, such as "eqnet(signal=pagerank, lambda=5)"."""
 
     def show(value: Any) -> str:
         match value:

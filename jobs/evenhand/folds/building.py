@@ -25,6 +25,8 @@ FINAL, TEST, VALIDATION = "final", "test", "validation"
 
 @dataclass(frozen=True)
 class Folds:
+    """The folds of one log, and what was counted while making them."""
+
     # Those that have events on each side that they need, by name.
     made: dict[str, Fold]
     # Of every fold that was asked for.
@@ -50,7 +52,11 @@ def select(
     repeats: bool,
     with_validation: bool,
 ) -> dict[str, Selection]:
-    """Which events each fold has. `end` is the instant after the log's last day, in its zone."""
+    """Decides which events each fold trains on and holds out.
+
+    `described` has a row for each item of the log. `end` is the instant after the log's last day,
+    in the log's time zone.
+    """
     usable = np.ones(len(described), bool)
     if prepare.require_location:
         usable = described["lat"].notna().to_numpy()
@@ -78,7 +84,11 @@ def build(
     inputs: Collection[Input],
     tables_of: Callable[[str], Tables],
 ) -> Folds:
-    """`described` has a row for each item of the log. `inputs` are what the models will read."""
+    """Makes a fold of each selection, unless a side that it needs is empty.
+
+    `described` has a row for each item of the log. `inputs` are what the models will read, and
+    `tables_of` says where the fold of each name keeps its tables.
+    """
     counts, censuses = take_census(log.timelines, selections, len(described))
     made = {}
     for name, census in censuses.items():

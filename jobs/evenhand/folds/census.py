@@ -17,7 +17,10 @@ from evenhand.spark.blocks import Block, Totals, sum_blocks
 
 @dataclass(frozen=True)
 class Census:
-    """The arrays are indexed by the timelines' item numbers, and count no dislikes."""
+    """The counts of one fold's events, without dislikes.
+
+    The arrays are indexed by the timelines' item numbers.
+    """
 
     users: Array
     events: Array
@@ -34,7 +37,7 @@ class Census:
 def take_census(
     timelines: DataFrame, folds: Mapping[str, Selection], items: int
 ) -> tuple[dict[str, int], dict[str, Census]]:
-    """The counts of the whole log, and each fold's census."""
+    """Counts the whole log, and each fold's events, in one Spark job."""
 
     def count(block: Block) -> Totals:
         totals: Totals = {
@@ -82,12 +85,18 @@ def _count(block: Block, selection: Selection, items: int) -> Totals:
 
 
 def fold_numbers(census: Census) -> Array:
-    """Training items first, so that nothing a model sees depends on the test events."""
+    """The fold's number for each item of the timelines.
+
+    Training items come first, so that nothing a model sees depends on the test events.
+    """
     return np.argsort(np.argsort(census.users == 0, kind="stable")).astype(np.int32)
 
 
 def build_catalogue(census: Census, described: pd.DataFrame) -> Catalogue:
-    """`described` has a row for each item of the timelines. The tail is still to be marked."""
+    """The catalogue of the items that have training events, with the tail still to be marked.
+
+    `described` has a row for each item of the timelines.
+    """
     counted = described.assign(
         timeline_number=np.arange(len(described)), users=census.users, events=census.counted
     )

@@ -11,7 +11,10 @@ from evenhand.spark.blocks import Block
 
 @dataclass(frozen=True)
 class Cut:
-    """Events of one instant are ordered by `lots`, so that no id is likelier to be held out."""
+    """A rule that says which events are held out.
+
+    Events of one instant are ordered by `lots`, so that no id is likelier to be held out.
+    """
 
     method: Literal["time", "last_per_user", "random", "given"]
     fraction: float = 0.2
@@ -20,7 +23,7 @@ class Cut:
     first: tuple[int, float] = (0, 0.0)
 
     def holds_out(self, timelines: Block, eligible: Array, item_keys: Array) -> Array:
-        """Marks the events that test, among those that `eligible` marks."""
+        """Marks the events that are held out, among those that `eligible` marks."""
         if self.method == "given":
             return eligible & timelines.ragged("held_out").values
         if self.method == "last_per_user":
@@ -35,9 +38,9 @@ class Cut:
         return eligible & held
 
     def lots(self, timelines: Block, events: Array, item_keys: Array) -> Array:
-        """A number in [0, 1) for the events at these places, from the seed and the two ids alone.
+        """Draws a number in [0, 1) for each event at these places, from the seed and its two ids.
 
-        It is the SplitMix64 finaliser of the ids' hashes.
+        It is the SplitMix64 finaliser of the ids' hashes, so it is the same in any partitioning.
         """
         items = timelines.ragged("items")
         owners = np.searchsorted(items.offsets, events, side="right") - 1

@@ -20,6 +20,8 @@ from evenhand.popularity.popcount import popcount
 
 @dataclass(frozen=True)
 class Signals:
+    """Measures of each item's popularity, for re-rankers to read."""
+
     # A column for each signal, and a row for each item of the catalogue.
     table: pd.DataFrame
     # Of PageRank's graph, if it was built.
@@ -28,6 +30,8 @@ class Signals:
 
 @dataclass(frozen=True)
 class Fold:
+    """Training events, held-out events, and the tables that have been computed from them."""
+
     log: NumberedLog
     selection: Selection
     training: Training
@@ -38,7 +42,7 @@ class Fold:
         return self.training.catalogue
 
     def signals(self, wanted: Collection[Signal], settings: Popularity) -> Signals:
-        """PopCount, which costs next to nothing by default, and PageRank if it is wanted."""
+        """Computes PopCount, which by default costs next to nothing, and PageRank if wanted."""
         size = self.catalogue.size
         table = pd.DataFrame({"popcount": self.catalogue.items["events"].to_numpy(float)})
         if settings.popcount != PopCount():
@@ -51,11 +55,12 @@ class Fold:
         return Signals(table, count)
 
     def with_items(self, items: pd.DataFrame) -> "Fold":
-        """The same fold, with this in place of its catalogue's table."""
+        """The same fold, with `items` as its catalogue's table."""
         catalogue = replace(self.catalogue, items=items)
         return replace(self, training=replace(self.training, catalogue=catalogue))
 
     def with_signals(self, wanted: Collection[Signal], settings: Popularity) -> "Fold":
+        """The same fold, with a column for each signal in its catalogue."""
         return self.with_items(self.catalogue.items.join(self.signals(wanted, settings).table))
 
     def _counted_events(self) -> DataFrame:

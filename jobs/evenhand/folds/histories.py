@@ -23,7 +23,11 @@ def histories(
     inputs: Collection[Input],
     usual_value: float = 1.0,
 ) -> DataFrame:
-    """`numbers` maps a timeline's item numbers to the fold's."""
+    """Each user's training items and held-out items in one fold, as `tables.HISTORIES`.
+
+    `numbers` maps a timeline's item numbers to the fold's. An event without a value takes
+    `usual_value`.
+    """
     extra = []
     if "counts" in inputs:
         extra.append("counts array<float>")
@@ -40,7 +44,7 @@ def histories(
 
 @dataclass(frozen=True)
 class Histories:
-    """The kernel of `histories`. Of the optional columns, it makes those that are `wanted`."""
+    """Turns a block of timelines into histories, with the optional columns that are `wanted`."""
 
     selection: Selection
     numbers: Array
@@ -90,7 +94,7 @@ class Histories:
 
 
 def _rated(block: Block, among: Array) -> Array:
-    """The likes, and the dislikes that stand and have a value."""
+    """Marks the events that count as ratings: likes, and dislikes that stand and have a value."""
     is_rating = block.ragged("dislikes").values & ~np.isnan(block.ragged("values").values)
     return liked(block, among) | (disliked(block, among) & is_rating)
 
@@ -114,7 +118,7 @@ def _latest(distinct: Ragged, events: Ragged, among: Array) -> Array:
 
 
 def _pair_keys(events: Ragged) -> Array:
-    """Sorts by row, then item. The item is the low half."""
+    """One integer for each event, which sorts by row and then by item. The item is its low half."""
     return events.owners() << 32 | events.values
 
 

@@ -9,7 +9,7 @@ from evenhand.errors import InputError
 
 
 def number_users(events: DataFrame) -> DataFrame:
-    """`tables.USERS`. Only the distinct ids pass through the single sorting task."""
+    """Numbers the users, as `tables.USERS`. Only distinct ids pass through the one sorting task."""
     number = F.row_number().over(Window.orderBy(F.length("id"), "id")) - 1
     return events.select(F.col("user").alias("id")).distinct().select(number.alias("user"), "id")
 

@@ -36,7 +36,10 @@ class NumberedLog:
         type_weights: Mapping[str, float] | None = None,
         further_ids: DataFrame | None = None,
     ) -> "NumberedLog":
-        """`events` follows `tables.EVENTS`. The `further_ids` (`user`, `item`) get numbers too."""
+        """Numbers the ids of a table of `tables.EVENTS`, and groups its events by user.
+
+        The `further_ids` (`user`, `item`) get numbers too, though they have no events.
+        """
         ids = events
         if further_ids is not None:
             ids = events.unionByName(further_ids, allowMissingColumns=True)
@@ -58,6 +61,9 @@ class NumberedLog:
 
 
 def item_numbers(beside: DataFrame, ids: pd.Series) -> DataFrame:
-    """`tables.ITEMS`, in the session of `beside`. An id's number is its place in `ids`."""
+    """A Spark table of `tables.ITEMS` that numbers each id by its place in `ids`.
+
+    It belongs to the same session as `beside`.
+    """
     table = pd.DataFrame({"item": np.arange(len(ids), dtype=np.int32), "id": ids.to_numpy(object)})
     return from_pandas(beside.sparkSession, table, ITEMS)

@@ -18,14 +18,17 @@ MOST_REPEATS = 100
 
 
 def activity(users: DataFrame) -> tuple[Array, Array]:
-    """The numbers of `events` that users have, ascending, and how many users have each."""
+    """A histogram of the users' `events`: each number that occurs, ascending, and its users."""
     histogram = sorted(users.groupBy("events").count().collect())
     events, counts = np.array(histogram, np.int64).reshape(-1, 2).T
     return events, counts
 
 
 def user_limit(events: Array, users: Array) -> int | None:
-    """From `activity`: the number of events above which a user is outsized. None if nobody is."""
+    """The number of events above which a user is outsized, or None if nobody is.
+
+    It takes the histogram that `activity` gives.
+    """
     if not len(events):
         return None
     place = int(BUSY_QUANTILE * (users.sum() - 1))
@@ -40,7 +43,7 @@ def user_limit(events: Array, users: Array) -> int | None:
 
 
 def outsized_items(events: Array) -> Array:
-    """The outsized ones, largest first, of items that have these numbers of events."""
+    """The numbers of the outsized items, largest first, given each item's count of events."""
     top = np.argsort(-events, kind="stable")[: MOST_OUTSIZED_ITEMS + 1]
     own, following = events[top[:-1]], events[top[1:]]
     is_large = own > max(FEW_EVENTS, SHARE * events.sum())

@@ -15,9 +15,10 @@ from evenhand.spark.blocks import Block, Columns, map_blocks
 
 @dataclass(frozen=True)
 class Selection:
-    """The `prepare` filters, then the cuts in turn. The last cut's events are the test events.
+    """Says which events a fold trains on and which it holds out, as masks over timelines.
 
-    Its methods give masks over the events of a block of timelines.
+    The `prepare` filters apply first, and then each cut in turn divides what is left. The fold's
+    test events are those that the last cut holds out.
     """
 
     since: int | None = None
@@ -40,6 +41,7 @@ class Selection:
         return {name: value for name, value in asdict(self).items() if name != "item_keys"}
 
     def then(self, cut: Cut) -> "Selection":
+        """This selection, with its training events divided once more."""
         return replace(self, cuts=(*self.cuts, cut))
 
     def masks(self, timelines: Block) -> tuple[Array, Array]:
@@ -60,10 +62,11 @@ class Selection:
         return training, test
 
     def seen(self, timelines: Block, training: Array) -> Array:
-        """The events that make an item seen: for published lists, all of them.
+        """Marks the events that make an item seen, so that the rules keep it off the user's list.
 
-        A measured fold adds those from before the window to its `training` events. What the other
-        filters remove never happened, as in the papers.
+        For published lists that is all of them. For a measured fold it is the `training` events and
+        those from before the window. What the other filters remove never happened, as in the
+        papers.
         """
         if not self.cuts:
             return np.ones_like(training)

@@ -23,7 +23,10 @@ def micros(instant: dt.datetime) -> int:
 
 
 def prepared(timelines: DataFrame, settings: Prepare, end: dt.datetime, usable: Array) -> Selection:
-    """`usable` marks the items that may stay. All the filters hold at once in the result."""
+    """Selects the events that pass the `prepare` filters, all of which hold at once in the result.
+
+    `usable` marks the items that may stay.
+    """
     selection = Selection(
         since=micros(end - dt.timedelta(settings.window_days)) if settings.window_days else None,
         dropped_items=tuple(np.flatnonzero(~usable).tolist()),
@@ -74,7 +77,7 @@ def _item_events(selection: Selection, items: int, block: Block) -> Totals:
 
 
 def _first_test_event(timelines: DataFrame, selection: Selection, cut: Cut) -> tuple[int, float]:
-    """Where the newest fraction of the ordinary users' events begins.
+    """The time and the lot at which the newest fraction of the ordinary users' events begins.
 
     It finds the day by counting, so that only that day's events have to be sorted.
     """

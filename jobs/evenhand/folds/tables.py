@@ -11,6 +11,8 @@ from evenhand.storage import Location
 
 
 class Tables(Protocol):
+    """Keeps computed tables by name."""
+
     def keep(self, name: str, frame: DataFrame) -> DataFrame:
         """Computes the frame now, and returns it as it is kept."""
         ...
@@ -20,7 +22,7 @@ class Tables(Protocol):
 
 @dataclass(frozen=True)
 class FileTables:
-    """They outlive the process, so that each of a run's stages can have its own."""
+    """Keeps tables as Parquet files, so that a later stage can read them in another process."""
 
     spark: SparkSession
     folder: Location
@@ -43,7 +45,7 @@ class FileTables:
 
 @dataclass(frozen=True)
 class MemoryTables:
-    """Spark frees each once nothing refers to it."""
+    """Keeps tables in the executors' memory. Spark frees each once nothing refers to it."""
 
     frames: dict[str, DataFrame] = field(default_factory=dict)
 

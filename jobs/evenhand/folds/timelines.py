@@ -32,7 +32,10 @@ def numbered_events(
     type_weights: Mapping[str, float] | None,
     with_dislikes: bool = False,
 ) -> DataFrame:
-    """`tables.EVENTS` as numbers. `detail` tells apart events of one user, item and time."""
+    """The rows of `tables.EVENTS`, with numbers in place of ids.
+
+    The column `detail` is a hash that tells apart events of one user, item and time.
+    """
     columns = [users["user"], items["item"], F.unix_micros("time").alias("time")]
     # A hash skips nulls, so it is also told which of the two is one.
     detail = F.xxhash64("value", F.isnull("value"), "type")

@@ -28,7 +28,7 @@ def accuracy(lists: Lists, users: Users) -> dict[str, Array]:
 
 
 def ndcg(lists: Ragged, truth: Ragged, k: int) -> Array:
-    """One value for each row. It is NaN where `truth` is empty: that is no test user."""
+    """Each row's nDCG at k. It is NaN where `truth` is empty, since that is no test user."""
     top = Lists.top(lists, k)
     return _ndcg(top, truth, among(top.entries, truth))
 

@@ -28,7 +28,7 @@ CURVE_POINTS = 80
 
 
 class Evaluator:
-    """Add up the `totals` of blocks of users, and hand the sum to `result`.
+    """Computes every metric. Add up the `totals` of all blocks, and hand the sum to `result`.
 
     A block has `history`, `truth` and a `list_column` for each label but `skyline`. `baselines`
     names the label that each label's changes count from; by default that is `base`. `protected`

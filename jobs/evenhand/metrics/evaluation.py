@@ -9,7 +9,7 @@ POPULAR, BASE, FINAL, SKYLINE = "popular", "base", "final", "skyline"
 
 
 class Change(BaseModel):
-    """Of one accuracy metric, from the baseline's lists, over the same users."""
+    """How one accuracy metric differs from that of the baseline's lists, over the same users."""
 
     absolute: Interval
     # None where the baseline scores zero.
@@ -17,7 +17,10 @@ class Change(BaseModel):
 
 
 class Group(BaseModel):
-    """By label, then by the metric's plain name, such as `ndcg`. What is undefined is absent."""
+    """The metrics of a group of users, by label and then by plain name, such as `ndcg`.
+
+    A metric that is undefined is absent.
+    """
 
     users: int = 0
     metrics: dict[str, Metrics] = Field(default_factory=dict)
@@ -54,7 +57,7 @@ class Evaluation(Group):
         return change.relative if change else None
 
     def logged(self, label: str) -> Metrics:
-        """Flat, under names such as `ndcg_at_10` and, for changes, `ndcg_change_low_at_10`."""
+        """One label's metrics under their full names: `ndcg_at_10`, `ndcg_change_low_at_10`."""
         values = dict(self.metrics.get(label, {}))
         for name, change in self.changes.get(label, {}).items():
             if change.relative:

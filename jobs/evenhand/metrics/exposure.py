@@ -29,7 +29,10 @@ class Exposure:
 
 
 def spread(exposure: Exposure, items: ItemFacts, demand: Array) -> dict[str, float]:
-    """`demand` is, for each item, the number of users whose truth holds it."""
+    """The metrics of how exposure spreads: coverage, Gini, PopI, ExpP and ExpR.
+
+    `demand` is, for each item, the number of users whose truth holds it.
+    """
     n = items.size
     counts, tail = exposure.counts[:n], items.tail[:n]
     found: dict[str, Any] = {"coverage": np.mean(counts > 0)}

@@ -23,7 +23,7 @@ def popularity_percentiles(pop: Array) -> Array:
 
 
 def strata(history: Ragged, percentiles: Array) -> Array:
-    """A user's taste is the mean percentile of their history."""
+    """Each user's stratum: the mean percentile of their history, in steps, or else `COLD`."""
     totals = np.bincount(history.owners(), percentiles[history.values], history.size)
     taste = totals / np.maximum(history.lengths, 1)
     return np.where(history.lengths > 0, (taste * TASTE_STEPS).astype(int), COLD)

@@ -12,7 +12,10 @@ from evenhand.ragged import Array, Ragged
 
 @dataclass(frozen=True)
 class ItemFacts:
-    """Indexed by item number. Items unknown to training, from `size` on, are tail with pop 0."""
+    """What metrics know of each item, by number.
+
+    Items unknown to training, from `size` on, are tail with a pop of 0.
+    """
 
     size: int
     training_users: int
@@ -89,7 +92,7 @@ class Lists:
         return Lists(self.entries.where(keep), self.k)
 
     def sum(self, values: Array) -> Array:
-        """From a value for each entry to one for each user; NaN for a user without a list."""
+        """Adds up a value for each entry to one for each user; NaN for a user without a list."""
         return np.where(self.served, np.bincount(self.owners, values, self.entries.size), np.nan)
 
     def mean(self, values: Array) -> Array:

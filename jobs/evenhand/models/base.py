@@ -23,7 +23,7 @@ INPUT_COLUMNS: dict[Input, list[str]] = {"binary": [], "counts": ["counts"], "va
 
 @runtime_checkable
 class Scorer(Protocol):
-    """Travels to the executors, so it holds arrays and settings, never a DataFrame."""
+    """Scores users on the executors. It is sent there, so it may hold arrays but no DataFrame."""
 
     def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
         """A new users × items matrix of floats, with -inf where the model has no opinion.
@@ -50,7 +50,10 @@ class Fitted:
 
 @dataclass(frozen=True)
 class Training:
-    """A fold's training events. `histories` is `tables.HISTORIES`, for users below `users`."""
+    """What a model learns from: one fold's training events.
+
+    `histories` follows `tables.HISTORIES`, and its users are numbered from 0 to `users` - 1.
+    """
 
     histories: DataFrame
     catalogue: Catalogue
@@ -59,6 +62,7 @@ class Training:
 
     @property
     def pairs(self) -> int:
+        """The number of distinct user-item pairs."""
         return int(self.catalogue.pop.sum())
 
     def fit(self, model: Model) -> Fitted:
@@ -89,7 +93,7 @@ class Training:
         return in_one_task(self.interactions(input_), whole)
 
     def with_dislikes(self, signed: bool = False) -> Training:
-        """For a model of ratings: the histories and the truth also hold what users rated down.
+        """The same events for a model of ratings, with what users rated down among them.
 
         `signed` suits a model that takes any rating above 0 for a like. See `tables.RATINGS`.
         """
@@ -109,7 +113,7 @@ class Training:
         return self.histories.select("user", "history", *INPUT_COLUMNS[input_])
 
     def _fit_own(self, model: Model) -> Fitted:
-        """A user's model never sees the held-out items, and its scores are checked."""
+        """Fits a user's model without the held-out items, and has its scores checked."""
         held_out = [name for name in self.histories.columns if name.startswith("truth")]
         blind = replace(self, histories=self.histories.drop(*held_out))
         blind._fitted.update(self._fitted)
@@ -125,7 +129,7 @@ class Training:
 
 
 def interaction_matrix(block: Block, input_: Input, items: int) -> sparse.csr_array:
-    """A row for each user of the block: 1, the visit count or the value, for each visited item."""
+    """A block's users × items: for each visited item, 1, the count of visits or the value."""
     history = block.ragged("history")
     columns = INPUT_COLUMNS[input_]
     data = block.ragged(columns[0]).values if columns else np.ones(len(history.values), np.float32)

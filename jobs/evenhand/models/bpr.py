@@ -4,11 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal
 
-from pydantic import (
-    Field,
-    NonNegativeInt,
-    PositiveInt,
-)
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from evenhand.config.models import FactorCount, Model
 from evenhand.deferred import njit, np, sparse
@@ -68,7 +64,7 @@ def initial(settings: Pairwise, visits: sparse.csr_array, rng: Generator) -> Par
 
 
 def with_biases(parameters: Parameters) -> tuple[Array, Array]:
-    """Two tables whose product is the score."""
+    """Folds the item biases into the factors, so that the product of the tables is the score."""
     p, q, bias = parameters
     return np.column_stack([p, np.ones(len(p), np.float32)]), np.column_stack([q, bias])
 
@@ -102,7 +98,7 @@ def step(
     other_l2: float,
     bias_l2: float,
 ) -> None:
-    """Descends −ln σ(y_ui − y_uj) and the penalties."""
+    """One step of gradient descent on −ln σ(y_ui − y_uj) and the penalties, in place."""
     p, q, bias = parameters
     pull = logistic(-margin(parameters, u, i, j))
     for d in range(p.shape[1]):
@@ -116,7 +112,7 @@ def step(
 
 @njit(cache=True, fastmath=True)
 def margin(parameters: Parameters, u: int, i: int, j: int) -> float:
-    """y_ui − y_uj."""
+    """By how much user u's score for item i exceeds that for item j: y_ui − y_uj."""
     p, q, bias = parameters
     total: float = bias[i] - bias[j]
     for d in range(p.shape[1]):

@@ -6,9 +6,7 @@ import operator
 from functools import partial
 from typing import Literal
 
-from pydantic import (
-    NonNegativeInt,
-)
+from pydantic import NonNegativeInt
 
 from evenhand.config.models import FactorCount, Input, Model
 from evenhand.deferred import np
@@ -36,7 +34,10 @@ class PureSvd(Model):
 
 
 def decompose(settings: PureSvd, item_count: int, matrix: Matrix) -> tuple[Array, Array]:
-    """Subspace iteration. Spare directions make the wanted ones converge in few rounds."""
+    """Finds the user and item factors by subspace iteration.
+
+    Spare directions make the wanted ones converge in few rounds.
+    """
     width = min(settings.factors + SPARE_DIRECTIONS, item_count)
     items = np.random.default_rng(settings.seed).standard_normal((item_count, width), np.float32)
     for _ in range(ROUNDS):

@@ -6,9 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from pydantic import (
-    NonNegativeInt,
-)
+from pydantic import NonNegativeInt
 
 from evenhand.config.models import Model
 from evenhand.deferred import F, np

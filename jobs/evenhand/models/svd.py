@@ -5,11 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Literal
 
-from pydantic import (
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-)
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from evenhand.config.models import FactorCount, Input, Model
 from evenhand.deferred import np, sparse

@@ -59,7 +59,10 @@ def fit_votes(settings: Neighbourhood, training: Training) -> tuple[VoteScorer, 
 
 
 def count_votes(nearest: Nearest, lenders: Lenders) -> Iterator[tuple[Array, Ragged, Ragged]]:
-    """Some users at a time, with the items that their neighbours vote for and the positive sums."""
+    """Adds up the neighbours' votes, for some users at a time.
+
+    It yields those users, the items whose votes add up to more than 0, and those sums.
+    """
     keys = np.concatenate([keys for keys, _ in lenders])
     order = np.argsort(keys)
     histories = sparse.vstack([rows for _, rows in lenders], "csr", np.float64)[order]

@@ -14,7 +14,7 @@ LEAST_RECENCY = 1e-6
 
 
 def popcount(timelines: DataFrame, items: int, settings: PopCount) -> Array:
-    """`timelines` holds only the training events that count."""
+    """Each item's PopCount, from `timelines` that hold only the training events that count."""
     span = (0, 0)
     if settings.recency != "none":
         (row,) = timelines.agg(F.min(F.array_min("times")), F.max(F.array_max("times"))).collect()

@@ -9,7 +9,10 @@ from evenhand.ragged import Array
 
 
 def long_tail(pop: Array, head_share: float, head_by: Literal["items", "events"]) -> Array:
-    """The head is the most popular items that make up a share of the items, or of all `pop`."""
+    """Marks the items outside the head.
+
+    The head is the most popular items that make up `head_share` of the items, or of all `pop`.
+    """
     order = np.argsort(-pop, kind="stable")
     mass = np.cumsum(pop[order]) if head_by == "events" else np.arange(1, len(pop) + 1)
     # Rounded first, because 0.2 × 15 is a hair above 3.

@@ -18,7 +18,7 @@ OFF = "off"
 
 
 class Point(BaseModel):
-    """One strength on validation data. None is the chain without its budgeted step."""
+    """What one strength scored on validation data. A strength of None means the step is off."""
 
     strength: float | None
     # Relative to the base lists, so -0.02 is a loss of 2%.
@@ -39,8 +39,9 @@ class Budget(BaseModel):
     validation_users: int
     curve: list[Point] = []
 
-    def applied(self, steps: Chain) -> Chain:
-        return steps if self.strength is None else with_strength(steps, self.strength)
+    def applied(self, chain: Chain) -> Chain:
+        """The chain with the chosen strength in place of its budget, if one was chosen."""
+        return chain if self.strength is None else with_strength(chain, self.strength)
 
     @property
     def warnings(self) -> list[str]:
@@ -59,16 +60,23 @@ class Budget(BaseModel):
         }[self.outcome]
 
 
-def trials(steps: Chain) -> dict[str, Chain]:
-    """The chains to measure: none, this one with its budgeted step off, and then ever stronger."""
-    ladder = enumerate(steps[adjustable(steps)].ladder)
-    return {BASE: (), OFF: steps} | {f"rung_{n}": with_strength(steps, x) for n, x in ladder}
+def chains_to_try(chain: Chain) -> dict[str, Chain]:
+    """The chains to measure, by label, from weak to strong.
+
+    They are the empty one, this one with its budgeted step off, and one for each strength of that
+    step's ladder.
+    """
+    ladder = enumerate(chain[adjustable(chain)].ladder)
+    return {BASE: (), OFF: chain} | {f"rung_{n}": with_strength(chain, x) for n, x in ladder}
 
 
-def choose(steps: Chain, measured: Evaluation | None) -> Budget:
-    """`measured` holds the lists of `trials(steps)`, or is None without a validation split."""
-    position = adjustable(steps)
-    step = steps[position]
+def choose(chain: Chain, measured: Evaluation | None) -> Budget:
+    """Picks the strongest strength whose loss of nDCG stays within the chain's budget.
+
+    `measured` holds the metrics of `chains_to_try(chain)`, or is None without a validation split.
+    """
+    position = adjustable(chain)
+    step = chain[position]
     assert step.max_ndcg_loss is not None
     budget = Budget(
         position=position,
@@ -81,7 +89,7 @@ def choose(steps: Chain, measured: Evaluation | None) -> Budget:
     )
     if measured is None or users_with_hits(measured) < MIN_USERS_WITH_HITS:
         return budget
-    labels = list(trials(steps))[1:]
+    labels = list(chains_to_try(chain))[1:]
     changes = [change for label in labels if (change := measured.relative_change(label))]
     smooth = isotonic_regression([change.estimate for change in changes], increasing=False).x
     budget.curve = [
@@ -102,10 +110,11 @@ def choose(steps: Chain, measured: Evaluation | None) -> Budget:
 
 
 def cautious_losses(changes: Sequence[Interval]) -> Array:
-    """From weak to strong: each loss plus its standard error, fitted by a curve that never falls.
+    """Estimates the loss of nDCG at each strength, from weak to strong, erring on the high side.
 
-    The fit keeps one lucky strength from passing for a cheap one. Neighbouring strengths share
-    their users and so their luck, which no fit removes; the standard error allows for that.
+    Each loss gets its standard error added, and a curve that never falls is fitted to them. The fit
+    keeps one lucky strength from passing for a cheap one. Neighbouring strengths share their users
+    and so their luck, which no fit removes; the standard error allows for that.
     """
     return np.asarray(isotonic_regression([x.standard_error - x.estimate for x in changes]).x)
 

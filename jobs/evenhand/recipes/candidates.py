@@ -15,7 +15,10 @@ from evenhand.spark.errors import task_errors
 
 
 def table_name(recipe: Recipe) -> str:
-    """Recipes that differ only in their chains share one table of candidates."""
+    """The name under which a fold keeps the recipe's candidates.
+
+    Recipes that differ only in their chains get the same name, and so share one table.
+    """
     asked = recipe.model_dump_json(include={"rules", "k", "depth"})
     return f"candidates/{recipe.model.key}_{hashlib.sha256(asked.encode()).hexdigest()[:8]}"
 
@@ -24,9 +27,11 @@ def table_name(recipe: Recipe) -> str:
 def propose(
     recipes: Iterable[Recipe], fold: Fold, on_fitted: Callable[[Fitted], None] = lambda _: None
 ) -> float:
-    """Makes the tables that the fold lacks, and returns the seconds spent scoring.
+    """Fits the recipes' models, and keeps their candidates in the fold.
 
-    A table holds what the chains of these recipes need, so give at once all that will share it.
+    It returns the seconds spent scoring. A table that the fold has already is left as it is. Each
+    holds only what the chains of these recipes need, so pass together all the recipes that will
+    share one.
     """
     waiting: dict[str, list[Recipe]] = {}
     for recipe in recipes:

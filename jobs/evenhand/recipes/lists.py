@@ -26,7 +26,11 @@ MISSED = "missed_"
 
 @dataclass(frozen=True)
 class Lister:
-    """Takes `tables.CANDIDATES` of about `depth` a user. `fallback` fills short lists."""
+    """Runs chains on a table of candidates, and cuts each user's result to a list of k items.
+
+    `depth` is about how many candidates a user has. With `fallback`, popular items fill short
+    lists.
+    """
 
     catalogue: Catalogue
     k: int
@@ -45,14 +49,15 @@ class Lister:
     def labelled(
         self, candidates: DataFrame, chains: Mapping[str, Chain], where: Column | str = "true"
     ) -> DataFrame:
-        """`user, history, truth` and a `list_column` for `popular` and each chain, in one pass.
+        """Makes the lists of several chains in one pass, for measuring.
 
-        A chain with a guarantee also gets `missed_<label>`. Chains are fitted on all users,
-        whatever `where` leaves out.
+        A row has `user`, `history`, `truth`, and a `list_column` for `popular` and for each label.
+        A chain with a guarantee also gets the flag `missed_<label>`. Only users who meet `where`
+        get a row, but the chains are fitted on all of them.
         """
         ready = self._fit(candidates, chains.values())
         k, fallback = self.k, self.fallback
-        promised = {label: guarantees(steps, self.catalogue, k) for label, steps in chains.items()}
+        promised = {label: guarantees(chain, self.catalogue, k) for label, chain in chains.items()}
 
         def kernel(block: Block) -> Columns:
             found: dict[str, Array | Ragged] = {
@@ -69,10 +74,13 @@ class Lister:
         columns += [f"`{MISSED}{label}` boolean" for label in chains if promised[label]]
         return self._map(candidates.where(where), kernel, ", ".join(columns))
 
-    def final(self, candidates: DataFrame, steps: Chain) -> DataFrame:
-        """`tables.LISTS`, and `missed`: whether a re-ranked list, as filled, breaks a guarantee."""
-        ready = self._fit(candidates, [(), steps])
-        k, fallback, promised = self.k, self.fallback, guarantees(steps, self.catalogue, self.k)
+    def final(self, candidates: DataFrame, chain: Chain) -> DataFrame:
+        """Makes one chain's lists for publishing, with their scores, as `tables.LISTS`.
+
+        A further column, `missed`, marks the lists that break one of the chain's guarantees.
+        """
+        ready = self._fit(candidates, [(), chain])
+        k, fallback, promised = self.k, self.fallback, guarantees(chain, self.catalogue, self.k)
         shares = self.catalogue.pop / self.catalogue.training_users
 
         def kernel(block: Block) -> Columns:
@@ -109,6 +117,7 @@ class Lister:
 
 
 def _list(top: Pool, k: int, fallback: bool) -> Ragged:
+    """Each user's items, filled up to k with popular ones if there is a fallback."""
     if not fallback or (top.depth == k).all():
         return top.items
     lists = top.items.padded(-1, k)
@@ -117,7 +126,7 @@ def _list(top: Pool, k: int, fallback: bool) -> Ragged:
 
 
 def _missed(lists: Ragged, top: Pool, promised: list[Callable[[Ragged], Array]]) -> Array:
-    """A list that is all fallback was never re-ranked, so nothing was promised for it."""
+    """Marks the lists that break a guarantee. Nothing was promised for one that is all fallback."""
     missed = np.zeros(lists.size, bool)
     for falls_short in promised:
         missed |= falls_short(lists)
@@ -126,6 +135,7 @@ def _missed(lists: Ragged, top: Pool, promised: list[Callable[[Ragged], Array]])
 
 @njit(cache=True)
 def _fill(lists: Array, lengths: Array, popular: Array) -> None:
+    """Appends to each short row the user's popular items that it does not hold yet, in place."""
     for user, own in enumerate(lengths):
         length = own
         for item in popular[user]:

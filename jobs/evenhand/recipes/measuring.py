@@ -25,6 +25,8 @@ RERANKED_TEST_USERS = f"{TEST_USERS} and depth > 0"
 
 @dataclass(frozen=True)
 class Measurement:
+    """The metrics of several recipes on one fold, and the lists behind them."""
+
     evaluation: Evaluation
     # For each label whose chain gives a guarantee, how many test users' lists fall short of it.
     missed: dict[str, int]
@@ -35,7 +37,7 @@ class Measurement:
 
 
 def step_by_step(recipe: Recipe) -> dict[str, Recipe]:
-    """The recipe as far as each step, under the labels `base`, `1_eqnet`, `2_fair` and so on."""
+    """The recipe cut off after each step of its chain, labelled `base`, `1_eqnet` and so on."""
     labels = [BASE, *(f"{n}_{step.short_name}" for n, step in enumerate(recipe.rerank, 1))]
     return {label: recipe.but(rerank=recipe.rerank[:n]) for n, label in enumerate(labels)}
 
@@ -49,10 +51,11 @@ def measure(
     where: str = TEST_USERS,
     keep_lists: bool = False,
 ) -> Measurement:
-    """Measures recipes of one k, by label, beside the most popular items.
+    """Measures the lists of recipes, by label, beside the most popular items. All must have one k.
 
     `baselines` names the label that each label's changes count from; by default that is `base`.
-    With `keep_lists` the fold keeps the lists, so reading them again does not make them again.
+    `where` picks the users. With `keep_lists` the fold keeps the lists, so reading them again does
+    not make them again.
     """
     propose(recipes.values(), fold)
     # In Spark the labels go by number, since a label may hold any character.
@@ -81,7 +84,7 @@ def measure(
 
 
 def _side_by_side(recipes: Mapping[str, Recipe], fold: Fold, where: str) -> DataFrame:
-    """Each table of candidates is read once, for all the chains that share it."""
+    """A row for each user, with every recipe's list. Each table of candidates is read once."""
     by_table: dict[str, dict[str, Recipe]] = {}
     for label, recipe in recipes.items():
         by_table.setdefault(table_name(recipe), {})[label] = recipe

@@ -7,7 +7,7 @@ from pyspark.sql import functions as F
 
 from evenhand.config.recipe import Recipe
 from evenhand.folds.fold import Fold
-from evenhand.recipes.budget import Budget, choose, trials
+from evenhand.recipes.budget import Budget, chains_to_try, choose
 from evenhand.recipes.candidates import candidates
 from evenhand.recipes.lists import Lister
 from evenhand.recipes.measuring import RERANKED_TEST_USERS, measure
@@ -25,6 +25,8 @@ class Resolved:
 
 @dataclass(frozen=True)
 class Served:
+    """Every user's list, and what there is to say about those that fall short."""
+
     # `tables.LISTS`, for every user of the fold.
     lists: DataFrame
     # How many fall short of the chain's guarantees. None if it gives none.
@@ -33,12 +35,17 @@ class Served:
 
 
 def resolve(recipe: Recipe, validation: Fold | None) -> Resolved:
-    """Spends the recipe's accuracy budget, if it has one. With no fold, it spends little."""
+    """Chooses the strength that the recipe's accuracy budget buys, if it has a budget.
+
+    Without a validation fold, the budgeted step takes its gentle default.
+    """
     if not recipe.tunes():
         return Resolved(recipe.but())
     measured = None
     if validation:
-        tried = {label: recipe.but(rerank=chain) for label, chain in trials(recipe.rerank).items()}
+        tried = {
+            label: recipe.but(rerank=chain) for label, chain in chains_to_try(recipe.rerank).items()
+        }
         measured = measure(tried, validation, where=RERANKED_TEST_USERS).evaluation
     budget = choose(recipe.rerank, measured)
     return Resolved(recipe.but(rerank=budget.applied(recipe.rerank)), budget)

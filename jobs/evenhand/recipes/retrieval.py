@@ -23,6 +23,8 @@ MIN_SLICE_USERS = 32
 
 @dataclass(frozen=True)
 class Retrieval:
+    """What to fetch for each user: `depth` candidates and k popular items, all within the rules."""
+
     k: int
     depth: int
     rules: Rules = field(default_factory=Rules)
@@ -32,7 +34,7 @@ class Retrieval:
 
 
 class Retriever:
-    """The kernel of `retrieve`."""
+    """Scores a block of users, applies the rules, and picks each user's candidates."""
 
     def __init__(
         self, scorer: Scorer, catalogue: Catalogue, asked: Retrieval, others: Mapping[str, Scorer]
@@ -65,7 +67,10 @@ class Retriever:
 def retrieve(
     model: Fitted, training: Training, asked: Retrieval, others: Mapping[str, Fitted] | None = None
 ) -> DataFrame:
-    """`tables.CANDIDATES`, and a column `scores_<key>` for each of the other models."""
+    """Every user's candidates under a fitted model, as `tables.CANDIDATES`.
+
+    Each of the `others` scores those candidates too, in a column `scores_<key>`.
+    """
     others = others or {}
     users = training.histories
     for state in (state for each in (model, *others.values()) for state in each.per_user):

@@ -15,7 +15,7 @@ from evenhand.spark.blocks import Block
 
 @dataclass(frozen=True)
 class Exclusions:
-    """The rules as they fall on one block of users."""
+    """The items that the rules forbid to each user of one block."""
 
     forbidden: Array
     seen: Ragged
@@ -23,18 +23,21 @@ class Exclusions:
     out_of_area: Array
 
     def apply(self, scores: Array) -> None:
+        """Sets the forbidden cells of a users × items matrix to -inf, in place."""
         scores[:, self.forbidden] = -np.inf
         scores[self.seen.owners(), self.seen.values] = -np.inf
         if len(self.out_of_area):
             scores[self.out_of_area] = -np.inf
 
     def first_allowed(self, ranking: Array, k: int) -> Ragged:
-        """Each user's first k of `ranking`, which holds no forbidden item."""
+        """Each user's first k allowed items of `ranking`, which must hold none of `forbidden`."""
         picked = _first_allowed(ranking, k, self.seen.offsets, self.seen.values, self.out_of_area)
         return Ragged.from_padded(picked, picked >= 0)
 
 
 class Rulebook:
+    """The rules, worked out for one catalogue and ready to apply to any block of users."""
+
     def __init__(self, rules: Rules, catalogue: Catalogue) -> None:
         items = catalogue.items
         self.rules = rules
@@ -64,7 +67,11 @@ class Rulebook:
 
 
 def _outside_regions(visited: Ragged, regions: Array) -> Array:
-    """Unknown regions are -1, the last column. A user with no known region may get any place."""
+    """Marks, for each user, the items outside the regions that the user has visited.
+
+    An unknown region is -1, and so the last column of `visits`. A user with no known region may get
+    any item.
+    """
     visits = np.zeros((visited.size, regions.max(initial=-1) + 2), bool)
     visits[visited.owners(), regions[visited.values]] = True
     visits[:, -1] = False
@@ -73,7 +80,10 @@ def _outside_regions(visited: Ragged, regions: Array) -> Array:
 
 
 def _too_far(visited: Ragged, coordinates: Array, km: float) -> Array:
-    """A place without coordinates counts as too far. A user without a midpoint has no limit."""
+    """Marks, for each user, the places further than `km` from the midpoint of their visits.
+
+    A place without coordinates counts as too far. A user without a midpoint has no limit.
+    """
     centres = geo.midpoints(visited, coordinates)
     cosines = geo.unit_vectors(centres) @ geo.unit_vectors(coordinates).T
     near = cosines >= np.cos(min(km / geo.EARTH_RADIUS_KM, np.pi))

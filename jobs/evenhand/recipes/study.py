@@ -37,13 +37,15 @@ class Point:
 
 @dataclass(frozen=True)
 class Pick:
+    """The point that a comparison recommends for one method."""
+
     point: Point
     # If not, even the method's weakest setting loses too much, and `point` is that one.
     within_budget: bool
 
 
 def points_of(number: int, model: Model, methods: Sequence[Method]) -> list[Point]:
-    """The base first, then each method from weak to strong."""
+    """One model's points: its base lists first, then each method from weak to strong."""
     base = f"model_{number}"
     return [Point(base, base, model)] + [
         Point(f"{base}_{row}_{rung}", base, model, method.name, steps, steps[method.swept])
@@ -61,7 +63,7 @@ def by_method(points: Iterable[Point]) -> dict[str, list[Point]]:
 
 
 def picks(points: Sequence[Point], validation: Evaluation, max_ndcg_loss: float) -> list[Pick]:
-    """Of one model's `points`, each method's strongest within the budget."""
+    """For each method among one model's `points`, the strongest that stays within the budget."""
 
     def pick(ladder: list[Point]) -> Pick:
         # If the base scores zero there are no changes, and nothing shows that a strength is safe.

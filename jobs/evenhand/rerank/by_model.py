@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from pydantic import (
-    Field,
-)
+from pydantic import Field
 
 from evenhand import limits
 from evenhand.catalogue import Catalogue
@@ -54,7 +52,7 @@ class ByModel(Reranker):
 
     @classmethod
     def compared(cls) -> list[dict[str, Any]]:
-        """Only the user can say which second model is worth trying."""
+        """Nothing, since only the user can say which second model is worth trying."""
         return []
 
     @property

@@ -38,7 +38,10 @@ class Calibrated(Reranker):
 def _greedy(
     groups: Ragged, relevance: Array, depth: Array, tastes: Array, weight: float, k: int
 ) -> Array:
-    """A band's items shift the mix alike, so only its best one left can win a position."""
+    """Fills each list a position at a time, trading relevance against the mismatch of bands.
+
+    A band's items shift the mix alike, so only its best one left can win a position.
+    """
     places = np.full((len(depth), k), -1)
     band_count = tastes.shape[1]
     for user in range(len(depth)):
@@ -63,7 +66,7 @@ def _greedy(
 
 @njit(cache=True)
 def _jensen_shannon(taste: Array, counts: Array) -> float:
-    """In bits. A user without a history has no mix to match."""
+    """The divergence, in bits, of a list's mix of bands from the user's. 0 without a history."""
     if not taste.any():
         return 0.0
     total, divergence = counts.sum(), 0.0

@@ -34,7 +34,7 @@ class Candidates:
 
 @dataclass(frozen=True)
 class Chains:
-    """Chains that are ready to run. It travels to the executors."""
+    """Several chains, fitted and ready to be sent to the executors."""
 
     paths: Sequence[Path]
     # The last step of each path, and of each beginning of one.
@@ -42,7 +42,10 @@ class Chains:
 
     @staticmethod
     def fit(chains: Iterable[Chain], candidates: Candidates) -> Chains:
-        """Steps are fitted once however many chains start with them, and one position at a time."""
+        """Fits the chains one position at a time, since a step may need its input to be fitted.
+
+        A step is fitted once, however many chains start with the same steps up to it.
+        """
         chains = [active(chain) for chain in chains]
         paths = [tuple(step.key for step in chain) for chain in chains]
         reranks: dict[Path, Rerank] = {}
@@ -58,7 +61,7 @@ class Chains:
         return Chains(paths, reranks)
 
     def pools(self, block: Block) -> Iterator[Pool]:
-        """Each chain's result. A chain reuses the steps that it shares with the one before."""
+        """Runs each chain on a block. Each reuses the steps that it shares with the one before."""
         trail: dict[Path, Pool] = {(): Pool.of(block)}
         for path in self.paths:
             trail = {done: pool for done, pool in trail.items() if path[: len(done)] == done}
@@ -68,12 +71,12 @@ class Chains:
 
 
 def active(chain: Chain) -> Chain:
-    """A step that still has its budget was given no strength, so it is off."""
+    """The steps that are on. One that still has its budget was given no strength, so it is off."""
     return tuple(step for step in chain if not step.tunes())
 
 
 def reserves(steps: Iterable[Reranker], catalogue: Catalogue, k: int) -> Reserves:
-    """What all these steps need together."""
+    """The reserves that satisfy all these steps at once."""
     asked = [_reserves_of(step, catalogue, k) for step in steps]
     distinct = {mask.tobytes(): mask for own in asked for mask in own.groups.values()}
     groups = {str(number): mask for number, mask in enumerate(distinct.values())}
@@ -81,6 +84,7 @@ def reserves(steps: Iterable[Reranker], catalogue: Catalogue, k: int) -> Reserve
 
 
 def guarantees(chain: Chain, catalogue: Catalogue, k: int) -> list[Callable[[Ragged], Array]]:
+    """For each step that makes a promise, a function that marks the lists that break it."""
     found = (supervised(step, lambda x: x.guarantee(catalogue, k)) for step in active(chain))
     return list(filter(None, found))
 

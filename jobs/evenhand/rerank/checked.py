@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 
 def supervised(step: Reranker, call: Callable[[Reranker], T]) -> T:
+    """Calls a step's method. If the step is a user's, an exception names their file and line."""
     if not step.is_own_code:
         return call(step)
     own_code.ship(type(step))
@@ -26,7 +27,7 @@ def supervised(step: Reranker, call: Callable[[Reranker], T]) -> T:
 
 
 def fit_checked(steps: Sequence[Reranker], before: Chains, candidates: Candidates) -> list[Rerank]:
-    """Fits steps that are all of one class."""
+    """Fits steps that are all of one class. If it is a user's, each result will be checked."""
     fitted = supervised(steps[0], lambda step: step.fit_all(steps, before, candidates))
     if not steps[0].is_own_code:
         return fitted

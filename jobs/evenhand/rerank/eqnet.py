@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from pydantic import (
-    Field,
-)
+from pydantic import Field
 
 from evenhand.catalogue import Catalogue
 from evenhand.config.rerank import Needs, Reranker, Signal
@@ -47,6 +45,7 @@ class EqNet(Reranker):
 
     @classmethod
     def compared(cls) -> list[dict[str, Any]]:
+        """Both signals, each at every strength of the ladder."""
         return [{"signal": signal, "lambda": cls.ladder} for signal in SIGNALS]
 
     @property
@@ -55,7 +54,10 @@ class EqNet(Reranker):
 
 
 def max_scaled(popularity: Array) -> Array:
-    """Min-max scaling would give zeros. An item with no popularity gets the least positive one."""
+    """Scales popularity to (0, 1] by its maximum; min-max scaling would give zeros.
+
+    An item with no popularity gets the least positive one.
+    """
     positive = popularity[popularity > 0]
     if not len(positive):
         return np.ones(len(popularity))

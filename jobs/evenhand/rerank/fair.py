@@ -111,7 +111,7 @@ class Fair(Reranker):
 
     @classmethod
     def compared(cls) -> list[dict[str, Any]]:
-        """The two weakest proportions constrain nothing in lists of ten."""
+        """The ladder without its two weakest proportions, which constrain nothing in a top ten."""
         return [{"p": cls.ladder[2:]}]
 
     @property
@@ -142,7 +142,10 @@ class Fair(Reranker):
 
 @njit(cache=True)
 def _rank(groups: Ragged, table: Array) -> Array:
-    """Serves a group that is below its minimum, if it has candidates, or else the next in line."""
+    """Fills each position with the next candidate in line, unless a group is below its minimum.
+
+    That group's best candidate then comes first, if it has one left.
+    """
     length, group_count = table.shape
     places = np.full((len(groups.offsets) - 1, length), -1)
     taken = np.zeros(len(groups.values), np.bool_)

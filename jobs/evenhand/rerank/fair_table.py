@@ -54,7 +54,10 @@ def failure(cdf: Array, p: Proportions, level: float) -> float:
 
 
 def minimum_counts(cdf: Array, level: float) -> Array:
-    """Where a prefix would fail, adds one to the group that helps most, or the first such."""
+    """The table for a test at this level, built a position at a time.
+
+    Where a prefix would fail, it asks for one more of the group that helps most, or the first such.
+    """
     groups = cdf.ndim - 1
     counts = np.zeros(groups, np.int64)
     table = np.empty((len(cdf), groups), np.int64)

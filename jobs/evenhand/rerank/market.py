@@ -43,7 +43,10 @@ class Markets:
         return np.array([each.top_scores(self.k) for each in offers])
 
     def rates(self, top_scores: Array) -> Array:
-        """η counts in mean top-k scores. Rounding that mean hides the order it was summed in."""
+        """Each market's η in units of score: η times the mean top-k score of its input.
+
+        That mean is rounded to 32 bits, so that the order in which it was summed does not show.
+        """
         usual = np.array([usual_score(each) for each in top_scores], np.float32)
         return self.etas * usual[self.source]
 
@@ -61,7 +64,10 @@ class Markets:
 
 
 def settled_prices(etas: Sequence[float], before: Chains, candidates: Candidates) -> Array:
-    """A row of prices for each strength, where chain n of `before` leads up to strength n."""
+    """Settles the items' prices for each strength, and returns a row of them for each.
+
+    The input of strength n is what chain n of `before` makes of the candidates.
+    """
     paths = list(dict.fromkeys(before.paths))
     source = [paths.index(path) for path in before.paths]
     items, size = candidates.catalogue.size, candidates.size

@@ -13,8 +13,9 @@ from evenhand.spark.blocks import Block
 
 @dataclass(frozen=True)
 class Pool:
-    """The first `depth` items of a row are in play. The rest are reserves, for steps that ask.
+    """Each user's candidates, best first, with their scores.
 
+    The first `depth` items of a row are in play. The rest are reserves, for steps that ask.
     `scores` and `origins` are aligned with `items.values`. An origin is the candidate's place in
     the array columns of `block`.
     """
@@ -27,7 +28,7 @@ class Pool:
 
     @staticmethod
     def of(block: Block) -> Pool:
-        """From rows of `tables.CANDIDATES`."""
+        """The pool with which a chain starts, from a block of `tables.CANDIDATES`."""
         items = block.ragged("items")
         return Pool(
             items=items.with_values(items.values.astype(np.int32)),
@@ -38,7 +39,7 @@ class Pool:
         )
 
     def arranged(self, places: Ragged, depth: Array) -> Pool:
-        """`places` index `items.values`."""
+        """The candidates at `places`, in that order. A place is an index into `items.values`."""
         at = places.values
         items = places.with_values(self.items.values[at])
         return Pool(items, self.scores[at], depth, self.origins[at], self.block)
@@ -49,6 +50,7 @@ class Pool:
         return self.arranged(kept, kept.lengths)
 
     def top(self, k: int) -> Pool:
+        """Only each user's first k candidates in play."""
         ranks = np.arange(k)
         places = self.items.offsets[:-1, None] + ranks
         return self.selected(np.where(ranks < self.depth[:, None], places, -1))
@@ -61,12 +63,15 @@ class Pool:
         return replace(self, scores=scores)
 
     def by_score(self) -> Pool:
-        """Best first, ties by id. Reserves keep their order, so extra ones change nothing."""
+        """Sorts the candidates in play, best first and ties by id. Reserves keep their order."""
         places = _score_order(self.items, self.scores, self.depth)
         return self.arranged(self.items.with_values(places), self.depth)
 
     def relevance(self) -> Array:
-        """Of a pool in score order: from 1 for a user's best to 0 for the last in play."""
+        """The scores scaled for each user, from 1 for the best to 0 for the last in play.
+
+        The pool must be in score order.
+        """
         served = self.depth > 0
         first, lengths = self.items.offsets[:-1][served], self.items.lengths[served]
         best, worst = self.scores[first], self.scores[first + self.depth[served] - 1]

@@ -9,9 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, Self
 
-from pydantic import (
-    PositiveFloat,
-)
+from pydantic import PositiveFloat
 
 from evenhand.config.rerank import Reranker
 from evenhand.deferred import njit, np
@@ -44,7 +42,7 @@ class Prices(Reranker):
 
 
 class Offers(NamedTuple):
-    """All that a round needs of a pool in score order."""
+    """The part of a pool, in score order, that a round of pricing reads."""
 
     items: Ragged
     scores: Array
@@ -55,9 +53,10 @@ class Offers(NamedTuple):
         return Offers(pool.items, pool.scores, pool.depth)
 
     def top_scores(self, k: int) -> Array:
-        """Rows for the users, the total size of their top k scores, and the number of those.
+        """Sums up the users' top k scores, in a form that blocks can add up, for `usual_score`.
 
-        Each has a column for each octave of a user's largest size. Blocks can add these up.
+        Each user falls in the column for the octave of their largest absolute score. The three rows
+        hold the number of users, the sum of their absolute scores, and the number of those.
         """
         counts = np.minimum(self.depth, k)
         top = self.items.positions() < np.repeat(counts, self.items.lengths)
@@ -85,7 +84,10 @@ def usual_score(top_scores: Array) -> float:
 
 
 def settle(demand: Callable[[Array], Array], rates: Array, items: int) -> Array:
-    """A row of prices for each rate, which is η in units of score. All share their rounds."""
+    """Lets demand and prices take turns, and returns a row of item prices for each rate.
+
+    A rate is η in units of score. All rates share their rounds.
+    """
     prices, exposure = np.zeros((2, len(rates), items), np.float32)
     for turn in range(ROUNDS):
         picks = demand(prices)

@@ -42,7 +42,10 @@ class XQuad(Reranker):
 def _greedy(
     groups: Ragged, relevance: Array, depth: Array, tastes: Array, weight: float, k: int
 ) -> Array:
-    """A group's items share their bonus, so only its best one left can win a position."""
+    """Fills each list a position at a time, with a bonus for the group that it lacks so far.
+
+    A group's items share their bonus, so only its best one left can win a position.
+    """
     places = np.full((len(depth), k), -1)
     for user in range(len(depth)):
         end = groups.offsets[user] + depth[user]

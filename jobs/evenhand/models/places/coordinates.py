@@ -11,7 +11,7 @@ from evenhand.ragged import Array
 
 
 def coordinates_of(catalogue: Catalogue, settings: Model) -> Array:
-    """A place that lacks either coordinate has NaN for both."""
+    """Each item's latitude and longitude, both NaN if it lacks either. Raises if all do."""
     coordinates = catalogue.coordinates
     if coordinates is not None:
         located = ~np.isnan(coordinates).any(axis=1, keepdims=True)
@@ -24,7 +24,7 @@ def coordinates_of(catalogue: Catalogue, settings: Model) -> Array:
 
 
 def km_between(points: Array, others: Array) -> Array:
-    """Each of `points` to each of `others`: the haversine distance, at one arcsine a pair."""
+    """The haversine distance from each of `points` to each of `others`, at one arcsine a pair."""
     chords = spatial.distance.cdist(geo.unit_vectors(points), geo.unit_vectors(others))
     return np.asarray(2 * geo.EARTH_RADIUS_KM * np.arcsin(np.minimum(chords / 2, 1)))
 

@@ -6,13 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from pydantic import (
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-)
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from evenhand import geo
 from evenhand.config.models import FactorCount, Model
@@ -49,12 +43,14 @@ class FmfMgm(Model):
 
 @dataclass(frozen=True)
 class Centre:
+    """An area that a user keeps to, as a Gaussian over latitude and longitude."""
+
     visits: float
     mean: Array
     covariance: Array
 
     def log_density(self, coordinates: Array) -> Array:
-        """Up to a constant that all centres share."""
+        """The log of its density at each place, up to a constant that all centres share."""
         offsets = _offsets(coordinates, self.mean)
         spread = np.einsum("id,id->i", offsets @ np.linalg.inv(self.covariance), offsets)
         return np.asarray(-0.5 * (spread + np.log(np.linalg.det(self.covariance))))
@@ -80,7 +76,10 @@ class FmfMgmScorer:
 
 
 def centres(places: Array, visits: Array, settings: FmfMgm) -> Iterator[Centre]:
-    """From the most visited place down, each free place gathers the free places around it."""
+    """Clusters a user's places into centres.
+
+    From the most visited place down, each free place gathers the free places around it.
+    """
     visits = np.maximum(visits, 0, dtype=np.float64)
     enough = max(settings.centre_share * visits.sum(), 2)
     usable = ~np.isnan(places[:, 0]) & (visits > 0)
@@ -136,7 +135,7 @@ def learn(settings: FmfMgm, visits: sparse.csr_array) -> tuple[Array, Array]:
 
 
 def gradient(visits: sparse.csr_array, own: Array, other: Array, settings: FmfMgm) -> Array:
-    """Of the log posterior of the visited pairs, by the factors of the rows of `visits`."""
+    """The gradient of the visited pairs' log posterior, by the factors of the rows of `visits`."""
     surprise = visits.copy()
     surprise.data = visits.data / _predictions(visits.indptr, visits.indices, own, other) - 1
     prior = (settings.prior_shape - 1) / own - 1 / settings.prior_scale
@@ -154,7 +153,7 @@ def _predictions(offsets: Array, columns: Array, own: Array, other: Array) -> Ar
 
 
 def _offsets(points: Array, origin: Array) -> Array:
-    """In degrees, the short way round the date line."""
+    """How far each point lies from `origin` in degrees, the short way round the date line."""
     offsets: Array = points - origin
     offsets[:, 1] -= 360 * np.rint(offsets[:, 1] / 360)
     return offsets

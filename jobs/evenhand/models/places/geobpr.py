@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal
 
-from pydantic import (
-    Field,
-    PositiveFloat,
-)
+from pydantic import Field, PositiveFloat
 
 from evenhand import geo
 from evenhand.deferred import njit, np, sparse, spatial
@@ -66,7 +63,7 @@ def learn(settings: GeoBpr, visits: sparse.csr_array, coordinates: Array) -> tup
 
 
 def nearby_places(coordinates: Array, radius_km: float) -> Ragged:
-    """The other places within the radius, ascending. One without coordinates is near nothing."""
+    """For each place, the others within the radius. One without coordinates is near nothing."""
     located, tree = _tree(coordinates)
     one, other = located[tree.query_pairs(chord(radius_km), output_type="ndarray").T]
     half = sparse.csr_array((np.ones(len(one), bool), (one, other)), shape=(len(coordinates),) * 2)
@@ -127,7 +124,7 @@ def step(
     l2: float,
     bias_l2: float,
 ) -> None:
-    """Descends −ln σ(ω(y_ui − y_ug)) − ln σ(y_ug − y_uj) and the penalties."""
+    """One descent step on −ln σ(ω(y_ui − y_ug)) − ln σ(y_ug − y_uj) and the penalties."""
     p, q, bias = parameters
     a = omega * logistic(-omega * margin(parameters, u, i, g))
     c = logistic(-margin(parameters, u, g, j))
@@ -145,7 +142,10 @@ def step(
 
 @njit(cache=True)
 def _shared(some: Array, others: Array) -> int:
-    """Walks the shorter list, so a bot's long history costs a step no more than a person's."""
+    """Counts the items that two ascending lists share.
+
+    It walks the shorter list, so a bot's long history costs a step no more than a person's.
+    """
     shorter, longer = (some, others) if len(some) < len(others) else (others, some)
     count = 0
     for item in shorter:

@@ -11,13 +11,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, Literal
 
-from pydantic import (
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-)
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from evenhand.config.models import FactorCount, Model
 from evenhand.deferred import njit, np, sparse, spatial, vq
@@ -64,7 +58,7 @@ class IrenMf(Model):
 
 
 def learn(settings: IrenMf, visits: sparse.csr_array, coordinates: Array) -> tuple[Array, Array]:
-    """P and GQ."""
+    """Learns the users' factors P and the places' blended factors GQ."""
     problem, previous = Problem(settings, visits, coordinates), np.inf
     for objective in islice(problem.rounds(), settings.iterations):
         if previous - objective <= RELATIVE_CHANGE * objective:
@@ -116,7 +110,10 @@ class Problem:
         return np.asarray(solved @ whitening.T, np.float32)
 
     def gradient(self, q: Array) -> Array:
-        """Of the squared error, by Q. All pairs count once through PᵀP, visited ones again."""
+        """The gradient of the squared error by Q.
+
+        All pairs count once through PᵀP, and visited ones again.
+        """
         places = _product(self.blend.indptr, self.blend.indices, self.blend.data, q)
         pull = places @ (self.p.T @ self.p)
         _add_visits(
@@ -126,7 +123,10 @@ class Problem:
 
 
 def blend(coordinates: Array, neighbours: int, own_weight: float) -> sparse.csr_array:
-    """G. A place without coordinates, or with no other place, keeps its own factors."""
+    """The matrix G, which mixes each place's factors with those of its nearest neighbours.
+
+    A place without coordinates, or with no other place, keeps its own factors.
+    """
     size = len(coordinates)
     located = np.flatnonzero(~np.isnan(coordinates[:, 0]))
     count = min(neighbours, len(located) - 1)

@@ -38,7 +38,7 @@ class City:
 
 @dataclass(frozen=True)
 class CityScorer:
-    """Has an opinion on the places of the cities that a user has visited."""
+    """Scores the places of the cities that a user has visited, and has no opinion on others."""
 
     city_of_item: Array
     cities: dict[int, City]
@@ -55,7 +55,7 @@ class CityScorer:
         return scores
 
     def fitted(self, users: int, scorer: Scorer | None = None) -> Fitted:
-        """Factors are stored only for a single city: those of several share no space."""
+        """The fitted model. Factors are stored only for one city: several share no space."""
         if len(self.cities) != 1:
             return Fitted(scorer or self)
         (city,) = self.cities.values()

@@ -1,4 +1,4 @@
-"""The interaction matrix as factor models see it: something to map a kernel over, by side."""
+"""The users × items matrix of the factor models, in one task's memory or spread over Spark."""
 
 from __future__ import annotations
 
@@ -32,6 +32,8 @@ NumberedRows = tuple[Array, "sparse.csr_array"]
 
 
 class Side(Protocol):
+    """The matrix by user or by item. `map` runs a kernel on its rows, and stacks the results."""
+
     def map(self, kernel: Kernel, other_side: Array) -> Array: ...
 
 
@@ -131,7 +133,10 @@ def _user_blocks(training: Training, input_: Input) -> RDD[NumberedRows]:
 def _item_blocks(
     by_user: RDD[NumberedRows], users: int, items: int, count: int
 ) -> RDD[NumberedRows]:
-    """Block b holds every count-th item from b on, which spreads the popular ones evenly."""
+    """Transposes the users' blocks into `count` blocks of items.
+
+    Block b holds every count-th item from b on, which spreads the popular ones evenly.
+    """
     count = min(count, items)
 
     def split(block: NumberedRows) -> Iterator[tuple[int, sparse.csr_array]]:

@@ -26,7 +26,10 @@ Lenders = list[tuple[Array, "sparse.csr_array"]]
 
 
 def is_person() -> Column:
-    """A crawler resembles everybody, and its pairs of items grow with the square of its history."""
+    """Whether a history is short enough to be a person's, and so may take part in the search.
+
+    A crawler resembles everybody, and its pairs of items grow with the square of its history.
+    """
     return F.size("history") <= MAX_NEIGHBOUR_HISTORY
 
 

@@ -28,10 +28,11 @@ def minimise(
     steps: int,
     tolerance: float,
 ) -> tuple[Array, float, float]:
-    """Returns the best point seen, its objective, and the curvature that backtracking reached.
+    """Minimises the loss plus the penalty, starting from x.
 
-    The gradient of a quadratic is affine. So one evaluation a step also gives the loss, the
-    curvature along the step, and the gradient at the next look-ahead point.
+    It returns the best point seen, its objective, and the curvature that backtracking reached. The
+    gradient of a quadratic is affine. So one evaluation a step also gives the loss, the curvature
+    along the step, and the gradient at the next look-ahead point.
     """
     slope_at_zero, slope = gradient(np.zeros_like(x)), gradient(x)
 

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
-from pydantic import (
-    Field,
-)
+from pydantic import Field
 
 from evenhand.config.models import Model
 from evenhand.deferred import njit, np, sparse
@@ -39,7 +37,7 @@ class Nearest:
         self._similarities = np.zeros(self._neighbours.shape)
 
     def meet(self, keys: Array, rows: sparse.csr_array) -> Array:
-        """Returns which of these rows became somebody's neighbour, at least for now."""
+        """Compares its own rows with these, and marks those that became somebody's neighbour."""
         own = (self.keys.astype(np.int32), self._norms, *self._by_column)
         others = (keys.astype(np.int32), self._squared_norms(rows), *self._vectors(rows))
         return _meet(own, others, self._jaccard, self._neighbours, self._similarities)

@@ -107,7 +107,10 @@ def _best(row: Array, k: int, found: Array, promising: Array, scratch: Array) ->
 
 @njit(cache=True, nogil=True)
 def _sort(row: Array, own: Array, items: Array, values: Array) -> None:
-    """An item's rank is the number of better ones. For short lists, vectorised counting wins."""
+    """Sorts items by score, best first, by counting for each how many are better.
+
+    For short lists this vectorised counting beats a sort by comparisons.
+    """
     for at in range(len(own)):
         items[at], values[at] = own[at], row[own[at]]
     for at in range(len(own)):
@@ -120,7 +123,10 @@ def _sort(row: Array, own: Array, items: Array, values: Array) -> None:
 
 @njit(cache=True, nogil=True)
 def _kth_highest(given: Array, k: int) -> float:
-    """Quickselect without branches, which a processor could not predict. -inf if k is too many."""
+    """The k-th highest value, or -inf if there are no more than k.
+
+    It is quickselect without branches, which a processor could not predict.
+    """
     count = len(given)
     if count <= k:
         return -np.inf

@@ -30,7 +30,9 @@ class _Sections(Settings):
 
 
 @dataclass(frozen=True)
-class Study:
+class Folded:
+    """The caller's events on Spark, their folds by name, and what was found on the way."""
+
     events: DataFrame
     folds: dict[str, Fold]
     counts: dict[str, int]
@@ -47,7 +49,7 @@ def folds_for(
     *,
     only: Collection[str] = (FINAL, TEST, VALIDATION),
     spark: SparkSession | None = None,
-) -> Study:
+) -> Folded:
     """The folds of these events, with all that the recipes will read from them."""
     has_times = "time" in (str(name).lower() for name in events.columns)
     method = {"method": "time" if has_times else "last_per_user"}
@@ -77,7 +79,7 @@ def folds_for(
     if TEST in only and TEST not in folds.made:
         raise InputError("The split leaves one side empty, so nothing can be measured.")
     ready = {name: x.with_signals(signals, sections.popularity) for name, x in folds.made.items()}
-    return Study(frame, ready, folds.counts, warnings + folds.warnings)
+    return Folded(frame, ready, folds.counts, warnings + folds.warnings)
 
 
 def _usable(events: DataFrame) -> tuple[DataFrame, dt.datetime, list[str]]:
