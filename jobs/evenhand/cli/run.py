@@ -51,7 +51,7 @@ def run(
     from evenhand.home import local_home
     from evenhand.runs.run import Run, new_run_id
 
-    attempt = Run(
+    job = Run(
         # A grid for `evenhand compare` would make a night prepare folds that it never reads.
         pipeline.model_copy(update={"compare": None}),
         new_run_id(),
@@ -63,9 +63,9 @@ def run(
         unless_experiment=publish is None and not (force or take_over),
         take_over=take_over,
     )
-    _check_paths(attempt)
+    _check_paths(job)
     check_writable(local_home() / pipeline.name)
-    summary, refusal = _execute(attempt)
+    summary, refusal = _execute(job)
     from evenhand.runs.printing import print_summary
     from evenhand.runs.results import Judged
 
@@ -77,13 +77,13 @@ def run(
         raise refusal
 
 
-def _check_paths(attempt: "Run") -> None:
-    """Ingest would find a mistyped path too, but only once Spark has started."""
+def _check_paths(job: "Run") -> None:
+    """Raises for a mistyped path, which ingest would find only once Spark has started."""
     from evenhand.logs.reading.files import list_files
 
-    source, items = attempt.pipeline.source, attempt.pipeline.items
+    source, items = job.pipeline.source, job.pipeline.items
     # After the first run, a log may be empty because all its files were rotated away.
-    if not attempt.root.exists() and not list_files(source.path).stamps:
+    if not job.root.exists() and not list_files(source.path).stamps:
         raise InputError(f"There is no file at {source.path} (source.path).")
     if items and not list_files(items.path).stamps:
         raise InputError(f"There is no file at {items.path} (items.path).")
@@ -102,7 +102,7 @@ def check_writable(folder: Path) -> None:
         ) from None
 
 
-def _execute(attempt: "Run") -> tuple["Summary", GateError | None]:
+def _execute(job: "Run") -> tuple["Summary", GateError | None]:
     from evenhand.publishing.record import abandon
     from evenhand.stages.publish import tidy
     from evenhand.workflows.runner import run_stages, spark_for, spark_log
@@ -118,26 +118,26 @@ def _execute(attempt: "Run") -> tuple["Summary", GateError | None]:
         advance(begun[0])
         try:
             with _interruption_delayed():
-                spark = spark_for(attempt)
-            return run_stages(spark, attempt, on_start=begin), None
+                spark = spark_for(job)
+            return run_stages(spark, job, on_start=begin), None
         except GateError as refusal:
-            summary = attempt.summary()
-            tidy(attempt)
+            summary = job.summary()
+            tidy(job)
             return summary, refusal
         except EvenhandError:
             raise
         except KeyboardInterrupt:
             raise EvenhandError(f"Interrupted at `{begun[-1]}`; it is safe to run again.") from None
         except Exception as error:
-            logs = filter(Path.exists, [spark_log(attempt)])
+            logs = filter(Path.exists, [spark_log(job)])
             raise unforeseen(error, f"The stage `{begun[-1]}`", *logs) from None
         finally:
-            abandon(attempt)
+            abandon(job)
 
 
 @contextmanager
 def _interruption_delayed() -> Iterator[None]:
-    """A JVM that is abandoned while it starts never exits.
+    """Holds Ctrl-C back until the block ends: a JVM abandoned while it starts never exits.
 
     This also removes PySpark's handler, whose call to the JVM garbles the one that it interrupts.
     """

@@ -63,7 +63,10 @@ class Postgres(Target):
             ) from None
 
     def erase(self, store: Store, users: Sequence[str]) -> int:
-        """A delivery holds the same lock, so it either ends first or finds the users gone."""
+        """Deletes the users' rows, and returns how many there were.
+
+        A delivery takes the same lock, so it either ends first or finds the users gone.
+        """
         from evenhand.store.ownership import own_attempts
 
         try:
@@ -145,16 +148,16 @@ class Postgres(Target):
 
 @dataclass(frozen=True)
 class Table:
-    """One that exists already may have these columns in any order, and others beside them."""
+    """One table. If it exists already, it may have its columns in any order, and others too."""
 
     connection: psycopg.Connection
-    # Of plain letters, with its schema if it has one.
+    # The name needs no quoting, and has its schema in front if there is one.
     name: str
     columns: dict[str, str]
     key: str
 
     def statement(self, text: str) -> sql.Composed:
-        """`text` may hold {table} and {columns}."""
+        """`text` as SQL, with {table} and {columns} filled in and quoted."""
         columns = sql.SQL(", ").join(map(sql.Identifier, self.columns))
         return sql.SQL(text).format(table=self._identifier, columns=columns)
 

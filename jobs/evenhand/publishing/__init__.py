@@ -1,1 +1,1 @@
-"""What `stages/publish.py` and `rollback` are made of: who may publish, and the copies."""
+"""Decides whether a run may publish, and keeps MLflow and the delivery target in step."""

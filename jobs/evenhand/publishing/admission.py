@@ -1,4 +1,4 @@
-"""What stops a run that is meant to go live, as soon as ingest has settled its date."""
+"""Stops a run that could never go live as soon as ingest ends, before it has trained."""
 
 import datetime as dt
 from collections.abc import Mapping
@@ -16,17 +16,21 @@ from evenhand.store.versions import Store
 
 
 def admit(run: Run, now: dt.datetime) -> None:
+    """Raises if the feed has stopped, or if another home publishes. A trial is let through."""
     if record.has_begun(run) or intent.is_trial(run):
         return
     if run.requested_date is None and not run.force:
         _require_news(run, now.astimezone(run.pipeline.zone).date())
     # An Airflow connection reaches only the last task, which checks the table in its turn.
     has_address = not run.pipeline.schedule.delivery_connection
-    live.require_ownership(run.pipeline, run.take_over, of_target=has_address)
+    live.require_ownership(run.pipeline, run.take_over, with_delivery=has_address)
 
 
 def _require_news(run: Run, today: dt.date) -> None:
-    """A run without a date takes the newest event's, so the gate cannot see its feed stop."""
+    """Raises if the log has long been silent, and the run would only repeat published lists.
+
+    A run without a date takes that of the newest event, so the gate cannot see its feed stop.
+    """
     store, ingested = Store(run.root), run.summary().get(Ingested)
     version = store.live()
     if version is None or version.date != run.date or store.copies_are_behind():

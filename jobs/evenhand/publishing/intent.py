@@ -19,10 +19,10 @@ def is_trial(run: Run) -> bool:
 
 
 def experiment(run: Run) -> dict[str, str]:
-    """The settings that make the run an experiment, if it is one.
+    """The settings that make the run an experiment, with their values. Empty if it is none.
 
-    They shape the lists, they are neither the pipeline file's nor the live version's, and
-    publishing them would displace lists that stand.
+    Such a setting shapes the lists, differs from the live version's, and comes from `--set` or
+    from a file that is not the pipeline's own.
     """
     store = Store(run.root)
     if not run.unless_experiment or not (live := store.live()):
@@ -40,7 +40,7 @@ def experiment(run: Run) -> dict[str, str]:
 
 
 def what_differs(run: Run) -> dict[str, str]:
-    """What sets the run apart from the lists that it would replace or follow, to name it by."""
+    """The settings that name the run in MLflow: those that the lists before it did not have."""
     config = public_config(run.pipeline)
     if earlier := Store(run.root).predecessors(run.date):
         return shaping(differences(earlier[0].manifest.config, config))
@@ -48,18 +48,21 @@ def what_differs(run: Run) -> dict[str, str]:
 
 
 def is_from_another_file(run: Run) -> bool:
-    """Whether the pipeline has a file that it is published from, and this run has another."""
-    known = [file for name in _known_files(run) if (file := local_home().resolve() / name).exists()]
-    return bool(run.file and known and not any(map(run.file.samefile, known)))
+    """Whether the run's file is none of the pipeline's own, of which at least one exists."""
+    own = [file for name in _own_files(run) if (file := local_home().resolve() / name).exists()]
+    return bool(run.file and own and not any(map(run.file.samefile, own)))
 
 
 def remember_file(run: Run) -> None:
-    """A pipeline's own files are the first that it published from, and any that were asked to."""
+    """Records the file of a run that has published as one of the pipeline's own.
+
+    A second file is recorded only if the run was told to publish.
+    """
     if run.file and not (run.unless_experiment and is_from_another_file(run)):
         # Relative, so that the file is still known when it moves along with the home.
         name = os.path.relpath(run.file.resolve(), local_home().resolve())
-        if name not in (known := _known_files(run)):
-            _record(run).write_json([*known, name])
+        if name not in (known := _own_files(run)):
+            _list_of_own_files(run).write_json([*known, name])
 
 
 def _overridden(run: Run, settings: dict[str, str]) -> dict[str, str]:
@@ -73,6 +76,7 @@ def _overridden(run: Run, settings: dict[str, str]) -> dict[str, str]:
 
 
 def _changed_from(file: Path, run: Run) -> list[str] | None:
+    """The keys in which the run differs from its file. None if the file alone does not load."""
     try:
         return list(differences(public_config(load_pipeline(file)), public_config(run.pipeline)))
     except InputError:
@@ -80,9 +84,9 @@ def _changed_from(file: Path, run: Run) -> list[str] | None:
         return None
 
 
-def _known_files(run: Run) -> list[str]:
-    return list(_record(run).read_json()) if _record(run).exists() else []
+def _own_files(run: Run) -> list[str]:
+    return list(_list_of_own_files(run).read_json()) if _list_of_own_files(run).exists() else []
 
 
-def _record(run: Run) -> Location:
+def _list_of_own_files(run: Run) -> Location:
     return run.root / "pipeline-files.json"

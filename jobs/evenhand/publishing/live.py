@@ -1,6 +1,7 @@
-"""What changes the live version without Spark: the copies that follow it, rollback, retention.
+"""Keeps the copies of the live version up to date, rolls it back, and removes old versions.
 
-The copies are MLflow's alias and the delivery target. MLflow is imported only when it is needed.
+The copies are MLflow's alias and the delivery target. Nothing here needs Spark, and MLflow is
+imported only when it is needed.
 """
 
 import datetime as dt
@@ -21,10 +22,15 @@ if TYPE_CHECKING:
     from evenhand.tracking.client import Tracker
 
 
-def require_ownership(pipeline: Pipeline, take_over: bool = False, of_target: bool = True) -> None:
-    """Raises unless this home may move the copies. If it may, MLflow's files come to it."""
+def require_ownership(
+    pipeline: Pipeline, take_over: bool = False, with_delivery: bool = True
+) -> None:
+    """Raises if MLflow's alias or the delivery target belongs to another home.
+
+    Otherwise, paths that MLflow still has for an earlier place of this home are repointed.
+    """
     store = Store(pipeline_folder(pipeline))
-    if pipeline.delivery and of_target:
+    if pipeline.delivery and with_delivery:
         pipeline.delivery.require_usable(store, take_over)
     with tracker_for(pipeline) as tracker:
         if not take_over:
@@ -44,7 +50,10 @@ def foreign_champion(tracker: "Tracker", store: Store) -> str | None:
 
 
 def follow(pipeline: Pipeline, date: dt.date, take_over: bool = False) -> None:
-    """Brings the copies in line with what is live, after a change at `date`. Either may be down."""
+    """Brings the copies in line with what is live, after a version of `date` came or went.
+
+    MLflow is brought up to date even if the delivery fails.
+    """
     from evenhand.tracking.registry import crown
     from evenhand.tracking.states import mark_dates
 
@@ -63,7 +72,7 @@ def follow(pipeline: Pipeline, date: dt.date, take_over: bool = False) -> None:
 
 
 def roll_back(pipeline: Pipeline) -> Version:
-    """Returns the version that it withdrew. After a rollback that failed, it finishes that one."""
+    """Withdraws the live version and returns it, or finishes a rollback that failed half-way."""
     store = Store(pipeline_folder(pipeline))
     try:
         require_ownership(pipeline)
@@ -84,7 +93,7 @@ def roll_back(pipeline: Pipeline) -> Version:
 
 
 def clear_old(run: Run) -> list[str]:
-    """Returns a warning if it fails: no lists depend on this, and the next run tries again."""
+    """Removes what has expired. A failure is only returned as a warning: no lists depend on it."""
     try:
         expire(run.pipeline, dt.datetime.now(dt.UTC), sparing=run.id)
     except (EvenhandError, OSError) as error:

@@ -34,7 +34,10 @@ def tracker_for(pipeline: Pipeline) -> AbstractContextManager["Tracker"]:
 
 
 def has_begun(run: Run) -> bool:
-    """Whether the run has an attempt. One with other settings is no use: MLflow's are final."""
+    """Whether the run has opened an attempt with its present date and settings.
+
+    MLflow cannot change a run's parameters, so other settings need another attempt.
+    """
     attempt, settings = Attempt.read(run.work / "attempt.json"), run.work / "settings.json"
     is_open = attempt is not None and attempt.date == run.date and settings.exists()
     return is_open and settings.read_json() == public_config(run.pipeline)
@@ -107,7 +110,10 @@ def fail(run: Run, error: BaseException) -> None:
 
 
 def abandon(run: Run) -> None:
-    """Frees the space of a run that will not be resumed. Its error may name its artifacts."""
+    """Deletes the work of a run that will not be resumed.
+
+    Its artifacts stay, since its error message may send the user to them.
+    """
     with suppress(EvenhandError, OSError):
         if attempt := Attempt.read(run.work / "attempt.json"):
             files = Store(run.root).files(attempt)
@@ -119,7 +125,7 @@ def abandon(run: Run) -> None:
 
 
 def link_file(root: Location, run_id: str) -> Location:
-    """The run's latest `Attempt`. It outlives the work folder."""
+    """The file that holds the run's latest `Attempt`, also once its work folder is gone."""
     return root / "runs" / f"{run_id}.json"
 
 

@@ -7,7 +7,7 @@ from evenhand.store.versions import Store, Version
 
 
 def verdict(run: Run, version: Version, state: str) -> str:
-    """`state` is one of `Store.states`."""
+    """What became of the version, in words. `state` is its entry in `Store.states`."""
     date, stays = version.date, what_stays(Store(run.root))
     match state:
         case "live":

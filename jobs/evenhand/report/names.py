@@ -10,7 +10,7 @@ METHOD_SECTIONS = ("model", "rerank", "popularity", "split", "prepare", "k", "de
 
 
 def step_name(step: Reranker, with_strength: bool = True) -> str:
-    """Such as "EQNet PageRank λ 5". Chain that differ have different names."""
+    """A name such as "EQNet PageRank λ 5". Steps that differ have different names."""
     name = step.title
     if step.tunes():
         return f"{name}, off"
@@ -27,7 +27,7 @@ def step_name(step: Reranker, with_strength: bool = True) -> str:
 
 
 def chain_name(steps: Chain, swept: Reranker | None = None) -> str:
-    """Without the strength of `swept`, it names a method."""
+    """The steps' names, joined. That of `swept` has no strength, which names a whole method."""
     return " + ".join(step_name(step, step is not swept) for step in steps)
 
 
@@ -50,6 +50,6 @@ def split_name(split: Split, has_times: bool) -> str:
 
 
 def override_name(override: str) -> str:
-    """A `key=value` of `--set`, or only its key."""
+    """A `key=value` of `--set`, or only its key where the value could hold a user's id."""
     key = override.partition("=")[0].strip()
     return override if key.partition(".")[0] in METHOD_SECTIONS else key

@@ -11,7 +11,10 @@ from evenhand.report.names import chain_name
 def why_picked(
     ladder: Sequence[Point], point: Point, is_within: bool, validation: Evaluation, budget: float
 ) -> str:
-    """`ladder` is the method from weak to strong, and `point` its pick or else its weakest."""
+    """Says why `point` is its method's pick, or why the method has none.
+
+    `ladder` is the method's settings from weak to strong. Without a pick, `point` is the weakest.
+    """
     allowed = f"{budget * 100:g}% of nDCG on validation data"
 
     def cost(point: Point) -> str:

@@ -13,7 +13,7 @@ Kind = Literal["live", "backfill", "trial", "refused", "comparison"]
 
 @dataclass(frozen=True)
 class Status:
-    """A report is written just before its lists are published, and is never brought up to date."""
+    """The state of things just before the run published. It is never brought up to date."""
 
     kind: Kind
     # The run, and the version that was live while its report was written.

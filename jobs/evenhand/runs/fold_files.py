@@ -49,7 +49,7 @@ class FoldFiles:
         return (self.folder / "catalogue.json").exists()
 
     def write(self, fold: "Fold") -> None:
-        """Its histories are there already, since it keeps its tables in this folder."""
+        """Writes the fold's selection and catalogue. It has written its histories here itself."""
         catalogue = fold.catalogue
         self.selection.write_json(fold.selection.to_json() | {"users": fold.training.users})
         (self.folder / "catalogue.parquet").write_table(pa.Table.from_pandas(catalogue.items))
@@ -57,7 +57,7 @@ class FoldFiles:
         (self.folder / "catalogue.json").write_json(facts)
 
     def read_catalogue(self) -> Catalogue:
-        """With the popularity signals, once that stage has run."""
+        """The fold's catalogue, with the popularity signals once that stage has run."""
         items = (self.folder / "catalogue.parquet").read_table().to_pandas()
         if self.signals.exists():
             items = items.join(self.signals.read_table().to_pandas())

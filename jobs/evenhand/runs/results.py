@@ -35,11 +35,11 @@ class Ingested(Note):
     # None for a log without times.
     newest_event: dt.datetime | None
     input: Input
-    # The few with the newest rows.
+    # Only the few files with the newest rows.
     input_files: list[InputFile]
     columns: dict[str, str] = Field(default_factory=dict)
     files_read: int = 0
-    # Their folder, if there are any.
+    # The folder of the rejected rows, if there are any.
     rejected_rows: str | None = None
 
     @field_serializer("newest_event")
@@ -66,9 +66,9 @@ class Signalled(Note):
 
 
 class Reranked(Note):
-    # Of the metrics, from `popular` to the last step.
+    # The labels that the metrics go by, from `popular` to the last step.
     labels: list[str]
-    # With the strength that a budget chose.
+    # The steps as they ran, with the strength that a budget chose.
     chain: AnyChain
     budget: Budget | None = None
 

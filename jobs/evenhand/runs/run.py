@@ -1,4 +1,4 @@
-"""One attempt at one date: what it was asked to do, and where its stages leave their work."""
+"""One run for one date: what it was asked to do, and where its stages leave their work."""
 
 import datetime as dt
 import uuid
@@ -19,7 +19,10 @@ def new_run_id() -> str:
 
 @dataclass(frozen=True)
 class Run:
-    """Stages share nothing but the files under `work`, so each can run in a process of its own."""
+    """A pipeline's run for one date, and the paths of its work.
+
+    Stages share nothing but the files under `work`, so each can run in a process of its own.
+    """
 
     pipeline: Pipeline
     id: str
@@ -73,21 +76,21 @@ class Run:
 
     @property
     def final(self) -> FoldFiles:
-        """Trains on every event, for the lists that are published."""
+        """The fold that trains on every event, for the lists that are published."""
         return FoldFiles(self.work / "final")
 
     @property
     def test(self) -> FoldFiles:
-        """Trains on the split's training events, for the metrics."""
+        """The fold that trains on the split's training events, for the metrics."""
         return FoldFiles(self.work / "test")
 
     @property
     def validation(self) -> FoldFiles:
-        """Splits those training events once more, for choosing settings."""
+        """The fold that splits those training events once more, for choosing settings."""
         return FoldFiles(self.work / "validation")
 
     def folds(self) -> list[FoldFiles]:
-        """Those that `prepare` made."""
+        """The folds that `prepare` made."""
         return [fold for fold in (self.validation, self.test, self.final) if fold.exists()]
 
     def write_note(self, position: int, stage: str, note: Note) -> None:

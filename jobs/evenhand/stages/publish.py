@@ -42,7 +42,7 @@ def publish(spark: SparkSession, run: Run) -> Published:
 
 
 def release(run: Run, write_files: Callable[[VersionFiles], None]) -> Published:
-    """The stage, given what writes the version's tables."""
+    """Does all of the stage that needs no Spark. `write_files` writes the version's tables."""
     started = time.perf_counter()
     store, summary = Store(run.root), run.summary()
     judged = summary.get(Judged)
@@ -71,11 +71,12 @@ def release(run: Run, write_files: Callable[[VersionFiles], None]) -> Published:
 
 
 def tidy(run: Run) -> None:
+    """Deletes the work folder of a run that has made its version."""
     retention.remove(run.work)
 
 
 def _attempt_for(run: Run, summary: Summary) -> Attempt:
-    """A retry carries its attempt on. A run that was redone in any way gets a new one."""
+    """The attempt to publish under: the same after a retry, and a new one if a stage was redone."""
     earlier_stages = {k: v for k, v in summary.seconds.items() if k not in TASKS["publish"]}
     judged = summary.get(Judged)
     basis = [earlier_stages, judged.trial, run.force, judged.gate.passed]
@@ -91,7 +92,10 @@ def _attempt_for(run: Run, summary: Summary) -> Attempt:
 def _write_version(
     run: Run, attempt: Attempt, summary: Summary, write_files: Callable[[VersionFiles], None]
 ) -> None:
-    """MLflow comes before the manifest, so whatever goes live already has its model."""
+    """Writes the tables, logs them to MLflow, and then writes the manifest.
+
+    In that order, whatever goes live already has its model.
+    """
     store = Store(run.root)
     files = store.files(attempt)
     try:
@@ -155,7 +159,7 @@ def _outcome(run: Run, version: Version, warnings: list[str]) -> Published:
     return Published(
         warnings=warnings,
         published=version.state == "published",
-        # Either happened to the version while the run was ending.
+        # Another run may have replaced the version, or a rollback withdrawn it, just now.
         state=shown.get(state, state),
         verdict=verdict(run, version, state),
         lists=str(files.lists),

@@ -80,7 +80,10 @@ def write_report(run: Run, content: Report) -> Location:
 
 
 def samples(run: Run, fold: FoldFiles, lists: Location, before: str, after: str) -> list[Sample]:
-    """From two columns of `lists`. Parquet's statistics find the first users without Spark."""
+    """A few users' lists, from the columns `before` and `after` of `lists`.
+
+    They are picked among the first users, whom Parquet's statistics find without Spark.
+    """
 
     def first_users(folder: Location, *columns: str) -> pa.Table:
         wanted = list({"user", *columns})
@@ -107,7 +110,7 @@ def live_day(run: Run) -> Day | None:
 
 
 def _trend(run: Run, day: Day) -> list[Day]:
-    """Ends with this run. If that is published, it takes the place of its date's last version."""
+    """The published days up to this run, which replaces its date's version if it publishes."""
     end = run.date if day.is_published else run.date + dt.timedelta(1)
     earlier = islice(Store(run.root).published(before=end), TREND_DATES - 1)
     return [*reversed(list(map(_day_of, earlier))), day]

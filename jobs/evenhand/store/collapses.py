@@ -14,7 +14,7 @@ NDCG = "nDCG"
 
 
 class Outcome(IntEnum):
-    """Against two versions, the lower outcome counts."""
+    """How a check ended. Where it is made against two versions, the lower value counts."""
 
     HELD = 0
     FAILED = 1
@@ -22,14 +22,19 @@ class Outcome(IntEnum):
 
 
 @dataclass(frozen=True)
-class Finding:
+class Ruling:
+    """The outcome of one check against one earlier version, and the words for it."""
+
     check: str
     outcome: Outcome
     sentence: str = ""
 
 
-def compare(pipeline: Pipeline, summary: Note, earlier: Manifest) -> Iterator[Finding]:
-    """A check that could be made for `earlier` and cannot be made now has failed."""
+def compare(pipeline: Pipeline, summary: Note, earlier: Manifest) -> Iterator[Ruling]:
+    """Checks that none of the run's figures has fallen too far below those of `earlier`.
+
+    A check that could be made for `earlier` and cannot be made now has failed.
+    """
     gate = pipeline.gate
     for check, count, max_drop in (
         ("events", "events", gate.max_events_drop),
@@ -52,7 +57,7 @@ def compare(pipeline: Pipeline, summary: Note, earlier: Manifest) -> Iterator[Fi
 
 def _accuracy(
     pipeline: Pipeline, summary: Note, earlier: Manifest, max_drop: float
-) -> Iterator[Finding]:
+) -> Iterator[Ruling]:
     enough = pipeline.gate.min_test_users
     users_before, users_now = (run.counts.get("test_users", 0) for run in (earlier, summary))
     before, popular_before = _ndcg(earlier.metrics, earlier.config["k"])
@@ -62,7 +67,7 @@ def _accuracy(
         if now is not None:
             why = "was not measured" if before is None else f"had only {users_before} test users"
             sentence = f"The gate did not compare nDCG with {earlier.date}, which {why}."
-            yield Finding(NDCG, Outcome.SKIPPED, sentence)
+            yield Ruling(NDCG, Outcome.SKIPPED, sentence)
     elif now is None:
         yield _impossible(NDCG, earlier, "this run measured none")
     elif users_now < min(enough, users_before / 2):
@@ -78,24 +83,24 @@ def _accuracy(
 
 
 def _ndcg(metrics: dict[str, Metrics], k: int) -> tuple[float | None, float | None]:
-    """Of the final lists, and of the most popular items."""
+    """The nDCG of the final lists, and that of the most popular items."""
     final, popular = (metrics.get(label, {}).get(f"ndcg_at_{k}") for label in ("final", "popular"))
     return final, popular
 
 
 def _fall(
     check: str, earlier: Manifest, before: float, now: float, max_drop: float, unit: str = ""
-) -> Finding:
+) -> Ruling:
     if now >= (1 - max_drop) * before:
-        return Finding(check, Outcome.HELD)
+        return Ruling(check, Outcome.HELD)
     style = "," if isinstance(now, int) else ".4f"
     sentence = (
         f"The {check}{unit} fell from {before:{style}} on {earlier.date} "
         f"to {now:{style}}, by more than {max_drop:.0%}."
     )
-    return Finding(check, Outcome.FAILED, sentence)
+    return Ruling(check, Outcome.FAILED, sentence)
 
 
-def _impossible(check: str, earlier: Manifest, why: str) -> Finding:
+def _impossible(check: str, earlier: Manifest, why: str) -> Ruling:
     sentence = f"The {check} could be checked on {earlier.date} and cannot be now: {why}."
-    return Finding(check, Outcome.FAILED, sentence)
+    return Ruling(check, Outcome.FAILED, sentence)

@@ -21,7 +21,7 @@ _SIGNED_NUMBER = r"^[+-]\d+(\.\d+)?$"
 
 
 def export(batches: Batches, schema: pa.Schema, target: Location) -> None:
-    """The suffix names the format. `target` is replaced whole or not at all."""
+    """Writes `target`, whole or not at all, in the format that its suffix names."""
     write = WRITERS.get(splitext(target.name)[1].lower())
     if write is None:
         raise InputError(f"{target.name} must end in .csv, .parquet or .jsonl.")
@@ -55,7 +55,7 @@ def _write_csv(batches: Batches, schema: pa.Schema, stream: pa.NativeFile) -> No
 
 
 def _inert(column: pa.Array) -> pa.Array:
-    """A spreadsheet runs even a quoted cell, unless an apostrophe comes first."""
+    """Puts an apostrophe before text that a spreadsheet would run, as it does even in quotes."""
     if column.type != pa.string():
         return column
     is_formula = pc.and_not(

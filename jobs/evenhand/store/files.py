@@ -74,7 +74,7 @@ class VersionFiles:
                 yield from (batch.cast(LISTS) for batch in file.iter_batches())
 
     def digest(self) -> str:
-        """Of who is offered what, in which order, however the rows are divided among files."""
+        """A hash of who is offered what, in which order, however the files divide the rows."""
         digest = hashlib.sha256()
         for batch in self.batches():
             rows = pc.binary_join_element_wise(batch["user"], batch["item"], "", "\0")

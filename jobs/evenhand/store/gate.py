@@ -7,7 +7,7 @@ from evenhand.config.pipeline import Pipeline
 from evenhand.config.publishing import Gate
 from evenhand.errors import InputError
 from evenhand.results import Metrics, Note
-from evenhand.store.collapses import Finding, Outcome, compare
+from evenhand.store.collapses import Outcome, Ruling, compare
 from evenhand.store.manifest import Verdict, final_metrics
 from evenhand.store.versions import Store, Version
 
@@ -42,16 +42,16 @@ def decide(
             "No user has a list: the rules forbid every item, or each user has seen them all "
             "(see rules.repeats)."
         )
-    if accepted := store.predecessors(date):
-        verdict.compared_with = f"{accepted[0].date}/{accepted[0].name}"
-    for finding in _best_findings(pipeline, summary, accepted):
-        match finding.outcome:
+    if predecessors := store.predecessors(date):
+        verdict.compared_with = f"{predecessors[0].date}/{predecessors[0].name}"
+    for ruling in _best_rulings(pipeline, summary, predecessors):
+        match ruling.outcome:
             case Outcome.HELD:
-                verdict.held.append(finding.check)
+                verdict.held.append(ruling.check)
             case Outcome.FAILED:
-                doubts.append(finding.sentence)
+                doubts.append(ruling.sentence)
             case Outcome.SKIPPED:
-                verdict.skipped.append(finding.sentence)
+                verdict.skipped.append(ruling.sentence)
     if (withdrawal := store.withdrawal(date)) and withdrawal.id:
         if force or store.standing(date):
             verdict.revives = withdrawal.id
@@ -62,7 +62,7 @@ def decide(
 
 
 def dead_feed(pipeline: Pipeline, date: dt.date, newest_event: dt.datetime | None) -> str | None:
-    """Says so if the log's newest event is too long before `date`."""
+    """A sentence if the log's newest event is too long before `date`, and otherwise None."""
     limit = pipeline.gate.max_silent_days
     if limit is None or newest_event is None:
         return None
@@ -88,10 +88,15 @@ def _out_of_bounds(gate: Gate, metrics: Metrics, k: int) -> Iterator[str]:
                 yield f"{name} is {metrics[name]:.4g}, past its {kind} of {bound:g}."
 
 
-def _best_findings(pipeline: Pipeline, summary: Note, accepted: list[Version]) -> list[Finding]:
-    """A figure need only hold against one version, so that a day's bad lists can be mended."""
-    found = [each for version in accepted for each in compare(pipeline, summary, version.manifest)]
-    best: dict[str, Finding] = {}
-    for finding in sorted(found, key=lambda finding: finding.outcome):
-        best.setdefault(finding.check, finding)
+def _best_rulings(pipeline: Pipeline, summary: Note, predecessors: list[Version]) -> list[Ruling]:
+    """Each check's best outcome against the versions that the run would replace or follow.
+
+    A figure need only hold against one of them, so that a day's bad lists can be mended.
+    """
+    found = [
+        each for version in predecessors for each in compare(pipeline, summary, version.manifest)
+    ]
+    best: dict[str, Ruling] = {}
+    for ruling in sorted(found, key=lambda ruling: ruling.outcome):
+        best.setdefault(ruling.check, ruling)
     return list(best.values())

@@ -47,7 +47,7 @@ class Attempt(Document):
 
 
 class Verdict(BaseModel):
-    """What the gate found. Each entry is a sentence."""
+    """What the gate found, in sentences: why it refuses, what `--force` waived, what it skipped."""
 
     reasons: list[str] = Field(default_factory=list)
     waived: list[str] = Field(default_factory=list)
@@ -64,7 +64,7 @@ class Verdict(BaseModel):
 
 
 class Manifest(Attempt):
-    """Written last: a folder without one is no version."""
+    """Describes a version. It is written last, so a folder without one is no version."""
 
     pipeline: str
     written: dt.datetime
@@ -96,6 +96,6 @@ class Withdrawal(Document):
 
 
 def final_metrics(by_label: dict[str, Metrics]) -> Metrics:
-    """Those of the re-ranked lists, and the model's own, such as RMSE, which have no cutoff."""
+    """The metrics of the re-ranked lists, with those of the model alone, such as RMSE."""
     of_model = {name: v for name, v in by_label.get("base", {}).items() if "_at_" not in name}
     return of_model | by_label.get("final", {})

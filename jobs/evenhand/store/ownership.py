@@ -1,6 +1,7 @@
-"""Which versions are a home's own. A shared alias or table belongs to the home whose it holds.
+"""Tells the versions that a home made from those that it got by being copied.
 
-A home that was moved keeps its versions. A copy holds the same ones, but only inherits them.
+MLflow's alias and a delivered table belong to the home that made the version they hold. A home
+that was moved stays the maker of its versions. A copy holds the same ones, but only inherits them.
 """
 
 import socket
@@ -23,7 +24,7 @@ class Whereabouts(Document):
 
     address: str
     machine: str
-    # Of the folder. It survives a rename, and is the same in each container that mounts it.
+    # The folder's inode. It survives a rename, and is the same in each container that mounts it.
     inode: int | None = None
     # The attempts that the folder held when it turned out to be a copy.
     inherited: list[str] = Field(default_factory=list)
@@ -46,6 +47,7 @@ def settle(store: Store) -> Whereabouts:
 
 
 def claim_inherited(store: Store) -> None:
+    """Makes all the home's versions its own, as `--take-over` does."""
     _here(store.root).write(store.root / FILE)
 
 
@@ -70,13 +72,13 @@ def _here(root: Location) -> Whereabouts:
 
 
 def _is_copy(store: Store, last: Whereabouts, here: Whereabouts) -> bool:
-    if last.address != here.address and _still_holds_them(Location(last.address), store):
+    if last.address != here.address and _shares_attempts(Location(last.address), store):
         return True
     # From another machine's disk, a move cannot be told from a copy.
     return last.machine != here.machine and last.inode != here.inode
 
 
-def _still_holds_them(origin: Location, store: Store) -> bool:
+def _shares_attempts(origin: Location, store: Store) -> bool:
     try:
         shared = _attempts(Store(origin)) & _attempts(store)
         on_disks = origin.is_local and store.root.is_local

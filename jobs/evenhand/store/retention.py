@@ -17,7 +17,10 @@ MIN_STALE_DAYS = 7
 
 
 def expired(store: Store, days: int, now: dt.datetime, unfinished: set[str]) -> list[VersionFiles]:
-    """`unfinished` holds the ids of runs that may still be going."""
+    """The versions and dead attempts that are over `days` old.
+
+    The two newest published dates are spared, and so are the runs whose ids are in `unfinished`.
+    """
     spared = {version.date for version in islice(store.published(), 2)}
     found = []
     for date in store.dates():

@@ -32,7 +32,10 @@ def redacted(document: Any) -> Any:
 
 
 def public_config(pipeline: Pipeline) -> dict[str, Any]:
-    """Any text in `spark.conf` may hold a secret, so only its sizes and switches are shown."""
+    """The settings as manifests and MLflow keep them, with secrets hidden.
+
+    Any text in `spark.conf` may hold a secret, so only its sizes and switches are shown.
+    """
     config: dict[str, Any] = redacted(pipeline.model_dump(mode="json"))
     config["spark"]["conf"] = {
         key: value if _QUANTITY.fullmatch(str(value)) and not _SECRET_KEY.search(key) else HIDDEN

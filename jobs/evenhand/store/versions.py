@@ -33,7 +33,7 @@ class Version:
     def name(self) -> str:
         return self.manifest.name
 
-    def repeats(self, other: "Version") -> bool:
+    def has_same_lists(self, other: "Version") -> bool:
         """Whether the same settings gave the same lists."""
         changed = shaping(differences(other.manifest.config, self.manifest.config))
         return not changed and self.files.digest() == other.files.digest()
@@ -41,7 +41,7 @@ class Version:
 
 @dataclass(frozen=True)
 class Store:
-    """`root` is the pipeline's folder. Everything is listed newest first."""
+    """The versions under `root`, a pipeline's folder. Everything is listed newest first."""
 
     root: Location
 
@@ -56,7 +56,7 @@ class Store:
         return [VersionFiles(f) for f in self._day(date).children() if f.name[0].isdigit()]
 
     def attempts(self, date: dt.date) -> list[Attempt]:
-        """Finished or not. One that started later read newer input, so it counts as newer."""
+        """A date's attempts, finished or not. They rank by their start, when they read the log."""
         found = filter(None, (Attempt.read(files.attempt) for files in self.folders(date)))
         return sorted(found, key=lambda attempt: attempt.started, reverse=True)
 
@@ -70,7 +70,7 @@ class Store:
         return sorted(found, key=lambda version: version.manifest.started, reverse=True)
 
     def standing(self, date: dt.date) -> Version | None:
-        """The attempt whose lists are that date's."""
+        """The date's newest published version. That of the newest date is the live one."""
         return next((v for v in self.versions(date) if v.state == "published"), None)
 
     def published(self, before: dt.date = dt.date.max) -> Iterator[Version]:
@@ -81,7 +81,7 @@ class Store:
         return next(self.published(), None)
 
     def predecessors(self, date: dt.date) -> list[Version]:
-        """What new lists for `date` would replace, and what they would follow."""
+        """The standing versions of `date` and of the published date before it, if any."""
         found = self.standing(date), next(self.published(before=date), None)
         return [version for version in found if version]
 
@@ -105,10 +105,13 @@ class Store:
         return Withdrawal.read(self._withdrawal_file(date))
 
     def withdraw_live(self) -> Version:
-        """Goes back to the date's last attempt with other lists, or else to the date before."""
+        """Withdraws the live version, and returns it.
+
+        The date's last attempt with other lists becomes live, or else the date before.
+        """
         live, now = self.require(), dt.datetime.now(dt.UTC)
         _, *replaced = (v for v in self.versions(live.date) if v.state == "published")
-        same = list(takewhile(live.repeats, replaced))
+        same = list(takewhile(live.has_same_lists, replaced))
         withdrawal = self.withdrawal(live.date) or Withdrawal(at=now)
         withdrawal.at, withdrawal.followed = now, False
         if len(same) < len(replaced):

@@ -26,7 +26,7 @@ def write_lists(
     timelines: DataFrame,
     catalogue: Catalogue,
 ) -> None:
-    """The frames follow `tables.LISTS`, `tables.USERS` and the run's timelines."""
+    """Writes the version's `lists` and `users`, from the run's tables of the same names."""
     recent = timelines.select(
         "user",
         F.size("items").alias("events"),
@@ -76,7 +76,7 @@ def visitors_list(catalogue: Catalogue, k: int) -> pa.Table:
 
 
 def item_table(log_ids: pd.Series, catalogue: Catalogue, titles: pd.Series | None) -> pa.Table:
-    """Row i is item i of the timelines. `titles` is indexed by id."""
+    """The version's `items`, whose row i is item i of the timelines. `titles` is indexed by id."""
     trained = catalogue.items.assign(number=np.arange(catalogue.size)).set_index("id")
     columns = {
         "item": (log_ids, pa.string()),

@@ -24,7 +24,7 @@ PHASES = ("ingest", "validate", "prepare", "popularity", "choose", "test", "reco
 
 
 def for_comparison(pipeline: Pipeline) -> Pipeline:
-    """Without the nightly chain, and with every method if the file has no `compare` section."""
+    """The pipeline without its nightly chain. If it has no `compare`, every method is tried."""
     if pipeline.split.method == "none":
         raise InputError("A comparison needs held-out events, but split.method is none.")
     return pipeline.model_copy(update={"compare": pipeline.compare or Compare(), "rerank": ()})
@@ -33,7 +33,7 @@ def for_comparison(pipeline: Pipeline) -> Pipeline:
 def compare(
     spark: SparkSession, run: Run, on_start: Callable[[str], None] = lambda phase: None
 ) -> Comparison:
-    """Everything from ingest on, for a pipeline from `for_comparison`. Nothing is published."""
+    """Runs a comparison from ingest to its report. The pipeline comes from `for_comparison`."""
     _prepare(spark, run, on_start)
     with heeding_erasures(run):
         found = _study(spark, run, on_start)
@@ -100,7 +100,7 @@ def _recipes(run: Run, *sweeps: Sequence[Point]) -> dict[str, Recipe]:
 def _measure(
     run: Run, fold: Fold, sweeps: Sequence[Sequence[Point]], **options: Any
 ) -> Measurement:
-    """Each point's changes count from its own model's lists."""
+    """Measures every point on `fold`, with its changes counted from its own model's lists."""
     baselines = {point.label: point.base for sweep in sweeps for point in sweep}
     return measure(_recipes(run, *sweeps), fold, baselines, **options)
 

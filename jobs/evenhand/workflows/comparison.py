@@ -21,14 +21,18 @@ from evenhand.store.secrets import public_config, redacted
 
 @dataclass(frozen=True)
 class Comparison:
-    """`best` is the base of the best model, to which `picks` and `validation` belong."""
+    """The points that were tried, each a model with a chain, and how they did.
+
+    `best` is the best model without re-ranking. `picks` and `validation` are about that model.
+    """
 
     points: list[Point]
     best: Point
     picks: list[Pick]
     max_ndcg_loss: float
-    # By label: of each model's base, and of each chain with FA*IR.
+    # By label, the nDCG of each model without re-ranking.
     validation_ndcg: dict[str, float]
+    # By label, how many lists of a chain with FA*IR miss its table.
     missed: dict[str, int]
     # By label, the column of the test fold's lists.
     columns: dict[str, str]
@@ -121,7 +125,7 @@ class Comparison:
 
 
 def keep(run: Run, comparison: Comparison) -> Comparison:
-    """Writes the report first, so that it survives a fault of MLflow's."""
+    """Stores the report and then logs to MLflow, so that a fault there leaves the report."""
     from evenhand.tracking.runs import Child, log_study
 
     report = write_report(run, _report(run, comparison))

@@ -46,7 +46,10 @@ def run_stages(
     names: Iterable[str] = STAGES,
     on_start: Callable[[str], None] = lambda name: None,
 ) -> Summary:
-    """Stage `x` is the function `x` in `evenhand.stages.x`. Running one again replaces its work."""
+    """Runs the named stages, and records a failure in MLflow.
+
+    Stage `x` is the function `x` in `evenhand.stages.x`. Running one again replaces its work.
+    """
     begun = False
     try:
         for name in names:
