@@ -24,7 +24,7 @@ class Erased:
 
     @staticmethod
     def read(root: Location) -> "Erased":
-        """`root` is the pipeline's folder."""
+        """Reads the record under `root`, the pipeline's folder."""
         digests: dict[bytes, frozenset[bytes]] = {}
         for file in (root / "erased").children():
             if file.name.endswith(".json"):

@@ -14,7 +14,7 @@ def evenhand_home() -> Location:
 
 
 def local_home() -> Path:
-    """For what needs a disk, such as logs and SQLite, even when the home is on an object store."""
+    """The home on a disk, which logs and SQLite need even if the rest is on an object store."""
     home = evenhand_home()
     return Path(home.address if home.is_local else ".evenhand").absolute()
 

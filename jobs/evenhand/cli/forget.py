@@ -61,7 +61,7 @@ def _counted(count: int, kind: str) -> str:
 
 
 def _settings_that_name(pipeline: Pipeline, users: list[str]) -> list[str]:
-    """Each run records its settings, and MLflow lets nobody change a run's parameters."""
+    """A note for each setting that names a user, since recorded settings cannot be changed."""
     from evenhand.erasure.messages import mentions
 
     texts = {

@@ -111,7 +111,7 @@ def _with_flags(message: str) -> str:
 
 
 def _glob_for(paths: list[str]) -> str:
-    """The shell has expanded a glob. Tomorrow's file should match too, so no digit is kept."""
+    """A glob for files that the shell has listed. It keeps no digit, so tomorrow's matches too."""
     start = re.sub(r"\d[^/]*$", "", os.path.commonprefix(paths))  # noqa: RUF071
     endings = {"".join(Path(path).suffixes[-2:]) for path in paths}
     if len(endings) > 1 or len({Path(path).parent for path in paths}) > 1:

@@ -61,7 +61,7 @@ def forget(pipeline: Pipeline, users: Sequence[str] = ()) -> Erasure:
 
 
 def _in_both_spellings(users: Sequence[str]) -> list[str]:
-    """17850 and 17850.0 are one user, whom versions from before `whole_ids` hold as the latter."""
+    """Adds 17850.0 for 17850 and the reverse: versions from before `whole_ids` hold the first."""
     numbers = [found[1] for user in users if (found := re.fullmatch(r"(-?\d+)(\.0+)?", user))]
     return list(dict.fromkeys([*users, *numbers, *(f"{number}.0" for number in numbers)]))
 

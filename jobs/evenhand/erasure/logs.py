@@ -14,7 +14,7 @@ DISTINCTIVE_LETTERS = 5
 
 
 class LogMasker:
-    """Other programs' messages can quote an id in any way, so logs are searched more widely."""
+    """Masks ids more widely than `masked` does, since other programs quote them in any way."""
 
     def __init__(self, sought: Sought) -> None:
         self._sought = sought
@@ -25,14 +25,14 @@ class LogMasker:
         self._sign = re.compile("|".join(map(re.escape, self.signs)).encode())
 
     def text(self, text: str) -> str:
-        """A line or a database's cell, which is plain text or JSON."""
+        """Masks a line or a database's cell, which is plain text or JSON."""
         if text.startswith(("{", "[", '"')):
             with suppress(ValueError):
                 return _in_json(text, self.text)
         return self._anywhere.sub(MASK, masked(text, self._sought))
 
     def file(self, log: Path) -> int:
-        """Returns how many lines it changed.
+        """Masks a log file in place, and returns how many lines it changed.
 
         A server may have the log open, and would go on writing to a file that was replaced. So
         each line is overwritten where it is, and padded to its length.

@@ -85,7 +85,7 @@ def mentions(quoted: str, user: str) -> bool:
 
 
 def _without_name(after: str, sought: Sought, decode: Callable[[str], str]) -> str:
-    """`after` follows an opening quotation mark. The id may itself hold a closing one."""
+    """Masks an erased id at the start of `after`, which follows an opening quotation mark."""
     ends = [mark.start() for mark in re.finditer(CLOSING, after)]
     end = next((end for end in reversed(ends) if decode(after[:end]) in sought), None)
     return after if end is None else MASK + after[end:]

@@ -75,7 +75,7 @@ class Outputs:
                 self.removed["passage"] += 1
 
     def _clean_data_docs(self, name: PurePosixPath) -> None:
-        """Release 0.1 kept the values that checks on users saw. They go if one is an erased id."""
+        """Drops the values that release 0.1 stored for checks on users, if one is an erased id."""
         with self._reading(name), self.folder.open(name) as file:
             result = json.loads(file.read())
             cleaned = data_docs.cleaned(result)

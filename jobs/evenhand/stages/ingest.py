@@ -37,7 +37,7 @@ def ingest(spark: SparkSession, run: Run) -> Ingested:
 
 
 def ingest_with(workers: Workers, run: Run, now: dt.datetime) -> Ingested:
-    """The stage, given its clock and what runs its tasks."""
+    """Does the work of `ingest`, with the workers and the clock given, so it needs no Spark."""
     pipeline = run.pipeline
     today = now.astimezone(pipeline.zone).date()
     date = run.requested_date or _date_of_first_try(run)
@@ -85,14 +85,14 @@ def _pin_events(
 
 
 def is_small_log(pipeline: Pipeline, root: Location) -> bool:
-    """By what earlier runs read, or else by the files. `root` is the pipeline's folder."""
+    """Whether the log is small, by the ledger under `root` or else by the files themselves."""
     ledger = Ledger.read(root / "ingest") or Ledger()
     ingested = sum(entry.size for entry in ledger.entries)
     return (ingested or list_files(pipeline.source.path, [evenhand_home()]).size) < SMALL_LOG_BYTES
 
 
 def _not_the_log(run: Run) -> list[Location]:
-    """What may lie in the log's folder. One of its daily files can also serve as the items file."""
+    """What to skip in the log's folder: the home, and an items file that is no daily file."""
     items = run.pipeline.items
     is_apart = items and not day_in_name(Location.of(items.path).name)
     return [evenhand_home(), *([Location.of(items.path)] if items and is_apart else [])]

@@ -29,6 +29,8 @@ ONLY_A_COPY = (
 
 
 class Accounts:
+    """Adds up the rows of every copy up to `last_date`, and judges the files by those counts."""
+
     def __init__(
         self, update: Update, last_date: dt.date, folder: Location, validation: Validation
     ) -> None:
@@ -45,7 +47,7 @@ class Accounts:
         self.everything = Tally.sum(part.total for entry, _ in self.files for part in entry.parts)
 
     def counts(self) -> dict[str, int]:
-        """Rows of erased users count as filtered, and a half-written line as later."""
+        """The rows by outcome. Erased users' count as filtered, and half-written ones as later."""
         erased = sum(entry.erased_rows for entry, _ in self.files)
         unfinished = sum(entry.is_unfinished for entry in self._update.present)
         return {

@@ -1,4 +1,4 @@
-"""Gives copies their parts, on whatever runs the tasks."""
+"""Converts the copies of log files to Parquet parts, on Spark or in this process."""
 
 import contextlib
 import datetime as dt
@@ -52,7 +52,7 @@ class Converter:
     files_read: int = 0
 
     def converted(self, entries: list[Entry]) -> list[Entry]:
-        """With parts that follow the mapping. An entry that cannot be read stays as it was."""
+        """The entries with up-to-date parts. One whose copy cannot be read stays as it was."""
         stale = [
             entry
             for entry in entries

@@ -39,6 +39,8 @@ def new_copy_name() -> str:
 
 @dataclass(frozen=True)
 class Look:
+    """How the log's files compare with the copies that were taken before."""
+
     # An entry for each file that is there.
     present: list[Entry]
     # The known copies that no file still holds as they are.
@@ -79,7 +81,7 @@ class Copier:
         return Look(present, [entry for entry in known if entry.copy_file not in used], outgrown)
 
     def _unchanged_content(self, paths: set[str], spare: list[Entry]) -> dict[str, Entry]:
-        """The files that were only touched, delivered again or renamed need no new copy."""
+        """Finds the known copy of each file that was only touched, delivered again or renamed."""
         by_content = defaultdict(list)
         for entry in spare:
             by_content[entry.size, entry.fingerprint].append(entry)
@@ -168,7 +170,7 @@ def _last_field_is_cut(lines: list[bytes], last: bytes) -> bool:
 
 
 def _told_by_name(path: str) -> tuple[object, ...]:
-    """All that a file's path contributes to its events."""
+    """What a file's path says about how to read it. Equal bytes may differ in this."""
     compression = File.at(Location(path)).compression
     return compression, format_by_name(path), partition_values(path), day_in_name(path)
 

@@ -35,7 +35,8 @@ class Entry(BaseModel):
     # Where the file was last seen, and under which `source.path`.
     path: str
     source: str
-    # With the next two, what the file was like: see `Listing`. Its copy may hold fewer rows.
+    # `stamp` (see `Listing`), `size` and `fingerprint` describe the file as it was found. Its
+    # copy holds fewer rows once a user has been erased.
     stamp: str = ""
     size: int
     # The SHA-256 of its first `size` bytes.
@@ -64,7 +65,7 @@ class Entry(BaseModel):
         return self.model_copy(update=changes)
 
     def unread(self) -> "Entry":
-        """Without its parts, which are made again from the copy when they are needed."""
+        """This entry without its parts, which are made again from the copy when needed."""
         return self.but(mapping=None, parts=[], before_growing=None)
 
     def file(self, folder: Location) -> File:

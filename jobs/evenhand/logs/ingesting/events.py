@@ -115,7 +115,10 @@ def number_faults(unreadable: pa.Array, name: str) -> Iterator[tuple[pa.Array, s
 def _order_faults(
     text: pa.Array, time: pa.Array, name: str, declared: str | None
 ) -> Iterator[tuple[pa.Array, str]]:
-    """In a file that has day and month the other way round, the dates that do fit are wrong too."""
+    """Marks all numbered dates of a file whose day and month are not in the declared order.
+
+    Dates such as 01/02 fit either order, and would be misread.
+    """
     other = {"day_first": "month_first", "month_first": "day_first"}.get(declared or "")
     # One such date could be a typing error.
     if other and time.null_count > 1:
@@ -157,7 +160,7 @@ def _time_faults(
 
 
 def _days(time: pa.Array, path: str, zone: str, now: dt.datetime) -> pa.Array:
-    """A row without a usable time takes the day of a row near it, or else of its file's name."""
+    """Each row's day. With no usable time, it is that of a nearby row or of the file's name."""
     days = times.wall_clock(time, zone).cast(pa.date32()).cast(pa.int32())
     named = day_in_name(path)
     last_resort = day_number(named) if named and named <= now.date() else UNDATED

@@ -25,7 +25,7 @@ def ingest_folder(pipeline: Pipeline) -> Location:
 
 @contextmanager
 def open_archive(pipeline: Pipeline) -> Iterator[Archive]:
-    """Waits until no other process is changing the ingest folder."""
+    """Opens the ingest folder under its lock, waiting for any process that holds that."""
     lock = create_home() / pipeline.name / "ingest.lock"
     lock.parent.mkdir(exist_ok=True)
     with lock.open("a") as held:
@@ -103,7 +103,7 @@ def _replace(archive: Archive, changed: list[Entry]) -> None:
 
 
 def _ways_to_read(pipeline: Pipeline, archive: Archive) -> Iterator[Mapping]:
-    """As the pipeline reads its log. Failing that, with no column known to be the user's."""
+    """Mappings to try on a copy: the pipeline's own, and then ones that name no columns."""
     source, zone = pipeline.source, pipeline.timezone
     entries = sorted(archive.ledger.entries, key=lambda entry: entry.source != source.path)
     with suppress(InputError):

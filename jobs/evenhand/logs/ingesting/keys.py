@@ -55,7 +55,7 @@ class Events:
 
 
 def row_keys(rows: Rows, table: Table, mapping: Mapping, now: dt.datetime) -> Array:
-    """A usable row has the key of its event, filtered or not. Any other has that of its text."""
+    """A key for each row: that of its event, filtered or not, or of its text if it is rejected."""
     judged = judge(rows, table, mapping, now)
     return np.where(
         judged["reason"].is_null().to_numpy(zero_copy_only=False),

@@ -35,7 +35,7 @@ class Ledger(BaseModel):
 
     @staticmethod
     def read(folder: Location) -> "Ledger | None":
-        """None if it is missing or damaged."""
+        """Reads the ledger in `folder`. Returns None if it is missing or damaged."""
         with suppress(FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
             document = (folder / FILE).read_json()
             if document["format"] > FORMAT:
@@ -95,7 +95,10 @@ class Archive:
                 (self.folder / name).delete()
 
     def _write(self, ledger: Ledger) -> None:
-        """Labels change first. A crash in between leaves copies that the next ingest compares."""
+        """Writes the labels, and then the ledger.
+
+        A crash between the two leaves labelled copies, which the next ingest takes in.
+        """
         before = {entry.copy_file: entry for entry in self.ledger.entries}
         for entry in ledger.entries:
             old = before.pop(entry.copy_file, None)

@@ -77,7 +77,7 @@ class Mapping:
         return joined_time({name: rows.columns[name] for name in names})
 
     def instants(self, cells: pa.Array) -> pa.Array:
-        """Null where a cell holds no time that an event can have."""
+        """Reads the cells as instants, null where one holds no time that an event can have."""
         time_format = self.source.time_format
         return times.plausible(times.read_times(cells, time_format, self.zone), time_format)
 
@@ -110,9 +110,10 @@ def tables_with_rows(mapping: Mapping, files: Sequence[File]) -> Iterator[Table]
 
 
 def settle_time_format(mapping: Mapping, files: Sequence[File]) -> str | None:
-    """None where each value speaks for itself, as ISO times and epoch numbers do.
+    """Works out `source.time_format` from the log's first times.
 
-    `seconds` is for numbers too small to be times, which can only put events in order.
+    Returns None where each value speaks for itself, as ISO times and epoch numbers do, and
+    `seconds` for numbers that are too small to be times.
     """
     name = mapping.columns["time"]
 
@@ -205,7 +206,7 @@ def _undecided(role: str, table: Table, found: list[tuple[str, ...]]) -> InputEr
 
 
 def _check_roles(columns: EventColumns, table: Table) -> None:
-    """Two spellings, such as `ID` and `id`, may name one column."""
+    """Refuses two roles for one column, also where they spell it differently, as ID and id."""
     spelled = [(role, table.find(name) or name) for role, name in columns.pairs()]
     if clash := shared_column(spelled):
         raise InputError(f"source.columns: {clash}.")

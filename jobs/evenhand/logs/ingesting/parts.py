@@ -111,7 +111,7 @@ class Piece:
 def write_part(
     piece: Piece, blocks: Iterable[pa.RecordBatch], folder: Location, now: dt.datetime
 ) -> Part:
-    """`blocks` are judged rows, with a column `filtered`."""
+    """Writes a piece's events and rejects. `blocks` are judged rows, with a column `filtered`."""
     part, days = Part(), []
     # A name of its own for each attempt: nothing reads a file until the ledger names it.
     name = f"{piece.name}-{uuid.uuid4().hex[:8]}"

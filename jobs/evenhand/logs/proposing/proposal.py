@@ -44,7 +44,7 @@ class Proposal:
 
     @property
     def dislikes_sql(self) -> str:
-        """It replaces the default, so it covers negative values even if the sample has none."""
+        """The `dislikes` setting. It replaces the default, so it always covers negative values."""
         tests, value = [own.sql for own in self.dislikes], self.roles.settings.value
         if value and not any(test.startswith(f"{conditions.quoted(value)} <") for test in tests):
             tests.append(f"{conditions.quoted(value)} < 0")
@@ -66,7 +66,7 @@ class Answers:
 
 
 def propose(source: Source, answers: Answers, home: Location) -> Proposal:
-    """Where a role is undecided, all that does not depend on it is still checked."""
+    """Proposes settings for a log. An undecided role holds back only what depends on it."""
     items_path = answers.items_path or titles.items_file_near(source.path)
     if answers.item_columns and not items_path:
         raise InputError("--column items.ROLE=NAME needs an items file; name it with --items.")
@@ -102,7 +102,7 @@ def propose(source: Source, answers: Answers, home: Location) -> Proposal:
 
 
 def _about_unused(table: Table, roles: Roles) -> list[str]:
-    """Returns and dislikes would pass for likes if the column that shows them went unnoticed."""
+    """Points out unused value and type columns, whose returns would otherwise pass for likes."""
     unused = {role: table.candidates(role, roles.taken) for role in ("value", "type")}
     return [
         f"No {role} is read. If {' or '.join(names)} holds one, add --column {role}=NAME."

@@ -35,7 +35,7 @@ class Question:
 
 @dataclass
 class Roles:
-    """A role has one column, but for a time in parts."""
+    """Each role's columns (several only for a time in parts), and what is left to ask."""
 
     columns: dict[str, tuple[str, ...]] = field(default_factory=dict)
     time_format: str | None = None
@@ -54,7 +54,10 @@ class Roles:
 def choose_roles(
     source: Source, named: Mapping[str, str], first: Table, files: list[File]
 ) -> Roles:
-    """`named` are the user's own answers, and `first` is the first of `files` that has rows."""
+    """Chooses each role's column and the time format, or a question to ask instead.
+
+    `named` are the user's own answers, and `first` is the first of `files` that has rows.
+    """
     given = {role: _named_columns(role, name, first) for role, name in named.items()}
     roles = Roles(given, NONE if given.get("time") == () else source.time_format)
     for role in ("user", "item"):
@@ -104,7 +107,7 @@ def _decide(roles: Roles, role: str, found: list[tuple[str, ...]], table: Table)
 
 
 def _possible_times(table: Table, taken: list[str]) -> list[tuple[str, ...]]:
-    """By name where the cells bear that out, else by the cells alone, else by name alone."""
+    """The columns that could be the time: by name and cells, else by cells, else by name."""
 
     def cells(names: tuple[str, ...]) -> pa.Array:
         return joined_time(first_cells(table, names))

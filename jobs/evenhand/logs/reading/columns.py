@@ -85,7 +85,7 @@ class Expected:
 
 @lru_cache(maxsize=4096)
 def loose(name: str) -> str:
-    """`Customer ID`, `customer_id`, `CustomerID` and `customer_id:token` are one name."""
+    """Normalises a name: `Customer ID`, `CustomerID` and `customer_id:token` become equal."""
     folded = re.sub(_TYPE_IN_NAME, "", unicodedata.normalize("NFKC", name).casefold())
     return re.sub(r"[\s_.\-\ufeff]+", "", folded)
 
@@ -116,13 +116,13 @@ def candidates(header: Sequence[str], role: str) -> list[str]:
 
 
 def _innermost(name: str) -> str:
-    """`items.item_id` is an `item_id`. Too many things have a type or a value to tell by that."""
+    """The last part of a name such as `items.item_id`, unless it is as vague as `type`."""
     inner = loose(name.rpartition(".")[2])
     return "" if inner in ("type", "value", "count", "name", "action") else inner
 
 
 def _within_parent(name: str) -> str:
-    """`order.products.id` is a `product_id`."""
+    """Joins a nested field to its parent's name, so `order.products.id` is a `productid`."""
     *outer, inner = name.split(".")
     return loose(outer[-1]).removesuffix("s") + loose(inner) if outer else ""
 

@@ -209,7 +209,10 @@ class DelimitedReader(TextReader):
         return fitted
 
     def _lines_from(self, lines: pa.Array, start: int) -> Iterator[str]:
-        """Gives up past the width of a row, or else bad quotes could take quadratic time."""
+        """Feeds the `csv` module the lines from `start` on.
+
+        It gives up past the width of a row, or else bad quotes could take quadratic time.
+        """
         ended = 0
         for number in range(start, len(lines)):
             if ended > len(self.header):
@@ -219,7 +222,7 @@ class DelimitedReader(TextReader):
             yield line + "\n"
 
     def _fitted(self, cells: list[str]) -> list[str] | str:
-        """A separator too many or too few at the end of a line is harmless."""
+        """The cells at the header's width, or the fault. Empty ones at the end do not count."""
         width = len(self.header)
         if any(map(str.strip, cells[width:])) or any(self.header[len(cells) :]):
             return f"the row has {len(cells)} fields and the header has {width}"

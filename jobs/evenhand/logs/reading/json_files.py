@@ -25,7 +25,7 @@ _BETWEEN_OBJECTS = re.compile(r"[\s,]*")
 
 
 class JsonLinesReader(TextReader):
-    """A nested field, also of the objects in an array, is the column `outer.inner`."""
+    """Reads an object a line. A nested field, also in an array, is the column `outer.inner`."""
 
     is_schemaless = True
     not_an_object = "the line is not a JSON object"
@@ -131,7 +131,7 @@ def _after_gap(text: str, at: int) -> int:
 def _content(
     texts: pa.Array, records: np.ndarray, columns: dict[str, pa.Array], where: pa.Array
 ) -> pa.Array:
-    """A row that is one of several shows its own cells, or an order would be repeated whole."""
+    """The text of the rows under the mask. One of a record's several rows shows its own cells."""
     chosen = records[np.asarray(where)]
     is_shared = np.bincount(records)[records] > 1
     if not is_shared.any():

@@ -67,7 +67,7 @@ def rows_of(cells: Fields, expected: Expected) -> Iterator[Fields | None]:
 
 
 def joined(cell: Any) -> str | None:
-    """An array that makes no rows, such as a film's genres, is one text."""
+    """Joins an array that makes no rows, such as a film's genres, into one text."""
     return "|".join(filter(None, map(joined, cell))) if isinstance(cell, list) else cell
 
 

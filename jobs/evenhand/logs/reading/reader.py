@@ -59,7 +59,7 @@ class Rows:
         return mask if self.records is None else np.bincount(self.records, mask) > 0
 
     def content_where(self, where: pa.Array) -> pa.Array:
-        """Null for the other rows."""
+        """The text of the rows under the mask, and null for the others."""
         absent = pa.nulls(len(self), pa.string())
         return (
             pc.replace_with_mask(absent, where, self.content(where)) if where.true_count else absent

@@ -37,7 +37,10 @@ PARQUET_MARK = b"PAR1"
 
 
 class Table:
-    """`section` is the part of the pipeline file whose settings messages point to, if any."""
+    """An open file, with the columns that it and its folders' names give.
+
+    `section` is the part of the pipeline file whose settings messages point to, if any.
+    """
 
     def __init__(
         self,

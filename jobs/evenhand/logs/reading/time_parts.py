@@ -18,13 +18,13 @@ CLOCK = r"(?i)^\d\d?:\d\d(:\d\d([.,]\d+)?)?\s?([ap]m)?\s?(z|utc|[+-][\d:]+)?$"
 
 
 def stem_and_unit(name: str) -> tuple[str, str | None]:
-    """`order_month` is the month of `order`."""
+    """Splits a column's name: `order_month` has the stem `order` and the unit `month`."""
     found = _PART.fullmatch(loose(name))
     return (found[1], _OTHER_NAMES.get(found[2], found[2])) if found else (name, None)
 
 
 def in_order(names: Sequence[str]) -> list[str]:
-    """From the largest part to the smallest if all the names tell, and otherwise as given."""
+    """Sorts a time's columns from the largest part to the smallest, if all their names tell."""
     units = {name: stem_and_unit(name)[1] or "" for name in names}
     if len(set(units.values()) & set(UNITS)) < len(names):
         return list(names)
@@ -47,7 +47,7 @@ def joined_time(parts: Mapping[str, pa.Array]) -> pa.Array:
 
 
 def _date(text: pa.Array) -> pa.Array:
-    """Without the midnight that databases add, and with dashes in 20240131."""
+    """Tidies a date: drops the midnight that databases add, and puts dashes in 20240131."""
     text = pc.replace_substring_regex(text, r"[ T]0?0:00(:00(\.0+)?)?Z?$", "")
     return pc.replace_substring_regex(text, r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3")
 

@@ -61,7 +61,7 @@ def read_times(column: pa.Array, time_format: str | None, zone: str) -> pa.Array
 
 
 def plausible(instants: pa.Array, time_format: str | None) -> pa.Array:
-    """Null for the times that stand in for a missing one, or that were never meant as times.
+    """The instants, with null for any that stands in for a missing time or never was a time.
 
     Databases write the years 0001 and 1900, and a 0, a count or a duration lands in 1970.
     """
@@ -84,7 +84,7 @@ def epoch_unit(number: float) -> str | None:
 
 
 def is_number(text: pa.Array) -> pa.Array:
-    """Dates such as 20240131 aside."""
+    """Marks the texts that are plain numbers. Eight-digit dates such as 20240131 are not."""
     return pc.and_not(matches(text, PLAIN_NUMBER), matches(text, _COMPACT))
 
 
@@ -104,7 +104,7 @@ def day_orders(text: pa.Array) -> set[str]:
 
 
 def _uniform(column: pa.Array, time_format: str | None, zone: str) -> pa.Array:
-    """The quick way, for a column that is all whole epoch numbers or all ISO. Raises otherwise."""
+    """Quickly reads a column of only whole epoch numbers or only ISO times. Raises otherwise."""
     first = as_text(column.drop_null()[:1])
     if matches(first, r"^\d{4}-\d\d-\d\d.\d\d.*(Z|[+-]\d\d:?\d*)$").true_count:
         return column.cast(INSTANT)
@@ -117,7 +117,7 @@ def _uniform(column: pa.Array, time_format: str | None, zone: str) -> pa.Array:
 
 
 def _has_compact_dates(numbers: pa.Array) -> bool:
-    """Such as 20240131, with or without hours, minutes and seconds."""
+    """Whether any number could be a date such as 20240131, with or without a time of day."""
     values = numbers.fill_null(0).to_numpy()
     return any(((values >= 19 * 10**n) & (values < 21 * 10**n)).any() for n in (6, 10, 12))
 

@@ -26,7 +26,7 @@ def only(where: pa.Array, column: pa.Array) -> pa.Array:
 
 
 def as_text(column: pa.Array) -> pa.Array:
-    """Null where the column is empty. A value's text does not depend on the values around it."""
+    """A column as text, null where empty. No value's text depends on the values around it."""
     if pa.types.is_floating(column.type):
         # pandas makes floats of whole numbers as soon as one is missing.
         column = only(pc.invert(pc.is_nan(column)), column.cast(pa.float64()))
@@ -42,7 +42,7 @@ def as_text(column: pa.Array) -> pa.Array:
 
 
 def as_numbers(column: pa.Array, decimal: str | None = None) -> pa.Array:
-    """Null where there is no finite number. `decimal` matters only where a value is ambiguous."""
+    """A column as finite numbers, or else nulls. `decimal` only decides text such as 1,234."""
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
         numbers = column.cast(pa.float64(), safe=False)
     elif pa.types.is_decimal(column.type):
@@ -85,7 +85,7 @@ def _parse(text: pa.Array, decimal: str | None) -> pa.Array:
 
 
 def _quickly_as_text(column: pa.Array) -> pa.Array | None:
-    """None unless Arrow's own cast writes every value as `_spelled_out` would."""
+    """Arrow's own cast to text, or None if it would write a value unlike `_spelled_out`."""
     # Arrow would take a UUID's bytes for text wherever they happen to be valid.
     if isinstance(column.type, pa.UuidType):
         return None
