@@ -114,7 +114,7 @@ def test_an_experiment_goes_live_only_when_asked_and_is_rolled_back(
 ):
     evenhand("run", config)
     first = everywhere(client, database)
-    with pytest.raises(GateError, match="Nothing has come since 2024-03-10"):
+    with pytest.raises(GateError, match="No event has come since 2024-03-10"):
         evenhand("run", config)
 
     other_chain = ("--set", "rerank.0.lambda=2")

@@ -10,10 +10,12 @@ from evenhand.config.load import load_pipeline
 from evenhand.errors import GateError
 from evenhand.publishing import intent, live
 from evenhand.publishing.admission import admit
+from evenhand.runs.pinned import ITEMS, items_fingerprint
 from evenhand.runs.results import Summary
 from evenhand.runs.run import Run, new_run_id
 from evenhand.stages.gate import judge
 from evenhand.store.secrets import public_config
+from evenhand.store.settings import in_brief
 from tests.store.support import COUNTS, day, keep, store, summary, write_config
 
 LIVE = day(10)
@@ -52,7 +54,8 @@ def outcome(run, **figures):
         ("split.fraction=0.1", day(11), "published"),
         ("model.factors=64", day(9), "published"),
         ("model.factors=32", LIVE, "published"),
-        ("source.path=elsewhere", LIVE, "published"),
+        ("source.path=elsewhere", LIVE, "trial"),
+        ("source.path=elsewhere", day(11), "published"),
         ("source.missing_files=drop", LIVE, "published"),
         ("spark.partitions=3", LIVE, "published"),
         ("gate.max_ndcg_drop=0.9", LIVE, "published"),
@@ -76,6 +79,71 @@ def test_the_same_overrides_each_night_and_edits_of_the_file_publish(file):
     write_config(file.parent, depth=50)
     assert outcome(plain_run(file, "model.factors=64", date=day(11))) == "published"
     assert outcome(plain_run(file, date=day(11))) == "published"
+
+
+def test_a_schedule_that_only_makes_trials_is_refused_from_its_second_night(file):
+    def night(number, override):
+        run = plain_run(file, override, date=day(number))
+        judged = judge(run, Summary.of([summary(run.date)]), {})
+        keep(
+            run.date, config=public_config(run.pipeline), publish=not judged.trial, gate=judged.gate
+        )
+        return store().versions(run.date)[0]
+
+    publish(plain_run(file, "rules.block=[A]"))
+    assert night(11, "rules.block=[B]").state == "trial"
+    assert night(11, "rules.block=[C]").state == "trial"
+    (reason,) = night(12, "rules.block=[D]").manifest.gate.reasons
+    assert "--publish" in reason
+    assert night(13, "rules.block=[E]").state == "refused"
+    assert night(13, "depth=50").state == "trial"
+    publish(plain_run(file, date=day(13)))
+    assert night(14, "rules.block=[F]").state == "trial"
+
+
+def test_a_file_behind_a_link_stays_the_pipelines_own_when_the_link_moves_on(tmp_path):
+    link = tmp_path / "current"
+    for release, depth in (("1", 50), ("2", 60)):
+        (tmp_path / release).mkdir()
+        write_config(tmp_path / release, depth=depth)
+    link.symlink_to("1")
+    publish(plain_run(link / "shop.yaml"))
+    link.unlink()
+    link.symlink_to("2")
+    assert outcome(plain_run(link / "shop.yaml", date=day(11))) == "published"
+
+
+def test_another_files_retention_does_not_remove_the_pipelines_versions(file, client):
+    write_config(file.parent, retention={"days": 365})
+    written = dt.datetime.now(dt.UTC) - dt.timedelta(100)
+    for number in (1, 2, 3):
+        publish(plain_run(file, date=day(number)), written=written)
+    (file.parent / "mine").mkdir()
+    assert not live.clear_old(plain_run(Path(write_config(file.parent / "mine"))))
+    assert len(list(store().published())) == 3
+    assert not live.clear_old(plain_run(file, "retention.days=30"))
+    assert len(list(store().published())) == 2
+
+
+@pytest.mark.parametrize(
+    ("override", "words"),
+    [
+        ("rerank=[{type: eqnet}]", "without rerank.1"),
+        ("rerank=[]", "rerank=[]"),
+        ("model={type: popular}", "model.type=popular"),
+    ],
+)
+def test_an_experiment_is_named_for_what_it_changes(file, override, words):
+    write_config(file.parent, rerank=[{"type": "eqnet"}, {"type": "fair"}])
+    publish(plain_run(file))
+    assert in_brief(intent.what_differs(plain_run(file, override))) == words
+
+
+def test_a_class_that_the_live_version_names_may_be_gone(file):
+    config = public_config(plain_run(file).pipeline)
+    keep(LIVE, config=config | {"model": {"type": "gone:Gone"}, "rerank": [{"type": "gone:Step"}]})
+    assert outcome(plain_run(file, date=day(11))) == "published"
+    assert intent.what_differs(plain_run(file))["model.type"] == "als"
 
 
 def test_a_copy_of_the_file_is_an_experiment_until_it_is_asked_to_publish(file):
@@ -117,6 +185,30 @@ class TestARunWithoutADate:
         assert not self.is_stopped(plain_run(file, date=None), days_later=14)
         assert self.is_stopped(plain_run(file, date=None), days_later=15)
         assert self.is_stopped(plain_run(file, date=None), fingerprint="g", rows=1200, filtered=200)
+
+    def test_is_stopped_also_where_a_later_date_is_live(self, file):
+        for date in (LIVE, day(12)):
+            publish(plain_run(file, date=date), counts=COUNTS | {"rows": 1000}, input=self.INPUT)
+        assert self.is_stopped(plain_run(file, date=None))
+
+    @pytest.mark.parametrize(("age_when_published", "is_stopped"), [(1, True), (30, False)])
+    def test_takes_a_new_items_file_for_news_only_on_an_old_log(
+        self, file, age_when_published, is_stopped
+    ):
+        def with_items(content):
+            run = plain_run(file, date=None)
+            (run.work / ITEMS).write_bytes(content)
+            return run
+
+        publish(
+            plain_run(file),
+            counts=COUNTS | {"rows": 1000},
+            input=self.INPUT,
+            items_fingerprint=items_fingerprint(with_items(b"A")),
+            started=dt.datetime.combine(LIVE + dt.timedelta(age_when_published), dt.time(), dt.UTC),
+        )
+        assert self.is_stopped(with_items(b"A"))
+        assert self.is_stopped(with_items(b"B")) == is_stopped
 
     def test_goes_on_if_there_is_anything_to_do(self, file):
         publish(plain_run(file), counts=COUNTS | {"rows": 1000}, input=self.INPUT)

@@ -81,6 +81,15 @@ def test_retention_spares_the_live_date_the_one_before_and_unfinished_runs():
     assert store().files(writing) in expired(0, NOW + dt.timedelta(8))
 
 
+def test_retention_spares_what_a_copy_that_has_fallen_behind_may_still_hold():
+    delivered = keep(day(1), written=ago(31))
+    store().mark_copies_behind()
+    keep(day(2)), keep(day(3))
+    assert not retention.expired(store(), 30, NOW, set())
+    store().mark_followed([])
+    assert retention.expired(store(), 30, NOW, set()) == [store().files(delivered)]
+
+
 def test_a_folder_is_stale_only_when_all_of_it_is(home):
     for name in ("dead/notes/a", "busy/notes/a"):
         (store().root / "work" / name).write_bytes(b"")

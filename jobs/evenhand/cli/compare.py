@@ -29,6 +29,7 @@ def compare(
 ) -> None:
     """Try a grid of models and re-rankers on one split. Nothing is published."""
     pipeline, day = load_pipeline(config, overrides or []), parse_date(date)
+    from evenhand.publishing.record import abandon
     from evenhand.runs.run import Run, new_run_id
     from evenhand.workflows import compare as stage
     from evenhand.workflows.runner import spark_for, spark_log
@@ -38,7 +39,10 @@ def compare(
     check_writable(spark_log(run).parent)
     with redirect_stdout(sys.stderr), stage_progress(["start Spark", *stage.PHASES]) as advance:
         advance("start Spark")
-        found = stage.compare(spark_for(run), run, advance)
+        try:
+            found = stage.compare(spark_for(run), run, advance)
+        finally:
+            abandon(run)
     if as_json:
         print(json.dumps(_as_json(found), indent=2))
     else:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from evenhand.errors import GateError
 from evenhand.publishing import intent, live, record
 from evenhand.publishing.verdicts import what_stays
+from evenhand.runs.pinned import items_fingerprint
 from evenhand.runs.results import Ingested
 from evenhand.runs.run import Run
 from evenhand.store.gate import dead_feed
@@ -32,15 +33,16 @@ def _require_news(run: Run, today: dt.date) -> None:
     A run without a date takes that of the newest event, so the gate cannot see its feed stop.
     """
     store, ingested = Store(run.root), run.summary().get(Ingested)
-    version = store.live()
-    if version is None or version.date != run.date or store.copies_are_behind():
+    version = store.standing(run.date)
+    if version is None or store.copies_are_behind():
         return
     if (silence := dead_feed(run.pipeline, today, ingested.newest_event)) and not (
         _has_news(ingested, version.manifest)
+        or _has_new_items_for_an_old_log(run, ingested, version.manifest)
         or differences(version.manifest.config, public_config(run.pipeline))
     ):
         raise GateError(
-            f"Nothing has come since {run.date} was published. {silence} {what_stays(store)} "
+            f"No event has come since {run.date} was published. {silence} {what_stays(store)} "
             f"To make that day's lists again, give --date {run.date}."
         )
 
@@ -51,6 +53,17 @@ def _has_news(ingested: Ingested, published: Manifest) -> bool:
         return True
     before, now = published.input.get("fingerprint"), ingested.input.fingerprint
     return before != now and ingested.counts["rows"] == published.counts.get("rows")
+
+
+def _has_new_items_for_an_old_log(run: Run, ingested: Ingested, published: Manifest) -> bool:
+    """Whether the items file has changed, and the log was old already when its date first ran.
+
+    Beside a feed that has stopped, a catalogue that is still exported each night is no news.
+    """
+    first_run = Store(run.root).versions(run.date)[-1].manifest.started
+    first_day = first_run.astimezone(run.pipeline.zone).date()
+    was_old = dead_feed(run.pipeline, first_day, ingested.newest_event)
+    return bool(was_old) and items_fingerprint(run) != published.items_fingerprint
 
 
 def _usable_rows(counts: Mapping[str, int]) -> int:

@@ -1,5 +1,6 @@
 """Tells an experiment from a run that is meant to go live, when the command does not say."""
 
+import datetime as dt
 import os
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from evenhand.home import local_home
 from evenhand.runs.run import Run
 from evenhand.storage import Location
 from evenhand.store.secrets import public_config
-from evenhand.store.settings import differences, is_under, shaping
+from evenhand.store.settings import PATHS, differences, is_under, shaping
 from evenhand.store.versions import Store
 
 
@@ -30,7 +31,11 @@ def experiment(run: Run) -> dict[str, str]:
     has_lists = store.standing(run.date) is not None
     if run.date < live.date and not has_lists:
         return {}
-    tried = shaping(differences(live.manifest.config, public_config(run.pipeline)))
+    changed = differences(live.manifest.config, public_config(run.pipeline))
+    tried = shaping(changed)
+    # A script may name each day's own export, so other files are a trial only of a finished date.
+    if has_lists:
+        tried |= {key: changed[key] for key in PATHS if key in changed}
     if not is_from_another_file(run):
         tried = _overridden(run, tried)
     # A script may move the split along with the date, which leaves the lists as they would be.
@@ -39,11 +44,34 @@ def experiment(run: Run) -> dict[str, str]:
     return tried
 
 
+def first_night_lost(run: Run) -> dt.date | None:
+    """An earlier date that has had no lists since a run changed the same settings as this one.
+
+    A person tries settings while the nights go on being published. If instead date after date
+    ends as a trial, the experiment is most likely the scheduled job itself.
+    """
+    store, tried = Store(run.root), experiment(run)
+    if not tried:
+        return None
+    live = store.require()
+    return min(
+        (
+            date
+            for date in store.dates()
+            if live.date < date < run.date
+            for version in store.versions(date)
+            if version.state != "withdrawn"
+            and tried.keys() <= differences(live.manifest.config, version.manifest.config).keys()
+        ),
+        default=None,
+    )
+
+
 def what_differs(run: Run) -> dict[str, str]:
     """The settings that name the run in MLflow: those that the lists before it did not have."""
     config = public_config(run.pipeline)
     if earlier := Store(run.root).predecessors(run.date):
-        return shaping(differences(earlier[0].manifest.config, config))
+        return experiment(run) | shaping(differences(earlier[0].manifest.config, config))
     return _overridden(run, shaping(differences({}, config)))
 
 
@@ -60,9 +88,11 @@ def remember_file(run: Run) -> None:
     """
     if run.file and not (run.unless_experiment and is_from_another_file(run)):
         # Relative, so that the file is still known when it moves along with the home.
-        name = os.path.relpath(run.file.resolve(), local_home().resolve())
-        if name not in (known := _own_files(run)):
-            _list_of_own_files(run).write_json([*known, name])
+        # A link, such as `current/`, is kept too, since a deployment points it at a new file.
+        paths, own = (run.file.resolve(), run.file), _own_files(run)
+        names = {os.path.relpath(path, local_home().resolve()) for path in paths}
+        if not names.issubset(own):
+            _list_of_own_files(run).write_json(sorted(names.union(own)))
 
 
 def _overridden(run: Run, settings: dict[str, str]) -> dict[str, str]:

@@ -8,8 +8,10 @@ import datetime as dt
 from typing import TYPE_CHECKING
 
 from evenhand.config.pipeline import Pipeline
+from evenhand.config.publishing import Retention
 from evenhand.errors import EvenhandError, InputError
 from evenhand.home import local_home, pipeline_folder
+from evenhand.publishing.intent import is_from_another_file
 from evenhand.publishing.record import tracker_for
 from evenhand.runs.run import Run
 from evenhand.storage import Location
@@ -95,7 +97,12 @@ def roll_back(pipeline: Pipeline) -> Version:
 def clear_old(run: Run) -> list[str]:
     """Removes what has expired. A failure is only returned as a warning: no lists depend on it."""
     try:
-        expire(run.pipeline, dt.datetime.now(dt.UTC), sparing=run.id)
+        pipeline = run.pipeline
+        if is_from_another_file(run) and (live := Store(run.root).live()):
+            # A file made for an experiment has no say in how long production's versions stay.
+            days = max(pipeline.retention.days, live.manifest.config["retention"]["days"])
+            pipeline = pipeline.model_copy(update={"retention": Retention(days=days)})
+        expire(pipeline, dt.datetime.now(dt.UTC), sparing=run.id)
     except (EvenhandError, OSError) as error:
         return [f"Old versions were not removed: {error}"]
     return []

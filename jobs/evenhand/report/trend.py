@@ -12,12 +12,17 @@ from evenhand.report.chart import Axis, Chart, Point, Series
 from evenhand.report.glossary import TERMS
 from evenhand.report.names import METHOD_SECTIONS
 from evenhand.results import Metrics
-from evenhand.store.settings import DEFINES_METRICS, differences, is_under, shaping
+from evenhand.store.settings import (
+    DEFINES_EVENTS,
+    DEFINES_METRICS,
+    DEFINES_TAIL,
+    differences,
+    is_under,
+    principal,
+    shaping,
+)
 
 METRICS = ("ndcg", "coverage", "aplt")
-# Of the settings that define the metrics, these also decide which rows count as events.
-DEFINES_EVENTS = ("source.filter", "source.columns", "source.time_format")
-DEFINES_TAIL = ("popularity.head_share", "popularity.head_by")
 
 
 @dataclass(frozen=True)
@@ -60,12 +65,8 @@ def changes(before: Day, after: Day) -> list[Change]:
     """What differs in the settings that shape the lists or their measure, and in the release."""
     new, old = differences(before.config, after.config), differences(after.config, before.config)
     keys = [key for key in new if key in shaping(new) or is_under(key, DEFINES_METRICS)]
-    # A new type, or a chain that was emptied or filled, stands for the settings that come with it.
-    heads = {key.removesuffix(".type"): key for key in keys if is_under(key, ("model", "rerank"))}
     found = [
-        Change(_described(key, old[key], new[key]), _redefined_by(key))
-        for key in keys
-        if not is_under(key, (head for head, its_key in heads.items() if its_key != key))
+        Change(_described(key, old[key], new[key]), _redefined_by(key)) for key in principal(keys)
     ]
     if before.release != after.release:
         found.append(Change(f"Evenhand went from {before.release} to {after.release}", ()))
@@ -139,6 +140,8 @@ def _described(key: str, old: str, new: str) -> str:
 
 def _redefined_by(key: str) -> tuple[str, ...]:
     """The figures whose meaning a setting changes. One that changes only the lists has none."""
+    if is_under(key, DEFINES_EVENTS):
+        return (*METRICS, "events")
     if is_under(key, DEFINES_METRICS):
-        return (*METRICS, "events") if is_under(key, DEFINES_EVENTS) else METRICS
+        return METRICS
     return ("aplt",) if key in DEFINES_TAIL else ()

@@ -1,6 +1,7 @@
 """The events and the items file as ingest pinned them, so that all stages see the same."""
 
 import datetime as dt
+import hashlib
 
 import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
@@ -36,6 +37,12 @@ def pinned_events(run: Run) -> int:
 def read_catalogue_file(run: Run) -> pd.DataFrame | None:
     """The items file as ingest found it, in the form of `logs.items.read_items`."""
     return (run.work / ITEMS).read_table().to_pandas() if run.pipeline.items else None
+
+
+def items_fingerprint(run: Run) -> str | None:
+    """A hash of the items file's contents, or None if the pipeline has none."""
+    file = run.work / ITEMS
+    return hashlib.sha256(file.read_bytes()).hexdigest() if file.exists() else None
 
 
 def read_catalogue_ids(spark: SparkSession, run: Run) -> DataFrame | None:

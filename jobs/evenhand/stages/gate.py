@@ -17,6 +17,7 @@ from evenhand.spark.blocks import sum_blocks
 from evenhand.spark.files import read_frame
 from evenhand.store.checks import ListCheck
 from evenhand.store.gate import decide
+from evenhand.store.settings import in_brief
 from evenhand.store.versions import Store
 
 
@@ -42,6 +43,12 @@ def judge(run: Run, summary: Summary, faults: Mapping[str, int]) -> Judged:
     store = Store(run.root)
     newest = summary.get(Ingested).newest_event
     verdict = decide(store, run.pipeline, run.date, newest, summary, faults, run.force)
+    if lost := intent.first_night_lost(run):
+        verdict.reasons.append(
+            f"A run with such settings left {lost} without lists too, as they make it an "
+            f"experiment ({in_brief(intent.experiment(run))}). If these runs are meant to go "
+            "live, give them --publish; if not, --no-publish."
+        )
     # On a date without lists, a scheduler must hear of an experiment that the gate refuses.
     is_harmless = verdict.passed or store.standing(run.date) is not None
     is_trial = not run.publish or (is_harmless and bool(intent.experiment(run)))

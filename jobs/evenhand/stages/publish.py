@@ -23,6 +23,7 @@ from evenhand.publishing.intent import remember_file
 from evenhand.publishing.live import clear_old, follow, require_ownership
 from evenhand.publishing.verdicts import verdict
 from evenhand.runs.order import STAGES, TASKS
+from evenhand.runs.pinned import items_fingerprint
 from evenhand.runs.results import Ingested, Judged, Published, Reranked, Summary
 from evenhand.runs.run import Run
 from evenhand.store import retention
@@ -133,6 +134,7 @@ def _manifest(run: Run, attempt: Attempt, summary: Summary) -> Manifest:
         budget=budget and {key: value for key, value in budget.items() if key != "curve"},
         input=ingested.input.model_dump(),
         input_files=redacted([file.model_dump() for file in ingested.input_files]),
+        items_fingerprint=items_fingerprint(run),
         counts=summary.counts,
         metrics={
             label: {name: value for name, value in metrics.items() if math.isfinite(value)}

@@ -79,6 +79,7 @@ class Manifest(Attempt):
     # The number of input files, their bytes and a fingerprint of them all; and the newest few.
     input: dict[str, Any] = Field(default_factory=dict)
     input_files: list[dict[str, Any]]
+    items_fingerprint: str | None = None
     counts: dict[str, int]
     metrics: dict[str, Metrics]
     seconds: dict[str, float]

@@ -21,7 +21,10 @@ def expired(store: Store, days: int, now: dt.datetime, unfinished: set[str]) -> 
 
     The two newest published dates are spared, and so are the runs whose ids are in `unfinished`.
     """
-    spared = {version.date for version in islice(store.published(), 2)}
+    # A copy that has fallen behind may hold any published version, and that is how it is known
+    # for this home's.
+    newest = None if store.copies_are_behind() else 2
+    spared = {version.date for version in islice(store.published(), newest)}
     found = []
     for date in store.dates():
         for files in store.folders(date):

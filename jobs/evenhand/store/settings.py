@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from pydantic import ValidationError
@@ -12,17 +12,28 @@ from evenhand.config.source import Dialect
 
 Config = Mapping[str, Any]
 
+PATHS = ("source.path", "items.path")
 # How a run is operated, and where and how its files are read. All else shapes the lists.
 OPERATIONAL = (
     *("spark", "schedule", "validation", "gate", "retention", "delivery", "compare"),
     *("source.missing_files", "source.changed_files", "source.time_format"),
-    *(f"{file}.{key}" for file in ("source", "items") for key in ("path", *Dialect.model_fields)),
+    *(f"{file}.{key}" for file in ("source", "items") for key in Dialect.model_fields),
+    *PATHS,
+)
+# What decides which rows of the log count as events.
+DEFINES_EVENTS = (
+    "source.filter",
+    "source.columns.user",
+    "source.columns.item",
+    "source.time_format",
 )
 # What decides which events are held out, and how lists are scored against them.
 DEFINES_METRICS = (
-    *("source.filter", "source.dislikes", "source.columns.user", "source.columns.item"),
-    *("source.time_format", "prepare", "split", "k", "rules.repeats", "rules.max_distance_km"),
+    *DEFINES_EVENTS,
+    *("source.dislikes", "prepare", "split", "k", "rules.repeats", "rules.max_distance_km"),
 )
+# What decides which items are the long tail.
+DEFINES_TAIL = ("popularity.head_share", "popularity.head_by")
 
 
 def flatten(node: Any, key: str = "") -> Iterator[tuple[str, str]]:
@@ -56,20 +67,48 @@ def is_under(key: str, sections: Iterable[str]) -> bool:
     return any(f"{key}.".startswith(f"{section}.") for section in sections)
 
 
-def in_brief(settings: Mapping[str, str]) -> str:
-    """As `key=value` texts. A change of type stands for all the settings that come with it."""
-    retyped = [key.removesuffix(".type") for key in settings if key.endswith(".type")]
+def principal(keys: Collection[str]) -> list[str]:
+    """The changed keys, without those that only come with another change.
+
+    A new `model.type` brings that model's own settings, and an emptied `rerank` takes its steps'.
+    """
 
     def is_implied(key: str) -> bool:
-        heads = [*(name for name in settings if name != key), *retyped]
-        return is_under(key, (head for head in heads if key != f"{head}.type"))
+        return is_under(key, (_section_of(other) for other in keys if other != key))
 
-    return " ".join(f"{key}={value}" for key, value in settings.items() if not is_implied(key))
+    return [key for key in keys if not is_implied(key)]
+
+
+def in_brief(settings: Mapping[str, str]) -> str:
+    """Changed settings in one line, such as `k=5 without rerank.1`."""
+
+    def spelt(key: str) -> str:
+        is_removed = _section_of(key) != key and settings[key] == "null"
+        return f"without {_section_of(key)}" if is_removed else f"{key}={settings[key]}"
+
+    return " ".join(map(spelt, principal(settings)))
+
+
+def _section_of(key: str) -> str:
+    """What a change of `key` stands for: the whole model or step if it is their type."""
+    return key.removesuffix(".type") if is_under(key, ("model", "rerank")) else key
 
 
 def _with_defaults(config: Config) -> Config:
-    """A setting that an earlier release lacked has not changed by getting its default."""
+    """The config, with today's default for each setting that its release did not have.
+
+    A section that names a user's class stays as it is, since checking it would import that class,
+    which may be gone.
+    """
+    own = {name: section for name, section in config.items() if _names_a_class(section)}
+    rest = {name: section for name, section in config.items() if name not in own}
     try:
-        return Pipeline.model_validate(config).model_dump(mode="json")
+        return Pipeline.model_validate(rest).model_dump(mode="json") | own
     except ValidationError:
         return config
+
+
+def _names_a_class(section: Any) -> bool:
+    if isinstance(section, Mapping):
+        return ":" in str(section.get("type", "")) or any(map(_names_a_class, section.values()))
+    return isinstance(section, list) and any(map(_names_a_class, section))
