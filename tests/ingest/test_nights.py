@@ -20,7 +20,7 @@ def test_rejected_rows_are_kept_with_reason_file_and_content(tmp_path):
         f"{'u' * (limits.MAX_ID_CHARACTERS + 1)},A,2024-01-01,1": "user is longer than the limit",
         "u,A,,1": "time is empty",
         "u,A,soon,1": "time is not a time",
-        "u,A,0001-01-01,1": "time is not a time",
+        "u,A,0001-01-01,1": "time is too early",
         "u,A,01/02/2024,1": "day and month in time could be either",
         "u,A,2025-06-15 13:00,1": "time is in the future",
         "u,A,2024-01-01,": "n is empty",
@@ -182,7 +182,7 @@ def test_the_home_and_the_items_file_may_lie_in_the_logs_folder(logs, monkeypatc
     [
         ({"columns": {"user": "Customer"}}, r"no column Customer \(source.columns.user\); its col"),
         ({"columns": {"value": "price"}}, r"no column price \(source.columns.value\)"),
-        ({"columns": {"user": "item"}}, "user and item are both item"),
+        ({"columns": {"user": "item"}}, "Set source.columns.item to the item column"),
         ({"type_weights": {"view": 1}}, "needs source.columns.type"),
         ({"format": "parquet"}, r"Cannot read .*01\.csv"),
         ({"path": "/nowhere/*.csv"}, r"no file at /nowhere/\*\.csv"),
