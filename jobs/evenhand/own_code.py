@@ -1,6 +1,7 @@
 """Loads users' own classes, sends them to the executors, and says where they went wrong."""
 
 import inspect
+import io
 import re
 import sys
 import sysconfig
@@ -11,6 +12,7 @@ from contextvars import ContextVar
 from importlib import import_module, invalidate_caches
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from evenhand.errors import EvenhandError, InputError
 
@@ -73,12 +75,34 @@ def ship(kind: type) -> None:
         cloudpickle.register_pickle_by_value(sys.modules[name])
 
 
+def require_sendable(result: object, maker: object) -> None:
+    """Raises, naming the method that made it, unless Spark can send `result` to the executors."""
+    from pyspark import cloudpickle
+
+    class Probe(cloudpickle.CloudPickler):
+        def reducer_override(self, part: Any) -> Any:
+            # Such a function is pickled by name, which means nothing without its file.
+            if hasattr(type(part), "cache_info") and part.__module__.partition(".")[0] in _beside:
+                raise TypeError(f"{part.__name__} is wrapped in functools' cache")
+            return super().reducer_override(part)
+
+    try:
+        # Arrays go to the callback, so they are not copied.
+        Probe(io.BytesIO(), protocol=5, buffer_callback=lambda _: None).dump(result)
+    except Exception as error:
+        fault = f"what it returns cannot be sent to the executors ({_first_line(error)})"
+        raise complaint(maker, fault) from None
+
+
 @contextmanager
-def blaming(kind: type) -> Iterator[None]:
-    """Turns any exception inside the block into a sentence with the user's file and line."""
+def blaming(kind: type, but: type[Exception] = EvenhandError) -> Iterator[None]:
+    """Turns any exception inside the block into a sentence with the user's file and line.
+
+    Evenhand's own errors pass through, and so do those of the kind `but`.
+    """
     try:
         yield
-    except EvenhandError:
+    except (EvenhandError, but):
         raise
     except (Exception, SystemExit) as error:
         # A job that the class started may have failed for the cluster's reasons, and is retried.
@@ -116,8 +140,15 @@ def _imported(name: str, folder: Path | None) -> ModuleType:
     try:
         return import_module(name)
     finally:
+        _beside.update({x: folder for x in sys.modules.keys() - known if _came_from(x, folder)})
         sys.path.remove(str(folder))
-        _beside.update({new: folder for new in sys.modules.keys() - known if _is_in(new, folder)})
+
+
+def _came_from(name: str, folder: Path) -> bool:
+    """Whether a loaded module is a file or a subfolder of `folder`, with `__init__.py` or not."""
+    spec = getattr(sys.modules[name], "__spec__", None)
+    places = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
+    return str(folder / f"{name}.py") in places or str(folder / name) in places
 
 
 def _is_in(module: str, folder: Path) -> bool:
@@ -136,10 +167,13 @@ def _blame(error: BaseException, name: str, file: str | None = None) -> OwnCodeE
     frames = traceback.extract_tb(error.__traceback__)
     # Compiled libraries add frames with paths of their own, such as pyarrow/table.pxi.
     places = [(x.filename, x.lineno) for x in frames if not x.filename.endswith((".pxi", ".pyx"))]
-    message = str(error)
+    cause = _first_line(error)
     if isinstance(error, SyntaxError) and error.filename:
-        places, message = [(error.filename, error.lineno)], error.msg
+        places, cause = [(error.filename, error.lineno)], _first_line(error.msg)
     own = [place for place in places if place[0] == file or not place[0].startswith(_LIBRARIES)]
     where = "{}, line {}".format(*(own or places)[-1])
-    cause = message.strip().partition("\n")[0].rstrip(".")
     return OwnCodeError(f"{where}: {name} raised {type(error).__name__}{cause and ': '}{cause}.")
+
+
+def _first_line(message: object) -> str:
+    return str(message).strip().partition("\n")[0].rstrip(".")

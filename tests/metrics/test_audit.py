@@ -74,7 +74,9 @@ def test_the_api_agrees_with_the_oracle_and_counts_what_is_odd(frame):
         "ib v1.0": frame(ranked(CITY_LISTS["ib"]), "user string, item string, rank int"),
         "untidy": frame(UNTIDY + PADDING, "user string, item string, score double"),
     }
-    result = audit(lists, frame(train), frame(events(TEST)), k=2, items=venues())
+    # A region is no rule here: in regions of their own, the items would leave `popular` empty.
+    items = venues().assign(region=lambda table: table["item"])
+    result = audit(lists, frame(train), frame(events(TEST)), k=2, items=items)
 
     expected = {
         "popular": CITY_LISTS["pop"],

@@ -112,6 +112,7 @@ def test_the_contract_finds_scores_that_depend_on_the_block(spark, pipeline_with
         ("", "{}['x']", r"line 18: Mine raised KeyError: 'x'\.$"),
         ("", "scores = scores.T[:3]", r"line 16: Scorer\.score: its scores have the shape \(3, "),
         ("", "scores[0, 0] = np.nan", r"line 16: Scorer\.score: it returned scores that are NaN"),
+        ("return Scorer(training.histories)", "", r"line 7: Mine\.fit: .* cannot be sent to the"),
         ("", "users.ragged('truth')", r"line 18: Mine raised KeyError"),
     ],
 )
@@ -137,8 +138,54 @@ def test_a_faulty_reranker_is_named_by_file_and_line(fold, pipeline_with, rerank
         serve(pipeline.but(), fold)
 
 
-def test_a_module_beside_the_class_reaches_the_executors_too(fold, pipeline_with, tmp_path):
-    (tmp_path / "shared_bits.py").write_text("def favourite():\n    return 7\n")
+def reranker_with(members):
+    return f"{RERANKER.format(rerank='return pool')}    {members}\n"
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        (
+            "fit_all = classmethod(lambda cls, steps, before, given: given.rows['truth'])",
+            r"line 9: Mine raised AnalysisException: .*`truth` cannot be resolved",
+        ),
+        ("fit_all = classmethod(lambda *_: None)", "line 9: .* a function for each step"),
+        ("def guarantee(*_): return lambda lists: 1 / 0", "line 9: Mine raised ZeroDivision"),
+        ("def guarantee(*_): return lambda lists: True", "line 9: .* a flag for each list"),
+        (
+            "def fit(self, *_): return remembered\nimport functools\n"
+            "@functools.cache\ndef remembered(pool): return pool",
+            r"line 9: Mine\.fit: .* cannot be sent .*remembered is wrapped",
+        ),
+    ],
+)
+def test_faults_in_a_rerankers_other_methods_are_named_too(fold, pipeline_with, members, message):
+    setting = 'model: {type: popular}\nrerank: [{type: "mine:Mine"}]'
+    with pytest.raises(InputError, match=rf"^/.*mine\.py, {message}"):
+        serve(pipeline_with(reranker_with(members), setting).but(), fold)
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ("def needs(self): 1 / 0", "line 9: Mine raised ZeroDivisionError"),
+        ("def needs(self): return ['pagerank']", "line 9: .* must return a Needs"),
+        ("def check(self, k): {}[k]", "line 9: Mine raised KeyError"),
+        ("def check(self, k): raise ValueError('k is too small')", r"yaml: k is too small\.$"),
+        ("places: int = 1", "line 4: .* places=1.5, which it refuses; set moves_in_jumps"),
+    ],
+)
+def test_what_a_reranker_declares_is_checked_before_any_work(pipeline_with, members, message):
+    code = reranker_with(f"{members}\n    strength_name, ladder = 'places', (1, 2)")
+    with pytest.raises(InputError, match=message):
+        pipeline_with(code, 'rerank: [{type: "mine:Mine", max_ndcg_loss: 0.02}]')
+
+
+def test_modules_beside_the_class_reach_the_executors_too(fold, pipeline_with, tmp_path):
+    (tmp_path / "plain_folder").mkdir()
+    (tmp_path / "plain_folder" / "days.py").write_text("def in_a_week():\n    return 7\n")
+    bits = "from plain_folder import days\ndef favourite():\n    return days.in_a_week()\n"
+    (tmp_path / "shared_bits.py").write_text(bits)
     code = MODEL.format(fit="", score="scores[:, shared_bits.favourite()] = 2")
     pipeline = pipeline_with(f"import shared_bits\n{code}").but(rules={"repeats": True})
     assert {row["items"][0] for row in serve(pipeline, fresh(fold)).lists.collect()} == {7}
@@ -154,6 +201,7 @@ def test_a_module_beside_the_class_reaches_the_executors_too(fold, pipeline_with
         ("x = 1\nimport nowhere", "k=5", r"mine\.py, line 2: .* No module named 'nowhere'"),
         (MODEL, "model.strenght=2", r"model\.strenght is not a setting of mine:Mine, .*strength"),
         (MODEL, "model.strength=much", r"model\.strength: it should be a valid number"),
+        (MODEL.replace("strength: float = 1", "type: str = 'x'"), "k=5", "line 4: .* set `type`"),
         (MODEL.replace("def fit", "def train"), "k=5", r"mine\.py, line 4: .* method fit"),
     ],
 )

@@ -58,7 +58,10 @@ def audit(
     if not 1 <= k <= limits.MAX_K:
         raise InputError(f"k is {k}, but must be from 1 to {limits.MAX_K:,}.")
     head = validated(Popularity, {"head_share": head_share}, "audit")
-    given = GivenFold.from_frames(train, test, [*sets.values()], items_table(items), head, repeats)
+    if (described := items_table(items)) is not None:
+        # A region would act as a rule on `popular`, which the audited lists need not follow.
+        described = described.drop(columns="region", errors="ignore")
+    given = GivenFold.from_frames(train, test, [*sets.values()], described, head, repeats)
     fold, rules = given.fold, Rules(repeats=repeats, fallback="none")
     recipes = {
         name: Recipe(model=Given(number=number), rerank=(), k=k, depth=k, rules=rules)

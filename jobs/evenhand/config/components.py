@@ -41,6 +41,8 @@ class Component(Settings):
             kind = resolve_name(cls.built_in[name])
         elif cls.takes_own_code and own_code.NAME.fullmatch(name):
             kind = own_code.load_class(name, cls)
+            if not kind.model_fields["type"].is_required():
+                raise own_code.complaint(kind, "it must not set `type`, or extend a built-in type")
         else:
             known = ", ".join(map(repr, cls.built_in))
             known += ", or your own class as module:Name" if cls.takes_own_code else ""

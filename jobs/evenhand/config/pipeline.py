@@ -12,7 +12,7 @@ from evenhand.config.delivery import AnyTarget
 from evenhand.config.models import Input
 from evenhand.config.publishing import Gate, Retention
 from evenhand.config.recipe import Recipe
-from evenhand.config.rerank import Signal
+from evenhand.config.rerank import Signal, check_steps
 from evenhand.config.schedule import Schedule
 from evenhand.config.source import Items, Source, Validation
 from evenhand.config.training import Popularity, Prepare, Split
@@ -119,8 +119,7 @@ class Pipeline(Recipe):
 
     @model_validator(mode="after")
     def _compared_steps_can_serve_k(self) -> Self:
-        for step in self.compare.all_steps() if self.compare else ():
-            step.check(self.k)
+        check_steps(self.compare.all_steps() if self.compare else (), self.k)
         return self
 
     @model_validator(mode="after")

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from evenhand import limits
 from evenhand.config.base import Settings, Share
 from evenhand.config.models import AnyModel, Model
-from evenhand.config.rerank import AnyChain, Chain, Reranker, Signal
+from evenhand.config.rerank import AnyChain, Chain, Reranker, Signal, check_steps
 from evenhand.config.training import Rules
 from evenhand.config.wording import as_lines
 
@@ -57,8 +57,7 @@ class Recipe(Settings):
 
     @model_validator(mode="after")
     def _steps_can_serve_k(self) -> Self:
-        for step in self.rerank:
-            step.check(self.k)
+        check_steps(self.rerank, self.k)
         return self
 
 
@@ -71,8 +70,8 @@ class Reranking(Settings):
 
     @model_validator(mode="after")
     def _needs_only_the_candidates(self) -> Self:
+        check_steps(self.steps, self.k)
         for step in self.steps:
-            step.check(self.k)
             if step.needs().models:
                 raise ValueError(f"{step.type} trains a model, so it runs only in a pipeline")
         return self

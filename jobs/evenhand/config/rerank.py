@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -177,6 +178,32 @@ def _is_a_chain(chain: Chain) -> Chain:
         if count > 1:
             raise ValueError(f"a chain has at most one {name} step")
     return chain
+
+
+def check_steps(steps: Iterable[Reranker], k: int) -> None:
+    """Raises ValueError if a step cannot make lists of k, and finds a user's mistakes early."""
+    for step in steps:
+        with own_code.blaming(type(step), but=ValueError):
+            step.check(k)
+        if step.is_own_code:
+            _check_declarations(step)
+
+
+def _check_declarations(step: Reranker) -> None:
+    with own_code.blaming(type(step)):
+        needs = step.needs()
+    if not isinstance(needs, Needs):
+        raise own_code.complaint(step.needs, "it must return a Needs")
+    if not step.tunes():
+        return
+    between = [] if step.moves_in_jumps else [(a + b) / 2 for a, b in pairwise(step.ladder)]
+    for strength in (*step.ladder, *between):
+        try:
+            step.at(strength)
+        except ValueError:
+            fault = f"a budget may choose {step.strength_name}={strength:g}, which it refuses"
+            advice = "; set moves_in_jumps = True" if strength in between else ""
+            raise own_code.complaint(type(step), fault + advice) from None
 
 
 AnyChain = Annotated[tuple[Annotated[Reranker, ByType()], ...], AfterValidator(_is_a_chain)]

@@ -125,6 +125,7 @@ class Training:
         if not isinstance(fitted.scorer, Scorer):
             raise own_code.complaint(model.fit, "it must return an object with a method `score`")
         scorer = CheckedScorer(fitted.scorer, type(model), self.catalogue.size)
+        own_code.require_sendable(scorer, model.fit)
         return replace(fitted, scorer=scorer)
 
 

@@ -10,7 +10,7 @@ from evenhand.catalogue import Catalogue
 from evenhand.config.rerank import Chain, Reranker, Reserves
 from evenhand.deferred import np
 from evenhand.ragged import Array, Ragged
-from evenhand.rerank.checked import fit_checked, supervised
+from evenhand.rerank.checked import fit_checked, guarantee_of, supervised
 from evenhand.rerank.pool import Pool, Rerank
 from evenhand.spark.blocks import Block
 
@@ -85,8 +85,7 @@ def reserves(steps: Iterable[Reranker], catalogue: Catalogue, k: int) -> Reserve
 
 def guarantees(chain: Chain, catalogue: Catalogue, k: int) -> list[Callable[[Ragged], Array]]:
     """For each step that makes a promise, a function that marks the lists that break it."""
-    found = (supervised(step, lambda x: x.guarantee(catalogue, k)) for step in active(chain))
-    return list(filter(None, found))
+    return list(filter(None, (guarantee_of(step, catalogue, k) for step in active(chain))))
 
 
 def chain_warnings(chain: Chain, catalogue: Catalogue, k: int, missed: int = 0) -> list[str]:

@@ -7,9 +7,12 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeVar
 
 from evenhand import own_code
+from evenhand.catalogue import Catalogue
 from evenhand.config.rerank import Reranker
 from evenhand.deferred import np
+from evenhand.ragged import Array, Ragged
 from evenhand.rerank.pool import Pool, Rerank
+from evenhand.spark.blocks import Block
 
 if TYPE_CHECKING:
     from evenhand.rerank.chain import Candidates, Chains
@@ -28,12 +31,35 @@ def supervised(step: Reranker, call: Callable[[Reranker], T]) -> T:
 
 def fit_checked(steps: Sequence[Reranker], before: Chains, candidates: Candidates) -> list[Rerank]:
     """Fits steps that are all of one class. If it is a user's, each result will be checked."""
-    fitted = supervised(steps[0], lambda step: step.fit_all(steps, before, candidates))
-    if not steps[0].is_own_code:
-        return fitted
+    first, rows = steps[0], candidates.rows
+    if not first.is_own_code:
+        return first.fit_all(steps, before, candidates)
+    blind = rows.without_truth() if isinstance(rows, Block) else rows.drop("truth")
+    fitted = supervised(first, lambda x: x.fit_all(steps, before, replace(candidates, rows=blind)))
+    if not isinstance(fitted, Sequence) or len(fitted) != len(steps):
+        raise own_code.complaint(first.fit_all, "it must return a function for each step")
+    maker = first.fit_all if type(first).fit is Reranker.fit else first.fit
     if not all(map(callable, fitted)):
-        raise own_code.complaint(steps[0].fit, "it must return a function from a Pool to a Pool")
-    return [_Checked(rerank, type(steps[0])) for rerank in fitted]
+        raise own_code.complaint(maker, "it must return a function from a Pool to a Pool")
+    checked: list[Rerank] = [_Checked(rerank, type(first)) for rerank in fitted]
+    own_code.require_sendable(checked, maker)
+    return checked
+
+
+def guarantee_of(step: Reranker, catalogue: Catalogue, k: int) -> Callable[[Ragged], Array] | None:
+    """The step's test of its promise. If it is a user's, an exception in it names their line."""
+    falls_short, kind = supervised(step, lambda x: x.guarantee(catalogue, k)), type(step)
+    if falls_short is None or not step.is_own_code:
+        return falls_short
+
+    def checked(lists: Ragged) -> Array:
+        with own_code.blaming(kind):
+            missed = np.asarray(falls_short(lists), bool)
+        if missed.shape != (lists.size,):
+            raise own_code.complaint(falls_short, "it must return a flag for each list")
+        return missed
+
+    return checked
 
 
 @dataclass(frozen=True)
