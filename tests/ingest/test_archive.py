@@ -97,7 +97,8 @@ def test_failed_nights_leave_nothing_behind(logs, home, name):
         write(logs / name, "renamed,item,time", *day_rows(day, 500))
         with pytest.raises(InputError, match="no column user"):
             ingested(logs, source)
-    assert stored_bytes(home) == before
+    # The label of an overwritten file's copy gains a word.
+    assert before <= stored_bytes(home) < before + 50
     write(logs / name, HEADER, *day_rows(4, 1))
     assert users(ingested(logs, source)) == ["u1", "u2", "u3", "u4x0"]
 

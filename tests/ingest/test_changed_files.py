@@ -172,6 +172,33 @@ def test_a_half_written_line_of_a_growing_file_waits_for_the_next_run(tmp_path):
     assert (found.column("item"), found.warnings) == (["item1", "item22", "item12345"], "")
 
 
+def test_a_half_written_line_still_waits_when_its_file_is_renamed(tmp_path):
+    log = write(tmp_path / "logs/log.csv", "time,user,item", "2024-01-01,a,item1")
+    ingested(log.parent)
+    log.write_text(log.read_text() + "2024-01-02,b,item12")
+    log.rename(log.with_name("log.csv.1"))
+    assert ingested(log.parent).column("item") == ["item1"]
+
+
+def test_a_line_that_is_finished_after_a_renaming_replaces_its_start(tmp_path):
+    log = write(tmp_path / "logs/log.csv")
+    log.write_text("time,user,item\n2024-01-01,a,item1\n2024-01-02,b,item12")
+    ingested(log.parent)
+    log.write_text(log.read_text() + "345\n")
+    log.rename(log.with_name("log.csv.1"))
+    assert ingested(log.parent).column("item") == ["item1", "item12345"]
+
+
+@pytest.mark.parametrize("content", [b"who,what,when\na,A,2024-01-01\n", b"\xff\xfe"])
+def test_an_unreadable_file_can_be_accepted_even_if_it_comes_first(logs, content):
+    (logs / "2023-12-31.csv").write_bytes(content)
+    source = {"columns": {"user": "user"}}
+    with pytest.raises(InputError, match="2023-12-31"):
+        ingested(logs, source)
+    found = ingested(logs, source, validation={"accept": ["2023-12-31.csv"]})
+    assert users(found) == ["u1", "u2", "u3"]
+
+
 def test_a_cut_epoch_shows_a_new_file_to_be_unfinished(tmp_path):
     log = tmp_path / "log.csv"
     log.write_text(f"{HEADER}\na,A,1704103200\nb,A,1704103201\nc,A,170410320")

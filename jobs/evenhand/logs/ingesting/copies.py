@@ -5,12 +5,14 @@ Parts are made from the copy, so a file that is still growing cannot change unde
 
 import datetime as dt
 import hashlib
+import heapq
 import re
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
 
@@ -31,6 +33,8 @@ CHUNK_BYTES = 4 << 20
 TAIL_BYTES = 16 << 10
 # A file that has not been written to for this long is finished, however it ends.
 QUIET = dt.timedelta(days=1)
+# A new file may be a growing one under another name. So many of the latest are tried for that.
+RENAMED_CANDIDATES = 8
 
 
 def new_copy_name() -> str:
@@ -45,8 +49,8 @@ class Look:
     present: list[Entry]
     # The known copies that no file still holds as they are.
     absent: list[Entry]
-    # The known copies that are only the start of their file, which has grown.
-    outgrown: list[Entry]
+    # The known copies that are only the start of a file that has grown, by that file's path.
+    outgrown: dict[str, Entry]
 
 
 @dataclass(frozen=True)
@@ -68,12 +72,18 @@ class Copier:
         found |= self._unchanged_content(self.listing.stamps.keys() - found.keys(), spare)
         used = {entry.copy_file for entry in found.values()}
         new = [path for path in self.listing.stamps if path not in found]
+        departed = [entry for entry in spare if entry.fate is None and entry.copy_file not in used]
+        latest = heapq.nlargest(RENAMED_CANDIDATES, departed, lambda e: e.total.last_day or 0)
         with ThreadPoolExecutor(4) as pool:
-            copies = list(pool.map(self._copy, new, map(at.get, new)))
+            renamed = pool.map(partial(self._renamed_in_mid_line, latest), new)
+            earlier = [entry or at.get(path) for path, entry in zip(new, renamed, strict=True)]
+            copies = list(pool.map(self._copy, new, earlier))
         found |= {entry.path: entry for entry, _ in copies}
-        outgrown = [at[entry.path] for entry, has_grown in copies if has_grown]
-        outgrown = [entry for entry in outgrown if entry.copy_file not in used]
-        used |= {entry.copy_file for entry in outgrown}
+        outgrown = {}
+        for old, (entry, has_grown) in zip(earlier, copies, strict=True):
+            if old and has_grown and old.copy_file not in used:
+                outgrown[entry.path] = old
+                used.add(old.copy_file)
         present = [
             found[path].but(path=path, stamp=stamp, source=self.source.path, fate=None)
             for path, stamp in self.listing.stamps.items()
@@ -87,17 +97,44 @@ class Copier:
             by_content[entry.size, entry.fingerprint].append(entry)
         sizes, found = {entry.size for entry in spare}, {}
         for path in sorted(path for path in paths if self.listing.sizes[path] in sizes):
-            digest, size = hashlib.sha256(), self.listing.sizes[path]
+            size = self.listing.sizes[path]
             with _opened(path) as file:
-                for chunk in _chunks(file, size):
-                    digest.update(chunk)
-            same = by_content[size, digest.hexdigest()]
+                same = by_content[size, _fingerprint(file, size)]
             alike = [entry for entry in same if _told_by_name(entry.path) == _told_by_name(path)]
             if alike:
                 match = min(alike, key=lambda entry: entry.path != path)
                 same.remove(match)
                 found[path] = match.but(is_unfinished=False)
         return found
+
+    def _renamed_in_mid_line(self, candidates: list[Entry], path: str) -> Entry | None:
+        """The copy that this file has outgrown under another name, if either ends in mid-line.
+
+        Comparing rows recognises any other renamed file, but cannot tell a row from its start.
+        """
+        told = _told_by_name(path)[:-1]
+        alike = [e for e in candidates if e.path != path and _told_by_name(e.path)[:-1] == told]
+        if not alike or File.at(Location(path)).compression:
+            return None
+        with _opened(path) as file:
+            for entry in sorted(alike, key=lambda entry: -entry.size):
+                if not 0 < entry.size < file.size():
+                    continue
+                ends = (_tail(file, end).endswith(b"\n") for end in (entry.size, file.size()))
+                if not all(ends) and self._starts_with(file, entry):
+                    return entry
+        return None
+
+    def _starts_with(self, file: pa.NativeFile, entry: Entry) -> bool:
+        """Whether the file starts with all that `entry` saw, rows of erased users included."""
+        may_be_same = entry.erased_rows or self._tail_of(entry) == _tail(file, entry.size)
+        return bool(may_be_same and _fingerprint(file, entry.size) == entry.fingerprint)
+
+    def _tail_of(self, entry: Entry, end: int | None = None) -> bytes:
+        """The last bytes of an entry's copy, or those before `end`."""
+        copy = self.folder / entry.copy_file
+        with copy.file_system.open_input_file(copy.path) as file:
+            return _tail(file, min(end or file.size(), file.size()))
 
     def _copy(self, path: str, earlier: Entry | None) -> tuple[Entry, bool]:
         """The new entry, and whether the file starts with all that `earlier` saw of it."""
@@ -149,11 +186,10 @@ class Copier:
         """Whether the same text, since extended or cut, had a line end at the last look."""
         if earlier is None:
             return False
-        copy = self.folder / earlier.copy_file
-        with copy.file_system.open_input_file(copy.path) as old:
-            end = min(old.size(), file.size())
-            is_same_text = earlier.erased_rows or _tail(old, end) == _tail(file, end)
-            return bool(is_same_text and _tail(old, old.size()).endswith(b"\n"))
+        if earlier.size <= file.size():
+            return _tail(file, earlier.size).endswith(b"\n") and self._starts_with(file, earlier)
+        is_same_text = self._tail_of(earlier, file.size()) == _tail(file, file.size())
+        return is_same_text and self._tail_of(earlier).endswith(b"\n")
 
 
 def _last_field_is_cut(lines: list[bytes], last: bytes) -> bool:
@@ -187,6 +223,15 @@ def _chunks(file: pa.NativeFile, count: int) -> Iterator[bytes]:
     while count > 0 and (chunk := file.read(min(count, CHUNK_BYTES))):
         count -= len(chunk)
         yield chunk
+
+
+def _fingerprint(file: pa.NativeFile, size: int) -> str:
+    """The SHA-256 of the file's first `size` bytes."""
+    digest = hashlib.sha256()
+    for chunk in _chunks(file, size):
+        digest.update(chunk)
+    file.seek(0)
+    return digest.hexdigest()
 
 
 def _tail(file: pa.NativeFile, end: int) -> bytes:

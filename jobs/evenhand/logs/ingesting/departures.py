@@ -135,8 +135,8 @@ class Comparer:
         copy.sync()
         size = copy.file_system.get_file_info(copy.path).size
         # No file has these bytes, so the fingerprint only has to be unlike any other.
-        return entry.unread().but(
-            copy_file=name, stamp="", size=size, fingerprint=copy.name, erased_rows=0
+        return entry.with_excerpt(name, table).but(
+            stamp="", size=size, fingerprint=copy.name, erased_rows=0
         )
 
     def _file_keys(self, entry: Entry) -> Array:

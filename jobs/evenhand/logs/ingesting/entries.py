@@ -5,9 +5,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, model_validator
 
-from evenhand.config.source import Source
+from evenhand.config.source import Format, Source
 from evenhand.logs.ingesting.parts import Part, Tally
 from evenhand.logs.reading.files import File
+from evenhand.logs.reading.table import Table
 from evenhand.storage import Location
 
 # Why a copy's rows are no longer in the log:
@@ -50,6 +51,9 @@ class Entry(BaseModel):
     # How many erased users the copy has been cleared of, and how many rows that removed.
     erased_users: int = 0
     erased_rows: int = 0
+    # What the whole file showed of how it is written, once its copy is only an excerpt.
+    format: Format | None = None
+    decimal: str | None = None
     # The key of the mapping that the parts were made with.
     mapping: str | None = None
     parts: list[Part] = Field(default_factory=list)
@@ -68,8 +72,13 @@ class Entry(BaseModel):
         """This entry without its parts, which are made again from the copy when needed."""
         return self.but(mapping=None, parts=[], before_growing=None)
 
+    def with_excerpt(self, copy_file: str, whole: Table) -> "Entry":
+        """This entry with an excerpt of `whole` for its copy, to be read as `whole` was."""
+        decimal = self.decimal if whole.dialect.decimal else whole.decimal
+        return self.unread().but(copy_file=copy_file, format=whole.format, decimal=decimal)
+
     def file(self, folder: Location) -> File:
-        return File(self.path, folder / self.copy_file)
+        return File(self.path, folder / self.copy_file, self.format, self.decimal)
 
     @property
     def label_file(self) -> str:

@@ -84,9 +84,8 @@ class Mapping:
 
 def settle(source: Source, zone: str, files: Sequence[File]) -> Mapping:
     """Works out what `source` leaves unset, from the first files that show it."""
-    first = next(tables_with_rows(Mapping(source, zone), files), None)
-    if first is None:
-        raise InputError(f"{source.path} has no rows.")
+    start, first = _first_usable(Mapping(source, zone), files)
+    files = files[start:]
     mapping = Mapping(source.model_copy(update={"columns": _columns(first, source)}), zone)
     if source.type_weights and not mapping.source.columns.type:
         raise InputError("source.type_weights needs source.columns.type, the column of the types.")
@@ -102,6 +101,24 @@ def settle(source: Source, zone: str, files: Sequence[File]) -> Mapping:
             "source.columns.time to another column, or source.time_format to none if there is none."
         )
     return Mapping(mapping.source.model_copy(update={"time_format": time_format}), zone)
+
+
+def _first_usable(mapping: Mapping, files: Sequence[File]) -> tuple[int, Table]:
+    """The position and table of the first file that has rows and the columns that are named.
+
+    Ingest reports the files before it that it cannot read, unless the run may do without them.
+    """
+    problem = None
+    for position, file in enumerate(files):
+        try:
+            for table in tables_with_rows(mapping, [file]):
+                for role, name in mapping.source.columns.pairs():
+                    if role in ("user", "item", "time") and not table.find(name):
+                        raise table.lacks(name, f"source.columns.{role}")
+                return position, table
+        except InputError as error:
+            problem = problem or error
+    raise problem or InputError(f"{mapping.source.path} has no rows.")
 
 
 def tables_with_rows(mapping: Mapping, files: Sequence[File]) -> Iterator[Table]:
@@ -173,9 +190,6 @@ def _year_first(example: str) -> str:
 def _columns(table: Table, source: Source) -> EventColumns:
     """The columns that `source` names, and for the other roles those that no role has yet."""
     given = source.columns.pairs()
-    for role, name in given:
-        if role in ("user", "item", "time") and not table.find(name):
-            raise table.lacks(name, f"source.columns.{role}")
     columns, taken = source.columns.model_dump(exclude_none=True), [name for _, name in given]
     for role in ("user", "item", "time") if source.has_times else ("user", "item"):
         if role in columns:

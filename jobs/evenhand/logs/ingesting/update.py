@@ -65,7 +65,7 @@ def update(
 
     readable = [entry for entry in present if entry.copy_file not in converter.errors]
     troubled = {entry.path for entry in present if entry.copy_file in converter.errors}
-    absent += [entry for entry in look.outgrown if entry.path in troubled]
+    absent += [entry for path, entry in look.outgrown.items() if path in troubled]
     absent = _remainders(absent, readable, arrived, Comparer(mapping, folder, now), workers)
     absent = [_decided(entry, source, listing, now) for entry in absent + idle]
     kept = converter.converted([entry for entry in absent if not entry.set_aside])

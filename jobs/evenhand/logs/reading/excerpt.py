@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from evenhand.logs.reading.elements import Trim, trimmed_json
 from evenhand.logs.reading.parquet import BLOCK_ROWS, ParquetReader
 from evenhand.logs.reading.reader import Rows, TextReader
 from evenhand.logs.reading.table import Table
@@ -16,12 +17,17 @@ Choices = Iterable[tuple[Rows, pa.Array]]
 
 
 def write_excerpt(
-    table: Table, columns: Sequence[str], keep: Callable[[Rows], pa.Array], target: Location
+    table: Table,
+    columns: Sequence[str],
+    keep: Callable[[Rows], pa.Array],
+    target: Location,
+    trim: Trim | None = None,
 ) -> None:
     """Writes the records of `table` that `keep` chooses to `target`, with all their columns.
 
     `keep` gets each block of `table.read(columns)` and returns a mask of its rows. A record that
-    makes several rows stays if any of them does. Format, encoding and compression are the file's.
+    makes several rows stays if any of them does, and `trim` may then take the others out of it.
+    Format, encoding and compression are the file's.
     """
     choices = ((rows, keep(rows).fill_null(False)) for rows in table.read(columns))
     reader = table.reader
@@ -29,26 +35,41 @@ def write_excerpt(
     target.parent.make_folder()
     with target.file_system.open_output_stream(target.path, compression=compression) as stream:
         if isinstance(reader, ParquetReader):
-            _write_parquet(reader, choices, stream)
+            _write_parquet(reader, choices, trim, stream)
         elif isinstance(reader, TextReader):
-            _write_text(reader, choices, stream)
+            _write_text(reader, choices, trim, stream)
 
 
-def _write_text(reader: TextReader, choices: Choices, stream: pa.NativeFile) -> None:
+def _partly_kept(rows: Rows, mask: pa.Array) -> np.ndarray:
+    """For each record that stays, whether it also makes rows that are not under the mask."""
+    return np.asarray(rows.records_with(~np.asarray(mask))[rows.records_with(mask)])
+
+
+def _write_text(
+    reader: TextReader, choices: Choices, trim: Trim | None, stream: pa.NativeFile
+) -> None:
     encode = codecs.getincrementalencoder(reader.encoding)().encode
     stream.write(encode(reader.opening))
     is_empty = True
     for rows, mask in choices:
         if texts := (rows.originals or rows.content)(mask).to_pylist():
+            if trim:
+                for at in np.flatnonzero(_partly_kept(rows, mask)):
+                    texts[at] = trimmed_json(texts[at], trim)
             stream.write(encode(reader.between.join(texts if is_empty else ["", *texts])))
             is_empty = False
     is_closed = is_empty and reader.closing.isspace()
     stream.write(encode("" if is_closed else reader.closing, True))
 
 
-def _write_parquet(reader: ParquetReader, choices: Choices, stream: pa.NativeFile) -> None:
-    masks = [rows.records_with(mask) for rows, mask in choices]
-    is_kept, start = np.concatenate([np.zeros(0, bool), *masks]), 0
+def _write_parquet(
+    reader: ParquetReader, choices: Choices, trim: Trim | None, stream: pa.NativeFile
+) -> None:
+    masks = [(rows.records_with(mask), _partly_kept(rows, mask)) for rows, mask in choices]
+    is_kept, is_partly_kept = (
+        np.concatenate([np.zeros(0, bool), *(pair[side] for pair in masks)]) for side in (0, 1)
+    )
+    start = written = 0
     with reader.open() as parquet:
         schema = pa.schema(
             field.with_type(pa.timestamp("us", "UTC"))
@@ -67,6 +88,19 @@ def _write_parquet(reader: ParquetReader, choices: Choices, stream: pa.NativeFil
         ) as writer:
             for batch in parquet.iter_batches(BLOCK_ROWS, use_threads=False) if masks else ():
                 kept = batch.filter(is_kept[start : start + len(batch)])
-                start += len(batch)
+                partly = np.flatnonzero(is_partly_kept[written : written + len(kept)])
+                start, written = start + len(batch), written + len(kept)
+                if trim and len(partly):
+                    kept = _trimmed(kept, partly, trim)
                 if len(kept):
                     writer.write_batch(kept.cast(schema))
+
+
+def _trimmed(batch: pa.RecordBatch, positions: np.ndarray, trim: Trim) -> pa.RecordBatch:
+    """The batch with `trim` applied to the records at those positions."""
+    records = batch.take(positions).to_pylist()
+    for record in records:
+        trim(record)
+    order = np.arange(len(batch))
+    order[positions] = len(batch) + np.arange(len(positions))
+    return pa.concat_batches([batch, pa.RecordBatch.from_pylist(records, batch.schema)]).take(order)

@@ -36,6 +36,9 @@ class File:
 
     path: str
     stored: Location
+    # For an excerpt: what the whole file showed, since the rows that are left may not.
+    format: Format | None = None
+    decimal: str | None = None
 
     @staticmethod
     def at(location: Location) -> "File":

@@ -40,6 +40,9 @@ class JsonLinesReader(TextReader):
         parents = {key.rpartition(".")[0] for key in keys}
         own = [key for key in keys if key not in parents]
         self.header = list({loose(key): key for key in reversed(own)}.values())[::-1]
+        if file.format and not self.header:
+            # Only broken records are left in this excerpt. Without a column it would seem blank.
+            self.header = ["record"] if first else []
         if first and not self.header:
             raise InputError(
                 f"{file.path} is not JSON Lines, which has one object on each line, "

@@ -93,7 +93,7 @@ class TextReader(Reader):
     def __init__(self, file: File, dialect: Dialect) -> None:
         self.file = file
         self.encoding = dialect.encoding or "utf-8"
-        self.decimal = dialect.decimal
+        self.decimal = dialect.decimal or file.decimal
 
     @cached_property
     def head(self) -> list[str]:

@@ -163,12 +163,12 @@ def _open(file: File, dialect: Dialect, expected: Expected) -> tuple[Format, Rea
     if start.startswith(b"\x1f\x8b"):
         raise InputError(f"{file.path} is gzipped, so its name must end in .gz.")
     text = start.decode(dialect.encoding or "utf-8", "ignore").lstrip("\ufeff \t\r\n")
-    kind = dialect.format or format_by_name(file.path)
+    kind = dialect.format or file.format or format_by_name(file.path)
     kind = kind or ("parquet" if start.startswith(PARQUET_MARK) else _format_of_text(file, text))
     match kind if start else "csv":
         case "parquet":
             return kind, ParquetReader(file, dialect, expected)
-        case "json" | "jsonl" if text.startswith("["):
+        case "json" | "jsonl" if text.startswith("[") and file.format != "jsonl":
             return "json", JsonArrayReader(file, dialect, expected)
         case "json" | "jsonl":
             return "jsonl", JsonLinesReader(file, dialect, expected)
