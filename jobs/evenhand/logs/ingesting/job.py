@@ -10,8 +10,9 @@ from pyspark.sql import SparkSession
 
 from evenhand.errors import InputError
 from evenhand.logs.ingesting.events import JUDGED, judge
-from evenhand.logs.ingesting.filtering import Conditions, Operand, operand_columns, with_operands
+from evenhand.logs.ingesting.filtering import Conditions, operand_columns, with_operands
 from evenhand.logs.ingesting.mapping import Mapping
+from evenhand.logs.ingesting.mentions import Operand
 from evenhand.logs.ingesting.parts import Part, Piece, write_part
 from evenhand.logs.reading.reader import SPAN_BYTES
 from evenhand.spark.blocks import Block, Columns, map_partitions
