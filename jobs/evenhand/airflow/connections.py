@@ -18,6 +18,16 @@ def require_connection(name: str) -> Connection:
         raise InputError(f"Airflow has no connection {name}: add it, or edit `schedule`.") from None
 
 
+def spark_master(name: str) -> str:
+    """The master that `SparkSubmitHook` reads from a connection. Without one, it would try YARN."""
+    connection = require_connection(name)
+    host, port = connection.host or "", connection.port
+    # A connection that was given as a URI has the master's scheme as its type.
+    is_whole = connection.conn_type == "spark" and host and ("://" in host or not port)
+    master = host if is_whole else f"{connection.conn_type}://{host}"
+    return f"{master}:{port}" if port else master
+
+
 def job_environment(pipeline: Pipeline, master: str, home: str, delivers: bool) -> dict[str, str]:
     """Only the job that `delivers` is given the database's address."""
     from evenhand.spark.sizing import is_local

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import psutil
+from airflow.providers.apache.spark.hooks.spark_submit import SparkSubmitHook
 from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
 from airflow.sdk import BaseOperator, Context
 from airflow.sdk.exceptions import AirflowException, AirflowSkipException
 
 from evenhand.airflow import form
-from evenhand.airflow.connections import job_environment, require_connection
+from evenhand.airflow.connections import job_environment, spark_master
 from evenhand.airflow.files import remember
 from evenhand.airflow.notify import check_notifiers
 from evenhand.airflow.showing import explained, folded, show_headline
@@ -95,6 +96,7 @@ class StagesOperator(SparkSubmitOperator):
 
     # Everything is settled at run time, and none of it may be read as a template.
     template_fields = ()
+    _submitter: SparkSubmitHook | None = None
 
     def execute(self, context: Context) -> None:
         from evenhand.airflow.plan import Plan, plan_file, version_made
@@ -119,11 +121,15 @@ class StagesOperator(SparkSubmitOperator):
 
     def on_kill(self) -> None:
         """Airflow kills only the JVM, and its Python driver would go on to publish."""
-        if self._hook and self._hook._submit_sp:
-            with suppress(psutil.NoSuchProcess):
-                for child in psutil.Process(self._hook._submit_sp.pid).children(recursive=True):
-                    child.kill()
-            super().on_kill()
+        if self._submitter is None:
+            return
+        for process in psutil.Process().children():
+            with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+                if str(JOB) in process.cmdline():
+                    for child in process.children(recursive=True):
+                        with suppress(psutil.NoSuchProcess):
+                            child.kill()
+        self._submitter.on_kill()
 
     def _submit(self, plan: "Plan", address: "Location", home: str) -> "Outcome":
         from evenhand.airflow.plan import Outcome
@@ -134,25 +140,30 @@ class StagesOperator(SparkSubmitOperator):
 
         find_java()
         pipeline = plan.pipeline
-        self._conn_id = pipeline.schedule.spark_connection
-        if not pipeline.spark.master:
-            require_connection(self._conn_id)  # Without one, the hook would try YARN.
-        master = pipeline.spark.master or self._get_hook()._connection["master"]
+        connection = pipeline.schedule.spark_connection
+        master = pipeline.spark.master or spark_master(connection)
         brief = is_small_log(pipeline, Location.of(home) / pipeline.name)
         self.conf = {"spark.log.level": "WARN"} | spark_conf(pipeline.spark, master, brief)
         ranks = self.task_id in ("popularity", "compare") and "pagerank" in pipeline.all_signals()
         self.conf = with_jars(self.conf, jars_for(ranks, address.is_on_s3))
-        self.name, self._deploy_mode = f"evenhand {pipeline.name} {self.task_id}", "client"
         delivers = plan.publish and self.task_id == "publish"
         environment = job_environment(pipeline, master, home, delivers)
         with tempfile.TemporaryDirectory() as scratch, folded("Spark's output"):
             outcome = Path(scratch, "outcome.json")
-            self.application_args = [str(address), self.task_id, str(outcome)]
-            self._hook = self._get_hook()
-            self._hook._connection["master"] = master
+            arguments = [str(JOB), str(address), self.task_id, str(outcome)]
+            if pipeline.spark.master:
+                # The hook knows only its connection's master, and spark-submit takes the last.
+                arguments = ["--master", master, *arguments]
+            self._submitter = SparkSubmitHook(
+                conf=self.conf,
+                conn_id=connection,
+                name=f"evenhand {pipeline.name} {self.task_id}",
+                deploy_mode="client",
+                application_args=arguments[1:],
+            )
             try:
                 # Not `env_vars`: on YARN and Kubernetes those go on the command line.
-                self._hook.submit(str(JOB), env=environment)
+                self._submitter.submit(arguments[0], env=environment)
             except AirflowException:
                 if not outcome.exists():
                     raise EvenhandError("Spark ended early; its output is in this log.") from None

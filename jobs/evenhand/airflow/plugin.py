@@ -23,6 +23,7 @@ class RunLink(BaseOperatorLink):
         return self._name
 
     def get_link(self, operator: Any, *, ti_key: Any) -> str:
+        # Internal names: Airflow's public XCom calls work only in a task, not in the API server.
         from airflow.models.xcom import XComModel
         from airflow.utils.session import create_session
 

@@ -111,15 +111,15 @@ def _write(lists: "DataFrame", to: str) -> None:
     """Executors write parts, which then stream into the one file."""
     from pyarrow import dataset
     from pyspark.sql import functions as F
-    from pyspark.sql.pandas.types import to_arrow_schema
 
     from evenhand.home import evenhand_home
     from evenhand.runs.run import new_run_id
+    from evenhand.spark.blocks import arrow_schema
     from evenhand.spark.files import write_frame
     from evenhand.storage import Location
     from evenhand.store.export import export
 
-    parts, schema = evenhand_home() / f".rerank-{new_run_id()}", to_arrow_schema(lists.schema)
+    parts, schema = evenhand_home() / f".rerank-{new_run_id()}", arrow_schema(lists.schema)
     try:
         write_frame(lists.orderBy(F.length("user"), "user", "rank"), parts)
         table = dataset.dataset(parts.path, schema, filesystem=parts.file_system)

@@ -9,10 +9,10 @@ from typing import Any
 
 import pyarrow as pa
 from mlflow.entities import Run, ViewType
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from evenhand.erasure.messages import masked
 from evenhand.erasure.sought import Sought
+from evenhand.tracking.artifacts import artifacts_at
 from evenhand.tracking.client import Tracker
 
 
@@ -20,7 +20,7 @@ class ArtifactFolder:
     """A `Folder` of artifacts: on a disk, on an object store, or behind the tracking server."""
 
     def __init__(self, uri: str, tracking_uri: str) -> None:
-        self._uri, self._artifacts = uri, get_artifact_repository(uri, tracking_uri)
+        self._uri, self._artifacts = uri, artifacts_at(uri, tracking_uri)
 
     def __str__(self) -> str:
         return self._uri

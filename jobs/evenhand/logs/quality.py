@@ -8,13 +8,7 @@ from typing import Any
 
 import great_expectations as gx
 from great_expectations import expectations as gxe
-from great_expectations.data_context.types.base import ProgressBarsConfig
-from great_expectations.expectations.expectation import ColumnMapExpectation, Expectation
-from great_expectations.expectations.metadata_types import FailureSeverity
-from great_expectations.expectations.registry import (
-    get_expectation_impl,
-    list_registered_expectation_implementations,
-)
+from great_expectations.expectations import Expectation
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -56,7 +50,7 @@ def expectations(pipeline: Pipeline, events: int, columns: list[str]) -> list[Ex
     ]
     for column, limit in {UNKNOWN_ITEM: settings.max_unknown_items, UNKNOWN_TYPE: None}.items():
         if column in columns:
-            severity = FailureSeverity.WARNING if limit is None else FailureSeverity.CRITICAL
+            severity = "warning" if limit is None else "critical"
             suite.append(filled(column=column, max_value=limit or 0, severity=severity))
     return suite + [
         _expectation(check, f"validation.checks.{number}", columns)
@@ -81,11 +75,11 @@ def _validate(view: DataFrame, name: str, checks: list[Expectation]) -> Json:
     # It logs the stack trace of a check that raises, which the result holds as well.
     logging.getLogger("great_expectations").setLevel(logging.CRITICAL)
     context = gx.get_context(mode="ephemeral")
-    context.variables.progress_bars = ProgressBarsConfig(globally=False)
+    context.variables.progress_bars = {"globally": False}
     asset = context.data_sources.add_spark("log", persist=False).add_dataframe_asset("events")
     batch = asset.add_batch_definition_whole_dataframe("all").get_batch({"dataframe": view})
     # A check on single rows takes another pass for its examples.
-    if any(isinstance(check, ColumnMapExpectation) for check in checks):
+    if any(_judges_rows(type(check)) for check in checks):
         view.persist()
     try:
         result = batch.validate(gx.ExpectationSuite(name, checks), result_format="SUMMARY")
@@ -120,9 +114,9 @@ def _exceptions(result: Json) -> dict[str | None, str]:
 
 
 def _expectation(check: Check, setting: str, columns: list[str]) -> Expectation:
-    names = list_registered_expectation_implementations()
-    if check.type not in names:
-        close = difflib.get_close_matches(check.type, names, n=1)
+    kinds = _kinds_of(Expectation)
+    if check.type not in kinds:
+        close = difflib.get_close_matches(check.type, kinds, n=1)
         hint = f" (did you mean {close[0]}?)" if close else ""
         raise InputError(f"{setting}.type: Great Expectations has no {check.type}{hint}.")
     if check.kwargs.get("column", "user") not in columns:
@@ -131,7 +125,7 @@ def _expectation(check: Check, setting: str, columns: list[str]) -> Expectation:
             f"{', '.join(dict.fromkeys([*columns, *ON_REQUEST]))}."
         )
     try:
-        kind = get_expectation_impl(check.type)
+        kind = kinds[check.type]
         arguments: dict[str, Any] = {"severity": check.severity, **_with_times(check, kind)}
         arguments["meta"] = {**arguments.get("meta", {}), "setting": setting}
         return kind(**arguments)
@@ -140,11 +134,27 @@ def _expectation(check: Check, setting: str, columns: list[str]) -> Expectation:
         raise InputError(f"{setting}.kwargs: {reason.rstrip('.')}.") from None
 
 
+def _kinds_of(base: type[Expectation]) -> dict[str, type[Expectation]]:
+    """The classes that derive from `base`, by the name that a check's `type` gives."""
+    kinds = {}
+    for kind in base.__subclasses__():
+        # An abstract class has an empty name.
+        if kind.expectation_type:
+            kinds[kind.expectation_type] = kind
+        kinds |= _kinds_of(kind)
+    return kinds
+
+
+def _judges_rows(kind: type[Expectation]) -> bool:
+    """Whether it judges each value of a column, and so can let some fail, or else an aggregate."""
+    return {"column", "mostly"} <= kind.__fields__.keys()
+
+
 def _with_times(check: Check, kind: type[Expectation]) -> dict[str, Any]:
     kwargs = dict(check.kwargs)
     for bound in ("min_value", "max_value"):
         if kwargs.get("column") == "time" and isinstance(kwargs.get(bound), str):
             # Bounds on rows go to Spark, which would read a naive one in the machine's zone.
-            zone = dt.UTC if issubclass(kind, ColumnMapExpectation) else None
+            zone = dt.UTC if _judges_rows(kind) else None
             kwargs[bound] = dt.datetime.fromisoformat(kwargs[bound]).replace(tzinfo=zone)
     return kwargs

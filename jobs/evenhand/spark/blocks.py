@@ -12,6 +12,7 @@ from evenhand.ragged import Array, Ragged
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
+    from pyspark.sql.types import StructType
 
 Columns = Mapping[str, "Array | Ragged | pa.Array"]
 Totals = dict[Any, Any]
@@ -59,19 +60,24 @@ class Block:
         return (Block(self.batch.slice(start, rows)) for start in range(0, len(self), rows))
 
 
+def arrow_schema(struct: StructType) -> pa.Schema:
+    # An internal name: PySpark 3.5 has no public way to the Arrow types that it expects.
+    from pyspark.sql.pandas.types import to_arrow_schema
+
+    return to_arrow_schema(struct)
+
+
 def map_partitions(
     frame: DataFrame, kernel: Callable[[Iterator[Block]], Iterable[Columns]], schema: str
 ) -> DataFrame:
     """Runs `kernel` on the blocks of each partition. Spark broadcasts what it closes over."""
-    from pyspark.sql.pandas.types import to_arrow_schema
-
     struct: Any = frame.select(F.lit(None).cast(f"struct<{schema}>")).schema[0].dataType
-    arrow_schema = to_arrow_schema(struct)
+    fields = arrow_schema(struct)
 
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for columns in kernel(Block(batch) for batch in batches if batch.num_rows):
-            arrays = [_to_arrow(columns[field.name]).cast(field.type) for field in arrow_schema]
-            yield pa.record_batch(arrays, schema=arrow_schema)
+            arrays = [_to_arrow(columns[field.name]).cast(field.type) for field in fields]
+            yield pa.record_batch(arrays, schema=fields)
 
     return frame.mapInArrow(run, struct)
 

@@ -4,6 +4,7 @@ import gc
 from importlib import import_module
 from zipimport import zipimporter
 
+# An internal name, but the one that a `spark.python.daemon.module` has to hand over to.
 from pyspark import daemon
 
 

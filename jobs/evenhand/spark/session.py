@@ -24,7 +24,7 @@ def start_spark(
     """All that the JVM and its Python workers print goes to `log`."""
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     submitted = "PYSPARK_GATEWAY_PORT" in os.environ
-    if not submitted and SparkContext._active_spark_context is None:
+    if not submitted and SparkSession.getActiveSession() is None:
         _launch(name, settings, log, jars, brief)
     spark = SparkSession.builder.getOrCreate()
     for key, value in REQUIRED.items():
@@ -54,7 +54,13 @@ def _launch(
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("ab") as output:
         try:
+            # An internal name: PySpark has no public way to send its JVM's output elsewhere.
             gateway = launch_gateway(conf, popen_kwargs={"stdout": output, "stderr": output})
         except PySparkRuntimeError:
             raise EvenhandError(f"Spark did not start; its reason is in {log}.") from None
-    SparkContext(conf=conf, gateway=gateway)
+    try:
+        SparkContext(conf=conf, gateway=gateway)
+    except ValueError:
+        # The caller has a context, though no session in this thread, so that one is joined.
+        gateway.shutdown()
+        gateway.proc.stdin.close()

@@ -1,7 +1,9 @@
 """The SQLite store that is used when MLFLOW_TRACKING_URI names no other."""
 
 import fcntl
+import sqlite3
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 from evenhand.storage import Location
@@ -27,15 +29,28 @@ def artifact_root(home: Path) -> Path:
 
 
 def _empty_store() -> bytes:
-    import sqlalchemy
-    from mlflow.store.db.utils import _initialize_tables
+    from mlflow import MlflowClient
+    from sqlalchemy import Connection, Engine, event
 
     with tempfile.TemporaryDirectory() as folder:
-        database = Path(folder) / "mlflow.db"
-        engine = sqlalchemy.create_engine(f"sqlite:///{database}")
-        sqlalchemy.event.listen(
-            engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous = OFF")
-        )
-        _initialize_tables(engine)
-        engine.dispose()
+        database = Path(folder) / DATABASE
+        engines = set()
+
+        def skip_syncing(connection: Connection) -> None:
+            """Each of MLflow's many migrations would wait for the disk, for a scratch file."""
+            if connection.engine.url.database == str(database):
+                engines.add(connection.engine)
+                connection.connection.cursor().execute("PRAGMA synchronous = OFF")
+
+        event.listen(Engine, "engine_connect", skip_syncing)
+        try:
+            # The first use of a database makes its tables.
+            MlflowClient(f"sqlite:///{database}").search_experiments(max_results=1)
+        finally:
+            event.remove(Engine, "engine_connect", skip_syncing)
+            for engine in engines:
+                engine.dispose()
+        # Whoever opens the store first makes "Default" again, with its own folder for artifacts.
+        with closing(sqlite3.connect(database)) as connection, connection:
+            connection.execute("DELETE FROM experiments")
         return database.read_bytes()

@@ -12,11 +12,11 @@ from mlflow.entities import LoggedModel, LoggedModelOutput, Metric
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 from mlflow.models import Model, ModelSignature
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.types import ColSpec, Schema
 
 from evenhand.store.versions import Store, Version
 from evenhand.tracking import descriptions
+from evenhand.tracking.artifacts import artifacts_at
 from evenhand.tracking.client import Tracker, despite_races, on_disk, unless
 from evenhand.tracking.nights import log_version, open_night, reopen
 from evenhand.tracking.runs import DESCRIPTION, find_run, headlines
@@ -73,7 +73,7 @@ def model_folders(tracker: Tracker, run_id: str) -> list[str]:
     folders = [model.artifact_location for model in _logged_models(tracker, run_id)]
     run = find_run(tracker, run_id)
     if run and tracker.may_touch(root := run.info.artifact_uri):
-        entries = get_artifact_repository(root, tracker.client.tracking_uri).list_artifacts()
+        entries = artifacts_at(root, tracker.client.tracking_uri).list_artifacts()
         folders += [f"{root}/{MODEL}" for entry in entries if entry.path == MODEL]
     return list(filter(tracker.may_touch, folders))
 
@@ -88,7 +88,7 @@ def unregister(tracker: Tracker, run_id: str) -> None:
         with suppress(FileNotFoundError):
             for folder in model_folders(tracker, run_id):
                 parent, _slash, name = folder.rpartition("/")
-                get_artifact_repository(parent, tracker.client.tracking_uri).delete_artifacts(name)
+                artifacts_at(parent, tracker.client.tracking_uri).delete_artifacts(name)
             break
     for logged in _logged_models(tracker, run_id):
         with unless("RESOURCE_DOES_NOT_EXIST"):

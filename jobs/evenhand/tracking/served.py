@@ -13,9 +13,6 @@ from mlflow.pyfunc import PythonModel
 class PublishedLists(PythonModel):
     """Gives each user's published list, and the visitors' list for an id that it does not know."""
 
-    # Without this MLflow would take the annotations for a second signature.
-    _skip_type_hint_validation = True
-
     def load_context(self, context: Any) -> None:
         self.files = context.artifacts
 
