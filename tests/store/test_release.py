@@ -214,6 +214,14 @@ def test_nights_form_a_line_and_retention_removes_only_their_models(client, home
     assert client.get_run(oldest["mlflow_run"]).data.metrics["ndcg_at_10"] == 0.1
 
 
+def test_the_long_tails_line_starts_anew_when_the_tail_is_defined_anew(client):
+    finish(gated(day(1)))
+    run_id = finish(gated(day(2), shop(popularity={"head_share": 0.33}))).details["mlflow_run"]
+    names = ("accuracy/ndcg_at_10", "bias/aplt_at_10")
+    lines = (client.get_metric_history(run_id, name) for name in names)
+    assert list(map(len, lines)) == [2, 1]
+
+
 def test_no_secret_reaches_the_home(client, home):
     conf = {"spark.driver.extraJavaOptions": "-Dp=hunter2", "spark.driver.memory": "2g"}
     finish(gated(day(1), shop(spark={"conf": conf})))

@@ -10,7 +10,7 @@ from itertools import islice, takewhile
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric
 
 from evenhand.store.manifest import Manifest, final_metrics
-from evenhand.store.settings import Config, measured_alike
+from evenhand.store.settings import DEFINES_TAIL, Config, differences, measured_alike
 from evenhand.store.versions import Store, Version
 from evenhand.tracking.client import Tracker, despite_races, unless
 from evenhand.tracking.runs import (
@@ -85,12 +85,15 @@ def _by_date(manifest: Manifest, store: Store) -> Iterator[Metric]:
     """
     earlier = (version.manifest for version in store.published(before=manifest.date))
     alike = takewhile(lambda night: measured_alike(night.config, manifest.config), earlier)
+    has_same_tail = True
     for night in (manifest, *islice(alike, EARLIER_NIGHTS)):
+        has_same_tail &= differences(night.config, manifest.config).keys().isdisjoint(DEFINES_TAIL)
         day = (night.date - EPOCH).days
         # Noon, so that a browser shows the same date in nearly every time zone.
         milliseconds = max(0, day * 24 + 12) * 3_600_000
         for name, value in headlines(night.metrics.get("final", {})).items():
-            yield Metric(name, value, milliseconds, day)
+            if has_same_tail or not name.startswith("bias/aplt"):
+                yield Metric(name, value, milliseconds, day)
 
 
 def _steps(manifest: Manifest) -> Iterator[Child]:
