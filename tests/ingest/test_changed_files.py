@@ -51,6 +51,19 @@ def test_a_nightly_export_under_one_name_keeps_every_day_once(tmp_path, name, ex
         assert found.note.counts["rows"] == len(written)
 
 
+def test_an_export_that_loses_its_ratings_does_not_take_the_earlier_ones_along(tmp_path):
+    def rated(day):
+        return write(tmp_path / "log.csv", f"{HEADER},rating", *(f"{r},4" for r in day_rows(day)))
+
+    ingested(rated(1))
+    log = write(tmp_path / "log.csv", HEADER, *day_rows(2))
+    for _ in range(2):
+        with pytest.raises(InputError, match="no longer has the column rating"):
+            ingested(log)
+    assert len(users(ingested(log, {"columns": {"user": "user"}}))) == 40
+    assert ingested(rated(2)).column("value") == [4] * 40
+
+
 def test_an_ambiguous_change_keeps_both_and_names_the_setting_that_decides(tmp_path):
     log = write(tmp_path / "log.csv", HEADER, "a,A,2024-01-01 01:00", "b,B,2024-01-01 02:00")
     ingested(log)

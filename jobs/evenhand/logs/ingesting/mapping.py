@@ -103,6 +103,27 @@ def settle(source: Source, zone: str, files: Sequence[File]) -> Mapping:
     return Mapping(mapping.source.model_copy(update={"time_format": time_format}), zone)
 
 
+def refuse_lost_roles(source: Source, mapping: Mapping, earlier: Sequence[File]) -> None:
+    """Stops where overwritten files had values or types, found by name, that the new ones lack.
+
+    Otherwise their ratings would silently become plain events.
+    """
+    if source.columns.pairs() or not earlier:
+        return
+    try:
+        _, table = _first_usable(mapping, earlier)
+        before = _columns(table, source)
+    except InputError:
+        return  # Ingest reports the copies that it cannot read.
+    for role, name in before.pairs():
+        if role in ("value", "type") and role not in mapping.columns:
+            raise InputError(
+                f"{table.file.path} no longer has the column {name}, which gave the {role}s of its "
+                "earlier events. Export it again, or do without it by naming the other columns in "
+                "source.columns."
+            )
+
+
 def _first_usable(mapping: Mapping, files: Sequence[File]) -> tuple[int, Table]:
     """The position and table of the first file that has rows and the columns that are named.
 

@@ -12,7 +12,7 @@ from evenhand.logs.ingesting.departures import Comparer, departures_among, overl
 from evenhand.logs.ingesting.entries import Entry, SetAside
 from evenhand.logs.ingesting.erasing import Eraser
 from evenhand.logs.ingesting.ledger import Archive
-from evenhand.logs.ingesting.mapping import Mapping, settle
+from evenhand.logs.ingesting.mapping import Mapping, refuse_lost_roles, settle
 from evenhand.logs.ingesting.moves import follow_move
 from evenhand.logs.reading.files import Listing, could_name
 from evenhand.storage import Location
@@ -75,6 +75,7 @@ def update(
     stored = {entry.copy_file for entry in own}
     lasting = [e for e in present if e.copy_file not in converter.errors or e.copy_file in stored]
     archive.commit(lasting + kept + set_aside + foreign, source.path)
+    refuse_lost_roles(source, mapping, [e.file(folder) for e in kept if e.fate == "rotated"])
     errors = converter.errors
     return Update(
         mapping,
