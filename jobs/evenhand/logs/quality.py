@@ -50,7 +50,7 @@ def expectations(pipeline: Pipeline, events: int, columns: list[str]) -> list[Ex
     ]
     for column, limit in {UNKNOWN_ITEM: settings.max_unknown_items, UNKNOWN_TYPE: None}.items():
         if column in columns:
-            severity = "warning" if limit is None else "critical"
+            severity: Any = "warning" if limit is None else "critical"
             suite.append(filled(column=column, max_value=limit or 0, severity=severity))
     return suite + [
         _expectation(check, f"validation.checks.{number}", columns)
@@ -75,7 +75,7 @@ def _validate(view: DataFrame, name: str, checks: list[Expectation]) -> Json:
     # It logs the stack trace of a check that raises, which the result holds as well.
     logging.getLogger("great_expectations").setLevel(logging.CRITICAL)
     context = gx.get_context(mode="ephemeral")
-    context.variables.progress_bars = {"globally": False}
+    context.variables.progress_bars = {"globally": False}  # type: ignore[assignment]
     asset = context.data_sources.add_spark("log", persist=False).add_dataframe_asset("events")
     batch = asset.add_batch_definition_whole_dataframe("all").get_batch({"dataframe": view})
     # A check on single rows takes another pass for its examples.
@@ -134,10 +134,11 @@ def _expectation(check: Check, setting: str, columns: list[str]) -> Expectation:
         raise InputError(f"{setting}.kwargs: {reason.rstrip('.')}.") from None
 
 
-def _kinds_of(base: type[Expectation]) -> dict[str, type[Expectation]]:
+def _kinds_of(base: type) -> dict[str, type[Expectation]]:
     """The classes that derive from `base`, by the name that a check's `type` gives."""
-    kinds = {}
-    for kind in base.__subclasses__():
+    kinds: dict[str, type[Expectation]] = {}
+    derived: list[type[Expectation]] = base.__subclasses__()
+    for kind in derived:
         # An abstract class has an empty name.
         if kind.expectation_type:
             kinds[kind.expectation_type] = kind

@@ -82,7 +82,7 @@ def _marked(tokens: list[Token], text: str) -> Iterator[Token]:
     calls: list[Token | None] = []
     call, previous, is_value_due = None, None, True
     for token, after in zip_longest(tokens, tokens[1:]):
-        kind, following = token.token_type, after and after.token_type
+        kind, following = token.token_type, after.token_type if after else None
         is_word = text[token.start : token.end + 1].isidentifier()
         opens_query = previous == T.L_PAREN and kind in (T.SELECT, T.WITH)
         opens_query &= following not in _ONLY_AFTER_A_VALUE
