@@ -137,7 +137,7 @@ def _expectation(check: Check, setting: str, columns: list[str]) -> Expectation:
 def _kinds_of(base: type) -> dict[str, type[Expectation]]:
     """The classes that derive from `base`, by the name that a check's `type` gives."""
     kinds: dict[str, type[Expectation]] = {}
-    derived: list[type[Expectation]] = base.__subclasses__()
+    derived: list[Any] = base.__subclasses__()
     for kind in derived:
         # An abstract class has an empty name.
         if kind.expectation_type:
