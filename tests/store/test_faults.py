@@ -193,7 +193,7 @@ def test_retries_complete_a_run_that_lost_mlflow_a_write_and_postgres(
                 publish()
         finally:
             database.start()
-        assert ("2024-03-10", "FAILED") in top_runs(client)
+        assert ("2024-03-10", "FAILED") in [(name[:10], end) for name, end in top_runs(client)]
         assert publish().details["published"]
         assert everywhere(client, database)[0] == day(10)
         assert_once_each(client, day(1), day(10))
