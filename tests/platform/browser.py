@@ -32,11 +32,15 @@ class Browser:
     def __init__(self, page):
         self.page = page
         self.form = page.get_by_role("dialog").filter(has_text="Advanced Options")
+        self.requests = []
+        page.on("request", lambda request: self.requests.append(request))
 
     def text_of(self, path, once_it_shows):
         self.page.goto(path)
         self.page.get_by_text(once_it_shows).first.wait_for()
-        return self.page.locator("body").inner_text()
+        text = self.page.locator("body").inner_text()
+        self._leave()
+        return text
 
     def open_form(self, dag):
         self.page.goto(f"/dags/{dag}")
@@ -81,4 +85,14 @@ class Browser:
         with self.page.expect_response(answers) as sent:
             button.click()
         assert sent.value.ok, sent.value.text()
-        return sent.value.json()
+        answer = sent.value.json()
+        self._leave()
+        return answer
+
+    def _leave(self):
+        """An open page keeps refreshing itself, and takes a core from the runs that it shows."""
+        # A form switches its DAG on with a request of its own, which must not be cut off.
+        for switch in [request for request in self.requests if request.method == "PATCH"]:
+            switch.response()
+        self.requests.clear()
+        self.page.goto("about:blank")
