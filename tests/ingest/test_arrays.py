@@ -12,7 +12,7 @@ from evenhand.config.source import Items
 from evenhand.errors import InputError
 from evenhand.logs.items import read_items
 from tests.ingest.support import ingested, leniently
-from tests.ingest.test_formats import in_small_pieces
+from tests.ingest.test_pieces import in_small_pieces
 
 FORMATS = ["jsonl", "json", "parquet"]
 
