@@ -46,7 +46,7 @@ def ingest_with(workers: Workers, run: Run, now: dt.datetime) -> Ingested:
     items = read_items_file(pipeline.items) if pipeline.items else None
     with open_archive(pipeline) as archive:
         # Sweeping first frees a disk that a killed run has filled.
-        archive.sweep(_pinned_by_any_run(run), now)
+        archive.sweep_leftovers(_pinned_by_any_run(run), now)
         try:
             note = _pin_events(workers, run, archive, date, now)
         finally:

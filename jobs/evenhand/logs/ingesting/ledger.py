@@ -6,7 +6,6 @@ Each has a label beside it, from which a lost ledger is rebuilt.
 
 import datetime as dt
 import hashlib
-import posixpath
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -24,6 +23,9 @@ GRACE = dt.timedelta(days=1)
 # In place of the path of a copy whose label was lost with the ledger.
 UNKNOWN_FOLDER = "/recovered"
 _ENDINGS = {b"\x1f\x8b": ".gz", b"BZh": ".bz2", b"\x28\xb5\x2f\xfd": ".zst"}
+
+# The files in the ingest folder, by their names within it.
+Stored = dict[str, fs.FileInfo]
 
 
 class Ledger(BaseModel):
@@ -54,11 +56,12 @@ class Archive:
 
     def __init__(self, folder: Location, source: str) -> None:
         self.folder = folder
-        self._stored = stored = _stored_files(folder).keys()
+        self._stored = _stored_files(folder)
+        stored = self._stored.keys()
         written = Ledger.read(folder)
         self.ledger = written or Ledger()
         named = {entry.copy_file for entry in self.ledger.entries}
-        copies = {n for n in stored if n.startswith("copies/") and not posixpath.splitext(n)[1]}
+        copies = {n for n in stored if n.startswith("copies/") and "." not in n}
         # With a sound ledger, a copy without a label is the leftover of a failed ingest.
         strays = sorted(n for n in copies - named if not written or f"{n}.json" in stored)
         self.was_rebuilt = not written and bool(strays)
@@ -80,18 +83,24 @@ class Archive:
         if ledger != self.ledger:
             self._write(ledger)
 
+    def sweep_leftovers(self, pinned: Iterable[str], now: dt.datetime) -> None:
+        """Deletes what the folder held when it was opened, and neither ledger nor run needs."""
+        self._delete_unneeded(self._stored, self.ledger, pinned, now)
+
     def sweep(self, pinned: Iterable[str], now: dt.datetime | None) -> None:
         """Deletes what neither the ledger nor a run needs. Without `now`, nothing gets a grace."""
         # Read again, since a commit that failed half way may or may not have happened.
-        ledger, stored = Ledger.read(self.folder), _stored_files(self.folder)
-        if ledger is None:
-            return
-        needed = {FILE, *ledger.files(), *pinned}
-        for name in stored.keys() - needed:
+        if ledger := Ledger.read(self.folder):
+            self._delete_unneeded(_stored_files(self.folder), ledger, pinned, now)
+
+    def _delete_unneeded(
+        self, stored: Stored, ledger: Ledger, pinned: Iterable[str], now: dt.datetime | None
+    ) -> None:
+        for name in stored.keys() - {FILE, *ledger.files(), *pinned}:
             is_labelled = name.endswith(".json") or f"{name}.json" in stored
             # No run reads these, and users should not find rows there that they have corrected.
             is_urgent = self.folder.is_local or name.startswith("rejected/")
-            if not is_labelled and (is_urgent or now is None or stored[name] < now - GRACE):
+            if not is_labelled and (is_urgent or now is None or stored[name].mtime < now - GRACE):
                 (self.folder / name).delete()
 
     def _write(self, ledger: Ledger) -> None:
@@ -131,8 +140,7 @@ def _recovered(copy_file: str, folder: Location, source: str) -> Entry:
     )
 
 
-def _stored_files(folder: Location) -> dict[str, dt.datetime]:
-    """When each was written, by its name within `folder`."""
+def _stored_files(folder: Location) -> Stored:
     selector = fs.FileSelector(folder.path, recursive=True, allow_not_found=True)
-    found = folder.file_system.get_file_info(selector)
-    return {info.path.removeprefix(f"{folder.path}/"): info.mtime for info in found if info.is_file}
+    found, prefix = folder.file_system.get_file_info(selector), f"{folder.path}/"
+    return {info.path.removeprefix(prefix): info for info in found if info.is_file}

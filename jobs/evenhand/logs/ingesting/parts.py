@@ -39,7 +39,7 @@ _COMBINED = {
 }
 
 
-class Tally(BaseModel):
+class Tally(BaseModel, frozen=True):
     """What became of some rows. Times are the events', in microseconds; days are all rows'."""
 
     events: int = 0
@@ -56,6 +56,10 @@ class Tally(BaseModel):
 
     @staticmethod
     def sum(tallies: Iterable["Tally"]) -> "Tally":
+        tallies = list(tallies)
+        # Most files are one part, and each night adds up every file of the log.
+        if len(tallies) == 1:
+            return tallies[0]
         rows = [vars(tally) for tally in tallies]
         combine: dict[str, Callable] = {"sum": sum, "min": min, "max": max}
         known = {name: [row[name] for row in rows if row[name] is not None] for name in _COMBINED}

@@ -77,7 +77,10 @@ def unpacked(path: str) -> str:
 
 
 def format_by_name(path: str) -> Format | None:
-    name = plain_name(path)
+    return _format_of(plain_name(path))
+
+
+def _format_of(name: str) -> Format | None:
     if re.fullmatch(r"u\.data|u[1-5ab]\.(base|test)|ratings\.dat", name):
         return "movielens"
     return FORMATS.get(posixpath.splitext(name)[1])
@@ -161,10 +164,10 @@ def _walk(
                 "export it as plain Parquet."
             )
         is_scratch = name.startswith("_") and "=" not in name and not child.is_file
-        if is_scratch or name.startswith((".", "~$")) or place / name in leave_out:
+        if is_scratch or name.startswith((".", "~$")) or (inner := place / name) in leave_out:
             continue
         if fnmatch.fnmatchcase(name.lower(), wanted.lower()):
-            yield from _walk(place / name, child, rest, leave_out, named=wanted != "*")
+            yield from _walk(inner, child, rest, leave_out, named=wanted != "*")
 
 
 def _logs_among(paths: list[str]) -> tuple[list[str], list[str]]:
@@ -175,11 +178,10 @@ def _logs_among(paths: list[str]) -> tuple[list[str], list[str]]:
             return [path for path in paths if names[path] == log], []
     if netflix := [path for path in paths if re.fullmatch(NETFLIX_LOG, names[path])]:
         return netflix, []
-    known = [path for path in paths if format_by_name(path)]
+    formats = {path: _format_of(name) for path, name in names.items()}
+    known = [path for path in paths if formats[path]]
     others = [
-        path
-        for path in paths
-        if not format_by_name(path) and not re.fullmatch(NEVER_DATA, names[path])
+        path for path in paths if not (formats[path] or re.fullmatch(NEVER_DATA, names[path]))
     ]
     return (known, others) if known else (others, [])
 
