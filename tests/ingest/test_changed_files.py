@@ -64,6 +64,24 @@ def test_an_export_that_loses_its_ratings_does_not_take_the_earlier_ones_along(t
     assert ingested(rated(2)).column("value") == [4] * 40
 
 
+@pytest.mark.parametrize(
+    ("source", "accept", "events"),
+    [
+        ({"columns": {"user": "user"}}, [], 40),
+        ({}, ["log.csv"], 40),
+        ({"changed_files": "replace"}, [], 20),
+    ],
+)
+def test_an_export_that_gains_ratings_says_what_to_do_about_its_earlier_rows(
+    tmp_path, source, accept, events
+):
+    ingested(write(tmp_path / "log.csv", HEADER, *day_rows(1)))
+    log = write(tmp_path / "log.csv", f"{HEADER},rating", *(f"{row},4" for row in day_rows(2)))
+    with pytest.raises(InputError, match=r"no column rating.* before it was overwritten"):
+        ingested(log)
+    assert len(users(ingested(log, source, validation={"accept": accept}))) == events
+
+
 def test_an_ambiguous_change_keeps_both_and_names_the_setting_that_decides(tmp_path):
     log = write(tmp_path / "log.csv", HEADER, "a,A,2024-01-01 01:00", "b,B,2024-01-01 02:00")
     ingested(log)

@@ -21,10 +21,15 @@ from evenhand.storage import Location
 
 # Every manifest lists these, so listing all would make the home grow as the square of the nights.
 LISTED_FILES = 20
-ONLY_A_COPY = (
+IF_GONE = (
     "That file is gone, but its copy is still read: put a corrected file in its place, "
     "name it in validation.accept to keep the events that it last gave, "
     "or set source.missing_files to drop."
+)
+IF_OVERWRITTEN = (
+    "Those are the rows that it held before it was overwritten, which are still read. Name in "
+    "source.columns only columns that they have too, name the file in validation.accept to keep "
+    "the events that they last gave, or set source.changed_files to replace to leave them out."
 )
 
 
@@ -78,7 +83,8 @@ class Accounts:
     def check(self) -> None:
         for entry, error in self._update.unreadable:
             if not self._excuse(entry):
-                raise InputError(f"{error} {ONLY_A_COPY}" if entry.fate else error)
+                advice = IF_OVERWRITTEN if entry.fate in ("rotated", "damaged") else IF_GONE
+                raise InputError(f"{error} {advice}" if entry.fate else error)
         # Files that are gone are not held against the run, or removing a bad one would not help.
         present = self.files[: len(self._update.present)]
         judged = [(entry, own) for entry, own in present if not self._is_accepted(entry)]
