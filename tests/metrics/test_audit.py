@@ -116,6 +116,14 @@ def test_with_repeats_a_seen_item_is_a_hit_and_ids_may_be_numbers(frame):
     assert result.warnings == []
 
 
+def test_a_float_id_is_the_same_in_spark_and_in_pandas(frame):
+    events = frame([(1.0, 12_345_678.0)], "user double, item double")
+    lists = frame([(1, 12_345_678.0, 1)], "user int, item double, rank int")
+    items = pd.DataFrame({"item": [12_345_678.0], "title": ["Teapot"]})
+    result = audit(lists, events, events, k=1, items=items, repeats=True)
+    assert result.metrics["ndcg_at_1"]["lists"] == 1
+
+
 def test_the_command_reads_files_as_people_save_them(spark, city_files, tmp_path):
     printed = json.loads(invoke(*city_files, "--json").stdout)
     for name, value in oracle.metrics(CITY, CITY_LISTS["ib"], 2).items():

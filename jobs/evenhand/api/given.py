@@ -165,7 +165,7 @@ def _list_rows(lists: DataFrame, number: int) -> DataFrame:
     score = (F.col("score") if "score" in present else F.lit(None)).cast("double")
     order = F.col("rank").cast("double") if "rank" in present else -score
     return lists.select(
-        *ids_as_text(), F.lit(number).alias("set"), order.alias("order"), score.alias("score")
+        *ids_as_text(lists), F.lit(number).alias("set"), order.alias("order"), score.alias("score")
     )
 
 

@@ -25,7 +25,7 @@ def items_table(items: Table | None, columns: Collection[str] = ()) -> pd.DataFr
         return None
     table = items
     if isinstance(items, DataFrame):
-        table = items.select([F.col(f"`{x}`").cast("string") for x in items.columns]).toPandas()
+        table = items.select([_as_text(items, name) for name in items.columns]).toPandas()
     assert isinstance(table, pd.DataFrame)
     if "item" not in table:
         raise InputError(f"The items have no column `item`: {', '.join(table.columns)}.")
@@ -90,7 +90,7 @@ def event_rows(events: DataFrame, name: str, held_out: bool = False) -> DataFram
     if "time" not in present:
         kind = F.monotonically_increasing_id().cast("string")
     return events.select(
-        *ids_as_text(),
+        *ids_as_text(events),
         (_as_timestamp() if "time" in present else F.timestamp_micros(F.lit(0))).alias("time"),
         F.expr("try_cast(value as double)" if "value" in present else "double(null)").alias(
             "value"
@@ -102,9 +102,19 @@ def event_rows(events: DataFrame, name: str, held_out: bool = False) -> DataFram
     )
 
 
-def ids_as_text() -> tuple[Column, Column]:
-    item = F.when(F.col("user").isNotNull(), F.col("item").cast("string"))
-    return F.col("user").cast("string").alias("user"), item.alias("item")
+def ids_as_text(table: DataFrame) -> tuple[Column, Column]:
+    item = F.when(F.col("user").isNotNull(), _as_text(table, "item"))
+    return _as_text(table, "user"), item.alias("item")
+
+
+def _as_text(table: DataFrame, name: str) -> Column:
+    """A Spark column as `texts` reads one of pandas, so that 7.0 is the id 7 in both."""
+    column = F.col(f"`{name}`")
+    text = column.cast("string")
+    if table.select(column).dtypes[0][1] in ("float", "double"):
+        whole = F.expr(f"try_cast(`{name}` as decimal(38, 0))")
+        text = F.when(column == whole, whole.cast("string")).otherwise(text)
+    return text.alias(name)
 
 
 def require_ids(columns: list[str], name: str) -> set[str]:
