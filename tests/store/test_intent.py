@@ -52,7 +52,8 @@ def outcome(run, **figures):
         ("model.factors=64", day(11), "trial"),
         ("split.fraction=0.1", LIVE, "trial"),
         ("split.fraction=0.1", day(11), "published"),
-        ("model.factors=64", day(9), "published"),
+        ("model.factors=64", day(9), "trial"),
+        ("source.path=elsewhere", day(9), "published"),
         ("model.factors=32", LIVE, "published"),
         ("source.path=elsewhere", LIVE, "trial"),
         ("source.path=elsewhere", day(11), "published"),
@@ -61,7 +62,7 @@ def outcome(run, **figures):
         ("gate.max_ndcg_drop=0.9", LIVE, "published"),
     ],
 )
-def test_a_setting_that_would_displace_lists_makes_a_trial(file, override, date, expected):
+def test_a_setting_that_shapes_the_lists_makes_a_trial(file, override, date, expected):
     assert outcome(plain_run(file, override, date=date)) == "published"
     publish(plain_run(file))
     assert outcome(plain_run(file, override, date=date)) == expected

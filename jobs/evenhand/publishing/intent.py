@@ -29,8 +29,6 @@ def experiment(run: Run) -> dict[str, str]:
     if not run.unless_experiment or not (live := store.live()):
         return {}
     has_lists = store.standing(run.date) is not None
-    if run.date < live.date and not has_lists:
-        return {}
     changed = differences(live.manifest.config, public_config(run.pipeline))
     tried = shaping(changed)
     # A script may name each day's own export, so other files are a trial only of a finished date.
