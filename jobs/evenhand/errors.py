@@ -31,6 +31,10 @@ def naming(user: str) -> str:
 
 def root_cause(error: BaseException) -> str:
     """The one line that says what went wrong, of an error that nobody foresaw."""
+    return cause_in(f"{type(error).__name__}: {error}")
+
+
+def cause_in(text: str) -> str:
+    """The line of an error's text that says what went wrong, or else its first."""
     # Spark wraps a task's error in its own, and gives the innermost last.
-    text = f"{type(error).__name__}: {error}"
     return str((_CAUSE.findall(text) or text.splitlines()[:1])[-1])

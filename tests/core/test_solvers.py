@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
+from evenhand.affinity import affinity
 from evenhand.models import als, puresvd, svd
 from evenhand.models.als import Als
 from evenhand.models.puresvd import PureSvd
 from evenhand.models.solvers.matrix import in_memory
 from evenhand.models.solvers.ridge import solve_rows
 from evenhand.models.svd import Svd
-from evenhand.strength import strength
 
 
 def ratings(users=40, items=30, seed=0):
@@ -71,5 +71,5 @@ def test_puresvd_equals_the_truncated_svd(rank):
 
 
 def test_one_huge_quantity_does_not_dominate():
-    damped = strength(np.array([-3, 0.5, 5, 10, 80_000]))
+    damped = affinity(np.array([-3, 0.5, 5, 10, 80_000]))
     np.testing.assert_allclose(damped, [0, 0.5, 5, 10, 99.87], atol=0.01)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from evenhand.logs.findings import Finding
 from evenhand.metrics.intervals import Interval
-from evenhand.recipes.budget import Budget, Point
+from evenhand.recipes.budget import Budget, Rung
 from evenhand.report.chart import Axis, Scale
 from evenhand.report.content import Quality, Report
 from evenhand.report.figures import budget_curves, exposure_curves, trade_offs
@@ -60,7 +60,7 @@ def samples_of(world, lists, title=str.lower):
 
 def budget_of(evaluation, strength):
     curve = [
-        Point(
+        Rung(
             strength=tried,
             ndcg_change=Interval(-loss, -loss - 0.01, -loss + 0.01, 0.005),
             smoothed_change=-loss,

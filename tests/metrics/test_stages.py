@@ -10,7 +10,7 @@ from evenhand.folds.fold import Fold
 from evenhand.folds.selection import Selection
 from evenhand.models.base import Training
 from evenhand.recipes.candidates import table_name
-from evenhand.runs.results import Judged, Reranked
+from evenhand.runs.results import Chained, Judged
 from evenhand.runs.run import Run
 from evenhand.spark.blocks import Block
 from evenhand.stages.evaluate import evaluate, read_evaluation
@@ -53,7 +53,7 @@ def run_after_reranking(world, tested=True):
         keep(files.histories, table)
         keep(files.lists, table.take(users[::-1]))
         keep(files.folder / table_name(pipeline), pa.table(candidates.batch))
-    run.write_note(0, "rerank", Reranked(counts={"events": 17}, labels=[*LABELLED], chain=CHAIN))
+    run.write_note(0, "rerank", Chained(counts={"events": 17}, labels=[*LABELLED], chain=CHAIN))
     run.write_note(2, "gate", Judged(gate={}, trial=False))
     return run
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from evenhand.config.pipeline import Pipeline
 from evenhand.home import pipeline_folder
 from evenhand.results import Note
-from evenhand.runs.results import Ingested, Reranked
+from evenhand.runs.results import Chained, Ingested
 from evenhand.runs.run import Run, new_run_id
 from evenhand.stages.gate import judge
 from evenhand.stages.publish import release
@@ -56,11 +56,11 @@ def write_files(files, item):
     (files.artifacts / "report.html").write_bytes(b"<p>")
 
 
-def gated(date, pipeline=None, note=None, run_id=None, reranked=None, **flags):
+def gated(date, pipeline=None, note=None, run_id=None, chained=None, **flags):
     run = Run(pipeline or shop(), run_id or new_run_id(), date, **flags)
     note = note or summary(date)
     run.write_note(0, "ingest", note)
-    run.write_note(1, "rerank", reranked or Reranked(labels=[], chain=run.pipeline.rerank))
+    run.write_note(1, "rerank", chained or Chained(labels=[], chain=run.pipeline.rerank))
     run.write_note(2, "gate", judge(run, run.summary(), {}))
     return run
 

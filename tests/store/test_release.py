@@ -11,7 +11,7 @@ import pytest
 from evenhand.errors import EvenhandError, GateError, InputError
 from evenhand.publishing import live, record
 from evenhand.recipes.budget import Budget
-from evenhand.runs.results import Reranked
+from evenhand.runs.results import Chained
 from evenhand.stages import publish
 from evenhand.store.manifest import Attempt
 from evenhand.tracking import registry
@@ -246,9 +246,9 @@ def test_a_study_is_one_row_and_its_pick_is_marked(client):
 def test_the_strength_that_a_budget_chose_is_in_the_manifest_and_in_mlflow(client):
     asked = {"position": 0, "type": "eqnet", "setting": "lambda", "max_ndcg_loss": 0.02}
     budget = Budget(**asked, outcome="chosen", strength=7, validation_users=500)
-    chosen = Reranked(labels=[], chain=[{"type": "eqnet", "lambda": 7}], budget=budget)
+    chosen = Chained(labels=[], chain=[{"type": "eqnet", "lambda": 7}], budget=budget)
     budgeted = shop(rerank=[{"type": "eqnet", "max_ndcg_loss": 0.02}])
-    run = client.get_run(finish(gated(day(1), budgeted, reranked=chosen)).details["mlflow_run"])
+    run = client.get_run(finish(gated(day(1), budgeted, chained=chosen)).details["mlflow_run"])
     assert store().live().manifest.budget["strength"] == 7
     assert (run.data.params["budget.strength"], run.data.tags["budget"]) == (
         "7.0",

@@ -12,7 +12,7 @@ from evenhand.folds.selection import Selection
 from evenhand.models.base import Training
 from evenhand.publishing import record
 from evenhand.runs.pinned import ITEMS
-from evenhand.runs.results import Reranked
+from evenhand.runs.results import Chained
 from evenhand.runs.run import Run
 from evenhand.store.lookup import look_up
 from evenhand.workflows.runner import run_stages
@@ -54,7 +54,7 @@ def ready(lists):
     allowed = [item != "POST" for item in LOG_ITEMS[1:]]
     catalogue = catalogue_of(histories, id=LOG_ITEMS[1:], allowed=allowed)
     run.final.write(Fold(None, Selection(), Training(None, catalogue, 3), None))
-    run.write_note(1, "rerank", Reranked(labels=[], chain=()))
+    run.write_note(1, "rerank", Chained(labels=[], chain=()))
     run.write_note(0, "ingest", summary(day(1)))
     return run
 

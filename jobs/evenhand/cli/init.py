@@ -70,10 +70,12 @@ def init(
 
     from evenhand.cli.pipeline_file import pipeline_file
     from evenhand.home import evenhand_home
-    from evenhand.logs.proposing.proposal import Answers, propose
+    from evenhand.logs.proposing.proposal import Answers, proposal_for
 
     try:
-        proposal = propose(pipeline.source, Answers(columns, items, item_columns), evenhand_home())
+        proposal = proposal_for(
+            pipeline.source, Answers(columns, items, item_columns), evenhand_home()
+        )
     except InputError as error:
         raise InputError(_with_flags(str(error))) from None
     lines = pipeline_file(pipeline.name, pipeline.source, proposal, target.absolute().parent)

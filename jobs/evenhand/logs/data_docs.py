@@ -8,14 +8,13 @@ import re
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from evenhand.errors import cause_in
 from evenhand.logs.findings import COLUMN_ARGUMENTS, Json, findings
 from evenhand.logs.reading.columns import shortened
 
 # Where they are among a run's artifacts.
 FOLDER, RESULT, PAGE = "data_quality", "result.json", "index.html"
 
-# A line such as `java.io.IOException: No space left`, from the JVM or a Python worker.
-_CAUSE = re.compile(r"^(?:Caused by)?(?:: )?(?:\w+\.)*(\w*(?:Error|Exception): .+)", re.MULTILINE)
 _HARMLESS_ARGUMENTS = (*COLUMN_ARGUMENTS, "mostly", "strict_min", "strict_max")
 
 
@@ -40,8 +39,7 @@ def exception_of(check: Json) -> str | None:
     for report in [info] if "raised_exception" in info else info.values():
         if report["raised_exception"]:
             text = str(report["exception_message"]).strip() or "no reason was given"
-            # Spark wraps a task's error in its own, and gives the innermost last.
-            return shortened((_CAUSE.findall(text) or text.splitlines()[:1])[-1], 200).rstrip(". ")
+            return shortened(cause_in(text), 200).rstrip(". ")
     return None
 
 

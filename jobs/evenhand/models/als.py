@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
+from evenhand.affinity import affinity
 from evenhand.config.models import FactorCount, Model
 from evenhand.deferred import np, sparse
 from evenhand.models.base import Fitted, Training
@@ -14,7 +15,6 @@ from evenhand.models.solvers.factors import fitted_factors
 from evenhand.models.solvers.matrix import Matrix, Side, factorise
 from evenhand.models.solvers.ridge import solve_rows
 from evenhand.ragged import Array
-from evenhand.strength import strength
 
 TOLERANCE = 0.01
 
@@ -33,7 +33,7 @@ class Als(Model):
 
 
 def alternate(settings: Als, item_count: int, matrix: Matrix) -> tuple[Array, Array]:
-    """Minimises Σ c·(visited − p·q)² + l2·(‖P‖² + ‖Q‖²), c = 1 + (confidence − 1)·strength."""
+    """Minimises Σ c·(visited − p·q)² + l2·(‖P‖² + ‖Q‖²), c = 1 + (confidence − 1)·affinity."""
     random = np.random.default_rng(settings.seed)
     items = 0.01 * random.random((item_count, settings.factors), np.float32)
     for _ in range(settings.iterations):
@@ -48,7 +48,7 @@ def _half_step(settings: Als, side: Side, fixed: Array) -> Array:
     whitening = (axes / np.sqrt(np.maximum(spread, 0) + settings.l2)).astype(np.float32)
 
     def kernel(rows: sparse.csr_array, basis: Array) -> Array:
-        surplus = (settings.confidence - 1) * strength(rows.data)
+        surplus = (settings.confidence - 1) * affinity(rows.data)
         return solve_rows(rows, surplus, 1 + surplus, basis, TOLERANCE) @ whitening.T
 
     return side.map(kernel, fixed @ whitening)

@@ -4,10 +4,10 @@ import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from evenhand.affinity import affinity
 from evenhand.config.training import PopCount
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block, Totals, sum_blocks
-from evenhand.strength import strength
 from evenhand.tables import DAY_MICROS
 
 LEAST_RECENCY = 1e-6
@@ -41,4 +41,4 @@ def _weights(block: Block, settings: PopCount) -> Array | float:
     if settings.weight == "none":
         return 1.0
     column = "values" if settings.weight == "value" else "weights"
-    return strength(np.nan_to_num(block.ragged(column).values, nan=1))
+    return affinity(np.nan_to_num(block.ragged(column).values, nan=1))

@@ -17,7 +17,7 @@ MIN_USERS_WITH_HITS = 100
 OFF = "off"
 
 
-class Point(BaseModel):
+class Rung(BaseModel):
     """What one strength scored on validation data. A strength of None means the step is off."""
 
     strength: float | None
@@ -37,7 +37,7 @@ class Budget(BaseModel):
     outcome: Literal["chosen", "strongest", "spent", "too_few_users"]
     strength: float | None
     validation_users: int
-    curve: list[Point] = []
+    curve: list[Rung] = []
 
     def applied(self, chain: Chain) -> Chain:
         """The chain with the chosen strength in place of its budget, if one was chosen."""
@@ -93,7 +93,7 @@ def choose(chain: Chain, measured: Evaluation | None) -> Budget:
     changes = [change for label in labels if (change := measured.relative_change(label))]
     smooth = isotonic_regression([change.estimate for change in changes], increasing=False).x
     budget.curve = [
-        Point(strength=x, ndcg_change=change, smoothed_change=y, metrics=measured.metrics[label])
+        Rung(strength=x, ndcg_change=change, smoothed_change=y, metrics=measured.metrics[label])
         for x, change, y, label in zip((None, *step.ladder), changes, smooth, labels, strict=True)
     ]
     losses = cautious_losses(changes)[1:]

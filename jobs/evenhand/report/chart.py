@@ -11,7 +11,7 @@ from evenhand.report.glossary import AXIS_TITLES, TERMS, number
 TICKS = 6
 
 
-class Point(NamedTuple):
+class Dot(NamedTuple):
     x: float
     y: float
     tip: str = ""
@@ -25,7 +25,7 @@ class Series:
 
     name: str
     colour: str
-    points: Sequence[Point]
+    points: Sequence[Dot]
     style: Literal["line", "dashed", "dots", "rings", "dotted-line", "band"] = "line"
 
 
@@ -79,7 +79,7 @@ class Chart:
     y_marks: dict[str, float] = field(default_factory=dict)
 
     @cached_property
-    def points(self) -> list[Point]:
+    def points(self) -> list[Dot]:
         return [point for series in self.series for point in series.points]
 
     @cached_property

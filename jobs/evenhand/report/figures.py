@@ -6,7 +6,7 @@ import numpy as np
 
 from evenhand.metrics.evaluation import POPULAR, SKYLINE, Evaluation
 from evenhand.recipes.budget import Budget
-from evenhand.report.chart import Axis, Chart, Point, Series
+from evenhand.report.chart import Axis, Chart, Dot, Series
 from evenhand.report.content import Report
 from evenhand.report.glossary import AXIS_TITLES, TERMS, change
 from evenhand.report.names import setting_name
@@ -48,7 +48,7 @@ def _methods(report: Report, evaluation: Evaluation, metric: str) -> list[Series
     """A line for each method. Other lists appear only if they are as accurate as some point."""
     points = _points(report, evaluation, metric)
 
-    def dots(labels: list[str]) -> list[Point]:
+    def dots(labels: list[str]) -> list[Dot]:
         return [points[label]._replace(interval=None) for label in labels if label in points]
 
     series = [
@@ -70,12 +70,12 @@ def _methods(report: Report, evaluation: Evaluation, metric: str) -> list[Series
     return series
 
 
-def _points(report: Report, evaluation: Evaluation, metric: str) -> dict[str, Point]:
+def _points(report: Report, evaluation: Evaluation, metric: str) -> dict[str, Dot]:
     labels = [x for x, found in evaluation.metrics.items() if metric in found and x != SKYLINE]
     return {label: _measured(report, evaluation, label, metric) for label in labels}
 
 
-def _measured(report: Report, evaluation: Evaluation, label: str, metric: str) -> Point:
+def _measured(report: Report, evaluation: Evaluation, label: str, metric: str) -> Dot:
     found, term = evaluation.metrics[label], TERMS[metric]
     tip = (
         f"{report.called(label)}: nDCG {found['ndcg']:.4f}, {term.name} {term.show(found[metric])}"
@@ -85,7 +85,7 @@ def _measured(report: Report, evaluation: Evaluation, label: str, metric: str) -
         moved = changes["ndcg"].absolute
         start = found["ndcg"] - moved.estimate
         interval = start + moved.low, start + moved.high
-    return Point(found[metric], found["ndcg"], tip, interval)
+    return Dot(found[metric], found["ndcg"], tip, interval)
 
 
 def budget_curves(budget: Budget) -> list[Chart]:
@@ -98,8 +98,8 @@ def budget_curves(budget: Budget) -> list[Chart]:
                 "off" if point.strength is None else setting_name(budget.setting, point.strength)
             )
             tip = f"{setting}: nDCG {change(moved.estimate)}, {TERMS[metric].show(x)}"
-            measured.append(Point(x, moved.estimate, tip, (moved.low, moved.high)))
-            smooth.append(Point(x, point.smoothed_change))
+            measured.append(Dot(x, moved.estimate, tip, (moved.low, moved.high)))
+            smooth.append(Dot(x, point.smoothed_change))
         series = [
             Series("95% interval", PALETTE[0], measured, "band"),
             Series("Smoothed", PALETTE[0], smooth),
@@ -113,7 +113,7 @@ def budget_curves(budget: Budget) -> list[Chart]:
         if budget.strength is not None and rungs:
             strengths, xs, ys = np.array([(strength, at.x, at.y) for strength, at in rungs]).T
             x, y = (float(np.interp(budget.strength, strengths, values)) for values in (xs, ys))
-            chosen = Point(x, y, caption=setting_name(budget.setting, budget.strength))
+            chosen = Dot(x, y, caption=setting_name(budget.setting, budget.strength))
             series.append(Series("Chosen", PALETTE[1], [chosen], "dots"))
         y_axis = Axis("Change in nDCG on validation data", "percent")
         return Chart(Axis.of(metric), y_axis, series, y_marks={"budget": -budget.max_ndcg_loss})
@@ -127,15 +127,15 @@ def exposure_curves(report: Report, evaluation: Evaluation) -> list[Chart]:
     if not labels:
         return []
 
-    def running(shares: list[float]) -> list[Point]:
-        return list(map(Point, curves.ranks, shares))
+    def running(shares: list[float]) -> list[Dot]:
+        return list(map(Dot, curves.ranks, shares))
 
     # Left of here every curve is zero, which with low coverage would be most of the chart.
     shown = 1 + max(np.count_nonzero(curves.popi[label]) for label in labels)
 
-    def popi(label: str) -> list[Point]:
+    def popi(label: str) -> list[Dot]:
         places = [1 - rank / evaluation.catalogue_items for rank in (0, *curves.ranks[:shown])]
-        return list(map(Point, places, [1.0, *curves.popi[label]]))
+        return list(map(Dot, places, [1.0, *curves.popi[label]]))
 
     exposure = Chart(
         Axis("Items, most popular first", "log"),

@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from evenhand.metrics.evaluation import BASE, FINAL
-from evenhand.report.chart import Axis, Chart, Point, Series
+from evenhand.report.chart import Axis, Chart, Dot, Series
 from evenhand.report.glossary import TERMS
 from evenhand.report.names import METHOD_SECTIONS
 from evenhand.results import Metrics
@@ -122,10 +122,10 @@ def _stretches(
     return list(filter(None, stretches))
 
 
-def _points(days: Sequence[Day], label: str, figure: str) -> list[Point]:
+def _points(days: Sequence[Day], label: str, figure: str) -> list[Dot]:
     style = TERMS[figure].style if figure in TERMS else ","
     return [
-        Point(day.date.toordinal(), value, f"{day.date}: {value:{style}}")
+        Dot(day.date.toordinal(), value, f"{day.date}: {value:{style}}")
         for day in days
         if (value := day.value(label, figure)) is not None
     ]

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from evenhand.config.pipeline import Pipeline
-from evenhand.runs.results import Ingested, Published, Reranked, Summary
+from evenhand.runs.results import Chained, Ingested, Published, Summary
 
 HEADLINES = {
     "ndcg": ("Accuracy (nDCG)", ".4f"),
@@ -35,7 +35,7 @@ def print_summary(
     )
     if "final" in summary.metrics:
         output.print(_metrics_table(summary, pipeline.k))
-    budget = summary.get(Reranked).budget
+    budget = summary.get(Chained).budget
     if budget and budget.sentence() not in summary.warnings:
         output.print(budget.sentence())
     for warning in summary.warnings:

@@ -65,7 +65,7 @@ class Signalled(Note):
     top_pagerank: dict[str, float] = Field(default_factory=dict)
 
 
-class Reranked(Note):
+class Chained(Note):
     # The labels that the metrics go by, from `popular` to the last step.
     labels: list[str]
     # The steps as they ran, with the strength that a budget chose.
@@ -108,7 +108,7 @@ class Published(Note):
 
 KINDS = {
     kind.__name__: kind
-    for kind in (Note, Ingested, Validated, Signalled, Reranked, Judged, Published)
+    for kind in (Note, Ingested, Validated, Signalled, Chained, Judged, Published)
 }
 
 

@@ -6,7 +6,7 @@ from evenhand.metrics.evaluation import FINAL, POPULAR, SKYLINE, Evaluation
 from evenhand.recipes.measuring import measure, step_by_step
 from evenhand.results import Note
 from evenhand.runs.opening import open_fold
-from evenhand.runs.results import Reranked
+from evenhand.runs.results import Chained
 from evenhand.runs.run import Run
 
 EVALUATION_FILE = "evaluation.json"
@@ -15,7 +15,7 @@ EVALUATION_FILE = "evaluation.json"
 def evaluate(spark: SparkSession, run: Run) -> Note:
     if not run.test.exists():
         return Note()
-    recipes = step_by_step(run.pipeline.but(rerank=run.summary().get(Reranked).chain))
+    recipes = step_by_step(run.pipeline.but(rerank=run.summary().get(Chained).chain))
     evaluation = measure(recipes, open_fold(spark, run, run.test)).evaluation
     (run.artifacts / EVALUATION_FILE).write_bytes(evaluation.model_dump_json().encode())
     if not evaluation.users:

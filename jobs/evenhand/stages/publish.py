@@ -24,7 +24,7 @@ from evenhand.publishing.live import clear_old, follow, require_ownership
 from evenhand.publishing.verdicts import verdict
 from evenhand.runs.order import STAGES, TASKS
 from evenhand.runs.pinned import items_fingerprint
-from evenhand.runs.results import Ingested, Judged, Published, Reranked, Summary
+from evenhand.runs.results import Chained, Ingested, Judged, Published, Summary
 from evenhand.runs.run import Run
 from evenhand.store import retention
 from evenhand.store.files import VersionFiles
@@ -118,8 +118,8 @@ def _write_version(
 
 
 def _manifest(run: Run, attempt: Attempt, summary: Summary) -> Manifest:
-    ingested, reranked, judged = summary.get(Ingested), summary.get(Reranked), summary.get(Judged)
-    chosen = reranked.model_dump(mode="json", include={"chain", "budget"})
+    ingested, chained, judged = summary.get(Ingested), summary.get(Chained), summary.get(Judged)
+    chosen = chained.model_dump(mode="json", include={"chain", "budget"})
     budget = chosen["budget"]
     return Manifest(
         **attempt.model_dump(),

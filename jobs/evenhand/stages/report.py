@@ -20,7 +20,7 @@ from evenhand.report.status import Status
 from evenhand.report.trend import Day
 from evenhand.results import Note
 from evenhand.runs.fold_files import FoldFiles
-from evenhand.runs.results import Judged, Reranked
+from evenhand.runs.results import Chained, Judged
 from evenhand.runs.run import Run
 from evenhand.spark.blocks import Block
 from evenhand.stages.evaluate import read_evaluation
@@ -33,11 +33,11 @@ TREND_DATES = 60
 
 def report(spark: SparkSession, run: Run) -> Note:
     summary = run.summary()
-    judged, reranked = summary.get(Judged), summary.get(Reranked)
+    judged, chained = summary.get(Judged), summary.get(Chained)
     is_trial, reasons = judged.trial, redacted(judged.gate.reasons)
     day = this_day(run, is_published=not (is_trial or reasons))
-    _, *chain = reranked.labels
-    steps = [step_name(step) for step in reranked.chain]
+    _, *chain = chained.labels
+    steps = [step_name(step) for step in chained.chain]
     names = steps[:1] + [f"+ {name}" for name in steps[1:]]
     facts = {"Model": run.pipeline.model.title, "Re-ranking": " → ".join(steps) or "none"}
     shared = run_report(run, read_evaluation(run), after=chain[-1])
@@ -48,7 +48,7 @@ def report(spark: SparkSession, run: Run) -> Note:
         facts=shared.facts | facts,
         names=dict(zip(chain[1:], names, strict=True)),
         status=Status.of_run(day, live_day(run), is_trial, reasons),
-        budget=reranked.budget,
+        budget=chained.budget,
         samples=samples(run, run.final, run.final.lists, before="base", after="items"),
         trend=_trend(run, day),
     )

@@ -6,16 +6,16 @@ from evenhand.metrics.evaluation import POPULAR
 from evenhand.recipes.measuring import step_by_step
 from evenhand.recipes.resolving import resolve, serve
 from evenhand.runs.opening import open_fold
-from evenhand.runs.results import Reranked
+from evenhand.runs.results import Chained
 from evenhand.runs.run import Run
 
 
-def rerank(spark: SparkSession, run: Run) -> Reranked:
+def rerank(spark: SparkSession, run: Run) -> Chained:
     validation = open_fold(spark, run, run.validation) if run.validation.exists() else None
     resolved = resolve(run.pipeline, validation)
     recipe = resolved.recipe
     served = serve(recipe, open_fold(spark, run, run.final))
-    result = Reranked(labels=[POPULAR, *step_by_step(recipe)], chain=recipe.rerank)
+    result = Chained(labels=[POPULAR, *step_by_step(recipe)], chain=recipe.rerank)
     if resolved.budget:
         result.budget = resolved.budget
         result.warnings += resolved.budget.warnings

@@ -65,7 +65,7 @@ class Answers:
     item_columns: Mapping[str, str]
 
 
-def propose(source: Source, answers: Answers, home: Location) -> Proposal:
+def proposal_for(source: Source, answers: Answers, home: Location) -> Proposal:
     """Proposes settings for a log. An undecided role holds back only what depends on it."""
     items_path = answers.items_path or titles.items_file_near(source.path)
     if answers.item_columns and not items_path:

@@ -9,6 +9,7 @@ from typing import Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from evenhand import geo
+from evenhand.affinity import affinity
 from evenhand.config.models import FactorCount, Model
 from evenhand.deferred import njit, np, sparse, spatial, special
 from evenhand.models.base import Fitted, Training, interaction_matrix
@@ -16,7 +17,6 @@ from evenhand.models.places.coordinates import chord, coordinates_of, km_between
 from evenhand.models.solvers.cities import CityScorer, fit_cities
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
-from evenhand.strength import strength
 
 SMALLEST_FACTOR = 1e-6
 
@@ -114,7 +114,7 @@ def reach(found: list[Centre], coordinates: Array, exponent: float) -> Array:
 def learn(settings: FmfMgm, visits: sparse.csr_array) -> tuple[Array, Array]:
     rng = np.random.default_rng(settings.seed)
     visits = visits.copy()
-    visits.data = strength(visits.data)
+    visits.data = affinity(visits.data)
     draws = (
         rng.gamma(settings.prior_shape, settings.prior_scale, (rows, settings.factors))
         for rows in visits.shape

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from evenhand.affinity import affinity
 from evenhand.config.models import FactorCount, Model
 from evenhand.deferred import njit, np, sparse, spatial, vq
 from evenhand.models.base import Fitted, Training
@@ -21,7 +22,6 @@ from evenhand.models.solvers.cities import fit_cities
 from evenhand.models.solvers.proximal import GroupPenalty, minimise
 from evenhand.models.solvers.ridge import solve_rows
 from evenhand.ragged import Array
-from evenhand.strength import strength
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -72,7 +72,7 @@ class Problem:
         rng = np.random.default_rng(settings.seed)
         self.l2 = settings.l2
         self.weights = visits.copy()
-        self.weights.data = 1 + (settings.confidence - 1) * strength(visits.data)
+        self.weights.data = 1 + (settings.confidence - 1) * affinity(visits.data)
         self.by_item = self.weights.T.tocsr()
         self.blend = blend(coordinates, settings.neighbours, settings.own_weight)
         self.unblend = self.blend.T.tocsr()

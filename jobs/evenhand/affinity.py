@@ -8,7 +8,7 @@ from evenhand.ragged import Array
 LINEAR_UP_TO = 10
 
 
-def strength(amounts: Array) -> Array:
+def affinity(amounts: Array) -> Array:
     """Ratings and ordinary counts as they are, then logarithmic: 80,000 counts as 100."""
     amounts = np.maximum(amounts, 0, dtype=np.float32)
     if amounts.max(initial=0) <= LINEAR_UP_TO:
