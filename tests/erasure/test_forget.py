@@ -24,7 +24,7 @@ from tests.erasure.support import (
     ready,
     write_files,
 )
-from tests.store.postgres import free_port
+from tests.ports import free_port
 from tests.store.support import shop, store, write_config
 
 

@@ -11,7 +11,7 @@ import pytest
 from evenhand.airflow.processes import Processes
 from evenhand.home import create_home
 from evenhand.spark.scratch import private_scratch
-from tests.store.postgres import free_port
+from tests.ports import free_port
 from tests.store.support import write_config
 
 COMMANDS = [

@@ -1,22 +1,18 @@
 """Erasing from real servers: PostgreSQL, MLflow with each kind of artifact store, and S3."""
 
-import os
 import shutil
-import sys
 
 import pytest
-from mlflow import MlflowClient
 from mlflow.artifacts import download_artifacts
 
 from evenhand.airflow.processes import Processes
 from evenhand.errors import EvenhandError, naming
 from evenhand.publishing import record
 from evenhand.storage import Location
-from evenhand.tracking.database import default_store
 from tests.erasure.search import holders, holding_tables
 from tests.erasure.support import ANN, champion, invoke, lists_without, night, ready
-from tests.platform.cluster import listens, start_s3
-from tests.store.postgres import free_port
+from tests.platform.cluster import BARE, start_s3
+from tests.store.servers import server  # noqa: F401
 from tests.store.support import shop, store, write_config
 
 pytestmark = pytest.mark.platform
@@ -24,38 +20,19 @@ pytestmark = pytest.mark.platform
 DELIVERY = {"delivery": {"table": "lists"}}
 
 
-@pytest.fixture(scope="module")
-def s3_server(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("s3")
-    with Processes(folder / "logs", os.environ) as processes:
-        yield start_s3(processes, folder / "data") | {"AWS_EC2_METADATA_DISABLED": "true"}
-
-
 @pytest.fixture
-def s3(s3_server, monkeypatch):
-    for name, value in s3_server.items():
-        monkeypatch.setenv(name, value)
+def s3(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("s3")
+    with Processes(folder / "logs", BARE) as processes:
+        variables = start_s3(processes, folder / "data") | {"AWS_EC2_METADATA_DISABLED": "true"}
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        yield
 
 
-@pytest.fixture(params=["proxied", "on S3"])
-def mlflow_server(request, tmp_path, monkeypatch):
-    options = ["--artifacts-destination", str(tmp_path / "server" / "artifacts")]
-    if request.param == "on S3":
-        request.getfixturevalue("s3")
-        options = ["--no-serve-artifacts", "--default-artifact-root", "s3://shop/mlflow"]
-    port = free_port()
-    (tmp_path / "server").mkdir()
-    options += ["--backend-store-uri", default_store(tmp_path / "server"), "--workers", "1"]
-    command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", f"--port={port}"]
-    with Processes(tmp_path / "logs", os.environ) as processes:
-        processes.start("mlflow", command + options, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
-        processes.wait_until(lambda: listens(port), "MLflow")
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
-        yield f"http://127.0.0.1:{port}"
-
-
-def test_a_server_keeps_nothing_in_models_artifacts_or_binned_runs(mlflow_server, tmp_path):
-    client, failed = MlflowClient(mlflow_server, mlflow_server), ready(3)
+def test_a_server_keeps_nothing_in_models_artifacts_or_binned_runs(server, tmp_path):  # noqa: F811
+    (client, _), failed = server, ready(3)
+    uri = client.tracking_uri
     night(1), night(2)
     attempt = record.begin(failed)
     record.fail(failed, EvenhandError(naming(ANN)))
@@ -64,13 +41,13 @@ def test_a_server_keeps_nothing_in_models_artifacts_or_binned_runs(mlflow_server
 
     def artifacts(name):
         root = client.get_experiment_by_name("shop").artifact_location
-        return download_artifacts(root, dst_path=str(tmp_path / name), tracking_uri=mlflow_server)
+        return download_artifacts(root, dst_path=str(tmp_path / name), tracking_uri=uri)
 
     assert holders(artifacts("before"), ANN)
     assert invoke("forget", write_config(tmp_path), ANN).exception is None
     assert holders(artifacts("after"), ANN) == []
     assert ANN not in str(client.get_run(attempt.mlflow_run).data.tags)
-    assert champion(mlflow_server) == lists_without(ANN)
+    assert champion(uri) == lists_without(ANN)
 
 
 def test_a_home_on_s3_keeps_nothing(s3, tmp_path, monkeypatch):

@@ -21,7 +21,8 @@ from mlflow import MlflowClient
 from evenhand.airflow.processes import Processes
 from evenhand.logs.synthetic import synthetic_log
 from tests.platform.support import CHECKOUT, Airflow, eventually, listeners, write_pipeline
-from tests.store.postgres import free_port, postgres  # noqa: F401
+from tests.ports import free_port
+from tests.store.postgres import postgres  # noqa: F401
 from tests.store.views import champion
 
 SHOP = {

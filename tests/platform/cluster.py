@@ -4,7 +4,6 @@ import json
 import os
 import secrets
 import shutil
-import socket
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +13,7 @@ import psutil
 import pytest
 from pyarrow import fs
 
-from tests.store.postgres import free_port
+from tests.ports import free_port, listens
 
 HOST = "127.0.0.1"
 # All that the servers get of our environment. The last keeps AWS's clients to the given endpoint.
@@ -23,11 +22,6 @@ BARE = {name: os.environ[name] for name in ("JAVA_HOME",) if name in os.environ}
     "SPARK_LOCAL_IP": HOST,
     "AWS_EC2_METADATA_DISABLED": "true",
 }
-
-
-def listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex((HOST, port)) == 0
 
 
 def start_s3(processes, folder):

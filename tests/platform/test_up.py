@@ -23,7 +23,8 @@ from evenhand.store.versions import Store
 from tests.platform.browser import logged_in
 from tests.platform.support import eventually, file_notifier, write_pipeline
 from tests.platform.up import EVENHAND, evenhand_up, up_environment
-from tests.store.postgres import free_port, postgres  # noqa: F401
+from tests.ports import free_port
+from tests.store.postgres import postgres  # noqa: F401
 from tests.store.views import champion
 
 NIGHTLY, TRIAL, FORCE = "evenhand_shop", "evenhand_shop.trial", "evenhand_shop.force"

@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
@@ -12,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from tests.platform.support import CHECKOUT, Airflow, eventually, listeners
-from tests.store.postgres import free_port
+from tests.ports import free_port, listens
 
 EVENHAND = str(Path(sys.executable).with_name("evenhand"))
 
@@ -52,7 +51,7 @@ class Up:
                 with suppress(psutil.Error):
                     commands.add(" ".join(process.cmdline()))
             if any("airflow scheduler" in command for command in commands):
-                self.api_listened_while_scheduling.add(_listens(self.airflow_port))
+                self.api_listened_while_scheduling.add(listens(self.airflow_port))
             self.addresses |= listeners(family)
             self.commands |= commands
             return condition()
@@ -84,8 +83,3 @@ def evenhand_up(folder, environment):
     finally:
         process.terminate()
         process.wait()
-
-
-def _listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0

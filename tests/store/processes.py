@@ -3,18 +3,12 @@
 import multiprocessing
 import os
 import signal
-import socket
-import subprocess
-import sys
-import time
-from contextlib import contextmanager
 from pathlib import Path
 
 from evenhand.config.load import load_pipeline
 from evenhand.runs.run import Run
 from evenhand.stages import publish
 from evenhand.storage import Location
-from evenhand.tracking.database import default_store
 from evenhand.workflows.runner import run_stages, spark_for
 from tests.store.support import finish, gated
 
@@ -70,25 +64,3 @@ def release_with_others(barrier, pipeline, date, item):
     run = gated(date, pipeline)
     barrier.wait(timeout=120)
     finish(run, item)
-
-
-@contextmanager
-def mlflow_server(home, port, *options):
-    command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port)]
-    command += ["--workers", "1", "--backend-store-uri", default_store(home)]
-    command += options or ["--artifacts-destination", str(home / "served")]
-    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    server = subprocess.Popen(command, cwd=home, env=environment, start_new_session=True)
-    try:
-        while not listens(port):
-            assert server.poll() is None
-            time.sleep(0.2)
-        yield
-    finally:
-        os.killpg(server.pid, signal.SIGKILL)
-        server.wait()
-
-
-def listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -17,8 +17,9 @@ from evenhand.runs.order import STAGES, TASKS
 from evenhand.runs.run import Run
 from evenhand.tracking.database import default_store
 from evenhand.workflows.runner import run_stages
-from tests.store.postgres import free_port
-from tests.store.processes import CONTEXT, mlflow_server, release_with_others, run_until, together
+from tests.ports import free_port
+from tests.store.processes import CONTEXT, release_with_others, run_until, together
+from tests.store.servers import mlflow_server
 from tests.store.support import day, finish, gated, shop, store, write_config
 from tests.store.views import all_runs, champion, model_states, run_states, top_runs
 

@@ -5,7 +5,7 @@ from evenhand.delivery.postgres import Postgres
 from evenhand.errors import EvenhandError, InputError
 from evenhand.publishing import record
 from evenhand.store.secrets import redact
-from tests.store.postgres import free_port
+from tests.ports import free_port
 from tests.store.support import shop, store
 
 

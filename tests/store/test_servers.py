@@ -3,34 +3,15 @@
 import datetime as dt
 
 import pytest
-from mlflow import MlflowClient, artifacts
+from mlflow import artifacts
 
-from evenhand.airflow.processes import Processes
 from evenhand.errors import InputError
 from evenhand.publishing import live
-from tests.platform.cluster import BARE, start_s3
-from tests.store.postgres import free_port
-from tests.store.processes import mlflow_server
+from tests.store.servers import server  # noqa: F401
 from tests.store.support import day, finish, gated, shop
 from tests.store.views import model_states, served_item
 
 pytestmark = pytest.mark.platform
-
-
-@pytest.fixture(params=["mlflow-artifacts:", "s3://shop/"], ids=["proxied", "on S3"])
-def server(request, tmp_path, monkeypatch):
-    """A client of the server, and how its artifacts' addresses begin."""
-    port, options = free_port(), ()
-    with Processes(tmp_path / "logs", BARE) as processes:
-        if request.param.startswith("s3"):
-            variables = start_s3(processes, tmp_path / "s3") | {"AWS_EC2_METADATA_DISABLED": "true"}
-            for name, value in variables.items():
-                monkeypatch.setenv(name, value)
-            options = ("--no-serve-artifacts", "--default-artifact-root", "s3://shop/mlflow")
-        with mlflow_server(tmp_path / "server", port, *options):
-            uri = f"http://127.0.0.1:{port}"
-            monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
-            yield MlflowClient(uri, uri), request.param
 
 
 def files_under(folder, uri):
@@ -41,7 +22,7 @@ def files_under(folder, uri):
     )
 
 
-def test_a_server_gets_the_run_and_serves_its_model(server, home, tmp_path, monkeypatch):
+def test_a_server_gets_the_run_and_serves_its_model(server, home, tmp_path, monkeypatch):  # noqa: F811
     client, scheme = server
     uri = client.tracking_uri
     first, *_ = (finish(gated(day(n)), f"item {n}").details for n in (1, 2, 3))
