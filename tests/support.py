@@ -1,5 +1,6 @@
 """Small inputs that many tests build."""
 
+import zlib
 from collections import Counter
 
 import numpy as np
@@ -22,16 +23,25 @@ def catalogue_of(histories, items=None, **columns):
 
 
 def training_of(spark, histories, partitions=2, items=None, **columns):
-    """An item repeated in a history counts as that many visits, which are also its value."""
+    """An item repeated in a history counts as that many visits, which are also its value.
+
+    A history's visits are a day apart, and the last is a day before now.
+    """
     rows = []
     for user, history in enumerate(histories):
         distinct, visits = np.unique(np.array(history, int), return_counts=True)
         counts = visits.astype(float).tolist()
-        rows.append((user, distinct.tolist(), [], [], counts, counts))
-    schema = tables.HISTORIES + ", counts array<float>, values array<float>"
+        times = [day * tables.DAY_MICROS for day in range(-len(history), 0)]
+        timed = (
+            zlib.crc32(repr(times + distinct.tolist()).encode()) - 2**31,
+            [*map(int, history)],
+            times,
+        )
+        rows.append((user, distinct.tolist(), [], [], counts, counts, *timed))
+    schema = f"{tables.HISTORIES}, counts array<float>, values array<float>, {tables.VISITS}"
     frame = spark.createDataFrame(spark.sparkContext.parallelize(rows, partitions), schema)
     catalogue = catalogue_of(histories, items, **columns)
-    return Training(frame.localCheckpoint(), catalogue, len(histories))
+    return Training(frame.localCheckpoint(), catalogue, len(histories), 0, 2 * tables.DAY_MICROS)
 
 
 def count_fits(monkeypatch, *classes):

@@ -25,6 +25,7 @@ class Catalogue:
     towards popularity), `tail`, and `allowed` (neither blocked nor unavailable). From the items
     file: `category`, `lat`, `lon`, `region`, the attribute columns, and `title`, which the log may
     also give; each is null where unknown. After the popularity stage: `popcount` and `pagerank`.
+    Where visits fade: `trend`.
     """
 
     items: pd.DataFrame
@@ -33,6 +34,8 @@ class Catalogue:
     numbered_items: int
     # Over training and test events together, as PopC is defined.
     category_events: dict[str, int] = field(default_factory=dict)
+    # In how many days a visit's part in `trend` halves. None stands for never.
+    half_life_days: float | None = None
 
     @property
     def size(self) -> int:
@@ -45,6 +48,13 @@ class Catalogue:
     @property
     def tail(self) -> NDArray[np.bool_]:
         return self.items["tail"].to_numpy(bool)
+
+    @property
+    def trend(self) -> NDArray[np.float32]:
+        """Each item's share of the users' latest visits, of which recent ones count for more."""
+        if "trend" not in self.items:
+            return (self.pop / self.pop.sum()).astype(np.float32)
+        return self.items["trend"].to_numpy(np.float32)
 
     def column(self, name: str) -> NDArray[np.object_]:
         """A column of the items file, as text that is empty where an item has none."""

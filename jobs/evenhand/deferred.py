@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 __all__ = [
     "F",
+    "linalg",
     "njit",
     "np",
     "pa",
@@ -24,6 +25,7 @@ __all__ = [
     "spatial",
     "special",
     "sql",
+    "threadpoolctl",
     "vq",
 ]
 
@@ -83,11 +85,12 @@ if TYPE_CHECKING:
     import psycopg
     import pyarrow as pa
     import pyspark
+    import threadpoolctl
     from numba import njit
     from psycopg import sql
     from pyarrow import csv as pa_csv
     from pyspark.sql import functions as F
-    from scipy import sparse, spatial, special
+    from scipy import linalg, sparse, spatial, special
     from scipy.cluster import vq
 else:
     np, pd, pa = _Library("numpy"), _Library("pandas"), _Library("pyarrow")
@@ -95,6 +98,7 @@ else:
     pyspark, F = _Library("pyspark"), _Library("pyspark.sql.functions")
     sparse, spatial = _Library("scipy.sparse"), _Library("scipy.spatial")
     special, vq = _Library("scipy.special"), _Library("scipy.cluster.vq")
+    linalg, threadpoolctl = _Library("scipy.linalg"), _Library("threadpoolctl")
 
     def njit(**options: Any) -> Callable[..., Any]:
         return partial(_Kernel, **options)

@@ -27,6 +27,10 @@ DAY_MICROS = 86_400_000_000
 # aligned with `truth`. With `rules.repeats`, `disliked` follows where the log has dislikes.
 HISTORIES = "user int, history array<int>, truth array<int>, also_seen array<int>"
 
+# These follow where a model `reads_times`: the timelines' `key`, and the events behind `history`,
+# oldest first. An item is there once for each instant at which the user took it.
+VISITS = "key int, visits array<int>, times array<long>"
+
 # These follow too where models read the values of a log with dislikes. They are `history`,
 # `values`, `truth` and `truth_values` with the dislikes among them. In `signed_ratings` no dislike
 # is above 0.

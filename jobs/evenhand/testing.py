@@ -4,6 +4,8 @@ Each check makes lists on Spark, as a run does, for a small synthetic shop. It r
 AssertionError if the contract is broken, and InputError for what would also stop a run.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from pyspark.sql import SparkSession
@@ -13,10 +15,10 @@ from evenhand.api.session import own_session
 from evenhand.config.models import Model
 from evenhand.config.recipe import Recipe
 from evenhand.config.rerank import Reranker
+from evenhand.config.training import Rules
 from evenhand.folds.building import FINAL
 from evenhand.folds.fold import Fold
 from evenhand.folds.tables import MemoryTables
-from evenhand.models.base import Training
 from evenhand.models.popular import Popular
 from evenhand.recipes.resolving import serve
 
@@ -25,7 +27,8 @@ USERS, ITEMS, TASTES, K = 120, 60, 3, 5
 
 def check_model(model: Model, spark: SparkSession | None = None) -> None:
     """Checks that a model scores some user, and gives the same lists however users are divided."""
-    lists = _checked_lists(Recipe(model=model, rerank=(), k=K), spark)
+    rules = Rules(repeats=model.needs_repeats)
+    lists = _checked_lists(Recipe(model=model, rerank=(), k=K, rules=rules), spark)
     if not (lists["from_model"] > 0).any():
         raise AssertionError(f"{model.type} has no opinion for any user.")
 
@@ -76,6 +79,6 @@ def _checked_lists(recipe: Recipe, spark: SparkSession | None) -> pd.DataFrame:
 
 def _lists(recipe: Recipe, fold: Fold, partitions: int) -> pd.DataFrame:
     histories = fold.training.histories.repartition(partitions, "user")
-    training = Training(histories, fold.catalogue, fold.training.users)
+    training = replace(fold.training, histories=histories)
     served = serve(recipe, Fold(fold.log, fold.selection, training, MemoryTables()))
     return pd.DataFrame(row.asDict() for row in served.lists.orderBy("user").collect())

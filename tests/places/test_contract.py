@@ -9,6 +9,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from evenhand.config.models import MODELS, Model
+from evenhand.config.training import Rules
 from evenhand.recipes.retrieval import Retrieval, retrieve
 from evenhand.rerank.chain import Candidates, Chains, reserves
 from evenhand.rerank.eqnet import EqNet
@@ -22,14 +23,16 @@ COLD, SEEN_ALL = PEOPLE, PEOPLE + 1
 BLOCKED, UNLOCATED = 0, [1, 25, 47]
 CHAIN = (EqNet(lambda_=1), Fair(p=0.5))
 
-SERVE_COLD_USERS = {"popular", "random", "popgeonn", "hybrid"}
-IMPERSONAL = {"popular", "random"}
+SERVE_COLD_USERS = {"popular", "trending", "random", "popgeonn", "hybrid"}
+IMPERSONAL = {"popular", "trending", "random"}
 SETTINGS = {
     "als": {"factors": 4, "l2": 1},
     "svd": {"factors": 4, "l2": 1},
     "puresvd": {"factors": 4},
     "user_knn": {"neighbours": 10, "similarity": "cosine", "input": "counts"},
     "item_knn": {"neighbours": 10},
+    "trending": {"half_life_days": 20},
+    "ease": {"l2": 10},
     "bpr": {"factors": 8},
     "geobpr": {"factors": 8},
     "fmfmgm": {"radius_km": 3, "input": "counts"},
@@ -64,10 +67,10 @@ def every_models_candidates(spark, histories, partitions):
     try:
         training = training_of(spark, histories, partitions, **COLUMNS)
         groups = list(reserves(CHAIN, training.catalogue, K).groups.values())
-        asked = Retrieval(K, DEPTH, groups=groups, per_group=K)
         frames = []
         for name in MODELS:
             model = Model.parse({"type": name, **SETTINGS.get(name, {})})
+            asked = Retrieval(K, DEPTH, Rules(repeats=model.needs_repeats), groups, K)
             scored = retrieve(training.fit(model), training, asked)
             frames.append(scored.withColumn("model", F.lit(name)))
         batches = reduce(DataFrame.union, frames)._collect_as_arrow()
@@ -102,12 +105,13 @@ class TestEveryModel:
         for user, history in enumerate(HISTORIES):
             items, scores = block.ragged("items").row(user), block.ragged("scores").row(user)
             assert len(set(items)) == len(items) == len(scores)
-            assert not set(items) & {*history, BLOCKED}
+            assert BLOCKED not in items
+            assert set(items) <= set(history) if name == "repeat" else not set(items) & {*history}
             assert np.isfinite(scores).all()
             assert (np.diff(scores) <= 0).all()
         assert block["depth"][:PEOPLE].min() >= K
         assert block["depth"].max() <= DEPTH
-        assert block["depth"][SEEN_ALL] == 0
+        assert block["depth"][SEEN_ALL] == (DEPTH if name == "repeat" else 0)
 
     def test_serves_cold_users_only_if_it_can(self, results, name):
         assert (results[1][name]["depth"][COLD] > 0) == (name in SERVE_COLD_USERS)

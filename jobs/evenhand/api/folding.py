@@ -64,7 +64,7 @@ def folds_for(
     require_signals(frame.sparkSession, signals, frame.columns)
     rows, end, warnings = _usable(frame)
 
-    inputs = {model.input for recipe in recipes for model in recipe.models()}
+    inputs = {read for recipe in recipes for read in recipe.inputs()}
     needs_values = "value" in inputs or sections.popularity.popcount.weight == "value"
     log = NumberedLog.of(rows, MemoryTables(), has_times=has_times, with_values=needs_values)
     columns = [name for x in recipes for step in x.rerank for name in step.needs().columns]

@@ -15,12 +15,16 @@ if TYPE_CHECKING:
 
 MODELS = {
     "popular": "evenhand.models.popular:Popular",
+    "trending": "evenhand.models.trending:Trending",
     "als": "evenhand.models.als:Als",
     "svd": "evenhand.models.svd:Svd",
     "puresvd": "evenhand.models.puresvd:PureSvd",
     "random": "evenhand.models.random:Random",
     "user_knn": "evenhand.models.user_knn:UserKnn",
     "item_knn": "evenhand.models.item_knn:ItemKnn",
+    "ease": "evenhand.models.ease:Ease",
+    "sequence": "evenhand.models.sequence:Sequence",
+    "repeat": "evenhand.models.repeat:Repeat",
     "popgeonn": "evenhand.models.places.popgeonn:PopGeoNn",
     "bpr": "evenhand.models.bpr:Bpr",
     "geobpr": "evenhand.models.places.geobpr:GeoBpr",
@@ -30,6 +34,8 @@ MODELS = {
 }
 
 Input = Literal["binary", "counts", "value"]
+# What a fold's histories must hold, beside the items.
+Reading = Input | Literal["times"]
 FactorCount = Annotated[int, Field(ge=1, le=limits.MAX_FACTORS, strict=True)]
 
 
@@ -38,6 +44,8 @@ class Model(Component):
 
     built_in = MODELS
     needs_coordinates: ClassVar[bool] = False
+    # Whether its histories need `tables.VISITS`.
+    reads_times: ClassVar[bool] = False
     # The re-rankers of a recipe that names none.
     default_chain: ClassVar[tuple[dict[str, Any], ...]] = ({"type": "eqnet"}, {"type": "fair"})
 
@@ -50,6 +58,11 @@ class Model(Component):
     def parts(self) -> list[Model]:
         """This model and every model that it is made of."""
         return [self]
+
+    @property
+    def needs_repeats(self) -> bool:
+        """Whether it is pointless unless the rules allow items that the user has seen."""
+        return False
 
     @property
     def title(self) -> str:

@@ -9,7 +9,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from evenhand.config.base import Settings
 from evenhand.config.compare import Compare
 from evenhand.config.delivery import AnyTarget
-from evenhand.config.models import Input
+from evenhand.config.models import Reading
 from evenhand.config.publishing import Gate, Retention
 from evenhand.config.recipe import Recipe
 from evenhand.config.rerank import Signal, check_steps
@@ -72,8 +72,8 @@ class Pipeline(Recipe):
         """Its own recipe, and any that `compare` tries."""
         return [self.but(), *(self.compare.recipes(self) if self.compare else [])]
 
-    def inputs(self) -> set[Input]:
-        return {model.input for recipe in self.recipes() for model in recipe.models()}
+    def inputs(self) -> set[Reading]:
+        return {read for recipe in self.recipes() for read in recipe.inputs()}
 
     def all_signals(self) -> set[Signal]:
         return {signal for recipe in self.recipes() for signal in recipe.signals()}
@@ -100,7 +100,7 @@ class Pipeline(Recipe):
     @field_validator("split", mode="before")
     @classmethod
     def _has_a_method(cls, split: Any, info: ValidationInfo) -> Any:
-        if isinstance(split, dict) and not split.get("at"):
+        if isinstance(split, dict) and not (split.get("at") or split.get("days")):
             return {"method": _usual_split(info.data)} | split
         return split
 
@@ -108,6 +108,7 @@ class Pipeline(Recipe):
     def _has_the_times_it_needs(self) -> Self:
         needs = {
             "split.at": self.split.at,
+            "split.days": self.split.days and self.split.method == "time",
             "split.method: time": self.split.method == "time",
             "prepare.window_days": self.prepare.window_days,
             "popularity.popcount.recency": self.popularity.popcount.recency != "none",
@@ -118,7 +119,9 @@ class Pipeline(Recipe):
         return self
 
     @model_validator(mode="after")
-    def _compared_steps_can_serve_k(self) -> Self:
+    def _compared_recipes_can_serve(self) -> Self:
+        for model in self.compare.all_models() if self.compare else ():
+            self.rules.check(model)
         check_steps(self.compare.all_steps() if self.compare else (), self.k)
         return self
 

@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from evenhand import limits
 from evenhand.config.base import Settings, Share
-from evenhand.config.models import AnyModel, Model
+from evenhand.config.models import AnyModel, Model, Reading
 from evenhand.config.rerank import AnyChain, Chain, Reranker, Signal, check_steps
 from evenhand.config.training import Rules
 from evenhand.config.wording import as_lines
@@ -41,6 +41,12 @@ class Recipe(Settings):
         of_steps = [model for step in self.rerank for model in step.needs().models]
         return [part for model in (self.model, *of_steps) for part in model.parts()]
 
+    def inputs(self) -> set[Reading]:
+        """What its models read of the events."""
+        models = self.models()
+        inputs: set[Reading] = {model.input for model in models}
+        return inputs | {"times"} if any(model.reads_times for model in models) else inputs
+
     def signals(self) -> set[Signal]:
         return {signal for step in self.rerank for signal in step.needs().signals}
 
@@ -58,6 +64,11 @@ class Recipe(Settings):
     @model_validator(mode="after")
     def _steps_can_serve_k(self) -> Self:
         check_steps(self.rerank, self.k)
+        return self
+
+    @model_validator(mode="after")
+    def _allows_the_repeats_it_needs(self) -> Self:
+        self.rules.check(self.model)
         return self
 
 

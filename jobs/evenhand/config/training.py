@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from evenhand.config.base import Settings, Share
+from evenhand.config.models import Model
 
 
 class Prepare(Settings):
@@ -27,6 +28,7 @@ class Prepare(Settings):
 class Split(Settings):
     method: Literal["time", "last_per_user", "random", "none"] = "time"
     at: dt.datetime | None = None
+    days: int | None = Field(None, ge=1, le=10_000, strict=True)
     fraction: Share = 0.2
     seed: NonNegativeInt = 0
 
@@ -77,3 +79,10 @@ class Rules(Settings):
     repeats: bool = False
     fallback: Literal["popular", "none"] = "popular"
     max_distance_km: PositiveFloat | None = None
+
+    def check(self, model: Model) -> None:
+        """Raises ValueError if these rules forbid all that the model, or a member of it, offers."""
+        if model.needs_repeats and not self.repeats:
+            raise ValueError(
+                "the model repeat offers only items that the user has had: set rules.repeats: true"
+            )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from evenhand.config.models import Input
+from evenhand.config.models import Reading
 from evenhand.config.training import Popularity, Prepare, Split
 from evenhand.errors import InputError
 from evenhand.folds import splits
@@ -17,6 +17,7 @@ from evenhand.folds.histories import histories
 from evenhand.folds.log import NumberedLog
 from evenhand.folds.selection import Selection
 from evenhand.folds.tables import Tables
+from evenhand.folds.trends import with_trends
 from evenhand.models.base import Training
 from evenhand.popularity.tail import long_tail
 
@@ -65,13 +66,19 @@ def select(
         return splits.split(log.timelines, selection, by, end.tzinfo or dt.UTC, prepare.window_days)
 
     final = splits.prepared(log.timelines, prepare, end, usable)
-    selections = {FINAL: replace(final, repeats=repeats, item_keys=log.item_keys)}
+    final = replace(final, repeats=repeats, item_keys=log.item_keys)
+    selections = {FINAL: splits.dated(final, split, end) if log.has_times else final}
     if split.method != "none":
         selections[TEST] = divided(selections[FINAL], split)
+    if split.method == "time" and not (split.at or split.days):
+        # Only the cut shows how long a time the newest fraction of the events takes.
+        now, cut = splits.micros(end), selections[TEST].cuts[0].first[0]
+        selections[FINAL] = selections[FINAL].ending(now, now - cut)
+        selections[TEST] = selections[TEST].ending(cut, now - cut)
     if with_validation:
         inner = split.model_copy(update={"at": None})
         if split.method == "none":
-            inner = Split(method="time" if log.has_times else "last_per_user")
+            inner = Split(method="time" if log.has_times else "last_per_user", days=split.days)
         selections[VALIDATION] = divided(selections.get(TEST, selections[FINAL]), inner)
     return selections
 
@@ -81,7 +88,7 @@ def build(
     described: pd.DataFrame,
     selections: Mapping[str, Selection],
     head: Popularity,
-    inputs: Collection[Input],
+    inputs: Collection[Reading],
     tables_of: Callable[[str], Tables],
 ) -> Folds:
     """Makes a fold of each selection, unless a side that it needs is empty.
@@ -90,17 +97,20 @@ def build(
     `tables_of` says where the fold of each name keeps its tables.
     """
     counts, censuses = take_census(log.timelines, selections, len(described))
+    catalogues = {
+        name: build_catalogue(census, described)
+        for name, census in censuses.items()
+        if census.training_users and (census.test_events.any() or not selections[name].cuts)
+    }
     made = {}
-    for name, census in censuses.items():
-        selection, tables = selections[name], tables_of(name)
-        if not census.training_users or (selection.cuts and not census.test_events.any()):
-            continue
-        catalogue = build_catalogue(census, described)
+    for name, catalogue in with_trends(log.timelines, selections, catalogues).items():
+        census, selection, tables = censuses[name], selections[name], tables_of(name)
         catalogue.items["tail"] = long_tail(catalogue.pop, head.head_share, head.head_by)
         usual_value = census.value_sum / max(census.value_count, 1)
         numbers = fold_numbers(census)
         rows = histories(log.timelines, selection, numbers, catalogue.size, inputs, usual_value)
-        training = Training(tables.keep("histories", rows), catalogue, counts["users"])
+        kept = tables.keep("histories", rows)
+        training = Training(kept, catalogue, counts["users"], selection.now, selection.horizon)
         made[name] = Fold(log, selection, training, tables)
     return Folds(made, censuses, counts | {"items": len(described)})
 

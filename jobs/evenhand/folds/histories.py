@@ -8,7 +8,7 @@ from numba import njit
 from pyspark.sql import DataFrame
 
 from evenhand import tables
-from evenhand.config.models import Input
+from evenhand.config.models import Reading
 from evenhand.folds.dislikes import disliked, liked
 from evenhand.folds.selection import Selection
 from evenhand.ragged import Array, Ragged
@@ -20,7 +20,7 @@ def histories(
     selection: Selection,
     numbers: Array,
     catalogue_size: int,
-    inputs: Collection[Input],
+    inputs: Collection[Reading],
     usual_value: float = 1.0,
 ) -> DataFrame:
     """Each user's training items and held-out items in one fold, as `tables.HISTORIES`.
@@ -33,6 +33,8 @@ def histories(
         extra.append("counts array<float>")
     if "value" in inputs:
         extra.append("values array<float>, truth_values array<float>")
+    if "times" in inputs:
+        extra.append(tables.VISITS)
     if "dislikes" in timelines.columns and "value" in inputs:
         extra.append(tables.RATINGS)
     if "dislikes" in timelines.columns and selection.repeats:
@@ -69,6 +71,12 @@ class Histories:
         }
         if "disliked" in self.wanted:
             columns["disliked"] = _distinct(events, barred & in_catalogue)
+        if "visits" in self.wanted:
+            visits = _once_an_instant(events, block.ragged("times").values, likes)
+            columns |= {
+                "visits": events.where(visits),
+                "times": block.ragged("times").where(visits),
+            }
         if "counts" in self.wanted:
             weights = block.ragged("weights").values[likes] if "weights" in block else None
             counts = np.bincount(_places(history, events, likes), weights, len(history.values))
@@ -97,6 +105,15 @@ def _rated(block: Block, among: Array) -> Array:
     """Marks the events that count as ratings: likes, and dislikes that stand and have a value."""
     is_rating = block.ragged("dislikes").values & ~np.isnan(block.ragged("values").values)
     return liked(block, among) | (disliked(block, among) & is_rating)
+
+
+def _once_an_instant(events: Ragged, times: Array, among: Array) -> Array:
+    """Marks the events in `among`, less those with the user, item and time of the one before."""
+    places, own = np.flatnonzero(among), events.where(among)
+    repeated = (np.diff(_pair_keys(own)) == 0) & (np.diff(times[places]) == 0)
+    marked = among.copy()
+    marked[places[1:][repeated]] = False
+    return marked
 
 
 def _distinct(events: Ragged, among: Array) -> Ragged:

@@ -29,20 +29,41 @@ class Selection:
     repeats: bool = False
     # A user with more training events than this is outsized.
     user_limit: int | None = None
+    # The instant at which the training events end. None for a log without times.
+    now: int | None = None
+    # What would split the training events once more, much as the last cut did. None without `now`.
+    next_cut: Cut | None = None
     # By item number, a hash of the id. The cuts draw their lots from it.
     item_keys: Array = field(default_factory=lambda: np.empty(0, np.int32), compare=False)
 
     @staticmethod
     def from_json(fields: dict[str, Any], item_keys: Array) -> "Selection":
         cuts = tuple(Cut(**cut) for cut in fields["cuts"])
-        return replace(Selection(**fields), cuts=cuts, item_keys=item_keys)
+        next_cut = Cut(**fields["next_cut"]) if fields.get("next_cut") else None
+        return replace(Selection(**fields), cuts=cuts, next_cut=next_cut, item_keys=item_keys)
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if name != "item_keys"}
 
+    @property
+    def horizon(self) -> int | None:
+        """The length of time that `next_cut` holds out, if it cuts all users at one instant."""
+        if self.now is None or self.next_cut is None or self.next_cut.method != "time":
+            return None
+        return self.now - self.next_cut.first[0]
+
     def then(self, cut: Cut) -> "Selection":
         """This selection, with its training events divided once more."""
-        return replace(self, cuts=(*self.cuts, cut))
+        divided = replace(self, cuts=(*self.cuts, cut))
+        if self.next_cut is None:
+            return divided
+        if cut.method != "time" or self.horizon is None:
+            return replace(divided, next_cut=replace(cut, seed=cut.seed + 1))
+        return divided.ending(cut.first[0], self.horizon)
+
+    def ending(self, now: int, horizon: int) -> "Selection":
+        """This selection ending at `now`, whose next cut holds out the `horizon` before that."""
+        return replace(self, now=now, next_cut=Cut("time", first=(now - horizon, 0.0)))
 
     def masks(self, timelines: Block) -> tuple[Array, Array]:
         """The events on the training side, and those on the test side. Both include dislikes."""

@@ -17,9 +17,13 @@ from evenhand.ragged import Array
 from evenhand.spark.blocks import Block, Columns, Totals, map_blocks, sum_blocks
 from evenhand.tables import DAY_MICROS
 
+EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
+# How far ahead lists are taken to be judged, where the split does not say.
+USUAL_DAYS = 14
+
 
 def micros(instant: dt.datetime) -> int:
-    return (instant - dt.datetime(1970, 1, 1, tzinfo=dt.UTC)) // dt.timedelta(microseconds=1)
+    return (instant - EPOCH) // dt.timedelta(microseconds=1)
 
 
 def prepared(timelines: DataFrame, settings: Prepare, end: dt.datetime, usable: Array) -> Selection:
@@ -41,6 +45,14 @@ def prepared(timelines: DataFrame, settings: Prepare, end: dt.datetime, usable: 
     return replace(selection, user_limit=_user_limit(timelines, selection))
 
 
+def dated(selection: Selection, settings: Split, end: dt.datetime) -> Selection:
+    """The selection of a log with times, which knows when it ends and how it would be split."""
+    if settings.method in ("last_per_user", "random"):
+        cut = Cut(settings.method, settings.fraction, settings.seed)
+        return replace(selection, now=micros(end), next_cut=cut)
+    return selection.ending(micros(end), (settings.days or USUAL_DAYS) * DAY_MICROS)
+
+
 def split(
     timelines: DataFrame,
     selection: Selection,
@@ -59,6 +71,11 @@ def split(
         return selection.then(cut)
     if settings.at:
         first = micros(settings.at.replace(tzinfo=settings.at.tzinfo or zone)), 0.0
+    elif settings.days:
+        assert selection.now is not None
+        # Days of the calendar, which are not all 24 hours long.
+        now = (EPOCH + dt.timedelta(microseconds=selection.now)).astimezone(zone)
+        first = micros(now - dt.timedelta(settings.days)), 0.0
     else:
         first = _first_test_event(timelines, selection, cut)
     since = first[0] - window_days * DAY_MICROS if window_days else selection.since

@@ -58,6 +58,10 @@ class Training:
     histories: DataFrame
     catalogue: Catalogue
     users: int
+    # The instant at which the events end, in microseconds. None for a log without times.
+    now: int | None = None
+    # For how long after `now` lists are judged. None where users are not all cut at one time.
+    horizon: int | None = None
     _fitted: dict[str, Fitted] = field(default_factory=dict, init=False, repr=False)
 
     @property

@@ -36,6 +36,10 @@ class Hybrid(Model):
     def parts(self) -> list[Model]:
         return [self, *(part for member in self.models for part in member.model.parts())]
 
+    @property
+    def needs_repeats(self) -> bool:
+        return any(member.model.needs_repeats for member in self.models)
+
     def fit(self, training: Training) -> Fitted:
         members = [(member.weight, training.fit(member.model)) for member in self.models]
         scorers = [(weight, fitted.scorer) for weight, fitted in members]

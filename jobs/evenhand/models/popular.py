@@ -23,7 +23,7 @@ class Popular(Model):
 
 @dataclass(frozen=True)
 class PopularScorer:
-    share_of_users: Array
+    shares: Array
 
     def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
-        return np.tile(self.share_of_users, (len(users), 1))
+        return np.tile(self.shares, (len(users), 1))

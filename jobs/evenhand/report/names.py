@@ -41,6 +41,8 @@ def split_name(split: Split, has_times: bool) -> str:
         return f"a random {share} of each user's events"
     if split.at:
         return f"events from {split.at.isoformat(' ').removesuffix(' 00:00:00')} on"
+    if split.days and split.method == "time":
+        return "the last day" if split.days == 1 else f"the last {split.days:,} days"
     return {
         "time": f"the newest {share} of events",
         "last_per_user": f"each user's last {share}",

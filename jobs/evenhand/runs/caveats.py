@@ -20,6 +20,10 @@ def protocol_caveats(pipeline: Pipeline) -> Iterator[str]:
             "show no power to foresee and will be higher than in use. Repeated rows count once, "
             "and PageRank has no order of events to go by."
         )
+    split = pipeline.split
+    if split.days and (split.at or split.method in ("last_per_user", "random")):
+        setting = "split.at" if split.at else f"split.method: {split.method}"
+        yield f"What is held out follows {setting}, and not split.days."
     filters = [f"prepare.{name}" for name in PAPERS_FILTERS if getattr(pipeline.prepare, name)]
     if filters and pipeline.split.method != "none":
         yield (

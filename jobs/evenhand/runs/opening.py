@@ -27,5 +27,7 @@ def open_fold(spark: SparkSession, run: Run, files: FoldFiles) -> Fold:
     if pipeline.spark.partitions:
         histories = histories.repartition(pipeline.spark.partitions, "user")
     fields = files.selection.read_json()
-    training = Training(histories, files.read_catalogue(), fields.pop("users"))
-    return Fold(log, Selection.from_json(fields, log.item_keys), training, tables)
+    count = fields.pop("users")
+    selection = Selection.from_json(fields, log.item_keys)
+    training = Training(histories, files.read_catalogue(), count, selection.now, selection.horizon)
+    return Fold(log, selection, training, tables)

@@ -1,0 +1,108 @@
+"""EASE (Steck, 2019): a ridge regression of each item on all the others, in closed form."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from pydantic import Field
+
+from evenhand.deferred import linalg, njit, np, sparse, threadpoolctl
+from evenhand.models.base import Training, interaction_matrix
+from evenhand.models.solvers.item_tables import TableModel, TableScorer, in_threads, sampled_users
+from evenhand.models.solvers.recency import HalfLife
+from evenhand.ragged import Array
+from evenhand.spark.blocks import Block, Columns, in_one_task, map_blocks
+from evenhand.spark.sizing import lone_task_threads
+
+# Time grows with the cube of the items, and the weights of this many take 576 MB.
+MAX_ITEMS = 12_000
+# Up to this condition number, 32-bit floats invert the matrix well enough, in half the time.
+WELL_CONDITIONED = 1e4
+
+
+class Ease(TableModel):
+    type: Literal["ease"] = "ease"
+    l2: float = Field(300, ge=0.01)
+    items: int = Field(4_000, ge=2, le=MAX_ITEMS)
+    half_life_items: HalfLife = 10.0
+
+    def learn(self, training: Training) -> EaseScorer:
+        pop = training.catalogue.pop
+        head = np.sort(np.argsort(-pop, kind="stable")[: min(self.items, np.count_nonzero(pop))])
+        places = np.full(len(pop), -1, np.int32)
+        places[head] = np.arange(len(head))
+        threads = lone_task_threads(training.histories.sparkSession)
+
+        def within_head(block: Block) -> Columns:
+            history = block.ragged("history")
+            renumbered = places[history.values]
+            return {"history": history.with_values(renumbered).where(renumbered >= 0)}
+
+        users = sampled_users(training, int(pop[head].sum())).select("user", "history")
+        weights = in_one_task(
+            map_blocks(users, within_head, "user int, history array<int>"),
+            lambda block: solve(interaction_matrix(block, "binary", len(head)), self.l2, threads),
+        )
+        return EaseScorer(head, weights, items=len(pop))
+
+
+@dataclass(frozen=True)
+class EaseScorer(TableScorer):
+    # The items that the model knows, ascending, and the weight of each in each one's regression.
+    head: Array
+    weights: Array
+
+    def score_histories(self, histories: sparse.csr_array) -> Array:
+        known = histories[:, self.head]
+        scores = known @ self.weights
+        # Nothing in such a history has anything to say of any item.
+        scores[~scores.any(axis=1)] = -np.inf
+        if len(self.head) == self.items:
+            return scores
+        everything = np.full((len(scores), self.items), -np.inf, np.float32)
+        everything[:, self.head] = scores
+        return everything
+
+
+def solve(visited: sparse.csr_array, l2: float, threads: int = 1) -> Array:
+    """The B with a zero diagonal that minimises ‖X − XB‖² + l2·‖B‖²: Eq. 8 of the paper."""
+    by_item = visited.T.tocsr()
+    shared = np.zeros((visited.shape[1],) * 2, np.int32)
+    sides = visited.indptr, visited.indices, by_item.indptr, by_item.indices
+    in_threads(partial(_count_shared_users, *sides, shared), threads)
+    # No eigenvalue is above the largest sum of a row.
+    largest = (shared.sum(axis=0) + shared.sum(axis=1)).max()
+    gram = shared.astype(np.float32 if largest < WELL_CONDITIONED * l2 else np.float64)
+    del shared
+    gram[np.diag_indices_from(gram)] += l2
+    factorise, invert = linalg.get_lapack_funcs(("potrf", "potri"), [gram])
+    with threadpoolctl.threadpool_limits(threads):
+        # Both work in place on one triangle, which in LAPACK's layout is the upper one.
+        factor, _ = factorise(gram.T, overwrite_a=True)
+        triangle, _ = invert(factor, overwrite_c=True)
+    weights = np.add(triangle, triangle.T, dtype=np.float32, order="C")
+    weights /= -triangle.diagonal()
+    np.fill_diagonal(weights, 0)
+    return weights
+
+
+@njit(cache=True, nogil=True)
+def _count_shared_users(
+    user_starts: Array,
+    items: Array,
+    item_starts: Array,
+    users: Array,
+    shared: Array,
+    first: int,
+    step: int,
+) -> None:
+    """Fills rows of the lower triangle of XᵀX. Each user's items must be ascending."""
+    for item in range(first, len(shared), step):
+        row = shared[item]
+        for user in users[item_starts[item] : item_starts[item + 1]]:
+            for other in items[user_starts[user] : user_starts[user + 1]]:
+                if other > item:
+                    break
+                row[np.uint32(other)] += 1

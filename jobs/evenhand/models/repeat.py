@@ -1,0 +1,50 @@
+"""Buy again: users get their own items, by how often and how lately they took them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from evenhand.config.models import Model
+from evenhand.deferred import np
+from evenhand.models.base import Fitted, Training
+from evenhand.models.solvers.recency import HalfLife, as_number, days_before_latest
+from evenhand.ragged import Array
+from evenhand.spark.blocks import Block
+
+# The most that popularity adds to a score, as a share of it. It orders the items of one basket.
+TIE_BREAK = 1e-3
+
+
+class Repeat(Model):
+    reads_times: ClassVar[bool] = True
+
+    type: Literal["repeat"] = "repeat"
+    input: Literal["binary"] = "binary"
+    half_life_days: HalfLife = 60.0
+
+    @property
+    def needs_repeats(self) -> bool:
+        return True
+
+    def fit(self, training: Training) -> Fitted:
+        pop = training.catalogue.pop
+        return Fitted(RepeatScorer(as_number(self.half_life_days), 1 + TIE_BREAK * pop / pop.max()))
+
+
+@dataclass(frozen=True)
+class RepeatScorer:
+    half_life_days: float
+    # By item, a factor of just over 1.
+    tie_break: Array
+
+    def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
+        visits = users.ragged("visits")
+        # Ages count from the user's latest visit, so that a long absence does not fade all to 0.
+        weights = np.exp2(-days_before_latest(users.ragged("times")) / self.half_life_days)
+        scores = np.full((len(users), len(self.tie_break)), -np.inf, np.float32)
+        cells = visits.owners(), visits.values
+        scores[cells] = 0
+        np.add.at(scores, cells, (weights * self.tie_break[visits.values]).astype(np.float32))
+        return scores

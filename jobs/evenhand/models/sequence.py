@@ -1,0 +1,153 @@
+"""What follows what: items score by how often users took them soon after those of the history."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from pydantic import Field
+
+from evenhand.deferred import njit, np, sparse
+from evenhand.models.base import Training
+from evenhand.models.solvers.item_tables import TableModel, TableScorer, in_threads, sampled_users
+from evenhand.models.solvers.recency import HalfLife, basket_sizes, latest_visits
+from evenhand.ragged import Array, Ragged
+from evenhand.spark.blocks import Block, Columns, in_one_task, map_blocks
+from evenhand.spark.sizing import lone_task_threads
+
+# What a pair counts for when it is read from the later item to the earlier.
+BACKWARDS = 0.5
+# A pair's count is divided by (pop + SHRINKAGE) to these powers, of its source and of its target.
+SHRINKAGE, SOURCE_POWER, TARGET_POWER = 5, 0.6, 0.3
+# A larger basket teaches nothing: its pairs grow with the square of its size, and each says little.
+MAX_BASKET = 500
+# The table is broadcast. A wide catalogue gets fewer neighbours an item, to stay within this.
+MAX_NEIGHBOUR_PAIRS = 30_000_000
+
+
+class Sequence(TableModel):
+    type: Literal["sequence"] = "sequence"
+    window: int = Field(10, ge=1, le=100)
+    neighbours: int = Field(200, ge=1, le=1_000)
+    half_life_items: HalfLife = 10.0
+
+    def learn(self, training: Training) -> SequenceScorer:
+        pop, threads = training.catalogue.pop, lone_task_threads(training.histories.sparkSession)
+        neighbours = min(self.neighbours, MAX_NEIGHBOUR_PAIRS // len(pop))
+
+        def learnt(block: Block) -> sparse.csr_array:
+            items, baskets = block.ragged("items").values, block.ragged("baskets")
+            return followers(items, baskets, pop, self.window, neighbours, threads)
+
+        users = sampled_users(training, training.pairs).select("user", "visits", "times")
+        rows = map_blocks(users, in_baskets, "user int, items array<int>, baskets array<int>")
+        return SequenceScorer(in_one_task(rows, learnt), items=len(pop))
+
+
+@dataclass(frozen=True)
+class SequenceScorer(TableScorer):
+    # Row i holds how strongly each of its neighbours follows item i.
+    followers: sparse.csr_array
+
+    def score_histories(self, histories: sparse.csr_array) -> Array:
+        reached = (histories @ self.followers).tocoo()
+        scores = np.full(reached.shape, -np.inf, np.float32)
+        scores[reached.row, reached.col] = reached.data
+        return scores
+
+
+def in_baskets(users: Block) -> Columns:
+    """Each user's `items` in the order of their latest visits, and the sizes of their `baskets`."""
+    items, times = latest_visits(users)
+    return {"items": items, "baskets": basket_sizes(times)}
+
+
+def followers(
+    items: Array, baskets: Ragged, pop: Array, window: int, neighbours: int, threads: int = 1
+) -> sparse.csr_array:
+    """The table of each item's strongest followers, from all users' `in_baskets`, end to end.
+
+    Two items up to `window` places apart count distance^−0.5. Where baskets leave the distance
+    open, they count the mean over all the orders that the baskets could have.
+    """
+    sizes = baskets.values
+    contents = Ragged.from_lengths(sizes, items)
+    shape = len(sizes), len(pop)
+    holders = sparse.csr_array((np.ones(len(items), bool), items, contents.offsets), shape).tocsc()
+    by_item = Ragged(holders.indptr, holders.indices)
+    damping = (pop + SHRINKAGE) ** -TARGET_POWER
+    closeness = np.arange(1, window + 1) ** -0.5
+    targets = np.zeros((len(pop), neighbours), np.int32)
+    weights = np.zeros(targets.shape, np.float32)
+    known = contents, baskets.owners(), by_item, closeness, damping
+    in_threads(partial(_fill_rows, known, targets, weights), threads)
+    weights *= ((pop + SHRINKAGE) ** -SOURCE_POWER)[:, None]
+    found = weights > 0
+    kept = Ragged.from_padded(targets, found)
+    parts = weights[found], kept.values, kept.offsets.astype(np.int32)
+    return sparse.csr_array(parts, shape=(len(pop), len(pop)))
+
+
+@njit(cache=True, nogil=True)
+def _fill_rows(
+    known: tuple[Ragged, Array, Ragged, Array, Array],
+    targets: Array,
+    weights: Array,
+    first: int,
+    step: int,
+) -> None:
+    """Counts one item's followers at a time, so that no table of all pairs exists."""
+    contents, owners, by_item, closeness, damping = known
+    starts = contents.offsets
+    counts, met = np.zeros(len(targets)), np.empty(len(targets) + 1, np.int32)
+    for source in range(first, len(targets), step):
+        found = 0
+        for own in by_item.values[by_item.offsets[source] : by_item.offsets[source + 1]]:
+            size = starts[own + 1] - starts[own]
+            if size > MAX_BASKET:
+                continue
+            for other in range(max(own - len(closeness), 0), own + len(closeness) + 1):
+                if other == len(owners) or owners[other] > owners[own]:
+                    break
+                other_size = starts[other + 1] - starts[other]
+                if owners[other] < owners[own] or other_size > MAX_BASKET:
+                    continue
+                if other == own:
+                    weight = (1 + BACKWARDS) * _within(size, closeness)
+                elif other > own:
+                    weight = _between(size, other_size, starts[other] - starts[own + 1], closeness)
+                else:
+                    gap = starts[own] - starts[other + 1]
+                    weight = BACKWARDS * _between(size, other_size, gap, closeness)
+                for at in range(starts[other], starts[other + 1] if weight else 0):
+                    target = contents.values[at]
+                    if target != source:
+                        met[found] = target
+                        found += counts[target] == 0
+                        counts[target] += weight
+        reached = np.sort(met[:found])
+        # In 32 bits, sums that differ only in the order of their terms tie.
+        strengths = (counts[reached] * damping[reached]).astype(np.float32)
+        for place, best in enumerate(np.argsort(-strengths, kind="mergesort")[: targets.shape[1]]):
+            targets[source, place], weights[source, place] = reached[best], strengths[best]
+        counts[reached] = 0
+
+
+@njit(cache=True, nogil=True)
+def _within(size: int, closeness: Array) -> float:
+    """The mean closeness of one item of a basket after another; coming before it counts 0."""
+    total = 0.0
+    for distance in range(1, min(size, len(closeness) + 1)):
+        total += closeness[distance - 1] * (size - distance) / (size * (size - 1))
+    return total
+
+
+@njit(cache=True, nogil=True)
+def _between(size: int, other_size: int, gap: int, closeness: Array) -> float:
+    """The mean closeness of the items of two baskets that have `gap` items between them."""
+    total = 0.0
+    for step in range(1, min(size + other_size, len(closeness) - gap + 1)):
+        pairs = min(step, size, other_size, size + other_size - step)
+        total += closeness[gap + step - 1] * pairs
+    return total / (size * other_size)

@@ -1,0 +1,73 @@
+"""What the models share that multiply a faded history by a table of items × items."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+from evenhand.config.models import Model
+from evenhand.deferred import F, sparse
+from evenhand.models.base import Fitted, Training
+from evenhand.models.solvers.recency import Fading, HalfLife, as_number
+from evenhand.ragged import Array
+from evenhand.spark.blocks import Block
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+# The table is learnt inside one task, from about this many user-item pairs at most.
+MAX_PAIRS = 20_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableScorer:
+    """Scores users by the table's rows for the items of their histories."""
+
+    items: int
+    fading: Fading = field(default_factory=Fading)
+
+    def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
+        return self.score_histories(self.fading.weights(users, self.items))
+
+    @abstractmethod
+    def score_histories(self, histories: sparse.csr_array) -> Array: ...
+
+
+class TableModel(Model):
+    """Learns a table once for all variants that differ only in how the history fades."""
+
+    reads_times: ClassVar[bool] = True
+
+    input: Literal["binary"] = "binary"
+    half_life_items: HalfLife = "never"
+    half_life_days: HalfLife = "never"
+
+    @abstractmethod
+    def learn(self, training: Training) -> TableScorer:
+        """The table, in a scorer under which nothing fades."""
+
+    def fit(self, training: Training) -> Fitted:
+        fading = Fading(as_number(self.half_life_items), as_number(self.half_life_days))
+        if fading == Fading():
+            return Fitted(self.learn(training))
+        unfaded = self.model_copy(update={"half_life_items": "never", "half_life_days": "never"})
+        scorer = training.fit(unfaded).scorer
+        assert isinstance(scorer, TableScorer)
+        return Fitted(replace(scorer, fading=fading))
+
+
+def sampled_users(training: Training, pairs: int) -> DataFrame:
+    """The histories of as many users as hold `MAX_PAIRS` of these pairs, drawn by their ids."""
+    if pairs <= MAX_PAIRS:
+        return training.histories
+    lot = F.hash("key") / 2**32 + 0.5
+    return training.histories.where(lot < MAX_PAIRS / pairs)
+
+
+def in_threads(kernel: Callable[[int, int], None], threads: int) -> None:
+    """Calls `kernel(first, step)` on each thread, to fill every step-th row from the first on."""
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(kernel, range(threads), [threads] * threads))

@@ -1,0 +1,134 @@
+"""How much a visit still counts. Visits of one instant are a basket, and have no order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
+
+from evenhand.deferred import njit, np, sparse
+from evenhand.ragged import Array, Ragged
+from evenhand.spark.blocks import Block
+from evenhand.tables import DAY_MICROS
+
+# Faded visits are whole multiples of 1 / WHOLE, so that their sum is the same in any order.
+WHOLE = 2**32
+# A history ends this many half-lives back, which keeps a long one cheap to score.
+HALVINGS = 10
+
+
+def one_complaint(words: str) -> WrapValidator:
+    """Words a half-life's error once, and not once for each kind of value that it could be."""
+
+    def check(given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return validate(given)
+        except ValidationError:
+            raise ValueError(f"it must be a number from 0.001 up, or {words}") from None
+
+    return WrapValidator(check)
+
+
+Span = Annotated[float, Field(ge=0.001)]
+HalfLife = Annotated[Span | Literal["never"], one_complaint("never")]
+
+
+def as_number(half_life: HalfLife) -> float:
+    return math.inf if half_life == "never" else half_life
+
+
+@dataclass(frozen=True)
+class Fading:
+    """Halves a history's weights every so many `items` back, and `days` before its latest visit."""
+
+    items: float = math.inf
+    days: float = math.inf
+
+    def weights(self, users: Block, catalogue_size: int) -> sparse.csr_array:
+        """A block's users × items, with the weight of the latest visit to each item.
+
+        The items of a basket share the mean weight of the places that it takes up.
+        """
+        items, times = latest_visits(users)
+        sizes = basket_sizes(times).values
+        ends = np.cumsum(sizes)
+        later = np.repeat(items.offsets[1:], items.lengths) - np.repeat(ends, sizes)
+        halvings = later / self.items + days_before_latest(times) / self.days
+        weights = np.exp2(-halvings)
+        if self.items < math.inf:
+            rate = math.log(2) / self.items
+            weights *= np.repeat(np.expm1(-rate * sizes) / (sizes * math.expm1(-rate)), sizes)
+        counts = halvings <= HALVINGS
+        kept = items.where(counts)
+        parts = weights[counts].astype(np.float32), kept.values, kept.offsets.astype(np.int32)
+        return sparse.csr_array(parts, shape=(len(users), catalogue_size))
+
+
+def latest_visits(users: Block) -> tuple[Ragged, Ragged]:
+    """Each user's distinct items in the order of their latest visits, and those visits' times."""
+    visits = users.ragged("visits")
+    is_latest = _latest(visits.offsets, visits.values)
+    return visits.where(is_latest), users.ragged("times").where(is_latest)
+
+
+def basket_sizes(times: Ragged) -> Ragged:
+    """For each user, the length of each run of equal times."""
+    opens = np.ones(len(times.values) + 1, bool)
+    opens[1:-1] = times.values[1:] != times.values[:-1]
+    opens[times.offsets] = True
+    return times.where(opens[:-1]).with_values(np.diff(np.flatnonzero(opens)))
+
+
+def days_before_latest(times: Ragged) -> Array:
+    """How long before its user's latest visit each visit was."""
+    latest = times.values[np.repeat(times.offsets[1:] - 1, times.lengths)]
+    return (latest - times.values) / DAY_MICROS
+
+
+def faded_users(
+    visits: Ragged, times: Array, among: Array, now: int, half_lives: Sequence[float], items: int
+) -> Array:
+    """Counts each item's users, by their latest visit in `among`, halved every half-life in days.
+
+    It has a row for each item and a column for each half-life, and counts in units of 1 / `WHOLE`.
+    """
+    totals = np.zeros((items, len(half_lives)), np.int64)
+    rates = 1 / (np.array(half_lives, float) * DAY_MICROS)
+    _add_faded(visits.offsets, visits.values, times, among, now, rates, totals)
+    return totals
+
+
+@njit(cache=True)
+def _latest(offsets: Array, items: Array) -> Array:
+    is_latest = np.zeros(len(items), np.bool_)
+    last_visitor = np.full(items.max() + 1 if len(items) else 0, -1, np.int32)
+    for user in range(len(offsets) - 1):
+        for visit in range(offsets[user + 1] - 1, offsets[user] - 1, -1):
+            is_latest[visit] = last_visitor[items[visit]] != user
+            last_visitor[items[visit]] = user
+    return is_latest
+
+
+@njit(cache=True)
+def _add_faded(
+    offsets: Array, items: Array, times: Array, among: Array, now: int, rates: Array, totals: Array
+) -> None:
+    last_visitor = np.full(len(totals), -1, np.int32)
+    weights, weighed_age = np.full(len(rates), WHOLE, np.int64), 0
+    for user in range(len(offsets) - 1):
+        for visit in range(offsets[user + 1] - 1, offsets[user] - 1, -1):
+            item = items[visit]
+            if not among[visit] or last_visitor[item] == user:
+                continue
+            last_visitor[item] = user
+            age = max(now - times[visit], 0)
+            if age != weighed_age:
+                weighed_age = age
+                for column in range(len(rates)):
+                    halvings = age * rates[column]
+                    weights[column] = WHOLE * np.exp2(-halvings) if halvings <= 32 else 0
+            for column in range(len(rates)):
+                totals[item, column] += weights[column]

@@ -1,0 +1,53 @@
+"""Everyone gets the items with the most users of late."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Annotated, ClassVar, Literal
+
+from evenhand.config.models import Model
+from evenhand.deferred import np
+from evenhand.models.base import Fitted, Training
+from evenhand.models.popular import PopularScorer
+from evenhand.models.solvers.recency import WHOLE, Span, as_number, faded_users, one_complaint
+from evenhand.ragged import Array
+from evenhand.spark.blocks import Block, Totals, sum_blocks
+
+# The most that all-time popularity adds to an item's faded users. It orders ties and idle items.
+TIE_BREAK = 1e-4
+
+
+class Trending(Model):
+    reads_times: ClassVar[bool] = True
+
+    type: Literal["trending"] = "trending"
+    input: Literal["binary"] = "binary"
+    half_life_days: Annotated[Span | Literal["auto", "never"], one_complaint("auto or never")] = (
+        "auto"
+    )
+
+    def fit(self, training: Training) -> Fitted:
+        if self.half_life_days == "auto":
+            return Fitted(PopularScorer(training.catalogue.trend))
+        (users,) = trends(training, [as_number(self.half_life_days)])
+        return Fitted(PopularScorer(shares(users, training.catalogue.pop)))
+
+
+def trends(training: Training, half_lives: Sequence[float]) -> Array:
+    """For each half-life in days, a row with each item's users, faded since their latest visit."""
+    now, items = training.now, training.catalogue.size
+    if now is None:
+        return np.tile(training.catalogue.pop.astype(float), (len(half_lives), 1))
+
+    def count(block: Block) -> Totals:
+        visits, times = block.ragged("visits"), block.ragged("times").values
+        everything = np.ones(len(times), bool)
+        return {"users": faded_users(visits, times, everything, now, half_lives, items)}
+
+    return sum_blocks(training.histories.select("visits", "times"), count)["users"].T / WHOLE
+
+
+def shares(users: Array, pop: Array) -> Array:
+    """Each item's share of all faded `users`."""
+    amounts = users + TIE_BREAK * pop / pop.max()
+    return (amounts / amounts.sum()).astype(np.float32)
