@@ -11,6 +11,8 @@ from evenhand.errors import InputError
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from evenhand.config.training import Fallback
+
 
 def attribute_column(name: str) -> str:
     """Where `Catalogue.items` keeps a column of the items file, as text, under its own header."""
@@ -65,7 +67,15 @@ class Catalogue:
     @property
     def by_popularity(self) -> NDArray[np.int32]:
         """The allowed items, most popular first."""
-        order = np.argsort(-self.pop, kind="stable").astype(np.int32)
+        return self.ranking("popular")
+
+    def shares(self, fallback: Fallback) -> NDArray[np.floating]:
+        """The items' scores in a fallback: their `trend`, or else their share of the users."""
+        return self.trend if fallback == "trending" else self.pop / self.training_users
+
+    def ranking(self, fallback: Fallback) -> NDArray[np.int32]:
+        """The allowed items, from the highest of those scores down."""
+        order = np.argsort(-self.shares(fallback), kind="stable").astype(np.int32)
         return order[self.items["allowed"].to_numpy(bool)[order]]
 
     @property

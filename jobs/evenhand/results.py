@@ -11,7 +11,7 @@ class Note(BaseModel):
     """A stage's figures and warnings. A stage that has more to tell returns a subclass."""
 
     counts: dict[str, int] = Field(default_factory=dict)
-    # By label, in this order: popular, base, one for each step (such as 1_eqnet), final.
+    # By label, in this order: popular, trending, base, each step (such as 1_eqnet), final.
     metrics: dict[str, Metrics] = Field(default_factory=dict)
     seconds: dict[str, float] = Field(default_factory=dict)
     warnings: list[str] = Field(default_factory=list)

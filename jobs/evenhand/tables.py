@@ -41,14 +41,15 @@ RATINGS = (
 
 # `items` and `scores` are best first. The first `depth` are the model's top; the rest are reserves
 # that give FA*IR enough of each group. `popular` is the user's top k by popularity, under the same
-# rules. Scores of further models follow as extra columns, aligned with `items`.
+# rules. Where a model made them, `trending` follows in the same way, and then the scores of further
+# models, aligned with `items`.
 CANDIDATES = (
     "user int, history array<int>, truth array<int>, items array<int>, scores array<float>, "
     "depth int, popular array<int>"
 )
 
 # The top k in display order. The first `from_model` come from the model and the rest from the
-# fallback, whose score is the item's share of training users. `base` is the list before re-ranking.
+# fallback, whose score is in `Catalogue.shares`. `base` is the list before re-ranking.
 LISTS = "user int, items array<int>, scores array<float>, from_model int, base array<int>"
 
 PUBLISHED = "user string, item string, rank int, score float, source string"

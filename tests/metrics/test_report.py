@@ -170,6 +170,15 @@ def test_the_opening_owns_up_to_lost_coverage_and_to_losing_against_popular():
     assert "most popular items does better" in sentences[-1]
 
 
+def test_the_opening_measures_up_to_the_better_of_popular_and_trending():
+    world = World({"v": "ABCDE", "w": "A"}, {"a": "A", "b": "B"})
+    lists = {"popular": {"a": "A"}, "trending": {"a": "A", "b": "B"}, "base": {"a": "A"}}
+    report = Report("shop", measure(world, lists, k=1), "base")
+    assert "what is trending does better: these lists reach 50%" in opening(report)[-1]
+    callers_own = replace(report, names={"trending": "trending"})
+    assert "1.00 times the nDCG of simply offering the most popular" in opening(callers_own)[-1]
+
+
 @given(st.integers(0, 10**6), st.integers(1, 4), st.integers(1, 4), st.booleans())
 def test_tiny_and_empty_lists_still_give_a_page_without_gaps(seed, users, items, reranked):
     world, lists = random_world(seed, users, items)

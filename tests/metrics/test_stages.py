@@ -44,7 +44,8 @@ def run_after_reranking(world, tested=True):
     offered = block.ragged("list_1_fair")
     scores = offered.with_values(-offered.positions().astype(np.float32))
     proposed = {"items": offered, "scores": scores, "depth": offered.lengths.astype(np.int32)}
-    candidates = Block.of(columns | proposed | {"id": users, "popular": columns["list_popular"]})
+    impersonal = {"popular": columns["list_popular"], "trending": columns["list_base"]}
+    candidates = Block.of(columns | proposed | impersonal | {"id": users})
     run.items.write_table(pa.table({"key": users}))
     for name in ("users", "timelines"):
         keep(run.work / name, table)
@@ -86,7 +87,9 @@ def test_a_run_is_measured_and_reported(spark):
     keep_version(run, 11, ndcg=0.3456)
     note, page = page_after(spark, run)
 
-    assert list(note.metrics) == ["popular", "base", "1_fair", "final", "skyline"]
+    assert list(note.metrics) == ["popular", "trending", "base", "1_fair", "final", "skyline"]
+    trending = oracle.metrics(CITY, LISTS["base"], 2)["ndcg"]
+    assert note.metrics["trending"]["ndcg_at_2"] == pytest.approx(trending)
     assert note.counts == {"test_users": 4, "cold_users": 1, "truth_pairs": 6, "cold_items": 0}
     expected = oracle.metrics(CITY, LISTS["step"], 2)
     # The step protects the one hit, A, in place of the tail.

@@ -84,7 +84,7 @@ def test_the_example_runs_with_a_budget_the_gate_and_mlflow(spark, tmp_path, mon
     result = CliRunner().invoke(app, ["run", str(config), "--json"], catch_exceptions=False)
     printed = json.loads(result.stdout)
     metrics = printed["metrics"]
-    assert set(metrics) == {"popular", "base", "1_tail_bonus", "2_fair", "final"}
+    assert set(metrics) == {"popular", "trending", "base", "1_tail_bonus", "2_fair", "final"}
     assert metrics["base"]["ndcg_at_10"] > metrics["popular"]["ndcg_at_10"]
     assert metrics["final"]["aplt_at_10"] > metrics["base"]["aplt_at_10"]
     manifest = Store(pipeline_folder(load_pipeline(config))).live().manifest

@@ -33,7 +33,7 @@ def test_many_chains_in_one_pass(spark, monkeypatch, in_rounds):
         monkeypatch.setattr(market, "ONE_TASK_CANDIDATES", 0)
     block, catalogue = world(0, users=100, reserves=10)
     chains = {label: chain_of(steps) for label, steps in CHAINS.items()}
-    lister = Lister(catalogue, 10, 20, fallback=False)
+    lister = Lister(catalogue, 10, 20, fallback="none")
     lists = lister.labelled(frame_of(spark, block, 3), chains).toPandas().sort_values("user")
     for label, steps in CHAINS.items():
         found = [list(row) for row in lists[tables.list_column(label)]]
@@ -58,7 +58,7 @@ def test_short_lists_are_filled_and_then_checked_against_the_table(spark):
         Lister(catalogue, 5, fallback=fallback)
         .final(frame, chain_of([FAIR | {"p": 0.6}]))
         .collect()
-        for fallback in (True, False)
+        for fallback in ("popular", "none")
     )
     assert [(row["items"], row.from_model, row.missed) for row in filled] == [
         ([0, 1, 15, 2, 3], 5, False),

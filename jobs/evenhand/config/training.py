@@ -72,12 +72,13 @@ def _as_written(id_: Any) -> Any:
 
 
 ItemId = Annotated[str, BeforeValidator(_as_written)]
+Fallback = Literal["popular", "trending", "none"]
 
 
 class Rules(Settings):
     block: tuple[ItemId, ...] = ()
     repeats: bool = False
-    fallback: Literal["popular", "none"] = "popular"
+    fallback: Fallback = "popular"
     max_distance_km: PositiveFloat | None = None
 
     def check(self, model: Model) -> None:

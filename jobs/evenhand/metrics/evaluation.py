@@ -6,6 +6,7 @@ from evenhand.metrics.intervals import Interval
 from evenhand.results import Metrics
 
 POPULAR, BASE, FINAL, SKYLINE = "popular", "base", "final", "skyline"
+TRENDING = "trending"
 
 
 class Change(BaseModel):

@@ -11,15 +11,16 @@ from evenhand.store.writing import item_table, visitors_list, write_lists
 
 
 def write_contents(spark: SparkSession, run: Run, files: VersionFiles) -> None:
-    catalogue = run.final.read_catalogue()
+    catalogue, fallback = run.final.read_catalogue(), run.pipeline.rules.fallback
     write_lists(
         files,
         read_frame(spark, run.final.lists, schema=tables.LISTS),
         read_frame(spark, run.users, schema=tables.USERS),
         read_timelines(spark, run),
         catalogue,
+        fallback,
     )
-    files.visitors.write_table(visitors_list(catalogue, run.pipeline.k))
+    files.visitors.write_table(visitors_list(catalogue, run.pipeline.k, fallback))
     files.items.write_table(item_table(log_item_ids(run), catalogue, item_titles(run)))
     for source, target in ((run.final.factors, files.factors), (run.artifacts, files.artifacts)):
         if source.exists():

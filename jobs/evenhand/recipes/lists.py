@@ -1,6 +1,6 @@
 """From a table of candidates to tables of lists."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +11,7 @@ from evenhand import tables
 from evenhand.catalogue import Catalogue
 from evenhand.config.recipe import Recipe
 from evenhand.config.rerank import Chain
+from evenhand.config.training import Fallback
 from evenhand.folds.fold import Fold
 from evenhand.metrics.evaluation import POPULAR
 from evenhand.ragged import Array, Ragged
@@ -28,32 +29,35 @@ MISSED = "missed_"
 class Lister:
     """Runs chains on a table of candidates, and cuts each user's result to a list of k items.
 
-    `depth` is about how many candidates a user has. With `fallback`, popular items fill short
-    lists.
+    `depth` is about how many candidates a user has. The items of `fallback` fill short lists.
     """
 
     catalogue: Catalogue
     k: int
     depth: int = 200
-    fallback: bool = True
+    fallback: Fallback = "popular"
     # How many have candidates, if that is not about the number of training users.
     users: int | None = None
 
     @staticmethod
     def of(recipe: Recipe, fold: Fold) -> "Lister":
-        fallback = recipe.rules.fallback == "popular"
+        fallback = recipe.rules.fallback
         return Lister(
             fold.catalogue, recipe.k, recipe.candidate_depth, fallback, fold.training.users
         )
 
     def labelled(
-        self, candidates: DataFrame, chains: Mapping[str, Chain], where: Column | str = "true"
+        self,
+        candidates: DataFrame,
+        chains: Mapping[str, Chain],
+        where: Column | str = "true",
+        impersonal: Sequence[str] = (POPULAR,),
     ) -> DataFrame:
         """Makes the lists of several chains in one pass, for measuring.
 
-        A row has `user`, `history`, `truth`, and a `list_column` for `popular` and for each label.
-        A chain with a guarantee also gets the flag `missed_<label>`. Only users who meet `where`
-        get a row, but the chains are fitted on all of them.
+        A row has `user`, `history`, `truth`, and a `list_column` for each label and for each of the
+        `impersonal` lists. A chain with a guarantee also gets the flag `missed_<label>`. Only users
+        who meet `where` get a row, but the chains are fitted on all of them.
         """
         ready = self._fit(candidates, chains.values())
         k, fallback = self.k, self.fallback
@@ -61,7 +65,7 @@ class Lister:
 
         def kernel(block: Block) -> Columns:
             found: dict[str, Array | Ragged] = {
-                tables.list_column(POPULAR): block.ragged("popular")
+                tables.list_column(label): block.ragged(label) for label in impersonal
             }
             for label, pool in zip(promised, ready.pools(block), strict=True):
                 top = pool.top(k)
@@ -70,7 +74,7 @@ class Lister:
             return found
 
         columns = ["history array<int>, truth array<int>"]
-        columns += [f"`{tables.list_column(label)}` array<int>" for label in (POPULAR, *chains)]
+        columns += [f"`{tables.list_column(label)}` array<int>" for label in (*impersonal, *chains)]
         columns += [f"`{MISSED}{label}` boolean" for label in chains if promised[label]]
         return self._map(candidates.where(where), kernel, ", ".join(columns))
 
@@ -81,7 +85,7 @@ class Lister:
         """
         ready = self._fit(candidates, [(), chain])
         k, fallback, promised = self.k, self.fallback, guarantees(chain, self.catalogue, self.k)
-        shares = self.catalogue.pop / self.catalogue.training_users
+        shares = self.catalogue.shares(fallback)
 
         def kernel(block: Block) -> Columns:
             base, top = (pool.top(k) for pool in ready.pools(block))
@@ -116,12 +120,12 @@ class Lister:
         return map_partitions(frame, run, f"user int, {schema}")
 
 
-def _list(top: Pool, k: int, fallback: bool) -> Ragged:
-    """Each user's items, filled up to k with popular ones if there is a fallback."""
-    if not fallback or (top.depth == k).all():
+def _list(top: Pool, k: int, fallback: Fallback) -> Ragged:
+    """Each user's items, filled up to k from the fallback, if there is one."""
+    if fallback == "none" or (top.depth == k).all():
         return top.items
     lists = top.items.padded(-1, k)
-    _fill(lists, top.depth, top.block.ragged("popular").padded(-1, k))
+    _fill(lists, top.depth, top.block.ragged(fallback).padded(-1, k))
     return Ragged.from_padded(lists, lists >= 0)
 
 
@@ -134,11 +138,11 @@ def _missed(lists: Ragged, top: Pool, promised: list[Callable[[Ragged], Array]])
 
 
 @njit(cache=True)
-def _fill(lists: Array, lengths: Array, popular: Array) -> None:
-    """Appends to each short row the user's popular items that it does not hold yet, in place."""
+def _fill(lists: Array, lengths: Array, fallback: Array) -> None:
+    """Appends to each short row the user's fallback items that it does not hold yet, in place."""
     for user, own in enumerate(lengths):
         length = own
-        for item in popular[user]:
+        for item in fallback[user]:
             if length == lists.shape[1]:
                 break
             if item not in lists[user, :own]:

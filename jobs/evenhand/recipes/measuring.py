@@ -1,6 +1,6 @@
 """Measures the lists that recipes make against a fold's held-out events."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -32,7 +32,7 @@ class Measurement:
     missed: dict[str, int]
     # A row for each test user, with `user`, `history`, `truth` and the `columns`.
     lists: DataFrame
-    # The column of `lists` that holds each label's lists, `popular` too.
+    # The column of `lists` that holds each label's lists, the impersonal ones too.
     columns: dict[str, str]
 
 
@@ -50,8 +50,9 @@ def measure(
     *,
     where: str = TEST_USERS,
     keep_lists: bool = False,
+    impersonal: Sequence[str] = (POPULAR,),
 ) -> Measurement:
-    """Measures the lists of recipes, by label, beside the most popular items. All must have one k.
+    """Measures the lists of recipes, by label, beside the `impersonal` ones. All must have one k.
 
     `baselines` names the label that each label's changes count from; by default that is `base`.
     `where` picks the users. With `keep_lists` the fold keeps the lists, so reading them again does
@@ -60,16 +61,17 @@ def measure(
     propose(recipes.values(), fold)
     # In Spark the labels go by number, since a label may hold any character.
     numbers = {label: str(number) for number, label in enumerate(recipes)}
-    lists = _side_by_side({numbers[label]: each for label, each in recipes.items()}, fold, where)
+    numbered = {numbers[label]: each for label, each in recipes.items()}
+    lists = _side_by_side(numbered, fold, where, impersonal)
     if keep_lists:
         lists = fold.tables.keep("lists", lists)
 
     catalogue, k = fold.catalogue, next(iter(recipes.values())).k
-    labels = [POPULAR, *recipes, *([] if catalogue.coordinates is None else [SKYLINE])]
+    labels = [*impersonal, *recipes, *([] if catalogue.coordinates is None else [SKYLINE])]
     chains = {label: recipe.rerank for label, recipe in recipes.items()}
     protected = protected_items(chains, labels, catalogue, k)
     evaluator = Evaluator(labels, catalogue, k, baselines, protected)
-    columns = {label: list_column(numbers.get(label, label)) for label in (POPULAR, *recipes)}
+    columns = {label: list_column(numbers.get(label, label)) for label in (*impersonal, *recipes)}
     flags = {label: MISSED + n for label, n in numbers.items() if MISSED + n in lists.columns}
 
     def totals(block: Block) -> Totals:
@@ -83,7 +85,9 @@ def measure(
     return Measurement(evaluator.result(found), missed, lists, columns)
 
 
-def _side_by_side(recipes: Mapping[str, Recipe], fold: Fold, where: str) -> DataFrame:
+def _side_by_side(
+    recipes: Mapping[str, Recipe], fold: Fold, where: str, impersonal: Sequence[str]
+) -> DataFrame:
     """A row for each user, with every recipe's list. Each table of candidates is read once."""
     by_table: dict[str, dict[str, Recipe]] = {}
     for label, recipe in recipes.items():
@@ -92,6 +96,7 @@ def _side_by_side(recipes: Mapping[str, Recipe], fold: Fold, where: str) -> Data
     for alike in by_table.values():
         recipe = next(iter(alike.values()))
         chains = {label: each.rerank for label, each in alike.items()}
-        lists = Lister.of(recipe, fold).labelled(candidates(recipe, fold), chains, F.expr(where))
-        frames.append(lists.drop("history", "truth", list_column(POPULAR)) if frames else lists)
+        lister, rows = Lister.of(recipe, fold), candidates(recipe, fold)
+        lists = lister.labelled(rows, chains, F.expr(where), () if frames else impersonal)
+        frames.append(lists.drop("history", "truth") if frames else lists)
     return reduce(lambda left, right: left.join(right, "user", "inner"), frames)

@@ -23,7 +23,7 @@ MIN_SLICE_USERS = 32
 
 @dataclass(frozen=True)
 class Retrieval:
-    """What to fetch for each user: `depth` candidates and k popular items, all within the rules."""
+    """What to fetch for each user: `depth` candidates and k of each fallback, within the rules."""
 
     k: int
     depth: int
@@ -60,6 +60,7 @@ class Retriever:
         yield "scores", items.with_values(scores[picked])
         yield "depth", depths
         yield "popular", exclusions.first_allowed(self.rulebook.by_popularity, self.asked.k)
+        yield "trending", exclusions.first_allowed(self.rulebook.by_trend, self.asked.k)
         for key, other in self.others.items():
             yield f"scores_{key}", items.with_values(other.score(users, exclusions.apply)[picked])
 
@@ -77,5 +78,6 @@ def retrieve(
         if new_columns := [name for name in state.columns if name not in users.columns]:
             users = users.join(state.select("user", *new_columns), "user", "left")
     scorers = {key: other.scorer for key, other in others.items()}
-    schema = ", ".join([tables.CANDIDATES, *(f"scores_{key} array<float>" for key in others)])
+    further = ["trending array<int>", *(f"scores_{key} array<float>" for key in others)]
+    schema = ", ".join([tables.CANDIDATES, *further])
     return map_blocks(users, Retriever(model.scorer, training.catalogue, asked, scorers), schema)

@@ -44,7 +44,9 @@ class Rulebook:
         self.size = catalogue.size
         allowed = (items["allowed"] & ~items["id"].isin(rules.block)).to_numpy(bool)
         self.forbidden = np.flatnonzero(~allowed)
-        self.by_popularity = catalogue.by_popularity[allowed[catalogue.by_popularity]]
+        by_popularity, by_trend = catalogue.by_popularity, catalogue.ranking("trending")
+        self.by_popularity = by_popularity[allowed[by_popularity]]
+        self.by_trend = by_trend[allowed[by_trend]]
         self.regions = pd.factorize(items["region"])[0] if "region" in items else None
         self.coordinates = catalogue.coordinates if rules.max_distance_km else None
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from evenhand.logs.findings import Finding
-from evenhand.metrics.evaluation import BASE, Evaluation
+from evenhand.metrics.evaluation import BASE, POPULAR, TRENDING, Evaluation
 from evenhand.recipes.budget import Budget
 from evenhand.report.samples import Sample
 from evenhand.report.status import Status
@@ -71,6 +71,19 @@ class Report:
         if self.choices and label in self.pair:
             return "Base" if label == self.before else "Re-ranked"
         return "Re-ranked" if self.chain[2:] and label == self.after else self.called(label)
+
+    @property
+    def impersonal(self) -> list[str]:
+        """The labels of the lists that are the same for everybody."""
+        # A caller may have named lists of their own `trending`.
+        return [POPULAR] if TRENDING in self.names else [POPULAR, TRENDING]
+
+    @property
+    def rivals(self) -> dict[str, float]:
+        """The nDCG of those impersonal lists that have a hit, unless the report is about them."""
+        found = self.evaluation.metrics if self.evaluation else {}
+        labels = [label for label in self.impersonal if label in found and label not in self.pair]
+        return {label: ndcg for label in labels if (ndcg := found[label].get("ndcg"))}
 
     @property
     def pair(self) -> list[str]:

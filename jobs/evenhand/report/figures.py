@@ -18,9 +18,11 @@ def colours(report: Report, evaluation: Evaluation) -> dict[str, str]:
     """A label has one colour all over the page. In a comparison, that is its method's."""
     methods = zip(report.methods.values(), cycle(PALETTE))
     of_methods = {label: colour for labels, colour in methods for label in labels}
-    own = dict(zip(evaluation.metrics, cycle(PALETTE[1:]))) | {report.after: PALETTE[0]}
+    fixed = {label: label for label in (*report.impersonal, SKYLINE)}
+    labels = [label for label in evaluation.metrics if label not in report.impersonal[1:]]
+    own = dict(zip(labels, cycle(PALETTE[1:]))) | {report.after: PALETTE[0]}
     bases = dict.fromkeys([report.before, *evaluation.baselines.values()], "base")
-    return own | of_methods | bases | {POPULAR: "popular", SKYLINE: "skyline"}
+    return own | of_methods | bases | fixed
 
 
 def trade_offs(report: Report, evaluation: Evaluation) -> list[Chart]:
@@ -34,12 +36,13 @@ def _sets(report: Report, evaluation: Evaluation, metric: str) -> list[Series]:
     """A dot for each set of lists, joined in the order of the chain."""
     colour, points = colours(report, evaluation), _points(report, evaluation, metric)
     chain = [points[label] for label in report.chain if label in points]
-    # Far below the chain, Popular would squeeze its steps into a corner.
-    if len(chain) > 1 and POPULAR in points and points[POPULAR].y < min(x.y for x in chain):
-        del points[POPULAR]
+    # Far below the chain, Popular or Trending would squeeze its steps into a corner.
+    for label in report.impersonal:
+        if len(chain) > 1 and label in points and points[label].y < min(x.y for x in chain):
+            del points[label]
     series = [Series("", "popular", chain)]
     for label, point in points.items():
-        dot = point._replace(interval=None) if label == POPULAR else point
+        dot = point._replace(interval=None) if label in report.impersonal else point
         series.append(Series(report.called(label), colour[label], [dot], "dots"))
     return series
 

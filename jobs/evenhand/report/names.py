@@ -51,6 +51,12 @@ def split_name(split: Split, has_times: bool) -> str:
     }[split.method]
 
 
+def trend_name(half_life_days: float | None) -> str:
+    if half_life_days is None:
+        return "the same as popular"
+    return f"visits halve every {half_life_days:g} days"
+
+
 def override_name(override: str) -> str:
     """A `key=value` of `--set`, or only its key where the value could hold a user's id."""
     key = override.partition("=")[0].strip()

@@ -1,10 +1,11 @@
 """The sentences that a report opens with: what was gained, and what it cost."""
 
-from evenhand.metrics.evaluation import POPULAR, Evaluation
+from evenhand.metrics.evaluation import POPULAR, TRENDING, Evaluation
 from evenhand.report.content import Report
 from evenhand.report.glossary import TERMS, change
 
 GAINS = {"coverage": "catalogue coverage", "aplt": "the long tail's share of a list"}
+OFFERS = {POPULAR: "the most popular items", TRENDING: "what is trending"}
 
 
 def opening(report: Report) -> list[str]:
@@ -15,13 +16,13 @@ def opening(report: Report) -> list[str]:
         empty = next(x for x in report.pair if "aplt" not in evaluation.metrics[x])
         return [f"{report.called(empty)} has no list for any test user."]
     if report.before == report.after:
-        return [_state(report, evaluation), *_against_popular(report, evaluation)]
+        return [_state(report, evaluation), *_against_rivals(report, evaluation)]
     before, after = (evaluation.metrics[label] for label in report.pair)
     cause = report.cause or f"Against {report.called(report.before)}, {report.called(report.after)}"
     (verb, first), (next_verb, second) = (_move(name, before[name], after[name]) for name in GAINS)
     gains = f"{verb} {first} and {second if next_verb == verb else f'{next_verb} {second}'}"
     cost, *doubt = _cost(report, evaluation)
-    return [f"{cause} {gains}, {cost}.", *doubt, *_against_popular(report, evaluation)]
+    return [f"{cause} {gains}, {cost}.", *doubt, *_against_rivals(report, evaluation)]
 
 
 def _state(report: Report, evaluation: Evaluation) -> str:
@@ -56,16 +57,12 @@ def _cost(report: Report, evaluation: Evaluation) -> list[str]:
     ]
 
 
-def _against_popular(report: Report, evaluation: Evaluation) -> list[str]:
-    popular = evaluation.metrics.get(POPULAR, {}).get("ndcg")
-    if not popular or POPULAR in report.pair:
+def _against_rivals(report: Report, evaluation: Evaluation) -> list[str]:
+    """How the lists fare against the better of those that are the same for everybody."""
+    if not (rivals := report.rivals):
         return []
-    ratio = evaluation.metrics[report.after]["ndcg"] / popular
+    best = max(rivals, key=rivals.__getitem__)
+    ratio, offer = evaluation.metrics[report.after]["ndcg"] / rivals[best], OFFERS[best]
     if ratio < 1:
-        return [
-            "Simply offering the most popular items does better: these lists reach "
-            f"{ratio:.0%} of its nDCG."
-        ]
-    return [
-        f"The lists score {ratio:.2f} times the nDCG of simply offering the most popular items."
-    ]
+        return [f"Simply offering {offer} does better: these lists reach {ratio:.0%} of its nDCG."]
+    return [f"The lists score {ratio:.2f} times the nDCG of simply offering {offer}."]

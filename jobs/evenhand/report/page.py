@@ -5,7 +5,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from evenhand.metrics.evaluation import POPULAR, SKYLINE, Evaluation
+from evenhand.metrics.evaluation import SKYLINE, Evaluation
 from evenhand.report import figures, glossary, trend
 from evenhand.report.content import Report
 from evenhand.report.opening import opening
@@ -42,7 +42,7 @@ def render(report: Report) -> str:
 def _measurements(report: Report, evaluation: Evaluation) -> dict[str, Any]:
     columns = list(evaluation.metrics)
     if report.methods or len(columns) > MAX_COLUMNS:
-        columns = [label for label in columns if label in (POPULAR, *report.pair, SKYLINE)]
+        columns = [x for x in columns if x in (*report.impersonal, *report.pair, SKYLINE)]
     everyone_served = all(
         evaluation.metrics[x]["user_coverage"] == 1 for x in columns if x != SKYLINE
     )

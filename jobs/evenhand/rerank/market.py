@@ -74,7 +74,7 @@ def settled_prices(etas: Sequence[float], before: Chains, candidates: Candidates
     markets = Markets(Chains(paths, before.reranks), source, np.array(etas), items, candidates.k)
     if isinstance(candidates.rows, Block):
         return markets.settle_block(candidates.rows)
-    rows = candidates.rows.drop("truth", "popular")
+    rows = candidates.rows.drop("truth", "popular", "trending")
     threads = lone_task_threads(rows.sparkSession)
     fits = size * len(paths) <= ONE_TASK_CANDIDATES
     if fits and size * len(etas) <= ONE_TASK_PICKS_PER_THREAD * threads:

@@ -20,6 +20,7 @@ HEADLINES = {
     "gini": ("Gini (0 is even)", ".3f"),
     "distu": ("Distance from user, km", ",.1f"),
 }
+COLUMNS = {"popular": "Popular", "trending": "Trending", "base": "Base", "final": "Re-ranked"}
 
 
 def print_summary(
@@ -87,16 +88,13 @@ def _counted(summary: Summary, noun: str) -> str:
 
 
 def _metrics_table(summary: Summary, k: int) -> Table:
-    headers = (Column(name, justify="right") for name in ("Popular", "Base", "Re-ranked", "Change"))
+    headers = (Column(name, justify="right") for name in (*COLUMNS.values(), "Change"))
     table = Table(f"Top {k}, on held-out events", *headers, box=box.SIMPLE_HEAD)
     for name, (title, style) in HEADLINES.items():
-        popular, base, final = (
-            summary.metrics[label].get(f"{name}_at_{k}") for label in ("popular", "base", "final")
-        )
+        values = [summary.metrics.get(label, {}).get(f"{name}_at_{k}") for label in COLUMNS]
+        base, final = values[-2:]
         if base is not None and final is not None:
-            cells = (
-                "" if value is None else format(value, style) for value in (popular, base, final)
-            )
+            cells = ("" if value is None else format(value, style) for value in values)
             points = f"{100 * (final - base):+.1f} pts"
             change = points if style.endswith("%") else f"{final / base - 1:+.1%}" if base else ""
             table.add_row(title, *cells, change)

@@ -66,7 +66,7 @@ class Signalled(Note):
 
 
 class Chained(Note):
-    # The labels that the metrics go by, from `popular` to the last step.
+    # The labels of `popular`, of the base lists and of each step.
     labels: list[str]
     # The steps as they ran, with the strength that a budget chose.
     chain: AnyChain

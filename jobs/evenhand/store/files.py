@@ -20,7 +20,8 @@ LISTS = pa.schema(
         "source": pa.string(),
     }
 )
-FROM_MODEL, FROM_FALLBACK = "model", "popular"
+# Any other `source` is the name of the fallback.
+FROM_MODEL = "model"
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,10 @@ from pyspark.sql import functions as F
 
 from evenhand import tables
 from evenhand.catalogue import Catalogue
+from evenhand.config.training import Fallback
 from evenhand.spark.blocks import Block, Columns, map_partitions
 from evenhand.storage import Location
-from evenhand.store.files import FROM_FALLBACK, FROM_MODEL, LISTS, VersionFiles
+from evenhand.store.files import FROM_MODEL, LISTS, VersionFiles
 
 RECENT_EVENTS = 10
 # Reading one user's rows costs one row group.
@@ -25,6 +26,7 @@ def write_lists(
     users: DataFrame,
     timelines: DataFrame,
     catalogue: Catalogue,
+    fallback: Fallback,
 ) -> None:
     """Writes the version's `lists` and `users`, from the run's tables of the same names."""
     recent = timelines.select(
@@ -37,7 +39,7 @@ def write_lists(
     item_ids = pa.array(catalogue.items["id"], pa.string())
 
     def explode(blocks: Iterator[Block]) -> Iterator[Columns]:
-        return (recommendations(block, item_ids) for block in blocks)
+        return (recommendations(block, item_ids, fallback) for block in blocks)
 
     try:
         ranked = rows.select("id", "items", "scores", "from_model")
@@ -48,7 +50,7 @@ def write_lists(
         rows.unpersist()
 
 
-def recommendations(block: Block, item_ids: pa.Array) -> Columns:
+def recommendations(block: Block, item_ids: pa.Array, fallback: Fallback) -> Columns:
     items = block.ragged("items")
     owners, positions = items.owners(), items.positions()
     # A refused version is written too, and its entries may be no item at all.
@@ -59,18 +61,19 @@ def recommendations(block: Block, item_ids: pa.Array) -> Columns:
         "item": item_ids.take(pa.array(items.values, mask=is_unknown)),
         "rank": positions + 1,
         "score": block.ragged("scores").values,
-        "source": pa.array([FROM_MODEL, FROM_FALLBACK]).take(is_fallback.astype(np.int8)),
+        "source": pa.array([FROM_MODEL, fallback]).take(is_fallback.astype(np.int8)),
     }
 
 
-def visitors_list(catalogue: Catalogue, k: int) -> pa.Table:
-    """The allowed items with the most users. A score is the item's share of users."""
-    top = catalogue.items[catalogue.items["allowed"]].nlargest(k, "users", keep="first")
+def visitors_list(catalogue: Catalogue, k: int, fallback: Fallback) -> pa.Table:
+    """The fallback's first k items. Without a fallback, visitors get the popular ones."""
+    source: Fallback = "popular" if fallback == "none" else fallback
+    top = catalogue.ranking(source)[:k]
     columns = {
-        "item": top["id"].tolist(),
+        "item": catalogue.items["id"].iloc[top].tolist(),
         "rank": np.arange(1, len(top) + 1),
-        "score": (top["users"] / catalogue.training_users).to_numpy(np.float32),
-        "source": [FROM_FALLBACK] * len(top),
+        "score": catalogue.shares(source)[top].astype(np.float32),
+        "source": [source] * len(top),
     }
     return pa.table(columns, schema=LISTS.remove(0))
 

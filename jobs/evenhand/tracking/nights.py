@@ -106,7 +106,7 @@ def _steps(manifest: Manifest) -> Iterator[Child]:
         settings = {
             "date": str(manifest.date),
             "k": config["k"],
-            "model": {"type": "popular"} if label == "popular" else config["model"],
+            "model": {"type": label} if label in ("popular", "trending") else config["model"],
             "rerank": chain[: int(number[0]) if number else 0],
         }
         yield Child(label, metrics, {name: value for name, value in settings.items() if value})
