@@ -50,13 +50,17 @@ def test_a_warning_says_what_it_found_in_few_jobs_and_leaves_the_session_alone(s
     events = read_events(spark, run)
 
     def state():
-        cached = spark.sparkContext._jsc.getPersistentRDDs().size()
-        return spark.sparkContext.applicationId, spark.sql("set").collect(), cached
+        return spark.sparkContext.applicationId, spark.sql("set").collect()
 
-    before = state()
+    def cached():
+        return set(spark.sparkContext._jsc.getPersistentRDDs())
+
+    before, cached_before = state(), cached()
     note, jobs = jobs_of(spark, "validate", lambda: validate(spark, run))
     assert jobs <= 9
     assert state() == before
+    # Spark may free what earlier tests left at any time.
+    assert cached() <= cached_before
     assert events.count() == 60_000
 
     finding = (
