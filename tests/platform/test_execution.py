@@ -21,6 +21,8 @@ from tests.platform.support import (
     write_pipeline,
 )
 
+pytestmark = pytest.mark.platform
+
 SETTINGS = {
     "k": 5,
     "timezone": "Asia/Tokyo",
