@@ -31,7 +31,7 @@ def test_transitions_link_consecutive_items_of_one_user(paths):
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-def test_pagerank_agrees_with_networkx(spark, weighted):
+def test_pagerank_agrees_with_networkx_in_one_task_and_on_graphframes(spark, monkeypatch, weighted):
     random = np.random.default_rng(0)
     paths = [(random.geometric(0.2, 8) % 28).tolist() for _ in range(60)]
     # Item 28 has no way out, and item 29 no edge at all.
@@ -43,6 +43,9 @@ def test_pagerank_agrees_with_networkx(spark, weighted):
     ranks = ranks_of(spark, paths, 30, weighted=weighted)
     assert ranks.sum() == pytest.approx(1)
     np.testing.assert_allclose(ranks, [expected[i] for i in range(30)], atol=1e-4 * ranks.max())
+    monkeypatch.setattr("evenhand.popularity.pagerank.ONE_TASK_EDGES", 0)
+    on_graphframes = ranks_of(spark, paths, 30, weighted=weighted)
+    np.testing.assert_allclose(on_graphframes, ranks, rtol=1e-12)
 
 
 def test_pagerank_runs_longer_on_a_graph_that_mixes_slowly(spark, monkeypatch):

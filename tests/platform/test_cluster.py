@@ -14,6 +14,7 @@ from evenhand.airflow.processes import Processes
 from evenhand.cli.app import app
 from evenhand.logs.synthetic import synthetic_log
 from evenhand.models.solvers import matrix
+from evenhand.popularity import pagerank
 from evenhand.storage import Location
 from tests.platform.cluster import BARE, Cluster, kill_with_children, start_s3
 from tests.platform.support import eventually, listeners, with_own_code, write_pipeline
@@ -41,7 +42,7 @@ def run_and_export(config, lists):
 
 
 def run_and_lose_a_worker(config, log, lists, worker):
-    """Trains in Spark's rounds, as a large log would. The worker dies with its cached blocks."""
+    """Works in Spark's rounds, as on a large log. The worker dies with its cached blocks."""
     Location.of(log).copy_to(Location.of("s3://shop/logs/log.csv"))
     rounds, solve = itertools.count(), matrix._SparkSide.map
 
@@ -51,6 +52,7 @@ def run_and_lose_a_worker(config, log, lists, worker):
         return solve(*arguments)
 
     matrix.ONE_TASK_PAIRS_PER_THREAD, matrix._SparkSide.map = 0, solve_or_kill
+    pagerank.ONE_TASK_EDGES = 0
     run_and_export(config, lists)
 
 

@@ -1,45 +1,83 @@
-"""PageRank through GraphFrames, Eq. 1 of Machado et al. (2024), scaled to sum to 1.
+"""PageRank, Eq. 1 of Machado et al. (2024), scaled to sum to 1.
 
-It runs on the Pregel API. GraphFrames' own `pageRank` ignores weights, cannot resume, and copies
-the edges into GraphX and back.
+It runs on GraphFrames' Pregel API. GraphFrames' own `pageRank` ignores weights, cannot resume, and
+copies the edges into GraphX and back. A small graph takes the same rounds inside one task.
 """
+
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from graphframes import GraphFrame
 from graphframes.lib import Pregel
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from scipy import sparse
 
 from evenhand.config.training import PageRank
 from evenhand.ragged import Array
+from evenhand.spark.blocks import Block, in_one_task
 
 # Of the ranks divided by the largest, which is what EQNet reads.
 TOLERANCE = 1e-4
 ROUNDS_PER_CHECK = 8
+# Up to here, Spark's rounds would cost more than the arithmetic that they spread.
+ONE_TASK_EDGES = 5_000_000
+
+# At each check, the items' ranks and those of the round before.
+Checks = Iterator[tuple[Array, Array]]
 
 
 def pagerank(edges: DataFrame, items: int, settings: PageRank) -> tuple[Array, int]:
     """The ranks and the number of edges. `edges` has a `weight` for each distinct `src`, `dst`."""
     links = (edges if settings.weighted else edges.withColumn("weight", F.lit(1))).persist()
+    damping = settings.damping
     try:
-        sources = links.groupBy("src").agg(F.sum("weight").alias("out"), F.count("*").alias("n"))
-        if not (edge_count := sources.agg(F.sum("n")).collect()[0][0]):
+        if not (edge_count := links.count()):
             return np.full(items, 1 / items), 0
-        ids = edges.sparkSession.range(items).select(F.col("id").cast("int"))
-        vertices = ids.join(sources, ids["id"] == sources["src"], "left")
-        start = vertices.select("id", "out", F.lit(1.0).alias("start")).localCheckpoint()
-        while True:
-            ranked = _iterate(GraphFrame(start, links), settings.damping)
-            _, ranks, earlier = np.array(sorted(ranked.select("id", "rank", "earlier").collect())).T
-            start = ranked.select("id", "out", F.col("rank").alias("start")).localCheckpoint()
-            ranked.unpersist()
-            # Changes shrink by `damping` a round at worst, which bounds the sum of those to come.
-            change = np.abs(ranks / ranks.max() - earlier / earlier.max()).max()
-            if change * settings.damping / (1 - settings.damping) <= TOLERANCE:
-                # Rank leaks at items with no way out. Rescaling is the same as spreading it evenly.
-                return ranks / ranks.sum(), edge_count
+        if edge_count <= ONE_TASK_EDGES:
+            return in_one_task(links, partial(_ranks_of, items, damping), "src"), edge_count
+        return _converged(_on_graphframes(links, items, damping), damping), edge_count
     finally:
         links.unpersist()
+
+
+def _converged(checks: Checks, damping: float) -> Array:
+    while True:
+        ranks, earlier = next(checks)
+        # Changes shrink by `damping` a round at worst, which bounds the sum of those to come.
+        change = np.abs(ranks / ranks.max() - earlier / earlier.max()).max()
+        if change * damping / (1 - damping) <= TOLERANCE:
+            # Rank leaks at items with no way out. Rescaling is the same as spreading it evenly.
+            return np.asarray(ranks / ranks.sum())
+
+
+def _ranks_of(items: int, damping: float, links: Block) -> Array:
+    return _converged(_in_memory(links, items, damping), damping)
+
+
+def _in_memory(links: Block, items: int, damping: float) -> Checks:
+    source, weight = links["src"], links["weight"]
+    shares = weight / np.bincount(source, weight)[source]
+    passing = sparse.csr_array((shares, (links["dst"], source)), (items, items))
+    ranks = np.ones(items)
+    while True:
+        for _ in range(ROUNDS_PER_CHECK):
+            earlier, ranks = ranks, 1 - damping + damping * (passing @ ranks)
+        yield ranks, earlier
+
+
+def _on_graphframes(links: DataFrame, items: int, damping: float) -> Checks:
+    sources = links.groupBy("src").agg(F.sum("weight").alias("out"))
+    ids = links.sparkSession.range(items).select(F.col("id").cast("int"))
+    vertices = ids.join(sources, ids["id"] == sources["src"], "left")
+    start = vertices.select("id", "out", F.lit(1.0).alias("start")).localCheckpoint()
+    while True:
+        ranked = _iterate(GraphFrame(start, links), damping)
+        _, ranks, earlier = np.array(sorted(ranked.select("id", "rank", "earlier").collect())).T
+        start = ranked.select("id", "out", F.col("rank").alias("start")).localCheckpoint()
+        ranked.unpersist()
+        yield ranks, earlier
 
 
 def _iterate(graph: GraphFrame, damping: float) -> DataFrame:

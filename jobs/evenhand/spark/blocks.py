@@ -104,12 +104,12 @@ def sum_blocks(frame: DataFrame, kernel: Callable[[Block], Totals]) -> Totals:
     )
 
 
-def in_one_task(frame: DataFrame, function: Callable[[Block], T]) -> T:
-    """Runs `function` on an executor, on all rows in order of `user`, and returns its result."""
+def in_one_task(frame: DataFrame, function: Callable[[Block], T], key: str = "user") -> T:
+    """Runs `function` on an executor, on all rows in order of `key`, and returns its result."""
 
     def run(blocks: Iterator[Block]) -> Iterator[Columns]:
         if rows := concatenated(blocks):
-            result = function(Block(rows.batch.sort_by("user")))
+            result = function(Block(rows.batch.sort_by(key)))
             yield {"result": pa.array([pickle.dumps(result)])}
 
     (row,) = map_partitions(frame.coalesce(1), run, "result binary").collect()
