@@ -46,7 +46,7 @@ def run_after_reranking(world, tested=True):
     proposed = {"items": offered, "scores": scores, "depth": offered.lengths.astype(np.int32)}
     impersonal = {"popular": columns["list_popular"], "trending": columns["list_base"]}
     candidates = Block.of(columns | proposed | impersonal | {"id": users})
-    run.items.write_table(pa.table({"key": users}))
+    run.items.write_table(pa.table({"key": users, "id": columns["id"]}))
     for name in ("users", "timelines"):
         keep(run.work / name, table)
     for files in (run.final, run.test) if tested else (run.final,):
@@ -71,7 +71,8 @@ def keep_version(run, day, ndcg, refused=False):
     manifest = Manifest(
         **dict.fromkeys(["run_id", "mlflow_experiment", "mlflow_run", "code_version"], "1"),
         **{"date": moment.date(), "started": moment, "written": moment, "pipeline": "city"},
-        **{"config": {}, "input_files": [], "counts": {}, "seconds": {}, "warnings": []},
+        config={"k": 2, "rules": {"repeats": False}},
+        **{"input_files": [], "counts": {}, "seconds": {}, "warnings": []},
         publish=True,
         force=False,
         gate=Verdict(reasons=["No."] * refused),
@@ -91,6 +92,8 @@ def test_a_run_is_measured_and_reported(spark):
     trending = oracle.metrics(CITY, LISTS["base"], 2)["ndcg"]
     assert note.metrics["trending"]["ndcg_at_2"] == pytest.approx(trending)
     assert note.counts == {"test_users": 4, "cold_users": 1, "truth_pairs": 6, "cold_items": 0}
+    # That version has a manifest and no lists.
+    assert "The lists of 2024-01-08 could not be read" in note.warnings[0]
     expected = oracle.metrics(CITY, LISTS["step"], 2)
     # The step protects the one hit, A, in place of the tail.
     expected["demographic_disparity"] = 1 / 8 - 1 / 6

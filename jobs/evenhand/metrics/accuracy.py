@@ -9,18 +9,23 @@ ACCURACY = ("ndcg", "precision", "recall", "hit_rate", "map")
 
 
 def accuracy(lists: Lists, users: Users) -> dict[str, Array]:
-    found = among(lists.entries, users.truth)
+    return hit_metrics(lists, users.truth)
+
+
+def hit_metrics(lists: Lists, truth: Ragged) -> dict[str, Array]:
+    """Each accuracy metric, for each user. All must have some truth."""
+    found = among(lists.entries, truth)
     owners, positions = lists.owners[found], lists.positions[found]
-    hits = np.bincount(owners, minlength=users.truth.size)
+    hits = np.bincount(owners, minlength=truth.size)
     hits_so_far = lists.entries.where(found).positions() + 1
-    precisions = np.bincount(owners, hits_so_far / (positions + 1), users.truth.size)
-    precision, gain = hits / lists.k, _ndcg(lists, users.truth, found)
+    precisions = np.bincount(owners, hits_so_far / (positions + 1), truth.size)
+    precision, gain = hits / lists.k, _ndcg(lists, truth, found)
     return {
         "ndcg": gain,
         "precision": precision,
-        "recall": hits / users.truth.lengths,
+        "recall": hits / truth.lengths,
         "hit_rate": np.minimum(hits, 1.0),
-        "map": precisions / np.minimum(users.truth.lengths, lists.k),
+        "map": precisions / np.minimum(truth.lengths, lists.k),
         "ndcg_served": np.where(lists.served, gain, np.nan),
         "precision_served": np.where(lists.served, precision, np.nan),
         "user_coverage": lists.served.astype(float),

@@ -8,6 +8,7 @@ from evenhand.recipes.budget import Budget
 from evenhand.report.samples import Sample
 from evenhand.report.status import Status
 from evenhand.report.trend import Day
+from evenhand.store.manifest import LiveScore
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Report:
     # For a comparison of models: the validation nDCG of each one's base lists, by label.
     models: dict[str, float] = field(default_factory=dict)
     budget: Budget | None = None
+    live: LiveScore | None = None
     samples: list[Sample] = field(default_factory=list)
     quality: Quality = field(default_factory=Quality)
     trend: list[Day] = field(default_factory=list)

@@ -23,6 +23,8 @@ from evenhand.store.settings import (
 )
 
 METRICS = ("ndcg", "coverage", "aplt")
+# Among the labels of a `Day`: the lists that were live before it, on the events after them.
+LIVE = "live"
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,7 @@ def charts(days: Sequence[Day]) -> list[Chart]:
             for label, (name, colour) in lines.items()
             for number, stretch in enumerate(_stretches(days, starts, label, figure))
         ]
-        apart = _points([day for day in days if not day.is_published], FINAL, figure)
+        apart = _points([day for day in days if not day.is_published], list(lines)[-1], figure)
         series.append(Series("This run, which is not published", "hue-1", apart, "dots"))
         places = {
             str(number): (mark.before.date.toordinal() + mark.day.date.toordinal()) / 2
@@ -98,12 +100,14 @@ def charts(days: Sequence[Day]) -> list[Chart]:
         }
         return Chart(dates, axis, series, x_marks=places)
 
-    def runs_with(figure: str) -> int:
-        return sum(day.value(FINAL, figure) is not None for day in days)
+    def runs_with(figure: str, label: str = FINAL) -> int:
+        return sum(day.value(label, figure) is not None for day in days)
 
     lists = {BASE: ("Base", "base"), FINAL: ("Re-ranked", "hue-0")}
     axes = {"ndcg": Axis("Accuracy (nDCG)"), **{x: Axis.of(x) for x in METRICS[1:]}}
     found = [chart(figure, axis, lists) for figure, axis in axes.items() if runs_with(figure) > 1]
+    if runs_with("ndcg", LIVE) > 1:
+        found.append(chart("ndcg", Axis("nDCG of the lists that were live"), {LIVE: ("", "hue-2")}))
     if runs_with("events") > 1:
         found.append(chart("events", Axis("Events", least_step=1), {FINAL: ("", "popular")}))
     return found

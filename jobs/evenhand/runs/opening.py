@@ -1,6 +1,6 @@
-"""Opens a fold that an earlier stage wrote."""
+"""Opens the log or a fold that an earlier stage wrote."""
 
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 from evenhand.errors import EvenhandError
 from evenhand.folds.fold import Fold
@@ -12,18 +12,16 @@ from evenhand.runs.fold_files import FoldFiles
 from evenhand.runs.run import Run
 
 
-def open_fold(spark: SparkSession, run: Run, files: FoldFiles) -> Fold:
-    pipeline = run.pipeline
-    work, tables = FileTables(spark, run.work), FileTables(spark, files.folder)
-    users, timelines, histories = (
-        work.find("users"),
-        work.find("timelines"),
-        tables.find("histories"),
-    )
-    if users is None or timelines is None or histories is None:
-        raise EvenhandError(f"Tables are missing from {work.folder}; start the run again.")
+def open_log(spark: SparkSession, run: Run) -> NumberedLog:
+    work = FileTables(spark, run.work)
+    users, timelines = _table(work, "users"), _table(work, "timelines")
     items = run.items.read_table().to_pandas()
-    log = NumberedLog(users, timelines, items, pipeline.source.has_times)
+    return NumberedLog(users, timelines, items, run.pipeline.source.has_times)
+
+
+def open_fold(spark: SparkSession, run: Run, files: FoldFiles) -> Fold:
+    pipeline, tables = run.pipeline, FileTables(spark, files.folder)
+    histories, log = _table(tables, "histories"), open_log(spark, run)
     if pipeline.spark.partitions:
         histories = histories.repartition(pipeline.spark.partitions, "user")
     fields = files.selection.read_json()
@@ -31,3 +29,9 @@ def open_fold(spark: SparkSession, run: Run, files: FoldFiles) -> Fold:
     selection = Selection.from_json(fields, log.item_keys)
     training = Training(histories, files.read_catalogue(), count, selection.now, selection.horizon)
     return Fold(log, selection, training, tables)
+
+
+def _table(tables: FileTables, name: str) -> DataFrame:
+    if (table := tables.find(name)) is None:
+        raise EvenhandError(f"Tables are missing from {tables.folder}; start the run again.")
+    return table

@@ -11,7 +11,7 @@ from evenhand.config.rerank import AnyChain, Chain
 from evenhand.errors import EvenhandError
 from evenhand.recipes.budget import Budget
 from evenhand.results import Note
-from evenhand.store.manifest import Verdict
+from evenhand.store.manifest import LiveScore, Verdict
 
 R = TypeVar("R", bound=Note)
 
@@ -81,6 +81,10 @@ class Chained(Note):
         return budget.model_dump(mode="json") | {"sentence": budget.sentence()} if budget else None
 
 
+class Evaluated(Note):
+    live_score: LiveScore | None = None
+
+
 class Judged(Note):
     gate: Verdict
     # Whether the lists cannot go live, whatever the gate says.
@@ -108,7 +112,7 @@ class Published(Note):
 
 KINDS = {
     kind.__name__: kind
-    for kind in (Note, Ingested, Validated, Signalled, Chained, Judged, Published)
+    for kind in (Note, Ingested, Validated, Signalled, Chained, Evaluated, Judged, Published)
 }
 
 
@@ -129,6 +133,11 @@ class Summary(Note):
         if (found := self.find(kind)) is None:
             raise EvenhandError("The work of an earlier stage is missing; start the run again.")
         return found
+
+    @property
+    def live_score(self) -> LiveScore | None:
+        evaluated = self.find(Evaluated)
+        return evaluated.live_score if evaluated else None
 
     @property
     def details(self) -> dict[str, Any]:

@@ -1,18 +1,38 @@
-"""Measures the test fold's lists: popular, trending, base, and after each step of the chain."""
+"""Measures the test fold's lists, step by step, and scores the lists that were live until now."""
 
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from evenhand.metrics.evaluation import FINAL, POPULAR, SKYLINE, TRENDING, Evaluation
 from evenhand.recipes.measuring import measure, step_by_step
 from evenhand.results import Note
-from evenhand.runs.opening import open_fold
-from evenhand.runs.results import Chained
+from evenhand.runs.live_score import score_live
+from evenhand.runs.opening import open_fold, open_log
+from evenhand.runs.results import Chained, Evaluated
 from evenhand.runs.run import Run
+from evenhand.store.versions import Store
 
 EVALUATION_FILE = "evaluation.json"
 
 
-def evaluate(spark: SparkSession, run: Run) -> Note:
+def evaluate(spark: SparkSession, run: Run) -> Evaluated:
+    result = Evaluated(**dict(_measure_test_fold(spark, run)))
+    version = next(Store(run.root).published(before=run.date), None)
+    if version and run.pipeline.source.has_times:
+        log = open_log(spark, run)
+        try:
+            result.live_score = score_live(spark, version, log, run.pipeline.zone)
+        # Damage to an earlier version must not hold back the lists that will replace it.
+        except (OSError, ValueError, PySparkException, Py4JJavaError):
+            result.warnings.append(
+                f"The lists of {version.date} could not be read, so they are not scored against "
+                "the events that came after them."
+            )
+    return result
+
+
+def _measure_test_fold(spark: SparkSession, run: Run) -> Note:
     if not run.test.exists():
         return Note()
     recipes = step_by_step(run.pipeline.but(rerank=run.summary().get(Chained).chain))

@@ -140,6 +140,7 @@ def _manifest(run: Run, attempt: Attempt, summary: Summary) -> Manifest:
             label: {name: value for name, value in metrics.items() if math.isfinite(value)}
             for label, metrics in summary.metrics.items()
         },
+        live_score=summary.live_score,
         seconds=summary.seconds,
         warnings=redacted(summary.warnings),
     )

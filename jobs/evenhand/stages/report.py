@@ -17,14 +17,15 @@ from evenhand.report.names import override_name, split_name, step_name, trend_na
 from evenhand.report.page import render
 from evenhand.report.samples import POOL_USERS, Sample, pick_samples
 from evenhand.report.status import Status
-from evenhand.report.trend import Day
-from evenhand.results import Note
+from evenhand.report.trend import LIVE, Day
+from evenhand.results import Metrics, Note
 from evenhand.runs.fold_files import FoldFiles
-from evenhand.runs.results import Chained, Judged
+from evenhand.runs.results import Chained, Judged, Summary
 from evenhand.runs.run import Run
 from evenhand.spark.blocks import Block
 from evenhand.stages.evaluate import read_evaluation
 from evenhand.storage import Location
+from evenhand.store.manifest import Manifest
 from evenhand.store.secrets import public_config, redacted
 from evenhand.store.versions import Store, Version
 
@@ -50,6 +51,7 @@ def report(spark: SparkSession, run: Run) -> Note:
         names=dict(zip(chain[1:], names, strict=True)),
         status=Status.of_run(day, live_day(run), is_trial, reasons),
         budget=chained.budget,
+        live=summary.live_score,
         samples=samples(run, run.final, run.final.lists, before="base", after="items"),
         trend=_trend(run, day),
     )
@@ -102,7 +104,7 @@ def samples(run: Run, fold: FoldFiles, lists: Location, before: str, after: str)
 def this_day(run: Run, is_published: bool = False) -> Day:
     summary, config = run.summary(), public_config(run.pipeline)
     release = installed("evenhand")
-    return Day(run.date, summary.counts, summary.metrics, config, is_published, release)
+    return Day(run.date, summary.counts, _metrics(summary), config, is_published, release)
 
 
 def live_day(run: Run) -> Day | None:
@@ -122,10 +124,14 @@ def _day_of(version: Version) -> Day:
     return Day(
         version.date,
         manifest.counts,
-        manifest.metrics,
+        _metrics(manifest),
         manifest.config,
         release=manifest.code_version,
     )
+
+
+def _metrics(night: Summary | Manifest) -> dict[str, Metrics]:
+    return night.metrics | ({LIVE: night.live_score.metrics} if night.live_score else {})
 
 
 def _checks(run: Run) -> list[Finding]:

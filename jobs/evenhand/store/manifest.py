@@ -63,6 +63,16 @@ class Verdict(BaseModel):
         return not self.reasons
 
 
+class LiveScore(BaseModel):
+    """How the lists that were live before a run did on the events that came after them."""
+
+    # Of those lists.
+    date: dt.date
+    version: str
+    users: int
+    metrics: Metrics
+
+
 class Manifest(Attempt):
     """Describes a version. It is written last, so a folder without one is no version."""
 
@@ -82,6 +92,7 @@ class Manifest(Attempt):
     items_fingerprint: str | None = None
     counts: dict[str, int]
     metrics: dict[str, Metrics]
+    live_score: LiveScore | None = None
     seconds: dict[str, float]
     warnings: list[str]
 

@@ -57,6 +57,8 @@ def log_version(tracker: Tracker, run_id: str, version: Version, store: Store) -
         **{f"counts/{name}": count for name, count in manifest.counts.items()},
         **{f"seconds/{stage}": seconds for stage, seconds in manifest.seconds.items()},
     }
+    if score := manifest.live_score:
+        metrics["counts/live_users"] = score.users
     findings = {"reasons": gate.reasons, "waived": gate.waived, "skipped": gate.skipped}
     tags = {
         "version": version.name,
@@ -79,7 +81,7 @@ def log_version(tracker: Tracker, run_id: str, version: Version, store: Store) -
 
 
 def _by_date(manifest: Manifest, store: Store) -> Iterator[Metric]:
-    """The headline metrics as lines that end at this date, with a step for each day.
+    """The headline and live metrics as lines that end at this date, with a step for each day.
 
     MLflow draws lines only within a run, so each run repeats the nights that were measured alike.
     """
@@ -94,6 +96,10 @@ def _by_date(manifest: Manifest, store: Store) -> Iterator[Metric]:
         for name, value in headlines(night.metrics.get("final", {})).items():
             if has_same_tail or not name.startswith("bias/aplt"):
                 yield Metric(name, value, milliseconds, day)
+        # Else a run that scored no live lists would show an earlier night's figure as its own.
+        if night.live_score and manifest.live_score:
+            for name, value in night.live_score.metrics.items():
+                yield Metric(f"live/{name}", value, milliseconds, day)
 
 
 def _steps(manifest: Manifest) -> Iterator[Child]:
