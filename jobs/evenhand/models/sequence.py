@@ -30,7 +30,7 @@ class Sequence(TableModel):
     type: Literal["sequence"] = "sequence"
     window: int = Field(10, ge=1, le=100)
     neighbours: int = Field(200, ge=1, le=1_000)
-    half_life_items: HalfLife = 10.0
+    half_life_items: HalfLife = 5.0
 
     def learn(self, training: Training) -> SequenceScorer:
         pop, threads = training.catalogue.pop, lone_task_threads(training.histories.sparkSession)
