@@ -74,7 +74,7 @@ def solve(visited: sparse.csr_array, l2: float, threads: int = 1) -> Array:
     in_threads(partial(_count_shared_users, *sides, shared), threads)
     # No eigenvalue is above the largest sum of a row.
     largest = (shared.sum(axis=0) + shared.sum(axis=1)).max()
-    gram = shared.astype(np.float32 if largest < WELL_CONDITIONED * l2 else np.float64)
+    gram: Array = shared.astype(np.float32 if largest < WELL_CONDITIONED * l2 else np.float64)
     del shared
     gram[np.diag_indices_from(gram)] += l2
     factorise, invert = linalg.get_lapack_funcs(("potrf", "potri"), [gram])
@@ -102,7 +102,8 @@ def _count_shared_users(
     for item in range(first, len(shared), step):
         row = shared[item]
         for user in users[item_starts[item] : item_starts[item + 1]]:
-            for other in items[user_starts[user] : user_starts[user + 1]]:
-                if other > item:
+            # Unsigned numbers spare each look-up the check for a negative index.
+            for at in range(np.uint64(user_starts[user]), np.uint64(user_starts[user + 1])):
+                if items[at] > item:
                     break
-                row[np.uint32(other)] += 1
+                row[np.uint32(items[at])] += 1

@@ -12,6 +12,7 @@ from evenhand.deferred import njit, np, sparse
 from evenhand.models.base import Training
 from evenhand.models.solvers.item_tables import TableModel, TableScorer, in_threads, sampled_users
 from evenhand.models.solvers.recency import HalfLife, basket_sizes, latest_visits
+from evenhand.models.solvers.topk import kth_highest
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block, Columns, in_one_task, map_blocks
 from evenhand.spark.sizing import lone_task_threads
@@ -75,7 +76,7 @@ def followers(
     contents = Ragged.from_lengths(sizes, items)
     shape = len(sizes), len(pop)
     holders = sparse.csr_array((np.ones(len(items), bool), items, contents.offsets), shape).tocsc()
-    by_item = Ragged(holders.indptr, holders.indices)
+    by_item = Ragged(holders.indptr.astype(np.int64), holders.indices.astype(np.int32))
     damping = (pop + SHRINKAGE) ** -TARGET_POWER
     closeness = np.arange(1, window + 1) ** -0.5
     targets = np.zeros((len(pop), neighbours), np.int32)
@@ -98,8 +99,7 @@ def _fill_rows(
     step: int,
 ) -> None:
     """Counts one item's followers at a time, so that no table of all pairs exists."""
-    contents, owners, by_item, closeness, damping = known
-    starts = contents.offsets
+    (starts, items), owners, by_item, closeness, damping = known
     counts, met = np.zeros(len(targets)), np.empty(len(targets) + 1, np.int32)
     for source in range(first, len(targets), step):
         found = 0
@@ -107,31 +107,51 @@ def _fill_rows(
             size = starts[own + 1] - starts[own]
             if size > MAX_BASKET:
                 continue
-            for other in range(max(own - len(closeness), 0), own + len(closeness) + 1):
-                if other == len(owners) or owners[other] > owners[own]:
-                    break
+            for other in range(*_in_reach(own, starts, owners, len(closeness))):
                 other_size = starts[other + 1] - starts[other]
-                if owners[other] < owners[own] or other_size > MAX_BASKET:
+                if other_size > MAX_BASKET:
                     continue
                 if other == own:
                     weight = (1 + BACKWARDS) * _within(size, closeness)
-                elif other > own:
-                    weight = _between(size, other_size, starts[other] - starts[own + 1], closeness)
                 else:
-                    gap = starts[own] - starts[other + 1]
-                    weight = BACKWARDS * _between(size, other_size, gap, closeness)
-                for at in range(starts[other], starts[other + 1] if weight else 0):
-                    target = contents.values[at]
+                    gap = starts[max(own, other)] - starts[min(own, other) + 1]
+                    weight = _between(size, other_size, gap, closeness)
+                    weight *= BACKWARDS if other < own else 1
+                # Unsigned numbers spare each look-up the check for a negative index.
+                for at in range(np.uint64(starts[other]), np.uint64(starts[other + 1])):
+                    target = np.uint32(items[at])
                     if target != source:
-                        met[found] = target
+                        met[np.uint32(found)] = target
                         found += counts[target] == 0
                         counts[target] += weight
-        reached = np.sort(met[:found])
+        reached = met[:found]
         # In 32 bits, sums that differ only in the order of their terms tie.
         strengths = (counts[reached] * damping[reached]).astype(np.float32)
-        for place, best in enumerate(np.argsort(-strengths, kind="mergesort")[: targets.shape[1]]):
-            targets[source, place], weights[source, place] = reached[best], strengths[best]
         counts[reached] = 0
+        _keep_strongest(reached, strengths, targets[source], weights[source])
+
+
+@njit(cache=True, nogil=True)
+def _keep_strongest(reached: Array, strengths: Array, targets: Array, weights: Array) -> None:
+    """Fills one row of the table. A tie goes to the smaller item."""
+    floor = kth_highest(strengths, len(targets))
+    above = np.flatnonzero(strengths > floor)
+    tied = np.sort(reached[strengths == floor])[: len(targets) - len(above)]
+    for place, at in enumerate(above):
+        targets[place], weights[place] = reached[at], strengths[at]
+    for place, item in enumerate(tied, len(above)):
+        targets[place], weights[place] = item, floor
+
+
+@njit(cache=True, nogil=True)
+def _in_reach(own: int, starts: Array, owners: Array, window: int) -> tuple[int, int]:
+    """The range of the user's baskets that have an item within `window` places of this one's."""
+    start, stop, user = own, own + 1, owners[own]
+    while start > 0 and owners[start - 1] == user and starts[own] - starts[start] < window:
+        start -= 1
+    while stop < len(owners) and owners[stop] == user and starts[stop] - starts[own + 1] < window:
+        stop += 1
+    return start, stop
 
 
 @njit(cache=True, nogil=True)

@@ -49,14 +49,20 @@ class TableModel(Model):
     def learn(self, training: Training) -> TableScorer:
         """The table, in a scorer under which nothing fades."""
 
+    def parts(self) -> list[Model]:
+        unfaded = self._unfaded()
+        return [self] if self == unfaded else [self, unfaded]
+
     def fit(self, training: Training) -> Fitted:
         fading = Fading(as_number(self.half_life_items), as_number(self.half_life_days))
         if fading == Fading():
             return Fitted(self.learn(training))
-        unfaded = self.model_copy(update={"half_life_items": "never", "half_life_days": "never"})
-        scorer = training.fit(unfaded).scorer
+        scorer = training.fit(self._unfaded()).scorer
         assert isinstance(scorer, TableScorer)
         return Fitted(replace(scorer, fading=fading))
+
+    def _unfaded(self) -> TableModel:
+        return self.model_copy(update={"half_life_items": "never", "half_life_days": "never"})
 
 
 def sampled_users(training: Training, pairs: int) -> DataFrame:

@@ -81,7 +81,7 @@ def _best(row: Array, k: int, found: Array, promising: Array, scratch: Array) ->
         for lane in range(len(stretch)):
             # `max` would compile to a masked store, which takes twice as long.
             peaks[lane] = np.fmax(peaks[lane], stretch[lane])
-    floor = _kth_highest(peaks[:lanes], k)
+    floor = kth_highest(peaks[:lanes], k)
     open_lanes = count = 0
     for lane in range(lanes):
         promising[open_lanes] = lane
@@ -93,7 +93,7 @@ def _best(row: Array, k: int, found: Array, promising: Array, scratch: Array) ->
                 score = row[item]
                 found[count], values[count] = item, score
                 count += (score >= floor) & (score > -np.inf)
-    floor = _kth_highest(values[:count], k)
+    floor = kth_highest(values[:count], k)
     ties, kept = k, 0
     for at in range(count):
         ties -= values[at] > floor
@@ -122,7 +122,7 @@ def _sort(row: Array, own: Array, items: Array, values: Array) -> None:
 
 
 @njit(cache=True, nogil=True)
-def _kth_highest(given: Array, k: int) -> float:
+def kth_highest(given: Array, k: int) -> float:
     """The k-th highest value, or -inf if there are no more than k.
 
     It is quickselect without branches, which a processor could not predict.
