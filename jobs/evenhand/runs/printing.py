@@ -89,7 +89,9 @@ def _counted(summary: Summary, noun: str) -> str:
 
 def _metrics_table(summary: Summary, k: int) -> Table:
     headers = (Column(name, justify="right") for name in (*COLUMNS.values(), "Change"))
-    table = Table(f"Top {k}, on held-out events", *headers, box=box.SIMPLE_HEAD)
+    table = Table(
+        f"Top {k}, on held-out events", *headers, box=box.SIMPLE_HEAD, collapse_padding=True
+    )
     for name, (title, style) in HEADLINES.items():
         values = [summary.metrics.get(label, {}).get(f"{name}_at_{k}") for label in COLUMNS]
         base, final = values[-2:]
