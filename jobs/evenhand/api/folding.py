@@ -13,12 +13,13 @@ from evenhand.api.session import own_session, require_signals
 from evenhand.config.base import Settings
 from evenhand.config.load import validated
 from evenhand.config.recipe import Recipe
-from evenhand.config.training import Popularity, Prepare, Split
+from evenhand.config.training import Popularity, Prepare, Rules, Split
 from evenhand.errors import InputError
 from evenhand.folds.building import FINAL, TEST, VALIDATION, build, require_events, select
 from evenhand.folds.fold import Fold
 from evenhand.folds.log import NumberedLog
 from evenhand.folds.tables import MemoryTables
+from evenhand.recipes.windows import Past
 
 Section = Mapping[str, Any] | None
 
@@ -78,7 +79,22 @@ def folds_for(
     require_events(folds, needs_values)
     if TEST in only and TEST not in folds.made:
         raise InputError("The split leaves one side empty, so nothing can be measured.")
-    ready = {name: x.with_signals(signals, sections.popularity) for name, x in folds.made.items()}
+    past = Past(
+        log,
+        lambda: described,
+        sections.prepare,
+        sections.split,
+        dt.UTC,
+        sections.popularity,
+        # The recipes share their fits, and this is the one rule in which all must agree.
+        Rules(repeats=repeats),
+        inputs,
+        lambda _: MemoryTables(),
+    )
+    ready = {
+        name: past.adopt(fold.with_signals(signals, sections.popularity))
+        for name, fold in folds.made.items()
+    }
     return Folded(frame, ready, folds.counts, warnings + folds.warnings)
 
 

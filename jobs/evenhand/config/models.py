@@ -31,6 +31,7 @@ MODELS = {
     "fmfmgm": "evenhand.models.places.fmfmgm:FmfMgm",
     "irenmf": "evenhand.models.places.irenmf:IrenMf",
     "hybrid": "evenhand.models.hybrid:Hybrid",
+    "auto": "evenhand.models.auto.model:Auto",
 }
 
 Input = Literal["binary", "counts", "value"]

@@ -76,11 +76,16 @@ def select(
         selections[FINAL] = selections[FINAL].ending(now, now - cut)
         selections[TEST] = selections[TEST].ending(cut, now - cut)
     if with_validation:
-        inner = split.model_copy(update={"at": None})
-        if split.method == "none":
-            inner = Split(method="time" if log.has_times else "last_per_user", days=split.days)
+        inner = inner_split(split, log.has_times)
         selections[VALIDATION] = divided(selections.get(TEST, selections[FINAL]), inner)
     return selections
+
+
+def inner_split(split: Split, has_times: bool) -> Split:
+    """How to split a fold's training events once more."""
+    if split.method == "none":
+        return Split(method="time" if has_times else "last_per_user", days=split.days)
+    return split.model_copy(update={"at": None})
 
 
 def build(

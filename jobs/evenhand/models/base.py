@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
 
 from evenhand import limits, own_code
 from evenhand.catalogue import Catalogue
@@ -18,6 +18,9 @@ from evenhand.spark.blocks import Block, in_one_task
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
+    from evenhand.models.auto.account import Account
+
+T = TypeVar("T")
 INPUT_COLUMNS: dict[Input, list[str]] = {"binary": [], "counts": ["counts"], "value": ["values"]}
 
 
@@ -46,6 +49,17 @@ class Fitted:
     item_factors: Array | None = None
     # Set where the product of the factors predicts a rating, which lies in this range.
     value_range: tuple[float, float] | None = None
+    # Set by `auto`: what it did, and why.
+    account: Account | None = None
+
+
+@dataclass(frozen=True)
+class Window:
+    """An earlier fold. Its `truth` is a stretch of the training events of the folds after it."""
+
+    training: Training
+    # Gives the `exclude` of a block of its users, as a scorer takes it.
+    exclusions: Callable[[Block], Callable[[Array], None]]
 
 
 @dataclass(frozen=True)
@@ -62,7 +76,12 @@ class Training:
     now: int | None = None
     # For how long after `now` lists are judged. None where users are not all cut at one time.
     horizon: int | None = None
+    # Whether the rules allow items that the user has seen.
+    repeats: bool = False
+    # Goes back through these events, newest first, in the steps of the split.
+    windows: Callable[[], Iterable[Window]] = tuple
     _fitted: dict[str, Fitted] = field(default_factory=dict, init=False, repr=False)
+    _found: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def pairs(self) -> int:
@@ -75,6 +94,13 @@ class Training:
             found = self._fit_own(model) if model.is_own_code else model.fit(self)
             self._fitted[model.key] = found if isinstance(found, Fitted) else Fitted(found)
         return self._fitted[model.key]
+
+    def once(self, name: str, compute: Callable[[], T]) -> T:
+        """Computes something small from these events, unless that has been done under this name."""
+        if name not in self._found:
+            self._found[name] = compute()
+        found: T = self._found[name]
+        return found
 
     def release(self, but: Collection[str] = ()) -> None:
         """Frees the fitted models, except those with these keys."""
@@ -131,6 +157,14 @@ class Training:
         scorer = CheckedScorer(fitted.scorer, type(model), self.catalogue.size)
         own_code.require_sendable(scorer, model.fit)
         return replace(fitted, scorer=scorer)
+
+
+def with_states(users: DataFrame, states: Iterable[DataFrame]) -> DataFrame:
+    """The users' rows, with the columns of models' `per_user` states."""
+    for state in states:
+        if new_columns := [name for name in state.columns if name not in users.columns]:
+            users = users.join(state.select("user", *new_columns), "user", "left")
+    return users
 
 
 def interaction_matrix(block: Block, input_: Input, items: int) -> sparse.csr_array:

@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame
 from evenhand import tables
 from evenhand.catalogue import Catalogue
 from evenhand.config.training import Rules
-from evenhand.models.base import Fitted, Scorer, Training
+from evenhand.models.base import Fitted, Scorer, Training, with_states
 from evenhand.models.solvers.topk import top_with_reserves
 from evenhand.ragged import Array, Ragged
 from evenhand.recipes.rules import Rulebook
@@ -73,10 +73,8 @@ def retrieve(
     Each of the `others` scores those candidates too, in a column `scores_<key>`.
     """
     others = others or {}
-    users = training.histories
-    for state in (state for each in (model, *others.values()) for state in each.per_user):
-        if new_columns := [name for name in state.columns if name not in users.columns]:
-            users = users.join(state.select("user", *new_columns), "user", "left")
+    states = (state for each in (model, *others.values()) for state in each.per_user)
+    users = with_states(training.histories, states)
     scorers = {key: other.scorer for key, other in others.items()}
     further = ["trending array<int>", *(f"scores_{key} array<float>" for key in others)]
     schema = ", ".join([tables.CANDIDATES, *further])

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from evenhand.logs.findings import Finding
 from evenhand.metrics.evaluation import BASE, POPULAR, TRENDING, Evaluation
+from evenhand.models.auto.account import Account
 from evenhand.recipes.budget import Budget
 from evenhand.report.samples import Sample
 from evenhand.report.status import Status
@@ -58,6 +59,7 @@ class Report:
     models: dict[str, float] = field(default_factory=dict)
     budget: Budget | None = None
     live: LiveScore | None = None
+    auto: Account | None = None
     samples: list[Sample] = field(default_factory=list)
     quality: Quality = field(default_factory=Quality)
     trend: list[Day] = field(default_factory=list)

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, field_serializer
 
 from evenhand.config.rerank import AnyChain, Chain
 from evenhand.errors import EvenhandError
+from evenhand.models.auto.account import Account
 from evenhand.recipes.budget import Budget
 from evenhand.results import Note
 from evenhand.store.manifest import LiveScore, Verdict
@@ -58,6 +59,11 @@ class CheckResult(BaseModel):
 
 class Validated(Note):
     quality: list[CheckResult]
+
+
+class Trained(Note):
+    # What `auto` did for the published lists.
+    auto: Account | None = None
 
 
 class Signalled(Note):
@@ -112,7 +118,17 @@ class Published(Note):
 
 KINDS = {
     kind.__name__: kind
-    for kind in (Note, Ingested, Validated, Signalled, Chained, Evaluated, Judged, Published)
+    for kind in (
+        Note,
+        Ingested,
+        Validated,
+        Trained,
+        Signalled,
+        Chained,
+        Evaluated,
+        Judged,
+        Published,
+    )
 }
 
 

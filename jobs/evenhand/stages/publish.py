@@ -132,6 +132,7 @@ def _manifest(run: Run, attempt: Attempt, summary: Summary) -> Manifest:
         config=public_config(run.pipeline),
         chain=chosen["chain"],
         budget=budget and {key: value for key, value in budget.items() if key != "curve"},
+        auto=summary.details.get("auto"),
         input=ingested.input.model_dump(),
         input_files=redacted([file.model_dump() for file in ingested.input_files]),
         items_fingerprint=items_fingerprint(run),

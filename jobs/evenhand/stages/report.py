@@ -20,7 +20,7 @@ from evenhand.report.status import Status
 from evenhand.report.trend import LIVE, Day
 from evenhand.results import Metrics, Note
 from evenhand.runs.fold_files import FoldFiles
-from evenhand.runs.results import Chained, Judged, Summary
+from evenhand.runs.results import Chained, Judged, Summary, Trained
 from evenhand.runs.run import Run
 from evenhand.spark.blocks import Block
 from evenhand.stages.evaluate import read_evaluation
@@ -42,6 +42,7 @@ def report(spark: SparkSession, run: Run) -> Note:
     names = steps[:1] + [f"+ {name}" for name in steps[1:]]
     facts = {"Model": run.pipeline.model.title, "Re-ranking": " → ".join(steps) or "none"}
     facts["Trending"] = trend_name(run.final.read_catalogue().half_life_days)
+    trained = summary.find(Trained)
     shared = run_report(run, read_evaluation(run), after=chain[-1])
     content = replace(
         shared,
@@ -52,6 +53,7 @@ def report(spark: SparkSession, run: Run) -> Note:
         status=Status.of_run(day, live_day(run), is_trial, reasons),
         budget=chained.budget,
         live=summary.live_score,
+        auto=trained.auto if trained else None,
         samples=samples(run, run.final, run.final.lists, before="base", after="items"),
         trend=_trend(run, day),
     )

@@ -10,25 +10,29 @@ from evenhand.folds.fold import Fold
 from evenhand.models.base import Fitted
 from evenhand.models.rating_error import rating_error
 from evenhand.recipes.candidates import propose
-from evenhand.results import Note
 from evenhand.runs.fold_files import FoldFiles
-from evenhand.runs.opening import open_fold
+from evenhand.runs.opening import open_folds
+from evenhand.runs.results import Trained
 from evenhand.runs.run import Run
 from evenhand.storage import Location
 
 
-def train(spark: SparkSession, run: Run) -> Note:
-    note = Note(seconds={"score": 0.0})
+def train(spark: SparkSession, run: Run) -> Trained:
+    note = Trained(seconds={"score": 0.0})
 
     def keep_from(files: FoldFiles, fold: Fold, fitted: Fitted) -> None:
         if files == run.final:
             _write_factors(fitted, files.factors)
+        if files == run.final and fitted.account:
+            note.auto = fitted.account
+            note.warnings += fitted.account.warnings
         if files == run.test and (errors := rating_error(fitted, fold.training)):
             note.metrics["base"] = errors
 
-    for files in run.folds():
+    # Newest first: `auto` fits its sources on the earlier folds too, which then have them at hand.
+    folds = run.folds()[::-1]
+    for files, fold in zip(folds, open_folds(spark, run, folds), strict=True):
         files.candidates.delete()
-        fold = open_fold(spark, run, files)
         note.seconds["score"] += propose([run.pipeline], fold, partial(keep_from, files, fold))
     return note
 

@@ -86,6 +86,8 @@ class Manifest(Attempt):
     # The steps as they ran, and what an accuracy budget chose for one of them.
     chain: list[dict[str, Any]] | None = None
     budget: dict[str, Any] | None = None
+    # What the model `auto` did, as its `Account` tells it.
+    auto: dict[str, Any] | None = None
     # The number of input files, their bytes and a fingerprint of them all; and the newest few.
     input: dict[str, Any] = Field(default_factory=dict)
     input_files: list[dict[str, Any]]

@@ -70,6 +70,10 @@ def log_version(tracker: Tracker, run_id: str, version: Version, store: Store) -
     if budget := manifest.budget:
         tags["budget"] = budget["sentence"]
         chosen["budget"] = {"strength": "off" if budget["strength"] is None else budget["strength"]}
+    if auto := manifest.auto:
+        tags |= {"auto": auto["sentence"], "auto.method": auto["method"]}
+        metrics |= {f"auto/ndcg_at_10/{name}": x for name, x in auto["ndcg"].items()}
+        metrics |= {f"auto/reliance/{name}": x for name, x in auto["reliance"].items()}
     log(tracker, run_id, chosen, metrics, tags)
     tracker.client.log_batch(run_id, list(_by_date(manifest, store)))
     context = [InputTag("mlflow.data.context", "training")]

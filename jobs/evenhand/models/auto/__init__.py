@@ -1,0 +1,1 @@
+"""`auto`: several models propose candidates, and a learned ranker orders them."""

@@ -1,0 +1,171 @@
+"""What the ranker knows of items and users, beside the sources' scores.
+
+A feature is named `group/name`. All come from a fold's training events alone.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from evenhand.models.base import Training
+from evenhand.ragged import Array, Ragged
+from evenhand.spark.blocks import Block, Totals, sum_blocks
+from evenhand.tables import DAY_MICROS
+
+Features = dict[str, Array]
+
+TREND_HALF_LIVES = (0.5, 2, 7, 28)
+HABIT_HALF_LIVES = (14, 60, 240)
+# Stands for the days since something that never happened.
+NEVER = 1e6
+
+
+@dataclass(frozen=True)
+class Habits:
+    """For each item of a block's histories, in their order, how its user has visited it."""
+
+    history: Ragged
+    # Aligned with the visits: the place of each one's item in `history`, and its time in days.
+    places: Array
+    days: Array
+    # Aligned with the visits too: how many later baskets the user has.
+    baskets_back: Array
+    count: Array
+    # The places among the visits of the item's first and last.
+    first: Array
+    last: Array
+    visits: Ragged
+
+    @staticmethod
+    def of(users: Block) -> Habits:
+        history, visits = users.ragged("history"), users.ragged("visits")
+        times, owners = users.ragged("times").values, visits.owners()
+        places = np.searchsorted(pair_keys(history), pair_keys(visits))
+        first, last = np.full(len(history.values), len(places)), np.zeros(len(history.values), int)
+        np.minimum.at(first, places, np.arange(len(places)))
+        np.maximum.at(last, places, np.arange(len(places)))
+        basket = np.cumsum(np.diff(times, prepend=times[:1]) != 0)
+        back = basket[visits.offsets[owners + 1] - 1] - basket
+        count = np.bincount(places, minlength=len(first))
+        return Habits(history, places, times / DAY_MICROS, back, count, first, last, visits)
+
+    def of_visit(self, values: Array, newest: bool) -> Array:
+        """The value of each user's newest or oldest visit, and 0 for a user with none."""
+        offsets = self.visits.offsets
+        places = np.where(self.visits.lengths > 0, offsets[1:] - 1 if newest else offsets[:-1], -1)
+        return np.append(values, 0)[places]
+
+
+def pair_keys(items: Ragged) -> Array:
+    """One integer for each item of each row, which sorts by row and then by item."""
+    return items.owners() << 32 | items.values
+
+
+@dataclass(frozen=True)
+class _Highest:
+    """An array that keeps the higher of two values where `sum_blocks` would add them."""
+
+    values: Array
+
+    def __add__(self, other: _Highest) -> _Highest:
+        return _Highest(np.maximum(self.values, other.values))
+
+
+def item_features(training: Training) -> Features:
+    """Each item's popularity, trends, age and repeat buyers, from one pass over the histories.
+
+    Counts are shares of their total, so that they mean the same as the log grows.
+    """
+    catalogue, size = training.catalogue, training.catalogue.size
+    now = (training.now or 0) / DAY_MICROS
+
+    def count(users: Block) -> Totals:
+        habits = Habits.of(users)
+        items = habits.history.values
+        since_first, since_last = now - habits.days[habits.first], now - habits.days[habits.last]
+        extremes = np.full((2, size), -np.inf)
+        np.maximum.at(extremes[0], items, since_first)
+        np.maximum.at(extremes[1], items, -since_last)
+        sizes = np.repeat(habits.history.lengths, habits.history.lengths)
+        totals: Totals = {
+            "extremes": _Highest(extremes),
+            "returned": np.bincount(items, habits.count > 1, size),
+            "user_size": np.bincount(items, np.log(sizes), size),
+        }
+        for days in TREND_HALF_LIVES:
+            totals[days] = np.bincount(items, 0.5 ** (np.maximum(since_last, 0) / days), size)
+        return totals
+
+    totals = sum_blocks(training.histories.select("history", "visits", "times"), count)
+    users = np.maximum(catalogue.pop, 1)
+    share = users / users.sum()
+    features = {
+        "item/popularity": share,
+        "item/repeat_buyers": totals["returned"] / (users + 2),
+        "item/user_size": totals["user_size"] / users - totals["user_size"].sum() / users.sum(),
+    }
+    if training.now is not None:
+        features["item/age"], features["item/idle"] = np.abs(totals["extremes"].values)
+        trends = {days: totals[days] / max(totals[days].sum(), 1e-300) for days in TREND_HALF_LIVES}
+        for days, trend in trends.items():
+            features[f"trending/{days:g}_days"] = trend
+            features[f"trending/{days:g}_days_over_all_time"] = trend / share
+        features["trending/7_over_28_days"] = trends[7] / (trends[28] + 1e-12)
+    return {name: values.astype(np.float32) for name, values in features.items()}
+
+
+def user_features(habits: Habits, items: Features, now: float | None) -> Features:
+    """How much, how lately and how conventionally each user visits. `now` is in days."""
+    history, visits = habits.history, habits.visits
+    size = np.maximum(history.lengths, 1)
+
+    def mean(values: Array) -> Array:
+        return np.bincount(history.owners(), values[history.values], history.size) / size
+
+    features = {
+        "user/items": history.lengths,
+        "user/visits_per_item": visits.lengths / size,
+        "user/taste": mean(np.log(items["item/popularity"])),
+    }
+    if now is not None:
+        features |= {
+            "user/idle": now - habits.of_visit(habits.days, newest=True),
+            "user/baskets": habits.of_visit(habits.baskets_back, newest=False) + 1,
+            "user/taste_for_trends": mean(np.sqrt(items["trending/28_days_over_all_time"])),
+        }
+    return features
+
+
+def habit_features(habits: Habits, candidates: Ragged, now: float | None) -> Features:
+    """How often and how lately each candidate's user has visited it."""
+    history, owners = habits.history, habits.history.owners()
+    known, wanted = np.append(pair_keys(history), np.iinfo(np.int64).max), pair_keys(candidates)
+    places = np.searchsorted(known, wanted)
+    places[known[places] != wanted] = -1
+
+    def of_candidates(values: Array, otherwise: float = 0) -> Array:
+        return np.append(values, otherwise)[places]
+
+    features = {"repeat/visits": of_candidates(habits.count)}
+    if now is None:
+        return features
+    baskets = habits.of_visit(habits.baskets_back, newest=False)[owners] + 1
+    first, last = habits.days[habits.first], habits.days[habits.last]
+    gap = np.where(last > first, (last - first) / np.maximum(habits.count - 1, 1), NEVER)
+    features |= {
+        "repeat/share_of_baskets": of_candidates(habits.count / (baskets + 1)),
+        "repeat/share_since_first": of_candidates(
+            habits.count / (habits.baskets_back[habits.first] + 2)
+        ),
+        "repeat/baskets_since": of_candidates(habits.baskets_back[habits.last], NEVER),
+        "repeat/days_since": of_candidates(now - last, NEVER),
+        "repeat/usual_gap": of_candidates(gap, NEVER),
+        "repeat/gaps_since": of_candidates((now - last) / gap),
+    }
+    for days in HABIT_HALF_LIVES:
+        weights = 0.5 ** (np.maximum(now - habits.days, 0) / days)
+        faded = np.bincount(habits.places, weights, len(history.values))
+        features[f"repeat/{days}_days"] = of_candidates(faded)
+    return features

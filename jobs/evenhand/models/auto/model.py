@@ -1,0 +1,56 @@
+"""The settings of `auto`, and its sources."""
+
+from __future__ import annotations
+
+from typing import ClassVar, Literal
+
+from evenhand.config.models import AnyModel, Model
+from evenhand.models.als import Als
+from evenhand.models.base import Fitted, Training
+from evenhand.models.ease import Ease
+from evenhand.models.repeat import Repeat
+from evenhand.models.sequence import Sequence
+from evenhand.models.trending import Trending
+
+# A name with a slash is a variant, which shares the fit of its source.
+SOURCES: dict[str, Model] = {
+    "als": Als(),
+    "trending": Trending(),
+    "ease": Ease(),
+    "ease/month": Ease(half_life_items="never", half_life_days=30.0),
+    "sequence": Sequence(),
+    "sequence/last": Sequence(half_life_items=2.0),
+}
+
+
+# The account and the features use these names.
+RESERVED = ("ranker", "blend", "item", "user", "agreement")
+
+
+class Auto(Model):
+    reads_times: ClassVar[bool] = True
+
+    type: Literal["auto"] = "auto"
+    input: Literal["binary"] = "binary"
+    extra_sources: tuple[AnyModel, ...] = ()
+
+    def sources(self, repeats: bool) -> dict[str, Model]:
+        """By name. An extra source that has the type of another gets a number."""
+        sources = SOURCES | ({"repeat": Repeat()} if repeats else {})
+        for number, model in enumerate(self.extra_sources, 1):
+            name = model.short_name
+            sources[f"{name}_{number}" if name in (*sources, *RESERVED) else name] = model
+        return sources
+
+    def parts(self) -> list[Model]:
+        sources = self.sources(repeats=True).values()
+        return [self, *(part for source in sources for part in source.parts())]
+
+    @property
+    def needs_repeats(self) -> bool:
+        return any(model.needs_repeats for model in self.extra_sources)
+
+    def fit(self, training: Training) -> Fitted:
+        from evenhand.models.auto.fitting import fit
+
+        return fit(self, training)

@@ -1,0 +1,136 @@
+"""Merges the sources' best items into one set of candidates for each user, and describes each."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from evenhand.models.auto.facts import Features, Habits, habit_features, user_features
+from evenhand.models.base import Scorer
+from evenhand.models.solvers.recency import Fading
+from evenhand.models.solvers.topk import top_k
+from evenhand.ragged import Array, Ragged
+from evenhand.spark.blocks import Block
+from evenhand.tables import DAY_MICROS
+
+PER_SOURCE, CANDIDATES = 150, 200
+# A source's item of rank r gets 1 / (RANK_OFFSET + r) votes: Cormack et al. (2009).
+RANK_OFFSET = 20
+# A user's scores are compared with the mean of this many of their best.
+TOP = 10
+VOTES = "agreement/votes"
+RECENT = Fading(items=5)
+
+
+@dataclass(frozen=True)
+class Proposals:
+    """The candidates of a block of users, in the order of their votes."""
+
+    items: Ragged
+    # Each is aligned with `items`.
+    features: Features
+    # By source: its own best items, and its users × items scores within the rules.
+    best: dict[str, Ragged]
+    scores: dict[str, Array]
+
+    def matrix(self) -> Array:
+        """A row for each feature, and a column for each candidate."""
+        return np.array(list(self.features.values()), np.float32)
+
+
+@dataclass(frozen=True)
+class Proposer:
+    """One fold's fitted sources, and what is known of its items."""
+
+    # By name. Variants of one source are named `source/variant`, and share its votes.
+    sources: Mapping[str, Scorer]
+    items: Features
+    # Those of `als`, at unit length.
+    factors: Array
+    now: int | None
+    repeats: bool
+
+    def __call__(self, users: Block, exclude: Callable[[Array], None]) -> Proposals:
+        scores = {name: source.score(users, exclude) for name, source in self.sources.items()}
+        # Users without a history are the fallback's, as a visitor is.
+        is_cold = users.ragged("history").lengths == 0
+        for own in scores.values():
+            exclude(own)
+            own[is_cold] = -np.inf
+        best = {name: top_k(own, PER_SOURCE) for name, own in scores.items()}
+        votes = self._votes(best, len(users))
+        items = top_k(votes, CANDIDATES)
+        cells = items.owners(), items.values
+        features = {VOTES: votes[cells]}
+        for name, own in scores.items():
+            raw, relative = _scaled(own, best[name], items)
+            features |= {f"{name}/score": raw, f"{name}/relative": relative}
+        return Proposals(items, features | self._facts(users, items, features), best, scores)
+
+    def _votes(self, best: Mapping[str, Ragged], users: int) -> Array:
+        votes = np.full((users, len(self.factors)), -np.inf, np.float32)
+        variants = Counter(map(group_of, best))
+        for name, items in best.items():
+            cells = items.owners(), items.values
+            own = 1 / (variants[group_of(name)] * (RANK_OFFSET + 1 + items.positions()))
+            votes[cells] = np.maximum(votes[cells], 0) + own
+        return votes
+
+    def _facts(self, users: Block, items: Ragged, scored: Features) -> Features:
+        habits, owners = Habits.of(users), items.owners()
+        now = None if self.now is None else self.now / DAY_MICROS
+        facts = {name: values[items.values] for name, values in self.items.items()}
+        facts |= {name: x[owners] for name, x in user_features(habits, self.items, now).items()}
+        facts["user/more_popular"] = np.log(facts["item/popularity"]) - facts["user/taste"]
+        facts["als/like_recent"] = self._likeness(RECENT.weights(users, len(self.factors)), items)
+        if self.repeats:
+            facts |= habit_features(habits, items, now)
+        if now is not None:
+            facts["item/known_before_last_visit"] = facts["item/age"] - facts["user/idle"]
+            # Trees can only approximate a product.
+            lift = np.sqrt(facts["trending/7_days_over_all_time"])
+            for name in ("als", "ease"):
+                facts[f"{name}/times_trend"] = scored[f"{name}/relative"] * lift
+        return facts
+
+    def _likeness(self, histories: sparse.csr_array, items: Ragged) -> Array:
+        """The cosine of each candidate's factors and the sum of those of its user's history."""
+        tastes = unit_rows(histories @ self.factors)
+        return np.asarray(np.einsum("ij,ij->i", tastes[items.owners()], self.factors[items.values]))
+
+
+def group_of(name: str) -> str:
+    """The source or the kind of fact that a variant or a feature belongs to."""
+    return name.partition("/")[0]
+
+
+def is_support(feature: str) -> bool:
+    """Whether it says how much a source likes a candidate, so that more must never hurt."""
+    return feature.endswith(("/votes", "/score", "/relative", "/times_trend", "/like_recent"))
+
+
+def unit_rows(table: Array) -> Array:
+    return np.asarray(table / np.maximum(np.linalg.norm(table, axis=1, keepdims=True), 1e-12))
+
+
+def mean_of_top(scores: Ragged) -> Array:
+    """The mean of the first `TOP` of each row, or 0 for an empty one."""
+    return np.asarray(scores.padded(0, TOP).sum(axis=1) / np.clip(scores.lengths, 1, TOP))
+
+
+def _scaled(scores: Array, best: Ragged, items: Ragged) -> tuple[Array, Array]:
+    """One source's scores of the candidates: as they are, and over the mean of its user's top.
+
+    No opinion counts as 0. Where even some of a user's best are negative, as a model of distances
+    would have them, the second kind counts from the lowest of those.
+    """
+    tops = best.with_values(scores[best.owners(), best.values].astype(float))
+    floor = tops.padded(0, PER_SOURCE).min(axis=1, initial=0)
+    owners = items.owners()
+    raw = scores[owners, items.values].astype(float)
+    raw = np.where(raw > -np.inf, raw, floor[owners])
+    return raw, (raw - floor[owners]) / np.maximum(mean_of_top(tops) - floor, 1e-30)[owners]

@@ -1,0 +1,59 @@
+"""Scores users on the executors: the sources propose, and the ranker or the votes decide."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from evenhand.models.auto.forest import Forest
+from evenhand.models.auto.proposals import VOTES, Proposals, Proposer, mean_of_top
+from evenhand.ragged import Array, Ragged
+from evenhand.spark.blocks import Block
+
+# The source that orders the items which are no candidates. It has an opinion of every one.
+BEYOND = "als"
+
+
+@dataclass(frozen=True)
+class AutoScorer:
+    proposer: Proposer
+    # Without one, the sources' votes decide.
+    forest: Forest | None = None
+
+    def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
+        found = self.proposer(users.without_truth(), exclude)
+        own = found.items.with_values(self._of_candidates(found))
+        scores = below(own.padded(np.inf).min(axis=1, initial=1), found.scores[BEYOND])
+        scores[own.owners(), found.items.values] = own.values
+        return scores
+
+    def _of_candidates(self, found: Proposals) -> Array:
+        if self.forest is None:
+            return found.features[VOTES]
+        return tempered(found.items.with_values(expit(self.forest.score(found.matrix()))))
+
+
+def tempered(chances: Ragged) -> Array:
+    """Each user's chances, over the square root of the mean of their best.
+
+    Exposure prices are the same for everyone. On bare chances, they would take the whole list of a
+    user whose chances are all small, and leave alone that of a regular.
+    """
+    owners = chances.owners()
+    best_first = chances.with_values(chances.values[np.lexsort((-chances.values, owners))])
+    return np.asarray(chances.values / np.sqrt(mean_of_top(best_first))[owners])
+
+
+def below(ceilings: Array, scores: Array) -> Array:
+    """Squeezes each row of scores, in the same order, between 0 and half its ceiling.
+
+    FA*IR's reserves and a `depth` beyond the candidates are drawn from these.
+    """
+    has_none = scores == -np.inf
+    scores[has_none] = 0
+    scores /= np.maximum(np.abs(scores).max(axis=1, keepdims=True), 1e-30)
+    scores += 1.5
+    scores *= (ceilings / 5).astype(scores.dtype)[:, None]
+    scores[has_none] = -np.inf
+    return scores

@@ -1,0 +1,100 @@
+"""Goes back in a fold's training events, for a model that learns from its own held-out events."""
+
+import datetime as dt
+import hashlib
+import json
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+
+import pandas as pd
+
+from evenhand.config.models import Reading
+from evenhand.config.training import Popularity, Prepare, Rules, Split
+from evenhand.folds.building import build, inner_split
+from evenhand.folds.fold import Fold
+from evenhand.folds.log import NumberedLog
+from evenhand.folds.selection import Selection
+from evenhand.folds.splits import split
+from evenhand.folds.tables import Tables
+from evenhand.models.base import Training, Window
+from evenhand.ragged import Array
+from evenhand.recipes.rules import Rulebook
+from evenhand.spark.blocks import Block
+
+# A shop may close for some weeks, but after so many empty windows its log has a gap.
+MAX_EMPTY_WINDOWS = 4
+
+
+@dataclass
+class Past:
+    """Splits a log's folds again and again, as its split would, and makes each earlier fold once.
+
+    The window before the final fold is then the test fold, and the one before that the validation
+    fold, so that what one has fitted serves the others.
+    """
+
+    log: NumberedLog
+    # Gives a row for each item of the log.
+    describe: Callable[[], pd.DataFrame]
+    prepare: Prepare
+    split: Split
+    zone: dt.tzinfo
+    head: Popularity
+    rules: Rules
+    inputs: Collection[Reading]
+    # Where the earlier fold of each name keeps its tables.
+    tables_of: Callable[[str], Tables]
+    _adopted: dict[str, Training] = field(default_factory=dict)
+    _made: dict[str, Training | None] = field(default_factory=dict)
+    _before: dict[str, Selection] = field(default_factory=dict)
+
+    def adopt(self, fold: Fold) -> Fold:
+        """The same fold, whose training can go back through its `windows`."""
+        self._adopted[_name(fold.selection)] = training = self._linked(fold)
+        return replace(fold, training=training)
+
+    def _linked(self, fold: Fold) -> Training:
+        windows = partial(self._windows, fold.selection)
+        return replace(fold.training, repeats=fold.selection.repeats, windows=windows)
+
+    def _windows(self, selection: Selection) -> Iterator[Window]:
+        empty = 0
+        while empty < MAX_EMPTY_WINDOWS:
+            selection = self._divided(selection)
+            name = _name(selection)
+            if not (training := self._adopted.get(name) or self._fold(name, selection)):
+                empty += 1
+                continue
+            try:
+                yield Window(training, partial(_exclude, Rulebook(self.rules, training.catalogue)))
+            finally:
+                # Nobody will score users with these models.
+                if name not in self._adopted:
+                    training.release()
+
+    def _divided(self, selection: Selection) -> Selection:
+        if (name := _name(selection)) not in self._before:
+            by, days = inner_split(self.split, self.log.has_times), self.prepare.window_days
+            self._before[name] = split(self.log.timelines, selection, by, self.zone, days)
+        return self._before[name]
+
+    def _fold(self, name: str, selection: Selection) -> Training | None:
+        if name not in self._made:
+            asked = {name: selection}, self.head, self.inputs, self.tables_of
+            fold = build(self.log, self._described, *asked).made.get(name)
+            self._made[name] = self._linked(fold) if fold else None
+        return self._made[name]
+
+    @cached_property
+    def _described(self) -> pd.DataFrame:
+        return self.describe()
+
+
+def _name(selection: Selection) -> str:
+    """What tells apart the folds of one log: their cuts."""
+    return hashlib.sha256(json.dumps(selection.to_json()["cuts"]).encode()).hexdigest()[:12]
+
+
+def _exclude(rulebook: Rulebook, users: Block) -> Callable[[Array], None]:
+    return rulebook.exclusions(users).apply

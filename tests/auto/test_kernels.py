@@ -1,0 +1,91 @@
+"""The parts of `auto` that need no Spark."""
+
+import lightgbm
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from evenhand.models.auto.facts import NEVER, Habits, habit_features
+from evenhand.models.auto.fitting import choose
+from evenhand.models.auto.forest import MAX_LEAVES, Forest
+from evenhand.models.auto.model import Auto
+from evenhand.models.auto.scorer import below, tempered
+from evenhand.ragged import Ragged
+from evenhand.spark.blocks import Block
+from evenhand.tables import DAY_MICROS
+
+
+def test_a_forest_scores_the_mean_of_what_lightgbm_predicts():
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(1_500, 5)).astype(np.float32)
+    rows[:, 0] = rows[:, 0].round()
+    # No 32-bit number lies between these neighbours, where LightGBM puts its threshold.
+    rows[:, 1] = 1 + np.float32(2**-23) * random.integers(1, 4, len(rows))
+    signal = rows[:, 0] * rows[:, 2] + (rows[:, 1] == rows[:, 1].max()) + rows[:, 3]
+    labels = signal > random.normal(size=len(rows))
+    shared = {"objective": "binary", "use_missing": False, "num_threads": 1, "verbosity": -1}
+    shapes = {"num_leaves": MAX_LEAVES}, {"num_leaves": 3}, {"min_data_in_leaf": 10_000}
+    boosters = [lightgbm.train(shared | x, lightgbm.Dataset(rows, labels), 20) for x in shapes]
+
+    forest = Forest.mean_of([booster.dump_model() for booster in boosters])
+    expected = np.mean([booster.predict(rows, raw_score=True) for booster in boosters], axis=0)
+    np.testing.assert_allclose(forest.score(rows.T), expected, atol=1e-9)
+
+
+@given(st.lists(st.sets(st.tuples(st.integers(0, 9), st.integers(0, 3))), min_size=1, max_size=4))
+def test_habits_match_a_count_by_hand(timelines):
+    timelines, now = [sorted(timeline) for timeline in timelines], 12
+    block = Block.of(
+        {
+            "history": Ragged.from_rows(sorted({item for _, item in x}) for x in timelines),
+            "visits": Ragged.from_rows([item for _, item in x] for x in timelines),
+            "times": Ragged.from_rows(([d * DAY_MICROS for d, _ in x] for x in timelines), "int64"),
+        }
+    )
+    found = habit_features(Habits.of(block), Ragged.from_rows([range(4)] * len(timelines)), now)
+    for user, timeline in enumerate(timelines):
+        baskets = {day for day, _ in timeline}
+        for item in range(4):
+            days = [day for day, visited in timeline if visited == item]
+            expected = {
+                "visits": len(days),
+                "share_of_baskets": len(days) / (len(baskets) + 1),
+                "baskets_since": sum(day > days[-1] for day in baskets) if days else NEVER,
+                "days_since": now - days[-1] if days else NEVER,
+                "usual_gap": np.diff(days).mean() if days[1:] else NEVER,
+                "14_days": sum(0.5 ** ((now - day) / 14) for day in days),
+            }
+            own = {name: found[f"repeat/{name}"][4 * user + item] for name in expected}
+            assert own == pytest.approx(expected)
+
+
+def test_only_a_clear_lead_takes_the_lists_from_the_usual_method():
+    usual = np.tile([0.0, 0.5], 200)
+    lucky = usual[::-1] + np.eye(1, 400)[0]
+    assert lucky.mean() > usual.mean()
+    assert choose({"ranker": usual, "ease": lucky}, "ranker") == "ranker"
+    assert choose({"ranker": usual, "ease": lucky, "als": usual + 0.1}, "ranker") == "als"
+    assert choose({"als": usual * 0, "blend": usual * 0}, "blend") == "blend"
+
+
+def test_other_items_keep_their_order_below_every_candidate():
+    scores = np.array([[3, -np.inf, -3, 0], [-np.inf] * 4], np.float32)
+    squeezed = below(np.array([0.01, 1]), scores)
+    assert 0.01 > squeezed[0, 0] > squeezed[0, 3] > squeezed[0, 2] > 0
+    assert np.isinf(squeezed).tolist() == [[False, True, False, False], [True] * 4]
+
+
+def test_chances_a_hundred_times_smaller_score_ten_times_less():
+    regular = np.linspace(0.01, 0.5, 30)
+    scores = tempered(Ragged.from_rows([regular, [], regular / 100], float))
+    np.testing.assert_allclose(scores[:30], regular / np.sqrt(regular[-10:].mean()))
+    np.testing.assert_allclose(scores[30:], scores[:30] / 10)
+
+
+def test_extra_sources_get_names_of_their_own_and_say_what_they_need():
+    model = Auto(extra_sources=[{"type": "popgeonn"}, {"type": "als", "input": "counts"}])
+    assert {"als", "als_2", "popgeonn"} <= model.sources(repeats=False).keys()
+    assert any(part.needs_coordinates for part in model.parts())
+    assert "counts" in {part.input for part in model.parts()}
+    assert ["repeat" in model.sources(repeats) for repeats in (False, True)] == [False, True]

@@ -1,0 +1,85 @@
+"""What `auto` learns from folds on Spark, and what it must not."""
+
+import numpy as np
+import pytest
+
+from evenhand.api.folding import folds_for
+from evenhand.config.recipe import Recipe
+from evenhand.folds.building import FINAL, TEST
+from evenhand.metrics.accuracy import among
+from evenhand.models.auto import fitting
+from evenhand.models.auto.model import Auto
+from evenhand.recipes.retrieval import Retrieval, retrieve
+from evenhand.spark.blocks import Block
+from tests.auto.support import CUT, ITEMS, WINDOW, shop
+
+RECIPE = Recipe(model=Auto(), rerank=())
+
+
+@pytest.fixture(autouse=True)
+def one_window(monkeypatch):
+    monkeypatch.setattr(fitting, "MAX_WINDOWS", 1)
+
+
+def fitted_on(spark, events, partitions=1, name=TEST, recipe=RECIPE, **split):
+    """A fold's training, `auto` as fitted on it, and its candidates in the order of the users."""
+    before = spark.conf.get("spark.sql.shuffle.partitions")
+    spark.conf.set("spark.sql.shuffle.partitions", partitions)
+    try:
+        folded = folds_for(events, [recipe], split=split, only=[name], spark=spark)
+        training = folded.folds[name].training
+        fitted = training.fit(recipe.model)
+        rows = retrieve(fitted, training, Retrieval(10, 10, recipe.rules)).toPandas()
+    finally:
+        spark.conf.set("spark.sql.shuffle.partitions", before)
+    return training, fitted, Block.of(dict(rows.sort_values("user").items()))
+
+
+def test_neither_events_after_the_cut_nor_partitions_change_features_trees_or_lists(spark):
+    events = shop()
+    changed, later = events.copy(), events["time"] >= CUT
+    # Other items, some of them new, and every third one returned.
+    changed.loc[later, "item"] = np.random.default_rng(1).integers(ITEMS + 20, size=later.sum())
+    changed.loc[later & (events.index % 3 == 0), "value"] = -1
+    (training, fitted, lists), (other_training, other, other_lists) = (
+        fitted_on(spark, events, 1, days=WINDOW),
+        fitted_on(spark, changed.sample(frac=1, random_state=0), 3, days=WINDOW),
+    )
+    assert fitted.account.method == "ranker"
+    assert lists.ragged("truth").tolist() != other_lists.ragged("truth").tolist()
+
+    (examples,), (others,) = (
+        fitting.labelled_windows(RECIPE.model, x) for x in (training, other_training)
+    )
+    np.testing.assert_array_equal(examples.features, others.features)
+    np.testing.assert_array_equal(examples.labels, others.labels)
+    np.testing.assert_equal(fitted.scorer.proposer.items, other.scorer.proposer.items)
+    np.testing.assert_equal(fitted.scorer.forest, other.scorer.forest)
+    assert fitted.account == other.account
+    for column in ("items", "scores"):
+        assert lists.ragged(column).tolist() == other_lists.ragged(column).tolist()
+
+
+def test_on_pure_noise_it_does_no_better_than_chance_and_does_not_think_so(spark):
+    """A feature that had seen its label's window would make the ranker's own figure soar."""
+    events = shop()
+    events["item"] = np.random.default_rng(2).integers(ITEMS, size=len(events))
+    _, fitted, lists = fitted_on(spark, events, days=WINDOW)
+
+    items, truth, history = (lists.ragged(name) for name in ("items", "truth", "history"))
+    expected = (items.lengths * truth.lengths / (ITEMS - history.lengths)).sum()
+    assert among(items, truth).sum() == pytest.approx(expected, abs=3 * np.sqrt(expected))
+    believed = fitted.account.ndcg
+    assert believed["ranker"] < 1.3 * believed["blend"]
+
+
+@pytest.mark.parametrize(
+    ("columns", "days", "reason"),
+    [(["user", "item", "time"], 1_000, "too short"), (["user", "item"], None, "a ranker needs")],
+)
+def test_with_little_to_learn_from_it_blends_and_says_why(spark, columns, days, reason):
+    events = shop(users=40)[columns]
+    _, fitted, lists = fitted_on(spark, events, name=FINAL, days=days)
+    assert fitted.account.method != "ranker"
+    assert reason in fitted.account.warnings[0]
+    assert (lists["depth"] == 10).all()
