@@ -70,6 +70,20 @@ def test_the_split_follows_the_warm_test_users(init, tmp_path, warm_users, metho
     assert load_pipeline(Path("log.yaml")).split.method == method
 
 
+@pytest.mark.parametrize(
+    ("returns_on", "to", "days", "repeats"),
+    [("2024-06-30", "B", 7, False), ("2024-06-20", "B", 14, False), ("2024-06-30", "A", 7, True)],
+)
+def test_the_days_and_repeats_follow_how_users_return(
+    init, tmp_path, returns_on, to, days, repeats
+):
+    visits = [f"u{n},{x}" for n in range(250) for x in ("A,2024-01-01", f"{to},{returns_on}")]
+    init(write(tmp_path / "log.csv", HEADER, *visits, "last,A,2024-06-30"))
+    pipeline = load_pipeline(Path("log.yaml"))
+    assert (pipeline.split.days, pipeline.rules.repeats) == (days, repeats)
+    assert (pipeline.model.type, pipeline.rules.fallback) == ("auto", "trending")
+
+
 def test_it_names_what_it_could_not_decide(init, tmp_path):
     write(tmp_path / "log.csv", "customer_id,visitor_id,ware,am", "1,2,A,01/02/2024")
     _, printed = init("log.csv")
@@ -256,7 +270,7 @@ def test_titles_come_from_the_log_and_postage_can_be_blocked(init, tmp_path):
     assert dict(events("item", "title")) == titles
     file = Path("log.yaml")
     assert load_pipeline(file).rules.block == ()
-    file.write_text(file.read_text().replace("# rules:", "rules:"))
+    file.write_text(file.read_text().replace("# block:", "block:"))
     assert load_pipeline(file).rules.block == ("007",)
 
 

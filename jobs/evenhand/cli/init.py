@@ -167,6 +167,10 @@ def _decided(log: str, proposal: "Proposal") -> Iterator[tuple[str, str]]:
     if items := proposal.items:
         title = items.columns.title
         yield "items", items.path + (f" (titles from {title})" if title else "")
-    if proposal.warm_users is not None:
+    if proposal.repeats:
+        yield "repeats", f"allowed: they are {proposal.repeat_share:.0%} of the newest visits"
+    if proposal.days:
+        yield "split", f"the last {proposal.days} days"
+    elif proposal.warm_users is not None:
         warm = f"by time, {proposal.warm_users:,} test users of the sample have a history"
         yield "split", f"{proposal.split_method} ({warm})"

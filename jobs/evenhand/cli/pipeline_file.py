@@ -30,22 +30,31 @@ def pipeline_file(name: str, source: Source, proposal: Proposal, folder: Path) -
     if not proposal.has_times:
         yield from _comment(WITHOUT_TIMES, "")
         yield "split: {method: last_per_user}"
+    elif proposal.days:
+        yield f"split: {{method: time, days: {proposal.days}}}   # held out for the metrics"
     elif proposal.split_method == "last_per_user":
         yield f"# A split by time would leave only {proposal.warm_users} test users with a history."
         yield "split: {method: last_per_user}"
     else:
         yield "split: {method: time}   # the metrics come from the newest fifth of the events"
-    yield "model: {type: als}"
+    yield "model: {type: auto}   # several models and a learned ranker; als alone is quicker"
     yield "k: 10   # items in each list"
     yield ""
+    yield from _rules(proposal)
+    yield ""
+    yield RECOMMENDED_CHAIN_YAML
+
+
+def _rules(proposal: Proposal) -> Iterator[str]:
+    yield "rules:"
+    fallback = "trending" if proposal.has_times else "popular"
+    yield f"  fallback: {fallback}   # for users without a history, and to fill short lists"
+    if proposal.repeats:
+        yield f"  repeats: true   # {proposal.repeat_share:.0%} of the newest visits are repeats"
     if proposal.non_products:
         names = ", ".join(dict.fromkeys(proposal.non_products.values()))
-        yield from _comment(
-            f"These look like no products: {names}. To keep them off the lists:", ""
-        )
-        yield f"# rules: {{block: {_yaml(list(proposal.non_products))}}}"
-        yield ""
-    yield RECOMMENDED_CHAIN_YAML
+        yield from _comment(f"These look like no products: {names}. To keep them off the lists:")
+        yield f"  # block: {_yaml(list(proposal.non_products))}"
 
 
 def _source(source: Source, proposal: Proposal, folder: Path) -> Iterator[str]:

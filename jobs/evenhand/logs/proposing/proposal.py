@@ -11,7 +11,7 @@ from evenhand.config.source import Items, Source, Validation
 from evenhand.config.training import Split
 from evenhand.errors import InputError
 from evenhand.logs.ingesting import mapping
-from evenhand.logs.proposing import conditions, titles
+from evenhand.logs.proposing import conditions, rhythm, titles
 from evenhand.logs.proposing.conditions import Condition
 from evenhand.logs.proposing.roles import NONE, Roles, choose_roles
 from evenhand.logs.proposing.sample import take_sample
@@ -19,8 +19,6 @@ from evenhand.logs.reading.columns import loose
 from evenhand.logs.reading.files import File, list_files
 from evenhand.logs.reading.table import Table
 from evenhand.storage import Location
-
-ENOUGH_WARM_USERS = 200
 
 
 @dataclass
@@ -36,6 +34,9 @@ class Proposal:
     non_products: dict[str, str] = field(default_factory=dict)
     # Test users of a time split who also have training events.
     warm_users: int | None = None
+    # For `split.days`, if some such window has enough of them.
+    days: int | None = None
+    repeat_share: float = 0.0
     remarks: list[str] = field(default_factory=list)
 
     @property
@@ -51,8 +52,12 @@ class Proposal:
         return " or ".join(tests)
 
     @property
+    def repeats(self) -> bool:
+        return self.repeat_share > rhythm.MOSTLY
+
+    @property
     def split_method(self) -> str:
-        has_few = self.warm_users is not None and self.warm_users < ENOUGH_WARM_USERS
+        has_few = self.warm_users is not None and self.warm_users < rhythm.ENOUGH_WARM_USERS
         return "time" if self.has_times and not has_few else "last_per_user"
 
 
@@ -155,6 +160,8 @@ def _study_rows(proposal: Proposal, sample: pd.DataFrame, flags: pd.DataFrame) -
     proposal.types = list(dict.fromkeys(kind.strip().lower() for kind in common))
     if proposal.has_times and not proposal.roles.questions:
         proposal.warm_users = _warm_test_users(likes.drop_duplicates())
+        proposal.repeat_share = rhythm.repeat_share(likes)
+        proposal.days = rhythm.held_out_days(likes, proposal.repeats)
     return events
 
 
