@@ -1,0 +1,165 @@
+"""The tables of docs/auto.md: `auto` against `als` and its other sources, on the real logs.
+
+Name logs to measure only those. With --validation it measures the window before the test window,
+which is where defaults are picked.
+"""
+
+import argparse
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.harness import real_data
+from evenhand.api.folding import folds_for
+from evenhand.config.recipe import Recipe
+from evenhand.folds.building import TEST, VALIDATION
+from evenhand.metrics.accuracy import ndcg
+from evenhand.metrics.intervals import Paired
+from evenhand.ragged import Ragged
+from evenhand.recipes.candidates import propose
+from evenhand.recipes.measuring import TEST_USERS, measure
+from evenhand.recipes.resolving import resolve
+
+SOURCES = ("als", "trending", "ease", "sequence", "repeat")
+BUDGETS = {"5%": 0.05, "2%": 0.02}
+WITH_HISTORY = f"{TEST_USERS} and size(history) > 0"
+
+
+def events_of(table: pd.DataFrame, user, item, time, unit: str | None = None) -> pd.DataFrame:
+    times = pd.to_datetime(table[time], unit=unit)
+    return pd.DataFrame({"user": table[user], "item": table[item], "time": times})
+
+
+def retail(data: Path) -> pd.DataFrame:
+    days = sorted((data / "online-retail").glob("*.csv"))
+    lines = pd.concat(pd.read_csv(day, dtype={"StockCode": str}) for day in days)
+    sales = lines[lines["CustomerID"].notna() & (lines["Quantity"] > 0)]
+    return events_of(sales, "CustomerID", "StockCode", "InvoiceDate")
+
+
+def tweets(data: Path) -> pd.DataFrame:
+    ratings = pd.read_csv(data / "movietweetings/ratings.dat", sep=":", header=None)
+    return events_of(ratings, 0, 2, 6, "s")
+
+
+def checkins(data: Path) -> pd.DataFrame:
+    visits = pd.read_csv(data / "petaling-jaya/checkins.csv")
+    return events_of(visits, "user_id", "venue_id", "timestamp", "s")
+
+
+def films(data: Path) -> pd.DataFrame:
+    ratings = pd.read_csv(data / "ml-latest-small/ratings.csv")
+    return events_of(ratings, "userId", "movieId", "timestamp", "s")
+
+
+def groceries(data: Path) -> pd.DataFrame:
+    """A third of the households, and the products that they bought five times or more."""
+    lines = pd.read_parquet(data / "complete-journey/transactions.parquet")
+    lines = lines[(lines["quantity"] > 0) & (lines["household_id"] % 3 == 0)]
+    lines = lines[lines.groupby("product_id")["quantity"].transform("size") >= 5]
+    return events_of(lines, "household_id", "product_id", "transaction_timestamp")
+
+
+@dataclass(frozen=True)
+class Protocol:
+    read: Callable[[Path], pd.DataFrame]
+    split: dict
+    # The log is ended this many days before its last day, for one measurement each.
+    cut_offs: tuple[int, ...] = (0,)
+    repeats: bool = False
+
+    def recipe(self, model: str, *steps: dict) -> Recipe:
+        return Recipe(model={"type": model}, rerank=steps, rules={"repeats": self.repeats})
+
+    def events(self, cut_off: int) -> pd.DataFrame:
+        events = self.read(real_data())
+        end = events["time"].max().normalize() + pd.Timedelta(days=1 - cut_off)
+        kept = events[events["time"] < end].reset_index(drop=True)
+        return kept.assign(time=kept["time"].astype("datetime64[s]").astype(int))
+
+
+LOGS = {
+    "retail": Protocol(retail, {"days": 14}, (0, 90, 180)),
+    "retail-repeats": Protocol(retail, {"days": 14}, (0, 90, 180), repeats=True),
+    "movietweetings": Protocol(tweets, {"days": 7}, (0, 40)),
+    "petaling-jaya": Protocol(checkins, {"days": 60}),
+    "films": Protocol(films, {"method": "last_per_user"}),
+    "journey": Protocol(groceries, {"days": 14}),
+    "journey-repeats": Protocol(groceries, {"days": 14}, repeats=True),
+}
+
+
+def measure_once(log: Protocol, cut_off: int, on: str) -> tuple[pd.DataFrame, pd.Series]:
+    """For each label, every user's part of the mean nDCG; and the coverage of their lists."""
+    models = [name for name in ("auto", *SOURCES) if log.repeats or name != "repeat"]
+    # The metrics have a baseline of their own that is called trending.
+    plain = {name.upper(): log.recipe(name) for name in models}
+    budgeted = {
+        label: log.recipe("auto", {"type": "prices", "max_ndcg_loss": loss})
+        for label, loss in BUDGETS.items()
+    }
+    asked = [*plain.values(), *budgeted.values()]
+    folds = folds_for(log.events(cut_off), asked, split=log.split, only={on, VALIDATION}).folds
+    fold, accounts = folds[on], []
+    propose(asked, fold, lambda fitted: accounts.append(fitted.account))
+    resolved = {label: resolve(each, folds[VALIDATION]) for label, each in budgeted.items()}
+    recipes = plain | {label: each.recipe for label, each in resolved.items()}
+    found = measure(recipes, fold, where=WITH_HISTORY, keep_lists=True)
+
+    ids = fold.log.users.toPandas().set_index("user")["id"]
+    lists = found.lists.drop("history").toPandas()
+    truth, k = Ragged.from_rows(lists["truth"]), asked[0].k
+    scores = {x: ndcg(Ragged.from_rows(lists[found.columns[x]]), truth, k) for x in recipes}
+    parts = pd.DataFrame(scores, ids[lists["user"]]).rename(columns=str.lower) / len(lists)
+    coverage = {x.lower(): found.evaluation.metrics[x]["coverage"] for x in recipes}
+    chosen = ", ".join(
+        f"{label} buys {each.budget.strength} and costs {1 - ratio(parts, label, 'auto')[0]:.1%}"
+        for label, each in resolved.items()
+    )
+    print(f"  {cut_off} days back: {len(lists)} users, {accounts[0].method}, {chosen}", flush=True)
+    return parts, pd.Series(coverage)
+
+
+def ratio(parts: pd.DataFrame, label: str, to: str) -> np.ndarray:
+    """One label's nDCG over another's, and the ends of its paired 95% interval."""
+    change = Paired.of(parts[to].to_numpy(), parts[label].to_numpy()).relative_change()
+    return 1 + np.array(change[:3])
+
+
+def report(name: str, on: str) -> None:
+    print(name, flush=True)
+    log = LOGS[name]
+    each_parts, coverages = zip(*(measure_once(log, x, on) for x in log.cut_offs), strict=True)
+    # A user who is tested at several cut-offs is still one observation.
+    parts = pd.concat(each_parts).groupby(level=0).sum() / len(log.cut_offs)
+    coverage = sum(coverages)
+    best = parts.filter(SOURCES).sum().idxmax()
+
+    def shown(label: str, to: str) -> str:
+        return "{:.2f} ({:.2f} to {:.2f})".format(*ratio(parts, label, to))
+
+    print(f"  als has nDCG {parts['als'].sum():.4f}. As multiples of its nDCG and coverage:")
+    for label in parts.columns.drop("als"):
+        print(f"    {label:<10}{shown(label, 'als')}  {coverage[label] / coverage['als']:5.1f}")
+    print(f"  auto over its best source, {best}: {shown('auto', best)}")
+    for label in BUDGETS:
+        change, low, high = 1 - ratio(parts, label, "auto")
+        print(f"  the budget of {label} costs {change:.1%} ({high:.1%} to {low:.1%})", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("logs", nargs="*", metavar="LOG", help=", ".join(LOGS))
+    parser.add_argument("--validation", action="store_true")
+    given = parser.parse_args()
+    if unknown := set(given.logs) - set(LOGS):
+        parser.error(f"no such log: {', '.join(unknown)}")
+    for name in given.logs or LOGS:
+        report(name, VALIDATION if given.validation else TEST)
+
+
+if __name__ == "__main__":
+    main()
