@@ -38,7 +38,7 @@ def user_of(row):
 
 @pytest.mark.parametrize(
     ("name", "export"),
-    [("shop-2024-01-01/events.csv", export) for export in EXPORTS]
+    [(name, export) for name in ("events.csv", "shop-2024-01-01/events.csv") for export in EXPORTS]
     + [("2024-01-01/events.csv", "each day"), ("from-2024-01-01.csv", "the last three days")],
 )
 def test_a_nightly_export_under_one_name_keeps_every_day_once(tmp_path, name, export):
@@ -49,6 +49,12 @@ def test_a_nightly_export_under_one_name_keeps_every_day_once(tmp_path, name, ex
         found = ingested(write(tmp_path / name, HEADER, *rows))
         assert users(found) == sorted(written)
         assert found.note.counts["rows"] == len(written)
+
+
+def test_a_row_dated_1970_does_not_make_a_new_day_look_like_a_correction(tmp_path):
+    first = users(ingested(write(tmp_path / "events.csv", HEADER, *day_rows(1))))
+    found = ingested(write(tmp_path / "events.csv", HEADER, *day_rows(2), "zero,A,1970-01-01"))
+    assert users(found) == sorted([*first, *map(user_of, day_rows(2))])
 
 
 def test_an_export_that_loses_its_ratings_does_not_take_the_earlier_ones_along(tmp_path):
@@ -159,6 +165,17 @@ def test_a_broken_archive_in_place_of_a_file_loses_nothing(logs):
     with pytest.raises(InputError, match=r"Cannot read .*02\.csv\.gz"):
         ingested(logs)
     day.with_suffix(".csv.gz").unlink()
+    found = ingested(logs)
+    assert users(found) == ["u1", "u2", "u3"]
+    assert "events kept: 2024-01-02.csv" in found.warnings
+
+
+def test_an_archive_of_no_bytes_in_place_of_a_file_loses_nothing(logs):
+    ingested(logs)
+    archive = (logs / "2024-01-02.csv").rename(logs / "2024-01-02.csv.gz")
+    archive.write_bytes(b"")
+    assert users(ingested(logs)) == ["u1", "u2", "u3"]
+    archive.unlink()
     found = ingested(logs)
     assert users(found) == ["u1", "u2", "u3"]
     assert "events kept: 2024-01-02.csv" in found.warnings

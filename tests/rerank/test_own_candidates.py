@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from evenhand import api
+from evenhand.cli.rerank import _parse
 from evenhand.cli.rerank import rerank as command
 from evenhand.errors import InputError, naming
 from tests.rerank.support import reranked, users_of, world
@@ -53,6 +54,11 @@ def test_the_command_reranks_files_and_keeps_ids_as_written(spark, tmp_path, cap
 def test_the_command_refuses_before_it_reads(to, step, message):
     with pytest.raises(InputError, match=message):
         command("scores.csv", "logs/*.csv", to, [step])
+
+
+def test_a_step_names_its_groups_as_a_pipeline_file_does():
+    step = _parse("{type: fair, column: seller, p: {NO: 0.3, 007: 0.2}}")
+    assert step["p"] == {"NO": 0.3, "007": 0.2}
 
 
 def test_pagerank_follows_the_order_of_events(spark):

@@ -82,7 +82,8 @@ def test_a_comparison_trains_each_model_once_a_fold_and_records_every_point(
     assert "Prices + FA*IR p 0.3" in page
     assert page.count("<h3>User ") == 3
     assert "Comparison It publishes nothing. Nothing is live." in Page(page).text
-    assert "nDCG on validation" in page
+    assert "<th>Setting</th><th>nDCG on validation</th>" in page
+    assert page.count("<b>picked</b>") > len(found.picked) > 0
     offered = [unescape(lines) for lines in re.findall("<pre>(.*?)</pre>", page, re.DOTALL)]
     for lines, point in zip(offered, found.picked, strict=True):
         (tmp_path / "shop.yaml").write_text(f"name: shop\nsource: {{path: log.csv}}\n{lines}")
