@@ -56,6 +56,10 @@ class Ragged(NamedTuple):
         """Each value's place in its row, from 0."""
         return np.arange(len(self.values)) - np.repeat(self.offsets[:-1], self.lengths)
 
+    def pair_keys(self) -> NDArray[np.int64]:
+        """An integer for each value that sorts by row, then by value. Its low half is the value."""
+        return self.owners() << 32 | self.values
+
     def with_values(self, values: Array) -> Ragged:
         return Ragged(self.offsets, values)
 

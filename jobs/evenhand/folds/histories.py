@@ -110,7 +110,7 @@ def _rated(block: Block, among: Array) -> Array:
 def _once_an_instant(events: Ragged, times: Array, among: Array) -> Array:
     """Marks the events in `among`, less those with the user, item and time of the one before."""
     places, own = np.flatnonzero(among), events.where(among)
-    repeated = (np.diff(_pair_keys(own)) == 0) & (np.diff(times[places]) == 0)
+    repeated = (np.diff(own.pair_keys()) == 0) & (np.diff(times[places]) == 0)
     marked = among.copy()
     marked[places[1:][repeated]] = False
     return marked
@@ -119,12 +119,12 @@ def _once_an_instant(events: Ragged, times: Array, among: Array) -> Array:
 def _distinct(events: Ragged, among: Array) -> Ragged:
     """Each row's items in `among`, once each and ascending."""
     firsts = events.where(first_visits(events, among))
-    return firsts.with_values(np.sort(_pair_keys(firsts)).astype(np.int32))
+    return firsts.with_values(np.sort(firsts.pair_keys()).astype(np.int32))
 
 
 def _places(distinct: Ragged, events: Ragged, among: Array) -> Array:
     """For each event in `among`, the place of its item in `distinct`."""
-    return np.searchsorted(_pair_keys(distinct), _pair_keys(events.where(among)))
+    return np.searchsorted(distinct.pair_keys(), events.where(among).pair_keys())
 
 
 def _latest(distinct: Ragged, events: Ragged, among: Array) -> Array:
@@ -132,11 +132,6 @@ def _latest(distinct: Ragged, events: Ragged, among: Array) -> Array:
     latest = np.zeros(len(distinct.values), np.int64)
     np.maximum.at(latest, _places(distinct, events, among), np.flatnonzero(among))
     return latest
-
-
-def _pair_keys(events: Ragged) -> Array:
-    """One integer for each event, which sorts by row and then by item. The item is its low half."""
-    return events.owners() << 32 | events.values
 
 
 def first_visits(events: Ragged, among: Array, unless: Array | None = None) -> Array:

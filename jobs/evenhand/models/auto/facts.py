@@ -42,7 +42,7 @@ class Habits:
     def of(users: Block) -> Habits:
         history, visits = users.ragged("history"), users.ragged("visits")
         times, owners = users.ragged("times").values, visits.owners()
-        places = np.searchsorted(pair_keys(history), pair_keys(visits))
+        places = np.searchsorted(history.pair_keys(), visits.pair_keys())
         first, last = np.full(len(history.values), len(places)), np.zeros(len(history.values), int)
         np.minimum.at(first, places, np.arange(len(places)))
         np.maximum.at(last, places, np.arange(len(places)))
@@ -56,11 +56,6 @@ class Habits:
         offsets = self.visits.offsets
         places = np.where(self.visits.lengths > 0, offsets[1:] - 1 if newest else offsets[:-1], -1)
         return np.append(values, 0)[places]
-
-
-def pair_keys(items: Ragged) -> Array:
-    """One integer for each item of each row, which sorts by row and then by item."""
-    return items.owners() << 32 | items.values
 
 
 @dataclass(frozen=True)
@@ -141,7 +136,7 @@ def user_features(habits: Habits, items: Features, now: float | None) -> Feature
 def habit_features(habits: Habits, candidates: Ragged, now: float | None) -> Features:
     """How often and how lately each candidate's user has visited it."""
     history, owners = habits.history, habits.history.owners()
-    known, wanted = np.append(pair_keys(history), np.iinfo(np.int64).max), pair_keys(candidates)
+    known, wanted = np.append(history.pair_keys(), np.iinfo(np.int64).max), candidates.pair_keys()
     places = np.searchsorted(known, wanted)
     places[known[places] != wanted] = -1
 
