@@ -60,7 +60,8 @@ def evenhand(pairs: Path, lists: Path, distributed: bool = False) -> float:
     grouped = spark.read.parquet(str(lists) + ".timelines")
     counts, censuses = take_census(grouped, {"all": Selection()}, ITEMS)
     census = censuses["all"]
-    catalogue = build_catalogue(census, pd.DataFrame({"allowed": [True] * ITEMS}))
+    items = pd.DataFrame({"id": np.arange(ITEMS).astype(str), "allowed": True})
+    catalogue = build_catalogue(census, items)
     frame = histories(grouped, Selection(), fold_numbers(census), catalogue.size, ["binary"])
     frame.write.mode("overwrite").parquet(str(lists) + ".histories")
     training = Training(spark.read.parquet(str(lists) + ".histories"), catalogue, counts["users"])
