@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 from mlflow import MlflowClient
+from mlflow.store.artifact import s3_artifact_repo
 
 from evenhand.airflow.processes import Processes
 from evenhand.tracking.database import default_store
@@ -42,6 +43,9 @@ def server(request, tmp_path, monkeypatch):
             variables = start_s3(processes, tmp_path / "s3") | {"AWS_EC2_METADATA_DISABLED": "true"}
             for name, value in variables.items():
                 monkeypatch.setenv(name, value)
+            # boto3 would keep the keys of an earlier test's S3 server, and MLflow its address.
+            monkeypatch.setattr("boto3.DEFAULT_SESSION", None)
+            s3_artifact_repo._cached_get_s3_client.cache_clear()
             options = ("--no-serve-artifacts", "--default-artifact-root", "s3://shop/mlflow")
         with mlflow_server(tmp_path / "server", port, *options):
             uri = f"http://127.0.0.1:{port}"
