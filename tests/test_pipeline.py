@@ -12,7 +12,7 @@ from evenhand.cli.app import app
 from evenhand.logs.synthetic import synthetic_log
 
 DATE, END = "2024-01-20", pd.Timestamp("2024-01-21T00:00Z")
-BLOCKED, SOLD_OUT = "i0", "i1"
+BLOCKED, SOLD_OUT, LAUNCHED = "i0", "i1", "i160"
 SETTINGS = {
     "name": "shop",
     "source": {
@@ -25,7 +25,11 @@ SETTINGS = {
     "model": {"type": "als", "factors": 8, "l2": 5, "iterations": 5, "input": "counts"},
     "popularity": {"popcount": {"weight": "type", "recency": "linear"}},
     "rerank": [{"type": "eqnet", "lambda": 10}, {"type": "fair", "p": 0.5}],
-    "rules": {"block": [BLOCKED]},
+    "rules": {
+        "block": [BLOCKED],
+        "max_per": {"aisle": 3},
+        "pin": [{"item": LAUNCHED, "rank": 2, "from": DATE}, {"item": "i9", "until": "2024-01-19"}],
+    },
 }
 
 
@@ -40,7 +44,8 @@ def log():
 
 def run(folder, log, partitions):
     log.to_parquet(folder / "log.parquet")
-    items = pd.DataFrame({"item": [f"i{number}" for number in range(160)]})
+    items = pd.DataFrame({"item": [f"i{number}" for number in range(161)]})
+    items["Aisle"] = items.index % 8
     items.assign(in_stock=items["item"] != SOLD_OUT).to_csv(folder / "items.csv", index=False)
     config = folder / "shop.yaml"
     config.write_text(yaml.safe_dump(SETTINGS | {"spark": {"partitions": partitions}}))
@@ -84,9 +89,19 @@ def test_lists_are_full_and_obey_the_rules(night, log):
     assert lists.groupby("user").size().to_dict() == dict.fromkeys(known["user"], 10)
     assert not lists["item"].isin([BLOCKED, SOLD_OUT]).any()
     assert lists.merge(known, on=["user", "item"]).empty
+    assert lists.groupby(["user", lists["item"].str[1:].astype(int) % 8]).size().max() == 3
+    pinned = lists[(lists["rank"] == 2) | (lists["source"] == "pin")]
+    assert pinned[["item", "source"]].drop_duplicates().to_numpy().tolist() == [[LAUNCHED, "pin"]]
+
+
+def test_the_cost_of_the_rules_is_a_step_of_its_own(night):
+    metrics, counts = night[0]["metrics"], night[0]["counts"]
+    assert metrics["final"] == metrics["3_rules"]
+    assert metrics["3_rules"]["ndcg_at_10"] < metrics["2_fair"]["ndcg_at_10"]
+    assert 0 < counts["lists_where_rules_overrode_fair"] < counts["users"]
 
 
 def test_users_whom_the_model_cannot_serve_get_a_labelled_fallback(night):
-    sources = night[1].groupby("user")["source"].agg(set)
+    sources = night[1].query("source != 'pin'").groupby("user")["source"].agg(set)
     assert sources["007"] == sources["7"] == {"popular"}
     assert (sources == {"model"}).mean() > 0.8

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from evenhand.deferred import np, pd
@@ -14,9 +15,37 @@ if TYPE_CHECKING:
     from evenhand.config.training import Fallback
 
 
+# The columns of the items file that can also be called by their role.
+TEXT_ROLES = ("category", "title", "region")
+# What is counted of an item's training events, and so is 0 for one without any.
+COUNTED = ("users", "events", "trend", "popcount", "pagerank")
+
+
 def attribute_column(name: str) -> str:
     """Where `Catalogue.items` keeps a column of the items file, as text, under its own header."""
     return f"attribute:{name.strip().casefold()}"
+
+
+def column_names(items: pd.DataFrame) -> dict[str, str]:
+    """The names by which settings can call columns of the items file, and where each is kept."""
+    prefix = attribute_column("")
+    headers = {own.removeprefix(prefix): own for own in items if own.startswith(prefix)}
+    return {role: role for role in TEXT_ROLES if role in items} | headers
+
+
+def require_column(items: pd.DataFrame, name: str, setting: str) -> None:
+    known = column_names(items)
+    if name.strip().casefold() not in known:
+        others = f"It has {', '.join(list(known)[:30])}." if known else "Name that file in `items`."
+        raise InputError(
+            f"{setting} names {name!r}, which is no column of the items file. {others}"
+        )
+
+
+def column_of(items: pd.DataFrame, name: str) -> pd.Series:
+    """A column of the items file, by its header or its role. It is empty where an item has none."""
+    require_column(items, name, "A rule")
+    return items[column_names(items)[name.strip().casefold()]].fillna("").astype(str).str.strip()
 
 
 @dataclass(frozen=True)
@@ -32,12 +61,24 @@ class Catalogue:
 
     items: pd.DataFrame
     training_users: int
-    # Rows of `items`, plus the items that only test events know.
+    # Rows of `items`, plus the untrained items.
     numbered_items: int
     # Over training and test events together, as PopC is defined.
     category_events: dict[str, int] = field(default_factory=dict)
     # In how many days a visit's part in `trend` halves. None stands for never.
     half_life_days: float | None = None
+    # The items that are numbered after `items`, since only held-out events, dislikes or the items
+    # file know them. Models never see these.
+    untrained: pd.DataFrame | None = None
+
+    @cached_property
+    def widened(self) -> Catalogue:
+        """The catalogue of all numbered items, in which the untrained ones are long tail."""
+        if self.untrained is None or self.untrained.empty:
+            return self
+        nothing = dict.fromkeys(self.items.columns.intersection(COUNTED), 0)
+        parts = [self.items, self.untrained.assign(**nothing, tail=True)]
+        return replace(self, items=pd.concat(parts, ignore_index=True), untrained=None)
 
     @property
     def size(self) -> int:
@@ -74,9 +115,9 @@ class Catalogue:
         return self.trend if fallback == "trending" else self.pop / self.training_users
 
     def ranking(self, fallback: Fallback) -> NDArray[np.int32]:
-        """The allowed items, from the highest of those scores down."""
+        """The allowed items that have users, from the highest of those scores down."""
         order = np.argsort(-self.shares(fallback), kind="stable").astype(np.int32)
-        return order[self.items["allowed"].to_numpy(bool)[order]]
+        return order[(self.items["allowed"].to_numpy(bool) & (self.pop > 0))[order]]
 
     @property
     def coordinates(self) -> NDArray[np.float64] | None:

@@ -27,6 +27,9 @@ DAY_MICROS = 86_400_000_000
 # aligned with `truth`. With `rules.repeats`, `disliked` follows where the log has dislikes.
 HISTORIES = "user int, history array<int>, truth array<int>, also_seen array<int>"
 
+# This follows where a fold has untrained items: those of them that the user has met.
+SEEN_UNTRAINED = "seen_untrained array<int>"
+
 # These follow where a model `reads_times`: the timelines' `key`, and the events behind `history`,
 # oldest first. An item is there once for each instant at which the user took it.
 VISITS = "key int, visits array<int>, times array<long>"
@@ -41,16 +44,18 @@ RATINGS = (
 
 # `items` and `scores` are best first. The first `depth` are the model's top; the rest are reserves
 # that give FA*IR enough of each group. `popular` is the user's top k by popularity, under the same
-# rules. Where a model made them, `trending` follows in the same way, and then the scores of further
-# models, aligned with `items`.
+# rules. Where a model made them, `trending` follows in the same way, then the histories' other
+# columns that rules read, and then the scores of further models, aligned with `items`.
 CANDIDATES = (
     "user int, history array<int>, truth array<int>, items array<int>, scores array<float>, "
     "depth int, popular array<int>"
 )
 
-# The top k in display order. The first `from_model` come from the model and the rest from the
-# fallback, whose score is in `Catalogue.shares`. `base` is the list before re-ranking.
-LISTS = "user int, items array<int>, scores array<float>, from_model int, base array<int>"
+# The top k in display order, with the place of each one's source in `SOURCES`. A fallback's score
+# is in `Catalogue.shares`. `base` is the list before re-ranking.
+LISTS = "user int, items array<int>, scores array<float>, sources array<tinyint>, base array<int>"
+SOURCES = ("model", "popular", "trending", "pin")
+FROM_MODEL, PINNED = SOURCES.index("model"), SOURCES.index("pin")
 
 PUBLISHED = "user string, item string, rank int, score float, source string"
 

@@ -21,6 +21,7 @@ from evenhand.folds.fold import Fold
 from evenhand.folds.tables import MemoryTables
 from evenhand.models.popular import Popular
 from evenhand.recipes.resolving import serve
+from evenhand.tables import FROM_MODEL
 
 USERS, ITEMS, TASTES, K = 120, 60, 3, 5
 
@@ -29,7 +30,7 @@ def check_model(model: Model, spark: SparkSession | None = None) -> None:
     """Checks that a model scores some user, and gives the same lists however users are divided."""
     rules = Rules(repeats=model.needs_repeats)
     lists = _checked_lists(Recipe(model=model, rerank=(), k=K, rules=rules), spark)
-    if not (lists["from_model"] > 0).any():
+    if not _from_model(lists).any():
         raise AssertionError(f"{model.type} has no opinion for any user.")
 
 
@@ -41,7 +42,7 @@ def check_reranker(reranker: Reranker, spark: SparkSession | None = None) -> Non
     strongest = [reranker.at(reranker.ladder[-1])] if reranker.ladder else []
     for step in (reranker.at() if reranker.tunes() else reranker, *strongest):
         lists = _checked_lists(Recipe(model=Popular(), rerank=(step,), k=K), spark)
-        if (lists["from_model"] < K).any():
+        if (_from_model(lists) < K).any():
             raise AssertionError(f"{step.type} shortens lists that had enough candidates.")
 
 
@@ -58,6 +59,11 @@ def shop() -> tuple[pd.DataFrame, pd.DataFrame]:
     return pd.DataFrame(rows, columns=["user", "item", "time", "value"]), pd.DataFrame(
         items | places
     )
+
+
+def _from_model(lists: pd.DataFrame) -> pd.Series:
+    """How many entries of each list the model proposed."""
+    return lists["sources"].map(lambda sources: sources.count(FROM_MODEL))
 
 
 def _checked_lists(recipe: Recipe, spark: SparkSession | None) -> pd.DataFrame:

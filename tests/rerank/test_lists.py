@@ -11,7 +11,6 @@ from evenhand.rerank import market
 from tests.rerank.support import (
     block_of,
     catalogue_with,
-    chain_of,
     fold_of,
     frame_of,
     reranked,
@@ -32,9 +31,10 @@ def test_many_chains_in_one_pass(spark, monkeypatch, in_rounds):
     if in_rounds:
         monkeypatch.setattr(market, "ONE_TASK_CANDIDATES", 0)
     block, catalogue = world(0, users=100, reserves=10)
-    chains = {label: chain_of(steps) for label, steps in CHAINS.items()}
-    lister = Lister(catalogue, 10, 20, fallback="none")
-    lists = lister.labelled(frame_of(spark, block, 3), chains).toPandas().sort_values("user")
+    plain = Recipe(depth=20, rules={"fallback": "none"})
+    recipes = {label: plain.but(rerank=steps) for label, steps in CHAINS.items()}
+    lister = Lister(frame_of(spark, block, 3), catalogue)
+    lists = lister.labelled(recipes).toPandas().sort_values("user")
     for label, steps in CHAINS.items():
         found = [list(row) for row in lists[tables.list_column(label)]]
         assert found == reranked(steps, block, catalogue), label
@@ -55,12 +55,12 @@ def test_short_lists_are_filled_and_then_checked_against_the_table(spark):
     rows = [[0, 1, 2, 3, 4, 15], [3, 1], [], [15, 2]]
     frame = frame_of(spark, block_of(rows, popular=[range(5)] * 3 + [[2, 0]]), 1)
     filled, unfilled = (
-        Lister(catalogue, 5, fallback=fallback)
-        .final(frame, chain_of([FAIR | {"p": 0.6}]))
+        Lister(frame, catalogue)
+        .final(Recipe(rerank=[FAIR | {"p": 0.6}], k=5, rules={"fallback": fallback}))
         .collect()
         for fallback in ("popular", "none")
     )
-    assert [(row["items"], row.from_model, row.missed) for row in filled] == [
+    assert [(row["items"], row.sources.count(tables.FROM_MODEL), row.missed) for row in filled] == [
         ([0, 1, 15, 2, 3], 5, False),
         ([3, 1, 0, 2, 4], 2, True),
         ([0, 1, 2, 3, 4], 0, False),

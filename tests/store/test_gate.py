@@ -41,7 +41,7 @@ def test_faults_are_counted_as_plain_python_counts_them(users, repeats):
                 "items": Ragged.from_rows([[item for item, _ in row] for row, _ in users]),
                 "scores": Ragged.from_rows([[s for _, s in row] for row, _ in users], np.float32),
                 "seen": Ragged.from_rows([seen for _, seen in users]),
-                "from_model": np.ones(len(users), int),
+                "sources": Ragged.from_rows([[0] * len(row) for row, _ in users]),
                 "rows": np.ones(len(users), int),
             }
         )

@@ -25,9 +25,9 @@ LOG_ITEMS = ["old", "A", "B", "C", "=D", "POST"]
 USERS = ["7", "007", "all"]
 TIMELINES = [[0, 1], [2], [1, 2, 3, 4]]
 LISTS = [
-    (0, [3, 1], [0.9, -0.5], 2, [1, 2]),
-    (1, [0, 2], [0.5, 0.25], 1, [0]),
-    (2, [], [], 0, []),
+    (0, [3, 1], [0.9, -0.5], [0, 0], [1, 2]),
+    (1, [0, 2], [0.5, 0.25], [0, 1], [0]),
+    (2, [], [], [], []),
 ]
 
 
@@ -40,14 +40,12 @@ def ready(lists):
     pipeline = shop(k=2, rules={"block": ["POST"]}, items={"path": "/items.csv"})
     run = Run(pipeline, "example", day(1))
     whole, many = pa.int32(), pa.list_(pa.int32())
-    scores = pa.list_(pa.float32())
-    write(
-        run.final.lists, lists, user=whole, items=many, scores=scores, from_model=whole, base=many
-    )
+    scores, codes = pa.list_(pa.float32()), pa.list_(pa.int8())
+    write(run.final.lists, lists, user=whole, items=many, scores=scores, sources=codes, base=many)
     write(run.users, enumerate(USERS), user=whole, id=pa.string())
     events = [(user, items, [NOON + i for i in items]) for user, items in enumerate(TIMELINES)]
     write(run.timelines, events, user=whole, items=many, times=pa.list_(pa.int64()))
-    run.items.write_table(pa.table({"id": LOG_ITEMS}))
+    run.items.write_table(pa.table({"id": LOG_ITEMS, "has_users": [True] * len(LOG_ITEMS)}))
     titles = {"id": ["old", "A", "=D"], "title": ["Old lamp", "Anvil", "[red]Drum\x1b[2J"]}
     (run.work / ITEMS).write_table(pa.table(titles))
     histories = [[0, 4], [1, 4], [0, 1, 2, 3, 4]]
@@ -80,8 +78,8 @@ def test_numbers_become_ids_in_a_version_that_outlives_the_work(spark, client):
 
 
 def test_faulty_lists_are_refused_and_kept(spark, client):
-    seen_and_blocked, infinite = (0, [0, 4], [1, 1], 2, []), (1, [0, 9], [float("inf"), 1], 2, [])
-    twice = (2, [4], [1], 1, [])
+    seen_and_blocked = (0, [0, 4], [1, 1], [0, 0], [])
+    infinite, twice = (1, [0, 9], [float("inf"), 1], [0, 0], []), (2, [4], [1], [0], [])
     with pytest.raises(GateError, match="Nothing is live"):
         run_stages(spark, ready([seen_and_blocked, infinite, twice, twice]), ["gate", "publish"])
     (refused,) = store().versions(day(1))

@@ -93,7 +93,7 @@ def audit(
         before=baseline,
         names={name: name for name in names},
         warnings=[f"{text}: {count:,}." for text, count in counts.items() if count],
-        samples=samples(measured, fold, baseline, names[-1], given.described),
+        samples=samples(measured, fold, baseline, names[-1]),
         quality=Quality(_counts(given) | evaluation.counts),
     )
     return Audit(evaluation, report)

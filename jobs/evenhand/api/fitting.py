@@ -19,7 +19,7 @@ from evenhand.recipes.candidates import propose
 from evenhand.recipes.measuring import measure, step_by_step
 from evenhand.recipes.resolving import Resolved, resolve, serve
 from evenhand.report.content import Quality, Report
-from evenhand.report.names import step_name
+from evenhand.report.names import cause_name, step_names
 
 RecipeLike = Recipe | Mapping[str, Any]
 
@@ -58,20 +58,21 @@ def fit(
     """
     asked = validated(Recipe, recipe or {}, "The recipe")
     folded = folds_for(events, [asked], items, split, prepare, popularity)
-    resolved = resolve(asked, folded.folds.get(VALIDATION))
+    resolved = resolve(asked.on(folded.date), folded.folds.get(VALIDATION))
     steps = step_by_step(resolved.recipe)
     measured = _measured(steps, folded, dict.fromkeys([POPULAR, *steps], BASE), [resolved])
     served = serve(resolved.recipe, folded.folds[FINAL])
     report = replace(
         measured.report,
-        cause="Re-ranking",
+        cause=cause_name(resolved.recipe),
         chain=list(steps),
-        names=dict(zip(list(steps)[1:], map(step_name, resolved.recipe.rerank), strict=True)),
+        names=dict(zip(list(steps)[1:], step_names(resolved.recipe), strict=True)),
         budget=resolved.budget,
         warnings=measured.warnings + served.warnings,
     )
     lists = with_ids(served.lists, folded.folds[FINAL], folded.events)
-    return Fit(measured.evaluation, report, resolved.recipe, _in_kind(lists, events))
+    chosen = resolved.recipe.but(rules=asked.rules)
+    return Fit(measured.evaluation, report, chosen, _in_kind(lists, events))
 
 
 def compare(
@@ -95,14 +96,16 @@ def compare(
     folded = folds_for(
         events, [*asked.values()], items, split, prepare, popularity, only=[TEST, VALIDATION]
     )
+    in_force = {name: recipe.on(folded.date) for name, recipe in asked.items()}
     if validation := folded.folds.get(VALIDATION):
-        propose((recipe for recipe in asked.values() if recipe.tunes()), validation)
-    resolved = {name: resolve(recipe, validation) for name, recipe in asked.items()}
+        propose((recipe for recipe in in_force.values() if recipe.tunes()), validation)
+    resolved = {name: resolve(recipe, validation) for name, recipe in in_force.items()}
     chosen = {name: each.recipe for name, each in resolved.items()}
     first = next(iter(chosen)) if len(chosen) > 1 else POPULAR
     baselines = dict.fromkeys([POPULAR, *chosen], first)
     measured = _measured(chosen, folded, baselines, list(resolved.values()))
-    return Compared(measured.evaluation, measured.report, chosen)
+    dated = {name: recipe.but(rules=asked[name].rules) for name, recipe in chosen.items()}
+    return Compared(measured.evaluation, measured.report, dated)
 
 
 def _measured(

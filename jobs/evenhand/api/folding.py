@@ -19,7 +19,9 @@ from evenhand.folds.building import FINAL, TEST, VALIDATION, build, require_even
 from evenhand.folds.fold import Fold
 from evenhand.folds.log import NumberedLog
 from evenhand.folds.tables import MemoryTables
+from evenhand.recipes.merchandising.review import require_columns, review
 from evenhand.recipes.windows import Past
+from evenhand.spark.files import from_pandas
 
 Section = Mapping[str, Any] | None
 
@@ -36,6 +38,8 @@ class Folded:
 
     events: DataFrame
     folds: dict[str, Fold]
+    # That of the newest event, by which dated rules are judged.
+    date: dt.date
     counts: dict[str, int]
     warnings: list[str]
 
@@ -67,9 +71,19 @@ def folds_for(
 
     inputs = {read for recipe in recipes for read in recipe.inputs()}
     needs_values = "value" in inputs or sections.popularity.popcount.weight == "value"
-    log = NumberedLog.of(rows, MemoryTables(), has_times=has_times, with_values=needs_values)
     columns = [name for x in recipes for step in x.rerank for name in step.needs().columns]
-    described = describe(log.items[["id"]], items_table(items, columns))
+    table = items_table(
+        items, [*columns, *(name for x in recipes for _, name in x.rules.columns())]
+    )
+    listed = None
+    if table is not None and any(recipe.rules.places_untrained_items for recipe in recipes):
+        listed = from_pandas(frame.sparkSession, table[["id"]], "item string")
+    log = NumberedLog.of(
+        rows, MemoryTables(), has_times=has_times, with_values=needs_values, further_ids=listed
+    )
+    described = describe(log, table)
+    for recipe in recipes:
+        require_columns(recipe.rules, described)
     if sections.prepare.require_location and "lat" not in described:
         raise InputError("prepare.require_location needs items with `lat` and `lon`.")
     repeats, tunes = recipes[0].rules.repeats, any(recipe.tunes() for recipe in recipes)
@@ -95,7 +109,10 @@ def folds_for(
         name: past.adopt(fold.with_signals(signals, sections.popularity))
         for name, fold in folds.made.items()
     }
-    return Folded(frame, ready, folds.counts, warnings + folds.warnings)
+    date = end.date() - dt.timedelta(1)
+    for fold in list(ready.values())[:1]:
+        warnings += [text for x in recipes for text in review(x.rules, fold.catalogue, x.k, date)]
+    return Folded(frame, ready, date, folds.counts, warnings + folds.warnings)
 
 
 def _usable(events: DataFrame) -> tuple[DataFrame, dt.datetime, list[str]]:

@@ -19,7 +19,7 @@ from evenhand.config.training import Popularity, Prepare
 from evenhand.errors import InputError
 from evenhand.folds import splits
 from evenhand.folds.building import TEST, build
-from evenhand.folds.census import Census, fold_numbers
+from evenhand.folds.census import Census
 from evenhand.folds.cuts import Cut
 from evenhand.folds.fold import Fold
 from evenhand.folds.log import NumberedLog, item_numbers
@@ -51,8 +51,6 @@ class GivenFold:
     census: Census
     # For each set of lists: `user`, and best first `items`, `scores` and `order` (the sort key).
     lists: list[DataFrame]
-    # By item number: `id` and the items table's columns. It goes on past the catalogue's rows.
-    described: pd.DataFrame
     # These are left out: anonymous events, as in a pipeline, and list rows that stand for no item.
     events_without_ids: int
     padding: int
@@ -73,7 +71,7 @@ class GivenFold:
         events, without_ids, real_ids = _events(train, test)
         entries, padding = _entries(lists, real_ids)
         log = NumberedLog.of(events, MemoryTables(), further_ids=entries.select("user", "item"))
-        described = describe(log.items[["id"]], items)
+        described = describe(log, items)
         everything = np.ones(len(described), bool)
         selection = splits.prepared(log.timelines, Prepare(), dt.datetime.max, everything)
         selection = replace(selection, repeats=repeats, item_keys=log.item_keys)
@@ -86,8 +84,8 @@ class GivenFold:
                 f"There are no {'held-out' if census.training_users else 'training'} events."
             )
 
-        described = described.iloc[np.argsort(fold_numbers(census))].reset_index(drop=True)
         fold = folds.made[TEST]
+        described = fold.catalogue.widened.items
         fold = replace(fold, training=replace(fold.training, users=log.users.count()))
         by_user = _by_user(entries, log.users, item_numbers(entries, described["id"]))
         first = by_user.agg(F.min(F.array_min("items"))).collect()[0][0]
@@ -97,7 +95,7 @@ class GivenFold:
                 f"training events, such as {described['id'][0]!r}; ids are compared as text."
             )
         sets = [by_user.where(F.col("set") == number).drop("set") for number in range(len(lists))]
-        return GivenFold(fold, census, sets, described, without_ids, padding)
+        return GivenFold(fold, census, sets, without_ids, padding)
 
     def offer(self, recipe: Recipe, users: Literal["left", "right"]) -> DataFrame:
         """Keeps a set of lists as the recipe's candidates, with `tied` for those that mostly tie.

@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 
 from evenhand.catalogue import attribute_column
 from evenhand.errors import InputError
+from evenhand.folds.log import NumberedLog
 from evenhand.logs.reading.values import as_text
 from evenhand.spark.files import from_pandas
 
@@ -19,7 +20,7 @@ Table: TypeAlias = DataFrame | pd.DataFrame
 def items_table(items: Table | None, columns: Collection[str] = ()) -> pd.DataFrame | None:
     """Reads a table with `item` and any of `title`, `category`, `region`, `lat` and `lon`.
 
-    The result has `id` for `item`. The further `columns` become attributes, for re-rankers to read.
+    The result has `id` for `item`. The further `columns` become attributes, for recipes to read.
     """
     if items is None:
         return None
@@ -49,13 +50,16 @@ def items_table(items: Table | None, columns: Collection[str] = ()) -> pd.DataFr
     return described
 
 
-def describe(ids: pd.DataFrame, items: pd.DataFrame | None) -> pd.DataFrame:
-    """A row for each of the `id`s, with what the items table says of it."""
+def describe(log: NumberedLog, items: pd.DataFrame | None) -> pd.DataFrame:
+    """A row for each item of the log, with what the items table says of it."""
+    ids = log.items[["id", "first_seen"]].assign(allowed=True)
     if items is None:
-        return ids.assign(allowed=True)
-    if not ids["id"].isin(items["id"]).any():
-        raise InputError(f"No item of the events, such as {ids['id'][0]!r}, is in the items table.")
-    return ids.merge(items, on="id", how="left", validate="one_to_one").assign(allowed=True)
+        return ids
+    ids["listed"], used = ids["id"].isin(items["id"]), log.items["has_users"]
+    if not ids["listed"][used].any():
+        example = ids["id"][used].iloc[0]
+        raise InputError(f"No item of the events, such as {example!r}, is in the items table.")
+    return ids.merge(items, on="id", how="left", validate="one_to_one")
 
 
 def texts(column: pd.Series) -> pd.Series:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,10 +17,9 @@ from evenhand.api.session import require_signals
 from evenhand.config.load import validated
 from evenhand.config.models import Model
 from evenhand.config.recipe import Recipe, Reranking
-from evenhand.config.rerank import Reranker, Signal
+from evenhand.config.rerank import Reranker
 from evenhand.config.training import Popularity, Rules
 from evenhand.errors import InputError
-from evenhand.folds.fold import Fold
 from evenhand.folds.outsized import user_warning
 from evenhand.recipes.budget import Budget
 from evenhand.recipes.resolving import resolve, serve
@@ -66,7 +65,7 @@ def rerank(
     given = GivenFold.from_frames(train, validation, [candidates.drop("rank")], described, head)
     recipe = recipe.but(depth=_longest(given.lists[0]))
     offered = given.offer(recipe, "right")
-    fold = _with_new_items(given.fold.with_signals(recipe.signals(), head), given.described)
+    fold = given.fold.with_signals(recipe.signals(), head).widened()
     resolved = resolve(recipe, fold)
     served = serve(resolved.recipe, fold)
     warnings = [*_about_inputs(given, offered, recipe), *served.warnings]
@@ -83,14 +82,6 @@ def _longest(lists: DataFrame) -> int:
     if not np.isfinite(score):
         raise InputError("A candidate's score is infinite, or too large for a 32-bit float.")
     return int(depth)
-
-
-def _with_new_items(fold: Fold, described: pd.DataFrame) -> Fold:
-    """Adds to the catalogue the candidates that have no events yet, as long tail."""
-    known = fold.catalogue.items
-    counts = dict.fromkeys(known.columns.intersection(["users", "events", *get_args(Signal)]), 0)
-    new = described[len(known) :].assign(**counts, tail=True)
-    return fold.with_items(pd.concat([known, new], ignore_index=True)) if len(new) else fold
 
 
 def _about_inputs(given: GivenFold, offered: DataFrame, recipe: Recipe) -> Iterator[str]:

@@ -77,7 +77,6 @@ def samples(
     fold: Fold,
     before: str,
     after: str,
-    described: pd.DataFrame | None = None,
 ) -> list[Sample]:
     """A few users' lists under two labels, for the report."""
     sides = {"before": before, "after": after}
@@ -87,7 +86,7 @@ def samples(
     ids = fold.log.user_ids([row["user"] for row in rows])
     pool = {name: Ragged.from_rows(row[name] for row in rows) for name in ("history", *sides)}
     names = pa.array([ids[row["user"]] for row in rows], pa.string())
-    return pick_samples(Block.of({**pool, "id": names}), fold.catalogue, described)
+    return pick_samples(Block.of({**pool, "id": names}), fold.catalogue)
 
 
 def with_ids(lists: DataFrame, fold: Fold, like: DataFrame) -> DataFrame:
@@ -100,7 +99,7 @@ def with_ids(lists: DataFrame, fold: Fold, like: DataFrame) -> DataFrame:
     entries = lists.join(users, "user", "inner").select(
         "user_id", "scores", F.posexplode("items").alias("position", "item")
     )
-    items = item_numbers(lists, fold.catalogue.items["id"])
+    items = item_numbers(lists, fold.catalogue.widened.items["id"])
     return entries.join(F.broadcast(items), "item", "inner").select(
         F.col("user_id").cast(user_type).alias("user"),
         F.col("id").cast(item_type).alias("item"),

@@ -51,6 +51,8 @@ def _rules(proposal: Proposal) -> Iterator[str]:
     yield f"  fallback: {fallback}   # for users without a history, and to fill short lists"
     if proposal.repeats:
         yield f"  repeats: true   # {proposal.repeat_share:.0%} of the newest visits are repeats"
+    if proposal.has_titles:
+        yield "  max_twins: 2   # at most two with much the same title, like one bag's colours"
     if proposal.non_products:
         names = ", ".join(dict.fromkeys(proposal.non_products.values()))
         yield from _comment(f"These look like no products: {names}. To keep them off the lists:")

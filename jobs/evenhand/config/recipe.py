@@ -1,5 +1,6 @@
 """A recipe: all that decides which lists come of a fold."""
 
+import datetime as dt
 from typing import Any, Self
 
 from pydantic import Field, model_validator
@@ -8,7 +9,7 @@ from evenhand import limits
 from evenhand.config.base import Settings, Share
 from evenhand.config.models import AnyModel, Model, Reading
 from evenhand.config.rerank import AnyChain, Chain, Reranker, Signal, check_steps
-from evenhand.config.training import Rules
+from evenhand.config.training import ARRANGING, Rules
 from evenhand.config.wording import as_lines
 
 
@@ -35,6 +36,15 @@ class Recipe(Settings):
     def but(self, **changes: Any) -> "Recipe":
         """A plain recipe with these settings changed."""
         return Recipe(**{name: getattr(self, name) for name in Recipe.model_fields} | changes)
+
+    def on(self, date: dt.date) -> "Recipe":
+        """A plain recipe with the rules that are in force on that date."""
+        return self.but(rules=self.rules.on(date))
+
+    def unruled(self) -> "Recipe":
+        """A plain recipe with the same candidates, and no rule that arranges its lists."""
+        kept = {name: rule for name, rule in self.rules if name not in ARRANGING}
+        return self.but(rules=Rules(**kept))
 
     def models(self) -> list[Model]:
         """Every model that must be fitted for it, the parts of other models too."""
@@ -64,6 +74,7 @@ class Recipe(Settings):
     @model_validator(mode="after")
     def _steps_can_serve_k(self) -> Self:
         check_steps(self.rerank, self.k)
+        self.rules.check_length(self.k)
         return self
 
     @model_validator(mode="after")

@@ -103,7 +103,7 @@ def build(
     """
     counts, censuses = take_census(log.timelines, selections, len(described))
     catalogues = {
-        name: build_catalogue(census, described)
+        name: build_catalogue(census, described, selections[name].now)
         for name, census in censuses.items()
         if census.training_users and (census.test_events.any() or not selections[name].cuts)
     }
@@ -117,7 +117,7 @@ def build(
         kept = tables.keep("histories", rows)
         training = Training(kept, catalogue, counts["users"], selection.now, selection.horizon)
         made[name] = Fold(log, selection, training, tables)
-    return Folds(made, censuses, counts | {"items": len(described)})
+    return Folds(made, censuses, counts | {"items": int(log.items["has_users"].sum())})
 
 
 def require_events(folds: Folds, needs_values: bool) -> None:

@@ -92,10 +92,10 @@ def fold_numbers(census: Census) -> Array:
     return np.argsort(np.argsort(census.users == 0, kind="stable")).astype(np.int32)
 
 
-def build_catalogue(census: Census, described: pd.DataFrame) -> Catalogue:
+def build_catalogue(census: Census, described: pd.DataFrame, now: int | None = None) -> Catalogue:
     """The catalogue of the items that have training events, with the tail still to be marked.
 
-    `described` has a row for each item of the timelines.
+    `described` has a row for each item of the timelines. The training events end at `now`.
     """
     counted = described.assign(
         timeline_number=np.arange(len(described)), users=census.users, events=census.counted
@@ -104,5 +104,11 @@ def build_catalogue(census: Census, described: pd.DataFrame) -> Catalogue:
     if "category" in described:
         events = pd.Series(census.events + census.test_events).groupby(described["category"]).sum()
         by_category = {str(name): int(count) for name, count in events.items() if count}
-    items = counted[census.users > 0].reset_index(drop=True)
-    return Catalogue(items, census.training_users, len(described), by_category)
+    if now is not None and "first_seen" in described:
+        # Offering an item that only later events know would give the held-out events away.
+        is_known = (counted["first_seen"] < now) | counted.get("listed", False)
+        counted["allowed"] &= is_known | (census.users > 0)
+    items, untrained = (
+        counted[among].reset_index(drop=True) for among in (census.users > 0, census.users == 0)
+    )
+    return Catalogue(items, census.training_users, len(described), by_category, untrained=untrained)

@@ -59,6 +59,10 @@ class Fold:
         catalogue = replace(self.catalogue, items=items)
         return replace(self, training=replace(self.training, catalogue=catalogue))
 
+    def widened(self) -> "Fold":
+        """The same fold, with the untrained items in its catalogue."""
+        return replace(self, training=replace(self.training, catalogue=self.catalogue.widened))
+
     def with_signals(self, wanted: Collection[Signal], settings: Popularity) -> "Fold":
         """The same fold, with a column for each signal in its catalogue."""
         return self.with_items(self.catalogue.items.join(self.signals(wanted, settings).table))

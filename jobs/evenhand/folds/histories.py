@@ -28,7 +28,7 @@ def histories(
     `numbers` maps a timeline's item numbers to the fold's. An event without a value takes
     `usual_value`.
     """
-    extra = []
+    extra = [tables.SEEN_UNTRAINED] if len(numbers) > catalogue_size else []
     if "counts" in inputs:
         extra.append("counts array<float>")
     if "value" in inputs:
@@ -69,6 +69,8 @@ class Histories:
             "truth": events.where(in_truth),
             "also_seen": events.where(first_visits(events, seen & in_catalogue, unless=likes)),
         }
+        if "seen_untrained" in self.wanted:
+            columns["seen_untrained"] = _distinct(events, seen & ~in_catalogue)
         if "disliked" in self.wanted:
             columns["disliked"] = _distinct(events, barred & in_catalogue)
         if "visits" in self.wanted:

@@ -11,20 +11,27 @@ from evenhand.errors import InputError
 def number_users(events: DataFrame) -> DataFrame:
     """Numbers the users, as `tables.USERS`. Only distinct ids pass through the one sorting task."""
     number = F.row_number().over(Window.orderBy(F.length("id"), "id")) - 1
-    return events.select(F.col("user").alias("id")).distinct().select(number.alias("user"), "id")
+    ids = events.select(F.col("user").alias("id")).dropna().distinct()
+    return ids.select(number.alias("user"), "id")
 
 
 def number_items(events: DataFrame, with_titles: bool = False) -> pa.Table:
     """A row for each item of `tables.EVENTS`, on the driver.
 
-    The columns are `item` (its number), `id`, `key` (a hash of the id), `has_dislikes`, and if
-    asked for `title`: the one that most of its events have, or of several such the smallest.
+    The columns are `item` (its number), `id`, `key` (a hash of the id), `has_dislikes`,
+    `has_users`, `first_seen` (in microseconds, and null without events), and if asked for `title`:
+    the one that most of its events have, or of several such the smallest.
     """
     kinds = {"id": pa.string(), "key": pa.int32(), "has_dislikes": pa.bool_()}
-    facts = [F.hash("item"), F.max("dislike").eqNullSafe(True)]
+    kinds |= {"has_users": pa.bool_(), "first_seen": pa.float64()}
+    facts = [F.hash("item"), F.max("dislike").eqNullSafe(True), F.max("has_user")]
+    facts.append(F.unix_micros(F.min("time")).cast("double"))
+    events = events.withColumn("has_user", F.col("user").isNotNull())
     if with_titles:
         events = events.groupBy("item", F.trim("title").alias("title")).agg(
-            F.max("dislike").alias("dislike"), F.count("*").alias("rows")
+            *(F.max(name).alias(name) for name in ("dislike", "has_user")),
+            F.min("time").alias("time"),
+            F.count("*").alias("rows"),
         )
         usual_first = F.when(F.col("title") != "", F.struct(-F.col("rows"), "title"))
         facts.append(F.min(usual_first)["title"])

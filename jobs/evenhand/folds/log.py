@@ -38,7 +38,7 @@ class NumberedLog:
     ) -> "NumberedLog":
         """Numbers the ids of a table of `tables.EVENTS`, and groups its events by user.
 
-        The `further_ids` (`user`, `item`) get numbers too, though they have no events.
+        The `further_ids` (`item`, and perhaps `user`) get numbers too, though they have no events.
         """
         ids = events
         if further_ids is not None:

@@ -11,16 +11,15 @@ from evenhand.store.writing import item_table, visitors_list, write_lists
 
 
 def write_contents(spark: SparkSession, run: Run, files: VersionFiles) -> None:
-    catalogue, fallback = run.final.read_catalogue(), run.pipeline.rules.fallback
+    catalogue = run.final.read_catalogue()
     write_lists(
         files,
         read_frame(spark, run.final.lists, schema=tables.LISTS),
         read_frame(spark, run.users, schema=tables.USERS),
         read_timelines(spark, run),
         catalogue,
-        fallback,
     )
-    files.visitors.write_table(visitors_list(catalogue, run.pipeline.k, fallback))
+    files.visitors.write_table(visitors_list(catalogue, run.recipe))
     files.items.write_table(item_table(log_item_ids(run), catalogue, item_titles(run)))
     for source, target in ((run.final.factors, files.factors), (run.artifacts, files.artifacts)):
         if source.exists():

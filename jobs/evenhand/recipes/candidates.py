@@ -2,13 +2,15 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from pyspark.sql import DataFrame
 
+from evenhand.catalogue import Catalogue
 from evenhand.config.recipe import Recipe
 from evenhand.folds.fold import Fold
 from evenhand.models.base import Fitted
+from evenhand.recipes.merchandising.boosts import boosting
 from evenhand.recipes.retrieval import Retrieval, retrieve
 from evenhand.rerank.chain import reserves
 from evenhand.spark.errors import task_errors
@@ -17,10 +19,19 @@ from evenhand.spark.errors import task_errors
 def table_name(recipe: Recipe) -> str:
     """The name under which a fold keeps the recipe's candidates.
 
-    Recipes that differ only in their chains get the same name, and so share one table.
+    Recipes that differ only in their chains, or in rules that arrange their lists, get the same
+    name, and so share one table.
     """
-    asked = recipe.model_dump_json(include={"rules", "k", "depth"})
+    asked = recipe.unruled().model_dump_json(include={"rules", "k", "depth"})
     return f"candidates/{recipe.model.key}_{hashlib.sha256(asked.encode()).hexdigest()[:8]}"
+
+
+def retrieval_for(alike: Sequence[Recipe], catalogue: Catalogue) -> Retrieval:
+    """What to fetch for recipes that share a table, with the reserves that any of them needs."""
+    steps = {step.key: step for each in alike for step in (*boosting(each.rules), *each.rerank)}
+    recipe, extra = alike[0], reserves(steps.values(), catalogue, alike[0].k)
+    groups = list(extra.groups.values())
+    return Retrieval(recipe.k, recipe.candidate_depth, recipe.rules, groups, extra.each)
 
 
 @task_errors()
@@ -40,15 +51,14 @@ def propose(
     training, seconds = fold.training, 0.0
     for name in list(waiting):
         alike = waiting.pop(name)
-        recipe, steps = alike[0], [step for each in alike for step in each.rerank]
+        recipe = alike[0]
+        steps = [step for each in alike for step in each.rerank]
         others = {model.key: training.fit(model) for step in steps for model in step.needs().models}
         fitted = training.fit(recipe.model)
         on_fitted(fitted)
 
         started = time.perf_counter()
-        extra = reserves({step.key: step for step in steps}.values(), fold.catalogue, recipe.k)
-        groups = list(extra.groups.values())
-        asked = Retrieval(recipe.k, recipe.candidate_depth, recipe.rules, groups, extra.each)
+        asked = retrieval_for(alike, fold.catalogue)
         fold.tables.keep(name, retrieve(fitted, training, asked, others))
         seconds += time.perf_counter() - started
         still_needed = (each.models() for alike in waiting.values() for each in alike)

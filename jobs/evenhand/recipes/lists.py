@@ -1,150 +1,171 @@
 """From a table of candidates to tables of lists."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
-from numba import njit
 from pyspark.sql import Column, DataFrame
 
 from evenhand import tables
 from evenhand.catalogue import Catalogue
 from evenhand.config.recipe import Recipe
 from evenhand.config.rerank import Chain
-from evenhand.config.training import Fallback
-from evenhand.folds.fold import Fold
+from evenhand.config.training import Fallback, Rules
 from evenhand.metrics.evaluation import POPULAR
 from evenhand.ragged import Array, Ragged
-from evenhand.rerank.chain import Candidates, Chains, guarantees
+from evenhand.recipes.listed import Listed, cut, top_items
+from evenhand.recipes.merchandising.arranging import Arranger
+from evenhand.recipes.merchandising.boosts import boosting
+from evenhand.rerank.chain import Candidates, Chains, active, guarantees
 from evenhand.rerank.pool import Pool
 from evenhand.spark.blocks import Block, Columns, map_partitions
 
 # Few enough for a chain's arrays to stay in the processor's cache.
 SLICE_CANDIDATES = 250_000
-LARGEST_SCORE = np.finfo(np.float32).max
+# Geographic rules mark a slice's users × items, a byte each.
+SLICE_CELLS = 100_000_000
 MISSED = "missed_"
 
 
 @dataclass(frozen=True)
-class Lister:
-    """Runs chains on a table of candidates, and cuts each user's result to a list of k items.
+class Finisher:
+    """Turns what one recipe's chain leaves into its lists."""
 
-    `depth` is about how many candidates a user has. The items of `fallback` fill short lists.
-    """
-
-    catalogue: Catalogue
     k: int
-    depth: int = 200
-    fallback: Fallback = "popular"
+    fallback: Fallback
+    shares: Array
+    # The chains whose pools it reads, which end with the whole one.
+    chains: list[Chain]
+    promised: list[Callable[[Ragged], Array]]
+    arranger: Arranger | None
+
+    def listed(self, pools: Sequence[Pool]) -> Listed:
+        if self.arranger:
+            return self.arranger(pools)
+        return cut(pools[-1], self.k, self.fallback, self.shares)
+
+    def items(self, pools: Sequence[Pool]) -> Ragged:
+        return self.listed(pools).items if self.arranger else self.before_rules(pools)
+
+    def before_rules(self, pools: Sequence[Pool]) -> Ragged:
+        return top_items(pools[-1], self.k, self.fallback)
+
+    def missed(self, lists: Ragged, pools: Sequence[Pool]) -> Array:
+        """Marks the lists that break a guarantee. One that is all fallback was promised nothing."""
+        missed = np.zeros(lists.size, bool)
+        for falls_short in self.promised:
+            missed |= falls_short(lists)
+        return missed & (pools[-1].depth > 0)
+
+
+@dataclass(frozen=True)
+class Lister:
+    """Makes the lists of recipes that share a table of candidates, on Spark or in one block."""
+
+    candidates: DataFrame | Block
+    catalogue: Catalogue
     # How many have candidates, if that is not about the number of training users.
     users: int | None = None
 
-    @staticmethod
-    def of(recipe: Recipe, fold: Fold) -> "Lister":
-        fallback = recipe.rules.fallback
-        return Lister(
-            fold.catalogue, recipe.k, recipe.candidate_depth, fallback, fold.training.users
-        )
-
     def labelled(
         self,
-        candidates: DataFrame,
-        chains: Mapping[str, Chain],
+        recipes: Mapping[str, Recipe],
         where: Column | str = "true",
         impersonal: Sequence[str] = (POPULAR,),
     ) -> DataFrame:
-        """Makes the lists of several chains in one pass, for measuring.
+        """Makes the lists of several recipes in one pass, for measuring.
 
         A row has `user`, `history`, `truth`, and a `list_column` for each label and for each of the
         `impersonal` lists. A chain with a guarantee also gets the flag `missed_<label>`. Only users
         who meet `where` get a row, but the chains are fitted on all of them.
         """
-        ready = self._fit(candidates, chains.values())
-        k, fallback = self.k, self.fallback
-        promised = {label: guarantees(chain, self.catalogue, k) for label, chain in chains.items()}
+        ready, finishers = self._fit(list(recipes.values()))
+        by_label = dict(zip(recipes, finishers, strict=True))
 
         def kernel(block: Block) -> Columns:
             found: dict[str, Array | Ragged] = {
                 tables.list_column(label): block.ragged(label) for label in impersonal
             }
-            for label, pool in zip(promised, ready.pools(block), strict=True):
-                top = pool.top(k)
-                lists = found[tables.list_column(label)] = _list(top, k, fallback)
-                found[MISSED + label] = _missed(lists, top, promised[label])
+            waiting = ready.pools(block)
+            for label, finisher in by_label.items():
+                pools = list(islice(waiting, len(finisher.chains)))
+                lists = found[tables.list_column(label)] = finisher.items(pools)
+                found[MISSED + label] = finisher.missed(lists, pools)
             return found
 
         columns = ["history array<int>, truth array<int>"]
-        columns += [f"`{tables.list_column(label)}` array<int>" for label in (*impersonal, *chains)]
-        columns += [f"`{MISSED}{label}` boolean" for label in chains if promised[label]]
-        return self._map(candidates.where(where), kernel, ", ".join(columns))
+        columns += [f"`{tables.list_column(x)}` array<int>" for x in (*impersonal, *recipes)]
+        columns += [f"`{MISSED}{x}` boolean" for x, own in by_label.items() if own.promised]
+        return self._map(next(iter(recipes.values())), kernel, ", ".join(columns), where)
 
-    def final(self, candidates: DataFrame, chain: Chain) -> DataFrame:
-        """Makes one chain's lists for publishing, with their scores, as `tables.LISTS`.
+    def final(self, recipe: Recipe) -> DataFrame:
+        """Makes one recipe's lists for publishing, as `tables.LISTS` with two further columns.
 
-        A further column, `missed`, marks the lists that break one of the chain's guarantees.
+        `missed` marks the lists that break one of the chain's guarantees as the chain leaves them,
+        and `overridden` those that break one only after the rules.
         """
-        ready = self._fit(candidates, [(), chain])
-        k, fallback, promised = self.k, self.fallback, guarantees(chain, self.catalogue, self.k)
-        shares = self.catalogue.shares(fallback)
+        schema = tables.LISTS.removeprefix("user int, ") + ", missed boolean, overridden boolean"
+        return self._map(recipe, self.final_kernel(recipe), schema)
+
+    def final_kernel(self, recipe: Recipe) -> Callable[[Block], Columns]:
+        """The function that gives the columns of `final` for any block of the candidates."""
+        ready, (plain, finisher) = self._fit([recipe.unruled().but(rerank=()), recipe])
 
         def kernel(block: Block) -> Columns:
-            base, top = (pool.top(k) for pool in ready.pools(block))
-            items = _list(top, k, fallback)
-            scores = shares[items.values]
-            from_model = items.positions() < top.depth[items.owners()]
-            scores[from_model] = np.clip(top.scores, -LARGEST_SCORE, LARGEST_SCORE)
+            base, *pools = ready.pools(block)
+            items, sources, scores, _ = finisher.listed(pools)
+            missed = broken = finisher.missed(items, pools)
+            if finisher.arranger and finisher.promised:
+                missed = finisher.missed(finisher.before_rules(pools), pools)
             return {
                 "items": items,
-                "scores": items.with_values(scores.astype(np.float32)),
-                "from_model": top.depth,
-                "base": _list(base, k, fallback),
-                "missed": _missed(items, top, promised),
+                "scores": items.with_values(scores),
+                "sources": items.with_values(sources),
+                "base": plain.items([base]),
+                "missed": missed,
+                "overridden": broken & ~missed,
             }
 
-        return self._map(
-            candidates, kernel, tables.LISTS.removeprefix("user int, ") + ", missed boolean"
-        )
+        return kernel
 
-    def _fit(self, candidates: DataFrame, chains: Iterable[Chain]) -> Chains:
-        size = (self.users or self.catalogue.training_users) * self.depth
-        return Chains.fit(chains, Candidates(candidates, self.catalogue, self.k, size))
+    def _fit(self, recipes: Sequence[Recipe]) -> tuple[Chains, list[Finisher]]:
+        k, depth = recipes[0].k, recipes[0].candidate_depth
+        size = (self.users or self.catalogue.training_users) * depth
+        candidates = Candidates(self.candidates, self.catalogue, k, size)
+        arrangers: dict[str, Arranger] = {}
 
-    def _map(self, frame: DataFrame, kernel: Callable[[Block], Columns], schema: str) -> DataFrame:
-        rows = max(1, SLICE_CANDIDATES // self.depth)
+        def arranger_of(rules: Rules) -> Arranger:
+            if (key := rules.model_dump_json()) not in arrangers:
+                arrangers[key] = Arranger(rules, self.catalogue, k)
+            return arrangers[key]
+
+        def finisher_of(recipe: Recipe) -> Finisher:
+            rules, chain = recipe.rules, active(recipe.rerank)
+            plain = k, rules.fallback, self.catalogue.shares(rules.fallback)
+            if not rules.arranges:
+                return Finisher(*plain, [chain], guarantees(chain, self.catalogue, k), None)
+            chains = [(*boosting(rules), *chain[:end]) for end in range(len(chain) + 1)]
+            promised = guarantees(chain, self.catalogue.widened, k)
+            return Finisher(*plain, chains, promised, arranger_of(rules))
+
+        finishers = list(map(finisher_of, recipes))
+        return Chains.fit((x for own in finishers for x in own.chains), candidates), finishers
+
+    def _map(
+        self,
+        recipe: Recipe,
+        kernel: Callable[[Block], Columns],
+        schema: str,
+        where: Column | str = "true",
+    ) -> DataFrame:
+        assert isinstance(self.candidates, DataFrame)
+        by_depth = SLICE_CANDIDATES // recipe.candidate_depth
+        rows = max(1, min(by_depth, SLICE_CELLS // self.catalogue.numbered_items))
 
         def run(blocks: Iterator[Block]) -> Iterator[Columns]:
             return (
                 {**part.columns, **kernel(part)} for block in blocks for part in block.slices(rows)
             )
 
-        return map_partitions(frame, run, f"user int, {schema}")
-
-
-def _list(top: Pool, k: int, fallback: Fallback) -> Ragged:
-    """Each user's items, filled up to k from the fallback, if there is one."""
-    if fallback == "none" or (top.depth == k).all():
-        return top.items
-    lists = top.items.padded(-1, k)
-    _fill(lists, top.depth, top.block.ragged(fallback).padded(-1, k))
-    return Ragged.from_padded(lists, lists >= 0)
-
-
-def _missed(lists: Ragged, top: Pool, promised: list[Callable[[Ragged], Array]]) -> Array:
-    """Marks the lists that break a guarantee. Nothing was promised for one that is all fallback."""
-    missed = np.zeros(lists.size, bool)
-    for falls_short in promised:
-        missed |= falls_short(lists)
-    return missed & (top.depth > 0)
-
-
-@njit(cache=True)
-def _fill(lists: Array, lengths: Array, fallback: Array) -> None:
-    """Appends to each short row the user's fallback items that it does not hold yet, in place."""
-    for user, own in enumerate(lengths):
-        length = own
-        for item in fallback[user]:
-            if length == lists.shape[1]:
-                break
-            if item not in lists[user, :own]:
-                lists[user, length] = item
-                length += 1
+        return map_partitions(self.candidates.where(where), run, f"user int, {schema}")

@@ -37,9 +37,13 @@ class Measurement:
 
 
 def step_by_step(recipe: Recipe) -> dict[str, Recipe]:
-    """The recipe cut off after each step of its chain, labelled `base`, `1_eqnet` and so on."""
+    """The recipe cut off after each step of its chain, labelled `base`, `1_eqnet` and so on.
+
+    Rules that arrange the lists are a last step of their own, such as `3_rules`.
+    """
     labels = [BASE, *(f"{n}_{step.short_name}" for n, step in enumerate(recipe.rerank, 1))]
-    return {label: recipe.but(rerank=recipe.rerank[:n]) for n, label in enumerate(labels)}
+    steps = {x: recipe.unruled().but(rerank=recipe.rerank[:n]) for n, x in enumerate(labels)}
+    return steps | ({f"{len(labels)}_rules": recipe.but()} if recipe.rules.arranges else {})
 
 
 @task_errors()
@@ -94,9 +98,8 @@ def _side_by_side(
         by_table.setdefault(table_name(recipe), {})[label] = recipe
     frames: list[DataFrame] = []
     for alike in by_table.values():
-        recipe = next(iter(alike.values()))
-        chains = {label: each.rerank for label, each in alike.items()}
-        lister, rows = Lister.of(recipe, fold), candidates(recipe, fold)
-        lists = lister.labelled(rows, chains, F.expr(where), () if frames else impersonal)
+        rows = candidates(next(iter(alike.values())), fold)
+        lister = Lister(rows, fold.catalogue, fold.training.users)
+        lists = lister.labelled(alike, F.expr(where), () if frames else impersonal)
         frames.append(lists.drop("history", "truth") if frames else lists)
     return reduce(lambda left, right: left.join(right, "user", "inner"), frames)

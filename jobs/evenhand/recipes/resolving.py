@@ -29,8 +29,9 @@ class Served:
 
     # `tables.LISTS`, for every user of the fold.
     lists: DataFrame
-    # How many fall short of the chain's guarantees. None if it gives none.
-    missed: int | None
+    # How many fall short of the chain's guarantees, and how many more do so after the rules. It has
+    # only the counts that apply.
+    counts: dict[str, int]
     warnings: list[str]
 
 
@@ -54,10 +55,16 @@ def resolve(recipe: Recipe, validation: Fold | None) -> Resolved:
 @task_errors()
 def serve(recipe: Recipe, fold: Fold) -> Served:
     """Makes every user's list from a resolved recipe. The fold keeps them as its `lists`."""
-    rows, totals = candidates(recipe, fold), Observation()
-    lists = Lister.of(recipe, fold).final(rows, recipe.rerank)
-    counted = lists.observe(totals, F.count_if("missed").alias("missed"))
-    kept, missed = fold.tables.keep("lists", counted.drop("missed")), totals.get["missed"]
-    is_promised = guarantees(recipe.rerank, fold.catalogue, recipe.k)
-    warnings = chain_warnings(recipe.rerank, fold.catalogue, recipe.k, missed)
-    return Served(kept, missed if is_promised else None, warnings)
+    lists = Lister(candidates(recipe, fold), fold.catalogue, fold.training.users).final(recipe)
+    flags, totals = ("missed", "overridden"), Observation()
+    counted = lists.observe(totals, *(F.count_if(flag).alias(flag) for flag in flags))
+    kept = fold.tables.keep("lists", counted.drop(*flags))
+    missed, overridden = (totals.get[flag] for flag in flags)
+    counts, warnings = {}, chain_warnings(recipe.rerank, fold.catalogue, recipe.k, missed)
+    if guarantees(recipe.rerank, fold.catalogue, recipe.k):
+        counts["lists_missing_fair_table"] = missed
+        if recipe.rules.arranges:
+            counts["lists_where_rules_overrode_fair"] = overridden
+    if overridden:
+        warnings.append(f"In {overridden:,} of the lists, a rule overrode FA*IR's guarantee.")
+    return Served(kept, counts, warnings)

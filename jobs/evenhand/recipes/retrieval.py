@@ -12,7 +12,7 @@ from evenhand.config.training import Rules
 from evenhand.models.base import Fitted, Scorer, Training, with_states
 from evenhand.models.solvers.topk import top_with_reserves
 from evenhand.ragged import Array, Ragged
-from evenhand.recipes.rules import Rulebook
+from evenhand.recipes.rules import SEEN_COLUMNS, Rulebook
 from evenhand.spark.blocks import Block, Columns, map_blocks
 
 # A slice's scores should stay in the processor's cache between the product and the selection,
@@ -76,6 +76,8 @@ def retrieve(
     states = (state for each in (model, *others.values()) for state in each.per_user)
     users = with_states(training.histories, states)
     scorers = {key: other.scorer for key, other in others.items()}
-    further = ["trending array<int>", *(f"scores_{key} array<float>" for key in others)]
+    seen = [name for name in SEEN_COLUMNS if name in users.columns]
+    further = [f"{name} array<int>" for name in ("trending", *seen)]
+    further += [f"scores_{key} array<float>" for key in others]
     schema = ", ".join([tables.CANDIDATES, *further])
     return map_blocks(users, Retriever(model.scorer, training.catalogue, asked, scorers), schema)

@@ -1,5 +1,6 @@
 """What a user may be offered. The same rules bind the model's candidates and the fallback."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,10 +8,28 @@ import pandas as pd
 from numba import njit
 
 from evenhand import geo
-from evenhand.catalogue import Catalogue
+from evenhand.catalogue import Catalogue, column_of
+from evenhand.config.merchandising import ItemRule
 from evenhand.config.training import Rules
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block
+
+# The columns of a fold's histories that `Rulebook.exclusions` reads besides `history`.
+SEEN_COLUMNS = ("also_seen", "disliked", "seen_untrained")
+
+
+def matches(rules: ItemRule | Sequence[str | ItemRule], items: pd.DataFrame) -> Array:
+    """Marks the items that a rule is about, or that any of several rules and ids is about."""
+    rules = [rules] if isinstance(rules, ItemRule) else rules
+    ids = [rule if isinstance(rule, str) else rule.item for rule in rules]
+    found = items["id"].isin(ids).to_numpy(bool, copy=True)
+    for where in (rule.where for rule in rules if isinstance(rule, ItemRule) and rule.where):
+        tests = [
+            column_of(items, name).str.casefold().isin([x.strip().casefold() for x in values])
+            for name, values in where.items()
+        ]
+        found |= np.logical_and.reduce(tests)
+    return np.asarray(found)
 
 
 @dataclass(frozen=True)
@@ -42,7 +61,7 @@ class Rulebook:
         items = catalogue.items
         self.rules = rules
         self.size = catalogue.size
-        allowed = (items["allowed"] & ~items["id"].isin(rules.block)).to_numpy(bool)
+        self.allowed = allowed = items["allowed"].to_numpy(bool) & ~matches(rules.block, items)
         self.forbidden = np.flatnonzero(~allowed)
         by_popularity, by_trend = catalogue.by_popularity, catalogue.ranking("trending")
         self.by_popularity = by_popularity[allowed[by_popularity]]
@@ -56,6 +75,9 @@ class Rulebook:
         if self.rules.repeats:
             nothing = visited.where(np.zeros(len(visited.values), bool))
             barred = users.ragged("disliked") if "disliked" in users else nothing
+        if "seen_untrained" in users:
+            untrained = users.ragged("seen_untrained")
+            barred = barred.joined(untrained.where(untrained.values < self.size))
         outside = []
         if self.regions is not None:
             outside.append(_outside_regions(visited, self.regions))

@@ -1,5 +1,6 @@
 """Settings in words."""
 
+from evenhand.config.recipe import Recipe
 from evenhand.config.rerank import Chain, Reranker
 from evenhand.config.training import Split
 from evenhand.config.wording import stated
@@ -24,6 +25,18 @@ def step_name(step: Reranker, with_strength: bool = True) -> str:
         if key not in ("type", step.strength_name, *step.in_title)
     ]
     return f"{name} ({', '.join(others)})" if others else name
+
+
+def step_names(recipe: Recipe) -> list[str]:
+    """The names of the steps that follow the base lists in the metrics."""
+    return [*map(step_name, recipe.rerank), *(["Rules"] if recipe.rules.arranges else [])]
+
+
+def cause_name(recipe: Recipe) -> str:
+    """What makes the recipe's lists differ from its base lists."""
+    if not recipe.rules.arranges:
+        return "Re-ranking"
+    return "Re-ranking with the rules" if recipe.rerank else "Applying the rules"
 
 
 def chain_name(steps: Chain, swept: Reranker | None = None) -> str:

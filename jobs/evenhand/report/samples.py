@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from evenhand.catalogue import Catalogue
 from evenhand.metrics.groups import popularity_percentiles, strata
@@ -34,18 +33,13 @@ class Sample:
     after: list[Entry]
 
 
-def pick_samples(
-    pool: Block, catalogue: Catalogue, described: pd.DataFrame | None = None
-) -> list[Sample]:
+def pick_samples(pool: Block, catalogue: Catalogue) -> list[Sample]:
     """One user of each taste, however their lists changed.
 
-    `pool` has `id`, `history`, `before` and `after`. `described` also names the item numbers past
-    the catalogue, if the lists hold any.
+    `pool` has `id`, `history`, `before` and `after`.
     """
-    items = catalogue.items if described is None else described
+    items, pop, tail = catalogue.widened.items, catalogue.widened.pop, catalogue.widened.tail
     titles = items["title"].fillna(items["id"]) if "title" in items else items["id"]
-    unknown = (0, len(items) - catalogue.size)
-    pop, tail = np.pad(catalogue.pop, unknown), np.pad(catalogue.tail, unknown, constant_values=1)
     history, before, after = (pool.ragged(name) for name in ("history", "before", "after"))
 
     def entries(row: Array, old: Array) -> list[Entry]:

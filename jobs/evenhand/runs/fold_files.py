@@ -1,6 +1,6 @@
 """The files of one fold: one choice of training events, and all that is computed from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -52,8 +52,10 @@ class FoldFiles:
         """Writes the fold's selection and catalogue. It has written its histories here itself."""
         catalogue = fold.catalogue
         self.selection.write_json(fold.selection.to_json() | {"users": fold.training.users})
-        (self.folder / "catalogue.parquet").write_table(pa.Table.from_pandas(catalogue.items))
-        facts = {name: value for name, value in vars(catalogue).items() if name != "items"}
+        facts = {field.name: getattr(catalogue, field.name) for field in fields(catalogue)}
+        (self.folder / "catalogue.parquet").write_table(pa.Table.from_pandas(facts.pop("items")))
+        if (untrained := facts.pop("untrained")) is not None:
+            self._untrained.write_table(pa.Table.from_pandas(untrained))
         (self.folder / "catalogue.json").write_json(facts)
 
     def read_catalogue(self) -> Catalogue:
@@ -61,4 +63,9 @@ class FoldFiles:
         items = (self.folder / "catalogue.parquet").read_table().to_pandas()
         if self.signals.exists():
             items = items.join(self.signals.read_table().to_pandas())
-        return Catalogue(items, **(self.folder / "catalogue.json").read_json())
+        untrained = self._untrained.read_table().to_pandas() if self._untrained.exists() else None
+        return Catalogue(items, untrained=untrained, **(self.folder / "catalogue.json").read_json())
+
+    @property
+    def _untrained(self) -> Location:
+        return self.folder / "untrained.parquet"

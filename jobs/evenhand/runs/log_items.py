@@ -5,6 +5,8 @@ from pyspark.sql import DataFrame, SparkSession
 
 from evenhand import tables
 from evenhand.errors import InputError
+from evenhand.recipes.merchandising.review import require_columns
+from evenhand.recipes.rules import matches
 from evenhand.runs.pinned import read_catalogue_file
 from evenhand.runs.run import Run
 from evenhand.spark.files import read_frame
@@ -19,27 +21,27 @@ def item_titles(run: Run) -> pd.Series | None:
     return items.set_index("id")["title"] if "title" in items else None
 
 
-def describe_items(run: Run) -> tuple[pd.DataFrame, list[str]]:
-    """A row for each item of the timelines, with whether the rules allow it; and any warnings."""
-    pipeline, items_file, warnings = run.pipeline, read_catalogue_file(run), []
-    described = _joined(run, items_file)
-    ids = described["id"]
+def describe_items(run: Run) -> pd.DataFrame:
+    """A row for each numbered item, with whether the rules allow it."""
+    pipeline, items_file = run.pipeline, read_catalogue_file(run)
+    described, ids = _joined(run, items_file), used_item_ids(run)
     if pipeline.items and items_file is not None and not ids.isin(items_file["id"]).any():
         raise InputError(
-            f"No item of the log, such as {ids[0]!r}, is in {pipeline.items.path}; "
+            f"No item of the log, such as {ids.iloc[0]!r}, is in {pipeline.items.path}; "
             "check items.columns.item."
         )
-    allowed = ~ids.isin(pipeline.rules.block)
+    require_columns(pipeline.rules, described)
+    allowed = ~matches(run.recipe.rules.block, described)
     if "available" in described:
         # An item that the file does not list is no longer on offer.
-        allowed &= described.pop("available").eq(True).fillna(False).astype(bool)
-    if unknown := sorted(set(pipeline.rules.block) - set(ids)):
-        warnings.append(f"rules.block names items that the log lacks: {', '.join(unknown[:5])}.")
-    return described.assign(allowed=allowed), warnings
+        allowed &= described.pop("available").eq(True).fillna(False).to_numpy(bool)
+    if items_file is not None:
+        described["listed"] = described["id"].isin(items_file["id"])
+    return described.assign(allowed=allowed)
 
 
 def _joined(run: Run, items_file: pd.DataFrame | None) -> pd.DataFrame:
-    in_log = run.items.read_table().to_pandas().filter(["id", "title"])
+    in_log = run.items.read_table().to_pandas().filter(["id", "title", "first_seen"])
     if items_file is None:
         return in_log
     joined = in_log.merge(
@@ -55,5 +57,12 @@ def read_timelines(spark: SparkSession, run: Run) -> DataFrame:
     return read_frame(spark, run.timelines, schema=tables.TIMELINES)
 
 
+def used_item_ids(run: Run) -> pd.Series:
+    """The ids of the items that some user has an event for."""
+    items = run.items.read_table(columns=["id", "has_users"])
+    return items["id"].filter(items["has_users"]).to_pandas()
+
+
 def log_item_ids(run: Run) -> pd.Series:
+    """The ids of all numbered items, in the order of the timelines' numbers."""
     return run.items.read_table(columns=["id"])["id"].to_pandas()

@@ -32,12 +32,12 @@ def open_folds(spark: SparkSession, run: Run, folds: Sequence[FoldFiles]) -> lis
     pipeline = run.pipeline
     past = Past(
         open_log(spark, run),
-        lambda: describe_items(run)[0],
+        lambda: describe_items(run),
         pipeline.prepare,
         pipeline.split,
         pipeline.zone,
         pipeline.popularity,
-        pipeline.rules,
+        run.recipe.rules,
         pipeline.inputs(),
         lambda name: FileTables(spark, run.work / "windows" / name),
     )

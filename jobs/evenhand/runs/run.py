@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evenhand.config.pipeline import Pipeline
+from evenhand.config.recipe import Recipe
 from evenhand.home import pipeline_folder
 from evenhand.results import Note
 from evenhand.runs.fold_files import FoldFiles
@@ -68,6 +69,11 @@ class Run:
     def date(self) -> dt.date:
         """The day that was asked for, or else the one that ingest settled on."""
         return self.requested_date or self.summary().get(Ingested).date
+
+    @property
+    def recipe(self) -> Recipe:
+        """The pipeline's recipe, with the rules that are in force on the run's date."""
+        return self.pipeline.on(self.date)
 
     @property
     def end(self) -> dt.datetime:

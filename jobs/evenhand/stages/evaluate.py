@@ -35,7 +35,7 @@ def evaluate(spark: SparkSession, run: Run) -> Evaluated:
 def _measure_test_fold(spark: SparkSession, run: Run) -> Note:
     if not run.test.exists():
         return Note()
-    recipes = step_by_step(run.pipeline.but(rerank=run.summary().get(Chained).chain))
+    recipes = step_by_step(run.recipe.but(rerank=run.summary().get(Chained).chain))
     fold, impersonal = open_fold(spark, run, run.test), (POPULAR, TRENDING)
     evaluation = measure(recipes, fold, impersonal=impersonal).evaluation
     (run.artifacts / EVALUATION_FILE).write_bytes(evaluation.model_dump_json().encode())

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from evenhand import tables
 from evenhand.publishing import intent
 from evenhand.results import Note
-from evenhand.runs.log_items import log_item_ids, read_timelines
+from evenhand.runs.log_items import log_item_ids, read_timelines, used_item_ids
 from evenhand.runs.pinned import read_catalogue_file
 from evenhand.runs.results import Ingested, Judged, Summary
 from evenhand.runs.run import Run
@@ -22,18 +22,18 @@ from evenhand.store.versions import Store
 
 
 def gate(spark: SparkSession, run: Run) -> Judged:
-    pipeline = run.pipeline
-    check = ListCheck.of(run.final.read_catalogue(), log_item_ids(run), pipeline.rules, pipeline.k)
+    recipe = run.recipe
+    check = ListCheck.of(run.final.read_catalogue(), log_item_ids(run), recipe.rules, recipe.k)
     seen = read_timelines(spark, run).select("user", F.col("items").alias("seen"))
     lists = (
         read_frame(spark, run.final.lists, schema=tables.LISTS)
-        .select("user", "items", "scores", "from_model")
+        .select("user", "items", "scores", "sources")
         .withColumn("rows", F.count("*").over(Window.partitionBy("user")))
     )
     found = sum_blocks(lists.join(seen, "user", "left"), check)
     note = Note(counts={name: found.get(name, 0) for name in ("recommendations", "users_served")})
     if (items_file := read_catalogue_file(run)) is not None:
-        note.counts["items_on_offer"] = items_on_offer(log_item_ids(run), items_file)
+        note.counts["items_on_offer"] = items_on_offer(used_item_ids(run), items_file)
     judged = judge(run, Summary.of([*run.summary().results, note]), found)
     return judged.model_copy(update={"counts": note.counts})
 

@@ -2,16 +2,17 @@
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 from evenhand.folds.building import FINAL, TEST, VALIDATION, build, require_events, select
 from evenhand.folds.log import NumberedLog
 from evenhand.folds.tables import FileTables
+from evenhand.recipes.merchandising.review import review
 from evenhand.results import Note
 from evenhand.runs.caveats import outsized_caveats, protocol_caveats
 from evenhand.runs.fold_files import FoldFiles
 from evenhand.runs.log_items import describe_items
-from evenhand.runs.pinned import read_events
+from evenhand.runs.pinned import read_catalogue_ids, read_events
 from evenhand.runs.run import Run
 
 
@@ -27,9 +28,10 @@ def prepare(spark: SparkSession, run: Run) -> Note:
         with_titles=bool(source.columns.title),
         with_values=needs_values,
         type_weights=source.type_weights,
+        further_ids=_listed_items(spark, run),
     )
     run.items.write_table(pa.Table.from_pandas(log.items))
-    described, warnings = describe_items(run)
+    described = describe_items(run)
 
     chooses = bool(pipeline.compare) or pipeline.tunes()
     selections = select(
@@ -54,5 +56,12 @@ def prepare(spark: SparkSession, run: Run) -> Note:
         counts["training_users"] = census.training_users
         counts["training_items"] = int(np.count_nonzero(census.users))
     counts["prepared_events"] = int(folds.censuses[FINAL].events.sum())
+    warnings = review(pipeline.rules, folds.made[FINAL].catalogue, pipeline.k, run.date)
     warnings += outsized_caveats(log, folds.censuses[FINAL], described)
     return Note(counts=counts, warnings=[*warnings, *protocol_caveats(pipeline), *folds.warnings])
+
+
+def _listed_items(spark: SparkSession, run: Run) -> DataFrame | None:
+    """The ids of the items file, if lists may need those that the log lacks."""
+    listed = read_catalogue_ids(spark, run) if run.pipeline.rules.places_untrained_items else None
+    return None if listed is None else listed.toDF("item")

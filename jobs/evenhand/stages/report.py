@@ -13,7 +13,7 @@ from evenhand.logs.data_docs import FOLDER, RESULT
 from evenhand.logs.findings import Finding, findings
 from evenhand.metrics.evaluation import Evaluation
 from evenhand.report.content import Quality, Report
-from evenhand.report.names import override_name, split_name, step_name, trend_name
+from evenhand.report.names import cause_name, override_name, split_name, step_names, trend_name
 from evenhand.report.page import render
 from evenhand.report.samples import POOL_USERS, Sample, pick_samples
 from evenhand.report.status import Status
@@ -38,7 +38,8 @@ def report(spark: SparkSession, run: Run) -> Note:
     is_trial, reasons = judged.trial, redacted(judged.gate.reasons)
     day = this_day(run, is_published=not (is_trial or reasons))
     _, *chain = chained.labels
-    steps = [step_name(step) for step in chained.chain]
+    recipe = run.recipe.but(rerank=chained.chain)
+    steps = step_names(recipe)
     names = steps[:1] + [f"+ {name}" for name in steps[1:]]
     facts = {"Model": run.pipeline.model.title, "Re-ranking": " → ".join(steps) or "none"}
     facts["Trending"] = trend_name(run.final.read_catalogue().half_life_days)
@@ -46,7 +47,7 @@ def report(spark: SparkSession, run: Run) -> Note:
     shared = run_report(run, read_evaluation(run), after=chain[-1])
     content = replace(
         shared,
-        cause="Re-ranking",
+        cause=cause_name(recipe),
         chain=chain,
         facts=shared.facts | facts,
         names=dict(zip(chain[1:], names, strict=True)),

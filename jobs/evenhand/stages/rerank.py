@@ -12,14 +12,13 @@ from evenhand.runs.run import Run
 
 def rerank(spark: SparkSession, run: Run) -> Chained:
     validation = open_fold(spark, run, run.validation) if run.validation.exists() else None
-    resolved = resolve(run.pipeline, validation)
+    resolved = resolve(run.recipe, validation)
     recipe = resolved.recipe
     served = serve(recipe, open_fold(spark, run, run.final))
     result = Chained(labels=[POPULAR, *step_by_step(recipe)], chain=recipe.rerank)
     if resolved.budget:
         result.budget = resolved.budget
         result.warnings += resolved.budget.warnings
-    if served.missed is not None:
-        result.counts["lists_missing_fair_table"] = served.missed
+    result.counts |= served.counts
     result.warnings += served.warnings
     return result

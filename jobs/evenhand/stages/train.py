@@ -33,7 +33,7 @@ def train(spark: SparkSession, run: Run) -> Trained:
     folds = run.folds()[::-1]
     for files, fold in zip(folds, open_folds(spark, run, folds), strict=True):
         files.candidates.delete()
-        note.seconds["score"] += propose([run.pipeline], fold, partial(keep_from, files, fold))
+        note.seconds["score"] += propose([run.recipe], fold, partial(keep_from, files, fold))
     return note
 
 

@@ -8,7 +8,9 @@ import pandas as pd
 from evenhand.catalogue import Catalogue
 from evenhand.config.training import Rules
 from evenhand.ragged import Array, Ragged
+from evenhand.recipes.rules import matches
 from evenhand.spark.blocks import Block, Totals
+from evenhand.tables import FROM_MODEL
 
 
 @dataclass(frozen=True)
@@ -26,14 +28,14 @@ class ListCheck:
 
     @staticmethod
     def of(catalogue: Catalogue, log_ids: pd.Series, rules: Rules, k: int) -> "ListCheck":
-        items = catalogue.items
-        forbidden = (items["id"].isin(rules.block) | ~items["allowed"]).to_numpy(bool)
+        items = catalogue.widened.items
+        forbidden = matches(rules.block, items) | ~items["allowed"].to_numpy(bool)
         return ListCheck(k, rules.repeats, forbidden, pd.Index(log_ids).get_indexer(items["id"]))
 
     def __call__(self, block: Block) -> Totals:
         listed = block.ragged("items")
         items = listed.where((listed.values >= 0) & (listed.values < len(self.forbidden)))
-        scores = block.ragged("scores")
+        scores, sources = block.ragged("scores"), block.ragged("sources")
         doubled = len(items.values) - len(np.unique(_pairs(items)))
         seen = np.isin(
             _pairs(items.with_values(self.log_numbers[items.values])), _pairs(block.ragged("seen"))
@@ -41,7 +43,7 @@ class ListCheck:
         unscored = np.abs(listed.lengths - scores.lengths).sum()
         counts = {
             "recommendations": len(listed.values),
-            "users_served": np.sum((block["from_model"] > 0) & (listed.lengths > 0)),
+            "users_served": np.count_nonzero(sources.where(sources.values == FROM_MODEL).lengths),
             "unknown": len(listed.values) - len(items.values),
             "blocked": self.forbidden[items.values].sum(),
             "doubled": doubled + listed.lengths[block["rows"] > 1].sum(),

@@ -20,8 +20,6 @@ LISTS = pa.schema(
         "source": pa.string(),
     }
 )
-# Any other `source` is the name of the fallback.
-FROM_MODEL = "model"
 
 
 @dataclass(frozen=True)

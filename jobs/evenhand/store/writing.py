@@ -10,10 +10,11 @@ from pyspark.sql import functions as F
 
 from evenhand import tables
 from evenhand.catalogue import Catalogue
-from evenhand.config.training import Fallback
+from evenhand.config.recipe import Recipe
+from evenhand.recipes.merchandising.arranging import for_visitors
 from evenhand.spark.blocks import Block, Columns, map_partitions
 from evenhand.storage import Location
-from evenhand.store.files import FROM_MODEL, LISTS, VersionFiles
+from evenhand.store.files import LISTS, VersionFiles
 
 RECENT_EVENTS = 10
 # Reading one user's rows costs one row group.
@@ -26,7 +27,6 @@ def write_lists(
     users: DataFrame,
     timelines: DataFrame,
     catalogue: Catalogue,
-    fallback: Fallback,
 ) -> None:
     """Writes the version's `lists` and `users`, from the run's tables of the same names."""
     recent = timelines.select(
@@ -36,13 +36,13 @@ def write_lists(
         F.slice(F.reverse("times"), 1, RECENT_EVENTS).alias("recent_times"),
     )
     rows = lists.join(users, "user", "inner").join(recent, "user", "left").orderBy("id").persist()
-    item_ids = pa.array(catalogue.items["id"], pa.string())
+    item_ids = pa.array(catalogue.widened.items["id"], pa.string())
 
     def explode(blocks: Iterator[Block]) -> Iterator[Columns]:
-        return (recommendations(block, item_ids, fallback) for block in blocks)
+        return (recommendations(block, item_ids) for block in blocks)
 
     try:
-        ranked = rows.select("id", "items", "scores", "from_model")
+        ranked = rows.select("id", "items", "scores", "sources")
         _write(map_partitions(ranked, explode, tables.PUBLISHED), files.lists)
         who = F.col("id").alias("user"), F.col("user").alias("number")
         _write(rows.select(*who, "base", "events", "recent", "recent_times"), files.users)
@@ -50,30 +50,27 @@ def write_lists(
         rows.unpersist()
 
 
-def recommendations(block: Block, item_ids: pa.Array, fallback: Fallback) -> Columns:
+def recommendations(block: Block, item_ids: pa.Array) -> Columns:
     items = block.ragged("items")
     owners, positions = items.owners(), items.positions()
     # A refused version is written too, and its entries may be no item at all.
     is_unknown = (items.values < 0) | (items.values >= len(item_ids))
-    is_fallback = positions >= block["from_model"][owners]
     return {
         "user": block.batch["id"].take(owners),
         "item": item_ids.take(pa.array(items.values, mask=is_unknown)),
         "rank": positions + 1,
         "score": block.ragged("scores").values,
-        "source": pa.array([FROM_MODEL, fallback]).take(is_fallback.astype(np.int8)),
+        "source": pa.array(tables.SOURCES).take(block.ragged("sources").values),
     }
 
 
-def visitors_list(catalogue: Catalogue, k: int, fallback: Fallback) -> pa.Table:
-    """The fallback's first k items. Without a fallback, visitors get the popular ones."""
-    source: Fallback = "popular" if fallback == "none" else fallback
-    top = catalogue.ranking(source)[:k]
+def visitors_list(catalogue: Catalogue, recipe: Recipe) -> pa.Table:
+    listed = for_visitors(recipe.rules, catalogue, recipe.k)
     columns = {
-        "item": catalogue.items["id"].iloc[top].tolist(),
-        "rank": np.arange(1, len(top) + 1),
-        "score": catalogue.shares(source)[top].astype(np.float32),
-        "source": [source] * len(top),
+        "item": catalogue.widened.items["id"].iloc[listed.items.values].tolist(),
+        "rank": listed.items.positions() + 1,
+        "score": listed.scores,
+        "source": [tables.SOURCES[source] for source in listed.sources],
     }
     return pa.table(columns, schema=LISTS.remove(0))
 

@@ -94,7 +94,8 @@ def _prepare(spark: SparkSession, run: Run, on_start: Callable[[str], None]) -> 
 
 def _recipes(run: Run, *sweeps: Sequence[Point]) -> dict[str, Recipe]:
     points = (point for sweep in sweeps for point in sweep)
-    return {x.label: run.pipeline.but(model=x.model, rerank=x.steps) for x in points}
+    recipe = run.recipe
+    return {x.label: recipe.but(model=x.model, rerank=x.steps) for x in points}
 
 
 def _measure(

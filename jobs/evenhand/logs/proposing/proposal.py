@@ -44,6 +44,10 @@ class Proposal:
         return self.roles.time_format != NONE
 
     @property
+    def has_titles(self) -> bool:
+        return bool(self.roles.columns.get("title") or (self.items and self.items.columns.title))
+
+    @property
     def dislikes_sql(self) -> str:
         """The `dislikes` setting. It replaces the default, so it always covers negative values."""
         tests, value = [own.sql for own in self.dislikes], self.roles.settings.value

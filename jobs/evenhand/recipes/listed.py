@@ -1,0 +1,73 @@
+"""The finished lists of a block of users, and how a chain's result is cut to them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from evenhand.config.training import Fallback
+from evenhand.ragged import Array, Ragged
+from evenhand.rerank.pool import Pool
+from evenhand.tables import FROM_MODEL, SOURCES
+
+LARGEST_SCORE = np.finfo(np.float32).max
+NO_CANDIDATE = -1
+
+
+class Listed(NamedTuple):
+    """Each user's items in display order. The other arrays are aligned with `items.values`."""
+
+    items: Ragged
+    # Places in `tables.SOURCES`.
+    sources: Array
+    scores: Array
+    # As in a `Pool`, or `NO_CANDIDATE` for an entry that the model did not propose.
+    origins: Array
+
+    @staticmethod
+    def of(items: Ragged, sources: Array, pool: Pool, places: Array, shares: Array) -> "Listed":
+        """Entries with a place in the pool take its score, and the others their item's share."""
+        is_candidate = places != NO_CANDIDATE
+        scores, origins = shares[items.values].astype(float), places.copy()
+        scores[is_candidate] = pool.scores[places[is_candidate]]
+        origins[is_candidate] = pool.origins[places[is_candidate]]
+        scores = np.clip(scores, -LARGEST_SCORE, LARGEST_SCORE).astype(np.float32)
+        return Listed(items, sources.astype(np.int8), scores, origins)
+
+
+def cut(pool: Pool, k: int, fallback: Fallback, shares: Array) -> Listed:
+    """Each user's `top_items`, with their sources and scores."""
+    items = top_items(pool, k, fallback)
+    owners, positions = items.owners(), items.positions()
+    from_model = positions < pool.depth[owners]
+    places = np.where(from_model, pool.items.offsets[owners] + positions, NO_CANDIDATE)
+    sources = np.where(from_model, FROM_MODEL, source_of(fallback))
+    return Listed.of(items, sources, pool, places, shares)
+
+
+def top_items(pool: Pool, k: int, fallback: Fallback) -> Ragged:
+    """Each user's first k items, filled up to k from the fallback, if there is one."""
+    top = pool.top(k)
+    if fallback == "none" or (top.depth == k).all():
+        return top.items
+    lists = top.items.padded(-1, k)
+    _fill(lists, top.depth, top.block.ragged(fallback).padded(-1, k))
+    return Ragged.from_padded(lists, lists >= 0)
+
+
+def source_of(fallback: Fallback) -> int:
+    """The source of a fallback's entries. Visitors get the popular items if there is none."""
+    return SOURCES.index("popular" if fallback == "none" else fallback)
+
+
+@njit(cache=True)
+def _fill(lists: Array, lengths: Array, fallback: Array) -> None:
+    """Appends to each short row the user's fallback items that it does not hold yet, in place."""
+    for user, own in enumerate(lengths):
+        length = own
+        for item in fallback[user]:
+            if length == lists.shape[1]:
+                break
+            if item not in lists[user, :own]:
+                lists[user, length] = item
+                length += 1

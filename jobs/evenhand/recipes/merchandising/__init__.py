@@ -1,0 +1,1 @@
+"""A merchandiser's rules: boosts before the chain, and caps and pins after it."""
