@@ -20,6 +20,9 @@ TEXT_ROLES = ("category", "title", "region")
 # What is counted of an item's training events, and so is 0 for one without any.
 COUNTED = ("users", "events", "trend", "popcount", "pagerank")
 
+# On a shelf for a column's values, the items have this column: the row whose list they may be on.
+SHELF_ROW = "shelf_row"
+
 
 def attribute_column(name: str) -> str:
     """Where `Catalogue.items` keeps a column of the items file, as text, under its own header."""

@@ -17,14 +17,12 @@ __all__ = [
     "njit",
     "np",
     "pa",
-    "pa_csv",
     "pd",
     "psycopg",
     "pyspark",
     "sparse",
     "spatial",
     "special",
-    "sql",
     "threadpoolctl",
     "vq",
 ]
@@ -87,14 +85,12 @@ if TYPE_CHECKING:
     import pyspark
     import threadpoolctl
     from numba import njit
-    from psycopg import sql
-    from pyarrow import csv as pa_csv
     from pyspark.sql import functions as F
     from scipy import linalg, sparse, spatial, special
     from scipy.cluster import vq
 else:
     np, pd, pa = _Library("numpy"), _Library("pandas"), _Library("pyarrow")
-    pa_csv, psycopg, sql = _Library("pyarrow.csv"), _Library("psycopg"), _Library("psycopg.sql")
+    psycopg = _Library("psycopg")
     pyspark, F = _Library("pyspark"), _Library("pyspark.sql.functions")
     sparse, spatial = _Library("scipy.sparse"), _Library("scipy.spatial")
     special, vq = _Library("scipy.special"), _Library("scipy.cluster.vq")

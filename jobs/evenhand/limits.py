@@ -10,3 +10,8 @@ MAX_LINE_BYTES = 1 << 20
 MAX_FACTOR_BYTES = 4 << 30
 # Of `Training.matrix`, which brings them to the driver.
 MAX_MATRIX_PAIRS = 100_000_000
+# A larger basket is left out: its pairs grow with the square of its size, and each says little.
+MAX_BASKET = 500
+# Without a basket column, a longer pause between a user's events begins another basket.
+SESSION_GAP_MICROS = 3_600_000_000
+MAX_SHELVES = 20

@@ -7,12 +7,23 @@ from pydantic import BaseModel, Field
 Metrics = dict[str, float]
 
 
-class Note(BaseModel):
-    """A stage's figures and warnings. A stage that has more to tell returns a subclass."""
+class Figures(BaseModel):
+    """What was counted and measured of the main lists, or of a shelf's."""
 
     counts: dict[str, int] = Field(default_factory=dict)
     # By label, in this order: popular, trending, base, each step (such as 1_eqnet), final.
     metrics: dict[str, Metrics] = Field(default_factory=dict)
+
+    def joined(self, later: "Figures") -> "Figures":
+        labels = dict.fromkeys([*later.metrics, *self.metrics])
+        metrics = {x: self.metrics.get(x, {}) | later.metrics.get(x, {}) for x in labels}
+        return Figures(counts=self.counts | later.counts, metrics=metrics)
+
+
+class Note(Figures):
+    """A stage's figures and warnings. A stage that has more to tell returns a subclass."""
+
+    shelves: dict[str, Figures] = Field(default_factory=dict)
     seconds: dict[str, float] = Field(default_factory=dict)
     warnings: list[str] = Field(default_factory=list)
 
@@ -23,13 +34,12 @@ class Note(BaseModel):
 
     def merged(self, later: "Note") -> "Note":
         """The figures and warnings of both."""
-        labels = dict.fromkeys([*later.metrics, *self.metrics])
+        shelves = {
+            x: self.shelves.get(x, Figures()).joined(own) for x, own in later.shelves.items()
+        }
         return Note(
-            counts=self.counts | later.counts,
-            metrics={
-                label: self.metrics.get(label, {}) | later.metrics.get(label, {})
-                for label in labels
-            },
+            **dict(self.joined(later)),
+            shelves=self.shelves | shelves,
             seconds=self.seconds | later.seconds,
             warnings=list(dict.fromkeys(self.warnings + later.warnings)),
         )

@@ -5,10 +5,11 @@ bytewise), so a tie goes to the smaller number. Each fold numbers its own traini
 items that only its test events know come after them.
 """
 
-# `value`, `type` and `title` are null unless the source maps them. Exact copies are still present.
+# `value`, `type`, `title` and `basket` are null unless the source maps them. Exact copies are still
+# present. Guests' rows, which have a basket and no user, are a table of their own.
 EVENTS = (
     "user string, item string, time timestamp, value double, type string, dislike boolean, "
-    "title string"
+    "title string, basket string"
 )
 
 USERS = "user int, id string"
@@ -16,9 +17,14 @@ ITEMS = "item int, id string"
 
 # A user's distinct events in time order, and how many exact copies were dropped. `key` is a hash of
 # the user's id, and times are microseconds since 1970. `values` and `weights` (of event types)
-# follow where the run reads them, and `dislikes` where the log has any.
+# follow where the run reads them, `dislikes` where the log has any, and `baskets` (hashes of their
+# ids, or `NO_BASKET`) where it has that column. Each guest's basket is a timeline without `user`.
 TIMELINES = "user int, key int, copies int, items array<int>, times array<long>"
 DAY_MICROS = 86_400_000_000
+NO_BASKET = 0
+
+# A basket's distinct items, ascending, and the time of its first. `lot` is drawn from [0, 1].
+BASKETS = "lot double, time long, items array<int>"
 
 # `history` is the distinct training items, ascending, and is empty for a cold user. `truth` is the
 # held-out items in order of first visit. Neither holds what the user dislikes. `also_seen` is the

@@ -151,7 +151,7 @@ def test_ids_follow_id_order_and_only_exact_copies_are_dropped(spark):
     log = [("10", "B", ten, None, "View")] * 2 + [("10", "B", eleven, None, "view")]
     log += [("10", "B", eleven, None, "buy"), ("9", "007", ten, 2.0, None)]
     log += [("9", "7", ten, 2.0, None), ("9", "7", ten, 3.0, None)]
-    rows = [(*row, False, None) for row in log]
+    rows = [(*row, False, None, None) for row in log]
     events = spark.createDataFrame(rows, tables.EVENTS).repartition(7)
     items = number_items(events)
     assert items["id"].to_pylist() == ["7", "B", "007"]

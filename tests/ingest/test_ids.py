@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evenhand.cli.lists import show
+from evenhand.cli.show import show
 from evenhand.logs.reading.ids import as_ids
 from evenhand.storage import Location
 from evenhand.store.files import VersionFiles

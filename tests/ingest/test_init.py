@@ -302,3 +302,26 @@ def test_real_data_sets_need_no_edits(init, real_data, monkeypatch, name, user, 
     assert source().columns.user == user
     found = read_items(load_pipeline(Path("log.yaml")).items)
     assert found.set_index("id")["title"][item] == title
+
+
+@pytest.mark.parametrize(
+    ("order", "basket", "shelves"),
+    [
+        ("{n}/{day}", "order_id", ["similar", "together", "again", "by_category"]),
+        ("{n}/{day}/{item}", None, ["similar", "again", "by_category"]),
+    ],
+)
+def test_baskets_are_found_and_shelves_proposed(init, tmp_path, order, basket, shelves):
+    rows = [
+        f"{f'u{n}' if n else ''},{item},2024-01-0{day} {hour}:00,"
+        + order.format(n=n, day=day, item=item)
+        for n in range(9)
+        for day in (1, 2)
+        for item, hour in (("A", 10), ("B", 14))
+    ]
+    write(tmp_path / "products.csv", "item,title,category", "A,Red mug,Mugs", "B,Tea,Teas")
+    init(write(tmp_path / "log.csv", f"{HEADER},order_id", *rows))
+    pipeline = load_pipeline(Path("log.yaml"))
+    assert (pipeline.source.columns.basket, list(pipeline.shelves)) == (basket, shelves)
+    assert pipeline.source.filter == (None if basket else "user is not null")
+    assert pipeline.rules.max_twins == 2

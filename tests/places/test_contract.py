@@ -8,7 +8,8 @@ import pytest
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from evenhand.config.models import MODELS, Model
+from evenhand.config import models
+from evenhand.config.models import Model
 from evenhand.config.training import Rules
 from evenhand.recipes.retrieval import Retrieval, retrieve
 from evenhand.rerank.chain import Candidates, Chains, reserves
@@ -23,6 +24,8 @@ COLD, SEEN_ALL = PEOPLE, PEOPLE + 1
 BLOCKED, UNLOCATED = 0, [1, 25, 47]
 CHAIN = (EqNet(lambda_=1), Fair(p=0.5))
 
+# `together` makes lists for items, and is tested with the shelves.
+MODELS = [name for name in models.MODELS if name != "together"]
 SERVE_COLD_USERS = {"popular", "trending", "random", "popgeonn", "hybrid"}
 IMPERSONAL = {"popular", "trending", "random"}
 SETTINGS = {
@@ -77,8 +80,8 @@ def every_models_candidates(spark, histories, partitions):
     finally:
         spark.conf.set("spark.sql.shuffle.partitions", before)
     rows = Block.stacked(map(Block, batches)).batch.sort_by("user")
-    models = np.array(rows["model"].to_pylist())
-    return training.catalogue, {name: Block(rows.filter(models == name)) for name in MODELS}
+    names = np.array(rows["model"].to_pylist())
+    return training.catalogue, {name: Block(rows.filter(names == name)) for name in MODELS}
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +97,8 @@ def rearranged(spark):
 
 
 def test_the_table_and_the_settings_name_the_same_types():
-    assert [kind.model_fields["type"].default for kind in Model.built_in_classes()] == list(MODELS)
+    types = [kind.model_fields["type"].default for kind in Model.built_in_classes()]
+    assert types == list(models.MODELS)
 
 
 @pytest.mark.parametrize("name", MODELS)

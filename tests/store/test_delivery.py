@@ -6,6 +6,7 @@ import psycopg
 import pyarrow as pa
 import pytest
 
+from evenhand.config.shelves import Shelf
 from evenhand.delivery.postgres import LOCK, Postgres
 from evenhand.errors import EvenhandError, InputError
 from evenhand.store.files import LISTS
@@ -126,3 +127,29 @@ def test_a_wrong_password_is_not_repeated(database, monkeypatch):
     with pytest.raises(EvenhandError, match="password authentication failed") as caught:
         DELIVERY.deliver(store())
     assert "hunter2" not in str(caught.value)
+
+
+def test_shelves_are_delivered_erased_and_withdrawn_with_the_main_lists(database):
+    keep(day(1), item="old")
+    files = store().files(keep(day(2), item="new"))
+    for part in ("lists", "visitors.parquet"):
+        (files.folder / part).copy_to(files.shelf("again").folder / part)
+    by_item = files.lists.read_table().rename_columns({"user": "for_item"})
+    (files.shelf("similar").lists / "part-00000.parquet").write_table(by_item)
+    database.query("CREATE TABLE lists_similar AS SELECT 1 AS id")
+    with pytest.raises(InputError, match=r"lists_similar .* did not write"):
+        DELIVERY.require_usable(store(), shelves={"similar": Shelf(for_="item")})
+    database.query("DROP TABLE lists_similar")
+
+    def sizes():
+        tables = ("lists", "lists_again", "lists_again_visitors", "lists_similar", "evenhand_live")
+        return [database.query(f"SELECT count(*) FROM {table}")[0][0] for table in tables]
+
+    DELIVERY.deliver(store())
+    assert sizes() == [2, 2, 1, 2, 3]
+    assert ("007", "new") in database.query("SELECT for_item, item_id FROM lists_similar")
+    # An item may have the same id as a user.
+    assert (DELIVERY.erase(store(), ["007"]), sizes()) == (4, [0, 0, 1, 2, 3])
+    store().withdraw_live()
+    DELIVERY.deliver(store())
+    assert (database.query(FIRST), sizes()) == ([("old",)], [2, 0, 0, 0, 1])

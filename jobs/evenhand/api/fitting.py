@@ -118,7 +118,7 @@ def _measured(
     found = measure(recipes, fold, baselines, keep_lists=True)
     if not found.evaluation.users:
         raise InputError("The split leaves no user with a new item to find.")
-    of_budgets = [text for each in resolved if each.budget for text in each.budget.warnings]
+    of_budgets = [text for each in resolved for text in each.warnings]
     report = Report(
         "Evenhand",
         found.evaluation,

@@ -102,7 +102,7 @@ def event_rows(events: DataFrame, name: str, held_out: bool = False) -> DataFram
         # The same event on both sides of the caller's split is two events.
         F.concat_ws(" ", F.lit(held_out), kind).alias("type"),
         F.lit(False).alias("dislike"),
-        F.lit(None).cast("string").alias("title"),
+        *(F.lit(None).cast("string").alias(unread) for unread in ("title", "basket")),
     )
 
 

@@ -68,8 +68,7 @@ def rerank(
     fold = given.fold.with_signals(recipe.signals(), head).widened()
     resolved = resolve(recipe, fold)
     served = serve(resolved.recipe, fold)
-    warnings = [*_about_inputs(given, offered, recipe), *served.warnings]
-    warnings += resolved.budget.warnings if resolved.budget else []
+    warnings = [*_about_inputs(given, offered, recipe), *served.warnings, *resolved.warnings]
     return Reranked(with_ids(served.lists, fold, candidates), resolved.budget, warnings)
 
 

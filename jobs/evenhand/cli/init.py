@@ -37,8 +37,8 @@ def init(
         list[str] | None,
         typer.Option(
             metavar="ROLE=NAME",
-            help="A column's role: user, item, time, value, type, title, or such as items.title. "
-            "A time may be in parts (time=date,clock) or absent (time=none).",
+            help="A column's role: user, item, time, value, type, title, basket, or such as "
+            "items.title. A time may be in parts (time=date,clock) or absent (time=none).",
         ),
     ] = None,
     time_format: Annotated[
@@ -167,6 +167,7 @@ def _decided(log: str, proposal: "Proposal") -> Iterator[tuple[str, str]]:
     if items := proposal.items:
         title = items.columns.title
         yield "items", items.path + (f" (titles from {title})" if title else "")
+    yield "shelves", ", ".join(proposal.shelves)
     if proposal.repeats:
         yield "repeats", f"allowed: they are {proposal.repeat_share:.0%} of the newest visits"
     if proposal.days:

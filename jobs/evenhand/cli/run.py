@@ -158,6 +158,7 @@ def _as_json(summary: "Summary", refusal: GateError | None) -> dict[str, object]
         "published": details.get("published", False),
         "counts": summary.counts,
         "metrics": {"base": {}, "final": {}} | summary.metrics,
+        "shelves": {name: figures.model_dump() for name, figures in summary.shelves.items()},
         "seconds": {stage: round(seconds, 3) for stage, seconds in summary.seconds.items()},
         "warnings": summary.warnings,
         "details": details,

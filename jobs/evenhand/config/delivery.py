@@ -14,6 +14,7 @@ from evenhand.config.components import ByType, Component
 if TYPE_CHECKING:
     from airflow.sdk import Connection
 
+    from evenhand.config.shelves import Shelf
     from evenhand.store.versions import Store
 
 TARGETS = {"postgres": "evenhand.delivery.postgres:Postgres"}
@@ -37,20 +38,31 @@ class Target(Component):
     def address_of(self, connection: Connection) -> str:
         """What `url_env` must hold to reach the place that an Airflow connection names."""
 
+    def check_shelves(self, shelves: Mapping[str, Shelf]) -> None:
+        """Raises ValueError if the place cannot hold shelves of these names."""
+
     @abstractmethod
-    def require_usable(self, store: Store, take_over: bool = False) -> None:
-        """Raises, before anything goes live, if `deliver` would be refused.
+    def require_usable(
+        self, store: Store, take_over: bool = False, shelves: Mapping[str, Shelf] | None = None
+    ) -> None:
+        """Raises, before anything goes live, if `deliver` would be refused with these shelves.
 
         An outage is no such case: lists go live without the target too.
         """
 
     @abstractmethod
     def deliver(self, store: Store, take_over: bool = False) -> None:
-        """Makes the place hold what is live. Readers see the old lists or the new."""
+        """Makes the place hold `all_lists` of the live version, and no others.
+
+        Readers see the old lists or the new.
+        """
 
     @abstractmethod
     def erase(self, store: Store, users: Sequence[str]) -> int:
-        """Deletes those users' lists once the versions are clean, and counts the entries."""
+        """Deletes those users' lists, from every shelf, once the versions are clean.
+
+        It returns the number of entries.
+        """
 
     @field_validator("url_env")
     @classmethod

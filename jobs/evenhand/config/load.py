@@ -147,7 +147,7 @@ def _absolute(path: str, folder: Path) -> str:
 
 
 def _explain(problem: ErrorDetails, document: Any, kind: type[Settings]) -> str:
-    parts = list(map(str, problem["loc"]))
+    parts = [str(part) for part in problem["loc"] if part != "[key]"]
     key, given = ".".join(parts), problem["input"]
     match problem["type"]:
         case "extra_forbidden":
@@ -184,6 +184,9 @@ def _own_hint(problem: ErrorDetails, document: Any) -> str:
 def _hint(parts: list[str], kind: type[Settings]) -> str:
     """Suggests the section that an unknown key belongs in, or a like name in its own section."""
     section, name = tuple(part for part in parts[:-1] if not part.isdigit()), parts[-1]
+    if section[:1] == ("shelves",):
+        # The shelf's own name is no key of any section.
+        section = section[:1] + section[2:]
     keys = sorted(set(_keys(kind, ())), key=lambda key: (len(key), key))
     siblings = [key[-1] for key in keys if key[:-1] == section]
     if name in siblings:

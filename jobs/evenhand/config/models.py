@@ -25,6 +25,7 @@ MODELS = {
     "ease": "evenhand.models.ease:Ease",
     "sequence": "evenhand.models.sequence:Sequence",
     "repeat": "evenhand.models.repeat:Repeat",
+    "together": "evenhand.models.together:Together",
     "popgeonn": "evenhand.models.places.popgeonn:PopGeoNn",
     "bpr": "evenhand.models.bpr:Bpr",
     "geobpr": "evenhand.models.places.geobpr:GeoBpr",

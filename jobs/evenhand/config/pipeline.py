@@ -4,8 +4,9 @@ import re
 import zoneinfo
 from typing import Any, Literal, Self
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
 
+from evenhand import limits
 from evenhand.config.base import Settings
 from evenhand.config.compare import Compare
 from evenhand.config.delivery import AnyTarget
@@ -14,6 +15,7 @@ from evenhand.config.publishing import Gate, Retention
 from evenhand.config.recipe import Recipe
 from evenhand.config.rerank import Signal, check_steps
 from evenhand.config.schedule import Schedule
+from evenhand.config.shelves import ITEM, ONLY_FOR_ITEMS, TOGETHER, USER, Shelf, ShelfName
 from evenhand.config.source import Items, Source, Validation
 from evenhand.config.training import Popularity, Prepare, Split
 
@@ -57,6 +59,7 @@ class Pipeline(Recipe):
     prepare: Prepare = Prepare()
     split: Split = Field(default_factory=lambda earlier: Split(method=_usual_split(earlier)))
     popularity: Popularity = Popularity()
+    shelves: dict[ShelfName, Shelf] = Field({}, max_length=limits.MAX_SHELVES)
     gate: Gate = Gate()
     retention: Retention = Retention()
     delivery: AnyTarget | None = None
@@ -69,8 +72,20 @@ class Pipeline(Recipe):
         return zoneinfo.ZoneInfo(self.timezone)
 
     def recipes(self) -> list[Recipe]:
-        """Its own recipe, and any that `compare` tries."""
-        return [self.but(), *(self.compare.recipes(self) if self.compare else [])]
+        """Its own recipe, its shelves', and any that `compare` tries."""
+        of_shelves = (shelf.recipe(self) for shelf in self.shelves.values())
+        return [self.but(), *of_shelves, *(self.compare.recipes(self) if self.compare else [])]
+
+    @property
+    def reads_baskets(self) -> bool:
+        """Whether a shelf is for items or values, and so is tested on baskets."""
+        return any(shelf.for_ != USER for shelf in self.shelves.values())
+
+    @property
+    def needs_listed_items(self) -> bool:
+        """Whether items that only the items file knows may be on a list, or have one."""
+        is_placed = any(recipe.rules.places_untrained_items for recipe in self.recipes())
+        return is_placed or any(shelf.for_ == ITEM for shelf in self.shelves.values())
 
     def inputs(self) -> set[Reading]:
         return {read for recipe in self.recipes() for read in recipe.inputs()}
@@ -119,6 +134,26 @@ class Pipeline(Recipe):
         return self
 
     @model_validator(mode="after")
+    def _shelves_can_serve(self) -> Self:
+        for name, shelf in self.shelves.items():
+            try:
+                shelf.recipe(self)
+            except ValueError as error:
+                cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+                raise ValueError(f"shelves.{name}: {cause}".replace("Value error, ", "")) from None
+        if self.delivery:
+            self.delivery.check_shelves(self.shelves)
+        return self
+
+    @model_validator(mode="after")
+    def _together_is_for_items(self) -> Self:
+        for_users = [self.but(), *(x.recipe(self) for x in self.shelves.values() if x.for_ == USER)]
+        for_users += self.compare.recipes(self) if self.compare else []
+        if any(model.type == TOGETHER for recipe in for_users for model in recipe.models()):
+            raise ValueError(ONLY_FOR_ITEMS)
+        return self
+
+    @model_validator(mode="after")
     def _compared_recipes_can_serve(self) -> Self:
         for model in self.compare.all_models() if self.compare else ():
             self.rules.check(model)
@@ -137,7 +172,7 @@ class Pipeline(Recipe):
         needs = [f"model {model.type}" for model in models if model.needs_coordinates]
         if self.prepare.require_location:
             needs.append("prepare.require_location")
-        if self.rules.max_distance_km:
+        if any(recipe.rules.max_distance_km for recipe in self.recipes()):
             needs.append("rules.max_distance_km")
         if needs and not (self.items and self.items.columns.lat and self.items.columns.lon):
             raise ValueError(f"{needs[0]} needs coordinates: set items.columns.lat and lon")

@@ -84,6 +84,7 @@ class EventColumns(Settings):
     value: str | None = None
     type: str | None = None
     title: str | None = None
+    basket: str | None = None
 
     def pairs(self) -> list[tuple[str, str]]:
         """Each role with its column. A time in parts gives a pair for each part."""

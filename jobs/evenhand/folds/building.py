@@ -116,7 +116,7 @@ def build(
         rows = histories(log.timelines, selection, numbers, catalogue.size, inputs, usual_value)
         kept = tables.keep("histories", rows)
         training = Training(kept, catalogue, counts["users"], selection.now, selection.horizon)
-        made[name] = Fold(log, selection, training, tables)
+        made[name] = Fold(log, selection, training, tables, usual_value)
     return Folds(made, censuses, counts | {"items": int(log.items["has_users"].sum())})
 
 

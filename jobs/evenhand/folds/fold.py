@@ -1,6 +1,6 @@
 """A fold: one choice of training events and held-out events, ready for any recipe."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,6 +16,7 @@ from evenhand.folds.tables import Tables
 from evenhand.models.base import Training
 from evenhand.popularity.graph import edges
 from evenhand.popularity.popcount import popcount
+from evenhand.ragged import Array
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,21 @@ class Fold:
     selection: Selection
     training: Training
     tables: Tables
+    # What an event without a value counts as.
+    usual_value: float = 1.0
+    # Where a row can be tested many times, this gives a `user` and a `truth` for each test.
+    cases: Callable[[], DataFrame] | None = None
 
     @property
     def catalogue(self) -> Catalogue:
         return self.training.catalogue
+
+    @property
+    def numbers(self) -> Array:
+        """The fold's number for each item of the timelines."""
+        return np.argsort(self.catalogue.widened.items["timeline_number"].to_numpy()).astype(
+            np.int32
+        )
 
     def signals(self, wanted: Collection[Signal], settings: Popularity) -> Signals:
         """Computes PopCount, which by default costs next to nothing, and PageRank if wanted."""

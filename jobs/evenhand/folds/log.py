@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 
 from evenhand.folds.ids import number_items, number_users
 from evenhand.folds.tables import Tables
-from evenhand.folds.timelines import numbered_events, timelines
+from evenhand.folds.timelines import guest_timelines, numbered_events, timelines
 from evenhand.ragged import Array
 from evenhand.spark.files import from_pandas
 from evenhand.tables import ITEMS
@@ -24,6 +24,8 @@ class NumberedLog:
     # Row i is item i of the timelines, as `number_items` describes it.
     items: pd.DataFrame
     has_times: bool = True
+    # The timelines of guests' baskets, where the run reads them and the log has any.
+    guests: DataFrame | None = None
 
     @staticmethod
     def of(
@@ -33,22 +35,30 @@ class NumberedLog:
         has_times: bool = True,
         with_titles: bool = False,
         with_values: bool = False,
+        with_baskets: bool = False,
         type_weights: Mapping[str, float] | None = None,
+        guests: DataFrame | None = None,
         further_ids: DataFrame | None = None,
     ) -> "NumberedLog":
         """Numbers the ids of a table of `tables.EVENTS`, and groups its events by user.
 
         The `further_ids` (`item`, and perhaps `user`) get numbers too, though they have no events.
+        So do the items of `guests`, which are rows of the same form as the events.
         """
         ids = events
-        if further_ids is not None:
-            ids = events.unionByName(further_ids, allowMissingColumns=True)
+        for others in (guests, further_ids):
+            ids = ids if others is None else ids.unionByName(others, allowMissingColumns=True)
         items = number_items(ids, with_titles).to_pandas()
         users = tables.keep("users", number_users(ids))
         numbers = item_numbers(events, items["id"])
         with_dislikes = bool(items["has_dislikes"].any())
-        numbered = numbered_events(events, users, numbers, with_values, type_weights, with_dislikes)
-        return NumberedLog(users, tables.keep("timelines", timelines(numbered)), items, has_times)
+        numbered = numbered_events(
+            events, users, numbers, with_values, type_weights, with_dislikes, with_baskets
+        )
+        of_users = tables.keep("timelines", timelines(numbered))
+        if guests is not None:
+            guests = tables.keep("guests", guest_timelines(guests, numbers))
+        return NumberedLog(users, of_users, items, has_times, guests)
 
     @property
     def item_keys(self) -> Array:

@@ -20,8 +20,15 @@ _ARRAYS = {
     "weight": "weights",
     "dislike": "dislikes",
     "held_out": "held_out",
+    "basket": "baskets",
 }
-_OPTIONAL = {"value": "float", "weight": "float", "dislike": "boolean", "held_out": "boolean"}
+_OPTIONAL = {
+    "value": "float",
+    "weight": "float",
+    "dislike": "boolean",
+    "held_out": "boolean",
+    "basket": "long",
+}
 
 
 def numbered_events(
@@ -31,6 +38,7 @@ def numbered_events(
     with_values: bool,
     type_weights: Mapping[str, float] | None,
     with_dislikes: bool = False,
+    with_baskets: bool = False,
 ) -> DataFrame:
     """The rows of `tables.EVENTS`, with numbers in place of ids.
 
@@ -38,7 +46,7 @@ def numbered_events(
     """
     columns = [users["user"], items["item"], F.unix_micros("time").alias("time")]
     # A hash skips nulls, so it is also told which of the two is one.
-    detail = F.xxhash64("value", F.isnull("value"), "type")
+    detail = F.xxhash64("value", F.isnull("value"), "type", "basket")
     if with_dislikes:
         # A dislike comes after a like of the same instant, and so has the last word.
         dislike, positive = F.col("dislike").eqNullSafe(True), F.shiftrightunsigned(detail, 1)
@@ -47,6 +55,9 @@ def numbered_events(
     columns += [detail.alias("detail"), F.hash("user_id").alias("key")]
     if "held_out" in events.columns:
         columns.append(F.col("held_out"))
+    if with_baskets:
+        basket = F.when(F.isnull("basket"), tables.NO_BASKET).otherwise(F.xxhash64("basket"))
+        columns.append(basket.alias("basket"))
     if with_values:
         columns.append(F.col("value").cast("float"))
     if type_weights:
@@ -68,6 +79,19 @@ def timelines(events: DataFrame) -> DataFrame:
     ]
     shuffled = events.repartition(partitions(events.sparkSession), "user")
     return map_partitions(shuffled, group_events, ", ".join([tables.TIMELINES, *optional]))
+
+
+def guest_timelines(rows: DataFrame, items: DataFrame) -> DataFrame:
+    """A timeline for each basket of guests' rows of `tables.EVENTS`."""
+    numbered = rows.withColumnRenamed("item", "id").join(F.broadcast(items), "id", "inner")
+    # A dislike comes after a like of the same instant, as in a user's timeline.
+    event = F.struct(F.unix_micros("time").alias("time"), "item", "dislike")
+    grouped = numbered.groupBy("basket").agg(F.sort_array(F.collect_set(event)).alias("events"))
+    return grouped.select(
+        F.hash("basket").alias("key"),
+        *(F.col("events")[of].alias(_ARRAYS[of]) for of in ("item", "time", "dislike")),
+        F.array_repeat(F.xxhash64("basket"), F.size("events")).alias("baskets"),
+    )
 
 
 def group_events(blocks: Iterable[Block]) -> Iterator[Columns]:

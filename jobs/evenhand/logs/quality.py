@@ -19,7 +19,7 @@ from evenhand.logs.data_docs import cleaned, exception_of
 from evenhand.logs.findings import EXAMPLES, UNKNOWN_ITEM, UNKNOWN_TYPE, Json, setting_of
 
 # Checks see these only if one of them names the column, because titles are dear to cache.
-ON_REQUEST = ("dislike", "title")
+ON_REQUEST = ("dislike", "title", "basket")
 # A check that raised is tried again on this many events, to tell a mistake from a breakdown.
 PROBE_EVENTS = 100
 

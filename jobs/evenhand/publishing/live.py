@@ -33,7 +33,7 @@ def require_ownership(
     """
     store = Store(pipeline_folder(pipeline))
     if pipeline.delivery and with_delivery:
-        pipeline.delivery.require_usable(store, take_over)
+        pipeline.delivery.require_usable(store, take_over, pipeline.shelves)
     with tracker_for(pipeline) as tracker:
         if not take_over:
             _require_champion(tracker, store)

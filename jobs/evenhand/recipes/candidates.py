@@ -36,19 +36,22 @@ def retrieval_for(alike: Sequence[Recipe], catalogue: Catalogue) -> Retrieval:
 
 @task_errors()
 def propose(
-    recipes: Iterable[Recipe], fold: Fold, on_fitted: Callable[[Fitted], None] = lambda _: None
+    recipes: Iterable[Recipe],
+    fold: Fold,
+    on_fitted: Callable[[Fitted], None] = lambda _: None,
+    later: Iterable[Recipe] = (),
 ) -> float:
     """Fits the recipes' models, and keeps their candidates in the fold.
 
     It returns the seconds spent scoring. A table that the fold has already is left as it is. Each
     holds only what the chains of these recipes need, so pass together all the recipes that will
-    share one.
+    share one. Fitted models are freed, except those of the recipes that will come `later`.
     """
     waiting: dict[str, list[Recipe]] = {}
     for recipe in recipes:
         waiting.setdefault(table_name(recipe), []).append(recipe)
     waiting = {name: alike for name, alike in waiting.items() if fold.tables.find(name) is None}
-    training, seconds = fold.training, 0.0
+    training, seconds, later = fold.training, 0.0, list(later)
     for name in list(waiting):
         alike = waiting.pop(name)
         recipe = alike[0]
@@ -61,7 +64,7 @@ def propose(
         asked = retrieval_for(alike, fold.catalogue)
         fold.tables.keep(name, retrieve(fitted, training, asked, others))
         seconds += time.perf_counter() - started
-        still_needed = (each.models() for alike in waiting.values() for each in alike)
+        still_needed = (each.models() for alike in (*waiting.values(), later) for each in alike)
         training.release(but={model.key for models in still_needed for model in models})
     return seconds
 

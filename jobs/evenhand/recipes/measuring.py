@@ -59,14 +59,16 @@ def measure(
     """Measures the lists of recipes, by label, beside the `impersonal` ones. All must have one k.
 
     `baselines` names the label that each label's changes count from; by default that is `base`.
-    `where` picks the users. With `keep_lists` the fold keeps the lists, so reading them again does
-    not make them again.
+    `where` picks the users, unless the fold has `cases`. With `keep_lists` the fold keeps the
+    lists, so reading them again does not make them again.
     """
     propose(recipes.values(), fold)
     # In Spark the labels go by number, since a label may hold any character.
     numbers = {label: str(number) for number, label in enumerate(recipes)}
     numbered = {numbers[label]: each for label, each in recipes.items()}
-    lists = _side_by_side(numbered, fold, where, impersonal)
+    lists = _side_by_side(numbered, fold, "true" if fold.cases else where, impersonal)
+    if fold.cases:
+        lists = fold.cases().join(lists.drop("truth"), "user", "inner")
     if keep_lists:
         lists = fold.tables.keep("lists", lists)
 

@@ -22,6 +22,10 @@ class Resolved:
     recipe: Recipe
     budget: Budget | None = None
 
+    @property
+    def warnings(self) -> list[str]:
+        return self.budget.warnings if self.budget else []
+
 
 @dataclass(frozen=True)
 class Served:

@@ -8,7 +8,7 @@ import pandas as pd
 from numba import njit
 
 from evenhand import geo
-from evenhand.catalogue import Catalogue, column_of
+from evenhand.catalogue import SHELF_ROW, Catalogue, column_of
 from evenhand.config.merchandising import ItemRule
 from evenhand.config.training import Rules
 from evenhand.ragged import Array, Ragged
@@ -38,7 +38,7 @@ class Exclusions:
 
     forbidden: Array
     seen: Ragged
-    # Users × items, or no rows where geography rules nothing out.
+    # Users × items, or no rows where neither geography nor a shelf's value rules anything out.
     out_of_area: Array
 
     def apply(self, scores: Array) -> None:
@@ -67,6 +67,7 @@ class Rulebook:
         self.by_popularity = by_popularity[allowed[by_popularity]]
         self.by_trend = by_trend[allowed[by_trend]]
         self.regions = pd.factorize(items["region"])[0] if "region" in items else None
+        self.shelf_rows = items[SHELF_ROW].to_numpy(np.int32) if SHELF_ROW in items else None
         self.coordinates = catalogue.coordinates if rules.max_distance_km else None
 
     def exclusions(self, users: Block) -> Exclusions:
@@ -79,6 +80,8 @@ class Rulebook:
             untrained = users.ragged("seen_untrained")
             barred = barred.joined(untrained.where(untrained.values < self.size))
         outside = []
+        if self.shelf_rows is not None:
+            outside.append(self.shelf_rows != users["user"][:, None])
         if self.regions is not None:
             outside.append(_outside_regions(visited, self.regions))
         if self.coordinates is not None and self.rules.max_distance_km:

@@ -7,6 +7,7 @@ from evenhand.metrics.evaluation import BASE, POPULAR, TRENDING, Evaluation
 from evenhand.models.auto.account import Account
 from evenhand.recipes.budget import Budget
 from evenhand.report.samples import Sample
+from evenhand.report.shelves import ShelfRow
 from evenhand.report.status import Status
 from evenhand.report.trend import Day
 from evenhand.store.manifest import LiveScore
@@ -60,6 +61,7 @@ class Report:
     budget: Budget | None = None
     live: LiveScore | None = None
     auto: Account | None = None
+    shelves: list[ShelfRow] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)
     quality: Quality = field(default_factory=Quality)
     trend: list[Day] = field(default_factory=list)

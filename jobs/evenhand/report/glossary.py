@@ -62,7 +62,7 @@ AXIS_TITLES = {
 
 COUNTS = {
     "rows": "Rows read",
-    "filtered": "Rows filtered out or erased",
+    "filtered": "Rows filtered out, erased, or without a user",
     "rejected": "Rows rejected as unusable",
     "later": "Rows after the date, or unfinished",
     "duplicates": "Exact copies dropped",

@@ -45,13 +45,18 @@ class FoldFiles:
     def signals(self) -> Location:
         return self.folder / "signals.parquet"
 
+    def shelf(self, name: str) -> "FoldFiles":
+        """Where a shelf keeps its `candidates` and its `lists`."""
+        return FoldFiles(self.folder / "shelves" / name)
+
     def exists(self) -> bool:
         return (self.folder / "catalogue.json").exists()
 
     def write(self, fold: "Fold") -> None:
         """Writes the fold's selection and catalogue. It has written its histories here itself."""
         catalogue = fold.catalogue
-        self.selection.write_json(fold.selection.to_json() | {"users": fold.training.users})
+        further = {"users": fold.training.users, "usual_value": fold.usual_value}
+        self.selection.write_json(fold.selection.to_json() | further)
         facts = {field.name: getattr(catalogue, field.name) for field in fields(catalogue)}
         (self.folder / "catalogue.parquet").write_table(pa.Table.from_pandas(facts.pop("items")))
         if (untrained := facts.pop("untrained")) is not None:

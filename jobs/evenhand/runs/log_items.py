@@ -4,6 +4,7 @@ import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 
 from evenhand import tables
+from evenhand.catalogue import require_column
 from evenhand.errors import InputError
 from evenhand.recipes.merchandising.review import require_columns
 from evenhand.recipes.rules import matches
@@ -31,6 +32,10 @@ def describe_items(run: Run) -> pd.DataFrame:
             "check items.columns.item."
         )
     require_columns(pipeline.rules, described)
+    for name, shelf in pipeline.shelves.items():
+        require_columns(shelf.rules, described, f"shelves.{name}.rules")
+        if shelf.column:
+            require_column(described, shelf.column, f"shelves.{name}.for")
     allowed = ~matches(run.recipe.rules.block, described)
     if "available" in described:
         # An item that the file does not list is no longer on offer.

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from pyspark.sql import DataFrame, SparkSession
 
+from evenhand.config.training import Rules
 from evenhand.errors import EvenhandError
 from evenhand.folds.fold import Fold
 from evenhand.folds.log import NumberedLog
@@ -14,13 +15,14 @@ from evenhand.recipes.windows import Past
 from evenhand.runs.fold_files import FoldFiles
 from evenhand.runs.log_items import describe_items
 from evenhand.runs.run import Run
+from evenhand.storage import Location
 
 
 def open_log(spark: SparkSession, run: Run) -> NumberedLog:
     work = FileTables(spark, run.work)
     users, timelines = _table(work, "users"), _table(work, "timelines")
     items = run.items.read_table().to_pandas()
-    return NumberedLog(users, timelines, items, run.pipeline.source.has_times)
+    return NumberedLog(users, timelines, items, run.pipeline.source.has_times, work.find("guests"))
 
 
 def open_fold(spark: SparkSession, run: Run, files: FoldFiles) -> Fold:
@@ -29,19 +31,26 @@ def open_fold(spark: SparkSession, run: Run, files: FoldFiles) -> Fold:
 
 def open_folds(spark: SparkSession, run: Run, folds: Sequence[FoldFiles]) -> list[Fold]:
     """Folds that are opened together are each other's windows, and so share fitted models."""
+    past = past_of(spark, run, open_log(spark, run), run.recipe.rules, run.work)
+    return [past.adopt(_fold(spark, run, past.log, files)) for files in folds]
+
+
+def past_of(
+    spark: SparkSession, run: Run, log: NumberedLog, rules: Rules, folder: Location
+) -> Past:
+    """The way back through the log under these rules. Its folds keep their tables in `folder`."""
     pipeline = run.pipeline
-    past = Past(
-        open_log(spark, run),
+    return Past(
+        log,
         lambda: describe_items(run),
         pipeline.prepare,
         pipeline.split,
         pipeline.zone,
         pipeline.popularity,
-        run.recipe.rules,
+        rules,
         pipeline.inputs(),
-        lambda name: FileTables(spark, run.work / "windows" / name),
+        lambda name: FileTables(spark, folder / "windows" / name),
     )
-    return [past.adopt(_fold(spark, run, past.log, files)) for files in folds]
 
 
 def _fold(spark: SparkSession, run: Run, log: NumberedLog, files: FoldFiles) -> Fold:
@@ -50,10 +59,10 @@ def _fold(spark: SparkSession, run: Run, log: NumberedLog, files: FoldFiles) -> 
     if run.pipeline.spark.partitions:
         histories = histories.repartition(run.pipeline.spark.partitions, "user")
     fields = files.selection.read_json()
-    count = fields.pop("users")
+    count, usual_value = fields.pop("users"), fields.pop("usual_value")
     selection = Selection.from_json(fields, log.item_keys)
     training = Training(histories, files.read_catalogue(), count, selection.now, selection.horizon)
-    return Fold(log, selection, training, tables)
+    return Fold(log, selection, training, tables, usual_value)
 
 
 def _table(tables: FileTables, name: str) -> DataFrame:

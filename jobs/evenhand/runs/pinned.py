@@ -17,6 +17,16 @@ PIN, ITEMS = "pinned.json", "items-file.parquet"
 
 def read_events(spark: SparkSession, run: Run) -> DataFrame:
     """The pinned events up to the end of the run's day. Exact copies are still among them."""
+    return _read_parts(spark, run, "parts")
+
+
+def read_guests(spark: SparkSession, run: Run) -> DataFrame | None:
+    """The rows with a basket and no user, in the form of `read_events`. None if there are none."""
+    has_any = (run.work / PIN).read_json().get("guests")
+    return _read_parts(spark, run, "guests") if has_any else None
+
+
+def _read_parts(spark: SparkSession, run: Run, kind: str) -> DataFrame:
     pin = (run.work / PIN).read_json()
     end = dt.datetime.combine(
         dt.date.fromisoformat(pin["date"]) + dt.timedelta(1), dt.time(), run.pipeline.zone
@@ -24,7 +34,7 @@ def read_events(spark: SparkSession, run: Run) -> DataFrame:
     # Past 32 paths, Spark would start a job with a task for each, only to learn their sizes.
     spark.conf.set("spark.sql.sources.parallelPartitionDiscovery.threshold", "100000")
     events = read_frame(
-        spark, *(ingest_folder(run.pipeline) / name for name in pin["parts"]), schema=tables.EVENTS
+        spark, *(ingest_folder(run.pipeline) / name for name in pin[kind]), schema=tables.EVENTS
     )
     return events.where(F.col("time") < F.timestamp_seconds(F.lit(int(end.timestamp()))))
 

@@ -9,6 +9,8 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from evenhand.config.pipeline import Pipeline
+from evenhand.report.glossary import TERMS
+from evenhand.report.shelves import ShelfRow
 from evenhand.runs.results import Chained, Ingested, Published, Summary
 
 HEADLINES = {
@@ -36,6 +38,8 @@ def print_summary(
     )
     if "final" in summary.metrics:
         output.print(_metrics_table(summary, pipeline.k))
+    if pipeline.shelves:
+        output.print(_shelves_table(summary.shelf_rows(pipeline, date)))
     budget = summary.get(Chained).budget
     if budget and budget.sentence() not in summary.warnings:
         output.print(budget.sentence())
@@ -100,4 +104,20 @@ def _metrics_table(summary: Summary, k: int) -> Table:
             points = f"{100 * (final - base):+.1f} pts"
             change = points if style.endswith("%") else f"{final / base - 1:+.1%}" if base else ""
             table.add_row(title, *cells, change)
+    return table
+
+
+def _shelves_table(rows: list[ShelfRow]) -> Table:
+    names = ("Lists", "nDCG", "Baseline's", "Coverage", "Long tail")
+    headers = (Column(name, justify="right") for name in names)
+    table = Table("Shelf", "For each", *headers, box=box.SIMPLE_HEAD, collapse_padding=True)
+    for row in rows:
+        shown = [
+            ("final", "ndcg"),
+            (row.baseline, "ndcg"),
+            ("final", "coverage"),
+            ("final", "aplt"),
+        ]
+        cells = (TERMS[metric].show(row.value(label, metric)) for label, metric in shown)
+        table.add_row(row.name, row.shelf.for_, f"{row.figures.counts['lists_served']:,}", *cells)
     return table

@@ -7,10 +7,12 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field, field_serializer
 
+from evenhand.config.pipeline import Pipeline
 from evenhand.config.rerank import AnyChain, Chain
 from evenhand.errors import EvenhandError
 from evenhand.models.auto.account import Account
 from evenhand.recipes.budget import Budget
+from evenhand.report.shelves import ShelfRow
 from evenhand.results import Note
 from evenhand.store.manifest import LiveScore, Verdict
 
@@ -77,10 +79,15 @@ class Chained(Note):
     # The steps as they ran, with the strength that a budget chose.
     chain: AnyChain
     budget: Budget | None = None
+    shelf_chains: dict[str, AnyChain] = Field(default_factory=dict)
 
     @field_serializer("chain")
     def _as_in_a_file(self, chain: Chain) -> list[dict[str, Any]]:
         return [step.model_dump(mode="json", exclude_none=True) for step in chain]
+
+    @field_serializer("shelf_chains")
+    def _each_as_in_a_file(self, chains: dict[str, Chain]) -> dict[str, Any]:
+        return {name: self._as_in_a_file(chain) for name, chain in chains.items()}
 
     @field_serializer("budget")
     def _with_its_sentence(self, budget: Budget | None) -> dict[str, Any] | None:
@@ -149,6 +156,16 @@ class Summary(Note):
         if (found := self.find(kind)) is None:
             raise EvenhandError("The work of an earlier stage is missing; start the run again.")
         return found
+
+    def shelf_rows(self, pipeline: Pipeline, date: dt.date) -> list[ShelfRow]:
+        """The pipeline's shelves as they ran on that date, with their figures."""
+        chains = self.get(Chained).shelf_chains
+        return [
+            ShelfRow(
+                name, x, x.recipe(pipeline).on(date).but(rerank=chains[name]), self.shelves[name]
+            )
+            for name, x in pipeline.shelves.items()
+        ]
 
     @property
     def live_score(self) -> LiveScore | None:

@@ -76,6 +76,12 @@ class Run:
         return self.pipeline.on(self.date)
 
     @property
+    def shelves(self) -> dict[str, Recipe]:
+        """The recipe of each shelf, by name, with the rules that are in force."""
+        shelves = self.pipeline.shelves.items()
+        return {name: shelf.recipe(self.pipeline).on(self.date) for name, shelf in shelves}
+
+    @property
     def end(self) -> dt.datetime:
         """The first instant after the run's day."""
         return dt.datetime.combine(self.date + dt.timedelta(1), dt.time(), self.pipeline.zone)

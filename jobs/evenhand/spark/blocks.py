@@ -56,6 +56,9 @@ class Block:
         """For code that must not know which items were held out."""
         return Block(self.batch.select([n for n in self.columns if not n.startswith("truth")]))
 
+    def where(self, keep: Array) -> Block:
+        return self if keep.all() else Block(self.batch.filter(keep))
+
     def slices(self, rows: int) -> Iterator[Block]:
         return (Block(self.batch.slice(start, rows)) for start in range(0, len(self), rows))
 
@@ -104,16 +107,23 @@ def sum_blocks(frame: DataFrame, kernel: Callable[[Block], Totals]) -> Totals:
     )
 
 
-def in_one_task(frame: DataFrame, function: Callable[[Block], T], key: str = "user") -> T:
-    """Runs `function` on an executor, on all rows in order of `key`, and returns its result."""
+def in_one_task(
+    frame: DataFrame, function: Callable[[Block], T], key: str = "user", if_empty: T | None = None
+) -> T:
+    """Runs `function` on an executor, on all rows in order of `key`, and returns its result.
+
+    A frame that may have no rows needs `if_empty`, which is then the result.
+    """
 
     def run(blocks: Iterator[Block]) -> Iterator[Columns]:
         if rows := concatenated(blocks):
             result = function(Block(rows.batch.sort_by(key)))
             yield {"result": pa.array([pickle.dumps(result)])}
 
-    (row,) = map_partitions(frame.coalesce(1), run, "result binary").collect()
-    result: T = pickle.loads(row[0])
+    found = map_partitions(frame.coalesce(1), run, "result binary").collect()
+    if not found and if_empty is not None:
+        return if_empty
+    result: T = pickle.loads(found[0][0])
     return result
 
 

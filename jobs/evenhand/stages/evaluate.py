@@ -4,13 +4,16 @@ from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
+from evenhand.config.recipe import Recipe
+from evenhand.folds.fold import Fold
 from evenhand.metrics.evaluation import FINAL, POPULAR, SKYLINE, TRENDING, Evaluation
 from evenhand.recipes.measuring import measure, step_by_step
-from evenhand.results import Note
+from evenhand.results import Figures, Metrics, Note
 from evenhand.runs.live_score import score_live
 from evenhand.runs.opening import open_fold, open_log
 from evenhand.runs.results import Chained, Evaluated
 from evenhand.runs.run import Run
+from evenhand.runs.shelves import about_shelf, open_shelves
 from evenhand.store.versions import Store
 
 EVALUATION_FILE = "evaluation.json"
@@ -35,18 +38,36 @@ def evaluate(spark: SparkSession, run: Run) -> Evaluated:
 def _measure_test_fold(spark: SparkSession, run: Run) -> Note:
     if not run.test.exists():
         return Note()
-    recipes = step_by_step(run.recipe.but(rerank=run.summary().get(Chained).chain))
-    fold, impersonal = open_fold(spark, run, run.test), (POPULAR, TRENDING)
-    evaluation = measure(recipes, fold, impersonal=impersonal).evaluation
+    fold, chained = open_fold(spark, run, run.test), run.summary().get(Chained)
+    evaluation, metrics = _step_by_step(run.recipe.but(rerank=chained.chain), fold)
     (run.artifacts / EVALUATION_FILE).write_bytes(evaluation.model_dump_json().encode())
+    note = Note(counts=evaluation.counts, metrics=metrics)
+    if not metrics:
+        note.warnings.append(
+            "The split leaves no user with a new item to find, so there are no metrics."
+        )
+    for name, own in open_shelves(spark, run, run.test, fold).items():
+        recipe = run.shelves[name].but(rerank=chained.shelf_chains[name])
+        evaluation, metrics = _step_by_step(recipe, own)
+        note.shelves[name] = Figures(counts={"test_cases": evaluation.users}, metrics=metrics)
+        if not metrics:
+            note.warnings += about_shelf(name, ["No held-out event can test it."])
+    return note
+
+
+def _step_by_step(recipe: Recipe, fold: Fold) -> tuple[Evaluation, dict[str, Metrics]]:
+    """The evaluation of a recipe's steps, and its metrics by label, if it has any tests."""
+    recipes, impersonal = step_by_step(recipe), (POPULAR, TRENDING)
+    # The tests that come of one basket are not independent, so intervals would be too narrow.
+    baselines: dict[str, str] | None = {} if fold.cases else None
+    evaluation = measure(recipes, fold, baselines, impersonal=impersonal).evaluation
     if not evaluation.users:
-        warning = "The split leaves no user with a new item to find, so there are no metrics."
-        return Note(counts=evaluation.counts, warnings=[warning])
+        return evaluation, {}
     metrics = {label: evaluation.logged(label) for label in (*impersonal, *recipes)}
     metrics[FINAL] = metrics[list(recipes)[-1]]
     if SKYLINE in evaluation.metrics:
         metrics[SKYLINE] = evaluation.logged(SKYLINE)
-    return Note(counts=evaluation.counts, metrics=metrics)
+    return evaluation, metrics
 
 
 def read_evaluation(run: Run) -> Evaluation | None:

@@ -1,41 +1,37 @@
 """Checks the lists, and compares the run with the version before it."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 import pandas as pd
-from pyspark.sql import SparkSession, Window
-from pyspark.sql import functions as F
+from pyspark.sql import SparkSession
 
-from evenhand import tables
 from evenhand.publishing import intent
-from evenhand.results import Note
-from evenhand.runs.log_items import log_item_ids, read_timelines, used_item_ids
+from evenhand.results import Figures, Note
+from evenhand.runs.checking import check_lists
+from evenhand.runs.log_items import used_item_ids
 from evenhand.runs.pinned import read_catalogue_file
 from evenhand.runs.results import Ingested, Judged, Summary
 from evenhand.runs.run import Run
-from evenhand.spark.blocks import sum_blocks
-from evenhand.spark.files import read_frame
-from evenhand.store.checks import ListCheck
-from evenhand.store.gate import decide
+from evenhand.store.files import MAIN
+from evenhand.store.gate import FAULTS, decide
 from evenhand.store.settings import in_brief
 from evenhand.store.versions import Store
 
 
 def gate(spark: SparkSession, run: Run) -> Judged:
-    recipe = run.recipe
-    check = ListCheck.of(run.final.read_catalogue(), log_item_ids(run), recipe.rules, recipe.k)
-    seen = read_timelines(spark, run).select("user", F.col("items").alias("seen"))
-    lists = (
-        read_frame(spark, run.final.lists, schema=tables.LISTS)
-        .select("user", "items", "scores", "sources")
-        .withColumn("rows", F.count("*").over(Window.partitionBy("user")))
-    )
-    found = sum_blocks(lists.join(seen, "user", "left"), check)
-    note = Note(counts={name: found.get(name, 0) for name in ("recommendations", "users_served")})
+    found = check_lists(spark, run)
+    note = Note(counts={x: found[MAIN].get(x, 0) for x in ("recommendations", "users_served")})
+    faults = dict(found[MAIN])
+    for name in run.pipeline.shelves:
+        own = Counter(found[name])
+        counts = {"recommendations": own["recommendations"], "lists_served": own["users_served"]}
+        note.shelves[name] = Figures(counts=counts)
+        faults |= {f"{name}/{fault}": own[fault] for fault in FAULTS}
     if (items_file := read_catalogue_file(run)) is not None:
         note.counts["items_on_offer"] = items_on_offer(used_item_ids(run), items_file)
-    judged = judge(run, Summary.of([*run.summary().results, note]), found)
-    return judged.model_copy(update={"counts": note.counts})
+    judged = judge(run, Summary.of([*run.summary().results, note]), faults)
+    return judged.model_copy(update={"counts": note.counts, "shelves": note.shelves})
 
 
 def judge(run: Run, summary: Summary, faults: Mapping[str, int]) -> Judged:

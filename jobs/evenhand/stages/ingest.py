@@ -71,7 +71,7 @@ def _pin_events(
     newest_day = _instant(everything.newest).astimezone(pipeline.zone).date()
     date = date or (min(newest_day, last_date) if source.has_times else last_date)
     pin = {"date": date.isoformat(), "parts": accounts.events_files, "events": counted.events}
-    (run.work / PIN).write_json(pin)
+    (run.work / PIN).write_json(pin | {"guests": accounts.guests_files})
     return Ingested(
         counts=accounts.counts(),
         warnings=[*notices(done, archive, listing, now), *accounts.warnings()],
@@ -112,7 +112,8 @@ def _date_of_first_try(run: Run) -> dt.date | None:
 def _pinned_by_any_run(run: Run) -> Iterator[str]:
     for work in run.work.parent.children():
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            yield from (work / PIN).read_json()["parts"]
+            pin = (work / PIN).read_json()
+            yield from (*pin["parts"], *pin.get("guests", ()))
 
 
 def _pin_items(run: Run, found: ItemsFile | None) -> Note:

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
+from evenhand.catalogue import Catalogue
 from evenhand.folds.building import FINAL, TEST, VALIDATION, build, require_events, select
 from evenhand.folds.log import NumberedLog
 from evenhand.folds.tables import FileTables
@@ -12,14 +13,14 @@ from evenhand.results import Note
 from evenhand.runs.caveats import outsized_caveats, protocol_caveats
 from evenhand.runs.fold_files import FoldFiles
 from evenhand.runs.log_items import describe_items
-from evenhand.runs.pinned import read_catalogue_ids, read_events
+from evenhand.runs.pinned import read_catalogue_ids, read_events, read_guests
 from evenhand.runs.run import Run
 
 
 def prepare(spark: SparkSession, run: Run) -> Note:
     pipeline, source = run.pipeline, run.pipeline.source
     needs_values = "value" in pipeline.inputs() or pipeline.popularity.popcount.weight == "value"
-    for name in (FINAL, TEST, VALIDATION):
+    for name in (FINAL, TEST, VALIDATION, "guests"):
         (run.work / name).delete()
     log = NumberedLog.of(
         read_events(spark, run),
@@ -27,13 +28,15 @@ def prepare(spark: SparkSession, run: Run) -> Note:
         has_times=source.has_times,
         with_titles=bool(source.columns.title),
         with_values=needs_values,
+        with_baskets=pipeline.reads_baskets and bool(source.columns.basket),
         type_weights=source.type_weights,
+        guests=read_guests(spark, run) if pipeline.reads_baskets else None,
         further_ids=_listed_items(spark, run),
     )
     run.items.write_table(pa.Table.from_pandas(log.items))
     described = describe_items(run)
 
-    chooses = bool(pipeline.compare) or pipeline.tunes()
+    chooses = bool(pipeline.compare) or any(recipe.tunes() for recipe in pipeline.recipes())
     selections = select(
         log, described, pipeline.prepare, pipeline.split, run.end, pipeline.rules.repeats, chooses
     )
@@ -56,12 +59,21 @@ def prepare(spark: SparkSession, run: Run) -> Note:
         counts["training_users"] = census.training_users
         counts["training_items"] = int(np.count_nonzero(census.users))
     counts["prepared_events"] = int(folds.censuses[FINAL].events.sum())
-    warnings = review(pipeline.rules, folds.made[FINAL].catalogue, pipeline.k, run.date)
+    warnings = _about_rules(run, folds.made[FINAL].catalogue)
     warnings += outsized_caveats(log, folds.censuses[FINAL], described)
     return Note(counts=counts, warnings=[*warnings, *protocol_caveats(pipeline), *folds.warnings])
 
 
+def _about_rules(run: Run, catalogue: Catalogue) -> list[str]:
+    pipeline, date = run.pipeline, run.date
+    warnings = review(pipeline.rules, catalogue, pipeline.k, date)
+    for name, shelf in pipeline.shelves.items():
+        k = shelf.k or pipeline.k
+        warnings += review(shelf.rules, catalogue, k, date, f"shelves.{name}.rules")
+    return warnings
+
+
 def _listed_items(spark: SparkSession, run: Run) -> DataFrame | None:
     """The ids of the items file, if lists may need those that the log lacks."""
-    listed = read_catalogue_ids(spark, run) if run.pipeline.rules.places_untrained_items else None
+    listed = read_catalogue_ids(spark, run) if run.pipeline.needs_listed_items else None
     return None if listed is None else listed.toDF("item")

@@ -22,6 +22,7 @@ from evenhand.publishing.contents import write_contents
 from evenhand.publishing.intent import remember_file
 from evenhand.publishing.live import clear_old, follow, require_ownership
 from evenhand.publishing.verdicts import verdict
+from evenhand.results import Figures
 from evenhand.runs.order import STAGES, TASKS
 from evenhand.runs.pinned import items_fingerprint
 from evenhand.runs.results import Chained, Ingested, Judged, Published, Summary
@@ -119,7 +120,7 @@ def _write_version(
 
 def _manifest(run: Run, attempt: Attempt, summary: Summary) -> Manifest:
     ingested, chained, judged = summary.get(Ingested), summary.get(Chained), summary.get(Judged)
-    chosen = chained.model_dump(mode="json", include={"chain", "budget"})
+    chosen = chained.model_dump(mode="json", include={"chain", "budget", "shelf_chains"})
     budget = chosen["budget"]
     return Manifest(
         **attempt.model_dump(),
@@ -137,14 +138,22 @@ def _manifest(run: Run, attempt: Attempt, summary: Summary) -> Manifest:
         input_files=redacted([file.model_dump() for file in ingested.input_files]),
         items_fingerprint=items_fingerprint(run),
         counts=summary.counts,
-        metrics={
-            label: {name: value for name, value in metrics.items() if math.isfinite(value)}
-            for label, metrics in summary.metrics.items()
-        },
+        metrics=_finite(summary).metrics,
+        shelves={name: _finite(figures) for name, figures in summary.shelves.items()},
+        shelf_chains=chosen["shelf_chains"],
         live_score=summary.live_score,
         seconds=summary.seconds,
         warnings=redacted(summary.warnings),
     )
+
+
+def _finite(figures: Figures) -> Figures:
+    """The figures without those that JSON cannot hold."""
+    metrics = {
+        label: {name: value for name, value in own.items() if math.isfinite(value)}
+        for label, own in figures.metrics.items()
+    }
+    return Figures(counts=figures.counts, metrics=metrics)
 
 
 def _close(run: Run, version: Version, seconds: float) -> None:

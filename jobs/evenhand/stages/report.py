@@ -55,6 +55,7 @@ def report(spark: SparkSession, run: Run) -> Note:
         budget=chained.budget,
         live=summary.live_score,
         auto=trained.auto if trained else None,
+        shelves=summary.shelf_rows(run.pipeline, run.date),
         samples=samples(run, run.final, run.final.lists, before="base", after="items"),
         trend=_trend(run, day),
     )

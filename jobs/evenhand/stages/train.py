@@ -1,4 +1,4 @@
-"""Fits the model on each fold and writes its candidates."""
+"""Fits the main model and the shelves' on each fold, and writes their candidates."""
 
 from functools import partial
 
@@ -14,6 +14,7 @@ from evenhand.runs.fold_files import FoldFiles
 from evenhand.runs.opening import open_folds
 from evenhand.runs.results import Trained
 from evenhand.runs.run import Run
+from evenhand.runs.shelves import open_shelves
 from evenhand.storage import Location
 
 
@@ -33,7 +34,14 @@ def train(spark: SparkSession, run: Run) -> Trained:
     folds = run.folds()[::-1]
     for files, fold in zip(folds, open_folds(spark, run, folds), strict=True):
         files.candidates.delete()
-        note.seconds["score"] += propose([run.recipe], fold, partial(keep_from, files, fold))
+        waiting, on_fitted = run.shelves, partial(keep_from, files, fold)
+        note.seconds["score"] += propose([run.recipe], fold, on_fitted, waiting.values())
+        for name, own in open_shelves(spark, run, files, fold).items():
+            files.shelf(name).folder.delete()
+            recipe = waiting.pop(name)
+            if files != run.validation or recipe.tunes():
+                note.seconds["score"] += propose([recipe], own, later=waiting.values())
+        fold.training.release()
     return note
 
 

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Literal
 
 from evenhand.config.pipeline import Pipeline
-from evenhand.results import Metrics, Note
+from evenhand.config.publishing import Gate
+from evenhand.results import Figures, Metrics, Note
 from evenhand.store.manifest import Manifest
 from evenhand.store.secrets import public_config
-from evenhand.store.settings import measured_alike
+from evenhand.store.settings import differences, measured_alike
 
 NDCG = "nDCG"
 
@@ -48,44 +50,73 @@ def compare(pipeline: Pipeline, summary: Note, earlier: Manifest) -> Iterator[Ru
             yield _impossible(check, earlier, "this run does not count them")
         else:
             yield _fall(check, earlier, before, now, max_drop)
-    if gate.max_ndcg_drop is not None:
-        yield from _accuracy(pipeline, summary, earlier, gate.max_ndcg_drop)
+    is_alike = measured_alike(earlier.config, public_config(pipeline))
+    yield from _accuracy(NDCG, gate, earlier, (earlier, summary), "users", is_alike)
+    yield from _shelves(pipeline, summary, earlier)
     had_times = earlier.config["source"].get("time_format") != "none"
     if gate.max_silent_days is not None and had_times and not pipeline.source.has_times:
         yield _impossible("age of the newest event", earlier, "this run reads no times")
 
 
+def _shelves(pipeline: Pipeline, summary: Note, earlier: Manifest) -> Iterator[Ruling]:
+    """Checks the shelves that `earlier` had too, with lists for the same kind of thing."""
+    gate, config = pipeline.gate, public_config(pipeline)
+    changed = differences(earlier.config, config)
+    for name in (name for name in pipeline.shelves if name in earlier.shelves):
+        if f"shelves.{name}.for" in changed:
+            continue
+        sides = earlier.shelves[name], summary.shelves.get(name, Figures())
+        if gate.max_users_drop is not None:
+            before, now = (side.counts.get("lists_served", 0) for side in sides)
+            yield _fall(
+                f"lists served on the shelf {name}", earlier, before, now, gate.max_users_drop
+            )
+        own = (f"shelves.{name}.{key}" for key in ("k", "rules.repeats", "rules.max_distance_km"))
+        is_alike = measured_alike(earlier.config, config, ["source.columns.basket", *own])
+        yield from _accuracy(f"{NDCG} of the shelf {name}", gate, earlier, sides, "cases", is_alike)
+
+
 def _accuracy(
-    pipeline: Pipeline, summary: Note, earlier: Manifest, max_drop: float
+    check: str,
+    gate: Gate,
+    earlier: Manifest,
+    sides: tuple[Figures | Manifest, Figures],
+    tested: Literal["users", "cases"],
+    is_alike: bool,
 ) -> Iterator[Ruling]:
-    enough = pipeline.gate.min_test_users
-    users_before, users_now = (run.counts.get("test_users", 0) for run in (earlier, summary))
-    before, popular_before = _ndcg(earlier.metrics, earlier.config["k"])
-    now, popular_now = _ndcg(summary.metrics, pipeline.k)
+    """`sides` are the earlier figures and this run's, which are on one scale if it `is_alike`."""
+    if (max_drop := gate.max_ndcg_drop) is None:
+        return
+    enough = gate.min_test_users
+    tests_before, tests_now = (side.counts.get(f"test_{tested}", 0) for side in sides)
+    before, now = (_ndcg(side.metrics, "final") for side in sides)
+    popular_before, popular_now = (_ndcg(side.metrics, "popular") for side in sides)
     # Once begun, the check carries on, so that a log which hovers at the limit stays guarded.
-    if before is None or (users_before < enough and NDCG not in earlier.gate.held):
+    if before is None or (tests_before < enough and check not in earlier.gate.held):
         if now is not None:
-            why = "was not measured" if before is None else f"had only {users_before} test users"
-            sentence = f"The gate did not compare nDCG with {earlier.date}, which {why}."
-            yield Ruling(NDCG, Outcome.SKIPPED, sentence)
+            why = "was not measured" if before is None else f"had only {tests_before} test {tested}"
+            sentence = f"The gate did not compare {check} with {earlier.date}, which {why}."
+            yield Ruling(check, Outcome.SKIPPED, sentence)
     elif now is None:
-        yield _impossible(NDCG, earlier, "this run measured none")
-    elif users_now < min(enough, users_before / 2):
-        yield _impossible(NDCG, earlier, f"test users fell from {users_before:,} to {users_now:,}")
-    elif measured_alike(earlier.config, public_config(pipeline)):
-        yield _fall(NDCG, earlier, before, now, max_drop)
+        yield _impossible(check, earlier, "this run measured none")
+    elif tests_now < min(enough, tests_before / 2):
+        yield _impossible(
+            check, earlier, f"test {tested} fell from {tests_before:,} to {tests_now:,}"
+        )
+    elif is_alike:
+        yield _fall(check, earlier, before, now, max_drop)
     elif popular_before and popular_now:
         # Another split or k moves every model's nDCG, and that of the popular items with it.
         lifts = before / popular_before, now / popular_now
-        yield _fall(NDCG, earlier, *lifts, max_drop, ", as a multiple of the popular items',")
+        yield _fall(check, earlier, *lifts, max_drop, ", as a multiple of the popular items',")
     else:
-        yield _impossible(NDCG, earlier, "it is measured otherwise, and popular items have no hit")
+        yield _impossible(check, earlier, "it is measured otherwise, and popular items have no hit")
 
 
-def _ndcg(metrics: dict[str, Metrics], k: int) -> tuple[float | None, float | None]:
-    """The nDCG of the final lists, and that of the most popular items."""
-    final, popular = (metrics.get(label, {}).get(f"ndcg_at_{k}") for label in ("final", "popular"))
-    return final, popular
+def _ndcg(metrics: dict[str, Metrics], label: str) -> float | None:
+    """The nDCG of one set of lists, at whatever k they were measured."""
+    found = metrics.get(label, {})
+    return next((found[name] for name in found if name.startswith("ndcg_at_")), None)
 
 
 def _fall(

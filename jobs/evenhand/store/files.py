@@ -20,12 +20,51 @@ LISTS = pa.schema(
         "source": pa.string(),
     }
 )
+# Among the names of shelves, this stands for the main list.
+MAIN = ""
 
 
 @dataclass(frozen=True)
-class VersionFiles:
+class ListFiles:
+    """One set of lists: a version's main ones, or a shelf's."""
+
     folder: Location
 
+    @property
+    def lists(self) -> Location:
+        """One row for each recommendation. A list's rows are together, in order of rank."""
+        return self.folder / "lists"
+
+    @property
+    def visitors(self) -> Location:
+        """Where lists are for users, the one for unknown visitors: `LISTS` without `user`."""
+        return self.folder / "visitors.parquet"
+
+    def schema(self) -> pa.Schema:
+        """`LISTS`, whose first column is `for_item` or the like where lists are not for users."""
+        first = self._parts()[0]
+        names = pq.read_schema(first.path, filesystem=first.file_system).names
+        return pa.schema(
+            (x, LISTS.field(x).type if x in LISTS.names else pa.string()) for x in names
+        )
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """The lists in order, a little at a time."""
+        schema = self.schema()
+        for part in self._parts():
+            with pq.ParquetFile(part.path, filesystem=part.file_system) as file:
+                yield from (batch.cast(schema) for batch in file.iter_batches())
+
+    def _parts(self) -> list[Location]:
+        parts = [part for part in self.lists.children() if part.name.endswith(".parquet")]
+        if not parts:
+            raise FileNotFoundError(f"{self.lists} holds no lists")
+        # Spark pads part numbers to five digits only.
+        return sorted(parts, key=lambda part: (len(part.name), part.name))
+
+
+@dataclass(frozen=True)
+class VersionFiles(ListFiles):
     @property
     def attempt(self) -> Location:
         return self.folder / "attempt.json"
@@ -33,16 +72,6 @@ class VersionFiles:
     @property
     def manifest(self) -> Location:
         return self.folder / "manifest.json"
-
-    @property
-    def lists(self) -> Location:
-        """One row for each recommendation, sorted by user and rank."""
-        return self.folder / "lists"
-
-    @property
-    def visitors(self) -> Location:
-        """The list for unknown visitors: the columns of `lists`, without `user`."""
-        return self.folder / "visitors.parquet"
 
     @property
     def users(self) -> Location:
@@ -62,21 +91,25 @@ class VersionFiles:
     def artifacts(self) -> Location:
         return self.folder / "artifacts"
 
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        """The lists in order, a little at a time."""
-        parts = [part for part in self.lists.children() if part.name.endswith(".parquet")]
-        if not parts:
-            raise FileNotFoundError(f"{self.lists} holds no lists")
-        # Spark pads part numbers to five digits only.
-        for part in sorted(parts, key=lambda part: (len(part.name), part.name)):
-            with pq.ParquetFile(part.path, filesystem=part.file_system) as file:
-                yield from (batch.cast(LISTS) for batch in file.iter_batches())
+    @property
+    def shelves(self) -> Location:
+        return self.folder / "shelves"
+
+    def shelf(self, name: str) -> ListFiles:
+        return ListFiles(self.folder if name == MAIN else self.shelves / name)
+
+    def all_lists(self) -> dict[str, ListFiles]:
+        """The main lists, under `MAIN`, and each shelf's, by its name."""
+        names = (folder.name for folder in self.shelves.children() if folder.name[0].isalpha())
+        return {name: self.shelf(name) for name in (MAIN, *names)}
 
     def digest(self) -> str:
         """A hash of who is offered what, in which order, however the files divide the rows."""
         digest = hashlib.sha256()
-        for batch in self.batches():
-            rows = pc.binary_join_element_wise(batch["user"], batch["item"], "", "\0")
-            text = pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), "")
-            digest.update(text[0].as_buffer())
+        for name, files in self.all_lists().items():
+            digest.update(name.encode())
+            for batch in files.batches():
+                rows = pc.binary_join_element_wise(batch[0], batch["item"], "", "\0")
+                text = pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), "")
+                digest.update(text[0].as_buffer())
         return digest.hexdigest()

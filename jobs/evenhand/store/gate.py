@@ -4,9 +4,8 @@ import datetime as dt
 from collections.abc import Iterator, Mapping
 
 from evenhand.config.pipeline import Pipeline
-from evenhand.config.publishing import Gate
 from evenhand.errors import InputError
-from evenhand.results import Metrics, Note
+from evenhand.results import Figures, Note
 from evenhand.store.collapses import Outcome, Ruling, compare
 from evenhand.store.manifest import Verdict, final_metrics
 from evenhand.store.versions import Store, Version
@@ -30,12 +29,18 @@ def decide(
     faults: Mapping[str, int],
     force: bool = False,
 ) -> Verdict:
+    """`faults` has counts by the keys of `FAULTS`, and a shelf's by keys such as `similar/seen`."""
+    texts = FAULTS | {
+        f"{name}/{key}": f"{text}, on the shelf {name}"
+        for name in pipeline.shelves
+        for key, text in FAULTS.items()
+    }
     verdict = Verdict(
-        reasons=[f"{text}: {faults[key]:,}." for key, text in FAULTS.items() if faults.get(key)]
+        reasons=[f"{text}: {faults[key]:,}." for key, text in texts.items() if faults.get(key)]
     )
     doubts = [
         *filter(None, [dead_feed(pipeline, date, newest_event)]),
-        *_out_of_bounds(pipeline.gate, final_metrics(summary.metrics), pipeline.k),
+        *_out_of_bounds(pipeline, summary),
     ]
     if not summary.counts.get("recommendations"):
         verdict.reasons.append(
@@ -74,9 +79,15 @@ def dead_feed(pipeline: Pipeline, date: dt.date, newest_event: dt.datetime | Non
     )
 
 
-def _out_of_bounds(gate: Gate, metrics: Metrics, k: int) -> Iterator[str]:
+def _out_of_bounds(pipeline: Pipeline, summary: Note) -> Iterator[str]:
+    gate = pipeline.gate
     for kind, bounds, sign in (("floor", gate.floors, 1), ("ceiling", gate.ceilings, -1)):
         for given, bound in bounds.items():
+            metrics, k = final_metrics(summary.metrics), pipeline.k
+            if (shelf := given.rpartition("/")[0]) in pipeline.shelves:
+                own = final_metrics(summary.shelves.get(shelf, Figures()).metrics)
+                metrics = {f"{shelf}/{metric}": value for metric, value in own.items()}
+                k = pipeline.shelves[shelf].k or k
             name = f"{given}_at_{k}" if f"{given}_at_{k}" in metrics else given
             if not metrics:
                 yield f"{name} has a {kind}, but this run measured nothing."

@@ -1,4 +1,4 @@
-"""What a version knows about one user."""
+"""What a version knows about one user, one item or one list."""
 
 import datetime as dt
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenhand.store.files import VersionFiles
+from evenhand.store.files import MAIN, VersionFiles
 
 Row = dict[str, Any]
 EPOCH = dt.datetime.fromtimestamp(0, dt.UTC)
@@ -39,27 +39,34 @@ def near_ids(files: VersionFiles, user: str) -> list[str]:
     return sorted(found["user"].to_pylist())
 
 
-def look_up(files: VersionFiles, user: str) -> UserView:
+def list_for(files: VersionFiles, shelf: str, key: str) -> list[Row]:
+    """A shelf's list for that user, item or value. An unknown user gets the visitors'."""
+    own = files.shelf(shelf)
+    column = own.schema().names[0]
+    wanted = pc.field(column) == key
+    is_visitor = column == "user" and not files.users.read_table(columns=["user"], filters=wanted)
+    listed = own.visitors.read_table() if is_visitor else own.lists.read_table(filters=wanted)
+    rows = listed.sort_by("rank").to_pylist()
+    about = described(files, "item", [row["item"] for row in rows])
+    return [item | row for item, row in zip(about, rows, strict=True)]
+
+
+def described(files: VersionFiles, column: str, keys: list[Any]) -> list[Row]:
+    """The rows of the version's `items` with these keys. An unknown key gets a row of nulls."""
     items = files.items.read_table()
+    wanted = pa.array(keys, items[column].type)
+    return list(items.take(pc.index_in(wanted, items[column])).to_pylist())
 
-    def described(column: str, keys: list[Any]) -> list[Row]:
-        wanted = pa.array(keys, items[column].type)
-        return list(items.take(pc.index_in(wanted, items[column])).to_pylist())
 
+def look_up(files: VersionFiles, user: str) -> UserView:
     found = files.users.read_table(filters=pc.field("user") == user).to_pylist()
-    listed = (
-        files.lists.read_table(filters=pc.field("user") == user)
-        if found
-        else files.visitors.read_table()
-    ).sort_by("rank")
-    about = described("item", listed["item"].to_pylist())
-    published = [item | row for item, row in zip(about, listed.to_pylist(), strict=True)]
+    published = list_for(files, MAIN, user)
     if not found:
         return UserView(published)
     row = found[0]
-    visited = items.take(pa.array(row["recent"], pa.int32())).to_pylist()
+    visited = files.items.read_table().take(pa.array(row["recent"], pa.int32())).to_pylist()
     recent = [
         item | {"time": EPOCH + dt.timedelta(microseconds=time)}
         for item, time in zip(visited, row["recent_times"], strict=True)
     ]
-    return UserView(published, described("number", row["base"]), recent, row["events"])
+    return UserView(published, described(files, "number", row["base"]), recent, row["events"])

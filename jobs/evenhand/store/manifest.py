@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 from pydantic import BaseModel, Field
 
 from evenhand.errors import EvenhandError
-from evenhand.results import Metrics
+from evenhand.results import Figures, Metrics
 from evenhand.storage import Location
 
 FORMAT = 1
@@ -94,6 +94,8 @@ class Manifest(Attempt):
     items_fingerprint: str | None = None
     counts: dict[str, int]
     metrics: dict[str, Metrics]
+    shelves: dict[str, Figures] = Field(default_factory=dict)
+    shelf_chains: dict[str, list[dict[str, Any]]] = Field(default_factory=dict)
     live_score: LiveScore | None = None
     seconds: dict[str, float]
     warnings: list[str]

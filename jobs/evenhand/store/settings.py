@@ -58,9 +58,12 @@ def shaping(settings: Mapping[str, str]) -> dict[str, str]:
     return {key: value for key, value in settings.items() if not is_under(key, OPERATIONAL)}
 
 
-def measured_alike(before: Config, now: Config) -> bool:
-    """Whether the metrics of two runs are on one scale. Their models and chains may differ."""
-    return not any(is_under(key, DEFINES_METRICS) for key in differences(before, now))
+def measured_alike(before: Config, now: Config, further: Collection[str] = ()) -> bool:
+    """Whether the metrics of two runs are on one scale. Their models and chains may differ.
+
+    `further` are more settings that the metrics in question depend on.
+    """
+    return not any(is_under(key, (*DEFINES_METRICS, *further)) for key in differences(before, now))
 
 
 def is_under(key: str, sections: Iterable[str]) -> bool:

@@ -14,7 +14,7 @@ from evenhand.config.recipe import Recipe
 from evenhand.recipes.merchandising.arranging import for_visitors
 from evenhand.spark.blocks import Block, Columns, map_partitions
 from evenhand.storage import Location
-from evenhand.store.files import LISTS, VersionFiles
+from evenhand.store.files import LISTS, ListFiles, VersionFiles
 
 RECENT_EVENTS = 10
 # Reading one user's rows costs one row group.
@@ -36,27 +36,50 @@ def write_lists(
         F.slice(F.reverse("times"), 1, RECENT_EVENTS).alias("recent_times"),
     )
     rows = lists.join(users, "user", "inner").join(recent, "user", "left").orderBy("id").persist()
-    item_ids = pa.array(catalogue.widened.items["id"], pa.string())
-
-    def explode(blocks: Iterator[Block]) -> Iterator[Columns]:
-        return (recommendations(block, item_ids) for block in blocks)
-
     try:
-        ranked = rows.select("id", "items", "scores", "sources")
-        _write(map_partitions(ranked, explode, tables.PUBLISHED), files.lists)
+        _write(_exploded(rows, catalogue), files.lists)
         who = F.col("id").alias("user"), F.col("user").alias("number")
         _write(rows.select(*who, "base", "events", "recent", "recent_times"), files.users)
     finally:
         rows.unpersist()
 
 
-def recommendations(block: Block, item_ids: pa.Array) -> Columns:
+def write_user_shelf(
+    files: ListFiles, lists: DataFrame, users: DataFrame, catalogue: Catalogue
+) -> None:
+    _write(_exploded(lists.join(users, "user", "inner").orderBy("id"), catalogue), files.lists)
+
+
+def write_keyed_shelf(
+    files: ListFiles, lists: DataFrame, column: str, keys: pd.Index, catalogue: Catalogue
+) -> None:
+    """Writes a shelf whose row r is the list for `keys[r]`, which goes into `column`."""
+    # There are at most as many rows as items, so one task can sort them.
+    rows = lists.coalesce(1).sortWithinPartitions("user")
+    published = _exploded(rows, catalogue, pa.array(keys, pa.string()))
+    _write(published.withColumnRenamed("user", column), files.lists)
+
+
+def _exploded(lists: DataFrame, catalogue: Catalogue, keys: pa.Array | None = None) -> DataFrame:
+    """`tables.PUBLISHED`, from lists that have their `id`, or whose number picks it in `keys`."""
+    item_ids = pa.array(catalogue.widened.items["id"], pa.string())
+
+    def explode(blocks: Iterator[Block]) -> Iterator[Columns]:
+        for block in blocks:
+            owners = block.batch["id"] if keys is None else keys.take(block["user"])
+            yield recommendations(block, owners, item_ids)
+
+    needed = lists.select("id" if keys is None else "user", "items", "scores", "sources")
+    return map_partitions(needed, explode, tables.PUBLISHED)
+
+
+def recommendations(block: Block, keys: pa.Array, item_ids: pa.Array) -> Columns:
     items = block.ragged("items")
     owners, positions = items.owners(), items.positions()
     # A refused version is written too, and its entries may be no item at all.
     is_unknown = (items.values < 0) | (items.values >= len(item_ids))
     return {
-        "user": block.batch["id"].take(owners),
+        "user": keys.take(owners),
         "item": item_ids.take(pa.array(items.values, mask=is_unknown)),
         "rank": positions + 1,
         "score": block.ragged("scores").values,
@@ -65,6 +88,9 @@ def recommendations(block: Block, item_ids: pa.Array) -> Columns:
 
 
 def visitors_list(catalogue: Catalogue, recipe: Recipe) -> pa.Table:
+    if recipe.model.type == "repeat" and recipe.rules.fallback == "none":
+        # A visitor has had nothing that could be had again.
+        return LISTS.remove(0).empty_table()
     listed = for_visitors(recipe.rules, catalogue, recipe.k)
     columns = {
         "item": catalogue.widened.items["id"].iloc[listed.items.values].tolist(),

@@ -9,6 +9,7 @@ from itertools import islice, takewhile
 
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric
 
+from evenhand.results import Figures, Metrics
 from evenhand.store.manifest import Manifest, final_metrics
 from evenhand.store.settings import DEFINES_TAIL, Config, differences, measured_alike
 from evenhand.store.versions import Store, Version
@@ -57,6 +58,8 @@ def log_version(tracker: Tracker, run_id: str, version: Version, store: Store) -
         **{f"counts/{name}": count for name, count in manifest.counts.items()},
         **{f"seconds/{stage}": seconds for stage, seconds in manifest.seconds.items()},
     }
+    for name, figures in manifest.shelves.items():
+        metrics |= {f"shelves/{name}/{key}": value for key, value in _of_shelf(figures).items()}
     if score := manifest.live_score:
         metrics["counts/live_users"] = score.users
     findings = {"reasons": gate.reasons, "waived": gate.waived, "skipped": gate.skipped}
@@ -82,6 +85,15 @@ def log_version(tracker: Tracker, run_id: str, version: Version, store: Store) -
     log_folder(tracker, run_id, version.files.artifacts)
     if takes_files(tracker, run_id):
         tracker.client.log_dict(run_id, manifest.model_dump(mode="json"), "manifest.json")
+
+
+def _of_shelf(figures: Figures) -> Metrics:
+    """A shelf's final metrics, its counts, and the main metrics of its baselines and steps."""
+    found = figures.metrics.get("final", {}) | {f"counts/{x}": n for x, n in figures.counts.items()}
+    for label in figures.metrics.keys() - {"final"}:
+        main = headlines(figures.metrics[label]).items()
+        found |= {f"{label}/{name.partition('/')[2]}": value for name, value in main}
+    return found
 
 
 def _by_date(manifest: Manifest, store: Store) -> Iterator[Metric]:

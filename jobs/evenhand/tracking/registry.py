@@ -12,8 +12,9 @@ from mlflow.entities import LoggedModel, LoggedModelOutput, Metric
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 from mlflow.models import Model, ModelSignature
-from mlflow.types import ColSpec, Schema
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
+from evenhand.store.files import MAIN, VersionFiles
 from evenhand.store.versions import Store, Version
 from evenhand.tracking import descriptions
 from evenhand.tracking.artifacts import artifacts_at
@@ -24,17 +25,7 @@ from evenhand.tracking.runs import DESCRIPTION, find_run, headlines
 ALIAS = "champion"
 # Under this name MLflow also finds a run's model as runs:/<run>/model.
 MODEL = "model"
-_OUTPUT = {
-    "user": "string",
-    "item": "string",
-    "rank": "integer",
-    "score": "float",
-    "source": "string",
-}
-SIGNATURE = ModelSignature(
-    Schema([ColSpec("string", "user")]),
-    Schema([ColSpec(kind, name) for name, kind in _OUTPUT.items()]),
-)
+_NUMBERS = {"rank": "integer", "score": "float"}
 
 
 def register(tracker: Tracker, run_id: str, version: Version) -> ModelVersion:
@@ -143,14 +134,14 @@ def _log_model(
     model = next(iter(begun), None) or client.create_logged_model(
         tracker.experiment, MODEL, run_id, tags, params={"date": tags["date"]}
     )
-    parts = [files.lists, files.visitors, files.users, files.items, files.factors]
+    parts = [files.lists, files.visitors, files.users, files.items, files.factors, files.shelves]
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         pyfunc.save_model(
             f"{folder}/{MODEL}",
             mlflow_model=Model(run_id=run_id, model_id=model.model_id),
             python_model=str(Path(__file__).with_name("served.py")),
             artifacts={p.name: stack.enter_context(on_disk(p)) for p in parts if p.exists()},
-            signature=SIGNATURE,
+            signature=_signature(files),
             # The snippet that MLflow itself offers needs an example. This one is nobody's id.
             input_example=pd.DataFrame({"user": ["a visitor"]}),
             # Given, because MLflow would otherwise load the model in a subprocess to find out.
@@ -168,6 +159,16 @@ def _log_model(
     time = run.info.start_time
     client.log_batch(run_id, [Metric(n, final[n], time, 0, model.model_id) for n in names])
     return client.finalize_logged_model(model.model_id, "READY")
+
+
+def _signature(files: VersionFiles) -> ModelSignature:
+    """With shelves, a parameter picks one, and each is looked up by its own first column."""
+    columns = [own.schema().names for own in files.all_lists().values()]
+    keys = list(dict.fromkeys(names[0] for names in columns))
+    inputs = [ColSpec("string", key, required=len(keys) == 1) for key in keys]
+    entry = [ColSpec(_NUMBERS.get(name, "string"), name) for name in columns[0][1:]]
+    params = ParamSchema([ParamSpec("shelf", "string", MAIN)]) if columns[1:] else None
+    return ModelSignature(Schema(inputs), Schema([*inputs, *entry]), params)
 
 
 def _logged_models(tracker: Tracker, run_id: str) -> list[LoggedModel]:

@@ -24,10 +24,11 @@ PHASES = ("ingest", "validate", "prepare", "popularity", "choose", "test", "reco
 
 
 def for_comparison(pipeline: Pipeline) -> Pipeline:
-    """The pipeline without its nightly chain. If it has no `compare`, every method is tried."""
+    """The pipeline without its chain and shelves. Without `compare`, every method is tried."""
     if pipeline.split.method == "none":
         raise InputError("A comparison needs held-out events, but split.method is none.")
-    return pipeline.model_copy(update={"compare": pipeline.compare or Compare(), "rerank": ()})
+    changes = {"compare": pipeline.compare or Compare(), "rerank": (), "shelves": {}}
+    return pipeline.model_copy(update=changes)
 
 
 def compare(

@@ -42,11 +42,13 @@ class Accounts:
         self._update, self._last_date, self._validation = update, last_date, validation
         self.rejected_rows = folder / "rejected"
         self.events_files: list[str] = []
+        self.guests_files: list[str] = []
         self.files: list[tuple[Entry, Tally]] = []
         excused = [entry for entry, _ in update.unreadable if self._is_accepted(entry)]
         for entry in update.present + update.kept + excused:
             tallies = [(part, part.up_to(day_number(last_date), folder)) for part in entry.parts]
             self.events_files += [str(part.events_file) for part, own in tallies if own.events]
+            self.guests_files += [x.guests_file for x, own in tallies if x.guests_file and own.rows]
             self.files.append((entry, Tally.sum(own for _, own in tallies)))
         self.counted = Tally.sum(own for _, own in self.files)
         self.everything = Tally.sum(part.total for entry, _ in self.files for part in entry.parts)

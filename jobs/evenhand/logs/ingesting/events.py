@@ -25,7 +25,7 @@ from evenhand.logs.reading.values import (
 # run on the row is counted. `content` is set where `reason` is.
 JUDGED = (
     "user string, item string, time long, value double, type string, "
-    "dislike boolean, title string, day int, reason string, content string"
+    "dislike boolean, title string, basket string, day int, reason string, content string"
 )
 EVENT_SCHEMA = pa.schema(
     {
@@ -36,6 +36,7 @@ EVENT_SCHEMA = pa.schema(
         "type": pa.string(),
         "dislike": pa.bool_(),
         "title": pa.string(),
+        "basket": pa.string(),
     }
 )
 EPOCH_DAY = dt.date(1970, 1, 1)
@@ -59,6 +60,9 @@ def judge(rows: Rows, table: Table, mapping: Mapping, now: dt.datetime) -> dict[
     ids = {
         role: as_ids(cells.get(role, absent), role in source.whole_ids) for role in ("user", "item")
     }
+    basket = as_text(cells.get("basket", absent))
+    # A row with a basket and no user is a guest's, which `write_part` sets apart.
+    is_given = {"user": pc.coalesce(ids["user"], basket), "item": ids["item"]}
     value = (
         rows.numbers(spelled["value"], table.decimal) if "value" in names else as_numbers(absent)
     )
@@ -71,7 +75,7 @@ def judge(rows: Rows, table: Table, mapping: Mapping, now: dt.datetime) -> dict[
 
     def faults() -> Iterator[tuple[pa.Array, str]]:
         for role in (role for role in ids if role in names):
-            yield ids[role].is_null(), f"{names[role]} is empty"
+            yield is_given[role].is_null(), f"{names[role]} is empty"
             yield from id_faults(cells[role], ids[role], names[role])
         if time.null_count:
             text = as_text(cells["time"])
@@ -98,6 +102,7 @@ def judge(rows: Rows, table: Table, mapping: Mapping, now: dt.datetime) -> dict[
         "type": as_text(cells.get("type", absent)),
         "dislike": pc.less(value, 0).fill_null(False),
         "title": as_text(cells.get("title", absent)),
+        "basket": basket,
         "day": _days(only(pc.invert(is_future), time), table.file.path, mapping.zone, now),
         "reason": reason,
         "content": rows.content_where(reason.is_valid()),

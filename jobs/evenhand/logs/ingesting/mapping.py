@@ -24,6 +24,8 @@ from evenhand.logs.reading.values import as_numbers, as_text, matches
 READER_VERSION = 4
 # The day numbers that a spreadsheet gives to the years from 1982 to 2064.
 SPREADSHEET_DAYS = (30_000, 60_000)
+# Some of a log's files may lack the columns of these roles.
+DISPENSABLE = ("title", "basket")
 
 
 class AmbiguousTimes(InputError):
@@ -63,12 +65,12 @@ class Mapping:
         return Table(file, self.source, "source", Expected(names, ids))
 
     def names_in(self, table: Table) -> list[str]:
-        """The mapped columns as that file spells them. A file may do without titles."""
+        """The mapped columns as that file spells them."""
         pairs = () if table.is_blank else self.source.columns.pairs()
         return [
             table.column(name, f"source.columns.{role}")
             for role, name in pairs
-            if role != "title" or table.may_have(name)
+            if role not in DISPENSABLE or table.may_have(name)
         ]
 
     def time_cells(self, rows: Rows, table: Table) -> pa.Array:
@@ -89,9 +91,9 @@ def settle(source: Source, zone: str, files: Sequence[File]) -> Mapping:
     mapping = Mapping(source.model_copy(update={"columns": _columns(first, source)}), zone)
     if source.type_weights and not mapping.source.columns.type:
         raise InputError("source.type_weights needs source.columns.type, the column of the types.")
-    title = source.columns.title
-    if title and not (first.find(title) or _any_has(title, mapping, files)):
-        raise first.lacks(title, "source.columns.title")
+    for role, name in source.columns.pairs():
+        if role in DISPENSABLE and not (first.find(name) or _any_has(name, mapping, files)):
+            raise first.lacks(name, f"source.columns.{role}")
     if source.time_format:
         return mapping
     time_format = settle_time_format(mapping, files)

@@ -26,7 +26,7 @@ EXAMPLES = 5
 ID_FORMS = {"whole": r"^\d+$", "pointed": r"^\d+\.0$", "rounded": r"^\d[.,]\d+E\+\d\d$"}
 IDS_TO_LOOK_AT = 1_000
 # Dictionaries and statistics of ids would triple the time to write, and save no room.
-_WRITING = {"use_dictionary": ["value", "type", "title"], "write_statistics": ["time"]}
+_WRITING = {"use_dictionary": ["value", "type", "title", "basket"], "write_statistics": ["time"]}
 # How each field of a tally combines.
 _COMBINED = {
     "events": "sum",
@@ -80,6 +80,8 @@ class Example(BaseModel):
 class Part(BaseModel):
     total: Tally = Tally()
     events_file: str | None = None
+    # The rows that have a basket and no user. They are no events, and are tallied as filtered.
+    guests_file: str | None = None
     rejected_file: str | None = None
     # A tally for each day, if the part has several. Only a run dated within the part reads it.
     days_file: str | None = None
@@ -92,7 +94,8 @@ class Part(BaseModel):
     error: str | None = None
 
     def files(self) -> list[str]:
-        return [name for name in (self.events_file, self.rejected_file, self.days_file) if name]
+        names = self.events_file, self.guests_file, self.rejected_file, self.days_file
+        return [name for name in names if name]
 
     def up_to(self, day: int, folder: Location) -> Tally:
         if self.total.last_day is None or self.total.last_day <= day:
@@ -120,21 +123,29 @@ def write_part(
     # A name of its own for each attempt: nothing reads a file until the ledger names it.
     name = f"{piece.name}-{uuid.uuid4().hex[:8]}"
     with ExitStack() as opened:
-        events = rejects = None
+        writers: dict[str, pq.ParquetWriter] = {}
+        rejects = None
+
+        def write(file: str, rows: pa.RecordBatch) -> None:
+            if file not in writers:
+                stream = opened.enter_context(_create(folder / file))
+                writer = pq.ParquetWriter(stream, EVENT_SCHEMA, **_WRITING)
+                writers[file] = opened.enter_context(writer)
+            writers[file].write_batch(rows.cast(EVENT_SCHEMA))
+
         for block in blocks:
-            is_event = pc.and_not(block["reason"].is_null(), block["filtered"])
+            is_usable = pc.and_not(block["reason"].is_null(), block["filtered"])
+            is_event = pc.and_(is_usable, block["user"].is_valid())
             is_rejected = pc.and_not(block["reason"].is_valid(), block["filtered"])
             days.append(_by_day(block, is_event, is_rejected))
+            rows = block.select(EVENT_SCHEMA.names)
             if is_event.true_count:
-                if events is None:
-                    part.events_file = f"parts/{name}.parquet"
-                    stream = opened.enter_context(_create(folder / part.events_file))
-                    events = opened.enter_context(
-                        pq.ParquetWriter(stream, EVENT_SCHEMA, **_WRITING)
-                    )
-                good = block.select(EVENT_SCHEMA.names).filter(is_event)
-                events.write_batch(good.cast(EVENT_SCHEMA))
+                part.events_file, good = f"parts/{name}.parquet", rows.filter(is_event)
+                write(part.events_file, good)
                 part.id_forms = sorted({*part.id_forms, *_id_forms(good[:IDS_TO_LOOK_AT])})
+            if is_usable.true_count > is_event.true_count:
+                part.guests_file = f"parts/{name}-guests.parquet"
+                write(part.guests_file, rows.filter(pc.and_not(is_usable, is_event)))
             if is_rejected.true_count:
                 if rejects is None:
                     label = re.sub(r"[^A-Za-z0-9-]+", "_", posixpath.basename(piece.file.path))
@@ -177,7 +188,7 @@ def _by_day(block: pa.RecordBatch, is_event: pa.Array, is_rejected: pa.Array) ->
     time = only(is_event, block["time"])
     rows = {
         "events": is_event,
-        "filtered": block["filtered"],
+        "filtered": pc.invert(pc.or_(is_event, is_rejected)),
         "rejected": is_rejected,
         "oldest": time,
         "newest": time,

@@ -38,7 +38,14 @@ def filters(sample: pd.DataFrame, names: dict[str, str]) -> Iterator[Condition]:
     """What a row must meet. Each condition's `rows` are those that fail it."""
     for role in (role for role in ("user", "item") if role in names):
         column = quoted(names[role])
-        yield Condition(f"{column} is not null", sample[role].isna(), f"have no {role}")
+        if role == "user" and "basket" in names:
+            sql = f"({column} is not null or {quoted(names['basket'])} is not null)"
+            is_nobodys = sample["user"].isna() & sample["basket"].isna()
+            yield Condition(sql, is_nobodys, "have neither a user nor a basket")
+            # Comparing a guest's missing id with a placeholder would drop the row.
+            column = f"coalesce({column}, '')"
+        else:
+            yield Condition(f"{column} is not null", sample[role].isna(), f"have no {role}")
         for word in _placeholders(sample[role]):
             because = f"have the {role} {word}"
             yield Condition(f"{column} != {_literal(word)}", sample[role] == word, because)

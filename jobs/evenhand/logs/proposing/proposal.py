@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from evenhand.config.source import Items, Source, Validation
 from evenhand.config.training import Split
 from evenhand.errors import InputError
 from evenhand.logs.ingesting import mapping
-from evenhand.logs.proposing import conditions, rhythm, titles
+from evenhand.logs.proposing import conditions, rhythm, shelves, titles
 from evenhand.logs.proposing.conditions import Condition
 from evenhand.logs.proposing.roles import NONE, Roles, choose_roles
 from evenhand.logs.proposing.sample import take_sample
@@ -37,6 +38,8 @@ class Proposal:
     # For `split.days`, if some such window has enough of them.
     days: int | None = None
     repeat_share: float = 0.0
+    # Whether users take several items close in time, in a log without a basket column.
+    has_sessions: bool = False
     remarks: list[str] = field(default_factory=list)
 
     @property
@@ -46,6 +49,16 @@ class Proposal:
     @property
     def has_titles(self) -> bool:
         return bool(self.roles.columns.get("title") or (self.items and self.items.columns.title))
+
+    @property
+    def shelves(self) -> dict[str, Any]:
+        has_baskets = bool(self.roles.columns.get("basket")) or self.has_sessions
+        has_categories = bool(self.items and self.items.columns.category)
+        return shelves.suitable(has_baskets, self.repeat_share, has_categories)
+
+    @property
+    def is_of_ratings(self) -> bool:
+        return loose(self.roles.settings.value or "").endswith(("rating", "stars"))
 
     @property
     def dislikes_sql(self) -> str:
@@ -83,10 +96,15 @@ def proposal_for(source: Source, answers: Answers, home: Location) -> Proposal:
     roles = choose_roles(source, answers.columns, first, files)
     proposal = Proposal(first.format, roles, remarks=_about_unused(first, roles))
 
+    could_be_baskets = [] if "basket" in roles.columns else first.candidates("basket", roles.taken)
+    if could_be_baskets:
+        roles.columns["basket"] = (could_be_baskets[0],)
     free = [name for name in first.header if name not in roles.taken]
     flags = conditions.flag_columns(free)
     could_be_titles = [] if "title" in roles.columns else titles.title_columns(free)
     sample, further = take_sample(_log(source, roles), files, [*flags, *could_be_titles])
+    if could_be_baskets and not shelves.groups_items(sample):
+        del roles.columns["basket"]
     events = _study_rows(proposal, sample, further[flags])
 
     seen, named = events["item"] if "item" in roles.columns else None, None
@@ -105,7 +123,7 @@ def proposal_for(source: Source, answers: Answers, home: Location) -> Proposal:
             roles.columns["title"] = (name,)
             break
     # Nobody rates postage, and a film may well be called "Special Delivery".
-    if not loose(roles.settings.value or "").endswith(("rating", "stars")):
+    if not proposal.is_of_ratings:
         proposal.non_products = titles.non_products(events["item"], named)
     return proposal
 
@@ -157,14 +175,21 @@ def _study_rows(proposal: Proposal, sample: pd.DataFrame, flags: pd.DataFrame) -
     proposal.remarks += _about_rejects(kept["reason"], len(sample))
 
     events = kept[kept["reason"].isna()]
+    if "user" in names and (guests := events["user"].isna().sum()):
+        events = events.dropna(subset="user")
+        proposal.remarks.append(
+            f"{guests:,} rows of the sample have a basket and no user. `together` reads them too."
+        )
     proposal.whole_ids = [role for role in ("user", "item") if titles.are_pointed(events[role])]
     events = events.assign(**{role: titles.made_whole(events[role]) for role in proposal.whole_ids})
     likes = events[~events["dislike"]]
     common = (kind for kind, count in likes["type"].value_counts().head(8).items() if count)
     proposal.types = list(dict.fromkeys(kind.strip().lower() for kind in common))
     if proposal.has_times and not proposal.roles.questions:
-        proposal.warm_users = _warm_test_users(likes.drop_duplicates())
+        proposal.warm_users = _warm_test_users(likes.drop(columns="basket").drop_duplicates())
         proposal.repeat_share = rhythm.repeat_share(likes)
+        # Nobody takes films together by rating them at one sitting.
+        proposal.has_sessions = not proposal.is_of_ratings and shelves.has_sessions(likes)
         proposal.days = rhythm.held_out_days(likes, proposal.repeats)
     return events
 

@@ -53,6 +53,7 @@ ROLE_NAMES: dict[str, tuple[tuple[str, ...], ...]] = {
             for end in ("title", "name", "description")
         ),
     ),
+    "basket": (_ids("basket", "order", "invoice", "receipt", "transaction", "cart", "checkout"),),
     "category": (
         ("category", "genres", "genre", "categories", "kind"),
         ("productcategory", "itemcategory", "venuecategory", "categoryname"),

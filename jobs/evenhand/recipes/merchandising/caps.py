@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numba import njit
 
-from evenhand.catalogue import Catalogue, column_of
+from evenhand.catalogue import SHELF_ROW, Catalogue, column_of
 from evenhand.config.training import Rules
 from evenhand.ragged import Array, Ragged
 from evenhand.texts import word_table
@@ -31,6 +31,8 @@ class Caps(NamedTuple):
         values = np.empty((catalogue.size, len(rules.max_per)), np.int32)
         for number, name in enumerate(rules.max_per):
             values[:, number] = _numbered(column_of(catalogue.items, name))
+            if _is_the_shelfs_subject(values[:, number], catalogue.items):
+                values[:, number] = NO_VALUE
         most = np.array(list(rules.max_per.values()), np.int64)
         if not (rules.max_twins and "title" in catalogue.items):
             return Caps(values, most, 0, np.empty(0, np.int32), Ragged.from_rows([]))
@@ -38,6 +40,14 @@ class Caps(NamedTuple):
         table = word_table(tuple(titles))
         words = Ragged(table.indptr.astype(np.int64), table.indices.astype(np.int32))
         return Caps(values, most, rules.max_twins, _numbered(titles), words)
+
+
+def _is_the_shelfs_subject(values: Array, items: pd.DataFrame) -> bool:
+    """Whether each list of a shelf has one of these values throughout, so a cap only cuts it."""
+    if SHELF_ROW not in items:
+        return False
+    shelved = items[SHELF_ROW] >= 0
+    return bool(pd.Series(values)[shelved].groupby(items[SHELF_ROW]).nunique().max() == 1)
 
 
 def _numbered(texts: pd.Series) -> Array:

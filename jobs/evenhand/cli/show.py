@@ -1,58 +1,51 @@
-"""`export` and `show`: the published lists, read without Spark."""
+"""`evenhand show`: the published lists of one user, one item or one shelf, read without Spark."""
 
-from fnmatch import fnmatchcase
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.table import Column, Table
 
-from evenhand.cli.console import ConfigArgument, DateOption, SetOption, errors, output, parse_date
+from evenhand.cli.console import ConfigArgument, DateOption, SetOption, output
+from evenhand.cli.export import ShelfOption, published_version, require_shelf
 from evenhand.config.load import load_pipeline
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import InputError
 
 if TYPE_CHECKING:
-    from evenhand.storage import Location
     from evenhand.store.lookup import Row, UserView
     from evenhand.store.versions import Version
 
 
-def export(
-    config: ConfigArgument,
-    to: Annotated[str, typer.Option(metavar="FILE", help="A .csv, .parquet or .jsonl file.")],
-    date: DateOption = None,
-    visitors: Annotated[
-        bool, typer.Option("--visitors", help="Write the list for unknown visitors instead.")
-    ] = False,
-    overrides: SetOption = None,
-) -> None:
-    """Write the live lists, or those of a date, to a file."""
-    pipeline = load_pipeline(config, overrides or ())
-    version = _version(pipeline, date)
-    from evenhand.storage import Location
-    from evenhand.store import export as formats
-    from evenhand.store.files import LISTS
-
-    target = Location.of(to)
-    _refuse_inputs(pipeline, target)
-    if visitors:
-        table = version.files.visitors.read_table()
-        formats.export(table.to_batches(), table.schema, target)
-    else:
-        formats.export(version.files.batches(), LISTS, target)
-    errors.print(f"Wrote the lists of {version.date} to {target}.")
-
-
 def show(
     config: ConfigArgument,
-    user: Annotated[str, typer.Argument(metavar="USER", help="The id, as the log writes it.")],
+    key: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="USER",
+            help="The id, as the log writes it. With --shelf, whatever that has lists for.",
+        ),
+    ] = None,
+    item: Annotated[str | None, typer.Option(metavar="ID", help="Show an item instead.")] = None,
+    shelf: ShelfOption = None,
     date: DateOption = None,
     overrides: SetOption = None,
 ) -> None:
-    """Show a user's history, and their list before and after re-ranking."""
+    """Show a user's history and lists, or an item's shelves."""
+    if (wanted := item or key) is None or (item and key):
+        raise InputError("Give either a user's id, or --item and an item's.")
     pipeline = load_pipeline(config, overrides or ())
-    version = _version(pipeline, date)
+    version = published_version(pipeline, date)
+    if shelf:
+        require_shelf(version, shelf)
+        _show_shelf(version, shelf, wanted)
+    elif item:
+        _show_item(version, item)
+    else:
+        _show_user(pipeline, version, wanted)
+
+
+def _show_user(pipeline: Pipeline, version: "Version", user: str) -> None:
     from evenhand.store.lookup import look_up, near_ids
 
     view = look_up(version.files, user)
@@ -73,25 +66,40 @@ def show(
         output.print(_lists_table(view))
     else:
         output.print("The rules leave nothing to recommend.")
+    _show_shelves(version, "user", user)
 
 
-def _version(pipeline: Pipeline, date: str | None) -> "Version":
-    day = parse_date(date)
-    from evenhand.home import pipeline_folder
-    from evenhand.store.versions import Store
+def _show_item(version: "Version", item: str) -> None:
+    from evenhand.store.lookup import described
 
-    return Store(pipeline_folder(pipeline)).require(day)
-
-
-def _refuse_inputs(pipeline: Pipeline, target: "Location") -> None:
-    """Exporting there would overwrite a log, or feed the lists into the next run."""
-    for path in (pipeline.source.path, *([pipeline.items.path] if pipeline.items else [])):
-        pattern = target.of(path).address
-        matches = fnmatchcase(target.address, pattern) and (
-            "**" in pattern or pattern.count("/") == target.address.count("/")
+    (row,) = described(version.files, "item", [item])
+    if row["item"] is None:
+        raise InputError(
+            f"Item {_printable(item)} is unknown on {version.date}. Ids are compared as text."
         )
-        if matches or pattern in (target.address, target.parent.address):
-            raise InputError(f"{target} is among this pipeline's inputs; export somewhere else.")
+    output.print(f"Item {_describe(row)}{', long tail' if row['tail'] else ''}, on {version.date}.")
+    _show_shelves(version, "for_item", item)
+
+
+def _show_shelves(version: "Version", column: str, key: str) -> None:
+    """Shows every shelf that is looked up by this column."""
+    for name, files in version.files.all_lists().items():
+        if name and files.schema().names[0] == column:
+            output.print()
+            _show_shelf(version, name, key)
+
+
+def _show_shelf(version: "Version", name: str, key: str) -> None:
+    from evenhand.store.lookup import list_for
+
+    if not (rows := list_for(version.files, name, key)):
+        output.print(f"Shelf {name} has no list for {_printable(key)}.")
+        return
+    columns = Column("#", justify="right"), Column(f"Shelf {name}", overflow="fold"), Column("")
+    table = Table(*columns, box=None)
+    for row in rows:
+        table.add_row(str(row["rank"]), _describe(row), _remarks(row, {row["item"]: row["rank"]}))
+    output.print(table)
 
 
 def _lists_table(view: "UserView") -> Table:

@@ -1,0 +1,77 @@
+"""A fold's events as baskets: by the log's basket column, or else by being close in time."""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from evenhand import tables
+from evenhand.folds.dislikes import liked
+from evenhand.folds.fold import Fold
+from evenhand.folds.selection import Selection
+from evenhand.limits import MAX_BASKET, SESSION_GAP_MICROS
+from evenhand.ragged import Array, Ragged
+from evenhand.spark.blocks import Block, Columns, map_blocks
+
+
+def baskets(fold: Fold, held_out: bool = False) -> DataFrame:
+    """The fold's training baskets, or its held-out ones, as `tables.BASKETS`. Guests' are too."""
+    sides = [(fold.log.timelines, fold.selection)]
+    if fold.log.guests is not None:
+        # A guest's timeline is one basket, so the limits on a user's events say nothing of it.
+        sides.append((fold.log.guests, replace(fold.selection, min_user_events=0)))
+    schema = "key int, number int, time long, items array<int>"
+    parts = (
+        map_blocks(timelines, Baskets(selection, fold.numbers, held_out), schema)
+        for timelines, selection in sides
+    )
+    lot = F.xxhash64("key", "number", "time") / 2.0**64 + 0.5
+    return (
+        reduce(DataFrame.union, parts).withColumn("lot", lot).select(tables.names(tables.BASKETS))
+    )
+
+
+@dataclass(frozen=True)
+class Baskets:
+    """Turns a block of timelines into a row for each basket, which has a `number` for its user."""
+
+    selection: Selection
+    # The fold's number for each item of the timelines.
+    numbers: Array
+    held_out: bool
+
+    def __call__(self, block: Block) -> Columns:
+        training, test = self.selection.masks(block)
+        items, times = block.ragged("items"), block.ragged("times")
+        named = np.zeros(len(items.values), np.int64)
+        if "baskets" in block:
+            named = block.ragged("baskets").values
+        # A bot's or a placeholder's events are close in time without belonging together.
+        is_usable = (named != tables.NO_BASKET) | self.selection.ordinary(block, training | test)
+        among = liked(block, test if self.held_out else training) & is_usable
+        times, named = times.where(among), named[among]
+        basket, firsts = _numbered(times, named)
+
+        lines = np.unique(basket << 32 | self.numbers[items.values[among]])
+        contents = Ragged.from_lengths(np.bincount(lines >> 32), lines.astype(np.int32))
+        owners, is_small = times.owners()[firsts], contents.lengths <= MAX_BASKET
+        kept = contents.values[np.repeat(is_small, contents.lengths)]
+        return {
+            "key": block["key"][owners][is_small],
+            "number": times.positions()[firsts][is_small],
+            "time": times.values[firsts][is_small],
+            "items": Ragged.from_lengths(contents.lengths[is_small], kept),
+        }
+
+
+def _numbered(times: Ragged, named: Array) -> tuple[Array, Array]:
+    """The number of each event's basket, and the place of each basket's first event."""
+    owners = times.owners()
+    opens = np.ones(len(owners), bool)
+    opens[1:] = np.diff(times.values) > SESSION_GAP_MICROS
+    labels = np.where(named == tables.NO_BASKET, np.cumsum(opens), named)
+    distinct = np.unique(labels, return_inverse=True)[1]
+    _, firsts, basket = np.unique(owners << 32 | distinct, return_index=True, return_inverse=True)
+    return basket, firsts

@@ -1,0 +1,99 @@
+"""A fold as a shelf sees it. Its rows may stand for items, or for a column's values."""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from evenhand.catalogue import SHELF_ROW, Catalogue, column_of
+from evenhand.config.models import Reading
+from evenhand.folds.baskets import baskets
+from evenhand.folds.fold import Fold
+from evenhand.folds.histories import histories
+from evenhand.models.shelf_training import ShelfTraining
+from evenhand.ragged import Array, Ragged
+from evenhand.spark.blocks import Block, Columns, map_blocks
+from evenhand.spark.sizing import partitions
+
+# Lists are tested on as many held-out baskets as hold about this many items.
+MAX_TEST_LINES = 50_000
+
+
+def with_repeats(fold: Fold, repeats: bool, inputs: Collection[Reading]) -> Fold:
+    """The same events under another `rules.repeats`, which changes what counts as a hit."""
+    selection, size = replace(fold.selection, repeats=repeats), fold.catalogue.size
+    rows = histories(fold.log.timelines, selection, fold.numbers, size, inputs, fold.usual_value)
+    return replace(fold, selection=selection, training=replace(fold.training, histories=rows))
+
+
+def for_items(fold: Fold) -> Fold:
+    """A row for each item. For each item of a held-out basket, the others are the truth."""
+
+    def cases() -> DataFrame:
+        anchored = _test_baskets(fold).select("items", F.explode("items").alias("user"))
+        return anchored.selectExpr("user", "array_remove(items, user) as truth")
+
+    catalogue = fold.catalogue.widened
+    return _with_rows(fold, catalogue, catalogue.size, "array(int(id))", cases)
+
+
+def for_values(fold: Fold, column: str) -> Fold:
+    """A row for each value of the column. A held-out basket's items of that value are the truth."""
+    rows, values = column_values(fold.catalogue, column)
+
+    def cases() -> DataFrame:
+        return map_blocks(
+            _test_baskets(fold), partial(by_value, rows), "user int, truth array<int>"
+        )
+
+    catalogue = fold.catalogue.widened
+    catalogue = replace(catalogue, items=catalogue.items.assign(**{SHELF_ROW: rows}))
+    return _with_rows(fold, catalogue, len(values), "cast(array() as array<int>)", cases)
+
+
+def column_values(catalogue: Catalogue, column: str) -> tuple[Array, pd.Index]:
+    """The place of each numbered item's value among the column's values, or -1; and those."""
+    cells = column_of(catalogue.widened.items, column)
+    rows, values = pd.factorize(cells.where(cells != ""), sort=True)
+    return rows, values
+
+
+def by_value(rows: Array, block: Block) -> Columns:
+    """Splits baskets by the values of their items, for which `rows` has the numbers."""
+    items = block.ragged("items")
+    items = items.where(rows[items.values] >= 0)
+    keys = items.with_values(rows[items.values]).pair_keys()
+    cases, lengths = np.unique(keys, return_counts=True)
+    truth = Ragged.from_lengths(lengths, items.values[np.argsort(keys, kind="stable")])
+    return {"user": cases.astype(np.int32), "truth": truth}
+
+
+def _with_rows(
+    fold: Fold, catalogue: Catalogue, count: int, history: str, cases: Callable[[], DataFrame]
+) -> Fold:
+    """`history` is the SQL that gives the history of row `id`."""
+    spark = fold.log.timelines.sparkSession
+    rows = spark.range(count, numPartitions=partitions(spark)).selectExpr(
+        *(f"int(id) as {name}" for name in ("user", "key")),
+        *(f"{history} as {name}" for name in ("history", "visits")),
+        *(f"cast(array() as array<int>) as {name}" for name in ("truth", "also_seen")),
+        *(f"transform({history}, x -> float(1)) as {name}" for name in ("counts", "values")),
+        f"transform({history}, x -> bigint({fold.selection.now or 0})) as times",
+    )
+    training = ShelfTraining(
+        rows, catalogue, count, of_users=fold.training, baskets=partial(baskets, fold)
+    )
+    return replace(fold, training=training, cases=cases)
+
+
+def _test_baskets(fold: Fold) -> DataFrame:
+    def sample() -> DataFrame:
+        held_out = baskets(fold, held_out=True).localCheckpoint(eager=False)
+        lines = held_out.agg(F.sum(F.size("items"))).collect()[0][0]
+        return held_out.where(F.col("lot") < MAX_TEST_LINES / (lines or 1))
+
+    return fold.training.once("test_baskets", sample)

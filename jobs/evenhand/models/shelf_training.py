@@ -1,0 +1,73 @@
+"""Lets the models that learn from users score the rows of a shelf, which stand for other things."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from evenhand.config.models import Model
+from evenhand.config.shelves import TOGETHER
+from evenhand.deferred import np
+from evenhand.errors import InputError
+from evenhand.models.base import Fitted, Scorer, Training
+from evenhand.models.similar import SimilarScorer
+from evenhand.ragged import Array
+from evenhand.spark.blocks import Block
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+# The columns of a history that have an entry for each of its items.
+BY_ITEM = ("history", "counts", "values", "visits", "times")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShelfTraining(Training):
+    """A fold's training for a shelf whose lists are for items, or for a column's values.
+
+    Each of those has a row of `histories`, as a user would: an item's holds just that item, and a
+    value's is empty. The catalogue is the widened one, so that every item can have a list.
+    """
+
+    of_users: Training
+    # Gives the training events as `tables.BASKETS`.
+    baskets: Callable[[], DataFrame]
+
+    def fit(self, model: Model) -> Fitted:
+        if model.type == TOGETHER:
+            return super().fit(model)
+        fitted = self.of_users.fit(model)
+        if fitted.item_factors is not None:
+            return Fitted(SimilarScorer.of(fitted.item_factors, self.catalogue))
+        if fitted.per_user:
+            raise InputError(
+                f"{model.type} keeps a state for each user, so its lists are for users."
+            )
+        sizes = self.of_users.catalogue.size, self.catalogue.size
+        return Fitted(WidenedScorer(fitted.scorer, *sizes))
+
+
+@dataclass(frozen=True)
+class WidenedScorer:
+    """Hides the untrained items from a scorer, and has no opinion of them."""
+
+    scorer: Scorer
+    trained: int
+    items: int
+
+    def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
+        is_known = users.ragged("history").values < self.trained
+        known = {name: users.ragged(name).where(is_known) for name in BY_ITEM}
+
+        def exclude_among_trained(scores: Array) -> None:
+            widened = self._widened(scores)
+            exclude(widened)
+            scores[:] = widened[:, : self.trained]
+
+        return self._widened(
+            self.scorer.score(Block.of(users.columns | known), exclude_among_trained)
+        )
+
+    def _widened(self, scores: Array) -> Array:
+        return np.pad(scores, ((0, 0), (0, self.items - self.trained)), constant_values=-np.inf)

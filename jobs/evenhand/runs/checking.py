@@ -1,0 +1,49 @@
+"""Runs the gate's checks on the main list and every shelf, in one pass over them all."""
+
+from functools import reduce
+
+import numpy as np
+from pyspark.sql import DataFrame, SparkSession, Window
+from pyspark.sql import functions as F
+
+from evenhand import tables
+from evenhand.config.shelves import ITEM, USER
+from evenhand.runs.log_items import log_item_ids, read_timelines
+from evenhand.runs.run import Run
+from evenhand.spark.blocks import Block, Totals, sum_blocks
+from evenhand.spark.files import read_frame
+from evenhand.store.checks import ListCheck
+from evenhand.store.files import MAIN
+
+
+def check_lists(spark: SparkSession, run: Run) -> dict[str, Totals]:
+    """What `ListCheck` counts in each shelf's lists, by name, and in the main ones under `MAIN`."""
+    catalogue, log_ids = run.final.read_catalogue(), log_item_ids(run)
+    seen = read_timelines(spark, run).select("user", F.col("items").alias("seen"))
+    recipes, checks, frames = {MAIN: run.recipe, **run.shelves}, [], []
+    for number, (name, recipe) in enumerate(recipes.items()):
+        files = run.final if name == MAIN else run.final.shelf(name)
+        for_ = USER if name == MAIN else run.pipeline.shelves[name].for_
+        rows = read_frame(spark, files.lists, schema=tables.LISTS).drop("base")
+        rows = rows.withColumn("rows", F.count("*").over(Window.partitionBy("user")))
+        if for_ == USER:
+            rows, seen_ids = rows.join(seen, "user", "left"), log_ids
+        else:
+            # An item has "seen" only itself, under the catalogue's own number.
+            own = F.when(F.lit(for_ == ITEM), F.array("user"))
+            rows, seen_ids = rows.withColumn("seen", own), catalogue.widened.items["id"]
+        frames.append(rows.withColumn("shelf", F.lit(number)))
+        checks.append(ListCheck.of(catalogue, seen_ids, recipe.rules, recipe.k))
+
+    def count(block: Block) -> Totals:
+        return {
+            (int(number), key): amount
+            for number in np.unique(block["shelf"])
+            for key, amount in checks[number](block.where(block["shelf"] == number)).items()
+        }
+
+    found = sum_blocks(reduce(DataFrame.unionByName, frames), count)
+    return {
+        name: {key: amount for (of, key), amount in found.items() if of == number}
+        for number, name in enumerate(recipes)
+    }
