@@ -56,10 +56,10 @@ class Catalogue:
     """Row i of `items` describes item number i. Only items with training events have a row.
 
     Always: `id`, `timeline_number`, `users` (distinct training users), `events` (those that count
-    towards popularity), `tail`, and `allowed` (neither blocked nor unavailable). From the items
-    file: `category`, `lat`, `lon`, `region`, the attribute columns, and `title`, which the log may
-    also give; each is null where unknown. After the popularity stage: `popcount` and `pagerank`.
-    Where visits fade: `trend`.
+    towards popularity), `tail`, `new` and `allowed` (neither blocked nor unavailable). From the
+    items file: `category`, `lat`, `lon`, `region`, the attribute columns, and `title`, which the
+    log may also give; each is null where unknown. After the popularity stage: `popcount` and
+    `pagerank`. Where visits fade: `trend`.
     """
 
     items: pd.DataFrame
@@ -94,6 +94,10 @@ class Catalogue:
     @property
     def tail(self) -> NDArray[np.bool_]:
         return self.items["tail"].to_numpy(bool)
+
+    @property
+    def is_new(self) -> NDArray[np.bool_]:
+        return self.items["new"].to_numpy(bool)
 
     @property
     def trend(self) -> NDArray[np.float32]:

@@ -60,8 +60,8 @@ CANDIDATES = (
 # The top k in display order, with the place of each one's source in `SOURCES`. A fallback's score
 # is in `Catalogue.shares`. `base` is the list before re-ranking.
 LISTS = "user int, items array<int>, scores array<float>, sources array<tinyint>, base array<int>"
-SOURCES = ("model", "popular", "trending", "pin")
-FROM_MODEL, PINNED = SOURCES.index("model"), SOURCES.index("pin")
+SOURCES = ("model", "popular", "trending", "pin", "new")
+FROM_MODEL, PINNED, NEW = map(SOURCES.index, ("model", "pin", "new"))
 
 PUBLISHED = "user string, item string, rank int, score float, source string"
 

@@ -36,6 +36,7 @@ def shop(seed):
             "title": titles,
             "category": random.choice(AISLES, ITEMS),
             "attribute:brand": random.choice(BRANDS, ITEMS),
+            "new": pop < 4,
             "allowed": random.random(ITEMS) > 0.1,
             **dict.fromkeys(["users", "events"], pop.astype(int)),
         }

@@ -36,12 +36,12 @@ SETTINGS = {
     "split": {"days": 7},
     "model": {"type": "als", "factors": 8, "l2": 5, "iterations": 5},
     "rerank": [{"type": "eqnet", "lambda": 20}],
-    "rules": {"block": [BLOCKED], "max_per": {"category": 4}},
+    "rules": {"block": [BLOCKED], "max_per": {"category": 4}, "new_items": 1},
     "shelves": {
         "again": {"model": {"type": "repeat"}, "rules": {"repeats": True}, "k": 3},
         "similar": {"for": "item", "rules": {"pin": [{"item": PINNED, "rank": 10}]}},
         "together": {"for": "item", "model": {"type": "together"}, "rerank": []},
-        "by_category": {"for": "category", "rerank": [], "k": 6},
+        "by_category": {"for": "category", "rerank": [], "k": 6, "rules": {"new_items": 0}},
     },
 }
 
@@ -118,6 +118,18 @@ def test_every_item_has_similar_ones_mostly_of_its_own_aisle(night):
     assert set(lists.query("rank == 10 and for_item != @PINNED")["item"]) == {PINNED}
     firsts = lists.query("rank == 1")
     assert (firsts["item"].map(aisle) == firsts["for_item"].map(aisle)).mean() > 0.5
+
+
+def test_items_that_nobody_has_had_get_places_and_similar_items(night):
+    unsold = set(ITEMS["item"]) - set(night.log["item"])
+    lists = night.lists().merge(ITEMS)
+    picks = lists[lists["rank"] == 10]
+    assert set(picks["source"]) == {"new"}
+    assert unsold < set(picks["item"])
+    had = night.log.merge(ITEMS).groupby(["user", "aisle"]).size()
+    assert had.reindex(picks[["user", "aisle"]], fill_value=0).mean() > 2 * had.sum() / 300 / 8
+    similar = night.lists("similar").query("for_item == 'i167' and rank <= 3").merge(ITEMS)
+    assert similar[["aisle", "source"]].to_numpy().tolist() == [["Crafts", "model"]] * 3
 
 
 def test_together_learns_from_guests(night):

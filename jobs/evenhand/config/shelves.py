@@ -72,9 +72,10 @@ class Shelf(Settings):
 
     def _rules(self, main: Rules, model: Model, k: int) -> Rules:
         rules = dict(main) | {"pin": tuple(pin for pin in main.pin if pin.rank <= k)}
+        rules["new_items"] = min(main.new_items, k)
         if model.type == "repeat":
             # What the user has never had is out of place under "buy again".
-            rules["fallback"] = "none"
+            rules |= {"fallback": "none", "new_items": 0}
         rules |= {name: getattr(self.rules, name) for name in self.rules.model_fields_set}
         # No shelf can bring back what the pipeline blocks, and no item is on its own list.
         rules["block"] = (*main.block, *self.rules.block)

@@ -69,7 +69,7 @@ class Popularity(Settings):
 Fallback = Literal["popular", "trending", "none"]
 Cap = Annotated[int, Field(ge=1, le=limits.MAX_K, strict=True)]
 # The rules that arrange a list from its candidates. The others say which items may be candidates.
-ARRANGING = ("max_per", "max_twins", "pin", "boost")
+ARRANGING = ("max_per", "max_twins", "pin", "boost", "new_items")
 
 
 class Rules(Settings):
@@ -83,6 +83,7 @@ class Rules(Settings):
     max_twins: Cap | None = None
     pin: tuple[Pin, ...] = ()
     boost: tuple[Boost, ...] = ()
+    new_items: int = Field(0, ge=0, strict=True)
 
     @property
     def arranges(self) -> bool:
@@ -91,7 +92,7 @@ class Rules(Settings):
     @property
     def places_untrained_items(self) -> bool:
         """Whether a list may get items of the items file that have no events."""
-        return bool(self.pin)
+        return bool(self.pin or self.new_items)
 
     def on(self, date: dt.date) -> "Rules":
         """The rules that are in force on that date."""
@@ -130,6 +131,8 @@ class Rules(Settings):
         for number, pin in enumerate(self.pin):
             if pin.rank > k:
                 raise ValueError(f"rules.pin.{number} takes rank {pin.rank}, but k is {k}")
+        if self.new_items > k:
+            raise ValueError(f"rules.new_items takes {self.new_items} places, but k is {k}")
 
     @model_validator(mode="after")
     def _pins_agree(self) -> Self:

@@ -13,6 +13,10 @@ from evenhand.folds.histories import first_visits
 from evenhand.folds.selection import Selection
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block, Totals, sum_blocks
+from evenhand.tables import DAY_MICROS
+
+# An item is new until it has this many users, or its first event is this old.
+NEW_BELOW_USERS, NEW_FOR_DAYS = 5, 30
 
 
 @dataclass(frozen=True)
@@ -104,7 +108,9 @@ def build_catalogue(census: Census, described: pd.DataFrame, now: int | None = N
     if "category" in described:
         events = pd.Series(census.events + census.test_events).groupby(described["category"]).sum()
         by_category = {str(name): int(count) for name, count in events.items() if count}
+    counted["new"] = census.users < NEW_BELOW_USERS
     if now is not None and "first_seen" in described:
+        counted["new"] &= ~(counted["first_seen"] < now - NEW_FOR_DAYS * DAY_MICROS)
         # Offering an item that only later events know would give the held-out events away.
         is_known = (counted["first_seen"] < now) | counted.get("listed", False)
         counted["allowed"] &= is_known | (census.users > 0)

@@ -1,4 +1,4 @@
-"""Similar items: those whose factors point the same way as an item's own."""
+"""Similar items: those whose factors point the same way as an item's, and whose text is alike."""
 
 from __future__ import annotations
 
@@ -6,28 +6,40 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from evenhand.catalogue import Catalogue
-from evenhand.deferred import np
+from evenhand.deferred import np, sparse
 from evenhand.models.base import interaction_matrix
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
+from evenhand.texts import item_vectors
+
+# The factors of an item with this many users are trusted by half. With few, they only say who
+# happened to take it.
+HALF_TRUST_USERS = 5
+TEXT_WEIGHT = 0.25
 
 
 @dataclass(frozen=True)
 class SimilarScorer:
-    """Scores rows whose history is one item by the cosine of its factors and every other item's."""
+    """Scores rows whose history is one item, by the cosines of the factors and of the texts."""
 
-    # At unit length, and 0 for the untrained items.
+    # Each has the length of the trust in it, which is 0 for an untrained item.
     directions: Array
+    texts: sparse.csr_array
     trained: int
 
     @staticmethod
     def of(factors: Array, catalogue: Catalogue) -> SimilarScorer:
         lengths = np.maximum(np.linalg.norm(factors, axis=1, keepdims=True), 1e-12)
         directions = np.pad(factors / lengths, ((0, catalogue.size - len(factors)), (0, 0)))
-        return SimilarScorer(directions.astype(np.float32), len(factors))
+        directions *= (catalogue.pop / (catalogue.pop + HALF_TRUST_USERS))[:, None]
+        return SimilarScorer(
+            directions.astype(np.float32), item_vectors(catalogue.items), len(factors)
+        )
 
     def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
-        own = interaction_matrix(users, "binary", len(self.directions)) @ self.directions
-        scores: Array = own @ self.directions.T
-        scores[:, self.trained :] = scores[~own.any(axis=1)] = -np.inf
+        own = interaction_matrix(users, "binary", len(self.directions))
+        scores: Array = (own @ self.directions) @ self.directions.T
+        alike = ((own @ self.texts) @ self.texts.T).tocoo()
+        scores[alike.row, alike.col] += TEXT_WEIGHT * alike.data
+        scores[scores == 0] = scores[:, self.trained :] = -np.inf
         return scores

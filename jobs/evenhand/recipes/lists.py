@@ -137,7 +137,7 @@ class Lister:
 
         def arranger_of(rules: Rules) -> Arranger:
             if (key := rules.model_dump_json()) not in arrangers:
-                arrangers[key] = Arranger(rules, self.catalogue, k)
+                arrangers[key] = Arranger(rules, self.catalogue, k, candidates)
             return arrangers[key]
 
         def finisher_of(recipe: Recipe) -> Finisher:

@@ -48,6 +48,13 @@ class Exclusions:
         if len(self.out_of_area):
             scores[self.out_of_area] = -np.inf
 
+    def among(self, items: Array) -> Array:
+        """Marks who may not have each of these items, which are ascending and not `forbidden`."""
+        barred = np.zeros((self.seen.size, len(items)), bool)
+        seen = self.seen.where(np.isin(self.seen.values, items))
+        barred[seen.owners(), np.searchsorted(items, seen.values)] = True
+        return barred | self.out_of_area[:, items] if len(self.out_of_area) else barred
+
     def first_allowed(self, ranking: Array, k: int) -> Ragged:
         """Each user's first k allowed items of `ranking`, which must hold none of `forbidden`."""
         picked = _first_allowed(ranking, k, self.seen.offsets, self.seen.values, self.out_of_area)

@@ -1,1 +1,1 @@
-"""A merchandiser's rules: boosts before the chain, and caps and pins after it."""
+"""A merchandiser's rules: boosts before the chain, and caps, pins and new items after it."""

@@ -1,4 +1,4 @@
-"""Makes lists that keep the caps and hold the pins, from whatever a chain has left."""
+"""Makes lists that keep the caps and hold the pins and new items, from what a chain has left."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -14,12 +14,15 @@ from evenhand.ragged import Array, Ragged
 from evenhand.recipes.listed import NO_CANDIDATE, Listed, source_of
 from evenhand.recipes.merchandising.boosts import boost_factors
 from evenhand.recipes.merchandising.caps import Caps, has_room
-from evenhand.recipes.rules import Exclusions, Rulebook, matches
+from evenhand.recipes.merchandising.new_items import newcomers
+from evenhand.recipes.rules import Rulebook, matches
+from evenhand.rerank.chain import Candidates
 from evenhand.rerank.pool import Pool
 from evenhand.spark.blocks import Block
-from evenhand.tables import FROM_MODEL, PINNED
+from evenhand.tables import FROM_MODEL, NEW, PINNED
 
-UNPINNED = 0
+# What an entry has in place of a rank, if no pin chose it.
+ANYWHERE, AT_THE_END = 0, -1
 
 
 class Pins(NamedTuple):
@@ -43,7 +46,10 @@ class Pins(NamedTuple):
 class Arranger:
     """The caps and pins of some rules, worked out for one catalogue and ready for any block."""
 
-    def __init__(self, rules: Rules, catalogue: Catalogue, k: int) -> None:
+    def __init__(
+        self, rules: Rules, catalogue: Catalogue, k: int, candidates: Candidates | None = None
+    ) -> None:
+        """New items get their places only if there are all users' `candidates` to share among."""
         catalogue = catalogue.widened
         self.k, self.rulebook = k, Rulebook(rules, catalogue)
         self.shares = catalogue.shares(rules.fallback) * boost_factors(rules.boost, catalogue)
@@ -52,6 +58,9 @@ class Arranger:
         self.caps, self.pins = Caps.of(rules, catalogue), Pins.of(rules.pin, catalogue, ranking)
         self.fillers = ranking[(catalogue.pop[ranking] > 0) & (rules.fallback != "none")]
         self.filler_source = source_of(rules.fallback)
+        self.newcomers = None
+        if rules.new_items and candidates:
+            self.newcomers = newcomers(self.rulebook, catalogue, candidates)
 
     def __call__(self, pools: Sequence[Pool]) -> Listed:
         """The lists, from the pool before a chain and the pools after each of its steps.
@@ -60,16 +69,16 @@ class Arranger:
         before it does, and in the end the fallback.
         """
         offers = reduce(Pool.followed_by, reversed(pools))
-        return self._arranged(offers, self.rulebook.exclusions(offers.block))
-
-    def _arranged(self, offers: Pool, barred: Exclusions) -> Listed:
-        choices = offers.items, self.pins, self.fillers
+        proposed, barred = offers.items.lengths, self.rulebook.exclusions(offers.block)
+        if self.newcomers:
+            offers = offers.followed_by(self.newcomers(offers.block))
+        choices = offers.items, proposed, self.pins, self.fillers
         limits = self.caps, barred.seen, barred.out_of_area
-        held, places, ranks = _choose(choices, limits, self.k)
+        held, places, ranks = _choose(choices, limits, self.k, self.rulebook.rules.new_items)
         order = _display_order(held, ranks)
         held, places, ranks = (np.take_along_axis(x, order, 1) for x in (held, places, ranks))
         sources = np.where(places == NO_CANDIDATE, self.filler_source, FROM_MODEL)
-        sources[ranks != UNPINNED] = PINNED
+        sources[ranks > 0], sources[ranks == AT_THE_END] = PINNED, NEW
         present = held >= 0
         items = Ragged.from_padded(held, present)
         return Listed.of(items, sources[present], offers, places[present], self.shares)
@@ -97,20 +106,25 @@ def for_visitors(rules: Rules, catalogue: Catalogue, k: int) -> Listed:
 
 @njit(cache=True)
 def _choose(
-    choices: tuple[Ragged, Pins, Array], limits: tuple[Caps, Ragged, Array], k: int
+    choices: tuple[Ragged, Array, Pins, Array], limits: tuple[Caps, Ragged, Array], k: int, new: int
 ) -> tuple[Array, Array, Array]:
-    """Chooses each user's items: for the pins first, then from the offers, then the fillers.
+    """Chooses each user's items: for the pins first, then `new` ones, the model's, and fillers.
 
-    It returns three users × k matrices: the items, with -1 where a list is short; their places
+    A row of the offers has as many of the model's items as it `proposed`, and then new items. The
+    result is three users × k matrices: the items, with -1 where a list is short; their places
     among the offers; and the ranks that they are pinned to.
     """
-    (offers, pins, fillers), (caps, seen, outside) = choices, limits
+    (offers, proposed, pins, fillers), (caps, seen, outside) = choices, limits
     users, anything = len(offers.offsets) - 1, np.ones(outside.shape[1], np.bool_)
     items, places = np.full((users, k), -1, np.int32), np.full((users, k), NO_CANDIDATE)
-    ranks, closed = np.full((users, k), UNPINNED), ~anything
+    ranks, closed = np.full((users, k), ANYWHERE), ~anything
     for user in range(users):
         held, first = items[user], offers.offsets[user]
-        own = offers.values[first : offers.offsets[user + 1]]
+        first_new = first + proposed[user]
+        own, fresh = (
+            offers.values[first:first_new],
+            offers.values[first_new : offers.offsets[user + 1]],
+        )
         barred = seen.values[seen.offsets[user] : seen.offsets[user + 1]]
         if len(outside):
             closed[:] = outside[user]
@@ -122,6 +136,11 @@ def _choose(
             count = _take(own, first, wanted, closed, caps, held, places[user], count, before + 1)
             count = _take(queue, -1, wanted, closed, caps, held, places[user], count, before + 1)
             ranks[user, before:count] = pins.ranks[pin]
+        before = count
+        count = _take(
+            fresh, first_new, anything, closed, caps, held, places[user], count, count + new
+        )
+        ranks[user, before:count] = AT_THE_END
         count = _take(own, first, anything, closed, caps, held, places[user], count, k)
         count = _take(fillers, -1, anything, closed, caps, held, places[user], count, k)
         closed[barred] = False
@@ -165,13 +184,17 @@ def _display_order(held: Array, ranks: Array) -> Array:
     """
     order = np.empty(held.shape, np.int64)
     for user in range(len(held)):
-        pins, count = np.count_nonzero(ranks[user]), np.count_nonzero(held[user] >= 0)
-        by_rank, placed, other = np.argsort(ranks[user, :pins]), 0, pins
-        for position in range(held.shape[1]):
-            if placed < pins and (other == count or ranks[user, by_rank[placed]] == position + 1):
+        pins, count = np.count_nonzero(ranks[user] > 0), np.count_nonzero(held[user] >= 0)
+        new = np.count_nonzero(ranks[user] == AT_THE_END)
+        by_rank, placed = np.argsort(ranks[user, :pins]), 0
+        # New items were chosen right after the pins, and are shown after all the others.
+        others = np.roll(np.arange(pins, count), -new)
+        order[user] = np.arange(held.shape[1])
+        for position in range(count):
+            is_rest_placed = position - placed == len(others)
+            if placed < pins and (is_rest_placed or ranks[user, by_rank[placed]] == position + 1):
                 order[user, position] = by_rank[placed]
                 placed += 1
             else:
-                order[user, position] = other
-                other += 1
+                order[user, position] = others[position - placed]
     return order

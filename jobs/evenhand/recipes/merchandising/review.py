@@ -39,6 +39,8 @@ def _unmatched(rules: Rules, items: pd.DataFrame, date: dt.date, section: str) -
     for name in rules.max_per:
         if column_of(items, name).eq("").all():
             yield f"{section}.max_per.{name} caps nothing: no item has a value in that column."
+    if rules.new_items and not (items["new"] & items["allowed"]).any():
+        yield f"{section}.new_items has no item to place: none on offer is new."
     if rules.max_twins and not ("title" in items and items["title"].fillna("").ne("").any()):
         yield f"{section}.max_twins caps nothing: the items have no titles."
 
