@@ -63,6 +63,11 @@ LISTS = "user int, items array<int>, scores array<float>, sources array<tinyint>
 SOURCES = ("model", "popular", "trending", "pin", "new")
 FROM_MODEL, PINNED, NEW = map(SOURCES.index, ("model", "pin", "new"))
 
+# With `reasons`, this follows in the candidates and the lists for users, aligned with `items`.
+BECAUSE = "because array<int>"
+NO_REASON = -1
+
+# With `reasons`, `because string` follows.
 PUBLISHED = "user string, item string, rank int, score float, source string"
 
 

@@ -56,9 +56,9 @@ def shop(seed):
     return catalogue, Block.of(users), FixedScorer(scores)
 
 
-def lists_of(recipe, catalogue, users, scorer):
+def lists_of(recipe, catalogue, users, scorer, reasons=False):
     """A row for each user, with the columns of `Lister.final` and the sources by name."""
-    found = Retriever(scorer, catalogue, retrieval_for([recipe], catalogue), {})(users)
+    found = Retriever(scorer, catalogue, retrieval_for([recipe], catalogue, reasons), {})(users)
     block = Block.of(users.columns | found)
     rows = Block.of(Lister(block, catalogue).final_kernel(recipe)(block)).batch.to_pylist()
     return [row | {"sources": [tables.SOURCES[x] for x in row["sources"]]} for row in rows]

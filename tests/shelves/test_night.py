@@ -37,6 +37,7 @@ SETTINGS = {
     "model": {"type": "als", "factors": 8, "l2": 5, "iterations": 5},
     "rerank": [{"type": "eqnet", "lambda": 20}],
     "rules": {"block": [BLOCKED], "max_per": {"category": 4}, "new_items": 1},
+    "reasons": True,
     "shelves": {
         "again": {"model": {"type": "repeat"}, "rules": {"repeats": True}, "k": 3},
         "similar": {"for": "item", "rules": {"pin": [{"item": PINNED, "rank": 10}]}},
@@ -132,6 +133,30 @@ def test_items_that_nobody_has_had_get_places_and_similar_items(night):
     assert similar[["aisle", "source"]].to_numpy().tolist() == [["Crafts", "model"]] * 3
 
 
+def test_a_reason_is_an_item_of_the_history_and_mostly_of_the_same_aisle(night):
+    lists, aisle = night.lists(), ITEMS.set_index("item")["aisle"]
+    given = lists.dropna(subset="because")
+    had = night.log[["user", "item"]].drop_duplicates().rename(columns={"item": "because"})
+    assert len(given.merge(had)) == len(given) > 0.9 * len(lists)
+    assert (given["item"].map(aisle) == given["because"].map(aisle)).mean() > 0.5
+    assert night.lists("again").eval("item == because").all()
+    night.command("export", "--to", str(night.folder / "lists.jsonl"))
+    exported = pd.read_json(night.folder / "lists.jsonl", lines=True)
+    assert exported["because"].tolist() == lists["because"].tolist()
+
+
+def test_exposure_is_that_of_the_published_lists(night):
+    lists, page = night.lists().merge(ITEMS), Path(night.summary["details"]["report"]).read_text()
+    on_offer = ITEMS[ITEMS["item"] != BLOCKED]
+    sales = night.log.dropna().merge(on_offer)
+    shares = [f"{table['maker'].eq('<b>Acme').mean():.1%}" for table in (lists, sales, on_offer)]
+    assert " ".join(["<b>Acme", *shares]) in Page(page).text
+    assert "<b>Acme" not in page
+    holding = lists[lists["item"] == "i8"]
+    sentence = f"on {len(holding)} of the 300 main lists, at rank {holding['rank'].mean():.1f}"
+    assert sentence in night.command("show", "--item", "i8")
+
+
 def test_together_learns_from_guests(night):
     firsts = night.lists("together").query("rank == 1").set_index("for_item")["item"]
     assert firsts[[TORCH, BATTERY, GUESTS_OWN]].tolist() == [BATTERY, TORCH, "i3"]
@@ -177,7 +202,7 @@ def test_the_report_and_mlflow_have_each_shelfs_figures(night):
 
 
 def test_show_gives_any_shelf(night):
-    assert "Shelf again" in night.command("show", "u1")
+    assert "because of" in night.command("show", "u1").partition("Shelf again")[2]
     shown = " ".join(night.command("show", "--item", TORCH).split())
     assert f"Shelf together 1 Books no. 101 ({BATTERY})" in shown
     assert night.command("show", "Toys", "--shelf", "by_category").count("Toys no.") == 6

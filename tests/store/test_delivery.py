@@ -153,3 +153,16 @@ def test_shelves_are_delivered_erased_and_withdrawn_with_the_main_lists(database
     store().withdraw_live()
     DELIVERY.deliver(store())
     assert (database.query(FIRST), sizes()) == ([("old",)], [2, 0, 0, 0, 1])
+
+
+def test_a_table_gains_the_column_of_reasons_and_keeps_it_after_a_rollback(database):
+    keep(day(1))
+    DELIVERY.deliver(store())
+    part = store().files(keep(day(2), item="B")).lists / "part-00000.parquet"
+    part.write_table(part.read_table().append_column("because", [["X", None]]))
+    DELIVERY.deliver(store())
+    query = "SELECT item_id, because FROM lists ORDER BY rank"
+    assert database.query(query) == [("B", "X"), ("top", None)]
+    store().withdraw_live()
+    DELIVERY.deliver(store())
+    assert database.query(query) == [("A", None), ("top", None)]

@@ -31,7 +31,7 @@ def show(
     date: DateOption = None,
     overrides: SetOption = None,
 ) -> None:
-    """Show a user's history and lists, or an item's shelves."""
+    """Show a user's history and lists, or an item's exposure and shelves."""
     if (wanted := item or key) is None or (item and key):
         raise InputError("Give either a user's id, or --item and an item's.")
     pipeline = load_pipeline(config, overrides or ())
@@ -70,7 +70,7 @@ def _show_user(pipeline: Pipeline, version: "Version", user: str) -> None:
 
 
 def _show_item(version: "Version", item: str) -> None:
-    from evenhand.store.lookup import described
+    from evenhand.store.lookup import described, exposure_of, share_of_events
 
     (row,) = described(version.files, "item", [item])
     if row["item"] is None:
@@ -78,6 +78,12 @@ def _show_item(version: "Version", item: str) -> None:
             f"Item {_printable(item)} is unknown on {version.date}. Ids are compared as text."
         )
     output.print(f"Item {_describe(row)}{', long tail' if row['tail'] else ''}, on {version.date}.")
+    if (share := share_of_events(version.files, item)) is not None:
+        output.print(f"It has {share:.3%} of the events.")
+    for own in exposure_of(version.files, item):
+        where = f"lists of the shelf {own.shelf}" if own.shelf else "main lists"
+        rank = f", at rank {own.mean_rank:.1f} on average" if own.holding else ""
+        output.print(f"It is on {own.holding:,} of the {own.lists:,} {where}{rank}.")
     _show_shelves(version, "for_item", item)
 
 
@@ -108,7 +114,7 @@ def _lists_table(view: "UserView") -> Table:
     table = Table(
         Column("#", justify="right"),
         *(Column(name, overflow="fold") for name in [*columns, "Published"]),
-        Column("", no_wrap=True),
+        Column("", no_wrap=not any(row["because"] for row in view.published)),
         box=None,
     )
     for rank, (old, new) in enumerate(zip_longest(view.base, view.published), 1):
@@ -125,7 +131,8 @@ def _remarks(row: "Row", before: dict[str, int]) -> str:
     else:
         gain = before[row["item"]] - row["rank"]
         move = f"{'up' if gain > 0 else 'down'} {abs(gain)}" if gain else ""
-    return ", ".join(filter(None, [move, row["tail"] and "long tail"]))
+    reason = row["because"] and f"because of {_describe(row['because'])}"
+    return ", ".join(filter(None, [move, row["tail"] and "long tail", reason]))
 
 
 def _describe(row: "Row") -> str:

@@ -59,6 +59,7 @@ class Pipeline(Recipe):
     prepare: Prepare = Prepare()
     split: Split = Field(default_factory=lambda earlier: Split(method=_usual_split(earlier)))
     popularity: Popularity = Popularity()
+    reasons: bool = False
     shelves: dict[ShelfName, Shelf] = Field({}, max_length=limits.MAX_SHELVES)
     gate: Gate = Gate()
     retention: Retention = Retention()
@@ -80,6 +81,20 @@ class Pipeline(Recipe):
     def reads_baskets(self) -> bool:
         """Whether a shelf is for items or values, and so is tested on baskets."""
         return any(shelf.for_ != USER for shelf in self.shelves.values())
+
+    def item_columns(self) -> list[str]:
+        """The columns of the items file that its shelves, rules and re-rankers name."""
+        recipes = self.recipes()
+        return [
+            *(shelf.column for shelf in self.shelves.values() if shelf.column),
+            *(name for recipe in recipes for _, name in recipe.rules.columns()),
+            *(
+                name
+                for recipe in recipes
+                for step in recipe.rerank
+                for name in step.needs().columns
+            ),
+        ]
 
     @property
     def needs_listed_items(self) -> bool:

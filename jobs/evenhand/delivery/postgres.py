@@ -55,14 +55,19 @@ class Postgres(Target):
                 live = store.require()
                 published = {name: x.schema().names for name, x in live.files.all_lists().items()}
                 tables.require_usable(store, live.manifest.pipeline, take_over, published)
+                added = [tables.of(name, own)[0].add_reasons() for name, own in published.items()]
                 is_whole = all(tables.of(name)[0].has_rows() for name in published)
-                if tables.holds()[1] != live.name or not is_whole:
+                if not any(added) and (tables.holds()[1] != live.name or not is_whole):
                     tables.fill(live)
                     tables.commit_and_vacuum(live.manifest.pipeline, "ANALYZE, SKIP_LOCKED")
+            # A new column locks readers out until it is committed, so the rows follow afterwards.
+            if any(added):
+                self.deliver(store, take_over)
         except psycopg.Error as error:
             cause = self._cause(error)
             if isinstance(error, psycopg.errors.InsufficientPrivilege):
-                cause += " (to make the tables, the role needs GRANT USAGE, CREATE ON SCHEMA)"
+                cause += " (to make the tables, the role needs GRANT USAGE, CREATE ON SCHEMA; "
+                cause += "only a table's owner can add its column `because text`)"
             raise EvenhandError(
                 f"PostgreSQL ({self.url_env}) did not take the lists, so {self.table} stays "
                 f"as it was until this is run again: {cause}."

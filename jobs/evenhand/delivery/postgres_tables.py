@@ -28,6 +28,7 @@ KINDS = {
     "score": "real NOT NULL",
     "source": "text NOT NULL",
 }
+ADDED_LATER = "because"
 LEDGER = {"table_name": "text", "pipeline": "text", "date": "date", "version": "text"}
 RIGHTS = ("SELECT", "INSERT", "DELETE")
 
@@ -77,8 +78,18 @@ class Table:
 
     def require_columns(self) -> None:
         found = self.present_columns()
-        if found and (missing := [name for name in self.columns if name not in found]):
+        if found and (missing := [x for x in self.columns if x not in (*found, ADDED_LATER)]):
             raise InputError(f"delivery.table: {self.name} has no column {missing[0]}.")
+
+    def add_reasons(self) -> bool:
+        """Adds `because` if the table dates from before it had reasons, and says whether it did."""
+        found = self.present_columns()
+        if not found or ADDED_LATER in found or ADDED_LATER not in self.columns:
+            return False
+        # Readers would queue up behind a change that itself waits for a slow one.
+        self.connection.execute("SET LOCAL lock_timeout = '5s'")
+        self.connection.execute(self.statement(f"ALTER TABLE {{table}} ADD {ADDED_LATER} text"))
+        return True
 
     def clear(self) -> None:
         # After TRUNCATE or a rename, a reader with an older snapshot would find the table empty.

@@ -23,7 +23,7 @@ def write_contents(spark: SparkSession, run: Run, files: VersionFiles) -> None:
     catalogue = run.final.read_catalogue()
     write_lists(
         files,
-        read_frame(spark, run.final.lists, schema=tables.LISTS),
+        read_frame(spark, run.final.lists, schema=_user_lists(run)),
         read_frame(spark, run.users, schema=tables.USERS),
         read_timelines(spark, run),
         catalogue,
@@ -31,7 +31,8 @@ def write_contents(spark: SparkSession, run: Run, files: VersionFiles) -> None:
     files.visitors.write_table(visitors_list(catalogue, run.recipe))
     _write_shelves(spark, run, files, catalogue)
     files.items.write_table(item_table(log_item_ids(run), catalogue, item_titles(run)))
-    for source, target in ((run.final.factors, files.factors), (run.artifacts, files.artifacts)):
+    copies = {run.final.factors: files.factors, run.exposure: files.exposure}
+    for source, target in (copies | {run.artifacts: files.artifacts}).items():
         if source.exists():
             source.copy_to(target)
 
@@ -41,7 +42,8 @@ def _write_shelves(
 ) -> None:
     for name, recipe in run.shelves.items():
         shelf, target = run.pipeline.shelves[name], files.shelf(name)
-        lists = read_frame(spark, run.final.shelf(name).lists, schema=tables.LISTS)
+        schema = _user_lists(run) if shelf.for_ == USER else tables.LISTS
+        lists = read_frame(spark, run.final.shelf(name).lists, schema=schema)
         if shelf.for_ == USER:
             users = read_frame(spark, run.users, schema=tables.USERS)
             write_user_shelf(target, lists, users, catalogue)
@@ -49,3 +51,8 @@ def _write_shelves(
         else:
             keys = row_keys(shelf, catalogue)
             write_keyed_shelf(target, lists, shelf.key_column, keys, catalogue)
+
+
+def _user_lists(run: Run) -> str:
+    """The schema of the run's lists for users."""
+    return f"{tables.LISTS}, {tables.BECAUSE}" if run.pipeline.reasons else tables.LISTS

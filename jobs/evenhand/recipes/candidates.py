@@ -26,12 +26,14 @@ def table_name(recipe: Recipe) -> str:
     return f"candidates/{recipe.model.key}_{hashlib.sha256(asked.encode()).hexdigest()[:8]}"
 
 
-def retrieval_for(alike: Sequence[Recipe], catalogue: Catalogue) -> Retrieval:
+def retrieval_for(
+    alike: Sequence[Recipe], catalogue: Catalogue, reasons: bool = False
+) -> Retrieval:
     """What to fetch for recipes that share a table, with the reserves that any of them needs."""
     steps = {step.key: step for each in alike for step in (*boosting(each.rules), *each.rerank)}
     recipe, extra = alike[0], reserves(steps.values(), catalogue, alike[0].k)
     groups = list(extra.groups.values())
-    return Retrieval(recipe.k, recipe.candidate_depth, recipe.rules, groups, extra.each)
+    return Retrieval(recipe.k, recipe.candidate_depth, recipe.rules, groups, extra.each, reasons)
 
 
 @task_errors()
@@ -40,12 +42,14 @@ def propose(
     fold: Fold,
     on_fitted: Callable[[Fitted], None] = lambda _: None,
     later: Iterable[Recipe] = (),
+    reasons: bool = False,
 ) -> float:
     """Fits the recipes' models, and keeps their candidates in the fold.
 
     It returns the seconds spent scoring. A table that the fold has already is left as it is. Each
     holds only what the chains of these recipes need, so pass together all the recipes that will
     share one. Fitted models are freed, except those of the recipes that will come `later`.
+    With `reasons`, the candidates and the lists that are made of them have `tables.BECAUSE`.
     """
     waiting: dict[str, list[Recipe]] = {}
     for recipe in recipes:
@@ -61,7 +65,7 @@ def propose(
         on_fitted(fitted)
 
         started = time.perf_counter()
-        asked = retrieval_for(alike, fold.catalogue)
+        asked = retrieval_for(alike, fold.catalogue, reasons)
         fold.tables.keep(name, retrieve(fitted, training, asked, others))
         seconds += time.perf_counter() - started
         still_needed = (each.models() for alike in (*waiting.values(), later) for each in alike)

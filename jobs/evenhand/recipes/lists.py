@@ -51,6 +51,16 @@ class Finisher:
     def before_rules(self, pools: Sequence[Pool]) -> Ragged:
         return top_items(pools[-1], self.k, self.fallback)
 
+    def because(self, listed: Listed, block: Block) -> Ragged:
+        """Each entry's reason: the model's if it chose the entry, or else that of a new item."""
+        because = np.full(len(listed.sources), tables.NO_REASON, np.int32)
+        from_model, is_new = (listed.sources == x for x in (tables.FROM_MODEL, tables.NEW))
+        because[from_model] = block.ragged("because").values[listed.origins[from_model]]
+        if self.arranger and self.arranger.newcomers:
+            new = listed.items.where(is_new)
+            because[is_new] = self.arranger.newcomers.most_alike(block.ragged("history"), new)
+        return listed.items.with_values(because)
+
     def missed(self, lists: Ragged, pools: Sequence[Pool]) -> Array:
         """Marks the lists that break a guarantee. One that is all fallback was promised nothing."""
         missed = np.zeros(lists.size, bool)
@@ -106,6 +116,8 @@ class Lister:
         and `overridden` those that break one only after the rules.
         """
         schema = tables.LISTS.removeprefix("user int, ") + ", missed boolean, overridden boolean"
+        if "because" in self.candidates.columns:
+            schema += f", {tables.BECAUSE}"
         return self._map(recipe, self.final_kernel(recipe), schema)
 
     def final_kernel(self, recipe: Recipe) -> Callable[[Block], Columns]:
@@ -114,11 +126,12 @@ class Lister:
 
         def kernel(block: Block) -> Columns:
             base, *pools = ready.pools(block)
-            items, sources, scores, _ = finisher.listed(pools)
+            items, sources, scores, _ = listed = finisher.listed(pools)
             missed = broken = finisher.missed(items, pools)
             if finisher.arranger and finisher.promised:
                 missed = finisher.missed(finisher.before_rules(pools), pools)
             return {
+                **({"because": finisher.because(listed, block)} if "because" in block else {}),
                 "items": items,
                 "scores": items.with_values(scores),
                 "sources": items.with_values(sources),

@@ -10,6 +10,7 @@ from evenhand import tables
 from evenhand.catalogue import Catalogue
 from evenhand.config.training import Rules
 from evenhand.models.base import Fitted, Scorer, Training, with_states
+from evenhand.models.reasons import explain
 from evenhand.models.solvers.topk import top_with_reserves
 from evenhand.ragged import Array, Ragged
 from evenhand.recipes.rules import SEEN_COLUMNS, Rulebook
@@ -31,6 +32,7 @@ class Retrieval:
     # Item masks. Past `depth`, each user gets reserves until `per_group` of each are present.
     groups: Sequence[Array] = ()
     per_group: int = 0
+    reasons: bool = False
 
 
 class Retriever:
@@ -61,6 +63,8 @@ class Retriever:
         yield "depth", depths
         yield "popular", exclusions.first_allowed(self.rulebook.by_popularity, self.asked.k)
         yield "trending", exclusions.first_allowed(self.rulebook.by_trend, self.asked.k)
+        if self.asked.reasons:
+            yield "because", items.with_values(explain(self.scorer, users, items).because)
         for key, other in self.others.items():
             yield f"scores_{key}", items.with_values(other.score(users, exclusions.apply)[picked])
 
@@ -78,6 +82,7 @@ def retrieve(
     scorers = {key: other.scorer for key, other in others.items()}
     seen = [name for name in SEEN_COLUMNS if name in users.columns]
     further = [f"{name} array<int>" for name in ("trending", *seen)]
+    further += [tables.BECAUSE] if asked.reasons else []
     further += [f"scores_{key} array<float>" for key in others]
     schema = ", ".join([tables.CANDIDATES, *further])
     return map_blocks(users, Retriever(model.scorer, training.catalogue, asked, scorers), schema)

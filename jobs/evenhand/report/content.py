@@ -6,6 +6,7 @@ from evenhand.logs.findings import Finding
 from evenhand.metrics.evaluation import BASE, POPULAR, TRENDING, Evaluation
 from evenhand.models.auto.account import Account
 from evenhand.recipes.budget import Budget
+from evenhand.report.exposure import Exposure
 from evenhand.report.samples import Sample
 from evenhand.report.shelves import ShelfRow
 from evenhand.report.status import Status
@@ -62,6 +63,7 @@ class Report:
     live: LiveScore | None = None
     auto: Account | None = None
     shelves: list[ShelfRow] = field(default_factory=list)
+    exposure: Exposure | None = None
     samples: list[Sample] = field(default_factory=list)
     quality: Quality = field(default_factory=Quality)
     trend: list[Day] = field(default_factory=list)

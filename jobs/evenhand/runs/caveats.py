@@ -5,9 +5,11 @@ from collections.abc import Iterator
 import pandas as pd
 
 from evenhand.config.pipeline import Pipeline
+from evenhand.config.shelves import IMPERSONAL_MODELS, USER
 from evenhand.folds.census import Census
 from evenhand.folds.log import NumberedLog
 from evenhand.folds.outsized import outsized_items, user_warning
+from evenhand.models.reasons import EXPLAINED_MODELS
 
 PAPERS_FILTERS = ("k_core", "min_user_events", "require_location")
 
@@ -30,6 +32,18 @@ def protocol_caveats(pipeline: Pipeline) -> Iterator[str]:
             f"The metrics leave out the events removed by {' and '.join(filters)}, as papers do. "
             "The published lists count them as seen, and leave removed users to rules.fallback."
         )
+
+
+def reason_caveats(pipeline: Pipeline) -> Iterator[str]:
+    """Names the personal models whose scores cannot be traced to items of the history."""
+    shelves = (shelf for shelf in pipeline.shelves.values() if shelf.for_ == USER)
+    models = [pipeline.model, *(shelf.recipe(pipeline).model for shelf in shelves)]
+    for model in models if pipeline.reasons else ():
+        if not any(part.type in (*EXPLAINED_MODELS, *IMPERSONAL_MODELS) for part in model.parts()):
+            yield (
+                f"The model {model.type} gives no reasons, so `because` is empty for its items. "
+                f"These do: auto, {', '.join(EXPLAINED_MODELS)}."
+            )
 
 
 def outsized_caveats(log: NumberedLog, census: Census, described: pd.DataFrame) -> Iterator[str]:

@@ -66,6 +66,10 @@ class Run:
         return self.work / "timelines"
 
     @property
+    def exposure(self) -> Location:
+        return self.work / "exposure.parquet"
+
+    @property
     def date(self) -> dt.date:
         """The day that was asked for, or else the one that ingest settled on."""
         return self.requested_date or self.summary().get(Ingested).date

@@ -13,6 +13,7 @@ from evenhand.runs.log_items import used_item_ids
 from evenhand.runs.pinned import read_catalogue_file
 from evenhand.runs.results import Ingested, Judged, Summary
 from evenhand.runs.run import Run
+from evenhand.store.exposure import exposure_table
 from evenhand.store.files import MAIN
 from evenhand.store.gate import FAULTS, decide
 from evenhand.store.settings import in_brief
@@ -28,6 +29,8 @@ def gate(spark: SparkSession, run: Run) -> Judged:
         counts = {"recommendations": own["recommendations"], "lists_served": own["users_served"]}
         note.shelves[name] = Figures(counts=counts)
         faults |= {f"{name}/{fault}": own[fault] for fault in FAULTS}
+    lists = {name: own.get("exposure", 0) for name, own in found.items()}
+    run.exposure.write_table(exposure_table(run.final.read_catalogue(), lists))
     if (items_file := read_catalogue_file(run)) is not None:
         note.counts["items_on_offer"] = items_on_offer(used_item_ids(run), items_file)
     judged = judge(run, Summary.of([*run.summary().results, note]), faults)

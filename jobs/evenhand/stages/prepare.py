@@ -10,7 +10,7 @@ from evenhand.folds.log import NumberedLog
 from evenhand.folds.tables import FileTables
 from evenhand.recipes.merchandising.review import review
 from evenhand.results import Note
-from evenhand.runs.caveats import outsized_caveats, protocol_caveats
+from evenhand.runs.caveats import outsized_caveats, protocol_caveats, reason_caveats
 from evenhand.runs.fold_files import FoldFiles
 from evenhand.runs.log_items import describe_items
 from evenhand.runs.pinned import read_catalogue_ids, read_events, read_guests
@@ -61,6 +61,7 @@ def prepare(spark: SparkSession, run: Run) -> Note:
     counts["prepared_events"] = int(folds.censuses[FINAL].events.sum())
     warnings = _about_rules(run, folds.made[FINAL].catalogue)
     warnings += outsized_caveats(log, folds.censuses[FINAL], described)
+    warnings += reason_caveats(pipeline)
     return Note(counts=counts, warnings=[*warnings, *protocol_caveats(pipeline), *folds.warnings])
 
 

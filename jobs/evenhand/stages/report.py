@@ -13,6 +13,7 @@ from evenhand.logs.data_docs import FOLDER, RESULT
 from evenhand.logs.findings import Finding, findings
 from evenhand.metrics.evaluation import Evaluation
 from evenhand.report.content import Quality, Report
+from evenhand.report.exposure import Exposure
 from evenhand.report.names import cause_name, override_name, split_name, step_names, trend_name
 from evenhand.report.page import render
 from evenhand.report.samples import POOL_USERS, Sample, pick_samples
@@ -56,6 +57,7 @@ def report(spark: SparkSession, run: Run) -> Note:
         live=summary.live_score,
         auto=trained.auto if trained else None,
         shelves=summary.shelf_rows(run.pipeline, run.date),
+        exposure=_exposure(run),
         samples=samples(run, run.final, run.final.lists, before="base", after="items"),
         trend=_trend(run, day),
     )
@@ -114,6 +116,13 @@ def this_day(run: Run, is_published: bool = False) -> Day:
 def live_day(run: Run) -> Day | None:
     live = Store(run.root).live()
     return _day_of(live) if live else None
+
+
+def _exposure(run: Run) -> Exposure | None:
+    if not run.exposure.exists():
+        return None
+    items, counts = run.final.read_catalogue().widened.items, run.exposure.read_table().to_pandas()
+    return Exposure.of(items, counts, run.pipeline.item_columns())
 
 
 def _trend(run: Run, day: Day) -> list[Day]:

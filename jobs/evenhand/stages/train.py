@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
+from evenhand.config.shelves import USER
 from evenhand.folds.fold import Fold
 from evenhand.models.base import Fitted
 from evenhand.models.rating_error import rating_error
@@ -35,12 +36,15 @@ def train(spark: SparkSession, run: Run) -> Trained:
     for files, fold in zip(folds, open_folds(spark, run, folds), strict=True):
         files.candidates.delete()
         waiting, on_fitted = run.shelves, partial(keep_from, files, fold)
-        note.seconds["score"] += propose([run.recipe], fold, on_fitted, waiting.values())
+        reasons = run.pipeline.reasons and files == run.final
+        note.seconds["score"] += propose([run.recipe], fold, on_fitted, waiting.values(), reasons)
         for name, own in open_shelves(spark, run, files, fold).items():
             files.shelf(name).folder.delete()
             recipe = waiting.pop(name)
             if files != run.validation or recipe.tunes():
-                note.seconds["score"] += propose([recipe], own, later=waiting.values())
+                explains = reasons and run.pipeline.shelves[name].for_ == USER
+                seconds = propose([recipe], own, later=waiting.values(), reasons=explains)
+                note.seconds["score"] += seconds
         fold.training.release()
     return note
 

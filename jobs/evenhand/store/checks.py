@@ -17,7 +17,8 @@ from evenhand.tables import FROM_MODEL
 class ListCheck:
     """Counts what is wrong in blocks of `tables.LISTS` that also have the user's timeline.
 
-    The timeline is the column `seen`, and `rows` is how many rows the user has.
+    The timeline is the column `seen`, and `rows` is how many rows the user has. It also counts
+    each item's `exposure`: the lists that hold it.
     """
 
     k: int
@@ -51,7 +52,8 @@ class ListCheck:
             "seen": 0 if self.repeats else seen.sum(),
             "past_k": np.maximum(listed.lengths - self.k, 0).sum(),
         }
-        return {name: int(count) for name, count in counts.items()}
+        exposure = np.bincount(items.values, minlength=len(self.forbidden))
+        return {name: int(count) for name, count in counts.items()} | {"exposure": exposure}
 
 
 def _pairs(rows: Ragged) -> Array:

@@ -80,7 +80,7 @@ def _json_values(column: pa.Array) -> pa.Array:
         return column.cast(pa.string())
     distinct = column.dictionary_encode()
     quoted = [json.dumps(text) for text in distinct.dictionary.to_pylist()]
-    return pa.array(quoted, pa.string()).take(distinct.indices)
+    return pa.array(quoted, pa.string()).take(distinct.indices).fill_null("null")
 
 
 WRITERS: dict[str, Writer] = {

@@ -24,6 +24,11 @@ LISTS = pa.schema(
 MAIN = ""
 
 
+def lists_column(shelf: str) -> str:
+    """The column of a version's `exposure` that counts the lists of this shelf."""
+    return "lists" if shelf == MAIN else f"lists_{shelf}"
+
+
 @dataclass(frozen=True)
 class ListFiles:
     """One set of lists: a version's main ones, or a shelf's."""
@@ -41,7 +46,7 @@ class ListFiles:
         return self.folder / "visitors.parquet"
 
     def schema(self) -> pa.Schema:
-        """`LISTS`, whose first column is `for_item` or the like where lists are not for users."""
+        """`LISTS`, perhaps with `for_item` or the like in place of `user`, or with `because`."""
         first = self._parts()[0]
         names = pq.read_schema(first.path, filesystem=first.file_system).names
         return pa.schema(
@@ -82,6 +87,11 @@ class VersionFiles(ListFiles):
     def items(self) -> Location:
         """Each `item` with its `number` (null if it was not trained on), `title` and `tail`."""
         return self.folder / "items.parquet"
+
+    @property
+    def exposure(self) -> Location:
+        """Each `item`, whether it is `on_offer`, its `events`, and each `lists_column`."""
+        return self.folder / "exposure.parquet"
 
     @property
     def factors(self) -> Location:

@@ -1,6 +1,7 @@
 """What a version knows about one user, one item or one list."""
 
 import datetime as dt
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,12 +20,22 @@ MOST_DIGITS = 20
 class UserView:
     """Each row has `item`, `title` and `tail`. An unknown user has only the visitors' list."""
 
-    # With `rank`, `score` and `source`.
+    # With `rank`, `score`, `source`, and as `because` another such row or None.
     published: list[Row]
     base: list[Row] = field(default_factory=list)
     # Newest first, with `time`.
     recent: list[Row] = field(default_factory=list)
     events: int | None = None
+
+
+@dataclass(frozen=True)
+class ItemExposure:
+    """How many of a shelf's lists hold an item, and at which rank on average."""
+
+    shelf: str
+    holding: int
+    lists: int
+    mean_rank: float | None
 
 
 def near_ids(files: VersionFiles, user: str) -> list[str]:
@@ -48,7 +59,28 @@ def list_for(files: VersionFiles, shelf: str, key: str) -> list[Row]:
     listed = own.visitors.read_table() if is_visitor else own.lists.read_table(filters=wanted)
     rows = listed.sort_by("rank").to_pylist()
     about = described(files, "item", [row["item"] for row in rows])
-    return [item | row for item, row in zip(about, rows, strict=True)]
+    reasons = described(files, "item", [row.get("because") for row in rows])
+    return [
+        item | row | {"because": reason if reason["item"] else None}
+        for item, row, reason in zip(about, rows, reasons, strict=True)
+    ]
+
+
+def exposure_of(files: VersionFiles, item: str) -> Iterator[ItemExposure]:
+    """An item's exposure in the main lists, and then on each shelf."""
+    for name, own in files.all_lists().items():
+        ranks = own.lists.read_table(columns=["rank"], filters=pc.field("item") == item)["rank"]
+        lists = sum(pc.sum(pc.equal(batch["rank"], 1)).as_py() for batch in own.batches())
+        yield ItemExposure(name, len(ranks), lists, pc.mean(ranks).as_py())
+
+
+def share_of_events(files: VersionFiles, item: str) -> float | None:
+    """The item's share of the training events. None for a version that did not record them."""
+    if not files.exposure.exists():
+        return None
+    counts = files.exposure.read_table(columns=["item", "events"])
+    own = counts.filter(pc.field("item") == item)["events"].to_pylist()
+    return float(sum(own) / max(pc.sum(counts["events"]).as_py(), 1))
 
 
 def described(files: VersionFiles, column: str, keys: list[Any]) -> list[Row]:

@@ -11,6 +11,7 @@ from pyspark.sql import functions as F
 from evenhand import tables
 from evenhand.catalogue import Catalogue
 from evenhand.config.recipe import Recipe
+from evenhand.ragged import Array
 from evenhand.recipes.merchandising.arranging import for_visitors
 from evenhand.spark.blocks import Block, Columns, map_partitions
 from evenhand.storage import Location
@@ -69,18 +70,23 @@ def _exploded(lists: DataFrame, catalogue: Catalogue, keys: pa.Array | None = No
             owners = block.batch["id"] if keys is None else keys.take(block["user"])
             yield recommendations(block, owners, item_ids)
 
-    needed = lists.select("id" if keys is None else "user", "items", "scores", "sources")
-    return map_partitions(needed, explode, tables.PUBLISHED)
+    reasons = ["because"] if "because" in lists.columns else []
+    needed = lists.select("id" if keys is None else "user", "items", "scores", "sources", *reasons)
+    return map_partitions(needed, explode, tables.PUBLISHED + ", because string" * len(reasons))
 
 
 def recommendations(block: Block, keys: pa.Array, item_ids: pa.Array) -> Columns:
     items = block.ragged("items")
     owners, positions = items.owners(), items.positions()
-    # A refused version is written too, and its entries may be no item at all.
-    is_unknown = (items.values < 0) | (items.values >= len(item_ids))
+
+    def ids_of(numbers: Array) -> pa.Array:
+        # A refused version is written too, and its entries may be no item at all.
+        return item_ids.take(pa.array(numbers, mask=(numbers < 0) | (numbers >= len(item_ids))))
+
     return {
+        **({"because": ids_of(block.ragged("because").values)} if "because" in block else {}),
         "user": keys.take(owners),
-        "item": item_ids.take(pa.array(items.values, mask=is_unknown)),
+        "item": ids_of(items.values),
         "rank": positions + 1,
         "score": block.ragged("scores").values,
         "source": pa.array(tables.SOURCES).take(block.ragged("sources").values),

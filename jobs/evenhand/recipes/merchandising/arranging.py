@@ -14,7 +14,7 @@ from evenhand.ragged import Array, Ragged
 from evenhand.recipes.listed import NO_CANDIDATE, Listed, source_of
 from evenhand.recipes.merchandising.boosts import boost_factors
 from evenhand.recipes.merchandising.caps import Caps, has_room
-from evenhand.recipes.merchandising.new_items import newcomers
+from evenhand.recipes.merchandising.new_items import Newcomers
 from evenhand.recipes.rules import Rulebook, matches
 from evenhand.rerank.chain import Candidates
 from evenhand.rerank.pool import Pool
@@ -60,7 +60,7 @@ class Arranger:
         self.filler_source = source_of(rules.fallback)
         self.newcomers = None
         if rules.new_items and candidates:
-            self.newcomers = newcomers(self.rulebook, catalogue, candidates)
+            self.newcomers = Newcomers.of(self.rulebook, catalogue, candidates)
 
     def __call__(self, pools: Sequence[Pool]) -> Listed:
         """The lists, from the pool before a chain and the pools after each of its steps.
@@ -71,7 +71,7 @@ class Arranger:
         offers = reduce(Pool.followed_by, reversed(pools))
         proposed, barred = offers.items.lengths, self.rulebook.exclusions(offers.block)
         if self.newcomers:
-            offers = offers.followed_by(self.newcomers(offers.block))
+            offers = offers.followed_by(self.newcomers.offers(offers.block))
         choices = offers.items, proposed, self.pins, self.fillers
         limits = self.caps, barred.seen, barred.out_of_area
         held, places, ranks = _choose(choices, limits, self.k, self.rulebook.rules.new_items)

@@ -1,6 +1,5 @@
 """Matches new items to each user by their text, and shares the places fairly among them."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +8,7 @@ from scipy import sparse
 from evenhand.catalogue import Catalogue
 from evenhand.models.base import interaction_matrix
 from evenhand.models.solvers.topk import top_k
-from evenhand.ragged import Ragged
+from evenhand.ragged import Array, Ragged
 from evenhand.recipes.listed import NO_CANDIDATE
 from evenhand.recipes.retrieval import MIN_SLICE_USERS, SLICE_SCORES
 from evenhand.recipes.rules import Rulebook
@@ -17,6 +16,7 @@ from evenhand.rerank.chain import Candidates, Chains
 from evenhand.rerank.pool import Pool
 from evenhand.rerank.prices import Prices
 from evenhand.spark.blocks import Block, Columns, map_blocks
+from evenhand.tables import NO_REASON
 from evenhand.texts import item_vectors
 
 # A user chooses among this many of their best matches, beyond the places that there are to fill.
@@ -26,15 +26,16 @@ MATCHES = 30
 TURN_BONUSES = (0.02, 0.016, 0.012, 0.008, 0.004)
 # The exposure prices that keep the few best matches from taking every place.
 SHARING = Prices(eta=0.2)
+MATCHED = "user int, items array<int>, scores array<float>, depth int"
 
 
 @dataclass(frozen=True)
 class Matcher:
-    """Gives a block of users their `items` (places in `new`), `scores` and `depth`."""
+    """Gives a block of users the columns of `MATCHED`, whose `items` are places in `new`."""
 
     rulebook: Rulebook
     # The numbers of the new items that the rules allow.
-    new: np.ndarray
+    new: Array
     vectors: sparse.csr_array
 
     def __call__(self, users: Block) -> Columns:
@@ -59,32 +60,45 @@ class Matcher:
         return {"items": items, "scores": items.with_values(scores), "depth": items.lengths}
 
 
-def newcomers(
-    rulebook: Rulebook, catalogue: Catalogue, candidates: Candidates
-) -> Callable[[Block], Pool] | None:
-    """Settles the new items' prices over all users, and returns what offers them to any block.
+@dataclass(frozen=True)
+class Newcomers:
+    """The new items, at the prices that have settled over all users."""
 
-    The pool that it gives has each user's picks first. It is None if no item is new. `catalogue`
-    is the widened one.
-    """
-    new = np.flatnonzero(catalogue.is_new & rulebook.allowed).astype(np.int32)
-    if not (rulebook.rules.new_items and len(new)):
-        return None
-    matcher, rows = Matcher(rulebook, new, item_vectors(catalogue.items)), candidates.rows
-    if isinstance(rows, Block):
-        rows = Block.of(matcher(rows))
-    else:
-        unscored = rows.drop("items", "scores", "truth", "popular", "trending")
-        rows = map_blocks(
-            unscored, matcher, "user int, items array<int>, scores array<float>, depth int"
-        )
-    for_sale = Catalogue(catalogue.items.iloc[new], catalogue.training_users, len(new))
-    market = replace(candidates, rows=rows, catalogue=for_sale, k=rulebook.rules.new_items)
-    priced = Chains.fit([(SHARING,)], market)
+    matcher: Matcher
+    priced: Chains
 
-    def offer(users: Block) -> Pool:
-        (pool,) = priced.pools(Block.of(matcher(users)))
-        items: Ragged = pool.items.with_values(new[pool.items.values])
+    @staticmethod
+    def of(rulebook: Rulebook, catalogue: Catalogue, candidates: Candidates) -> "Newcomers | None":
+        """None if no item is new. `catalogue` is the widened one."""
+        new = np.flatnonzero(catalogue.is_new & rulebook.allowed).astype(np.int32)
+        if not len(new):
+            return None
+        matcher, rows = Matcher(rulebook, new, item_vectors(catalogue.items)), candidates.rows
+        if isinstance(rows, Block):
+            rows = Block.of(matcher(rows))
+        else:
+            rows = map_blocks(rows.drop("items", "scores", "truth"), matcher, MATCHED)
+        for_sale = Catalogue(catalogue.items.iloc[new], catalogue.training_users, len(new))
+        market = replace(candidates, rows=rows, catalogue=for_sale, k=rulebook.rules.new_items)
+        return Newcomers(matcher, Chains.fit([(SHARING,)], market))
+
+    def offers(self, users: Block) -> Pool:
+        """Each user's picks, and then their other matches."""
+        (pool,) = self.priced.pools(Block.of(self.matcher(users)))
+        items = pool.items.with_values(self.matcher.new[pool.items.values])
         return Pool(items, pool.scores, pool.depth, np.full(len(items.values), NO_CANDIDATE), users)
 
-    return offer
+    def most_alike(self, histories: Ragged, items: Ragged) -> Array:
+        """For each of a user's `items`, the one of their history that adds most to its likeness."""
+        vectors, found = self.matcher.vectors, np.full(len(items.values), NO_REASON, np.int32)
+        # Rows are users' entries, so a user with two new items has the history twice.
+        pairs = sparse.csr_array(
+            (np.ones(len(histories.values)), histories.values, histories.offsets),
+            (histories.size, vectors.shape[0]),
+        )[items.owners()].tocoo()
+        terms = vectors[pairs.col].multiply(vectors[items.values[pairs.row]]).sum(axis=1)
+        best_first = np.lexsort((pairs.col, -terms))
+        best_first = best_first[terms[best_first] > 0]
+        entries, firsts = np.unique(pairs.row[best_first], return_index=True)
+        found[entries] = pairs.col[best_first[firsts]]
+        return found

@@ -1,0 +1,149 @@
+"""Finds, for each candidate, the item of the user's history that adds most to the model's score.
+
+The scores of these models are sums with a term for each item of the history, so this is exact. A
+model made of others takes the reason of the part that backs the candidate most.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from scipy import sparse
+
+from evenhand.models.als import AlsScorer
+from evenhand.models.auto.scorer import AutoScorer
+from evenhand.models.base import Scorer, interaction_matrix
+from evenhand.models.ease import EaseScorer
+from evenhand.models.hybrid import HybridScorer
+from evenhand.models.item_knn import ItemKnnScorer
+from evenhand.models.repeat import RepeatScorer
+from evenhand.models.sequence import SequenceScorer
+from evenhand.ragged import Array, Ragged
+from evenhand.spark.blocks import Block
+from evenhand.tables import NO_REASON
+
+# Those whose scorers `explain` knows, besides the ones that are made of other models.
+EXPLAINED_MODELS = ("als", "ease", "sequence", "item_knn", "repeat")
+# A part's score of a candidate is compared with the mean of this many of its best.
+TOP = 10
+
+
+class Reasons(NamedTuple):
+    """Both are aligned with the candidates: an item or `NO_REASON`, and the sum of all terms."""
+
+    because: Array
+    scores: Array
+
+
+def explain(scorer: Scorer, users: Block, items: Ragged) -> Reasons:
+    """The reasons for each user's `items`. There are none where no term is above 0."""
+    found = Reasons(np.full(len(items.values), NO_REASON, np.int32), np.zeros(len(items.values)))
+    match scorer:
+        case AutoScorer():
+            # A variant such as `ease/month` shares the table of its source.
+            sources = [(1.0, x) for name, x in scorer.proposer.sources.items() if "/" not in name]
+            return _of_strongest(sources, users, items)
+        case HybridScorer():
+            return _of_strongest(scorer.members, users, items)
+        case AlsScorer():
+            surplus = _parts(scorer.surplus(users))
+            _by_factors(surplus, scorer.item_factors, scorer.shared_term, items, found)
+        case EaseScorer():
+            places = np.full(scorer.items, -1, np.int32)
+            places[scorer.head] = np.arange(len(scorer.head))
+            histories = _parts(scorer.fading.weights(users, scorer.items))
+            _by_dense_table(histories, places, scorer.weights, items, found)
+        case SequenceScorer():
+            histories = _parts(scorer.fading.weights(users, scorer.items))
+            _by_sparse_table(histories, _parts(scorer.followers), items, found)
+        case ItemKnnScorer():
+            visits = interaction_matrix(users, scorer.input, scorer.neighbours.shape[0])
+            _by_sparse_table(_parts(visits), _parts(scorer.neighbours), items, found)
+        case RepeatScorer():
+            scores = np.maximum(
+                scorer.score(users, lambda _: None)[items.owners(), items.values], 0
+            )
+            return Reasons(np.where(scores > 0, items.values, NO_REASON), scores)
+    return found
+
+
+def _of_strongest(parts: Sequence[tuple[float, Scorer]], users: Block, items: Ragged) -> Reasons:
+    """Each part backs a candidate by its weight, times its score over the mean of its best."""
+    because, most = np.full(len(items.values), NO_REASON, np.int32), np.zeros(len(items.values))
+    for weight, part in parts:
+        own = explain(part, users, items)
+        best = -np.sort(-items.with_values(own.scores).padded(0), axis=1)[:, :TOP]
+        usual = np.maximum(best, 0).sum(axis=1)[items.owners()] / TOP
+        backing = weight * own.scores / np.maximum(usual, 1e-30)
+        wins = (backing > most) & (own.because != NO_REASON)
+        because[wins], most[wins] = own.because[wins], backing[wins]
+    return Reasons(because, most)
+
+
+def _parts(matrix: sparse.csr_array) -> tuple[Ragged, Array]:
+    """The columns of each row, and their values, in the same types whatever the model's are."""
+    columns = Ragged(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False))
+    return columns, matrix.data.astype(np.float32, copy=False)
+
+
+@njit(cache=True, inline="always")
+def _add(found: Reasons, largest: Array, at: int, item: int, term: float) -> None:
+    found.scores[at] += term
+    if term > largest[at]:
+        largest[at], found.because[at] = term, item
+
+
+@njit(cache=True)
+def _by_factors(
+    histories: tuple[Ragged, Array], factors: Array, shared: Array, items: Ragged, found: Reasons
+) -> None:
+    """Section 5 of Hu et al. (2008): item j adds c_j · y_iᵀ W y_j to the score of i."""
+    (starts, visited), surplus = histories
+    largest = np.zeros(len(items.values))
+    for user in range(len(starts) - 1):
+        first, end = items.offsets[user], items.offsets[user + 1]
+        own = visited[starts[user] : starts[user + 1]]
+        if first == end or not len(own):
+            continue
+        rows = factors[own]
+        extra = rows * surplus[starts[user] : starts[user + 1]].reshape(-1, 1)
+        inverse = np.linalg.inv(shared + extra.T @ rows).astype(np.float32)
+        terms = (rows + extra) @ inverse @ factors[items.values[first:end]].T
+        for row, item in enumerate(own):
+            for at in range(first, end):
+                _add(found, largest, at, item, terms[row, at - first])
+
+
+@njit(cache=True)
+def _by_dense_table(
+    histories: tuple[Ragged, Array], places: Array, table: Array, items: Ragged, found: Reasons
+) -> None:
+    """`places` has each item's row and column in the table, or -1."""
+    (starts, visited), weights = histories
+    largest, columns = np.zeros(len(items.values)), places[items.values]
+    for user in range(len(starts) - 1):
+        for visit in range(starts[user], starts[user + 1]):
+            row = places[visited[visit]]
+            for at in range(items.offsets[user], items.offsets[user + 1] if row >= 0 else 0):
+                if columns[at] >= 0:
+                    _add(
+                        found, largest, at, visited[visit], weights[visit] * table[row, columns[at]]
+                    )
+
+
+@njit(cache=True)
+def _by_sparse_table(
+    histories: tuple[Ragged, Array], table: tuple[Ragged, Array], items: Ragged, found: Reasons
+) -> None:
+    ((starts, visited), weights), ((rows, targets), strengths) = histories, table
+    largest, place_of = np.zeros(len(items.values)), np.full(len(rows) - 1, -1)
+    for user in range(len(starts) - 1):
+        first, end = items.offsets[user], items.offsets[user + 1]
+        place_of[items.values[first:end]] = np.arange(first, end)
+        for visit in range(starts[user], starts[user + 1]):
+            item = visited[visit]
+            for entry in range(rows[item], rows[item + 1]):
+                # Earlier users' candidates have earlier places.
+                if (at := place_of[targets[entry]]) >= first:
+                    _add(found, largest, at, item, weights[visit] * strengths[entry])
