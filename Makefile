@@ -30,6 +30,6 @@ lint: install
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
 
-BENCHMARKS ?= als rerank startup ingest places compare accuracy scale
+BENCHMARKS ?= als rerank startup ingest places compare accuracy shelves scale
 bench: install
 	for name in $(BENCHMARKS); do echo "== $$name"; "$(BIN)/python" -m benchmarks.$$name || exit; done

@@ -65,10 +65,10 @@ def test_partners_are_the_strongest_by_the_formula(baskets, neighbours, slice_pa
     recency = np.exp2(-np.arange(len(baskets)) / 3)
     shared, own = np.zeros((ITEMS, ITEMS)), np.zeros(ITEMS)
     for basket, weight in zip(baskets, recency, strict=True):
-        own[basket] += weight / len(basket) ** 0.5
+        own[basket] += weight / len(basket) ** 0.75
         for one, other in itertools.permutations(basket, 2):
-            shared[one, other] += weight / len(basket) ** 0.5
-    expected = (shared / np.maximum(own, 1e-300) ** 0.3).astype(np.float32)
+            shared[one, other] += weight / len(basket) ** 0.75
+    expected = (shared / np.maximum(own, 1e-300) ** 0.2).astype(np.float32)
     for row in expected:
         row[np.argsort(-row, kind="stable")[neighbours:]] = 0
         row /= row.max() or 1

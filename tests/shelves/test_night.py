@@ -152,8 +152,8 @@ def test_exposure_is_that_of_the_published_lists(night):
     shares = [f"{table['maker'].eq('<b>Acme').mean():.1%}" for table in (lists, sales, on_offer)]
     assert " ".join(["<b>Acme", *shares]) in Page(page).text
     assert "<b>Acme" not in page
-    holding = lists[lists["item"] == "i8"]
-    sentence = f"on {len(holding)} of the 300 main lists, at rank {holding['rank'].mean():.1f}"
+    holding, users = lists[lists["item"] == "i8"], lists["user"].nunique()
+    sentence = f"on {len(holding)} of the {users} main lists, at rank {holding['rank'].mean():.1f}"
     assert sentence in night.command("show", "--item", "i8")
 
 
@@ -176,12 +176,15 @@ def test_an_item_shelfs_metric_is_that_of_the_rest_of_each_held_out_basket(night
     ranking = sorted(buyers.index, key=lambda item: (-buyers[item], len(item), item))
     gains, scores = 1 / np.log2(np.arange(2, 12)), []
     for basket in after.groupby("order")["item"].agg(set):
-        for item in basket if len(basket) > 1 else ():
-            hits = [other in basket for other in ranking if other != item][:10]
-            scores.append(gains @ hits / gains[: len(basket) - 1].sum())
+        if len(basket) > 1:
+            hits = [[other in basket for other in ranking if other != item][:10] for item in basket]
+            scores.append(hits @ gains / gains[: len(basket) - 1].sum())
+    # Which item of a basket is tested is drawn by lot.
+    error = np.sqrt(sum(map(np.var, scores))) / len(scores)
+    expected = pytest.approx(np.mean(list(map(np.mean, scores))), abs=3 * error)
     shelf = night.summary["shelves"]["together"]
     assert shelf["counts"]["test_cases"] == len(scores)
-    assert shelf["metrics"]["popular"]["ndcg_at_10"] == pytest.approx(np.mean(scores))
+    assert shelf["metrics"]["popular"]["ndcg_at_10"] == expected
     assert shelf["metrics"]["final"]["ndcg_at_10"] > shelf["metrics"]["popular"]["ndcg_at_10"]
 
 
@@ -202,7 +205,8 @@ def test_the_report_and_mlflow_have_each_shelfs_figures(night):
 
 
 def test_show_gives_any_shelf(night):
-    assert "because of" in night.command("show", "u1").partition("Shelf again")[2]
+    main, _, again = night.command("show", "u1").partition("Shelf again")
+    assert ("because of" in main, again.count("had before")) == (True, 3)
     shown = " ".join(night.command("show", "--item", TORCH).split())
     assert f"Shelf together 1 Books no. 101 ({BATTERY})" in shown
     assert night.command("show", "Toys", "--shelf", "by_category").count("Toys no.") == 6

@@ -80,8 +80,9 @@ def test_a_shelf_that_cannot_work_is_refused_by_name(settings, message):
         validated(Pipeline, {"name": "shop", "source": {"path": "log"}} | settings, "file")
 
 
-def figures(ndcg=0.2, popular=0.1, k=10, lists=100):
+def figures(ndcg=0.2, popular=0.1, k=10, lists=100, hit_rate=0.5):
     metrics = {"final": {f"ndcg_at_{k}": ndcg}, "popular": {f"ndcg_at_{k}": popular}}
+    metrics["final"][f"hit_rate_at_{k}"] = hit_rate
     return {"pairs": Figures(counts={"lists_served": lists, "test_cases": 500}, metrics=metrics)}
 
 
@@ -103,3 +104,12 @@ def test_one_bad_shelf_holds_back_the_whole_version(now, shelf, gate, faults, re
     note = summary(day(2)).model_copy(update={"shelves": now})
     reasons = decide(store(), pipeline, day(2), note.newest_event, note, faults).reasons
     assert [reason in text for text in reasons] == ([True] if reason else [])
+
+
+def test_a_shelf_with_few_hits_is_not_judged_by_them():
+    pipeline = shop(shelves={"pairs": TOGETHER})
+    keep(day(1), config=public_config(pipeline), shelves=figures(hit_rate=0.09))
+    note = summary(day(2)).model_copy(update={"shelves": figures(ndcg=0.01)})
+    verdict = decide(store(), pipeline, day(2), note.newest_event, note, {})
+    assert verdict.passed
+    assert "shelf pairs with 2024-03-01, which had few hits" in verdict.skipped[0]

@@ -125,13 +125,15 @@ def _lists_table(view: "UserView") -> Table:
 
 def _remarks(row: "Row", before: dict[str, int]) -> str:
     if row["source"] != "model":
-        move = row["source"]
+        move = {"pin": "pinned", "new": "new item"}.get(row["source"], row["source"])
     elif row["item"] not in before:
         move = "new"
     else:
         gain = before[row["item"]] - row["rank"]
         move = f"{'up' if gain > 0 else 'down'} {abs(gain)}" if gain else ""
-    reason = row["because"] and f"because of {_describe(row['because'])}"
+    because = row["because"]
+    is_own = because and because["item"] == row["item"]
+    reason = because and ("had before" if is_own else f"because of {_describe(because)}")
     return ", ".join(filter(None, [move, row["tail"] and "long tail", reason]))
 
 

@@ -71,7 +71,8 @@ class Shelf(Settings):
         return Model.parse({"type": "trending" if self.column else "als"})
 
     def _rules(self, main: Rules, model: Model, k: int) -> Rules:
-        rules = dict(main) | {"pin": tuple(pin for pin in main.pin if pin.rank <= k)}
+        rules: dict[str, Any] = dict(main)
+        rules["pin"] = tuple(pin for pin in main.pin if pin.rank <= k)
         rules["new_items"] = min(main.new_items, k)
         if model.type == "repeat":
             # What the user has never had is out of place under "buy again".

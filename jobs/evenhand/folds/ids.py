@@ -19,14 +19,16 @@ def number_items(events: DataFrame, with_titles: bool = False) -> pa.Table:
     """A row for each item of `tables.EVENTS`, on the driver.
 
     The columns are `item` (its number), `id`, `key` (a hash of the id), `has_dislikes`,
-    `has_users`, `first_seen` (in microseconds, and null without events), and if asked for `title`:
+    `has_users`, `first_seen` (in microseconds, and null without likes), and if asked for `title`:
     the one that most of its events have, or of several such the smallest.
     """
     kinds = {"id": pa.string(), "key": pa.int32(), "has_dislikes": pa.bool_()}
     kinds |= {"has_users": pa.bool_(), "first_seen": pa.float64()}
     facts = [F.hash("item"), F.max("dislike").eqNullSafe(True), F.max("has_user")]
     facts.append(F.unix_micros(F.min("time")).cast("double"))
-    events = events.withColumn("has_user", F.col("user").isNotNull())
+    # A return or a write-off does not show that an item is for sale.
+    liked_at = F.when(~F.col("dislike").eqNullSafe(True), F.col("time"))
+    events = events.withColumns({"has_user": F.col("user").isNotNull(), "time": liked_at})
     if with_titles:
         events = events.groupBy("item", F.trim("title").alias("title")).agg(
             *(F.max(name).alias(name) for name in ("dislike", "has_user")),

@@ -19,9 +19,6 @@ from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block, Columns, map_blocks
 from evenhand.spark.sizing import partitions
 
-# Lists are tested on as many held-out baskets as hold about this many items.
-MAX_TEST_LINES = 50_000
-
 
 def with_repeats(fold: Fold, repeats: bool, inputs: Collection[Reading]) -> Fold:
     """The same events under another `rules.repeats`, which changes what counts as a hit."""
@@ -31,11 +28,13 @@ def with_repeats(fold: Fold, repeats: bool, inputs: Collection[Reading]) -> Fold
 
 
 def for_items(fold: Fold) -> Fold:
-    """A row for each item. For each item of a held-out basket, the others are the truth."""
+    """A row for each item. A held-out basket tests one of its items, with the rest as the truth."""
 
     def cases() -> DataFrame:
-        anchored = _test_baskets(fold).select("items", F.explode("items").alias("user"))
-        return anchored.selectExpr("user", "array_remove(items, user) as truth")
+        # One item by lot, so that each basket counts once, and tests are independent of each other.
+        drawn = F.expr("items[int(lot * size(items)) % size(items)]")
+        held_out = baskets(fold, held_out=True).where("size(items) > 1").withColumn("user", drawn)
+        return held_out.selectExpr("user", "array_remove(items, user) as truth")
 
     catalogue = fold.catalogue.widened
     return _with_rows(fold, catalogue, catalogue.size, "array(int(id))", cases)
@@ -47,7 +46,7 @@ def for_values(fold: Fold, column: str) -> Fold:
 
     def cases() -> DataFrame:
         return map_blocks(
-            _test_baskets(fold), partial(by_value, rows), "user int, truth array<int>"
+            baskets(fold, held_out=True), partial(by_value, rows), "user int, truth array<int>"
         )
 
     catalogue = fold.catalogue.widened
@@ -88,12 +87,3 @@ def _with_rows(
         rows, catalogue, count, of_users=fold.training, baskets=partial(baskets, fold)
     )
     return replace(fold, training=training, cases=cases)
-
-
-def _test_baskets(fold: Fold) -> DataFrame:
-    def sample() -> DataFrame:
-        held_out = baskets(fold, held_out=True).localCheckpoint(eager=False)
-        lines = held_out.agg(F.sum(F.size("items"))).collect()[0][0]
-        return held_out.where(F.col("lot") < MAX_TEST_LINES / (lines or 1))
-
-    return fold.training.once("test_baskets", sample)

@@ -47,8 +47,7 @@ def explain(scorer: Scorer, users: Block, items: Ragged) -> Reasons:
         case HybridScorer():
             return _of_strongest(scorer.members, users, items)
         case AlsScorer():
-            surplus = _parts(scorer.surplus(users))
-            _by_factors(surplus, scorer.item_factors, scorer.shared_term, items, found)
+            _by_factors(scorer, users, items, found)
         case EaseScorer():
             places = np.full(scorer.items, -1, np.int32)
             places[scorer.head] = np.arange(len(scorer.head))
@@ -87,32 +86,20 @@ def _parts(matrix: sparse.csr_array) -> tuple[Ragged, Array]:
     return columns, matrix.data.astype(np.float32, copy=False)
 
 
-@njit(cache=True, inline="always")
-def _add(found: Reasons, largest: Array, at: int, item: int, term: float) -> None:
-    found.scores[at] += term
-    if term > largest[at]:
-        largest[at], found.because[at] = term, item
-
-
-@njit(cache=True)
-def _by_factors(
-    histories: tuple[Ragged, Array], factors: Array, shared: Array, items: Ragged, found: Reasons
-) -> None:
+def _by_factors(scorer: AlsScorer, users: Block, items: Ragged, found: Reasons) -> None:
     """Section 5 of Hu et al. (2008): item j adds c_j · y_iᵀ W y_j to the score of i."""
-    (starts, visited), surplus = histories
-    largest = np.zeros(len(items.values))
-    for user in range(len(starts) - 1):
-        first, end = items.offsets[user], items.offsets[user + 1]
-        own = visited[starts[user] : starts[user + 1]]
-        if first == end or not len(own):
-            continue
+    factors, (histories, surplus) = scorer.item_factors, _parts(scorer.surplus(users))
+    surpluses = histories.with_values(surplus)
+    for user in np.flatnonzero((histories.lengths > 0) & (items.lengths > 0)).tolist():
+        own, places = histories.row(user), slice(*items.offsets[user : user + 2])
         rows = factors[own]
-        extra = rows * surplus[starts[user] : starts[user + 1]].reshape(-1, 1)
-        inverse = np.linalg.inv(shared + extra.T @ rows).astype(np.float32)
-        terms = (rows + extra) @ inverse @ factors[items.values[first:end]].T
-        for row, item in enumerate(own):
-            for at in range(first, end):
-                _add(found, largest, at, item, terms[row, at - first])
+        extra = rows * surpluses.row(user)[:, None]
+        inverse = np.linalg.inv(scorer.shared_term + extra.T @ rows).astype(np.float32)
+        terms = factors[items.row(user)] @ inverse @ (rows + extra).T
+        found.scores[places] = terms.sum(axis=1)
+        found.because[places] = np.where(
+            terms.max(axis=1) > 0, own[terms.argmax(axis=1)], NO_REASON
+        )
 
 
 @njit(cache=True)
@@ -120,16 +107,17 @@ def _by_dense_table(
     histories: tuple[Ragged, Array], places: Array, table: Array, items: Ragged, found: Reasons
 ) -> None:
     """`places` has each item's row and column in the table, or -1."""
-    (starts, visited), weights = histories
-    largest, columns = np.zeros(len(items.values)), places[items.values]
+    ((starts, visited), weights), (because, scores) = histories, found
+    largest = np.zeros(len(scores))
     for user in range(len(starts) - 1):
         for visit in range(starts[user], starts[user + 1]):
             row = places[visited[visit]]
             for at in range(items.offsets[user], items.offsets[user + 1] if row >= 0 else 0):
-                if columns[at] >= 0:
-                    _add(
-                        found, largest, at, visited[visit], weights[visit] * table[row, columns[at]]
-                    )
+                column = places[items.values[at]]
+                term = weights[visit] * table[row, column] if column >= 0 else 0
+                scores[at] += term
+                if term > largest[at]:
+                    largest[at], because[at] = term, visited[visit]
 
 
 @njit(cache=True)
@@ -137,13 +125,15 @@ def _by_sparse_table(
     histories: tuple[Ragged, Array], table: tuple[Ragged, Array], items: Ragged, found: Reasons
 ) -> None:
     ((starts, visited), weights), ((rows, targets), strengths) = histories, table
-    largest, place_of = np.zeros(len(items.values)), np.full(len(rows) - 1, -1)
+    largest, place_of = np.zeros(len(found.scores)), np.full(len(rows) - 1, -1)
     for user in range(len(starts) - 1):
-        first, end = items.offsets[user], items.offsets[user + 1]
-        place_of[items.values[first:end]] = np.arange(first, end)
+        for at in range(items.offsets[user], items.offsets[user + 1]):
+            place_of[items.values[at]] = at
         for visit in range(starts[user], starts[user + 1]):
-            item = visited[visit]
-            for entry in range(rows[item], rows[item + 1]):
+            for entry in range(rows[visited[visit]], rows[visited[visit] + 1]):
+                at, term = place_of[targets[entry]], weights[visit] * strengths[entry]
                 # Earlier users' candidates have earlier places.
-                if (at := place_of[targets[entry]]) >= first:
-                    _add(found, largest, at, item, weights[visit] * strengths[entry])
+                if at >= items.offsets[user]:
+                    found.scores[at] += term
+                    if term > largest[at]:
+                        largest[at], found.because[at] = term, visited[visit]

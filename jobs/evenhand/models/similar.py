@@ -6,16 +6,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from evenhand.catalogue import Catalogue
-from evenhand.deferred import np, sparse
+from evenhand.deferred import np
 from evenhand.models.base import interaction_matrix
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
-from evenhand.texts import item_vectors
+from evenhand.texts import Texts
 
 # The factors of an item with this many users are trusted by half. With few, they only say who
 # happened to take it.
-HALF_TRUST_USERS = 5
-TEXT_WEIGHT = 0.25
+HALF_TRUST_USERS = 10
+TEXT_WEIGHT = 0.4
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class SimilarScorer:
 
     # Each has the length of the trust in it, which is 0 for an untrained item.
     directions: Array
-    texts: sparse.csr_array
+    texts: Texts
     trained: int
 
     @staticmethod
@@ -32,14 +32,11 @@ class SimilarScorer:
         lengths = np.maximum(np.linalg.norm(factors, axis=1, keepdims=True), 1e-12)
         directions = np.pad(factors / lengths, ((0, catalogue.size - len(factors)), (0, 0)))
         directions *= (catalogue.pop / (catalogue.pop + HALF_TRUST_USERS))[:, None]
-        return SimilarScorer(
-            directions.astype(np.float32), item_vectors(catalogue.items), len(factors)
-        )
+        return SimilarScorer(directions.astype(np.float32), Texts.of(catalogue.items), len(factors))
 
     def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
         own = interaction_matrix(users, "binary", len(self.directions))
         scores: Array = (own @ self.directions) @ self.directions.T
-        alike = ((own @ self.texts) @ self.texts.T).tocoo()
-        scores[alike.row, alike.col] += TEXT_WEIGHT * alike.data
+        self.texts.add_likeness(own, scores, TEXT_WEIGHT)
         scores[scores == 0] = scores[:, self.trained :] = -np.inf
         return scores

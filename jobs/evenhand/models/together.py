@@ -21,7 +21,7 @@ from evenhand.spark.blocks import Block, in_one_task
 from evenhand.tables import DAY_MICROS
 
 # A basket counts its size to this power, and a partner's count is divided by its own to that one.
-SIZE_POWER, PARTNER_POWER = -0.5, 0.3
+SIZE_POWER, PARTNER_POWER = -0.75, 0.2
 # However old a basket is, it still orders the partners of an item that has no newer one.
 MOST_HALVINGS = 60
 # The table is learnt inside one task, from about this many items of baskets at most.
@@ -79,10 +79,12 @@ def partners(baskets: Ragged, recency: Array, items: int, neighbours: int) -> sp
     def matrix(values: Array) -> sparse.csr_array:
         return sparse.csr_array((values, baskets.values, baskets.offsets), (baskets.size, items))
 
-    holders, contents = matrix(weights).T.tocsr(), matrix(totals[baskets.values] ** -PARTNER_POWER)
+    holders = matrix(weights).T.tocsr()
+    contents = matrix(totals[baskets.values] ** -PARTNER_POWER)
     step, slices = max(1, SLICE_PAIRS // items), []
     for first in range(0, items, step):
-        shared = holders[first : first + step] @ contents
+        # Going through CSC leaves each row's items ascending, without sorting them.
+        shared = (holders[first : first + step] @ contents).tocsc().tocsr()
         # In 32 bits, sums that differ only in the order of their terms tie.
         shared = shared.astype(np.float32)
         _keep_strongest(shared.indptr, shared.indices, shared.data, first, neighbours)
@@ -96,10 +98,14 @@ def _keep_strongest(starts: Array, others: Array, strengths: Array, first: int, 
     """Scales each row's `most` strongest, and sets the rest and the item's own to 0, in place."""
     for row in range(len(starts) - 1):
         own, ids = strengths[starts[row] : starts[row + 1]], others[starts[row] : starts[row + 1]]
-        own[ids == first + row] = 0
+        best, room = 0.0, most
+        for at in range(len(own)):
+            own[at] *= ids[at] != first + row
+            best = max(best, own[at])
         floor = kth_highest(own, most)
-        tied = np.flatnonzero(own == floor)
-        own[tied[np.argsort(ids[tied])][most - np.count_nonzero(own > floor) :]] = 0
-        own[own < floor] = 0
-        if own.any():
-            own /= own.max()
+        for strength in own:
+            room -= strength > floor
+        for at in range(len(own)):
+            is_kept = own[at] > floor or (own[at] == floor and room > 0)
+            room -= own[at] == floor
+            own[at] = own[at] / best if is_kept and best else 0

@@ -37,7 +37,7 @@ def experiment(run: Run) -> dict[str, str]:
     if not is_from_another_file(run):
         tried = _overridden(run, tried)
     # A script may move the split along with the date, which leaves the lists as they would be.
-    if not has_lists and not any(step.tunes() for step in run.pipeline.rerank):
+    if not has_lists and not any(recipe.tunes() for recipe in run.pipeline.recipes()):
         return {key: value for key, value in tried.items() if not is_under(key, ["split"])}
     return tried
 

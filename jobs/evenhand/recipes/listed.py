@@ -24,25 +24,20 @@ class Listed(NamedTuple):
     # As in a `Pool`, or `NO_CANDIDATE` for an entry that the model did not propose.
     origins: Array
 
-    @staticmethod
-    def of(items: Ragged, sources: Array, pool: Pool, places: Array, shares: Array) -> "Listed":
-        """Entries with a place in the pool take its score, and the others their item's share."""
-        is_candidate = places != NO_CANDIDATE
-        scores, origins = shares[items.values].astype(float), places.copy()
-        scores[is_candidate] = pool.scores[places[is_candidate]]
-        origins[is_candidate] = pool.origins[places[is_candidate]]
-        scores = np.clip(scores, -LARGEST_SCORE, LARGEST_SCORE).astype(np.float32)
-        return Listed(items, sources.astype(np.int8), scores, origins)
+
+def finite(scores: Array) -> Array:
+    """The scores in 32 bits, in which a boosted one might otherwise be infinite."""
+    return np.asarray(np.clip(scores, -LARGEST_SCORE, LARGEST_SCORE), np.float32)
 
 
 def cut(pool: Pool, k: int, fallback: Fallback, shares: Array) -> Listed:
-    """Each user's `top_items`, with their sources and scores."""
-    items = top_items(pool, k, fallback)
-    owners, positions = items.owners(), items.positions()
-    from_model = positions < pool.depth[owners]
-    places = np.where(from_model, pool.items.offsets[owners] + positions, NO_CANDIDATE)
-    sources = np.where(from_model, FROM_MODEL, source_of(fallback))
-    return Listed.of(items, sources, pool, places, shares)
+    """Each user's `top_items`. Those of the fallback have their `shares` for scores."""
+    items, top = top_items(pool, k, fallback), pool.top(k)
+    from_model = items.positions() < top.depth[items.owners()]
+    scores, origins = shares[items.values].astype(float), np.full(len(from_model), NO_CANDIDATE)
+    scores[from_model], origins[from_model] = top.scores, top.origins
+    sources = np.where(from_model, FROM_MODEL, source_of(fallback)).astype(np.int8)
+    return Listed(items, sources, finite(scores), origins)
 
 
 def top_items(pool: Pool, k: int, fallback: Fallback) -> Ragged:

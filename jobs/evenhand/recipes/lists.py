@@ -58,7 +58,7 @@ class Finisher:
         because[from_model] = block.ragged("because").values[listed.origins[from_model]]
         if self.arranger and self.arranger.newcomers:
             new = listed.items.where(is_new)
-            because[is_new] = self.arranger.newcomers.most_alike(block.ragged("history"), new)
+            because[is_new] = self.arranger.newcomers.most_alike(block, new)
         return listed.items.with_values(because)
 
     def missed(self, lists: Ragged, pools: Sequence[Pool]) -> Array:

@@ -75,6 +75,6 @@ def _shares(amounts: pd.DataFrame, cells: pd.Series) -> list[Share]:
         rows.append((f"{len(rest):,} more", rest.sum()))
     totals = sums.sum().clip(lower=1)
     return [
-        Share(value, *(row / totals)[["lists", "events", "items"]], int(row["never_shown"]))
+        Share(value, **(row / totals).drop("never_shown"), never_shown=int(row["never_shown"]))
         for value, row in rows
     ]

@@ -55,14 +55,6 @@ class Pool:
         places = self.items.offsets[:-1, None] + ranks
         return self.selected(np.where(ranks < self.depth[:, None], places, -1))
 
-    def followed_by(self, other: Pool) -> Pool:
-        """Each user's candidates, and then as reserves those of `other`, which may repeat them."""
-        scores, origins = (
-            self.items.with_values(own).joined(other.items.with_values(others)).values
-            for own, others in ((self.scores, other.scores), (self.origins, other.origins))
-        )
-        return Pool(self.items.joined(other.items), scores, self.depth, origins, self.block)
-
     def scores_by(self, model: Model) -> Array:
         """What a model that the re-ranker `needs` makes of each candidate; -inf for no opinion."""
         return self.block.ragged(f"scores_{model.key}").values[self.origins]

@@ -4,7 +4,7 @@ import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 
 from evenhand import tables
-from evenhand.catalogue import require_column
+from evenhand.catalogue import column_of, require_column
 from evenhand.errors import InputError
 from evenhand.recipes.merchandising.review import require_columns
 from evenhand.recipes.rules import matches
@@ -36,6 +36,8 @@ def describe_items(run: Run) -> pd.DataFrame:
         require_columns(shelf.rules, described, f"shelves.{name}.rules")
         if shelf.column:
             require_column(described, shelf.column, f"shelves.{name}.for")
+            if column_of(described, shelf.column).eq("").all():
+                raise InputError(f"shelves.{name}.for: no item has a value in {shelf.column!r}.")
     allowed = ~matches(run.recipe.rules.block, described)
     if "available" in described:
         # An item that the file does not list is no longer on offer.

@@ -58,9 +58,7 @@ def _measure_test_fold(spark: SparkSession, run: Run) -> Note:
 def _step_by_step(recipe: Recipe, fold: Fold) -> tuple[Evaluation, dict[str, Metrics]]:
     """The evaluation of a recipe's steps, and its metrics by label, if it has any tests."""
     recipes, impersonal = step_by_step(recipe), (POPULAR, TRENDING)
-    # The tests that come of one basket are not independent, so intervals would be too narrow.
-    baselines: dict[str, str] | None = {} if fold.cases else None
-    evaluation = measure(recipes, fold, baselines, impersonal=impersonal).evaluation
+    evaluation = measure(recipes, fold, impersonal=impersonal).evaluation
     if not evaluation.users:
         return evaluation, {}
     metrics = {label: evaluation.logged(label) for label in (*impersonal, *recipes)}

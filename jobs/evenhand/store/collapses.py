@@ -13,6 +13,8 @@ from evenhand.store.secrets import public_config
 from evenhand.store.settings import differences, measured_alike
 
 NDCG = "nDCG"
+# With fewer tests that have a hit, a shelf's nDCG can halve by chance.
+MIN_SHELF_HITS = 50
 
 
 class Outcome(IntEnum):
@@ -73,7 +75,14 @@ def _shelves(pipeline: Pipeline, summary: Note, earlier: Manifest) -> Iterator[R
             )
         own = (f"shelves.{name}.{key}" for key in ("k", "rules.repeats", "rules.max_distance_km"))
         is_alike = measured_alike(earlier.config, config, ["source.columns.basket", *own])
-        yield from _accuracy(f"{NDCG} of the shelf {name}", gate, earlier, sides, "cases", is_alike)
+        check = f"{NDCG} of the shelf {name}"
+        hit_rate = _metric(sides[0].metrics, "final", "hit_rate") or 0
+        hits = hit_rate * sides[0].counts.get("test_cases", 0)
+        if hits >= MIN_SHELF_HITS or check in earlier.gate.held:
+            yield from _accuracy(check, gate, earlier, sides, "cases", is_alike)
+        elif gate.max_ndcg_drop is not None and sides[1].metrics:
+            sentence = f"The gate did not compare {check} with {earlier.date}, which had few hits."
+            yield Ruling(check, Outcome.SKIPPED, sentence)
 
 
 def _accuracy(
@@ -89,8 +98,8 @@ def _accuracy(
         return
     enough = gate.min_test_users
     tests_before, tests_now = (side.counts.get(f"test_{tested}", 0) for side in sides)
-    before, now = (_ndcg(side.metrics, "final") for side in sides)
-    popular_before, popular_now = (_ndcg(side.metrics, "popular") for side in sides)
+    before, now = (_metric(side.metrics, "final", "ndcg") for side in sides)
+    popular_before, popular_now = (_metric(side.metrics, "popular", "ndcg") for side in sides)
     # Once begun, the check carries on, so that a log which hovers at the limit stays guarded.
     if before is None or (tests_before < enough and check not in earlier.gate.held):
         if now is not None:
@@ -113,10 +122,10 @@ def _accuracy(
         yield _impossible(check, earlier, "it is measured otherwise, and popular items have no hit")
 
 
-def _ndcg(metrics: dict[str, Metrics], label: str) -> float | None:
-    """The nDCG of one set of lists, at whatever k they were measured."""
+def _metric(metrics: dict[str, Metrics], label: str, metric: str) -> float | None:
+    """A metric of one set of lists, at whatever k they were measured."""
     found = metrics.get(label, {})
-    return next((found[name] for name in found if name.startswith("ndcg_at_")), None)
+    return next((found[name] for name in found if name.startswith(f"{metric}_at_")), None)
 
 
 def _fall(

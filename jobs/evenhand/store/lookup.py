@@ -70,7 +70,7 @@ def exposure_of(files: VersionFiles, item: str) -> Iterator[ItemExposure]:
     """An item's exposure in the main lists, and then on each shelf."""
     for name, own in files.all_lists().items():
         ranks = own.lists.read_table(columns=["rank"], filters=pc.field("item") == item)["rank"]
-        lists = sum(pc.sum(pc.equal(batch["rank"], 1)).as_py() for batch in own.batches())
+        lists = len(own.lists.read_table(columns=["rank"], filters=pc.field("rank") == 1))
         yield ItemExposure(name, len(ranks), lists, pc.mean(ranks).as_py())
 
 

@@ -5,6 +5,7 @@ import tempfile
 from contextlib import ExitStack, suppress
 from importlib.metadata import version as installed
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from mlflow import pyfunc
@@ -165,9 +166,9 @@ def _signature(files: VersionFiles) -> ModelSignature:
     """With shelves, a parameter picks one, and each is looked up by its own first column."""
     columns = [own.schema().names for own in files.all_lists().values()]
     keys = list(dict.fromkeys(names[0] for names in columns))
-    inputs = [ColSpec("string", key, required=len(keys) == 1) for key in keys]
+    inputs: list[Any] = [ColSpec("string", key, required=len(keys) == 1) for key in keys]
     entry = [ColSpec(_NUMBERS.get(name, "string"), name) for name in columns[0][1:]]
-    params = ParamSchema([ParamSpec("shelf", "string", MAIN)]) if columns[1:] else None
+    params: Any = ParamSchema([ParamSpec("shelf", "string", MAIN)]) if columns[1:] else None
     return ModelSignature(Schema(inputs), Schema([*inputs, *entry]), params)
 
 

@@ -9,7 +9,7 @@ from numba import njit
 from evenhand.catalogue import SHELF_ROW, Catalogue, column_of
 from evenhand.config.training import Rules
 from evenhand.ragged import Array, Ragged
-from evenhand.texts import word_table
+from evenhand.texts import title_words
 
 NO_VALUE = -1
 LEAST_SHARED_WORDS = 2
@@ -37,7 +37,7 @@ class Caps(NamedTuple):
         if not (rules.max_twins and "title" in catalogue.items):
             return Caps(values, most, 0, np.empty(0, np.int32), Ragged.from_rows([]))
         titles = catalogue.items["title"].fillna("").str.strip()
-        table = word_table(tuple(titles))
+        table = title_words(tuple(titles))
         words = Ragged(table.indptr.astype(np.int64), table.indices.astype(np.int32))
         return Caps(values, most, rules.max_twins, _numbered(titles), words)
 

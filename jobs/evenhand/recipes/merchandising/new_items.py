@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 
 from evenhand.catalogue import Catalogue
 from evenhand.models.base import interaction_matrix
@@ -17,7 +16,7 @@ from evenhand.rerank.pool import Pool
 from evenhand.rerank.prices import Prices
 from evenhand.spark.blocks import Block, Columns, map_blocks
 from evenhand.tables import NO_REASON
-from evenhand.texts import item_vectors
+from evenhand.texts import Texts
 
 # A user chooses among this many of their best matches, beyond the places that there are to fill.
 MATCHES = 30
@@ -36,18 +35,15 @@ class Matcher:
     rulebook: Rulebook
     # The numbers of the new items that the rules allow.
     new: Array
-    vectors: sparse.csr_array
+    texts: Texts
 
     def __call__(self, users: Block) -> Columns:
         rows = max(MIN_SLICE_USERS, SLICE_SCORES // len(self.new))
         return Block.stacked(Block.of(self._matches(part)) for part in users.slices(rows)).columns
 
     def _matches(self, users: Block) -> Columns:
-        tastes = interaction_matrix(users, "binary", self.vectors.shape[0]) @ self.vectors
-        lengths = np.sqrt(tastes.multiply(tastes).sum(axis=1))
-        likeness = (tastes @ self.vectors[self.new].T).toarray() / np.maximum(lengths, 1e-9)[
-            :, None
-        ]
+        likeness = np.zeros((len(users), len(self.new)), np.float32)
+        self.texts.add_likeness(interaction_matrix(users, "binary", self.rulebook.size), likeness)
         turns = np.zeros_like(likeness)
         for later, bonus in reversed(list(enumerate(TURN_BONUSES))):
             turns[np.arange(len(users)), (users["user"] + later) % len(self.new)] = bonus
@@ -56,7 +52,7 @@ class Matcher:
         # No cosine is above 1, so adding 2 makes sure of those whose turn it is.
         depth = self.rulebook.rules.new_items + MATCHES + len(TURN_BONUSES)
         items = top_k(likeness + np.float32(2) * (turns > 0), depth)
-        scores = likeness[items.owners(), items.values].astype(np.float32)
+        scores = likeness[items.owners(), items.values]
         return {"items": items, "scores": items.with_values(scores), "depth": items.lengths}
 
 
@@ -73,7 +69,7 @@ class Newcomers:
         new = np.flatnonzero(catalogue.is_new & rulebook.allowed).astype(np.int32)
         if not len(new):
             return None
-        matcher, rows = Matcher(rulebook, new, item_vectors(catalogue.items)), candidates.rows
+        matcher, rows = Matcher(rulebook, new, Texts.of(catalogue.items).only(new)), candidates.rows
         if isinstance(rows, Block):
             rows = Block.of(matcher(rows))
         else:
@@ -88,14 +84,12 @@ class Newcomers:
         items = pool.items.with_values(self.matcher.new[pool.items.values])
         return Pool(items, pool.scores, pool.depth, np.full(len(items.values), NO_CANDIDATE), users)
 
-    def most_alike(self, histories: Ragged, items: Ragged) -> Array:
+    def most_alike(self, users: Block, items: Ragged) -> Array:
         """For each of a user's `items`, the one of their history that adds most to its likeness."""
-        vectors, found = self.matcher.vectors, np.full(len(items.values), NO_REASON, np.int32)
-        # Rows are users' entries, so a user with two new items has the history twice.
-        pairs = sparse.csr_array(
-            (np.ones(len(histories.values)), histories.values, histories.offsets),
-            (histories.size, vectors.shape[0]),
-        )[items.owners()].tocoo()
+        vectors, found = self.matcher.texts.vectors, np.full(len(items.values), NO_REASON, np.int32)
+        pairs = interaction_matrix(users, "binary", self.matcher.rulebook.size)[
+            items.owners()
+        ].tocoo()
         terms = vectors[pairs.col].multiply(vectors[items.values[pairs.row]]).sum(axis=1)
         best_first = np.lexsort((pairs.col, -terms))
         best_first = best_first[terms[best_first] > 0]
