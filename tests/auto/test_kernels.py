@@ -1,16 +1,22 @@
 """The parts of `auto` that need no Spark."""
 
+from types import SimpleNamespace
+
 import lightgbm
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 
 from evenhand.models.auto.facts import NEVER, Habits, habit_features
 from evenhand.models.auto.fitting import choose
 from evenhand.models.auto.forest import MAX_LEAVES, Forest
 from evenhand.models.auto.model import Auto
+from evenhand.models.auto.opinions import opinions_of
 from evenhand.models.auto.scorer import below, tempered
+from evenhand.models.popular import PopularScorer
+from evenhand.models.sequence import SequenceScorer
 from evenhand.ragged import Ragged
 from evenhand.spark.blocks import Block
 from evenhand.tables import DAY_MICROS
@@ -58,6 +64,25 @@ def test_habits_match_a_count_by_hand(timelines):
             }
             own = {name: found[f"repeat/{name}"][4 * user + item] for name in expected}
             assert own == pytest.approx(expected)
+
+
+@given(st.integers(0, 10**6))
+def test_a_source_is_read_alike_whether_its_scores_are_sparse_or_not(seed):
+    random, items = np.random.default_rng(seed), 12
+    histories = [np.flatnonzero(random.random(items) < share) for share in (0.2, 0, 0.6)]
+    visits = Ragged.from_rows(histories)
+    users = Block.of({"history": visits, "visits": visits, "times": visits})
+    table = sparse.csr_array(random.integers(-1, 2, (items, items)).astype("f"))
+    narrow, forbidden = SequenceScorer(table, items=items), random.random((3, items)) < 0.3
+    sources = {
+        "als": PopularScorer(np.ones(items, "f")),
+        "sparse": narrow,
+        "dense": SimpleNamespace(score=narrow.score),
+    }
+    found, _ = opinions_of(sources, users, lambda scores: np.putmask(scores, forbidden, -np.inf))
+    wanted = Ragged.from_rows(random.permutation(items)[:count] for count in (7, 2, 9))
+    assert found["sparse"].best(4).tolist() == found["dense"].best(4).tolist()
+    assert found["sparse"].of(wanted).tolist() == found["dense"].of(wanted).tolist()
 
 
 def test_only_a_clear_lead_takes_the_lists_from_the_usual_method():

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 
-from evenhand.models.solvers.topk import top_k, top_with_reserves
+from evenhand.models.solvers.topk import top_k, top_k_sparse, top_with_reserves
 
 
 def ranked(row):
@@ -22,6 +23,16 @@ def score_matrices(draw):
 @given(score_matrices(), st.integers(1, 300))
 def test_top_k_equals_a_full_stable_sort(scores, k):
     assert top_k(scores, k).tolist() == [ranked(row)[:k] for row in scores]
+
+
+@given(score_matrices(), st.integers(1, 300))
+def test_the_top_of_stored_cells_does_not_depend_on_their_order(scores, k):
+    users, items = scores.shape
+    stored = np.random.default_rng(0).permutation(items)[: items // 2 + 1]
+    parts = scores[:, stored].ravel(), np.tile(stored, users), np.arange(users + 1) * len(stored)
+    scores[:, np.setdiff1d(np.arange(items), stored)] = -np.inf
+    found = top_k_sparse(sparse.csr_array(parts, scores.shape), k)
+    assert found.tolist() == [ranked(row)[:k] for row in scores]
 
 
 @given(score_matrices(), st.integers(1, 20), st.integers(1, 10), st.integers(1, 3))

@@ -54,16 +54,14 @@ class EaseScorer(TableScorer):
     head: Array
     weights: Array
 
-    def score_histories(self, histories: sparse.csr_array) -> Array:
-        known = histories[:, self.head]
-        scores = known @ self.weights
-        # Nothing in such a history has anything to say of any item.
-        scores[~scores.any(axis=1)] = -np.inf
-        if len(self.head) == self.items:
-            return scores
-        everything = np.full((len(scores), self.items), -np.inf, np.float32)
-        everything[:, self.head] = scores
-        return everything
+    def score_histories(self, histories: sparse.csr_array) -> sparse.csr_array:
+        scores = histories[:, self.head] @ self.weights
+        # Where all are 0, nothing in the history has anything to say of any item.
+        has_opinions = scores.any(axis=1)
+        offsets = np.cumsum([0, *has_opinions], dtype=np.int32) * np.int32(len(self.head))
+        items = np.tile(self.head.astype(np.int32), has_opinions.sum())
+        parts = scores[has_opinions].ravel(), items, offsets
+        return sparse.csr_array(parts, shape=histories.shape)
 
 
 def solve(visited: sparse.csr_array, l2: float, threads: int = 1) -> Array:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from evenhand.config.models import Model
-from evenhand.deferred import np
+from evenhand.deferred import np, sparse
 from evenhand.models.base import Fitted, Training
 from evenhand.models.solvers.recency import HalfLife, as_number, days_before_latest
+from evenhand.models.solvers.sparse_scorer import SparseScorer
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
 
@@ -34,17 +34,16 @@ class Repeat(Model):
 
 
 @dataclass(frozen=True)
-class RepeatScorer:
+class RepeatScorer(SparseScorer):
     half_life_days: float
     # By item, a factor of just over 1.
     tie_break: Array
 
-    def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
+    def opinions(self, users: Block) -> sparse.csr_array:
         visits = users.ragged("visits")
         # Ages count from the user's latest visit, so that a long absence does not fade all to 0.
         weights = np.exp2(-days_before_latest(users.ragged("times")) / self.half_life_days)
-        scores = np.full((len(users), len(self.tie_break)), -np.inf, np.float32)
-        cells = visits.owners(), visits.values
-        scores[cells] = 0
-        np.add.at(scores, cells, (weights * self.tie_break[visits.values]).astype(np.float32))
-        return scores
+        amounts = (weights * self.tie_break[visits.values]).astype(np.float32)
+        # Visits to one item add up.
+        cells, shape = (visits.owners(), visits.values), (len(users), len(self.tie_break))
+        return sparse.csr_array((amounts, cells), shape)

@@ -12,7 +12,7 @@ from evenhand.deferred import njit, np, sparse
 from evenhand.models.base import Training
 from evenhand.models.solvers.item_tables import TableModel, TableScorer, in_threads, sampled_users
 from evenhand.models.solvers.recency import HalfLife, basket_sizes, latest_visits
-from evenhand.models.solvers.topk import kth_highest
+from evenhand.models.solvers.topk import keep_best
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block, Columns, in_one_task, map_blocks
 from evenhand.spark.sizing import lone_task_threads
@@ -51,11 +51,8 @@ class SequenceScorer(TableScorer):
     # Row i holds how strongly each of its neighbours follows item i.
     followers: sparse.csr_array
 
-    def score_histories(self, histories: sparse.csr_array) -> Array:
-        reached = (histories @ self.followers).tocoo()
-        scores = np.full(reached.shape, -np.inf, np.float32)
-        scores[reached.row, reached.col] = reached.data
-        return scores
+    def score_histories(self, histories: sparse.csr_array) -> sparse.csr_array:
+        return histories @ self.followers
 
 
 def in_baskets(users: Block) -> Columns:
@@ -128,19 +125,7 @@ def _fill_rows(
         # In 32 bits, sums that differ only in the order of their terms tie.
         strengths = (counts[reached] * damping[reached]).astype(np.float32)
         counts[reached] = 0
-        _keep_strongest(reached, strengths, targets[source], weights[source])
-
-
-@njit(cache=True, nogil=True)
-def _keep_strongest(reached: Array, strengths: Array, targets: Array, weights: Array) -> None:
-    """Fills one row of the table. A tie goes to the smaller item."""
-    floor = kth_highest(strengths, len(targets))
-    above = np.flatnonzero(strengths > floor)
-    tied = np.sort(reached[strengths == floor])[: len(targets) - len(above)]
-    for place, at in enumerate(above):
-        targets[place], weights[place] = reached[at], strengths[at]
-    for place, item in enumerate(tied, len(above)):
-        targets[place], weights[place] = item, floor
+        keep_best(reached, strengths, targets[source], weights[source])
 
 
 @njit(cache=True, nogil=True)

@@ -10,9 +10,9 @@ import numpy as np
 from scipy import sparse
 
 from evenhand.models.auto.facts import Features, Habits, habit_features, user_features
+from evenhand.models.auto.opinions import Opinions, SparseOpinions, opinions_of
 from evenhand.models.base import Scorer
 from evenhand.models.solvers.recency import Fading
-from evenhand.models.solvers.topk import top_k
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block
 from evenhand.tables import DAY_MICROS
@@ -33,9 +33,10 @@ class Proposals:
     items: Ragged
     # Each is aligned with `items`.
     features: Features
-    # By source: its own best items, and its users × items scores within the rules.
+    # Each source's own best items.
     best: dict[str, Ragged]
-    scores: dict[str, Array]
+    # Users × items within the rules, from the source that scores every item.
+    complete: Array
 
     def matrix(self) -> Array:
         """A row for each feature, and a column for each candidate."""
@@ -55,30 +56,15 @@ class Proposer:
     repeats: bool
 
     def __call__(self, users: Block, exclude: Callable[[Array], None]) -> Proposals:
-        scores = {name: source.score(users, exclude) for name, source in self.sources.items()}
-        # Users without a history are the fallback's, as a visitor is.
-        is_cold = users.ragged("history").lengths == 0
-        for own in scores.values():
-            exclude(own)
-            own[is_cold] = -np.inf
-        best = {name: top_k(own, PER_SOURCE) for name, own in scores.items()}
-        votes = self._votes(best, len(users))
-        items = top_k(votes, CANDIDATES)
-        cells = items.owners(), items.values
-        features = {VOTES: votes[cells]}
-        for name, own in scores.items():
+        opinions, complete = opinions_of(self.sources, users, exclude)
+        best = {name: own.best(PER_SOURCE) for name, own in opinions.items()}
+        votes = _votes(best, complete.shape)
+        items = votes.best(CANDIDATES)
+        features = {VOTES: votes.of(items)}
+        for name, own in opinions.items():
             raw, relative = _scaled(own, best[name], items)
             features |= {f"{name}/score": raw, f"{name}/relative": relative}
-        return Proposals(items, features | self._facts(users, items, features), best, scores)
-
-    def _votes(self, best: Mapping[str, Ragged], users: int) -> Array:
-        votes = np.full((users, len(self.factors)), -np.inf, np.float32)
-        variants = Counter(map(group_of, best))
-        for name, items in best.items():
-            cells = items.owners(), items.values
-            own = 1 / (variants[group_of(name)] * (RANK_OFFSET + 1 + items.positions()))
-            votes[cells] = np.maximum(votes[cells], 0) + own
-        return votes
+        return Proposals(items, features | self._facts(users, items, features), best, complete)
 
     def _facts(self, users: Block, items: Ragged, scored: Features) -> Features:
         habits, owners = Habits.of(users), items.owners()
@@ -122,15 +108,25 @@ def mean_of_top(scores: Ragged) -> Array:
     return np.asarray(scores.padded(0, TOP).sum(axis=1) / np.clip(scores.lengths, 1, TOP))
 
 
-def _scaled(scores: Array, best: Ragged, items: Ragged) -> tuple[Array, Array]:
+def _votes(best: Mapping[str, Ragged], shape: tuple[int, ...]) -> SparseOpinions:
+    votes = sparse.csr_array(shape, dtype=np.float32)
+    variants = Counter(map(group_of, best))
+    for name, items in best.items():
+        own = 1 / (variants[group_of(name)] * (RANK_OFFSET + 1 + items.positions()))
+        parts = own.astype(np.float32), items.values, items.offsets.astype(np.int32)
+        votes += sparse.csr_array(parts, shape)
+    return SparseOpinions(votes)
+
+
+def _scaled(opinions: Opinions, best: Ragged, items: Ragged) -> tuple[Array, Array]:
     """One source's scores of the candidates: as they are, and over the mean of its user's top.
 
     No opinion counts as 0. Where even some of a user's best are negative, as a model of distances
     would have them, the second kind counts from the lowest of those.
     """
-    tops = best.with_values(scores[best.owners(), best.values].astype(float))
+    tops = best.with_values(opinions.of(best).astype(float))
     floor = tops.padded(0, PER_SOURCE).min(axis=1, initial=0)
     owners = items.owners()
-    raw = scores[owners, items.values].astype(float)
+    raw = opinions.of(items).astype(float)
     raw = np.where(raw > -np.inf, raw, floor[owners])
     return raw, (raw - floor[owners]) / np.maximum(mean_of_top(tops) - floor, 1e-30)[owners]

@@ -4,15 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numba import njit
 from scipy.special import expit
 
 from evenhand.models.auto.forest import Forest
 from evenhand.models.auto.proposals import VOTES, Proposals, Proposer, mean_of_top
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block
-
-# The source that orders the items which are no candidates. It has an opinion of every one.
-BEYOND = "als"
 
 
 @dataclass(frozen=True)
@@ -24,7 +22,7 @@ class AutoScorer:
     def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
         found = self.proposer(users.without_truth(), exclude)
         own = found.items.with_values(self._of_candidates(found))
-        scores = below(own.padded(np.inf).min(axis=1, initial=1), found.scores[BEYOND])
+        scores = below(own.padded(np.inf).min(axis=1, initial=1), found.complete)
         scores[own.owners(), found.items.values] = own.values
         return scores
 
@@ -45,15 +43,20 @@ def tempered(chances: Ragged) -> Array:
     return np.asarray(chances.values / np.sqrt(mean_of_top(best_first))[owners])
 
 
+# Without leave to reorder, the search for the largest score would not be vectorised.
+@njit(cache=True, nogil=True, fastmath={"reassoc", "nnan", "nsz"})
 def below(ceilings: Array, scores: Array) -> Array:
     """Squeezes each row of scores, in the same order, between 0 and half its ceiling.
 
     FA*IR's reserves and a `depth` beyond the candidates are drawn from these.
     """
-    has_none = scores == -np.inf
-    scores[has_none] = 0
-    scores /= np.maximum(np.abs(scores).max(axis=1, keepdims=True), 1e-30)
-    scores += 1.5
-    scores *= (ceilings / 5).astype(scores.dtype)[:, None]
-    scores[has_none] = -np.inf
+    number = scores.dtype.type
+    for user, ceiling in enumerate(ceilings):
+        row, largest = scores[user], number(1e-15)
+        for item in range(len(row)):
+            size = abs(row[item])
+            largest = max(largest, size if size < np.inf else number(0))
+        scale, middle = number(ceiling / 5 / largest), number(0.3 * ceiling)
+        for item in range(len(row)):
+            row[item] = row[item] * scale + middle
     return scores

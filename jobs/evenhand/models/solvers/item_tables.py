@@ -12,7 +12,7 @@ from evenhand.config.models import Model
 from evenhand.deferred import F, sparse
 from evenhand.models.base import Fitted, Training
 from evenhand.models.solvers.recency import Fading, HalfLife, as_number
-from evenhand.ragged import Array
+from evenhand.models.solvers.sparse_scorer import SparseScorer
 from evenhand.spark.blocks import Block
 
 if TYPE_CHECKING:
@@ -23,17 +23,17 @@ MAX_PAIRS = 20_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableScorer:
+class TableScorer(SparseScorer):
     """Scores users by the table's rows for the items of their histories."""
 
     items: int
     fading: Fading = field(default_factory=Fading)
 
-    def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
+    def opinions(self, users: Block) -> sparse.csr_array:
         return self.score_histories(self.fading.weights(users, self.items))
 
     @abstractmethod
-    def score_histories(self, histories: sparse.csr_array) -> Array: ...
+    def score_histories(self, histories: sparse.csr_array) -> sparse.csr_array: ...
 
 
 class TableModel(Model):

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
-from evenhand.deferred import njit, np
+from evenhand.deferred import njit, np, sparse
 from evenhand.ragged import Array, Ragged
 
 
 def top_k(scores: Array, k: int) -> Ragged:
     """Each row's best k columns, best first. Columns at -inf are never picked."""
     return top_with_reserves(scores, k, np.empty((0, scores.shape[1]), bool), 0)[0]
+
+
+def top_k_sparse(scores: sparse.csr_array, k: int) -> Ragged:
+    """The same among each row's stored cells, which may be in any order."""
+    picked = np.full((scores.shape[0], k), -1, np.int32)
+    row = np.empty(scores.shape[1], scores.dtype)
+    _select_stored(scores.indptr, scores.indices, scores.data, picked, row)
+    return Ragged.from_padded(picked, picked >= 0)
 
 
 def top_with_reserves(
@@ -61,6 +69,31 @@ def _select(
                     own[count] = found[at]
                     count += 1
         _sort(row, own[:count], found, scratch[0])
+
+
+@njit(cache=True, nogil=True)
+def _select_stored(offsets: Array, items: Array, scores: Array, picked: Array, row: Array) -> None:
+    found, values = np.empty(picked.shape[1], np.int32), np.empty(picked.shape[1], scores.dtype)
+    for user in range(len(picked)):
+        stored, own = slice(offsets[user], offsets[user + 1]), picked[user]
+        count = keep_best(items[stored], scores[stored], own, values)
+        for at in range(count):
+            row[own[at]] = values[at]
+        _sort(row, own[:count], found, values)
+
+
+@njit(cache=True, nogil=True)
+def keep_best(items: Array, scores: Array, best: Array, best_scores: Array) -> int:
+    """Writes as many of the best items as `best` has room for, unsorted, and returns how many."""
+    floor = kth_highest(scores, len(best))
+    above = np.flatnonzero(scores > floor)
+    room = len(best) - len(above) if floor > -np.inf else 0
+    tied = np.sort(items[np.flatnonzero(scores == floor)])[:room]
+    for place, at in enumerate(above):
+        best[place], best_scores[place] = items[at], scores[at]
+    for place, item in enumerate(tied, len(above)):
+        best[place], best_scores[place] = item, floor
+    return len(above) + len(tied)
 
 
 @njit(cache=True, nogil=True)
