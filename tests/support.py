@@ -41,7 +41,7 @@ def training_of(spark, histories, partitions=2, items=None, **columns):
     schema = f"{tables.HISTORIES}, counts array<float>, values array<float>, {tables.VISITS}"
     frame = spark.createDataFrame(spark.sparkContext.parallelize(rows, partitions), schema)
     catalogue = catalogue_of(histories, items, **columns)
-    return Training(frame.localCheckpoint(), catalogue, len(histories), 0, 2 * tables.DAY_MICROS)
+    return Training(frame.localCheckpoint(), catalogue, len(histories), now=0)
 
 
 def count_fits(monkeypatch, *classes):

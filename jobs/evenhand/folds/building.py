@@ -115,7 +115,7 @@ def build(
         numbers = fold_numbers(census)
         rows = histories(log.timelines, selection, numbers, catalogue.size, inputs, usual_value)
         kept = tables.keep("histories", rows)
-        training = Training(kept, catalogue, counts["users"], selection.now, selection.horizon)
+        training = Training(kept, catalogue, counts["users"], selection.now)
         made[name] = Fold(log, selection, training, tables)
     return Folds(made, censuses, counts | {"items": len(described)})
 

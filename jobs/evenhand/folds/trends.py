@@ -15,7 +15,7 @@ from evenhand.catalogue import Catalogue
 from evenhand.folds.dislikes import liked
 from evenhand.folds.histories import first_visits
 from evenhand.folds.selection import Selection
-from evenhand.metrics.inputs import discounts
+from evenhand.metrics.inputs import discounts, ideal_dcg
 from evenhand.models.solvers.recency import WHOLE, faded_users
 from evenhand.models.trending import shares
 from evenhand.ragged import Array
@@ -61,9 +61,8 @@ class TrendCounter:
         known = liked(block, earlier) & (placed.values >= 0)
         seen = None if selection.repeats else earlier
         truth = placed.where(first_visits(events, liked(block, later), unless=seen))
-        ideal = np.cumsum(discounts(K))[np.minimum(truth.lengths, K) - 1]
         contends = truth.values >= 0
-        gains = 1 / ideal[truth.owners()[contends]]
+        gains = 1 / ideal_dcg(truth, K)[truth.owners()[contends]]
 
         def by_item(amounts: Array) -> Array:
             totals = np.zeros(size, np.int64)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from evenhand.metrics.inputs import Lists, Users, discounts
+from evenhand.metrics.inputs import Lists, Users, discounts, ideal_dcg
 from evenhand.ragged import Array, Ragged
 
 ACCURACY = ("ndcg", "precision", "recall", "hit_rate", "map")
@@ -41,8 +41,7 @@ def ndcg(lists: Ragged, truth: Ragged, k: int) -> Array:
 def _ndcg(lists: Lists, truth: Ragged, found: Array) -> Array:
     weights = discounts(lists.k)
     gain = np.bincount(lists.owners[found], weights[lists.positions[found]], truth.size)
-    ideal = np.concatenate([[np.nan], np.cumsum(weights)])
-    return gain / ideal[np.minimum(truth.lengths, lists.k)]
+    return gain / ideal_dcg(truth, lists.k)
 
 
 def among(entries: Ragged, truth: Ragged) -> Array:

@@ -103,6 +103,11 @@ def discounts(k: int) -> Array:
     return 1 / np.log2(np.arange(k) + 2)
 
 
+def ideal_dcg(truth: Ragged, k: int) -> Array:
+    """The DCG of each user's best possible list of k items. It is NaN where `truth` is empty."""
+    return np.concatenate([[np.nan], np.cumsum(discounts(k))])[np.minimum(truth.lengths, k)]
+
+
 def _category_places(catalogue: Catalogue) -> Array:
     events = catalogue.category_events
     if "category" not in catalogue.items or not events:

@@ -74,8 +74,6 @@ class Training:
     users: int
     # The instant at which the events end, in microseconds. None for a log without times.
     now: int | None = None
-    # For how long after `now` lists are judged. None where users are not all cut at one time.
-    horizon: int | None = None
     # Whether the rules allow items that the user has seen.
     repeats: bool = False
     # Goes back through these events, newest first, in the steps of the split.

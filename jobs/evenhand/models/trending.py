@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Annotated, ClassVar, Literal
 
 from evenhand.config.models import Model
@@ -29,22 +28,22 @@ class Trending(Model):
     def fit(self, training: Training) -> Fitted:
         if self.half_life_days == "auto":
             return Fitted(PopularScorer(training.catalogue.trend))
-        (users,) = trends(training, [as_number(self.half_life_days)])
+        users = trend(training, as_number(self.half_life_days))
         return Fitted(PopularScorer(shares(users, training.catalogue.pop)))
 
 
-def trends(training: Training, half_lives: Sequence[float]) -> Array:
-    """For each half-life in days, a row with each item's users, faded since their latest visit."""
+def trend(training: Training, half_life_days: float) -> Array:
+    """Each item's users, faded since their latest visit."""
     now, items = training.now, training.catalogue.size
     if now is None:
-        return np.tile(training.catalogue.pop.astype(float), (len(half_lives), 1))
+        return training.catalogue.pop
 
     def count(block: Block) -> Totals:
         visits, times = block.ragged("visits"), block.ragged("times").values
         everything = np.ones(len(times), bool)
-        return {"users": faded_users(visits, times, everything, now, half_lives, items)}
+        return {"users": faded_users(visits, times, everything, now, [half_life_days], items)}
 
-    return sum_blocks(training.histories.select("visits", "times"), count)["users"].T / WHOLE
+    return sum_blocks(training.histories.select("visits", "times"), count)["users"][:, 0] / WHOLE
 
 
 def shares(users: Array, pop: Array) -> Array:

@@ -83,11 +83,11 @@ class Report:
         return [POPULAR] if TRENDING in self.names else [POPULAR, TRENDING]
 
     @property
-    def rivals(self) -> dict[str, float]:
-        """The nDCG of those impersonal lists that have a hit, unless the report is about them."""
+    def rival(self) -> str | None:
+        """The most accurate impersonal list that has a hit, unless the report is about it."""
         found = self.evaluation.metrics if self.evaluation else {}
-        labels = [label for label in self.impersonal if label in found and label not in self.pair]
-        return {label: ndcg for label in labels if (ndcg := found[label].get("ndcg"))}
+        labels = [x for x in self.impersonal if found.get(x, {}).get("ndcg") and x not in self.pair]
+        return max(labels, key=lambda label: found[label]["ndcg"], default=None)
 
     @property
     def pair(self) -> list[str]:

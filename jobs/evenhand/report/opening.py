@@ -59,10 +59,10 @@ def _cost(report: Report, evaluation: Evaluation) -> list[str]:
 
 def _against_rivals(report: Report, evaluation: Evaluation) -> list[str]:
     """How the lists fare against the better of those that are the same for everybody."""
-    if not (rivals := report.rivals):
+    if not (rival := report.rival):
         return []
-    best = max(rivals, key=rivals.__getitem__)
-    ratio, offer = evaluation.metrics[report.after]["ndcg"] / rivals[best], OFFERS[best]
+    found, offer = evaluation.metrics, OFFERS[rival]
+    ratio = found[report.after]["ndcg"] / found[rival]["ndcg"]
     if ratio < 1:
         return [f"Simply offering {offer} does better: these lists reach {ratio:.0%} of its nDCG."]
     return [f"The lists score {ratio:.2f} times the nDCG of simply offering {offer}."]

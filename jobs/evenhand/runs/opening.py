@@ -52,7 +52,7 @@ def _fold(spark: SparkSession, run: Run, log: NumberedLog, files: FoldFiles) -> 
     fields = files.selection.read_json()
     count = fields.pop("users")
     selection = Selection.from_json(fields, log.item_keys)
-    training = Training(histories, files.read_catalogue(), count, selection.now, selection.horizon)
+    training = Training(histories, files.read_catalogue(), count, selection.now)
     return Fold(log, selection, training, tables)
 
 

@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 
 from evenhand.config.models import AnyModel, Model
 from evenhand.models.als import Als
+from evenhand.models.auto.account import BLEND, RANKER
 from evenhand.models.base import Fitted, Training
 from evenhand.models.ease import Ease
 from evenhand.models.repeat import Repeat
@@ -21,10 +22,8 @@ SOURCES: dict[str, Model] = {
     "sequence": Sequence(),
     "sequence/last": Sequence(half_life_items=2.0),
 }
-
-
 # The account and the features use these names.
-RESERVED = ("ranker", "blend", "item", "user", "agreement")
+RESERVED = (RANKER, BLEND, "item", "user", "agreement")
 
 
 class Auto(Model):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import lightgbm
 import numpy as np
 
-from evenhand.metrics.inputs import discounts
+from evenhand.metrics.inputs import ideal_dcg
 from evenhand.models.auto.examples import Examples
 from evenhand.models.auto.forest import MAX_LEAVES, Forest
 from evenhand.models.auto.proposals import TOP, is_support
@@ -54,7 +54,7 @@ def learn(examples: Examples) -> Ranker:
     is_sure = labels | (places < ALL_MISSES)
     is_used = is_sure | ((places + keys) % ONE_MISS_IN == 0)
     # As in nDCG, a user who takes many items counts for no more than one who takes few.
-    ideal = np.cumsum(discounts(TOP))[np.minimum(examples.truth.lengths, TOP) - 1]
+    ideal = ideal_dcg(examples.truth, TOP)
     weights = np.where(is_sure, 1, ONE_MISS_IN) * (ideal.mean() / ideal)[owners]
     parts = keys % PARTS
     settings = SETTINGS | {"monotone_constraints": [int(is_support(x)) for x in examples.names]}
