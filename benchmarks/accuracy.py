@@ -1,7 +1,8 @@
 """The tables of docs/auto.md: `auto` against `als` and its other sources, on the real logs.
 
 Name logs to measure only those. With --validation it measures the window before the test window,
-which is where defaults are picked.
+which is where defaults are picked. RecTools takes part if `RECTOOLS_PYTHON` names a Python that has
+`rectools[catboost]`.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.harness import real_data
+from benchmarks.rivals import RecTools
 from evenhand.api.folding import folds_for
 from evenhand.config.recipe import Recipe
 from evenhand.folds.building import TEST, VALIDATION
@@ -24,7 +26,8 @@ from evenhand.recipes.measuring import TEST_USERS, measure
 from evenhand.recipes.resolving import resolve
 
 SOURCES = ("als", "trending", "ease", "sequence", "repeat")
-BUDGETS = {"5%": 0.05, "2%": 0.02}
+# By label: a model, and the share of its nDCG that exposure prices may cost.
+BUDGETS = {"auto, 5%": ("auto", 0.05), "auto, 2%": ("auto", 0.02), "als, 2%": ("als", 0.02)}
 WITH_HISTORY = f"{TEST_USERS} and size(history) > 0"
 
 
@@ -92,19 +95,22 @@ LOGS = {
 }
 
 
-def measure_once(log: Protocol, cut_off: int, on: str) -> tuple[pd.DataFrame, pd.Series]:
+def measure_once(
+    log: Protocol, cut_off: int, on: str, rivals: RecTools
+) -> tuple[pd.DataFrame, pd.Series]:
     """For each label, every user's part of the mean nDCG; and the coverage of their lists."""
     models = [name for name in ("auto", *SOURCES) if log.repeats or name != "repeat"]
     # The metrics have a baseline of their own that is called trending.
     plain = {name.upper(): log.recipe(name) for name in models}
     budgeted = {
-        label: log.recipe("auto", {"type": "prices", "max_ndcg_loss": loss})
-        for label, loss in BUDGETS.items()
+        label: log.recipe(model, {"type": "prices", "max_ndcg_loss": loss})
+        for label, (model, loss) in BUDGETS.items()
     }
     asked = [*plain.values(), *budgeted.values()]
     folds = folds_for(log.events(cut_off), asked, split=log.split, only={on, VALIDATION}).folds
     fold, accounts = folds[on], []
     propose(asked, fold, lambda fitted: accounts.append(fitted.account))
+    propose(budgeted.values(), folds[VALIDATION])
     resolved = {label: resolve(each, folds[VALIDATION]) for label, each in budgeted.items()}
     recipes = plain | {label: each.recipe for label, each in resolved.items()}
     found = measure(recipes, fold, where=WITH_HISTORY, keep_lists=True)
@@ -112,14 +118,16 @@ def measure_once(log: Protocol, cut_off: int, on: str) -> tuple[pd.DataFrame, pd
     ids = fold.log.users.toPandas().set_index("user")["id"]
     lists = found.lists.drop("history").toPandas()
     truth, k = Ragged.from_rows(lists["truth"]), asked[0].k
-    scores = {x: ndcg(Ragged.from_rows(lists[found.columns[x]]), truth, k) for x in recipes}
-    parts = pd.DataFrame(scores, ids[lists["user"]]).rename(columns=str.lower) / len(lists)
-    coverage = {x.lower(): found.evaluation.metrics[x]["coverage"] for x in recipes}
-    chosen = ", ".join(
-        f"{label} buys {each.budget.strength} and costs {1 - ratio(parts, label, 'auto')[0]:.1%}"
+    offered = {x.lower(): Ragged.from_rows(lists[found.columns[x]]) for x in recipes}
+    offered |= rivals.lists(fold, folds[VALIDATION], lists["user"].tolist())
+    scores = {label: ndcg(each, truth, k) for label, each in offered.items()}
+    parts = pd.DataFrame(scores, ids[lists["user"]]) / len(lists)
+    coverage = {x: len(np.unique(each.values)) / fold.catalogue.size for x, each in offered.items()}
+    chosen = "; ".join(
+        f"{label} buys {each.budget.strength} and costs {cost(parts, label)[0]:.1%}"
         for label, each in resolved.items()
     )
-    print(f"  {cut_off} days back: {len(lists)} users, {accounts[0].method}, {chosen}", flush=True)
+    print(f"  {cut_off} days back: {len(lists)} users, {accounts[0].method}; {chosen}", flush=True)
     return parts, pd.Series(coverage)
 
 
@@ -129,10 +137,18 @@ def ratio(parts: pd.DataFrame, label: str, to: str) -> np.ndarray:
     return 1 + np.array(change[:3])
 
 
-def report(name: str, on: str) -> None:
+def cost(parts: pd.DataFrame, budget: str) -> np.ndarray:
+    """The share of its model's nDCG that a budget took, and the ends of its interval."""
+    return 1 - ratio(parts, budget, BUDGETS[budget][0])[[0, 2, 1]]
+
+
+def report(name: str, on: str) -> pd.Series:
+    """Prints one log's figures, and returns those that are averaged over the logs."""
     print(name, flush=True)
     log = LOGS[name]
-    each_parts, coverages = zip(*(measure_once(log, x, on) for x in log.cut_offs), strict=True)
+    rivals = RecTools(log.split.get("days"), log.repeats)
+    measured = [measure_once(log, cut_off, on, rivals) for cut_off in log.cut_offs]
+    each_parts, coverages = zip(*measured, strict=True)
     # A user who is tested at several cut-offs is still one observation.
     parts = pd.concat(each_parts).groupby(level=0).sum() / len(log.cut_offs)
     coverage = sum(coverages)
@@ -143,11 +159,15 @@ def report(name: str, on: str) -> None:
 
     print(f"  als has nDCG {parts['als'].sum():.4f}. As multiples of its nDCG and coverage:")
     for label in parts.columns.drop("als"):
-        print(f"    {label:<10}{shown(label, 'als')}  {coverage[label] / coverage['als']:5.1f}")
+        print(f"    {label:<22}{shown(label, 'als')}  {coverage[label] / coverage['als']:5.1f}")
     print(f"  auto over its best source, {best}: {shown('auto', best)}")
+    others = parts.filter(like="RecTools").columns
+    for label in others:
+        print(f"  auto over {label}: {shown('auto', label)}")
     for label in BUDGETS:
-        change, low, high = 1 - ratio(parts, label, "auto")
-        print(f"  the budget of {label} costs {change:.1%} ({high:.1%} to {low:.1%})", flush=True)
+        print("  {} costs {:.1%} ({:.1%} to {:.1%})".format(label, *cost(parts, label)), flush=True)
+    leads = {f"auto over {label}": ratio(parts, "auto", label)[0] for label in others}
+    return pd.Series(leads | {f"{label} costs": cost(parts, label)[0] for label in BUDGETS})
 
 
 def main() -> None:
@@ -157,8 +177,9 @@ def main() -> None:
     given = parser.parse_args()
     if unknown := set(given.logs) - set(LOGS):
         parser.error(f"no such log: {', '.join(unknown)}")
-    for name in given.logs or LOGS:
-        report(name, VALIDATION if given.validation else TEST)
+    on = VALIDATION if given.validation else TEST
+    means = pd.DataFrame([report(name, on) for name in given.logs or LOGS]).mean()
+    print(f"On average over the logs\n{means.to_string(float_format='{:.3f}'.format)}")
 
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
 """Whole nightly runs on large synthetic logs: their time, their memory and each stage's share.
 
 Each is one `evenhand run` from an empty home, so it ingests the whole log, and its chain reads
-PageRank. Name cases to run only those.
+PageRank. Name cases and models to run only those.
 """
 
+import argparse
 import sys
 import tempfile
 from pathlib import Path
@@ -38,11 +39,10 @@ def write_log(folder: Path, users: int, items: int, events: int) -> None:
         pq.write_table(table.sort_by("time"), folder / f"part-{number}.parquet")
 
 
-def night(case: str) -> Measured:
+def night(log: Path, model: str) -> Measured:
     with tempfile.TemporaryDirectory() as scratch:
-        write_log(Path(scratch, "log"), *CASES[case])
-        config = {"name": case, "source": {"path": "log"}, "rerank": CHAIN}
-        return evenhand_run(Path(scratch), config)
+        config = {"name": "night", "source": {"path": str(log)}, "rerank": CHAIN}
+        return evenhand_run(Path(scratch), config | {"model": {"type": model}})
 
 
 def column(run: Measured) -> dict[str, str]:
@@ -57,13 +57,24 @@ def column(run: Measured) -> dict[str, str]:
 
 
 def main() -> None:
-    runs = {}
-    for case in sys.argv[1:] or CASES:
-        runs[case] = night(case)
-        print(f"{case}: {runs[case].seconds:,.0f} s", file=sys.stderr)
-    print(pd.DataFrame({case: column(run) for case, run in runs.items()}).to_string())
-    if {"tenth", "netflix"} <= runs.keys():
-        print(f"netflix / tenth: {runs['netflix'].seconds / runs['tenth'].seconds:.1f}")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
+    parser.add_argument("--models", nargs="+", default=["als", "auto"])
+    given, runs = parser.parse_args(), {}
+    if unknown := set(given.cases) - set(CASES):
+        parser.error(f"no such case: {', '.join(unknown)}")
+    for case in given.cases or CASES:
+        with tempfile.TemporaryDirectory() as scratch:
+            write_log(log := Path(scratch, "log"), *CASES[case])
+            for model in given.models:
+                runs[case, model] = night(log, model)
+                print(f"{case}, {model}: {runs[case, model].seconds:,.0f} s", file=sys.stderr)
+    print(pd.DataFrame({name: column(run) for name, run in runs.items()}).to_string())
+    for (case, model), run in runs.items():
+        if model != "als" and (case, "als") in runs:
+            print(f"{case}, {model} / als: {run.seconds / runs[case, 'als'].seconds:.1f}")
+        if case == "netflix" and ("tenth", model) in runs:
+            print(f"{model}, netflix / tenth: {run.seconds / runs['tenth', model].seconds:.1f}")
 
 
 if __name__ == "__main__":
