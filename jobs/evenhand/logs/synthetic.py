@@ -20,10 +20,12 @@ source:
 items:
   path: items.csv
   columns: {item: item, title: title, category: category}
-model: {type: als, factors: 16}
+split: {days: 7}
+model: {type: auto}
+rules: {fallback: trending}
 rerank:
-  - {type: eqnet, signal: pagerank, lambda: 20}
-  - {type: eqnet, signal: popcount, lambda: 20}
+  - {type: eqnet, signal: pagerank, lambda: 5}
+  - {type: eqnet, signal: popcount, lambda: 5}
   - {type: fair, p: 0.4}
 """
 
