@@ -6,6 +6,7 @@ import pytest
 from evenhand.metrics.evaluation import Change, Evaluation
 from evenhand.metrics.intervals import Interval
 from evenhand.recipes.budget import chains_to_try, choose
+from evenhand.rerank.eqnet import EqNet
 from evenhand.rerank.fair import Fair
 from evenhand.rerank.prices import Prices
 from tests.rerank.support import chain_of, reranked, world
@@ -15,10 +16,11 @@ STEPS = chain_of([{"type": "prices", "max_ndcg_loss": 0.02}, {"type": "fair"}])
 RISING = np.arange(len(LADDER) + 1) * 0.008
 
 
-def measured(losses, users=5000, error=0):
+def measured(losses, users=5000, error=0, steps=STEPS):
     """`losses` starts with that of the chain without its budgeted step."""
-    labels = list(chains_to_try(STEPS))
-    intervals = [Interval(-loss, -loss - 2 * error, -loss + 2 * error, error) for loss in losses]
+    labels = list(chains_to_try(steps))
+    pairs = np.broadcast(losses, error)
+    intervals = [Interval(-loss, -loss - 2 * own, -loss + 2 * own, own) for loss, own in pairs]
     return Evaluation(
         k=10,
         catalogue_items=100,
@@ -56,8 +58,22 @@ def test_one_lucky_or_unlucky_point_does_not_decide(rung, loss):
     assert choose(STEPS, measured(losses)).strength == pytest.approx(clean, rel=0.3)
 
 
-def test_an_uncertain_curve_buys_less():
-    assert choose(STEPS, measured(RISING, error=0.004)).strength == pytest.approx(LADDER[1])
+def test_an_uncertain_curve_buys_less_of_a_step_whose_cost_may_take_any_shape():
+    steps, losses = (EqNet(max_ndcg_loss=0.02),), np.arange(len(EqNet.ladder) + 1) * 0.008
+    assert choose(steps, measured(losses, error=0.004, steps=steps)).strength == pytest.approx(
+        EqNet.ladder[1]
+    )
+
+
+def test_noisy_nights_spend_the_budget_on_average_and_seldom_stray_far():
+    """As on real logs, a strength inherits the luck of the weaker ones, and adds its own."""
+    truth = np.array([0, *LADDER])
+    errors = 0.08 * np.sqrt(truth)
+    steps = np.random.default_rng(0).normal(size=(200, len(truth)))
+    nights = truth + np.cumsum(steps * np.sqrt(np.diff(errors**2, prepend=0)), axis=1)
+    costs = np.array([choose(STEPS, measured(night, error=errors)).strength for night in nights])
+    assert costs.mean() == pytest.approx(0.02, abs=0.003)
+    assert np.mean((costs > 0.01) & (costs < 0.035)) > 0.85
 
 
 def test_fair_gets_a_strength_that_was_measured_since_its_table_moves_in_jumps():

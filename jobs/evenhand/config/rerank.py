@@ -75,6 +75,8 @@ class Reranker(Component):
     ladder: ClassVar[tuple[float, ...]] = ()
     # If so, a strength between two on the ladder may cost as much as the stronger.
     moves_in_jumps: ClassVar[bool] = False
+    # Whether half the strength costs about half the accuracy, which steadies a budget's choice.
+    costs_in_proportion: ClassVar[bool] = False
     only_once: ClassVar[bool] = False
     # The settings that `title` tells, since they make one method of it or another.
     in_title: ClassVar[tuple[str, ...]] = ()

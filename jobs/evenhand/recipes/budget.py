@@ -96,17 +96,33 @@ def choose(chain: Chain, measured: Evaluation | None) -> Budget:
         Rung(strength=x, ndcg_change=change, smoothed_change=y, metrics=measured.metrics[label])
         for x, change, y, label in zip((None, *step.ladder), changes, smooth, labels, strict=True)
     ]
-    losses = cautious_losses(changes)[1:]
+    losses = (-smooth if step.costs_in_proportion else cautious_losses(changes))[1:]
     within = np.count_nonzero(losses <= step.max_ndcg_loss)
-    if not within:
+    if not within or -changes[0].estimate >= step.max_ndcg_loss:
         budget.outcome, budget.strength = "spent", None
     elif within == len(step.ladder):
         budget.outcome, budget.strength = "strongest", step.ladder[-1]
     else:
         rungs = slice(within - 1, within if step.moves_in_jumps else within + 1)
         strength = np.interp(step.max_ndcg_loss, losses[rungs], step.ladder[rungs])
+        if step.costs_in_proportion:
+            strength = _steady_strength(step.ladder, losses, changes, step.max_ndcg_loss)
         budget.outcome, budget.strength = "chosen", float(f"{strength:.3g}")
     return budget
+
+
+def _steady_strength(
+    ladder: Sequence[float], losses: Array, changes: Sequence[Interval], budget: float
+) -> float:
+    """The strength that costs the budget, for a step whose cost is about in proportion to it.
+
+    A small loss drowns in its noise, and a larger one stands out. So the curve is also read one,
+    two and three standard errors past the budget, and those strengths are scaled back to it.
+    """
+    without_step, errors = -changes[0].estimate, [x.standard_error for x in changes[1:]]
+    read_at = budget + np.interp(budget, losses, errors) * np.arange(4)
+    scales = (budget - without_step) / (read_at - without_step)
+    return float(np.mean(np.interp(read_at, losses, ladder) * scales))
 
 
 def cautious_losses(changes: Sequence[Interval]) -> Array:

@@ -27,7 +27,7 @@ USUAL_QUANTILE, SPARE_OCTAVES = 0.9, 3
 class Prices(Reranker):
     strength_name = "eta"
     ladder = (0.001, 0.002, 0.004, 0.007, 0.012, 0.02, 0.03, 0.045, 0.065, 0.1, 0.15, 0.25)
-    only_once = True
+    only_once = costs_in_proportion = True
 
     type: Literal["prices"] = "prices"
     eta: PositiveFloat = 0.005
