@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from catboost import CatBoostClassifier, CatBoostRanker
 from implicit.als import AlternatingLeastSquares
@@ -111,7 +112,8 @@ class Fold:
             [CandidateGenerator(x, CANDIDATES, True, True) for x in (first, *self.sources)],
             TimeRangeSplitter(f"{self.days}D", **unseen) if self.days else LastNSplitter(K),
             CatBoostReranker(trees),
-            PerUserNegativeSampler(misses, random_state=0),
+            # Given a number for a seed, it would draw the same places of every user's candidates.
+            PerUserNegativeSampler(misses, np.random.default_rng(0)),
         )
 
     def lists(self, model: Source | ModelBase) -> pd.DataFrame:
