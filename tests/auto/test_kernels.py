@@ -9,13 +9,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
+from evenhand.models.auto.account import Account, warnings_of
 from evenhand.models.auto.facts import NEVER, Habits, habit_features
 from evenhand.models.auto.fitting import choose
 from evenhand.models.auto.forest import MAX_LEAVES, Forest
 from evenhand.models.auto.model import Auto
 from evenhand.models.auto.opinions import opinions_of
-from evenhand.models.auto.scorer import below, tempered
+from evenhand.models.auto.proposals import Proposer
+from evenhand.models.auto.scorer import AutoScorer, below, tempered
 from evenhand.models.popular import PopularScorer
+from evenhand.models.repeat import RepeatScorer
 from evenhand.models.sequence import SequenceScorer
 from evenhand.ragged import Ragged
 from evenhand.spark.blocks import Block
@@ -92,6 +95,26 @@ def test_only_a_clear_lead_takes_the_lists_from_the_usual_method():
     assert choose({"ranker": usual, "ease": lucky}, "ranker") == "ranker"
     assert choose({"ranker": usual, "ease": lucky, "als": usual + 0.1}, "ranker") == "als"
     assert choose({"als": usual * 0, "blend": usual * 0}, "blend") == "blend"
+
+
+def test_a_source_that_decides_alone_keeps_its_order_and_has_the_other_items_below_it():
+    visits = Ragged.from_rows([[4, 2, 4, 0, 4, 2]])
+    history = Ragged.from_rows([[0, 2, 4]])
+    times = Ragged.from_rows([range(6)], "int64")
+    users = Block.of({"history": history, "visits": visits, "times": times})
+    shares = np.arange(300, 0, -1, dtype="f")
+    sources = {"als": PopularScorer(shares), "repeat": RepeatScorer(60, np.ones(300))}
+    proposer = Proposer(sources, {"item/popularity": shares}, np.ones((300, 2)), None, True)
+    (scores,) = AutoScorer(proposer, source="repeat").score(users, lambda _: None)
+    assert np.argsort(-scores).tolist() == [4, 2, 0, 1, 3, *range(5, 300)]
+    assert (scores > 0).all()
+
+
+def test_a_fold_that_was_measured_with_another_method_is_pointed_out():
+    ranker, blend = (Account(method=x, sentence=x) for x in ("ranker", "blend"))
+    assert warnings_of({"final": ranker, "test": ranker}) == []
+    (warning,) = warnings_of({"final": ranker, "test": ranker, "validation": blend})
+    assert "validation fold, auto's method is blend and not ranker" in warning
 
 
 def test_other_items_keep_their_order_below_every_candidate():

@@ -1,5 +1,7 @@
 """What `auto` learns from folds on Spark, and what it must not."""
 
+from itertools import islice
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,7 @@ from evenhand.config.recipe import Recipe
 from evenhand.folds.building import FINAL, TEST
 from evenhand.metrics.accuracy import among
 from evenhand.models.auto import fitting
+from evenhand.models.auto.account import warnings_of
 from evenhand.models.auto.model import Auto
 from evenhand.recipes.retrieval import Retrieval, retrieve
 from evenhand.spark.blocks import Block
@@ -73,13 +76,22 @@ def test_on_pure_noise_it_does_no_better_than_chance_and_does_not_think_so(spark
     assert believed["ranker"] < 1.3 * believed["blend"]
 
 
-@pytest.mark.parametrize(
-    ("columns", "days", "reason"),
-    [(["user", "item", "time"], 1_000, "too short"), (["user", "item"], None, "a ranker needs")],
-)
-def test_with_little_to_learn_from_it_blends_and_says_why(spark, columns, days, reason):
-    events = shop(users=40)[columns]
-    _, fitted, lists = fitted_on(spark, events, name=FINAL, days=days)
+def test_with_little_to_learn_from_it_does_something_simpler_and_says_why(spark):
+    _, fitted, lists = fitted_on(spark, shop(users=40)[["user", "item"]], name=FINAL)
     assert fitted.account.method != "ranker"
-    assert reason in fitted.account.warnings[0]
+    assert "a ranker needs" in warnings_of({FINAL: fitted.account})[0]
     assert (lists["depth"] == 10).all()
+
+
+@pytest.mark.parametrize(("days", "windows"), [(WINDOW, 2), (1_000, 1)])
+def test_windows_go_back_without_seeing_ahead_even_in_a_log_too_short_for_the_days(
+    spark, days, windows
+):
+    folded = folds_for(shop(users=40), [RECIPE], split={"days": days}, only=[FINAL], spark=spark)
+    later = folded.folds[FINAL].training
+    found = [window.training for window in islice(later.windows(), windows)]
+    assert len(found) == windows
+    for training in found:
+        (row,) = training.histories.selectExpr("max(array_max(times))").collect()
+        assert row[0] <= training.now < later.now
+        later = training

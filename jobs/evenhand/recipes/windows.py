@@ -22,7 +22,7 @@ from evenhand.ragged import Array
 from evenhand.recipes.rules import Rulebook
 from evenhand.spark.blocks import Block
 
-# A shop may close for some weeks, but after so many empty windows its log has a gap.
+# A shop may close for some weeks, but after so many empty windows in a row its log has a gap.
 MAX_EMPTY_WINDOWS = 4
 
 
@@ -47,7 +47,7 @@ class Past:
     tables_of: Callable[[str], Tables]
     _adopted: dict[str, Training] = field(default_factory=dict)
     _made: dict[str, Training | None] = field(default_factory=dict)
-    _before: dict[str, Selection] = field(default_factory=dict)
+    _before: dict[tuple[str, int | None], Selection] = field(default_factory=dict)
 
     def adopt(self, fold: Fold) -> Fold:
         """The same fold, whose training can go back through its `windows`."""
@@ -59,12 +59,22 @@ class Past:
         return replace(fold.training, repeats=fold.selection.repeats, windows=windows)
 
     def _windows(self, selection: Selection) -> Iterator[Window]:
+        by, found = inner_split(self.split, self.log.has_times), False
+        for window in self._steps(selection, by):
+            found = True
+            yield window
+        # A log that is too short for the days, or ends after a long gap, still has a newest part.
+        if by.days and not found:
+            yield from self._steps(selection, by.model_copy(update={"days": None}))
+
+    def _steps(self, selection: Selection, by: Split) -> Iterator[Window]:
         empty = 0
         while empty < MAX_EMPTY_WINDOWS:
-            selection = self._divided(selection)
+            selection = self._divided(selection, by)
             name = _name(selection)
-            if not (training := self._adopted.get(name) or self._fold(name, selection)):
-                empty += 1
+            training = self._adopted.get(name) or self._fold(name, selection)
+            empty = 0 if training else empty + 1
+            if not training:
                 continue
             try:
                 yield Window(training, partial(_exclude, Rulebook(self.rules, training.catalogue)))
@@ -73,11 +83,11 @@ class Past:
                 if name not in self._adopted:
                     training.release()
 
-    def _divided(self, selection: Selection) -> Selection:
-        if (name := _name(selection)) not in self._before:
-            by, days = inner_split(self.split, self.log.has_times), self.prepare.window_days
-            self._before[name] = split(self.log.timelines, selection, by, self.zone, days)
-        return self._before[name]
+    def _divided(self, selection: Selection, by: Split) -> Selection:
+        if (key := (_name(selection), by.days)) not in self._before:
+            days = self.prepare.window_days
+            self._before[key] = split(self.log.timelines, selection, by, self.zone, days)
+        return self._before[key]
 
     def _fold(self, name: str, selection: Selection) -> Training | None:
         if name not in self._made:

@@ -7,6 +7,7 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from evenhand.folds.fold import Fold
+from evenhand.models.auto.account import Account, warnings_of
 from evenhand.models.base import Fitted
 from evenhand.models.rating_error import rating_error
 from evenhand.recipes.candidates import propose
@@ -19,13 +20,13 @@ from evenhand.storage import Location
 
 def train(spark: SparkSession, run: Run) -> Trained:
     note = Trained(seconds={"score": 0.0})
+    accounts: dict[str, Account] = {}
 
     def keep_from(files: FoldFiles, fold: Fold, fitted: Fitted) -> None:
         if files == run.final:
             _write_factors(fitted, files.factors)
-        if files == run.final and fitted.account:
-            note.auto = fitted.account
-            note.warnings += fitted.account.warnings
+        if fitted.account:
+            accounts[files.name] = fitted.account
         if files == run.test and (errors := rating_error(fitted, fold.training)):
             note.metrics["base"] = errors
 
@@ -34,6 +35,8 @@ def train(spark: SparkSession, run: Run) -> Trained:
     for files, fold in zip(folds, open_folds(spark, run, folds), strict=True):
         files.candidates.delete()
         note.seconds["score"] += propose([run.pipeline], fold, partial(keep_from, files, fold))
+    note.auto = accounts.get(run.final.name)
+    note.warnings += warnings_of(accounts)
     return note
 
 

@@ -1,5 +1,7 @@
 """What `auto` did on one fold, and why: for the report, the manifest and MLflow."""
 
+from collections.abc import Mapping
+
 from pydantic import BaseModel
 
 RANKER, BLEND = "ranker", "blend"
@@ -18,6 +20,16 @@ class Account(BaseModel):
     # Each group of features' share of the ranker's gain.
     reliance: dict[str, float] = {}
 
-    @property
-    def warnings(self) -> list[str]:
-        return [] if self.method == RANKER else [self.sentence]
+
+def warnings_of(accounts: Mapping[str, Account]) -> list[str]:
+    """What to say of `auto`, given its account on each fold. The first makes the lists."""
+    if not accounts:
+        return []
+    main = next(iter(accounts.values()))
+    warnings = [] if main.method == RANKER else [main.sentence]
+    return warnings + [
+        f"On the {fold} fold, auto's method is {other.method} and not {main.method}, so what was "
+        "measured there may not hold for these lists."
+        for fold, other in accounts.items()
+        if other.method != main.method
+    ]

@@ -14,6 +14,7 @@ from evenhand.models.base import Window, with_states
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block, in_one_task
 
+RETURNING = "size(history) > 0 and size(truth) > 0"
 MAX_USERS = 2_500
 SLICE_SCORES, MIN_SLICE_USERS = 1_000_000, 16
 
@@ -62,15 +63,13 @@ class Examples:
         return ndcg(self.items.with_values(self.items.values[order]), self.truth, TOP)
 
 
-def examples_of(window: Window, proposer: Proposer, states: Sequence[DataFrame]) -> Examples | None:
-    """The examples of one window, from sources fitted before it. None if no user returns in it.
+def examples_of(window: Window, proposer: Proposer, states: Sequence[DataFrame]) -> Examples:
+    """The examples of one window, from sources fitted before it. Some user must return in it.
 
     One task makes them all, in slices that no partitioning changes: trees would blow up the last
     bit of a score into another ranker.
     """
-    users = window.training.histories.where("size(history) > 0 and size(truth) > 0")
-    if users.isEmpty():
-        return None
+    users = window.training.histories.where(RETURNING)
     sample = with_states(users.orderBy("key", "user").limit(MAX_USERS), states)
     slice_users = max(MIN_SLICE_USERS, SLICE_SCORES // window.training.catalogue.size)
     exclusions = window.exclusions

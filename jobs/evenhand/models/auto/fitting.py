@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from itertools import islice
 
@@ -10,7 +9,7 @@ import numpy as np
 from pyspark.sql import DataFrame
 
 from evenhand.models.auto.account import BLEND, RANKER, Account
-from evenhand.models.auto.examples import Examples, examples_of
+from evenhand.models.auto.examples import RETURNING, Examples, examples_of
 from evenhand.models.auto.facts import item_features
 from evenhand.models.auto.model import Auto
 from evenhand.models.auto.proposals import VOTES, Proposer, group_of, unit_rows
@@ -33,8 +32,8 @@ def fit(model: Auto, training: Training) -> Fitted:
     proposer, states = fitted_sources(model, training)
     if not windows:
         sentence = (
-            "auto blends its sources equally: the log is too short for any user to have events on "
-            "both sides of an earlier split, so there is nothing for a ranker to learn from."
+            "auto blends its sources equally: no user has events on both sides of an earlier "
+            "split, so there is nothing for a ranker to learn from."
         )
         account = Account(method=BLEND, sentence=sentence)
         return Fitted(AutoScorer(proposer), states, account=account)
@@ -42,13 +41,13 @@ def fit(model: Auto, training: Training) -> Fitted:
     examples = Examples.pooled(windows)
     by_user = {name: x for name, x in examples.ndcg.items() if name == group_of(name)}
     by_user[BLEND] = examples.ndcg_by(examples.features[examples.names.index(VOTES)])
-    scorer, usual, reliance = AutoScorer(proposer), BLEND, {}
+    forest, usual, reliance = None, BLEND, {}
     if examples.users_with_hits >= MIN_USERS:
         from evenhand.models.auto.ranker import learn
 
         ranker = learn(examples)
         by_user[RANKER] = examples.ndcg_by(ranker.unseen_scores)
-        scorer, usual = AutoScorer(proposer, ranker.forest), RANKER
+        forest, usual = ranker.forest, RANKER
         reliance = _shares_by_group(examples.names, ranker.gains)
     chosen = choose(by_user, usual)
     account = Account(
@@ -59,15 +58,17 @@ def fit(model: Auto, training: Training) -> Fitted:
         ndcg={name: float(each.mean()) for name, each in by_user.items()},
         reliance=reliance if chosen == RANKER else {},
     )
-    if chosen in proposer.sources:
-        return replace(training.fit(model.sources(training.repeats)[chosen]), account=account)
-    return Fitted(scorer if chosen == usual else AutoScorer(proposer), states, account=account)
+    alone = chosen if chosen in proposer.sources else None
+    scorer = AutoScorer(proposer, forest if chosen == RANKER else None, alone)
+    return Fitted(scorer, states, account=account)
 
 
 def labelled_windows(model: Auto, training: Training) -> list[Examples]:
     """The examples of the newest windows of the training events, until there are enough."""
 
     def examples(window: Window) -> Examples | None:
+        if window.training.histories.where(RETURNING).isEmpty():
+            return None
         return examples_of(window, *fitted_sources(model, window.training))
 
     found: list[Examples] = []

@@ -1,4 +1,4 @@
-"""Scores users on the executors: the sources propose, and the ranker or the votes decide."""
+"""Scores users on the executors: the sources propose, and one method orders them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,12 +12,16 @@ from evenhand.models.auto.proposals import VOTES, Proposals, Proposer, mean_of_t
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block
 
+# What the votes add where one source decides. They order what it has no opinion of.
+TIE_BREAK = 1e-6
+
 
 @dataclass(frozen=True)
 class AutoScorer:
     proposer: Proposer
-    # Without one, the sources' votes decide.
+    # The ranker's, or the name of a source that decides alone. With neither, the votes decide.
     forest: Forest | None = None
+    source: str | None = None
 
     def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
         found = self.proposer(users.without_truth(), exclude)
@@ -27,6 +31,9 @@ class AutoScorer:
         return scores
 
     def _of_candidates(self, found: Proposals) -> Array:
+        if self.source:
+            own = np.maximum(found.features[f"{self.source}/relative"], 0)
+            return own + TIE_BREAK * found.features[VOTES]
         if self.forest is None:
             return found.features[VOTES]
         return tempered(found.items.with_values(expit(self.forest.score(found.matrix()))))
