@@ -1,16 +1,25 @@
 """The parts of `auto` that need no Spark."""
 
+from types import SimpleNamespace
+
 import lightgbm
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 
+from evenhand.models.auto.account import Account, warnings_of
 from evenhand.models.auto.facts import NEVER, Habits, habit_features
 from evenhand.models.auto.fitting import choose
 from evenhand.models.auto.forest import MAX_LEAVES, Forest
 from evenhand.models.auto.model import Auto
-from evenhand.models.auto.scorer import below, tempered
+from evenhand.models.auto.opinions import opinions_of
+from evenhand.models.auto.proposals import Proposer
+from evenhand.models.auto.scorer import AutoScorer, below, tempered
+from evenhand.models.popular import PopularScorer
+from evenhand.models.repeat import RepeatScorer
+from evenhand.models.sequence import SequenceScorer
 from evenhand.ragged import Ragged
 from evenhand.spark.blocks import Block
 from evenhand.tables import DAY_MICROS
@@ -60,6 +69,25 @@ def test_habits_match_a_count_by_hand(timelines):
             assert own == pytest.approx(expected)
 
 
+@given(st.integers(0, 10**6))
+def test_a_source_is_read_alike_whether_its_scores_are_sparse_or_not(seed):
+    random, items = np.random.default_rng(seed), 12
+    histories = [np.flatnonzero(random.random(items) < share) for share in (0.2, 0, 0.6)]
+    visits = Ragged.from_rows(histories)
+    users = Block.of({"history": visits, "visits": visits, "times": visits})
+    table = sparse.csr_array(random.integers(-1, 2, (items, items)).astype("f"))
+    narrow, forbidden = SequenceScorer(table, items=items), random.random((3, items)) < 0.3
+    sources = {
+        "als": PopularScorer(np.ones(items, "f")),
+        "sparse": narrow,
+        "dense": SimpleNamespace(score=narrow.score),
+    }
+    found, _ = opinions_of(sources, users, lambda scores: np.putmask(scores, forbidden, -np.inf))
+    wanted = Ragged.from_rows(random.permutation(items)[:count] for count in (7, 2, 9))
+    assert found["sparse"].best(4).tolist() == found["dense"].best(4).tolist()
+    assert found["sparse"].of(wanted).tolist() == found["dense"].of(wanted).tolist()
+
+
 def test_only_a_clear_lead_takes_the_lists_from_the_usual_method():
     usual = np.tile([0.0, 0.5], 200)
     lucky = usual[::-1] + np.eye(1, 400)[0]
@@ -67,6 +95,26 @@ def test_only_a_clear_lead_takes_the_lists_from_the_usual_method():
     assert choose({"ranker": usual, "ease": lucky}, "ranker") == "ranker"
     assert choose({"ranker": usual, "ease": lucky, "als": usual + 0.1}, "ranker") == "als"
     assert choose({"als": usual * 0, "blend": usual * 0}, "blend") == "blend"
+
+
+def test_a_source_that_decides_alone_keeps_its_order_and_has_the_other_items_below_it():
+    visits = Ragged.from_rows([[4, 2, 4, 0, 4, 2]])
+    history = Ragged.from_rows([[0, 2, 4]])
+    times = Ragged.from_rows([range(6)], "int64")
+    users = Block.of({"history": history, "visits": visits, "times": times})
+    shares = np.arange(300, 0, -1, dtype="f")
+    sources = {"als": PopularScorer(shares), "repeat": RepeatScorer(60, np.ones(300))}
+    proposer = Proposer(sources, {"item/popularity": shares}, np.ones((300, 2)), None, True)
+    (scores,) = AutoScorer(proposer, source="repeat").score(users, lambda _: None)
+    assert np.argsort(-scores).tolist() == [4, 2, 0, 1, 3, *range(5, 300)]
+    assert (scores > 0).all()
+
+
+def test_a_fold_that_was_measured_with_another_method_is_pointed_out():
+    ranker, blend = (Account(method=x, sentence=x) for x in ("ranker", "blend"))
+    assert warnings_of({"final": ranker, "test": ranker}) == []
+    (warning,) = warnings_of({"final": ranker, "test": ranker, "validation": blend})
+    assert "validation fold, auto's method is blend and not ranker" in warning
 
 
 def test_other_items_keep_their_order_below_every_candidate():

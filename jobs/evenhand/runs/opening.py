@@ -61,7 +61,7 @@ def _fold(spark: SparkSession, run: Run, log: NumberedLog, files: FoldFiles) -> 
     fields = files.selection.read_json()
     count, usual_value = fields.pop("users"), fields.pop("usual_value")
     selection = Selection.from_json(fields, log.item_keys)
-    training = Training(histories, files.read_catalogue(), count, selection.now, selection.horizon)
+    training = Training(histories, files.read_catalogue(), count, selection.now)
     return Fold(log, selection, training, tables, usual_value)
 
 
