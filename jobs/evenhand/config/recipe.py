@@ -46,10 +46,13 @@ class Recipe(Settings):
         kept = {name: rule for name, rule in self.rules if name not in ARRANGING}
         return self.but(rules=Rules(**kept))
 
+    def whole_models(self) -> list[Model]:
+        """Its own model, and those that its steps need."""
+        return [self.model, *(model for step in self.rerank for model in step.needs().models)]
+
     def models(self) -> list[Model]:
         """Every model that must be fitted for it, the parts of other models too."""
-        of_steps = [model for step in self.rerank for model in step.needs().models]
-        return [part for model in (self.model, *of_steps) for part in model.parts()]
+        return [part for model in self.whole_models() for part in model.parts()]
 
     def inputs(self) -> set[Reading]:
         """What its models read of the events."""

@@ -1,6 +1,6 @@
 """A fold: one choice of training events and held-out events, ready for any recipe."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -39,8 +39,8 @@ class Fold:
     tables: Tables
     # What an event without a value counts as.
     usual_value: float = 1.0
-    # Where a row can be tested many times, this gives a `user` and a `truth` for each test.
-    cases: Callable[[], DataFrame] | None = None
+    # Where a row can be tested many times, this has a `user` and a `truth` for each test.
+    cases: DataFrame | None = None
 
     @property
     def catalogue(self) -> Catalogue:

@@ -46,10 +46,14 @@ class NumberedLog:
         So do the items of `guests`, which are rows of the same form as the events.
         """
         ids = events
-        for others in (guests, further_ids):
-            ids = ids if others is None else ids.unionByName(others, allowMissingColumns=True)
-        items = number_items(ids, with_titles).to_pandas()
+        if further_ids is not None:
+            ids = events.unionByName(further_ids, allowMissingColumns=True)
         users = tables.keep("users", number_users(ids))
+        if guests is not None:
+            # They are read twice, and lie in a small file for each file of the log.
+            guests = guests.localCheckpoint(eager=False)
+            ids = ids.unionByName(guests)
+        items = number_items(ids, with_titles).to_pandas()
         numbers = item_numbers(events, items["id"])
         with_dislikes = bool(items["has_dislikes"].any())
         numbered = numbered_events(

@@ -1,6 +1,6 @@
 """A fold as a shelf sees it. Its rows may stand for items, or for a column's values."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
@@ -27,28 +27,23 @@ def with_repeats(fold: Fold, repeats: bool, inputs: Collection[Reading]) -> Fold
     return replace(fold, selection=selection, training=replace(fold.training, histories=rows))
 
 
-def for_items(fold: Fold) -> Fold:
-    """A row for each item. A held-out basket tests one of its items, with the rest as the truth."""
-
-    def cases() -> DataFrame:
+def for_items(fold: Fold, held_out: DataFrame | None) -> Fold:
+    """A row for each item. A `held_out` basket tests one of its items, with the rest as truth."""
+    cases = None
+    if held_out is not None:
         # One item by lot, so that each basket counts once, and tests are independent of each other.
         drawn = F.expr("items[int(lot * size(items)) % size(items)]")
-        held_out = baskets(fold, held_out=True).where("size(items) > 1").withColumn("user", drawn)
-        return held_out.selectExpr("user", "array_remove(items, user) as truth")
-
+        anchored = held_out.where("size(items) > 1").withColumn("user", drawn)
+        cases = anchored.selectExpr("user", "array_remove(items, user) as truth")
     catalogue = fold.catalogue.widened
     return _with_rows(fold, catalogue, catalogue.size, "array(int(id))", cases)
 
 
-def for_values(fold: Fold, column: str) -> Fold:
-    """A row for each value of the column. A held-out basket's items of that value are the truth."""
-    rows, values = column_values(fold.catalogue, column)
-
-    def cases() -> DataFrame:
-        return map_blocks(
-            baskets(fold, held_out=True), partial(by_value, rows), "user int, truth array<int>"
-        )
-
+def for_values(fold: Fold, column: str, held_out: DataFrame | None) -> Fold:
+    """A row for each value of the column. A `held_out` basket's items of a value are its truth."""
+    (rows, values), cases = column_values(fold.catalogue, column), None
+    if held_out is not None:
+        cases = map_blocks(held_out, partial(by_value, rows), "user int, truth array<int>")
     catalogue = fold.catalogue.widened
     catalogue = replace(catalogue, items=catalogue.items.assign(**{SHELF_ROW: rows}))
     return _with_rows(fold, catalogue, len(values), "cast(array() as array<int>)", cases)
@@ -72,7 +67,7 @@ def by_value(rows: Array, block: Block) -> Columns:
 
 
 def _with_rows(
-    fold: Fold, catalogue: Catalogue, count: int, history: str, cases: Callable[[], DataFrame]
+    fold: Fold, catalogue: Catalogue, count: int, history: str, cases: DataFrame | None
 ) -> Fold:
     """`history` is the SQL that gives the history of row `id`."""
     spark = fold.log.timelines.sparkSession

@@ -12,6 +12,7 @@ from numba import njit
 from scipy import sparse
 
 from evenhand.models.als import AlsScorer
+from evenhand.models.auto.opinions import SparseOpinions
 from evenhand.models.auto.scorer import AutoScorer
 from evenhand.models.base import Scorer, interaction_matrix
 from evenhand.models.ease import EaseScorer
@@ -40,6 +41,8 @@ def explain(scorer: Scorer, users: Block, items: Ragged) -> Reasons:
     """The reasons for each user's `items`. There are none where no term is above 0."""
     found = Reasons(np.full(len(items.values), NO_REASON, np.int32), np.zeros(len(items.values)))
     match scorer:
+        case AutoScorer(source=str(alone)):
+            return explain(scorer.proposer.sources[alone], users, items)
         case AutoScorer():
             # A variant such as `ease/month` shares the table of its source.
             sources = [(1.0, x) for name, x in scorer.proposer.sources.items() if "/" not in name]
@@ -60,9 +63,7 @@ def explain(scorer: Scorer, users: Block, items: Ragged) -> Reasons:
             visits = interaction_matrix(users, scorer.input, scorer.neighbours.shape[0])
             _by_sparse_table(_parts(visits), _parts(scorer.neighbours), items, found)
         case RepeatScorer():
-            scores = np.maximum(
-                scorer.score(users, lambda _: None)[items.owners(), items.values], 0
-            )
+            scores = np.maximum(SparseOpinions(scorer.opinions(users)).of(items), 0)
             return Reasons(np.where(scores > 0, items.values, NO_REASON), scores)
     return found
 

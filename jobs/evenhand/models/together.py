@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,12 +9,13 @@ from pydantic import Field
 
 from evenhand.config.models import Model
 from evenhand.config.shelves import ONLY_FOR_ITEMS
-from evenhand.deferred import njit, np, sparse
+from evenhand.deferred import np, sparse
 from evenhand.errors import InputError
 from evenhand.models.base import Fitted, Training, interaction_matrix
 from evenhand.models.shelf_training import ShelfTraining
 from evenhand.models.solvers.recency import HalfLife, as_number
-from evenhand.models.solvers.topk import kth_highest
+from evenhand.models.solvers.sparse_scorer import SparseScorer
+from evenhand.models.solvers.topk import top_k_sparse
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block, in_one_task
 from evenhand.tables import DAY_MICROS
@@ -56,16 +56,12 @@ class Together(Model):
 
 
 @dataclass(frozen=True)
-class TogetherScorer:
+class TogetherScorer(SparseScorer):
     # Row i holds the partners of item i.
     partners: sparse.csr_array
 
-    def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
-        own = interaction_matrix(users, "binary", self.partners.shape[0])
-        found = (own @ self.partners).tocoo()
-        scores = np.full(found.shape, -np.inf, np.float32)
-        scores[found.row, found.col] = found.data
-        return scores
+    def opinions(self, users: Block) -> sparse.csr_array:
+        return interaction_matrix(users, "binary", self.partners.shape[0]) @ self.partners
 
 
 def partners(baskets: Ragged, recency: Array, items: int, neighbours: int) -> sparse.csr_array:
@@ -73,6 +69,8 @@ def partners(baskets: Ragged, recency: Array, items: int, neighbours: int) -> sp
 
     A tie goes to the smaller item.
     """
+    from evenhand.models.auto.opinions import SparseOpinions
+
     weights = np.repeat(recency * baskets.lengths**SIZE_POWER, baskets.lengths)
     totals = np.bincount(baskets.values, weights, items)
 
@@ -83,29 +81,12 @@ def partners(baskets: Ragged, recency: Array, items: int, neighbours: int) -> sp
     contents = matrix(totals[baskets.values] ** -PARTNER_POWER)
     step, slices = max(1, SLICE_PAIRS // items), []
     for first in range(0, items, step):
-        # Going through CSC leaves each row's items ascending, without sorting them.
-        shared = (holders[first : first + step] @ contents).tocsc().tocsr()
         # In 32 bits, sums that differ only in the order of their terms tie.
-        shared = shared.astype(np.float32)
-        _keep_strongest(shared.indptr, shared.indices, shared.data, first, neighbours)
-        shared.eliminate_zeros()
-        slices.append(shared)
+        shared = (holders[first : first + step] @ contents).astype(np.float32)
+        rows = Ragged(shared.indptr, shared.indices)
+        shared.data[rows.values == first + rows.owners()] = -np.inf
+        kept = top_k_sparse(shared, neighbours)
+        strengths = SparseOpinions(shared).of(kept)
+        strengths /= strengths[kept.offsets[kept.owners()]]
+        slices.append(sparse.csr_array((strengths, kept.values, kept.offsets), shared.shape))
     return sparse.vstack(slices, "csr")
-
-
-@njit(cache=True)
-def _keep_strongest(starts: Array, others: Array, strengths: Array, first: int, most: int) -> None:
-    """Scales each row's `most` strongest, and sets the rest and the item's own to 0, in place."""
-    for row in range(len(starts) - 1):
-        own, ids = strengths[starts[row] : starts[row + 1]], others[starts[row] : starts[row + 1]]
-        best, room = 0.0, most
-        for at in range(len(own)):
-            own[at] *= ids[at] != first + row
-            best = max(best, own[at])
-        floor = kth_highest(own, most)
-        for strength in own:
-            room -= strength > floor
-        for at in range(len(own)):
-            is_kept = own[at] > floor or (own[at] == floor and room > 0)
-            room -= own[at] == floor
-            own[at] = own[at] / best if is_kept and best else 0

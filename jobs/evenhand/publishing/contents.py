@@ -3,11 +3,10 @@
 from pyspark.sql import SparkSession
 
 from evenhand import tables
-from evenhand.catalogue import Catalogue
 from evenhand.config.shelves import USER
 from evenhand.runs.log_items import item_titles, log_item_ids, read_timelines
 from evenhand.runs.run import Run
-from evenhand.runs.shelves import row_keys
+from evenhand.runs.shelves import row_keys, side_by_side
 from evenhand.spark.files import read_frame
 from evenhand.store.files import VersionFiles
 from evenhand.store.writing import (
@@ -20,37 +19,29 @@ from evenhand.store.writing import (
 
 
 def write_contents(spark: SparkSession, run: Run, files: VersionFiles) -> None:
-    catalogue = run.final.read_catalogue()
-    write_lists(
-        files,
-        read_frame(spark, run.final.lists, schema=_user_lists(run)),
-        read_frame(spark, run.users, schema=tables.USERS),
-        read_timelines(spark, run),
-        catalogue,
-    )
-    files.visitors.write_table(visitors_list(catalogue, run.recipe))
-    _write_shelves(spark, run, files, catalogue)
+    catalogue, recipes = run.final.read_catalogue(), run.recipes
+    users = read_frame(spark, run.users, schema=tables.USERS)
+
+    def write(name: str) -> None:
+        shelf, target = run.pipeline.shelves.get(name), files.shelf(name)
+        source = run.final.shelf(name).lists if shelf else run.final.lists
+        if shelf and shelf.for_ != USER:
+            lists, keys = read_frame(spark, source, schema=tables.LISTS), row_keys(shelf, catalogue)
+            write_keyed_shelf(target, lists, shelf.key_column, keys, catalogue)
+            return
+        lists = read_frame(spark, source, schema=_user_lists(run))
+        if shelf:
+            write_user_shelf(target, lists, users, catalogue)
+        else:
+            write_lists(files, lists, users, read_timelines(spark, run), catalogue)
+        target.visitors.write_table(visitors_list(catalogue, recipes[name]))
+
+    side_by_side(write, recipes)
     files.items.write_table(item_table(log_item_ids(run), catalogue, item_titles(run)))
     copies = {run.final.factors: files.factors, run.exposure: files.exposure}
     for source, target in (copies | {run.artifacts: files.artifacts}).items():
         if source.exists():
             source.copy_to(target)
-
-
-def _write_shelves(
-    spark: SparkSession, run: Run, files: VersionFiles, catalogue: Catalogue
-) -> None:
-    for name, recipe in run.shelves.items():
-        shelf, target = run.pipeline.shelves[name], files.shelf(name)
-        schema = _user_lists(run) if shelf.for_ == USER else tables.LISTS
-        lists = read_frame(spark, run.final.shelf(name).lists, schema=schema)
-        if shelf.for_ == USER:
-            users = read_frame(spark, run.users, schema=tables.USERS)
-            write_user_shelf(target, lists, users, catalogue)
-            target.visitors.write_table(visitors_list(catalogue, recipe))
-        else:
-            keys = row_keys(shelf, catalogue)
-            write_keyed_shelf(target, lists, shelf.key_column, keys, catalogue)
 
 
 def _user_lists(run: Run) -> str:

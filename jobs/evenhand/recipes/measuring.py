@@ -66,9 +66,9 @@ def measure(
     # In Spark the labels go by number, since a label may hold any character.
     numbers = {label: str(number) for number, label in enumerate(recipes)}
     numbered = {numbers[label]: each for label, each in recipes.items()}
-    lists = _side_by_side(numbered, fold, "true" if fold.cases else where, impersonal)
-    if fold.cases:
-        lists = fold.cases().join(lists.drop("truth"), "user", "inner")
+    lists = _side_by_side(numbered, fold, where if fold.cases is None else "true", impersonal)
+    if fold.cases is not None:
+        lists = fold.cases.join(lists.drop("truth"), "user", "inner")
     if keep_lists:
         lists = fold.tables.keep("lists", lists)
 

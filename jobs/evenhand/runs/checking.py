@@ -20,7 +20,7 @@ def check_lists(spark: SparkSession, run: Run) -> dict[str, Totals]:
     """What `ListCheck` counts in each shelf's lists, by name, and in the main ones under `MAIN`."""
     catalogue, log_ids = run.final.read_catalogue(), log_item_ids(run)
     seen = read_timelines(spark, run).select("user", F.col("items").alias("seen"))
-    recipes, checks, frames = {MAIN: run.recipe, **run.shelves}, [], []
+    recipes, checks, frames = run.recipes, [], []
     for number, (name, recipe) in enumerate(recipes.items()):
         files = run.final if name == MAIN else run.final.shelf(name)
         for_ = USER if name == MAIN else run.pipeline.shelves[name].for_

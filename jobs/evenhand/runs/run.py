@@ -12,6 +12,7 @@ from evenhand.results import Note
 from evenhand.runs.fold_files import FoldFiles
 from evenhand.runs.results import KINDS, Ingested, Summary
 from evenhand.storage import Location
+from evenhand.store.files import MAIN
 
 
 def new_run_id() -> str:
@@ -84,6 +85,11 @@ class Run:
         """The recipe of each shelf, by name, with the rules that are in force."""
         shelves = self.pipeline.shelves.items()
         return {name: shelf.recipe(self.pipeline).on(self.date) for name, shelf in shelves}
+
+    @property
+    def recipes(self) -> dict[str, Recipe]:
+        """The main recipe, under `MAIN`, and then the shelves'."""
+        return {MAIN: self.recipe, **self.shelves}
 
     @property
     def end(self) -> dt.datetime:

@@ -10,10 +10,11 @@ from evenhand.metrics.evaluation import FINAL, POPULAR, SKYLINE, TRENDING, Evalu
 from evenhand.recipes.measuring import measure, step_by_step
 from evenhand.results import Figures, Metrics, Note
 from evenhand.runs.live_score import score_live
-from evenhand.runs.opening import open_fold, open_log
+from evenhand.runs.opening import open_log
 from evenhand.runs.results import Chained, Evaluated
 from evenhand.runs.run import Run
-from evenhand.runs.shelves import about_shelf, open_shelves
+from evenhand.runs.shelves import about_shelf, open_all, side_by_side
+from evenhand.store.files import MAIN
 from evenhand.store.versions import Store
 
 EVALUATION_FILE = "evaluation.json"
@@ -38,17 +39,21 @@ def evaluate(spark: SparkSession, run: Run) -> Evaluated:
 def _measure_test_fold(spark: SparkSession, run: Run) -> Note:
     if not run.test.exists():
         return Note()
-    fold, chained = open_fold(spark, run, run.test), run.summary().get(Chained)
-    evaluation, metrics = _step_by_step(run.recipe.but(rerank=chained.chain), fold)
+    folds, recipes, chained = (
+        open_all(spark, run, run.test),
+        run.recipes,
+        run.summary().get(Chained),
+    )
+    chains = {MAIN: chained.chain, **chained.shelf_chains}
+    found = side_by_side(lambda x: _step_by_step(recipes[x].but(rerank=chains[x]), folds[x]), folds)
+    evaluation, metrics = found.pop(MAIN)
     (run.artifacts / EVALUATION_FILE).write_bytes(evaluation.model_dump_json().encode())
     note = Note(counts=evaluation.counts, metrics=metrics)
     if not metrics:
         note.warnings.append(
             "The split leaves no user with a new item to find, so there are no metrics."
         )
-    for name, own in open_shelves(spark, run, run.test, fold).items():
-        recipe = run.shelves[name].but(rerank=chained.shelf_chains[name])
-        evaluation, metrics = _step_by_step(recipe, own)
+    for name, (evaluation, metrics) in found.items():
         note.shelves[name] = Figures(counts={"test_cases": evaluation.users}, metrics=metrics)
         if not metrics:
             note.warnings += about_shelf(name, ["No held-out event can test it."])

@@ -4,19 +4,24 @@ from pyspark.sql import SparkSession
 
 from evenhand.metrics.evaluation import POPULAR
 from evenhand.recipes.measuring import step_by_step
-from evenhand.recipes.resolving import resolve, serve
+from evenhand.recipes.resolving import Resolved, Served, resolve, serve
 from evenhand.results import Figures
-from evenhand.runs.opening import open_fold
 from evenhand.runs.results import Chained
 from evenhand.runs.run import Run
-from evenhand.runs.shelves import about_shelf, open_shelves
+from evenhand.runs.shelves import about_shelf, open_all, side_by_side
+from evenhand.store.files import MAIN
 
 
 def rerank(spark: SparkSession, run: Run) -> Chained:
-    validation = open_fold(spark, run, run.validation) if run.validation.exists() else None
-    final = open_fold(spark, run, run.final)
-    resolved = resolve(run.recipe, validation)
-    served = serve(resolved.recipe, final)
+    validation = open_all(spark, run, run.validation) if run.validation.exists() else {}
+    final, recipes = open_all(spark, run, run.final), run.recipes
+
+    def listed(name: str) -> tuple[Resolved, Served]:
+        resolved = resolve(recipes[name], validation.get(name))
+        return resolved, serve(resolved.recipe, final[name])
+
+    found = side_by_side(listed, recipes)
+    resolved, served = found.pop(MAIN)
     result = Chained(
         labels=[POPULAR, *step_by_step(resolved.recipe)],
         chain=resolved.recipe.rerank,
@@ -25,11 +30,7 @@ def rerank(spark: SparkSession, run: Run) -> Chained:
     )
     if resolved.budget:
         result.budget = resolved.budget
-
-    validations = open_shelves(spark, run, run.validation, validation) if validation else {}
-    for name, fold in open_shelves(spark, run, run.final, final).items():
-        resolved = resolve(run.shelves[name], validations.get(name))
-        served = serve(resolved.recipe, fold)
+    for name, (resolved, served) in found.items():
         result.shelf_chains = result.shelf_chains | {name: resolved.recipe.rerank}
         result.shelves[name] = Figures(counts=served.counts)
         result.warnings += about_shelf(name, resolved.warnings + served.warnings)

@@ -1,12 +1,13 @@
 """Fits the main model and the shelves' on each fold, and writes their candidates."""
 
+import time
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
-from evenhand.config.shelves import USER
+from evenhand.config.shelves import TOGETHER, USER
 from evenhand.folds.fold import Fold
 from evenhand.models.auto.account import Account, warnings_of
 from evenhand.models.base import Fitted
@@ -16,7 +17,8 @@ from evenhand.runs.fold_files import FoldFiles
 from evenhand.runs.opening import open_folds
 from evenhand.runs.results import Trained
 from evenhand.runs.run import Run
-from evenhand.runs.shelves import open_shelves
+from evenhand.runs.shelves import open_shelves, side_by_side
+from evenhand.spark.errors import task_errors
 from evenhand.storage import Location
 
 
@@ -36,20 +38,36 @@ def train(spark: SparkSession, run: Run) -> Trained:
     folds = run.folds()[::-1]
     for files, fold in zip(folds, open_folds(spark, run, folds), strict=True):
         files.candidates.delete()
-        waiting, on_fitted = run.shelves, partial(keep_from, files, fold)
+        shelves, on_fitted = run.shelves.values(), partial(keep_from, files, fold)
         reasons = run.pipeline.reasons and files == run.final
-        note.seconds["score"] += propose([run.recipe], fold, on_fitted, waiting.values(), reasons)
-        for name, own in open_shelves(spark, run, files, fold).items():
-            files.shelf(name).folder.delete()
-            recipe = waiting.pop(name)
-            if files != run.validation or recipe.tunes():
-                explains = reasons and run.pipeline.shelves[name].for_ == USER
-                seconds = propose([recipe], own, later=waiting.values(), reasons=explains)
-                note.seconds["score"] += seconds
+        note.seconds["score"] += propose([run.recipe], fold, on_fitted, shelves, reasons)
+        note.seconds["score"] += _propose_shelves(spark, run, files, fold, reasons)
         fold.training.release()
     note.auto = accounts.get(run.final.name)
     note.warnings += warnings_of(accounts)
     return note
+
+
+def _propose_shelves(
+    spark: SparkSession, run: Run, files: FoldFiles, fold: Fold, reasons: bool
+) -> float:
+    """Keeps the candidates of the shelves that need this fold, and returns the seconds scoring."""
+    folds = open_shelves(spark, run, files, fold)
+    recipes = {name: x for name, x in run.shelves.items() if files != run.validation or x.tunes()}
+    for name, recipe in recipes.items():
+        files.shelf(name).folder.delete()
+        # Shelves can share these fits, so they are made one at a time.
+        for model in (model for model in recipe.whole_models() if model.type != TOGETHER):
+            with task_errors():
+                folds[name].training.fit(model)
+
+    def proposed(name: str) -> float:
+        explains = reasons and run.pipeline.shelves[name].for_ == USER
+        return propose([recipes[name]], folds[name], later=recipes.values(), reasons=explains)
+
+    started = time.perf_counter()
+    side_by_side(proposed, recipes)
+    return time.perf_counter() - started
 
 
 def _write_factors(fitted: Fitted, folder: Location) -> None:
