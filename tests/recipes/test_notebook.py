@@ -17,14 +17,18 @@ ALS = {"type": "als", "factors": 3, "l2": 3}
 def test_a_recipe_is_fitted_on_a_pandas_table(spark, home, tmp_path):
     events = EVENTS.assign(time=pd.to_datetime(EVENTS["time"], unit="s"))
     steps = [{"type": "prices", "max_ndcg_loss": 0.05}]
-    recipe = api.Recipe(model=ALS, rerank=steps, k=5, rules={"block": [0]})
-    result = api.fit(events, recipe, items=ITEMS.assign(title="<b>"))
+    pins = [{"item": 99, "rank": 5, "from": "2023-01-01"}, {"item": 1, "until": "2023-01-01"}]
+    recipe = api.Recipe(model=ALS, rerank=steps, k=5, rules={"block": [0], "pin": pins})
+    items = pd.concat([ITEMS, ITEMS[:1].assign(item=99)])
+    result = api.fit(events, recipe, items=items.assign(title="<b>"))
 
     lists = result.lists
     assert lists.dtypes[["user", "item"]].equals(events.dtypes[["user", "item"]])
     assert lists.groupby("user")["rank"].agg(list).tolist() == [[1, 2, 3, 4, 5]] * testing.USERS
     assert lists.merge(events, on=["user", "item"]).empty
     assert 0 not in set(lists["item"])
+    assert lists.groupby("rank")["item"].nunique().eq(1).tolist() == [False] * 4 + [True]
+    assert 99 in set(lists["item"])
     ndcg = result.metrics["ndcg_at_5"]
     assert ndcg["base"] > ndcg["popular"]
     assert "Catalogue coverage" in result._repr_html_()

@@ -72,7 +72,7 @@ def fit(
     )
     lists = with_ids(served.lists, folded.folds[FINAL], folded.events)
     chosen = resolved.recipe.but(rules=asked.rules)
-    return Fit(measured.evaluation, report, chosen, _in_kind(lists, events))
+    return Fit(measured.evaluation, report, chosen, _in_kind(lists, events, items))
 
 
 def compare(
@@ -132,13 +132,16 @@ def _measured(
     return Measured(found.evaluation, report)
 
 
-def _in_kind(lists: DataFrame, events: Table) -> Table:
+def _in_kind(lists: DataFrame, events: Table, items: Table | None) -> Table:
     """The lists in the kind of table that the events came in, with ids of the same type."""
     if isinstance(events, DataFrame):
         return lists
     table: pd.DataFrame = lists.toPandas()
     for name in events.columns:
         if (role := str(name).lower()) in ("user", "item"):
-            values = events[name].dropna().drop_duplicates()
-            table[role] = table[role].map(dict(zip(texts(values), values, strict=True)))
+            # A pinned or a new item may have no events.
+            listed = [items["item"]] if role == "item" and isinstance(items, pd.DataFrame) else []
+            distinct = (column.dropna().drop_duplicates() for column in (*listed, events[name]))
+            known = {x: id_ for own in distinct for x, id_ in zip(texts(own), own, strict=True)}
+            table[role] = table[role].map(lambda text, known=known: known.get(text, text))
     return table.sort_values(["user", "rank"], ignore_index=True)

@@ -34,7 +34,7 @@ class PublishedLists(PythonModel):
                 pq.read_table(visitors_file).to_pandas(), how="cross"
             )
             for_visitors = pa.Table.from_pandas(visitors, preserve_index=False)
-            lists = pa.concat_tables([lists, for_visitors], promote_options="default")
+            lists = pa.concat_tables([lists, for_visitors], promote_options="permissive")
         return asked.merge(lists.sort_by("rank").to_pandas())
 
     def _files_of(self, shelf: str | None) -> tuple[Path, Path]:
