@@ -14,8 +14,7 @@ from typer.testing import CliRunner
 
 from evenhand.cli.app import app
 from evenhand.errors import InputError
-from evenhand.logs.synthetic import SHELVES as AISLES
-from evenhand.logs.synthetic import synthetic_log
+from evenhand.logs.synthetic import AISLES, synthetic_log
 from evenhand.models.als import Als
 from evenhand.tracking.database import default_store
 from tests.metrics.test_report import Page

@@ -9,14 +9,14 @@ import pandas as pd
 from evenhand.ragged import Array
 
 FIRST_DAY = dt.datetime(2024, 1, 1, tzinfo=dt.UTC)
-SHELVES = ("Garden", "Kitchen", "Music", "Travel", "Toys", "Books", "Sport", "Crafts")
+AISLES = ("Garden", "Kitchen", "Music", "Travel", "Toys", "Books", "Sport", "Crafts")
 OWN_TASTE_SHARE = 0.8
 
 PIPELINE = """\
 name: demo
 source:
   path: events.csv
-  columns: {user: user, item: item, time: time}
+  columns: {user: user, item: item, time: time, basket: order}
 items:
   path: items.csv
   columns: {item: item, title: title, category: category}
@@ -27,25 +27,31 @@ rerank:
   - {type: eqnet, signal: pagerank, lambda: 5}
   - {type: eqnet, signal: popcount, lambda: 5}
   - {type: fair, p: 0.4}
+reasons: true
+shelves:
+  again: {model: {type: repeat}, rules: {repeats: true}, rerank: [], k: 5}
+  similar: {for: item}
+  together: {for: item, model: {type: together}}
+  by_category: {for: category, rerank: []}
 """
 
 
 def interactions(
-    users: int, items: int, events: int, tastes: int = len(SHELVES), seed: int = 0
+    users: int, items: int, events: int, tastes: int = len(AISLES), seed: int = 0
 ) -> tuple[Array, Array]:
-    """The user and item of each event. Item i is on shelf i % tastes; users favour two."""
+    """The user and item of each event. Item i is in aisle i % tastes; users favour two."""
     random = np.random.default_rng(seed)
     activity = random.lognormal(sigma=0.8, size=users)
     user = np.repeat(np.arange(users), random.multinomial(events, activity / activity.sum()))
     favourites = random.integers(tastes, size=(users, 2))
-    shelf = np.where(
+    aisle = np.where(
         random.random(events) < OWN_TASTE_SHARE,
         favourites[user, (random.random(events) < 0.3).astype(int)],
         random.integers(tastes, size=events),
     )
     appeal = (np.arange(items // tastes) + 3.0) ** -0.9
     place = random.choice(len(appeal), events, p=appeal / appeal.sum())
-    return user.astype(np.int32), (place * tastes + shelf).astype(np.int32)
+    return user.astype(np.int32), (place * tastes + aisle).astype(np.int32)
 
 
 def synthetic_log(
@@ -68,12 +74,12 @@ def write_shop(folder: Path) -> Path:
     """Writes the demo's log, items and pipeline file, and returns the last."""
     folder.mkdir(parents=True, exist_ok=True)
     log = synthetic_log()
+    # What a user picks in one week makes one order.
+    log["order"] = log["user"] + "-" + ((log["time"] - FIRST_DAY).dt.days // 7).astype(str)
     log.to_csv(folder / "events.csv", index=False, date_format="%Y-%m-%dT%H:%M:%SZ")
     numbers = np.unique(log["item"].str[1:].astype(int))
-    places, shelves = np.divmod(numbers, len(SHELVES))
-    items = pd.DataFrame(
-        {"item": [f"i{n}" for n in numbers], "category": np.take(SHELVES, shelves)}
-    )
+    places, aisles = np.divmod(numbers, len(AISLES))
+    items = pd.DataFrame({"item": [f"i{n}" for n in numbers], "category": np.take(AISLES, aisles)})
     items["title"] = items["category"] + " no. " + (places + 1).astype(str)
     items.to_csv(folder / "items.csv", index=False)
     (folder / "demo.yaml").write_text(PIPELINE)
