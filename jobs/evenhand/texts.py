@@ -15,6 +15,8 @@ LETTER = r"[^\W\d_]"
 FILLERS = ["the", "and", "for", "with"]
 # A word that a larger share of the items has tells none of them apart.
 MOST_SHARE = 0.5
+# Of an item's text. Whole descriptions would take gigabytes, and the title comes early.
+MOST_LETTERS = 300
 # A run asks again for each shelf and each stage, about the items of the same few folds.
 REMEMBERED = 4
 
@@ -32,7 +34,7 @@ class Texts:
         texts = pd.Series("", items.index)
         for column in column_names(items).values():
             texts += " " + items[column].fillna("").astype(str)
-        return _tf_idf(tuple(texts))
+        return _tf_idf(tuple(texts.str[:MOST_LETTERS]))
 
     def only(self, items: Array) -> Texts:
         """The same, but `add_likeness` has a column only for each of these items."""

@@ -83,6 +83,10 @@ def test_an_item_is_new_while_it_is_young_and_has_few_users():
     catalogue = build_catalogue(Census(users, users, users, users, 5), described, now).widened
     offered = catalogue.items["id"][catalogue.is_new & catalogue.items["allowed"]]
     assert offered.tolist() == ["young", "only listed", "listed, and sold later"]
+    # Under another split the fold ends with the log, and only held-out events know the last item.
+    census, end = Census(users, users, users, users, 5), 102 * DAY_MICROS
+    catalogue = build_catalogue(census, described, end, by_time=False).widened
+    assert catalogue.items["id"][catalogue.is_new].tolist() == offered.tolist()[1:]
 
 
 def test_an_item_without_events_has_similar_ones_by_its_text():

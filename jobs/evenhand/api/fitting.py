@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -15,7 +16,9 @@ from evenhand.config.recipe import Recipe
 from evenhand.errors import InputError
 from evenhand.folds.building import FINAL, TEST, VALIDATION
 from evenhand.metrics.evaluation import BASE, POPULAR, SKYLINE
-from evenhand.recipes.candidates import propose
+from evenhand.models.auto.account import Account, warnings_of
+from evenhand.models.base import Fitted
+from evenhand.recipes.candidates import propose, propose_and_warn
 from evenhand.recipes.measuring import measure, step_by_step
 from evenhand.recipes.resolving import Resolved, resolve, serve
 from evenhand.report.content import Quality, Report
@@ -58,6 +61,7 @@ def fit(
     """
     asked = validated(Recipe, recipe or {}, "The recipe")
     folded = folds_for(events, [asked], items, split, prepare, popularity)
+    folded = _trained(asked.on(folded.date), folded)
     resolved = resolve(asked.on(folded.date), folded.folds.get(VALIDATION))
     steps = step_by_step(resolved.recipe)
     measured = _measured(steps, folded, dict.fromkeys([POPULAR, *steps], BASE), [resolved])
@@ -97,6 +101,9 @@ def compare(
         events, [*asked.values()], items, split, prepare, popularity, only=[TEST, VALIDATION]
     )
     in_force = {name: recipe.on(folded.date) for name, recipe in asked.items()}
+    folded = replace(
+        folded, warnings=folded.warnings + propose_and_warn(in_force.values(), folded.folds[TEST])
+    )
     if validation := folded.folds.get(VALIDATION):
         propose((recipe for recipe in in_force.values() if recipe.tunes()), validation)
     resolved = {name: resolve(recipe, validation) for name, recipe in in_force.items()}
@@ -106,6 +113,20 @@ def compare(
     measured = _measured(chosen, folded, baselines, list(resolved.values()))
     dated = {name: recipe.but(rules=asked[name].rules) for name, recipe in chosen.items()}
     return Compared(measured.evaluation, measured.report, dated)
+
+
+def _trained(recipe: Recipe, folded: Folded) -> Folded:
+    """The same folds with the recipe's candidates, and with whatever `auto` has to say."""
+    accounts: dict[str, Account] = {}
+
+    def keep(name: str, fitted: Fitted) -> None:
+        if fitted.account:
+            accounts[name] = fitted.account
+
+    # The newest comes first, as in a run, so that the earlier ones find their models fitted.
+    for name, fold in folded.folds.items():
+        propose([recipe], fold, partial(keep, name))
+    return replace(folded, warnings=folded.warnings + warnings_of(accounts))
 
 
 def _measured(

@@ -93,6 +93,8 @@ def folds_for(
     require_events(folds, needs_values)
     if TEST in only and TEST not in folds.made:
         raise InputError("The split leaves one side empty, so nothing can be measured.")
+    date = end.date() - dt.timedelta(1)
+    rules = [recipe.on(date).unruled().rules for recipe in recipes]
     past = Past(
         log,
         lambda: described,
@@ -100,8 +102,8 @@ def folds_for(
         sections.split,
         dt.UTC,
         sections.popularity,
-        # The recipes share their fits, and this is the one rule in which all must agree.
-        Rules(repeats=repeats),
+        # The recipes share their fits, and `repeats` is the one rule in which all must agree.
+        rules[0] if all(each == rules[0] for each in rules) else Rules(repeats=repeats),
         inputs,
         lambda _: MemoryTables(),
     )
@@ -109,7 +111,6 @@ def folds_for(
         name: past.adopt(fold.with_signals(signals, sections.popularity))
         for name, fold in folds.made.items()
     }
-    date = end.date() - dt.timedelta(1)
     for fold in list(ready.values())[:1]:
         warnings += [text for x in recipes for text in review(x.rules, fold.catalogue, x.k, date)]
     return Folded(frame, ready, date, folds.counts, warnings + folds.warnings)

@@ -167,7 +167,7 @@ def _decided(log: str, proposal: "Proposal") -> Iterator[tuple[str, str]]:
     if items := proposal.items:
         title = items.columns.title
         yield "items", items.path + (f" (titles from {title})" if title else "")
-    yield "shelves", ", ".join(proposal.shelves)
+    yield "shelves", ", ".join(proposal.shelves) or "none"
     if proposal.repeats:
         yield "repeats", f"allowed: they are {proposal.repeat_share:.0%} of the newest visits"
     if proposal.days:

@@ -42,9 +42,10 @@ def pipeline_file(name: str, source: Source, proposal: Proposal, folder: Path) -
     yield ""
     yield from _rules(proposal)
     yield ""
-    yield "shelves:   # more lists beside the main one; delete those that you have no place for"
-    yield from (f"  {name}: {_yaml(shelf)}" for name, shelf in proposal.shelves.items())
-    yield ""
+    if proposal.shelves:
+        yield "shelves:   # more lists beside the main one; delete those that you have no place for"
+        yield from (f"  {name}: {_yaml(shelf)}" for name, shelf in proposal.shelves.items())
+        yield ""
     yield RECOMMENDED_CHAIN_YAML
 
 

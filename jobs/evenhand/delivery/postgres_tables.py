@@ -76,10 +76,12 @@ class Table:
         """Those that the table has in the database, which are none if it does not exist."""
         return self._ask("SELECT attname FROM pg_attribute WHERE attrelid = to_regclass(%s)")
 
-    def require_columns(self) -> None:
+    def require_columns(self, shelf: str) -> None:
         found = self.present_columns()
         if found and (missing := [x for x in self.columns if x not in (*found, ADDED_LATER)]):
-            raise InputError(f"delivery.table: {self.name} has no column {missing[0]}.")
+            is_key = missing[0] == self.key.partition(",")[0]
+            hint = " A shelf whose `for` has changed needs a new name." if is_key and shelf else ""
+            raise InputError(f"delivery.table: {self.name} has no column {missing[0]}.{hint}")
 
     def add_reasons(self) -> bool:
         """Adds `because` if the table dates from before it had reasons, and says whether it did."""
@@ -178,7 +180,7 @@ class Tables:
                 if not take_over and version not in own_attempts(store):
                     raise belongs_elsewhere(f"PostgreSQL's table {name}", version)
             for table in tables:
-                table.require_columns()
+                table.require_columns(shelf)
 
     def fill(self, live: Version) -> None:
         """Replaces all rows. The tables of a shelf that the version lacks are left empty."""

@@ -33,6 +33,15 @@ def baskets(fold: Fold, held_out: bool = False) -> DataFrame:
     )
 
 
+def sampled_baskets(fold: Fold, most_lines: int) -> DataFrame:
+    """As many of the fold's training baskets as hold about so many events, drawn by lot."""
+    lines = fold.catalogue.items["events"].sum()
+    if fold.log.guests is not None:
+        earlier = F.filter("times", lambda time: time <= (fold.selection.now or 0))
+        lines += fold.log.guests.agg(F.sum(F.size(earlier))).collect()[0][0] or 0
+    return baskets(fold).where(F.col("lot") < float(most_lines / max(lines, 1)))
+
+
 @dataclass(frozen=True)
 class Baskets:
     """Turns a block of timelines into a row for each basket, which has a `number` for its user."""

@@ -103,7 +103,9 @@ def build(
     """
     counts, censuses = take_census(log.timelines, selections, len(described))
     catalogues = {
-        name: build_catalogue(census, described, selections[name].now)
+        name: build_catalogue(
+            census, described, selections[name].now, selections[name].is_cut_by_time
+        )
         for name, census in censuses.items()
         if census.training_users and (census.test_events.any() or not selections[name].cuts)
     }

@@ -96,10 +96,13 @@ def fold_numbers(census: Census) -> Array:
     return np.argsort(np.argsort(census.users == 0, kind="stable")).astype(np.int32)
 
 
-def build_catalogue(census: Census, described: pd.DataFrame, now: int | None = None) -> Catalogue:
+def build_catalogue(
+    census: Census, described: pd.DataFrame, now: int | None = None, by_time: bool = True
+) -> Catalogue:
     """The catalogue of the items that have training events, with the tail still to be marked.
 
     `described` has a row for each item of the timelines. The training events end at `now`.
+    Unless the fold is cut `by_time`, its held-out events lie before that too.
     """
     counted = described.assign(
         timeline_number=np.arange(len(described)), users=census.users, events=census.counted
@@ -114,6 +117,8 @@ def build_catalogue(census: Census, described: pd.DataFrame, now: int | None = N
         # Offering an item that only later events know would give the held-out events away.
         is_known = (counted["first_seen"] < now) | counted.get("listed", False)
         counted["allowed"] &= is_known | (census.users > 0)
+    if not by_time:
+        counted["new"] &= (census.users > 0) | counted.get("listed", False)
     items, untrained = (
         counted[among].reset_index(drop=True) for among in (census.users > 0, census.users == 0)
     )

@@ -52,6 +52,10 @@ class Selection:
             return None
         return self.now - self.next_cut.first[0]
 
+    @property
+    def is_cut_by_time(self) -> bool:
+        return all(cut.method == "time" for cut in self.cuts)
+
     def then(self, cut: Cut) -> "Selection":
         """This selection, with its training events divided once more."""
         divided = replace(self, cuts=(*self.cuts, cut))

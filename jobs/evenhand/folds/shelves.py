@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 
 from evenhand.catalogue import SHELF_ROW, Catalogue, column_of
 from evenhand.config.models import Reading
-from evenhand.folds.baskets import baskets
+from evenhand.folds.baskets import sampled_baskets
 from evenhand.folds.fold import Fold
 from evenhand.folds.histories import histories
 from evenhand.models.shelf_training import ShelfTraining
@@ -79,6 +79,6 @@ def _with_rows(
         f"transform({history}, x -> bigint({fold.selection.now or 0})) as times",
     )
     training = ShelfTraining(
-        rows, catalogue, count, of_users=fold.training, baskets=partial(baskets, fold)
+        rows, catalogue, count, of_users=fold.training, baskets=partial(sampled_baskets, fold)
     )
     return replace(fold, training=training, cases=cases)

@@ -31,8 +31,8 @@ class ShelfTraining(Training):
     """
 
     of_users: Training
-    # Gives the training events as `tables.BASKETS`.
-    baskets: Callable[[], DataFrame]
+    # Gives the training events as `tables.BASKETS`, sampled down to about so many lines.
+    baskets: Callable[[int], DataFrame]
 
     def fit(self, model: Model) -> Fitted:
         if model.type == TOGETHER:

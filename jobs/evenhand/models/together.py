@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 from pydantic import Field
@@ -28,7 +29,7 @@ MOST_HALVINGS = 60
 MAX_LINES = 20_000_000
 # The table is broadcast. A wide catalogue gets fewer neighbours an item, to stay within this.
 MAX_NEIGHBOUR_PAIRS = 30_000_000
-# Pairs are counted for so few items at a time that there cannot be more than this many.
+# Pairs are counted for a few items at a time: about this many, and one item's more.
 SLICE_PAIRS = 20_000_000
 
 
@@ -49,8 +50,7 @@ class Together(Model):
             recency = np.exp2(-np.minimum(days / half_life, MOST_HALVINGS))
             return partners(block.ragged("items"), recency, items, neighbours)
 
-        share = MAX_LINES / max(training.catalogue.items["events"].sum(), 1)
-        baskets = training.baskets().where(f"lot < {share}")
+        baskets = training.baskets(MAX_LINES)
         nothing = sparse.csr_array((items, items), dtype=np.float32)
         return Fitted(TogetherScorer(in_one_task(baskets, learnt, "lot", if_empty=nothing)))
 
@@ -79,10 +79,12 @@ def partners(baskets: Ragged, recency: Array, items: int, neighbours: int) -> sp
 
     holders = matrix(weights).T.tocsr()
     contents = matrix(totals[baskets.values] ** -PARTNER_POWER)
-    step, slices = max(1, SLICE_PAIRS // items), []
-    for first in range(0, items, step):
+    sizes = np.repeat(baskets.lengths, baskets.lengths)
+    pairs = np.cumsum(np.bincount(baskets.values, sizes, items))
+    cuts, slices = np.flatnonzero(np.diff(pairs // SLICE_PAIRS)) + 1, []
+    for first, stop in pairwise([0, *cuts, items]):
         # In 32 bits, sums that differ only in the order of their terms tie.
-        shared = (holders[first : first + step] @ contents).astype(np.float32)
+        shared = (holders[first:stop] @ contents).astype(np.float32)
         rows = Ragged(shared.indptr, shared.indices)
         shared.data[rows.values == first + rows.owners()] = -np.inf
         kept = top_k_sparse(shared, neighbours)

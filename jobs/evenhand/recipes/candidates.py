@@ -9,6 +9,7 @@ from pyspark.sql import DataFrame
 from evenhand.catalogue import Catalogue
 from evenhand.config.recipe import Recipe
 from evenhand.folds.fold import Fold
+from evenhand.models.auto.account import RANKER, Account
 from evenhand.models.base import Fitted
 from evenhand.recipes.merchandising.boosts import boosting
 from evenhand.recipes.retrieval import Retrieval, retrieve
@@ -71,6 +72,13 @@ def propose(
         still_needed = (each.models() for alike in (*waiting.values(), later) for each in alike)
         training.release(but={model.key for models in still_needed for model in models})
     return seconds
+
+
+def propose_and_warn(recipes: Iterable[Recipe], fold: Fold) -> list[str]:
+    """Does as `propose`, and says where `auto` did something simpler than to learn a ranker."""
+    accounts: list[Account | None] = []
+    propose(recipes, fold, lambda fitted: accounts.append(fitted.account))
+    return [account.sentence for account in accounts if account and account.method != RANKER]
 
 
 def candidates(recipe: Recipe, fold: Fold) -> DataFrame:

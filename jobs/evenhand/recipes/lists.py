@@ -23,7 +23,7 @@ from evenhand.spark.blocks import Block, Columns, map_partitions
 
 # Few enough for a chain's arrays to stay in the processor's cache.
 SLICE_CANDIDATES = 250_000
-# Geographic rules mark a slice's users × items, a byte each.
+# Arranging lists within geographic rules marks a slice's users × items, a byte each.
 SLICE_CELLS = 100_000_000
 MISSED = "missed_"
 
@@ -107,7 +107,7 @@ class Lister:
         columns = ["history array<int>, truth array<int>"]
         columns += [f"`{tables.list_column(x)}` array<int>" for x in (*impersonal, *recipes)]
         columns += [f"`{MISSED}{x}` boolean" for x, own in by_label.items() if own.promised]
-        return self._map(next(iter(recipes.values())), kernel, ", ".join(columns), where)
+        return self._map([*recipes.values()], kernel, ", ".join(columns), where)
 
     def final(self, recipe: Recipe) -> DataFrame:
         """Makes one recipe's lists for publishing, as `tables.LISTS` with two further columns.
@@ -118,7 +118,7 @@ class Lister:
         schema = tables.LISTS.removeprefix("user int, ") + ", missed boolean, overridden boolean"
         if "because" in self.candidates.columns:
             schema += f", {tables.BECAUSE}"
-        return self._map(recipe, self.final_kernel(recipe), schema)
+        return self._map([recipe], self.final_kernel(recipe), schema)
 
     def final_kernel(self, recipe: Recipe) -> Callable[[Block], Columns]:
         """The function that gives the columns of `final` for any block of the candidates."""
@@ -167,14 +167,15 @@ class Lister:
 
     def _map(
         self,
-        recipe: Recipe,
+        recipes: Sequence[Recipe],
         kernel: Callable[[Block], Columns],
         schema: str,
         where: Column | str = "true",
     ) -> DataFrame:
         assert isinstance(self.candidates, DataFrame)
-        by_depth = SLICE_CANDIDATES // recipe.candidate_depth
-        rows = max(1, min(by_depth, SLICE_CELLS // self.catalogue.numbered_items))
+        rows = max(1, SLICE_CANDIDATES // recipes[0].candidate_depth)
+        if any(recipe.rules.arranges for recipe in recipes):
+            rows = min(rows, max(1, SLICE_CELLS // self.catalogue.numbered_items))
 
         def run(blocks: Iterator[Block]) -> Iterator[Columns]:
             return (

@@ -69,8 +69,11 @@ def _about_rules(run: Run, catalogue: Catalogue) -> list[str]:
     pipeline, date = run.pipeline, run.date
     warnings = review(pipeline.rules, catalogue, pipeline.k, date)
     for name, shelf in pipeline.shelves.items():
-        k = shelf.k or pipeline.k
-        warnings += review(shelf.rules, catalogue, k, date, f"shelves.{name}.rules")
+        recipe, section = shelf.recipe(pipeline), f"shelves.{name}.rules"
+        # Its own pins are subject to the caps that it takes over.
+        caps = {"max_per": recipe.rules.max_per, "max_twins": recipe.rules.max_twins}
+        own = shelf.rules.model_copy(update=caps) if shelf.rules.pin else shelf.rules
+        warnings += review(own, catalogue, recipe.k, date, section)
     return warnings
 
 

@@ -163,12 +163,13 @@ def _log_model(
 
 
 def _signature(files: VersionFiles) -> ModelSignature:
-    """With shelves, a parameter picks one, and each is looked up by its own first column."""
+    """A parameter picks a shelf, and each is looked up by its own first column."""
     columns = [own.schema().names for own in files.all_lists().values()]
     keys = list(dict.fromkeys(names[0] for names in columns))
     inputs: list[Any] = [ColSpec("string", key, required=len(keys) == 1) for key in keys]
     entry = [ColSpec(_NUMBERS.get(name, "string"), name) for name in columns[0][1:]]
-    params: Any = ParamSchema([ParamSpec("shelf", "string", MAIN)]) if columns[1:] else None
+    # MLflow drops a parameter that is not declared, and the main lists would pass for a shelf.
+    params = ParamSchema([ParamSpec("shelf", "string", MAIN)])
     return ModelSignature(Schema(inputs), Schema([*inputs, *entry]), params)
 
 

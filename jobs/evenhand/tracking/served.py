@@ -40,6 +40,8 @@ class PublishedLists(PythonModel):
     def _files_of(self, shelf: str | None) -> tuple[Path, Path]:
         if not shelf:
             return Path(self.files["lists"]), Path(self.files["visitors.parquet"])
+        if "shelves" not in self.files:
+            raise ValueError(f"There is no shelf {shelf!r}: this version has none.")
         folders = {folder.name: folder for folder in Path(self.files["shelves"]).iterdir()}
         if shelf not in folders:
             raise ValueError(f"There is no shelf {shelf!r}, only {', '.join(sorted(folders))}.")

@@ -11,11 +11,11 @@ from evenhand.config.recipe import Recipe
 from evenhand.erasure.overtaken import heeding_erasures, refuse_if_overtaken
 from evenhand.errors import InputError
 from evenhand.folds.fold import Fold
-from evenhand.recipes.candidates import propose
+from evenhand.recipes.candidates import propose, propose_and_warn
 from evenhand.recipes.measuring import RERANKED_TEST_USERS, Measurement, measure
 from evenhand.recipes.study import Point, picks, points_of
 from evenhand.rerank.chain import chain_warnings
-from evenhand.runs.opening import open_fold
+from evenhand.runs.opening import open_folds
 from evenhand.runs.run import Run
 from evenhand.workflows.comparison import Comparison, keep
 from evenhand.workflows.runner import run_stage
@@ -51,7 +51,9 @@ def _study(spark: SparkSession, run: Run, on_start: Callable[[str], None]) -> Co
     sweeps = [points_of(number, model, methods) for number, model in enumerate(models)]
 
     on_start("choose")
-    fold = open_fold(spark, run, run.validation)
+    fold, test_fold = open_folds(spark, run, [run.validation, run.test])
+    # `auto` fits its sources on the validation fold too, which then has them at hand.
+    warnings = propose_and_warn(_recipes(run, *sweeps).values(), test_fold)
     propose(_recipes(run, *sweeps).values(), fold)
     bases = _measure(run, fold, [sweep[:1] for sweep in sweeps]).evaluation
     if not bases.users:
@@ -61,14 +63,13 @@ def _study(spark: SparkSession, run: Run, on_start: Callable[[str], None]) -> Co
     validation = _measure(run, fold, [best], where=RERANKED_TEST_USERS).evaluation
 
     on_start("test")
-    fold = open_fold(spark, run, run.test)
-    test = _measure(run, fold, sweeps, keep_lists=True)
+    test = _measure(run, test_fold, sweeps, keep_lists=True)
     if not test.evaluation.users:
         raise _nothing_held_out()
 
     on_start("record")
-    catalogue, k = fold.catalogue, run.pipeline.k
-    warnings = [text for point in best for text in chain_warnings(point.steps, catalogue, k)]
+    catalogue, k = test_fold.catalogue, run.pipeline.k
+    warnings += [text for point in best for text in chain_warnings(point.steps, catalogue, k)]
     return Comparison(
         points=[point for sweep in sweeps for point in sweep],
         best=best[0],

@@ -15,7 +15,7 @@ from evenhand.logs.ingesting import mapping
 from evenhand.logs.proposing import conditions, rhythm, shelves, titles
 from evenhand.logs.proposing.conditions import Condition
 from evenhand.logs.proposing.roles import NONE, Roles, choose_roles
-from evenhand.logs.proposing.sample import take_sample
+from evenhand.logs.proposing.sample import is_partial, take_sample
 from evenhand.logs.reading.columns import loose
 from evenhand.logs.reading.files import File, list_files
 from evenhand.logs.reading.table import Table
@@ -40,6 +40,8 @@ class Proposal:
     repeat_share: float = 0.0
     # Whether users take several items close in time, in a log without a basket column.
     has_sessions: bool = False
+    # In the sample, or with a title in the items file.
+    item_count: int = 0
     remarks: list[str] = field(default_factory=list)
 
     @property
@@ -54,7 +56,7 @@ class Proposal:
     def shelves(self) -> dict[str, Any]:
         has_baskets = bool(self.roles.columns.get("basket")) or self.has_sessions
         has_categories = bool(self.items and self.items.columns.category)
-        return shelves.suitable(has_baskets, self.repeat_share, has_categories)
+        return shelves.suitable(self.item_count, has_baskets, self.repeat_share, has_categories)
 
     @property
     def is_of_ratings(self) -> bool:
@@ -122,6 +124,12 @@ def proposal_for(source: Source, answers: Answers, home: Location) -> Proposal:
         if (named := titles.titles_of(events["item"], further[name][events.index])) is not None:
             roles.columns["title"] = (name,)
             break
+    proposal.item_count = max(events["item"].nunique(), 0 if named is None else len(named))
+    if is_partial(files, sample) and proposal.has_times and not proposal.repeats:
+        proposal.remarks.append(
+            "The sample is only part of the log, so it shows too few users returning. If most "
+            "visits are repeats, set rules.repeats: true."
+        )
     # Nobody rates postage, and a film may well be called "Special Delivery".
     if not proposal.is_of_ratings:
         proposal.non_products = titles.non_products(events["item"], named)
@@ -176,13 +184,12 @@ def _study_rows(proposal: Proposal, sample: pd.DataFrame, flags: pd.DataFrame) -
 
     events = kept[kept["reason"].isna()]
     if "user" in names and (guests := events["user"].isna().sum()):
-        events = events.dropna(subset="user")
         proposal.remarks.append(
             f"{guests:,} rows of the sample have a basket and no user. `together` reads them too."
         )
     proposal.whole_ids = [role for role in ("user", "item") if titles.are_pointed(events[role])]
     events = events.assign(**{role: titles.made_whole(events[role]) for role in proposal.whole_ids})
-    likes = events[~events["dislike"]]
+    likes = events[~events["dislike"] & (events["user"].notna() | ("user" not in names))]
     common = (kind for kind, count in likes["type"].value_counts().head(8).items() if count)
     proposal.types = list(dict.fromkeys(kind.strip().lower() for kind in common))
     if proposal.has_times and not proposal.roles.questions:

@@ -41,6 +41,10 @@ def take_sample(
     return _frame(judged), _frame(others)
 
 
+def is_partial(files: list[File], sample: pd.DataFrame) -> bool:
+    return len(files) > SAMPLE_FILES or len(sample) > SAMPLE_ROWS
+
+
 def _gaps(rows: Rows, table: Table, log: Mapping) -> dict[str, pa.Array]:
     """Which rows are malformed, and which have nothing where their time or value should be."""
     gaps = dict.fromkeys(("lacks_time", "lacks_value"), pa.repeat(False, len(rows)))

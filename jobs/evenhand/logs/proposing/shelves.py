@@ -10,6 +10,8 @@ from evenhand.limits import SESSION_GAP_MICROS
 IN_COMPANY = 0.3
 # Above this share of repeats, users would find a list of their own items useful.
 SOME_REPEATS = 0.1
+# The time of a shelf for items grows with the square of their number.
+MOST_ITEMS = 100_000
 
 
 def groups_items(rows: pd.DataFrame) -> bool:
@@ -27,10 +29,12 @@ def has_sessions(events: pd.DataFrame) -> bool:
     return groups_items(ordered.assign(basket=opens.cumsum()))
 
 
-def suitable(has_baskets: bool, repeat_share: float, has_categories: bool) -> dict[str, Any]:
+def suitable(
+    items: int, has_baskets: bool, repeat_share: float, has_categories: bool
+) -> dict[str, Any]:
     """The `shelves` section of a pipeline file."""
-    shelves: dict[str, Any] = {"similar": {"for": "item"}}
-    if has_baskets:
+    shelves: dict[str, Any] = {"similar": {"for": "item"}} if items <= MOST_ITEMS else {}
+    if has_baskets and items <= MOST_ITEMS:
         shelves["together"] = {"for": "item", "model": {"type": "together"}}
     # These two promise the user's own favourites and the best sellers, so nothing re-ranks them.
     if repeat_share > SOME_REPEATS:

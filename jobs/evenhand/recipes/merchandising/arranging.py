@@ -32,6 +32,8 @@ class Arranger:
         self.shares = catalogue.shares(rules.fallback) * boost_factors(rules.boost, catalogue)
         ranking = np.argsort(-self.shares, kind="stable")
         self.ranking = ranking[self.rulebook.allowed[ranking]]
+        # A list that aimed past this would search the whole catalogue in vain.
+        self.longest = min(k, self.caps.room(self.ranking))
         self.fallback = self.ranking[catalogue.pop[self.ranking] > 0]
         # A pin of one item has no second choice, so no other pin may take its room.
         pins = sorted(rules.pin, key=lambda pin: (pin.item is None, pin.rank))
@@ -56,7 +58,7 @@ class Arranger:
         if self.newcomers:
             goals = draft.lengths + self.rules.new_items
             draft.take(self.newcomers.offers(users), allowed, goals, NEW)
-        full = np.full(len(users), self.k)
+        full = np.full(len(users), self.longest)
         for pool in reversed(pools):
             draft.take(pool, allowed, full, FROM_MODEL)
         if self.rules.fallback != "none":

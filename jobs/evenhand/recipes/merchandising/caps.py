@@ -41,6 +41,14 @@ class Caps(NamedTuple):
         words = Ragged(table.indptr.astype(np.int64), table.indices.astype(np.int32))
         return Caps(values, most, rules.max_twins, _numbered(titles), words)
 
+    def room(self, items: Array) -> int:
+        """A length that no list of these items can exceed, because of the caps on columns."""
+        rooms = (
+            np.minimum(np.bincount(own[own != NO_VALUE]), most).sum() + (own == NO_VALUE).sum()
+            for own, most in zip(self.values[items].T, self.most, strict=True)
+        )
+        return int(min(rooms, default=len(items)))
+
 
 def _is_the_shelfs_subject(values: Array, items: pd.DataFrame) -> bool:
     """Whether each list of a shelf has one of these values throughout, so a cap only cuts it."""

@@ -36,6 +36,7 @@ class Matcher:
     # The numbers of the new items that the rules allow.
     new: Array
     texts: Texts
+    stride: int
 
     def __call__(self, users: Block) -> Columns:
         rows = max(MIN_SLICE_USERS, SLICE_SCORES // len(self.new))
@@ -45,8 +46,10 @@ class Matcher:
         likeness = np.zeros((len(users), len(self.new)), np.float32)
         self.texts.add_likeness(interaction_matrix(users, "binary", self.rulebook.size), likeness)
         turns = np.zeros_like(likeness)
+        # Where there are more new items than users, each user's turns begin past the last one's.
+        firsts = users["user"].astype(np.int64) * self.stride
         for later, bonus in reversed(list(enumerate(TURN_BONUSES))):
-            turns[np.arange(len(users)), (users["user"] + later) % len(self.new)] = bonus
+            turns[np.arange(len(users)), (firsts + later) % len(self.new)] = bonus
         likeness += turns
         likeness[self.rulebook.exclusions(users).among(self.new)] = -np.inf
         # No cosine is above 1, so adding 2 makes sure of those whose turn it is.
@@ -69,7 +72,9 @@ class Newcomers:
         new = np.flatnonzero(catalogue.is_new & rulebook.allowed).astype(np.int32)
         if not len(new):
             return None
-        matcher, rows = Matcher(rulebook, new, Texts.of(catalogue.items).only(new)), candidates.rows
+        stride = min(-(-len(new) // catalogue.training_users), len(TURN_BONUSES))
+        matcher = Matcher(rulebook, new, Texts.of(catalogue.items).only(new), stride)
+        rows = candidates.rows
         if isinstance(rows, Block):
             rows = Block.of(matcher(rows))
         else:

@@ -58,7 +58,11 @@ def _blocked(rules: Rules, items: pd.DataFrame, date: dt.date, section: str) -> 
                 for number, block in enumerate(rules.block)
                 if is_in_force(block, date) and matches([block], items[wanted]).any()
             ]
-            why = f"it contradicts {blocks[0]}, which wins" if blocks else "it is not available"
+            why = (
+                f"it contradicts {blocks[0]}, which wins"
+                if blocks
+                else "it is blocked or unavailable"
+            )
             yield f"{section}.{key} ({_subject(rule)}) has no effect: {why}."
 
 
