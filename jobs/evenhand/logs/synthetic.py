@@ -24,14 +24,14 @@ split: {days: 7}
 model: {type: auto}
 rules: {fallback: trending}
 rerank:
-  - {type: eqnet, signal: pagerank, lambda: 5}
-  - {type: eqnet, signal: popcount, lambda: 5}
+  - {type: eqnet, signal: pagerank, lambda: 10}
+  - {type: eqnet, signal: popcount, lambda: 10}
   - {type: fair, p: 0.4}
 reasons: true
 shelves:
   again: {model: {type: repeat}, rules: {repeats: true}, rerank: [], k: 5}
-  similar: {for: item}
-  together: {for: item, model: {type: together}}
+  similar: {for: item, rerank: [{type: prices}]}
+  together: {for: item, model: {type: together}, rerank: [{type: prices}]}
   by_category: {for: category, rerank: []}
 """
 
