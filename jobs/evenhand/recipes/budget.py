@@ -104,7 +104,7 @@ def choose(chain: Chain, measured: Evaluation | None) -> Budget:
         budget.outcome, budget.strength = "strongest", step.ladder[-1]
     else:
         rungs = slice(within - 1, within if step.moves_in_jumps else within + 1)
-        strength = np.interp(step.max_ndcg_loss, losses[rungs], step.ladder[rungs])
+        strength = float(np.interp(step.max_ndcg_loss, losses[rungs], step.ladder[rungs]))
         if step.costs_in_proportion:
             strength = _steady_strength(step.ladder, losses, changes, step.max_ndcg_loss)
         budget.outcome, budget.strength = "chosen", float(f"{strength:.3g}")
