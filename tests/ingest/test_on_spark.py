@@ -135,6 +135,7 @@ def test_online_retail_night_by_night_equals_one_ingest(spark, real_data, tmp_pa
 
     pd.testing.assert_frame_equal(events(nightly), events(whole))
     found = events(whole)
-    assert len(found[~found["dislike"]].drop(columns="title").drop_duplicates()) == 392_668
+    likes = found[~found["dislike"]].drop(columns=["title", "basket"])
+    assert len(likes.drop_duplicates()) == 392_668
     assert "17850" in set(found["user"])
     assert "WHITE METAL LANTERN" in set(found["title"][found["item"] == "71053"])
