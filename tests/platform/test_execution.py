@@ -28,6 +28,7 @@ SETTINGS = {
     "timezone": "Asia/Tokyo",
     "model": {"type": "shop_code:AlsoBought"},
     "rerank": [{"type": "shop_code:TailBonus"}, {"type": "eqnet"}, {"type": "fair", "p": 0.3}],
+    "shelves": {"together": {"for": "item", "model": {"type": "together"}}},
     "schedule": {"start_date": "2030-01-01", "retries": 1, "retry_delay_minutes": 0},
 }
 # Both dates are 10 January in Tokyo, which ends at 15:00 UTC.
@@ -97,14 +98,16 @@ def test_the_dag_gives_the_lists_and_the_summary_of_evenhand_run(runs, live, fol
     assert len(figures) >= 6
     assert all(line in logged for line in figures)
 
-    by_dag, by_command = (
-        version.files.lists.read_table()
-        .to_pandas()
-        .sort_values(["user", "rank"], ignore_index=True)
-        for version in (live, Store(Location.of(home / "shop")).live())
-    )
-    pd.testing.assert_frame_equal(by_dag, by_command, rtol=1e-4)
-    assert by_dag["rank"].max() == 5
+    for shelf, key in {"": "user", "together": "for_item"}.items():
+        by_dag, by_command = (
+            version.files.shelf(shelf)
+            .lists.read_table()
+            .to_pandas()
+            .sort_values([key, "rank"], ignore_index=True)
+            for version in (live, Store(Location.of(home / "shop")).live())
+        )
+        pd.testing.assert_frame_equal(by_dag, by_command, rtol=1e-4)
+        assert by_dag["rank"].max() == 5
 
 
 def test_a_runs_page_shows_its_day_its_figures_and_its_verdict(runs, live):
