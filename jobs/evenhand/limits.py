@@ -12,6 +12,9 @@ MAX_FACTOR_BYTES = 4 << 30
 MAX_MATRIX_PAIRS = 100_000_000
 # A larger basket is left out: its pairs grow with the square of its size, and each says little.
 MAX_BASKET = 500
+# A table of the pairs of items in baskets is broadcast. A wide catalogue gets fewer neighbours an
+# item, to stay within this.
+MAX_BASKET_PAIRS = 30_000_000
 # Without a basket column, a longer pause between a user's events begins another basket.
 SESSION_GAP_MICROS = 3_600_000_000
 MAX_SHELVES = 20

@@ -61,8 +61,9 @@ def fit(
     """
     asked = validated(Recipe, recipe or {}, "The recipe")
     folded = folds_for(events, [asked], items, split, prepare, popularity)
-    folded = _trained(asked.on(folded.date), folded)
-    resolved = resolve(asked.on(folded.date), folded.folds.get(VALIDATION))
+    in_force = asked.on(folded.date)
+    folded = _trained(in_force, folded)
+    resolved = resolve(in_force, folded.folds.get(VALIDATION))
     steps = step_by_step(resolved.recipe)
     measured = _measured(steps, folded, dict.fromkeys([POPULAR, *steps], BASE), [resolved])
     served = serve(resolved.recipe, folded.folds[FINAL])

@@ -9,6 +9,7 @@ from typing import Literal
 from pydantic import Field
 
 from evenhand.deferred import njit, np, sparse
+from evenhand.limits import MAX_BASKET, MAX_BASKET_PAIRS
 from evenhand.models.base import Training
 from evenhand.models.solvers.item_tables import TableModel, TableScorer, in_threads, sampled_users
 from evenhand.models.solvers.recency import HalfLife, basket_sizes, latest_visits
@@ -21,10 +22,6 @@ from evenhand.spark.sizing import lone_task_threads
 BACKWARDS = 0.5
 # A pair's count is divided by (pop + SHRINKAGE) to these powers, of its source and of its target.
 SHRINKAGE, SOURCE_POWER, TARGET_POWER = 5, 0.6, 0.3
-# A larger basket teaches nothing: its pairs grow with the square of its size, and each says little.
-MAX_BASKET = 500
-# The table is broadcast. A wide catalogue gets fewer neighbours an item, to stay within this.
-MAX_NEIGHBOUR_PAIRS = 30_000_000
 
 
 class Sequence(TableModel):
@@ -35,7 +32,7 @@ class Sequence(TableModel):
 
     def learn(self, training: Training) -> SequenceScorer:
         pop, threads = training.catalogue.pop, lone_task_threads(training.histories.sparkSession)
-        neighbours = min(self.neighbours, MAX_NEIGHBOUR_PAIRS // len(pop))
+        neighbours = min(self.neighbours, MAX_BASKET_PAIRS // len(pop))
 
         def learnt(block: Block) -> sparse.csr_array:
             items, baskets = block.ragged("items").values, block.ragged("baskets")

@@ -12,6 +12,7 @@ from evenhand.config.models import Model
 from evenhand.config.shelves import ONLY_FOR_ITEMS
 from evenhand.deferred import np, sparse
 from evenhand.errors import InputError
+from evenhand.limits import MAX_BASKET_PAIRS
 from evenhand.models.base import Fitted, Training, interaction_matrix
 from evenhand.models.shelf_training import ShelfTraining
 from evenhand.models.solvers.recency import HalfLife, as_number
@@ -27,8 +28,6 @@ SIZE_POWER, PARTNER_POWER = -0.75, 0.2
 MOST_HALVINGS = 60
 # The table is learnt inside one task, from about this many items of baskets at most.
 MAX_LINES = 20_000_000
-# The table is broadcast. A wide catalogue gets fewer neighbours an item, to stay within this.
-MAX_NEIGHBOUR_PAIRS = 30_000_000
 # Pairs are counted for a few items at a time: about this many, and one item's more.
 SLICE_PAIRS = 20_000_000
 
@@ -43,7 +42,7 @@ class Together(Model):
         if not isinstance(training, ShelfTraining):
             raise InputError(f"{ONLY_FOR_ITEMS.capitalize()}.")
         items, half_life = training.catalogue.size, as_number(self.half_life_days)
-        neighbours = min(self.neighbours, MAX_NEIGHBOUR_PAIRS // items)
+        neighbours = min(self.neighbours, MAX_BASKET_PAIRS // items)
 
         def learnt(block: Block) -> sparse.csr_array:
             days = (block["time"].max() - block["time"]) / DAY_MICROS
