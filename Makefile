@@ -8,20 +8,25 @@ export PATH := $(BIN):$(PATH)
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit("Evenhand needs Python 3.11 or later: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
+	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 15) else "Evenhand needs Python 3.11 to 3.14: make PYTHON=python3.11")'
 	@command -v "$${JAVA_HOME:+$$JAVA_HOME/bin/}java" >/dev/null || { echo "There is no Java: install Java 17 and point JAVA_HOME at it." >&2; exit 1; }
 	$(PYTHON) -m venv .venv
 	"$(BIN)/pip" install --quiet --constraint constraints.txt uv
 	"$(BIN)/uv" pip install --quiet --compile-bytecode --python "$(BIN)/python" --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
+# Spark 3.5 alone, which tests put in front of the installed one to run on both.
+.venv/spark3: .venv/installed
+	"$(BIN)/uv" pip install --quiet --compile-bytecode --python "$(BIN)/python" --target $@ --no-deps pyspark==3.5.10
+	touch $@
+
 demo: install
 	"$(BIN)/evenhand" demo
 
-test: install
+test: .venv/spark3
 	"$(BIN)/pytest" -m "not platform"
 
-test-platform: install
+test-platform: .venv/spark3
 	"$(BIN)/pytest" -m platform
 
 lint: install
@@ -30,6 +35,6 @@ lint: install
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
 
-BENCHMARKS ?= als rerank startup ingest places compare accuracy shelves scale
+BENCHMARKS ?= als rerank startup ingest delivery places compare accuracy shelves scale
 bench: install
 	for name in $(BENCHMARKS); do echo "== $$name"; "$(BIN)/python" -m benchmarks.$$name || exit; done

@@ -18,7 +18,6 @@ from threadpoolctl import threadpool_limits
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import InputError
 from evenhand.folds.outsized import user_limit
-from evenhand.logs.ingesting.conversion import Workers
 from evenhand.metrics.accuracy import ndcg
 from evenhand.models.als import Als, alternate
 from evenhand.models.solvers.matrix import Kernel, Matrix
@@ -27,6 +26,7 @@ from evenhand.ragged import Array, Ragged
 from evenhand.results import Note
 from evenhand.runs.pinned import read_events
 from evenhand.runs.run import Run
+from evenhand.spark.workers import Workers
 from evenhand.stages.ingest import ingest_with
 from evenhand.storage import Location
 from evenhand.store.collapses import NDCG

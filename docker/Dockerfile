@@ -8,11 +8,12 @@ RUN apt-get update \
 
 COPY constraints.txt pyproject.toml README.md LICENSE /usr/src/evenhand/
 COPY jobs /usr/src/evenhand/jobs
-RUN pip install --no-cache-dir --constraint /usr/src/evenhand/constraints.txt /usr/src/evenhand
+RUN pip install --no-cache-dir --constraint /usr/src/evenhand/constraints.txt \
+    "/usr/src/evenhand[delta,redis]"
 
 # All of them, since the user cannot add one to this folder later.
 ENV EVENHAND_JARS=/opt/evenhand/jars
-RUN python -c "from evenhand.spark.jars import jars_for; jars_for(pagerank=True, s3=True)"
+RUN python -c "from evenhand.spark import jars, versions; jars.jars_for(versions.spark_in_use().jars)"
 
 COPY dags /opt/evenhand/dags
 COPY plugins /opt/evenhand/plugins

@@ -62,9 +62,11 @@ services:
 
   mlflow:
     <<: *image
+    # A newer image may bring a newer MLflow, which refuses tables that were not upgraded.
     command: >-
-      mlflow server --host 0.0.0.0 --port 5000 --workers 2
-      --artifacts-destination /state/mlflow --allowed-hosts mlflow:5000,127.0.0.1:*,localhost:*
+      sh -c 'mlflow db upgrade $$MLFLOW_BACKEND_STORE_URI &&
+      exec mlflow server --host 0.0.0.0 --port 5000 --workers 2 --artifacts-destination /state/mlflow
+      --allowed-hosts mlflow:5000,127.0.0.1:*,localhost:*'
     environment:
       MLFLOW_BACKEND_STORE_URI: postgresql+psycopg://evenhand@postgres:5432/mlflow
       MLFLOW_ENABLE_AI_GATEWAY: "false"

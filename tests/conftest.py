@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,13 +12,24 @@ settings.load_profile("quick")
 
 
 @pytest.fixture(scope="session")
-def spark(tmp_path_factory):
-    from evenhand.spark.jars import graphframes_jars
+def spark(request, tmp_path_factory):
     from evenhand.spark.session import start_spark
 
     small = SparkSettings(master="local[2]", conf={"spark.driver.memory": "3g"})
     log = tmp_path_factory.mktemp("spark") / "spark.log"
-    return start_spark("tests", small, log, graphframes_jars(), brief=True)
+    # A process has one JVM, which gets the tables' jars only if a test is going to use them.
+    has_tables = any("warehouse" in test.fixturenames for test in request.session.items)
+    libraries = ["graphframes", *(["delta", "iceberg", "postgresql"] if has_tables else [])]
+    return start_spark("tests", small, log, libraries, brief=True)
+
+
+@pytest.fixture(scope="session")
+def spark3():
+    """The folder that puts a process on Spark 3.5, if it is first on its PYTHONPATH."""
+    folder = Path(sys.prefix, "spark3")
+    if not folder.exists():
+        pytest.skip("Spark 3.5 is not installed beside this one; `make test` does that")
+    return folder
 
 
 @pytest.fixture(autouse=True)

@@ -62,7 +62,12 @@ class _Kernel:
         names = self._function.__globals__
         if isinstance(names.get("np"), _Library):
             names["np"] = names["np"]._load()
-        return import_module("numba").njit(**self._options)(self._function)
+        compiled = import_module("numba").njit
+        try:
+            return compiled(**self._options)(self._function)
+        except RuntimeError:
+            # Numba has found no folder that it may write its cache to.
+            return compiled(**self._options | {"cache": False})(self._function)
 
     def __call__(self, *arguments: Any) -> Any:
         return self._compiled(*arguments)

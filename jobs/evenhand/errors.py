@@ -1,6 +1,7 @@
 """Failures that users can act on. Each is shown as one message, with no stack trace."""
 
 import re
+from importlib.util import find_spec
 
 # A line such as `java.lang.OutOfMemoryError: Java heap space`, from the JVM or a Python worker.
 _CAUSE = re.compile(r"^(?:Caused by)?(?:: )?(?:\w+\.)*(\w*(?:Error|Exception): .+)", re.MULTILINE)
@@ -37,4 +38,10 @@ def root_cause(error: BaseException) -> str:
 def cause_in(text: str) -> str:
     """The line of an error's text that says what went wrong, or else its first."""
     # Spark wraps a task's error in its own, and gives the innermost last.
-    return str((_CAUSE.findall(text) or text.splitlines()[:1])[-1])
+    line = (_CAUSE.findall(text) or text.splitlines()[:1])[-1]
+    return re.sub(r"\[[A-Z_.]{8,}\] | SQLSTATE: \w+", "", line)
+
+
+def require_extra(module: str, extra: str) -> None:
+    if find_spec(module) is None:
+        raise InputError(f"This needs the extra `{extra}`: run `pip install 'evenhand[{extra}]'`.")

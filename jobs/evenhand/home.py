@@ -23,6 +23,11 @@ def pipeline_folder(pipeline: Pipeline) -> Location:
     return evenhand_home() / pipeline.name
 
 
+def rejected_folder(root: Location) -> Location:
+    """In a pipeline's folder: the rows of a table that its latest runs rejected."""
+    return root / "rejected"
+
+
 def create_home() -> Path:
     """Makes the local home if it is missing, and closes a new one to everybody but its owner.
 

@@ -5,6 +5,7 @@ import json
 import os
 import posixpath
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,15 +18,22 @@ from pyarrow import fs
 @functools.cache
 def _file_system(scheme: str, authority: str) -> fs.FileSystem:
     if scheme == "s3":
-        # Built directly, because a URI would make PyArrow ask AWS for the bucket's region.
         return fs.S3FileSystem(
             endpoint_override=os.environ.get("AWS_ENDPOINT_URL"),
-            region=os.environ.get("AWS_REGION"),
+            region=_region_of(authority),
             access_key=os.environ.get("AWS_ACCESS_KEY_ID"),
             secret_key=os.environ.get("AWS_SECRET_ACCESS_KEY"),
             session_token=os.environ.get("AWS_SESSION_TOKEN"),
         )
     return fs.FileSystem.from_uri(f"{scheme}://{authority}/")[0]
+
+
+def _region_of(bucket: str) -> str | None:
+    """On AWS each bucket has its own. Nobody is asked about a bucket of another store."""
+    if not os.environ.get("AWS_ENDPOINT_URL"):
+        with suppress(OSError):
+            return str(fs.resolve_s3_region(bucket))
+    return os.environ.get("AWS_REGION")
 
 
 def _flush(path: Path) -> None:
@@ -110,6 +118,23 @@ class Location:
             source_filesystem=self.file_system,
             destination_filesystem=target.file_system,
         )
+
+    def move_to(self, target: "Location") -> None:
+        """Moves a file within its file system. Readers of `target` see all of it or none."""
+        if not self.is_on_s3:
+            self.file_system.move(self.path, target.path)
+            return
+        import boto3
+        from botocore.exceptions import BotoCoreError, ClientError
+
+        # PyArrow would copy it in one request, which S3 refuses past 5 GB. This copies parts.
+        client = boto3.Session().client("s3", region_name=self.file_system.region or None)
+        bucket, _, key = self.path.partition("/")
+        try:
+            client.copy({"Bucket": bucket, "Key": key}, *target.path.split("/", 1))
+        except (BotoCoreError, ClientError) as error:
+            raise OSError(str(error)) from None
+        self.delete()
 
     def make_folder(self) -> None:
         if self.is_local:

@@ -1,25 +1,127 @@
+"""What is wrong with the machine is named before any work starts."""
+
+import os
+import subprocess
+import sys
+from importlib.metadata import version
+
 import pytest
 
+from evenhand.config.pipeline import SparkSettings
 from evenhand.errors import EvenhandError
-from evenhand.spark import jars
+from evenhand.spark import installation, jars, s3, settings, versions
+from evenhand.spark.installation import check_installation
+from evenhand.spark.versions import spark_in_use
+
+
+@pytest.fixture
+def java(monkeypatch, tmp_path):
+    """Puts a script in Java's place."""
+
+    def install(script):
+        program = tmp_path / "bin" / "java"
+        program.parent.mkdir()
+        program.write_text(f"#!/bin/sh\n{script}\n")
+        program.chmod(0o755)
+        monkeypatch.setenv("JAVA_HOME", str(tmp_path))
+
+    return install
 
 
 def test_missing_java_names_the_remedy(monkeypatch, tmp_path):
     monkeypatch.setenv("JAVA_HOME", str(tmp_path))
     with pytest.raises(EvenhandError, match="install Java 17"):
-        jars.find_java()
+        check_installation()
 
 
-def test_an_unreachable_jar_is_named_and_a_local_one_is_used(monkeypatch, tmp_path):
-    failing_java = tmp_path / "bin" / "java"
-    failing_java.parent.mkdir()
-    failing_java.write_text("#!/bin/sh\nexit 1\n")
-    failing_java.chmod(0o755)
-    monkeypatch.setenv("JAVA_HOME", str(tmp_path))
+def test_a_script_that_starts_too_new_a_java_is_found_out(java):
+    java("""echo 'Picked up JAVA_TOOL_OPTIONS: -Xss1m\nopenjdk version "25.0.1" 2025-10-21' >&2""")
+    with pytest.raises(EvenhandError, match="cannot run on Java 25"):
+        check_installation()
+
+
+def test_too_new_a_python_is_named(monkeypatch):
+    monkeypatch.setattr(installation, "spark_in_use", lambda: versions.SPARK_3_5)
+    monkeypatch.setattr(installation.sys, "version_info", (3, 14, 0))
+    with pytest.raises(EvenhandError, match=r"Spark 3.5 cannot run on Python 3.14: use .* 3.13"):
+        check_installation()
+
+
+def test_a_spark_submit_of_another_version_is_named(monkeypatch, tmp_path):
+    monkeypatch.setenv("SPARK_HOME", str(tmp_path))
+    with pytest.raises(EvenhandError, match="There is no Spark in"):
+        check_installation()
+    (tmp_path / "jars").mkdir()
+    (tmp_path / "jars" / "spark-core_2.12-3.4.1.jar").touch()
+    with pytest.raises(EvenhandError, match=f"is Spark 3.4.1, but PySpark is {version('pyspark')}"):
+        check_installation()
+
+
+def test_an_unreachable_jar_is_named_and_a_local_one_is_used(java, monkeypatch, tmp_path):
+    java("exit 1")
     monkeypatch.setenv("EVENHAND_JARS", str(tmp_path))
-    with pytest.raises(EvenhandError, match=r"graphframes-spark3_2\.12:0\.11\.0.*EVENHAND_JARS"):
+    coordinates = spark_in_use().jars["graphframes"]
+    with pytest.raises(EvenhandError, match=f"{coordinates[0]}.*EVENHAND_JARS"):
         jars.graphframes_jars()
-    local = [tmp_path / f"graphframes-{part}spark3_2.12-0.11.0.jar" for part in ("", "graphx-")]
+    local = [tmp_path / f"{'-'.join(each.split(':')[1:])}.jar" for each in coordinates]
     for jar in local:
         jar.touch()
     assert jars.graphframes_jars() == local
+
+
+def test_a_sites_own_delta_and_extensions_stay(java, monkeypatch, tmp_path):
+    java("exit 1")
+    monkeypatch.setenv("EVENHAND_JARS", str(tmp_path))
+    monkeypatch.setenv("SPARK_CONF_DIR", str(tmp_path))
+    (tmp_path / "spark-defaults.conf").write_text(
+        "spark.jars /opt/delta-spark_2.13-4.0.0.jar\nspark.sql.extensions=site.Audit\n"
+        "# spark.driver.memory 1g\nspark.driver.memory   40g\n"
+    )
+    conf = settings.spark_conf(SparkSettings(), "yarn", ["delta"])
+    assert "spark.jars" not in conf
+    assert conf["spark.sql.extensions"] == f"site.Audit,{settings.DELTA_EXTENSION}"
+    assert conf["spark.driver.memory"] == "40g"
+
+
+@pytest.mark.parametrize("master", ["local[2]", "spark://127.0.0.1:7077"])
+def test_the_heap_is_a_quarter_of_a_containers_limit(master, monkeypatch, tmp_path):
+    (tmp_path / "unlimited").write_text("max\n")
+    (tmp_path / "limit").write_text(f"{6 << 30}\n")
+    monkeypatch.setattr(settings, "MEMORY_LIMITS", [tmp_path / "unlimited", tmp_path / "limit"])
+    assert settings.spark_conf(SparkSettings(), master)["spark.driver.memory"] == "1536m"
+
+
+def test_a_profiles_keys_are_handed_to_hadoop(monkeypatch, tmp_path):
+    (tmp_path / "keys").write_text("[team]\naws_access_key_id=id\naws_secret_access_key=secret\n")
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID", raising=False)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "keys"))
+    monkeypatch.setenv("AWS_PROFILE", "team")
+    assert s3.keys_of_this_machine() == {
+        "AWS_ACCESS_KEY_ID": "id",
+        "AWS_SECRET_ACCESS_KEY": "secret",
+    }
+    monkeypatch.setenv("AWS_PROFILE", "nobody")
+    with pytest.raises(EvenhandError, match=r"no keys for S3: .*\(nobody\)"):
+        s3.keys_of_this_machine()
+
+
+def test_each_bucket_is_opened_in_its_own_region(monkeypatch):
+    from evenhand import storage
+
+    regions = {"logs": "eu-west-1", "lists": "us-west-2"}
+    monkeypatch.delenv("AWS_ENDPOINT_URL", raising=False)
+    monkeypatch.setenv("AWS_REGION", "us-east-1")
+    monkeypatch.setattr(storage.fs, "resolve_s3_region", regions.get)
+    assert {bucket: storage._region_of(bucket) for bucket in regions} == regions
+
+
+def test_kernels_run_where_numba_has_nowhere_to_cache():
+    script = (
+        "import evenhand.stages.train, evenhand.stages.prepare, evenhand.stages.rerank\n"
+        "from evenhand.deferred import njit\n"
+        "assert njit(cache=True)(lambda x: x + 1)(1) == 2"
+    )
+    # This locator suits only zipped modules, so Numba finds none, as on a read-only machine.
+    environment = os.environ | {"NUMBA_CACHE_LOCATOR_CLASSES": "ZipCacheLocator"}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)

@@ -54,7 +54,7 @@ def test_a_failed_task_gives_its_cause_and_keeps_its_trace_aside(run, monkeypatc
     status, (message,) = run()
     trace = Path(re.search(r"details are in (.+)\.$", message)[1]).read_text()
     assert status == 1
-    assert message.startswith("The stage `ingest` failed (RuntimeException: no room at")
+    assert re.match(r"The stage `ingest` failed \(\w*RuntimeException: no room at", message)
     assert "org.apache.spark" in trace
     assert "hunter2" not in message + trace
 

@@ -5,10 +5,10 @@ import pytest
 from evenhand.erased import Erased
 from evenhand.errors import InputError
 from evenhand.logs.ingesting.accounts import Accounts
-from evenhand.logs.ingesting.conversion import Workers
 from evenhand.logs.ingesting.history import open_archive
 from evenhand.logs.ingesting.update import update
 from evenhand.logs.reading.files import day_in_name, list_files
+from evenhand.spark.workers import Workers
 from tests.ingest.support import HEADER, NOW, day_rows, ingested, write
 
 GARBLED = [f"u{n},A,########" for n in range(20)]

@@ -43,6 +43,7 @@ def services_on_this_machine(folder, database, ports):
         r"(?<=: )\$\{SPARK_WORKER_CORES.*?\}": "'1'",
         r"\$\{SPARK_WORKER_CORES.*?\}": "1",
         r"\$\{\w+:-(.*?)\}": r"\1",
+        r"\$\$": "$",
         r"evenhand@postgres:5432": f"shop@127.0.0.1:{database.port}",
         r"(?<=//)(airflow-api|mlflow|spark-master)|(?<=--host )\S+(?= )": "127.0.0.1",
         r"\b(5000|7077|8080|8081)\b": lambda port: str(ports[port[0]]),

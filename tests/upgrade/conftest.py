@@ -50,15 +50,17 @@ class OldProject:
 
 
 @pytest.fixture(scope="session")
-def old_project(tmp_path_factory):
+def old_project(tmp_path_factory, spark3):
     scratch, odd_user = tmp_path_factory.mktemp("upgrade"), "guest-0007"
     code, folder, known = _first_release(scratch), scratch / "project", scratch / "known.json"
     log = _write_project(folder, odd_user)
     environment = {name: x for name, x in os.environ.items() if not name.startswith("MLFLOW_TR")}
+    # That release runs on Spark 3.5 alone.
+    environment["PYTHONPATH"] = os.pathsep.join(map(str, (code, spark3)))
     done = subprocess.run(
         [sys.executable, Path(__file__).with_name("write_home.py"), known],
         cwd=folder,
-        env=environment | {"PYTHONPATH": str(code), "EVENHAND_HOME": str(folder / ".evenhand")},
+        env=environment | {"EVENHAND_HOME": str(folder / ".evenhand")},
         capture_output=True,
         text=True,
     )

@@ -1,7 +1,6 @@
-"""Airflow's connections, and the environment in which they reach a Spark job."""
+"""What Airflow's connections say about Spark, the source and the delivery target."""
 
-import os
-import sys
+import base64
 from pathlib import Path
 
 from airflow.sdk import Connection
@@ -9,6 +8,14 @@ from airflow.sdk.exceptions import AirflowNotFoundException
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import InputError
+from evenhand.logs.warehouse.jdbc import address_of
+
+# The extras of a Spark connection, and the settings that they stand for.
+SPARK_EXTRAS = {
+    "queue": "spark.yarn.queue",
+    "namespace": "spark.kubernetes.namespace",
+    "principal": "spark.kerberos.principal",
+}
 
 
 def require_connection(name: str) -> Connection:
@@ -18,26 +25,31 @@ def require_connection(name: str) -> Connection:
         raise InputError(f"Airflow has no connection {name}: add it, or edit `schedule`.") from None
 
 
-def spark_master(name: str) -> str:
-    """The master that `SparkSubmitHook` reads from a connection. Without one, it would try YARN."""
-    connection = require_connection(name)
+def spark_master(connection: Connection) -> str:
     host, port = connection.host or "", connection.port
     # A connection that was given as a URI has the master's scheme as its type.
-    is_whole = connection.conn_type == "spark" and host and ("://" in host or not port)
-    master = host if is_whole else f"{connection.conn_type}://{host}"
+    scheme = "spark" if connection.conn_type == "generic" else connection.conn_type
+    is_whole = "://" in host or (scheme == "spark" and not port)
+    master = host if is_whole else f"{scheme}://{host}"
     return f"{master}:{port}" if port else master
 
 
-def job_environment(pipeline: Pipeline, master: str, home: str, delivers: bool) -> dict[str, str]:
-    """Only the job that `delivers` is given the database's address."""
-    from evenhand.spark.sizing import is_local
+def spark_options(connection: Connection, scratch: Path) -> dict[str, str]:
+    """The settings that its extras give. A keytab, which is in base 64, is written to `scratch`."""
+    extras = connection.extra_dejson
+    options = {key: str(extras[name]) for name, key in SPARK_EXTRAS.items() if extras.get(name)}
+    if extras.get("keytab"):
+        (scratch / "keytab").write_bytes(base64.b64decode(extras["keytab"]))
+        options["spark.kerberos.keytab"] = str(scratch / "keytab")
+    return options
 
-    environment = {"PYSPARK_PYTHON": sys.executable, **os.environ, "EVENHAND_HOME": home}
-    environment["PATH"] = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
-    if is_local(master):
-        environment["SPARK_LOCAL_IP"] = "127.0.0.1"
-    connection = pipeline.schedule.delivery_connection
-    if delivers and pipeline.delivery and connection:
-        address = pipeline.delivery.address_of(require_connection(connection))
-        environment[pipeline.delivery.url_env] = address
-    return environment
+
+def secrets_for(pipeline: Pipeline, ingests: bool, delivers: bool) -> dict[str, str]:
+    """The variables that hold addresses. A job is given only those that it uses."""
+    schedule, secrets = pipeline.schedule, dict[str, str]()
+    if ingests and schedule.source_connection:
+        address = address_of(require_connection(schedule.source_connection))
+        secrets |= {origin.url_variable: address for origin in pipeline.origins if origin.is_jdbc}
+    if delivers and pipeline.delivery and schedule.delivery_connection:
+        secrets |= pipeline.delivery.variables_for(require_connection(schedule.delivery_connection))
+    return secrets

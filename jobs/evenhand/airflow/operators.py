@@ -2,27 +2,24 @@
 
 import os
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import psutil
-from airflow.providers.apache.spark.hooks.spark_submit import SparkSubmitHook
-from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
 from airflow.sdk import BaseOperator, Context
-from airflow.sdk.exceptions import AirflowException, AirflowSkipException
+from airflow.sdk.exceptions import AirflowSkipException
 
 from evenhand.airflow import form
-from evenhand.airflow.connections import job_environment, spark_master
 from evenhand.airflow.files import remember
 from evenhand.airflow.notify import check_notifiers
 from evenhand.airflow.showing import explained, folded, show_headline
 from evenhand.config.load import load_pipeline
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import EvenhandError, GateError, InputError
+from evenhand.tracking.servers import check_server
 
 if TYPE_CHECKING:
     from evenhand.airflow.plan import Outcome, Plan
+    from evenhand.airflow.submitting import Submission
     from evenhand.storage import Location
 
 LINKS, SUMMARY = "evenhand_links", "summary"
@@ -68,6 +65,7 @@ class PlanOperator(BaseOperator):
         from evenhand.runs.run import new_run_id
 
         check_notifiers(pipeline)
+        check_server()
         # Read from the run itself, since a site can turn off the merging of conf into params.
         answers = form.accepted(self.purpose, pipeline, dag_run.conf)
         pipeline, overrides = form.as_asked(pipeline, answers)
@@ -91,12 +89,11 @@ class PlanOperator(BaseOperator):
         )
 
 
-class StagesOperator(SparkSubmitOperator):
+class StagesOperator(BaseOperator):
     """Submits the stages that its task id stands for."""
 
-    # Everything is settled at run time, and none of it may be read as a template.
-    template_fields = ()
-    _submitter: SparkSubmitHook | None = None
+    ui_color = "#ff9933"
+    _submission: "Submission | None" = None
 
     def execute(self, context: Context) -> None:
         from evenhand.airflow.plan import Plan, plan_file, version_made
@@ -120,53 +117,19 @@ class StagesOperator(SparkSubmitOperator):
             show_headline(context, outcome.headline)
 
     def on_kill(self) -> None:
-        """Airflow kills only the JVM, and its Python driver would go on to publish."""
-        if self._submitter is None:
-            return
-        for process in psutil.Process().children():
-            with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
-                if str(JOB) in process.cmdline():
-                    for child in process.children(recursive=True):
-                        with suppress(psutil.NoSuchProcess):
-                            child.kill()
-        self._submitter.on_kill()
+        if self._submission:
+            self._submission.kill()
 
     def _submit(self, plan: "Plan", address: "Location", home: str) -> "Outcome":
         from evenhand.airflow.plan import Outcome
-        from evenhand.spark.jars import find_java, jars_for
-        from evenhand.spark.settings import spark_conf, with_jars
-        from evenhand.stages.ingest import is_small_log
-        from evenhand.storage import Location
+        from evenhand.airflow.submitting import Submission
 
-        find_java()
-        pipeline = plan.pipeline
-        connection = pipeline.schedule.spark_connection
-        master = pipeline.spark.master or spark_master(connection)
-        brief = is_small_log(pipeline, Location.of(home) / pipeline.name)
-        self.conf = {"spark.log.level": "WARN"} | spark_conf(pipeline.spark, master, brief)
-        ranks = self.task_id in ("popularity", "compare") and "pagerank" in pipeline.all_signals()
-        self.conf = with_jars(self.conf, jars_for(ranks, address.is_on_s3))
-        delivers = plan.publish and self.task_id == "publish"
-        environment = job_environment(pipeline, master, home, delivers)
         with tempfile.TemporaryDirectory() as scratch, folded("Spark's output"):
             outcome = Path(scratch, "outcome.json")
-            arguments = [str(JOB), str(address), self.task_id, str(outcome)]
-            if pipeline.spark.master:
-                # The hook knows only its connection's master, and spark-submit takes the last.
-                arguments = ["--master", master, *arguments]
-            self._submitter = SparkSubmitHook(
-                conf=self.conf,
-                conn_id=connection,
-                name=f"evenhand {pipeline.name} {self.task_id}",
-                deploy_mode="client",
-                application_args=arguments[1:],
-            )
-            try:
-                # Not `env_vars`: on YARN and Kubernetes those go on the command line.
-                self._submitter.submit(arguments[0], env=environment)
-            except AirflowException:
-                if not outcome.exists():
-                    raise EvenhandError("Spark ended early; its output is in this log.") from None
+            self._submission = Submission(plan, self.task_id, home, Path(scratch))
+            self._submission.run([str(JOB), str(address), self.task_id, str(outcome)])
+            if not outcome.exists():
+                raise EvenhandError("Spark ended early; its output is in this log.")
             return Outcome.model_validate_json(outcome.read_bytes())
 
 

@@ -1,15 +1,18 @@
-"""Anyone's files of events, lists and items, as the tables that the API takes."""
+"""Anyone's files or tables of events, lists and items, as the tables that the API takes."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 import pandas as pd
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
-from evenhand.config.source import Dialect, EventColumns, ItemColumns, Items, Source
+from evenhand.config.origin import Dialect, Origin
+from evenhand.config.source import EventColumns, ItemColumns, Items, Source
 from evenhand.errors import InputError
+from evenhand.limits import MAX_ITEMS
 from evenhand.logs.ingesting.mapping import Mapping as LogMapping
 from evenhand.logs.ingesting.mapping import settle_time_format
 from evenhand.logs.items import read_items
@@ -20,7 +23,11 @@ from evenhand.logs.reading.published import open_items
 from evenhand.logs.reading.reader import Rows, Span
 from evenhand.logs.reading.table import Table
 from evenhand.logs.reading.times import read_times
+from evenhand.logs.warehouse.log import SAMPLE_ROWS
+from evenhand.logs.warehouse.naming import origin_settings
+from evenhand.logs.warehouse.snapshots import Snapshot, open_snapshot
 from evenhand.spark.blocks import Block, Columns, map_partitions
+from evenhand.spark.sizing import cores
 
 TYPES = {"user": "string", "item": "string", "time": "long", "rank": "double", "score": "double"}
 ITEM_ROLES = ("item", "title", "category", "lat", "lon")
@@ -32,18 +39,30 @@ ORDER_NAMES = {
 
 @dataclass(frozen=True)
 class Files:
-    """Reads files of events, lists and items.
+    """Reads files or tables of events, lists and items.
 
-    `named` gives a role's column, in the files that have it. Other columns are recognised.
+    `named` gives a role's column, in those that have it. Other columns are recognised.
     """
 
-    spark: SparkSession
+    start_spark: Callable[[], SparkSession]
     named: Mapping[str, str]
     time_format: str | None = None
+    _opened: dict[str, tuple[Snapshot, File]] = field(default_factory=dict)
+
+    @cached_property
+    def spark(self) -> SparkSession:
+        return self.start_spark()
+
+    def check(self, paths: Sequence[str]) -> None:
+        """Raises unless every path names something, and every named column is in one of them."""
+        tables = [self._first_table(path) for path in paths]
+        for role, name in self.named.items():
+            if not any(table.find(name) for table in tables):
+                raise InputError(f"--column {role}={name}: none of the files has such a column.")
 
     def events(self, path: str) -> DataFrame:
         files, roles = self._open(path, "time")
-        return self._read(_Reading(files, roles, self._time_format(path, files, roles)))
+        return self._read(path, _Reading(files, roles, self._time_format(path, files, roles)))
 
     def lists(self, path: str) -> DataFrame:
         files, roles = self._open(path, "rank", "score")
@@ -51,18 +70,41 @@ class Files:
             raise InputError(
                 f"{path} has no rank or score to order lists by; name one with --column score=NAME."
             )
-        return self._read(_Reading(files, roles))
+        return self._read(path, _Reading(files, roles))
 
     def items(self, path: str) -> pd.DataFrame:
         """Reads an items file, with every role that its header shows."""
-        table = _first_table(path)
+        table = self._first_table(path)
         roles = {role: self._column(table, role) for role in ITEM_ROLES}
         if not (roles["lat"] and roles["lon"]):
             roles |= {"lat": None, "lon": None}
-        return read_items(Items(path=path, columns=ItemColumns(**roles)))
+        settings = Items(**origin_settings(path), columns=ItemColumns(**roles))
+        opened = self._snapshot(path)
+        return read_items(settings, opened[0].first_rows(MAX_ITEMS + 1) if opened else None)
+
+    def _snapshot(self, path: str) -> tuple[Snapshot, File] | None:
+        """If the path names a table: that table, and its first rows."""
+        origin = Origin(**origin_settings(path))
+        if origin.is_table and path not in self._opened:
+            snapshot = open_snapshot(self.spark, origin)
+            self._opened[path] = snapshot, snapshot.first_rows(SAMPLE_ROWS)
+        return self._opened.get(path)
+
+    def _listed(self, path: str) -> list[File]:
+        opened = self._snapshot(path)
+        if files := [opened[1]] if opened else list_files(path).files():
+            return files
+        raise InputError(f"There is no file at {path}.")
+
+    def _first_table(self, path: str) -> Table:
+        try:
+            return open_items(self._listed(path)[0], Items(**origin_settings(path)))
+        except InputError as error:
+            # There is no pipeline file here in which to follow that advice.
+            raise InputError(re.sub(r", or set items\.encoding \(.*\)", "", str(error))) from None
 
     def _open(self, path: str, *optional: str) -> tuple[list[File], dict[str, str]]:
-        files = _listed(path)
+        files = self._listed(path)
         tables = (Table(file, Dialect(), None) for file in files)
         table = next((table for table in tables if not table.is_blank), None)
         if table is None:
@@ -93,16 +135,18 @@ class Files:
         except InputError as error:
             raise InputError(str(error).replace("source.time_format", "--time-format")) from None
 
-    def _read(self, reading: "_Reading") -> DataFrame:
-        pieces = reading.pieces()
-        tasks = min(len(pieces), 4 * self.spark.sparkContext.defaultParallelism)
-
-        def run(blocks: Iterator[Block]) -> Iterator[Columns]:
-            for number in (number for block in blocks for number in block["id"]):
-                yield from reading.blocks(*pieces[number])
-
+    def _read(self, path: str, reading: "_Reading") -> DataFrame:
         schema = ", ".join([*(f"{role} {TYPES[role]}" for role in reading.roles), "error string"])
-        rows = map_partitions(self.spark.range(len(pieces), numPartitions=tasks), run, schema)
+        if opened := self._snapshot(path):
+            table = opened[0].frame.select(opened[0].columns_behind(reading.roles.values()))
+            rows = map_partitions(
+                table, partial(replace(reading, files=()).of_a_table, path), schema
+            )
+        else:
+            pieces = reading.pieces()
+            tasks = min(len(pieces), 4 * cores(self.spark))
+            numbers = self.spark.range(len(pieces), numPartitions=tasks)
+            rows = map_partitions(numbers, partial(reading.of_pieces, pieces), schema)
         if errors := rows.persist().selectExpr("min(error)").collect()[0][0]:
             raise InputError(errors)
         return rows.drop("error")
@@ -119,7 +163,17 @@ class _Reading:
             (file, span) for file in self.files for span in Table(file, Dialect(), None).spans()
         ]
 
-    def blocks(self, file: File, span: Span) -> Iterator[Columns]:
+    def of_pieces(
+        self, pieces: list[tuple[File, Span]], numbers: Iterator[Block]
+    ) -> Iterator[Columns]:
+        for number in (number for block in numbers for number in block["id"]):
+            yield from self._blocks(*pieces[number])
+
+    def of_a_table(self, name: str, blocks: Iterator[Block]) -> Iterator[Columns]:
+        for block in blocks:
+            yield from self._blocks(File.holding(name, pa.Table.from_batches([block.batch])), None)
+
+    def _blocks(self, file: File, span: Span | None) -> Iterator[Columns]:
         """Reads a piece of a file. An error comes as a row, which spares it Spark's stack trace."""
         try:
             table = Table(file, Dialect(), None)
@@ -151,28 +205,6 @@ class _Reading:
         if numbers.null_count and (role == "rank" or "rank" not in self.roles):
             raise _unusable(rows, table, numbers.is_null(), f"{name} is not a number")
         return numbers
-
-
-def check_files(paths: Sequence[str], named: Mapping[str, str]) -> None:
-    """Raises unless every path names a file, and every named column is in one of them."""
-    tables = [_first_table(path) for path in paths]
-    for role, name in named.items():
-        if not any(table.find(name) for table in tables):
-            raise InputError(f"--column {role}={name}: none of the files has such a column.")
-
-
-def _first_table(path: str) -> Table:
-    try:
-        return open_items(_listed(path)[0], Items(path=path))
-    except InputError as error:
-        # There is no pipeline file here in which to follow that advice.
-        raise InputError(re.sub(r", or set items\.encoding \(.*\)", "", str(error))) from None
-
-
-def _listed(path: str) -> list[File]:
-    if files := list_files(path).files():
-        return files
-    raise InputError(f"There is no file at {path}.")
 
 
 def _unusable(rows: Rows, table: Table, where: pa.Array, reason: str) -> InputError:

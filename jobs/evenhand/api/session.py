@@ -9,19 +9,18 @@ from pyspark.sql import SparkSession
 from evenhand.config.pipeline import SparkSettings
 from evenhand.config.rerank import Signal
 from evenhand.errors import InputError
-from evenhand.spark.jars import find_java, jars_for
 from evenhand.spark.scratch import private_scratch
 from evenhand.spark.session import start_spark
+from evenhand.spark.versions import Library
 
 
 def own_session(signals: Collection[Signal]) -> SparkSession:
     """The caller's active Spark session, or else a new local one that can compute the signals."""
     if spark := SparkSession.getActiveSession():
         return spark
-    find_java()
-    jars = jars_for("pagerank" in signals, False)
+    libraries: list[Library] = ["graphframes"] if "pagerank" in signals else []
     log = Path(private_scratch(), "spark.log")
-    return start_spark("evenhand", SparkSettings(master="local[*]"), log, jars, brief=True)
+    return start_spark("evenhand", SparkSettings(master="local[*]"), log, libraries, brief=True)
 
 
 def require_signals(spark: SparkSession, signals: Collection[Signal], columns: list[str]) -> None:

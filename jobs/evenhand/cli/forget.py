@@ -27,7 +27,7 @@ def forget(config: ConfigArgument, users: UsersArgument, overrides: SetOption = 
     from evenhand.home import local_home, pipeline_folder
 
     root = pipeline_folder(pipeline)
-    has_run = (root / "ingest").exists()
+    has_run = any((root / part).exists() for part in ("ingest", "versions"))
     check_writable(local_home() / pipeline.name)
     erasure = stage.forget(pipeline, users)
     _print_removed(erasure)

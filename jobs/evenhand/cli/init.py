@@ -4,19 +4,22 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from evenhand.cli.console import output
 from evenhand.config.load import validated
+from evenhand.config.origin import Origin
 from evenhand.config.pipeline import Pipeline
 from evenhand.config.source import EventColumns, ItemColumns
 from evenhand.errors import InputError
 
 if TYPE_CHECKING:
     from evenhand.logs.proposing.proposal import Proposal
+    from evenhand.logs.reading.files import File
 
 # Readers point to settings of the pipeline file. Here there is none yet, but there are flags.
 _AS_FLAGS = {
@@ -27,12 +30,19 @@ _AS_FLAGS = {
 
 
 def init(
-    paths: Annotated[list[str], typer.Argument(metavar="LOG", help="A file, folder, glob or URI.")],
+    paths: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="LOG", help="A file, folder, glob or URI; table:NAME; or jdbc:NAME."
+        ),
+    ],
     to: Annotated[
         Path | None, typer.Option(help="The file to write.", show_default="NAME.yaml")
     ] = None,
     name: Annotated[str | None, typer.Option(help="The pipeline's name.")] = None,
-    items: Annotated[str | None, typer.Option(help="The file that describes the items.")] = None,
+    items: Annotated[
+        str | None, typer.Option(help="The file or table that describes the items.")
+    ] = None,
     column: Annotated[
         list[str] | None,
         typer.Option(
@@ -54,8 +64,13 @@ def init(
     # In a quoted glob, the shell has left the ~ as it is.
     log = os.path.expanduser(paths[0]) if len(paths) == 1 else _glob_for(paths)  # noqa: PTH111
     names = [own.strip() for own in header.split(",")] if header else None
-    source = {"path": log, "encoding": encoding, "time_format": time_format, "header": names}
-    document = {"name": name or _name_for(log), "source": source}
+    from evenhand.logs.warehouse.naming import origin_settings
+
+    source = origin_settings(log)
+    source |= {"encoding": encoding, "time_format": time_format, "header": names}
+    document = {"name": name or _name_for(source), "source": source}
+    if items:
+        document["items"] = origin_settings(items) | {"encoding": encoding}
     pipeline = validated(Pipeline, document, "evenhand init")
     columns, item_columns = _named_columns(column or [])
     if time_format and (time_format == "none") != (columns.get("time", time_format) == "none"):
@@ -73,8 +88,9 @@ def init(
     from evenhand.logs.proposing.proposal import Answers, proposal_for
 
     try:
+        answers = Answers(columns, pipeline.items, item_columns)
         proposal = proposal_for(
-            pipeline.source, Answers(columns, items, item_columns), evenhand_home()
+            pipeline.source, answers, evenhand_home(), partial(_fetch, pipeline)
         )
     except InputError as error:
         raise InputError(_with_flags(str(error))) from None
@@ -86,6 +102,13 @@ def init(
         raise InputError(f"Cannot write {target}: {error.strerror}.") from None
     for line in _decisions(log, proposal, target):
         output.print(_with_flags(line))
+
+
+def _fetch(pipeline: Pipeline, origin: Origin, limit: int) -> "File":
+    from evenhand.cli.own_files import spark_for_command
+    from evenhand.logs.warehouse.snapshots import open_snapshot
+
+    return open_snapshot(spark_for_command("init", pipeline.origins), origin).first_rows(limit)
 
 
 def _named_columns(options: list[str]) -> tuple[dict[str, str], dict[str, str]]:
@@ -121,8 +144,9 @@ def _glob_for(paths: list[str]) -> str:
     return f"{start}*{endings.pop()}"
 
 
-def _name_for(log: str) -> str:
-    """The last part of the path that is more than a wildcard or a date."""
+def _name_for(source: dict[str, Any]) -> str:
+    """The last part of the path or the table's name that is more than a wildcard or a date."""
+    log = source.get("path") or source["table"].replace(".", "/")
     for part in reversed(log.split("/") if "://" in log else Path(log).absolute().parts):
         name = re.sub(r"[^A-Za-z0-9_]+", "-", part.partition(".")[0]).strip("-_")[:63]
         if len(re.findall("[A-Za-z]", name)) > 1:
@@ -166,7 +190,7 @@ def _decided(log: str, proposal: "Proposal") -> Iterator[tuple[str, str]]:
     yield from (("dislikes", f"{own.sql}: {own}") for own in proposal.dislikes)
     if items := proposal.items:
         title = items.columns.title
-        yield "items", items.path + (f" (titles from {title})" if title else "")
+        yield "items", items.address + (f" (titles from {title})" if title else "")
     yield "shelves", ", ".join(proposal.shelves) or "none"
     if proposal.repeats:
         yield "repeats", f"allowed: they are {proposal.repeat_share:.0%} of the newest visits"

@@ -1,16 +1,20 @@
 """What the commands that work on a team's own files share."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from evenhand.config.load import validated
+from evenhand.config.origin import Origin
 from evenhand.config.pipeline import SparkSettings
 from evenhand.config.source import Source
 from evenhand.errors import InputError
+from evenhand.spark.versions import Library
 
 if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
     from evenhand.api.files import Files
 
 ROLES = ("user", "item", "time", "rank", "score", "title", "category", "lat", "lon")
@@ -28,20 +32,37 @@ TimeFormatOption = Annotated[
 
 
 def open_files(
-    command: str, paths: Sequence[str | None], columns: list[str] | None, time_format: str | None
+    command: str,
+    paths: Sequence[str | None],
+    columns: list[str] | None,
+    time_format: str | None,
+    libraries: Collection[Library] = (),
 ) -> "Files":
-    """Checks what it can of the arguments, and only then starts Spark."""
+    """Checks what it can of the arguments. Spark starts when it is first needed."""
     named = {}
     for column in columns or []:
         role, _, named[role] = column.partition("=")
         if role not in ROLES or not named[role]:
             raise InputError(f"--column {column} is not ROLE=NAME with one of {', '.join(ROLES)}.")
-    for path in filter(None, paths):
-        validated(Source, {"path": path, "time_format": time_format}, f"evenhand {command}")
-    from evenhand.api.files import Files, check_files
+    from evenhand.logs.warehouse.naming import origin_settings
+
+    given = (origin_settings(path) | {"time_format": time_format} for path in paths if path)
+    origins = [validated(Source, settings, f"evenhand {command}") for settings in given]
+    from evenhand.api.files import Files
+
+    files = Files(lambda: spark_for_command(command, origins, libraries), named, time_format)
+    files.check(list(filter(None, paths)))
+    return files
+
+
+def spark_for_command(
+    command: str, origins: Sequence[Origin], libraries: Collection[Library] = ()
+) -> "SparkSession":
+    """A session that can read those origins."""
     from evenhand.home import create_home
+    from evenhand.logs.warehouse.naming import libraries_of
     from evenhand.spark.session import start_spark
 
-    check_files(list(filter(None, paths)), named)
-    spark = start_spark(f"evenhand {command}", SparkSettings(), create_home() / f"{command}.log")
-    return Files(spark, named, time_format)
+    needed = {*libraries, *(each for origin in origins for each in libraries_of(origin, {}))}
+    log = create_home() / f"{command}.log"
+    return start_spark(f"evenhand {command}", SparkSettings(), log, needed)

@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from evenhand.config.origin import Origin
 from evenhand.config.rerank import RECOMMENDED_CHAIN_YAML
 from evenhand.config.source import Items, Source
 from evenhand.logs.proposing.proposal import Proposal
@@ -65,9 +66,7 @@ def _rules(proposal: Proposal) -> Iterator[str]:
 
 def _source(source: Source, proposal: Proposal, folder: Path) -> Iterator[str]:
     yield "source:"
-    yield f"  path: {_yaml(_seen_from(folder, source.path))}"
-    if source.encoding:
-        yield f"  encoding: {source.encoding}"
+    yield from _origin(source, folder)
     if source.header:
         yield f"  header: {_yaml(source.header)}"
     yield f"  columns: {_yaml(proposal.roles.settings.model_dump(exclude_none=True))}"
@@ -93,12 +92,22 @@ def _source(source: Source, proposal: Proposal, folder: Path) -> Iterator[str]:
 
 def _items(items: Items, folder: Path) -> Iterator[str]:
     yield "items:"
-    yield f"  path: {_yaml(_seen_from(folder, items.path))}"
-    if items.encoding:
-        yield f"  encoding: {items.encoding}"
+    yield from _origin(items, folder)
     yield f"  columns: {_yaml(items.columns.model_dump(exclude_none=True))}"
     if items.whole_ids:
         yield f"  whole_ids: {_yaml(items.whole_ids)}"
+
+
+def _origin(origin: Origin, folder: Path) -> Iterator[str]:
+    if origin.format:
+        remark = f"   # its address is in {origin.url_variable}" if origin.is_jdbc else ""
+        yield f"  format: {origin.format}{remark}"
+    if origin.path:
+        yield f"  path: {_yaml(_seen_from(folder, origin.path))}"
+    else:
+        yield f"  table: {_yaml(origin.table)}"
+    if origin.encoding:
+        yield f"  encoding: {origin.encoding}"
 
 
 def _seen_from(folder: Path, path: str) -> str:

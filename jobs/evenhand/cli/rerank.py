@@ -9,7 +9,6 @@ from evenhand.cli.console import errors
 from evenhand.cli.own_files import ColumnOption, ItemsOption, TimeFormatOption, open_files
 from evenhand.config.load import parse_yaml, validated
 from evenhand.config.models import Model
-from evenhand.config.pipeline import SparkSettings
 from evenhand.config.recipe import Reranking
 from evenhand.errors import InputError
 from evenhand.own_code import code_beside
@@ -45,9 +44,8 @@ def rerank(
         raise InputError("A step with `column` needs --items, the file that has that column.")
     inputs = [candidates, train, validation, items]
     _check_target(to, inputs)
-    if any("pagerank" in step.needs().signals for step in asked.steps):
-        _start_spark_with_graphframes()
-    files = open_files("rerank", inputs, columns, time_format)
+    ranks = any("pagerank" in step.needs().signals for step in asked.steps)
+    files = open_files("rerank", inputs, columns, time_format, ["graphframes"] if ranks else [])
     from evenhand import api
 
     result = api.rerank(
@@ -86,16 +84,6 @@ def _check_target(to: str, inputs: list[str | None]) -> None:
     for path in (Path(path).resolve() for path in inputs if path):
         if target.is_relative_to(path) or target.match(str(path)):
             raise InputError(f"--to {to} is among the input files; name another.")
-
-
-def _start_spark_with_graphframes() -> None:
-    from evenhand.home import create_home
-    from evenhand.spark.jars import find_java, graphframes_jars
-    from evenhand.spark.session import start_spark
-
-    find_java()
-    log = create_home() / "rerank.log"
-    start_spark("evenhand rerank", SparkSettings(), log, graphframes_jars())
 
 
 def _as_written(items: "pd.DataFrame") -> "pd.DataFrame":

@@ -83,10 +83,10 @@ def _check_paths(job: "Run") -> None:
 
     source, items = job.pipeline.source, job.pipeline.items
     # After the first run, a log may be empty because all its files were rotated away.
-    if not job.root.exists() and not list_files(source.path).stamps:
-        raise InputError(f"There is no file at {source.path} (source.path).")
-    if items and not list_files(items.path).stamps:
-        raise InputError(f"There is no file at {items.path} (items.path).")
+    if not (source.is_table or job.root.exists() or list_files(source.address).stamps):
+        raise InputError(f"There is no file at {source.address} (source.path).")
+    if items and not (items.is_table or list_files(items.address).stamps):
+        raise InputError(f"There is no file at {items.address} (items.path).")
 
 
 def check_writable(folder: Path) -> None:

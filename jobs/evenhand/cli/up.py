@@ -12,7 +12,7 @@ from evenhand.airflow.files import can_go_silent, read_folder, stale_day
 from evenhand.airflow.guide import stale_log_notice
 from evenhand.cli.console import errors, output
 from evenhand.errors import InputError
-from evenhand.spark.jars import find_java
+from evenhand.spark.installation import check_installation
 from evenhand.store.secrets import redact
 
 
@@ -28,7 +28,7 @@ def up(
     """Start Airflow and MLflow on this machine, until Ctrl-C."""
     folder = folder or Path("conf" if Path("conf").is_dir() else ".")
     notices = _check_pipelines(folder)
-    find_java()
+    check_installation()
     from evenhand.airflow.local import LocalPlatform
 
     platform = LocalPlatform(folder, airflow_port, mlflow_port, tasks)

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
-from pydantic import field_validator
-
 from evenhand.config.components import ByType, Component
+from evenhand.errors import InputError
 
 if TYPE_CHECKING:
     from airflow.sdk import Connection
 
     from evenhand.config.shelves import Shelf
+    from evenhand.spark.workers import Workers
     from evenhand.store.versions import Store
 
-TARGETS = {"postgres": "evenhand.delivery.postgres:Postgres"}
+TARGETS = {
+    "postgres": "evenhand.delivery.postgres:Postgres",
+    "redis": "evenhand.delivery.redis:Redis",
+    "delta": "evenhand.delivery.delta:Delta",
+}
 
 
 class Target(Component):
@@ -27,16 +30,13 @@ class Target(Component):
     takes_own_code = False
     title: ClassVar[str]
 
-    # Its address holds a password, so only this environment variable has it.
-    url_env: str
-
     @classmethod
     def parse(cls, given: Any) -> Self:
         return super().parse({"type": "postgres", **given} if isinstance(given, Mapping) else given)
 
-    @abstractmethod
-    def address_of(self, connection: Connection) -> str:
-        """What `url_env` must hold to reach the place that an Airflow connection names."""
+    def variables_for(self, connection: Connection) -> dict[str, str]:
+        """What the environment must hold to reach the place that an Airflow connection names."""
+        raise InputError(f"{self.title} takes no connection: remove schedule.delivery_connection.")
 
     def check_shelves(self, shelves: Mapping[str, Shelf]) -> None:
         """Raises ValueError if the place cannot hold shelves of these names."""
@@ -51,10 +51,12 @@ class Target(Component):
         """
 
     @abstractmethod
-    def deliver(self, store: Store, take_over: bool = False) -> None:
+    def deliver(
+        self, store: Store, take_over: bool = False, workers: Workers | None = None
+    ) -> None:
         """Makes the place hold `all_lists` of the live version, and no others.
 
-        Readers see the old lists or the new.
+        Readers see the old lists or the new. `workers` may share the writing.
         """
 
     @abstractmethod
@@ -63,13 +65,6 @@ class Target(Component):
 
         It returns the number of entries.
         """
-
-    @field_validator("url_env")
-    @classmethod
-    def _is_a_variable(cls, name: str) -> str:
-        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-            raise ValueError("name the environment variable that holds the address")
-        return name
 
 
 AnyTarget = Annotated[Target, ByType()]

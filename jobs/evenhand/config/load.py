@@ -68,7 +68,7 @@ def load_pipeline(path: Path, overrides: Sequence[str] = ()) -> Pipeline:
 def _pipeline(document: dict[str, Any], path: Path, overrides: Sequence[str]) -> Pipeline:
     for override in overrides:
         _override(document, override)
-    for name in ("source", "items"):
+    for name in ("source", "items", "delivery"):
         section = document.get(name)
         if isinstance(section, dict) and isinstance(section.get("path"), str) and section["path"]:
             section["path"] = _absolute(section["path"], path.absolute().parent)

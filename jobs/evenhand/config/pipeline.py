@@ -11,6 +11,7 @@ from evenhand.config.base import Settings
 from evenhand.config.compare import Compare
 from evenhand.config.delivery import AnyTarget
 from evenhand.config.models import Reading
+from evenhand.config.origin import Origin
 from evenhand.config.publishing import Gate, Retention
 from evenhand.config.recipe import Recipe
 from evenhand.config.rerank import Signal, check_steps
@@ -71,6 +72,11 @@ class Pipeline(Recipe):
     @property
     def zone(self) -> zoneinfo.ZoneInfo:
         return zoneinfo.ZoneInfo(self.timezone)
+
+    @property
+    def origins(self) -> list[Origin]:
+        """Where the log is, and the items if there are any."""
+        return [self.source, *([self.items] if self.items else [])]
 
     def recipes(self) -> list[Recipe]:
         """Its own recipe, its shelves', and any that `compare` tries."""

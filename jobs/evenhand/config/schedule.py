@@ -60,6 +60,7 @@ class Schedule(Settings):
     parallel_days: int = Field(1, ge=1, le=100)
     pool: str = "default_pool"
     spark_connection: str = "spark_default"
+    source_connection: str | None = None
     delivery_connection: str | None = None
     on_failure: Notifier | None = None
     on_refusal: Notifier | None = None

@@ -1,18 +1,17 @@
-"""Where the log and the items file are, how to read them, and what to check."""
+"""The log and the items file: their columns, and what to check."""
 
-import codecs
 import contextlib
 import datetime as dt
 import re
 from collections.abc import Sequence
 from itertools import combinations
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, Field, NonNegativeFloat, field_validator, model_validator
+from pydantic import Field, NonNegativeFloat, field_validator, model_validator
 
 from evenhand.config.base import Settings
+from evenhand.config.origin import Origin
 
-Format = Literal["csv", "parquet", "jsonl", "json", "movielens", "netflix"]
 NamedTimeFormat = Literal[
     "iso",
     "seconds",
@@ -24,47 +23,6 @@ NamedTimeFormat = Literal[
     "spreadsheet",
     "none",
 ]
-
-
-def _holds_no_password(path: str) -> str:
-    if re.match(r"\w+://[^/@:]*:[^@]*@", path):
-        raise ValueError(
-            "give credentials in the environment, since the address is stored and shown"
-        )
-    return path
-
-
-Address = Annotated[str, Field(min_length=1), AfterValidator(_holds_no_password)]
-
-
-class Dialect(Settings):
-    """How a file is written. What is unset is worked out for each file, except the encoding."""
-
-    format: Format | None = None
-    encoding: str | None = None
-    delimiter: str | None = None
-    decimal: Literal[".", ","] | None = None
-    header: tuple[str, ...] | None = Field(None, min_length=1)
-
-    @field_validator("encoding")
-    @classmethod
-    def _is_an_encoding(cls, name: str | None) -> str | None:
-        try:
-            "".encode(name or "utf-8")
-        except (LookupError, ValueError):
-            raise ValueError(f"{name!r} is not an encoding such as utf-8 or cp1252") from None
-        return name and codecs.lookup(name).name
-
-    @field_validator("delimiter")
-    @classmethod
-    def _is_one_character(cls, text: str | None) -> str | None:
-        if text in ("tab", r"\t"):
-            return "\t"
-        if text in (None, "::") or (
-            text and len(text) == 1 and text < "\x7f" and text not in '"\r\n'
-        ):
-            return text
-        raise ValueError("write one ASCII character such as ';', or tab")
 
 
 def shared_column(pairs: Sequence[tuple[str, str]]) -> str | None:
@@ -109,8 +67,7 @@ class EventColumns(Settings):
         return self
 
 
-class Source(Dialect):
-    path: Address
+class Source(Origin):
     columns: EventColumns = EventColumns()
     time_format: str | None = None
     filter: str | None = None
@@ -182,8 +139,7 @@ class ItemColumns(Settings):
         return self
 
 
-class Items(Dialect):
-    path: Address
+class Items(Origin):
     columns: ItemColumns = ItemColumns()
     whole_ids: tuple[Literal["item"], ...] = ()
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import field_validator
 
+from evenhand.config.base import Variable
 from evenhand.config.delivery import Target
 from evenhand.deferred import psycopg
 from evenhand.errors import EvenhandError, InputError
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
     from evenhand.config.shelves import Shelf
     from evenhand.delivery.postgres_tables import Tables
+    from evenhand.spark.workers import Workers
     from evenhand.store.versions import Store
 
 LOCK = int.from_bytes(b"evenhand")
@@ -32,7 +34,7 @@ class Postgres(Target):
 
     type: Literal["postgres"] = "postgres"
     table: str
-    url_env: str = "EVENHAND_POSTGRES_URL"
+    url_env: Variable = "EVENHAND_POSTGRES_URL"
 
     def check_shelves(self, shelves: Mapping[str, Shelf]) -> None:
         for name in shelves:
@@ -48,7 +50,9 @@ class Postgres(Target):
         with suppress(psycopg.Error), self._locked() as tables:
             tables.require_usable(store, store.root.name, take_over, {MAIN: LISTS.names} | planned)
 
-    def deliver(self, store: Store, take_over: bool = False) -> None:
+    def deliver(
+        self, store: Store, take_over: bool = False, workers: Workers | None = None
+    ) -> None:
         try:
             with self._locked() as tables:
                 # Read under the lock, so the last run to deliver knows the newest truth.
@@ -97,7 +101,7 @@ class Postgres(Target):
                 f"{self.table} ({self.url_env}) was not cleaned: {self._cause(error)}."
             ) from None
 
-    def address_of(self, connection: Connection) -> str:
+    def variables_for(self, connection: Connection) -> dict[str, str]:
         known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
         settings = {
             key: value for key, value in connection.extra_dejson.items() if key in known
@@ -108,9 +112,8 @@ class Postgres(Target):
             "user": connection.login,
             "password": connection.password,
         }
-        return psycopg.conninfo.make_conninfo(
-            "", **{key: value for key, value in settings.items() if value}
-        )
+        given = {key: value for key, value in settings.items() if value}
+        return {self.url_env: psycopg.conninfo.make_conninfo("", **given)}
 
     @contextmanager
     def _locked(self) -> Iterator[Tables]:

@@ -17,11 +17,12 @@ from evenhand.erasure.logs import LogMasker
 from evenhand.erasure.outputs import Outputs
 from evenhand.erasure.sought import Sought
 from evenhand.errors import EvenhandError
-from evenhand.home import create_home, local_home, pipeline_folder
+from evenhand.home import create_home, local_home, pipeline_folder, rejected_folder
 from evenhand.logs.ingesting.history import forget_events
 from evenhand.storage import Location
 from evenhand.store.files import VersionFiles
 from evenhand.store.manifest import Attempt
+from evenhand.store.retention import remove
 from evenhand.store.versions import Store
 from evenhand.tracking.database import artifact_root, default_store
 from evenhand.tracking.moving import DATABASE
@@ -149,6 +150,8 @@ class _Sweep:
         return removed
 
     def ingested(self) -> Counter[str]:
+        # A table's rejected rows are written anew by every run.
+        remove(rejected_folder(self.root))
         return Counter(forget_events(self.pipeline, self.sought.erased))
 
     def comparisons(self) -> Counter[str]:

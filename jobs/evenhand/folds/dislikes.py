@@ -5,8 +5,8 @@ judged by its own events alone, which keeps a later return from reaching back in
 """
 
 import numpy as np
-from numba import njit
 
+from evenhand.deferred import njit
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
 

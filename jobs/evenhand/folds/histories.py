@@ -4,11 +4,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 from pyspark.sql import DataFrame
 
 from evenhand import tables
 from evenhand.config.models import Reading
+from evenhand.deferred import njit
 from evenhand.folds.dislikes import disliked, liked
 from evenhand.folds.selection import Selection
 from evenhand.ragged import Array, Ragged

@@ -1,9 +1,9 @@
 """Users and items that hold too much of a log to be what they seem: bots and placeholders."""
 
 import numpy as np
-from numba import njit
 from pyspark.sql import DataFrame
 
+from evenhand.deferred import njit
 from evenhand.errors import naming
 from evenhand.ragged import Array, Ragged
 

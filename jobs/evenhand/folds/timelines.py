@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
-from numba import njit
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from evenhand import tables
+from evenhand.deferred import njit
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block, Columns, concatenated, map_partitions
 from evenhand.spark.sizing import partitions

@@ -34,15 +34,16 @@ class ItemsFile:
     rows: int
 
 
-def read_items(settings: Items) -> pd.DataFrame:
+def read_items(settings: Items, fetched: File | None = None) -> pd.DataFrame:
     """`id`, the mapped columns by their role, and every column as text under `attribute_column`."""
-    return read_items_file(settings).items
+    return read_items_file(settings, fetched).items
 
 
-def read_items_file(settings: Items) -> ItemsFile:
-    files = list_files(settings.path).files()
+def read_items_file(settings: Items, fetched: File | None = None) -> ItemsFile:
+    """`fetched` holds the rows, if they are a table's."""
+    files = [fetched] if fetched else list_files(settings.address).files()
     if not files:
-        raise InputError(f"There is no file at {settings.path} (items.path).")
+        raise InputError(f"There is no file at {settings.address} (items.path).")
     blocks, size = [], 0
     for file in files:
         table = open_items(file, settings)
@@ -51,18 +52,21 @@ def read_items_file(settings: Items) -> ItemsFile:
             size += len(rows)
             if size > limits.MAX_ITEMS:
                 raise InputError(
-                    f"{settings.path} has more than the limit of {limits.MAX_ITEMS:,} items."
+                    f"{settings.address} has more than the limit of {limits.MAX_ITEMS:,} items."
                 )
             blocks.append(_block(rows, table, roles, bool(settings.whole_ids)))
     if not blocks:
-        raise InputError(f"{settings.path} has no rows (items.path).")
+        raise InputError(f"{settings.address} has no rows (items.path).")
     items = pd.concat(blocks, ignore_index=True)
+    if fetched:
+        # A table's rows come in any order, and of two for one item the first counts.
+        items = items.sort_values(list(items.columns), ignore_index=True)
     # A file with a row for each variant of an item has it available if any variant is.
     if "available" in items:
         items["available"] = items.groupby("id", dropna=False)["available"].transform("any")
     is_item = items["id"].notna() & ~items["id"].duplicated()
     if "lat" in items:
-        _check_order(items, settings.path)
+        _check_order(items, settings.address)
         is_located = (items["lat"].abs() <= 90) & (items["lon"].abs() <= 180)
         items.loc[~is_located, ["lat", "lon"]] = float("nan")
     about_rows = ["file", "reason", "content"]

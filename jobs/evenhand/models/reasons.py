@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from scipy import sparse
 
+from evenhand.deferred import njit
 from evenhand.models.als import AlsScorer
 from evenhand.models.auto.opinions import SparseOpinions
 from evenhand.models.auto.scorer import AutoScorer

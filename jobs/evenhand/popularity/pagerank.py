@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+import pandas as pd
 from graphframes import GraphFrame
 from graphframes.lib import Pregel
 from pyspark.sql import DataFrame
@@ -16,7 +17,10 @@ from scipy import sparse
 
 from evenhand.config.training import PageRank
 from evenhand.ragged import Array
-from evenhand.spark.blocks import Block, in_one_task
+from evenhand.spark.blocks import Block, in_one_task, sum_blocks
+from evenhand.spark.errors import despite_lost_executors
+from evenhand.spark.files import from_pandas
+from evenhand.spark.versions import spark_in_use
 
 # Of the ranks divided by the largest, which is what EQNet reads.
 TOLERANCE = 1e-4
@@ -68,22 +72,23 @@ def _in_memory(links: Block, items: int, damping: float) -> Checks:
 
 
 def _on_graphframes(links: DataFrame, items: int, damping: float) -> Checks:
-    sources = links.groupBy("src").agg(F.sum("weight").alias("out"))
-    ids = links.sparkSession.range(items).select(F.col("id").cast("int"))
-    vertices = ids.join(sources, ids["id"] == sources["src"], "left")
-    start = vertices.select("id", "out", F.lit(1.0).alias("start")).localCheckpoint()
+    """The driver keeps the ranks between checks, so a lost executor costs only the rounds since."""
+    out = sum_blocks(links, lambda x: {"out": np.bincount(x["src"], x["weight"], items)})["out"]
+    ranks = np.ones(items)
     while True:
-        ranked = _iterate(GraphFrame(start, links), damping)
-        _, ranks, earlier = np.array(sorted(ranked.select("id", "rank", "earlier").collect())).T
-        start = ranked.select("id", "out", F.col("rank").alias("start")).localCheckpoint()
-        ranked.unpersist()
+        start = pd.DataFrame({"id": np.arange(items, dtype=np.int32), "out": out, "start": ranks})
+        vertices = from_pandas(links.sparkSession, start, "id int, out double, start double")
+        ranks, earlier = despite_lost_executors(partial(_rounds, vertices, links, damping))
         yield ranks, earlier
 
 
-def _iterate(graph: GraphFrame, damping: float) -> DataFrame:
+def _rounds(vertices: DataFrame, links: DataFrame, damping: float) -> tuple[Array, Array]:
     received = F.coalesce(Pregel.msg(), F.lit(0.0))
-    return (
-        graph.pregel.setMaxIter(ROUNDS_PER_CHECK)
+    pregel = GraphFrame(vertices, links).pregel
+    if spark_in_use().names_edge_columns:
+        pregel = pregel.required_edge_columns("weight")
+    ranked = (
+        pregel.setMaxIter(ROUNDS_PER_CHECK)
         .setUseLocalCheckpoints(True)
         .withVertexColumn("rank", F.col("start"), 1 - damping + damping * received)
         .withVertexColumn("earlier", F.col("start"), F.col("rank"))
@@ -91,3 +96,8 @@ def _iterate(graph: GraphFrame, damping: float) -> DataFrame:
         .aggMsgs(F.sum(Pregel.msg()))
         .run()
     )
+    try:
+        _, ranks, earlier = np.array(sorted(ranked.select("id", "rank", "earlier").collect())).T
+        return ranks, earlier
+    finally:
+        ranked.unpersist()

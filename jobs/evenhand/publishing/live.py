@@ -14,6 +14,7 @@ from evenhand.home import local_home, pipeline_folder
 from evenhand.publishing.intent import is_from_another_file
 from evenhand.publishing.record import tracker_for
 from evenhand.runs.run import Run
+from evenhand.spark.workers import Workers
 from evenhand.storage import Location
 from evenhand.store import retention
 from evenhand.store.manifest import Attempt
@@ -51,7 +52,9 @@ def foreign_champion(tracker: "Tracker", store: Store) -> str | None:
     return None if name in own_attempts(store) else name
 
 
-def follow(pipeline: Pipeline, date: dt.date, take_over: bool = False) -> None:
+def follow(
+    pipeline: Pipeline, date: dt.date, take_over: bool = False, workers: Workers | None = None
+) -> None:
     """Brings the copies in line with what is live, after a version of `date` came or went.
 
     MLflow is brought up to date even if the delivery fails.
@@ -63,7 +66,7 @@ def follow(pipeline: Pipeline, date: dt.date, take_over: bool = False) -> None:
     withdrawn = store.unfollowed()
     try:
         if pipeline.delivery:
-            pipeline.delivery.deliver(store, take_over)
+            pipeline.delivery.deliver(store, take_over, workers)
     finally:
         with tracker_for(pipeline) as tracker:
             if not take_over:

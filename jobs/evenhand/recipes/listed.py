@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from evenhand.config.training import Fallback
+from evenhand.deferred import njit
 from evenhand.ragged import Array, Ragged
 from evenhand.rerank.pool import Pool
 from evenhand.tables import FROM_MODEL, SOURCES

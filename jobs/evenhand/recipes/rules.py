@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from numba import njit
 
 from evenhand import geo
 from evenhand.catalogue import SHELF_ROW, Catalogue, column_of
 from evenhand.config.merchandising import ItemRule
 from evenhand.config.training import Rules
+from evenhand.deferred import njit
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block
 

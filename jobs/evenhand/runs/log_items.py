@@ -28,7 +28,7 @@ def describe_items(run: Run) -> pd.DataFrame:
     described, ids = _joined(run, items_file), used_item_ids(run)
     if pipeline.items and items_file is not None and not ids.isin(items_file["id"]).any():
         raise InputError(
-            f"No item of the log, such as {ids.iloc[0]!r}, is in {pipeline.items.path}; "
+            f"No item of the log, such as {ids.iloc[0]!r}, is in {pipeline.items.address}; "
             "check items.columns.item."
         )
     require_columns(pipeline.rules, described)

@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 from evenhand import tables
 from evenhand.logs.ingesting.history import ingest_folder
 from evenhand.runs.run import Run
+from evenhand.runs.table_pin import TablePin
 from evenhand.spark.files import read_frame
 
 PIN, ITEMS = "pinned.json", "items-file.parquet"
@@ -28,14 +29,15 @@ def read_guests(spark: SparkSession, run: Run) -> DataFrame | None:
 
 def _read_parts(spark: SparkSession, run: Run, kind: str) -> DataFrame:
     pin = (run.work / PIN).read_json()
-    end = dt.datetime.combine(
-        dt.date.fromisoformat(pin["date"]) + dt.timedelta(1), dt.time(), run.pipeline.zone
-    )
-    # Past 32 paths, Spark would start a job with a task for each, only to learn their sizes.
-    spark.conf.set("spark.sql.sources.parallelPartitionDiscovery.threshold", "100000")
-    events = read_frame(
-        spark, *(ingest_folder(run.pipeline) / name for name in pin[kind]), schema=tables.EVENTS
-    )
+    date = dt.date.fromisoformat(pin["date"])
+    end = dt.datetime.combine(date + dt.timedelta(1), dt.time(), run.pipeline.zone)
+    if table := TablePin.read(run.table_pin):
+        events = table.events(spark, run, date, of_guests=kind == "guests")
+    else:
+        # Past 32 paths, Spark would start a job with a task for each, only to learn their sizes.
+        spark.conf.set("spark.sql.sources.parallelPartitionDiscovery.threshold", "100000")
+        folder = run.table_parts if run.pipeline.source.is_table else ingest_folder(run.pipeline)
+        events = read_frame(spark, *(folder / name for name in pin[kind]), schema=tables.EVENTS)
     return events.where(F.col("time") < F.timestamp_seconds(F.lit(int(end.timestamp()))))
 
 

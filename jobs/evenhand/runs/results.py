@@ -5,7 +5,13 @@ from collections.abc import Iterable
 from functools import reduce
 from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, Field, field_serializer
+from pydantic import (
+    BaseModel,
+    Field,
+    SerializerFunctionWrapHandler,
+    field_serializer,
+    model_serializer,
+)
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.config.rerank import AnyChain, Chain
@@ -26,11 +32,18 @@ class InputFile(BaseModel):
 
 
 class Input(BaseModel):
-    """All the files that a run's events came from."""
+    """All the files that a run's events came from, or else the table and its snapshot."""
 
-    files: int
-    bytes: int
+    files: int = 0
+    bytes: int = 0
     fingerprint: str
+    table: str | None = None
+    snapshot: str | None = None
+    items_snapshot: str | None = None
+
+    @model_serializer(mode="wrap")
+    def _without_gaps(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {name: value for name, value in serialise(self).items() if value is not None}
 
 
 class Ingested(Note):

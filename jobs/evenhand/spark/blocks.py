@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from evenhand.deferred import F, np, pa
 from evenhand.ragged import Array, Ragged
+from evenhand.spark.sizing import cores
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -64,7 +65,7 @@ class Block:
 
 
 def arrow_schema(struct: StructType) -> pa.Schema:
-    # An internal name: PySpark 3.5 has no public way to the Arrow types that it expects.
+    # An internal name: PySpark has no public way to the Arrow types that it expects.
     from pyspark.sql.pandas.types import to_arrow_schema
 
     return to_arrow_schema(struct)
@@ -101,7 +102,7 @@ def sum_blocks(frame: DataFrame, kernel: Callable[[Block], Totals]) -> Totals:
         yield {"totals": pa.array([pickle.dumps(_total(map(kernel, blocks)))])}
 
     # One subtotal a core, so what reaches the driver does not grow with the data.
-    tasks = frame.coalesce(frame.sparkSession.sparkContext.defaultParallelism)
+    tasks = frame.coalesce(cores(frame.sparkSession))
     return _total(
         pickle.loads(row[0]) for row in map_partitions(tasks, run, "totals binary").collect()
     )

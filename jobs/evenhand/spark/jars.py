@@ -1,37 +1,17 @@
-"""Finds Java, and the jars for GraphFrames and S3, before any work starts."""
+"""The jars that a run needs besides Spark's own, fetched once."""
 
 import os
-import re
-import shutil
 import subprocess
 import tempfile
-from importlib.util import find_spec
+from collections.abc import Iterable
 from pathlib import Path
 
 from evenhand.errors import EvenhandError
+from evenhand.spark.installation import find_java, spark_home
+from evenhand.spark.versions import Library, spark_in_use
 
-GRAPHFRAMES = (
-    "io.graphframes:graphframes-spark3_2.12:0.11.0",
-    "io.graphframes:graphframes-graphx-spark3_2.12:0.11.0",
-)
-# The versions that the Hadoop inside PySpark 3.5 was built with.
-S3 = ("org.apache.hadoop:hadoop-aws:3.3.4", "com.amazonaws:aws-java-sdk-bundle:1.12.262")
-FETCH_SECONDS = 180
-
-
-def find_java() -> str:
-    home = os.environ.get("JAVA_HOME")
-    java = shutil.which("java", path=str(Path(home, "bin")) if home else None)
-    if not java:
-        where = f"in JAVA_HOME ({home})" if home else "on PATH"
-        raise EvenhandError(f"There is no Java {where}: install Java 17 and point JAVA_HOME at it.")
-    release = Path(java).resolve().parents[1] / "release"
-    found = re.search(r'JAVA_VERSION="(\d+)', release.read_text()) if release.exists() else None
-    if found and int(found[1]) > 17:
-        raise EvenhandError(
-            f"Spark 3.5 cannot run on Java {found[1]}: install Java 17 and point JAVA_HOME at it."
-        )
-    return java
+# The largest jar has 640 MB.
+FETCH_SECONDS = 900
 
 
 def jar_folder() -> Path:
@@ -40,11 +20,23 @@ def jar_folder() -> Path:
 
 
 def graphframes_jars() -> list[Path]:
-    return _on_disk(GRAPHFRAMES)
+    """For `spark.jars` in a session of your own."""
+    return jars_for(["graphframes"])
 
 
-def jars_for(pagerank: bool, s3: bool) -> list[Path]:
-    return _on_disk(GRAPHFRAMES if pagerank else ()) + _on_disk(S3 if s3 else ())
+def jars_for(libraries: Iterable[Library], present: str = "") -> list[Path]:
+    """Their jars for the Spark in use, without those of a library that Spark has already.
+
+    It has one whose first jar is among its own, or is named in the text `present`.
+    """
+    present += " ".join(jar.name for jar in (spark_home() / "jars").iterdir())
+    wanted = (spark_in_use().jars[library] for library in sorted(set(libraries)))
+    return [jar for each in wanted if _family(each[0]) not in present for jar in _on_disk(each)]
+
+
+def _family(coordinates: str) -> str:
+    """The start of a jar's name that all its versions share, such as `delta-spark`."""
+    return coordinates.split(":")[1].partition("_")[0]
 
 
 def _on_disk(coordinates: tuple[str, ...]) -> list[Path]:
@@ -66,14 +58,11 @@ def _on_disk(coordinates: tuple[str, ...]) -> list[Path]:
 def _fetch(coordinates: str, target: Path) -> None:
     """Downloads one jar with the Ivy that ships in Spark."""
     group, artifact, version = coordinates.split(":")
-    pyspark = find_spec("pyspark")
-    assert pyspark
-    assert pyspark.origin
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
         subprocess.run(
             [
-                *(find_java(), "-cp", str(Path(pyspark.origin).parent / "jars" / "*")),
+                *(find_java(), "-cp", str(spark_home() / "jars" / "*")),
                 *("org.apache.ivy.Main", "-dependency", group, artifact, version),
                 *("-confs", "master", "-cache", "cache", "-retrieve", "[artifact].[ext]"),
             ],

@@ -1,8 +1,7 @@
 """Starts the Spark session of a command, or joins the one that `spark-submit` made."""
 
 import os
-import sys
-from collections.abc import Sequence
+from collections.abc import Collection
 from pathlib import Path
 
 from pyspark import SparkConf, SparkContext
@@ -13,41 +12,52 @@ from pyspark.sql import SparkSession
 from evenhand.config.pipeline import SparkSettings
 from evenhand.errors import EvenhandError
 from evenhand.home import create_home, local_home
-from evenhand.spark.jars import find_java
-from evenhand.spark.settings import REQUIRED, spark_conf, with_jars
-from evenhand.spark.sizing import is_local
+from evenhand.spark import s3
+from evenhand.spark.executors import await_executors
+from evenhand.spark.installation import check_installation
+from evenhand.spark.settings import REQUIRED, launch_environment, spark_conf
+from evenhand.spark.sizing import cores, is_local
+from evenhand.spark.versions import Library
+
+ROWS_PER_TASK = 5_000_000
 
 
 def start_spark(
-    name: str, settings: SparkSettings, log: Path, jars: Sequence[Path] = (), brief: bool = False
+    name: str,
+    settings: SparkSettings,
+    log: Path,
+    libraries: Collection[Library] = (),
+    brief: bool = False,
 ) -> SparkSession:
     """All that the JVM and its Python workers print goes to `log`."""
-    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    submitted = "PYSPARK_GATEWAY_PORT" in os.environ
-    if not submitted and SparkSession.getActiveSession() is None:
-        _launch(name, settings, log, jars, brief)
+    is_new = SparkSession.getActiveSession() is None
+    if is_new and "PYSPARK_GATEWAY_PORT" not in os.environ:
+        _launch(name, settings, log, libraries, brief)
     spark = SparkSession.builder.getOrCreate()
     for key, value in REQUIRED.items():
         spark.conf.set(key, value)
+    if "s3" in libraries:
+        s3.share_access(spark)
+    if is_new and not is_local(str(spark.sparkContext.master)):
+        await_executors(spark)
     size_shuffles(spark, settings, rows=0)
     return spark
 
 
 def size_shuffles(spark: SparkSession, settings: SparkSettings, rows: int) -> None:
     """Whole waves of tasks, each with few enough rows for a Python worker to hold."""
-    cores = spark.sparkContext.defaultParallelism
-    waves = max(1, -(-rows // (cores * 5_000_000)))
-    spark.conf.set("spark.sql.shuffle.partitions", str(settings.partitions or cores * waves))
+    wave = cores(spark)
+    waves = max(1, -(-rows // (wave * ROWS_PER_TASK)))
+    spark.conf.set("spark.sql.shuffle.partitions", str(settings.partitions or wave * waves))
 
 
 def _launch(
-    name: str, settings: SparkSettings, log: Path, jars: Sequence[Path], brief: bool
+    name: str, settings: SparkSettings, log: Path, libraries: Collection[Library], brief: bool
 ) -> None:
-    find_java()
+    check_installation()
     master = settings.master or os.environ.get("EVENHAND_SPARK_MASTER") or "local[*]"
-    if is_local(master):
-        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-    values = with_jars(spark_conf(settings, master, brief), jars)
+    values = spark_conf(settings, master, libraries, brief)
+    os.environ.update(launch_environment(master, libraries))
     conf = SparkConf().setAll(list(values.items())).setMaster(master).setAppName(name)
     if log.is_relative_to(local_home()):
         create_home()
@@ -59,7 +69,8 @@ def _launch(
         except PySparkRuntimeError:
             raise EvenhandError(f"Spark did not start; its reason is in {log}.") from None
     try:
-        SparkContext(conf=conf, gateway=gateway)
+        # PySpark reads the setting only under spark-submit.
+        SparkContext(conf=conf, gateway=gateway).pythonExec = values["spark.pyspark.python"]
     except ValueError:
         # The caller has a context, though no session in this thread, so that one is joined.
         gateway.shutdown()

@@ -2,14 +2,19 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 from evenhand.config.pipeline import SparkSettings
+from evenhand.spark import s3
+from evenhand.spark.installation import site_defaults
+from evenhand.spark.jars import jars_for
 from evenhand.spark.scratch import private_scratch
 from evenhand.spark.sizing import is_local
+from evenhand.spark.versions import Library
 
 # Results depend on these, so they win over the cluster's defaults and the user's.
 REQUIRED = {
@@ -23,6 +28,8 @@ TUNED = {
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
     "spark.python.daemon.module": "evenhand.spark.daemon",
+    # Spark 4 would otherwise walk the Python stack, and call the JVM, for each column it makes.
+    "spark.python.sql.dataFrameDebugging.enabled": "false",
     "spark.serializer": "org.apache.spark.serializer.KryoSerializer",
     "spark.kryoserializer.buffer.max": "1g",
     "spark.driver.maxResultSize": "0",
@@ -32,34 +39,76 @@ TUNED = {
     # Factors are noise to a compressor.
     "spark.broadcast.compress": "false",
 }
+DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
+DELTA_CATALOGUE = "org.apache.spark.sql.delta.catalog.DeltaCatalog"
+# Where a container finds its own limit, under cgroup version 2 and version 1.
+MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def spark_conf(settings: SparkSettings, master: str, brief: bool) -> dict[str, str]:
+def spark_conf(
+    settings: SparkSettings, master: str, libraries: Collection[Library] = (), brief: bool = False
+) -> dict[str, str]:
     """A `brief` job is over before the JVM's optimising compiler has repaid its own time."""
     own = {key: str(value) for key, value in settings.conf.items()}
-    threads = own.get("spark.task.cpus", "1")
+    chosen = site_defaults() | own
+    threads = chosen.get("spark.task.cpus", "1")
     conf = TUNED | {
         f"spark.executorEnv.{library}_NUM_THREADS": threads
         for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")
     }
+    conf["spark.driver.memory"] = chosen.get("spark.driver.memory", f"{_heap_mib()}m")
+    # Else spark-submit would start the driver with the executors' Python, which may not be here.
+    conf["spark.pyspark.driver.python"] = sys.executable
+    conf["spark.pyspark.python"] = _executor_python(chosen, master)
     if is_local(master):
         options = ["-XX:+UseParallelGC", f'"-Djava.io.tmpdir={private_scratch()}"']
         options += ["-XX:TieredStopAtLevel=1"] if brief else []
         conf |= {
             "spark.driver.host": "127.0.0.1",
             "spark.driver.bindAddress": "127.0.0.1",
-            "spark.driver.memory": f"{_local_heap_mib()}m",
             "spark.driver.defaultJavaOptions": " ".join(options),
-            "spark.pyspark.python": os.environ.get("PYSPARK_PYTHON", sys.executable),
         }
-    return conf | own | REQUIRED
+    return conf | own | _for_libraries(libraries, chosen) | REQUIRED
 
 
-def with_jars(conf: dict[str, str], jars: Sequence[Path]) -> dict[str, str]:
-    listed = ",".join(filter(None, [*(jar.as_uri() for jar in jars), conf.get("spark.jars")]))
-    return conf | {"spark.jars": listed} if listed else conf
+def launch_environment(master: str, libraries: Collection[Library]) -> dict[str, str]:
+    """The variables that Spark's JVM must start with, beside those of this process."""
+    variables = {}
+    if is_local(master):
+        variables["SPARK_LOCAL_IP"] = os.environ.get("SPARK_LOCAL_IP", "127.0.0.1")
+    return variables | (s3.keys_of_this_machine() if "s3" in libraries else {})
 
 
-def _local_heap_mib() -> int:
-    """A quarter of the machine: the rest is for the Python workers, which do the arithmetic."""
-    return max(1024, int(psutil.virtual_memory().total) // 4 >> 20)
+def _executor_python(chosen: dict[str, str], master: str) -> str:
+    """PYSPARK_PYTHON is a path on a cluster's machines, and says nothing about this one."""
+    named = chosen.get("spark.pyspark.python") or os.environ.get("PYSPARK_PYTHON")
+    return named if named and not is_local(master) else sys.executable
+
+
+def _for_libraries(libraries: Collection[Library], chosen: dict[str, str]) -> dict[str, str]:
+    """Adds to the lists that the user or the site has `chosen`."""
+
+    def extended(key: str, *more: str) -> dict[str, str]:
+        entries = filter(None, [*chosen.get(key, "").split(","), *more])
+        return {key: ",".join(dict.fromkeys(entries))} if more else {}
+
+    present = chosen.get("spark.jars", "") + chosen.get("spark.jars.packages", "")
+    conf = extended("spark.jars", *(jar.as_uri() for jar in jars_for(libraries, present)))
+    if "delta" in libraries:
+        conf |= extended("spark.sql.extensions", DELTA_EXTENSION)
+        key = "spark.sql.catalog.spark_catalog"
+        conf[key] = chosen.get(key, DELTA_CATALOGUE)
+    if {"delta", "iceberg"} & set(libraries) and "spark.sql.warehouse.dir" not in chosen:
+        # Nothing is written there, but Spark would make the folder where the command is run.
+        conf["spark.sql.warehouse.dir"] = (private_scratch() / "warehouse").as_uri()
+    return conf
+
+
+def _heap_mib() -> int:
+    """A quarter of the memory: the rest is for Python, which does the arithmetic."""
+    limits = [int(psutil.virtual_memory().total)]
+    for file in MEMORY_LIMITS:
+        # The file says "max" if there is no limit.
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(file).read_text()))
+    return max(1024, min(limits) // 4 >> 20)

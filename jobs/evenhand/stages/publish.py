@@ -27,6 +27,7 @@ from evenhand.runs.order import STAGES, TASKS
 from evenhand.runs.pinned import items_fingerprint
 from evenhand.runs.results import Chained, Ingested, Judged, Published, Summary
 from evenhand.runs.run import Run
+from evenhand.spark.workers import Workers
 from evenhand.store import retention
 from evenhand.store.files import VersionFiles
 from evenhand.store.manifest import Attempt, Manifest
@@ -40,10 +41,12 @@ from evenhand.tracking.states import mark
 
 
 def publish(spark: SparkSession, run: Run) -> Published:
-    return release(run, partial(write_contents, spark, run))
+    return release(run, partial(write_contents, spark, run), Workers(spark))
 
 
-def release(run: Run, write_files: Callable[[VersionFiles], None]) -> Published:
+def release(
+    run: Run, write_files: Callable[[VersionFiles], None], workers: Workers | None = None
+) -> Published:
     """Does all of the stage that needs no Spark. `write_files` writes the version's tables."""
     started = time.perf_counter()
     store, summary = Store(run.root), run.summary()
@@ -60,7 +63,7 @@ def release(run: Run, write_files: Callable[[VersionFiles], None]) -> Published:
         remember_file(run)
         if run.take_over:
             claim_inherited(store)
-        follow(run.pipeline, run.date, run.take_over)
+        follow(run.pipeline, run.date, run.take_over, workers)
     warnings = clear_old(run)
     _close(run, version, time.perf_counter() - started)
 

@@ -32,7 +32,7 @@ def export(batches: Batches, schema: pa.Schema, target: Location) -> None:
         try:
             with system.open_output_stream(staged.path, compression=None) as stream:
                 write(batches, schema, stream)
-            system.move(staged.path, target.path)
+            staged.move_to(target)
         finally:
             staged.delete()
     except OSError as error:
@@ -68,15 +68,16 @@ def _inert(column: pa.Array) -> pa.Array:
 def _write_jsonl(batches: Batches, schema: pa.Schema, stream: pa.NativeFile) -> None:
     for batch in batches:
         fields = [
-            pc.binary_join_element_wise(f'"{name}": ', _json_values(batch[name]), "")
+            pc.binary_join_element_wise(f'"{name}": ', json_values(batch[name]), "")
             for name in schema.names
         ]
         rows = pc.binary_join_element_wise(*fields, ", ").to_pylist()
         stream.write("".join(f"{{{row}}}\n" for row in rows).encode())
 
 
-def _json_values(column: pa.Array) -> pa.Array:
-    if column.type != pa.string():
+def json_values(column: pa.Array) -> pa.Array:
+    """Each value as JSON writes it."""
+    if column.type != pa.string() and not pa.types.is_dictionary(column.type):
         return column.cast(pa.string())
     distinct = column.dictionary_encode()
     quoted = [json.dumps(text) for text in distinct.dictionary.to_pylist()]

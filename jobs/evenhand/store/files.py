@@ -47,20 +47,24 @@ class ListFiles:
 
     def schema(self) -> pa.Schema:
         """`LISTS`, perhaps with `for_item` or the like in place of `user`, or with `because`."""
-        first = self._parts()[0]
+        first = self.parts()[0]
         names = pq.read_schema(first.path, filesystem=first.file_system).names
         return pa.schema(
             (x, LISTS.field(x).type if x in LISTS.names else pa.string()) for x in names
         )
 
+    def is_for_users(self) -> bool:
+        return bool(self.schema().names[0] == LISTS.names[0])
+
     def batches(self) -> Iterator[pa.RecordBatch]:
         """The lists in order, a little at a time."""
         schema = self.schema()
-        for part in self._parts():
+        for part in self.parts():
             with pq.ParquetFile(part.path, filesystem=part.file_system) as file:
                 yield from (batch.cast(schema) for batch in file.iter_batches())
 
-    def _parts(self) -> list[Location]:
+    def parts(self) -> list[Location]:
+        """The files of `lists`, in order. Each list lies within one."""
         parts = [part for part in self.lists.children() if part.name.endswith(".parquet")]
         if not parts:
             raise FileNotFoundError(f"{self.lists} holds no lists")

@@ -88,7 +88,8 @@ class Manifest(Attempt):
     budget: dict[str, Any] | None = None
     # What the model `auto` did, as its `Account` tells it.
     auto: dict[str, Any] | None = None
-    # The number of input files, their bytes and a fingerprint of them all; and the newest few.
+    # The number of input files, their bytes and a fingerprint of them all, or else the table
+    # and its snapshot; and the newest few files.
     input: dict[str, Any] = Field(default_factory=dict)
     input_files: list[dict[str, Any]]
     items_fingerprint: str | None = None
@@ -107,7 +108,7 @@ class Withdrawal(Document):
     id: str | None = None
     attempts: list[str] = Field(default_factory=list)
     at: dt.datetime
-    # Until MLflow and PostgreSQL have followed, another `rollback` only finishes this one.
+    # Until MLflow and the delivery have followed, another `rollback` only finishes this one.
     followed: bool = False
 
 

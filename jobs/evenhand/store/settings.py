@@ -7,18 +7,17 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from evenhand.config.origin import Origin
 from evenhand.config.pipeline import Pipeline
-from evenhand.config.source import Dialect
 
 Config = Mapping[str, Any]
 
-PATHS = ("source.path", "items.path")
+PATHS = ("source.path", "items.path", "source.table", "items.table")
 # How a run is operated, and where and how its files are read. All else shapes the lists.
 OPERATIONAL = (
     *("spark", "schedule", "validation", "gate", "retention", "delivery", "compare"),
     *("source.missing_files", "source.changed_files", "source.time_format"),
-    *(f"{file}.{key}" for file in ("source", "items") for key in Dialect.model_fields),
-    *PATHS,
+    *(f"{file}.{key}" for file in ("source", "items") for key in Origin.model_fields),
 )
 # What decides which rows of the log count as events.
 DEFINES_EVENTS = (

@@ -141,7 +141,7 @@ class Store:
         (self.root / BEHIND).write_bytes(b"")
 
     def copies_are_behind(self) -> bool:
-        """Whether a run published, and stopped before MLflow and PostgreSQL had followed."""
+        """Whether a run published, and stopped before MLflow and the delivery had followed."""
         return (self.root / BEHIND).exists()
 
     def mark_followed(self, withdrawn: list[dt.date]) -> None:

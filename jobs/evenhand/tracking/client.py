@@ -20,6 +20,7 @@ from evenhand.storage import Location
 from evenhand.store.secrets import HIDDEN, redact
 from evenhand.tracking.database import artifact_root, default_store
 from evenhand.tracking.moving import DATABASE, bring_home, is_database, other_home
+from evenhand.tracking.servers import check_server
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,8 @@ class Tracker:
 @contextmanager
 def tracking(name: str, home: Path, uri: str | None = None) -> Iterator[Tracker]:
     """`uri` names a store in place of the environment's, or else the home's own."""
+    if uri is None:
+        check_server()
     registry = uri or os.environ.get("MLFLOW_REGISTRY_URI")
     uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or default_store(home)
     try:

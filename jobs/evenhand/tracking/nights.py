@@ -73,6 +73,8 @@ def log_version(tracker: Tracker, run_id: str, version: Version, store: Store) -
     if budget := manifest.budget:
         tags["budget"] = budget["sentence"]
         chosen["budget"] = {"strength": "off" if budget["strength"] is None else budget["strength"]}
+    read = manifest.input
+    tags |= {f"input.{x}": read[x] for x in ("table", "snapshot", "items_snapshot") if x in read}
     if auto := manifest.auto:
         tags |= {"auto": auto["sentence"], "auto.method": auto["method"]}
         metrics |= {f"auto/ndcg_at_10/{name}": x for name, x in auto["ndcg"].items()}
@@ -136,13 +138,14 @@ def _steps(manifest: Manifest) -> Iterator[Child]:
 
 def _dataset(manifest: Manifest) -> Dataset:
     source = manifest.config["source"]
+    address = source["path"] or source["table"]
     files = manifest.input or manifest.input_files
     read = json.dumps([files, source, str(manifest.date)], sort_keys=True)
     count = manifest.input.get("files", len(manifest.input_files))
     return Dataset(
         name=f"{manifest.pipeline} events",
         digest=hashlib.sha256(read.encode()).hexdigest()[:8],
-        source_type="s3" if source["path"].startswith("s3") else "local",
-        source=json.dumps({"uri": source["path"]}),
+        source_type="s3" if address.startswith("s3") else "local",
+        source=json.dumps({"uri": address}),
         profile=json.dumps({"num_rows": manifest.counts.get("events"), "files": count}),
     )

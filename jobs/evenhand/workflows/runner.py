@@ -3,6 +3,7 @@
 import datetime as dt
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -14,13 +15,13 @@ from evenhand.publishing import record
 from evenhand.publishing.admission import admit
 from evenhand.publishing.live import clear_old
 from evenhand.results import Note
+from evenhand.runs.needs import is_small_log, libraries_for
 from evenhand.runs.order import STAGES
 from evenhand.runs.results import Summary
 from evenhand.runs.run import Run
-from evenhand.spark.jars import find_java, jars_for
-from evenhand.spark.s3 import share_access
+from evenhand.spark.errors import despite_lost_executors
 from evenhand.spark.session import size_shuffles, start_spark
-from evenhand.stages.ingest import is_small_log
+from evenhand.tracking.servers import check_server
 
 Stage = Callable[[SparkSession, Run], Note]
 
@@ -30,14 +31,15 @@ def spark_log(run: Run) -> Path:
 
 
 def spark_for(run: Run) -> SparkSession:
-    find_java()
+    check_server()
     pipeline = run.pipeline
-    jars = jars_for("pagerank" in pipeline.all_signals(), run.root.is_on_s3)
-    brief = is_small_log(pipeline, run.root)
-    spark = start_spark(f"evenhand {pipeline.name}", pipeline.spark, spark_log(run), jars, brief)
-    if run.root.is_on_s3:
-        share_access(spark)
-    return spark
+    return start_spark(
+        f"evenhand {pipeline.name}",
+        pipeline.spark,
+        spark_log(run),
+        libraries_for(pipeline, run.root),
+        is_small_log(pipeline, run.root),
+    )
 
 
 def run_stages(
@@ -77,6 +79,6 @@ def run_stage(spark: SparkSession, run: Run, name: str) -> None:
         size_shuffles(spark, run.pipeline.spark, run.summary().counts.get("events", 0))
         # Imported late: Great Expectations takes seconds, and most Airflow tasks do without it.
         stage: Stage = getattr(import_module(f"evenhand.stages.{name}"), name)
-        note = stage(spark, run)
+        note = despite_lost_executors(partial(stage, spark, run))
         note.seconds[name] = time.perf_counter() - started - sum(note.seconds.values())
         run.write_note(STAGES.index(name), name, note)

@@ -4,7 +4,7 @@ import datetime as dt
 import fnmatch
 import hashlib
 import posixpath
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from evenhand.config.source import Validation
@@ -13,7 +13,13 @@ from evenhand.logs.ingesting.entries import Entry
 from evenhand.logs.ingesting.events import day_number
 from evenhand.logs.ingesting.ledger import UNKNOWN_FOLDER
 from evenhand.logs.ingesting.notices import some
-from evenhand.logs.ingesting.parts import EXAMPLES, Tally
+from evenhand.logs.ingesting.parts import Tally
+from evenhand.logs.ingesting.remarks import (
+    about_id_forms,
+    about_rejects,
+    require_few_rejected,
+    such_as,
+)
 from evenhand.logs.ingesting.ruin import ruined_files
 from evenhand.logs.ingesting.update import Update
 from evenhand.logs.reading.files import day_in_name
@@ -99,25 +105,18 @@ class Accounts:
                 f"{entry.path} is ruined: {how}.{also} Mend or remove it, or name it in "
                 f"validation.accept.{self._examples([entry])}"
             )
-        if self._is_past_limit(total):
-            worst_first = [entry for entry, _ in sorted(judged, key=lambda file: -file[1].rejected)]
-            raise InputError(
-                f"{total.rejected:,} of {total.rows:,} rows were rejected, more than the "
-                f"{limit * 100:g}% that validation.max_rejected allows."
-                f"{self._examples(worst_first)}"
-            )
+        worst_first = [entry for entry, _ in sorted(judged, key=lambda file: -file[1].rejected)]
+        examples = self._examples(worst_first)
+        require_few_rejected(total.rejected, total.rows, self._validation, examples)
 
     def warnings(self) -> list[str]:
         found = [f"{error} {self._excuse(entry)}" for entry, error in self._update.unreadable]
-        if self.counted.rejected:
-            found.append(
-                f"Rejected rows: {self.counted.rejected:,}. "
-                f"They are in {self.rejected_rows}, each with its reason."
-            )
+        found += about_rejects(self.counted.rejected, self.rejected_rows)
         if poor := [entry.path for entry, own in self.files if self._is_past_limit(own)]:
             limit = self._validation.max_rejected
             found.append(f"More than {limit * 100:g}% of the rows were rejected in {some(poor)}.")
-        return [*found, *self._about_ids("user"), *self._about_ids("item")]
+        parts = [(e.path, part) for e, own in self.files if own.events for part in e.parts]
+        return [*found, *about_id_forms(parts, self._update.mapping)]
 
     def _is_accepted(self, entry: Entry) -> bool:
         return any(is_named(entry.path, name) for name in self._validation.accept)
@@ -133,35 +132,8 @@ class Accounts:
         return None
 
     def _examples(self, entries: Iterable[Entry]) -> str:
-        lines: dict[str, str] = {}
-        for entry in entries:
-            for example in (example for part in entry.parts for example in part.examples):
-                if example.day <= day_number(self._last_date):
-                    line = f"\n  {some([entry.path])}: {example.reason}: {example.content}"
-                    lines.setdefault(example.reason, line)
-        shown = "".join(list(lines.values())[:EXAMPLES])
-        return shown and f" The rejected rows are in {self.rejected_rows}, such as:{shown}"
-
-    def _about_ids(self, role: str) -> Iterator[str]:
-        def having(form: str) -> list[str]:
-            return [
-                entry.path
-                for entry, own in self.files
-                if own.events and any(f"{role} {form}" in part.id_forms for part in entry.parts)
-            ]
-
-        name = self._update.mapping.columns[role]
-        if having("pointed") and having("whole"):
-            yield (
-                f"{name} is written like 17.0 in {some(having('pointed'))} and like 17 in "
-                f"{some(having('whole'))}. Ids are text, so those count as two {role}s. "
-                f"Set source.whole_ids to [{role}] to make them one."
-            )
-        if having("rounded"):
-            yield (
-                f"{name} has ids like 4.00638E+12 in {some(having('rounded'))}. A spreadsheet "
-                f"rounds long ids so, which merges different {role}s: export them as text."
-            )
+        parts = ((entry.path, part) for entry in entries for part in entry.parts)
+        return such_as(parts, self._last_date, self.rejected_rows)
 
     def _is_past_limit(self, tally: Tally) -> bool:
         return tally.rejected > self._validation.max_rejected * tally.rows

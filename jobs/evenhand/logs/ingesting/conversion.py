@@ -2,11 +2,7 @@
 
 import contextlib
 import datetime as dt
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
-
-from pyspark.sql import SparkSession
 
 from evenhand.errors import InputError
 from evenhand.logs.ingesting.entries import Entry
@@ -14,29 +10,11 @@ from evenhand.logs.ingesting.job import Job
 from evenhand.logs.ingesting.mapping import Mapping
 from evenhand.logs.ingesting.parts import Part, Piece
 from evenhand.logs.reading.reader import SPAN_BYTES
+from evenhand.spark.workers import Workers
 from evenhand.storage import Location
 
 # Smaller files are one piece each, and the driver need not open them.
 SMALL_BYTES = SPAN_BYTES // 8
-
-
-@dataclass(frozen=True)
-class Workers:
-    """Reads files on Spark's executors or, without a session, in this process and unfiltered."""
-
-    spark: SparkSession | None
-
-    def convert(self, job: Job) -> list[Part]:
-        if self.spark:
-            return job.run(self.spark)
-        return [job.convert(number) for number in range(len(job.pieces))]
-
-    def map(self, function: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
-        if not (self.spark and tasks):
-            return [function(task) for task in tasks]
-        context = self.spark.sparkContext
-        slices = min(len(tasks), 4 * context.defaultParallelism)
-        return context.parallelize(tasks, slices).map(function).collect()
 
 
 @dataclass
@@ -64,7 +42,7 @@ class Converter:
         parts: dict[str, list[Part]] = {entry.copy_file: [] for entry in stale}
         if pieces:
             job = Job([piece for _, piece in pieces], self.mapping, self.folder, self.now)
-            for (entry, _), part in zip(pieces, self.workers.convert(job), strict=True):
+            for (entry, _), part in zip(pieces, job.run(self.workers.spark), strict=True):
                 parts[entry.copy_file].append(part)
         return [self._with(e, parts[e.copy_file]) if e.copy_file in parts else e for e in entries]
 

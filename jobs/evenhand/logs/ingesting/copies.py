@@ -85,7 +85,7 @@ class Copier:
                 outgrown[entry.path] = old
                 used.add(old.copy_file)
         present = [
-            found[path].but(path=path, stamp=stamp, source=self.source.path, fate=None)
+            found[path].but(path=path, stamp=stamp, source=self.source.address, fate=None)
             for path, stamp in self.listing.stamps.items()
         ]
         return Look(present, [entry for entry in known if entry.copy_file not in used], outgrown)
@@ -156,7 +156,7 @@ class Copier:
             before = earlier.total if size > earlier.size else earlier.before_growing
         entry = Entry(
             path=path,
-            source=self.source.path,
+            source=self.source.address,
             size=size,
             fingerprint=digest.hexdigest(),
             copy_file=name,

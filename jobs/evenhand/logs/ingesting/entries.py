@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, model_validator
 
-from evenhand.config.source import Format, Source
+from evenhand.config.origin import Format
+from evenhand.config.source import Source
 from evenhand.logs.ingesting.parts import Part, Tally
 from evenhand.logs.reading.files import File
 from evenhand.logs.reading.table import Table

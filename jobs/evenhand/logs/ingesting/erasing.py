@@ -44,7 +44,7 @@ class Eraser:
                     columns = _could_hold_users(table)
                     return self._without(entry, table, columns, self._by_any_column)
                 # Any name opens JSON, but an earlier log may have called its users otherwise.
-                if table.find(user) or entry.source == mapping.source.path:
+                if table.find(user) or entry.source == mapping.source.address:
                     is_theirs = partial(self._by_user_column, table, mapping)
                     trim = partial(remove_elements, user, self._is_erased)
                     return self._without(entry, table, mapping.names_in(table), is_theirs, trim)

@@ -8,7 +8,7 @@ from math import nan
 import pyarrow as pa
 import pyarrow.compute as pc
 from py4j.protocol import Py4JJavaError
-from pyspark.errors import PySparkException
+from pyspark.errors import AnalysisException, ParseException, PySparkException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
@@ -38,8 +38,7 @@ class Conditions:
             if not text:
                 continue
             with _blaming(setting):
-                # Spark judges the syntax, so that its message quotes what the user wrote.
-                F.expr(text)
+                _check_syntax(spark, text)
                 typed = TypedCondition(text, setting, time_columns, self.operands)
                 for pattern in typed.patterns:
                     _check_pattern(spark, pattern, setting)
@@ -114,6 +113,17 @@ def with_operands(
     )
 
 
+def _check_syntax(spark: SparkSession, text: str) -> None:
+    """Spark judges it, so that its message quotes what the user wrote."""
+    try:
+        spark.range(0).where(text)
+    except ParseException:
+        raise
+    except AnalysisException:
+        # This table lacks the condition's columns, as was to be expected.
+        return
+
+
 def _check_pattern(spark: SparkSession, string: str, setting: str) -> None:
     """Spark would find a bad one only in a task, and fail with a stack trace."""
     # The driver evaluates such a row by itself, with no job.
@@ -136,6 +146,6 @@ def _blaming(setting: str) -> Iterator[None]:
 def _invalid(setting: str, error: Exception) -> InputError:
     # Spark opens some messages with a line about its upgrade from version 2.
     first_line = re.sub(r".*upgrading to Spark.*\n", "", str(error).strip()).partition("\n")[0]
-    reason = re.sub(r"^\[[A-Z_.]+\] |operand_\d+", "", first_line)
+    reason = re.sub(r"^\[[A-Z_.]+\] |operand_\d+| SQLSTATE: \w+ ?", "", first_line)
     reason = re.split(r"\.\(line|; line|; *$| on search path|\. 1\) ", reason)[0].rstrip(".")
     return InputError(f"{setting} is not a valid SQL condition: {reason}.")

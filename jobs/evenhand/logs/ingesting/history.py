@@ -30,7 +30,7 @@ def open_archive(pipeline: Pipeline) -> Iterator[Archive]:
     lock.parent.mkdir(exist_ok=True)
     with lock.open("a") as held:
         fcntl.flock(held, fcntl.LOCK_EX)
-        yield Archive(ingest_folder(pipeline), pipeline.source.path)
+        yield Archive(ingest_folder(pipeline), pipeline.source.address)
 
 
 def forget_events(pipeline: Pipeline, erased: Erased) -> dict[str, int]:
@@ -105,8 +105,8 @@ def _replace(archive: Archive, changed: list[Entry]) -> None:
 def _ways_to_read(pipeline: Pipeline, archive: Archive) -> Iterator[Mapping]:
     """Mappings to try on a copy: the pipeline's own, and then ones that name no columns."""
     source, zone = pipeline.source, pipeline.timezone
-    entries = sorted(archive.ledger.entries, key=lambda entry: entry.source != source.path)
+    entries = sorted(archive.ledger.entries, key=lambda entry: entry.source != source.address)
     with suppress(InputError):
         yield settle(source, zone, [entry.file(archive.folder) for entry in entries])
     yield Mapping(source.model_copy(update={"columns": EventColumns()}), zone)
-    yield Mapping(Source(path=source.path), zone)
+    yield Mapping(Source(path=source.address), zone)

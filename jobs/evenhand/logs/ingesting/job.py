@@ -16,6 +16,7 @@ from evenhand.logs.ingesting.mentions import Operand
 from evenhand.logs.ingesting.parts import Part, Piece, write_part
 from evenhand.logs.reading.reader import SPAN_BYTES
 from evenhand.spark.blocks import Block, Columns, map_partitions
+from evenhand.spark.sizing import cores
 from evenhand.storage import Location
 from evenhand.tables import names as column_names
 
@@ -29,10 +30,12 @@ class Job:
     folder: Location
     now: dt.datetime
 
-    def run(self, spark: SparkSession) -> list[Part]:
+    def run(self, spark: SparkSession | None) -> list[Part]:
         """The part of each piece. A file that cannot be read gives a part with an `error`."""
+        if spark is None:
+            return [self.convert(number) for number in range(len(self.pieces))]
         by_size = sum(piece.size for piece in self.pieces) // (2 * SPAN_BYTES)
-        tasks = min(len(self.pieces), max(spark.sparkContext.defaultParallelism, by_size))
+        tasks = min(len(self.pieces), max(cores(spark), by_size))
         numbers = spark.range(len(self.pieces), numPartitions=tasks)
         if self.mapping.source.filter or self.mapping.source.dislikes:
             conditions = Conditions(spark, self.mapping)

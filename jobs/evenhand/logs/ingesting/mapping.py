@@ -5,6 +5,7 @@ import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -42,6 +43,12 @@ class Mapping:
 
     source: Source
     zone: str
+    # For a table whose times are epoch numbers of no declared unit: that of its first rows.
+    usual_unit: str | None = None
+
+    @property
+    def time_zone(self) -> ZoneInfo:
+        return ZoneInfo(self.zone)
 
     @property
     def columns(self) -> dict[str, str]:
@@ -55,7 +62,15 @@ class Mapping:
 
     @property
     def key(self) -> str:
-        unrelated = {"path", "type_weights", "missing_files", "changed_files"}
+        unrelated = {
+            "path",
+            "table",
+            "url_env",
+            "driver",
+            "type_weights",
+            "missing_files",
+            "changed_files",
+        }
         settings = self.source.model_dump_json(exclude=unrelated)
         return hashlib.sha256(f"{READER_VERSION} {self.zone} {settings}".encode()).hexdigest()[:16]
 
@@ -141,7 +156,7 @@ def _first_usable(mapping: Mapping, files: Sequence[File]) -> tuple[int, Table]:
                 return position, table
         except InputError as error:
             problem = problem or error
-    raise problem or InputError(f"{mapping.source.path} has no rows.")
+    raise problem or InputError(f"{mapping.source.address} has no rows.")
 
 
 def tables_with_rows(mapping: Mapping, files: Sequence[File]) -> Iterator[Table]:

@@ -71,7 +71,7 @@ class TypedCondition:
 
     def _visit(self, node: exp.Expr, kind: Kind) -> None:
         if parts := sql.column_parts(node):
-            self._read_column(_column_name(node), sql.span(*parts), kind)
+            self._read_column(column_name(node), sql.span(*parts), kind)
             return
         if isinstance(node, exp.Query):
             # Its columns are another table's.
@@ -106,7 +106,7 @@ class TypedCondition:
 
     def _are_amounts(self, nodes: list[exp.Expr]) -> bool:
         return any(map(_is_numeric, nodes)) or all(
-            sql.column_parts(node) and loose(_column_name(node)) not in self._time_columns
+            sql.column_parts(node) and loose(column_name(node)) not in self._time_columns
             for node in nodes
         )
 
@@ -131,7 +131,7 @@ class TypedCondition:
             )
 
 
-def _column_name(node: exp.Expr) -> str:
+def column_name(node: exp.Expr) -> str:
     return ".".join(part.name for part in sql.column_parts(node))
 
 
@@ -142,9 +142,9 @@ def _is_numeric(node: exp.Expr) -> bool:
     # A cast that is no call is a literal with a suffix, such as `2L`.
     if _gives_number(node) or (isinstance(node, exp.Neg) and not node.find(exp.Column)):
         node = node.this.unnest()
-        return _is_short(node) if isinstance(node, exp.Literal) else _is_numeric(node)
+        return is_short(node) if isinstance(node, exp.Literal) else _is_numeric(node)
     if isinstance(node, exp.Literal):
-        return not node.is_string and _is_short(node)
+        return not node.is_string and is_short(node)
     return isinstance(node, ARITHMETIC) and not node.find(exp.Interval)
 
 
@@ -152,6 +152,6 @@ def _gives_number(node: exp.Expr) -> bool:
     return isinstance(node, exp.Cast) and node.to.is_type(*exp.DataType.NUMERIC_TYPES)
 
 
-def _is_short(number: exp.Literal) -> bool:
+def is_short(number: exp.Literal) -> bool:
     """An id of more digits than a double holds is left to Spark, which compares it exactly."""
     return not re.match(r"\d{16}", number.name)

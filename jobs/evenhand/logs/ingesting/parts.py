@@ -37,6 +37,7 @@ _COMBINED = {
     "first_day": "min",
     "last_day": "max",
 }
+_TALLIES = pa.schema(dict.fromkeys(_COMBINED, pa.int64()))
 
 
 class Tally(BaseModel, frozen=True):
@@ -116,7 +117,11 @@ class Piece:
 
 
 def write_part(
-    piece: Piece, blocks: Iterable[pa.RecordBatch], folder: Location, now: dt.datetime
+    piece: Piece,
+    blocks: Iterable[pa.RecordBatch],
+    folder: Location,
+    now: dt.datetime,
+    keeps_events: bool = True,
 ) -> Part:
     """Writes a piece's events and rejects. `blocks` are judged rows, with a column `filtered`."""
     part, days = Part(), []
@@ -127,6 +132,8 @@ def write_part(
         rejects = None
 
         def write(file: str, rows: pa.RecordBatch) -> None:
+            if not keeps_events:
+                return
             if file not in writers:
                 stream = opened.enter_context(_create(folder / file))
                 writer = pq.ParquetWriter(stream, EVENT_SCHEMA, **_WRITING)
@@ -155,14 +162,26 @@ def write_part(
                 rejects.write(_json_lines(piece.file.path, bad))
                 _remember(part, bad, now)
     if days:
-        table = pa.concat_tables(days)
+        table = _added_up(pa.concat_tables(days))
         part.total = Tally.of(table)
         if part.total.first_day != part.total.last_day:
             part.days_file = f"days/{name}.parquet"
             (folder / part.days_file).write_table(table)
-    for written in part.files():
+    for written in filter(None, [*writers, part.rejected_file, part.days_file]):
         (folder / written).sync()
     return part
+
+
+def tallies_by_day(parts: Iterable[Part], folder: Location) -> dict[int, Tally]:
+    found = [
+        (folder / part.days_file).read_table()
+        if part.days_file
+        else pa.Table.from_pylist([vars(part.total)], _TALLIES)
+        for part in parts
+        if part.total.rows
+    ]
+    days = _added_up(pa.concat_tables(found, promote_options="permissive")) if found else None
+    return {row["last_day"]: Tally(**row) for row in (days.to_pylist() if days else ())}
 
 
 def _create(location: Location) -> pa.NativeFile:
@@ -195,8 +214,12 @@ def _by_day(block: pa.RecordBatch, is_event: pa.Array, is_rejected: pa.Array) ->
         "first_day": block["day"],
         "last_day": block["day"],
     }
-    grouped = pa.table(rows).group_by("last_day", use_threads=False)
-    totals = grouped.aggregate(list(_COMBINED.items()))
+    return _added_up(pa.table(rows))
+
+
+def _added_up(tallies: pa.Table) -> pa.Table:
+    """One row for each day."""
+    totals = tallies.group_by("last_day", use_threads=False).aggregate(list(_COMBINED.items()))
     return pa.table({name: totals[f"{name}_{how}"] for name, how in _COMBINED.items()})
 
 

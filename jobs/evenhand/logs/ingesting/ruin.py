@@ -25,7 +25,7 @@ class Usual:
 
     def __init__(self, fruitful: list[Tally]) -> None:
         self._total = Tally.sum(fruitful)
-        self._rows = statistics.median([tally.rows for tally in fruitful] or [0])
+        self.rows = statistics.median([tally.rows for tally in fruitful] or [0])
         self._first_days = np.array([tally.first_day for tally in fruitful], float)
         self._last_days = np.array([tally.last_day for tally in fruitful], float)
 
@@ -40,7 +40,7 @@ class Usual:
         # A filter may well remove all of one country's file, or all before a product's launch.
         has_company = np.any((self._first_days <= day) & (day <= self._last_days))
         is_before_all = day < self._first_days.min()
-        return not (has_company or is_before_all) and tally.rows >= QUIET_SHARE * self._rows
+        return not (has_company or is_before_all) and tally.rows >= QUIET_SHARE * self.rows
 
 
 def ruined_files(
@@ -48,21 +48,26 @@ def ruined_files(
 ) -> Iterator[tuple[Entry, str]]:
     """Each file of `judged` that is ruined, with a clause that says how."""
     usual = Usual([tally for _, tally in everything if tally.events])
-    # A filter on time removes whole days on purpose.
-    judges_filter = not _filters_by_time(mapping)
     for entry, whole in judged:
-        for tally, rows in ((whole, "rows"), (_added(entry, whole), "new rows")):
-            is_many = tally.rejected > FEW_ROWS or not tally.events
-            if tally.rejected > max_rejected * tally.rows and is_many:
-                yield (
-                    entry,
-                    f"{tally.rejected:,} of its {tally.rows:,} {rows} were rejected, more than "
-                    f"the {max_rejected * 100:g}% that validation.max_rejected allows",
-                )
-                break
-            if judges_filter and not tally.events and usual.would_have_events(tally):
-                yield entry, f"source.filter leaves no event of its {tally.rows:,} {rows}"
-                break
+        how = ruin_of(whole, "rows", usual, mapping, max_rejected)
+        if how := how or ruin_of(_added(entry, whole), "new rows", usual, mapping, max_rejected):
+            yield entry, how
+
+
+def ruin_of(
+    tally: Tally, rows: str, usual: Usual, mapping: Mapping, max_rejected: float
+) -> str | None:
+    """How some rows, which the clause calls `rows`, are ruined, if they are."""
+    is_many = tally.rejected > FEW_ROWS or not tally.events
+    if tally.rejected > max_rejected * tally.rows and is_many:
+        return (
+            f"{tally.rejected:,} of its {tally.rows:,} {rows} were rejected, more than "
+            f"the {max_rejected * 100:g}% that validation.max_rejected allows"
+        )
+    # A filter on time removes whole days on purpose.
+    if not tally.events and usual.would_have_events(tally) and not _filters_by_time(mapping):
+        return f"source.filter leaves no event of its {tally.rows:,} {rows}"
+    return None
 
 
 def _added(entry: Entry, whole: Tally) -> Tally:

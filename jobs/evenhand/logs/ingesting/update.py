@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from evenhand.config.source import Source
 from evenhand.erased import Erased
 from evenhand.errors import InputError
-from evenhand.logs.ingesting.conversion import Converter, Workers
+from evenhand.logs.ingesting.conversion import Converter
 from evenhand.logs.ingesting.copies import Copier
 from evenhand.logs.ingesting.departures import Comparer, departures_among, overlaps
 from evenhand.logs.ingesting.entries import Entry, SetAside
@@ -15,6 +15,7 @@ from evenhand.logs.ingesting.ledger import Archive
 from evenhand.logs.ingesting.mapping import Mapping, refuse_lost_roles, settle
 from evenhand.logs.ingesting.moves import follow_move
 from evenhand.logs.reading.files import Listing, could_name
+from evenhand.spark.workers import Workers
 from evenhand.storage import Location
 
 
@@ -45,7 +46,7 @@ def update(
     workers: Workers,
 ) -> Update:
     folder, last_source = archive.folder, archive.ledger.source
-    known = follow_move(archive.ledger, source.path, listing, folder)
+    known = follow_move(archive.ledger, source.address, listing, folder)
     own = [entry for entry in known if _belongs(entry, source, listing)]
     foreign = [entry for entry in known if not _belongs(entry, source, listing)]
     look = Copier(listing, source, folder, now).look(own)
@@ -55,7 +56,7 @@ def update(
     idle = [entry for entry in look.absent if not entry.counts(source)]
     absent = [entry for entry in look.absent if entry.counts(source)]
     if not present and (not absent or source.missing_files == "drop"):
-        raise InputError(f"There is no file at {source.path} (source.path).")
+        raise InputError(f"There is no file at {source.address} (source.path).")
 
     mapping = settle(source, zone, [entry.file(folder) for entry in present + absent])
     entries = _cleared(present + absent, Eraser(erased, [mapping], folder, now), workers)
@@ -74,7 +75,7 @@ def update(
     # The new copy of a file that cannot be read is not kept. The file is tried again next time.
     stored = {entry.copy_file for entry in own}
     lasting = [e for e in present if e.copy_file not in converter.errors or e.copy_file in stored]
-    archive.commit(lasting + kept + set_aside + foreign, source.path)
+    archive.commit(lasting + kept + set_aside + foreign, source.address)
     refuse_lost_roles(source, mapping, [e.file(folder) for e in kept if e.fate == "rotated"])
     errors = converter.errors
     return Update(
@@ -82,7 +83,7 @@ def update(
         readable,
         [entry for entry in kept if entry.copy_file not in errors],
         set_aside,
-        left_out=[entry for entry in foreign if entry.source == last_source != source.path],
+        left_out=[entry for entry in foreign if entry.source == last_source != source.address],
         unreadable=[(e, errors[e.copy_file]) for e in present + kept if e.copy_file in errors],
         losses=converter.losses,
         files_read=converter.files_read,
@@ -91,9 +92,9 @@ def update(
 
 def _belongs(entry: Entry, source: Source, listing: Listing) -> bool:
     """Whether a copy is part of this log, rather than of one that was configured before."""
-    if entry.source == source.path or entry.path in listing.stamps:
+    if entry.source == source.address or entry.path in listing.stamps:
         return True
-    return could_name(source.path, entry.path) and not Location(entry.path).exists()
+    return could_name(source.address, entry.path) and not Location(entry.path).exists()
 
 
 def _cleared(entries: list[Entry], eraser: Eraser, workers: Workers) -> list[Entry]:

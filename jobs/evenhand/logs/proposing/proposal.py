@@ -1,6 +1,6 @@
 """Looks at a sample of a log, and proposes how to read it and how to evaluate on it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from evenhand import limits
+from evenhand.config.origin import Origin
 from evenhand.config.source import Items, Source, Validation
 from evenhand.config.training import Split
 from evenhand.errors import InputError
@@ -15,7 +17,7 @@ from evenhand.logs.ingesting import mapping
 from evenhand.logs.proposing import conditions, rhythm, shelves, titles
 from evenhand.logs.proposing.conditions import Condition
 from evenhand.logs.proposing.roles import NONE, Roles, choose_roles
-from evenhand.logs.proposing.sample import is_partial, take_sample
+from evenhand.logs.proposing.sample import SAMPLE_ROWS, is_partial, take_sample
 from evenhand.logs.reading.columns import loose
 from evenhand.logs.reading.files import File, list_files
 from evenhand.logs.reading.table import Table
@@ -85,18 +87,30 @@ class Answers:
     """What the user has said: columns by their roles, in the log and in the items file."""
 
     columns: Mapping[str, str]
-    items_path: str | None
+    items: Items | None
     item_columns: Mapping[str, str]
 
 
-def proposal_for(source: Source, answers: Answers, home: Location) -> Proposal:
-    """Proposes settings for a log. An undecided role holds back only what depends on it."""
-    items_path = answers.items_path or titles.items_file_near(source.path)
-    if answers.item_columns and not items_path:
+def proposal_for(
+    source: Source, answers: Answers, home: Location, fetch: Callable[[Origin, int], File]
+) -> Proposal:
+    """Proposes settings for a log. An undecided role holds back only what depends on it.
+
+    `fetch` gets up to so many rows of a table.
+    """
+    items = answers.items or titles.items_file_near(source)
+    if answers.item_columns and not items:
         raise InputError("--column items.ROLE=NAME needs an items file; name it with --items.")
-    files, first = _log_files(source, [home, *([Location.of(items_path)] if items_path else [])])
+    if source.is_table:
+        files = [fetch(source, SAMPLE_ROWS + 1)]
+    else:
+        files = _log_files(source, [home, *([Location.of(items.address)] if items else [])])
+    first = next(mapping.tables_with_rows(mapping.Mapping(source, "UTC"), files), None)
+    if first is None:
+        raise InputError(f"{source.address} has no rows.")
     roles = choose_roles(source, answers.columns, first, files)
-    proposal = Proposal(first.format, roles, remarks=_about_unused(first, roles))
+    kind = (source.format or "table") if source.is_table else first.format
+    proposal = Proposal(kind, roles, remarks=_about_unused(first, roles))
 
     could_be_baskets = [] if "basket" in roles.columns else first.candidates("basket", roles.taken)
     if could_be_baskets:
@@ -111,11 +125,13 @@ def proposal_for(source: Source, answers: Answers, home: Location) -> Proposal:
 
     seen, named = events["item"] if "item" in roles.columns else None, None
     try:
-        if items_path:
-            found = titles.describe_items(items_path, source.encoding, answers.item_columns, seen)
-            proposal.items, named = found
+        if items:
+            fetched = fetch(items, limits.MAX_ITEMS + 1) if items.is_table else None
+            proposal.items, named = titles.describe_items(
+                items, fetched, answers.item_columns, seen
+            )
     except InputError as error:
-        if answers.items_path or answers.item_columns:
+        if answers.items or answers.item_columns:
             raise
         proposal.remarks.append(f"No items file is set. {error}")
     if named is None and roles.columns.get("title"):
@@ -146,15 +162,10 @@ def _about_unused(table: Table, roles: Roles) -> list[str]:
     ]
 
 
-def _log_files(source: Source, leave_out: list[Location]) -> tuple[list[File], Table]:
-    """The log's files, and the first of them that has rows."""
-    files = list_files(source.path, leave_out).files()
-    if not files:
-        raise InputError(f"There is no file at {source.path}.")
-    first = next(mapping.tables_with_rows(mapping.Mapping(source, "UTC"), files), None)
-    if first is None:
-        raise InputError(f"{source.path} has no rows.")
-    return files, first
+def _log_files(source: Source, leave_out: list[Location]) -> list[File]:
+    if files := list_files(source.address, leave_out).files():
+        return files
+    raise InputError(f"There is no file at {source.address}.")
 
 
 def _log(source: Source, roles: Roles) -> mapping.Mapping:

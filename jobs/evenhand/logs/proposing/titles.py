@@ -8,11 +8,11 @@ import pandas as pd
 
 from evenhand.catalogue import attribute_column
 from evenhand.config.load import validated
-from evenhand.config.source import ItemColumns, Items
+from evenhand.config.source import ItemColumns, Items, Source
 from evenhand.errors import InputError
 from evenhand.logs.items import item_columns, read_items
 from evenhand.logs.reading.columns import candidates, loose
-from evenhand.logs.reading.files import list_files, plain_name
+from evenhand.logs.reading.files import File, list_files, plain_name
 from evenhand.logs.reading.ids import POINTED
 from evenhand.logs.reading.published import open_items
 from evenhand.logs.reading.table import Table
@@ -72,10 +72,10 @@ def made_whole(ids: pd.Series) -> pd.Series:
     return ids.map(lambda id_: re.sub(POINTED, r"\1", id_), na_action="ignore").astype("category")
 
 
-def items_file_near(path: str) -> str | None:
+def items_file_near(source: Source) -> Items | None:
     """A file with a telling name in the log's folder, or beside a log that is one file."""
-    log = Location.of(path)
-    if not log.is_local:
+    path, log = source.address, Location.of(source.address)
+    if source.is_table or not log.is_local:
         return None
     folder = Path(log.address) if Path(log.address).is_dir() else Path(log.address).parent
     near = [
@@ -84,22 +84,27 @@ def items_file_near(path: str) -> str | None:
         # RecBole keeps the items of `shop.inter` in `shop.item`.
         if re.fullmatch(ITEMS_FILE, plain_name(file.name)) or file.name == f"{Path(path).stem}.item"
     ]
-    return str(near[0]) if len(near) == 1 and str(near[0]) != log.address else None
+    is_clear = len(near) == 1 and str(near[0]) != log.address
+    return Items(path=str(near[0]), encoding=source.encoding) if is_clear else None
 
 
 def describe_items(
-    path: str, encoding: str | None, named: Mapping[str, str], seen: pd.Series | None
+    origin: Items, fetched: File | None, named: Mapping[str, str], seen: pd.Series | None
 ) -> tuple[Items, pd.Series | None]:
-    """The settings for an items file, and its titles by id. `seen` are the log's items."""
-    files = list_files(path).files()
+    """The settings for an items file, and its titles by id. `seen` are the log's items.
+
+    `fetched` holds the rows, if they are a table's.
+    """
+    path = origin.address
+    files = [fetched] if fetched else list_files(path).files()
     if not files:
         raise InputError(f"There is no file at {path}.")
     given = {"item": named["item"]} if "item" in named else {}
-    settings = Items(path=path, encoding=encoding, columns=ItemColumns(**given))
+    settings = origin.model_copy(update={"columns": ItemColumns(**given)})
     table = open_items(files[0], settings)
     roles = _recognised(table) | item_columns(table, settings) | dict(named)
     settings = settings.model_copy(update={"columns": validated(ItemColumns, roles, "--column")})
-    items = read_items(settings)
+    items = read_items(settings, fetched)
     if "title" not in roles and (name := _most_telling(items, table, roles)):
         roles["title"], items["title"] = name, items[attribute_column(name)]
     whole_ids = ("item",) if are_pointed(items["id"]) else ()

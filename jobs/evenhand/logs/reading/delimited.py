@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from evenhand import limits
-from evenhand.config.source import Dialect
+from evenhand.config.origin import Dialect
 from evenhand.logs.reading.columns import KNOWN_NAMES, Expected, candidates, loose
 from evenhand.logs.reading.files import File
 from evenhand.logs.reading.quotes import are_rows, split_literally

@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from evenhand.logs.reading.arrow import BLOCK_ROWS
 from evenhand.logs.reading.elements import Trim, trimmed_json
-from evenhand.logs.reading.parquet import BLOCK_ROWS, ParquetReader
+from evenhand.logs.reading.parquet import ParquetReader
 from evenhand.logs.reading.reader import Rows, TextReader
 from evenhand.logs.reading.table import Table
 from evenhand.storage import Location

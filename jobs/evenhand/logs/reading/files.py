@@ -6,12 +6,14 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from urllib.parse import unquote
 
+import pyarrow as pa
 from pyarrow import fs
 
-from evenhand.config.source import Format
+from evenhand.config.origin import Format, TableFormat
 from evenhand.errors import InputError
 from evenhand.storage import Location
 
@@ -39,6 +41,12 @@ class File:
     # For an excerpt: what the whole file showed, since the rows that are left may not.
     format: Format | None = None
     decimal: str | None = None
+    # For a table: some of its rows, which stand in for a file's bytes.
+    rows: pa.Table | None = field(default=None, compare=False)
+
+    @staticmethod
+    def holding(table: str, rows: pa.Table | None) -> "File":
+        return File(table, Location(table), rows=rows)
 
     @staticmethod
     def at(location: Location) -> "File":
@@ -113,6 +121,8 @@ def list_files(path: str, leave_out: Sequence[Location] = ()) -> Listing:
         # Brackets in a name that exists are part of the name.
         while re.search(r"[*?\[]", base.address) and not base.exists():
             base, pattern = base.parent, [base.name, *pattern]
+        for folder in _folders_above(base):
+            _refuse_a_table(folder)
         found = {
             location.address: (info, is_named)
             for location, info, is_named in _walk(base, _info(base), pattern, set(leave_out))
@@ -123,6 +133,44 @@ def list_files(path: str, leave_out: Sequence[Location] = ()) -> Listing:
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot list {path}: {first_line(error)}.") from None
     return Listing(stamps, skipped, {name: found[name][0].size for name in stamps})
+
+
+def table_format_at(path: str) -> TableFormat | None:
+    """The format of the table in that folder, if it holds one."""
+    folder = Location.of(path)
+    # What cannot be listed is reported by whoever reads it.
+    with suppress(OSError, ValueError):
+        if (folder / "_delta_log").exists():
+            return "delta"
+        named = [folder] if path.endswith(".json") else (folder / "metadata").children()
+        if any(re.search(r"\.metadata\.json(\.gz)?$", file.name) for file in named):
+            return "iceberg"
+    return None
+
+
+def _refuse_a_table(folder: Location) -> None:
+    """A table's files also hold the rows that were deleted or replaced."""
+    if kind := table_format_at(folder.address):
+        raise InputError(
+            f"{folder} is a table of {kind.title()}, whose files also hold deleted rows: give "
+            f"that folder as the path, with format: {kind}."
+        )
+    with suppress(OSError):
+        if (folder / ".hoodie").exists():
+            raise InputError(
+                f"{folder} is a table of Hudi, whose files also hold deleted rows: give its name "
+                "in a catalogue as `table`, or export it as plain Parquet."
+            )
+
+
+def _folders_above(place: Location) -> Iterator[Location]:
+    """The folders that would be a table's own, if `place` were among its data files."""
+    while place.parent.name and not place.parent.address.endswith(":"):
+        may_lie_in_one = place.name == "data" or re.search(r"=|\.parquet$", place.name)
+        if not may_lie_in_one:
+            return
+        place = place.parent
+        yield place
 
 
 def could_name(path: str, file: str) -> bool:
@@ -158,11 +206,8 @@ def _walk(
         wanted, rest = "*", pattern
     for child in place.file_system.get_file_info(fs.FileSelector(place.path)):
         name = child.base_name
-        if name in ("_delta_log", ".hoodie"):
-            raise InputError(
-                f"{place} is a Delta or Hudi table, whose files also hold deleted rows: "
-                "export it as plain Parquet."
-            )
+        if name in ("_delta_log", "metadata", ".hoodie"):
+            _refuse_a_table(place)
         is_scratch = name.startswith("_") and "=" not in name and not child.is_file
         if is_scratch or name.startswith((".", "~$")) or (inner := place / name) in leave_out:
             continue

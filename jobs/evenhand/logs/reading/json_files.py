@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenhand import limits
-from evenhand.config.source import Dialect
+from evenhand.config.origin import Dialect
 from evenhand.errors import InputError
 from evenhand.logs.reading.columns import Expected, loose
 from evenhand.logs.reading.files import File

@@ -7,7 +7,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenhand.config.source import Dialect
+from evenhand.config.origin import Dialect
 from evenhand.logs.reading.files import File
 from evenhand.logs.reading.reader import Rows, Span, TextReader
 from evenhand.logs.reading.values import NO_TEXT, matches, only

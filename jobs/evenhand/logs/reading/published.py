@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from evenhand.config.source import Dialect, Items
+from evenhand.config.origin import Dialect
+from evenhand.config.source import Items
 from evenhand.logs.reading.columns import Expected
 from evenhand.logs.reading.files import File, plain_name
 from evenhand.logs.reading.reader import Rows, Span, TextReader
@@ -67,7 +68,7 @@ class LayoutReader(TextReader):
 
 
 def open_items(file: File, settings: Items) -> Table:
-    layout = None if settings.header else LAYOUTS.get(plain_name(file.path))
+    layout = None if settings.header or settings.is_table else LAYOUTS.get(plain_name(file.path))
     if layout:
         table = Table(file, settings, "items", reader=lambda: LayoutReader(file, settings, layout))
         # A file of the same name that starts with a header is an ordinary table.

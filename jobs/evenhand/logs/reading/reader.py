@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenhand import limits
-from evenhand.config.source import Dialect
+from evenhand.config.origin import Dialect
 from evenhand.errors import InputError
 from evenhand.logs.reading.files import File
 from evenhand.logs.reading.values import as_numbers, as_text

@@ -5,11 +5,13 @@ import csv
 import dataclasses
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, get_args
 
 import pyarrow as pa
 
-from evenhand.config.source import Dialect, Format
+from evenhand.config.origin import Dialect, Format
 from evenhand.errors import InputError
+from evenhand.logs.reading.arrow import MemoryReader
 from evenhand.logs.reading.columns import (
     Expected,
     candidates,
@@ -60,7 +62,7 @@ class Table:
         self._constants = {
             name: value
             for name, value in partition_values(file.path).items()
-            if name not in self.reader.header
+            if name not in self.reader.header and file.rows is None
         }
         self.header = [name for name in (*self.reader.header, *self._constants) if name]
 
@@ -152,6 +154,8 @@ def read_text_table(path: str, dialect: Dialect | None = None) -> pa.Table:
 
 
 def _open(file: File, dialect: Dialect, expected: Expected) -> tuple[Format, Reader]:
+    if file.rows is not None:
+        return "parquet", MemoryReader(file, dialect, expected)
     start = _first_bytes(file, None)
     # In `events.parquet.gz`, the ending usually tells how the pages within are compressed.
     if file.compression and start and not start.startswith(PARQUET_MARK):
@@ -163,7 +167,9 @@ def _open(file: File, dialect: Dialect, expected: Expected) -> tuple[Format, Rea
     if start.startswith(b"\x1f\x8b"):
         raise InputError(f"{file.path} is gzipped, so its name must end in .gz.")
     text = start.decode(dialect.encoding or "utf-8", "ignore").lstrip("\ufeff \t\r\n")
-    kind = dialect.format or file.format or format_by_name(file.path)
+    # The copies of files outlast a change of the source to a table.
+    declared: Any = dialect.format if dialect.format in get_args(Format) else None
+    kind = declared or file.format or format_by_name(file.path)
     kind = kind or ("parquet" if start.startswith(PARQUET_MARK) else _format_of_text(file, text))
     match kind if start else "csv":
         case "parquet":

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
+from evenhand.deferred import njit
 from evenhand.ragged import Array
 
 MAX_LEAVES = 16

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 from scipy import sparse
 
+from evenhand.deferred import njit
 from evenhand.models.base import Scorer
 from evenhand.models.solvers.sparse_scorer import SparseScorer
 from evenhand.models.solvers.topk import top_k, top_k_sparse

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 from scipy.special import expit
 
+from evenhand.deferred import njit
 from evenhand.models.auto.forest import Forest
 from evenhand.models.auto.proposals import VOTES, Proposals, Proposer, mean_of_top
 from evenhand.ragged import Array, Ragged

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numba import njit
 
 from evenhand.catalogue import SHELF_ROW, Catalogue, column_of
 from evenhand.config.training import Rules
+from evenhand.deferred import njit
 from evenhand.ragged import Array, Ragged
 from evenhand.texts import title_words
 

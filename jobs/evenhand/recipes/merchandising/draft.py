@@ -1,8 +1,8 @@
 """Lists in the making. An item joins one only if the rules let it in, so they hold throughout."""
 
 import numpy as np
-from numba import njit
 
+from evenhand.deferred import njit
 from evenhand.ragged import Array, Ragged
 from evenhand.recipes.listed import NO_CANDIDATE, Listed, finite
 from evenhand.recipes.merchandising.caps import Caps, has_room

@@ -1,0 +1,143 @@
+"""The Delta table of one pipeline. It is written without Spark, so a rollback needs none."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from deltalake import CommitProperties, DeltaTable, QueryBuilder, write_deltalake
+from deltalake.exceptions import CommitFailedError, TableNotFoundError
+
+from evenhand.delivery.delta import MAIN_SHELF
+from evenhand.erased import Erased
+from evenhand.errors import EvenhandError, InputError
+from evenhand.spark.s3 import keys_of_this_machine
+from evenhand.storage import Location
+from evenhand.store.files import LISTS
+from evenhand.store.ownership import belongs_elsewhere, own_attempts
+from evenhand.store.versions import Store, Version
+
+# A delivery starts again when another, a rollback or an erasure has come in between.
+TRIES = 5
+# Delta's log would otherwise keep the first and last id of each file, where nothing erases them.
+PROPERTIES = {"delta.dataSkippingNumIndexedCols": "0"}
+ORIGIN = pa.schema({"pipeline": pa.string(), "date": pa.date32(), "version": pa.string()})
+
+
+@dataclass(frozen=True)
+class Lists:
+    folder: Location
+
+    def require_usable(self, store: Store, take_over: bool) -> None:
+        if (table := self._open()) is None:
+            if any(child.name != "_delta_log" for child in self.folder.children()):
+                self._require_only_leftovers()
+        elif held := self._held(table):
+            if held.get("pipeline") != store.root.name:
+                raise self._is_foreign()
+            if not take_over and held["version"] not in own_attempts(store):
+                raise belongs_elsewhere(f"The Delta table {self.folder}", held["version"])
+        self.folder.make_folder()
+        if self.folder.is_local and not os.access(self.folder.path, os.W_OK):
+            raise PermissionError("permission denied")
+
+    def follow(self, store: Store, take_over: bool, rewrites: bool = False) -> DeltaTable:
+        """Makes the table hold the live version. With `rewrites`, also if it claims to already."""
+        for _ in range(TRIES):
+            # The table comes first: a commit is refused if another has come since it was opened.
+            table = self._open()
+            self.require_usable(store, take_over)
+            live, erased = store.require(), Erased.read(store.root)
+            if table and not rewrites and self._held(table).get("version") == live.name:
+                # This removes the files of versions past the table's retention, which is a week.
+                table.vacuum(dry_run=False)
+                return table
+            with suppress(CommitFailedError):
+                self._replace(table, live)
+                rewrites = Erased.read(store.root) != erased
+        raise EvenhandError(f"Others kept changing the Delta table {self.folder}; run this again.")
+
+    def erase(self, store: Store, users: Sequence[str]) -> int:
+        """Writes the table anew, and deletes all older files, which time travel could read."""
+        table = self._open()
+        if table is None or (held := self._held(table)).get("pipeline") != store.root.name:
+            return 0
+        if held["version"] not in own_attempts(store):
+            raise EvenhandError(f"{self.folder} is another home's; erase from there.")
+        wanted = pa.array(users, pa.string())
+        found = (pc.is_in(x[0].cast(pa.string()), wanted) for x in _select(table, '"user" FROM t'))
+        entries = sum(marks.true_count for marks in found)
+        table = self.follow(store, False, rewrites=True)
+        table.vacuum(0, dry_run=False, enforce_retention_duration=False, full=True)
+        return entries
+
+    def _replace(self, table: DeltaTable | None, live: Version) -> None:
+        schema = _schema(live)
+        write_deltalake(
+            table or self.folder.address,
+            pa.RecordBatchReader.from_batches(schema, _batches(live, schema)),
+            mode="overwrite",
+            schema_mode="overwrite",
+            partition_by=["shelf"],
+            configuration=PROPERTIES,
+            storage_options=self._options(),
+            commit_properties=CommitProperties(max_commit_retries=0),
+        )
+
+    def _open(self) -> DeltaTable | None:
+        if not (self.folder / "_delta_log").exists():
+            return None
+        with suppress(TableNotFoundError):
+            return DeltaTable(self.folder.address, storage_options=self._options())
+        return None
+
+    def _held(self, table: DeltaTable) -> dict[str, str]:
+        """One row, which tells whose lists these are. It is empty if the table is."""
+        rows = (row for batch in _select(table, "* FROM t LIMIT 1") for row in batch.to_pylist())
+        return next(rows, {})
+
+    def _require_only_leftovers(self) -> None:
+        """A first delivery that was killed leaves its folders, and no commit."""
+        if any(not x.name.startswith(("shelf=", "_delta_log")) for x in self.folder.children()):
+            raise self._is_foreign()
+
+    def _is_foreign(self) -> InputError:
+        return InputError(
+            f"delivery.path: {self.folder} holds what this pipeline did not write; name another."
+        )
+
+    def _options(self) -> dict[str, str]:
+        if not self.folder.is_on_s3:
+            return {}
+        is_plain = os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://")
+        return keys_of_this_machine() | {"allow_http": str(is_plain).lower()}
+
+
+def _select(table: DeltaTable, rest: str) -> Iterator[pa.RecordBatch]:
+    found = QueryBuilder().register("t", table).execute(f"SELECT {rest}")
+    return iter(pa.RecordBatchReader.from_stream(found))
+
+
+def _schema(live: Version) -> pa.Schema:
+    """A shelf's own key, such as `for_item`, is a column that is null on the other shelves."""
+    own = [field for files in live.files.all_lists().values() for field in files.schema()]
+    fields = {field.name: field for field in (pa.field("shelf", pa.string()), *LISTS, *own)}
+    return pa.schema([*fields.values(), *ORIGIN])
+
+
+def _batches(live: Version, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    origin = {"pipeline": live.manifest.pipeline, "date": live.date, "version": live.name}
+    for shelf, files in live.files.all_lists().items():
+        constants = origin | {"shelf": shelf or MAIN_SHELF}
+        visitors = files.visitors.read_table().to_batches() if files.is_for_users() else []
+        for batch in chain(files.batches(), visitors):
+            columns = [
+                batch[x.name]
+                if x.name in batch.schema.names
+                else pa.repeat(pa.scalar(constants.get(x.name), x.type), len(batch))
+                for x in schema
+            ]
+            yield pa.record_batch(columns, schema=schema)

@@ -1,0 +1,100 @@
+"""Keeps a Redis hash for each shelf equal to the live lists."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Literal
+from urllib.parse import quote, urlencode, urlsplit
+
+from pydantic import Field
+
+from evenhand.config.base import Variable
+from evenhand.config.delivery import Target
+from evenhand.errors import EvenhandError, InputError, require_extra
+
+if TYPE_CHECKING:
+    from airflow.sdk import Connection
+
+    from evenhand.config.shelves import Shelf
+    from evenhand.delivery.redis_hashes import Hashes
+    from evenhand.spark.workers import Workers
+    from evenhand.store.versions import Store
+
+
+class Redis(Target):
+    title = "Redis"
+
+    type: Literal["redis"] = "redis"
+    # Every key begins with it. Colons are for the keys' own parts.
+    prefix: str = Field(pattern=r"^[^\s:]+(:[^\s:]+)*$", max_length=200)
+    url_env: Variable = "EVENHAND_REDIS_URL"
+
+    def require_usable(
+        self, store: Store, take_over: bool = False, shelves: Mapping[str, Shelf] | None = None
+    ) -> None:
+        try:
+            with self._hashes("cannot be used") as hashes:
+                hashes.require_usable(store, take_over, shelves or {})
+        except InputError:
+            raise
+        except EvenhandError:
+            return
+
+    def deliver(
+        self, store: Store, take_over: bool = False, workers: Workers | None = None
+    ) -> None:
+        from evenhand.spark.workers import Workers
+
+        failure = "did not take the lists, so it stays as it was until this is run again"
+        with self._hashes(failure) as hashes:
+            hashes.follow(store, take_over, workers or Workers(None))
+
+    def erase(self, store: Store, users: Sequence[str]) -> int:
+        with self._hashes("was not cleaned") as hashes:
+            return hashes.erase(store, users)
+
+    def variables_for(self, connection: Connection) -> dict[str, str]:
+        extras = connection.extra_dejson
+        login = f"{quote(connection.login or '', '')}:{quote(connection.password or '', '')}@"
+        options = urlencode({key: x for key, x in extras.items() if key.startswith("ssl_") and x})
+        scheme = "rediss" if extras.get("ssl") or connection.conn_type == "rediss" else "redis"
+        place = f"{connection.host}:{connection.port or 6379}"
+        database = extras.get("db") or connection.schema or 0
+        return {self.url_env: f"{scheme}://{login.removeprefix(':@')}{place}/{database}?{options}"}
+
+    @contextmanager
+    def _hashes(self, failure: str) -> Iterator[Hashes]:
+        require_extra("redis", "redis")
+        import redis
+
+        from evenhand.delivery.redis_hashes import Hashes
+
+        hashes = Hashes(self._address(), self.prefix)
+        try:
+            with hashes.client:
+                yield hashes
+        except redis.RedisError as error:
+            is_refusal = isinstance(
+                error, redis.AuthenticationError | redis.exceptions.NoPermissionError
+            )
+            cause = str(error).rpartition("caused error: ")[2].strip("(',). ")
+            raise (InputError if is_refusal else EvenhandError)(
+                f"Redis ({self.url_env}) {failure}: {cause}."
+            ) from None
+
+    def _address(self) -> str:
+        from redis.connection import parse_url
+
+        if not (address := os.environ.get(self.url_env, "").strip()):
+            raise InputError(f"delivery needs Redis's address in the variable {self.url_env}.")
+        # The parser's complaints quote pieces of the address, which may be pieces of the password.
+        with suppress(ValueError):
+            parse_url(address)
+            if "@" not in "".join(urlsplit(address)[2:]):
+                return address
+        raise InputError(
+            f"{self.url_env} is not of the form redis://user:password@host:6379/0, with any @, /, "
+            "#, ? or % in the password percent-encoded."
+        )

@@ -1,0 +1,210 @@
+"""The keys that one pipeline has in Redis.
+
+New lists are written to drafts beside the live hashes, and one transaction renames them all. A
+draft is named for what it holds, so two deliveries at once write the same fields, and need no lock.
+"""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from evenhand.delivery.redis_values import VISITORS, count_entries, fields_of, visitors_value
+from evenhand.errors import EvenhandError, InputError
+from evenhand.spark.workers import Workers
+from evenhand.storage import Location
+from evenhand.store.files import MAIN
+from evenhand.store.ownership import belongs_elsewhere, own_attempts
+from evenhand.store.versions import Store, Version
+
+# Redis serves nobody else during a command, and this many lists take it about a millisecond.
+LISTS_PER_COMMAND = 1_000
+# A delivery starts again when another, a rollback or an erasure has come in between.
+TRIES = 5
+TIMEOUT_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Hashes:
+    address: str
+    prefix: str
+
+    @cached_property
+    def client(self) -> redis.Redis:
+        return _connect(self.address)
+
+    @property
+    def state(self) -> str:
+        """The key of a hash that says whose lists are live, and which."""
+        return f"{self.prefix}:live"
+
+    @property
+    def drafts(self) -> str:
+        """The key of the set of the drafts' keys, by which those of a killed run are found."""
+        return f"{self.prefix}:drafts"
+
+    def key(self, shelf: str) -> str:
+        return f"{self.prefix}:lists" if shelf == MAIN else f"{self.prefix}:lists:{shelf}"
+
+    def held(self) -> dict[str, str]:
+        return self.client.hgetall(self.state)  # type: ignore[return-value]
+
+    def require_usable(self, store: Store, take_over: bool, shelves: Collection[str]) -> None:
+        held = self.held()
+        if held.get("pipeline", store.root.name) != store.root.name:
+            raise InputError(
+                f"delivery.prefix: {self.prefix} belongs to {held['pipeline']}; name another."
+            )
+        for shelf in {MAIN, *shelves} - _named(held, "shelves"):
+            if self.client.exists(self.key(shelf)):
+                raise InputError(
+                    f"delivery.prefix: this pipeline did not write {self.key(shelf)}; name another."
+                )
+        if "version" in held and not take_over and held["version"] not in own_attempts(store):
+            raise belongs_elsewhere(f"Redis's {self.key(MAIN)}", held["version"])
+        # This changes nothing, but is refused if the user may not write.
+        self.client.srem(self.drafts, "")
+
+    def follow(self, store: Store, take_over: bool, workers: Workers) -> None:
+        """Makes the live hashes those of the live version."""
+        for _ in range(TRIES):
+            # In this order, so that lists which were read before an erasure are never renamed.
+            held, live = self.held(), store.require()
+            self.require_usable(store, take_over, live.files.all_lists())
+            if self._is_whole(held, live):
+                self._drop_drafts()
+                return
+            name = f"{self.prefix}:draft:{live.name}:{held.get('erasures', 0)}"
+            drafts = {shelf: f"{name}:{shelf}" for shelf in live.files.all_lists()}
+            self._drop_drafts(sparing=drafts.values())
+            try:
+                sizes = self._write(live, drafts, workers)
+                with suppress(redis.WatchError):
+                    self._rename(store, live, held, drafts, sizes)
+            except BaseException:
+                # Half a draft may have filled the memory that the site needs.
+                with suppress(redis.RedisError):
+                    self._drop_drafts()
+                raise
+        self._drop_drafts()
+        raise EvenhandError(
+            f"Redis stays as it was: the new lists under {self.prefix} were evicted or changed "
+            f"{TRIES} times while they were written. It needs room for two versions."
+        )
+
+    def erase(self, store: Store, users: Sequence[str]) -> int:
+        held = self.held()
+        if held.get("pipeline", store.root.name) != store.root.name:
+            return 0
+        if "version" in held and held["version"] not in own_attempts(store):
+            raise EvenhandError(f"{self.key(MAIN)} is another home's; erase from there.")
+        # From here on, no delivery that is under way can rename its drafts.
+        self.client.hincrby(self.state, "erasures", 1)
+        self._drop_drafts()
+        entries = 0
+        for shelf in _named(self.held(), "for_users"):
+            values: Any = self.client.hmget(self.key(shelf), list(users))
+            self.client.hdel(self.key(shelf), *users)
+            entries += sum(map(count_entries, filter(None, values)))
+        return entries
+
+    def _is_whole(self, held: dict[str, str], live: Version) -> bool:
+        keys = [self.key(shelf) for shelf in _named(held, "shelves")]
+        return held.get("version") == live.name and self.client.exists(*keys) == len(keys)
+
+    def _write(self, live: Version, drafts: dict[str, str], workers: Workers) -> dict[str, int]:
+        """Returns how many fields each draft must now have."""
+        lists = live.files.all_lists()
+        tasks = [(drafts[shelf], part) for shelf, files in lists.items() for part in files.parts()]
+        written = workers.map(partial(_write_part, self.address, self.drafts), tasks)
+        if errors := [found for found in written if isinstance(found, redis.RedisError)]:
+            raise errors[0]
+        # Every hash has the visitors' field, since Redis cannot hold an empty one.
+        sizes = dict.fromkeys(drafts.values(), 1)
+        for (draft, _), count in zip(tasks, written, strict=True):
+            sizes[draft] += count
+        for shelf, files in lists.items():
+            _add(self.client, self.drafts, drafts[shelf], [VISITORS, visitors_value(files)])
+        return sizes
+
+    def _rename(
+        self,
+        store: Store,
+        live: Version,
+        held: dict[str, str],
+        drafts: dict[str, str],
+        sizes: dict[str, int],
+    ) -> None:
+        """Does nothing unless the drafts are whole, and all is as it was when they were begun."""
+        lists = live.files.all_lists()
+        state: dict[Any, str] = {
+            "pipeline": store.root.name,
+            "version": live.name,
+            "date": str(live.date),
+            "shelves": ",".join(lists),
+            "for_users": ",".join(x for x, files in lists.items() if files.is_for_users()),
+        }
+        with self.client.pipeline() as change:
+            change.watch(self.state, *drafts.values())
+            are_whole = all(change.hlen(draft) == size for draft, size in sizes.items())
+            if not are_whole or self.held() != held or store.require().name != live.name:
+                return
+            change.multi()
+            # RENAME alone would keep all readers waiting while it frees the old hash.
+            change.unlink(*map(self.key, _named(held, "shelves") | drafts.keys()))
+            for shelf, draft in drafts.items():
+                change.rename(draft, self.key(shelf))
+            change.hset(self.state, mapping=state)
+            change.execute()
+
+    def _drop_drafts(self, sparing: Collection[str] = ()) -> None:
+        found: set[str] = self.client.smembers(self.drafts)  # type: ignore[assignment]
+        if stale := found - set(sparing):
+            with self.client.pipeline() as both:
+                both.unlink(*stale)
+                both.srem(self.drafts, *stale)
+                both.execute()
+
+
+def _connect(address: str) -> redis.Redis:
+    return redis.Redis.from_url(
+        address,
+        decode_responses=True,
+        socket_timeout=TIMEOUT_SECONDS,
+        socket_connect_timeout=10,
+        retry=Retry(NoBackoff(), 1),
+    )
+
+
+def _named(held: dict[str, str], field: str) -> set[str]:
+    """The shelves in a field of the state. The main lists' name is the empty one."""
+    return set(held[field].split(",")) if field in held else set()
+
+
+def _write_part(address: str, drafts: str, task: tuple[str, Location]) -> int | redis.RedisError:
+    """Runs on an executor. It returns an error, which spares that Spark's stack trace."""
+    (draft, part), count = task, 0
+    try:
+        with _connect(address) as client:
+            for fields in fields_of(part):
+                _add(client, drafts, draft, fields)
+                count += len(fields) // 2
+    except redis.RedisError as error:
+        return type(error)(str(error))
+    return count
+
+
+def _add(client: redis.Redis, drafts: str, draft: str, fields: Sequence[str | bytes]) -> None:
+    """`fields` has each key, followed by its value."""
+    with client.pipeline(transaction=False) as commands:
+        # Before, for a run that is killed; after, for a delivery that drops the draft meanwhile.
+        commands.sadd(drafts, draft)
+        for start in range(0, len(fields), 2 * LISTS_PER_COMMAND):
+            commands.execute_command("HSET", draft, *fields[start : start + 2 * LISTS_PER_COMMAND])
+        commands.sadd(drafts, draft)
+        commands.execute()

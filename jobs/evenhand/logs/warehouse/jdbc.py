@@ -1,0 +1,80 @@
+"""Turns a database's address into Spark's JDBC options, with the secrets kept out of the URL."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import TYPE_CHECKING
+from urllib.parse import quote, unquote, urlencode
+
+from evenhand.config.origin import Origin
+from evenhand.errors import InputError
+
+if TYPE_CHECKING:
+    from airflow.sdk import Connection
+
+POSTGRESQL = "postgresql"
+# Without this, PostgreSQL's driver would hold the whole table in memory.
+FETCHED_ROWS = 10_000
+_ADDRESS = re.compile(
+    r"(?:jdbc:)?(?P<kind>[a-z0-9]+)"
+    r"(?:://(?:(?P<user>[^:/@;?]*)(?::(?P<password>[^/@?]*))?@)?(?P<place>[^@?;]*)(?P<rest>[?;].*)?"
+    r"|:(?P<other>(?!//).+))"
+)
+_CREDENTIAL = re.compile(r"(?i)([?&;])(user|password)=([^&;]*)")
+
+
+def options(origin: Origin) -> dict[str, str]:
+    found = _address(origin)
+    credentials = {name: unquote(found[name]) for name in ("user", "password") if found[name]}
+    rest = found["rest"] or ""
+    for mark, name, value in _CREDENTIAL.findall(rest):
+        credentials[name.lower()] = value if mark == ";" else unquote(value)
+    rest = re.sub("^&", "?", _CREDENTIAL.sub("", rest))
+    kind = kind_of(origin)
+    driver = origin.driver or ("org.postgresql.Driver" if kind == POSTGRESQL else None)
+    if driver is None:
+        raise InputError(
+            f"For a database that is not PostgreSQL, as that in {origin.url_variable}, set "
+            "`driver` to its JDBC class, and add its jar to spark.jars."
+        )
+    mark = "`" if kind in ("mysql", "mariadb") else '"'
+    return credentials | {
+        "url": f"jdbc:{kind}:" + (found["other"] or f"//{found['place']}{rest}"),
+        "driver": driver,
+        "dbtable": ".".join(f"{mark}{part}{mark}" for part in str(origin.table).split(".")),
+        "fetchsize": str(FETCHED_ROWS),
+        # A time without a zone is on the pipeline's clocks, and not on the JVM's.
+        "preferTimestampNTZ": "true",
+    }
+
+
+def kind_of(origin: Origin) -> str:
+    """Which kind of database it is, as a JDBC URL names it."""
+    kind = _address(origin)["kind"]
+    return POSTGRESQL if kind == "postgres" else kind
+
+
+def address_of(connection: Connection) -> str:
+    """The address that an Airflow connection stands for. Its host may be a whole JDBC URL."""
+    settings = {"user": connection.login, "password": connection.password}
+    address = connection.host or ""
+    if not address.startswith("jdbc:"):
+        port = f":{connection.port}" if connection.port else ""
+        address = f"{connection.conn_type}://{address}{port}/{quote(connection.schema or '')}"
+        settings |= {k: v for k, v in connection.extra_dejson.items() if k.startswith("ssl")}
+    query = urlencode({name: value for name, value in settings.items() if value}, quote_via=quote)
+    return f"{address}{'&' if re.search('[?;]', address) else '?'}{query}" if query else address
+
+
+def _address(origin: Origin) -> re.Match[str]:
+    variable = origin.url_variable
+    if not (address := os.environ.get(variable, "").strip()):
+        raise InputError(f"{origin.table} needs its database's address in the variable {variable}.")
+    if found := _ADDRESS.fullmatch(address):
+        return found
+    raise InputError(
+        f"{variable} is neither a JDBC URL nor of the form "
+        "postgresql://user:password@host/database, with any @, /, ? or % in the password "
+        "percent-encoded."
+    )

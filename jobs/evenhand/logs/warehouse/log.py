@@ -1,0 +1,119 @@
+"""A table's rows, judged on the executors by the same code as a file's."""
+
+import datetime as dt
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from evenhand import tables
+from evenhand.config.source import Source
+from evenhand.erased import Erased
+from evenhand.logs.ingesting.events import CLOCK_SKEW, JUDGED, UNDATED, judge
+from evenhand.logs.ingesting.filtering import Conditions, operand_columns, with_operands
+from evenhand.logs.ingesting.mapping import Mapping, settle
+from evenhand.logs.ingesting.recognising import first_cells
+from evenhand.logs.reading import times
+from evenhand.logs.reading.files import File
+from evenhand.logs.reading.reader import Rows
+from evenhand.logs.reading.values import as_text
+from evenhand.logs.warehouse.pushdown import Pushdown
+from evenhand.logs.warehouse.snapshots import Snapshot
+from evenhand.spark.blocks import Block, Columns, map_partitions
+
+# Columns and the time format that the settings leave open are worked out from so many rows.
+SAMPLE_ROWS = 10_000
+
+
+@dataclass(frozen=True)
+class TableLog:
+    """The same fields give the same events in every stage. `now` is when the run began."""
+
+    snapshot: Snapshot
+    mapping: Mapping
+    erased: Erased
+    now: dt.datetime
+
+    @cached_property
+    def pushdown(self) -> Pushdown:
+        header = self.mapping.open(self.snapshot.header())
+        return Pushdown(self.snapshot.frame.schema, header, self.mapping)
+
+    def until(self, date: dt.date) -> Column | None:
+        """Skips the days from `date` to now. A time in the future is read, and is rejected."""
+        end = dt.datetime.combine(date + dt.timedelta(1), dt.time(), self.mapping.time_zone)
+        return self.pushdown.unless_between(end, self.now)
+
+    def events(self, date: dt.date, of_guests: bool = False) -> DataFrame:
+        """`tables.EVENTS`: those up to `date`, and perhaps later ones."""
+        rows = self.judged(self.until(date), self.pushdown.filter())
+        is_usable = F.col("reason").isNull() & ~F.col("filtered")
+        rows = rows.where(is_usable & (F.col("user").isNull() == of_guests))
+        return rows.withColumn("time", F.timestamp_micros("time")).select(
+            tables.names(tables.EVENTS)
+        )
+
+    def judged(self, *pushed: Column | None) -> DataFrame:
+        """`JUDGED` and `filtered`, for the rows that meet those conditions.
+
+        `is_first` marks one row of each of the table's own, since an array makes several.
+        """
+        frame, mapping, erased, now = self.snapshot.frame, self.mapping, self.erased, self.now
+        conditions = Conditions(frame.sparkSession, mapping)
+        operands, header = conditions.operands, self.pushdown.header
+        names = mapping.names_in(header)
+        names += [name for each in operands for name in operand_columns(each, header, mapping)]
+
+        def run(blocks: Iterator[Block]) -> Iterator[Columns]:
+            for block in blocks:
+                held = pa.Table.from_batches([block.batch])
+                table = mapping.open(File.holding(mapping.source.address, held))
+                for rows in table.read(names):
+                    found = judge(rows, table, mapping, now)
+                    found = with_operands(found, operands, rows, table, mapping)
+                    yield {**found, **_marks(found, rows, erased, now)}
+
+        for condition in (condition for condition in pushed if condition is not None):
+            frame = frame.where(condition)
+        schema = f"{JUDGED}, {conditions.schema}, is_erased boolean, is_first boolean"
+        rows = map_partitions(frame.select(self.snapshot.columns_behind(names)), run, schema)
+        rows = conditions.apply(rows)
+        return rows.withColumn("filtered", F.col("filtered") | F.col("is_erased"))
+
+
+def settled(snapshot: Snapshot, source: Source, zone: str) -> Mapping:
+    """Works out what `source` leaves unset, from the table's first rows."""
+    given, columns = Mapping(source, zone), source.columns
+    # A role may have been given the right to read only the columns that are named.
+    is_named = columns.user and columns.item and (columns.time or not source.has_times)
+    names = given.names_in(given.open(snapshot.header())) if is_named else ()
+    sample = snapshot.first_rows(SAMPLE_ROWS, names)
+    mapping = settle(source, zone, [sample])
+    if mapping.source.time_format or len(mapping.time_columns) > 1:
+        return mapping
+    # A condition on epoch numbers can be pushed down only in their unit.
+    table = mapping.open(sample)
+    (cells,) = first_cells(table, [table.column(mapping.time_columns[0], "")]).values()
+    if (
+        not pa.types.is_integer(cells.type)
+        or times.is_number(as_text(cells.drop_null())).false_count
+    ):
+        return mapping
+    units = {times.epoch_unit(number) for number in cells.drop_null().to_pylist()} - {None}
+    return replace(mapping, usual_unit=units.pop()) if len(units) == 1 else mapping
+
+
+def _marks(found: dict[str, pa.Array], rows: Rows, erased: Erased, now: dt.datetime) -> Columns:
+    records = np.arange(len(rows)) if rows.records is None else rows.records
+    # A table's rows have no order, so one without a usable time cannot take its neighbour's day.
+    is_dated = pc.less_equal(found["time"], int((now + CLOCK_SKEW).timestamp() * 1e6))
+    return {
+        "day": pc.if_else(is_dated.fill_null(False), found["day"], UNDATED),
+        "is_erased": erased.among(found["user"]),
+        "is_first": np.diff(records, prepend=-1) > 0,
+    }

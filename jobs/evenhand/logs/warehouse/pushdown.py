@@ -1,0 +1,133 @@
+"""Conditions on a table's own columns, by which it can skip files and rows.
+
+Each keeps at least the rows that a run needs. What is kept is then judged as a file's rows are.
+"""
+
+import datetime as dt
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+from sqlglot import exp
+
+from evenhand.logs.ingesting import sql
+from evenhand.logs.ingesting.filtering import FILTER, operand_columns
+from evenhand.logs.ingesting.mapping import Mapping
+from evenhand.logs.ingesting.mentions import Operand, column_name, is_short
+from evenhand.logs.reading.table import Table
+from evenhand.logs.reading.times import PER_SECOND
+from evenhand.logs.warehouse.snapshots import quoted
+
+COMPARISONS: dict[type, Callable[..., Column]] = {
+    exp.EQ: operator.eq,
+    exp.NEQ: operator.ne,
+    exp.In: lambda column, *values: column.isin(*values),
+    exp.LT: operator.lt,
+    exp.LTE: operator.le,
+    exp.GT: operator.gt,
+    exp.GTE: operator.ge,
+    exp.Between: lambda column, low, high: column.between(low, high),
+}
+# A database may order text otherwise than Spark does, so text is only tested for equality.
+FOR_TEXT = (exp.EQ, exp.NEQ, exp.In)
+
+
+@dataclass(frozen=True)
+class Pushdown:
+    """`header` is the table's columns as `mapping` sees them. None stands for "cannot tell"."""
+
+    schema: T.StructType
+    header: Table
+    mapping: Mapping
+
+    def unless_between(self, start: dt.datetime, end: dt.datetime) -> Column | None:
+        """Keeps the rows outside a stretch of time, and those without a time."""
+        before, after = self._compared(operator.lt, start), self.since(end)
+        return None if before is None or after is None else before | after
+
+    def since(self, start: dt.datetime) -> Column | None:
+        """Keeps the rows from `start` on, and those without a time."""
+        later, time = self._compared(operator.ge, start), self._time()
+        return None if later is None or time is None else later | time[0].isNull()
+
+    def filter(self) -> Column | None:
+        """Keeps the rows that may pass `source.filter`, going by its plain comparisons."""
+        text = self.mapping.source.filter
+        return self._condition(sql.parse(text).unnest(), False) if text else None
+
+    def _time(self) -> tuple[Column, T.DataType] | None:
+        names = self.mapping.time_columns
+        return self._leaf(self.header.column(names[0], "")) if len(names) == 1 else None
+
+    def _compared(self, test: Callable[..., Column], instant: dt.datetime) -> Column | None:
+        column, kind = self._time() or (None, None)
+        clock = instant.astimezone(self.mapping.time_zone).replace(tzinfo=None)
+        per_second = PER_SECOND.get(
+            self.mapping.source.time_format or self.mapping.usual_unit or ""
+        )
+        match kind:
+            case T.TimestampType():
+                return test(column, F.timestamp_seconds(F.lit(int(instant.timestamp()))))
+            case T.TimestampNTZType():
+                return test(column, F.lit(clock.isoformat()).cast(kind))
+            case T.DateType():
+                return test(column, F.lit(clock.date().isoformat()).cast(kind))
+            case T.NumericType() if per_second:
+                return test(column, int(instant.timestamp()) * per_second)
+        return None
+
+    def _condition(self, node: exp.Expr, is_negated: bool) -> Column | None:
+        """True wherever `node` is, or wherever it is false if it `is_negated`."""
+        children = sql.children(node)
+        if isinstance(node, exp.Not):
+            return self._condition(children[0], not is_negated)
+        if isinstance(node, exp.And | exp.Or):
+            parts = [self._condition(child, is_negated) for child in children]
+            known = [part for part in parts if part is not None]
+            if isinstance(node, exp.And) != is_negated:
+                return reduce(operator.and_, known) if known else None
+            return reduce(operator.or_, known) if len(known) == len(parts) else None
+        is_negated ^= bool(node.args.get("negate"))
+        if not (children and sql.column_parts(children[0])):
+            return None
+        operand = Operand(column_name(children[0]), "text", FILTER)
+        names = operand_columns(operand, self.header, self.mapping)
+        times = {self.header.find(name) for name in self.mapping.time_columns}
+        if names[0] in times or not (leaf := self._leaf(names[0])):
+            return None
+        column, kind = leaf
+        if isinstance(node, exp.Is):
+            # To a filter, empty text and NaN are null too, so `is null` holds of more rows.
+            return column.isNotNull() if is_negated and isinstance(children[1], exp.Null) else None
+        values = [self._literal(child, kind, node) for child in children[1:]]
+        if type(node) not in COMPARISONS or not values or any(x is None for x in values):
+            return None
+        test = COMPARISONS[type(node)](column, *values)
+        return ~test if is_negated else test
+
+    def _literal(self, node: exp.Expr, kind: T.DataType, within: exp.Expr) -> Column | None:
+        """The value, if it is of the column's own kind."""
+        if node.is_string and kind == T.StringType() and isinstance(within, FOR_TEXT):
+            return F.expr(str(self.mapping.source.filter)[slice(*sql.span(node))])
+        digits = node.this if isinstance(node, exp.Neg) else node
+        is_number = isinstance(digits, exp.Literal) and not digits.is_string and is_short(digits)
+        return F.expr(node.sql()) if is_number and isinstance(kind, T.NumericType) else None
+
+    def _leaf(self, name: str) -> tuple[Column, T.DataType] | None:
+        """A column or a struct's field. What lies in an array has no single value."""
+        found = (x for x in _leaves(self.schema) if ".".join(x[0]) == name)
+        path, kind = next(found, ((), T.NullType()))
+        is_single = path and isinstance(kind, T.AtomicType)
+        return (F.col(quoted(*path)), kind) if is_single else None
+
+
+def _leaves(struct: T.StructType) -> Iterator[tuple[tuple[str, ...], T.DataType]]:
+    for field in struct:
+        if isinstance(field.dataType, T.StructType):
+            yield from (((field.name, *path), kind) for path, kind in _leaves(field.dataType))
+        else:
+            yield (field.name,), field.dataType

@@ -1,0 +1,54 @@
+"""Pins a log that is a table: settles which snapshot all stages read, and accounts for its rows."""
+
+import datetime as dt
+
+from pyspark.sql import DataFrame, SparkSession
+
+from evenhand.config.source import Source
+from evenhand.erased import Erased
+from evenhand.home import rejected_folder
+from evenhand.logs.ingesting.mapping import Mapping
+from evenhand.logs.warehouse.accounts import TableAccounts, take_accounts
+from evenhand.logs.warehouse.log import TableLog, settled
+from evenhand.logs.warehouse.snapshots import open_snapshot
+from evenhand.runs.run import Run
+from evenhand.store.manifest import Document
+from evenhand.store.retention import remove
+
+
+class TablePin(Document):
+    """All that a later stage needs in order to read the same events again."""
+
+    snapshot: str
+    source: Source
+    usual_unit: str | None
+    now: dt.datetime
+
+    def events(self, spark: SparkSession, run: Run, date: dt.date, of_guests: bool) -> DataFrame:
+        mapping = Mapping(self.source, run.pipeline.timezone, self.usual_unit)
+        snapshot = open_snapshot(spark, self.source, self.snapshot)
+        return TableLog(snapshot, mapping, Erased.read(run.root), self.now).events(date, of_guests)
+
+
+def pin_table(
+    spark: SparkSession, run: Run, date: dt.date | None, last_date: dt.date, now: dt.datetime
+) -> TableAccounts:
+    """Without a `date`, later days are read too: the newest of them settles the run's date."""
+    source = run.pipeline.source
+    snapshot = open_snapshot(spark, source)
+    mapping = settled(snapshot, source, run.pipeline.timezone)
+    rejected = rejected_folder(run.root)
+    running = {work.name for work in run.work.parent.children()} - {run.id}
+    remove(
+        run.table_parts, run.table_pin, *(x for x in rejected.children() if x.name not in running)
+    )
+    log = TableLog(snapshot, mapping, Erased.read(run.root), now)
+    accounts = take_accounts(
+        log, last_date, bool(date), run.pipeline.validation, run.table_parts, rejected / run.id
+    )
+    if snapshot.id:
+        pin = TablePin(
+            snapshot=snapshot.id, source=mapping.source, usual_unit=mapping.usual_unit, now=now
+        )
+        pin.write(run.table_pin)
+    return accounts

@@ -1,0 +1,86 @@
+"""Finds Spark and Java, and names whatever does not fit before any work starts."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import PackageNotFoundError, distribution, version
+from pathlib import Path
+
+from evenhand.errors import EvenhandError
+from evenhand.spark.versions import spark_in_use
+
+INSTALL_JAVA = "install Java 17 and point JAVA_HOME at it"
+
+
+def check_installation() -> None:
+    """Raises unless Python, Java, PySpark and the Spark that it would start suit each other."""
+    spark = spark_in_use()
+    if sys.version_info[:2] > spark.newest_python:
+        raise EvenhandError(
+            "Spark {} cannot run on Python {}.{}: use Python {}.{}.".format(
+                spark.name, *sys.version_info[:2], *spark.newest_python
+            )
+        )
+    if (java := _java_version(find_java())) not in spark.javas:
+        raise EvenhandError(f"Spark {spark.name} cannot run on Java {java}: {INSTALL_JAVA}.")
+    _check_pyspark_is_whole()
+    _check_spark_home()
+
+
+def spark_home() -> Path:
+    """The Spark that PySpark starts: that in SPARK_HOME, or else its own."""
+    return Path(os.environ.get("SPARK_HOME") or str(distribution("pyspark").locate_file("pyspark")))
+
+
+def site_defaults() -> dict[str, str]:
+    """The settings in spark-defaults.conf. One that Evenhand gives would replace them."""
+    folder = Path(os.environ.get("SPARK_CONF_DIR") or spark_home() / "conf")
+    with suppress(FileNotFoundError):
+        text = (folder / "spark-defaults.conf").read_text("utf-8", "replace")
+        return dict(re.findall(r"(?m)^[ \t]*(spark\.[^\s=:]+)[ \t=:]+(.*\S)", text))
+    return {}
+
+
+def find_java() -> str:
+    home = os.environ.get("JAVA_HOME")
+    if java := shutil.which("java", path=str(Path(home, "bin")) if home else None):
+        return java
+    where = f"in JAVA_HOME ({home})" if home else "on PATH"
+    raise EvenhandError(f"There is no Java {where}: {INSTALL_JAVA}.")
+
+
+@cache
+def _java_version(java: str) -> int:
+    # It is asked, because it may be a script that starts any other.
+    said = subprocess.run([java, "-version"], capture_output=True, text=True, errors="replace")
+    if found := re.search(r'version "(?:1\.)?(\d+)', said.stderr + said.stdout):
+        return int(found[1])
+    raise EvenhandError(f"{java} does not start: {INSTALL_JAVA}.")
+
+
+def _check_pyspark_is_whole() -> None:
+    """The package pyspark-client has files of the same names, and whichever came last wins."""
+    with suppress(PackageNotFoundError):
+        client, own = version("pyspark-client"), version("pyspark")
+        stamp = Path(str(distribution("pyspark").locate_file("pyspark/version.py")))
+        if own not in stamp.read_text():
+            raise EvenhandError(
+                f"pyspark-client {client} has overwritten PySpark's files: run "
+                f"`pip install --force-reinstall --no-deps pyspark=={own}`."
+            )
+
+
+def _check_spark_home() -> None:
+    home = spark_home()
+    found = [jar.stem.rpartition("-")[2] for jar in (home / "jars").glob("spark-core_*.jar")]
+    if not found:
+        raise EvenhandError(f"There is no Spark in {home}: correct SPARK_HOME, or unset it.")
+    if not found[0].startswith(f"{spark_in_use().name}."):
+        raise EvenhandError(
+            f"The spark-submit in SPARK_HOME ({home}) is Spark {found[0]}, but PySpark is "
+            f"{version('pyspark')}: install the same version of PySpark, or unset SPARK_HOME."
+        )

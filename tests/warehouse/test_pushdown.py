@@ -1,0 +1,102 @@
+"""What a table is told to skip is only ever what a file's reader would drop."""
+
+import datetime as dt
+import itertools
+
+import pytest
+
+from evenhand.config.source import Source
+from evenhand.erased import Erased
+from evenhand.errors import InputError
+from evenhand.logs.warehouse import jdbc
+from evenhand.logs.warehouse.log import TableLog, settled
+from evenhand.logs.warehouse.snapshots import Snapshot
+from tests.warehouse.support import at
+
+NOW = at(20)
+COLUMNS = {"user": "user", "item": "item", "time": "time"}
+
+
+def log_of(frame, zone="UTC", **settings):
+    source = Source(table="events", columns=COLUMNS, **settings)
+    snapshot = Snapshot(source, frame, "1")
+    return TableLog(snapshot, settled(snapshot, source, zone), Erased({}), NOW)
+
+
+def users(frame):
+    return {row["user"] for row in frame.select("user").collect()}
+
+
+@pytest.fixture(scope="module")
+def odd_values(spark):
+    values = itertools.product(["buy", "", None, "it's", "10"], [0.5, -1.0, float("nan"), None])
+    rows = [(str(n), "i", at(1), kind, price, (n % 3,)) for n, (kind, price) in enumerate(values)]
+    schema = (
+        "user string, item string, time timestamp, kind string, price double, shop struct<id: int>"
+    )
+    return spark.createDataFrame(rows, schema).coalesce(1).localCheckpoint()
+
+
+@pytest.mark.parametrize(
+    ("condition", "is_pushed"),
+    [
+        ("Kind in ('buy', 'it\\'s') and lower(item) = 'i'", True),
+        ("not (kind = 'buy' or price <= -1)", True),
+        ("kind not in ('buy') and kind is not null", True),
+        ("price between 0 and 1 or shop.id = 2", True),
+        ("not (price > 0 and kind <> 'buy')", True),
+        ("kind is null or price is null", False),
+        ("not (price > 0 and length(kind) > 2)", False),
+        ("kind > 9", False),
+    ],
+)
+def test_a_pushed_filter_keeps_all_that_passes(odd_values, condition, is_pushed):
+    log = log_of(odd_values, filter=condition)
+    pushed, passing = log.pushdown.filter(), users(log.judged().where("not filtered"))
+    assert passing
+    assert (pushed is not None) == is_pushed
+    if is_pushed:
+        assert passing <= users(odd_values.where(pushed)) < users(odd_values)
+
+
+@pytest.mark.parametrize(
+    "time",
+    [
+        "time",
+        "cast(from_utc_timestamp(time, 'Asia/Tokyo') as timestamp_ntz)",
+        "to_date(from_utc_timestamp(time, 'Asia/Tokyo'))",
+        "unix_millis(time)",
+    ],
+)
+def test_the_days_after_the_date_are_skipped_but_not_a_missing_or_future_time(spark, time):
+    rows = {"last": at(5, 14), "next": at(5, 15), "future": at(25), "missing": None}
+    frame = spark.createDataFrame(list(rows.items()), "user string, time timestamp").coalesce(1)
+    frame = frame.selectExpr("user", "'i' as item", f"{time} as time")
+    kept = frame.where(log_of(frame, "Asia/Tokyo").until(dt.date(2024, 1, 5)))
+    assert users(kept) == {"last", "future", "missing"}
+
+
+@pytest.mark.parametrize(
+    ("address", "url"),
+    [
+        ("postgres://me:p%26w@db/shop", "jdbc:postgresql://db/shop"),
+        (
+            "jdbc:postgresql://db/shop?user=me&password=p%26w&ssl=true",
+            "jdbc:postgresql://db/shop?ssl=true",
+        ),
+        (
+            "jdbc:postgresql://db/shop?ssl=true&user=me&password=p%26w",
+            "jdbc:postgresql://db/shop?ssl=true",
+        ),
+    ],
+)
+def test_secrets_are_taken_out_of_a_jdbc_url(monkeypatch, address, url):
+    monkeypatch.setenv("EVENHAND_JDBC_URL", address)
+    options = jdbc.options(Source(format="jdbc", table="shop.events"))
+    assert [options[key] for key in ("url", "user", "password")] == [url, "me", "p&w"]
+
+
+def test_an_unset_address_is_named(monkeypatch):
+    monkeypatch.delenv("WAREHOUSE", raising=False)
+    with pytest.raises(InputError, match="address in the variable WAREHOUSE"):
+        jdbc.options(Source(format="jdbc", table="events", url_env="WAREHOUSE"))
