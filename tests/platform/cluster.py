@@ -75,7 +75,7 @@ class Cluster:
         self.url = f"spark://{HOST}:{port}"
         self._start("master", "master.Master", "--port", port, "--webui-port", self.ui)
         processes.wait_until(lambda: listens(self.ui), "The master")
-        for name in ("worker-1", "worker-2"):
+        for name in ("worker-1", "worker-2", "worker-3"):
             self._start(
                 name,
                 "worker.Worker",
@@ -83,7 +83,7 @@ class Cluster:
                 *("--work-dir", folder / name, self.url),
                 SPARK_LOCAL_DIRS=str(folder / f"{name}-scratch"),
             )
-        processes.wait_until(lambda: self.status()["aliveworkers"] == 2, "The workers")
+        processes.wait_until(lambda: self.status()["aliveworkers"] == 3, "The workers")
 
     def _start(self, name, role, *arguments, **variables):
         command = ["spark-class", f"org.apache.spark.deploy.{role}", "--host", HOST, *arguments]

@@ -8,6 +8,7 @@ import sys
 import pandas as pd
 import psutil
 import pytest
+from graphframes.lib import Pregel
 from typer.testing import CliRunner
 
 from evenhand.airflow.processes import Processes
@@ -15,6 +16,7 @@ from evenhand.cli.app import app
 from evenhand.logs.synthetic import synthetic_log
 from evenhand.models.solvers import matrix
 from evenhand.popularity import pagerank
+from evenhand.stages import ingest
 from evenhand.storage import Location
 from tests.platform.cluster import BARE, Cluster, kill_with_children, start_s3
 from tests.platform.support import eventually, listeners, with_own_code, write_pipeline
@@ -41,22 +43,35 @@ def run_and_export(config, lists):
     cli.invoke(app, ["export", str(config), "--to", str(lists)], catch_exceptions=False)
 
 
-def run_and_lose_a_worker(config, log, lists, worker):
-    """Works in Spark's rounds, as on a large log. The worker dies with its cached blocks."""
+def run_and_lose_two_workers(config, log, lists, workers):
+    """Works in Spark's rounds, as on a large log. Each worker dies with its cached blocks."""
     Location.of(log).copy_to(Location.of("s3://shop/logs/log.csv"))
     rounds, solve = itertools.count(), matrix._SparkSide.map
 
     def solve_or_kill(*arguments):
         if next(rounds) == 3:
-            assert "evenhand.spark.daemon" in kill_with_children(worker)
+            assert "evenhand.spark.daemon" in kill_with_children(workers.pop())
         return solve(*arguments)
 
+    def rank_and_kill(pregel, rank=Pregel.run):
+        ranked = rank(pregel)
+        if workers:
+            # The ranks now lie in local checkpoints, which Spark cannot make again.
+            kill_with_children(workers.pop())
+        return ranked
+
+    def ingest_on_all_cores(spark, run, read=ingest.ingest):
+        assert spark.conf.get("spark.sql.shuffle.partitions") == "3"
+        return read(spark, run)
+
+    Pregel.run, ingest.ingest = rank_and_kill, ingest_on_all_cores
     matrix.ONE_TASK_PAIRS_PER_THREAD, matrix._SparkSide.map = 0, solve_or_kill
     pagerank.ONE_TASK_EDGES = 0
     run_and_export(config, lists)
+    assert not workers
 
 
-def test_a_cluster_that_loses_a_worker_gives_the_lists_of_local_mode(spark, tmp_path, monkeypatch):
+def test_a_cluster_that_loses_workers_gives_the_lists_of_local_mode(spark, tmp_path, monkeypatch):
     log = tmp_path / "local" / "log.csv"
     for folder in (log.parent, tmp_path / "submitted"):
         with_own_code(folder)
@@ -79,8 +94,13 @@ def test_a_cluster_that_loses_a_worker_gives_the_lists_of_local_mode(spark, tmp_
         config = write_pipeline(
             tmp_path / "submitted", **SETTINGS, source=source, spark={"master": cluster.url}
         )
-        call = (config, log, tmp_path / "cluster.parquet", cluster.pid("worker-1"))
-        assert together((run_and_lose_a_worker, *call)) == [0]
+        call = (
+            config,
+            log,
+            tmp_path / "cluster.parquet",
+            [cluster.pid(f"worker-{n}") for n in (1, 2)],
+        )
+        assert together((run_and_lose_two_workers, *call)) == [0]
         eventually(lambda: cluster.status()["aliveworkers"] == 1)
         show = [sys.executable, "-m", "evenhand", "show", config, "u1"]
         assert "u1" in subprocess.run(show, check=True, capture_output=True, text=True).stdout

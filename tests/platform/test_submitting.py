@@ -1,6 +1,7 @@
 """What a task asks of spark-submit, for which a script stands in."""
 
 import json
+import re
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -86,7 +87,7 @@ def test_a_secret_reaches_only_the_job_that_needs_it_and_no_command_line(submit,
     addresses = {}
     for task in ("ingest", "train", "publish"):
         command, variables = seen_by_the_job(submit, task, *settings)
-        assert "cret" not in command
+        assert not re.search("s3(@|%40)cret", command)
         addresses[task] = [variables.get(f"EVENHAND_{x}_URL") for x in ("JDBC", "REDIS")]
     assert addresses == {
         "ingest": ["postgres://127.0.0.1:5432/shop?user=reader&password=s3%40cret", None],

@@ -4,6 +4,7 @@ import pytest
 
 from evenhand.tracking.database import default_store
 from tests.store.postgres import postgres  # noqa: F401
+from tests.store.redis import redis_server, site  # noqa: F401
 
 
 @pytest.fixture(scope="session")

@@ -1,14 +1,21 @@
 import csv
 import json
+import secrets
 
+import boto3
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from evenhand import storage
+from evenhand.airflow.processes import Processes
+from evenhand.delivery.delta import Delta
 from evenhand.errors import InputError
 from evenhand.storage import Location
 from evenhand.store.export import export
 from evenhand.store.files import LISTS
+from tests.platform.cluster import BARE, start_s3
+from tests.store.support import day, keep, store
 
 ORDINARY = ["007", "17850.0", "-5", "+4470", "a-b=c", 'a,"b"\nc', "NA", "null", "é東\\", "1e5"]
 FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", "\r=1", " =1", "＝1", "-1\n=1"]
@@ -59,3 +66,26 @@ def test_an_unusable_target_is_named(tmp_path, name):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match=name):
         exported(tmp_path, name, ["a"])
+
+
+@pytest.mark.platform
+def test_a_large_export_reaches_s3_in_parts_and_delta_is_delivered_there(tmp_path, monkeypatch):
+    ids = pa.table({"user": [secrets.token_hex(50) for _ in range(100_000)]})
+    with Processes(tmp_path / "logs", BARE) as processes:
+        access = start_s3(processes, tmp_path / "s3") | {"AWS_EC2_METADATA_DISABLED": "true"}
+        for name, value in access.items():
+            monkeypatch.setenv(name, value)
+        storage._file_system.cache_clear()
+        target = Location.of("s3://shop/out/lists.csv")
+        export(ids.to_batches(), ids.schema, target)
+        assert target.parent.children() == [target]
+        assert target.read_bytes().count(b"\n") == len(ids) + 1
+        # S3 ends the tag of a file that came in parts with their number.
+        found = boto3.Session().client("s3").head_object(Bucket="shop", Key="out/lists.csv")
+        assert found["ETag"].endswith('-2"')
+
+        for number in (1, 2):
+            keep(day(number))
+            Delta(path="s3://shop/lists").deliver(store())
+        assert (Location.of("s3://shop/lists/_delta_log") / f"{1:020}.json").exists()
+    storage._file_system.cache_clear()

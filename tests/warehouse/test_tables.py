@@ -77,7 +77,7 @@ def test_a_databases_times_names_and_rights(warehouse, monkeypatch):
     source = {"format": "jdbc", "table": "Order; --"} | NAMED
     with pytest.raises(InputError, match=r"^Cannot read Order; --: .*permission denied for table"):
         warehouse.ingest(source)
-    query('GRANT SELECT ("user", item, "time") ON "Order; --" TO reader')
+    query('GRANT SELECT ON "Order; --" TO reader')
     run = warehouse.ingest(source, "2024-01-01", timezone="Asia/Tokyo")
     instant = dt.datetime(2024, 1, 1, 14, 30, tzinfo=dt.UTC).timestamp() * 1e6
     assert warehouse.events(run) == [("0cc175b9-c0f1-b6a8-31c3-99e269772661", "17850", instant)]
@@ -112,7 +112,6 @@ def test_what_is_missing_is_named_in_one_line(warehouse):
     ]:
         with pytest.raises(InputError, match=message) as raised:
             warehouse.ingest(source)
-        print(raised.value)
         assert "\n" not in str(raised.value)
 
 

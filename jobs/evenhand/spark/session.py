@@ -1,5 +1,6 @@
 """Starts the Spark session of a command, or joins the one that `spark-submit` made."""
 
+import logging
 import os
 from collections.abc import Collection
 from pathlib import Path
@@ -30,6 +31,9 @@ def start_spark(
     brief: bool = False,
 ) -> SparkSession:
     """All that the JVM and its Python workers print goes to `log`."""
+    for logger in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+        # Spark 4 prints the stack trace of each error in a query, even of one that is caught.
+        logging.getLogger(logger).disabled = True
     is_new = SparkSession.getActiveSession() is None
     if is_new and "PYSPARK_GATEWAY_PORT" not in os.environ:
         _launch(name, settings, log, libraries, brief)

@@ -64,6 +64,8 @@ def spark_conf(
         options = ["-XX:+UseParallelGC", f'"-Djava.io.tmpdir={private_scratch()}"']
         options += ["-XX:TieredStopAtLevel=1"] if brief else []
         conf |= {
+            # Delta would read a table's log in 50 tasks, however few the cores.
+            "spark.databricks.delta.snapshotPartitions": "2",
             "spark.driver.host": "127.0.0.1",
             "spark.driver.bindAddress": "127.0.0.1",
             "spark.driver.defaultJavaOptions": " ".join(options),

@@ -88,11 +88,7 @@ class TableLog:
 
 def settled(snapshot: Snapshot, source: Source, zone: str) -> Mapping:
     """Works out what `source` leaves unset, from the table's first rows."""
-    given, columns = Mapping(source, zone), source.columns
-    # A role may have been given the right to read only the columns that are named.
-    is_named = columns.user and columns.item and (columns.time or not source.has_times)
-    names = given.names_in(given.open(snapshot.header())) if is_named else ()
-    sample = snapshot.first_rows(SAMPLE_ROWS, names)
+    sample = snapshot.first_rows(SAMPLE_ROWS)
     mapping = settle(source, zone, [sample])
     if mapping.source.time_format or len(mapping.time_columns) > 1:
         return mapping

@@ -49,15 +49,14 @@ class Snapshot:
             if any(f"{name}.".startswith(f"{own}.") for name in names)
         ]
 
-    def first_rows(self, limit: int, names: Collection[str] = ()) -> File:
-        """Brings some rows to the driver, with all columns unless there are `names`."""
-        frame = self.frame.select(self.columns_behind(names)) if names else self.frame
+    def first_rows(self, limit: int) -> File:
+        """Brings up to so many rows to the driver."""
 
         def pack(blocks: Iterator[Block]) -> Iterator[Columns]:
             return ({"batch": pa.array([pickle.dumps(block.batch)])} for block in blocks)
 
         with reading(self.origin):
-            packed = map_partitions(frame.limit(limit), pack, "batch binary").collect()
+            packed = map_partitions(self.frame.limit(limit), pack, "batch binary").collect()
         batches = [pickle.loads(row[0]) for row in packed]
         return self.file_of(pa.Table.from_batches(batches)) if batches else self.header()
 
@@ -87,12 +86,15 @@ def reading(origin: Origin) -> Iterator[None]:
     except (PySparkException, Py4JJavaError) as error:
         text = str(error)
         said = re.findall(r"(?m)\bPSQLException: (.+)", text) or [cause_in(text)]
-        cause = re.sub(r"^\w+Exception: |; line \d.*", "", said[-1]).rstrip(".; ")
+        cause = re.sub(r"^\w+Exception: |^ERROR: |; line \d.*| Verify the.*", "", said[-1]).rstrip(
+            ".; "
+        )
         if origin.is_jdbc and (password := jdbc.options(origin).get("password")):
             cause = cause.replace(password, "***")
-        is_lasting = re.search(_MISSING, text) or re.search(_REFUSED, cause)
+        advice = _advice(origin, text)
+        is_lasting = advice or re.search(_MISSING, text) or re.search(_REFUSED, cause)
         kind = InputError if is_lasting else EvenhandError
-        raise kind(f"Cannot read {origin.address}: {cause}.{_advice(origin, text)}") from None
+        raise kind(f"Cannot read {origin.address}: {cause}.{advice}") from None
 
 
 def quoted(*parts: str) -> str:

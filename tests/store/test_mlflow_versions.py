@@ -1,0 +1,52 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+from alembic import command
+from mlflow.store.db.utils import _get_alembic_config
+
+from evenhand.errors import EvenhandError, InputError
+from evenhand.publishing.record import tracker_for
+from evenhand.runs.run import Run
+from evenhand.tracking.moving import sqlite_uri
+from evenhand.workflows.runner import spark_for
+from tests.store.support import shop
+
+
+@pytest.fixture
+def other_release(home, empty_mlflow_store):
+    """The home's store, with an experiment, before this process has opened it."""
+    home.mkdir()
+    (home / "mlflow.db").write_bytes(empty_mlflow_store.read_bytes())
+    with closing(sqlite3.connect(home / "mlflow.db", isolation_level=None)) as database:
+        database.execute(
+            "INSERT INTO experiments (experiment_id, name, artifact_location, lifecycle_stage) "
+            "VALUES (7, 'shop', 'file:///nowhere', 'active')"
+        )
+        yield database
+
+
+def test_the_homes_store_is_upgraded_for_a_newer_mlflow(other_release, home):
+    command.downgrade(_get_alembic_config(sqlite_uri(home)), "-1")
+    with tracker_for(shop()) as tracker:
+        assert tracker.experiment == "7"
+
+
+def test_a_store_of_a_newer_mlflow_is_named_and_left(other_release):
+    other_release.execute("UPDATE alembic_version SET version_num = 'tomorrow'")
+    with (
+        pytest.raises(EvenhandError, match=r"which is unchanged .* newer MLflow"),
+        tracker_for(shop()),
+    ):
+        pass
+    assert other_release.execute("SELECT * FROM alembic_version").fetchall() == [("tomorrow",)]
+
+
+@pytest.mark.parametrize(
+    ("name", "uri"),
+    [("MLFLOW_TRACKING_URI", "databricks://team"), ("MLFLOW_REGISTRY_URI", "databricks-uc")],
+)
+def test_databricks_is_refused_before_spark_starts(monkeypatch, name, uri):
+    monkeypatch.setenv(name, uri)
+    with pytest.raises(InputError, match=f"{name} names Databricks"):
+        spark_for(Run(shop(), "a"))

@@ -1,0 +1,85 @@
+"""Lists are delivered without Spark, so it is Spark's own Delta that reads them back here."""
+
+import pyarrow.parquet as pq
+import pytest
+from deltalake import DeltaTable
+
+from evenhand.delivery import delta_table
+from evenhand.delivery.delta import Delta
+from evenhand.erasure.forget import forget
+from evenhand.errors import EvenhandError, InputError
+from evenhand.publishing import live
+from tests.store.support import day, finish, gated, keep, shop, store
+from tests.store.test_redis import write_lists
+from tests.warehouse.support import days_of
+
+pytestmark = pytest.mark.platform
+
+
+@pytest.fixture
+def target(tmp_path):
+    return Delta(path=str(tmp_path / "lake" / "lists"))
+
+
+def firsts(target):
+    rows = DeltaTable(target.path).to_pyarrow_table().to_pylist()
+    return {row["item"] for row in rows if row["user"] and row["rank"] == 1}
+
+
+def test_each_version_is_one_commit_with_all_shelves(warehouse, target):
+    keep(day(1), item="old")
+    target.deliver(store())
+    write_lists(store().files(keep(day(2), item="new")).shelf("similar"), "for_item", ["7"], "B")
+    for _ in range(2):
+        target.deliver(store())
+    table = warehouse.spark.read.format("delta").load(target.path).where("rank = 1")
+    assert set(map(tuple, table.select("shelf", "user", "for_item", "item", "date").collect())) == {
+        ("main", "007", None, "new", day(2)),
+        ("main", None, None, "top", day(2)),
+        ("similar", None, "7", "B", day(2)),
+    }
+    assert DeltaTable(target.path).version() == 1
+
+
+def test_rollback_and_forget_reach_it(target, client, tmp_path):
+    pipeline = shop(delivery=target)
+    for number in (1, 2):
+        finish(gated(day(number), pipeline), f"item {number}")
+    live.roll_back(pipeline)
+    assert firsts(target) == {"item 1"}
+    erasure = forget(pipeline, ["007"])
+    assert (erasure.problems, erasure.removed["Delta"]) == ([], {"recommendation": 2})
+    (file,) = (tmp_path / "lake").rglob("*.parquet")
+    assert pq.read_table(file)["user"].to_pylist() == [None]
+    assert not [x for x in (tmp_path / "lake").rglob("*.json") if '"007' in x.read_text()]
+
+
+def test_a_failure_half_way_and_a_slower_rival_change_nothing(target, monkeypatch):
+    keep(day(1), item="old")
+    target.deliver(store())
+    broken = store().files(keep(day(2), item="new")).lists / "part-00001.parquet"
+    broken.write_bytes(b"cut short")
+    with pytest.raises(EvenhandError, match="stays as it was"):
+        target.deliver(store())
+    assert firsts(target) == {"old"}
+    broken.delete()
+
+    replace, commits = delta_table.Lists._replace, []
+
+    def be_overtaken(lists, table, version):
+        if version.date == day(2):
+            keep(day(3), item="newest")
+            target.deliver(store())
+        replace(lists, table, version)
+        commits.append(version.date)
+
+    monkeypatch.setattr(delta_table.Lists, "_replace", be_overtaken)
+    target.deliver(store())
+    assert (firsts(target), commits) == ({"newest"}, [day(3)])
+
+
+def test_somebody_elses_table_or_folder_is_refused(warehouse, tmp_path):
+    keep(day(1))
+    for path in (warehouse.append("delta", days_of(1))["path"], str(tmp_path)):
+        with pytest.raises(InputError, match="did not write"):
+            Delta(path=path).deliver(store())
