@@ -4,8 +4,10 @@ import functools
 import json
 import os
 import posixpath
+import tempfile
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -119,22 +121,35 @@ class Location:
             destination_filesystem=target.file_system,
         )
 
-    def move_to(self, target: "Location") -> None:
-        """Moves a file within its file system. Readers of `target` see all of it or none."""
-        if not self.is_on_s3:
-            self.file_system.move(self.path, target.path)
-            return
+    @contextmanager
+    def writing(self) -> Iterator[pa.NativeFile]:
+        """A stream for a file of any size, which readers see once the block has ended well."""
+        with tempfile.TemporaryDirectory() as scratch:
+            # S3 has no renaming, and the copy that stands in for it ends at 5 GB.
+            folder = Location(scratch) if self.is_on_s3 else self.parent
+            staged = folder / f".{uuid.uuid4().hex}.tmp"
+            folder.make_folder()
+            try:
+                with staged.file_system.open_output_stream(staged.path, compression=None) as stream:
+                    yield stream
+                if self.is_on_s3:
+                    self._upload(staged.path)
+                else:
+                    self.file_system.move(staged.path, self.path)
+            finally:
+                staged.delete()
+
+    def _upload(self, file: str) -> None:
+        """With boto3, since PyArrow would complete an upload that has failed half-way."""
         import boto3
+        from boto3.exceptions import Boto3Error
         from botocore.exceptions import BotoCoreError, ClientError
 
-        # PyArrow would copy it in one request, which S3 refuses past 5 GB. This copies parts.
-        client = boto3.Session().client("s3", region_name=self.file_system.region or None)
-        bucket, _, key = self.path.partition("/")
         try:
-            client.copy({"Bucket": bucket, "Key": key}, *target.path.split("/", 1))
-        except (BotoCoreError, ClientError) as error:
+            client = boto3.Session().client("s3", region_name=self.file_system.region or None)
+            client.upload_file(file, *self.path.split("/", 1))
+        except (Boto3Error, BotoCoreError, ClientError) as error:
             raise OSError(str(error)) from None
-        self.delete()
 
     def make_folder(self) -> None:
         if self.is_local:

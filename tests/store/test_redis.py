@@ -68,9 +68,7 @@ def test_a_reader_sees_whole_versions_through_a_publish_a_kill_and_a_rollback(sp
         while not done.wait(0.001):
             with site.pipeline() as at_once:
                 at_once.hmget("shop:lists", USERS[0], USERS[-1]).hmget("shop:lists:similar", "u1")
-                values = [
-                    value for found in at_once.hlen("shop:lists").execute()[:2] for value in found
-                ]
+                values = [value for found in at_once.execute() for value in found]
             found = {value and json.loads(value)["items"][0] for value in values}
             if [found] != seen[-1:]:
                 seen.append(found)

@@ -1,7 +1,6 @@
 """Streams a version's lists into one file."""
 
 import json
-import uuid
 from collections.abc import Callable, Iterable
 from posixpath import splitext
 
@@ -25,16 +24,9 @@ def export(batches: Batches, schema: pa.Schema, target: Location) -> None:
     write = WRITERS.get(splitext(target.name)[1].lower())
     if write is None:
         raise InputError(f"{target.name} must end in .csv, .parquet or .jsonl.")
-    staged = target.parent / f".{uuid.uuid4().hex}.tmp"
-    system = target.file_system
     try:
-        target.parent.make_folder()
-        try:
-            with system.open_output_stream(staged.path, compression=None) as stream:
-                write(batches, schema, stream)
-            staged.move_to(target)
-        finally:
-            staged.delete()
+        with target.writing() as stream:
+            write(batches, schema, stream)
     except OSError as error:
         raise InputError(f"Cannot write {target}: {str(error).rpartition('] ')[2]}.") from None
 

@@ -22,6 +22,7 @@ from evenhand.storage import Location
 
 # Types that have no plain form in Arrow. A column of one is read as text.
 _EXOTIC = r"\b(variant|interval|void|udt|vector|geometry|geography)\b(?!:)|\btime\("
+_NOISE = r"^\w+Exception: |^ERROR: |; line \d.*| Verify the.*"
 _MISSING = r"NOT_FOUND|NOT_EXIST|MISSING_DELTA_TABLE|NoSuch(Table|Namespace)|not (exist|be found)"
 _REFUSED = r"(?i)permission denied|access ?denied|authentication failed|forbidden|not a \w+ table"
 
@@ -86,9 +87,7 @@ def reading(origin: Origin) -> Iterator[None]:
     except (PySparkException, Py4JJavaError) as error:
         text = str(error)
         said = re.findall(r"(?m)\bPSQLException: (.+)", text) or [cause_in(text)]
-        cause = re.sub(r"^\w+Exception: |^ERROR: |; line \d.*| Verify the.*", "", said[-1]).rstrip(
-            ".; "
-        )
+        cause = re.sub(_NOISE, "", said[-1]).rstrip(".; ")
         if origin.is_jdbc and (password := jdbc.options(origin).get("password")):
             cause = cause.replace(password, "***")
         advice = _advice(origin, text)

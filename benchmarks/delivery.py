@@ -1,0 +1,132 @@
+"""Delivers a million lists to Redis, in turns with `redis-cli --pipe` loading the same ones."""
+
+import datetime as dt
+import socket
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import redis
+
+from evenhand.config.pipeline import SparkSettings
+from evenhand.delivery.redis_hashes import Hashes
+from evenhand.delivery.redis_values import fields_of
+from evenhand.spark.session import start_spark
+from evenhand.spark.workers import Workers
+from evenhand.storage import Location
+from evenhand.store.files import LISTS
+from evenhand.store.manifest import Manifest, Verdict
+from evenhand.store.versions import Store
+
+USERS, K, ITEMS, PARTS, TURNS = 1_000_000, 10, 20_000, 4, 3
+
+
+def store_with_lists(folder: Path) -> Store:
+    store, now, random = (
+        Store(Location.of(folder / "shop")),
+        dt.datetime.now(dt.UTC),
+        np.random.default_rng(0),
+    )
+    ids = dict.fromkeys(("run_id", "mlflow_experiment", "mlflow_run", "code_version"), "0")
+    empty = {
+        "config": {},
+        "input_files": [],
+        "counts": {},
+        "metrics": {},
+        "seconds": {},
+        "warnings": [],
+    }
+    manifest = Manifest(
+        date=now.date(),
+        started=now,
+        written=now,
+        pipeline="shop",
+        publish=True,
+        force=False,
+        gate=Verdict(),
+        **ids,
+        **empty,
+    )
+    files = store.files(manifest)
+    for number, users in enumerate(np.array_split(np.arange(USERS), PARTS)):
+        rows = len(users) * K
+        columns = [
+            pa.array(np.repeat(users, K)).cast(pa.string()),
+            pa.array(random.integers(ITEMS, size=rows)).cast(pa.string()),
+            np.tile(np.arange(1, K + 1, dtype=np.int32), len(users)),
+            random.random(rows, np.float32),
+            pa.repeat("model", rows),
+        ]
+        table = pa.table(columns, schema=LISTS)
+        (files.lists / f"part-{number}.parquet").write_table(table)
+    files.visitors.write_table(table.drop_columns("user")[:K])
+    manifest.write(files.manifest)
+    return store
+
+
+def write_commands(store: Store, file: Path) -> None:
+    """One HSET for each list, in Redis's own protocol, so that `redis-cli` only has to send them."""
+    with file.open("wb") as commands:
+        for fields in (some for part in store.require().files.parts() for some in fields_of(part)):
+            for key, value in zip(fields[::2], fields[1::2], strict=True):
+                commands.write(
+                    b"*4\r\n$4\r\nHSET\r\n$10\r\nshop:lists\r\n$%d\r\n%s\r\n$%d\r\n%s\r\n"
+                    % (len(key), key, len(value), value)
+                )
+
+
+def measure(folder: Path, port: int) -> dict[str, list[float]]:
+    store, address = store_with_lists(folder), f"redis://127.0.0.1:{port}"
+    write_commands(store, folder / "commands")
+    workers = Workers(start_spark("delivery benchmark", SparkSettings(), folder / "spark.log"))
+    # In a run, the executors' Python is long started by the time of delivery.
+    workers.map(abs, range(PARTS))
+
+    def pipe() -> None:
+        with (folder / "commands").open("rb") as commands:
+            command = ["redis-cli", "-h", "127.0.0.1", "-p", str(port), "--pipe"]
+            subprocess.run(command, stdin=commands, check=True, capture_output=True)
+
+    contenders = {
+        "redis-cli --pipe": pipe,
+        "Evenhand": lambda: Hashes(address, "shop").follow(store, False, workers),
+        "Evenhand without Spark, as in a rollback": lambda: Hashes(address, "shop").follow(
+            store, False, Workers(None)
+        ),
+    }
+    seconds: dict[str, list[float]] = {name: [] for name in contenders}
+    client = redis.Redis.from_url(address)
+    for name, load in [*contenders.items()] * TURNS:
+        client.flushall()
+        started = time.perf_counter()
+        load()
+        seconds[name].append(time.perf_counter() - started)
+        assert client.hlen("shop:lists") >= USERS
+    print(f"{client.memory_usage('shop:lists') / 1e6:.0f} MB in Redis")
+    return seconds
+
+
+def main() -> None:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as server,
+    ):
+        try:
+            seconds = measure(Path(folder), port)
+        finally:
+            server.kill()
+    medians = {name: statistics.median(turns) for name, turns in seconds.items()}
+    for name, median in medians.items():
+        print(f"{name}: {median:.2f} s, {median / medians['redis-cli --pipe']:.2f} times")
+
+
+if __name__ == "__main__":
+    main()
