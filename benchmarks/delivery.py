@@ -69,7 +69,7 @@ def store_with_lists(folder: Path) -> Store:
 
 
 def write_commands(store: Store, file: Path) -> None:
-    """One HSET for each list, in Redis's own protocol, so that `redis-cli` only has to send them."""
+    """One HSET for each list, in Redis's own protocol, so `redis-cli` only has to send them."""
     with file.open("wb") as commands:
         for fields in (some for part in store.require().files.parts() for some in fields_of(part)):
             for key, value in zip(fields[::2], fields[1::2], strict=True):
