@@ -9,7 +9,7 @@ RUN apt-get update \
 COPY constraints.txt pyproject.toml README.md LICENSE /usr/src/evenhand/
 COPY jobs /usr/src/evenhand/jobs
 RUN pip install --no-cache-dir --constraint /usr/src/evenhand/constraints.txt \
-    "/usr/src/evenhand[delta,redis]"
+    "/usr/src/evenhand[delta,redis,ui]"
 
 # All of them, since the user cannot add one to this folder later.
 ENV EVENHAND_JARS=/opt/evenhand/jars

@@ -9,12 +9,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from importlib.metadata import version
+from importlib.metadata import distributions, version
 from pathlib import Path
 
 from evenhand.airflow.processes import HOST, Processes, require_free
 from evenhand.errors import InputError
 from evenhand.home import create_home, evenhand_home, local_home
+from evenhand.tracking.moving import is_database
 
 AIRFLOW = (sys.executable, "-m", "airflow")
 MLFLOW = (sys.executable, "-m", "mlflow")
@@ -52,15 +53,16 @@ class LocalPlatform:
 
     @property
     def serves_mlflow(self) -> bool:
-        """False where runs are sent to a tracking service, such as the team's own server."""
+        """False where runs go to a service such as the team's own, or MLflow's UI is missing."""
         uri = os.environ.get("MLFLOW_TRACKING_URI")
-        return not uri or uri.startswith(("sqlite", "postgresql", "mysql", "mssql"))
+        return (not uri or is_database(uri)) and any(distributions(name="mlflow"))
 
     @property
     def mlflow_url(self) -> str:
         if self.serves_mlflow:
             return f"http://{HOST}:{self.mlflow_port}"
-        return os.environ.get("EVENHAND_MLFLOW_URL") or os.environ["MLFLOW_TRACKING_URI"]
+        uri = os.environ.get("MLFLOW_TRACKING_URI", "")
+        return os.environ.get("EVENHAND_MLFLOW_URL") or ("" if is_database(uri) else uri)
 
     @contextmanager
     def running(self) -> Iterator[Processes]:

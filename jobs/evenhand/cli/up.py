@@ -40,8 +40,7 @@ def up(
         output.print(
             f"Airflow  {platform.airflow_url}\n"
             f"         Log in as admin, with the password in {platform.password_file}\n"
-            f"MLflow   {redact(platform.mlflow_url)}\n"
-            "         Choose Model training, top left, to see the runs\n"
+            f"MLflow   {_about_mlflow(platform.mlflow_url)}\n"
             f"Logs     {processes.logs}"
         )
         for notice in notices:
@@ -51,6 +50,12 @@ def up(
             processes.check()
             time.sleep(1)
     errors.print("Stopped.")
+
+
+def _about_mlflow(url: str) -> str:
+    if not url:
+        return "Runs are logged. For its pages, run `pip install 'evenhand[ui]'` and start again."
+    return f"{redact(url)}\n         Choose Model training, top left, to see the runs"
 
 
 def _check_pipelines(folder: Path) -> list[str]:

@@ -16,7 +16,7 @@ from evenhand.tracking.moving import ARTIFACTS, DATABASE, follow_move, sqlite_ur
 
 def default_store(home: Path) -> str:
     """Its URI. The store is made if it is missing, and follows a newer MLflow or a moved home."""
-    database, migrated = home / DATABASE, home / f".mlflow-{version('mlflow')}"
+    database, migrated = home / DATABASE, home / f".mlflow-{version('mlflow-skinny')}"
     if not (database.exists() and migrated.exists()):
         home.mkdir(0o700, parents=True, exist_ok=True)
         # MLflow migrates in place, and a second process or a kill would leave that half done.
@@ -53,7 +53,7 @@ def _migrate(database: Path) -> None:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if done.returncode:
             raise EvenhandError(
-                f"MLflow {version('mlflow')} cannot upgrade {database}, which is unchanged "
+                f"MLflow {version('mlflow-skinny')} cannot upgrade {database}, which is unchanged "
                 f"({cause_in(done.stderr)}). If a newer MLflow wrote it, install that."
             )
         _copy(copy, database)

@@ -26,6 +26,8 @@ from evenhand.tracking.runs import DESCRIPTION, find_run, headlines
 ALIAS = "champion"
 # Under this name MLflow also finds a run's model as runs:/<run>/model.
 MODEL = "model"
+# What serves the model, and the package here that has the same version.
+_SERVED_WITH = {"mlflow": "mlflow-skinny", "pandas": "pandas", "pyarrow": "pyarrow"}
 _NUMBERS = {"rank": "integer", "score": "float"}
 
 
@@ -146,7 +148,7 @@ def _log_model(
             # The snippet that MLflow itself offers needs an example. This one is nobody's id.
             input_example=pd.DataFrame({"user": ["a visitor"]}),
             # Given, because MLflow would otherwise load the model in a subprocess to find out.
-            pip_requirements=[f"{n}=={installed(n)}" for n in ("mlflow", "pandas", "pyarrow")],
+            pip_requirements=[f"{name}=={installed(own)}" for name, own in _SERVED_WITH.items()],
             metadata=tags,
         )
         client.log_model_artifacts(model.model_id, f"{folder}/{MODEL}")
