@@ -1,7 +1,6 @@
 """Failures that users can act on. Each is shown as one message, with no stack trace."""
 
 import re
-from importlib.util import find_spec
 
 # A line such as `java.lang.OutOfMemoryError: Java heap space`, from the JVM or a Python worker.
 _CAUSE = re.compile(r"^(?:Caused by)?(?:: )?(?:\w+\.)*(\w*(?:Error|Exception): .+)", re.MULTILINE)
@@ -40,8 +39,3 @@ def cause_in(text: str) -> str:
     # Spark wraps a task's error in its own, and gives the innermost last.
     line = (_CAUSE.findall(text) or text.splitlines()[:1])[-1]
     return re.sub(r"\[[A-Z_.]{8,}\] | SQLSTATE: \w+", "", line)
-
-
-def require_extra(module: str, extra: str) -> None:
-    if find_spec(module) is None:
-        raise InputError(f"This needs the extra `{extra}`: run `pip install 'evenhand[{extra}]'`.")

@@ -181,12 +181,11 @@ def test_others_keys_and_another_homes_lists_are_left_alone(site, home, monkeypa
 def test_a_missing_right_address_or_extra_stops_a_run_and_an_outage_does_not(site, monkeypatch):
     keep(day(1))
     place = os.environ["EVENHAND_REDIS_URL"].partition("@")[2]
-    site.execute_command(
-        "ACL", "SETUSER", "reader", "on", ">hunter2", "~*", "+@read", "+@connection"
-    )
+    site.execute_command("ACL", "SETUSER", "reader", "on", ">hunter2", "~*", "+@all", "-rename")
     for address, message in {
         "": "address in the variable EVENHAND_REDIS_URL",
         f"redis://:hunter2/x@{place}": "percent-encoded",
+        f"redis://:hunter2@{place}?ssl_cert_reqs=none": "options that redis-py knows",
         f"redis://:hunter2@{place}": "invalid username-password",
         f"redis://reader:hunter2@{place}": "no permissions",
     }.items():
@@ -198,6 +197,6 @@ def test_a_missing_right_address_or_extra_stops_a_run_and_an_outage_does_not(sit
     DELIVERY.require_usable(store())
     with pytest.raises(EvenhandError, match="stays as it was"):
         DELIVERY.deliver(store())
-    monkeypatch.setattr("evenhand.errors.find_spec", lambda name: None)
+    monkeypatch.setattr("evenhand.config.delivery.find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"pip install 'evenhand\[redis\]'"):
         DELIVERY.require_usable(store())

@@ -1,5 +1,6 @@
 """Lists are delivered without Spark, so it is Spark's own Delta that reads them back here."""
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable
@@ -11,7 +12,6 @@ from evenhand.errors import EvenhandError, InputError
 from evenhand.publishing import live
 from tests.store.support import day, finish, gated, keep, shop, store
 from tests.store.test_redis import write_lists
-from tests.warehouse.support import days_of
 
 pytestmark = pytest.mark.platform
 
@@ -66,11 +66,11 @@ def test_a_failure_half_way_and_a_slower_rival_change_nothing(target, monkeypatc
 
     replace, commits = delta_table.Lists._replace, []
 
-    def be_overtaken(lists, table, version):
+    def be_overtaken(lists, table, version, erased):
         if version.date == day(2):
             keep(day(3), item="newest")
             target.deliver(store())
-        replace(lists, table, version)
+        replace(lists, table, version, erased)
         commits.append(version.date)
 
     monkeypatch.setattr(delta_table.Lists, "_replace", be_overtaken)
@@ -78,8 +78,44 @@ def test_a_failure_half_way_and_a_slower_rival_change_nothing(target, monkeypatc
     assert (firsts(target), commits) == ({"newest"}, [day(3)])
 
 
-def test_somebody_elses_table_or_folder_is_refused(warehouse, tmp_path):
+@pytest.mark.parametrize("is_first", [True, False])
+def test_an_erasure_during_a_delivery_leaves_no_file_with_the_user(
+    target, monkeypatch, tmp_path, is_first
+):
+    if not is_first:
+        keep(day(1))
+        target.deliver(store())
+    keep(day(2))
+    read = delta_table._batches
+
+    def read_and_erase(version, schema):
+        batches = list(read(version, schema))
+        monkeypatch.setattr(delta_table, "_batches", read)
+        assert not forget(shop(delivery=target), ["007"]).problems
+        return batches
+
+    monkeypatch.setattr(delta_table, "_batches", read_and_erase)
+    target.deliver(store())
+    files = (tmp_path / "lake").rglob("*.parquet")
+    assert [pq.read_table(file)["user"].to_pylist() for file in files] == [[None]]
+
+
+def test_a_table_made_beforehand_keeps_no_ids_in_its_log_and_a_refusal_is_named(target, tmp_path):
     keep(day(1))
-    for path in (warehouse.append("delta", days_of(1))["path"], str(tmp_path)):
+    schema = delta_table._schema(store().require())
+    DeltaTable.create(target.path, schema, partition_by=["shelf"])
+    target.deliver(store())
+    assert firsts(target) == {"A"}
+    assert not [x for x in (tmp_path / "lake").rglob("*.json") if '"007' in x.read_text()]
+    DeltaTable(target.path).alter.set_table_properties({"delta.appendOnly": "true"})
+    keep(day(2))
+    with pytest.raises(EvenhandError, match=r"stays as it was .*append-only"):
+        target.deliver(store())
+
+
+def test_somebody_elses_table_or_folder_is_refused_even_if_it_is_empty(tmp_path):
+    keep(day(1))
+    DeltaTable.create(tmp_path / "staging", pa.schema({"shelf": pa.string(), "sum": pa.int32()}))
+    for path in (tmp_path / "staging", tmp_path):
         with pytest.raises(InputError, match="did not write"):
-            Delta(path=path).deliver(store())
+            Delta(path=str(path)).deliver(store())

@@ -80,6 +80,9 @@ def test_the_days_after_the_date_are_skipped_but_not_a_missing_or_future_time(sp
     ("address", "url"),
     [
         ("postgres://me:p%26w@db/shop", "jdbc:postgresql://db/shop"),
+        ("postgresql+psycopg://me:p%26w@db/shop?sslpassword=a;b", "jdbc:postgresql://db/shop"),
+        ("jdbc:postgresql:shop?user=me&password=p%26w", "jdbc:postgresql:shop"),
+        ("jdbc:postgresql://db;user=me;password=p&w;a=b", "jdbc:postgresql://db;a=b"),
         (
             "jdbc:postgresql://db/shop?user=me&password=p%26w&ssl=true",
             "jdbc:postgresql://db/shop?ssl=true",

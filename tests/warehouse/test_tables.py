@@ -176,3 +176,16 @@ def test_init_and_audit_take_tables(warehouse, tmp_path):
     options = "--train", f"table:{train}", "--test", test["path"], "--items", "jdbc:products"
     audit = command("audit", "jdbc:lists", *options, "--json", "--report", tmp_path / "a.html")
     assert json.loads(audit)["metrics"]["jdbc:lists"]["ndcg_at_10"] == pytest.approx(0.5)
+
+
+def test_an_old_log_without_a_date_has_its_own_last_days_judged(warehouse):
+    rows = [*days_of(1, 3), *((None, *row[1:]) for row in days_of(2))]
+    with pytest.raises(InputError, match="The day 2024-01-02 of"):
+        warehouse.ingest(warehouse.append("jdbc", rows))
+
+
+def test_a_database_that_ignores_case_drops_no_row_that_the_filter_keeps(warehouse):
+    source = warehouse.append("jdbc", [*days_of(1, kind="View"), *days_of(20)])
+    warehouse.database.query("CREATE EXTENSION citext; ALTER TABLE events ALTER kind TYPE citext")
+    run = warehouse.ingest(source | {"filter": "kind <> 'view'"}, "2024-01-20")
+    assert run.summary().counts["events"] == 80

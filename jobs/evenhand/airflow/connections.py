@@ -49,7 +49,9 @@ def secrets_for(pipeline: Pipeline, ingests: bool, delivers: bool) -> dict[str, 
     schedule, secrets = pipeline.schedule, dict[str, str]()
     if ingests and schedule.source_connection:
         address = address_of(require_connection(schedule.source_connection))
-        secrets |= {origin.url_variable: address for origin in pipeline.origins if origin.is_jdbc}
+        # Items that name another variable than the log does are in another database.
+        variables = [origin.url_variable for origin in pipeline.origins if origin.is_jdbc]
+        secrets |= dict.fromkeys(variables[:1], address)
     if delivers and pipeline.delivery and schedule.delivery_connection:
         secrets |= pipeline.delivery.variables_for(require_connection(schedule.delivery_connection))
     return secrets

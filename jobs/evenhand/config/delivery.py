@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from evenhand.config.components import ByType, Component
@@ -29,10 +30,16 @@ class Target(Component):
     built_in = TARGETS
     takes_own_code = False
     title: ClassVar[str]
+    # The library that it needs, if that comes only with the extra named like its type.
+    library: ClassVar[str | None] = None
 
     @classmethod
     def parse(cls, given: Any) -> Self:
         return super().parse({"type": "postgres", **given} if isinstance(given, Mapping) else given)
+
+    def require_extra(self) -> None:
+        if self.library and find_spec(self.library) is None:
+            raise InputError(f"{self.title} needs an extra: `pip install 'evenhand[{self.type}]'`.")
 
     def variables_for(self, connection: Connection) -> dict[str, str]:
         """What the environment must hold to reach the place that an Airflow connection names."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 
 from evenhand.config.delivery import Target
 from evenhand.config.origin import Address
-from evenhand.errors import EvenhandError, InputError, require_extra
+from evenhand.errors import EvenhandError, InputError
 
 if TYPE_CHECKING:
     from evenhand.config.shelves import Shelf
@@ -23,6 +23,7 @@ MAIN_SHELF = "main"
 
 class Delta(Target):
     title = "Delta"
+    library = "deltalake"
 
     type: Literal["delta"] = "delta"
     path: Address
@@ -55,7 +56,7 @@ class Delta(Target):
 
     @contextmanager
     def _lists(self, failure: str) -> Iterator[Lists]:
-        require_extra("deltalake", "delta")
+        self.require_extra()
         from deltalake.exceptions import DeltaError
 
         from evenhand.delivery.delta_table import Lists

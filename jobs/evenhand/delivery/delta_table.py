@@ -21,7 +21,8 @@ from evenhand.store.ownership import belongs_elsewhere, own_attempts
 from evenhand.store.versions import Store, Version
 
 # A delivery starts again when another, a rollback or an erasure has come in between.
-TRIES = 5
+TRIES = 10
+UNLESS_OVERTAKEN = CommitProperties(max_commit_retries=0)
 # Delta's log would otherwise keep the first and last id of each file, where nothing erases them.
 PROPERTIES = {"delta.dataSkippingNumIndexedCols": "0"}
 ORIGIN = pa.schema({"pipeline": pa.string(), "date": pa.date32(), "version": pa.string()})
@@ -33,35 +34,53 @@ class Lists:
 
     def require_usable(self, store: Store, take_over: bool) -> None:
         if (table := self._open()) is None:
-            if any(child.name != "_delta_log" for child in self.folder.children()):
-                self._require_only_leftovers()
-        elif held := self._held(table):
-            if held.get("pipeline") != store.root.name:
-                raise self._is_foreign()
-            if not take_over and held["version"] not in own_attempts(store):
+            # A first delivery that was killed leaves its folders, and no commit.
+            is_ours = all(
+                x.name.startswith(("shelf=", "_delta_log")) for x in self.folder.children()
+            )
+        else:
+            held, columns = self._held(table), {field.name for field in table.schema().fields}
+            is_ours = columns >= {*LISTS.names, *ORIGIN.names}
+            is_ours &= not held or held.get("pipeline") == store.root.name
+            if is_ours and held and not take_over and held["version"] not in own_attempts(store):
                 raise belongs_elsewhere(f"The Delta table {self.folder}", held["version"])
+        if not is_ours:
+            raise InputError(
+                f"delivery.path: {self.folder} holds what this pipeline did not write; "
+                "name another."
+            )
         self.folder.make_folder()
         if self.folder.is_local and not os.access(self.folder.path, os.W_OK):
             raise PermissionError("permission denied")
 
-    def follow(self, store: Store, take_over: bool, rewrites: bool = False) -> DeltaTable:
-        """Makes the table hold the live version. With `rewrites`, also if it claims to already."""
+    def follow(self, store: Store, take_over: bool, erases: bool = False) -> None:
+        """Makes the table hold the live version.
+
+        If it `erases`, it writes the table anew and deletes all older files, which time travel
+        could read.
+        """
+        is_clean = not erases
         for _ in range(TRIES):
             # The table comes first: a commit is refused if another has come since it was opened.
             table = self._open()
             self.require_usable(store, take_over)
             live, erased = store.require(), Erased.read(store.root)
-            if table and not rewrites and self._held(table).get("version") == live.name:
-                # This removes the files of versions past the table's retention, which is a week.
-                table.vacuum(dry_run=False)
-                return table
-            with suppress(CommitFailedError):
-                self._replace(table, live)
-                rewrites = Erased.read(store.root) != erased
+            opened = table.version() if table else None
+            try:
+                if table and is_clean and self._held(table).get("version") == live.name:
+                    _vacuum(table, erases)
+                    return
+                self._replace(table, live, erased)
+                is_clean = True
+            except CommitFailedError:
+                if ((now := self._open()) and now.version()) == opened:
+                    raise
+            # Also a file whose commit was refused may hold somebody who was erased meanwhile.
+            if Erased.read(store.root) != erased:
+                erases, is_clean = True, False
         raise EvenhandError(f"Others kept changing the Delta table {self.folder}; run this again.")
 
     def erase(self, store: Store, users: Sequence[str]) -> int:
-        """Writes the table anew, and deletes all older files, which time travel could read."""
         table = self._open()
         if table is None or (held := self._held(table)).get("pipeline") != store.root.name:
             return 0
@@ -70,21 +89,24 @@ class Lists:
         wanted = pa.array(users, pa.string())
         found = (pc.is_in(x[0].cast(pa.string()), wanted) for x in _select(table, '"user" FROM t'))
         entries = sum(marks.true_count for marks in found)
-        table = self.follow(store, False, rewrites=True)
-        table.vacuum(0, dry_run=False, enforce_retention_duration=False, full=True)
+        self.follow(store, False, erases=True)
         return entries
 
-    def _replace(self, table: DeltaTable | None, live: Version) -> None:
+    def _replace(self, table: DeltaTable | None, live: Version, erased: Erased) -> None:
+        if table and not PROPERTIES.items() <= table.metadata().configuration.items():
+            table.alter.set_table_properties(PROPERTIES, commit_properties=UNLESS_OVERTAKEN)
         schema = _schema(live)
+        # A `forget` that is under way may not have reached the version's files yet.
+        batches = (x.filter(pc.invert(erased.among(x["user"]))) for x in _batches(live, schema))
         write_deltalake(
             table or self.folder.address,
-            pa.RecordBatchReader.from_batches(schema, _batches(live, schema)),
+            pa.RecordBatchReader.from_batches(schema, batches),
             mode="overwrite",
             schema_mode="overwrite",
             partition_by=["shelf"],
             configuration=PROPERTIES,
             storage_options=self._options(),
-            commit_properties=CommitProperties(max_commit_retries=0),
+            commit_properties=UNLESS_OVERTAKEN,
         )
 
     def _open(self) -> DeltaTable | None:
@@ -99,21 +121,23 @@ class Lists:
         rows = (row for batch in _select(table, "* FROM t LIMIT 1") for row in batch.to_pylist())
         return next(rows, {})
 
-    def _require_only_leftovers(self) -> None:
-        """A first delivery that was killed leaves its folders, and no commit."""
-        if any(not x.name.startswith(("shelf=", "_delta_log")) for x in self.folder.children()):
-            raise self._is_foreign()
-
-    def _is_foreign(self) -> InputError:
-        return InputError(
-            f"delivery.path: {self.folder} holds what this pipeline did not write; name another."
-        )
-
     def _options(self) -> dict[str, str]:
         if not self.folder.is_on_s3:
             return {}
         is_plain = os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://")
-        return keys_of_this_machine() | {"allow_http": str(is_plain).lower()}
+        place = {"allow_http": str(is_plain).lower(), "region": self.folder.file_system.region}
+        return keys_of_this_machine() | {name: value for name, value in place.items() if value}
+
+
+def _vacuum(table: DeltaTable, at_once: bool) -> None:
+    """Deletes the files that are not in use, once they are past the table's retention."""
+    table.vacuum(
+        0 if at_once else None,
+        dry_run=False,
+        enforce_retention_duration=not at_once,
+        full=True,
+        commit_properties=UNLESS_OVERTAKEN,
+    )
 
 
 def _select(table: DeltaTable, rest: str) -> Iterator[pa.RecordBatch]:

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from evenhand.config.base import Variable
 from evenhand.config.delivery import Target
-from evenhand.errors import EvenhandError, InputError, require_extra
+from evenhand.errors import EvenhandError, InputError
 
 if TYPE_CHECKING:
     from airflow.sdk import Connection
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 class Redis(Target):
     title = "Redis"
+    library = "redis"
 
     type: Literal["redis"] = "redis"
     # Every key begins with it. Colons are for the keys' own parts.
@@ -58,15 +59,19 @@ class Redis(Target):
     def variables_for(self, connection: Connection) -> dict[str, str]:
         extras = connection.extra_dejson
         login = f"{quote(connection.login or '', '')}:{quote(connection.password or '', '')}@"
-        options = urlencode({key: x for key, x in extras.items() if key.startswith("ssl_") and x})
-        scheme = "rediss" if extras.get("ssl") or connection.conn_type == "rediss" else "redis"
+        # In a connection that was given as a URI, every extra is text.
+        has_tls = str(extras.get("ssl")).lower() == "true" or connection.conn_type == "rediss"
+        about_tls = {
+            key: x for key, x in extras.items() if key.startswith("ssl_") and x is not None
+        }
+        scheme, options = ("rediss", urlencode(about_tls)) if has_tls else ("redis", "")
         place = f"{connection.host}:{connection.port or 6379}"
         database = extras.get("db") or connection.schema or 0
         return {self.url_env: f"{scheme}://{login.removeprefix(':@')}{place}/{database}?{options}"}
 
     @contextmanager
     def _hashes(self, failure: str) -> Iterator[Hashes]:
-        require_extra("redis", "redis")
+        self.require_extra()
         import redis
 
         from evenhand.delivery.redis_hashes import Hashes
@@ -85,16 +90,17 @@ class Redis(Target):
             ) from None
 
     def _address(self) -> str:
-        from redis.connection import parse_url
+        import redis
 
         if not (address := os.environ.get(self.url_env, "").strip()):
             raise InputError(f"delivery needs Redis's address in the variable {self.url_env}.")
         # The parser's complaints quote pieces of the address, which may be pieces of the password.
-        with suppress(ValueError):
-            parse_url(address)
+        with suppress(ValueError, TypeError, redis.RedisError):
+            # This connects to nothing yet, but refuses an option that it does not know.
+            redis.ConnectionPool.from_url(address).make_connection()
             if "@" not in "".join(urlsplit(address)[2:]):
                 return address
         raise InputError(
             f"{self.url_env} is not of the form redis://user:password@host:6379/0, with any @, /, "
-            "#, ? or % in the password percent-encoded."
+            "#, ? or % in the password percent-encoded, and only options that redis-py knows."
         )

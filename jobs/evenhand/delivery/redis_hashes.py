@@ -4,6 +4,8 @@ New lists are written to drafts beside the live hashes, and one transaction rena
 draft is named for what it holds, so two deliveries at once write the same fields, and need no lock.
 """
 
+import itertools
+import uuid
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -55,6 +57,18 @@ class Hashes:
         return self.client.hgetall(self.state)  # type: ignore[return-value]
 
     def require_usable(self, store: Store, take_over: bool, shelves: Collection[str]) -> None:
+        self._require_own(store, take_over, shelves)
+        # This leaves nothing behind, but is refused to a user who lacks a right that is needed.
+        with self.client.pipeline() as rehearsal:
+            rehearsal.watch(key := f"{self.prefix}:rehearsal:{uuid.uuid4().hex}")
+            rehearsal.multi()
+            rehearsal.hset(key, "", "")
+            rehearsal.rename(key, key)
+            rehearsal.srem(self.drafts, key)
+            rehearsal.unlink(key)
+            rehearsal.execute()
+
+    def _require_own(self, store: Store, take_over: bool, shelves: Collection[str]) -> None:
         held = self.held()
         if held.get("pipeline", store.root.name) != store.root.name:
             raise InputError(
@@ -67,18 +81,18 @@ class Hashes:
                 )
         if "version" in held and not take_over and held["version"] not in own_attempts(store):
             raise belongs_elsewhere(f"Redis's {self.key(MAIN)}", held["version"])
-        # This changes nothing, but is refused if the user may not write.
-        self.client.srem(self.drafts, "")
 
     def follow(self, store: Store, take_over: bool, workers: Workers) -> None:
         """Makes the live hashes those of the live version."""
-        for _ in range(TRIES):
+        for tries in itertools.count():
             # In this order, so that lists which were read before an erasure are never renamed.
             held, live = self.held(), store.require()
-            self.require_usable(store, take_over, live.files.all_lists())
+            self._require_own(store, take_over, live.files.all_lists())
             if self._is_whole(held, live):
                 self._drop_drafts()
                 return
+            if tries == TRIES:
+                break
             name = f"{self.prefix}:draft:{live.name}:{held.get('erasures', 0)}"
             drafts = {shelf: f"{name}:{shelf}" for shelf in live.files.all_lists()}
             self._drop_drafts(sparing=drafts.values())

@@ -33,6 +33,8 @@ def require_ownership(
     Otherwise, paths that MLflow still has for an earlier place of this home are repointed.
     """
     store = Store(pipeline_folder(pipeline))
+    if pipeline.delivery:
+        pipeline.delivery.require_extra()
     if pipeline.delivery and with_delivery:
         pipeline.delivery.require_usable(store, take_over, pipeline.shelves)
     with tracker_for(pipeline) as tracker:

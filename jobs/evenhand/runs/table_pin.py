@@ -1,6 +1,7 @@
 """Pins a log that is a table: settles which snapshot all stages read, and accounts for its rows."""
 
 import datetime as dt
+from dataclasses import replace
 
 from pyspark.sql import DataFrame, SparkSession
 
@@ -38,14 +39,20 @@ def pin_table(
     snapshot = open_snapshot(spark, source)
     mapping = settled(snapshot, source, run.pipeline.timezone)
     rejected = rejected_folder(run.root)
-    running = {work.name for work in run.work.parent.children()} - {run.id}
-    remove(
-        run.table_parts, run.table_pin, *(x for x in rejected.children() if x.name not in running)
-    )
     log = TableLog(snapshot, mapping, Erased.read(run.root), now)
-    accounts = take_accounts(
-        log, last_date, bool(date), run.pipeline.validation, run.table_parts, rejected / run.id
-    )
+
+    def up_to(day: dt.date) -> TableAccounts:
+        remove(run.table_parts, run.table_pin)
+        # Those of a run that is under way stay, since its messages name them.
+        runs = {x: replace(run, id=x.name) for x in rejected.children()}
+        remove(*(folder for folder, own in runs.items() if not own.table_parts.exists()))
+        validation = run.pipeline.validation
+        return take_accounts(log, day, bool(date), validation, run.table_parts, rejected / run.id)
+
+    accounts = up_to(last_date)
+    if date is None and source.has_times and (day := accounts.end_of_an_old_log):
+        # The run will be for that day, so the days to judge are those before it.
+        accounts = up_to(day)
     if snapshot.id:
         pin = TablePin(
             snapshot=snapshot.id, source=mapping.source, usual_unit=mapping.usual_unit, now=now

@@ -76,6 +76,13 @@ class TableAccounts:
         }
 
     @property
+    def end_of_an_old_log(self) -> dt.date | None:
+        """The day of the newest event, if that is before all the days that are judged."""
+        last = day_number(self.last_date)
+        newest = max((day for day, own in self.days.items() if own.events), default=last)
+        return EPOCH_DAY + dt.timedelta(newest) if newest <= last - RECENT_DAYS else None
+
+    @property
     def events_files(self) -> list[str]:
         return [part.events_file for part in self.parts if part.events_file]
 

@@ -17,21 +17,29 @@ POSTGRESQL = "postgresql"
 # Without this, PostgreSQL's driver would hold the whole table in memory.
 FETCHED_ROWS = 10_000
 _ADDRESS = re.compile(
-    r"(?:jdbc:)?(?P<kind>[a-z0-9]+)"
-    r"(?:://(?:(?P<user>[^:/@;?]*)(?::(?P<password>[^/@?]*))?@)?(?P<place>[^@?;]*)(?P<rest>[?;].*)?"
-    r"|:(?P<other>(?!//).+))"
+    r"(?:jdbc:)?(?P<kind>[a-z0-9]+)(?:\+\w+)?"
+    r"(?:://(?:(?P<user>[^:/@;?]*)(?::(?P<password>[^/@?]*))?@)?(?P<place>[^@?;]+)(?P<rest>[?;].*)?"
+    r"|:(?P<other>(?!//)[^?;]+)(?P<other_rest>[?;].*)?)"
 )
-_CREDENTIAL = re.compile(r"(?i)([?&;])(user|password)=([^&;]*)")
+_SECRET = r"(?i)user|\w*(password|secret|token)"
 
 
 def options(origin: Origin) -> dict[str, str]:
     found = _address(origin)
     credentials = {name: unquote(found[name]) for name in ("user", "password") if found[name]}
-    rest = found["rest"] or ""
-    for mark, name, value in _CREDENTIAL.findall(rest):
-        credentials[name.lower()] = value if mark == ";" else unquote(value)
-    rest = re.sub("^&", "?", _CREDENTIAL.sub("", rest))
-    kind = kind_of(origin)
+    place, rest = found["place"] or found["other"], found["rest"] or found["other_rest"] or ""
+    # SQL Server parts its settings by semicolons, and escapes nothing.
+    opening, between, decoded = (";", ";", str) if rest.startswith(";") else ("?", "&", unquote)
+    settings = []
+    for name, equals, value in (x.partition("=") for x in filter(None, rest[1:].split(between))):
+        if re.fullmatch(_SECRET, name):
+            credentials[name] = decoded(value)
+        else:
+            settings.append(name + equals + value)
+    url = (
+        ("//" if found["place"] else "") + place + opening * bool(settings) + between.join(settings)
+    )
+    kind = _kind_of(origin)
     driver = origin.driver or ("org.postgresql.Driver" if kind == POSTGRESQL else None)
     if driver is None:
         raise InputError(
@@ -40,7 +48,7 @@ def options(origin: Origin) -> dict[str, str]:
         )
     mark = "`" if kind in ("mysql", "mariadb") else '"'
     return credentials | {
-        "url": f"jdbc:{kind}:" + (found["other"] or f"//{found['place']}{rest}"),
+        "url": f"jdbc:{kind}:{url}",
         "driver": driver,
         "dbtable": ".".join(f"{mark}{part}{mark}" for part in str(origin.table).split(".")),
         "fetchsize": str(FETCHED_ROWS),
@@ -49,7 +57,15 @@ def options(origin: Origin) -> dict[str, str]:
     }
 
 
-def kind_of(origin: Origin) -> str:
+def without_secrets(message: str, origin: Origin) -> str:
+    """An error's text without the passwords, or the URL, which in Oracle's form can hold one."""
+    for name, value in options(origin).items():
+        if value and name != "user" and (name == "url" or re.fullmatch(_SECRET, name)):
+            message = message.replace(value, "***")
+    return message
+
+
+def _kind_of(origin: Origin) -> str:
     """Which kind of database it is, as a JDBC URL names it."""
     kind = _address(origin)["kind"]
     return POSTGRESQL if kind == "postgres" else kind

@@ -106,6 +106,10 @@ class Pushdown:
         values = [self._literal(child, kind, node) for child in children[1:]]
         if type(node) not in COMPARISONS or not values or any(x is None for x in values):
             return None
+        is_unequal = isinstance(node, exp.NEQ) != is_negated
+        if is_unequal and self.mapping.source.is_jdbc and kind == T.StringType():
+            # To a database, View may equal view.
+            return None
         test = COMPARISONS[type(node)](column, *values)
         return ~test if is_negated else test
 

@@ -88,8 +88,7 @@ def reading(origin: Origin) -> Iterator[None]:
         text = str(error)
         said = re.findall(r"(?m)\bPSQLException: (.+)", text) or [cause_in(text)]
         cause = re.sub(_NOISE, "", said[-1]).rstrip(".; ")
-        if origin.is_jdbc and (password := jdbc.options(origin).get("password")):
-            cause = cause.replace(password, "***")
+        cause = jdbc.without_secrets(cause, origin) if origin.is_jdbc else cause
         advice = _advice(origin, text)
         is_lasting = advice or re.search(_MISSING, text) or re.search(_REFUSED, cause)
         kind = InputError if is_lasting else EvenhandError
