@@ -22,13 +22,12 @@ from evenhand.metrics.accuracy import ndcg
 from evenhand.metrics.intervals import Paired
 from evenhand.ragged import Ragged
 from evenhand.recipes.candidates import propose
-from evenhand.recipes.measuring import TEST_USERS, measure
+from evenhand.recipes.measuring import measure, with_truth
 from evenhand.recipes.resolving import resolve
 
 SOURCES = ("als", "trending", "ease", "sequence", "repeat")
 # By label: a model, and the share of its nDCG that exposure prices may cost.
 BUDGETS = {"auto, 5%": ("auto", 0.05), "auto, 2%": ("auto", 0.02), "als, 2%": ("als", 0.02)}
-WITH_HISTORY = f"{TEST_USERS} and size(history) > 0"
 
 
 def events_of(table: pd.DataFrame, user, item, time, unit: str | None = None) -> pd.DataFrame:
@@ -113,7 +112,12 @@ def measure_once(
     propose(budgeted.values(), folds[VALIDATION])
     resolved = {label: resolve(each, folds[VALIDATION]) for label, each in budgeted.items()}
     recipes = plain | {label: each.recipe for label, each in resolved.items()}
-    found = measure(recipes, fold, where=WITH_HISTORY, keep_lists=True)
+    found = measure(
+        recipes,
+        fold,
+        where=lambda x: with_truth(x) & (x.ragged("history").lengths > 0),
+        keep_lists=True,
+    )
 
     ids = fold.log.users.toPandas().set_index("user")["id"]
     lists = found.lists.drop("history").toPandas()

@@ -6,7 +6,8 @@ MAX_FACTORS = 1_024
 MAX_ITEMS = 5_000_000
 MAX_ID_CHARACTERS = 512
 MAX_LINE_BYTES = 1 << 20
-# Factor tables are broadcast, so the driver and every Python worker hold a copy.
+# Of the items' factors, and for the models of places the users' too. They are broadcast,
+# so the driver and every Python worker hold a copy.
 MAX_FACTOR_BYTES = 4 << 30
 # Of `Training.matrix`, which brings them to the driver.
 MAX_MATRIX_PAIRS = 100_000_000

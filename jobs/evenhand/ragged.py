@@ -65,6 +65,8 @@ class Ragged(NamedTuple):
 
     def where(self, keep: NDArray[np.bool_]) -> Ragged:
         """The same rows, with only the values that `keep` marks."""
+        if keep.all():
+            return self
         kept = np.flatnonzero(keep)
         return Ragged(np.searchsorted(kept, self.offsets), self.values[kept])
 

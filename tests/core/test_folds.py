@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pyspark.sql import functions as F
 
 from evenhand import tables
 from evenhand.config.training import Prepare, Split
@@ -13,8 +14,9 @@ from evenhand.folds import splits
 from evenhand.folds.cuts import Cut
 from evenhand.folds.histories import Histories
 from evenhand.folds.ids import number_items, number_users
+from evenhand.folds.numbering import numbered_events
 from evenhand.folds.selection import Selection, counted_timelines
-from evenhand.folds.timelines import numbered_events, timelines
+from evenhand.folds.timelines import timelines
 from evenhand.popularity.tail import long_tail
 from evenhand.spark.blocks import Block
 from tests.core.support import KEYS, timelines_of
@@ -114,7 +116,8 @@ def test_the_head_is_a_share_of_items_or_of_events():
 def spark_timelines(spark, log, partitions):
     rows = spark.sparkContext.parallelize(log, partitions)
     events = spark.createDataFrame(rows, "user int, time long, item int, detail long")
-    return timelines(events.withColumn("key", events["user"]))
+    users = spark.range(9).selectExpr("int(id) as user", "int(id) as id")
+    return timelines(events, users).withColumn("key", F.col("user"))
 
 
 def test_the_newest_fraction_is_exact_whatever_the_partitioning(spark):
@@ -155,8 +158,7 @@ def test_ids_follow_id_order_and_only_exact_copies_are_dropped(spark):
     events = spark.createDataFrame(rows, tables.EVENTS).repartition(7)
     items = number_items(events)
     assert items["id"].to_pylist() == ["7", "B", "007"]
-    item_frame = spark.createDataFrame(items.select(["item", "id"]).to_pylist(), tables.ITEMS)
-    numbered = numbered_events(events, number_users(events), item_frame, False, {"view": 0.5})
-    nine, ten = sorted(timelines(numbered).collect())
+    numbered = numbered_events(events, items["id"].combine_chunks(), False, {"view": 0.5})
+    nine, ten = sorted(timelines(numbered, number_users(events)).collect())
     assert (nine["items"], nine["copies"]) == ([0, 0, 2], 0)
     assert (sorted(ten["weights"]), ten["copies"]) == ([0.5, 0.5, 1], 1)

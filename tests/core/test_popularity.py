@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evenhand.config.training import PageRank, PopCount
-from evenhand.popularity.graph import edges, transitions
+from evenhand.popularity.graph import transitions
 from evenhand.popularity.pagerank import pagerank
 from evenhand.popularity.popcount import popcount
 from evenhand.ragged import Ragged
@@ -21,12 +21,12 @@ def steps(paths):
 
 def ranks_of(spark, paths, items, **settings):
     timelines = spark.createDataFrame([(path,) for path in paths], "items array<int>")
-    return pagerank(edges(timelines), items, PageRank(**settings))[0]
+    return pagerank(timelines, items, sum(map(len, paths)), PageRank(**settings))[0]
 
 
-@given(st.lists(st.lists(st.integers(0, 5), max_size=8), max_size=6))
-def test_transitions_link_consecutive_items_of_one_user(paths):
-    found = Counter(divmod(int(key), 2**32) for key in transitions(Ragged.from_rows(paths)))
+@given(st.lists(st.lists(st.integers(0, 5), max_size=8), max_size=6), st.sampled_from([6, 70_000]))
+def test_transitions_link_consecutive_items_of_one_user(paths, items):
+    found = Counter(divmod(int(key), items) for key in transitions(Ragged.from_rows(paths), items))
     assert found == steps(paths)
 
 
@@ -43,7 +43,7 @@ def test_pagerank_agrees_with_networkx_in_one_task_and_on_graphframes(spark, mon
     ranks = ranks_of(spark, paths, 30, weighted=weighted)
     assert ranks.sum() == pytest.approx(1)
     np.testing.assert_allclose(ranks, [expected[i] for i in range(30)], atol=1e-4 * ranks.max())
-    monkeypatch.setattr("evenhand.popularity.pagerank.ONE_TASK_EDGES", 0)
+    monkeypatch.setattr("evenhand.popularity.pagerank.ONE_TASK_EVENTS_PER_THREAD", 0)
     on_graphframes = ranks_of(spark, paths, 30, weighted=weighted)
     np.testing.assert_allclose(on_graphframes, ranks, rtol=1e-12)
 

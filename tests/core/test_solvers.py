@@ -1,5 +1,7 @@
 """The factor models' arithmetic against dense linear algebra, without Spark."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,7 +12,7 @@ from evenhand.affinity import affinity
 from evenhand.models import als, puresvd, svd
 from evenhand.models.als import Als
 from evenhand.models.puresvd import PureSvd
-from evenhand.models.solvers.matrix import in_memory
+from evenhand.models.solvers.matrix import MemoryMatrix, pieces_of
 from evenhand.models.solvers.ridge import solve_rows
 from evenhand.models.svd import Svd
 
@@ -22,8 +24,7 @@ def ratings(users=40, items=30, seed=0):
 
 
 def matrix_of(dense, threads=2):
-    users = len(dense)
-    return in_memory((np.arange(users, dtype=np.int32), sparse.csr_array(dense)), users, threads)
+    return MemoryMatrix(sparse.csr_array(dense), threads)
 
 
 @given(st.integers(0, 1_000), st.integers(1, 70))
@@ -43,7 +44,8 @@ def test_rows_solve_their_normal_equations(seed, width):
 def test_als_ends_at_a_stationary_point_of_its_objective():
     visits = ratings()
     settings = Als(factors=4, confidence=2, l2=3, iterations=100, input="counts")
-    users, items = als.alternate(settings, 30, matrix_of(visits))
+    items = als.alternate(settings, 30, matrix_of(visits))
+    users = als.solver(settings, items)(sparse.csr_array(visits))
     weighted_error = (1 + visits) * (users @ items.T - (visits > 0))
     for own, gradient in ((users, weighted_error @ items), (items, weighted_error.T @ users)):
         assert np.linalg.norm(gradient + 3 * own) < 0.1 * np.linalg.norm(3 * own)
@@ -52,19 +54,23 @@ def test_als_ends_at_a_stationary_point_of_its_objective():
 def test_svd_ends_at_a_stationary_point_of_its_objective():
     dense = ratings()
     settings = Svd(factors=3, l2=2, bias_l2=4, iterations=100)
-    users, items, scale = svd.alternate(settings, 30, matrix_of(dense))
-    error = (dense > 0) * (users @ items.T - dense)
-    user_bias = users[:, 3] - dense[dense > 0].mean()
+    items, mean, scale = svd.alternate(settings, 30, matrix_of(dense))
+    users = svd.solver(settings, mean, items)(sparse.csr_array(dense))
+    user_bias = users[:, 3]
+    predicted = users[:, :3] @ items[:, :3].T + user_bias[:, None] + items[:, 3] + mean
+    error = (dense > 0) * (predicted - dense)
+    assert mean == pytest.approx(dense[dense > 0].mean())
     assert scale == (1, 5)
     np.testing.assert_allclose(error @ items[:, :3], -2 * users[:, :3], atol=0.05)
     np.testing.assert_allclose(error.sum(axis=1), -4 * user_bias, atol=0.05)
-    np.testing.assert_allclose(error.sum(axis=0), -4 * items[:, 4], atol=0.05)
+    np.testing.assert_allclose(error.sum(axis=0), -4 * items[:, 3], atol=0.05)
 
 
 @pytest.mark.parametrize("rank", [5, 100])
 def test_puresvd_equals_the_truncated_svd(rank):
     dense = ratings(80, 60)
-    users, items = puresvd.decompose(PureSvd(factors=rank), 60, matrix_of(dense))
+    items = puresvd.decompose(PureSvd(factors=rank), 60, matrix_of(dense))
+    users = dense @ items
     left, values, right = np.linalg.svd(dense, full_matrices=False)
     expected = left[:, :rank] * values[:rank] @ right[:rank]
     np.testing.assert_allclose(users @ items.T, expected, atol=0.02)
@@ -73,3 +79,11 @@ def test_puresvd_equals_the_truncated_svd(rank):
 def test_one_huge_quantity_does_not_dominate():
     damped = affinity(np.array([-3, 0.5, 5, 10, 80_000]))
     np.testing.assert_allclose(damped, [0, 0.5, 5, 10, 99.87], atol=0.01)
+
+
+@given(st.integers(0, 1_000), st.integers(1, 50))
+def test_pieces_make_up_the_matrix(seed, pairs):
+    dense = ratings(12, 9, seed) * (np.arange(12) % 4 > 0)[:, None]
+    with mock.patch("evenhand.models.solvers.matrix.PIECE_PAIRS", pairs):
+        pieces = pieces_of(sparse.csr_array(dense))
+    np.testing.assert_array_equal(np.vstack([piece.toarray() for piece in pieces]), dense)

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.platform
 
 # A graph this small would not go to GraphFrames by itself.
 ON_GRAPHFRAMES = (
-    "from evenhand.popularity import pagerank; pagerank.ONE_TASK_EDGES = 0\n"
+    "from evenhand.popularity import pagerank; pagerank.ONE_TASK_EVENTS_PER_THREAD = 0\n"
     "from evenhand.cli.app import main; main()"
 )
 

@@ -18,7 +18,7 @@ from evenhand.config.training import Popularity, Rules
 from evenhand.errors import InputError
 from evenhand.metrics.accuracy import among
 from evenhand.metrics.evaluation import POPULAR, SKYLINE
-from evenhand.recipes.measuring import TEST_USERS, measure
+from evenhand.recipes.measuring import measure
 from evenhand.report.content import Quality, Report
 from evenhand.spark.blocks import Block, Totals, sum_blocks
 
@@ -79,12 +79,14 @@ def audit(
     }
     for name, rows in offered.items():
         if not evaluation.metrics[name]["users_served"]:
-            first = rows.where(TEST_USERS).agg(F.min("user")).collect()[0][0]
+            first = rows.where("size(truth) > 0").agg(F.min("user")).collect()[0][0]
             raise InputError(
                 f"No test user, such as {fold.log.user_ids([first])[first]!r}, has a list in "
                 f"{name}; ids are compared as text."
             )
-        flaws = sum_blocks(rows.where(TEST_USERS), partial(_flaws, k, fold.catalogue.size, repeats))
+        flaws = sum_blocks(
+            rows.where("size(truth) > 0"), partial(_flaws, k, fold.catalogue.size, repeats)
+        )
         counts |= {text.format(name): flaws[flaw] for flaw, text in FLAWS.items()}
     report = Report(
         "Audit",

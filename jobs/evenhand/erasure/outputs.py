@@ -26,14 +26,18 @@ class Outputs:
         self.files = folder.files()
         self.removed: Counter[str] = Counter()
         self.unreadable: list[PurePosixPath] = []
+        # The erased users' numbers in each part of a version's `users`.
+        self._numbers: dict[PurePosixPath, list[int]] = {}
 
     def erase(self) -> None:
         parquet = [name for name in self.files if name.suffix == ".parquet"]
         users = [name for name in parquet if "users" in name.parent.parts]
         # Only `users` tells whose factors are whose, so it goes last: a repeat can then finish.
         for name in parquet:
-            if name.parts[-2:] == ("factors", "users.parquet"):
-                self._drop_factors(name, [x for x in users if x.parent.parent == name.parents[1]])
+            # It is one file, or a folder of them.
+            version, is_factors, _ = f"/{name}".partition("/factors/users.parquet")
+            if is_factors:
+                self._drop_factors(name, [x for x in users if f"/{x.parent}" == f"{version}/users"])
         for name in [name for name in parquet if "lists" in name.parent.parts] + users:
             kind = "user record" if name in users else "recommendation"
             self._drop_rows(name, "user", self.sought.among, kind)
@@ -49,11 +53,10 @@ class Outputs:
                 self._delete(name)
 
     def _drop_factors(self, name: PurePosixPath, users: list[PurePosixPath]) -> None:
-        numbers: list[int] = []
-        for part in users:
+        for part in (part for part in users if part not in self._numbers):
             with self._reading(part), self.folder.open(part) as file:
-                numbers += tables.numbers_of(file, self.sought)
-        if numbers:
+                self._numbers[part] = tables.numbers_of(file, self.sought)
+        if numbers := [number for part in users for number in self._numbers.get(part, ())]:
             is_erased = partial(pc.is_in, value_set=pa.array(numbers, pa.int32()))
             self._drop_rows(name, "number", is_erased, "factor row")
 

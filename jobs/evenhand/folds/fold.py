@@ -14,7 +14,6 @@ from evenhand.folds.log import NumberedLog
 from evenhand.folds.selection import Selection, counted_timelines
 from evenhand.folds.tables import Tables
 from evenhand.models.base import Training
-from evenhand.popularity.graph import edges
 from evenhand.popularity.popcount import popcount
 from evenhand.ragged import Array
 
@@ -63,7 +62,8 @@ class Fold:
             return Signals(table)
         from evenhand.popularity.pagerank import pagerank
 
-        table["pagerank"], count = pagerank(edges(self._counted_events()), size, settings.pagerank)
+        events = int(self.catalogue.items["events"].sum())
+        table["pagerank"], count = pagerank(self._counted_events(), size, events, settings.pagerank)
         return Signals(table, count)
 
     def with_items(self, items: pd.DataFrame) -> "Fold":

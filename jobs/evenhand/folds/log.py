@@ -9,8 +9,9 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from evenhand.folds.ids import number_items, number_users
+from evenhand.folds.numbering import numbered_events
 from evenhand.folds.tables import Tables
-from evenhand.folds.timelines import guest_timelines, numbered_events, timelines
+from evenhand.folds.timelines import guest_timelines, timelines
 from evenhand.ragged import Array
 from evenhand.spark.files import from_pandas
 from evenhand.tables import ITEMS
@@ -45,23 +46,18 @@ class NumberedLog:
         The `further_ids` (`item`, and perhaps `user`) get numbers too, though they have no events.
         So do the items of `guests`, which are rows of the same form as the events.
         """
-        ids = events
-        if further_ids is not None:
-            ids = events.unionByName(further_ids, allowMissingColumns=True)
-        users = tables.keep("users", number_users(ids))
-        if guests is not None:
-            # They are read twice, and lie in a small file for each file of the log.
-            guests = guests.localCheckpoint(eager=False)
-            ids = ids.unionByName(guests)
-        items = number_items(ids, with_titles).to_pandas()
-        numbers = item_numbers(events, items["id"])
+        users = tables.keep("users", number_users(events, further_ids))
+        numbers = number_items(events, with_titles, guests, further_ids)
+        ids, items = numbers["id"].combine_chunks(), numbers.to_pandas()
         with_dislikes = bool(items["has_dislikes"].any())
         numbered = numbered_events(
-            events, users, numbers, with_values, type_weights, with_dislikes, with_baskets
+            events, ids, with_values, type_weights, with_dislikes, with_baskets
         )
-        of_users = tables.keep("timelines", timelines(numbered))
+        of_users = tables.keep("timelines", timelines(numbered, users))
         if guests is not None:
-            guests = tables.keep("guests", guest_timelines(guests, numbers))
+            guests = tables.keep(
+                "guests", guest_timelines(guests, item_numbers(events, items["id"]))
+            )
         return NumberedLog(users, of_users, items, has_times, guests)
 
     @property

@@ -1,7 +1,6 @@
 """Users and items that hold too much of a log to be what they seem: bots and placeholders."""
 
 import numpy as np
-from pyspark.sql import DataFrame
 
 from evenhand.deferred import njit
 from evenhand.errors import naming
@@ -17,17 +16,10 @@ TIMES_NEXT_ITEM, MOST_OUTSIZED_ITEMS = 3, 3
 MOST_REPEATS = 100
 
 
-def activity(users: DataFrame) -> tuple[Array, Array]:
-    """A histogram of the users' `events`: each number that occurs, ascending, and its users."""
-    histogram = sorted(users.groupBy("events").count().collect())
-    events, counts = np.array(histogram, np.int64).reshape(-1, 2).T
-    return events, counts
-
-
 def user_limit(events: Array, users: Array) -> int | None:
     """The number of events above which a user is outsized, or None if nobody is.
 
-    It takes the histogram that `activity` gives.
+    It takes a histogram: each number of events that occurs, ascending, and how many users have it.
     """
     if not len(events):
         return None

@@ -11,10 +11,11 @@ from pyspark.sql import functions as F
 
 from evenhand.config.training import Prepare, Split
 from evenhand.folds.cuts import Cut, share_of
-from evenhand.folds.outsized import activity, user_limit
+from evenhand.folds.outsized import user_limit
 from evenhand.folds.selection import Selection
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block, Columns, Totals, map_blocks, sum_blocks
+from evenhand.spark.parts import only
 from evenhand.tables import DAY_MICROS
 
 EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
@@ -83,10 +84,20 @@ def split(
 
 
 def _user_limit(timelines: DataFrame, selection: Selection) -> int | None:
-    since = selection.since
-    events = F.col("items") if since is None else F.filter("times", lambda time: time >= since)
-    users = timelines.select(F.size(events).alias("events"))
-    return user_limit(*activity(users.where(F.col("events") >= max(selection.min_user_events, 1))))
+    def by_activity(block: Block) -> Totals:
+        times = block.ragged("times")
+        events = (
+            times if selection.since is None else times.where(times.values >= selection.since)
+        ).lengths
+        return dict(
+            zip(
+                *np.unique(events[events >= max(selection.min_user_events, 1)], return_counts=True),
+                strict=True,
+            )
+        )
+
+    histogram = sorted(sum_blocks(only(timelines, "times"), by_activity).items())
+    return user_limit(*np.array(histogram, np.int64).reshape(-1, 2).T)
 
 
 def _item_events(selection: Selection, items: int, block: Block) -> Totals:
@@ -104,7 +115,8 @@ def _first_test_event(timelines: DataFrame, selection: Selection, cut: Cut) -> t
 
     def by_day(block: Block) -> Totals:
         days = block.ragged("times").values[ordinary(block)] // DAY_MICROS
-        return dict(zip(*np.unique(days, return_counts=True), strict=True))
+        first = days.min(initial=2**40)
+        return {first + n: events for n, events in enumerate(np.bincount(days - first)) if events}
 
     per_day = Counter(sum_blocks(timelines, by_day))
     if not per_day:

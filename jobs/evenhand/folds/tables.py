@@ -6,7 +6,7 @@ from typing import Protocol
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
-from evenhand.spark.files import read_frame, write_frame
+from evenhand.spark.parts import read_folder, write_parts
 from evenhand.storage import Location
 
 
@@ -28,16 +28,16 @@ class FileTables:
     folder: Location
 
     def keep(self, name: str, frame: DataFrame) -> DataFrame:
-        write_frame(frame, self.folder / name)
+        write_parts(frame, self.folder / name)
         # Spark needs a job to learn a schema from the files themselves.
         self._schema(name).write_json(frame.schema.jsonValue())
-        return read_frame(self.spark, self.folder / name, schema=frame.schema)
+        return read_folder(self.spark, self.folder / name, frame.schema)
 
     def find(self, name: str) -> DataFrame | None:
         if not self._schema(name).exists():
             return None
         schema = StructType.fromJson(self._schema(name).read_json())
-        return read_frame(self.spark, self.folder / name, schema=schema)
+        return read_folder(self.spark, self.folder / name, schema)
 
     def _schema(self, name: str) -> Location:
         return self.folder / name / "_schema.json"

@@ -1,6 +1,7 @@
 """One row a user, with that user's events in order. This is the run's one large shuffle."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
 
 import numpy as np
 from pyspark.sql import DataFrame
@@ -9,7 +10,7 @@ from pyspark.sql import functions as F
 from evenhand import tables
 from evenhand.deferred import njit
 from evenhand.ragged import Array, Ragged
-from evenhand.spark.blocks import Block, Columns, concatenated, map_partitions
+from evenhand.spark.blocks import Block, Columns, as_bytes, concatenated, map_blocks, map_partitions
 from evenhand.spark.sizing import partitions
 
 # Columns of numbered events, and the array columns that they become.
@@ -22,63 +23,50 @@ _ARRAYS = {
     "held_out": "held_out",
     "basket": "baskets",
 }
-_OPTIONAL = {
-    "value": "float",
-    "weight": "float",
-    "dislike": "boolean",
-    "held_out": "boolean",
-    "basket": "long",
-}
+_OPTIONAL = ("value", "weight", "dislike", "held_out", "basket")
+_NUMPY = {"int": np.int32, "bigint": np.int64, "float": np.float32, "boolean": np.bool_}
 
 
-def numbered_events(
-    events: DataFrame,
-    users: DataFrame,
-    items: DataFrame,
-    with_values: bool,
-    type_weights: Mapping[str, float] | None,
-    with_dislikes: bool = False,
-    with_baskets: bool = False,
-) -> DataFrame:
-    """The rows of `tables.EVENTS`, with numbers in place of ids.
+def timelines(events: DataFrame, users: DataFrame) -> DataFrame:
+    """Groups numbered events by user, in order of time and item, without exact copies.
 
-    The column `detail` is a hash that tells apart events of one user, item and time.
+    `users` is `tables.USERS`. Spark shuffles a user's events in bundles of bytes.
     """
-    columns = [users["user"], items["item"], F.unix_micros("time").alias("time")]
-    # A hash skips nulls, so it is also told which of the two is one.
-    detail = F.xxhash64("value", F.isnull("value"), "type", "basket")
-    if with_dislikes:
-        # A dislike comes after a like of the same instant, and so has the last word.
-        dislike, positive = F.col("dislike").eqNullSafe(True), F.shiftrightunsigned(detail, 1)
-        detail = F.when(dislike, positive).otherwise(F.bitwise_not(positive))
-        columns.append(dislike.alias("dislike"))
-    columns += [detail.alias("detail"), F.hash("user_id").alias("key")]
-    if "held_out" in events.columns:
-        columns.append(F.col("held_out"))
-    if with_baskets:
-        basket = F.when(F.isnull("basket"), tables.NO_BASKET).otherwise(F.xxhash64("basket"))
-        columns.append(basket.alias("basket"))
-    if with_values:
-        columns.append(F.col("value").cast("float"))
-    if type_weights:
-        pairs = (F.lit(part) for name, w in type_weights.items() for part in (name.lower(), w))
-        weight = F.create_map(*pairs)[F.lower(F.trim("type"))]
-        columns.append(F.coalesce(weight, F.lit(1)).cast("float").alias("weight"))
-    named = events.withColumnsRenamed({"user": "user_id", "item": "item_id"})
-    return (
-        named.join(users, named["user_id"] == users["id"], "inner")
-        .join(F.broadcast(items), named["item_id"] == items["id"], "inner")
-        .select(*columns)
+    kinds = {name: kind for name, kind in events.dtypes if name != "user"}
+    record = np.dtype([(name, _NUMPY[kind]) for name, kind in kinds.items()])
+    schema = f"id {dict(events.dtypes)['user']}, events binary"
+    bundles = map_blocks(events, partial(_bundled, record), schema)
+    numbers = users.withColumn("key", F.hash("id")).hint("shuffle_hash")
+    shuffled = bundles.repartition(partitions(events.sparkSession), "id").join(
+        numbers, "id", "inner"
     )
 
+    def group(blocks: Iterator[Block]) -> Iterator[Columns]:
+        if bundles := concatenated(blocks):
+            yield from group_events(_unbundled(record, bundles))
 
-def timelines(events: DataFrame) -> DataFrame:
-    """Groups numbered events by user, in order of time and item, without exact copies."""
-    optional = [
-        f"{_ARRAYS[of]} array<{kind}>" for of, kind in _OPTIONAL.items() if of in events.columns
-    ]
-    shuffled = events.repartition(partitions(events.sparkSession), "user")
-    return map_partitions(shuffled, group_events, ", ".join([tables.TIMELINES, *optional]))
+    optional = [f"{_ARRAYS[of]} array<{kind}>" for of, kind in kinds.items() if of in _OPTIONAL]
+    return map_partitions(shuffled.drop("id"), group, ", ".join([tables.TIMELINES, *optional]))
+
+
+def _bundled(record: np.dtype, events: Block) -> Columns:
+    users = events.batch["user"].dictionary_encode()
+    codes = users.indices.to_numpy()
+    order, records = _by_user(codes), np.empty(len(events), record)
+    for name in record.names or ():
+        records[name] = events[name][order]
+    rows = Ragged.from_lengths(np.bincount(codes), records)
+    return {"id": users.dictionary, "events": as_bytes(rows)}
+
+
+def _unbundled(record: np.dtype, bundles: Block) -> Mapping[str, Array]:
+    """A user's bundles are put in order of time, so that their events mostly are already."""
+    rows = bundles.unpacked("events", record)
+    order = np.lexsort((rows.values["time"][rows.offsets[:-1]], bundles["user"]))
+    bundles = Block(bundles.batch.take(order))
+    rows = bundles.unpacked("events", record)
+    events = {name: np.ascontiguousarray(rows.values[name]) for name in record.names or ()}
+    return events | {name: np.repeat(bundles[name], rows.lengths) for name in ("user", "key")}
 
 
 def guest_timelines(rows: DataFrame, items: DataFrame) -> DataFrame:
@@ -94,35 +82,39 @@ def guest_timelines(rows: DataFrame, items: DataFrame) -> DataFrame:
     )
 
 
-def group_events(blocks: Iterable[Block]) -> Iterator[Columns]:
-    if events := concatenated(blocks):
-        users = events["user"]
-        order = _event_order(users, events["time"], events["item"], events["detail"])
-        numbers = np.flatnonzero(np.bincount(users))
-        lengths = np.bincount(users[order])[numbers]
-        keys = events["key"][order[np.cumsum(lengths) - 1]]
-        yield {"user": numbers, "key": keys, "copies": np.bincount(users)[numbers] - lengths} | {
-            name: Ragged.from_lengths(lengths, events[of][order])
-            for of, name in _ARRAYS.items()
-            if of in events
-        }
+def group_events(events: Mapping[str, Array]) -> Iterator[Columns]:
+    users = events["user"]
+    order = _event_order(users, events["time"], events["item"], events["detail"])
+    numbers = np.flatnonzero(counts := np.bincount(users))
+    lengths = np.bincount(users[order])[numbers]
+    keys = events["key"][order[np.cumsum(lengths) - 1]]
+    yield {"user": numbers, "key": keys, "copies": counts[numbers] - lengths} | {
+        name: Ragged.from_lengths(lengths, events[of][order])
+        for of, name in _ARRAYS.items()
+        if of in events
+    }
+
+
+@njit(cache=True)
+def _by_user(users: Array) -> Array:
+    """The positions of the events by user, and otherwise as they are."""
+    starts = np.cumsum(np.bincount(users))
+    order = np.empty(len(users), np.int32)
+    for event in range(len(users) - 1, -1, -1):
+        starts[users[event]] -= 1
+        order[starts[users[event]]] = event
+    return order
 
 
 @njit(cache=True)
 def _event_order(users: Array, times: Array, items: Array, details: Array) -> Array:
     """The positions of the distinct events, by user, time, item and detail."""
-    ends = np.cumsum(np.bincount(users))
-    starts = ends.copy()
-    order = np.empty(len(users), np.int64)
-    for event in range(len(users) - 1, -1, -1):
-        starts[users[event]] -= 1
-        order[starts[users[event]]] = event
-    kept = 0
-    for user in np.flatnonzero(ends > starts):
-        own = order[starts[user] : ends[user]]
-        own = own[np.argsort(times[own], kind="mergesort")]
-        sorted_times = times[own]
-        if (sorted_times[1:] == sorted_times[:-1]).any():
+    order, kept, start = _by_user(users), 0, 0
+    for count in np.bincount(users):
+        own, start = order[start : start + count], start + count
+        if not _rise(times, own):
+            own = own[np.argsort(times[own], kind="mergesort")]
+        if not _rise(times, own):
             own = own[np.argsort(details[own], kind="mergesort")]
             own = own[np.argsort(items[own], kind="mergesort")]
             own = own[np.argsort(times[own], kind="mergesort")]
@@ -136,3 +128,12 @@ def _event_order(users: Array, times: Array, items: Array, details: Array) -> Ar
                 order[kept] = last = event
                 kept += 1
     return order[:kept]
+
+
+@njit(cache=True)
+def _rise(times: Array, events: Array) -> bool:
+    """Whether each of the events is later than the one before."""
+    rises = True
+    for at in range(1, len(events)):
+        rises &= times[events[at]] > times[events[at - 1]]
+    return rises

@@ -102,7 +102,7 @@ def with_trends(
     def count(block: Block) -> Totals:
         return {(name, key): n for name, own in counters.items() for key, n in own(block).items()}
 
-    found = sum_blocks(timelines.drop("values", "weights"), count) if counters else {}
+    found = sum_blocks(timelines, count) if counters else {}
     return dict(catalogues) | {
         name: own.applied(
             catalogues[name], {key: n for (of, key), n in found.items() if of == name}

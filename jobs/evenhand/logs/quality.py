@@ -33,7 +33,7 @@ def checked_view(events: DataFrame, catalogue: DataFrame | None, pipeline: Pipel
         is_known = F.lower(F.trim("type")).isin(types)
         view = view.withColumn(UNKNOWN_TYPE, F.when(~is_known, F.col("type")))
     if catalogue is not None:
-        joined = view.join(catalogue, F.col("item") == F.col("id"), "left")
+        joined = view.join(F.broadcast(catalogue), F.col("item") == F.col("id"), "left")
         view = joined.withColumn(UNKNOWN_ITEM, F.when(F.isnull("id"), F.col("item"))).drop("id")
     return view
 

@@ -14,6 +14,7 @@ from evenhand.errors import InputError
 from evenhand.models.checked import CheckedScorer
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block, in_one_task
+from evenhand.spark.parts import only
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -44,7 +45,8 @@ class Fitted:
     scorer: Scorer
     # State too large to broadcast, keyed by `user`. Its columns appear in the scorer's blocks.
     per_user: tuple[DataFrame, ...] = ()
-    # Stored with the version. Row r of a table belongs to user or item number r.
+    # Stored with the version. Row r of a table belongs to user or item number r. A
+    # `FactorScorer` needs no table of the users'.
     user_factors: Array | None = None
     item_factors: Array | None = None
     # Set where the product of the factors predicts a rating, which lies in this range.
@@ -120,25 +122,9 @@ class Training:
 
         return in_one_task(self.interactions(input_), whole)
 
-    def with_dislikes(self, signed: bool = False) -> Training:
-        """The same events for a model of ratings, with what users rated down among them.
-
-        `signed` suits a model that takes any rating above 0 for a like. See `tables.RATINGS`.
-        """
-        if "rated" not in self.histories.columns:
-            return self
-        held_out = ["truth_rated as truth", "truth_ratings as truth_values"]
-        ratings = self.histories.selectExpr(
-            "user",
-            "rated as history",
-            f"{'signed_ratings' if signed else 'ratings'} as values",
-            *(held_out if "truth_rated" in self.histories.columns else []),
-        )
-        return replace(self, histories=ratings)
-
     def interactions(self, input_: Input) -> DataFrame:
         """The columns that `interaction_matrix` reads. Held-out items are not among them."""
-        return self.histories.select("user", "history", *INPUT_COLUMNS[input_])
+        return only(self.histories, "user", "history", *INPUT_COLUMNS[input_])
 
     def _fit_own(self, model: Model) -> Fitted:
         """Fits a user's model without the held-out items, and has its scores checked."""

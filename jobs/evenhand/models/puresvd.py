@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import operator
 from functools import partial
 from typing import Literal
 
 from pydantic import NonNegativeInt
 
 from evenhand.config.models import FactorCount, Input, Model
-from evenhand.deferred import np
+from evenhand.deferred import np, sparse
 from evenhand.models.base import Fitted, Training
-from evenhand.models.solvers.factors import fitted_factors
-from evenhand.models.solvers.matrix import Matrix, factorise
+from evenhand.models.solvers.factors import FactorScorer
+from evenhand.models.solvers.matrix import Matrix, Rows, factorise
 from evenhand.ragged import Array
 
 ROUNDS = 10
@@ -26,23 +25,28 @@ class PureSvd(Model):
     seed: NonNegativeInt = 0
 
     def fit(self, training: Training) -> Fitted:
-        if self.input == "value":
-            training = training.with_dislikes(signed=True)
-        solve = partial(decompose, self, training.catalogue.size)
-        width = self.factors + SPARE_DIRECTIONS
-        return fitted_factors(*factorise(training, self.input, width, solve))
+        rows = Rows(self.input, training.catalogue.size, "signed_ratings")
+        solve = partial(decompose, self, rows.items)
+        items = factorise(training, rows, self.factors + SPARE_DIRECTIONS, solve)
+        return FactorScorer(rows, partial(_times, items), items).fitted()
 
 
-def decompose(settings: PureSvd, item_count: int, matrix: Matrix) -> tuple[Array, Array]:
-    """Finds the user and item factors by subspace iteration.
+def decompose(settings: PureSvd, item_count: int, matrix: Matrix) -> Array:
+    """Finds the items' factors by subspace iteration. A user's are their row times those.
 
     Spare directions make the wanted ones converge in few rounds.
     """
     width = min(settings.factors + SPARE_DIRECTIONS, item_count)
     items = np.random.default_rng(settings.seed).standard_normal((item_count, width), np.float32)
-    for _ in range(ROUNDS):
-        users = matrix.users.map(operator.matmul, items)
-        items = np.linalg.qr(matrix.items.map(operator.matmul, users)).Q
-    users = matrix.users.map(operator.matmul, items)
-    axes = np.linalg.eigh(users.T @ users).eigenvectors[:, ::-1][:, : settings.factors]
-    return users @ axes, items @ axes
+    for _ in range(ROUNDS + 1):
+        basis = items
+        product, gram = matrix.round(
+            partial(_times, basis), lambda users, _: partial(_times, users)
+        )
+        items = np.linalg.qr(product).Q
+    axes = np.linalg.eigh(gram).eigenvectors[:, ::-1][:, : settings.factors]
+    return np.asarray(basis @ axes, np.float32)
+
+
+def _times(table: Array, rows: sparse.csr_array) -> Array:
+    return np.asarray(rows @ table)

@@ -3,29 +3,31 @@
 import numpy as np
 
 from evenhand.models.base import Fitted, Training
+from evenhand.models.solvers.factors import FactorScorer
 from evenhand.results import Metrics
 from evenhand.spark.blocks import Block, Totals, sum_blocks
 
 
 def rating_error(model: Fitted, training: Training) -> Metrics:
     """RMSE, MAE and NMAE over known users and items, with predictions clipped to the scale."""
-    users, items = model.user_factors, model.item_factors
-    if not model.value_range or users is None or items is None:
+    scorer, columns = model.scorer, training.histories.columns
+    if not (model.value_range and isinstance(scorer, FactorScorer) and "truth_values" in columns):
         return {}
-    if "truth_values" not in training.histories.columns:
-        return {}
-    lowest, highest = model.value_range
+    (lowest, highest), items = model.value_range, scorer.item_factors
+    # What users rated down is among the ratings too.
+    names = ("rated", "truth_rated", "truth_ratings")
+    rated, held_out, ratings = names if "rated" in columns else ("history", "truth", "truth_values")
 
     def errors(block: Block) -> Totals:
-        truth = block.ragged("truth")
+        truth, users = block.ragged(held_out), scorer.user_factors(block)
         owners = truth.owners()
-        known = (truth.values < len(items)) & (block.ragged("history").lengths[owners] > 0)
-        predicted = np.vecdot(users[block["user"][owners[known]]], items[truth.values[known]])
-        actual = block.ragged("truth_values").values[known].astype(np.float64)
+        known = (truth.values < len(items)) & (block.ragged(rated).lengths[owners] > 0)
+        predicted = np.vecdot(users[owners[known]], items[truth.values[known]])
+        actual = block.ragged(ratings).values[known].astype(np.float64)
         error = np.abs(predicted.clip(lowest, highest) - actual)
         return {"count": len(error), "absolute": error.sum(), "squared": error @ error}
 
-    totals = sum_blocks(training.with_dislikes().histories, errors)
+    totals = sum_blocks(training.histories, errors)
     if not totals["count"]:
         return {}
     mae = float(totals["absolute"] / totals["count"])

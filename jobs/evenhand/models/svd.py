@@ -10,8 +10,8 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from evenhand.config.models import FactorCount, Input, Model
 from evenhand.deferred import np, sparse
 from evenhand.models.base import Fitted, Training
-from evenhand.models.solvers.factors import fitted_factors
-from evenhand.models.solvers.matrix import Matrix, Side, factorise
+from evenhand.models.solvers.factors import FactorScorer
+from evenhand.models.solvers.matrix import Matrix, Rows, Solver, factorise
 from evenhand.models.solvers.ridge import solve_rows
 from evenhand.ragged import Array, Ragged
 
@@ -31,45 +31,59 @@ class Svd(Model):
     seed: NonNegativeInt = 0
 
     def fit(self, training: Training) -> Fitted:
-        if self.input == "value":
-            training = training.with_dislikes()
-        solve = partial(alternate, self, training.catalogue.size)
-        return fitted_factors(*factorise(training, self.input, self.factors, solve))
+        rows = Rows(self.input, training.catalogue.size, "ratings")
+        solve = partial(alternate, self, rows.items)
+        items, mean, value_range = factorise(training, rows, self.factors, solve)
+        # With these columns, the product of the two tables is the predicted rating.
+        with_biases = np.column_stack(
+            [items[:, :-1], np.ones(len(items), np.float32), items[:, -1]]
+        )
+        for_users = partial(_with_biases, solver(self, mean, items), mean)
+        return FactorScorer(rows, for_users, with_biases).fitted(value_range)
 
 
 def alternate(
     settings: Svd, item_count: int, matrix: Matrix
-) -> tuple[Array, Array, tuple[float, float]]:
-    """Minimises Σ (r − mean − b_u − b_i − p·q)² + l2·(‖P‖² + ‖Q‖²) + bias_l2·‖b‖²."""
-    total, count, lowest, highest = matrix.items.map(_rating_summary, np.empty(0)).T
+) -> tuple[Array, float, tuple[float, float]]:
+    """Minimises Σ (r − mean − b_u − b_i − p·q)² + l2·(‖P‖² + ‖Q‖²) + bias_l2·‖b‖².
+
+    It gives Q, with the items' biases as its last column, the mean, and the range of the ratings.
+    """
+    summary, _ = matrix.round(_no_factors, lambda *_: _rating_summary)
+    total, count, lowest, highest = summary.T
     mean = float(total.sum() / count.sum())
     random = np.random.default_rng(settings.seed)
-    # The last column of each table is the bias.
     items = 0.1 * random.standard_normal((item_count, settings.factors + 1), np.float32)
     items[:, -1] = 0
     for _ in range(settings.iterations):
-        users = _half_step(settings, matrix.users, items, mean)
-        items = _half_step(settings, matrix.items, users, mean)
-    return (
-        np.column_stack([users[:, :-1], users[:, -1] + mean, np.ones(len(users))]),
-        np.column_stack([items[:, :-1], np.ones(item_count), items[:, -1]]),
-        (float(lowest.min()), float(highest.max())),
-    )
+        for_users = solver(settings, mean, items)
+        items, _ = matrix.round(for_users, lambda users, _: solver(settings, mean, users))
+    return items, mean, (float(lowest.min()), float(highest.max()))
 
 
-def _half_step(settings: Svd, side: Side, fixed: Array, mean: float) -> Array:
+def solver(settings: Svd, mean: float, fixed: Array) -> Solver:
+    """Solves one side's rows, given the other's factors. The last column of each is the bias."""
     scale = np.array([settings.l2] * settings.factors + [settings.bias_l2], np.float32) ** -0.5
-
-    def kernel(rows: sparse.csr_array, fixed: Array) -> Array:
-        basis = fixed * scale
-        basis[:, -1] = scale[-1]
-        unexplained = rows.data - mean - fixed[rows.indices, -1]
-        return solve_rows(rows, np.ones(rows.nnz), unexplained, basis, TOLERANCE) * scale
-
-    return side.map(kernel, fixed)
+    basis = fixed * scale
+    basis[:, -1] = scale[-1]
+    return partial(_solve, basis, scale, mean + fixed[:, -1])
 
 
-def _rating_summary(rows: sparse.csr_array, _: Array) -> Array:
+def _solve(basis: Array, scale: Array, expected: Array, rows: sparse.csr_array) -> Array:
+    unexplained = rows.data - expected[rows.indices]
+    return solve_rows(rows, np.ones(rows.nnz), unexplained, basis, TOLERANCE) * scale
+
+
+def _with_biases(for_users: Solver, mean: float, rows: sparse.csr_array) -> Array:
+    users = for_users(rows)
+    return np.column_stack([users[:, :-1], users[:, -1] + mean, np.ones(len(users), np.float32)])
+
+
+def _no_factors(rows: sparse.csr_array) -> Array:
+    return np.empty((rows.shape[0], 0), np.float32)
+
+
+def _rating_summary(rows: sparse.csr_array) -> Array:
     ratings = Ragged(rows.indptr, rows.data.astype(np.float64))
     summary = np.zeros((ratings.size, 4))
     summary[:, 0] = np.bincount(ratings.owners(), ratings.values, ratings.size)

@@ -11,6 +11,7 @@ from evenhand.models.popular import PopularScorer
 from evenhand.models.solvers.recency import WHOLE, Span, as_number, faded_users, one_complaint
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block, Totals, sum_blocks
+from evenhand.spark.parts import only
 
 # The most that all-time popularity adds to an item's faded users. It orders ties and idle items.
 TIE_BREAK = 1e-4
@@ -43,7 +44,7 @@ def trend(training: Training, half_life_days: float) -> Array:
         everything = np.ones(len(times), bool)
         return {"users": faded_users(visits, times, everything, now, [half_life_days], items)}
 
-    return sum_blocks(training.histories.select("visits", "times"), count)["users"][:, 0] / WHOLE
+    return sum_blocks(only(training.histories, "visits", "times"), count)["users"][:, 0] / WHOLE
 
 
 def shares(users: Array, pop: Array) -> Array:

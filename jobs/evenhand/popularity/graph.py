@@ -1,30 +1,67 @@
 """The graph of consecutive items."""
 
+import pickle
 from collections.abc import Iterator
 
 import numpy as np
+import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from scipy import sparse
 
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block, Columns, map_partitions
 
+# A task adds up its steps whenever it has this many, so that it never holds many more.
+CHUNK_STEPS = 10_000_000
 
-def edges(timelines: DataFrame) -> DataFrame:
-    """`src`, `dst` and `weight`, the number of times that users went from one to the other."""
+
+def subgraphs(timelines: DataFrame, items: int) -> DataFrame:
+    """A row for each stretch of the timelines. `subgraphs_in` gives its sum of steps."""
 
     def count(blocks: Iterator[Block]) -> Iterator[Columns]:
-        keys = [transitions(block.ragged("items")) for block in blocks]
-        if keys:
-            distinct, weights = np.unique(np.concatenate(keys), return_counts=True)
-            yield {"src": distinct >> 32, "dst": distinct & 0xFFFFFFFF, "weight": weights}
+        waiting: list[Array] = []
+        for block in blocks:
+            waiting.append(transitions(block.ragged("items"), items))
+            if sum(map(len, waiting)) >= CHUNK_STEPS:
+                yield _packed(waiting, items)
+                waiting = []
+        yield from [_packed(waiting, items)] if waiting else []
 
-    counted = map_partitions(timelines.select("items"), count, "src int, dst int, weight int")
+    return map_partitions(timelines, count, "subgraph binary")
+
+
+def subgraphs_in(blocks: Iterator[Block]) -> Iterator[sparse.csr_array]:
+    """Sources × targets: how often users went from one to the other."""
+    return (pickle.loads(x.as_buffer()) for block in blocks for x in block.batch["subgraph"])
+
+
+def edges(subgraphs: DataFrame) -> DataFrame:
+    """`src`, `dst` and `weight`, the number of times that users went from one to the other."""
+
+    def rows(blocks: Iterator[Block]) -> Iterator[Columns]:
+        for steps in map(sparse.coo_array, subgraphs_in(blocks)):
+            yield {"src": steps.row, "dst": steps.col, "weight": steps.data}
+
+    counted = map_partitions(subgraphs, rows, "src int, dst int, weight int")
     # Each task has added up its own, so Spark need not do that again before the shuffle.
     return counted.repartition("src").groupBy("src", "dst").agg(F.sum("weight").alias("weight"))
 
 
-def transitions(items: Ragged) -> Array:
-    """Each step of a user from one item to another, with the source in the high half."""
-    source, target = items.values[:-1].astype(np.int64), items.values[1:]
-    return (source << 32 | target)[(items.positions()[1:] > 0) & (source != target)]
+def transitions(paths: Ragged, items: int) -> Array:
+    """Each step of a user from one item to another, as source × `items` + target."""
+    source, target = paths.values[:-1], paths.values[1:]
+    is_step = source != target
+    starts = paths.offsets[(paths.offsets > 0) & (paths.offsets < len(paths.values))]
+    is_step[starts - 1] = False
+    # Numbers of 32 bits sort twice as fast.
+    kind = np.uint32 if items**2 < 2**32 else np.uint64
+    return np.asarray(source[is_step].astype(kind) * kind(items) + target[is_step].astype(kind))
+
+
+def _packed(steps: list[Array], items: int) -> Columns:
+    distinct, counts = np.unique(np.concatenate(steps), return_counts=True)
+    offsets = np.searchsorted(distinct, np.arange(items + 1).astype(distinct.dtype) * items)
+    parts = (counts, distinct % items, offsets)
+    matrix = sparse.csr_array(tuple(part.astype(np.int32) for part in parts), (items, items))
+    return {"subgraph": pa.array([pickle.dumps(matrix)])}

@@ -4,11 +4,14 @@ It runs on GraphFrames' Pregel API. GraphFrames' own `pageRank` ignores weights,
 copies the edges into GraphX and back. A small graph takes the same rounds inside one task.
 """
 
+import operator
+import pickle
 from collections.abc import Iterator
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from graphframes import GraphFrame
 from graphframes.lib import Pregel
 from pyspark.sql import DataFrame
@@ -16,32 +19,44 @@ from pyspark.sql import functions as F
 from scipy import sparse
 
 from evenhand.config.training import PageRank
+from evenhand.popularity.graph import edges, subgraphs, subgraphs_in
 from evenhand.ragged import Array
-from evenhand.spark.blocks import Block, in_one_task, sum_blocks
+from evenhand.spark.blocks import Block, Columns, map_partitions, sum_blocks
 from evenhand.spark.errors import despite_lost_executors
 from evenhand.spark.files import from_pandas
+from evenhand.spark.sizing import lone_task_threads
 from evenhand.spark.versions import spark_in_use
 
 # Of the ranks divided by the largest, which is what EQNet reads.
 TOLERANCE = 1e-4
 ROUNDS_PER_CHECK = 8
 # Up to here, Spark's rounds would cost more than the arithmetic that they spread.
-ONE_TASK_EDGES = 5_000_000
+ONE_TASK_EVENTS_PER_THREAD = 50_000_000
 
 # At each check, the items' ranks and those of the round before.
 Checks = Iterator[tuple[Array, Array]]
 
 
-def pagerank(edges: DataFrame, items: int, settings: PageRank) -> tuple[Array, int]:
-    """The ranks and the number of edges. `edges` has a `weight` for each distinct `src`, `dst`."""
-    links = (edges if settings.weighted else edges.withColumn("weight", F.lit(1))).persist()
-    damping = settings.damping
+def pagerank(
+    timelines: DataFrame, items: int, events: int, settings: PageRank
+) -> tuple[Array, int]:
+    """The ranks and the number of edges. The timelines have so many `events` in their `items`."""
+    parts, spark = subgraphs(timelines, items), timelines.sparkSession
+    even = np.full(items, 1 / items), 0
+    if events <= ONE_TASK_EVENTS_PER_THREAD * lone_task_threads(spark):
+        # The shuffle lets all cores count the steps, before one task adds them up.
+        ranked = map_partitions(
+            parts.repartition(1), partial(_in_one_task, settings), "ranks binary"
+        )
+        return next((pickle.loads(row[0]) for row in ranked.collect()), even)
+    links = edges(parts)
+    links = (links if settings.weighted else links.withColumn("weight", F.lit(1))).persist()
     try:
         if not (edge_count := links.count()):
-            return np.full(items, 1 / items), 0
-        if edge_count <= ONE_TASK_EDGES:
-            return in_one_task(links, partial(_ranks_of, items, damping), "src"), edge_count
-        return _converged(_on_graphframes(links, items, damping), damping), edge_count
+            return even
+        return _converged(
+            _on_graphframes(links, items, settings.damping), settings.damping
+        ), edge_count
     finally:
         links.unpersist()
 
@@ -56,18 +71,26 @@ def _converged(checks: Checks, damping: float) -> Array:
             return np.asarray(ranks / ranks.sum())
 
 
-def _ranks_of(items: int, damping: float, links: Block) -> Array:
-    return _converged(_in_memory(links, items, damping), damping)
+def _in_one_task(settings: PageRank, blocks: Iterator[Block]) -> Iterator[Columns]:
+    sums: list[sparse.csr_array] = []
+    for steps in subgraphs_in(blocks):
+        # Adding those of like size goes over each edge only a few times.
+        while sums and sums[-1].nnz <= 2 * steps.nnz:
+            steps = steps + sums.pop()
+        sums.append(steps)
+    if sums and (graph := reduce(operator.add, reversed(sums))).nnz:
+        sums.clear()
+        graph.data = graph.data.astype(float) if settings.weighted else np.ones(graph.nnz)
+        ranks = _converged(_in_memory(graph, settings.damping), settings.damping)
+        yield {"ranks": pa.array([pickle.dumps((ranks, graph.nnz))])}
 
 
-def _in_memory(links: Block, items: int, damping: float) -> Checks:
-    source, weight = links["src"], links["weight"]
-    shares = weight / np.bincount(source, weight)[source]
-    passing = sparse.csr_array((shares, (links["dst"], source)), (items, items))
-    ranks = np.ones(items)
+def _in_memory(graph: sparse.csr_array, damping: float) -> Checks:
+    ranks = np.ones(graph.shape[0])
+    out = np.maximum(graph @ ranks, 1)
     while True:
         for _ in range(ROUNDS_PER_CHECK):
-            earlier, ranks = ranks, 1 - damping + damping * (passing @ ranks)
+            earlier, ranks = ranks, 1 - damping + damping * (graph.T @ (ranks / out))
         yield ranks, earlier
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import DataFrame
 
 from evenhand import tables
 from evenhand.catalogue import Catalogue
@@ -26,6 +26,8 @@ SLICE_CANDIDATES = 250_000
 # Arranging lists within geographic rules marks a slice's users × items, a byte each.
 SLICE_CELLS = 100_000_000
 MISSED = "missed_"
+# Marks some users of a block of candidates.
+Users = Callable[[Block], Array]
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ class Lister:
     def labelled(
         self,
         recipes: Mapping[str, Recipe],
-        where: Column | str = "true",
+        where: Users | None = None,
         impersonal: Sequence[str] = (POPULAR,),
     ) -> DataFrame:
         """Makes the lists of several recipes in one pass, for measuring.
@@ -170,7 +172,7 @@ class Lister:
         recipes: Sequence[Recipe],
         kernel: Callable[[Block], Columns],
         schema: str,
-        where: Column | str = "true",
+        where: Users | None = None,
     ) -> DataFrame:
         assert isinstance(self.candidates, DataFrame)
         rows = max(1, SLICE_CANDIDATES // recipes[0].candidate_depth)
@@ -178,8 +180,7 @@ class Lister:
             rows = min(rows, max(1, SLICE_CELLS // self.catalogue.numbered_items))
 
         def run(blocks: Iterator[Block]) -> Iterator[Columns]:
-            return (
-                {**part.columns, **kernel(part)} for block in blocks for part in block.slices(rows)
-            )
+            for block in (block.where(where(block)) if where else block for block in blocks):
+                yield from ({**part.columns, **kernel(part)} for part in block.slices(rows))
 
-        return map_partitions(self.candidates.where(where), run, f"user int, {schema}")
+        return map_partitions(self.candidates, run, f"user int, {schema}")

@@ -4,23 +4,30 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
+import numpy as np
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from evenhand.config.recipe import Recipe
 from evenhand.folds.fold import Fold
 from evenhand.metrics.evaluate import Evaluator
 from evenhand.metrics.evaluation import BASE, POPULAR, SKYLINE, Evaluation
+from evenhand.ragged import Array
 from evenhand.recipes.candidates import candidates, propose, table_name
-from evenhand.recipes.lists import MISSED, Lister
+from evenhand.recipes.lists import MISSED, Lister, Users
 from evenhand.rerank.chain import protected_items
 from evenhand.spark.blocks import Block, Totals, sum_blocks
 from evenhand.spark.errors import task_errors
 from evenhand.tables import list_column
 
-TEST_USERS = "size(truth) > 0"
-# Those who get only the fallback lose nothing, so a split with many would hide a chain's cost.
-RERANKED_TEST_USERS = f"{TEST_USERS} and depth > 0"
+
+def with_truth(users: Block) -> Array:
+    """Marks the test users."""
+    return users.ragged("truth").lengths > 0
+
+
+def with_truth_and_candidates(users: Block) -> Array:
+    """Those who get only the fallback lose nothing, so many of them would hide a chain's cost."""
+    return np.asarray(with_truth(users) & (users["depth"] > 0))
 
 
 @dataclass(frozen=True)
@@ -52,7 +59,7 @@ def measure(
     fold: Fold,
     baselines: Mapping[str, str] | None = None,
     *,
-    where: str = TEST_USERS,
+    where: Users = with_truth,
     keep_lists: bool = False,
     impersonal: Sequence[str] = (POPULAR,),
 ) -> Measurement:
@@ -66,7 +73,7 @@ def measure(
     # In Spark the labels go by number, since a label may hold any character.
     numbers = {label: str(number) for number, label in enumerate(recipes)}
     numbered = {numbers[label]: each for label, each in recipes.items()}
-    lists = _side_by_side(numbered, fold, where if fold.cases is None else "true", impersonal)
+    lists = _side_by_side(numbered, fold, where if fold.cases is None else None, impersonal)
     if fold.cases is not None:
         lists = fold.cases.join(lists.drop("truth"), "user", "inner")
     if keep_lists:
@@ -92,7 +99,7 @@ def measure(
 
 
 def _side_by_side(
-    recipes: Mapping[str, Recipe], fold: Fold, where: str, impersonal: Sequence[str]
+    recipes: Mapping[str, Recipe], fold: Fold, where: Users | None, impersonal: Sequence[str]
 ) -> DataFrame:
     """A row for each user, with every recipe's list. Each table of candidates is read once."""
     by_table: dict[str, dict[str, Recipe]] = {}
@@ -102,6 +109,6 @@ def _side_by_side(
     for alike in by_table.values():
         rows = candidates(next(iter(alike.values())), fold)
         lister = Lister(rows, fold.catalogue, fold.training.users)
-        lists = lister.labelled(alike, F.expr(where), () if frames else impersonal)
+        lists = lister.labelled(alike, where, () if frames else impersonal)
         frames.append(lists.drop("history", "truth") if frames else lists)
     return reduce(lambda left, right: left.join(right, "user", "inner"), frames)

@@ -11,15 +11,21 @@ from evenhand.catalogue import Catalogue
 from evenhand.config.training import Rules
 from evenhand.models.base import Fitted, Scorer, Training, with_states
 from evenhand.models.reasons import explain
+from evenhand.models.solvers.factors import FactorScorer
+from evenhand.models.solvers.shortlists import Shortlists
 from evenhand.models.solvers.topk import top_with_reserves
 from evenhand.ragged import Array, Ragged
-from evenhand.recipes.rules import SEEN_COLUMNS, Rulebook
+from evenhand.recipes.rules import SEEN_COLUMNS, Exclusions, Rulebook
 from evenhand.spark.blocks import Block, Columns, map_blocks
 
 # A slice's scores should stay in the processor's cache between the product and the selection,
 # yet have enough rows for the product to run at full speed.
 SLICE_SCORES = 2_000_000
 MIN_SLICE_USERS = 32
+# Shortlists slice their own products, and need many users at once to fill each.
+SHORTLISTED_CANDIDATES = 1_000_000
+# Users with short histories come in large blocks, and each gets many candidates.
+BLOCK_USERS = 10_000
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,15 @@ class Retriever:
         self.rulebook = Rulebook(asked.rules, catalogue)
         self.groups = np.array(asked.groups, bool).reshape(-1, catalogue.size)
         self.slice_users = max(MIN_SLICE_USERS, SLICE_SCORES // catalogue.size)
+        self.shortlists = None
+        if (
+            isinstance(scorer, FactorScorer)
+            and Shortlists.are_worthwhile(int(self.rulebook.allowed.sum()), asked.depth)
+            and not (others or self.rulebook.has_areas)
+        ):
+            wanted = asked.depth, self.groups, asked.per_group
+            self.shortlists = Shortlists(scorer.item_factors, self.rulebook.allowed, *wanted)
+            self.slice_users = SHORTLISTED_CANDIDATES // asked.depth
 
     def __call__(self, users: Block) -> Columns:
         slices = [Block.of(dict(self._columns(part))) for part in users.slices(self.slice_users)]
@@ -52,21 +67,29 @@ class Retriever:
 
     def _columns(self, users: Block) -> Iterator[tuple[str, Array | Ragged]]:
         exclusions = self.rulebook.exclusions(users)
-        scores = self.scorer.score(users, exclusions.apply)
-        exclusions.apply(scores)
-        items, depths = top_with_reserves(
-            scores, self.asked.depth, self.groups, self.asked.per_group
-        )
-        picked = items.owners(), items.values
+        items, scores, depths = self._best(users, exclusions)
         yield "items", items
-        yield "scores", items.with_values(scores[picked])
+        yield "scores", items.with_values(scores)
         yield "depth", depths
         yield "popular", exclusions.first_allowed(self.rulebook.by_popularity, self.asked.k)
         yield "trending", exclusions.first_allowed(self.rulebook.by_trend, self.asked.k)
         if self.asked.reasons:
             yield "because", items.with_values(explain(self.scorer, users, items).because)
         for key, other in self.others.items():
-            yield f"scores_{key}", items.with_values(other.score(users, exclusions.apply)[picked])
+            scores = other.score(users, exclusions.apply)[items.owners(), items.values]
+            yield f"scores_{key}", items.with_values(scores)
+
+    def _best(self, users: Block, exclusions: Exclusions) -> tuple[Ragged, Array, Array]:
+        """Each user's candidates, their scores, and how many of them are no reserves."""
+        if self.shortlists and isinstance(self.scorer, FactorScorer):
+            is_known = users.ragged("history").lengths > 0
+            return self.shortlists.best(self.scorer.user_factors(users), exclusions.seen, is_known)
+        scores = self.scorer.score(users, exclusions.apply)
+        exclusions.apply(scores)
+        items, depths = top_with_reserves(
+            scores, self.asked.depth, self.groups, self.asked.per_group
+        )
+        return items, scores[items.owners(), items.values], depths
 
 
 def retrieve(
@@ -85,4 +108,5 @@ def retrieve(
     further += [tables.BECAUSE] if asked.reasons else []
     further += [f"scores_{key} array<float>" for key in others]
     schema = ", ".join([tables.CANDIDATES, *further])
-    return map_blocks(users, Retriever(model.scorer, training.catalogue, asked, scorers), schema)
+    retriever = Retriever(model.scorer, training.catalogue, asked, scorers)
+    return map_blocks(users, retriever, schema, BLOCK_USERS)

@@ -77,6 +77,11 @@ class Rulebook:
         self.shelf_rows = items[SHELF_ROW].to_numpy(np.int32) if SHELF_ROW in items else None
         self.coordinates = catalogue.coordinates if rules.max_distance_km else None
 
+    @property
+    def has_areas(self) -> bool:
+        """Whether users differ in what they may have, beyond what they have seen."""
+        return any(own is not None for own in (self.shelf_rows, self.regions, self.coordinates))
+
     def exclusions(self, users: Block) -> Exclusions:
         visited = users.ragged("history").joined(users.ragged("also_seen"))
         barred = visited

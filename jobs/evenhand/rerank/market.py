@@ -15,6 +15,7 @@ from evenhand.ragged import Array
 from evenhand.rerank.chain import Candidates, Chains
 from evenhand.rerank.prices import Offers, settle, usual_score
 from evenhand.spark.blocks import Block, Columns, in_one_task, map_partitions
+from evenhand.spark.parts import only
 from evenhand.spark.sizing import lone_task_threads
 
 # Up to here, Spark's rounds would cost more than the arithmetic that they spread.
@@ -74,7 +75,8 @@ def settled_prices(etas: Sequence[float], before: Chains, candidates: Candidates
     markets = Markets(Chains(paths, before.reranks), source, np.array(etas), items, candidates.k)
     if isinstance(candidates.rows, Block):
         return markets.settle_block(candidates.rows)
-    rows = candidates.rows.drop("truth", "popular", "trending")
+    unread = ("truth", "popular", "trending")
+    rows = only(candidates.rows, *(x for x in candidates.rows.columns if x not in unread))
     threads = lone_task_threads(rows.sparkSession)
     fits = size * len(paths) <= ONE_TASK_CANDIDATES
     if fits and size * len(etas) <= ONE_TASK_PICKS_PER_THREAD * threads:

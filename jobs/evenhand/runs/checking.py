@@ -8,10 +8,12 @@ from pyspark.sql import functions as F
 
 from evenhand import tables
 from evenhand.config.shelves import ITEM, USER
+from evenhand.ragged import Ragged
 from evenhand.runs.log_items import log_item_ids, read_timelines
 from evenhand.runs.run import Run
-from evenhand.spark.blocks import Block, Totals, sum_blocks
+from evenhand.spark.blocks import Block, Totals, as_bytes, map_blocks, sum_blocks
 from evenhand.spark.files import read_frame
+from evenhand.spark.parts import only
 from evenhand.store.checks import ListCheck
 from evenhand.store.files import MAIN
 
@@ -19,7 +21,10 @@ from evenhand.store.files import MAIN
 def check_lists(spark: SparkSession, run: Run) -> dict[str, Totals]:
     """What `ListCheck` counts in each shelf's lists, by name, and in the main ones under `MAIN`."""
     catalogue, log_ids = run.final.read_catalogue(), log_item_ids(run)
-    seen = read_timelines(spark, run).select("user", F.col("items").alias("seen"))
+    timelines = only(read_timelines(spark, run), "user", "items")
+    seen = map_blocks(
+        timelines, lambda x: {"seen": as_bytes(x.ragged("items"))}, "user int, seen binary"
+    )
     recipes, checks, frames = run.recipes, [], []
     for number, (name, recipe) in enumerate(recipes.items()):
         files = run.final if name == MAIN else run.final.shelf(name)
@@ -27,15 +32,18 @@ def check_lists(spark: SparkSession, run: Run) -> dict[str, Totals]:
         rows = read_frame(spark, files.lists, schema=tables.LISTS).drop("base")
         rows = rows.withColumn("rows", F.count("*").over(Window.partitionBy("user")))
         if for_ == USER:
-            rows, seen_ids = rows.join(seen, "user", "left"), log_ids
+            rows, seen_ids = seen.join(rows.hint("shuffle_hash"), "user", "right"), log_ids
         else:
-            # An item has "seen" only itself, under the catalogue's own number.
-            own = F.when(F.lit(for_ == ITEM), F.array("user"))
-            rows, seen_ids = rows.withColumn("seen", own), catalogue.widened.items["id"]
+            nothing = F.lit(None).cast("binary")
+            rows, seen_ids = rows.withColumn("seen", nothing), catalogue.widened.items["id"]
+        rows = rows.withColumn("is_item", F.lit(for_ == ITEM))
         frames.append(rows.withColumn("shelf", F.lit(number)))
         checks.append(ListCheck.of(catalogue, seen_ids, recipe.rules, recipe.k))
 
     def count(block: Block) -> Totals:
+        # An item has "seen" only itself, under the catalogue's own number.
+        own = Ragged.from_lengths(block["is_item"], block["user"][block["is_item"]])
+        block = Block.of(block.columns | {"seen": block.unpacked("seen", np.int32).joined(own)})
         return {
             (int(number), key): amount
             for number in np.unique(block["shelf"])

@@ -10,7 +10,7 @@ from evenhand.recipes.merchandising.review import require_columns
 from evenhand.recipes.rules import matches
 from evenhand.runs.pinned import read_catalogue_file
 from evenhand.runs.run import Run
-from evenhand.spark.files import read_frame
+from evenhand.spark.parts import read_folder
 
 
 def item_titles(run: Run) -> pd.Series | None:
@@ -61,7 +61,7 @@ def _joined(run: Run, items_file: pd.DataFrame | None) -> pd.DataFrame:
 
 
 def read_timelines(spark: SparkSession, run: Run) -> DataFrame:
-    return read_frame(spark, run.timelines, schema=tables.TIMELINES)
+    return read_folder(spark, run.timelines, tables.TIMELINES)
 
 
 def used_item_ids(run: Run) -> pd.Series:

@@ -12,33 +12,31 @@ from evenhand.logs.ingesting.history import ingest_folder
 from evenhand.runs.run import Run
 from evenhand.runs.table_pin import TablePin
 from evenhand.spark.files import read_frame
+from evenhand.spark.parts import read_parts
 
 PIN, ITEMS = "pinned.json", "items-file.parquet"
 
 
 def read_events(spark: SparkSession, run: Run) -> DataFrame:
     """The pinned events up to the end of the run's day. Exact copies are still among them."""
-    return _read_parts(spark, run, "parts")
+    return _read_pinned(spark, run, "parts")
 
 
 def read_guests(spark: SparkSession, run: Run) -> DataFrame | None:
     """The rows with a basket and no user, in the form of `read_events`. None if there are none."""
     has_any = (run.work / PIN).read_json().get("guests")
-    return _read_parts(spark, run, "guests") if has_any else None
+    return _read_pinned(spark, run, "guests") if has_any else None
 
 
-def _read_parts(spark: SparkSession, run: Run, kind: str) -> DataFrame:
+def _read_pinned(spark: SparkSession, run: Run, kind: str) -> DataFrame:
     pin = (run.work / PIN).read_json()
     date = dt.date.fromisoformat(pin["date"])
     end = dt.datetime.combine(date + dt.timedelta(1), dt.time(), run.pipeline.zone)
     if table := TablePin.read(run.table_pin):
         events = table.events(spark, run, date, of_guests=kind == "guests")
-    else:
-        # Past 32 paths, Spark would start a job with a task for each, only to learn their sizes.
-        spark.conf.set("spark.sql.sources.parallelPartitionDiscovery.threshold", "100000")
-        folder = run.table_parts if run.pipeline.source.is_table else ingest_folder(run.pipeline)
-        events = read_frame(spark, *(folder / name for name in pin[kind]), schema=tables.EVENTS)
-    return events.where(F.col("time") < F.timestamp_seconds(F.lit(int(end.timestamp()))))
+        return events.where(F.col("time") < F.timestamp_seconds(F.lit(int(end.timestamp()))))
+    folder = run.table_parts if run.pipeline.source.is_table else ingest_folder(run.pipeline)
+    return read_parts(spark, [folder / name for name in pin[kind]], tables.EVENTS, before=end)
 
 
 def pinned_events(run: Run) -> int:

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import pickle
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from evenhand.deferred import F, np, pa
 from evenhand.ragged import Array, Ragged
+from evenhand.spark.flows import Flow
 from evenhand.spark.sizing import cores
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
+    from numpy.typing import DTypeLike
+    from pyspark.sql import DataFrame, SparkSession
     from pyspark.sql.types import StructType
 
 Columns = Mapping[str, "Array | Ragged | pa.Array"]
 Totals = dict[Any, Any]
 T = TypeVar("T")
+_STRUCTS: dict[str, Any] = {}
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,8 @@ class Block:
 
     @staticmethod
     def stacked(blocks: Iterable[Block]) -> Block:
-        return Block(pa.concat_batches([block.batch for block in blocks]))
+        batches = [block.batch for block in blocks]
+        return Block(batches[0] if len(batches) == 1 else pa.concat_batches(batches))
 
     @property
     def columns(self) -> dict[str, pa.Array]:
@@ -53,6 +58,14 @@ class Block:
         lengths = column.value_lengths().fill_null(0).to_numpy()
         return Ragged.from_lengths(lengths, column.flatten().to_numpy(zero_copy_only=False))
 
+    def unpacked(self, name: str, dtype: DTypeLike) -> Ragged:
+        """A column that `as_bytes` made. A null is an empty row here too."""
+        column = self.batch[name].fill_null(b"")
+        _, offsets, data = column.buffers()
+        ends = np.frombuffer(offsets, np.int32, len(column) + 1, 4 * column.offset)
+        values = np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]].view(dtype)
+        return Ragged((ends - ends[0]).astype(np.int64) // values.itemsize, values)
+
     def without_truth(self) -> Block:
         """For code that must not know which items were held out."""
         return Block(self.batch.select([n for n in self.columns if not n.startswith("truth")]))
@@ -71,26 +84,30 @@ def arrow_schema(struct: StructType) -> pa.Schema:
     return to_arrow_schema(struct)
 
 
+def struct_of(spark: SparkSession, schema: str) -> StructType:
+    """Spark's reading of a schema such as `tables.LISTS`."""
+    if schema not in _STRUCTS:
+        column = F.lit(None).cast(f"struct<{schema}>")
+        _STRUCTS[schema] = spark.range(0).select(column).schema[0].dataType
+    struct: StructType = _STRUCTS[schema]
+    return struct
+
+
 def map_partitions(
     frame: DataFrame, kernel: Callable[[Iterator[Block]], Iterable[Columns]], schema: str
 ) -> DataFrame:
     """Runs `kernel` on the blocks of each partition. Spark broadcasts what it closes over."""
-    struct: Any = frame.select(F.lit(None).cast(f"struct<{schema}>")).schema[0].dataType
-    fields = arrow_schema(struct)
-
-    def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for columns in kernel(Block(batch) for batch in batches if batch.num_rows):
-            arrays = [_to_arrow(columns[field.name]).cast(field.type) for field in fields]
-            yield pa.record_batch(arrays, schema=fields)
-
-    return frame.mapInArrow(run, struct)
+    return _mapped(Flow.of(frame), kernel, schema)
 
 
-def map_blocks(frame: DataFrame, kernel: Callable[[Block], Columns], schema: str) -> DataFrame:
+def map_blocks(
+    frame: DataFrame, kernel: Callable[[Block], Columns], schema: str, most_rows: int = sys.maxsize
+) -> DataFrame:
     """Runs `kernel` on each block. Columns of `schema` that it does not return pass through."""
 
     def run(blocks: Iterator[Block]) -> Iterator[Columns]:
-        return ({**block.columns, **kernel(block)} for block in blocks)
+        parts = (part for block in blocks for part in block.slices(min(most_rows, len(block))))
+        return ({**part.columns, **kernel(part)} for part in parts)
 
     return map_partitions(frame, run, schema)
 
@@ -102,10 +119,8 @@ def sum_blocks(frame: DataFrame, kernel: Callable[[Block], Totals]) -> Totals:
         yield {"totals": pa.array([pickle.dumps(_total(map(kernel, blocks)))])}
 
     # One subtotal a core, so what reaches the driver does not grow with the data.
-    tasks = frame.coalesce(cores(frame.sparkSession))
-    return _total(
-        pickle.loads(row[0]) for row in map_partitions(tasks, run, "totals binary").collect()
-    )
+    tasks = Flow.of(frame).in_tasks(cores(frame.sparkSession))
+    return _total(pickle.loads(row[0]) for row in _mapped(tasks, run, "totals binary").collect())
 
 
 def in_one_task(
@@ -121,7 +136,7 @@ def in_one_task(
             result = function(Block(rows.batch.sort_by(key)))
             yield {"result": pa.array([pickle.dumps(result)])}
 
-    found = map_partitions(frame.coalesce(1), run, "result binary").collect()
+    found = _mapped(Flow.of(frame).in_tasks(1), run, "result binary").collect()
     if not found and if_empty is not None:
         return if_empty
     result: T = pickle.loads(found[0][0])
@@ -132,6 +147,39 @@ def concatenated(blocks: Iterable[Block]) -> Block | None:
     """A whole partition as one block, or None if it is empty."""
     blocks = list(blocks)
     return Block.stacked(blocks) if blocks else None
+
+
+def in_chunks(blocks: Iterable[Block], rows: int) -> Iterator[Block]:
+    """The same rows in blocks of at least so many, but for the last."""
+    waiting: list[Block] = []
+    for block in blocks:
+        waiting.append(block)
+        if sum(map(len, waiting)) >= rows:
+            yield Block.stacked(waiting)
+            waiting = []
+    yield from [Block.stacked(waiting)] if waiting else []
+
+
+def as_bytes(rows: Ragged) -> pa.Array:
+    """A binary column, which Spark moves far faster than arrays. `Block.unpacked` reads it."""
+    values = np.ascontiguousarray(rows.values)
+    offsets = pa.array(rows.offsets * values.itemsize, pa.int32()).buffers()[1]
+    buffers = [None, offsets, pa.py_buffer(values.view(np.uint8))]
+    return pa.Array.from_buffers(pa.binary(), rows.size, buffers)
+
+
+def _mapped(
+    flow: Flow, kernel: Callable[[Iterator[Block]], Iterable[Columns]], schema: str
+) -> DataFrame:
+    struct = struct_of(flow.source.sparkSession, schema)
+    fields = arrow_schema(struct)
+
+    def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for columns in kernel(Block(batch) for batch in batches if batch.num_rows):
+            arrays = [_to_arrow(columns[field.name]).cast(field.type) for field in fields]
+            yield pa.record_batch(arrays, schema=fields)
+
+    return flow.then(run).frame(struct)
 
 
 def _total(parts: Iterable[Totals]) -> Totals:

@@ -10,7 +10,14 @@ from pyspark import daemon
 
 def main() -> None:
     # Workers are forks of this process, so they share one import of the heavy libraries.
-    for library in ("pandas", "pyarrow.compute", "scipy.sparse", "numba", "evenhand.spark.blocks"):
+    for library in (
+        "pandas",
+        "pyarrow.compute",
+        "pyarrow.parquet",
+        "scipy.sparse",
+        "numba",
+        "evenhand.spark.blocks",
+    ):
         import_module(library)
     # Before each task PySpark has every archive on the path, Spark's own jar too, indexed anew.
     zipimporter.invalidate_caches = lambda self: None  # type: ignore[method-assign]

@@ -33,9 +33,13 @@ TUNED = {
     "spark.serializer": "org.apache.spark.serializer.KryoSerializer",
     "spark.kryoserializer.buffer.max": "1g",
     "spark.driver.maxResultSize": "0",
-    "spark.sql.autoBroadcastJoinThreshold": "64m",
+    # Spark would also broadcast tables with a row for each user. Those of items are marked.
+    "spark.sql.autoBroadcastJoinThreshold": "-1",
     # Item numbers pack into two bytes, and a Python worker holds a partition whole.
     "spark.sql.files.maxPartitionBytes": "32m",
+    # Memory that NumPy frees is kept for its next array: fresh pages cost more than filling them.
+    "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(256 << 20),
     # Factors are noise to a compressor.
     "spark.broadcast.compress": "false",
 }

@@ -10,15 +10,19 @@ from pyspark.sql import SparkSession
 from evenhand.config.shelves import TOGETHER, USER
 from evenhand.folds.fold import Fold
 from evenhand.models.auto.account import Account, warnings_of
-from evenhand.models.base import Fitted
+from evenhand.models.base import Fitted, Training
 from evenhand.models.rating_error import rating_error
+from evenhand.models.solvers.factors import FactorScorer
+from evenhand.ragged import Array
 from evenhand.recipes.candidates import propose
 from evenhand.runs.fold_files import FoldFiles
 from evenhand.runs.opening import open_folds
 from evenhand.runs.results import Trained
 from evenhand.runs.run import Run
 from evenhand.runs.shelves import open_shelves, side_by_side
+from evenhand.spark.blocks import map_blocks
 from evenhand.spark.errors import task_errors
+from evenhand.spark.parts import write_parts
 from evenhand.storage import Location
 
 
@@ -28,7 +32,7 @@ def train(spark: SparkSession, run: Run) -> Trained:
 
     def keep_from(files: FoldFiles, fold: Fold, fitted: Fitted) -> None:
         if files == run.final:
-            _write_factors(fitted, files.factors)
+            _write_factors(fitted, fold.training, files.factors)
         if fitted.account:
             accounts[files.name] = fitted.account
         if files == run.test and (errors := rating_error(fitted, fold.training)):
@@ -70,9 +74,21 @@ def _propose_shelves(
     return time.perf_counter() - started
 
 
-def _write_factors(fitted: Fitted, folder: Location) -> None:
+def _write_factors(fitted: Fitted, training: Training, folder: Location) -> None:
     for side, factors in (("users", fitted.user_factors), ("items", fitted.item_factors)):
         if factors is not None:
-            rows = pa.FixedSizeListArray.from_arrays(factors.ravel(), factors.shape[1])
-            table = pa.table({"number": np.arange(len(factors), dtype=np.int32), "factors": rows})
+            table = pa.table(
+                {"number": np.arange(len(factors), dtype=np.int32), "factors": _rows(factors)}
+            )
             (folder / f"{side}.parquet").write_table(table)
+    if isinstance(scorer := fitted.scorer, FactorScorer):
+        users = map_blocks(
+            scorer.rows.of(training),
+            lambda block: {"number": block["user"], "factors": _rows(scorer.user_factors(block))},
+            "number int, factors array<float>",
+        )
+        write_parts(users, folder / "users.parquet")
+
+
+def _rows(factors: Array) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(factors.ravel(), factors.shape[1])

@@ -7,6 +7,7 @@ import pandas as pd
 
 from evenhand.catalogue import Catalogue
 from evenhand.config.training import Rules
+from evenhand.deferred import njit
 from evenhand.ragged import Array, Ragged
 from evenhand.recipes.rules import matches
 from evenhand.spark.blocks import Block, Totals
@@ -37,10 +38,8 @@ class ListCheck:
         listed = block.ragged("items")
         items = listed.where((listed.values >= 0) & (listed.values < len(self.forbidden)))
         scores, sources = block.ragged("scores"), block.ragged("sources")
-        doubled = len(items.values) - len(np.unique(_pairs(items)))
-        seen = np.isin(
-            _pairs(items.with_values(self.log_numbers[items.values])), _pairs(block.ragged("seen"))
-        )
+        doubled = np.count_nonzero(np.diff(np.sort(items.pair_keys())) == 0)
+        in_log = items.with_values(self.log_numbers[items.values])
         unscored = np.abs(listed.lengths - scores.lengths).sum()
         counts = {
             "recommendations": len(listed.values),
@@ -49,12 +48,21 @@ class ListCheck:
             "blocked": self.forbidden[items.values].sum(),
             "doubled": doubled + listed.lengths[block["rows"] > 1].sum(),
             "non_finite": np.sum(~np.isfinite(scores.values)) + unscored,
-            "seen": 0 if self.repeats else seen.sum(),
+            "seen": 0 if self.repeats else _count_seen(in_log, block.ragged("seen")),
             "past_k": np.maximum(listed.lengths - self.k, 0).sum(),
         }
         exposure = np.bincount(items.values, minlength=len(self.forbidden))
         return {name: int(count) for name, count in counts.items()} | {"exposure": exposure}
 
 
-def _pairs(rows: Ragged) -> Array:
-    return rows.owners() << 32 | rows.values.astype(np.uint32)
+@njit(cache=True)
+def _count_seen(listed: Ragged, seen: Ragged) -> int:
+    if not (len(listed.values) and len(seen.values)):
+        return 0
+    last_visitor, count = np.full(max(listed.values.max(), seen.values.max()) + 2, -1), 0
+    for user in range(len(listed.offsets) - 1):
+        for item in seen.values[seen.offsets[user] : seen.offsets[user + 1]]:
+            last_visitor[item] = user
+        for item in listed.values[listed.offsets[user] : listed.offsets[user + 1]]:
+            count += last_visitor[item] == user
+    return count

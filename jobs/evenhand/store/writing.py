@@ -11,9 +11,10 @@ from pyspark.sql import functions as F
 from evenhand import tables
 from evenhand.catalogue import Catalogue
 from evenhand.config.recipe import Recipe
-from evenhand.ragged import Array
+from evenhand.ragged import Array, Ragged
 from evenhand.recipes.merchandising.arranging import for_visitors
-from evenhand.spark.blocks import Block, Columns, map_partitions
+from evenhand.spark.blocks import Block, Columns, map_blocks, map_partitions
+from evenhand.spark.parts import only
 from evenhand.storage import Location
 from evenhand.store.files import LISTS, ListFiles, VersionFiles
 
@@ -30,12 +31,8 @@ def write_lists(
     catalogue: Catalogue,
 ) -> None:
     """Writes the version's `lists` and `users`, from the run's tables of the same names."""
-    recent = timelines.select(
-        "user",
-        F.size("items").alias("events"),
-        F.slice(F.reverse("items"), 1, RECENT_EVENTS).alias("recent"),
-        F.slice(F.reverse("times"), 1, RECENT_EVENTS).alias("recent_times"),
-    )
+    schema = "user int, events int, recent array<int>, recent_times array<long>"
+    recent = map_blocks(only(timelines, "user", "items", "times"), _recent, schema)
     rows = lists.join(users, "user", "inner").join(recent, "user", "left").orderBy("id").persist()
     try:
         _write(_exploded(rows, catalogue), files.lists)
@@ -43,6 +40,19 @@ def write_lists(
         _write(rows.select(*who, "base", "events", "recent", "recent_times"), files.users)
     finally:
         rows.unpersist()
+
+
+def _recent(timelines: Block) -> Columns:
+    """Each user's last events, newest first."""
+    items, times = timelines.ragged("items"), timelines.ragged("times")
+    lengths = np.minimum(items.lengths, RECENT_EVENTS)
+    last = Ragged.from_lengths(lengths, np.repeat(items.offsets[1:] - 1, lengths))
+    places = last.values - last.positions()
+    return {
+        "events": items.lengths,
+        "recent": last.with_values(items.values[places]),
+        "recent_times": last.with_values(times.values[places]),
+    }
 
 
 def write_user_shelf(

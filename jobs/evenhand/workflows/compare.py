@@ -12,7 +12,7 @@ from evenhand.erasure.overtaken import heeding_erasures, refuse_if_overtaken
 from evenhand.errors import InputError
 from evenhand.folds.fold import Fold
 from evenhand.recipes.candidates import propose, propose_and_warn
-from evenhand.recipes.measuring import RERANKED_TEST_USERS, Measurement, measure
+from evenhand.recipes.measuring import Measurement, measure, with_truth_and_candidates
 from evenhand.recipes.study import Point, picks, points_of
 from evenhand.rerank.chain import chain_warnings
 from evenhand.runs.opening import open_folds
@@ -60,7 +60,7 @@ def _study(spark: SparkSession, run: Run, on_start: Callable[[str], None]) -> Co
         raise _nothing_held_out()
     model_ndcg = {sweep[0].label: bases.metrics[sweep[0].label]["ndcg"] for sweep in sweeps}
     best = max(sweeps, key=lambda sweep: model_ndcg[sweep[0].label])
-    validation = _measure(run, fold, [best], where=RERANKED_TEST_USERS).evaluation
+    validation = _measure(run, fold, [best], where=with_truth_and_candidates).evaluation
 
     on_start("test")
     test = _measure(run, test_fold, sweeps, keep_lists=True)

@@ -12,6 +12,7 @@ import numpy as np
 from evenhand.models.base import Training
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block, Totals, sum_blocks
+from evenhand.spark.parts import only
 from evenhand.tables import DAY_MICROS
 
 Features = dict[str, Array]
@@ -93,7 +94,7 @@ def item_features(training: Training) -> Features:
             totals[days] = np.bincount(items, 0.5 ** (np.maximum(since_last, 0) / days), size)
         return totals
 
-    totals = sum_blocks(training.histories.select("history", "visits", "times"), count)
+    totals = sum_blocks(only(training.histories, "history", "visits", "times"), count)
     users = np.maximum(catalogue.pop, 1)
     share = users / users.sum()
     features = {

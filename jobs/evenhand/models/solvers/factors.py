@@ -7,23 +7,26 @@ from dataclasses import dataclass
 
 from evenhand.deferred import np
 from evenhand.models.base import Fitted
+from evenhand.models.solvers.matrix import Rows, Solver, solved
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
 
 
 @dataclass(frozen=True)
 class FactorScorer:
-    user_factors: Array
+    """It holds no user's factors: `for_users` works them out from their rows."""
+
+    rows: Rows
+    for_users: Solver
     item_factors: Array
 
+    def user_factors(self, users: Block) -> Array:
+        return solved(self.for_users, self.rows(users)).astype(np.float32, copy=False)
+
     def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
-        scores = self.user_factors[users["user"]] @ self.item_factors.T
+        scores = self.user_factors(users) @ self.item_factors.T
         scores[users.ragged("history").lengths == 0] = -np.inf
         return scores
 
-
-def fitted_factors(
-    user_factors: Array, item_factors: Array, value_range: tuple[float, float] | None = None
-) -> Fitted:
-    users, items = (np.ascontiguousarray(f, np.float32) for f in (user_factors, item_factors))
-    return Fitted(FactorScorer(users, items), (), users, items, value_range)
+    def fitted(self, value_range: tuple[float, float] | None = None) -> Fitted:
+        return Fitted(self, item_factors=self.item_factors, value_range=value_range)

@@ -1,162 +1,137 @@
-"""The users × items matrix of the factor models, in one task's memory or spread over Spark."""
+"""The users × items matrix of the factor models, in one task's memory or spread over Spark.
+
+A user's factors follow from their row and the items' factors. So only the items' table is ever
+kept or sent to the driver, and each round works the users' out anew.
+"""
 
 from __future__ import annotations
 
-import pickle
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 from evenhand import limits
 from evenhand.config.models import Input
-from evenhand.deferred import np, pa, pyspark, sparse
+from evenhand.deferred import np, sparse
 from evenhand.errors import InputError
-from evenhand.models.base import Training, interaction_matrix
+from evenhand.models.base import INPUT_COLUMNS, Training, interaction_matrix
 from evenhand.ragged import Array
-from evenhand.spark.blocks import Block, Columns, concatenated, in_one_task, map_partitions
-from evenhand.spark.sizing import lone_task_threads, partitions
+from evenhand.spark.blocks import Block, in_one_task
+from evenhand.spark.parts import only
+from evenhand.spark.sizing import lone_task_threads
 
 if TYPE_CHECKING:
-    from pyspark import RDD
+    from pyspark.sql import DataFrame
 
 # Up to here, Spark's rounds would cost more than the arithmetic that they spread.
-ONE_TASK_PAIRS_PER_THREAD = 10_000_000
+ONE_TASK_PAIRS_PER_THREAD = 25_000_000
 ONE_TASK_FACTOR_BYTES = 256 << 20
+# Rows are solved in pieces of so many pairs, whose weights then stay in the processor's cache.
+PIECE_PAIRS = 100_000
+GRAM_ROWS = 8_192
 
 T = TypeVar("T")
-# Takes some rows of the matrix and the other side's table, and gives a result row for each.
-Kernel = Callable[["sparse.csr_array", Array], Array]
-NumberedRows = tuple[Array, "sparse.csr_array"]
+# Gives a row of results for each of some rows of the matrix, by user or by item.
+Solver = Callable[["sparse.csr_array"], Array]
+# Makes the items' solver from the factors of their users, and the Gram matrix of all users'.
+ItemSolver = Callable[[Array, Array], Solver]
 
 
-class Side(Protocol):
-    """The matrix by user or by item. `map` runs a kernel on its rows, and stacks the results."""
-
-    def map(self, kernel: Kernel, other_side: Array) -> Array: ...
+class Matrix(Protocol):
+    def round(self, for_users: Solver, for_items: ItemSolver) -> tuple[Array, Array]:
+        """Solves all users, then all items. Gives the items' results and the users' Gram matrix."""
+        ...
 
 
 @dataclass(frozen=True)
-class Matrix:
-    users: Side
-    items: Side
+class Rows:
+    """Reads a block of histories as rows of the matrix.
+
+    For a model of ratings, `ratings` names the column of `tables.RATINGS` that it takes, in a log
+    with dislikes.
+    """
+
+    input: Input
+    items: int
+    ratings: Literal["ratings", "signed_ratings"] | None = None
+
+    def __call__(self, users: Block) -> sparse.csr_array:
+        if self._reads_ratings(users):
+            users = Block.of({"history": users.batch["rated"], "values": users.batch[self.ratings]})
+        return interaction_matrix(users, self.input, self.items)
+
+    def of(self, training: Training) -> DataFrame:
+        """The histories, with only the columns that this reads."""
+        names = ["history", *INPUT_COLUMNS[self.input]]
+        if self._reads_ratings(training.histories.columns):
+            names = ["rated", str(self.ratings)]
+        return only(training.histories, "user", *names)
+
+    def compact(self, users: Block) -> sparse.csr_array:
+        """For keeping, where a one needs only a byte."""
+        rows = self(users)
+        return rows.astype(np.int8) if self.input == "binary" else rows
+
+    def _reads_ratings(self, columns: Any) -> bool:
+        return self.input == "value" and self.ratings is not None and "rated" in columns
 
 
-def factorise(training: Training, input_: Input, factors: int, solve: Callable[[Matrix], T]) -> T:
+def factorise(training: Training, rows: Rows, factors: int, solve: Callable[[Matrix], T]) -> T:
     """Runs `solve` inside one task if the matrix is small, and otherwise over blocks on Spark."""
-    users, items = training.users, training.catalogue.size
-    factor_bytes = 4 * factors * (users + items)
-    if factor_bytes > limits.MAX_FACTOR_BYTES:
+    if 4 * factors * rows.items > limits.MAX_FACTOR_BYTES:
         raise InputError(
-            f"model.factors: {factors} factors for {users:,} users and {items:,} items exceed the "
-            f"limit of {limits.MAX_FACTOR_BYTES >> 30} GiB; use fewer, or set prepare.window_days."
+            f"model.factors: {factors} factors for {rows.items:,} items exceed the limit of "
+            f"{limits.MAX_FACTOR_BYTES >> 30} GiB; use fewer, or set prepare.window_days."
         )
     threads = lone_task_threads(training.histories.sparkSession)
     if training.pairs <= ONE_TASK_PAIRS_PER_THREAD * threads and (
-        factor_bytes <= ONE_TASK_FACTOR_BYTES
+        4 * factors * (training.users + rows.items) <= ONE_TASK_FACTOR_BYTES
     ):
         return in_one_task(
-            training.interactions(input_),
-            lambda block: solve(in_memory(_user_rows(block, input_, items), users, threads)),
+            rows.of(training), lambda users: solve(MemoryMatrix(rows.compact(users), threads))
         )
-    by_user = _user_blocks(training, input_)
-    by_item = _item_blocks(by_user, users, items, partitions(training.histories.sparkSession))
-    try:
-        return solve(Matrix(_SparkSide(by_user, users), _SparkSide(by_item, items)))
-    finally:
-        by_user.unpersist()
-        by_item.unpersist()
+    from evenhand.models.solvers.spread_matrix import spread
+
+    with spread(training, rows, factors) as matrix:
+        return solve(matrix)
 
 
-class _ThreadedSide:
-    def __init__(self, rows: sparse.csr_array, threads: int) -> None:
-        # Pieces of equal work, and more of them than threads, so that no thread waits long.
-        cuts = np.searchsorted(rows.indptr, np.linspace(0, rows.nnz, 4 * threads + 1)[1:-1])
-        bounds = [0, *cuts, rows.shape[0]]
-        self.pieces = [rows[start:stop] for start, stop in pairwise(bounds)]
-        self.threads = threads
+class MemoryMatrix:
+    def __init__(self, by_user: sparse.csr_array, threads: int) -> None:
+        self._by_user, self._by_item = pieces_of(by_user), pieces_of(by_user.T.tocsr())
+        self._threads = threads
 
-    def map(self, kernel: Kernel, other_side: Array) -> Array:
-        with ThreadPoolExecutor(self.threads) as pool:
-            return np.concatenate(
-                list(pool.map(lambda rows: kernel(rows, other_side), self.pieces))
-            )
+    def round(self, for_users: Solver, for_items: ItemSolver) -> tuple[Array, Array]:
+        with ThreadPoolExecutor(self._threads) as pool:
+            users = np.concatenate(list(pool.map(for_users, self._by_user)))
+            gram = gram_of(users, pool.map)
+            return np.concatenate(list(pool.map(for_items(users, gram), self._by_item))), gram
 
 
-@dataclass(frozen=True)
-class _SparkSide:
-    blocks: RDD[NumberedRows]
-    size: int
-
-    def map(self, kernel: Kernel, other_side: Array) -> Array:
-        shared = self.blocks.context.broadcast(other_side)
-        parts = self.blocks.map(lambda block: (block[0], kernel(block[1], shared.value))).collect()
-        shared.destroy()
-        result = np.zeros((self.size, parts[0][1].shape[1]), parts[0][1].dtype)
-        for numbers, rows in parts:
-            result[numbers] = rows
-        return result
+def pieces_of(rows: sparse.csr_array) -> list[sparse.csr_array]:
+    """The rows in order, in pieces of about equal work that share the matrix's memory."""
+    cuts = np.searchsorted(rows.indptr, np.arange(PIECE_PAIRS, rows.nnz, PIECE_PAIRS))
+    pieces = []
+    for start, stop in pairwise([0, *np.unique(cuts[cuts < rows.shape[0]]), rows.shape[0]]):
+        piece = sparse.csr_array((stop - start, rows.shape[1]), dtype=rows.dtype)
+        own = slice(rows.indptr[start], rows.indptr[stop])
+        piece.data, piece.indices = rows.data[own], rows.indices[own]
+        piece.indptr = rows.indptr[start : stop + 1] - own.start
+        pieces.append(piece)
+    return pieces
 
 
-def _user_rows(block: Block, input_: Input, items: int) -> NumberedRows:
-    rows = interaction_matrix(block, input_, items)
-    # Cached blocks travel to Python in every round, and a one needs only a byte.
-    return block["user"], rows.astype(np.int8) if input_ == "binary" else rows
+def solved(solver: Solver, rows: sparse.csr_array) -> Array:
+    return np.concatenate(list(map(solver, pieces_of(rows))))
 
 
-def _transposed(numbers: Array, rows: sparse.csr_array, users: int) -> sparse.csr_array:
-    columns = rows.T.tocsr()
-    parts = (columns.data, numbers[columns.indices], columns.indptr)
-    return sparse.csr_array(parts, shape=(columns.shape[0], users))
+def gram_of(table: Array, each: Callable[..., Iterable[Array]] = map) -> Array:
+    """tableᵀ · table, in double precision so that the order of its sums hardly shows."""
 
+    def of_rows(start: int) -> Array:
+        rows = table[start : start + GRAM_ROWS].astype(np.float64)
+        return np.asarray(rows.T @ rows)
 
-def in_memory(block: NumberedRows, users: int, threads: int) -> Matrix:
-    by_item = _transposed(*block, users)
-    by_user = block[1] if len(block[0]) == users else by_item.T.tocsr()
-    return Matrix(_ThreadedSide(by_user, threads), _ThreadedSide(by_item, threads))
-
-
-def _user_blocks(training: Training, input_: Input) -> RDD[NumberedRows]:
-    items = training.catalogue.size
-
-    def pack(blocks: Iterator[Block]) -> Iterator[Columns]:
-        if block := concatenated(blocks):
-            yield {"block": pa.array([pickle.dumps(_user_rows(block, input_, items))])}
-
-    packed = map_partitions(training.interactions(input_), pack, "block binary")
-    return packed.rdd.map(lambda row: pickle.loads(row[0])).persist(
-        pyspark.StorageLevel.MEMORY_AND_DISK
-    )
-
-
-def _item_blocks(
-    by_user: RDD[NumberedRows], users: int, items: int, count: int
-) -> RDD[NumberedRows]:
-    """Transposes the users' blocks into `count` blocks of items.
-
-    Block b holds every count-th item from b on, which spreads the popular ones evenly.
-    """
-    count = min(count, items)
-
-    def split(block: NumberedRows) -> Iterator[tuple[int, sparse.csr_array]]:
-        columns = _transposed(*block, users)
-        return ((target, columns[target::count]) for target in range(count))
-
-    def join(target: int, pieces: Iterable[tuple[int, sparse.csr_array]]) -> list[NumberedRows]:
-        rows = _side_by_side([piece for _, piece in pieces])
-        return [(np.arange(target, items, count), rows)]
-
-    shuffled = by_user.flatMap(split).partitionBy(count, int)
-    return shuffled.mapPartitionsWithIndex(join).persist(pyspark.StorageLevel.MEMORY_AND_DISK)
-
-
-def _side_by_side(pieces: list[sparse.csr_array]) -> sparse.csr_array:
-    """The union of matrices that hold different users. Adding them would drop ratings of 0."""
-    stacked = sparse.hstack(pieces, format="csr")
-    shape = pieces[0].shape
-    users = (stacked.indices % shape[1]).astype(np.int32)
-    rows = sparse.csr_array((stacked.data, users, stacked.indptr.astype(np.int32)), shape=shape)
-    # Sums then run in one order, whatever the partitioning.
-    rows.sort_indices()
-    return rows
+    return sum(each(of_rows, range(0, len(table), GRAM_ROWS)), np.zeros([table.shape[1]] * 2))
