@@ -147,7 +147,8 @@ def test_a_connection_becomes_an_address_whatever_its_password():
     connection = Connection(
         conn_id="lists", host="db", schema="shop", login="me", password="p@ '/%", extra=extra
     )
-    assert conninfo_to_dict(Postgres(table="lists").address_of(connection)) == {
+    (address,) = Postgres(table="lists").variables_for(connection).values()
+    assert conninfo_to_dict(address) == {
         "host": "db",
         "dbname": "shop",
         "user": "me",

@@ -20,6 +20,7 @@ from evenhand.store.gate import dead_feed
 from evenhand.store.manifest import Attempt
 from evenhand.store.secrets import redact
 from evenhand.workflows.runner import run_stages, spark_for
+from evenhand.workflows.warming import warmed_up
 
 PAGES = {"Data quality": "data_quality/index.html", "Report": "report.html"}
 
@@ -50,7 +51,9 @@ def outcome_of(run: Run, task: str) -> Outcome:
 
 
 def _do_share(run: Run, task: str) -> Outcome:
-    summary = run_stages(spark_for(run), run, TASKS[task], _say_stage)
+    summary = run_stages(
+        warmed_up(lambda: spark_for(run), TASKS[task]), run, TASKS[task], _say_stage
+    )
     if task == "ingest" and run.publish and not run.force:
         _stop_at_a_dead_feed(run, summary)
     notes = redact("\n".join(f"Note: {warning}" for warning in summary.warnings))

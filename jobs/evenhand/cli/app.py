@@ -1,5 +1,6 @@
 """The table of commands, and how failures become exit statuses."""
 
+import gc
 import logging
 import os
 import sys
@@ -66,6 +67,8 @@ for command in COMMANDS:
 
 def main() -> None:
     _leave_the_locale()
+    # A command imports millions of objects that all stay, so collecting often finds nothing.
+    gc.set_threshold(50_000)
     # Py4J logs stack traces when it is interrupted or the JVM dies, some to the root logger.
     logging.getLogger("py4j").setLevel(logging.CRITICAL)
     logging.getLogger().addFilter(lambda record: "py4j" not in record.pathname)

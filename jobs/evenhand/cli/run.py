@@ -104,8 +104,8 @@ def check_writable(folder: Path) -> None:
 
 def _execute(job: "Run") -> tuple["Summary", GateError | None]:
     from evenhand.publishing.record import abandon
-    from evenhand.stages.publish import tidy
     from evenhand.workflows.runner import run_stages, spark_for, spark_log
+    from evenhand.workflows.warming import warmed_up
 
     begun = ["start Spark"]
     # Standard output is for the result alone, whatever a library may print.
@@ -118,9 +118,11 @@ def _execute(job: "Run") -> tuple["Summary", GateError | None]:
         advance(begun[0])
         try:
             with _interruption_delayed():
-                spark = spark_for(job)
+                spark = warmed_up(lambda: spark_for(job), STAGES)
             return run_stages(spark, job, on_start=begin), None
         except GateError as refusal:
+            from evenhand.stages.publish import tidy
+
             summary = job.summary()
             tidy(job)
             return summary, refusal

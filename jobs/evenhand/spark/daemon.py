@@ -9,6 +9,7 @@ from pyspark import daemon
 
 
 def main() -> None:
+    gc.disable()
     # Workers are forks of this process, so they share one import of the heavy libraries.
     for library in (
         "pandas",
@@ -23,6 +24,7 @@ def main() -> None:
     zipimporter.invalidate_caches = lambda self: None  # type: ignore[method-assign]
     # After each task it collects garbage, which would walk all that was imported above.
     gc.freeze()
+    gc.enable()
     daemon.manager()
 
 

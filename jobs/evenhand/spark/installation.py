@@ -25,7 +25,7 @@ def check_installation() -> None:
                 spark.name, *sys.version_info[:2], *spark.newest_python
             )
         )
-    if (java := _java_version(find_java())) not in spark.javas:
+    if (java := java_version(find_java())) not in spark.javas:
         raise EvenhandError(f"Spark {spark.name} cannot run on Java {java}: {INSTALL_JAVA}.")
     _check_pyspark_is_whole()
     _check_spark_home()
@@ -54,7 +54,7 @@ def find_java() -> str:
 
 
 @cache
-def _java_version(java: str) -> int:
+def java_version(java: str) -> int:
     # It is asked, because it may be a script that starts any other.
     said = subprocess.run([java, "-version"], capture_output=True, text=True, errors="replace")
     if found := re.search(r'version "(?:1\.)?(\d+)', said.stderr + said.stdout):

@@ -14,9 +14,12 @@ from evenhand.spark.versions import Library, spark_in_use
 FETCH_SECONDS = 900
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "evenhand"
+
+
 def jar_folder() -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("EVENHAND_JARS") or cache / "evenhand" / "jars").absolute()
+    return Path(os.environ.get("EVENHAND_JARS") or cache_folder() / "jars").absolute()
 
 
 def graphframes_jars() -> list[Path]:

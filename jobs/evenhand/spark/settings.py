@@ -10,6 +10,7 @@ import psutil
 
 from evenhand.config.pipeline import SparkSettings
 from evenhand.spark import s3
+from evenhand.spark.class_archive import archive_options
 from evenhand.spark.installation import site_defaults
 from evenhand.spark.jars import jars_for
 from evenhand.spark.scratch import private_scratch
@@ -66,7 +67,7 @@ def spark_conf(
     conf["spark.pyspark.python"] = _executor_python(chosen, master)
     if is_local(master):
         options = ["-XX:+UseParallelGC", f'"-Djava.io.tmpdir={private_scratch()}"']
-        options += ["-XX:TieredStopAtLevel=1"] if brief else []
+        options += [*archive_options(), *(["-XX:TieredStopAtLevel=1"] if brief else [])]
         conf |= {
             # Delta would read a table's log in 50 tasks, however few the cores.
             "spark.databricks.delta.snapshotPartitions": "2",

@@ -1,0 +1,79 @@
+"""Halves the time that a local Spark takes to start, with the JVM's archive of loaded classes.
+
+The first session on a machine lists the classes that it loads. The next one has them archived,
+once, and later ones map that archive instead of reading and checking each class again. A JVM
+ignores an archive that does not suit it.
+"""
+
+import fcntl
+import hashlib
+import os
+import subprocess
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+
+import psutil
+
+from evenhand.spark.installation import find_java, java_version, spark_home
+from evenhand.spark.jars import cache_folder
+
+# A session that has loaded fewer did not get as far as a query.
+LEAST_CLASSES = 12_000
+
+
+def archive_options() -> list[str]:
+    """The JVM's options for using the archive or, until there is one, for listing its classes."""
+    if java_version(find_java()) < 17:
+        return []
+    # A cache that cannot be written only costs time.
+    with suppress(OSError):
+        folder = cache_folder() / "classes" / _name()
+        archive, tried = folder / "spark.jsa", folder / "tried"
+        if not tried.exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            with (folder / "lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if not (classes := _listed_earlier(folder)):
+                    return [f'"-XX:DumpLoadedClassList={folder / f"{os.getpid()}.list"}"']
+                tried.touch()
+                _dump(classes, archive)
+        if archive.exists():
+            return [f'"-XX:SharedArchiveFile={archive}"', "-Xlog:cds=off"]
+    return []
+
+
+def _name() -> str:
+    """An archive suits one Java and one class path."""
+    java, jars = Path(find_java()).resolve(), spark_home() / "jars"
+    facts = [version("pyspark"), *(f"{x} {x.stat().st_mtime_ns}" for x in (java, jars))]
+    return hashlib.sha256(str([*facts, os.environ.get("SPARK_CONF_DIR")]).encode()).hexdigest()[:16]
+
+
+def _listed_earlier(folder: Path) -> list[str]:
+    """The longest list of a session that has ended, if it is long enough. All those are removed."""
+    longest: list[str] = []
+    for file in folder.glob("*.list"):
+        if not psutil.pid_exists(int(file.stem)):
+            # A JVM that was killed may have left half a line.
+            longest = max(longest, file.read_text("latin-1").splitlines()[:-1], key=len)
+            file.unlink()
+    return longest if len(longest) >= LEAST_CLASSES else []
+
+
+def _dump(classes: list[str], archive: Path) -> None:
+    """It takes most of a minute, so it goes on in the background, at the lowest priority."""
+    listed, staged = archive.with_suffix(".classes"), archive.with_suffix(".tmp")
+    listed.write_text("\n".join([*classes, ""]), "latin-1")
+    options = f'-Xshare:dump "-XX:SharedClassListFile={listed}" "-XX:SharedArchiveFile={staged}"'
+    # Through Spark's own script, for the class path that it will give later.
+    submit = [str(spark_home() / "bin" / "spark-submit"), "--driver-java-options", options]
+    subprocess.run(
+        ["sh", "-c", '(nice -n 19 "$@" --version && mv "$STAGED" "$ARCHIVE") &', "sh", *submit],
+        env=os.environ | {"STAGED": str(staged), "ARCHIVE": str(archive)},
+        cwd=archive.parent,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )

@@ -1,0 +1,37 @@
+"""Starts Spark and imports the stages' libraries at the same time. Each takes seconds."""
+
+import sys
+import threading
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from importlib import import_module
+
+from pyspark.sql import SparkSession
+
+from evenhand.spark.blocks import sum_blocks
+from evenhand.spark.sizing import cores
+
+# Each call to the JVM waits this long for the importing thread, in place of Python's 5 ms.
+SWITCH_SECONDS = 0.0002
+
+
+def warmed_up(start: Callable[[], SparkSession], stages: Collection[str]) -> SparkSession:
+    """The session that `start` gives, with its Python workers running and the stages imported."""
+
+    def load() -> None:
+        # Whatever fails here fails again, and is explained, in the stage that needs it.
+        with suppress(Exception):
+            for name in stages:
+                import_module(f"evenhand.stages.{name}")
+
+    loading, usual = threading.Thread(target=load, daemon=True), sys.getswitchinterval()
+    sys.setswitchinterval(SWITCH_SECONDS)
+    loading.start()
+    try:
+        spark = start()
+        if loading.is_alive():
+            sum_blocks(spark.range(cores(spark)), lambda block: {})
+        return spark
+    finally:
+        loading.join()
+        sys.setswitchinterval(usual)
