@@ -26,14 +26,18 @@ def _conjugate_gradients(
     solutions = np.zeros((len(offsets) - 1, width), np.float32)
     residual = np.empty(width, np.float32)
     direction, image = np.empty_like(residual), np.empty_like(residual)
+    gathered = np.empty((np.diff(offsets).max() if len(solutions) else 0, width), np.float32)
     for row in range(len(solutions)):
         start, stop = offsets[row], offsets[row + 1]
+        own = gathered[: stop - start]
+        # The row's part of a large basis is scattered over memory, and each step reads all of it.
+        for at in range(len(own)):
+            column = np.uint32(columns[start + at])
+            for d in range(width):
+                own[at, d] = basis[column, d]
         for d in range(width):
             residual[d] = 0
-        for entry in range(start, stop):
-            column, target = columns[entry], targets[entry]
-            for d in range(width):
-                residual[d] += target * basis[column, d]
+        _add_up(own, targets[start:stop], residual)
         for d in range(width):
             direction[d] = residual[d]
         error = _dot(residual, residual)
@@ -41,7 +45,7 @@ def _conjugate_gradients(
         for _ in range(2 * width):
             if error <= goal:
                 break
-            _apply(columns[start:stop], weights[start:stop], basis, direction, image)
+            _apply(own, weights[start:stop], direction, image)
             step = error / _dot(direction, image)
             for d in range(width):
                 solutions[row, d] += step * direction[d]
@@ -53,32 +57,48 @@ def _conjugate_gradients(
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def _apply(columns: Array, weights: Array, basis: Array, vector: Array, image: Array) -> None:
-    """image = (I + Σ weight·y·yᵀ) vector, four columns at a time to keep the vector units busy."""
-    width, last = len(vector), len(columns) - 1
-    zero = np.float32(0)
+def _apply(basis: Array, weights: Array, vector: Array, image: Array) -> None:
+    """image = (I + Σ weight·y·yᵀ) vector, four rows at a time to keep the vector units busy."""
+    width, whole = len(vector), len(basis) // 4 * 4
     for d in range(width):
         image[d] = vector[d]
-    for at in range(0, len(columns), 4):
-        a, b = columns[at], columns[min(at + 1, last)]
-        c, e = columns[min(at + 2, last)], columns[min(at + 3, last)]
-        dot_a = dot_b = dot_c = dot_e = zero
+    for at in range(0, whole, 4):
+        a = b = c = e = np.float32(0)
         for d in range(width):
-            dot_a += basis[a, d] * vector[d]
-            dot_b += basis[b, d] * vector[d]
-            dot_c += basis[c, d] * vector[d]
-            dot_e += basis[e, d] * vector[d]
-        dot_a *= weights[at]
-        dot_b *= weights[at + 1] if at + 1 <= last else zero
-        dot_c *= weights[at + 2] if at + 2 <= last else zero
-        dot_e *= weights[at + 3] if at + 3 <= last else zero
+            a += basis[at, d] * vector[d]
+            b += basis[at + 1, d] * vector[d]
+            c += basis[at + 2, d] * vector[d]
+            e += basis[at + 3, d] * vector[d]
+        a, b, c, e = a * weights[at], b * weights[at + 1], c * weights[at + 2], e * weights[at + 3]
         for d in range(width):
             image[d] += (
-                dot_a * basis[a, d]
-                + dot_b * basis[b, d]
-                + dot_c * basis[c, d]
-                + dot_e * basis[e, d]
+                a * basis[at, d]
+                + b * basis[at + 1, d]
+                + c * basis[at + 2, d]
+                + e * basis[at + 3, d]
             )
+    for at in range(whole, len(basis)):
+        a = weights[at] * _dot(basis[at], vector)
+        for d in range(width):
+            image[d] += a * basis[at, d]
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _add_up(basis: Array, weights: Array, total: Array) -> None:
+    """total += Σ weight·y, four rows at a time."""
+    whole = len(basis) // 4 * 4
+    for at in range(0, whole, 4):
+        a, b, c, e = weights[at], weights[at + 1], weights[at + 2], weights[at + 3]
+        for d in range(len(total)):
+            total[d] += (
+                a * basis[at, d]
+                + b * basis[at + 1, d]
+                + c * basis[at + 2, d]
+                + e * basis[at + 3, d]
+            )
+    for at in range(whole, len(basis)):
+        for d in range(len(total)):
+            total[d] += weights[at] * basis[at, d]
 
 
 @njit(cache=True, nogil=True, fastmath=True)
