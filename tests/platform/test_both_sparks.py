@@ -52,7 +52,7 @@ def test_a_whole_run_on_tables_gives_the_same_lists_on_both(warehouse, spark3, t
         evenhand("export", config, "--to", tmp_path / f"{name}.parquet", home=tmp_path / name)
     lists = [pd.read_parquet(tmp_path / f"{name}.parquet") for name in ("installed", "3.5")]
     pd.testing.assert_frame_equal(*lists, rtol=1e-4)
-    written_by = next((tmp_path / "3.5").rglob("lists/*.parquet")).read_bytes()
+    written_by = next((tmp_path / "3.5").rglob("users/*.parquet")).read_bytes()
     assert b"org.apache.spark.version\x18\x063.5." in written_by
 
 

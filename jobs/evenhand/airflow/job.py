@@ -52,7 +52,7 @@ def outcome_of(run: Run, task: str) -> Outcome:
 
 def _do_share(run: Run, task: str) -> Outcome:
     summary = run_stages(
-        warmed_up(lambda: spark_for(run), TASKS[task]), run, TASKS[task], _say_stage
+        warmed_up(lambda: spark_for(run), TASKS[task]), run, TASKS[task], _say_stage, _say_progress
     )
     if task == "ingest" and run.publish and not run.force:
         _stop_at_a_dead_feed(run, summary)
@@ -114,6 +114,10 @@ def _links(run: Run, attached: Location | None) -> dict[str, str]:
         for name, page in {"MLflow run": None, **pages}.items()
         if (url := mlflow_url(attempt.mlflow_experiment, attempt.mlflow_run, page))
     }
+
+
+def _say_progress(text: str) -> None:
+    print(f"  {text}", flush=True)
 
 
 def _say_stage(name: str) -> None:

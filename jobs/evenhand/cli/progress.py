@@ -22,3 +22,8 @@ def stage_progress(stages: Sequence[str]) -> Iterator[Callable[[str], None]]:
                 errors.print(f"[{stages.index(stage) + 1}/{len(stages)}] {stage}")
 
         yield advance
+
+
+def show_progress(text: str) -> None:
+    """Says how far a long stage has got. On a terminal, the line appears above the bar."""
+    errors.print(f"  {text}", style="dim")

@@ -13,7 +13,7 @@ import typer
 
 from evenhand.cli.console import ConfigArgument, DateOption, SetOption, errors, output, parse_date
 from evenhand.cli.failures import unforeseen
-from evenhand.cli.progress import stage_progress
+from evenhand.cli.progress import show_progress, stage_progress
 from evenhand.config.load import load_pipeline
 from evenhand.errors import EvenhandError, GateError, InputError
 from evenhand.runs.order import STAGES
@@ -119,7 +119,7 @@ def _execute(job: "Run") -> tuple["Summary", GateError | None]:
         try:
             with _interruption_delayed():
                 spark = warmed_up(lambda: spark_for(job), STAGES)
-            return run_stages(spark, job, on_start=begin), None
+            return run_stages(spark, job, on_start=begin, on_progress=show_progress), None
         except GateError as refusal:
             from evenhand.stages.publish import tidy
 

@@ -1,6 +1,7 @@
 """A log with numbers in place of its ids, and one row for each user."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,8 +47,11 @@ class NumberedLog:
         The `further_ids` (`item`, and perhaps `user`) get numbers too, though they have no events.
         So do the items of `guests`, which are rows of the same form as the events.
         """
-        users = tables.keep("users", number_users(events, further_ids))
-        numbers = number_items(events, with_titles, guests, further_ids)
+        # Each ends in a single task, which would leave the other cores idle.
+        with ThreadPoolExecutor(1) as beside:
+            numbering = beside.submit(tables.keep, "users", number_users(events, further_ids))
+            numbers = number_items(events, with_titles, guests, further_ids)
+        users = numbering.result()
         ids, items = numbers["id"].combine_chunks(), numbers.to_pandas()
         with_dislikes = bool(items["has_dislikes"].any())
         numbered = numbered_events(

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 # A block has about this many values, in rows that hold arrays or in rows that do not.
 BLOCK_VALUES, LEAST_BLOCK_ROWS = 2_000_000, 100
+# Reading one user's rows costs one row group.
+ROW_GROUP_ROWS = 250_000
 
 
 @dataclass(frozen=True)
@@ -71,8 +73,11 @@ def read_folder(spark: SparkSession, folder: Location, schema: str | StructType)
     return read_parts(spark, files, schema)
 
 
-def write_parts(frame: DataFrame, folder: Location) -> None:
-    """Replaces what `folder` holds with a file for each of the frame's partitions."""
+def write_parts(frame: DataFrame, folder: Location, is_lasting: bool = False) -> None:
+    """Replaces what `folder` holds with a file for each of the frame's partitions.
+
+    A table that `is_lasting` is made small and quick to search, rather than quick to write.
+    """
     from evenhand.spark.files import write_frame
 
     flow, schema = Flow.of(frame), arrow_schema(frame.schema)
@@ -82,13 +87,14 @@ def write_parts(frame: DataFrame, folder: Location) -> None:
 
     def write(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         task = pyspark.TaskContext.get()
-        _write(batches, schema, folder / f"part-{task.partitionId() if task else 0:05}.parquet")
+        file = folder / f"part-{task.partitionId() if task else 0:05}.parquet"
+        _write(batches, schema, file, is_lasting)
         yield pa.record_batch({"written": [True]})
 
     with suppress(FileNotFoundError):
         folder.delete()
     if not flow.then(write).frame(struct_of(frame.sparkSession, "written boolean")).collect():
-        _write([], schema, folder / "part-00000.parquet")
+        _write([], schema, folder / "part-00000.parquet", is_lasting)
 
 
 def only(frame: DataFrame, *names: str) -> DataFrame:
@@ -101,15 +107,19 @@ def only(frame: DataFrame, *names: str) -> DataFrame:
     return selected
 
 
-def _write(batches: Iterable[pa.RecordBatch], schema: pa.Schema, file: Location) -> None:
+def _write(
+    batches: Iterable[pa.RecordBatch], schema: pa.Schema, file: Location, is_lasting: bool
+) -> None:
     import pyarrow.parquet as pq
 
-    # Dictionaries and statistics of arrays would double the time, and nothing reads them.
-    plain = [field.name for field in schema if pa.types.is_integer(field.type)]
-    options = {"use_dictionary": False, "write_statistics": plain}
+    numbers = [field.name for field in schema if pa.types.is_integer(field.type)]
+    options = {"use_dictionary": False, "write_statistics": numbers}
+    if is_lasting:
+        # Scores hardly ever repeat.
+        options = {"use_dictionary": [x.name for x in schema if not pa.types.is_floating(x.type)]}
     with file.writing() as stream, pq.ParquetWriter(stream, schema, **options) as writer:
         for batch in batches:
-            writer.write_batch(batch)
+            writer.write_batch(batch, ROW_GROUP_ROWS)
 
 
 def _block_rows(metadata: pa.FileMetaData) -> int:

@@ -14,7 +14,7 @@ from evenhand.config.recipe import Recipe
 from evenhand.ragged import Array, Ragged
 from evenhand.recipes.merchandising.arranging import for_visitors
 from evenhand.spark.blocks import Block, Columns, map_blocks, map_partitions
-from evenhand.spark.parts import only
+from evenhand.spark.parts import only, write_parts
 from evenhand.storage import Location
 from evenhand.store.files import LISTS, ListFiles, VersionFiles
 
@@ -35,7 +35,7 @@ def write_lists(
     recent = map_blocks(only(timelines, "user", "items", "times"), _recent, schema)
     rows = lists.join(users, "user", "inner").join(recent, "user", "left").orderBy("id").persist()
     try:
-        _write(_exploded(rows, catalogue), files.lists)
+        write_parts(_exploded(rows, catalogue), files.lists, is_lasting=True)
         who = F.col("id").alias("user"), F.col("user").alias("number")
         _write(rows.select(*who, "base", "events", "recent", "recent_times"), files.users)
     finally:
@@ -58,7 +58,8 @@ def _recent(timelines: Block) -> Columns:
 def write_user_shelf(
     files: ListFiles, lists: DataFrame, users: DataFrame, catalogue: Catalogue
 ) -> None:
-    _write(_exploded(lists.join(users, "user", "inner").orderBy("id"), catalogue), files.lists)
+    rows = lists.join(users, "user", "inner").orderBy("id")
+    write_parts(_exploded(rows, catalogue), files.lists, is_lasting=True)
 
 
 def write_keyed_shelf(

@@ -20,6 +20,7 @@ from evenhand.runs.order import STAGES
 from evenhand.runs.results import Summary
 from evenhand.runs.run import Run
 from evenhand.spark.errors import despite_lost_executors
+from evenhand.spark.progress import reporting
 from evenhand.spark.session import size_shuffles, start_spark
 from evenhand.tracking.servers import check_server
 
@@ -47,8 +48,9 @@ def run_stages(
     run: Run,
     names: Iterable[str] = STAGES,
     on_start: Callable[[str], None] = lambda name: None,
+    on_progress: Callable[[str], None] = lambda text: None,
 ) -> Summary:
-    """Runs the named stages, and records a failure in MLflow.
+    """Runs the named stages, and records a failure in MLflow. Long ones call `on_progress`.
 
     Stage `x` is the function `x` in `evenhand.stages.x`. Running one again replaces its work.
     """
@@ -63,7 +65,8 @@ def run_stages(
                 admit(run, dt.datetime.now(dt.UTC))
                 record.begin(run)
                 begun = True
-            run_stage(spark, run, name)
+            with reporting(spark, on_progress):
+                run_stage(spark, run, name)
     except BaseException as error:
         record.fail(run, error)
         raise

@@ -65,6 +65,8 @@ class Shortlists:
             ]
         )
         self._made: dict[int, Shortlist] = {}
+        # Users start on the list that was enough for half of those before them.
+        self._first = 0
 
     @staticmethod
     def are_worthwhile(items: int, depth: int) -> bool:
@@ -78,7 +80,7 @@ class Shortlists:
             np.zeros((len(users), width), np.float32),
         )
         depths, norms = np.zeros(len(users), np.int32), MARGIN * np.linalg.norm(users, axis=1)
-        level = np.where(wanted, 0, -1)
+        level, enough = np.where(wanted, self._first, -1), np.zeros(len(users), int)
         for number in range(len(self._lengths)):
             if not len(waiting := np.flatnonzero(level == number)):
                 continue
@@ -95,7 +97,10 @@ class Shortlists:
                 floors[start : start + step] = _floors(product, picked, *asked)
             beyond = norms[waiting, None, None] * self._bounds
             is_enough = ((beyond < floors[:, None]) | (self._bounds < 0)).all(axis=2)
-            level[waiting] = np.minimum(is_enough.argmax(axis=1), number + LONGEST_LEAP)
+            enough[waiting] = is_enough.argmax(axis=1)
+            level[waiting] = np.minimum(enough[waiting], number + LONGEST_LEAP)
+        if wanted.any():
+            self._first = int(np.median(enough[wanted]))
         return Ragged.from_padded(items, items >= 0), scores[items >= 0], depths
 
     def _shortlist(self, number: int) -> Shortlist:

@@ -145,12 +145,15 @@ def _sort(row: Array, own: Array, items: Array, values: Array) -> None:
     For short lists this vectorised counting beats a sort by comparisons.
     """
     for at in range(len(own)):
-        items[at], values[at] = own[at], row[own[at]]
+        items[at], values[at], own[at] = own[at], row[own[at]], -1
     for at in range(len(own)):
         item, value, rank = items[at], values[at], np.int32(0)
         for other in range(len(own)):
-            better = (values[other] > value) | ((values[other] == value) & (items[other] < item))
-            rank = np.int32(rank + better)
+            rank = np.int32(rank + (values[other] > value))
+        # Items of one score share a rank, and take the places from there on in their own order.
+        while own[rank] >= 0:
+            own[rank], item = min(own[rank], item), max(own[rank], item)
+            rank += 1
         own[rank] = item
 
 
