@@ -35,6 +35,6 @@ lint: install
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
 
-BENCHMARKS ?= als rerank startup ingest delivery places compare accuracy shelves scale
+BENCHMARKS ?= als rerank startup ingest delivery places compare accuracy shelves plain_spark scale many_users
 bench: install
 	for name in $(BENCHMARKS); do echo "== $$name"; "$(BIN)/python" -m benchmarks.$$name || exit; done

@@ -30,13 +30,17 @@ from evenhand.config.pipeline import SparkSettings
 from evenhand.folds.census import build_catalogue, fold_numbers, take_census
 from evenhand.folds.histories import histories
 from evenhand.folds.selection import Selection
+from evenhand.folds.tables import FileTables
 from evenhand.folds.timelines import timelines
 from evenhand.logs.synthetic import interactions
 from evenhand.models.als import Als
 from evenhand.models.base import Training
 from evenhand.models.solvers import matrix
 from evenhand.recipes.retrieval import Retrieval, retrieve
+from evenhand.spark.blocks import map_blocks
+from evenhand.spark.parts import write_parts
 from evenhand.spark.session import start_spark
+from evenhand.storage import Location
 
 USERS, ITEMS, EVENTS, TASTES = 100_000, 20_000, 12_700_000, 40
 SETTINGS = Als(factors=64, iterations=10)
@@ -55,33 +59,38 @@ def evenhand(pairs: Path, lists: Path, distributed: bool = False) -> float:
     if distributed:
         matrix.ONE_TASK_PAIRS_PER_THREAD = 0
     events = spark.read.parquet(str(pairs))
-    events = events.withColumns(dict.fromkeys(["time", "detail", "key"], F.lit(0)))
-    timelines(events).write.mode("overwrite").parquet(str(lists) + ".timelines")
-    grouped = spark.read.parquet(str(lists) + ".timelines")
+    events = events.withColumns(dict.fromkeys(["time", "detail"], F.lit(0)))
+    users = spark.range(USERS).selectExpr("int(id) as user", "int(id) as id")
+    tables = FileTables(spark, Location.of(f"{lists}.tables"))
+    grouped = tables.keep("timelines", timelines(events, users))
     counts, censuses = take_census(grouped, {"all": Selection()}, ITEMS)
     census = censuses["all"]
     items = pd.DataFrame({"id": np.arange(ITEMS).astype(str), "allowed": True})
     catalogue = build_catalogue(census, items)
     frame = histories(grouped, Selection(), fold_numbers(census), catalogue.size, ["binary"])
-    frame.write.mode("overwrite").parquet(str(lists) + ".histories")
-    training = Training(spark.read.parquet(str(lists) + ".histories"), catalogue, counts["users"])
+    training = Training(tables.keep("histories", frame), catalogue, counts["users"])
     model = SETTINGS.fit(training)
     trained = time.perf_counter()
-    found = retrieve(model, training, Retrieval(10, TOP)).select("user", "items", "scores")
-    found.write.mode("overwrite").parquet(str(lists))
+    found = retrieve(model, training, Retrieval(10, TOP))
+    lists_only = map_blocks(found, lambda _: {}, "user int, items array<int>, scores array<float>")
+    write_parts(lists_only, Location.of(lists))
     return trained
 
 
-def mllib(pairs: Path, lists: Path) -> float:
-    from pyspark.ml.recommendation import ALS
-
-    spark = session(pairs.parent)
+def require_native_blas(spark: SparkSession) -> None:
     for library in (
         spark._jvm.dev.ludovic.netlib.blas.BLAS,
         spark._jvm.dev.ludovic.netlib.lapack.LAPACK,
     ):
         if "JNI" not in library.getInstance().getClass().getName():
             raise SystemExit("MLlib found no native BLAS: install OpenBLAS and libgfortran.")
+
+
+def mllib(pairs: Path, lists: Path) -> float:
+    from pyspark.ml.recommendation import ALS
+
+    spark = session(pairs.parent)
+    require_native_blas(spark)
     cores = spark.sparkContext.defaultParallelism
     spark.sparkContext.setCheckpointDir(str(pairs.parent / "checkpoints"))
     model = ALS(

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import yaml
 
-from benchmarks.harness import evenhand_run, measure, real_data
+from benchmarks.harness import measure, real_data
+from benchmarks.releases import this_checkout
 from evenhand.rerank.calibrated import Calibrated
 from evenhand.rerank.eqnet import EqNet
 from evenhand.rerank.fair import Fair
@@ -32,7 +33,7 @@ def main() -> None:
         },
     }
     with tempfile.TemporaryDirectory() as folder:
-        run = evenhand_run(Path(folder), config)
+        run = this_checkout().run(Path(folder), config)
         path = Path(folder) / "grid.yaml"
         path.write_text(yaml.safe_dump(config | {"compare": {"rerank": GRID}}))
         home = {"EVENHAND_HOME": f"{folder}/other-home", "MLFLOW_TRACKING_URI": ""}

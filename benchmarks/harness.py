@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-import yaml
 
 SAMPLE_SECONDS = 1.0
 
@@ -56,11 +55,3 @@ def measure(*arguments: str, python: str = sys.executable, **environment: str) -
         if status:
             raise subprocess.SubprocessError(noise.read().decode()[-4000:])
         return Measured(json.load(output), seconds, peak / 1e9, driver_peak / 1e9)
-
-
-def evenhand_run(folder: Path, config: dict[str, Any]) -> Measured:
-    """One whole `evenhand run`, with its home in `folder`."""
-    path = folder / f"{config['name']}.yaml"
-    path.write_text(yaml.safe_dump(config))
-    arguments = ("-m", "evenhand", "run", str(path), "--json")
-    return measure(*arguments, EVENHAND_HOME=str(folder / "home"), MLFLOW_TRACKING_URI="")

@@ -7,8 +7,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.harness import evenhand_run, real_data
+from benchmarks.harness import real_data
 from benchmarks.place_tables import MODELS, tokyo
+from benchmarks.releases import this_checkout
 from evenhand.config.models import Model
 from evenhand.models.als import Als
 
@@ -16,7 +17,11 @@ from evenhand.models.als import Als
 def seconds(model: Model) -> float:
     config = tokyo(real_data()).model_dump(mode="json", exclude_unset=True)
     with tempfile.TemporaryDirectory() as folder:
-        return evenhand_run(Path(folder), config | {"model": model.model_dump(mode="json")}).seconds
+        return (
+            this_checkout()
+            .run(Path(folder), config | {"model": model.model_dump(mode="json")})
+            .seconds
+        )
 
 
 def main() -> None:

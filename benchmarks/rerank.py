@@ -26,6 +26,7 @@ from evenhand.rerank.eqnet import EqNet
 from evenhand.rerank.fair import Fair
 from evenhand.spark.blocks import Block
 from evenhand.spark.files import read_frame, write_frame
+from evenhand.spark.parts import read_folder
 from evenhand.spark.session import start_spark
 from evenhand.storage import Location
 
@@ -84,7 +85,7 @@ def rewrite(spark: SparkSession, source: Location, target: Location) -> None:
 
 def rerank_and_measure(spark: SparkSession, source: Location, catalogue: Catalogue) -> Evaluation:
     """As a run does it, on a fold that has nothing but these candidates."""
-    candidates = read_frame(spark, source, schema=tables.CANDIDATES)
+    candidates = read_folder(spark, source, tables.CANDIDATES)
     training = Training(candidates, catalogue, catalogue.training_users)
     fold = Fold(None, None, training, MemoryTables({table_name(RECIPE): candidates}))
     return measure(step_by_step(RECIPE), fold).evaluation

@@ -1,7 +1,7 @@
 """Whole nightly runs on large synthetic logs: their time, their memory and each stage's share.
 
 Each is one `evenhand run` from an empty home, so it ingests the whole log, and its chain reads
-PageRank. Name cases and models to run only those.
+PageRank. `first` stands for the first release, with `als`. Name cases and models to run only those.
 """
 
 import argparse
@@ -14,7 +14,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.harness import Measured, evenhand_run
+from benchmarks.harness import Measured
+from benchmarks.releases import CHAIN, first_release, ndcg_of, this_checkout
 from evenhand.logs.synthetic import FIRST_DAY, interactions
 
 # Users, items and events.
@@ -24,7 +25,6 @@ CASES = {
     "wide": (1_000_000, 200_000, 20_000_000),
 }
 FILE_EVENTS, TASTES, DAYS = 5_000_000, 40, 365
-CHAIN = [{"type": "eqnet", "signal": "pagerank", "lambda": 20}, {"type": "fair"}]
 
 
 def write_log(folder: Path, users: int, items: int, events: int) -> None:
@@ -40,9 +40,9 @@ def write_log(folder: Path, users: int, items: int, events: int) -> None:
 
 
 def night(log: Path, model: str) -> Measured:
-    with tempfile.TemporaryDirectory() as scratch:
-        config = {"name": "night", "source": {"path": str(log)}, "rerank": CHAIN}
-        return evenhand_run(Path(scratch), config | {"model": {"type": model}})
+    release = first_release() if model == "first" else this_checkout()
+    config = {"name": "night", "source": {"path": str(log)}, "rerank": CHAIN}
+    return release.night(config | {"model": {"type": "als" if model == "first" else model}})
 
 
 def column(run: Measured) -> dict[str, str]:
@@ -50,6 +50,7 @@ def column(run: Measured) -> dict[str, str]:
     return {
         **{name: f"{counts[name]:,}" for name in ("events", "users", "items", "training_edges")},
         "whole run, s": f"{run.seconds:,.0f}",
+        "nDCG": f"{ndcg_of(run):.4f}",
         "peak GB, all processes": f"{run.peak_gb:.1f}",
         "peak GB, Python driver": f"{run.driver_gb:.2f}",
         **{stage: f"{s:,.0f} s, {s / run.seconds:.0%}" for stage, s in seconds.items()},
@@ -59,7 +60,7 @@ def column(run: Measured) -> dict[str, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
-    parser.add_argument("--models", nargs="+", default=["als", "auto"])
+    parser.add_argument("--models", nargs="+", default=["first", "als", "auto"])
     given, runs = parser.parse_args(), {}
     if unknown := set(given.cases) - set(CASES):
         parser.error(f"no such case: {', '.join(unknown)}")
@@ -72,7 +73,7 @@ def main() -> None:
     print(pd.DataFrame({name: column(run) for name, run in runs.items()}).to_string())
     for (case, model), run in runs.items():
         if model != "als" and (case, "als") in runs:
-            print(f"{case}, {model} / als: {run.seconds / runs[case, 'als'].seconds:.1f}")
+            print(f"{case}, {model} / als: {run.seconds / runs[case, 'als'].seconds:.2f}")
         if case == "netflix" and ("tenth", model) in runs:
             print(f"{model}, netflix / tenth: {run.seconds / runs['tenth', model].seconds:.1f}")
 

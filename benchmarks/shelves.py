@@ -16,7 +16,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness import evenhand_run, real_data
+from benchmarks.harness import real_data
+from benchmarks.releases import this_checkout
 from evenhand.config.pipeline import Pipeline
 from evenhand.folds.census import NEW_BELOW_USERS
 from evenhand.publishing.contents import write_contents
@@ -149,7 +150,7 @@ def night(folder: Path, model: str, repeats: int) -> None:
     seconds: dict[str, list[float]] = {name: [] for name in configs}
     for _ in range(repeats):
         for name, config in configs.items():
-            run = evenhand_run(Path(tempfile.mkdtemp(dir=folder)), config)
+            run = this_checkout().run(Path(tempfile.mkdtemp(dir=folder)), config)
             seconds[name].append(run.seconds)
             print(f"  {name}: {run.seconds:.1f} s, {run.result['seconds']}", flush=True)
     without, with_shelves = map(statistics.median, seconds.values())
@@ -174,7 +175,7 @@ def journey(folder: Path) -> None:
         "shelves": FOUR_SHELVES,
         "reasons": True,
     }
-    run = evenhand_run(folder, config)
+    run = this_checkout().run(folder, config)
     print(f"{run.seconds:.0f} s and {run.peak_gb:.1f} GB: {run.result['seconds']}")
     version = Path(run.result["details"]["lists"]).parent
     products = pd.read_parquet(data / "products.parquet").astype({"product_id": str})

@@ -1,39 +1,88 @@
-"""A whole `evenhand run` on ml-latest-small, as a multiple of starting Spark and counting the file.
+"""A default run on ml-latest-small, in turns with the first release: by itself, and as a DAG.
 
-Both are whole processes, with the same JVM options. Each run starts from an empty home.
+Each run starts from an empty home. A DAG's time is from its trigger until its version is live,
+under `evenhand up`.
 """
 
+import argparse
+import json
+import os
 import statistics
-import sys
+import subprocess
 import tempfile
+import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from benchmarks.harness import evenhand_run, measure, real_data
+import yaml
 
-REPEATS = 3
+from benchmarks.harness import real_data
+from benchmarks.releases import Release, first_release, ndcg_of, this_checkout
+from tests.platform.support import Airflow
+from tests.ports import free_port
+
+# The day of the log's last event.
+LAST_DAY = "2018-09-24T12:00:00Z"
+DAG_SECONDS = 1_200
 
 
-def count(file: str) -> None:
-    from evenhand.config.pipeline import SparkSettings
-    from evenhand.spark.session import start_spark
+def films() -> dict[str, Any]:
+    return {
+        "name": "films",
+        "source": {"path": str(real_data() / "ml-latest-small" / "ratings.csv")},
+    }
 
-    with tempfile.TemporaryDirectory() as folder:
-        spark = start_spark("count", SparkSettings(), Path(folder, "spark.log"), brief=True)
-        print(spark.read.csv(file, header=True).count())
+
+def by_itself(release: Release) -> tuple[float, float]:
+    """Its seconds and its nDCG."""
+    run = release.night(films())
+    return run.seconds, ndcg_of(run)
+
+
+def as_a_dag(release: Release) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, port = Path(scratch), free_port()
+        (folder / "films.yaml").write_text(yaml.safe_dump(films() | {"schedule": {"cron": None}}))
+        ports = ["--airflow-port", str(port), "--mlflow-port", str(free_port())]
+        command, home = [release.programs / "evenhand", "up", folder, *ports], folder / "home"
+        environment = os.environ | release.environment(folder) | {"PYTHONUNBUFFERED": "1"}
+        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as up:
+            try:
+                next(line for line in up.stdout if "Ctrl-C" in line)
+                password = json.loads((home / "_airflow" / "passwords.json").read_text())["admin"]
+                airflow = Airflow(f"http://127.0.0.1:{port}", password, "evenhand_films")
+                airflow.unpause()
+                started = time.perf_counter()
+                airflow.trigger(LAST_DAY)
+                while not (found := list(home.glob("films/versions/*/*/manifest.json"))):
+                    assert time.perf_counter() - started < DAG_SECONDS, "the DAG did not publish"
+                    time.sleep(0.2)
+                seconds = time.perf_counter() - started
+                return seconds, json.loads(found[0].read_text())["metrics"]["final"]["ndcg_at_10"]
+            finally:
+                up.terminate()
+
+
+WAYS: dict[str, tuple[Callable[[Release], tuple[float, float]], int]] = {
+    "run": (by_itself, 3),
+    "dag": (as_a_dag, 1),
+}
 
 
 def main() -> None:
-    file = str(real_data() / "ml-latest-small" / "ratings.csv")
-    counts, runs = [], []
-    for _ in range(REPEATS):
-        counts.append(measure("-m", "benchmarks.startup", file))
-        with tempfile.TemporaryDirectory() as folder:
-            runs.append(evenhand_run(Path(folder), {"name": "films", "source": {"path": file}}))
-    floor, whole = (statistics.median(each.seconds for each in own) for own in (counts, runs))
-    print(f"Start Spark and count {counts[0].result:,} rows: {floor:.1f} s")
-    print(f"evenhand run: {whole:.1f} s, {whole / floor:.1f} times as long")
-    print(", ".join(f"{stage} {s:.1f}" for stage, s in runs[-1].result["seconds"].items()))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("ways", nargs="*", default=list(WAYS), help=", ".join(WAYS))
+    ways, releases = parser.parse_args().ways, (first_release(), this_checkout())
+    for way in ways:
+        timed, turns = WAYS[way]
+        found = [[timed(release) for release in releases] for _ in range(turns)]
+        medians = []
+        for release, own in zip(releases, zip(*found, strict=True), strict=True):
+            medians.append(statistics.median(seconds for seconds, _ in own))
+            print(f"{way}, {release.name}: {medians[-1]:.1f} s, nDCG {own[0][1]:.4f}")
+        print(f"{way}: {medians[0] / medians[1]:.2f} times as fast", flush=True)
 
 
 if __name__ == "__main__":
-    count(sys.argv[1]) if sys.argv[1:] else main()
+    main()

@@ -4,14 +4,16 @@ import os
 import subprocess
 import sys
 from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 
 from evenhand.config.pipeline import SparkSettings
 from evenhand.errors import EvenhandError
-from evenhand.spark import installation, jars, s3, settings, versions
+from evenhand.spark import class_archive, installation, jars, s3, settings, versions
 from evenhand.spark.installation import check_installation
 from evenhand.spark.versions import spark_in_use
+from tests.platform.support import eventually
 
 
 @pytest.fixture
@@ -125,3 +127,21 @@ def test_kernels_run_where_numba_has_nowhere_to_cache():
     # This locator suits only zipped modules, so Numba finds none, as on a read-only machine.
     environment = os.environ | {"NUMBA_CACHE_LOCATOR_CLASSES": "ZipCacheLocator"}
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+
+
+def test_classes_are_listed_by_one_session_and_archived_by_the_next(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(class_archive, "LEAST_CLASSES", 1)
+    (listing,) = class_archive.archive_options()
+    file = Path(listing.strip('"').partition("=")[2])
+    file.write_text("java/lang/Object\njava/lang/String\njava/lang/Thr")
+    assert class_archive.archive_options() == [listing]
+
+    ended = subprocess.Popen(["true"])
+    ended.wait()
+    file.rename(file.with_stem(str(ended.pid)))
+    options = eventually(class_archive.archive_options, seconds=120)
+    archive = options[0].strip('"')
+    command = [installation.find_java(), "-Xshare:on", archive, "-cp"]
+    assert archive.startswith("-XX:SharedArchiveFile=")
+    subprocess.run([*command, installation.spark_home() / "jars" / "*", "-version"], check=True)

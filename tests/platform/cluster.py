@@ -70,20 +70,20 @@ def start_s3(processes, folder):
 
 
 class Cluster:
-    def __init__(self, processes, folder):
+    def __init__(self, processes, folder, workers=3, memory="2g"):
         self.processes, port, self.ui = processes, free_port(), free_port()
         self.url = f"spark://{HOST}:{port}"
         self._start("master", "master.Master", "--port", port, "--webui-port", self.ui)
         processes.wait_until(lambda: listens(self.ui), "The master")
-        for name in ("worker-1", "worker-2", "worker-3"):
+        for name in (f"worker-{number + 1}" for number in range(workers)):
             self._start(
                 name,
                 "worker.Worker",
-                *("--webui-port", free_port(), "--cores", 1, "--memory", "2g"),
+                *("--webui-port", free_port(), "--cores", 1, "--memory", memory),
                 *("--work-dir", folder / name, self.url),
                 SPARK_LOCAL_DIRS=str(folder / f"{name}-scratch"),
             )
-        processes.wait_until(lambda: self.status()["aliveworkers"] == 3, "The workers")
+        processes.wait_until(lambda: self.status()["aliveworkers"] == workers, "The workers")
 
     def _start(self, name, role, *arguments, **variables):
         command = ["spark-class", f"org.apache.spark.deploy.{role}", "--host", HOST, *arguments]

@@ -9,8 +9,16 @@ from pyspark.sql import functions as F
 
 from evenhand import tables
 from evenhand.deferred import njit
+from evenhand.folds.ids import CHUNK_EVENTS
 from evenhand.ragged import Array, Ragged
-from evenhand.spark.blocks import Block, Columns, as_bytes, concatenated, map_blocks, map_partitions
+from evenhand.spark.blocks import (
+    Block,
+    Columns,
+    as_bytes,
+    concatenated,
+    in_chunks,
+    map_partitions,
+)
 from evenhand.spark.sizing import partitions
 
 # Columns of numbered events, and the array columns that they become.
@@ -35,7 +43,7 @@ def timelines(events: DataFrame, users: DataFrame) -> DataFrame:
     kinds = {name: kind for name, kind in events.dtypes if name != "user"}
     record = np.dtype([(name, _NUMPY[kind]) for name, kind in kinds.items()])
     schema = f"id {dict(events.dtypes)['user']}, events binary"
-    bundles = map_blocks(events, partial(_bundled, record), schema)
+    bundles = map_partitions(events, partial(_bundled, record), schema)
     numbers = users.withColumn("key", F.hash("id")).hint("shuffle_hash")
     shuffled = bundles.repartition(partitions(events.sparkSession), "id").join(
         numbers, "id", "inner"
@@ -49,14 +57,15 @@ def timelines(events: DataFrame, users: DataFrame) -> DataFrame:
     return map_partitions(shuffled.drop("id"), group, ", ".join([tables.TIMELINES, *optional]))
 
 
-def _bundled(record: np.dtype, events: Block) -> Columns:
-    users = events.batch["user"].dictionary_encode()
-    codes = users.indices.to_numpy()
-    order, records = _by_user(codes), np.empty(len(events), record)
-    for name in record.names or ():
-        records[name] = events[name][order]
-    rows = Ragged.from_lengths(np.bincount(codes), records)
-    return {"id": users.dictionary, "events": as_bytes(rows)}
+def _bundled(record: np.dtype, blocks: Iterator[Block]) -> Iterator[Columns]:
+    for events in in_chunks(blocks, CHUNK_EVENTS):
+        users = events.batch["user"].dictionary_encode()
+        codes = users.indices.to_numpy()
+        order, records = _by_user(codes), np.empty(len(events), record)
+        for name in record.names or ():
+            records[name] = events[name][order]
+        rows = Ragged.from_lengths(np.bincount(codes), records)
+        yield {"id": users.dictionary, "events": as_bytes(rows)}
 
 
 def _unbundled(record: np.dtype, bundles: Block) -> Mapping[str, Array]:
