@@ -7,7 +7,6 @@ import datetime as dt
 import os
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -19,10 +18,10 @@ from evenhand.config.pipeline import Pipeline
 from evenhand.errors import InputError
 from evenhand.folds.outsized import user_limit
 from evenhand.metrics.accuracy import ndcg
-from evenhand.models.als import Als, alternate
-from evenhand.models.solvers.matrix import Kernel, Matrix
+from evenhand.models.als import Als, alternate, solver
+from evenhand.models.solvers.matrix import MemoryMatrix
 from evenhand.models.solvers.topk import top_k
-from evenhand.ragged import Array, Ragged
+from evenhand.ragged import Ragged
 from evenhand.results import Note
 from evenhand.runs.pinned import read_events
 from evenhand.runs.run import Run
@@ -39,14 +38,6 @@ from evenhand.workflows.runner import spark_for
 K = 10
 METRIC = f"ndcg_at_{K}"
 DATES = pd.date_range("2010-12-01", "2011-12-09").date
-
-
-@dataclass(frozen=True)
-class Rows:
-    rows: sparse.csr_array
-
-    def map(self, kernel: Kernel, other_side: Array) -> Array:
-        return kernel(self.rows, other_side)
 
 
 def shop(**settings: object) -> Pipeline:
@@ -102,7 +93,8 @@ def figures(log: pd.DataFrame, end: pd.Timestamp, pipeline: Pipeline) -> Note:
     truth = test > seen
     tested = np.flatnonzero(truth.sum(axis=1))
     known = train.astype(np.float32)
-    users, items = alternate(Als(), shape[1], Matrix(Rows(known), Rows(known.T.tocsr())))
+    items = alternate(Als(), shape[1], MemoryMatrix(known, threads=1))
+    users = solver(Als(), items)(known)
     scores, popularity = users[tested] @ items.T, known.sum(axis=0)
     scores[known[tested].sum(axis=1) == 0] = popularity
     noise = np.random.default_rng(0).random(scores.shape, np.float32)

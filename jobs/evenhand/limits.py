@@ -9,6 +9,8 @@ MAX_LINE_BYTES = 1 << 20
 # Of the items' factors, and for the models of places the users' too. They are broadcast,
 # so the driver and every Python worker hold a copy.
 MAX_FACTOR_BYTES = 4 << 30
+# However many cores it has, one task takes on no more events or pairs. More are spread over Spark.
+MAX_TASK_ROWS = 200_000_000
 # Of `Training.matrix`, which brings them to the driver.
 MAX_MATRIX_PAIRS = 100_000_000
 # A larger basket is left out: its pairs grow with the square of its size, and each says little.

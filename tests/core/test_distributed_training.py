@@ -24,7 +24,7 @@ def test_blocks_on_spark_give_the_factors_of_one_task(spark, monkeypatch, settin
     monkeypatch.setattr(spread_matrix, "partitions", lambda spark: blocks)
     distributed = settings.fit(training)
     assert np.abs(in_one_task.item_factors).max() > 0.01
-    np.testing.assert_allclose(distributed.item_factors, in_one_task.item_factors, atol=1e-5)
+    np.testing.assert_array_equal(distributed.item_factors, in_one_task.item_factors)
 
 
 def test_a_fitted_model_holds_nothing_that_grows_with_the_users(spark):

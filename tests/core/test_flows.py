@@ -71,3 +71,18 @@ def test_long_work_shows_how_many_tasks_are_done(spark, monkeypatch, tmp_path):
     with progress.reporting(spark, note):
         spark.sparkContext.parallelize([0, 1], 2).foreach(second_waits)
     assert any(text.endswith("1 of 2 tasks done") for text in said)
+
+
+def test_only_the_attempt_that_spark_counts_is_kept(spark, tmp_path):
+    folder = Location.of(tmp_path / "table")
+
+    def beside_a_killed_attempt(block):
+        (folder / "_attempts" / "0.parquet").write_table(pa.table({"id": [7]}))
+        return {}
+
+    spark.range(1).count()
+    write_parts(
+        map_blocks(spark.range(3, numPartitions=1), beside_a_killed_attempt, "id long"), folder
+    )
+    assert [file.name for file in folder.children()] == ["_SUCCESS", "part-00000.parquet"]
+    assert folder.read_table()["id"].to_pylist() == [0, 1, 2]

@@ -10,7 +10,7 @@ import pytest
 
 from evenhand.config.source import Source
 from evenhand.logs.ingesting.mapping import settle
-from evenhand.logs.reading import parquet, reader
+from evenhand.logs.reading import arrow, reader
 from evenhand.logs.reading.excerpt import write_excerpt
 from evenhand.logs.reading.files import File
 from evenhand.storage import Location
@@ -69,7 +69,7 @@ def all_rows(table):
 
 @pytest.mark.parametrize("name", FILES)
 @mock.patch.object(reader, "BLOCK_CHARACTERS", 100)
-@mock.patch.object(parquet, "BLOCK_ROWS", 7)
+@mock.patch.object(arrow, "BLOCK_ROWS", 7)
 def test_an_excerpt_reads_as_the_kept_rows_and_holds_nothing_else(tmp_path, name):
     mapping, table = opened(tmp_path, name)
     user, target = mapping.columns["user"], Location.of(tmp_path / "copies/excerpt")

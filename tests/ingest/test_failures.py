@@ -55,7 +55,7 @@ def test_a_failed_task_gives_its_cause_and_keeps_its_trace_aside(run, monkeypatc
     trace = Path(re.search(r"details are in (.+)\.$", message)[1]).read_text()
     assert status == 1
     assert re.match(r"The stage `ingest` failed \(\w*RuntimeException: no room at", message)
-    assert "org.apache.spark" in trace
+    assert "Traceback" in trace
     assert "hunter2" not in message + trace
 
 

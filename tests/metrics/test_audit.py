@@ -162,7 +162,7 @@ def test_lists_that_cannot_be_measured_are_refused(frame, rows, columns, message
 def test_a_bad_lists_file_is_named_with_its_fault(spark, tmp_path, content, message):
     (tmp_path / "lists.csv").write_text(content)
     with pytest.raises(InputError, match=message) as error:
-        Files(spark, {}).lists(str(tmp_path / "lists.csv"))
+        Files(lambda: spark, {}).lists(str(tmp_path / "lists.csv"))
     assert "lists.csv" in str(error.value)
 
 

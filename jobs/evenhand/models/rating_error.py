@@ -3,15 +3,15 @@
 import numpy as np
 
 from evenhand.models.base import Fitted, Training
-from evenhand.models.solvers.factors import FactorScorer
+from evenhand.models.solvers.factors import factor_scorer
 from evenhand.results import Metrics
 from evenhand.spark.blocks import Block, Totals, sum_blocks
 
 
 def rating_error(model: Fitted, training: Training) -> Metrics:
     """RMSE, MAE and NMAE over known users and items, with predictions clipped to the scale."""
-    scorer, columns = model.scorer, training.histories.columns
-    if not (model.value_range and isinstance(scorer, FactorScorer) and "truth_values" in columns):
+    scorer, columns = factor_scorer(model), training.histories.columns
+    if not (model.value_range and scorer and "truth_values" in columns):
         return {}
     (lowest, highest), items = model.value_range, scorer.item_factors
     # What users rated down is among the ratings too.

@@ -19,6 +19,7 @@ from pyspark.sql import functions as F
 from scipy import sparse
 
 from evenhand.config.training import PageRank
+from evenhand.limits import MAX_TASK_ROWS
 from evenhand.popularity.graph import edges, subgraphs, subgraphs_in
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block, Columns, map_partitions, sum_blocks
@@ -43,7 +44,7 @@ def pagerank(
     """The ranks and the number of edges. The timelines have so many `events` in their `items`."""
     parts, spark = subgraphs(timelines, items), timelines.sparkSession
     even = np.full(items, 1 / items), 0
-    if events <= ONE_TASK_EVENTS_PER_THREAD * lone_task_threads(spark):
+    if events <= min(ONE_TASK_EVENTS_PER_THREAD * lone_task_threads(spark), MAX_TASK_ROWS):
         # The shuffle lets all cores count the steps, before one task adds them up.
         ranked = map_partitions(
             parts.repartition(1), partial(_in_one_task, settings), "ranks binary"

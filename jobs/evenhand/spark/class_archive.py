@@ -26,8 +26,8 @@ def archive_options() -> list[str]:
     """The JVM's options for using the archive or, until there is one, for listing its classes."""
     if java_version(find_java()) < 17:
         return []
-    # A cache that cannot be written only costs time.
-    with suppress(OSError):
+    # A cache that cannot be written, or a user without a home for one, only costs time.
+    with suppress(OSError, RuntimeError):
         folder = cache_folder() / "classes" / _name()
         archive, tried = folder / "spark.jsa", folder / "tried"
         if not tried.exists():

@@ -85,16 +85,26 @@ def write_parts(frame: DataFrame, folder: Location, is_lasting: bool = False) ->
         write_frame(frame, folder)
         return
 
+    # Spark may run a task twice, and an attempt that it kills still writes what it has got.
+    attempts = folder / "_attempts"
+
     def write(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         task = pyspark.TaskContext.get()
-        file = folder / f"part-{task.partitionId() if task else 0:05}.parquet"
-        _write(batches, schema, file, is_lasting)
-        yield pa.record_batch({"written": [True]})
+        assert task
+        _write(batches, schema, attempts / f"{task.taskAttemptId()}.parquet", is_lasting)
+        yield pa.record_batch({"part": [task.partitionId()], "attempt": [task.taskAttemptId()]})
 
     with suppress(FileNotFoundError):
         folder.delete()
-    if not flow.then(write).frame(struct_of(frame.sparkSession, "written boolean")).collect():
+    struct = struct_of(frame.sparkSession, "part long, attempt long")
+    written = flow.then(write).frame(struct).collect()
+    for part, attempt in written:
+        file, target = attempts / f"{attempt}.parquet", folder / f"part-{part:05}.parquet"
+        folder.file_system.move(file.path, target.path)
+    if not written:
         _write([], schema, folder / "part-00000.parquet", is_lasting)
+    attempts.delete()
+    (folder / "_SUCCESS").write_bytes(b"")
 
 
 def only(frame: DataFrame, *names: str) -> DataFrame:

@@ -12,7 +12,7 @@ from evenhand.folds.fold import Fold
 from evenhand.models.auto.account import Account, warnings_of
 from evenhand.models.base import Fitted, Training
 from evenhand.models.rating_error import rating_error
-from evenhand.models.solvers.factors import FactorScorer
+from evenhand.models.solvers.factors import factor_scorer
 from evenhand.ragged import Array
 from evenhand.recipes.candidates import propose
 from evenhand.runs.fold_files import FoldFiles
@@ -81,7 +81,7 @@ def _write_factors(fitted: Fitted, training: Training, folder: Location) -> None
                 {"number": np.arange(len(factors), dtype=np.int32), "factors": _rows(factors)}
             )
             (folder / f"{side}.parquet").write_table(table)
-    if isinstance(scorer := fitted.scorer, FactorScorer):
+    if fitted.user_factors is None and (scorer := factor_scorer(fitted)):
         users = map_blocks(
             scorer.rows.of(training),
             lambda block: {"number": block["user"], "factors": _rows(scorer.user_factors(block))},

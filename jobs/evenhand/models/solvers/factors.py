@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from evenhand.deferred import np
 from evenhand.models.base import Fitted
+from evenhand.models.checked import CheckedScorer
 from evenhand.models.solvers.matrix import Rows, Solver, solved
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
@@ -30,3 +31,9 @@ class FactorScorer:
 
     def fitted(self, value_range: tuple[float, float] | None = None) -> Fitted:
         return Fitted(self, item_factors=self.item_factors, value_range=value_range)
+
+
+def factor_scorer(model: Fitted) -> FactorScorer | None:
+    """The model's scorer if it is of this kind, also where a user's own model has handed it on."""
+    scorer = model.scorer.scorer if isinstance(model.scorer, CheckedScorer) else model.scorer
+    return scorer if isinstance(scorer, FactorScorer) else None

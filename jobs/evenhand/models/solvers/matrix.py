@@ -86,7 +86,7 @@ def factorise(training: Training, rows: Rows, factors: int, solve: Callable[[Mat
             f"{limits.MAX_FACTOR_BYTES >> 30} GiB; use fewer, or set prepare.window_days."
         )
     threads = lone_task_threads(training.histories.sparkSession)
-    if training.pairs <= ONE_TASK_PAIRS_PER_THREAD * threads and (
+    if training.pairs <= min(ONE_TASK_PAIRS_PER_THREAD * threads, limits.MAX_TASK_ROWS) and (
         4 * factors * (training.users + rows.items) <= ONE_TASK_FACTOR_BYTES
     ):
         return in_one_task(

@@ -19,6 +19,15 @@ def solve_rows(
 
 
 @njit(cache=True, nogil=True, fastmath=True)
+def row_by_row(table: Array, matrix: Array) -> Array:
+    """table · matrix. BLAS would round a row in a way that depends on the rows around it."""
+    product = np.zeros((len(table), matrix.shape[1]), np.float32)
+    for row in range(len(table)):
+        _add_up(matrix, table[row], product[row])
+    return product
+
+
+@njit(cache=True, nogil=True, fastmath=True)
 def _conjugate_gradients(
     offsets: Array, columns: Array, weights: Array, targets: Array, basis: Array, tolerance: float
 ) -> Array:

@@ -23,6 +23,8 @@ WORTHWHILE = 8
 # A product in single precision may exceed the bound by its rounding.
 MARGIN = 1 + 1e-4
 SLICE_SCORES, MIN_SLICE_USERS = 1_000_000, 32
+# A larger list is made anew each time, or a worker would hold the items' factors several times.
+KEPT_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -104,13 +106,16 @@ class Shortlists:
         return Ragged.from_padded(items, items >= 0), scores[items >= 0], depths
 
     def _shortlist(self, number: int) -> Shortlist:
-        if number not in self._made:
-            items = np.flatnonzero(self._enters <= self._lengths[number]).astype(np.int32)
-            places = np.full(len(self._enters), -1, np.int32)
-            places[items] = np.arange(len(items))
-            groups = np.ascontiguousarray(self._groups[:, items])
-            self._made[number] = Shortlist(items, self._factors[items], groups, places)
-        return self._made[number]
+        if number in self._made:
+            return self._made[number]
+        items = np.flatnonzero(self._enters <= self._lengths[number]).astype(np.int32)
+        places = np.full(len(self._enters), -1, np.int32)
+        places[items] = np.arange(len(items))
+        groups = np.ascontiguousarray(self._groups[:, items])
+        shortlist = Shortlist(items, self._factors[items], groups, places)
+        if shortlist.factors.nbytes <= KEPT_BYTES:
+            self._made[number] = shortlist
+        return shortlist
 
 
 def _shortest(depth: int) -> int:
