@@ -32,8 +32,7 @@ class Als(Model):
     def fit(self, training: Training) -> Fitted:
         rows = Rows(self.input, training.catalogue.size)
         items = factorise(training, rows, self.factors, partial(alternate, self, rows.items))
-        shared = gram_of(items) + self.l2 * np.eye(self.factors)
-        return AlsScorer(rows, solver(self, items), items, self, shared).fitted()
+        return AlsScorer.of(self, rows, items).fitted()
 
     def surplus(self, interactions: Array) -> Array:
         """By how much the confidence in each interaction exceeds that in an item never visited."""
@@ -47,6 +46,11 @@ class AlsScorer(FactorScorer):
     settings: Als
     # YᵀY + l2·I, which is part of every user's equations.
     shared_term: Array
+
+    @classmethod
+    def of(cls, settings: Als, rows: Rows, items: Array) -> AlsScorer:
+        shared = gram_of(items) + settings.l2 * np.eye(settings.factors)
+        return cls(rows, solver(settings, items), items, settings, shared)
 
     def surplus(self, users: Block) -> sparse.csr_array:
         rows = self.rows(users)
