@@ -12,7 +12,6 @@ from scipy import sparse
 
 from evenhand.deferred import njit
 from evenhand.models.als import AlsScorer
-from evenhand.models.auto.opinions import SparseOpinions
 from evenhand.models.auto.scorer import AutoScorer
 from evenhand.models.base import Scorer, interaction_matrix
 from evenhand.models.ease import EaseScorer
@@ -20,6 +19,7 @@ from evenhand.models.hybrid import HybridScorer
 from evenhand.models.item_knn import ItemKnnScorer
 from evenhand.models.repeat import RepeatScorer
 from evenhand.models.sequence import SequenceScorer
+from evenhand.models.solvers.sparse_scorer import scores_at
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block
 from evenhand.tables import NO_REASON
@@ -63,7 +63,7 @@ def explain(scorer: Scorer, users: Block, items: Ragged) -> Reasons:
             visits = interaction_matrix(users, scorer.input, scorer.neighbours.shape[0])
             _by_sparse_table(_parts(visits), _parts(scorer.neighbours), items, found)
         case RepeatScorer():
-            scores = np.maximum(SparseOpinions(scorer.opinions(users)).of(items), 0)
+            scores = np.maximum(scores_at(scorer.opinions(users), items), 0)
             return Reasons(np.where(scores > 0, items.values, NO_REASON), scores)
     return found
 

@@ -16,7 +16,7 @@ from evenhand.limits import MAX_BASKET_PAIRS
 from evenhand.models.base import Fitted, Training, interaction_matrix
 from evenhand.models.shelf_training import ShelfTraining
 from evenhand.models.solvers.recency import HalfLife, as_number
-from evenhand.models.solvers.sparse_scorer import SparseScorer
+from evenhand.models.solvers.sparse_scorer import SparseScorer, scores_at
 from evenhand.models.solvers.topk import top_k_sparse
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block, in_one_task
@@ -68,8 +68,6 @@ def partners(baskets: Ragged, recency: Array, items: int, neighbours: int) -> sp
 
     A tie goes to the smaller item.
     """
-    from evenhand.models.auto.opinions import SparseOpinions
-
     weights = np.repeat(recency * baskets.lengths**SIZE_POWER, baskets.lengths)
     totals = np.bincount(baskets.values, weights, items)
 
@@ -87,7 +85,7 @@ def partners(baskets: Ragged, recency: Array, items: int, neighbours: int) -> sp
         rows = Ragged(shared.indptr, shared.indices)
         shared.data[rows.values == first + rows.owners()] = -np.inf
         kept = top_k_sparse(shared, neighbours)
-        strengths = SparseOpinions(shared).of(kept)
+        strengths = scores_at(shared, kept)
         strengths /= strengths[kept.offsets[kept.owners()]]
         slices.append(sparse.csr_array((strengths, kept.values, kept.offsets), shared.shape))
     return sparse.vstack(slices, "csr")

@@ -103,10 +103,11 @@ def choose(chain: Chain, measured: Evaluation | None) -> Budget:
     elif within == len(step.ladder):
         budget.outcome, budget.strength = "strongest", step.ladder[-1]
     else:
-        rungs = slice(within - 1, within if step.moves_in_jumps else within + 1)
-        strength = float(np.interp(step.max_ndcg_loss, losses[rungs], step.ladder[rungs]))
         if step.costs_in_proportion:
             strength = _steady_strength(step.ladder, losses, changes, step.max_ndcg_loss)
+        else:
+            rungs = slice(within - 1, within if step.moves_in_jumps else within + 1)
+            strength = float(np.interp(step.max_ndcg_loss, losses[rungs], step.ladder[rungs]))
         budget.outcome, budget.strength = "chosen", float(f"{strength:.3g}")
     return budget
 

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from evenhand.deferred import njit
 from evenhand.models.base import Scorer
-from evenhand.models.solvers.sparse_scorer import SparseScorer
+from evenhand.models.solvers.sparse_scorer import SparseScorer, scores_at
 from evenhand.models.solvers.topk import top_k, top_k_sparse
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block
@@ -40,8 +40,7 @@ class SparseOpinions:
         return top_k_sparse(self.scores, k)
 
     def of(self, items: Ragged) -> Array:
-        own = self.scores
-        return _look_up(own.indptr, own.indices, own.data, own.shape[1], *items)
+        return scores_at(self.scores, items)
 
 
 Opinions = DenseOpinions | SparseOpinions
@@ -79,21 +78,3 @@ def _forbid(offsets: Array, items: Array, scores: Array, complete: Array) -> Non
         for at in range(np.uint64(offsets[user]), np.uint64(offsets[user + 1])):
             if row[np.uint32(items[at])] == -np.inf:
                 scores[at] = -np.inf
-
-
-@njit(cache=True, nogil=True)
-def _look_up(
-    offsets: Array, items: Array, scores: Array, width: int, wanted_offsets: Array, wanted: Array
-) -> Array:
-    found = np.full(len(wanted), -np.inf, scores.dtype)
-    places = np.full(width, -1, np.int32)
-    for user in range(len(offsets) - 1):
-        # The places that earlier users left are all below this one.
-        first = wanted_offsets[user]
-        for place in range(first, wanted_offsets[user + 1]):
-            places[wanted[place]] = place
-        for at in range(np.uint64(offsets[user]), np.uint64(offsets[user + 1])):
-            own = places[np.uint32(items[at])]
-            if own >= first:
-                found[own] = scores[at]
-    return found
