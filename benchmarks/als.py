@@ -21,7 +21,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyspark.sql import SparkSession
+from pyspark.ml.recommendation import ALS, ALSModel
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from scipy import sparse
 
@@ -86,23 +87,26 @@ def require_native_blas(spark: SparkSession) -> None:
             raise SystemExit("MLlib found no native BLAS: install OpenBLAS and libgfortran.")
 
 
-def mllib(pairs: Path, lists: Path) -> float:
-    from pyspark.ml.recommendation import ALS
-
-    spark = session(pairs.parent)
-    require_native_blas(spark)
-    cores = spark.sparkContext.defaultParallelism
-    spark.sparkContext.setCheckpointDir(str(pairs.parent / "checkpoints"))
-    model = ALS(
-        rank=SETTINGS.factors,
-        maxIter=SETTINGS.iterations,
+def mllib_model(pairs: DataFrame, settings: Als) -> ALSModel:
+    """MLlib's equal of these settings, trained with a block for each core."""
+    cores = pairs.sparkSession.sparkContext.defaultParallelism
+    return ALS(
+        rank=settings.factors,
+        maxIter=settings.iterations,
         implicitPrefs=True,
-        alpha=SETTINGS.confidence - 1,
+        alpha=settings.confidence - 1,
         regParam=MLLIB_L2,
         numUserBlocks=cores,
         numItemBlocks=cores,
         seed=0,
-    ).fit(spark.read.parquet(str(pairs)).withColumn("rating", F.lit(1.0)))
+    ).fit(pairs)
+
+
+def mllib(pairs: Path, lists: Path) -> float:
+    spark = session(pairs.parent)
+    require_native_blas(spark)
+    spark.sparkContext.setCheckpointDir(str(pairs.parent / "checkpoints"))
+    model = mllib_model(spark.read.parquet(str(pairs)).withColumn("rating", F.lit(1.0)), SETTINGS)
     trained = time.perf_counter()
     found = model.recommendForAllUsers(TOP).select(
         "user",

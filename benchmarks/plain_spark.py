@@ -11,34 +11,23 @@ import tempfile
 from pathlib import Path
 
 from pyspark.ml.evaluation import RankingEvaluator
-from pyspark.ml.recommendation import ALS
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from benchmarks.als import MLLIB_L2, require_native_blas, session
+from benchmarks.als import mllib_model, require_native_blas, session
 from benchmarks.harness import measure
 from benchmarks.releases import ndcg_of, this_checkout
 from benchmarks.scale import write_log
 from evenhand.models.als import Als
 
 USERS, ITEMS, EVENTS = 96_000, 17_800, 20_000_000
-K, DEPTH, SETTINGS = 10, 200, Als()
+K, DEPTH = 10, 200
 
 
 def lists_from(events: DataFrame) -> DataFrame:
     """Each `user` with the items `seen`, and the best of the others as `items`."""
-    cores = events.sparkSession.sparkContext.defaultParallelism
     pairs = events.select("user", "item").distinct().withColumn("rating", F.lit(1.0)).persist()
-    model = ALS(
-        rank=SETTINGS.factors,
-        maxIter=SETTINGS.iterations,
-        implicitPrefs=True,
-        alpha=SETTINGS.confidence - 1,
-        regParam=MLLIB_L2,
-        numUserBlocks=cores,
-        numItemBlocks=cores,
-        seed=0,
-    ).fit(pairs)
+    model = mllib_model(pairs, Als())
     seen = pairs.groupBy("user").agg(F.collect_list("item").alias("seen"))
     unseen = F.slice(F.array_except("recommendations.item", "seen"), 1, K)
     best = model.recommendForAllUsers(DEPTH).join(seen, "user", "inner")
