@@ -137,10 +137,16 @@ def test_classes_are_listed_by_one_session_and_archived_by_the_next(monkeypatch,
     file.write_text("java/lang/Object\njava/lang/String\njava/lang/Thr")
     assert class_archive.archive_options() == [listing]
 
+    unused, recent = (file.parents[1] / name for name in ("unused", "recent"))
+    for folder in (unused, recent):
+        folder.mkdir()
+    os.utime(unused, (0, 0))
     ended = subprocess.Popen(["true"])
     ended.wait()
     file.rename(file.with_stem(str(ended.pid)))
     options = eventually(class_archive.archive_options, seconds=120)
+    assert recent.exists()
+    assert not unused.exists()
     archive = options[0].strip('"')
     command = [installation.find_java(), "-Xshare:on", archive, "-cp"]
     assert archive.startswith("-XX:SharedArchiveFile=")

@@ -8,7 +8,9 @@ ignores an archive that does not suit it.
 import fcntl
 import hashlib
 import os
+import shutil
 import subprocess
+import time
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -20,6 +22,7 @@ from evenhand.spark.jars import cache_folder
 
 # A session that has loaded fewer did not get as far as a query.
 LEAST_CLASSES = 12_000
+UNUSED_SECONDS = 30 * 86_400
 
 
 def archive_options() -> list[str]:
@@ -37,8 +40,10 @@ def archive_options() -> list[str]:
                 if not (classes := _listed_earlier(folder)):
                     return [f'"-XX:DumpLoadedClassList={folder / f"{os.getpid()}.list"}"']
                 tried.touch()
+                _remove_unused(folder.parent)
                 _dump(classes, archive)
         if archive.exists():
+            os.utime(folder)
             return [f'"-XX:SharedArchiveFile={archive}"', "-Xlog:cds=off"]
     return []
 
@@ -59,6 +64,13 @@ def _listed_earlier(folder: Path) -> list[str]:
             longest = max(longest, file.read_text("latin-1").splitlines()[:-1], key=len)
             file.unlink()
     return longest if len(longest) >= LEAST_CLASSES else []
+
+
+def _remove_unused(archives: Path) -> None:
+    """Each takes 200 MB, and every upgrade of Java or Spark leaves one behind."""
+    for folder in archives.iterdir():
+        if folder.stat().st_mtime < time.time() - UNUSED_SECONDS:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _dump(classes: list[str], archive: Path) -> None:
