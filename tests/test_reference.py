@@ -8,6 +8,7 @@ import pytest
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.config.recipe import Recipe
+from evenhand.models.als import Als
 from evenhand.models.puresvd import PureSvd
 from evenhand.models.rating_error import rating_error
 from evenhand.models.svd import Svd
@@ -69,6 +70,7 @@ PAGERANKS = {
     "shop": {"85123A": 0.003935, "85099B": 0.003749, "47566": 0.002866},
 }
 SURPRISE_RMSE = 0.887
+SEEDS = range(3)
 OTHER_CHAINS = {
     "popcount": (EqNet(lambda_=5),),
     "fair": (Fair(p=0.5),),
@@ -118,7 +120,18 @@ def other_rows(spark, run):
         evaluation = measure(recipes, open_fold(spark, run, run.test)).evaluation
         return {label: evaluation.logged(label) for label in recipes}
 
-    rows = measured({label: run.pipeline.but(rerank=x) for label, x in OTHER_CHAINS.items()})
+    # Like the reference, these are means: with prices, one seed's nDCG strays by 2% or more.
+    seeded = measured(
+        {
+            f"{label} {seed}": run.pipeline.but(model=Als(seed=seed), rerank=chain)
+            for label, chain in OTHER_CHAINS.items()
+            for seed in SEEDS
+        }
+    )
+    rows = {
+        label: pd.DataFrame(seeded[f"{label} {seed}"] for seed in SEEDS).mean().to_dict()
+        for label in OTHER_CHAINS
+    }
     if run.pipeline.name == "films":
         rating_run = Run(run.pipeline.model_copy(update={"model": Svd()}), run.id)
         run_stages(spark, rating_run, ["prepare"])
