@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from evenhand.config.components import ByType, Component
-from evenhand.errors import InputError
+from evenhand.errors import EvenhandError, InputError
 
 if TYPE_CHECKING:
     from airflow.sdk import Connection
@@ -22,6 +23,17 @@ TARGETS = {
     "redis": "evenhand.delivery.redis:Redis",
     "delta": "evenhand.delivery.delta:Delta",
 }
+
+
+@contextmanager
+def ignoring_outages() -> Iterator[None]:
+    """Lets only refusals through. A target that is down may be back when the lists are ready."""
+    try:
+        yield
+    except InputError:
+        raise
+    except EvenhandError:
+        return
 
 
 class Target(Component):

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal
 
-from evenhand.config.delivery import Target
+from evenhand.config.delivery import Target, ignoring_outages
 from evenhand.config.origin import Address
 from evenhand.errors import EvenhandError, InputError
 
@@ -35,13 +35,8 @@ class Delta(Target):
     def require_usable(
         self, store: Store, take_over: bool = False, shelves: Mapping[str, Shelf] | None = None
     ) -> None:
-        try:
-            with self._lists("cannot be used") as lists:
-                lists.require_usable(store, take_over)
-        except InputError:
-            raise
-        except EvenhandError:
-            return
+        with ignoring_outages(), self._lists("cannot be used") as lists:
+            lists.require_usable(store, take_over)
 
     def deliver(
         self, store: Store, take_over: bool = False, workers: Workers | None = None

@@ -11,7 +11,7 @@ from urllib.parse import quote, urlencode, urlsplit
 from pydantic import Field
 
 from evenhand.config.base import Variable
-from evenhand.config.delivery import Target
+from evenhand.config.delivery import Target, ignoring_outages
 from evenhand.errors import EvenhandError, InputError
 
 if TYPE_CHECKING:
@@ -35,13 +35,8 @@ class Redis(Target):
     def require_usable(
         self, store: Store, take_over: bool = False, shelves: Mapping[str, Shelf] | None = None
     ) -> None:
-        try:
-            with self._hashes("cannot be used") as hashes:
-                hashes.require_usable(store, take_over, shelves or {})
-        except InputError:
-            raise
-        except EvenhandError:
-            return
+        with ignoring_outages(), self._hashes("cannot be used") as hashes:
+            hashes.require_usable(store, take_over, shelves or {})
 
     def deliver(
         self, store: Store, take_over: bool = False, workers: Workers | None = None
