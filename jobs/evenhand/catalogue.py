@@ -51,6 +51,10 @@ def column_of(items: pd.DataFrame, name: str) -> pd.Series:
     return items[column_names(items)[name.strip().casefold()]].fillna("").astype(str).str.strip()
 
 
+def titles_or_ids(items: pd.DataFrame) -> pd.Series:
+    return items["title"].fillna(items["id"]) if "title" in items else items["id"]
+
+
 @dataclass(frozen=True)
 class Catalogue:
     """Row i of `items` describes item number i. Only items with training events have a row.

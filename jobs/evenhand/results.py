@@ -7,6 +7,12 @@ from pydantic import BaseModel, Field
 Metrics = dict[str, float]
 
 
+def metric_of(by_label: dict[str, Metrics], label: str, metric: str) -> float | None:
+    """A metric of one set of lists, such as `ndcg` of `final`, at whatever k it was measured."""
+    found = by_label.get(label, {})
+    return next((found[name] for name in found if name.startswith(f"{metric}_at_")), None)
+
+
 class Figures(BaseModel):
     """What was counted and measured of the main lists, or of a shelf's."""
 

@@ -7,7 +7,6 @@ import pytest
 
 from evenhand import limits
 from evenhand.errors import InputError
-from evenhand.logs.reading.table import read_text_table
 from tests.ingest.support import HEADER, ingested, leniently, utc, write
 
 EVENTS = [
@@ -306,10 +305,3 @@ def test_a_file_may_lack_the_titles_but_not_every_file(tmp_path):
     write(tmp_path / "logs/b.csv", f"{HEADER},name", "u,A,2024-02-01,Apple")
     found = ingested(tmp_path / "logs", {"columns": {"title": "name"}})
     assert found.column("title") == [None, "Apple"]
-
-
-def test_any_small_table_as_text(tmp_path):
-    table = read_text_table(str(write(tmp_path / "lists.csv", "user;score", "007;", "7;1,5")))
-    assert table.to_pydict() == {"user": ["007", "7"], "score": [None, "1,5"]}
-    with pytest.raises(InputError, match="3 fields"):
-        read_text_table(str(write(tmp_path / "lists.csv", "user,item", "a,b", "c,d,e")))

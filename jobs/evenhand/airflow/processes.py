@@ -69,8 +69,9 @@ class Processes:
                 start_new_session=True,
             )
 
-    def run(self, name: str, command: Sequence[str], **variables: str) -> None:
-        self.start(name, command, **variables)
+    def run(self, name: str, command: Sequence[str]) -> None:
+        """Starts a command and waits for it to succeed."""
+        self.start(name, command)
         if self.running[name].wait():
             raise EvenhandError(f"{name} failed; its reason is in {self.logs / name}.log.")
         del self.running[name]

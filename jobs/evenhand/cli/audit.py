@@ -9,7 +9,7 @@ from rich import box
 from rich.table import Column, Table
 
 from evenhand import limits
-from evenhand.cli.console import errors, output
+from evenhand.cli.console import output, print_notes
 from evenhand.cli.own_files import ColumnOption, ItemsOption, TimeFormatOption, open_files
 from evenhand.config.load import validated
 from evenhand.config.training import Popularity
@@ -90,6 +90,5 @@ def _print(result: "Audit", report: Path) -> None:
         table.add_row(name, *(TERMS[metric].show(found.get(metric)) for metric in PRINTED))
     output.print(result.summary)
     output.print(table)
-    for warning in result.warnings:
-        errors.print(f"Note: {warning}", style="yellow")
+    print_notes(result.warnings)
     output.print(f"Report: {report}")

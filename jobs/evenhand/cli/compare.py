@@ -9,7 +9,14 @@ import typer
 from rich import box
 from rich.table import Column, Table
 
-from evenhand.cli.console import ConfigArgument, DateOption, SetOption, errors, output, parse_date
+from evenhand.cli.console import (
+    ConfigArgument,
+    DateOption,
+    SetOption,
+    output,
+    parse_date,
+    print_notes,
+)
 from evenhand.cli.progress import stage_progress
 from evenhand.cli.run import check_writable
 from evenhand.config.load import load_pipeline
@@ -57,8 +64,7 @@ def print_comparison(found: "Comparison") -> None:
         output.print(sentence, style="bold")
     output.print("To use it, put these lines in the pipeline file, in place of its own:")
     output.print(found.lines(found.fairest))
-    for warning in found.warnings:
-        errors.print(f"Note: {warning}", style="yellow")
+    print_notes(found.warnings)
     output.print(f"Report: {found.report}\nMLflow run: {found.mlflow_url or found.mlflow_run}")
 
 

@@ -1,6 +1,7 @@
 """What commands share: their consoles and their common arguments."""
 
 import datetime as dt
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -26,3 +27,8 @@ def parse_date(text: str | None) -> dt.date | None:
         return dt.date.fromisoformat(text) if text else None
     except ValueError:
         raise InputError(f"--date {text} is not a date such as 2011-12-09.") from None
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        errors.print(f"Note: {note}", style="yellow")

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from evenhand.cli.console import ConfigArgument, SetOption, errors, output
+from evenhand.cli.console import ConfigArgument, SetOption, output, print_notes
 from evenhand.config.load import load_pipeline
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import EvenhandError, InputError
@@ -40,8 +40,7 @@ def forget(config: ConfigArgument, users: UsersArgument, overrides: SetOption = 
             f"No version held {', '.join(map(repr, unmet))}. Unless that was erased before, check "
             "the spelling: 17850 and 17850.0 are two ids."
         )
-    for note in notes:
-        errors.print(f"Note: {note}", style="yellow")
+    print_notes(notes)
     if erasure.problems:
         raise EvenhandError(
             "The erasure is not complete. Repeat this command once these are mended:\n  "

@@ -182,7 +182,7 @@ def _decided(log: str, proposal: "Proposal") -> Iterator[tuple[str, str]]:
     for role in EventColumns.model_fields:
         if names := roles.columns.get(role):
             yield role, " + ".join(names)
-    if not any(question.key in ("columns.time", "time_format") for question in roles.questions):
+    if not roles.asks_about_times:
         yield "times", roles.time_format or "each recognised by itself"
     for role in proposal.whole_ids:
         yield "ids", f"{role}s are written like 17.0, and will be published like 17"

@@ -11,6 +11,7 @@ from evenhand.config.origin import Origin
 from evenhand.config.rerank import RECOMMENDED_CHAIN_YAML
 from evenhand.config.source import Items, Source
 from evenhand.logs.proposing.proposal import Proposal
+from evenhand.logs.reading.columns import printable
 
 WITHOUT_TIMES = (
     "Without times, the metrics come from a random part of each user's events, which tends to "
@@ -132,7 +133,6 @@ def _yaml(value: Any) -> str:
 
 
 def _comment(text: str, indent: str = "  ") -> list[str]:
-    printable = "".join(letter if letter.isprintable() else " " for letter in text)
     return textwrap.wrap(
-        printable, 100, initial_indent=f"{indent}# ", subsequent_indent=f"{indent}# "
+        printable(text), 100, initial_indent=f"{indent}# ", subsequent_indent=f"{indent}# "
     )

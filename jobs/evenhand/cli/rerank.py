@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from evenhand.cli.console import errors
+from evenhand.cli.console import errors, print_notes
 from evenhand.cli.own_files import ColumnOption, ItemsOption, TimeFormatOption, open_files
 from evenhand.config.load import parse_yaml, validated
 from evenhand.config.models import Model
@@ -60,8 +60,7 @@ def rerank(
     _write(result.lists, to)
     if result.budget and not result.budget.warnings:
         errors.print(result.budget.sentence())
-    for warning in result.warnings:
-        errors.print(f"Note: {warning}", style="yellow")
+    print_notes(result.warnings)
     errors.print(f"Wrote the lists to {to}.")
 
 

@@ -11,6 +11,7 @@ from evenhand.cli.export import ShelfOption, published_version, require_shelf
 from evenhand.config.load import load_pipeline
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import InputError
+from evenhand.logs.reading.columns import printable
 
 if TYPE_CHECKING:
     from evenhand.store.lookup import Row, UserView
@@ -49,11 +50,11 @@ def _show_user(pipeline: Pipeline, version: "Version", user: str) -> None:
     from evenhand.store.lookup import look_up, near_ids
 
     view = look_up(version.files, user)
-    who = _printable(user)
+    who = printable(user)
     if view.events is None:
         output.print(f"User {who} is unknown on {version.date}, and gets the list for visitors.")
         if near := near_ids(version.files, user):
-            output.print(f"Did you mean {_printable(' or '.join(near))}? Ids are compared as text.")
+            output.print(f"Did you mean {printable(' or '.join(near))}? Ids are compared as text.")
     else:
         has_times = pipeline.source.has_times
         which = "The latest" if has_times else "Among them"
@@ -75,7 +76,7 @@ def _show_item(version: "Version", item: str) -> None:
     (row,) = described(version.files, "item", [item])
     if row["item"] is None:
         raise InputError(
-            f"Item {_printable(item)} is unknown on {version.date}. Ids are compared as text."
+            f"Item {printable(item)} is unknown on {version.date}. Ids are compared as text."
         )
     output.print(f"Item {_describe(row)}{', long tail' if row['tail'] else ''}, on {version.date}.")
     if (share := share_of_events(version.files, item)) is not None:
@@ -99,7 +100,7 @@ def _show_shelf(version: "Version", name: str, key: str) -> None:
     from evenhand.store.lookup import list_for
 
     if not (rows := list_for(version.files, name, key)):
-        output.print(f"Shelf {name} has no list for {_printable(key)}.")
+        output.print(f"Shelf {name} has no list for {printable(key)}.")
         return
     columns = Column("#", justify="right"), Column(f"Shelf {name}", overflow="fold"), Column("")
     table = Table(*columns, box=None)
@@ -138,9 +139,4 @@ def _remarks(row: "Row", before: dict[str, int]) -> str:
 
 
 def _describe(row: "Row") -> str:
-    return _printable(f"{row['title']} ({row['item']})" if row["title"] else str(row["item"]))
-
-
-def _printable(text: str) -> str:
-    """A title must not be able to steer the terminal."""
-    return "".join(character if character.isprintable() else " " for character in text)
+    return printable(f"{row['title']} ({row['item']})" if row["title"] else str(row["item"]))

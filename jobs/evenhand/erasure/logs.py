@@ -6,8 +6,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from evenhand.erasure.messages import MASK, OPENING, each_text, masked, whole
+from evenhand.erasure.messages import MASK, OPENING, masked, whole
 from evenhand.erasure.sought import Sought
+from evenhand.store.secrets import each_text
 
 # A shorter id, or a plain word, is masked only in quotation marks: logs are full of such things.
 DISTINCTIVE_LETTERS = 5

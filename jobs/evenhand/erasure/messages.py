@@ -7,7 +7,6 @@ message is known to speak of a user, and never wherever the id's letters occur.
 import html
 import re
 from collections.abc import Callable
-from typing import Any
 
 from evenhand.erasure.sought import Sought
 from evenhand.errors import naming
@@ -58,18 +57,6 @@ def masked_page(page: str, sought: Sought) -> str:
     # Reports of release 0.1 have no element around a sample.
     unwrapped = r"(?s)<h3>User <bdi>([^<]*)</bdi>.*?(?=<h3>User <bdi>|</section>)"
     return masked(re.sub(unwrapped, unless_erased, page), sought, html.unescape)
-
-
-def each_text(document: Any, change: Callable[[str], str]) -> Any:
-    """A copy of a JSON document, with `change` applied to every string but the keys."""
-    match document:
-        case str():
-            return change(document)
-        case dict():
-            return {key: each_text(value, change) for key, value in document.items()}
-        case list():
-            return [each_text(value, change) for value in document]
-    return document
 
 
 def whole(user: str) -> str:

@@ -12,9 +12,10 @@ import pyarrow.compute as pc
 
 from evenhand.erasure import tables
 from evenhand.erasure.folders import Folder
-from evenhand.erasure.messages import each_text, masked, masked_page, mentions
+from evenhand.erasure.messages import masked, masked_page, mentions
 from evenhand.erasure.sought import Sought
 from evenhand.logs import data_docs
+from evenhand.store.secrets import each_text
 
 
 class Outputs:

@@ -26,6 +26,9 @@ from evenhand.store.versions import Store
 if TYPE_CHECKING:
     from evenhand.tracking.client import Tracker
 
+# In a run's work folder: its open attempt, the settings of that, and a mark that it has failed.
+ATTEMPT, SETTINGS, FAILED = "attempt.json", "settings.json", "failed"
+
 
 def tracker_for(pipeline: Pipeline) -> AbstractContextManager["Tracker"]:
     from evenhand.tracking.client import tracking
@@ -38,17 +41,17 @@ def has_begun(run: Run) -> bool:
 
     MLflow cannot change a run's parameters, so other settings need another attempt.
     """
-    attempt, settings = Attempt.read(run.work / "attempt.json"), run.work / "settings.json"
+    attempt, settings = Attempt.read(run.work / ATTEMPT), run.work / SETTINGS
     is_open = attempt is not None and attempt.date == run.date and settings.exists()
     return is_open and settings.read_json() == public_config(run.pipeline)
 
 
 def begin(run: Run) -> Attempt:
     """Opens the run's attempt, or carries on with the one that it has."""
-    attempt = Attempt.read(run.work / "attempt.json")
+    attempt = Attempt.read(run.work / ATTEMPT)
     if attempt is None or not has_begun(run):
         return new_attempt(run)
-    if (run.work / "failed").exists():
+    if (run.work / FAILED).exists():
         from evenhand.tracking.nights import reopen
         from evenhand.tracking.states import mark
 
@@ -56,7 +59,7 @@ def begin(run: Run) -> Attempt:
             if not reopen(tracker, attempt.mlflow_run):
                 return new_attempt(run)
             mark(tracker, Store(run.root), attempt)
-        remove(run.work / "failed")
+        remove(run.work / FAILED)
     return attempt
 
 
@@ -79,8 +82,8 @@ def new_attempt(run: Run) -> Attempt:
         )
         attempt.write(store.files(attempt).attempt)
         attempt.write(link_file(run.root, run.id))
-        attempt.write(run.work / "attempt.json")
-        (run.work / "settings.json").write_json(config)
+        attempt.write(run.work / ATTEMPT)
+        (run.work / SETTINGS).write_json(config)
         mark(tracker, store, attempt)
     return attempt
 
@@ -88,14 +91,14 @@ def new_attempt(run: Run) -> Attempt:
 def fail(run: Run, error: BaseException) -> None:
     """Records why the run stopped, with its artifacts so far. It never hides `error` by raising."""
     try:
-        attempt = Attempt.read(run.work / "attempt.json")
+        attempt = Attempt.read(run.work / ATTEMPT)
         # `publish` has recorded a refusal in full.
         if attempt is None or isinstance(error, GateError):
             return
         from evenhand.tracking.runs import log, log_folder
         from evenhand.tracking.states import mark
 
-        (run.work / "failed").write_bytes(b"")
+        (run.work / FAILED).write_bytes(b"")
         # Only our own messages are known to hold no secret.
         cause = redact(str(error)) if isinstance(error, EvenhandError) else type(error).__name__
         with tracker_for(run.pipeline) as tracker:
@@ -115,7 +118,7 @@ def abandon(run: Run) -> None:
     Its artifacts stay, since its error message may send the user to them.
     """
     with suppress(EvenhandError, OSError):
-        if attempt := Attempt.read(run.work / "attempt.json"):
+        if attempt := Attempt.read(run.work / ATTEMPT):
             files = Store(run.root).files(attempt)
             if not files.manifest.exists():
                 remove(*(part for part in files.folder.children() if part != files.attempt))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from evenhand.catalogue import column_names, column_of
+from evenhand.catalogue import column_names, column_of, titles_or_ids
 
 # The columns of the items file that are shown even if no setting names them.
 OF_INTEREST = (
@@ -46,7 +46,7 @@ class Exposure:
         """
         items, counts = items[counts["on_offer"]], counts[counts["on_offer"]]
         is_unseen = counts.filter(like="lists").sum(axis=1) == 0
-        titles = items["title"].fillna(items["id"]) if "title" in items else items["id"]
+        titles = titles_or_ids(items)
         missed = counts["events"][is_unseen].nlargest(MOST_UNSEEN)
         amounts = counts[["lists", "events"]].assign(items=1, never_shown=is_unseen.astype(int))
         return Exposure(

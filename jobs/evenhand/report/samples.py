@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evenhand.catalogue import Catalogue
+from evenhand.catalogue import Catalogue, titles_or_ids
 from evenhand.metrics.groups import popularity_percentiles, strata
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
@@ -39,7 +39,7 @@ def pick_samples(pool: Block, catalogue: Catalogue) -> list[Sample]:
     `pool` has `id`, `history`, `before` and `after`.
     """
     items, pop, tail = catalogue.widened.items, catalogue.widened.pop, catalogue.widened.tail
-    titles = items["title"].fillna(items["id"]) if "title" in items else items["id"]
+    titles = titles_or_ids(items)
     history, before, after = (pool.ragged(name) for name in ("history", "before", "after"))
 
     def entries(row: Array, old: Array) -> list[Entry]:

@@ -1,7 +1,6 @@
 """The published dates before a run, and the changes of settings that set them apart."""
 
 import datetime as dt
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -11,7 +10,7 @@ from evenhand.metrics.evaluation import BASE, FINAL
 from evenhand.report.chart import Axis, Chart, Dot, Series
 from evenhand.report.glossary import TERMS
 from evenhand.report.names import METHOD_SECTIONS
-from evenhand.results import Metrics
+from evenhand.results import Metrics, metric_of
 from evenhand.store.settings import (
     DEFINES_EVENTS,
     DEFINES_METRICS,
@@ -43,8 +42,7 @@ class Day:
         """The number of events, or a metric at this run's own k."""
         if figure == "events":
             return self.counts.get(figure)
-        found = self.metrics.get(label, {})
-        return next((found[x] for x in found if re.fullmatch(rf"{figure}_at_\d+", x)), None)
+        return metric_of(self.metrics, label, figure)
 
 
 class Change(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Literal
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.config.publishing import Gate
-from evenhand.results import Figures, Metrics, Note
+from evenhand.results import Figures, Note, metric_of
 from evenhand.store.manifest import Manifest
 from evenhand.store.secrets import public_config
 from evenhand.store.settings import differences, measured_alike
@@ -76,7 +76,7 @@ def _shelves(pipeline: Pipeline, summary: Note, earlier: Manifest) -> Iterator[R
         own = (f"shelves.{name}.{key}" for key in ("k", "rules.repeats", "rules.max_distance_km"))
         is_alike = measured_alike(earlier.config, config, ["source.columns.basket", *own])
         check = f"{NDCG} of the shelf {name}"
-        hit_rate = _metric(sides[0].metrics, "final", "hit_rate") or 0
+        hit_rate = metric_of(sides[0].metrics, "final", "hit_rate") or 0
         hits = hit_rate * sides[0].counts.get("test_cases", 0)
         if hits >= MIN_SHELF_HITS or check in earlier.gate.held:
             yield from _accuracy(check, gate, earlier, sides, "cases", is_alike)
@@ -98,8 +98,8 @@ def _accuracy(
         return
     enough = gate.min_test_users
     tests_before, tests_now = (side.counts.get(f"test_{tested}", 0) for side in sides)
-    before, now = (_metric(side.metrics, "final", "ndcg") for side in sides)
-    popular_before, popular_now = (_metric(side.metrics, "popular", "ndcg") for side in sides)
+    before, now = (metric_of(side.metrics, "final", "ndcg") for side in sides)
+    popular_before, popular_now = (metric_of(side.metrics, "popular", "ndcg") for side in sides)
     # Once begun, the check carries on, so that a log which hovers at the limit stays guarded.
     if before is None or (tests_before < enough and check not in earlier.gate.held):
         if now is not None:
@@ -120,12 +120,6 @@ def _accuracy(
         yield _fall(check, earlier, *lifts, max_drop, ", as a multiple of the popular items',")
     else:
         yield _impossible(check, earlier, "it is measured otherwise, and popular items have no hit")
-
-
-def _metric(metrics: dict[str, Metrics], label: str, metric: str) -> float | None:
-    """A metric of one set of lists, at whatever k they were measured."""
-    found = metrics.get(label, {})
-    return next((found[name] for name in found if name.startswith(f"{metric}_at_")), None)
 
 
 def _fall(

@@ -1,6 +1,7 @@
 """Keeps passwords out of manifests, MLflow and messages."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from evenhand.config.pipeline import Pipeline
@@ -21,13 +22,18 @@ def redact(text: str) -> str:
 
 def redacted(document: Any) -> Any:
     """A copy of a JSON document, with `redact` applied to all its text."""
+    return each_text(document, redact)
+
+
+def each_text(document: Any, change: Callable[[str], str]) -> Any:
+    """A copy of a JSON document, with `change` applied to every string but the keys."""
     match document:
         case str():
-            return redact(document)
+            return change(document)
         case dict():
-            return {key: redacted(value) for key, value in document.items()}
+            return {key: each_text(value, change) for key, value in document.items()}
         case list():
-            return [redacted(value) for value in document]
+            return [each_text(value, change) for value in document]
     return document
 
 

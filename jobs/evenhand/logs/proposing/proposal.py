@@ -171,7 +171,7 @@ def _log_files(source: Source, leave_out: list[Location]) -> list[File]:
 def _log(source: Source, roles: Roles) -> mapping.Mapping:
     """How to read the sample: without times, if it is undecided how they are written."""
     columns, time_format = roles.settings, roles.time_format
-    if any(question.key in ("columns.time", "time_format") for question in roles.questions):
+    if roles.asks_about_times:
         columns, time_format = columns.model_copy(update={"time": None}), NONE
     settled = source.model_copy(update={"columns": columns, "time_format": time_format})
     return mapping.Mapping(settled, "UTC")

@@ -46,6 +46,10 @@ class Roles:
         return [name for names in self.columns.values() for name in names]
 
     @property
+    def asks_about_times(self) -> bool:
+        return any(question.key in ("columns.time", "time_format") for question in self.questions)
+
+    @property
     def settings(self) -> EventColumns:
         named = {role: own if len(own) > 1 else own[0] for role, own in self.columns.items() if own}
         return validated(EventColumns, named, "--column")
@@ -163,8 +167,7 @@ def _choose_time_format(
     if matches(text, r"^\d{4}-\d\d-\d\d").true_count * 2 > len(text):
         roles.time_format = "iso"
     elif times.is_number(text).false_count == 0:
-        units = {times.epoch_unit(float(number)) for number in text.to_pylist()} - {None}
-        roles.time_format = units.pop() if len(units) == 1 else None
+        roles.time_format = times.epoch_unit(map(float, text.to_pylist()))
     elif not holds_times(text):
         example = shortened(text[0].as_py(), 40)
         ask(

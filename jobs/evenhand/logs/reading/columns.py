@@ -137,6 +137,10 @@ def describe(header: Sequence[str]) -> str:
 
 
 def shortened(text: str, length: int) -> str:
-    """Users' text, made safe for one line of a terminal."""
-    shown = "".join(letter if letter.isprintable() else " " for letter in text[:length])
-    return shown + ("…" if len(text) > length else "")
+    """The `printable` start of a text, with an ellipsis if there is more."""
+    return printable(text[:length]) + ("…" if len(text) > length else "")
+
+
+def printable(text: str) -> str:
+    """Text from a log, with spaces for whatever could break a line or steer a terminal."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)

@@ -18,14 +18,12 @@ from evenhand.logs.reading.columns import (
     describe,
     find_column,
     loose,
-    shortened,
 )
 from evenhand.logs.reading.delimited import DelimitedReader
 from evenhand.logs.reading.files import (
     File,
     first_line,
     format_by_name,
-    list_files,
     partition_values,
     plain_name,
 )
@@ -33,7 +31,6 @@ from evenhand.logs.reading.json_files import JsonArrayReader, JsonLinesReader
 from evenhand.logs.reading.netflix import RATING_COLUMNS, NetflixReader
 from evenhand.logs.reading.parquet import ParquetReader
 from evenhand.logs.reading.reader import Reader, Rows, Span
-from evenhand.logs.reading.values import as_text
 
 PARQUET_MARK = b"PAR1"
 
@@ -125,32 +122,6 @@ class Table:
         except (OSError, csv.Error, pa.ArrowInvalid) as error:
             reason = first_line(error).replace(self.file.stored.path, self.file.path)
             raise InputError(f"Cannot read {self.file.path}: {reason}.") from None
-
-
-def read_text_table(path: str, dialect: Dialect | None = None) -> pa.Table:
-    """A file, folder or glob that fits in memory, every column as text and null where empty.
-
-    Columns are named as the first file names them. A malformed row is an error.
-    """
-    files = list_files(path).files()
-    if not files:
-        raise InputError(f"There is no file at {path}.")
-    names: list[str] = []
-    blocks = []
-    for file in files:
-        table = Table(file, dialect or Dialect(), None)
-        names = names or list(dict.fromkeys(table.header))
-        own = (
-            []
-            if table.is_blank
-            else [table.column(name, "the first file has it") for name in names]
-        )
-        for rows in table.read(own):
-            if rows.problem.null_count < len(rows):
-                content = shortened(rows.content(rows.problem.is_valid())[0].as_py(), 80)
-                raise InputError(f"{file.path}: {rows.problem.drop_null()[0]}: {content}")
-            blocks.append(pa.record_batch([as_text(rows.columns[name]) for name in own], names))
-    return pa.Table.from_batches(blocks, pa.schema([(name, pa.string()) for name in names]))
 
 
 def _open(file: File, dialect: Dialect, expected: Expected) -> tuple[Format, Reader]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime as dt
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -9,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenhand.logs.reading.values import PLAIN_NUMBER, as_text, matches, only
+from evenhand.tables import DAY_MICROS
 
 INSTANT = pa.timestamp("us", "UTC")
 WALL_CLOCK = pa.timestamp("us")
-DAY = 86_400_000_000
 PER_SECOND = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}
 # In seconds, 1973 and 5138. They are a thousandfold apart, so a number's size shows its unit.
 EARLIEST_EPOCH, LATEST_EPOCH = 10**8, 10**11
@@ -67,7 +68,7 @@ def plausible(instants: pa.Array, time_format: str | None) -> pa.Array:
     """
     end = EARLIEST_EPOCH if time_format == "seconds" else 365 * 86_400
     micros = instants.cast(pa.int64())
-    is_small = pc.and_(pc.greater(micros, -DAY), pc.less(micros, end * 10**6))
+    is_small = pc.and_(pc.greater(micros, -DAY_MICROS), pc.less(micros, end * 10**6))
     is_recent = pc.greater_equal(instants, dt.datetime(1901, 1, 1, tzinfo=dt.UTC))
     return only(pc.and_not(is_recent, is_small), instants)
 
@@ -78,9 +79,15 @@ def wall_clock(instants: pa.Array, zone: str) -> pa.Array:
     return pc.local_timestamp(instants.cast(pa.timestamp("us", zone)))
 
 
-def epoch_unit(number: float) -> str | None:
-    fitting = (u for u, n in PER_SECOND.items() if EARLIEST_EPOCH <= number / n < LATEST_EPOCH)
-    return next(fitting, None)
+def epoch_unit(numbers: Iterable[float]) -> str | None:
+    """The unit that the sizes of epoch numbers show, or None if they show several or none."""
+    units = {
+        unit
+        for number in numbers
+        for unit, per_second in PER_SECOND.items()
+        if EARLIEST_EPOCH <= number / per_second < LATEST_EPOCH
+    }
+    return units.pop() if len(units) == 1 else None
 
 
 def is_number(text: pa.Array) -> pa.Array:
@@ -192,7 +199,8 @@ def _from_fields(fields: pa.StructArray, order: str | None, zone: str) -> pa.Arr
     valid &= (month >= 1) & (month <= 12) & (days.astype("datetime64[M]") == months)
     valid &= (hour < 24) & (minute < 60) & (second <= 60) & (hours < 24)
     offset = np.where(equals("sign", "-"), -1, 1) * (hours * 60 + minutes)
-    micros = days.astype(np.int64) * DAY + ((hour * 60 + minute - offset) * 60 + second) * 10**6
+    seconds = (hour * 60 + minute - offset) * 60 + second
+    micros = days.astype(np.int64) * DAY_MICROS + seconds * 10**6
     micros += _whole(pc.utf8_slice_codeunits(pc.utf8_rpad(text("part"), 6, "0"), 0, 6))
     clock = pa.array(micros, WALL_CLOCK, mask=~valid)
     is_local = equals("utc", "") & equals("sign", "")

@@ -100,8 +100,7 @@ def settled(snapshot: Snapshot, source: Source, zone: str) -> Mapping:
         or times.is_number(as_text(cells.drop_null())).false_count
     ):
         return mapping
-    units = {times.epoch_unit(number) for number in cells.drop_null().to_pylist()} - {None}
-    return replace(mapping, usual_unit=units.pop()) if len(units) == 1 else mapping
+    return replace(mapping, usual_unit=times.epoch_unit(cells.drop_null().to_pylist()))
 
 
 def _marks(found: dict[str, pa.Array], rows: Rows, erased: Erased, now: dt.datetime) -> Columns:
