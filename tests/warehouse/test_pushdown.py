@@ -2,6 +2,7 @@
 
 import datetime as dt
 import itertools
+from types import SimpleNamespace
 
 import pytest
 
@@ -103,3 +104,26 @@ def test_an_unset_address_is_named(monkeypatch):
     monkeypatch.delenv("WAREHOUSE", raising=False)
     with pytest.raises(InputError, match="address in the variable WAREHOUSE"):
         jdbc.options(Source(format="jdbc", table="events", url_env="WAREHOUSE"))
+
+
+def connection_to(host, password):
+    return SimpleNamespace(host=host, login="me", password=password)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "jdbc:sqlserver://db:1433;databaseName=shop",
+        "jdbc:postgresql://db/shop?ssl=true",
+        "jdbc:postgresql://db/shop",
+    ],
+)
+def test_a_connections_login_stays_out_of_its_jdbc_url(monkeypatch, url):
+    monkeypatch.setenv("EVENHAND_JDBC_URL", jdbc.address_of(connection_to(url, "p&w%41")))
+    options = jdbc.options(Source(format="jdbc", table="events", driver="Any"))
+    assert [options.get(key) for key in ("url", "user", "password")] == [url, "me", "p&w%41"]
+
+
+def test_a_password_cannot_hold_the_semicolon_that_parts_a_urls_settings():
+    with pytest.raises(InputError, match="must not hold a semicolon"):
+        jdbc.address_of(connection_to("jdbc:sqlserver://db;databaseName=shop", "p;w"))

@@ -79,8 +79,17 @@ def address_of(connection: Connection) -> str:
         port = f":{connection.port}" if connection.port else ""
         address = f"{connection.conn_type}://{address}{port}/{quote(connection.schema or '')}"
         settings |= {k: v for k, v in connection.extra_dejson.items() if k.startswith("ssl")}
-    query = urlencode({name: value for name, value in settings.items() if value}, quote_via=quote)
-    return f"{address}{'&' if re.search('[?;]', address) else '?'}{query}" if query else address
+    settings = {name: value for name, value in settings.items() if value}
+    # After a semicolon, `options` would take `&password=…` for part of the setting before it.
+    if re.match(r"[^?]*;", address):
+        if any(";" in str(value) for value in settings.values()):
+            raise InputError(
+                "schedule.source_connection has a URL that parts its settings by semicolons, so "
+                "its login and password must not hold a semicolon."
+            )
+        return address + "".join(f";{name}={value}" for name, value in settings.items())
+    query = urlencode(settings, quote_via=quote)
+    return f"{address}{'&' if '?' in address else '?'}{query}" if query else address
 
 
 def _address(origin: Origin) -> re.Match[str]:
