@@ -37,5 +37,5 @@ def root_cause(error: BaseException) -> str:
 def cause_in(text: str) -> str:
     """The line of an error's text that says what went wrong, or else its first."""
     # Spark wraps a task's error in its own, and gives the innermost last.
-    line = (_CAUSE.findall(text) or text.splitlines()[:1])[-1]
+    line = (_CAUSE.findall(text) or text.splitlines()[:1] or ["no reason was given"])[-1]
     return re.sub(r"\[[A-Z_.]{8,}\] | SQLSTATE: \w+", "", line)

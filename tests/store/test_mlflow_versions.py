@@ -1,5 +1,7 @@
 import sqlite3
+import subprocess
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 from alembic import command
@@ -40,6 +42,16 @@ def test_a_store_of_a_newer_mlflow_is_named_and_left(other_release):
     ):
         pass
     assert other_release.execute("SELECT * FROM alembic_version").fetchall() == [("tomorrow",)]
+
+
+def test_an_upgrade_that_is_killed_without_a_word_is_named(other_release, monkeypatch):
+    other_release.execute("UPDATE alembic_version SET version_num = 'tomorrow'")
+    killed = subprocess.CompletedProcess([], -9, "", "")
+    monkeypatch.setattr(
+        "evenhand.tracking.database.subprocess", SimpleNamespace(run=lambda *_, **__: killed)
+    )
+    with pytest.raises(EvenhandError, match="no reason was given"), tracker_for(shop()):
+        pass
 
 
 @pytest.mark.parametrize(

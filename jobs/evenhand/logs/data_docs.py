@@ -38,7 +38,7 @@ def exception_of(check: Json) -> str | None:
     # The message is at the top, or under each metric that failed.
     for report in [info] if "raised_exception" in info else info.values():
         if report["raised_exception"]:
-            text = str(report["exception_message"]).strip() or "no reason was given"
+            text = str(report["exception_message"]).strip()
             return shortened(cause_in(text), 200).rstrip(". ")
     return None
 
