@@ -6,8 +6,7 @@ MAX_FACTORS = 1_024
 MAX_ITEMS = 5_000_000
 MAX_ID_CHARACTERS = 512
 MAX_LINE_BYTES = 1 << 20
-# Of the items' factors, and for the models of places the users' too. They are broadcast,
-# so the driver and every Python worker hold a copy.
+# Of the items' factors. They are broadcast, so the driver and every Python worker hold a copy.
 MAX_FACTOR_BYTES = 4 << 30
 # However many cores it has, one task takes on no more events or pairs. More are spread over Spark.
 MAX_TASK_ROWS = 200_000_000

@@ -20,7 +20,10 @@ from evenhand.runs.order import TASKS
 
 
 def pipeline_dags(folder: str | Path) -> dict[str, DAG]:
-    """By DAG id. A broken file keeps its DAGs, tagged `broken`, whose runs fail with the reason."""
+    """The DAGs of every pipeline file in the folder, by their ids.
+
+    A broken file keeps its DAGs, tagged `broken`, whose runs fail with the reason.
+    """
     folder = Path(folder).absolute()
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder of pipeline files.")
@@ -34,7 +37,7 @@ def pipeline_dags(folder: str | Path) -> dict[str, DAG]:
 
 
 def published_lists(name: str) -> Asset:
-    """Updated whenever the pipeline of that name publishes. Other DAGs can be scheduled on it."""
+    """The asset that is updated whenever that pipeline publishes, for other DAGs to wait on."""
     return Asset(name=f"evenhand_{name}_lists", uri=f"evenhand://lists/{name}")
 
 
@@ -131,6 +134,6 @@ def _task_defaults(pipeline: Pipeline, publishes: bool) -> dict[str, Any]:
 
 
 def _absolute_home(folder: Path) -> str:
-    """Airflow's processes need not share a working directory, so none is relied on."""
+    """The home, from the parent of `folder`: Airflow's processes share no working directory."""
     home = os.environ.get("EVENHAND_HOME") or ".evenhand"
     return home if "://" in home else str(folder.parent / home)

@@ -25,7 +25,7 @@ SECTION = re.compile(r"^(\w[\w-]*).*(?:\n(?!\w).*)*", re.MULTILINE)
 
 @dataclass(frozen=True)
 class PipelineFile:
-    """If there is a `problem`, `pipeline` is a stand-in that holds only the file's identity."""
+    """A file and its pipeline. With a `problem`, that is a stand-in with only its `IDENTITY`."""
 
     path: Path
     pipeline: Pipeline
@@ -97,7 +97,7 @@ def _read(path: Path, home: str) -> PipelineFile | None:
 
 
 def _still_readable(sections: dict[str, str]) -> dict[str, Any]:
-    """Each section is parsed by itself, so that a typo in one does not hide the others."""
+    """The `IDENTITY` of a broken file. Each section is parsed alone, so a typo hides only one."""
     identity = {}
     for key in IDENTITY:
         with suppress(yaml.YAMLError, LookupError, TypeError, ValueError):
@@ -131,5 +131,5 @@ def _remembered(path: Path, home: str) -> dict[str, Any]:
 
 
 def _record(path: Path, home: str) -> Path:
-    """No pipeline's name begins with an underscore."""
+    """Where `remember` writes. The underscore keeps the folder apart from any pipeline's."""
     return Path(home, "_pipelines", f"{path.name}.json")

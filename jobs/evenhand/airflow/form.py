@@ -85,7 +85,7 @@ def _trial_form(pipeline: Pipeline) -> dict[str, Param]:
 
 
 def _force_form() -> dict[str, Param]:
-    """Neither field has a default, so the form cannot be sent as it opens."""
+    """Asks for a day and a reason. Neither has a default, so it cannot be sent as it opens."""
     return {
         "day": Param(
             type="string",
@@ -173,6 +173,7 @@ def day_to_force(answers: Answers, times_cleared: int) -> dt.date:
 
 
 def day_of(logical_date: dt.datetime | None, run_after: dt.datetime, zone: dt.tzinfo) -> dt.date:
+    """The day that a DAG run is for: its logical date's, or else the day before it starts."""
     if logical_date:
         return logical_date.astimezone(zone).date()
     return run_after.astimezone(zone).date() - dt.timedelta(days=1)

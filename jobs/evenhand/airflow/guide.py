@@ -7,12 +7,12 @@ from evenhand.config.pipeline import Pipeline
 
 
 def how_to_run(day: dt.date) -> str:
-    """Noon is on that day in the pipeline's zone from almost any browser's."""
+    """Says how to run a day. Noon in almost any browser's zone is on that day in the pipeline's."""
     return f"trigger the DAG with the logical date {day} 12:00"
 
 
 def stale_log_notice(pipeline: Pipeline, newest: dt.date | None) -> str:
-    """`newest` is the newest day that has run, where that is long ago."""
+    """Warns that an old log stops each night. `newest` is the pipeline's `stale_day`."""
     if newest is None:
         return (
             f"If the log ends over {pipeline.gate.max_silent_days} days ago, a night stops at "

@@ -66,7 +66,7 @@ def _do_share(run: Run, task: str) -> Outcome:
 
 
 def _stop_at_a_dead_feed(run: Run, summary: Summary) -> None:
-    """The gate would say the same, but only after training."""
+    """Raises if the newest event is too old. The gate would too, but only after training."""
     newest = summary.get(Ingested).newest_event
     if newest and (silence := dead_feed(run.pipeline, run.date, newest)):
         advice = how_to_run(newest.astimezone(run.pipeline.zone).date())
@@ -104,7 +104,7 @@ def _compare(run: Run) -> Outcome:
 
 
 def _links(run: Run, attached: Location | None) -> dict[str, str]:
-    """`attached` is the folder that MLflow holds a copy of, which it gets when a run stops."""
+    """The run's pages in MLflow, by name. `attached` is the folder that MLflow has a copy of."""
     attempt = Attempt.read(link_file(run.root, run.id))
     if attempt is None:
         return {}

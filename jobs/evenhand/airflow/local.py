@@ -40,7 +40,7 @@ class LocalPlatform:
 
     @property
     def home(self) -> Path:
-        """No pipeline's name begins with an underscore."""
+        """Airflow's own home. The underscore keeps it apart from any pipeline's folder."""
         return local_home() / "_airflow"
 
     @property
@@ -81,7 +81,7 @@ class LocalPlatform:
             yield processes
 
     def environment(self) -> dict[str, str]:
-        """Without the shell's Airflow settings, which may name a database that is not ours."""
+        """The servers' variables. The shell's for Airflow may name another database, so they go."""
         inherited = {
             name: value
             for name, value in os.environ.items()
@@ -142,7 +142,7 @@ class LocalPlatform:
         processes.start("airflow-scheduler", [*AIRFLOW, "scheduler", "--skip-serve-logs"])
 
     def _start_mlflow(self, processes: Processes) -> None:
-        """On the store that `evenhand run` writes to, so both show the same runs."""
+        """Serves the store that `evenhand run` writes to, so both show the same runs."""
         from evenhand.tracking.database import artifact_root, default_store
 
         processes.start(

@@ -32,7 +32,7 @@ def on_dag_run_failed(dag_run: Any) -> None:
 
 
 def with_verdict(note: str | None, verdict: str | None) -> str:
-    """What people wrote stays, and an earlier attempt's verdict goes."""
+    """The note with this verdict in place of any earlier one. What people wrote stays."""
     theirs = re.sub(rf"(?m)^{OURS}.*\n*", "", note or "")
     # A note is Markdown, and a verdict may quote the log.
     ours = OURS + re.sub(r"[\\`*\[\]<>~]", r"\\\g<0>", verdict) if verdict else ""

@@ -32,7 +32,7 @@ class Notify:
 
 
 def check_notifiers(pipeline: Pipeline) -> None:
-    """A mistake in a notifier must show before the night on which it is needed."""
+    """Raises if a notifier cannot be made, so that this shows before the night that needs it."""
     for settings in filter(None, (pipeline.schedule.on_failure, pipeline.schedule.on_refusal)):
         _build(settings)
 

@@ -16,7 +16,7 @@ from evenhand.store.versions import Store, Version
 
 
 class Plan(Document):
-    """Written once, so that retries and edits of the pipeline file cannot change a run."""
+    """What a DAG run is to do. It is written once, so retries and edits cannot change a run."""
 
     pipeline: Pipeline
     id: str
@@ -42,7 +42,7 @@ class Plan(Document):
 
 
 class Outcome(BaseModel):
-    """The `headline` is a line for the run's page, and the `summary` ends the task's log."""
+    """How a task's job ended. The `headline` is for the run's page, and `summary` ends the log."""
 
     exit_status: int = 0
     error: str = ""
@@ -52,7 +52,7 @@ class Outcome(BaseModel):
 
 
 def plan_file(root: Location, run_id: str) -> Location:
-    """In the run's work folder, so it goes when the run has finished."""
+    """Where a run's `Plan` is: in its work folder, so it goes when the run has finished."""
     return root / "work" / run_id / "plan.json"
 
 

@@ -11,7 +11,7 @@ from evenhand.airflow.timetable import DayBefore, TrialDays
 
 
 class RunLink(BaseOperatorLink):
-    """Read by the API server, so that early tasks also lead to what later ones made."""
+    """A task's link to MLflow. It is read when shown, so it includes what later tasks made."""
 
     operators: ClassVar = [PlanOperator, StagesOperator, AnnounceOperator]
 

@@ -31,7 +31,7 @@ def require_free(port: int, option: str) -> None:
 
 
 class Processes:
-    """Each one's output goes to `<name>.log` in the folder `logs`."""
+    """Named child processes, which end with the block. Each writes to `<name>.log` in `logs`."""
 
     def __init__(self, logs: Path, environment: Mapping[str, str]) -> None:
         self.logs, self.environment = logs, environment
@@ -90,7 +90,7 @@ class Processes:
                 raise EvenhandError(f"{name} stopped; its reason is in {self.logs / name}.log.")
 
     def _family(self) -> list[psutil.Process]:
-        """By descent, since Airflow's tasks leave the process group."""
+        """The processes and their descendants. A process group would miss Airflow's tasks."""
         family = []
         for child in self.running.values():
             with suppress(psutil.NoSuchProcess):

@@ -22,7 +22,7 @@ log = logging.getLogger("airflow.task")
 
 
 def show_headline(context: Any, text: str) -> None:
-    """It names no user, since `evenhand forget` could not find an id that was cut short."""
+    """Puts a line on the run's page, without users: `forget` could not find an id cut short."""
     text = re.sub(naming(".*"), "a user", text, flags=re.DOTALL)
     context["headline"] = textwrap.shorten(text, HEADLINE_LENGTH, placeholder="…")
 

@@ -29,7 +29,7 @@ log = logging.getLogger("airflow.task")
 
 
 class Submission:
-    """`scratch` is a private folder that lasts as long as the job."""
+    """One task's call of `spark-submit`. `scratch` is a private folder that outlasts the job."""
 
     def __init__(self, plan: Plan, task: str, home: str, scratch: Path) -> None:
         check_installation()

@@ -50,7 +50,7 @@ class DayBefore(Timetable):
         return str(run_type.generate_run_id(suffix=f"{day}{suffix}"))
 
     def infer_manual_data_interval(self, *, run_after: pendulum.DateTime) -> DataInterval:
-        """Despite the name, Airflow passes the logical date. Its form shows the error."""
+        """The day of a manual run. `run_after` is its logical date. The form shows any error."""
         day = self._clock(run_after).date()
         interval = self._interval(day)
         # The scheduler skips a night whose logical date is taken.
@@ -85,7 +85,7 @@ class DayBefore(Timetable):
         return DagRunInfo(run_after=self._instant(fires), data_interval=self._interval(day))
 
     def _backfilled(self, day: dt.date) -> DagRunInfo:
-        """Airflow names a backfilled run for its `run_after`, so that is the day's last second."""
+        """A day's run in a backfill. Airflow names it for `run_after`, so that is on the day."""
         interval = self._interval(day)
         return DagRunInfo((interval.end - SECOND).in_timezone(self.timezone), interval)
 

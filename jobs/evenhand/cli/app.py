@@ -81,7 +81,7 @@ def main() -> None:
 
 
 def _leave_the_locale() -> None:
-    """Arrow's file names are UTF-8, while Python's and the JVM's follow the locale."""
+    """Switches to UTF-8, as Arrow's file names are. Python's and the JVM's follow the locale."""
     os.environ["LC_ALL"] = "C.UTF-8"
     if sys.getfilesystemencoding() != "utf-8":
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])

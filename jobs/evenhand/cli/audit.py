@@ -62,7 +62,7 @@ def audit(
 
 
 def _named(paths: list[str]) -> dict[str, str]:
-    """By their file names, where those tell them apart from each other and from our own rows."""
+    """The paths by their file names, or in full where a name is not unique or is a baseline's."""
     names = [Path(path).name for path in paths]
     taken = [*names, "popular", "skyline"]
     return {

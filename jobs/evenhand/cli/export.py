@@ -67,7 +67,7 @@ def require_shelf(version: "Version", name: str) -> "ListFiles":
 
 
 def _refuse_inputs(pipeline: Pipeline, target: "Location") -> None:
-    """Exporting there would overwrite a log, or feed the lists into the next run."""
+    """Raises if exporting there would overwrite a log, or feed the lists into the next run."""
     for path in filter(None, (origin.path for origin in pipeline.origins)):
         pattern = target.of(path).address
         matches = fnmatchcase(target.address, pattern) and (

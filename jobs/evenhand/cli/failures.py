@@ -11,7 +11,7 @@ from evenhand.store.secrets import redact
 
 
 def unforeseen(error: Exception, what: str, *logs: Path) -> EvenhandError:
-    """`what` is the thing that failed, and `logs` may say more."""
+    """The error to show. `what` is the thing that failed, and `logs` may say more."""
     cause = redact(root_cause(error))[:300].rstrip(". ")
     with suppress(OSError):
         # Not in the home, which may be what failed.

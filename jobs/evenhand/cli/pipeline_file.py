@@ -112,7 +112,7 @@ def _origin(origin: Origin, folder: Path) -> Iterator[str]:
 
 
 def _seen_from(folder: Path, path: str) -> str:
-    """Relative if it lies under the pipeline file's folder, so that the two can move together."""
+    """The path, relative if it lies under `folder`, so that the two can move together."""
     if "://" in path:
         return path
     absolute = Path(path).absolute()
@@ -120,7 +120,7 @@ def _seen_from(folder: Path, path: str) -> str:
 
 
 def _yaml(value: Any) -> str:
-    """On one line, whatever it holds."""
+    """A value as YAML on one line, whatever it holds."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_yaml(key)}: {_yaml(own)}" for key, own in value.items()) + "}"
     if isinstance(value, list | tuple):

@@ -95,7 +95,7 @@ def _as_written(items: "pd.DataFrame") -> "pd.DataFrame":
 
 
 def _write(lists: "DataFrame", to: str) -> None:
-    """Executors write parts, which then stream into the one file."""
+    """Writes the lists to one file, by streaming the parts that the executors have written."""
     from pyarrow import dataset
     from pyspark.sql import functions as F
 

@@ -59,7 +59,7 @@ def _about_mlflow(url: str) -> str:
 
 
 def _check_pipelines(folder: Path) -> list[str]:
-    """Returns what their owner should know before switching the DAGs on."""
+    """Checks the folder, and returns what its owner should know before switching the DAGs on."""
     from evenhand.home import evenhand_home
 
     if not folder.is_dir():

@@ -37,7 +37,7 @@ class SparkSettings(Settings):
     @field_validator("conf")
     @classmethod
     def _holds_no_secret(cls, conf: dict[str, Any]) -> dict[str, Any]:
-        """Spark puts these settings on the JVM's command line, where anyone can read them."""
+        """Refuses secrets: Spark puts its settings on a command line, which anyone can read."""
         for key in conf:
             if re.search(r"(?i)secret|passw|token|(access|account|api).?key|credentials?$", key):
                 raise ValueError(f"{key} is a secret: use the environment or spark-defaults.conf")

@@ -33,7 +33,7 @@ class Notifier(Settings):
     @field_validator("arguments")
     @classmethod
     def _holds_no_secret(cls, arguments: dict[str, JsonValue]) -> dict[str, JsonValue]:
-        """A pipeline's settings are copied into its versions and into MLflow."""
+        """Refuses secrets, since a pipeline's settings are copied into its versions and MLflow."""
         for name, value in arguments.items():
             if _is_secret(name, value):
                 raise ValueError(f"{name} holds a secret: keep it in an Airflow connection")

@@ -22,7 +22,7 @@ ITEM_MODELS = (*FACTOR_MODELS, TOGETHER, "item_knn", "ease", "sequence", *IMPERS
 
 
 def _is_a_shelf_name(name: str) -> str:
-    # It ends a table's name, and so does `_visitors`.
+    # In PostgreSQL it ends the name of the shelf's table, as `_visitors` ends that of the visitors.
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,29}", name) or name.endswith("visitors"):
         raise ValueError("name a shelf in up to 30 small letters, digits or _, and not `visitors`")
     return name
@@ -55,7 +55,7 @@ class Shelf(Settings):
         return "for_" + ("_".join(re.findall(r"[a-z0-9]+", self.for_.lower()))[:50] or "value")
 
     def recipe(self, main: Recipe) -> Recipe:
-        """Raises ValueError if the shelf's settings and those that it takes over do not fit."""
+        """The main recipe with the shelf's changes. Raises ValueError if they do not fit it."""
         model, k = self.model or self._usual_model(main.model), self.k or main.k
         chain = main.rerank if self.rerank is None else self.rerank
         recipe = main.but(model=model, rerank=chain, k=k, rules=self._rules(main.rules, model, k))

@@ -1,1 +1,1 @@
-"""Places outside the home that hold a copy of the live lists. Each is one file."""
+"""Places outside the home that hold a copy of the live lists."""

@@ -146,7 +146,7 @@ def _select(table: DeltaTable, rest: str) -> Iterator[pa.RecordBatch]:
 
 
 def _schema(live: Version) -> pa.Schema:
-    """A shelf's own key, such as `for_item`, is a column that is null on the other shelves."""
+    """The columns of all shelves. One's own key, such as `for_item`, is null on the others."""
     own = [field for files in live.files.all_lists().values() for field in files.schema()]
     fields = {field.name: field for field in (pa.field("shelf", pa.string()), *LISTS, *own)}
     return pa.schema([*fields.values(), *ORIGIN])

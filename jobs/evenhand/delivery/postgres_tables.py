@@ -164,7 +164,10 @@ class Tables:
     def require_usable(
         self, store: Store, pipeline: str, take_over: bool, published: Mapping[str, Sequence[str]]
     ) -> None:
-        """`published` has the columns of each set of lists that is to be delivered."""
+        """Raises if a table is another's, or lacks a right or a column.
+
+        `published` has the columns of each set of lists that is to be delivered.
+        """
         self.ledger.require_rights()
         for shelf, columns in published.items():
             tables, name = self.of(shelf, columns), self._name_of(shelf)

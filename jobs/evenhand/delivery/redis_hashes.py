@@ -132,7 +132,7 @@ class Hashes:
         return held.get("version") == live.name and self.client.exists(*keys) == len(keys)
 
     def _write(self, live: Version, drafts: dict[str, str], workers: Workers) -> dict[str, int]:
-        """Returns how many fields each draft must now have."""
+        """Writes the lists to the drafts, and returns how many fields each must now have."""
         lists = live.files.all_lists()
         tasks = [(drafts[shelf], part) for shelf, files in lists.items() for part in files.parts()]
         written = workers.map(partial(_write_part, self.address, self.drafts), tasks)
@@ -154,7 +154,7 @@ class Hashes:
         drafts: dict[str, str],
         sizes: dict[str, int],
     ) -> None:
-        """Does nothing unless the drafts are whole, and all is as it was when they were begun."""
+        """Makes the drafts live, if they are whole and all is as when they were begun."""
         lists = live.files.all_lists()
         state: dict[Any, str] = {
             "pipeline": store.root.name,
@@ -201,7 +201,10 @@ def _named(held: dict[str, str], field: str) -> set[str]:
 
 
 def _write_part(address: str, drafts: str, task: tuple[str, Location]) -> int | redis.RedisError:
-    """Runs on an executor. It returns an error, which spares that Spark's stack trace."""
+    """Adds one file's lists to a draft, on an executor, and counts them.
+
+    An error is returned and not raised, so that Spark does not wrap it in a stack trace.
+    """
     (draft, part), count = task, 0
     try:
         with _connect(address) as client:
@@ -214,7 +217,7 @@ def _write_part(address: str, drafts: str, task: tuple[str, Location]) -> int | 
 
 
 def _add(client: redis.Redis, drafts: str, draft: str, fields: Sequence[str | bytes]) -> None:
-    """`fields` has each key, followed by its value."""
+    """Adds fields to a draft. `fields` has each key, followed by its value."""
     with client.pipeline(transaction=False) as commands:
         # Before, for a run that is killed; after, for a delivery that drops the draft meanwhile.
         commands.sadd(drafts, draft)

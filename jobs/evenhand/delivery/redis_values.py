@@ -35,7 +35,7 @@ def fields_of(part: Location) -> Iterator[list[bytes]]:
 
 
 def visitors_value(files: ListFiles) -> str:
-    """Empty where the lists are for items or values."""
+    """The list for unknown visitors. It is empty where the lists are for items or values."""
     items = files.visitors.read_table()["item"].to_pylist() if files.is_for_users() else []
     return json.dumps({"items": items}, separators=(",", ":"))
 

@@ -12,7 +12,7 @@ from evenhand.storage import Location
 
 
 class Folder(Protocol):
-    """Files are named by their path within the folder."""
+    """A tree of files, which are named by their paths within it."""
 
     def files(self) -> list[PurePosixPath]: ...
 
@@ -26,7 +26,7 @@ class Folder(Protocol):
 
 @dataclass(frozen=True)
 class OwnFolder:
-    """One that Evenhand reaches directly, on a disk or an object store."""
+    """A `Folder` that Evenhand reaches directly, on a disk or an object store."""
 
     root: Location
 

@@ -94,7 +94,7 @@ def _pages(search: Callable[..., Any]) -> Iterator[Any]:
 
 @contextmanager
 def _out_of_the_bin(tracker: Tracker, run: Run) -> Iterator[None]:
-    """MLflow keeps a deleted run's tags, but lets nobody change them."""
+    """Restores a deleted run for the block, since MLflow keeps its tags but lets none change."""
     if run.info.lifecycle_stage != "deleted":
         yield
         return

@@ -27,7 +27,10 @@ AXES = (("lat", 90, "latitude"), ("lon", 180, "longitude"))
 
 @dataclass(frozen=True)
 class ItemsFile:
-    """`rejected` has `file`, `reason` and `content`. Bad coordinates cost an item only those."""
+    """The items, and the `file`, `reason` and `content` of each rejected row.
+
+    An item with bad coordinates is among both: it stays, without them.
+    """
 
     items: pd.DataFrame
     rejected: pd.DataFrame
@@ -40,7 +43,7 @@ def read_items(settings: Items, fetched: File | None = None) -> pd.DataFrame:
 
 
 def read_items_file(settings: Items, fetched: File | None = None) -> ItemsFile:
-    """`fetched` holds the rows, if they are a table's."""
+    """Reads and judges the items' rows. `fetched` holds them, if they are a table's."""
     files = [fetched] if fetched else list_files(settings.address).files()
     if not files:
         raise InputError(f"There is no file at {settings.address} (items.path).")
@@ -78,7 +81,7 @@ def read_items_file(settings: Items, fetched: File | None = None) -> ItemsFile:
 
 
 def item_columns(table: Table, settings: Items) -> dict[str, str]:
-    """With no columns set, the title and the category are recognised as well as the id."""
+    """Each role's column. With none set, the title and category are recognised beside the id."""
     given = settings.columns.model_dump(exclude_none=True)
     roles = {role: table.find(name) for role, name in given.items()}
     for role in ("item",) if given else ("item", "title", "category"):

@@ -89,10 +89,11 @@ def _validate(view: DataFrame, name: str, checks: list[Expectation]) -> Json:
 
 
 def _raise_for_breakdown(view: DataFrame, checks: list[Expectation], result: Json) -> None:
-    """Great Expectations reports a check that raised as failed, whoever is at fault.
+    """Raises if a check could not run through Spark's fault, which is worth another try.
 
-    The fault is the check's only if it raises again on a few events held in memory, while
-    Evenhand's own checks run there. Anything else is Spark's, and worth another try.
+    Great Expectations reports a check that raised as failed, whoever is at fault. The fault is the
+    check's only if it raises again on a few events held in memory, while Evenhand's own checks run
+    there.
     """
     raised, mistaken = _exceptions(result), {}
     if raised and None not in raised:

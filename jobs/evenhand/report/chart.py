@@ -21,7 +21,7 @@ class Dot(NamedTuple):
 
 @dataclass(frozen=True)
 class Series:
-    """`colour` is a class of the style sheet. Only a series with a name is in the legend."""
+    """Points of one `colour`, a class of the style sheet. With a name, it is in the legend."""
 
     name: str
     colour: str

@@ -28,7 +28,7 @@ class Share:
 
 @dataclass(frozen=True)
 class Exposure:
-    """Of the items that are on offer. To be shown is to be on the main list or a shelf."""
+    """How the items on offer are shown. To be shown is to be on a main list or a shelf's."""
 
     items: int
     never_shown: int

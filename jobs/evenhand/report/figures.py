@@ -15,7 +15,7 @@ PALETTE = [f"hue-{number}" for number in range(8)]
 
 
 def colours(report: Report, evaluation: Evaluation) -> dict[str, str]:
-    """A label has one colour all over the page. In a comparison, that is its method's."""
+    """Each label's colour, all over the page. In a comparison, that is its method's."""
     methods = zip(report.methods.values(), cycle(PALETTE))
     of_methods = {label: colour for labels, colour in methods for label in labels}
     fixed = {label: label for label in (*report.impersonal, SKYLINE)}

@@ -93,7 +93,7 @@ def _accuracy(
     tested: Literal["users", "cases"],
     is_alike: bool,
 ) -> Iterator[Ruling]:
-    """`sides` are the earlier figures and this run's, which are on one scale if it `is_alike`."""
+    """Compares nDCG. `sides` are the earlier figures and this run's, on one scale if `is_alike`."""
     if (max_drop := gate.max_ndcg_drop) is None:
         return
     enough = gate.min_test_users

@@ -29,7 +29,10 @@ def decide(
     faults: Mapping[str, int],
     force: bool = False,
 ) -> Verdict:
-    """`faults` has counts by the keys of `FAULTS`, and a shelf's by keys such as `similar/seen`."""
+    """Makes every check. `force` waives all but those on the lists themselves.
+
+    `faults` has counts by the keys of `FAULTS`, and a shelf's by keys such as `similar/seen`.
+    """
     texts = FAULTS | {
         f"{name}/{key}": f"{text}, on the shelf {name}"
         for name in pipeline.shelves

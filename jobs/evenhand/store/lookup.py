@@ -18,7 +18,10 @@ MOST_DIGITS = 20
 
 @dataclass(frozen=True)
 class UserView:
-    """Each row has `item`, `title` and `tail`. An unknown user has only the visitors' list."""
+    """A user's lists and latest events, in rows that have `item`, `title` and `tail`.
+
+    An unknown user has only the visitors' list.
+    """
 
     # With `rank`, `score`, `source`, and as `because` another such row or None.
     published: list[Row]

@@ -21,8 +21,8 @@ def expired(store: Store, days: int, now: dt.datetime, unfinished: set[str]) -> 
 
     The two newest published dates are spared, and so are the runs whose ids are in `unfinished`.
     """
-    # A copy that has fallen behind may hold any published version, and that is how it is known
-    # for this home's.
+    # MLflow's alias or a delivery target that has fallen behind may hold any published version.
+    # Were that removed, the copy would be taken for another home's.
     newest = None if store.copies_are_behind() else 2
     spared = {version.date for version in islice(store.published(), newest)}
     found = []

@@ -1,4 +1,4 @@
-"""Runs and models in MLflow. Nothing else imports it."""
+"""Runs and models in MLflow, and the settings that MLflow must find when it is imported."""
 
 import os
 

@@ -25,7 +25,7 @@ from evenhand.tracking.servers import check_server
 
 @dataclass(frozen=True)
 class Tracker:
-    """The experiment and the registered model both have the pipeline's `name`."""
+    """One pipeline in MLflow. Its experiment and its registered model both have its `name`."""
 
     client: MlflowClient
     name: str
@@ -48,7 +48,10 @@ class Tracker:
         return not (is_database(self.client.tracking_uri) and other_home(uri, self.home))
 
     def bring_files_home(self) -> None:
-        """Ends that for the experiment's new files, and for those that have moved with the home."""
+        """Repoints an experiment that keeps its files in another home to this one.
+
+        That covers its new files, and those that have moved with the home.
+        """
         folder = self.client.get_experiment(self.experiment).artifact_location
         if not self.may_touch(folder):
             bring_home(self.client.tracking_uri, folder, self.home)
@@ -56,7 +59,10 @@ class Tracker:
 
 @contextmanager
 def tracking(name: str, home: Path, uri: str | None = None) -> Iterator[Tracker]:
-    """`uri` names a store in place of the environment's, or else the home's own."""
+    """Opens the pipeline's experiment, and turns MLflow's errors in the block into sentences.
+
+    The store is that of `uri`, or else the environment's, or else the home's own.
+    """
     if uri is None:
         check_server()
     registry = uri or os.environ.get("MLFLOW_REGISTRY_URI")
@@ -79,7 +85,7 @@ def unless(error_code: str) -> Iterator[None]:
 
 
 def despite_races(upsert: Callable[..., object], *arguments: object) -> None:
-    """MLflow looks for a row and then inserts it, which fails if another run came in between."""
+    """Makes a call, and once more if another run inserted its row after MLflow had looked."""
     with unless("BAD_REQUEST"):
         upsert(*arguments)
         return
@@ -88,7 +94,7 @@ def despite_races(upsert: Callable[..., object], *arguments: object) -> None:
 
 @contextmanager
 def on_disk(location: Location) -> Iterator[str]:
-    """MLflow uploads only from a disk."""
+    """A local path with the location's content, since MLflow uploads only from a disk."""
     if location.is_local:
         yield location.path
         return

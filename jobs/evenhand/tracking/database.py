@@ -15,7 +15,7 @@ from evenhand.tracking.moving import ARTIFACTS, DATABASE, follow_move, sqlite_ur
 
 
 def default_store(home: Path) -> str:
-    """Its URI. The store is made if it is missing, and follows a newer MLflow or a moved home."""
+    """The store's URI. It is made if it is missing, and follows a newer MLflow or a moved home."""
     database, migrated = home / DATABASE, home / f".mlflow-{version('mlflow-skinny')}"
     if not (database.exists() and migrated.exists()):
         home.mkdir(0o700, parents=True, exist_ok=True)
@@ -60,7 +60,7 @@ def _migrate(database: Path) -> None:
 
 
 def _copy(source: Path, target: Path) -> None:
-    """In one transaction, so that whoever has either open is not harmed."""
+    """Copies a database in one transaction, so that whoever has either open is not harmed."""
     with (
         closing(sqlite3.connect(source, timeout=60)) as reading,
         closing(sqlite3.connect(target, timeout=60)) as writing,

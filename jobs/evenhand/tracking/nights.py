@@ -30,7 +30,7 @@ EPOCH = dt.date(1970, 1, 1)
 
 
 def open_night(tracker: Tracker, date: dt.date, config: Config, **tags: str) -> str:
-    """Its parameters are logged at once, so that a run which fails has them too."""
+    """Opens an attempt's run with its parameters, so that one which fails has them too."""
     run_id = open_run(tracker, str(date), {"kind": "nightly", "date": str(date)})
     given = {name: value for name, value in tags.items() if value}
     log(tracker, run_id, {"date": str(date), **config}, tags=given)
@@ -122,6 +122,7 @@ def _by_date(manifest: Manifest, store: Store) -> Iterator[Metric]:
 
 def _steps(manifest: Manifest) -> Iterator[Child]:
     config = manifest.config
+    # Manifests of release 0.1 do not record the chain as it ran.
     chain = config["rerank"] if manifest.chain is None else manifest.chain
     for label, metrics in manifest.metrics.items():
         if label in ("final", "skyline"):

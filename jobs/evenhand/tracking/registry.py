@@ -63,7 +63,7 @@ def mark_model(tracker: Tracker, run_id: str, state: str) -> None:
 
 
 def model_folders(tracker: Tracker, run_id: str) -> list[str]:
-    """The URIs of a run's model files: in a logged model, or among the run's own artifacts."""
+    """The URIs of a run's model files: in a logged model, or as release 0.1 had it, the run's."""
     folders = [model.artifact_location for model in _logged_models(tracker, run_id)]
     run = find_run(tracker, run_id)
     if run and tracker.may_touch(root := run.info.artifact_uri):
@@ -131,7 +131,7 @@ def _model_of(tracker: Tracker, store: Store, version: Version) -> ModelVersion:
 def _log_model(
     tracker: Tracker, run_id: str, version: Version, tags: dict[str, str]
 ) -> LoggedModel:
-    """A retry finishes the model that it began."""
+    """Logs the version's files as a model. A retry finishes the one that it began."""
     client, files = tracker.client, version.files
     begun = [m for m in _logged_models(tracker, run_id) if tracker.may_touch(m.artifact_location)]
     model = next(iter(begun), None) or client.create_logged_model(
@@ -165,7 +165,7 @@ def _log_model(
 
 
 def _signature(files: VersionFiles) -> ModelSignature:
-    """A parameter picks a shelf, and each is looked up by its own first column."""
+    """The model's inputs and outputs: a parameter picks a shelf, whose first column is its key."""
     columns = [own.schema().names for own in files.all_lists().values()]
     keys = list(dict.fromkeys(names[0] for names in columns))
     inputs: list[Any] = [ColSpec("string", key, required=len(keys) == 1) for key in keys]

@@ -43,7 +43,7 @@ def open_run(tracker: Tracker, name: str, tags: Mapping[str, str]) -> str:
 
 
 def find_run(tracker: Tracker, run_id: str) -> Run | None:
-    """None if it was purged, or if it was logged to another MLflow store."""
+    """The run, or None if it was purged or was logged to another MLflow store."""
     with unless("RESOURCE_DOES_NOT_EXIST"):
         return tracker.client.get_run(run_id)
     return None
@@ -77,7 +77,7 @@ def headlines(metrics: Metrics) -> Metrics:
 
 
 def log_children(tracker: Tracker, parent: str, wanted: Sequence[Child], title: str) -> None:
-    """They go to the experiment of details, and the parent gets a link to them, named `title`."""
+    """Logs runs in the experiment of details, and gives the parent a link to them, `title`."""
     existing = {run.data.tags[LABEL]: run.info.run_id for run in children(tracker, parent)}
     # The table shows the newest run first.
     for child in sorted(wanted, key=lambda child: bool(child.picked)):

@@ -62,6 +62,7 @@ def _mark(tracker: Tracker, store: Store, attempt: Attempt, run: Run, state: str
     name = " ".join(filter(None, words))[:250]
     if name != run.info.run_name:
         despite_races(tracker.client.set_tag, run_id, "mlflow.runName", name)
+    # Release 0.1 nested the attempts at a date under one of them.
     if PARENT in run.data.tags:
         with unless("RESOURCE_DOES_NOT_EXIST"):
             tracker.client.delete_tag(run_id, PARENT)

@@ -85,7 +85,7 @@ class Eraser:
         return self._naming_anyone(rows, [as_text(column) for column in rows.columns.values()])
 
     def _naming_anyone(self, rows: Rows, columns: list[pa.Array]) -> pa.Array:
-        """A malformed row has no columns, so its whole text is searched."""
+        """Marks the rows with an erased id in one of `columns`, or in their text if malformed."""
         is_malformed = rows.problem.is_valid()
         texts = _whole_texts(rows, is_malformed).to_pylist() if is_malformed.true_count else []
         named = pa.array([self.erased.is_named_in(text) for text in texts], pa.bool_())

@@ -49,6 +49,7 @@ def day_number(day: dt.date) -> int:
 
 
 def judge(rows: Rows, table: Table, mapping: Mapping, now: dt.datetime) -> dict[str, pa.Array]:
+    """The rows as the columns of `JUDGED`. A row to be rejected has a `reason`."""
     names, source = mapping.columns, mapping.source
     spelled = {
         role: table.column(name, role)

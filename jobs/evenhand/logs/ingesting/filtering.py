@@ -28,7 +28,7 @@ FILTER, DISLIKES = "source.filter", "source.dislikes"
 
 
 class Conditions:
-    """Lives on the driver. Tasks get its `operands`, and compute them with `with_operands`."""
+    """A source's conditions, on the driver. Tasks compute its `operands` in `with_operands`."""
 
     def __init__(self, spark: SparkSession, mapping: Mapping) -> None:
         self.operands: list[Operand] = []
@@ -89,7 +89,10 @@ def _whole_dates(mapping: Mapping) -> list[str]:
 def with_operands(
     judged: dict[str, pa.Array], operands: list[Operand], rows: Rows, table: Table, mapping: Mapping
 ) -> dict[str, pa.Array]:
-    """`doubt` is why the filter may be unable to decide a row."""
+    """The judged rows with a column for each operand.
+
+    The column `doubt` says why a condition may be unable to decide a row.
+    """
     columns, doubt = {}, rows.problem
     for number, operand in enumerate(operands):
         names = operand_columns(operand, table, mapping)
@@ -114,7 +117,7 @@ def with_operands(
 
 
 def _check_syntax(spark: SparkSession, text: str) -> None:
-    """Spark judges it, so that its message quotes what the user wrote."""
+    """Has Spark parse the text as the user wrote it, so that its message quotes that."""
     try:
         spark.range(0).where(text)
     except ParseException:
@@ -125,7 +128,7 @@ def _check_syntax(spark: SparkSession, text: str) -> None:
 
 
 def _check_pattern(spark: SparkSession, string: str, setting: str) -> None:
-    """Spark would find a bad one only in a task, and fail with a stack trace."""
+    """Refuses a bad regular expression, which Spark would find only in a task."""
     # The driver evaluates such a row by itself, with no job.
     one_row = spark.sql("values (0)")
     pattern = one_row.select(F.expr(string)).collect()[0][0]

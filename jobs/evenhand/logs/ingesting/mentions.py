@@ -153,5 +153,5 @@ def _gives_number(node: exp.Expr) -> bool:
 
 
 def is_short(number: exp.Literal) -> bool:
-    """An id of more digits than a double holds is left to Spark, which compares it exactly."""
+    """Whether a double holds the number exactly. A longer one is an id, and is left to Spark."""
     return not re.match(r"\d{16}", number.name)

@@ -27,7 +27,7 @@ class _Column:
 
 
 class ArrowReader(Reader):
-    """A field of a struct, or of the structs in an array, is the column `outer.inner`."""
+    """Reads typed columns. A field of a struct, also in an array, is the column `outer.inner`."""
 
     # The columns whose times are in UTC, though their type does not say so.
     instants: frozenset[str] = frozenset()

@@ -34,7 +34,7 @@ NEVER_DATA = r"readme.*|licen[cs]e.*|_.*|.*\.(md|ya?ml|crc|md5|sha\d*|tmp|part|p
 
 @dataclass(frozen=True)
 class File:
-    """`path` is where the user put it, and `stored` is where its bytes are read."""
+    """A file to read. `path` is where the user put it, and `stored` is where its bytes are."""
 
     path: str
     stored: Location
@@ -59,7 +59,7 @@ class File:
 
 @dataclass(frozen=True)
 class Listing:
-    """`stamps` holds, for each path, a text that changes whenever the file does."""
+    """The files that a path names. `stamps` has a text for each, which changes when it does."""
 
     stamps: dict[str, str]
     skipped: list[str]
@@ -74,7 +74,7 @@ class Listing:
 
 
 def plain_name(path: str) -> str:
-    """In lower case, without what compression and rotation add, as in `events.csv.2.gz`."""
+    """A file's name in lower case, without endings of rotation or compression, as in `.2.gz`."""
     return re.sub(r"([.-][\d-]+)?(\.gz|\.bz2|\.zst)?$", "", posixpath.basename(path).lower())
 
 
@@ -149,7 +149,7 @@ def table_format_at(path: str) -> TableFormat | None:
 
 
 def _refuse_a_table(folder: Location) -> None:
-    """A table's files also hold the rows that were deleted or replaced."""
+    """Raises if the folder is a table, whose files also hold deleted and replaced rows."""
     if kind := table_format_at(folder.address):
         raise InputError(
             f"{folder} is a table of {kind.title()}, whose files also hold deleted rows: give "

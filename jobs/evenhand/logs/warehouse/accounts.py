@@ -182,7 +182,10 @@ def take_accounts(
 
 
 def _by_filter(log: TableLog, last_date: dt.date) -> Column | None:
-    """The recent days are read whole, which shows if the filter has begun to drop all rows."""
+    """The condition by which the table can skip rows that fail `source.filter`.
+
+    The recent days are read whole, which shows if the filter has begun to drop all rows.
+    """
     passes = log.pushdown.filter()
     if passes is None or not log.mapping.source.has_times:
         return passes

@@ -32,7 +32,7 @@ SAMPLE_ROWS = 10_000
 
 @dataclass(frozen=True)
 class TableLog:
-    """The same fields give the same events in every stage. `now` is when the run began."""
+    """A table as a log, which gives the same events in every stage. `now` is the run's start."""
 
     snapshot: Snapshot
     mapping: Mapping

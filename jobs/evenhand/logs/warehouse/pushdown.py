@@ -38,7 +38,10 @@ FOR_TEXT = (exp.EQ, exp.NEQ, exp.In)
 
 @dataclass(frozen=True)
 class Pushdown:
-    """`header` is the table's columns as `mapping` sees them. None stands for "cannot tell"."""
+    """Makes those conditions. Each method returns None where it cannot tell.
+
+    `header` is the table's columns as `mapping` sees them.
+    """
 
     schema: T.StructType
     header: Table

@@ -29,7 +29,10 @@ _REFUSED = r"(?i)permission denied|access ?denied|authentication failed|forbidde
 
 @dataclass(frozen=True)
 class Snapshot:
-    """`id` is Delta's version or Iceberg's snapshot. Without one, each read may find other rows."""
+    """A table at one commit: Delta's version or Iceberg's snapshot, which is its `id`.
+
+    Without an `id`, each read may find other rows.
+    """
 
     origin: Origin
     frame: DataFrame
