@@ -27,7 +27,7 @@ from evenhand.folds.tables import MemoryTables
 from evenhand.models.base import Fitted, Training
 from evenhand.recipes.candidates import table_name
 from evenhand.recipes.rules import Rulebook
-from evenhand.spark.blocks import Block, Columns, map_blocks
+from evenhand.spark.blocks import Block, Columns, map_blocks, never_broadcast
 
 # Libraries such as implicit and Faiss fill short lists up with the lowest float, or with item -1.
 PADDING_SCORE, PADDING_ITEMS = -1e30, ("-1", "-1.0")
@@ -115,7 +115,8 @@ class GivenFold:
             *(F.slice(name, 1, depth).alias(name) for name in ("items", "scores")),
             _mostly_tied(k).alias("tied"),
         )
-        rows = self.fold.training.histories.join(own, "user", users).fillna({"tied": False})
+        rows = self.fold.training.histories.join(never_broadcast(own), "user", users)
+        rows = rows.fillna({"tied": False})
         candidates = map_blocks(rows, complete, f"{tables.CANDIDATES}, tied boolean")
         return self.fold.tables.keep(table_name(recipe), candidates)
 
@@ -182,7 +183,8 @@ def _by_user(entries: DataFrame, users: DataFrame, items: DataFrame) -> DataFram
     once = F.when(is_distinct, F.col("entries")).otherwise(firsts)
     arrays = {"items": "item", "scores": "score", "order": "order"}
     columns = (once[field].alias(name) for name, field in arrays.items())
-    return grouped.join(users, "id", "inner").select("set", "user", *columns).localCheckpoint()
+    numbered = grouped.join(never_broadcast(users), "id", "inner")
+    return numbered.select("set", "user", *columns).localCheckpoint()
 
 
 def _mostly_tied(k: int) -> Column:

@@ -21,7 +21,7 @@ from evenhand.report.opening import opening
 from evenhand.report.page import render
 from evenhand.report.samples import POOL_USERS, Sample, pick_samples
 from evenhand.runs.printing import HEADLINES
-from evenhand.spark.blocks import Block
+from evenhand.spark.blocks import Block, never_broadcast
 from evenhand.storage import Location
 
 
@@ -96,7 +96,7 @@ def with_ids(lists: DataFrame, fold: Fold, like: DataFrame) -> DataFrame:
     """
     user_type, item_type = (field.dataType for field in like.select("user", "item").schema)
     users = fold.log.users.withColumnRenamed("id", "user_id")
-    entries = lists.join(users, "user", "inner").select(
+    entries = lists.join(never_broadcast(users), "user", "inner").select(
         "user_id", "scores", F.posexplode("items").alias("position", "item")
     )
     items = item_numbers(lists, fold.catalogue.widened.items["id"])

@@ -143,6 +143,11 @@ def in_one_task(
     return result
 
 
+def never_broadcast(frame: DataFrame) -> DataFrame:
+    """Marks one side of a join of users, so that neither is broadcast in a caller's own session."""
+    return frame.hint("merge")
+
+
 def concatenated(blocks: Iterable[Block]) -> Block | None:
     """A whole partition as one block, or None if it is empty."""
     blocks = list(blocks)
