@@ -1,6 +1,7 @@
 import numpy as np
 from scipy import sparse
 
+from evenhand.models.base import with_states
 from evenhand.ragged import Ragged
 from evenhand.spark.blocks import Block
 
@@ -23,9 +24,7 @@ def block_of(counts):
 
 def scores_of(model, training):
     """Every user's raw scores, with nothing excluded."""
-    users = training.histories
-    for state in model.per_user:
-        users = users.join(state, "user", "left")
+    users = with_states(training.histories, model.per_user)
     block = Block.stacked(map(Block, users.orderBy("user")._collect_as_arrow()))
     return model.scorer.score(block, lambda scores: None)
 

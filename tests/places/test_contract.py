@@ -5,6 +5,7 @@ from functools import reduce
 
 import numpy as np
 import pytest
+from pyspark import cloudpickle
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -64,6 +65,10 @@ def world():
 HISTORIES, COLUMNS = world()
 
 
+def model_of(name):
+    return Model.parse({"type": name, **SETTINGS.get(name, {})})
+
+
 def every_models_candidates(spark, histories, partitions):
     before = spark.conf.get("spark.sql.shuffle.partitions")
     spark.conf.set("spark.sql.shuffle.partitions", partitions)
@@ -72,7 +77,7 @@ def every_models_candidates(spark, histories, partitions):
         groups = list(reserves(CHAIN, training.catalogue, K).groups.values())
         frames = []
         for name in MODELS:
-            model = Model.parse({"type": name, **SETTINGS.get(name, {})})
+            model = model_of(name)
             asked = Retrieval(K, DEPTH, Rules(repeats=model.needs_repeats), groups, K)
             scored = retrieve(training.fit(model), training, asked)
             frames.append(scored.withColumn("model", F.lit(name)))
@@ -81,7 +86,7 @@ def every_models_candidates(spark, histories, partitions):
         spark.conf.set("spark.sql.shuffle.partitions", before)
     rows = Block.stacked(map(Block, batches)).batch.sort_by("user")
     names = np.array(rows["model"].to_pylist())
-    return training.catalogue, {name: Block(rows.filter(names == name)) for name in MODELS}
+    return training, {name: Block(rows.filter(names == name)) for name in MODELS}
 
 
 @pytest.fixture(scope="module")
@@ -99,6 +104,15 @@ def rearranged(spark):
 def test_the_table_and_the_settings_name_the_same_types():
     types = [kind.model_fields["type"].default for kind in Model.built_in_classes()]
     assert types == list(models.MODELS)
+
+
+def test_no_scorer_grows_with_the_number_of_users(spark, results):
+    few = results[0]
+    many = training_of(spark, [*HISTORIES, *[[]] * PEOPLE] * 5, partitions=1, **COLUMNS)
+    for name in (name for name in MODELS if name != "random"):
+        small, large = (cloudpickle.dumps(x.fit(model_of(name)).scorer) for x in (few, many))
+        # Less than a byte for each further user with a history, or without one.
+        assert len(large) - len(small) < 4 * PEOPLE, name
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -138,7 +152,7 @@ class TestEveryModel:
             np.testing.assert_allclose(*scores, rtol=1e-4, atol=1e-6)
 
     def test_can_be_reranked_towards_the_tail(self, results, name):
-        catalogue, blocks = results
+        catalogue, blocks = results[0].catalogue, results[1]
         catalogue.items["popcount"] = catalogue.pop.astype(float)
         pools = Chains.fit([(), CHAIN], Candidates(blocks[name], catalogue, K)).pools(blocks[name])
         before, after = (pool.top(K).items for pool in pools)

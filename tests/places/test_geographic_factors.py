@@ -13,7 +13,9 @@ from evenhand.models.places import fmfmgm, geobpr, irenmf
 from evenhand.models.places.fmfmgm import FmfMgm
 from evenhand.models.places.geobpr import GeoBpr
 from evenhand.models.places.irenmf import IrenMf
-from evenhand.models.solvers.cities import City, CityScorer
+from evenhand.models.solvers.cities import CityScorer
+from evenhand.ragged import Ragged
+from evenhand.spark.blocks import Block
 from tests.places.support import block_of, numeric_gradient, top_unseen, visits_of
 
 
@@ -27,9 +29,11 @@ def small():
 
 
 def fmfmgm_scores(settings, counts, places, p, q):
-    city = City(np.arange(len(p)), np.arange(len(q)), p, q)
-    factors = CityScorer(np.zeros(len(q), int), {0: city})
-    return fmfmgm.FmfMgmScorer(settings, factors, places).score(block_of(counts), lambda _: None)
+    factors = CityScorer("tastes", np.zeros(len(q), int), {0: q})
+    is_known = np.any(counts, axis=1)
+    tastes = Ragged.from_lengths(p.shape[1] * is_known, p[is_known].ravel())
+    users = Block.of({**block_of(counts).columns, "tastes": tastes})
+    return fmfmgm.FmfMgmScorer(settings, factors, places).score(users, lambda _: None)
 
 
 def test_fmfmgm_climbs_the_gradient_of_its_log_posterior(small):

@@ -86,8 +86,6 @@ def test_on_spark_a_crawler_is_served_but_is_nobodys_neighbour(spark, monkeypatc
     ]
     for model, scores in zip(models, expected, strict=True):
         np.testing.assert_allclose(scores_of(model, training), listed(scores), atol=1e-8)
-    joined = training.histories.join(models[0].per_user[0], "user", "left")
-    assert "Broadcast" not in joined._jdf.queryExecution().executedPlan().toString()
 
 
 def test_each_task_gets_a_partition_of_its_own(spark):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
@@ -13,7 +14,7 @@ from evenhand.deferred import np, sparse
 from evenhand.errors import InputError
 from evenhand.models.checked import CheckedScorer
 from evenhand.ragged import Array
-from evenhand.spark.blocks import Block, in_one_task
+from evenhand.spark.blocks import Block, in_one_task, never_broadcast
 from evenhand.spark.parts import only
 
 if TYPE_CHECKING:
@@ -45,14 +46,19 @@ class Fitted:
     scorer: Scorer
     # State too large to broadcast, keyed by `user`. Its columns appear in the scorer's blocks.
     per_user: tuple[DataFrame, ...] = ()
-    # Stored with the version. Row r of a table belongs to user or item number r. A
-    # `FactorScorer` needs no table of the users'.
-    user_factors: Array | None = None
+    # Stored with the version. Row r of an array belongs to user or item number r, and a DataFrame
+    # has `number` and `factors`. A `FactorScorer` needs no table of the users'.
+    user_factors: Array | DataFrame | None = None
     item_factors: Array | None = None
     # Set where the product of the factors predicts a rating, which lies in this range.
     value_range: tuple[float, float] | None = None
     # Set by `auto`: what it did, and why.
     account: Account | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leaves the DataFrames behind, since a user's scorer may take a `Fitted` along."""
+        factors = self.user_factors if isinstance(self.user_factors, np.ndarray) else None
+        return vars(self) | {"per_user": (), "user_factors": factors}
 
 
 @dataclass(frozen=True)
@@ -140,14 +146,25 @@ class Training:
             raise own_code.complaint(model.fit, "it must return an object with a method `score`")
         scorer = CheckedScorer(fitted.scorer, type(model), self.catalogue.size)
         own_code.require_sendable(scorer, model.fit)
-        return replace(fitted, scorer=scorer)
+        borrowed = _states_read_by(scorer, self._fitted.values())
+        return replace(fitted, scorer=scorer, per_user=(*fitted.per_user, *borrowed))
+
+
+def _states_read_by(scorer: Scorer, models: Iterable[Fitted]) -> list[DataFrame]:
+    """The `per_user` states of those models whose scorers this one holds, however deep inside."""
+    from pyspark import cloudpickle
+
+    pickler = cloudpickle.CloudPickler(io.BytesIO(), protocol=5, buffer_callback=lambda _: None)
+    pickler.dump(scorer)
+    held = pickler.memo.copy()
+    return [state for model in models if id(model.scorer) in held for state in model.per_user]
 
 
 def with_states(users: DataFrame, states: Iterable[DataFrame]) -> DataFrame:
     """The users' rows, with the columns of models' `per_user` states."""
     for state in states:
         if new_columns := [name for name in state.columns if name not in users.columns]:
-            users = users.join(state.select("user", *new_columns), "user", "left")
+            users = users.join(never_broadcast(state.select("user", *new_columns)), "user", "left")
     return users
 
 

@@ -38,8 +38,7 @@ class Bpr(Pairwise):
     type: Literal["bpr"] = "bpr"
 
     def fit(self, training: Training) -> Fitted:
-        scorer = fit_cities(self, self.factors, training, lambda visits, _: learn(self, visits))
-        return scorer.fitted(training.users)
+        return fit_cities(self, self.factors, training, lambda visits, _: learn(self, visits))
 
 
 def learn(settings: Bpr, visits: sparse.csr_array) -> tuple[Array, Array]:

@@ -54,8 +54,7 @@ def fit_votes(settings: Neighbourhood, training: Training) -> tuple[VoteScorer, 
     )
     schema = f"user int, voted_{key} array<int>, votes_{key} array<double>"
     votes = search(rows, (training.users, items), settings, report, schema, keep_lenders=True)
-    # Spark takes the votes to be as small as the histories, and would broadcast them.
-    return VoteScorer(key, items), votes.localCheckpoint().hint("merge")
+    return VoteScorer(key, items), votes.localCheckpoint()
 
 
 def count_votes(nearest: Nearest, lenders: Lenders) -> Iterator[tuple[Array, Ragged, Ragged]]:

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 from evenhand.config.shelves import TOGETHER, USER
 from evenhand.folds.fold import Fold
@@ -75,19 +75,19 @@ def _propose_shelves(
 
 
 def _write_factors(fitted: Fitted, training: Training, folder: Location) -> None:
-    for side, factors in (("users", fitted.user_factors), ("items", fitted.item_factors)):
-        if factors is not None:
-            table = pa.table(
-                {"number": np.arange(len(factors), dtype=np.int32), "factors": _rows(factors)}
-            )
-            (folder / f"{side}.parquet").write_table(table)
-    if fitted.user_factors is None and (scorer := factor_scorer(fitted)):
+    users = fitted.user_factors
+    if users is None and (scorer := factor_scorer(fitted)):
         users = map_blocks(
             scorer.rows.of(training),
             lambda block: {"number": block["user"], "factors": _rows(scorer.user_factors(block))},
             "number int, factors array<float>",
         )
-        write_parts(users, folder / "users.parquet")
+    for name, factors in (("users.parquet", users), ("items.parquet", fitted.item_factors)):
+        if isinstance(factors, DataFrame):
+            write_parts(factors, folder / name)
+        elif factors is not None:
+            numbers = np.arange(len(factors), dtype=np.int32)
+            (folder / name).write_table(pa.table({"number": numbers, "factors": _rows(factors)}))
 
 
 def _rows(factors: Array) -> pa.Array:

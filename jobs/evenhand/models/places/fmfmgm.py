@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -12,9 +12,9 @@ from evenhand import geo
 from evenhand.affinity import affinity
 from evenhand.config.models import FactorCount, Model
 from evenhand.deferred import njit, np, sparse, spatial, special
-from evenhand.models.base import Fitted, Training, interaction_matrix
+from evenhand.models.base import Fitted, Scorer, Training, interaction_matrix
 from evenhand.models.places.coordinates import chord, coordinates_of, km_between
-from evenhand.models.solvers.cities import CityScorer, fit_cities
+from evenhand.models.solvers.cities import fit_cities
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
 
@@ -38,7 +38,7 @@ class FmfMgm(Model):
     def fit(self, training: Training) -> Fitted:
         coordinates = coordinates_of(training.catalogue, self)
         factors = fit_cities(self, self.factors, training, lambda visits, _: learn(self, visits))
-        return factors.fitted(training.users, FmfMgmScorer(self, factors, coordinates))
+        return replace(factors, scorer=FmfMgmScorer(self, factors.scorer, coordinates))
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Centre:
 @dataclass(frozen=True)
 class FmfMgmScorer:
     settings: FmfMgm
-    factors: CityScorer
+    factors: Scorer
     coordinates: Array
 
     def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:

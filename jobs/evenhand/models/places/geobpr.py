@@ -43,13 +43,12 @@ class GeoBpr(Pairwise):
         cities = items_by_city(cities_of(training.catalogue))
         for city in range(cities.size):
             _check_density(coordinates[cities.row(city)], self.radius_km)
-        scorer = fit_cities(
+        return fit_cities(
             self,
             self.factors,
             training,
             lambda visits, items: learn(self, visits, coordinates[items]),
         )
-        return scorer.fitted(training.users)
 
 
 def learn(settings: GeoBpr, visits: sparse.csr_array, coordinates: Array) -> tuple[Array, Array]:

@@ -20,7 +20,6 @@ from evenhand.models.base import Fitted, Training
 from evenhand.models.places.coordinates import coordinates_of
 from evenhand.models.solvers.cities import fit_cities
 from evenhand.models.solvers.proximal import GroupPenalty, minimise
-from evenhand.models.solvers.ridge import solve_rows
 from evenhand.ragged import Array
 
 if TYPE_CHECKING:
@@ -48,13 +47,12 @@ class IrenMf(Model):
 
     def fit(self, training: Training) -> Fitted:
         coordinates = coordinates_of(training.catalogue, self)
-        scorer = fit_cities(
+        return fit_cities(
             self,
             self.factors,
             training,
             lambda visits, items: learn(self, visits, coordinates[items]),
         )
-        return scorer.fitted(training.users)
 
 
 def learn(settings: IrenMf, visits: sparse.csr_array, coordinates: Array) -> tuple[Array, Array]:
@@ -102,6 +100,8 @@ class Problem:
             yield objective
 
     def best_users(self) -> Array:
+        from evenhand.models.solvers.ridge import solve_rows
+
         places = (self.blend @ self.q).astype(np.float64)
         spread, axes = np.linalg.eigh(places.T @ places)
         whitening = axes / np.sqrt(np.maximum(spread, 0) + self.l2)

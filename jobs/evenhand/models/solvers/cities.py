@@ -10,16 +10,20 @@ import pickle
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 from evenhand.catalogue import Catalogue
 from evenhand.config.models import Model
-from evenhand.deferred import np, pa, pd, sparse
+from evenhand.deferred import F, np, pa, pd, sparse
 from evenhand.errors import InputError
-from evenhand.models.base import INPUT_COLUMNS, Fitted, Scorer, Training, interaction_matrix
+from evenhand.models.base import INPUT_COLUMNS, Fitted, Training, interaction_matrix, with_states
 from evenhand.models.solvers.tasks import routed
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block, Columns, map_partitions
 from evenhand.spark.sizing import partitions
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
 
 MAX_CITY_PAIRS = 10_000_000
 MAX_CITY_FACTOR_BYTES = 1 << 30
@@ -29,39 +33,25 @@ Learner = Callable[["sparse.csr_array", Array], tuple[Array, Array]]
 
 
 @dataclass(frozen=True)
-class City:
-    users: Array
-    items: Array
-    user_factors: Array
-    item_factors: Array
-
-
-@dataclass(frozen=True)
 class CityScorer:
     """Scores the places of the cities that a user has visited, and has no opinion on others."""
 
+    # The column that holds a user's factors for each of their cities in turn.
+    column: str
     city_of_item: Array
-    cities: dict[int, City]
+    # By city, the factors of its items in order.
+    item_factors: dict[int, Array]
 
     def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
-        history = users.ragged("history")
-        owners, visited = history.owners(), self.city_of_item[history.values]
+        owners, cities, _ = _stays(users.ragged("history"), self.city_of_item)
+        tastes = users.ragged(self.column).values
         scores = np.full((len(users), len(self.city_of_item)), -np.inf, np.float32)
-        for number in np.unique(visited):
-            city, rows = self.cities[number], np.unique(owners[visited == number])
-            tastes = city.user_factors[np.searchsorted(city.users, users["user"][rows])]
-            cells = rows if len(self.cities) == 1 else np.ix_(rows, city.items)
-            scores[cells] = tastes @ city.item_factors.T
+        for city in np.unique(cities):
+            rows, items = owners[cities == city], self.city_of_item == city
+            cells = rows if items.all() else np.ix_(rows, items)
+            own = tastes.reshape(len(cities), -1)[cities == city]
+            scores[cells] = own @ self.item_factors[city].T
         return scores
-
-    def fitted(self, users: int, scorer: Scorer | None = None) -> Fitted:
-        """The fitted model. Factors are stored only for one city: several share no space."""
-        if len(self.cities) != 1:
-            return Fitted(scorer or self)
-        (city,) = self.cities.values()
-        user_factors = np.zeros((users, city.user_factors.shape[1]), np.float32)
-        user_factors[city.users] = city.user_factors
-        return Fitted(scorer or self, user_factors=user_factors, item_factors=city.item_factors)
 
 
 def cities_of(catalogue: Catalogue) -> Array:
@@ -76,7 +66,8 @@ def items_by_city(city_of_item: Array) -> Ragged:
     return Ragged.from_lengths(np.bincount(city_of_item), np.argsort(city_of_item, kind="stable"))
 
 
-def fit_cities(settings: Model, factors: int, training: Training, learn: Learner) -> CityScorer:
+def fit_cities(settings: Model, factors: int, training: Training, learn: Learner) -> Fitted:
+    """Learns each city's factors. The users' stay on the executors, as a `per_user` state."""
     city_of_item = cities_of(training.catalogue)
     members = items_by_city(city_of_item)
     pairs = np.bincount(city_of_item, training.catalogue.pop).astype(np.int64)
@@ -87,39 +78,68 @@ def fit_cities(settings: Model, factors: int, training: Training, learn: Learner
 
     def split(blocks: Iterator[Block]) -> Iterator[Columns]:
         for block in blocks:
-            columns = split_by_city(block, city_of_item, ["history", *weights])
+            columns = _split_by_city(block, city_of_item, ["history", *weights])
             yield {**columns, "task": task_of_city[np.asarray(columns["city"])]}
 
     def train(blocks: Iterator[Block]) -> Iterator[Columns]:
-        for number, block in _whole_cities(blocks):
-            items = members.row(number)
+        for city, block in _whole_cities(blocks):
+            items = members.row(city)
             visits = interaction_matrix(block, settings.input, len(city_of_item))[:, items]
-            city = City(block["user"], items, *learn(visits, items))
-            yield {"city": np.array([number]), "model": pa.array([pickle.dumps(city)])}
+            p, q = learn(visits, items)
+            # The items' factors travel in the row of the first user. None says that they diverged.
+            table = pickle.dumps(q if np.isfinite(p).all() and np.isfinite(q).all() else None)
+            yield {
+                **block.columns,
+                "factors": Ragged.from_lengths(np.full(len(p), p.shape[1]), p.ravel()),
+                "items": pa.array([table, *[None] * (len(p) - 1)]),
+            }
 
     schema = "task int, city int, user int, history array<int>"
     schema += "".join(f", {name} array<float>" for name in weights)
     stays = routed(map_partitions(training.interactions(settings.input), split, schema), tasks)
     in_order = stays.sortWithinPartitions("city", "user")
-    trained = map_partitions(in_order, train, "city int, model binary").collect()
-    cities = {number: pickle.loads(model) for number, model in trained}
-    for city in cities.values():
-        if not (np.isfinite(city.user_factors).all() and np.isfinite(city.item_factors).all()):
-            raise InputError(f"Model {settings.type} diverged: lower its learning rate or input.")
-    return CityScorer(city_of_item, cities)
+    schema = "city int, user int, factors array<float>, items binary"
+    # Without the checkpoint, each reading would train the cities again.
+    trained = map_partitions(in_order, train, schema).localCheckpoint()
+    found = trained.select("city", "items").dropna().collect()
+    item_factors = {city: pickle.loads(table) for city, table in found}
+    if any(table is None for table in item_factors.values()):
+        raise InputError(f"Model {settings.type} diverged: lower its learning rate or input.")
+    return _fitted(
+        CityScorer(f"tastes_{settings.key}", city_of_item, item_factors), trained, training
+    )
 
 
-def split_by_city(block: Block, city_of_item: Array, arrays: list[str]) -> Columns:
+def _fitted(scorer: CityScorer, trained: DataFrame, training: Training) -> Fitted:
+    """The fitted model. Factors are stored only for one city: several share no space."""
+    in_turn = F.sort_array(F.collect_list(F.struct("city", "factors")))["factors"]
+    tastes = trained.groupBy("user").agg(F.flatten(in_turn).alias(scorer.column))
+    if len(scorer.item_factors) != 1:
+        return Fitted(scorer, (tastes,))
+    (items,) = scorer.item_factors.values()
+    zeros = F.array_repeat(F.lit(0).cast("float"), items.shape[1])
+    users = with_states(training.histories.select("user"), [tastes]).select(
+        F.col("user").alias("number"), F.coalesce(scorer.column, zeros).alias("factors")
+    )
+    return Fitted(scorer, (tastes,), user_factors=users, item_factors=items)
+
+
+def _split_by_city(block: Block, city_of_item: Array, arrays: list[str]) -> Columns:
     """A row for each user and city, with that city's part of each of the aligned `arrays`."""
-    history = block.ragged("history")
-    span = int(city_of_item.max()) + 1
-    stays = history.owners() * span + city_of_item[history.values]
-    order = np.argsort(stays, kind="stable")
-    distinct, lengths = np.unique(stays, return_counts=True)
+    owners, cities, stay_of_visit = _stays(block.ragged("history"), city_of_item)
+    lengths, order = np.bincount(stay_of_visit), np.argsort(stay_of_visit, kind="stable")
     parts = {
         name: Ragged.from_lengths(lengths, block.ragged(name).values[order]) for name in arrays
     }
-    return {"user": block["user"][distinct // span], "city": distinct % span, **parts}
+    return {"user": block["user"][owners], "city": cities, **parts}
+
+
+def _stays(history: Ragged, city_of_item: Array) -> tuple[Array, Array, Array]:
+    """The rows and the cities of all distinct such pairs, in order, and each visit's pair."""
+    span = int(city_of_item.max()) + 1
+    pairs = history.owners() * span + city_of_item[history.values]
+    distinct, pair_of_visit = np.unique(pairs, return_inverse=True)
+    return distinct // span, distinct % span, pair_of_visit
 
 
 def _whole_cities(blocks: Iterator[Block]) -> Iterator[tuple[int, Block]]:
