@@ -1,6 +1,6 @@
 """Training plus top-100 scoring: Evenhand against Spark MLlib and the `implicit` library.
 
-Each contender starts from the same Parquet file of (user, item) pairs and ends with its lists in
+Each contender starts from the same Parquet files of (user, item) pairs and ends with its lists in
 Parquet. Before the clock starts it has done the same job on 200 users, so that starting Spark,
 importing and compiling count for nobody. If REPLAY_PYTHON names a Python that has
 `replay-rec[spark]`, RePlay gets one turn too.
@@ -39,13 +39,13 @@ from evenhand.models.base import Training
 from evenhand.models.solvers import matrix
 from evenhand.recipes.retrieval import Retrieval, retrieve
 from evenhand.spark.blocks import map_blocks
-from evenhand.spark.parts import write_parts
+from evenhand.spark.parts import read_folder, write_parts
 from evenhand.spark.session import start_spark
 from evenhand.storage import Location
 
 USERS, ITEMS, EVENTS, TASTES = 100_000, 20_000, 12_700_000, 40
 SETTINGS = Als(factors=64, iterations=10)
-TOP, WARM_UP_USERS = 100, 200
+TOP, WARM_UP_USERS, FILES = 100, 200, 4
 # MLlib multiplies its penalty by each row's number of interactions, about 100 for a user.
 MLLIB_L2 = 0.1
 
@@ -59,8 +59,11 @@ def evenhand(pairs: Path, lists: Path, distributed: bool = False) -> float:
     spark = session(pairs.parent)
     if distributed:
         matrix.ONE_TASK_PAIRS_PER_THREAD = 0
-    events = spark.read.parquet(str(pairs))
-    events = events.withColumns(dict.fromkeys(["time", "detail"], F.lit(0)))
+    events = map_blocks(
+        read_folder(spark, Location.of(pairs), "user int, item int"),
+        lambda block: dict.fromkeys(["time", "detail"], np.zeros(len(block), np.int32)),
+        "user int, item int, time int, detail int",
+    )
     users = spark.range(USERS).selectExpr("int(id) as user", "int(id) as id")
     tables = FileTables(spark, Location.of(f"{lists}.tables"))
     grouped = tables.keep("timelines", timelines(events, users))
@@ -159,8 +162,11 @@ def write_data(folder: Path) -> np.ndarray:
     pairs = pd.DataFrame({"user": users, "item": items}).drop_duplicates()
     pairs = pairs.sample(frac=1, random_state=0)
     repeated = pairs["user"].duplicated() | ~pairs["user"].duplicated(keep=False)
-    pairs[repeated].to_parquet(folder / "pairs.parquet", index=False, row_group_size=500_000)
-    pairs[pairs["user"] < WARM_UP_USERS].to_parquet(folder / "warm-up.parquet", index=False)
+    for name, kept in {"pairs": repeated, "warm-up": pairs["user"] < WARM_UP_USERS}.items():
+        (folder / f"{name}.parquet").mkdir()
+        for part in range(FILES):
+            file = folder / f"{name}.parquet" / f"{part}.parquet"
+            pairs[kept][part::FILES].to_parquet(file, index=False)
     print(f"{repeated.sum():,} interactions, {USERS:,} users, {pairs['item'].nunique():,} items")
     return pairs[~repeated].set_index("user")["item"].reindex(range(USERS)).to_numpy()
 

@@ -48,7 +48,7 @@ def kill_an_executor(worker: int, home: Path, after: float, killed: list[bool]) 
     while not any(home.glob("night/work/*/notes/*-prepare.json")):
         time.sleep(1)
     time.sleep(after)
-    (executor,) = psutil.Process(worker).children()
+    (executor,) = (x for x in psutil.Process(worker).children() if x.name() == "java")
     kill_with_children(executor.pid)
     killed.append(not any(home.glob("night/work/*/final/factors")))
 

@@ -19,6 +19,7 @@ import yaml
 
 from benchmarks.harness import real_data
 from benchmarks.releases import Release, first_release, ndcg_of, this_checkout
+from evenhand.runs.order import TASKS
 from tests.platform.support import Airflow
 from tests.ports import free_port
 
@@ -54,11 +55,13 @@ def as_a_dag(release: Release) -> tuple[float, float]:
                 airflow = Airflow(f"http://127.0.0.1:{port}", password, "evenhand_films")
                 airflow.unpause()
                 started = time.perf_counter()
-                airflow.trigger(LAST_DAY)
+                run = airflow.trigger(LAST_DAY)
                 while not (found := list(home.glob("films/versions/*/*/manifest.json"))):
                     assert time.perf_counter() - started < DAG_SECONDS, "the DAG did not publish"
                     time.sleep(0.2)
                 seconds = time.perf_counter() - started
+                took = {task: airflow.task(run, task)["duration"] for task in ("plan", *TASKS)}
+                print(f"dag, {release.name}:", *(f"{x} {s:.0f}" for x, s in took.items() if s))
                 return seconds, json.loads(found[0].read_text())["metrics"]["final"]["ndcg_at_10"]
             finally:
                 up.terminate()

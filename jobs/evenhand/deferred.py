@@ -16,6 +16,7 @@ __all__ = [
     "linalg",
     "njit",
     "np",
+    "optimize",
     "pa",
     "pd",
     "psycopg",
@@ -91,11 +92,11 @@ if TYPE_CHECKING:
     import threadpoolctl
     from numba import njit
     from pyspark.sql import functions as F
-    from scipy import linalg, sparse, spatial, special
+    from scipy import linalg, optimize, sparse, spatial, special
     from scipy.cluster import vq
 else:
     np, pd, pa = _Library("numpy"), _Library("pandas"), _Library("pyarrow")
-    psycopg = _Library("psycopg")
+    optimize, psycopg = _Library("scipy.optimize"), _Library("psycopg")
     pyspark, F = _Library("pyspark"), _Library("pyspark.sql.functions")
     sparse, spatial = _Library("scipy.sparse"), _Library("scipy.spatial")
     special, vq = _Library("scipy.special"), _Library("scipy.cluster.vq")

@@ -109,7 +109,7 @@ def test_the_table_and_the_settings_name_the_same_types():
 def test_no_scorer_grows_with_the_number_of_users(spark, results):
     few = results[0]
     many = training_of(spark, [*HISTORIES, *[[]] * PEOPLE] * 5, partitions=1, **COLUMNS)
-    for name in (name for name in MODELS if name != "random"):
+    for name in MODELS:
         small, large = (cloudpickle.dumps(x.fit(model_of(name)).scorer) for x in (few, many))
         # Less than a byte for each further user with a history, or without one.
         assert len(large) - len(small) < 4 * PEOPLE, name

@@ -1,9 +1,8 @@
-"""What `spark-submit` runs: `job.py PLAN TASK OUTCOME` does one task's share of a planned run.
+"""Does one Airflow task's share of a planned run, under `spark-submit`.
 
 The submitter sees only an exit status and Spark's noise, so the outcome goes to a file.
 """
 
-import sys
 import traceback
 from pathlib import Path
 
@@ -93,7 +92,7 @@ def _whole_summary(run: Run, summary: Summary) -> str:
 def _compare(run: Run) -> Outcome:
     from evenhand.workflows.compare import compare
 
-    found = compare(spark_for(run), run, _say_stage)
+    found = compare(warmed_up(lambda: spark_for(run), ()), run, _say_stage)
     url = found.mlflow_url
     pages = {name: f"{url}/artifacts/{page}" for name, page in PAGES.items()}
     return Outcome(
@@ -122,7 +121,3 @@ def _say_progress(text: str) -> None:
 
 def _say_stage(name: str) -> None:
     print(f"Stage: {name}", flush=True)
-
-
-if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from evenhand.storage import Location
 
 LINKS, SUMMARY = "evenhand_links", "summary"
-JOB = Path(__file__).with_name("job.py")
+JOB = Path(__file__).with_name("submitted.py")
 START_AFRESH = "To start afresh with the current settings and log, clear the whole DAG run."
 
 

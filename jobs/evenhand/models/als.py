@@ -14,7 +14,6 @@ from evenhand.deferred import np, sparse
 from evenhand.models.base import Fitted, Training
 from evenhand.models.solvers.factors import FactorScorer
 from evenhand.models.solvers.matrix import Matrix, Rows, Solver, factorise, gram_of
-from evenhand.models.solvers.ridge import row_by_row, solve_rows
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
 
@@ -72,6 +71,8 @@ def alternate(settings: Als, item_count: int, matrix: Matrix) -> Array:
 
 def solver(settings: Als, fixed: Array, gram: Array | None = None) -> Solver:
     """Solves one side's rows, given the other's factors. If those are only some, give `gram`."""
+    from evenhand.models.solvers.ridge import row_by_row
+
     shared = (gram_of(fixed) if gram is None else gram) + settings.l2 * np.eye(settings.factors)
     # The term that all rows share, YᵀY + l2·I, is the identity in the basis Y·backᵀ.
     back = np.linalg.inv(np.linalg.cholesky(shared)).astype(np.float32, order="C")
@@ -79,5 +80,7 @@ def solver(settings: Als, fixed: Array, gram: Array | None = None) -> Solver:
 
 
 def _solve(settings: Als, basis: Array, back: Array, rows: sparse.csr_array) -> Array:
+    from evenhand.models.solvers.ridge import row_by_row, solve_rows
+
     surplus = settings.surplus(rows.data)
     return row_by_row(solve_rows(rows, surplus, 1 + surplus, basis, TOLERANCE), back)

@@ -14,6 +14,8 @@ from evenhand.models.base import Fitted, Training
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
 
+PLACE = "random_place"
+
 
 class Random(Model):
     type: Literal["random"] = "random"
@@ -21,23 +23,22 @@ class Random(Model):
     seed: NonNegativeInt = 0
 
     def fit(self, training: Training) -> Fitted:
-        cold = training.histories.where(F.size("history") == 0)
-        numbers = cold.agg(F.sort_array(F.collect_list("user"))).collect()[0][0]
-        return Fitted(RandomScorer(self.seed, training.catalogue.size, np.array(numbers, np.int32)))
+        # Users are counted among their own kind, so that one who appears only in the test events
+        # does not change what the training users get.
+        place = F.expr("row_number() over (partition by size(history) = 0 order by user) - 1")
+        places = training.histories.select("user", place.alias(PLACE))
+        return Fitted(RandomScorer(self.seed, training.catalogue.size), per_user=(places,))
 
 
 @dataclass(frozen=True)
 class RandomScorer:
     seed: int
     items: int
-    cold_users: Array
 
     def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
-        # Users are counted among their own kind, so that one who appears only in the test events
-        # does not change what the training users get.
         cold = users.ragged("history").lengths == 0
-        cold_before = np.searchsorted(self.cold_users, users["user"])
-        places = np.where(cold, cold_before, users["user"] - cold_before)
+        # The rows of a shelf for items or values are no users, and have no place.
+        places = users[PLACE] if PLACE in users else np.where(cold, 0, users["user"])
         scores = np.empty((len(users), self.items))
         for row, kind, place in zip(scores, cold.tolist(), places.tolist(), strict=True):
             np.random.default_rng([self.seed, kind, place]).random(out=row)

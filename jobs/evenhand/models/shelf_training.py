@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from evenhand.config.models import Model
-from evenhand.config.shelves import TOGETHER
+from evenhand.config.shelves import IMPERSONAL_MODELS, TOGETHER
 from evenhand.deferred import np
 from evenhand.errors import InputError
 from evenhand.models.base import Fitted, Scorer, Training
@@ -40,7 +40,7 @@ class ShelfTraining(Training):
         fitted = self.of_users.fit(model)
         if fitted.item_factors is not None:
             return Fitted(SimilarScorer.of(fitted.item_factors, self.catalogue))
-        if fitted.per_user:
+        if fitted.per_user and model.type not in IMPERSONAL_MODELS:
             raise InputError(
                 f"{model.type} keeps a state for each user, so its lists are for users."
             )

@@ -12,7 +12,6 @@ from evenhand.deferred import np, sparse
 from evenhand.models.base import Fitted, Training
 from evenhand.models.solvers.factors import FactorScorer
 from evenhand.models.solvers.matrix import Matrix, Rows, Solver, factorise
-from evenhand.models.solvers.ridge import solve_rows
 from evenhand.ragged import Array, Ragged
 
 TOLERANCE = 0.001
@@ -70,6 +69,8 @@ def solver(settings: Svd, mean: float, fixed: Array) -> Solver:
 
 
 def _solve(basis: Array, scale: Array, expected: Array, rows: sparse.csr_array) -> Array:
+    from evenhand.models.solvers.ridge import solve_rows
+
     unexplained = rows.data - expected[rows.indices]
     return solve_rows(rows, np.ones(rows.nnz), unexplained, basis, TOLERANCE) * scale
 

@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel
-from scipy.optimize import isotonic_regression
 
 from evenhand.config.rerank import Chain, adjustable, with_strength
+from evenhand.deferred import optimize
 from evenhand.metrics.evaluation import BASE, Evaluation
 from evenhand.metrics.intervals import Interval
 from evenhand.ragged import Array
@@ -91,7 +91,9 @@ def choose(chain: Chain, measured: Evaluation | None) -> Budget:
         return budget
     labels = list(chains_to_try(chain))[1:]
     changes = [change for label in labels if (change := measured.relative_change(label))]
-    smooth = isotonic_regression([change.estimate for change in changes], increasing=False).x
+    smooth = optimize.isotonic_regression(
+        [change.estimate for change in changes], increasing=False
+    ).x
     budget.curve = [
         Rung(strength=x, ndcg_change=change, smoothed_change=y, metrics=measured.metrics[label])
         for x, change, y, label in zip((None, *step.ladder), changes, smooth, labels, strict=True)
@@ -133,7 +135,9 @@ def cautious_losses(changes: Sequence[Interval]) -> Array:
     keeps one lucky strength from passing for a cheap one. Neighbouring strengths share their users
     and so their luck, which no fit removes; the standard error allows for that.
     """
-    return np.asarray(isotonic_regression([x.standard_error - x.estimate for x in changes]).x)
+    return np.asarray(
+        optimize.isotonic_regression([x.standard_error - x.estimate for x in changes]).x
+    )
 
 
 def users_with_hits(measured: Evaluation, label: str = BASE) -> int:

@@ -15,7 +15,7 @@ from evenhand.ragged import Array
 from evenhand.recipes.candidates import candidates, propose, table_name
 from evenhand.recipes.lists import MISSED, Lister, Users
 from evenhand.rerank.chain import protected_items
-from evenhand.spark.blocks import Block, Totals, sum_blocks
+from evenhand.spark.blocks import Block, Totals, never_broadcast, sum_blocks
 from evenhand.spark.errors import task_errors
 from evenhand.tables import list_column
 
@@ -75,7 +75,7 @@ def measure(
     numbered = {numbers[label]: each for label, each in recipes.items()}
     lists = _side_by_side(numbered, fold, where if fold.cases is None else None, impersonal)
     if fold.cases is not None:
-        lists = fold.cases.join(lists.drop("truth"), "user", "inner")
+        lists = fold.cases.join(never_broadcast(lists.drop("truth")), "user", "inner")
     if keep_lists:
         lists = fold.tables.keep("lists", lists)
 
@@ -111,4 +111,4 @@ def _side_by_side(
         lister = Lister(rows, fold.catalogue, fold.training.users)
         lists = lister.labelled(alike, where, () if frames else impersonal)
         frames.append(lists.drop("history", "truth") if frames else lists)
-    return reduce(lambda left, right: left.join(right, "user", "inner"), frames)
+    return reduce(lambda left, right: left.join(never_broadcast(right), "user", "inner"), frames)

@@ -4,12 +4,15 @@ import gc
 from importlib import import_module
 from zipimport import zipimporter
 
-# An internal name, but the one that a `spark.python.daemon.module` has to hand over to.
-from pyspark import daemon
+from evenhand.spark.unzipped import import_pyspark
 
 
 def main() -> None:
     gc.disable()
+    import_pyspark()
+    # An internal name, but the one that a `spark.python.daemon.module` has to hand over to.
+    from pyspark import daemon
+
     # Workers are forks of this process, so they share one import of the heavy libraries.
     for library in (
         "pandas",

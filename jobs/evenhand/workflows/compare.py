@@ -1,6 +1,7 @@
 """Compares models and chains on one split. It chooses on validation data and reports on test."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from pyspark.sql import SparkSession
@@ -17,6 +18,7 @@ from evenhand.recipes.study import Point, picks, points_of
 from evenhand.rerank.chain import chain_warnings
 from evenhand.runs.opening import open_folds
 from evenhand.runs.run import Run
+from evenhand.spark.errors import despite_lost_executors
 from evenhand.workflows.comparison import Comparison, keep
 from evenhand.workflows.runner import run_stage
 
@@ -37,7 +39,7 @@ def compare(
     """Runs a comparison from ingest to its report. The pipeline comes from `for_comparison`."""
     _prepare(spark, run, on_start)
     with heeding_erasures(run):
-        found = _study(spark, run, on_start)
+        found = despite_lost_executors(partial(_study, spark, run, on_start))
         refuse_if_overtaken(run)
         kept = keep(run, found)
     run.work.delete()

@@ -1,5 +1,6 @@
 """Starts Spark and imports the stages' libraries at the same time. Each takes seconds."""
 
+import gc
 import sys
 import threading
 from collections.abc import Callable, Collection
@@ -26,6 +27,9 @@ def warmed_up(start: Callable[[], SparkSession], stages: Collection[str]) -> Spa
 
     loading, usual = threading.Thread(target=load, daemon=True), sys.getswitchinterval()
     sys.setswitchinterval(SWITCH_SECONDS)
+    # Imports make millions of objects that all stay. Looking for garbage among them takes seconds,
+    # now and again at the exit.
+    gc.disable()
     loading.start()
     try:
         spark = start()
@@ -35,3 +39,5 @@ def warmed_up(start: Callable[[], SparkSession], stages: Collection[str]) -> Spa
     finally:
         loading.join()
         sys.setswitchinterval(usual)
+        gc.freeze()
+        gc.enable()

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 # Up to here, Spark's rounds would cost more than the arithmetic that they spread.
-ONE_TASK_PAIRS_PER_THREAD = 32_000_000
+ONE_TASK_PAIRS_PER_THREAD = 50_000_000
 ONE_TASK_FACTOR_BYTES = 256 << 20
 # Rows are solved in pieces of so many pairs, whose weights then stay in the processor's cache.
 PIECE_PAIRS = 100_000

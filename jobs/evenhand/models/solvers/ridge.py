@@ -1,8 +1,10 @@
 """The least-squares step that ALS and SVD repeat for every user and item."""
 
-from __future__ import annotations
+import numpy as np
+from scipy import sparse
 
-from evenhand.deferred import njit, np, sparse
+from evenhand.deferred import njit
+from evenhand.models.solvers.gather import gather
 from evenhand.ragged import Array
 
 
@@ -14,7 +16,9 @@ def solve_rows(
     Callers change the basis so that their penalty becomes the identity. That leaves no dense
     matrix in the loop, and conjugate gradients then need only a few steps from a cold start.
     """
-    weights, targets = (np.asarray(amounts, np.float32) for amounts in (weights, targets))
+    weights, targets, basis = (
+        np.ascontiguousarray(x, np.float32) for x in (weights, targets, basis)
+    )
     return _conjugate_gradients(rows.indptr, rows.indices, weights, targets, basis, tolerance)
 
 
@@ -40,10 +44,7 @@ def _conjugate_gradients(
         start, stop = offsets[row], offsets[row + 1]
         own = gathered[: stop - start]
         # The row's part of a large basis is scattered over memory, and each step reads all of it.
-        for at in range(len(own)):
-            column = np.uint32(columns[start + at])
-            for d in range(width):
-                own[at, d] = basis[column, d]
+        gather(basis, columns[start:], own)
         for d in range(width):
             residual[d] = 0
         _add_up(own, targets[start:stop], residual)

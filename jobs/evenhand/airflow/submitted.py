@@ -1,0 +1,14 @@
+"""The script that `spark-submit` runs: `submitted.py PLAN TASK OUTCOME`."""
+
+import gc
+import sys
+
+from evenhand.spark.unzipped import import_pyspark
+
+if __name__ == "__main__":
+    # `warmed_up` turns it on again, when the imports are over.
+    gc.disable()
+    import_pyspark()
+    from evenhand.airflow.job import main
+
+    sys.exit(main(*sys.argv[1:]))
