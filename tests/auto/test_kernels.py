@@ -9,6 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
+from evenhand.config.training import Rules
+from evenhand.models.als import Als, AlsScorer
 from evenhand.models.auto.account import Account, warnings_of
 from evenhand.models.auto.facts import NEVER, Habits, habit_features
 from evenhand.models.auto.fitting import choose
@@ -16,13 +18,18 @@ from evenhand.models.auto.forest import MAX_LEAVES, Forest
 from evenhand.models.auto.model import Auto
 from evenhand.models.auto.opinions import opinions_of
 from evenhand.models.auto.proposals import Proposer
-from evenhand.models.auto.scorer import AutoScorer, below, tempered
+from evenhand.models.auto.scorer import AutoScorer, tempered
+from evenhand.models.exclusions import Exclusions
 from evenhand.models.popular import PopularScorer
 from evenhand.models.repeat import RepeatScorer
 from evenhand.models.sequence import SequenceScorer
+from evenhand.models.solvers.factors import FactorScorer
+from evenhand.models.solvers.matrix import Rows
 from evenhand.ragged import Ragged
+from evenhand.recipes.retrieval import Retrieval, Retriever
 from evenhand.spark.blocks import Block
 from evenhand.tables import DAY_MICROS
+from tests.support import catalogue_of
 
 
 def test_a_forest_scores_the_mean_of_what_lightgbm_predicts():
@@ -76,16 +83,16 @@ def test_a_source_is_read_alike_whether_its_scores_are_sparse_or_not(seed):
     visits = Ragged.from_rows(histories)
     users = Block.of({"history": visits, "visits": visits, "times": visits})
     table = sparse.csr_array(random.integers(-1, 2, (items, items)).astype("f"))
-    narrow, forbidden = SequenceScorer(table, items=items), random.random((3, items)) < 0.3
-    sources = {
-        "als": PopularScorer(np.ones(items, "f")),
-        "sparse": narrow,
-        "dense": SimpleNamespace(score=narrow.score),
-    }
-    found, _ = opinions_of(sources, users, lambda scores: np.putmask(scores, forbidden, -np.inf))
-    wanted = Ragged.from_rows(random.permutation(items)[:count] for count in (7, 2, 9))
-    assert found["sparse"].best(4).tolist() == found["dense"].best(4).tolist()
-    assert found["sparse"].of(wanted).tolist() == found["dense"].of(wanted).tolist()
+    seen = Ragged.from_rows(random.permutation(items)[:count] for count in (3, 1, 0))
+    barred = Exclusions(np.array([5]), seen, (random.random((3, items)) < 0.2)[: 3 * (seed % 2)])
+    popular = PopularScorer(random.integers(3, size=items).astype("f"))
+    for source in (SequenceScorer(table, items=items), popular):
+        short, dense = (
+            opinions_of(x, users, barred, 4) for x in (source, SimpleNamespace(score=source.score))
+        )
+        assert short.best.tolist() == dense.best.tolist()
+        allowed = opinions_of(popular, users, barred, items).best
+        assert short.of(allowed).tolist() == dense.of(allowed).tolist()
 
 
 def test_only_a_clear_lead_takes_the_lists_from_the_usual_method():
@@ -103,7 +110,8 @@ def test_a_source_that_decides_alone_keeps_its_order_and_has_the_other_items_bel
     times = Ragged.from_rows([range(6)], "int64")
     users = Block.of({"history": history, "visits": visits, "times": times})
     shares = np.arange(300, 0, -1, dtype="f")
-    sources = {"als": PopularScorer(shares), "repeat": RepeatScorer(60, np.ones(300))}
+    als = FactorScorer(Rows("binary", 300), lambda rows: np.ones((1, 1)), shares[:, None] - 200)
+    sources = {"als": als, "repeat": RepeatScorer(60, np.ones(300))}
     proposer = Proposer(sources, {"item/popularity": shares}, np.ones((300, 2)), None, True)
     (scores,) = AutoScorer(proposer, source="repeat").score(users, lambda _: None)
     assert np.argsort(-scores).tolist() == [4, 2, 0, 1, 3, *range(5, 300)]
@@ -117,11 +125,43 @@ def test_a_fold_that_was_measured_with_another_method_is_pointed_out():
     assert "validation fold, auto's method is blend and not ranker" in warning
 
 
-def test_other_items_keep_their_order_below_every_candidate():
-    scores = np.array([[3, -np.inf, -3, 0], [-np.inf] * 4], np.float32)
-    squeezed = below(np.array([0.01, 1]), scores)
-    assert 0.01 > squeezed[0, 0] > squeezed[0, 3] > squeezed[0, 2] > 0
-    assert np.isinf(squeezed).tolist() == [[False, True, False, False], [True] * 4]
+@pytest.mark.parametrize(
+    ("items", "depth", "groups"), [(60, 20, 1), (900, 20, 3), (900, 260, 2), (26_000, 200, 2)]
+)
+def test_candidates_are_those_that_scoring_every_item_would_give(items, depth, groups):
+    random = np.random.default_rng(items)
+    history = Ragged.from_rows(np.unique(random.integers(items, size=n)) for n in range(12))
+    nothing = Ragged.from_rows([[]] * history.size)
+    users = Block.of(
+        {"history": history, "visits": history, "times": history, "also_seen": nothing}
+    )
+    factors = (random.normal(size=(items, 4)) * random.lognormal(size=(items, 1))).astype("f")
+    table = sparse.random_array((items, items), density=30 / items, rng=random, dtype="f").tocsr()
+    shares = random.random(items, "f")
+    sources = {
+        "als": AlsScorer.of(Als(factors=4), Rows("binary", items), factors),
+        "trending": PopularScorer(shares),
+        "sequence": SequenceScorer(table, items=items),
+    }
+    scorer = AutoScorer(Proposer(sources, {"item/popularity": shares}, factors, None, False))
+    kinds = random.integers(items // 15, size=items)
+    asked = Retrieval(10, depth, Rules(block=["3"]), [kinds == n for n in range(groups)], 10)
+    short, dense = (
+        Block.of(Retriever(x, catalogue_of([range(items)]), asked, {})(users))
+        for x in (scorer, SimpleNamespace(score=scorer.score))
+    )
+    # Squeezing can round two scores of `als` to one, which only the short way still tells apart.
+    order = np.lexsort(
+        (
+            short.ragged("items").values,
+            -short.ragged("scores").values,
+            short.ragged("items").owners(),
+        )
+    )
+    assert short.ragged("items").values[order].tolist() == dense.ragged("items").values.tolist()
+    assert short["depth"].tolist() == dense["depth"].tolist() == [0] + [depth] * 11
+    assert short.ragged("items").lengths.max() > depth
+    assert short.ragged("scores").values == pytest.approx(dense.ragged("scores").values, rel=1e-6)
 
 
 def test_chances_a_hundred_times_smaller_score_ten_times_less():

@@ -205,8 +205,10 @@ def test_ease_keeps_to_the_head_and_its_variants_share_one_table(training):
     assert one.fading != other.fading
 
 
-def test_a_large_log_is_learnt_from_a_sample_of_its_users(spark, monkeypatch):
-    users = spark.range(10_000).selectExpr("hash(id) as key")
+def test_a_large_log_is_learnt_from_a_sample_of_its_users(monkeypatch):
+    users = Block.of({"key": np.arange(-5_000, 5_000, dtype=np.int32)})
     monkeypatch.setattr(item_tables, "MAX_PAIRS", 100)
-    sample = item_tables.sampled_users(Training(users, None, 10_000), pairs=400)
-    assert sample.count() == pytest.approx(2_500, rel=0.05)
+    sample = item_tables.sampled(users, pairs=400)
+    assert len(sample) == pytest.approx(2_500, rel=0.05)
+    assert (sample["key"] < 0).mean() == pytest.approx(0.5, abs=0.05)
+    assert len(item_tables.sampled(users, pairs=100)) == len(users)

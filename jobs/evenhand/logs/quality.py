@@ -26,9 +26,12 @@ PROBE_EVENTS = 100
 
 def checked_view(events: DataFrame, catalogue: DataFrame | None, pipeline: Pipeline) -> DataFrame:
     """The events as checks see them: on the pipeline's clocks, whatever the machine's zone."""
-    time = F.from_utc_timestamp("time", pipeline.timezone).cast("timestamp_ntz")
     named = re.findall(r"\w+", str([check.kwargs for check in pipeline.validation.checks]).lower())
-    view = events.withColumn("time", time).drop(*(x for x in ON_REQUEST if x not in named))
+    view = events.drop(*(x for x in ON_REQUEST if x not in named))
+    # It takes longer than all of Evenhand's own checks, which only ask whether there is a time.
+    if pipeline.validation.checks:
+        time = F.from_utc_timestamp("time", pipeline.timezone).cast("timestamp_ntz")
+        view = view.withColumn("time", time)
     if types := [name.lower() for name in pipeline.source.type_weights]:
         is_known = F.lower(F.trim("type")).isin(types)
         view = view.withColumn(UNKNOWN_TYPE, F.when(~is_known, F.col("type")))

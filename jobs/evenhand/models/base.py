@@ -13,6 +13,7 @@ from evenhand.config.models import Input, Model
 from evenhand.deferred import np, sparse
 from evenhand.errors import InputError
 from evenhand.models.checked import CheckedScorer
+from evenhand.models.exclusions import Exclusions
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block, in_one_task, never_broadcast
 from evenhand.spark.parts import only
@@ -66,8 +67,8 @@ class Window:
     """An earlier fold. Its `truth` is a stretch of the training events of the folds after it."""
 
     training: Training
-    # Gives the `exclude` of a block of its users, as a scorer takes it.
-    exclusions: Callable[[Block], Callable[[Array], None]]
+    # Says what the rules forbid to a block of its users.
+    exclusions: Callable[[Block], Exclusions]
 
 
 @dataclass(frozen=True)

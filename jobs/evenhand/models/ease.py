@@ -10,10 +10,11 @@ from pydantic import Field
 
 from evenhand.deferred import linalg, njit, np, sparse, threadpoolctl
 from evenhand.models.base import Training, interaction_matrix
-from evenhand.models.solvers.item_tables import TableModel, TableScorer, in_threads, sampled_users
+from evenhand.models.solvers.item_tables import TableModel, TableScorer, in_threads, sampled
 from evenhand.models.solvers.recency import HalfLife
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block, Columns, in_one_task, map_blocks
+from evenhand.spark.parts import only
 from evenhand.spark.sizing import lone_task_threads
 
 # Time grows with the cube of the items, and the weights of this many take 576 MB.
@@ -35,12 +36,15 @@ class Ease(TableModel):
         places[head] = np.arange(len(head))
         threads = lone_task_threads(training.histories.sparkSession)
 
-        def within_head(block: Block) -> Columns:
-            history = block.ragged("history")
-            renumbered = places[history.values]
-            return {"history": history.with_values(renumbered).where(renumbered >= 0)}
+        pairs = int(pop[head].sum())
 
-        users = sampled_users(training, int(pop[head].sum())).select("user", "history")
+        def within_head(block: Block) -> Columns:
+            users = sampled(block, pairs)
+            history = users.ragged("history")
+            renumbered = history.with_values(places[history.values])
+            return {"user": users["user"], "history": renumbered.where(renumbered.values >= 0)}
+
+        users = only(training.histories, "user", "key", "history")
         weights = in_one_task(
             map_blocks(users, within_head, "user int, history array<int>"),
             lambda block: solve(interaction_matrix(block, "binary", len(head)), self.l2, threads),
@@ -55,12 +59,13 @@ class EaseScorer(TableScorer):
     weights: Array
 
     def score_histories(self, histories: sparse.csr_array) -> sparse.csr_array:
-        scores = histories[:, self.head] @ self.weights
+        own = histories[:, self.head]
+        scores = _weighted_sums(own.indptr, own.indices, own.data, self.weights)
         # Where all are 0, nothing in the history has anything to say of any item.
         has_opinions = scores.any(axis=1)
-        offsets = np.cumsum([0, *has_opinions], dtype=np.int32) * np.int32(len(self.head))
+        offsets = np.cumsum(np.append(0, has_opinions), dtype=np.int32) * np.int32(len(self.head))
         items = np.tile(self.head.astype(np.int32), has_opinions.sum())
-        parts = scores[has_opinions].ravel(), items, offsets
+        parts = (scores if has_opinions.all() else scores[has_opinions]).ravel(), items, offsets
         return sparse.csr_array(parts, shape=histories.shape)
 
 
@@ -84,6 +89,26 @@ def solve(visited: sparse.csr_array, l2: float, threads: int = 1) -> Array:
     weights /= -triangle.diagonal()
     np.fill_diagonal(weights, 0)
     return weights
+
+
+@njit(cache=True, nogil=True)
+def _weighted_sums(offsets: Array, rows: Array, amounts: Array, weights: Array) -> Array:
+    """A sparse matrix times the weights, four rows at a time, which is twice as fast as SciPy."""
+    sums = np.zeros((len(offsets) - 1, weights.shape[1]), np.float32)
+    for user, own in enumerate(sums):
+        at, stop = offsets[user], offsets[user + 1]
+        while at + 4 <= stop:
+            a, b = weights[rows[at]], weights[rows[at + 1]]
+            c, d = weights[rows[at + 2]], weights[rows[at + 3]]
+            p, q, r, s = amounts[at], amounts[at + 1], amounts[at + 2], amounts[at + 3]
+            for column in range(len(own)):
+                own[column] += p * a[column] + q * b[column] + r * c[column] + s * d[column]
+            at += 4
+        for rest in range(at, stop):
+            a, p = weights[rows[rest]], amounts[rest]
+            for column in range(len(own)):
+                own[column] += p * a[column]
+    return sums
 
 
 @njit(cache=True, nogil=True)

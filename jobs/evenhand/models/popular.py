@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from evenhand.config.models import Model
@@ -24,6 +25,10 @@ class Popular(Model):
 @dataclass(frozen=True)
 class PopularScorer:
     shares: Array
+
+    @cached_property
+    def ranking(self) -> Array:
+        return np.argsort(-self.shares, kind="stable")
 
     def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
         return np.tile(self.shares, (len(users), 1))

@@ -11,11 +11,12 @@ from pydantic import Field
 from evenhand.deferred import njit, np, sparse
 from evenhand.limits import MAX_BASKET, MAX_BASKET_PAIRS
 from evenhand.models.base import Training
-from evenhand.models.solvers.item_tables import TableModel, TableScorer, in_threads, sampled_users
+from evenhand.models.solvers.item_tables import TableModel, TableScorer, in_threads, sampled
 from evenhand.models.solvers.recency import HalfLife, basket_sizes, latest_visits
 from evenhand.models.solvers.topk import keep_best
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block, Columns, in_one_task, map_blocks
+from evenhand.spark.parts import only
 from evenhand.spark.sizing import lone_task_threads
 
 # What a pair counts for when it is read from the later item to the earlier.
@@ -38,8 +39,12 @@ class Sequence(TableModel):
             items, baskets = block.ragged("items").values, block.ragged("baskets")
             return followers(items, baskets, pop, self.window, neighbours, threads)
 
-        users = sampled_users(training, training.pairs).select("user", "visits", "times")
-        rows = map_blocks(users, in_baskets, "user int, items array<int>, baskets array<int>")
+        def of_sample(block: Block) -> Columns:
+            users = sampled(block, int(pop.sum()))
+            return {"user": users["user"], **in_baskets(users)}
+
+        users = only(training.histories, "user", "key", "visits", "times")
+        rows = map_blocks(users, of_sample, "user int, items array<int>, baskets array<int>")
         return SequenceScorer(in_one_task(rows, learnt), items=len(pop))
 
 
@@ -49,7 +54,12 @@ class SequenceScorer(TableScorer):
     followers: sparse.csr_array
 
     def score_histories(self, histories: sparse.csr_array) -> sparse.csr_array:
-        return histories @ self.followers
+        table = self.followers
+        parts = _product(
+            *(histories.indptr, histories.indices, histories.data),
+            *(table.indptr, table.indices, table.data),
+        )
+        return sparse.csr_array(parts, shape=histories.shape)
 
 
 def in_baskets(users: Block) -> Columns:
@@ -82,6 +92,31 @@ def followers(
     kept = Ragged.from_padded(targets, found)
     parts = weights[found], kept.values, kept.offsets.astype(np.int32)
     return sparse.csr_array(parts, shape=(len(pop), len(pop)))
+
+
+@njit(cache=True, nogil=True)
+def _product(
+    offsets: Array, sources: Array, amounts: Array, starts: Array, targets: Array, weights: Array
+) -> tuple[Array, Array, Array]:
+    """Histories times the table. SciPy would pass over them twice."""
+    totals, ends = np.zeros(len(starts) - 1, np.float32), np.zeros(len(offsets), np.int32)
+    is_met, found = np.zeros(len(totals), np.bool_), np.uint64(0)
+    most = min((starts[sources + 1] - starts[sources]).sum(), len(offsets) * len(totals))
+    items, scores = np.empty(most + 1, np.int32), np.empty(most, np.float32)
+    for user in range(len(offsets) - 1):
+        for visit in range(offsets[user], offsets[user + 1]):
+            source, amount = sources[visit], amounts[visit]
+            # Unsigned numbers spare each look-up the check for a negative index.
+            for at in range(np.uint64(starts[source]), np.uint64(starts[source + 1])):
+                items[found] = target = np.uint32(targets[at])
+                found += np.uint64(not is_met[target])
+                is_met[target] = True
+                totals[target] += amount * weights[at]
+        for at in range(np.uint64(ends[user]), found):
+            target = np.uint32(items[at])
+            scores[at], totals[target], is_met[target] = totals[target], 0, False
+        ends[user + 1] = found
+    return scores[:found], items[:found], ends
 
 
 @njit(cache=True, nogil=True)

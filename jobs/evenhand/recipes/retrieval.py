@@ -1,7 +1,7 @@
 """Turns any model into candidates, a slice of users at a time. No users × items table exists."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from pyspark.sql import DataFrame
@@ -9,13 +9,16 @@ from pyspark.sql import DataFrame
 from evenhand import tables
 from evenhand.catalogue import Catalogue
 from evenhand.config.training import Rules
+from evenhand.models.auto.proposals import PER_SOURCE
+from evenhand.models.auto.scorer import AutoScorer
 from evenhand.models.base import Fitted, Scorer, Training, with_states
+from evenhand.models.exclusions import Exclusions
 from evenhand.models.reasons import explain
 from evenhand.models.solvers.factors import FactorScorer
 from evenhand.models.solvers.shortlists import Shortlists
-from evenhand.models.solvers.topk import top_with_reserves
+from evenhand.models.solvers.topk import cut_with_reserves, top_with_reserves
 from evenhand.ragged import Array, Ragged
-from evenhand.recipes.rules import SEEN_COLUMNS, Exclusions, Rulebook
+from evenhand.recipes.rules import SEEN_COLUMNS, Rulebook
 from evenhand.spark.blocks import Block, Columns, map_blocks
 
 # A slice's scores should stay in the processor's cache between the product and the selection,
@@ -24,6 +27,8 @@ SLICE_SCORES = 2_000_000
 MIN_SLICE_USERS = 32
 # Shortlists slice their own products, and need many users at once to fill each.
 SHORTLISTED_CANDIDATES = 1_000_000
+# `auto` holds thousands of scores for each user, however wide the catalogue is.
+AUTO_SLICE_USERS = 500
 # Users with short histories come in large blocks, and each gets many candidates.
 BLOCK_USERS = 10_000
 
@@ -51,8 +56,13 @@ class Retriever:
         self.rulebook = Rulebook(asked.rules, catalogue)
         self.groups = np.array(asked.groups, bool).reshape(-1, catalogue.size)
         self.slice_users = max(MIN_SLICE_USERS, SLICE_SCORES // catalogue.size)
-        self.shortlists = None
-        if (
+        self.shortlists, self.of_als = None, None
+        if isinstance(scorer, AutoScorer) and not (self.groups.sum(axis=0) > 1).any():
+            deep = replace(asked, depth=max(asked.depth, PER_SOURCE))
+            self.of_als = Retriever(scorer.proposer.als, catalogue, deep, others)
+            if scorer.proposer.is_narrow:
+                self.slice_users = min(4 * self.of_als.slice_users, AUTO_SLICE_USERS)
+        elif (
             isinstance(scorer, FactorScorer)
             and Shortlists.are_worthwhile(int(self.rulebook.allowed.sum()), asked.depth)
             and not (others or self.rulebook.has_areas)
@@ -84,6 +94,11 @@ class Retriever:
         if self.shortlists and isinstance(self.scorer, FactorScorer):
             is_known = users.ragged("history").lengths > 0
             return self.shortlists.best(self.scorer.user_factors(users), exclusions.seen, is_known)
+        if self.of_als and isinstance(self.scorer, AutoScorer):
+            by_als = self.of_als._best(users, exclusions)[:2]
+            items, scores = self.scorer.ranked(users, exclusions, *by_als)
+            kept = cut_with_reserves(items, self.asked.depth, self.groups, self.asked.per_group)
+            return items.where(kept), scores[kept], np.minimum(items.lengths, self.asked.depth)
         scores = self.scorer.score(users, exclusions.apply)
         exclusions.apply(scores)
         items, depths = top_with_reserves(

@@ -1,7 +1,6 @@
 """What a user may be offered. The same rules bind the model's candidates and the fallback."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,7 @@ from evenhand import geo
 from evenhand.catalogue import SHELF_ROW, Catalogue, column_of
 from evenhand.config.merchandising import ItemRule
 from evenhand.config.training import Rules
-from evenhand.deferred import njit
+from evenhand.models.exclusions import Exclusions
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block
 
@@ -30,35 +29,6 @@ def matches(rules: ItemRule | Sequence[str | ItemRule], items: pd.DataFrame) -> 
         ]
         found |= np.logical_and.reduce(tests)
     return np.asarray(found)
-
-
-@dataclass(frozen=True)
-class Exclusions:
-    """The items that the rules forbid to each user of one block."""
-
-    forbidden: Array
-    seen: Ragged
-    # Users × items, or no rows where neither geography nor a shelf's value rules anything out.
-    out_of_area: Array
-
-    def apply(self, scores: Array) -> None:
-        """Sets the forbidden cells of a users × items matrix to -inf, in place."""
-        scores[:, self.forbidden] = -np.inf
-        scores[self.seen.owners(), self.seen.values] = -np.inf
-        if len(self.out_of_area):
-            scores[self.out_of_area] = -np.inf
-
-    def among(self, items: Array) -> Array:
-        """Marks who may not have each of these items, which are ascending and not `forbidden`."""
-        barred = np.zeros((self.seen.size, len(items)), bool)
-        seen = self.seen.where(np.isin(self.seen.values, items))
-        barred[seen.owners(), np.searchsorted(items, seen.values)] = True
-        return barred | self.out_of_area[:, items] if len(self.out_of_area) else barred
-
-    def first_allowed(self, ranking: Array, k: int) -> Ragged:
-        """Each user's first k allowed items of `ranking`, which must hold none of `forbidden`."""
-        picked = _first_allowed(ranking, k, self.seen.offsets, self.seen.values, self.out_of_area)
-        return Ragged.from_padded(picked, picked >= 0)
 
 
 class Rulebook:
@@ -127,19 +97,3 @@ def _too_far(visited: Ragged, coordinates: Array, km: float) -> Array:
     cosines = geo.unit_vectors(centres) @ geo.unit_vectors(coordinates).T
     near = cosines >= np.cos(min(km / geo.EARTH_RADIUS_KM, np.pi))
     return ~(near | np.isnan(centres[:, :1]))
-
-
-@njit(cache=True, nogil=True)
-def _first_allowed(ranking: Array, k: int, offsets: Array, seen: Array, outside: Array) -> Array:
-    picked = np.full((len(offsets) - 1, k), -1, np.int32)
-    seen_by = np.full(outside.shape[1], -1, np.int32)
-    for user in range(len(picked)):
-        seen_by[seen[offsets[user] : offsets[user + 1]]] = user
-        count = 0
-        for item in ranking:
-            if count == k:
-                break
-            if seen_by[item] != user and not (len(outside) and outside[user, item]):
-                picked[user, count] = item
-                count += 1
-    return picked

@@ -18,9 +18,7 @@ from evenhand.folds.selection import Selection
 from evenhand.folds.splits import split
 from evenhand.folds.tables import Tables
 from evenhand.models.base import Training, Window
-from evenhand.ragged import Array
 from evenhand.recipes.rules import Rulebook
-from evenhand.spark.blocks import Block
 
 # A shop may close for some weeks, but after so many empty windows in a row its log has a gap.
 MAX_EMPTY_WINDOWS = 4
@@ -77,7 +75,7 @@ class Past:
             if not training:
                 continue
             try:
-                yield Window(training, partial(_exclude, Rulebook(self.rules, training.catalogue)))
+                yield Window(training, Rulebook(self.rules, training.catalogue).exclusions)
             finally:
                 # Nobody will score users with these models.
                 if name not in self._adopted:
@@ -104,7 +102,3 @@ class Past:
 def _name(selection: Selection) -> str:
     """What tells apart the folds of one log: their cuts."""
     return hashlib.sha256(json.dumps(selection.to_json()["cuts"]).encode()).hexdigest()[:12]
-
-
-def _exclude(rulebook: Rulebook, users: Block) -> Callable[[Array], None]:
-    return rulebook.exclusions(users).apply

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from pyspark.sql import DataFrame
 
 from evenhand.metrics.accuracy import among, ndcg
-from evenhand.models.auto.proposals import TOP, Proposer
+from evenhand.models.auto.opinions import opinions_of
+from evenhand.models.auto.proposals import PER_SOURCE, TOP, Proposer
 from evenhand.models.base import Window, with_states
 from evenhand.ragged import Array, Ragged
-from evenhand.spark.blocks import Block, in_one_task
+from evenhand.spark.blocks import Block, Columns, concatenated, in_one_task, map_partitions
 
 RETURNING = "size(history) > 0 and size(truth) > 0"
 MAX_USERS = 2_500
@@ -69,18 +70,34 @@ def examples_of(window: Window, proposer: Proposer, states: Sequence[DataFrame])
     One task makes them all, in slices that no partitioning changes: trees would blow up the last
     bit of a score into another ranker.
     """
-    users = window.training.histories.where(RETURNING)
-    sample = with_states(users.orderBy("key", "user").limit(MAX_USERS), states)
+    histories = window.training.histories
+    schema = ", ".join(f"{name} {kind}" for name, kind in histories.dtypes)
+    sample = map_partitions(histories, _sample_of_partition, schema)
     slice_users = max(MIN_SLICE_USERS, SLICE_SCORES // window.training.catalogue.size)
     exclusions = window.exclusions
 
     def of_slice(users: Block) -> Examples:
-        found, truth = proposer(users.without_truth(), exclusions(users)), users.ragged("truth")
+        barred, truth = exclusions(users), users.ragged("truth")
+        by_als = opinions_of(proposer.als, users, barred, PER_SOURCE).best
+        found = proposer(users.without_truth(), barred, by_als)
         alone = {name: ndcg(best, truth, TOP) for name, best in found.best.items()}
         names = list(found.features)
         return Examples(users["key"], truth, found.items, names, found.matrix(), alone)
 
     def of_all(users: Block) -> Examples:
-        return Examples.pooled(list(map(of_slice, users.slices(slice_users))))
+        return Examples.pooled(list(map(of_slice, _sample(users).slices(slice_users))))
 
-    return in_one_task(sample, of_all)
+    return in_one_task(with_states(sample, states), of_all)
+
+
+def _sample(users: Block) -> Block:
+    """Of those who return, the first `MAX_USERS` by key, in order of their numbers."""
+    (places,) = np.nonzero(users.ragged("history").lengths * users.ragged("truth").lengths)
+    numbers = users["user"][places]
+    first = np.lexsort((numbers, users["key"][places]))[:MAX_USERS]
+    return Block(users.batch.take(places[first[np.argsort(numbers[first])]]))
+
+
+def _sample_of_partition(blocks: Iterator[Block]) -> Iterator[Columns]:
+    if samples := concatenated(map(_sample, blocks)):
+        yield _sample(samples).columns

@@ -74,14 +74,22 @@ def _score(features: Array, thresholds: Array, survivors: Array, leaves: Array, 
     for leaf in range(MAX_LEAVES):
         by_lowest_bit[:, (1 << leaf) % 19] = leaves[:, leaf]
     for start in range(0, len(scores), ROWS_AT_ONCE):
-        totals = scores[start : start + ROWS_AT_ONCE]
+        rows = slice(start, start + ROWS_AT_ONCE)
+        totals = scores[rows]
         for tree in range(len(leaves)):
             reachable[:] = every_leaf
-            for test in range(MAX_LEAVES - 1):
-                values = x[features[tree, test]][start : start + ROWS_AT_ONCE]
-                threshold, kept = thresholds[tree, test], survivors[tree, test]
-                for row in range(len(values)):
-                    reachable[row] &= kept if values[row] > threshold else every_leaf
+            tested, limits, kept = features[tree], thresholds[tree], survivors[tree]
+            # Three tests at a time spare two thirds of the writes to `reachable`.
+            for at in range(0, MAX_LEAVES - 1, 3):
+                a, b, c = x[tested[at]][rows], x[tested[at + 1]][rows], x[tested[at + 2]][rows]
+                a_limit, b_limit, c_limit = limits[at], limits[at + 1], limits[at + 2]
+                a_kept, b_kept, c_kept = kept[at], kept[at + 1], kept[at + 2]
+                for row in range(len(a)):
+                    reachable[row] &= (
+                        (a_kept if a[row] > a_limit else every_leaf)
+                        & (b_kept if b[row] > b_limit else every_leaf)
+                        & (c_kept if c[row] > c_limit else every_leaf)
+                    )
             for row in range(len(totals)):
                 lowest_bit = np.uint32(reachable[row] & ~(reachable[row] - np.uint32(1)))
                 totals[row] += by_lowest_bit[tree, lowest_bit % np.uint32(19)]

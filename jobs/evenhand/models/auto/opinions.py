@@ -1,80 +1,43 @@
 """What one source thinks of the items that the rules allow a block's users."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from evenhand.deferred import njit
 from evenhand.models.base import Scorer
+from evenhand.models.exclusions import Exclusions
+from evenhand.models.popular import PopularScorer
 from evenhand.models.solvers.sparse_scorer import SparseScorer, scores_at
 from evenhand.models.solvers.topk import top_k, top_k_sparse
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block
 
-# This source scores every item, so its -inf marks just what the rules forbid.
-COMPLETE = "als"
+
+class Opinions(NamedTuple):
+    # Each user's best items, best first.
+    best: Ragged
+    # Gives the scores of some allowed items of each user, with -inf for no opinion.
+    of: Callable[[Ragged], Array]
 
 
-@dataclass(frozen=True)
-class DenseOpinions:
-    """Users × items, with -inf for no opinion."""
-
-    scores: Array
-
-    def best(self, k: int) -> Ragged:
-        return top_k(self.scores, k)
-
-    def of(self, items: Ragged) -> Array:
-        return self.scores[items.owners(), items.values]
-
-
-@dataclass(frozen=True)
-class SparseOpinions:
-    """The same, where a missing cell is no opinion either."""
-
-    scores: sparse.csr_array
-
-    def best(self, k: int) -> Ragged:
-        return top_k_sparse(self.scores, k)
-
-    def of(self, items: Ragged) -> Array:
-        return scores_at(self.scores, items)
+def opinions_of(source: Scorer, users: Block, exclusions: Exclusions, k: int) -> Opinions:
+    """With k best items. Users without a history have none: they are the fallback's."""
+    is_known = users.ragged("history").lengths > 0
+    if isinstance(source, SparseScorer):
+        stored = source.opinions(users)
+        exclusions.apply_to_stored(stored)
+        return Opinions(top_k_sparse(stored, k), partial(scores_at, stored))
+    if isinstance(source, PopularScorer):
+        best, shares = exclusions.first_allowed(source.ranking, k), source.shares
+        return Opinions(best.where(is_known[best.owners()]), lambda items: shares[items.values])
+    scores = source.score(users, exclusions.apply)
+    exclusions.apply(scores)
+    scores[~is_known] = -np.inf
+    return Opinions(top_k(scores, k), lambda items: scores[items.owners(), items.values])
 
 
-Opinions = DenseOpinions | SparseOpinions
-
-
-def opinions_of(
-    sources: Mapping[str, Scorer], users: Block, exclude: Callable[[Array], None]
-) -> tuple[dict[str, Opinions], Array]:
-    """Each source's opinions within the rules, and the users × items scores of `COMPLETE`."""
-    # Users without a history are the fallback's, as a visitor is.
-    is_cold = users.ragged("history").lengths == 0
-
-    def dense(source: Scorer) -> Array:
-        scores = source.score(users, exclude)
-        exclude(scores)
-        scores[is_cold] = -np.inf
-        return scores
-
-    complete = dense(sources[COMPLETE])
-
-    def of(name: str, source: Scorer) -> Opinions:
-        if not isinstance(source, SparseScorer):
-            return DenseOpinions(complete if name == COMPLETE else dense(source))
-        scores = source.opinions(users)
-        _forbid(scores.indptr, scores.indices, scores.data, complete)
-        return SparseOpinions(scores)
-
-    return {name: of(name, source) for name, source in sources.items()}, complete
-
-
-@njit(cache=True, nogil=True)
-def _forbid(offsets: Array, items: Array, scores: Array, complete: Array) -> None:
-    for user, row in enumerate(complete):
-        # Unsigned numbers spare each look-up the check for a negative index.
-        for at in range(np.uint64(offsets[user]), np.uint64(offsets[user + 1])):
-            if row[np.uint32(items[at])] == -np.inf:
-                scores[at] = -np.inf
+def scores_every_item(source: Scorer) -> bool:
+    """Whether `opinions_of` needs a users × items matrix for it."""
+    return not isinstance(source, SparseScorer | PopularScorer)

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
 
+from evenhand.deferred import njit
 from evenhand.models.auto.facts import Features, Habits, habit_features, user_features
-from evenhand.models.auto.opinions import Opinions, SparseOpinions, opinions_of
+from evenhand.models.auto.opinions import Opinions, opinions_of, scores_every_item
 from evenhand.models.base import Scorer
+from evenhand.models.exclusions import Exclusions
+from evenhand.models.solvers.factors import FactorScorer
 from evenhand.models.solvers.recency import Fading
+from evenhand.models.solvers.sparse_scorer import scores_at
+from evenhand.models.solvers.topk import top_k_sparse
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block
 from evenhand.tables import DAY_MICROS
@@ -35,8 +41,8 @@ class Proposals:
     features: Features
     # Each source's own best items.
     best: dict[str, Ragged]
-    # Users × items within the rules, from the source that scores every item.
-    complete: Array
+    # For each user, a size that no score of `als` exceeds.
+    als_bounds: Array
 
     def matrix(self) -> Array:
         """A row for each feature, and a column for each candidate."""
@@ -55,16 +61,41 @@ class Proposer:
     now: int | None
     repeats: bool
 
-    def __call__(self, users: Block, exclude: Callable[[Array], None]) -> Proposals:
-        opinions, complete = opinions_of(self.sources, users, exclude)
-        best = {name: own.best(PER_SOURCE) for name, own in opinions.items()}
-        votes = _votes(best, complete.shape)
-        items = votes.best(CANDIDATES)
-        features = {VOTES: votes.of(items)}
+    @property
+    def als(self) -> FactorScorer:
+        scorer = self.sources["als"]
+        assert isinstance(scorer, FactorScorer)
+        return scorer
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether no source but `als` scores every item."""
+        return not any(scores_every_item(x) for x in self.sources.values() if x is not self.als)
+
+    @cached_property
+    def _longest_item(self) -> Array:
+        return np.asarray(np.linalg.norm(self.als.item_factors, axis=1).max())
+
+    def __call__(self, users: Block, exclusions: Exclusions, by_als: Ragged) -> Proposals:
+        """`by_als` begins with the `PER_SOURCE` best items of `als`, which a caller needs too."""
+        tastes = self.als.user_factors(users)
+        of_als = Opinions(
+            by_als.where(by_als.positions() < PER_SOURCE),
+            partial(_products, tastes, self.als.item_factors),
+        )
+        opinions = {
+            name: of_als if own is self.als else opinions_of(own, users, exclusions, PER_SOURCE)
+            for name, own in self.sources.items()
+        }
+        best = {name: own.best for name, own in opinions.items()}
+        votes = _votes(best, (len(users), len(self.factors)))
+        items = top_k_sparse(votes, CANDIDATES)
+        features = {VOTES: scores_at(votes, items)}
         for name, own in opinions.items():
-            raw, relative = _scaled(own, best[name], items)
+            raw, relative = _scaled(own, items)
             features |= {f"{name}/score": raw, f"{name}/relative": relative}
-        return Proposals(items, features | self._facts(users, items, features), best, complete)
+        bounds = np.linalg.norm(tastes, axis=1) * self._longest_item
+        return Proposals(items, features | self._facts(users, items, features), best, bounds)
 
     def _facts(self, users: Block, items: Ragged, scored: Features) -> Features:
         habits, owners = Habits.of(users), items.owners()
@@ -85,8 +116,7 @@ class Proposer:
 
     def _likeness(self, histories: sparse.csr_array, items: Ragged) -> Array:
         """The cosine of each candidate's factors and the sum of those of its user's history."""
-        tastes = unit_rows(histories @ self.factors)
-        return np.asarray(np.einsum("ij,ij->i", tastes[items.owners()], self.factors[items.values]))
+        return _products(unit_rows(histories @ self.factors), self.factors, items)
 
 
 def group_of(name: str) -> str:
@@ -108,23 +138,36 @@ def mean_of_top(scores: Ragged) -> Array:
     return np.asarray(scores.padded(0, TOP).sum(axis=1) / np.clip(scores.lengths, 1, TOP))
 
 
-def _votes(best: Mapping[str, Ragged], shape: tuple[int, ...]) -> SparseOpinions:
+def _votes(best: Mapping[str, Ragged], shape: tuple[int, int]) -> sparse.csr_array:
     votes = sparse.csr_array(shape, dtype=np.float32)
     variants = Counter(map(group_of, best))
     for name, items in best.items():
         own = 1 / (variants[group_of(name)] * (RANK_OFFSET + 1 + items.positions()))
         parts = own.astype(np.float32), items.values, items.offsets.astype(np.int32)
         votes += sparse.csr_array(parts, shape)
-    return SparseOpinions(votes)
+    return votes
 
 
-def _scaled(opinions: Opinions, best: Ragged, items: Ragged) -> tuple[Array, Array]:
+@njit(cache=True, nogil=True, fastmath=True)
+def _products(users: Array, factors: Array, items: Ragged) -> Array:
+    """The product of each user's factors and those of each of their `items`."""
+    products = np.empty(len(items.values), np.float32)
+    for user, own in enumerate(users):
+        for at in range(items.offsets[user], items.offsets[user + 1]):
+            other, total = factors[items.values[at]], np.float32(0)
+            for d in range(len(own)):
+                total += own[d] * other[d]
+            products[at] = total
+    return products
+
+
+def _scaled(opinions: Opinions, items: Ragged) -> tuple[Array, Array]:
     """One source's scores of the candidates: as they are, and over the mean of its user's top.
 
     No opinion counts as 0. Where even some of a user's best are negative, as a model of distances
     would have them, the second kind counts from the lowest of those.
     """
-    tops = best.with_values(opinions.of(best).astype(float))
+    tops = opinions.best.with_values(opinions.of(opinions.best).astype(float))
     floor = tops.padded(0, PER_SOURCE).min(axis=1, initial=0)
     owners = items.owners()
     raw = opinions.of(items).astype(float)

@@ -4,11 +4,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 from scipy.special import expit
 
-from evenhand.deferred import njit
 from evenhand.models.auto.forest import Forest
-from evenhand.models.auto.proposals import VOTES, Proposals, Proposer, mean_of_top
+from evenhand.models.auto.proposals import (
+    CANDIDATES,
+    PER_SOURCE,
+    VOTES,
+    Proposals,
+    Proposer,
+    mean_of_top,
+)
+from evenhand.models.exclusions import Exclusions
+from evenhand.models.solvers.sparse_scorer import scores_at
+from evenhand.models.solvers.topk import top_k, top_k_sparse
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block
 
@@ -18,17 +28,53 @@ TIE_BREAK = 1e-6
 
 @dataclass(frozen=True)
 class AutoScorer:
+    """Items that are not candidates follow all that are, in the order of `als`.
+
+    FA*IR's reserves and a `depth` beyond the candidates are drawn from those.
+    """
+
     proposer: Proposer
     # The ranker's, or the name of a source that decides alone. With neither, the votes decide.
     forest: Forest | None = None
     source: str | None = None
 
     def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
-        found = self.proposer(users.without_truth(), exclude)
-        own = found.items.with_values(self._of_candidates(found))
-        scores = below(own.padded(np.inf).min(axis=1, initial=1), found.complete)
-        scores[own.owners(), found.items.values] = own.values
+        scores = self.proposer.als.score(users, exclude)
+        exclude(scores)
+        own, scale, middle = self._judge(
+            users, Exclusions.marked_in(scores), top_k(scores, PER_SOURCE)
+        )
+        scores = scores * scale[:, None] + middle[:, None]
+        scores[Ragged(own.indptr, own.indices).owners(), own.indices] = own.data
         return scores
+
+    def ranked(
+        self, users: Block, exclusions: Exclusions, by_als: Ragged, als_scores: Array
+    ) -> tuple[Ragged, Array]:
+        """The candidates and the other items `by_als`, best first, and their scores.
+
+        `by_als` must begin with the `PER_SOURCE` best. No users × items matrix is needed.
+        """
+        own, scale, middle = self._judge(users, exclusions, by_als)
+        first = top_k_sparse(own, CANDIDATES)
+        owners, is_other = by_als.owners(), scores_at(own, by_als) == -np.inf
+        below = by_als.with_values(als_scores * scale[owners] + middle[owners])
+        scores = first.with_values(scores_at(own, first)).joined(below.where(is_other))
+        return first.joined(by_als.where(is_other)), scores.values
+
+    def _judge(
+        self, users: Block, exclusions: Exclusions, by_als: Ragged
+    ) -> tuple[sparse.csr_array, Array, Array]:
+        """The candidates' scores, and for each user a factor and a term for those of `als`.
+
+        These squeeze them between 0 and half the lowest candidate's.
+        """
+        found = self.proposer(users.without_truth(), exclusions, by_als)
+        own = found.items.with_values(self._of_candidates(found).astype(np.float32))
+        lowest = own.padded(np.inf).min(axis=1, initial=1)
+        parts = own.values, found.items.values, own.offsets.astype(np.int32)
+        scores = sparse.csr_array(parts, (len(users), len(self.proposer.factors)))
+        return scores, 0.2 * lowest / np.maximum(found.als_bounds, 1e-15), 0.3 * lowest
 
     def _of_candidates(self, found: Proposals) -> Array:
         if self.source:
@@ -45,25 +91,6 @@ def tempered(chances: Ragged) -> Array:
     Exposure prices are the same for everyone. On bare chances, they would take the whole list of a
     user whose chances are all small, and leave alone that of a regular.
     """
-    owners = chances.owners()
-    best_first = chances.with_values(chances.values[np.lexsort((-chances.values, owners))])
-    return np.asarray(chances.values / np.sqrt(mean_of_top(best_first))[owners])
-
-
-# Without leave to reorder, the search for the largest score would not be vectorised.
-@njit(cache=True, nogil=True, fastmath={"reassoc", "nnan", "nsz"})
-def below(ceilings: Array, scores: Array) -> Array:
-    """Squeezes each row of scores, in the same order, between 0 and half its ceiling.
-
-    FA*IR's reserves and a `depth` beyond the candidates are drawn from these.
-    """
-    number = scores.dtype.type
-    for user, ceiling in enumerate(ceilings):
-        row, largest = scores[user], number(1e-15)
-        for item in range(len(row)):
-            size = abs(row[item])
-            largest = max(largest, size if size < np.inf else number(0))
-        scale, middle = number(ceiling / 5 / largest), number(0.3 * ceiling)
-        for item in range(len(row)):
-            row[item] = row[item] * scale + middle
-    return scores
+    rows = np.sort(chances.padded(-1), axis=1)[:, ::-1]
+    best_first = Ragged.from_padded(rows, rows >= 0)
+    return np.asarray(chances.values / np.sqrt(mean_of_top(best_first))[chances.owners()])

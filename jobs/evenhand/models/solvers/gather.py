@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from evenhand.deferred import njit
 from evenhand.ragged import Array
 
 ROWS_AHEAD, CACHE_LINE_BYTES = 16, 64
+# Numba's hints overlook that callers do not pass an intrinsic's first argument.
+intrinsic: Any = extending.intrinsic
 
 
 @njit(cache=True, nogil=True)
@@ -49,7 +50,7 @@ def _copy(_: Any, target: Any, source: Any, size: Any) -> Any:
     """C's memcpy, which is quicker for a short row than the loops that Numba makes."""
 
     def emit(_: Any, builder: Any, __: Any, arguments: Any) -> None:
-        pointers = (builder.inttoptr(address, cgutils.voidptr_t) for address in arguments[:2])
-        cgutils.raw_memcpy(builder, *pointers, arguments[2], 1)
+        into, start = (builder.inttoptr(address, cgutils.voidptr_t) for address in arguments[:2])
+        cgutils.raw_memcpy(builder, into, start, arguments[2], 1)
 
     return types.void(types.int64, types.int64, types.int64), emit

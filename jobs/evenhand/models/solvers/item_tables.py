@@ -6,20 +6,18 @@ from abc import abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from evenhand.config.models import Model
-from evenhand.deferred import F, sparse
+from evenhand.deferred import np, sparse
 from evenhand.models.base import Fitted, Training
 from evenhand.models.solvers.recency import Fading, HalfLife, as_number
 from evenhand.models.solvers.sparse_scorer import SparseScorer
 from evenhand.spark.blocks import Block
 
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
-
 # The table is learnt inside one task, from about this many user-item pairs at most.
 MAX_PAIRS = 20_000_000
+GOLDEN_RATIO_BITS = 0x9E3779B1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,12 +63,11 @@ class TableModel(Model):
         return self.model_copy(update={"half_life_items": "never", "half_life_days": "never"})
 
 
-def sampled_users(training: Training, pairs: int) -> DataFrame:
-    """The histories of as many users as hold `MAX_PAIRS` of these pairs, drawn by their ids."""
-    if pairs <= MAX_PAIRS:
-        return training.histories
-    lot = F.hash("key") / 2**32 + 0.5
-    return training.histories.where(lot < MAX_PAIRS / pairs)
+def sampled(users: Block, pairs: int) -> Block:
+    """A block's part of a sample, drawn by id, that holds about `MAX_PAIRS` of so many pairs."""
+    # `auto` takes its examples from the users with the lowest keys, so the keys are stirred.
+    lots = users["key"].astype(np.uint32) * np.uint32(GOLDEN_RATIO_BITS)
+    return users.where(lots < 2**32 * MAX_PAIRS / max(pairs, 1))
 
 
 def in_threads(kernel: Callable[[int, int], None], threads: int) -> None:

@@ -37,6 +37,16 @@ def top_with_reserves(
     return Ragged.from_padded(picked, picked >= 0), depths
 
 
+def cut_with_reserves(ranked: Ragged, depth: int, groups: Array, per_group: int) -> Array:
+    """Marks the same in rows of items that are best first already. No groups may overlap."""
+    kept, starts = ranked.positions() < depth, ranked.offsets[ranked.owners()]
+    for group in groups:
+        is_member = group[ranked.values]
+        before = np.cumsum(is_member) - is_member
+        kept |= is_member & (before - before[starts] < per_group)
+    return kept
+
+
 @njit(cache=True, nogil=True)
 def _select(
     scores: Array,
@@ -85,6 +95,9 @@ def _select_stored(offsets: Array, items: Array, scores: Array, picked: Array, r
 @njit(cache=True, nogil=True)
 def keep_best(items: Array, scores: Array, best: Array, best_scores: Array) -> int:
     """Writes as many of the best items as `best` has room for, unsorted, and returns how many."""
+    if len(scores) > 8 * len(best):
+        promising = _promising(scores, len(best))
+        items, scores = items[promising], scores[promising]
     floor = kth_highest(scores, len(best))
     above = np.flatnonzero(scores > floor)
     room = len(best) - len(above) if floor > -np.inf else 0
@@ -94,6 +107,31 @@ def keep_best(items: Array, scores: Array, best: Array, best_scores: Array) -> i
     for place, item in enumerate(tied, len(above)):
         best[place], best_scores[place] = item, floor
     return len(above) + len(tied)
+
+
+@njit(cache=True, nogil=True)
+def _promising(scores: Array, k: int) -> Array:
+    """The places of the best k scores and of a few more, by the bound that `_best` describes."""
+    peaks = np.empty(3 * k, scores.dtype)
+    floor, places, count = _floor(scores, k, peaks), np.empty(len(scores), np.uint32), 0
+    for at in range(len(scores)):
+        places[count] = at
+        count += scores[at] >= floor
+    return places[:count]
+
+
+@njit(cache=True, nogil=True)
+def _floor(row: Array, k: int, peaks: Array) -> float:
+    """Folds a row into the `peaks` of so many lanes, and gives the k-th highest of those."""
+    lanes = len(peaks)
+    for lane in range(lanes):
+        peaks[lane] = row[lane]
+    for start in range(lanes, len(row), lanes):
+        stretch = row[start : start + lanes]
+        for lane in range(len(stretch)):
+            # `max` would compile to a masked store, which takes twice as long.
+            peaks[lane] = np.fmax(peaks[lane], stretch[lane])
+    return kth_highest(peaks, k)
 
 
 @njit(cache=True, nogil=True)
@@ -107,14 +145,7 @@ def _best(row: Array, k: int, found: Array, promising: Array, scratch: Array) ->
     # This many lanes balance the work of the two looks.
     lanes = min(items, max(256, 2 * k, int(np.sqrt(items * k))))
     peaks, values = scratch[0], scratch[1]
-    for lane in range(lanes):
-        peaks[lane] = row[lane]
-    for start in range(lanes, items, lanes):
-        stretch = row[start : start + lanes]
-        for lane in range(len(stretch)):
-            # `max` would compile to a masked store, which takes twice as long.
-            peaks[lane] = np.fmax(peaks[lane], stretch[lane])
-    floor = kth_highest(peaks[:lanes], k)
+    floor = _floor(row, k, peaks[:lanes])
     open_lanes = count = 0
     for lane in range(lanes):
         promising[open_lanes] = lane

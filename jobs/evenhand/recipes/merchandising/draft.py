@@ -3,10 +3,10 @@
 import numpy as np
 
 from evenhand.deferred import njit
+from evenhand.models.exclusions import Exclusions
 from evenhand.ragged import Array, Ragged
 from evenhand.recipes.listed import NO_CANDIDATE, Listed, finite
 from evenhand.recipes.merchandising.caps import Caps, has_room
-from evenhand.recipes.rules import Exclusions
 from evenhand.rerank.pool import Pool
 from evenhand.tables import NEW, PINNED
 
