@@ -121,12 +121,9 @@ def _event_order(users: Array, times: Array, items: Array, details: Array) -> Ar
     order, kept, start = _by_user(users), 0, 0
     for count in np.bincount(users):
         own, start = order[start : start + count], start + count
-        if not _rise(times, own):
-            own = own[np.argsort(times[own], kind="mergesort")]
-        if not _rise(times, own):
-            own = own[np.argsort(details[own], kind="mergesort")]
-            own = own[np.argsort(items[own], kind="mergesort")]
-            own = own[np.argsort(times[own], kind="mergesort")]
+        own = _sorted_by(times, own)
+        if not _rise(times, own, True):
+            own = _sorted_by(times, _sorted_by(items, _sorted_by(details, own)))
         last = -1
         for event in own:
             if last < 0 or not (
@@ -140,9 +137,18 @@ def _event_order(users: Array, times: Array, items: Array, details: Array) -> Ar
 
 
 @njit(cache=True)
-def _rise(times: Array, events: Array) -> bool:
-    """Whether each of the events is later than the one before."""
+def _sorted_by(keys: Array, events: Array) -> Array:
+    """The events in order of their keys, and otherwise as they are."""
+    return (
+        events if _rise(keys, events, False) else events[np.argsort(keys[events], kind="mergesort")]
+    )
+
+
+@njit(cache=True)
+def _rise(keys: Array, events: Array, strictly: bool) -> bool:
+    """Whether each event's key is above that of the one before or, unless `strictly`, equal."""
     rises = True
     for at in range(1, len(events)):
-        rises &= times[events[at]] > times[events[at - 1]]
+        key, before = keys[events[at]], keys[events[at - 1]]
+        rises &= key > before if strictly else key >= before
     return rises

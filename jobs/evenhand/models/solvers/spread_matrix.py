@@ -29,28 +29,26 @@ from evenhand.spark.sizing import partitions
 USER_BLOCK_BYTES, ITEM_BLOCK_BYTES, BLOCK_PAIRS = 64 << 20, 256 << 20, 10_000_000
 
 
-class Share(NamedTuple):
-    """What one block of users has of one block of items."""
-
-    # The places, within their block, of the users who have any of those items.
-    users: Array
-    # Those items × those users.
-    rows: sparse.csr_array
-
-
 class UserBlock(NamedTuple):
-    """Users with consecutive numbers. Item i is in the block of items i % len(shares)."""
+    """Users with consecutive numbers. Item i is in the block of items i % len(needed)."""
 
     number: int
     rows: sparse.csr_array
-    shares: list[Share]
+    # For each block of items, the places of the users who have any of its items.
+    needed: list[Array]
 
 
-class Parcel(NamedTuple):
-    """What a block of users sends to a block of items."""
+class Share(NamedTuple):
+    """What a block of users sends once to a block of items: those items × the needed users."""
 
     sender: int
     rows: sparse.csr_array
+
+
+class Parcel(NamedTuple):
+    """What it sends in each round: the needed users' factors, and the Gram matrix of all."""
+
+    sender: int
     factors: Array
     gram: Array
 
@@ -58,21 +56,23 @@ class Parcel(NamedTuple):
 @dataclass(frozen=True)
 class SpreadMatrix:
     blocks: RDD[UserBlock]
+    # Partition b has those for block b of the items.
+    shares: RDD[tuple[int, Share]]
     items: int
-    item_blocks: int
 
     def round(self, for_users: Solver, for_items: ItemSolver) -> tuple[Array, Array]:
         shared = self.blocks.context.broadcast(for_users)
         sent = self.blocks.flatMap(lambda block: _send(block, shared.value))
-        arrived = sent.partitionBy(self.item_blocks, int)
-        found = arrived.mapPartitions(partial(_receive, for_items)).collect()
+        arrived = sent.partitionBy(self.shares.getNumPartitions(), int)
+        # A union of tables that are partitioned alike joins their partitions, without a shuffle.
+        found = self.shares.union(arrived).mapPartitions(partial(_receive, for_items)).collect()
         shared.destroy()
         # A round's shuffle is several times the users' table, so it cannot wait for the end.
         arrived.cleanShuffleDependencies(blocking=True)
         table, gram = found[0]
         results = np.empty((self.items, table.shape[1]), table.dtype)
         for number, (table, _) in enumerate(found):
-            results[number :: self.item_blocks] = table
+            results[number :: len(found)] = table
         return results, gram
 
 
@@ -98,10 +98,13 @@ def spread(training: Training, rows: Rows, factors: int) -> Iterator[SpreadMatri
 
     dealt = map_partitions(rows.of(training), deal, "number int, rows binary").rdd.map(tuple)
     blocks = dealt.partitionBy(user_blocks, int).mapPartitions(partial(_gather, item_blocks))
+    blocks.persist(StorageLevel.MEMORY_AND_DISK)
+    shares = blocks.flatMap(_share_out).partitionBy(item_blocks, int)
     try:
-        yield SpreadMatrix(blocks.persist(StorageLevel.MEMORY_AND_DISK), rows.items, item_blocks)
+        yield SpreadMatrix(blocks, shares.persist(StorageLevel.MEMORY_AND_DISK), rows.items)
     finally:
         blocks.unpersist()
+        shares.unpersist()
 
 
 def _gather(item_blocks: int, dealt: Iterable[tuple[int, bytes]]) -> Iterator[UserBlock]:
@@ -111,29 +114,33 @@ def _gather(item_blocks: int, dealt: Iterable[tuple[int, bytes]]) -> Iterator[Us
         return
     numbers, users, matrices = zip(*pieces, strict=True)
     rows = sparse.vstack(matrices, format="csr")[np.argsort(np.concatenate(users))]
-    by_item, shares = rows.T.tocsr(), []
-    for own in (by_item[target::item_blocks] for target in range(item_blocks)):
-        is_needed = np.bincount(own.indices, minlength=rows.shape[0]) > 0
-        places = (np.cumsum(is_needed) - 1).astype(np.int32)[own.indices]
-        needed = np.flatnonzero(is_needed).astype(np.int32)
-        shape = own.shape[0], len(needed)
-        shares.append(Share(needed, sparse.csr_array((own.data, places, own.indptr), shape)))
-    yield UserBlock(numbers[0], rows, shares)
+    parts = np.ones(rows.nnz, bool), rows.indices % item_blocks, rows.indptr
+    by_target = sparse.csr_array(parts, (rows.shape[0], item_blocks)).tocsc()
+    by_target.sum_duplicates()
+    yield UserBlock(numbers[0], rows, np.split(by_target.indices.copy(), by_target.indptr[1:-1]))
+
+
+def _share_out(block: UserBlock) -> Iterator[tuple[int, Share]]:
+    by_item, places = block.rows.T.tocsr(), np.empty(block.rows.shape[0], np.int32)
+    for target, needed in enumerate(block.needed):
+        own, places[needed] = by_item[target :: len(block.needed)], np.arange(len(needed))
+        parts, shape = (own.data, places[own.indices], own.indptr), (own.shape[0], len(needed))
+        yield target, Share(block.number, sparse.csr_array(parts, shape))
 
 
 def _send(block: UserBlock, for_users: Solver) -> Iterator[tuple[int, Parcel]]:
     factors = solved(for_users, block.rows)
     gram = gram_of(factors)
-    for target, share in enumerate(block.shares):
-        yield target, Parcel(block.number, share.rows, factors[share.users], gram)
+    for target, needed in enumerate(block.needed):
+        yield target, Parcel(block.number, factors[needed], gram)
 
 
 def _receive(
-    for_items: ItemSolver, arrived: Iterable[tuple[int, Parcel]]
+    for_items: ItemSolver, arrived: Iterable[tuple[int, Share | Parcel]]
 ) -> Iterator[tuple[Array, Array]]:
-    parcels = sorted((parcel for _, parcel in arrived), key=lambda parcel: parcel.sender)
-    rows = sparse.hstack([parcel.rows for parcel in parcels], format="csr")
-    gram = np.sum([parcel.gram for parcel in parcels], axis=0)
-    users = np.concatenate([parcel.factors for parcel in parcels])
-    parcels.clear()
+    post = sorted((each for _, each in arrived), key=lambda each: each.sender)
+    rows = sparse.hstack([x.rows for x in post if isinstance(x, Share)], format="csr")
+    gram = np.sum([x.gram for x in post if isinstance(x, Parcel)], axis=0)
+    users = np.concatenate([x.factors for x in post if isinstance(x, Parcel)])
+    post.clear()
     yield solved(for_items(users, gram), rows), gram
