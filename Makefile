@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 # spark-submit and Airflow find Python and each other through PATH.
 export PATH := $(BIN):$(PATH)
+# Much of a test's time is spent waiting for a JVM or a server, so two files run side by side.
+PYTEST := "$(BIN)/pytest" --numprocesses 2 --dist loadfile
 
 .PHONY: install demo test test-platform lint bench
 
@@ -24,10 +26,10 @@ demo: install
 	"$(BIN)/evenhand" demo
 
 test: .venv/spark3
-	"$(BIN)/pytest" -m "not platform"
+	$(PYTEST) -m "not platform"
 
 test-platform: .venv/spark3
-	"$(BIN)/pytest" -m platform
+	$(PYTEST) -m platform
 
 lint: install
 	"$(BIN)/ruff" check .
@@ -35,6 +37,6 @@ lint: install
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
 
-BENCHMARKS ?= als rerank startup ingest delivery places compare accuracy shelves plain_spark scale many_users
+BENCHMARKS ?= als startup plain_spark scale many_users rerank ingest delivery places compare accuracy shelves
 bench: install
 	for name in $(BENCHMARKS); do echo "== $$name"; "$(BIN)/python" -m benchmarks.$$name || exit; done

@@ -190,7 +190,8 @@ def contend(name: str, folder: Path) -> None:
 def compare(names: list[str], repeats: int, folder: Path) -> None:
     held_out, seen = write_data(folder), read_matrix(folder / "pairs.parquet")
     runs = {name: [] for name in names}
-    for name in names * repeats:
+    # MLlib's one turn is long enough to even out the machine's noise.
+    for name in names + [name for name in names if name != "mllib"] * (repeats - 1):
         arguments = ("-m", "benchmarks.als", name, "--inside", str(folder))
         runs[name].append(measure(*arguments, OPENBLAS_NUM_THREADS="1"))
         print(name, runs[name][-1].result, file=sys.stderr)

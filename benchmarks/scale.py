@@ -1,7 +1,8 @@
 """Whole nightly runs on large synthetic logs: their time, their memory and each stage's share.
 
 Each is one `evenhand run` from an empty home, so it ingests the whole log, and its chain reads
-PageRank. `first` stands for the first release, with `als`. Name cases and models to run only those.
+PageRank. `first` is the first release, and `shelves` has three shelves and reasons; both have `als`.
+Name cases and nights to run only those.
 """
 
 import argparse
@@ -24,6 +25,18 @@ CASES = {
     "netflix": (480_000, 17_800, 100_000_000),
     "wide": (1_000_000, 200_000, 20_000_000),
 }
+SHELVES = {
+    "again": {"model": {"type": "repeat"}, "rules": {"repeats": True}, "rerank": []},
+    "similar": {"for": "item"},
+    "together": {"for": "item", "model": {"type": "together"}},
+}
+# Each night's own settings, and the cases that it is usually run on.
+NIGHTS = {
+    "first": ({}, ("netflix", "wide")),
+    "als": ({}, tuple(CASES)),
+    "auto": ({"model": {"type": "auto"}}, tuple(CASES)),
+    "shelves": ({"shelves": SHELVES, "reasons": True}, ("tenth", "netflix")),
+}
 FILE_EVENTS, TASTES, DAYS = 5_000_000, 40, 365
 
 
@@ -39,10 +52,10 @@ def write_log(folder: Path, users: int, items: int, events: int) -> None:
         pq.write_table(table.sort_by("time"), folder / f"part-{number}.parquet")
 
 
-def night(log: Path, model: str) -> Measured:
-    release = first_release() if model == "first" else this_checkout()
+def night(log: Path, name: str) -> Measured:
+    release = first_release() if name == "first" else this_checkout()
     config = {"name": "night", "source": {"path": str(log)}, "rerank": CHAIN}
-    return release.night(config | {"model": {"type": "als" if model == "first" else model}})
+    return release.night(config | NIGHTS[name][0])
 
 
 def column(run: Measured) -> dict[str, str]:
@@ -60,22 +73,22 @@ def column(run: Measured) -> dict[str, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
-    parser.add_argument("--models", nargs="+", default=["first", "als", "auto"])
+    parser.add_argument("--nights", nargs="+", choices=list(NIGHTS))
     given, runs = parser.parse_args(), {}
     if unknown := set(given.cases) - set(CASES):
         parser.error(f"no such case: {', '.join(unknown)}")
     for case in given.cases or CASES:
         with tempfile.TemporaryDirectory() as scratch:
             write_log(log := Path(scratch, "log"), *CASES[case])
-            for model in given.models:
-                runs[case, model] = night(log, model)
-                print(f"{case}, {model}: {runs[case, model].seconds:,.0f} s", file=sys.stderr)
+            for name in given.nights or [x for x, (_, cases) in NIGHTS.items() if case in cases]:
+                runs[case, name] = night(log, name)
+                print(f"{case}, {name}: {column(runs[case, name])}", file=sys.stderr)
     print(pd.DataFrame({name: column(run) for name, run in runs.items()}).to_string())
-    for (case, model), run in runs.items():
-        if model != "als" and (case, "als") in runs:
-            print(f"{case}, {model} / als: {run.seconds / runs[case, 'als'].seconds:.2f}")
-        if case == "netflix" and ("tenth", model) in runs:
-            print(f"{model}, netflix / tenth: {run.seconds / runs['tenth', model].seconds:.1f}")
+    for (case, name), run in runs.items():
+        if name != "als" and (case, "als") in runs:
+            print(f"{case}, {name} / als: {run.seconds / runs[case, 'als'].seconds:.2f}")
+        if case == "netflix" and ("tenth", name) in runs:
+            print(f"{name}, netflix / tenth: {run.seconds / runs['tenth', name].seconds:.1f}")
 
 
 if __name__ == "__main__":

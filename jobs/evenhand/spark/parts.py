@@ -76,7 +76,7 @@ def read_folder(spark: SparkSession, folder: Location, schema: str | StructType)
 def write_parts(frame: DataFrame, folder: Location, is_lasting: bool = False) -> None:
     """Replaces what `folder` holds with a file for each of the frame's partitions.
 
-    A table that `is_lasting` is made small and quick to search, rather than quick to write.
+    A table that `is_lasting` is made small and quick to search, rather than quick to write and read.
     """
     from evenhand.spark.files import write_frame
 
@@ -123,7 +123,7 @@ def _write(
     import pyarrow.parquet as pq
 
     numbers = [field.name for field in schema if pa.types.is_integer(field.type)]
-    options = {"use_dictionary": False, "write_statistics": numbers}
+    options = {"use_dictionary": False, "write_statistics": numbers, "compression": "none"}
     if is_lasting:
         # Scores hardly ever repeat.
         options = {"use_dictionary": [x.name for x in schema if not pa.types.is_floating(x.type)]}

@@ -84,7 +84,7 @@ def _write_factors(fitted: Fitted, training: Training, folder: Location) -> None
         )
     for name, factors in (("users.parquet", users), ("items.parquet", fitted.item_factors)):
         if isinstance(factors, DataFrame):
-            write_parts(factors, folder / name)
+            write_parts(factors, folder / name, is_lasting=True)
         elif factors is not None:
             numbers = np.arange(len(factors), dtype=np.int32)
             (folder / name).write_table(pa.table({"number": numbers, "factors": _rows(factors)}))
