@@ -17,5 +17,5 @@ def timelines_of(log, user_keys=KEYS):
     events["detail"] = np.where(value < 0, 100 - value, value)
     if (value < 0).any():
         events["dislike"] = value < 0
-    (grouped,) = group_events(events)
+    grouped = group_events(events)
     return Block.of(grouped)

@@ -86,15 +86,11 @@ def split(
 def _user_limit(timelines: DataFrame, selection: Selection) -> int | None:
     def by_activity(block: Block) -> Totals:
         times = block.ragged("times")
-        events = (
-            times if selection.since is None else times.where(times.values >= selection.since)
-        ).lengths
-        return dict(
-            zip(
-                *np.unique(events[events >= max(selection.min_user_events, 1)], return_counts=True),
-                strict=True,
-            )
-        )
+        if selection.since is not None:
+            times = times.where(times.values >= selection.since)
+        is_active = times.lengths >= max(selection.min_user_events, 1)
+        events, users = np.unique(times.lengths[is_active], return_counts=True)
+        return dict(zip(events, users, strict=True))
 
     histogram = sorted(sum_blocks(only(timelines, "times"), by_activity).items())
     return user_limit(*np.array(histogram, np.int64).reshape(-1, 2).T)

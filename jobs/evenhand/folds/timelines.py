@@ -31,7 +31,7 @@ _ARRAYS = {
     "held_out": "held_out",
     "basket": "baskets",
 }
-_OPTIONAL = ("value", "weight", "dislike", "held_out", "basket")
+_OPTIONAL = _ARRAYS.keys() - {"item", "time"}
 _NUMPY = {"int": np.int32, "bigint": np.int64, "float": np.float32, "boolean": np.bool_}
 
 
@@ -51,7 +51,7 @@ def timelines(events: DataFrame, users: DataFrame) -> DataFrame:
 
     def group(blocks: Iterator[Block]) -> Iterator[Columns]:
         if bundles := concatenated(blocks):
-            yield from group_events(_unbundled(record, bundles))
+            yield group_events(_unbundled(record, bundles))
 
     optional = [f"{_ARRAYS[of]} array<{kind}>" for of, kind in kinds.items() if of in _OPTIONAL]
     return map_partitions(shuffled.drop("id"), group, ", ".join([tables.TIMELINES, *optional]))
@@ -69,7 +69,7 @@ def _bundled(record: np.dtype, blocks: Iterator[Block]) -> Iterator[Columns]:
 
 
 def _unbundled(record: np.dtype, bundles: Block) -> Mapping[str, Array]:
-    """A user's bundles are put in order of time, so that their events mostly are already."""
+    """The bundles' events as flat columns. Sorting the bundles spares most sorting of events."""
     rows = bundles.unpacked("events", record)
     order = np.lexsort((rows.values["time"][rows.offsets[:-1]], bundles["user"]))
     bundles = Block(bundles.batch.take(order))
@@ -91,13 +91,14 @@ def guest_timelines(rows: DataFrame, items: DataFrame) -> DataFrame:
     )
 
 
-def group_events(events: Mapping[str, Array]) -> Iterator[Columns]:
+def group_events(events: Mapping[str, Array]) -> Columns:
+    """The timelines of one partition's events, with the count of each user's exact `copies`."""
     users = events["user"]
     order = _event_order(users, events["time"], events["item"], events["detail"])
     numbers = np.flatnonzero(counts := np.bincount(users))
     lengths = np.bincount(users[order])[numbers]
     keys = events["key"][order[np.cumsum(lengths) - 1]]
-    yield {"user": numbers, "key": keys, "copies": counts[numbers] - lengths} | {
+    return {"user": numbers, "key": keys, "copies": counts[numbers] - lengths} | {
         name: Ragged.from_lengths(lengths, events[of][order])
         for of, name in _ARRAYS.items()
         if of in events

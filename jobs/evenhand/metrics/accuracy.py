@@ -46,6 +46,6 @@ def _ndcg(lists: Lists, truth: Ragged, found: Array) -> Array:
 
 def among(entries: Ragged, truth: Ragged) -> Array:
     """Whether each entry is in the same row of `truth`."""
-    wanted = np.append(np.sort(truth.owners() << 32 | truth.values), np.iinfo(np.int64).max)
-    offered = entries.owners() << 32 | entries.values
+    wanted = np.append(np.sort(truth.pair_keys()), np.iinfo(np.int64).max)
+    offered = entries.pair_keys()
     return np.asarray(wanted[np.searchsorted(wanted, offered)] == offered)

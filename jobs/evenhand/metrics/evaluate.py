@@ -51,7 +51,7 @@ class Evaluator:
         self.percentiles = groups.popularity_percentiles(catalogue.pop)
 
     def totals(self, block: Block) -> Totals:
-        block = Block(block.batch.filter(block.ragged("truth").lengths > 0))
+        block = block.where(block.ragged("truth").lengths > 0)
         users = Users(self.items, block.ragged("history"), block.ragged("truth"))
         stratum = groups.strata(users.history, self.percentiles)
         totals: Totals = {

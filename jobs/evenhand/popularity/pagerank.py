@@ -55,9 +55,8 @@ def pagerank(
     try:
         if not (edge_count := links.count()):
             return even
-        return _converged(
-            _on_graphframes(links, items, settings.damping), settings.damping
-        ), edge_count
+        checks = _on_graphframes(links, items, settings.damping)
+        return _converged(checks, settings.damping), edge_count
     finally:
         links.unpersist()
 

@@ -26,7 +26,10 @@ def with_truth(users: Block) -> Array:
 
 
 def with_truth_and_candidates(users: Block) -> Array:
-    """Those who get only the fallback lose nothing, so many of them would hide a chain's cost."""
+    """Marks the test users who have candidates.
+
+    Those who get only the fallback lose nothing, so many of them would hide a chain's cost.
+    """
     return np.asarray(with_truth(users) & (users["depth"] > 0))
 
 
@@ -73,7 +76,7 @@ def measure(
     # In Spark the labels go by number, since a label may hold any character.
     numbers = {label: str(number) for number, label in enumerate(recipes)}
     numbered = {numbers[label]: each for label, each in recipes.items()}
-    lists = _side_by_side(numbered, fold, where if fold.cases is None else None, impersonal)
+    lists = _lists_by_user(numbered, fold, where if fold.cases is None else None, impersonal)
     if fold.cases is not None:
         lists = fold.cases.join(never_broadcast(lists.drop("truth")), "user", "inner")
     if keep_lists:
@@ -98,7 +101,7 @@ def measure(
     return Measurement(evaluator.result(found), missed, lists, columns)
 
 
-def _side_by_side(
+def _lists_by_user(
     recipes: Mapping[str, Recipe], fold: Fold, where: Users | None, impersonal: Sequence[str]
 ) -> DataFrame:
     """A row for each user, with every recipe's list. Each table of candidates is read once."""

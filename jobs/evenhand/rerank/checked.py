@@ -94,7 +94,7 @@ def _fault(result: object, given: Pool) -> str | None:
         return f"its scores have the shape {np.shape(result.scores)}, but must have {(count,)}"
     if not np.isfinite(result.scores).all():
         return "it returned scores that are NaN or infinite"
-    pairs, offered = (rows.owners() << 32 | rows.values for rows in (items, given.items))
+    pairs, offered = items.pair_keys(), given.items.pair_keys()
     if not np.isin(pairs, offered).all() or (result.depth > items.lengths).any():
         return "it gave a user an item that was not among their candidates"
     return "it gave a user an item twice" if len(np.unique(pairs)) < count else None

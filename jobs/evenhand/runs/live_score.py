@@ -15,6 +15,7 @@ from evenhand.folds.splits import micros
 from evenhand.metrics.accuracy import ACCURACY, hit_metrics
 from evenhand.metrics.inputs import Lists
 from evenhand.ragged import Ragged
+from evenhand.runs.run import end_of_day
 from evenhand.spark.blocks import Block, Totals, sum_blocks
 from evenhand.spark.files import read_frame
 from evenhand.store.manifest import LiveScore
@@ -33,7 +34,7 @@ def score_live(
     """
     config = version.manifest.config
     k, repeats = config["k"], config["rules"]["repeats"]
-    start = dt.datetime.combine(version.date + dt.timedelta(1), dt.time(), zone)
+    start = end_of_day(version.date, zone)
     users = _truth_since(log, micros(start), repeats)
     numbers = {id_: number for number, id_ in enumerate(log.items["id"])}
     for_visitors = [

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 
 from evenhand import tables
 from evenhand.logs.ingesting.history import ingest_folder
-from evenhand.runs.run import Run
+from evenhand.runs.run import Run, end_of_day
 from evenhand.runs.table_pin import TablePin
 from evenhand.spark.files import read_frame
 from evenhand.spark.parts import read_parts
@@ -31,7 +31,7 @@ def read_guests(spark: SparkSession, run: Run) -> DataFrame | None:
 def _read_pinned(spark: SparkSession, run: Run, kind: str) -> DataFrame:
     pin = (run.work / PIN).read_json()
     date = dt.date.fromisoformat(pin["date"])
-    end = dt.datetime.combine(date + dt.timedelta(1), dt.time(), run.pipeline.zone)
+    end = end_of_day(date, run.pipeline.zone)
     if table := TablePin.read(run.table_pin):
         events = table.events(spark, run, date, of_guests=kind == "guests")
         return events.where(F.col("time") < F.timestamp_seconds(F.lit(int(end.timestamp()))))

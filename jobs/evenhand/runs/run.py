@@ -19,6 +19,11 @@ def new_run_id() -> str:
     return f"{dt.datetime.now(dt.UTC):%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:8]}"
 
 
+def end_of_day(date: dt.date, zone: dt.tzinfo) -> dt.datetime:
+    """The first instant after that day."""
+    return dt.datetime.combine(date + dt.timedelta(1), dt.time(), zone)
+
+
 @dataclass(frozen=True)
 class Run:
     """A pipeline's run for one date, and the paths of its work.
@@ -104,7 +109,7 @@ class Run:
     @property
     def end(self) -> dt.datetime:
         """The first instant after the run's day."""
-        return dt.datetime.combine(self.date + dt.timedelta(1), dt.time(), self.pipeline.zone)
+        return end_of_day(self.date, self.pipeline.zone)
 
     @property
     def final(self) -> FoldFiles:

@@ -39,11 +39,8 @@ def evaluate(spark: SparkSession, run: Run) -> Evaluated:
 def _measure_test_fold(spark: SparkSession, run: Run) -> Note:
     if not run.test.exists():
         return Note()
-    folds, recipes, chained = (
-        open_all(spark, run, run.test),
-        run.recipes,
-        run.summary().get(Chained),
-    )
+    folds, recipes = open_all(spark, run, run.test), run.recipes
+    chained = run.summary().get(Chained)
     chains = {MAIN: chained.chain, **chained.shelf_chains}
     found = side_by_side(lambda x: _step_by_step(recipes[x].but(rerank=chains[x]), folds[x]), folds)
     evaluation, metrics = found.pop(MAIN)

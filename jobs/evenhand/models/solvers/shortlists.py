@@ -43,12 +43,8 @@ class Shortlists:
     def __init__(
         self, factors: Array, allowed: Array, depth: int, groups: Array, per_group: int
     ) -> None:
-        self._factors, self._groups, self._depth, self._per_group = (
-            factors,
-            groups,
-            depth,
-            per_group,
-        )
+        self._factors, self._groups = factors, groups
+        self._depth, self._per_group = depth, per_group
         norms = np.linalg.norm(factors, axis=1)
         by_norm = np.argsort(-norms, kind="stable")
         # The length from which on each item is listed. A group's first items get in early.
@@ -75,7 +71,7 @@ class Shortlists:
         return items >= WORTHWHILE * _shortest(depth)
 
     def best(self, users: Array, seen: Ragged, wanted: Array) -> tuple[Ragged, Array, Array]:
-        """As `top_with_reserves` gives them, and their scores. Only `wanted` users get any."""
+        """Each `wanted` user's items, scores and depth, as `top_with_reserves` would pick them."""
         width = self._depth + len(self._groups) * self._per_group
         items, scores = (
             np.full((len(users), width), -1, np.int32),

@@ -68,7 +68,7 @@ class Newcomers:
 
     @staticmethod
     def of(rulebook: Rulebook, catalogue: Catalogue, candidates: Candidates) -> "Newcomers | None":
-        """None if no item is new. `catalogue` is the widened one."""
+        """Settles the prices of the widened `catalogue`'s new items. None if it has none."""
         new = np.flatnonzero(catalogue.is_new & rulebook.allowed).astype(np.int32)
         if not len(new):
             return None
@@ -92,9 +92,8 @@ class Newcomers:
     def most_alike(self, users: Block, items: Ragged) -> Array:
         """For each of a user's `items`, the one of their history that adds most to its likeness."""
         vectors, found = self.matcher.texts.vectors, np.full(len(items.values), NO_REASON, np.int32)
-        pairs = interaction_matrix(users, "binary", self.matcher.rulebook.size)[
-            items.owners()
-        ].tocoo()
+        histories = interaction_matrix(users, "binary", self.matcher.rulebook.size)
+        pairs = histories[items.owners()].tocoo()
         terms = vectors[pairs.col].multiply(vectors[items.values[pairs.row]]).sum(axis=1)
         best_first = np.lexsort((pairs.col, -terms))
         best_first = best_first[terms[best_first] > 0]
