@@ -1,1 +1,1 @@
-"""Speed, measured as ratios within one run. Use a quiet machine."""
+"""Measures speed and accuracy. Times are ratios within one run, and need a quiet machine."""

@@ -55,7 +55,7 @@ def session(folder: Path) -> SparkSession:
 
 
 def evenhand(pairs: Path, lists: Path, distributed: bool = False) -> float:
-    """Each contender returns the instant at which training ended."""
+    """Trains and scores. Like each contender, it returns the instant at which training ended."""
     spark = session(pairs.parent)
     if distributed:
         matrix.ONE_TASK_PAIRS_PER_THREAD = 0
@@ -172,7 +172,7 @@ def write_data(folder: Path) -> np.ndarray:
 
 
 def ndcg(lists: Path, seen: sparse.csr_matrix, held_out: np.ndarray) -> float:
-    """At 10, after removing the seen items that MLlib leaves in."""
+    """The lists' nDCG at 10, after removing the seen items that MLlib leaves in."""
     table = pq.read_table(lists).sort_by("user")
     items = table["items"].combine_chunks().flatten().to_numpy().reshape(USERS, TOP)
     unseen = seen[np.arange(USERS)[:, None], items].toarray() == 0

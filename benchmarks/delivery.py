@@ -1,7 +1,6 @@
 """Delivers a million lists to Redis, in turns with `redis-cli --pipe` loading the same ones."""
 
 import datetime as dt
-import socket
 import statistics
 import subprocess
 import tempfile
@@ -21,6 +20,7 @@ from evenhand.storage import Location
 from evenhand.store.files import LISTS
 from evenhand.store.manifest import Manifest, Verdict
 from evenhand.store.versions import Store
+from tests.ports import free_port
 
 USERS, K, ITEMS, PARTS, TURNS = 1_000_000, 10, 20_000, 4, 3
 
@@ -111,9 +111,7 @@ def measure(folder: Path, port: int) -> dict[str, list[float]]:
 
 
 def main() -> None:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
     with (
         tempfile.TemporaryDirectory() as folder,

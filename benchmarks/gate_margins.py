@@ -7,13 +7,13 @@ import datetime as dt
 import os
 import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
+from benchmarks.harness import real_data
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import InputError
 from evenhand.folds.outsized import user_limit
@@ -42,7 +42,7 @@ DATES = pd.date_range("2010-12-01", "2011-12-09").date
 
 def shop(**settings: object) -> Pipeline:
     source = {
-        "path": str(Path(os.environ["EVENHAND_TEST_DATA"]) / "online-retail" / "*.csv"),
+        "path": str(real_data() / "online-retail" / "*.csv"),
         "columns": {
             "user": "CustomerID",
             "item": "StockCode",

@@ -18,6 +18,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from benchmarks.harness import real_data
 from evenhand.config.pipeline import Pipeline, SparkSettings
 from evenhand.runs.run import Run, new_run_id
 from evenhand.spark.session import start_spark
@@ -76,7 +77,7 @@ def first_ingest(spark, rows, scratch):
 
 
 def main():
-    files = sorted(Path(os.environ["EVENHAND_TEST_DATA"], "online-retail").glob("*.csv"))
+    files = sorted((real_data() / "online-retail").glob("*.csv"))
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         os.environ["EVENHAND_HOME"] = str(scratch / "home")

@@ -44,7 +44,7 @@ def write_log(folder: Path, users: int) -> None:
 
 
 def kill_an_executor(worker: int, home: Path, after: float, killed: list[bool]) -> None:
-    """Does so a while after `prepare` has ended, and notes whether training was still going on."""
+    """Kills it `after` seconds past `prepare`, and notes whether training was still going on."""
     while not any(home.glob("night/work/*/notes/*-prepare.json")):
         time.sleep(1)
     time.sleep(after)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pyspark.sql import SparkSession
 
+from benchmarks.harness import real_data
 from evenhand.config.load import load_pipeline
 from evenhand.config.models import AnyModel
 from evenhand.config.pipeline import Pipeline
@@ -121,7 +122,7 @@ def main() -> None:
     rows = {name: (model, ()) for name, model in MODELS.items()} | mitigated
     with tempfile.TemporaryDirectory() as home:
         os.environ["EVENHAND_HOME"] = home
-        pipeline = tokyo(Path(os.environ["EVENHAND_TEST_DATA"]).resolve())
+        pipeline = tokyo(real_data())
         spark = spark_for(Run(pipeline, "tables"))
         metrics = measure(spark, prepared(spark, pipeline), rows)
         spark.stop()

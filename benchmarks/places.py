@@ -4,8 +4,6 @@ Name models, as in `python -m benchmarks.places irenmf geobpr`, to time only tho
 """
 
 import sys
-import tempfile
-from pathlib import Path
 
 from benchmarks.harness import real_data
 from benchmarks.place_tables import MODELS, tokyo
@@ -16,12 +14,7 @@ from evenhand.models.als import Als
 
 def seconds(model: Model) -> float:
     config = tokyo(real_data()).model_dump(mode="json", exclude_unset=True)
-    with tempfile.TemporaryDirectory() as folder:
-        return (
-            this_checkout()
-            .run(Path(folder), config | {"model": model.model_dump(mode="json")})
-            .seconds
-        )
+    return this_checkout().night(config | {"model": model.model_dump(mode="json")}).seconds
 
 
 def main() -> None:

@@ -37,7 +37,7 @@ TARGET = 3
 
 
 def synthetic_catalogue(users: int) -> Catalogue:
-    """With categories and coordinates, so that no metric is left out."""
+    """A catalogue with categories and coordinates, so that no metric is left out."""
     rng = np.random.default_rng(0)
     pop = np.ceil(0.3 * users * np.arange(1, ITEMS + 1) ** -0.7).astype(int)
     items = pd.DataFrame({"users": pop, "events": pop, "popcount": pop, "allowed": True})
@@ -84,7 +84,7 @@ def rewrite(spark: SparkSession, source: Location, target: Location) -> None:
 
 
 def rerank_and_measure(spark: SparkSession, source: Location, catalogue: Catalogue) -> Evaluation:
-    """As a run does it, on a fold that has nothing but these candidates."""
+    """Re-ranks and measures as a run does, on a fold that has nothing but these candidates."""
     candidates = read_folder(spark, source, tables.CANDIDATES)
     training = Training(candidates, catalogue, catalogue.training_users)
     fold = Fold(None, None, training, MemoryTables({table_name(RECIPE): candidates}))

@@ -150,7 +150,7 @@ def night(folder: Path, model: str, repeats: int) -> None:
     seconds: dict[str, list[float]] = {name: [] for name in configs}
     for _ in range(repeats):
         for name, config in configs.items():
-            run = this_checkout().run(Path(tempfile.mkdtemp(dir=folder)), config)
+            run = this_checkout().night(config)
             seconds[name].append(run.seconds)
             print(f"  {name}: {run.seconds:.1f} s, {run.result['seconds']}", flush=True)
     without, with_shelves = map(statistics.median, seconds.values())

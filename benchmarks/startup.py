@@ -36,7 +36,7 @@ def films() -> dict[str, Any]:
 
 
 def by_itself(release: Release) -> tuple[float, float]:
-    """Its seconds and its nDCG."""
+    """The seconds and the nDCG of one `evenhand run`."""
     run = release.night(films())
     return run.seconds, ndcg_of(run)
 
