@@ -111,6 +111,7 @@ def folds_for(
         name: past.adopt(fold.with_signals(signals, sections.popularity))
         for name, fold in folds.made.items()
     }
+    # The rules are reviewed once, on the newest fold.
     for fold in list(ready.values())[:1]:
         warnings += [text for x in recipes for text in review(x.rules, fold.catalogue, x.k, date)]
     return Folded(frame, ready, date, folds.counts, warnings + folds.warnings)

@@ -17,7 +17,7 @@ from evenhand.spark.blocks import Block, Columns, map_blocks
 
 
 def baskets(fold: Fold, held_out: bool = False) -> DataFrame:
-    """The fold's training baskets, or its held-out ones, as `tables.BASKETS`. Guests' are too."""
+    """The fold's training or held-out baskets, guests' included, as `tables.BASKETS`."""
     sides = [(fold.log.timelines, fold.selection)]
     if fold.log.guests is not None:
         # A guest's timeline is one basket, so the limits on a user's events say nothing of it.

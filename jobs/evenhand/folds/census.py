@@ -34,7 +34,7 @@ class Census:
     training_users: int
     value_sum: float = 0
     value_count: int = 0
-    # The number of each, and of their training events.
+    # For each outsized user: their number, and how many training events they have.
     outsized_users: list[tuple[int, int]] = field(default_factory=list)
 
 

@@ -80,7 +80,7 @@ def number_items(
 
 
 def _summed_up(events: DataFrame, with_titles: bool) -> DataFrame:
-    """For an item, or an item with a title: some of its rows' count, first like and any dislike."""
+    """Partial sums by item, or by item and title: the rows, the first like and any dislike."""
     keys = ["item", "title"] if with_titles else ["item"]
     sums = {"dislike": "any", "time": "min", "rows": "sum"}
 

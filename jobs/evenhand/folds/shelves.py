@@ -69,7 +69,7 @@ def by_value(rows: Array, block: Block) -> Columns:
 def _with_rows(
     fold: Fold, catalogue: Catalogue, count: int, history: str, cases: DataFrame | None
 ) -> Fold:
-    """`history` is the SQL that gives the history of row `id`."""
+    """The fold with `count` rows in place of its users. `history` is SQL for that of row `id`."""
     spark = fold.log.timelines.sparkSession
     rows = spark.range(count, numPartitions=partitions(spark)).selectExpr(
         *(f"int(id) as {name}" for name in ("user", "key")),

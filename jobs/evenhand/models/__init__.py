@@ -1,1 +1,1 @@
-"""One file a model. `registry` lists them and `scoring` turns any of them into candidates."""
+"""One file a model. `config.models` lists them, and `recipes.retrieval` makes candidates."""

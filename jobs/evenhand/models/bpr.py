@@ -52,6 +52,7 @@ def learn(settings: Bpr, visits: sparse.csr_array) -> tuple[Array, Array]:
 
 
 def histories(visits: sparse.csr_array) -> Ragged:
+    """Each row's columns, ascending."""
     return Ragged(visits.indptr.astype(np.int64), visits.sorted_indices().indices.astype(np.int32))
 
 
@@ -136,6 +137,7 @@ def unvisited(choices: Array, visited: Array, rng: Generator) -> int:
 
 @njit(cache=True)
 def contains(ascending: Array, item: int) -> bool:
+    """Whether the ascending items hold this one, by a binary search without branches."""
     first, length = 0, len(ascending)
     while length > 1:
         half = length // 2

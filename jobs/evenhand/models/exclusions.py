@@ -20,7 +20,7 @@ class Exclusions:
 
     @staticmethod
     def marked_in(scores: Array) -> Exclusions:
-        """Those that are -inf in a users × items matrix."""
+        """The exclusions that a users × items matrix marks with -inf."""
         nothing = Ragged.from_rows([[]] * len(scores))
         return Exclusions(nothing.values, nothing, scores == -np.inf)
 

@@ -31,7 +31,7 @@ TOP = 10
 
 
 class Reasons(NamedTuple):
-    """Both are aligned with the candidates: an item or `NO_REASON`, and the sum of all terms."""
+    """For each candidate: its reason, an item or `NO_REASON`, and the sum of all its terms."""
 
     because: Array
     scores: Array
@@ -107,7 +107,7 @@ def _by_factors(scorer: AlsScorer, users: Block, items: Ragged, found: Reasons) 
 def _by_dense_table(
     histories: tuple[Ragged, Array], places: Array, table: Array, items: Ragged, found: Reasons
 ) -> None:
-    """`places` has each item's row and column in the table, or -1."""
+    """Fills `found` from a dense table, in which `places` has each item's row and column, or -1."""
     ((starts, visited), weights), (because, scores) = histories, found
     largest = np.zeros(len(scores))
     for user in range(len(starts) - 1):

@@ -85,6 +85,7 @@ def _no_factors(rows: sparse.csr_array) -> Array:
 
 
 def _rating_summary(rows: sparse.csr_array) -> Array:
+    """For each row: the sum and count of its ratings, and the lowest and highest of all rows."""
     ratings = Ragged(rows.indptr, rows.data.astype(np.float64))
     summary = np.zeros((ratings.size, 4))
     summary[:, 0] = np.bincount(ratings.owners(), ratings.values, ratings.size)

@@ -17,7 +17,7 @@ CHUNK_STEPS = 10_000_000
 
 
 def subgraphs(timelines: DataFrame, items: int) -> DataFrame:
-    """A row for each stretch of the timelines. `subgraphs_in` gives its sum of steps."""
+    """The steps of each stretch of the timelines, counted and packed for `subgraphs_in`."""
 
     def count(blocks: Iterator[Block]) -> Iterator[Columns]:
         waiting: list[Array] = []

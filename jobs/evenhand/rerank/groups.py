@@ -1,4 +1,4 @@
-"""Groups of items: popularity bands, and the values of a column of the items file."""
+"""Popularity bands, and how users' histories divide among groups of items."""
 
 from __future__ import annotations
 

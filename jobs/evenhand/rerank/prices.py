@@ -98,6 +98,8 @@ def settle(demand: Callable[[Array], Array], rates: Array, items: int) -> Array:
 
 
 def priced(prices: Array, k: int) -> Rerank:
+    """The step that picks each user's k items at these settled prices."""
+
     def rerank(pool: Pool) -> Pool:
         pool = pool.by_score()
         picks = _pick(*Offers.of(pool), prices, k)

@@ -34,7 +34,10 @@ class TablePin(Document):
 def pin_table(
     spark: SparkSession, run: Run, date: dt.date | None, last_date: dt.date, now: dt.datetime
 ) -> TableAccounts:
-    """Without a `date`, later days are read too: the newest of them settles the run's date."""
+    """Pins the table's present snapshot, if it has snapshots, and accounts for its rows.
+
+    Without a `date`, later days are read too: the newest of them settles the run's date.
+    """
     source = run.pipeline.source
     snapshot = open_snapshot(spark, source)
     mapping = settled(snapshot, source, run.pipeline.timezone)

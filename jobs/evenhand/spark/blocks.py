@@ -67,7 +67,7 @@ class Block:
         return Ragged((ends - ends[0]).astype(np.int64) // values.itemsize, values)
 
     def without_truth(self) -> Block:
-        """For code that must not know which items were held out."""
+        """The block without its held-out items, for code that must not know them."""
         return Block(self.batch.select([n for n in self.columns if not n.startswith("truth")]))
 
     def where(self, keep: Array) -> Block:

@@ -49,7 +49,7 @@ def archive_options() -> list[str]:
 
 
 def _name() -> str:
-    """An archive suits one Java and one class path."""
+    """The name of the archive's folder: a hash of the Java and the class path that it suits."""
     java, jars = Path(find_java()).resolve(), spark_home() / "jars"
     facts = [version("pyspark"), *(f"{x} {x.stat().st_mtime_ns}" for x in (java, jars))]
     return hashlib.sha256(str([*facts, os.environ.get("SPARK_CONF_DIR")]).encode()).hexdigest()[:16]
@@ -67,14 +67,17 @@ def _listed_earlier(folder: Path) -> list[str]:
 
 
 def _remove_unused(archives: Path) -> None:
-    """Each takes 200 MB, and every upgrade of Java or Spark leaves one behind."""
+    """Removes the archives that have not been used of late.
+
+    Each takes 200 MB, and every upgrade of Java or Spark leaves one behind.
+    """
     for folder in archives.iterdir():
         if folder.stat().st_mtime < time.time() - UNUSED_SECONDS:
             shutil.rmtree(folder, ignore_errors=True)
 
 
 def _dump(classes: list[str], archive: Path) -> None:
-    """It takes most of a minute, so it goes on in the background, at the lowest priority."""
+    """Makes the archive in the background, at the lowest priority: it takes most of a minute."""
     listed, staged = archive.with_suffix(".classes"), archive.with_suffix(".tmp")
     listed.write_text("\n".join([*classes, ""]), "latin-1")
     options = f'-Xshare:dump "-XX:SharedClassListFile={listed}" "-XX:SharedArchiveFile={staged}"'

@@ -15,7 +15,10 @@ QUIET_SECONDS = 2.0
 
 
 def await_executors(spark: SparkSession) -> None:
-    """Until one has registered, Spark claims to have two cores, whatever the cluster has."""
+    """Checks the executors' Python, and waits for them unless the settings give their cores.
+
+    Until one has registered, Spark claims to have two cores, whatever the cluster has.
+    """
     context = spark.sparkContext
     _check_python(spark)
     seen = 0

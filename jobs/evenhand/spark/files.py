@@ -12,7 +12,7 @@ from evenhand.storage import Location
 def read_frame(
     spark: SparkSession, *locations: Location, schema: str | StructType | None = None
 ) -> DataFrame:
-    """Giving the schema saves the Spark job that would infer it."""
+    """Reads Parquet files. Giving the schema saves the Spark job that would infer it."""
     # Hadoop reads every path as a glob.
     paths = [re.sub(r"([\\*?\[\]{}])", r"\\\1", location.spark_uri) for location in locations]
     return (spark.read.schema(schema) if schema else spark.read).parquet(*paths)
@@ -23,7 +23,7 @@ def write_frame(frame: DataFrame, location: Location) -> None:
 
 
 def from_pandas(spark: SparkSession, table: pd.DataFrame, schema: str) -> DataFrame:
-    """Through Arrow, or else each use of the table would start Python tasks to convert its rows."""
+    """Hands a table to Spark through Arrow, so that no use of it starts Python tasks."""
     option = "spark.sql.execution.arrow.pyspark.enabled"
     before = str(spark.conf.get(option))
     spark.conf.set(option, "true")

@@ -63,7 +63,10 @@ def java_version(java: str) -> int:
 
 
 def _check_pyspark_is_whole() -> None:
-    """The package pyspark-client has files of the same names, and whichever came last wins."""
+    """Raises if another package has overwritten PySpark's files.
+
+    The package pyspark-client has files of the same names, and whichever came last wins.
+    """
     with suppress(PackageNotFoundError):
         client, own = version("pyspark-client"), version("pyspark")
         stamp = Path(str(distribution("pyspark").locate_file("pyspark/version.py")))

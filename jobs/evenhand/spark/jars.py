@@ -23,7 +23,7 @@ def jar_folder() -> Path:
 
 
 def graphframes_jars() -> list[Path]:
-    """For `spark.jars` in a session of your own."""
+    """The paths of GraphFrames' jars, for `spark.jars` in a session of your own."""
     return jars_for(["graphframes"])
 
 

@@ -41,8 +41,9 @@ def keys_of_this_machine() -> dict[str, str]:
 
 
 def share_access(spark: SparkSession) -> None:
-    """The variables travel with each task, so they are on no command line and in no setting.
+    """Gives Hadoop and the executors the driver's endpoint and keys.
 
+    The variables travel with each task, so they are on no command line and in no setting.
     Spark itself hands the keys to Hadoop. Without keys, each machine uses its own role.
     """
     given = {name: os.environ[name] for name in VARIABLES if os.environ.get(name)}

@@ -7,8 +7,9 @@ from pathlib import Path
 
 
 def private_scratch() -> Path:
-    """Spark spills events and lists into folders that anybody may read, so they go inside this.
+    """A temporary folder that only this user may read.
 
+    Spark spills events and lists into folders that anybody may read, so they go inside this.
     It is one folder for all of a user's runs, and Spark removes what it put there when it exits.
     """
     folder = Path(tempfile.gettempdir(), f"evenhand-spark-{os.geteuid()}")

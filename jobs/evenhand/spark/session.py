@@ -30,7 +30,10 @@ def start_spark(
     libraries: Collection[Library] = (),
     brief: bool = False,
 ) -> SparkSession:
-    """All that the JVM and its Python workers print goes to `log`."""
+    """Starts or joins a session, and applies the settings that results depend on.
+
+    All that the JVM and its Python workers print goes to `log`.
+    """
     for logger in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
         # Spark 4 prints the stack trace of each error in a query, even of one that is caught.
         logging.getLogger(logger).disabled = True

@@ -53,7 +53,10 @@ MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limi
 def spark_conf(
     settings: SparkSettings, master: str, libraries: Collection[Library] = (), brief: bool = False
 ) -> dict[str, str]:
-    """A `brief` job is over before the JVM's optimising compiler has repaid its own time."""
+    """All the settings to start Spark with: Evenhand's, the user's and the libraries'.
+
+    A `brief` job is over before the JVM's optimising compiler has repaid its own time.
+    """
     own = {key: str(value) for key, value in settings.conf.items()}
     chosen = site_defaults() | own
     threads = chosen.get("spark.task.cpus", "1")

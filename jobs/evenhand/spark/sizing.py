@@ -21,7 +21,7 @@ def cores(spark: SparkSession) -> int:
 
 
 def cores_asked_for(spark: SparkSession) -> int:
-    """As the settings say, or 0 if the session takes whatever the cluster has."""
+    """The cores that the settings ask for, or 0 if the session takes whatever there is."""
     context = spark.sparkContext
     if is_local(str(context.master)):
         return 0
@@ -35,7 +35,7 @@ def cores_asked_for(spark: SparkSession) -> int:
 
 
 def partitions(spark: SparkSession) -> int:
-    """As the session is set, or else one for each core: Spark's own 200 suit few jobs."""
+    """A shuffle's partitions: as set, or else one a core, since Spark's own 200 suit few jobs."""
     chosen = spark.conf.get("spark.sql.shuffle.partitions", None)
     return int(chosen) if chosen else cores(spark)
 

@@ -76,7 +76,7 @@ SPARK_3_5 = SparkVersion(
 
 @cache
 def spark_in_use() -> SparkVersion:
-    """That of the installed PySpark."""
+    """The Spark version of the installed PySpark. Raises if Evenhand does not run on it."""
     installed = version("pyspark")
     for known in (SPARK_4_1, SPARK_3_5):
         if installed.startswith(f"{known.name}."):

@@ -28,6 +28,7 @@ def rerank(spark: SparkSession, run: Run) -> Chained:
         counts=served.counts,
         warnings=resolved.warnings + served.warnings,
     )
+    # `run --json` prints every field that has been set, even to None.
     if resolved.budget:
         result.budget = resolved.budget
     for name, (resolved, served) in found.items():

@@ -34,7 +34,7 @@ class Auto(Model):
     extra_sources: tuple[AnyModel, ...] = ()
 
     def sources(self, repeats: bool) -> dict[str, Model]:
-        """By name. An extra source that has the type of another gets a number."""
+        """The sources by name. An extra one whose name is taken gets a number."""
         sources = SOURCES | ({"repeat": Repeat()} if repeats else {})
         for number, model in enumerate(self.extra_sources, 1):
             name = model.short_name

@@ -23,7 +23,7 @@ class Opinions(NamedTuple):
 
 
 def opinions_of(source: Scorer, users: Block, exclusions: Exclusions, k: int) -> Opinions:
-    """With k best items. Users without a history have none: they are the fallback's."""
+    """A source's opinions and k best items. Users without a history are left to the fallback."""
     is_known = users.ragged("history").lengths > 0
     if isinstance(source, SparseScorer):
         stored = source.opinions(users)

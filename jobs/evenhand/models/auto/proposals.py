@@ -77,7 +77,7 @@ class Proposer:
         return np.asarray(np.linalg.norm(self.als.item_factors, axis=1).max())
 
     def __call__(self, users: Block, exclusions: Exclusions, by_als: Ragged) -> Proposals:
-        """`by_als` begins with the `PER_SOURCE` best items of `als`, which a caller needs too."""
+        """The users' candidates. `by_als` must begin with the `PER_SOURCE` best items of `als`."""
         tastes = self.als.user_factors(users)
         of_als = Opinions(
             by_als.where(by_als.positions() < PER_SOURCE),

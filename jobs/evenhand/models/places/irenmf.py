@@ -66,6 +66,8 @@ def learn(settings: IrenMf, visits: sparse.csr_array, coordinates: Array) -> tup
 
 
 class Problem:
+    """One city's factors P and Q, and the steps that improve them."""
+
     def __init__(self, settings: IrenMf, visits: sparse.csr_array, coordinates: Array) -> None:
         rng = np.random.default_rng(settings.seed)
         self.l2 = settings.l2

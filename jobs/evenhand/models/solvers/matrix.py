@@ -70,7 +70,7 @@ class Rows:
         return only(training.histories, "user", *names)
 
     def compact(self, users: Block) -> sparse.csr_array:
-        """For keeping, where a one needs only a byte."""
+        """The rows in the form for keeping in memory, where a binary input takes a byte a pair."""
         rows = self(users)
         return rows.astype(np.int8) if self.input == "binary" else rows
 
@@ -99,6 +99,8 @@ def factorise(training: Training, rows: Rows, factors: int, solve: Callable[[Mat
 
 
 class MemoryMatrix:
+    """The whole matrix in one task's memory, solved piece by piece on several threads."""
+
     def __init__(self, by_user: sparse.csr_array, threads: int) -> None:
         self._by_user, self._by_item = pieces_of(by_user), pieces_of(by_user.T.tocsr())
         self._threads = threads

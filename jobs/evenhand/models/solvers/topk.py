@@ -12,7 +12,7 @@ def top_k(scores: Array, k: int) -> Ragged:
 
 
 def top_k_sparse(scores: sparse.csr_array, k: int) -> Ragged:
-    """The same among each row's stored cells, which may be in any order."""
+    """Each row's best k stored cells, best first. They may be stored in any order."""
     picked = np.full((scores.shape[0], k), -1, np.int32)
     row = np.empty(scores.shape[1], scores.dtype)
     _select_stored(scores.indptr, scores.indices, scores.data, picked, row)
@@ -38,7 +38,7 @@ def top_with_reserves(
 
 
 def cut_with_reserves(ranked: Ragged, depth: int, groups: Array, per_group: int) -> Array:
-    """Marks the same in rows of items that are best first already. No groups may overlap."""
+    """Marks what `top_with_reserves` would pick of rows in rank order. No groups may overlap."""
     kept, starts = ranked.positions() < depth, ranked.offsets[ranked.owners()]
     for group in groups:
         is_member = group[ranked.values]

@@ -25,7 +25,7 @@ class Arranger:
     def __init__(
         self, rules: Rules, catalogue: Catalogue, k: int, candidates: Candidates | None = None
     ) -> None:
-        """New items get their places only if there are all users' `candidates` to share among."""
+        """Without all users' `candidates`, on which prices settle, it places no new items."""
         catalogue = catalogue.widened
         self.rules, self.k, self.rulebook = rules, k, Rulebook(rules, catalogue)
         self.caps = Caps.of(rules, catalogue)

@@ -59,6 +59,7 @@ def _is_the_shelfs_subject(values: Array, items: pd.DataFrame) -> bool:
 
 
 def _numbered(texts: pd.Series) -> Array:
+    """A number for each text, whatever its case, and `NO_VALUE` for an empty one."""
     return np.asarray(pd.factorize(texts.str.casefold().where(texts != ""))[0], np.int32)
 
 
