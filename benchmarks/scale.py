@@ -1,8 +1,8 @@
 """Whole nightly runs on large synthetic logs: their time, their memory and each stage's share.
 
 Each is one `evenhand run` from an empty home, so it ingests the whole log, and its chain reads
-PageRank. `first` is the first release, and `shelves` has three shelves and reasons; both have `als`.
-Name cases and nights to run only those.
+PageRank. `first` is the first release, and `shelves` has three shelves and reasons. Both have
+`als`. Name cases and nights to run only those.
 """
 
 import argparse

@@ -75,9 +75,8 @@ def texts(column: pd.Series) -> pd.Series:
 def to_spark(spark: SparkSession, events: pd.DataFrame) -> DataFrame:
     """The columns of `events` that have a meaning, as text."""
     known = {name: str(name).lower() for name in events.columns}
-    known = {
-        name: role for name, role in known.items() if role in ("user", "item", "time", "value")
-    }
+    roles = ("user", "item", "time", "value", "type")
+    known = {name: role for name, role in known.items() if role in roles}
     require_ids(list(map(str, events.columns)), "events")
     table = pd.DataFrame({role: texts(events[name]) for name, role in known.items()})
     return from_pandas(spark, table, ", ".join(f"{role} string" for role in table.columns))

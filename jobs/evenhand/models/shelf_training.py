@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from evenhand.config.models import Model
-from evenhand.config.shelves import IMPERSONAL_MODELS, TOGETHER
+from evenhand.config.shelves import FACTOR_MODELS, TOGETHER
 from evenhand.deferred import np
 from evenhand.errors import InputError
+from evenhand.models.als import Als
 from evenhand.models.base import Fitted, Scorer, Training
+from evenhand.models.random import PLACE
 from evenhand.models.similar import SimilarScorer
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
@@ -40,7 +42,11 @@ class ShelfTraining(Training):
         fitted = self.of_users.fit(model)
         if fitted.item_factors is not None:
             return Fitted(SimilarScorer.of(fitted.item_factors, self.catalogue))
-        if fitted.per_user and model.type not in IMPERSONAL_MODELS:
+        if model.type in FACTOR_MODELS:
+            # `bpr` has factors for each region, which cannot be compared with another's.
+            return self.fit(Als())
+        # `random` does without its state here.
+        if any(PLACE not in state.columns for state in fitted.per_user):
             raise InputError(
                 f"{model.type} keeps a state for each user, so its lists are for users."
             )

@@ -27,8 +27,8 @@ SLICE_SCORES = 2_000_000
 MIN_SLICE_USERS = 32
 # Shortlists slice their own products, and need many users at once to fill each.
 SHORTLISTED_CANDIDATES = 1_000_000
-# `auto` holds thousands of scores for each user, however wide the catalogue is.
-AUTO_SLICE_USERS = 500
+# `auto` has a fixed cost for each slice, and holds thousands of scores for each user.
+AUTO_SLICE_USERS, AUTO_SLICE_SCORES = 500, 8_000_000
 # Users with short histories come in large blocks, and each gets many candidates.
 BLOCK_USERS = 10_000
 
@@ -61,7 +61,9 @@ class Retriever:
             deep = replace(asked, depth=max(asked.depth, PER_SOURCE))
             self.of_als = Retriever(scorer.proposer.als, catalogue, deep, others)
             if scorer.proposer.is_narrow:
-                self.slice_users = min(4 * self.of_als.slice_users, AUTO_SLICE_USERS)
+                fitting = max(MIN_SLICE_USERS, AUTO_SLICE_SCORES // catalogue.size)
+                most = AUTO_SLICE_USERS
+                self.slice_users = most if self.of_als.shortlists else min(most, fitting)
         elif (
             isinstance(scorer, FactorScorer)
             and Shortlists.are_worthwhile(int(self.rulebook.allowed.sum()), asked.depth)

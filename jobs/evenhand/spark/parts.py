@@ -76,7 +76,7 @@ def read_folder(spark: SparkSession, folder: Location, schema: str | StructType)
 def write_parts(frame: DataFrame, folder: Location, is_lasting: bool = False) -> None:
     """Replaces what `folder` holds with a file for each of the frame's partitions.
 
-    A table that `is_lasting` is made small and quick to search, rather than quick to write and read.
+    A table that `is_lasting` is made small and quick to search, rather than quick to pass on.
     """
     from evenhand.spark.files import write_frame
 

@@ -1,10 +1,10 @@
 """Spares the Python processes that Spark starts a second or two each."""
 
 import sys
-from importlib import import_module
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 
-ZIP = "pyspark/python/lib/pyspark.zip"
+ZIP = "/pyspark/python/lib/pyspark.zip"
 
 
 def import_pyspark() -> None:
@@ -13,13 +13,11 @@ def import_pyspark() -> None:
     Spark puts that file first. It has the same code, but no bytecode, so each process would compile
     it anew.
     """
-    usual = sys.path.copy()
-    sys.path[:] = [entry.removesuffix(ZIP) for entry in usual if _is_in_pyspark(entry)] + usual
-    try:
-        import_module("pyspark")
-    finally:
-        sys.path[:] = usual
-
-
-def _is_in_pyspark(entry: str) -> bool:
-    return entry.endswith(f"/{ZIP}") and (Path(entry).parents[2] / "__init__.py").exists()
+    for entry in (entry for entry in sys.path if entry.endswith(ZIP)):
+        package = Path(entry).parents[2] / "__init__.py"
+        if package.exists() and "pyspark" not in sys.modules:
+            spec = spec_from_file_location("pyspark", package)
+            assert spec
+            assert spec.loader
+            sys.modules["pyspark"] = module_from_spec(spec)
+            spec.loader.exec_module(sys.modules["pyspark"])

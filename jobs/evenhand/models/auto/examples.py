@@ -13,7 +13,7 @@ from evenhand.models.auto.opinions import opinions_of
 from evenhand.models.auto.proposals import PER_SOURCE, TOP, Proposer
 from evenhand.models.base import Window, with_states
 from evenhand.ragged import Array, Ragged
-from evenhand.spark.blocks import Block, Columns, concatenated, in_one_task, map_partitions
+from evenhand.spark.blocks import Block, Columns, in_one_task, map_partitions
 
 RETURNING = "size(history) > 0 and size(truth) > 0"
 MAX_USERS = 2_500
@@ -99,5 +99,7 @@ def _sample(users: Block) -> Block:
 
 
 def _sample_of_partition(blocks: Iterator[Block]) -> Iterator[Columns]:
-    if samples := concatenated(map(_sample, blocks)):
-        yield _sample(samples).columns
+    kept: list[Block] = []
+    for block in blocks:
+        kept = [_sample(Block.stacked([*kept, _sample(block)]))]
+    return (sample.columns for sample in kept if sample)

@@ -21,7 +21,7 @@ def gather(table: Array, rows: Array, into: Array) -> None:
 
     Both arrays must be in C's order, with rows of the same size.
     """
-    size = table.strides[0]
+    size = table.shape[1] * table.itemsize
     source, target = np.int64(table.ctypes.data), np.int64(into.ctypes.data)
     for at in range(len(into)):
         ahead = source + size * rows[min(at + ROWS_AHEAD, len(rows) - 1)]
