@@ -9,9 +9,7 @@ from evenhand.models.shelf_training import ShelfTraining
 from tests.support import count_fits, training_of
 
 
-def test_als_stands_in_for_bpr_across_regions_and_only_random_does_without_its_state(
-    spark, monkeypatch
-):
+def test_als_stands_in_for_bpr_and_only_random_does_without_its_state(spark, monkeypatch):
     users = training_of(spark, [[0, 1], [1], [2, 3], [3]], region=["a", "a", "b", "b"])
     shelf = ShelfTraining(users.histories, users.catalogue, 4, of_users=users, baskets=None)
     fits = count_fits(monkeypatch, Als)
