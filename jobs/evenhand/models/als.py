@@ -30,8 +30,11 @@ class Als(Model):
 
     def fit(self, training: Training) -> Fitted:
         rows = Rows(self.input, training.catalogue.size)
-        items = factorise(training, rows, self.factors, partial(alternate, self, rows.items))
-        return AlsScorer.of(self, rows, items).fitted()
+
+        def learn(matrix: Matrix) -> AlsScorer:
+            return AlsScorer.of(self, rows, alternate(self, rows.items, matrix))
+
+        return factorise(training, rows, self.factors, learn).fitted()
 
     def surplus(self, interactions: Array) -> Array:
         """By how much the confidence in each interaction exceeds that in an item never visited."""
