@@ -78,6 +78,9 @@ def main() -> None:
         failure = error if isinstance(error, EvenhandError) else unforeseen(error, "The command")
         errors.print(redact(str(failure)), style="red")
         raise SystemExit(failure.exit_status) from None
+    finally:
+        # Else Python would search all objects for garbage, several times, as it exits.
+        gc.freeze()
 
 
 def _leave_the_locale() -> None:

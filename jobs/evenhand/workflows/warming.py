@@ -10,14 +10,13 @@ from importlib import import_module
 from pyspark.sql import SparkSession
 
 from evenhand.spark.blocks import sum_blocks
-from evenhand.spark.sizing import cores
 
 # Each call to the JVM waits this long for the importing thread, in place of Python's 5 ms.
 SWITCH_SECONDS = 0.0002
 
 
 def warmed_up(start: Callable[[], SparkSession], stages: Collection[str]) -> SparkSession:
-    """The session that `start` gives, with its Python workers running and the stages imported."""
+    """The session that `start` gives, with the stages imported and its Python workers starting."""
 
     def load() -> None:
         # Whatever fails here fails again, and is explained, in the stage that needs it.
@@ -33,11 +32,16 @@ def warmed_up(start: Callable[[], SparkSession], stages: Collection[str]) -> Spa
     loading.start()
     try:
         spark = start()
-        if loading.is_alive():
-            sum_blocks(spark.range(cores(spark)), lambda block: {})
+        threading.Thread(target=_start_workers, args=(spark,), daemon=True).start()
         return spark
     finally:
         loading.join()
         sys.setswitchinterval(usual)
         gc.freeze()
         gc.enable()
+
+
+def _start_workers(spark: SparkSession) -> None:
+    """Runs an empty Python task. It has one core, and the first stages go ahead on the others."""
+    with suppress(Exception):
+        sum_blocks(spark.range(1, numPartitions=1), lambda block: {})
