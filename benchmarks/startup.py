@@ -11,7 +11,6 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +25,7 @@ from tests.ports import free_port
 # The day of the log's last event.
 LAST_DAY = "2018-09-24T12:00:00Z"
 DAG_SECONDS = 1_200
+TURNS = 3
 
 
 def films() -> dict[str, Any]:
@@ -67,10 +67,7 @@ def as_a_dag(release: Release) -> tuple[float, float]:
                 up.terminate()
 
 
-WAYS: dict[str, tuple[Callable[[Release], tuple[float, float]], int]] = {
-    "run": (by_itself, 3),
-    "dag": (as_a_dag, 1),
-}
+WAYS = {"run": by_itself, "dag": as_a_dag}
 
 
 def main() -> None:
@@ -78,8 +75,7 @@ def main() -> None:
     parser.add_argument("ways", nargs="*", default=list(WAYS), help=", ".join(WAYS))
     ways, releases = parser.parse_args().ways, (first_release(), this_checkout())
     for way in ways:
-        timed, turns = WAYS[way]
-        found = [[timed(release) for release in releases] for _ in range(turns)]
+        found = [[WAYS[way](release) for release in releases] for _ in range(TURNS)]
         medians = []
         for release, own in zip(releases, zip(*found, strict=True), strict=True):
             medians.append(statistics.median(seconds for seconds, _ in own))

@@ -11,4 +11,7 @@ if __name__ == "__main__":
     import_pyspark()
     from evenhand.airflow.job import main
 
-    sys.exit(main(*sys.argv[1:]))
+    exit_status = main(*sys.argv[1:])
+    # Else Python would search all objects for garbage, several times, as it exits.
+    gc.freeze()
+    sys.exit(exit_status)

@@ -13,6 +13,8 @@ from evenhand.spark.blocks import sum_blocks
 
 # Each call to the JVM waits this long for the importing thread, in place of Python's 5 ms.
 SWITCH_SECONDS = 0.0002
+# These need Python workers only for a large log or for PageRank, and can wait for them then.
+LIGHT_STAGES = {"ingest", "popularity"}
 
 
 def warmed_up(start: Callable[[], SparkSession], stages: Collection[str]) -> SparkSession:
@@ -32,7 +34,8 @@ def warmed_up(start: Callable[[], SparkSession], stages: Collection[str]) -> Spa
     loading.start()
     try:
         spark = start()
-        threading.Thread(target=_start_workers, args=(spark,), daemon=True).start()
+        if set(stages) - LIGHT_STAGES:
+            threading.Thread(target=_start_workers, args=(spark,), daemon=True).start()
         return spark
     finally:
         loading.join()
