@@ -13,7 +13,7 @@ from evenhand.spark.blocks import sum_blocks
 
 # Each call to the JVM waits this long for the importing thread, in place of Python's 5 ms.
 SWITCH_SECONDS = 0.0002
-# These need Python workers only for a large log or for PageRank, and can wait for them then.
+# These often need no Python workers, and wait for them when they do.
 LIGHT_STAGES = {"ingest", "popularity"}
 
 
