@@ -24,6 +24,9 @@ def submit(tmp_path, monkeypatch):
     for folder in ("bin", "jars"):
         (tmp_path / folder).mkdir()
     (tmp_path / "jars" / f"spark-core_2.13-{version('pyspark')}.jar").touch()
+    # This Spark has no Ivy to fetch jars with, and none may come from an earlier test's cache.
+    (tmp_path / "jars" / "postgresql-42.jar").touch()
+    monkeypatch.setenv("EVENHAND_JARS", str(tmp_path / "fetched"))
     monkeypatch.setenv("SPARK_HOME", str(tmp_path))
     monkeypatch.setenv("AIRFLOW_CONN_SPARK_DEFAULT", '{"conn_type": "spark", "host": "local[1]"}')
 
