@@ -10,6 +10,7 @@ from typing import Any, Literal, Self, get_args
 from pydantic import Field, NonNegativeFloat, field_validator, model_validator
 
 from evenhand.config.base import Settings
+from evenhand.config.merchandising import Values
 from evenhand.config.origin import Origin
 
 NamedTimeFormat = Literal[
@@ -67,8 +68,25 @@ class EventColumns(Settings):
         return self
 
 
+class EventRoles(Settings):
+    """What each event type means. The case of a type does not matter."""
+
+    # What the lists aim at, such as purchases.
+    goal: Values = ()
+    # Evidence of taste and no more, such as views.
+    interest: Values = ()
+    # What was only on the screen, such as impressions.
+    shown: Values = ()
+    dislike: Values = ()
+
+    def by_type(self) -> dict[str, str]:
+        """The role of each type, keyed by the type in lower case."""
+        return {name.lower(): role for role, names in self for name in names}
+
+
 class Source(Origin):
     columns: EventColumns = EventColumns()
+    events: EventRoles | None = None
     time_format: str | None = None
     filter: str | None = None
     # A condition like `filter`. Unset, an event with a negative value is a dislike.

@@ -8,6 +8,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from evenhand import tables
+from evenhand.config.source import Source
 from evenhand.logs.ingesting.history import ingest_folder
 from evenhand.runs.run import Run, end_of_day
 from evenhand.runs.table_pin import TablePin
@@ -37,6 +38,11 @@ def _read_pinned(spark: SparkSession, run: Run, kind: str) -> DataFrame:
         return events.where(F.col("time") < F.timestamp_seconds(F.lit(int(end.timestamp()))))
     folder = run.table_parts if run.pipeline.source.is_table else ingest_folder(run.pipeline)
     return read_parts(spark, [folder / name for name in pin[kind]], tables.EVENTS, before=end)
+
+
+def pinned_source(run: Run) -> Source:
+    """The pipeline's `source`, completed with what ingest recognised in the log."""
+    return Source.model_validate((run.work / PIN).read_json()["source"])
 
 
 def pinned_events(run: Run) -> int:

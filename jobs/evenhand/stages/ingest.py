@@ -110,7 +110,8 @@ def _pin_events(
     newest_day = _instant(everything.newest).astimezone(pipeline.zone).date()
     date = date or (min(newest_day, last_date) if source.has_times else last_date)
     pin = {"date": date.isoformat(), "parts": accounts.events_files, "events": counted.events}
-    (run.work / PIN).write_json(pin | {"guests": accounts.guests_files})
+    recognised = mapping.source.model_dump(mode="json", exclude_defaults=True)
+    (run.work / PIN).write_json(pin | {"guests": accounts.guests_files, "source": recognised})
     return Ingested(
         counts=accounts.counts(),
         warnings=accounts.warnings(),

@@ -67,6 +67,7 @@ class Mapping:
             "table",
             "url_env",
             "driver",
+            "events",
             "type_weights",
             "missing_files",
             "changed_files",
