@@ -5,6 +5,7 @@ import re
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache, cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,6 +14,20 @@ from evenhand.errors import EvenhandError
 from evenhand.storage import Location
 
 _SALT_BYTES = _DIGEST_BYTES = 16
+_WHOLE_NUMBER = re.compile(r"(-?\d+)(?:\.0+)?")
+
+
+def spellings(user: str) -> tuple[str, ...]:
+    """Returns the ways in which a log may write this id.
+
+    A tool such as pandas writes 17042 as 17042.0 once the column has a gap, so erasure takes the
+    two for one user, whatever `source.whole_ids` says.
+    """
+    number = _WHOLE_NUMBER.fullmatch(user)
+    if not number:
+        return (user,)
+    usual = number[1], f"{number[1]}.0"
+    return usual if user in usual else (*usual, user)
 
 
 @dataclass(frozen=True)
@@ -45,17 +60,32 @@ class Erased:
         """Adds `users` to the record, and returns the whole of it."""
         known = Erased.read(root)
         salt = next(iter(known.digests), None) or secrets.token_bytes(_SALT_BYTES)
-        if new := sorted({_digest(user, salt).hex() for user in users if user not in known}):
-            request = {"salt": salt.hex(), "digests": new}
+        new_users = {spellings(user)[0] for user in users if user not in known}
+        if new_users:
+            digests = sorted(_digest(user, salt).hex() for user in new_users)
+            request = {"salt": salt.hex(), "digests": digests}
             (root / "erased" / f"{secrets.token_hex(8)}.json").write_json(request)
         return Erased.read(root)
 
+    @cached_property
+    def fingerprint(self) -> str:
+        """Identifies who is in the record. It is empty if nobody is.
+
+        Whatever was cleared of these users stores it, and is cleared again once it differs.
+        """
+        digests = sorted(digest for known in self.digests.values() for digest in known)
+        return hashlib.sha256(b"".join(digests)).hexdigest()[:16] if digests else ""
+
     def __len__(self) -> int:
-        """How many users were erased. It only ever grows, so it also dates the record."""
         return sum(map(len, self.digests.values()))
 
     def __contains__(self, user: str) -> bool:
-        return any(_digest(user, salt) in known for salt, known in self.digests.items())
+        """Whether the user was erased, under any of the id's `spellings`."""
+        for salt, known in self.digests.items():
+            for spelling in spellings(user):
+                if _digest(spelling, salt) in known:
+                    return True
+        return False
 
     def among(self, users: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
         """For each id, whether it was erased. A null was not."""
@@ -66,10 +96,16 @@ class Erased:
         """Whether a field or a word of a malformed row, whose user is unknown, is an erased id."""
         fields = re.split(r"""[,;|\t\n"'{}\[\]]|::""", text)
         words = {word for field in fields for word in (field.strip(), *re.split(r"[\s:]", field))}
-        # Under source.whole_ids, the user 17850 is written 17850.0.
-        return any(word in self or word.removesuffix(".0") in self for word in words if word)
+        return any(word in self for word in words if word)
 
 
 def _digest(user: str, salt: bytes) -> bytes:
-    text = user.encode(errors="surrogatepass")
-    return hashlib.blake2b(text, digest_size=_DIGEST_BYTES, salt=salt).digest()
+    # Copying a hash is quicker than setting one up, and every user of a log is tested.
+    digest = _salted_hash(salt).copy()
+    digest.update(user.encode("utf-8", "surrogatepass"))
+    return digest.digest()
+
+
+@cache
+def _salted_hash(salt: bytes) -> hashlib.blake2b:
+    return hashlib.blake2b(digest_size=_DIGEST_BYTES, salt=salt)
