@@ -17,13 +17,22 @@ class Figures(BaseModel):
     """What was counted and measured of the main lists, or of a shelf's."""
 
     counts: dict[str, int] = Field(default_factory=dict)
-    # By label, in this order: popular, trending, base, each step (such as 1_eqnet), final.
+    # On held-out events. By label, in this order: popular, trending, base, each step, final.
     metrics: dict[str, Metrics] = Field(default_factory=dict)
+    # Counted on all the finished lists, under plain names such as `coverage`; and on those that the
+    # model alone would have made.
+    exposure: Metrics = Field(default_factory=dict)
+    base_exposure: Metrics = Field(default_factory=dict)
 
     def joined(self, later: "Figures") -> "Figures":
         labels = dict.fromkeys([*later.metrics, *self.metrics])
         metrics = {x: self.metrics.get(x, {}) | later.metrics.get(x, {}) for x in labels}
-        return Figures(counts=self.counts | later.counts, metrics=metrics)
+        return Figures(
+            counts=self.counts | later.counts,
+            metrics=metrics,
+            exposure=self.exposure | later.exposure,
+            base_exposure=self.base_exposure | later.base_exposure,
+        )
 
 
 class Note(Figures):

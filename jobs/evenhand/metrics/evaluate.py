@@ -9,7 +9,7 @@ from evenhand.metrics import groups
 from evenhand.metrics.accuracy import ACCURACY, accuracy
 from evenhand.metrics.distance import distance
 from evenhand.metrics.evaluation import BASE, SKYLINE, Change, Curves, Evaluation, Group
-from evenhand.metrics.exposure import Exposure, popi_curve, spread
+from evenhand.metrics.exposure import Exposure, attention_gaps, popi_curve, spread
 from evenhand.metrics.inputs import ItemFacts, Lists, Users
 from evenhand.metrics.intervals import Paired
 from evenhand.metrics.popularity import category_popularity, disparity, popularity
@@ -79,7 +79,9 @@ class Evaluator:
         everyone = _group(totals, np.ones(groups.STRATA, bool)) if users.any() else Group()
         for label, metrics in everyone.metrics.items():
             metrics["users_served"] = float(totals["mean", label, "user_coverage"][1].sum())
-            metrics |= spread(totals["exposure", label], self.items, demand)
+            exposure = totals["exposure", label]
+            metrics |= spread(exposure.counts, self.items)
+            metrics |= attention_gaps(exposure, self.items, demand)
         return Evaluation(
             **dict(everyone),
             k=self.k,

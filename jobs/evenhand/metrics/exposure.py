@@ -28,13 +28,10 @@ class Exposure:
         return Exposure(self.counts + other.counts, self.attention + other.attention)
 
 
-def spread(exposure: Exposure, items: ItemFacts, demand: Array) -> dict[str, float]:
-    """The metrics of how exposure spreads: coverage, Gini, PopI, ExpP and ExpR.
-
-    `demand` is, for each item, the number of users whose truth holds it.
-    """
+def spread(lists_by_item: Array, items: ItemFacts) -> dict[str, float]:
+    """Returns coverage, Gini and PopI, given how many lists hold each item."""
     n = items.size
-    counts, tail = exposure.counts[:n], items.tail[:n]
+    counts, tail = lists_by_item[:n], items.tail[:n]
     found: dict[str, Any] = {"coverage": np.mean(counts > 0)}
     if tail.any():
         found["tail_coverage"] = np.mean(counts[tail] > 0)
@@ -44,11 +41,18 @@ def spread(exposure: Exposure, items: ItemFacts, demand: Array) -> dict[str, flo
             found["gini_diversity"] = 1 - found["gini"] * n / (n - 1)
         curve = popi_curve(counts, items.pop[:n])
         found["popi"] = (curve[:-1] + curve[1:]).sum() / (2 * n)
-    if exposure.counts.any():
-        shares = exposure.attention / exposure.attention.sum()
-        found["expp"] = np.sum((shares[:n] - 1 / n) ** 2)
-        found["expr"] = np.sum((shares - demand / demand.sum()) ** 2)
     return {name: float(value) for name, value in found.items()}
+
+
+def attention_gaps(exposure: Exposure, items: ItemFacts, demand: Array) -> dict[str, float]:
+    """Returns ExpP and ExpR. `demand` is, for each item, how many users' truth holds it."""
+    if not exposure.counts.any():
+        return {}
+    shares = exposure.attention / exposure.attention.sum()
+    return {
+        "expp": float(np.sum((shares[: items.size] - 1 / items.size) ** 2)),
+        "expr": float(np.sum((shares - demand / demand.sum()) ** 2)),
+    }
 
 
 def gini(counts: Array) -> float:

@@ -2,13 +2,16 @@
 
 import numpy as np
 
-from evenhand.metrics.inputs import Lists, Users
+from evenhand.metrics.inputs import ItemFacts, Lists, Users
 from evenhand.ragged import Array
 
 
 def popularity(lists: Lists, users: Users) -> dict[str, Array]:
+    return list_popularity(lists, users.items)
+
+
+def list_popularity(lists: Lists, items: ItemFacts) -> dict[str, Array]:
     """Eqs. 5 to 7 of Machado et al. (2024), and EPC of Sánchez et al. (2023)."""
-    items = users.items
     arp, tail = lists.mean(items.pop[lists.items]), items.tail[lists.items]
     return {
         "arp": arp,

@@ -51,7 +51,7 @@ def print_summary(
     if outcome.state != "refused":
         output.print(outcome.verdict, style="bold")
     live = outcome.state == "live"
-    output.print(f"Lists ({'live' if live else 'not live'}): {outcome.lists}")
+    output.print(f"Lists: {outcome.lists}")
     output.print(f"Report: {outcome.report}")
     if outcome.mlflow:
         output.print(f"MLflow: {outcome.mlflow}")
@@ -71,6 +71,14 @@ def summary_text(summary: Summary, pipeline: Pipeline, config: Path) -> str:
 
 def counts_line(summary: Summary) -> str:
     return ", ".join(_counted(summary, noun) for noun in ("event", "user", "item"))
+
+
+def exposure_line(summary: Summary) -> str:
+    """One short sentence on the exposure of the run's main lists. It is empty without any lists."""
+    if "aplt" not in summary.exposure:
+        return ""
+    coverage, tail_share = (TERMS[x].show(summary.exposure[x]) for x in ("coverage", "aplt"))
+    return f"The lists cover {coverage} of the catalogue; the long tail has {tail_share} of a list."
 
 
 def metrics_line(summary: Summary, k: int) -> str:
