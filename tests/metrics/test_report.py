@@ -2,10 +2,8 @@ import datetime as dt
 import re
 import shutil
 from dataclasses import replace
-from html import unescape
 from html.parser import HTMLParser
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -54,8 +52,7 @@ def samples_of(world, lists, title=str.lower):
     catalogue.items["title"] = catalogue.items["id"].map(title)
     columns = block.columns
     pair = {"before": columns["list_base"], "after": columns["list_step"]}
-    ids = np.array([title(user) for user in sorted({*world.history, *world.truth})])
-    return pick_samples(Block.of({**columns, **pair, "id": ids}), catalogue)
+    return pick_samples(Block.of({**columns, **pair}), catalogue)
 
 
 def budget_of(evaluation, strength):
@@ -111,17 +108,6 @@ def test_users_text_stays_text_and_nothing_is_loaded():
     assert "script" not in page.tags
     assert [value for name, value in page.attributes if name in ("src", "href")] == ["data:,"]
     assert not re.search(r"url\(|@import|https?:", html)
-
-
-def test_all_that_the_page_knows_of_a_user_is_one_element_under_their_id():
-    report = full_report("city")
-    samples = [replace(x, user=f"{MARKUP}</article>{x.taste}") for x in samples_of(CITY, LISTS)]
-    html = render(replace(report, samples=samples))
-    block = re.compile(r'<article data-user="([^"]*)">.*?</article>', re.DOTALL)
-    assert list(map(unescape, block.findall(html))) == [sample.user for sample in samples]
-    rest = Page(block.sub("", html))
-    assert not re.search("alert|History:", rest.text)
-    assert rest.sections == Page(html).sections
 
 
 def test_specialist_metrics_are_folded_away():
@@ -223,7 +209,7 @@ def test_the_chosen_strength_sits_on_the_budgets_curve():
 
 def test_samples_go_from_niche_to_mainstream_and_mark_what_is_new():
     niche, mixed, mainstream = samples_of(CITY, LISTS)
-    assert [niche.user, mixed.user, mainstream.user] == ["3", "2", "1"]
+    assert [x.history_length for x in (niche, mixed, mainstream)] == [4, 3, 2]
     assert [(entry.title, entry.new) for entry in mainstream.after] == [("c", False), ("f", True)]
     assert [(entry.users, entry.tail) for entry in niche.history[:2]] == [(3, False), (1, True)]
 

@@ -102,7 +102,8 @@ def test_a_run_is_measured_and_reported(spark):
     assert read_evaluation(run).logged("1_fair") == note.metrics["final"]
 
     assert "FA*IR hits 0.5" in page.text
-    assert "User guest-0 mainstream taste History: 2 of 2 A 3 B 2 Base C tail 1 D" in page.text
+    assert "mainstream taste History: 2 of 2 A 3 B 2 Base C tail 1 D" in page.text
+    assert "guest-" not in (run.artifacts / "report.html").read_bytes().decode()
     assert "2024-01-08: 0.1234" in page.text
     assert "0.2345" not in page.text
     assert "0.3456" not in page.text

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
-import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -81,12 +80,10 @@ def samples(
     """A few users' lists under two labels, for the report."""
     sides = {"before": before, "after": after}
     lists = (F.col(measured.columns[label]).alias(side) for side, label in sides.items())
-    first = measured.lists.orderBy("user").limit(POOL_USERS).select("user", "history", *lists)
+    first = measured.lists.orderBy("user").limit(POOL_USERS).select("history", *lists)
     rows = first.collect()
-    ids = fold.log.user_ids([row["user"] for row in rows])
     pool = {name: Ragged.from_rows(row[name] for row in rows) for name in ("history", *sides)}
-    names = pa.array([ids[row["user"]] for row in rows], pa.string())
-    return pick_samples(Block.of({**pool, "id": names}), fold.catalogue)
+    return pick_samples(Block.of(pool), fold.catalogue)
 
 
 def with_ids(lists: DataFrame, fold: Fold, like: DataFrame) -> DataFrame:

@@ -1,4 +1,4 @@
-"""A few users' lists, with titles."""
+"""A few users' lists, with titles. The users are told apart by their taste, and have no id."""
 
 from dataclasses import dataclass
 
@@ -17,6 +17,7 @@ TASTES = {"niche": 0.1, "mixed": 0.5, "mainstream": 0.9}
 
 @dataclass(frozen=True)
 class Entry:
+    id: str
     title: str
     users: int
     tail: bool
@@ -25,7 +26,6 @@ class Entry:
 
 @dataclass(frozen=True)
 class Sample:
-    user: str
     taste: str
     history_length: int
     history: list[Entry]
@@ -36,14 +36,14 @@ class Sample:
 def pick_samples(pool: Block, catalogue: Catalogue) -> list[Sample]:
     """One user of each taste, however their lists changed.
 
-    `pool` has `id`, `history`, `before` and `after`.
+    `pool` has `history`, `before` and `after`.
     """
     items, pop, tail = catalogue.widened.items, catalogue.widened.pop, catalogue.widened.tail
-    titles = titles_or_ids(items)
+    ids, titles = items["id"], titles_or_ids(items)
     history, before, after = (pool.ragged(name) for name in ("history", "before", "after"))
 
     def entries(row: Array, old: Array) -> list[Entry]:
-        return [Entry(titles[x], pop[x], tail[x], x not in old) for x in row[:SHOWN_ITEMS]]
+        return [Entry(ids[x], titles[x], pop[x], tail[x], x not in old) for x in row[:SHOWN_ITEMS]]
 
     rows = np.argsort(strata(history, popularity_percentiles(catalogue.pop)), kind="stable")
     rows = rows[((history.lengths > 0) & (after.lengths > 0))[rows]]
@@ -54,5 +54,5 @@ def pick_samples(pool: Block, catalogue: Catalogue) -> list[Sample]:
         seen = seen[np.argsort(-pop[seen], kind="stable")]
         spread = np.linspace(0, len(seen) - 1, min(len(seen), SHOWN_ITEMS)).astype(int)
         lists = entries(seen[spread], seen), entries(old, old), entries(after.row(row), old)
-        samples.append(Sample(pool["id"][row], taste, len(seen), *lists))
+        samples.append(Sample(taste, len(seen), *lists))
     return samples

@@ -58,7 +58,7 @@ def report(spark: SparkSession, run: Run) -> Note:
         auto=trained.auto if trained else None,
         shelves=summary.shelf_rows(run.pipeline, run.date),
         exposure=_exposure(run),
-        samples=samples(run, run.final, run.final.lists, before="base", after="items"),
+        samples=samples(run.final, run.final.lists, before="base", after="items"),
         trend=_trend(run, day),
     )
     write_report(run, content)
@@ -88,7 +88,7 @@ def write_report(run: Run, content: Report) -> Location:
     return target
 
 
-def samples(run: Run, fold: FoldFiles, lists: Location, before: str, after: str) -> list[Sample]:
+def samples(fold: FoldFiles, lists: Location, before: str, after: str) -> list[Sample]:
     """A few users' lists, from the columns `before` and `after` of `lists`.
 
     They are picked among the first users, whom Parquet's statistics find without Spark.
@@ -100,9 +100,8 @@ def samples(run: Run, fold: FoldFiles, lists: Location, before: str, after: str)
 
     listed = first_users(lists, before, after).sort_by("user")
     pool = {"before": listed[before], "after": listed[after]}
-    for column, folder in (("id", run.users), ("history", fold.histories)):
-        table = first_users(folder, column)
-        pool[column] = table[column].take(pc.index_in(listed["user"], table["user"]))
+    histories = first_users(fold.histories, "history")
+    pool["history"] = histories["history"].take(pc.index_in(listed["user"], histories["user"]))
     block = Block.of({name: column.combine_chunks() for name, column in pool.items()})
     return pick_samples(block, fold.read_catalogue())
 

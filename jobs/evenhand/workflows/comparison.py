@@ -185,5 +185,5 @@ def _report(run: Run, comparison: Comparison) -> Report:
         models=comparison.validation_ndcg,
         names={point.label: name(point) for point in comparison.points},
         methods=methods,
-        samples=samples(run, run.test, run.test.lists, *columns),
+        samples=samples(run.test, run.test.lists, *columns),
     )
