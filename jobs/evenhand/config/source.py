@@ -10,7 +10,6 @@ from typing import Any, Literal, Self, get_args
 from pydantic import Field, NonNegativeFloat, field_validator, model_validator
 
 from evenhand.config.base import Settings
-from evenhand.config.merchandising import Values
 from evenhand.config.origin import Origin
 
 NamedTimeFormat = Literal[
@@ -69,19 +68,34 @@ class EventColumns(Settings):
 
 
 class EventRoles(Settings):
-    """What each event type means. The case of a type does not matter."""
+    """What each event type means. Case does not matter, and "" stands for an empty cell."""
 
     # What the lists aim at, such as purchases.
-    goal: Values = ()
+    goal: tuple[str, ...] = ()
     # Evidence of taste and no more, such as views.
-    interest: Values = ()
+    interest: tuple[str, ...] = ()
     # What was only on the screen, such as impressions.
-    shown: Values = ()
-    dislike: Values = ()
+    shown: tuple[str, ...] = ()
+    dislike: tuple[str, ...] = ()
 
     def by_type(self) -> dict[str, str]:
         """The role of each type, keyed by the type in lower case."""
         return {name.lower(): role for role, names in self for name in names}
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _types_are_text(cls, given: Any) -> Any:
+        names = given if isinstance(given, list | tuple) else [given]
+        if not all(type(name) in (str, int) for name in names):
+            raise ValueError("write a list of types, with quotes around such as 'yes' or '1.5'")
+        return [str(name) for name in names]
+
+    @model_validator(mode="after")
+    def _each_type_has_one_role(self) -> Self:
+        roles = self.by_type()
+        if twice := [name for role, names in self for name in names if roles[name.lower()] != role]:
+            raise ValueError(f"{twice[0]} has two roles; keep it under one")
+        return self
 
 
 class Source(Origin):

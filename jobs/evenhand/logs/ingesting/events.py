@@ -20,6 +20,7 @@ from evenhand.logs.reading.values import (
     matches,
     only,
 )
+from evenhand.logs.recognising.event_types import MAX_EVENT_TYPES
 
 # `time` is in microseconds. `day` counts from 1970 in the pipeline's zone, and says from which
 # run on the row is counted. `content` is set where `reason` is.
@@ -108,6 +109,18 @@ def judge(rows: Rows, table: Table, mapping: Mapping, now: dt.datetime) -> dict[
         "reason": reason,
         "content": rows.content_where(reason.is_valid()),
     }
+
+
+def first_days_of_types(rows: pa.RecordBatch, known: dict[str, int]) -> dict[str, int]:
+    """`known`, with the first day of each type among these judged rows that are no dislikes."""
+    if len(known) > MAX_EVENT_TYPES:
+        return known
+    likes = pa.table(rows.select(["type", "day"]).filter(pc.invert(rows["dislike"])))
+    found, days = dict(known), likes.group_by("type", use_threads=False).aggregate([("day", "min")])
+    for row in days[: 2 * MAX_EVENT_TYPES].to_pylist():
+        name = (row["type"] or "").lower()
+        found[name] = min(row["day_min"], found.get(name, row["day_min"]))
+    return found
 
 
 def number_faults(unreadable: pa.Array, name: str) -> Iterator[tuple[pa.Array, str]]:

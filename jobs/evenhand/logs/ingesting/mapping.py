@@ -3,8 +3,8 @@
 import contextlib
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
@@ -14,15 +14,17 @@ from evenhand.config.source import EventColumns, Source, shared_column
 from evenhand.errors import InputError
 from evenhand.logs.ingesting.recognising import by_element, optional_columns, times_by_name
 from evenhand.logs.reading import times
-from evenhand.logs.reading.columns import Expected, describe, shortened
+from evenhand.logs.reading.columns import Expected, describe, printable, shortened
 from evenhand.logs.reading.files import File
 from evenhand.logs.reading.reader import Rows
 from evenhand.logs.reading.table import Table
 from evenhand.logs.reading.time_parts import joined_time
 from evenhand.logs.reading.values import as_numbers, as_text, matches
+from evenhand.logs.recognising.event_types import event_roles
+from evenhand.logs.recognising.questions import Question
 
 # Raise this when the same file and settings would give other events, so that parts are made anew.
-READER_VERSION = 4
+READER_VERSION = 5
 # The day numbers that a spreadsheet gives to the years from 1982 to 2064.
 SPREADSHEET_DAYS = (30_000, 60_000)
 # Some of a log's files may lack the columns of these roles.
@@ -45,6 +47,8 @@ class Mapping:
     zone: str
     # For a table whose times are epoch numbers of no declared unit: that of its first rows.
     usual_unit: str | None = None
+    # What was recognised rather than set, as phrases for the run's summary.
+    recognised: tuple[str, ...] = ()
 
     @property
     def time_zone(self) -> ZoneInfo:
@@ -74,6 +78,23 @@ class Mapping:
         }
         settings = self.source.model_dump_json(exclude=unrelated)
         return hashlib.sha256(f"{READER_VERSION} {self.zone} {settings}".encode()).hexdigest()[:16]
+
+    def with_event_roles(self, types: Iterable[dict[str, int]], last_day: int) -> "Mapping":
+        """This mapping with a role for each type that occurs up to `last_day`.
+
+        `types` has, for each part of the log, the first day of each type in it.
+        """
+        first_days: dict[str, int] = {}
+        for name, day in (pair for part in types for pair in part.items() if pair[1] <= last_day):
+            first_days[name] = min(day, first_days.get(name, day))
+        roles = event_roles(self.source, first_days, last_day if self.source.has_times else None)
+        if isinstance(roles, Question):
+            raise roles.error()
+        said = self.source.events.by_type() if self.source.events else {}
+        unsaid = {role: [x for x in names if x.lower() not in said] for role, names in roles or ()}
+        phrases = (f"{role}: {', '.join(names)}" for role, names in unsaid.items() if names)
+        source = self.source.model_copy(update={"events": roles})
+        return replace(self, source=source, recognised=(*self.recognised, *map(printable, phrases)))
 
     def open(self, file: File) -> Table:
         names = [name for _, name in self.source.columns.pairs()]

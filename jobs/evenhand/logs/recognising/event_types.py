@@ -1,0 +1,110 @@
+"""Gives each event type its role: a goal, an interest, something shown, or a dislike."""
+
+import json
+import re
+from collections.abc import Mapping
+
+from evenhand.config.source import EventRoles, Source
+from evenhand.errors import InputError
+from evenhand.logs.reading.columns import loose, printable
+from evenhand.logs.recognising.questions import Question
+
+MAX_EVENT_TYPES = 500
+_NOUN = r"(product|item|article|video|song|track|content|recommendation|page)s?"
+_LIST = r"(cart|basket|bag|wishlist|watchlist|playlist|list|favou?rites)"
+# What a type's name says, with its nouns and separators removed. The first match decides.
+_MEANINGS = {
+    "dislike": (
+        r"(order)?(dislike|unlike|unfavou?rite|thumbs?down|downvote|notinterested|hide|hidden|skip"
+        rf"|skipp|return|refund|cancell?(ation)?|(remove|delete)d?((from)?{_LIST})?|{_LIST}remove)"
+    ),
+    "shown": (
+        r"(list|promotion)?(impression|impress|shown|display|exposure|expose|inview|serve)"
+        r"|view(ed)?(list|promotion|searchresults)|(list|promotion)(view|filter)"
+    ),
+    "purchase": (
+        r"(ecommerce|inapp|complete|completed|place|placed)?(purchase|buy|bought|order|transaction"
+        r"|sale|sold|paid|booking|book|rent|rental|conversion)(complete|place)?|checkoutcomplete"
+    ),
+    "consumption": r"play|playback|watch|listen|stream|download|install|checkin|apply|enroll?",
+    "browsing": (
+        r"(detail|promotion)?(view|click|select|tap|open|read|visit|browse)(details?|promotion)?"
+        rf"|pv|details?|(add(ed)?(to)?|view(ed)?)?{_LIST}(add|view)?|add|like|love|fav|favou?rite"
+        r"|collect|save|bookmark|follow|share|comment|rate|rating|review|thumbs?up|upvote"
+        r"|(begin|start|started|initiate)?checkout(start|progress|stepview|stepcomplete)?"
+        r"|add(payment|shipping)info|orderupdate"
+    ),
+}
+# The first of these meanings that a log has is its goal, and the others are interests.
+_GOALS = ("purchase", "consumption", "browsing")
+# From so many days of one goal on, a stronger one is news rather than a slow start.
+_SETTLED_DAYS = 2
+
+
+def meaning_of(event_type: str) -> str | None:
+    """A key of `_MEANINGS`, or None for a name that says nothing certain."""
+    name = re.sub(_NOUN, "", loose(event_type))
+    fitting = (key for key, verb in _MEANINGS.items() if re.fullmatch(rf"({verb})(e?d|s)?", name))
+    return next(fitting, None)
+
+
+def event_roles(
+    source: Source, first_days: Mapping[str, int], last_day: int | None = None
+) -> EventRoles | Question | None:
+    """Completes `source.events`, so that every type of the log has a role.
+
+    `first_days` has the day on which each type, in lower case, first occurs. A run also gives the
+    `last_day` that it reads, and is then asked before its goal changes from that of earlier nights.
+    Returns None for a log whose events are all goals because it has no types.
+    """
+    columns = source.columns
+    # A rating can serve as the type, only to give each rating a weight.
+    if not columns.type or (columns.type == columns.value and not source.events):
+        return None
+    if len(first_days) > MAX_EVENT_TYPES:
+        raise InputError(
+            f"Column {columns.type} has more than the limit of {MAX_EVENT_TYPES} event "
+            "types. Set source.columns.type to another column, or to none."
+        )
+    said = source.events or EventRoles()
+    roles = {role: list(names) for role, names in said}
+    unsaid = {name: meaning_of(name) for name in sorted(first_days.keys() - said.by_type())}
+    for role in ("shown", "dislike"):
+        roles[role] += [name for name, meaning in unsaid.items() if meaning == role]
+    liked = {name: meaning for name, meaning in unsaid.items() if meaning in (*_GOALS, None)}
+    present = {*liked.values(), *map(meaning_of, said.goal)}
+    strongest = next((meaning for meaning in _GOALS if meaning in present), None)
+    # A log's only type can be nothing but its goal, whatever it is called.
+    is_alone = len(liked) == 1 and not (said.goal or said.interest)
+    unknown = [] if is_alone else [name for name, meaning in liked.items() if not meaning]
+    goals = [name for name, meaning in liked.items() if meaning == strongest]
+    goals = [] if said.goal and strongest == "browsing" else [x for x in goals if x not in unknown]
+    roles["goal"] += goals
+    roles["interest"] += [name for name in liked if name not in goals]
+
+    if unknown:
+        doubt = f"Column {columns.type} has types whose meaning is unknown: {_listed(unknown)}."
+    elif goals and said.goal:
+        doubt = f"Column {columns.type} has {_listed(goals)}, which could be a further goal."
+    elif goals and last_day is not None and _is_new(goals, list(liked), first_days, last_day):
+        doubt = f"Column {columns.type} has begun to hold {_listed(goals)}, a new goal for lists."
+    elif first_days and not roles["goal"]:
+        doubt = f"Column {columns.type} has no type that lists could aim at."
+    else:
+        return EventRoles.model_validate(roles)
+    line = ", ".join(f"{role}: [{_listed(names)}]" for role, names in roles.items() if names)
+    advice = "List each type under goal, interest, shown or dislike, whichever it is."
+    return Question("events", f"{doubt} {advice}", [f"{{{line}}}"])
+
+
+def _is_new(goals: list[str], liked: list[str], first_days: Mapping[str, int], last: int) -> bool:
+    """Whether the log had none of these goals for most of its days."""
+    start, first_goal = (min(first_days[name] for name in names) for names in (liked, goals))
+    return first_goal - start >= max(_SETTLED_DAYS, last - first_goal + 1)
+
+
+def _listed(names: list[str]) -> str:
+    """Names as the inside of a YAML list."""
+    plain = r"(?!(yes|no|on|off|true|false|null)$)[a-z][a-z0-9_ ]*[a-z0-9]"
+    quoted = (x if re.fullmatch(plain, x) else json.dumps(x, ensure_ascii=False) for x in names)
+    return printable(", ".join(quoted))
