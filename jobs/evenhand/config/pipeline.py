@@ -16,7 +16,7 @@ from evenhand.config.publishing import Gate, Retention
 from evenhand.config.recipe import Recipe
 from evenhand.config.rerank import Signal, check_steps
 from evenhand.config.schedule import Schedule
-from evenhand.config.shelves import ITEM, ONLY_FOR_ITEMS, TOGETHER, USER, Shelf, ShelfName
+from evenhand.config.shelves import ONLY_FOR_ITEMS, TOGETHER, USER, Shelf, ShelfName
 from evenhand.config.source import Items, Source, Validation
 from evenhand.config.training import Popularity, Prepare, Split
 
@@ -106,7 +106,7 @@ class Pipeline(Recipe):
     def needs_listed_items(self) -> bool:
         """Whether items that only the items file knows may be on a list, or have one."""
         is_placed = any(recipe.rules.places_untrained_items for recipe in self.recipes())
-        return is_placed or any(shelf.for_ == ITEM for shelf in self.shelves.values())
+        return is_placed or any(shelf.for_ != USER for shelf in self.shelves.values())
 
     def inputs(self) -> set[Reading]:
         return {read for recipe in self.recipes() for read in recipe.inputs()}
@@ -147,6 +147,9 @@ class Pipeline(Recipe):
             "split.days": self.split.days and self.split.method == "time",
             "split.method: time": self.split.method == "time",
             "prepare.window_days": self.prepare.window_days,
+            "rules.max_idle_days": self.rules.max_idle_days
+            or any(shelf.rules.max_idle_days for shelf in self.shelves.values()),
+            "popularity.recent_head_days": self.popularity.recent_head_days,
             "popularity.popcount.recency": self.popularity.popcount.recency != "none",
         }
         for setting, is_set in needs.items():

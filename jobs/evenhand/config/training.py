@@ -62,6 +62,8 @@ class PageRank(Settings):
 class Popularity(Settings):
     head_share: Share = 0.2
     head_by: Literal["items", "events"] = "items"
+    # The best sellers of so many last days belong to the head too.
+    recent_head_days: int | None = Field(None, ge=1, le=10_000, strict=True)
     popcount: PopCount = PopCount()
     pagerank: PageRank = PageRank()
 
@@ -79,6 +81,7 @@ class Rules(Settings):
     repeats: bool = False
     fallback: Fallback = "popular"
     max_distance_km: PositiveFloat | None = None
+    max_idle_days: int | None = Field(None, ge=1, le=100_000, strict=True)
     max_per: dict[str, Cap] = Field({})
     max_twins: Cap | None = None
     pin: tuple[Pin, ...] = ()
