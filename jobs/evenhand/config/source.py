@@ -88,7 +88,7 @@ class EventRoles(Settings):
         names = given if isinstance(given, list | tuple) else [given]
         if not all(type(name) in (str, int) for name in names):
             raise ValueError("write a list of types, with quotes around such as 'yes' or '1.5'")
-        return [str(name) for name in names]
+        return [str(name).strip() for name in names]
 
     @model_validator(mode="after")
     def _each_type_has_one_role(self) -> Self:
@@ -156,6 +156,8 @@ class Source(Origin):
 
 
 class ItemColumns(Settings):
+    """Each role's column. An unset role is recognised, and `none` says that no column has it."""
+
     item: str | None = None
     title: str | None = None
     category: str | None = None
@@ -163,6 +165,8 @@ class ItemColumns(Settings):
     lon: str | None = None
     region: str | None = None
     available: str | None = None
+    # Columns that say whether an item is published, or is a draft, archived or the like.
+    status: str | tuple[str, ...] | None = None
 
     @model_validator(mode="after")
     def _coordinates_are_a_pair(self) -> Self:
@@ -174,6 +178,8 @@ class ItemColumns(Settings):
 class Items(Origin):
     columns: ItemColumns = ItemColumns()
     whole_ids: tuple[Literal["item"], ...] = ()
+    # Whether items that the file lacks stay off the lists. Unset, they do if it tells availability.
+    only_listed: bool | None = None
 
 
 class Check(Settings):

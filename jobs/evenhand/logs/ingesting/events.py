@@ -118,7 +118,7 @@ def first_days_of_types(rows: pa.RecordBatch, known: dict[str, int]) -> dict[str
     likes = pa.table(rows.select(["type", "day"]).filter(pc.invert(rows["dislike"])))
     found, days = dict(known), likes.group_by("type", use_threads=False).aggregate([("day", "min")])
     for row in days[: 2 * MAX_EVENT_TYPES].to_pylist():
-        name = (row["type"] or "").lower()
+        name = (row["type"] or "").strip().lower()
         found[name] = min(row["day_min"], found.get(name, row["day_min"]))
     return found
 
