@@ -12,7 +12,7 @@ from evenhand.erased import Erased
 from evenhand.errors import InputError
 from evenhand.home import evenhand_home
 from evenhand.logs.ingesting.accounts import Accounts
-from evenhand.logs.ingesting.events import EPOCH_DAY
+from evenhand.logs.ingesting.events import EPOCH_DAY, day_number
 from evenhand.logs.ingesting.history import open_archive
 from evenhand.logs.ingesting.ledger import Archive
 from evenhand.logs.ingesting.mapping import Mapping
@@ -109,6 +109,7 @@ def _pin_events(
 
     newest_day = _instant(everything.newest).astimezone(pipeline.zone).date()
     date = date or (min(newest_day, last_date) if source.has_times else last_date)
+    mapping = mapping.with_event_roles((part.types for part in accounts.parts), day_number(date))
     pin = {"date": date.isoformat(), "parts": accounts.events_files, "events": counted.events}
     recognised = mapping.source.model_dump(mode="json", exclude_defaults=True)
     (run.work / PIN).write_json(pin | {"guests": accounts.guests_files, "source": recognised})
@@ -118,6 +119,7 @@ def _pin_events(
         date=date,
         newest_event=_instant(counted.newest) if source.has_times else None,
         columns=mapping.columns,
+        recognised=list(mapping.recognised),
         rejected_rows=str(accounts.rejected_rows) if counted.rejected else None,
         **accounts.inputs(),
     )

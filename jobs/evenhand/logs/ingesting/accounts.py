@@ -13,7 +13,7 @@ from evenhand.logs.ingesting.entries import Entry
 from evenhand.logs.ingesting.events import day_number
 from evenhand.logs.ingesting.ledger import UNKNOWN_FOLDER
 from evenhand.logs.ingesting.notices import some
-from evenhand.logs.ingesting.parts import Tally
+from evenhand.logs.ingesting.parts import Part, Tally
 from evenhand.logs.ingesting.remarks import (
     about_id_forms,
     about_rejects,
@@ -58,6 +58,10 @@ class Accounts:
             self.files.append((entry, Tally.sum(own for _, own in tallies)))
         self.counted = Tally.sum(own for _, own in self.files)
         self.everything = Tally.sum(part.total for entry, _ in self.files for part in entry.parts)
+
+    @property
+    def parts(self) -> list[Part]:
+        return [part for entry, _ in self.files for part in entry.parts]
 
     def counts(self) -> dict[str, int]:
         """The rows by outcome. Erased users' count as filtered, and half-written ones as later."""

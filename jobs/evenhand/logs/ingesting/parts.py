@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic import BaseModel, Field
 
-from evenhand.logs.ingesting.events import EVENT_SCHEMA
+from evenhand.logs.ingesting.events import EVENT_SCHEMA, first_days_of_types
 from evenhand.logs.reading.columns import shortened
 from evenhand.logs.reading.files import File
 from evenhand.logs.reading.reader import Span
@@ -90,6 +90,8 @@ class Part(BaseModel):
     examples: list[Example] = Field(default_factory=list)
     # Such as "user pointed", for the `ID_FORMS` that the first events of its blocks have.
     id_forms: list[str] = Field(default_factory=list)
+    # The first day of each event type, which is in lower case.
+    types: dict[str, int] = Field(default_factory=dict)
     # When the first row that was rejected as lying in the future no longer does.
     expires: int | None = None
     error: str | None = None
@@ -145,6 +147,8 @@ def write_part(
             is_event = pc.and_(is_usable, block["user"].is_valid())
             is_rejected = pc.and_not(block["reason"].is_valid(), block["filtered"])
             days.append(_by_day(block, is_event, is_rejected))
+            typed = block.select(["type", "day", "dislike"]).filter(is_usable)
+            part.types = first_days_of_types(typed, part.types)
             rows = block.select(EVENT_SCHEMA.names)
             if is_event.true_count:
                 part.events_file, good = f"parts/{name}.parquet", rows.filter(is_event)
