@@ -36,6 +36,8 @@ def print_summary(
         f"{_counted(summary, 'duplicate')})",
         style="bold",
     )
+    if recognised := summary.get(Ingested).recognised:
+        output.print(f"Recognised {'; '.join(recognised)}.")
     if "final" in summary.metrics:
         output.print(_metrics_table(summary, pipeline.k))
     if pipeline.shelves:

@@ -54,6 +54,8 @@ class Ingested(Note):
     # Only the few files with the newest rows.
     input_files: list[InputFile]
     columns: dict[str, str] = Field(default_factory=dict)
+    # What the run recognised rather than read from its settings, in phrases such as `user: Email`.
+    recognised: list[str] = Field(default_factory=list)
     files_read: int = 0
     # The folder of the rejected rows, if there are any.
     rejected_rows: str | None = None
