@@ -229,7 +229,11 @@ def test_ticks_are_round(values, kind, ticks):
 
 def test_steps_have_readable_names():
     steps = EqNet(signal="pagerank", lambda_=5), Fair(p={"niche": 0.2}), Prices(max_ndcg_loss=0.1)
-    assert list(map(step_name, steps)) == ["EQNet PageRank λ 5", "FA*IR niche 0.2", "Prices, off"]
+    assert list(map(step_name, steps)) == [
+        "EQNet PageRank λ 5",
+        "FA*IR niche 0.2",
+        "Exposure balancing, off",
+    ]
 
 
 def test_a_methods_name_leaves_out_only_the_strength_that_is_swept():

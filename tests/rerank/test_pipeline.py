@@ -83,7 +83,7 @@ def test_a_comparison_trains_each_model_once_a_fold_and_records_every_point(
     assert not run.work.exists()
     assert not list(Store(run.root).published())
     page = found.report.read_bytes().decode()
-    assert "Prices + FA*IR p 0.3" in page
+    assert "Exposure balancing + FA*IR p 0.3" in page
     assert page.count("<h3>A user ") == 3
     assert "Comparison It publishes nothing. Nothing is live." in Page(page).text
     assert "<th>Setting</th><th>nDCG on validation</th>" in page

@@ -19,6 +19,8 @@ class Component(Settings):
     # Where each built-in type is. Its file is imported only when a pipeline names it.
     built_in: ClassVar[Mapping[str, str]]
     takes_own_code: ClassVar[bool] = True
+    # What it does, in plain words, for the readers of the report.
+    explanation: ClassVar[str] = ""
 
     type: str
 

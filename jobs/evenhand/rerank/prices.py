@@ -28,9 +28,18 @@ class Prices(Reranker):
     strength_name = "eta"
     ladder = (0.001, 0.002, 0.004, 0.007, 0.012, 0.02, 0.03, 0.045, 0.065, 0.1, 0.15, 0.25)
     only_once = costs_in_proportion = True
+    explanation = (
+        "Spreads recommendations over more of the catalogue: the more lists an item is on, the "
+        "better it must suit a user to get onto another. A pipeline file calls it prices, but it "
+        "has nothing to do with what items cost."
+    )
 
     type: Literal["prices"] = "prices"
     eta: PositiveFloat = 0.005
+
+    @property
+    def title(self) -> str:
+        return "Exposure balancing"
 
     @classmethod
     def fit_all(cls, steps: Sequence[Self], before: Chains, candidates: Candidates) -> list[Rerank]:
