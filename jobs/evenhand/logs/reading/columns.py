@@ -66,6 +66,8 @@ ROLE_NAMES: dict[str, tuple[tuple[str, ...], ...]] = {
 # RecBole, Neo4j and others write each column's type into the header.
 _TYPE_IN_NAME = r":\s*(token|float|double|int|integer|long|str|string|date|datetime)(_seq|32|64)?$"
 _TIME_ENDING = r"((?i:time|date|stamp|[_ ]at)|[a-z]At)(:\w+)?$"
+# A number, a date, a long code or an e-mail address.
+_LOOKS_LIKE_DATA = re.compile(r"^\W*\d|\d{3}|\w@\w")
 KNOWN_NAMES = {name for groups in ROLE_NAMES.values() for group in groups for name in group}
 
 
@@ -129,11 +131,19 @@ def _within_parent(name: str) -> str:
 
 
 def describe(header: Sequence[str]) -> str:
-    names = [shortened(name, 40) for name in header if name]
-    listed = ", ".join(names[:30]) + (", …" if len(names) > 30 else "")
-    if any(re.fullmatch(r"\d{4}[\d\-/:.TZ +]*", name) for name in names):
-        return f"its first row is {listed} (if that is no header, name the columns in `header`)"
-    return f"its columns are {listed}"
+    """Lists a file's columns for a message.
+
+    In a file without a header the "names" are a customer's row, which no message may quote.
+    """
+    names = [name for name in header if name]
+    plain_names = [name for name in names if not _LOOKS_LIKE_DATA.search(name)]
+    if len(plain_names) < len(names) and sum(loose(name) in KNOWN_NAMES for name in names) < 2:
+        return (
+            f"its first row has {len(header):,} cells, and looks like data (if it is no header, "
+            "name the columns in `header`)"
+        )
+    listed = ", ".join(shortened(name, 40) for name in plain_names[:30])
+    return f"its columns are {listed}" + (", …" if len(plain_names[:30]) < len(names) else "")
 
 
 def shortened(text: str, length: int) -> str:
