@@ -10,7 +10,7 @@ from evenhand.airflow.operators import failure_of
 from evenhand.airflow.plan import Outcome, Plan
 from evenhand.airflow.showing import explained
 from evenhand.config.load import load_pipeline
-from evenhand.errors import InputError, naming, root_cause
+from evenhand.errors import InputError, root_cause
 from tests.platform.support import file_notifier, write_pipeline
 
 SMTP = "airflow.providers.smtp.notifications.smtp:SmtpNotifier"
@@ -38,9 +38,9 @@ def test_only_a_fault_of_the_machine_is_retried(tmp_path, exit_status, kind):
     assert ("evenhand_shop.force" in headline) == (kind is Refusal)
 
 
-def test_a_headline_fits_airflows_column_and_names_no_user(tmp_path):
-    _, headline = fail(tmp_path, 2, f"Most events are of {naming('ann lee')}. {'word ' * 99}")
-    assert headline.startswith("Most events are of a user. word")
+def test_a_headline_fits_airflows_column(tmp_path):
+    _, headline = fail(tmp_path, 2, f"The log is empty. {'word ' * 99}")
+    assert headline.startswith("The log is empty. word")
     assert len(headline) <= 250
 
 

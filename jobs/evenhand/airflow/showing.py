@@ -10,20 +10,19 @@ from typing import Any
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
 from evenhand.airflow.notify import Refusal
-from evenhand.errors import EvenhandError, GateError, InputError, naming
+from evenhand.errors import EvenhandError, GateError, InputError
 
 # A run's page lists its tasks, and their `map_index_template` is the one cell that they can fill.
 HEADLINE_TEMPLATE = "{{ headline | default('') }}"
 HEADLINE_LENGTH = 250
-# Airflow does not wrap a log's lines. A user's id, in its quotation marks, must stay on one.
-SENTENCE_BREAK = re.compile(r"(?<=\.) (?=[A-Z])(?![^“]*”)")
+# Airflow does not wrap a log's lines.
+SENTENCE_BREAK = re.compile(r"(?<=\.) (?=[A-Z])")
 
 log = logging.getLogger("airflow.task")
 
 
 def show_headline(context: Any, text: str) -> None:
-    """Puts a line on the run's page, without users: `forget` could not find an id cut short."""
-    text = re.sub(naming(".*"), "a user", text, flags=re.DOTALL)
+    """Puts a line on the run's page."""
     context["headline"] = textwrap.shorten(text, HEADLINE_LENGTH, placeholder="…")
 
 

@@ -158,6 +158,8 @@ def _as_json(summary: "Summary", refusal: GateError | None) -> dict[str, object]
     return {
         "date": details["date"],
         "published": details.get("published", False),
+        "exposure": summary.exposure,
+        "base_exposure": summary.base_exposure,
         "counts": summary.counts,
         "metrics": {"base": {}, "final": {}} | summary.metrics,
         "shelves": {name: figures.model_dump() for name, figures in summary.shelves.items()},

@@ -1,6 +1,7 @@
-"""Runs the gate's checks on the main list and every shelf, in one pass over them all."""
+"""Runs the gate's checks on the main list and every shelf, and counts exposure, in one pass."""
 
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 from pyspark.sql import DataFrame, SparkSession, Window
@@ -8,7 +9,9 @@ from pyspark.sql import functions as F
 
 from evenhand import tables
 from evenhand.config.shelves import ITEM, USER
-from evenhand.ragged import Ragged
+from evenhand.metrics.published import ExposureCounter
+from evenhand.ragged import Array, Ragged
+from evenhand.results import Figures
 from evenhand.runs.log_items import log_item_ids, read_timelines
 from evenhand.runs.run import Run
 from evenhand.spark.blocks import Block, Totals, as_bytes, map_blocks, sum_blocks
@@ -18,18 +21,27 @@ from evenhand.store.checks import ListCheck
 from evenhand.store.files import MAIN
 
 
-def check_lists(spark: SparkSession, run: Run) -> dict[str, Totals]:
-    """What `ListCheck` counts in each shelf's lists, by name, and in the main ones under `MAIN`."""
+class CheckedLists(NamedTuple):
+    # What `ListCheck` counts.
+    counts: Totals
+    figures: Figures
+    # For each numbered item, how many of the lists hold it.
+    lists_by_item: Array
+
+
+def check_lists(spark: SparkSession, run: Run) -> dict[str, CheckedLists]:
+    """Checks and counts each shelf's lists, by name, and the main ones under `MAIN`."""
     catalogue, log_ids = run.final.read_catalogue(), log_item_ids(run)
     timelines = only(read_timelines(spark, run), "user", "items")
     seen = map_blocks(
         timelines, lambda x: {"seen": as_bytes(x.ragged("items"))}, "user int, seen binary"
     )
     recipes, checks, frames = run.recipes, [], []
+    counter = ExposureCounter.of(catalogue)
     for number, (name, recipe) in enumerate(recipes.items()):
         files = run.final if name == MAIN else run.final.shelf(name)
         for_ = USER if name == MAIN else run.pipeline.shelves[name].for_
-        rows = read_frame(spark, files.lists, schema=tables.LISTS).drop("base")
+        rows = read_frame(spark, files.lists, schema=tables.LISTS)
         rows = rows.withColumn("rows", F.count("*").over(Window.partitionBy("user")))
         if for_ == USER:
             rows, seen_ids = seen.join(rows.hint("shuffle_hash"), "user", "right"), log_ids
@@ -44,14 +56,20 @@ def check_lists(spark: SparkSession, run: Run) -> dict[str, Totals]:
         # An item has "seen" only itself, under the catalogue's own number.
         own = Ragged.from_lengths(block["is_item"], block["user"][block["is_item"]])
         block = Block.of(block.columns | {"seen": block.unpacked("seen", np.int32).joined(own)})
-        return {
-            (int(number), key): amount
-            for number in np.unique(block["shelf"])
-            for key, amount in checks[number](block.where(block["shelf"] == number)).items()
-        }
+        totals: Totals = {}
+        for number in np.unique(block["shelf"]).tolist():
+            rows = block.where(block["shelf"] == number)
+            totals |= {(number, "check", key): x for key, x in checks[number](rows).items()}
+            totals |= {(number, "exposure", key): x for key, x in counter.totals(rows).items()}
+        return totals
 
     found = sum_blocks(reduce(DataFrame.unionByName, frames), count)
-    return {
-        name: {key: amount for (of, key), amount in found.items() if of == number}
-        for number, name in enumerate(recipes)
-    }
+
+    def checked(number: int) -> CheckedLists:
+        counts, exposure = (
+            {key[2]: amount for key, amount in found.items() if key[:2] == (number, kind)}
+            for kind in ("check", "exposure")
+        )
+        return CheckedLists(counts, counter.figures(exposure), counter.lists_by_item(exposure))
+
+    return {name: checked(number) for number, name in enumerate(recipes)}

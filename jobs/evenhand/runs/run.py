@@ -44,6 +44,9 @@ class Run:
     unless_experiment: bool = False
     # Whether it may take MLflow's alias and the delivery target from another home.
     take_over: bool = False
+    # Who started the run, unless a schedule did, and the reason that they gave.
+    by: str | None = None
+    reason: str | None = None
 
     @property
     def root(self) -> Location:

@@ -22,19 +22,21 @@ from evenhand.store.versions import Store
 
 def gate(spark: SparkSession, run: Run) -> Judged:
     found = check_lists(spark, run)
-    note = Note(counts={x: found[MAIN].get(x, 0) for x in ("recommendations", "users_served")})
-    faults = dict(found[MAIN])
+    main = found[MAIN]
+    note = Note(**dict(main.figures))
+    note.counts = {x: main.counts.get(x, 0) for x in ("recommendations", "users_served")}
+    faults = dict(main.counts)
     for name in run.pipeline.shelves:
-        own = Counter(found[name])
+        own = Counter(found[name].counts)
         counts = {"recommendations": own["recommendations"], "lists_served": own["users_served"]}
-        note.shelves[name] = Figures(counts=counts)
+        note.shelves[name] = found[name].figures.joined(Figures(counts=counts))
         faults |= {f"{name}/{fault}": own[fault] for fault in FAULTS}
-    lists = {name: own.get("exposure", 0) for name, own in found.items()}
+    lists = {name: checked.lists_by_item for name, checked in found.items()}
     run.exposure.write_table(exposure_table(run.final.read_catalogue(), lists))
     if (items_file := read_catalogue_file(run)) is not None:
         note.counts["items_on_offer"] = items_on_offer(used_item_ids(run), items_file)
     judged = judge(run, Summary.of([*run.summary().results, note]), faults)
-    return judged.model_copy(update={"counts": note.counts, "shelves": note.shelves})
+    return judged.model_copy(update=dict(note) | {"warnings": judged.warnings})
 
 
 def judge(run: Run, summary: Summary, faults: Mapping[str, int]) -> Judged:

@@ -142,6 +142,8 @@ def _manifest(run: Run, attempt: Attempt, summary: Summary) -> Manifest:
         items_fingerprint=items_fingerprint(run),
         counts=summary.counts,
         metrics=_finite(summary).metrics,
+        exposure=summary.exposure,
+        base_exposure=summary.base_exposure,
         shelves={name: _finite(figures) for name, figures in summary.shelves.items()},
         shelf_chains=chosen["shelf_chains"],
         live_score=summary.live_score,
@@ -156,7 +158,7 @@ def _finite(figures: Figures) -> Figures:
         label: {name: value for name, value in own.items() if math.isfinite(value)}
         for label, own in figures.metrics.items()
     }
-    return Figures(counts=figures.counts, metrics=metrics)
+    return figures.model_copy(update={"metrics": metrics})
 
 
 def _close(run: Run, version: Version, seconds: float) -> None:

@@ -18,8 +18,7 @@ from evenhand.tables import FROM_MODEL
 class ListCheck:
     """Counts what is wrong in blocks of `tables.LISTS` that also have the user's timeline.
 
-    The timeline is the column `seen`, and `rows` is how many rows the user has. It also counts
-    each item's `exposure`: the lists that hold it.
+    The timeline is the column `seen`, and `rows` is how many rows the user has.
     """
 
     k: int
@@ -51,8 +50,7 @@ class ListCheck:
             "seen": 0 if self.repeats else _count_seen(in_log, block.ragged("seen")),
             "past_k": np.maximum(listed.lengths - self.k, 0).sum(),
         }
-        exposure = np.bincount(items.values, minlength=len(self.forbidden))
-        return {name: int(count) for name, count in counts.items()} | {"exposure": exposure}
+        return {name: int(count) for name, count in counts.items()}
 
 
 @njit(cache=True)

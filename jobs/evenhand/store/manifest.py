@@ -81,6 +81,9 @@ class Manifest(Attempt):
     code_version: str
     publish: bool
     force: bool
+    # Who started the run, unless a schedule did, and the reason that they gave.
+    by: str | None = None
+    reason: str | None = None
     gate: Verdict
     config: dict[str, Any]
     # The steps as they ran, and what an accuracy budget chose for one of them.
@@ -95,6 +98,9 @@ class Manifest(Attempt):
     items_fingerprint: str | None = None
     counts: dict[str, int]
     metrics: dict[str, Metrics]
+    # Of the version's own lists. Versions of earlier releases have none.
+    exposure: Metrics = Field(default_factory=dict)
+    base_exposure: Metrics = Field(default_factory=dict)
     shelves: dict[str, Figures] = Field(default_factory=dict)
     shelf_chains: dict[str, list[dict[str, Any]]] = Field(default_factory=dict)
     live_score: LiveScore | None = None

@@ -33,6 +33,8 @@ class Child:
     settings: Mapping[str, Any] = field(default_factory=dict)
     # Why a comparison picked it, if it did.
     picked: str | None = None
+    # The run's name, if not its label. MLflow's tables show only its first few words.
+    name: str | None = None
 
 
 def open_run(tracker: Tracker, name: str, tags: Mapping[str, str]) -> str:
@@ -83,7 +85,7 @@ def log_children(tracker: Tracker, parent: str, wanted: Sequence[Child], title: 
     for child in sorted(wanted, key=lambda child: bool(child.picked)):
         tags = {PARENT: parent, LABEL: child.label}
         tags |= {"picked": child.picked} if child.picked else {}
-        name = f"★ {child.label}" if child.picked else child.label
+        name = ("★ " if child.picked else "") + (child.name or child.label)
         run_id = existing.get(child.label) or open_run(tracker, name, tags)
         log(tracker, run_id, child.settings, headlines(child.metrics) | child.metrics)
         tracker.client.set_terminated(run_id)
