@@ -17,8 +17,10 @@ ITEMS = "item int, id string"
 
 # A user's distinct events in time order, and how many exact copies were dropped. `key` is a hash of
 # the user's id, and times are microseconds since 1970. `values` and `weights` (of event types)
-# follow where the run reads them, `dislikes` where the log has any, and `baskets` (hashes of their
-# ids, or `NO_BASKET`) where it has that column. Each guest's basket is a timeline without `user`.
+# follow where the run reads them, `dislikes` and `interests` where the log has any, `baskets`
+# (hashes of their ids, or `NO_BASKET`) where it has that column, and `relative_weights` (up to 1)
+# where types differ in weight. Each guest's basket is a timeline without `user`. Events that were
+# only shown are in no timeline.
 TIMELINES = "user int, key int, copies int, items array<int>, times array<long>"
 DAY_MICROS = 86_400_000_000
 NO_BASKET = 0
@@ -27,7 +29,7 @@ NO_BASKET = 0
 BASKETS = "lot double, time long, items array<int>"
 
 # `history` is the distinct training items, ascending, and is empty for a cold user. `truth` is the
-# held-out items in order of first visit. Neither holds what the user dislikes. `also_seen` is the
+# held-out goals in order of first visit. Neither holds what the user dislikes. `also_seen` is the
 # other catalogue items that the user has met: disliked, or in events that `prepare` removed.
 # Models that ask also get `counts` and `values`, aligned with `history`, and `truth_values`,
 # aligned with `truth`. With `rules.repeats`, `disliked` follows where the log has dislikes.
@@ -39,6 +41,15 @@ SEEN_UNTRAINED = "seen_untrained array<int>"
 # These follow where a model `reads_times`: the timelines' `key`, and the events behind `history`,
 # oldest first. An item is there once for each instant at which the user took it.
 VISITS = "key int, visits array<int>, times array<long>"
+
+# Where types differ in weight, this follows: the highest relative weight among the user's events
+# for each item of `history`.
+HISTORY_WEIGHTS = "history_weights array<float>"
+
+# In a log with interests, `history` and `visits` hold those too, and these follow with the goals
+# alone. A user has then seen `goals` and `also_seen`, and not all of `history`.
+GOALS = "goals array<int>"
+GOAL_VISITS = "goal_visits array<int>, goal_times array<long>"
 
 # These follow too where models read the values of a log with dislikes. They are `history`,
 # `values`, `truth` and `truth_values` with the dislikes among them. In `signed_ratings` no dislike

@@ -12,6 +12,7 @@ from evenhand import tables
 from evenhand.config.training import Prepare, Split
 from evenhand.folds import splits
 from evenhand.folds.cuts import Cut
+from evenhand.folds.event_types import EventTypes
 from evenhand.folds.histories import Histories
 from evenhand.folds.ids import number_items, number_users
 from evenhand.folds.numbering import numbered_events
@@ -158,7 +159,8 @@ def test_ids_follow_id_order_and_only_exact_copies_are_dropped(spark):
     events = spark.createDataFrame(rows, tables.EVENTS).repartition(7)
     items = number_items(events)
     assert items["id"].to_pylist() == ["7", "B", "007"]
-    numbered = numbered_events(events, items["id"].combine_chunks(), False, {"view": 0.5})
+    types = EventTypes(weights={"view": 0.5})
+    numbered = numbered_events(events, items["id"].combine_chunks(), False, types)
     nine, ten = sorted(timelines(numbered, number_users(events)).collect())
     assert (nine["items"], nine["copies"]) == ([0, 0, 2], 0)
     assert (sorted(ten["weights"]), ten["copies"]) == ([0.5, 0.5, 1], 1)

@@ -1,6 +1,6 @@
-"""A fold's events as baskets: by the log's basket column, or else by being close in time."""
+"""A fold's goals as baskets: by the log's basket column, or else by being close in time."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from evenhand import tables
-from evenhand.folds.dislikes import liked
+from evenhand.folds.dislikes import liked, without_interests
 from evenhand.folds.fold import Fold
 from evenhand.folds.selection import Selection
 from evenhand.limits import MAX_BASKET, SESSION_GAP_MICROS
@@ -20,8 +20,7 @@ def baskets(fold: Fold, held_out: bool = False) -> DataFrame:
     """The fold's training or held-out baskets, guests' included, as `tables.BASKETS`."""
     sides = [(fold.log.timelines, fold.selection)]
     if fold.log.guests is not None:
-        # A guest's timeline is one basket, so the limits on a user's events say nothing of it.
-        sides.append((fold.log.guests, replace(fold.selection, min_user_events=0)))
+        sides.append((fold.log.guests, fold.selection.for_guests()))
     schema = "key int, number int, time long, items array<int>"
     parts = (
         map_blocks(timelines, Baskets(selection, fold.numbers, held_out), schema)
@@ -35,10 +34,7 @@ def baskets(fold: Fold, held_out: bool = False) -> DataFrame:
 
 def sampled_baskets(fold: Fold, most_lines: int) -> DataFrame:
     """As many of the fold's training baskets as hold about so many events, drawn by lot."""
-    lines = fold.catalogue.items["events"].sum()
-    if fold.log.guests is not None:
-        earlier = F.filter("times", lambda time: time <= (fold.selection.now or 0))
-        lines += fold.log.guests.agg(F.sum(F.size(earlier))).collect()[0][0] or 0
+    lines = fold.catalogue.widened.items["goal_events"].sum()
     return baskets(fold).where(F.col("lot") < float(most_lines / max(lines, 1)))
 
 
@@ -59,7 +55,8 @@ class Baskets:
             named = block.ragged("baskets").values
         # A bot's or a placeholder's events are close in time without belonging together.
         is_usable = (named != tables.NO_BASKET) | self.selection.ordinary(block, training | test)
-        among = liked(block, test if self.held_out else training) & is_usable
+        among = liked(block, without_interests(block, test if self.held_out else training))
+        among = among & is_usable
         times, named = times.where(among), named[among]
         basket, firsts = _numbered(times, named)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from evenhand.catalogue import Catalogue
 from evenhand.config.models import Reading
 from evenhand.config.training import Popularity, Prepare, Split
 from evenhand.errors import InputError
@@ -19,7 +20,8 @@ from evenhand.folds.selection import Selection
 from evenhand.folds.tables import Tables
 from evenhand.folds.trends import with_trends
 from evenhand.models.base import Training
-from evenhand.popularity.tail import long_tail
+from evenhand.popularity.tail import best_sellers, long_tail
+from evenhand.ragged import Array
 
 FINAL, TEST, VALIDATION = "final", "test", "validation"
 
@@ -101,7 +103,9 @@ def build(
     `described` has a row for each item of the log. `inputs` are what the models will read, and
     `tables_of` says where the fold of each name keeps its tables.
     """
-    counts, censuses = take_census(log.timelines, selections, len(described))
+    counts, censuses = take_census(
+        log.timelines, selections, len(described), log.guests, head.recent_head_days
+    )
     catalogues = {
         name: build_catalogue(
             census, described, selections[name].now, selections[name].is_cut_by_time
@@ -112,7 +116,7 @@ def build(
     made = {}
     for name, catalogue in with_trends(log.timelines, selections, catalogues).items():
         census, selection, tables = censuses[name], selections[name], tables_of(name)
-        catalogue.items["tail"] = long_tail(catalogue.pop, head.head_share, head.head_by)
+        catalogue.items["tail"] = _tail(catalogue, census, head)
         usual_value = census.value_sum / max(census.value_count, 1)
         numbers = fold_numbers(census)
         rows = histories(log.timelines, selection, numbers, catalogue.size, inputs, usual_value)
@@ -120,6 +124,14 @@ def build(
         training = Training(kept, catalogue, counts["users"], selection.now)
         made[name] = Fold(log, selection, training, tables, usual_value)
     return Folds(made, censuses, counts | {"items": int(log.items["has_users"].sum())})
+
+
+def _tail(catalogue: Catalogue, census: Census, head: Popularity) -> Array:
+    """Marks the items that are in the head neither of all training events nor of recent goals."""
+    assert census.goals
+    sells_now = best_sellers(census.goals.recent_users, head.head_share, head.head_by)
+    tail = long_tail(catalogue.pop, head.head_share, head.head_by)
+    return np.asarray(tail & ~sells_now[catalogue.items["timeline_number"]])
 
 
 def require_events(folds: Folds, needs_values: bool) -> None:
@@ -132,6 +144,11 @@ def require_events(folds: Folds, needs_values: bool) -> None:
         )
     if not census.training_users:
         raise InputError("No events are left after the `prepare` filters; loosen them.")
+    if counts.get("interests", 0) + counts.get("dislikes", 0) == counts["events"]:
+        raise InputError(
+            "No user has an event that is a goal, so the lists have nothing to aim at. "
+            "List the types that they should aim at under source.events.goal."
+        )
     if needs_values and not census.value_count:
         raise InputError(
             "The model or PopCount is set to read values, but the events have none; "

@@ -1,6 +1,7 @@
 """Counts every fold's events by item in one pass, and builds the catalogues from the counts."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,8 +9,9 @@ import pandas as pd
 from pyspark.sql import DataFrame
 
 from evenhand.catalogue import Catalogue
-from evenhand.folds.dislikes import liked
-from evenhand.folds.histories import first_visits
+from evenhand.errors import InputError
+from evenhand.folds.dislikes import liked, without_interests
+from evenhand.folds.histories import first_visits, pair_weights
 from evenhand.folds.selection import Selection
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block, Totals, sum_blocks
@@ -17,6 +19,24 @@ from evenhand.tables import DAY_MICROS
 
 # An item is new until it has this many users, or its first event is this old.
 NEW_BELOW_USERS, NEW_FOR_DAYS = 5, 30
+
+
+@dataclass(frozen=True)
+class GoalCounts:
+    """What a fold knows of each item's goals, such as its sales, by the timelines' item number."""
+
+    events: Array
+    # The users and the guests' baskets of the last `popularity.recent_head_days`.
+    recent_users: Array
+    # In microseconds, and -inf for an item that has had none.
+    last_time: Array
+
+    def __add__(self, other: "GoalCounts") -> "GoalCounts":
+        return GoalCounts(
+            self.events + other.events,
+            self.recent_users + other.recent_users,
+            np.maximum(self.last_time, other.last_time),
+        )
 
 
 @dataclass(frozen=True)
@@ -30,18 +50,29 @@ class Census:
     events: Array
     # Those of `events` that count towards popularity.
     counted: Array
+    # Only goals.
     test_events: Array
     training_users: int
     value_sum: float = 0
     value_count: int = 0
     # For each outsized user: their number, and how many training events they have.
     outsized_users: list[tuple[int, int]] = field(default_factory=list)
+    # Unlike all the other counts, these include guests.
+    goals: GoalCounts | None = None
+    # In a log with interests, those of `users` who have a goal.
+    goal_users: Array | None = None
+    # Where types differ in weight, `users` with each counted by their heaviest event.
+    weighted_users: Array | None = None
 
 
 def take_census(
-    timelines: DataFrame, folds: Mapping[str, Selection], items: int
+    timelines: DataFrame,
+    folds: Mapping[str, Selection],
+    items: int,
+    guests: DataFrame | None = None,
+    recent_days: int | None = None,
 ) -> tuple[dict[str, int], dict[str, Census]]:
-    """Counts the whole log, and each fold's events, in one Spark job."""
+    """Counts the whole log, and each fold's events, in one Spark job, and guests in another."""
 
     def count(block: Block) -> Totals:
         totals: Totals = {
@@ -49,19 +80,42 @@ def take_census(
             ("log", "duplicates"): int(block["copies"].sum()),
             ("log", "users"): len(block),
         }
-        if "dislikes" in block:
-            totals["log", "dislikes"] = int(block.ragged("dislikes").values.sum())
+        for role in (role for role in ("dislikes", "interests") if role in block):
+            totals["log", role] = int(block.ragged(role).values.sum())
         for name, selection in folds.items():
-            totals |= {(name, key): n for key, n in _count(block, selection, items).items()}
+            found = _count(block, selection, items, recent_days)
+            totals |= {(name, key): amount for key, amount in found.items()}
         return totals
 
+    def count_guests(block: Block) -> Totals:
+        totals: Totals = {}
+        for name, of_users in folds.items():
+            selection = of_users.for_guests()
+            training = selection.masks(block)[0]
+            counted = selection.counted(block, training)
+            totals[name] = _count_goals(block, selection, training, counted, items, recent_days)
+        return totals
+
+    with ThreadPoolExecutor(1) as beside:
+        of_guests = beside.submit(
+            lambda: {} if guests is None else sum_blocks(guests, count_guests)
+        )
+        of_users = sum_blocks(timelines, count)
+    if not of_users:
+        raise InputError(
+            "No user has an event that is more than shown. Check the roles in source.events."
+        )
     grouped: dict[str, Totals] = {}
-    for (name, key), amount in sum_blocks(timelines, count).items():
+    for (name, key), amount in of_users.items():
         grouped.setdefault(name, {})[key] = amount
+    for name, goals in of_guests.result().items():
+        grouped[name]["goals"] += goals
     return grouped["log"], {name: Census(**grouped[name]) for name in folds}
 
 
-def _count(block: Block, selection: Selection, items: int) -> Totals:
+def _count(
+    block: Block, selection: Selection, items: int, recent_days: int | None = None
+) -> Totals:
     """One block's part of each field of a `Census`."""
     events = block.ragged("items")
     training, test = selection.masks(block)
@@ -71,21 +125,55 @@ def _count(block: Block, selection: Selection, items: int) -> Totals:
     def by_item(mask: Array) -> Array:
         return np.bincount(events.values[mask], minlength=items)
 
-    own = events.where(likes)
+    own, firsts = events.where(likes), first_visits(events, likes)
     totals: Totals = {
-        "users": by_item(first_visits(events, likes)),
+        "users": by_item(firsts),
         "events": np.bincount(own.values, minlength=items),
-        "test_events": by_item(liked(block, test)),
+        "test_events": by_item(liked(block, without_interests(block, test))),
         "training_users": int(np.count_nonzero(own.lengths)),
         "value_sum": float(np.nansum(values, dtype=np.float64)),
         "value_count": int(np.count_nonzero(~np.isnan(values))),
     }
-    totals["counted"] = totals["events"] - by_item(likes & ~selection.counted(block, training))
+    counted = selection.counted(block, training)
+    totals["counted"] = totals["events"] - by_item(likes & ~counted)
+    totals["goals"] = _count_goals(block, selection, training, counted, items, recent_days)
+    if "interests" in block:
+        totals["goal_users"] = by_item(first_visits(events, without_interests(block, likes)))
+    if (weights := pair_weights(block, likes)) is not None:
+        totals["weighted_users"] = np.bincount(events.values[firsts], weights[firsts], items)
     if selection.user_limit is not None:
         lengths = events.where(training).lengths
         outsized = np.flatnonzero(lengths > selection.user_limit)
         totals["outsized_users"] = [(int(block["user"][at]), int(lengths[at])) for at in outsized]
     return totals
+
+
+def _count_goals(
+    block: Block,
+    selection: Selection,
+    training: Array,
+    counted: Array,
+    items: int,
+    recent_days: int | None,
+) -> GoalCounts:
+    """The goals in a block of users or guests, given its `training` and its `counted` events."""
+    events, times = block.ragged("items"), block.ragged("times").values
+    goals = without_interests(block, counted)
+    recent = np.empty(0, np.int32)
+    if recent_days and selection.now is not None:
+        is_recent = times >= selection.now - recent_days * DAY_MICROS
+        recent = events.values[first_visits(events, goals & is_recent)]
+    # A sale shows that an item is on offer, even if it came back or lies before the window.
+    is_sale = selection.seen(block, training)
+    if "dislikes" in block:
+        is_sale = is_sale & ~block.ragged("dislikes").values
+    last_time = np.full(items, -np.inf)
+    np.maximum.at(last_time, events.where(is_sale).values, times[is_sale].astype(float))
+    return GoalCounts(
+        np.bincount(events.where(goals).values, minlength=items),
+        np.bincount(recent, minlength=items),
+        last_time,
+    )
 
 
 def fold_numbers(census: Census) -> Array:
@@ -107,6 +195,11 @@ def build_catalogue(
     counted = described.assign(
         timeline_number=np.arange(len(described)), users=census.users, events=census.counted
     )
+    by_role = {"goal_users": census.goal_users, "weighted_users": census.weighted_users}
+    counted = counted.assign(**{name: x for name, x in by_role.items() if x is not None})
+    if census.goals:
+        counted["goal_events"] = census.goals.events
+        counted["idle_days"] = _idle_days(census.goals.last_time, described, now)
     by_category = {}
     if "category" in described:
         events = pd.Series(census.events + census.test_events).groupby(described["category"]).sum()
@@ -123,3 +216,14 @@ def build_catalogue(
         counted[among].reset_index(drop=True) for among in (census.users > 0, census.users == 0)
     )
     return Catalogue(items, census.training_users, len(described), by_category, untrained=untrained)
+
+
+def _idle_days(last_goal: Array, described: pd.DataFrame, now: int | None) -> Array:
+    """The days to `now` from each item's last goal, or from its first event if it has had none.
+
+    It is NaN for an item without events before `now`, and in a log without times.
+    """
+    if now is None:
+        return np.full(len(described), np.nan)
+    since = np.where(np.isfinite(last_goal), last_goal, described.get("first_seen", np.nan))
+    return np.where(since < now, (now - since) / DAY_MICROS, np.nan)

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from evenhand.folds.dislikes import without_interests
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
 
@@ -27,7 +28,10 @@ class Cut:
         if self.method == "given":
             return eligible & timelines.ragged("held_out").values
         if self.method == "last_per_user":
-            return self._last_per_user(timelines, eligible, item_keys)
+            held = self._last_per_user(timelines, without_interests(timelines, eligible), item_keys)
+            if "interests" in timelines:
+                held |= eligible & self._later_interests(timelines, held, item_keys)
+            return held
         if self.method == "random":
             events = np.arange(len(eligible))
             return eligible & (self.lots(timelines, events, item_keys) < self.fraction)
@@ -66,6 +70,20 @@ class Cut:
         held = np.zeros_like(eligible)
         held[places] = is_held
         return held
+
+    def _later_interests(self, timelines: Block, held: Array, item_keys: Array) -> Array:
+        """Marks the interests that do not come before their user's first `held` event."""
+        times = timelines.ragged("times")
+        owners = times.owners()
+        first_time = np.full(times.size, np.iinfo(np.int64).max)
+        np.minimum.at(first_time, owners[held], times.values[held])
+        is_later = times.values > first_time[owners]
+        tied = np.flatnonzero(times.values == first_time[owners])
+        lots, first_lot = self.lots(timelines, tied, item_keys), np.ones(times.size)
+        np.minimum.at(first_lot, owners[tied][held[tied]], lots[held[tied]])
+        # A view draws the same lot as the purchase of its item, and so is held out with it.
+        is_later[tied] = lots >= first_lot[owners[tied]]
+        return np.asarray(is_later & timelines.ragged("interests").values)
 
 
 def share_of(count: Any, fraction: float) -> Any:

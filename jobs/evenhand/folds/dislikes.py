@@ -1,6 +1,7 @@
-"""What dislikes do to a timeline: a user's latest event for an item has the last word.
+"""What the events' roles mean in a timeline: which are goals, and which speak for their item.
 
-So a return takes back the purchase, and buying the item again restores it. Each side of a split is
+A user's latest goal or dislike for an item has the last word. So a return takes back the purchase,
+and buying the item again restores it, while looking at it again does not. Each side of a split is
 judged by its own events alone, which keeps a later return from reaching back into training.
 """
 
@@ -11,6 +12,11 @@ from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
 
 
+def without_interests(timelines: Block, among: Array) -> Array:
+    """Marks the goals and the dislikes in `among`."""
+    return among & ~timelines.ragged("interests").values if "interests" in timelines else among
+
+
 def liked(timelines: Block, among: Array) -> Array:
     """Marks the events in `among` that speak for their item: no dislike, and not taken back."""
     if "dislikes" not in timelines:
@@ -19,21 +25,24 @@ def liked(timelines: Block, among: Array) -> Array:
 
 
 def disliked(timelines: Block, among: Array) -> Array:
-    """Marks the events in `among` whose user's latest one there for that item is a dislike."""
+    """Marks the events in `among` whose user's last word there on that item is a dislike."""
     if "dislikes" not in timelines:
         return np.zeros_like(among)
-    items = timelines.ragged("items")
-    return _ends_in_dislike(items.offsets, items.values, timelines.ragged("dislikes").values, among)
+    (offsets, items), dislikes = timelines.ragged("items"), timelines.ragged("dislikes").values
+    return _ends_in_dislike(offsets, items, dislikes, among, without_interests(timelines, among))
 
 
 @njit(cache=True)
-def _ends_in_dislike(offsets: Array, items: Array, dislikes: Array, among: Array) -> Array:
+def _ends_in_dislike(
+    offsets: Array, items: Array, dislikes: Array, among: Array, deciding: Array
+) -> Array:
     marked = np.zeros(len(items), np.bool_)
-    last_word = np.zeros(items.max() + 1 if len(items) else 0, np.bool_)
+    # By item, the latest row that ended in a dislike of it.
+    disliked_by = np.full(items.max() + 1 if len(items) else 0, -1, np.int32)
     for row in range(len(offsets) - 1):
         for event in range(offsets[row], offsets[row + 1]):
-            if among[event]:
-                last_word[items[event]] = dislikes[event]
+            if deciding[event]:
+                disliked_by[items[event]] = row if dislikes[event] else -1
         for event in range(offsets[row], offsets[row + 1]):
-            marked[event] = among[event] and last_word[items[event]]
+            marked[event] = among[event] and disliked_by[items[event]] == row
     return marked

@@ -71,6 +71,14 @@ class Fold:
         catalogue = replace(self.catalogue, items=items)
         return replace(self, training=replace(self.training, catalogue=catalogue))
 
+    def with_goal_popularity(self) -> "Fold":
+        """The same fold, whose fallback offers only items that have had a goal."""
+        items = self.catalogue.items
+        if "goal_users" not in items:
+            return self
+        buyers = items["goal_users"]
+        return self.with_items(items.assign(users=buyers, weighted_users=buyers))
+
     def widened(self) -> "Fold":
         """The same fold, with the untrained items in its catalogue."""
         return replace(self, training=replace(self.training, catalogue=self.catalogue.widened))

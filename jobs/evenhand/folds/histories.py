@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame
 from evenhand import tables
 from evenhand.config.models import Reading
 from evenhand.deferred import njit
-from evenhand.folds.dislikes import disliked, liked
+from evenhand.folds.dislikes import disliked, liked, without_interests
 from evenhand.folds.selection import Selection
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block, Columns, map_blocks
@@ -35,6 +35,10 @@ def histories(
         extra.append("values array<float>, truth_values array<float>")
     if "times" in inputs:
         extra.append(tables.VISITS)
+    if "relative_weights" in timelines.columns:
+        extra.append(tables.HISTORY_WEIGHTS)
+    if "interests" in timelines.columns:
+        extra += [tables.GOALS, tables.GOAL_VISITS] if "times" in inputs else [tables.GOALS]
     if "dislikes" in timelines.columns and "value" in inputs:
         extra.append(tables.RATINGS)
     if "dislikes" in timelines.columns and selection.repeats:
@@ -56,10 +60,12 @@ class Histories:
 
     def __call__(self, block: Block) -> Columns:
         training, test = self.selection.masks(block)
+        test = without_interests(block, test)
         events = block.ragged("items")
         events = events.with_values(self.numbers[events.values])
         in_catalogue = events.values < self.catalogue_size
         likes, seen = liked(block, training), self.selection.seen(block, training)
+        goals = without_interests(block, likes)
         # What no list may offer a user is not expected of it either.
         barred = disliked(block, seen) if self.selection.repeats else seen
         in_truth = first_visits(events, liked(block, test), unless=barred)
@@ -67,31 +73,38 @@ class Histories:
         columns = {
             "history": history,
             "truth": events.where(in_truth),
-            "also_seen": events.where(first_visits(events, seen & in_catalogue, unless=likes)),
+            "also_seen": events.where(first_visits(events, seen & in_catalogue, unless=goals)),
         }
+        if "goals" in self.wanted:
+            columns["goals"] = _distinct(events, goals)
+        if "history_weights" in self.wanted:
+            weights = np.zeros(len(history.values), np.float32)
+            own = block.ragged("relative_weights").values[likes]
+            np.maximum.at(weights, _places(history, events, likes), own)
+            columns["history_weights"] = history.with_values(weights)
         if "seen_untrained" in self.wanted:
             columns["seen_untrained"] = _distinct(events, seen & ~in_catalogue)
         if "disliked" in self.wanted:
             columns["disliked"] = _distinct(events, barred & in_catalogue)
-        if "visits" in self.wanted:
-            visits = _once_an_instant(events, block.ragged("times").values, likes)
-            columns |= {
-                "visits": events.where(visits),
-                "times": block.ragged("times").where(visits),
-            }
+        for prefix, among in (("", likes), ("goal_", goals)):
+            if f"{prefix}visits" in self.wanted:
+                visits = _once_an_instant(events, block.ragged("times").values, among)
+                columns[f"{prefix}visits"] = events.where(visits)
+                columns[f"{prefix}times"] = block.ragged("times").where(visits)
         if "counts" in self.wanted:
             weights = block.ragged("weights").values[likes] if "weights" in block else None
             counts = np.bincount(_places(history, events, likes), weights, len(history.values))
             columns["counts"] = history.with_values(counts.astype(np.float32))
         if "values" in self.wanted:
             values = np.nan_to_num(block.ragged("values").values, nan=self.usual_value)
-            columns["values"] = history.with_values(values[_latest(history, events, likes)])
+            latest = _latest(block, history, events, likes)
+            columns["values"] = history.with_values(values[latest])
             columns["truth_values"] = events.with_values(values).where(in_truth)
         if "rated" in self.wanted:
             in_truth = first_visits(events, _rated(block, test), unless=barred)
             ratings = _rated(block, training) & in_catalogue
             rated = _distinct(events, ratings)
-            latest = _latest(rated, events, ratings)
+            latest = _latest(block, rated, events, ratings)
             signed = np.where(block.ragged("dislikes").values, np.minimum(values, 0), values)
             columns |= {
                 "rated": rated,
@@ -129,17 +142,47 @@ def _places(distinct: Ragged, events: Ragged, among: Array) -> Array:
     return np.searchsorted(distinct.pair_keys(), events.where(among).pair_keys())
 
 
-def _latest(distinct: Ragged, events: Ragged, among: Array) -> Array:
-    """For each item of `distinct`, the place of its latest event in `among`."""
-    latest = np.zeros(len(distinct.values), np.int64)
-    np.maximum.at(latest, _places(distinct, events, among), np.flatnonzero(among))
-    return latest
+def _latest(block: Block, distinct: Ragged, events: Ragged, among: Array) -> Array:
+    """For each item of `distinct`, the place of its latest event in `among`.
+
+    Interests rank below all other events, so that a later view does not replace a rating.
+    """
+    latest, count = np.zeros(len(distinct.values), np.int64), max(len(among), 1)
+    ranks = np.flatnonzero(among) + count * without_interests(block, among)[among]
+    np.maximum.at(latest, _places(distinct, events, among), ranks)
+    return latest % count
+
+
+def pair_weights(block: Block, among: Array) -> Array | None:
+    """For each event in `among`, the highest relative weight there of its user and item.
+
+    It is None where all events weigh the same.
+    """
+    if "relative_weights" not in block:
+        return None
+    offsets, items = block.ragged("items")
+    return _pair_weights(offsets, items, block.ragged("relative_weights").values * among)
 
 
 def first_visits(events: Ragged, among: Array, unless: Array | None = None) -> Array:
     """Marks each row's first event of an item in `among`, if no event in `unless` has the item."""
     unless = np.zeros(len(among), bool) if unless is None else unless
     return _first_visits(events.offsets, events.values, among, unless)
+
+
+@njit(cache=True)
+def _pair_weights(offsets: Array, items: Array, weights: Array) -> Array:
+    found = np.empty_like(weights)
+    highest = np.zeros(items.max() + 1 if len(items) else 0, weights.dtype)
+    for row in range(len(offsets) - 1):
+        own = range(offsets[row], offsets[row + 1])
+        for event in own:
+            highest[items[event]] = max(highest[items[event]], weights[event])
+        for event in own:
+            found[event] = highest[items[event]]
+        for event in own:
+            highest[items[event]] = 0
+    return found
 
 
 @njit(cache=True)

@@ -10,14 +10,16 @@ from pyspark.sql import functions as F
 
 from evenhand import limits
 from evenhand.errors import InputError
+from evenhand.folds.event_types import ALL_GOALS, EventTypes
 from evenhand.spark.blocks import Block, Columns, in_chunks, map_partitions
-from evenhand.spark.parts import only
 
 # Events are summed up so many at a time, and Spark adds up the rest.
 CHUNK_EVENTS = 2_000_000
 
 
-def number_users(events: DataFrame, further: DataFrame | None = None) -> DataFrame:
+def number_users(
+    events: DataFrame, further: DataFrame | None = None, types: EventTypes = ALL_GOALS
+) -> DataFrame:
     """Numbers the users, as `tables.USERS`. Only distinct ids pass through the one sorting task.
 
     Those in the column `user` of `further` are numbered too, if it has one.
@@ -26,7 +28,7 @@ def number_users(events: DataFrame, further: DataFrame | None = None) -> DataFra
     def distinct(blocks: Iterator[Block]) -> Iterator[Columns]:
         return ({"id": x.batch["user"].unique()} for x in in_chunks(blocks, CHUNK_EVENTS))
 
-    ids = map_partitions(only(events, "user"), distinct, "id string")
+    ids = map_partitions(types.read(events, "user"), distinct, "id string")
     if further is not None and "user" in further.columns:
         ids = ids.union(further.select("user"))
     number = F.row_number().over(Window.orderBy(F.length("id"), "id")) - 1
@@ -38,6 +40,7 @@ def number_items(
     with_titles: bool = False,
     guests: DataFrame | None = None,
     further: DataFrame | None = None,
+    types: EventTypes = ALL_GOALS,
 ) -> pa.Table:
     """A row for each item of `tables.EVENTS`, of `guests` and of `further`, on the driver.
 
@@ -49,9 +52,9 @@ def number_items(
     kinds |= {"has_users": pa.bool_(), "first_seen": pa.float64()}
     facts = [F.hash("item"), F.max("dislike").eqNullSafe(True), F.max("has_user")]
     facts.append(F.min("time").cast("double"))
-    parts = [_summed_up(events, with_titles).withColumn("has_user", F.lit(True))]
+    parts = [_summed_up(events, with_titles, types).withColumn("has_user", F.lit(True))]
     if guests is not None:
-        parts.append(_summed_up(guests, with_titles).withColumn("has_user", F.lit(False)))
+        parts.append(_summed_up(guests, with_titles, types).withColumn("has_user", F.lit(False)))
     if further is not None:
         has_user = F.col("user").isNotNull() if "user" in further.columns else F.lit(False)
         parts.append(further.select("item", has_user.alias("has_user")))
@@ -79,7 +82,7 @@ def number_items(
     return pa.table({"item": pa.array(range(len(rows)), pa.int32()), **columns})
 
 
-def _summed_up(events: DataFrame, with_titles: bool) -> DataFrame:
+def _summed_up(events: DataFrame, with_titles: bool, types: EventTypes) -> DataFrame:
     """Partial sums by item, or by item and title: the rows, the first like and any dislike."""
     keys = ["item", "title"] if with_titles else ["item"]
     sums = {"dislike": "any", "time": "min", "rows": "sum"}
@@ -95,4 +98,4 @@ def _summed_up(events: DataFrame, with_titles: bool) -> DataFrame:
             yield {x: found[x] for x in keys} | {x: found[f"{x}_{how}"] for x, how in sums.items()}
 
     schema = "".join(f"{key} string, " for key in keys) + "dislike boolean, time long, rows long"
-    return map_partitions(only(events, *keys, "dislike", "time"), run, schema)
+    return map_partitions(types.read(events, *keys, "dislike", "time"), run, schema)

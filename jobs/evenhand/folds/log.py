@@ -9,6 +9,8 @@ import pandas as pd
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from evenhand.config.source import EventRoles
+from evenhand.folds.event_types import EventTypes
 from evenhand.folds.ids import number_items, number_users
 from evenhand.folds.numbering import numbered_events
 from evenhand.folds.tables import Tables
@@ -26,7 +28,7 @@ class NumberedLog:
     # Row i is item i of the timelines, as `number_items` describes it.
     items: pd.DataFrame
     has_times: bool = True
-    # The timelines of guests' baskets, where the run reads them and the log has any.
+    # The timelines of guests' baskets, without their interests, where the log has any.
     guests: DataFrame | None = None
 
     @staticmethod
@@ -38,6 +40,7 @@ class NumberedLog:
         with_titles: bool = False,
         with_values: bool = False,
         with_baskets: bool = False,
+        roles: EventRoles | None = None,
         type_weights: Mapping[str, float] | None = None,
         guests: DataFrame | None = None,
         further_ids: DataFrame | None = None,
@@ -45,23 +48,23 @@ class NumberedLog:
         """Numbers the ids of a table of `tables.EVENTS`, and groups its events by user.
 
         The `further_ids` (`item`, and perhaps `user`) get numbers too, though they have no events.
-        So do the items of `guests`, which are rows of the same form as the events.
+        So do the items of `guests`, which are rows of the same form as the events. Events that
+        the `roles` say were only shown are left out, and so are ids that have no others.
         """
+        types = EventTypes.of(roles, type_weights)
         # Each ends in a single task, which would leave the other cores idle.
         with ThreadPoolExecutor(1) as beside:
-            numbering = beside.submit(tables.keep, "users", number_users(events, further_ids))
-            numbers = number_items(events, with_titles, guests, further_ids)
+            user_numbers = number_users(events, further_ids, types)
+            numbering = beside.submit(tables.keep, "users", user_numbers)
+            numbers = number_items(events, with_titles, guests, further_ids, types)
         users = numbering.result()
         ids, items = numbers["id"].combine_chunks(), numbers.to_pandas()
         with_dislikes = bool(items["has_dislikes"].any())
-        numbered = numbered_events(
-            events, ids, with_values, type_weights, with_dislikes, with_baskets
-        )
+        numbered = numbered_events(events, ids, with_values, types, with_dislikes, with_baskets)
         of_users = tables.keep("timelines", timelines(numbered, users))
         if guests is not None:
-            guests = tables.keep(
-                "guests", guest_timelines(guests, item_numbers(events, items["id"]))
-            )
+            rows = types.read(guests, "basket", "item", "time", "dislike", with_interests=False)
+            guests = tables.keep("guests", guest_timelines(rows, item_numbers(events, items["id"])))
         return NumberedLog(users, of_users, items, has_times, guests)
 
     @property

@@ -1,6 +1,6 @@
 """Turns all that an event has besides its user into numbers."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -9,17 +9,17 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 
 from evenhand import tables
+from evenhand.folds.event_types import EventTypes
 from evenhand.folds.ids import CHUNK_EVENTS
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block, Columns, in_chunks, map_partitions
-from evenhand.spark.parts import only
 
 
 def numbered_events(
     events: DataFrame,
     item_ids: pa.Array,
     with_values: bool,
-    type_weights: Mapping[str, float] | None,
+    types: EventTypes,
     with_dislikes: bool = False,
     with_baskets: bool = False,
 ) -> DataFrame:
@@ -27,17 +27,16 @@ def numbered_events(
 
     The column `detail` is a hash that tells apart events of one user, item and time.
     """
-    weights = {name.lower(): weight for name, weight in (type_weights or {}).items()}
+    with_interests = types.has_role("interest")
     wanted = {
         "dislike boolean": with_dislikes,
         "held_out boolean": "held_out" in events.columns,
         "basket long": with_baskets,
         "value float": with_values,
-        "weight float": bool(weights),
+        "interest boolean": with_interests,
+        "weight float": bool(types.weights),
+        "relative_weight float": with_interests or bool(types.weights),
     }
-
-    def weight_of(types: pa.Array) -> Array:
-        return np.array([weights.get(name.strip(" ").lower(), 1) for name in types.to_pylist()])
 
     def number(chunk: Block) -> Columns:
         rows, value = chunk.batch, chunk["value"]
@@ -49,21 +48,27 @@ def numbered_events(
         if with_dislikes:
             # A dislike comes after a like of the same instant, and so has the last word.
             detail = np.where(dislike, detail & (2**63 - 1), detail | -(2**63))
-        return chunk.columns | {
+        numbered = chunk.columns | {
             "item": pc.index_in(rows["item"], item_ids),
             "time": rows["time"].cast(pa.int64()),
             "detail": detail,
             "dislike": dislike,
             "basket": basket,
             "value": value.astype(np.float32),
-            "weight": _by_distinct(rows["type"], weight_of, 1.0) if weights else value,
         }
+        if with_interests or types.weights:
+            numbered |= {
+                "interest": types.is_of_role(rows["type"], "interest") & ~dislike,
+                "weight": types.weights_of(rows["type"]).astype(np.float32),
+                "relative_weight": types.relative_weights(rows["type"]).astype(np.float32),
+            }
+        return numbered
 
     def run(blocks: Iterator[Block]) -> Iterator[Columns]:
         return map(number, in_chunks(blocks, CHUNK_EVENTS))
 
     schema = ["user string, item int, time long, detail long", *filter(wanted.get, wanted)]
-    read = only(events, *(name for name in events.columns if name != "title"))
+    read = types.read(events, *(name for name in events.columns if name != "title"))
     return map_partitions(read, run, ", ".join(schema))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from pyspark.sql import DataFrame
 
 from evenhand.folds.cuts import Cut
-from evenhand.folds.dislikes import liked
+from evenhand.folds.dislikes import liked, without_interests
 from evenhand.folds.outsized import within_repeats
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block, Columns, map_blocks
@@ -69,6 +69,10 @@ class Selection:
         """This selection ending at `now`, whose next cut holds out the `horizon` before that."""
         return replace(self, now=now, next_cut=Cut("time", first=(now - horizon, 0.0)))
 
+    def for_guests(self) -> "Selection":
+        """This selection for timelines that are one basket each, and so have few events."""
+        return replace(self, min_user_events=0)
+
     def masks(self, timelines: Block) -> tuple[Array, Array]:
         """The events on the training side, and those on the test side. Both include dislikes."""
         items = timelines.ragged("items")
@@ -91,13 +95,12 @@ class Selection:
 
         For published lists that is all of them. For a measured fold it is the `training` events and
         those from before the window. What the other filters remove never happened, as in the
-        papers.
+        papers. An interest makes nothing seen.
         """
-        if not self.cuts:
-            return np.ones_like(training)
-        if self.since is None:
-            return training
-        return training | (timelines.ragged("times").values < self.since)
+        known = training if self.cuts else np.ones_like(training)
+        if self.cuts and self.since is not None:
+            known = training | (timelines.ragged("times").values < self.since)
+        return without_interests(timelines, known)
 
     def ordinary(self, timelines: Block, training: Array) -> Array:
         """The `training` events of users who are not outsized."""

@@ -11,6 +11,7 @@ from pyspark.sql import functions as F
 
 from evenhand.config.training import Prepare, Split
 from evenhand.folds.cuts import Cut, share_of
+from evenhand.folds.dislikes import without_interests
 from evenhand.folds.outsized import user_limit
 from evenhand.folds.selection import Selection
 from evenhand.ragged import Array
@@ -103,11 +104,11 @@ def _item_events(selection: Selection, items: int, block: Block) -> Totals:
 def _first_test_event(timelines: DataFrame, selection: Selection, cut: Cut) -> tuple[int, float]:
     """The time and the lot at which the newest fraction of the ordinary users' events begins.
 
-    It finds the day by counting, so that only that day's events have to be sorted.
+    Interests do not count. It finds the day by counting, so that only that day's are sorted.
     """
 
     def ordinary(block: Block) -> Array:
-        return selection.ordinary(block, selection.masks(block)[0])
+        return without_interests(block, selection.ordinary(block, selection.masks(block)[0]))
 
     def by_day(block: Block) -> Totals:
         days = block.ragged("times").values[ordinary(block)] // DAY_MICROS

@@ -27,6 +27,8 @@ _ARRAYS = {
     "time": "times",
     "value": "values",
     "weight": "weights",
+    "relative_weight": "relative_weights",
+    "interest": "interests",
     "dislike": "dislikes",
     "held_out": "held_out",
     "basket": "baskets",

@@ -5,20 +5,20 @@ earlier ones best foresees the later ones. So its held-out events have no say.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from pyspark.sql import DataFrame
 
 from evenhand.catalogue import Catalogue
-from evenhand.folds.dislikes import liked
-from evenhand.folds.histories import first_visits
+from evenhand.folds.dislikes import liked, without_interests
+from evenhand.folds.histories import first_visits, pair_weights
 from evenhand.folds.selection import Selection
 from evenhand.metrics.inputs import discounts, ideal_dcg
 from evenhand.models.solvers.recency import WHOLE, faded_users
 from evenhand.models.trending import shares
-from evenhand.ragged import Array
+from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block, Totals, sum_blocks
 
 NEVER, USUAL = math.inf, 7.0
@@ -59,8 +59,9 @@ class TrendCounter:
 
         placed, size = events.with_values(self.places[events.values]), self.places.max() + 1
         known = liked(block, earlier) & (placed.values >= 0)
-        seen = None if selection.repeats else earlier
-        truth = placed.where(first_visits(events, liked(block, later), unless=seen))
+        seen = None if selection.repeats else without_interests(block, earlier)
+        goals = liked(block, without_interests(block, later))
+        truth = placed.where(first_visits(events, goals, unless=seen))
         contends = truth.values >= 0
         gains = 1 / ideal_dcg(truth, K)[truth.owners()[contends]]
 
@@ -69,10 +70,12 @@ class TrendCounter:
             np.add.at(totals, truth.values[contends], (amounts * WHOLE).astype(np.int64))
             return totals
 
-        likes = liked(block, training)
+        def faded(items: Ragged, among: Array, at: int, days: Sequence[float], rows: int) -> Array:
+            return faded_users(items, times, among, at, days, rows, pair_weights(block, among))
+
         return {
-            "now": faded_users(events, times, likes, now, HALF_LIVES[:-1], len(self.places)),
-            "then": faded_users(placed, times, known, then, HALF_LIVES, size),
+            "now": faded(events, liked(block, training), now, HALF_LIVES[:-1], len(self.places)),
+            "then": faded(placed, known, then, HALF_LIVES, size),
             "gains": by_item(gains),
             "squared_gains": by_item(gains**2),
         }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
 
@@ -24,7 +24,11 @@ if TYPE_CHECKING:
     from evenhand.models.auto.account import Account
 
 T = TypeVar("T")
-INPUT_COLUMNS: dict[Input, list[str]] = {"binary": [], "counts": ["counts"], "value": ["values"]}
+INPUT_COLUMNS: dict[Input, str] = {
+    "binary": "history_weights",
+    "counts": "counts",
+    "value": "values",
+}
 
 
 @runtime_checkable
@@ -87,6 +91,9 @@ class Training:
     repeats: bool = False
     # Goes back through these events, newest first, in the steps of the split.
     windows: Callable[[], Iterable[Window]] = tuple
+    # Gives the test fold's training, whose choices between methods this one follows so that what
+    # is published is what was measured. None for the test fold itself, and where there is none.
+    test_training: Callable[[], Training | None] = lambda: None
     _fitted: dict[str, Fitted] = field(default_factory=dict, init=False, repr=False)
     _found: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
@@ -131,7 +138,8 @@ class Training:
 
     def interactions(self, input_: Input) -> DataFrame:
         """The columns that `interaction_matrix` reads. Held-out items are not among them."""
-        return only(self.histories, "user", "history", *INPUT_COLUMNS[input_])
+        numbers = input_columns(input_, self.histories.columns)
+        return only(self.histories, "user", "history", *numbers)
 
     def _fit_own(self, model: Model) -> Fitted:
         """Fits a user's model without the held-out items, and has its scores checked."""
@@ -169,10 +177,24 @@ def with_states(users: DataFrame, states: Iterable[DataFrame]) -> DataFrame:
     return users
 
 
+def input_columns(input_: Input, available: Container[str]) -> list[str]:
+    """The column of the histories that holds an input's numbers. There is none if all are 1."""
+    column = INPUT_COLUMNS[input_]
+    return [column] if input_ != "binary" or column in available else []
+
+
+def goal_histories(users: Block) -> Block:
+    """The `history`, `visits` and `times` that a block's users would have without interests."""
+    if "goals" not in users:
+        return users
+    columns = {"history": "goals", "visits": "goal_visits", "times": "goal_times"}
+    return Block.of({name: users.batch[column] for name, column in columns.items()})
+
+
 def interaction_matrix(block: Block, input_: Input, items: int) -> sparse.csr_array:
-    """A block's users × items: for each visited item, 1, the count of visits or the value."""
+    """A block's users × items: for each visited item, its weight, its count or its value."""
     history = block.ragged("history")
-    columns = INPUT_COLUMNS[input_]
+    columns = input_columns(input_, block)
     data = block.ragged(columns[0]).values if columns else np.ones(len(history.values), np.float32)
     offsets = history.offsets.astype(np.int32)
     return sparse.csr_array((data, history.values, offsets), shape=(len(block), items))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 from evenhand.config.models import Input
 from evenhand.deferred import F, np, pa, sparse
 from evenhand.errors import InputError
-from evenhand.models.base import INPUT_COLUMNS, Fitted, Training, interaction_matrix
+from evenhand.models.base import Fitted, Training, input_columns, interaction_matrix
 from evenhand.models.solvers.neighbours import Lenders, is_person, search
 from evenhand.models.solvers.similarity import Nearest, Neighbourhood
 from evenhand.ragged import Array, Ragged
@@ -68,7 +68,7 @@ def neighbour_table(
 
 def _by_item(training: Training, input_: Input) -> DataFrame:
     """The transposed histories: an item's `history` is its users."""
-    weights = INPUT_COLUMNS[input_]
+    weights = input_columns(input_, training.histories.columns)
     visit = F.struct(F.col("user").alias("history"), *weights)
     return (
         training.interactions(input_)

@@ -16,10 +16,10 @@ from evenhand.spark.blocks import Block
 
 class Popular(Model):
     type: Literal["popular"] = "popular"
+    input: Literal["binary"] = "binary"
 
     def fit(self, training: Training) -> Fitted:
-        catalogue = training.catalogue
-        return Fitted(PopularScorer((catalogue.pop / catalogue.training_users).astype(np.float32)))
+        return Fitted(PopularScorer(training.catalogue.shares("popular").astype(np.float32)))
 
 
 @dataclass(frozen=True)

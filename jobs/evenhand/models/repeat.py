@@ -1,4 +1,7 @@
-"""Buy again: users get their own items, by how often and how lately they took them."""
+"""Buy again: users get their own items, by how often and how lately they took them.
+
+It reads goals alone: what a user only looked at was never theirs.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ from typing import ClassVar, Literal
 
 from evenhand.config.models import Model
 from evenhand.deferred import np, sparse
-from evenhand.models.base import Fitted, Training
+from evenhand.models.base import Fitted, Training, goal_histories
 from evenhand.models.solvers.recency import HalfLife, as_number, days_before_latest
 from evenhand.models.solvers.sparse_scorer import SparseScorer
 from evenhand.ragged import Array
@@ -40,6 +43,9 @@ class RepeatScorer(SparseScorer):
     tie_break: Array
 
     def opinions(self, users: Block) -> sparse.csr_array:
+        return self.faded_visits(goal_histories(users))
+
+    def faded_visits(self, users: Block) -> sparse.csr_array:
         visits = users.ragged("visits")
         # Ages count from the user's latest visit, so that a long absence does not fade all to 0.
         weights = np.exp2(-days_before_latest(users.ragged("times")) / self.half_life_days)

@@ -6,9 +6,16 @@ from typing import Annotated, ClassVar, Literal
 
 from evenhand.config.models import Model
 from evenhand.deferred import np
-from evenhand.models.base import Fitted, Training
+from evenhand.models.base import Fitted, Training, input_columns
 from evenhand.models.popular import PopularScorer
-from evenhand.models.solvers.recency import WHOLE, Span, as_number, faded_users, one_complaint
+from evenhand.models.solvers.recency import (
+    WHOLE,
+    Span,
+    as_number,
+    faded_users,
+    history_weights,
+    one_complaint,
+)
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block, Totals, sum_blocks
 from evenhand.spark.parts import only
@@ -37,14 +44,19 @@ def trend(training: Training, half_life_days: float) -> Array:
     """Each item's users, faded since their latest visit."""
     now, items = training.now, training.catalogue.size
     if now is None:
-        return training.catalogue.pop
+        return training.catalogue.weighted_pop
 
     def count(block: Block) -> Totals:
         visits, times = block.ragged("visits"), block.ragged("times").values
-        everything = np.ones(len(times), bool)
-        return {"users": faded_users(visits, times, everything, now, [half_life_days], items)}
+        everything, weights = np.ones(len(times), bool), history_weights(block, visits)
+        faded = faded_users(visits, times, everything, now, [half_life_days], items, weights)
+        return {"users": faded}
 
-    return sum_blocks(only(training.histories, "visits", "times"), count)["users"][:, 0] / WHOLE
+    weighted = input_columns("binary", training.histories.columns)
+    read = only(
+        training.histories, "visits", "times", *(["history", *weighted] if weighted else [])
+    )
+    return sum_blocks(read, count)["users"][:, 0] / WHOLE
 
 
 def shares(users: Array, pop: Array) -> Array:

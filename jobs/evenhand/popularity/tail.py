@@ -20,3 +20,13 @@ def long_tail(pop: Array, head_share: float, head_by: Literal["items", "events"]
     tail = np.ones(len(pop), bool)
     tail[order[: np.searchsorted(mass, wanted) + 1]] = False
     return tail
+
+
+def best_sellers(buyers: Array, head_share: float, head_by: Literal["items", "events"]) -> Array:
+    """Marks the head of the items that have `buyers`, less any that only tie with its tail.
+
+    In a short time most items sell once or twice, and their ids must not decide between them.
+    """
+    sold = buyers[buyers > 0]
+    tail = sold[long_tail(sold, head_share, head_by)] if len(sold) else sold
+    return np.asarray(buyers > tail.max(initial=0))

@@ -13,12 +13,18 @@ from evenhand.results import Note
 from evenhand.runs.caveats import outsized_caveats, protocol_caveats, reason_caveats
 from evenhand.runs.fold_files import FoldFiles
 from evenhand.runs.log_items import describe_items
-from evenhand.runs.pinned import read_catalogue_ids, read_events, read_guests
+from evenhand.runs.pinned import (
+    pinned_events,
+    pinned_source,
+    read_catalogue_ids,
+    read_events,
+    read_guests,
+)
 from evenhand.runs.run import Run
 
 
 def prepare(spark: SparkSession, run: Run) -> Note:
-    pipeline, source = run.pipeline, run.pipeline.source
+    pipeline, source = run.pipeline, pinned_source(run)
     needs_values = "value" in pipeline.inputs() or pipeline.popularity.popcount.weight == "value"
     for name in (FINAL, TEST, VALIDATION, "guests"):
         (run.work / name).delete()
@@ -29,8 +35,9 @@ def prepare(spark: SparkSession, run: Run) -> Note:
         with_titles=bool(source.columns.title),
         with_values=needs_values,
         with_baskets=pipeline.reads_baskets and bool(source.columns.basket),
-        type_weights=source.type_weights,
-        guests=read_guests(spark, run) if pipeline.reads_baskets else None,
+        roles=source.events,
+        type_weights=pipeline.source.type_weights,
+        guests=read_guests(spark, run),
         further_ids=_listed_items(spark, run),
     )
     run.items.write_table(pa.Table.from_pandas(log.items))
@@ -53,6 +60,8 @@ def prepare(spark: SparkSession, run: Run) -> Note:
         FoldFiles(run.work / name).write(fold)
 
     counts = dict(folds.counts)
+    if source.events and (source.events.interest or source.events.shown):
+        counts |= _counts_by_role(counts, pinned_events(run))
     if TEST in folds.made:
         census = folds.censuses[TEST]
         counts["training_events"] = int(census.events.sum())
@@ -63,6 +72,14 @@ def prepare(spark: SparkSession, run: Run) -> Note:
     warnings += outsized_caveats(log, folds.censuses[FINAL], described)
     warnings += reason_caveats(pipeline)
     return Note(counts=counts, warnings=[*warnings, *protocol_caveats(pipeline), *folds.warnings])
+
+
+def _counts_by_role(counts: dict[str, int], rows: int) -> dict[str, int]:
+    """The events of each role, given the counts of the timelines that so many `rows` gave."""
+    interests, shown = counts.get("interests", 0), rows - counts["events"] - counts["duplicates"]
+    goals = counts["events"] - interests - counts.get("dislikes", 0)
+    by_role = {"goals": goals, "interests": interests, "shown": shown}
+    return by_role | {"events": counts["events"] + shown}
 
 
 def _about_rules(run: Run, catalogue: Catalogue) -> list[str]:

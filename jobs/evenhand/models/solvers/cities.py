@@ -16,7 +16,7 @@ from evenhand.catalogue import Catalogue
 from evenhand.config.models import Model
 from evenhand.deferred import F, np, pa, pd, sparse
 from evenhand.errors import InputError
-from evenhand.models.base import INPUT_COLUMNS, Fitted, Training, interaction_matrix, with_states
+from evenhand.models.base import Fitted, Training, input_columns, interaction_matrix, with_states
 from evenhand.models.solvers.tasks import routed
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block, Columns, map_partitions
@@ -74,7 +74,7 @@ def fit_cities(settings: Model, factors: int, training: Training, learn: Learner
     _check_size(settings, factors, pairs, np.minimum(pairs, training.users) + members.lengths)
     tasks = min(len(pairs), partitions(training.histories.sparkSession))
     task_of_city = np.argsort(np.argsort(-pairs)) % tasks
-    weights = INPUT_COLUMNS[settings.input]
+    weights = input_columns(settings.input, training.histories.columns)
 
     def split(blocks: Iterator[Block]) -> Iterator[Columns]:
         for block in blocks:

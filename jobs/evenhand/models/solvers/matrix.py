@@ -16,7 +16,7 @@ from evenhand import limits
 from evenhand.config.models import Input
 from evenhand.deferred import np, sparse
 from evenhand.errors import InputError
-from evenhand.models.base import INPUT_COLUMNS, Training, interaction_matrix
+from evenhand.models.base import Training, input_columns, interaction_matrix
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block, in_one_task
 from evenhand.spark.parts import only
@@ -64,15 +64,15 @@ class Rows:
 
     def of(self, training: Training) -> DataFrame:
         """The histories, with only the columns that this reads."""
-        names = ["history", *INPUT_COLUMNS[self.input]]
+        names = ["history", *input_columns(self.input, training.histories.columns)]
         if self._reads_ratings(training.histories.columns):
             names = ["rated", str(self.ratings)]
         return only(training.histories, "user", *names)
 
     def compact(self, users: Block) -> sparse.csr_array:
-        """The rows in the form for keeping in memory, where a binary input takes a byte a pair."""
+        """The rows in the form for keeping in memory, where plain ones take a byte a pair."""
         rows = self(users)
-        return rows.astype(np.int8) if self.input == "binary" else rows
+        return rows if input_columns(self.input, users) else rows.astype(np.int8)
 
     def _reads_ratings(self, columns: Any) -> bool:
         return self.input == "value" and self.ratings is not None and "rated" in columns

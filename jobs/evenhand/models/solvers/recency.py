@@ -61,10 +61,20 @@ class Fading:
         if self.items < math.inf:
             rate = math.log(2) / self.items
             weights *= np.repeat(np.expm1(-rate * sizes) / (sizes * math.expm1(-rate)), sizes)
+        if (by_type := history_weights(users, items)) is not None:
+            weights *= by_type
         counts = halvings <= HALVINGS
         kept = items.where(counts)
         parts = weights[counts].astype(np.float32), kept.values, kept.offsets.astype(np.int32)
         return sparse.csr_array(parts, shape=(len(users), catalogue_size))
+
+
+def history_weights(users: Block, items: Ragged) -> Array | None:
+    """What each of these items of the users' histories weighs. None where all weigh the same."""
+    if "history_weights" not in users:
+        return None
+    places = np.searchsorted(users.ragged("history").pair_keys(), items.pair_keys())
+    return np.asarray(users.ragged("history_weights").values[places])
 
 
 def latest_visits(users: Block) -> tuple[Ragged, Ragged]:
@@ -89,15 +99,22 @@ def days_before_latest(times: Ragged) -> Array:
 
 
 def faded_users(
-    visits: Ragged, times: Array, among: Array, now: int, half_lives: Sequence[float], items: int
+    visits: Ragged,
+    times: Array,
+    among: Array,
+    now: int,
+    half_lives: Sequence[float],
+    items: int,
+    visit_weights: Array | None = None,
 ) -> Array:
     """Counts each item's users, by their latest visit in `among`, halved every half-life in days.
 
     It has a row for each item and a column for each half-life, and counts in units of 1 / `WHOLE`.
+    With `visit_weights`, which are at most 1, a user counts for the weight of that visit.
     """
     totals = np.zeros((items, len(half_lives)), np.int64)
     rates = 1 / (np.array(half_lives, float) * DAY_MICROS)
-    _add_faded(visits.offsets, visits.values, times, among, now, rates, totals)
+    _add_faded(visits.offsets, visits.values, times, among, now, rates, visit_weights, totals)
     return totals
 
 
@@ -114,7 +131,14 @@ def _latest(offsets: Array, items: Array) -> Array:
 
 @njit(cache=True)
 def _add_faded(
-    offsets: Array, items: Array, times: Array, among: Array, now: int, rates: Array, totals: Array
+    offsets: Array,
+    items: Array,
+    times: Array,
+    among: Array,
+    now: int,
+    rates: Array,
+    visit_weights: Array | None,
+    totals: Array,
 ) -> None:
     last_visitor = np.full(len(totals), -1, np.int32)
     weights, weighed_age = np.full(len(rates), WHOLE, np.int64), 0
@@ -131,4 +155,7 @@ def _add_faded(
                     halvings = age * rates[column]
                     weights[column] = WHOLE * np.exp2(-halvings) if halvings <= 32 else 0
             for column in range(len(rates)):
-                totals[item, column] += weights[column]
+                if visit_weights is None:
+                    totals[item, column] += weights[column]
+                else:
+                    totals[item, column] += np.int64(weights[column] * visit_weights[visit])
