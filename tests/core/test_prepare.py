@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from evenhand.errors import naming
 from evenhand.logs.synthetic import FIRST_DAY, synthetic_log
 from evenhand.models.base import Training
 from evenhand.models.svd import Svd
@@ -86,12 +85,12 @@ def run(shop, monkeypatch):
     return run
 
 
-def test_a_bot_does_not_move_the_cut_and_is_named(run, shop):
+def test_a_bot_does_not_move_the_cut_and_is_pointed_out(run, shop):
     cut = pd.Timestamp(run.test.selection.read_json()["cuts"][0]["first"][0], unit="us", tz="UTC")
     in_window = SHOP["time"][SHOP["time"] >= FIRST_DAY + pd.Timedelta(days=DAYS - WINDOW)]
     assert (in_window >= cut).mean() == pytest.approx(0.2, abs=0.01)
     (warning,) = [text for text in shop[1].warnings if "holds" in text]
-    assert f"{naming('bot')} holds 50% of the events (2,000)" in warning
+    assert "One user holds 50% of the events (2,000)" in warning
 
 
 def test_neither_a_bot_nor_a_dislike_counts_towards_popularity(spark, run):

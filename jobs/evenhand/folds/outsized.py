@@ -3,7 +3,6 @@
 import numpy as np
 
 from evenhand.deferred import njit
-from evenhand.errors import naming
 from evenhand.ragged import Array, Ragged
 
 # Nobody is outsized with less than this share of the events, or with no more than this many.
@@ -48,10 +47,13 @@ def within_repeats(items: Ragged, among: Array) -> Array:
     return _within_repeats(items.offsets, items.values, among, MOST_REPEATS)
 
 
-def user_warning(user: str, events: int, total: int) -> str:
+def outsized_users_warning(events: list[int], total: int) -> str:
+    """Returns the warning about users who have so many `events` each. It names no user's id."""
+    who = "One user holds" if len(events) == 1 else f"{len(events):,} users hold"
     return (
-        f"The {naming(user)} holds {events / total:.0%} of the events ({events:,}), as a bot or a "
-        "placeholder for missing ids would. They do not count towards PopCount or PageRank."
+        f"{who} {sum(events) / total:.0%} of the events ({sum(events):,}), as a bot or a "
+        "placeholder for missing ids would. To see who that is, count the log's rows by user. "
+        "These events do not count towards PopCount or PageRank."
     )
 
 

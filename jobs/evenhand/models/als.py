@@ -21,6 +21,8 @@ TOLERANCE = 0.01
 
 
 class Als(Model):
+    explanation = "Learns tastes that users share, and offers what users of a similar taste chose."
+
     type: Literal["als"] = "als"
     factors: FactorCount = 32
     confidence: float = Field(3, ge=1)

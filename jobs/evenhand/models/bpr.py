@@ -35,6 +35,8 @@ class Pairwise(Model):
 
 
 class Bpr(Pairwise):
+    explanation = "Learns tastes that users share, by comparing chosen items with other ones."
+
     type: Literal["bpr"] = "bpr"
 
     def fit(self, training: Training) -> Fitted:

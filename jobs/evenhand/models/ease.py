@@ -24,6 +24,8 @@ WELL_CONDITIONED = 1e4
 
 
 class Ease(TableModel):
+    explanation = "Offers the items that most often go with those in the user's history."
+
     type: Literal["ease"] = "ease"
     l2: float = Field(300, ge=0.01)
     items: int = Field(4_000, ge=2, le=MAX_ITEMS)

@@ -28,6 +28,8 @@ class Member(Settings):
 
 
 class Hybrid(Model):
+    explanation = "Adds up the scores of several models, each with its weight."
+
     type: Literal["hybrid"] = "hybrid"
     input: Literal["binary"] = "binary"
     models: tuple[Member, ...] = Field(min_length=2)

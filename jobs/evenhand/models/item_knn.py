@@ -24,6 +24,8 @@ MAX_NEIGHBOUR_PAIRS = 100_000_000
 
 
 class ItemKnn(Neighbourhood):
+    explanation = "Offers the items whose users overlap most with those of the user's items."
+
     type: Literal["item_knn"] = "item_knn"
 
     def fit(self, training: Training) -> Fitted:

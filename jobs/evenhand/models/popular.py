@@ -15,6 +15,8 @@ from evenhand.spark.blocks import Block
 
 
 class Popular(Model):
+    explanation = "Offers everyone the items that the most users have chosen."
+
     type: Literal["popular"] = "popular"
     input: Literal["binary"] = "binary"
 

@@ -19,6 +19,8 @@ SPARE_DIRECTIONS = 20
 
 
 class PureSvd(Model):
+    explanation = "Finds the main patterns in who chose what, and offers what fits the user's."
+
     type: Literal["puresvd"] = "puresvd"
     input: Input = "value"
     factors: FactorCount = 20

@@ -18,6 +18,8 @@ PLACE = "random_place"
 
 
 class Random(Model):
+    explanation = "Offers items at random, as a yardstick."
+
     type: Literal["random"] = "random"
     input: Literal["binary"] = "binary"
     seed: NonNegativeInt = 0

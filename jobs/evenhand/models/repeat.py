@@ -22,6 +22,7 @@ TIE_BREAK = 1e-3
 
 class Repeat(Model):
     reads_times: ClassVar[bool] = True
+    explanation = "Offers what the user has had before, by how often and how lately."
 
     type: Literal["repeat"] = "repeat"
     input: Literal["binary"] = "binary"

@@ -26,6 +26,8 @@ SHRINKAGE, SOURCE_POWER, TARGET_POWER = 5, 0.6, 0.3
 
 
 class Sequence(TableModel):
+    explanation = "Offers what users tend to choose soon after the user's latest items."
+
     type: Literal["sequence"] = "sequence"
     window: int = Field(10, ge=1, le=100)
     neighbours: int = Field(200, ge=1, le=1_000)

@@ -20,6 +20,7 @@ TOLERANCE = 0.001
 class Svd(Model):
     # Predicted ratings lie so close together that the usual boost would drown them.
     default_chain = ({"type": "eqnet", "lambda": 5_000}, {"type": "fair"})
+    explanation = "Predicts the user's rating of each item, and offers the highest."
 
     type: Literal["svd"] = "svd"
     input: Input = "value"

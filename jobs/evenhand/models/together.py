@@ -33,6 +33,8 @@ SLICE_PAIRS = 20_000_000
 
 
 class Together(Model):
+    explanation = "Offers the items that have lately shared the most baskets with an item."
+
     type: Literal["together"] = "together"
     input: Literal["binary"] = "binary"
     half_life_days: HalfLife = 30.0

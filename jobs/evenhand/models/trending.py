@@ -26,6 +26,7 @@ TIE_BREAK = 1e-4
 
 class Trending(Model):
     reads_times: ClassVar[bool] = True
+    explanation = "Offers everyone the items that the most users have chosen lately."
 
     type: Literal["trending"] = "trending"
     input: Literal["binary"] = "binary"

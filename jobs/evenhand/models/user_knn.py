@@ -20,6 +20,8 @@ VOTERS_PER_BLOCK = 50_000
 
 
 class UserKnn(Neighbourhood):
+    explanation = "Offers what the users with the most similar histories chose."
+
     type: Literal["user_knn"] = "user_knn"
 
     def fit(self, training: Training) -> Fitted:

@@ -7,8 +7,7 @@ import pandas as pd
 from evenhand.config.pipeline import Pipeline
 from evenhand.config.shelves import IMPERSONAL_MODELS, USER
 from evenhand.folds.census import Census
-from evenhand.folds.log import NumberedLog
-from evenhand.folds.outsized import outsized_items, user_warning
+from evenhand.folds.outsized import outsized_items, outsized_users_warning
 from evenhand.models.reasons import EXPLAINED_MODELS
 
 PAPERS_FILTERS = ("k_core", "min_user_events", "require_location")
@@ -46,13 +45,13 @@ def reason_caveats(pipeline: Pipeline) -> Iterator[str]:
             )
 
 
-def outsized_caveats(log: NumberedLog, census: Census, described: pd.DataFrame) -> Iterator[str]:
-    """Names the users and items of the final fold that hold too much of it."""
-    events_of = dict(census.outsized_users)
-    total = int(census.counted.sum()) + sum(events_of.values())
-    for user, id_ in log.user_ids(list(events_of)).items():
+def outsized_caveats(census: Census, described: pd.DataFrame) -> Iterator[str]:
+    """Warns of the users and items of the final fold that hold too much of it."""
+    users_events = [events for _, events in census.outsized_users]
+    total = int(census.counted.sum()) + sum(users_events)
+    if users_events:
         yield (
-            f"{user_warning(id_, events_of[user], total)} Nor do they move the split. "
+            f"{outsized_users_warning(users_events, total)} Nor do they move the split. "
             "If this is no real user, leave the id out with source.filter."
         )
     for item in outsized_items(census.counted):

@@ -69,7 +69,7 @@ def prepare(spark: SparkSession, run: Run) -> Note:
         counts["training_items"] = int(np.count_nonzero(census.users))
     counts["prepared_events"] = int(folds.censuses[FINAL].events.sum())
     warnings = _about_rules(run, folds.made[FINAL].catalogue)
-    warnings += outsized_caveats(log, folds.censuses[FINAL], described)
+    warnings += outsized_caveats(folds.censuses[FINAL], described)
     warnings += reason_caveats(pipeline)
     return Note(counts=counts, warnings=[*warnings, *protocol_caveats(pipeline), *folds.warnings])
 

@@ -28,6 +28,7 @@ RESERVED = (RANKER, BLEND, "item", "user", "agreement")
 
 class Auto(Model):
     reads_times: ClassVar[bool] = True
+    explanation = "Gathers suggestions from several models, and learns how best to combine them."
 
     type: Literal["auto"] = "auto"
     input: Literal["binary"] = "binary"

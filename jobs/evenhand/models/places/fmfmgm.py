@@ -23,6 +23,7 @@ SMALLEST_FACTOR = 1e-6
 
 class FmfMgm(Model):
     needs_coordinates = True
+    explanation = "Offers places that suit the user's taste and lie where the user tends to be."
 
     type: Literal["fmfmgm"] = "fmfmgm"
     factors: FactorCount = 50

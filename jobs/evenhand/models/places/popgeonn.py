@@ -20,6 +20,7 @@ NEAREST_KM = 0.01
 
 class PopGeoNn(Neighbourhood):
     needs_coordinates = True
+    explanation = "Offers places that are popular, visited by similar users, and near."
 
     type: Literal["popgeonn"] = "popgeonn"
 
