@@ -67,6 +67,11 @@ class Model(Component):
         return False
 
     @property
+    def reads_type_weights(self) -> bool:
+        """Whether `source.type_weights` changes its own scores, apart from those of its parts."""
+        return self.input != "value"
+
+    @property
     def title(self) -> str:
         """What the report calls it."""
         factors = getattr(self, "factors", None)

@@ -191,6 +191,17 @@ class Pipeline(Recipe):
         return self
 
     @model_validator(mode="after")
+    def _reads_the_weights_it_has(self) -> Self:
+        is_read = any(model.reads_type_weights for model in self.but().models())
+        if self.source.type_weights and not (is_read or self.popularity.popcount.weight == "type"):
+            reads = " with input: value" if self.model.input == "value" else ""
+            raise ValueError(
+                f"source.type_weights has no effect on the model {self.model.type}{reads}: "
+                "remove it, or use a model that weighs events, such as auto or als"
+            )
+        return self
+
+    @model_validator(mode="after")
     def _has_the_coordinates_it_needs(self) -> Self:
         models = (model for recipe in self.recipes() for model in recipe.models())
         needs = [f"model {model.type}" for model in models if model.needs_coordinates]

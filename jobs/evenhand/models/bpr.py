@@ -33,6 +33,10 @@ class Pairwise(Model):
     iterations: PositiveInt = 50
     seed: NonNegativeInt = 0
 
+    @property
+    def reads_type_weights(self) -> bool:
+        return False
+
 
 class Bpr(Pairwise):
     explanation = "Learns tastes that users share, by comparing chosen items with other ones."

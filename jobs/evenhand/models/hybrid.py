@@ -35,6 +35,10 @@ class Hybrid(Model):
     models: tuple[Member, ...] = Field(min_length=2)
     top: int = Field(100, ge=1, le=limits.MAX_DEPTH)
 
+    @property
+    def reads_type_weights(self) -> bool:
+        return False
+
     def parts(self) -> list[Model]:
         return [self, *(part for member in self.models for part in member.model.parts())]
 

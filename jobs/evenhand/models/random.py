@@ -24,6 +24,10 @@ class Random(Model):
     input: Literal["binary"] = "binary"
     seed: NonNegativeInt = 0
 
+    @property
+    def reads_type_weights(self) -> bool:
+        return False
+
     def fit(self, training: Training) -> Fitted:
         # Users are counted among their own kind, so that one who appears only in the test events
         # does not change what the training users get.

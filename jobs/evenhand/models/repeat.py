@@ -10,7 +10,7 @@ from typing import ClassVar, Literal
 
 from evenhand.config.models import Model
 from evenhand.deferred import np, sparse
-from evenhand.models.base import Fitted, Training, goal_histories
+from evenhand.models.base import Fitted, Training, goal_histories, interaction_matrix
 from evenhand.models.solvers.recency import HalfLife, as_number, days_before_latest
 from evenhand.models.solvers.sparse_scorer import SparseScorer
 from evenhand.ragged import Array
@@ -29,12 +29,15 @@ class Repeat(Model):
     half_life_days: HalfLife = 60.0
 
     @property
+    def reads_type_weights(self) -> bool:
+        return False
+
+    @property
     def needs_repeats(self) -> bool:
         return True
 
     def fit(self, training: Training) -> Fitted:
-        pop = training.catalogue.pop
-        return Fitted(RepeatScorer(as_number(self.half_life_days), 1 + TIE_BREAK * pop / pop.max()))
+        return Fitted(RepeatScorer.of(as_number(self.half_life_days), training.catalogue.pop))
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,10 @@ class RepeatScorer(SparseScorer):
     half_life_days: float
     # By item, a factor of just over 1.
     tie_break: Array
+
+    @classmethod
+    def of(cls, half_life_days: float, pop: Array) -> RepeatScorer:
+        return cls(half_life_days, 1 + TIE_BREAK * pop / pop.max())
 
     def opinions(self, users: Block) -> sparse.csr_array:
         return self.faded_visits(goal_histories(users))
@@ -54,3 +61,11 @@ class RepeatScorer(SparseScorer):
         # Visits to one item add up.
         cells, shape = (visits.owners(), visits.values), (len(users), len(self.tie_break))
         return sparse.csr_array((amounts, cells), shape)
+
+
+class InterestScorer(RepeatScorer):
+    """Scores all that the user has lately looked at or taken. It is one of `auto`'s sources."""
+
+    def opinions(self, users: Block) -> sparse.csr_array:
+        weights = interaction_matrix(users, "binary", len(self.tie_break))
+        return self.faded_visits(users).multiply(weights)

@@ -40,6 +40,10 @@ class Together(Model):
     half_life_days: HalfLife = 30.0
     neighbours: int = Field(100, ge=1, le=1_000)
 
+    @property
+    def reads_type_weights(self) -> bool:
+        return False
+
     def fit(self, training: Training) -> Fitted:
         if not isinstance(training, ShelfTraining):
             raise InputError(f"{ONLY_FOR_ITEMS.capitalize()}.")

@@ -45,12 +45,22 @@ class Past:
     tables_of: Callable[[str], Tables]
     _adopted: dict[str, Training] = field(default_factory=dict)
     _made: dict[str, Training | None] = field(default_factory=dict)
-    _before: dict[tuple[str, int | None], Selection] = field(default_factory=dict)
+    _before: dict[tuple[str, Split], Selection] = field(default_factory=dict)
 
     def adopt(self, fold: Fold) -> Fold:
         """The same fold, whose training can go back through its `windows`."""
-        self._adopted[_name(fold.selection)] = training = self._linked(fold)
+        training = replace(self._linked(fold), test_training=partial(self._test, fold.selection))
+        self._adopted[_name(fold.selection)] = training
         return replace(fold, training=training)
+
+    def _test(self, selection: Selection) -> Training | None:
+        """The test fold's training, if this is the selection of the final or a validation fold."""
+        if self.split.method == "none" or len(selection.cuts) == 1:
+            return None
+        if selection.cuts:
+            return self._adopted.get(_name(replace(selection, cuts=selection.cuts[:1])))
+        selection = self._divided(selection, self.split)
+        return self._adopted.get(_name(selection)) or self._fold(_name(selection), selection)
 
     def _linked(self, fold: Fold) -> Training:
         windows = partial(self._windows, fold.selection)
@@ -82,7 +92,7 @@ class Past:
                     training.release()
 
     def _divided(self, selection: Selection, by: Split) -> Selection:
-        if (key := (_name(selection), by.days)) not in self._before:
+        if (key := (_name(selection), by)) not in self._before:
             days = self.prepare.window_days
             self._before[key] = split(self.log.timelines, selection, by, self.zone, days)
         return self._before[key]

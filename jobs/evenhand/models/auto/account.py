@@ -22,7 +22,10 @@ class Account(BaseModel):
 
 
 def warnings_of(accounts: Mapping[str, Account]) -> list[str]:
-    """What to say of `auto`, given its account on each fold. The first makes the lists."""
+    """What to say of `auto`, given its account on each fold. The first makes the lists.
+
+    The folds follow the test fold's method, but the oldest may have too little for a ranker.
+    """
     if not accounts:
         return []
     main = next(iter(accounts.values()))

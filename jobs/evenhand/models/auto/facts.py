@@ -5,11 +5,12 @@ A feature is named `group/name`. All come from a fold's training events alone.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from evenhand.models.base import Training
+from evenhand.models.base import Training, goal_histories
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block, Totals, sum_blocks
 from evenhand.spark.parts import only
@@ -19,6 +20,8 @@ Features = dict[str, Array]
 
 TREND_HALF_LIVES = (0.5, 2, 7, 28)
 HABIT_HALF_LIVES = (14, 60, 240)
+# Interest in an item passes sooner than a habit of buying it.
+INTEREST_HALF_LIVES = (1, 7, 28)
 # Stands for the days since something that never happened.
 NEVER = 1e6
 
@@ -109,7 +112,36 @@ def item_features(training: Training) -> Features:
             features[f"trending/{days:g}_days"] = trend
             features[f"trending/{days:g}_days_over_all_time"] = trend / share
         features["trending/7_over_28_days"] = trends[7] / (trends[28] + 1e-12)
+    if "goals" in training.histories.columns:
+        features |= _goal_features(training)
     return {name: values.astype(np.float32) for name, values in features.items()}
+
+
+def _goal_features(training: Training) -> Features:
+    """In a log with interests: how much, how lately and how readily each item's users take it."""
+    size, now = training.catalogue.size, (training.now or 0) / DAY_MICROS
+
+    def count(users: Block) -> Totals:
+        habits = Habits.of(goal_histories(users))
+        items, idle = habits.history.values, np.maximum(now - habits.days[habits.last], 0)
+        faded = {days: np.bincount(items, 0.5 ** (idle / days), size) for days in TREND_HALF_LIVES}
+        return {
+            "users": np.bincount(items, minlength=size),
+            "returned": np.bincount(items, habits.count > 1, size),
+            **faded,
+        }
+
+    totals = sum_blocks(only(training.histories, "goals", "goal_visits", "goal_times"), count)
+    buyers = totals["users"]
+    features = {
+        "item/goal_popularity": buyers / max(buyers.sum(), 1),
+        "item/conversion": buyers / (training.catalogue.pop + 2),
+        # Coming back for a look is no repeat purchase.
+        "item/repeat_buyers": totals["returned"] / (buyers + 2),
+    }
+    for days in TREND_HALF_LIVES if training.now is not None else ():
+        features[f"trending/goals_{days:g}_days"] = totals[days] / max(totals[days].sum(), 1e-300)
+    return features
 
 
 def user_features(habits: Habits, items: Features, now: float | None) -> Features:
@@ -134,8 +166,14 @@ def user_features(habits: Habits, items: Features, now: float | None) -> Feature
     return features
 
 
-def habit_features(habits: Habits, candidates: Ragged, now: float | None) -> Features:
-    """How often and how lately each candidate's user has visited it."""
+def habit_features(
+    habits: Habits,
+    candidates: Ragged,
+    now: float | None,
+    group: str = "repeat",
+    half_lives: Sequence[float] = HABIT_HALF_LIVES,
+) -> Features:
+    """How often and how lately each candidate's user has visited it, named under `group`."""
     history, owners = habits.history, habits.history.owners()
     known, wanted = np.append(history.pair_keys(), np.iinfo(np.int64).max), candidates.pair_keys()
     places = np.searchsorted(known, wanted)
@@ -144,24 +182,24 @@ def habit_features(habits: Habits, candidates: Ragged, now: float | None) -> Fea
     def of_candidates(values: Array, otherwise: float = 0) -> Array:
         return np.append(values, otherwise)[places]
 
-    features = {"repeat/visits": of_candidates(habits.count)}
+    features = {f"{group}/visits": of_candidates(habits.count)}
     if now is None:
         return features
     baskets = habits.of_visit(habits.baskets_back, newest=False)[owners] + 1
     first, last = habits.days[habits.first], habits.days[habits.last]
     gap = np.where(last > first, (last - first) / np.maximum(habits.count - 1, 1), NEVER)
     features |= {
-        "repeat/share_of_baskets": of_candidates(habits.count / (baskets + 1)),
-        "repeat/share_since_first": of_candidates(
+        f"{group}/share_of_baskets": of_candidates(habits.count / (baskets + 1)),
+        f"{group}/share_since_first": of_candidates(
             habits.count / (habits.baskets_back[habits.first] + 2)
         ),
-        "repeat/baskets_since": of_candidates(habits.baskets_back[habits.last], NEVER),
-        "repeat/days_since": of_candidates(now - last, NEVER),
-        "repeat/usual_gap": of_candidates(gap, NEVER),
-        "repeat/gaps_since": of_candidates((now - last) / gap),
+        f"{group}/baskets_since": of_candidates(habits.baskets_back[habits.last], NEVER),
+        f"{group}/days_since": of_candidates(now - last, NEVER),
+        f"{group}/usual_gap": of_candidates(gap, NEVER),
+        f"{group}/gaps_since": of_candidates((now - last) / gap),
     }
-    for days in HABIT_HALF_LIVES:
+    for days in half_lives:
         weights = 0.5 ** (np.maximum(now - habits.days, 0) / days)
         faded = np.bincount(habits.places, weights, len(history.values))
-        features[f"repeat/{days}_days"] = of_candidates(faded)
+        features[f"{group}/{days}_days"] = of_candidates(faded)
     return features

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
@@ -11,10 +12,12 @@ from pyspark.sql import DataFrame
 from evenhand.models.auto.account import BLEND, RANKER, Account
 from evenhand.models.auto.examples import RETURNING, Examples, examples_of
 from evenhand.models.auto.facts import item_features
-from evenhand.models.auto.model import Auto
+from evenhand.models.auto.forest import Forest
+from evenhand.models.auto.model import INTEREST, INTEREST_HALF_LIFE_DAYS, Auto
 from evenhand.models.auto.proposals import VOTES, Proposer, group_of, unit_rows
 from evenhand.models.auto.scorer import AutoScorer
 from evenhand.models.base import Fitted, Training, Window
+from evenhand.models.repeat import InterestScorer
 from evenhand.ragged import Array
 
 # From one window alone, trees would learn which items happened to sell in it.
@@ -23,33 +26,64 @@ MIN_WINDOWS, MAX_WINDOWS = 2, 4
 ENOUGH_USERS = 500
 # With fewer such users, trees learn mostly noise.
 MIN_USERS = 100
+# Where the test fold has a ranker, another fold learns one too from as few as this.
+MIN_USERS_TO_FOLLOW = 25
 # A source takes over if it leads by so many standard errors.
 CLEAR_LEAD = 1.5
 
 
+@dataclass(frozen=True)
+class Decision:
+    """What orders the lists of one fold, and the ranker's trees if they do."""
+
+    account: Account
+    forest: Forest | None = None
+
+
 def fit(model: Auto, training: Training) -> Fitted:
-    windows = labelled_windows(model, training)
+    decision = _decision(model, training)
     proposer, states = fitted_sources(model, training)
+    method = decision.account.method
+    scorer = AutoScorer(proposer, decision.forest, method if method in proposer.sources else None)
+    return Fitted(scorer, states, account=decision.account)
+
+
+def _decision(model: Auto, training: Training) -> Decision:
+    """The test fold chooses the method and the others follow, so its figures hold for them too."""
+
+    def decide() -> Decision:
+        if (test_training := training.test_training()) is None:
+            return _from_windows(model, training)
+        tested = _decision(model, test_training)
+        if tested.account.method != RANKER:
+            return tested
+        return _from_windows(model, training, must_rank=True)
+
+    return training.once(f"decision of {model.key}", decide)
+
+
+def _from_windows(model: Auto, training: Training, must_rank: bool = False) -> Decision:
+    """Learns a ranker from the fold's windows if it can, and picks the method that does best."""
+    windows = labelled_windows(model, training)
     if not windows:
         sentence = (
             "auto blends its sources equally: no user has events on both sides of an earlier "
             "split, so there is nothing for a ranker to learn from."
         )
-        account = Account(method=BLEND, sentence=sentence)
-        return Fitted(AutoScorer(proposer), states, account=account)
+        return Decision(Account(method=BLEND, sentence=sentence))
 
     examples = Examples.pooled(windows)
     by_user = {name: x for name, x in examples.ndcg.items() if name == group_of(name)}
     by_user[BLEND] = examples.ndcg_by(examples.features[examples.names.index(VOTES)])
     forest, usual, reliance = None, BLEND, {}
-    if examples.users_with_hits >= MIN_USERS:
+    if examples.users_with_hits >= (MIN_USERS_TO_FOLLOW if must_rank else MIN_USERS):
         from evenhand.models.auto.ranker import learn
 
         ranker = learn(examples)
         by_user[RANKER] = examples.ndcg_by(ranker.unseen_scores)
         forest, usual = ranker.forest, RANKER
         reliance = _shares_by_group(examples.names, ranker.gains)
-    chosen = choose(by_user, usual)
+    chosen = RANKER if must_rank and usual == RANKER else choose(by_user, usual)
     account = Account(
         method=chosen,
         sentence=_sentence(chosen, usual, examples.users_with_hits, training.now is not None),
@@ -58,9 +92,7 @@ def fit(model: Auto, training: Training) -> Fitted:
         ndcg={name: float(each.mean()) for name, each in by_user.items()},
         reliance=reliance if chosen == RANKER else {},
     )
-    alone = chosen if chosen in proposer.sources else None
-    scorer = AutoScorer(proposer, forest if chosen == RANKER else None, alone)
-    return Fitted(scorer, states, account=account)
+    return Decision(account, forest if chosen == RANKER else None)
 
 
 def labelled_windows(model: Auto, training: Training) -> list[Examples]:
@@ -88,8 +120,11 @@ def fitted_sources(model: Auto, training: Training) -> tuple[Proposer, tuple[Dat
     fitted = {name: training.fit(each) for name, each in model.sources(training.repeats).items()}
     factors = fitted["als"].item_factors
     assert factors is not None
+    scorers = {name: each.scorer for name, each in fitted.items()}
+    if "goals" in training.histories.columns:
+        scorers[INTEREST] = InterestScorer.of(INTEREST_HALF_LIFE_DAYS, training.catalogue.pop)
     proposer = Proposer(
-        {name: each.scorer for name, each in fitted.items()},
+        scorers,
         training.once("item_features", partial(item_features, training)),
         unit_rows(factors),
         training.now,

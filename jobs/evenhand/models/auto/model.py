@@ -13,17 +13,18 @@ from evenhand.models.repeat import Repeat
 from evenhand.models.sequence import Sequence
 from evenhand.models.trending import Trending
 
-# A name with a slash is a variant, which shares the fit of its source.
+# The sources besides `als`. A name with a slash is a variant, which shares the fit of its source.
 SOURCES: dict[str, Model] = {
-    "als": Als(),
     "trending": Trending(),
     "ease": Ease(),
     "ease/month": Ease(half_life_items="never", half_life_days=30.0),
     "sequence": Sequence(),
     "sequence/last": Sequence(half_life_items=2.0),
 }
+# In a log with interests, the source that offers what the user has lately looked at.
+INTEREST, INTEREST_HALF_LIFE_DAYS = "interest", 7.0
 # The account and the features use these names.
-RESERVED = (RANKER, BLEND, "item", "user", "agreement")
+RESERVED = (RANKER, BLEND, INTEREST, "item", "user", "agreement")
 
 
 class Auto(Model):
@@ -31,12 +32,14 @@ class Auto(Model):
     explanation = "Gathers suggestions from several models, and learns how best to combine them."
 
     type: Literal["auto"] = "auto"
-    input: Literal["binary"] = "binary"
+    # What its source `als` reads.
+    input: Literal["binary", "counts"] = "binary"
     extra_sources: tuple[AnyModel, ...] = ()
 
     def sources(self, repeats: bool) -> dict[str, Model]:
         """The sources by name. An extra one whose name is taken gets a number."""
-        sources = SOURCES | ({"repeat": Repeat()} if repeats else {})
+        sources = {"als": Als(input=self.input), **SOURCES}
+        sources |= {"repeat": Repeat()} if repeats else {}
         for number, model in enumerate(self.extra_sources, 1):
             name = model.short_name
             sources[f"{name}_{number}" if name in (*sources, *RESERVED) else name] = model

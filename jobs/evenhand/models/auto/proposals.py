@@ -11,9 +11,16 @@ import numpy as np
 from scipy import sparse
 
 from evenhand.deferred import njit
-from evenhand.models.auto.facts import Features, Habits, habit_features, user_features
+from evenhand.models.auto.facts import (
+    INTEREST_HALF_LIVES,
+    Features,
+    Habits,
+    habit_features,
+    user_features,
+)
+from evenhand.models.auto.model import INTEREST
 from evenhand.models.auto.opinions import Opinions, opinions_of, scores_every_item
-from evenhand.models.base import Scorer
+from evenhand.models.base import Scorer, goal_histories
 from evenhand.models.exclusions import Exclusions
 from evenhand.models.solvers.factors import FactorScorer
 from evenhand.models.solvers.recency import Fading
@@ -104,8 +111,14 @@ class Proposer:
         facts |= {name: x[owners] for name, x in user_features(habits, self.items, now).items()}
         facts["user/more_popular"] = np.log(facts["item/popularity"]) - facts["user/taste"]
         facts["als/like_recent"] = self._likeness(RECENT.weights(users, len(self.factors)), items)
+        goal_habits = habits
+        if "goals" in users:
+            goal_habits = Habits.of(goal_histories(users))
+            facts |= habit_features(habits, items, now, INTEREST, INTEREST_HALF_LIVES)
+            goal_shares = goal_habits.history.lengths / np.maximum(habits.history.lengths, 1)
+            facts["user/conversion"] = goal_shares[owners]
         if self.repeats:
-            facts |= habit_features(habits, items, now)
+            facts |= habit_features(goal_habits, items, now)
         if now is not None:
             facts["item/known_before_last_visit"] = facts["item/age"] - facts["user/idle"]
             # Trees can only approximate a product.
