@@ -192,7 +192,7 @@ class Pipeline(Recipe):
 
     @model_validator(mode="after")
     def _reads_the_weights_it_has(self) -> Self:
-        is_read = any(model.reads_type_weights for model in self.but().models())
+        is_read = any(model.reads_type_weights for x in self.recipes() for model in x.models())
         if self.source.type_weights and not (is_read or self.popularity.popcount.weight == "type"):
             reads = " with input: value" if self.model.input == "value" else ""
             raise ValueError(
