@@ -141,7 +141,7 @@ def test_the_command_reads_files_as_people_save_them(spark, city_files, tmp_path
         ([("1", 1)], "user string, rank int", "no column `item`: user, rank"),
         ([("1", "C", None)], "user string, item string, rank int", "missing from 1 list rows"),
         ([("1", "c", 1)], "user string, item string, rank int", "such as 'c', is among .* 'A'"),
-        ([("1.0", "C", 1)], "user string, item string, rank int", "No test user, such as '1', has"),
+        ([("1.0", "C", 1)], "user string, item string, rank int", "No test user has a list"),
     ],
 )
 def test_lists_that_cannot_be_measured_are_refused(frame, rows, columns, message):
@@ -155,7 +155,7 @@ def test_lists_that_cannot_be_measured_are_refused(frame, rows, columns, message
         ("", "has no rows"),
         ("who,item,rank\n1,A,1\n", "--column user=NAME; its columns are who, item, rank"),
         ("user,item\n1,A\n", "has no rank or score"),
-        ("user,item,score\n1,A,0.5\n1,B,high\n", "score is not a number: 1,B,high"),
+        ("user,item,score\n1,A,0.5\n1,B,high\n", "score is not a number"),
         (f"user,item,score\n1,{'A' * 5_000},0.5\n", "item is longer than the limit"),
     ],
 )

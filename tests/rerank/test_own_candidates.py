@@ -7,7 +7,7 @@ import pytest
 from evenhand import api
 from evenhand.cli.rerank import _parse
 from evenhand.cli.rerank import rerank as command
-from evenhand.errors import InputError, naming
+from evenhand.errors import InputError
 from tests.rerank.support import reranked, users_of, world
 
 # Counts are A 4, B 3, C 2 and D 1.
@@ -112,9 +112,9 @@ def test_padding_is_left_out_and_a_bot_does_not_count(spark):
     result = api.rerank(scored, train, [{"type": "eqnet", "lambda": 1}])
     own = [row[1:] for row in result.lists.collect() if row.user == "1"]
     assert own == [("B", 1, 1.5), ("A", 2, 1)]
-    padding, ties, named = result.warnings
+    padding, ties, outsized = result.warnings
     assert (padding[-12:], ties[-15:]) == ("left out: 2.", "their order: 1.")
-    assert naming("bot") in named
+    assert outsized.startswith("One user holds")
 
 
 def test_a_file_that_is_not_utf_8_gets_advice_that_the_command_can_follow(tmp_path):

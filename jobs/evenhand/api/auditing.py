@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from evenhand import limits
 from evenhand.api.given import Given, GivenFold
@@ -79,10 +78,9 @@ def audit(
     }
     for name, rows in offered.items():
         if not evaluation.metrics[name]["users_served"]:
-            first = rows.where("size(truth) > 0").agg(F.min("user")).collect()[0][0]
             raise InputError(
-                f"No test user, such as {fold.log.user_ids([first])[first]!r}, has a list in "
-                f"{name}; ids are compared as text."
+                f"No test user has a list in {name}. Ids are compared as text, so 17 and 17.0 are "
+                "two users."
             )
         flaws = sum_blocks(
             rows.where("size(truth) > 0"), partial(_flaws, k, fold.catalogue.size, repeats)

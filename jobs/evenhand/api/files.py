@@ -16,7 +16,7 @@ from evenhand.limits import MAX_ITEMS
 from evenhand.logs.ingesting.mapping import Mapping as LogMapping
 from evenhand.logs.ingesting.mapping import settle_time_format
 from evenhand.logs.items import read_items
-from evenhand.logs.reading.columns import candidates, describe, loose, shortened
+from evenhand.logs.reading.columns import candidates, describe, loose
 from evenhand.logs.reading.files import File, list_files
 from evenhand.logs.reading.ids import as_ids, id_faults
 from evenhand.logs.reading.published import open_items
@@ -192,20 +192,21 @@ class _Reading:
 
     def _cells(self, rows: Rows, table: Table, role: str, name: str) -> pa.Array:
         if problems := rows.problem.drop_null():
-            raise _unusable(rows, table, rows.problem.is_valid(), str(problems[0]))
+            raise _unusable(table, str(problems[0]))
         if role in ("user", "item"):
             ids = as_ids(rows.columns[name])
             for where, reason in id_faults(rows.columns[name], ids, name):
                 if where.true_count:
-                    raise _unusable(rows, table, where.fill_null(False), reason)
+                    raise _unusable(table, reason)
             return ids
         if role == "time":
             return read_times(rows.columns[name], self.time_format, "UTC").cast(pa.int64())
         numbers = rows.numbers(name, table.decimal)
         if numbers.null_count and (role == "rank" or "rank" not in self.roles):
-            raise _unusable(rows, table, numbers.is_null(), f"{name} is not a number")
+            raise _unusable(table, f"{name} is not a number")
         return numbers
 
 
-def _unusable(rows: Rows, table: Table, where: pa.Array, reason: str) -> InputError:
-    return InputError(f"{table.file.path}: {reason}: {shortened(str(rows.content(where)[0]), 80)}")
+def _unusable(table: Table, reason: str) -> InputError:
+    """The row itself is not shown, since it holds a user's id and whatever else the file has."""
+    return InputError(f"{table.file.path} has a row that cannot be used: {reason}.")

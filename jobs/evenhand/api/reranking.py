@@ -20,7 +20,7 @@ from evenhand.config.recipe import Recipe, Reranking
 from evenhand.config.rerank import Reranker
 from evenhand.config.training import Popularity, Rules
 from evenhand.errors import InputError
-from evenhand.folds.outsized import user_warning
+from evenhand.folds.outsized import outsized_users_warning
 from evenhand.recipes.budget import Budget
 from evenhand.recipes.resolving import resolve, serve
 
@@ -91,9 +91,8 @@ def _about_inputs(given: GivenFold, offered: DataFrame, recipe: Recipe) -> Itera
         yield f"Candidates that only pad a list, which are left out: {given.padding:,}."
     if tied:
         yield f"Users whose best scores mostly tie, so that item ids decide their order: {tied:,}."
-    events_of = dict(given.census.outsized_users)
-    for number, id_ in given.fold.log.user_ids(list(events_of)).items():
-        yield user_warning(id_, events_of[number], int(given.census.events.sum()))
+    if users_events := [events for _, events in given.census.outsized_users]:
+        yield outsized_users_warning(users_events, int(given.census.events.sum()))
     if strangers and any(step.needs().histories for step in recipe.rerank):
         yield (
             f"{strangers:,} of {users:,} users have no training events, so there is no history to "
