@@ -79,7 +79,7 @@ def test_availability(tmp_path):
 def test_mistakes_name_the_setting(tmp_path, monkeypatch):
     with pytest.raises(InputError, match=r"no column kind \(items\.columns\.category\)"):
         items(tmp_path, {"category": "kind"}, "id,name", "a,b")
-    with pytest.raises(InputError, match=r"Set items\.columns\.item"):
+    with pytest.raises(InputError, match=r"`item: NAME` to items\.columns"):
         items(tmp_path, {}, "nummer,name", "a,b")
     monkeypatch.setattr(limits, "MAX_ITEMS", 2)
     with pytest.raises(InputError, match="more than the limit of 2 items"):

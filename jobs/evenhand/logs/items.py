@@ -1,150 +1,420 @@
-"""Reads the items file."""
+"""Reads an items file, and recognises its columns for `init`, `run` and the API alike."""
 
+import datetime as dt
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from evenhand import limits
-from evenhand.catalogue import attribute_column
-from evenhand.config.source import Items
+from evenhand.catalogue import LIST_COLUMN_NAME, attribute_column
+from evenhand.config.source import ItemColumns, Items
 from evenhand.errors import InputError
-from evenhand.logs.reading.columns import describe, shortened
-from evenhand.logs.reading.files import File, list_files
-from evenhand.logs.reading.ids import as_ids, id_faults
+from evenhand.logs.reading.columns import candidates, describe, loose, shortened
+from evenhand.logs.reading.files import File, day_in_name, list_files
+from evenhand.logs.reading.ids import POINTED, as_ids, id_faults
 from evenhand.logs.reading.published import open_items
 from evenhand.logs.reading.reader import Rows
 from evenhand.logs.reading.table import Table
 from evenhand.logs.reading.values import as_numbers, as_text
 
-YES = {"true", "t", "yes", "y", "available", "instock", "active"}
-NO = {"false", "f", "no", "n", "unavailable", "outofstock", "soldout", "inactive", "discontinued"}
-NOT_KNOWN = r"(?i)(nan?|n/a|null|none|\\N)?"
+NONE = "none"
+# A file that has the items of this share of the events is taken for the whole catalogue.
+NEARLY_ALL = 0.9
+EMPTY_ID = "the item's id is empty"
+ROLE_WORDS = {"item": "id in the items file", "available": "stock", "status": "item status"}
 AXES = (("lat", 90, "latitude"), ("lon", 180, "longitude"))
+
+# These patterns match a column's name, or a cell, as `_plain` spells it.
+ID_NAMES = r".*(id|sku|code|handle|slug)|ean|upc|gtin|isbn|asin"
+# The first that matches a column decides: a flag knows of backorders, which a count does not.
+STOCK_NAMES = (
+    r"(is)?(available|instock)(forsale)?|availability|(stock|inventory|availability)status",
+    r"(variant|total|current|units|qty|quantity)?(in)?(stock|inventory|onhand|available)"
+    r"(qty|quantity|level|count|onhand|available)?",
+)
+# These are stock only if their cells look so: `quantity` may as well be the size of a pack.
+VAGUE_STOCK_NAMES = r"qty|quantity|(in)?stock(?!code|id|n[ou]|value|min|max|date|keep).+"
+ON_SALE = (
+    r"true|t|yes|y|(limited)?availab(le|ility)|(in|low)stock|(on)?backorder|preorder"
+    r"|active|enabled|publish(ed)?|live|online|visible|catalog"
+)
+WITHDRAWN = (
+    r"unavailable|notavailable|outofstock|soldout|inactive|disabled|discontinued|draft|private"
+    r"|pending|future|archived|trash|deleted|unpublished|unlisted|offline|hidden|search"
+)
+OFF_SALE = rf"false|f|no|n|{WITHDRAWN}"
+STATUS_NAMES = (
+    r"(product|item|post|listing)?status|visibility(incatalog)?|publishedononlinestore"
+    rf"|(is)?(published|active|enabled|visible|{WITHDRAWN})"
+)
+NOT_KNOWN = r"(?i)(nan?|n/a|null|none|\\N)?"
+TOTAL = r"(?i)(grand |sub)?totals?:?|sum(me)?|gesamt|合[计計]"
+TIME_IN_NAME = r"(?<=\d)(T\d\d[:-]?\d\d|[ _]\d\d[:-]\d\d|(?<=\d{8})[_-]\d{6})[\d:-]*"
+
+
+class AmbiguousColumn(InputError):
+    """Only the user can say which column has a role. Each answer is a column's name or `none`."""
+
+    def __init__(self, role: str, doubt: str, answers: Sequence[str]) -> None:
+        lines = " or ".join(f"`{role}: {answer}`" for answer in answers)
+        super().__init__(f"{doubt} Set items.columns.{role} by adding {lines} to items.columns.")
+        self.role, self.doubt, self.answers = role, doubt, answers
 
 
 @dataclass(frozen=True)
 class ItemsFile:
-    """The items, and the `file`, `reason` and `content` of each rejected row.
+    """An items file as it was read."""
 
-    An item with bad coordinates is among both: it stays, without them.
-    """
-
+    # `id`, the mapped columns by their role, and every column as text under `attribute_column`.
+    # `available` combines the stock and the status.
     items: pd.DataFrame
+    # The `file`, `reason` and `content` of each. An item with bad coordinates stays, without them.
     rejected: pd.DataFrame
     rows: int
+    # The given settings, completed with what was recognised.
+    settings: Items
+    # A phrase for each role that was recognised, such as "stock: In stock?".
+    recognised: list[str]
+    # The share of `log_items` that the file has.
+    coverage: float
+
+    @property
+    def has_stock(self) -> bool:
+        return self.settings.columns.available not in (None, NONE)
+
+    @property
+    def is_complete(self) -> bool:
+        return self.coverage >= NEARLY_ALL
+
+
+def item_columns(table: Table, settings: Items) -> dict[str, str]:
+    columns = read_items_file(settings, table.file).settings.columns
+    return columns.model_dump(exclude_none=True)
 
 
 def read_items(settings: Items, fetched: File | None = None) -> pd.DataFrame:
-    """`id`, the mapped columns by their role, and every column as text under `attribute_column`."""
     return read_items_file(settings, fetched).items
 
 
-def read_items_file(settings: Items, fetched: File | None = None) -> ItemsFile:
-    """Reads and judges the items' rows. `fetched` holds them, if they are a table's."""
-    files = [fetched] if fetched else list_files(settings.address).files()
+def read_items_file(
+    settings: Items,
+    fetched: File | None = None,
+    *,
+    log_items: pd.Series | None = None,
+    log_has_titles: bool = False,
+    date: dt.date | None = None,
+) -> ItemsFile:
+    """Reads the items, and recognises each role that `settings` leave unset.
+
+    `fetched` holds the rows, if they are a table's. `log_items` are the item ids of some of the
+    log's events. `date` picks one of a folder's snapshots, which by default is the newest.
+    """
+    files = [fetched] if fetched else _snapshot(list_files(settings.address).files(), date)
     if not files:
         raise InputError(f"There is no file at {settings.address} (items.path).")
-    blocks, size = [], 0
-    for file in files:
-        table = open_items(file, settings)
-        roles = {} if table.is_blank else item_columns(table, settings)
-        for rows in table.read([*table.header, *roles.values()]):
+    blocks, text = _read_text(files, settings)
+    first, path = blocks[0][0], settings.address
+    events = pd.Series([] if log_items is None else log_items, dtype=object).value_counts()
+    given = _given_columns(settings.columns, first)
+    id_column = given.get("item", [None])[0] or _id_column(text, events.index, path)
+    whole_ids = bool(settings.whole_ids) or _has_pointed_ids(text[id_column], events.index)
+    rows = pd.concat(
+        [_ids_and_faults(*block, id_column, whole_ids) for block in blocks], ignore_index=True
+    )
+    last = text.iloc[-1]
+    if re.fullmatch(TOTAL, last[id_column] or last.iloc[0] or "") and last[id_column] not in events:
+        text, rows = text[:-1], rows[:-1].copy()
+    if (parents := _parent_rows(text)) is not None:
+        text = _inherited(text, parents, id_column)
+        # Shopify writes an apostrophe before an id of digits, to keep it text in a spreadsheet.
+        rows["id"] = rows["id"].str.replace(r"^'(?=\d+$)", "", regex=True)
+        # A row for a further image, or a product that has only variants with ids, is no mistake.
+        rows.loc[rows["reason"].eq(EMPTY_ID), "reason"] = None
+
+    roles = {"item": [id_column]}
+    roles |= _other_columns(text[rows["id"].notna()], given, id_column, log_has_titles, path)
+    items = _items(text, rows, roles, path)
+    if fetched:
+        # A table's rows come in any order, and of two for one item the first counts.
+        items = items.sort_values(list(items.columns))
+    items = items[items["id"].notna() & ~items["id"].duplicated()].reset_index(drop=True)
+
+    named = {role: own[0] if len(own) == 1 else own or NONE for role, own in roles.items()}
+    completed = {"columns": ItemColumns(**named), "whole_ids": ("item",) if whole_ids else ()}
+    return ItemsFile(
+        items,
+        _rejected(rows, blocks),
+        len(rows),
+        settings.model_copy(update=completed),
+        [
+            f"{ROLE_WORDS.get(x, x)}: {' and '.join(own)}"
+            for x, own in roles.items()
+            if x not in given
+        ],
+        float(events[events.index.isin(items["id"])].sum() / max(events.sum(), 1)),
+    )
+
+
+def _snapshot(files: list[File], date: dt.date | None) -> list[File]:
+    """The files of the newest date up to `date`, or else of the oldest; and all undated ones."""
+    stamps = {
+        file: (day, "".join(re.findall(TIME_IN_NAME, file.path.rpartition("/")[2])))
+        for file in files
+        if (day := day_in_name(file.path))
+    }
+    known = [stamp for stamp in stamps.values() if stamp[0] <= (date or dt.date.max)]
+    chosen = max(known) if known else min(stamps.values(), default=None)
+    return [file for file in files if stamps.get(file, chosen) == chosen]
+
+
+def _read_text(files: list[File], settings: Items) -> tuple[list[tuple[Table, Rows]], pd.DataFrame]:
+    """The files' blocks of rows, and all cells as text under the first file's names."""
+    blocks: list[tuple[Table, Rows]] = []
+    texts, size = [], 0
+    for table in (open_items(file, settings) for file in files):
+        spellings = {loose(name): name for name in (blocks[0][0].header if blocks else ())}
+        names = {name: spellings.get(loose(name), name) for name in table.header}
+        for rows in table.read(table.header):
             size += len(rows)
             if size > limits.MAX_ITEMS:
                 raise InputError(
                     f"{settings.address} has more than the limit of {limits.MAX_ITEMS:,} items."
                 )
-            blocks.append(_block(rows, table, roles, bool(settings.whole_ids)))
+            blocks.append((table, rows))
+            cells = {usual: as_text(rows.columns[own]) for own, usual in names.items()}
+            texts.append(pa.table(cells))
     if not blocks:
         raise InputError(f"{settings.address} has no rows (items.path).")
-    items = pd.concat(blocks, ignore_index=True)
-    if fetched:
-        # A table's rows come in any order, and of two for one item the first counts.
-        items = items.sort_values(list(items.columns), ignore_index=True)
-    # A file with a row for each variant of an item has it available if any variant is.
-    if "available" in items:
-        items["available"] = items.groupby("id", dropna=False)["available"].transform("any")
-    is_item = items["id"].notna() & ~items["id"].duplicated()
-    if "lat" in items:
-        _check_order(items, settings.address)
+    return blocks, pa.concat_tables(texts, promote_options="default").to_pandas()
+
+
+def _ids_and_faults(table: Table, rows: Rows, id_column: str, whole_ids: bool) -> pd.DataFrame:
+    """Each row's `id` and `file`, and the `reason` for which it is rejected, if any."""
+    cells = rows.columns[table.column(id_column, "items.columns.item")]
+    ids, reason = as_ids(cells, whole_ids), rows.problem.to_pandas()
+    for where, fault in id_faults(cells, ids, "the item's id"):
+        reason[where.fill_null(False).to_pandas() & reason.isna()] = fault
+    # The columns of a malformed row are null, but for those that its folder adds.
+    usable = ids.to_pandas().where(reason.isna())
+    reason[usable.isna() & reason.isna()] = EMPTY_ID
+    return pd.DataFrame({"id": usable, "file": table.file.path, "reason": reason})
+
+
+def _rejected(rows: pd.DataFrame, blocks: list[tuple[Table, Rows]]) -> pd.DataFrame:
+    ends = np.cumsum([len(block) for _, block in blocks])
+    masks = np.split(np.isin(np.arange(ends[-1]), rows.index[rows["reason"].notna()]), ends[:-1])
+    contents = [
+        content
+        for (_, block), mask in zip(blocks, masks, strict=True)
+        if mask.any()
+        for content in block.content(pa.array(mask)).to_pylist()
+    ]
+    return rows.loc[rows["reason"].notna(), ["file", "reason"]].assign(content=contents)
+
+
+def _items(
+    text: pd.DataFrame, rows: pd.DataFrame, roles: dict[str, list[str]], path: str
+) -> pd.DataFrame:
+    """`ItemsFile.items`, with a row for each of the file's. It notes bad coordinates in `rows`."""
+    items = rows[["id"]].copy()
+    for role in ("title", "category", "region"):
+        if roles.get(role):
+            items[role] = text[roles[role][0]]
+    if roles.get("lat"):
+        for role, bound, word in AXES:
+            cells = text[roles[role][0]]
+            items[role] = _degrees(cells)
+            is_no_number = items[role].isna() & ~cells.fillna("").str.fullmatch(NOT_KNOWN)
+            for where, fault in (
+                (is_no_number, f"the {word} is not a number"),
+                (items[role].abs() > bound, f"the {word} is not between -{bound} and {bound}"),
+            ):
+                rows.loc[where & rows["reason"].isna(), "reason"] = fault
+        _check_order(items, path)
         is_located = (items["lat"].abs() <= 90) & (items["lon"].abs() <= 180)
         items.loc[~is_located, ["lat", "lon"]] = float("nan")
-    about_rows = ["file", "reason", "content"]
-    return ItemsFile(
-        items[is_item].drop(columns=about_rows).reset_index(drop=True),
-        items.loc[items["reason"].notna(), about_rows],
-        size,
-    )
+    with_id = text[items["id"].notna()]
+    on_sale = [
+        _on_sale(with_id, name, role, path)
+        for role in ("available", "status")
+        for name in roles.get(role, ())
+    ]
+    if on_sale:
+        # A file with a row for each variant of an item has it available if any variant is.
+        items["available"] = items["id"].isin(items["id"].dropna()[np.all(on_sale, axis=0)])
+    return items.assign(**{attribute_column(name): cells for name, cells in text.items()})
 
 
-def item_columns(table: Table, settings: Items) -> dict[str, str]:
-    """Each role's column. With none set, the title and category are recognised beside the id."""
-    given = settings.columns.model_dump(exclude_none=True)
-    roles = {role: table.find(name) for role, name in given.items()}
-    for role in ("item",) if given else ("item", "title", "category"):
-        found = table.candidates(role)
-        if role == "item" and table.find("id") and not any(n.lower().endswith("id") for n in found):
-            found = [table.column("id", role)]
-        if role not in given and len(found) == 1:
-            roles[role] = found[0]
-    if "item" not in roles:
-        raise InputError(
-            f"Set items.columns.item to the id column of {table.file.path}: "
-            f"{describe(table.header)}."
+def _parent_rows(text: pd.DataFrame) -> pd.Series | None:
+    """In Shopify's and WooCommerce's exports, the row of each variant's product. Else None."""
+    if handle := _named(text, "(url)?handle"):
+        return text.count(axis="columns").groupby(text[handle[0]]).transform("idxmax")
+    if parent := _named(text, "parent"):
+        # WooCommerce names a parent by its SKU, or as id:17.
+        keys = [text[name] for name in _named(text, "sku")]
+        keys += ["id:" + text[name] for name in _named(text, "id")]
+        known = pd.concat([text[parent[0]][:0], *keys]).dropna().drop_duplicates()
+        return text[parent[0]].map(pd.Series(known.index, known))
+    return None
+
+
+def _inherited(text: pd.DataFrame, parents: pd.Series, id_column: str) -> pd.DataFrame:
+    """Fills a variant's empty cells from its product's row, but for its own ids and stock."""
+    own = _named(text, r"variant.*|.*(sku|barcode|stock|inventory).*")
+    of_parents = text.drop(columns=[id_column, *own]).reindex(parents).set_axis(text.index)
+    return text.assign(**{x: text[x].where(text[x].notna(), of_parents[x]) for x in of_parents})
+
+
+def _given_columns(columns: ItemColumns, table: Table) -> dict[str, list[str]]:
+    """The file's spelling of each column that the settings name. `none` gives an empty list."""
+    given = {}
+    for role, value in columns.model_dump(exclude_none=True).items():
+        names = [] if value == NONE else [value] if isinstance(value, str) else value
+        if missing := [name for name in names if not table.find(name)]:
+            raise table.lacks(missing[0], f"items.columns.{role}")
+        given[role] = [table.column(name, role) for name in names]
+    return {role: names for role, names in given.items() if names or role != "item"}
+
+
+def _id_column(text: pd.DataFrame, log_ids: pd.Index, path: str) -> str:
+    """The column that holds the log's items. Names decide where the contents do not."""
+    header = list(text)
+    usual = candidates(header, "item")
+    if not any(_plain(name).endswith("id") for name in usual):
+        usual = _named(text, "id") or usual
+    spelled = log_ids.astype(str).str.replace(POINTED, r"\1", regex=True)
+    spelled = spelled.append([spelled + ".0", "'" + spelled])
+    held = text.apply(lambda cells: cells[cells.isin(spelled)].nunique())
+    # Prices and counts can equal numeric ids by chance, so a column that is named like an id wins.
+    held_by_ids = held[list({*usual, *_named(text, ID_NAMES)})].reindex(header, fill_value=0)
+    if held_by_ids.any() and 2 * held_by_ids.max() < held.max():
+        found = list(dict.fromkeys([held_by_ids.idxmax(), held.idxmax()]))
+    elif held.any():
+        held = held_by_ids if held_by_ids.any() else held
+        found = list(held.index[held >= NEARLY_ALL * held.max()])
+        found = [name for name in found if name in usual and name.lower().endswith("id")] or found
+    else:
+        found = usual or _named(text, "variantsku")
+    if not found:
+        doubt = f"{path} has no column that looks like the item's id: {describe(header)}."
+        raise AmbiguousColumn("item", doubt, ["NAME"])
+    if not all(text[name].equals(text[found[0]]) for name in found):
+        raise AmbiguousColumn("item", f"The id in {path} could be {' or '.join(found)}.", found)
+    return str(found[0])
+
+
+def _has_pointed_ids(ids: pd.Series, log_ids: pd.Index) -> bool:
+    """Whether some ids are like 17850.0, where neither the log nor a fraction needs the ".0"."""
+    pointed = ids[ids.str.fullmatch(POINTED, na=False)]
+    if pointed.empty or pointed.isin(log_ids).any():
+        return False
+    return not ids.str.fullmatch(r"-?\d+\.\d*[1-9]\d*", na=False).any()
+
+
+def _other_columns(
+    text: pd.DataFrame, given: dict[str, list[str]], id_column: str, log_has_titles: bool, path: str
+) -> dict[str, list[str]]:
+    """The columns of every role but the id: those that are given, and those that are recognised."""
+    taken = [name for role, names in given.items() if role != "item" for name in names]
+    free = text.drop(columns=taken).dropna(axis="columns", how="all")
+    header = list(free)
+    # Shopify's `Type` is the shop's own category. WooCommerce's is `simple` or `variable`.
+    kinds = _named(free, "(product)?type" if _named(text, "(url)?handle") else "producttype")
+    found = {
+        "title": candidates(header, "title")[:1],
+        "category": (candidates(header, "category") or kinds)[:1],
+    }
+    place = {role: candidates(header, role) for role in ("lat", "lon")}
+    if all(len(own) == 1 and _degrees(free[own[0]]).notna().any() for own in place.values()):
+        found |= place
+    free = free.drop(columns=id_column, errors="ignore")
+    if "available" not in given:
+        found["available"] = _stock_column(free, path)
+    found["status"] = [x for x in _named(free, STATUS_NAMES) if _verdicts(free[x]).notna().any()]
+    roles = {role: names for role, names in found.items() if names} | given
+    if "title" not in roles and not log_has_titles:
+        fewest = text[roles["category"][0]].nunique() if roles.get("category") else len(text) // 2
+        unused = free.drop(columns=[x for own in roles.values() for x in own], errors="ignore")
+        roles |= _most_telling(unused, fewest)
+    return {role: roles[role] for role in ItemColumns.model_fields if role in roles}
+
+
+def _stock_column(text: pd.DataFrame, path: str) -> list[str]:
+    vague = [x for x in _named(text, VAGUE_STOCK_NAMES) if _verdicts(text[x], True).notna().any()]
+    found = next(filter(None, (_named(text, names) for names in STOCK_NAMES)), vague)
+    if len({tuple(_on_sale(text, name, "available", path)) for name in found}) > 1:
+        doubt = f"In {path}, {' and '.join(found)} disagree about what is in stock."
+        raise AmbiguousColumn("available", doubt, [*found, NONE])
+    return found[:1]
+
+
+def _most_telling(text: pd.DataFrame, fewest: int) -> dict[str, list[str]]:
+    """Takes for the title the column of words with the most distinct cells, if over `fewest`."""
+    found = {}
+    for name in (name for name in text if not re.search(LIST_COLUMN_NAME, name)):
+        cells = text[name].dropna().drop_duplicates()
+        is_words = cells.str.match(r"(?!\w+://)[^\W\d_]+(?![\w-]*\d)")
+        if len(cells) > fewest and is_words.mean() > 0.8:
+            found, fewest = {"title": [name]}, len(cells)
+    return found
+
+
+def _on_sale(text: pd.DataFrame, name: str, role: str, path: str) -> np.ndarray:
+    """Marks the rows that a column of stock or status does not hold back, as no empty cell does."""
+    verdicts = _verdicts(text[name], allows_counts=role == "available")
+    if len(unknown := verdicts.index[verdicts.isna()]):
+        doubt = (
+            f"Column {name} of {path} (items.columns.{role}) has {shortened(unknown[0], 40)!r}, "
+            "which says neither that an item is on sale nor that it is not. A rule such as "
+            f"`block: [{{where: {{{name}: [VALUE]}}}}]` can keep items off the lists instead."
         )
-    for role, name in given.items():
-        if not roles[role]:
-            raise table.lacks(name, f"items.columns.{role}")
-    return {role: name for role, name in roles.items() if name}
+        raise AmbiguousColumn(role, doubt, [NONE])
+    # Under a name such as `discontinued`, yes takes an item off sale.
+    means_off = role == "status" and bool(re.fullmatch(rf"(is)?({WITHDRAWN})", _plain(name)))
+    on_sale = ~text[name].isin(verdicts.index[verdicts.eq(means_off)])
+    if role == "available":
+        # Shopify goes on selling a variant whose stock it does not track, or may oversell.
+        for tracker in _named(text, "(variant)?inventorytracker"):
+            on_sale |= text[tracker].isna()
+        for policy in _named(text, "(variant)?inventorypolicy|continuesellingwhenoutofstock"):
+            on_sale |= text[policy].str.lower().isin(["continue", "true"])
+    return np.asarray(on_sale)
 
 
-def _block(rows: Rows, table: Table, roles: dict[str, str], whole_ids: bool) -> pd.DataFrame:
-    text = {name: as_text(rows.columns[name]).to_pandas() for name in table.header}
-    block = {"id" if role == "item" else role: text[name] for role, name in roles.items()}
-    reason = rows.problem.to_pandas()
+def _verdicts(cells: pd.Series, allows_counts: bool = False) -> pd.Series:
+    """Whether each distinct cell says yes or no, indexed by cell. None where it says neither."""
+    distinct = [x for x in cells.dropna().unique() if not re.fullmatch(NOT_KNOWN, x)]
+    # Exports put an apostrophe before -1, so that a spreadsheet does not take it for a formula.
+    counts = as_numbers(pa.array([x.lstrip("'") for x in distinct], pa.string()), ".").to_pylist()
 
-    def reject(where: pd.Series, why: str) -> None:
-        reason[where & reason.isna()] = why
+    def verdict(cell: str, count: float | None) -> bool | None:
+        if count is not None:
+            return count > 0 if allows_counts or count in (-1, 0, 1) else None
+        word = _plain(re.sub(r"^https?://schema.org/", "", cell))
+        if re.fullmatch(OFF_SALE, word):
+            return False
+        return True if re.fullmatch(ON_SALE, word) else None
 
-    ids = as_ids(rows.columns[roles["item"]], whole_ids)
-    for where, fault in id_faults(rows.columns[roles["item"]], ids, "the item's id"):
-        reject(where.fill_null(False).to_pandas(), fault)
-    # The columns of a malformed row are null, but for those that its folder adds.
-    block["id"] = ids.to_pandas().where(reason.isna())
-    reject(block["id"].isna(), "the item's id is empty")
-    for role, bound, word in AXES if "lat" in roles else ():
-        # No coordinate has thousands, so a comma or a point is always the decimal mark.
-        pointed = pc.replace_substring(as_text(rows.columns[roles[role]]), ",", ".")
-        is_unknown = block[role].fillna("").str.fullmatch(NOT_KNOWN)
-        block[role] = as_numbers(pointed, ".").to_pandas()
-        reject(block[role].isna() & ~is_unknown, f"the {word} is not a number")
-        reject(block[role].abs() > bound, f"the {word} is not between -{bound} and {bound}")
-    if "available" in roles:
-        block["available"] = _availability(block["available"], roles["available"], table.file)
-    content = rows.content_where(pa.array(reason.notna())).to_pandas()
-    attributes = {attribute_column(name): column for name, column in text.items()}
-    about_rows = {"file": table.file.path, "reason": reason, "content": content}
-    return pd.DataFrame(block | attributes | about_rows)
+    return pd.Series(list(map(verdict, distinct, counts)), distinct, object)
 
 
-def _availability(text: pd.Series, name: str, file: File) -> pd.Series:
-    """Yes or no in a usual spelling, or a count of stock. An empty cell holds nothing back."""
-    distinct = text.dropna().unique()
-    counts = as_numbers(pa.array(distinct, pa.string()), ".").to_pylist()
-    unavailable = []
-    for value, count in zip(distinct, counts, strict=True):
-        word = re.sub(r"[\s_-]", "", value.lower())
-        if count is None and word not in YES | NO:
-            raise InputError(
-                f"Column {name} of {file.path} (items.columns.available) has "
-                f"{shortened(value, 40)!r}, which is neither yes, no nor a count of stock."
-            )
-        if word in NO or (count is not None and count <= 0):
-            unavailable.append(value)
-    return ~text.isin(unavailable)
+def _plain(text: str) -> str:
+    """Keeps only letters and digits, in lower case, so that `In stock?` is `instock`."""
+    return re.sub(r"[\W_]", "", loose(text))
+
+
+def _named(text: pd.DataFrame, pattern: str) -> list[str]:
+    return [name for name in text if re.fullmatch(pattern, _plain(name))]
+
+
+def _degrees(cells: pd.Series) -> np.ndarray:
+    # No coordinate has thousands, so a comma or a point is always the decimal mark.
+    pointed = pa.array(cells.str.replace(",", "."), pa.string(), from_pandas=True)
+    return np.asarray(as_numbers(pointed, ".").to_numpy(zero_copy_only=False))
 
 
 def _check_order(items: pd.DataFrame, path: str) -> None:

@@ -1,16 +1,85 @@
 """What a run knows about each item of the log, from the log itself and from the items file."""
 
 import pandas as pd
+import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
-from evenhand import tables
+from evenhand import limits, tables
 from evenhand.catalogue import column_of, require_column
 from evenhand.errors import InputError
+from evenhand.logs.ingesting.history import ingest_folder
+from evenhand.logs.items import ItemsFile, read_items_file
+from evenhand.logs.warehouse.snapshots import open_snapshot
 from evenhand.recipes.merchandising.review import require_columns
-from evenhand.recipes.rules import matches
-from evenhand.runs.pinned import read_catalogue_file
+from evenhand.recipes.rules import blocked
+from evenhand.results import Note
+from evenhand.runs.pinned import ITEMS, PIN, pinned_source, read_catalogue_file, read_events
+from evenhand.runs.results import Ingested
 from evenhand.runs.run import Run
 from evenhand.spark.parts import read_folder
+
+# So many events show which column of the items file holds the log's ids.
+SAMPLE_EVENTS = 20_000
+# One bad row is a large share of a small catalogue, so this many never stop a run.
+FEW_ITEMS = 10
+
+
+def pin_items(spark: SparkSession | None, run: Run, ingested: Ingested) -> Ingested:
+    """Reads the items file into the run's work folder, and adds what it found to ingest's result.
+
+    The events must be pinned already. Only a table needs `spark`.
+    """
+    if not (settings := run.pipeline.items):
+        return ingested
+    fetched = None
+    if settings.is_table:
+        assert spark
+        snapshot = open_snapshot(spark, settings)
+        fetched = snapshot.first_rows(limits.MAX_ITEMS + 1)
+        ingested.input.items_snapshot = snapshot.id
+    found = read_items_file(
+        settings,
+        fetched,
+        log_items=_sampled_items(spark, run),
+        log_has_titles=bool(pinned_source(run).columns.title),
+        date=ingested.date,
+    )
+    (run.work / ITEMS).write_table(pa.Table.from_pandas(found.items, preserve_index=False))
+    added = dict(ingested.merged(_keep_rejected(run, found)))
+    return ingested.model_copy(
+        update=added | {"recognised": [*ingested.recognised, *found.recognised]}
+    )
+
+
+def _sampled_items(spark: SparkSession | None, run: Run) -> pd.Series:
+    """The item ids of some of the pinned events."""
+    if run.pipeline.source.is_table:
+        assert spark
+        rows = read_events(spark, run).select("item").limit(SAMPLE_EVENTS).collect()
+        return pd.Series([row["item"] for row in rows], dtype=object)
+    ids: list[str] = []
+    for part in reversed((run.work / PIN).read_json()["parts"]):
+        items = (ingest_folder(run.pipeline) / part).read_table(columns=["item"])["item"]
+        ids += items[:SAMPLE_EVENTS].to_pylist()
+        if len(ids) >= SAMPLE_EVENTS:
+            break
+    return pd.Series(ids, dtype=object)
+
+
+def _keep_rejected(run: Run, found: ItemsFile) -> Note:
+    """Writes the rejected rows where the user can look at them. Raises if they are too many."""
+    kept_in, rejected = run.root / "rejected-items.jsonl", found.rejected
+    if rejected.empty:
+        kept_in.delete()
+        return Note()
+    kept_in.write_bytes(rejected.to_json(orient="records", lines=True, force_ascii=False).encode())
+    message = (
+        f"{len(rejected):,} of {found.rows:,} rows of {found.settings.address} were rejected, the "
+        f"first because {rejected['reason'].iloc[0]}. They are in {kept_in}."
+    )
+    if len(rejected) > max(run.pipeline.validation.max_rejected * found.rows, FEW_ITEMS):
+        raise InputError(message)
+    return Note(counts={"rejected_items": len(rejected)}, warnings=[message])
 
 
 def item_titles(run: Run) -> pd.Series | None:
@@ -38,13 +107,24 @@ def describe_items(run: Run) -> pd.DataFrame:
             require_column(described, shelf.column, f"shelves.{name}.for")
             if column_of(described, shelf.column).eq("").all():
                 raise InputError(f"shelves.{name}.for: no item has a value in {shelf.column!r}.")
-    allowed = ~matches(run.recipe.rules.block, described)
+    if pipeline.items and items_file is not None:
+        described = with_availability(described, items_file, pipeline.items.only_listed)
+    is_available = described.get("allowed", True)
+    return described.assign(allowed=~blocked(run.recipe.rules.block, described) & is_available)
+
+
+def with_availability(
+    described: pd.DataFrame, items_file: pd.DataFrame, only_listed: bool | None = None
+) -> pd.DataFrame:
+    """Adds `listed` and `allowed` to the log's items, which have the items file's columns."""
+    listed = described["id"].isin(items_file["id"])
+    if only_listed is None:
+        only_listed = "available" in described
+    allowed = listed | (not only_listed)
     if "available" in described:
-        # An item that the file does not list is no longer on offer.
-        allowed &= described.pop("available").eq(True).fillna(False).to_numpy(bool)
-    if items_file is not None:
-        described["listed"] = described["id"].isin(items_file["id"])
-    return described.assign(allowed=allowed)
+        allowed &= described["available"].ne(False)
+    described = described.drop(columns="available", errors="ignore")
+    return described.assign(listed=listed, allowed=allowed)
 
 
 def _joined(run: Run, items_file: pd.DataFrame | None) -> pd.DataFrame:
