@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
+from itertools import pairwise
 from typing import Any
 
 from evenhand.catalogue import column_names
@@ -12,6 +15,16 @@ from evenhand.ragged import Array
 
 # Numbers are no words: they are mostly sizes, years, prices and ids.
 LETTER = r"[^\W\d_]"
+# The scripts that put no spaces between words: Chinese characters; and Japanese kana, Thai, Lao,
+# Tibetan, Burmese and Khmer.
+HAN = r"\u3005\u3400-\u9fff\U00020000-\U0003ffff"
+UNSPACED = HAN + r"\u3041-\u30ff\u0e00-\u109f\u1780-\u17ff"
+# What Hebrew and Arabic write or leave out at will: vowel points and the stretching stroke.
+# Joiners only choose a letter's shape.
+OPTIONAL = r"[\u0591-\u05bd\u05bf-\u05c7\u064b-\u065f\u0670\u0640\u200c\u200d]"
+ARABIC_ARTICLE = r"\b\u0627\u0644(?=\w\w)"
+# Arabic also writes an alef with or without its hamza.
+ALEFS = str.maketrans("\u0622\u0623\u0625", "\u0627" * 3)
 FILLERS = ["the", "and", "for", "with"]
 # A word that a larger share of the items has tells none of them apart.
 MOST_SHARE = 0.5
@@ -49,19 +62,56 @@ class Texts:
         _add_product(rows, (others.indptr, others.indices, others.data), scores)
 
 
+def words(text: str) -> list[str]:
+    """The words of two letters or more, in lower case.
+
+    In a script without spaces, each two neighbouring signs stand in for a word, as in Lucene's
+    CJK analyzer. That needs no dictionary.
+    """
+    if text.isascii():
+        return re.findall("[a-z]{2,}", text.lower())
+    sign, word = _patterns()
+    found: list[str] = []
+    plain = re.sub(OPTIONAL, "", unicodedata.normalize("NFKC", text).casefold())
+    for unspaced, spaced in word.findall(re.sub(ARABIC_ARTICLE, "", plain).translate(ALEFS)):
+        signs = sign.findall(unspaced)
+        found += map("".join, pairwise(signs)) if len(signs) > 1 else signs or [spaced]
+    return found
+
+
+@cache
+def _patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """Matches one sign of an unspaced script; and a run of those, or else a word of any other."""
+    # The vowels of Hindi or Thai are combining marks, which `re` does not count as letters.
+    marks = "".join(x for x in map(chr, range(0x300, 0xABFF)) if unicodedata.category(x)[0] == "M")
+    sign = f"(?=[{UNSPACED}]){LETTER}[{marks}]*"
+    letter = f"(?![{UNSPACED}]){LETTER}"
+    return re.compile(sign), re.compile(f"((?:{sign})+)|({letter}(?:{letter}|[{marks}])+)")
+
+
 @lru_cache(maxsize=REMEMBERED)
 def title_words(titles: tuple[str, ...]) -> sparse.csr_array:
-    """Titles × words, with a 1 for each telling word of three letters or more."""
+    """Titles × words, with a 1 for each telling word. Short words and fillers tell nothing."""
     from sklearn.feature_extraction.text import CountVectorizer
 
-    return _table(titles, CountVectorizer(token_pattern=LETTER + "{3,}", stop_words=FILLERS))
+    def telling_words(title: str) -> list[str]:
+        # Below this lie the alphabets of Europe. In other scripts, two signs are a whole noun.
+        return [x for x in words(title) if (len(x) > 2 or x > "\u0590") and x not in FILLERS]
+
+    return _table(titles, CountVectorizer(analyzer=telling_words))
 
 
 @lru_cache(maxsize=REMEMBERED)
 def _tf_idf(texts: tuple[str, ...]) -> Texts:
     from sklearn.feature_extraction.text import TfidfVectorizer
 
-    vectors = _table(texts, TfidfVectorizer(token_pattern=LETTER + "{2,}", ngram_range=(1, 2)))
+    def terms(text: str) -> list[str]:
+        found = words(text)
+        # A Chinese character has a meaning by itself, such as "shoe" in every kind of shoe.
+        characters = [] if text.isascii() else re.findall(f"[{HAN}]", text)
+        return [*found, *map(" ".join, pairwise(found)), *characters]
+
+    vectors = _table(texts, TfidfVectorizer(analyzer=terms))
     return Texts(vectors, vectors.T.tocsr())
 
 
