@@ -185,11 +185,11 @@ def test_with_enough_candidates_every_list_meets_the_table(seed, p):
     block, catalogue = world(seed, reserves=40)
     steps = [{"type": "eqnet"}, {"type": "fair", "p": p}]
     fair = chain_of(steps)[1]
-    groups, table = fair.group_of_item(catalogue), fair.table(10)
+    members, table = fair.members(catalogue), fair.table(10)
     for items, depth in zip(reranked(steps, block, catalogue), block["depth"], strict=True):
         assert len(items) == len(set(items)) == min(depth, 10)
         if depth >= 10:
-            counts = np.cumsum(groups[items][:, None] == np.arange(table.shape[1]), axis=0)
+            counts = np.cumsum(members.T[items], axis=0)
             assert (counts >= table).all()
 
 

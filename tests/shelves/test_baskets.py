@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 
 from evenhand.folds.baskets import Baskets
 from evenhand.folds.cuts import Cut
@@ -80,12 +81,13 @@ def test_partners_are_the_strongest_by_the_formula(baskets, neighbours, slice_pa
 
 @given(contents)
 def test_a_basket_is_a_test_for_each_value_that_it_holds(baskets):
-    rows = np.array([1, 0, -1, 1, 2, 0, 1])
-    found = by_value(rows, Block.of({"items": Ragged.from_rows(baskets)}))
+    values = [{1}, {0}, set(), {1, 2}, {2}, {0, 1, 2}, {1}]
+    table = sparse.csr_array([[int(value in own) for value in range(3)] for own in values])
+    found = by_value(table, Block.of({"items": Ragged.from_rows(baskets)}))
     expected = [
-        (value, [item for item in basket if rows[item] == value])
+        (value, [item for item in basket if value in values[item]])
         for basket in baskets
-        for value in sorted(set(rows[basket]) - {-1})
+        for value in sorted({value for item in basket for value in values[item]})
     ]
     assert list(zip(found["user"], found["truth"].tolist(), strict=True)) == expected
 

@@ -3,8 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
@@ -22,7 +20,6 @@ from evenhand.models.sequence import SequenceScorer
 from evenhand.models.solvers.matrix import Rows
 from evenhand.models.solvers.recency import Fading
 from evenhand.ragged import Ragged
-from evenhand.report.exposure import Exposure, Share
 from evenhand.spark.blocks import Block
 from evenhand.tables import DAY_MICROS, NO_REASON
 from tests.shelves.support import lists_of
@@ -45,9 +42,9 @@ def users_with(visits):
     )
 
 
-def reasons_for_all(scorer, visits):
+def reasons_for_all(scorer, visits, blocked=()):
     everything = Ragged.from_rows([range(ITEMS)[::-1]] * len(visits))
-    found = explain(scorer, users_with(visits), everything)
+    found = explain(scorer, users_with(visits), everything, np.isin(range(ITEMS), blocked))
     return (own.reshape(-1, ITEMS)[:, ::-1] for own in found)
 
 
@@ -127,17 +124,3 @@ def test_reasons_follow_their_items_through_the_chain_and_the_rules():
     assert cold["because"] == [NO_REASON] * 6
     assert row["items"][1:5] != row["base"][:4]
     assert row["because"] == [NO_REASON, *(1 if x % 2 else 5 for x in row["items"][1:5]), 1]
-
-
-def test_shares_are_of_the_items_on_offer():
-    items = pd.DataFrame({"id": list("ABCDE"), "attribute:brand": ["x", "x", "y", None, "y"]})
-    counts = {"on_offer": [True] * 4 + [False], "events": [5, 1, 3, 1, 90]}
-    counts |= {"lists": [6, 0, 2, 0, 0], "lists_similar": [0, 0, 0, 1, 0]}
-    found = Exposure.of(items, pd.DataFrame(counts), [])
-    assert (found.items, found.never_shown, found.off_main_lists) == (4, 1, 2)
-    assert found.missed == [("B", 1)]
-    assert found.shares["brand"] == [
-        Share("x", 6 / 8, pytest.approx(6 / 10), 2 / 4, 1),
-        Share("y", 2 / 8, pytest.approx(3 / 10), 1 / 4, 0),
-        Share("(none)", 0, pytest.approx(1 / 10), 1 / 4, 0),
-    ]

@@ -1,11 +1,12 @@
 """Shelves without Spark: their settings, their rows' rules, and the gate's verdict on them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evenhand.catalogue import SHELF_ROW
 from evenhand.config.load import validated
 from evenhand.config.pipeline import Pipeline
 from evenhand.config.recipe import Recipe
@@ -29,10 +30,9 @@ def test_the_rules_hold_on_shelves_for_items_and_for_values(seed, chain, rules, 
     catalogue = support.shop(seed)[0].widened
     histories, barred = ([[item] for item in range(ITEMS)],) * 2
     if for_ != "item":
-        rows, values = column_values(catalogue, for_)
-        catalogue.items[SHELF_ROW] = rows
+        catalogue, values = replace(catalogue, shelf_column=for_), column_values(catalogue, for_)[1]
         histories = [[]] * len(values)
-        barred = [np.flatnonzero(rows != row) for row in range(len(values))]
+        barred = [np.flatnonzero(catalogue.column(for_) != value) for value in values]
     users = {"history": histories, "also_seen": [[]] * len(histories)}
     users = {name: Ragged.from_rows(own) for name, own in users.items()}
     block = Block.of({"user": np.arange(len(histories), dtype=np.int32), **users})

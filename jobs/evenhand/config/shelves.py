@@ -74,6 +74,9 @@ class Shelf(Settings):
         rules: dict[str, Any] = dict(main)
         rules["pin"] = tuple(pin for pin in main.pin if pin.rank <= k)
         rules["new_items"] = min(main.new_items, k)
+        if self.for_ != USER:
+            # Similar items and a category's best sellers are meant to be alike.
+            rules["max_twins"] = None
         if model.type == "repeat":
             # What the user has never had is out of place under "buy again".
             rules |= {"fallback": "none", "new_items": 0}

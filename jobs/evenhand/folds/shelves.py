@@ -8,14 +8,15 @@ import numpy as np
 import pandas as pd
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from scipy import sparse
 
-from evenhand.catalogue import SHELF_ROW, Catalogue, column_of
+from evenhand.catalogue import Catalogue, membership, values_of
 from evenhand.config.models import Reading
 from evenhand.folds.baskets import sampled_baskets
 from evenhand.folds.fold import Fold
 from evenhand.folds.histories import histories
 from evenhand.models.shelf_training import ShelfTraining
-from evenhand.ragged import Array, Ragged
+from evenhand.ragged import Ragged
 from evenhand.spark.blocks import Block, Columns, map_blocks
 from evenhand.spark.sizing import partitions
 
@@ -41,29 +42,27 @@ def for_items(fold: Fold, held_out: DataFrame | None) -> Fold:
 
 def for_values(fold: Fold, column: str, held_out: DataFrame | None) -> Fold:
     """A row for each value of the column. A `held_out` basket's items of a value are its truth."""
-    (rows, values), cases = column_values(fold.catalogue, column), None
+    (table, values), cases = column_values(fold.catalogue, column), None
     if held_out is not None:
-        cases = map_blocks(held_out, partial(by_value, rows), "user int, truth array<int>")
-    catalogue = fold.catalogue.widened
-    catalogue = replace(catalogue, items=catalogue.items.assign(**{SHELF_ROW: rows}))
+        cases = map_blocks(held_out, partial(by_value, table), "user int, truth array<int>")
+    catalogue = replace(fold.catalogue.widened, shelf_column=column)
     return _with_rows(fold, catalogue, len(values), "cast(array() as array<int>)", cases)
 
 
-def column_values(catalogue: Catalogue, column: str) -> tuple[Array, pd.Index]:
-    """The place of each numbered item's value among the column's values, or -1; and those."""
-    cells = column_of(catalogue.widened.items, column)
-    rows, values = pd.factorize(cells.where(cells != ""), sort=True)
-    return rows, values
+def column_values(catalogue: Catalogue, column: str) -> tuple[sparse.csr_array, pd.Index]:
+    """Marks each numbered item's values of the column, as items × values; and those values."""
+    widened = catalogue.widened
+    return membership(values_of(widened.items, column), widened.size)
 
 
-def by_value(rows: Array, block: Block) -> Columns:
-    """Splits baskets by the values of their items, for which `rows` has the numbers."""
+def by_value(table: sparse.csr_array, block: Block) -> Columns:
+    """Splits baskets by their items' values. An item is in the part of each of its values."""
     items = block.ragged("items")
-    items = items.where(rows[items.values] >= 0)
-    keys = items.with_values(rows[items.values]).pair_keys()
+    entries = table[items.values].tocoo()
+    keys = items.owners()[entries.row] << 32 | entries.col
     cases, lengths = np.unique(keys, return_counts=True)
-    truth = Ragged.from_lengths(lengths, items.values[np.argsort(keys, kind="stable")])
-    return {"user": cases.astype(np.int32), "truth": truth}
+    truth = items.values[entries.row[np.argsort(keys, kind="stable")]]
+    return {"user": cases.astype(np.int32), "truth": Ragged.from_lengths(lengths, truth)}
 
 
 def _with_rows(

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from evenhand.catalogue import Catalogue
+from evenhand.catalogue import Catalogue, categories_of
 from evenhand.geo import midpoints
 from evenhand.ragged import Array, Ragged
 
@@ -21,7 +21,7 @@ class ItemFacts:
     training_users: int
     pop: Array
     tail: Array
-    # The place of the item's category among all, from 1/K for the rarest to 1; NaN without one.
+    # The mean place of the item's categories, from 1/K for the rarest to 1; NaN without any.
     category_place: Array
     coordinates: Array | None
 
@@ -110,8 +110,7 @@ def ideal_dcg(truth: Ragged, k: int) -> Array:
 
 def _category_places(catalogue: Catalogue) -> Array:
     events = catalogue.category_events
-    if "category" not in catalogue.items or not events:
-        return np.full(catalogue.size, np.nan)
     ascending = sorted(events, key=lambda name: (events[name], name))
     places = {name: place / len(events) for place, name in enumerate(ascending, 1)}
-    return np.asarray(catalogue.items["category"].map(places), np.float64)
+    by_item = categories_of(catalogue.widened.items).map(places).astype(float).groupby(level=0)
+    return np.asarray(by_item.mean().reindex(range(catalogue.size)), np.float64)

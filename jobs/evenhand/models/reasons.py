@@ -37,42 +37,47 @@ class Reasons(NamedTuple):
     scores: Array
 
 
-def explain(scorer: Scorer, users: Block, items: Ragged) -> Reasons:
-    """The reasons for each user's `items`. There are none where no term is above 0."""
+def explain(scorer: Scorer, users: Block, items: Ragged, blocked: Array) -> Reasons:
+    """The reasons for each user's `items`. There are none where no term is above 0.
+
+    An item that `blocked` marks adds to the scores, but is never given as a reason.
+    """
     found = Reasons(np.full(len(items.values), NO_REASON, np.int32), np.zeros(len(items.values)))
     match scorer:
         case AutoScorer(source=str(alone)):
-            return explain(scorer.proposer.sources[alone], users, items)
+            return explain(scorer.proposer.sources[alone], users, items, blocked)
         case AutoScorer():
             # A variant such as `ease/month` shares the table of its source.
             sources = [(1.0, x) for name, x in scorer.proposer.sources.items() if "/" not in name]
-            return _of_strongest(sources, users, items)
+            return _of_strongest(sources, users, items, blocked)
         case HybridScorer():
-            return _of_strongest(scorer.members, users, items)
+            return _of_strongest(scorer.members, users, items, blocked)
         case AlsScorer():
-            _by_factors(scorer, users, items, found)
+            _by_factors(scorer, users, items, blocked, found)
         case EaseScorer():
             places = np.full(scorer.items, -1, np.int32)
             places[scorer.head] = np.arange(len(scorer.head))
             histories = _parts(scorer.fading.weights(users, scorer.items))
-            _by_dense_table(histories, places, scorer.weights, items, found)
+            _by_dense_table(histories, places, scorer.weights, items, blocked, found)
         case SequenceScorer():
             histories = _parts(scorer.fading.weights(users, scorer.items))
-            _by_sparse_table(histories, _parts(scorer.followers), items, found)
+            _by_sparse_table(histories, _parts(scorer.followers), items, blocked, found)
         case ItemKnnScorer():
             visits = interaction_matrix(users, scorer.input, scorer.neighbours.shape[0])
-            _by_sparse_table(_parts(visits), _parts(scorer.neighbours), items, found)
+            _by_sparse_table(_parts(visits), _parts(scorer.neighbours), items, blocked, found)
         case RepeatScorer():
             scores = np.maximum(scores_at(scorer.opinions(users), items), 0)
             return Reasons(np.where(scores > 0, items.values, NO_REASON), scores)
     return found
 
 
-def _of_strongest(parts: Sequence[tuple[float, Scorer]], users: Block, items: Ragged) -> Reasons:
+def _of_strongest(
+    parts: Sequence[tuple[float, Scorer]], users: Block, items: Ragged, blocked: Array
+) -> Reasons:
     """Each part backs a candidate by its weight, times its score over the mean of its best."""
     because, most = np.full(len(items.values), NO_REASON, np.int32), np.zeros(len(items.values))
     for weight, part in parts:
-        own = explain(part, users, items)
+        own = explain(part, users, items, blocked)
         best = -np.sort(-items.with_values(own.scores).padded(0), axis=1)[:, :TOP]
         usual = np.maximum(best, 0).sum(axis=1)[items.owners()] / TOP
         backing = weight * own.scores / np.maximum(usual, 1e-30)
@@ -87,7 +92,9 @@ def _parts(matrix: sparse.csr_array) -> tuple[Ragged, Array]:
     return columns, matrix.data.astype(np.float32, copy=False)
 
 
-def _by_factors(scorer: AlsScorer, users: Block, items: Ragged, found: Reasons) -> None:
+def _by_factors(
+    scorer: AlsScorer, users: Block, items: Ragged, blocked: Array, found: Reasons
+) -> None:
     """Section 5 of Hu et al. (2008): item j adds c_j · y_iᵀ W y_j to the score of i."""
     factors, (histories, surplus) = scorer.item_factors, _parts(scorer.surplus(users))
     surpluses = histories.with_values(surplus)
@@ -98,6 +105,7 @@ def _by_factors(scorer: AlsScorer, users: Block, items: Ragged, found: Reasons) 
         inverse = np.linalg.inv(scorer.shared_term + extra.T @ rows).astype(np.float32)
         terms = factors[items.row(user)] @ inverse @ (rows + extra).T
         found.scores[places] = terms.sum(axis=1)
+        terms[:, blocked[own]] = 0
         found.because[places] = np.where(
             terms.max(axis=1) > 0, own[terms.argmax(axis=1)], NO_REASON
         )
@@ -105,7 +113,12 @@ def _by_factors(scorer: AlsScorer, users: Block, items: Ragged, found: Reasons) 
 
 @njit(cache=True)
 def _by_dense_table(
-    histories: tuple[Ragged, Array], places: Array, table: Array, items: Ragged, found: Reasons
+    histories: tuple[Ragged, Array],
+    places: Array,
+    table: Array,
+    items: Ragged,
+    blocked: Array,
+    found: Reasons,
 ) -> None:
     """Fills `found` from a dense table, in which `places` has each item's row and column, or -1."""
     ((starts, visited), weights), (because, scores) = histories, found
@@ -117,13 +130,17 @@ def _by_dense_table(
                 column = places[items.values[at]]
                 term = weights[visit] * table[row, column] if column >= 0 else 0
                 scores[at] += term
-                if term > largest[at]:
+                if term > largest[at] and not blocked[visited[visit]]:
                     largest[at], because[at] = term, visited[visit]
 
 
 @njit(cache=True)
 def _by_sparse_table(
-    histories: tuple[Ragged, Array], table: tuple[Ragged, Array], items: Ragged, found: Reasons
+    histories: tuple[Ragged, Array],
+    table: tuple[Ragged, Array],
+    items: Ragged,
+    blocked: Array,
+    found: Reasons,
 ) -> None:
     ((starts, visited), weights), ((rows, targets), strengths) = histories, table
     largest, place_of = np.zeros(len(found.scores)), np.full(len(rows) - 1, -1)
@@ -136,5 +153,5 @@ def _by_sparse_table(
                 # Earlier users' candidates have earlier places.
                 if at >= items.offsets[user]:
                     found.scores[at] += term
-                    if term > largest[at]:
+                    if term > largest[at] and not blocked[visited[visit]]:
                         largest[at], found.because[at] = term, visited[visit]

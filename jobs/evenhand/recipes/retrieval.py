@@ -86,7 +86,8 @@ class Retriever:
         yield "popular", exclusions.first_allowed(self.rulebook.by_popularity, self.asked.k)
         yield "trending", exclusions.first_allowed(self.rulebook.by_trend, self.asked.k)
         if self.asked.reasons:
-            yield "because", items.with_values(explain(self.scorer, users, items).because)
+            reasons = explain(self.scorer, users, items, self.rulebook.blocked)
+            yield "because", items.with_values(reasons.because)
         for key, other in self.others.items():
             scores = other.score(users, exclusions.apply)[items.owners(), items.values]
             yield f"scores_{key}", items.with_values(scores)

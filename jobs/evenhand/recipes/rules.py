@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from evenhand import geo
-from evenhand.catalogue import SHELF_ROW, Catalogue, column_of
+from evenhand.catalogue import Catalogue, has_value
 from evenhand.config.merchandising import ItemRule
 from evenhand.config.training import Rules
 from evenhand.models.exclusions import Exclusions
@@ -14,7 +14,7 @@ from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block
 
 # The columns of a fold's histories that `Rulebook.exclusions` reads besides `history`.
-SEEN_COLUMNS = ("also_seen", "disliked", "seen_untrained")
+SEEN_COLUMNS = ("also_seen", "disliked", "seen_untrained", "goals")
 
 
 def matches(rules: ItemRule | Sequence[str | ItemRule], items: pd.DataFrame) -> Array:
@@ -22,13 +22,37 @@ def matches(rules: ItemRule | Sequence[str | ItemRule], items: pd.DataFrame) -> 
     rules = [rules] if isinstance(rules, ItemRule) else rules
     ids = [rule if isinstance(rule, str) else rule.item for rule in rules]
     found = items["id"].isin(ids).to_numpy(bool, copy=True)
-    for where in (rule.where for rule in rules if isinstance(rule, ItemRule) and rule.where):
-        tests = [
-            column_of(items, name).str.casefold().isin([x.strip().casefold() for x in values])
-            for name, values in where.items()
-        ]
-        found |= np.logical_and.reduce(tests)
+    for where in _conditions(rules):
+        found |= np.all([has_value(items, *condition) for condition in where.items()], axis=0)
     return np.asarray(found)
+
+
+def blocked(block: Sequence[str | ItemRule], items: pd.DataFrame) -> Array:
+    """Marks the items that a block names, and those that it would need a missing row to clear."""
+    found = matches(block, items)
+    if "listed" in items and not items["listed"].all():
+        unlisted = ~items["listed"].to_numpy(bool)
+        for where in _conditions(block):
+            # The log may give such an item a title.
+            tests = [has_value(items, name, [*values, ""]) for name, values in where.items()]
+            found |= unlisted & np.all(tests, axis=0)
+    return found
+
+
+def on_offer(rules: Rules, items: pd.DataFrame) -> Array:
+    """Marks the items that some list may hold: available, not blocked, and not idle unless pinned.
+
+    Idleness is only a sign that an item is gone, so a pin that names the item overrules it.
+    """
+    offered = items["allowed"].to_numpy(bool) & ~blocked(rules.block, items)
+    if rules.max_idle_days:
+        is_pinned = items["id"].isin([pin.item for pin in rules.pin])
+        offered &= np.asarray(is_pinned | ~(items["idle_days"] > rules.max_idle_days))
+    return np.asarray(offered)
+
+
+def _conditions(rules: Sequence[str | ItemRule]) -> list[dict[str, tuple[str, ...]]]:
+    return [rule.where for rule in rules if isinstance(rule, ItemRule) and rule.where]
 
 
 class Rulebook:
@@ -38,13 +62,15 @@ class Rulebook:
         items = catalogue.items
         self.rules = rules
         self.size = catalogue.size
-        self.allowed = allowed = items["allowed"].to_numpy(bool) & ~matches(rules.block, items)
+        # An idle item is on a list only in its pin's place.
+        self.allowed = allowed = on_offer(rules.model_copy(update={"pin": ()}), items)
+        self.blocked = blocked(rules.block, items)
         self.forbidden = np.flatnonzero(~allowed)
         by_popularity, by_trend = catalogue.by_popularity, catalogue.ranking("trending")
         self.by_popularity = by_popularity[allowed[by_popularity]]
         self.by_trend = by_trend[allowed[by_trend]]
         self.regions = pd.factorize(items["region"])[0] if "region" in items else None
-        self.shelf_rows = items[SHELF_ROW].to_numpy(np.int32) if SHELF_ROW in items else None
+        self.shelf_rows = catalogue.shelf_rows
         self.coordinates = catalogue.coordinates if rules.max_distance_km else None
 
     @property
@@ -54,7 +80,9 @@ class Rulebook:
 
     def exclusions(self, users: Block) -> Exclusions:
         visited = users.ragged("history").joined(users.ragged("also_seen"))
-        barred = visited
+        # An item that the user has only looked at may still be recommended.
+        has_goals = "goals" in users
+        barred = users.ragged("goals").joined(users.ragged("also_seen")) if has_goals else visited
         if self.rules.repeats:
             nothing = visited.where(np.zeros(len(visited.values), bool))
             barred = users.ragged("disliked") if "disliked" in users else nothing
@@ -63,7 +91,7 @@ class Rulebook:
             barred = barred.joined(untrained.where(untrained.values < self.size))
         outside = []
         if self.shelf_rows is not None:
-            outside.append(self.shelf_rows != users["user"][:, None])
+            outside.append(~self.shelf_rows[users["user"]].astype(bool).toarray())
         if self.regions is not None:
             outside.append(_outside_regions(visited, self.regions))
         if self.coordinates is not None and self.rules.max_distance_km:

@@ -15,6 +15,7 @@ from evenhand.rerank.pool import Pool, Rerank, next_of_group
 class Calibrated(Reranker):
     strength_name = "weight"
     ladder = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1)
+    explanation = "Gives each list the same mix of popular and niche items as the user's history."
 
     type: Literal["calibrated"] = "calibrated"
     weight: Weight = 0.3

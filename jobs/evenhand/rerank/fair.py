@@ -14,16 +14,15 @@ from pydantic import (
 )
 
 from evenhand import limits
-from evenhand.catalogue import Catalogue
+from evenhand.catalogue import Catalogue, has_value
 from evenhand.config.base import Share
 from evenhand.config.rerank import Needs, Reranker, Reserves
 from evenhand.deferred import njit, np
 from evenhand.ragged import Array, Ragged
 from evenhand.rerank.fair_table import fair_table
 from evenhand.rerank.groups import BANDS, bands
-from evenhand.rerank.pool import Pool, Rerank, next_of_group
+from evenhand.rerank.pool import Rerank
 
-UNPROTECTED = -1
 # The adjustment of the test weighs every vector of group counts at every position.
 MAX_FAIR_STATES = 5_000_000
 
@@ -34,6 +33,7 @@ class Fair(Reranker):
     strength_name = "p"
     ladder = (0.1, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.6, 0.7, 0.8, 0.9)
     moves_in_jumps = True
+    explanation = "Reserves places in each list for a protected group, by default the long tail."
 
     type: Literal["fair"] = "fair"
     p: Share | Annotated[dict[str, Share], Field(min_length=1)] = 0.3
@@ -57,23 +57,19 @@ class Fair(Reranker):
             )
 
     def fit(self, catalogue: Catalogue, k: int) -> Rerank:
-        groups, table = self.group_of_item(catalogue), self.table(k)
-
-        def rerank(pool: Pool) -> Pool:
-            return pool.selected(_rank(pool.items.with_values(groups[pool.items.values]), table))
-
-        return rerank
+        members, table = self.members(catalogue), self.table(k)
+        return lambda pool: pool.selected(_rank(pool.items, members, table))
 
     def needs(self) -> Needs:
         return Needs(columns=[self.column] if self.column else [])
 
     def reserves(self, catalogue: Catalogue, k: int) -> Reserves:
-        groups = self.group_of_item(catalogue)
-        return Reserves({name: groups == n for n, name in enumerate(self.groups)}, self.length(k))
+        members = dict(zip(self.groups, self.members(catalogue), strict=True))
+        return Reserves(members, self.length(k))
 
     def guarantee(self, catalogue: Catalogue, k: int) -> Callable[[Ragged], Array]:
-        groups, table = self.group_of_item(catalogue), self.table(k)
-        return lambda lists: _falls_short(lists.with_values(groups[lists.values]), table)
+        members, table = self.members(catalogue), self.table(k)
+        return lambda lists: _falls_short(lists, members, table)
 
     def warnings(self, catalogue: Catalogue, k: int, missed: int) -> list[str]:
         found = [
@@ -93,17 +89,14 @@ class Fair(Reranker):
             )
         return found
 
-    def group_of_item(self, catalogue: Catalogue) -> Array:
-        """Each item's index in `groups`, or `UNPROTECTED`."""
+    def members(self, catalogue: Catalogue) -> Array:
+        """Marks the items of each of `groups`, as groups × items. An item may be in several."""
         if self.column:
-            values = catalogue.column(self.column)
-            masks = [values == name for name in self.groups]
-        elif isinstance(self.p, dict):
+            return np.array([has_value(catalogue.items, self.column, [x]) for x in self.groups])
+        if isinstance(self.p, dict):
             band = bands(catalogue)
-            masks = [band == list(BANDS).index(name) for name in self.groups]
-        else:
-            masks = [catalogue.tail]
-        return np.select(masks, list(range(len(masks))), UNPROTECTED).astype(np.int8)
+            return np.array([band == list(BANDS).index(name) for name in self.groups])
+        return np.array([catalogue.tail])
 
     def table(self, k: int) -> Array:
         """How many of each group a list must hold by each position."""
@@ -141,17 +134,17 @@ class Fair(Reranker):
 
 
 @njit(cache=True)
-def _rank(groups: Ragged, table: Array) -> Array:
+def _rank(candidates: Ragged, members: Array, table: Array) -> Array:
     """Fills each position with the next candidate in line, unless a group is below its minimum.
 
     That group's best candidate then comes first, if it has one left.
     """
-    length, group_count = table.shape
-    places = np.full((len(groups.offsets) - 1, length), -1)
-    taken = np.zeros(len(groups.values), np.bool_)
+    (offsets, items), (length, group_count) = candidates, table.shape
+    places = np.full((len(offsets) - 1, length), -1)
+    taken = np.zeros(len(items), np.bool_)
     heads, counts = np.empty(group_count, np.int64), np.empty(group_count, np.int64)
     for user in range(len(places)):
-        best, end = groups.offsets[user], groups.offsets[user + 1]
+        best, end = offsets[user], offsets[user + 1]
         heads[:], counts[:] = best, 0
         for rank in range(min(length, end - best)):
             while taken[best]:
@@ -159,25 +152,26 @@ def _rank(groups: Ragged, table: Array) -> Array:
             pick = end
             for group in range(group_count):
                 if counts[group] < table[rank, group]:
-                    heads[group] = next_of_group(groups.values, group, heads[group], end)
-                    pick = min(pick, heads[group])
+                    head = heads[group]
+                    while head < end and (taken[head] or not members[group, items[head]]):
+                        head += 1
+                    heads[group], pick = head, min(pick, head)
             if pick == end:
                 pick = best
             places[user, rank], taken[pick] = pick, True
-            if groups.values[pick] >= 0:
-                counts[groups.values[pick]] += 1
-                heads[groups.values[pick]] = pick + 1
+            for group in range(group_count):
+                counts[group] += members[group, items[pick]]
     return places
 
 
 @njit(cache=True)
-def _falls_short(groups: Ragged, table: Array) -> Array:
-    short = np.zeros(len(groups.offsets) - 1, np.bool_)
+def _falls_short(lists: Ragged, members: Array, table: Array) -> Array:
+    short = np.zeros(len(lists.offsets) - 1, np.bool_)
     for user in range(len(short)):
-        first, end = groups.offsets[user], groups.offsets[user + 1]
+        first, end = lists.offsets[user], lists.offsets[user + 1]
         for group in range(table.shape[1]):
             count = 0
             for place in range(first, end):
-                count += groups.values[place] == group
+                count += members[group, lists.values[place]]
                 short[user] |= count < table[place - first, group]
     return short

@@ -9,7 +9,7 @@ import pandas as pd
 from pyspark.sql import SparkSession
 
 from evenhand.catalogue import Catalogue
-from evenhand.config.shelves import ITEM, Shelf
+from evenhand.config.shelves import ITEM, TOGETHER, Shelf
 from evenhand.folds.baskets import baskets
 from evenhand.folds.fold import Fold
 from evenhand.folds.shelves import column_values, for_items, for_values, with_repeats
@@ -52,6 +52,8 @@ def open_shelves(spark: SparkSession, run: Run, files: FoldFiles, fold: Fold) ->
             own = for_values(fold, shelf.column, held_out)
         elif shelf.for_ == ITEM:
             own = for_items(fold, held_out)
+            if recipe.model.type == TOGETHER:
+                own = own.with_goal_popularity()
         elif recipe.rules.repeats != fold.selection.repeats:
             past = past_of(spark, run, fold.log, recipe.rules, files.shelf(name).folder)
             own = past.adopt(with_repeats(fold, recipe.rules.repeats, recipe.inputs()))

@@ -12,7 +12,7 @@ from evenhand.recipes.merchandising.boosts import boost_factors
 from evenhand.recipes.merchandising.caps import Caps
 from evenhand.recipes.merchandising.draft import Draft
 from evenhand.recipes.merchandising.new_items import Newcomers
-from evenhand.recipes.rules import Rulebook, matches
+from evenhand.recipes.rules import Rulebook, matches, on_offer
 from evenhand.rerank.chain import Candidates
 from evenhand.rerank.pool import Pool
 from evenhand.spark.blocks import Block
@@ -31,13 +31,16 @@ class Arranger:
         self.caps = Caps.of(rules, catalogue)
         self.shares = catalogue.shares(rules.fallback) * boost_factors(rules.boost, catalogue)
         ranking = np.argsort(-self.shares, kind="stable")
-        self.ranking = ranking[self.rulebook.allowed[ranking]]
+        self.ranking = ranking[on_offer(rules, catalogue.items)[ranking]]
         # A list that aimed past this would search the whole catalogue in vain.
         self.longest = min(k, self.caps.room(self.ranking))
-        self.fallback = self.ranking[catalogue.pop[self.ranking] > 0]
+        self.fallback = ranking[(self.rulebook.allowed & catalogue.fills_lists)[ranking]]
         # A pin of one item has no second choice, so no other pin may take its room.
         pins = sorted(rules.pin, key=lambda pin: (pin.item is None, pin.rank))
-        self.pins = {pin.rank: matches(pin, catalogue.items) for pin in pins}
+        self.pins = {
+            pin.rank: matches(pin, catalogue.items) & (self.rulebook.allowed | bool(pin.item))
+            for pin in pins
+        }
         self.newcomers = None
         if rules.new_items and candidates:
             self.newcomers = Newcomers.of(self.rulebook, catalogue, candidates)

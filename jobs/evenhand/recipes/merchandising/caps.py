@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from evenhand.catalogue import SHELF_ROW, Catalogue, column_of
+from evenhand.catalogue import Catalogue, membership, values_of
 from evenhand.config.training import Rules
 from evenhand.deferred import njit
 from evenhand.ragged import Array, Ragged
@@ -18,9 +19,10 @@ LEAST_SHARED_WORDS = 2
 class Caps(NamedTuple):
     """The caps of some rules, in a form that Numba accepts."""
 
-    # Items × capped columns, with a number for each value; and the cap of each column.
-    values: Array
+    # Each item's values in the capped columns, by number; and each value's cap and column.
+    values: Ragged
     most: Array
+    columns: Array
     # 0 stands for no cap on near-twins. Equal titles have equal numbers.
     max_twins: int
     titles: Array
@@ -28,34 +30,42 @@ class Caps(NamedTuple):
 
     @staticmethod
     def of(rules: Rules, catalogue: Catalogue) -> "Caps":
-        values = np.empty((catalogue.size, len(rules.max_per)), np.int32)
-        for number, name in enumerate(rules.max_per):
-            values[:, number] = _numbered(column_of(catalogue.items, name))
-            if _is_the_shelfs_subject(values[:, number], catalogue.items):
-                values[:, number] = NO_VALUE
-        most = np.array(list(rules.max_per.values()), np.int64)
+        tables, most, columns = [sparse.csr_array((catalogue.size, 0), dtype=np.int32)], [], []
+        for number, (name, cap) in enumerate(rules.max_per.items()):
+            table = membership(values_of(catalogue.items, name).str.casefold(), catalogue.size)[0]
+            if not _is_the_shelfs_subject(table, catalogue.shelf_rows):
+                tables.append(table)
+                most += [cap] * table.shape[1]
+                columns += [number] * table.shape[1]
+        values = _rows(sparse.hstack(tables, format="csr"))
+        by_column = values, np.array(most, np.int64), np.array(columns, np.int64)
         if not (rules.max_twins and "title" in catalogue.items):
-            return Caps(values, most, 0, np.empty(0, np.int32), Ragged.from_rows([]))
+            return Caps(*by_column, 0, np.empty(0, np.int32), Ragged.from_rows([]))
         titles = catalogue.items["title"].fillna("").str.strip()
-        table = title_words(tuple(titles))
-        words = Ragged(table.indptr.astype(np.int64), table.indices.astype(np.int32))
-        return Caps(values, most, rules.max_twins, _numbered(titles), words)
+        words = _rows(title_words(tuple(titles)))
+        return Caps(*by_column, rules.max_twins, _numbered(titles), words)
 
     def room(self, items: Array) -> int:
         """A length that no list of these items can exceed, because of the caps on columns."""
-        rooms = (
-            np.minimum(np.bincount(own[own != NO_VALUE]), most).sum() + (own == NO_VALUE).sum()
-            for own, most in zip(self.values[items].T, self.most, strict=True)
-        )
-        return int(min(rooms, default=len(items)))
+        offered = self.values.where(np.isin(self.values.owners(), items))
+        places = np.minimum(np.bincount(offered.values, minlength=len(self.most)), self.most)
+        rooms = [len(items)]
+        for column in np.unique(self.columns):
+            capped = offered.where(self.columns[offered.values] == column).lengths > 0
+            rooms.append(places[self.columns == column].sum() + len(items) - capped.sum())
+        return int(min(rooms))
 
 
-def _is_the_shelfs_subject(values: Array, items: pd.DataFrame) -> bool:
+def _is_the_shelfs_subject(values: sparse.csr_array, shelf_rows: sparse.csr_array | None) -> bool:
     """Whether each list of a shelf has one of these values throughout, so a cap only cuts it."""
-    if SHELF_ROW not in items:
+    if shelf_rows is None or not values.nnz:
         return False
-    shelved = items[SHELF_ROW] >= 0
-    return bool(pd.Series(values)[shelved].groupby(items[SHELF_ROW]).nunique().max() == 1)
+    commonest = (shelf_rows @ values).max(axis=1).toarray().ravel()
+    return bool(((commonest == 0) | (commonest == shelf_rows.sum(axis=1))).all())
+
+
+def _rows(table: sparse.csr_array) -> Ragged:
+    return Ragged(table.indptr.astype(np.int64), table.indices.astype(np.int32))
 
 
 def _numbered(texts: pd.Series) -> Array:
@@ -66,11 +76,13 @@ def _numbered(texts: pd.Series) -> Array:
 @njit(cache=True)
 def has_room(caps: Caps, held: Array, item: int) -> bool:
     """Whether a list that holds these items keeps every cap if `item` joins them."""
-    for column in range(len(caps.most)):
-        value, alike = caps.values[item, column], 0
+    starts, values = caps.values
+    for at in range(starts[item], starts[item + 1]):
+        alike = 0
         for other in held:
-            alike += caps.values[other, column] == value
-        if value != NO_VALUE and alike >= caps.most[column]:
+            for other_at in range(starts[other], starts[other + 1]):
+                alike += values[other_at] == values[at]
+        if alike >= caps.most[values[at]]:
             return False
     if not caps.max_twins:
         return True

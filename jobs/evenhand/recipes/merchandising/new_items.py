@@ -96,7 +96,8 @@ class Newcomers:
         pairs = histories[items.owners()].tocoo()
         terms = vectors[pairs.col].multiply(vectors[items.values[pairs.row]]).sum(axis=1)
         best_first = np.lexsort((pairs.col, -terms))
-        best_first = best_first[terms[best_first] > 0]
+        is_reason = (terms > 0) & ~self.matcher.rulebook.blocked[pairs.col]
+        best_first = best_first[is_reason[best_first]]
         entries, firsts = np.unique(pairs.row[best_first], return_index=True)
         found[entries] = pairs.col[best_first[firsts]]
         return found

@@ -9,7 +9,7 @@ from evenhand.catalogue import Catalogue, column_of, require_column
 from evenhand.config.merchandising import Boost, ItemRule, Pin, is_in_force
 from evenhand.config.training import Rules
 from evenhand.recipes.merchandising.arranging import for_visitors
-from evenhand.recipes.rules import matches
+from evenhand.recipes.rules import blocked, matches, on_offer
 from evenhand.tables import PINNED
 
 
@@ -25,6 +25,13 @@ def review(
     """A warning for each rule that matches nothing, or that another rule overrules on `date`."""
     items = catalogue.widened.items
     warnings = [*_unmatched(rules, items, date, section), *_blocked(rules, items, date, section)]
+    block = rules.on(date).block
+    unchecked = items["id"][blocked(block, items) & ~matches(block, items) & (items["users"] > 0)]
+    if len(unchecked):
+        warnings.append(
+            f"{section}.block cannot be checked against the items that the items file lacks, so "
+            f"they are on no list: {len(unchecked):,}, such as {unchecked.iloc[0]!r}."
+        )
     if rules.max_per or rules.max_twins:
         warnings += _capped(rules, catalogue, k, date, section)
     return warnings
@@ -39,7 +46,7 @@ def _unmatched(rules: Rules, items: pd.DataFrame, date: dt.date, section: str) -
     for name in rules.max_per:
         if column_of(items, name).eq("").all():
             yield f"{section}.max_per.{name} caps nothing: no item has a value in that column."
-    if rules.new_items and not (items["new"] & items["allowed"]).any():
+    if rules.new_items and not (items["new"] & on_offer(rules.on(date), items)).any():
         yield f"{section}.new_items has no item to place: none on offer is new."
     if rules.max_twins and not ("title" in items and items["title"].fillna("").ne("").any()):
         yield f"{section}.max_twins caps nothing: the items have no titles."
@@ -47,12 +54,12 @@ def _unmatched(rules: Rules, items: pd.DataFrame, date: dt.date, section: str) -
 
 def _blocked(rules: Rules, items: pd.DataFrame, date: dt.date, section: str) -> Iterator[str]:
     """The pins and boosts of which no item is on offer."""
-    on_offer = items["allowed"].to_numpy(bool) & ~matches(rules.on(date).block, items)
+    offered = on_offer(rules.on(date), items)
     for key, rule in rules.item_rules().items():
         if not (isinstance(rule, Pin | Boost) and is_in_force(rule, date)):
             continue
         wanted = matches(rule, items)
-        if wanted.any() and not (wanted & on_offer).any():
+        if wanted.any() and not (wanted & offered).any():
             blocks = [
                 f"{section}.block.{number}"
                 for number, block in enumerate(rules.block)
@@ -61,7 +68,7 @@ def _blocked(rules: Rules, items: pd.DataFrame, date: dt.date, section: str) -> 
             why = (
                 f"it contradicts {blocks[0]}, which wins"
                 if blocks
-                else "it is blocked or unavailable"
+                else "it is blocked or unavailable" + (" or idle" if rules.max_idle_days else "")
             )
             yield f"{section}.{key} ({_subject(rule)}) has no effect: {why}."
 
