@@ -9,12 +9,14 @@ from pyspark.sql import functions as F
 
 from evenhand import tables
 from evenhand.config.shelves import ITEM, USER
+from evenhand.folds.dislikes import without_interests
 from evenhand.metrics.published import ExposureCounter
 from evenhand.ragged import Array, Ragged
 from evenhand.results import Figures
-from evenhand.runs.log_items import log_item_ids, read_timelines
+from evenhand.runs.log_items import log_item_ids
+from evenhand.runs.opening import open_log
 from evenhand.runs.run import Run
-from evenhand.spark.blocks import Block, Totals, as_bytes, map_blocks, sum_blocks
+from evenhand.spark.blocks import Block, Columns, Totals, as_bytes, map_blocks, sum_blocks
 from evenhand.spark.files import read_frame
 from evenhand.spark.parts import only
 from evenhand.store.checks import ListCheck
@@ -32,10 +34,7 @@ class CheckedLists(NamedTuple):
 def check_lists(spark: SparkSession, run: Run) -> dict[str, CheckedLists]:
     """Checks and counts each shelf's lists, by name, and the main ones under `MAIN`."""
     catalogue, log_ids = run.final.read_catalogue(), log_item_ids(run)
-    timelines = only(read_timelines(spark, run), "user", "items")
-    seen = map_blocks(
-        timelines, lambda x: {"seen": as_bytes(x.ragged("items"))}, "user int, seen binary"
-    )
+    seen = _seen_items(open_log(spark, run).timelines)
     recipes, checks, frames = run.recipes, [], []
     counter = ExposureCounter.of(catalogue)
     for number, (name, recipe) in enumerate(recipes.items()):
@@ -73,3 +72,15 @@ def check_lists(spark: SparkSession, run: Run) -> dict[str, CheckedLists]:
         return CheckedLists(counts, counter.figures(exposure), counter.lists_by_item(exposure))
 
     return {name: checked(number) for number, name in enumerate(recipes)}
+
+
+def _seen_items(timelines: DataFrame) -> DataFrame:
+    """Each `user` with the items of their goals and dislikes, packed as the column `seen`."""
+
+    def packed(block: Block) -> Columns:
+        items = block.ragged("items")
+        is_seen = without_interests(block, np.ones(len(items.values), bool))
+        return {"seen": as_bytes(items.where(is_seen))}
+
+    read = (name for name in ("user", "items", "interests") if name in timelines.columns)
+    return map_blocks(only(timelines, *read), packed, "user int, seen binary")

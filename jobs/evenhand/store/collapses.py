@@ -10,7 +10,7 @@ from evenhand.config.publishing import Gate
 from evenhand.results import Figures, Note, metric_of
 from evenhand.store.manifest import Manifest
 from evenhand.store.secrets import public_config
-from evenhand.store.settings import differences, measured_alike
+from evenhand.store.settings import differences, is_under, measured_alike
 
 NDCG = "nDCG"
 # With fewer tests that have a hit, a shelf's nDCG can halve by chance.
@@ -39,10 +39,12 @@ def compare(pipeline: Pipeline, summary: Note, earlier: Manifest) -> Iterator[Ru
 
     A check that could be made for `earlier` and cannot be made now has failed.
     """
-    gate = pipeline.gate
+    gate, has_new_roles = pipeline.gate, _has_new_roles(pipeline, summary, earlier)
     for check, count, max_drop in (
         ("events", "events", gate.max_events_drop),
-        ("users served", "users_served", gate.max_users_drop),
+        # Among many views, the loss of most purchases would hardly show in the events.
+        ("goals", "goals", None if has_new_roles else gate.max_events_drop),
+        ("users served", "users_served", None if has_new_roles else gate.max_users_drop),
         ("items on offer", "items_on_offer", gate.max_items_drop),
     ):
         before, now = earlier.counts.get(count), summary.counts.get(count)
@@ -52,12 +54,26 @@ def compare(pipeline: Pipeline, summary: Note, earlier: Manifest) -> Iterator[Ru
             yield _impossible(check, earlier, "this run does not count them")
         else:
             yield _fall(check, earlier, before, now, max_drop)
-    is_alike = measured_alike(earlier.config, public_config(pipeline))
-    yield from _accuracy(NDCG, gate, earlier, (earlier, summary), "users", is_alike)
-    yield from _shelves(pipeline, summary, earlier)
+    if has_new_roles:
+        sentence = (
+            f"The gate did not compare {NDCG} and the lists served with {earlier.date}, "
+            "when the event types had other roles."
+        )
+        yield Ruling(NDCG, Outcome.SKIPPED, sentence)
+    else:
+        is_alike = measured_alike(earlier.config, public_config(pipeline))
+        yield from _accuracy(NDCG, gate, earlier, (earlier, summary), "users", is_alike)
+        yield from _shelves(pipeline, summary, earlier)
     had_times = earlier.config["source"].get("time_format") != "none"
     if gate.max_silent_days is not None and had_times and not pipeline.source.has_times:
         yield _impossible("age of the newest event", earlier, "this run reads no times")
+
+
+def _has_new_roles(pipeline: Pipeline, summary: Note, earlier: Manifest) -> bool:
+    """Whether other event types are goals now, which changes who gets a list and what is a hit."""
+    changed = differences(earlier.config, public_config(pipeline))
+    is_first = "goals" in summary.counts and "goals" not in earlier.counts
+    return is_first or any(is_under(key, ["source.events"]) for key in changed)
 
 
 def _shelves(pipeline: Pipeline, summary: Note, earlier: Manifest) -> Iterator[Ruling]:

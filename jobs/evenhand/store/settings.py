@@ -29,10 +29,18 @@ DEFINES_EVENTS = (
 # What decides which events are held out, and how lists are scored against them.
 DEFINES_METRICS = (
     *DEFINES_EVENTS,
-    *("source.dislikes", "prepare", "split", "k", "rules.repeats", "rules.max_distance_km"),
+    *(
+        "source.dislikes",
+        "source.events",
+        "prepare",
+        "split",
+        "k",
+        "rules.repeats",
+        "rules.max_distance_km",
+    ),
 )
 # What decides which items are the long tail.
-DEFINES_TAIL = ("popularity.head_share", "popularity.head_by")
+DEFINES_TAIL = ("popularity.head_share", "popularity.head_by", "popularity.recent_head_days")
 
 
 def flatten(node: Any, key: str = "") -> Iterator[tuple[str, str]]:
