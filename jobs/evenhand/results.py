@@ -13,6 +13,16 @@ def metric_of(by_label: dict[str, Metrics], label: str, metric: str) -> float | 
     return next((found[name] for name in found if name.startswith(f"{metric}_at_")), None)
 
 
+def exposure_sentence(exposure: Metrics) -> str:
+    """One short sentence on the `exposure` of finished lists. It is empty without any lists."""
+    if "aplt" not in exposure:
+        return ""
+    return (
+        f"The lists cover {exposure['coverage']:.1%} of the catalogue; the long tail has "
+        f"{exposure['aplt']:.1%} of a list."
+    )
+
+
 class Figures(BaseModel):
     """What was counted and measured of the main lists, or of a shelf's."""
 
