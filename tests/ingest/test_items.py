@@ -62,6 +62,11 @@ def test_bad_coordinates_are_rejected_and_the_place_stays(tmp_path):
     }
 
 
+def test_coordinates_are_recognised_if_they_are_numbers(tmp_path):
+    assert items(tmp_path, {}, "id,Latitude,lng", "a,1.5,2").items["lon"].tolist() == [2]
+    assert "lat" not in items(tmp_path, {}, "id,lat,long", "a,1.5,yes").items
+
+
 def test_swapped_coordinates_are_named(tmp_path):
     with pytest.raises(InputError, match=r"look swapped in .*items\.csv"):
         items(tmp_path, PLACES, "id,lat,lon", "a,139.7,35.6", "b,139.8,35.7", "paris,2.3,48.8")

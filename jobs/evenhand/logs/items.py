@@ -411,10 +411,10 @@ def _named(text: pd.DataFrame, pattern: str) -> list[str]:
     return [name for name in text if re.fullmatch(pattern, _plain(name))]
 
 
-def _degrees(cells: pd.Series) -> np.ndarray:
+def _degrees(cells: pd.Series) -> pd.Series:
     # No coordinate has thousands, so a comma or a point is always the decimal mark.
     pointed = pa.array(cells.str.replace(",", "."), pa.string(), from_pandas=True)
-    return np.asarray(as_numbers(pointed, ".").to_numpy(zero_copy_only=False))
+    return as_numbers(pointed, ".").to_pandas().set_axis(cells.index)
 
 
 def _check_order(items: pd.DataFrame, path: str) -> None:
