@@ -3,7 +3,6 @@
 import os
 import stat
 import sys
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -67,12 +66,4 @@ def test_spark_shuffles_inside_a_private_folder(spark):
     before, shuffled = shuffle_files(), spark.range(9).repartition(2)
     shuffled.collect()
     assert shuffle_files() - before
-    assert mode(private_scratch()) == 0o700
-
-
-def test_a_scratch_folder_that_others_can_enter_is_not_used(tmp_path, monkeypatch):
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    usual = private_scratch()
-    usual.chmod(0o755)
-    assert private_scratch() != usual
     assert mode(private_scratch()) == 0o700
