@@ -70,7 +70,7 @@ def test_a_warning_says_what_it_found_in_few_jobs_and_leaves_the_session_alone(s
     assert note.warnings == [finding]
     page = Page(kept(run)[1])
     assert f"Warning {finding}" in page.text
-    assert "events up to 2023-11-14 The events passed, with 1 warning." in page.text
+    assert "events up to 2023-11-14 The rows that were kept passed, with 1 warning." in page.text
     assert "Failed" not in page.text
 
 
@@ -127,7 +127,7 @@ def test_parts_that_lost_rows_fail_validation(spark, tmp_path):
     write(tmp_path / "logs/b.csv", HEADER, "u,A,2024-01-01", "u,B,2024-01-01")
     found = ingested(tmp_path / "logs", date="2024-01-01")
     shutil.copy(*found.parts)
-    with pytest.raises(InputError, match=r"must arrive\. [24] of 3 arrived"):
+    with pytest.raises(InputError, match=r"must reach the checks\. [24] of 3 arrived"):
         validate(spark, found.run)
 
 

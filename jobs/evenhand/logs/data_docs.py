@@ -1,6 +1,6 @@
 """What a run keeps of its checks: Great Expectations' result, and a page that puts it in words.
 
-Neither holds a user's id, so that erasing a user leaves them as they are.
+Neither holds a user's id.
 """
 
 import json
@@ -11,11 +11,34 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from evenhand.errors import cause_in
 from evenhand.logs.findings import COLUMN_ARGUMENTS, Json, findings
 from evenhand.logs.reading.columns import shortened
+from evenhand.storage import Location
 
 # Where they are among a run's artifacts.
 FOLDER, RESULT, PAGE = "data_quality", "result.json", "index.html"
 
 _HARMLESS_ARGUMENTS = (*COLUMN_ARGUMENTS, "mostly", "strict_min", "strict_max")
+
+# What can become of a row before the checks, by its name in a run's counts.
+_LEFT_OUT = {
+    "filtered": "Left out by source.filter, for having no user, or as an erased user's",
+    "rejected": "Rejected, because they could not be read",
+    "later": "Left for a later run: dated after this one, or still being written",
+}
+_ROW_COUNTS = ("rows", *_LEFT_OUT, "duplicates", "events")
+
+
+def write_data_docs(artifacts: Location, result: Json, counts: dict[str, int]) -> None:
+    """Stores a `cleaned` result and its page, with the run's counts as far as they are known."""
+    shown = {name: counts[name] for name in _ROW_COUNTS if name in counts}
+    result = result | {"meta": result["meta"] | {"counts": shown}}
+    (artifacts / FOLDER / RESULT).write_json(result)
+    (artifacts / FOLDER / PAGE).write_bytes(data_docs(result).encode())
+
+
+def update_counts(artifacts: Location, counts: dict[str, int]) -> None:
+    """Adds to the page what was counted after the checks, if the run had any."""
+    if (stored := artifacts / FOLDER / RESULT).exists():
+        write_data_docs(artifacts, stored.read_json(), counts)
 
 
 def data_docs(result: Json) -> str:
@@ -23,7 +46,13 @@ def data_docs(result: Json) -> str:
     loader = PackageLoader("evenhand.logs")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     return environment.get_template("data_docs.html").render(
-        name=result["suite_name"], date=result["meta"].get("date"), findings=findings(result)
+        name=result["suite_name"],
+        date=result["meta"].get("date"),
+        # Results of releases up to 0.2 have no counts.
+        counts=result["meta"].get("counts"),
+        left_out=_LEFT_OUT,
+        checked=result["meta"].get("events"),
+        findings=findings(result),
     )
 
 
@@ -54,7 +83,7 @@ def _cleaned(check: Json) -> Json:
         kept = {"observed_value"} if counts else set()
         harmless = _HARMLESS_ARGUMENTS + (("min_value", "max_value", "value") if counts else ())
         config["kwargs"] = {name: arguments[name] for name in harmless if name in arguments}
-        reason = reason and re.sub(r"'[^']*'?", "'…'", reason)
+        reason = reason and re.sub(r"""(['"]).*?(\1|$)""", "'…'", reason)
     found = {
         name: value
         for name, value in check["result"].items()

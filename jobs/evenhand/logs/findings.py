@@ -15,10 +15,10 @@ UNKNOWN_ITEM, UNKNOWN_TYPE = "item_not_in_items_file", "type_not_in_type_weights
 _FILLED = "expect_column_proportion_of_non_null_values_to_be_between"
 # The checks that every run makes, by their expectation and its column.
 _OWN_RULES = {
-    ("expect_table_row_count_to_equal", None): "Every event that ingest counted must arrive",
-    (_FILLED, "user"): "Every event must have a user",
-    (_FILLED, "item"): "Every event must have an item",
-    (_FILLED, "time"): "Every event must have a time",
+    ("expect_table_row_count_to_equal", None): "Every row that was kept must reach the checks",
+    (_FILLED, "user"): "Every row that was kept must have a user",
+    (_FILLED, "item"): "Every row that was kept must have an item",
+    (_FILLED, "time"): "Every row that was kept must have a time",
     (_FILLED, UNKNOWN_ITEM): "The items file (items.path) must list every event's item",
     (_FILLED, UNKNOWN_TYPE): "Every type of event must have a weight (source.type_weights)",
 }
@@ -141,7 +141,9 @@ def _found_by_own_check(result: Json, arguments: Json, events: int | None) -> st
     is_unknown = arguments["column"] in (UNKNOWN_ITEM, UNKNOWN_TYPE)
     # Without any event there is no share.
     if observed is None or not (share := observed if is_unknown else 1 - observed):
-        return "None is missing."
+        if is_unknown:
+            return "None is missing."
+        return "They all do, since any row without one was left out before the checks."
     count = f" That is {round(share * events):,} of {events:,}." if events else ""
     limit = arguments.get("max_value")
     allowed = f" validation.max_unknown_items allows {limit * 100:g}%." if limit else ""

@@ -4,7 +4,7 @@ from pyspark.sql import SparkSession
 
 from evenhand.errors import InputError
 from evenhand.logs import quality
-from evenhand.logs.data_docs import FOLDER, PAGE, RESULT, data_docs
+from evenhand.logs.data_docs import FOLDER, PAGE, write_data_docs
 from evenhand.logs.findings import Json, finding_of, findings
 from evenhand.runs.pinned import pinned_events, read_catalogue_ids, read_events
 from evenhand.runs.results import CheckResult, Validated
@@ -12,20 +12,19 @@ from evenhand.runs.run import Run
 
 
 def validate(spark: SparkSession, run: Run) -> Validated:
-    pipeline, folder = run.pipeline, run.artifacts / FOLDER
+    pipeline = run.pipeline
     events, catalogue = read_events(spark, run), read_catalogue_ids(spark, run)
     view, expected = quality.checked_view(events, catalogue, pipeline), pinned_events(run)
     checks = quality.expectations(pipeline, expected, view.columns)
     result = quality.run_suite(view, pipeline.name, checks)
     result["meta"] |= {"date": str(run.date), "events": expected}
-    (folder / RESULT).write_json(result)
-    (folder / PAGE).write_bytes(data_docs(result).encode())
+    write_data_docs(run.artifacts, result, run.summary().counts)
 
     found = findings(result)
     if failures := [finding.sentence for finding in found if finding.outcome == "failed"]:
         raise InputError(
             f"The events did not pass their checks. {' '.join(failures)} "
-            f"The details are in {folder / PAGE}."
+            f"The details are in {run.artifacts / FOLDER / PAGE}."
         )
     return Validated(
         warnings=[finding.sentence for finding in found if finding.outcome == "warning"],
