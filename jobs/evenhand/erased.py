@@ -18,15 +18,14 @@ _WHOLE_NUMBER = re.compile(r"(-?\d+)(?:\.0+)?")
 
 
 def spellings(user: str) -> tuple[str, ...]:
-    """Returns the ways in which a log may write this id.
+    """Returns the ways in which a log may write this id, the plainest first.
 
     A tool such as pandas writes 17042 as 17042.0 once the column has a gap, so erasure takes the
-    two for one user, whatever `source.whole_ids` says.
+    two for one user, whatever `source.whole_ids` says. Nor do spaces around an id make another.
     """
-    number = _WHOLE_NUMBER.fullmatch(user)
-    if not number:
-        return (user,)
-    usual = number[1], f"{number[1]}.0"
+    trimmed = user.strip()
+    number = _WHOLE_NUMBER.fullmatch(trimmed)
+    usual = (number[1], f"{number[1]}.0") if number else (trimmed,)
     return usual if user in usual else (*usual, user)
 
 

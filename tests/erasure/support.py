@@ -8,7 +8,6 @@ import pyarrow as pa
 from typer.testing import CliRunner
 
 from evenhand.cli.app import app
-from evenhand.errors import naming
 from evenhand.stages.publish import release
 from evenhand.store.files import LISTS
 from tests.store.support import day, gated, summary
@@ -43,15 +42,21 @@ def write_files(files):
     (files.artifacts / "report.html").write_bytes(page(USERS).encode())
 
 
+def old_warning(user):
+    """As release 0.2 worded it."""
+    return f"The user “{user}” holds 7% of the events (700), as a bot would."
+
+
 def page(users):
+    """A report as release 0.2 wrote it."""
     samples = (f'<article data-user="{html.escape(user)}">7 items</article>' for user in users)
-    return f"<table><tr><td>7</td></tr></table>{''.join(samples)}"
+    return f'<table><tr><td>7</td></tr></table><section id="samples">{"".join(samples)}</section>'
 
 
 def ready(number, pipeline=None, **flags):
     """A run of that day of March that has reached the gate, with a warning that names Ann."""
     note = summary(day(number))
-    note.warnings.append(f"Of all events, 7% are those of {naming(ANN)}.")
+    note.warnings.append(old_warning(ANN))
     return gated(day(number), pipeline, note, **flags)
 
 

@@ -8,11 +8,11 @@ import pytest
 from evenhand.erased import Erased
 from evenhand.erasure.folders import OwnFolder
 from evenhand.erasure.outputs import Outputs
-from evenhand.erasure.sought import Sought
+from evenhand.erasure.tables import ErasedUserMatcher
 from evenhand.storage import Location
 from evenhand.store.files import VersionFiles
 from tests.erasure.search import files_under, holders
-from tests.erasure.support import ANN, USERS, page, write_files
+from tests.erasure.support import ANN, USERS, write_files
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def files(tmp_path):
 
 def erase(folder, *users, **options):
     record = Erased.record(folder.root.parent, users)
-    outputs = Outputs(folder, Sought(record, users), **options)
+    outputs = Outputs(folder, ErasedUserMatcher(record), **options)
     outputs.erase()
     return outputs
 
@@ -33,21 +33,22 @@ def test_only_the_users_rows_go_and_only_files_that_hold_them_are_written(files)
     tables = files.lists, files.users, files.factors / "users.parquet"
     lists, users, factors = (table.read_table().to_pylist() for table in tables)
     before = files_under(files.folder.path)
-    removed = erase(OwnFolder(files.folder), "7").removed
+    removed = erase(OwnFolder(files.folder), "17").removed
 
-    assert removed == {"recommendation": 2, "user record": 1, "factor row": 1, "passage": 1}
+    assert removed == {"recommendation": 2, "user record": 1, "factor row": 1, "report passage": 1}
     assert [table.read_table().to_pylist() for table in tables] == [
-        [row for row in lists if row["user"] != "7"],
-        [row for row in users if row["user"] != "7"],
-        [row for row in factors if row["number"] != USERS.index("7")],
+        [row for row in lists if row["user"] != "17"],
+        [row for row in users if row["user"] != "17"],
+        [row for row in factors if row["number"] != USERS.index("17")],
     ]
     after = files_under(files.folder.path)
-    assert after["artifacts/report.html"].decode() == page(x for x in USERS if x != "7")
+    assert after["artifacts/report.html"].startswith(b"<table><tr><td>7</td></tr></table>")
+    assert b"<article" not in after["artifacts/report.html"]
     assert {name for name in before if after[name] != before[name]} == {
         *("lists/part-00000.parquet", "users/part-00000.parquet"),
         *("factors/users.parquet", "artifacts/report.html"),
     }
-    assert not erase(Failing(files.folder, iter([True])), "7").removed
+    assert not erase(Failing(files.folder, iter([True])), "17").removed
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from mlflow.entities import ViewType
 from evenhand.erased import Erased
 from evenhand.erasure.forget import forget
 from evenhand.erasure.overtaken import OvertakenError, heeding_erasures
-from evenhand.errors import EvenhandError, naming
+from evenhand.errors import EvenhandError
 from evenhand.publishing import record
 from evenhand.stages.publish import release
 from evenhand.storage import Location
@@ -16,11 +16,11 @@ from evenhand.store.files import VersionFiles
 from tests.erasure.search import files_under, holders
 from tests.erasure.support import (
     ANN,
-    USERS,
     champion,
     invoke,
     lists_without,
     night,
+    old_warning,
     ready,
     write_files,
 )
@@ -35,11 +35,11 @@ def test_users_are_found_nowhere_afterwards_and_nothing_brings_them_back(client,
     attempt = record.begin(failed)
     write_files(store().files(attempt))
     write_files(VersionFiles(failed.work))
-    record.fail(failed, EvenhandError(f"Most events are those of {naming(ANN)}."))
+    record.fail(failed, EvenhandError(old_warning(ANN)))
     client.delete_run(attempt.mlflow_run)
     write_files(VersionFiles(store().root / "comparisons" / "first"))
     for log in ("shop/logs/first.log", "_airflow/logs/dag_id=shop/attempt=1.log"):
-        Location.of(home / log).write_bytes(json.dumps({"event": naming(ANN)}).encode())
+        Location.of(home / log).write_bytes(json.dumps({"event": old_warning(ANN)}).encode())
     another_pipeline = VersionFiles(Location.of(home / "films" / "versions" / "2024-03-01" / "1"))
     write_files(another_pipeline)
     untouched = files_under(home / "films")
@@ -48,14 +48,14 @@ def test_users_are_found_nowhere_afterwards_and_nothing_brings_them_back(client,
 
     done = invoke("forget", config, ANN, "7")
     assert (done.exit_code, done.exception) == (0, None)
-    assert "Versions: 8 factor rows, 16 recommendations, 8 user records" in done.stdout
+    assert "Versions: 12 factor rows, 24 recommendations, 12 user records" in done.stdout
     assert [name for name in holders(home, ANN) if not name.startswith("films/")] == []
     assert files_under(home / "films") == untouched
     [binned] = client.search_runs([attempt.mlflow_experiment], run_view_type=ViewType.DELETED_ONLY)
-    assert binned.data.tags["error"] == "Most events are those of user “*”."
-    assert champion(client.tracking_uri) == lists_without(ANN, "7")
+    assert binned.data.tags["error"] == old_warning("*")
+    assert champion(client.tracking_uri) == lists_without(ANN, "7", "7.0")
     assert invoke("rollback", config).exit_code == 0
-    assert champion(client.tracking_uri) == lists_without(ANN, "7")
+    assert champion(client.tracking_uri) == lists_without(ANN, "7", "7.0")
 
     before = files_under(home / "shop")
     assert "Found nothing to remove." in invoke("forget", config, ANN, "7").stdout
@@ -115,16 +115,10 @@ def test_a_repeat_leaves_alone_a_run_that_began_after_the_erasure(home):
         assert files_under(run.work.path) == before
 
 
-def test_likely_mistakes_are_pointed_out(tmp_path):
+def test_likely_mistakes_are_pointed_out(client, tmp_path):
+    night(1)
     config = write_config(tmp_path, source={"path": "logs", "filter": "user <> 'ann'"})
-    notes = invoke("forget", config, "ann").stderr
-    assert "source.filter seems to name 'ann'" in notes
-    assert "check EVENHAND_HOME" in notes
+    notes = " ".join(invoke("forget", config, "17", "ann").stderr.split())
+    assert "source.filter seems to name" in notes
+    assert "No version held the ids at positions 2." in notes
     assert "empty" in str(invoke("forget", config, "").exception)
-
-
-def test_whole_ids_erases_the_spelling_that_earlier_versions_have(home):
-    files = VersionFiles(store().root / "versions" / "2024-03-01" / "1")
-    write_files(files)
-    forget(shop(source={"path": "/logs", "whole_ids": ["user"]}), ["7"])
-    assert set(USERS) - set(files.users.read_table()["user"].to_pylist()) == {"7", "7.0"}

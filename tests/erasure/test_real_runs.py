@@ -1,7 +1,6 @@
 """`evenhand forget` among real runs, with PostgreSQL, on a log that goes on holding the user."""
 
 import json
-import re
 from pathlib import Path
 
 import pandas as pd
@@ -18,7 +17,7 @@ from tests.store.support import store, write_config
 
 pytestmark = pytest.mark.platform
 
-BOT, LATE = "crawler-0001", "shopper-0002"
+BOT, SHOPPER, LATE = "crawler-0001", "shopper-0001", "shopper-0002"
 SETTINGS = {
     "model": {"type": "als", "factors": 8, "l2": 5, "iterations": 3},
     "rerank": [{"type": "eqnet", "signal": "popcount", "lambda": 10}],
@@ -60,17 +59,16 @@ def test_erased_users_are_nowhere_and_stay_out(spark, client, database, log, hom
         return [x for u in users for x in holders(home, u) + holding_tables(database, u)]
 
     night = json.loads(output("run", "--date", "2024-01-19", "--json"))
-    assert BOT in str(night["warnings"])
+    assert "as a bot" in str(night["warnings"])
     output("compare", "--date", "2024-01-19")
-    sampled = re.findall(r"shopper-\d+", Path(night["details"]["report"]).read_text())[0]
     everything = "SELECT * FROM lists ORDER BY user_id, rank"
-    others = [row for row in database.query(everything) if row[0] not in (BOT, sampled)]
-    assert {"lists", "shop"} <= {name.split("/")[0] for name in found(sampled)}
+    others = [row for row in database.query(everything) if row[0] not in (BOT, SHOPPER)]
+    assert {"lists", "shop"} <= {name.split("/")[0] for name in found(SHOPPER)}
 
-    print(output("forget", BOT, sampled))
-    assert found(BOT, sampled) == []
+    print(output("forget", BOT, SHOPPER))
+    assert found(BOT, SHOPPER) == []
     assert database.query(everything) == others
-    assert "gets the list for visitors" in output("show", sampled)
+    assert "gets the list for visitors" in output("show", SHOPPER)
 
     def forget_before_the_last(stage):
         if stage == "publish":
@@ -87,5 +85,5 @@ def test_erased_users_are_nowhere_and_stay_out(spark, client, database, log, hom
     (tmp_path / "logs" / "events.csv").write_bytes(logs["events.csv"].replace(b"\n", b"\r\n"))
     night = json.loads(output("run", "--json"))
     assert night["published"]
-    assert night["counts"]["events"] == (~log["user"].isin([BOT, sampled, LATE])).sum()
-    assert found(BOT, sampled, LATE) == []
+    assert night["counts"]["events"] == (~log["user"].isin([BOT, SHOPPER, LATE])).sum()
+    assert found(BOT, SHOPPER, LATE) == []

@@ -6,11 +6,11 @@ import pytest
 from mlflow.artifacts import download_artifacts
 
 from evenhand.airflow.processes import Processes
-from evenhand.errors import EvenhandError, naming
+from evenhand.errors import EvenhandError
 from evenhand.publishing import record
 from evenhand.storage import Location
 from tests.erasure.search import holders, holding_tables
-from tests.erasure.support import ANN, champion, invoke, lists_without, night, ready
+from tests.erasure.support import ANN, champion, invoke, lists_without, night, old_warning, ready
 from tests.platform.cluster import BARE, start_s3
 from tests.store.servers import server  # noqa: F401
 from tests.store.support import shop, store, write_config
@@ -35,7 +35,7 @@ def test_a_server_keeps_nothing_in_models_artifacts_or_binned_runs(server, tmp_p
     uri = client.tracking_uri
     night(1), night(2)
     attempt = record.begin(failed)
-    record.fail(failed, EvenhandError(naming(ANN)))
+    record.fail(failed, EvenhandError(old_warning(ANN)))
     client.delete_run(attempt.mlflow_run)
     client.delete_run(store().require().manifest.mlflow_run)
 
@@ -63,7 +63,7 @@ def test_a_home_on_s3_keeps_nothing(s3, tmp_path, monkeypatch):
 def test_postgres_loses_the_user_for_good_once_it_is_back(client, database, home, tmp_path):
     config, everything = write_config(tmp_path, **DELIVERY), "SELECT * FROM lists ORDER BY 1, 3"
     night(1, shop(**DELIVERY)), night(2, shop(**DELIVERY))
-    others = [row for row in database.query(everything) if row[0] not in (ANN, "7")]
+    others = [row for row in database.query(everything) if row[0] not in (ANN, "7", "7.0")]
     assert holding_tables(database, ANN) == ["lists", "pg_stats"]
 
     database.stop()
@@ -72,7 +72,7 @@ def test_postgres_loses_the_user_for_good_once_it_is_back(client, database, home
     assert "PostgreSQL" in str(error)
     assert holders(home, ANN) == []
 
-    assert "PostgreSQL: 4 recommendations" in invoke("forget", config, ANN, "7").stdout
+    assert "PostgreSQL: 6 recommendations" in invoke("forget", config, ANN, "7").stdout
     assert (holding_tables(database, ANN), database.query(everything)) == ([], others)
     assert invoke("rollback", config).exit_code == 0
     assert (holding_tables(database, ANN), database.query(everything)) == ([], others)

@@ -12,6 +12,9 @@ from evenhand.errors import EvenhandError, InputError
 if TYPE_CHECKING:
     from evenhand.erasure.forget import Erasure
 
+# In a pipeline's folder. A home with none of them is most likely not the one that was meant.
+WRITTEN_BY_RUNS = ("ingest", "versions", "work", "comparisons", "rejected")
+
 UsersArgument = Annotated[
     list[str], typer.Argument(metavar="USER...", help="Ids, as the lists spell them.")
 ]
@@ -23,24 +26,24 @@ def forget(config: ConfigArgument, users: UsersArgument, overrides: SetOption = 
     if not all(user.strip() for user in users):
         raise InputError("One of the ids is empty, so nobody was erased.")
     from evenhand.cli.run import check_writable
+    from evenhand.erased import Erased
     from evenhand.erasure import forget as stage
-    from evenhand.home import local_home, pipeline_folder
+    from evenhand.home import create_home, local_home, pipeline_folder
 
     root = pipeline_folder(pipeline)
-    has_run = any((root / part).exists() for part in ("ingest", "versions"))
     check_writable(local_home() / pipeline.name)
+    if not any((root / folder).children() for folder in WRITTEN_BY_RUNS):
+        create_home()
+        Erased.record(root, users)
+        raise InputError(
+            f"{root} holds no run of {pipeline.name}, so nobody was erased. Set EVENHAND_HOME as "
+            "the nightly runs have it, and repeat this command. If the pipeline has yet to run, "
+            "nothing more is needed: its runs in this home will leave those users out."
+        )
     erasure = stage.forget(pipeline, users)
     _print_removed(erasure)
     output.print(f"Later runs of {pipeline.name} leave out {_counted(len(users), 'user')}.")
-    notes = _settings_that_name(pipeline, users)
-    if not has_run:
-        notes.append(f"{root} holds no run. If you expected one, check EVENHAND_HOME.")
-    elif unmet := [user for user in users if user not in erasure.met]:
-        notes.append(
-            f"No version held {', '.join(map(repr, unmet))}. Unless that was erased before, check "
-            "the spelling: 17850 and 17850.0 are two ids."
-        )
-    print_notes(notes)
+    print_notes(_likely_mistakes(pipeline, users, erasure))
     if erasure.problems:
         raise EvenhandError(
             "The erasure is not complete. Repeat this command once these are mended:\n  "
@@ -59,18 +62,20 @@ def _counted(count: int, kind: str) -> str:
     return f"{count:,} {kind}{'' if count == 1 else 's'}"
 
 
-def _settings_that_name(pipeline: Pipeline, users: list[str]) -> list[str]:
-    """A note for each setting that names a user, since recorded settings cannot be changed."""
-    from evenhand.erasure.messages import mentions
+def _likely_mistakes(pipeline: Pipeline, users: list[str], erasure: "Erasure") -> list[str]:
+    """Returns notes on the ids. They give an id's position, since this output is often kept."""
+    from evenhand.erased import spellings
+    from evenhand.erasure.settings import settings_that_name
+    from evenhand.store.settings import flatten
 
-    texts = {
-        "source.filter": pipeline.source.filter or "",
-        "validation.checks": str([check.kwargs for check in pipeline.validation.checks]),
-    }
-    return [
-        f"{setting} seems to name {user!r}. Take it out: each run records its settings, and "
-        "`forget` does not change those."
-        for setting, text in texts.items()
-        for user in users
-        if mentions(text, user)
+    notes = [
+        f"{key} seems to name an erased user. Take the id out: each run records its settings, "
+        "and `forget` does not change those."
+        for key in settings_that_name(users, flatten(pipeline.model_dump(mode="json")))
     ]
+    found = {spellings(user)[0] for user in erasure.found}
+    unknown = [str(n) for n, user in enumerate(users, 1) if spellings(user)[0] not in found]
+    if unknown:
+        who = "that user" if len(users) == 1 else f"the ids at positions {', '.join(unknown)}"
+        notes.append(f"No version held {who}. If this is no repeat, check the spelling.")
+    return notes

@@ -2,33 +2,44 @@
 
 import fcntl
 import os
-import re
+import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from evenhand.config.pipeline import Pipeline
-from evenhand.erased import Erased
+from evenhand.erased import Erased, spellings
 from evenhand.erasure import sqlite, work
 from evenhand.erasure.folders import Folder, OwnFolder
-from evenhand.erasure.logs import LogMasker
+from evenhand.erasure.logs import LogMasker, is_distinctive
 from evenhand.erasure.outputs import Outputs
-from evenhand.erasure.sought import Sought
+from evenhand.erasure.settings import settings_that_name
+from evenhand.erasure.tables import ErasedUserMatcher
 from evenhand.errors import EvenhandError
 from evenhand.home import create_home, local_home, pipeline_folder, rejected_folder
 from evenhand.logs.ingesting.history import forget_events
+from evenhand.spark.installation import site_defaults
+from evenhand.spark.scratch import remove_abandoned_scratch
 from evenhand.storage import Location
 from evenhand.store.files import VersionFiles
 from evenhand.store.manifest import Attempt
 from evenhand.store.retention import remove
+from evenhand.store.settings import flatten
 from evenhand.store.versions import Store
 from evenhand.tracking.database import artifact_root, default_store
 from evenhand.tracking.moving import DATABASE
 
+if TYPE_CHECKING:
+    from evenhand.tracking.client import Tracker
+
 # Where Airflow keeps what tasks said.
-AIRFLOW_TABLES = ("xcom", "log", "dag_run_note", "task_instance_note", "asset_event")
+AIRFLOW_TABLES = (
+    *("xcom", "log", "asset_event", "dag_run_note"),
+    *("task_instance", "task_instance_history", "task_instance_note"),
+)
 
 
 @dataclass
@@ -37,8 +48,8 @@ class Erasure:
 
     removed: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     problems: list[str] = field(default_factory=list)
-    # The erased ids that a version or a model held.
-    met: set[str] = field(default_factory=set)
+    # The erased ids that a version or a model held, as it spelt them.
+    found: set[str] = field(default_factory=set)
 
 
 def forget(pipeline: Pipeline, users: Sequence[str] = ()) -> Erasure:
@@ -47,8 +58,6 @@ def forget(pipeline: Pipeline, users: Sequence[str] = ()) -> Erasure:
     The record comes first, so no later run takes them in, and a repeat finishes after a crash.
     """
     root, erasure = pipeline_folder(pipeline), Erasure()
-    if "user" in pipeline.source.whole_ids:
-        users = _in_both_spellings(users)
     create_home()
     Erased.record(root, users)
     with _alone(local_home() / pipeline.name):
@@ -56,15 +65,9 @@ def forget(pipeline: Pipeline, users: Sequence[str] = ()) -> Erasure:
         # A `forget` on another machine may have had its work undone by our rewriting of a file.
         while (erased := Erased.read(root)) != swept:
             erasure.problems.clear()
-            _Sweep(pipeline, Sought(erased, users), erasure).everywhere()
+            _Sweep(pipeline, erased, users, erasure).everywhere()
             swept = erased
     return erasure
-
-
-def _in_both_spellings(users: Sequence[str]) -> list[str]:
-    """Adds 17850.0 for 17850 and the reverse: versions from before `whole_ids` hold the first."""
-    numbers = [found[1] for user in users if (found := re.fullmatch(r"(-?\d+)(\.0+)?", user))]
-    return list(dict.fromkeys([*users, *numbers, *(f"{number}.0" for number in numbers)]))
 
 
 @contextmanager
@@ -76,8 +79,16 @@ def _alone(folder: Path) -> Iterator[None]:
 
 
 class _Sweep:
-    def __init__(self, pipeline: Pipeline, sought: Sought, erasure: Erasure) -> None:
-        self.pipeline, self.sought, self.erasure = pipeline, sought, erasure
+    """One pass over every place. It adds what it removes, and any problem, to `erasure`."""
+
+    def __init__(
+        self, pipeline: Pipeline, erased: Erased, users: Sequence[str], erasure: Erasure
+    ) -> None:
+        self.pipeline, self.erased, self.erasure = pipeline, erased, erasure
+        self.matcher = ErasedUserMatcher(erased)
+        # The record finds an id that stands alone in a cell. Only these can be found in free text.
+        self.ids = {spelling for user in users for spelling in spellings(user)}
+        self._distinctive_ids = list(filter(is_distinctive, self.ids))
         self.root, self.home = pipeline_folder(pipeline), local_home()
         self._own_artifacts = artifact_root(self.home) / pipeline.name
 
@@ -87,17 +98,19 @@ class _Sweep:
         places: list[tuple[str, Callable[[], Counter[str]]]] = [
             ("Versions", self.versions),
             (target.title if target else "Delivery", self.delivered),
+            ("Versions", self.recorded_settings),
             ("MLflow", self.own_mlflow),
             ("MLflow", self.named_mlflow),
             ("Copies of the log", self.ingested),
             ("Comparisons", self.comparisons),
             ("Work folders", self.work_folders),
+            ("Spark's scratch files", self.scratch_files),
             ("Logs", self.logs),
         ]
         for place, erase in places:
             with self._carrying_on(place):
                 self.erasure.removed[place] += erase()
-        self.erasure.met |= self.sought.met
+        self.erasure.found |= self.matcher.found
 
     def versions(self) -> Counter[str]:
         store, removed = Store(self.root), Counter[str]()
@@ -109,22 +122,45 @@ class _Sweep:
                     removed += self._outputs(OwnFolder(files.folder), is_abandoned=True)
         return removed
 
+    def recorded_settings(self) -> Counter[str]:
+        """Removes nothing: what a run was asked to do cannot be changed afterwards."""
+        store = Store(self.root)
+        configs = (x.manifest.config for date in store.dates() for x in store.versions(date))
+        if any(settings_that_name(self._distinctive_ids, flatten(config)) for config in configs):
+            raise EvenhandError(
+                "Some have a user's id in the source.filter or validation.checks that they "
+                "recorded. Take it out of the pipeline file. It goes when retention removes those "
+                "versions."
+            )
+        return Counter()
+
     def delivered(self) -> Counter[str]:
-        if not (self.pipeline.delivery and self.sought.ids):
+        ids = sorted(self.ids | self.matcher.found)
+        if not (self.pipeline.delivery and ids):
             return Counter()
-        rows = self.pipeline.delivery.erase(Store(self.root), self.sought.ids)
+        rows = self.pipeline.delivery.erase(Store(self.root), ids)
         return Counter(recommendation=rows)
 
     def own_mlflow(self) -> Counter[str]:
         """The home's own store, which may date from before the runs went to a server."""
         removed = self._outputs(OwnFolder(Location.of(self._own_artifacts)))
+        live = Store(self.root).live()
+        # Without the variable, runs that went to a server would be passed over in silence.
+        needs_server = live is not None and not os.environ.get("MLFLOW_TRACKING_URI")
         if (self.home / DATABASE).exists():
-            from evenhand.erasure.tracked import mask_tags
             from evenhand.tracking.client import tracking
+            from evenhand.tracking.runs import find_run
 
             with tracking(self.pipeline.name, self.home, default_store(self.home)) as tracker:
-                removed["message"] += mask_tags(tracker, self.sought)
+                removed += self._mlflow_runs(tracker)
+                if live and find_run(tracker, live.manifest.mlflow_run):
+                    needs_server = False
             sqlite.compact(self.home / DATABASE)
+        if needs_server:
+            raise EvenhandError(
+                f"The run of the live version is not in {self.home / DATABASE}, so another store "
+                "may hold its lists. Set MLFLOW_TRACKING_URI as the nightly runs have it."
+            )
         return removed
 
     def named_mlflow(self) -> Counter[str]:
@@ -132,7 +168,7 @@ class _Sweep:
         removed = Counter[str]()
         if not os.environ.get("MLFLOW_TRACKING_URI"):
             return removed
-        from evenhand.erasure.tracked import ArtifactFolder, artifact_roots, mask_tags
+        from evenhand.erasure.tracked import ArtifactFolder, artifact_roots
         from evenhand.publishing.live import foreign_champion
         from evenhand.publishing.record import tracker_for
 
@@ -144,7 +180,7 @@ class _Sweep:
             for uri in filter(tracker.may_touch, artifact_roots(tracker)):
                 if not f"{uri}/".startswith(f"{self._own_artifacts.as_uri()}/"):
                     removed += self._outputs(ArtifactFolder(uri, tracker.client.tracking_uri))
-            removed["message"] += mask_tags(tracker, self.sought)
+            removed += self._mlflow_runs(tracker)
             if database := sqlite.file_of(tracker.client.tracking_uri):
                 sqlite.compact(database)
         return removed
@@ -152,7 +188,7 @@ class _Sweep:
     def ingested(self) -> Counter[str]:
         # A table's rejected rows are written anew by every run.
         remove(rejected_folder(self.root))
-        return Counter(forget_events(self.pipeline, self.sought.erased))
+        return Counter(forget_events(self.pipeline, self.erased))
 
     def comparisons(self) -> Counter[str]:
         return self._outputs(OwnFolder(self.root / "comparisons"))
@@ -160,30 +196,49 @@ class _Sweep:
     def work_folders(self) -> Counter[str]:
         removed = Counter[str]()
         for folder in (self.root / "work").children():
-            if work.is_overtaken(folder, self.sought.erased):
+            if work.is_stale(folder, self.erased):
                 removed["file"] += work.discard_tables(folder)
                 removed += self._outputs(OwnFolder(folder), is_abandoned=True)
         return removed
 
+    def scratch_files(self) -> Counter[str]:
+        configured = (site_defaults() | self.pipeline.spark.conf).get("spark.local.dir", "")
+        local_dirs = f"{configured},{os.environ.get('SPARK_LOCAL_DIRS', '')}"
+        return Counter(file=remove_abandoned_scratch(local_dirs))
+
     def logs(self) -> Counter[str]:
-        masker, airflow, removed = LogMasker(self.sought), self.home / "_airflow", Counter[str]()
-        own = self.home / self.pipeline.name / "logs"
-        for log in [*self.home.glob("*.log"), *own.glob("*"), *airflow.rglob("*.log")]:
+        masker, airflow, removed = LogMasker(self.ids), self.home / "_airflow", Counter[str]()
+        spark_logs = (self.home / self.pipeline.name / "logs").glob("*")
+        crash_traces = Path(tempfile.gettempdir()).glob("evenhand-*.log")
+        own_traces = (trace for trace in crash_traces if os.access(trace, os.W_OK))
+        for log in [*self.home.glob("*.log"), *spark_logs, *airflow.rglob("*.log"), *own_traces]:
             with self._carrying_on("Logs"), suppress(FileNotFoundError):
-                removed["mention"] += masker.file(log)
+                removed["mention"] += masker.mask_file(log)
         if (database := airflow / "airflow.db").exists():
             removed["mention"] += sqlite.mask_cells(database, AIRFLOW_TABLES, masker)
             sqlite.compact(database)
         return removed
 
+    def _mlflow_runs(self, tracker: "Tracker") -> Counter[str]:
+        from evenhand.erasure.tracked import all_runs, clean_tags
+
+        parameters = (run.data.params.items() for run in all_runs(tracker))
+        if count := sum(bool(settings_that_name(self._distinctive_ids, x)) for x in parameters):
+            self.erasure.problems.append(
+                f"MLflow: {count:,} of the runs have a user's id in source.filter or "
+                "validation.checks, and parameters cannot be changed. Take it out of the pipeline "
+                "file, delete those runs, and purge them with `mlflow gc`."
+            )
+        return Counter(message=clean_tags(tracker))
+
     def _is_being_written_clean(self, files: VersionFiles) -> bool:
         """Whether an unfinished version belongs to a run that began after the last erasure."""
         attempt = Attempt.read(files.attempt)
         folder = self.root / "work" / attempt.run_id if attempt else None
-        return folder is not None and not work.is_overtaken(folder, self.sought.erased)
+        return folder is not None and not work.is_stale(folder, self.erased)
 
     def _outputs(self, folder: Folder, is_abandoned: bool = False) -> Counter[str]:
-        outputs = Outputs(folder, self.sought, is_abandoned)
+        outputs = Outputs(folder, self.matcher, is_abandoned)
         outputs.erase()
         self.erasure.problems += [
             f"{folder}/{name} cannot be read. Unless a run is writing it, delete it."

@@ -1,38 +1,57 @@
-"""Masks erased users in the logs of Spark, Airflow and MLflow."""
+"""Masks erased users in logs.
+
+Evenhand writes no id there, but Spark, a database or a user's own code may quote one in an error.
+"""
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from evenhand.erasure.messages import MASK, OPENING, masked, whole
-from evenhand.erasure.sought import Sought
+from evenhand.erasure.old_passages import MASK, TELLTALE_PHRASES, clean_message
 from evenhand.store.secrets import each_text
 
-# A shorter id, or a plain word, is masked only in quotation marks: logs are full of such things.
-DISTINCTIVE_LETTERS = 5
+DISTINCTIVE_LENGTH = 5
+
+
+def is_distinctive(user: str) -> bool:
+    """Whether the id is unlikely to occur in a text by chance, as a small number or a word does."""
+    return len(user) >= DISTINCTIVE_LENGTH and not user.isalpha()
+
+
+def id_pattern(user: str) -> str:
+    """A pattern for the id where it is not part of a longer one, as 7 is of 17, 7.5 and u-7."""
+    return rf"(?<!\w)(?<!\w[.@-]){re.escape(user)}(?![.@-]?\w)"
 
 
 class LogMasker:
-    """Masks ids more widely than `masked` does, since other programs quote them in any way."""
+    """Masks distinctive ids wherever they occur, and other ids between quotation marks."""
 
-    def __init__(self, sought: Sought) -> None:
-        self._sought = sought
-        self._anywhere = re.compile("|".join(map(_pattern, sought.ids)) or "(?!)")
-        # What a line must hold to be worth decoding. An id's end may have been cut off.
-        starts = [OPENING, *(user[:8] for user in sought.ids)]
-        self.signs = sorted({spelt for start in starts for spelt in _spellings(start)})
-        self._sign = re.compile("|".join(map(re.escape, self.signs)).encode())
+    def __init__(self, users: Collection[str]) -> None:
+        patterns = (
+            id_pattern(user) if is_distinctive(user) else f"(?<=['\"]){re.escape(user)}(?=['\"])"
+            for user in users
+        )
+        self._ids = re.compile("|".join(patterns) or "(?!)")
+        # Most lines hold none of these, and need not be decoded.
+        signs = {*TELLTALE_PHRASES, *users, *(json.dumps(user)[1:-1] for user in users)}
+        signs |= {json.dumps(user, ensure_ascii=False)[1:-1] for user in users}
+        self._signs = re.compile("|".join(map(re.escape, signs)))
 
-    def text(self, text: str) -> str:
+    def mask_text(self, text: str) -> str:
         """Masks a line or a database's cell, which is plain text or JSON."""
+        if not self._signs.search(text):
+            return text
         if text.startswith(("{", "[", '"')):
             with suppress(ValueError):
-                return _in_json(text, self.text)
-        return self._anywhere.sub(MASK, masked(text, self._sought))
+                document = json.loads(text)
+                masked = each_text(document, self.mask_text)
+                compact = json.dumps(masked, ensure_ascii=False, separators=(",", ":"))
+                return text if masked == document else compact
+        return self._ids.sub(MASK, clean_message(text))
 
-    def file(self, log: Path) -> int:
+    def mask_file(self, log: Path) -> int:
         """Masks a log file in place, and returns how many lines it changed.
 
         A server may have the log open, and would go on writing to a file that was replaced. So
@@ -42,31 +61,11 @@ class LogMasker:
         with log.open("rb") as lines:
             for line in lines:
                 old = line.rstrip(b"\r\n")
-                if self._sign.search(old) and (new := self._line(old)) != old:
+                text = self.mask_text(old.decode(errors="surrogateescape"))
+                if (new := text.encode(errors="surrogateescape")) != old:
                     with log.open("r+b") as file:
                         file.seek(start)
                         file.write(new.ljust(len(old))[: len(old)])
                     changed += 1
                 start += len(line)
         return changed
-
-    def _line(self, line: bytes) -> bytes:
-        return self.text(line.decode(errors="surrogateescape")).encode(errors="surrogateescape")
-
-
-def _in_json(text: str, change: Callable[[str], str]) -> str:
-    document = json.loads(text)
-    changed = each_text(document, change)
-    if changed == document:
-        return text
-    return json.dumps(changed, ensure_ascii=False, separators=(",", ":"))
-
-
-def _pattern(user: str) -> str:
-    if len(user) >= DISTINCTIVE_LETTERS and not user.isalpha():
-        return whole(user)
-    return "|".join(f"(?<={mark}){re.escape(user)}(?={mark})" for mark in "'\"")
-
-
-def _spellings(text: str) -> set[str]:
-    return {text, *(json.dumps(text, ensure_ascii=escaped)[1:-1] for escaped in (True, False))}

@@ -1,6 +1,7 @@
 """Erases users from a folder of what runs put out: a version, a comparison or MLflow's copies."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,18 +13,26 @@ import pyarrow.compute as pc
 
 from evenhand.erasure import tables
 from evenhand.erasure.folders import Folder
-from evenhand.erasure.messages import masked, masked_page, mentions
-from evenhand.erasure.sought import Sought
+from evenhand.erasure.old_passages import clean_message, clean_report
 from evenhand.logs import data_docs
 from evenhand.store.secrets import each_text
 
+# A sample shows somebody's history. It does not say whose, so it may be an erased user's.
+_SAMPLES = re.compile(r'<section id="samples".*?</section>', re.DOTALL)
+_NO_SAMPLES = (
+    '<section id="samples"><p>The sample lists were removed from this report when a user was '
+    "erased, since one of them may have been that user's.</p></section>"
+)
+
 
 class Outputs:
-    """One sweep of one folder. Only files that hold an erased user are written."""
+    """One sweep of one folder. Only files that change are written."""
 
-    def __init__(self, folder: Folder, sought: Sought, is_abandoned: bool = False) -> None:
+    def __init__(
+        self, folder: Folder, matcher: tables.ErasedUserMatcher, is_abandoned: bool = False
+    ) -> None:
         """In a folder that `is_abandoned`, a file that cannot be read is deleted, not reported."""
-        self.folder, self.sought, self.is_abandoned = folder, sought, is_abandoned
+        self.folder, self.matcher, self.is_abandoned = folder, matcher, is_abandoned
         self.files = folder.files()
         self.removed: Counter[str] = Counter()
         self.unreadable: list[PurePosixPath] = []
@@ -41,14 +50,14 @@ class Outputs:
                 self._drop_factors(name, [x for x in users if f"/{x.parent}" == f"{version}/users"])
         for name in [name for name in parquet if "lists" in name.parent.parts] + users:
             kind = "user record" if name in users else "recommendation"
-            self._drop_rows(name, "user", self.sought.among, kind)
+            self._drop_rows(name, "user", self.matcher.among, kind)
         for name in self.files:
             if name.name == "report.html":
-                self._mask_report(name)
+                self._clean_report(name)
             elif name.parts[-2:] == (data_docs.FOLDER, data_docs.RESULT):
                 self._clean_data_docs(name)
             elif name.suffix == ".json":
-                self._mask_document(name)
+                self._clean_document(name)
             elif name.match(".*.tmp"):
                 # A write that was cut short, as by a crash of an earlier `forget`, left it.
                 self._delete(name)
@@ -56,7 +65,7 @@ class Outputs:
     def _drop_factors(self, name: PurePosixPath, users: list[PurePosixPath]) -> None:
         for part in (part for part in users if part not in self._numbers):
             with self._reading(part), self.folder.open(part) as file:
-                self._numbers[part] = tables.numbers_of(file, self.sought)
+                self._numbers[part] = tables.numbers_of(file, self.matcher)
         if numbers := [number for part in users for number in self._numbers.get(part, ())]:
             is_erased = partial(pc.is_in, value_set=pa.array(numbers, pa.int32()))
             self._drop_rows(name, "number", is_erased, "factor row")
@@ -71,34 +80,33 @@ class Outputs:
                 self.folder.replace(name, content)
                 self.removed[kind] += dropped
 
-    def _mask_report(self, name: PurePosixPath) -> None:
+    def _clean_report(self, name: PurePosixPath) -> None:
         with self._reading(name), self.folder.open(name) as file:
             page = file.read().decode()
-            if (changed := masked_page(page, self.sought)) != page:
-                self.folder.replace(name, changed.encode())
-                self.removed["passage"] += 1
+            cleaned = _SAMPLES.sub(_NO_SAMPLES, clean_report(page))
+            if cleaned != page:
+                self.folder.replace(name, cleaned.encode())
+                self.removed["report passage"] += 1
 
     def _clean_data_docs(self, name: PurePosixPath) -> None:
-        """Drops the values that release 0.1 stored for checks on users, if one is an erased id."""
+        """Drops the values that release 0.1 stored for checks on users."""
         with self._reading(name), self.folder.open(name) as file:
             result = json.loads(file.read())
             cleaned = data_docs.cleaned(result)
-            if any(map(self._shows_anybody, _texts(result) - _texts(cleaned))):
+            if json.dumps(cleaned, sort_keys=True) != json.dumps(result, sort_keys=True):
                 # Only the result tells what the page shows, so the page goes first.
                 page = data_docs.data_docs(cleaned).encode()
                 self.folder.replace(name.with_name(data_docs.PAGE), page)
                 self.folder.replace(name, json.dumps(cleaned, indent=1).encode())
-                self.removed["passage"] += 1
+                self.removed["report passage"] += 1
 
-    def _shows_anybody(self, text: str) -> bool:
-        return text in self.sought or any(mentions(text, user) for user in self.sought.ids)
-
-    def _mask_document(self, name: PurePosixPath) -> None:
+    def _clean_document(self, name: PurePosixPath) -> None:
         with self._reading(name), self.folder.open(name) as file:
             document = json.loads(file.read())
-            changed = each_text(document, lambda text: masked(text, self.sought))
-            if json.dumps(changed) != json.dumps(document):
-                self.folder.replace(name, json.dumps(changed, indent=1).encode())
+            cleaned = each_text(document, clean_message)
+            # As text, because NaN equals nothing.
+            if json.dumps(cleaned) != json.dumps(document):
+                self.folder.replace(name, json.dumps(cleaned, indent=1).encode())
                 self.removed["message"] += 1
 
     def _delete(self, name: PurePosixPath) -> None:
@@ -116,14 +124,3 @@ class Outputs:
                 self._delete(name)
             elif name not in self.unreadable:
                 self.unreadable.append(name)
-
-
-def _texts(document: object) -> Counter[str]:
-    """How often each string occurs in a JSON document."""
-    if isinstance(document, dict | list):
-        values = document.values() if isinstance(document, dict) else document
-        found = Counter[str]()
-        for value in values:
-            found.update(_texts(value))
-        return found
-    return Counter([document] if isinstance(document, str) else [])

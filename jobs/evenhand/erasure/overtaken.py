@@ -18,7 +18,7 @@ class OvertakenError(EvenhandError):
 
 
 def refuse_if_overtaken(run: Run) -> None:
-    if work.is_overtaken(run.work, Erased.read(run.root)):
+    if work.is_stale(run.work, Erased.read(run.root)):
         raise OvertakenError
 
 
@@ -31,7 +31,7 @@ def heeding_erasures(run: Run, begins: bool = False) -> Iterator[None]:
     """
     if begins:
         work.stamp(run.work, Erased.read(run.root))
-    known = len(Erased.read(run.root))
+    known = Erased.read(run.root)
     refuse_if_overtaken(run)
     try:
         yield
@@ -43,9 +43,9 @@ def heeding_erasures(run: Run, begins: bool = False) -> Iterator[None]:
     _catch_up(run, known)
 
 
-def _catch_up(run: Run, known: int) -> bool:
-    """Repeats the erasure if the record has grown past `known` users, and says whether it did."""
-    if len(Erased.read(run.root)) == known:
+def _catch_up(run: Run, known: Erased) -> bool:
+    """Repeats the erasure if the record is no longer the `known` one, and says whether it did."""
+    if Erased.read(run.root) == known:
         return False
     from evenhand.erasure.forget import forget
 

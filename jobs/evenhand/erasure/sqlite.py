@@ -10,18 +10,23 @@ from evenhand.errors import EvenhandError
 
 WAIT_SECONDS = 60
 
+_MASK_COLUMN = """
+    UPDATE "{table}" SET "{column}" = masked("{column}")
+    WHERE CASE typeof("{column}") WHEN 'text' THEN masked("{column}") != "{column}" END
+"""
+
 
 def mask_cells(database: Path, tables: tuple[str, ...], masker: LogMasker) -> int:
     """Masks the text in those of `tables` that exist, and returns how many cells it changed."""
-    changed = 0
     with _connected(database) as connection:
+        connection.create_function("masked", 1, masker.mask_text)
         for table in tables:
             columns = connection.execute("SELECT name, type FROM pragma_table_info(?)", [table])
             for column, kind in columns.fetchall():
-                # Keys and states are short strings, and messages are not.
-                if kind in ("TEXT", "JSON", "VARCHAR(1000)"):
-                    changed += _mask_column(connection, f'"{table}"', f'"{column}"', masker)
-    return changed
+                # Keys and states are short strings. Messages are not, but for a task's headline.
+                if kind in ("TEXT", "JSON", "VARCHAR(1000)") or column == "rendered_map_index":
+                    connection.execute(_MASK_COLUMN.format(table=table, column=column))
+        return connection.total_changes
 
 
 def compact(database: Path) -> None:
@@ -38,18 +43,6 @@ def file_of(uri: str) -> Path | None:
     from sqlalchemy import make_url
 
     return Path(make_url(uri).database or "") if uri.startswith("sqlite") else None
-
-
-def _mask_column(connection: sqlite3.Connection, table: str, column: str, masker: LogMasker) -> int:
-    query = f"SELECT rowid, {column} FROM {table} WHERE typeof({column}) = 'text'"
-    changes = [
-        (new, row, old)
-        for row, old in connection.execute(query)
-        if any(sign in old for sign in masker.signs) and (new := masker.text(old)) != old
-    ]
-    update = f"UPDATE {table} SET {column} = ? WHERE rowid = ? AND {column} = ?"
-    connection.executemany(update, changes)
-    return len(changes)
 
 
 @contextmanager

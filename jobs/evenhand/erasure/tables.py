@@ -7,10 +7,31 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from evenhand.erasure.sought import Sought
+from evenhand.erased import Erased
 
 # Gives, for each value of a column, whether its row is to go.
 Test = Callable[[pa.ChunkedArray], Any]
+
+
+class ErasedUserMatcher:
+    """Finds erased users in columns of ids, and remembers in `found` those that it has seen."""
+
+    def __init__(self, erased: Erased) -> None:
+        self.found: set[str] = set()
+        self._erased = erased
+        self._tested = pa.array([], pa.string())
+
+    def among(self, users: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+        """For each id, whether it was erased.
+
+        Every version holds much the same users, so each id's digest is worked out only once.
+        """
+        users = users.cast(pa.string())
+        distinct = users.unique()
+        new = distinct.filter(pc.invert(pc.is_in(distinct, self._tested)))
+        self.found.update(new.filter(self._erased.among(new)).to_pylist())
+        self._tested = pa.concat_arrays([self._tested, new])
+        return pc.is_in(users, pa.array(self.found, pa.string()))
 
 
 def holds(file: pa.NativeFile, column: str, is_erased: Test) -> bool:
@@ -35,10 +56,10 @@ def without(file: pa.NativeFile, column: str, is_erased: Test) -> tuple[pa.Buffe
     return content.getvalue(), dropped
 
 
-def numbers_of(file: pa.NativeFile, sought: Sought) -> list[int]:
+def numbers_of(file: pa.NativeFile, matcher: ErasedUserMatcher) -> list[int]:
     """From a part of a version's `users`: the numbers by which its factors know erased users."""
     table = pq.ParquetFile(file)
     if "number" not in table.schema_arrow.names:
         return []
     users = table.read(["user", "number"])
-    return list(users["number"].filter(sought.among(users["user"])).to_pylist())
+    return list(users["number"].filter(matcher.among(users["user"])).to_pylist())

@@ -1,17 +1,15 @@
 """Erases users from MLflow through its own interfaces, so that any store will do."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import pyarrow as pa
 from mlflow.entities import Run, ViewType
 
-from evenhand.erasure.messages import masked
-from evenhand.erasure.sought import Sought
+from evenhand.erasure.old_passages import clean_message
 from evenhand.tracking.artifacts import artifacts_at
 from evenhand.tracking.client import Tracker
 
@@ -49,42 +47,25 @@ class ArtifactFolder:
 def artifact_roots(tracker: Tracker) -> list[str]:
     """The experiment's folder, which also holds what was deleted, and any run's outside it."""
     root = tracker.client.get_experiment(tracker.experiment).artifact_location.rstrip("/")
-    own = (run.info.artifact_uri for run in _runs(tracker))
+    own = (run.info.artifact_uri for run in all_runs(tracker))
     return [root, *(uri for uri in own if not uri.startswith(f"{root}/"))]
 
 
-def mask_tags(tracker: Tracker, sought: Sought) -> int:
-    """Masks the tags and descriptions of runs and models, and returns how many it changed."""
-    client, name, changed = tracker.client, tracker.name, 0
-
-    def changes(texts: Mapping[str, str]) -> dict[str, str]:
-        nonlocal changed
-        found = {key: new for key, old in texts.items() if (new := masked(old, sought)) != old}
-        changed += len(found)
-        return found
-
-    for run in list(_runs(tracker)):
-        if tags := changes(run.data.tags):
+def clean_tags(tracker: Tracker) -> int:
+    """Removes users' ids from the errors that runs are tagged with, and returns how many."""
+    changed = 0
+    for run in list(all_runs(tracker)):
+        error = run.data.tags.get("error", "")
+        if (cleaned := clean_message(error)) != error:
             with _out_of_the_bin(tracker, run):
-                for key, text in tags.items():
-                    client.set_tag(run.info.run_id, key, text)
-    for model in _pages(partial(client.search_logged_models, [tracker.experiment])):
-        if tags := changes(model.tags):
-            client.set_logged_model_tags(model.model_id, tags)
-    for version in _pages(partial(client.search_model_versions, f"name = '{name}'")):
-        for key, text in changes(version.tags).items():
-            client.set_model_version_tag(name, version.version, key, text)
-        for text in changes({"description": version.description or ""}).values():
-            client.update_model_version(name, version.version, text)
+                tracker.client.set_tag(run.info.run_id, "error", cleaned)
+            changed += 1
     return changed
 
 
-def _runs(tracker: Tracker) -> Iterator[Run]:
-    search = tracker.client.search_runs
-    return _pages(partial(search, [tracker.experiment], run_view_type=ViewType.ALL))
-
-
-def _pages(search: Callable[..., Any]) -> Iterator[Any]:
+def all_runs(tracker: Tracker) -> Iterator[Run]:
+    """Yields the pipeline's runs, the deleted ones too."""
+    search = partial(tracker.client.search_runs, [tracker.experiment], run_view_type=ViewType.ALL)
     page = search()
     yield from page
     while page.token:

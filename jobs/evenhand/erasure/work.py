@@ -8,22 +8,27 @@ STAMP = "erased.json"
 
 
 def stamp(work: Location, erased: Erased) -> None:
-    """Notes in a run's work folder how long the record was when the run began to read the log."""
-    (work / STAMP).write_json(len(erased))
+    """Notes in a run's work folder who had been erased when the run began to read the log."""
+    (work / STAMP).write_json(erased.fingerprint)
 
 
-def is_overtaken(work: Location, erased: Erased) -> bool:
+def is_stale(work: Location, erased: Erased) -> bool:
     """Whether anybody was erased since. A folder without a stamp knows of no erasure."""
     try:
-        return bool((work / STAMP).read_json() < len(erased))
+        return bool(erased) and (work / STAMP).read_json() != erased.fingerprint
     except (FileNotFoundError, ValueError):
-        return bool(erased)
+        return True
 
 
 def discard_tables(work: Location) -> int:
     """Deletes all but a run's notes and pages, by which it can still say why it stopped."""
     folder = OwnFolder(work)
-    tables = [name for name in folder.files() if name.suffix not in (".json", ".html", "")]
-    for name in tables:
+    discarded = [
+        name
+        for name in folder.files()
+        # In release 0.1, the note of `validate` held the values that checks found.
+        if name.suffix not in (".json", ".html", "") or name.match("notes/*validate.json")
+    ]
+    for name in discarded:
         folder.delete(name)
-    return len(tables)
+    return len(discarded)
