@@ -13,7 +13,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from evenhand.config.pipeline import Pipeline
-from evenhand.config.source import Check
+from evenhand.config.source import Check, EventRoles
 from evenhand.errors import EvenhandError, InputError
 from evenhand.logs.data_docs import cleaned, exception_of
 from evenhand.logs.findings import EXAMPLES, UNKNOWN_ITEM, UNKNOWN_TYPE, Json, setting_of
@@ -24,7 +24,12 @@ ON_REQUEST = ("dislike", "title", "basket")
 PROBE_EVENTS = 100
 
 
-def checked_view(events: DataFrame, catalogue: DataFrame | None, pipeline: Pipeline) -> DataFrame:
+def checked_view(
+    events: DataFrame,
+    catalogue: DataFrame | None,
+    pipeline: Pipeline,
+    roles: EventRoles | None = None,
+) -> DataFrame:
     """The events as checks see them: on the pipeline's clocks, whatever the machine's zone."""
     named = re.findall(r"\w+", str([check.kwargs for check in pipeline.validation.checks]).lower())
     view = events.drop(*(x for x in ON_REQUEST if x not in named))
@@ -33,6 +38,8 @@ def checked_view(events: DataFrame, catalogue: DataFrame | None, pipeline: Pipel
         time = F.from_utc_timestamp("time", pipeline.timezone).cast("timestamp_ntz")
         view = view.withColumn("time", time)
     if types := [name.lower() for name in pipeline.source.type_weights]:
+        # These attract nothing, and so need no weight.
+        types += [name.lower() for name in (*roles.shown, *roles.dislike)] if roles else []
         is_known = F.lower(F.trim("type")).isin(types)
         view = view.withColumn(UNKNOWN_TYPE, F.when(~is_known, F.col("type")))
     if catalogue is not None:

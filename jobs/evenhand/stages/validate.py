@@ -6,7 +6,7 @@ from evenhand.errors import InputError
 from evenhand.logs import quality
 from evenhand.logs.data_docs import FOLDER, PAGE, write_data_docs
 from evenhand.logs.findings import Json, finding_of, findings
-from evenhand.runs.pinned import pinned_events, read_catalogue_ids, read_events
+from evenhand.runs.pinned import pinned_events, pinned_source, read_catalogue_ids, read_events
 from evenhand.runs.results import CheckResult, Validated
 from evenhand.runs.run import Run
 
@@ -14,7 +14,8 @@ from evenhand.runs.run import Run
 def validate(spark: SparkSession, run: Run) -> Validated:
     pipeline = run.pipeline
     events, catalogue = read_events(spark, run), read_catalogue_ids(spark, run)
-    view, expected = quality.checked_view(events, catalogue, pipeline), pinned_events(run)
+    view = quality.checked_view(events, catalogue, pipeline, pinned_source(run).events)
+    expected = pinned_events(run)
     checks = quality.expectations(pipeline, expected, view.columns)
     result = quality.run_suite(view, pipeline.name, checks)
     result["meta"] |= {"date": str(run.date), "events": expected}
