@@ -1,4 +1,7 @@
-"""Failures that users can act on. Each is shown as one message, with no stack trace."""
+"""Failures that users can act on. Each is shown as one message, with no stack trace.
+
+Messages end up in logs, reports and MLflow, so none quotes a user's id or a row of the log.
+"""
 
 import re
 
@@ -22,11 +25,6 @@ class GateError(EvenhandError):
     """The gate refused to publish the lists."""
 
     exit_status = 3
-
-
-def naming(user: str) -> str:
-    """How every stored message names a user, so that `evenhand forget` can find the id in it."""
-    return f"user “{user}”"
 
 
 def root_cause(error: BaseException) -> str:
