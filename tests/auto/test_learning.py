@@ -3,6 +3,7 @@
 from itertools import islice
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from evenhand.api.folding import folds_for
@@ -95,3 +96,16 @@ def test_windows_go_back_without_seeing_ahead_even_in_a_log_too_short_for_the_da
         (row,) = training.histories.selectExpr("max(array_max(times))").collect()
         assert row[0] <= training.now < later.now
         later = training
+
+
+def test_the_published_lists_use_the_method_that_the_test_fold_measures(spark):
+    """Most users skip the week before the last, so only the final fold has enough for a ranker."""
+    events = shop(users=200)
+    is_skipped = events["time"].between(CUT - pd.Timedelta(days=WINDOW), CUT) & (
+        events["user"] > 30
+    )
+    folds = folds_for(events[~is_skipped], [RECIPE], split={"days": WINDOW}, spark=spark).folds
+    final, test = (folds[name].training.fit(RECIPE.model).account for name in (FINAL, TEST))
+    assert final.method == test.method != "ranker"
+    (window,) = fitting.labelled_windows(RECIPE.model, folds[FINAL].training)
+    assert window.users_with_hits >= fitting.MIN_USERS
