@@ -87,7 +87,7 @@ def night(spark, tmp_path_factory):
         },
     }
     (folder / "shop.yaml").write_text(yaml.safe_dump(settings))
-    return Night(folder / "shop.yaml")
+    return Night(folder / "shop.yaml", "--date", "2024-01-28")
 
 
 def test_buy_again_and_bought_together_hold_only_purchases(night):

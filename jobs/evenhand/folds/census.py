@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pyspark.sql import DataFrame
 
-from evenhand.catalogue import Catalogue
+from evenhand.catalogue import Catalogue, categories_of
 from evenhand.errors import InputError
 from evenhand.folds.dislikes import liked, without_interests
 from evenhand.folds.histories import first_visits, pair_weights
@@ -200,10 +200,9 @@ def build_catalogue(
     if census.goals:
         counted["goal_events"] = census.goals.events
         counted["idle_days"] = _idle_days(census.goals.last_time, described, now)
-    by_category = {}
-    if "category" in described:
-        events = pd.Series(census.events + census.test_events).groupby(described["category"]).sum()
-        by_category = {str(name): int(count) for name, count in events.items() if count}
+    categories = categories_of(described)
+    events = pd.Series((census.events + census.test_events)[categories.index], categories)
+    by_category = {str(name): int(n) for name, n in events.groupby(level=0).sum().items() if n}
     counted["new"] = census.users < NEW_BELOW_USERS
     if now is not None and "first_seen" in described:
         counted["new"] &= ~(counted["first_seen"] < now - NEW_FOR_DAYS * DAY_MICROS)
