@@ -47,8 +47,8 @@ def test_what_names_no_user_stays(message):
         (f"{CHECK} on user (observed: {{}}).", "['6', '(7)']"),
         (f"{CHECK} (observed: {{}}).", "2 unexpected, such as {'user': '7', 'item': 'a'}"),
         (REJECTED + "{}", "\n  a.csv: no time: 7,x,\n  b.csv: no item: 8,,"),
-        # As the page of an Airflow run shortened it.
-        (REJECTED + "{}", " a.csv: no time: ann@sho…"),
+        # As the note of an Airflow run shortened it, above what an operator wrote.
+        (REJECTED + "{}\n\nRedone after the outage.", " a.csv: no time: ann@sho…"),
         ("9 rows were rejected; all are in /home/rejected, such as:{}", "\n  a.csv: no time: 7,x,"),
         ("a.csv has no column; its first row is {} (if that is no header, name it).", "7, x, 2024"),
     ],

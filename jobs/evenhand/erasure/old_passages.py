@@ -9,19 +9,19 @@ import re
 # One letter, so that a cleaned line of a log always fits where the line was.
 MASK = "*"
 # Text without any of these phrases has no such passage.
-TELLTALE_PHRASES = ("The user ", "(observed: ", "its first row is ", ", such as:")
+TELLTALE_PHRASES = ("The user", "(observed: ", "its first row is ", ", such as:")
 
 # The group of each pattern is what goes.
 _ANYWHERE = (
     # The warning about a bot.
-    r"The user “(.{1,1000}?)” holds ",
+    r"The user\s+“(.{1,1000}?)”\s+holds\b",
     # What a check on users, or on whole rows, found in release 0.1.
     r"\bexpect_\w+(?: on user)? \(observed: (.+?)(?:\)[.;](?:\s|<|$)|$)",
     # The first row of a file that has no header.
     r"its first row is (.{1,2000}?)(?: \(if that is no header|$)",
 )
-# The examples of rejected rows, with which an error ended.
-_IN_MESSAGES = (*_ANYWHERE, r"(?:all|rows) are in [^\n]+?, such as:(.+)")
+# The examples of rejected rows, with which an error ended. In a note, people's own text follows.
+_IN_MESSAGES = (*_ANYWHERE, r"(?:all|rows) are in [^\n]+?, such as:((?:(?!\n\n).)+)")
 # The table of checks in a report of release 0.1.
 _IN_REPORTS = (*_ANYWHERE, r"</b> Expect [^<(]*(?:\(user\))?</td>\s*<td>([^<]+)</td>")
 
