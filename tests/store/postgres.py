@@ -5,12 +5,14 @@ import secrets
 import shutil
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
 import pytest
 
-from tests.ports import free_port
+from evenhand.airflow.processes import Processes
+from tests.ports import free_port, listens
 
 
 class Postgres:
@@ -38,6 +40,23 @@ class Postgres:
         with psycopg.connect(self.url) as connection:
             cursor = connection.execute(statement)
             return cursor.fetchall() if cursor.description else None
+
+    @contextmanager
+    def behind_pgbouncer(self):
+        """The address of a PgBouncer that gives each transaction the same one session."""
+        program, port = shutil.which("pgbouncer") or "/usr/sbin/pgbouncer", free_port()
+        (self.folder / "users").write_text(f'"shop" "{self.password}"\n')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\npostgres = host=127.0.0.1 port={self.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            f"auth_type = scram-sha-256\nauth_file = {self.folder / 'users'}\n"
+            "pool_mode = transaction\ndefault_pool_size = 1\n"
+        )
+        as_user = ["--user", self.user] if self.user else []
+        with Processes(self.folder / "logs", {}) as processes:
+            processes.start("pgbouncer", [program, *as_user, str(self.folder / "pgbouncer.ini")])
+            processes.wait_until(lambda: listens(port), "PgBouncer")
+            yield self.url.replace(f":{self.port}/", f":{port}/")
 
     def _run(self, program, *arguments):
         found = max(Path("/usr/lib/postgresql").glob(f"*/bin/{program}"), default=program)

@@ -109,8 +109,8 @@ def test_a_table_made_beforehand_keeps_no_ids_in_its_log_and_a_refusal_is_named(
     assert not [x for x in (tmp_path / "lake").rglob("*.json") if '"007' in x.read_text()]
     DeltaTable(target.path).alter.set_table_properties({"delta.appendOnly": "true"})
     keep(day(2))
-    with pytest.raises(EvenhandError, match=r"stays as it was .*append-only"):
-        target.deliver(store())
+    with pytest.raises(InputError, match="append-only"):
+        target.require_usable(store())
 
 
 def test_somebody_elses_table_or_folder_is_refused_even_if_it_is_empty(tmp_path):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from evenhand.config.shelves import Shelf
     from evenhand.spark.workers import Workers
-    from evenhand.store.versions import Store
+    from evenhand.store.versions import Store, Version
 
 TARGETS = {
     "postgres": "evenhand.delivery.postgres:Postgres",
@@ -62,11 +62,22 @@ class Target(Component):
 
     @abstractmethod
     def require_usable(
-        self, store: Store, take_over: bool = False, shelves: Mapping[str, Shelf] | None = None
+        self,
+        store: Store,
+        take_over: bool = False,
+        shelves: Mapping[str, Shelf] | None = None,
+        has_reasons: bool = False,
     ) -> None:
-        """Raises, before anything goes live, if `deliver` would be refused with these shelves.
+        """Raises, before anything goes live, if `deliver` would be refused lists of this shape.
 
         An outage is no such case: lists go live without the target too.
+        """
+
+    @abstractmethod
+    def holds(self, store: Store, version: Version) -> bool:
+        """Whether the place has all the lists of this version, going by its name and by counts.
+
+        It writes nothing. It raises `InputError` for a refusal and `EvenhandError` for an outage.
         """
 
     @abstractmethod
@@ -75,7 +86,8 @@ class Target(Component):
     ) -> None:
         """Makes the place hold `all_lists` of the live version, and no others.
 
-        Readers see the old lists or the new. `workers` may share the writing.
+        It writes them unless the place `holds` them already. Readers see the old lists or the
+        new. `workers` may share the writing.
         """
 
     @abstractmethod

@@ -1,16 +1,22 @@
 """The Delta table of one pipeline. It is written without Spark, so a rollback needs none."""
 
+import json
 import os
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
+from pathlib import Path
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from deltalake import CommitProperties, DeltaTable, QueryBuilder, write_deltalake
 from deltalake.exceptions import CommitFailedError, TableNotFoundError
+from pyarrow import fs
 
+from evenhand.delivery.counts import count_rows
 from evenhand.delivery.delta import MAIN_SHELF
 from evenhand.erased import Erased
 from evenhand.errors import EvenhandError, InputError
@@ -26,6 +32,8 @@ UNLESS_OVERTAKEN = CommitProperties(max_commit_retries=0)
 # Delta's log would otherwise keep the first and last id of each file, where nothing erases them.
 PROPERTIES = {"delta.dataSkippingNumIndexedCols": "0"}
 ORIGIN = pa.schema({"pipeline": pa.string(), "date": pa.date32(), "version": pa.string()})
+# A commit's metadata has the pipeline and the version under this key, in case the rows are lost.
+COMMIT_KEY = "evenhand"
 
 
 @dataclass(frozen=True)
@@ -33,15 +41,32 @@ class Lists:
     folder: Location
 
     def require_usable(self, store: Store, take_over: bool) -> None:
+        self._require_own(store, take_over)
+        # On S3, only a write shows whether writing is allowed. Delta's readers ignore this name.
+        rehearsal = self.folder / f"_rehearsal-{uuid.uuid4().hex}"
+        rehearsal.write_bytes(b"")
+        rehearsal.delete()
+        for folder in self.folder.children() if self.folder.is_local else ():
+            if Path(folder.path).is_dir() and not os.access(folder.path, os.W_OK):
+                raise PermissionError(f"permission denied for {folder}")
+
+    def holds(self, version: Version) -> bool:
+        table = self._open()
+        return table is not None and self._is_whole(table, version)
+
+    def _require_own(self, store: Store, take_over: bool) -> None:
         if (table := self._open()) is None:
             # A first delivery that was killed leaves its folders, and no commit.
             is_ours = all(
-                x.name.startswith(("shelf=", "_delta_log")) for x in self.folder.children()
+                x.name.startswith(("shelf=", "_delta_log", "_rehearsal", "."))
+                for x in self.folder.children()
             )
         else:
-            held, columns = self._held(table), {field.name for field in table.schema().fields}
-            is_ours = columns >= {*LISTS.names, *ORIGIN.names}
-            is_ours &= not held or held.get("pipeline") == store.root.name
+            is_ours = _has_our_columns(table)
+            held = self._held(table) if is_ours else {}
+            if held is None and not take_over:
+                raise self._owner_unknown()
+            is_ours &= not held or held["pipeline"] == store.root.name
             if is_ours and held and not take_over and held["version"] not in own_attempts(store):
                 raise belongs_elsewhere(f"The Delta table {self.folder}", held["version"])
         if not is_ours:
@@ -49,9 +74,11 @@ class Lists:
                 f"delivery.path: {self.folder} holds what this pipeline did not write; "
                 "name another."
             )
-        self.folder.make_folder()
-        if self.folder.is_local and not os.access(self.folder.path, os.W_OK):
-            raise PermissionError("permission denied")
+        if table and table.metadata().configuration.get("delta.appendOnly") == "true":
+            raise InputError(
+                f"The Delta table {self.folder} is append-only, so its lists cannot be replaced. "
+                "Unset its property delta.appendOnly."
+            )
 
     def follow(self, store: Store, take_over: bool, erases: bool = False) -> None:
         """Makes the table hold the live version.
@@ -59,19 +86,20 @@ class Lists:
         If it `erases`, it writes the table anew and deletes all older files, which time travel
         could read.
         """
-        is_clean = not erases
+        is_clean, written = not erases, None
         for _ in range(TRIES):
             # The table comes first: a commit is refused if another has come since it was opened.
             table = self._open()
-            self.require_usable(store, take_over)
+            self._require_own(store, take_over)
             live, erased = store.require(), Erased.read(store.root)
             opened = table.version() if table else None
             try:
-                if table and is_clean and self._held(table).get("version") == live.name:
+                # Rows that were just written are not counted: an erasure may have kept some out.
+                if table and is_clean and self._is_whole(table, live, written != live.name):
                     _vacuum(table, erases)
                     return
                 self._replace(table, live, erased)
-                is_clean = True
+                is_clean, written = True, live.name
             except CommitFailedError:
                 if ((now := self._open()) and now.version()) == opened:
                     raise
@@ -82,13 +110,17 @@ class Lists:
 
     def erase(self, store: Store, users: Sequence[str]) -> int:
         table = self._open()
-        if table is None or (held := self._held(table)).get("pipeline") != store.root.name:
+        if table is None or not _has_our_columns(table):
+            return 0
+        if (held := self._held(table)) is None:
+            raise self._owner_unknown()
+        if held.get("pipeline") != store.root.name:
             return 0
         if held["version"] not in own_attempts(store):
             raise EvenhandError(f"{self.folder} is another home's; erase from there.")
         wanted = pa.array(users, pa.string())
-        found = (pc.is_in(x[0].cast(pa.string()), wanted) for x in _select(table, '"user" FROM t'))
-        entries = sum(marks.true_count for marks in found)
+        batches = () if self._has_lost_files(table) else _select(table, '"user" FROM t')
+        entries = sum(pc.is_in(x[0].cast(pa.string()), wanted).true_count for x in batches)
         self.follow(store, False, erases=True)
         return entries
 
@@ -96,6 +128,7 @@ class Lists:
         if table and not PROPERTIES.items() <= table.metadata().configuration.items():
             table.alter.set_table_properties(PROPERTIES, commit_properties=UNLESS_OVERTAKEN)
         schema = _schema(live)
+        origin = {"pipeline": live.manifest.pipeline, "version": live.name}
         # A `forget` that is under way may not have reached the version's files yet.
         batches = (x.filter(pc.invert(erased.among(x["user"]))) for x in _batches(live, schema))
         write_deltalake(
@@ -106,7 +139,9 @@ class Lists:
             partition_by=["shelf"],
             configuration=PROPERTIES,
             storage_options=self._options(),
-            commit_properties=UNLESS_OVERTAKEN,
+            commit_properties=CommitProperties(
+                custom_metadata={COMMIT_KEY: json.dumps(origin)}, max_commit_retries=0
+            ),
         )
 
     def _open(self) -> DeltaTable | None:
@@ -116,10 +151,39 @@ class Lists:
             return DeltaTable(self.folder.address, storage_options=self._options())
         return None
 
-    def _held(self, table: DeltaTable) -> dict[str, str]:
-        """One row, which tells whose lists these are. It is empty if the table is."""
-        rows = (row for batch in _select(table, "* FROM t LIMIT 1") for row in batch.to_pylist())
-        return next(rows, {})
+    def _held(self, table: DeltaTable) -> dict[str, str] | None:
+        """The `pipeline` and `version` of the lists: empty if the table is, and None if unknown."""
+        if self._has_lost_files(table):
+            ours = (commit[COMMIT_KEY] for commit in table.history() if COMMIT_KEY in commit)
+            return next(map(json.loads, ours), None)
+        batches = _select(table, "pipeline, version FROM t LIMIT 1")
+        return next((row for batch in batches for row in batch.to_pylist()), {})
+
+    def _is_whole(self, table: DeltaTable, version: Version, counts_rows: bool = True) -> bool:
+        if not _has_our_columns(table) or self._has_lost_files(table):
+            return False
+        if (self._held(table) or {}).get("version") != version.name:
+            return False
+        if not counts_rows:
+            return True
+        expected = sum(sum(count_rows(files)) for files in version.files.all_lists().values())
+        return bool(next(_select(table, "count(*) FROM t"))[0][0].as_py() == expected)
+
+    def _has_lost_files(self, table: DeltaTable) -> bool:
+        """Whether a data file that the table's log names is missing, or has another size."""
+        listing = fs.FileSelector(self.folder.path, recursive=True)
+        sizes = {file.path: file.size for file in self.folder.file_system.get_file_info(listing)}
+        logged = pa.table(table.get_add_actions()).select(["path", "size_bytes"]).to_pylist()
+        return any(
+            sizes.get((self.folder / unquote(file["path"])).path) != file["size_bytes"]
+            for file in logged
+        )
+
+    def _owner_unknown(self) -> InputError:
+        return InputError(
+            f"The Delta table {self.folder} has lost a data file, and its log does not say whose "
+            "lists it held. If they were this pipeline's, `evenhand run --take-over` rewrites it."
+        )
 
     def _options(self) -> dict[str, str]:
         if not self.folder.is_on_s3:
@@ -127,6 +191,10 @@ class Lists:
         is_plain = os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://")
         place = {"allow_http": str(is_plain).lower(), "region": self.folder.file_system.region}
         return keys_of_this_machine() | {name: value for name, value in place.items() if value}
+
+
+def _has_our_columns(table: DeltaTable) -> bool:
+    return {field.name for field in table.schema().fields} >= {*LISTS.names, *ORIGIN.names}
 
 
 def _vacuum(table: DeltaTable, at_once: bool) -> None:

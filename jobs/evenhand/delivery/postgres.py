@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import field_validator
 
 from evenhand.config.base import Variable
-from evenhand.config.delivery import Target
+from evenhand.config.delivery import Target, ignoring_outages
 from evenhand.deferred import psycopg
 from evenhand.errors import EvenhandError, InputError
 from evenhand.store.secrets import HIDDEN
@@ -22,11 +22,17 @@ if TYPE_CHECKING:
     from evenhand.config.shelves import Shelf
     from evenhand.delivery.postgres_tables import Tables
     from evenhand.spark.workers import Workers
-    from evenhand.store.versions import Store
+    from evenhand.store.versions import Store, Version
 
 LOCK = int.from_bytes(b"evenhand")
 # PostgreSQL cuts longer names.
 MAX_NAME = 63
+# libpq gives a failed login no error code. These are its words, the server's and PgBouncer's.
+REFUSED_LOGIN = (
+    r"authentication failed|no password supplied|does not exist|no such (database|user)|"
+    r"pg_hba\.conf|permission denied|not permitted to log in|does not support SSL|"
+    r"certificate verify failed|does not match host name|invalid \w+ value|session is read-only"
+)
 
 
 class Postgres(Target):
@@ -42,64 +48,67 @@ class Postgres(Target):
                 raise ValueError(f"shelves.{name} and delivery.table make too long a table's name")
 
     def require_usable(
-        self, store: Store, take_over: bool = False, shelves: Mapping[str, Shelf] | None = None
+        self,
+        store: Store,
+        take_over: bool = False,
+        shelves: Mapping[str, Shelf] | None = None,
+        has_reasons: bool = False,
     ) -> None:
         from evenhand.store.files import LISTS, MAIN
 
         planned = {name: [x.key_column, *LISTS.names[1:]] for name, x in (shelves or {}).items()}
-        with suppress(psycopg.Error), self._locked() as tables:
-            tables.require_usable(store, store.root.name, take_over, {MAIN: LISTS.names} | planned)
+        planned[MAIN] = [*LISTS.names, *["because"] * has_reasons]
+        with ignoring_outages(), self._locked("cannot be used") as tables:
+            tables.require_usable(store, store.root.name, take_over, planned)
+            tables.rehearse(planned)
+
+    def holds(self, store: Store, version: Version) -> bool:
+        with self._tables("cannot be read") as tables:
+            return tables.are_whole(version)
 
     def deliver(
         self, store: Store, take_over: bool = False, workers: Workers | None = None
     ) -> None:
-        try:
-            with self._locked() as tables:
-                # Read under the lock, so the last run to deliver knows the newest truth.
-                live = store.require()
-                published = {name: x.schema().names for name, x in live.files.all_lists().items()}
-                tables.require_usable(store, live.manifest.pipeline, take_over, published)
-                added = [tables.of(name, own)[0].add_reasons() for name, own in published.items()]
-                is_whole = all(tables.of(name)[0].has_rows() for name in published)
-                if not any(added) and (tables.holds()[1] != live.name or not is_whole):
-                    tables.fill(live)
-                    tables.commit_and_vacuum(live.manifest.pipeline, "ANALYZE, SKIP_LOCKED")
-            # A new column locks readers out until it is committed, so the rows follow afterwards.
-            if any(added):
-                self.deliver(store, take_over)
-        except psycopg.Error as error:
-            cause = self._cause(error)
-            if isinstance(error, psycopg.errors.InsufficientPrivilege):
-                cause += " (to make the tables, the role needs GRANT USAGE, CREATE ON SCHEMA; "
-                cause += "only a table's owner can add its column `because text`)"
-            raise EvenhandError(
-                f"PostgreSQL ({self.url_env}) did not take the lists, so {self.table} stays "
-                f"as it was until this is run again: {cause}."
-            ) from None
+        failure = f"did not take the lists, so {self.table} stays as it was until this is run again"
+        with self._locked(failure) as tables:
+            # Read under the lock, so the last run to deliver knows the newest truth.
+            live = store.require()
+            published = {name: x.schema().names for name, x in live.files.all_lists().items()}
+            tables.require_usable(store, live.manifest.pipeline, take_over, published)
+            added = [tables.of(name, own)[0].add_reasons() for name, own in published.items()]
+            if not any(added) and not tables.are_whole(live):
+                tables.fill(live)
+                tables.commit_and_vacuum(live.manifest.pipeline, "ANALYZE, SKIP_LOCKED")
+        # A new column locks readers out until it is committed, so the rows follow afterwards.
+        if any(added):
+            self.deliver(store, take_over)
 
     def erase(self, store: Store, users: Sequence[str]) -> int:
         """Deletes the users' rows, and returns how many there were.
 
         A delivery takes the same lock, so it either ends first or finds the users gone.
         """
+        from evenhand.store.files import MAIN
         from evenhand.store.ownership import own_attempts
 
-        try:
-            with self._locked() as tables:
-                pipeline, version = tables.holds()
-                if pipeline != store.root.name:
-                    return 0
-                if version not in own_attempts(store):
-                    raise EvenhandError(f"{self.table} is another home's; erase from there.")
-                every = (table for own in tables.delivered(pipeline).values() for table in own)
-                deleted = sum(table.erase(users) for table in every)
-                # The planner's statistics keep sample ids until the table is analysed again.
-                tables.commit_and_vacuum(pipeline, "ANALYZE")
-                return deleted
-        except psycopg.Error as error:
-            raise EvenhandError(
-                f"{self.table} ({self.url_env}) was not cleaned: {self._cause(error)}."
-            ) from None
+        with self._locked(f"did not erase the users from {self.table}") as tables:
+            pipeline, version = tables.last_delivery()
+            if pipeline is None and tables.of(MAIN)[0].has_rows():
+                raise tables.written_by_another(MAIN)
+            if pipeline != store.root.name:
+                return 0
+            if version not in own_attempts(store):
+                raise EvenhandError(f"{self.table} is another home's; erase from there.")
+            every = [table for own in tables.delivered(pipeline).values() for table in own]
+            deleted = sum(table.erase(users) for table in every)
+            tables.commit_and_vacuum(pipeline, "ANALYZE")
+            if stale := [table.name for table in every if table.has_statistics_on(users)]:
+                raise EvenhandError(
+                    "The users' rows are deleted, but PostgreSQL's statistics (pg_stats) still "
+                    f"hold an erased id, because this role could not analyse {', '.join(stale)}. "
+                    f"Have the owner run `VACUUM ANALYZE {', '.join(stale)}`, then repeat this."
+                )
+            return deleted
 
     def variables_for(self, connection: Connection) -> dict[str, str]:
         known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
@@ -116,15 +125,32 @@ class Postgres(Target):
         return {self.url_env: psycopg.conninfo.make_conninfo("", **given)}
 
     @contextmanager
-    def _locked(self) -> Iterator[Tables]:
+    def _locked(self, failure: str) -> Iterator[Tables]:
         """Begins a transaction that no other delivery overlaps."""
+        with self._tables(failure) as tables:
+            tables.connection.execute("SELECT pg_advisory_xact_lock(%s)", [LOCK])
+            yield tables
+
+    @contextmanager
+    def _tables(self, failure: str) -> Iterator[Tables]:
+        """Connects. An error becomes one message, which says `failure` of PostgreSQL."""
         from evenhand.delivery.postgres_tables import Tables
 
-        with psycopg.connect(**self._settings()) as connection:
-            # Under a stricter level we would not see what the lock's last holder committed.
-            connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
-            connection.execute("SELECT pg_advisory_xact_lock(%s)", [LOCK])
-            yield Tables(connection, self.table)
+        try:
+            # Behind PgBouncer, the next transaction may be in a session with other statements.
+            with psycopg.connect(**self._settings(), prepare_threshold=None) as connection:
+                # Under a stricter level we would not see what the lock's last holder committed.
+                connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
+                yield Tables(connection, self.table)
+        except psycopg.Error as error:
+            cause = self._cause(error)
+            if isinstance(
+                error, psycopg.errors.InsufficientPrivilege | psycopg.errors.InvalidSchemaName
+            ):
+                cause += " (to make the tables, the role needs GRANT USAGE, CREATE ON SCHEMA)"
+            raise (InputError if _is_refusal(error) else EvenhandError)(
+                f"PostgreSQL ({self.url_env}) {failure}: {cause}."
+            ) from None
 
     def _settings(self) -> dict[str, Any]:
         address = os.environ.get(self.url_env)
@@ -160,6 +186,19 @@ class Postgres(Target):
         if not re.fullmatch(r"([a-z_][a-z0-9_]{0,62}\.)?[a-z_][a-z0-9_]{0,53}", table):
             raise ValueError("write table or schema.table, in up to 54 small letters, digits or _")
         return table
+
+
+def _is_refusal(error: psycopg.Error) -> bool:
+    """Whether the error will come again until somebody changes a setting or a right."""
+    if error.sqlstate is None:
+        return bool(re.search(REFUSED_LOGIN, str(error)))
+    lasting = (
+        psycopg.ProgrammingError,
+        psycopg.NotSupportedError,
+        psycopg.errors.ReadOnlySqlTransaction,
+        psycopg.errors.ObjectNotInPrerequisiteState,
+    )
+    return isinstance(error, lasting)
 
 
 def _after_user_info(address: str) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from psycopg import sql
 from pyarrow import csv as pa_csv
 
 from evenhand.config.shelves import USER
+from evenhand.delivery.counts import count_rows
 from evenhand.errors import InputError
 from evenhand.store.files import LISTS, MAIN
 from evenhand.store.ownership import belongs_elsewhere, own_attempts
@@ -31,6 +33,8 @@ KINDS = {
 ADDED_LATER = "because"
 LEDGER = {"table_name": "text", "pipeline": "text", "date": "date", "version": "text"}
 RIGHTS = ("SELECT", "INSERT", "DELETE")
+# Valid as text, as a number and as a uuid, so it fits a table that was made beforehand.
+PLACEHOLDER = "0" * 32
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,11 @@ class Table:
     def has_rows(self) -> bool:
         query = self.statement("SELECT 1 FROM {table} LIMIT 1")
         return self.exists() and bool(self.connection.execute(query).fetchone())
+
+    def count(self) -> int | None:
+        """The number of rows, or None if the table does not exist."""
+        query = self.statement("SELECT count(*) FROM {table}")
+        return self.connection.execute(query).fetchall()[0][0] if self.exists() else None
 
     def create(self) -> None:
         # IF NOT EXISTS would ask for the right to create even where the table is there.
@@ -82,11 +91,25 @@ class Table:
             is_key = missing[0] == self.key.partition(",")[0]
             hint = " A shelf whose `for` has changed needs a new name." if is_key and shelf else ""
             raise InputError(f"delivery.table: {self.name} has no column {missing[0]}.{hint}")
+        required = self._ask(
+            "SELECT attname FROM pg_attribute WHERE attrelid = to_regclass(%s) AND attnum > 0 "
+            "AND attnotnull AND NOT atthasdef AND attidentity = ''"
+        )
+        if unfilled := [name for name in required if name not in self.columns]:
+            raise InputError(
+                f"delivery.table: the column {unfilled[0]} of {self.name} is NOT NULL, and the "
+                "lists have no value for it. Give it a default."
+            )
+        is_owner = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = to_regclass(%s)"
+        if self._lacks_reasons() and self._ask(is_owner) == [False]:
+            raise InputError(
+                f"The reasons need a column, which only the owner of {self.name} can add: "
+                f"ALTER TABLE {self._identifier.as_string()} ADD {ADDED_LATER} text;"
+            )
 
     def add_reasons(self) -> bool:
         """Adds `because` if the table dates from before it had reasons, and says whether it did."""
-        found = self.present_columns()
-        if not found or ADDED_LATER in found or ADDED_LATER not in self.columns:
+        if not self._lacks_reasons():
             return False
         # Readers would queue up behind a change that itself waits for a slow one.
         self.connection.execute("SET LOCAL lock_timeout = '5s'")
@@ -101,6 +124,16 @@ class Table:
     def replace(self, batches: Iterable[pa.RecordBatch]) -> None:
         self.create()
         self.clear()
+        self._copy(batches)
+
+    def rehearse(self) -> None:
+        """Runs the statements of `replace` on no rows. The caller rolls them back."""
+        self.create()
+        self.connection.execute(self.statement("DELETE FROM {table} WHERE false"))
+        if not self._lacks_reasons():
+            self._copy([])
+
+    def _copy(self, batches: Iterable[pa.RecordBatch]) -> None:
         statement = self.statement("COPY {table} ({columns}) FROM STDIN (FORMAT csv)")
         with self.connection.cursor().copy(statement) as copy:
             for batch in batches:
@@ -113,14 +146,40 @@ class Table:
         if RENAMED[USER] not in self.present_columns():
             return 0
         delete = self.statement("DELETE FROM {table} WHERE user_id = ANY(%s)")
-        return self.connection.execute(delete, [list(users)]).rowcount
+        deleted = self.connection.execute(delete, [list(users)]).rowcount
+        self.reset_statistics_if_empty()
+        return deleted
+
+    def reset_statistics_if_empty(self) -> None:
+        """ANALYZE keeps the sample ids of a table without rows, so it is given one for a moment."""
+        if not self.has_rows():
+            with suppress(psycopg.Error), self.connection.transaction():
+                self._copy([pa.record_batch({name: [PLACEHOLDER] for name in self.columns})])
+                self.connection.execute(self.statement("ANALYZE {table}"))
+                self.clear()
+
+    def has_statistics_on(self, users: Sequence[str]) -> bool:
+        """Whether one of these ids is among the samples that PostgreSQL's planner keeps."""
+        query = (
+            "SELECT 1 FROM pg_stats JOIN pg_class ON relname = tablename "
+            "JOIN pg_namespace ON pg_namespace.oid = relnamespace AND nspname = schemaname "
+            "WHERE pg_class.oid = to_regclass(%s) AND attname = 'user_id' "
+            "AND (most_common_vals::text::text[] || histogram_bounds::text::text[]) && %s"
+        )
+        return bool(self._ask(query, list(users)))
+
+    def _lacks_reasons(self) -> bool:
+        found = self.present_columns()
+        return bool(found) and ADDED_LATER in self.columns and ADDED_LATER not in found
 
     @property
     def _identifier(self) -> sql.Identifier:
         return sql.Identifier(*self.name.split("."))
 
-    def _ask(self, query: str) -> list[Any]:
-        return [row[0] for row in self.connection.execute(query, [self._identifier.as_string()])]
+    def _ask(self, query: str, *further: object) -> list[Any]:
+        """The first column of a query whose first parameter is the table's name."""
+        found = self.connection.execute(query, [self._identifier.as_string(), *further])
+        return [row[0] for row in found]
 
 
 class Tables:
@@ -142,12 +201,21 @@ class Tables:
         visitors = Table(self.connection, f"{name}_visitors", _columns(LISTS.names[1:]), "rank")
         return [lists, visitors] if published[0] == USER else [lists]
 
-    def holds(self, shelf: str = MAIN) -> tuple[str | None, str | None]:
+    def last_delivery(self, shelf: str = MAIN) -> tuple[str | None, str | None]:
         """The pipeline and the version that were last delivered."""
         query = self.ledger.statement("SELECT pipeline, version FROM {table} WHERE table_name = %s")
         name = self._name_of(shelf)
         found = self.ledger.exists() and self.connection.execute(query, [name]).fetchone()
         return found or (None, None)
+
+    def are_whole(self, version: Version) -> bool:
+        """Whether the ledger names this version, and each table has as many rows as it does."""
+        return all(
+            self.last_delivery(shelf)[1] == version.name
+            and [table.count() for table in self.of(shelf, files.schema().names)]
+            == count_rows(files)
+            for shelf, files in version.files.all_lists().items()
+        )
 
     def delivered(self, pipeline: str) -> dict[str, list[Table]]:
         """The tables that exist of the main lists and of each shelf that was last delivered."""
@@ -174,16 +242,29 @@ class Tables:
             for table in tables:
                 table.require_rights()
             if any(table.has_rows() for table in tables):
-                writer, version = self.holds(shelf)
+                writer, version = self.last_delivery(shelf)
                 if writer != _writer(pipeline, shelf):
-                    raise InputError(
-                        f"delivery.table: {name} or {name}_visitors holds rows that this "
-                        "pipeline did not write; name another table."
-                    )
+                    raise self.written_by_another(shelf)
                 if not take_over and version not in own_attempts(store):
                     raise belongs_elsewhere(f"PostgreSQL's table {name}", version)
             for table in tables:
                 table.require_columns(shelf)
+
+    def written_by_another(self, shelf: str) -> InputError:
+        name = self._name_of(shelf)
+        return InputError(
+            f"delivery.table: {name} or {name}_visitors holds rows that, going by "
+            f"{self.ledger.name}, this pipeline did not write. Name another table, or empty them "
+            "if the rows can go."
+        )
+
+    def rehearse(self, published: Mapping[str, Sequence[str]]) -> None:
+        """Raises whatever PostgreSQL would refuse a delivery with, and changes nothing."""
+        self.ledger.rehearse()
+        for shelf, columns in published.items():
+            for table in self.of(shelf, columns):
+                table.rehearse()
+        self.connection.rollback()
 
     def fill(self, live: Version) -> None:
         """Replaces all rows. The tables of a shelf that the version lacks are left empty."""
@@ -193,6 +274,7 @@ class Tables:
         earlier = self.delivered(pipeline)
         for table in (table for shelf in earlier.keys() - wanted for table in earlier[shelf]):
             table.clear()
+            table.reset_statistics_if_empty()
         names = [self._name_of(shelf) for shelf in earlier | wanted]
         execute(statement("DELETE FROM {table} WHERE table_name = ANY(%s)"), [names])
         for shelf, files in wanted.items():
@@ -206,13 +288,15 @@ class Tables:
             )
 
     def commit_and_vacuum(self, pipeline: str, options: str) -> None:
+        """Commits, and vacuums as far as it can: PostgreSQL skips a table of another owner."""
         delivered = self.delivered(pipeline).values()
         self.connection.commit()
         self.connection.autocommit = True
         for lists in (lists for tables in delivered for lists in tables[:1]):
-            self.connection.execute(
-                lists.statement(f"VACUUM ({options}, TRUNCATE false) {{table}}")
-            )
+            # The change is made, also if this times out. Autovacuum then does it later.
+            with suppress(psycopg.Error):
+                vacuum = lists.statement(f"VACUUM ({options}, TRUNCATE false) {{table}}")
+                self.connection.execute(vacuum)
 
     def _name_of(self, shelf: str) -> str:
         return self.name if shelf == MAIN else f"{self.name}_{shelf}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Literal
@@ -20,7 +21,10 @@ if TYPE_CHECKING:
     from evenhand.config.shelves import Shelf
     from evenhand.delivery.redis_hashes import Hashes
     from evenhand.spark.workers import Workers
-    from evenhand.store.versions import Store
+    from evenhand.store.versions import Store, Version
+
+# Replies that Redis stops giving by itself. Any other error that it replies with is a refusal.
+PASSING_REPLIES = r"maxmemory|BUSY|MASTERDOWN|MISCONF|NOREPLICAS|TRYAGAIN|is down"
 
 
 class Redis(Target):
@@ -33,10 +37,18 @@ class Redis(Target):
     url_env: Variable = "EVENHAND_REDIS_URL"
 
     def require_usable(
-        self, store: Store, take_over: bool = False, shelves: Mapping[str, Shelf] | None = None
+        self,
+        store: Store,
+        take_over: bool = False,
+        shelves: Mapping[str, Shelf] | None = None,
+        has_reasons: bool = False,
     ) -> None:
         with ignoring_outages(), self._hashes("cannot be used") as hashes:
             hashes.require_usable(store, take_over, shelves or {})
+
+    def holds(self, store: Store, version: Version) -> bool:
+        with self._hashes("cannot be read") as hashes:
+            return hashes.is_whole(hashes.held(), version)
 
     def deliver(
         self, store: Store, take_over: bool = False, workers: Workers | None = None
@@ -76,8 +88,11 @@ class Redis(Target):
             with hashes.client:
                 yield hashes
         except redis.RedisError as error:
-            is_refusal = isinstance(
-                error, redis.AuthenticationError | redis.exceptions.NoPermissionError
+            is_refusal = (
+                not re.search(PASSING_REPLIES, str(error))
+                if isinstance(error, redis.ResponseError)
+                else isinstance(error, redis.AuthenticationError)
+                or "CERTIFICATE_VERIFY_FAILED" in str(error)
             )
             cause = str(error).rpartition("caused error: ")[2].strip("(',). ")
             raise (InputError if is_refusal else EvenhandError)(

@@ -16,6 +16,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from evenhand.delivery.counts import count_lists
 from evenhand.delivery.redis_values import VISITORS, count_entries, fields_of, visitors_value
 from evenhand.errors import EvenhandError, InputError
 from evenhand.spark.workers import Workers
@@ -29,6 +30,9 @@ LISTS_PER_COMMAND = 1_000
 # A delivery starts again when another, a rollback or an erasure has come in between.
 TRIES = 5
 TIMEOUT_SECONDS = 30
+# A field of the state with a random value, which is part of each draft's name. An erasure deletes
+# it, as a Redis that is over `maxmemory` takes no other write, and so outdates all drafts.
+GENERATION = "generation"
 
 
 @dataclass(frozen=True)
@@ -75,12 +79,18 @@ class Hashes:
                 f"delivery.prefix: {self.prefix} belongs to {held['pipeline']}; name another."
             )
         for shelf in {MAIN, *shelves} - _named(held, "shelves"):
-            if self.client.exists(self.key(shelf)):
+            if self.client.exists(self.key(shelf)) and not self._has_lost_state(held, shelf):
                 raise InputError(
                     f"delivery.prefix: this pipeline did not write {self.key(shelf)}; name another."
                 )
         if "version" in held and not take_over and held["version"] not in own_attempts(store):
             raise belongs_elsewhere(f"Redis's {self.key(MAIN)}", held["version"])
+
+    def _has_lost_state(self, held: dict[str, str], shelf: str) -> bool:
+        """Whether a delivery wrote this shelf's hash, and the key that said so is gone."""
+        if "version" in held or self.client.type(self.key(shelf)) != "hash":
+            return False
+        return str(self.client.hget(self.key(shelf), VISITORS)).startswith('{"items":[')
 
     def follow(self, store: Store, take_over: bool, workers: Workers) -> None:
         """Makes the live hashes those of the live version."""
@@ -88,12 +98,15 @@ class Hashes:
             # In this order, so that lists which were read before an erasure are never renamed.
             held, live = self.held(), store.require()
             self._require_own(store, take_over, live.files.all_lists())
-            if self._is_whole(held, live):
+            if self.is_whole(held, live):
                 self._drop_drafts()
                 return
             if tries == TRIES:
                 break
-            name = f"{self.prefix}:draft:{live.name}:{held.get('erasures', 0)}"
+            if GENERATION not in held:
+                held = self._begin_generation()
+                self._require_own(store, take_over, live.files.all_lists())
+            name = f"{self.prefix}:draft:{live.name}:{held.get(GENERATION)}"
             drafts = {shelf: f"{name}:{shelf}" for shelf in live.files.all_lists()}
             self._drop_drafts(sparing=drafts.values())
             try:
@@ -118,18 +131,34 @@ class Hashes:
         if "version" in held and held["version"] not in own_attempts(store):
             raise EvenhandError(f"{self.key(MAIN)} is another home's; erase from there.")
         # From here on, no delivery that is under way can rename its drafts.
-        self.client.hincrby(self.state, "erasures", 1)
+        self.client.hdel(self.state, GENERATION)
         self._drop_drafts()
-        entries = 0
-        for shelf in _named(self.held(), "for_users"):
+        held, entries = self.held(), 0
+        shelves = _named(held, "for_users")
+        if "version" not in held and (live := store.live()):
+            for_users = (x for x, files in live.files.all_lists().items() if files.is_for_users())
+            shelves = {shelf for shelf in for_users if self._has_lost_state(held, shelf)}
+        for shelf in shelves:
             values: Any = self.client.hmget(self.key(shelf), list(users))
             self.client.hdel(self.key(shelf), *users)
             entries += sum(map(count_entries, filter(None, values)))
         return entries
 
-    def _is_whole(self, held: dict[str, str], live: Version) -> bool:
-        keys = [self.key(shelf) for shelf in _named(held, "shelves")]
-        return held.get("version") == live.name and self.client.exists(*keys) == len(keys)
+    def is_whole(self, held: dict[str, str], version: Version) -> bool:
+        # Each hash has one field for the visitors.
+        return held.get("version") == version.name and all(
+            self.client.hlen(self.key(shelf)) == count_lists(files) + 1
+            for shelf, files in version.files.all_lists().items()
+        )
+
+    def _begin_generation(self) -> dict[str, str]:
+        """Gives the state a generation, unless another delivery just has, and returns it."""
+        # What a killed run left may be the reason why Redis takes no writes.
+        self._drop_drafts()
+        with self.client.pipeline() as both:
+            both.hsetnx(self.state, GENERATION, uuid.uuid4().hex[:8]).hgetall(self.state)
+            held: dict[str, str] = both.execute()[1]
+        return held
 
     def _write(self, live: Version, drafts: dict[str, str], workers: Workers) -> dict[str, int]:
         """Writes the lists to the drafts, and returns how many fields each must now have."""
@@ -179,10 +208,11 @@ class Hashes:
     def _drop_drafts(self, sparing: Collection[str] = ()) -> None:
         found: set[str] = self.client.smembers(self.drafts)  # type: ignore[assignment]
         if stale := found - set(sparing):
-            with self.client.pipeline() as both:
-                both.unlink(*stale)
-                both.srem(self.drafts, *stale)
-                both.execute()
+            # Not in a transaction, which Redis refuses while it is over `maxmemory`. The second
+            # UNLINK is for a writer that added to a draft between the other two commands.
+            self.client.unlink(*stale)
+            self.client.srem(self.drafts, *stale)
+            self.client.unlink(*stale)
 
 
 def _connect(address: str) -> redis.Redis:
