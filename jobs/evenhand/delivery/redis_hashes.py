@@ -156,7 +156,8 @@ class Hashes:
         # What a killed run left may be the reason why Redis takes no writes.
         self._drop_drafts()
         with self.client.pipeline() as both:
-            both.hsetnx(self.state, GENERATION, uuid.uuid4().hex[:8]).hgetall(self.state)
+            both.hsetnx(self.state, GENERATION, uuid.uuid4().hex[:8])
+            both.hgetall(self.state)
             held: dict[str, str] = both.execute()[1]
         return held
 

@@ -13,7 +13,7 @@ from evenhand.spark import s3
 from evenhand.spark.class_archive import archive_options
 from evenhand.spark.installation import site_defaults
 from evenhand.spark.jars import jars_for
-from evenhand.spark.scratch import private_scratch
+from evenhand.spark.scratch import private_local_dirs, private_scratch
 from evenhand.spark.sizing import is_local
 from evenhand.spark.versions import Library
 
@@ -78,6 +78,8 @@ def spark_conf(
             "spark.driver.bindAddress": "127.0.0.1",
             "spark.driver.defaultJavaOptions": " ".join(options),
         }
+        if local_dirs := chosen.get("spark.local.dir"):
+            own["spark.local.dir"] = private_local_dirs(local_dirs)
     return conf | own | _for_libraries(libraries, chosen) | REQUIRED
 
 
@@ -86,6 +88,8 @@ def launch_environment(master: str, libraries: Collection[Library]) -> dict[str,
     variables = {}
     if is_local(master):
         variables["SPARK_LOCAL_IP"] = os.environ.get("SPARK_LOCAL_IP", "127.0.0.1")
+        if local_dirs := os.environ.get("SPARK_LOCAL_DIRS"):
+            variables["SPARK_LOCAL_DIRS"] = private_local_dirs(local_dirs)
     return variables | (s3.keys_of_this_machine() if "s3" in libraries else {})
 
 
