@@ -16,6 +16,7 @@ from requests import RequestException
 from sqlalchemy.exc import SQLAlchemyError
 
 from evenhand.errors import EvenhandError
+from evenhand.spark.scratch import private_scratch
 from evenhand.storage import Location
 from evenhand.store.secrets import HIDDEN, redact
 from evenhand.tracking.database import artifact_root, default_store
@@ -98,7 +99,7 @@ def on_disk(location: Location) -> Iterator[str]:
     if location.is_local:
         yield location.path
         return
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(dir=private_scratch()) as folder:
         copy = Location.of(folder) / location.name
         location.copy_to(copy)
         yield copy.path

@@ -15,6 +15,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
+from evenhand.spark.scratch import private_scratch
 from evenhand.store.files import MAIN, VersionFiles
 from evenhand.store.versions import Store, Version
 from evenhand.tracking import descriptions
@@ -138,7 +139,7 @@ def _log_model(
         tracker.experiment, MODEL, run_id, tags, params={"date": tags["date"]}
     )
     parts = [files.lists, files.visitors, files.users, files.items, files.factors, files.shelves]
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+    with tempfile.TemporaryDirectory(dir=private_scratch()) as folder, ExitStack() as stack:
         pyfunc.save_model(
             f"{folder}/{MODEL}",
             mlflow_model=Model(run_id=run_id, model_id=model.model_id),
