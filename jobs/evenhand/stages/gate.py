@@ -32,7 +32,7 @@ def gate(spark: SparkSession, run: Run) -> Judged:
         note.shelves[name] = found[name].figures.joined(Figures(counts=counts))
         faults |= {f"{name}/{fault}": own[fault] for fault in FAULTS}
     lists = {name: checked.lists_by_item for name, checked in found.items()}
-    run.exposure.write_table(exposure_table(run.final.read_catalogue(), lists))
+    run.exposure.write_table(exposure_table(run.final.read_catalogue(), run.recipe.rules, lists))
     if (items_file := read_catalogue_file(run)) is not None:
         note.counts["items_on_offer"] = items_on_offer(used_item_ids(run), items_file)
     judged = judge(run, Summary.of([*run.summary().results, note]), faults)

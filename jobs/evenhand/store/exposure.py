@@ -6,17 +6,18 @@ import numpy as np
 import pyarrow as pa
 
 from evenhand.catalogue import Catalogue
+from evenhand.config.training import Rules
 from evenhand.ragged import Array
+from evenhand.recipes.rules import on_offer
 from evenhand.store.files import lists_column
 
 
-def exposure_table(catalogue: Catalogue, lists: Mapping[str, Array | int]) -> pa.Table:
+def exposure_table(catalogue: Catalogue, rules: Rules, lists: Mapping[str, Array]) -> pa.Table:
     """A row for each item of the widened catalogue. `lists` has its counts by the shelf's name."""
     items = catalogue.widened.items
     columns = {
         "item": pa.array(items["id"], pa.string()),
-        "on_offer": items["allowed"].to_numpy(bool),
-        "events": items["events"].to_numpy(np.int64),
+        "on_offer": on_offer(rules, items),
+        "events": items.get("goal_events", items["events"]).to_numpy(np.int64),
     }
-    counts = {lists_column(name): np.zeros(len(items), np.int64) + x for name, x in lists.items()}
-    return pa.table(columns | counts)
+    return pa.table(columns | {lists_column(name): counts for name, counts in lists.items()})
