@@ -9,7 +9,7 @@ from evenhand.catalogue import Catalogue
 from evenhand.config.training import Rules
 from evenhand.deferred import njit
 from evenhand.ragged import Array, Ragged
-from evenhand.recipes.rules import matches
+from evenhand.recipes.rules import on_offer
 from evenhand.spark.blocks import Block, Totals
 from evenhand.tables import FROM_MODEL
 
@@ -30,7 +30,7 @@ class ListCheck:
     @staticmethod
     def of(catalogue: Catalogue, log_ids: pd.Series, rules: Rules, k: int) -> "ListCheck":
         items = catalogue.widened.items
-        forbidden = matches(rules.block, items) | ~items["allowed"].to_numpy(bool)
+        forbidden = ~on_offer(rules, items)
         return ListCheck(k, rules.repeats, forbidden, pd.Index(log_ids).get_indexer(items["id"]))
 
     def __call__(self, block: Block) -> Totals:
