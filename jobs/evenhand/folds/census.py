@@ -19,6 +19,8 @@ from evenhand.tables import DAY_MICROS
 
 # An item is new until it has this many users, or its first event is this old.
 NEW_BELOW_USERS, NEW_FOR_DAYS = 5, 30
+# The time of the last goal of an item that has had none.
+NEVER = np.iinfo(np.int64).min
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class GoalCounts:
     events: Array
     # The users and the guests' baskets of the last `popularity.recent_head_days`.
     recent_users: Array
-    # In microseconds, and -inf for an item that has had none.
+    # In microseconds, and `NEVER` for an item that has had none.
     last_time: Array
 
     def __add__(self, other: "GoalCounts") -> "GoalCounts":
@@ -157,18 +159,18 @@ def _count_goals(
     recent_days: int | None,
 ) -> GoalCounts:
     """The goals in a block of users or guests, given its `training` and its `counted` events."""
-    events, times = block.ragged("items"), block.ragged("times").values
+    events, times = block.ragged("items"), block.ragged("times")
     goals = without_interests(block, counted)
     recent = np.empty(0, np.int32)
     if recent_days and selection.now is not None:
-        is_recent = times >= selection.now - recent_days * DAY_MICROS
+        is_recent = times.values >= selection.now - recent_days * DAY_MICROS
         recent = events.values[first_visits(events, goals & is_recent)]
     # A sale shows that an item is on offer, even if it came back or lies before the window.
     is_sale = selection.seen(block, training)
     if "dislikes" in block:
         is_sale = is_sale & ~block.ragged("dislikes").values
-    last_time = np.full(items, -np.inf)
-    np.maximum.at(last_time, events.where(is_sale).values, times[is_sale].astype(float))
+    last_time = np.full(items, NEVER)
+    np.maximum.at(last_time, events.where(is_sale).values, times.where(is_sale).values)
     return GoalCounts(
         np.bincount(events.where(goals).values, minlength=items),
         np.bincount(recent, minlength=items),
@@ -224,5 +226,5 @@ def _idle_days(last_goal: Array, described: pd.DataFrame, now: int | None) -> Ar
     """
     if now is None:
         return np.full(len(described), np.nan)
-    since = np.where(np.isfinite(last_goal), last_goal, described.get("first_seen", np.nan))
+    since = np.where(last_goal > NEVER, last_goal, described.get("first_seen", np.nan))
     return np.where(since < now, (now - since) / DAY_MICROS, np.nan)
