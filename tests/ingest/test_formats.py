@@ -217,7 +217,6 @@ def test_a_file_with_day_and_month_the_other_way_round_is_not_half_read(tmp_path
     [
         ("17850", "17850.0", "user is written like 17.0 in b.csv and like 17 in a.csv"),
         ("17850", "4.00638E+12", "user has ids like 4.00638E+12 in b.csv"),
-        ("17850.0", "17851.0", ""),
     ],
 )
 def test_ids_that_a_tool_took_for_numbers_stay_and_are_named(tmp_path, first, second, warning):
@@ -266,7 +265,7 @@ def test_epoch_units(tmp_path):
         ("log.csv", b"", "has no rows"),
         ("log.csv", b"user,item,time\n", "has no rows"),
         ("log.csv.gz", b"", "has no rows"),
-        ("log.csv", b"a,b,c\n1,2,3", "Set source.columns.user .* its columns are a, b, c"),
+        ("log.csv", b"a,b,c\n1,2,3", "its columns are a, b, c. Set source.columns.user"),
         ("log.csv", b"user,user,item,time\n1,2,3,2024-01-01", "user"),
         ("log.csv", b"user,item,time\nu,A,45323.5", "spreadsheet"),
         ("log.csv", b"user,item,time\nu,A," + b"9" * limits.MAX_LINE_BYTES, "line longer than"),

@@ -55,10 +55,13 @@ def test_a_dirty_export_gets_its_mapping_and_filter(init, tmp_path):
         "value": "Qty",
     }
     assert pipeline.source.time_format == "day_first"
-    assert pipeline.source.filter == "`Customer ID` is not null and `Customer ID` != 'NULL'"
-    assert pipeline.source.dislikes == "Qty < 0"
+    assert (
+        pipeline.source.filter
+        == "`Customer ID` is not null and coalesce(`Customer ID`, '') != 'NULL'"
+    )
     assert pipeline.items.columns.available == "in stock"
     assert "1 of 4 rows have no user" in printed
+    assert "1 rows of the sample are returns" in printed
     assert "Next: evenhand run My-Shop.yaml" in printed
 
 
@@ -90,7 +93,7 @@ def test_it_names_what_it_could_not_decide(init, tmp_path):
     for text in (printed, " ".join(Path("log.yaml").read_text().replace("#", "").split())):
         assert "could be customer_id or visitor_id" in text
         assert "source.columns.item" in text
-        assert re.search("day_first or .*month_first", text)
+        assert re.search("day_first.* or .*month_first", text)
     assert load_pipeline(Path("log.yaml")).source.columns.time == "am"
 
 
@@ -155,12 +158,11 @@ def test_it_checks_what_it_can_and_takes_the_answer_that_it_asks_for(init, tmp_p
     write(tmp_path / "log.csv", header, *(f"{row},01/02/2024,03/04/2024" for row in rows))
     _, printed = init("log.csv")
     assert "--column time=sent_at or --column time=seen_at" in printed
-    assert source().filter == "user_id != 'NULL' and quantity != 0"
-    assert source().dislikes == "quantity < 0"
+    assert source().filter == "coalesce(user_id, '') != 'NULL' and coalesce(quantity, 1) != 0"
 
     _, printed = init("log.csv", "--force", "--column", "time=Seen At")
     assert "--time-format day_first or --time-format month_first" in printed
-    assert source().dislikes == "quantity < 0"
+    assert source().columns.value == "quantity"
     answers = ["--column", "time=seen_at", "--time-format", "day_first", "--column", "value=none"]
     assert "Next: " in init("log.csv", "--force", *answers)[1]
     assert set(events("time", "value")) == {(utc("2024-04-03"), None)}
@@ -224,25 +226,22 @@ def test_placeholders_are_filtered_in_both_id_columns(init, tmp_path):
     missing = ["NA,1,2024-01-31", "guest,1,2024-01-31", r"1,\N,2024-01-31", "1,1,0"]
     init(write(tmp_path / "log.csv", HEADER, *real, *missing))
     assert set(source().filter.split(" and ")) == {
-        "user != 'NA'",
-        "user != 'guest'",
-        r"item != '\\N'",
+        "coalesce(user, '') != 'NA'",
+        "coalesce(user, '') != 'guest'",
+        r"coalesce(item, '') != '\\N'",
         "time != 0",
     }
     init(write(tmp_path / "log.csv", HEADER, *real, *["0,1,2024-01-31"] * 9), "--force")
-    assert source().filter == "user != '0'"
+    assert source().filter == "coalesce(user, '') != '0'"
 
 
 @pytest.mark.parametrize(
     ("columns", "cells", "condition"),
     [
-        ("rating", ["1", "-1"], "rating < 0"),
+        ("rating", ["1", "-1"], None),
         ("rating", ["1", "0"], "rating <= 0"),
         ("rating", ["0", "1", "10"], None),
-        ("event", ["cart", "Remove_From_Cart"], "lower(event) in ('remove_from_cart')"),
-        ("event", ["view", "return_visit"], None),
-        ("action,qty", ["buy,1", "refund,1"], "lower(action) in ('refund') or qty < 0"),
-        ("is_return", ["false", "TRUE"], "is_return"),
+        ("clicked", ["1", "0"], "clicked <= 0"),
     ],
 )
 def test_it_proposes_dislikes(init, tmp_path, columns, cells, condition):
@@ -251,9 +250,9 @@ def test_it_proposes_dislikes(init, tmp_path, columns, cells, condition):
     assert (source().dislikes, source().filter) == (condition, None)
 
 
-def test_it_points_out_a_value_that_it_does_not_read(init, tmp_path):
-    _, printed = init(write(tmp_path / "log.csv", f"{HEADER},qty,count", "u,A,2024-01-31,1,2"))
-    assert "If qty or count holds one, add --column value=NAME" in printed
+def test_it_asks_which_of_two_columns_is_the_value(init, tmp_path):
+    _, printed = init(write(tmp_path / "log.csv", f"{HEADER},plays,count", "u,A,2024-01-31,1,2"))
+    assert "--column value=plays or --column value=count or --column value=none" in printed
 
 
 def test_an_export_of_orders_gives_an_event_for_each_product(init, tmp_path):
@@ -263,15 +262,12 @@ def test_an_export_of_orders_gives_an_event_for_each_product(init, tmp_path):
     assert events("item", "value") == [("A", 1), ("B", 2)]
 
 
-def test_titles_come_from_the_log_and_postage_can_be_blocked(init, tmp_path):
+def test_titles_come_from_the_log_and_postage_is_blocked(init, tmp_path):
     titles = {"007": "POSTAGE", "B": "CARRIAGE CLOCK", "C": "MUG"}
     rows = [f"{n},{item},2024-01-31,Ann {n},{titles[item]}" for n in range(3) for item in titles]
     init(write(tmp_path / "log.csv", f"{HEADER},Name,Description", *rows))
     assert dict(events("item", "title")) == titles
-    file = Path("log.yaml")
-    assert load_pipeline(file).rules.block == ()
-    file.write_text(file.read_text().replace("# block:", "block:"))
-    assert load_pipeline(file).rules.block == ("007",)
+    assert load_pipeline(Path("log.yaml")).rules.block == ("007",)
 
 
 def test_ids_that_pandas_gave_a_point_are_published_whole(init, tmp_path):
@@ -283,8 +279,7 @@ def test_ids_that_pandas_gave_a_point_are_published_whole(init, tmp_path):
 def test_an_items_file_with_pointed_ids_still_describes_the_log(init, tmp_path):
     write(tmp_path / "items.csv", "Nr,Ware", "5.0,Tasse")
     write(tmp_path / "log.csv", HEADER, "u,5,2024-01-31")
-    assert "--column items.item=NAME" in init("log.csv")[1]
-    init("log.csv", "--force", "--column", "items.item=Nr")
+    init("log.csv")
     found = read_items(load_pipeline(Path("log.yaml")).items)
     assert found[["id", "title"]].to_numpy().tolist() == [["5", "Tasse"]]
 
@@ -297,7 +292,7 @@ def test_an_items_file_with_pointed_ids_still_describes_the_log(init, tmp_path):
     ],
 )
 def test_real_data_sets_need_no_edits(init, real_data, monkeypatch, name, user, item, title):
-    monkeypatch.setattr(sample, "SAMPLE_ROWS", 1)
+    monkeypatch.setattr(sample, "READ_ROWS", 1)
     assert "Next: " in init(real_data / name, "--name", "log")[1]
     assert source().columns.user == user
     found = read_items(load_pipeline(Path("log.yaml")).items)

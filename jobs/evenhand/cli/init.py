@@ -3,7 +3,8 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,10 +15,11 @@ from evenhand.cli.console import output
 from evenhand.config.load import validated
 from evenhand.config.origin import Origin
 from evenhand.config.pipeline import Pipeline
-from evenhand.config.source import EventColumns, ItemColumns
+from evenhand.config.source import NONE, EventColumns, ItemColumns
 from evenhand.errors import InputError
 
 if TYPE_CHECKING:
+    from evenhand.logs.ingesting.mapping import Mapping
     from evenhand.logs.proposing.proposal import Proposal
     from evenhand.logs.reading.files import File
 
@@ -26,6 +28,10 @@ _AS_FLAGS = {
     r"set \w+\.encoding": "add --encoding",
     r"name the columns in `header`": "name the columns with --header A,B,C",
     r"Set items\.columns\.item to": "Give --column items.item=NAME",
+    r"\(source\.columns\.(\w+)\)": r"(--column \1)",
+    r"set source\.columns\.(\w+) to another column": r"name another with --column \1=NAME",
+    r"(set )?source\.time_format to none": "add --column time=none",
+    r"Name it in source\.columns\.time": "Name it with --column time=NAME",
 }
 
 
@@ -47,12 +53,16 @@ def init(
         list[str] | None,
         typer.Option(
             metavar="ROLE=NAME",
-            help="A column's role: user, item, time, value, type, title, basket, or such as "
-            "items.title. A time may be in parts (time=date,clock) or absent (time=none).",
+            help="A column's role: user, item, time, value, type, title, basket, status, or "
+            "such as items.title. A time may be in parts (time=date,clock). The name none leaves "
+            "a role empty.",
         ),
     ] = None,
     time_format: Annotated[
         str | None, typer.Option(help="How times are written, such as day_first.")
+    ] = None,
+    item_separator: Annotated[
+        str | None, typer.Option(help="What stands between several items in one cell.")
     ] = None,
     header: Annotated[
         str | None, typer.Option(metavar="A,B,C", help="Column names, if the log has none.")
@@ -66,17 +76,17 @@ def init(
     names = [own.strip() for own in header.split(",")] if header else None
     from evenhand.logs.warehouse.naming import origin_settings
 
-    source = origin_settings(log)
-    source |= {"encoding": encoding, "time_format": time_format, "header": names}
+    columns, item_columns = _named_columns(column or [])
+    if time_format and (time_format == NONE) != (columns.get("time", time_format) == NONE):
+        raise InputError(f"--time-format {time_format} contradicts --column time.")
+    if columns.get("time") == NONE:
+        time_format = columns.pop("time")
+    source = origin_settings(log) | {"encoding": encoding, "header": names, "columns": columns}
+    source |= {"time_format": time_format, "item_separator": item_separator}
     document = {"name": name or _name_for(source), "source": source}
     if items:
         document["items"] = origin_settings(items) | {"encoding": encoding}
     pipeline = validated(Pipeline, document, "evenhand init")
-    columns, item_columns = _named_columns(column or [])
-    if time_format and (time_format == "none") != (columns.get("time", time_format) == "none"):
-        raise InputError(
-            f"--time-format {time_format} contradicts --column time={columns['time']}."
-        )
     target = to or Path(f"{pipeline.name}.yaml")
     if target.resolve() == Path(log).resolve():
         raise InputError(f"--to {target} is the log itself; name another file.")
@@ -85,42 +95,67 @@ def init(
 
     from evenhand.cli.pipeline_file import pipeline_file
     from evenhand.home import evenhand_home
-    from evenhand.logs.proposing.proposal import Answers, proposal_for
+    from evenhand.logs.items import AmbiguousColumn
+    from evenhand.logs.proposing.items import items_file_near
+    from evenhand.logs.proposing.proposal import proposal_for
 
-    try:
-        answers = Answers(columns, pipeline.items, item_columns)
-        proposal = proposal_for(
-            pipeline.source, answers, evenhand_home(), partial(_fetch, pipeline)
+    named = pipeline.items
+    if item_columns:
+        if not (named := named or items_file_near(pipeline.source)):
+            raise InputError("--column items.ROLE=NAME needs an items file; name it with --items.")
+        named = named.model_copy(
+            update={"columns": validated(ItemColumns, item_columns, "--column")}
         )
+    try:
+        proposal = proposal_for(pipeline.source, named, evenhand_home(), partial(_fetch, pipeline))
+    except AmbiguousColumn as error:
+        flags = (_flag(f"columns.items.{error.role}", answer) for answer in error.answers)
+        raise InputError(f"{error.doubt} Repeat this command with {' or '.join(flags)}.") from None
     except InputError as error:
         raise InputError(_with_flags(str(error))) from None
-    lines = pipeline_file(pipeline.name, pipeline.source, proposal, target.absolute().parent)
+    lines = pipeline_file(pipeline.name, proposal, target.absolute().parent)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_text("\n".join(lines), encoding="utf-8")
     except OSError as error:
         raise InputError(f"Cannot write {target}: {error.strerror}.") from None
-    for line in _decisions(log, proposal, target):
+    for line in _decisions(proposal, target):
         output.print(_with_flags(line))
 
 
-def _fetch(pipeline: Pipeline, origin: Origin, limit: int) -> "File":
+def _fetch(pipeline: Pipeline, origin: Origin, limit: int, log: "Mapping | None") -> "File":
+    """A table's first rows or, given its mapping, the mapped columns of some of its users."""
+    from pyspark.sql import functions as F
+
     from evenhand.cli.own_files import spark_for_command
-    from evenhand.logs.warehouse.snapshots import open_snapshot
+    from evenhand.logs.warehouse.snapshots import open_snapshot, reading
 
-    return open_snapshot(spark_for_command("init", pipeline.origins), origin).first_rows(limit)
+    snapshot = open_snapshot(spark_for_command("init", pipeline.origins), origin)
+    if log:
+        header = log.open(snapshot.header())
+        frame = snapshot.frame.select(snapshot.columns_behind(log.names_in(header)))
+        with reading(origin):
+            step = 1 + frame.count() // limit
+        if step > 1 and "user" in log.columns:
+            (user,) = snapshot.columns_behind([header.column(log.columns["user"], "")])
+            key = F.when(user.isNull(), F.monotonically_increasing_id()).otherwise(F.xxhash64(user))
+            frame = frame.where(key % step == 0)
+        snapshot = replace(snapshot, frame=frame)
+    return snapshot.first_rows(limit)
 
 
-def _named_columns(options: list[str]) -> tuple[dict[str, str], dict[str, str]]:
+def _named_columns(options: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
     """What `--column` says of the log's columns, and of the items file's."""
-    of_log: dict[str, str] = {}
-    of_items: dict[str, str] = {}
+    of_log: dict[str, Any] = {}
+    of_items: dict[str, Any] = {}
     for option in options:
         role, _, name = map(str.strip, option.partition("="))
+        parts = [part.strip() for part in re.split("[,+]", name)]
+        value = parts if len(parts) > 1 and role.endswith(("time", "status")) else name
         if name and role in EventColumns.model_fields:
-            of_log[role] = name
+            of_log[role] = value
         elif name and role in (f"items.{own}" for own in ItemColumns.model_fields):
-            of_items[role.removeprefix("items.")] = name
+            of_items[role.removeprefix("items.")] = value
         else:
             raise InputError(
                 f"--column {option} is not ROLE=NAME, where ROLE is "
@@ -154,43 +189,57 @@ def _name_for(source: dict[str, Any]) -> str:
     return "pipeline"
 
 
-def _decisions(log: str, proposal: "Proposal", target: Path) -> Iterator[str]:
+def _decisions(proposal: "Proposal", target: Path) -> Iterator[str]:
     from evenhand.cli.pipeline_file import WITHOUT_TIMES
     from evenhand.logs.reading.columns import shortened
 
     yield f"Wrote {target}:"
-    yield from (f"  {label:<10}{shortened(text, 200)}" for label, text in _decided(log, proposal))
+    yield from (f"  {label:<10}{shortened(text, 200)}" for label, text in _decided(proposal))
     yield from proposal.remarks
-    if not proposal.has_times:
+    if not proposal.source.has_times:
         yield "No column is read as the time; if one should be, name it with --column time=NAME."
         yield WITHOUT_TIMES
-    if proposal.non_products:
-        names = shortened(", ".join(dict.fromkeys(proposal.non_products.values())), 200)
-        yield f"These look like no products: {names}. The file has a `block` line to switch on."
-    for question in proposal.roles.questions:
-        flags = " or ".join(map(shlex.join, question.answers))
+    step = "Next"
+    for question in proposal.questions:
+        if question.key == "events":
+            yield f"Could not decide source.events. {question}"
+            step = step if step != "Next" else "Add that to the file. Then"
+            continue
+        flags = " or ".join(_flag(question.key, answer) for answer in question.answers)
         yield f"Could not decide source.{question.key}. {question.text}"
         yield f"  Answer with {shortened(flags, 400)}"
-    again = "Repeat this command with that and --force, or edit the file. Then"
-    step = again if proposal.roles.questions else "Next"
+        step = "Repeat this command with that and --force, or edit the file. Then"
     yield f"{step}: evenhand run {shlex.quote(str(target))}"
 
 
-def _decided(log: str, proposal: "Proposal") -> Iterator[tuple[str, str]]:
-    roles = proposal.roles
-    yield "log", f"{log} ({proposal.format})"
-    for role in EventColumns.model_fields:
-        if names := roles.columns.get(role):
-            yield role, " + ".join(names)
-    if not roles.asks_about_times:
-        yield "times", roles.time_format or "each recognised by itself"
-    for role in proposal.whole_ids:
+def _flag(key: str, answer: str | Sequence[str]) -> str:
+    """The option that gives a setting under `source`."""
+    value = answer if isinstance(answer, str) else ",".join(answer)
+    if role := key.partition("columns.")[2]:
+        return shlex.join(["--column", f"{role}={value}"])
+    return shlex.join([f"--{key.replace('_', '-')}", value])
+
+
+def _decided(proposal: "Proposal") -> Iterator[tuple[str, str]]:
+    source = proposal.source
+    yield "log", f"{source.address} ({proposal.format})"
+    for role in proposal.names:
+        yield role, " + ".join(name for own, name in source.columns.pairs() if own == role)
+    if not any("time" in question.key for question in proposal.questions):
+        yield "times", source.time_format or "each recognised by itself"
+    yield from ((role, ", ".join(types)) for role, types in source.events or () if types)
+    for role in source.whole_ids or ():
         yield "ids", f"{role}s are written like 17.0, and will be published like 17"
     yield from (("filter", f"{own.sql}: {own}") for own in proposal.filters)
-    yield from (("dislikes", f"{own.sql}: {own}") for own in proposal.dislikes)
-    if items := proposal.items:
-        title = items.columns.title
-        yield "items", items.address + (f" (titles from {title})" if title else "")
+    if proposal.dislikes:
+        yield "dislikes", f"{proposal.dislikes.sql}: {proposal.dislikes}"
+    if proposal.items:
+        items = proposal.items.settings
+        roles = items.columns.model_dump(exclude_none=True).items()
+        taken = (f"{role}: {x if isinstance(x, str) else ' + '.join(x)}" for role, x in roles)
+        yield "items", f"{items.address} ({', '.join(taken)})"
+    if proposal.non_products:
+        yield "blocked", ", ".join(dict.fromkeys(proposal.non_products.values()))
     yield "shelves", ", ".join(proposal.shelves) or "none"
     if proposal.repeats:
         yield "repeats", f"allowed: they are {proposal.repeat_share:.0%} of the newest visits"

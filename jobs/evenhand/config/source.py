@@ -12,6 +12,8 @@ from pydantic import Field, NonNegativeFloat, field_validator, model_validator
 from evenhand.config.base import Settings
 from evenhand.config.origin import Origin
 
+# In place of a column's name, this says that no column has the role.
+NONE = "none"
 NamedTimeFormat = Literal[
     "iso",
     "seconds",
@@ -35,6 +37,8 @@ def shared_column(pairs: Sequence[tuple[str, str]]) -> str | None:
 
 
 class EventColumns(Settings):
+    """Each role's column. An unset role is recognised, and `none` says that no column has it."""
+
     user: str | None = None
     item: str | None = None
     # Several columns are the parts of one time, such as a date and a time of day.
@@ -43,6 +47,8 @@ class EventColumns(Settings):
     type: str | None = None
     title: str | None = None
     basket: str | None = None
+    # Columns that mark the orders that were cancelled, refunded or never paid.
+    status: str | tuple[str, ...] | None = None
 
     def pairs(self) -> list[tuple[str, str]]:
         """Each role with its column. A time in parts gives a pair for each part."""
@@ -50,6 +56,7 @@ class EventColumns(Settings):
             (role, name)
             for role, names in self.model_dump(exclude_none=True).items()
             for name in ([names] if isinstance(names, str) else names)
+            if name != NONE or role in ("user", "item", "time")
         ]
 
     @field_validator("time", mode="before")
@@ -102,11 +109,13 @@ class Source(Origin):
     columns: EventColumns = EventColumns()
     events: EventRoles | None = None
     time_format: str | None = None
+    # What stands between the items, where one cell holds several. `none` says that none does.
+    item_separator: str | None = Field(None, min_length=1)
     filter: str | None = None
     # A condition like `filter`. Unset, an event with a negative value is a dislike.
     dislikes: str | None = None
     # The roles whose ids lose a final ".0", which pandas adds to a column that has gaps.
-    whole_ids: tuple[Literal["user", "item"], ...] = ()
+    whole_ids: tuple[Literal["user", "item"], ...] | None = None
     type_weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)
     missing_files: Literal["keep", "drop"] = "keep"
     changed_files: Literal["auto", "keep", "replace"] = "auto"
@@ -122,10 +131,10 @@ class Source(Origin):
             raise ValueError("time_format: none is for a log without times; remove columns.time")
         return self
 
-    @field_validator("dislikes", mode="before")
+    @field_validator("filter", "dislikes", mode="before")
     @classmethod
-    def _false_is_a_condition(cls, condition: Any) -> Any:
-        return "false" if condition is False else condition
+    def _true_and_false_are_conditions(cls, condition: Any) -> Any:
+        return str(condition).lower() if isinstance(condition, bool) else condition
 
     @field_validator("time_format")
     @classmethod

@@ -8,8 +8,9 @@ import pyarrow.compute as pc
 
 from evenhand.logs.ingesting.mapping import Mapping
 from evenhand.logs.reading import times
+from evenhand.logs.reading.columns import is_quantity
 from evenhand.logs.reading.files import day_in_name
-from evenhand.logs.reading.ids import as_ids, id_faults
+from evenhand.logs.reading.ids import as_ids, id_faults, without_placeholders
 from evenhand.logs.reading.reader import Rows
 from evenhand.logs.reading.table import Table
 from evenhand.logs.reading.values import (
@@ -20,13 +21,16 @@ from evenhand.logs.reading.values import (
     matches,
     only,
 )
-from evenhand.logs.recognising.event_types import MAX_EVENT_TYPES
+from evenhand.logs.recognising.event_types import MAX_EVENT_TYPES, meaning_of
+from evenhand.logs.recognising.statuses import outcomes
 
 # `time` is in microseconds. `day` counts from 1970 in the pipeline's zone, and says from which
-# run on the row is counted. `content` is set where `reason` is.
+# run on the row is counted. `content` is set where `reason` is. `undone` marks a cancelled or
+# refunded order, which is a dislike whatever `source.dislikes` says.
 JUDGED = (
     "user string, item string, time long, value double, type string, "
-    "dislike boolean, title string, basket string, day int, reason string, content string"
+    "dislike boolean, title string, basket string, day int, reason string, content string, "
+    "undone boolean, filtered boolean"
 )
 EVENT_SCHEMA = pa.schema(
     {
@@ -55,14 +59,14 @@ def judge(rows: Rows, table: Table, mapping: Mapping, now: dt.datetime) -> dict[
     spelled = {
         role: table.column(name, role)
         for role, name in names.items()
-        if role != "time" and table.may_have(name)
+        if role not in ("time", "status") and table.may_have(name)
     }
     cells = {role: rows.columns[name] for role, name in spelled.items()}
     absent = pa.nulls(len(rows), pa.string())
-    ids = {
-        role: as_ids(cells.get(role, absent), role in source.whole_ids) for role in ("user", "item")
-    }
-    basket = as_text(cells.get("basket", absent))
+    whole_ids = source.whole_ids or ()
+    ids = {role: as_ids(cells.get(role, absent), role in whole_ids) for role in ("user", "item")}
+    basket = without_placeholders(as_text(cells.get("basket", absent)))
+    types = as_text(cells.get("type", absent))
     # A row with a basket and no user is a guest's, which `write_part` sets apart.
     is_given = {"user": pc.coalesce(ids["user"], basket), "item": ids["item"]}
     value = (
@@ -73,6 +77,15 @@ def judge(rows: Rows, table: Table, mapping: Mapping, now: dt.datetime) -> dict[
         time = mapping.instants(cells["time"])
     else:
         time = pa.repeat(pa.scalar(0, times.INSTANT), len(rows))
+    marks = [x for role, x in source.columns.pairs() if role == "status" and table.may_have(x)]
+    statuses = {name: rows.columns[table.column(name, "status")] for name in marks}
+    undone, filtered = outcomes(statuses, basket if "basket" in names else time)
+    if "type" in names and ids["item"].null_count:
+        # Most events of a site, such as page views and logins, are about no item.
+        kinds = types.unique().drop_null().to_pylist()
+        needing = [kind for kind in kinds if meaning_of(kind) in ("purchase", "consumption")]
+        is_faulty = pc.or_(pc.is_in(types, pa.array(needing, pa.string())), rows.problem.is_valid())
+        filtered = pc.or_(filtered, pc.and_not(ids["item"].is_null(), is_faulty))
     is_future = pc.greater(time, now + CLOCK_SKEW).fill_null(False)
 
     def faults() -> Iterator[tuple[pa.Array, str]]:
@@ -88,8 +101,9 @@ def judge(rows: Rows, table: Table, mapping: Mapping, now: dt.datetime) -> dict[
         yield is_future, f"{names.get('time')} is in the future"
         if "value" in names and value.null_count:
             text = as_text(cells["value"])
-            # In a log of several event types, only some have a value.
-            if "type" not in names:
+            # In a log of several event types, only some have a value. An order has its
+            # meaning without a quantity, which a rating has not.
+            if "type" not in names and not is_quantity(names["value"]):
                 yield text.is_null(), f"{names['value']} is empty"
             yield from number_faults(only(value.is_null(), text), names["value"])
 
@@ -101,13 +115,15 @@ def judge(rows: Rows, table: Table, mapping: Mapping, now: dt.datetime) -> dict[
         **ids,
         "time": time.cast(pa.int64()),
         "value": value,
-        "type": as_text(cells.get("type", absent)),
-        "dislike": pc.less(value, 0).fill_null(False),
+        "type": types,
+        "dislike": pc.or_(pc.less(value, 0).fill_null(False), undone),
         "title": as_text(cells.get("title", absent)),
         "basket": basket,
         "day": _days(only(pc.invert(is_future), time), table.file.path, mapping.zone, now),
         "reason": reason,
         "content": rows.content_where(reason.is_valid()),
+        "undone": undone,
+        "filtered": filtered,
     }
 
 

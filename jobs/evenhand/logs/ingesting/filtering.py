@@ -63,8 +63,8 @@ class Conditions:
         unreadable = is_undecided & F.col("doubt").isNotNull() | F.col("malformed")
         return rows.withColumns(
             {
-                "filtered": ~passes.eqNullSafe(True) & ~unreadable,
-                "dislike": dislike.eqNullSafe(True),
+                "filtered": F.col("filtered") | ~passes.eqNullSafe(True) & ~unreadable,
+                "dislike": dislike.eqNullSafe(True) | F.col("undone"),
                 "reason": F.when(unreadable, F.col("doubt")).otherwise(F.col("reason")),
             }
         ).drop(*(f"operand_{n}" for n in range(len(self.operands))))

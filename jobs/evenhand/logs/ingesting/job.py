@@ -53,11 +53,7 @@ class Job:
 
     def convert(self, number: int) -> Part:
         """One piece without Spark, and so without the SQL of `filter` and `dislikes`."""
-        blocks = (
-            pa.record_batch(rows | {"filtered": pa.repeat(False, len(rows["day"]))})
-            for rows in self._judged(number, None)
-        )
-        return self._write(number, blocks)
+        return self._write(number, map(pa.record_batch, self._judged(number, None)))
 
     def _judged(self, number: int, operands: list[Operand] | None) -> Iterator[dict[str, pa.Array]]:
         piece, mapping = self.pieces[number], self.mapping

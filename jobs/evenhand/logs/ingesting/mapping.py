@@ -1,42 +1,29 @@
 """Settles how a log's rows become events: its columns, and how its times are written."""
 
-import contextlib
 import hashlib
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from evenhand.config.source import EventColumns, Source, shared_column
-from evenhand.errors import InputError
-from evenhand.logs.ingesting.recognising import by_element, optional_columns, times_by_name
+from evenhand.config.source import NONE, Source
 from evenhand.logs.reading import times
-from evenhand.logs.reading.columns import Expected, describe, printable, shortened
+from evenhand.logs.reading.columns import printable
 from evenhand.logs.reading.files import File
 from evenhand.logs.reading.reader import Rows
 from evenhand.logs.reading.table import Table
 from evenhand.logs.reading.time_parts import joined_time
-from evenhand.logs.reading.values import as_numbers, as_text, matches
 from evenhand.logs.recognising.event_types import event_roles
+from evenhand.logs.recognising.first_rows import FirstRows, open_log
 from evenhand.logs.recognising.questions import Question
+from evenhand.logs.recognising.recogniser import recognise
+from evenhand.logs.recognising.times import time_format, usual_format
 
 # Raise this when the same file and settings would give other events, so that parts are made anew.
-READER_VERSION = 5
-# The day numbers that a spreadsheet gives to the years from 1982 to 2064.
-SPREADSHEET_DAYS = (30_000, 60_000)
+READER_VERSION = 6
 # Some of a log's files may lack the columns of these roles.
-DISPENSABLE = ("title", "basket")
-
-
-class AmbiguousTimes(InputError):
-    """Only the user knows how the log's times are meant. `formats` are the likely answers."""
-
-    def __init__(self, doubt: str, *formats: str) -> None:
-        super().__init__(f"{doubt}: set source.time_format to {' or '.join(formats)}.")
-        self.doubt, self.formats = doubt, formats
+DISPENSABLE = ("title", "basket", "type", "status")
 
 
 @dataclass(frozen=True)
@@ -45,10 +32,17 @@ class Mapping:
 
     source: Source
     zone: str
-    # For a table whose times are epoch numbers of no declared unit: that of its first rows.
+    # For a table whose times have no declared format: that of its first rows.
     usual_unit: str | None = None
     # What was recognised rather than set, as phrases for the run's summary.
     recognised: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        # From here on, what is set to none and what is unset are the same.
+        nones = {role: None for role, name in self.source.columns if name == NONE}
+        plain = {"columns": self.source.columns.model_copy(update=nones)}
+        whole_ids = {"whole_ids": self.source.whole_ids or ()}
+        object.__setattr__(self, "source", self.source.model_copy(update=plain | whole_ids))
 
     @property
     def time_zone(self) -> ZoneInfo:
@@ -57,8 +51,10 @@ class Mapping:
     @property
     def columns(self) -> dict[str, str]:
         """Each role's column, as messages name it. A time in parts is `year + month + day`."""
-        named = self.source.columns.model_dump(exclude_none=True)
-        return named | ({"time": " + ".join(self.time_columns)} if self.time_columns else {})
+        named: dict[str, str] = {}
+        for role, name in self.source.columns.pairs():
+            named[role] = f"{named[role]} + {name}" if role in named else name
+        return named
 
     @property
     def time_columns(self) -> list[str]:
@@ -97,9 +93,7 @@ class Mapping:
         return replace(self, source=source, recognised=(*self.recognised, *map(printable, phrases)))
 
     def open(self, file: File) -> Table:
-        names = [name for _, name in self.source.columns.pairs()]
-        ids = [self.columns[role] for role in ("item", "user") if role in self.columns]
-        return Table(file, self.source, "source", Expected(names, ids))
+        return open_log(file, self.source)
 
     def names_in(self, table: Table) -> list[str]:
         """The mapped columns as that file spells them."""
@@ -122,165 +116,23 @@ class Mapping:
 
 
 def settle(source: Source, zone: str, files: Sequence[File]) -> Mapping:
-    """Works out what `source` leaves unset, from the first files that show it."""
-    start, first = _first_usable(Mapping(source, zone), files)
-    files = files[start:]
-    mapping = Mapping(source.model_copy(update={"columns": _columns(first, source)}), zone)
-    if source.type_weights and not mapping.source.columns.type:
-        raise InputError("source.type_weights needs source.columns.type, the column of the types.")
-    for role, name in source.columns.pairs():
-        if role in DISPENSABLE and not (first.find(name) or _any_has(name, mapping, files)):
-            raise first.lacks(name, f"source.columns.{role}")
-    if source.time_format:
-        return mapping
-    time_format = settle_time_format(mapping, files)
-    if time_format == "seconds":
-        raise InputError(
-            f"Column {mapping.columns['time']} has small numbers, which are no times: set "
-            "source.columns.time to another column, or source.time_format to none if there is none."
-        )
-    return Mapping(mapping.source.model_copy(update={"time_format": time_format}), zone)
+    """Recognises what `source` leaves unset in `files`, the oldest first. A question stops it."""
+    found = recognise(source, files)
+    if found.questions:
+        raise found.questions[0].error()
+    mapping = Mapping(found.source, zone, recognised=tuple(map(printable, found.recognised)))
+    if files[0].rows and len(mapping.time_columns) == 1 and not mapping.source.time_format:
+        # A condition on epoch numbers can be pushed down only in their unit.
+        return replace(mapping, usual_unit=usual_format(found.first.table, mapping.time_columns))
+    return mapping
 
 
 def refuse_lost_roles(source: Source, mapping: Mapping, earlier: Sequence[File]) -> None:
-    """Stops where overwritten files had values or types, found by name, that the new ones lack.
-
-    Otherwise their ratings would silently become plain events.
-    """
-    if source.columns.pairs() or not earlier:
-        return
-    try:
-        _, table = _first_usable(mapping, earlier)
-        before = _columns(table, source)
-    except InputError:
-        return  # Ingest reports the copies that it cannot read.
-    for role, name in before.pairs():
-        if role in ("value", "type") and role not in mapping.columns:
-            raise InputError(
-                f"{table.file.path} no longer has the column {name}, which gave the {role}s of its "
-                "earlier events. Export it again, or do without it by naming the other columns in "
-                "source.columns."
-            )
-
-
-def _first_usable(mapping: Mapping, files: Sequence[File]) -> tuple[int, Table]:
-    """The position and table of the first file that has rows and the columns that are named.
-
-    Ingest reports the files before it that it cannot read, unless the run may do without them.
-    """
-    problem = None
-    for position, file in enumerate(files):
-        try:
-            for table in tables_with_rows(mapping, [file]):
-                for role, name in mapping.source.columns.pairs():
-                    if role in ("user", "item", "time") and not table.find(name):
-                        raise table.lacks(name, f"source.columns.{role}")
-                return position, table
-        except InputError as error:
-            problem = problem or error
-    raise problem or InputError(f"{mapping.source.address} has no rows.")
-
-
-def tables_with_rows(mapping: Mapping, files: Sequence[File]) -> Iterator[Table]:
-    tables = map(mapping.open, files)
-    return (table for table in tables if next(table.read(table.header[:1], sample=True), None))
+    """The oldest files decide the columns now, so there is nothing to refuse."""
 
 
 def settle_time_format(mapping: Mapping, files: Sequence[File]) -> str | None:
-    """Works out `source.time_format` from the log's first times.
-
-    Returns None where each value speaks for itself, as ISO times and epoch numbers do, and
-    `seconds` for numbers that are too small to be times.
-    """
-    name = mapping.columns["time"]
-
-    def blocks(sample: bool) -> Iterator[pa.Array]:
-        for table in tables_with_rows(mapping, files):
-            names = [table.column(own, "source.columns.time") for own in mapping.time_columns]
-            for rows in table.read(names, sample=sample):
-                text = as_text(mapping.time_cells(rows, table)).drop_null()
-                yield text.filter(pc.invert(matches(text, times.ZERO)))
-
-    text = next(blocks(sample=True))
-    if not len(text):
-        return None
-    where = f"Column {name} has times such as {shortened(text[0].as_py(), 40)}"
-    if times.is_numbered_date(text).true_count * 2 > len(text):
-        orders = next(filter(None, map(times.day_orders, blocks(sample=False))), set())
-        if len(orders) != 1:
-            raise AmbiguousTimes(
-                f"{where}, where day and month could be either way round",
-                "day_first",
-                "month_first",
-            )
-        if orders == {"day_first"} and matches(text, r"^\d\d-\d\d-\d\d(\D|$)").true_count:
-            raise AmbiguousTimes(
-                f"{where}, where the year could be first or last",
-                "day_first",
-                _year_first(text[0].as_py()),
-            )
-        return orders.pop()
-    numbers = as_numbers(text, ",").drop_null()
-    readable = times.read_times(text, None, "UTC").drop_null()
-    if len(readable) or len(numbers) < len(text):
-        return None
-    lowest, highest = pc.min_max(numbers).as_py().values()
-    if SPREADSHEET_DAYS[0] <= lowest <= highest <= SPREADSHEET_DAYS[1]:
-        raise AmbiguousTimes(
-            f"{where}, which could be a spreadsheet's day numbers", "spreadsheet", "none"
-        )
-    return "seconds"
-
-
-def _any_has(name: str, mapping: Mapping, files: Sequence[File]) -> bool:
-    for file in reversed(files):
-        # Ingest reports a file that cannot be read, unless the run may do without it.
-        with contextlib.suppress(InputError):
-            if mapping.open(file).find(name):
-                return True
-    return False
-
-
-def _year_first(example: str) -> str:
-    """The pattern of a time such as 24-01-15 10:30."""
-    fields = iter("ymdHMSf")
-    return re.sub(r"\d+", lambda _: f"%{next(fields, 'f')}", shortened(example, 40))
-
-
-def _columns(table: Table, source: Source) -> EventColumns:
-    """The columns that `source` names, and for the other roles those that no role has yet."""
-    given = source.columns.pairs()
-    columns, taken = source.columns.model_dump(exclude_none=True), [name for _, name in given]
-    for role in ("user", "item", "time") if source.has_times else ("user", "item"):
-        if role in columns:
-            continue
-        if role == "time":
-            found = times_by_name(table, taken)
-        else:
-            found = [(name,) for name in table.candidates(role, taken)]
-        if len(found) != 1:
-            raise _undecided(role, table, found)
-        columns[role], taken = found[0] if len(found[0]) > 1 else found[0][0], [*taken, *found[0]]
-    if not given or table.format in ("movielens", "netflix"):
-        ids = [columns["item"], columns["user"]]
-        columns = optional_columns(by_element(table, ids), taken, table.find(ids[0])) | columns
-    settled = EventColumns(**columns)
-    _check_roles(settled, table)
-    return settled
-
-
-def _undecided(role: str, table: Table, found: list[tuple[str, ...]]) -> InputError:
-    options = " or ".join(" + ".join(names) for names in found)
-    choice = f"it could be {options}" if found else describe(table.header)
-    without = " For a log without times, set source.time_format to none."
-    return InputError(
-        f"Set source.columns.{role} to the {role} column of {table.file.path}: {choice}."
-        + (without if role == "time" and not found else "")
-    )
-
-
-def _check_roles(columns: EventColumns, table: Table) -> None:
-    """Refuses two roles for one column, also where they spell it differently, as ID and id."""
-    spelled = [(role, table.find(name) or name) for role, name in columns.pairs()]
-    if clash := shared_column(spelled):
-        raise InputError(f"source.columns: {clash}.")
+    found = time_format(FirstRows.of(mapping.source, files), mapping.time_columns)
+    if isinstance(found, Question):
+        raise found.error()
+    return found

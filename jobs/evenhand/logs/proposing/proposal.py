@@ -1,8 +1,8 @@
-"""Looks at a sample of a log, and proposes how to read it and how to evaluate on it."""
+"""Proposes a pipeline for a log: what a run would recognise, and what a larger sample adds."""
 
-from collections.abc import Callable, Iterable, Mapping
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -10,29 +10,35 @@ import pandas as pd
 
 from evenhand import limits
 from evenhand.config.origin import Origin
-from evenhand.config.source import Items, Source, Validation
-from evenhand.config.training import Split
+from evenhand.config.source import NONE, EventRoles, Items, Source, Validation
 from evenhand.errors import InputError
-from evenhand.logs.ingesting import mapping
-from evenhand.logs.proposing import conditions, rhythm, shelves, titles
-from evenhand.logs.proposing.conditions import Condition
-from evenhand.logs.proposing.roles import NONE, Roles, choose_roles
-from evenhand.logs.proposing.sample import SAMPLE_ROWS, is_partial, take_sample
-from evenhand.logs.reading.columns import loose
+from evenhand.logs.ingesting.mapping import Mapping
+from evenhand.logs.items import AmbiguousColumn, ItemsFile, read_items_file
+from evenhand.logs.proposing import rhythm, shelves
+from evenhand.logs.proposing.items import items_file_near, non_products
+from evenhand.logs.proposing.sample import SAMPLE_ROWS, take_sample
+from evenhand.logs.reading.columns import MEDIA_NOUNS, is_quantity, loose
 from evenhand.logs.reading.files import File, list_files
-from evenhand.logs.reading.table import Table
+from evenhand.logs.recognising import conditions, first_rows
+from evenhand.logs.recognising.conditions import Condition, quoted
+from evenhand.logs.recognising.event_types import event_roles, meaning_of
+from evenhand.logs.recognising.questions import Question
+from evenhand.logs.recognising.recogniser import recognise
+from evenhand.logs.recognising.times import usual_format
 from evenhand.storage import Location
+
+# Gets up to so many rows of a table: its first, or with a mapping, those of some of its users.
+Fetch = Callable[[Origin, int, Mapping | None], File]
 
 
 @dataclass
 class Proposal:
     format: str
-    roles: Roles
+    source: Source
+    questions: list[Question]
     filters: list[Condition] = field(default_factory=list)
-    dislikes: list[Condition] = field(default_factory=list)
-    whole_ids: list[str] = field(default_factory=list)
-    types: list[str] = field(default_factory=list)
-    items: Items | None = None
+    dislikes: Condition | None = None
+    items: ItemsFile | None = None
     # Items that look like postage or fees, with their titles.
     non_products: dict[str, str] = field(default_factory=dict)
     # Test users of a time split who also have training events.
@@ -40,37 +46,26 @@ class Proposal:
     # For `split.days`, if some such window has enough of them.
     days: int | None = None
     repeat_share: float = 0.0
-    # Whether users take several items close in time, in a log without a basket column.
-    has_sessions: bool = False
-    # In the sample, or with a title in the items file.
-    item_count: int = 0
+    shelves: dict[str, Any] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
 
     @property
-    def has_times(self) -> bool:
-        return self.roles.time_format != NONE
-
-    @property
-    def has_titles(self) -> bool:
-        return bool(self.roles.columns.get("title") or (self.items and self.items.columns.title))
-
-    @property
-    def shelves(self) -> dict[str, Any]:
-        has_baskets = bool(self.roles.columns.get("basket")) or self.has_sessions
-        has_categories = bool(self.items and self.items.columns.category)
-        return shelves.suitable(self.item_count, has_baskets, self.repeat_share, has_categories)
+    def names(self) -> dict[str, str]:
+        return dict(self.source.columns.pairs())
 
     @property
     def is_of_ratings(self) -> bool:
-        return loose(self.roles.settings.value or "").endswith(("rating", "stars"))
+        return loose(self.names.get("value", "")).endswith(("rating", "stars"))
 
     @property
-    def dislikes_sql(self) -> str:
-        """The `dislikes` setting. It replaces the default, so it always covers negative values."""
-        tests, value = [own.sql for own in self.dislikes], self.roles.settings.value
-        if value and not any(test.startswith(f"{conditions.quoted(value)} <") for test in tests):
-            tests.append(f"{conditions.quoted(value)} < 0")
-        return " or ".join(tests)
+    def is_shop(self) -> bool:
+        goals = self.source.events.goal if self.source.events else ()
+        return not self.is_of_ratings and bool(
+            "basket" in self.names
+            or is_quantity(self.names.get("value"))
+            or "purchase" in map(meaning_of, goals)
+            or re.search("sku|product|stock", loose(self.names.get("item", "")))
+        )
 
     @property
     def repeats(self) -> bool:
@@ -79,149 +74,149 @@ class Proposal:
     @property
     def split_method(self) -> str:
         has_few = self.warm_users is not None and self.warm_users < rhythm.ENOUGH_WARM_USERS
-        return "time" if self.has_times and not has_few else "last_per_user"
+        return "time" if self.source.has_times and not has_few else "last_per_user"
+
+    def set(self, **settings: Any) -> None:
+        self.source = self.source.model_copy(update=settings)
 
 
-@dataclass(frozen=True)
-class Answers:
-    """What the user has said: columns by their roles, in the log and in the items file."""
-
-    columns: Mapping[str, str]
-    items: Items | None
-    item_columns: Mapping[str, str]
-
-
-def proposal_for(
-    source: Source, answers: Answers, home: Location, fetch: Callable[[Origin, int], File]
-) -> Proposal:
-    """Proposes settings for a log. An undecided role holds back only what depends on it.
-
-    `fetch` gets up to so many rows of a table.
-    """
-    items = answers.items or titles.items_file_near(source)
-    if answers.item_columns and not items:
-        raise InputError("--column items.ROLE=NAME needs an items file; name it with --items.")
+def proposal_for(source: Source, named: Items | None, home: Location, fetch: Fetch) -> Proposal:
+    """Proposes settings for a log, and for the items file that is `named` or lies near it."""
+    items = named or items_file_near(source)
+    others = [home, *([Location.of(items.address)] if items else [])]
     if source.is_table:
-        files = [fetch(source, SAMPLE_ROWS + 1)]
-    else:
-        files = _log_files(source, [home, *([Location.of(items.address)] if items else [])])
-    first = next(mapping.tables_with_rows(mapping.Mapping(source, "UTC"), files), None)
-    if first is None:
-        raise InputError(f"{source.address} has no rows.")
-    roles = choose_roles(source, answers.columns, first, files)
-    kind = (source.format or "table") if source.is_table else first.format
-    proposal = Proposal(kind, roles, remarks=_about_unused(first, roles))
+        files = [fetch(source, first_rows.MAX_ROWS, None)]
+    elif not (files := list_files(source.address, others).files()):
+        raise InputError(f"There is no file at {source.address}.")
+    if only := _only_log_among(files, source):
+        source, files = source.model_copy(update={"path": only.path}), [only]
+    found = recognise(source, files, is_draft=True)
+    kind = (source.format or "table") if source.is_table else found.first.table.format
+    proposal = Proposal(kind, found.source, found.questions)
 
-    could_be_baskets = [] if "basket" in roles.columns else first.candidates("basket", roles.taken)
-    if could_be_baskets:
-        roles.columns["basket"] = (could_be_baskets[0],)
-    free = [name for name in first.header if name not in roles.taken]
-    flags = conditions.flag_columns(free)
-    could_be_titles = [] if "title" in roles.columns else titles.title_columns(free)
-    sample, further = take_sample(_log(source, roles), files, [*flags, *could_be_titles])
-    if could_be_baskets and not shelves.groups_items(sample):
-        del roles.columns["basket"]
-    events = _study_rows(proposal, sample, further[flags])
-
-    seen, named = events["item"] if "item" in roles.columns else None, None
-    try:
-        if items:
-            fetched = fetch(items, limits.MAX_ITEMS + 1) if items.is_table else None
-            proposal.items, named = titles.describe_items(
-                items, fetched, answers.item_columns, seen
-            )
-    except InputError as error:
-        if answers.items or answers.item_columns:
-            raise
-        proposal.remarks.append(f"No items file is set. {error}")
-    if named is None and roles.columns.get("title"):
-        named = titles.titles_of(events["item"], events["title"])
-    for name in could_be_titles if named is None else ():
-        if (named := titles.titles_of(events["item"], further[name][events.index])) is not None:
-            roles.columns["title"] = (name,)
-            break
-    proposal.item_count = max(events["item"].nunique(), 0 if named is None else len(named))
-    if is_partial(files, sample) and proposal.has_times and not proposal.repeats:
-        proposal.remarks.append(
-            "The sample is only part of the log, so it shows too few users returning. If most "
-            "visits are repeats, set rules.repeats: true."
-        )
+    log = Mapping(found.source.model_copy(update={"whole_ids": ()}), "UTC")
+    if [question.answers for question in found.questions] == [[NONE]] and not log.time_columns:
+        proposal.set(time_format=NONE)
+        proposal.questions = []
+    if not log.time_columns or any(own.key == "time_format" for own in found.questions):
+        untimed = {"columns": log.source.columns.model_copy(update={"time": None})}
+        log = Mapping(log.source.model_copy(update=untimed | {"time_format": NONE}), "UTC")
+    elif not log.source.time_format:
+        proposal.set(time_format=usual_format(found.first.table, log.time_columns))
+    sample = take_sample(log, [fetch(source, SAMPLE_ROWS, log)] if source.is_table else files)
+    events = _study_rows(proposal, sample)
+    goals = _study_types(proposal, events)
+    titles = events.dropna(subset="title").drop_duplicates("item").set_index("item")["title"]
+    if items:
+        fetched = fetch(items, limits.MAX_ITEMS + 1, None) if items.is_table else None
+        _study_items(proposal, items, fetched, goals, is_named=bool(named))
+    catalogue = proposal.items.items if proposal.items else pd.DataFrame({"id": []})
+    if "title" in catalogue:
+        titles = catalogue.set_index("id")["title"]
     # Nobody rates postage, and a film may well be called "Special Delivery".
-    if not proposal.is_of_ratings:
-        proposal.non_products = titles.non_products(events["item"], named)
+    is_media = loose(proposal.names.get("item", "")).startswith((*MEDIA_NOUNS, "movie", "venue"))
+    if not (proposal.is_of_ratings or is_media):
+        proposal.non_products = non_products(events["item"], titles.rename(index=str))
+
+    has_baskets = shelves.groups_items(goals)
+    likes = goals.dropna(subset=["user", "item"])
+    if log.source.has_times and len(likes):
+        likes = rhythm.without_outliers(likes)
+        proposal.warm_users = rhythm.warm_test_users(likes)
+        proposal.repeat_share = rhythm.repeat_share(likes)
+        proposal.days = rhythm.held_out_days(likes, proposal.repeats)
+        # Nobody takes films together by rating them at one sitting.
+        if not ("basket" in proposal.names or proposal.is_of_ratings):
+            has_baskets = shelves.has_sessions(likes)
+    count = max(events["item"].nunique(), len(catalogue) if "title" in catalogue else 0)
+    has_categories = "category" in catalogue
+    proposal.shelves = shelves.suitable(count, has_baskets, proposal.repeat_share, has_categories)
     return proposal
 
 
-def _about_unused(table: Table, roles: Roles) -> list[str]:
-    """Points out unused value and type columns, whose returns would otherwise pass for likes."""
-    unused = {role: table.candidates(role, roles.taken) for role in ("value", "type")}
-    return [
-        f"No {role} is read. If {' or '.join(names)} holds one, add --column {role}=NAME."
-        for role, names in unused.items()
-        if names and role not in roles.columns
-    ]
+def _only_log_among(files: list[File], source: Source) -> File | None:
+    """In a data set's folder of several tables, the only one that has both users and items."""
+    if len(files) == 1 or any(re.search(r"\d", file.stored.name) for file in files):
+        return None
+    tables = (first_rows.open_log(file, source) for file in files)
+    logs = [own.file for own in tables if own.candidates("user") and own.candidates("item")]
+    return logs[0] if len(logs) == 1 else None
 
 
-def _log_files(source: Source, leave_out: list[Location]) -> list[File]:
-    if files := list_files(source.address, leave_out).files():
-        return files
-    raise InputError(f"There is no file at {source.address}.")
+def _study_rows(proposal: Proposal, sample: pd.DataFrame) -> pd.DataFrame:
+    """Fills in the conditions and `whole_ids`. Returns the likes, with their final ids."""
+    names, rows = proposal.names, sample[~sample["malformed"] & ~sample["filtered"]]
+    found = [*_gaps(rows, names), *conditions.filters(rows, names)]
+    proposal.filters = [condition for condition in found if condition.rows.any()]
+    proposal.dislikes = conditions.dislikes(rows, names)
+    fails = np.any([np.zeros(len(rows), bool), *(own.rows for own in proposal.filters)], axis=0)
+    reasons = pd.concat([rows["reason"][~fails], sample["reason"][sample["malformed"]]]).dropna()
+    for reason, count in reasons.astype(object).value_counts().head(3).items():
+        proposal.remarks.append(f"{count:,} rows of the sample will be rejected: {reason}.")
+    if len(reasons) > Validation().max_rejected * len(sample):
+        proposal.remarks.append("That is over validation.max_rejected, so a run would stop.")
+
+    is_dislike = rows["dislike"] | (proposal.dislikes.rows if proposal.dislikes else False)
+    events = rows[~fails & rows["reason"].isna() & ~is_dislike]
+    guests = events["user"].isna().sum() if "user" in names else 0
+    counts = {
+        "have a basket and no user. `together` reads them too": guests,
+        "are returns, cancellations or the like, and attract nothing": rows["dislike"].sum(),
+        "are of orders that failed or about no item, and are left out": sample["filtered"].sum(),
+    }
+    proposal.remarks += [f"{n:,} rows of the sample {are}." for are, n in counts.items() if n]
+    whole_ids = tuple(role for role in ("user", "item") if conditions.are_pointed(events[role]))
+    proposal.set(
+        whole_ids=whole_ids,
+        filter=" and ".join(own.sql for own in proposal.filters) or None,
+        dislikes=proposal.dislikes.sql if proposal.dislikes else None,
+    )
+    whole = {role: events[role].str.replace(r"\.0+$", "", regex=True) for role in whole_ids}
+    return events.assign(**{role: ids.astype("category") for role, ids in whole.items()})
 
 
-def _log(source: Source, roles: Roles) -> mapping.Mapping:
-    """How to read the sample: without times, if it is undecided how they are written."""
-    columns, time_format = roles.settings, roles.time_format
-    if roles.asks_about_times:
-        columns, time_format = columns.model_copy(update={"time": None}), NONE
-    settled = source.model_copy(update={"columns": columns, "time_format": time_format})
-    return mapping.Mapping(settled, "UTC")
+def _gaps(rows: pd.DataFrame, names: dict[str, str]) -> Iterator[Condition]:
+    """Leaves out the rows that a run would otherwise reject for an empty cell."""
+    if "user" in names and "basket" in names:
+        sql = f"({quoted(names['user'])} is not null or {quoted(names['basket'])} is not null)"
+        is_nobodys = rows["user"].isna() & rows["basket"].isna()
+        yield Condition(sql, is_nobodys, "have neither a user nor a basket")
+    elif "user" in names:
+        yield Condition(f"{quoted(names['user'])} is not null", rows["user"].isna(), "have no user")
+    for role in (role for role in ("item", "value") if role in names):
+        is_empty = rows["reason"].astype(str).str.casefold() == f"{names[role]} is empty".casefold()
+        yield Condition(f"{quoted(names[role])} is not null", is_empty, f"have no {role}")
+    if "time" in names:
+        yield Condition(f"{quoted(names['time'])} != 0", rows["lacks_time"], "have no time")
 
 
-def _study_rows(proposal: Proposal, sample: pd.DataFrame, flags: pd.DataFrame) -> pd.DataFrame:
-    """Fills in what the rows show, and returns those that would be events, with their final ids."""
-
-    def that_apply(found: Iterable[Condition]) -> list[Condition]:
-        among = (Condition(own.sql, own.rows & ~sample["malformed"], own.because) for own in found)
-        return [condition for condition in among if condition.rows.any()]
-
-    def rows_of(found: list[Condition]) -> np.ndarray:
-        return np.any([np.zeros(len(sample), bool), *(own.rows for own in found)], axis=0)
-
-    names = {role: own[0] for role, own in proposal.roles.columns.items() if own}
-    proposal.filters = that_apply(conditions.filters(sample, names))
-    proposal.dislikes = that_apply(conditions.dislikes(sample, names, flags))
-    kept = sample.assign(dislike=rows_of(proposal.dislikes))[~rows_of(proposal.filters)]
-    proposal.remarks += _about_rejects(kept["reason"], len(sample))
-
-    events = kept[kept["reason"].isna()]
-    if "user" in names and (guests := events["user"].isna().sum()):
-        proposal.remarks.append(
-            f"{guests:,} rows of the sample have a basket and no user. `together` reads them too."
-        )
-    proposal.whole_ids = [role for role in ("user", "item") if titles.are_pointed(events[role])]
-    events = events.assign(**{role: titles.made_whole(events[role]) for role in proposal.whole_ids})
-    likes = events[~events["dislike"] & (events["user"].notna() | ("user" not in names))]
-    common = (kind for kind, count in likes["type"].value_counts().head(8).items() if count)
-    proposal.types = list(dict.fromkeys(kind.strip().lower() for kind in common))
-    if proposal.has_times and not proposal.roles.questions:
-        proposal.warm_users = _warm_test_users(likes.drop(columns="basket").drop_duplicates())
-        proposal.repeat_share = rhythm.repeat_share(likes)
-        # Nobody takes films together by rating them at one sitting.
-        proposal.has_sessions = not proposal.is_of_ratings and shelves.has_sessions(likes)
-        proposal.days = rhythm.held_out_days(likes, proposal.repeats)
-    return events
+def _study_types(proposal: Proposal, events: pd.DataFrame) -> pd.DataFrame:
+    """Fills in `source.events`, and returns the goals among `events`."""
+    kinds = events["type"].astype(object).fillna("")
+    names = {kind: kind.strip().lower() for kind in kinds.unique()}
+    roles = event_roles(proposal.source, dict.fromkeys(names.values(), 0))
+    if isinstance(roles, Question):
+        proposal.questions.append(roles)
+        roles = EventRoles(**roles.answers[0])
+    else:
+        proposal.set(events=roles)
+    goals = [kind for kind, name in names.items() if not roles or name in roles.goal]
+    return events[kinds.isin(goals)] if goals else events
 
 
-def _about_rejects(reasons: pd.Series, rows: int) -> list[str]:
-    commonest = islice(reasons.value_counts().items(), 3)
-    found = [f"{n:,} rows of the sample will be rejected: {why}." for why, n in commonest if n]
-    if reasons.count() > Validation().max_rejected * rows:
-        found.append("That is more than validation.max_rejected allows, so a run would stop.")
-    return found
-
-
-def _warm_test_users(events: pd.DataFrame) -> int:
-    ordered = events.sort_values("time")[["user", "item"]]
-    is_test = np.arange(len(ordered)) >= len(ordered) * (1 - Split().fraction)
-    with_truth = ordered["user"][is_test & ~ordered.duplicated()]
-    return len(set(with_truth.unique()) & set(ordered["user"][~is_test].unique()))
+def _study_items(
+    proposal: Proposal, items: Items, fetched: File | None, goals: pd.DataFrame, is_named: bool
+) -> None:
+    """Reads the items file. One that was only found near the log may be another log's."""
+    # What has long stopped selling may well have left the file.
+    recent = goals["item"][goals["time"] >= goals["time"].quantile(0.8)].dropna().astype(object)
+    try:
+        has_titles = "title" in proposal.names
+        found = read_items_file(items, fetched, log_items=recent, log_has_titles=has_titles)
+        if len(recent) and not found.coverage:
+            raise InputError(f"{items.address} has none of the log's items.")
+        proposal.items = found
+    except InputError as error:
+        if is_named or isinstance(error, AmbiguousColumn):
+            raise
+        proposal.remarks.append(f"No items file is set. {error}")

@@ -1,10 +1,12 @@
 """How often a log's users come back, and whether for the same items.
 
-Each function takes the liked events of a sample, with `user`, `item` and `time` in microseconds.
+Each function takes the goal events of a sample, with `user`, `item` and `time` in microseconds.
 """
 
+import numpy as np
 import pandas as pd
 
+from evenhand.config.training import Split
 from evenhand.tables import DAY_MICROS
 
 # Whole weeks, so that every night holds out each weekday equally often.
@@ -15,6 +17,21 @@ WINDOWS_IN_LOG = 7
 PLENTY_WARM_USERS, ENOUGH_WARM_USERS = 500, 200
 # Above this share of repeats, lists should be allowed to hold them.
 MOSTLY = 0.5
+
+
+def without_outliers(events: pd.DataFrame) -> pd.DataFrame:
+    """Leaves out the few events that lie further from the others than those span."""
+    first, last = events["time"].quantile([0.01, 0.99])
+    reach = max(last - first, DAYS[0] * DAY_MICROS)
+    return events.loc[events["time"].between(first - reach, last + reach), ["user", "item", "time"]]
+
+
+def warm_test_users(events: pd.DataFrame) -> int:
+    """How many test users of the default split by time also have training events."""
+    ordered = events.drop_duplicates().sort_values("time")[["user", "item"]]
+    is_test = np.arange(len(ordered)) >= len(ordered) * (1 - Split().fraction)
+    with_truth = ordered["user"][is_test & ~ordered.duplicated()]
+    return len(set(with_truth.unique()) & set(ordered["user"][~is_test].unique()))
 
 
 def repeat_share(events: pd.DataFrame) -> float:
@@ -29,14 +46,12 @@ def held_out_days(events: pd.DataFrame, repeats: bool) -> int | None:
 
     Failing that it is the one that gives the most, and None if even those are not enough.
     """
-    if events.empty:
-        return None
     events = events.sort_values("time", kind="stable")
     users, day = events["user"], events["time"] // DAY_MICROS
     counts = repeats | ~events.duplicated(["user", "item"])
     warm = {}
     for days in DAYS:
-        if day.max() - day.min() >= WINDOWS_IN_LOG * days:
+        if day.max() - day.quantile(0.01) >= WINDOWS_IN_LOG * days:
             is_test = day > day.max() - days
             warm[days] = len(set(users[is_test & counts].unique()) & set(users[~is_test].unique()))
     best = max(warm, key=lambda days: min(warm[days], PLENTY_WARM_USERS), default=None)

@@ -14,7 +14,8 @@ def _ids(*nouns: str) -> tuple[str, ...]:
 
 
 _ITEM_NOUNS = ("item", "product", "movie", "film", "venue", "poi", "place", "article")
-_MEDIA_NOUNS = ("track", "song", "book", "video", "game", "content", "business", "listing")
+MEDIA_NOUNS = ("track", "song", "book", "video", "game", "content", "business", "listing")
+_QUANTITY_NOUNS = ("", "item", "lineitem", "product", "order")
 # For each role, groups of names. The first group with a match decides.
 ROLE_NAMES: dict[str, tuple[tuple[str, ...], ...]] = {
     "user": (
@@ -23,25 +24,36 @@ ROLE_NAMES: dict[str, tuple[tuple[str, ...], ...]] = {
         ("uid", "username", "sessionid", "session"),
         _ids("household", "shopper", "buyer", "subscriber", "listener", "viewer", "reader"),
         _ids("player", "person", "profile", "student", "learner"),
+        ("email", "emailaddress", "customeremail", "billingemail", "useremail"),
         ("userpseudoid", "distinctid", "anonymousid", "deviceid"),
     ),
     "item": (
         ("itemid", "item"),
-        (*_ids(*_ITEM_NOUNS, *_MEDIA_NOUNS), "stockcode", "sku", "asin", "isbn"),
-        ("iid",),
+        (*_ids(*_ITEM_NOUNS, *MEDIA_NOUNS), "stockcode", "sku", "asin", "isbn"),
+        ("iid", "lineitemsku", "itemproductid", "itemsku", "productsku", "variantsku"),
         ("itemids", "productids", "skus", "items", "products", "skuid", "upc", "ean", "gtin"),
         _ids("artist", "album", "anime", "recipe", "course", "episode", "restaurant"),
     ),
     "time": (
         ("timestamp", "datetime", "eventtime", "eventtimestamp", "ts"),
         ("time", "date", "eventdate", "createdat", "occurredat", "invoicedate", "orderdate"),
+        ("datecreated",),
         ("day", "dt", "when"),
     ),
-    "value": (("rating", "value"), ("quantity", "qty", "stars", "plays", "playcount", "count")),
+    "value": (
+        ("rating", "stars"),
+        tuple(noun + end for noun in _QUANTITY_NOUNS for end in ("quantity", "qty")),
+        ("value",),
+        ("plays", "playcount", "count", "clicked", "isclicked", "isclick"),
+    ),
     "type": (
         ("eventtype", "event", "eventname", "action", "behavior", "behaviortype"),
         ("type",),
         ("actiontype", "interaction", "interactiontype", "behaviour", "feedback", "reaction"),
+        ("name",),
+    ),
+    "status": (
+        ("orderstatus", "financialstatus", "paymentstatus", "orderstate", "status", "state"),
     ),
     "title": (
         ("title",),
@@ -49,11 +61,14 @@ ROLE_NAMES: dict[str, tuple[tuple[str, ...], ...]] = {
         ("description",),
         tuple(
             noun + end
-            for noun in (*_ITEM_NOUNS, *_MEDIA_NOUNS, "prod")
+            for noun in (*_ITEM_NOUNS, *MEDIA_NOUNS, "prod", "lineitem")
             for end in ("title", "name", "description")
         ),
     ),
-    "basket": (_ids("basket", "order", "invoice", "receipt", "transaction", "cart", "checkout"),),
+    "basket": (
+        (*_ids("basket", "order", "invoice", "receipt", "transaction"), "order#"),
+        _ids("cart", "checkout"),
+    ),
     "category": (
         ("category", "genres", "genre", "categories", "kind"),
         ("productcategory", "itemcategory", "venuecategory", "categoryname"),
@@ -78,6 +93,8 @@ class Expected:
     names: Sequence[str] = ()
     # Those that hold ids. An array in one of them makes a row for each element.
     ids: Sequence[str] = ()
+    # What stands between the items in one cell of the first of `ids`, if it holds several.
+    separator: str | None = None
 
     def has(self, name: str) -> bool:
         return loose(name) in map(loose, self.names)
@@ -106,7 +123,7 @@ def candidates(header: Sequence[str], role: str) -> list[str]:
     """The columns that could play `role`. More than one means that the names do not decide."""
     groups = (
         [name for name in header if spelling(name) in group]
-        for spelling in (loose, _innermost, _within_parent)
+        for spelling in (_without_remark, _innermost, _within_parent)
         for group in ROLE_NAMES[role]
     )
     matches = next(filter(None, groups), [])
@@ -116,6 +133,15 @@ def candidates(header: Sequence[str], role: str) -> list[str]:
         return list(dict.fromkeys([*matches, *alike]))
     # Beside `product_id`, `product` is a title.
     return [name for name in matches if loose(name).endswith("id")] or matches
+
+
+def is_quantity(name: str | None) -> bool:
+    return _without_remark(name or "").endswith(("quantity", "qty"))
+
+
+def _without_remark(name: str) -> str:
+    """A loose name without a remark in brackets, as in `Email (Billing)` or `Product(s)`."""
+    return loose(re.sub(r"\(.*\)$", "", name))
 
 
 def _innermost(name: str) -> str:
@@ -130,6 +156,12 @@ def _within_parent(name: str) -> str:
     return loose(outer[-1]).removesuffix("s") + loose(inner) if outer else ""
 
 
+def looks_like_data(header: Sequence[str]) -> bool:
+    """Whether a file's first row seems to be an event, and not the names of its columns."""
+    known = sum(loose(name) in KNOWN_NAMES for name in header)
+    return known < 2 and any(map(_LOOKS_LIKE_DATA.search, header))
+
+
 def describe(header: Sequence[str]) -> str:
     """Lists a file's columns for a message.
 
@@ -137,7 +169,7 @@ def describe(header: Sequence[str]) -> str:
     """
     names = [name for name in header if name]
     plain_names = [name for name in names if not _LOOKS_LIKE_DATA.search(name)]
-    if len(plain_names) < len(names) and sum(loose(name) in KNOWN_NAMES for name in names) < 2:
+    if looks_like_data(header):
         return (
             f"its first row has {len(header):,} cells, and looks like data (if it is no header, "
             "name the columns in `header`)"

@@ -6,10 +6,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenhand import limits
-from evenhand.logs.reading.values import as_text
+from evenhand.logs.reading.values import as_text, matches, only
 
 # A whole number as pandas writes it in a column that has gaps.
 POINTED = r"^(-?\d+)\.0+$"
+# What databases and tools write for an id that is missing.
+PLACEHOLDERS = r"(?i:null|none|nan|<?na>?|#?n/a|\\n|undefined|\(?not set\)?|\(null\)|0{8}-[0-]+)"
 # From these sizes on, a float of so many bits stands for more than one whole number.
 _INEXACT_FROM = {16: 2.0**11, 32: 2.0**24, 64: 2.0**53}
 
@@ -18,6 +20,10 @@ def as_ids(column: pa.Array, whole: bool = False) -> pa.Array:
     """The ids as text, null where empty. With `whole`, 17850.0 is 17850."""
     text = as_text(column)
     return pc.replace_substring_regex(text, POINTED, r"\1") if whole else text
+
+
+def without_placeholders(ids: pa.Array) -> pa.Array:
+    return only(pc.invert(matches(ids, f"^{PLACEHOLDERS}$")), ids)
 
 
 def id_faults(column: pa.Array, ids: pa.Array, name: str) -> Iterator[tuple[pa.Array, str]]:

@@ -1,6 +1,7 @@
 """Turns a JSON object into rows: one, or one for each element of its array of ids."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -42,7 +43,9 @@ def field(fields: Fields, name: str) -> Any:
     """The value called `name`, however this object spells that."""
     if name in fields:
         return fields[name]
-    return next((value for key, value in fields.items() if loose(key) == loose(name)), None)
+    # Segment has an order's `products.product_id` where a view has a plain `product_id`.
+    names = loose(name), loose(re.sub(r"\bproducts\.(?=product|sku|name|quantity)", "", name))
+    return next((value for key, value in fields.items() if loose(key) in names), None)
 
 
 def rows_of(cells: Fields, expected: Expected) -> Iterator[Fields | None]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,7 +13,7 @@ from evenhand.logs.reading.columns import Expected
 from evenhand.logs.reading.files import File
 from evenhand.logs.reading.reader import Span
 
-SPAN_ROWS = 2_000_000
+SPAN_ROWS, BLOCK_BYTES = 2_000_000, 32 << 20
 
 
 class ParquetReader(ArrowReader):
@@ -49,4 +49,9 @@ class ParquetReader(ArrowReader):
     def batches(self, stored: list[str], span: Span | None, size: int) -> Iterator[pa.RecordBatch]:
         if groups := range(*(span or (0, self.metadata.num_row_groups))):
             with self.open() as parquet:
+                # Long texts would make a block of the usual number of rows too large.
+                for first in islice(
+                    parquet.iter_batches(100, groups, stored, use_threads=False), 1
+                ):
+                    size = min(size, 1 + BLOCK_BYTES * len(first) // (first.nbytes + 1))
                 yield from parquet.iter_batches(size, groups, stored, use_threads=False)

@@ -75,5 +75,5 @@ def open_items(file: File, settings: Items) -> Table:
         first = next(table.read(table.header, sample=True), None)
         if first and re.match(r"\d", first.content(pa.repeat(True, len(first)))[0].as_py()):
             return table
-    expected = list(settings.columns.model_dump(exclude_none=True).values())
+    expected = [name for _, name in settings.columns if isinstance(name, str)]
     return Table(file, settings, "items", Expected(expected))

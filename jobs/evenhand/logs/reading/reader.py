@@ -53,6 +53,25 @@ class Rows:
             return numbers
         return pc.if_else(self.typed_numbers[name], as_numbers(self.columns[name], "."), numbers)
 
+    def split(self, name: str, separator: str) -> "Rows":
+        """A row for each of the ids in a cell of that column, such as `A, 2× B` or `['A']`."""
+        text = pc.utf8_trim(as_text(self.columns[name]).fill_null(""), f"[] {separator}")
+        lists = pc.split_pattern(text, separator)
+        parents = np.asarray(pc.list_parent_indices(lists))
+        ids = pc.replace_substring_regex(pc.utf8_trim(lists.flatten(), "'\" "), r"^\d+ ?× ?", "")
+
+        def among_parents(where: pa.Array) -> pa.Array:
+            return pa.array(np.bincount(parents, np.asarray(where)) > 0)
+
+        return Rows(
+            {own: cells.take(parents) for own, cells in self.columns.items()} | {name: ids},
+            self.problem.take(parents),
+            lambda where: self.content_where(among_parents(where)).take(parents).filter(where),
+            parents if self.records is None else self.records[parents],
+            lambda where: (self.originals or self.content)(among_parents(where)),
+            {own: marks.take(parents) for own, marks in self.typed_numbers.items()},
+        )
+
     def records_with(self, where: pa.Array) -> np.ndarray:
         """For each record of the block, whether one of its rows is under the mask."""
         mask = np.asarray(where)

@@ -50,9 +50,10 @@ class Table:
         reader: Callable[[], Reader] | None = None,
     ) -> None:
         self.file, self.dialect, self.section = file, dialect, section
+        self._expected = expected or Expected()
         with self._explained():
             self.format, self.reader = (
-                ("csv", reader()) if reader else _open(file, dialect, expected or Expected())
+                ("csv", reader()) if reader else _open(file, dialect, self._expected)
             )
         self.decimal = self.reader.decimal
         self.is_blank = not self.reader.header
@@ -99,7 +100,9 @@ class Table:
         self, columns: Sequence[str], span: Span | None = None, sample: bool = False
     ) -> Iterator[Rows]:
         """Blocks of rows, none of them empty."""
-        own = [name for name in dict.fromkeys(columns) if name not in self._constants]
+        separator = self._expected.separator
+        listing = [self.column(self._expected.ids[0], "")] if separator and self.header else []
+        own = [name for name in dict.fromkeys([*columns, *listing]) if name not in self._constants]
         with self._explained():
             for rows in () if self.is_blank else self.reader.read(own, span, sample):
                 constants = {
@@ -107,7 +110,15 @@ class Table:
                     for name, value in self._constants.items()
                 }
                 if len(rows):
-                    yield dataclasses.replace(rows, columns=rows.columns | constants)
+                    whole = dataclasses.replace(rows, columns=rows.columns | constants)
+                    yield whole.split(listing[0], separator) if separator else whole
+
+    def first_cells(self, names: Sequence[str]) -> Iterator[tuple[str, pa.Array]]:
+        """Each of these columns with its start, in a file that has rows."""
+        # Parquet holds a page of each column that is being read.
+        for start in range(0, len(names), 100):
+            rows = next(self.read(names[start : start + 100], sample=True))
+            yield from ((name, rows.columns[name]) for name in names[start : start + 100])
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:

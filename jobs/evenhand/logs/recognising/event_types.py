@@ -1,13 +1,12 @@
 """Gives each event type its role: a goal, an interest, something shown, or a dislike."""
 
-import json
 import re
 from collections.abc import Mapping
 
-from evenhand.config.source import EventRoles, Source
+from evenhand.config.source import NONE, EventRoles, Source
 from evenhand.errors import InputError
-from evenhand.logs.reading.columns import loose, printable
-from evenhand.logs.recognising.questions import Question
+from evenhand.logs.reading.columns import loose
+from evenhand.logs.recognising.questions import Question, as_yaml
 
 MAX_EVENT_TYPES = 500
 _NOUN = r"(product|item|article|video|song|track|content|recommendation|page)s?"
@@ -59,7 +58,7 @@ def event_roles(
     """
     columns = source.columns
     # A rating can serve as the type, only to give each rating a weight.
-    if not columns.type or (columns.type == columns.value and not source.events):
+    if columns.type in (None, NONE) or (columns.type == columns.value and not source.events):
         return None
     if len(first_days) > MAX_EVENT_TYPES:
         raise InputError(
@@ -83,28 +82,20 @@ def event_roles(
     roles["interest"] += [name for name in liked if name not in goals]
 
     if unknown:
-        doubt = f"Column {columns.type} has types whose meaning is unknown: {_listed(unknown)}."
+        doubt = f"Column {columns.type} has types whose meaning is unknown: {as_yaml(unknown)}."
     elif goals and said.goal:
-        doubt = f"Column {columns.type} has {_listed(goals)}, which could be a further goal."
+        doubt = f"Column {columns.type} has {as_yaml(goals)}, which could be a further goal."
     elif goals and last_day is not None and _is_new(goals, list(liked), first_days, last_day):
-        doubt = f"Column {columns.type} has begun to hold {_listed(goals)}, a new goal for lists."
+        doubt = f"Column {columns.type} has begun to hold {as_yaml(goals)}, a new goal for lists."
     elif first_days and not roles["goal"]:
         doubt = f"Column {columns.type} has no type that lists could aim at."
     else:
         return EventRoles.model_validate(roles)
-    line = ", ".join(f"{role}: [{_listed(names)}]" for role, names in roles.items() if names)
     advice = "List each type under goal, interest, shown or dislike, whichever it is."
-    return Question("events", f"{doubt} {advice}", [f"{{{line}}}"])
+    return Question("events", f"{doubt} {advice}", [{role: x for role, x in roles.items() if x}])
 
 
 def _is_new(goals: list[str], liked: list[str], first_days: Mapping[str, int], last: int) -> bool:
     """Whether the log had none of these goals for most of its days."""
     start, first_goal = (min(first_days[name] for name in names) for names in (liked, goals))
     return first_goal - start >= max(_SETTLED_DAYS, last - first_goal + 1)
-
-
-def _listed(names: list[str]) -> str:
-    """Names as the inside of a YAML list."""
-    plain = r"(?!(yes|no|on|off|true|false|null)$)[a-z][a-z0-9_ ]*[a-z0-9]"
-    quoted = (x if re.fullmatch(plain, x) else json.dumps(x, ensure_ascii=False) for x in names)
-    return printable(", ".join(quoted))

@@ -1,0 +1,197 @@
+"""Chooses the column for each role. A name makes a candidate, and its cells confirm it."""
+
+import re
+from collections.abc import Collection, Iterator
+from itertools import islice
+
+import pandas as pd
+import pyarrow as pa
+
+from evenhand.errors import InputError
+from evenhand.logs.reading.columns import candidates, describe, is_quantity, loose
+from evenhand.logs.reading.ids import PLACEHOLDERS
+from evenhand.logs.reading.json_rows import fields_of
+from evenhand.logs.reading.table import Table
+from evenhand.logs.reading.values import as_numbers, as_text, matches
+from evenhand.logs.recognising import statuses
+from evenhand.logs.recognising.event_types import meaning_of
+from evenhand.logs.recognising.first_rows import MAX_FILES, FirstRows
+from evenhand.logs.recognising.questions import Question
+
+# Fewer rows than this say nothing about a share.
+ENOUGH_ROWS = 50
+# A column with no more values than this holds tills, shops or types, and no users.
+FEW_VALUES = 20
+
+Choice = tuple[str, ...] | Question
+
+
+def named_like(table: Table, role: str, taken: Collection[str]) -> list[list[str]]:
+    """All columns whose names fit the role, in groups of equally likely ones, the best first."""
+    group = table.candidates(role, taken)
+    return [group, *named_like(table, role, [*taken, *group])] if group else []
+
+
+def id_column(role: str, first: FirstRows, cells: pd.DataFrame, taken: Collection[str]) -> Choice:
+    """The user's or the item's column. `cells` has the candidates for both, and for the type."""
+    table = first.table
+    if not (groups := named_like(table, role, taken)):
+        return _lacking(role, first, taken)
+    every = [name for group in groups for name in group]
+    # Rows about no item, such as page views, say nothing about the columns of the others.
+    if table.candidates("type") and (items := [x for x in cells if candidates([x], "item")]):
+        has_item = cells[items].notna().any(axis=1)
+        cells = cells[has_item] if has_item.any() else cells
+    ids = {name: _real(cells[name]) for name in every}
+    if role == "item" and table.candidates("basket") and len(cells) >= ENOUGH_ROWS:
+        # In an export of orders, an `item_id` that never comes twice numbers the lines.
+        groups = [[x for x in group if not ids[x].is_unique or ids[x].empty] for group in groups]
+    best = next(filter(None, groups), every[:1])
+    filled = [x for x in best if len(ids[x]) == max(len(ids[other]) for other in best)]
+    # Of two nested fields of one name, one is for events with an item and one for whole orders.
+    best = filled[:1] if len({name.rpartition(".")[2] for name in best}) == 1 else best
+    name, doubt = best[0], None
+    if len(best) > 1:
+        doubt = f"it could be {' or '.join(best)}"
+    elif len(cells) >= ENOUGH_ROWS and not _is_mentioned(name, first.source.filter):
+        is_vague = role == "user" and not re.search("user|cust|visitor|member|mail", loose(name))
+        if len(ids[name]) * 2 < len(cells):
+            doubt = f"{name} is empty in {1 - len(ids[name]) / len(cells):.0%} of the first rows"
+        elif is_vague and ids[name].nunique() <= min(FEW_VALUES, len(cells) / FEW_VALUES):
+            doubt = f"{name} has only {ids[name].nunique()} different values"
+    if not doubt:
+        return (name,)
+    fullest = sorted((x for x in every if len(ids[x])), key=lambda x: -len(ids[x]))
+    titles = table.candidates("title") if role == "item" and len(fullest) < 2 else []
+    answers = best if len(best) > 1 else [*fullest, *titles] or best
+    return Question(f"columns.{role}", f"The {role}'s column is unclear: {doubt}.", answers)
+
+
+def _lacking(role: str, first: FirstRows, taken: Collection[str]) -> Question:
+    """Asks for an id column that no name suggests. Raises where no column can be the answer."""
+    table, path = first.table, first.table.file.path
+    for other in islice(first.tables(), 1, MAX_FILES):
+        if other.candidates(role, taken if other.header == table.header else ()):
+            raise InputError(
+                f"{path} has no {role} column, but {other.file.path} has. Each row of a log needs "
+                "the user and the item. Give only the files that have both, or join the two, such "
+                "as orders and their lines, into one file or a database view."
+            )
+    for name, cells in table.first_cells(table.header):
+        texts = as_text(cells).drop_null()[:100].to_pylist()
+        fields = {key for text in texts if text[0] == "{" for key in fields_of(text) or ()}
+        if found := candidates(sorted(fields), role):
+            raise InputError(
+                f"The {role}s of {path} are in the field {found[0]} of the JSON in column {name}, "
+                "which is read as text. Export that field as a column, or the log as JSON Lines."
+            )
+    doubt = f"No column of {path} is named like the {role}'s: {describe(table.header)}."
+    if orders := table.candidates("basket", taken)[:1]:
+        doubt += f" If the {role}s are in another file, first join the two by {orders[0]}."
+    if orders and role == "user":
+        doubt += " If there are none, each order can be a user, for the items' and visitors' lists."
+    return Question(f"columns.{role}", doubt, ["NAME", *(orders if role == "user" else ())])
+
+
+def item_separator(items: pd.Series, name: str) -> Question | None:
+    """Asks whether cells such as `N1 N7 N9` hold several items, if their pieces recur."""
+    cells = pd.Series(items.dropna().unique(), dtype=object)
+    for mark in "|;, ":
+        pieces = cells.str.split(mark, regex=False)
+        distinct = pd.Series(pieces.explode().str.strip().unique(), dtype=object)
+        # The words of titles recur too.
+        are_ids = distinct.str.contains(r"\d" if mark == " " else r"\w").all()
+        if are_ids and (pieces.str.len() > 2).any() and 3 < len(distinct) < len(cells):
+            doubt = f"Column {name} seems to hold several items in a cell."
+            return Question("item_separator", doubt, [mark, "none"])
+    return None
+
+
+def type_column(
+    groups: list[list[str]], cells: pd.DataFrame, items: pd.Series, needs_known_types: bool
+) -> Choice:
+    """The first column that holds known event types, or else one that may hold unknown ones."""
+    names = [name for group in groups for name in group]
+    for name in names:
+        shares = cells[name].value_counts(normalize=True)[: 5 * FEW_VALUES]
+        known = sum(share for kind, share in shares.items() if meaning_of(str(kind)))
+        if known > (0.5 if loose(name) in ("type", "name") else 0):
+            return (name,)
+    for name in () if needs_known_types else names:
+        # A `type` that never varies for an item is the product's, and not the event's.
+        varies = (cells[name].groupby(items).nunique() > 1).any()
+        is_likely = varies if loose(name) == "type" else loose(name) != "name"
+        if is_likely and cells[name].nunique() <= FEW_VALUES:
+            return (name,)
+    return ()
+
+
+def value_column(groups: list[list[str]], cells: pd.DataFrame) -> Choice:
+    """The first column of numbers. Gaps do not count against it, since it may mark returns."""
+    for group in groups:
+        texts = {name: pa.array(_real(cells[name]), pa.string()) for name in group}
+        found = [
+            name
+            for name, text in texts.items()
+            if as_numbers(text, ".").null_count * 2 < len(text)
+            or (is_quantity(name) and not len(text))
+        ]
+        if len(found) == 1:
+            return (found[0],)
+        if found or any(map(is_quantity, group)):
+            doubt = f"it could be {' or '.join(found)}" if found else f"{group[0]} has no numbers"
+            return Question("columns.value", f"The value is unclear: {doubt}.", [*found, "none"])
+    return ()
+
+
+def status_columns(names: list[str], cells: pd.DataFrame, first: FirstRows) -> Choice:
+    """The columns that say which orders were cancelled, refunded or never paid."""
+    source, found = first.source, []
+    for name in (x for x in names if not _is_mentioned(x, f"{source.filter} {source.dislikes}")):
+        text = pa.array(_real(cells[name]), pa.string())
+        if re.fullmatch(statuses.FLAG_NAMES, loose(name)):
+            is_answer = matches(text, rf"{statuses.NO}|^(true|t|yes|y|1|\d+[-/.]\d+[-/.]\d.*)$")
+            found += [name] if not (is_answer.false_count or source.dislikes) else []
+            continue
+        is_known = statuses.says(text, f"{statuses.UNDONE}|{statuses.UNPAID}|{statuses.BOUGHT}")
+        if is_known.true_count * 2 > len(text):
+            found.append(name)
+        elif len(text) and loose(name) not in ("status", "state"):
+            doubt = (
+                f"Column {name} has statuses that Evenhand does not know, so cancelled orders "
+                "would count as purchases. Leave them out with a source.filter, or do without it."
+            )
+            return Question("columns.status", doubt, ["none"])
+    return tuple(found)
+
+
+def basket_column(names: list[str], cells: pd.DataFrame, items: pd.Series) -> Choice:
+    """The first column that holds items together, and does not just number the rows."""
+    holding = (x for x in names if (items.groupby(_real(cells[x])).nunique() > 1).any())
+    return tuple(islice(holding, 1))
+
+
+def title_column(names: list[str], cells: pd.DataFrame, items: pd.Series) -> Choice:
+    """The first column that keeps to one text for each item, as customers' names do not."""
+
+    def naming() -> Iterator[str]:
+        for name in names:
+            pairs = pd.DataFrame({"item": items, "title": cells[name]}).value_counts()
+            usual = pairs.rename("rows").reset_index().drop_duplicates("item")
+            # An item's first row always has its usual title, so only the others are evidence.
+            steady, others = usual["rows"].sum() - len(usual), pairs.sum() - len(usual)
+            if steady > 0.8 * others and usual["title"].nunique() * 2 > items.nunique():
+                yield name
+
+    return tuple(islice(naming(), 1))
+
+
+def _real(cells: pd.Series) -> pd.Series:
+    """The cells that are neither empty nor a placeholder."""
+    filled = cells.dropna()
+    return filled[~filled.str.fullmatch(PLACEHOLDERS).astype(bool)]
+
+
+def _is_mentioned(name: str, condition: str | None) -> bool:
+    words = re.findall(r"`([^`]+)`|([\w.]+)", condition or "")
+    return any(loose(quoted or plain) == loose(name) for quoted, plain in words)
