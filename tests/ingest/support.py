@@ -56,9 +56,11 @@ class Ingested:
         return " ".join(self.note.warnings)
 
 
-def ingested(path, source=None, *, spark=None, date=None, now=NOW, run_id=None, **settings):
+def ingested(
+    path, source=None, *, spark=None, date=None, now=NOW, run_id=None, publish=True, **settings
+):
     pipeline = Pipeline(**{"name": "log"} | settings, source={"path": str(path)} | (source or {}))
-    run = Run(pipeline, run_id or new_run_id(), date and dt.date.fromisoformat(date))
+    run = Run(pipeline, run_id or new_run_id(), date and dt.date.fromisoformat(date), publish)
     return Ingested(run, ingest_with(Workers(spark), run, now))
 
 

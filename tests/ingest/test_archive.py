@@ -12,16 +12,17 @@ import pytest
 
 from evenhand.erased import Erased
 from evenhand.errors import InputError
-from evenhand.logs.ingesting.history import forget_events
+from evenhand.logs.ingesting.history import drop, forget_events
 from tests.ingest.support import HEADER, day_rows, ingested, stored_bytes, users, write, write_day
 
 
 @pytest.fixture
 def rotated(logs):
-    """The first day's file is gone, and the second's was corrected."""
-    ingested(logs)
+    """The first day's file is gone, and the earlier row of the second's was dropped."""
+    pipeline = ingested(logs).run.pipeline
     (logs / "2024-01-01.csv").unlink()
     write_day(logs, 2, "right,A")
+    drop(pipeline, ["2024-01-02.csv"])
     ingested(logs)
     return logs
 
@@ -167,6 +168,6 @@ def test_an_erased_user_leaves_every_copy_and_stays_out(tmp_path, home):
     write_day(logs, 3, "maria,G", "g,G")
     found = ingested(logs, **lenient)
     assert users(found) == ["b", "e", "g", "marian", "marian"]
-    assert found.note.counts == {"rows": 12, "events": 5, "filtered": 7, "rejected": 0, "later": 0}
+    assert found.note.counts == {"rows": 13, "events": 5, "filtered": 8, "rejected": 0, "later": 0}
     assert "maria" not in everything_in(home).replace("marian", "")
     assert "maria,B" in (logs / "a.csv").read_text()

@@ -5,9 +5,7 @@ import gzip
 import os
 
 import pytest
-from typer.testing import CliRunner
 
-from evenhand.cli.app import app
 from evenhand.errors import InputError
 from tests.ingest.support import (
     HEADER,
@@ -17,7 +15,6 @@ from tests.ingest.support import (
     stored_bytes,
     users,
     write,
-    write_day,
 )
 
 STRAY = "stray,A,1980-01-01"
@@ -64,16 +61,14 @@ def test_an_export_that_loses_its_ratings_does_not_take_the_earlier_ones_along(t
     ingested(rated(1))
     log = write(tmp_path / "log.csv", HEADER, *day_rows(2))
     for _ in range(2):
-        with pytest.raises(InputError, match="no longer has the column rating"):
+        with pytest.raises(InputError, match="no column rating"):
             ingested(log)
-    assert len(users(ingested(log, {"columns": {"user": "user"}}))) == 40
     assert ingested(rated(2)).column("value") == [4] * 40
 
 
 @pytest.mark.parametrize(
     ("source", "accept", "events"),
     [
-        ({"columns": {"user": "user"}}, [], 40),
         ({}, ["log.csv"], 40),
         ({"changed_files": "replace"}, [], 20),
     ],
@@ -83,56 +78,24 @@ def test_an_export_that_gains_ratings_says_what_to_do_about_its_earlier_rows(
 ):
     ingested(write(tmp_path / "log.csv", HEADER, *day_rows(1)))
     log = write(tmp_path / "log.csv", f"{HEADER},rating", *(f"{row},4" for row in day_rows(2)))
+    rated = {"columns": {"value": "rating"}}
     with pytest.raises(InputError, match=r"no column rating.* before it was overwritten"):
-        ingested(log)
-    assert len(users(ingested(log, source, validation={"accept": accept}))) == events
+        ingested(log, rated)
+    assert len(users(ingested(log, rated | source, validation={"accept": accept}))) == events
 
 
-def test_an_ambiguous_change_keeps_both_and_names_the_setting_that_decides(tmp_path):
+def test_changed_files_decides_for_earlier_nights_too(tmp_path):
     log = write(tmp_path / "log.csv", HEADER, "a,A,2024-01-01 01:00", "b,B,2024-01-01 02:00")
     ingested(log)
     write(log, HEADER, "a,A,2024-01-01 06:00", "b,B,2024-01-01 07:00")
     both = ingested(log)
     assert users(both) == ["a", "a", "b", "b"]
-    assert "taken for rotation" in both.warnings
-    assert "log.csv. Set source.changed_files" in both.warnings
+    assert "events kept: log.csv (2)" in both.warnings
     replaced = ingested(log, {"changed_files": "replace"})
     assert [time.hour for time in replaced.column("time")] == [6, 7]
-    assert "left out: log.csv (2)" in replaced.warnings
+    assert "(source.changed_files): log.csv (2)" in replaced.warnings
     confirmed = ingested(log, {"changed_files": "keep"})
     assert (users(confirmed), confirmed.warnings) == (["a", "a", "b", "b"], "")
-
-
-@pytest.mark.parametrize("name", ["log.csv", "2024-01-01.csv"])
-def test_a_correction_is_reported_and_can_be_restored(tmp_path, name):
-    rows = day_rows(1)
-    log = write(tmp_path / name, HEADER, *rows)
-    config = write(tmp_path / "log.yaml", "name: log", f"source: {{path: {name}}}")
-
-    def restore(*arguments):
-        return CliRunner().invoke(app, ["restore", str(config), *arguments], catch_exceptions=False)
-
-    ingested(log)
-    corrected = ingested(write(log, HEADER, *rows[:5], *rows[8:]))
-    assert corrected.note.counts["events"] == 17
-    assert f"{name} (3). `evenhand restore` brings them back until 2025-07-15" in corrected.warnings
-    assert "2025-07-15" in restore().output
-    assert "3 earlier events" in restore(name).output
-    assert users(ingested(log)) == sorted(map(user_of, rows))
-    restore("--undo", name)
-    assert ingested(log).note.counts["events"] == 17
-    with pytest.raises(InputError, match=r"No earlier copy of other\.csv"):
-        restore("other.csv")
-
-
-def test_what_was_corrected_away_is_deleted_after_thirty_days(logs, home):
-    def is_stored(days):
-        ingested(logs, now=NOW + dt.timedelta(days))
-        return any(b"u2,A" in copy.read_bytes() for copy in home.glob("log/ingest/copies/*"))
-
-    ingested(logs)
-    write_day(logs, 2, "right,A")
-    assert [is_stored(days) for days in (0, 29, 31)] == [True, True, False]
 
 
 @pytest.mark.parametrize("lines", [0, 1, 11])
@@ -153,8 +116,8 @@ def test_a_file_that_is_cut_short_keeps_its_events(tmp_path, lines, packed):
     assert users(ingested(day.parent)) == everyone
     day.with_name("2024-01-02.csv").write_bytes(whole)
     mended = ingested(day.parent)
-    assert set(users(mended)) == set(everyone)
-    assert "Cut short" not in mended.warnings
+    assert users(mended) == everyone
+    assert mended.warnings == ""
 
 
 def test_a_broken_archive_in_place_of_a_file_loses_nothing(logs):

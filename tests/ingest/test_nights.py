@@ -39,7 +39,7 @@ def test_rejected_rows_are_kept_with_reason_file_and_content(tmp_path):
 
 def test_the_run_stops_just_past_the_share_of_rejects(tmp_path):
     assert ingested(write_day(tmp_path, 1, ",A", *["u,A"] * 19)).note.counts["rejected"] == 1
-    with pytest.raises(InputError, match=r"(?s)1 of 19 rows .*01\.csv: user is empty: ,A,2024"):
+    with pytest.raises(InputError, match=r"(?s)1 of 19 rows .*01\.csv: user is empty$"):
         ingested(write_day(tmp_path, 1, ",A", *["u,A"] * 18))
 
 
@@ -118,7 +118,7 @@ def test_a_correction_is_seen_even_with_the_same_size_and_time(logs):
     before = (logs / "2024-01-02.csv").stat()
     os.utime(write_day(logs, 2, "u,A", "v,B"), ns=(before.st_atime_ns, before.st_mtime_ns))
     found = ingested(logs)
-    assert users(found) == ["u", "u1", "u3", "v"]
+    assert users(found) == ["u", "u1", "u2", "u3", "v"]
     assert found.rejected == []
 
 
@@ -160,13 +160,13 @@ def test_another_path_is_another_log_and_erases_nothing(logs, tmp_path):
 
 def test_a_runs_parts_outlive_corrections_until_its_work_is_removed(logs):
     first, next_week = ingested(logs), dt.datetime.now(dt.UTC) + dt.timedelta(7)
-    parts = first.parts
+    parts, replacing = first.parts, {"changed_files": "replace"}
     write_day(logs, 1, "corrected,A")
     for _ in range(2):
-        assert users(ingested(logs, now=next_week)) == ["corrected", "u2", "u3"]
+        assert users(ingested(logs, replacing, now=next_week)) == ["corrected", "u2", "u3"]
     assert users(first) == ["u1", "u2", "u3"]
     first.run.work.delete()
-    ingested(logs, now=next_week)
+    ingested(logs, replacing, now=next_week)
     assert [part.exists() for part in parts] == [False, True, True]
 
 

@@ -115,16 +115,18 @@ def test_what_is_missing_is_named_in_one_line(warehouse):
         assert "\n" not in str(raised.value)
 
 
-def test_a_ruined_day_stops_the_run_until_it_is_accepted(warehouse):
+def test_a_bad_day_stops_the_run_until_it_is_accepted(warehouse):
     source = warehouse.append("jdbc", days_of(*range(1, 25))) | {"filter": "kind = 'buy'"}
     for day, rows, name, how in [
         (25, [(None, *row[1:]) for row in days_of(25)], "2024-01-25", "40 of its 40 rows"),
-        (26, days_of(26, kind="purchase"), "2024-01-26", "source.filter leaves no event"),
+        (26, days_of(26, kind="purchase"), "2024-01-26", "40 of its 40 rows were filtered"),
         (27, [(*row[:2], None, "buy") for row in days_of(27)], "undated", "40 of its 40 rows"),
     ]:
         warehouse.append("jdbc", rows)
         earlier = [f"2024-01-{n}" for n in range(25, day)]
-        with pytest.raises(InputError, match=f"The day {name} of public.events is ruined: {how}"):
+        with pytest.raises(
+            InputError, match=f"The day {name} of public.events failed validation: {how}"
+        ):
             warehouse.ingest(source, f"2024-01-{day}", validation={"accept": earlier})
     run = warehouse.ingest(
         source, "2024-01-27", validation={"accept": ["2024-01-2[56]", "undated"]}

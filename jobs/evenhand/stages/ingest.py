@@ -2,37 +2,34 @@
 
 import contextlib
 import datetime as dt
+import hashlib
 from collections.abc import Iterator
+from dataclasses import replace
 
-import pyarrow as pa
 from pyspark.sql import SparkSession
 
-from evenhand import limits
 from evenhand.erased import Erased
 from evenhand.errors import InputError
 from evenhand.home import evenhand_home
-from evenhand.logs.ingesting.accounts import Accounts
 from evenhand.logs.ingesting.events import EPOCH_DAY, day_number
 from evenhand.logs.ingesting.history import open_archive
-from evenhand.logs.ingesting.ledger import Archive
+from evenhand.logs.ingesting.ledger import Archive, TrialCache
 from evenhand.logs.ingesting.mapping import Mapping
 from evenhand.logs.ingesting.notices import notices
 from evenhand.logs.ingesting.parts import Tally
-from evenhand.logs.ingesting.update import update
-from evenhand.logs.items import ItemsFile, read_items_file
-from evenhand.logs.reading.columns import shortened
+from evenhand.logs.ingesting.stats import IngestStats
+from evenhand.logs.ingesting.update import entries_at, update
 from evenhand.logs.reading.files import day_in_name, list_files
 from evenhand.logs.warehouse.accounts import TableAccounts
-from evenhand.logs.warehouse.snapshots import open_snapshot
-from evenhand.results import Note
-from evenhand.runs.pinned import ITEMS, PIN
+from evenhand.publishing.intent import is_trial
+from evenhand.runs.log_items import pin_items
+from evenhand.runs.pinned import PIN
 from evenhand.runs.results import Ingested
 from evenhand.runs.run import Run
 from evenhand.runs.table_pin import pin_table
 from evenhand.spark.workers import Workers
 from evenhand.storage import Location
-
-FEW_ITEMS = 10
+from evenhand.store.versions import Store
 
 
 def ingest(spark: SparkSession, run: Run) -> Ingested:
@@ -46,7 +43,6 @@ def ingest_with(workers: Workers, run: Run, now: dt.datetime) -> Ingested:
     date = run.requested_date or _date_of_first_try(run)
     if date and date > today:
         raise InputError(f"The date {date} is in the future: it is {today} in {pipeline.timezone}.")
-    items, items_snapshot = _read_items(workers, run)
     last_date = date or today - dt.timedelta(1)
     if pipeline.source.is_table:
         assert workers.spark
@@ -60,19 +56,7 @@ def ingest_with(workers: Workers, run: Run, now: dt.datetime) -> Ingested:
                 note = _pin_files(workers, run, archive, date, last_date, now)
             finally:
                 archive.sweep(_pinned_by_any_run(run), now)
-    note.input.items_snapshot = items_snapshot
-    return note.model_copy(update=dict(note.merged(_pin_items(run, items))))
-
-
-def _read_items(workers: Workers, run: Run) -> tuple[ItemsFile | None, str | None]:
-    """The items, and the snapshot that they are of if they are in a table."""
-    if not (settings := run.pipeline.items):
-        return None, None
-    if not settings.is_table:
-        return read_items_file(settings), None
-    assert workers.spark
-    snapshot = open_snapshot(workers.spark, settings)
-    return read_items_file(settings, snapshot.first_rows(limits.MAX_ITEMS + 1)), snapshot.id
+    return pin_items(workers.spark, run, note)
 
 
 def _pin_files(
@@ -85,30 +69,57 @@ def _pin_files(
 ) -> Ingested:
     pipeline, source = run.pipeline, run.pipeline.source
     listing = list_files(source.address, leave_out=_not_the_log(run))
+    # The history, these settings and these files decide the result, so a trial's can be reused.
+    inputs = source.address, Mapping(source, pipeline.timezone).key, listing.stamps
+    key, ledger = hashlib.sha256(repr(inputs).encode()).hexdigest(), archive.ledger
+    known = entries_at(source.address, listing, ledger, archive.folder)
+    known = ledger.trial.entries if ledger.trial.key == key else known
     erased = Erased.read(run.root)
-    done = update(source, pipeline.timezone, listing, archive, erased, now, workers)
-    accounts = Accounts(done, last_date, archive.folder, pipeline.validation)
-    note = _pin_events(run, accounts, done.mapping, date, last_date)
-    note.warnings[:0] = notices(done, archive, listing, now)
+    done = update(source, pipeline.timezone, listing, known, archive.folder, erased, now, workers)
+    stats = IngestStats(done, last_date, archive.folder, pipeline.validation)
+
+    live = Store(run.root).live()
+    is_backfill = bool(live and run.requested_date and run.requested_date < live.date)
+    dated_run = replace(run, requested_date=date or _default_date(run, stats.everything, last_date))
+    is_night = not (is_backfill or is_trial(dated_run))
+    reads_otherwise = any(x.strip().startswith(("source", "timezone")) for x in run.overrides)
+    warnings = list(notices(done, archive, listing, now, is_night))
+    place = {"source": source.address, "folder": archive.folder.address}
+    if is_night:
+        archive.commit(done.entries_after_a_night(now), has_had_a_night=True, **place)
+    elif live or ledger.has_had_a_night or reads_otherwise:
+        archive.commit(ledger.entries, trial=TrialCache(key=key, entries=done.entries))
+    else:
+        # A pipeline that has only been tried so far must not lose the files that rotate meanwhile.
+        archive.commit(done.entries, **place)
+
+    note = _pin_events(run, stats, done.mapping, date, last_date)
+    note.warnings[:0] = warnings
     note.files_read = done.files_read
     return note
 
 
+def _default_date(run: Run, everything: Tally, last_date: dt.date) -> dt.date:
+    """Returns the day of the newest event, or `last_date` if that is earlier."""
+    if everything.newest is None or not run.pipeline.source.has_times:
+        return last_date
+    return min(_instant(everything.newest).astimezone(run.pipeline.zone).date(), last_date)
+
+
 def _pin_events(
     run: Run,
-    accounts: Accounts | TableAccounts,
+    accounts: IngestStats | TableAccounts,
     mapping: Mapping,
     date: dt.date | None,
     last_date: dt.date,
 ) -> Ingested:
-    pipeline, source = run.pipeline, run.pipeline.source
+    source = run.pipeline.source
     accounts.check()
     counted, everything = accounts.counted, accounts.everything
     if counted.newest is None or everything.newest is None:
         raise _no_events(run, everything, accounts.counts()["later"], last_date)
 
-    newest_day = _instant(everything.newest).astimezone(pipeline.zone).date()
-    date = date or (min(newest_day, last_date) if source.has_times else last_date)
+    date = date or _default_date(run, everything, last_date)
     mapping = mapping.with_event_roles((part.types for part in accounts.parts), day_number(date))
     pin = {"date": date.isoformat(), "parts": accounts.events_files, "events": counted.events}
     recognised = mapping.source.model_dump(mode="json", exclude_defaults=True)
@@ -148,29 +159,6 @@ def _pinned_by_any_run(run: Run) -> Iterator[str]:
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             pin = (work / PIN).read_json()
             yield from (*pin["parts"], *pin.get("guests", ()))
-
-
-def _pin_items(run: Run, found: ItemsFile | None) -> Note:
-    if not (run.pipeline.items and found):
-        return Note()
-    (run.work / ITEMS).write_table(pa.Table.from_pandas(found.items, preserve_index=False))
-    kept_in = run.root / "rejected-items.jsonl"
-    if found.rejected.empty:
-        kept_in.delete()
-        return Note()
-    kept_in.write_bytes(
-        found.rejected.to_json(orient="records", lines=True, force_ascii=False).encode()
-    )
-    first = found.rejected.iloc[0]
-    message = (
-        f"{len(found.rejected):,} of {found.rows:,} rows of {run.pipeline.items.address} were "
-        f"rejected; all are in {kept_in}, such as: "
-        f"{first['reason']}: {shortened(first['content'], 120)}"
-    )
-    # One bad row is a large share of a small catalogue, and costs only that item's details.
-    if len(found.rejected) > max(run.pipeline.validation.max_rejected * found.rows, FEW_ITEMS):
-        raise InputError(message)
-    return Note(counts={"rejected_items": len(found.rejected)}, warnings=[message])
 
 
 def _no_events(run: Run, everything: Tally, later: int, last_date: dt.date) -> InputError:

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime as dt
+from collections import Counter
 from dataclasses import dataclass, field
 
 from evenhand.errors import InputError
@@ -25,8 +26,8 @@ class Converter:
     workers: Workers
     # Why a copy could not be read, by its name.
     errors: dict[str, str] = field(default_factory=dict)
-    # How many fewer events a copy gave than under the settings before, by its file's path.
-    losses: dict[str, int] = field(default_factory=dict)
+    # How many fewer events a copy gave than under the settings before, by its file's name.
+    losses: Counter[str] = field(default_factory=Counter)
     files_read: int = 0
 
     def converted(self, entries: list[Entry]) -> list[Entry]:
@@ -52,7 +53,7 @@ class Converter:
             self.errors[entry.copy_file] = new.error
             return entry
         if (loss := entry.total.events - new.total.events) > 0:
-            self.losses[entry.path] = self.losses.get(entry.path, 0) + loss
+            self.losses[entry.name] += loss
         return new.but(before_growing=None) if entry.mapping else new
 
     def _pieces(self, entry: Entry) -> list[Piece]:

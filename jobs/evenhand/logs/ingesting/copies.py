@@ -12,7 +12,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 
 import pyarrow as pa
 
@@ -42,53 +41,40 @@ def new_copy_name() -> str:
 
 
 @dataclass(frozen=True)
-class Look:
-    """How the log's files compare with the copies that were taken before."""
-
-    # An entry for each file that is there.
-    present: list[Entry]
-    # The known copies that no file still holds as they are.
-    absent: list[Entry]
-    # The known copies that are only the start of a file that has grown, by that file's path.
-    outgrown: dict[str, Entry]
-
-
-@dataclass(frozen=True)
 class Copier:
     listing: Listing
     source: Source
     folder: Location
     now: dt.datetime
 
-    def look(self, known: list[Entry]) -> Look:
-        whole = [entry for entry in known if entry.fate in (None, "gone")]
-        at = {entry.path: entry for entry in whole}
+    def present_files(self, known: list[Entry]) -> tuple[list[Entry], dict[str, str]]:
+        """Returns an entry for each file that is there, copying those that are not `known`.
+
+        It also returns, for the new copy of each file that has only grown, the copy of its start.
+        """
+        last_seen = {entry.path: entry for entry in known if entry.status == "present"}
         found = {
-            path: at[path]
-            for path, stamp in self.listing.stamps.items()
-            if path in at and at[path].stamp == stamp and not at[path].is_unfinished
+            path: entry
+            for path, entry in last_seen.items()
+            if entry.stamp == self.listing.stamps.get(path) and not entry.is_unfinished
         }
-        spare = [entry for entry in whole if found.get(entry.path) is not entry]
+        spare = [entry for entry in known if found.get(entry.path) is not entry]
         found |= self._unchanged_content(self.listing.stamps.keys() - found.keys(), spare)
         used = {entry.copy_file for entry in found.values()}
+        changed = {path: e for path, e in last_seen.items() if e.copy_file not in used}
+        latest = heapq.nlargest(
+            RENAMED_CANDIDATES, changed.values(), lambda entry: entry.total.last_day or 0
+        )
         new = [path for path in self.listing.stamps if path not in found]
-        departed = [entry for entry in spare if entry.fate is None and entry.copy_file not in used]
-        latest = heapq.nlargest(RENAMED_CANDIDATES, departed, lambda e: e.total.last_day or 0)
         with ThreadPoolExecutor(4) as pool:
-            renamed = pool.map(partial(self._renamed_in_mid_line, latest), new)
-            earlier = [entry or at.get(path) for path, entry in zip(new, renamed, strict=True)]
-            copies = list(pool.map(self._copy, new, earlier))
+            copies = list(pool.map(lambda path: self._copy(path, changed.get(path), latest), new))
         found |= {entry.path: entry for entry, _ in copies}
-        outgrown = {}
-        for old, (entry, has_grown) in zip(earlier, copies, strict=True):
-            if old and has_grown and old.copy_file not in used:
-                outgrown[entry.path] = old
-                used.add(old.copy_file)
+        counting = {"status": "present", "set_aside": None, "is_restored": False}
         present = [
-            found[path].but(path=path, stamp=stamp, source=self.source.address, fate=None)
+            found[path].but(path=path, stamp=stamp, source=self.source.address, **counting)
             for path, stamp in self.listing.stamps.items()
         ]
-        return Look(present, [entry for entry in known if entry.copy_file not in used], outgrown)
+        return present, {entry.copy_file: start.copy_file for entry, start in copies if start}
 
     def _unchanged_content(self, paths: set[str], spare: list[Entry]) -> dict[str, Entry]:
         """Finds the known copy of each file that was only touched, delivered again or renamed."""
@@ -98,8 +84,7 @@ class Copier:
         sizes, found = {entry.size for entry in spare}, {}
         for path in sorted(path for path in paths if self.listing.sizes[path] in sizes):
             size = self.listing.sizes[path]
-            with _opened(path) as file:
-                same = by_content[size, _fingerprint(file, size)]
+            same = by_content[size, fingerprint(Location(path), size)]
             alike = [entry for entry in same if _told_by_name(entry.path) == _told_by_name(path)]
             if alike:
                 match = min(alike, key=lambda entry: entry.path != path)
@@ -107,41 +92,19 @@ class Copier:
                 found[path] = match.but(is_unfinished=False)
         return found
 
-    def _renamed_in_mid_line(self, candidates: list[Entry], path: str) -> Entry | None:
-        """The copy that this file has outgrown under another name, if either ends in mid-line.
-
-        Comparing rows recognises any other renamed file, but cannot tell a row from its start.
-        """
-        told = _told_by_name(path)[:-1]
-        alike = [e for e in candidates if e.path != path and _told_by_name(e.path)[:-1] == told]
-        if not alike or File.at(Location(path)).compression:
-            return None
-        with _opened(path) as file:
-            for entry in sorted(alike, key=lambda entry: -entry.size):
-                if not 0 < entry.size < file.size():
-                    continue
-                ends = (_tail(file, end).endswith(b"\n") for end in (entry.size, file.size()))
-                if not all(ends) and self._starts_with(file, entry):
-                    return entry
-        return None
-
-    def _starts_with(self, file: pa.NativeFile, entry: Entry) -> bool:
-        """Whether the file starts with all that `entry` saw, rows of erased users included."""
-        may_be_same = entry.erased_rows or self._tail_of(entry) == _tail(file, entry.size)
-        return bool(may_be_same and _fingerprint(file, entry.size) == entry.fingerprint)
-
-    def _tail_of(self, entry: Entry, end: int | None = None) -> bytes:
-        """The last bytes of an entry's copy, or those before `end`."""
-        copy = self.folder / entry.copy_file
-        with copy.file_system.open_input_file(copy.path) as file:
-            return _tail(file, min(end or file.size(), file.size()))
-
-    def _copy(self, path: str, earlier: Entry | None) -> tuple[Entry, bool]:
-        """The new entry, and whether the file starts with all that `earlier` saw of it."""
-        name, digest, has_grown = new_copy_name(), hashlib.sha256(), False
+    def _copy(
+        self, path: str, namesake: Entry | None, latest: list[Entry]
+    ) -> tuple[Entry, Entry | None]:
+        """Copies a file. Returns its entry, and the earlier one that it starts with, if any."""
+        name, digest, start = new_copy_name(), hashlib.sha256(), None
         copy = self.folder / name
         copy.parent.make_folder()
-        with _opened(path) as file, copy.file_system.open_output_stream(copy.path) as writer:
+        with (
+            _opened(Location(path)) as file,
+            copy.file_system.open_output_stream(copy.path) as writer,
+        ):
+            renamed = (entry for entry in latest if self._may_start_with(path, file, entry))
+            earlier = next(renamed, namesake)
             unfinished = self._half_written(path, file, earlier)
             size = file.size() - unfinished
             shared = min(earlier.size, size) if earlier else 0
@@ -149,11 +112,9 @@ class Copier:
                 for chunk in _chunks(file, count):
                     digest.update(chunk)
                     writer.write(chunk)
-                has_grown |= bool(earlier and shared and digest.hexdigest() == earlier.fingerprint)
+                if earlier and shared and digest.hexdigest() == earlier.fingerprint:
+                    start = earlier
         copy.sync()
-        before = None
-        if earlier and has_grown:
-            before = earlier.total if size > earlier.size else earlier.before_growing
         entry = Entry(
             path=path,
             source=self.source.address,
@@ -161,9 +122,21 @@ class Copier:
             fingerprint=digest.hexdigest(),
             copy_file=name,
             is_unfinished=bool(unfinished),
-            before_growing=before,
         )
-        return entry, has_grown
+        if start:
+            entry.before_growing = start.total if size > start.size else start.before_growing
+        return entry, start
+
+    def _may_start_with(self, path: str, file: pa.NativeFile, entry: Entry) -> bool:
+        """Whether the file is read as the entry's was, and has its last bytes in the same place."""
+        if _told_by_name(entry.path)[:-1] != _told_by_name(path)[:-1]:
+            return False
+        return 0 < entry.size < file.size() and self._tail_of(entry) == _tail(file, entry.size)
+
+    def _tail_of(self, entry: Entry, end: int | None = None) -> bytes:
+        """The last bytes of an entry's copy, or those before `end`."""
+        with _opened(self.folder / entry.copy_file) as file:
+            return _tail(file, min(end or file.size(), file.size()))
 
     def _half_written(self, path: str, file: pa.NativeFile, earlier: Entry | None) -> int:
         """The length of a last line that its writer is still in the middle of, or else 0.
@@ -179,17 +152,27 @@ class Copier:
             return 0
         if place.file_system.get_file_info(place.path).mtime < self.now - QUIET:
             return 0
-        shows = _last_field_is_cut(lines[1:], last) or self._ended_its_lines(file, earlier)
+        shows = _last_field_is_cut(lines[1:], last) or self._ended_its_lines(place, file, earlier)
         return len(last) if shows else 0
 
-    def _ended_its_lines(self, file: pa.NativeFile, earlier: Entry | None) -> bool:
+    def _ended_its_lines(self, place: Location, file: pa.NativeFile, earlier: Entry | None) -> bool:
         """Whether the same text, since extended or cut, had a line end at the last look."""
         if earlier is None:
             return False
         if earlier.size <= file.size():
-            return _tail(file, earlier.size).endswith(b"\n") and self._starts_with(file, earlier)
+            had_line_end = _tail(file, earlier.size).endswith(b"\n")
+            return had_line_end and fingerprint(place, earlier.size) == earlier.fingerprint
         is_same_text = self._tail_of(earlier, file.size()) == _tail(file, file.size())
         return is_same_text and self._tail_of(earlier).endswith(b"\n")
+
+
+def fingerprint(place: Location, size: int) -> str:
+    """Returns the SHA-256 of the file's first `size` bytes."""
+    digest = hashlib.sha256()
+    with _opened(place) as file:
+        for chunk in _chunks(file, size):
+            digest.update(chunk)
+    return digest.hexdigest()
 
 
 def _last_field_is_cut(lines: list[bytes], last: bytes) -> bool:
@@ -211,27 +194,17 @@ def _told_by_name(path: str) -> tuple[object, ...]:
     return compression, format_by_name(path), partition_values(path), day_in_name(path)
 
 
-def _opened(path: str) -> pa.NativeFile:
-    place = Location(path)
+def _opened(place: Location) -> pa.NativeFile:
     try:
         return place.file_system.open_input_file(place.path)
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {first_line(error)}.") from None
+        raise InputError(f"Cannot read {place}: {first_line(error)}.") from None
 
 
 def _chunks(file: pa.NativeFile, count: int) -> Iterator[bytes]:
     while count > 0 and (chunk := file.read(min(count, CHUNK_BYTES))):
         count -= len(chunk)
         yield chunk
-
-
-def _fingerprint(file: pa.NativeFile, size: int) -> str:
-    """The SHA-256 of the file's first `size` bytes."""
-    digest = hashlib.sha256()
-    for chunk in _chunks(file, size):
-        digest.update(chunk)
-    file.seek(0)
-    return digest.hexdigest()
 
 
 def _tail(file: pa.NativeFile, end: int) -> bytes:

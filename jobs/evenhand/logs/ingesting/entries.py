@@ -1,6 +1,9 @@
 """What is remembered about one copy of a log file."""
 
 import datetime as dt
+import fnmatch
+import posixpath
+import re
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field, model_validator
@@ -12,25 +15,35 @@ from evenhand.logs.reading.files import File
 from evenhand.logs.reading.table import Table
 from evenhand.storage import Location
 
-# Why a copy's rows are no longer in the log:
-#   gone       the file has disappeared;
-#   damaged    it was cut short, emptied or garbled;
-#   rotated    it was overwritten with other events;
-#   corrected  it was overwritten with a better version of the same events;
-#   dropped    it is gone, and source.missing_files said to forget it;
-#   restored   it was corrected or dropped, and the user asked for the rows back.
-Fate = Literal["gone", "damaged", "rotated", "corrected", "dropped", "restored"]
+# Whether a copy is what its file holds now, or what a file held that is gone or was overwritten.
+FileStatus = Literal["present", "gone", "overwritten"]
+# Why a copy's events do not count:
+#   replaced  its file was overwritten, and source.changed_files is replace;
+#   missing   its file is gone, and source.missing_files is drop;
+#   dropped   `evenhand drop` named its file;
+#   guessed   release 0.2 took the file's new content for a correction.
+Reason = Literal["replaced", "missing", "dropped", "guessed"]
 
-RESTORABLE = dt.timedelta(days=30)
-# Dropping is how a user gets rid of a sensitive file, so its copy must not linger.
-RESTORABLE_IF_DROPPED = dt.timedelta(days=1)
+# Removing a file is how a user gets rid of a sensitive one, so its copy must not linger.
+# Rows that were left out on a guess are never deleted.
+RESTORABLE_DAYS = {"replaced": 30, "missing": 1, "dropped": 30}
 
 
 class SetAside(BaseModel):
-    """When a copy's events stopped counting, and how many they were."""
+    """Why and since when a copy's events do not count, and how many they were."""
 
+    reason: Reason
     at: dt.datetime
     events: int
+
+    @property
+    def until(self) -> dt.datetime | None:
+        """When the copy will be deleted, if ever."""
+        days = RESTORABLE_DAYS.get(self.reason)
+        return self.at + dt.timedelta(days) if days else None
+
+    def is_over(self, now: dt.datetime) -> bool:
+        return self.until is not None and self.until <= now
 
 
 class Entry(BaseModel):
@@ -44,13 +57,14 @@ class Entry(BaseModel):
     # The SHA-256 of its first `size` bytes.
     fingerprint: str
     copy_file: str
-    # None while the file is there as it was copied.
-    fate: Fate | None = None
+    status: FileStatus = "present"
     set_aside: SetAside | None = None
+    # The user asked for its rows back, which overrules the settings that left them out.
+    is_restored: bool = False
     # Its last line was half written, and is not in the copy.
     is_unfinished: bool = False
-    # How many erased users the copy has been cleared of, and how many rows that removed.
-    erased_users: int = 0
+    # Which erased users the copy has been cleared of, and how many rows that removed.
+    cleared_of: str = ""
     erased_rows: int = 0
     # What the whole file showed of how it is written, once its copy is only an excerpt.
     format: Format | None = None
@@ -63,8 +77,17 @@ class Entry(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_format_1(cls, stored: Any) -> Any:
-        return stored | {"fate": "rotated"} if stored.get("rotated") else stored
+    def _from_earlier_formats(cls, stored: Any) -> Any:
+        """Format 1 had a flag `rotated`, and format 2 a `fate`."""
+        fate = "rotated" if stored.get("rotated") else stored.get("fate")
+        if not fate:
+            return stored
+        reason = {"corrected": "guessed", "dropped": "missing"}.get(fate, "replaced")
+        return stored | {
+            "status": "gone" if fate in ("gone", "dropped") else "overwritten",
+            "set_aside": stored.get("set_aside") and stored["set_aside"] | {"reason": reason},
+            "is_restored": fate == "restored",
+        }
 
     def but(self, **changes: Any) -> "Entry":
         return self.model_copy(update=changes)
@@ -73,6 +96,10 @@ class Entry(BaseModel):
         """This entry without its parts, which are made again from the copy when needed."""
         return self.but(mapping=None, parts=[], before_growing=None)
 
+    def without_rejected_files(self) -> "Entry":
+        parts = [part.model_copy(update={"rejected_file": None}) for part in self.parts]
+        return self.but(parts=parts)
+
     def with_excerpt(self, copy_file: str, whole: Table) -> "Entry":
         """This entry with an excerpt of `whole` for its copy, to be read as `whole` was."""
         decimal = self.decimal if whole.dialect.decimal else whole.decimal
@@ -80,6 +107,12 @@ class Entry(BaseModel):
 
     def file(self, folder: Location) -> File:
         return File(self.path, folder / self.copy_file, self.format, self.decimal)
+
+    @property
+    def name(self) -> str:
+        """The file's path within the log, since partitions often have files of one name."""
+        inner = self.path.removeprefix(f"{base_of(self.source)}/")
+        return posixpath.basename(inner) if inner == self.path else inner
 
     @property
     def label_file(self) -> str:
@@ -100,7 +133,7 @@ class Entry(BaseModel):
 
     @property
     def events(self) -> int:
-        return self.set_aside.events if self.set_aside else self.total.events
+        return self.set_aside.events if self.set_aside and not self.mapping else self.total.events
 
     @property
     def error(self) -> str | None:
@@ -110,16 +143,35 @@ class Entry(BaseModel):
         expiries = (part.expires for part in self.parts if part.expires)
         return self.mapping == mapping and all(now.timestamp() * 1e6 < time for time in expiries)
 
-    def counts(self, source: Source) -> bool:
-        """Whether its events are part of the log, under those settings."""
-        if self.fate not in ("damaged", "rotated", "corrected"):
-            return self.fate != "dropped"
-        if source.changed_files == "auto":
-            return self.fate != "corrected"
-        return source.changed_files == "keep"
+    def reason_to_leave_out(self, source: Source, is_missing: bool) -> Reason | None:
+        """Why these earlier rows of a file do not count under those settings, or None if they do.
 
-    @property
-    def restorable_until(self) -> dt.datetime | None:
-        """When a copy that is set aside will be deleted."""
-        period = RESTORABLE_IF_DROPPED if self.fate == "dropped" else RESTORABLE
-        return self.set_aside.at + period if self.set_aside else None
+        `is_missing` says that the log has no file of this name any more.
+        """
+        earlier = self.set_aside.reason if self.set_aside else None
+        if self.is_restored:
+            return None
+        if is_missing and source.missing_files == "drop":
+            return "missing"
+        if earlier in ("missing", "dropped"):
+            return earlier
+        if self.status == "overwritten" and source.changed_files == "replace":
+            return "replaced"
+        return "guessed" if earlier == "guessed" and source.changed_files == "auto" else None
+
+    def left_out(self, reason: Reason, now: dt.datetime) -> "Entry":
+        """This entry set aside. Its time to be restored in starts again if the reason is new."""
+        since = self.set_aside.at if self.set_aside and self.set_aside.reason == reason else now
+        set_aside = SetAside(reason=reason, at=since, events=self.events)
+        return self.unread().but(set_aside=set_aside, is_restored=False)
+
+
+def base_of(source: str) -> str:
+    """Returns a `source.path` up to the first name with a wildcard in it."""
+    return re.sub(r"/[^/]*[*?].*", "", Location.of(source).address)
+
+
+def is_named(path: str, name: str) -> bool:
+    """Whether `name` is the file's name, the end of its path, or a pattern for either."""
+    ending = posixpath.join("*", name.lstrip("/"))
+    return path.endswith(ending[1:]) or fnmatch.fnmatchcase(path, ending)

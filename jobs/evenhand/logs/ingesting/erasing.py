@@ -1,7 +1,6 @@
 """Removes the rows of erased users from the copies of log files."""
 
-import datetime as dt
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 
@@ -13,11 +12,10 @@ from evenhand.erased import Erased
 from evenhand.errors import InputError
 from evenhand.logs.ingesting.copies import new_copy_name
 from evenhand.logs.ingesting.entries import Entry
-from evenhand.logs.ingesting.events import judge
 from evenhand.logs.ingesting.mapping import Mapping
+from evenhand.logs.reading.columns import loose
 from evenhand.logs.reading.elements import Trim, remove_elements
 from evenhand.logs.reading.excerpt import write_excerpt
-from evenhand.logs.reading.ids import as_ids
 from evenhand.logs.reading.reader import Rows
 from evenhand.logs.reading.table import Table
 from evenhand.logs.reading.values import as_text
@@ -30,22 +28,34 @@ class Eraser:
     # The ways to read a copy, to be tried in turn. The copy of an earlier log may need its own.
     mappings: Sequence[Mapping]
     folder: Location
-    now: dt.datetime
 
     def is_due(self, entry: Entry) -> bool:
-        return entry.erased_users != len(self.erased)
+        return bool(self.erased) and entry.cleared_of != self._mark
+
+    def clear(self, entries: list[Entry], run_each: Callable[..., Iterable[Entry]]) -> list[Entry]:
+        """Returns the entries, with those that are due cleared. `run_each` works like `map`."""
+        due = [entry for entry in entries if self.is_due(entry)]
+        done = dict(zip((e.copy_file for e in due), run_each(self.cleared, due), strict=True))
+        return [done.get(entry.copy_file, entry) for entry in entries]
+
+    @property
+    def _mark(self) -> str:
+        """What a cleared copy stores. Another user column may name other rows as theirs."""
+        return f"{self.erased.fingerprint} {loose(self.mappings[0].columns.get('user', ''))}"
 
     def cleared(self, entry: Entry) -> Entry:
         """The entry with a copy that holds no erased user. If it cannot be read, it stays due."""
         for mapping in self.mappings:
             try:
                 table, user = mapping.open(entry.file(self.folder)), mapping.columns.get("user")
+                if table.is_blank:
+                    return entry.but(cleared_of=self._mark)
                 if user is None:
                     columns = _could_hold_users(table)
                     return self._without(entry, table, columns, self._by_any_column)
                 # Any name opens JSON, but an earlier log may have called its users otherwise.
                 if table.find(user) or entry.source == mapping.source.address:
-                    is_theirs = partial(self._by_user_column, table, mapping)
+                    is_theirs = partial(self._by_user_column, table.column(user, "user"))
                     trim = partial(remove_elements, user, self._is_erased)
                     return self._without(entry, table, mapping.names_in(table), is_theirs, trim)
             except InputError:
@@ -61,7 +71,7 @@ class Eraser:
         trim: Trim | None = None,
     ) -> Entry:
         count = sum(is_theirs(rows).true_count for rows in table.read(columns))
-        entry = entry.but(erased_users=len(self.erased), erased_rows=entry.erased_rows + count)
+        entry = entry.but(cleared_of=self._mark, erased_rows=entry.erased_rows + count)
         if not count:
             return entry
         name = new_copy_name()
@@ -71,15 +81,10 @@ class Eraser:
         return entry.with_excerpt(name, table)
 
     def _is_erased(self, cell: object) -> bool:
-        """Whether one value of the user column is an erased id, as written or as published."""
-        is_whole = any("user" in mapping.source.whole_ids for mapping in self.mappings)
-        spellings = (as_ids(pa.array([cell]), whole) for whole in (False, is_whole))
-        return any(self.erased.among(spelling).true_count for spelling in spellings)
+        return bool(self.erased.among(as_text(pa.array([cell]))).true_count)
 
-    def _by_user_column(self, table: Table, mapping: Mapping, rows: Rows) -> pa.Array:
-        written = as_text(rows.columns[table.column(mapping.columns["user"], "user")])
-        published = judge(rows, table, mapping, self.now)["user"]
-        return self._naming_anyone(rows, [written, published])
+    def _by_user_column(self, name: str, rows: Rows) -> pa.Array:
+        return self._naming_anyone(rows, [as_text(rows.columns[name])])
 
     def _by_any_column(self, rows: Rows) -> pa.Array:
         return self._naming_anyone(rows, [as_text(column) for column in rows.columns.values()])

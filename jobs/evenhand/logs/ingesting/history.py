@@ -1,4 +1,4 @@
-"""Opens a pipeline's ingest folder, and changes it between runs: erasing and restoring."""
+"""Opens a pipeline's ingest folder, and changes it between runs: erasing, dropping, restoring."""
 
 import datetime as dt
 import fcntl
@@ -10,12 +10,14 @@ from evenhand.config.pipeline import Pipeline
 from evenhand.config.source import EventColumns, Source
 from evenhand.erased import Erased
 from evenhand.errors import EvenhandError, InputError
-from evenhand.home import create_home, pipeline_folder
-from evenhand.logs.ingesting.accounts import is_named
-from evenhand.logs.ingesting.entries import Entry, SetAside
+from evenhand.home import create_home, evenhand_home, pipeline_folder
+from evenhand.logs.ingesting.copies import fingerprint
+from evenhand.logs.ingesting.entries import Entry, is_named
 from evenhand.logs.ingesting.erasing import Eraser
 from evenhand.logs.ingesting.ledger import Archive
 from evenhand.logs.ingesting.mapping import Mapping, settle
+from evenhand.logs.ingesting.update import belongs, entries_at, oldest_first
+from evenhand.logs.reading.files import Listing, list_files
 from evenhand.storage import Location
 
 
@@ -41,10 +43,10 @@ def forget_events(pipeline: Pipeline, erased: Erased) -> dict[str, int]:
     if not ingest_folder(pipeline).exists():
         return {}
     with open_archive(pipeline) as archive:
-        before, now = archive.ledger.entries, dt.datetime.now(dt.UTC)
-        eraser = Eraser(erased, list(_ways_to_read(pipeline, archive)), archive.folder, now)
+        before = archive.ledger.entries
+        eraser = Eraser(erased, list(_ways_to_read(pipeline, archive)), archive.folder)
         with ThreadPoolExecutor(4) as pool:
-            after = list(pool.map(lambda e: eraser.cleared(e) if eraser.is_due(e) else e, before))
+            after = eraser.clear(before, pool.map)
         archive.commit(after)
         archive.sweep(pinned=(), now=None)
     if unreadable := [entry for entry in after if eraser.is_due(entry)]:
@@ -63,50 +65,90 @@ def restorable(pipeline: Pipeline) -> list[Entry]:
         return [entry for entry in archive.ledger.entries if entry.set_aside]
 
 
-def restore(pipeline: Pipeline, names: Sequence[str]) -> list[Entry]:
-    """Lets the copies of those files that were set aside count again, and returns them."""
-    with open_archive(pipeline) as archive:
-        aside = [entry for entry in archive.ledger.entries if entry.set_aside]
-        chosen = _named(aside, names, "is set aside")
-        _replace(archive, [entry.but(fate="restored", set_aside=None) for entry in chosen])
-    return chosen
+def drop(
+    pipeline: Pipeline, names: Sequence[str], only_last: bool = False, only_restored: bool = False
+) -> list[Entry]:
+    """Sets aside the rows that those files no longer hold, and returns the copies with them.
 
-
-def undo_restoring(pipeline: Pipeline, names: Sequence[str]) -> list[Entry]:
-    """Sets the restored copies of those files aside again, and returns them."""
-    with open_archive(pipeline) as archive:
-        now = dt.datetime.now(dt.UTC)
-        restored = [entry for entry in archive.ledger.entries if entry.fate == "restored"]
-        chosen = [
-            entry.unread().but(
-                fate="dropped", set_aside=SetAside(at=now, events=entry.total.events)
-            )
-            for entry in _named(restored, names, "was restored")
+    `only_last` limits that to each file's last change, and `only_restored` to restored rows.
+    """
+    with _open_log(pipeline) as (archive, entries, listing):
+        earlier = [
+            entry
+            for entry in entries
+            if any(is_named(entry.path, name) for name in names)
+            and belongs(entry, pipeline.source, listing)
+            and (entry.is_restored if only_restored else _has_lost_rows(entry, listing))
         ]
-        _replace(archive, chosen)
-    return chosen
+        for name in names:
+            if not _named(earlier, name):
+                raise InputError(
+                    f"No rows of {name} were restored."
+                    if only_restored
+                    else f"No earlier rows of {name} are kept. Rows that a file still holds "
+                    "always count, so mend or delete the file first."
+                )
+        if only_last:
+            earlier = list({entry.path: entry for entry in earlier}.values())
+        dropped = [entry.left_out("dropped", dt.datetime.now(dt.UTC)) for entry in earlier]
+        _save(archive, dropped)
+    return dropped
 
 
-def _named(entries: list[Entry], names: Sequence[str], state: str) -> list[Entry]:
-    for name in names:
-        if not any(is_named(entry.path, name) for entry in entries):
-            raise InputError(
-                f"No earlier copy of {name} {state}; `evenhand restore CONFIG` lists those that "
-                "are set aside."
-            )
-    return [entry for entry in entries if any(is_named(entry.path, name) for name in names)]
+def restore(pipeline: Pipeline, names: Sequence[str]) -> list[Entry]:
+    """Lets the copies of those files that were left out count again, and returns them.
+
+    A name of which nothing is set aside may be that of a file of an earlier `source.path`.
+    """
+    with _open_log(pipeline) as (archive, entries, listing):
+        set_aside = [entry for entry in entries if entry.set_aside]
+        other_logs = [entry for entry in entries if not belongs(entry, pipeline.source, listing)]
+        chosen: dict[str, Entry] = {}
+        for name in names:
+            if not (found := _named(set_aside, name) or _named(other_logs, name)):
+                raise InputError(
+                    f"No earlier copy of {name} is set aside; `evenhand restore CONFIG` lists "
+                    "those that are."
+                )
+            chosen |= {entry.copy_file: entry for entry in found}
+        changes = {"set_aside": None, "is_restored": True, "source": pipeline.source.address}
+        _save(archive, [entry.but(**changes) for entry in chosen.values()])
+    return list(chosen.values())
 
 
-def _replace(archive: Archive, changed: list[Entry]) -> None:
-    by_copy = {entry.copy_file: entry for entry in changed}
-    archive.commit([by_copy.get(entry.copy_file, entry) for entry in archive.ledger.entries])
+@contextmanager
+def _open_log(pipeline: Pipeline) -> Iterator[tuple[Archive, list[Entry], Listing]]:
+    """Gives the archive, its entries with the paths that they have now, and the log's files."""
+    source = pipeline.source
+    if source.is_table or not ingest_folder(pipeline).exists():
+        raise InputError(f"{evenhand_home()} holds no log files of {pipeline.name}.")
+    listing = list_files(source.address, [evenhand_home()])
+    with open_archive(pipeline) as archive:
+        yield archive, entries_at(source.address, listing, archive.ledger, archive.folder), listing
+
+
+def _has_lost_rows(entry: Entry, listing: Listing) -> bool:
+    """Whether the copy's file is gone or overwritten, also if no run has seen that yet."""
+    if entry.status != "present" or entry.path not in listing.stamps:
+        return True
+    return fingerprint(Location(entry.path), entry.size) != entry.fingerprint
 
 
 def _ways_to_read(pipeline: Pipeline, archive: Archive) -> Iterator[Mapping]:
     """Mappings to try on a copy: the pipeline's own, and then ones that name no columns."""
     source, zone = pipeline.source, pipeline.timezone
-    entries = sorted(archive.ledger.entries, key=lambda entry: entry.source != source.address)
+    entries = oldest_first(archive.ledger.entries)
+    entries.sort(key=lambda entry: (entry.source != source.address, bool(entry.set_aside)))
     with suppress(InputError):
         yield settle(source, zone, [entry.file(archive.folder) for entry in entries])
     yield Mapping(source.model_copy(update={"columns": EventColumns()}), zone)
     yield Mapping(Source(path=source.address), zone)
+
+
+def _named(entries: list[Entry], name: str) -> list[Entry]:
+    return [entry for entry in entries if is_named(entry.path, name)]
+
+
+def _save(archive: Archive, changed: list[Entry]) -> None:
+    by_copy = {entry.copy_file: entry for entry in changed}
+    archive.commit([by_copy.get(entry.copy_file, entry) for entry in archive.ledger.entries])

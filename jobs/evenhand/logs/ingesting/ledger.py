@@ -5,18 +5,19 @@ Each has a label beside it, from which a lost ledger is rebuilt.
 """
 
 import datetime as dt
-import hashlib
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import Any
 
 from pyarrow import fs
 from pydantic import BaseModel, Field
 
 from evenhand.errors import EvenhandError
+from evenhand.logs.ingesting.copies import fingerprint
 from evenhand.logs.ingesting.entries import Entry
 from evenhand.storage import Location
 
-FORMAT = 2
+FORMAT = 3
 FILE = "ledger.json"
 # An object store has no lock, so until then an unknown file may be another machine's work in hand.
 GRACE = dt.timedelta(days=1)
@@ -28,12 +29,22 @@ _ENDINGS = {b"\x1f\x8b": ".gz", b"BZh": ".bz2", b"\x28\xb5\x2f\xfd": ".zst"}
 Stored = dict[str, fs.FileInfo]
 
 
+class TrialCache(BaseModel):
+    """The entries as the last trial had them, for a run with the same settings and files."""
+
+    key: str = ""
+    entries: list[Entry] = Field(default_factory=list)
+
+
 class Ledger(BaseModel):
     format: int = FORMAT
     # The `source.path` and the ledger's own folder at the last ingest, which show a move.
     source: str | None = None
     folder: str | None = None
+    has_had_a_night: bool = False
+    # The log's history, with a file's earlier copies before its later ones.
     entries: list[Entry] = Field(default_factory=list)
+    trial: TrialCache = TrialCache()
 
     @staticmethod
     def read(folder: Location) -> "Ledger | None":
@@ -48,7 +59,13 @@ class Ledger(BaseModel):
         return None
 
     def files(self) -> set[str]:
-        return {name for entry in self.entries for name in (*entry.files(), entry.label_file)}
+        history = {name for entry in self.entries for name in (*entry.files(), entry.label_file)}
+        return history.union(self.trial_marks(), *(entry.files() for entry in self.trial.entries))
+
+    def trial_marks(self) -> set[str]:
+        """The empty files that keep a rebuilt ledger from taking in what only a trial has read."""
+        copies = {entry.copy_file for entry in self.trial.entries}
+        return {f"{name}.trial" for name in copies - {entry.copy_file for entry in self.entries}}
 
 
 class Archive:
@@ -63,7 +80,11 @@ class Archive:
         named = {entry.copy_file for entry in self.ledger.entries}
         copies = {n for n in stored if n.startswith("copies/") and "." not in n}
         # With a sound ledger, a copy without a label is the leftover of a failed ingest.
-        strays = sorted(n for n in copies - named if not written or f"{n}.json" in stored)
+        strays = sorted(
+            name
+            for name in copies - named
+            if f"{name}.json" in stored or not (written or f"{name}.trial" in stored)
+        )
         self.was_rebuilt = not written and bool(strays)
         self.lost = [entry for entry in self.ledger.entries if entry.copy_file not in stored]
         entries = [
@@ -71,17 +92,22 @@ class Archive:
             for entry in self.ledger.entries
             if entry.copy_file in stored
         ] + [_recovered(name, folder, source) for name in strays]
+        is_cache_whole = all(entry.files() <= stored for entry in self.ledger.trial.entries)
+        is_sound = entries == self.ledger.entries and is_cache_whole
         # Even an empty ledger is written, or a first ingest that was killed would look like a loss.
-        if not written or entries != self.ledger.entries:
+        if not (written and is_sound and self.ledger.format == FORMAT):
             last_source = self.ledger.source or (entries[-1].source if entries else None)
-            self._write(Ledger(source=last_source, folder=self.ledger.folder, entries=entries))
+            self._write(self._with(entries, source=last_source))
 
-    def commit(self, entries: list[Entry], source: str | None = None) -> None:
-        """Makes `entries` the ledger's. An ingest also gives the `source.path` that it read."""
-        place = {"source": source, "folder": self.folder.address} if source else {}
-        ledger = self.ledger.model_copy(update={"format": FORMAT, "entries": entries} | place)
-        if ledger != self.ledger:
+    def commit(self, entries: list[Entry], **changes: Any) -> None:
+        """Makes `entries` the history, and `changes` the ledger's other fields."""
+        if (ledger := self._with(entries, **changes)) != self.ledger:
             self._write(ledger)
+
+    def _with(self, entries: list[Entry], **changes: Any) -> Ledger:
+        # What a trial worked out from another history is out of date.
+        fields = {"format": FORMAT, "entries": entries, "trial": TrialCache()}
+        return self.ledger.model_copy(update=fields | changes)
 
     def sweep_leftovers(self, pinned: Iterable[str], now: dt.datetime) -> None:
         """Deletes what the folder held when it was opened, and neither ledger nor run needs."""
@@ -116,6 +142,8 @@ class Archive:
                 (self.folder / entry.label_file).write_bytes(entry.label.encode())
         for entry in before.values():
             (self.folder / entry.label_file).delete()
+        for name in ledger.trial_marks() - self._stored.keys():
+            (self.folder / name).write_bytes(b"")
         (self.folder / FILE).write_bytes(ledger.model_dump_json(exclude_none=True).encode())
         self.ledger = ledger
 
@@ -127,15 +155,12 @@ def _recovered(copy_file: str, folder: Location, source: str) -> Entry:
     copy = folder / copy_file
     with copy.file_system.open_input_file(copy.path) as stream:
         start, size = stream.read(4), stream.size()
-        digest = hashlib.sha256(start)
-        while chunk := stream.read(4 << 20):
-            digest.update(chunk)
     ending = next((ending for magic, ending in _ENDINGS.items() if start.startswith(magic)), "")
     return Entry(
         path=f"{UNKNOWN_FOLDER}/{copy.name}{ending}",
         source=source,
         size=size,
-        fingerprint=digest.hexdigest(),
+        fingerprint=fingerprint(copy, size),
         copy_file=copy_file,
     )
 

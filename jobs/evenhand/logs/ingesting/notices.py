@@ -1,10 +1,11 @@
-"""Tells the user what an ingest found about the files, what it assumed, and what it left out."""
+"""Tells the user what an ingest found about the files, what it kept, and what it left out."""
 
 import datetime as dt
-import posixpath
+import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
+from evenhand.logs.ingesting.checks import NAMED_FILES, some
 from evenhand.logs.ingesting.entries import Entry
 from evenhand.logs.ingesting.ledger import Archive
 from evenhand.logs.ingesting.update import Update
@@ -13,28 +14,50 @@ from evenhand.logs.reading.files import Listing
 
 # A loss is repeated for this long, since the run that found it may have failed before it spoke.
 NEWS = dt.timedelta(hours=20)
-NAMED_FILES = 3
+LEFT_OUT = {
+    "replaced": "Overwritten, with their earlier events replaced (source.changed_files)",
+    "missing": "Gone, with their events dropped",
+}
 
 
-def notices(update: Update, archive: Archive, listing: Listing, now: dt.datetime) -> Iterator[str]:
+def notices(
+    update: Update, archive: Archive, listing: Listing, now: dt.datetime, is_night: bool
+) -> Iterator[str]:
     if archive.was_rebuilt:
         yield f"The ledger in {archive.folder} was lost, and has been rebuilt from the copies."
-    yield from _about_losses(update, archive, listing, now)
+    yield from _about_left_out(update, now, is_night)
+    if update.losses:
+        yield (
+            f"The changed settings leave fewer events in {_counted(update.losses)}. "
+            "The earlier settings bring them back."
+        )
+    last_source = archive.ledger.source
+    if last_log := _by_file(
+        e for e in update.other_logs if e.source == last_source and not e.set_aside
+    ):
+        yield (
+            f"Left out, because source.path no longer names them: {_counted(last_log)}. If they "
+            "are part of this log, `evenhand restore CONFIG FILE` adds them."
+        )
+    if lost := _by_file(
+        e for e in archive.lost if e.status != "present" or e.path not in listing.stamps
+    ):
+        yield f"Lost, because their copies were deleted from {archive.folder}: {_counted(lost)}."
 
-    def kept(fate: str) -> list[str]:
-        return [entry.path for entry in update.kept if entry.fate == fate]
-
-    is_assumed = update.mapping.source.changed_files == "auto"
+    kept = [entry for entry in update.kept if not entry.is_restored]
+    if gone := _by_file(entry for entry in kept if entry.status == "gone"):
+        yield (
+            f"Gone, with their events kept: {_counted(gone)}. To drop those events, run "
+            f"{_drop_command(gone)}, or set source.missing_files to drop."
+        )
+    overwritten = _by_file(entry for entry in kept if entry.status == "overwritten")
+    if overwritten and update.mapping.source.changed_files == "auto":
+        yield (
+            f"Overwritten, with their earlier events kept: {_counted(overwritten)}. To drop those "
+            f"events, run {_drop_command(overwritten)}. To decide for all files and end this "
+            "warning, set source.changed_files to keep or to replace."
+        )
     about_files = {
-        "Gone, with their events kept: {}. Set source.missing_files to drop to forget them.": (
-            kept("gone")
-        ),
-        "Cut short or damaged, with their earlier events kept: {}. If that was meant, set "
-        "source.changed_files to replace.": kept("damaged"),
-        "Overwritten, which is taken for rotation, so their earlier events are kept: {}. Set "
-        "source.changed_files to keep to confirm that, or to replace if they were corrected.": (
-            kept("rotated") if is_assumed else []
-        ),
         "Empty: {}.": [entry.path for entry in update.present if not entry.size],
         "The last line is half written, and left for the next run, in {}.": [
             entry.path for entry in update.present if entry.is_unfinished
@@ -44,49 +67,42 @@ def notices(update: Update, archive: Archive, listing: Listing, now: dt.datetime
     yield from (text.format(some(paths)) for text, paths in about_files.items() if paths)
 
 
-def _about_losses(
-    update: Update, archive: Archive, listing: Listing, now: dt.datetime
-) -> Iterator[str]:
-    news = [e for e in update.set_aside if e.set_aside and e.set_aside.at > now - NEWS]
-    for is_dropped, what in (
-        (False, "Taken for corrections (source.changed_files), so earlier events are left out"),
-        (True, "Gone, with their events dropped"),
-    ):
-        entries = [e for e in news if (e.fate == "dropped") == is_dropped and e.events]
-        if entries:
-            until = min(entry.restorable_until or now for entry in entries)
-            yield (
-                f"{what}: {_counted(_by_file(entries))}. `evenhand restore` brings them back "
-                f"until {until:%Y-%m-%d %H:%M} UTC."
-            )
-    if update.losses:
+def _about_left_out(update: Update, now: dt.datetime, is_night: bool) -> Iterator[str]:
+    left_out = [(entry, entry.set_aside) for entry in update.left_out if entry.set_aside]
+    for reason, what in LEFT_OUT.items():
+        news = [
+            (e, aside) for e, aside in left_out if aside.reason == reason and aside.at > now - NEWS
+        ]
+        if events := _by_file(entry for entry, _ in news):
+            until = min(aside.until or now for _, aside in news)
+            remedy = f"`evenhand restore` brings them back until {until:%Y-%m-%d %H:%M} UTC."
+            if not is_night:
+                remedy = "A trial, a backfill or a comparison does not change what other runs read."
+            yield f"{what}: {_counted(events)}. {remedy}"
+    if guessed := _by_file(entry for entry, aside in left_out if aside.reason == "guessed"):
         yield (
-            f"The changed settings leave fewer events in {_counted(update.losses)}. "
-            "The earlier settings bring them back."
+            "An earlier release took these files for corrected, and left out their earlier events: "
+            f"{_counted(guessed)}. `evenhand restore CONFIG FILE` brings them back, and "
+            f"{_drop_command(guessed)} confirms that they should go."
         )
-    if left_out := _by_file(entry for entry in update.left_out if not entry.set_aside):
-        yield f"Left out, because source.path no longer names them: {_counted(left_out)}."
-    if lost := _by_file(e for e in archive.lost if e.fate or e.path not in listing.stamps):
-        yield f"Lost, because their copies were deleted from {archive.folder}: {_counted(lost)}."
 
 
 def _by_file(entries: Iterable[Entry]) -> Counter[str]:
+    """The events of each file that has any."""
     events: Counter[str] = Counter()
     for entry in entries:
-        events[entry.path] += entry.events
-    return events
+        events[entry.name] += entry.events
+    return +events
 
 
-def _counted(events: Mapping[str, int]) -> str:
-    """The files that lost most, each with its count."""
-    most = Counter(events).most_common()
-    named = [f"{some([path])} ({count:,})" for path, count in most[:NAMED_FILES]]
+def _counted(events: Counter[str]) -> str:
+    """The files with the most events, each with its count."""
+    most = events.most_common()
+    named = [f"{shortened(name, 80)} ({count:,})" for name, count in most[:NAMED_FILES]]
     rest = [count for _, count in most[NAMED_FILES:]]
     return ", ".join(named) + (f" and {len(rest):,} more ({sum(rest):,})" if rest else "")
 
 
-def some(paths: Iterable[str]) -> str:
-    """The names of the first few files."""
-    names = [shortened(posixpath.basename(path), 80) for path in dict.fromkeys(paths)]
-    more = f" and {len(names) - NAMED_FILES:,} more" if len(names) > NAMED_FILES else ""
-    return ", ".join(names[:NAMED_FILES]) + more
+def _drop_command(events: Counter[str]) -> str:
+    name = shlex.quote(shortened(next(iter(events)), 200)) if len(events) == 1 else "FILE"
+    return f"`evenhand drop CONFIG {name}`"

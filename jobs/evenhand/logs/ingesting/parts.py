@@ -5,6 +5,7 @@ import json
 import posixpath
 import re
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -15,7 +16,6 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel, Field
 
 from evenhand.logs.ingesting.events import EVENT_SCHEMA, first_days_of_types
-from evenhand.logs.reading.columns import shortened
 from evenhand.logs.reading.files import File
 from evenhand.logs.reading.reader import Span
 from evenhand.logs.reading.values import matches, only
@@ -37,7 +37,6 @@ _COMBINED = {
     "first_day": "min",
     "last_day": "max",
 }
-_TALLIES = pa.schema(dict.fromkeys(_COMBINED, pa.int64()))
 
 
 class Tally(BaseModel, frozen=True):
@@ -75,7 +74,6 @@ class Tally(BaseModel, frozen=True):
 class Example(BaseModel):
     day: int
     reason: str
-    content: str
 
 
 class Part(BaseModel):
@@ -86,7 +84,7 @@ class Part(BaseModel):
     rejected_file: str | None = None
     # A tally for each day, if the part has several. Only a run dated within the part reads it.
     days_file: str | None = None
-    # The first rejected row for each of a few reasons.
+    # The day of the first rejected row for each of a few reasons.
     examples: list[Example] = Field(default_factory=list)
     # Such as "user pointed", for the `ID_FORMS` that the first events of its blocks have.
     id_forms: list[str] = Field(default_factory=list)
@@ -177,15 +175,13 @@ def write_part(
 
 
 def tallies_by_day(parts: Iterable[Part], folder: Location) -> dict[int, Tally]:
-    found = [
-        (folder / part.days_file).read_table()
-        if part.days_file
-        else pa.Table.from_pylist([vars(part.total)], _TALLIES)
-        for part in parts
-        if part.total.rows
-    ]
-    days = _added_up(pa.concat_tables(found, promote_options="permissive")) if found else None
-    return {row["last_day"]: Tally(**row) for row in (days.to_pylist() if days else ())}
+    found = defaultdict(list)
+    for part in parts:
+        rows = (folder / part.days_file).read_table().to_pylist() if part.days_file else []
+        for tally in [Tally(**row) for row in rows] or [part.total]:
+            if tally.last_day is not None:
+                found[tally.last_day].append(tally)
+    return {day: Tally.sum(found[day]) for day in sorted(found)}
 
 
 def _create(location: Location) -> pa.NativeFile:
@@ -230,9 +226,8 @@ def _added_up(tallies: pa.Table) -> pa.Table:
 def _remember(part: Part, bad: pa.RecordBatch, now: dt.datetime) -> None:
     for reason in bad["reason"].unique().to_pylist():
         if len(part.examples) < EXAMPLES and all(seen.reason != reason for seen in part.examples):
-            row = bad.slice(pc.index(bad["reason"], reason).as_py(), 1).to_pylist()[0]
-            content = shortened(row["content"], 120)
-            part.examples.append(Example(day=row["day"], reason=reason, content=content))
+            day = bad["day"][pc.index(bad["reason"], reason).as_py()].as_py()
+            part.examples.append(Example(day=day, reason=reason))
     future = bad["time"].filter(pc.greater(bad["time"], int(now.timestamp() * 1e6)))
     if len(future):
         soonest = pc.min(future).as_py()

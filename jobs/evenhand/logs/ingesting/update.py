@@ -1,6 +1,11 @@
-"""Brings the ledger up to date with the files, reading only those that are new or changed."""
+"""Works out the log's history as its files now stand, reading only the new and changed ones.
+
+Nothing here writes the ledger. The caller decides whether the result becomes the history.
+"""
 
 import datetime as dt
+import posixpath
+from collections import Counter
 from dataclasses import dataclass
 
 from evenhand.config.source import Source
@@ -8,13 +13,12 @@ from evenhand.erased import Erased
 from evenhand.errors import InputError
 from evenhand.logs.ingesting.conversion import Converter
 from evenhand.logs.ingesting.copies import Copier
-from evenhand.logs.ingesting.departures import Comparer, departures_among, overlaps
-from evenhand.logs.ingesting.entries import Entry, SetAside
+from evenhand.logs.ingesting.entries import Entry, Reason, base_of
 from evenhand.logs.ingesting.erasing import Eraser
-from evenhand.logs.ingesting.ledger import Archive
-from evenhand.logs.ingesting.mapping import Mapping, refuse_lost_roles, settle
-from evenhand.logs.ingesting.moves import follow_move
-from evenhand.logs.reading.files import Listing, could_name
+from evenhand.logs.ingesting.ledger import Ledger
+from evenhand.logs.ingesting.mapping import Mapping, settle
+from evenhand.logs.ingesting.repeats import RepeatRemover
+from evenhand.logs.reading.files import Listing, could_name, day_in_name, unpacked
 from evenhand.spark.workers import Workers
 from evenhand.storage import Location
 
@@ -22,111 +26,131 @@ from evenhand.storage import Location
 @dataclass(frozen=True)
 class Update:
     mapping: Mapping
+    # Every copy that is worth storing, whether or not the settings leave it out.
+    entries: list[Entry]
     # The copies that count: of the files that are there, and of rows that no longer are.
     present: list[Entry]
     kept: list[Entry]
-    # Copies whose events do not count, but can still be restored.
-    set_aside: list[Entry]
-    # Copies of an earlier `source.path`, the first time that they are left out.
+    # The copies of this log that do not count, and those of an earlier `source.path`.
     left_out: list[Entry]
+    other_logs: list[Entry]
     # What could not be read, and why. Such an entry has the parts of its last reading, if any.
     unreadable: list[tuple[Entry, str]]
     # How many fewer events changed settings have left, by file.
-    losses: dict[str, int]
+    losses: Counter[str]
     files_read: int
+
+    def entries_after_a_night(self, now: dt.datetime) -> list[Entry]:
+        """Returns `entries` with what was left out set aside, and without what has expired."""
+        decided = {entry.copy_file: entry for entry in self.left_out}
+        decided |= {entry.copy_file: entry.but(set_aside=None) for entry in self.kept}
+        expired = {e.copy_file for e in self.left_out if e.set_aside and e.set_aside.is_over(now)}
+        return [decided.get(e.copy_file, e) for e in self.entries if e.copy_file not in expired]
 
 
 def update(
     source: Source,
     zone: str,
     listing: Listing,
-    archive: Archive,
+    known: list[Entry],
+    folder: Location,
     erased: Erased,
     now: dt.datetime,
     workers: Workers,
 ) -> Update:
-    folder, last_source = archive.folder, archive.ledger.source
-    known = follow_move(archive.ledger, source.address, listing, folder)
-    own = [entry for entry in known if _belongs(entry, source, listing)]
-    foreign = [entry for entry in known if not _belongs(entry, source, listing)]
-    look = Copier(listing, source, folder, now).look(own)
-    present = look.present
-    seen = {(entry.path, entry.copy_file) for entry in own if entry.fate is None}
-    arrived = {entry.path for entry in present if (entry.path, entry.copy_file) not in seen}
-    idle = [entry for entry in look.absent if not entry.counts(source)]
-    absent = [entry for entry in look.absent if entry.counts(source)]
-    if not present and (not absent or source.missing_files == "drop"):
+    other_logs = [entry for entry in known if not belongs(entry, source, listing)]
+    known = [entry for entry in known if belongs(entry, source, listing)]
+    present, starts = Copier(listing, source, folder, now).present_files(known)
+    was_present = {entry.copy_file for entry in known if entry.status == "present"}
+    is_present = {entry.copy_file for entry in present}
+    # A file that has been compressed is still the same file.
+    names = set(map(unpacked, listing.stamps))
+
+    def with_status(entry: Entry) -> Entry:
+        is_overwritten = entry.status == "overwritten" or unpacked(entry.path) in names
+        return entry.but(status="overwritten" if is_overwritten else "gone")
+
+    def reason_to_leave_out(entry: Entry) -> Reason | None:
+        return entry.reason_to_leave_out(source, is_missing=unpacked(entry.path) not in names)
+
+    earlier = [
+        with_status(entry) for entry in known if entry.size and entry.copy_file not in is_present
+    ]
+    counting = [entry for entry in earlier if not reason_to_leave_out(entry)]
+    if not (present or counting):
         raise InputError(f"There is no file at {source.address} (source.path).")
-
-    mapping = settle(source, zone, [entry.file(folder) for entry in present + absent])
-    entries = _cleared(present + absent, Eraser(erased, [mapping], folder, now), workers)
+    mapping = settle(source, zone, [e.file(folder) for e in oldest_first(counting + present)])
+    eraser = Eraser(erased, [mapping], folder)
     converter = Converter(mapping, folder, now, workers)
-    entries = converter.converted(entries)
-    present, absent = entries[: len(present)], entries[len(present) :]
 
+    stored = {entry.copy_file for entry in known}
+    last_seen = {(entry.path, entry.copy_file) for entry in known if entry.status == "present"}
+    arrivals = {entry.path for entry in present if (entry.path, entry.copy_file) not in last_seen}
+    present = converter.converted(eraser.clear(present, workers.map))
     readable = [entry for entry in present if entry.copy_file not in converter.errors]
-    troubled = {entry.path for entry in present if entry.copy_file in converter.errors}
-    absent += [entry for path, entry in look.outgrown.items() if path in troubled]
-    absent = _remainders(absent, readable, arrived, Comparer(mapping, folder, now), workers)
-    absent = [_decided(entry, source, listing, now) for entry in absent + idle]
-    kept = converter.converted([entry for entry in absent if not entry.set_aside])
-    set_aside = [e for e in absent if e.restorable_until and e.restorable_until > now]
+    # A file that has only grown holds all of its earlier copy, which need not be compared.
+    unreadable = {entry.copy_file for entry in present} - {entry.copy_file for entry in readable}
+    outgrown = {start for whole, start in starts.items() if whole not in unreadable}
+    earlier = [entry for entry in earlier if entry.copy_file not in outgrown]
+    # What was set aside on an earlier night is not read again.
+    idle = [e for e in earlier if e.copy_file not in was_present and reason_to_leave_out(e)]
+    idle_names = {entry.copy_file for entry in idle}
+    earlier = eraser.clear([e for e in earlier if e.copy_file not in idle_names], workers.map)
+    new = [entry for entry in readable if entry.path in arrivals]
+    remover = RepeatRemover(mapping, folder, now)
+    earlier = remover.remove(converter.converted(earlier), was_present, new, workers)
+    earlier, errors = converter.converted(earlier) + idle, converter.errors
+    # Users should not find rows in `rejected/` that they have mended.
+    earlier = [e.without_rejected_files() if e.status == "overwritten" else e for e in earlier]
 
+    kept = [entry for entry in earlier if not reason_to_leave_out(entry)]
     # The new copy of a file that cannot be read is not kept. The file is tried again next time.
-    stored = {entry.copy_file for entry in own}
-    lasting = [e for e in present if e.copy_file not in converter.errors or e.copy_file in stored]
-    archive.commit(lasting + kept + set_aside + foreign, source.address)
-    refuse_lost_roles(source, mapping, [e.file(folder) for e in kept if e.fate == "rotated"])
-    errors = converter.errors
+    lasting = [e for e in present if e.copy_file not in errors or e.copy_file in stored]
     return Update(
         mapping,
-        readable,
-        [entry for entry in kept if entry.copy_file not in errors],
-        set_aside,
-        left_out=[entry for entry in foreign if entry.source == last_source != source.address],
+        entries=earlier + lasting + other_logs,
+        present=readable,
+        kept=[entry for entry in kept if entry.copy_file not in errors],
+        left_out=[e.left_out(reason, now) for e in earlier if (reason := reason_to_leave_out(e))],
+        other_logs=other_logs,
         unreadable=[(e, errors[e.copy_file]) for e in present + kept if e.copy_file in errors],
         losses=converter.losses,
         files_read=converter.files_read,
     )
 
 
-def _belongs(entry: Entry, source: Source, listing: Listing) -> bool:
+def oldest_first(entries: list[Entry]) -> list[Entry]:
+    """Orders copies for recognising the log, which then has the same result night after night."""
+    return sorted(entries, key=lambda entry: day_in_name(entry.path) or dt.date.min)
+
+
+def belongs(entry: Entry, source: Source, listing: Listing) -> bool:
     """Whether a copy is part of this log, rather than of one that was configured before."""
     if entry.source == source.address or entry.path in listing.stamps:
         return True
     return could_name(source.address, entry.path) and not Location(entry.path).exists()
 
 
-def _cleared(entries: list[Entry], eraser: Eraser, workers: Workers) -> list[Entry]:
-    due = [entry for entry in entries if eraser.is_due(entry)]
-    done = dict(zip((e.copy_file for e in due), workers.map(eraser.cleared, due), strict=True))
-    return [done.get(entry.copy_file, entry) for entry in entries]
+def entries_at(source: str, listing: Listing, ledger: Ledger, folder: Location) -> list[Entry]:
+    """Returns the ledger's entries, with their new paths if `source` is the last night's log.
 
-
-def _remainders(
-    absent: list[Entry],
-    present: list[Entry],
-    arrived: set[str],
-    comparer: Comparer,
-    workers: Workers,
-) -> list[Entry]:
-    arrivals = [entry for entry in present if entry.path in arrived]
-    departures = departures_among(absent, present, arrivals)
-    departed = {entry.copy_file for departure in departures for entry in departure.copies}
-    tasks = overlaps(departures, arrivals)
-    # A file that is only gone, with nothing to compare it with, is not worth a Spark job.
-    runner = workers if any(task.arrivals for task in tasks) else Workers(None)
-    found = [entry for some in runner.map(comparer.remainders, tasks) for entry in some]
-    return [entry for entry in absent if entry.copy_file not in departed] + found
-
-
-def _decided(entry: Entry, source: Source, listing: Listing, now: dt.datetime) -> Entry:
-    """Lets an absent copy count or sets it aside, as the settings say."""
-    if source.missing_files == "drop" and entry.fate != "restored" and entry.counts(source):
-        is_rotated_away = entry.fate == "rotated" and source.changed_files == "auto"
-        if is_rotated_away or entry.path not in listing.stamps:
-            entry = entry.but(fate="dropped")
-    if entry.counts(source):
-        return entry.but(set_aside=None)
-    aside = entry.set_aside or SetAside(at=now, events=entry.total.events)
-    return entry.unread().but(set_aside=aside)
+    That is so if the log moved along with the home, or if the new place has one of its files and
+    the old place is not in use any more.
+    """
+    old, new = base_of(ledger.source or source), base_of(source)
+    if old == new:
+        return ledger.entries
+    moved = [
+        entry.but(path=new + entry.path.removeprefix(old), source=source)
+        if entry.source == ledger.source and f"{entry.path}/".startswith(f"{old}/")
+        else entry
+        for entry in ledger.entries
+    ]
+    beside_home = posixpath.relpath(new, folder.address)
+    if ledger.folder and posixpath.relpath(old, ledger.folder) == beside_home:
+        return moved
+    is_left = ledger.folder != folder.address or (
+        Location(old).is_local and not Location(old).exists()
+    )
+    shares_a_file = any(e.size and listing.sizes.get(e.path) == e.size for e in moved)
+    return moved if is_left and shares_a_file else ledger.entries

@@ -4,6 +4,7 @@ import datetime as dt
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -13,27 +14,15 @@ from pyspark.sql import functions as F
 
 from evenhand.config.source import Validation
 from evenhand.errors import InputError
-from evenhand.logs.ingesting.accounts import is_named
+from evenhand.logs.ingesting import checks
+from evenhand.logs.ingesting.checks import RECENT_DAYS, NamedPart
 from evenhand.logs.ingesting.events import EPOCH_DAY, UNDATED, day_number
 from evenhand.logs.ingesting.parts import Part, Piece, Tally, tallies_by_day, write_part
-from evenhand.logs.ingesting.remarks import (
-    NamedPart,
-    about_id_forms,
-    about_rejects,
-    require_few_rejected,
-    such_as,
-)
-from evenhand.logs.ingesting.ruin import QUIET_SHARE, Usual, ruin_of
 from evenhand.logs.reading.files import File
 from evenhand.logs.warehouse.log import TableLog
 from evenhand.logs.warehouse.snapshots import reading
 from evenhand.spark.blocks import Block, Columns, map_partitions
 from evenhand.storage import Location
-
-# Each of so many days up to the run's is judged by itself, as a day's file would be.
-RECENT_DAYS = 7
-# What `validation.accept` calls the rows that have no usable time.
-WITHOUT_A_DAY = "undated"
 
 
 @dataclass(frozen=True)
@@ -97,41 +86,42 @@ class TableAccounts:
 
     def check(self) -> None:
         name, validation = self.log.snapshot.origin.address, self.validation
-        examples = such_as(self._named_parts, self.last_date, self.rejected_rows)
-        accepted = [
-            own
-            for day, own in self.days.items()
-            if day <= day_number(self.last_date) and _is_accepted(day, validation)
-        ]
-        for day, how in self._ruined_days(validation) if self.counted.events else ():
-            raise InputError(
-                f"The day {_name_of(day)} of {name} is ruined: {how}. Mend or delete its rows, or "
-                f"name it in validation.accept.{examples}"
-            )
-        excused = Tally.sum(accepted)
+        last = day_number(self.last_date)
+        reasons = checks.reasons_for_rejecting(self._named_parts, last, self.rejected_rows)
+        accepted = {
+            day for day in self.days if checks.is_accepted(checks.name_of_day(day), validation)
+        }
+        for day, why in self._failed_days() if self.counted.events else ():
+            if day not in accepted:
+                raise InputError(
+                    f"The day {checks.name_of_day(day)} of {name} failed validation: {why}. Mend "
+                    f"or delete its rows, or name it in validation.accept.{reasons}"
+                )
+        excused = Tally.sum(self.days[day] for day in accepted if day <= last)
         rejected, rows = self.counted.rejected - excused.rejected, self.counted.rows - excused.rows
-        require_few_rejected(rejected, rows, validation, examples)
+        checks.require_few_rejected(rejected, rows, validation, reasons)
 
     def warnings(self) -> list[str]:
-        rejects = about_rejects(self.counted.rejected, self.rejected_rows)
-        return [*rejects, *about_id_forms(self._named_parts, self.log.mapping)]
+        rejects = checks.about_rejects(self.counted.rejected, self.rejected_rows)
+        return [*rejects, *checks.about_id_forms(self._named_parts, self.log.mapping)]
 
     @property
     def _named_parts(self) -> list[NamedPart]:
         return [(self.log.snapshot.origin.address, part) for part in self.parts]
 
-    def _ruined_days(self, validation: Validation) -> Iterator[tuple[int, str]]:
+    def _failed_days(self) -> Iterator[tuple[int, str]]:
         last = day_number(self.last_date)
+        # Of the days before these, the table itself may have skipped the filtered rows.
         recent = {day: x for day, x in self.days.items() if last - RECENT_DAYS < day <= last}
-        fruitful = [tally for tally in recent.values() if tally.events]
-        usual, undated = Usual(fruitful), self.days.get(UNDATED, Tally())
+        sizes = [tally.rows for tally in recent.values() if tally.events]
+        undated = self.days.get(UNDATED, Tally())
         # A day whose times are all unreadable shows only as a gap, and as many rows with no day.
-        if fruitful and last not in recent and undated.rejected >= QUIET_SHARE * usual.rows:
+        if sizes and last not in recent and undated.rejected >= checks.QUIET_SHARE * median(sizes):
             recent[UNDATED] = undated
         for day, tally in recent.items():
-            how = ruin_of(tally, "rows", usual, self.log.mapping, validation.max_rejected)
-            if how and not _is_accepted(day, validation):
-                yield day, how
+            why = checks.too_many_rejected(tally, self.validation.max_rejected)
+            if why := why or checks.too_many_filtered(day, tally, recent, self.log.mapping):
+                yield day, why
 
 
 def take_accounts(
@@ -192,11 +182,3 @@ def _by_filter(log: TableLog, last_date: dt.date) -> Column | None:
     first = last_date - dt.timedelta(RECENT_DAYS - 1)
     recent = log.pushdown.since(dt.datetime.combine(first, dt.time(), log.mapping.time_zone))
     return None if recent is None else passes | recent
-
-
-def _name_of(day: int) -> str:
-    return WITHOUT_A_DAY if day == UNDATED else str(EPOCH_DAY + dt.timedelta(day))
-
-
-def _is_accepted(day: int, validation: Validation) -> bool:
-    return any(is_named(f"/{_name_of(day)}", name) for name in validation.accept)

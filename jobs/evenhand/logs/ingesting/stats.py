@@ -1,0 +1,179 @@
+"""What became of every row of the files up to a day, and whether a run for that day may go on."""
+
+import datetime as dt
+import hashlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from evenhand.config.source import Validation
+from evenhand.errors import InputError
+from evenhand.logs.ingesting import checks
+from evenhand.logs.ingesting.entries import Entry
+from evenhand.logs.ingesting.events import day_number
+from evenhand.logs.ingesting.ledger import UNKNOWN_FOLDER
+from evenhand.logs.ingesting.parts import Part, Tally, tallies_by_day
+from evenhand.logs.ingesting.update import Update
+from evenhand.logs.reading.files import day_in_name
+from evenhand.storage import Location
+
+# Every manifest lists these, so listing all would make the home grow as the square of the nights.
+LISTED_FILES = 20
+IF_UNREADABLE = {
+    "gone": "That file is gone, but its copy is still read. Name it in validation.accept to keep "
+    "the events that it last gave, or leave them out with `evenhand drop CONFIG FILE`.",
+    "overwritten": "Those are the rows that it held before it was overwritten, which are still "
+    "read. Name in source.columns only columns that they have too, name the file in "
+    "validation.accept to keep the events that they last gave, or leave them out with "
+    "`evenhand drop CONFIG FILE`.",
+}
+
+
+class IngestStats:
+    """Adds up the rows of every copy up to `last_date`, and judges the files by those counts."""
+
+    def __init__(
+        self, update: Update, last_date: dt.date, folder: Location, validation: Validation
+    ) -> None:
+        self._update, self._last_date, self._validation = update, last_date, validation
+        self._folder, self._last_day = folder, day_number(last_date)
+        self.rejected_rows = folder / "rejected"
+        self.events_files: list[str] = []
+        self.guests_files: list[str] = []
+        self.files: list[tuple[Entry, Tally]] = []
+        excused = [entry for entry, _ in update.unreadable if self._is_accepted(entry)]
+        for entry in update.present + update.kept + excused:
+            tallies = [(part, part.up_to(self._last_day, folder)) for part in entry.parts]
+            self.events_files += [str(part.events_file) for part, own in tallies if own.events]
+            self.guests_files += [x.guests_file for x, own in tallies if x.guests_file and own.rows]
+            self.files.append((entry, _countable(entry, Tally.sum(own for _, own in tallies))))
+        self.counted = Tally.sum(own for _, own in self.files)
+        self.everything = Tally.sum(_countable(entry, entry.total) for entry, _ in self.files)
+
+    @property
+    def parts(self) -> list[Part]:
+        return [part for entry, _ in self.files for part in entry.parts]
+
+    def counts(self) -> dict[str, int]:
+        """The rows by outcome. Erased users' count as filtered, and half-written ones as later."""
+        erased = sum(entry.erased_rows for entry, _ in self.files)
+        unfinished = sum(entry.is_unfinished for entry in self._update.present)
+        return {
+            "rows": self.everything.rows + erased + unfinished,
+            "filtered": self.counted.filtered + erased,
+            "rejected": self.counted.rejected,
+            "later": self.everything.rows - self.counted.rows + unfinished,
+            "events": self.counted.events,
+        }
+
+    def inputs(self) -> dict[str, Any]:
+        """What the run read: a summary of all files, and the few with the newest rows."""
+        used = [file for file in self.files if file[1].rows]
+        used.sort(key=lambda file: (file[1].last_day, file[0].path))
+        fingerprints = "".join(sorted(entry.fingerprint for entry, _ in used))
+        return {
+            "input": {
+                "files": len(used),
+                "bytes": sum(entry.size for entry, _ in used),
+                "fingerprint": hashlib.sha256(fingerprints.encode()).hexdigest(),
+            },
+            "input_files": [
+                entry.model_dump(include={"path", "size", "fingerprint"})
+                for entry, _ in used[-LISTED_FILES:]
+            ],
+        }
+
+    def check(self) -> None:
+        for entry, error in self._update.unreadable:
+            if not self._excuse(entry):
+                raise InputError(f"{error} {IF_UNREADABLE.get(entry.status, '')}".strip())
+        # Files that are gone are not held against the run, or removing a bad one would not help.
+        present = self.files[: len(self._update.present)]
+        judged = [(entry, own) for entry, own in present if not self._is_accepted(entry)]
+        failed = [*self._files_with_many_rejected(judged), *self._days_with_many_filtered(judged)]
+        if failed and self.counted.events:
+            (entry, why), others = failed[0], {e.path: None for e, _ in failed[1:]}
+            others.pop(entry.path, None)
+            also = f" So did {checks.some(others)}." if others else ""
+            raise InputError(
+                f"{entry.path} failed validation: {why}.{also} Mend or remove it, or name it in "
+                f"validation.accept.{self._reasons([entry])}"
+            )
+        total = Tally.sum(own for _, own in judged)
+        reasons = self._reasons(e for e, _ in sorted(judged, key=lambda file: -file[1].rejected))
+        checks.require_few_rejected(total.rejected, total.rows, self._validation, reasons)
+
+    def warnings(self) -> list[str]:
+        found = [f"{error} {self._excuse(entry)}" for entry, error in self._update.unreadable]
+        found += checks.about_rejects(self.counted.rejected, self.rejected_rows)
+        limit = self._validation.max_rejected
+        if poor := checks.some(e.path for e, own in self.files if own.rejected > limit * own.rows):
+            found.append(f"More than {limit * 100:g}% of the rows were rejected in {poor}.")
+        parts = [(e.path, part) for e, own in self.files if own.events for part in e.parts]
+        return [*found, *checks.about_id_forms(parts, self._update.mapping)]
+
+    def _files_with_many_rejected(
+        self, judged: list[tuple[Entry, Tally]]
+    ) -> Iterator[tuple[Entry, str]]:
+        """Judges each file by itself, since one bad day is a small share of a long log."""
+        limit = self._validation.max_rejected
+        for entry, whole in judged:
+            why = checks.too_many_rejected(whole, limit)
+            if why := why or checks.too_many_rejected(_added(entry, whole), limit, "new rows"):
+                yield entry, why
+
+    def _days_with_many_filtered(
+        self, judged: list[tuple[Entry, Tally]]
+    ) -> Iterator[tuple[Entry, str]]:
+        """Judges the recent days and each day that has a file of its own, and names their files."""
+        if not self.counted.filtered or self.counted.last_day is None:
+            return
+        first_recent = self.counted.last_day - checks.RECENT_DAYS + 1
+
+        def days_of(entries: Iterable[Entry]) -> dict[int, Tally]:
+            # The days within a part are in a file, which is not worth reading for an old part.
+            since = first_recent - checks.USUAL_DAYS
+            parts = (part for entry in entries for part in entry.parts)
+            wanted = (x for x in parts if not x.days_file or (x.total.last_day or 0) >= since)
+            return tallies_by_day(wanted, self._folder)
+
+        files = [entry for entry, _ in judged]
+        all_days = days_of(entry for entry, _ in self.files)
+        with_a_file = {own.last_day for _, own in judged if own.first_day == own.last_day}
+        for day, tally in days_of(files).items():
+            if day > self._last_day or (day < first_recent and day not in with_a_file):
+                continue
+            why = checks.too_many_filtered(day, tally, all_days, self._update.mapping)
+            if why and not checks.is_accepted(name := checks.name_of_day(day), self._validation):
+                worst = max(files, key=lambda entry: days_of([entry]).get(day, Tally()).filtered)
+                yield worst, f"on {name}, {why}"
+
+    def _is_accepted(self, entry: Entry) -> bool:
+        return checks.is_accepted(entry.path, self._validation)
+
+    def _excuse(self, entry: Entry) -> str | None:
+        """Why a file that cannot be read does not stop the run."""
+        if self._is_accepted(entry):
+            return "validation.accept names it."
+        if entry.path.startswith(f"{UNKNOWN_FOLDER}/"):
+            return f"It is kept as {entry.copy_file} in the ingest folder."
+        if (day_in_name(entry.path) or self._last_date) > self._last_date:
+            return "It is dated after this run."
+        return None
+
+    def _reasons(self, entries: Iterable[Entry]) -> str:
+        parts = ((entry.path, part) for entry in entries for part in entry.parts)
+        return checks.reasons_for_rejecting(parts, self._last_day, self.rejected_rows)
+
+
+def _countable(entry: Entry, tally: Tally) -> Tally:
+    """The tally without the rejected rows of a file that was overwritten, perhaps to mend them."""
+    return tally.model_copy(update={"rejected": 0}) if entry.status == "overwritten" else tally
+
+
+def _added(entry: Entry, whole: Tally) -> Tally:
+    """The rows by which the file last grew."""
+    before = entry.before_growing
+    if before is None:
+        return Tally()
+    counts = {n: getattr(whole, n) - getattr(before, n) for n in ("events", "filtered", "rejected")}
+    return Tally(**counts) if min(counts.values()) >= 0 else Tally()
