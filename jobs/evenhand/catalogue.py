@@ -102,7 +102,9 @@ def has_value(items: pd.DataFrame, name: str, wanted: Collection[str]) -> NDArra
 
         sought = [delimited(value) for value in names if value]
         sought += [f"|{value}|" for value in names if value]
-        several = _with_separators(cells.unique())
+        # Looking for each value's first part is far quicker than taking every cell apart.
+        hint = re.compile("|".join(re.escape(value.split("|")[1]) for value in sought))
+        several = _with_separators(filter(hint.search, cells.unique()))
         found |= cells.isin([x for x in several if any(y in delimited(x) for y in sought)])
     return np.asarray(found)
 

@@ -2,7 +2,7 @@
 
 import datetime as dt
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,17 +40,24 @@ STOCK_NAMES = (
 VAGUE_STOCK_NAMES = r"qty|quantity|(in)?stock(?!code|id|n[ou]|value|min|max|date|keep).+"
 ON_SALE = (
     r"true|t|yes|y|(limited)?availab(le|ility)|(in|low)stock|(on)?backorder|preorder"
-    r"|active|enabled|publish(ed)?|live|online|visible|catalog"
+    r"|active|enabled|publish(ed)?|live|online|visible|catalog|open"
 )
+# These may also name a column, in which a yes then takes an item off sale.
 WITHDRAWN = (
-    r"unavailable|notavailable|outofstock|soldout|inactive|disabled|discontinued|draft|private"
-    r"|pending|future|archived|trash|deleted|unpublished|unlisted|offline|hidden|search"
+    r"outofstock|soldout|inactive|disabled|discontinued|draft|archived|deleted|hidden|closed"
 )
-OFF_SALE = rf"false|f|no|n|{WITHDRAWN}"
+OFF_SALE = (
+    r"false|f|no|n|(un|not)available|private|pending|future|trash|unpublished|unlisted|offline"
+    rf"|search|{WITHDRAWN}"
+)
 STATUS_NAMES = (
     r"(product|item|post|listing)?status|visibility(incatalog)?|publishedononlinestore"
     rf"|(is)?(published|active|enabled|visible|{WITHDRAWN})"
 )
+# A column with more distinct cells is no status: `published` may as well hold years.
+MOST_STATUSES = 12
+# A few items may all be sold out. Among more, that suggests a shop that does not keep its stock.
+FEW_ITEMS = 10
 NOT_KNOWN = r"(?i)(nan?|n/a|null|none|\\N)?"
 TOTAL = r"(?i)(grand |sub)?totals?:?|sum(me)?|gesamt|合[计計]"
 TIME_IN_NAME = r"(?<=\d)(T\d\d[:-]?\d\d|[ _]\d\d[:-]\d\d|(?<=\d{8})[_-]\d{6})[\d:-]*"
@@ -282,29 +289,33 @@ def _given_columns(columns: ItemColumns, table: Table) -> dict[str, list[str]]:
 
 def _id_column(text: pd.DataFrame, log_ids: pd.Index, path: str) -> str:
     """The column that holds the log's items. Names decide where the contents do not."""
-    header = list(text)
-    usual = candidates(header, "item")
-    if not any(_plain(name).endswith("id") for name in usual):
-        usual = _named(text, "id") or usual
+    usual = candidates(list(text), "item") or _named(text, "variantsku")
+    # Beside `product_id`, `id` only numbers the rows.
+    bare = [] if any(_plain(name).endswith("id") for name in usual) else _named(text, "id")
     spelled = log_ids.astype(str).str.replace(POINTED, r"\1", regex=True)
     spelled = spelled.append([spelled + ".0", "'" + spelled])
-    held = text.apply(lambda cells: cells[cells.isin(spelled)].nunique())
-    # Prices and counts can equal numeric ids by chance, so a column that is named like an id wins.
-    held_by_ids = held[list({*usual, *_named(text, ID_NAMES)})].reindex(header, fill_value=0)
-    if held_by_ids.any() and 2 * held_by_ids.max() < held.max():
-        found = list(dict.fromkeys([held_by_ids.idxmax(), held.idxmax()]))
-    elif held.any():
-        held = held_by_ids if held_by_ids.any() else held
-        found = list(held.index[held >= NEARLY_ALL * held.max()])
-        found = [name for name in found if name in usual and name.lower().endswith("id")] or found
-    else:
-        found = usual or _named(text, "variantsku")
+
+    def best(names: Iterable[str]) -> tuple[list[str], int]:
+        """Those of these columns that hold about the most of the log's items, and how many."""
+        held = {name: text[name][text[name].isin(spelled)].nunique() for name in names}
+        most = max(held.values(), default=0)
+        return [name for name in held if most and held[name] >= NEARLY_ALL * most], most
+
+    found, most = best([*usual, *_named(text, ID_NAMES)])
+    found = [name for name in found if name in (*bare, *usual)] or found
+    if 2 * most < len(log_ids):
+        # Prices and counts can equal some ids by chance, but they repeat.
+        unique = (x for x in text if text[x].nunique() >= NEARLY_ALL * text[x].count())
+        others, most_in_others = best(unique)
+        if 2 * most_in_others > max(4 * most, min(len(log_ids), len(text))):
+            found += others
+    found = found or bare or usual
     if not found:
-        doubt = f"{path} has no column that looks like the item's id: {describe(header)}."
+        doubt = f"{path} has no column that looks like the item's id: {describe(list(text))}."
         raise AmbiguousColumn("item", doubt, ["NAME"])
     if not all(text[name].equals(text[found[0]]) for name in found):
         raise AmbiguousColumn("item", f"The id in {path} could be {' or '.join(found)}.", found)
-    return str(found[0])
+    return found[0]
 
 
 def _has_pointed_ids(ids: pd.Series, log_ids: pd.Index) -> bool:
@@ -324,9 +335,10 @@ def _other_columns(
     header = list(free)
     # Shopify's `Type` is the shop's own category. WooCommerce's is `simple` or `variable`.
     kinds = _named(free, "(product)?type" if _named(text, "(url)?handle") else "producttype")
+    filled = free[list(dict.fromkeys([*candidates(header, "category"), *kinds]))].count()
     found = {
         "title": candidates(header, "title")[:1],
-        "category": (candidates(header, "category") or kinds)[:1],
+        "category": list(filled.index[2 * filled >= filled.max()][:1]),
     }
     place = {role: candidates(header, role) for role in ("lat", "lon")}
     if all(len(own) == 1 and _degrees(free[own[0]]).notna().any() for own in place.values()):
@@ -334,7 +346,16 @@ def _other_columns(
     free = free.drop(columns=id_column, errors="ignore")
     if "available" not in given:
         found["available"] = _stock_column(free, path)
-    found["status"] = [x for x in _named(free, STATUS_NAMES) if _verdicts(free[x]).notna().any()]
+    found["status"] = [
+        name
+        for name in _named(free, STATUS_NAMES)
+        if free[name].nunique() <= MOST_STATUSES and _verdicts(free[name]).notna().any()
+    ]
+    for role in sorted({"available", "status"} - given.keys()):
+        for name in found[role]:
+            if len(text) > FEW_ITEMS and not _on_sale(text, name, role, path).any():
+                doubt = f"By column {name}, no item of {path} is on sale."
+                raise AmbiguousColumn(role, doubt, [NONE, name])
     roles = {role: names for role, names in found.items() if names} | given
     if "title" not in roles and not log_has_titles:
         fewest = text[roles["category"][0]].nunique() if roles.get("category") else len(text) // 2

@@ -21,7 +21,7 @@ from evenhand.spark.parts import read_folder
 # So many events show which column of the items file holds the log's ids.
 SAMPLE_EVENTS = 20_000
 # One bad row is a large share of a small catalogue, so this many never stop a run.
-FEW_ITEMS = 10
+FEW_REJECTED = 10
 
 
 def pin_items(spark: SparkSession | None, run: Run, ingested: Ingested) -> Ingested:
@@ -77,7 +77,7 @@ def _keep_rejected(run: Run, found: ItemsFile) -> Note:
         f"{len(rejected):,} of {found.rows:,} rows of {found.settings.address} were rejected, the "
         f"first because {rejected['reason'].iloc[0]}. They are in {kept_in}."
     )
-    if len(rejected) > max(run.pipeline.validation.max_rejected * found.rows, FEW_ITEMS):
+    if len(rejected) > max(run.pipeline.validation.max_rejected * found.rows, FEW_REJECTED):
         raise InputError(message)
     return Note(counts={"rejected_items": len(rejected)}, warnings=[message])
 

@@ -80,4 +80,4 @@ def for_visitors(rules: Rules, catalogue: Catalogue, k: int) -> Listed:
     # This gives the same, and spares a run without such rules the compiling of their kernel.
     top = arranger.fallback[:k]
     sources, origins = (np.full(len(top), x) for x in (source_of(rules.fallback), NO_CANDIDATE))
-    return Listed(Ragged.from_rows([top]), sources, finite(arranger.shares[top]), origins)
+    return Listed(Ragged.from_rows([top.tolist()]), sources, finite(arranger.shares[top]), origins)
