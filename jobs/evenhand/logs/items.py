@@ -98,11 +98,6 @@ class ItemsFile:
         return self.coverage >= NEARLY_ALL
 
 
-def item_columns(table: Table, settings: Items) -> dict[str, str]:
-    columns = read_items_file(settings, table.file).settings.columns
-    return columns.model_dump(exclude_none=True)
-
-
 def read_items(settings: Items, fetched: File | None = None) -> pd.DataFrame:
     return read_items_file(settings, fetched).items
 
