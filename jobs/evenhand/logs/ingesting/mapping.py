@@ -127,10 +127,6 @@ def settle(source: Source, zone: str, files: Sequence[File]) -> Mapping:
     return mapping
 
 
-def refuse_lost_roles(source: Source, mapping: Mapping, earlier: Sequence[File]) -> None:
-    """The oldest files decide the columns now, so there is nothing to refuse."""
-
-
 def settle_time_format(mapping: Mapping, files: Sequence[File]) -> str | None:
     found = time_format(FirstRows.of(mapping.source, files), mapping.time_columns)
     if isinstance(found, Question):

@@ -20,6 +20,7 @@ from evenhand.logs.proposing.sample import SAMPLE_ROWS, take_sample
 from evenhand.logs.reading.columns import MEDIA_NOUNS, is_quantity, loose
 from evenhand.logs.reading.files import File, list_files
 from evenhand.logs.recognising import conditions, first_rows
+from evenhand.logs.recognising.columns import usual_titles
 from evenhand.logs.recognising.conditions import Condition, quoted
 from evenhand.logs.recognising.event_types import event_roles, meaning_of
 from evenhand.logs.recognising.questions import Question
@@ -105,8 +106,8 @@ def proposal_for(source: Source, named: Items | None, home: Location, fetch: Fet
         proposal.set(time_format=usual_format(found.first.table, log.time_columns))
     sample = take_sample(log, [fetch(source, SAMPLE_ROWS, log)] if source.is_table else files)
     events = _study_rows(proposal, sample)
-    goals = _study_types(proposal, events)
-    titles = events.dropna(subset="title").drop_duplicates("item").set_index("item")["title"]
+    goals = _study_types(proposal, events[~events["dislike"]])
+    titles = usual_titles(events["item"], events["title"])["title"]
     if items:
         fetched = fetch(items, limits.MAX_ITEMS + 1, None) if items.is_table else None
         _study_items(proposal, items, fetched, goals, is_named=bool(named))
@@ -144,7 +145,7 @@ def _only_log_among(files: list[File], source: Source) -> File | None:
 
 
 def _study_rows(proposal: Proposal, sample: pd.DataFrame) -> pd.DataFrame:
-    """Fills in the conditions and `whole_ids`. Returns the likes, with their final ids."""
+    """Fills in the conditions and `whole_ids`. Returns the events, with their final ids."""
     names, rows = proposal.names, sample[~sample["malformed"] & ~sample["filtered"]]
     found = [*_gaps(rows, names), *conditions.filters(rows, names)]
     proposal.filters = [condition for condition in found if condition.rows.any()]
@@ -157,7 +158,7 @@ def _study_rows(proposal: Proposal, sample: pd.DataFrame) -> pd.DataFrame:
         proposal.remarks.append("That is over validation.max_rejected, so a run would stop.")
 
     is_dislike = rows["dislike"] | (proposal.dislikes.rows if proposal.dislikes else False)
-    events = rows[~fails & rows["reason"].isna() & ~is_dislike]
+    events = rows.assign(dislike=is_dislike)[~fails & rows["reason"].isna()]
     guests = events["user"].isna().sum() if "user" in names else 0
     counts = {
         "have a basket and no user. `together` reads them too": guests,

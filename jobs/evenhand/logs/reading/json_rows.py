@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from evenhand.logs.reading.columns import Expected, loose
@@ -43,9 +44,14 @@ def field(fields: Fields, name: str) -> Any:
     """The value called `name`, however this object spells that."""
     if name in fields:
         return fields[name]
-    # Segment has an order's `products.product_id` where a view has a plain `product_id`.
-    names = loose(name), loose(re.sub(r"\bproducts\.(?=product|sku|name|quantity)", "", name))
-    return next((value for key, value in fields.items() if loose(key) in names), None)
+    wanted = plain_field(name)
+    return next((value for key, value in fields.items() if plain_field(key) == wanted), None)
+
+
+@lru_cache(maxsize=4096)
+def plain_field(name: str) -> str:
+    """A loose name, by which Segment's `products.sku` of an order is the `sku` of a view."""
+    return loose(re.sub(r"(?<=properties\.)products\.(?=product|sku|quantity)", "", name))
 
 
 def rows_of(cells: Fields, expected: Expected) -> Iterator[Fields | None]:

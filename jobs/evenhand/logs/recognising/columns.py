@@ -1,7 +1,7 @@
 """Chooses the column for each role. A name makes a candidate, and its cells confirm it."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from itertools import islice
 
 import pandas as pd
@@ -10,7 +10,7 @@ import pyarrow as pa
 from evenhand.errors import InputError
 from evenhand.logs.reading.columns import candidates, describe, is_quantity, loose
 from evenhand.logs.reading.ids import PLACEHOLDERS
-from evenhand.logs.reading.json_rows import fields_of
+from evenhand.logs.reading.json_rows import fields_of, plain_field
 from evenhand.logs.reading.table import Table
 from evenhand.logs.reading.values import as_numbers, as_text, matches
 from evenhand.logs.recognising import statuses
@@ -29,7 +29,8 @@ Choice = tuple[str, ...] | Question
 def named_like(table: Table, role: str, taken: Collection[str]) -> list[list[str]]:
     """All columns whose names fit the role, in groups of equally likely ones, the best first."""
     group = table.candidates(role, taken)
-    return [group, *named_like(table, role, [*taken, *group])] if group else []
+    distinct = {plain_field(name) if table.reader.is_schemaless else name: name for name in group}
+    return [[*distinct.values()], *named_like(table, role, [*taken, *group])] if group else []
 
 
 def id_column(role: str, first: FirstRows, cells: pd.DataFrame, taken: Collection[str]) -> Choice:
@@ -47,9 +48,6 @@ def id_column(role: str, first: FirstRows, cells: pd.DataFrame, taken: Collectio
         # In an export of orders, an `item_id` that never comes twice numbers the lines.
         groups = [[x for x in group if not ids[x].is_unique or ids[x].empty] for group in groups]
     best = next(filter(None, groups), every[:1])
-    filled = [x for x in best if len(ids[x]) == max(len(ids[other]) for other in best)]
-    # Of two nested fields of one name, one is for events with an item and one for whole orders.
-    best = filled[:1] if len({name.rpartition(".")[2] for name in best}) == 1 else best
     name, doubt = best[0], None
     if len(best) > 1:
         doubt = f"it could be {' or '.join(best)}"
@@ -98,7 +96,7 @@ def item_separator(items: pd.Series, name: str) -> Question | None:
     cells = pd.Series(items.dropna().unique(), dtype=object)
     for mark in "|;, ":
         pieces = cells.str.split(mark, regex=False)
-        distinct = pd.Series(pieces.explode().str.strip().unique(), dtype=object)
+        distinct = pd.Series(pieces.explode().str.strip("[]'\" ").unique(), dtype=object)
         # The words of titles recur too.
         are_ids = distinct.str.contains(r"\d" if mark == " " else r"\w").all()
         if are_ids and (pieces.str.len() > 2).any() and 3 < len(distinct) < len(cells):
@@ -165,25 +163,32 @@ def status_columns(names: list[str], cells: pd.DataFrame, first: FirstRows) -> C
     return tuple(found)
 
 
-def basket_column(names: list[str], cells: pd.DataFrame, items: pd.Series) -> Choice:
-    """The first column that holds items together, and does not just number the rows."""
-    holding = (x for x in names if (items.groupby(_real(cells[x])).nunique() > 1).any())
-    return tuple(islice(holding, 1))
+def basket_column(names: list[str], cells: pd.DataFrame, ids: pd.DataFrame) -> Choice:
+    """The first column that holds a user's items together, and does not just number the rows."""
+    for name in names:
+        lines = ids.assign(basket=_real(cells[name])).dropna(subset=["basket", "item"])
+        if lines.drop_duplicates().duplicated(["user", "basket"]).any():
+            return (name,)
+    return ()
 
 
-def title_column(names: list[str], cells: pd.DataFrame, items: pd.Series) -> Choice:
+def title_column(names: list[str], cells: pd.DataFrame, ids: pd.DataFrame) -> Choice:
     """The first column that keeps to one text for each item, as customers' names do not."""
+    for name in names:
+        usual = usual_titles(ids["item"], cells[name])
+        # An item's first row always has its usual title, so only the others are evidence.
+        others = (ids["item"].notna() & cells[name].notna()).sum() - len(usual)
+        is_steady = usual["rows"].sum() - len(usual) > 0.8 * others
+        if is_steady and usual["title"].nunique() * 2 > ids["item"].nunique():
+            return (name,)
+    return ()
 
-    def naming() -> Iterator[str]:
-        for name in names:
-            pairs = pd.DataFrame({"item": items, "title": cells[name]}).value_counts()
-            usual = pairs.rename("rows").reset_index().drop_duplicates("item")
-            # An item's first row always has its usual title, so only the others are evidence.
-            steady, others = usual["rows"].sum() - len(usual), pairs.sum() - len(usual)
-            if steady > 0.8 * others and usual["title"].nunique() * 2 > items.nunique():
-                yield name
 
-    return tuple(islice(naming(), 1))
+def usual_titles(items: pd.Series, titles: pd.Series) -> pd.DataFrame:
+    """Each item's commonest `title` and the number of `rows` that have it, indexed by the item."""
+    pairs = pd.DataFrame({"item": items, "title": titles}).groupby(["item", "title"], observed=True)
+    counts = pairs.size().sort_values(ascending=False, kind="stable").rename("rows")
+    return counts.reset_index().drop_duplicates("item").set_index("item")
 
 
 def _real(cells: pd.Series) -> pd.Series:

@@ -1,6 +1,6 @@
 """Finds the rows to leave out and the dislikes, as SQL conditions.
 
-A `sample` has the columns `user`, `item`, `basket` and `value`, and `names` has the log's own name
+A `sample` has the columns `user`, `item` and `value`, and `names` has the log's own name
 for each role.
 """
 

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from evenhand.config.source import EventColumns, Source, shared_column
+from evenhand.config.source import Source, shared_column
 from evenhand.errors import InputError
 from evenhand.logs.reading.columns import MEDIA_NOUNS, describe, is_quantity, looks_like_data, loose
 from evenhand.logs.reading.files import File
@@ -120,7 +120,7 @@ def _check_named_columns(found: Recognition) -> None:
 
 
 def _take_optional_columns(found: Recognition, is_complete: bool) -> pd.DataFrame:
-    """Chooses the other roles' columns, and returns the first rows with a column for each role."""
+    """Chooses the other roles' columns, and returns the first users, items and values."""
     first, source, table, taken = found.first, found.source, found.first.table, found.taken
     roles = ("type", "value", "status", *(() if is_complete else ("basket", "title")))
     groups = {role: named_like(table, role, taken) for role in roles if found.lacks(role)}
@@ -138,11 +138,18 @@ def _take_optional_columns(found: Recognition, is_complete: bool) -> pd.DataFram
     names = {role: [name for group in own for name in group] for role, own in groups.items()}
     known = [name for role, name in found.names.items() if role != "time" and table.may_have(name)]
     cells = first.text(list(dict.fromkeys([*known, *(x for own in names.values() for x in own)])))
-    items = cells.get(found.names.get("item", ""), pd.Series(None, cells.index, object))
+
+    def by_role(*wanted: str) -> pd.DataFrame:
+        named = {role: cells.get(found.names.get(role, "")) for role in wanted}
+        return pd.DataFrame(named, cells.index, dtype=object)
+
+    ids = by_role("user", "item")
 
     if "type" in groups:
         is_wanted = source.events or source.type_weights
-        choice = columns.type_column(groups["type"], cells, items, is_complete and not is_wanted)
+        choice = columns.type_column(
+            groups["type"], cells, ids["item"], is_complete and not is_wanted
+        )
         found.take_column("type", choice or tuple(names["type"][:1] if is_wanted else ()))
     if "value" in groups:
         found.take_column("value", columns.value_column(groups["value"], cells))
@@ -150,9 +157,8 @@ def _take_optional_columns(found: Recognition, is_complete: bool) -> pd.DataFram
         found.take_column("status", columns.status_columns(names["status"], cells, first))
     for role, choose in (("basket", columns.basket_column), ("title", columns.title_column)):
         unused = [name for name in names.get(role, ()) if name not in found.taken]
-        found.take_column(role, choose(unused, cells, items))
-    named = {role: cells[name] for role, name in found.names.items() if name in cells}
-    return pd.DataFrame(named, columns=list(EventColumns.model_fields), dtype=object)
+        found.take_column(role, choose(unused, cells, ids))
+    return by_role("user", "item", "value")
 
 
 def _take_added_columns(found: Recognition, newest: FirstRows) -> None:
