@@ -39,6 +39,16 @@ def test_csv_defuses_formulas_and_leaves_the_rest_as_written(tmp_path):
     assert rows == [[cell, cell, "1", "-0.1", "model"] for cell in cells]
 
 
+def test_an_export_says_how_many_cells_it_changed(tmp_path):
+    def notes(name, ids):
+        return export(table_of(ids).to_batches(), LISTS, Location.of(tmp_path / name))
+
+    (note,) = notes("lists.csv", ["-Nx3", "plain"])
+    assert "apostrophe" in note
+    assert "changed: 2" in note
+    assert notes("lists.csv", ORDINARY) == notes("lists.parquet", FORMULAS) == []
+
+
 def test_parquet_and_json_lines_keep_every_id(tmp_path):
     ids = ORDINARY + FORMULAS
     assert pq.read_table(exported(tmp_path, "lists.parquet", ids)) == table_of(ids)

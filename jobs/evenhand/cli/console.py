@@ -17,7 +17,7 @@ errors = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, std
 ConfigArgument = Annotated[Path, typer.Argument(metavar="CONFIG", help="The pipeline file.")]
 SetOption = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Override a setting, as in model.factors=64."),
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a setting, as in k=20."),
 ]
 DateOption = Annotated[str | None, typer.Option("--date", metavar="YYYY-MM-DD", help="The day.")]
 

@@ -5,7 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from evenhand.cli.console import ConfigArgument, DateOption, SetOption, errors, parse_date
+from evenhand.cli.console import (
+    ConfigArgument,
+    DateOption,
+    SetOption,
+    errors,
+    parse_date,
+    print_notes,
+)
 from evenhand.config.load import load_pipeline
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import InputError
@@ -40,12 +47,13 @@ def export(
     _refuse_inputs(pipeline, target)
     files = require_shelf(version, shelf) if shelf else version.files
     if not visitors:
-        formats.export(files.batches(), files.schema(), target)
+        notes = formats.export(files.batches(), files.schema(), target)
     elif files.visitors.exists():
         table = files.visitors.read_table()
-        formats.export(table.to_batches(), table.schema, target)
+        notes = formats.export(table.to_batches(), table.schema, target)
     else:
         raise InputError(f"The shelf {shelf} is not for users, so it has no list for visitors.")
+    print_notes(notes)
     errors.print(f"Wrote the lists of {version.date} to {target}.")
 
 

@@ -57,10 +57,10 @@ def rerank(
         validation=files.events(validation) if validation else None,
         head_share=head_share,
     )
-    _write(result.lists, to)
+    notes = _write(result.lists, to)
     if result.budget and not result.budget.warnings:
         errors.print(result.budget.sentence())
-    print_notes(result.warnings)
+    print_notes([*result.warnings, *notes])
     errors.print(f"Wrote the lists to {to}.")
 
 
@@ -94,8 +94,8 @@ def _as_written(items: "pd.DataFrame") -> "pd.DataFrame":
     return own.rename(columns=lambda name: name.removeprefix(prefix)).assign(item=items["id"])
 
 
-def _write(lists: "DataFrame", to: str) -> None:
-    """Writes the lists to one file, by streaming the parts that the executors have written."""
+def _write(lists: "DataFrame", to: str) -> list[str]:
+    """Streams the executors' parts of the lists into one file, and returns `export`'s notes."""
     from pyarrow import dataset
     from pyspark.sql import functions as F
 
@@ -110,6 +110,6 @@ def _write(lists: "DataFrame", to: str) -> None:
     try:
         write_frame(lists.orderBy(F.length("user"), "user", "rank"), parts)
         table = dataset.dataset(parts.path, schema, filesystem=parts.file_system)
-        export(table.to_batches(), schema, Location.of(to))
+        return export(table.to_batches(), schema, Location.of(to))
     finally:
         parts.delete()

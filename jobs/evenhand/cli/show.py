@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from evenhand.store.lookup import Row, UserView
     from evenhand.store.versions import Version
 
+MOST_MATCHES = 10
+
 
 def show(
     config: ConfigArgument,
@@ -27,19 +29,21 @@ def show(
             help="The id, as the log writes it. With --shelf, whatever that has lists for.",
         ),
     ] = None,
-    item: Annotated[str | None, typer.Option(metavar="ID", help="Show an item instead.")] = None,
+    item: Annotated[
+        str | None, typer.Option(metavar="ID_OR_TITLE", help="Show an item instead.")
+    ] = None,
     shelf: ShelfOption = None,
     date: DateOption = None,
     overrides: SetOption = None,
 ) -> None:
     """Show a user's history and lists, or an item's exposure and shelves."""
     if (wanted := item or key) is None or (item and key):
-        raise InputError("Give either a user's id, or --item and an item's.")
+        raise InputError("Give either a user's id, or --item and an item's id or title.")
     pipeline = load_pipeline(config, overrides or ())
     version = published_version(pipeline, date)
     if shelf:
         require_shelf(version, shelf)
-        _show_shelf(version, shelf, wanted)
+        _show_shelf(version, shelf, _find_item(version, item)["item"] if item else wanted)
     elif item:
         _show_item(version, item)
     else:
@@ -70,14 +74,31 @@ def _show_user(pipeline: Pipeline, version: "Version", user: str) -> None:
     _show_shelves(version, "user", user)
 
 
-def _show_item(version: "Version", item: str) -> None:
-    from evenhand.store.lookup import described, exposure_of, share_of_events
+def _find_item(version: "Version", text: str) -> "Row":
+    """Returns the one item that has this id or title, and otherwise raises with the choices."""
+    from evenhand.store.lookup import find_items
 
-    (row,) = described(version.files, "item", [item])
-    if row["item"] is None:
+    matches = find_items(version.files, text)
+    if not matches:
         raise InputError(
-            f"Item {printable(item)} is unknown on {version.date}. Ids are compared as text."
+            f"Item {printable(text)} is unknown on {version.date}: no item has that id, or those "
+            "words in its title. Ids are compared as text."
         )
+    rows: list[Row] = matches[:MOST_MATCHES].to_pylist()
+    if len(matches) > 1:
+        more = ["…"] if len(matches) > MOST_MATCHES else []
+        raise InputError(
+            f"{len(matches):,} titles match {printable(text)}. Give more words, or one of these "
+            f"ids: {'; '.join([*map(_describe, rows), *more])}"
+        )
+    return rows[0]
+
+
+def _show_item(version: "Version", text: str) -> None:
+    from evenhand.store.lookup import exposure_of, share_of_events
+
+    row = _find_item(version, text)
+    item = row["item"]
     output.print(f"Item {_describe(row)}{', long tail' if row['tail'] else ''}, on {version.date}.")
     if (share := share_of_events(version.files, item)) is not None:
         output.print(f"It has {share:.3%} of the events.")

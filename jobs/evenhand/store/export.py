@@ -13,22 +13,33 @@ from evenhand.errors import InputError
 from evenhand.storage import Location
 
 Batches = Iterable[pa.RecordBatch]
-Writer = Callable[[Batches, pa.Schema, pa.NativeFile], None]
+# A writer that has to change cells returns how many.
+Writer = Callable[[Batches, pa.Schema, pa.NativeFile], int | None]
 
 _STARTS_A_FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r\n])"
 _SIGNED_NUMBER = r"^[+-]\d+(\.\d+)?$"
 
 
-def export(batches: Batches, schema: pa.Schema, target: Location) -> None:
-    """Writes `target`, whole or not at all, in the format that its suffix names."""
+def export(batches: Batches, schema: pa.Schema, target: Location) -> list[str]:
+    """Writes `target`, whole or not at all, in the format that its suffix names.
+
+    It returns notes for the user on anything that the file does not hold exactly as it was.
+    """
     write = WRITERS.get(splitext(target.name)[1].lower())
     if write is None:
         raise InputError(f"{target.name} must end in .csv, .parquet or .jsonl.")
     try:
         with target.writing() as stream:
-            write(batches, schema, stream)
+            changed_cells = write(batches, schema, stream)
     except OSError as error:
         raise InputError(f"Cannot write {target}: {str(error).rpartition('] ')[2]}.") from None
+    if not changed_cells:
+        return []
+    return [
+        "Text that starts with =, +, - or @ got an apostrophe in front, so that a spreadsheet does "
+        f"not run it as a formula. Cells changed: {changed_cells:,}. For the exact ids, export to "
+        ".parquet or .jsonl."
+    ]
 
 
 def _write_parquet(batches: Batches, schema: pa.Schema, stream: pa.NativeFile) -> None:
@@ -37,24 +48,26 @@ def _write_parquet(batches: Batches, schema: pa.Schema, stream: pa.NativeFile) -
             writer.write_batch(batch)
 
 
-def _write_csv(batches: Batches, schema: pa.Schema, stream: pa.NativeFile) -> None:
-    options = csv.WriteOptions(quoting_header="none")
+def _write_csv(batches: Batches, schema: pa.Schema, stream: pa.NativeFile) -> int:
+    """Puts an apostrophe before text that a spreadsheet would run, as it does even in quotes."""
+    options, changed_cells = csv.WriteOptions(quoting_header="none"), 0
     with csv.CSVWriter(stream, schema, write_options=options) as writer:
         for batch in batches:
-            writer.write_batch(
-                pa.record_batch([_inert(column) for column in batch.columns], schema)
-            )
+            columns = batch.columns
+            for position, column in enumerate(columns):
+                if column.type == pa.string() and (is_formula := _is_formula(column)).true_count:
+                    quoted = pc.binary_join_element_wise("'", column, "")
+                    columns[position] = pc.if_else(is_formula, quoted, column)
+                    changed_cells += is_formula.true_count
+            writer.write_batch(pa.record_batch(columns, schema))
+    return changed_cells
 
 
-def _inert(column: pa.Array) -> pa.Array:
-    """Puts an apostrophe before text that a spreadsheet would run, as it does even in quotes."""
-    if column.type != pa.string():
-        return column
-    is_formula = pc.and_not(
-        pc.match_substring_regex(column, _STARTS_A_FORMULA),
-        pc.match_substring_regex(column, _SIGNED_NUMBER),
+def _is_formula(texts: pa.Array) -> pa.BooleanArray:
+    return pc.and_not(
+        pc.match_substring_regex(texts, _STARTS_A_FORMULA),
+        pc.match_substring_regex(texts, _SIGNED_NUMBER),
     )
-    return pc.if_else(is_formula, pc.binary_join_element_wise("'", column, ""), column)
 
 
 def _write_jsonl(batches: Batches, schema: pa.Schema, stream: pa.NativeFile) -> None:

@@ -53,6 +53,18 @@ def near_ids(files: VersionFiles, user: str) -> list[str]:
     return sorted(found["user"].to_pylist())
 
 
+def find_items(files: VersionFiles, text: str) -> pa.Table:
+    """The version's item with this id, or else those with this title, or with all of its words."""
+    items, words = files.items.read_table(), text.split()
+    if (by_id := items.filter(pc.field("item") == text)) or not words:
+        return by_id
+    for word in words:
+        items = items.filter(pc.match_substring(items["title"], word, ignore_case=True))
+    titles = [" ".join(title.casefold().split()) for title in items["title"].to_pylist()]
+    is_whole_title = pa.array([title == " ".join(words).casefold() for title in titles], pa.bool_())
+    return items.filter(is_whole_title) or items
+
+
 def list_for(files: VersionFiles, shelf: str, key: str) -> list[Row]:
     """A shelf's list for that user, item or value. An unknown user gets the visitors'."""
     own = files.shelf(shelf)

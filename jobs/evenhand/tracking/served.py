@@ -10,6 +10,9 @@ import pyarrow.parquet as pq
 from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel
 
+# A whole number as pandas writes it in a column that has gaps.
+POINTED_ID = r"^(-?\d+)\.0+$"
+
 
 class PublishedLists(PythonModel):
     """Gives each user's published list, and the visitors' list for an id that it does not know.
@@ -26,16 +29,23 @@ class PublishedLists(PythonModel):
         if key not in model_input:
             raise ValueError(f"These lists are looked up by the column {key}.")
         asked = model_input[[key]].dropna().drop_duplicates()
-        wanted = pc.field(key).isin(pa.array(asked[key], pa.string()))
+        # Evenhand can publish the log's 17.0 as 17, while callers go on sending what the log has.
+        whole = asked[key].astype(str).str.replace(POINTED_ID, r"\1", regex=True)
+        wanted = pc.field(key).isin(pa.array([*asked[key], *whole], pa.string()))
         lists = pq.read_table(lists_folder, filters=wanted)
+        known = lists[key]
         if key == "user":
             known = pq.read_table(self.files["users"], columns=[key], filters=wanted)[key]
-            visitors = asked[~asked[key].isin(known.to_pylist())].merge(
+        published_ids = asked[key].where(asked[key].isin(known.to_pylist()), whole)
+        if key == "user":
+            visitors = published_ids[~published_ids.isin(known.to_pylist())].drop_duplicates()
+            for_visitors = visitors.to_frame().merge(
                 pq.read_table(visitors_file).to_pandas(), how="cross"
             )
-            for_visitors = pa.Table.from_pandas(visitors, preserve_index=False)
-            lists = pa.concat_tables([lists, for_visitors], promote_options="permissive")
-        return asked.merge(lists.sort_by("rank").to_pandas())
+            table = pa.Table.from_pandas(for_visitors, preserve_index=False)
+            lists = pa.concat_tables([lists, table], promote_options="permissive")
+        rows = lists.sort_by("rank").to_pandas().rename(columns={key: "published_id"})
+        return asked.assign(published_id=published_ids).merge(rows).drop(columns="published_id")
 
     def _files_of(self, shelf: str | None) -> tuple[Path, Path]:
         if not shelf:

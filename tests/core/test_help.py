@@ -1,0 +1,16 @@
+import re
+
+import pytest
+from typer.testing import CliRunner
+
+from evenhand.cli.app import app
+from evenhand.config.load import load_pipeline
+
+
+@pytest.mark.parametrize("model", ["auto", "als"])
+def test_the_example_of_set_works_with_any_model(tmp_path, model):
+    shown = CliRunner(env={"COLUMNS": "200"}).invoke(app, ["run", "--help"]).stdout
+    (example,) = re.findall(r"as in (\S+=\S+)\.", shown)
+    file = tmp_path / "shop.yaml"
+    file.write_text(f"name: shop\nsource: {{path: log.csv}}\nmodel: {{type: {model}}}\n")
+    assert load_pipeline(file, [example]) != load_pipeline(file)
