@@ -2,19 +2,22 @@ import datetime as dt
 import re
 import shutil
 from dataclasses import replace
-from html.parser import HTMLParser
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from evenhand.config.models import Model
+from evenhand.config.recipe import Recipe
+from evenhand.config.rerank import Reranker
+from evenhand.config.training import Popularity
 from evenhand.logs.findings import Finding
 from evenhand.metrics.intervals import Interval
 from evenhand.recipes.budget import Budget, Rung
 from evenhand.report.chart import Axis, Scale
 from evenhand.report.content import Quality, Report
 from evenhand.report.figures import budget_curves, exposure_curves, trade_offs
-from evenhand.report.names import chain_name, step_name
+from evenhand.report.names import chain_name, explanations, long_tail_meaning, step_name
 from evenhand.report.opening import opening
 from evenhand.report.page import render
 from evenhand.report.samples import pick_samples
@@ -25,26 +28,11 @@ from evenhand.rerank.fair import Fair
 from evenhand.rerank.prices import Prices
 from evenhand.spark.blocks import Block
 from tests.metrics.oracle import World
+from tests.metrics.pages import Page
 from tests.metrics.worlds import CITY, CITY_LISTS, measure, numbered, random_world
 
 MARKUP = '"><img src=x onerror=alert(1)>{{ 7 * 7 }}</svg><script>'
 LISTS = {"base": CITY_LISTS["pop"], "step": {"1": "CF", "2": "DE", "3": "BC", "4": "AE"}}
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.attributes, self.pieces = set(), [], []
-        self.feed(html)
-        self.text = re.sub(r"\s+", " ", "".join(self.pieces))
-        self.sections = [value for name, value in self.attributes if name == "id"]
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.add(tag)
-        self.attributes += attrs
-
-    def handle_data(self, data):
-        self.pieces.append(data)
 
 
 def samples_of(world, lists, title=str.lower):
@@ -80,7 +68,7 @@ def full_report(text):
         facts={text: text},
         remarks=[text],
         warnings=[text],
-        status=Status("refused", days[-1], days[0], dt.datetime(2024, 1, 10), [text]),
+        status=Status("refused", days[-1].date, [text], dt.datetime(2024, 1, 10)),
         names={"step": text},
         budget=budget_of(evaluation, 15),
         samples=samples_of(CITY, LISTS, lambda id_: text),
@@ -92,7 +80,7 @@ def full_report(text):
 def test_the_page_has_every_part_in_order():
     page = Page(render(full_report("city")))
     assert page.sections == [
-        *("metrics", "trade-off", "budget", "groups", "exposure"),
+        *("words", "metrics", "trade-off", "budget", "groups", "exposure"),
         *("distances", "samples", "quality", "trend"),
     ]
     for expected in ("0.7544", "15.4 km", "9.6 km", "1,234", "2024-01-09: 9", "lambda 15"):
@@ -142,8 +130,9 @@ def test_the_opening_says_what_was_gained_and_what_it_cost():
     evaluation = measure(world, {"base": base, "x": base | {"u0": "B", "u1": "C"}}, k=1)
     assert opening(Report("shop", evaluation, "x", cause="Re-ranking")) == [
         "Re-ranking raised catalogue coverage from 20.0% to 60.0% and the long tail's "
-        "share of a list from 0.0% to 2.0%, at a cost of 2.0% in accuracy (nDCG).",
-        "Over 100 test users, the 95% interval of the change in nDCG is −4.8% to +0.8%, "
+        "share of a list from 0.0% to 2.0% in the lists of 100 test users, at a cost of 2.0% in "
+        "accuracy on held-out events.",
+        "Over 100 test users, the 95% interval of the change in accuracy (nDCG) is −4.8% to +0.8%, "
         "so the change may be chance.",
     ]
 
@@ -160,7 +149,7 @@ def test_the_opening_measures_up_to_the_better_of_popular_and_trending():
     world = World({"v": "ABCDE", "w": "A"}, {"a": "A", "b": "B"})
     lists = {"popular": {"a": "A"}, "trending": {"a": "A", "b": "B"}, "base": {"a": "A"}}
     report = Report("shop", measure(world, lists, k=1), "base")
-    assert "what is trending does better: these lists reach 50%" in opening(report)[-1]
+    assert "what is trending does better: these lists reach 0.50 times" in opening(report)[-1]
     callers_own = replace(report, names={"trending": "trending"})
     assert "1.00 times the nDCG of simply offering the most popular" in opening(callers_own)[-1]
 
@@ -174,8 +163,8 @@ def test_tiny_and_empty_lists_still_give_a_page_without_gaps(seed, users, items,
 
 def test_a_run_without_a_split_gets_a_page_that_says_so():
     page = Page(render(replace(full_report("city"), evaluation=None)))
-    assert "there are no metrics" in page.text
-    assert page.sections == ["budget", "samples", "quality", "trend"]
+    assert "their accuracy is unknown" in page.text
+    assert page.sections == ["words", "budget", "samples", "quality", "trend"]
 
 
 def test_a_comparison_draws_a_line_for_each_method_and_lists_every_point():
@@ -230,15 +219,41 @@ def test_ticks_are_round(values, kind, ticks):
 def test_steps_have_readable_names():
     steps = EqNet(signal="pagerank", lambda_=5), Fair(p={"niche": 0.2}), Prices(max_ndcg_loss=0.1)
     assert list(map(step_name, steps)) == [
-        "EQNet PageRank λ 5",
-        "FA*IR niche 0.2",
+        "EQNet PageRank (lambda 5)",
+        "FA*IR (niche 0.2)",
         "Exposure balancing, off",
     ]
 
 
 def test_a_methods_name_leaves_out_only_the_strength_that_is_swept():
     steps = Fair(p=0.5, keep=50), EqNet(lambda_=5)
-    assert chain_name(steps, swept=steps[1]) == "FA*IR p 0.5 (keep 50) + EQNet PopCount"
+    assert chain_name(steps, swept=steps[1]) == "FA*IR (p 0.5, keep 50) + EQNet PopCount"
+
+
+def test_a_change_in_points_is_that_between_the_figures_shown():
+    evaluation = measure(CITY, LISTS, k=2)
+    evaluation.metrics["base"]["aplt"], evaluation.metrics["step"]["aplt"] = 0.0136, 0.0174
+    assert "1.4% → 1.7% +0.3 points" in Page(render(Report("shop", evaluation, "step"))).text
+
+
+def test_every_built_in_method_explains_itself():
+    for kind in (*Model.built_in_classes(), *Reranker.built_in_classes()):
+        assert kind.explanation.endswith("."), kind
+
+
+def test_a_recipes_steps_and_rules_are_explained():
+    steps = [{"type": "prices", "eta": 0.01}, {"type": "eqnet"}]
+    found = explanations([Recipe(rerank=steps, rules={"new_items": 1})])
+    assert "larger its setting eta" in found["Exposure balancing"]
+    assert "smaller its setting lambda" in found["EQNet PopCount"]
+    assert "new items" in found["Merchandising rules"]
+
+
+def test_the_long_tail_is_described_as_it_is_set():
+    assert "last" not in long_tail_meaning(Popularity())
+    recent = long_tail_meaning(Popularity(head_share=0.1, recent_head_days=30))
+    assert "10%" in recent
+    assert "last 30 days" in recent
 
 
 def test_the_popi_chart_starts_where_the_first_curve_leaves_zero():

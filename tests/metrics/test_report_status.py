@@ -1,6 +1,7 @@
 """What a report says of its run's fate and of the dates before it."""
 
 import datetime as dt
+import re
 from dataclasses import replace
 
 import pytest
@@ -12,13 +13,13 @@ from evenhand.results import Note
 from evenhand.runs.results import Judged
 from evenhand.stages.report import report
 from evenhand.store.secrets import public_config
-from tests.metrics.test_report import Page
+from tests.metrics.pages import Page
 from tests.metrics.test_stages import keep_version, run_after_reranking
 from tests.metrics.worlds import CITY
 
 
-def page_of(run, reasons=(), trial=False):
-    run.write_note(2, "gate", Judged(gate={"reasons": list(reasons)}, trial=trial))
+def page_of(run, trial=False, **gate):
+    run.write_note(2, "gate", Judged(gate=gate, trial=trial))
     report(None, run)
     return Page((run.artifacts / "report.html").read_bytes().decode())
 
@@ -26,22 +27,23 @@ def page_of(run, reasons=(), trial=False):
 @pytest.mark.parametrize(
     ("live", "fate", "said"),
     [
-        (None, {}, "Live These lists passed the gate and go live. Nothing was live before them."),
-        (9, {}, "Live These lists passed the gate and go live. They replace those of 2024-01-09."),
-        (10, {}, "go live. They replace an earlier run of 2024-01-10."),
-        (12, {}, "Backfill These lists are kept for 2024-01-10, and do not go live. The run of "
-                 "2024-01-12 stays live"),
-        (10, {"trial": True}, "Trial These lists do not go live. The published run of 2024-01-10 "
-                              "stays live"),
-        (9, {"trial": True, "reasons": ["Bad."]}, "Trial These lists do not go live."),
-        (None, {"reasons": ["No."]}, "Refused The gate refused these lists. Nothing is live. No."),
+        (None, {}, "Passed These lists passed the checks that come before publishing. No "),
+        (9, {}, "The newest published lists at the time were those of 2024-01-09."),
+        (9, {"waived": ["Odd."]}, "Forced These lists were forced past the checks"),
+        (12, {}, "Backfill These lists were made for a date before the newest published one."),
+        (10, {"trial": True}, "at the time were those of 2024-01-10 (nDCG 0.1234"),
+        (9, {"trial": True, "reasons": ["Bad."]}, "Trial This run was a trial"),
+        (None, {"reasons": ["No."]}, "and were not published. No."),
     ],
-)  # fmt: skip
-def test_a_report_says_what_its_run_is_and_what_is_live(live, fate, said):
+)
+def test_a_report_says_what_happened_and_when_but_not_what_is_live(live, fate, said):
     run = run_after_reranking(CITY)
     if live:
         keep_version(run, live, ndcg=0.1234)
-    assert said in page_of(run, **fate).text
+    page = page_of(run, **fate)
+    assert not re.search(r"(?i)\blive\b", page.text)
+    assert said in page.part("status")
+    assert re.search(r"Written on \d{4}-\d\d-\d\d at \d\d:\d\d UTC", page.part("status"))
 
 
 def test_a_trial_names_what_was_set_but_no_filter():
@@ -53,9 +55,10 @@ def test_a_trial_names_what_was_set_but_no_filter():
 
 def day(number, published=True, source=None, **settings):
     pipeline = Pipeline(name="x", source={"path": "log.csv"} | (source or {}), **settings)
-    metrics = {f"{name}_at_{pipeline.k}": number / 100 for name in trend.METRICS}
+    metrics = {"final": {f"ndcg_at_{pipeline.k}": number / 100}}
+    exposure = {"final": dict.fromkeys(trend.EXPOSURE, number / 100)}
     date, config = dt.date(2024, 1, number), public_config(pipeline)
-    return Day(date, {"events": number}, {"final": metrics}, config, published)
+    return Day(date, {"events": number}, metrics, config, published, exposure=exposure)
 
 
 def lines(chart):
@@ -67,7 +70,6 @@ def lines(chart):
 @pytest.mark.parametrize(
     ("settings", "said", "broken"),
     [
-        ({"split": {"method": "random"}}, "split.method went from time to random", 3),
         ({"k": 20}, "k went from 10 to 20", 3),
         ({"source": {"filter": "user != 'alice'"}}, "source.filter changed", 4),
         ({"model": {"type": "popular"}}, "model.type went from als to popular", 0),
@@ -81,6 +83,11 @@ def test_a_changed_setting_is_marked_and_breaks_the_lines_that_it_redefines(sett
     assert list(map(lines, charts)) == [[[1, 2], [3, 4]]] * broken + [[[1, 2, 3, 4]]] * (4 - broken)
     assert charts[0].x_marks == {"1": days[1].date.toordinal() + 0.5}
     assert [[change.text for change in mark.changes] for mark in trend.marks(days)] == [[said]]
+
+
+def test_another_split_breaks_only_the_line_of_accuracy():
+    days = [day(1), day(2), day(3, split={"method": "random"})]
+    assert [len(lines(chart)) for chart in trend.charts(days)] == [1, 1, 2, 1]
 
 
 def test_a_moved_log_and_a_setting_that_a_release_added_are_no_change():

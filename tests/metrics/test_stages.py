@@ -1,6 +1,7 @@
 import datetime as dt
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from pyspark.sql.pandas.types import from_arrow_schema
@@ -8,8 +9,10 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from evenhand.config.pipeline import Pipeline
 from evenhand.folds.fold import Fold
 from evenhand.folds.selection import Selection
+from evenhand.metrics.published import ExposureCounter
 from evenhand.models.base import Training
 from evenhand.recipes.candidates import table_name
+from evenhand.results import Note
 from evenhand.runs.results import Chained, Judged
 from evenhand.runs.run import Run
 from evenhand.spark.blocks import Block
@@ -19,7 +22,8 @@ from evenhand.store.manifest import Manifest, Verdict
 from evenhand.store.versions import Store
 from tests.metrics import oracle
 from tests.metrics.oracle import World
-from tests.metrics.test_report import LISTS, Page
+from tests.metrics.pages import Page
+from tests.metrics.test_report import LISTS
 from tests.metrics.worlds import CITY, CITY_LISTS, numbered
 
 LABELLED = {"popular": CITY_LISTS["pop"], "base": LISTS["base"], "1_fair": LISTS["step"]}
@@ -55,6 +59,11 @@ def run_after_reranking(world, tested=True):
         keep(files.lists, table.take(users[::-1]))
         keep(files.folder / table_name(pipeline), pa.table(candidates.batch))
     run.write_note(0, "rerank", Chained(counts={"events": 17}, labels=[*LABELLED], chain=CHAIN))
+    counter = ExposureCounter.of(catalogue)
+    totals = counter.totals(Block.of({x: table[x].combine_chunks() for x in ("items", "base")}))
+    counts = {"on_offer": True, "events": 1, "lists": counter.lists_by_item(totals)}
+    run.exposure.write_table(pa.Table.from_pandas(pd.DataFrame(counts)))
+    run.write_note(1, "count", Note(**dict(counter.figures(totals))))
     run.write_note(2, "gate", Judged(gate={}, trial=False))
     return run
 
@@ -101,8 +110,8 @@ def test_a_run_is_measured_and_reported(spark):
         assert note.metrics["final"][f"{name}_at_2"] == pytest.approx(value)
     assert read_evaluation(run).logged("1_fair") == note.metrics["final"]
 
-    assert "FA*IR hits 0.5" in page.text
-    assert "mainstream taste History: 2 of 2 A 3 B 2 Base C tail 1 D" in page.text
+    assert "FA*IR (hits 0.5)" in page.text
+    assert "mainstream taste History: 2 of 2 A 3 B 2 Model alone C tail 1 D" in page.text
     assert "guest-" not in (run.artifacts / "report.html").read_bytes().decode()
     assert "2024-01-08: 0.1234" in page.text
     assert "0.2345" not in page.text
@@ -114,5 +123,6 @@ def test_a_run_with_nobody_to_test_has_no_metrics_but_a_report(spark, has_test_f
     note, page = page_after(spark, run_after_reranking(World(CITY.history, {}), has_test_fold))
     assert note.metrics == {}
     assert len(note.warnings) == has_test_fold
-    assert "there are no metrics" in page.text
+    assert "their accuracy is unknown" in page.text
+    assert "catalogue coverage" in page.part("opening")
     assert "samples" in page.sections

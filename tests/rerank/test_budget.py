@@ -65,6 +65,13 @@ def test_an_uncertain_curve_buys_less_of_a_step_whose_cost_may_take_any_shape():
     )
 
 
+def test_a_budget_tells_of_the_rule_by_which_it_chose():
+    steps = (EqNet(max_ndcg_loss=0.02),)
+    cautious = choose(steps, measured(np.arange(len(EqNet.ladder) + 1) * 0.008, steps=steps))
+    assert "one standard error" in cautious.reasoning
+    assert "either side" in choose(STEPS, measured(RISING)).reasoning
+
+
 def test_noisy_nights_spend_the_budget_on_average_and_seldom_stray_far():
     """As on real logs, a strength inherits the luck of the weaker ones, and adds its own."""
     truth = np.array([0, *LADDER])

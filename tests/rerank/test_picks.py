@@ -39,7 +39,7 @@ def test_pasted_lines_give_exactly_that_setting(tmp_path, model, steps):
     [
         (0.01, "Even the weakest setting tried is not safely within 1% of nDCG"),
         (0.1, "Of 2 settings, it is the strongest within 10% of nDCG on validation data. The next, "
-              "xQuAD weight 0.9, is not safely within that: −20.0% ± 4.0%."),
+              "xQuAD (weight 0.9), is not safely within that: −20.0% ± 4.0%."),
         (0.5, "It is the strongest of the 2 settings tried, and is within 50%"),
     ],
 )  # fmt: skip

@@ -19,7 +19,7 @@ from evenhand.store.versions import Store
 from evenhand.tracking.runs import children
 from evenhand.workflows.compare import compare, for_comparison
 from evenhand.workflows.runner import run_stage
-from tests.metrics.test_report import Page
+from tests.metrics.pages import Page
 from tests.support import count_fits
 
 ALS = {"type": "als", "factors": 8, "iterations": 5}
@@ -83,13 +83,14 @@ def test_a_comparison_trains_each_model_once_a_fold_and_records_every_point(
     assert not run.work.exists()
     assert not list(Store(run.root).published())
     page = found.report.read_bytes().decode()
-    assert "Exposure balancing + FA*IR p 0.3" in page
+    assert "Exposure balancing + FA*IR (p 0.3)" in page
     assert page.count("<h3>A user ") == 3
-    assert "Comparison It publishes nothing. Nothing is live." in Page(page).text
-    assert "<th>Setting</th><th>nDCG on validation</th>" in page
+    assert "This comparison published nothing." in Page(page).text
+    assert "Re-ranking alone, on validation" in Page(page).part("picks")
     assert page.count("<b>picked</b>") > len(found.picked) > 0
     offered = [unescape(lines) for lines in re.findall("<pre>(.*?)</pre>", page, re.DOTALL)]
-    for lines, point in zip(offered, found.picked, strict=True):
+    shown = {point.label: point for point in (found.fairest, found.own, *found.picked)}
+    for lines, point in zip(offered, shown.values(), strict=True):
         (tmp_path / "shop.yaml").write_text(f"name: shop\nsource: {{path: log.csv}}\n{lines}")
         pasted = load_pipeline(tmp_path / "shop.yaml")
         assert (pasted.model, pasted.rerank) == (found.best.model, point.steps)
@@ -97,11 +98,13 @@ def test_a_comparison_trains_each_model_once_a_fold_and_records_every_point(
 
     with tracker_for(run.pipeline) as tracker:
         logged = {x.data.tags["label"]: x.data for x in children(tracker, found.mlflow_run)}
-    assert len(logged) == 1 + 2 * (1 + 7)
+    # The two baselines, the grid, and the file's own chain.
+    assert len(logged) == 2 + 2 * (1 + 7) + 1
     als = "als(factors=8, iterations=5)"
     base, strong = logged[als], logged[f"{als} + prices(eta=0.5) + fair(p=0.3)"]
     wanted = {"model.factors": "8", "method": "prices + fair(p=0.3)", "strength": "0.5"}
     assert strong.params.items() >= wanted.items()
+    assert strong.tags["mlflow.runName"] == "als, prices 0.5 + fair 0.3"
     assert strong.metrics["coverage_at_10"] > base.metrics["coverage_at_10"]
     assert strong.metrics["ndcg_change_at_10"] == pytest.approx(
         strong.metrics["ndcg_at_10"] / base.metrics["ndcg_at_10"] - 1

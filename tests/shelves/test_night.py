@@ -17,7 +17,7 @@ from evenhand.errors import InputError
 from evenhand.logs.synthetic import AISLES, synthetic_log
 from evenhand.models.als import Als
 from evenhand.tracking.database import default_store
-from tests.metrics.test_report import Page
+from tests.metrics.pages import Page
 from tests.support import count_fits
 
 CUT, BLOCKED, PINNED = pd.Timestamp("2024-01-22T00:00Z"), "i0", "i77"
@@ -147,8 +147,11 @@ def test_a_reason_is_an_item_of_the_history_and_mostly_of_the_same_aisle(night):
 def test_exposure_is_that_of_the_published_lists(night):
     lists, page = night.lists().merge(ITEMS), Path(night.summary["details"]["report"]).read_text()
     on_offer = ITEMS[ITEMS["item"] != BLOCKED]
-    sales = night.log.dropna().merge(on_offer)
-    shares = [f"{table['maker'].eq('<b>Acme').mean():.1%}" for table in (lists, sales, on_offer)]
+    sales, sold = (
+        night.log.merge(on_offer),
+        on_offer[on_offer["item"].isin(night.log.dropna()["item"])],
+    )
+    shares = [f"{table['maker'].eq('<b>Acme').mean():.1%}" for table in (lists, sales, sold)]
     assert " ".join(["<b>Acme", *shares]) in Page(page).text
     assert "<b>Acme" not in page
     holding, users = lists[lists["item"] == "i8"], lists["user"].nunique()
@@ -198,7 +201,7 @@ def test_the_report_and_mlflow_have_each_shelfs_figures(night):
         final, trending = (
             shelves[name]["metrics"][x][f"ndcg_at_{k}"] for x in ("final", "trending")
         )
-        assert f"{final:.4f} against" in page.text
+        assert f"{final:.4f}" in page.part("shelves")
         assert logged[f"shelves/{name}/ndcg_at_{k}"] == final
         assert logged[f"shelves/{name}/trending/ndcg_at_{k}"] == trending
 

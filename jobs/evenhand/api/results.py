@@ -13,14 +13,16 @@ from evenhand.folds.fold import Fold
 from evenhand.folds.log import item_numbers
 from evenhand.logs.reading.files import first_line
 from evenhand.metrics.evaluation import Evaluation
+from evenhand.metrics.published import ExposureCounter
 from evenhand.ragged import Ragged
 from evenhand.recipes.measuring import Measurement
 from evenhand.report.content import Report
+from evenhand.report.glossary import EXPOSURE, HEADLINES, TERMS, TESTED
 from evenhand.report.opening import opening
 from evenhand.report.page import render
 from evenhand.report.samples import POOL_USERS, Sample, pick_samples
-from evenhand.runs.printing import HEADLINES
-from evenhand.spark.blocks import Block, never_broadcast
+from evenhand.results import Figures
+from evenhand.spark.blocks import Block, never_broadcast, sum_blocks
 from evenhand.storage import Location
 
 
@@ -36,6 +38,11 @@ class Measured:
         """A row for each set of lists, and a column for each metric, such as `ndcg_at_10`."""
         rows = {name: self.evaluation.logged(name) for name in self.evaluation.metrics}
         return pd.DataFrame(list(rows.values()), index=list(rows))
+
+    @property
+    def exposure(self) -> dict[str, float]:
+        """`coverage`, `aplt` and so on, counted on all users' lists. Only `fit` makes those."""
+        return self.report.published.exposure if self.report.published else {}
 
     @property
     def warnings(self) -> list[str]:
@@ -62,13 +69,13 @@ class Measured:
     def _headlines(self) -> pd.DataFrame:
         rows = {
             label: {
-                title: format(metrics[name], style)
-                for name, (title, style) in HEADLINES.items()
+                HEADLINES[name]: TERMS[name].show(metrics[name])
+                for name in (*TESTED, *EXPOSURE)
                 if name in metrics
             }
             for label, metrics in self.evaluation.metrics.items()
         }
-        return pd.DataFrame(rows).fillna("")
+        return pd.DataFrame(rows).fillna("").rename_axis(columns="Test users' lists")
 
 
 def samples(
@@ -84,6 +91,12 @@ def samples(
     rows = first.collect()
     pool = {name: Ragged.from_rows(row[name] for row in rows) for name in ("history", *sides)}
     return pick_samples(Block.of(pool), fold.catalogue)
+
+
+def count_exposure(lists: DataFrame, fold: Fold) -> Figures:
+    """Counts the exposure of `tables.LISTS`, as a run does for the lists that it publishes."""
+    counter = ExposureCounter.of(fold.catalogue)
+    return counter.figures(sum_blocks(lists, counter.totals))
 
 
 def with_ids(lists: DataFrame, fold: Fold, like: DataFrame) -> DataFrame:

@@ -21,11 +21,12 @@ from evenhand.cli.progress import stage_progress
 from evenhand.cli.run import check_writable
 from evenhand.config.load import load_pipeline
 from evenhand.config.wording import describe
+from evenhand.report.glossary import TERMS, change
 
 if TYPE_CHECKING:
     from evenhand.workflows.comparison import Comparison
 
-CHANGES = {"arp": "ARP", "aplt": "APLT", "aclt": "ACLT", "coverage": "Cover", "ndcg": "nDCG"}
+PRINTED = {"coverage": "Coverage", "aplt": "Long tail", "arp": "ARP", "ndcg": "nDCG"}
 
 
 def compare(
@@ -57,13 +58,15 @@ def compare(
 
 
 def print_comparison(found: "Comparison") -> None:
+    output.print(" ".join(found.opening), end="\n\n")
     output.print(_models_table(found))
     if found.picks:
         output.print(_methods_table(found))
     for sentence in found.summary:
         output.print(sentence, style="bold")
-    output.print("To use it, put these lines in the pipeline file, in place of its own:")
-    output.print(found.lines(found.fairest))
+    if found.fairest != found.own:
+        output.print("To use it, put these lines in the pipeline file, in place of its own:")
+        output.print(found.lines(found.fairest))
     print_notes(found.warnings)
     output.print(f"Report: {found.report}\nMLflow run: {found.mlflow_url or found.mlflow_run}")
 
@@ -74,34 +77,32 @@ def _table(title: str, first: str, *others: str) -> Table:
     return Table(names, *columns, title=title, title_justify="left", box=box.SIMPLE_HEAD, padding=0)
 
 
+def _figures(found: "Comparison", label: str) -> list[str]:
+    return [TERMS[name].show(found.test.metrics[label].get(name)) for name in PRINTED]
+
+
 def _models_table(found: "Comparison") -> Table:
-    title = f"Top {found.test.k} before re-ranking, for {found.test.users:,} test users"
-    table = _table(title, "Model", *CHANGES.values(), "Validation")
+    title = f"Each model alone: the top {found.test.k} of {found.test.users:,} test users"
+    table = _table(title, "Model", *PRINTED.values(), "On validation")
     for base in sorted(found.bases, key=lambda base: -found.validation_ndcg[base.label]):
-        values = [
-            *map(found.test.metrics[base.label].get, CHANGES),
-            found.validation_ndcg[base.label],
-        ]
-        table.add_row(describe(base.model), *("" if x is None else f"{x:.4g}" for x in values))
+        on_validation = TERMS["ndcg"].show(found.validation_ndcg[base.label])
+        table.add_row(describe(base.model), *_figures(found, base.label), on_validation)
     return table
 
 
 def _methods_table(found: "Comparison") -> Table:
     title = (
-        f"Change on test data, in %, at each method's strongest setting within "
+        f"The test users' lists at each method's strongest setting within "
         f"{found.max_ndcg_loss * 100:g}% of nDCG on validation data"
     )
-    table = _table(title, "Chain", *CHANGES.values(), "95% interval")
-    before = found.test.metrics[found.best.label]
+    table = _table(title, "Chain", *PRINTED.values(), "Change (95% interval)")
     for pick in found.picks:
-        after = found.test.metrics[pick.point.label]
-        changes = [
-            f"{100 * (after[name] / before[name] - 1):+,.1f}" if before.get(name) else "n/a"
-            for name in CHANGES
-        ]
         ndcg = found.test.relative_change(pick.point.label)
-        interval = f"{100 * ndcg.low:+.1f} to {100 * ndcg.high:+.1f}" if ndcg else ""
-        table.add_row(pick.point.chain + ("" if pick.within_budget else " *"), *changes, interval)
+        moved = (
+            f"{change(ndcg.estimate)} ({change(ndcg.low)} to {change(ndcg.high)})" if ndcg else ""
+        )
+        name = pick.point.chain + ("" if pick.within_budget else " *")
+        table.add_row(name, *_figures(found, pick.point.label), moved)
     if not all(pick.within_budget for pick in found.picks):
         table.caption = "* Over the budget even at this, its weakest setting."
     return table
@@ -109,12 +110,13 @@ def _methods_table(found: "Comparison") -> Table:
 
 def _as_json(found: "Comparison") -> dict[str, object]:
     picked = {pick.point.label for pick in found.picks if pick.within_budget}
-    chosen = found.picked
+    chosen = [*found.picked, found.own]
     return {
         "best_model": found.best.model.model_dump(mode="json"),
         "points": [
             found.settings(point)
-            | {"picked": point.label in picked, "metrics": found.metrics(point)}
+            | {"picked": point.label in picked, "own": point == found.own}
+            | {"metrics": found.metrics(point)}
             | ({"why": found.why(point), "lines": found.lines(point)} if point in chosen else {})
             for point in found.points
         ],

@@ -79,7 +79,7 @@ def _every_method() -> tuple[tuple[Chain, ...], ...]:
 
 
 class Compare(Settings):
-    """The models and chains to compare. Without `models` it takes the pipeline's model."""
+    """The models and chains to compare. The pipeline's own model is always among the models."""
 
     models: tuple[Annotated[tuple[AnyModel, ...], BeforeValidator(_model_grid)], ...] = ()
     rerank: tuple[Annotated[tuple[AnyChain, ...], BeforeValidator(_chain_grid)], ...] = Field(
@@ -90,10 +90,14 @@ class Compare(Settings):
     def all_models(self) -> list[Model]:
         return list({model.key: model for grid in self.models for model in grid}.values())
 
+    def models_with(self, own: Model) -> list[Model]:
+        """The grid's models, followed by the pipeline's own unless it is one of them."""
+        return list({model.key: model for model in (*self.all_models(), own)}.values())
+
     def recipes(self, base: Recipe) -> list[Recipe]:
         """Each model with each chain, and with none."""
         chains = [(), *(chain for grid in self.rerank for chain in grid)]
-        models = self.all_models() or [base.model]
+        models = self.models_with(base.model)
         return [base.but(model=model, rerank=chain) for model in models for chain in chains]
 
     def all_steps(self) -> list[Reranker]:

@@ -27,6 +27,11 @@ PER_USER: tuple[Callable[[Lists, Users], dict[str, Array]], ...] = (
 CURVE_POINTS = 80
 
 
+def depth_column(label: str) -> str:
+    """The optional column that says how many candidates the label's model gave each user."""
+    return f"depth_{label}"
+
+
 class Evaluator:
     """Computes every metric. Add up the `totals` of all blocks, and hand the sum to `result`.
 
@@ -71,6 +76,10 @@ class Evaluator:
             for name in ACCURACY:
                 before, after = scores[baseline][name], scores[label][name]
                 totals["change", label, name] = Paired.of(before, after, stratum, groups.STRATA)
+            if depth_column(label) in block:
+                is_reranked = block[depth_column(label)] > 0
+                before, after = (scores[x]["ndcg"][is_reranked] for x in (baseline, label))
+                totals["reranked", label] = Paired.of(before, after)
         return totals
 
     def result(self, totals: Totals) -> Evaluation:
@@ -94,6 +103,12 @@ class Evaluator:
                 "cold_items": np.count_nonzero(demand[size:]),
             },
             baselines=self.baselines,
+            reranked_changes={
+                label: change
+                for label in self.baselines
+                if (paired := totals.get(("reranked", label)))
+                and (change := paired.relative_change())
+            },
             groups={name: _group(totals, mask) for name, mask in groups.groups(users).items()},
             curves=self._curves(totals) if users.any() else Curves(),
         )
@@ -108,7 +123,7 @@ class Evaluator:
         size = self.items.size
         pop = self.items.pop[:size]
         ranks = np.unique(np.geomspace(1, size, CURVE_POINTS).round().astype(int))
-        by_popularity = np.argsort(-pop, kind="stable")
+        by_popularity = np.lexsort((-pop, self.items.tail[:size]))
 
         def running_share(amounts: Array) -> list[float]:
             return list((np.cumsum(amounts[by_popularity])[ranks - 1] / amounts.sum()).round(7))

@@ -32,7 +32,8 @@ class Curves(BaseModel):
     """Running shares, sampled after the first `ranks` items."""
 
     ranks: list[int] = Field(default_factory=list)
-    # Most popular item first: the share of training pairs, and of each label's recommendations.
+    # The head and then the tail, most popular item first: the share of training pairs, and of each
+    # label's recommendations.
     training: list[float] = Field(default_factory=list)
     exposure: dict[str, list[float]] = Field(default_factory=dict)
     # Most recommended item first: the height of the PopI curve that far from its right end.
@@ -50,6 +51,9 @@ class Evaluation(Group):
     counts: dict[str, int]
     # For each label in `changes`, the label that it is compared with.
     baselines: dict[str, str] = Field(default_factory=dict)
+    # By label, the relative change in nDCG among the users who have candidates to re-rank. For a
+    # chain without rules, that is what an accuracy budget limits.
+    reranked_changes: dict[str, Interval] = Field(default_factory=dict)
     groups: dict[str, Group] = Field(default_factory=dict)
     curves: Curves = Curves()
 
@@ -65,4 +69,6 @@ class Evaluation(Group):
                 values[f"{name}_change"] = change.relative.estimate
                 values[f"{name}_change_low"] = change.relative.low
                 values[f"{name}_change_high"] = change.relative.high
+        if reranked := self.reranked_changes.get(label):
+            values["reranked_ndcg_change"] = reranked.estimate
         return {f"{name}_at_{self.k}": value for name, value in values.items()}

@@ -15,6 +15,7 @@ from evenhand.ragged import Array
 # Only users with a hit can show a loss. With fewer, its interval is wider than any useful budget.
 MIN_USERS_WITH_HITS = 100
 OFF = "off"
+RULES_DO_NOT_COUNT = "What the merchandising rules cost does not count towards the budget."
 
 
 class Rung(BaseModel):
@@ -38,6 +39,12 @@ class Budget(BaseModel):
     strength: float | None
     validation_users: int
     curve: list[Rung] = []
+    # What the report calls the step.
+    title: str = ""
+    # Whether rules arrange the lists after the chain. Their cost does not count towards the budget.
+    has_rules: bool = False
+    # How the strength was read from the curve, in words. It is empty where there is no curve.
+    reasoning: str = ""
 
     def applied(self, chain: Chain) -> Chain:
         """The chain with the chosen strength in place of its budget, if one was chosen."""
@@ -48,16 +55,20 @@ class Budget(BaseModel):
         return [self.sentence()] if self.outcome in ("spent", "too_few_users") else []
 
     def sentence(self) -> str:
-        budget = f"the budget of {self.max_ndcg_loss * 100:g}% of nDCG"
+        budget, step = (
+            f"the budget of {self.max_ndcg_loss * 100:g}% of nDCG",
+            self.title or self.type,
+        )
         setting = f"{self.setting} {self.strength:g}" if self.strength is not None else ""
-        return {
-            "chosen": f"For {self.type}, {budget} buys {setting}.",
-            "strongest": f"{self.type} stays within {budget} even at its strongest, {setting}.",
-            "spent": f"{self.type} stays off: the chain spends {budget} without it, or at its "
+        outcome = {
+            "chosen": f"For {step}, {budget} buys {setting}.",
+            "strongest": f"{step} stays within {budget} even at its strongest, {setting}.",
+            "spent": f"{step} stays off: re-ranking spends {budget} without it, or at its "
             "weakest setting.",
             "too_few_users": f"Too few re-ranked validation users have a hit to measure {budget} "
-            f"({MIN_USERS_WITH_HITS} are needed), so {self.type} takes a gentle {setting}.",
+            f"({MIN_USERS_WITH_HITS} are needed), so {step} takes a gentle {setting}.",
         }[self.outcome]
+        return f"{outcome} {RULES_DO_NOT_COUNT}" if self.has_rules else outcome
 
 
 def chains_to_try(chain: Chain) -> dict[str, Chain]:
@@ -70,8 +81,8 @@ def chains_to_try(chain: Chain) -> dict[str, Chain]:
     return {BASE: (), OFF: chain} | {f"rung_{n}": with_strength(chain, x) for n, x in ladder}
 
 
-def choose(chain: Chain, measured: Evaluation | None) -> Budget:
-    """Picks the strongest strength whose loss of nDCG stays within the chain's budget.
+def choose(chain: Chain, measured: Evaluation | None, has_rules: bool = False) -> Budget:
+    """Picks the strength whose loss of nDCG meets the chain's budget.
 
     `measured` holds the metrics of `chains_to_try(chain)`, or is None without a validation split.
     """
@@ -86,6 +97,8 @@ def choose(chain: Chain, measured: Evaluation | None) -> Budget:
         outcome="too_few_users",
         strength=step.at().strength,
         validation_users=measured.users if measured else 0,
+        title=step.title,
+        has_rules=has_rules,
     )
     if measured is None or users_with_hits(measured) < MIN_USERS_WITH_HITS:
         return budget
@@ -107,11 +120,21 @@ def choose(chain: Chain, measured: Evaluation | None) -> Budget:
     else:
         if step.costs_in_proportion:
             strength = _steady_strength(step.ladder, losses, changes, step.max_ndcg_loss)
+            budget.reasoning = STEADY_REASONING
         else:
+            budget.reasoning = CAUTIOUS_REASONING
             rungs = slice(within - 1, within if step.moves_in_jumps else within + 1)
             strength = float(np.interp(step.max_ndcg_loss, losses[rungs], step.ladder[rungs]))
         budget.outcome, budget.strength = "chosen", float(f"{strength:.3g}")
     return budget
+
+
+STEADY_REASONING = (
+    "A small loss is hard to measure, and this step costs about in proportion to its strength. So "
+    "the curve is read at the budget and at three larger losses, and the strengths found there are "
+    "scaled back to the budget and averaged. That meets the budget on average, and on any one date "
+    "the choice can lie on either side of the line."
+)
 
 
 def _steady_strength(
@@ -126,6 +149,12 @@ def _steady_strength(
     read_at = budget + np.interp(budget, losses, errors) * np.arange(4)
     scales = (budget - without_step) / (read_at - without_step)
     return float(np.mean(np.interp(read_at, losses, ladder) * scales))
+
+
+CAUTIOUS_REASONING = (
+    "The choice is the strongest setting whose loss is still within the budget after one standard "
+    "error has been added to it, as a margin for chance."
+)
 
 
 def cautious_losses(changes: Sequence[Interval]) -> Array:

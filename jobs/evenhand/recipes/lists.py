@@ -88,9 +88,9 @@ class Lister:
     ) -> DataFrame:
         """Makes the lists of several recipes in one pass, for measuring.
 
-        A row has `user`, `history`, `truth`, and a `list_column` for each label and for each of the
-        `impersonal` lists. A chain with a guarantee also gets the flag `missed_<label>`. Only users
-        who meet `where` get a row, but the chains are fitted on all of them.
+        A row has `user`, `history`, `truth`, the candidates' `depth`, and a `list_column` for each
+        label and for each of the `impersonal` lists. A chain with a guarantee also gets the flag
+        `missed_<label>`. Only users who meet `where` get a row, but the chains are fitted on all.
         """
         ready, finishers = self._fit(list(recipes.values()))
         by_label = dict(zip(recipes, finishers, strict=True))
@@ -106,7 +106,7 @@ class Lister:
                 found[MISSED + label] = finisher.missed(lists, pools)
             return found
 
-        columns = ["history array<int>, truth array<int>"]
+        columns = ["history array<int>, truth array<int>, depth int"]
         columns += [f"`{tables.list_column(x)}` array<int>" for x in (*impersonal, *recipes)]
         columns += [f"`{MISSED}{x}` boolean" for x, own in by_label.items() if own.promised]
         return self._map([*recipes.values()], kernel, ", ".join(columns), where)

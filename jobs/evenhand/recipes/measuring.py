@@ -9,8 +9,8 @@ from pyspark.sql import DataFrame
 
 from evenhand.config.recipe import Recipe
 from evenhand.folds.fold import Fold
-from evenhand.metrics.evaluate import Evaluator
-from evenhand.metrics.evaluation import BASE, POPULAR, SKYLINE, Evaluation
+from evenhand.metrics.evaluate import Evaluator, depth_column
+from evenhand.metrics.evaluation import BASE, POPULAR, SKYLINE, TRENDING, Evaluation
 from evenhand.ragged import Array
 from evenhand.recipes.candidates import candidates, propose, table_name
 from evenhand.recipes.lists import MISSED, Lister, Users
@@ -25,12 +25,8 @@ def with_truth(users: Block) -> Array:
     return users.ragged("truth").lengths > 0
 
 
-def with_truth_and_candidates(users: Block) -> Array:
-    """Marks the test users who have candidates.
-
-    Those who get only the fallback lose nothing, so many of them would hide a chain's cost.
-    """
-    return np.asarray(with_truth(users) & (users["depth"] > 0))
+def _with_candidates(users: Block) -> Array:
+    return np.asarray(users["depth"] > 0)
 
 
 @dataclass(frozen=True)
@@ -62,21 +58,25 @@ def measure(
     fold: Fold,
     baselines: Mapping[str, str] | None = None,
     *,
-    where: Users = with_truth,
+    where: Users | None = None,
     keep_lists: bool = False,
-    impersonal: Sequence[str] = (POPULAR,),
 ) -> Measurement:
-    """Measures the lists of recipes, by label, beside the `impersonal` ones. All must have one k.
+    """Measures the lists of recipes, by label, beside `popular` and `trending`. All share one k.
 
     `baselines` names the label that each label's changes count from; by default that is `base`.
-    `where` picks the users, unless the fold has `cases`. With `keep_lists` the fold keeps the
-    lists, so reading them again does not make them again.
+    `where` narrows the test users down. With `keep_lists` the fold keeps the lists, so reading
+    them again does not make them again.
     """
     propose(recipes.values(), fold)
+    # Lists that were made elsewhere come without `trending`, and a recipe may bear that name.
+    offered = candidates(next(iter(recipes.values())), fold).columns
+    impersonal = [x for x in (POPULAR, TRENDING) if x in offered and x not in recipes]
     # In Spark the labels go by number, since a label may hold any character.
     numbers = {label: str(number) for number, label in enumerate(recipes)}
     numbered = {numbers[label]: each for label, each in recipes.items()}
-    lists = _lists_by_user(numbered, fold, where if fold.cases is None else None, impersonal)
+    # Where a fold has `cases`, they hold the truth, and its rows have none.
+    wanted = [with_truth] if fold.cases is None else []
+    lists, depths = _lists_by_user(numbered, fold, [*wanted, *filter(None, [where])], impersonal)
     if fold.cases is not None:
         lists = fold.cases.join(never_broadcast(lists.drop("truth")), "user", "inner")
     if keep_lists:
@@ -92,6 +92,7 @@ def measure(
 
     def totals(block: Block) -> Totals:
         named = {list_column(label): block.batch[column] for label, column in columns.items()}
+        named |= {depth_column(label): block.batch[depths[n]] for label, n in numbers.items()}
         users = {name: block.batch[name] for name in ("history", "truth")}
         missed = {(MISSED, label): int(block[flag].sum()) for label, flag in flags.items()}
         return evaluator.totals(Block.of(users | named)) | missed
@@ -101,17 +102,43 @@ def measure(
     return Measurement(evaluator.result(found), missed, lists, columns)
 
 
+def measure_reranking(
+    recipes: Mapping[str, Recipe], fold: Fold, baselines: Mapping[str, str] | None = None
+) -> Evaluation:
+    """Measures what an accuracy budget limits: the cost of the re-rankers alone.
+
+    It leaves out the rules that arrange lists, since no strength changes what they ask for. It also
+    leaves out the users who get only the fallback: they lose nothing, and would hide the cost.
+    """
+    unruled = {label: recipe.unruled() for label, recipe in recipes.items()}
+    propose(recipes.values(), fold)
+    return measure(unruled, fold, baselines, where=_with_candidates).evaluation
+
+
 def _lists_by_user(
-    recipes: Mapping[str, Recipe], fold: Fold, where: Users | None, impersonal: Sequence[str]
-) -> DataFrame:
-    """A row for each user, with every recipe's list. Each table of candidates is read once."""
+    recipes: Mapping[str, Recipe], fold: Fold, wanted: Sequence[Users], impersonal: Sequence[str]
+) -> tuple[DataFrame, dict[str, str]]:
+    """Returns a row for each user who passes all the `wanted` tests, with every recipe's list.
+
+    It also returns, by label, the column that counts the user's candidates. Each table of
+    candidates is read once.
+    """
+
+    def where(users: Block) -> Array:
+        return np.asarray(np.all([is_wanted(users) for is_wanted in wanted], axis=0))
+
     by_table: dict[str, dict[str, Recipe]] = {}
     for label, recipe in recipes.items():
         by_table.setdefault(table_name(recipe), {})[label] = recipe
     frames: list[DataFrame] = []
-    for alike in by_table.values():
+    depths: dict[str, str] = {}
+    for number, alike in enumerate(by_table.values()):
         rows = candidates(next(iter(alike.values())), fold)
         lister = Lister(rows, fold.catalogue, fold.training.users)
-        lists = lister.labelled(alike, where, () if frames else impersonal)
-        frames.append(lists.drop("history", "truth") if frames else lists)
-    return reduce(lambda left, right: left.join(never_broadcast(right), "user", "inner"), frames)
+        lists = lister.labelled(alike, where if wanted else None, () if frames else impersonal)
+        if frames:
+            lists = lists.drop("history", "truth").withColumnRenamed("depth", f"depth_{number}")
+        depths |= dict.fromkeys(alike, f"depth_{number}" if frames else "depth")
+        frames.append(lists)
+    joined = reduce(lambda left, right: left.join(never_broadcast(right), "user", "inner"), frames)
+    return joined, depths

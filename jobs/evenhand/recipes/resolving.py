@@ -10,7 +10,7 @@ from evenhand.folds.fold import Fold
 from evenhand.recipes.budget import Budget, chains_to_try, choose
 from evenhand.recipes.candidates import candidates
 from evenhand.recipes.lists import Lister
-from evenhand.recipes.measuring import measure, with_truth_and_candidates
+from evenhand.recipes.measuring import measure_reranking
 from evenhand.rerank.chain import chain_warnings, guarantees
 from evenhand.spark.errors import task_errors
 
@@ -51,8 +51,8 @@ def resolve(recipe: Recipe, validation: Fold | None) -> Resolved:
         tried = {
             label: recipe.but(rerank=chain) for label, chain in chains_to_try(recipe.rerank).items()
         }
-        measured = measure(tried, validation, where=with_truth_and_candidates).evaluation
-    budget = choose(recipe.rerank, measured)
+        measured = measure_reranking(tried, validation)
+    budget = choose(recipe.rerank, measured, has_rules=recipe.rules.arranges)
     return Resolved(recipe.but(rerank=budget.applied(recipe.rerank)), budget)
 
 

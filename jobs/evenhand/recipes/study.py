@@ -7,15 +7,19 @@ import numpy as np
 
 from evenhand.config.compare import Method
 from evenhand.config.models import Model
+from evenhand.config.recipe import Recipe
 from evenhand.config.rerank import Chain, Reranker
 from evenhand.config.wording import describe
 from evenhand.metrics.evaluation import Evaluation
 from evenhand.recipes.budget import cautious_losses
 
+# The methods of the points that no entry of the grid gives.
+RULES_ONLY, OWN_CHAIN = "rules", "own"
+
 
 @dataclass(frozen=True)
 class Point:
-    """One model's lists after one chain. A model's base lists have no method and no steps."""
+    """One model's lists after one chain and the rules. Its base lists have neither, as in a run."""
 
     label: str
     base: str
@@ -25,8 +29,17 @@ class Point:
     swept: Reranker | None = None
 
     @property
+    def is_base(self) -> bool:
+        return self.label == self.base
+
+    def recipe(self, pipeline: Recipe) -> Recipe:
+        """The recipe of its lists, with the rest of its settings from the pipeline's."""
+        recipe = pipeline.but(model=self.model, rerank=self.steps)
+        return recipe.unruled() if self.is_base else recipe
+
+    @property
     def chain(self) -> str:
-        return " + ".join(map(describe, self.steps)) or "base"
+        return " + ".join(map(describe, self.steps)) or self.method
 
     @property
     def strength(self) -> float | None:
@@ -44,14 +57,27 @@ class Pick:
     within_budget: bool
 
 
-def points_of(number: int, model: Model, methods: Sequence[Method]) -> list[Point]:
-    """One model's points: its base lists first, then each method from weak to strong."""
+def points_of(
+    number: int, model: Model, methods: Sequence[Method], has_rules: bool = False
+) -> list[Point]:
+    """One model's points: its base lists first, then each method from weak to strong.
+
+    Where rules arrange the lists, those that have only the rules follow the base lists.
+    """
     base = f"model_{number}"
-    return [Point(base, base, model)] + [
+    ruled = [Point(f"{base}_{RULES_ONLY}", base, model, RULES_ONLY)] if has_rules else []
+    return [Point(base, base, model), *ruled] + [
         Point(f"{base}_{row}_{rung}", base, model, method.name, steps, steps[method.swept])
         for row, method in enumerate(methods)
         for rung, steps in enumerate(method.chains)
     ]
+
+
+def point_for(chain: Chain, points: Sequence[Point]) -> Point:
+    """The one among a model's `points` that has this chain and the rules, or else a new point."""
+    base = points[0]
+    new = Point(f"{base.label}_{OWN_CHAIN}", base.label, base.model, OWN_CHAIN, chain)
+    return next((point for point in reversed(points) if point.steps == chain), new)
 
 
 def by_method(points: Iterable[Point]) -> dict[str, list[Point]]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from evenhand.report.glossary import AXIS_TITLES, TERMS, number
+from evenhand.report.glossary import HEADLINES, TERMS, number
 
 TICKS = 6
 
@@ -16,7 +16,6 @@ class Dot(NamedTuple):
     y: float
     tip: str = ""
     interval: tuple[float, float] | None = None
-    caption: str = ""
 
 
 @dataclass(frozen=True)
@@ -38,8 +37,10 @@ class Axis:
     least_step: float = 0
 
     @staticmethod
-    def of(metric: str) -> "Axis":
-        return Axis(AXIS_TITLES[metric], "percent" if "%" in TERMS[metric].style else "number")
+    def of(metric: str, users: str) -> "Axis":
+        """The axis of a metric of exposure, which depends on whose lists are counted."""
+        title = f"{HEADLINES[metric]}, {users}"
+        return Axis(title, "percent" if TERMS[metric].is_share else "number")
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Chart:
     x: Axis
     y: Axis
     series: Sequence[Series]
-    # Captioned lines across the chart, at these values of x and of y.
+    # Named lines across the chart, at these values of x and of y.
     x_marks: dict[str, float] = field(default_factory=dict)
     y_marks: dict[str, float] = field(default_factory=dict)
 

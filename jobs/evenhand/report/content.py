@@ -1,16 +1,24 @@
 """What goes into a report. A part that is empty is left off the page."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
+from evenhand.config.recipe import Recipe
 from evenhand.logs.findings import Finding
 from evenhand.metrics.evaluation import BASE, POPULAR, TRENDING, Evaluation
+from evenhand.metrics.intervals import Interval
 from evenhand.models.auto.account import Account
 from evenhand.recipes.budget import Budget
+from evenhand.recipes.measuring import step_by_step
 from evenhand.report.exposure import Exposure
-from evenhand.report.samples import Sample
+from evenhand.report.glossary import FINAL_LISTS, MODEL_ALONE
+from evenhand.report.lookup import Lookup
+from evenhand.report.names import cause_name, explanations, step_names
+from evenhand.report.samples import Example, Sample
 from evenhand.report.shelves import ShelfRow
 from evenhand.report.status import Status
 from evenhand.report.trend import Day
+from evenhand.results import Figures, Metrics
 from evenhand.store.manifest import LiveScore
 
 
@@ -30,6 +38,18 @@ class Choice:
     is_picked: bool
     why: str
     lines: str
+    # Whether it is the recipe of the pipeline file.
+    is_own: bool = False
+    # On test data, the change that the comparison's budget limits.
+    reranking_on_test: Interval | None = None
+
+
+class HeadlineExposure(NamedTuple):
+    """The exposure that a report leads with, before and after, and whose lists it is counted on."""
+
+    before: Metrics
+    after: Metrics
+    whose: str
 
 
 @dataclass(frozen=True)
@@ -46,7 +66,13 @@ class Report:
     # Sentences that follow the opening one.
     remarks: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    # What became of the lists, and what is live. An audit has none.
+    # In plain words: the models, re-rankers and rules by name, `auto`'s sources, and the long tail.
+    explanations: dict[str, str] = field(default_factory=dict)
+    sources: dict[str, str] = field(default_factory=dict)
+    long_tail: str = "The less popular items."
+    # The exposure of all users' lists, where they were made. A comparison and an audit have none.
+    published: Figures | None = None
+    # What happened to the lists. An audit has none.
     status: Status | None = None
     # What to call each label.
     names: dict[str, str] = field(default_factory=dict)
@@ -63,10 +89,55 @@ class Report:
     live: LiveScore | None = None
     auto: Account | None = None
     shelves: list[ShelfRow] = field(default_factory=list)
+    # A list of each shelf that is not for users, by the shelf's name.
+    examples: dict[str, Example] = field(default_factory=dict)
     exposure: Exposure | None = None
+    lookup: Lookup | None = None
     samples: list[Sample] = field(default_factory=list)
     quality: Quality = field(default_factory=Quality)
     trend: list[Day] = field(default_factory=list)
+
+    def step_by_step(self, recipe: Recipe, budget: Budget | None, published: Figures) -> "Report":
+        """The report on one resolved recipe, with its steps measured and its lists made."""
+        chain, steps = list(step_by_step(recipe)), step_names(recipe)
+        names = [MODEL_ALONE, *steps[:1], *(f"+ {name}" for name in steps[1:])]
+        facts = {"Model": recipe.model.title, "Then": " → ".join(steps) or "no re-ranking"}
+        return replace(
+            self,
+            before=chain[0],
+            after=chain[-1],
+            chain=chain,
+            cause=cause_name(recipe),
+            names=dict(zip(chain, names, strict=True)),
+            facts=facts | self.facts,
+            explanations=explanations([recipe]),
+            budget=budget,
+            published=published,
+        )
+
+    @property
+    def tested(self) -> Evaluation | None:
+        """The evaluation, if it had any test users."""
+        return self.evaluation if self.evaluation and self.evaluation.users else None
+
+    @property
+    def headline_exposure(self) -> HeadlineExposure | None:
+        """That of all users' lists where there are any, and else that of the test users'."""
+        if self.published:
+            before, after = self.published.base_exposure, self.published.exposure
+            return HeadlineExposure(before, after, f"the lists of all {after['lists']:,.0f} users")
+        if not (evaluation := self.tested):
+            return None
+        before, after = (evaluation.metrics[label] for label in (self.before, self.after))
+        return HeadlineExposure(before, after, f"the lists of {evaluation.users:,} test users")
+
+    @property
+    def budgeted_change(self) -> Interval | None:
+        """On test data, the change in nDCG that the budget limits on validation data."""
+        if not (self.budget and self.evaluation and self.chain):
+            return None
+        last_reranker = self.chain[-2 if self.budget.has_rules else -1]
+        return self.evaluation.reranked_changes.get(last_reranker)
 
     def called(self, label: str) -> str:
         return self.names.get(label) or label.capitalize()
@@ -76,9 +147,9 @@ class Report:
 
         Away from the steps before it, the last step's name would take all the credit.
         """
-        if self.choices and label in self.pair:
-            return "Base" if label == self.before else "Re-ranked"
-        return "Re-ranked" if self.chain[2:] and label == self.after else self.called(label)
+        if (self.choices or self.chain) and label in self.pair:
+            return MODEL_ALONE if label == self.before else FINAL_LISTS
+        return self.called(label)
 
     @property
     def impersonal(self) -> list[str]:

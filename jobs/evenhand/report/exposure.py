@@ -4,77 +4,99 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
-from evenhand.catalogue import column_names, column_of, titles_or_ids
+from evenhand.catalogue import Catalogue, column_names, column_of, titles_or_ids, values_of
 
 # The columns of the items file that are shown even if no setting names them.
 OF_INTEREST = (
     r"category|department|(brand|maker|manufacturer|vendor|supplier|seller|publisher).{0,5}"
 )
-MOST_COLUMNS, MOST_VALUES, MOST_UNSEEN = 4, 20, 10
+MOST_COLUMNS, MOST_VALUES, MOST_MISSED = 4, 20, 10
 
 
 @dataclass(frozen=True)
 class Share:
-    """One value's shares of the main lists' entries, of the events and of the items."""
+    """One value's shares of the main lists' places, of the sales and of the items."""
 
     value: str
     lists: float
-    events: float
+    sales: float
     items: float
-    never_shown: int
+    # How many of its items are on no main list.
+    unlisted: int
+
+
+@dataclass(frozen=True)
+class MissedItem:
+    id: str
+    title: str
+    sales: int
 
 
 @dataclass(frozen=True)
 class Exposure:
-    """How the items on offer are shown. To be shown is to be on a main list or a shelf's."""
+    """Divides the catalogue by how its items are shown. The four counts add up to its size."""
 
-    items: int
-    never_shown: int
-    off_main_lists: int
-    # The titles and events of the never shown items that have the most events.
-    missed: list[tuple[str, int]]
-    # By column: the values with the most events, and then all the others together.
+    on_main_lists: int
+    only_on_shelves: int
+    on_no_list: int
+    # Blocked, unavailable, or kept out by another rule.
+    not_on_offer: int
+    # The best sellers among the items on offer that are on no main list.
+    missed: list[MissedItem]
+    # By column: the values with the most sales, and then all the others together.
     shares: dict[str, list[Share]]
 
     @staticmethod
-    def of(items: pd.DataFrame, counts: pd.DataFrame, named: Iterable[str]) -> "Exposure":
-        """`counts` is a version's `exposure`, with a row for each of the catalogue's `items`.
-
-        `named` are columns that the pipeline's settings name.
-        """
-        items, counts = items[counts["on_offer"]], counts[counts["on_offer"]]
-        is_unseen = counts.filter(like="lists").sum(axis=1) == 0
-        titles = titles_or_ids(items)
-        missed = counts["events"][is_unseen].nlargest(MOST_UNSEEN)
-        amounts = counts[["lists", "events"]].assign(items=1, never_shown=is_unseen.astype(int))
+    def of(catalogue: Catalogue, counts: pd.DataFrame, named: Iterable[str]) -> "Exposure":
+        """`counts` is a version's `exposure`. `named` are columns that the settings name."""
+        items = catalogue.widened.items
+        in_catalogue = np.arange(len(items)) < catalogue.size
+        on_offer, on_main_lists = counts["on_offer"], counts["lists"] > 0
+        on_shelves = counts.filter(like="lists_").sum(axis=1) > 0
+        unlisted = on_offer & ~on_main_lists
+        best_sellers = counts["events"][unlisted & (counts["events"] > 0)].nlargest(MOST_MISSED)
+        titles = titles_or_ids(items.loc[best_sellers.index])
+        amounts = pd.DataFrame(
+            {
+                "lists": counts["lists"],
+                "sales": counts["events"],
+                "items": in_catalogue,
+                "unlisted": unlisted & in_catalogue,
+            }
+        )[on_offer].astype(np.int64)
         return Exposure(
-            len(items),
-            int(is_unseen.sum()),
-            int((counts["lists"] == 0).sum()),
-            list(zip(titles[missed.index], missed, strict=True)),
-            {name: _shares(amounts, cells) for name, cells in _columns(items, named).items()},
+            on_main_lists=int((in_catalogue & on_main_lists).sum()),
+            only_on_shelves=int((in_catalogue & unlisted & on_shelves).sum()),
+            on_no_list=int((in_catalogue & unlisted & ~on_shelves).sum()),
+            not_on_offer=int((in_catalogue & ~on_offer & ~on_main_lists).sum()),
+            missed=[MissedItem(items["id"][x], titles[x], n) for x, n in best_sellers.items()],
+            shares={x: _shares(amounts, values_of(items, x)) for x in _columns(items, named)},
         )
 
 
-def _columns(items: pd.DataFrame, named: Iterable[str]) -> dict[str, pd.Series]:
+def _columns(items: pd.DataFrame, named: Iterable[str]) -> list[str]:
     found: dict[str, pd.Series] = {}
     for name in (*named, *(x for x in column_names(items) if re.fullmatch(OF_INTEREST, x))):
         cells = column_of(items, name)
         # A column can go by its role and by its header.
         if cells.nunique() > 1 and not any(map(cells.equals, found.values())):
             found[name] = cells
-    return dict(list(found.items())[:MOST_COLUMNS])
+    return list(found)[:MOST_COLUMNS]
 
 
-def _shares(amounts: pd.DataFrame, cells: pd.Series) -> list[Share]:
-    sums = amounts.groupby(cells).sum().sort_values("events", ascending=False, kind="stable")
-    rows = [(value or "(none)", row) for value, row in sums[:MOST_VALUES].iterrows()]
-    if len(rest := sums[MOST_VALUES:]):
-        rows.append((f"{len(rest):,} more", rest.sum()))
-    totals = sums.sum().clip(lower=1)
+def _shares(amounts: pd.DataFrame, values: pd.Series) -> list[Share]:
+    """Each value's shares of the `amounts`. An item counts in full for each of its `values`."""
+    rows = amounts.join(values.rename("value")).fillna({"value": "(none)"})
+    sums = rows.groupby("value").sum().sort_values("sales", ascending=False, kind="stable")
+    shown = list(sums[:MOST_VALUES].iterrows())
+    if len(rest := sums.index[MOST_VALUES:]):
+        of_rest = rows.index[rows["value"].isin(rest)].unique()
+        shown.append((f"{len(rest):,} more", amounts.loc[of_rest].sum()))
+    totals = amounts.sum().clip(lower=1)
     return [
-        Share(value, **(row / totals).drop("never_shown"), never_shown=int(row["never_shown"]))
-        for value, row in rows
+        Share(value, **(row / totals).drop("unlisted"), unlisted=int(row["unlisted"]))
+        for value, row in shown
     ]

@@ -8,7 +8,7 @@ from evenhand.metrics.evaluation import POPULAR, SKYLINE, Evaluation
 from evenhand.recipes.budget import Budget
 from evenhand.report.chart import Axis, Chart, Dot, Series
 from evenhand.report.content import Report
-from evenhand.report.glossary import AXIS_TITLES, TERMS, change
+from evenhand.report.glossary import TERMS, change
 from evenhand.report.names import setting_name
 
 PALETTE = [f"hue-{number}" for number in range(8)]
@@ -28,7 +28,10 @@ def colours(report: Report, evaluation: Evaluation) -> dict[str, str]:
 def trade_offs(report: Report, evaluation: Evaluation) -> list[Chart]:
     series_of = _methods if report.methods else _sets
     accuracy = Axis(f"Accuracy (nDCG at {evaluation.k})")
-    charts = [Chart(Axis.of(x), accuracy, series_of(report, evaluation, x)) for x in AXIS_TITLES]
+    charts = [
+        Chart(Axis.of(metric, "test users"), accuracy, series_of(report, evaluation, metric))
+        for metric in ("coverage", "aplt", "arp", "aclt")
+    ]
     return [chart for chart in charts if chart.points]
 
 
@@ -60,13 +63,15 @@ def _methods(report: Report, evaluation: Evaluation, metric: str) -> list[Series
     ]
     lowest = min((point.y for line in series for point in line.points), default=0)
     rivals = [x for x, point in points.items() if point.y >= lowest and x != report.before]
-    models = [x for x in rivals if x != POPULAR and x not in evaluation.baselines]
+    models = [x for x in rivals if x not in (*report.impersonal, *evaluation.baselines)]
     series += [
-        Series("Popular", "popular", dots([x for x in rivals if x == POPULAR]), "dots"),
+        *(Series(report.called(x), x, dots([x]), "dots") for x in report.impersonal if x in rivals),
         Series("Other models", PALETTE[-1], dots(models), "dots"),
         Series(report.called(report.before), "base", dots([report.before]), "dots"),
         Series("Picked", "base", dots([x.label for x in report.choices if x.is_picked]), "rings"),
     ]
+    own = [x.label for x in report.choices if x.is_own]
+    series.append(Series("The file's own recipe", "skyline", dots(own), "dots"))
     if report.after != report.before and report.after in points:
         colour = colours(report, evaluation)[report.after]
         series.append(Series(report.called(report.after), colour, [points[report.after]], "dots"))
@@ -116,10 +121,11 @@ def budget_curves(budget: Budget) -> list[Chart]:
         if budget.strength is not None and rungs:
             strengths, xs, ys = np.array([(strength, at.x, at.y) for strength, at in rungs]).T
             x, y = (float(np.interp(budget.strength, strengths, values)) for values in (xs, ys))
-            chosen = Dot(x, y, caption=setting_name(budget.setting, budget.strength))
-            series.append(Series("Chosen", PALETTE[1], [chosen], "dots"))
-        y_axis = Axis("Change in nDCG on validation data", "percent")
-        return Chart(Axis.of(metric), y_axis, series, y_marks={"budget": -budget.max_ndcg_loss})
+            chosen = f"Chosen: {setting_name(budget.setting, budget.strength)}"
+            series.append(Series(chosen, PALETTE[1], [Dot(x, y, chosen)], "dots"))
+        y_axis = Axis("Change in accuracy (nDCG) on validation events", "percent")
+        x_axis = Axis.of(metric, "validation users")
+        return Chart(x_axis, y_axis, series, y_marks={"Budget": -budget.max_ndcg_loss})
 
     return [chart for chart in map(curve, ("coverage", "aplt")) if chart.points]
 

@@ -11,6 +11,19 @@ class Term(NamedTuple):
     def show(self, value: float | None) -> str:
         return "–" if value is None else number(value, self.style)
 
+    @property
+    def is_share(self) -> bool:
+        return self.style.endswith("%")
+
+    def difference(self, before: float | None, after: float | None) -> str:
+        """A share's change in points, between the figures as they are shown; any other's in %."""
+        if before is None or after is None:
+            return ""
+        if self.is_share:
+            old, new = (float(format(x, self.style).removesuffix("%")) for x in (before, after))
+            return f"{number(new - old, '+z.1f')} points"
+        return change(after / before - 1) if before else ""
+
 
 SECTIONS = {
     "Accuracy": {
@@ -23,7 +36,7 @@ SECTIONS = {
         "precision_served": Term("Precision, served", "Over users who have a list"),
         "users_served": Term("Users served", "Test users who have a list", ",.0f"),
     },
-    "Popularity of a list": {
+    "Popularity of a test user's list": {
         "arp": Term("ARP", "Users that a listed item already has; lower is more novel", ",.1f"),
         "arp_norm": Term("ARP, scaled", "As a share of the most popular item's users", ".1%"),
         "epc": Term("EPC", "Share of users to whom a listed item is new", ".1%"),
@@ -35,8 +48,8 @@ SECTIONS = {
         ),
         "popc": Term("PopC", "Popularity of the listed categories; 1 is the top one", ".3f"),
     },
-    "Spread over the catalogue": {
-        "coverage": Term("Coverage", "Share of the catalogue that is recommended at all", ".1%"),
+    "Spread of the test users' lists": {
+        "coverage": Term("Coverage", "Share of the catalogue on these users' lists", ".1%"),
         "tail_coverage": Term("Tail coverage", "The same for the long tail", ".1%"),
         "gini": Term("Gini", "Inequality of recommendations; 0 is even", ".3f"),
         "gini_diversity": Term("Gini diversity", "The reverse; 1 is even", ".3f"),
@@ -53,12 +66,21 @@ DISTANCES = {
 }
 TERMS = {key: term for terms in (*SECTIONS.values(), DISTANCES) for key, term in terms.items()}
 
-AXIS_TITLES = {
+# The names that stand alone: in tiles, on axes, and in the tables that commands print.
+HEADLINES = {
     "coverage": "Catalogue coverage",
-    "aplt": "Long-tail share of a list (APLT)",
-    "arp": "Popularity of listed items (ARP)",
-    "aclt": "Long-tail items in a list (ACLT)",
+    "aplt": "Long tail's share of a list",
+    "gini": "Inequality (Gini; 0 is even)",
+    "arp": "Popularity of listed items",
+    "aclt": "Long-tail items in a list",
+    "ndcg": "Accuracy (nDCG)",
+    "recall": "Recall",
+    "distu": "Distance from user, km",
 }
+# What a summary shows of the finished lists, and of the test on held-out events.
+EXPOSURE = ("coverage", "aplt", "gini", "arp")
+TESTED = ("ndcg", "recall", "distu")
+MODEL_ALONE, FINAL_LISTS = "Model alone", "Final lists"
 
 COUNTS = {
     "rows": "Rows read",
@@ -67,16 +89,17 @@ COUNTS = {
     "later": "Rows after the date, or unfinished",
     "duplicates": "Exact copies dropped",
     "events": "Events",
+    "goals": "Goals among them, such as purchases",
+    "interests": "Interests among them, such as views",
+    "shown": "Events that only show an item, which are not used",
     "dislikes": "Dislikes among them",
     "users": "Users",
-    "items": "Items",
-    "training_events": "Training events",
-    "training_users": "Training users",
-    "training_items": "Training items",
+    "training_events": "Events that the test's model learnt from",
+    "training_users": "Users with such events",
     "test_users": "Test users",
-    "cold_users": "Test users unknown to training",
+    "cold_users": "Test users without a history",
     "truth_pairs": "Held-out pairs of user and item",
-    "cold_items": "Held-out items unknown to training",
+    "cold_items": "Held-out items without earlier events",
 }
 
 

@@ -1,42 +1,94 @@
 """Settings in words."""
 
+from collections.abc import Iterable
+
 from evenhand.config.recipe import Recipe
 from evenhand.config.rerank import Chain, Reranker
-from evenhand.config.training import Split
+from evenhand.config.training import Popularity, Split
 from evenhand.config.wording import stated
+from evenhand.report.glossary import MODEL_ALONE
 
-SYMBOLS = {"lambda": "λ", "eta": "η"}
+RULES = "Merchandising rules"
+# What each rule that arranges lists does.
+RULE_EFFECTS = {
+    "max_per": "limit how many items of one kind a list holds",
+    "max_twins": "limit how many items with nearly the same title a list holds",
+    "pin": "pin items to fixed places",
+    "boost": "move chosen items up or down",
+    "new_items": "reserve places for new items",
+}
+OWN_CODE = "It is your own code."
 # Only these settings' values are printed. Others, such as a filter, can hold users' ids.
 METHOD_SECTIONS = ("model", "rerank", "popularity", "split", "prepare", "k", "depth")
 
 
 def step_name(step: Reranker, with_strength: bool = True) -> str:
-    """A name such as "EQNet PageRank λ 5". Steps that differ have different names."""
-    name = step.title
+    """A name such as "EQNet PageRank (lambda 5)". Steps that differ have different names."""
     if step.tunes():
-        return f"{name}, off"
+        return f"{step.title}, off"
+    settings = []
     if isinstance(step.strength, dict):
-        name += " " + ", ".join(f"{group} {p:g}" for group, p in step.strength.items())
+        settings += [f"{group} {p:g}" for group, p in step.strength.items()]
     elif with_strength and step.strength is not None:
-        name += f" {setting_name(step.strength_name, step.strength)}"
-    others = [
+        settings.append(setting_name(step.strength_name, step.strength))
+    settings += [
         f"{key} {value}"
         for key, value in stated(step).items()
         if key not in ("type", step.strength_name, *step.in_title)
     ]
-    return f"{name} ({', '.join(others)})" if others else name
+    return f"{step.title} ({', '.join(settings)})" if settings else step.title
 
 
 def step_names(recipe: Recipe) -> list[str]:
     """The names of the steps that follow the base lists in the metrics."""
-    return [*map(step_name, recipe.rerank), *(["Rules"] if recipe.rules.arranges else [])]
+    return [*map(step_name, recipe.rerank), *([RULES] if recipe.rules.arranges else [])]
 
 
 def cause_name(recipe: Recipe) -> str:
     """What makes the recipe's lists differ from its base lists."""
     if not recipe.rules.arranges:
         return "Re-ranking"
-    return "Re-ranking with the rules" if recipe.rerank else "Applying the rules"
+    return "Re-ranking and merchandising rules" if recipe.rerank else RULES
+
+
+def explanations(recipes: Iterable[Recipe]) -> dict[str, str]:
+    """Says in plain words what each model, re-ranker and rule of these recipes does, by name."""
+    models: dict[str, str] = {}
+    steps: dict[str, str] = {}
+    rules: dict[str, str] = {}
+    for recipe in recipes:
+        models[f"The model {recipe.model.type}"] = recipe.model.explanation or OWN_CODE
+        steps |= {step.title: _step_explanation(step) for step in recipe.rerank}
+        if effects := [text for name, text in RULE_EFFECTS.items() if getattr(recipe.rules, name)]:
+            rules[RULES] = f"The pipeline file's own demands. They {'; '.join(effects)}."
+    if steps or rules:
+        models[MODEL_ALONE] = (
+            "The model's own top items, which every change on this page counts from. Re-ranking "
+            "picks a fairer list from the model's many good candidates."
+        )
+    return models | steps | rules
+
+
+def _step_explanation(step: Reranker) -> str:
+    text = step.explanation or OWN_CODE
+    if len(step.ladder) < 2:
+        return text
+    stronger = "larger" if step.ladder[-1] > step.ladder[0] else "smaller"
+    return f"{text} The {stronger} its setting {step.strength_name}, the stronger it is."
+
+
+def long_tail_meaning(settings: Popularity) -> str:
+    share = f"{settings.head_share * 100:g}%"
+    head = {
+        "items": f"the most popular {share} of items",
+        "events": f"the most popular items that together have {share} of all users' choices",
+    }[settings.head_by]
+    if days := settings.recent_head_days:
+        return (
+            f"The less popular items. An item is in it only if it is outside {head}, both over "
+            f"the whole log and in the last {days:,} days."
+        )
+    return f"The less popular items: all but {head}."
 
 
 def chain_name(steps: Chain, swept: Reranker | None = None) -> str:
@@ -45,7 +97,7 @@ def chain_name(steps: Chain, swept: Reranker | None = None) -> str:
 
 
 def setting_name(setting: str, strength: float) -> str:
-    return f"{SYMBOLS.get(setting, setting)} {strength:g}"
+    return f"{setting} {strength:g}"
 
 
 def split_name(split: Split, has_times: bool) -> str:
@@ -66,8 +118,8 @@ def split_name(split: Split, has_times: bool) -> str:
 
 def trend_name(half_life_days: float | None) -> str:
     if half_life_days is None:
-        return "the same as popular"
-    return f"visits halve every {half_life_days:g} days"
+        return "the same as the most popular"
+    return f"an event's weight halves every {half_life_days:g} days"
 
 
 def override_name(override: str) -> str:

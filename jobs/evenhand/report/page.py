@@ -1,6 +1,9 @@
-"""Fills the page. It has no script and loads nothing, and Jinja escapes all text."""
+"""Fills the page. It loads nothing, runs no script but its own, and Jinja escapes all text."""
 
+import base64
+import hashlib
 from functools import cache
+from importlib.resources import files
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
@@ -24,18 +27,20 @@ def _page() -> Template:
     )
     environment.filters |= {"change": glossary.change, "number": glossary.number}
     environment.globals |= {"glossary": glossary, "TERMS": glossary.TERMS}
+    script = (files("evenhand.report") / "templates" / "lookup.js").read_text(encoding="utf-8")
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    environment.globals |= {"script": script, "script_hash": f"sha256-{digest}"}
     return environment.get_template("page.html")
 
 
 def render(report: Report) -> str:
-    evaluation = report.evaluation
     return _page().render(
         report=report,
         opening=opening(report),
         budget_charts=figures.budget_curves(report.budget) if report.budget else [],
         trend_charts=trend.charts(report.trend),
         trend_marks=trend.marks(report.trend),
-        **_measurements(report, evaluation) if evaluation and evaluation.users else {},
+        **_measurements(report, report.tested) if report.tested else {},
     )
 
 

@@ -1,65 +1,70 @@
-"""What became of a run's lists and what is live, as the top of a report says it."""
+"""What happened to a run's lists, and when, as the top of a report says it.
+
+A page is stored and never changed, so it cannot know what is live when somebody reads it.
+"""
 
 import datetime as dt
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from evenhand.metrics.evaluation import FINAL
+from evenhand.report.glossary import TERMS
 from evenhand.report.trend import Day
+from evenhand.store.manifest import Verdict
 from evenhand.store.settings import measured_alike
 
-Kind = Literal["live", "backfill", "trial", "refused", "comparison"]
+Kind = Literal["passed", "forced", "backfill", "trial", "refused", "comparison"]
+
+CHECKS = "the checks that come before publishing"
+EVENTS: dict[Kind, str] = {
+    "passed": f"These lists passed {CHECKS}.",
+    "forced": f"These lists were forced past {CHECKS}.",
+    "backfill": "These lists were made for a date before the newest published one.",
+    "trial": "This run was a trial, so its lists were not published.",
+    "refused": f"These lists failed {CHECKS}, and were not published.",
+    "comparison": "This comparison published nothing.",
+}
 
 
 @dataclass(frozen=True)
 class Status:
-    """The state of things just before the run published. It is never brought up to date."""
+    """The state of things just before the run published."""
 
     kind: Kind
-    # The run, and the version that was live while its report was written.
-    day: Day
-    live: Day | None
+    date: dt.date
+    # Further sentences, such as why the lists were refused.
+    details: Sequence[str] = ()
     written: dt.datetime = field(default_factory=lambda: dt.datetime.now(dt.UTC))
-    # Why the gate refused the lists.
-    reasons: Sequence[str] = ()
 
     @staticmethod
-    def of_run(day: Day, live: Day | None, is_trial: bool, reasons: Sequence[str]) -> "Status":
+    def of_run(day: Day, newest: Day | None, is_trial: bool, gate: Verdict) -> "Status":
+        """`newest` is the version that was live while the report was written."""
+        kind: Kind = "forced" if gate.waived else "passed"
         if is_trial:
-            return Status("trial", day, live)
-        if reasons:
-            return Status("refused", day, live, reasons=reasons)
-        return Status("backfill" if live and live.date > day.date else "live", day, live)
+            kind = "trial"
+        elif not gate.passed:
+            return Status("refused", day.date, [*gate.reasons, _about_newest(day, newest)])
+        elif newest and newest.date > day.date:
+            kind = "backfill"
+        return Status(kind, day.date, [_about_newest(day, newest)])
 
     @property
-    def verdict(self) -> str:
-        """What this is, and what is live."""
-        if self.kind == "live":
-            return f"These lists passed the gate and go live. {self._what_goes}"
-        this = {
-            "backfill": f"These lists are kept for {self.day.date}, and do not go live.",
-            "trial": "These lists do not go live.",
-            "refused": "The gate refused these lists.",
-            "comparison": "It publishes nothing.",
-        }[self.kind]
-        return f"{this} {self._what_stays}"
+    def sentence(self) -> str:
+        return " ".join([EVENTS[self.kind], *self.details])
 
-    @property
-    def _what_goes(self) -> str:
-        if not self.live:
-            return "Nothing was live before them."
-        is_redone = self.live.date == self.day.date
-        return f"They replace {'an earlier run' if is_redone else 'those'} of {self.live.date}."
 
-    @property
-    def _what_stays(self) -> str:
-        if not self.live:
-            return "Nothing is live."
-        run = "The published run" if self.live.date == self.day.date else "The run"
-        stays = f"{run} of {self.live.date} stays live"
-        ndcg, coverage = (self.live.value("final", metric) for metric in ("ndcg", "coverage"))
-        if ndcg is None or coverage is None:
-            return f"{stays}."
-        is_alike = measured_alike(self.live.config, self.day.config)
-        caveat = "" if is_alike else ", measured under other settings"
-        return f"{stays} (nDCG {ndcg:.4f}, coverage {coverage:.1%}{caveat})."
+def _about_newest(day: Day, newest: Day | None) -> str:
+    if not newest:
+        return "No published lists existed at the time."
+    sentence = f"The newest published lists at the time were those of {newest.date}"
+    figures = [
+        f"{name} {TERMS[metric].show(value)}"
+        for metric, name in {"coverage": "coverage", "ndcg": "nDCG"}.items()
+        if (value := newest.value(FINAL, metric)) is not None
+    ]
+    # A run that takes their place is set beside them in the charts over time.
+    if day.is_published or not figures:
+        return f"{sentence}."
+    caveat = "" if measured_alike(newest.config, day.config) else ", measured under other settings"
+    return f"{sentence} ({', '.join(figures)}{caveat})."

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from evenhand.metrics.evaluation import BASE, FINAL
 from evenhand.report.chart import Axis, Chart, Dot, Series
-from evenhand.report.glossary import TERMS
+from evenhand.report.glossary import FINAL_LISTS, MODEL_ALONE, TERMS
 from evenhand.report.names import METHOD_SECTIONS
 from evenhand.results import Metrics, metric_of
 from evenhand.store.settings import (
@@ -21,7 +21,8 @@ from evenhand.store.settings import (
     shaping,
 )
 
-METRICS = ("ndcg", "coverage", "aplt")
+EXPOSURE = ("coverage", "aplt")
+METRICS = ("ndcg", *EXPOSURE)
 # Among the labels of a `Day`: the lists that were live before it, on the events after them.
 LIVE = "live"
 
@@ -37,9 +38,13 @@ class Day:
     # A trial or a refused run stands beside the line, and is no part of it.
     is_published: bool = True
     release: str = ""
+    # By label, the exposure of all users' lists. Versions of earlier releases have none.
+    exposure: dict[str, Metrics] = field(default_factory=dict)
 
     def value(self, label: str, figure: str) -> float | None:
-        """The number of events, or a metric at this run's own k."""
+        """The number of events, the exposure of all lists, or the test's accuracy at its own k."""
+        if figure in EXPOSURE:
+            return self.exposure.get(label, {}).get(figure)
         if figure == "events":
             return self.counts.get(figure)
         return metric_of(self.metrics, label, figure)
@@ -90,7 +95,7 @@ def charts(days: Sequence[Day]) -> list[Chart]:
             for number, stretch in enumerate(_stretches(days, starts, label, figure))
         ]
         apart = _points([day for day in days if not day.is_published], list(lines)[-1], figure)
-        series.append(Series("This run, which is not published", "hue-1", apart, "dots"))
+        series.append(Series("This run, which was not published", "hue-1", apart, "dots"))
         places = {
             str(number): (mark.before.date.toordinal() + mark.day.date.toordinal()) / 2
             for number, mark in enumerate(marked, 1)
@@ -101,11 +106,18 @@ def charts(days: Sequence[Day]) -> list[Chart]:
     def runs_with(figure: str, label: str = FINAL) -> int:
         return sum(day.value(label, figure) is not None for day in days)
 
-    lists = {BASE: ("Base", "base"), FINAL: ("Re-ranked", "hue-0")}
-    axes = {"ndcg": Axis("Accuracy (nDCG)"), **{x: Axis.of(x) for x in METRICS[1:]}}
+    lists = {BASE: (MODEL_ALONE, "base"), FINAL: (FINAL_LISTS, "hue-0")}
+    axes = {metric: Axis.of(metric, "all users") for metric in EXPOSURE}
+    axes["ndcg"] = Axis("Accuracy (nDCG) on held-out events")
     found = [chart(figure, axis, lists) for figure, axis in axes.items() if runs_with(figure) > 1]
     if runs_with("ndcg", LIVE) > 1:
-        found.append(chart("ndcg", Axis("nDCG of the lists that were live"), {LIVE: ("", "hue-2")}))
+        found.append(
+            chart(
+                "ndcg",
+                Axis("nDCG of the previous lists, on the events after them"),
+                {LIVE: ("", "hue-2")},
+            )
+        )
     if runs_with("events") > 1:
         found.append(chart("events", Axis("Events", least_step=1), {FINAL: ("", "popular")}))
     return found
@@ -144,6 +156,8 @@ def _redefined_by(key: str) -> tuple[str, ...]:
     """The figures whose meaning a setting changes. One that changes only the lists has none."""
     if is_under(key, DEFINES_EVENTS):
         return (*METRICS, "events")
+    if is_under(key, ["split"]):
+        return ("ndcg",)
     if is_under(key, DEFINES_METRICS):
         return METRICS
     return ("aplt",) if key in DEFINES_TAIL else ()

@@ -9,20 +9,20 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from evenhand.config.pipeline import Pipeline
-from evenhand.report.glossary import TERMS
+from evenhand.metrics.evaluation import BASE, FINAL, POPULAR, TRENDING
+from evenhand.report.glossary import (
+    EXPOSURE,
+    FINAL_LISTS,
+    HEADLINES,
+    MODEL_ALONE,
+    TERMS,
+    TESTED,
+    change,
+)
 from evenhand.report.shelves import ShelfRow
-from evenhand.runs.results import Chained, Ingested, Published, Summary
+from evenhand.runs.results import Chained, Ingested, Published, Reported, Summary
 
-HEADLINES = {
-    "ndcg": ("Accuracy (nDCG)", ".4f"),
-    "recall": ("Recall", ".4f"),
-    "arp": ("Mean popularity (ARP)", ",.1f"),
-    "aplt": ("Long-tail share (APLT)", ".1%"),
-    "coverage": ("Catalogue coverage", ".1%"),
-    "gini": ("Gini (0 is even)", ".3f"),
-    "distu": ("Distance from user, km", ",.1f"),
-}
-COLUMNS = {"popular": "Popular", "trending": "Trending", "base": "Base", "final": "Re-ranked"}
+COLUMNS = {POPULAR: "Popular", TRENDING: "Trending", BASE: MODEL_ALONE, FINAL: FINAL_LISTS}
 
 
 def print_summary(
@@ -38,7 +38,11 @@ def print_summary(
     )
     if recognised := summary.get(Ingested).recognised:
         output.print(f"Recognised {'; '.join(recognised)}.")
-    if "final" in summary.metrics:
+    if reported := summary.find(Reported):
+        output.print(" ".join(reported.opening))
+    if summary.exposure:
+        output.print(_exposure_table(summary))
+    if FINAL in summary.metrics:
         output.print(_metrics_table(summary, pipeline.k))
     if pipeline.shelves:
         output.print(_shelves_table(summary.shelf_rows(pipeline, date)))
@@ -72,28 +76,20 @@ def summary_text(summary: Summary, pipeline: Pipeline, config: Path) -> str:
 
 
 def counts_line(summary: Summary) -> str:
-    return ", ".join(_counted(summary, noun) for noun in ("event", "user", "item"))
-
-
-def exposure_line(summary: Summary) -> str:
-    """One short sentence on the exposure of the run's main lists. It is empty without any lists."""
-    if "aplt" not in summary.exposure:
-        return ""
-    coverage, tail_share = (TERMS[x].show(summary.exposure[x]) for x in ("coverage", "aplt"))
-    return f"The lists cover {coverage} of the catalogue; the long tail has {tail_share} of a list."
+    events, *others = (_counted(summary, noun) for noun in ("event", "user", "item"))
+    roles = [
+        _counted(summary, noun) for noun in ("goal", "interest") if f"{noun}s" in summary.counts
+    ]
+    return ", ".join([f"{events} ({', '.join(roles)})" if roles else events, *others])
 
 
 def metrics_line(summary: Summary, k: int) -> str:
-    """Accuracy and coverage, before and after re-ranking. It is empty if nothing was measured."""
-    parts = []
-    for name in ("ndcg", "coverage"):
-        title, style = HEADLINES[name]
-        base, final = (
-            summary.metrics.get(label, {}).get(f"{name}_at_{k}") for label in ("base", "final")
-        )
-        if base is not None and final is not None:
-            parts.append(f"{title} {base:{style}} → {final:{style}}")
-    return "; ".join(parts)
+    """The accuracy before and after re-ranking. It is empty if nothing was held out."""
+    base, final = (summary.metrics.get(label, {}).get(f"ndcg_at_{k}") for label in (BASE, FINAL))
+    if base is None or final is None:
+        return ""
+    show = TERMS["ndcg"].show
+    return f"{HEADLINES['ndcg']} on held-out events {show(base)} → {show(final)}"
 
 
 def _counted(summary: Summary, noun: str) -> str:
@@ -101,33 +97,45 @@ def _counted(summary: Summary, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def _table(*headers: str) -> Table:
+    columns = (Column(name, justify="right") for name in headers[1:])
+    return Table(headers[0], *columns, box=box.SIMPLE_HEAD, collapse_padding=True)
+
+
+def _add_metric(table: Table, metric: str, values: list[float | None]) -> None:
+    """Adds a row of values with the change between the last two, if both of those are known."""
+    if None not in values[-2:]:
+        term = TERMS[metric]
+        table.add_row(HEADLINES[metric], *map(term.show, values), term.difference(*values[-2:]))
+
+
+def _exposure_table(summary: Summary) -> Table:
+    title = f"The lists of all {summary.exposure['lists']:,.0f} users"
+    table = _table(title, MODEL_ALONE, FINAL_LISTS, "Change")
+    for metric in EXPOSURE:
+        _add_metric(
+            table, metric, [summary.base_exposure.get(metric), summary.exposure.get(metric)]
+        )
+    return table
+
+
 def _metrics_table(summary: Summary, k: int) -> Table:
-    headers = (Column(name, justify="right") for name in (*COLUMNS.values(), "Change"))
-    table = Table(
-        f"Top {k}, on held-out events", *headers, box=box.SIMPLE_HEAD, collapse_padding=True
-    )
-    for name, (title, style) in HEADLINES.items():
-        values = [summary.metrics.get(label, {}).get(f"{name}_at_{k}") for label in COLUMNS]
-        base, final = values[-2:]
-        if base is not None and final is not None:
-            cells = ("" if value is None else format(value, style) for value in values)
-            points = f"{100 * (final - base):+.1f} pts"
-            change = points if style.endswith("%") else f"{final / base - 1:+.1%}" if base else ""
-            table.add_row(title, *cells, change)
+    held_out = "goals" if "goals" in summary.counts else "events"
+    table = _table(f"Top {k}, on held-out {held_out}", *COLUMNS.values(), "Change")
+    for metric in TESTED:
+        values = [summary.metrics.get(label, {}).get(f"{metric}_at_{k}") for label in COLUMNS]
+        _add_metric(table, metric, values)
     return table
 
 
 def _shelves_table(rows: list[ShelfRow]) -> Table:
-    names = ("Lists", "nDCG", "Baseline's", "Coverage", "Long tail")
-    headers = (Column(name, justify="right") for name in names)
-    table = Table("Shelf", "For each", *headers, box=box.SIMPLE_HEAD, collapse_padding=True)
+    table = _table(
+        "Shelf", "For each", "Lists", "Coverage", "Long tail", "nDCG", "Change", "Baseline's"
+    )
+    table.caption = "nDCG is on held-out events, and its change counts from the model alone."
     for row in rows:
-        shown = [
-            ("final", "ndcg"),
-            (row.baseline, "ndcg"),
-            ("final", "coverage"),
-            ("final", "aplt"),
-        ]
-        cells = (TERMS[metric].show(row.value(label, metric)) for label, metric in shown)
-        table.add_row(row.name, row.shelf.for_, f"{row.figures.counts['lists_served']:,}", *cells)
+        exposure = (TERMS[x].show(row.figures.exposure.get(x)) for x in ("coverage", "aplt"))
+        final, baseline = (TERMS["ndcg"].show(row.value(x, "ndcg")) for x in (FINAL, row.baseline))
+        cost = change(row.change[0]) if row.change else ""
+        table.add_row(row.name, row.shelf.for_, f"{row.lists:,}", *exposure, final, cost, baseline)
     return table

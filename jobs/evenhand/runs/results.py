@@ -123,6 +123,11 @@ class Judged(Note):
         return {"passed": verdict.passed, **verdict.model_dump()}
 
 
+class Reported(Note):
+    # The sentences that the report opens with.
+    opening: list[str]
+
+
 class Published(Note):
     published: bool
     state: Literal["live", "published", "trial", "refused"]
@@ -149,6 +154,7 @@ KINDS = {
         Chained,
         Evaluated,
         Judged,
+        Reported,
         Published,
     )
 }
@@ -175,12 +181,13 @@ class Summary(Note):
     def shelf_rows(self, pipeline: Pipeline, date: dt.date) -> list[ShelfRow]:
         """The pipeline's shelves as they ran on that date, with their figures."""
         chains = self.get(Chained).shelf_chains
-        return [
-            ShelfRow(
-                name, x, x.recipe(pipeline).on(date).but(rerank=chains[name]), self.shelves[name]
-            )
-            for name, x in pipeline.shelves.items()
-        ]
+        rows = []
+        for name, shelf in pipeline.shelves.items():
+            asked = shelf.recipe(pipeline).on(date)
+            budget = next((step.max_ndcg_loss for step in asked.rerank if step.tunes()), None)
+            recipe = asked.but(rerank=chains[name])
+            rows.append(ShelfRow(name, shelf, recipe, self.shelves[name], budget))
+        return rows
 
     @property
     def live_score(self) -> LiveScore | None:

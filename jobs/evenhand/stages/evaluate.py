@@ -59,11 +59,11 @@ def _measure_test_fold(spark: SparkSession, run: Run) -> Note:
 
 def _step_by_step(recipe: Recipe, fold: Fold) -> tuple[Evaluation, dict[str, Metrics]]:
     """The evaluation of a recipe's steps, and its metrics by label, if it has any tests."""
-    recipes, impersonal = step_by_step(recipe), (POPULAR, TRENDING)
-    evaluation = measure(recipes, fold, impersonal=impersonal).evaluation
+    recipes = step_by_step(recipe)
+    evaluation = measure(recipes, fold).evaluation
     if not evaluation.users:
         return evaluation, {}
-    metrics = {label: evaluation.logged(label) for label in (*impersonal, *recipes)}
+    metrics = {label: evaluation.logged(label) for label in (POPULAR, TRENDING, *recipes)}
     metrics[FINAL] = metrics[list(recipes)[-1]]
     if SKYLINE in evaluation.metrics:
         metrics[SKYLINE] = evaluation.logged(SKYLINE)

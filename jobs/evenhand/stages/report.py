@@ -1,68 +1,92 @@
 """Gathers what the run found, and writes its HTML report."""
 
 import datetime as dt
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version as installed
 from itertools import islice
+from typing import Any
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import SparkSession
 
-from evenhand.logs.data_docs import FOLDER, RESULT
+from evenhand.catalogue import Catalogue, titles_or_ids
+from evenhand.config.recipe import Recipe
+from evenhand.config.shelves import ITEM, USER
+from evenhand.logs.data_docs import FOLDER, RESULT, update_counts
 from evenhand.logs.findings import Finding, findings
-from evenhand.metrics.evaluation import Evaluation
+from evenhand.metrics.evaluation import BASE, FINAL, Evaluation
+from evenhand.models.auto.model import Auto
+from evenhand.ragged import Array
 from evenhand.report.content import Quality, Report
 from evenhand.report.exposure import Exposure
-from evenhand.report.names import cause_name, override_name, split_name, step_names, trend_name
+from evenhand.report.lookup import Lookup, build_lookup
+from evenhand.report.names import long_tail_meaning, override_name, split_name, trend_name
+from evenhand.report.opening import opening
 from evenhand.report.page import render
-from evenhand.report.samples import POOL_USERS, Sample, pick_samples
+from evenhand.report.samples import (
+    POOL_USERS,
+    SHOWN_ITEMS,
+    Example,
+    Sample,
+    entries_of,
+    pick_samples,
+)
 from evenhand.report.status import Status
 from evenhand.report.trend import LIVE, Day
-from evenhand.results import Metrics, Note
 from evenhand.runs.fold_files import FoldFiles
-from evenhand.runs.results import Chained, Judged, Summary, Trained
+from evenhand.runs.results import Chained, Judged, Reported, Summary, Trained
 from evenhand.runs.run import Run
+from evenhand.runs.shelves import row_keys
 from evenhand.spark.blocks import Block
 from evenhand.stages.evaluate import read_evaluation
 from evenhand.storage import Location
+from evenhand.store.files import MAIN
 from evenhand.store.manifest import Manifest
 from evenhand.store.secrets import public_config, redacted
 from evenhand.store.versions import Store, Version
+from evenhand.tables import list_column
 
 TREND_DATES = 60
+# A shelf's example is picked among so many of its lists.
+EXAMPLE_ROWS = 50
 
 
-def report(spark: SparkSession, run: Run) -> Note:
-    summary = run.summary()
-    judged, chained = summary.get(Judged), summary.get(Chained)
-    is_trial, reasons = judged.trial, redacted(judged.gate.reasons)
-    day = this_day(run, is_published=not (is_trial or reasons))
-    _, *chain = chained.labels
-    recipe = run.recipe.but(rerank=chained.chain)
-    steps = step_names(recipe)
-    names = steps[:1] + [f"+ {name}" for name in steps[1:]]
-    facts = {"Model": run.pipeline.model.title, "Re-ranking": " → ".join(steps) or "none"}
-    facts["Trending"] = trend_name(run.final.read_catalogue().half_life_days)
-    trained = summary.find(Trained)
-    shared = run_report(run, read_evaluation(run), after=chain[-1])
+def report(spark: SparkSession, run: Run) -> Reported:
+    summary, catalogue = run.summary(), run.final.read_catalogue()
+    judged, chained, trained = summary.get(Judged), summary.get(Chained), summary.find(Trained)
+    gate = judged.gate.model_copy(update={"reasons": redacted(judged.gate.reasons)})
+    day = _this_day(run, is_published=gate.passed and not judged.trial)
+    live = Store(run.root).live()
+    recipe, shelves = (
+        run.recipe.but(rerank=chained.chain),
+        summary.shelf_rows(run.pipeline, run.date),
+    )
+    counts = run.exposure.read_table().to_pandas()
+    user_shelves = [row.name for row in shelves if row.shelf.for_ == USER]
+    shared = run_report(run, read_evaluation(run), BASE).step_by_step(
+        recipe, chained.budget, summary
+    )
     content = replace(
         shared,
-        cause=cause_name(recipe),
-        chain=chain,
-        facts=shared.facts | facts,
-        names=dict(zip(chain[1:], names, strict=True)),
-        status=Status.of_run(day, live_day(run), is_trial, reasons),
-        budget=chained.budget,
+        facts=shared.facts | {"Trending items": trend_name(catalogue.half_life_days)},
+        status=Status.of_run(day, _day_of(live) if live else None, judged.trial, gate),
         live=summary.live_score,
         auto=trained.auto if trained else None,
-        shelves=summary.shelf_rows(run.pipeline, run.date),
-        exposure=_exposure(run),
-        samples=samples(run.final, run.final.lists, before="base", after="items"),
+        sources=_sources(recipe),
+        shelves=shelves,
+        examples=_examples(run, catalogue, counts),
+        exposure=Exposure.of(catalogue, counts, run.pipeline.item_columns()),
+        lookup=_lookup(run, summary, catalogue, counts),
+        samples=samples(run.final, catalogue, "base", "items", user_shelves),
         trend=_trend(run, day),
     )
     write_report(run, content)
-    return Note()
+    return Reported(opening=opening(content))
 
 
 def run_report(run: Run, evaluation: Evaluation | None, after: str) -> Report:
@@ -77,19 +101,23 @@ def run_report(run: Run, evaluation: Evaluation | None, after: str) -> Report:
         evaluation,
         after,
         facts=facts,
+        long_tail=long_tail_meaning(run.pipeline.popularity),
         warnings=redacted(summary.warnings),
         quality=Quality(counts, _checks(run)),
     )
 
 
 def write_report(run: Run, content: Report) -> Location:
+    update_counts(run.artifacts, run.summary().counts)
     target = run.artifacts / "report.html"
     target.write_bytes(render(content).encode())
     return target
 
 
-def samples(fold: FoldFiles, lists: Location, before: str, after: str) -> list[Sample]:
-    """A few users' lists, from the columns `before` and `after` of `lists`.
+def samples(
+    fold: FoldFiles, catalogue: Catalogue, before: str, after: str, shelves: Sequence[str] = ()
+) -> list[Sample]:
+    """A few users' lists, from the columns `before` and `after` of the fold's lists.
 
     They are picked among the first users, whom Parquet's statistics find without Spark.
     """
@@ -98,30 +126,69 @@ def samples(fold: FoldFiles, lists: Location, before: str, after: str) -> list[S
         wanted = list({"user", *columns})
         return folder.read_table(columns=wanted, filters=[("user", "<", POOL_USERS)])
 
-    listed = first_users(lists, before, after).sort_by("user")
+    listed = first_users(fold.lists, before, after).sort_by("user")
     pool = {"before": listed[before], "after": listed[after]}
-    histories = first_users(fold.histories, "history")
-    pool["history"] = histories["history"].take(pc.index_in(listed["user"], histories["user"]))
+    further = {list_column(name): (fold.shelf(name).lists, "items") for name in shelves}
+    for name, (folder, column) in ({"history": (fold.histories, "history")} | further).items():
+        table = first_users(folder, column)
+        pool[name] = table[column].take(pc.index_in(listed["user"], table["user"]))
     block = Block.of({name: column.combine_chunks() for name, column in pool.items()})
-    return pick_samples(block, fold.read_catalogue())
+    return pick_samples(block, catalogue, shelves)
 
 
-def this_day(run: Run, is_published: bool = False) -> Day:
+def _shelf_lists(run: Run, name: str, rows: Array) -> dict[int, list[int]]:
+    """Reads the lists that a shelf has for these rows: the numbers of items, or of values."""
+    wanted = pc.field("user").isin(pa.array(rows, pa.int32()))
+    table = run.final.shelf(name).lists.read_table(columns=["user", "items"], filters=wanted)
+    tops = pc.list_slice(table["items"], 0, SHOWN_ITEMS)
+    return dict(zip(table["user"].to_pylist(), tops.to_pylist(), strict=True))
+
+
+def _examples(run: Run, catalogue: Catalogue, counts: pd.DataFrame) -> dict[str, Example]:
+    """Of each shelf for items, a best seller's list; of each for a column, its longest list."""
+    items, examples = catalogue.widened.items, {}
+    for name, shelf in run.pipeline.shelves.items():
+        if shelf.for_ == USER:
+            continue
+        subjects = row_keys(shelf, catalogue)
+        rows = np.arange(min(len(subjects), EXAMPLE_ROWS))
+        if shelf.for_ == ITEM:
+            rows = counts["events"][counts["on_offer"]].nlargest(EXAMPLE_ROWS).index.to_numpy()
+        lists = _shelf_lists(run, name, rows)
+        lengths = [len(lists.get(row, ())) for row in rows.tolist()]
+        if any(lengths):
+            row = rows[np.argmax(lengths)]
+            subject = subjects[row]
+            if shelf.for_ == ITEM and (title := titles_or_ids(items)[row]) != subject:
+                subject = f"{title} ({subject})"
+            examples[name] = Example(subject, entries_of(catalogue, np.array(lists[row])))
+    return examples
+
+
+def _lookup(run: Run, summary: Summary, catalogue: Catalogue, counts: pd.DataFrame) -> Lookup:
+    figures = {MAIN: summary, **{name: summary.shelves[name] for name in run.pipeline.shelves}}
+    lists = {name: int(own.exposure["lists"]) for name, own in figures.items()}
+    for_items = [name for name, shelf in run.pipeline.shelves.items() if shelf.for_ == ITEM]
+    readers = {name: partial(_shelf_lists, run, name) for name in for_items}
+    return build_lookup(catalogue, counts, lists, readers)
+
+
+def _sources(recipe: Recipe) -> dict[str, str]:
+    """What each source of `auto` does, by name."""
+    if not isinstance(recipe.model, Auto):
+        return {}
+    sources = recipe.model.sources(recipe.rules.repeats)
+    return {
+        name: f"A variant of {name.partition('/')[0]}, with another weight on recent events."
+        if "/" in name
+        else model.explanation
+        for name, model in sources.items()
+    }
+
+
+def _this_day(run: Run, is_published: bool) -> Day:
     summary, config = run.summary(), public_config(run.pipeline)
-    release = installed("evenhand")
-    return Day(run.date, summary.counts, _metrics(summary), config, is_published, release)
-
-
-def live_day(run: Run) -> Day | None:
-    live = Store(run.root).live()
-    return _day_of(live) if live else None
-
-
-def _exposure(run: Run) -> Exposure | None:
-    if not run.exposure.exists():
-        return None
-    items, counts = run.final.read_catalogue().widened.items, run.exposure.read_table().to_pandas()
-    return Exposure.of(items, counts, run.pipeline.item_columns())
+    return _day(run.date, summary, config, installed("evenhand"), is_published)
 
 
 def _trend(run: Run, day: Day) -> list[Day]:
@@ -133,17 +200,19 @@ def _trend(run: Run, day: Day) -> list[Day]:
 
 def _day_of(version: Version) -> Day:
     manifest = version.manifest
-    return Day(
-        version.date,
-        manifest.counts,
-        _metrics(manifest),
-        manifest.config,
-        release=manifest.code_version,
-    )
+    return _day(version.date, manifest, manifest.config, manifest.code_version, is_published=True)
 
 
-def _metrics(night: Summary | Manifest) -> dict[str, Metrics]:
-    return night.metrics | ({LIVE: night.live_score.metrics} if night.live_score else {})
+def _day(
+    date: dt.date,
+    night: Summary | Manifest,
+    config: dict[str, Any],
+    release: str,
+    is_published: bool,
+) -> Day:
+    metrics = night.metrics | ({LIVE: night.live_score.metrics} if night.live_score else {})
+    exposure = {BASE: night.base_exposure, FINAL: night.exposure}
+    return Day(date, night.counts, metrics, config, is_published, release, exposure)
 
 
 def _checks(run: Run) -> list[Finding]:

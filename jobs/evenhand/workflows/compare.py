@@ -1,8 +1,9 @@
 """Compares models and chains on one split. It chooses on validation data and reports on test."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from itertools import chain
 
 from pyspark.sql import SparkSession
 
@@ -11,10 +12,10 @@ from evenhand.config.pipeline import Pipeline
 from evenhand.config.recipe import Recipe
 from evenhand.erasure.overtaken import heeding_erasures, refuse_if_overtaken
 from evenhand.errors import InputError
-from evenhand.folds.fold import Fold
 from evenhand.recipes.candidates import propose, propose_and_warn
-from evenhand.recipes.measuring import Measurement, measure, with_truth_and_candidates
-from evenhand.recipes.study import Point, picks, points_of
+from evenhand.recipes.measuring import measure, measure_reranking
+from evenhand.recipes.resolving import resolve
+from evenhand.recipes.study import Point, picks, point_for, points_of
 from evenhand.rerank.chain import chain_warnings
 from evenhand.runs.opening import open_folds
 from evenhand.runs.run import Run
@@ -26,63 +27,88 @@ PHASES = ("ingest", "validate", "prepare", "popularity", "choose", "test", "reco
 
 
 def for_comparison(pipeline: Pipeline) -> Pipeline:
-    """The pipeline without its chain and shelves. Without `compare`, every method is tried."""
+    """The pipeline with a `compare` section. Where the file has none, every method is tried."""
     if pipeline.split.method == "none":
         raise InputError("A comparison needs held-out events, but split.method is none.")
-    changes = {"compare": pipeline.compare or Compare(), "rerank": (), "shelves": {}}
-    return pipeline.model_copy(update=changes)
+    return pipeline.model_copy(update={"compare": pipeline.compare or Compare()})
 
 
 def compare(
     spark: SparkSession, run: Run, on_start: Callable[[str], None] = lambda phase: None
 ) -> Comparison:
     """Runs a comparison from ingest to its report. The pipeline comes from `for_comparison`."""
+    pipeline = run.pipeline
+    # Shelves are not compared, so no stage should prepare for them.
+    run = replace(run, pipeline=pipeline.model_copy(update={"shelves": {}}))
     _prepare(spark, run, on_start)
     with heeding_erasures(run):
-        found = despite_lost_executors(partial(_study, spark, run, on_start))
+        found = despite_lost_executors(partial(_study, spark, run, pipeline, on_start))
         refuse_if_overtaken(run)
         kept = keep(run, found)
     run.work.delete()
     return kept
 
 
-def _study(spark: SparkSession, run: Run, on_start: Callable[[str], None]) -> Comparison:
-    grid = run.pipeline.compare
+def _study(
+    spark: SparkSession, run: Run, pipeline: Pipeline, on_start: Callable[[str], None]
+) -> Comparison:
+    grid, asked = pipeline.compare, run.recipe
     assert grid is not None
-    models, methods = grid.all_models() or [run.pipeline.model], grid.methods()
-    sweeps = [points_of(number, model, methods) for number, model in enumerate(models)]
+    models, methods = grid.models_with(asked.model), grid.methods()
+    sweeps = [points_of(n, model, methods, asked.rules.arranges) for n, model in enumerate(models)]
+
+    def recipes(points: Iterable[Point]) -> dict[str, Recipe]:
+        return {point.label: point.recipe(asked) for point in points}
+
+    def baselines(points: Iterable[Point]) -> dict[str, str]:
+        return {point.label: point.base for point in points}
 
     on_start("choose")
     fold, test_fold = open_folds(spark, run, [run.validation, run.test])
+    every_recipe = [*recipes(chain(*sweeps)).values(), asked]
     # `auto` fits its sources on the validation fold too, which then has them at hand.
-    warnings = propose_and_warn(_recipes(run, *sweeps).values(), test_fold)
-    propose(_recipes(run, *sweeps).values(), fold)
-    bases = _measure(run, fold, [sweep[:1] for sweep in sweeps]).evaluation
+    warnings = propose_and_warn(every_recipe, test_fold)
+    propose(every_recipe, fold)
+    resolved = resolve(asked, fold)
+    of_own_model = next(sweep for sweep in sweeps if sweep[0].model.key == asked.model.key)
+    if (own := point_for(resolved.recipe.rerank, of_own_model)) not in of_own_model:
+        of_own_model.append(own)
+
+    bases = measure(recipes(sweep[0] for sweep in sweeps), fold, {}).evaluation
     if not bases.users:
         raise _nothing_held_out()
     model_ndcg = {sweep[0].label: bases.metrics[sweep[0].label]["ndcg"] for sweep in sweeps}
     best = max(sweeps, key=lambda sweep: model_ndcg[sweep[0].label])
-    validation = _measure(run, fold, [best], where=with_truth_and_candidates).evaluation
+    validation = measure_reranking(recipes(best), fold, baselines(best))
+    picked = picks(best, validation, grid.max_ndcg_loss)
 
     on_start("test")
-    test = _measure(run, test_fold, sweeps, keep_lists=True)
+    points = list(chain(*sweeps))
+    test = measure(recipes(points), test_fold, baselines(points), keep_lists=True)
     if not test.evaluation.users:
         raise _nothing_held_out()
+    reranking = test.evaluation
+    if asked.rules.arranges:
+        shown = [best[0], *(pick.point for pick in picked)]
+        reranking = measure_reranking(recipes(shown), test_fold, baselines(shown))
 
     on_start("record")
-    catalogue, k = test_fold.catalogue, run.pipeline.k
+    catalogue, k = test_fold.catalogue, pipeline.k
     warnings += [text for point in best for text in chain_warnings(point.steps, catalogue, k)]
     return Comparison(
-        points=[point for sweep in sweeps for point in sweep],
+        pipeline=pipeline,
+        points=points,
         best=best[0],
-        picks=picks(best, validation, grid.max_ndcg_loss),
+        own=own,
+        picks=picked,
         max_ndcg_loss=grid.max_ndcg_loss,
         validation_ndcg=model_ndcg,
         validation=validation,
         test=test.evaluation,
+        reranking_on_test=reranking.reranked_changes,
         missed=test.missed,
         columns=test.columns,
-        warnings=list(dict.fromkeys(run.summary().warnings + warnings)),
+        warnings=list(dict.fromkeys(run.summary().warnings + resolved.warnings + warnings)),
     )
 
 
@@ -94,20 +120,6 @@ def _prepare(spark: SparkSession, run: Run, on_start: Callable[[str], None]) -> 
         run.final.folder.delete()
     if not (run.validation.exists() and run.test.exists()):
         raise _nothing_held_out()
-
-
-def _recipes(run: Run, *sweeps: Sequence[Point]) -> dict[str, Recipe]:
-    points = (point for sweep in sweeps for point in sweep)
-    recipe = run.recipe
-    return {x.label: recipe.but(model=x.model, rerank=x.steps) for x in points}
-
-
-def _measure(
-    run: Run, fold: Fold, sweeps: Sequence[Sequence[Point]], **options: Any
-) -> Measurement:
-    """Measures every point on `fold`, with its changes counted from its own model's lists."""
-    baselines = {point.label: point.base for sweep in sweeps for point in sweep}
-    return measure(_recipes(run, *sweeps), fold, baselines, **options)
 
 
 def _nothing_held_out() -> InputError:

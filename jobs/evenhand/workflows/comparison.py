@@ -1,20 +1,29 @@
 """What a comparison found, and its record: a report, and an MLflow run for each point."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from evenhand.config.components import Component
+from evenhand.config.models import Model
+from evenhand.config.pipeline import Pipeline
 from evenhand.config.recipe import Recipe
-from evenhand.config.wording import describe
-from evenhand.metrics.evaluation import POPULAR, Evaluation
+from evenhand.config.rerank import Chain, Reranker
+from evenhand.config.shelves import Shelf
+from evenhand.config.wording import describe, stated
+from evenhand.metrics.evaluation import POPULAR, TRENDING, Evaluation
+from evenhand.metrics.intervals import Interval
 from evenhand.publishing.record import mlflow_url, tracker_for
-from evenhand.recipes.budget import MIN_USERS_WITH_HITS, users_with_hits
-from evenhand.recipes.study import Pick, Point, by_method
+from evenhand.recipes.budget import MIN_USERS_WITH_HITS, RULES_DO_NOT_COUNT, users_with_hits
+from evenhand.recipes.study import RULES_ONLY, Pick, Point, by_method, point_for
 from evenhand.report.content import Choice, Report
-from evenhand.report.names import chain_name
+from evenhand.report.glossary import MODEL_ALONE, TERMS
+from evenhand.report.names import RULES, cause_name, chain_name, explanations
+from evenhand.report.opening import opening
 from evenhand.report.picks import why_picked
 from evenhand.report.status import Status
 from evenhand.runs.run import Run
-from evenhand.stages.report import live_day, run_report, samples, this_day, write_report
+from evenhand.stages.report import run_report, samples, write_report
 from evenhand.storage import Location
 from evenhand.store.secrets import public_config, redacted
 
@@ -23,11 +32,14 @@ from evenhand.store.secrets import public_config, redacted
 class Comparison:
     """The points that were tried, each a model with a chain, and how they did.
 
-    `best` is the best model without re-ranking. `picks` and `validation` are about that model.
+    `best` is the base lists of the best model. `picks` and `validation` are about that model.
     """
 
+    pipeline: Pipeline
     points: list[Point]
     best: Point
+    # The pipeline file's recipe, with the strength that its budget buys.
+    own: Point
     picks: list[Pick]
     max_ndcg_loss: float
     # By label, the nDCG of each model without re-ranking.
@@ -36,21 +48,32 @@ class Comparison:
     missed: dict[str, int]
     # By label, the column of the test fold's lists.
     columns: dict[str, str]
+    # Of the re-rankers alone, which is what `max_ndcg_loss` limits.
     validation: Evaluation
+    # By label, the same change in nDCG on test data. It has at least the picks.
+    reranking_on_test: dict[str, Interval]
+    # Of the whole recipes, as a run measures them.
     test: Evaluation
     warnings: list[str]
+    # These follow once the comparison is recorded.
+    opening: Sequence[str] = ()
     report: Location | None = None
     mlflow_run: str | None = None
     mlflow_url: str | None = None
 
     @property
     def bases(self) -> list[Point]:
-        return [point for point in self.points if not point.steps]
+        return [point for point in self.points if point.is_base]
+
+    @property
+    def without_reranking(self) -> Point:
+        """The best model with no re-ranker, and with the rules if there are any."""
+        return point_for((), [point for point in self.points if point.base == self.best.label])
 
     @property
     def fairest(self) -> Point:
         """The pick within the budget that covers most of the catalogue on validation data."""
-        within = [self.best, *(pick.point for pick in self.picks if pick.within_budget)]
+        within = [self.without_reranking, *(x.point for x in self.picks if x.within_budget)]
         found = self.validation.metrics
         return max(within, key=lambda point: found.get(point.label, {}).get("coverage", 0))
 
@@ -68,21 +91,36 @@ class Comparison:
                 "the widest coverage."
             )
         elif self.picks:
-            sentences.append(f"No chain widens coverage within {budget} on validation data.")
+            sentences.append(f"No re-ranker widens coverage within {budget} on validation data.")
+        if self.picks and any(point.method == RULES_ONLY for point in self.points):
+            sentences.append(RULES_DO_NOT_COUNT)
         if (hits := users_with_hits(self.validation, self.best.label)) < MIN_USERS_WITH_HITS:
             sentences.append(
                 f"Only {hits} re-ranked validation users have a hit, so chance has a large say."
             )
-        return sentences
+        return [*sentences, self._against_own_recipe()]
+
+    def _against_own_recipe(self) -> str:
+        if self.fairest == self.own:
+            return "The pipeline file's own recipe is the recommended one."
+        own, pick = (self.test.metrics[point.label] for point in (self.own, self.fairest))
+        ndcg, coverage = TERMS["ndcg"].show, TERMS["coverage"].show
+        return (
+            f"For the test users, the pipeline file's own recipe has an nDCG of "
+            f"{ndcg(own['ndcg'])} and a coverage of {coverage(own['coverage'])}, and the "
+            f"recommended one {ndcg(pick['ndcg'])} and {coverage(pick['coverage'])}."
+        )
 
     @property
     def picked(self) -> list[Point]:
         """Each method's setting within the budget, and the best model alone. `fairest` leads."""
         within = [pick.point for pick in self.picks if pick.within_budget]
-        return sorted([*within, self.best], key=lambda point: point != self.fairest)
+        return sorted([*within, self.without_reranking], key=lambda point: point != self.fairest)
 
     def why(self, point: Point) -> str:
         """Why a point was picked, or why a method's weakest setting was not."""
+        if point == self.own and point not in [*self.picked, *(x.point for x in self.picks)]:
+            return "It is what the pipeline file asks for, and is shown for reference."
         if not point.steps:
             rivals = len(self.bases)
             return (
@@ -98,12 +136,36 @@ class Comparison:
         return why
 
     def lines(self, point: Point) -> str:
-        return str(Recipe(model=point.model, rerank=point.steps))
+        """The YAML that selects the point, with a comment on the shelves that it changes too."""
+        # The file's own chain keeps its budget, in place of the strength that it bought.
+        steps = self.pipeline.rerank if point == self.own else point.steps
+        lines = str(Recipe(model=point.model, rerank=steps))
+        if changed := _changed_shelves(self.pipeline, point.model, steps):
+            lines += (
+                f"\n# These lines also change shelves that were not compared: {', '.join(changed)}."
+                "\n# To keep a shelf as it is, give it a model and a rerank of its own."
+            )
+        return lines
 
     def name(self, point: Point) -> str:
         if len(self.bases) == 1:
             return point.chain
-        return describe(point.model) + (f" + {point.chain}" if point.steps else "")
+        return describe(point.model) + ("" if point.is_base else f" + {point.chain}")
+
+    def short_name(self, point: Point) -> str:
+        """A name that starts with what sets the point apart, for tables that cut names short."""
+
+        def step_values(step: Reranker) -> str:
+            values = [step.strength] if isinstance(step.strength, float) else []
+            others = {key: x for key, x in stated(step).items() if key != step.strength_name}
+            return _in_few_words(step, [*values, *(x for k, x in others.items() if k != "type")])
+
+        parts = [" + ".join(map(step_values, point.steps)) or point.method]
+        if len(self.bases) > 1:
+            rivals = [dict(x.model) for x in self.bases if x.model.type == point.model.type]
+            own = [x for key, x in point.model if any(rival[key] != x for rival in rivals)]
+            parts = [_in_few_words(point.model, own), *([] if point.is_base else parts)]
+        return ", ".join(parts)
 
     def settings(self, point: Point) -> dict[str, Any]:
         return {
@@ -124,21 +186,43 @@ class Comparison:
         return self.test.logged(point.label) | known
 
 
+def _in_few_words(component: Component, values: Sequence[Any]) -> str:
+    words = (f"{x:g}" if isinstance(x, float) else str(x) for x in values)
+    return " ".join([component.short_name, *words])
+
+
+def _changed_shelves(pipeline: Pipeline, model: Model, steps: Chain) -> list[str]:
+    """The shelves that take over the main list's model or chain, and would change with these."""
+    changed = pipeline.but(model=model, rerank=steps)
+
+    def is_changed(shelf: Shelf) -> bool:
+        try:
+            return shelf.recipe(changed) != shelf.recipe(pipeline)
+        except ValueError:
+            return True
+
+    return [name for name, shelf in pipeline.shelves.items() if is_changed(shelf)]
+
+
 def keep(run: Run, comparison: Comparison) -> Comparison:
     """Stores the report and then logs to MLflow, so that a fault there leaves the report."""
     from evenhand.tracking.runs import Child, log_study
 
-    report = write_report(run, _report(run, comparison))
+    content = _report(run, comparison)
+    report = write_report(run, content)
     kept = run.root / "comparisons" / run.id
     run.artifacts.copy_to(kept)
     picked = comparison.picked
-    popular = {"model": {"type": POPULAR}, "method": POPULAR}
-    children = [Child("most popular items", comparison.test.logged(POPULAR), popular)] + [
+    children = [
+        Child(name, comparison.test.logged(label), {"model": {"type": label}, "method": label})
+        for label, name in {POPULAR: "most popular items", TRENDING: "trending items"}.items()
+    ] + [
         Child(
             comparison.name(point),
             comparison.metrics(point),
             comparison.settings(point),
             picked=comparison.why(point) if point in picked else None,
+            name=comparison.short_name(point),
         )
         for point in comparison.points
     ]
@@ -148,7 +232,13 @@ def keep(run: Run, comparison: Comparison) -> Comparison:
     with tracker_for(run.pipeline) as tracker:
         run_id = log_study(tracker, f"compare {run.date}", config, children, run.artifacts)
         link = mlflow_url(tracker.experiment, run_id)
-    return replace(comparison, report=kept / report.name, mlflow_run=run_id, mlflow_url=link)
+    return replace(
+        comparison,
+        opening=opening(content),
+        report=kept / report.name,
+        mlflow_run=run_id,
+        mlflow_url=link,
+    )
 
 
 def _report(run: Run, comparison: Comparison) -> Report:
@@ -162,28 +252,39 @@ def _report(run: Run, comparison: Comparison) -> Report:
 
     def name(point: Point) -> str:
         model = [describe(point.model)] if len(comparison.bases) > 1 else []
-        return " + ".join(filter(None, [*model, chain_name(point.steps)])) or "Base"
+        steps = RULES if point.method == RULES_ONLY else chain_name(point.steps)
+        return " + ".join(filter(None, [*model, steps])) or MODEL_ALONE
 
     def choice(point: Point) -> Choice:
-        called = chain_name(point.steps) or f"{describe(point.model)}, not re-ranked"
-        why, lines = comparison.why(point), comparison.lines(point)
-        return Choice(point.label, called, point in comparison.picked, why, lines)
+        model, is_picked = describe(point.model), point in comparison.picked
+        called = chain_name(point.steps) or f"{model}, not re-ranked"
+        return Choice(
+            point.label,
+            called if point.base == best.label or not point.steps else f"{model} + {called}",
+            is_picked,
+            comparison.why(point),
+            comparison.lines(point),
+            is_own=point == comparison.own,
+            reranking_on_test=comparison.reranking_on_test.get(point.label),
+        )
 
     over_budget = [pick.point for pick in comparison.picks if not pick.within_budget]
+    shown = {x.label: x for x in (fairest, comparison.own, *comparison.picked, *over_budget)}
     columns = comparison.columns[best.label], comparison.columns[fairest.label]
     return replace(
         shared,
         before=best.label,
-        cause=f"Re-ranking with {chain_name(fairest.steps)}",
+        cause=cause_name(fairest.recipe(run.recipe)),
         facts=shared.facts
         | {"Model": describe(best.model), "Settings tried": str(len(comparison.points))},
+        explanations=explanations(point.recipe(run.recipe) for point in shown.values()),
         remarks=comparison.summary,
         warnings=redacted(comparison.warnings),
-        status=Status("comparison", this_day(run), live_day(run)),
-        choices=list(map(choice, [*comparison.picked, *over_budget])),
+        status=Status("comparison", run.date),
+        choices=list(map(choice, shown.values())),
         validation=comparison.validation,
         models=comparison.validation_ndcg,
         names={point.label: name(point) for point in comparison.points},
         methods=methods,
-        samples=samples(run.test, run.test.lists, *columns),
+        samples=samples(run.test, run.test.read_catalogue(), *columns),
     )
