@@ -14,7 +14,7 @@ def logged_in(url, password, zone):
     assert chromium, "these tests need `chromium` on PATH"
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium)
-        size = {"width": 1400, "height": 1000}
+        size = {"width": 1280, "height": 1000}
         page = browser.new_page(base_url=url, timezone_id=zone, locale="en-US", viewport=size)
         page.set_default_timeout(PATIENCE_MS)
         page.goto("/")
@@ -39,6 +39,16 @@ class Browser:
         self.page.goto(path)
         self.page.get_by_text(once_it_shows).first.wait_for()
         text = self.page.locator("body").inner_text()
+        self._leave()
+        return text
+
+    def live_lists(self):
+        """The text of the page that the menu's "Live lists" opens."""
+        self.page.goto("/")
+        self.page.get_by_role("link", name="Live lists").click()
+        frame = self.page.frame_locator("iframe")
+        frame.get_by_role("heading", name="Live lists").wait_for()
+        text = frame.locator("body").inner_text()
         self._leave()
         return text
 

@@ -73,6 +73,8 @@ def test_broken_files_hide_no_dag_and_keep_their_own_schedule(tmp_path):
     assert set(dags) == {"shop", "films", "half_written", "twin"}
     assert "kk is not a setting" in dags["films"].description
     assert "both named twin" in dags["twin"].get_task("plan").problem
+    assert any(tag.startswith("mend a.yaml: kk is not a setting") for tag in dags["films"].tags)
+    assert "kk is not a setting" in dags["films"].doc_md
     assert dags["films"].timetable.cron == "0 5 * * *"
     assert dags["films"].task_ids == dags["shop"].task_ids
 
@@ -135,7 +137,7 @@ def test_a_relative_home_does_not_depend_on_the_working_directory(tmp_path, monk
 
 @pytest.mark.parametrize("file", pipeline_files(CHECKOUT / "conf"), ids=lambda file: file.name)
 def test_a_plan_keeps_every_setting(tmp_path, file):
-    asked = {"publish": True, "force": False, "overrides": ("k=5",), "file": file}
+    asked = {"publish": True, "force": False, "overrides": ("k=5",), "file": file, "by": "ann"}
     plan = Plan(pipeline=load_pipeline(file), id="a", date="2024-01-01", **asked)
     plan.write(Location.of(tmp_path / "plan.json"))
     assert Plan.read(Location.of(tmp_path / "plan.json")).run == plan.run

@@ -113,9 +113,11 @@ def test_the_dag_gives_the_lists_and_the_summary_of_evenhand_run(runs, live, fol
 def test_a_runs_page_shows_its_day_its_figures_and_its_verdict(runs, live):
     headlines = runs["good"]["headlines"]
     assert headlines["plan"] == "2024-01-10, with the file's settings"
-    assert f"→ {live.manifest.metrics['final']['ndcg_at_5']:.4f}" in headlines["rerank"]
-    assert "2024-01-10 is live" in headlines["publish"]
-    assert headlines["publish"] in runs["good"]["summary"]
+    assert f"{live.manifest.metrics['final']['ndcg_at_5']:.4f}" in headlines["rerank"]
+    verdict, _, exposure = headlines["publish"].partition(". ")
+    assert verdict.startswith(f"2024-01-10 went live at {live.manifest.written:%Y-%m-%d %H:%M}")
+    assert verdict in runs["good"]["summary"]
+    assert f"{live.manifest.exposure['coverage']:.1%}" in exposure
 
 
 def test_a_home_that_a_dag_creates_is_private(runs, folder):

@@ -5,10 +5,11 @@ import datetime as dt
 import pytest
 
 from evenhand.airflow.dags import pipeline_dags
-from evenhand.airflow.form import accepted, as_asked, day_to_force
+from evenhand.airflow.form import accepted, as_asked, day_to_force, day_to_try, reason_given
 from evenhand.config.load import load_pipeline
 from evenhand.errors import InputError
 from tests.platform.support import write_pipeline
+from tests.store.support import day, keep
 
 BUDGETED = [{"type": "eqnet", "lambda": 10}, {"type": "prices", "max_ndcg_loss": 0.02}]
 
@@ -27,7 +28,11 @@ def test_no_dag_that_publishes_has_a_setting_that_a_backfill_could_drop(path):
     dags = pipeline_dags(path.parent)
     assert list(dags["evenhand_shop"].params) == []
     assert list(dags["evenhand_shop.force"].params) == ["day", "reason"]
-    assert not dags["evenhand_shop.force"].timetable.can_be_scheduled
+    for act in ("force", "rollback", "deliver"):
+        dag = dags[f"evenhand_shop.{act}"]
+        assert not dag.timetable.can_be_scheduled
+        assert not dag.params.get_param("reason").has_value
+        assert [x.name for task in dag.tasks for x in task.outlets] == ["evenhand_shop_lists"]
     assert not any(task.outlets for task in dags["evenhand_shop.trial"].tasks)
 
 
@@ -35,9 +40,40 @@ def test_the_trial_form_is_typed_and_described(path):
     form = pipeline_dags(path.parent)["evenhand_shop.trial"].params
     assert list(form) == ["k", "strength", "max_ndcg_loss"]
     assert "eta of the prices step" in form.get_param("strength").description
-    for name, wrong in {"k": 0, "strength": "high", "max_ndcg_loss": 2}.items():
-        with pytest.raises(ValueError, match=name):
-            form[name] = wrong
+    with pytest.raises(ValueError, match="strength"):
+        form["strength"] = "high"
+
+
+def test_the_trial_form_gives_the_strength_in_use(path):
+    def description():
+        form = pipeline_dags(path.parent)["evenhand_shop.trial"].params
+        return form.get_param("strength").description
+
+    keep(day(1), budget={"strength": 0.35}), keep(day(2), budget={"strength": 9}, publish=False)
+    assert "2024-03-01 it chose 0.35" in description()
+    write_pipeline(path.parent, rerank=[{"type": "eqnet", "lambda": 12.5}])
+    assert "12.5" in description()
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "advice"),
+    [
+        ("max_ndcg_loss", 5, "for 5%, write 0.05"),
+        ("max_ndcg_loss", 0, "between 0 and 1"),
+        ("k", 0, "k: "),
+        ("strength", -1, "strength cannot be used"),
+    ],
+)
+def test_a_number_out_of_range_gets_advice_and_no_schema(path, shop, name, value, advice):
+    pipeline_dags(path.parent)["evenhand_shop.trial"].params[name] = value
+    with pytest.raises(InputError, match=advice):
+        as_asked(shop, {name: value})
+
+
+def test_a_trial_of_the_present_moment_is_of_the_logs_last_day():
+    now, earlier = dt.datetime.now(dt.UTC), dt.datetime(2024, 1, 10, 12, tzinfo=dt.UTC)
+    assert day_to_try(now, now, dt.UTC) is day_to_try(None, now, dt.UTC) is None
+    assert day_to_try(earlier, now, dt.UTC) == earlier.date()
 
 
 @pytest.mark.parametrize(
@@ -92,11 +128,19 @@ def test_a_strength_that_the_step_cannot_take_is_refused(shop, wrong):
         as_asked(shop, wrong)
 
 
-def test_forcing_takes_a_day_and_a_reason_and_is_never_repeated():
-    answers = {"day": "2024-01-10", "reason": "The shop was closed."}
-    assert day_to_force(answers, times_cleared=0) == dt.date(2024, 1, 10)
-    with pytest.raises(InputError, match="not repeated"):
-        day_to_force(answers, times_cleared=1)
-    for wrong in ({}, answers | {"reason": " "}, answers | {"day": "yesterday"}):
+def test_forcing_takes_a_day():
+    assert day_to_force({"day": "2024-01-10"}) == dt.date(2024, 1, 10)
+    for wrong in ({}, {"day": "yesterday"}):
         with pytest.raises(InputError, match="needs a day"):
-            day_to_force(wrong, times_cleared=0)
+            day_to_force(wrong)
+
+
+@pytest.mark.parametrize("purpose", ["force", "rollback"])
+def test_forcing_and_rolling_back_take_a_reason_and_are_never_repeated(purpose):
+    answers = {"reason": " The shop\nwas closed. "}
+    assert reason_given(purpose, answers, times_cleared=0) == "The shop was closed."
+    with pytest.raises(InputError, match="not repeated"):
+        reason_given(purpose, answers, times_cleared=1)
+    for wrong in ({}, {"reason": " "}):
+        with pytest.raises(InputError, match="no reason"):
+            reason_given(purpose, wrong, times_cleared=0)

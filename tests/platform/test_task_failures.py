@@ -35,12 +35,15 @@ def test_only_a_fault_of_the_machine_is_retried(tmp_path, exit_status, kind):
     raised, headline = fail(tmp_path, exit_status, "The cause.")
     assert raised is kind
     assert headline.startswith("The cause.")
-    assert ("evenhand_shop.force" in headline) == (kind is Refusal)
+    # Only the gate's own verdict can say that forcing would help.
+    assert ".force" not in headline
 
 
-def test_a_headline_fits_airflows_column(tmp_path):
-    _, headline = fail(tmp_path, 2, f"The log is empty. {'word ' * 99}")
-    assert headline.startswith("The log is empty. word")
+def test_a_long_headline_keeps_its_cause_and_its_remedy(tmp_path):
+    error = f"/srv/shop/data/logs/a.csv is empty. {'word ' * 99}Set source.path."
+    _, headline = fail(tmp_path, 1, error)
+    assert headline.startswith("…/logs/a.csv is empty. word")
+    assert headline.endswith("word Set source.path.")
     assert len(headline) <= 250
 
 

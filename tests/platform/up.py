@@ -9,7 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
+from mlflow import MlflowClient
 
+from evenhand.tracking.moving import sqlite_uri
 from tests.platform.support import CHECKOUT, Airflow, eventually, listeners
 from tests.ports import free_port, listens
 
@@ -36,6 +38,10 @@ class Up:
     @property
     def password(self):
         return json.loads((self.home / "_airflow" / "passwords.json").read_text())["admin"]
+
+    def mlflow_client(self):
+        """It reads the store that the server shows, as runs do."""
+        return MlflowClient(sqlite_uri(self.home), sqlite_uri(self.home))
 
     def dag(self, dag_id):
         return Airflow(self.url, self.password, dag_id)

@@ -122,7 +122,7 @@ def test_an_experiment_goes_live_only_when_asked_and_is_rolled_back(
     assert "run it again with --publish" in evenhand("run", config, *other_chain)
     assert run_states(client) == {
         "2024-03-10": "live",
-        "2024-03-10 #2 trial rerank.0.lambda=2.0": "trial",
+        "lambda=2.0 2024-03-10 #2 trial": "trial",
     }
     assert everywhere(client, database) == first
 
@@ -145,7 +145,7 @@ def test_corrupt_days_are_refused_and_rollback_restores(spark, config, client, d
     # Every row is well formed, so only the gate can tell that the item ids are scrambled.
     rows = {"user": [f"u{n % USERS}" for n in range(2000)], "item": range(2000)}
     pd.DataFrame(rows | {"time": "2024-03-11 12:00:00+00:00"}).to_csv(corrupt, index=False)
-    with pytest.raises(GateError, match=r"nDCG fell .* 2024-03-10 stays live"):
+    with pytest.raises(GateError, match=r"nDCG fell .* 2024-03-10 stayed live"):
         evenhand("run", config)
     assert "nDCG fell" in evenhand("versions", config)
     pd.DataFrame(rows | {"time": "#####"}).to_csv(corrupt, index=False)

@@ -131,7 +131,7 @@ def test_an_overtaken_run_finishes_and_changes_nothing(client):
 def test_refusals_and_trials_are_rows_of_their_own(client):
     first = finish(gated(day(1)))
     refused = gated(day(1), note=summary(day(1), events=10))
-    with pytest.raises(GateError, match=r"events fell from 1,000 .* 2024-03-01 stays live"):
+    with pytest.raises(GateError, match=r"events fell from 1,000 .* 2024-03-01 stayed live"):
         finish(refused)
     assert refused.summary().details["published"] is False
     assert not finish(
@@ -147,7 +147,7 @@ def test_refusals_and_trials_are_rows_of_their_own(client):
     assert run_states(client) == {
         "2024-03-01": "live",
         "2024-03-01 #2 refused": "refused",
-        "2024-03-01 #3 trial model.type=svd depth=50": "trial",
+        "model.type=svd depth=50 2024-03-01 #3 trial": "trial",
     }
 
     # Airflow keeps the run id when a run is cleared with other parameters.
@@ -162,7 +162,7 @@ def test_refusals_and_trials_are_rows_of_their_own(client):
     assert store().live().name == champion(client) == first.details["version"]
     assert model_states(client) == ["live", "withdrawn"]
     assert run_states(client)["2024-03-01 #4 withdrawn"] == "withdrawn"
-    assert client.get_model_version("shop", "2").description.startswith("**Withdrawn**")
+    assert client.get_model_version("shop", "2").description.startswith("Withdrawn by")
 
 
 def test_the_alias_ignores_a_backfill_and_follows_a_rollback(client):

@@ -80,7 +80,7 @@ def test_numbers_become_ids_in_a_version_that_outlives_the_work(spark, client):
 def test_faulty_lists_are_refused_and_kept(spark, client):
     seen_and_blocked = (0, [0, 4], [1, 1], [0, 0], [])
     infinite, twice = (1, [0, 9], [float("inf"), 1], [0, 0], []), (2, [4], [1], [0], [])
-    with pytest.raises(GateError, match="Nothing is live"):
+    with pytest.raises(GateError, match="nothing was live"):
         run_stages(spark, ready([seen_and_blocked, infinite, twice, twice]), ["gate", "publish"])
     (refused,) = store().versions(day(1))
     assert refused.manifest.gate.reasons == [

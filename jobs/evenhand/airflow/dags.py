@@ -1,28 +1,39 @@
-"""Each pipeline file's DAGs: the nightly one, and those for trials, forcing and comparing."""
+"""Each pipeline file's DAGs: the nightly one, and those that an operator triggers."""
 
 import datetime as dt
+import json
 import os
+import textwrap
 from pathlib import Path
 from typing import Any
 
 from airflow.sdk import DAG, Asset
 
 from evenhand.airflow import guide
-from evenhand.airflow.files import PipelineFile, read_folder, stale_day
+from evenhand.airflow.files import PipelineFile, last_budget_choice, read_folder, stale_day
 from evenhand.airflow.form import IMPLIED, Purpose, dag_id, form_for
 from evenhand.airflow.notify import Notify
-from evenhand.airflow.operators import AnnounceOperator, PlanOperator, StagesOperator
+from evenhand.airflow.operators import (
+    AnnounceOperator,
+    DeliverOperator,
+    PlanOperator,
+    RollbackOperator,
+    StagesOperator,
+)
 from evenhand.airflow.showing import HEADLINE_TEMPLATE
 from evenhand.airflow.timetable import DayBefore, TrialDays
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import InputError
 from evenhand.runs.order import TASKS
 
+# Airflow's limit.
+TAG_LENGTH = 100
+
 
 def pipeline_dags(folder: str | Path) -> dict[str, DAG]:
     """The DAGs of every pipeline file in the folder, by their ids.
 
-    A broken file keeps its DAGs, tagged `broken`, whose runs fail with the reason.
+    A broken file keeps its DAGs, tagged `broken` and with the reason, whose runs fail.
     """
     folder = Path(folder).absolute()
     if not folder.is_dir():
@@ -31,19 +42,20 @@ def pipeline_dags(folder: str | Path) -> dict[str, DAG]:
     dags = []
     for file in read_folder(folder, home):
         dags += [_nightly(file, home), _trial(file, home), _force(file, home)]
+        dags += [_rollback(file, home), _deliver(file, home)]
         if file.pipeline.compare:
             dags.append(_comparison(file, home))
     return {dag.dag_id: dag for dag in dags}
 
 
 def published_lists(name: str) -> Asset:
-    """The asset that is updated whenever that pipeline publishes, for other DAGs to wait on."""
+    """The asset that is updated when that pipeline publishes, rolls back or delivers again."""
     return Asset(name=f"evenhand_{name}_lists", uri=f"evenhand://lists/{name}")
 
 
 def _nightly(file: PipelineFile, home: str) -> DAG:
     pipeline, schedule = file.pipeline, file.pipeline.schedule
-    newest = stale_day(pipeline, home) if schedule.cron else None
+    newest = stale_day(pipeline, home) if schedule.cron and not file.problem else None
     dag = _dag(
         "nightly",
         file,
@@ -53,7 +65,6 @@ def _nightly(file: PipelineFile, home: str) -> DAG:
         doc_md=guide.nightly_page(pipeline, newest),
     )
     if newest:
-        # Tags are the only words that a DAG's page shows without a click.
         dag.tags.add(f"old log? trigger {newest}")
     return dag
 
@@ -74,6 +85,16 @@ def _force(file: PipelineFile, home: str) -> DAG:
     return _dag("force", file, home, description, doc_md=guide.force_page(file.pipeline))
 
 
+def _rollback(file: PipelineFile, home: str) -> DAG:
+    description = f"Withdraws {file.pipeline.name}'s live lists, and restores those before them"
+    return _dag("rollback", file, home, description, doc_md=guide.rollback_page(file.pipeline))
+
+
+def _deliver(file: PipelineFile, home: str) -> DAG:
+    description = f"Delivers {file.pipeline.name}'s live lists again, with no training"
+    return _dag("deliver", file, home, description, doc_md=guide.deliver_page(file.pipeline))
+
+
 def _comparison(file: PipelineFile, home: str) -> DAG:
     description = f"Compares models and re-rankers for {file.pipeline.name}; publishes nothing"
     return _dag("compare", file, home, description)
@@ -81,21 +102,38 @@ def _comparison(file: PipelineFile, home: str) -> DAG:
 
 def _dag(purpose: Purpose, file: PipelineFile, home: str, description: str, **options: Any) -> DAG:
     pipeline, publishes = file.pipeline, IMPLIED[purpose]["publish"]
+    tags = {"evenhand"}
+    if problem := file.short_problem:
+        # Tags are the only words that a DAG's page shows without a click.
+        tags |= {"broken", textwrap.shorten(f"mend {problem}", TAG_LENGTH, placeholder="…")}
+        options["doc_md"] = guide.broken_page(problem)
+    last_choice = last_budget_choice(pipeline, home) if purpose == "trial" else ""
     with DAG(
         dag_id(pipeline.name, purpose),
         description=file.problem or description,
         catchup=False,
-        params=form_for(purpose, pipeline),
+        params=form_for(purpose, pipeline, last_choice),
         default_args=_task_defaults(pipeline, publishes),
-        tags={"evenhand", "broken"} if file.problem else {"evenhand"},
+        tags=tags,
         # The others run only when asked, and a paused one would leave that run waiting.
         is_paused_upon_creation=None if purpose == "nightly" else False,
         auto_register=False,
         **options,
     ) as dag:
-        plan = PlanOperator(
-            task_id="plan", purpose=purpose, path=str(file.path), home=home, problem=file.problem
-        )
+        about: dict[str, Any] = {
+            "purpose": purpose,
+            "path": str(file.path),
+            "home": home,
+            "problem": file.problem,
+        }
+        outlets = [published_lists(pipeline.name)]
+        if purpose in ("rollback", "deliver"):
+            operator = RollbackOperator if purpose == "rollback" else DeliverOperator
+            operator(task_id=purpose, outlets=outlets, max_active_tis_per_dag=1, **about)
+            return dag
+        # The API server reads no pipeline files, so the page of live lists finds the home here.
+        location = json.dumps({"home": home, "name": pipeline.name, "problem": problem})
+        plan = PlanOperator(task_id="plan", doc_json=location, **about)
         if purpose == "compare":
             plan >> _stages("compare", pipeline)
             return dag
@@ -104,7 +142,7 @@ def _dag(purpose: Purpose, file: PipelineFile, home: str, description: str, **op
         plan >> task["ingest"] >> task["validate"] >> [task["train"], task["popularity"]]
         [task["train"], task["popularity"]] >> task["rerank"] >> last
         if publishes:
-            last >> AnnounceOperator(task_id="announce", outlets=[published_lists(pipeline.name)])
+            last >> AnnounceOperator(task_id="announce", outlets=outlets)
     return dag
 
 

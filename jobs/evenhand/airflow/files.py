@@ -32,6 +32,15 @@ class PipelineFile:
     problem: str | None = None
     states_its_name: bool = True
 
+    @property
+    def short_problem(self) -> str | None:
+        return self.problem and without_folder(self.problem, self.path)
+
+
+def without_folder(text: str, path: Path) -> str:
+    """The text with the pipeline file called by its name alone, for places with little room."""
+    return " ".join(text.replace(f"{path.parent}/", "").split())
+
 
 def read_folder(folder: Path, home: str) -> Iterator[PipelineFile]:
     """One file for each pipeline's name. YAML files about other things are left out."""
@@ -56,6 +65,10 @@ def remember(path: Path, pipeline: Pipeline, home: str) -> None:
     Location.of(_record(path, home)).write_json(identity)
 
 
+def has_run_in_airflow(path: Path, home: str) -> bool:
+    return bool(_remembered(path, home))
+
+
 def can_go_silent(pipeline: Pipeline) -> bool:
     """Whether a night is refused when the log's newest event is old."""
     return pipeline.gate.max_silent_days is not None and pipeline.source.has_times
@@ -66,14 +79,33 @@ def stale_day(pipeline: Pipeline, home: str) -> dt.date | None:
     if not can_go_silent(pipeline):
         return None
     limit = pipeline.gate.max_silent_days or 0
-    # Not through the store, which is too heavy to import while DAGs are parsed.
     with suppress(OSError, ValueError):
-        for day in sorted(Path(home, pipeline.name, "versions").iterdir(), reverse=True):
-            if any(day.glob("*/manifest.json")):
-                newest = dt.date.fromisoformat(day.name)
-                yesterday = dt.datetime.now(pipeline.zone).date() - dt.timedelta(days=1)
-                return newest if (yesterday - newest).days > limit else None
+        for manifest in _manifests(pipeline, home):
+            newest = dt.date.fromisoformat(manifest.parent.parent.name)
+            yesterday = dt.datetime.now(pipeline.zone).date() - dt.timedelta(days=1)
+            return newest if (yesterday - newest).days > limit else None
     return None
+
+
+def last_budget_choice(pipeline: Pipeline, home: str) -> str:
+    """Says which strength the budget chose for the newest day that was not a trial, if any."""
+    with suppress(OSError, ValueError, LookupError):
+        for file in _manifests(pipeline, home) if pipeline.tunes() else ():
+            manifest = json.loads(file.read_bytes())
+            if manifest["publish"] and (budget := manifest.get("budget")):
+                strength = budget["strength"]
+                choice = "to switch the step off" if strength is None else f"{strength:.3g}"
+                return f"For {manifest['date']} it chose {choice}."
+    return ""
+
+
+def _manifests(pipeline: Pipeline, home: str) -> Iterator[Path]:
+    """The manifests in a local home, newest first.
+
+    They are not read through the store, which is too heavy to import while DAGs are parsed.
+    """
+    for day in sorted(Path(home, pipeline.name, "versions").iterdir(), reverse=True):
+        yield from sorted(day.glob("*/manifest.json"), reverse=True)
 
 
 def _read(path: Path, home: str) -> PipelineFile | None:

@@ -13,13 +13,12 @@ from typing import Any, Literal
 from airflow.sdk import Param
 from pydantic import ValidationError
 
-from evenhand import limits
 from evenhand.config.load import validated
 from evenhand.config.pipeline import Pipeline
-from evenhand.config.rerank import adjustable, with_strength
+from evenhand.config.rerank import Reranker, adjustable, with_strength
 from evenhand.errors import InputError
 
-Purpose = Literal["nightly", "trial", "force", "compare"]
+Purpose = Literal["nightly", "trial", "force", "rollback", "deliver", "compare"]
 Answers = Mapping[str, Any]
 
 OVERRIDE_BOX = "Override parameters on existing runs"
@@ -28,6 +27,8 @@ IMPLIED: dict[Purpose, dict[str, bool]] = {
     "nightly": {"publish": True, "force": False},
     "trial": {"publish": False, "force": False},
     "force": {"publish": True, "force": True},
+    "rollback": {"publish": True, "force": False},
+    "deliver": {"publish": True, "force": False},
     "compare": {"publish": False, "force": False},
 }
 
@@ -36,70 +37,81 @@ def dag_id(name: str, purpose: Purpose) -> str:
     return f"evenhand_{name}" if purpose == "nightly" else f"evenhand_{name}.{purpose}"
 
 
-def form_for(purpose: Purpose, pipeline: Pipeline) -> dict[str, Param]:
+def form_for(purpose: Purpose, pipeline: Pipeline, last_choice: str = "") -> dict[str, Param]:
+    """The DAG's parameters. `last_choice` says which strength the file's budget last chose."""
     match purpose:
         case "nightly":
             return {}
         case "trial":
-            return _trial_form(pipeline)
+            return _trial_form(pipeline, last_choice)
         case "force":
             return _force_form()
+        case "rollback":
+            return {"reason": _reason("Why the live lists should be withdrawn")}
+        case "deliver":
+            return {"reason": _reason("Why the live lists should be delivered again")}
         case "compare":
             return _length_form(pipeline)
 
 
 def _length_form(pipeline: Pipeline) -> dict[str, Param]:
     # Empty fields mean "as in the file". A filled-in default would go stale in each run's conf.
+    # No field has bounds, since Airflow would answer with its schema. `as_asked` checks them.
     k = Param(
         None,
         type=["null", "integer"],
-        minimum=1,
-        maximum=limits.MAX_K,
         title="List length",
         description=f"Items in each list. If empty, the pipeline file's: {pipeline.k}.",
     )
     return {"k": k}
 
 
-def _trial_form(pipeline: Pipeline) -> dict[str, Param]:
+def _trial_form(pipeline: Pipeline, last_choice: str) -> dict[str, Param]:
     form = _length_form(pipeline)
     if pipeline.rerank and (step := pipeline.rerank[adjustable(pipeline.rerank)]).ladder:
         form["strength"] = Param(
             None,
             type=["null", "number"],
-            minimum=0,
             title="Re-ranking strength",
             description=f"The {step.strength_name} of the {step.type} step, from {step.ladder[0]} "
-            f"(weak) to {step.ladder[-1]} (strong). If empty, as in the pipeline file.",
+            f"(weak) to {step.ladder[-1]} (strong). {_strength_in_use(step, last_choice)}",
         )
+        budget = f" If empty, the pipeline file's: {step.max_ndcg_loss:g}." if step.tunes() else ""
         form["max_ndcg_loss"] = Param(
             None,
             type=["null", "number"],
-            exclusiveMinimum=0,
-            exclusiveMaximum=1,
             title="Accuracy budget",
-            description="In place of a strength: the share of nDCG to spend, such as 0.02.",
+            description="In place of a strength: the share of nDCG to spend, so 0.05 for 5%."
+            + budget,
         )
-    form["k"].description = f"In a backfill, tick Override above. {form['k'].description}"
+    form["k"].description = f"{form['k'].description} In a backfill, tick Override above."
     return form
 
 
+def _strength_in_use(step: Reranker, last_choice: str) -> str:
+    if step.tunes():
+        return f"If empty, the budget chooses it. {last_choice}".strip()
+    return f"If empty, the pipeline file's: {step.strength:g}."
+
+
 def _force_form() -> dict[str, Param]:
-    """Asks for a day and a reason. Neither has a default, so it cannot be sent as it opens."""
-    return {
-        "day": Param(
-            type="string",
-            format="date",
-            title="Day",
-            description="The day that the gate refused. The logical date above plays no part.",
-        ),
-        "reason": Param(
-            type="string",
-            minLength=1,
-            title="Reason",
-            description="Why its lists should go live all the same. It stays with the run.",
-        ),
-    }
+    day = Param(
+        type="string",
+        format="date",
+        title="Day",
+        description="The day that the gate refused. The logical date above plays no part.",
+    )
+    return {"day": day, "reason": _reason("Why its lists should go live all the same")}
+
+
+def _reason(question: str) -> Param:
+    """A field without a default, so that its form cannot be sent as it opens."""
+    return Param(
+        type="string",
+        minLength=1,
+        title="Reason",
+        description=f"{question}. It is kept with your name, in the version and in MLflow.",
+    )
 
 
 def accepted(purpose: Purpose, pipeline: Pipeline, conf: Answers | None) -> dict[str, Any]:
@@ -138,6 +150,12 @@ def spelt(answers: Answers) -> str:
 
 def as_asked(pipeline: Pipeline, answers: Answers) -> tuple[Pipeline, tuple[str, ...]]:
     """The pipeline with the answers applied, and the `--set` texts that would do the same."""
+    if not 0 < (budget := answers.get("max_ndcg_loss", 0.5)) < 1:
+        example = budget if 1 <= budget < 100 else 2
+        raise InputError(
+            f"The accuracy budget is a share between 0 and 1: for {example:g}%, write "
+            f"{example / 100:g}."
+        )
     try:
         chain = with_strength(
             pipeline.rerank, answers.get("strength"), answers.get("max_ndcg_loss")
@@ -158,18 +176,36 @@ def as_asked(pipeline: Pipeline, answers: Answers) -> tuple[Pipeline, tuple[str,
     return asked, tuple(_as_override(key, value) for key, value in changes.items())
 
 
-def day_to_force(answers: Answers, times_cleared: int) -> dt.date:
-    if times_cleared:
+def reason_given(purpose: Purpose, answers: Answers, times_cleared: int) -> str:
+    """The operator's reason for forcing, rolling back or delivering. Raises if there is none."""
+    from evenhand.store.actions import clean_reason
+
+    if times_cleared and purpose != "deliver":
         raise InputError(
-            "Forcing is not repeated, since the log or the file may have changed since it was "
-            "decided. Trigger a new run of this DAG."
+            "Trigger a new run of this DAG. A cleared one is not repeated, since the lists, the "
+            "log or the file may have changed since it was decided."
         )
+    if reason := clean_reason(str(answers.get("reason", ""))):
+        return reason
+    raise InputError("Nothing was done, because no reason was given. Trigger the DAG with one.")
+
+
+def day_to_force(answers: Answers) -> dt.date:
     try:
-        if str(answers["reason"]).strip():
-            return dt.date.fromisoformat(answers["day"])
+        return dt.date.fromisoformat(answers["day"])
     except (KeyError, TypeError, ValueError):
-        pass
-    raise InputError("Forcing needs a day such as 2011-12-09, and a reason.")
+        raise InputError("Forcing needs a day such as 2011-12-09.") from None
+
+
+def day_to_try(
+    logical_date: dt.datetime | None, run_after: dt.datetime, zone: dt.tzinfo
+) -> dt.date | None:
+    """The day of a trial or a comparison, or None for the log's last whole day.
+
+    Airflow's form suggests the present moment, which lies past the end of any log.
+    """
+    day = day_of(logical_date, run_after, zone)
+    return None if logical_date is None or day == dt.datetime.now(zone).date() else day
 
 
 def day_of(logical_date: dt.datetime | None, run_after: dt.datetime, zone: dt.tzinfo) -> dt.date:

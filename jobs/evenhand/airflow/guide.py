@@ -4,11 +4,17 @@ import datetime as dt
 
 from evenhand.airflow.files import can_go_silent
 from evenhand.config.pipeline import Pipeline
+from evenhand.markdown import as_markdown
 
 
 def how_to_run(day: dt.date) -> str:
     """Says how to run a day. Noon in almost any browser's zone is on that day in the pipeline's."""
     return f"trigger the DAG with the logical date {day} 12:00"
+
+
+def in_airflow_terms(message: str, name: str) -> str:
+    """Names the pipeline's DAG where a message for the shell names the command."""
+    return message.replace("`evenhand deliver`", f"the DAG evenhand_{name}.deliver")
 
 
 def stale_log_notice(pipeline: Pipeline, newest: dt.date | None) -> str:
@@ -33,8 +39,11 @@ Trains, re-ranks and **publishes** the lists of `{pipeline.name}`, as its pipeli
 
 | To | Use |
 |---|---|
+| See what is live | *Live lists*, in the menu on the left |
 | Try another strength, budget or list length | `{dag}.trial` |
 | Publish a day that the gate refused | `{dag}.force` |
+| Withdraw the live lists | `{dag}.rollback` |
+| Refill a delivery target that has lost them | `{dag}.deliver` |
 
 {_days(pipeline)}
 - **Scheduled:** the day before. Switching the DAG on runs the latest such day.
@@ -48,7 +57,8 @@ MLflow. To publish what you found, put it in the pipeline file.
 
 In a backfill, tick *Override parameters on existing runs*, or the runs fail at once.
 
-{_days(pipeline)}
+{_days(pipeline)} If that is today, as
+  the form suggests, it is the log's last whole day.
 """
 
 
@@ -57,8 +67,31 @@ def force_page(pipeline: Pipeline) -> str:
 Runs one day of `{pipeline.name}` as its pipeline file says, and **publishes it although the gate
 objects**, or although it was rolled back. Read the refusal in the nightly run first.
 
-Lists that are empty or break the rules are still refused. `evenhand rollback` undoes it.
+Lists that are empty or break the rules are still refused, and so is a day long after the log's
+newest event. `evenhand_{pipeline.name}.rollback` undoes it.
 """
+
+
+def rollback_page(pipeline: Pipeline) -> str:
+    return f"""\
+**Withdraws the live lists** of `{pipeline.name}`, so that the lists before them are live again: in
+the store, in MLflow and in the delivery target. It trains nothing, and updates the asset.
+
+*Live lists*, in the menu on the left, shows what is live. Each run goes one step further back.
+"""
+
+
+def deliver_page(pipeline: Pipeline) -> str:
+    return f"""\
+Brings the delivery target and MLflow in line with the live lists of `{pipeline.name}`, and updates
+the asset. It trains nothing, and does not change what is live.
+
+Use it when a target has lost its lists, or after a rollback that failed or was made in a shell.
+"""
+
+
+def broken_page(problem: str) -> str:
+    return f"**Every run fails until the pipeline file is mended.** {as_markdown(problem)}"
 
 
 def _days(pipeline: Pipeline) -> str:

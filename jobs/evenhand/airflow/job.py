@@ -6,13 +6,13 @@ The submitter sees only an exit status and Spark's noise, so the outcome goes to
 import traceback
 from pathlib import Path
 
-from evenhand.airflow.guide import how_to_run
 from evenhand.airflow.plan import Outcome, Plan, version_made
 from evenhand.errors import EvenhandError, GateError, root_cause
 from evenhand.publishing.record import link_file, mlflow_url
+from evenhand.results import exposure_sentence
 from evenhand.runs.order import TASKS
 from evenhand.runs.printing import counts_line, metrics_line, summary_text
-from evenhand.runs.results import Ingested, Published, Summary
+from evenhand.runs.results import Ingested, Judged, Published, Summary
 from evenhand.runs.run import Run
 from evenhand.storage import Location
 from evenhand.store.gate import dead_feed
@@ -40,20 +40,32 @@ def outcome_of(run: Run, task: str) -> Outcome:
     except Exception as error:
         print(redact(traceback.format_exc()))
         exit_status, cause = EvenhandError.exit_status, root_cause(error)
-    was_judged = exit_status == GateError.exit_status and task == "publish"
-    return Outcome(
-        exit_status=exit_status,
-        error=redact(cause),
-        summary=_whole_summary(run, run.summary()) if was_judged else "",
-        links=_links(run, run.artifacts),
+    outcome = Outcome(
+        exit_status=exit_status, error=redact(cause), links=_links(run, run.artifacts)
     )
+    if exit_status == GateError.exit_status and task == "publish":
+        _explain_refusal(run, outcome)
+    return outcome
+
+
+def _explain_refusal(run: Run, outcome: Outcome) -> None:
+    """Adds the run's figures, and points to forcing only where that would publish the lists."""
+    summary = run.summary()
+    gate = summary.get(Judged).gate
+    outcome.summary = _whole_summary(run, summary)
+    reasons = redact(" ".join(gate.reasons)) or outcome.error
+    if gate.can_be_forced:
+        outcome.headline = f"Refused, unless you trigger .force: {reasons}"
+        outcome.error += f" To publish it anyway, trigger evenhand_{run.pipeline.name}.force."
+    else:
+        outcome.headline = f"Refused: {reasons}"
 
 
 def _do_share(run: Run, task: str) -> Outcome:
     summary = run_stages(
         warmed_up(lambda: spark_for(run), TASKS[task]), run, TASKS[task], _say_stage, _say_progress
     )
-    if task == "ingest" and run.publish and not run.force:
+    if task == "ingest" and run.publish:
         _stop_at_a_dead_feed(run, summary)
     notes = redact("\n".join(f"Note: {warning}" for warning in summary.warnings))
     version = version_made(run.root, run.id)
@@ -67,10 +79,12 @@ def _do_share(run: Run, task: str) -> Outcome:
 def _stop_at_a_dead_feed(run: Run, summary: Summary) -> None:
     """Raises if the newest event is too old. The gate would too, but only after training."""
     newest = summary.get(Ingested).newest_event
-    if newest and (silence := dead_feed(run.pipeline, run.date, newest)):
-        advice = how_to_run(newest.astimezone(run.pipeline.zone).date())
+    if newest and (silence := dead_feed(run.pipeline, run.date, newest, run.force)):
+        last_day = newest.astimezone(run.pipeline.zone).date()
+        remedy = "force that day" if run.force else f"trigger the logical date {last_day} 12:00"
         raise GateError(
-            f"The gate refused {run.date}. {silence} To run the log's last day, {advice}."
+            f"No event since {last_day}: mend the feed, or {remedy}. "
+            f"The gate refused {run.date}. {silence}"
         )
 
 
@@ -81,8 +95,16 @@ def _headline(run: Run, task: str, summary: Summary) -> str:
         case "rerank":
             return metrics_line(summary, run.pipeline.k)
         case "publish":
-            return summary.get(Published).verdict
+            return f"{_verdict(run, summary)} {exposure_sentence(summary.exposure)}"
     return ""
+
+
+def _verdict(run: Run, summary: Summary) -> str:
+    if run.publish:
+        return summary.get(Published).verdict
+    if reasons := summary.get(Judged).gate.reasons:
+        return f"The gate would refuse this trial: {' '.join(reasons)}"
+    return f"The gate would pass this trial of {run.date}."
 
 
 def _whole_summary(run: Run, summary: Summary) -> str:

@@ -11,7 +11,9 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import distributions, version
 from pathlib import Path
+from urllib.parse import quote
 
+from evenhand.airflow.pools import pools
 from evenhand.airflow.processes import HOST, Processes, require_free
 from evenhand.errors import InputError
 from evenhand.home import create_home, evenhand_home, local_home
@@ -26,9 +28,12 @@ FILES = {
     "dags/evenhand_dags.py": "import os\n\nfrom evenhand.airflow.dags import pipeline_dags\n\n"
     'globals().update(pipeline_dags(os.environ["EVENHAND_CONF"]))\n',
     "plugins/evenhand_plugin.py": "from evenhand.airflow.plugin import EvenhandPlugin\n",
-    "config/airflow_local_settings.py": "from evenhand.airflow import sqlite\n\n"
+    "config/airflow_local_settings.py": "from evenhand.airflow import sqlite\n"
+    "from evenhand.airflow.pools import task_policy\n\n"
     "sqlite.lock_at_savepoints()\n",
 }
+# MLflow's rule.
+MIN_PASSWORD_LENGTH = 12
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,8 @@ class LocalPlatform:
     def serves_mlflow(self) -> bool:
         """False where runs go to a service such as the team's own, or MLflow's UI is missing."""
         uri = os.environ.get("MLFLOW_TRACKING_URI")
-        return (not uri or is_database(uri)) and any(distributions(name="mlflow"))
+        has_ui = all(any(distributions(name=name)) for name in ("mlflow", "flask-wtf"))
+        return (not uri or is_database(uri)) and has_ui
 
     @property
     def mlflow_url(self) -> str:
@@ -85,7 +91,7 @@ class LocalPlatform:
         inherited = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith(("AIRFLOW__", "AIRFLOW_CONFIG"))
+            if not name.startswith(("AIRFLOW__", "AIRFLOW_CONFIG", "MLFLOW_AUTH_"))
         }
         master = os.environ.get("EVENHAND_SPARK_MASTER") or "local[*]"
         proxy_exceptions = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
@@ -103,7 +109,7 @@ class LocalPlatform:
             "AIRFLOW__API__PORT": str(self.airflow_port),
             "AIRFLOW__CORE__DAGS_FOLDER": str(self.home / "dags"),
             "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
-            "AIRFLOW__CORE__PARALLELISM": str(self.tasks),
+            "AIRFLOW__CORE__PARALLELISM": str(sum(x["slots"] for x in pools(self.tasks).values())),
             "AIRFLOW__CORE__PLUGINS_FOLDER": str(self.home / "plugins"),
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(self.password_file),
             # These are spelt out because airflow.cfg keeps the paths of a home that has moved.
@@ -136,6 +142,8 @@ class LocalPlatform:
             migrated.touch()
         processes.start("airflow-api-server", [*AIRFLOW, "api-server"])
         processes.start("airflow-dag-processor", [*AIRFLOW, "dag-processor"])
+        (self.home / "pools.json").write_text(json.dumps(pools(self.tasks)))
+        processes.run("airflow-pools", [*AIRFLOW, "pools", "import", str(self.home / "pools.json")])
         # The scheduler resumes runs at once, and a task that finds no API server loses a try.
         processes.wait_until(lambda: bool(_get(self.airflow_port, HEALTH)), "Airflow")
         # The log server cannot be told to stay on loopback, and the API server reads the files.
@@ -149,14 +157,41 @@ class LocalPlatform:
             "mlflow",
             [
                 *(*MLFLOW, "server", "--host", HOST, "--port", str(self.mlflow_port)),
-                *("--workers", "1", "--no-serve-artifacts"),
+                *("--workers", "1", "--no-serve-artifacts", "--app-name", "basic-auth"),
                 *("--default-artifact-root", artifact_root(local_home()).as_uri()),
             ],
             MLFLOW_BACKEND_STORE_URI=os.environ.get("MLFLOW_TRACKING_URI")
             or default_store(local_home()),
+            MLFLOW_AUTH_CONFIG_PATH=str(self._write_mlflow_login()),
+            MLFLOW_FLASK_SERVER_SECRET_KEY=secrets.token_hex(),
             MLFLOW_ENABLE_AI_GATEWAY="false",
             MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
         )
+
+    def _write_mlflow_login(self) -> Path:
+        """Writes the settings that give MLflow the login of Airflow's admin, and returns them."""
+        password = json.loads(self.password_file.read_text()).get("admin", "")
+        if len(password) < MIN_PASSWORD_LENGTH:
+            raise InputError(
+                f"MLflow shares the login of Airflow's admin, whose password in "
+                f"{self.password_file} needs {MIN_PASSWORD_LENGTH} characters or more."
+            )
+        settings, logins = self.home / "mlflow-login.ini", self.home / "mlflow-logins.db"
+        text = (
+            "[mlflow]\n"
+            "default_permission = NO_PERMISSIONS\n"
+            f"database_uri = sqlite:///{quote(str(logins))}\n"
+            "admin_username = admin\n"
+            f"admin_password = {password}\n"
+            # A page makes dozens of requests, and each would hash the password again.
+            "auth_cache_ttl_seconds = 60\n"
+        ).replace("%", "%%")
+        settings.touch(mode=0o600)
+        if settings.read_text() != text:
+            # MLflow reads the password only when it has no admin yet.
+            logins.unlink(missing_ok=True)
+            settings.write_text(text)
+        return settings
 
     def _airflow_is_ready(self) -> bool:
         health = json.loads(_get(self.airflow_port, HEALTH) or "{}")

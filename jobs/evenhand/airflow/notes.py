@@ -8,8 +8,11 @@ from typing import Any
 
 from airflow.listeners import hookimpl
 
+from evenhand.markdown import as_markdown
+
 OURS = "Evenhand: "
 NOTE_LENGTH = 1_000
+TASKS_WITH_A_VERDICT = ("publish", "compare", "rollback", "deliver")
 
 
 @hookimpl
@@ -21,7 +24,7 @@ def on_dag_run_running(dag_run: Any) -> None:
 @hookimpl
 def on_dag_run_success(dag_run: Any) -> None:
     if _is_ours(dag_run):
-        last = [task for task in dag_run.task_instances if task.task_id in ("publish", "compare")]
+        last = [task for task in dag_run.task_instances if task.task_id in TASKS_WITH_A_VERDICT]
         _write(dag_run, _headline(last, "success"))
 
 
@@ -34,8 +37,7 @@ def on_dag_run_failed(dag_run: Any) -> None:
 def with_verdict(note: str | None, verdict: str | None) -> str:
     """The note with this verdict in place of any earlier one. What people wrote stays."""
     theirs = re.sub(rf"(?m)^{OURS}.*\n*", "", note or "")
-    # A note is Markdown, and a verdict may quote the log.
-    ours = OURS + re.sub(r"[\\`*\[\]<>~]", r"\\\g<0>", verdict) if verdict else ""
+    ours = OURS + as_markdown(verdict) if verdict else ""
     both = "\n\n".join(filter(None, (ours, theirs)))
     return both if len(both) <= NOTE_LENGTH else theirs
 

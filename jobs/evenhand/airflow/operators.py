@@ -1,7 +1,12 @@
-"""The tasks: one plans a run, several submit its stages to Spark, and one announces its lists."""
+"""The tasks. A run is planned, submitted to Spark in stages, and announced.
 
+A rollback and a repeated delivery need no Spark, and are one task each.
+"""
+
+import datetime as dt
 import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +14,8 @@ from airflow.sdk import BaseOperator, Context
 from airflow.sdk.exceptions import AirflowSkipException
 
 from evenhand.airflow import form
-from evenhand.airflow.files import remember
+from evenhand.airflow.files import remember, without_folder
+from evenhand.airflow.guide import in_airflow_terms
 from evenhand.airflow.notify import check_notifiers
 from evenhand.airflow.showing import explained, folded, show_headline
 from evenhand.config.load import load_pipeline
@@ -21,14 +27,16 @@ if TYPE_CHECKING:
     from evenhand.airflow.plan import Outcome, Plan
     from evenhand.airflow.submitting import Submission
     from evenhand.storage import Location
+    from evenhand.store.actions import Action
+    from evenhand.store.versions import Version
 
 LINKS, SUMMARY = "evenhand_links", "summary"
 JOB = Path(__file__).with_name("submitted.py")
 START_AFRESH = "To start afresh with the current settings and log, clear the whole DAG run."
 
 
-class PlanOperator(BaseOperator):
-    """Settles the date and the settings. Each time that it runs, a new attempt begins."""
+class PipelineFileOperator(BaseOperator):
+    """A DAG's first task, which reads the pipeline file as it is when the task runs."""
 
     def __init__(
         self, *, purpose: form.Purpose, path: str, home: str, problem: str | None, **options: Any
@@ -36,29 +44,41 @@ class PlanOperator(BaseOperator):
         super().__init__(**options)
         self.purpose, self.path, self.home, self.problem = purpose, path, home, problem
 
+    def read_pipeline(self, context: Context) -> Pipeline:
+        # The task has a process of its own, whose working directory may be anywhere.
+        os.environ["EVENHAND_HOME"] = self.home
+        try:
+            if self.problem:
+                raise InputError(self.problem)
+            return load_pipeline(Path(self.path))
+        except InputError as error:
+            show_headline(context, f"Mend {without_folder(str(error), Path(self.path))}")
+            raise
+
+
+class PlanOperator(PipelineFileOperator):
+    """Settles the date and the settings. Each time that it runs, a new attempt begins."""
+
     def execute(self, context: Context) -> dict[str, str]:
         from evenhand.airflow.plan import plan_file
         from evenhand.home import create_home, pipeline_folder
 
         context["ti"].xcom_push(LINKS, {})
         with explained(context):
-            if self.problem:
-                raise InputError(self.problem)
-            plan = self._plan(load_pipeline(Path(self.path)), context["dag_run"])
+            plan = self._plan(self.read_pipeline(context), context["dag_run"])
         pipeline = plan.pipeline
-        # The task has a process of its own, whose working directory may be anywhere.
-        os.environ["EVENHAND_HOME"] = self.home
         root = pipeline_folder(pipeline)
         if root.is_local:
             create_home()
             remember(Path(self.path), pipeline, self.home)
         plan.write(plan_file(root, plan.id))
+        day = str(plan.date or "The log's last whole day")
         settings = ", ".join(plan.overrides) or "the file's settings"
-        show_headline(context, f"{plan.date}, {'forced, ' if plan.force else ''}with {settings}")
-        self.log.info(
-            "Run %s is for %s in %s, with %s.", plan.id, plan.date, pipeline.timezone, settings
-        )
-        return {"home": self.home, "name": pipeline.name, "run": plan.id, "date": str(plan.date)}
+        headline = f"{day}, {'forced, ' if plan.force else ''}with {settings}"
+        show_headline(context, headline)
+        self.log.info("Run %s, in the time zone %s: %s.", plan.id, pipeline.timezone, headline)
+        planned = {"home": self.home, "name": pipeline.name, "run": plan.id}
+        return planned | ({"date": day} if plan.date else {})
 
     def _plan(self, pipeline: Pipeline, dag_run: Any) -> "Plan":
         from evenhand.airflow.plan import Plan
@@ -69,10 +89,13 @@ class PlanOperator(BaseOperator):
         # Read from the run itself, since a site can turn off the merging of conf into params.
         answers = form.accepted(self.purpose, pipeline, dag_run.conf)
         pipeline, overrides = form.as_asked(pipeline, answers)
+        times, reason = (dag_run.logical_date, dag_run.run_after, pipeline.zone), None
+        date: dt.date | None
         if self.purpose == "force":
-            date = form.day_to_force(answers, dag_run.clear_number)
+            reason = form.reason_given(self.purpose, answers, dag_run.clear_number)
+            date = form.day_to_force(answers)
         else:
-            date = form.day_of(dag_run.logical_date, dag_run.run_after, pipeline.zone)
+            date = form.day_of(*times) if self.purpose == "nightly" else form.day_to_try(*times)
         if self.purpose == "compare":
             from evenhand.workflows.compare import for_comparison
 
@@ -85,8 +108,60 @@ class PlanOperator(BaseOperator):
             date=date,
             overrides=overrides,
             file=Path(self.path),
+            by=dag_run.triggering_user_name,
+            reason=reason,
             **form.IMPLIED[self.purpose],
         )
+
+
+class LiveListsOperator(PipelineFileOperator):
+    """Acts on the live lists for an operator who gives a reason, and updates its asset."""
+
+    def execute(self, context: Context) -> None:
+        from evenhand.home import pipeline_folder
+        from evenhand.store.versions import Store
+
+        dag_run: Any = context["dag_run"]
+        with explained(context):
+            pipeline = self.read_pipeline(context)
+            answers = form.accepted(self.purpose, pipeline, dag_run.conf)
+            reason = form.reason_given(self.purpose, answers, dag_run.clear_number)
+            _reach_target(pipeline)
+            try:
+                action, sentences = self.act(pipeline, dag_run, reason)
+            except EvenhandError as error:
+                raise type(error)(in_airflow_terms(str(error), pipeline.name)) from None
+            live = Store(pipeline_folder(pipeline)).require()
+        show_headline(context, " ".join(sentences))
+        self.log.info("%s", "\n".join(sentences))
+        context["outlet_events"][self.outlets[0]].extra = _asset_event(live, True, action)
+
+    def act(self, pipeline: Pipeline, dag_run: Any, reason: str) -> tuple["Action", list[str]]:
+        """Returns what it recorded, and the sentences for the run's page."""
+        raise NotImplementedError
+
+
+class RollbackOperator(LiveListsOperator):
+    def act(self, pipeline: Pipeline, dag_run: Any, reason: str) -> tuple["Action", list[str]]:
+        from evenhand.home import pipeline_folder
+        from evenhand.publishing.live import roll_back
+        from evenhand.publishing.rollback_warnings import rollback_warnings
+        from evenhand.store.versions import Store
+
+        withdrawn = roll_back(pipeline, dag_run.triggering_user_name, reason, dag_run.start_date)
+        action = next(x for x in reversed(withdrawn.actions()) if x.kind == "rollback")
+        live = Store(pipeline_folder(pipeline)).require()
+        restored = "an earlier run of " if live.date == withdrawn.date else ""
+        outcome = f"Rolled back to {restored}{live.date}."
+        return action, [outcome, *rollback_warnings(pipeline), action.sentence]
+
+
+class DeliverOperator(LiveListsOperator):
+    def act(self, pipeline: Pipeline, dag_run: Any, reason: str) -> tuple["Action", list[str]]:
+        from evenhand.publishing.live import deliver_again
+
+        delivery = deliver_again(pipeline, dag_run.triggering_user_name, reason)
+        return delivery.action, [delivery.sentence, delivery.action.sentence]
 
 
 class StagesOperator(BaseOperator):
@@ -112,9 +187,15 @@ class StagesOperator(BaseOperator):
             if outcome.summary:
                 context["ti"].xcom_push(SUMMARY, outcome.summary)
                 self.log.info("%s", outcome.summary)
+            is_last = self.task_id == "publish" or outcome.exit_status
+            has_delivered = plan.publish and not outcome.exit_status
+            if is_last and not has_delivered and (warning := _check_target(plan, home)):
+                self.log.warning("%s", warning)
+                outcome.headline = f"{warning} {outcome.headline or outcome.error}"
+                outcome.error = f"{warning} {outcome.error}"
+            show_headline(context, outcome.headline or outcome.error)
             if outcome.exit_status:
                 raise failure_of(outcome, plan)
-            show_headline(context, outcome.headline)
 
     def on_kill(self) -> None:
         if self._submission:
@@ -147,18 +228,45 @@ class AnnounceOperator(BaseOperator):
             raise AirflowSkipException("This run published nothing.")
         # The last task's log is the one that people open first.
         self.log.info("%s", context["ti"].xcom_pull(task_ids="publish", key=SUMMARY) or "")
-        context["outlet_events"][self.outlets[0]].extra = {
-            "date": str(version.date),
-            "lists": str(version.files.lists),
-            "live": Store(root).require().name == version.name,
-        }
+        is_live = Store(root).require().name == version.name
+        forcing = version.actions()[0] if version.manifest.force else None
+        context["outlet_events"][self.outlets[0]].extra = _asset_event(version, is_live, forcing)
+
+
+def _asset_event(version: "Version", is_live: bool, action: "Action | None") -> dict[str, Any]:
+    """What the asset's followers are told: which lists, and any operator's action behind them."""
+    event = {"date": str(version.date), "lists": str(version.files.lists), "live": is_live}
+    if action is None:
+        return event
+    withdrawn = {"withdrawn": str(action.date)} if action.kind == "rollback" else {}
+    return event | withdrawn | {"action": action.kind, "by": action.by, "reason": action.reason}
+
+
+def _reach_target(pipeline: Pipeline) -> None:
+    """Gives this task's own process the target's address, if an Airflow connection holds it."""
+    from evenhand.airflow.connections import secrets_for
+
+    os.environ.update(secrets_for(pipeline, ingests=False, delivers=True))
+
+
+def _check_target(plan: "Plan", home: str) -> str | None:
+    """Returns a warning if the delivery target lacks the live lists."""
+    if plan.pipeline.delivery is None:
+        return None
+    from evenhand.publishing.live import check_target
+
+    os.environ["EVENHAND_HOME"] = home
+    # A missing connection stops any run that needs it, with its own message.
+    with suppress(InputError):
+        _reach_target(plan.pipeline)
+    warning = check_target(plan.pipeline)
+    return warning and in_airflow_terms(warning, plan.pipeline.name)
 
 
 def failure_of(outcome: "Outcome", plan: "Plan") -> EvenhandError:
     """The job's error, with the next step as someone who has only Airflow would take it."""
     if outcome.exit_status == GateError.exit_status:
-        force = f" To publish it anyway, trigger {form.dag_id(plan.pipeline.name, 'force')}."
-        return GateError(outcome.error + ("" if plan.force else force))
+        return GateError(outcome.error)
     if outcome.exit_status == InputError.exit_status:
         return InputError(outcome.error if plan.force else f"{outcome.error} {START_AFRESH}")
     return EvenhandError(outcome.error)

@@ -20,11 +20,14 @@ class Plan(Document):
 
     pipeline: Pipeline
     id: str
-    date: dt.date
+    # None for the log's last whole day.
+    date: dt.date | None
     publish: bool
     force: bool
     overrides: tuple[str, ...] = ()
     file: Path | None = None
+    by: str | None = None
+    reason: str | None = None
 
     @model_validator(mode="wrap")
     @classmethod
@@ -36,13 +39,15 @@ class Plan(Document):
 
     @property
     def run(self) -> Run:
-        return Run(
-            self.pipeline, self.id, self.date, self.publish, self.force, self.overrides, self.file
-        )
+        asked = ("publish", "force", "overrides", "file", "by", "reason")
+        return Run(self.pipeline, self.id, self.date, **{x: getattr(self, x) for x in asked})
 
 
 class Outcome(BaseModel):
-    """How a task's job ended. The `headline` is for the run's page, and `summary` ends the log."""
+    """How a task's job ended. The `headline` is for the run's page, and `summary` ends the log.
+
+    Airflow shows about 100 characters of a run's note, so a headline starts with what matters.
+    """
 
     exit_status: int = 0
     error: str = ""

@@ -1,4 +1,4 @@
-"""Registers the timetables and the notes, and links each task to its run in MLflow."""
+"""Registers the timetables, the notes, the page of live lists, and the tasks' links to MLflow."""
 
 from typing import Any, ClassVar
 
@@ -8,6 +8,15 @@ from airflow.sdk import BaseOperatorLink
 from evenhand.airflow import notes
 from evenhand.airflow.operators import LINKS, AnnounceOperator, PlanOperator, StagesOperator
 from evenhand.airflow.timetable import DayBefore, TrialDays
+
+# The entry in Airflow's menu.
+LIVE_LISTS = {
+    "name": "Live lists",
+    "href": "evenhand/live",
+    "destination": "nav",
+    "url_route": "live-lists",
+    "nav_top_level": True,
+}
 
 
 class RunLink(BaseOperatorLink):
@@ -34,8 +43,17 @@ class RunLink(BaseOperatorLink):
             return str(links.value.get(self.name, "")) if links else ""
 
 
+async def live_page(*call: Any) -> None:
+    """The page's ASGI app. It is imported on request, as every Airflow process loads plugins."""
+    from evenhand.airflow.live_page import app
+
+    await app(*call)
+
+
 class EvenhandPlugin(AirflowPlugin):
     name = "evenhand"
     listeners = [notes]  # noqa: RUF012
     timetables = [DayBefore, TrialDays]  # noqa: RUF012
+    fastapi_apps = [{"name": "Evenhand", "app": live_page, "url_prefix": "/evenhand"}]  # noqa: RUF012
+    external_views = [LIVE_LISTS]  # noqa: RUF012
     operator_extra_links = list(map(RunLink, ("MLflow run", "Data quality", "Report")))  # noqa: RUF012

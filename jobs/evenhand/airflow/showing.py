@@ -2,7 +2,6 @@
 
 import logging
 import re
-import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,10 +10,13 @@ from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
 from evenhand.airflow.notify import Refusal
 from evenhand.errors import EvenhandError, GateError, InputError
+from evenhand.store.secrets import redact
 
 # A run's page lists its tasks, and their `map_index_template` is the one cell that they can fill.
 HEADLINE_TEMPLATE = "{{ headline | default('') }}"
 HEADLINE_LENGTH = 250
+# All but the last two parts of a long path. The log has the whole of it.
+LEADING_FOLDERS = re.compile(r"(?<!\S)/(?:[^\s/]+/){2,}(?=[^\s/]+/[^\s/])")
 # Airflow does not wrap a log's lines.
 SENTENCE_BREAK = re.compile(r"(?<=\.) (?=[A-Z])")
 
@@ -22,8 +24,12 @@ log = logging.getLogger("airflow.task")
 
 
 def show_headline(context: Any, text: str) -> None:
-    """Puts a line on the run's page."""
-    context["headline"] = textwrap.shorten(text, HEADLINE_LENGTH, placeholder="…")
+    """Puts a line on the run's page. A long one loses its middle, as a remedy comes at the end."""
+    line = LEADING_FOLDERS.sub("…/", " ".join(text.split()))
+    if len(line) > HEADLINE_LENGTH:
+        half = HEADLINE_LENGTH // 2 - 1
+        line = f"{line[:half].rsplit(' ', 1)[0]} … {line[-half:].split(' ', 1)[-1]}"
+    context["headline"] = line[:HEADLINE_LENGTH]
 
 
 @contextmanager
@@ -32,14 +38,16 @@ def explained(context: Any) -> Iterator[None]:
     try:
         yield
     except EvenhandError as error:
-        show_headline(context, str(error))
+        message = redact(str(error))
+        if "headline" not in context:
+            show_headline(context, message)
         # The DAG's overview quotes a failed task's error lines, and Airflow's own is a stack trace.
-        log.error("%s", SENTENCE_BREAK.sub("\n", str(error)))
+        log.error("%s", SENTENCE_BREAK.sub("\n", message))
         if isinstance(error, GateError):
-            raise Refusal(str(error)) from None
+            raise Refusal(message) from None
         if isinstance(error, InputError):
-            raise AirflowFailException(str(error)) from None
-        raise AirflowException(str(error)) from None
+            raise AirflowFailException(message) from None
+        raise AirflowException(message) from None
 
 
 @contextmanager

@@ -47,10 +47,12 @@ class Submission:
             *("--master", master, "--deploy-mode", "client"),
             *(word for key, value in conf.items() for word in ("--conf", f"{key}={value}")),
         ]
+        # `validate` is the first to ask whether the run could go live, so that it stops early.
+        reaches_target = plan.publish and task in ("validate", "publish")
         self._environment = {
             **os.environ,
             **launch_environment(master, libraries),
-            **secrets_for(pipeline, "ingest" in stages, plan.publish and "publish" in stages),
+            **secrets_for(pipeline, "ingest" in stages, reaches_target),
             "EVENHAND_HOME": home,
         }
         self._process: psutil.Popen | None = None

@@ -11,6 +11,7 @@ import typer
 from evenhand.cli import (
     audit,
     compare,
+    deliver,
     demo,
     export,
     forget,
@@ -35,7 +36,9 @@ COMMANDS = (
     export.export,
     versions.versions,
     versions.rollback,
+    deliver.deliver,
     forget.forget,
+    restore.drop,
     restore.restore,
     compare.compare,
     audit.audit,

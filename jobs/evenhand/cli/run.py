@@ -11,8 +11,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from evenhand.cli.console import ConfigArgument, DateOption, SetOption, errors, output, parse_date
+from evenhand.cli.console import (
+    ConfigArgument,
+    DateOption,
+    SetOption,
+    errors,
+    output,
+    parse_date,
+    print_notes,
+)
 from evenhand.cli.failures import unforeseen
+from evenhand.cli.operator import ReasonOption, shell_user
 from evenhand.cli.progress import show_progress, stage_progress
 from evenhand.config.load import load_pipeline
 from evenhand.errors import EvenhandError, GateError, InputError
@@ -45,11 +54,13 @@ def run(
             "--take-over", help="Publish, and take champion and the table from another home."
         ),
     ] = False,
+    reason: ReasonOption = None,
 ) -> None:
     """Ingest, train, re-rank, evaluate and publish."""
     pipeline, day = load_pipeline(config, overrides or []), parse_date(date)
     from evenhand.home import local_home
     from evenhand.runs.run import Run, new_run_id
+    from evenhand.store.actions import clean_reason
 
     job = Run(
         # A grid for `evenhand compare` would make a night prepare folds that it never reads.
@@ -62,19 +73,38 @@ def run(
         file=config.absolute(),
         unless_experiment=publish is None and not (force or take_over),
         take_over=take_over,
+        by=shell_user(),
+        reason=clean_reason(reason),
     )
-    _check_paths(job)
-    check_writable(local_home() / pipeline.name)
-    summary, refusal = _execute(job)
+    try:
+        _check_paths(job)
+        check_writable(local_home() / pipeline.name)
+        summary, refusal = _execute(job)
+    except EvenhandError:
+        print_notes(_target_warnings(job))
+        raise
     from evenhand.runs.printing import print_summary
     from evenhand.runs.results import Judged
 
+    if not summary.details.get("published"):
+        summary.warnings += _target_warnings(job)
     if as_json:
         print(json.dumps(_as_json(summary, refusal), indent=2))
     elif summary.find(Judged):
         print_summary(summary, pipeline, config, output, errors)
+    else:
+        print_notes(summary.warnings)
     if refusal:
         raise refusal
+
+
+def _target_warnings(job: "Run") -> list[str]:
+    """A run that has delivered nothing still checks that the target holds the live lists."""
+    if job.pipeline.delivery is None:
+        return []
+    from evenhand.publishing.live import check_target
+
+    return list(filter(None, [check_target(job.pipeline)]))
 
 
 def _check_paths(job: "Run") -> None:

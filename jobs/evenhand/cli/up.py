@@ -40,7 +40,7 @@ def up(
         output.print(
             f"Airflow  {platform.airflow_url}\n"
             f"         Log in as admin, with the password in {platform.password_file}\n"
-            f"MLflow   {_about_mlflow(platform.mlflow_url)}\n"
+            f"MLflow   {_about_mlflow(platform.mlflow_url, platform.serves_mlflow)}\n"
             f"Logs     {processes.logs}"
         )
         for notice in notices:
@@ -52,10 +52,11 @@ def up(
     errors.print("Stopped.")
 
 
-def _about_mlflow(url: str) -> str:
+def _about_mlflow(url: str, is_ours: bool) -> str:
     if not url:
         return "Runs are logged. For its pages, run `pip install 'evenhand[ui]'` and start again."
-    return f"{redact(url)}\n         Choose Model training, top left, to see the runs"
+    login = "Log in the same way. " if is_ours else ""
+    return f"{redact(url)}\n         {login}Choose Model training, top left, to see the runs"
 
 
 def _check_pipelines(folder: Path) -> list[str]:

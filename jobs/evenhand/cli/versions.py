@@ -1,18 +1,14 @@
 """`versions` and `rollback`: what has been published, and taking the last of it back."""
 
-import datetime as dt
 import json
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 from rich.table import Column, Table
 
-from evenhand.cli.console import ConfigArgument, SetOption, output
+from evenhand.cli.console import ConfigArgument, SetOption, output, print_notes
+from evenhand.cli.operator import ReasonOption, shell_user
 from evenhand.config.load import load_pipeline
-from evenhand.config.pipeline import Pipeline
-
-if TYPE_CHECKING:
-    from evenhand.store.versions import Store, Version
 
 
 def versions(
@@ -20,15 +16,21 @@ def versions(
     as_json: Annotated[bool, typer.Option("--json", help="Print them as a JSON list.")] = False,
     overrides: SetOption = None,
 ) -> None:
-    """List the versions, newest first, with the gate's reasons for any that it refused."""
-    store = _store(load_pipeline(config, overrides or ()))
-    rows = [row for date in store.dates() for row in _rows(store, date)]
+    """Say what is live, and list the versions with the gate's and the operators' reasons."""
+    pipeline = load_pipeline(config, overrides or ())
+    from evenhand.home import pipeline_folder
+    from evenhand.publishing.status import unfinished_delivery, version_rows, what_is_live
+    from evenhand.store.versions import Store
+
+    store = Store(pipeline_folder(pipeline))
+    rows = list(version_rows(store))
     if as_json:
         print(json.dumps(rows, indent=1))
         return
     if not rows:
         output.print(f"{store.root} has no versions yet; `evenhand run` makes one.")
         return
+    output.print("\n".join(what_is_live(store)), end="\n\n")
     figures = (Column(name, justify="right") for name in ("Events", "Users", "nDCG"))
     table = Table("Date", Column("Version", no_wrap=True), "State", *figures, box=None)
     for row in rows:
@@ -44,47 +46,36 @@ def versions(
     if any(row["forced"] for row in rows):
         output.print("\n* run with --force")
     for row in rows:
+        lines = [action["sentence"] for action in row["actions"]]
         if row["state"] == "refused":
-            output.print(f"\n{row['date']} ({row['version']}): {' '.join(row['reasons'])}")
+            lines.append(f"The gate refused {row['date']}. {' '.join(row['reasons'])}")
+        if lines:
+            output.print("\n  ".join([f"\n{row['version']}:", *lines]))
+    print_notes(filter(None, [unfinished_delivery(store)]))
 
 
-def rollback(config: ConfigArgument, overrides: SetOption = None) -> None:
+def rollback(
+    config: ConfigArgument, reason: ReasonOption = None, overrides: SetOption = None
+) -> None:
     """Withdraw the live lists, so that those they displaced are live again everywhere."""
     pipeline = load_pipeline(config, overrides or ())
-    store = _store(pipeline)
-    store.require()
+    from evenhand.airflow.files import has_run_in_airflow
+    from evenhand.home import evenhand_home, pipeline_folder
     from evenhand.publishing.live import roll_back
+    from evenhand.publishing.rollback_warnings import rollback_warnings
+    from evenhand.store.actions import clean_reason
+    from evenhand.store.versions import Store
 
-    withdrawn, live = roll_back(pipeline), store.require()
+    withdrawn = roll_back(pipeline, shell_user(), clean_reason(reason))
+    live = Store(pipeline_folder(pipeline)).require()
     if live.date == withdrawn.date:
         output.print(f"Withdrew {withdrawn.name}. {live.date} is live again as {live.name}.")
     else:
         output.print(f"Withdrew {withdrawn.date}. {live.date} is live again.")
-
-
-def _store(pipeline: Pipeline) -> "Store":
-    from evenhand.home import pipeline_folder
-    from evenhand.store.versions import Store
-
-    return Store(pipeline_folder(pipeline))
-
-
-def _rows(store: "Store", date: dt.date) -> list[dict[str, Any]]:
-    versions, states = store.versions(date), store.states(date)
-    return [_row(version, states[version.name]) for version in versions if version.name in states]
-
-
-def _row(version: "Version", state: str) -> dict[str, Any]:
-    manifest = version.manifest
-    return {
-        "date": str(version.date),
-        "version": version.name,
-        "state": state,
-        "forced": manifest.force,
-        "events": manifest.counts.get("events", 0),
-        "users_served": manifest.counts.get("users_served", 0),
-        "ndcg": manifest.metrics.get("final", {}).get(f"ndcg_at_{manifest.config['k']}"),
-        "reasons": manifest.gate.reasons,
-        "lists": str(version.files.lists),
-        "mlflow_run": manifest.mlflow_run,
-    }
+    notes = rollback_warnings(pipeline)
+    if has_run_in_airflow(config, str(evenhand_home())):
+        notes.append(
+            "A shell cannot update Airflow's asset. To tell the DAGs that follow it, trigger "
+            f"evenhand_{pipeline.name}.deliver."
+        )
+    print_notes(notes)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from evenhand.errors import GateError
 from evenhand.publishing import intent, live, record
-from evenhand.publishing.verdicts import what_stays
+from evenhand.publishing.verdicts import what_was_live
 from evenhand.runs.pinned import items_fingerprint
 from evenhand.runs.results import Ingested
 from evenhand.runs.run import Run
@@ -22,9 +22,20 @@ def admit(run: Run, now: dt.datetime) -> None:
         return
     if run.requested_date is None and not run.force:
         _require_news(run, now.astimezone(run.pipeline.zone).date())
-    # An Airflow connection reaches only the last task, which checks the table in its turn.
-    has_address = not run.pipeline.schedule.delivery_connection
-    live.require_ownership(run.pipeline, run.take_over, with_delivery=has_address)
+    if run.force:
+        _require_recent_events(run)
+    live.require_ownership(run.pipeline, run.take_over)
+
+
+def _require_recent_events(run: Run) -> None:
+    """Raises if a forced run's date lies so long after the newest event that the gate refuses."""
+    newest = run.summary().get(Ingested).newest_event
+    if newest and (silence := dead_feed(run.pipeline, run.date, newest, force=True)):
+        raise GateError(
+            f"{run.date} cannot be forced, because its lists would keep the days before it from "
+            f"going live. {silence} Give --date {newest.astimezone(run.pipeline.zone).date()}, or "
+            "raise that setting."
+        )
 
 
 def _require_news(run: Run, today: dt.date) -> None:
@@ -42,7 +53,7 @@ def _require_news(run: Run, today: dt.date) -> None:
         or differences(version.manifest.config, public_config(run.pipeline))
     ):
         raise GateError(
-            f"No event has come since {run.date} was published. {silence} {what_stays(store)} "
+            f"No event has come since {run.date} was published. {silence} {what_was_live(store)} "
             f"To make that day's lists again, give --date {run.date}."
         )
 

@@ -5,8 +5,10 @@ imported only when it is needed.
 """
 
 import datetime as dt
-from typing import TYPE_CHECKING
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
 
+from evenhand.config.delivery import ignoring_outages
 from evenhand.config.pipeline import Pipeline
 from evenhand.config.publishing import Retention
 from evenhand.errors import EvenhandError, InputError
@@ -17,17 +19,16 @@ from evenhand.runs.run import Run
 from evenhand.spark.workers import Workers
 from evenhand.storage import Location
 from evenhand.store import retention
+from evenhand.store.actions import Action, in_utc
 from evenhand.store.manifest import Attempt
-from evenhand.store.ownership import belongs_elsewhere, own_attempts
+from evenhand.store.ownership import belongs_elsewhere, claim_inherited, own_attempts
 from evenhand.store.versions import Store, Version
 
 if TYPE_CHECKING:
     from evenhand.tracking.client import Tracker
 
 
-def require_ownership(
-    pipeline: Pipeline, take_over: bool = False, with_delivery: bool = True
-) -> None:
+def require_ownership(pipeline: Pipeline, take_over: bool = False) -> None:
     """Raises if MLflow's alias or the delivery target belongs to another home.
 
     Otherwise, paths that MLflow still has for an earlier place of this home are repointed.
@@ -35,8 +36,7 @@ def require_ownership(
     store = Store(pipeline_folder(pipeline))
     if pipeline.delivery:
         pipeline.delivery.require_extra()
-    if pipeline.delivery and with_delivery:
-        pipeline.delivery.require_usable(store, take_over, pipeline.shelves)
+        pipeline.delivery.require_usable(store, take_over, pipeline.shelves, pipeline.reasons)
     with tracker_for(pipeline) as tracker:
         if not take_over:
             _require_champion(tracker, store)
@@ -55,9 +55,12 @@ def foreign_champion(tracker: "Tracker", store: Store) -> str | None:
 
 
 def follow(
-    pipeline: Pipeline, date: dt.date, take_over: bool = False, workers: Workers | None = None
+    pipeline: Pipeline,
+    dates: set[dt.date],
+    take_over: bool = False,
+    workers: Workers | None = None,
 ) -> None:
-    """Brings the copies in line with what is live, after a version of `date` came or went.
+    """Brings the copies in line with what is live, after versions of `dates` came or went.
 
     MLflow is brought up to date even if the delivery fails.
     """
@@ -74,29 +77,113 @@ def follow(
             if not take_over:
                 _require_champion(tracker, store)
             crown(tracker, store)
-            mark_dates(tracker, store, {date, store.require().date, *withdrawn})
+            mark_dates(tracker, store, {*dates, store.require().date, *withdrawn})
     store.mark_followed(withdrawn)
 
 
-def roll_back(pipeline: Pipeline) -> Version:
-    """Withdraws the live version and returns it, or finishes a rollback that failed half-way."""
+def roll_back(
+    pipeline: Pipeline,
+    by: str | None = None,
+    reason: str | None = None,
+    asked_at: dt.datetime | None = None,
+) -> Version:
+    """Withdraws the live version and returns it, or finishes a rollback that failed half-way.
+
+    A request that may have waited, or may be retried, gives `asked_at`. It then withdraws only
+    the version that was live at that time.
+    """
     store = Store(pipeline_folder(pipeline))
-    try:
+    store.require()
+    # The store's readers need not wait for MLflow. `follow` checks again.
+    with ignoring_outages():
         require_ownership(pipeline)
-    except InputError:
-        raise
-    except EvenhandError:
-        # The store's readers need not wait for MLflow. `follow` checks again.
-        pass
-    withdrawn = store.unfinished_rollback() or store.withdraw_live()
+    withdrawn = store.unfinished_rollback() or _withdraw(store, asked_at)
+    recorded = {(action.kind, action.by, action.reason) for action in withdrawn.actions()}
+    if ("rollback", by, reason) not in recorded:
+        Action(kind="rollback", date=withdrawn.date, by=by, reason=reason).record(withdrawn.files)
     try:
-        follow(pipeline, withdrawn.date)
+        follow(pipeline, {withdrawn.date})
     except EvenhandError as error:
         raise EvenhandError(
-            f"{error} {withdrawn.date} is withdrawn, and another `evenhand rollback` will only "
-            "finish that."
+            f"{withdrawn.date} is withdrawn, and `evenhand deliver` will finish the rollback. "
+            f"{error}"
         ) from None
     return withdrawn
+
+
+def _withdraw(store: Store, asked_at: dt.datetime | None) -> Version:
+    if asked_at is None:
+        return store.withdraw_live()
+    for version in store.all_versions():
+        if any(x.kind == "rollback" and x.at > asked_at for x in version.actions()):
+            return version
+    if (live := store.require().manifest).written > asked_at:
+        raise InputError(
+            f"Nothing was rolled back, because {live.date} went live at {in_utc(live.written)}, "
+            "after the rollback was asked for. To withdraw those lists, roll back again."
+        )
+    return store.withdraw_live()
+
+
+class Delivery(NamedTuple):
+    action: Action
+    # What was found and done, in the past tense.
+    sentence: str
+
+
+def deliver_again(
+    pipeline: Pipeline, by: str | None, reason: str | None, take_over: bool = False
+) -> Delivery:
+    """Brings the target and MLflow in line with the live version, and records who asked."""
+    from evenhand.tracking.states import mark_dates
+
+    store, target = Store(pipeline_folder(pipeline)), pipeline.delivery
+    store.require()
+    # The target's readers need not wait for MLflow. `follow` checks again.
+    with ignoring_outages():
+        require_ownership(pipeline, take_over)
+    if take_over:
+        claim_inherited(store)
+    was_behind = target_is_behind(pipeline)
+    follow(pipeline, set(store.dates()), take_over)
+    live = store.require()
+    action = Action(kind="deliver", date=live.date, by=by, reason=reason)
+    action.record(live.files)
+    with tracker_for(pipeline) as tracker:
+        mark_dates(tracker, store, {live.date})
+    if target is None:
+        found = "The pipeline has no delivery target, so only MLflow was brought in line with"
+    elif was_behind:
+        found = f"{target.title} was refilled, and MLflow brought in line, with"
+    else:
+        found = f"{target.title} needed no refill. MLflow was brought in line with"
+    return Delivery(action, f"{found} the lists of {live.date}.")
+
+
+def target_is_behind(pipeline: Pipeline) -> bool:
+    """Whether the delivery target is seen to lack the live lists. An outage shows nothing."""
+    with suppress(EvenhandError):
+        return _lacks_live_lists(pipeline)
+    return False
+
+
+def check_target(pipeline: Pipeline) -> str | None:
+    """Returns a warning if the target lacks the live lists, for a run that did not deliver."""
+    try:
+        if not (pipeline.delivery and _lacks_live_lists(pipeline)):
+            return None
+    except InputError:
+        # A trial needs no address and no rights, and any other run has been stopped for them.
+        return None
+    except (EvenhandError, OSError) as error:
+        return f"The delivery target could not be checked. {error}"
+    return f"{pipeline.delivery.title} lacks the live lists: `evenhand deliver` refills it."
+
+
+def _lacks_live_lists(pipeline: Pipeline) -> bool:
+    store = Store(pipeline_folder(pipeline))
+    live = store.live()
+    return bool(live and pipeline.delivery and not pipeline.delivery.holds(store, live))
 
 
 def clear_old(run: Run) -> list[str]:

@@ -77,7 +77,7 @@ def new_attempt(run: Run) -> Attempt:
             run_id=run.id,
             mlflow_experiment=tracker.experiment,
             mlflow_run=open_night(
-                tracker, run.date, config, run_id=run.id, differs=in_brief(differs)
+                tracker, run.date, config, run.by, run_id=run.id, differs=in_brief(differs)
             ),
         )
         attempt.write(store.files(attempt).attempt)

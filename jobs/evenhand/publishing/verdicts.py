@@ -1,30 +1,41 @@
-"""Says what became of a run's lists, and what is live."""
+"""Says what became of a run's lists. The words are stored, so they tell only of the past."""
+
+import datetime as dt
 
 from evenhand.publishing import intent
 from evenhand.runs.run import Run
+from evenhand.store.actions import in_utc
 from evenhand.store.settings import in_brief
 from evenhand.store.versions import Store, Version
 
 
 def verdict(run: Run, version: Version, state: str) -> str:
     """What became of the version, in words. `state` is its entry in `Store.states`."""
-    date, stays = version.date, what_stays(Store(run.root))
+    date, manifest, stayed = version.date, version.manifest, what_was_live(Store(run.root))
     match state:
+        case "live" if manifest.force:
+            return version.actions()[0].sentence
         case "live":
-            return f"{date} is live."
-        case "published":
-            return f"{date} is published as an earlier date. {stays}"
-        case "replaced":
-            return f"A later run of {date} has overtaken this one. {stays}"
+            return f"{date} went live at {in_utc(manifest.written)}."
+        case "published" | "replaced":
+            forced = f"{version.actions()[0].sentence} " if manifest.force else ""
+            fate = (
+                "published as an earlier date"
+                if state == "published"
+                else "overtaken by a later run"
+            )
+            return f"{forced}{date} was {fate}. {stayed}"
         case "trial":
-            return f"This is a trial of {date}{_why(run)}. {stays} {_how_to_publish(run, version)}"
-    reasons = " ".join(version.manifest.gate.reasons) or "It was rolled back meanwhile."
-    return f"The gate refused {date}. {reasons} {stays}"
+            return (
+                f"This was a trial of {date}{_why(run)}. {_how_to_publish(run, version)} {stayed}"
+            )
+    reasons = " ".join(manifest.gate.reasons) or "It was rolled back meanwhile."
+    return f"The gate refused {date}. {reasons} {stayed}"
 
 
-def what_stays(store: Store) -> str:
-    live = store.live()
-    return f"{live.date} stays live." if live else "Nothing is live."
+def what_was_live(store: Store) -> str:
+    live, now = store.live(), in_utc(dt.datetime.now(dt.UTC))
+    return f"As of {now}, {f'{live.date} stayed live' if live else 'nothing was live'}."
 
 
 def _why(run: Run) -> str:
@@ -36,6 +47,6 @@ def _why(run: Run) -> str:
 
 def _how_to_publish(run: Run, version: Version) -> str:
     if not version.manifest.gate.passed:
-        return "The gate would refuse these lists."
+        return f"The gate would refuse these lists. {' '.join(version.manifest.gate.reasons)}"
     advice = ": to publish them, run it again with --publish" if run.publish else ""
     return f"The gate would pass these lists{advice}."

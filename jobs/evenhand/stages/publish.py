@@ -20,7 +20,7 @@ from evenhand.errors import EvenhandError, GateError
 from evenhand.publishing import record
 from evenhand.publishing.contents import write_contents
 from evenhand.publishing.intent import remember_file
-from evenhand.publishing.live import clear_old, follow, require_ownership
+from evenhand.publishing.live import clear_old, follow, require_ownership, target_is_behind
 from evenhand.publishing.verdicts import verdict
 from evenhand.results import Figures
 from evenhand.runs.order import STAGES, TASKS
@@ -51,8 +51,12 @@ def release(
     started = time.perf_counter()
     store, summary = Store(run.root), run.summary()
     judged = summary.get(Judged)
+    warnings = []
     if judged.gate.passed and not judged.trial:
         require_ownership(run.pipeline, run.take_over)
+        # After a delivery that failed, the target is known to be behind.
+        if not store.copies_are_behind() and target_is_behind(run.pipeline):
+            warnings.append("The delivery target lacked the live lists, and this run refilled it.")
 
     attempt = _attempt_for(run, summary)
     if not store.files(attempt).manifest.exists():
@@ -63,8 +67,8 @@ def release(
         remember_file(run)
         if run.take_over:
             claim_inherited(store)
-        follow(run.pipeline, run.date, run.take_over, workers)
-    warnings = clear_old(run)
+        follow(run.pipeline, {run.date}, run.take_over, workers)
+    warnings += clear_old(run)
     _close(run, version, time.perf_counter() - started)
 
     outcome = _outcome(run, version, warnings)
@@ -132,6 +136,8 @@ def _manifest(run: Run, attempt: Attempt, summary: Summary) -> Manifest:
         code_version=installed("evenhand"),
         publish=not judged.trial,
         force=run.force,
+        by=run.by,
+        reason=run.reason,
         gate=judged.gate,
         config=public_config(run.pipeline),
         chain=chosen["chain"],

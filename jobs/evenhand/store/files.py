@@ -83,6 +83,11 @@ class VersionFiles(ListFiles):
         return self.folder / "manifest.json"
 
     @property
+    def actions(self) -> Location:
+        """A file for each rollback or repeated delivery. Only these come after the manifest."""
+        return self.folder / "actions"
+
+    @property
     def users(self) -> Location:
         """Sorted by `user`: its `number`, its `base` list and its `recent` events."""
         return self.folder / "users"

@@ -18,6 +18,9 @@ FAULTS = {
     "seen": "Entries that their user has seen",
     "past_k": "Entries past rank k",
 }
+# Lists that are dated long after their newest event would keep every day in between from going
+# live. So `--force` waives a silence only up to this length, which is the gate's default.
+MAX_FORCED_SILENT_DAYS = 14
 
 
 def decide(
@@ -29,7 +32,7 @@ def decide(
     faults: Mapping[str, int],
     force: bool = False,
 ) -> Verdict:
-    """Makes every check. `force` waives all but those on the lists themselves.
+    """Makes every check. `force` waives all but those on the lists and on a long silence.
 
     `faults` has counts by the keys of `FAULTS`, and a shelf's by keys such as `similar/seen`.
     """
@@ -41,10 +44,11 @@ def decide(
     verdict = Verdict(
         reasons=[f"{text}: {faults[key]:,}." for key, text in texts.items() if faults.get(key)]
     )
-    doubts = [
-        *filter(None, [dead_feed(pipeline, date, newest_event)]),
-        *_out_of_bounds(pipeline, summary),
-    ]
+    doubts: list[str] = []
+    if silence := dead_feed(pipeline, date, newest_event):
+        is_final = dead_feed(pipeline, date, newest_event, force=True)
+        (verdict.reasons if is_final else doubts).append(silence)
+    doubts += _out_of_bounds(pipeline, summary)
     if not summary.counts.get("recommendations"):
         verdict.reasons.append(
             "No user has a list: the rules forbid every item, or each user has seen them all "
@@ -65,17 +69,20 @@ def decide(
             verdict.revives = withdrawal.id
         else:
             doubts.append(f"{date} was rolled back, and only --force revives it.")
+    verdict.can_be_forced = bool(doubts) and not (force or verdict.reasons)
     (verdict.waived if force else verdict.reasons).extend(doubts)
     return verdict
 
 
-def dead_feed(pipeline: Pipeline, date: dt.date, newest_event: dt.datetime | None) -> str | None:
+def dead_feed(
+    pipeline: Pipeline, date: dt.date, newest_event: dt.datetime | None, force: bool = False
+) -> str | None:
     """A sentence if the log's newest event is too long before `date`, and otherwise None."""
     limit = pipeline.gate.max_silent_days
     if limit is None or newest_event is None:
         return None
     newest = newest_event.astimezone(pipeline.zone).date()
-    if (silent := (date - newest).days) <= limit:
+    if (silent := (date - newest).days) <= max(limit, MAX_FORCED_SILENT_DAYS if force else 0):
         return None
     return (
         f"The newest event, of {newest}, is {silent} days old, and gate.max_silent_days is {limit}."

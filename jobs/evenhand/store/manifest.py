@@ -57,6 +57,8 @@ class Verdict(BaseModel):
     compared_with: str | None = None
     # The withdrawal of its date that this attempt overrides.
     revives: str | None = None
+    # Whether it refuses only for reasons that `--force` would waive.
+    can_be_forced: bool = False
 
     @property
     def passed(self) -> bool:

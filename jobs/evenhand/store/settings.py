@@ -96,7 +96,8 @@ def in_brief(settings: Mapping[str, str]) -> str:
         is_removed = _section_of(key) != key and settings[key] == "null"
         return f"without {_section_of(key)}" if is_removed else f"{key}={settings[key]}"
 
-    return " ".join(map(spelt, principal(settings)))
+    # What was set says more than what was unset, and a reader may see only the first words.
+    return " ".join(map(spelt, sorted(principal(settings), key=lambda x: settings[x] == "null")))
 
 
 def _section_of(key: str) -> str:

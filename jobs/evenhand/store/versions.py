@@ -11,6 +11,7 @@ from typing import Literal
 
 from evenhand.errors import InputError
 from evenhand.storage import Location
+from evenhand.store.actions import Action, read_actions
 from evenhand.store.files import VersionFiles
 from evenhand.store.manifest import Attempt, Manifest, Withdrawal
 from evenhand.store.settings import differences, shaping
@@ -32,6 +33,9 @@ class Version:
     @property
     def name(self) -> str:
         return self.manifest.name
+
+    def actions(self) -> list[Action]:
+        return read_actions(self.files, self.manifest)
 
     def has_same_lists(self, other: "Version") -> bool:
         """Whether the same settings gave the same lists."""
@@ -69,6 +73,12 @@ class Store:
         ]
         return sorted(found, key=lambda version: version.manifest.started, reverse=True)
 
+    def find(self, date: dt.date, name: str) -> Version | None:
+        return next((version for version in self.versions(date) if version.name == name), None)
+
+    def all_versions(self) -> Iterator[Version]:
+        return (version for date in self.dates() for version in self.versions(date))
+
     def standing(self, date: dt.date) -> Version | None:
         """The date's newest published version. That of the newest date is the live one."""
         return next((v for v in self.versions(date) if v.state == "published"), None)
@@ -104,6 +114,10 @@ class Store:
     def withdrawal(self, date: dt.date) -> Withdrawal | None:
         return Withdrawal.read(self._withdrawal_file(date))
 
+    def last_rollback_time(self) -> dt.datetime | None:
+        withdrawals = filter(None, map(self.withdrawal, self.dates()))
+        return max((withdrawal.at for withdrawal in withdrawals), default=None)
+
     def withdraw_live(self) -> Version:
         """Withdraws the live version, and returns it.
 
@@ -119,7 +133,9 @@ class Store:
         elif next(self.published(before=live.date), None):
             withdrawal.id = uuid.uuid4().hex
         else:
-            raise InputError(f"Nothing was published before {live.date}, so it stays live.")
+            raise InputError(
+                f"Nothing was published before {live.date}, so it cannot be rolled back."
+            )
         withdrawal.write(self._withdrawal_file(live.date))
         return live
 

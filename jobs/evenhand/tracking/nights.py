@@ -9,7 +9,7 @@ from itertools import islice, takewhile
 
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric
 
-from evenhand.results import Figures, Metrics
+from evenhand.results import Figures, Metrics, exposure_sentence
 from evenhand.store.manifest import Manifest, final_metrics
 from evenhand.store.settings import DEFINES_TAIL, Config, differences, measured_alike
 from evenhand.store.versions import Store, Version
@@ -26,12 +26,15 @@ from evenhand.tracking.runs import (
 )
 
 EARLIER_NIGHTS = 60
+# These figures of exposure are drawn as lines over the nights.
+EXPOSURE_LINES = ("coverage", "gini", "aplt", "arp")
 EPOCH = dt.date(1970, 1, 1)
 
 
-def open_night(tracker: Tracker, date: dt.date, config: Config, **tags: str) -> str:
+def open_night(tracker: Tracker, date: dt.date, config: Config, by: str | None, **tags: str) -> str:
     """Opens an attempt's run with its parameters, so that one which fails has them too."""
-    run_id = open_run(tracker, str(date), {"kind": "nightly", "date": str(date)})
+    creator = {"mlflow.user": by} if by else {}
+    run_id = open_run(tracker, str(date), {"kind": "nightly", "date": str(date), **creator})
     given = {name: value for name, value in tags.items() if value}
     log(tracker, run_id, {"date": str(date), **config}, tags=given)
     return run_id
@@ -54,6 +57,7 @@ def reopen(tracker: Tracker, run_id: str) -> bool:
 def log_version(tracker: Tracker, run_id: str, version: Version, store: Store) -> None:
     manifest, gate = version.manifest, version.manifest.gate
     metrics = {
+        **{f"exposure/{x}": n for x, n in manifest.exposure.items() if x not in EXPOSURE_LINES},
         **final_metrics(manifest.metrics),
         **{f"counts/{name}": count for name, count in manifest.counts.items()},
         **{f"seconds/{stage}": seconds for stage, seconds in manifest.seconds.items()},
@@ -83,15 +87,17 @@ def log_version(tracker: Tracker, run_id: str, version: Version, store: Store) -
     tracker.client.log_batch(run_id, list(_by_date(manifest, store)))
     context = [InputTag("mlflow.data.context", "training")]
     despite_races(tracker.client.log_inputs, run_id, [DatasetInput(_dataset(manifest), context)])
-    log_children(tracker, run_id, list(_steps(manifest)), "The metrics after each step")
+    steps, title = list(_steps(manifest)), "The metrics on held-out events, after each step"
+    log_children(tracker, run_id, steps, title, lead=exposure_sentence(manifest.exposure))
     log_folder(tracker, run_id, version.files.artifacts)
     if takes_files(tracker, run_id):
         tracker.client.log_dict(run_id, manifest.model_dump(mode="json"), "manifest.json")
 
 
 def _of_shelf(figures: Figures) -> Metrics:
-    """A shelf's final metrics, its counts, and the main metrics of its baselines and steps."""
+    """A shelf's final metrics, counts and exposure, and its baselines' and steps' headlines."""
     found = figures.metrics.get("final", {}) | {f"counts/{x}": n for x, n in figures.counts.items()}
+    found |= {f"exposure/{name}": value for name, value in figures.exposure.items()}
     for label in figures.metrics.keys() - {"final"}:
         main = headlines(figures.metrics[label]).items()
         found |= {f"{label}/{name.partition('/')[2]}": value for name, value in main}
@@ -111,8 +117,9 @@ def _by_date(manifest: Manifest, store: Store) -> Iterator[Metric]:
         day = (night.date - EPOCH).days
         # Noon, so that a browser shows the same date in nearly every time zone.
         milliseconds = max(0, day * 24 + 12) * 3_600_000
-        for name, value in headlines(night.metrics.get("final", {})).items():
-            if has_same_tail or not name.startswith("bias/aplt"):
+        exposure = {f"exposure/{x}": n for x, n in night.exposure.items() if x in EXPOSURE_LINES}
+        for name, value in (exposure | headlines(night.metrics.get("final", {}))).items():
+            if has_same_tail or "/aplt" not in name:
                 yield Metric(name, value, milliseconds, day)
         # Else a run that scored no live lists would show an earlier night's figure as its own.
         if night.live_score and manifest.live_score:

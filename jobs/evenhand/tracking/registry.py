@@ -48,19 +48,31 @@ def register(tracker: Tracker, run_id: str, version: Version) -> ModelVersion:
     return registered
 
 
-def mark_model(tracker: Tracker, run_id: str, state: str) -> None:
+def mark_model(tracker: Tracker, run_id: str, state: str, version: Version | None) -> None:
     """Says on the pages of a run's model, if it has one, what has become of its lists."""
-    client = tracker.client
+    client, tags = tracker.client, state_tags(state, version)
     # Retention may be removing the model.
     with unless("RESOURCE_DOES_NOT_EXIST"):
         for model in _search(tracker, f"run_id = '{run_id}'"):
-            despite_races(client.set_model_version_tag, tracker.name, model.version, "state", state)
-            text = descriptions.of_version(tracker, model.version, model.tags["date"], state)
+            for key, value in tags.items():
+                despite_races(client.set_model_version_tag, tracker.name, model.version, key, value)
+            date = model.tags["date"]
+            text = descriptions.of_version(tracker, model.version, date, state, version)
             client.update_model_version(tracker.name, model.version, text)
         for logged in _logged_models(tracker, run_id):
             about = descriptions.WARNINGS.get(state, "") + descriptions.WHAT
-            tags = {"state": state, DESCRIPTION: about}
-            despite_races(client.set_logged_model_tags, logged.model_id, tags)
+            logged_tags = {"state": state, DESCRIPTION: about}
+            despite_races(client.set_logged_model_tags, logged.model_id, logged_tags)
+
+
+def state_tags(state: str, version: Version | None) -> dict[str, str]:
+    """The tags of a run and its model that change: the state, and who last did what, and why."""
+    tags = {}
+    for action in version.actions() if version else ():
+        tags[f"{action.kind}.by"] = action.by or "unknown"
+        tags[f"{action.kind}.reason"] = action.reason or "none given"
+        tags[f"{action.kind}.at"] = action.at.isoformat(timespec="seconds")
+    return tags | {"state": state}
 
 
 def model_folders(tracker: Tracker, run_id: str) -> list[str]:
@@ -121,11 +133,12 @@ def _model_of(tracker: Tracker, store: Store, version: Version) -> ModelVersion:
     # It was deleted, perhaps with its run, or published while another store was in use.
     run_id = version.manifest.mlflow_run
     if not reopen(tracker, run_id):
-        run_id = open_night(tracker, version.date, version.manifest.config, state="live")
+        manifest = version.manifest
+        run_id = open_night(tracker, version.date, manifest.config, manifest.by, state="live")
         log_version(tracker, run_id, version, store)
     model = register(tracker, run_id, version)
     tracker.client.set_terminated(run_id)
-    mark_model(tracker, run_id, "live")
+    mark_model(tracker, run_id, "live", version)
     return model
 
 

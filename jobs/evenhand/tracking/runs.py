@@ -78,8 +78,13 @@ def headlines(metrics: Metrics) -> Metrics:
     }
 
 
-def log_children(tracker: Tracker, parent: str, wanted: Sequence[Child], title: str) -> None:
-    """Logs runs in the experiment of details, and gives the parent a link to them, `title`."""
+def log_children(
+    tracker: Tracker, parent: str, wanted: Sequence[Child], title: str, lead: str = ""
+) -> None:
+    """Logs runs in the experiment of details, and describes the parent.
+
+    Its description is `lead`, and then a link to those runs that reads `title`.
+    """
     existing = {run.data.tags[LABEL]: run.info.run_id for run in children(tracker, parent)}
     # The table shows the newest run first.
     for child in sorted(wanted, key=lambda child: bool(child.picked)):
@@ -89,9 +94,9 @@ def log_children(tracker: Tracker, parent: str, wanted: Sequence[Child], title: 
         run_id = existing.get(child.label) or open_run(tracker, name, tags)
         log(tracker, run_id, child.settings, headlines(child.metrics) | child.metrics)
         tracker.client.set_terminated(run_id)
-    if wanted:
-        page = f"#/experiments/{tracker.details}/runs?searchFilter={quote(_is_child(parent))}"
-        log(tracker, parent, tags={DESCRIPTION: f"[{title}]({page})"})
+    page = f"#/experiments/{tracker.details}/runs?searchFilter={quote(_is_child(parent))}"
+    if description := " ".join(filter(None, [lead, f"[{title}]({page})" if wanted else ""])):
+        log(tracker, parent, tags={DESCRIPTION: description})
 
 
 def children(tracker: Tracker, parent: str) -> list[Run]:

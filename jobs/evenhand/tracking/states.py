@@ -1,13 +1,14 @@
 """Keeps the names and tags in MLflow true to what has become of each attempt."""
 
 import datetime as dt
+import re
 
 from mlflow.entities import Run
 
 from evenhand.store.manifest import Attempt
-from evenhand.store.versions import Store
+from evenhand.store.versions import Store, Version
 from evenhand.tracking.client import Tracker, despite_races, unless
-from evenhand.tracking.registry import mark_model
+from evenhand.tracking.registry import mark_model, state_tags
 from evenhand.tracking.runs import PARENT, find_run
 
 # A date's standing lists go by the date alone.
@@ -26,8 +27,9 @@ def mark_dates(tracker: Tracker, store: Store, dates: set[dt.date]) -> None:
         # The home that made it has handed over, or it was logged anew for a lost run.
         if run.info.run_id not in held:
             date = dt.date.fromisoformat(run.data.tags["date"])
-            state = store.states(date).get(run.data.tags.get("version", ""), "published")
-            _set_state(tracker, run, state)
+            name = run.data.tags.get("version", "")
+            state = store.states(date).get(name, "published")
+            _set_state(tracker, run, state, store.find(date, name))
 
 
 def mark(tracker: Tracker, store: Store, attempt: Attempt) -> None:
@@ -53,24 +55,38 @@ def _mark(tracker: Tracker, store: Store, attempt: Attempt, run: Run, state: str
         tracker.client.set_terminated(run_id)
 
     number = 1 + sum(other.started < attempt.started for other in store.attempts(attempt.date))
-    words = [
-        str(attempt.date),
-        f"#{number}" if number > 1 else "",
-        "" if state in UNNAMED_STATES else state,
-        run.data.tags.get("differs", ""),
-    ]
-    name = " ".join(filter(None, words))[:250]
+    name = _run_name(attempt.date, number, state, run.data.tags.get("differs", ""))
     if name != run.info.run_name:
         despite_races(tracker.client.set_tag, run_id, "mlflow.runName", name)
     # Release 0.1 nested the attempts at a date under one of them.
     if PARENT in run.data.tags:
         with unless("RESOURCE_DOES_NOT_EXIST"):
             tracker.client.delete_tag(run_id, PARENT)
-    _set_state(tracker, run, state)
+    _set_state(tracker, run, state, store.find(attempt.date, attempt.name))
 
 
-def _set_state(tracker: Tracker, run: Run, state: str) -> None:
-    if run.data.tags.get("state") != state:
+def _run_name(date: dt.date, number: int, state: str, differs: str) -> str:
+    """Names the `number`th attempt at a date. `differs` has its changed settings in one line.
+
+    MLflow's tables show about 20 characters of a name. So where the date does not tell a run from
+    others, the settings come first, each without its section.
+    """
+    attempt = [
+        str(date),
+        f"#{number}" if number > 1 else "",
+        "" if state in UNNAMED_STATES else state,
+    ]
+    # The last part of a key says enough, unless it is `type` or the position in a list.
+    settings = re.sub(r"(?<!\S)(?:\w+\.)+(?!type=|\d)(?=\w+=)", "", differs)[:200]
+    words = [settings, *attempt] if number > 1 or state == "trial" else [*attempt, settings]
+    return " ".join(filter(None, words))
+
+
+def _set_state(tracker: Tracker, run: Run, state: str, version: Version | None) -> None:
+    run_id, tags = run.info.run_id, run.data.tags
+    changes = {key: new for key, new in state_tags(state, version).items() if tags.get(key) != new}
+    if changes:
         # The model first, so that a retry after a crash does not pass it over.
-        mark_model(tracker, run.info.run_id, state)
-        despite_races(tracker.client.set_tag, run.info.run_id, "state", state)
+        mark_model(tracker, run_id, state, version)
+    for key, value in changes.items():
+        despite_races(tracker.client.set_tag, run_id, key, value)
