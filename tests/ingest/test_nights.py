@@ -39,7 +39,9 @@ def test_rejected_rows_are_kept_with_reason_file_and_content(tmp_path):
 
 def test_the_run_stops_just_past_the_share_of_rejects(tmp_path):
     assert ingested(write_day(tmp_path, 1, ",A", *["u,A"] * 19)).note.counts["rejected"] == 1
-    with pytest.raises(InputError, match=r"(?s)1 of 19 rows .*01\.csv: user is empty$"):
+    with pytest.raises(
+        InputError, match=r"(?s)1 of 19 rows .*01\.csv: user is empty\n.*`user` is not"
+    ):
         ingested(write_day(tmp_path, 1, ",A", *["u,A"] * 18))
 
 

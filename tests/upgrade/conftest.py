@@ -1,4 +1,4 @@
-"""A project whose home was written by release 0.1 itself, which is taken from git's history."""
+"""Projects whose homes were written by earlier releases, which are taken from git's history."""
 
 import json
 import os
@@ -8,13 +8,14 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import yaml
 
 from evenhand.logs.synthetic import synthetic_log
 
-FIRST_RELEASE = "113b580"
+RELEASES = {"0.1": "113b580", "0.2": "01849e0"}
 SETTINGS = {
     "name": "shop",
     "source": {"path": "logs", "columns": {"user": "user", "item": "item", "time": "time"}},
@@ -31,17 +32,19 @@ SETTINGS = {
         ]
     },
 }
+# It fails a check and has a rejected row.
+ODD_USER = "guest-0007"
 
 
 @dataclass(frozen=True)
 class OldProject:
-    """`known` is what `write_home.py` reports. `odd_user` fails a check and has a rejected row."""
+    """`known` is what the script that wrote the home reports."""
 
     folder: Path
     pristine: Path
     log: pd.DataFrame
     known: dict
-    odd_user: str
+    odd_user: str = ODD_USER
 
     def put_back(self):
         """To where it was written, since its files may name that place."""
@@ -50,45 +53,69 @@ class OldProject:
 
 
 @pytest.fixture(scope="session")
-def old_project(tmp_path_factory, spark3):
-    scratch, odd_user = tmp_path_factory.mktemp("upgrade"), "guest-0007"
-    code, folder, known = _first_release(scratch), scratch / "project", scratch / "known.json"
-    log = _write_project(folder, odd_user)
-    environment = {name: x for name, x in os.environ.items() if not name.startswith("MLFLOW_TR")}
+def project_of_0_1(tmp_path_factory, spark3):
     # That release runs on Spark 3.5 alone.
-    environment["PYTHONPATH"] = os.pathsep.join(map(str, (code, spark3)))
+    return _old_project(tmp_path_factory, "0.1", "write_home_0_1.py", _log(), SETTINGS, spark3)
+
+
+@pytest.fixture(scope="session")
+def project_of_0_2(tmp_path_factory):
+    log = _log()
+    log["event"] = np.random.default_rng(0).choice(["view", "view", "cart", "purchase"], len(log))
+    source = {"path": "logs", "columns": SETTINGS["source"]["columns"] | {"type": "event"}}
+    settings = SETTINGS | {"source": source}
+    return _old_project(tmp_path_factory, "0.2", "write_home_0_2.py", log, settings)
+
+
+@pytest.fixture(scope="session")
+def archive_of_0_2(tmp_path_factory):
+    """A project with no versions, whose ingest folder has a copy in each of that release's states."""
+    settings = {"name": "log", "source": {"path": "logs"}}
+    return _old_project(tmp_path_factory, "0.2", "write_archive_0_2.py", None, settings)
+
+
+def _old_project(tmp_path_factory, release, script, log, settings, *libraries):
+    scratch = tmp_path_factory.mktemp("upgrade")
+    code, folder, known = _code_of(release, scratch), scratch / "project", scratch / "known.json"
+    (folder / "logs").mkdir(parents=True)
+    (folder / "shop.yaml").write_text(yaml.safe_dump(settings))
+    if log is not None:
+        _write_log(log, folder / "logs")
+    environment = {name: x for name, x in os.environ.items() if not name.startswith("MLFLOW_TR")}
+    environment["PYTHONPATH"] = os.pathsep.join(map(str, (code, *libraries)))
     done = subprocess.run(
-        [sys.executable, Path(__file__).with_name("write_home.py"), known],
+        [sys.executable, Path(__file__).with_name(script), known],
         cwd=folder,
         env=environment | {"EVENHAND_HOME": str(folder / ".evenhand")},
         capture_output=True,
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    project = OldProject(folder, scratch / "pristine", log, json.loads(known.read_text()), odd_user)
+    project = OldProject(folder, scratch / "pristine", log, json.loads(known.read_text()))
     assert Path(project.known["code"]).is_relative_to(code)
     folder.rename(project.pristine)
     return project
 
 
-def _first_release(folder):
-    git = ["git", "-C", Path(__file__).parents[2]]
+def _code_of(release, folder):
+    git, commit = ["git", "-C", Path(__file__).parents[2]], RELEASES[release]
     archive = shutil.which("git") and subprocess.run(
-        [*git, "archive", FIRST_RELEASE, "jobs"], capture_output=True
+        [*git, "archive", commit, "jobs"], capture_output=True
     )
     if not archive or archive.returncode:
-        pytest.skip(f"this copy lacks git's history, which holds release 0.1 as {FIRST_RELEASE}")
+        pytest.skip(f"this copy lacks git's history, which holds release {release} as {commit}")
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     return folder / "jobs"
 
 
-def _write_project(folder, odd_user):
+def _log():
     log = synthetic_log(users=200, items=120, events=5_000, days=20)
-    log["user"] = ("shopper-" + log["user"].str[1:].str.zfill(4)).replace("shopper-0007", odd_user)
-    (folder / "logs").mkdir(parents=True)
-    for date, day in log.groupby(log["time"].dt.date):
-        day.to_csv(folder / "logs" / f"{date}.csv", index=False, date_format="%Y-%m-%dT%H:%M:%SZ")
-    with (folder / "logs" / "2024-01-03.csv").open("a") as file:
-        file.write(f"{odd_user},i1,never\n")
-    (folder / "shop.yaml").write_text(yaml.safe_dump(SETTINGS))
+    log["user"] = ("shopper-" + log["user"].str[1:].str.zfill(4)).replace("shopper-0007", ODD_USER)
     return log
+
+
+def _write_log(log, folder):
+    for date, day in log.groupby(log["time"].dt.date):
+        day.to_csv(folder / f"{date}.csv", index=False, date_format="%Y-%m-%dT%H:%M:%SZ")
+    with (folder / "2024-01-03.csv").open("a") as file:
+        file.write(f"{ODD_USER},i1,never\n")

@@ -1,4 +1,4 @@
-"""A home of release 0.1 goes on working: where it is, after a move, and as a copy."""
+"""A home of an earlier release goes on working: where it is, after a move, and as a copy."""
 
 import json
 import re
@@ -46,8 +46,19 @@ class Project:
         assert self.champion(items_by_user(lists)) == items_by_user(lists)
 
 
+def assert_describes_alike(versions, known):
+    for version, earlier in zip(versions, known, strict=True):
+        kept = earlier.keys() - {"lists"}
+        assert {key: version[key] for key in kept} == {key: earlier[key] for key in kept}
+
+
 def items_by_user(lists):
     return pd.DataFrame(lists).groupby("user")["item"].agg(list).to_dict()
+
+
+@pytest.fixture
+def old_project(request):
+    return request.getfixturevalue(getattr(request, "param", "project_of_0_1"))
 
 
 @pytest.fixture(params=["in place", "moved", "copied"])
@@ -69,14 +80,9 @@ def project(request, old_project, tmp_path, monkeypatch):
 
 def test_it_opens_rolls_back_runs_its_next_night_and_forgets(spark, old_project, project):
     known, log = old_project.known, old_project.log
-
-    def described(versions):
-        kept = known["versions"][0].keys() - {"lists"}
-        return [{key: version[key] for key in kept} for version in versions]
-
     versions = json.loads(project("versions", "--json"))
     assert [version["state"] for version in versions] == ["trial", "live", "replaced", "published"]
-    assert described(versions) == described(known["versions"])
+    assert_describes_alike(versions, known["versions"])
     assert project.lists("--date", FIRST) == known["lists"][FIRST]
     assert project.lists() == known["lists"][SECOND]
     assert "is unknown" not in project("show", old_project.odd_user)
@@ -115,3 +121,27 @@ def test_it_forgets_before_any_new_run_and_keeps_the_rest(spark, old_project, pr
     night = json.loads(project("run", "--date", NEXT, "--json"))
     assert night["counts"]["events"] == (log["user"] != user).sum()
     assert holders(project.home, user) == []
+
+
+@pytest.mark.parametrize("old_project", ["project_of_0_2"], indirect=True)
+@pytest.mark.parametrize("project", ["moved"], indirect=True)
+def test_a_home_with_event_types_an_erased_user_and_rows_set_aside(spark, old_project, project):
+    known, log = old_project.known, old_project.log
+    assert_describes_alike(json.loads(project("versions", "--json")), known["versions"])
+    project.assert_serves(known["lists"][SECOND])
+
+    def rows_read(night):
+        return night["counts"]["events"] + night["counts"]["duplicates"]
+
+    night = json.loads(project("run", "--date", NEXT, "--json"))
+    assert night["published"]
+    assert rows_read(night) == (log["user"] != known["erased"]).sum() - known["set_aside"]
+    project.assert_serves(project.lists())
+
+    project("restore", "2024-01-10.csv")
+    restored = json.loads(project("run", "--date", NEXT, "--json"))
+    assert rows_read(restored) == rows_read(night) + known["set_aside"]
+    assert holders(project.home, known["erased"]) == []
+
+    project("rollback", "--to", SECOND)
+    project.assert_serves(known["lists"][SECOND])

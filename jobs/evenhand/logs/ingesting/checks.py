@@ -109,6 +109,9 @@ def reasons_for_rejecting(parts: Iterable[NamedPart], last_day: int, folder: Loc
             if example.day <= last_day:
                 paths.setdefault(example.reason, path)
     lines = [f"\n  {some([path])}: {reason}" for reason, path in paths.items()][:EXAMPLES]
+    if empty := next((reason for reason in paths if reason.endswith(" is empty")), None):
+        condition = f"`{empty.removesuffix(' is empty')}` is not null"
+        lines.append(f"\nTo leave such rows out instead, add {condition} to source.filter.")
     return f" See the rows in {folder}. Their reasons include:{''.join(lines)}" if lines else ""
 
 
