@@ -69,7 +69,7 @@ def project_of_0_2(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def archive_of_0_2(tmp_path_factory):
-    """A project with no versions, whose ingest folder has a copy in each of that release's states."""
+    """A project with no versions, whose ingest folder has a copy in each possible state."""
     settings = {"name": "log", "source": {"path": "logs"}}
     return _old_project(tmp_path_factory, "0.2", "write_archive_0_2.py", None, settings)
 

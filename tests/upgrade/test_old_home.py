@@ -137,11 +137,10 @@ def test_a_home_with_event_types_an_erased_user_and_rows_set_aside(spark, old_pr
     assert night["published"]
     assert rows_read(night) == (log["user"] != known["erased"]).sum() - known["set_aside"]
     project.assert_serves(project.lists())
+    project("rollback")
+    project.assert_serves(known["lists"][SECOND])
 
     project("restore", "2024-01-10.csv")
     restored = json.loads(project("run", "--date", NEXT, "--json"))
     assert rows_read(restored) == rows_read(night) + known["set_aside"]
     assert holders(project.home, known["erased"]) == []
-
-    project("rollback", "--to", SECOND)
-    project.assert_serves(known["lists"][SECOND])
