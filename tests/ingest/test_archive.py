@@ -44,6 +44,7 @@ def test_a_project_that_is_moved_or_copied_keeps_its_history(tmp_path, monkeypat
 def test_logs_that_are_moved_alone_keep_their_history(rotated):
     found = ingested(rotated.rename(rotated.with_name("archive")))
     assert (users(found), found.note.details["files_read"]) == (["right", "u1", "u3"], 0)
+    assert f"source.path was {rotated}," in found.warnings
 
 
 @pytest.mark.parametrize("damage", [b"", b"{}", b"[1]", b'{"format": 2, "entr', None])

@@ -10,7 +10,9 @@ from typer.testing import CliRunner
 from evenhand.cli.app import app
 from evenhand.erased import Erased
 from evenhand.errors import InputError
+from evenhand.logs.ingesting.history import restore
 from evenhand.workflows import runner
+from tests.erasure.search import holders
 from tests.ingest.support import HEADER, NOW, day_rows, ingested, users, write, write_day
 
 MONTHS_LATER = NOW + dt.timedelta(70)
@@ -57,7 +59,30 @@ def test_nights_are_the_same_with_and_without_a_trial_between_them(
     passing.unlink()
     tried, control = (ingested(logs, name=x, now=MONTHS_LATER) for x in ("tried", "control"))
     assert users(tried) == ["late", "more", "u1", "u2", "u3"]
-    assert (tried.note.counts, tried.warnings) == (control.note.counts, control.warnings)
+    assert tried.note.counts == control.note.counts
+    assert [x for x in tried.note.warnings if "only a trial" not in x] == control.note.warnings
+
+
+def test_content_that_came_and_went_between_two_nights_can_be_restored_if_a_trial_read_it(tmp_path):
+    def run(day, **settings):
+        return ingested(write(tmp_path / "events.csv", HEADER, *day_rows(day)), **settings)
+
+    run(1)
+    run(2, publish=False)
+    night = run(3)
+    assert night.note.counts["events"] == 40
+    assert "before they changed: events.csv (20). `evenhand restore`" in night.warnings
+    restore(night.run.pipeline, ["events.csv"])
+    assert run(3).note.counts["events"] == 60
+
+
+def test_a_sensitive_file_that_only_a_trial_read_is_deleted_with_the_missing_files(logs, home):
+    ingested(logs)
+    sensitive = write_day(logs, 4, "secret,A")
+    ingested(logs, publish=False).run.work.delete()
+    sensitive.unlink()
+    ingested(logs, {"missing_files": "drop"})
+    assert holders(home, "secret") == []
 
 
 def test_what_only_a_trial_read_is_not_taken_into_a_rebuilt_ledger(logs, home):

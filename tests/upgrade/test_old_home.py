@@ -141,6 +141,6 @@ def test_a_home_with_event_types_an_erased_user_and_rows_set_aside(spark, old_pr
     project.assert_serves(known["lists"][SECOND])
 
     project("restore", "2024-01-10.csv")
-    restored = json.loads(project("run", "--date", NEXT, "--json"))
+    restored = json.loads(project("run", "--date", NEXT, "--no-publish", "--json"))
     assert rows_read(restored) == rows_read(night) + known["set_aside"]
     assert holders(project.home, known["erased"]) == []

@@ -69,12 +69,14 @@ def _pin_files(
 ) -> Ingested:
     pipeline, source = run.pipeline, run.pipeline.source
     listing = list_files(source.address, leave_out=_not_the_log(run))
-    # The history, these settings and these files decide the result, so a trial's can be reused.
-    inputs = source.address, Mapping(source, pipeline.timezone).key, listing.stamps
-    key, ledger = hashlib.sha256(repr(inputs).encode()).hexdigest(), archive.ledger
-    known = entries_at(source.address, listing, ledger, archive.folder)
-    known = ledger.trial.entries if ledger.trial.key == key else known
     erased = Erased.read(run.root)
+    # With the history, these decide the result, so a run that has them all reuses a trial's work.
+    inputs = source.model_dump_json(), pipeline.timezone, listing.stamps, erased.fingerprint
+    key = hashlib.sha256(repr(inputs).encode()).hexdigest()
+    if archive.ledger.trial.key != key:
+        archive.discard_trial(now)
+    ledger = archive.ledger
+    known = ledger.trial.entries or entries_at(source.address, listing, ledger, archive.folder)
     done = update(source, pipeline.timezone, listing, known, archive.folder, erased, now, workers)
     stats = IngestStats(done, last_date, archive.folder, pipeline.validation)
 

@@ -48,7 +48,7 @@ def too_many_filtered(
     day: int, tally: Tally, days: dict[int, Tally], mapping: Mapping
 ) -> str | None:
     """Returns how a day's rows were filtered far more than those of the `days` before, or None."""
-    before = (days.get(earlier, Tally()) for earlier in range(day - USUAL_DAYS, day))
+    before = (days[earlier] for earlier in range(day - USUAL_DAYS, day) if earlier in days)
     sizes = [(x.events, x.events + x.filtered) for x in before if x.events + x.filtered]
     if tally.filtered <= FEW_ROWS or not sizes:
         return None

@@ -166,6 +166,12 @@ class Copier:
         return is_same_text and self._tail_of(earlier).endswith(b"\n")
 
 
+def is_still_in_file(entry: Entry) -> bool:
+    """Whether the entry's file is there, and starts with all that was copied of it."""
+    file = Location(entry.path)
+    return file.exists() and fingerprint(file, entry.size) == entry.fingerprint
+
+
 def fingerprint(place: Location, size: int) -> str:
     """Returns the SHA-256 of the file's first `size` bytes."""
     digest = hashlib.sha256()

@@ -21,12 +21,13 @@ FileStatus = Literal["present", "gone", "overwritten"]
 #   replaced  its file was overwritten, and source.changed_files is replace;
 #   missing   its file is gone, and source.missing_files is drop;
 #   dropped   `evenhand drop` named its file;
+#   tried     no night has seen it, since its file changed after a trial had read it;
 #   guessed   release 0.2 took the file's new content for a correction.
-Reason = Literal["replaced", "missing", "dropped", "guessed"]
+Reason = Literal["replaced", "missing", "dropped", "tried", "guessed"]
 
 # Removing a file is how a user gets rid of a sensitive one, so its copy must not linger.
 # Rows that were left out on a guess are never deleted.
-RESTORABLE_DAYS = {"replaced": 30, "missing": 1, "dropped": 30}
+RESTORABLE_DAYS = {"replaced": 30, "missing": 1, "dropped": 30, "tried": 30}
 
 
 class SetAside(BaseModel):
@@ -136,6 +137,10 @@ class Entry(BaseModel):
         return self.set_aside.events if self.set_aside and not self.mapping else self.total.events
 
     @property
+    def reason(self) -> Reason | None:
+        return self.set_aside.reason if self.set_aside else None
+
+    @property
     def error(self) -> str | None:
         return next((part.error for part in self.parts if part.error), None)
 
@@ -148,20 +153,19 @@ class Entry(BaseModel):
 
         `is_missing` says that the log has no file of this name any more.
         """
-        earlier = self.set_aside.reason if self.set_aside else None
         if self.is_restored:
             return None
-        if is_missing and source.missing_files == "drop":
+        if is_missing and source.missing_files == "drop" and self.reason != "tried":
             return "missing"
-        if earlier in ("missing", "dropped"):
-            return earlier
+        if self.reason in ("missing", "dropped", "tried"):
+            return self.reason
         if self.status == "overwritten" and source.changed_files == "replace":
             return "replaced"
-        return "guessed" if earlier == "guessed" and source.changed_files == "auto" else None
+        return "guessed" if self.reason == "guessed" and source.changed_files == "auto" else None
 
     def left_out(self, reason: Reason, now: dt.datetime) -> "Entry":
         """This entry set aside. Its time to be restored in starts again if the reason is new."""
-        since = self.set_aside.at if self.set_aside and self.set_aside.reason == reason else now
+        since = self.set_aside.at if self.set_aside and self.reason == reason else now
         set_aside = SetAside(reason=reason, at=since, events=self.events)
         return self.unread().but(set_aside=set_aside, is_restored=False)
 

@@ -11,7 +11,7 @@ from evenhand.config.source import EventColumns, Source
 from evenhand.erased import Erased
 from evenhand.errors import EvenhandError, InputError
 from evenhand.home import create_home, evenhand_home, pipeline_folder
-from evenhand.logs.ingesting.copies import fingerprint
+from evenhand.logs.ingesting.copies import is_still_in_file
 from evenhand.logs.ingesting.entries import Entry, is_named
 from evenhand.logs.ingesting.erasing import Eraser
 from evenhand.logs.ingesting.ledger import Archive
@@ -78,7 +78,10 @@ def drop(
             for entry in entries
             if any(is_named(entry.path, name) for name in names)
             and belongs(entry, pipeline.source, listing)
-            and (entry.is_restored if only_restored else _has_lost_rows(entry, listing))
+            and entry.reason != "tried"
+            and (entry.is_restored or not only_restored)
+            # No run may have seen the change yet.
+            and (entry.status != "present" or not is_still_in_file(entry))
         ]
         for name in names:
             if not _named(earlier, name):
@@ -98,14 +101,17 @@ def drop(
 def restore(pipeline: Pipeline, names: Sequence[str]) -> list[Entry]:
     """Lets the copies of those files that were left out count again, and returns them.
 
-    A name of which nothing is set aside may be that of a file of an earlier `source.path`.
+    If no such rows of a name are set aside, it stands for those that only a trial has read, or
+    else for those of an earlier `source.path`.
     """
     with _open_log(pipeline) as (archive, entries, listing):
-        set_aside = [entry for entry in entries if entry.set_aside]
+        set_aside = [entry for entry in entries if entry.reason not in (None, "tried")]
+        tried = [entry for entry in entries if entry.reason == "tried"]
         other_logs = [entry for entry in entries if not belongs(entry, pipeline.source, listing)]
         chosen: dict[str, Entry] = {}
         for name in names:
-            if not (found := _named(set_aside, name) or _named(other_logs, name)):
+            found = _named(set_aside, name) or _named(tried, name) or _named(other_logs, name)
+            if not found:
                 raise InputError(
                     f"No earlier copy of {name} is set aside; `evenhand restore CONFIG` lists "
                     "those that are."
@@ -125,13 +131,6 @@ def _open_log(pipeline: Pipeline) -> Iterator[tuple[Archive, list[Entry], Listin
     listing = list_files(source.address, [evenhand_home()])
     with open_archive(pipeline) as archive:
         yield archive, entries_at(source.address, listing, archive.ledger, archive.folder), listing
-
-
-def _has_lost_rows(entry: Entry, listing: Listing) -> bool:
-    """Whether the copy's file is gone or overwritten, also if no run has seen that yet."""
-    if entry.status != "present" or entry.path not in listing.stamps:
-        return True
-    return fingerprint(Location(entry.path), entry.size) != entry.fingerprint
 
 
 def _ways_to_read(pipeline: Pipeline, archive: Archive) -> Iterator[Mapping]:

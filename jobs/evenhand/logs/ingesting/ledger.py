@@ -13,7 +13,7 @@ from pyarrow import fs
 from pydantic import BaseModel, Field
 
 from evenhand.errors import EvenhandError
-from evenhand.logs.ingesting.copies import fingerprint
+from evenhand.logs.ingesting.copies import fingerprint, is_still_in_file
 from evenhand.logs.ingesting.entries import Entry
 from evenhand.storage import Location
 
@@ -108,6 +108,19 @@ class Archive:
         # What a trial worked out from another history is out of date.
         fields = {"format": FORMAT, "entries": entries, "trial": TrialCache()}
         return self.ledger.model_copy(update=fields | changes)
+
+    def discard_trial(self, now: dt.datetime) -> None:
+        """Empties the trial's cache, but sets aside its copies that no file holds any more."""
+        marks = self.ledger.trial_marks()
+        # They get a fingerprint that no file has, as the trial may have erased rows by its mapping.
+        only_tried = [
+            entry.left_out("tried", now).but(status="gone", fingerprint=entry.copy_file)
+            for entry in self.ledger.trial.entries
+            if f"{entry.copy_file}.trial" in marks
+            and (entry.status, entry.source) == ("present", self.ledger.source)
+            and not is_still_in_file(entry)
+        ]
+        self.commit(self.ledger.entries + only_tried)
 
     def sweep_leftovers(self, pinned: Iterable[str], now: dt.datetime) -> None:
         """Deletes what the folder held when it was opened, and neither ledger nor run needs."""

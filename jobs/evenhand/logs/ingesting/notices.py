@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from evenhand.logs.ingesting.checks import NAMED_FILES, some
-from evenhand.logs.ingesting.entries import Entry
+from evenhand.logs.ingesting.entries import Entry, base_of
 from evenhand.logs.ingesting.ledger import Archive
 from evenhand.logs.ingesting.update import Update
 from evenhand.logs.reading.columns import shortened
@@ -17,6 +17,7 @@ NEWS = dt.timedelta(hours=20)
 LEFT_OUT = {
     "replaced": "Overwritten, with their earlier events replaced (source.changed_files)",
     "missing": "Gone, with their events dropped",
+    "tried": "Left out, because only a trial or a backfill read them before they changed",
 }
 
 
@@ -31,7 +32,7 @@ def notices(
             f"The changed settings leave fewer events in {_counted(update.losses)}. "
             "The earlier settings bring them back."
         )
-    last_source = archive.ledger.source
+    source, last_source = update.mapping.source, archive.ledger.source
     if last_log := _by_file(
         e for e in update.other_logs if e.source == last_source and not e.set_aside
     ):
@@ -39,6 +40,8 @@ def notices(
             f"Left out, because source.path no longer names them: {_counted(last_log)}. If they "
             "are part of this log, `evenhand restore CONFIG FILE` adds them."
         )
+    elif update.kept and last_source and base_of(last_source) != base_of(source.address):
+        yield f"source.path was {last_source}, and the events that were kept there still count."
     if lost := _by_file(
         e for e in archive.lost if e.status != "present" or e.path not in listing.stamps
     ):
@@ -51,7 +54,7 @@ def notices(
             f"{_drop_command(gone)}, or set source.missing_files to drop."
         )
     overwritten = _by_file(entry for entry in kept if entry.status == "overwritten")
-    if overwritten and update.mapping.source.changed_files == "auto":
+    if overwritten and source.changed_files == "auto":
         yield (
             f"Overwritten, with their earlier events kept: {_counted(overwritten)}. To drop those "
             f"events, run {_drop_command(overwritten)}. To decide for all files and end this "
@@ -76,7 +79,7 @@ def _about_left_out(update: Update, now: dt.datetime, is_night: bool) -> Iterato
         if events := _by_file(entry for entry, _ in news):
             until = min(aside.until or now for _, aside in news)
             remedy = f"`evenhand restore` brings them back until {until:%Y-%m-%d %H:%M} UTC."
-            if not is_night:
+            if not is_night and reason != "tried":
                 remedy = "A trial, a backfill or a comparison does not change what other runs read."
             yield f"{what}: {_counted(events)}. {remedy}"
     if guessed := _by_file(entry for entry, aside in left_out if aside.reason == "guessed"):

@@ -5,8 +5,7 @@ import json
 import posixpath
 import re
 import uuid
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -37,6 +36,7 @@ _COMBINED = {
     "first_day": "min",
     "last_day": "max",
 }
+_TALLIES = pa.schema(dict.fromkeys(_COMBINED, pa.int64()))
 
 
 class Tally(BaseModel, frozen=True):
@@ -174,14 +174,12 @@ def write_part(
     return part
 
 
-def tallies_by_day(parts: Iterable[Part], folder: Location) -> dict[int, Tally]:
-    found = defaultdict(list)
-    for part in parts:
-        rows = (folder / part.days_file).read_table().to_pylist() if part.days_file else []
-        for tally in [Tally(**row) for row in rows] or [part.total]:
-            if tally.last_day is not None:
-                found[tally.last_day].append(tally)
-    return {day: Tally.sum(found[day]) for day in sorted(found)}
+def tallies_by_day(parts: Sequence[Part], folder: Location) -> dict[int, Tally]:
+    one_day = [vars(part.total) for part in parts if part.total.rows and not part.days_file]
+    tables = [(folder / part.days_file).read_table() for part in parts if part.days_file]
+    tables.append(pa.Table.from_pylist(one_day, _TALLIES))
+    days = _added_up(pa.concat_tables(tables, promote_options="permissive")).sort_by("last_day")
+    return {row["last_day"]: Tally(**row) for row in days.to_pylist()}
 
 
 def _create(location: Location) -> pa.NativeFile:

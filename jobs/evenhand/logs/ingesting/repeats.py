@@ -56,7 +56,7 @@ class RepeatRemover:
             first, last = entry.total.first_day, entry.total.last_day
             if entry.mapping != self.mapping.key or first is None or last is None:
                 continue
-            days = [last]
+            days = [last] if self.mapping.source.has_times else []
             if entry.copy_file in just_changed:
                 days = [day for day in new_files_by_day if first <= day <= last]
             if numbers := {number for day in days for number in new_files_by_day.get(day, ())}:

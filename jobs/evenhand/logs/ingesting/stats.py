@@ -133,7 +133,7 @@ class IngestStats:
             # The days within a part are in a file, which is not worth reading for an old part.
             since = first_recent - checks.USUAL_DAYS
             parts = (part for entry in entries for part in entry.parts)
-            wanted = (x for x in parts if not x.days_file or (x.total.last_day or 0) >= since)
+            wanted = [x for x in parts if not x.days_file or (x.total.last_day or 0) >= since]
             return tallies_by_day(wanted, self._folder)
 
         files = [entry for entry, _ in judged]

@@ -76,6 +76,9 @@ def update(
     earlier = [
         with_status(entry) for entry in known if entry.size and entry.copy_file not in is_present
     ]
+    if source.missing_files == "drop":
+        # Removing a sensitive file must also rid the home of what only a trial has read of it.
+        earlier = [e for e in earlier if e.reason != "tried" or unpacked(e.path) in names]
     counting = [entry for entry in earlier if not reason_to_leave_out(entry)]
     if not (present or counting):
         raise InputError(f"There is no file at {source.address} (source.path).")
