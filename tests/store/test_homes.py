@@ -1,8 +1,11 @@
 """Homes that are moved or copied, or that share an MLflow store with another."""
 
 import datetime as dt
+import os
 import shutil
 import socket
+import time
+from pathlib import Path
 
 import pytest
 from mlflow import MlflowClient
@@ -12,7 +15,7 @@ from evenhand.cli.app import app
 from evenhand.errors import InputError
 from evenhand.publishing import live
 from evenhand.runs.run import Run
-from evenhand.store.ownership import FILE, own_attempts
+from evenhand.store.ownership import FILE, claim_inherited, own_attempts
 from evenhand.tracking.moving import sqlite_uri
 from evenhand.workflows.runner import run_stages
 from tests.store.support import day, finish, gated, keep, shop, store, write_config
@@ -110,6 +113,57 @@ def test_only_a_copy_loses_its_claim(
         monkeypatch.setattr(socket, "gethostname", lambda: machine)
     assert (made in own_attempts(store())) == is_own
     assert keep(day(2)).name in own_attempts(store())
+
+
+def see_from(monkeypatch, machine):
+    """As on a mount that numbers its inodes anew on each machine."""
+
+    def stat(path, **options):
+        found = os.stat(path, **options)  # noqa: PTH116
+        inode = hash((machine, found.st_ino)) % 2**32
+        return os.stat_result((found[0], inode, *found[2:]), {"st_ctime_ns": found.st_ctime_ns})
+
+    monkeypatch.setattr(socket, "gethostname", lambda: machine)
+    monkeypatch.setattr(Path, "stat", stat)
+
+
+def test_a_home_on_a_mount_with_unstable_inodes_stays_the_owner(monkeypatch):
+    made = set()
+    for number in (1, 2, 3):
+        with monkeypatch.context() as patch:
+            see_from(patch, f"pod-{number}")
+            assert own_attempts(store()) == made
+        made.add(keep(day(number)).name)
+
+
+def test_a_copy_at_the_same_path_on_another_machine_needs_one_take_over(
+    home, tmp_path, monkeypatch
+):
+    made, first_machine = keep(day(1)).name, socket.gethostname()
+    own_attempts(store())
+
+    def carry_to(machine):
+        # Two files that are made within a tick of the kernel's clock have the same time.
+        time.sleep(0.05)
+        shutil.copytree(home.rename(tmp_path / f"before {machine}"), home)
+        monkeypatch.setattr(socket, "gethostname", lambda: machine)
+
+    carry_to("staging")
+    assert own_attempts(store()) == set()
+    claim_inherited(store())
+    # A mount on which neither inodes nor times are stable looks like this.
+    carry_to(first_machine)
+    assert own_attempts(store()) == {made}
+    carry_to("a laptop")
+    assert own_attempts(store()) == set()
+
+
+def test_an_earlier_releases_record_keeps_the_claim_in_another_container():
+    made, root = keep(day(1)).name, store().root
+    inode = Path(root.path).stat().st_ino
+    record = {"format": 1, "address": root.address, "machine": "gone", "inode": inode}
+    (root / FILE).write_json(record | {"inherited": []})
+    assert own_attempts(store()) == {made}
 
 
 def test_a_home_without_a_record_adopts_the_versions_that_it_holds():

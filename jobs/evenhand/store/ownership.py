@@ -15,6 +15,8 @@ from evenhand.store.manifest import Document
 from evenhand.store.versions import Store
 
 FILE = "whereabouts.json"
+# An empty file that is never changed. A copy of it has a later `ctime`, which no tool can set.
+MARKER = ".created"
 
 
 class Whereabouts(Document):
@@ -26,6 +28,10 @@ class Whereabouts(Document):
     machine: str
     # The folder's inode. It survives a rename, and is the same in each container that mounts it.
     inode: int | None = None
+    # The marker's `ctime`. It is the same on each machine also where inodes are not, as on gcsfuse.
+    created: int | None = None
+    # The machines that saw the folder at this address, with nothing to show that it was the same.
+    machines: list[str] = Field(default_factory=list)
     # The attempts that the folder held when it turned out to be a copy.
     inherited: list[str] = Field(default_factory=list)
 
@@ -41,6 +47,9 @@ def settle(store: Store) -> Whereabouts:
     if last:
         is_copy = _is_copy(store, last, here)
         here.inherited = sorted(_attempts(store)) if is_copy else last.inherited
+        if last.address == here.address:
+            met = {last.machine, here.machine} if is_copy else set()
+            here.machines = sorted(met.union(last.machines))
     if here != last:
         here.write(store.root / FILE)
     return here
@@ -48,7 +57,7 @@ def settle(store: Store) -> Whereabouts:
 
 def claim_inherited(store: Store) -> None:
     """Makes all the home's versions its own, as `--take-over` does."""
-    _here(store.root).write(store.root / FILE)
+    settle(store).model_copy(update={"inherited": []}).write(store.root / FILE)
 
 
 def note_origin(root: Location, origin: Location) -> None:
@@ -66,16 +75,23 @@ def belongs_elsewhere(what: str, version: str | None) -> InputError:
 
 
 def _here(root: Location) -> Whereabouts:
-    root.make_folder()
-    inode = Path(root.path).stat().st_ino if root.is_local else None
-    return Whereabouts(address=root.address, machine=socket.gethostname(), inode=inode)
+    here = Whereabouts(address=root.address, machine=socket.gethostname())
+    if root.is_local:
+        if not (root / MARKER).exists():
+            (root / MARKER).write_bytes(b"")
+        here.inode = Path(root.path).stat().st_ino
+        here.created = Path(root.path, MARKER).stat().st_ctime_ns
+    return here
 
 
 def _is_copy(store: Store, last: Whereabouts, here: Whereabouts) -> bool:
     if last.address != here.address and _shares_attempts(Location(last.address), store):
         return True
+    if last.address == here.address and here.machine in last.machines:
+        return False
+    has_same_marker = here.created is not None and here.created == last.created
     # From another machine's disk, a move cannot be told from a copy.
-    return last.machine != here.machine and last.inode != here.inode
+    return last.machine != here.machine and last.inode != here.inode and not has_same_marker
 
 
 def _shares_attempts(origin: Location, store: Store) -> bool:
