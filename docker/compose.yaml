@@ -105,7 +105,11 @@ services:
       SPARK_WORKER_CORES: ${SPARK_WORKER_CORES:-2}
       SPARK_WORKER_MEMORY: ${SPARK_WORKER_MEMORY:-4g}
       SPARK_WORKER_OPTS: -Dspark.worker.cleanup.enabled=true
-    volumes: ["evenhand:/state/evenhand"]
+    # Executors read a Delta or Iceberg table themselves.
+    volumes:
+      - evenhand:/state/evenhand
+      - ${EVENHAND_CONF:-../conf}:/opt/evenhand/conf:ro
+      - ${EVENHAND_DATA:-../data}:/opt/evenhand/data:ro
     deploy: {replicas: 2}
     depends_on:
       spark-master: {condition: service_healthy}

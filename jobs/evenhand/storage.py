@@ -6,7 +6,8 @@ import os
 import posixpath
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
+
+# So many files are copied at once within S3, which does the work itself.
+COPIES_AT_ONCE = 10
+# S3 copies at most so many bytes in one request. A larger file is copied in parts.
+LARGEST_COPY = 5 * 10**9
 
 
 @functools.cache
@@ -133,22 +139,45 @@ class Location:
                 with staged.file_system.open_output_stream(staged.path, compression=None) as stream:
                     yield stream
                 if self.is_on_s3:
-                    self._upload(staged.path)
+                    # PyArrow would complete an upload that has failed half-way.
+                    with self._s3_client() as client:
+                        client.upload_file(staged.path, *self.path.split("/", 1))
                 else:
                     self.file_system.move(staged.path, self.path)
             finally:
                 staged.delete()
 
-    def _upload(self, file: str) -> None:
-        """With boto3, since PyArrow would complete an upload that has failed half-way."""
+    def move_in(self, files: Mapping[str, "Location"]) -> None:
+        """Moves files of the same file system into this folder, under the names that are given."""
+        if not self.is_on_s3:
+            for name, file in files.items():
+                self.file_system.move(file.path, (self / name).path)
+            return
+
+        # On S3 a move is a copy, which PyArrow cannot make in parts.
+        from boto3.s3.transfer import TransferConfig
+
+        config = TransferConfig(multipart_threshold=LARGEST_COPY)
+
+        def move(name: str) -> None:
+            source = dict(zip(("Bucket", "Key"), files[name].path.split("/", 1), strict=True))
+            client.copy(source, *(self / name).path.split("/", 1), Config=config)
+            client.delete_object(**source)
+
+        with self._s3_client() as client, ThreadPoolExecutor(COPIES_AT_ONCE) as threads:
+            list(threads.map(move, files))
+
+    @contextmanager
+    def _s3_client(self) -> Iterator[Any]:
+        """A client of boto3, whose errors are raised as `OSError`, as PyArrow's are."""
         import boto3
         from boto3.exceptions import Boto3Error
         from botocore.exceptions import BotoCoreError, ClientError
+        from s3transfer.exceptions import S3CopyFailedError
 
         try:
-            client = boto3.Session().client("s3", region_name=self.file_system.region or None)
-            client.upload_file(file, *self.path.split("/", 1))
-        except (Boto3Error, BotoCoreError, ClientError) as error:
+            yield boto3.Session().client("s3", region_name=self.file_system.region or None)
+        except (Boto3Error, BotoCoreError, ClientError, S3CopyFailedError) as error:
             raise OSError(str(error)) from None
 
     def make_folder(self) -> None:

@@ -35,6 +35,11 @@ def test_the_image_copies_only_what_the_build_is_given():
     assert all((CHECKOUT / path).exists() for path in copied)
 
 
+def test_spark_workers_see_the_tables_that_the_driver_sees():
+    needed = {x for x in SERVICES["airflow-scheduler"]["volumes"] if not x.startswith("airflow:")}
+    assert set(SERVICES["spark-worker"]["volumes"]) == needed
+
+
 def test_one_user_reads_and_writes_the_home_so_that_it_can_be_private():
     sharing = [s for s in SERVICES.values() if "evenhand:/state/evenhand" in s.get("volumes", [])]
     assert len(sharing) > 1

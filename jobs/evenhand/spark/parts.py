@@ -98,9 +98,7 @@ def write_parts(frame: DataFrame, folder: Location, is_lasting: bool = False) ->
         folder.delete()
     struct = struct_of(frame.sparkSession, "part long, attempt long")
     written = flow.then(write).frame(struct).collect()
-    for part, attempt in written:
-        file, target = attempts / f"{attempt}.parquet", folder / f"part-{part:05}.parquet"
-        folder.file_system.move(file.path, target.path)
+    folder.move_in({f"part-{n:05}.parquet": attempts / f"{each}.parquet" for n, each in written})
     if not written:
         _write([], schema, folder / "part-00000.parquet", is_lasting)
     attempts.delete()
