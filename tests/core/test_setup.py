@@ -1,19 +1,26 @@
 """What is wrong with the machine is named before any work starts."""
 
 import os
+import shlex
 import subprocess
 import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
 import pytest
+from pyspark.sql import functions as F
 
+from evenhand.config.load import load_pipeline
 from evenhand.config.pipeline import SparkSettings
-from evenhand.errors import EvenhandError
+from evenhand.errors import EvenhandError, InputError
 from evenhand.spark import class_archive, installation, jars, s3, settings, versions
+from evenhand.spark.blocks import sum_blocks
 from evenhand.spark.installation import check_installation
+from evenhand.spark.session import start_spark
 from evenhand.spark.versions import spark_in_use
 from tests.platform.support import eventually
+from tests.ports import free_port
 
 
 @pytest.fixture
@@ -69,6 +76,83 @@ def test_an_unreachable_jar_is_named_and_a_local_one_is_used(java, monkeypatch, 
     for jar in local:
         jar.touch()
     assert jars.graphframes_jars() == local
+
+
+def test_a_failed_fetch_gives_its_cause(monkeypatch, tmp_path):
+    proxy = f"-Dhttps.proxyHost=127.0.0.1 -Dhttps.proxyPort={free_port()}"
+    monkeypatch.setenv("JAVA_TOOL_OPTIONS", proxy)
+    monkeypatch.setenv("EVENHAND_JARS", str(tmp_path))
+    with pytest.raises(EvenhandError, match=r"\(Connect to 127[^\n]*refused\).*EVENHAND_JARS"):
+        jars.graphframes_jars()
+
+
+def test_a_certificate_that_java_does_not_trust_is_named(java, monkeypatch, tmp_path):
+    java("echo ':::: ERRORS\n\tHttpClientHandler: PKIX path building failed: x url=y'; exit 1")
+    monkeypatch.setenv("EVENHAND_JARS", str(tmp_path))
+    with pytest.raises(EvenhandError, match="does not trust the server's certificate"):
+        jars.graphframes_jars()
+
+
+@pytest.mark.parametrize("text", ["source: &a {path: x, columns: *a}", "rerank: &a [[*a]]"])
+def test_a_yaml_alias_inside_its_own_value_is_named(tmp_path, text):
+    (tmp_path / "shop.yaml").write_text(f"name: shop\n{text}\n")
+    with pytest.raises(InputError, match=r"line 2 .*\*a is used inside the value that it names"):
+        load_pipeline(tmp_path / "shop.yaml")
+
+
+def test_the_sites_defaults_are_read_as_java_reads_them(spark, monkeypatch, tmp_path):
+    text = (
+        "spark.jars /opt/a.jar,\\\n    /opt/b.jar,\\\r\n\t/opt/c.jar  \n"
+        "# a comment does not go on \\\nspark.a=1\n! spark.b 2\n"
+        "spark.c : C\\:\\\\temp\\\\\nspark.d \\u00e9\\tx=y\nspark.e\\\n  f 3\nspark.g\n"
+    )
+    (tmp_path / "spark-defaults.conf").write_bytes(text.encode())
+    monkeypatch.setenv("SPARK_CONF_DIR", str(tmp_path))
+    by_java = spark._jvm.java.util.Properties()
+    by_java.load(spark._jvm.java.io.StringReader(text))
+    assert installation.site_defaults() == {key: by_java[key].strip() for key in by_java}
+    assert installation.site_defaults()["spark.jars"] == "/opt/a.jar,/opt/b.jar,/opt/c.jar"
+
+
+@pytest.mark.parametrize(
+    "place",
+    ["spark.driver.extraJavaOptions", "spark.driver.defaultJavaOptions", "JAVA_TOOL_OPTIONS"],
+)
+def test_local_spark_takes_the_sites_garbage_collector(monkeypatch, tmp_path, place):
+    monkeypatch.setenv("SPARK_CONF_DIR", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    if place.isupper():
+        monkeypatch.setenv(place, "-XX:+UseG1GC")
+    else:
+        (tmp_path / "spark-defaults.conf").write_text(f"{place} -XX:+UseG1GC\n")
+    conf = installation.site_defaults() | settings.spark_conf(SparkSettings(), "local[1]")
+    options = " ".join(conf.get(f"spark.driver.{x}JavaOptions", "") for x in ("default", "extra"))
+    command = [installation.find_java(), *shlex.split(options), "-Xlog:gc", "-version"]
+    assert "Using G1" in subprocess.run(command, capture_output=True, text=True).stdout
+    assert "-Djava.io.tmpdir=" in options
+
+
+def test_a_sites_large_arrow_types_do_not_garble_lists(spark, tmp_path):
+    spark.conf.set("spark.sql.execution.arrow.useLargeVarTypes", "true")
+    start_spark("tests", SparkSettings(), tmp_path / "spark.log")
+    rows = spark.range(3, numPartitions=1).select(F.lit(bytes(8)).alias("packed"))
+    found = sum_blocks(rows, lambda block: {"ends": block.unpacked("packed", np.int32).offsets})
+    assert found["ends"].tolist() == [0, 2, 4, 6]
+
+
+@pytest.mark.parametrize(
+    ("master", "conf", "overhead"),
+    [
+        ("yarn", {}, "1408m"),
+        ("k8s://host", {"spark.executor.memory": "20G", "spark.executor.cores": 4}, "6144m"),
+        ("yarn", {"spark.executor.memoryOverheadFactor": 0.5}, None),
+        ("yarn", {"spark.executor.memoryOverhead": "9g"}, "9g"),
+        ("spark://host:7077", {}, None),
+    ],
+)
+def test_a_container_has_room_for_the_python_workers(master, conf, overhead):
+    found = settings.spark_conf(SparkSettings(conf=conf), master)
+    assert found.get("spark.executor.memoryOverhead") == overhead
 
 
 def test_a_sites_own_delta_and_extensions_stay(java, monkeypatch, tmp_path):

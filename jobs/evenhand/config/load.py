@@ -30,6 +30,15 @@ _NEEDS_QUOTES = r"cannot start any token|alphabetic|undefined alias|node content
 class _Loader(yaml.SafeLoader):
     """Reads YAML without its traps: the id 007 as 7, NO as false, and a repeated key that wins."""
 
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
+        event: Any = self.peek_event()
+        named = self.anchors.get(event.anchor) if self.check_event(yaml.AliasEvent) else None
+        # A node has no end yet while what is inside it is being read.
+        if named and named.end_mark is None:
+            problem = f"*{event.anchor} is used inside the value that it names"
+            raise yaml.MarkedYAMLError(None, None, problem, event.start_mark)
+        return super().compose_node(parent, index)
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         keys = [key.value for key, _ in node.value]
         for position, (key, _) in enumerate(node.value):

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, distribution, version
@@ -41,8 +42,20 @@ def site_defaults() -> dict[str, str]:
     folder = Path(os.environ.get("SPARK_CONF_DIR") or spark_home() / "conf")
     with suppress(FileNotFoundError):
         text = (folder / "spark-defaults.conf").read_text("utf-8", "replace")
-        return dict(re.findall(r"(?m)^[ \t]*(spark\.[^\s=:]+)[ \t=:]+(.*\S)", text))
+        return {key: value for key, value in _properties(text) if key.startswith("spark.")}
     return {}
+
+
+def _properties(text: str) -> Iterator[tuple[str, str]]:
+    """Reads Java's format for properties, where a backslash escapes a character or a line's end."""
+
+    def unescaped(found: re.Match[str]) -> str:
+        controls = {"t": "\t", "n": "\n", "r": "\r", "f": "\f"}
+        return chr(int(found[1], 16)) if found[1] else controls.get(found[2], found[2])
+
+    for line in re.findall(r"(?m)^[ \t]*(?:[#!].*|((?:\\[\s\S]|[^\\\n])+))", text):
+        if entry := re.match(r"([^\s=:]+)\s*[=:]?(.*)", re.sub(r"\\\n[ \t]*", "", line)):
+            yield entry[1], re.sub(r"\\(?:u([0-9a-fA-F]{4})|(.))", unescaped, entry[2]).strip()
 
 
 def find_java() -> str:

@@ -1,12 +1,13 @@
 """The jars that a run needs besides Spark's own, fetched once."""
 
 import os
+import re
 import subprocess
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from evenhand.errors import EvenhandError
+from evenhand.errors import EvenhandError, cause_in
 from evenhand.spark.installation import find_java, spark_home
 from evenhand.spark.versions import Library, spark_in_use
 
@@ -49,13 +50,30 @@ def _on_disk(coordinates: tuple[str, ...]) -> list[Path]:
         if not jar.exists():
             try:
                 _fetch(name, jar)
-            except (subprocess.SubprocessError, OSError):
+            except (subprocess.SubprocessError, OSError) as error:
                 files = " and ".join(jar.name for jar in jars.values())
                 raise EvenhandError(
-                    f"Cannot fetch {name} from Maven Central: put {files} in a folder and set "
-                    "EVENHAND_JARS to it."
+                    f"Cannot fetch {name} from Maven Central ({_cause(error)}). Mend that, or put "
+                    f"{files} in a folder and set EVENHAND_JARS to it."
                 ) from None
     return list(jars.values())
+
+
+def _cause(error: subprocess.SubprocessError | OSError) -> str:
+    if isinstance(error, subprocess.TimeoutExpired):
+        return f"it took more than {FETCH_SECONDS} seconds"
+    if not isinstance(error, subprocess.CalledProcessError):
+        return str(error)
+    said = (error.stdout + error.stderr).decode(errors="replace")
+    # Ivy calls every failure "not found", and lists what really happened below that.
+    found = re.search(r":::: ERRORS\s+(?:HttpClientHandler: )?(.+?)(?: url=|$)", said, re.MULTILINE)
+    found = found or re.search(
+        r"(?m)^\s*(?::: \S+: |\[FAILED *\] \S+ )(.+)", said.partition("problems summary")[2]
+    )
+    cause = found[1] if found else cause_in(said)
+    if "PKIX" in cause:
+        return "Java does not trust the server's certificate; `keytool -importcert` adds one"
+    return cause.strip()
 
 
 def _fetch(coordinates: str, target: Path) -> None:

@@ -1,6 +1,7 @@
 """The Spark settings that Evenhand runs with, for a session or for `spark-submit`."""
 
 import os
+import re
 import sys
 from collections.abc import Collection
 from contextlib import suppress
@@ -23,6 +24,8 @@ REQUIRED = {
     "spark.sql.ansi.enabled": "false",
     "spark.sql.legacy.timeParserPolicy": "CORRECTED",
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    "spark.sql.timestampType": "TIMESTAMP_LTZ",
+    "spark.sql.execution.arrow.useLargeVarTypes": "false",
 }
 
 TUNED = {
@@ -48,6 +51,13 @@ DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
 DELTA_CATALOGUE = "org.apache.spark.sql.delta.catalog.DeltaCatalog"
 # Where a container finds its own limit, under cgroup version 2 and version 1.
 MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# What a Python worker is given beside an executor's heap, where YARN or Kubernetes sets a limit.
+WORKER_MIB = 1024
+OVERHEAD_SETTINGS = {
+    f"spark.executor.{name}"
+    for name in ("memoryOverhead", "memoryOverheadFactor", "minMemoryOverhead", "pyspark.memory")
+} | {"spark.kubernetes.memoryOverheadFactor", "spark.yarn.executor.memoryOverhead"}
+JAVA_VARIABLES = ("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS", "SPARK_SUBMIT_OPTS")
 
 
 def spark_conf(
@@ -69,17 +79,17 @@ def spark_conf(
     conf["spark.pyspark.driver.python"] = sys.executable
     conf["spark.pyspark.python"] = _executor_python(chosen, master)
     if is_local(master):
-        options = ["-XX:+UseParallelGC", f'"-Djava.io.tmpdir={private_scratch()}"']
-        options += [*archive_options(), *(["-XX:TieredStopAtLevel=1"] if brief else [])]
+        own["spark.driver.defaultJavaOptions"] = _local_java_options(chosen, brief)
         conf |= {
             # Delta would read a table's log in 50 tasks, however few the cores.
             "spark.databricks.delta.snapshotPartitions": "2",
             "spark.driver.host": "127.0.0.1",
             "spark.driver.bindAddress": "127.0.0.1",
-            "spark.driver.defaultJavaOptions": " ".join(options),
         }
         if local_dirs := chosen.get("spark.local.dir"):
             own["spark.local.dir"] = private_local_dirs(local_dirs)
+    elif master.startswith(("yarn", "k8s")) and not OVERHEAD_SETTINGS & chosen.keys():
+        conf["spark.executor.memoryOverhead"] = f"{_overhead_mib(chosen)}m"
     return conf | own | _for_libraries(libraries, chosen) | REQUIRED
 
 
@@ -91,6 +101,27 @@ def launch_environment(master: str, libraries: Collection[Library]) -> dict[str,
         if local_dirs := os.environ.get("SPARK_LOCAL_DIRS"):
             variables["SPARK_LOCAL_DIRS"] = private_local_dirs(local_dirs)
     return variables | (s3.keys_of_this_machine() if "s3" in libraries else {})
+
+
+def _local_java_options(chosen: dict[str, str], brief: bool) -> str:
+    """Our options for the JVM, followed by those of the user or the site, which so win."""
+    theirs = chosen.get("spark.driver.defaultJavaOptions", "")
+    elsewhere = [chosen.get("spark.driver.extraJavaOptions"), *map(os.environ.get, JAVA_VARIABLES)]
+    # The JVM does not start if it is given two garbage collectors.
+    has_collector = re.search(r"-XX:\+Use\w+GC\b", " ".join(filter(None, [theirs, *elsewhere])))
+    options = [] if has_collector else ["-XX:+UseParallelGC"]
+    options += [f'"-Djava.io.tmpdir={private_scratch()}"', *archive_options()]
+    options += ["-XX:TieredStopAtLevel=1"] if brief else []
+    return " ".join([*options, theirs]).strip()
+
+
+def _overhead_mib(chosen: dict[str, str]) -> int:
+    """Spark's own allowance, which is for the JVM alone, plus that of the Python workers."""
+    heap = re.match(r"(\d*)\s*([kmgt]?)", chosen.get("spark.executor.memory", "1g").lower())
+    assert heap
+    heap_mib = int(heap[1] or 0) * 1024 ** ("kmgt".index(heap[2] or "m") - 1)
+    workers = int(chosen.get("spark.executor.cores", 1)) // int(chosen.get("spark.task.cpus", 1))
+    return max(384, int(heap_mib / 10)) + workers * WORKER_MIB
 
 
 def _executor_python(chosen: dict[str, str], master: str) -> str:
