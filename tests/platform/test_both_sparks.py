@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from evenhand.logs.synthetic import synthetic_log
-from tests.platform.support import write_pipeline
+from tests.platform.support import CHECKOUT, write_pipeline
 from tests.upgrade.conftest import old_project  # noqa: F401
 from tests.warehouse.conftest import database, postgres, warehouse  # noqa: F401
 from tests.warehouse.support import rows_of
@@ -53,6 +53,30 @@ def test_a_whole_run_on_tables_gives_the_same_lists_on_both(warehouse, spark3, t
     lists = [pd.read_parquet(tmp_path / f"{name}.parquet") for name in ("installed", "3.5")]
     pd.testing.assert_frame_equal(*lists, rtol=1e-4)
     written_by = next((tmp_path / "3.5").rglob("users/*.parquet")).read_bytes()
+    assert b"org.apache.spark.version\x18\x063.5." in written_by
+
+
+def test_every_source_and_target_works_on_spark_3(spark3, tmp_path):
+    """Those tests run on the installed Spark by themselves."""
+    path = os.pathsep.join([str(spark3), os.environ.get("PYTHONPATH", "")])
+    done = subprocess.run(
+        [
+            sys.executable,
+            "-m",
+            "pytest",
+            "--basetemp",
+            tmp_path / "tests",
+            "-p",
+            "no:cacheprovider",
+            "tests/warehouse/test_sources_and_targets.py",
+        ],
+        cwd=CHECKOUT,
+        env=os.environ | {"PYTHONPATH": path},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout
+    written_by = next((tmp_path / "tests").rglob("users/*.parquet")).read_bytes()
     assert b"org.apache.spark.version\x18\x063.5." in written_by
 
 

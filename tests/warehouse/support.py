@@ -33,6 +33,10 @@ class Warehouse:
             writer.append() if self.spark.catalog.tableExists(table) else writer.create()
             return {"table": table}
         if kind == "jdbc":
+            # Spark 3.5 would make a column without a zone, and write the JVM's clock to it.
+            types = {"string": "text", "timestamp": "timestamptz"}
+            columns = ", ".join(f'"{x}" {types.get(kind, kind)}' for x, kind in frame.dtypes)
+            self.database.query(f"CREATE TABLE IF NOT EXISTS {name} ({columns})")
             url = f"jdbc:postgresql://127.0.0.1:{self.database.port}/postgres"
             login = {"user": "shop", "password": self.database.password}
             frame.write.jdbc(url, name, "append", login | {"driver": "org.postgresql.Driver"})
@@ -40,11 +44,11 @@ class Warehouse:
         frame.write.format(kind).mode("append").save(path)
         return {"format": kind, "path": path}
 
-    def delete(self, kind, condition):
+    def delete(self, kind, condition, name="events"):
         if kind == "jdbc":
-            return self.database.query(f"DELETE FROM events WHERE {condition}")
-        by_path = f"delta.`{self.folder / 'delta' / 'events'}`"
-        table = by_path if kind == "delta" else f"{self.lake}.shop.events"
+            return self.database.query(f"DELETE FROM {name} WHERE {condition}")
+        by_path = f"delta.`{self.folder / 'delta' / name}`"
+        table = by_path if kind == "delta" else f"{self.lake}.shop.{name}"
         return self.spark.sql(f"DELETE FROM {table} WHERE {condition}")
 
     def ingest(self, source, date=None, **settings):

@@ -100,6 +100,13 @@ def test_secrets_are_taken_out_of_a_jdbc_url(monkeypatch, address, url):
     assert [options[key] for key in ("url", "user", "password")] == [url, "me", "p&w"]
 
 
+@pytest.mark.parametrize(("settings", "option"), [("", "true"), ("?useCursorFetch=false", None)])
+def test_mysql_is_read_through_a_cursor_unless_its_address_decides(monkeypatch, settings, option):
+    monkeypatch.setenv("EVENHAND_JDBC_URL", f"mysql://me:p@db/shop{settings}")
+    options = jdbc.options(Source(format="jdbc", table="events", driver="Any"))
+    assert options.get("useCursorFetch") == option
+
+
 def test_an_unset_address_is_named(monkeypatch):
     monkeypatch.delenv("WAREHOUSE", raising=False)
     with pytest.raises(InputError, match="address in the variable WAREHOUSE"):

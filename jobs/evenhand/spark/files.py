@@ -9,6 +9,11 @@ from pyspark.sql.types import StructType
 from evenhand.storage import Location
 
 
+def quoted(*parts: str) -> str:
+    """A name as Spark's SQL must have it to stay a name."""
+    return ".".join("`" + part.replace("`", "``") + "`" for part in parts)
+
+
 def read_frame(
     spark: SparkSession, *locations: Location, schema: str | StructType | None = None
 ) -> DataFrame:

@@ -40,14 +40,18 @@ class Flow:
         return replace(self, source=self.source.coalesce(most))
 
     def frame(self, schema: StructType) -> DataFrame:
-        steps = self.steps
+        steps, source, names = self.steps, self.source, self.source.columns
+        if any("." in name or "`" in name for name in names):
+            # `mapInArrow` would take such a column of a user's table for a field of a struct.
+            source = source.toDF(*(f"c{number}" for number in range(len(names))))
+            steps = (lambda batches: (x.rename_columns(names) for x in batches), *steps)
 
         def run(batches: Iterable[pa.RecordBatch]) -> Iterable[pa.RecordBatch]:
             for step in steps:
                 batches = step(batches)
             return batches
 
-        return self.standing_for(self.source.mapInArrow(run, schema))
+        return self.standing_for(source.mapInArrow(run, schema))
 
     def standing_for(self, frame: DataFrame) -> DataFrame:
         """Notes that this flow gives the rows of `frame`, and returns that."""

@@ -23,6 +23,8 @@ class SparkVersion:
     aws_search: str
     # Whether this Spark's GraphFrames must be told which columns of the edges a message reads.
     names_edge_columns: bool
+    # Whether it quotes a time without a zone in a condition that it sends to a database.
+    quotes_zoneless_times: bool
 
 
 _POSTGRESQL = ("org.postgresql:postgresql:42.7.15",)
@@ -52,6 +54,7 @@ SPARK_4_1 = SparkVersion(
     },
     aws_search="software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider",
     names_edge_columns=True,
+    quotes_zoneless_times=True,
 )
 
 SPARK_3_5 = SparkVersion(
@@ -71,6 +74,7 @@ SPARK_3_5 = SparkVersion(
     },
     aws_search="com.amazonaws.auth.DefaultAWSCredentialsProviderChain",
     names_edge_columns=False,
+    quotes_zoneless_times=False,
 )
 
 

@@ -14,8 +14,10 @@ if TYPE_CHECKING:
     from airflow.sdk import Connection
 
 POSTGRESQL = "postgresql"
-# Without this, PostgreSQL's driver would hold the whole table in memory.
+# Without this, a driver would hold the whole table in memory.
 FETCHED_ROWS = 10_000
+# MySQL's driver ignores that without a cursor, and PgBouncer cannot keep a prepared statement.
+DRIVER_OPTIONS = {"mysql": {"useCursorFetch": "true"}, POSTGRESQL: {"prepareThreshold": "0"}}
 _ADDRESS = re.compile(
     r"(?:jdbc:)?(?P<kind>[a-z0-9]+)(?:\+\w+)?"
     r"(?:://(?:(?P<user>[^:/@;?]*)(?::(?P<password>[^/@?]*))?@)?(?P<place>[^@?;]+)(?P<rest>[?;].*)?"
@@ -39,7 +41,7 @@ def options(origin: Origin) -> dict[str, str]:
     url = (
         ("//" if found["place"] else "") + place + opening * bool(settings) + between.join(settings)
     )
-    kind = _kind_of(origin)
+    kind = POSTGRESQL if found["kind"] == "postgres" else found["kind"]
     driver = origin.driver or ("org.postgresql.Driver" if kind == POSTGRESQL else None)
     if driver is None:
         raise InputError(
@@ -47,7 +49,8 @@ def options(origin: Origin) -> dict[str, str]:
             "`driver` to its JDBC class, and add its jar to spark.jars."
         )
     mark = "`" if kind in ("mysql", "mariadb") else '"'
-    return credentials | {
+    needed = {name: x for name, x in DRIVER_OPTIONS.get(kind, {}).items() if name not in rest}
+    return (needed | credentials) | {
         "url": f"jdbc:{kind}:{url}",
         "driver": driver,
         "dbtable": ".".join(f"{mark}{part}{mark}" for part in str(origin.table).split(".")),
@@ -63,12 +66,6 @@ def without_secrets(message: str, origin: Origin) -> str:
         if value and name != "user" and (name == "url" or re.fullmatch(_SECRET, name)):
             message = message.replace(value, "***")
     return message
-
-
-def _kind_of(origin: Origin) -> str:
-    """Which kind of database it is, as a JDBC URL names it."""
-    kind = _address(origin)["kind"]
-    return POSTGRESQL if kind == "postgres" else kind
 
 
 def address_of(connection: Connection) -> str:

@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -17,11 +17,8 @@ from evenhand.erased import Erased
 from evenhand.logs.ingesting.events import CLOCK_SKEW, JUDGED, UNDATED, judge
 from evenhand.logs.ingesting.filtering import Conditions, operand_columns, with_operands
 from evenhand.logs.ingesting.mapping import Mapping, settle
-from evenhand.logs.ingesting.recognising import first_cells
-from evenhand.logs.reading import times
 from evenhand.logs.reading.files import File
 from evenhand.logs.reading.reader import Rows
-from evenhand.logs.reading.values import as_text
 from evenhand.logs.warehouse.pushdown import Pushdown
 from evenhand.logs.warehouse.snapshots import Snapshot
 from evenhand.spark.blocks import Block, Columns, map_partitions
@@ -42,7 +39,7 @@ class TableLog:
     @cached_property
     def pushdown(self) -> Pushdown:
         header = self.mapping.open(self.snapshot.header())
-        return Pushdown(self.snapshot.frame.schema, header, self.mapping)
+        return Pushdown(self.snapshot, header, self.mapping)
 
     def until(self, date: dt.date) -> Column | None:
         """Skips the days from `date` to now. A time in the future is read, and is rejected."""
@@ -88,19 +85,7 @@ class TableLog:
 
 def settled(snapshot: Snapshot, source: Source, zone: str) -> Mapping:
     """Works out what `source` leaves unset, from the table's first rows."""
-    sample = snapshot.first_rows(SAMPLE_ROWS)
-    mapping = settle(source, zone, [sample])
-    if mapping.source.time_format or len(mapping.time_columns) > 1:
-        return mapping
-    # A condition on epoch numbers can be pushed down only in their unit.
-    table = mapping.open(sample)
-    (cells,) = first_cells(table, [table.column(mapping.time_columns[0], "")]).values()
-    if (
-        not pa.types.is_integer(cells.type)
-        or times.is_number(as_text(cells.drop_null())).false_count
-    ):
-        return mapping
-    return replace(mapping, usual_unit=times.epoch_unit(cells.drop_null().to_pylist()))
+    return settle(source, zone, [snapshot.first_rows(SAMPLE_ROWS)])
 
 
 def _marks(found: dict[str, pa.Array], rows: Rows, erased: Erased, now: dt.datetime) -> Columns:

@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
+from typing import NamedTuple
 
 from pyspark.sql import Column
 from pyspark.sql import functions as F
@@ -20,7 +21,9 @@ from evenhand.logs.ingesting.mapping import Mapping
 from evenhand.logs.ingesting.mentions import Operand, column_name, is_short
 from evenhand.logs.reading.table import Table
 from evenhand.logs.reading.times import PER_SECOND
-from evenhand.logs.warehouse.snapshots import quoted
+from evenhand.logs.warehouse.snapshots import Snapshot
+from evenhand.spark.files import quoted
+from evenhand.spark.versions import spark_in_use
 
 COMPARISONS: dict[type, Callable[..., Column]] = {
     exp.EQ: operator.eq,
@@ -36,6 +39,13 @@ COMPARISONS: dict[type, Callable[..., Column]] = {
 FOR_TEXT = (exp.EQ, exp.NEQ, exp.In)
 
 
+class Leaf(NamedTuple):
+    column: Column
+    kind: T.DataType
+    # Whether Spark has the column as text, which the database compares as a value of that kind.
+    is_text: bool
+
+
 @dataclass(frozen=True)
 class Pushdown:
     """Makes those conditions. Each method returns None where it cannot tell.
@@ -43,7 +53,7 @@ class Pushdown:
     `header` is the table's columns as `mapping` sees them.
     """
 
-    schema: T.StructType
+    snapshot: Snapshot
     header: Table
     mapping: Mapping
 
@@ -55,32 +65,37 @@ class Pushdown:
     def since(self, start: dt.datetime) -> Column | None:
         """Keeps the rows from `start` on, and those without a time."""
         later, time = self._compared(operator.ge, start), self._time()
-        return None if later is None or time is None else later | time[0].isNull()
+        return None if later is None or time is None else later | time.column.isNull()
 
     def filter(self) -> Column | None:
         """Keeps the rows that may pass `source.filter`, going by its plain comparisons."""
         text = self.mapping.source.filter
         return self._condition(sql.parse(text).unnest(), False) if text else None
 
-    def _time(self) -> tuple[Column, T.DataType] | None:
+    def _time(self) -> Leaf | None:
         names = self.mapping.time_columns
         return self._leaf(self.header.column(names[0], "")) if len(names) == 1 else None
 
     def _compared(self, test: Callable[..., Column], instant: dt.datetime) -> Column | None:
-        column, kind = self._time() or (None, None)
-        clock = instant.astimezone(self.mapping.time_zone).replace(tzinfo=None)
+        column, kind, is_text = self._time() or (None, None, False)
+        local = instant.astimezone(self.mapping.time_zone)
         per_second = PER_SECOND.get(
             self.mapping.source.time_format or self.mapping.usual_unit or ""
         )
+        is_sent_right = not self.mapping.source.is_jdbc or spark_in_use().quotes_zoneless_times
         match kind:
+            case T.TimestampType() | T.TimestampNTZType() | T.DateType() if is_text:
+                # For a column without a zone, PostgreSQL drops the offset.
+                return test(column, local.isoformat(" "))
             case T.TimestampType():
                 return test(column, F.timestamp_seconds(F.lit(int(instant.timestamp()))))
-            case T.TimestampNTZType():
-                return test(column, F.lit(clock.isoformat()).cast(kind))
+            case T.TimestampNTZType() if is_sent_right:
+                return test(column, F.lit(local.replace(tzinfo=None).isoformat()).cast(kind))
             case T.DateType():
-                return test(column, F.lit(clock.date().isoformat()).cast(kind))
+                return test(column, F.lit(local.date().isoformat()).cast(kind))
             case T.NumericType() if per_second:
-                return test(column, int(instant.timestamp()) * per_second)
+                number = int(instant.timestamp()) * per_second
+                return test(column, str(number) if is_text else number)
         return None
 
     def _condition(self, node: exp.Expr, is_negated: bool) -> Column | None:
@@ -102,12 +117,13 @@ class Pushdown:
         times = {self.header.find(name) for name in self.mapping.time_columns}
         if names[0] in times or not (leaf := self._leaf(names[0])):
             return None
-        column, kind = leaf
+        column, kind, is_text = leaf
         if isinstance(node, exp.Is):
             # To a filter, empty text and NaN are null too, so `is null` holds of more rows.
             return column.isNotNull() if is_negated and isinstance(children[1], exp.Null) else None
-        values = [self._literal(child, kind, node) for child in children[1:]]
-        if type(node) not in COMPARISONS or not values or any(x is None for x in values):
+        literals = (self._literal(child, kind, node) for child in children[1:])
+        values = [x.cast("string") if is_text else x for x in literals if x is not None]
+        if type(node) not in COMPARISONS or not values or len(values) < len(children[1:]):
             return None
         is_unequal = isinstance(node, exp.NEQ) != is_negated
         if is_unequal and self.mapping.source.is_jdbc and kind == T.StringType():
@@ -124,12 +140,17 @@ class Pushdown:
         is_number = isinstance(digits, exp.Literal) and not digits.is_string and is_short(digits)
         return F.expr(node.sql()) if is_number and isinstance(kind, T.NumericType) else None
 
-    def _leaf(self, name: str) -> tuple[Column, T.DataType] | None:
+    def _leaf(self, name: str) -> Leaf | None:
         """A column or a struct's field. What lies in an array has no single value."""
-        found = (x for x in _leaves(self.schema) if ".".join(x[0]) == name)
+        found = (x for x in _leaves(self.snapshot.frame.schema) if ".".join(x[0]) == name)
         path, kind = next(found, ((), T.NullType()))
-        is_single = path and isinstance(kind, T.AtomicType)
-        return (F.col(quoted(*path)), kind) if is_single else None
+        if not (path and isinstance(kind, T.AtomicType)):
+            return None
+        if name not in self.snapshot.texts:
+            return Leaf(F.col(quoted(*path)), kind, False)
+        # Spark would itself compare the text, as text, if the name has a dot.
+        is_sent = "." not in name and kind != T.StringType()
+        return Leaf(self.snapshot.texts[name], kind, True) if is_sent else None
 
 
 def _leaves(struct: T.StructType) -> Iterator[tuple[tuple[str, ...], T.DataType]]:

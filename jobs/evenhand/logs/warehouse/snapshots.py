@@ -4,7 +4,7 @@ import pickle
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 from py4j.protocol import Py4JJavaError
@@ -16,13 +16,17 @@ from evenhand.config.origin import Origin
 from evenhand.errors import EvenhandError, InputError, cause_in
 from evenhand.logs.reading.files import File
 from evenhand.logs.warehouse import jdbc
+from evenhand.spark import postgres
 from evenhand.spark.blocks import Block, Columns, arrow_schema, map_partitions
 from evenhand.spark.errors import task_errors
+from evenhand.spark.files import quoted
 from evenhand.storage import Location
 
 # Types that have no plain form in Arrow. A column of one is read as text.
 _EXOTIC = r"\b(variant|interval|void|udt|vector|geometry|geography)\b(?!:)|\btime\("
 _NOISE = r"^\w+Exception: |^ERROR: |; line \d.*| Verify the.*"
+# Where a database or Spark quotes the cell that it could not read.
+_CELL = r"""(?i)(?<=: )["'].*|(?<=value )["'].*["']|(?<=bad value for type).*|(?<=range: ).*"""
 _MISSING = r"NOT_FOUND|NOT_EXIST|MISSING_DELTA_TABLE|NoSuch(Table|Namespace)|not (exist|be found)"
 _REFUSED = r"(?i)permission denied|access ?denied|authentication failed|forbidden|not a \w+ table"
 
@@ -37,6 +41,14 @@ class Snapshot:
     origin: Origin
     frame: DataFrame
     id: str | None
+    # The text behind the columns that `postgres.read_table` has cast.
+    texts: dict[str, Column] = field(default_factory=dict)
+
+    @staticmethod
+    def of(origin: Origin, frame: DataFrame, id_: str | None = None) -> "Snapshot":
+        exotic = (name for name, kind in frame.dtypes if re.search(_EXOTIC, kind))
+        as_text = {name: F.col(quoted(name)).cast("string") for name in exotic}
+        return Snapshot(origin, frame.withColumns(as_text) if as_text else frame, id_)
 
     def file_of(self, rows: pa.Table) -> File:
         return File.holding(self.origin.address, rows)
@@ -68,17 +80,14 @@ class Snapshot:
 def open_snapshot(spark: SparkSession, origin: Origin, id_: str | None = None) -> Snapshot:
     """Opens the snapshot of that id, or else the newest."""
     with reading(origin):
-        if origin.is_jdbc:
-            frame = spark.read.format("jdbc").options(**jdbc.options(origin)).load()
-        else:
+        if not origin.is_jdbc:
             id_ = id_ or _newest(spark, origin)
-            frame = _load(spark, origin, **({"versionAsOf": id_} if id_ else {}))
-        as_text = {
-            name: F.col(quoted(name)).cast("string")
-            for name, kind in frame.dtypes
-            if re.search(_EXOTIC, kind)
-        }
-        return Snapshot(origin, frame.withColumns(as_text) if as_text else frame, id_)
+            return Snapshot.of(origin, _load(spark, origin, id_), id_)
+        options = jdbc.options(origin)
+        if not options["url"].startswith(f"jdbc:{jdbc.POSTGRESQL}:"):
+            return Snapshot.of(origin, spark.read.format("jdbc").options(**options).load())
+        frame, texts = postgres.read_table(spark, options)
+        return Snapshot(origin, frame, None, texts)
 
 
 @contextmanager
@@ -90,7 +99,7 @@ def reading(origin: Origin) -> Iterator[None]:
     except (PySparkException, Py4JJavaError) as error:
         text = str(error)
         said = re.findall(r"(?m)\bPSQLException: (.+)", text) or [cause_in(text)]
-        cause = re.sub(_NOISE, "", said[-1]).rstrip(".; ")
+        cause = re.sub(_CELL, "…", re.sub(_NOISE, "", said[-1])).rstrip(".; ")
         cause = jdbc.without_secrets(cause, origin) if origin.is_jdbc else cause
         advice = _advice(origin, text)
         is_lasting = advice or re.search(_MISSING, text) or re.search(_REFUSED, cause)
@@ -98,15 +107,12 @@ def reading(origin: Origin) -> Iterator[None]:
         raise kind(f"Cannot read {origin.address}: {cause}.{advice}") from None
 
 
-def quoted(*parts: str) -> str:
-    """A name as Spark's SQL must have it to stay a name."""
-    return ".".join("`" + part.replace("`", "``") + "`" for part in parts)
-
-
-def _load(spark: SparkSession, origin: Origin, **options: str) -> DataFrame:
-    reader = spark.read.options(**options)
+def _load(spark: SparkSession, origin: Origin, id_: str | None = None) -> DataFrame:
     if origin.table:
-        return reader.table(quoted(*origin.table.split(".")))
+        # Spark 3.5 ignores the option versionAsOf on a table that is read by its name.
+        pin = f"VERSION AS OF {int(id_)}" if id_ else ""
+        return spark.sql(f"SELECT * FROM {quoted(*origin.table.split('.'))} {pin}")
+    reader = spark.read.options(**{"versionAsOf": id_} if id_ else {})
     return reader.format(str(origin.format)).load(Location.of(origin.address).spark_uri)
 
 
