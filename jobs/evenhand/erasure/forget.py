@@ -22,7 +22,7 @@ from evenhand.errors import EvenhandError
 from evenhand.home import create_home, local_home, pipeline_folder, rejected_folder
 from evenhand.logs.ingesting.history import forget_events
 from evenhand.spark.installation import site_defaults
-from evenhand.spark.scratch import remove_abandoned_scratch
+from evenhand.spark.scratch import is_own, remove_abandoned_scratch
 from evenhand.storage import Location
 from evenhand.store.files import VersionFiles
 from evenhand.store.manifest import Attempt
@@ -209,9 +209,8 @@ class _Sweep:
     def logs(self) -> Counter[str]:
         masker, airflow, removed = LogMasker(self.ids), self.home / "_airflow", Counter[str]()
         spark_logs = (self.home / self.pipeline.name / "logs").glob("*")
-        crash_traces = Path(tempfile.gettempdir()).glob("evenhand-*.log")
-        own_traces = (trace for trace in crash_traces if os.access(trace, os.W_OK))
-        for log in [*self.home.glob("*.log"), *spark_logs, *airflow.rglob("*.log"), *own_traces]:
+        crash_traces = filter(is_own, Path(tempfile.gettempdir()).glob("evenhand-*.log"))
+        for log in [*self.home.glob("*.log"), *spark_logs, *airflow.rglob("*.log"), *crash_traces]:
             with self._carrying_on("Logs"), suppress(FileNotFoundError):
                 removed["mention"] += masker.mask_file(log)
         if (database := airflow / "airflow.db").exists():

@@ -40,18 +40,24 @@ def remove_abandoned_scratch(local_dirs: str) -> int:
     return sum(map(_remove_abandoned, {Path(tempfile.gettempdir()), *_paths(local_dirs)}))
 
 
+def is_own(path: Path) -> bool:
+    """Whether this user made `path` in a folder that anybody may write to, and it is no link."""
+    with suppress(FileNotFoundError):
+        status = path.lstat()
+        return status.st_uid == os.geteuid() and not stat.S_ISLNK(status.st_mode)
+    return False
+
+
 def _paths(local_dirs: str) -> list[Path]:
     return [Path(path.strip()).absolute() for path in local_dirs.split(",") if path.strip()]
 
 
 def _remove_abandoned(parent: Path) -> int:
     removed = 0
-    for folder in parent.glob(f"{PREFIX}*"):
+    for folder in filter(is_own, parent.glob(f"{PREFIX}*")):
         # Another process may be removing it too, and a locked folder is in use.
-        with suppress(FileNotFoundError, BlockingIOError):
-            status = folder.lstat()
-            if status.st_uid == os.geteuid() and stat.S_ISDIR(status.st_mode):
-                removed += _remove_unless_in_use(folder)
+        with suppress(FileNotFoundError, NotADirectoryError, BlockingIOError):
+            removed += _remove_unless_in_use(folder)
     return removed
 
 
@@ -69,7 +75,7 @@ def _create_locked_folder(parent: Path) -> Path:
 
 
 def _remove_unless_in_use(folder: Path) -> int:
-    descriptor = os.open(folder, os.O_RDONLY)
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if _is_used_by_a_jvm(folder):
