@@ -305,8 +305,9 @@ def test_cancelled_orders_and_returns_are_no_purchases(tmp_path, column, cells, 
 
 def test_statuses_in_another_language_are_asked_about(tmp_path):
     log = write(tmp_path / "log.csv", f"{HEADER},order_status", "u,A,2024-01-01,storniert")
-    with pytest.raises(InputError, match="cancelled orders would count"):
+    with pytest.raises(InputError, match="storniert would count as purchases") as asked:
         ingested(log)
+    assert suggested_line(asked) == {"columns": {"status": "order_status"}}
 
 
 def test_settings_that_name_the_columns_keep_their_ids_and_gain_no_rating(tmp_path):

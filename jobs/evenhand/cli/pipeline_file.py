@@ -109,8 +109,6 @@ def _items(found: ItemsFile, folder: Path) -> Iterator[str]:
         yield f"  whole_ids: {as_yaml(items.whole_ids)}"
     if found.is_complete:
         yield "  only_listed: true   # it has nearly all that sells, so no other item is listed"
-    else:
-        yield f"  only_listed: false   # the file has only {found.coverage:.0%} of what sells"
 
 
 def _origin(origin: Origin, folder: Path) -> Iterator[str]:

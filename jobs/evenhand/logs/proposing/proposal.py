@@ -107,7 +107,8 @@ def proposal_for(source: Source, named: Items | None, home: Location, fetch: Fet
     sample = take_sample(log, [fetch(source, SAMPLE_ROWS, log)] if source.is_table else files)
     events = _study_rows(proposal, sample)
     goals = _study_types(proposal, events[~events["dislike"]])
-    titles = usual_titles(events["item"], events["title"])["title"]
+    # A title on one row only may be a note on it, such as "adjustment".
+    titles = usual_titles(events["item"], events["title"]).query("rows > 1")["title"]
     if items:
         fetched = fetch(items, limits.MAX_ITEMS + 1, None) if items.is_table else None
         _study_items(proposal, items, fetched, goals, is_named=bool(named))
@@ -216,6 +217,9 @@ def _study_items(
         found = read_items_file(items, fetched, log_items=recent, log_has_titles=has_titles)
         if len(recent) and not found.coverage:
             raise InputError(f"{items.address} has none of the log's items.")
+        if len(recent) and not found.is_complete:
+            share = f"{found.coverage:.0%} of the newest events"
+            proposal.remarks.append(f"{items.address} has the items of only {share}.")
         proposal.items = found
     except InputError as error:
         if is_named or isinstance(error, AmbiguousColumn):

@@ -6,9 +6,11 @@ from itertools import islice
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from evenhand.config.source import NONE, Source
 from evenhand.errors import InputError
-from evenhand.logs.reading.columns import candidates, describe, is_quantity, loose
+from evenhand.logs.reading.columns import candidates, describe, is_quantity, loose, shortened
 from evenhand.logs.reading.ids import PLACEHOLDERS
 from evenhand.logs.reading.json_rows import fields_of, plain_field
 from evenhand.logs.reading.table import Table
@@ -101,7 +103,7 @@ def item_separator(items: pd.Series, name: str) -> Question | None:
         are_ids = distinct.str.contains(r"\d" if mark == " " else r"\w").all()
         if are_ids and (pieces.str.len() > 2).any() and 3 < len(distinct) < len(cells):
             doubt = f"Column {name} seems to hold several items in a cell."
-            return Question("item_separator", doubt, [mark, "none"])
+            return Question("item_separator", doubt, [mark, NONE])
     return None
 
 
@@ -138,28 +140,30 @@ def value_column(groups: list[list[str]], cells: pd.DataFrame) -> Choice:
             return (found[0],)
         if found or any(map(is_quantity, group)):
             doubt = f"it could be {' or '.join(found)}" if found else f"{group[0]} has no numbers"
-            return Question("columns.value", f"The value is unclear: {doubt}.", [*found, "none"])
+            return Question("columns.value", f"The value is unclear: {doubt}.", [*found, NONE])
     return ()
 
 
-def status_columns(names: list[str], cells: pd.DataFrame, first: FirstRows) -> Choice:
+def status_columns(names: list[str], cells: pd.DataFrame, source: Source) -> Choice:
     """The columns that say which orders were cancelled, refunded or never paid."""
-    source, found = first.source, []
+    found, unknown = [], []
     for name in (x for x in names if not _is_mentioned(x, f"{source.filter} {source.dislikes}")):
         text = pa.array(_real(cells[name]), pa.string())
         if re.fullmatch(statuses.FLAG_NAMES, loose(name)):
-            is_answer = matches(text, rf"{statuses.NO}|^(true|t|yes|y|1|\d+[-/.]\d+[-/.]\d.*)$")
-            found += [name] if not (is_answer.false_count or source.dislikes) else []
+            is_flag = not (matches(text, statuses.FLAG_CELLS).false_count or source.dislikes)
+            found += [name] if is_flag else []
             continue
         is_known = statuses.says(text, f"{statuses.UNDONE}|{statuses.UNPAID}|{statuses.BOUGHT}")
-        if is_known.true_count * 2 > len(text):
+        # A bare `status` or `state` may as well be a customer's, or a request's.
+        if is_known.true_count * 2 > len(text) or loose(name) not in ("status", "state"):
             found.append(name)
-        elif len(text) and loose(name) not in ("status", "state"):
-            doubt = (
-                f"Column {name} has statuses that Evenhand does not know, so cancelled orders "
-                "would count as purchases. Leave them out with a source.filter, or do without it."
-            )
-            return Question("columns.status", doubt, ["none"])
+            unknown += text.filter(pc.invert(is_known)).unique().to_pylist()
+    if unknown:
+        doubt = (
+            f"Orders whose status is {shortened(', '.join(unknown), 60)} would count as purchases. "
+            "If some are none, also leave those out with source.filter."
+        )
+        return Question("columns.status", doubt, [tuple(found), NONE])
     return tuple(found)
 
 

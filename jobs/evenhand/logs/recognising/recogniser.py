@@ -154,7 +154,7 @@ def _take_optional_columns(found: Recognition, is_complete: bool) -> pd.DataFram
     if "value" in groups:
         found.take_column("value", columns.value_column(groups["value"], cells))
     if "status" in groups:
-        found.take_column("status", columns.status_columns(names["status"], cells, first))
+        found.take_column("status", columns.status_columns(names["status"], cells, source))
     for role, choose in (("basket", columns.basket_column), ("title", columns.title_column)):
         unused = [name for name in names.get(role, ()) if name not in found.taken]
         found.take_column(role, choose(unused, cells, ids))

@@ -21,12 +21,14 @@ BOUGHT = (
 )
 FLAG_NAMES = r"(is|was)?(return|refund|dislike|cancell?)(d|ed)?(at|on|date)?"
 NO = r"(?i)^(false|f|no|n|null|none|nan|nat|\\n|[0.:\- ]+)$"
+FLAG_CELLS = rf"{NO}|^(true|t|yes|y|1|\d+[-/.]\d+[-/.]\d.*)$"
 
 
 def says(text: pa.Array, pattern: str) -> pa.Array:
     """Marks the statuses that match the pattern."""
     distinct = text.dictionary_encode()
-    letters = pc.replace_substring_regex(pc.utf8_lower(distinct.dictionary), r"\PL", "")
+    folded = pc.utf8_lower(pc.utf8_normalize(distinct.dictionary, "NFKC"))
+    letters = pc.replace_substring_regex(folded, r"\PL", "")
     return matches(letters, pattern).take(distinct.indices).fill_null(False)
 
 
