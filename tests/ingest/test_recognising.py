@@ -9,20 +9,29 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from typer.testing import CliRunner
 
+from evenhand.cli.app import app
 from evenhand.config.load import load_pipeline
 from evenhand.errors import InputError
 from evenhand.logs.proposing import sample
 from evenhand.runs.pinned import PIN
 from tests.ingest.support import HEADER, ingested, write
-from tests.ingest.test_init import init, source  # noqa: F401
-
-pytestmark = pytest.mark.usefixtures("init")
 
 
 @pytest.fixture
-def run_init(request):
-    return request.getfixturevalue("init")
+def init(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def printed(*arguments):
+        command = ["init", *map(str, arguments)]
+        return CliRunner().invoke(app, command, catch_exceptions=False).stdout
+
+    return printed
+
+
+def source():
+    return load_pipeline(Path("log.yaml")).source
 
 
 def recognised(found):
@@ -200,9 +209,7 @@ def segment():
         (segment, "v{}", "S{}", {"columns": {"user": "anonymousId"}}),
     ],
 )
-def test_an_export_gives_its_purchases_after_at_most_one_question(
-    run_init, export, user, item, answer
-):
+def test_an_export_gives_its_purchases_after_at_most_one_question(init, export, user, item, answer):
     if export in (ga4, mixpanel, segment):
         log = write(Path("log.json"), *map(json.dumps, export()))
     else:
@@ -216,17 +223,25 @@ def test_an_export_gives_its_purchases_after_at_most_one_question(
     assert likes(bare) == bought(user, item)
     assert bare.note.counts["rejected"] == 0
 
-    printed = run_init(log)[1]
+    printed = init(log)
     assert printed.count("Could not decide") == bool(answer)
     assert not re.search(r"@|Buyer \d|\bv\d", printed + Path("log.yaml").read_text())
     if answer:
         flag, value = re.search(r"Answer with (\S+) (\S+)", printed).groups()
-        assert "Next: " in run_init(log, "--force", flag, value)[1]
+        assert "Next: " in init(log, "--force", flag, value)
     proposed = ingested("", source().model_dump(), name="proposed")
     assert recognised(proposed)["columns"] == recognised(bare)["columns"]
     assert recognised(proposed).get("events") == recognised(bare).get("events")
     if export in (ga4, segment):
         assert len(recognised(bare)["events"]) == 3
+
+
+def test_a_shop_without_skus_is_offered_its_products_names(tmp_path):
+    pd.DataFrame(shopify()).assign(**{"Lineitem sku": None}).to_csv(tmp_path / "log.csv")
+    with pytest.raises(InputError, match="Lineitem sku is empty in 100%") as asked:
+        ingested(tmp_path / "log.csv")
+    found = ingested(tmp_path / "log.csv", suggested_line(asked))
+    assert likes(found) == bought("b{}@example.test", "Thing {}")
 
 
 def test_a_till_is_not_taken_for_the_user(tmp_path):
@@ -239,18 +254,19 @@ def test_a_till_is_not_taken_for_the_user(tmp_path):
     ("types", "roles"),
     [
         (["View", "addtocart", "buy"], {"goal": ["buy"], "interest": ["addtocart", "view"]}),
+        (["view", "cart"], {"goal": ["cart"], "interest": ["view"]}),
         (["view"], {"goal": ["view"]}),
         (["impression", "click", "read"], {"goal": ["click", "read"], "shown": ["impression"]}),
         (["play", "view", "skip"], {"goal": ["play"], "interest": ["view"], "dislike": ["skip"]}),
         (["kauf", "Refund"], {"goal": ["kauf"], "dislike": ["refund"]}),
     ],
 )
-def test_init_and_a_run_give_each_type_the_same_role(run_init, tmp_path, types, roles):
+def test_init_and_a_run_give_each_type_the_same_role(init, tmp_path, types, roles):
     log = typed_log(tmp_path / "log.csv", types)
     found = ingested(log)
     assert recognised(found).get("events") == roles
     assert f"goal: {', '.join(roles['goal'])}" in found.note.recognised
-    run_init(log)
+    init(log)
     assert source().events.model_dump(mode="json", exclude_defaults=True) == roles
 
 
@@ -310,6 +326,17 @@ def test_statuses_in_another_language_are_asked_about(tmp_path):
     assert suggested_line(asked) == {"columns": {"status": "order_status"}}
 
 
+def test_a_librarys_returns_are_not_taken_for_dislikes_unasked(tmp_path):
+    rows = [f"u{n},A,2024-01-01,{n % 9 > 0}" for n in range(60)]
+    with pytest.raises(InputError, match="most rows would be"):
+        ingested(write(tmp_path / "log.csv", f"{HEADER},returned", *rows))
+
+
+def test_an_id_of_several_parts_is_one_item(tmp_path):
+    rows = [f"u,shop{n % 3}|mug{n % 7}|size{n % 4},2024-01-01" for n in range(60)]
+    assert len(likes(ingested(write(tmp_path / "log.csv", HEADER, *rows)))) == 60
+
+
 def test_settings_that_name_the_columns_keep_their_ids_and_gain_no_rating(tmp_path):
     rows = ["7.0,A,2024-01-01,-1,1", "7.0,B,2024-01-01,5,1"]
     log = write(tmp_path / "log.csv", f"{HEADER},rating,order_id", *rows)
@@ -366,15 +393,15 @@ def test_a_log_of_another_shape_is_told_what_to_do(tmp_path, files, advice):
 
 
 @pytest.mark.parametrize("outlier", ["1926-01-15", "2023-11-20", "2024-12-01"])
-def test_one_stray_date_changes_no_proposal(run_init, outlier):
+def test_one_stray_date_changes_no_proposal(init, outlier):
     rows = [f"u{n % 300},{n},2024-01-{1 + n // 50:02}" for n in range(1500)]
-    run_init(write(Path("log.csv"), HEADER, *rows))
+    init(write(Path("log.csv"), HEADER, *rows))
     usual = Path("log.yaml").read_text()
-    run_init(write(Path("log.csv"), HEADER, *rows, f"u1,1,{outlier}"), "--force")
+    init(write(Path("log.csv"), HEADER, *rows, f"u1,1,{outlier}"), "--force")
     assert Path("log.yaml").read_text() == usual
 
 
-def test_the_sample_is_bounded_and_shows_how_users_return(run_init, monkeypatch):
+def test_the_sample_is_bounded_and_shows_how_users_return(init, monkeypatch):
     monkeypatch.setattr(sample, "SAMPLE_ROWS", 2_000)
     Path("log").mkdir()
     for day in range(1, 11):
@@ -382,27 +409,37 @@ def test_the_sample_is_bounded_and_shows_how_users_return(run_init, monkeypatch)
         ids = np.where(np.arange(1_000) % 10, users.astype(str), "NULL")
         rows = pd.DataFrame({"user": ids, "item": users % 50, "time": f"2024-01-{day:02}"})
         rows.to_parquet(f"log/{day:02}.parquet")
-    printed = run_init("log")[1]
+    printed = init("log")
     nobodys, size = re.search(r"(\d+) of ([\d,]+) rows have the user NULL", printed).groups()
     assert 1_000 < int(size.replace(",", "")) <= 2_000
     assert 100 < int(nobodys) < 300
     assert load_pipeline(Path("log.yaml")).rules.repeats
 
 
+def test_a_table_is_sampled_by_user_too(init, spark, monkeypatch):
+    monkeypatch.setattr("evenhand.cli.own_files.spark_for_command", lambda *_: spark)
+    monkeypatch.setattr("evenhand.logs.proposing.proposal.SAMPLE_ROWS", 500)
+    user, time = "named_struct('id', id % 400, 'row', id) user", "1704100000 + id * 200 time"
+    spark.range(4_000).selectExpr(user, "id % 400 % 30 item", time).createTempView("visits")
+    init("table:visits", "--name", "log")
+    spark.catalog.dropTempView("visits")
+    assert "100% of the newest visits are repeats" in Path("log.yaml").read_text()
+
+
 @pytest.mark.parametrize(("stock", "idle_days"), [("in_stock", None), ("colour", 90)])
-def test_a_shop_gets_the_rules_that_are_safe(run_init, stock, idle_days):
+def test_a_shop_gets_the_rules_that_are_safe(init, stock, idle_days):
     titles = ["P,POSTAGE,1", "A,adjustment,1", "A,Mug,1", "A,Mug,1", "D,Discount,-1"]
     rows = [f"u{n},2024-01-01,{own}" for n in range(3) for own in [*titles, *["A,Mug,2"] * 9]]
     write(Path("products.csv"), f"sku,{stock}", "A,yes")
-    run_init(write(Path("log.csv"), "user,time,sku,description,qty", *rows))
+    init(write(Path("log.csv"), "user,time,sku,description,qty", *rows))
     pipeline = load_pipeline(Path("log.yaml"))
     assert set(pipeline.rules.block) == {"P", "D"}
     assert pipeline.rules.max_idle_days == idle_days
     assert pipeline.popularity.recent_head_days == 30
 
 
-def test_all_that_init_suggests_is_accepted(run_init, tmp_path):
-    run_init(typed_log(tmp_path / "log.csv", ["view", "purchase"]))
+def test_all_that_init_suggests_is_accepted(init, tmp_path):
+    init(typed_log(tmp_path / "log.csv", ["view", "purchase"]))
     file = Path("log.yaml")
     text = file.read_text()
     assert "model.input" not in text
@@ -414,6 +451,6 @@ def test_all_that_init_suggests_is_accepted(run_init, tmp_path):
     ("name", "goal", "shown"),
     [("tmall", ("purchase",), ()), ("ebnerd", ("click", "read"), ("impression",))],
 )
-def test_real_logs_get_their_roles(run_init, real_data, name, goal, shown):
-    run_init(real_data / name, "--name", "log")
+def test_real_logs_get_their_roles(init, real_data, name, goal, shown):
+    init(real_data / name, "--name", "log")
     assert (source().events.goal, source().events.shown) == (goal, shown)

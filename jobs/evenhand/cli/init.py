@@ -128,7 +128,7 @@ def _fetch(pipeline: Pipeline, origin: Origin, limit: int, log: "Mapping | None"
     from pyspark.sql import functions as F
 
     from evenhand.cli.own_files import spark_for_command
-    from evenhand.logs.warehouse.snapshots import open_snapshot, reading
+    from evenhand.logs.warehouse.snapshots import open_snapshot, quoted, reading
 
     snapshot = open_snapshot(spark_for_command("init", pipeline.origins), origin)
     if log:
@@ -137,7 +137,8 @@ def _fetch(pipeline: Pipeline, origin: Origin, limit: int, log: "Mapping | None"
         with reading(origin):
             step = 1 + frame.count() // limit
         if step > 1 and "user" in log.columns:
-            (user,) = snapshot.columns_behind([header.column(log.columns["user"], "")])
+            name = header.column(log.columns["user"], "")
+            user = F.col(quoted(name) if name in frame.columns else quoted(*name.split(".")))
             key = F.when(user.isNull(), F.monotonically_increasing_id()).otherwise(F.xxhash64(user))
             frame = frame.where(key % step == 0)
         snapshot = replace(snapshot, frame=frame)

@@ -36,13 +36,15 @@ def named_like(table: Table, role: str, taken: Collection[str]) -> list[list[str
 
 
 def id_column(role: str, first: FirstRows, cells: pd.DataFrame, taken: Collection[str]) -> Choice:
-    """The user's or the item's column. `cells` has the candidates for both, and for the type."""
+    """The user's or the item's column. `cells` has the candidates for both."""
     table = first.table
     if not (groups := named_like(table, role, taken)):
         return _lacking(role, first, taken)
     every = [name for group in groups for name in group]
     # Rows about no item, such as page views, say nothing about the columns of the others.
-    if table.candidates("type") and (items := [x for x in cells if candidates([x], "item")]):
+    if table.candidates("type", ["name"]) and (
+        items := [x for x in cells if candidates([x], "item")]
+    ):
         has_item = cells[items].notna().any(axis=1)
         cells = cells[has_item] if has_item.any() else cells
     ids = {name: _real(cells[name]) for name in every}
@@ -62,7 +64,7 @@ def id_column(role: str, first: FirstRows, cells: pd.DataFrame, taken: Collectio
     if not doubt:
         return (name,)
     fullest = sorted((x for x in every if len(ids[x])), key=lambda x: -len(ids[x]))
-    titles = table.candidates("title") if role == "item" and len(fullest) < 2 else []
+    titles = table.candidates("title", ["name"]) if role == "item" and len(fullest) < 2 else []
     answers = best if len(best) > 1 else [*fullest, *titles] or best
     return Question(f"columns.{role}", f"The {role}'s column is unclear: {doubt}.", answers)
 
@@ -97,11 +99,12 @@ def item_separator(items: pd.Series, name: str) -> Question | None:
     """Asks whether cells such as `N1 N7 N9` hold several items, if their pieces recur."""
     cells = pd.Series(items.dropna().unique(), dtype=object)
     for mark in "|;, ":
-        pieces = cells.str.split(mark, regex=False)
-        distinct = pd.Series(pieces.explode().str.strip("[]'\" ").unique(), dtype=object)
-        # The words of titles recur too.
-        are_ids = distinct.str.contains(r"\d" if mark == " " else r"\w").all()
-        if are_ids and (pieces.str.len() > 2).any() and 3 < len(distinct) < len(cells):
+        lists = cells[cells.str.contains(mark, regex=False)].str.split(mark, regex=False)
+        pieces = lists.explode().astype(str).str.replace(r"^\W*(\d+ ?× ?)?|\W+$", "", regex=True)
+        # The words of titles recur too, and each piece of an id such as `mug|red` keeps its place.
+        are_ids = pieces.str.contains(r"\d" if mark == " " else r"\w").all()
+        moving = {*pieces.groupby(level=0).first()} & {*pieces.groupby(level=0).last()}
+        if are_ids and len(moving) > 2 and pieces.nunique() * 2 <= len(pieces):
             doubt = f"Column {name} seems to hold several items in a cell."
             return Question("item_separator", doubt, [mark, NONE])
     return None
@@ -158,13 +161,19 @@ def status_columns(names: list[str], cells: pd.DataFrame, source: Source) -> Cho
         if is_known.true_count * 2 > len(text) or loose(name) not in ("status", "state"):
             found.append(name)
             unknown += text.filter(pc.invert(is_known)).unique().to_pylist()
-    if unknown:
+    texts = {name: pa.array(cells[name], pa.string()) for name in found}
+    undone, _ = statuses.outcomes(texts, pa.array(range(len(cells))))
+    # In a library, nearly everything is returned.
+    if len(cells) >= ENOUGH_ROWS and undone.true_count * 2 > len(cells):
+        doubt = f"By {' or '.join(found)}, most rows would be cancelled or returned orders."
+    elif unknown:
         doubt = (
             f"Orders whose status is {shortened(', '.join(unknown), 60)} would count as purchases. "
             "If some are none, also leave those out with source.filter."
         )
-        return Question("columns.status", doubt, [tuple(found), NONE])
-    return tuple(found)
+    else:
+        return tuple(found)
+    return Question("columns.status", doubt, [tuple(found), NONE])
 
 
 def basket_column(names: list[str], cells: pd.DataFrame, ids: pd.DataFrame) -> Choice:

@@ -26,16 +26,18 @@ _MEANINGS = {
         r"|sale|sold|paid|booking|book|rent|rental|conversion)(complete|place)?|checkoutcomplete"
     ),
     "consumption": r"play|playback|watch|listen|stream|download|install|checkin|apply|enroll?",
+    "checkout": (
+        r"(add(ed)?(to)?)?(cart|basket|bag)(add)?|add|add(payment|shipping)info|orderupdate"
+        r"|(begin|start|started|initiate)?checkout(start|progress|stepview|stepcomplete)?"
+    ),
     "browsing": (
         r"(detail|promotion)?(view|click|select|tap|open|read|visit|browse)(details?|promotion)?"
-        rf"|pv|details?|(add(ed)?(to)?|view(ed)?)?{_LIST}(add|view)?|add|like|love|fav|favou?rite"
+        rf"|pv|details?|(add(ed)?(to)?|view(ed)?)?{_LIST}(add|view)?|like|love|fav|favou?rite"
         r"|collect|save|bookmark|follow|share|comment|rate|rating|review|thumbs?up|upvote"
-        r"|(begin|start|started|initiate)?checkout(start|progress|stepview|stepcomplete)?"
-        r"|add(payment|shipping)info|orderupdate"
     ),
 }
 # The first of these meanings that a log has is its goal, and the others are interests.
-_GOALS = ("purchase", "consumption", "browsing")
+_GOALS = ("purchase", "consumption", "checkout", "browsing")
 # From so many days of one goal on, a stronger one is news rather than a slow start.
 _SETTLED_DAYS = 2
 

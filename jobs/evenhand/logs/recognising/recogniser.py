@@ -133,7 +133,7 @@ def _take_optional_columns(found: Recognition, is_complete: bool) -> pd.DataFram
         # Beside `product_id`, `product` is a title.
         groups["title"].append([x for x in free if loose(x) in ("item", "product", *MEDIA_NOUNS)])
     # Shopify's `Name` is the order's, such as #1001.
-    if "basket" in groups and "lineitemname" in map(loose, free):
+    if "basket" in groups and "lineitemname" in map(loose, table.header):
         groups["basket"].insert(0, [name for name in free if loose(name) == "name"])
     names = {role: [name for group in own for name in group] for role, own in groups.items()}
     known = [name for role, name in found.names.items() if role != "time" and table.may_have(name)]

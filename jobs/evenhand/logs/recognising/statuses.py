@@ -19,7 +19,7 @@ BOUGHT = (
     r"complete|paid|partial|process|pending|hold|ship|deliver|dispatch|fulfil|success|succeed|sent"
     r"|confirm|approv|authori[sz]ed|accept|invoiced|await|captur|settle|^(new|open|closed|created)$"
 )
-FLAG_NAMES = r"(is|was)?(return|refund|dislike|cancell?)(d|ed)?(at|on|date)?"
+FLAG_NAMES = r"(is|was)?(return|refund|dislike|cancell?)(d|ed)?|(cancell?|refund)ed(at|on)"
 NO = r"(?i)^(false|f|no|n|null|none|nan|nat|\\n|[0.:\- ]+)$"
 FLAG_CELLS = rf"{NO}|^(true|t|yes|y|1|\d+[-/.]\d+[-/.]\d.*)$"
 
