@@ -44,6 +44,11 @@ def forget(config: ConfigArgument, users: UsersArgument, overrides: SetOption = 
     _print_removed(erasure)
     output.print(f"Later runs of {pipeline.name} leave out {_counted(len(users), 'user')}.")
     print_notes(_likely_mistakes(pipeline, users, erasure))
+    if not erasure.problems and stage.misses_mlflow_store(pipeline):
+        erasure.problems.append(
+            "MLflow: The run of the live version is not in the home's own store, so another may "
+            "hold its lists. Set MLFLOW_TRACKING_URI as the nightly runs have it."
+        )
     if erasure.problems:
         raise EvenhandError(
             "The erasure is not complete. Repeat this command once these are mended:\n  "

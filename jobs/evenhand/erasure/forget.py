@@ -70,6 +70,20 @@ def forget(pipeline: Pipeline, users: Sequence[str] = ()) -> Erasure:
     return erasure
 
 
+def misses_mlflow_store(pipeline: Pipeline) -> bool:
+    """Whether the live version's run went to a store that the environment does not name."""
+    live, home = Store(pipeline_folder(pipeline)).live(), local_home()
+    if live is None or os.environ.get("MLFLOW_TRACKING_URI"):
+        return False
+    if not (home / DATABASE).exists():
+        return True
+    from evenhand.tracking.client import tracking
+    from evenhand.tracking.runs import find_run
+
+    with tracking(pipeline.name, home, default_store(home)) as tracker:
+        return find_run(tracker, live.manifest.mlflow_run) is None
+
+
 @contextmanager
 def _alone(folder: Path) -> Iterator[None]:
     folder.mkdir(exist_ok=True)
@@ -144,23 +158,12 @@ class _Sweep:
     def own_mlflow(self) -> Counter[str]:
         """The home's own store, which may date from before the runs went to a server."""
         removed = self._outputs(OwnFolder(Location.of(self._own_artifacts)))
-        live = Store(self.root).live()
-        # Without the variable, runs that went to a server would be passed over in silence.
-        needs_server = live is not None and not os.environ.get("MLFLOW_TRACKING_URI")
         if (self.home / DATABASE).exists():
             from evenhand.tracking.client import tracking
-            from evenhand.tracking.runs import find_run
 
             with tracking(self.pipeline.name, self.home, default_store(self.home)) as tracker:
                 removed += self._mlflow_runs(tracker)
-                if live and find_run(tracker, live.manifest.mlflow_run):
-                    needs_server = False
             sqlite.compact(self.home / DATABASE)
-        if needs_server:
-            raise EvenhandError(
-                f"The run of the live version is not in {self.home / DATABASE}, so another store "
-                "may hold its lists. Set MLFLOW_TRACKING_URI as the nightly runs have it."
-            )
         return removed
 
     def named_mlflow(self) -> Counter[str]:
