@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame
 
 from evenhand import limits
 from evenhand.api.given import Given, GivenFold
-from evenhand.api.inputs import items_table
+from evenhand.api.inputs import read_items
 from evenhand.api.results import Measured, samples
 from evenhand.config.load import validated
 from evenhand.config.recipe import Recipe
@@ -57,8 +57,10 @@ def audit(
     if not 1 <= k <= limits.MAX_K:
         raise InputError(f"k is {k}, but must be from 1 to {limits.MAX_K:,}.")
     head = validated(Popularity, {"head_share": head_share}, "audit")
-    if (described := items_table(items)) is not None:
-        # A region would act as a rule on `popular`, which the audited lists need not follow.
+    described = None
+    if items is not None:
+        # Stock and regions would be rules for `popular`, which the audited lists need not follow.
+        described = read_items(items, heeds_stock=False).items
         described = described.drop(columns="region", errors="ignore")
     given = GivenFold.from_frames(train, test, [*sets.values()], described, head, repeats)
     fold, rules = given.fold, Rules(repeats=repeats, fallback="none")

@@ -15,6 +15,7 @@ from evenhand.config.load import validated
 from evenhand.config.recipe import Recipe
 from evenhand.errors import InputError
 from evenhand.folds.building import FINAL, TEST, VALIDATION
+from evenhand.logs.reading.columns import loose
 from evenhand.metrics.evaluation import BASE, POPULAR, SKYLINE
 from evenhand.models.auto.account import Account, warnings_of
 from evenhand.models.base import Fitted
@@ -35,6 +36,8 @@ class Fit(Measured):
     recipe: Recipe
     # `user`, `item`, `rank` and `score`, from all events, in the kind of table that they came in.
     lists: Table
+    # What was recognised in the events and the items, such as "goal: purchase".
+    recognised: list[str]
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,6 +46,8 @@ class Compared(Measured):
 
     # By name, with every choice made.
     recipes: dict[str, Recipe]
+    # As in `Fit`.
+    recognised: list[str]
 
 
 def fit(
@@ -53,14 +58,15 @@ def fit(
     split: Section = None,
     prepare: Section = None,
     popularity: Section = None,
+    source: Section = None,
 ) -> Fit:
     """Measures a recipe on held-out events, and makes everyone's list from all of them.
 
-    `events` has `user`, `item` and perhaps `time` and `value`. `items` has `item` and whatever
-    describes it. The other arguments are the sections of a pipeline file with those names.
+    The columns of `events` and `items` are recognised as a run recognises those of its log and
+    its items file. The other arguments are the sections of a pipeline file with those names.
     """
     asked = validated(Recipe, recipe or {}, "The recipe")
-    folded = folds_for(events, [asked], items, split, prepare, popularity)
+    folded = folds_for(events, [asked], items, split, prepare, popularity, source)
     in_force = asked.on(folded.date)
     folded = _trained(in_force, folded)
     resolved = resolve(in_force, folded.folds.get(VALIDATION))
@@ -75,9 +81,10 @@ def fit(
         budget=resolved.budget,
         warnings=measured.warnings + served.warnings,
     )
-    lists = with_ids(served.lists, folded.folds[FINAL], folded.events)
+    lists = with_ids(served.lists, folded.folds[FINAL], _id_types(events, folded))
     chosen = resolved.recipe.but(rules=asked.rules)
-    return Fit(measured.evaluation, report, chosen, _in_kind(lists, events, items))
+    lists = _in_kind(lists, events, items, folded)
+    return Fit(measured.evaluation, report, chosen, lists, folded.recognised)
 
 
 def compare(
@@ -88,6 +95,7 @@ def compare(
     split: Section = None,
     prepare: Section = None,
     popularity: Section = None,
+    source: Section = None,
 ) -> Compared:
     """Measures recipes, by name, on one split. Each is compared with the first.
 
@@ -99,7 +107,7 @@ def compare(
     if len({(recipe.k, recipe.rules.repeats) for recipe in asked.values()}) > 1:
         raise InputError("Recipes can be compared only if they agree in k and rules.repeats.")
     folded = folds_for(
-        events, [*asked.values()], items, split, prepare, popularity, only=[TEST, VALIDATION]
+        events, [*asked.values()], items, split, prepare, popularity, source, only=[TEST, VALIDATION]
     )
     in_force = {name: recipe.on(folded.date) for name, recipe in asked.items()}
     folded = replace(
@@ -113,7 +121,7 @@ def compare(
     baselines = dict.fromkeys([POPULAR, *chosen], first)
     measured = _measured(chosen, folded, baselines, list(resolved.values()))
     dated = {name: recipe.but(rules=asked[name].rules) for name, recipe in chosen.items()}
-    return Compared(measured.evaluation, measured.report, dated)
+    return Compared(measured.evaluation, measured.report, dated, folded.recognised)
 
 
 def _trained(recipe: Recipe, folded: Folded) -> Folded:
@@ -154,16 +162,35 @@ def _measured(
     return Measured(found.evaluation, report)
 
 
-def _in_kind(lists: DataFrame, events: Table, items: Table | None) -> Table:
+def _id_columns(events: Table, folded: Folded) -> dict[str, Any]:
+    """The caller's own columns of the user and the item, unless those are nested fields."""
+    own = {loose(str(name)): name for name in events.columns}
+    names = {role: loose(getattr(folded.events.source.columns, role)) for role in ("user", "item")}
+    return {role: own[name] for role, name in names.items() if name in own}
+
+
+def _id_types(events: Table, folded: Folded) -> DataFrame:
+    """A Spark table whose `user` and `item` have the types that the lists' ids should have."""
+    ids = folded.events.rows.select("user", "item")
+    if isinstance(events, DataFrame):
+        for role, name in _id_columns(events, folded).items():
+            kind = events.schema[name].dataType
+            # The ids in an array are of the type of its elements.
+            ids = ids.withColumn(role, ids[role].cast(getattr(kind, "elementType", kind)))
+    return ids
+
+
+def _in_kind(lists: DataFrame, events: Table, items: Table | None, folded: Folded) -> Table:
     """The lists in the kind of table that the events came in, with ids of the same type."""
     if isinstance(events, DataFrame):
         return lists
     table: pd.DataFrame = lists.toPandas()
-    for name in events.columns:
-        if (role := str(name).lower()) in ("user", "item"):
+    for role, name in _id_columns(events, folded).items():
+        columns = [events[name]]
+        if role == "item" and folded.items and isinstance(items, pd.DataFrame):
             # A pinned or a new item may have no events.
-            listed = [items["item"]] if role == "item" and isinstance(items, pd.DataFrame) else []
-            distinct = (column.dropna().drop_duplicates() for column in (*listed, events[name]))
-            known = {x: id_ for own in distinct for x, id_ in zip(texts(own), own, strict=True)}
-            table[role] = table[role].map(lambda text, known=known: known.get(text, text))
+            columns.insert(0, items.rename(columns=str)[folded.items.settings.columns.item])
+        distinct = (column.dropna().drop_duplicates() for column in columns)
+        known = {x: id_ for own in distinct for x, id_ in zip(texts(own), own, strict=True)}
+        table[role] = table[role].map(lambda text, known=known: known.get(text, text))
     return table.sort_values(["user", "rank"], ignore_index=True)

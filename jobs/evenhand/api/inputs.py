@@ -1,6 +1,5 @@
 """Checks anyone's tables of events and items, and brings each to the form that a pipeline has."""
 
-from collections.abc import Collection
 from typing import TypeAlias
 
 import pandas as pd
@@ -8,58 +7,61 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from evenhand.catalogue import attribute_column
+from evenhand import limits
+from evenhand.config.source import NONE, ItemColumns, Items
 from evenhand.errors import InputError
 from evenhand.folds.log import NumberedLog
+from evenhand.logs.items import EMPTY_ID, AmbiguousColumn, ItemsFile, read_items_file
+from evenhand.logs.reading.files import File
+from evenhand.logs.reading.times import read_times
 from evenhand.logs.reading.values import as_text
+from evenhand.logs.warehouse.snapshots import Snapshot
+from evenhand.runs.log_items import with_availability
 from evenhand.spark.files import from_pandas
 
 Table: TypeAlias = DataFrame | pd.DataFrame
 
 
-def items_table(items: Table | None, columns: Collection[str] = ()) -> pd.DataFrame | None:
-    """Reads a table with `item` and any of `title`, `category`, `region`, `lat` and `lon`.
+def read_items(
+    items: Table, log_items: pd.Series | None = None, *, heeds_stock: bool = True
+) -> ItemsFile:
+    """Reads a DataFrame as a run reads an items file. A column named after a role has that role.
 
-    The result has `id` for `item`. The further `columns` become attributes, for recipes to read.
+    `log_items` are the item ids of some events, by which the id's column is recognised.
     """
-    if items is None:
-        return None
-    table = items
+    names = {str(name).lower(): str(name) for name in items.columns}
+    roles = {role: names[role] for role in ItemColumns.model_fields if role in names}
+    # Recognition judges these by their cells, since the names can mean other things too.
+    unsure = ["status", *([] if {"lat", "lon"} <= roles.keys() else ["lat", "lon"])]
+    roles = {role: name for role, name in roles.items() if role not in unsure}
+    if not heeds_stock:
+        roles |= {"available": NONE, "status": NONE}
+    settings = Items(path="the items", columns=ItemColumns(**roles))
     if isinstance(items, DataFrame):
-        table = items.select([_as_text(items, name) for name in items.columns]).toPandas()
-    assert isinstance(table, pd.DataFrame)
-    if "item" not in table:
-        raise InputError(f"The items have no column `item`: {', '.join(table.columns)}.")
-    table = table.dropna(subset="item").reset_index(drop=True)
-    described = pd.DataFrame({"id": texts(table["item"])})
-    if len(twice := described["id"][described["id"].duplicated()]):
-        raise InputError(f"The items have more than one row for {twice.iloc[0]!r}.")
-    wanted = set(map(attribute_column, columns))
-    for name in table.columns:
-        if name in ("title", "category", "region"):
-            described[name] = texts(table[name])
-        if attribute_column(str(name)) in wanted:
-            described[attribute_column(str(name))] = texts(table[name])
-    if {"lat", "lon"} <= set(table):
-        places = table[["lat", "lon"]].apply(pd.to_numeric, errors="coerce").astype(float)
-        if (places.abs() > [90, 180]).any(axis=None):
-            raise InputError(
-                "The items' lat must be within ±90 degrees, and their lon within ±180."
-            )
-        described = described.join(places.dropna())
-    return described
+        file = Snapshot.of(settings, items).first_rows(limits.MAX_ITEMS + 1)
+    else:
+        cells = {str(name): pa.array(texts(items[name]), pa.string()) for name in items.columns}
+        file = File.holding(settings.address, pa.table(cells))
+    try:
+        found = read_items_file(settings, file, log_items=log_items)
+    except AmbiguousColumn as error:
+        raise InputError(
+            f"{error.doubt} Rename the right column to `{error.role}`, or drop the misleading ones."
+        ) from None
+    if len(faults := found.rejected["reason"].loc[lambda reasons: reasons != EMPTY_ID]):
+        raise InputError(f"{len(faults):,} of the items cannot be used, because {faults.iloc[0]}.")
+    return found
 
 
 def describe(log: NumberedLog, items: pd.DataFrame | None) -> pd.DataFrame:
     """A row for each item of the log, with what the items table says of it."""
-    ids = log.items[["id", "first_seen"]].assign(allowed=True)
+    ids = log.items[["id", "first_seen"]]
     if items is None:
-        return ids
-    ids["listed"], used = ids["id"].isin(items["id"]), log.items["has_users"]
-    if not ids["listed"][used].any():
-        example = ids["id"][used].iloc[0]
-        raise InputError(f"No item of the events, such as {example!r}, is in the items table.")
-    return ids.merge(items, on="id", how="left", validate="one_to_one")
+        return ids.assign(allowed=True)
+    used = ids["id"][log.items["has_users"]]
+    if not used.isin(items["id"]).any():
+        raise InputError(f"No item of the events, such as {used.iloc[0]!r}, is in the items table.")
+    return with_availability(ids.merge(items, on="id", how="left", validate="one_to_one"), items)
 
 
 def texts(column: pd.Series) -> pd.Series:
@@ -73,17 +75,14 @@ def texts(column: pd.Series) -> pd.Series:
 
 
 def to_spark(spark: SparkSession, events: pd.DataFrame) -> DataFrame:
-    """The columns of `events` that have a meaning, as text."""
-    known = {name: str(name).lower() for name in events.columns}
-    roles = ("user", "item", "time", "value", "type")
-    known = {name: role for name, role in known.items() if role in roles}
-    require_ids(list(map(str, events.columns)), "events")
-    table = pd.DataFrame({role: texts(events[name]) for name, role in known.items()})
-    return from_pandas(spark, table, ", ".join(f"{role} string" for role in table.columns))
+    """A pandas table on Spark, with every column as text."""
+    table = pd.DataFrame({f"c{n}": texts(cells) for n, (_, cells) in enumerate(events.items())})
+    frame = from_pandas(spark, table, ", ".join(f"{name} string" for name in table.columns))
+    return frame.toDF(*map(str, events.columns))
 
 
 def event_rows(events: DataFrame, name: str, held_out: bool = False) -> DataFrame:
-    """The caller's events as `tables.EVENTS`.
+    """One side of the caller's own split as `tables.EVENTS`, in which every event is a goal.
 
     `item` is null if either id is missing, and `time` if it is unreadable. Without times, equal
     rows may well be repeat visits, so each gets a `type` of its own and none is dropped as a copy.
@@ -94,7 +93,7 @@ def event_rows(events: DataFrame, name: str, held_out: bool = False) -> DataFram
         kind = F.monotonically_increasing_id().cast("string")
     return events.select(
         *ids_as_text(events),
-        (_as_timestamp() if "time" in present else F.timestamp_micros(F.lit(0))).alias("time"),
+        (_times(events) if "time" in present else F.timestamp_micros(F.lit(0))).alias("time"),
         F.expr("try_cast(value as double)" if "value" in present else "double(null)").alias(
             "value"
         ),
@@ -129,14 +128,13 @@ def require_ids(columns: list[str], name: str) -> set[str]:
     return present
 
 
-def _as_timestamp() -> Column:
-    """Reads `time` as an ISO time, or as a number since 1970 in the unit that its size suggests."""
-    number = F.expr("try_cast(string(time) as double)")
-    micros = (
-        F.when(F.abs(number) < 1e11, number * 1e6)
-        .when(F.abs(number) < 1e14, number * 1e3)
-        .when(F.abs(number) < 1e17, number)
-        .otherwise(number / 1e3)
-    )
-    written = F.expr("try_cast(string(time) as timestamp)")
-    return F.coalesce(F.timestamp_micros(micros.cast("long")), written)
+def _times(events: DataFrame) -> Column:
+    """Reads the column `time` as a run reads a log's times."""
+    if events.select("time").dtypes[0][1].startswith(("timestamp", "date")):
+        return F.col("time").cast("timestamp")
+
+    def microseconds(cells: pd.Series) -> pd.Series:
+        instants = read_times(pa.array(cells, from_pandas=True), None, "UTC")
+        return instants.cast(pa.int64()).to_pandas(integer_object_nulls=True)
+
+    return F.timestamp_micros(F.pandas_udf(microseconds, "long")("time"))  # type: ignore[call-overload]

@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 
 from evenhand import limits
 from evenhand.api.given import Given, GivenFold
-from evenhand.api.inputs import items_table
+from evenhand.api.inputs import read_items
 from evenhand.api.results import with_ids
 from evenhand.api.session import require_signals
 from evenhand.config.load import validated
@@ -55,13 +55,15 @@ def rerank(
     recipe = Recipe(model=Given(), rerank=asked.steps, k=k, rules=Rules(fallback="none"))
     if "score" not in map(str.lower, candidates.columns):
         raise InputError(f"The candidates have no `score`: {', '.join(candidates.columns)}.")
-    require_signals(train.sparkSession, recipe.signals(), train.columns)
+    require_signals(train.sparkSession, recipe.signals(), "time" in map(str.lower, train.columns))
     if validation is None and recipe.tunes():
         raise InputError("max_ndcg_loss is measured on validation events, and none were given.")
 
     columns = [name for step in recipe.rerank for name in step.needs().columns]
     head = Popularity(head_share=head_share)
-    described = items_table(items, columns) if columns else None
+    described = None
+    if columns and items is not None:
+        described = read_items(items, heeds_stock=False).items
     given = GivenFold.from_frames(train, validation, [candidates.drop("rank")], described, head)
     recipe = recipe.but(depth=_longest(given.lists[0]))
     offered = given.offer(recipe, "right")

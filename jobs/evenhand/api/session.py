@@ -23,11 +23,11 @@ def own_session(signals: Collection[Signal]) -> SparkSession:
     return start_spark("evenhand", SparkSettings(master="local[*]"), log, libraries, brief=True)
 
 
-def require_signals(spark: SparkSession, signals: Collection[Signal], columns: list[str]) -> None:
-    """Raises if PageRank is wanted, and the session or the events' columns cannot give it."""
+def require_signals(spark: SparkSession, signals: Collection[Signal], has_times: bool) -> None:
+    """Raises if PageRank is wanted, and the session or the events cannot give it."""
     if "pagerank" not in signals:
         return
-    if "time" not in map(str.lower, columns):
+    if not has_times:
         raise InputError("PageRank links consecutive items, so the training events need a `time`.")
     from graphframes import GraphFrame
 
