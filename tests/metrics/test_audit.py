@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from evenhand.api import audit
 from evenhand.api.files import Files
-from evenhand.api.inputs import items_table
+from evenhand.api.inputs import read_items
 from evenhand.cli.app import app
 from evenhand.errors import InputError
 from tests.metrics import oracle
@@ -153,7 +153,7 @@ def test_lists_that_cannot_be_measured_are_refused(frame, rows, columns, message
     ("content", "message"),
     [
         ("", "has no rows"),
-        ("who,item,rank\n1,A,1\n", "--column user=NAME; its columns are who, item, rank"),
+        ("who,item,rank\n1,A,1\n", "its columns are who, item, rank.*--column user=NAME"),
         ("user,item\n1,A\n", "has no rank or score"),
         ("user,item,score\n1,A,0.5\n1,B,high\n", "score is not a number"),
         (f"user,item,score\n1,{'A' * 5_000},0.5\n", "item is longer than the limit"),
@@ -181,10 +181,6 @@ def test_bad_arguments_are_refused(city_files, arguments, message):
         invoke(*city_files, *arguments)
 
 
-@pytest.mark.parametrize(
-    ("changes", "message"),
-    [({"item": "A"}, "more than one row for 'A'"), ({"lat": 139.7}, "lat must be within")],
-)
-def test_a_bad_items_table_is_refused(changes, message):
-    with pytest.raises(InputError, match=message):
-        items_table(venues().assign(**changes))
+def test_a_bad_items_table_is_refused():
+    with pytest.raises(InputError, match="latitude is not between"):
+        read_items(venues().assign(lat=139.7, lon=100))

@@ -12,6 +12,7 @@ from tests.support import count_fits
 
 EVENTS, ITEMS = testing.shop()
 ALS = {"type": "als", "factors": 3, "l2": 3}
+POPULAR = {"model": {"type": "popular"}, "rerank": []}
 
 
 def test_a_recipe_is_fitted_on_a_pandas_table(spark, home, tmp_path):
@@ -61,6 +62,44 @@ def test_recipes_are_compared_on_a_spark_table_and_equal_models_are_fitted_once(
     assert "plain &lt;als&gt;" in result._repr_html_()
 
 
+def test_times_and_settings_are_read_as_a_run_reads_them(spark):
+    days = pd.to_datetime(EVENTS["time"], unit="s").dt.normalize()
+    compact = EVENTS.assign(time=days.dt.strftime("%Y%m%d").astype(int))
+    result = api.fit(compact, POPULAR, split={"at": "2024-02-01", "days": 14})
+
+    before = compact[days < "2024-02-01"]
+    held_out = compact[days >= "2024-02-01"].merge(before[["user", "item"]], "left", indicator=True)
+    new = held_out[(held_out["_merge"] == "left_only") & held_out["user"].isin(before["user"])]
+    assert result.evaluation.users == new["user"].nunique()
+    assert any("split.days" in warning for warning in result.warnings)
+
+
+def test_columns_event_types_and_stock_are_recognised(spark):
+    names = {"user": "customer_id", "item": "sku", "time": "timestamp"}
+    bought = EVENTS.drop(columns="value").rename(columns=names).assign(event_type="purchase")
+    each_user = bought.drop_duplicates("customer_id")
+    shown = each_user.assign(sku=1000, event_type="impression")
+    viewed = each_user.assign(sku=1001, event_type="view")
+    best_seller = bought["sku"].mode()[0]
+    items = pd.DataFrame({"sku": [*ITEMS["item"], 1000, 1001]})
+    items["In stock?"] = (items["sku"] != best_seller).map({True: "yes", False: "no"})
+    events = pd.concat([bought, shown, viewed], ignore_index=True)
+
+    result = api.fit(events, POPULAR, items=items)
+    listed = set(result.lists["item"])
+    assert not {1000, best_seller} & listed
+    # A view does not make an item seen.
+    assert 1001 in listed
+    assert result.lists["user"].dtype == events["customer_id"].dtype
+    assert "goal: purchase" in result.recognised
+
+    unknown = events.replace({"event_type": {"view": "glance"}})
+    with pytest.raises(InputError, match="glance"):
+        api.fit(unknown, POPULAR)
+    answered = api.fit(unknown, POPULAR, items=items, source={"events": {"interest": ["glance"]}})
+    assert answered.lists.equals(result.lists)
+
+
 def test_a_recipe_prints_as_the_lines_of_a_pipeline_file():
     recipe = api.Recipe(model=ALS, k=5, rules={"block": ["007"]})
     assert str(recipe).splitlines() == [
@@ -77,9 +116,10 @@ def test_a_recipe_prints_as_the_lines_of_a_pipeline_file():
     ("call", "message"),
     [
         (lambda: api.fit(EVENTS, {"model": {"type": "als", "factor": 3}}), "did you mean factors"),
-        (lambda: api.fit(EVENTS.drop(columns="item")), "no column `item`"),
-        (lambda: api.fit(EVENTS.assign(time="soon")), "`time` that is missing or no ISO time"),
-        (lambda: api.fit(EVENTS[["user", "item"]], split={"method": "time"}), "needs a column"),
+        (lambda: api.fit(EVENTS.drop(columns="item")), "Name the item column"),
+        (lambda: api.fit(EVENTS.assign(time="soon")), "Column time has times of the form"),
+        (lambda: api.fit(EVENTS[["user", "item"]], split={"method": "time"}), "needs times"),
+        (lambda: api.fit(EVENTS, source={"encoding": "utf-8"}), "no setting for a DataFrame"),
         (lambda: api.compare(EVENTS, {"a": {"k": 5}, "b": {"k": 6}}), "agree in k"),
     ],
 )

@@ -8,21 +8,24 @@ from functools import cached_property, partial
 import pandas as pd
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
+from evenhand.catalogue import attribute_column
+from evenhand.config.load import validated
 from evenhand.config.origin import Dialect, Origin
-from evenhand.config.source import EventColumns, ItemColumns, Items, Source
+from evenhand.config.source import NONE, ItemColumns, Items, Source
 from evenhand.errors import InputError
 from evenhand.limits import MAX_ITEMS
-from evenhand.logs.ingesting.mapping import Mapping as LogMapping
-from evenhand.logs.ingesting.mapping import settle_time_format
-from evenhand.logs.items import read_items
-from evenhand.logs.reading.columns import candidates, describe, loose
+from evenhand.logs.items import AmbiguousColumn, read_items_file
+from evenhand.logs.reading.columns import loose
 from evenhand.logs.reading.files import File, list_files
 from evenhand.logs.reading.ids import as_ids, id_faults
 from evenhand.logs.reading.published import open_items
 from evenhand.logs.reading.reader import Rows, Span
 from evenhand.logs.reading.table import Table
+from evenhand.logs.reading.time_parts import joined_time
 from evenhand.logs.reading.times import read_times
+from evenhand.logs.recognising.recogniser import recognise
 from evenhand.logs.warehouse.log import SAMPLE_ROWS
 from evenhand.logs.warehouse.naming import origin_settings
 from evenhand.logs.warehouse.snapshots import Snapshot, open_snapshot
@@ -61,26 +64,35 @@ class Files:
                 raise InputError(f"--column {role}={name}: none of the files has such a column.")
 
     def events(self, path: str) -> DataFrame:
-        files, roles = self._open(path, "time")
-        return self._read(path, _Reading(files, roles, self._time_format(path, files, roles)))
+        files, source = self._recognised(path, has_times=True)
+        roles = {role: name for role, name in source.columns.pairs() if role in ("user", "item")}
+        parts = [name for role, name in source.columns.pairs() if role == "time"]
+        rows = self._read(path, _Reading(files, roles, parts, source.time_format))
+        return rows.withColumn("time", F.timestamp_micros("time")) if parts else rows
 
     def lists(self, path: str) -> DataFrame:
-        files, roles = self._open(path, "rank", "score")
-        if len(roles) == 2:
+        files, source = self._recognised(path, has_times=False)
+        table = _first_with_rows(path, files)
+        order = {role: name for role in ORDER_NAMES if (name := self._order_column(table, role))}
+        if not order:
             raise InputError(
                 f"{path} has no rank or score to order lists by; name one with --column score=NAME."
             )
-        return self._read(path, _Reading(files, roles))
+        return self._read(path, _Reading(files, dict(source.columns.pairs()) | order))
 
     def items(self, path: str) -> pd.DataFrame:
-        """Reads an items file, with every role that its header shows."""
-        table = self._first_table(path)
-        roles = {role: self._column(table, role) for role in ITEM_ROLES}
-        if not (roles["lat"] and roles["lon"]):
-            roles |= {"lat": None, "lon": None}
-        settings = Items(**origin_settings(path), columns=ItemColumns(**roles))
+        """An items file's columns under their own headers, and also under their roles."""
+        named = self._named_in(self._first_table(path), ITEM_ROLES)
+        columns = validated(ItemColumns, named | {"available": NONE, "status": NONE}, "--column")
+        settings = Items(**origin_settings(path), columns=columns)
         opened = self._snapshot(path)
-        return read_items(settings, opened[0].first_rows(MAX_ITEMS + 1) if opened else None)
+        try:
+            found = read_items_file(settings, opened and opened[0].first_rows(MAX_ITEMS + 1))
+        except AmbiguousColumn as error:
+            raise InputError(f"{error.doubt} Name it with --column {error.role}=NAME.") from None
+        prefix, items = attribute_column(""), found.items.rename(columns={"id": "item"})
+        headers = {name.removeprefix(prefix): items[name] for name in items if prefix in name}
+        return pd.DataFrame(headers | {role: items[role] for role in ITEM_ROLES if role in items})
 
     def _snapshot(self, path: str) -> tuple[Snapshot, File] | None:
         """If the path names a table: that table, and its first rows."""
@@ -103,42 +115,39 @@ class Files:
             # There is no pipeline file here in which to follow that advice.
             raise InputError(re.sub(r", or set items\.encoding \(.*\)", "", str(error))) from None
 
-    def _open(self, path: str, *optional: str) -> tuple[list[File], dict[str, str]]:
+    def _recognised(self, path: str, has_times: bool) -> tuple[list[File], Source]:
+        """The files at `path`, and their user, item and perhaps time, as a run recognises them."""
         files = self._listed(path)
-        tables = (Table(file, Dialect(), None) for file in files)
-        table = next((table for table in tables if not table.is_blank), None)
-        if table is None:
-            raise InputError(f"{path} has no rows.")
-        roles = {role: self._column(table, role) for role in ("user", "item", *optional)}
-        for role in ("user", "item"):
-            if not roles[role]:
-                raise InputError(
-                    f"Name the {role} column of {path} with --column {role}=NAME; "
-                    f"{describe(table.header)}."
-                )
-        return files, {role: name for role, name in roles.items() if name}
+        table = _first_with_rows(path, files)
+        named = self._named_in(table, ("user", "item", "time") if has_times else ("user", "item"))
+        columns = named | dict.fromkeys(("value", "type", "status", "title", "basket"), NONE)
+        time_format = self.time_format if has_times else NONE
+        settings = {"columns": columns, "time_format": time_format, "item_separator": NONE}
+        found = recognise(validated(Source, origin_settings(path) | settings, "--column"), files)
+        for question in found.questions:
+            role = question.key.removeprefix("columns.")
+            if role in ("user", "item", "time"):
+                raise InputError(f"{path}: {question.text} Name it with --column {role}=NAME.")
+            if question.key == "header":
+                raise InputError(f"{question.text} Add a first row with the columns' names.")
+            if question.key == "time_format" and found.source.columns.time:
+                formats = " or ".join(question.answers)
+                raise InputError(f"{path}: {question.text} Give --time-format {formats}.")
+        return files, found.source
 
-    def _column(self, table: Table, role: str) -> str | None:
-        if role in self.named and (name := table.find(self.named[role])):
-            return name
-        if role in ORDER_NAMES:
-            return next((x for y in ORDER_NAMES[role] for x in table.header if loose(x) == y), None)
-        found = candidates(table.header, role)
-        return found[0] if len(found) == 1 else None
+    def _named_in(self, table: Table, roles: Sequence[str]) -> dict[str, str]:
+        """The columns that were named for these roles, as far as this table has them."""
+        names = {role: table.find(self.named[role]) for role in roles if role in self.named}
+        return {role: name for role, name in names.items() if name}
 
-    def _time_format(self, path: str, files: list[File], roles: dict[str, str]) -> str | None:
-        if self.time_format or "time" not in roles:
-            return self.time_format
-        source = Source(path=path, columns=EventColumns(time=roles["time"]))
-        try:
-            return settle_time_format(LogMapping(source, "UTC"), files)
-        except InputError as error:
-            raise InputError(str(error).replace("source.time_format", "--time-format")) from None
+    def _order_column(self, table: Table, role: str) -> str | None:
+        usual = (name for word in ORDER_NAMES[role] for name in table.header if loose(name) == word)
+        return self._named_in(table, [role]).get(role) or next(usual, None)
 
     def _read(self, path: str, reading: "_Reading") -> DataFrame:
-        schema = ", ".join([*(f"{role} {TYPES[role]}" for role in reading.roles), "error string"])
+        schema = ", ".join([*(f"{role} {TYPES[role]}" for role in reading.outputs), "error string"])
         if opened := self._snapshot(path):
-            table = opened[0].frame.select(opened[0].columns_behind(reading.roles.values()))
+            table = opened[0].frame.select(opened[0].columns_behind(reading.names))
             rows = map_partitions(
                 table, partial(replace(reading, files=()).of_a_table, path), schema
             )
@@ -156,7 +165,17 @@ class Files:
 class _Reading:
     files: Sequence[File]
     roles: dict[str, str]
+    # The time's column, or its parts.
+    time_columns: Sequence[str] = ()
     time_format: str | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.roles.values(), *self.time_columns]
+
+    @property
+    def outputs(self) -> list[str]:
+        return [*self.roles, *(["time"] if self.time_columns else [])]
 
     def pieces(self) -> list[tuple[File, Span]]:
         return [
@@ -179,16 +198,18 @@ class _Reading:
             table = Table(file, Dialect(), None)
             if table.is_blank:
                 return
-            names = {
-                x: table.column(name, "the first file has it") for x, name in self.roles.items()
-            }
-            for rows in table.read(list(names.values()), span):
+            spelled = {name: table.column(name, "the first file has it") for name in self.names}
+            for rows in table.read(list(spelled.values()), span):
                 columns = {
-                    role: self._cells(rows, table, role, name) for role, name in names.items()
+                    role: self._cells(rows, table, role, spelled[name])
+                    for role, name in self.roles.items()
                 }
+                if self.time_columns:
+                    cells = joined_time({x: rows.columns[spelled[x]] for x in self.time_columns})
+                    columns["time"] = read_times(cells, self.time_format, "UTC").cast(pa.int64())
                 yield columns | {"error": pa.nulls(len(rows))}
         except InputError as error:
-            yield dict.fromkeys(self.roles, pa.nulls(1)) | {"error": pa.array([str(error)])}
+            yield dict.fromkeys(self.outputs, pa.nulls(1)) | {"error": pa.array([str(error)])}
 
     def _cells(self, rows: Rows, table: Table, role: str, name: str) -> pa.Array:
         if problems := rows.problem.drop_null():
@@ -199,12 +220,17 @@ class _Reading:
                 if where.true_count:
                     raise _unusable(table, reason)
             return ids
-        if role == "time":
-            return read_times(rows.columns[name], self.time_format, "UTC").cast(pa.int64())
         numbers = rows.numbers(name, table.decimal)
         if numbers.null_count and (role == "rank" or "rank" not in self.roles):
             raise _unusable(table, f"{name} is not a number")
         return numbers
+
+
+def _first_with_rows(path: str, files: Sequence[File]) -> Table:
+    tables = (Table(file, Dialect(), None) for file in files)
+    if (table := next((table for table in tables if not table.is_blank), None)) is None:
+        raise InputError(f"{path} has no rows.")
+    return table
 
 
 def _unusable(table: Table, reason: str) -> InputError:

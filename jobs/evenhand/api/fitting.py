@@ -107,7 +107,14 @@ def compare(
     if len({(recipe.k, recipe.rules.repeats) for recipe in asked.values()}) > 1:
         raise InputError("Recipes can be compared only if they agree in k and rules.repeats.")
     folded = folds_for(
-        events, [*asked.values()], items, split, prepare, popularity, source, only=[TEST, VALIDATION]
+        events,
+        [*asked.values()],
+        items,
+        split,
+        prepare,
+        popularity,
+        source,
+        only=[TEST, VALIDATION],
     )
     in_force = {name: recipe.on(folded.date) for name, recipe in asked.items()}
     folded = replace(

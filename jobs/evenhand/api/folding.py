@@ -139,4 +139,6 @@ def _as_pipeline(
 ) -> Pipeline:
     origins = {"source": events.source, "items": items.settings if items else None}
     given = {key: dict(section) for key, section in sections.items() if section}
-    return validated(Pipeline, {"name": "api", **dict(recipe.but()), **origins, **given}, "The call")
+    return validated(
+        Pipeline, {"name": "api", **dict(recipe.but()), **origins, **given}, "The call"
+    )
