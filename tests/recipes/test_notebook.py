@@ -32,6 +32,9 @@ def test_a_recipe_is_fitted_on_a_pandas_table(spark, home, tmp_path):
     assert 99 in set(lists["item"])
     ndcg = result.metrics["ndcg_at_5"]
     assert ndcg["base"] > ndcg["popular"]
+    listed = lists["item"][lists["item"].isin(events["item"])].nunique()
+    assert result.exposure["coverage"] == pytest.approx(listed / events["item"].nunique())
+    assert f"{result.exposure['coverage']:.1%}" in result.summary
     assert "Catalogue coverage" in result._repr_html_()
     assert result.summary in repr(result)
     result.write_report(tmp_path / "report.html")
@@ -53,7 +56,7 @@ def test_recipes_are_compared_on_a_spark_table_and_equal_models_are_fitted_once(
     }
     result = api.compare(spark.createDataFrame(EVENTS.drop(columns="time")), recipes)
     assert fits == {"als": 1, "popular": 1}
-    assert list(result.metrics.index) == ["popular", *recipes]
+    assert list(result.metrics.index) == ["popular", "trending", *recipes]
     plain, fairer = (result.metrics.loc[name] for name in list(recipes)[:2])
     assert fairer["arp_at_10"] < plain["arp_at_10"]
     assert fairer["ndcg_change_at_10"] == pytest.approx(

@@ -19,6 +19,7 @@ from evenhand.metrics.accuracy import among
 from evenhand.metrics.evaluation import POPULAR, SKYLINE
 from evenhand.recipes.measuring import measure
 from evenhand.report.content import Quality, Report
+from evenhand.report.names import long_tail_meaning
 from evenhand.spark.blocks import Block, Totals, sum_blocks
 
 FLAWS = {
@@ -97,6 +98,7 @@ def audit(
         warnings=[f"{text}: {count:,}." for text, count in counts.items() if count],
         samples=samples(measured, fold, baseline, names[-1]),
         quality=Quality(_counts(given) | evaluation.counts),
+        long_tail=long_tail_meaning(head),
     )
     return Audit(evaluation, report)
 

@@ -10,20 +10,20 @@ from pyspark.sql import DataFrame
 
 from evenhand.api.folding import Folded, Section, folds_for
 from evenhand.api.inputs import Table, texts
-from evenhand.api.results import Measured, samples, with_ids
+from evenhand.api.results import Measured, count_exposure, samples, with_ids
 from evenhand.config.load import validated
 from evenhand.config.recipe import Recipe
 from evenhand.errors import InputError
 from evenhand.folds.building import FINAL, TEST, VALIDATION
 from evenhand.logs.reading.columns import loose
-from evenhand.metrics.evaluation import BASE, POPULAR, SKYLINE
+from evenhand.metrics.evaluation import BASE, POPULAR, SKYLINE, TRENDING
 from evenhand.models.auto.account import Account, warnings_of
 from evenhand.models.base import Fitted
 from evenhand.recipes.candidates import propose, propose_and_warn
 from evenhand.recipes.measuring import measure, step_by_step
 from evenhand.recipes.resolving import Resolved, resolve, serve
 from evenhand.report.content import Quality, Report
-from evenhand.report.names import cause_name, step_names
+from evenhand.report.names import long_tail_meaning
 
 RecipeLike = Recipe | Mapping[str, Any]
 
@@ -71,14 +71,13 @@ def fit(
     folded = _trained(in_force, folded)
     resolved = resolve(in_force, folded.folds.get(VALIDATION))
     steps = step_by_step(resolved.recipe)
-    measured = _measured(steps, folded, dict.fromkeys([POPULAR, *steps], BASE), [resolved])
+    measured = _measured(
+        steps, folded, dict.fromkeys([POPULAR, TRENDING, *steps], BASE), [resolved]
+    )
     served = serve(resolved.recipe, folded.folds[FINAL])
+    exposure = count_exposure(served.lists, folded.folds[FINAL])
     report = replace(
-        measured.report,
-        cause=cause_name(resolved.recipe),
-        chain=list(steps),
-        names=dict(zip(list(steps)[1:], step_names(resolved.recipe), strict=True)),
-        budget=resolved.budget,
+        measured.report.step_by_step(resolved.recipe, resolved.budget, exposure),
         warnings=measured.warnings + served.warnings,
     )
     lists = with_ids(served.lists, folded.folds[FINAL], _id_types(events, folded))
@@ -125,7 +124,7 @@ def compare(
     resolved = {name: resolve(recipe, validation) for name, recipe in in_force.items()}
     chosen = {name: each.recipe for name, each in resolved.items()}
     first = next(iter(chosen)) if len(chosen) > 1 else POPULAR
-    baselines = dict.fromkeys([POPULAR, *chosen], first)
+    baselines = dict.fromkeys([POPULAR, TRENDING, *chosen], first)
     measured = _measured(chosen, folded, baselines, list(resolved.values()))
     dated = {name: recipe.but(rules=asked[name].rules) for name, recipe in chosen.items()}
     return Compared(measured.evaluation, measured.report, dated, folded.recognised)
@@ -165,6 +164,7 @@ def _measured(
         warnings=list(dict.fromkeys(folded.warnings + of_budgets)),
         samples=samples(found, fold, baselines[last], last),
         quality=Quality(folded.counts | found.evaluation.counts),
+        long_tail=long_tail_meaning(folded.popularity),
     )
     return Measured(found.evaluation, report)
 

@@ -14,7 +14,7 @@ from evenhand.api.session import own_session, require_signals
 from evenhand.config.load import validated
 from evenhand.config.pipeline import Pipeline
 from evenhand.config.recipe import Recipe
-from evenhand.config.training import Rules
+from evenhand.config.training import Popularity, Rules
 from evenhand.errors import InputError
 from evenhand.folds.building import FINAL, TEST, VALIDATION, build, require_events, select
 from evenhand.folds.fold import Fold
@@ -38,6 +38,7 @@ class Folded:
     events: Events
     items: ItemsFile | None
     folds: dict[str, Fold]
+    popularity: Popularity
     counts: dict[str, int]
     warnings: list[str]
 
@@ -126,7 +127,8 @@ def folds_for(
     for fold in list(ready.values())[:1]:
         for recipe in recipes:
             warnings += review(recipe.rules, fold.catalogue, recipe.k, read.date)
-    return Folded(read, items_file, ready, folds.counts, warnings + folds.warnings)
+    warnings += folds.warnings
+    return Folded(read, items_file, ready, pipeline.popularity, folds.counts, warnings)
 
 
 def _some_items(events: Events) -> pd.Series:
