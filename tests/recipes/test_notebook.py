@@ -72,7 +72,7 @@ def test_times_and_settings_are_read_as_a_run_reads_them(spark):
 
     before = compact[days < "2024-02-01"]
     held_out = compact[days >= "2024-02-01"].merge(before[["user", "item"]], "left", indicator=True)
-    new = held_out[(held_out["_merge"] == "left_only") & held_out["user"].isin(before["user"])]
+    new = held_out[held_out["_merge"] == "left_only"]
     assert result.evaluation.users == new["user"].nunique()
     assert any("split.days" in warning for warning in result.warnings)
 
@@ -119,7 +119,7 @@ def test_a_recipe_prints_as_the_lines_of_a_pipeline_file():
     ("call", "message"),
     [
         (lambda: api.fit(EVENTS, {"model": {"type": "als", "factor": 3}}), "did you mean factors"),
-        (lambda: api.fit(EVENTS.drop(columns="item")), "Name the item column"),
+        (lambda: api.fit(EVENTS.drop(columns="item")), "Set source.columns.item"),
         (lambda: api.fit(EVENTS.assign(time="soon")), "Column time has times of the form"),
         (lambda: api.fit(EVENTS[["user", "item"]], split={"method": "time"}), "needs times"),
         (lambda: api.fit(EVENTS, source={"encoding": "utf-8"}), "no setting for a DataFrame"),
@@ -129,3 +129,10 @@ def test_a_recipe_prints_as_the_lines_of_a_pipeline_file():
 def test_what_cannot_be_fitted_is_explained(spark, call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+def test_a_session_that_would_garble_lists_is_refused(spark):
+    session = spark.newSession()
+    session.conf.set("spark.sql.execution.arrow.useLargeVarTypes", "true")
+    with pytest.raises(InputError, match="useLargeVarTypes"):
+        api.fit(session.range(3).selectExpr("id as user", "id as item"))

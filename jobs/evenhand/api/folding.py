@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from evenhand.api.events import Events, read_events
 from evenhand.api.inputs import Table, describe, read_items, to_spark
-from evenhand.api.session import own_session, require_signals
+from evenhand.api.session import own_session, require_signals, require_usable
 from evenhand.config.load import validated
 from evenhand.config.pipeline import Pipeline
 from evenhand.config.recipe import Recipe
@@ -70,6 +70,7 @@ def folds_for(
     frame = (
         events if isinstance(events, DataFrame) else to_spark(spark or own_session(signals), events)
     )
+    require_usable(frame.sparkSession)
     read = read_events(frame, source)
     require_signals(frame.sparkSession, signals, read.source.has_times)
     items_file = None if items is None else read_items(items, _some_items(read))

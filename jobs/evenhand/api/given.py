@@ -13,6 +13,7 @@ from pyspark.sql import functions as F
 
 from evenhand import tables
 from evenhand.api.inputs import describe, event_rows, ids_as_text, require_ids
+from evenhand.api.session import require_usable
 from evenhand.config.models import Model
 from evenhand.config.recipe import Recipe
 from evenhand.config.training import Popularity, Prepare
@@ -68,6 +69,7 @@ class GivenFold:
 
         Events have `user`, `item` and perhaps `time`. Lists have `rank` or `score` too.
         """
+        require_usable(train.sparkSession)
         events, without_ids, real_ids = _events(train, test)
         entries, padding = _entries(lists, real_ids)
         log = NumberedLog.of(events, MemoryTables(), further_ids=entries.select("user", "item"))

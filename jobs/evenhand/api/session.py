@@ -11,6 +11,7 @@ from evenhand.config.rerank import Signal
 from evenhand.errors import InputError
 from evenhand.spark.scratch import private_scratch
 from evenhand.spark.session import start_spark
+from evenhand.spark.settings import REQUIRED
 from evenhand.spark.versions import Library
 
 
@@ -21,6 +22,16 @@ def own_session(signals: Collection[Signal]) -> SparkSession:
     libraries: list[Library] = ["graphframes"] if "pagerank" in signals else []
     log = Path(private_scratch(), "spark.log")
     return start_spark("evenhand", SparkSettings(master="local[*]"), log, libraries, brief=True)
+
+
+def require_usable(spark: SparkSession) -> None:
+    """Raises if the caller's session has a setting under which the results would be wrong."""
+    for setting in ("spark.sql.execution.arrow.useLargeVarTypes", "spark.sql.timestampType"):
+        if str(spark.conf.get(setting)).lower() != REQUIRED[setting].lower():
+            raise InputError(
+                f"Evenhand cannot work with this session's {setting}. "
+                f"Call spark.conf.set({setting!r}, {REQUIRED[setting]!r}) first."
+            )
 
 
 def require_signals(spark: SparkSession, signals: Collection[Signal], has_times: bool) -> None:
