@@ -5,7 +5,7 @@ imported only when it is needed.
 """
 
 import datetime as dt
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from evenhand.config.delivery import ignoring_outages
@@ -135,22 +135,21 @@ def deliver_again(
     pipeline: Pipeline, by: str | None, reason: str | None, take_over: bool = False
 ) -> Delivery:
     """Brings the target and MLflow in line with the live version, and records who asked."""
-    from evenhand.tracking.states import mark_dates
-
     store, target = Store(pipeline_folder(pipeline)), pipeline.delivery
     store.require()
     # The target's readers need not wait for MLflow. `follow` checks again.
-    with ignoring_outages():
+    with ignoring_outages() if target else nullcontext():
         require_ownership(pipeline, take_over)
     if take_over:
         claim_inherited(store)
     was_behind = target_is_behind(pipeline)
-    follow(pipeline, set(store.dates()), take_over)
+    if target:
+        # Before MLflow, so that a refill is recorded even if MLflow is down.
+        target.deliver(store, take_over)
     live = store.require()
     action = Action(kind="deliver", date=live.date, by=by, reason=reason)
     action.record(live.files)
-    with tracker_for(pipeline) as tracker:
-        mark_dates(tracker, store, {live.date})
+    follow(pipeline, set(store.dates()), take_over)
     if target is None:
         found = "The pipeline has no delivery target, so only MLflow was brought in line with"
     elif was_behind:
