@@ -84,14 +84,18 @@ def _trial_form(pipeline: Pipeline, last_choice: str) -> dict[str, Param]:
             description="In place of a strength: the share of nDCG to spend, so 0.05 for 5%."
             + budget,
         )
-    form["k"].description = f"{form['k'].description} In a backfill, tick Override above."
+    # The form has no other place for words about the fields above it.
+    form["k"].description = (
+        f"{form['k'].description} Today's date stands for the log's last whole day. "
+        "In a backfill, tick Override above."
+    )
     return form
 
 
 def _strength_in_use(step: Reranker, last_choice: str) -> str:
     if step.tunes():
         return f"If empty, the budget chooses it. {last_choice}".strip()
-    return f"If empty, the pipeline file's: {step.strength:g}."
+    return f"If empty, the pipeline file's: {step.strength}."
 
 
 def _force_form() -> dict[str, Param]:

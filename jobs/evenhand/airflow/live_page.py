@@ -77,5 +77,7 @@ def pipeline_status(home: str, name: str, problem: str | None = None) -> Pipelin
 
 def render(pipelines: list[PipelineStatus]) -> str:
     template = Path(__file__).with_name("live_page.html").read_text("utf-8")
-    page = jinja2.Environment(autoescape=True).from_string(template)
+    environment = jinja2.Environment(autoescape=True)
+    environment.filters["in_utc"] = lambda text: in_utc(dt.datetime.fromisoformat(text))
+    page = environment.from_string(template)
     return page.render(pipelines=pipelines, now=in_utc(dt.datetime.now(dt.UTC)))

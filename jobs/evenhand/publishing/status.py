@@ -44,6 +44,7 @@ def _row(version: Version, state: str) -> dict[str, Any]:
         "date": str(version.date),
         "version": version.name,
         "state": state,
+        "written": manifest.written.isoformat(timespec="seconds"),
         "forced": manifest.force,
         "by": manifest.by,
         "reason": manifest.reason,
