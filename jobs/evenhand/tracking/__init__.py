@@ -1,5 +1,6 @@
 """Runs and models in MLflow, and the settings that MLflow must find when it is imported."""
 
+import logging
 import os
 
 for _name, _value in {
@@ -14,3 +15,7 @@ for _name, _value in {
     "MLFLOW_UV_AUTO_DETECT": "false",
 }.items():
     os.environ.setdefault(_name, _value)
+
+# MLflow logs the stack trace of each error of its database, such as a full disk, and then raises
+# it. This is a filter, because MLflow resets its loggers' levels when it is imported.
+logging.getLogger("mlflow.store.db.utils").addFilter(lambda record: not record.exc_info)
