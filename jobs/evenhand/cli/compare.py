@@ -21,12 +21,12 @@ from evenhand.cli.progress import stage_progress
 from evenhand.cli.run import check_writable
 from evenhand.config.load import load_pipeline
 from evenhand.config.wording import describe
-from evenhand.report.glossary import TERMS, change
+from evenhand.report.glossary import TERMS
 
 if TYPE_CHECKING:
     from evenhand.workflows.comparison import Comparison
 
-PRINTED = {"coverage": "Coverage", "aplt": "Long tail", "arp": "ARP", "ndcg": "nDCG"}
+PRINTED = ("arp", "aplt", "aclt", "coverage", "ndcg")
 
 
 def compare(
@@ -77,32 +77,32 @@ def _table(title: str, first: str, *others: str) -> Table:
     return Table(names, *columns, title=title, title_justify="left", box=box.SIMPLE_HEAD, padding=0)
 
 
-def _figures(found: "Comparison", label: str) -> list[str]:
-    return [TERMS[name].show(found.test.metrics[label].get(name)) for name in PRINTED]
-
-
 def _models_table(found: "Comparison") -> Table:
     title = f"Each model alone: the top {found.test.k} of {found.test.users:,} test users"
-    table = _table(title, "Model", *PRINTED.values(), "On validation")
+    table = _table(title, "Model", *(TERMS[name].name for name in PRINTED), "Validation")
     for base in sorted(found.bases, key=lambda base: -found.validation_ndcg[base.label]):
+        figures = (TERMS[name].show(found.test.metrics[base.label].get(name)) for name in PRINTED)
         on_validation = TERMS["ndcg"].show(found.validation_ndcg[base.label])
-        table.add_row(describe(base.model), *_figures(found, base.label), on_validation)
+        table.add_row(describe(base.model), *figures, on_validation)
     return table
 
 
 def _methods_table(found: "Comparison") -> Table:
     title = (
-        f"The test users' lists at each method's strongest setting within "
-        f"{found.max_ndcg_loss * 100:g}% of nDCG on validation data"
+        f"Change for the test users, in % of the model alone, at each method's strongest setting "
+        f"within {found.max_ndcg_loss * 100:g}% of nDCG on validation data"
     )
-    table = _table(title, "Chain", *PRINTED.values(), "Change (95% interval)")
+    table = _table(title, "Chain", *(TERMS[name].name for name in PRINTED), "95% interval")
+    before = found.test.metrics[found.best.label]
     for pick in found.picks:
+        after = found.test.metrics[pick.point.label]
+        changes = [
+            f"{100 * (after[name] / before[name] - 1):+,.1f}" if before.get(name) else "n/a"
+            for name in PRINTED
+        ]
         ndcg = found.test.relative_change(pick.point.label)
-        moved = (
-            f"{change(ndcg.estimate)} ({change(ndcg.low)} to {change(ndcg.high)})" if ndcg else ""
-        )
-        name = pick.point.chain + ("" if pick.within_budget else " *")
-        table.add_row(name, *_figures(found, pick.point.label), moved)
+        interval = f"{100 * ndcg.low:+.1f} to {100 * ndcg.high:+.1f}" if ndcg else ""
+        table.add_row(pick.point.chain + ("" if pick.within_budget else " *"), *changes, interval)
     if not all(pick.within_budget for pick in found.picks):
         table.caption = "* Over the budget even at this, its weakest setting."
     return table

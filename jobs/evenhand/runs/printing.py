@@ -121,7 +121,7 @@ def _exposure_table(summary: Summary) -> Table:
 
 def _metrics_table(summary: Summary, k: int) -> Table:
     held_out = "goals" if "goals" in summary.counts else "events"
-    table = _table(f"Top {k}, on held-out {held_out}", *COLUMNS.values(), "Change")
+    table = _table(f"Top {k}, held-out {held_out}", *COLUMNS.values(), "Change")
     for metric in TESTED:
         values = [summary.metrics.get(label, {}).get(f"{metric}_at_{k}") for label in COLUMNS]
         _add_metric(table, metric, values)
