@@ -100,7 +100,7 @@ class Report:
     def step_by_step(self, recipe: Recipe, budget: Budget | None, published: Figures) -> "Report":
         """The report on one resolved recipe, with its steps measured and its lists made."""
         chain, steps = list(step_by_step(recipe)), step_names(recipe)
-        names = [MODEL_ALONE, *steps[:1], *(f"+ {name}" for name in steps[1:])]
+        names = [MODEL_ALONE, *steps[:1], *(f"+\N{NO-BREAK SPACE}{name}" for name in steps[1:])]
         facts = {"Model": recipe.model.title, "Then": " → ".join(steps) or "no re-ranking"}
         return replace(
             self,

@@ -44,11 +44,12 @@ def step_names(recipe: Recipe) -> list[str]:
     return [*map(step_name, recipe.rerank), *([RULES] if recipe.rules.arranges else [])]
 
 
-def cause_name(recipe: Recipe) -> str:
-    """What makes the recipe's lists differ from its base lists."""
+def cause_name(recipe: Recipe, with_steps: bool = False) -> str:
+    """What makes the recipe's lists differ from its base lists, perhaps with the steps' names."""
+    reranking = f"Re-ranking with {chain_name(recipe.rerank)}" if with_steps else "Re-ranking"
     if not recipe.rules.arranges:
-        return "Re-ranking"
-    return "Re-ranking and merchandising rules" if recipe.rerank else RULES
+        return reranking
+    return f"{reranking} and merchandising rules" if recipe.rerank else RULES
 
 
 def explanations(recipes: Iterable[Recipe]) -> dict[str, str]:
@@ -116,10 +117,11 @@ def split_name(split: Split, has_times: bool) -> str:
     }[split.method]
 
 
-def trend_name(half_life_days: float | None) -> str:
+def trending_meaning(half_life_days: float | None) -> str:
+    meaning = "A yardstick: the items that the most users have chosen lately."
     if half_life_days is None:
-        return "the same as the most popular"
-    return f"an event's weight halves every {half_life_days:g} days"
+        return f"{meaning} Here they are the same as the most popular items."
+    return f"{meaning} Here an event counts half as much after {half_life_days:g} days."
 
 
 def override_name(override: str) -> str:

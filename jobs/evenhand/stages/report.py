@@ -25,7 +25,7 @@ from evenhand.ragged import Array
 from evenhand.report.content import Quality, Report
 from evenhand.report.exposure import Exposure
 from evenhand.report.lookup import Lookup, build_lookup
-from evenhand.report.names import long_tail_meaning, override_name, split_name, trend_name
+from evenhand.report.names import long_tail_meaning, override_name, split_name, trending_meaning
 from evenhand.report.opening import opening
 from evenhand.report.page import render
 from evenhand.report.samples import (
@@ -73,7 +73,7 @@ def report(spark: SparkSession, run: Run) -> Reported:
     )
     content = replace(
         shared,
-        facts=shared.facts | {"Trending items": trend_name(catalogue.half_life_days)},
+        explanations=shared.explanations | {"Trending": trending_meaning(catalogue.half_life_days)},
         status=Status.of_run(day, _day_of(live) if live else None, judged.trial, gate),
         live=summary.live_score,
         auto=trained.auto if trained else None,

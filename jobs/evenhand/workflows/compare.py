@@ -89,7 +89,7 @@ def _study(
         raise _nothing_held_out()
     reranking = test.evaluation
     if asked.rules.arranges:
-        shown = [best[0], *(pick.point for pick in picked)]
+        shown = [best[0], *(pick.point for pick in picked), *([own] if own in best else [])]
         reranking = measure_reranking(recipes(shown), test_fold, baselines(shown))
 
     on_start("record")

@@ -274,7 +274,7 @@ def _report(run: Run, comparison: Comparison) -> Report:
     return replace(
         shared,
         before=best.label,
-        cause=cause_name(fairest.recipe(run.recipe)),
+        cause=cause_name(fairest.recipe(run.recipe), with_steps=True),
         facts=shared.facts
         | {"Model": describe(best.model), "Settings tried": str(len(comparison.points))},
         explanations=explanations(point.recipe(run.recipe) for point in shown.values()),
