@@ -50,7 +50,7 @@ def audit(
         files.events(train),
         files.events(test),
         k=k,
-        items=files.items(items).rename(columns={"id": "item"}) if items else None,
+        items=files.items(items) if items else None,
         head_share=head_share,
         repeats=repeats,
     )

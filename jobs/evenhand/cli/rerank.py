@@ -14,7 +14,6 @@ from evenhand.errors import InputError
 from evenhand.own_code import code_beside
 
 if TYPE_CHECKING:
-    import pandas as pd
     from pyspark.sql import DataFrame
 
 STEP_HELP = "As in a pipeline file: '{type: prices, eta: 0.03}'. Repeat it for a chain."
@@ -53,7 +52,7 @@ def rerank(
         files.events(train),
         asked.steps,
         k=k,
-        items=_as_written(files.items(items)) if items else None,
+        items=files.items(items) if items else None,
         validation=files.events(validation) if validation else None,
         head_share=head_share,
     )
@@ -83,15 +82,6 @@ def _check_target(to: str, inputs: list[str | None]) -> None:
     for path in (Path(path).resolve() for path in inputs if path):
         if target.is_relative_to(path) or target.match(str(path)):
             raise InputError(f"--to {to} is among the input files; name another.")
-
-
-def _as_written(items: "pd.DataFrame") -> "pd.DataFrame":
-    """The file's columns under their own headers."""
-    from evenhand.catalogue import attribute_column
-
-    prefix = attribute_column("")
-    own = items[[name for name in items.columns if name.startswith(prefix)]]
-    return own.rename(columns=lambda name: name.removeprefix(prefix)).assign(item=items["id"])
 
 
 def _write(lists: "DataFrame", to: str) -> list[str]:
