@@ -129,7 +129,7 @@ def test_a_date_does_not_displace_a_more_exact_time(tmp_path):
     assert ingested(log).column("time") == [utc("2024-01-31 10:00")]
     write(log, "user,item,date,viewed_at", "u,A,2024-01-31,2024-01-31 10:00")
     with pytest.raises(InputError, match="could be date or viewed_at"):
-        ingested(log)
+        ingested(log, name="other")
 
 
 @pytest.mark.parametrize(
@@ -191,8 +191,9 @@ def test_another_encoding_needs_its_setting(tmp_path):
     for encoding in ("cp1252", "utf-16"):
         (tmp_path / "log.csv").write_bytes(CLEAN.encode(encoding))
         with pytest.raises(InputError, match=r"log\.csv has bytes .* source\.encoding"):
-            ingested(tmp_path / "log.csv")
-        assert ingested(tmp_path / "log.csv", {"encoding": encoding}).events == EVENTS
+            ingested(tmp_path / "log.csv", name=encoding)
+        found = ingested(tmp_path / "log.csv", {"encoding": encoding}, name=encoding)
+        assert found.events == EVENTS
 
 
 def test_day_and_month_are_settled_by_the_whole_folder(tmp_path):

@@ -15,10 +15,10 @@ from evenhand.logs.reading.reader import Rows
 from evenhand.logs.reading.table import Table
 from evenhand.logs.reading.time_parts import joined_time
 from evenhand.logs.recognising.event_types import event_roles
-from evenhand.logs.recognising.first_rows import FirstRows, open_log
+from evenhand.logs.recognising.first_rows import open_log
 from evenhand.logs.recognising.questions import Question
 from evenhand.logs.recognising.recogniser import recognise
-from evenhand.logs.recognising.times import time_format, usual_format
+from evenhand.logs.recognising.times import usual_format
 
 # Raise this when the same file and settings would give other events, so that parts are made anew.
 READER_VERSION = 6
@@ -125,10 +125,3 @@ def settle(source: Source, zone: str, files: Sequence[File]) -> Mapping:
         # A condition on epoch numbers can be pushed down only in their unit.
         return replace(mapping, usual_unit=usual_format(found.first.table, mapping.time_columns))
     return mapping
-
-
-def settle_time_format(mapping: Mapping, files: Sequence[File]) -> str | None:
-    found = time_format(FirstRows.of(mapping.source, files), mapping.time_columns)
-    if isinstance(found, Question):
-        raise found.error()
-    return found

@@ -22,8 +22,10 @@ from evenhand.logs.recognising.questions import Question
 
 # Fewer rows than this say nothing about a share.
 ENOUGH_ROWS = 50
-# A column with no more values than this holds tills, shops or types, and no users.
+# A column with no more values than this holds tills or shops, and no users.
 FEW_VALUES = 20
+# A column with more values than this, none of them known, holds no event types.
+MANY_TYPES = 100
 
 Choice = tuple[str, ...] | Question
 
@@ -42,11 +44,9 @@ def id_column(role: str, first: FirstRows, cells: pd.DataFrame, taken: Collectio
         return _lacking(role, first, taken)
     every = [name for group in groups for name in group]
     # Rows about no item, such as page views, say nothing about the columns of the others.
-    if table.candidates("type", ["name"]) and (
-        items := [x for x in cells if candidates([x], "item")]
-    ):
-        has_item = cells[items].notna().any(axis=1)
-        cells = cells[has_item] if has_item.any() else cells
+    has_item = cells[[x for x in cells if candidates([x], "item")]].notna().any(axis=1)
+    if has_item.any() and table.candidates("type", ["name"]):
+        cells = cells[has_item]
     ids = {name: _real(cells[name]) for name in every}
     if role == "item" and table.candidates("basket") and len(cells) >= ENOUGH_ROWS:
         # In an export of orders, an `item_id` that never comes twice numbers the lines.
@@ -56,7 +56,7 @@ def id_column(role: str, first: FirstRows, cells: pd.DataFrame, taken: Collectio
     if len(best) > 1:
         doubt = f"it could be {' or '.join(best)}"
     elif len(cells) >= ENOUGH_ROWS and not _is_mentioned(name, first.source.filter):
-        is_vague = role == "user" and not re.search("user|cust|visitor|member|mail", loose(name))
+        is_vague = re.search("device|client|account|profile|session", loose(name))
         if len(ids[name]) * 2 < len(cells):
             doubt = f"{name} is empty in {1 - len(ids[name]) / len(cells):.0%} of the first rows"
         elif is_vague and ids[name].nunique() <= min(FEW_VALUES, len(cells) / FEW_VALUES):
@@ -116,7 +116,7 @@ def type_column(
     """The first column that holds known event types, or else one that may hold unknown ones."""
     names = [name for group in groups for name in group]
     for name in names:
-        shares = cells[name].value_counts(normalize=True)[: 5 * FEW_VALUES]
+        shares = cells[name].value_counts(normalize=True)[:MANY_TYPES]
         known = sum(share for kind, share in shares.items() if meaning_of(str(kind)))
         if known > (0.5 if loose(name) in ("type", "name") else 0):
             return (name,)
@@ -124,7 +124,7 @@ def type_column(
         # A `type` that never varies for an item is the product's, and not the event's.
         varies = (cells[name].groupby(items).nunique() > 1).any()
         is_likely = varies if loose(name) == "type" else loose(name) != "name"
-        if is_likely and cells[name].nunique() <= FEW_VALUES:
+        if is_likely and cells[name].nunique() <= MANY_TYPES:
             return (name,)
     return ()
 
@@ -150,17 +150,17 @@ def value_column(groups: list[list[str]], cells: pd.DataFrame) -> Choice:
 def status_columns(names: list[str], cells: pd.DataFrame, source: Source) -> Choice:
     """The columns that say which orders were cancelled, refunded or never paid."""
     found, unknown = [], []
-    for name in (x for x in names if not _is_mentioned(x, f"{source.filter} {source.dislikes}")):
+    for name in names:
         text = pa.array(_real(cells[name]), pa.string())
         if re.fullmatch(statuses.FLAG_NAMES, loose(name)):
-            is_flag = not (matches(text, statuses.FLAG_CELLS).false_count or source.dislikes)
-            found += [name] if is_flag else []
+            found += [] if matches(text, statuses.FLAG_CELLS).false_count else [name]
             continue
         is_known = statuses.says(text, f"{statuses.UNDONE}|{statuses.UNPAID}|{statuses.BOUGHT}")
         # A bare `status` or `state` may as well be a customer's, or a request's.
         if is_known.true_count * 2 > len(text) or loose(name) not in ("status", "state"):
             found.append(name)
-            unknown += text.filter(pc.invert(is_known)).unique().to_pylist()
+            if not _is_mentioned(name, f"{source.filter} {source.dislikes}"):
+                unknown += text.filter(pc.invert(is_known)).unique().to_pylist()
     texts = {name: pa.array(cells[name], pa.string()) for name in found}
     undone, _ = statuses.outcomes(texts, pa.array(range(len(cells))))
     # In a library, nearly everything is returned.
@@ -169,7 +169,7 @@ def status_columns(names: list[str], cells: pd.DataFrame, source: Source) -> Cho
     elif unknown:
         doubt = (
             f"Orders whose status is {shortened(', '.join(unknown), 60)} would count as purchases. "
-            "If some are none, also leave those out with source.filter."
+            "Leave out those that are none with source.filter, or accept them all."
         )
     else:
         return tuple(found)

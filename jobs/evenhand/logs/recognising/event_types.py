@@ -93,7 +93,7 @@ def event_roles(
         doubt = f"Column {columns.type} has no type that lists could aim at."
     else:
         return EventRoles.model_validate(roles)
-    advice = "List each type under goal, interest, shown or dislike, whichever it is."
+    advice = "Each type belongs under goal, interest, shown or dislike, so check this suggestion."
     return Question("events", f"{doubt} {advice}", [{role: x for role, x in roles.items() if x}])
 
 

@@ -68,13 +68,16 @@ class FirstRows:
         """These columns for the first rows, or for the `whole` log, in the files that have them."""
         count = 0
         for _, table in zip(self.files if whole else range(MAX_FILES), self.tables(), strict=False):
-            with contextlib.suppress(*([] if table is self.table else [InputError])):
+            try:
                 spelled = {name: table.column(name, "source.columns") for name in names}
                 for rows in table.read(list(spelled.values()), sample=not whole):
                     yield {name: rows.columns[own] for name, own in spelled.items()}
                     count += len(rows)
                     if count >= MAX_ROWS and not whole:
                         return
+            except InputError:
+                if not count:
+                    raise
 
     def text(self, names: Sequence[str]) -> pd.DataFrame:
         """These columns as text, for the first rows."""

@@ -94,8 +94,8 @@ def recognise(source: Source, files: Sequence[File], is_draft: bool = False) -> 
     sample = _take_optional_columns(found, is_complete)
     # An export may have gained a type or a status since its first file.
     with contextlib.suppress(InputError):
-        if len(files) > 1 and (newest := FirstRows.of(found.source, files[-1:])):
-            _take_added_columns(found, newest)
+        if len(files) > 1:
+            _take_added_columns(found, FirstRows.of(found.source, files[-1:]))
     if "item" in found.names and not source.item_separator:
         found.take("item_separator", columns.item_separator(sample["item"], found.names["item"]))
     if not (is_complete or is_draft):
@@ -189,5 +189,7 @@ def _take_conditions(found: Recognition, sample: pd.DataFrame) -> None:
         # Only the first file decides, or a later one could change the ids that are published.
         ids = {role: names[role] for role in ("user", "item") if role in names}
         start = replace(found.first, files=found.first.files[:1]).text(list(ids.values()))
-        whole = tuple(role for role, name in ids.items() if conditions.are_pointed(start[name]))
+        pointed = (role for role, name in ids.items() if conditions.are_pointed(start[name]))
+        # Where 7 stands beside 7.0, the run warns and leaves the choice to the user.
+        whole = tuple(x for x in pointed if not start[ids[x]].dropna().str.isdigit().any())
         found.take("whole_ids", whole, f"whole_ids: {', '.join(whole)}")
