@@ -7,6 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from evenhand import tables
+from evenhand.folds.log import NumberedLog
+from evenhand.folds.splits import micros
+from evenhand.folds.tables import MemoryTables
+from evenhand.runs.live_score import _truth_since
+from evenhand.logs.synthetic import FIRST_DAY
 from evenhand.config.pipeline import Pipeline
 from evenhand.config.source import EventRoles
 from evenhand.config.training import Rules
@@ -152,3 +158,24 @@ def test_a_weight_cannot_make_an_impression_attract_and_one_of_zero_drops_an_int
     with pytest.raises(InputError, match="'impression' a weight of 2"):
         EventTypes.of(roles, {"IMPRESSION": 2})
     assert EventTypes.of(roles, {"view": 0, "impression": 0}).roles["view"] == "shown"
+
+
+def test_roles_apply_to_guests_and_to_the_live_score_of_any_table(spark):
+    """The events are an ordinary DataFrame here, as those of a warehouse are."""
+
+    def events(user, *rows):
+        start = FIRST_DAY.to_pydatetime()
+        table = [
+            (user, item, start + pd.Timedelta(days=day), None, kind, False, None, "order")
+            for item, day, kind in rows
+        ]
+        return spark.createDataFrame(table, tables.EVENTS)
+
+    roles = EventRoles(goal=["buy"], interest=["view"], shown=["banner"], dislike=["refund"])
+    earlier = [("a", 0, "View "), ("b", 0, "buy"), ("c", 0, "banner")]
+    later = [(item, 2, "buy") for item in "abcd"] + [("d", 3, "refund"), ("e", 2, "view")]
+    guests = events(None, ("a", 1, "buy"), ("b", 1, "view"), ("z", 1, "banner"))
+    log = NumberedLog.of(events("u", *earlier, *later), MemoryTables(), roles=roles, guests=guests)
+    assert log.items["id"].tolist() == list("abcde")
+    assert log.guests.first()["items"] == [0]
+    assert _truth_since(log, micros(FIRST_DAY) + 1, repeats=False).first()["truth"] == [0, 2]
