@@ -8,11 +8,6 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from evenhand import tables
-from evenhand.folds.log import NumberedLog
-from evenhand.folds.splits import micros
-from evenhand.folds.tables import MemoryTables
-from evenhand.runs.live_score import _truth_since
-from evenhand.logs.synthetic import FIRST_DAY
 from evenhand.config.pipeline import Pipeline
 from evenhand.config.source import EventRoles
 from evenhand.config.training import Rules
@@ -22,11 +17,16 @@ from evenhand.folds.census import Census, _count, build_catalogue
 from evenhand.folds.cuts import Cut
 from evenhand.folds.event_types import EventTypes
 from evenhand.folds.histories import Histories
+from evenhand.folds.log import NumberedLog
 from evenhand.folds.selection import Selection
+from evenhand.folds.splits import micros
+from evenhand.folds.tables import MemoryTables
 from evenhand.folds.timelines import group_events
+from evenhand.logs.synthetic import FIRST_DAY
 from evenhand.models.repeat import InterestScorer, RepeatScorer
 from evenhand.popularity.tail import best_sellers
 from evenhand.recipes.rules import Rulebook
+from evenhand.runs.live_score import _truth_since
 from evenhand.spark.blocks import Block
 from evenhand.tables import DAY_MICROS
 from tests.core.support import KEYS

@@ -206,8 +206,15 @@ def build_catalogue(
     events = pd.Series((census.events + census.test_events)[categories.index], categories)
     by_category = {str(name): int(n) for name, n in events.groupby(level=0).sum().items() if n}
     counted["new"] = census.users < NEW_BELOW_USERS
+    if "title" in described:
+        # A row with neither a user nor a title corrects the stock, and launches no product.
+        counted["new"] &= (
+            (census.users > 0) | counted["title"].notna() | counted.get("listed", False)
+        )
     if now is not None and "first_seen" in described:
-        counted["new"] &= ~(counted["first_seen"] < now - NEW_FOR_DAYS * DAY_MICROS)
+        # An id that someone once typed in another case is still the old product.
+        launched = counted.groupby(counted["id"].str.casefold())["first_seen"].transform("min")
+        counted["new"] &= ~(launched < now - NEW_FOR_DAYS * DAY_MICROS)
         # Offering an item that only later events know would give the held-out events away.
         is_known = (counted["first_seen"] < now) | counted.get("listed", False)
         counted["allowed"] &= is_known | (census.users > 0)
