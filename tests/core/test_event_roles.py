@@ -1,5 +1,7 @@
 """What goals, interests and dislikes each do to a fold, against a plain reading of the rules."""
 
+import datetime as dt
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -164,9 +166,8 @@ def test_roles_apply_to_guests_and_to_the_live_score_of_any_table(spark):
     """The events are an ordinary DataFrame here, as those of a warehouse are."""
 
     def events(user, *rows):
-        start = FIRST_DAY.to_pydatetime()
         table = [
-            (user, item, start + pd.Timedelta(days=day), None, kind, False, None, "order")
+            (user, item, FIRST_DAY + dt.timedelta(day), None, kind, False, None, "order")
             for item, day, kind in rows
         ]
         return spark.createDataFrame(table, tables.EVENTS)

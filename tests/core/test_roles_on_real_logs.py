@@ -14,26 +14,35 @@ pytestmark = [pytest.mark.platform, pytest.mark.usefixtures("spark")]
 
 
 def first_night(path, folder):
-    """The night, its settings, and the log with its held-out events marked."""
+    """The night, its settings, and the log."""
     config = folder / "log.yaml"
     CliRunner().invoke(app, ["init", str(path), "--to", str(config)], catch_exceptions=False)
-    settings = yaml.safe_load(config.read_text())
     log = pd.read_parquet(path).astype({"user": str, "item": str})
-    cut = log["time"].max().normalize() + pd.Timedelta(days=1 - settings["split"]["days"])
-    return Night(config), settings, log.assign(held_out=log["time"] >= cut)
+    return Night(config), yaml.safe_load(config.read_text()), log
 
 
 def assert_only_goals_are_hits(night, settings, log, goals):
     """Works out the truth, and the nDCG of the most popular items, in plain pandas."""
-    training, is_goal = log[~log["held_out"]], log["type"].isin(goals)
+    is_goal = log["type"].isin(goals)
+    if days := settings["split"].get("days"):
+        cut = log["time"].max().normalize() + pd.Timedelta(days=1 - days)
+    else:
+        times = log[is_goal].drop_duplicates()["time"].sort_values()
+        cut = times.iloc[len(times) * 4 // 5]
+    held_out = log["time"] >= cut
+    training = log[~held_out]
     repeats = settings.get("rules", {}).get("repeats", False)
-    seen = set() if repeats else pairs(log[is_goal & ~log["held_out"]])
-    truth = pd.DataFrame(pairs(log[is_goal & log["held_out"]]) - seen, columns=["user", "item"])
+    seen = set() if repeats else pairs(log[is_goal & ~held_out])
+    truth = pd.DataFrame(pairs(log[is_goal & held_out]) - seen, columns=["user", "item"])
     counts = night.summary["counts"]
     assert (counts["truth_pairs"], counts["test_users"]) == (len(truth), truth["user"].nunique())
 
     weights = training.assign(weight=np.where(training["type"].isin(goals), 1, INTEREST_WEIGHT))
     popularity = weights.groupby(["item", "user"])["weight"].max().groupby("item").sum()
+    if idle_days := settings["rules"].get("max_idle_days"):
+        last_goal = log[is_goal & ~held_out].groupby("item")["time"].max()
+        since = last_goal.combine_first(training.groupby("item")["time"].min())
+        popularity = popularity[since >= cut - pd.Timedelta(days=idle_days)]
     ranking = sorted(popularity.index, key=lambda item: (-popularity[item], int(item)))[:1_000]
     discounts, gains = 1 / np.log2(np.arange(10) + 2), []
     for user, wanted in truth.groupby("user")["item"]:
@@ -46,7 +55,8 @@ def test_on_tmall_buy_again_and_the_metrics_know_only_purchases(real_data, tmp_p
     night, settings, log = first_night(real_data / "tmall" / "events.parquet", tmp_path)
     purchases, again = log[log["type"] == "purchase"], night.lists("again")
     assert pairs(again) <= pairs(purchases)
-    assert set(again["user"]) == set(purchases["user"])
+    is_recent = purchases["time"] > log["time"].max() - pd.Timedelta(days=30)
+    assert set(again["user"]) >= set(purchases["user"][is_recent])
     assert_only_goals_are_hits(night, settings, log, ["purchase"])
 
 

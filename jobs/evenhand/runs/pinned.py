@@ -51,7 +51,7 @@ def pinned_events(run: Run) -> int:
 
 
 def read_catalogue_file(run: Run) -> pd.DataFrame | None:
-    """The items file as ingest found it, in the form of `logs.items.read_items`."""
+    """The items file as ingest found it, in the form of `logs.items.ItemsFile.items`."""
     return (run.work / ITEMS).read_table().to_pandas() if run.pipeline.items else None
 
 
