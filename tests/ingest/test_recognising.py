@@ -326,6 +326,14 @@ def test_statuses_in_another_language_are_asked_about(tmp_path):
     assert suggested_line(asked) == {"columns": {"status": "order_status"}}
 
 
+@pytest.mark.parametrize(("column", "usual"), [("order_status", "paid"), ("event", "view")])
+def test_a_question_quotes_no_address(tmp_path, column, usual):
+    rows = [f"u,A,2024-01-01,{cell}" for cell in (usual, "ann@example.test")]
+    with pytest.raises(InputError, match="not shown") as asked:
+        ingested(write(tmp_path / "log.csv", f"{HEADER},{column}", *rows))
+    assert "@" not in str(asked.value)
+
+
 def test_a_librarys_returns_are_not_taken_for_dislikes_unasked(tmp_path):
     rows = [f"u{n},A,2024-01-01,{n % 9 > 0}" for n in range(60)]
     with pytest.raises(InputError, match="most rows would be"):

@@ -18,7 +18,7 @@ from evenhand.logs.reading.values import as_numbers, as_text, matches
 from evenhand.logs.recognising import statuses
 from evenhand.logs.recognising.event_types import meaning_of
 from evenhand.logs.recognising.first_rows import MAX_FILES, FirstRows
-from evenhand.logs.recognising.questions import Question
+from evenhand.logs.recognising.questions import Question, quotable
 
 # Fewer rows than this say nothing about a share.
 ENOUGH_ROWS = 50
@@ -167,8 +167,9 @@ def status_columns(names: list[str], cells: pd.DataFrame, source: Source) -> Cho
     if len(cells) >= ENOUGH_ROWS and undone.true_count * 2 > len(cells):
         doubt = f"By {' or '.join(found)}, most rows would be cancelled or returned orders."
     elif unknown:
+        listed = shortened(", ".join(quotable(unknown)), 60)
         doubt = (
-            f"Orders whose status is {shortened(', '.join(unknown), 60)} would count as purchases. "
+            f"Orders whose status is {listed} would count as purchases. "
             "Leave out those that are none with source.filter, or accept them all."
         )
     else:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from evenhand.config.source import NONE, EventRoles, Source
 from evenhand.errors import InputError
 from evenhand.logs.reading.columns import loose
-from evenhand.logs.recognising.questions import Question, as_yaml
+from evenhand.logs.recognising.questions import Question, as_yaml, quotable
 
 MAX_EVENT_TYPES = 500
 _NOUN = r"(product|item|article|video|song|track|content|recommendation|page)s?"
@@ -84,7 +84,8 @@ def event_roles(
     roles["interest"] += [name for name in liked if name not in goals]
 
     if unknown:
-        doubt = f"Column {columns.type} has types whose meaning is unknown: {as_yaml(unknown)}."
+        listed = as_yaml(quotable(unknown))
+        doubt = f"Column {columns.type} has types whose meaning is unknown: {listed}."
     elif goals and said.goal:
         doubt = f"Column {columns.type} has {as_yaml(goals)}, which could be a further goal."
     elif goals and last_day is not None and _is_new(goals, list(liked), first_days, last_day):
@@ -94,7 +95,9 @@ def event_roles(
     else:
         return EventRoles.model_validate(roles)
     advice = "Each type belongs under goal, interest, shown or dislike, so check this suggestion."
-    return Question("events", f"{doubt} {advice}", [{role: x for role, x in roles.items() if x}])
+    return Question(
+        "events", f"{doubt} {advice}", [{role: quotable(x) for role, x in roles.items() if x}]
+    )
 
 
 def _is_new(goals: list[str], liked: list[str], first_days: Mapping[str, int], last: int) -> bool:

@@ -1,6 +1,7 @@
 """What a log does not show, and only the user can say."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -29,6 +30,11 @@ class Question:
 
     def error(self) -> InputError:
         return InputError(str(self))
+
+
+def quotable(cells: Sequence[str]) -> list[str]:
+    """The cells for a message, without those that may be somebody's address or number."""
+    return [("(not shown)" if re.search(r"@|\d{5}", cell) else cell) for cell in cells]
 
 
 def as_yaml(value: Any) -> str:
