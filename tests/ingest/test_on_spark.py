@@ -125,8 +125,9 @@ def test_online_retail_night_by_night_equals_one_ingest(spark, real_data, tmp_pa
     for night in [files[:1], files[1:2], files[2:-2], [files[-2], late], [files[-1], corrected]]:
         for file in night:
             shutil.copyfile(file, logs / file.name)
-        nightly = ingested(logs, source, spark=spark)
-    assert nightly.note.details["files_read"] == 2
+        nightly = ingested(logs, source | {"changed_files": "replace"}, spark=spark)
+    # The two new files, and what is left of the replaced one, whose events are counted.
+    assert nightly.note.details["files_read"] == 3
     assert nightly.note.counts == whole.note.counts
 
     def events(found):

@@ -45,7 +45,7 @@ def restore(
         _print_set_aside(history.drop(pipeline, files, only_restored=True))
     elif files:
         for entry in history.restore(pipeline, files):
-            output.print(f"{entry.path}: {entry.events:,} earlier events count from the next run.")
+            output.print(f"{entry.name}: {entry.events:,} earlier events count from the next run.")
     elif entries := history.restorable(pipeline):
         _print_set_aside(entries)
     else:
@@ -59,5 +59,5 @@ def _print_set_aside(entries: list["Entry"]) -> None:
         until = entry.set_aside and entry.set_aside.until
         # Until a run has compared the two, some of these events may still be in the file.
         count = f"{'up to ' if entry.status == 'present' else ''}{entry.events:,}"
-        table.add_row(entry.path, count, f"{until:%Y-%m-%d %H:%M}" if until else "no limit")
+        table.add_row(entry.name, count, f"{until:%Y-%m-%d %H:%M}" if until else "no limit")
     output.print(table)
