@@ -156,9 +156,11 @@ def test_type_weights_are_refused_where_the_model_cannot_read_them(model):
 
 
 def test_a_weight_cannot_make_an_impression_attract_and_one_of_zero_drops_an_interest():
-    roles = EventRoles(goal=["buy"], interest=["View"], shown=["Impression"])
+    roles = EventRoles(goal=["buy"], interest=["View"], shown=["Impression"], dislike=["refund"])
     with pytest.raises(InputError, match="'impression' a weight of 2"):
         EventTypes.of(roles, {"IMPRESSION": 2})
+    with pytest.raises(InputError, match="'refund' a weight of 1"):
+        EventTypes.of(roles, {"refund": 1})
     assert EventTypes.of(roles, {"view": 0, "impression": 0}).roles["view"] == "shown"
 
 

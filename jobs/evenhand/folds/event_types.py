@@ -29,15 +29,15 @@ class EventTypes:
 
     @staticmethod
     def of(roles: EventRoles | None, type_weights: Mapping[str, float] | None) -> "EventTypes":
-        """Raises InputError if a type that is only shown has a weight above 0."""
+        """Raises InputError if a type that attracts nothing has a weight above 0."""
         by_type = roles.by_type() if roles else {}
         weights = {name.lower(): weight for name, weight in (type_weights or {}).items()}
         for name, weight in weights.items():
-            if weight and by_type.get(name) == "shown":
+            if weight and by_type.get(name) in ("shown", "dislike"):
                 raise InputError(
-                    f"source.type_weights gives {name!r} a weight of {weight:g}, but that type is "
-                    "only shown, and so attracts nothing. Remove its weight, or list it under "
-                    "source.events.interest."
+                    f"source.type_weights gives {name!r} a weight of {weight:g}, but that type has "
+                    f"the role {by_type[name]}, and so attracts nothing. Remove its weight, or "
+                    "list it under source.events.interest."
                 )
             # An interest is nothing but evidence, so without weight it has no use.
             if not weight and by_type.get(name) == "interest":

@@ -78,10 +78,10 @@ class Histories:
         if "goals" in self.wanted:
             columns["goals"] = _distinct(events, goals)
         if "history_weights" in self.wanted:
-            weights = np.zeros(len(history.values), np.float32)
+            highest = np.zeros(len(history.values), np.float32)
             own = block.ragged("relative_weights").values[likes]
-            np.maximum.at(weights, _places(history, events, likes), own)
-            columns["history_weights"] = history.with_values(weights)
+            np.maximum.at(highest, _places(history, events, likes), own)
+            columns["history_weights"] = history.with_values(highest)
         if "seen_untrained" in self.wanted:
             columns["seen_untrained"] = _distinct(events, seen & ~in_catalogue)
         if "disliked" in self.wanted:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from evenhand.config.source import EventRoles
 from evenhand.folds.event_types import EventTypes
@@ -71,10 +70,6 @@ class NumberedLog:
     def item_keys(self) -> Array:
         """A hash of each item's id."""
         return np.asarray(self.items["key"])
-
-    def user_ids(self, numbers: list[int]) -> dict[int, str]:
-        rows = self.users.where(F.col("user").isin(numbers)).collect() if numbers else []
-        return {row["user"]: row["id"] for row in sorted(rows)}
 
 
 def item_numbers(beside: DataFrame, ids: pd.Series) -> DataFrame:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Collection, Container, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
 
@@ -177,7 +177,7 @@ def with_states(users: DataFrame, states: Iterable[DataFrame]) -> DataFrame:
     return users
 
 
-def input_columns(input_: Input, available: Container[str]) -> list[str]:
+def input_columns(input_: Input, available: Block | Collection[str]) -> list[str]:
     """The column of the histories that holds an input's numbers. There is none if all are 1."""
     column = INPUT_COLUMNS[input_]
     return [column] if input_ != "binary" or column in available else []
