@@ -82,10 +82,7 @@ def _stop_at_a_dead_feed(run: Run, summary: Summary) -> None:
     if newest and (silence := dead_feed(run.pipeline, run.date, newest, run.force)):
         last_day = newest.astimezone(run.pipeline.zone).date()
         remedy = f"force {last_day}" if run.force else f"trigger the logical date {last_day} 12:00"
-        raise GateError(
-            f"No event since {last_day}: mend the feed, or {remedy}. "
-            f"The gate refused {run.date}. {silence}"
-        )
+        raise GateError(f"No event since {last_day}: mend the feed, or {remedy}. {silence}")
 
 
 def _headline(run: Run, task: str, summary: Summary) -> str:

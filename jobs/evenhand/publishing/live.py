@@ -176,7 +176,7 @@ def check_target(pipeline: Pipeline) -> str | None:
         return None
     except (EvenhandError, OSError) as error:
         return f"The delivery target could not be checked. {error}"
-    return f"{pipeline.delivery.title} lacks the live lists: `evenhand deliver` refills it."
+    return f"{pipeline.delivery.title} lacked the live lists; `evenhand deliver` refills it."
 
 
 def _lacks_live_lists(pipeline: Pipeline) -> bool:

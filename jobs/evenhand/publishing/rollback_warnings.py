@@ -27,14 +27,13 @@ def rollback_warnings(pipeline: Pipeline) -> list[str]:
         )
         others = len(lists_by_item) - NAMED_ITEMS
         warnings.append(
-            f"Items that are blocked or not on offer are back until the next run: {named}"
+            f"Items that are blocked or not on offer came back: {named}"
             f"{f', and {others:,} more' if others > 0 else ''}."
         )
     changed = differences(live.manifest.config, public_config(pipeline))
     if rules := _rule_names(changed):
         warnings.append(
-            f"The lists of {live.date} do not follow the pipeline file's present "
-            f"{', '.join(rules)}."
+            f"The lists of {live.date} were made before a change to {', '.join(rules)}."
         )
     return warnings
 
