@@ -20,7 +20,7 @@ from evenhand.config.shelves import ITEM, USER
 from evenhand.logs.data_docs import FOLDER, RESULT, update_counts
 from evenhand.logs.findings import Finding, findings
 from evenhand.metrics.evaluation import BASE, FINAL, Evaluation
-from evenhand.models.auto.model import Auto
+from evenhand.models.auto.model import INTEREST, Auto
 from evenhand.ragged import Array
 from evenhand.report.content import Quality, Report
 from evenhand.report.exposure import Exposure
@@ -178,12 +178,8 @@ def _sources(recipe: Recipe) -> dict[str, str]:
     if not isinstance(recipe.model, Auto):
         return {}
     sources = recipe.model.sources(recipe.rules.repeats)
-    return {
-        name: f"A variant of {name.partition('/')[0]}, with another weight on recent events."
-        if "/" in name
-        else model.explanation
-        for name, model in sources.items()
-    }
+    explained = {name: model.explanation for name, model in sources.items() if model.explanation}
+    return explained | {INTEREST: "Offers what the user has lately shown interest in."}
 
 
 def _this_day(run: Run, is_published: bool) -> Day:
