@@ -1,5 +1,7 @@
 """What a comparison says of its picks."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from evenhand.config.compare import Compare
@@ -7,6 +9,7 @@ from evenhand.config.load import load_pipeline
 from evenhand.config.pipeline import Pipeline
 from evenhand.recipes.study import picks, points_of
 from evenhand.report.picks import why_picked
+from evenhand.workflows.comparison import Comparison
 from tests.metrics.oracle import World
 from tests.metrics.worlds import measure
 
@@ -32,6 +35,14 @@ def test_pasted_lines_give_exactly_that_setting(tmp_path, model, steps):
     file.write_text(f"name: shop\nsource: {{path: log.csv}}\n{lines}\n", encoding="utf-8")
     pasted = load_pipeline(file)
     assert (pasted.model, pasted.rerank) == (wanted.model, wanted.rerank)
+
+
+def test_the_lines_of_a_model_that_needs_a_rule_hold_only_the_model_and_the_chain():
+    settings = {"model": {"type": "repeat"}, "rerank": [], "rules": {"repeats": True}}
+    pipeline = Pipeline(name="shop", source={"path": "log.csv"}, **settings)
+    (point,) = points_of(0, pipeline.model, [])
+    lines = Comparison.lines(SimpleNamespace(pipeline=pipeline, own=point), point)
+    assert lines == "model: {type: repeat}\nrerank: []"
 
 
 @pytest.mark.parametrize(

@@ -88,8 +88,8 @@ def _find_item(version: "Version", text: str) -> "Row":
     if len(matches) > 1:
         more = ["…"] if len(matches) > MOST_MATCHES else []
         raise InputError(
-            f"{len(matches):,} titles match {printable(text)}. Give more words, or one of these "
-            f"ids: {'; '.join([*map(_describe, rows), *more])}"
+            f"{len(matches):,} titles match {printable(text)}. Give the id of the one that you "
+            f"mean: {'; '.join([*map(_describe, rows), *more])}"
         )
     return rows[0]
 

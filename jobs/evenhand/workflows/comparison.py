@@ -10,7 +10,7 @@ from evenhand.config.pipeline import Pipeline
 from evenhand.config.recipe import Recipe
 from evenhand.config.rerank import Chain, Reranker
 from evenhand.config.shelves import Shelf
-from evenhand.config.wording import describe, stated
+from evenhand.config.wording import as_lines, describe, stated
 from evenhand.metrics.evaluation import POPULAR, TRENDING, Evaluation
 from evenhand.metrics.intervals import Interval
 from evenhand.publishing.record import mlflow_url, tracker_for
@@ -139,7 +139,9 @@ class Comparison:
         """The YAML that selects the point, with a comment on the shelves that it changes too."""
         # The file's own chain keeps its budget, in place of the strength that it bought.
         steps = self.pipeline.rerank if point == self.own else point.steps
-        lines = str(Recipe(model=point.model, rerank=steps))
+        # These two settings alone may not be valid, as the model `repeat` is not without its rule.
+        pasted = Recipe.model_construct(model=point.model, rerank=steps)
+        lines = as_lines(pasted, always=("model", "rerank"))
         if changed := _changed_shelves(self.pipeline, point.model, steps):
             lines += (
                 f"\n# These lines also change shelves that were not compared: {', '.join(changed)}."
