@@ -90,7 +90,7 @@ def exposure_of(files: VersionFiles, item: str) -> Iterator[ItemExposure]:
 
 
 def share_of_events(files: VersionFiles, item: str) -> float | None:
-    """The item's share of the events that are goals. None for a version that did not record them."""
+    """The item's share of the goal events. None for a version that did not record them."""
     if not files.exposure.exists():
         return None
     counts = files.exposure.read_table(columns=["item", "events"])
