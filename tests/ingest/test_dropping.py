@@ -150,6 +150,12 @@ def test_a_file_that_comes_back_within_another_is_no_longer_kept_apart(deliver):
     assert (found.note.counts["rows"], found.warnings) == (60, "")
 
 
+def test_a_log_without_times_that_was_cut_short_and_mended_is_stored_once(deliver):
+    for count in (20, 5, 30):
+        found = ingested(deliver("likes.csv", *day_rows(1, count)), {"time_format": "none"})
+    assert (found.note.counts["rows"], found.warnings) == (30, "")
+
+
 def test_a_dump_with_the_time_of_its_export_in_each_row_is_stored_once(tmp_path, home):
     for night in range(1, 6):
         rows = (f"{row},{night}" for day in range(1, night + 1) for row in day_rows(day, 200))

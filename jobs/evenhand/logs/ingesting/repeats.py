@@ -46,17 +46,19 @@ class RepeatRemover:
         older one is compared only with those that have its last day, as when a file comes back.
         Otherwise a stray old row in each export would have every copy read again every night.
         """
-        new_files_by_day = defaultdict(list)
+        new_files_by_day, paths = defaultdict(list), {entry.path for entry in new}
         for number, entry in enumerate(new if earlier else ()):
             for day in tallies_by_day(entry.parts, self.folder):
                 new_files_by_day[day].append(number)
         # Copies that meet the same new files are one task, which reads each of those once.
-        groups = defaultdict(list)
+        groups, latest = defaultdict(list), {entry.path: entry for entry in earlier}
         for entry in earlier:
             first, last = entry.total.first_day, entry.total.last_day
             if entry.mapping != self.mapping.key or first is None or last is None:
                 continue
-            days = [last] if self.mapping.source.has_times else []
+            # Without times, all rows share one day, so only a file's name shows that it is back.
+            is_back = entry.path in paths and latest[entry.path] is entry
+            days = [last] if is_back or self.mapping.source.has_times else []
             if entry.copy_file in just_changed:
                 days = [day for day in new_files_by_day if first <= day <= last]
             if numbers := {number for day in days for number in new_files_by_day.get(day, ())}:
