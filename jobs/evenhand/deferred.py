@@ -5,10 +5,11 @@ imported whenever a pipeline file is checked, as Airflow does every half minute,
 libraries from here and starts with `from __future__ import annotations`.
 """
 
-from collections.abc import Callable
+import hashlib
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial, update_wrapper
 from importlib import import_module
-from types import ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 __all__ = [
@@ -55,7 +56,7 @@ class _Kernel:
 
     def __init__(self, function: Callable[..., Any], **options: Any) -> None:
         update_wrapper(self, function)
-        self._function, self._options = function, options
+        self._function, self._name, self._options = function, function.__qualname__, options
 
     @cached_property
     def _compiled(self) -> Any:
@@ -63,6 +64,10 @@ class _Kernel:
         names = self._function.__globals__
         if isinstance(names.get("np"), _Library):
             names["np"] = names["np"]._load()
+        # Numba's cache notices changes to the kernel's own file only, but its files are named after
+        # the function. With this in the name, no change to what is compiled in goes unnoticed.
+        digest = hashlib.sha256(repr([*_compiled_into(self, set())]).encode()).hexdigest()[:12]
+        self._function.__qualname__ = f"{self._name}_{digest}"
         compiled = import_module("numba").njit
         try:
             return compiled(**self._options)(self._function)
@@ -80,7 +85,41 @@ class _Kernel:
 
     def __reduce__(self) -> str:
         """Pickles the kernel by name, as a plain function is, for the executors."""
-        return self._function.__qualname__
+        return self._name
+
+
+def _compiled_into(kernel: Any, seen: set[object]) -> Iterator[object]:
+    """Yields a kernel's code and the global values that it reads, and so for all that it calls.
+
+    These are taken from memory, so they are what gets compiled also if an upgrade is under way.
+    """
+    function = kernel.__wrapped__
+    seen.add(function)
+    codes = [*_with_nested(function.__code__)]
+    yield getattr(kernel, "_options", None), function.__defaults__
+    for code in codes:
+        yield code.co_code, code.co_names, code.co_varnames
+        yield [constant for constant in code.co_consts if not isinstance(constant, CodeType)]
+    names = sorted({name for code in codes for name in code.co_names})
+    values: list[Any] = [function.__globals__.get(name) for name in names]
+    # What is read as `tables.NO_REASON` has both of its parts among the names.
+    package = function.__module__.partition(".")[0]
+    modules = [x for x in values if isinstance(x, ModuleType) and x.__name__.startswith(package)]
+    for value in (*values, *(vars(module).get(name) for module in modules for name in names)):
+        # Another kernel, or one of Numba's intrinsics.
+        if isinstance(called := getattr(value, "__wrapped__", None), FunctionType):
+            yield from () if called in seen else _compiled_into(value, seen)
+        elif isinstance(value, int | float | str | bytes | tuple):
+            yield value
+        elif type(value).__module__ == "numpy" and not callable(value):
+            yield value.dtype, value.shape, value.tobytes()
+
+
+def _with_nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _with_nested(constant)
 
 
 if TYPE_CHECKING:
