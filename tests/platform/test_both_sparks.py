@@ -10,7 +10,7 @@ import pytest
 
 from evenhand.logs.synthetic import synthetic_log
 from tests.platform.support import CHECKOUT, write_pipeline
-from tests.upgrade.conftest import old_project  # noqa: F401
+from tests.upgrade.conftest import project_of_0_1  # noqa: F401
 from tests.warehouse.conftest import database, postgres, warehouse  # noqa: F401
 from tests.warehouse.support import rows_of
 
@@ -80,13 +80,16 @@ def test_every_source_and_target_works_on_spark_3(spark3, tmp_path):
     assert b"org.apache.spark.version\x18\x063.5." in written_by
 
 
-def test_the_first_releases_home_goes_on_under_spark_3(old_project, spark3):  # noqa: F811
-    old_project.put_back()
-    config, place = old_project.folder / "shop.yaml", {"home": old_project.folder / ".evenhand"}
+def test_the_first_releases_home_goes_on_under_spark_3(project_of_0_1, spark3):  # noqa: F811
+    project_of_0_1.put_back()
+    config, place = (
+        project_of_0_1.folder / "shop.yaml",
+        {"home": project_of_0_1.folder / ".evenhand"},
+    )
     before = json.loads(evenhand("versions", config, "--json", **place, path=spark3))
     night = json.loads(
         evenhand("run", config, "--date", "2024-01-20", "--json", **place, path=spark3)
     )
-    assert len(before) == len(old_project.known["versions"])
+    assert len(before) == len(project_of_0_1.known["versions"])
     assert night["published"]
-    assert night["counts"]["events"] == len(old_project.log)
+    assert night["counts"]["events"] == len(project_of_0_1.log)
