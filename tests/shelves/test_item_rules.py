@@ -12,12 +12,14 @@ from scipy import sparse
 from evenhand import catalogue as catalogues
 from evenhand.catalogue import Catalogue
 from evenhand.config.recipe import Recipe
+from evenhand.folds.census import Census, build_catalogue
 from evenhand.metrics.inputs import ItemFacts
 from evenhand.models.item_knn import ItemKnnScorer
 from evenhand.ragged import Ragged
 from evenhand.recipes.merchandising.arranging import for_visitors
 from evenhand.recipes.merchandising.caps import Caps, has_room
 from evenhand.spark.blocks import Block
+from evenhand.tables import DAY_MICROS
 from evenhand.texts import Texts
 from tests.shelves.support import FixedScorer, lists_of
 from tests.store.support import shop
@@ -191,3 +193,13 @@ def test_optional_marks_and_widths_do_not_change_a_word():
     titles = ["الْكِتَاب", "كتاب", "ｶｯﾌﾟ", "カップ", "cafe\u0301", "CAFÉ"]
     vectors = Texts.of(pd.DataFrame({"title": titles})).vectors
     np.testing.assert_allclose((vectors[::2] @ vectors[1::2].T).toarray(), np.eye(3), atol=1e-6)
+
+
+def test_neither_a_retyped_id_nor_a_stock_correction_is_a_new_item():
+    described = pd.DataFrame({"id": ["7A", "7a", "8A", "9A"], "title": ["Mug", "Mug", "Jug", None]})
+    described = described.assign(first_seen=np.array([0, 99, 99, 99]) * DAY_MICROS, allowed=True)
+    users = np.array([9, 0, 0, 0])
+    catalogue = build_catalogue(
+        Census(users, users, users, 0 * users, 9), described, 100 * DAY_MICROS
+    )
+    assert catalogue.widened.is_new.tolist() == [False, False, True, False]
