@@ -84,6 +84,16 @@ def test_the_id_is_the_column_that_holds_the_logs_items(tmp_path):
         assert pinned(tmp_path / ids[0], ids, *lines)[0]["id"].tolist() == ids
 
 
+def test_an_item_with_a_row_for_each_category_is_in_each(tmp_path):
+    items, _ = pinned(
+        tmp_path, "a", "id,name,kind", "a,Port,Gifts", "a,Rum,Wine", "b,Mug,", "a,,Wine"
+    )
+    assert items[["title", "category"]].to_numpy().tolist() == [
+        ["Port", "Gifts|Wine"],
+        ["Mug", None],
+    ]
+
+
 def test_a_shopify_export(tmp_path):
     found = read(tmp_path, *SHOPIFY, log=["SH-M", "BELT"])
     assert on_sale(found) == ["SH-S", "SH-L", "0071"]

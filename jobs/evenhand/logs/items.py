@@ -20,6 +20,7 @@ from evenhand.logs.reading.published import open_items
 from evenhand.logs.reading.reader import Rows
 from evenhand.logs.reading.table import Table
 from evenhand.logs.reading.values import as_numbers, as_text
+from evenhand.logs.recognising.conditions import are_pointed
 
 NONE = "none"
 # A file that has the items of this share of the events is taken for the whole catalogue.
@@ -123,7 +124,10 @@ def read_items_file(
     events = pd.Series([] if log_items is None else log_items, dtype=object).value_counts()
     given = _given_columns(settings.columns, first)
     id_column = given.get("item", [None])[0] or _id_column(text, events.index, path)
-    whole_ids = bool(settings.whole_ids) or _has_pointed_ids(text[id_column], events.index)
+    # Where the log keeps an id such as 17850.0, so does the items file.
+    whole_ids = bool(settings.whole_ids) or (
+        are_pointed(text[id_column]) and not are_pointed(events.index.to_series())
+    )
     rows = pd.concat(
         [_ids_and_faults(*block, id_column, whole_ids) for block in blocks], ignore_index=True
     )
@@ -139,25 +143,22 @@ def read_items_file(
 
     roles = {"item": [id_column]}
     roles |= _other_columns(text[rows["id"].notna()], given, id_column, log_has_titles, path)
-    items = _items(text, rows, roles, path)
+    items = _items(text, rows, roles, path).dropna(subset="id")
     if fetched:
         # A table's rows come in any order, and of two for one item the first counts.
         items = items.sort_values(list(items.columns))
-    items = items[items["id"].notna() & ~items["id"].duplicated()].reset_index(drop=True)
+    items = _one_row_each(items, roles.get("category", []))
 
     named = {role: own[0] if len(own) == 1 else own or NONE for role, own in roles.items()}
     completed = {"columns": ItemColumns(**named), "whole_ids": ("item",) if whole_ids else ()}
+    taken = {ROLE_WORDS.get(role, role): own for role, own in roles.items() if role not in given}
     return ItemsFile(
-        items,
-        _rejected(rows, blocks),
-        len(rows),
-        settings.model_copy(update=completed),
-        [
-            f"{ROLE_WORDS.get(x, x)}: {' and '.join(own)}"
-            for x, own in roles.items()
-            if x not in given
-        ],
-        float(events[events.index.isin(items["id"])].sum() / max(events.sum(), 1)),
+        items=items,
+        rejected=_rejected(rows, blocks),
+        rows=len(rows),
+        settings=settings.model_copy(update=completed),
+        recognised=[f"{role}: {' and '.join(names)}" for role, names in taken.items()],
+        coverage=float(events[events.index.isin(items["id"])].sum() / max(events.sum(), 1)),
     )
 
 
@@ -251,6 +252,19 @@ def _items(
     return items.assign(**{attribute_column(name): cells for name, cells in text.items()})
 
 
+def _one_row_each(items: pd.DataFrame, category: list[str]) -> pd.DataFrame:
+    """Keeps each item's first row, with the categories and tags of all its rows."""
+    firsts = items.drop_duplicates("id").reset_index(drop=True)
+    for name in items:
+        if name in map(attribute_column, category) or re.search(LIST_COLUMN_NAME, name):
+            cells = items[["id", name]].dropna().drop_duplicates()
+            several = cells[cells["id"].duplicated(keep=False)].groupby("id")[name].agg("|".join)
+            firsts[name] = firsts[name].mask(
+                firsts["id"].isin(several.index), firsts["id"].map(several)
+            )
+    return firsts
+
+
 def _parent_rows(text: pd.DataFrame) -> pd.Series | None:
     """In Shopify's and WooCommerce's exports, the row of each variant's product. Else None."""
     if handle := _named(text, "(url)?handle"):
@@ -311,14 +325,6 @@ def _id_column(text: pd.DataFrame, log_ids: pd.Index, path: str) -> str:
     if not all(text[name].equals(text[found[0]]) for name in found):
         raise AmbiguousColumn("item", f"The id in {path} could be {' or '.join(found)}.", found)
     return found[0]
-
-
-def _has_pointed_ids(ids: pd.Series, log_ids: pd.Index) -> bool:
-    """Whether some ids are like 17850.0, where neither the log nor a fraction needs the ".0"."""
-    pointed = ids[ids.str.fullmatch(POINTED, na=False)]
-    if pointed.empty or pointed.isin(log_ids).any():
-        return False
-    return not ids.str.fullmatch(r"-?\d+\.\d*[1-9]\d*", na=False).any()
 
 
 def _other_columns(
