@@ -5,7 +5,7 @@ import pytest
 from evenhand import limits
 from evenhand.config.source import Items
 from evenhand.errors import InputError
-from evenhand.logs.items import read_items, read_items_file
+from evenhand.logs.items import read_items_file
 from evenhand.runs.pinned import read_catalogue_file
 from tests.ingest.support import HEADER, ingested, write
 
@@ -35,18 +35,21 @@ def test_columns_are_recognised_and_kept_as_attributes(tmp_path):
 )
 def test_item_files_of_published_data_sets(tmp_path, name, line, category):
     (tmp_path / name).write_bytes(line.encode("latin-1"))
-    (row,) = read_items(Items(path=str(tmp_path / name))).to_dict("records")
+    (row,) = read_items_file(Items(path=str(tmp_path / name))).items.to_dict("records")
     assert (row["id"], row["title"], row.get("category")) == ("1", "Léon, the Film", category)
 
 
 def test_movies_dat_is_utf_8_unless_set_otherwise(tmp_path):
     path = write(tmp_path / "movies.dat", "007::Léon, the Film::Action|Crime")
-    found = read_items(Items(path=str(path)))[["id", "title", "category"]]
+    found = read_items_file(Items(path=str(path))).items[["id", "title", "category"]]
     assert found.to_numpy().tolist() == [["007", "Léon, the Film", "Action|Crime"]]
     path.write_bytes(path.read_text().encode("latin-1"))
     with pytest.raises(InputError, match=r"movies\.dat has bytes .* items\.encoding"):
-        read_items(Items(path=str(path)))
-    assert read_items(Items(path=str(path), encoding="latin-1"))["title"][0] == "Léon, the Film"
+        read_items_file(Items(path=str(path))).items
+    assert (
+        read_items_file(Items(path=str(path), encoding="latin-1")).items["title"][0]
+        == "Léon, the Film"
+    )
 
 
 def test_bad_coordinates_are_rejected_and_the_place_stays(tmp_path):
