@@ -45,7 +45,7 @@ def test_movies_dat_is_utf_8_unless_set_otherwise(tmp_path):
     assert found.to_numpy().tolist() == [["007", "Léon, the Film", "Action|Crime"]]
     path.write_bytes(path.read_text().encode("latin-1"))
     with pytest.raises(InputError, match=r"movies\.dat has bytes .* items\.encoding"):
-        read_items_file(Items(path=str(path))).items
+        read_items_file(Items(path=str(path)))
     assert (
         read_items_file(Items(path=str(path), encoding="latin-1")).items["title"][0]
         == "Léon, the Film"
