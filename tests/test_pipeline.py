@@ -18,6 +18,7 @@ SETTINGS = {
     "source": {
         "path": "log.parquet",
         "columns": {"user": "user", "item": "item", "time": "time", "type": "type"},
+        "events": {"goal": ["view", "buy"]},
         "type_weights": {"view": 1, "buy": 5},
     },
     "items": {"path": "items.csv", "columns": {"item": "item", "available": "in_stock"}},
