@@ -13,8 +13,7 @@ import pytest
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import EvenhandError, InputError
 from evenhand.logs import quality
-from evenhand.logs.data_docs import cleaned, data_docs
-from evenhand.logs.findings import finding_of
+from evenhand.logs.data_docs import cleaned, data_docs, finding_of
 from evenhand.runs.pinned import read_events
 from evenhand.stages.validate import validate
 from tests.ingest.support import HEADER, ingested, write

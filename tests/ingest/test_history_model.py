@@ -14,7 +14,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from evenhand.logs.ingesting import history, job
+from evenhand.logs.ingesting import conversion, history
 from tests.ingest.support import HEADER, ingested, utc, write
 
 START = utc("2024-01-01")
@@ -165,9 +165,10 @@ class Nights(RuleBasedStateMachine):
         source = settings._asdict()
         if unwanted := source.pop("unwanted_item"):
             source["filter"] = f"item != '{unwanted}'"
-        write_part = job.write_part if self.spark else without_item(unwanted, job.write_part)
+        write_part = conversion.write_part
+        write_part = write_part if self.spark else without_item(unwanted, write_part)
         # With Spark, the job's tasks run in other processes, which this does not reach.
-        with mock.patch.object(job, "write_part", write_part):
+        with mock.patch.object(conversion, "write_part", write_part):
             found = ingested(
                 self.logs, source, spark=self.spark, publish=publish, validation={"accept": ["*"]}
             )

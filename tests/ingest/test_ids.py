@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evenhand.cli.show import show
-from evenhand.logs.reading.ids import as_ids
+from evenhand.logs.reading.values import as_ids
 from evenhand.storage import Location
 from evenhand.store.files import VersionFiles
 from evenhand.store.lookup import near_ids

@@ -6,7 +6,7 @@ import pytest
 from sqlglot import Dialect
 
 from evenhand.errors import InputError
-from evenhand.logs.ingesting.mentions import TypedCondition
+from evenhand.logs.ingesting.sql import TypedCondition
 
 
 def typed(text):

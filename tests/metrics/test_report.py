@@ -11,7 +11,7 @@ from evenhand.config.models import Model
 from evenhand.config.recipe import Recipe
 from evenhand.config.rerank import Reranker
 from evenhand.config.training import Popularity
-from evenhand.logs.findings import Finding
+from evenhand.logs.data_docs import Finding
 from evenhand.metrics.intervals import Interval
 from evenhand.recipes.budget import Budget, Rung
 from evenhand.report.chart import Axis, Scale

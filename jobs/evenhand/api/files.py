@@ -19,12 +19,10 @@ from evenhand.limits import MAX_ITEMS
 from evenhand.logs.items import AmbiguousColumn, read_items_file
 from evenhand.logs.reading.columns import loose
 from evenhand.logs.reading.files import File, list_files
-from evenhand.logs.reading.ids import as_ids, id_faults
-from evenhand.logs.reading.published import open_items
 from evenhand.logs.reading.reader import Rows, Span
-from evenhand.logs.reading.table import Table
-from evenhand.logs.reading.time_parts import joined_time
-from evenhand.logs.reading.times import read_times
+from evenhand.logs.reading.table import Table, open_items
+from evenhand.logs.reading.times import joined_time, read_times
+from evenhand.logs.reading.values import as_ids, id_faults
 from evenhand.logs.recognising.recogniser import recognise
 from evenhand.logs.warehouse.log import SAMPLE_ROWS
 from evenhand.logs.warehouse.naming import origin_settings

@@ -96,8 +96,7 @@ def init(
     from evenhand.cli.pipeline_file import pipeline_file
     from evenhand.home import evenhand_home
     from evenhand.logs.items import AmbiguousColumn
-    from evenhand.logs.proposing.items import items_file_near
-    from evenhand.logs.proposing.proposal import proposal_for
+    from evenhand.logs.proposing.proposal import items_file_near, proposal_for
 
     named = pipeline.items
     if item_columns:

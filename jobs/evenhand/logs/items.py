@@ -15,11 +15,9 @@ from evenhand.config.source import ItemColumns, Items
 from evenhand.errors import InputError
 from evenhand.logs.reading.columns import candidates, describe, loose, shortened
 from evenhand.logs.reading.files import File, day_in_name, list_files
-from evenhand.logs.reading.ids import POINTED, as_ids, id_faults
-from evenhand.logs.reading.published import open_items
 from evenhand.logs.reading.reader import Rows
-from evenhand.logs.reading.table import Table
-from evenhand.logs.reading.values import as_numbers, as_text
+from evenhand.logs.reading.table import Table, open_items
+from evenhand.logs.reading.values import POINTED, as_ids, as_numbers, as_text, id_faults
 from evenhand.logs.recognising.conditions import are_pointed
 
 NONE = "none"

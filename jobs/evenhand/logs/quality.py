@@ -15,8 +15,15 @@ from pyspark.sql import functions as F
 from evenhand.config.pipeline import Pipeline
 from evenhand.config.source import Check, EventRoles
 from evenhand.errors import EvenhandError, InputError
-from evenhand.logs.data_docs import cleaned, exception_of
-from evenhand.logs.findings import EXAMPLES, UNKNOWN_ITEM, UNKNOWN_TYPE, Json, setting_of
+from evenhand.logs.data_docs import (
+    EXAMPLES,
+    UNKNOWN_ITEM,
+    UNKNOWN_TYPE,
+    Json,
+    cleaned,
+    exception_of,
+    setting_of,
+)
 
 # Checks see these only if one of them names the column, because titles are dear to cache.
 ON_REQUEST = ("dislike", "title", "basket")

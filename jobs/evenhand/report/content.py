@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from evenhand.config.recipe import Recipe
-from evenhand.logs.findings import Finding
+from evenhand.logs.data_docs import Finding
 from evenhand.metrics.evaluation import BASE, POPULAR, TRENDING, Evaluation
 from evenhand.metrics.intervals import Interval
 from evenhand.models.auto.account import Account

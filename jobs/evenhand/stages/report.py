@@ -17,8 +17,7 @@ from pyspark.sql import SparkSession
 from evenhand.catalogue import Catalogue, titles_or_ids
 from evenhand.config.recipe import Recipe
 from evenhand.config.shelves import ITEM, USER
-from evenhand.logs.data_docs import FOLDER, RESULT, update_counts
-from evenhand.logs.findings import Finding, findings
+from evenhand.logs.data_docs import FOLDER, RESULT, Finding, findings, update_counts
 from evenhand.metrics.evaluation import BASE, FINAL, Evaluation
 from evenhand.models.auto.model import INTEREST, Auto
 from evenhand.ragged import Array

@@ -4,8 +4,7 @@ from pyspark.sql import SparkSession
 
 from evenhand.errors import InputError
 from evenhand.logs import quality
-from evenhand.logs.data_docs import FOLDER, PAGE, write_data_docs
-from evenhand.logs.findings import Json, finding_of, findings
+from evenhand.logs.data_docs import FOLDER, PAGE, Json, finding_of, findings, write_data_docs
 from evenhand.runs.pinned import pinned_events, pinned_source, read_catalogue_ids, read_events
 from evenhand.runs.results import CheckResult, Validated
 from evenhand.runs.run import Run

@@ -1,21 +1,33 @@
-"""Converts the copies of log files to Parquet parts, on Spark or in this process."""
+"""Converts the copies of log files to Parquet parts, in one Spark job or in this process."""
 
 import contextlib
 import datetime as dt
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
+
+import pyarrow as pa
+from pyspark.sql import SparkSession
 
 from evenhand.errors import InputError
 from evenhand.logs.ingesting.entries import Entry
-from evenhand.logs.ingesting.job import Job
+from evenhand.logs.ingesting.events import JUDGED, judge
+from evenhand.logs.ingesting.filtering import Conditions, operand_columns, with_operands
 from evenhand.logs.ingesting.mapping import Mapping
-from evenhand.logs.ingesting.parts import Part, Piece
+from evenhand.logs.ingesting.parts import Part, Piece, write_part
+from evenhand.logs.ingesting.sql import Operand
 from evenhand.logs.reading.reader import SPAN_BYTES
+from evenhand.spark.blocks import Block, Columns, map_partitions
+from evenhand.spark.sizing import cores
 from evenhand.spark.workers import Workers
 from evenhand.storage import Location
+from evenhand.tables import names as column_names
 
 # Smaller files are one piece each, and the driver need not open them.
 SMALL_BYTES = SPAN_BYTES // 8
+
+RESULTS = "piece int, part string"
 
 
 @dataclass
@@ -64,3 +76,97 @@ class Converter:
                 spans = self.mapping.open(file).spans()
                 return [Piece(file, span, entry.size // len(spans), name) for span in spans]
         return [Piece(file, None, entry.size, name)]
+
+
+@dataclass(frozen=True)
+class Job:
+    pieces: list[Piece]
+    mapping: Mapping
+    folder: Location
+    now: dt.datetime
+
+    def run(self, spark: SparkSession | None) -> list[Part]:
+        """The part of each piece. A file that cannot be read gives a part with an `error`."""
+        if spark is None:
+            return [self.convert(number) for number in range(len(self.pieces))]
+        by_size = sum(piece.size for piece in self.pieces) // (2 * SPAN_BYTES)
+        tasks = min(len(self.pieces), max(cores(spark), by_size))
+        numbers = spark.range(len(self.pieces), numPartitions=tasks)
+        if self.mapping.source.filter or self.mapping.source.dislikes:
+            conditions = Conditions(spark, self.mapping)
+            operands = conditions.operands
+            schema = f"piece int, error string, {JUDGED}, {conditions.schema}"
+            rows = map_partitions(
+                numbers, lambda blocks: self._send(blocks, operands, schema), schema
+            )
+            results = map_partitions(conditions.apply(rows), self._receive, RESULTS)
+        else:
+            # Without SQL to apply, the rows need not visit the JVM.
+            results = map_partitions(numbers, self._convert_all, RESULTS)
+        parts = {row.piece: Part.model_validate_json(row.part) for row in results.collect()}
+        return [parts.get(number, Part()) for number in range(len(self.pieces))]
+
+    def convert(self, number: int) -> Part:
+        """One piece without Spark, and so without the SQL of `filter` and `dislikes`."""
+        return self._write(number, map(pa.record_batch, self._judged(number, None)))
+
+    def _judged(self, number: int, operands: list[Operand] | None) -> Iterator[dict[str, pa.Array]]:
+        piece, mapping = self.pieces[number], self.mapping
+        table = mapping.open(piece.file)
+        if table.is_blank:
+            return
+        names = mapping.names_in(table)
+        for operand in operands or ():
+            names += operand_columns(operand, table, mapping)
+        for rows in table.read(names, piece.span):
+            judged = judge(rows, table, mapping, self.now)
+            yield (
+                judged
+                if operands is None
+                else with_operands(judged, operands, rows, table, mapping)
+            )
+
+    def _write(self, number: int, blocks: Iterable[pa.RecordBatch]) -> Part:
+        try:
+            return write_part(self.pieces[number], blocks, self.folder, self.now)
+        except InputError as error:
+            return Part(error=str(error))
+
+    def _convert_all(self, blocks: Iterator[Block]) -> Iterator[Columns]:
+        for number in _numbers(blocks):
+            yield _result(number, self.convert(number))
+
+    def _send(
+        self, blocks: Iterator[Block], operands: list[Operand], schema: str
+    ) -> Iterator[Columns]:
+        for number in _numbers(blocks):
+            try:
+                for rows in self._judged(number, operands):
+                    size = len(rows["day"])
+                    yield rows | {"piece": pa.repeat(number, size), "error": pa.nulls(size)}
+            except InputError as error:
+                nothing = dict.fromkeys(column_names(schema), pa.nulls(1))
+                yield nothing | {"piece": pa.array([number]), "error": pa.array([str(error)])}
+
+    def _receive(self, blocks: Iterator[Block]) -> Iterator[Columns]:
+        runs = (
+            (number, block.batch.filter(block["piece"] == number))
+            for block in blocks
+            for number in block.batch["piece"].unique().to_pylist()
+        )
+        for number, own in groupby(runs, key=lambda run: run[0]):
+            yield _result(number, self._write(number, (_checked(batch) for _, batch in own)))
+
+
+def _numbers(blocks: Iterator[Block]) -> list[int]:
+    return [number for block in blocks for number in block["id"].tolist()]
+
+
+def _checked(batch: pa.RecordBatch) -> pa.RecordBatch:
+    if errors := batch["error"].drop_null().to_pylist():
+        raise InputError(errors[0])
+    return batch
+
+
+def _result(number: int, part: Part) -> Columns:
+    return {"piece": pa.array([number]), "part": pa.array([part.model_dump_json()])}

@@ -14,8 +14,7 @@ from evenhand.logs.ingesting.copies import new_copy_name
 from evenhand.logs.ingesting.entries import Entry
 from evenhand.logs.ingesting.mapping import Mapping
 from evenhand.logs.reading.columns import loose
-from evenhand.logs.reading.elements import Trim, remove_elements
-from evenhand.logs.reading.excerpt import write_excerpt
+from evenhand.logs.reading.excerpt import Trim, remove_elements, write_excerpt
 from evenhand.logs.reading.reader import Rows
 from evenhand.logs.reading.table import Table
 from evenhand.logs.reading.values import as_text

@@ -10,16 +10,18 @@ from evenhand.logs.ingesting.mapping import Mapping
 from evenhand.logs.reading import times
 from evenhand.logs.reading.columns import is_quantity
 from evenhand.logs.reading.files import day_in_name
-from evenhand.logs.reading.ids import as_ids, id_faults, without_placeholders
 from evenhand.logs.reading.reader import Rows
 from evenhand.logs.reading.table import Table
 from evenhand.logs.reading.values import (
     NO_TEXT,
+    as_ids,
     as_numbers,
     as_text,
     could_be_either,
+    id_faults,
     matches,
     only,
+    without_placeholders,
 )
 from evenhand.logs.recognising.event_types import MAX_EVENT_TYPES, meaning_of
 from evenhand.logs.recognising.statuses import outcomes

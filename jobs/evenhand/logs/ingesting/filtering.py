@@ -15,12 +15,12 @@ from pyspark.sql import functions as F
 from evenhand.errors import InputError
 from evenhand.logs.ingesting.events import number_faults
 from evenhand.logs.ingesting.mapping import Mapping
-from evenhand.logs.ingesting.mentions import Operand, TypedCondition
+from evenhand.logs.ingesting.sql import Operand, TypedCondition
 from evenhand.logs.reading import times
 from evenhand.logs.reading.columns import loose
 from evenhand.logs.reading.reader import Rows
 from evenhand.logs.reading.table import Table
-from evenhand.logs.reading.time_parts import in_order, joined_time
+from evenhand.logs.reading.times import in_order, joined_time
 from evenhand.logs.reading.values import NO_TEXT, as_text, only
 
 SQL_TYPES = {"text": "string", "number": "double", "code": "double", "time": "timestamp"}

@@ -13,7 +13,7 @@ from evenhand.logs.reading.columns import printable
 from evenhand.logs.reading.files import File
 from evenhand.logs.reading.reader import Rows
 from evenhand.logs.reading.table import Table
-from evenhand.logs.reading.time_parts import joined_time
+from evenhand.logs.reading.times import joined_time
 from evenhand.logs.recognising.event_types import event_roles
 from evenhand.logs.recognising.first_rows import open_log
 from evenhand.logs.recognising.questions import Question

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,21 @@ from evenhand.config.source import NONE, EventRoles, Items, Source, Validation
 from evenhand.errors import InputError
 from evenhand.logs.ingesting.mapping import Mapping
 from evenhand.logs.items import AmbiguousColumn, ItemsFile, read_items_file
-from evenhand.logs.proposing import rhythm, shelves
-from evenhand.logs.proposing.items import items_file_near, non_products
-from evenhand.logs.proposing.sample import SAMPLE_ROWS, take_sample
+from evenhand.logs.proposing.sample import (
+    ENOUGH_WARM_USERS,
+    MOSTLY,
+    SAMPLE_ROWS,
+    groups_items,
+    has_sessions,
+    held_out_days,
+    repeat_share,
+    suitable_shelves,
+    take_sample,
+    warm_test_users,
+    without_outliers,
+)
 from evenhand.logs.reading.columns import MEDIA_NOUNS, is_quantity, loose
-from evenhand.logs.reading.files import File, list_files
+from evenhand.logs.reading.files import File, list_files, plain_name
 from evenhand.logs.recognising import conditions, first_rows
 from evenhand.logs.recognising.columns import usual_titles
 from evenhand.logs.recognising.conditions import Condition, quoted
@@ -30,6 +41,18 @@ from evenhand.storage import Location
 
 # Gets up to so many rows of a table: its first, or with a mapping, those of some of its users.
 Fetch = Callable[[Origin, int, Mapping | None], File]
+
+ITEMS_FILE = (
+    r"(items|products?|articles|books|venues|places|movies|movie_titles|catalog(ue)?)\.\w+|u\.item"
+    r"|(products_export|wc-product-export).*\.csv"
+)
+# A short title that ends like this. A "carriage clock" is a product, and "carriage" is none.
+NON_PRODUCT = (
+    r"(?i)([\w&]+[ _/-]+){0,2}(postage|shipping|delivery|carriage|freight|(sur)?charges?"
+    r"|handling|fees?|commission|discount|coupons?|deposits?|adjustment|bad debt|tax|vat)"
+    r"|manual|samples?|tip|coupon\b.*|gift ?wrap(ping)?|shipping (protection|insurance)"
+)
+MOST_NON_PRODUCTS = 100
 
 
 @dataclass
@@ -70,11 +93,11 @@ class Proposal:
 
     @property
     def repeats(self) -> bool:
-        return self.repeat_share > rhythm.MOSTLY
+        return self.repeat_share > MOSTLY
 
     @property
     def split_method(self) -> str:
-        has_few = self.warm_users is not None and self.warm_users < rhythm.ENOUGH_WARM_USERS
+        has_few = self.warm_users is not None and self.warm_users < ENOUGH_WARM_USERS
         return "time" if self.source.has_times and not has_few else "last_per_user"
 
     def set(self, **settings: Any) -> None:
@@ -120,19 +143,19 @@ def proposal_for(source: Source, named: Items | None, home: Location, fetch: Fet
     if not (proposal.is_of_ratings or is_media):
         proposal.non_products = non_products(events["item"], titles.rename(index=str))
 
-    has_baskets = shelves.groups_items(goals)
+    has_baskets = groups_items(goals)
     likes = goals.dropna(subset=["user", "item"])
     if log.source.has_times and len(likes):
-        likes = rhythm.without_outliers(likes)
-        proposal.warm_users = rhythm.warm_test_users(likes)
-        proposal.repeat_share = rhythm.repeat_share(likes)
-        proposal.days = rhythm.held_out_days(likes, proposal.repeats)
+        likes = without_outliers(likes)
+        proposal.warm_users = warm_test_users(likes)
+        proposal.repeat_share = repeat_share(likes)
+        proposal.days = held_out_days(likes, proposal.repeats)
         # Nobody takes films together by rating them at one sitting.
         if not ("basket" in proposal.names or proposal.is_of_ratings):
-            has_baskets = shelves.has_sessions(likes)
+            has_baskets = has_sessions(likes)
     count = max(events["item"].nunique(), len(catalogue) if "title" in catalogue else 0)
     has_categories = "category" in catalogue
-    proposal.shelves = shelves.suitable(count, has_baskets, proposal.repeat_share, has_categories)
+    proposal.shelves = suitable_shelves(count, has_baskets, proposal.repeat_share, has_categories)
     return proposal
 
 
@@ -225,3 +248,26 @@ def _study_items(
         if is_named or isinstance(error, AmbiguousColumn):
             raise
         proposal.remarks.append(f"No items file is set. {error}")
+
+
+def non_products(items: pd.Series, titles: pd.Series) -> dict[str, str]:
+    """The commonest items whose title or id is like "postage", each with that title."""
+    ids = items.value_counts().loc[lambda counts: counts > 0].index.astype(str).to_series()
+    named = titles.reindex(ids.index).astype(object).fillna(ids).str.strip()
+    return dict(named[named.str.fullmatch(NON_PRODUCT)].head(MOST_NON_PRODUCTS))
+
+
+def items_file_near(source: Source) -> Items | None:
+    """A file with a telling name in the log's folder, or beside a log that is one file."""
+    path, log = source.address, Location.of(source.address)
+    if source.is_table or not log.is_local:
+        return None
+    folder = Path(log.address) if Path(log.address).is_dir() else Path(log.address).parent
+    near = [
+        file
+        for file in folder.glob("*")
+        # RecBole keeps the items of `shop.inter` in `shop.item`.
+        if re.fullmatch(ITEMS_FILE, plain_name(file.name)) or file.name == f"{Path(path).stem}.item"
+    ]
+    is_clear = len(near) == 1 and str(near[0]) != log.address
+    return Items(path=str(near[0]), encoding=source.encoding) if is_clear else None

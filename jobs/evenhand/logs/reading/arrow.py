@@ -1,13 +1,16 @@
 """Typed columns, with their structs and arrays: those of Parquet, and rows held in memory."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice, pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from evenhand.config.origin import Dialect
 from evenhand.errors import InputError
@@ -16,6 +19,8 @@ from evenhand.logs.reading.files import File
 from evenhand.logs.reading.reader import UNEVEN_ARRAYS, Reader, Rows, Span, cells_as_json
 
 BLOCK_ROWS, SAMPLE_ROWS = 250_000, 1_000
+
+SPAN_ROWS, BLOCK_BYTES = 2_000_000, 32 << 20
 
 
 @dataclass(frozen=True)
@@ -132,3 +137,44 @@ def _leaves(name: str, cells: pa.Array) -> Iterator[_Column]:
 
 def _lengths(arrays: pa.Array) -> np.ndarray:
     return np.asarray(pc.list_value_length(arrays).fill_null(0))
+
+
+class ParquetReader(ArrowReader):
+    def __init__(self, file: File, dialect: Dialect, expected: Expected) -> None:
+        self.stored = file.stored
+        with self.open() as parquet:
+            super().__init__(file, dialect, expected, parquet.schema_arrow)
+            self.metadata = parquet.metadata
+            # Spark writes instants as INT96, which has no way to say that they are in UTC.
+            self.instants = frozenset(
+                re.sub(r"\.list\.(element|item)\b", "", column.path)
+                for column in parquet.schema
+                if column.physical_type == "INT96"
+            )
+
+    def open(self) -> pq.ParquetFile:
+        return pq.ParquetFile(
+            self.stored.path,
+            filesystem=self.stored.file_system,
+            coerce_int96_timestamp_unit="us",
+            buffer_size=1 << 20,
+            pre_buffer=False,
+        )
+
+    def spans(self) -> list[Span]:
+        cuts, rows = [0], 0
+        for group in range(self.metadata.num_row_groups):
+            if rows >= SPAN_ROWS:
+                cuts, rows = [*cuts, group], 0
+            rows += self.metadata.row_group(group).num_rows
+        return list(pairwise([*cuts, self.metadata.num_row_groups]))
+
+    def batches(self, stored: list[str], span: Span | None, size: int) -> Iterator[pa.RecordBatch]:
+        if groups := range(*(span or (0, self.metadata.num_row_groups))):
+            with self.open() as parquet:
+                # Long texts would make a block of the usual number of rows too large.
+                for first in islice(
+                    parquet.iter_batches(100, groups, stored, use_threads=False), 1
+                ):
+                    size = min(size, 1 + BLOCK_BYTES * len(first) // (first.nbytes + 1))
+                yield from parquet.iter_batches(size, groups, stored, use_threads=False)

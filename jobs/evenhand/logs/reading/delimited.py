@@ -1,7 +1,9 @@
 """CSV and its relatives.
 
 PyArrow parses the lines that are plainly one row each, and the `csv` module the few others. So a
-stray quote touches one row only, where either alone would let it swallow the next ones.
+stray quote touches one row only, where either alone would let it swallow the next ones: a writer
+that never quotes leaves titles such as `"Open Road` and `Mix 12"` as they are, and to a CSV parser,
+all that lies between two of those is one cell.
 """
 
 import csv
@@ -18,7 +20,6 @@ from evenhand import limits
 from evenhand.config.origin import Dialect
 from evenhand.logs.reading.columns import KNOWN_NAMES, Expected, candidates, loose
 from evenhand.logs.reading.files import File
-from evenhand.logs.reading.quotes import are_rows, split_literally
 from evenhand.logs.reading.reader import Rows, Span, TextReader
 from evenhand.logs.reading.values import EITHER_MARK, decimal_mark, matches
 
@@ -28,6 +29,10 @@ UNIT_SEPARATOR = "\x1f"
 ROWS_TO_SEARCH_FOR_HEADER = 30
 
 csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE_BYTES))
+
+# No text has so many lines with just the number of separators that a row has.
+SURELY_ROWS = 5
+_TIME = r"\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}.*|\d{8,19}(\.\d+)?|.*\d:\d\d.*"
 
 
 class DelimitedReader(TextReader):
@@ -227,3 +232,36 @@ class DelimitedReader(TextReader):
         if any(map(str.strip, cells[width:])) or any(self.header[len(cells) :]):
             return f"the row has {len(cells)} fields and the header has {width}"
         return cells + [""] * (width - len(cells))
+
+
+def split_literally(line: str, separator: str) -> tuple[list[str], list[int]]:
+    """The cells of one line, and the positions of those that open a quote and do not close it."""
+    mark = re.escape(separator)
+    found = re.findall(rf'(?: *"((?:[^"]|"")*)" *|([^{mark}]*)){mark}', line + separator)
+    cells = [bare or quoted.replace('""', '"') for quoted, bare in found]
+    return cells, [at for at, (_, bare) in enumerate(found) if bare.lstrip().startswith('"')]
+
+
+def are_rows(lines: Sequence[str], separator: str, width: int) -> bool:
+    """Whether most of the lines, taken one by one, are whole rows that resemble each other."""
+    split = [split_literally(line, separator)[0] for line in lines if line.strip()]
+    rows = [cells for cells in split if len(cells) >= width and not any(cells[width:])]
+    if 1 < len(rows) < SURELY_ROWS:
+        kinds = [[_kind(cell) for cell in cells] for cells in rows]
+        rows = [own for own in kinds if _are_alike(own, kinds[0])]
+    return len(rows) > max(1, len(split) / 2)
+
+
+def _kind(cell: str) -> str:
+    if re.fullmatch(_TIME, cell.strip()):
+        return "time"
+    if re.match(r"\s*\S*\d", cell):
+        return "code"
+    # In a sentence, a comma has a space after it.
+    return "prose" if cell.startswith(" ") else "word"
+
+
+def _are_alike(kinds: list[str], others: list[str]) -> bool:
+    shared = [kind for kind, other in zip(kinds, others, strict=False) if kind == other]
+    telling = next((kind for kind in ("time", "code") if kind in kinds + others), "word")
+    return telling in shared and len(shared) * 2 >= len(kinds)

@@ -10,8 +10,9 @@ from typing import Any, get_args
 import pyarrow as pa
 
 from evenhand.config.origin import Dialect, Format
+from evenhand.config.source import Items
 from evenhand.errors import InputError
-from evenhand.logs.reading.arrow import MemoryReader
+from evenhand.logs.reading.arrow import MemoryReader, ParquetReader
 from evenhand.logs.reading.columns import (
     Expected,
     candidates,
@@ -28,8 +29,7 @@ from evenhand.logs.reading.files import (
     plain_name,
 )
 from evenhand.logs.reading.json_files import JsonArrayReader, JsonLinesReader
-from evenhand.logs.reading.netflix import RATING_COLUMNS, NetflixReader
-from evenhand.logs.reading.parquet import ParquetReader
+from evenhand.logs.reading.published import LAYOUTS, RATING_COLUMNS, LayoutReader, NetflixReader
 from evenhand.logs.reading.reader import Reader, Rows, Span
 
 PARQUET_MARK = b"PAR1"
@@ -133,6 +133,18 @@ class Table:
         except (OSError, csv.Error, pa.ArrowInvalid) as error:
             reason = first_line(error).replace(self.file.stored.path, self.file.path)
             raise InputError(f"Cannot read {self.file.path}: {reason}.") from None
+
+
+def open_items(file: File, settings: Items) -> Table:
+    layout = None if settings.header or settings.is_table else LAYOUTS.get(plain_name(file.path))
+    if layout:
+        table = Table(file, settings, "items", reader=lambda: LayoutReader(file, settings, layout))
+        # A file of the same name that starts with a header is an ordinary table.
+        first = next(table.read(table.header, sample=True), None)
+        if first and re.match(r"\d", first.content(pa.repeat(True, len(first)))[0].as_py()):
+            return table
+    expected = [name for _, name in settings.columns if isinstance(name, str)]
+    return Table(file, settings, "items", Expected(expected))
 
 
 def _open(file: File, dialect: Dialect, expected: Expected) -> tuple[Format, Reader]:

@@ -11,10 +11,9 @@ import pyarrow.compute as pc
 from evenhand.config.source import NONE, Source
 from evenhand.errors import InputError
 from evenhand.logs.reading.columns import candidates, describe, is_quantity, loose, shortened
-from evenhand.logs.reading.ids import PLACEHOLDERS
-from evenhand.logs.reading.json_rows import fields_of, plain_field
+from evenhand.logs.reading.json_files import fields_of, plain_field
 from evenhand.logs.reading.table import Table
-from evenhand.logs.reading.values import as_numbers, as_text, matches
+from evenhand.logs.reading.values import PLACEHOLDERS, as_numbers, as_text, matches
 from evenhand.logs.recognising import statuses
 from evenhand.logs.recognising.event_types import meaning_of
 from evenhand.logs.recognising.first_rows import MAX_FILES, FirstRows

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from evenhand.logs.reading.columns import is_quantity
-from evenhand.logs.reading.ids import PLACEHOLDERS, POINTED
+from evenhand.logs.reading.values import PLACEHOLDERS, POINTED
 
 # These are placeholders among ids that are codes. Among names they could be somebody's own.
 DOUBTFUL_WORDS = r"(?i:anon(ymous)?|guest|unknown|missing|nil|[-?.*_]+|-(1|9+)(\.0)?)"

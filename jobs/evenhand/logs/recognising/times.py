@@ -11,7 +11,7 @@ from evenhand.errors import InputError
 from evenhand.logs.reading import times
 from evenhand.logs.reading.columns import describe, loose
 from evenhand.logs.reading.table import Table
-from evenhand.logs.reading.time_parts import CLOCK, joined_time, stem_and_unit
+from evenhand.logs.reading.times import CLOCK, joined_time, stem_and_unit
 from evenhand.logs.reading.values import as_numbers, as_text, matches
 from evenhand.logs.recognising.first_rows import FirstRows
 from evenhand.logs.recognising.questions import Question

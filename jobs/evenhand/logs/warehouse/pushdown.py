@@ -18,7 +18,6 @@ from sqlglot import exp
 from evenhand.logs.ingesting import sql
 from evenhand.logs.ingesting.filtering import FILTER, operand_columns
 from evenhand.logs.ingesting.mapping import Mapping
-from evenhand.logs.ingesting.mentions import Operand, column_name, is_short
 from evenhand.logs.reading.table import Table
 from evenhand.logs.reading.times import PER_SECOND
 from evenhand.logs.warehouse.snapshots import Snapshot
@@ -100,7 +99,7 @@ class Pushdown:
 
     def _condition(self, node: exp.Expr, is_negated: bool) -> Column | None:
         """True wherever `node` is, or wherever it is false if it `is_negated`."""
-        children = sql.children(node)
+        children = sql.children_of(node)
         if isinstance(node, exp.Not):
             return self._condition(children[0], not is_negated)
         if isinstance(node, exp.And | exp.Or):
@@ -112,7 +111,7 @@ class Pushdown:
         is_negated ^= bool(node.args.get("negate"))
         if not (children and sql.column_parts(children[0])):
             return None
-        operand = Operand(column_name(children[0]), "text", FILTER)
+        operand = sql.Operand(sql.column_name(children[0]), "text", FILTER)
         names = operand_columns(operand, self.header, self.mapping)
         times = {self.header.find(name) for name in self.mapping.time_columns}
         if names[0] in times or not (leaf := self._leaf(names[0])):
@@ -137,7 +136,9 @@ class Pushdown:
         if node.is_string and kind == T.StringType() and isinstance(within, FOR_TEXT):
             return F.expr(str(self.mapping.source.filter)[slice(*sql.span(node))])
         digits = node.this if isinstance(node, exp.Neg) else node
-        is_number = isinstance(digits, exp.Literal) and not digits.is_string and is_short(digits)
+        is_number = (
+            isinstance(digits, exp.Literal) and not digits.is_string and sql.is_short(digits)
+        )
         return F.expr(node.sql()) if is_number and isinstance(kind, T.NumericType) else None
 
     def _leaf(self, name: str) -> Leaf | None:
