@@ -105,7 +105,8 @@ def _compiled_into(kernel: Any, seen: set[object]) -> Iterator[object]:
     # What is read as `tables.NO_REASON` has both of its parts among the names.
     package = function.__module__.partition(".")[0]
     modules = [x for x in values if isinstance(x, ModuleType) and x.__name__.startswith(package)]
-    for value in (*values, *(vars(module).get(name) for module in modules for name in names)):
+    values += [vars(module).get(name) for module in modules for name in names]
+    for value in values:
         # Another kernel, or one of Numba's intrinsics.
         if isinstance(called := getattr(value, "__wrapped__", None), FunctionType):
             yield from () if called in seen else _compiled_into(value, seen)
