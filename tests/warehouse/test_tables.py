@@ -166,6 +166,7 @@ def test_init_and_audit_take_tables(warehouse, tmp_path):
         "format": "jdbc",
         "table": "products",
         "columns": {"item": "sku", "title": "title"},
+        "only_listed": True,
     }
     assert (written["source"]["format"], written["source"]["path"]) == ("delta", "delta/orders")
     run = warehouse.ingest(written["source"] | {"path": log}, "2024-01-01", items=written["items"])
