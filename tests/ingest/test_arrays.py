@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from evenhand.config.source import Items
 from evenhand.errors import InputError
-from evenhand.logs.items import read_items
+from evenhand.logs.items import read_items_file
 from tests.ingest.support import ingested, leniently
 from tests.ingest.test_pieces import in_small_pieces
 
@@ -69,7 +69,7 @@ def test_arrays_within_arrays(saved):
 
 
 def test_an_items_genres_stay_one_category(saved):
-    found = read_items(Items(path=str(saved({"id": 1, "genres": ["Crime", "Drama"]}))))
+    found = read_items_file(Items(path=str(saved({"id": 1, "genres": ["Crime", "Drama"]})))).items
     assert found[["id", "category"]].to_numpy().tolist() == [["1", "Crime|Drama"]]
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from evenhand.cli.app import main
 from evenhand.config.load import load_pipeline
-from evenhand.logs.items import read_items
+from evenhand.logs.items import read_items_file
 from evenhand.logs.proposing import sample
 from tests.ingest.support import HEADER, ingested, utc, write
 
@@ -280,7 +280,7 @@ def test_an_items_file_with_pointed_ids_still_describes_the_log(init, tmp_path):
     write(tmp_path / "items.csv", "Nr,Ware", "5.0,Tasse")
     write(tmp_path / "log.csv", HEADER, "u,5,2024-01-31")
     init("log.csv")
-    found = read_items(load_pipeline(Path("log.yaml")).items)
+    found = read_items_file(load_pipeline(Path("log.yaml")).items).items
     assert found[["id", "title"]].to_numpy().tolist() == [["5", "Tasse"]]
 
 
@@ -295,7 +295,7 @@ def test_real_data_sets_need_no_edits(init, real_data, monkeypatch, name, user, 
     monkeypatch.setattr(sample, "READ_ROWS", 1)
     assert "Next: " in init(real_data / name, "--name", "log")[1]
     assert source().columns.user == user
-    found = read_items(load_pipeline(Path("log.yaml")).items)
+    found = read_items_file(load_pipeline(Path("log.yaml")).items).items
     assert found.set_index("id")["title"][item] == title
 
 

@@ -97,10 +97,6 @@ class ItemsFile:
         return self.coverage >= NEARLY_ALL
 
 
-def read_items(settings: Items, fetched: File | None = None) -> pd.DataFrame:
-    return read_items_file(settings, fetched).items
-
-
 def read_items_file(
     settings: Items,
     fetched: File | None = None,
