@@ -175,13 +175,13 @@ class _Reading:
     def outputs(self) -> list[str]:
         return [*self.roles, *(["time"] if self.time_columns else [])]
 
-    def pieces(self) -> list[tuple[File, Span]]:
+    def pieces(self) -> list[tuple[File, Span | None]]:
         return [
             (file, span) for file in self.files for span in Table(file, Dialect(), None).spans()
         ]
 
     def of_pieces(
-        self, pieces: list[tuple[File, Span]], numbers: Iterator[Block]
+        self, pieces: list[tuple[File, Span | None]], numbers: Iterator[Block]
     ) -> Iterator[Columns]:
         for number in (number for block in numbers for number in block["id"]):
             yield from self._blocks(*pieces[number])

@@ -1,7 +1,6 @@
 """Typed columns, with their structs and arrays: those of Parquet, and rows held in memory."""
 
 import re
-from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -32,13 +31,16 @@ class _Column:
 
 
 class ArrowReader(Reader):
-    """Reads typed columns. A field of a struct, also in an array, is the column `outer.inner`."""
+    """Reads the rows that Spark has fetched from a table, and is the base for Parquet.
+
+    A field of a struct, also in an array, is the column `outer.inner`.
+    """
 
     # The columns whose times are in UTC, though their type does not say so.
     instants: frozenset[str] = frozenset()
 
     def __init__(self, file: File, dialect: Dialect, expected: Expected, schema: pa.Schema) -> None:
-        self.expected, self.decimal = expected, dialect.decimal or "."
+        self.file, self.expected, self.decimal = file, expected, dialect.decimal or "."
         columns = list(_flattened(schema.empty_table()))
         self.header = [column.name for column in columns]
         if twice := [name for name in self.header if self.header.count(name) > 1]:
@@ -48,9 +50,10 @@ class ArrowReader(Reader):
         # The column of ids whose elements each make a row, if there is one.
         self._leader = max(listed, key=lambda name: len(self._arrays[name]), default=None)
 
-    @abstractmethod
     def batches(self, stored: list[str], span: Span | None, size: int) -> Iterator[pa.RecordBatch]:
         """Batches of up to `size` records, which hold at least the columns `stored`."""
+        assert self.file.rows is not None
+        return iter(self.file.rows.combine_chunks().to_batches(size))
 
     def read(self, columns: Sequence[str], span: Span | None, sample: bool) -> Iterator[Rows]:
         names = list(dict.fromkeys([*columns, *filter(None, [self._leader])]))
@@ -97,21 +100,6 @@ class ArrowReader(Reader):
         except pa.ArrowInvalid:
             return column.view(pa.binary())
         return column
-
-
-class MemoryReader(ArrowReader):
-    """The rows that Spark has fetched from a table."""
-
-    def __init__(self, file: File, dialect: Dialect, expected: Expected) -> None:
-        assert file.rows is not None
-        self._held = file.rows
-        super().__init__(file, dialect, expected, self._held.schema)
-
-    def spans(self) -> list[Span]:
-        return [(0, len(self._held))]
-
-    def batches(self, stored: list[str], span: Span | None, size: int) -> Iterator[pa.RecordBatch]:
-        return iter(self._held.combine_chunks().to_batches(size))
 
 
 def _flattened(table: pa.Table) -> Iterator[_Column]:

@@ -48,9 +48,10 @@ def write_excerpt(
             _write_text(reader, choices, trim, stream)
 
 
-def _partly_kept(rows: Rows, mask: pa.Array) -> np.ndarray:
-    """For each record that stays, whether it also makes rows that are not under the mask."""
-    return np.asarray(rows.records_with(~np.asarray(mask))[rows.records_with(mask)])
+def _shares_kept(rows: Rows, mask: pa.Array) -> np.ndarray:
+    """For each record of the block, the share of its rows that are under the mask."""
+    records = np.arange(len(rows)) if rows.records is None else rows.records
+    return np.bincount(records, np.asarray(mask)) / np.bincount(records)
 
 
 def _write_text(
@@ -62,7 +63,8 @@ def _write_text(
     for rows, mask in choices:
         if texts := (rows.originals or rows.content)(mask).to_pylist():
             if trim:
-                for at in np.flatnonzero(_partly_kept(rows, mask)):
+                shares = _shares_kept(rows, mask)
+                for at in np.flatnonzero(shares[shares > 0] < 1):
                     texts[at] = trimmed_json(texts[at], trim)
             stream.write(encode(reader.between.join(texts if is_empty else ["", *texts])))
             is_empty = False
@@ -73,11 +75,7 @@ def _write_text(
 def _write_parquet(
     reader: ParquetReader, choices: Choices, trim: Trim | None, stream: pa.NativeFile
 ) -> None:
-    masks = [(rows.records_with(mask), _partly_kept(rows, mask)) for rows, mask in choices]
-    is_kept, is_partly_kept = (
-        np.concatenate([np.zeros(0, bool), *(pair[side] for pair in masks)]) for side in (0, 1)
-    )
-    start = written = 0
+    shares = np.concatenate([np.zeros(0), *(_shares_kept(*choice) for choice in choices)])
     with reader.open() as parquet:
         schema = pa.schema(
             field.with_type(pa.timestamp("us", "UTC"))
@@ -85,7 +83,7 @@ def _write_parquet(
             else field
             for field in parquet.schema_arrow
         )
-        codec = parquet.metadata.row_group(0).column(0).compression if len(is_kept) else "NONE"
+        codec = parquet.metadata.row_group(0).column(0).compression if len(shares) else "NONE"
         with pq.ParquetWriter(
             stream,
             schema,
@@ -94,10 +92,10 @@ def _write_parquet(
             use_dictionary=[own.name for own in schema if not pa.types.is_dictionary(own.type)],
             use_deprecated_int96_timestamps=any("." in name for name in reader.instants),
         ) as writer:
-            for batch in parquet.iter_batches(BLOCK_ROWS, use_threads=False) if masks else ():
-                kept = batch.filter(is_kept[start : start + len(batch)])
-                partly = np.flatnonzero(is_partly_kept[written : written + len(kept)])
-                start, written = start + len(batch), written + len(kept)
+            for batch in parquet.iter_batches(BLOCK_ROWS, use_threads=False) if len(shares) else ():
+                of_batch, shares = np.split(shares, [len(batch)])
+                kept = batch.filter(of_batch > 0)
+                partly = np.flatnonzero(of_batch[of_batch > 0] < 1)
                 if trim and len(partly):
                     kept = _trimmed(kept, partly, trim)
                 if len(kept):

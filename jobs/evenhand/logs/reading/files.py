@@ -85,10 +85,7 @@ def unpacked(path: str) -> str:
 
 
 def format_by_name(path: str) -> Format | None:
-    return _format_of(plain_name(path))
-
-
-def _format_of(name: str) -> Format | None:
+    name = plain_name(path)
     if re.fullmatch(r"u\.data|u[1-5ab]\.(base|test)|ratings\.dat", name):
         return "movielens"
     return FORMATS.get(posixpath.splitext(name)[1])
@@ -223,7 +220,7 @@ def _logs_among(paths: list[str]) -> tuple[list[str], list[str]]:
             return [path for path in paths if names[path] == log], []
     if netflix := [path for path in paths if re.fullmatch(NETFLIX_LOG, names[path])]:
         return netflix, []
-    formats = {path: _format_of(name) for path, name in names.items()}
+    formats = {path: format_by_name(path) for path in paths}
     known = [path for path in paths if formats[path]]
     others = [
         path for path in paths if not (formats[path] or re.fullmatch(NEVER_DATA, names[path]))

@@ -24,7 +24,7 @@ from evenhand.logs.reading.values import matches
 
 # In an export of all of a site's events, only a few have items.
 RECORDS_TO_SEARCH_FOR_FIELDS = 1_000
-_BETWEEN_OBJECTS = re.compile(r"[\s,]*")
+_NEXT_OBJECT = re.compile(r"[^\s,]")
 
 Fields = dict[str, Any]
 
@@ -53,9 +53,6 @@ class JsonLinesReader(TextReader):
                 f"{file.path} is not JSON Lines, which has one object on each line, "
                 "nor a JSON array of objects."
             )
-
-    def can_start_at(self, lines: list[str]) -> bool:
-        return True
 
     def records(self, span: Span | None, sample: bool) -> Iterator[pa.Array]:
         """The text of each object, in blocks."""
@@ -100,14 +97,15 @@ class JsonArrayReader(JsonLinesReader):
     not_an_object = "the element is not a JSON object"
     opening, between, closing = "[\n", ",\n", "\n]\n"
 
-    def spans(self) -> list[Span]:
-        return [(0, self.file.stored.file_system.get_file_info(self.file.stored.path).size)]
+    def can_start_at(self, lines: list[str]) -> bool:
+        return False
 
     def records(self, span: Span | None, sample: bool) -> Iterator[pa.Array]:
         rest, line, is_open = "", 1, False
         for block in self.blocks(span, sample):
             text, found, at = rest + block, [], 0
-            while (at := _after_gap(text, at)) < len(text):
+            while start := _NEXT_OBJECT.search(text, at):
+                at = start.start()
                 # Exports that were appended to each other are several arrays in a row.
                 if text[at] == "[]"[is_open]:
                     is_open, at = not is_open, at + 1
@@ -120,6 +118,7 @@ class JsonArrayReader(JsonLinesReader):
                     break
                 found.append(text[at:end])
                 at = end
+            at = at if start else len(text)
             rest, line = text[at:], line + text.count("\n", 0, at)
             if len(rest) > limits.MAX_LINE_BYTES:
                 break
@@ -129,11 +128,6 @@ class JsonArrayReader(JsonLinesReader):
                 f"{self.file.path} is cut short or is not valid JSON from line {line:,} on, or "
                 f"has an object there that is longer than {limits.MAX_LINE_BYTES:,} characters."
             )
-
-
-def _after_gap(text: str, at: int) -> int:
-    gap = _BETWEEN_OBJECTS.match(text, at)
-    return gap.end() if gap else at
 
 
 def _content(

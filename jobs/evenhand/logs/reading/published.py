@@ -96,9 +96,6 @@ class LayoutReader(TextReader):
         super().__init__(file, dialect.model_copy(update={"encoding": encoding}))
         self.header, self.split = list(layout.header), layout.split
 
-    def can_start_at(self, lines: list[str]) -> bool:
-        return True
-
     def read(self, columns: Sequence[str], span: Span | None, sample: bool) -> Iterator[Rows]:
         fault = f"the line does not have the fields {', '.join(self.header)}"
         for block in self.lines(span, sample):

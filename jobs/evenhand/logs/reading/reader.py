@@ -72,11 +72,6 @@ class Rows:
             {own: marks.take(parents) for own, marks in self.typed_numbers.items()},
         )
 
-    def records_with(self, where: pa.Array) -> np.ndarray:
-        """For each record of the block, whether one of its rows is under the mask."""
-        mask = np.asarray(where)
-        return mask if self.records is None else np.bincount(self.records, mask) > 0
-
     def content_where(self, where: pa.Array) -> pa.Array:
         """The text of the rows under the mask, and null for the others."""
         absent = pa.nulls(len(self), pa.string())
@@ -97,8 +92,9 @@ class Reader(ABC):
     # Whether a row may have columns that `header` lacks, and the reverse.
     is_schemaless = False
 
-    @abstractmethod
-    def spans(self) -> list[Span]: ...
+    def spans(self) -> Sequence[Span | None]:
+        """The stretches that can be read apart. None stands for the whole file."""
+        return [None]
 
     @abstractmethod
     def read(self, columns: Sequence[str], span: Span | None, sample: bool) -> Iterator[Rows]:
@@ -118,9 +114,9 @@ class TextReader(Reader):
     def head(self) -> list[str]:
         return list(next(self.lines(None, True), pa.array([])).to_pylist())
 
-    @abstractmethod
     def can_start_at(self, lines: list[str]) -> bool:
         """Whether a reader that knows nothing of the lines before these would read them right."""
+        return True
 
     def spans(self) -> list[Span]:
         with self.file.stored.file_system.open_input_file(self.file.stored.path) as source:

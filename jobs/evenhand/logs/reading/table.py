@@ -4,7 +4,7 @@ import contextlib
 import csv
 import dataclasses
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, get_args
 
 import pyarrow as pa
@@ -12,7 +12,7 @@ import pyarrow as pa
 from evenhand.config.origin import Dialect, Format
 from evenhand.config.source import Items
 from evenhand.errors import InputError
-from evenhand.logs.reading.arrow import MemoryReader, ParquetReader
+from evenhand.logs.reading.arrow import ArrowReader, ParquetReader
 from evenhand.logs.reading.columns import (
     Expected,
     candidates,
@@ -47,14 +47,11 @@ class Table:
         dialect: Dialect,
         section: str | None,
         expected: Expected | None = None,
-        reader: Callable[[], Reader] | None = None,
     ) -> None:
         self.file, self.dialect, self.section = file, dialect, section
         self._expected = expected or Expected()
         with self._explained():
-            self.format, self.reader = (
-                ("csv", reader()) if reader else _open(file, dialect, self._expected)
-            )
+            self.format, self.reader = _open(file, dialect, self._expected)
         self.decimal = self.reader.decimal
         self.is_blank = not self.reader.header
         self._constants = {
@@ -92,7 +89,7 @@ class Table:
             f"{self.file.path} has no column {name} ({setting}); {describe(self.header)}."
         )
 
-    def spans(self) -> list[Span]:
+    def spans(self) -> Sequence[Span | None]:
         with self._explained():
             return self.reader.spans()
 
@@ -136,20 +133,13 @@ class Table:
 
 
 def open_items(file: File, settings: Items) -> Table:
-    layout = None if settings.header or settings.is_table else LAYOUTS.get(plain_name(file.path))
-    if layout:
-        table = Table(file, settings, "items", reader=lambda: LayoutReader(file, settings, layout))
-        # A file of the same name that starts with a header is an ordinary table.
-        first = next(table.read(table.header, sample=True), None)
-        if first and re.match(r"\d", first.content(pa.repeat(True, len(first)))[0].as_py()):
-            return table
     expected = [name for _, name in settings.columns if isinstance(name, str)]
     return Table(file, settings, "items", Expected(expected))
 
 
 def _open(file: File, dialect: Dialect, expected: Expected) -> tuple[Format, Reader]:
     if file.rows is not None:
-        return "parquet", MemoryReader(file, dialect, expected)
+        return "parquet", ArrowReader(file, dialect, expected, file.rows.schema)
     start = _first_bytes(file, None)
     # In `events.parquet.gz`, the ending usually tells how the pages within are compressed.
     if file.compression and start and not start.startswith(PARQUET_MARK):
@@ -161,6 +151,10 @@ def _open(file: File, dialect: Dialect, expected: Expected) -> tuple[Format, Rea
     if start.startswith(b"\x1f\x8b"):
         raise InputError(f"{file.path} is gzipped, so its name must end in .gz.")
     text = start.decode(dialect.encoding or "utf-8", "ignore").lstrip("\ufeff \t\r\n")
+    layout = LAYOUTS.get(plain_name(file.path)) if isinstance(dialect, Items) else None
+    # A file of the same name that starts with a header is an ordinary table.
+    if layout and not dialect.header and re.match(r"\d", text):
+        return "csv", LayoutReader(file, dialect, layout)
     # The copies of files outlast a change of the source to a table.
     declared: Any = dialect.format if dialect.format in get_args(Format) else None
     kind = declared or file.format or format_by_name(file.path)
