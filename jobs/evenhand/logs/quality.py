@@ -132,7 +132,8 @@ def _exceptions(result: Json) -> dict[str | None, str]:
 
 
 def _expectation(check: Check, setting: str, columns: list[str]) -> Expectation:
-    kinds = _kinds_of(Expectation)
+    classes = (x for x in vars(gxe).values() if isinstance(x, type) and issubclass(x, Expectation))
+    kinds = {kind.expectation_type: kind for kind in classes}
     if check.type not in kinds:
         close = difflib.get_close_matches(check.type, kinds, n=1)
         hint = f" (did you mean {close[0]}?)" if close else ""
@@ -150,18 +151,6 @@ def _expectation(check: Check, setting: str, columns: list[str]) -> Expectation:
     except (ValueError, TypeError, gx.exceptions.GreatExpectationsError) as error:
         reason = " ".join(str(error).split("\n", 1)[-1].split()).partition(" (type=")[0]
         raise InputError(f"{setting}.kwargs: {reason.rstrip('.')}.") from None
-
-
-def _kinds_of(base: type) -> dict[str, type[Expectation]]:
-    """The classes that derive from `base`, by the name that a check's `type` gives."""
-    kinds: dict[str, type[Expectation]] = {}
-    derived: list[Any] = base.__subclasses__()
-    for kind in derived:
-        # An abstract class has an empty name.
-        if kind.expectation_type:
-            kinds[kind.expectation_type] = kind
-        kinds |= _kinds_of(kind)
-    return kinds
 
 
 def _judges_rows(kind: type[Expectation]) -> bool:

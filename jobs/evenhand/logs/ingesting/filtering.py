@@ -143,12 +143,8 @@ def _blaming(setting: str) -> Iterator[None]:
     try:
         yield
     except (PySparkException, Py4JJavaError) as error:
-        raise _invalid(setting, error) from None
-
-
-def _invalid(setting: str, error: Exception) -> InputError:
-    # Spark opens some messages with a line about its upgrade from version 2.
-    first_line = re.sub(r".*upgrading to Spark.*\n", "", str(error).strip()).partition("\n")[0]
-    reason = re.sub(r"^\[[A-Z_.]+\] |operand_\d+| SQLSTATE: \w+ ?", "", first_line)
-    reason = re.split(r"\.\(line|; line|; *$| on search path|\. 1\) ", reason)[0].rstrip(".")
-    return InputError(f"{setting} is not a valid SQL condition: {reason}.")
+        # Spark opens some messages with a line about its upgrade from version 2.
+        first_line = re.sub(r".*upgrading to Spark.*\n", "", str(error).strip()).partition("\n")[0]
+        reason = re.sub(r"^\[[A-Z_.]+\] |operand_\d+| SQLSTATE: \w+ ?", "", first_line)
+        reason = re.split(r"\.\(line|; line|; *$| on search path|\. 1\) ", reason)[0].rstrip(".")
+        raise InputError(f"{setting} is not a valid SQL condition: {reason}.") from None
