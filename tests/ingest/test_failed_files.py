@@ -9,7 +9,7 @@ from evenhand.logs.ingesting.checks import too_many_filtered
 from evenhand.logs.ingesting.history import open_archive
 from evenhand.logs.ingesting.mapping import Mapping
 from evenhand.logs.ingesting.parts import Tally
-from evenhand.logs.ingesting.stats import IngestStats
+from evenhand.logs.ingesting.stats import FileStats
 from evenhand.logs.ingesting.update import update
 from evenhand.logs.reading.files import day_in_name, list_files
 from evenhand.spark.workers import Workers
@@ -166,7 +166,7 @@ def test_no_day_of_a_real_year_fails_validation(real_data, spark):
         )
     events = []
     for path in listing.stamps:
-        stats = IngestStats(year, day_in_name(path), archive.folder, pipeline.validation)
+        stats = FileStats(year, day_in_name(path), archive.folder, pipeline.validation)
         stats.check()
         events.append(stats.counted.events)
     assert len(set(events)) == len(listing.stamps)

@@ -73,7 +73,7 @@ def test_the_days_after_the_date_are_skipped_but_not_a_missing_or_future_time(sp
     rows = {"last": at(5, 14), "next": at(5, 15), "future": at(25), "missing": None}
     frame = spark.createDataFrame(list(rows.items()), "user string, time timestamp").coalesce(1)
     frame = frame.selectExpr("user", "'i' as item", f"{time} as time")
-    kept = frame.where(log_of(frame, "Asia/Tokyo").until(dt.date(2024, 1, 5)))
+    kept = frame.where(log_of(frame, "Asia/Tokyo").pushdown.until(dt.date(2024, 1, 5), NOW))
     assert users(kept) == {"last", "future", "missing"}
 
 

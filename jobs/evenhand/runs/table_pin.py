@@ -9,9 +9,9 @@ from evenhand.config.source import Source
 from evenhand.erased import Erased
 from evenhand.home import rejected_folder
 from evenhand.logs.ingesting.mapping import Mapping
-from evenhand.logs.warehouse.accounts import TableAccounts, take_accounts
 from evenhand.logs.warehouse.log import TableLog, settled
 from evenhand.logs.warehouse.snapshots import open_snapshot
+from evenhand.logs.warehouse.stats import TableStats
 from evenhand.runs.run import Run
 from evenhand.store.manifest import Document
 from evenhand.store.retention import remove
@@ -33,7 +33,7 @@ class TablePin(Document):
 
 def pin_table(
     spark: SparkSession, run: Run, date: dt.date | None, last_date: dt.date, now: dt.datetime
-) -> TableAccounts:
+) -> TableStats:
     """Pins the table's present snapshot, if it has snapshots, and accounts for its rows.
 
     Without a `date`, later days are read too: the newest of them settles the run's date.
@@ -44,21 +44,21 @@ def pin_table(
     rejected = rejected_folder(run.root)
     log = TableLog(snapshot, mapping, Erased.read(run.root), now)
 
-    def up_to(day: dt.date) -> TableAccounts:
+    def up_to(day: dt.date) -> TableStats:
         remove(run.table_parts, run.table_pin)
         # Those of a run that is under way stay, since its messages name them.
         runs = {x: replace(run, id=x.name) for x in rejected.children()}
         remove(*(folder for folder, own in runs.items() if not own.table_parts.exists()))
         validation = run.pipeline.validation
-        return take_accounts(log, day, bool(date), validation, run.table_parts, rejected / run.id)
+        return TableStats(log, day, bool(date), validation, run.table_parts, rejected / run.id)
 
-    accounts = up_to(last_date)
-    if date is None and source.has_times and (day := accounts.end_of_an_old_log):
+    stats = up_to(last_date)
+    if date is None and source.has_times and (day := stats.end_of_an_old_log):
         # The run will be for that day, so the days to judge are those before it.
-        accounts = up_to(day)
+        stats = up_to(day)
     if snapshot.id:
         pin = TablePin(
             snapshot=snapshot.id, source=mapping.source, usual_unit=mapping.usual_unit, now=now
         )
         pin.write(run.table_pin)
-    return accounts
+    return stats

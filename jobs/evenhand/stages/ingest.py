@@ -14,13 +14,11 @@ from evenhand.home import evenhand_home
 from evenhand.logs.ingesting.events import EPOCH_DAY, day_number
 from evenhand.logs.ingesting.history import open_archive
 from evenhand.logs.ingesting.ledger import Archive, TrialCache
-from evenhand.logs.ingesting.mapping import Mapping
 from evenhand.logs.ingesting.notices import notices
 from evenhand.logs.ingesting.parts import Tally
-from evenhand.logs.ingesting.stats import IngestStats
+from evenhand.logs.ingesting.stats import FileStats, IngestStats
 from evenhand.logs.ingesting.update import entries_at, update
 from evenhand.logs.reading.files import day_in_name, list_files
-from evenhand.logs.warehouse.accounts import TableAccounts
 from evenhand.publishing.intent import is_trial
 from evenhand.runs.log_items import pin_items
 from evenhand.runs.pinned import PIN
@@ -46,8 +44,8 @@ def ingest_with(workers: Workers, run: Run, now: dt.datetime) -> Ingested:
     last_date = date or today - dt.timedelta(1)
     if pipeline.source.is_table:
         assert workers.spark
-        accounts = pin_table(workers.spark, run, date, last_date, now)
-        note = _pin_events(run, accounts, accounts.log.mapping, date, last_date)
+        stats = pin_table(workers.spark, run, date, last_date, now)
+        note = _pin_events(run, stats, date, last_date)
     else:
         with open_archive(pipeline) as archive:
             # Sweeping first frees a disk that a killed run has filled.
@@ -78,7 +76,7 @@ def _pin_files(
     ledger = archive.ledger
     known = ledger.trial.entries or entries_at(source.address, listing, ledger, archive.folder)
     done = update(source, pipeline.timezone, listing, known, archive.folder, erased, now, workers)
-    stats = IngestStats(done, last_date, archive.folder, pipeline.validation)
+    stats = FileStats(done, last_date, archive.folder, pipeline.validation)
 
     live = Store(run.root).live()
     is_backfill = bool(live and run.requested_date and run.requested_date < live.date)
@@ -95,7 +93,7 @@ def _pin_files(
         # A pipeline that has only been tried so far must not lose the files that rotate meanwhile.
         archive.commit(done.entries, **place)
 
-    note = _pin_events(run, stats, done.mapping, date, last_date)
+    note = _pin_events(run, stats, date, last_date)
     note.warnings[:0] = warnings
     note.files_read = done.files_read
     return note
@@ -110,31 +108,30 @@ def _default_date(run: Run, everything: Tally, last_date: dt.date) -> dt.date:
 
 def _pin_events(
     run: Run,
-    accounts: IngestStats | TableAccounts,
-    mapping: Mapping,
+    stats: IngestStats,
     date: dt.date | None,
     last_date: dt.date,
 ) -> Ingested:
     source = run.pipeline.source
-    accounts.check()
-    counted, everything = accounts.counted, accounts.everything
+    stats.check()
+    counted, everything = stats.counted, stats.everything
     if counted.newest is None or everything.newest is None:
-        raise _no_events(run, everything, accounts.counts()["later"], last_date)
+        raise _no_events(run, everything, stats.counts()["later"], last_date)
 
     date = date or _default_date(run, everything, last_date)
-    mapping = mapping.with_event_roles((part.types for part in accounts.parts), day_number(date))
-    pin = {"date": date.isoformat(), "parts": accounts.events_files, "events": counted.events}
+    mapping = stats.mapping.with_event_roles((part.types for part in stats.parts), day_number(date))
+    pin = {"date": date.isoformat(), "parts": stats.events_files, "events": counted.events}
     recognised = mapping.source.model_dump(mode="json", exclude_defaults=True)
-    (run.work / PIN).write_json(pin | {"guests": accounts.guests_files, "source": recognised})
+    (run.work / PIN).write_json(pin | {"guests": stats.guests_files, "source": recognised})
     return Ingested(
-        counts=accounts.counts(),
-        warnings=accounts.warnings(),
+        counts=stats.counts(),
+        warnings=stats.warnings(),
         date=date,
         newest_event=_instant(counted.newest) if source.has_times else None,
         columns=mapping.columns,
         recognised=list(mapping.recognised),
-        rejected_rows=str(accounts.rejected_rows) if counted.rejected else None,
-        **accounts.inputs(),
+        rejected_rows=str(stats.rejected_rows) if counted.rejected else None,
+        **stats.inputs(),
     )
 
 

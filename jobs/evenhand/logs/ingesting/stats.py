@@ -1,7 +1,8 @@
-"""What became of every row of the files up to a day, and whether a run for that day may go on."""
+"""What became of every row of a log up to a day, and whether a run for that day may go on."""
 
 import datetime as dt
 import hashlib
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,6 +12,7 @@ from evenhand.logs.ingesting import checks
 from evenhand.logs.ingesting.entries import Entry
 from evenhand.logs.ingesting.events import day_number
 from evenhand.logs.ingesting.ledger import UNKNOWN_FOLDER
+from evenhand.logs.ingesting.mapping import Mapping
 from evenhand.logs.ingesting.parts import Part, Tally, tallies_by_day
 from evenhand.logs.ingesting.update import Update
 from evenhand.logs.reading.files import day_in_name
@@ -28,42 +30,73 @@ IF_UNREADABLE = {
 }
 
 
-class IngestStats:
+class IngestStats(ABC):
+    """The counts and warnings that files and tables share. The log's parts are in `folder`."""
+
+    # The rows up to `last_date`, and all rows.
+    counted: Tally
+    everything: Tally
+    # Rows that are in neither tally: those of erased users, and later ones that were not read.
+    erased = unread = 0
+
+    def __init__(
+        self, mapping: Mapping, last_date: dt.date, folder: Location, rejected_rows: Location
+    ) -> None:
+        self.mapping, self.rejected_rows = mapping, rejected_rows
+        self._last_date, self._last_day, self._folder = last_date, day_number(last_date), folder
+        self.parts: list[Part] = []
+        self.guests_files: list[str] = []
+        self._with_events: list[checks.NamedPart] = []
+
+    @abstractmethod
+    def inputs(self) -> dict[str, Any]:
+        """What the run read, for its manifest."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raises if too many rows were rejected or filtered."""
+
+    @property
+    def events_files(self) -> list[str]:
+        return [str(part.events_file) for _, part in self._with_events]
+
+    def counts(self) -> dict[str, int]:
+        return {
+            "rows": self.everything.rows + self.erased + self.unread,
+            "filtered": self.counted.filtered + self.erased,
+            "rejected": self.counted.rejected,
+            "later": self.everything.rows - self.counted.rows + self.unread,
+            "events": self.counted.events,
+        }
+
+    def warnings(self) -> list[str]:
+        rejects = checks.about_rejects(self.counted.rejected, self.rejected_rows)
+        return [*rejects, *checks.about_id_forms(self._with_events, self.mapping)]
+
+    def _add(self, name: str, parts: list[Part]) -> Tally:
+        """Takes in the parts of a file or a table, and returns their rows up to `last_date`."""
+        tallies = [(part, part.up_to(self._last_day, self._folder)) for part in parts]
+        self.parts += parts
+        self.guests_files += [x.guests_file for x, own in tallies if x.guests_file and own.rows]
+        self._with_events += [(name, part) for part, own in tallies if own.events]
+        return Tally.sum(own for _, own in tallies)
+
+
+class FileStats(IngestStats):
     """Adds up the rows of every copy up to `last_date`, and judges the files by those counts."""
 
     def __init__(
         self, update: Update, last_date: dt.date, folder: Location, validation: Validation
     ) -> None:
-        self._update, self._last_date, self._validation = update, last_date, validation
-        self._folder, self._last_day = folder, day_number(last_date)
-        self.rejected_rows = folder / "rejected"
-        self.events_files: list[str] = []
-        self.guests_files: list[str] = []
-        self.files: list[tuple[Entry, Tally]] = []
+        super().__init__(update.mapping, last_date, folder, folder / "rejected")
+        self._update, self._validation = update, validation
         excused = [entry for entry, _ in update.unreadable if self._is_accepted(entry)]
-        for entry in update.present + update.kept + excused:
-            tallies = [(part, part.up_to(self._last_day, folder)) for part in entry.parts]
-            self.events_files += [str(part.events_file) for part, own in tallies if own.events]
-            self.guests_files += [x.guests_file for x, own in tallies if x.guests_file and own.rows]
-            self.files.append((entry, _countable(entry, Tally.sum(own for _, own in tallies))))
+        entries = update.present + update.kept + excused
+        self.files = [(e, _countable(e, self._add(e.path, e.parts))) for e in entries]
         self.counted = Tally.sum(own for _, own in self.files)
-        self.everything = Tally.sum(_countable(entry, entry.total) for entry, _ in self.files)
-
-    @property
-    def parts(self) -> list[Part]:
-        return [part for entry, _ in self.files for part in entry.parts]
-
-    def counts(self) -> dict[str, int]:
-        """The rows by outcome. Erased users' count as filtered, and half-written ones as later."""
-        erased = sum(entry.erased_rows for entry, _ in self.files)
-        unfinished = sum(entry.is_unfinished for entry in self._update.present)
-        return {
-            "rows": self.everything.rows + erased + unfinished,
-            "filtered": self.counted.filtered + erased,
-            "rejected": self.counted.rejected,
-            "later": self.everything.rows - self.counted.rows + unfinished,
-            "events": self.counted.events,
-        }
+        self.everything = Tally.sum(_countable(entry, entry.total) for entry in entries)
+        self.erased = sum(entry.erased_rows for entry in entries)
+        self.unread = sum(entry.is_unfinished for entry in update.present)
 
     def inputs(self) -> dict[str, Any]:
         """What the run read: a summary of all files, and the few with the newest rows."""
@@ -104,12 +137,11 @@ class IngestStats:
 
     def warnings(self) -> list[str]:
         found = [f"{error} {self._excuse(entry)}" for entry, error in self._update.unreadable]
-        found += checks.about_rejects(self.counted.rejected, self.rejected_rows)
+        found += super().warnings()
         limit = self._validation.max_rejected
         if poor := checks.some(e.path for e, own in self.files if own.rejected > limit * own.rows):
             found.append(f"More than {limit * 100:g}% of the rows were rejected in {poor}.")
-        parts = [(e.path, part) for e, own in self.files if own.events for part in e.parts]
-        return [*found, *checks.about_id_forms(parts, self._update.mapping)]
+        return found
 
     def _files_with_many_rejected(
         self, judged: list[tuple[Entry, Tally]]
@@ -142,7 +174,7 @@ class IngestStats:
         for day, tally in days_of(files).items():
             if day > self._last_day or (day < first_recent and day not in with_a_file):
                 continue
-            why = checks.too_many_filtered(day, tally, all_days, self._update.mapping)
+            why = checks.too_many_filtered(day, tally, all_days, self.mapping)
             if why and not checks.is_accepted(name := checks.name_of_day(day), self._validation):
                 worst = max(files, key=lambda entry: days_of([entry]).get(day, Tally()).filtered)
                 yield worst, f"on {name}, {why}"

@@ -41,14 +41,9 @@ class TableLog:
         header = self.mapping.open(self.snapshot.header())
         return Pushdown(self.snapshot, header, self.mapping)
 
-    def until(self, date: dt.date) -> Column | None:
-        """Skips the days from `date` to now. A time in the future is read, and is rejected."""
-        end = dt.datetime.combine(date + dt.timedelta(1), dt.time(), self.mapping.time_zone)
-        return self.pushdown.unless_between(end, self.now)
-
     def events(self, date: dt.date, of_guests: bool = False) -> DataFrame:
         """`tables.EVENTS`: those up to `date`, and perhaps later ones."""
-        rows = self.judged(self.until(date), self.pushdown.filter())
+        rows = self.judged(self.pushdown.until(date, self.now), self.pushdown.filter())
         is_usable = F.col("reason").isNull() & ~F.col("filtered")
         rows = rows.where(is_usable & (F.col("user").isNull() == of_guests))
         return rows.withColumn("time", F.timestamp_micros("time")).select(

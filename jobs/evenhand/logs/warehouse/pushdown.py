@@ -56,9 +56,10 @@ class Pushdown:
     header: Table
     mapping: Mapping
 
-    def unless_between(self, start: dt.datetime, end: dt.datetime) -> Column | None:
-        """Keeps the rows outside a stretch of time, and those without a time."""
-        before, after = self._compared(operator.lt, start), self.since(end)
+    def until(self, date: dt.date, now: dt.datetime) -> Column | None:
+        """Skips the days from `date` to `now`. A missing or future time is read, and rejected."""
+        end = dt.datetime.combine(date + dt.timedelta(1), dt.time(), self.mapping.time_zone)
+        before, after = self._compared(operator.lt, end), self.since(now)
         return None if before is None or after is None else before | after
 
     def since(self, start: dt.datetime) -> Column | None:
