@@ -42,14 +42,10 @@ class Converter:
     losses: Counter[str] = field(default_factory=Counter)
     files_read: int = 0
 
-    def converted(self, entries: list[Entry]) -> list[Entry]:
+    def converted(self, entries: list[Entry], skipped: Iterable[str] = ()) -> list[Entry]:
         """The entries with up-to-date parts. One whose copy cannot be read stays as it was."""
-        stale = [
-            entry
-            for entry in entries
-            if not entry.is_current(self.mapping.key, self.now)
-            and entry.copy_file not in self.errors
-        ]
+        key, skipped = self.mapping.key, {*skipped, *self.errors}
+        stale = [e for e in entries if not (e.is_current(key, self.now) or e.copy_file in skipped)]
         self.files_read += len(stale)
         pieces = [(entry, piece) for entry in stale for piece in self._pieces(entry)]
         parts: dict[str, list[Part]] = {entry.copy_file: [] for entry in stale}
