@@ -4,6 +4,8 @@ import pandas as pd
 import pytest
 
 from evenhand import api, testing
+from evenhand.api.events import read_events
+from evenhand.api.inputs import to_spark
 from evenhand.config.load import load_pipeline
 from evenhand.errors import InputError
 from evenhand.models.als import Als
@@ -75,6 +77,13 @@ def test_times_and_settings_are_read_as_a_run_reads_them(spark):
     new = held_out[held_out["_merge"] == "left_only"]
     assert result.evaluation.users == new["user"].nunique()
     assert any("split.days" in warning for warning in result.warnings)
+
+
+def test_gaps_in_values_and_odd_columns_lose_no_event(spark):
+    events = EVENTS.assign(value=EVENTS["value"].where(EVENTS.index % 2 == 0))
+    events["promoted"] = pd.arrays.SparseArray([0] * len(events))
+    read = read_events(to_spark(spark, events), None)
+    assert (read.rows.count(), read.warnings) == (len(events), [])
 
 
 def test_columns_event_types_and_stock_are_recognised(spark):

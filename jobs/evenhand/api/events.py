@@ -60,6 +60,9 @@ def read_events(frame: DataFrame, settings: Mapping[str, Any] | None) -> Events:
         source = source.model_copy(update={"time_format": "none"})
     mapping = settle(source, "UTC", [sample])
     judged = TableLog(snapshot, mapping, Erased({}), dt.datetime.now(dt.UTC)).judged()
+    # In a DataFrame, a value is often there for only some events, such as those that were rated.
+    no_value = F.col("reason") == f"{mapping.source.columns.value} is empty"
+    judged = judged.withColumn("reason", F.when(~no_value, F.col("reason")))
     kept = [*tables.names(tables.EVENTS), "reason", "day"]
     judged = judged.where(~F.col("filtered")).select(kept).localCheckpoint()
 

@@ -1,5 +1,6 @@
 """Checks anyone's tables of events and items, and brings each to the form that a pipeline has."""
 
+import contextlib
 from typing import TypeAlias
 
 import pandas as pd
@@ -45,8 +46,10 @@ def read_items(
     try:
         found = read_items_file(settings, file, log_items=log_items)
     except AmbiguousColumn as error:
+        advice = f"Rename the right column to `{error.role}`, and drop the misleading ones."
+        is_unusable = list(error.answers) == [NONE]
         raise InputError(
-            f"{error.doubt} Rename the right column to `{error.role}`, or drop the misleading ones."
+            f"{error.doubt} {'Drop or rename that column.' if is_unusable else advice}"
         ) from None
     if len(faults := found.rejected["reason"].loc[lambda reasons: reasons != EMPTY_ID]):
         raise InputError(f"{len(faults):,} of the items cannot be used, because {faults.iloc[0]}.")
@@ -69,9 +72,11 @@ def texts(column: pd.Series) -> pd.Series:
 
     One gap makes pandas store 7 as 7.0, which is still the id 7.
     """
-    if column.dtype == object:
-        return column.map(str, na_action="ignore").where(column.notna(), None)
-    return pd.Series(as_text(pa.array(column)).to_numpy(zero_copy_only=False), column.index)
+    # Arrow has no type for a few columns, such as sparse ones.
+    with contextlib.suppress(pa.ArrowException):
+        if column.dtype != object:
+            return pd.Series(as_text(pa.array(column)).to_numpy(zero_copy_only=False), column.index)
+    return column.astype(object).map(str, na_action="ignore").where(column.notna(), None)
 
 
 def to_spark(spark: SparkSession, events: pd.DataFrame) -> DataFrame:
