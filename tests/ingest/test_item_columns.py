@@ -70,6 +70,13 @@ def pinned(tmp_path, ordered, *lines):
         ("status", "publish", "draft"),
         ("is_active", "TRUE", "FALSE"),
         ("Discontinued", "0", "1"),
+        ("warehouse_stock", "5", "0"),
+        ("Lagerbestand", "5", "0"),
+        ("Status", "aktiv", "inaktiv"),
+        ("state", "active", "retired"),
+        ("for_sale", "true", "false"),
+        ("Product Visible?", "Y", "N"),
+        ("deleted_at", "NULL", "2024-01-01 10:00"),
     ],
 )
 def test_a_run_heeds_stock_and_status_unasked_and_says_so(tmp_path, name, yes, no):
@@ -152,7 +159,7 @@ def test_a_column_by_which_nothing_is_on_sale_is_not_taken_unasked(tmp_path):
 
 def test_a_name_alone_makes_no_stock_or_status(tmp_path):
     lines = "StockCode,status,published,quantity", "1,Released,1999,500 g", "2,Rumored,2004,1 l"
-    found = read(tmp_path, *lines)
+    found = read(tmp_path, *lines, "3,Released,2001,6")
     assert "available" not in found.items
     assert not found.has_stock
 

@@ -109,6 +109,8 @@ def _items(found: ItemsFile, folder: Path) -> Iterator[str]:
         yield f"  whole_ids: {as_yaml(items.whole_ids)}"
     if found.is_complete:
         yield "  only_listed: true   # it has nearly all that sells, so no other item is listed"
+    elif "available" in found.items:
+        yield "  only_listed: true   # false also lists items that it lacks, whose stock is unknown"
 
 
 def _origin(origin: Origin, folder: Path) -> Iterator[str]:

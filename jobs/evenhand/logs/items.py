@@ -1,6 +1,7 @@
 """Reads an items file, and recognises its columns for `init`, `run` and the API alike."""
 
 import datetime as dt
+import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import pyarrow as pa
 
 from evenhand import limits
 from evenhand.catalogue import LIST_COLUMN_NAME, attribute_column
-from evenhand.config.source import ItemColumns, Items
+from evenhand.config.source import NONE, ItemColumns, Items
 from evenhand.errors import InputError
 from evenhand.logs.reading.columns import candidates, describe, loose, shortened
 from evenhand.logs.reading.files import File, day_in_name, list_files
@@ -20,9 +21,10 @@ from evenhand.logs.reading.table import Table, open_items
 from evenhand.logs.reading.values import POINTED, as_ids, as_numbers, as_text, id_faults
 from evenhand.logs.recognising.conditions import are_pointed
 
-NONE = "none"
 # A file that has the items of this share of the events is taken for the whole catalogue.
 NEARLY_ALL = 0.9
+# What pandas needs for a cell besides its text.
+CELL_BYTES = 60
 EMPTY_ID = "the item's id is empty"
 ROLE_WORDS = {"item": "id in the items file", "available": "stock", "status": "item status"}
 AXES = (("lat", 90, "latitude"), ("lon", 180, "longitude"))
@@ -33,25 +35,30 @@ ID_NAMES = r".*(id|sku|code|handle|slug)|ean|upc|gtin|isbn|asin"
 STOCK_NAMES = (
     r"(is)?(available|instock)(forsale)?|availability|(stock|inventory|availability)status",
     r"(variant|total|current|units|qty|quantity)?(in)?(stock|inventory|onhand|available)"
-    r"(qty|quantity|level|count|onhand|available)?",
+    r"(qty|quantity|level|count|onhand|available)?|(lager)?bestand|voorraad|existencias|estoque",
 )
 # These are stock only if their cells look so: `quantity` may as well be the size of a pack.
-VAGUE_STOCK_NAMES = r"qty|quantity|(in)?stock(?!code|id|n[ou]|value|min|max|date|keep).+"
+VAGUE_STOCK_NAMES = (
+    r"qty|quantity|(in|has|warehouse|product)?stock(?!code|id|n[ou]|value|min|max|date|keep).*"
+)
 ON_SALE = (
     r"true|t|yes|y|(limited)?availab(le|ility)|(in|low)stock|(on)?backorder|preorder"
-    r"|active|enabled|publish(ed)?|live|online|visible|catalog|open"
+    r"|a[ck]?tt?i(v[eoa]?|e?f)|enabled|publish(ed)?|live|online|visible|catalog|open"
 )
 # These may also name a column, in which a yes then takes an item off sale.
 WITHDRAWN = (
-    r"outofstock|soldout|inactive|disabled|discontinued|draft|archived|deleted|hidden|closed"
+    r"outofstock|soldout|ina[ck]?tt?i(v[eoa]?|e?f)|disabled|discontinued|retired|draft|archived"
+    r"|deleted|hidden|closed"
 )
 OFF_SALE = (
     r"false|f|no|n|(un|not)available|private|pending|future|trash|unpublished|unlisted|offline"
     rf"|search|{WITHDRAWN}"
 )
+# Any date in such a column takes an item off sale.
+WITHDRAWN_AT = rf"({WITHDRAWN})(at|on)"
 STATUS_NAMES = (
-    r"(product|item|post|listing)?status|visibility(incatalog)?|publishedononlinestore"
-    rf"|(is)?(published|active|enabled|visible|{WITHDRAWN})"
+    r"(product|item|post|listing)?(status|state|visible)|visibility(incatalog)?|allowpurchases"
+    rf"|(is)?(published(ononlinestore)?|active|enabled|visible|forsale|sellable|{WITHDRAWN})"
 )
 # A column with more distinct cells is no status: `published` may as well hold years.
 MOST_STATUSES = 12
@@ -85,7 +92,7 @@ class ItemsFile:
     settings: Items
     # A phrase for each role that was recognised, such as "stock: In stock?".
     recognised: list[str]
-    # The share of `log_items` that the file has.
+    # The share of `log_items` that the file has. It is NaN if only the file's start was read.
     coverage: float
 
     @property
@@ -104,16 +111,18 @@ def read_items_file(
     log_items: pd.Series | None = None,
     log_has_titles: bool = False,
     date: dt.date | None = None,
+    max_bytes: float = math.inf,
 ) -> ItemsFile:
     """Reads the items, and recognises each role that `settings` leave unset.
 
     `fetched` holds the rows, if they are a table's. `log_items` are the item ids of some of the
     log's events. `date` picks one of a folder's snapshots, which by default is the newest.
+    Reading ends once the cells take `max_bytes` of memory.
     """
     files = [fetched] if fetched else _snapshot(list_files(settings.address).files(), date)
     if not files:
         raise InputError(f"There is no file at {settings.address} (items.path).")
-    blocks, text = _read_text(files, settings)
+    blocks, text, is_whole = _read_text(files, settings, max_bytes)
     first, path = blocks[0][0], settings.address
     events = pd.Series([] if log_items is None else log_items, dtype=object).value_counts()
     given = _given_columns(settings.columns, first)
@@ -146,13 +155,14 @@ def read_items_file(
     named = {role: own[0] if len(own) == 1 else own or NONE for role, own in roles.items()}
     completed = {"columns": ItemColumns(**named), "whole_ids": ("item",) if whole_ids else ()}
     taken = {ROLE_WORDS.get(role, role): own for role, own in roles.items() if role not in given}
+    covered = events[events.index.isin(items["id"])].sum() if is_whole else math.nan
     return ItemsFile(
         items=items,
         rejected=_rejected(rows, blocks),
         rows=len(rows),
         settings=settings.model_copy(update=completed),
         recognised=[f"{role}: {' and '.join(names)}" for role, names in taken.items()],
-        coverage=float(events[events.index.isin(items["id"])].sum() / max(events.sum(), 1)),
+        coverage=float(covered / max(events.sum(), 1)),
     )
 
 
@@ -168,25 +178,27 @@ def _snapshot(files: list[File], date: dt.date | None) -> list[File]:
     return [file for file in files if stamps.get(file, chosen) == chosen]
 
 
-def _read_text(files: list[File], settings: Items) -> tuple[list[tuple[Table, Rows]], pd.DataFrame]:
-    """The files' blocks of rows, and all cells as text under the first file's names."""
+def _read_text(
+    files: list[File], settings: Items, max_bytes: float
+) -> tuple[list[tuple[Table, Rows]], pd.DataFrame, bool]:
+    """The blocks of rows, their cells as text under the first file's names, and if that is all."""
     blocks: list[tuple[Table, Rows]] = []
     texts, size = [], 0
-    for table in (open_items(file, settings) for file in files):
-        spellings = {loose(name): name for name in (blocks[0][0].header if blocks else ())}
-        names = {name: spellings.get(loose(name), name) for name in table.header}
-        for rows in table.read(table.header):
-            size += len(rows)
-            if size > limits.MAX_ITEMS:
-                raise InputError(
-                    f"{settings.address} has more than the limit of {limits.MAX_ITEMS:,} items."
-                )
-            blocks.append((table, rows))
-            cells = {usual: as_text(rows.columns[own]) for own, usual in names.items()}
-            texts.append(pa.table(cells))
+    tables = (open_items(file, settings) for file in files)
+    for table, rows in ((x, rows) for x in tables for rows in x.read(x.header)):
+        blocks.append((table, rows))
+        if (size := size + len(rows)) > limits.MAX_ITEMS:
+            raise InputError(
+                f"{settings.address} has more than the limit of {limits.MAX_ITEMS:,} items."
+            )
+        spellings = {loose(name): name for name in blocks[0][0].header}
+        cells = {spellings.get(loose(x), x): as_text(rows.columns[x]) for x in table.header}
+        texts.append(pa.table(cells))
+        if (max_bytes := max_bytes - texts[-1].nbytes - CELL_BYTES * len(rows) * len(cells)) < 0:
+            break
     if not blocks:
         raise InputError(f"{settings.address} has no rows (items.path).")
-    return blocks, pa.concat_tables(texts, promote_options="default").to_pandas()
+    return blocks, pa.concat_tables(texts, promote_options="default").to_pandas(), max_bytes >= 0
 
 
 def _ids_and_faults(table: Table, rows: Rows, id_column: str, whole_ids: bool) -> pd.DataFrame:
@@ -345,7 +357,7 @@ def _other_columns(
         name
         for name in _named(free, STATUS_NAMES)
         if free[name].nunique() <= MOST_STATUSES and _verdicts(free[name]).notna().any()
-    ]
+    ] + _named(text.drop(columns=taken), WITHDRAWN_AT)
     for role in sorted({"available", "status"} - given.keys()):
         for name in found[role]:
             if len(text) > FEW_ITEMS and not _on_sale(text, name, role, path).any():
@@ -360,7 +372,8 @@ def _other_columns(
 
 
 def _stock_column(text: pd.DataFrame, path: str) -> list[str]:
-    vague = [x for x in _named(text, VAGUE_STOCK_NAMES) if _verdicts(text[x], True).notna().any()]
+    vague = _named(text, VAGUE_STOCK_NAMES)
+    vague = [name for name in vague if _verdicts(text[name], True).notna().mean() > 0.5]
     found = next(filter(None, (_named(text, names) for names in STOCK_NAMES)), vague)
     if len({tuple(_on_sale(text, name, "available", path)) for name in found}) > 1:
         doubt = f"In {path}, {' and '.join(found)} disagree about what is in stock."
@@ -381,6 +394,8 @@ def _most_telling(text: pd.DataFrame, fewest: int) -> dict[str, list[str]]:
 
 def _on_sale(text: pd.DataFrame, name: str, role: str, path: str) -> np.ndarray:
     """Marks the rows that a column of stock or status does not hold back, as no empty cell does."""
+    if re.fullmatch(WITHDRAWN_AT, _plain(name)):
+        return np.asarray(~text[name].str.contains("[1-9]", na=False))
     verdicts = _verdicts(text[name], allows_counts=role == "available")
     if len(unknown := verdicts.index[verdicts.isna()]):
         doubt = (

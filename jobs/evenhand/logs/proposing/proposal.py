@@ -39,6 +39,8 @@ from evenhand.logs.recognising.recogniser import recognise
 from evenhand.logs.recognising.times import usual_format
 from evenhand.storage import Location
 
+# So much of an items file is read. With the sample, that keeps `init` within 1.5 GB of memory.
+ITEMS_BYTES = 200 << 20
 # Gets up to so many rows of a table: its first, or with a mapping, those of some of its users.
 Fetch = Callable[[Origin, int, Mapping | None], File]
 
@@ -137,7 +139,7 @@ def proposal_for(source: Source, named: Items | None, home: Location, fetch: Fet
         _study_items(proposal, items, fetched, goals, is_named=bool(named))
     catalogue = proposal.items.items if proposal.items else pd.DataFrame({"id": []})
     if "title" in catalogue:
-        titles = catalogue.set_index("id")["title"]
+        titles = catalogue.set_index("id")["title"].combine_first(titles.rename(index=str))
     # Nobody rates postage, and a film may well be called "Special Delivery".
     is_media = loose(proposal.names.get("item", "")).startswith((*MEDIA_NOUNS, "movie", "venue"))
     if not (proposal.is_of_ratings or is_media):
@@ -237,10 +239,14 @@ def _study_items(
     recent = goals["item"][goals["time"] >= goals["time"].quantile(0.8)].dropna().astype(object)
     try:
         has_titles = "title" in proposal.names
-        found = read_items_file(items, fetched, log_items=recent, log_has_titles=has_titles)
+        found = read_items_file(
+            items, fetched, log_items=recent, log_has_titles=has_titles, max_bytes=ITEMS_BYTES
+        )
         if len(recent) and not found.coverage:
             raise InputError(f"{items.address} has none of the log's items.")
-        if len(recent) and not found.is_complete:
+        if np.isnan(found.coverage):
+            proposal.remarks.append(f"{items.address} is large, so only its start was looked at.")
+        elif len(recent) and not found.is_complete:
             share = f"{found.coverage:.0%} of the newest events"
             proposal.remarks.append(f"{items.address} has the items of only {share}.")
         proposal.items = found
