@@ -296,8 +296,9 @@ def test_types_that_only_newer_files_have_are_heeded(tmp_path):
     assert recognised(found)["events"] == {"goal": [""], "interest": ["view"]}
 
 
-def test_a_products_type_is_no_type_of_event(tmp_path):
-    rows = ["u,A,2024-01-01,shoe", "v,A,2024-01-01,shoe", "v,B,2024-01-01,hat"]
+@pytest.mark.parametrize("usual", ["shoe", "watch"])
+def test_a_products_type_is_no_type_of_event(tmp_path, usual):
+    rows = [f"u,A,2024-01-01,{usual}", f"v,A,2024-01-01,{usual}", "v,B,2024-01-01,hat"]
     found = ingested(write(tmp_path / "log.csv", f"{HEADER},type", *rows))
     assert "type" not in found.note.columns
 
@@ -306,8 +307,16 @@ def test_a_products_type_is_no_type_of_event(tmp_path):
     ("column", "cells"),
     [
         ("order_status", ["Completed", "partially_refunded", "Canceled", "failed"]),
+        ("order_status", ["unfulfilled", "refund rejected", "Not paid", "Shipped - Returned"]),
+        ("item_status", ["Shipped", "paid", "Customer cancelled", "unsuccessful"]),
+        ("Return Status", ["Not Returned", "", "Returned", "Returned"]),
+        ("estado", ["Completado", "Completado", "Anulado", "Reembolsado"]),
         ("is_return", ["false", "", "TRUE", "1"]),
+        ("transaction_type", ["Sale", "Sale", "Return", "Cancelled Order"]),
+        ("activity", ["purchase", "purchase", "view", "impression"]),
         ("quantity", ["1", "", "-1", "-2"]),
+        ("Menge", ["1", "NULL", "-1", "-2"]),
+        ("qty_ordered", ["1", "2", "-1", "-2"]),
     ],
 )
 @pytest.mark.parametrize("columns", [{}, {"user": "user", "item": "item", "time": "time"}])
@@ -315,15 +324,36 @@ def test_cancelled_orders_and_returns_are_no_purchases(tmp_path, column, cells, 
     rows = [f"u,{item},2024-01-0{n},{cells[n - 1]}" for n, item in enumerate("ABCD", 1)]
     log = write(tmp_path / "log.csv", f"{HEADER},{column}", *rows)
     assert likes(ingested(log, {"columns": columns})) == {("u", "A"), ("u", "B")}
-    declined = columns | {"status": "none", "value": "none"}
+    declined = columns | {"status": "none", "value": "none", "type": "none"}
     assert len(likes(ingested(log, {"columns": declined}))) == 4
 
 
-def test_statuses_in_another_language_are_asked_about(tmp_path):
-    log = write(tmp_path / "log.csv", f"{HEADER},order_status", "u,A,2024-01-01,storniert")
-    with pytest.raises(InputError, match="storniert would count as purchases") as asked:
-        ingested(log)
-    assert suggested_line(asked) == {"columns": {"status": "order_status"}}
+@pytest.mark.parametrize("column", ["order_status", "Status"])
+def test_statuses_in_another_language_are_asked_about(tmp_path, column):
+    rows = "u,A,2024-01-01,valmis", "u,B,2024-01-01,peruttu"
+    with pytest.raises(InputError, match="peruttu would count as purchases") as asked:
+        ingested(write(tmp_path / "log.csv", f"{HEADER},{column}", *rows))
+    assert suggested_line(asked) == {"columns": {"status": column}}
+
+
+@pytest.mark.parametrize(
+    ("column", "cells"),
+    [("status", ["gold", "gold", "silver"]), ("state", "CNT"), ("status", [200, 304, 200])],
+)
+def test_a_customers_status_or_a_requests_is_no_orders(tmp_path, column, cells):
+    rows = [f"{user},A,2024-01-01,{cell}" for user, cell in zip("uuv", cells, strict=True)]
+    found = ingested(write(tmp_path / "log.csv", f"{HEADER},{column}", *rows))
+    assert "status" not in found.note.columns
+
+
+@pytest.mark.parametrize(
+    "rest", [("returned", "yes", ""), ("status,returned", "paid,yes", "paid,")]
+)
+def test_a_flag_on_a_days_first_row_marks_only_that_row(tmp_path, rest):
+    header, first, others = rest
+    rows = f"u,A,2024-01-01,{first}", f"u,B,2024-01-01,{others}", f"v,C,2024-01-01,{others}"
+    found = ingested(write(tmp_path / "log.csv", f"{HEADER},{header}", *rows))
+    assert likes(found) == {("u", "B"), ("v", "C")}
 
 
 @pytest.mark.parametrize(("column", "usual"), [("order_status", "paid"), ("event", "view")])
@@ -444,6 +474,24 @@ def test_a_shop_gets_the_rules_that_are_safe(init, stock, idle_days):
     assert set(pipeline.rules.block) == {"P", "D"}
     assert pipeline.rules.max_idle_days == idle_days
     assert pipeline.popularity.recent_head_days == 30
+
+
+def test_postage_is_blocked_although_the_items_file_lacks_it(init):
+    rows = [f"u{n},2024-01-01,{own}" for n in range(3) for own in ("P,POSTAGE", "A,Mug")]
+    write(Path("products.csv"), "sku,name,stock", "A,Mug,3")
+    init(write(Path("log.csv"), "user,time,sku,description", *rows))
+    pipeline = load_pipeline(Path("log.yaml"))
+    assert (pipeline.rules.block, pipeline.items.only_listed) == (("P",), True)
+
+
+def test_init_reads_only_the_start_of_a_large_items_file(init, monkeypatch):
+    monkeypatch.setattr("evenhand.logs.proposing.proposal.ITEMS_BYTES", 1)
+    write(Path("items/a.csv"), "sku,stock", "A,3")
+    write(Path("items/b.csv"), "sku,stock", "B,unreadable")
+    assert "only its start" in init(
+        write(Path("log.csv"), HEADER, "u,B,2024-01-01"), "--items=items"
+    )
+    assert load_pipeline(Path("log.yaml")).items.columns.available == "stock"
 
 
 def test_all_that_init_suggests_is_accepted(init, tmp_path):

@@ -6,7 +6,6 @@ No message here quotes a cell: in a malformed row, any column may hold a user's 
 import datetime as dt
 import math
 import posixpath
-import re
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -16,7 +15,7 @@ from evenhand.logs.ingesting.entries import is_named
 from evenhand.logs.ingesting.events import EPOCH_DAY, UNDATED
 from evenhand.logs.ingesting.mapping import Mapping
 from evenhand.logs.ingesting.parts import EXAMPLES, Part, Tally
-from evenhand.logs.reading.columns import loose, shortened
+from evenhand.logs.reading.columns import loose, named_in, shortened
 from evenhand.storage import Location
 
 # A part, after the path of the file or the name of the table that it came from.
@@ -71,12 +70,6 @@ def too_many_filtered(
         f"{tally.filtered:,} of its {tally.rows:,} rows were filtered {cause}, "
         f"where most days lose at most {1 - usual:.0%}"
     )
-
-
-def named_in(condition: str | None) -> set[str]:
-    """Returns every word of an SQL condition that could be a column's name, in its `loose` form."""
-    words = re.findall(r"`([^`]+)`|([\w.]+)", condition or "")
-    return {loose(quoted or plain) for quoted, plain in words}
 
 
 def name_of_day(day: int) -> str:

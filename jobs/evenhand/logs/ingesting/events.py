@@ -107,6 +107,8 @@ def judge(rows: Rows, table: Table, mapping: Mapping, now: dt.datetime) -> dict[
             # meaning without a quantity, which a rating has not.
             if "type" not in names and not is_quantity(names["value"]):
                 yield text.is_null(), f"{names['value']} is empty"
+            else:
+                text = without_placeholders(text)
             yield from number_faults(only(value.is_null(), text), names["value"])
 
     reason = rows.problem

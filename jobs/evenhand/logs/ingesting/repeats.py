@@ -12,13 +12,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenhand.logs.ingesting.checks import named_in
 from evenhand.logs.ingesting.copies import new_copy_name
 from evenhand.logs.ingesting.entries import Entry
 from evenhand.logs.ingesting.events import judge
 from evenhand.logs.ingesting.mapping import Mapping
 from evenhand.logs.ingesting.parts import tallies_by_day
-from evenhand.logs.reading.columns import loose
+from evenhand.logs.reading.columns import loose, named_in
 from evenhand.logs.reading.excerpt import write_excerpt
 from evenhand.logs.reading.reader import Rows
 from evenhand.logs.reading.table import Table

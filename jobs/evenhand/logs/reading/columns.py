@@ -15,7 +15,11 @@ def _ids(*nouns: str) -> tuple[str, ...]:
 
 _ITEM_NOUNS = ("item", "product", "movie", "film", "venue", "poi", "place", "article")
 MEDIA_NOUNS = ("track", "song", "book", "video", "game", "content", "business", "listing")
-_QUANTITY_NOUNS = ("", "item", "lineitem", "product", "order")
+_QUANTITIES = (
+    *(a + b for a in ("", "item", "lineitem", "product", "order") for b in ("quantity", "qty")),
+    *(a + b for a in ("quantity", "qty", "units") for b in ("ordered", "purchased", "sold")),
+    *("units", "menge", "anzahl", "aantal", "cantidad", "quantité", "quantità", "quantidade"),
+)
 # For each role, groups of names. The first group with a match decides.
 ROLE_NAMES: dict[str, tuple[tuple[str, ...], ...]] = {
     "user": (
@@ -42,9 +46,9 @@ ROLE_NAMES: dict[str, tuple[tuple[str, ...], ...]] = {
     ),
     "value": (
         ("rating", "stars"),
-        tuple(noun + end for noun in _QUANTITY_NOUNS for end in ("quantity", "qty")),
+        _QUANTITIES,
         ("value",),
-        ("plays", "playcount", "count", "clicked", "isclicked", "isclick"),
+        ("plays", "playcount", "count", "click", "clicked", "isclicked", "isclick"),
     ),
     "type": (
         ("eventtype", "event", "eventname", "action", "behavior", "behaviortype"),
@@ -136,7 +140,13 @@ def candidates(header: Sequence[str], role: str) -> list[str]:
 
 
 def is_quantity(name: str | None) -> bool:
-    return _without_remark(name or "").endswith(("quantity", "qty"))
+    return _without_remark(name or "").endswith(_QUANTITIES)
+
+
+def named_in(condition: str | None) -> set[str]:
+    """Returns every word of an SQL condition that could be a column's name, in its `loose` form."""
+    words = re.findall(r"`([^`]+)`|([\w.]+)", condition or "")
+    return {loose(quoted or plain) for quoted, plain in words}
 
 
 def _without_remark(name: str) -> str:

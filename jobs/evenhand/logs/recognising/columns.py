@@ -10,7 +10,14 @@ import pyarrow.compute as pc
 
 from evenhand.config.source import NONE, Source
 from evenhand.errors import InputError
-from evenhand.logs.reading.columns import candidates, describe, is_quantity, loose, shortened
+from evenhand.logs.reading.columns import (
+    candidates,
+    describe,
+    is_quantity,
+    loose,
+    named_in,
+    shortened,
+)
 from evenhand.logs.reading.json_files import fields_of, plain_field
 from evenhand.logs.reading.table import Table
 from evenhand.logs.reading.values import PLACEHOLDERS, as_numbers, as_text, matches
@@ -54,7 +61,7 @@ def id_column(role: str, first: FirstRows, cells: pd.DataFrame, taken: Collectio
     name, doubt = best[0], None
     if len(best) > 1:
         doubt = f"it could be {' or '.join(best)}"
-    elif len(cells) >= ENOUGH_ROWS and not _is_mentioned(name, first.source.filter):
+    elif len(cells) >= ENOUGH_ROWS and loose(name) not in named_in(first.source.filter):
         is_vague = re.search("device|client|account|profile|session", loose(name))
         if len(ids[name]) * 2 < len(cells):
             doubt = f"{name} is empty in {1 - len(ids[name]) / len(cells):.0%} of the first rows"
@@ -109,20 +116,18 @@ def item_separator(items: pd.Series, name: str) -> Question | None:
     return None
 
 
-def type_column(
-    groups: list[list[str]], cells: pd.DataFrame, items: pd.Series, needs_known_types: bool
-) -> Choice:
+def type_column(names: list[str], cells: pd.DataFrame, items: pd.Series, must_know: bool) -> Choice:
     """The first column that holds known event types, or else one that may hold unknown ones."""
-    names = [name for group in groups for name in group]
+    is_plain = {x: candidates([x], "type") and loose(x) not in ("type", "name") for x in names}
     for name in names:
-        shares = cells[name].value_counts(normalize=True)[:MANY_TYPES]
-        known = sum(share for kind, share in shares.items() if meaning_of(str(kind)))
-        if known > (0.5 if loose(name) in ("type", "name") else 0):
+        counts = cells[name].value_counts()
+        known = sum(rows for kind, rows in counts[:MANY_TYPES].items() if meaning_of(str(kind)))
+        # A type that never varies for an item, such as `book` or `watch`, may be the product's.
+        is_mostly_known = known * 2 > counts.sum() and _varies(cells[name], items)
+        if known and (is_plain[name] or is_mostly_known or known == counts.sum()):
             return (name,)
-    for name in () if needs_known_types else names:
-        # A `type` that never varies for an item is the product's, and not the event's.
-        varies = (cells[name].groupby(items).nunique() > 1).any()
-        is_likely = varies if loose(name) == "type" else loose(name) != "name"
+    for name in () if must_know else names:
+        is_likely = is_plain[name] or (loose(name) == "type" and _varies(cells[name], items))
         if is_likely and cells[name].nunique() <= MANY_TYPES:
             return (name,)
     return ()
@@ -146,19 +151,24 @@ def value_column(groups: list[list[str]], cells: pd.DataFrame) -> Choice:
     return ()
 
 
-def status_columns(names: list[str], cells: pd.DataFrame, source: Source) -> Choice:
+def status_columns(
+    names: list[str], cells: pd.DataFrame, ids: pd.DataFrame, source: Source
+) -> Choice:
     """The columns that say which orders were cancelled, refunded or never paid."""
     found, unknown = [], []
     for name in names:
         text = pa.array(_real(cells[name]), pa.string())
-        if re.fullmatch(statuses.FLAG_NAMES, loose(name)):
+        if statuses.is_flag(name):
             found += [] if matches(text, statuses.FLAG_CELLS).false_count else [name]
             continue
-        is_known = statuses.says(text, f"{statuses.UNDONE}|{statuses.UNPAID}|{statuses.BOUGHT}")
-        # A bare `status` or `state` may as well be a customer's, or a request's.
-        if is_known.true_count * 2 > len(text) or loose(name) not in ("status", "state"):
+        is_known = statuses.says(text)
+        is_plain = candidates([name], "status") and loose(name) not in ("status", "state")
+        # A `state` may be an address's, and a `status` a request's code or a customer's own.
+        are_words = matches(text, r"\pL").true_count and len(text.unique()) <= FEW_VALUES
+        is_likely = "statu" in loose(name) and are_words and _varies(cells[name], ids["user"])
+        if is_known.true_count * 2 > len(text) or is_plain or is_likely:
             found.append(name)
-            if not _is_mentioned(name, f"{source.filter} {source.dislikes}"):
+            if loose(name) not in named_in(f"{source.filter} {source.dislikes}"):
                 unknown += text.filter(pc.invert(is_known)).unique().to_pylist()
     texts = {name: pa.array(cells[name], pa.string()) for name in found}
     undone, _ = statuses.outcomes(texts, pa.array(range(len(cells))))
@@ -169,7 +179,7 @@ def status_columns(names: list[str], cells: pd.DataFrame, source: Source) -> Cho
         listed = shortened(", ".join(quotable(unknown)), 60)
         doubt = (
             f"Orders whose status is {listed} would count as purchases. "
-            "Leave out those that are none with source.filter, or accept them all."
+            "Leave out those that are no purchases with source.filter, or accept them all."
         )
     else:
         return tuple(found)
@@ -210,6 +220,5 @@ def _real(cells: pd.Series) -> pd.Series:
     return filled[~filled.str.fullmatch(PLACEHOLDERS).astype(bool)]
 
 
-def _is_mentioned(name: str, condition: str | None) -> bool:
-    words = re.findall(r"`([^`]+)`|([\w.]+)", condition or "")
-    return any(loose(quoted or plain) == loose(name) for quoted, plain in words)
+def _varies(cells: pd.Series, within: pd.Series) -> bool:
+    return bool((cells.groupby(within).nunique() > 1).any())

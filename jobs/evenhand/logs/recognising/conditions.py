@@ -14,7 +14,9 @@ from evenhand.logs.reading.columns import is_quantity
 from evenhand.logs.reading.values import PLACEHOLDERS, POINTED
 
 # These are placeholders among ids that are codes. Among names they could be somebody's own.
-DOUBTFUL_WORDS = r"(?i:anon(ymous)?|guest|unknown|missing|nil|[-?.*_]+|-(1|9+)(\.0)?)"
+DOUBTFUL_WORDS = (
+    r"(?i:anon(ymous)?|guest|walk.?in( customer)?|unknown|missing|nil|[-?.*_]+|-(1|9+)(\.0)?)"
+)
 DOUBTFUL_NUMBERS = r"0+(\.0)?|9{5,}(\.0)?"
 MAYBE_NO_ID = f"{PLACEHOLDERS}|{DOUBTFUL_WORDS}|{DOUBTFUL_NUMBERS}"
 

@@ -16,6 +16,7 @@ _MEANINGS = {
     "dislike": (
         r"(order)?(dislike|unlike|unfavou?rite|thumbs?down|downvote|notinterested|hide|hidden|skip"
         rf"|skipp|return|refund|cancell?(ation)?|(remove|delete)d?((from)?{_LIST})?|{_LIST}remove)"
+        r"((ed)?order)?"
     ),
     "shown": (
         r"(list|promotion)?(impression|impress|shown|display|exposure|expose|inview|serve)"
@@ -36,6 +37,11 @@ _MEANINGS = {
         r"|collect|save|bookmark|follow|share|comment|rate|rating|review|thumbs?up|upvote"
     ),
 }
+# Besides the usual names, a column with one of these holds event types if its cells show it.
+VAGUE_NAMES = (
+    r"(event|user|transaction|txn|order|line|record|entry|document|invoice|sale)?"
+    r"(type|kind|action|activity|event|behaviou?r|verb)(type|name)?"
+)
 # The first of these meanings that a log has is its goal, and the others are interests.
 _GOALS = ("purchase", "consumption", "checkout", "browsing")
 # From so many days of one goal on, a stronger one is news rather than a slow start.

@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 import pandas as pd
@@ -14,7 +15,7 @@ from evenhand.errors import InputError
 from evenhand.logs.reading.columns import MEDIA_NOUNS, describe, is_quantity, looks_like_data, loose
 from evenhand.logs.reading.files import File
 from evenhand.logs.reading.values import as_numbers
-from evenhand.logs.recognising import columns, conditions, statuses, times
+from evenhand.logs.recognising import columns, conditions, event_types, statuses, times
 from evenhand.logs.recognising.columns import Choice, named_like
 from evenhand.logs.recognising.first_rows import FirstRows
 from evenhand.logs.recognising.questions import Question
@@ -127,17 +128,20 @@ def _take_optional_columns(found: Recognition, is_complete: bool) -> pd.DataFram
     if "value" in groups and is_complete and table.format not in ("movielens", "netflix"):
         groups["value"] = [own for own in groups["value"] if is_quantity(own[0])]
     free = [name for name in table.header if name not in taken]
-    if "status" in groups:
-        groups["status"].append([x for x in free if re.fullmatch(statuses.FLAG_NAMES, loose(x))])
-    if "title" in groups:
+    further_names = {
+        "type": event_types.VAGUE_NAMES,
+        "status": f"{statuses.VAGUE_NAMES}|{statuses.FLAG_NAMES}",
         # Beside `product_id`, `product` is a title.
-        groups["title"].append([x for x in free if loose(x) in ("item", "product", *MEDIA_NOUNS)])
+        "title": "|".join(("item", "product", *MEDIA_NOUNS)),
+    }
+    for role in further_names.keys() & groups.keys():
+        groups[role].append([x for x in free if re.fullmatch(further_names[role], loose(x))])
     # Shopify's `Name` is the order's, such as #1001.
     if "basket" in groups and "lineitemname" in map(loose, table.header):
         groups["basket"].insert(0, [name for name in free if loose(name) == "name"])
-    names = {role: [name for group in own for name in group] for role, own in groups.items()}
+    names = {role: list(dict.fromkeys(chain(*own))) for role, own in groups.items()}
     known = [name for role, name in found.names.items() if role != "time" and table.may_have(name)]
-    cells = first.text(list(dict.fromkeys([*known, *(x for own in names.values() for x in own)])))
+    cells = first.text(list(dict.fromkeys([*known, *chain(*names.values())])))
 
     def by_role(*wanted: str) -> pd.DataFrame:
         named = {role: cells.get(found.names.get(role, "")) for role in wanted}
@@ -148,13 +152,13 @@ def _take_optional_columns(found: Recognition, is_complete: bool) -> pd.DataFram
     if "type" in groups:
         is_wanted = source.events or source.type_weights
         choice = columns.type_column(
-            groups["type"], cells, ids["item"], is_complete and not is_wanted
+            names["type"], cells, ids["item"], is_complete and not is_wanted
         )
         found.take_column("type", choice or tuple(names["type"][:1] if is_wanted else ()))
     if "value" in groups:
         found.take_column("value", columns.value_column(groups["value"], cells))
     if "status" in groups:
-        found.take_column("status", columns.status_columns(names["status"], cells, source))
+        found.take_column("status", columns.status_columns(names["status"], cells, ids, source))
     for role, choose in (("basket", columns.basket_column), ("title", columns.title_column)):
         unused = [name for name in names.get(role, ()) if name not in found.taken]
         found.take_column(role, choose(unused, cells, ids))
