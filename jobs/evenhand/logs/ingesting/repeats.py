@@ -50,7 +50,7 @@ class RepeatRemover:
             for day in tallies_by_day(entry.parts, self.folder):
                 new_files_by_day[day].append(number)
         # Copies that meet the same new files are one task, which reads each of those once.
-        groups, latest = defaultdict(list), {entry.path: entry for entry in earlier}
+        groups, latest = defaultdict(list), {entry.path: entry for entry in earlier if entry.parts}
         for entry in earlier:
             first, last = entry.total.first_day, entry.total.last_day
             if entry.mapping != self.mapping.key or first is None or last is None:
@@ -115,9 +115,11 @@ class RepeatRemover:
         return self.mapping.names_in(table) + self._condition_columns(table)
 
     def _condition_columns(self, table: Table) -> list[str]:
-        """The columns that have no role, and that `filter` or `dislikes` reads."""
+        """The columns with no role that `filter` or `dislikes` reads, and a time that is unused."""
         source = self.mapping.source
         named = named_in(source.filter) | named_in(source.dislikes)
+        # Otherwise one night with `time_format: none` would delete repeated events for good.
+        named.update(() if source.has_times else map(loose, table.candidates("time")))
         named -= {loose(name) for _, name in source.columns.pairs()}
         return sorted((name for name in table.header if loose(name) in named), key=loose)
 
