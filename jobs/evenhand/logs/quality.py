@@ -133,7 +133,8 @@ def _exceptions(result: Json) -> dict[str | None, str]:
 
 def _expectation(check: Check, setting: str, columns: list[str]) -> Expectation:
     classes = (x for x in vars(gxe).values() if isinstance(x, type) and issubclass(x, Expectation))
-    kinds = {kind.expectation_type: kind for kind in classes}
+    # An abstract class has an empty name.
+    kinds = {kind.expectation_type: kind for kind in classes if kind.expectation_type}
     if check.type not in kinds:
         close = difflib.get_close_matches(check.type, kinds, n=1)
         hint = f" (did you mean {close[0]}?)" if close else ""
