@@ -151,6 +151,9 @@ class RollbackOperator(LiveListsOperator):
         withdrawn = roll_back(pipeline, dag_run.triggering_user_name, reason, dag_run.start_date)
         action = next(x for x in reversed(withdrawn.actions()) if x.kind == "rollback")
         live = Store(pipeline_folder(pipeline)).require()
+        if live.manifest.written > action.at:
+            # The task was retried, and a run published in between.
+            return action, [action.sentence, f"{live.date} was published after that."]
         restored = "an earlier run of " if live.date == withdrawn.date else ""
         outcome = f"Rolled back to {restored}{live.date}."
         return action, [outcome, *rollback_warnings(pipeline), action.sentence]

@@ -5,6 +5,7 @@ imported only when it is needed.
 """
 
 import datetime as dt
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -59,10 +60,11 @@ def follow(
     dates: set[dt.date],
     take_over: bool = False,
     workers: Workers | None = None,
+    on_delivered: Callable[[], None] = lambda: None,
 ) -> None:
     """Brings the copies in line with what is live, after versions of `dates` came or went.
 
-    MLflow is brought up to date even if the delivery fails.
+    MLflow is brought up to date even if the delivery fails, and after `on_delivered` if not.
     """
     from evenhand.tracking.registry import crown
     from evenhand.tracking.states import mark_dates
@@ -72,6 +74,7 @@ def follow(
     try:
         if pipeline.delivery:
             pipeline.delivery.deliver(store, take_over, workers)
+        on_delivered()
     finally:
         with tracker_for(pipeline) as tracker:
             if not take_over:
@@ -142,14 +145,9 @@ def deliver_again(
         require_ownership(pipeline, take_over)
     if take_over:
         claim_inherited(store)
-    was_behind = target_is_behind(pipeline)
-    if target:
-        # Before MLflow, so that a refill is recorded even if MLflow is down.
-        target.deliver(store, take_over)
-    live = store.require()
+    was_behind, live = target_is_behind(pipeline), store.require()
     action = Action(kind="deliver", date=live.date, by=by, reason=reason)
-    action.record(live.files)
-    follow(pipeline, set(store.dates()), take_over)
+    follow(pipeline, set(store.dates()), take_over, on_delivered=lambda: action.record(live.files))
     if target is None:
         found = "The pipeline has no delivery target, so only MLflow was brought in line with"
     elif was_behind:

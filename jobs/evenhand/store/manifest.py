@@ -115,7 +115,9 @@ class Withdrawal(Document):
 
     id: str | None = None
     attempts: list[str] = Field(default_factory=list)
+    # When the date's last rollback was, and which version it withdrew. Release 0.2 kept no name.
     at: dt.datetime
+    last_withdrawn: str | None = None
     # Until MLflow and the delivery have followed, another `rollback` only finishes this one.
     followed: bool = False
 

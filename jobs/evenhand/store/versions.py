@@ -127,7 +127,7 @@ class Store:
         _, *replaced = (v for v in self.versions(live.date) if v.state == "published")
         same = list(takewhile(live.has_same_lists, replaced))
         withdrawal = self.withdrawal(live.date) or Withdrawal(at=now)
-        withdrawal.at, withdrawal.followed = now, False
+        withdrawal.at, withdrawal.last_withdrawn, withdrawal.followed = now, live.name, False
         if len(same) < len(replaced):
             withdrawal.attempts += [version.name for version in (live, *same)]
         elif next(self.published(before=live.date), None):
@@ -146,12 +146,15 @@ class Store:
         ]
 
     def unfinished_rollback(self) -> Version | None:
-        """What a rollback withdrew before it failed, unless its date was published again since."""
-        for date in self.unfollowed():
-            accepted = (v for v in self.versions(date) if v.state in ("published", "withdrawn"))
-            if (newest := next(accepted, None)) and newest.state == "withdrawn":
-                return newest
-        return None
+        """What the last rollback withdrew, if it failed and no lists have gone live since."""
+        withdrawals = {date: found for date in self.dates() if (found := self.withdrawal(date))}
+        if not withdrawals:
+            return None
+        date, last = max(withdrawals.items(), key=lambda entry: entry[1].at)
+        if last.followed or self.require().manifest.written > last.at:
+            return None
+        withdrawn = (version for version in self.versions(date) if version.state == "withdrawn")
+        return next((x for x in withdrawn if last.last_withdrawn in (x.name, None)), None)
 
     def mark_copies_behind(self) -> None:
         (self.root / BEHIND).write_bytes(b"")
