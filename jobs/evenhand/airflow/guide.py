@@ -14,7 +14,9 @@ def how_to_run(day: dt.date) -> str:
 
 def in_airflow_terms(message: str, name: str) -> str:
     """Names the pipeline's DAG where a message for the shell names the command."""
-    return message.replace("`evenhand deliver`", f"the DAG evenhand_{name}.deliver")
+    dag = f"the DAG evenhand_{name}"
+    message = message.replace("`evenhand deliver`", f"{dag}.deliver")
+    return message.replace("only --force revives", f"only {dag}.force revives")
 
 
 def stale_log_notice(pipeline: Pipeline, newest: dt.date | None) -> str:

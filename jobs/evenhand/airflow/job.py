@@ -6,6 +6,7 @@ The submitter sees only an exit status and Spark's noise, so the outcome goes to
 import traceback
 from pathlib import Path
 
+from evenhand.airflow.guide import in_airflow_terms
 from evenhand.airflow.plan import Outcome, Plan, version_made
 from evenhand.errors import EvenhandError, GateError, root_cause
 from evenhand.publishing.record import link_file, mlflow_url
@@ -36,7 +37,7 @@ def outcome_of(run: Run, task: str) -> Outcome:
     try:
         return _compare(run) if task == "compare" else _do_share(run, task)
     except EvenhandError as error:
-        exit_status, cause = error.exit_status, str(error)
+        exit_status, cause = error.exit_status, in_airflow_terms(str(error), run.pipeline.name)
     except Exception as error:
         print(redact(traceback.format_exc()))
         exit_status, cause = EvenhandError.exit_status, root_cause(error)
@@ -98,7 +99,8 @@ def _headline(run: Run, task: str, summary: Summary) -> str:
 
 def _verdict(run: Run, summary: Summary) -> str:
     if run.publish:
-        return summary.get(Published).verdict
+        published = summary.get(Published)
+        return " ".join([published.verdict, *published.warnings])
     if reasons := summary.get(Judged).gate.reasons:
         return f"The gate would refuse this trial: {' '.join(reasons)}"
     return f"The gate would pass this trial of {run.date}."

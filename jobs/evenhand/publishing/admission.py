@@ -1,40 +1,77 @@
 """Stops a run that could never go live as soon as ingest ends, before it has trained."""
 
 import datetime as dt
+import difflib
 from collections.abc import Mapping
 
-from evenhand.errors import GateError
+from evenhand.config.pipeline import Pipeline
+from evenhand.errors import GateError, InputError
+from evenhand.metrics.accuracy import ACCURACY
 from evenhand.publishing import intent, live, record
 from evenhand.publishing.verdicts import what_was_live
+from evenhand.report.glossary import TERMS
 from evenhand.runs.pinned import items_fingerprint
 from evenhand.runs.results import Ingested
 from evenhand.runs.run import Run
-from evenhand.store.gate import dead_feed
+from evenhand.store.gate import dead_feed, rolled_back
 from evenhand.store.manifest import Manifest
 from evenhand.store.secrets import public_config
 from evenhand.store.settings import differences
 from evenhand.store.versions import Store
 
+# Every metric that a run can have. Some need coordinates, ratings or a step that changes the lists.
+METRICS = (
+    *TERMS,
+    *(f"{metric}_change{end}" for metric in ACCURACY for end in ("", "_low", "_high")),
+    *("reranked_ndcg_change", "user_coverage", "rmse", "mae", "nmae"),
+)
+
 
 def admit(run: Run, now: dt.datetime) -> None:
-    """Raises if the feed has stopped, or if another home publishes. A trial is let through."""
-    if record.has_begun(run) or intent.is_trial(run):
+    """Raises for whatever would refuse the run however good its lists were.
+
+    A trial publishes nothing, so only a mistake in its settings stops it.
+    """
+    if record.has_begun(run):
         return
+    _require_known_metrics(run.pipeline)
+    if intent.is_trial(run):
+        return
+    store = Store(run.root)
     if run.requested_date is None and not run.force:
         _require_news(run, now.astimezone(run.pipeline.zone).date())
-    if run.force:
-        _require_recent_events(run)
+    _require_recent_events(run)
+    if not run.force and (refusal := rolled_back(store, run.date)):
+        raise GateError(f"{refusal} {what_was_live(store)}")
     live.require_ownership(run.pipeline, run.take_over)
 
 
+def _require_known_metrics(pipeline: Pipeline) -> None:
+    """Raises if a floor or a ceiling of the gate names a metric that no run measures."""
+    lengths = {"": pipeline.k} | {
+        f"{x}/": own.k or pipeline.k for x, own in pipeline.shelves.items()
+    }
+    known = [
+        f"{shelf}{metric}{suffix}"
+        for shelf, k in lengths.items()
+        for metric in METRICS
+        for suffix in ("", f"_at_{k}")
+    ]
+    for kind, bounds in (("floors", pipeline.gate.floors), ("ceilings", pipeline.gate.ceilings)):
+        for name in bounds:
+            if name not in known:
+                (closest,) = difflib.get_close_matches(name, known, n=1, cutoff=0)
+                raise InputError(f"gate.{kind}: {name} is not a metric (did you mean {closest}?).")
+
+
 def _require_recent_events(run: Run) -> None:
-    """Raises if a forced run's date lies so long after the newest event that the gate refuses."""
+    """Raises if the run's date lies so long after the newest event that not even forcing helps."""
     newest = run.summary().get(Ingested).newest_event
     if newest and (silence := dead_feed(run.pipeline, run.date, newest, force=True)):
         raise GateError(
-            f"{run.date} cannot be forced, because its lists would keep the days before it from "
-            f"going live. {silence} Give --date {newest.astimezone(run.pipeline.zone).date()}, or "
-            "raise that setting."
+            f"{run.date} cannot be published, because its lists would keep the days before it "
+            f"from going live. {silence} Mend the feed, give --date "
+            f"{newest.astimezone(run.pipeline.zone).date()}, or raise that setting."
         )
 
 

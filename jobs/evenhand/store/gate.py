@@ -64,14 +64,21 @@ def decide(
                 doubts.append(ruling.sentence)
             case Outcome.SKIPPED:
                 verdict.skipped.append(ruling.sentence)
-    if (withdrawal := store.withdrawal(date)) and withdrawal.id:
-        if force or store.standing(date):
-            verdict.revives = withdrawal.id
-        else:
-            doubts.append(f"{date} was rolled back, and only --force revives it.")
+    if not force and (refusal := rolled_back(store, date)):
+        doubts.append(refusal)
+    elif withdrawal := store.withdrawal(date):
+        verdict.revives = withdrawal.id
     verdict.can_be_forced = bool(doubts) and not (force or verdict.reasons)
     (verdict.waived if force else verdict.reasons).extend(doubts)
     return verdict
+
+
+def rolled_back(store: Store, date: dt.date) -> str | None:
+    """A sentence if the whole date was withdrawn and has not been revived, and otherwise None."""
+    withdrawal = store.withdrawal(date)
+    if withdrawal is None or withdrawal.id is None or store.standing(date):
+        return None
+    return f"{date} was rolled back, and only --force revives it."
 
 
 def dead_feed(
