@@ -74,6 +74,7 @@ def test_the_json_has_what_scripts_rely_on(night, log):
     assert (summary["date"], summary["published"]) == (DATE, True)
     counts = {"events": len(known), "rejected": 0, "duplicates": 0}
     counts |= {"users": known["user"].nunique(), "items": known["item"].nunique()}
+    counts["catalogue_items"] = summary["exposure"]["catalogue_items"]
     assert counts.items() <= summary["counts"].items()
     assert summary["seconds"].keys() >= {"ingest", "train", "score", "publish"}
 

@@ -26,6 +26,8 @@ from evenhand.report.trend import Day
 from evenhand.rerank.eqnet import EqNet
 from evenhand.rerank.fair import Fair
 from evenhand.rerank.prices import Prices
+from evenhand.runs.printing import counts_line
+from evenhand.runs.results import Summary
 from evenhand.spark.blocks import Block
 from tests.metrics.oracle import World
 from tests.metrics.pages import Page
@@ -262,3 +264,8 @@ def test_the_popi_chart_starts_where_the_first_curve_leaves_zero():
     chart = exposure_curves(Report("shop", evaluation, "base"), evaluation)[1]
     curve = next(series for series in chart.series if series.name == "Base")
     assert [point[:2] for point in curve.points] == [(1, 1), (0.9, 0.5), (0.8, 0)]
+
+
+def test_a_run_prints_the_size_of_the_catalogue_that_its_report_has():
+    counts = {"events": 900, "users": 40, "items": 36, "catalogue_items": 34}
+    assert counts_line(Summary(counts=counts)).endswith("40 users, 34 items")

@@ -76,11 +76,13 @@ def summary_text(summary: Summary, pipeline: Pipeline, config: Path) -> str:
 
 
 def counts_line(summary: Summary) -> str:
-    events, *others = (_counted(summary, noun) for noun in ("event", "user", "item"))
+    events, users = (_counted(summary, noun) for noun in ("event", "user"))
+    # Those that coverage is a share of. The count `items` also has those without training events.
+    items = _counted(summary, "item", prefix="catalogue_")
     roles = [
         _counted(summary, noun) for noun in ("goal", "interest") if f"{noun}s" in summary.counts
     ]
-    return ", ".join([f"{events} ({', '.join(roles)})" if roles else events, *others])
+    return ", ".join([f"{events} ({', '.join(roles)})" if roles else events, users, items])
 
 
 def metrics_line(summary: Summary, k: int) -> str:
@@ -92,8 +94,8 @@ def metrics_line(summary: Summary, k: int) -> str:
     return f"{HEADLINES['ndcg']} on held-out events {show(base)} → {show(final)}"
 
 
-def _counted(summary: Summary, noun: str) -> str:
-    number = summary.counts[f"{noun}s"]
+def _counted(summary: Summary, noun: str, prefix: str = "") -> str:
+    number = summary.counts[f"{prefix}{noun}s"]
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 

@@ -67,6 +67,7 @@ def prepare(spark: SparkSession, run: Run) -> Note:
         counts["training_events"] = int(census.events.sum())
         counts["training_users"] = census.training_users
         counts["training_items"] = int(np.count_nonzero(census.users))
+    counts["catalogue_items"] = folds.made[FINAL].catalogue.size
     counts["prepared_events"] = int(folds.censuses[FINAL].events.sum())
     warnings = _about_rules(run, folds.made[FINAL].catalogue)
     warnings += outsized_caveats(folds.censuses[FINAL], described)
