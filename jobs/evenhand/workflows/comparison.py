@@ -72,7 +72,7 @@ class Comparison:
 
     @property
     def fairest(self) -> Point:
-        """The pick within the budget that covers most of the catalogue on validation data."""
+        """The pick within the budget that has the widest coverage on validation data."""
         within = [self.without_reranking, *(x.point for x in self.picks if x.within_budget)]
         found = self.validation.metrics
         return max(within, key=lambda point: found.get(point.label, {}).get("coverage", 0))
@@ -132,7 +132,7 @@ class Comparison:
         why = why_picked(ladder, point, point in self.picked, self.validation, self.max_ndcg_loss)
         if point == self.fairest:
             coverage = self.validation.metrics[point.label]["coverage"]
-            why += f" Of all picks, it covers most of the catalogue there: {coverage:.1%}."
+            why += f" Of all picks, it has the widest coverage there: {coverage:.1%}."
         return why
 
     def lines(self, point: Point) -> str:
