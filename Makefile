@@ -37,6 +37,6 @@ lint: install
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
 
-BENCHMARKS ?= als startup plain_spark scale many_users rerank ingest delivery places compare accuracy shelves
+BENCHMARKS ?= als startup plain_spark scale many_users rerank ingest delivery places compare accuracy interests shelves
 bench: install
 	for name in $(BENCHMARKS); do echo "== $$name"; "$(BIN)/python" -m benchmarks.$$name || exit; done
