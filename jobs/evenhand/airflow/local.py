@@ -11,13 +11,12 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import distributions, version
 from pathlib import Path
-from urllib.parse import quote
 
 from evenhand.airflow.pools import pools
 from evenhand.airflow.processes import HOST, Processes, require_free
 from evenhand.errors import InputError
 from evenhand.home import create_home, evenhand_home, local_home
-from evenhand.tracking.moving import is_database
+from evenhand.tracking.moving import is_database, sqlite_uri
 
 AIRFLOW = (sys.executable, "-m", "airflow")
 MLFLOW = (sys.executable, "-m", "mlflow")
@@ -180,7 +179,7 @@ class LocalPlatform:
         text = (
             "[mlflow]\n"
             "default_permission = NO_PERMISSIONS\n"
-            f"database_uri = sqlite:///{quote(str(logins))}\n"
+            f"database_uri = {sqlite_uri(self.home, logins.name)}\n"
             "admin_username = admin\n"
             f"admin_password = {password}\n"
             # A page makes dozens of requests, and each would hash the password again.

@@ -27,8 +27,8 @@ PATH_COLUMNS = (
 _IN_A_HOME = re.compile(rf"file://(?P<home>.*)/{re.escape(ARTIFACTS)}/(?P<rest>.+)")
 
 
-def sqlite_uri(home: Path) -> str:
-    return "sqlite:///" + str(home / DATABASE).replace("%", "%25").replace("?", "%3F")
+def sqlite_uri(home: Path, name: str = DATABASE) -> str:
+    return "sqlite:///" + str(home / name).replace("%", "%25").replace("?", "%3F")
 
 
 def is_database(uri: str) -> bool:
