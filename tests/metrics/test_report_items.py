@@ -102,3 +102,18 @@ def test_a_browser_finds_an_item_by_id_or_title_and_shows_its_text_as_text():
         expect(card.locator("h3")).to_contain_text(titles[-1])
         assert page.locator("img").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+@pytest.mark.platform
+def test_the_search_works_in_a_sandboxed_frame_like_that_of_mlflows_viewer():
+    from playwright.sync_api import expect, sync_playwright
+
+    html = render(replace(full_report("shop"), lookup=shop_lookup(["Jug", "Mug"])))
+    show = "(frame, html) => frame.src = URL.createObjectURL(new Blob([html], {type: 'text/html'}))"
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.set_content('<iframe sandbox="allow-scripts"></iframe>')
+        page.locator("iframe").evaluate(show, html)
+        report = page.frame_locator("iframe")
+        report.locator("#lookup-query").fill("mug")
+        expect(report.locator(".card h3")).to_have_text("Mug sku-1")
