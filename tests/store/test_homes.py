@@ -18,7 +18,7 @@ from evenhand.runs.run import Run
 from evenhand.store.ownership import FILE, claim_inherited, own_attempts
 from evenhand.tracking.moving import sqlite_uri
 from evenhand.workflows.runner import run_stages
-from tests.store.support import day, finish, gated, keep, shop, store, write_config
+from tests.store.support import day, finish, gated, keep, shop, store, summary, write_config
 from tests.store.views import champion, model_states, served_item
 
 LATER = dt.datetime.now(dt.UTC) + dt.timedelta(99)
@@ -69,9 +69,11 @@ def test_champion_belongs_to_one_home_until_it_is_taken_over(shared, home, tmp_p
     before = contents(home)
     for other in (tmp_path / "laptop", shutil.copytree(home, tmp_path / "copy")):
         use(other)
+        run = Run(shop(), "night", day(4))
+        run.write_note(0, "ingest", summary(day(4)))
         # Without Spark, no stage could even begin.
         with pytest.raises(InputError, match=f"champion .* holds version {ours}.*--take-over"):
-            run_stages(None, Run(shop(), "night", day(4)), ["validate"])
+            run_stages(None, run, ["validate"])
     with pytest.raises(InputError, match="belongs to another"):
         live.roll_back(shop())
     live.expire(shop(), LATER)

@@ -5,6 +5,7 @@ import datetime as dt
 import pandas as pd
 import pyarrow as pa
 import pytest
+from pyspark.sql.pandas.types import from_arrow_schema
 
 from evenhand.errors import GateError, InputError
 from evenhand.folds.fold import Fold
@@ -34,6 +35,7 @@ LISTS = [
 def write(folder, rows, **types):
     columns = [list(column) for column in zip(*rows, strict=True)]
     (folder / "part-0.parquet").write_table(pa.table(columns, schema=pa.schema(types)))
+    (folder / "_schema.json").write_json(from_arrow_schema(pa.schema(types)).jsonValue())
 
 
 def ready(lists):
@@ -102,5 +104,6 @@ def test_a_run_that_will_not_be_resumed_leaves_only_its_artifacts():
 def test_a_missing_delivery_address_stops_the_run_before_training(monkeypatch):
     monkeypatch.delenv("EVENHAND_POSTGRES_URL", raising=False)
     run = Run(shop(delivery={"table": "lists"}), "example", day(1))
+    run.write_note(0, "ingest", summary(day(1)))
     with pytest.raises(InputError, match="EVENHAND_POSTGRES_URL"):
         run_stages(None, run, ["validate"])
