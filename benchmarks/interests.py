@@ -32,8 +32,13 @@ def run_with(role: str) -> Run:
         "path": str(real_data() / "tmall" / "events.parquet"),
         "events": {"goal": ["purchase"], role: ["view", "cart", "favourite"]},
     }
-    settings = {"split": {"days": WINDOW_DAYS}, "model": {"type": "auto"}}
-    pipeline = Pipeline(name=role, source=source, rules={"repeats": True}, **settings)
+    pipeline = Pipeline(
+        name=role,
+        source=source,
+        split={"days": WINDOW_DAYS},
+        model={"type": "auto"},
+        rules={"repeats": True},
+    )
     return Run(pipeline, "benchmark", LAST_DAY)
 
 
