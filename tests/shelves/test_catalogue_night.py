@@ -29,7 +29,7 @@ SETTINGS = {
     "split": {"days": 5},
     "model": {"type": "item_knn"},
     "rerank": [],
-    "rules": {"block": [{"where": {"category": "Wine"}}], "max_idle_days": 30},
+    "rules": {"block": ["fee", {"where": {"category": "Wine"}}], "max_idle_days": 30},
     "shelves": {
         "by_category": {"for": "category"},
         "together": {"for": "item", "model": {"type": "together"}},
@@ -44,7 +44,8 @@ def orders():
     recent = [
         (f"u{n}", selling[(n + step) % 7], f"03-{n + 1:02}") for n in range(20) for step in (0, 1)
     ]
-    log = pd.DataFrame([*old, *recent, (None, "revived", "03-19")], columns=["user", "item", "day"])
+    guests = [(None, "revived", "03-19"), (None, "fee", "03-19")]
+    log = pd.DataFrame([*old, *recent, *guests], columns=["user", "item", "day"])
     return log.assign(time="2024-" + log.pop("day"), order=log["user"].fillna("guest"))
 
 
@@ -63,6 +64,11 @@ def night(spark, tmp_path_factory):
 @pytest.mark.parametrize("asked", [("",), ("", "--visitors"), ("together",)])
 def test_nothing_sold_out_drafted_deleted_blocked_or_idle_is_listed(night, asked):
     assert set(night.lists(*asked)["item"]) == {"mug", "pan", "revived"}
+
+
+def test_a_block_warns_of_missing_rows_but_not_of_what_only_guests_bought(night):
+    (warning,) = (text for text in night.summary["warnings"] if "rules.block" in text)
+    assert "cannot be checked" in warning
 
 
 def test_each_category_has_a_list_of_its_own_items(night):
