@@ -10,9 +10,10 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
+from evenhand.config.pipeline import Pipeline
 from evenhand.erased import Erased
 from evenhand.errors import InputError
-from evenhand.logs.ingesting.history import drop, forget_events
+from evenhand.logs.ingesting.history import drop, forget_events, restore
 from tests.ingest.support import HEADER, day_rows, ingested, stored_bytes, users, write, write_day
 
 
@@ -39,6 +40,20 @@ def test_a_project_that_is_moved_or_copied_keeps_its_history(tmp_path, monkeypat
     before = sorted((tmp_path / "old").rglob("*"))
     assert users(night("new", 3)) == ["u1x0", "u2x0", "u3x0"]
     assert sorted((tmp_path / "old").rglob("*")) == before
+
+
+def test_a_moved_project_keeps_the_events_of_its_earlier_paths(tmp_path, monkeypatch):
+    old, new = tmp_path / "old", tmp_path / "new"
+    monkeypatch.setenv("EVENHAND_HOME", str(old / ".evenhand"))
+    ingested(write_day(old / "before", 1, "restored,A"))
+    gone = write_day(old / "logs", 2, "gone,A")
+    write_day(old / "logs", 3, "present,A")
+    ingested(old / "logs")
+    gone.unlink()
+    restore(ingested(old / "logs/*.csv").run.pipeline, ["before/*"])
+
+    monkeypatch.setenv("EVENHAND_HOME", str(old.rename(new) / ".evenhand"))
+    assert users(ingested(new / "logs/*.csv")) == ["gone", "present", "restored"]
 
 
 def test_logs_that_are_moved_alone_keep_their_history(rotated):
@@ -172,3 +187,21 @@ def test_an_erased_user_leaves_every_copy_and_stays_out(tmp_path, home):
     assert found.note.counts == {"rows": 13, "events": 5, "filtered": 8, "rejected": 0, "later": 0}
     assert "maria" not in everything_in(home).replace("marian", "")
     assert "maria,B" in (logs / "a.csv").read_text()
+
+
+def test_settings_that_cannot_read_a_copy_erase_no_other_users_rows(tmp_path):
+    rows = "7,1,A,2024-01-01", "8,7,A,2024-01-01", "9,2,B,2024-01-01"
+    log = write(tmp_path / "orders.csv", "order_id,user_id,item,time", *rows)
+    run = ingested(log).run
+    source = {"path": str(log), "columns": {"user": "user_id", "item": "not_yet_exported"}}
+    forget_events(Pipeline(name="log", source=source), Erased.record(run.root, ["7"]))
+    assert users(ingested(log)) == ["1", "2"]
+
+
+def test_a_night_that_fails_on_a_grown_file_with_an_erased_user_loses_nothing(tmp_path, spark):
+    rows = [HEADER, "maria,A,2024-01-01", "first,A,2024-01-01"]
+    run = ingested(log := write(tmp_path / "events.csv", *rows)).run
+    forget_events(run.pipeline, Erased.record(run.root, ["maria"]))
+    with pytest.raises(InputError, match="typo"):
+        ingested(write(log, *rows, "more,A,2024-01-01"), {"filter": "typo > 0"}, spark=spark)
+    assert "first" in users(ingested(write(log, HEADER, "next,A,2024-01-02")))

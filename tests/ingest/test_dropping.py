@@ -79,12 +79,14 @@ def test_drop_leaves_out_what_the_file_no_longer_holds_and_restore_undoes_it(
     assert events(log) == 57
 
 
-def test_drop_can_take_back_one_bad_export_of_many(deliver, command):
-    for rows in (day_rows(1), ["bad,A,2024-01-02"], day_rows(2)):
-        ingested(log := deliver("events.csv", *rows))
-    command("drop", "events.csv", "--last")
-    found = users(ingested(log))
-    assert (len(found), "bad" in found) == (40, False)
+def test_drop_can_take_back_one_bad_export_of_many_time_after_time(deliver, command):
+    ingested(deliver("events.csv", *day_rows(1)))
+    for day in (2, 3):
+        for rows in ([f"bad,A,2024-01-0{day}"], day_rows(day)):
+            ingested(log := deliver("events.csv", *rows))
+        command("drop", "./logs/events.csv", "--last")
+        found = users(ingested(log))
+        assert (len(found), "bad" in found) == (20 * day, False)
 
 
 def test_the_warning_names_one_of_the_partitions_that_share_a_file_name(deliver, command):
@@ -139,6 +141,37 @@ def test_restore_adds_the_files_of_an_earlier_path(tmp_path, deliver, command):
     assert events(log) == 20
     command("restore", "before/*")
     assert events(log) == 40
+
+
+def test_an_earlier_path_is_named_each_night_until_it_is_restored(tmp_path, deliver, command):
+    before = write(tmp_path / "before/day.csv", HEADER, *day_rows(1)).parent
+    ingested(before)
+    ingested(deliver("day.csv", "wrong,A,2024-01-02"))
+    log = deliver("day.csv", *day_rows(2))
+    command("drop", "day.csv")
+    assert f"day.csv (20). Run `evenhand restore CONFIG {before}`" in ingested(log).warnings
+    command("restore", str(before))
+    found = ingested(log)
+    assert (found.note.counts["events"], found.warnings) == (40, "")
+
+
+def test_an_earlier_path_that_is_dropped_is_deleted_in_time(tmp_path, deliver, command, home):
+    before = write(tmp_path / "before/day.csv", HEADER, "wrong,A,2024-01-01").parent
+    ingested(before)
+    ingested(deliver("day.csv", *day_rows(1)), {"changed_files": "keep"})
+    ingested(log := deliver("day.csv", *day_rows(2)), {"changed_files": "keep"})
+    command("drop", str(before))
+    for days, expected in ((29, True), (31, False)):
+        now = dt.datetime.now(dt.UTC) + dt.timedelta(days)
+        found = ingested(log, {"changed_files": "keep"}, now=now)
+        assert (found.note.counts["events"], found.warnings) == (40, "")
+        assert is_stored(home, b"wrong") == expected
+
+
+def test_a_night_that_ignores_the_times_loses_no_repeated_event(deliver):
+    ingested(deliver("events.csv", "u,A,2024-01-01"))
+    ingested(log := deliver("events.csv", "u,A,2024-01-02"), {"time_format": "none"})
+    assert events(log) == 2
 
 
 def test_a_file_that_comes_back_within_another_is_no_longer_kept_apart(deliver):

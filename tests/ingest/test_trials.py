@@ -76,6 +76,15 @@ def test_content_that_came_and_went_between_two_nights_can_be_restored_if_a_tria
     assert run(3).note.counts["events"] == 60
 
 
+def test_it_can_also_be_restored_before_the_next_night(logs):
+    pipeline = ingested(logs).run.pipeline
+    passing = write_day(logs, 4, "only-tried,A")
+    ingested(logs, publish=False)
+    passing.unlink()
+    restore(pipeline, [passing.name])
+    assert "only-tried" in users(ingested(logs))
+
+
 def test_a_sensitive_file_that_only_a_trial_read_is_deleted_with_the_missing_files(logs, home):
     ingested(logs)
     sensitive = write_day(logs, 4, "secret,A")

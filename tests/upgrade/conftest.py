@@ -34,6 +34,8 @@ SETTINGS = {
 }
 # It fails a check and has a rejected row.
 ODD_USER = "guest-0007"
+# Release 0.2 names it in its warning about a bot.
+BOT = "crawler-0001"
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class OldProject:
     log: pd.DataFrame
     known: dict
     odd_user: str = ODD_USER
+    bot: str = BOT
 
     def put_back(self):
         """To where it was written, since its files may name that place."""
@@ -61,6 +64,7 @@ def project_of_0_1(tmp_path_factory, spark3):
 @pytest.fixture(scope="session")
 def project_of_0_2(tmp_path_factory):
     log = _log()
+    log = pd.concat([log, log[::5].assign(user=BOT)], ignore_index=True)
     log["event"] = np.random.default_rng(0).choice(["view", "view", "cart", "purchase"], len(log))
     source = {"path": "logs", "columns": SETTINGS["source"]["columns"] | {"type": "event"}}
     settings = SETTINGS | {"source": source}

@@ -144,3 +144,10 @@ def test_a_home_with_event_types_an_erased_user_and_rows_set_aside(spark, old_pr
     restored = json.loads(project("run", "--date", NEXT, "--no-publish", "--json"))
     assert rows_read(restored) == rows_read(night) + known["set_aside"]
     assert holders(project.home, known["erased"]) == []
+
+    # That release named a bot in its warnings, and sample users in its reports.
+    reports = "".join(page.read_text() for page in project.home.rglob("report.html"))
+    assert f"“{old_project.bot}”" in reports
+    erased = [old_project.bot, re.findall(r'data-user="(shopper-\d+)', reports)[0]]
+    project("forget", *erased)
+    assert [holders(project.home, user) for user in erased] == [[], []]

@@ -50,7 +50,7 @@ class Copier:
     def present_files(self, known: list[Entry]) -> tuple[list[Entry], dict[str, str]]:
         """Returns an entry for each file that is there, copying those that are not `known`.
 
-        It also returns, for the new copy of each file that has only grown, the copy of its start.
+        It also returns, by the path of each file that has only grown, the copy of its start.
         """
         last_seen = {entry.path: entry for entry in known if entry.status == "present"}
         found = {
@@ -74,7 +74,7 @@ class Copier:
             found[path].but(path=path, stamp=stamp, source=self.source.address, **counting)
             for path, stamp in self.listing.stamps.items()
         ]
-        return present, {entry.copy_file: start.copy_file for entry, start in copies if start}
+        return present, {entry.path: start.copy_file for entry, start in copies if start}
 
     def _unchanged_content(self, paths: set[str], spare: list[Entry]) -> dict[str, Entry]:
         """Finds the known copy of each file that was only touched, delivered again or renamed."""

@@ -97,6 +97,11 @@ class Entry(BaseModel):
         """This entry without its parts, which are made again from the copy when needed."""
         return self.but(mapping=None, parts=[], before_growing=None)
 
+    def moved(self, old: str, new: str, source: str) -> "Entry":
+        """This entry after its log has moved. A file restored from another log keeps its path."""
+        path = re.sub(rf"^{re.escape(old)}(?=/|$)", lambda _: new, self.path)
+        return self.but(path=path, source=source)
+
     def without_rejected_files(self) -> "Entry":
         parts = [part.model_copy(update={"rejected_file": None}) for part in self.parts]
         return self.but(parts=parts)
@@ -177,5 +182,5 @@ def base_of(source: str) -> str:
 
 def is_named(path: str, name: str) -> bool:
     """Whether `name` is the file's name, the end of its path, or a pattern for either."""
-    ending = posixpath.join("*", name.lstrip("/"))
+    ending = posixpath.join("*", name.removeprefix("./").lstrip("/"))
     return path.endswith(ending[1:]) or fnmatch.fnmatchcase(path, ending)

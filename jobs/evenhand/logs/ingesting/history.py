@@ -17,7 +17,7 @@ from evenhand.logs.ingesting.erasing import Eraser
 from evenhand.logs.ingesting.ledger import Archive
 from evenhand.logs.ingesting.mapping import Mapping, settle
 from evenhand.logs.ingesting.update import belongs, entries_at, oldest_first
-from evenhand.logs.reading.files import Listing, list_files
+from evenhand.logs.reading.files import list_files
 from evenhand.storage import Location
 
 
@@ -71,76 +71,77 @@ def drop(
     """Sets aside the rows that those files no longer hold, and returns the copies with them.
 
     `only_last` limits that to each file's last change, and `only_restored` to restored rows.
+    A name may also be an earlier `source.path`, which stands for all of that log.
     """
-    with _open_log(pipeline) as (archive, entries, listing):
-        earlier = [
-            entry
-            for entry in entries
-            if any(is_named(entry.path, name) for name in names)
-            and belongs(entry, pipeline.source, listing)
-            and entry.reason != "tried"
-            and (entry.is_restored or not only_restored)
-            # No run may have seen the change yet.
-            and (entry.status != "present" or not is_still_in_file(entry))
-        ]
+    with _open_log(pipeline) as (archive, entries, other_logs):
+        dropped = []
         for name in names:
-            if not _named(earlier, name):
+            found = [entry for entry in other_logs if entry.source == name] or [
+                entry
+                for entry in _named(entries, name)
+                if entry.reason != "tried"
+                # No run may have seen the change yet.
+                and (entry.status != "present" or not is_still_in_file(entry))
+            ]
+            if not (found := [entry for entry in found if entry.is_restored or not only_restored]):
                 raise InputError(
                     f"No rows of {name} were restored."
                     if only_restored
                     else f"No earlier rows of {name} are kept. Rows that a file still holds "
                     "always count, so mend or delete the file first."
                 )
-        if only_last:
-            earlier = list({entry.path: entry for entry in earlier}.values())
-        dropped = [entry.left_out("dropped", dt.datetime.now(dt.UTC)) for entry in earlier]
-        _save(archive, dropped)
-    return dropped
+            dropped += {entry.path: entry for entry in found}.values() if only_last else found
+        return _save(archive, [e.left_out("dropped", dt.datetime.now(dt.UTC)) for e in dropped])
 
 
 def restore(pipeline: Pipeline, names: Sequence[str]) -> list[Entry]:
     """Lets the copies of those files that were left out count again, and returns them.
 
     If no such rows of a name are set aside, it stands for those that only a trial has read, or
-    else for those of an earlier `source.path`.
+    else for those of an earlier log. A name may also be that log's `source.path`.
     """
-    with _open_log(pipeline) as (archive, entries, listing):
+    with _open_log(pipeline) as (archive, entries, other_logs):
         set_aside = [entry for entry in entries if entry.reason not in (None, "tried")]
         tried = [entry for entry in entries if entry.reason == "tried"]
-        other_logs = [entry for entry in entries if not belongs(entry, pipeline.source, listing)]
-        chosen: dict[str, Entry] = {}
+        chosen = []
         for name in names:
-            found = _named(set_aside, name) or _named(tried, name) or _named(other_logs, name)
-            if not found:
+            whole_log = [entry for entry in other_logs if entry.source == name]
+            choices = [[entry for entry in whole_log if not entry.set_aside], whole_log]
+            choices += [_named(copies, name) for copies in (set_aside, tried, other_logs)]
+            if not any(choices):
                 raise InputError(
                     f"No earlier copy of {name} is set aside; `evenhand restore CONFIG` lists "
                     "those that are."
                 )
-            chosen |= {entry.copy_file: entry for entry in found}
+            chosen += next(filter(None, choices))
         changes = {"set_aside": None, "is_restored": True, "source": pipeline.source.address}
-        _save(archive, [entry.but(**changes) for entry in chosen.values()])
-    return list(chosen.values())
+        _save(archive, [entry.but(**changes) for entry in chosen])
+    return chosen
 
 
 @contextmanager
-def _open_log(pipeline: Pipeline) -> Iterator[tuple[Archive, list[Entry], Listing]]:
-    """Gives the archive, its entries with the paths that they have now, and the log's files."""
+def _open_log(pipeline: Pipeline) -> Iterator[tuple[Archive, list[Entry], list[Entry]]]:
+    """Gives the archive, this log's entries with their present paths, and those of other logs."""
     source = pipeline.source
     if source.is_table or not ingest_folder(pipeline).exists():
         raise InputError(f"{evenhand_home()} holds no log files of {pipeline.name}.")
     listing = list_files(source.address, [evenhand_home()])
     with open_archive(pipeline) as archive:
-        yield archive, entries_at(source.address, listing, archive.ledger, archive.folder), listing
+        archive.discard_trial(dt.datetime.now(dt.UTC))
+        entries = entries_at(source.address, listing, archive.ledger, archive.folder)
+        other_logs = [entry for entry in entries if not belongs(entry, source, listing)]
+        yield archive, [entry for entry in entries if belongs(entry, source, listing)], other_logs
 
 
 def _ways_to_read(pipeline: Pipeline, archive: Archive) -> Iterator[Mapping]:
-    """Mappings to try on a copy: the pipeline's own, and then ones that name no columns."""
+    """Mappings to try on a copy: the pipeline's own, and then ones that name fewer columns."""
     source, zone = pipeline.source, pipeline.timezone
     entries = oldest_first(archive.ledger.entries)
     entries.sort(key=lambda entry: (entry.source != source.address, bool(entry.set_aside)))
     with suppress(InputError):
         yield settle(source, zone, [entry.file(archive.folder) for entry in entries])
-    yield Mapping(source.model_copy(update={"columns": EventColumns()}), zone)
+    for columns in (EventColumns(user=source.columns.user), EventColumns()):
+        yield Mapping(source.model_copy(update={"columns": columns}), zone)
     yield Mapping(Source(path=source.address), zone)
 
 
@@ -148,6 +149,7 @@ def _named(entries: list[Entry], name: str) -> list[Entry]:
     return [entry for entry in entries if is_named(entry.path, name)]
 
 
-def _save(archive: Archive, changed: list[Entry]) -> None:
+def _save(archive: Archive, changed: list[Entry]) -> list[Entry]:
     by_copy = {entry.copy_file: entry for entry in changed}
     archive.commit([by_copy.get(entry.copy_file, entry) for entry in archive.ledger.entries])
+    return list(by_copy.values())

@@ -17,7 +17,8 @@ NEWS = dt.timedelta(hours=20)
 LEFT_OUT = {
     "replaced": "Overwritten, with their earlier events replaced (source.changed_files)",
     "missing": "Gone, with their events dropped",
-    "tried": "Left out, because only a trial or a backfill read them before they changed",
+    "tried": "Left out unless the log has them anyway, because only a trial or a backfill read "
+    "them before they changed",
 }
 
 
@@ -27,20 +28,17 @@ def notices(
     if archive.was_rebuilt:
         yield f"The ledger in {archive.folder} was lost, and has been rebuilt from the copies."
     yield from _about_left_out(update, now, is_night)
-    if update.losses:
-        yield (
-            f"The changed settings leave fewer events in {_counted(update.losses)}. "
-            "The earlier settings bring them back."
-        )
+    if losses := _counted(update.losses):
+        yield f"The changed settings leave fewer events in {losses}, until they are changed back."
     source, last_source = update.mapping.source, archive.ledger.source
-    if last_log := _by_file(
-        e for e in update.other_logs if e.source == last_source and not e.set_aside
-    ):
+    if undecided := [entry for entry in update.other_logs if entry.events and not entry.set_aside]:
+        path = undecided[0].source
+        events = _counted(_by_file(entry for entry in undecided if entry.source == path))
         yield (
-            f"Left out, because source.path no longer names them: {_counted(last_log)}. If they "
-            "are part of this log, `evenhand restore CONFIG FILE` adds them."
+            f"Left out, because source.path no longer names them: {events}. Run `evenhand restore "
+            f"CONFIG {shlex.quote(path)}` to add them to this log, or `drop` in place of `restore`."
         )
-    elif update.kept and last_source and base_of(last_source) != base_of(source.address):
+    if update.kept and last_source and base_of(last_source) != base_of(source.address):
         yield f"source.path was {last_source}, and the events that were kept there still count."
     if lost := _by_file(
         e for e in archive.lost if e.status != "present" or e.path not in listing.stamps

@@ -44,8 +44,8 @@ class Update:
         """Returns `entries` with what was left out set aside, and without what has expired."""
         decided = {entry.copy_file: entry for entry in self.left_out}
         decided |= {entry.copy_file: entry.but(set_aside=None) for entry in self.kept}
-        expired = {e.copy_file for e in self.left_out if e.set_aside and e.set_aside.is_over(now)}
-        return [decided.get(e.copy_file, e) for e in self.entries if e.copy_file not in expired]
+        entries = (decided.get(entry.copy_file, entry) for entry in self.entries)
+        return [e for e in entries if not (e.set_aside and e.set_aside.is_over(now))]
 
 
 def update(
@@ -61,14 +61,15 @@ def update(
     other_logs = [entry for entry in known if not belongs(entry, source, listing)]
     known = [entry for entry in known if belongs(entry, source, listing)]
     present, starts = Copier(listing, source, folder, now).present_files(known)
-    was_present = {entry.copy_file for entry in known if entry.status == "present"}
+    # Erasing a user gives a copy another name, and leaves its fingerprint.
+    was_present = {entry.fingerprint for entry in known if entry.status == "present"}
     is_present = {entry.copy_file for entry in present}
     # A file that has been compressed is still the same file.
     names = set(map(unpacked, listing.stamps))
 
     def with_status(entry: Entry) -> Entry:
         is_overwritten = entry.status == "overwritten" or unpacked(entry.path) in names
-        return entry.but(status="overwritten" if is_overwritten else "gone")
+        return entry.but(status="overwritten" if is_overwritten else "gone", source=source.address)
 
     def reason_to_leave_out(entry: Entry) -> Reason | None:
         return entry.reason_to_leave_out(source, is_missing=unpacked(entry.path) not in names)
@@ -86,29 +87,27 @@ def update(
     eraser = Eraser(erased, [mapping], folder)
     converter = Converter(mapping, folder, now, workers)
 
-    stored = {entry.copy_file for entry in known}
+    stored = {entry.fingerprint for entry in known}
     last_seen = {(entry.path, entry.copy_file) for entry in known if entry.status == "present"}
     arrivals = {entry.path for entry in present if (entry.path, entry.copy_file) not in last_seen}
     present = converter.converted(eraser.clear(present, workers.map))
     readable = [entry for entry in present if entry.copy_file not in converter.errors]
     # A file that has only grown holds all of its earlier copy, which need not be compared.
-    unreadable = {entry.copy_file for entry in present} - {entry.copy_file for entry in readable}
-    outgrown = {start for whole, start in starts.items() if whole not in unreadable}
-    earlier = [entry for entry in earlier if entry.copy_file not in outgrown]
+    outgrown = {starts.get(entry.path) for entry in readable}
+    earlier = eraser.clear([e for e in earlier if e.copy_file not in outgrown], workers.map)
+    just_changed = {entry.copy_file for entry in earlier if entry.fingerprint in was_present}
     # What was set aside on an earlier night is not read again.
-    idle = [e for e in earlier if e.copy_file not in was_present and reason_to_leave_out(e)]
-    idle_names = {entry.copy_file for entry in idle}
-    earlier = eraser.clear([e for e in earlier if e.copy_file not in idle_names], workers.map)
+    idle = {entry.copy_file for entry in earlier if reason_to_leave_out(entry)} - just_changed
     new = [entry for entry in readable if entry.path in arrivals]
     remover = RepeatRemover(mapping, folder, now)
-    earlier = remover.remove(converter.converted(earlier), was_present, new, workers)
-    earlier, errors = converter.converted(earlier) + idle, converter.errors
+    earlier = remover.remove(converter.converted(earlier, idle), just_changed, new, workers)
+    earlier, errors = converter.converted(earlier, idle), converter.errors
     # Users should not find rows in `rejected/` that they have mended.
     earlier = [e.without_rejected_files() if e.status == "overwritten" else e for e in earlier]
 
     kept = [entry for entry in earlier if not reason_to_leave_out(entry)]
     # The new copy of a file that cannot be read is not kept. The file is tried again next time.
-    lasting = [e for e in present if e.copy_file not in errors or e.copy_file in stored]
+    lasting = [e for e in present if e.copy_file not in errors or e.fingerprint in stored]
     return Update(
         mapping,
         entries=earlier + lasting + other_logs,
@@ -144,9 +143,7 @@ def entries_at(source: str, listing: Listing, ledger: Ledger, folder: Location) 
     if old == new:
         return ledger.entries
     moved = [
-        entry.but(path=new + entry.path.removeprefix(old), source=source)
-        if entry.source == ledger.source and f"{entry.path}/".startswith(f"{old}/")
-        else entry
+        entry.moved(old, new, source) if entry.source == ledger.source else entry
         for entry in ledger.entries
     ]
     beside_home = posixpath.relpath(new, folder.address)
