@@ -74,7 +74,7 @@ def drop(
     A name may also be an earlier `source.path`, which stands for all of that log.
     """
     with _open_log(pipeline) as (archive, entries, other_logs):
-        dropped = []
+        dropped: list[Entry] = []
         for name in names:
             found = [entry for entry in other_logs if entry.source == name] or [
                 entry
