@@ -21,7 +21,8 @@ from evenhand.models.base import Training
 from evenhand.popularity.tail import long_tail
 from evenhand.ragged import Array, Ragged
 from evenhand.recipes.candidates import table_name
-from evenhand.recipes.measuring import measure, step_by_step
+from evenhand.recipes.measuring import measure
+from evenhand.recipes.steps import step_by_step
 from evenhand.rerank.eqnet import EqNet
 from evenhand.rerank.fair import Fair
 from evenhand.spark.blocks import Block

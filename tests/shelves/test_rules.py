@@ -12,9 +12,9 @@ from evenhand.config.load import validated
 from evenhand.config.recipe import Recipe
 from evenhand.config.training import Rules
 from evenhand.errors import InputError
-from evenhand.recipes.measuring import step_by_step
 from evenhand.recipes.merchandising.arranging import for_visitors
 from evenhand.recipes.merchandising.review import require_columns, review
+from evenhand.recipes.steps import step_by_step
 from evenhand.rerank.fair import Fair
 from tests.shelves.support import AISLES, ITEMS, TRAINED, lists_of, shop
 from tests.support import catalogue_of

@@ -20,8 +20,9 @@ from evenhand.metrics.evaluation import BASE, POPULAR, SKYLINE, TRENDING
 from evenhand.models.auto.account import Account, warnings_of
 from evenhand.models.base import Fitted
 from evenhand.recipes.candidates import propose, propose_and_warn
-from evenhand.recipes.measuring import measure, step_by_step
+from evenhand.recipes.measuring import measure
 from evenhand.recipes.resolving import Resolved, resolve, serve
+from evenhand.recipes.steps import step_by_step
 from evenhand.report.content import Quality, Report
 from evenhand.report.names import long_tail_meaning
 

@@ -142,4 +142,8 @@ def _times(events: DataFrame) -> Column:
         instants = read_times(pa.array(cells, from_pandas=True), None, "UTC")
         return instants.cast(pa.int64()).to_pandas(integer_object_nulls=True)
 
-    return F.timestamp_micros(F.pandas_udf(microseconds, "long")("time"))  # type: ignore[call-overload]
+    read = F.pandas_udf(microseconds, "long")("time")  # type: ignore[call-overload]
+    # Times only order these events, so a number that is too small to be one serves as well.
+    position = F.expr("try_cast(time as double)")
+    from_position = F.when(F.abs(position) < 1e9, position * 1e6).cast("long")
+    return F.timestamp_micros(F.coalesce(read, from_position))

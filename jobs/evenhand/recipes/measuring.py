@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame
 from evenhand.config.recipe import Recipe
 from evenhand.folds.fold import Fold
 from evenhand.metrics.evaluate import Evaluator, depth_column
-from evenhand.metrics.evaluation import BASE, POPULAR, SKYLINE, TRENDING, Evaluation
+from evenhand.metrics.evaluation import POPULAR, SKYLINE, TRENDING, Evaluation
 from evenhand.ragged import Array
 from evenhand.recipes.candidates import candidates, propose, table_name
 from evenhand.recipes.lists import MISSED, Lister, Users
@@ -40,16 +40,6 @@ class Measurement:
     lists: DataFrame
     # The column of `lists` that holds each label's lists, the impersonal ones too.
     columns: dict[str, str]
-
-
-def step_by_step(recipe: Recipe) -> dict[str, Recipe]:
-    """The recipe cut off after each step of its chain, labelled `base`, `1_eqnet` and so on.
-
-    Rules that arrange the lists are a last step of their own, such as `3_rules`.
-    """
-    labels = [BASE, *(f"{n}_{step.short_name}" for n, step in enumerate(recipe.rerank, 1))]
-    steps = {x: recipe.unruled().but(rerank=recipe.rerank[:n]) for n, x in enumerate(labels)}
-    return steps | ({f"{len(labels)}_rules": recipe.but()} if recipe.rules.arranges else {})
 
 
 @task_errors()

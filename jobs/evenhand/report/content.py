@@ -9,7 +9,7 @@ from evenhand.metrics.evaluation import BASE, POPULAR, TRENDING, Evaluation
 from evenhand.metrics.intervals import Interval
 from evenhand.models.auto.account import Account
 from evenhand.recipes.budget import Budget
-from evenhand.recipes.measuring import step_by_step
+from evenhand.recipes.steps import step_by_step
 from evenhand.report.exposure import Exposure
 from evenhand.report.glossary import FINAL_LISTS, MODEL_ALONE
 from evenhand.report.lookup import Lookup

@@ -7,7 +7,8 @@ from pyspark.sql import SparkSession
 from evenhand.config.recipe import Recipe
 from evenhand.folds.fold import Fold
 from evenhand.metrics.evaluation import FINAL, POPULAR, SKYLINE, TRENDING, Evaluation
-from evenhand.recipes.measuring import measure, step_by_step
+from evenhand.recipes.measuring import measure
+from evenhand.recipes.steps import step_by_step
 from evenhand.results import Figures, Metrics, Note
 from evenhand.runs.live_score import score_live
 from evenhand.runs.opening import open_log

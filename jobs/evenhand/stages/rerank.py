@@ -3,8 +3,8 @@
 from pyspark.sql import SparkSession
 
 from evenhand.metrics.evaluation import POPULAR
-from evenhand.recipes.measuring import step_by_step
 from evenhand.recipes.resolving import Resolved, Served, resolve, serve
+from evenhand.recipes.steps import step_by_step
 from evenhand.results import Figures
 from evenhand.runs.results import Chained
 from evenhand.runs.run import Run
