@@ -190,5 +190,6 @@ def test_an_old_log_without_a_date_has_its_own_last_days_judged(warehouse):
 def test_a_database_that_ignores_case_drops_no_row_that_the_filter_keeps(warehouse):
     source = warehouse.append("jdbc", [*days_of(1, kind="View"), *days_of(20)])
     warehouse.database.query("CREATE EXTENSION citext; ALTER TABLE events ALTER kind TYPE citext")
-    run = warehouse.ingest(source | {"filter": "kind <> 'view'"}, "2024-01-20")
+    settings = {"filter": "kind <> 'view'", "events": {"goal": ["buy", "view"]}}
+    run = warehouse.ingest(source | settings, "2024-01-20")
     assert run.summary().counts["events"] == 80
