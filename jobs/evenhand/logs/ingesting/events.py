@@ -67,7 +67,7 @@ def judge(rows: Rows, table: Table, mapping: Mapping, now: dt.datetime) -> dict[
     absent = pa.nulls(len(rows), pa.string())
     whole_ids = source.whole_ids or ()
     ids = {role: as_ids(cells.get(role, absent), role in whole_ids) for role in ("user", "item")}
-    basket = without_placeholders(as_text(cells.get("basket", absent)))
+    basket = without_placeholders(as_text(cells["basket"])) if "basket" in cells else absent
     types = as_text(cells.get("type", absent))
     # A row with a basket and no user is a guest's, which `write_part` sets apart.
     is_given = {"user": pc.coalesce(ids["user"], basket), "item": ids["item"]}
@@ -131,11 +131,18 @@ def judge(rows: Rows, table: Table, mapping: Mapping, now: dt.datetime) -> dict[
     }
 
 
-def first_days_of_types(rows: pa.RecordBatch, known: dict[str, int]) -> dict[str, int]:
-    """`known`, with the first day of each type among these judged rows that are no dislikes."""
+def first_days_of_types(
+    rows: pa.RecordBatch, is_usable: pa.Array, known: dict[str, int]
+) -> dict[str, int]:
+    """`known`, with the first day of each type among the usable rows that are no dislikes."""
     if len(known) > MAX_EVENT_TYPES:
         return known
-    likes = pa.table(rows.select(["type", "day"]).filter(pc.invert(rows["dislike"])))
+    is_like = pc.and_not(is_usable, rows["dislike"])
+    if rows["type"].null_count == len(rows):
+        # Grouping would only slow down a log without types.
+        day = pc.min(rows["day"].filter(is_like)).as_py()
+        return known if day is None else known | {"": min(day, known.get("", day))}
+    likes = pa.table(rows.select(["type", "day"]).filter(is_like))
     found, days = dict(known), likes.group_by("type", use_threads=False).aggregate([("day", "min")])
     for row in days[: 2 * MAX_EVENT_TYPES].to_pylist():
         name = (row["type"] or "").strip().lower()

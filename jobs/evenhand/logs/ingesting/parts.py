@@ -145,8 +145,7 @@ def write_part(
             is_event = pc.and_(is_usable, block["user"].is_valid())
             is_rejected = pc.and_not(block["reason"].is_valid(), block["filtered"])
             days.append(_by_day(block, is_event, is_rejected))
-            typed = block.select(["type", "day", "dislike"]).filter(is_usable)
-            part.types = first_days_of_types(typed, part.types)
+            part.types = first_days_of_types(block, is_usable, part.types)
             rows = block.select(EVENT_SCHEMA.names)
             if is_event.true_count:
                 part.events_file, good = f"parts/{name}.parquet", rows.filter(is_event)

@@ -135,8 +135,11 @@ class TextReader(Reader):
             if self.file.compression and end:
                 stream = pa.CompressedInputStream(stream, self.file.compression)
             text = io.TextIOWrapper(stream, encoding)
-            while block := text.read(SAMPLE_CHARACTERS if sample else BLOCK_CHARACTERS):
+            size = SAMPLE_CHARACTERS if sample else BLOCK_CHARACTERS
+            while block := text.read(size):
                 yield block + text.readline(limits.MAX_LINE_BYTES + 1)
+                # Most samples end with their first block. The others want thousands of rows.
+                size = 8 * SAMPLE_CHARACTERS if sample else size
 
     def lines(self, span: Span | None, sample: bool) -> Iterator[pa.Array]:
         for block in self.blocks(span, sample):

@@ -20,7 +20,7 @@ from evenhand.logs.reading.columns import (
 )
 from evenhand.logs.reading.json_files import fields_of, plain_field
 from evenhand.logs.reading.table import Table
-from evenhand.logs.reading.values import PLACEHOLDERS, as_numbers, as_text, matches
+from evenhand.logs.reading.values import as_numbers, as_text, matches, without_placeholders
 from evenhand.logs.recognising import statuses
 from evenhand.logs.recognising.event_types import meaning_of
 from evenhand.logs.recognising.first_rows import MAX_FILES, FirstRows
@@ -216,8 +216,8 @@ def usual_titles(items: pd.Series, titles: pd.Series) -> pd.DataFrame:
 
 def _real(cells: pd.Series) -> pd.Series:
     """The cells that are neither empty nor a placeholder."""
-    filled = cells.dropna()
-    return filled[~filled.str.fullmatch(PLACEHOLDERS).astype(bool)]
+    text = pa.array(cells, pa.string(), from_pandas=True)
+    return cells[without_placeholders(text).is_valid().to_numpy(zero_copy_only=False)]
 
 
 def _varies(cells: pd.Series, within: pd.Series) -> bool:

@@ -71,7 +71,8 @@ class FirstRows:
             try:
                 spelled = {name: table.column(name, "source.columns") for name in names}
                 for rows in table.read(list(spelled.values()), sample=not whole):
-                    yield {name: rows.columns[own] for name, own in spelled.items()}
+                    end = None if whole else MAX_ROWS - count
+                    yield {name: rows.columns[own][:end] for name, own in spelled.items()}
                     count += len(rows)
                     if count >= MAX_ROWS and not whole:
                         return
