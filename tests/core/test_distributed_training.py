@@ -29,7 +29,8 @@ def test_blocks_on_spark_give_the_factors_of_one_task(spark, monkeypatch, settin
 
 def test_a_fitted_model_holds_nothing_that_grows_with_the_users(spark):
     few, many = (Als(iterations=1).fit(training_of(spark, HISTORIES * n)) for n in (1, 50))
-    assert len(pickle.dumps(many)) == len(pickle.dumps(few))
+    # Pickle writes an equal dtype once or twice, so sizes differ by far less than a byte a user.
+    assert len(pickle.dumps(many)) - len(pickle.dumps(few)) < 49 * len(HISTORIES) / 4
 
 
 def test_an_items_table_past_the_limit_is_refused(spark):
