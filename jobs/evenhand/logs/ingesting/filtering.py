@@ -119,11 +119,12 @@ def with_operands(
 def _check_syntax(spark: SparkSession, text: str) -> None:
     """Has Spark parse the text as the user wrote it, so that its message quotes that."""
     try:
-        spark.range(0).where(text)
+        # `where` would fail for want of the columns, and Spark is slow to report an error.
+        spark.range(0).drop(F.expr(text))
     except ParseException:
         raise
     except AnalysisException:
-        # This table lacks the condition's columns, as was to be expected.
+        # All but the syntax is checked when the condition is applied to the real columns.
         return
 
 

@@ -92,7 +92,8 @@ class DelimitedReader(TextReader):
         """The row with the most column names, or else the wordiest that is as wide as the rest."""
         names = KNOWN_NAMES | {"id", *map(loose, expected)}
         best, best_score = (delimiters[0], list[str](), 0), (-1, False, 0)
-        for delimiter in delimiters:
+        text = "\n".join(self.head)
+        for delimiter in (mark for mark in delimiters if mark == delimiters[0] or mark in text):
             top = self._top(delimiter)
             widths = [len(row) for row, _ in top]
             for row, end in top:
