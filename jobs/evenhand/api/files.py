@@ -64,7 +64,7 @@ class Files:
     def events(self, path: str) -> DataFrame:
         files, source = self._recognised(path, has_times=True)
         roles = {role: name for role, name in source.columns.pairs() if role in ("user", "item")}
-        parts = [name for role, name in source.columns.pairs() if role == "time"]
+        parts = source.columns.names_of("time")
         rows = self._read(path, _Reading(files, roles, parts, source.time_format))
         return rows.withColumn("time", F.timestamp_micros("time")) if parts else rows
 

@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 
 from evenhand.api.events import Events, read_events
@@ -24,7 +23,7 @@ from evenhand.logs.items import ItemsFile
 from evenhand.recipes.merchandising.review import require_columns, review
 from evenhand.recipes.windows import Past
 from evenhand.runs.caveats import protocol_caveats
-from evenhand.runs.log_items import SAMPLE_EVENTS
+from evenhand.runs.log_items import first_item_ids
 from evenhand.runs.run import end_of_day
 from evenhand.spark.files import from_pandas
 
@@ -73,7 +72,7 @@ def folds_for(
     require_usable(frame.sparkSession)
     read = read_events(frame, source)
     require_signals(frame.sparkSession, signals, read.source.has_times)
-    items_file = None if items is None else read_items(items, _some_items(read))
+    items_file = None if items is None else read_items(items, first_item_ids(read.rows))
     sections = {"split": split, "prepare": prepare, "popularity": popularity}
     # Each recipe is checked as a pipeline file with these sections would be.
     pipeline, *_ = [_as_pipeline(recipe, read, items_file, sections) for recipe in recipes]
@@ -130,11 +129,6 @@ def folds_for(
             warnings += review(recipe.rules, fold.catalogue, recipe.k, read.date)
     warnings += folds.warnings
     return Folded(read, items_file, ready, pipeline.popularity, folds.counts, warnings)
-
-
-def _some_items(events: Events) -> pd.Series:
-    rows = events.rows.select("item").limit(SAMPLE_EVENTS).collect()
-    return pd.Series([row["item"] for row in rows], dtype=object)
 
 
 def _as_pipeline(

@@ -224,7 +224,7 @@ def _decided(proposal: "Proposal") -> Iterator[tuple[str, str]]:
     source = proposal.source
     yield "log", f"{source.address} ({proposal.format})"
     for role in proposal.names:
-        yield role, " + ".join(name for own, name in source.columns.pairs() if own == role)
+        yield role, " + ".join(source.columns.names_of(role))
     if not any("time" in question.key for question in proposal.questions):
         yield "times", source.time_format or "each recognised by itself"
     yield from ((role, ", ".join(types)) for role, types in source.events or () if types)

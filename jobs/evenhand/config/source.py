@@ -59,6 +59,10 @@ class EventColumns(Settings):
             if name != NONE or role in ("user", "item", "time")
         ]
 
+    def names_of(self, role: str) -> list[str]:
+        """The columns that have this role. A time or a status may have several."""
+        return [name for own, name in self.pairs() if own == role]
+
     @field_validator("time", mode="before")
     @classmethod
     def _is_one_column_or_a_few(cls, time: Any) -> Any:

@@ -138,8 +138,7 @@ class _Sweep:
 
     def recorded_settings(self) -> Counter[str]:
         """Removes nothing: what a run was asked to do cannot be changed afterwards."""
-        store = Store(self.root)
-        configs = (x.manifest.config for date in store.dates() for x in store.versions(date))
+        configs = (version.manifest.config for version in Store(self.root).all_versions())
         if any(settings_that_name(self._distinctive_ids, flatten(config)) for config in configs):
             raise EvenhandError(
                 "Some have a user's id in the source.filter or validation.checks that they "

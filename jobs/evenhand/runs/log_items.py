@@ -51,12 +51,17 @@ def pin_items(spark: SparkSession | None, run: Run, ingested: Ingested) -> Inges
     )
 
 
+def first_item_ids(events: DataFrame) -> pd.Series:
+    """The item ids of the first events, by which the items file's id column is recognised."""
+    rows = events.select("item").limit(SAMPLE_EVENTS).collect()
+    return pd.Series([row["item"] for row in rows], dtype=object)
+
+
 def _sampled_items(spark: SparkSession | None, run: Run) -> pd.Series:
     """The item ids of some of the pinned events."""
     if run.pipeline.source.is_table:
         assert spark
-        rows = read_events(spark, run).select("item").limit(SAMPLE_EVENTS).collect()
-        return pd.Series([row["item"] for row in rows], dtype=object)
+        return first_item_ids(read_events(spark, run))
     ids: list[str] = []
     for part in reversed((run.work / PIN).read_json()["parts"]):
         items = (ingest_folder(run.pipeline) / part).read_table(columns=["item"])["item"]

@@ -79,7 +79,7 @@ def judge(rows: Rows, table: Table, mapping: Mapping, now: dt.datetime) -> dict[
         time = mapping.instants(cells["time"])
     else:
         time = pa.repeat(pa.scalar(0, times.INSTANT), len(rows))
-    marks = [x for role, x in source.columns.pairs() if role == "status" and table.may_have(x)]
+    marks = filter(table.may_have, source.columns.names_of("status"))
     statuses = {name: rows.columns[table.column(name, "status")] for name in marks}
     undone, filtered = outcomes(statuses, basket if "basket" in names else time)
     if "type" in names and ids["item"].null_count:

@@ -58,7 +58,7 @@ class Mapping:
 
     @property
     def time_columns(self) -> list[str]:
-        return [name for role, name in self.source.columns.pairs() if role == "time"]
+        return self.source.columns.names_of("time")
 
     @property
     def key(self) -> str:

@@ -8,7 +8,7 @@ from functools import cached_property
 import pandas as pd
 import pyarrow as pa
 
-from evenhand.config.source import Source
+from evenhand.config.source import NONE, Source
 from evenhand.errors import InputError
 from evenhand.logs.reading.columns import Expected
 from evenhand.logs.reading.files import File
@@ -22,7 +22,7 @@ def open_log(file: File, source: Source, header: Sequence[str] = ()) -> Table:
     """Opens a file of the log, with a row for each item. `header` adds to the expected columns."""
     item, user = source.columns.item, source.columns.user
     names = [*(name for _, name in source.columns.pairs()), *header]
-    separator = source.item_separator if item and source.item_separator != "none" else None
+    separator = source.item_separator if item and source.item_separator != NONE else None
     return Table(file, source, "source", Expected(names, [*filter(None, (item, user))], separator))
 
 

@@ -87,7 +87,7 @@ def recognise(source: Source, files: Sequence[File], is_draft: bool = False) -> 
             found.take_column(role, columns.id_column(role, found.first, cells, found.taken))
     if lacks_time:
         found.take_column("time", times.time_columns(found.first.table, found.taken))
-    time = [name for role, name in found.source.columns.pairs() if role == "time"]
+    time = found.source.columns.names_of("time")
     if time and not source.time_format:
         found.take("time_format", times.time_format(found.first, time))
 
