@@ -9,7 +9,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from evenhand.erasure.old_passages import MASK, TELLTALE_PHRASES, clean_message
+from evenhand.erasure.old_passages import MARKER_PHRASES, MASK, clean_message
 from evenhand.store.secrets import each_text
 
 DISTINCTIVE_LENGTH = 5
@@ -35,7 +35,7 @@ class LogMasker:
         )
         self._ids = re.compile("|".join(patterns) or "(?!)")
         # Most lines hold none of these, and need not be decoded.
-        signs = {*TELLTALE_PHRASES, *users, *(json.dumps(user)[1:-1] for user in users)}
+        signs = {*MARKER_PHRASES, *users, *(json.dumps(user)[1:-1] for user in users)}
         signs |= {json.dumps(user, ensure_ascii=False)[1:-1] for user in users}
         self._signs = re.compile("|".join(map(re.escape, signs)))
 

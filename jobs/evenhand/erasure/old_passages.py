@@ -9,7 +9,7 @@ import re
 # One letter, so that a cleaned line of a log always fits where the line was.
 MASK = "*"
 # Text without any of these phrases has no such passage.
-TELLTALE_PHRASES = ("The user", "(observed: ", "its first row is ", ", such as:")
+MARKER_PHRASES = ("The user", "(observed: ", "its first row is ", ", such as:")
 
 # The group of each pattern is what goes.
 _ANYWHERE = (

@@ -1,6 +1,6 @@
 """What the events' roles mean in a timeline: which are goals, and which speak for their item.
 
-A user's latest goal or dislike for an item has the last word. So a return takes back the purchase,
+A user's latest goal or dislike for an item decides. So a return takes back the purchase,
 and buying the item again restores it, while looking at it again does not. Each side of a split is
 judged by its own events alone, which keeps a later return from reaching back into training.
 """
@@ -25,7 +25,7 @@ def liked(timelines: Block, among: Array) -> Array:
 
 
 def disliked(timelines: Block, among: Array) -> Array:
-    """Marks the events in `among` whose user's last word there on that item is a dislike."""
+    """Marks the events in `among` whose user's last goal or dislike of the item is a dislike."""
     if "dislikes" not in timelines:
         return np.zeros_like(among)
     (offsets, items), dislikes = timelines.ragged("items"), timelines.ragged("dislikes").values

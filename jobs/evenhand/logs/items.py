@@ -19,7 +19,7 @@ from evenhand.logs.reading.files import File, day_in_name, list_files
 from evenhand.logs.reading.reader import Rows
 from evenhand.logs.reading.table import Table, open_items
 from evenhand.logs.reading.values import POINTED, as_ids, as_numbers, as_text, id_faults
-from evenhand.logs.recognising.conditions import are_pointed
+from evenhand.logs.recognising.conditions import look_like_floats
 
 # A file that has the items of this share of the events is taken for the whole catalogue.
 NEARLY_ALL = 0.9
@@ -129,7 +129,7 @@ def read_items_file(
     id_column = given.get("item", [None])[0] or _id_column(text, events.index, path)
     # Where the log keeps an id such as 17850.0, so does the items file.
     whole_ids = bool(settings.whole_ids) or (
-        are_pointed(text[id_column]) and not are_pointed(events.index.to_series())
+        look_like_floats(text[id_column]) and not look_like_floats(events.index.to_series())
     )
     rows = pd.concat(
         [_ids_and_faults(*block, id_column, whole_ids) for block in blocks], ignore_index=True
@@ -367,7 +367,7 @@ def _other_columns(
     if "title" not in roles and not log_has_titles:
         fewest = text[roles["category"][0]].nunique() if roles.get("category") else len(text) // 2
         unused = free.drop(columns=[x for own in roles.values() for x in own], errors="ignore")
-        roles |= _most_telling(unused, fewest)
+        roles |= _title_by_contents(unused, fewest)
     return {role: roles[role] for role in ItemColumns.model_fields if role in roles}
 
 
@@ -381,7 +381,7 @@ def _stock_column(text: pd.DataFrame, path: str) -> list[str]:
     return found[:1]
 
 
-def _most_telling(text: pd.DataFrame, fewest: int) -> dict[str, list[str]]:
+def _title_by_contents(text: pd.DataFrame, fewest: int) -> dict[str, list[str]]:
     """Takes for the title the column of words with the most distinct cells, if over `fewest`."""
     found = {}
     for name in (name for name in text if not re.search(LIST_COLUMN_NAME, name)):

@@ -13,11 +13,11 @@ from evenhand.erased import Erased
 from evenhand.errors import InputError
 from evenhand.logs.ingesting.conversion import Converter
 from evenhand.logs.ingesting.copies import Copier
+from evenhand.logs.ingesting.duplicates import DuplicateRemover
 from evenhand.logs.ingesting.entries import Entry, Reason, base_of
 from evenhand.logs.ingesting.erasing import Eraser
 from evenhand.logs.ingesting.ledger import Ledger
 from evenhand.logs.ingesting.mapping import Mapping, settle
-from evenhand.logs.ingesting.repeats import RepeatRemover
 from evenhand.logs.reading.files import Listing, could_name, day_in_name, unpacked
 from evenhand.spark.workers import Workers
 from evenhand.storage import Location
@@ -97,20 +97,24 @@ def update(
     earlier = eraser.clear([e for e in earlier if e.copy_file not in outgrown], workers.map)
     just_changed = {entry.copy_file for entry in earlier if entry.fingerprint in was_present}
     # What was set aside on an earlier night is not read again.
-    idle = {entry.copy_file for entry in earlier if reason_to_leave_out(entry)} - just_changed
+    set_aside_before = {
+        entry.copy_file for entry in earlier if reason_to_leave_out(entry)
+    } - just_changed
     new = [entry for entry in readable if entry.path in arrivals]
-    remover = RepeatRemover(mapping, folder, now)
-    earlier = remover.remove(converter.converted(earlier, idle), just_changed, new, workers)
-    earlier, errors = converter.converted(earlier, idle), converter.errors
+    remover = DuplicateRemover(mapping, folder, now)
+    earlier = remover.remove(
+        converter.converted(earlier, set_aside_before), just_changed, new, workers
+    )
+    earlier, errors = converter.converted(earlier, set_aside_before), converter.errors
     # Users should not find rows in `rejected/` that they have mended.
     earlier = [e.without_rejected_files() if e.status == "overwritten" else e for e in earlier]
 
     kept = [entry for entry in earlier if not reason_to_leave_out(entry)]
     # The new copy of a file that cannot be read is not kept. The file is tried again next time.
-    lasting = [e for e in present if e.copy_file not in errors or e.fingerprint in stored]
+    to_store = [e for e in present if e.copy_file not in errors or e.fingerprint in stored]
     return Update(
         mapping,
-        entries=earlier + lasting + other_logs,
+        entries=earlier + to_store + other_logs,
         present=readable,
         kept=[entry for entry in kept if entry.copy_file not in errors],
         left_out=[e.left_out(reason, now) for e in earlier if (reason := reason_to_leave_out(e))],

@@ -17,7 +17,7 @@ from evenhand.logs.ingesting.mapping import Mapping
 from evenhand.logs.items import AmbiguousColumn, ItemsFile, read_items_file
 from evenhand.logs.proposing.sample import (
     ENOUGH_WARM_USERS,
-    MOSTLY,
+    HIGH_REPEAT_SHARE,
     SAMPLE_ROWS,
     groups_items,
     has_sessions,
@@ -95,7 +95,7 @@ class Proposal:
 
     @property
     def repeats(self) -> bool:
-        return self.repeat_share > MOSTLY
+        return self.repeat_share > HIGH_REPEAT_SHARE
 
     @property
     def split_method(self) -> str:
@@ -192,7 +192,9 @@ def _study_rows(proposal: Proposal, sample: pd.DataFrame) -> pd.DataFrame:
         "are of orders that failed or about no item, and are left out": sample["filtered"].sum(),
     }
     proposal.remarks += [f"{n:,} rows of the sample {are}." for are, n in counts.items() if n]
-    whole_ids = tuple(role for role in ("user", "item") if conditions.are_pointed(events[role]))
+    whole_ids = tuple(
+        role for role in ("user", "item") if conditions.look_like_floats(events[role])
+    )
     proposal.set(
         whole_ids=whole_ids,
         filter=" and ".join(own.sql for own in proposal.filters) or None,

@@ -34,10 +34,10 @@ WINDOWS_IN_LOG = 7
 # With the first number of test users metrics are steady, and with the second they are of use.
 PLENTY_WARM_USERS, ENOUGH_WARM_USERS = 500, 200
 # Above this share of repeats, lists should be allowed to hold them.
-MOSTLY = 0.5
+HIGH_REPEAT_SHARE = 0.5
 
 # Baskets say something if this share of the events has another item in its basket.
-IN_COMPANY = 0.3
+MIN_MULTI_ITEM_SHARE = 0.3
 # Above this share of repeats, users would find a list of their own items useful.
 SOME_REPEATS = 0.1
 # The time of a shelf for items grows with the square of their number.
@@ -131,7 +131,7 @@ def held_out_days(events: pd.DataFrame, repeats: bool) -> int | None:
 def groups_items(rows: pd.DataFrame) -> bool:
     """Whether the column `basket` holds items together, and does not just number the rows."""
     lines = rows[["basket", "item"]].dropna().drop_duplicates()
-    return bool(lines["basket"].duplicated(keep=False).mean() >= IN_COMPANY)
+    return bool(lines["basket"].duplicated(keep=False).mean() >= MIN_MULTI_ITEM_SHARE)
 
 
 def has_sessions(events: pd.DataFrame) -> bool:

@@ -53,7 +53,7 @@ def id_column(role: str, first: FirstRows, cells: pd.DataFrame, taken: Collectio
     has_item = cells[[x for x in cells if candidates([x], "item")]].notna().any(axis=1)
     if has_item.any() and table.candidates("type", ["name"]):
         cells = cells[has_item]
-    ids = {name: _real(cells[name]) for name in every}
+    ids = {name: _without_missing(cells[name]) for name in every}
     if role == "item" and table.candidates("basket") and len(cells) >= ENOUGH_ROWS:
         # In an export of orders, an `item_id` that never comes twice numbers the lines.
         groups = [[x for x in group if not ids[x].is_unique or ids[x].empty] for group in groups]
@@ -116,7 +116,9 @@ def item_separator(items: pd.Series, name: str) -> Question | None:
     return None
 
 
-def type_column(names: list[str], cells: pd.DataFrame, items: pd.Series, must_know: bool) -> Choice:
+def type_column(
+    names: list[str], cells: pd.DataFrame, items: pd.Series, needs_known_type: bool
+) -> Choice:
     """The first column that holds known event types, or else one that may hold unknown ones."""
     is_plain = {x: candidates([x], "type") and loose(x) not in ("type", "name") for x in names}
     for name in names:
@@ -126,7 +128,7 @@ def type_column(names: list[str], cells: pd.DataFrame, items: pd.Series, must_kn
         is_mostly_known = known * 2 > counts.sum() and _varies(cells[name], items)
         if known and (is_plain[name] or is_mostly_known or known == counts.sum()):
             return (name,)
-    for name in () if must_know else names:
+    for name in () if needs_known_type else names:
         is_likely = is_plain[name] or (loose(name) == "type" and _varies(cells[name], items))
         if is_likely and cells[name].nunique() <= MANY_TYPES:
             return (name,)
@@ -136,7 +138,7 @@ def type_column(names: list[str], cells: pd.DataFrame, items: pd.Series, must_kn
 def value_column(groups: list[list[str]], cells: pd.DataFrame) -> Choice:
     """The first column of numbers. Gaps do not count against it, since it may mark returns."""
     for group in groups:
-        texts = {name: pa.array(_real(cells[name]), pa.string()) for name in group}
+        texts = {name: pa.array(_without_missing(cells[name]), pa.string()) for name in group}
         found = [
             name
             for name, text in texts.items()
@@ -157,7 +159,7 @@ def status_columns(
     """The columns that say which orders were cancelled, refunded or never paid."""
     found, unknown = [], []
     for name in names:
-        text = pa.array(_real(cells[name]), pa.string())
+        text = pa.array(_without_missing(cells[name]), pa.string())
         if statuses.is_flag(name):
             found += [] if matches(text, statuses.FLAG_CELLS).false_count else [name]
             continue
@@ -189,7 +191,7 @@ def status_columns(
 def basket_column(names: list[str], cells: pd.DataFrame, ids: pd.DataFrame) -> Choice:
     """The first column that holds a user's items together, and does not just number the rows."""
     for name in names:
-        lines = ids.assign(basket=_real(cells[name])).dropna(subset=["basket", "item"])
+        lines = ids.assign(basket=_without_missing(cells[name])).dropna(subset=["basket", "item"])
         if lines.drop_duplicates().duplicated(["user", "basket"]).any():
             return (name,)
     return ()
@@ -214,7 +216,7 @@ def usual_titles(items: pd.Series, titles: pd.Series) -> pd.DataFrame:
     return counts.reset_index().drop_duplicates("item").set_index("item")
 
 
-def _real(cells: pd.Series) -> pd.Series:
+def _without_missing(cells: pd.Series) -> pd.Series:
     """The cells that are neither empty nor a placeholder."""
     text = pa.array(cells, pa.string(), from_pandas=True)
     return cells[without_placeholders(text).is_valid().to_numpy(zero_copy_only=False)]

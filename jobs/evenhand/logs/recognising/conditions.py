@@ -54,7 +54,7 @@ def dislikes(sample: pd.DataFrame, names: Mapping[str, str]) -> Condition | None
     return Condition(f"{quoted(name)} <= 0", values == 0, "have a 0 where the others have a 1")
 
 
-def are_pointed(ids: pd.Series) -> bool:
+def look_like_floats(ids: pd.Series) -> bool:
     """Whether some ids are like 17850.0, and none has a fraction that would give ".0" a meaning."""
     distinct = pd.Series(ids.dropna().unique(), dtype=object)
     has_fraction = distinct.str.fullmatch(r"-?\d+\.\d*[1-9]\d*").any()

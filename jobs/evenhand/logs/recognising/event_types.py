@@ -44,7 +44,7 @@ VAGUE_NAMES = (
 )
 # The first of these meanings that a log has is its goal, and the others are interests.
 _GOALS = ("purchase", "consumption", "checkout", "browsing")
-# From so many days of one goal on, a stronger one is news rather than a slow start.
+# A stronger goal that first occurs so many days into the log needs the user's confirmation.
 _SETTLED_DAYS = 2
 
 

@@ -23,7 +23,7 @@ from evenhand.logs.recognising.questions import Question
 
 @dataclass
 class Recognition:
-    """A log's settings as far as they are known. An open question holds back only its own."""
+    """A log's settings as far as they are known, and a question for each that is ambiguous."""
 
     first: FirstRows
     questions: list[Question] = field(default_factory=list)
@@ -193,7 +193,7 @@ def _take_conditions(found: Recognition, sample: pd.DataFrame) -> None:
         # Only the first file decides, or a later one could change the ids that are published.
         ids = {role: names[role] for role in ("user", "item") if role in names}
         start = replace(found.first, files=found.first.files[:1]).text(list(ids.values()))
-        pointed = (role for role, name in ids.items() if conditions.are_pointed(start[name]))
+        pointed = (role for role, name in ids.items() if conditions.look_like_floats(start[name]))
         # Where 7 stands beside 7.0, the run warns and leaves the choice to the user.
         whole = tuple(x for x in pointed if not start[ids[x]].dropna().str.isdigit().any())
         found.take("whole_ids", whole, f"whole_ids: {', '.join(whole)}")

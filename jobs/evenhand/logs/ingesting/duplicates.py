@@ -1,4 +1,4 @@
-"""Removes from the earlier copies of files the rows that a new file repeats.
+"""Removes from the earlier copies of files the rows that a new file holds too.
 
 So a log that is compressed, rotated, dumped whole or exported as a moving window is stored once.
 """
@@ -31,7 +31,7 @@ EVENT_IDENTITY = ("user", "item", "time", "value", "type", "basket")
 
 
 @dataclass(frozen=True)
-class RepeatRemover:
+class DuplicateRemover:
     mapping: Mapping
     folder: Location
     now: dt.datetime
