@@ -14,7 +14,9 @@ from typer.testing import CliRunner
 from evenhand.cli.app import app
 from evenhand.config.load import load_pipeline
 from evenhand.errors import InputError
+from evenhand.logs.ingesting import conversion
 from evenhand.logs.proposing import sample
+from evenhand.logs.reading import reader
 from evenhand.runs.pinned import PIN
 from tests.ingest.support import HEADER, ingested, write
 
@@ -334,6 +336,29 @@ def test_statuses_in_another_language_are_asked_about(tmp_path, column):
     with pytest.raises(InputError, match="peruttu would count as purchases") as asked:
         ingested(write(tmp_path / "log.csv", f"{HEADER},{column}", *rows))
     assert suggested_line(asked) == {"columns": {"status": column}}
+
+
+def test_an_unknown_status_after_the_first_rows_is_asked_about_from_its_day_on(tmp_path):
+    rows = [f"u{n},A,2024-01-01,paid" for n in range(10_050)]
+    log = write(tmp_path / "log.csv", f"{HEADER},order_status", *rows, "v,B,2024-01-02,Quote")
+    with pytest.raises(InputError, match="quote") as asked:
+        ingested(log)
+    assert ingested(log, date="2024-01-01").note.counts["events"] == 10_050
+    assert ("v", "B") in likes(ingested(log, suggested_line(asked)))
+
+
+def test_an_order_keeps_the_status_of_its_first_line_across_blocks_and_spans(tmp_path, monkeypatch):
+    monkeypatch.setattr(reader, "BLOCK_CHARACTERS", 100)
+    monkeypatch.setattr(reader, "SPAN_BYTES", 1_000)
+    monkeypatch.setattr(conversion, "SMALL_BYTES", 100)
+    rows = [
+        f"u{order},item{line},2024-01-01,#{order},{'' if line else status}"
+        for order, status in enumerate(["paid", "refunded"] * 10)
+        for line in range(7)
+    ]
+    log = write(tmp_path / "log.csv", f"{HEADER},order_id,financial_status", *rows)
+    bought = {(f"u{order}", f"item{line}") for order in range(0, 20, 2) for line in range(7)}
+    assert likes(ingested(log)) == bought
 
 
 @pytest.mark.parametrize(

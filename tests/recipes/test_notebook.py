@@ -112,6 +112,13 @@ def test_columns_event_types_and_stock_are_recognised(spark):
     assert answered.lists.equals(result.lists)
 
 
+def test_an_unknown_status_is_asked_about_wherever_it_is(spark):
+    statuses = ["paid"] * 10_050 + ["quote"]
+    orders = pd.DataFrame({"user": "u", "item": "a", "time": "2024-01-01", "status": statuses})
+    with pytest.raises(InputError, match="quote"):
+        read_events(spark.createDataFrame(orders), None)
+
+
 def test_a_recipe_prints_as_the_lines_of_a_pipeline_file():
     recipe = api.Recipe(model=ALS, k=5, rules={"block": ["007"]})
     assert str(recipe).splitlines() == [

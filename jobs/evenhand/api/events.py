@@ -63,11 +63,12 @@ def read_events(frame: DataFrame, settings: Mapping[str, Any] | None) -> Events:
     # In a DataFrame, a value is often there for only some events, such as those that were rated.
     no_value = F.col("reason") == f"{mapping.source.columns.value} is empty"
     judged = judged.withColumn("reason", F.when(~no_value, F.col("reason")))
-    kept = [*tables.names(tables.EVENTS), "reason", "day"]
+    kept = [*tables.names(tables.EVENTS), "reason", "day", "unknown_status"]
     judged = judged.where(~F.col("filtered")).select(kept).localCheckpoint()
 
     groups = (
-        judged.groupBy("reason", "dislike", F.isnull("user").alias("is_guest"), "type")
+        judged.withColumn("is_guest", F.isnull("user"))
+        .groupBy("reason", "dislike", "is_guest", "type", "unknown_status")
         .agg(F.count("*").alias("rows"), F.min("day").alias("first"), F.max("day").alias("last"))
         # A column with more types than a log may have is refused below, by its name.
         .limit(20 * MAX_EVENT_TYPES)
@@ -86,6 +87,8 @@ def read_events(frame: DataFrame, settings: Mapping[str, Any] | None) -> Events:
     warnings = _about_rejected(rejected, mapping.source.columns)
     if last_day is None:
         raise InputError("There are no events with both a user and an item.")
+    unknown = (x for x in usable if x["unknown_status"] and not x["dislike"])
+    mapping.require_known_statuses(({x["unknown_status"]: x["first"]} for x in unknown), last_day)
     mapping = mapping.with_event_roles(first_days, last_day)
 
     rows = judged.where(F.isnull("reason")).withColumn("time", F.timestamp_micros("time"))

@@ -119,6 +119,8 @@ def _pin_events(
         raise _no_events(run, everything, stats.counts()["later"], last_date)
 
     date = date or _default_date(run, everything, last_date)
+    unknown_statuses = (part.unknown_statuses for part in stats.parts)
+    stats.mapping.require_known_statuses(unknown_statuses, day_number(date))
     mapping = stats.mapping.with_event_roles((part.types for part in stats.parts), day_number(date))
     pin = {"date": date.isoformat(), "parts": stats.events_files, "events": counted.events}
     recognised = mapping.source.model_dump(mode="json", exclude_defaults=True)

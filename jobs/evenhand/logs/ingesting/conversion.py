@@ -5,7 +5,7 @@ import datetime as dt
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, islice
 
 import pyarrow as pa
 from pyspark.sql import SparkSession
@@ -18,6 +18,8 @@ from evenhand.logs.ingesting.mapping import Mapping
 from evenhand.logs.ingesting.parts import Part, Piece, write_part
 from evenhand.logs.ingesting.sql import Operand
 from evenhand.logs.reading.reader import SPAN_BYTES
+from evenhand.logs.reading.table import Table
+from evenhand.logs.recognising.statuses import OrderLines
 from evenhand.spark.blocks import Block, Columns, map_partitions
 from evenhand.spark.sizing import cores
 from evenhand.spark.workers import Workers
@@ -69,9 +71,19 @@ class Converter:
         if entry.size > SMALL_BYTES:
             # If the file cannot be opened, the task that tries next reports it.
             with contextlib.suppress(InputError):
-                spans = self.mapping.open(file).spans()
+                table = self.mapping.open(file)
+                spans = table.spans() if self._has_independent_rows(table) else [None]
                 return [Piece(file, span, entry.size // len(spans), name) for span in spans]
         return [Piece(file, None, entry.size, name)]
+
+    def _has_independent_rows(self, table: Table) -> bool:
+        """Whether a file can be cut anywhere, as no line takes its status from one above it."""
+        if not self.mapping.source.columns.status:
+            return True
+        lines = OrderLines()
+        for rows in islice(table.read(self.mapping.names_in(table), sample=True), 2):
+            judge(rows, table, self.mapping, self.now, lines)
+        return lines.have_own_statuses
 
 
 @dataclass(frozen=True)
@@ -114,8 +126,9 @@ class Job:
         names = mapping.names_in(table)
         for operand in operands or ():
             names += operand_columns(operand, table, mapping)
+        lines = OrderLines()
         for rows in table.read(names, piece.span):
-            judged = judge(rows, table, mapping, self.now)
+            judged = judge(rows, table, mapping, self.now, lines)
             yield (
                 judged
                 if operands is None

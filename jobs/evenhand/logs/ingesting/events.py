@@ -24,7 +24,7 @@ from evenhand.logs.reading.values import (
     without_placeholders,
 )
 from evenhand.logs.recognising.event_types import MAX_EVENT_TYPES, meaning_of
-from evenhand.logs.recognising.statuses import outcomes
+from evenhand.logs.recognising.statuses import OrderLines, outcomes, unknown_statuses
 
 # `time` is in microseconds. `day` counts from 1970 in the pipeline's zone, and says from which
 # run on the row is counted. `content` is set where `reason` is. `undone` marks a cancelled or
@@ -32,7 +32,7 @@ from evenhand.logs.recognising.statuses import outcomes
 JUDGED = (
     "user string, item string, time long, value double, type string, "
     "dislike boolean, title string, basket string, day int, reason string, content string, "
-    "undone boolean, filtered boolean"
+    "undone boolean, filtered boolean, unknown_status string"
 )
 EVENT_SCHEMA = pa.schema(
     {
@@ -55,8 +55,13 @@ def day_number(day: dt.date) -> int:
     return (day - EPOCH_DAY).days
 
 
-def judge(rows: Rows, table: Table, mapping: Mapping, now: dt.datetime) -> dict[str, pa.Array]:
-    """The rows as the columns of `JUDGED`. A row to be rejected has a `reason`."""
+def judge(
+    rows: Rows, table: Table, mapping: Mapping, now: dt.datetime, lines: OrderLines | None = None
+) -> dict[str, pa.Array]:
+    """The rows as the columns of `JUDGED`. A row to be rejected has a `reason`.
+
+    Give the same `lines` with each block of one file.
+    """
     names, source = mapping.columns, mapping.source
     spelled = {
         role: table.column(name, role)
@@ -80,8 +85,9 @@ def judge(rows: Rows, table: Table, mapping: Mapping, now: dt.datetime) -> dict[
     else:
         time = pa.repeat(pa.scalar(0, times.INSTANT), len(rows))
     marks = filter(table.may_have, source.columns.names_of("status"))
-    statuses = {name: rows.columns[table.column(name, "status")] for name in marks}
-    undone, filtered = outcomes(statuses, basket if "basket" in names else time)
+    statuses = {name: as_text(rows.columns[table.column(name, "status")]) for name in marks}
+    statuses = (lines or OrderLines()).filled(statuses, basket if "basket" in names else time)
+    undone, filtered = outcomes(statuses, len(rows))
     if "type" in names and ids["item"].null_count:
         # Most events of a site, such as page views and logins, are about no item.
         kinds = types.unique().drop_null().to_pylist()
@@ -128,24 +134,25 @@ def judge(rows: Rows, table: Table, mapping: Mapping, now: dt.datetime) -> dict[
         "content": rows.content_where(reason.is_valid()),
         "undone": undone,
         "filtered": filtered,
+        "unknown_status": unknown_statuses(statuses, len(rows), source) if statuses else absent,
     }
 
 
-def first_days_of_types(
-    rows: pa.RecordBatch, is_usable: pa.Array, known: dict[str, int]
+def first_days_of(
+    column: str, rows: pa.RecordBatch, is_usable: pa.Array, known: dict[str, int]
 ) -> dict[str, int]:
-    """`known`, with the first day of each type among the usable rows that are no dislikes."""
+    """`known`, with the first day of each of a column's values in usable rows, bar dislikes."""
     if len(known) > MAX_EVENT_TYPES:
         return known
     is_like = pc.and_not(is_usable, rows["dislike"])
-    if rows["type"].null_count == len(rows):
-        # Grouping would only slow down a log without types.
+    if rows[column].null_count == len(rows):
+        # Grouping would only slow down a log without this column.
         day = pc.min(rows["day"].filter(is_like)).as_py()
         return known if day is None else known | {"": min(day, known.get("", day))}
-    likes = pa.table(rows.select(["type", "day"]).filter(is_like))
-    found, days = dict(known), likes.group_by("type", use_threads=False).aggregate([("day", "min")])
+    likes = pa.table(rows.select([column, "day"]).filter(is_like))
+    found, days = dict(known), likes.group_by(column, use_threads=False).aggregate([("day", "min")])
     for row in days[: 2 * MAX_EVENT_TYPES].to_pylist():
-        name = (row["type"] or "").strip().lower()
+        name = (row[column] or "").strip().lower()
         found[name] = min(row["day_min"], found.get(name, row["day_min"]))
     return found
 

@@ -18,10 +18,11 @@ from evenhand.logs.recognising.event_types import event_roles
 from evenhand.logs.recognising.first_rows import open_log
 from evenhand.logs.recognising.questions import Question
 from evenhand.logs.recognising.recogniser import recognise
+from evenhand.logs.recognising.statuses import question_about
 from evenhand.logs.recognising.times import usual_format
 
 # Raise this when the same file and settings would give other events, so that parts are made anew.
-READER_VERSION = 6
+READER_VERSION = 7
 # Some of a log's files may lack the columns of these roles.
 DISPENSABLE = ("title", "basket", "type", "status")
 
@@ -36,6 +37,8 @@ class Mapping:
     usual_unit: str | None = None
     # What was recognised rather than set, as phrases for the run's summary.
     recognised: tuple[str, ...] = ()
+    # By naming the column of statuses, the user accepts the unknown ones as purchases.
+    accepts_unknown_statuses: bool = True
 
     def __post_init__(self) -> None:
         # From here on, what is set to none and what is unset are the same.
@@ -92,6 +95,15 @@ class Mapping:
         source = self.source.model_copy(update={"events": roles})
         return replace(self, source=source, recognised=(*self.recognised, *map(printable, phrases)))
 
+    def require_known_statuses(self, unknown: Iterable[dict[str, int]], last_day: int) -> None:
+        """Stops if an order up to `last_day` has a status that may or may not mean a purchase.
+
+        `unknown` has, for each part of the log, the first day of each such status in it.
+        """
+        names = {name for part in unknown for name, day in part.items() if day <= last_day}
+        if names and not self.accepts_unknown_statuses:
+            raise question_about(sorted(names), self.source.columns.names_of("status")).error()
+
     def open(self, file: File) -> Table:
         return open_log(file, self.source)
 
@@ -120,7 +132,12 @@ def settle(source: Source, zone: str, files: Sequence[File]) -> Mapping:
     found = recognise(source, files)
     if found.questions:
         raise found.questions[0].error()
-    mapping = Mapping(found.source, zone, recognised=tuple(map(printable, found.recognised)))
+    mapping = Mapping(
+        found.source,
+        zone,
+        recognised=tuple(map(printable, found.recognised)),
+        accepts_unknown_statuses=source.columns.status is not None,
+    )
     if files[0].rows and len(mapping.time_columns) == 1 and not mapping.source.time_format:
         # A condition on epoch numbers can be pushed down only in their unit.
         return replace(mapping, usual_unit=usual_format(found.first.table, mapping.time_columns))

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic import BaseModel, Field
 
-from evenhand.logs.ingesting.events import EVENT_SCHEMA, first_days_of_types
+from evenhand.logs.ingesting.events import EVENT_SCHEMA, first_days_of
 from evenhand.logs.reading.files import File
 from evenhand.logs.reading.reader import Span
 from evenhand.logs.reading.values import matches, only
@@ -90,6 +90,8 @@ class Part(BaseModel):
     id_forms: list[str] = Field(default_factory=list)
     # The first day of each event type, which is in lower case.
     types: dict[str, int] = Field(default_factory=dict)
+    # The same for each status of an order whose meaning is unknown.
+    unknown_statuses: dict[str, int] = Field(default_factory=dict)
     # When the first row that was rejected as lying in the future no longer does.
     expires: int | None = None
     error: str | None = None
@@ -145,7 +147,11 @@ def write_part(
             is_event = pc.and_(is_usable, block["user"].is_valid())
             is_rejected = pc.and_not(block["reason"].is_valid(), block["filtered"])
             days.append(_by_day(block, is_event, is_rejected))
-            part.types = first_days_of_types(block, is_usable, part.types)
+            part.types = first_days_of("type", block, is_usable, part.types)
+            is_unknown = pc.and_(is_usable, block["unknown_status"].is_valid())
+            if is_unknown.true_count:
+                known = part.unknown_statuses
+                part.unknown_statuses = first_days_of("unknown_status", block, is_unknown, known)
             rows = block.select(EVENT_SCHEMA.names)
             if is_event.true_count:
                 part.events_file, good = f"parts/{name}.parquet", rows.filter(is_event)

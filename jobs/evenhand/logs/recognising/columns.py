@@ -6,7 +6,6 @@ from itertools import islice
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from evenhand.config.source import NONE, Source
 from evenhand.errors import InputError
@@ -16,7 +15,6 @@ from evenhand.logs.reading.columns import (
     is_quantity,
     loose,
     named_in,
-    shortened,
 )
 from evenhand.logs.reading.json_files import fields_of, plain_field
 from evenhand.logs.reading.table import Table
@@ -24,7 +22,7 @@ from evenhand.logs.reading.values import as_numbers, as_text, matches, without_p
 from evenhand.logs.recognising import statuses
 from evenhand.logs.recognising.event_types import meaning_of
 from evenhand.logs.recognising.first_rows import MAX_FILES, FirstRows
-from evenhand.logs.recognising.questions import Question, quotable
+from evenhand.logs.recognising.questions import Question
 
 # Fewer rows than this say nothing about a share.
 ENOUGH_ROWS = 50
@@ -157,7 +155,7 @@ def status_columns(
     names: list[str], cells: pd.DataFrame, ids: pd.DataFrame, source: Source
 ) -> Choice:
     """The columns that say which orders were cancelled, refunded or never paid."""
-    found, unknown = [], []
+    found = []
     for name in names:
         text = pa.array(_without_missing(cells[name]), pa.string())
         if statuses.is_flag(name):
@@ -170,22 +168,14 @@ def status_columns(
         is_likely = "statu" in loose(name) and are_words and _varies(cells[name], ids["user"])
         if is_known.true_count * 2 > len(text) or is_plain or is_likely:
             found.append(name)
-            if loose(name) not in named_in(f"{source.filter} {source.dislikes}"):
-                unknown += text.filter(pc.invert(is_known)).unique().to_pylist()
     texts = {name: pa.array(cells[name], pa.string()) for name in found}
-    undone, _ = statuses.outcomes(texts, pa.array(range(len(cells))))
+    undone, _ = statuses.outcomes(texts, len(cells))
     # In a library, nearly everything is returned.
     if len(cells) >= ENOUGH_ROWS and undone.true_count * 2 > len(cells):
         doubt = f"By {' or '.join(found)}, most rows would be cancelled or returned orders."
-    elif unknown:
-        listed = shortened(", ".join(quotable(unknown)), 60)
-        doubt = (
-            f"Orders whose status is {listed} would count as purchases. "
-            "Leave out those that are no purchases with source.filter, or accept them all."
-        )
-    else:
-        return tuple(found)
-    return Question("columns.status", doubt, [tuple(found), NONE])
+        return Question("columns.status", doubt, [tuple(found), NONE])
+    unknown = statuses.unknown_statuses(texts, len(cells), source).drop_null().unique().to_pylist()
+    return statuses.question_about(unknown, found) if unknown else tuple(found)
 
 
 def basket_column(names: list[str], cells: pd.DataFrame, ids: pd.DataFrame) -> Choice:

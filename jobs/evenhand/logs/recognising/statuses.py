@@ -1,13 +1,16 @@
 """Reads the status of an order, in words such as `refunded` or in a flag such as `is_return`."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenhand.logs.reading.columns import loose
-from evenhand.logs.reading.values import as_text, matches
+from evenhand.config.source import NONE, Source
+from evenhand.logs.reading.columns import loose, named_in, shortened
+from evenhand.logs.reading.values import matches, only, without_placeholders
+from evenhand.logs.recognising.questions import Question, quotable
 
 # What a status says, once all but its letters are removed. The first match decides.
 _MEANINGS = {
@@ -51,11 +54,10 @@ def is_flag(name: str) -> bool:
     return bool(re.fullmatch(FLAG_NAMES, loose(name)))
 
 
-def outcomes(columns: dict[str, pa.Array], orders: pa.Array) -> tuple[pa.Array, pa.Array]:
+def outcomes(statuses: dict[str, pa.Array], rows: int) -> tuple[pa.Array, pa.Array]:
     """Marks the rows of orders that were undone, such as refunds, and of those that failed."""
-    undone = failed = pa.repeat(False, len(orders))
-    texts = {name: as_text(cells) for name, cells in columns.items()}
-    for name, text in _on_every_line(texts, orders).items():
+    undone = failed = pa.repeat(False, rows)
+    for name, text in statuses.items():
         if is_flag(name):
             undone = pc.or_(undone, pc.and_not(text.is_valid(), matches(text, NO)))
         else:
@@ -64,13 +66,53 @@ def outcomes(columns: dict[str, pa.Array], orders: pa.Array) -> tuple[pa.Array, 
     return undone, failed
 
 
-def _on_every_line(texts: dict[str, pa.Array], orders: pa.Array) -> dict[str, pa.Array]:
-    """Copies statuses that only each order's first line has, as in Shopify, to its other lines."""
-    # A flag is empty on most rows anyway, so it cannot show that a file is of that kind.
-    if all(map(is_flag, texts)):
-        return texts
-    continues = np.append(False, np.asarray(pc.equal(orders[1:], orders[:-1]).fill_null(False)))
-    if any(text.filter(continues).null_count < continues.sum() for text in texts.values()):
-        return texts
-    first_lines = np.maximum.accumulate(np.where(continues, 0, np.arange(len(orders))))
-    return {name: text.take(first_lines) for name, text in texts.items()}
+def unknown_statuses(statuses: dict[str, pa.Array], rows: int, source: Source) -> pa.Array:
+    """Each row's status, if its meaning is unknown and no condition of `source` reads it."""
+    unknown, decided = pa.nulls(rows, pa.string()), named_in(f"{source.filter} {source.dislikes}")
+    for name, text in statuses.items():
+        if not is_flag(name) and loose(name) not in decided:
+            unknown = pc.coalesce(unknown, only(pc.invert(says(text)), text))
+    return without_placeholders(unknown)
+
+
+def question_about(unknown: Sequence[str], columns: Sequence[str]) -> Question:
+    """Asks whether orders with these unknown statuses are purchases."""
+    listed = shortened(", ".join(quotable(unknown)), 60)
+    doubt = (
+        f"Orders whose status is {listed} would count as purchases. "
+        "Leave out those that are no purchases with source.filter, or accept them all."
+    )
+    return Question("columns.status", doubt, [tuple(columns), NONE])
+
+
+class OrderLines:
+    """Copies statuses that only each order's first line has, as in Shopify, to its other lines.
+
+    One instance reads a file's blocks in order, since an order's lines can span two blocks.
+    """
+
+    def __init__(self) -> None:
+        # Whether a later line of some order had a status, so that nothing is to be copied.
+        self.have_own_statuses = False
+        self._last_order: pa.Array | None = None
+        self._last_statuses: dict[str, pa.Array] = {}
+
+    def filled(self, statuses: dict[str, pa.Array], orders: pa.Array) -> dict[str, pa.Array]:
+        """The statuses of the next block, whose rows belong to `orders`."""
+        # A flag is empty on most rows anyway, so it cannot show that a file is of that kind.
+        if self.have_own_statuses or all(map(is_flag, statuses)):
+            self.have_own_statuses = True
+            return statuses
+        size, texts = len(orders), statuses
+        if self._last_order is not None:
+            orders = pa.concat_arrays([self._last_order, orders])
+            texts = {x: pa.concat_arrays([self._last_statuses[x], statuses[x]]) for x in statuses}
+        continues = np.append(False, np.asarray(pc.equal(orders[1:], orders[:-1]).fill_null(False)))
+        if any(text.filter(continues).null_count < continues.sum() for text in texts.values()):
+            self.have_own_statuses = True
+            return statuses
+        first_lines = np.maximum.accumulate(np.where(continues, 0, np.arange(len(orders))))
+        filled = {name: text.take(first_lines[-size:]) for name, text in texts.items()}
+        self._last_order = orders[-1:]
+        self._last_statuses = {name: text[-1:] for name, text in filled.items()}
+        return filled

@@ -19,6 +19,7 @@ from evenhand.logs.ingesting.filtering import Conditions, operand_columns, with_
 from evenhand.logs.ingesting.mapping import Mapping, settle
 from evenhand.logs.reading.files import File
 from evenhand.logs.reading.reader import Rows
+from evenhand.logs.recognising.statuses import OrderLines
 from evenhand.logs.warehouse.pushdown import Pushdown
 from evenhand.logs.warehouse.snapshots import Snapshot
 from evenhand.spark.blocks import Block, Columns, map_partitions
@@ -62,11 +63,12 @@ class TableLog:
         names += [name for each in operands for name in operand_columns(each, header, mapping)]
 
         def run(blocks: Iterator[Block]) -> Iterator[Columns]:
+            lines = OrderLines()
             for block in blocks:
                 held = pa.Table.from_batches([block.batch])
                 table = mapping.open(File.holding(mapping.source.address, held))
                 for rows in table.read(names):
-                    found = judge(rows, table, mapping, now)
+                    found = judge(rows, table, mapping, now, lines)
                     found = with_operands(found, operands, rows, table, mapping)
                     yield {**found, **_marks(found, rows, erased, now)}
 
