@@ -15,14 +15,14 @@ import pandas as pd
 
 from benchmarks.harness import real_data
 from benchmarks.rivals import RecTools
-from evenhand.api.folding import folds_for
+from evenhand.api.folding import prepare_in_memory
 from evenhand.config.recipe import Recipe
 from evenhand.folds.building import TEST, VALIDATION
 from evenhand.metrics.accuracy import ndcg
-from evenhand.metrics.intervals import Paired
+from evenhand.metrics.intervals import PairedSums
 from evenhand.ragged import Ragged
-from evenhand.recipes.candidates import propose
-from evenhand.recipes.measuring import measure, with_truth
+from evenhand.recipes.candidates import generate_candidates
+from evenhand.recipes.measuring import is_test_user, measure
 from evenhand.recipes.resolving import resolve
 
 SOURCES = ("als", "trending", "ease", "sequence", "repeat")
@@ -106,16 +106,18 @@ def measure_once(
         for label, (model, loss) in BUDGETS.items()
     }
     asked = [*plain.values(), *budgeted.values()]
-    folds = folds_for(log.events(cut_off), asked, split=log.split, only={on, VALIDATION}).folds
+    folds = prepare_in_memory(
+        log.events(cut_off), asked, split=log.split, only={on, VALIDATION}
+    ).folds
     fold, accounts = folds[on], []
-    propose(asked, fold, lambda fitted: accounts.append(fitted.account))
-    propose(budgeted.values(), folds[VALIDATION])
+    generate_candidates(asked, fold, lambda fitted: accounts.append(fitted.diagnostics))
+    generate_candidates(budgeted.values(), folds[VALIDATION])
     resolved = {label: resolve(each, folds[VALIDATION]) for label, each in budgeted.items()}
     recipes = plain | {label: each.recipe for label, each in resolved.items()}
     found = measure(
         recipes,
         fold,
-        where=lambda x: with_truth(x) & (x.ragged("history").lengths > 0),
+        where=lambda x: is_test_user(x) & (x.ragged("history").lengths > 0),
         keep_lists=True,
     )
 
@@ -137,7 +139,7 @@ def measure_once(
 
 def ratio(parts: pd.DataFrame, label: str, to: str) -> np.ndarray:
     """One label's nDCG over another's, and the ends of its paired 95% interval."""
-    change = Paired.of(parts[to].to_numpy(), parts[label].to_numpy()).relative_change()
+    change = PairedSums.of(parts[to].to_numpy(), parts[label].to_numpy()).relative_change()
     return 1 + np.array(change[:3])
 
 

@@ -28,11 +28,11 @@ from scipy import sparse
 
 from benchmarks.harness import measure
 from evenhand.config.pipeline import SparkSettings
-from evenhand.folds.census import build_catalogue, fold_numbers, take_census
-from evenhand.folds.histories import histories
+from evenhand.folds.census import build_catalogue, count_folds, fold_numbers
+from evenhand.folds.histories import build_histories
 from evenhand.folds.selection import Selection
-from evenhand.folds.tables import FileTables
-from evenhand.folds.timelines import timelines
+from evenhand.folds.tables import FileTableStore
+from evenhand.folds.timelines import build_timelines
 from evenhand.logs.synthetic import interactions
 from evenhand.models.als import Als
 from evenhand.models.base import Training
@@ -65,13 +65,13 @@ def evenhand(pairs: Path, lists: Path, distributed: bool = False) -> float:
         "user int, item int, time int, detail int",
     )
     users = spark.range(USERS).selectExpr("int(id) as user", "int(id) as id")
-    tables = FileTables(spark, Location.of(f"{lists}.tables"))
-    grouped = tables.keep("timelines", timelines(events, users))
-    counts, censuses = take_census(grouped, {"all": Selection()}, ITEMS)
+    tables = FileTableStore(spark, Location.of(f"{lists}.tables"))
+    grouped = tables.keep("timelines", build_timelines(events, users))
+    counts, censuses = count_folds(grouped, {"all": Selection()}, ITEMS)
     census = censuses["all"]
     items = pd.DataFrame({"id": np.arange(ITEMS).astype(str), "allowed": True})
     catalogue = build_catalogue(census, items)
-    frame = histories(grouped, Selection(), fold_numbers(census), catalogue.size, ["binary"])
+    frame = build_histories(grouped, Selection(), fold_numbers(census), catalogue.size, ["binary"])
     training = Training(tables.keep("histories", frame), catalogue, counts["users"])
     model = SETTINGS.fit(training)
     trained = time.perf_counter()

@@ -17,17 +17,17 @@ from evenhand.delivery.redis_values import fields_of
 from evenhand.spark.session import start_spark
 from evenhand.spark.workers import Workers
 from evenhand.storage import Location
-from evenhand.store.files import LISTS
-from evenhand.store.manifest import Manifest, Verdict
-from evenhand.store.versions import Store
+from evenhand.store.files import PUBLISHED_SCHEMA
+from evenhand.store.manifest import GateVerdict, Manifest
+from evenhand.store.versions import VersionStore
 from tests.ports import free_port
 
 USERS, K, ITEMS, PARTS, TURNS = 1_000_000, 10, 20_000, 4, 3
 
 
-def store_with_lists(folder: Path) -> Store:
+def store_with_lists(folder: Path) -> VersionStore:
     store, now, random = (
-        Store(Location.of(folder / "shop")),
+        VersionStore(Location.of(folder / "shop")),
         dt.datetime.now(dt.UTC),
         np.random.default_rng(0),
     )
@@ -47,7 +47,7 @@ def store_with_lists(folder: Path) -> Store:
         pipeline="shop",
         publish=True,
         force=False,
-        gate=Verdict(),
+        gate=GateVerdict(),
         **ids,
         **empty,
     )
@@ -61,17 +61,19 @@ def store_with_lists(folder: Path) -> Store:
             random.random(rows, np.float32),
             pa.repeat("model", rows),
         ]
-        table = pa.table(columns, schema=LISTS)
+        table = pa.table(columns, schema=PUBLISHED_SCHEMA)
         (files.lists / f"part-{number}.parquet").write_table(table)
     files.visitors.write_table(table.drop_columns("user")[:K])
     manifest.write(files.manifest)
     return store
 
 
-def write_commands(store: Store, file: Path) -> None:
+def write_commands(store: VersionStore, file: Path) -> None:
     """One HSET for each list, in Redis's own protocol, so `redis-cli` only has to send them."""
     with file.open("wb") as commands:
-        for fields in (some for part in store.require().files.parts() for some in fields_of(part)):
+        for fields in (
+            some for part in store.require_published().files.parts() for some in fields_of(part)
+        ):
             for key, value in zip(fields[::2], fields[1::2], strict=True):
                 commands.write(
                     b"*4\r\n$4\r\nHSET\r\n$10\r\nshop:lists\r\n$%d\r\n%s\r\n$%d\r\n%s\r\n"

@@ -22,7 +22,7 @@ from evenhand.models.als import Als, alternate, solver
 from evenhand.models.solvers.matrix import MemoryMatrix
 from evenhand.models.solvers.topk import top_k
 from evenhand.ragged import Ragged
-from evenhand.results import Note
+from evenhand.results import StageResult
 from evenhand.runs.pinned import read_events
 from evenhand.runs.run import Run
 from evenhand.spark.workers import Workers
@@ -30,10 +30,10 @@ from evenhand.stages.ingest import ingest_with
 from evenhand.storage import Location
 from evenhand.store.collapses import NDCG
 from evenhand.store.gate import decide
-from evenhand.store.manifest import Manifest, Verdict
-from evenhand.store.secrets import public_config
-from evenhand.store.versions import Store
-from evenhand.workflows.runner import spark_for
+from evenhand.store.manifest import GateVerdict, Manifest
+from evenhand.store.secrets import redacted_config
+from evenhand.store.versions import VersionStore
+from evenhand.workflows.runner import start_spark_for
 
 K = 10
 METRIC = f"ndcg_at_{K}"
@@ -56,7 +56,7 @@ def shop(**settings: object) -> Pipeline:
 
 def ingest_each_night() -> pd.DataFrame:
     """Prints the nights that ingest stops, and returns the distinct events in time order."""
-    spark, stopped = spark_for(Run(shop(), "spark")), 0
+    spark, stopped = start_spark_for(Run(shop(), "spark")), 0
     for date in DATES:
         run = Run(shop(), str(date), date)
         try:
@@ -74,7 +74,7 @@ def ingest_each_night() -> pd.DataFrame:
     return log.sort_values("time", kind="stable", ignore_index=True)
 
 
-def figures(log: pd.DataFrame, end: pd.Timestamp, pipeline: Pipeline) -> Note:
+def figures(log: pd.DataFrame, end: pd.Timestamp, pipeline: Pipeline) -> StageResult:
     """What a run would tell the gate, and under the label `random` what random lists score."""
     window = pd.Timedelta(days=pipeline.prepare.window_days or 10_000)
     user, item = (pd.factorize(log[column])[0].astype(np.int32) for column in ("user", "item"))
@@ -101,7 +101,7 @@ def figures(log: pd.DataFrame, end: pd.Timestamp, pipeline: Pipeline) -> Note:
     held_out = Ragged(truth[tested].indptr.astype(np.int64), truth[tested].indices)
     forbidden = seen[tested].toarray() | (popularity == 0)
     served = np.count_nonzero(activity)
-    return Note(
+    return StageResult(
         counts={
             "events": len(log),
             "users_served": served,
@@ -115,9 +115,11 @@ def figures(log: pd.DataFrame, end: pd.Timestamp, pipeline: Pipeline) -> Note:
     )
 
 
-def replay(log: pd.DataFrame, pipeline: Pipeline, store: Store) -> Iterator[dict[str, float]]:
+def replay(
+    log: pd.DataFrame, pipeline: Pipeline, store: VersionStore
+) -> Iterator[dict[str, float]]:
     """A night that is refused is printed and then forced, as its operator would."""
-    note = Note()
+    note = StageResult()
     for date in DATES:
         end = pd.Timestamp(date) + pd.Timedelta(days=1)
         so_far = log[log["time"] < end]
@@ -138,7 +140,9 @@ def replay(log: pd.DataFrame, pipeline: Pipeline, store: Store) -> Iterator[dict
         publish(store, pipeline, date, note, verdict)
 
 
-def publish(store: Store, pipeline: Pipeline, date: dt.date, note: Note, verdict: Verdict) -> None:
+def publish(
+    store: VersionStore, pipeline: Pipeline, date: dt.date, note: StageResult, verdict: GateVerdict
+) -> None:
     now = dt.datetime.now(dt.UTC)
     manifest = Manifest(
         **dict.fromkeys(("run_id", "mlflow_experiment", "mlflow_run", "code_version"), "replay"),
@@ -150,7 +154,7 @@ def publish(store: Store, pipeline: Pipeline, date: dt.date, note: Note, verdict
         publish=True,
         force=False,
         gate=verdict,
-        config=public_config(pipeline),
+        config=redacted_config(pipeline),
         input_files=[],
     )
     manifest.write(store.files(manifest).manifest)
@@ -179,7 +183,7 @@ def replay_variants(log: pd.DataFrame, folder: Location) -> None:
         ("The whole log", log, shop()),
     ):
         print(name, flush=True)
-        report(pd.DataFrame(replay(events, pipeline, Store(folder / name))))
+        report(pd.DataFrame(replay(events, pipeline, VersionStore(folder / name))))
 
 
 def main() -> None:

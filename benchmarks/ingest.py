@@ -81,7 +81,9 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         os.environ["EVENHAND_HOME"] = str(scratch / "home")
-        spark = start_spark("ingest benchmark", SparkSettings(), scratch / "spark.log", brief=True)
+        spark = start_spark(
+            "ingest benchmark", SparkSettings(), scratch / "spark.log", short_job=True
+        )
         nights(spark, files, scratch)
         if len(sys.argv) > 1:
             first_ingest(spark, int(sys.argv[1]), scratch)

@@ -19,7 +19,7 @@ from evenhand.ragged import Ragged
 from evenhand.recipes.retrieval import Retrieval, retrieve
 from evenhand.runs.opening import open_fold
 from evenhand.runs.run import Run
-from evenhand.workflows.runner import run_stage, spark_for
+from evenhand.workflows.runner import run_stage, start_spark_for
 
 K, WINDOWS, WINDOW_DAYS = 10, 3, 14
 LAST_DAY = dt.date(2013, 8, 15)
@@ -64,7 +64,7 @@ def scores(spark: SparkSession, run: Run) -> pd.DataFrame:
 def main() -> None:
     with tempfile.TemporaryDirectory() as home:
         os.environ["EVENHAND_HOME"] = home
-        spark = spark_for(run_with("shown"))
+        spark = start_spark_for(run_with("shown"))
         alone, with_interests = (scores(spark, run_with(role)) for role in ("shown", "interest"))
         spark.stop()
     # Without interests, only those who had bought before have a history.

@@ -29,7 +29,7 @@ from evenhand.runs.opening import open_fold
 from evenhand.runs.run import Run, new_run_id
 from evenhand.stages.ingest import ingest
 from evenhand.stages.prepare import prepare
-from evenhand.workflows.runner import spark_for
+from evenhand.workflows.runner import start_spark_for
 
 CONFIG = Path(__file__).parents[1] / "conf" / "checkins.yaml"
 COLUMNS = {
@@ -89,7 +89,7 @@ def tokyo(data: Path) -> Pipeline:
 def prepared(spark: SparkSession, pipeline: Pipeline) -> Run:
     run = Run(pipeline, new_run_id(), publish=False)
     for position, stage in enumerate((ingest, prepare)):
-        run.write_note(position, stage.__name__, stage(spark, run))
+        run.save_result(position, stage.__name__, stage(spark, run))
     return run
 
 
@@ -123,7 +123,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as home:
         os.environ["EVENHAND_HOME"] = home
         pipeline = tokyo(real_data())
-        spark = spark_for(Run(pipeline, "tables"))
+        spark = start_spark_for(Run(pipeline, "tables"))
         metrics = measure(spark, prepared(spark, pipeline), rows)
         spark.stop()
     print(markdown(metrics, [*MODELS, "Skyline"]), markdown(metrics, list(mitigated)), sep="\n\n")

@@ -15,18 +15,18 @@ from evenhand.catalogue import Catalogue
 from evenhand.config.pipeline import SparkSettings
 from evenhand.config.recipe import Recipe
 from evenhand.folds.fold import Fold
-from evenhand.folds.tables import MemoryTables
+from evenhand.folds.tables import MemoryTableStore
 from evenhand.metrics.evaluation import Evaluation
 from evenhand.models.base import Training
 from evenhand.popularity.tail import long_tail
 from evenhand.ragged import Array, Ragged
-from evenhand.recipes.candidates import table_name
+from evenhand.recipes.candidates import candidates_table_name
 from evenhand.recipes.measuring import measure
 from evenhand.recipes.steps import step_by_step
 from evenhand.rerank.eqnet import EqNet
 from evenhand.rerank.fair import Fair
 from evenhand.spark.blocks import Block
-from evenhand.spark.files import read_frame, write_frame
+from evenhand.spark.files import read_parquet, write_parquet
 from evenhand.spark.parts import read_folder
 from evenhand.spark.session import start_spark
 from evenhand.storage import Location
@@ -81,14 +81,14 @@ def write_candidates(target: Location, users: int) -> None:
 
 
 def rewrite(spark: SparkSession, source: Location, target: Location) -> None:
-    write_frame(read_frame(spark, source, schema=tables.CANDIDATES), target)
+    write_parquet(read_parquet(spark, source, schema=tables.CANDIDATES), target)
 
 
 def rerank_and_measure(spark: SparkSession, source: Location, catalogue: Catalogue) -> Evaluation:
     """Re-ranks and measures as a run does, on a fold that has nothing but these candidates."""
     candidates = read_folder(spark, source, tables.CANDIDATES)
     training = Training(candidates, catalogue, catalogue.training_users)
-    fold = Fold(None, None, training, MemoryTables({table_name(RECIPE): candidates}))
+    fold = Fold(None, None, training, MemoryTableStore({candidates_table_name(RECIPE): candidates}))
     return measure(step_by_step(RECIPE), fold).evaluation
 
 

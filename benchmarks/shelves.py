@@ -23,7 +23,7 @@ from evenhand.folds.census import NEW_BELOW_USERS
 from evenhand.publishing.contents import write_contents
 from evenhand.runs.run import Run, new_run_id
 from evenhand.store.files import VersionFiles
-from evenhand.workflows.runner import run_stage, spark_for
+from evenhand.workflows.runner import run_stage, start_spark_for
 
 # A test period ends so many days before the log does.
 CUT_OFFS, VALIDATION_CUT_OFFS = (0, 90, 180), (45, 135, 225)
@@ -84,7 +84,7 @@ def published(folder: Path, date: dt.date, config: dict) -> VersionFiles:
     os.environ["EVENHAND_HOME"] = str(folder / "home")
     pipeline = Pipeline.model_validate(config | {"rerank": [], "split": {"method": "none"}})
     run = Run(pipeline, new_run_id(), date)
-    spark, files = spark_for(run), VersionFiles(run.work / "version")
+    spark, files = start_spark_for(run), VersionFiles(run.work / "version")
     for stage in ("ingest", "prepare", "train", "rerank"):
         run_stage(spark, run, stage)
     write_contents(spark, run, files)

@@ -22,7 +22,7 @@ from evenhand.rerank.prices import Prices
 from evenhand.rerank.xquad import XQuad
 from evenhand.runs.opening import open_fold
 from evenhand.runs.run import Run
-from evenhand.workflows.runner import run_stage, spark_for
+from evenhand.workflows.runner import run_stage, start_spark_for
 
 FIXED = {
     "fair": (Fair(),),
@@ -132,7 +132,7 @@ def main() -> None:
     known = pipelines(real_data())
     with tempfile.TemporaryDirectory() as home:
         os.environ["EVENHAND_HOME"] = home
-        spark = spark_for(Run(known["films"], "benchmark"))
+        spark = start_spark_for(Run(known["films"], "benchmark"))
         for name in sys.argv[1:] or known:
             report(spark, trained(spark, known[name]))
         spark.stop()

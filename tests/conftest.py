@@ -20,7 +20,7 @@ def spark(request, tmp_path_factory):
     # A process has one JVM, which gets the tables' jars only if a test is going to use them.
     has_tables = any("warehouse" in test.fixturenames for test in request.session.items)
     libraries = ["graphframes", *(["delta", "iceberg", "postgresql"] if has_tables else [])]
-    return start_spark("tests", small, log, libraries, brief=True)
+    return start_spark("tests", small, log, libraries, short_job=True)
 
 
 @pytest.fixture(scope="session")

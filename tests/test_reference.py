@@ -18,7 +18,7 @@ from evenhand.rerank.fair import Fair
 from evenhand.rerank.prices import Prices
 from evenhand.runs.opening import open_fold
 from evenhand.runs.run import Run
-from evenhand.workflows.runner import run_stages
+from evenhand.workflows.runner import run_night
 
 METRICS = ("ndcg", "precision", "recall", "arp", "aplt", "coverage", "gini")
 ROWS = {
@@ -134,7 +134,7 @@ def other_rows(spark, run):
     }
     if run.pipeline.name == "films":
         rating_run = Run(run.pipeline.model_copy(update={"model": Svd()}), run.id)
-        run_stages(spark, rating_run, ["prepare"])
+        run_night(spark, rating_run, ["prepare"])
         training = open_fold(spark, run, run.test).training
         rows["svd"] = rating_error(training.fit(Svd()), training)
         rows |= measured({"puresvd": Recipe(model=PureSvd(), rerank=())})
@@ -151,7 +151,7 @@ def runs(spark, real_data, tmp_path_factory):
         patch.setattr("evenhand.stages.publish.tidy", lambda run: None)
         for name in ROWS:
             run = Run(pipeline_for(name, real_data, films), "reference")
-            summaries[name] = run_stages(spark, run)
+            summaries[name] = run_night(spark, run)
             summaries[name].metrics |= other_rows(spark, run)
     return summaries
 

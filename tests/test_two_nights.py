@@ -100,6 +100,6 @@ def test_the_first_nights_lists_are_scored_on_the_second_day(nights):
 
 
 def test_the_live_lists_have_a_line_of_their_own_over_time():
-    days = [trend.Day(day(n), {}, {trend.LIVE: {"ndcg_at_5": n / 10}}) for n in (1, 2)]
+    days = [trend.Night(day(n), {}, {trend.LIVE: {"ndcg_at_5": n / 10}}) for n in (1, 2)]
     (chart,) = trend.charts(days)
     assert [dot.y for dot in chart.series[0].points] == [0.1, 0.2]

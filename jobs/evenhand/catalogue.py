@@ -38,7 +38,7 @@ def attribute_column(name: str) -> str:
     return f"attribute:{name.strip().casefold()}"
 
 
-def column_names(items: pd.DataFrame) -> dict[str, str]:
+def item_column_names(items: pd.DataFrame) -> dict[str, str]:
     """The names by which settings can call columns of the items file, and where each is kept."""
     prefix = attribute_column("")
     headers = {own.removeprefix(prefix): own for own in items if own.startswith(prefix)}
@@ -46,7 +46,7 @@ def column_names(items: pd.DataFrame) -> dict[str, str]:
 
 
 def require_column(items: pd.DataFrame, name: str, setting: str) -> None:
-    known = column_names(items)
+    known = item_column_names(items)
     if name.strip().casefold() not in known:
         others = f"It has {', '.join(list(known)[:30])}." if known else "Name that file in `items`."
         raise InputError(
@@ -54,31 +54,33 @@ def require_column(items: pd.DataFrame, name: str, setting: str) -> None:
         )
 
 
-def column_of(items: pd.DataFrame, name: str) -> pd.Series:
+def item_column(items: pd.DataFrame, name: str) -> pd.Series:
     """A column of the items file, by its header or its role. It is empty where an item has none."""
     require_column(items, name, "A rule")
-    return items[column_names(items)[name.strip().casefold()]].fillna("").astype(str).str.strip()
+    return (
+        items[item_column_names(items)[name.strip().casefold()]].fillna("").astype(str).str.strip()
+    )
 
 
-def values_of(items: pd.DataFrame, name: str) -> pd.Series:
+def item_values(items: pd.DataFrame, name: str) -> pd.Series:
     """The values in a column of the items file, with an entry for each value of each item.
 
     The index has the items' positions, ascending. An item with an empty cell has no entry.
     """
-    cells = column_of(items, name).reset_index(drop=True)
+    cells = item_column(items, name).reset_index(drop=True)
     if _holds_titles(items, name):
         return cells[cells != ""]
     return _split_cells(cells, bool(re.search(LIST_COLUMN_NAME, name)))
 
 
-def categories_of(items: pd.DataFrame) -> pd.Series:
+def item_categories(items: pd.DataFrame) -> pd.Series:
     """The same for the column that has the role `category`. It is empty if there is none."""
     cells = items["category"] if "category" in items else pd.Series(dtype=object)
     return _split_cells(cells.reset_index(drop=True).dropna().astype(str), is_list=True)
 
 
-def membership(values: pd.Series, items: int) -> tuple[sparse.csr_array, pd.Index]:
-    """Turns `values_of` into a matrix of items × values with ones, and the values in order."""
+def membership_matrix(values: pd.Series, items: int) -> tuple[sparse.csr_array, pd.Index]:
+    """Turns `item_values` into a matrix of items × values with ones, and the values in order."""
     numbers, names = pd.factorize(values, sort=True)
     cells = np.ones(len(values), np.int32), (values.index.to_numpy(np.int64), numbers)
     return sparse.csr_array(cells, shape=(items, len(names))).sign(), names
@@ -90,7 +92,7 @@ def has_value(items: pd.DataFrame, name: str, wanted: Collection[str]) -> NDArra
     Any stretch between two separators counts, and so does each level of `Clothing > Hoodies`. So
     whether a block binds an item never depends on the other rows of the file.
     """
-    cells = column_of(items, name).str.casefold()
+    cells = item_column(items, name).str.casefold()
     names = [value.strip().casefold() for value in wanted]
     found = cells.isin(names)
     if not _holds_titles(items, name):
@@ -112,7 +114,7 @@ def has_value(items: pd.DataFrame, name: str, wanted: Collection[str]) -> NDArra
 def _holds_titles(items: pd.DataFrame, name: str) -> bool:
     if "title" not in items or re.search(LIST_COLUMN_NAME, name):
         return False
-    cells = column_of(items, name)
+    cells = item_column(items, name)
     return bool((cells.eq("") | cells.eq(items["title"].fillna("").astype(str).str.strip())).all())
 
 
@@ -199,7 +201,7 @@ class Catalogue:
     shelf_column: str | None = None
 
     @cached_property
-    def widened(self) -> Catalogue:
+    def with_untrained(self) -> Catalogue:
         """The catalogue of all numbered items, in which the untrained ones are long tail."""
         if self.untrained is None or self.untrained.empty:
             return self
@@ -212,7 +214,7 @@ class Catalogue:
         """With a `shelf_column`, marks for each row of the shelf the items that it may list."""
         if not self.shelf_column:
             return None
-        return membership(values_of(self.items, self.shelf_column), self.size)[0].T.tocsr()
+        return membership_matrix(item_values(self.items, self.shelf_column), self.size)[0].T.tocsr()
 
     @property
     def size(self) -> int:
@@ -260,10 +262,10 @@ class Catalogue:
     def ranking(self, fallback: Fallback) -> NDArray[np.int32]:
         """The allowed items that a fallback may list, from the highest of those scores down."""
         order = np.argsort(-self.shares(fallback), kind="stable").astype(np.int32)
-        return order[(self.items["allowed"].to_numpy(bool) & self.fills_lists)[order]]
+        return order[(self.items["allowed"].to_numpy(bool) & self.in_fallback)[order]]
 
     @property
-    def fills_lists(self) -> NDArray[np.bool_]:
+    def in_fallback(self) -> NDArray[np.bool_]:
         """Marks the items of a fallback: those with users, and on a category's list all its own."""
         return (self.pop > 0) | bool(self.shelf_column)
 

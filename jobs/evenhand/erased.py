@@ -30,14 +30,14 @@ def spellings(user: str) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True)
-class Erased:
+class ErasedUsers:
     """Salted digests of ids. Each request is a file of its own, so two at once lose nothing."""
 
     # The digests that were made with each salt. Requests reuse the first salt that they find.
     digests: dict[bytes, frozenset[bytes]]
 
     @staticmethod
-    def read(root: Location) -> "Erased":
+    def read(root: Location) -> "ErasedUsers":
         """Reads the record under `root`, the pipeline's folder."""
         digests: dict[bytes, frozenset[bytes]] = {}
         for file in (root / "erased").children():
@@ -52,19 +52,19 @@ class Erased:
                         "delete it and repeat that `evenhand forget`."
                     ) from None
                 digests[salt] = digests.get(salt, frozenset()) | found
-        return Erased(digests)
+        return ErasedUsers(digests)
 
     @staticmethod
-    def record(root: Location, users: Iterable[str]) -> "Erased":
+    def record(root: Location, users: Iterable[str]) -> "ErasedUsers":
         """Adds `users` to the record, and returns the whole of it."""
-        known = Erased.read(root)
+        known = ErasedUsers.read(root)
         salt = next(iter(known.digests), None) or secrets.token_bytes(_SALT_BYTES)
         new_users = {spellings(user)[0] for user in users if user not in known}
         if new_users:
             digests = sorted(_digest(user, salt).hex() for user in new_users)
             request = {"salt": salt.hex(), "digests": digests}
             (root / "erased" / f"{secrets.token_hex(8)}.json").write_json(request)
-        return Erased.read(root)
+        return ErasedUsers.read(root)
 
     @cached_property
     def fingerprint(self) -> str:

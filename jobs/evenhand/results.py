@@ -23,7 +23,7 @@ def exposure_sentence(exposure: Metrics) -> str:
     )
 
 
-class Figures(BaseModel):
+class ListStats(BaseModel):
     """What was counted and measured of the main lists, or of a shelf's."""
 
     counts: dict[str, int] = Field(default_factory=dict)
@@ -34,10 +34,10 @@ class Figures(BaseModel):
     exposure: Metrics = Field(default_factory=dict)
     base_exposure: Metrics = Field(default_factory=dict)
 
-    def joined(self, later: "Figures") -> "Figures":
+    def joined(self, later: "ListStats") -> "ListStats":
         labels = dict.fromkeys([*later.metrics, *self.metrics])
         metrics = {x: self.metrics.get(x, {}) | later.metrics.get(x, {}) for x in labels}
-        return Figures(
+        return ListStats(
             counts=self.counts | later.counts,
             metrics=metrics,
             exposure=self.exposure | later.exposure,
@@ -45,24 +45,26 @@ class Figures(BaseModel):
         )
 
 
-class Note(Figures):
+class StageResult(ListStats):
     """A stage's figures and warnings. A stage that has more to tell returns a subclass."""
 
-    shelves: dict[str, Figures] = Field(default_factory=dict)
+    shelves: dict[str, ListStats] = Field(default_factory=dict)
     seconds: dict[str, float] = Field(default_factory=dict)
     warnings: list[str] = Field(default_factory=list)
 
     @property
     def details(self) -> dict[str, Any]:
         """The subclass's own fields, as `run --json` prints them. Stages read the fields."""
-        return self.model_dump(mode="json", include=self.model_fields_set - {*Note.model_fields})
+        return self.model_dump(
+            mode="json", include=self.model_fields_set - {*StageResult.model_fields}
+        )
 
-    def merged(self, later: "Note") -> "Note":
+    def merged(self, later: "StageResult") -> "StageResult":
         """The figures and warnings of both."""
         shelves = {
-            x: self.shelves.get(x, Figures()).joined(own) for x, own in later.shelves.items()
+            x: self.shelves.get(x, ListStats()).joined(own) for x, own in later.shelves.items()
         }
-        return Note(
+        return StageResult(
             **dict(self.joined(later)),
             shelves=self.shelves | shelves,
             seconds=self.seconds | later.seconds,

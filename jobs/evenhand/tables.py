@@ -87,5 +87,5 @@ def list_column(label: str) -> str:
     return f"list_{label}"
 
 
-def names(schema: str) -> list[str]:
+def field_names(schema: str) -> list[str]:
     return [field.split()[0] for field in schema.split(", ")]

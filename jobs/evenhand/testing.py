@@ -10,17 +10,17 @@ import numpy as np
 import pandas as pd
 from pyspark.sql import SparkSession
 
-from evenhand.api.folding import folds_for
-from evenhand.api.session import own_session
+from evenhand.api.folding import prepare_in_memory
+from evenhand.api.session import active_or_local_session
 from evenhand.config.models import Model
 from evenhand.config.recipe import Recipe
 from evenhand.config.rerank import Reranker
 from evenhand.config.training import Rules
 from evenhand.folds.building import FINAL
 from evenhand.folds.fold import Fold
-from evenhand.folds.tables import MemoryTables
+from evenhand.folds.tables import MemoryTableStore
 from evenhand.models.popular import Popular
-from evenhand.recipes.resolving import serve
+from evenhand.recipes.resolving import make_lists
 from evenhand.tables import FROM_MODEL
 
 USERS, ITEMS, TASTES, K = 120, 60, 3, 5
@@ -40,7 +40,7 @@ def check_reranker(reranker: Reranker, spark: SparkSession | None = None) -> Non
     It is tried as it is set, and at the strongest strength of its ladder.
     """
     strongest = [reranker.at(reranker.ladder[-1])] if reranker.ladder else []
-    for step in (reranker.at() if reranker.tunes() else reranker, *strongest):
+    for step in (reranker.at() if reranker.has_budget() else reranker, *strongest):
         lists = _checked_lists(Recipe(model=Popular(), rerank=(step,), k=K), spark)
         if (_from_model(lists) < K).any():
             raise AssertionError(f"{step.type} shortens lists that had enough candidates.")
@@ -68,12 +68,12 @@ def _from_model(lists: pd.DataFrame) -> pd.Series:
 
 def _checked_lists(recipe: Recipe, spark: SparkSession | None) -> pd.DataFrame:
     """The recipe's lists for the shop. Raises if they depend on how users are partitioned."""
-    spark = spark or own_session(recipe.signals())
+    spark = spark or active_or_local_session(recipe.signals())
     events, items = shop()
     # A column that the re-ranker reads is made up, since the shop cannot know it.
     for step in recipe.rerank:
         items = items.assign(**dict.fromkeys(set(step.needs().columns) - set(items), "some"))
-    fold = folds_for(events, [recipe], items, spark=spark, only=[FINAL]).folds[FINAL]
+    fold = prepare_in_memory(events, [recipe], items, spark=spark, only=[FINAL]).folds[FINAL]
     together, apart = (_lists(recipe, fold, partitions) for partitions in (1, 3))
     if not together["items"].map(list).equals(apart["items"].map(list)):
         raise AssertionError(
@@ -86,5 +86,5 @@ def _checked_lists(recipe: Recipe, spark: SparkSession | None) -> pd.DataFrame:
 def _lists(recipe: Recipe, fold: Fold, partitions: int) -> pd.DataFrame:
     histories = fold.training.histories.repartition(partitions, "user")
     training = replace(fold.training, histories=histories)
-    served = serve(recipe, Fold(fold.log, fold.selection, training, MemoryTables()))
+    served = make_lists(recipe, Fold(fold.log, fold.selection, training, MemoryTableStore()))
     return pd.DataFrame(row.asDict() for row in served.lists.orderBy("user").collect())

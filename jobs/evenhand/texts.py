@@ -9,7 +9,7 @@ from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Any
 
-from evenhand.catalogue import column_names
+from evenhand.catalogue import item_column_names
 from evenhand.deferred import njit, np, pd, sparse
 from evenhand.ragged import Array
 
@@ -35,7 +35,7 @@ REMEMBERED = 4
 
 
 @dataclass(frozen=True)
-class Texts:
+class ItemTexts:
     """The TF-IDF of the words, and pairs of words, in all that is known of each item."""
 
     # Items × terms, with rows of unit length, and the same by term.
@@ -43,17 +43,17 @@ class Texts:
     by_term: sparse.csr_array
 
     @staticmethod
-    def of(items: pd.DataFrame) -> Texts:
+    def of(items: pd.DataFrame) -> ItemTexts:
         texts = pd.Series("", items.index)
-        for column in column_names(items).values():
+        for column in item_column_names(items).values():
             texts += " " + items[column].fillna("").astype(str)
         return _tf_idf(tuple(texts.str[:MOST_LETTERS]))
 
-    def only(self, items: Array) -> Texts:
+    def only(self, items: Array) -> ItemTexts:
         """The same, but `add_likeness` has a column only for each of these items."""
-        return Texts(self.vectors, self.vectors[items].T.tocsr())
+        return ItemTexts(self.vectors, self.vectors[items].T.tocsr())
 
-    def add_likeness(self, histories: sparse.csr_array, scores: Array, weight: float = 1) -> None:
+    def add_similarity(self, histories: sparse.csr_array, scores: Array, weight: float = 1) -> None:
         """Adds to users × items `weight` times the cosine of each history's text and item's."""
         own, others = histories @ self.vectors, self.by_term
         lengths = np.sqrt(own.multiply(own).sum(axis=1))
@@ -102,7 +102,7 @@ def title_words(titles: tuple[str, ...]) -> sparse.csr_array:
 
 
 @lru_cache(maxsize=REMEMBERED)
-def _tf_idf(texts: tuple[str, ...]) -> Texts:
+def _tf_idf(texts: tuple[str, ...]) -> ItemTexts:
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     def terms(text: str) -> list[str]:
@@ -112,7 +112,7 @@ def _tf_idf(texts: tuple[str, ...]) -> Texts:
         return [*found, *map(" ".join, pairwise(found)), *characters]
 
     vectors = _table(texts, TfidfVectorizer(analyzer=terms))
-    return Texts(vectors, vectors.T.tocsr())
+    return ItemTexts(vectors, vectors.T.tocsr())
 
 
 def _table(texts: tuple[str, ...], reader: Any) -> sparse.csr_array:

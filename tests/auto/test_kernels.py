@@ -11,20 +11,20 @@ from scipy import sparse
 
 from evenhand.config.training import Rules
 from evenhand.models.als import Als, AlsScorer
-from evenhand.models.auto.account import Account, warnings_of
-from evenhand.models.auto.facts import NEVER, Habits, habit_features
+from evenhand.models.auto.account import Diagnostics, warnings_for_folds
+from evenhand.models.auto.facts import NEVER, RepeatStats, repeat_features
 from evenhand.models.auto.fitting import choose
 from evenhand.models.auto.forest import MAX_LEAVES, Forest
 from evenhand.models.auto.model import Auto
-from evenhand.models.auto.opinions import opinions_of
-from evenhand.models.auto.proposals import Proposer
+from evenhand.models.auto.opinions import scores_of_source
+from evenhand.models.auto.proposals import CandidateGenerator
 from evenhand.models.auto.scorer import AutoScorer, tempered
 from evenhand.models.exclusions import Exclusions
 from evenhand.models.popular import PopularScorer
 from evenhand.models.repeat import RepeatScorer
 from evenhand.models.sequence import SequenceScorer
 from evenhand.models.solvers.factors import FactorScorer
-from evenhand.models.solvers.matrix import Rows
+from evenhand.models.solvers.matrix import MatrixReader
 from evenhand.ragged import Ragged
 from evenhand.recipes.retrieval import Retrieval, Retriever
 from evenhand.spark.blocks import Block
@@ -59,7 +59,9 @@ def test_habits_match_a_count_by_hand(timelines):
             "times": Ragged.from_rows(([d * DAY_MICROS for d, _ in x] for x in timelines), "int64"),
         }
     )
-    found = habit_features(Habits.of(block), Ragged.from_rows([range(4)] * len(timelines)), now)
+    found = repeat_features(
+        RepeatStats.of(block), Ragged.from_rows([range(4)] * len(timelines)), now
+    )
     for user, timeline in enumerate(timelines):
         baskets = {day for day, _ in timeline}
         for item in range(4):
@@ -88,10 +90,11 @@ def test_a_source_is_read_alike_whether_its_scores_are_sparse_or_not(seed):
     popular = PopularScorer(random.integers(3, size=items).astype("f"))
     for source in (SequenceScorer(table, items=items), popular):
         short, dense = (
-            opinions_of(x, users, barred, 4) for x in (source, SimpleNamespace(score=source.score))
+            scores_of_source(x, users, barred, 4)
+            for x in (source, SimpleNamespace(score=source.score))
         )
         assert short.best.tolist() == dense.best.tolist()
-        allowed = opinions_of(popular, users, barred, items).best
+        allowed = scores_of_source(popular, users, barred, items).best
         assert short.of(allowed).tolist() == dense.of(allowed).tolist()
 
 
@@ -110,18 +113,22 @@ def test_a_source_that_decides_alone_keeps_its_order_and_has_the_other_items_bel
     times = Ragged.from_rows([range(6)], "int64")
     users = Block.of({"history": history, "visits": visits, "times": times})
     shares = np.arange(300, 0, -1, dtype="f")
-    als = FactorScorer(Rows("binary", 300), lambda rows: np.ones((1, 1)), shares[:, None] - 200)
+    als = FactorScorer(
+        MatrixReader("binary", 300), lambda rows: np.ones((1, 1)), shares[:, None] - 200
+    )
     sources = {"als": als, "repeat": RepeatScorer(60, np.ones(300))}
-    proposer = Proposer(sources, {"item/popularity": shares}, np.ones((300, 2)), None, True)
+    proposer = CandidateGenerator(
+        sources, {"item/popularity": shares}, np.ones((300, 2)), None, True
+    )
     (scores,) = AutoScorer(proposer, source="repeat").score(users, lambda _: None)
     assert np.argsort(-scores).tolist() == [4, 2, 0, 1, 3, *range(5, 300)]
     assert (scores > 0).all()
 
 
 def test_a_fold_that_was_measured_with_another_method_is_pointed_out():
-    ranker, blend = (Account(method=x, sentence=x) for x in ("ranker", "blend"))
-    assert warnings_of({"final": ranker, "test": ranker}) == []
-    (warning,) = warnings_of({"final": ranker, "test": ranker, "validation": blend})
+    ranker, blend = (Diagnostics(method=x, sentence=x) for x in ("ranker", "blend"))
+    assert warnings_for_folds({"final": ranker, "test": ranker}) == []
+    (warning,) = warnings_for_folds({"final": ranker, "test": ranker, "validation": blend})
     assert "validation fold, auto's method is blend and not ranker" in warning
 
 
@@ -139,11 +146,13 @@ def test_candidates_are_those_that_scoring_every_item_would_give(items, depth, g
     table = sparse.random_array((items, items), density=30 / items, rng=random, dtype="f").tocsr()
     shares = random.random(items, "f")
     sources = {
-        "als": AlsScorer.of(Als(factors=4), Rows("binary", items), factors),
+        "als": AlsScorer.of(Als(factors=4), MatrixReader("binary", items), factors),
         "trending": PopularScorer(shares),
         "sequence": SequenceScorer(table, items=items),
     }
-    scorer = AutoScorer(Proposer(sources, {"item/popularity": shares}, factors, None, False))
+    scorer = AutoScorer(
+        CandidateGenerator(sources, {"item/popularity": shares}, factors, None, False)
+    )
     kinds = random.integers(items // 15, size=items)
     asked = Retrieval(10, depth, Rules(block=["3"]), [kinds == n for n in range(groups)], 10)
     short, dense = (

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from evenhand.api.folding import folds_for
+from evenhand.api.folding import prepare_in_memory
 from evenhand.config.recipe import Recipe
 from evenhand.folds.building import FINAL, TEST
-from evenhand.metrics.accuracy import among
+from evenhand.metrics.accuracy import in_same_row
 from evenhand.models.auto import fitting
-from evenhand.models.auto.account import warnings_of
+from evenhand.models.auto.account import warnings_for_folds
 from evenhand.models.auto.model import Auto
 from evenhand.recipes.retrieval import Retrieval, retrieve
 from evenhand.spark.blocks import Block
@@ -30,7 +30,7 @@ def fitted_on(spark, events, partitions=1, name=TEST, recipe=RECIPE, **split):
     before = spark.conf.get("spark.sql.shuffle.partitions")
     spark.conf.set("spark.sql.shuffle.partitions", partitions)
     try:
-        folded = folds_for(events, [recipe], split=split, only=[name], spark=spark)
+        folded = prepare_in_memory(events, [recipe], split=split, only=[name], spark=spark)
         training = folded.folds[name].training
         fitted = training.fit(recipe.model)
         rows = retrieve(fitted, training, Retrieval(10, 10, recipe.rules)).toPandas()
@@ -49,7 +49,7 @@ def test_neither_events_after_the_cut_nor_partitions_change_features_trees_or_li
         fitted_on(spark, events, 1, days=WINDOW),
         fitted_on(spark, changed.sample(frac=1, random_state=0), 3, days=WINDOW),
     )
-    assert fitted.account.method == "ranker"
+    assert fitted.diagnostics.method == "ranker"
     assert lists.ragged("truth").tolist() != other_lists.ragged("truth").tolist()
 
     (examples,), (others,) = (
@@ -57,9 +57,9 @@ def test_neither_events_after_the_cut_nor_partitions_change_features_trees_or_li
     )
     np.testing.assert_array_equal(examples.features, others.features)
     np.testing.assert_array_equal(examples.labels, others.labels)
-    np.testing.assert_equal(fitted.scorer.proposer.items, other.scorer.proposer.items)
+    np.testing.assert_equal(fitted.scorer.generator.items, other.scorer.generator.items)
     np.testing.assert_equal(fitted.scorer.forest, other.scorer.forest)
-    assert fitted.account == other.account
+    assert fitted.diagnostics == other.diagnostics
     for column in ("items", "scores"):
         assert lists.ragged(column).tolist() == other_lists.ragged(column).tolist()
 
@@ -72,15 +72,15 @@ def test_on_pure_noise_it_does_no_better_than_chance_and_does_not_think_so(spark
 
     items, truth, history = (lists.ragged(name) for name in ("items", "truth", "history"))
     expected = (items.lengths * truth.lengths / (ITEMS - history.lengths)).sum()
-    assert among(items, truth).sum() == pytest.approx(expected, abs=3 * np.sqrt(expected))
-    believed = fitted.account.ndcg
+    assert in_same_row(items, truth).sum() == pytest.approx(expected, abs=3 * np.sqrt(expected))
+    believed = fitted.diagnostics.ndcg
     assert believed["ranker"] < 1.3 * believed["blend"]
 
 
 def test_with_little_to_learn_from_it_does_something_simpler_and_says_why(spark):
     _, fitted, lists = fitted_on(spark, shop(users=40)[["user", "item"]], name=FINAL)
-    assert fitted.account.method != "ranker"
-    assert "a ranker needs" in warnings_of({FINAL: fitted.account})[0]
+    assert fitted.diagnostics.method != "ranker"
+    assert "a ranker needs" in warnings_for_folds({FINAL: fitted.diagnostics})[0]
     assert (lists["depth"] == 10).all()
 
 
@@ -88,7 +88,9 @@ def test_with_little_to_learn_from_it_does_something_simpler_and_says_why(spark)
 def test_windows_go_back_without_seeing_ahead_even_in_a_log_too_short_for_the_days(
     spark, days, windows
 ):
-    folded = folds_for(shop(users=40), [RECIPE], split={"days": days}, only=[FINAL], spark=spark)
+    folded = prepare_in_memory(
+        shop(users=40), [RECIPE], split={"days": days}, only=[FINAL], spark=spark
+    )
     later = folded.folds[FINAL].training
     found = [window.training for window in islice(later.windows(), windows)]
     assert len(found) == windows
@@ -104,8 +106,10 @@ def test_the_published_lists_use_the_method_that_the_test_fold_measures(spark):
     is_skipped = events["time"].between(CUT - pd.Timedelta(days=WINDOW), CUT) & (
         events["user"] > 30
     )
-    folds = folds_for(events[~is_skipped], [RECIPE], split={"days": WINDOW}, spark=spark).folds
-    final, test = (folds[name].training.fit(RECIPE.model).account for name in (FINAL, TEST))
+    folds = prepare_in_memory(
+        events[~is_skipped], [RECIPE], split={"days": WINDOW}, spark=spark
+    ).folds
+    final, test = (folds[name].training.fit(RECIPE.model).diagnostics for name in (FINAL, TEST))
     assert final.method == test.method != "ranker"
     (window,) = fitting.labelled_windows(RECIPE.model, folds[FINAL].training)
     assert window.users_with_hits >= fitting.MIN_USERS

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from evenhand.config.training import Rules
 from evenhand.folds.cuts import Cut
-from evenhand.folds.histories import Histories
+from evenhand.folds.histories import HistoryBuilder
 from evenhand.folds.selection import Selection
 from evenhand.recipes.rules import Rulebook
 from evenhand.spark.blocks import Block
@@ -27,7 +27,7 @@ def last_words(log, user, start, end):
 def fold_of(log, **settings):
     block = timelines_of(log)
     selection = Selection(WINDOW, cuts=(Cut("time", first=(CUT, 0)),), item_keys=KEYS, **settings)
-    kernel = Histories(selection, np.arange(ITEMS, dtype="i"), ITEMS, COLUMNS, 1.0)
+    kernel = HistoryBuilder(selection, np.arange(ITEMS, dtype="i"), ITEMS, COLUMNS, 1.0)
     return block, selection, Block.of({"user": block["user"], **kernel(block)})
 
 
@@ -58,5 +58,5 @@ def test_a_purchase_that_is_returned_counts_for_nothing_until_it_is_made_again()
 def test_a_low_rating_that_is_a_dislike_is_not_above_zero_where_that_would_attract():
     block = timelines_of([(0, 1, 0, 1), (0, 2, 1, 5)])
     block = Block.of(block.columns | {"dislikes": block.ragged("items").with_values([True, False])})
-    found = Histories(Selection(), np.arange(2, dtype="i"), 2, COLUMNS, 1.0)(block)
+    found = HistoryBuilder(Selection(), np.arange(2, dtype="i"), 2, COLUMNS, 1.0)(block)
     assert (found["ratings"].tolist(), found["signed_ratings"].tolist()) == ([[1, 5]], [[0, 5]])

@@ -36,4 +36,4 @@ def test_a_fitted_model_holds_nothing_that_grows_with_the_users(spark):
 def test_an_items_table_past_the_limit_is_refused(spark):
     training = training_of(spark, HISTORIES)
     with pytest.raises(InputError, match=r"model\.factors.*4 GiB"):
-        matrix.factorise(training, matrix.Rows("binary", 2_000_000), 1_000, print)
+        matrix.factorise(training, matrix.MatrixReader("binary", 2_000_000), 1_000, print)

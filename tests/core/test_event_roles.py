@@ -14,15 +14,15 @@ from evenhand.config.pipeline import Pipeline
 from evenhand.config.source import EventRoles
 from evenhand.config.training import Rules
 from evenhand.errors import InputError
-from evenhand.folds.baskets import Baskets
-from evenhand.folds.census import Census, _count, build_catalogue
+from evenhand.folds.baskets import BasketBuilder
+from evenhand.folds.census import FoldStats, build_catalogue, count_block
 from evenhand.folds.cuts import Cut
 from evenhand.folds.event_types import EventTypes
-from evenhand.folds.histories import Histories
+from evenhand.folds.histories import HistoryBuilder
 from evenhand.folds.log import NumberedLog
 from evenhand.folds.selection import Selection
-from evenhand.folds.splits import micros
-from evenhand.folds.tables import MemoryTables
+from evenhand.folds.splits import to_micros
+from evenhand.folds.tables import MemoryTableStore
 from evenhand.folds.timelines import group_events
 from evenhand.logs.synthetic import FIRST_DAY
 from evenhand.models.repeat import InterestScorer, RepeatScorer
@@ -55,7 +55,7 @@ def timelines_of(log):
 def fold_of(log, repeats=False):
     block, cut = timelines_of(log), Cut("time", first=(CUT * DAY_MICROS, 0))
     selection = Selection(cuts=(cut,), repeats=repeats, now=CUT * DAY_MICROS, item_keys=KEYS)
-    kernel = Histories(selection, np.arange(ITEMS, dtype="i"), ITEMS, COLUMNS, -1.0)
+    kernel = HistoryBuilder(selection, np.arange(ITEMS, dtype="i"), ITEMS, COLUMNS, -1.0)
     return block, selection, Block.of({"user": block["user"], **kernel(block)})
 
 
@@ -90,15 +90,15 @@ def test_buy_again_and_baskets_are_the_same_without_the_views(log):
     found = []
     for events in (log, {event for event in log if event[3] != VIEW}):
         block, selection, fold = fold_of(events)
-        baskets = Baskets(selection, np.arange(ITEMS), held_out=False)(block)["items"]
-        scores = RepeatScorer(2.0, np.ones(ITEMS)).opinions(fold).toarray()
+        baskets = BasketBuilder(selection, np.arange(ITEMS), held_out=False)(block)["items"]
+        scores = RepeatScorer(2.0, np.ones(ITEMS)).sparse_scores(fold).toarray()
         found.append((baskets.tolist(), scores.tolist()))
     assert found[0] == found[1]
 
 
 def test_what_a_user_looked_at_scores_by_its_weight_and_its_age():
     _, _, fold = fold_of({(0, 1, 0, VIEW), (0, 3, 1, VIEW), (0, 3, 2, BUY)})
-    scores = InterestScorer(2.0, np.ones(ITEMS)).opinions(fold).toarray()
+    scores = InterestScorer(2.0, np.ones(ITEMS)).sparse_scores(fold).toarray()
     assert scores.tolist() == [[0.125, 0.25, 1, 0]]
 
 
@@ -128,9 +128,9 @@ def test_last_per_user_counts_goals_and_trains_on_no_later_view(log, fraction):
 @given(logs)
 def test_the_catalogue_counts_each_role_and_knows_no_held_out_sale(log):
     block, selection, _ = fold_of(log)
-    census = Census(**_count(block, selection, ITEMS))
+    census = FoldStats(**count_block(block, selection, ITEMS))
     described = pd.DataFrame({"id": range(ITEMS), "allowed": True})
-    items = build_catalogue(census, described, selection.now).widened.items.set_index("id")
+    items = build_catalogue(census, described, selection.now).with_untrained.items.set_index("id")
     sides = [side_of(log, user, range(CUT)) for user in range(3)]
     for item in range(ITEMS):
         buyers = sum(item in bought for _, bought, _ in sides)
@@ -178,7 +178,9 @@ def test_roles_apply_to_guests_and_to_the_live_score_of_any_table(spark):
     earlier = [("a", 0, "View "), ("b", 0, "buy"), ("c", 0, "banner")]
     later = [(item, 2, "buy") for item in "abcd"] + [("d", 3, "refund"), ("e", 2, "view")]
     guests = events(None, ("a", 1, "buy"), ("b", 1, "view"), ("z", 1, "banner"))
-    log = NumberedLog.of(events("u", *earlier, *later), MemoryTables(), roles=roles, guests=guests)
+    log = NumberedLog.of(
+        events("u", *earlier, *later), MemoryTableStore(), roles=roles, guests=guests
+    )
     assert log.items["id"].tolist() == list("abcde")
     assert log.guests.first()["items"] == [0]
-    assert _truth_since(log, micros(FIRST_DAY) + 1, repeats=False).first()["truth"] == [0, 2]
+    assert _truth_since(log, to_micros(FIRST_DAY) + 1, repeats=False).first()["truth"] == [0, 2]

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from evenhand.ragged import Ragged
 from evenhand.spark import progress
 from evenhand.spark.blocks import Block, as_bytes, map_blocks, sum_blocks
-from evenhand.spark.parts import only, read_folder, read_parts, write_parts
+from evenhand.spark.parts import read_folder, read_parts, select_columns, write_parts
 from evenhand.storage import Location
 
 SCHEMA = "id long, items array<int>"
@@ -36,14 +36,16 @@ def test_a_written_table_is_the_same_to_kernels_and_to_sql(spark, tmp_path):
         table = read_folder(spark, folder, SCHEMA)
         expected = [{"id": number, "items": list(range(number))} for number in range(rows)]
         assert seen_by_a_kernel(table) == seen_by_spark(table) == expected
-        assert seen_by_a_kernel(only(table, "id")) == [{"id": number} for number in range(rows)]
+        assert seen_by_a_kernel(select_columns(table, "id")) == [
+            {"id": number} for number in range(rows)
+        ]
         assert seen_by_a_kernel(table.where("id > 1")) == expected[2:]
 
 
 def test_later_events_are_left_out_whichever_columns_are_read(spark, tmp_path):
     end, file = dt.datetime(2024, 1, 2, tzinfo=dt.UTC), Location.of(tmp_path / "part.parquet")
     file.write_table(pa.table({"id": [1, 2], "time": [end - dt.timedelta(microseconds=1), end]}))
-    ids = only(read_parts(spark, [file], "id long, time timestamp", before=end), "id")
+    ids = select_columns(read_parts(spark, [file], "id long, time timestamp", before=end), "id")
     assert seen_by_a_kernel(ids) == seen_by_spark(ids) == [{"id": 1}]
 
 
@@ -68,7 +70,7 @@ def test_long_work_shows_how_many_tasks_are_done(spark, monkeypatch, tmp_path):
             if not (tmp_path / "seen").exists():
                 threading.Event().wait(0.05)
 
-    with progress.reporting(spark, note):
+    with progress.report_progress(spark, note):
         spark.sparkContext.parallelize([0, 1], 2).foreach(second_waits)
     assert any(text.endswith("1 of 2 tasks done") for text in said)
 

@@ -13,11 +13,11 @@ from evenhand.config.training import Prepare, Split
 from evenhand.folds import splits
 from evenhand.folds.cuts import Cut
 from evenhand.folds.event_types import EventTypes
-from evenhand.folds.histories import Histories
+from evenhand.folds.histories import HistoryBuilder
 from evenhand.folds.ids import number_items, number_users
 from evenhand.folds.numbering import numbered_events
 from evenhand.folds.selection import Selection, counted_timelines
-from evenhand.folds.timelines import timelines
+from evenhand.folds.timelines import build_timelines
 from evenhand.popularity.tail import long_tail
 from evenhand.spark.blocks import Block
 from tests.core.support import KEYS, timelines_of
@@ -45,7 +45,7 @@ def test_histories_match_a_plain_reading_of_the_split(log, method):
     selection = Selection(cuts=(Cut(method, 0.4, first=(3, 0)),), item_keys=KEYS)
     training, test = selection.masks(block)
     assert (training ^ test).all()
-    kernel = Histories(selection, np.arange(7, dtype="i"), 7, ["counts", "values"], 1.0)
+    kernel = HistoryBuilder(selection, np.arange(7, dtype="i"), 7, ["counts", "values"], 1.0)
     found = Block.of(kernel(block))
     for row, user in enumerate(block["user"]):
         own = [event for event in sorted(set(log)) if event[0] == user]
@@ -98,7 +98,7 @@ def test_a_split_depends_on_the_ids_and_not_on_their_numbers(log, method):
 def test_what_prepare_removes_still_counts_as_seen_when_publishing():
     block = timelines_of([(0, 1, 0, 0), (0, 5, 1, 0), (0, 6, 2, 0), (1, 6, 1, 0)])
     selection = Selection(since=5, min_user_events=2)
-    found = Block.of(Histories(selection, np.arange(3, dtype="i"), 3, [], 1.0)(block))
+    found = Block.of(HistoryBuilder(selection, np.arange(3, dtype="i"), 3, [], 1.0)(block))
     assert found.ragged("history").tolist() == [[1, 2], []]
     assert found.ragged("also_seen").tolist() == [[0], [1]]
 
@@ -106,7 +106,7 @@ def test_what_prepare_removes_still_counts_as_seen_when_publishing():
 def test_with_repeats_the_truth_includes_seen_items():
     block = timelines_of([(0, 1, 0, 0), (0, 5, 0, 0)])
     selection = Selection(cuts=(Cut("time", first=(5, 0)),), repeats=True, item_keys=KEYS)
-    assert Histories(selection, np.zeros(1, "i"), 1, [], 1.0)(block)["truth"].tolist() == [[0]]
+    assert HistoryBuilder(selection, np.zeros(1, "i"), 1, [], 1.0)(block)["truth"].tolist() == [[0]]
 
 
 def test_the_head_is_a_share_of_items_or_of_events():
@@ -118,7 +118,7 @@ def spark_timelines(spark, log, partitions):
     rows = spark.sparkContext.parallelize(log, partitions)
     events = spark.createDataFrame(rows, "user int, time long, item int, detail long")
     users = spark.range(9).selectExpr("int(id) as user", "int(id) as id")
-    return timelines(events, users).withColumn("key", F.col("user"))
+    return build_timelines(events, users).withColumn("key", F.col("user"))
 
 
 def test_the_newest_fraction_is_exact_whatever_the_partitioning(spark):
@@ -126,7 +126,7 @@ def test_the_newest_fraction_is_exact_whatever_the_partitioning(spark):
     selections = []
     for partitions in (1, 7):
         frame = spark_timelines(spark, log, partitions).repartition(partitions)
-        selections.append(splits.split(frame, Selection(item_keys=KEYS), Split(), dt.UTC))
+        selections.append(splits.split_selection(frame, Selection(item_keys=KEYS), Split(), dt.UTC))
     assert selections[0] == selections[1]
     block = timelines_of(log, user_keys=np.arange(9))
     times = block.ragged("times").values // (splits.DAY_MICROS // 2)
@@ -144,7 +144,7 @@ def test_the_k_core_is_repeated_until_it_holds(spark):
     # Dropping item 3 leaves user 2 short, which leaves item 2 short.
     pairs = [(0, 0), (0, 1), (1, 0), (1, 1), (1, 2), (2, 2), (2, 3)]
     log = [(user, 0, item, 0) for user, item in pairs]
-    selection = splits.prepared(
+    selection = splits.filtered_selection(
         spark_timelines(spark, log, 2), Prepare(k_core=2), dt.datetime.now(dt.UTC), np.ones(4, bool)
     )
     assert selection.masks(timelines_of(log))[0].tolist() == [True] * 4 + [False] * 3
@@ -161,6 +161,6 @@ def test_ids_follow_id_order_and_only_exact_copies_are_dropped(spark):
     assert items["id"].to_pylist() == ["7", "B", "007"]
     types = EventTypes(weights={"view": 0.5})
     numbered = numbered_events(events, items["id"].combine_chunks(), False, types)
-    nine, ten = sorted(timelines(numbered, number_users(events)).collect())
+    nine, ten = sorted(build_timelines(numbered, number_users(events)).collect())
     assert (nine["items"], nine["copies"]) == ([0, 0, 2], 0)
     assert (sorted(ten["weights"]), ten["copies"]) == ([0.5, 0.5, 1], 1)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evenhand.folds import outsized
-from evenhand.folds.outsized import outsized_items, user_limit, within_repeats
+from evenhand.folds.outsized import outlier_items, user_limit, within_repeats
 from evenhand.ragged import Ragged
 
 REAL_LOGS = {
@@ -53,7 +53,7 @@ def test_a_user_is_outsized_with_a_large_share_that_dwarfs_the_busy_users(ordina
     ],
 )
 def test_an_item_is_outsized_with_a_large_share_that_dwarfs_the_next(events, expected):
-    assert outsized_items(np.array(events)).tolist() == expected
+    assert outlier_items(np.array(events)).tolist() == expected
 
 
 @given(st.lists(st.lists(st.tuples(st.integers(0, 2), st.booleans()), max_size=12), min_size=1))
@@ -76,4 +76,4 @@ def test_real_logs_raise_no_alarm(real_data, files):
     if "CustomerID" in log:
         users, items = items, users
     assert outsized_users(users) == []
-    assert len(outsized_items(items)) == 0
+    assert len(outlier_items(items)) == 0

@@ -8,7 +8,7 @@ from evenhand.logs.synthetic import FIRST_DAY, synthetic_log
 from evenhand.models.base import Training
 from evenhand.models.svd import Svd
 from evenhand.runs.log_items import item_titles
-from evenhand.spark.files import read_frame
+from evenhand.spark.files import read_parquet
 from evenhand.stages.popularity import popularity
 from evenhand.stages.prepare import prepare
 from tests.ingest.support import ingested
@@ -121,7 +121,7 @@ def test_a_dislike_attracts_nothing_and_does_not_reach_back_across_the_split(run
 
 
 def test_svd_learns_from_negative_ratings(spark, run, shop):
-    frame = read_frame(spark, run.final.histories)
+    frame = read_parquet(spark, run.final.histories)
     training = Training(frame, run.final.read_catalogue(), shop[1].counts["users"])
     assert Svd(factors=2, iterations=1).fit(training).value_range == (-1, 1)
 

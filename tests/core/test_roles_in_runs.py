@@ -125,7 +125,7 @@ def test_impressions_change_nothing_that_is_learnt_or_measured(spark, tmp_path):
         for shown in (True, False)
     ]
     for folds in zip(*(run.folds() for run in runs), strict=True):
-        pd.testing.assert_frame_equal(*(x.read_catalogue().widened.items for x in folds))
+        pd.testing.assert_frame_equal(*(x.read_catalogue().with_untrained.items for x in folds))
         histories = (pd.read_parquet(x.histories.address).set_index("user") for x in folds)
         pd.testing.assert_frame_equal(*(table.sort_index() for table in histories))
     # The fraction is one of purchases, however many views there are.
@@ -169,7 +169,9 @@ def test_guests_sales_count_towards_an_items_age_idle_days_and_sales(spark, tmp_
     log += [sales("quiet", 1, 2), sales("quiet", 24, 4, guests=True)]
     log += [sales("postage", 2, 2, guests=True)]
     run, note = prepared(spark, tmp_path, pd.concat(log), rules={"block": ["postage"]})
-    final, test = (x.read_catalogue().widened.items.set_index("id") for x in (run.final, run.test))
+    final, test = (
+        x.read_catalogue().with_untrained.items.set_index("id") for x in (run.final, run.test)
+    )
     assert final.loc[["old", "fresh"], "new"].tolist() == [False, True]
     assert not note.warnings
     assert final.loc[["old", "quiet", "postage"], "goal_events"].tolist() == [4, 6, 2]

@@ -183,13 +183,13 @@ def test_a_profiles_keys_are_handed_to_hadoop(monkeypatch, tmp_path):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "keys"))
     monkeypatch.setenv("AWS_PROFILE", "team")
-    assert s3.keys_of_this_machine() == {
+    assert s3.profile_credentials() == {
         "AWS_ACCESS_KEY_ID": "id",
         "AWS_SECRET_ACCESS_KEY": "secret",
     }
     monkeypatch.setenv("AWS_PROFILE", "nobody")
     with pytest.raises(EvenhandError, match=r"no keys for S3: .*\(nobody\)"):
-        s3.keys_of_this_machine()
+        s3.profile_credentials()
 
 
 def test_each_bucket_is_opened_in_its_own_region(monkeypatch):

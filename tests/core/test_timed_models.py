@@ -15,13 +15,13 @@ from scipy import sparse
 from evenhand import tables
 from evenhand.config.models import Model
 from evenhand.config.recipe import Recipe
-from evenhand.folds.histories import Histories
+from evenhand.folds.histories import HistoryBuilder
 from evenhand.folds.selection import Selection
 from evenhand.models import ease, sequence
 from evenhand.models.base import Training
 from evenhand.models.repeat import Repeat
 from evenhand.models.solvers import item_tables
-from evenhand.models.solvers.recency import WHOLE, Fading, faded_users
+from evenhand.models.solvers.recency import FIXED_POINT_ONE, Fading, faded_users
 from evenhand.models.trending import Trending
 from evenhand.ragged import Ragged
 from evenhand.spark.blocks import Block
@@ -40,7 +40,7 @@ def users_of(log):
     """The block that a scorer gets. Its last user is cold."""
     rows = [(user, day * DAY, item, value) for user, day, item, value in log]
     timelines = timelines_of([*rows, (99, 0, 0, -1)])
-    kernel = Histories(Selection(), np.arange(ITEMS, dtype="i"), ITEMS, ["visits"], 1.0)
+    kernel = HistoryBuilder(Selection(), np.arange(ITEMS, dtype="i"), ITEMS, ["visits"], 1.0)
     return Block.of({"user": timelines["user"], **kernel(timelines)})
 
 
@@ -72,7 +72,7 @@ def test_a_trend_counts_each_user_once_by_their_latest_visit(log, half_life):
             expected[item] += 0.5 ** ((5 - day) / half_life)
     times = users.ragged("times").values
     found = faded_users(users.ragged("visits"), times, times >= 0, 5 * DAY, [half_life], ITEMS)
-    assert found[:, 0] / WHOLE == pytest.approx(expected, abs=1e-8)
+    assert found[:, 0] / FIXED_POINT_ONE == pytest.approx(expected, abs=1e-8)
 
 
 @given(logs, half_lives, st.sampled_from([2, math.inf]))

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from evenhand.config.pipeline import Pipeline
 from evenhand.config.training import Split
 from evenhand.folds import splits
-from evenhand.folds.census import Census, _count, build_catalogue
+from evenhand.folds.census import FoldStats, build_catalogue, count_block
 from evenhand.folds.selection import Selection
 from evenhand.folds.trends import TrendCounter
 from evenhand.report.names import split_name
@@ -24,16 +24,16 @@ END = splits.EPOCH + dt.timedelta(DAYS)
 
 
 def held_out(split, end=END, times=1):
-    selection = splits.dated(Selection(item_keys=KEYS), split, end)
+    selection = splits.with_end_time(Selection(item_keys=KEYS), split, end)
     for _ in range(times):
-        selection = splits.split(None, selection, split, end.tzinfo)
+        selection = splits.split_selection(None, selection, split, end.tzinfo)
     return selection
 
 
 def catalogue_for(log, selection):
     block = timelines_of([(user, day * DAY_MICROS, item, 0) for user, day, item in log])
     described = pd.DataFrame({"id": range(ITEMS), "allowed": True})
-    catalogue = build_catalogue(Census(**_count(block, selection, ITEMS)), described)
+    catalogue = build_catalogue(FoldStats(**count_block(block, selection, ITEMS)), described)
     counter = TrendCounter.of(selection, catalogue)
     return counter.applied(catalogue, counter(block))
 
@@ -55,9 +55,9 @@ def test_days_are_those_of_the_calendar_and_validation_takes_as_many_again():
     end = dt.datetime(2024, 4, 3, tzinfo=london)
     for times, day in ((1, 27), (2, 20)):
         fold = held_out(split, end, times)
-        assert fold.now == splits.micros(dt.datetime(2024, 3, day, tzinfo=london))
+        assert fold.now == splits.to_micros(dt.datetime(2024, 3, day, tzinfo=london))
         assert fold.horizon == 7 * DAY_MICROS
-        edges = [fold.now - 1, fold.now, splits.micros(end) - 1]
+        edges = [fold.now - 1, fold.now, splits.to_micros(end) - 1]
         training, test = fold.masks(timelines_of([(0, time, 0, 0) for time in edges]))
         assert training.tolist() == [True, False, False]
         assert test.tolist() == [False, True, times == 1]

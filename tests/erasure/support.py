@@ -8,9 +8,9 @@ import pyarrow as pa
 from typer.testing import CliRunner
 
 from evenhand.cli.app import app
-from evenhand.stages.publish import release
-from evenhand.store.files import LISTS
-from tests.store.support import day, gated, summary
+from evenhand.stages.publish import publish_version
+from evenhand.store.files import PUBLISHED_SCHEMA
+from tests.store.support import day, gated_run, ingest_result
 
 ANN = "ann@shop.example"
 # In two parts. A user's number is their place here, so user 7 is not number 7.
@@ -28,7 +28,7 @@ def write_files(files):
             for rank, item in enumerate(ITEMS, 1)
         ]
         part = f"part-{number:05}.parquet"
-        (files.lists / part).write_table(pa.Table.from_pylist(rows, LISTS))
+        (files.lists / part).write_table(pa.Table.from_pylist(rows, PUBLISHED_SCHEMA))
         numbers = pa.array(map(USERS.index, users), pa.int32())
         (files.users / part).write_table(pa.table({"user": users, "number": numbers}))
     numbers = pa.array(range(len(USERS)), pa.int32())
@@ -37,7 +37,7 @@ def write_files(files):
         table = pa.table({"number": numbers, "factors": factors})
         (files.factors / f"{side}.parquet").write_table(table)
     visitors = [{"item": "top", "rank": 1, "score": 0.5, "source": "popular"}]
-    files.visitors.write_table(pa.Table.from_pylist(visitors, LISTS.remove(0)))
+    files.visitors.write_table(pa.Table.from_pylist(visitors, PUBLISHED_SCHEMA.remove(0)))
     files.items.write_table(pa.table({"item": ITEMS, "number": [0, 1]}))
     (files.artifacts / "report.html").write_bytes(page(USERS).encode())
 
@@ -55,14 +55,14 @@ def page(users):
 
 def ready(number, pipeline=None, **flags):
     """A run of that day of March that has reached the gate, with a warning that names Ann."""
-    note = summary(day(number))
+    note = ingest_result(day(number))
     note.warnings.append(old_warning(ANN))
-    return gated(day(number), pipeline, note, **flags)
+    return gated_run(day(number), pipeline, note, **flags)
 
 
 def night(number, pipeline=None, **flags):
     run = ready(number, pipeline, **flags)
-    note = release(run, write_files)
+    note = publish_version(run, write_files)
     run.work.delete()
     return note
 

@@ -5,7 +5,7 @@ from itertools import count
 
 import pytest
 
-from evenhand.erased import Erased
+from evenhand.erased import ErasedUsers
 from evenhand.erasure.folders import OwnFolder
 from evenhand.erasure.outputs import Outputs
 from evenhand.erasure.tables import ErasedUserMatcher
@@ -23,7 +23,7 @@ def files(tmp_path):
 
 
 def erase(folder, *users, **options):
-    record = Erased.record(folder.root.parent, users)
+    record = ErasedUsers.record(folder.root.parent, users)
     outputs = Outputs(folder, ErasedUserMatcher(record), **options)
     outputs.erase()
     return outputs

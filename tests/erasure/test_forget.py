@@ -5,12 +5,12 @@ import json
 import pytest
 from mlflow.entities import ViewType
 
-from evenhand.erased import Erased
+from evenhand.erased import ErasedUsers
 from evenhand.erasure.forget import forget
-from evenhand.erasure.overtaken import OvertakenError, heeding_erasures
+from evenhand.erasure.overtaken import StaleAfterErasureError, guard_against_erasure
 from evenhand.errors import EvenhandError
 from evenhand.publishing import record
-from evenhand.stages.publish import release
+from evenhand.stages.publish import publish_version
 from evenhand.storage import Location
 from evenhand.store.files import VersionFiles
 from tests.erasure.search import files_under, holders
@@ -32,10 +32,10 @@ def test_users_are_found_nowhere_afterwards_and_nothing_brings_them_back(client,
     config = write_config(tmp_path)
     night(1), night(2), night(2, publish=False)
     failed = ready(3)
-    attempt = record.begin(failed)
+    attempt = record.open_attempt(failed)
     write_files(store().files(attempt))
     write_files(VersionFiles(failed.work))
-    record.fail(failed, EvenhandError(old_warning(ANN)))
+    record.record_failure(failed, EvenhandError(old_warning(ANN)))
     client.delete_run(attempt.mlflow_run)
     write_files(VersionFiles(store().root / "comparisons" / "first"))
     for log in ("shop/logs/first.log", "_airflow/logs/dag_id=shop/attempt=1.log"):
@@ -86,20 +86,20 @@ def test_a_run_that_read_the_log_before_the_erasure_publishes_nothing(client, ho
         forget(shop(), [ANN])
         write_files(files)
 
-    with pytest.raises(OvertakenError), heeding_erasures(run, begins=True):
-        release(run, overtaken)
+    with pytest.raises(StaleAfterErasureError), guard_against_erasure(run, begins=True):
+        publish_version(run, overtaken)
     assert store().live() is None
     assert holders(home, ANN) == []
-    with pytest.raises(OvertakenError), heeding_erasures(run):
+    with pytest.raises(StaleAfterErasureError), guard_against_erasure(run):
         pytest.fail("A retry of the step began.")
 
 
 def test_a_run_overtaken_at_its_very_end_cleans_what_it_published(client, home):
     run = ready(1)
-    with heeding_erasures(run, begins=True):
-        release(run, write_files)
+    with guard_against_erasure(run, begins=True):
+        publish_version(run, write_files)
         # As if `forget` had looked everywhere just before each file arrived.
-        Erased.record(run.root, [ANN])
+        ErasedUsers.record(run.root, [ANN])
     assert holders(home, ANN) == []
     assert champion(client.tracking_uri) == lists_without(ANN)
 
@@ -107,11 +107,11 @@ def test_a_run_overtaken_at_its_very_end_cleans_what_it_published(client, home):
 def test_a_repeat_leaves_alone_a_run_that_began_after_the_erasure(home):
     forget(shop(), [ANN])
     run = ready(1)
-    with heeding_erasures(run, begins=True):
+    with guard_against_erasure(run, begins=True):
         (run.work / "users" / "half-written.parquet").write_bytes(b"PAR1")
         before = files_under(run.work.path)
         forget(shop(), [ANN])
-    with heeding_erasures(run):
+    with guard_against_erasure(run):
         assert files_under(run.work.path) == before
 
 

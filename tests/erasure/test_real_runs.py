@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 from evenhand.config.load import load_pipeline
-from evenhand.erasure.overtaken import OvertakenError
+from evenhand.erasure.overtaken import StaleAfterErasureError
 from evenhand.logs.synthetic import synthetic_log
 from evenhand.runs.run import Run, new_run_id
-from evenhand.workflows.runner import run_stages
+from evenhand.workflows.runner import run_night
 from tests.erasure.search import files_under, holders, holding_tables
 from tests.erasure.support import invoke
 from tests.store.support import store, write_config
@@ -75,8 +75,8 @@ def test_erased_users_are_nowhere_and_stay_out(spark, client, database, log, hom
             output("forget", LATE)
 
     live, run = store().live(), Run(load_pipeline(Path(config), []), new_run_id())
-    with pytest.raises(OvertakenError):
-        run_stages(spark, run, on_start=forget_before_the_last)
+    with pytest.raises(StaleAfterErasureError):
+        run_night(spark, run, on_start=forget_before_the_last)
     assert store().live() == live
     assert found(LATE) == []
 

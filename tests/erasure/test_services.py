@@ -34,10 +34,10 @@ def test_a_server_keeps_nothing_in_models_artifacts_or_binned_runs(server, tmp_p
     (client, _), failed = server, ready(3)
     uri = client.tracking_uri
     night(1), night(2)
-    attempt = record.begin(failed)
-    record.fail(failed, EvenhandError(old_warning(ANN)))
+    attempt = record.open_attempt(failed)
+    record.record_failure(failed, EvenhandError(old_warning(ANN)))
     client.delete_run(attempt.mlflow_run)
-    client.delete_run(store().require().manifest.mlflow_run)
+    client.delete_run(store().require_published().manifest.mlflow_run)
 
     def artifacts(name):
         root = client.get_experiment_by_name("shop").artifact_location

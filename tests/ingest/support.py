@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from evenhand.config.pipeline import Pipeline
-from evenhand.results import Note
+from evenhand.results import StageResult
 from evenhand.runs.pinned import PIN
 from evenhand.runs.run import Run, new_run_id
 from evenhand.spark.workers import Workers
@@ -31,7 +31,7 @@ def write(path, *lines):
 @dataclass
 class Ingested:
     run: Run
-    note: Note
+    note: StageResult
 
     @property
     def parts(self):

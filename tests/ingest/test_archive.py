@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from evenhand.config.pipeline import Pipeline
-from evenhand.erased import Erased
+from evenhand.erased import ErasedUsers
 from evenhand.errors import InputError
-from evenhand.logs.ingesting.history import drop, forget_events, restore
+from evenhand.logs.ingesting.history import drop, erase_from_archive, restore
 from tests.ingest.support import HEADER, day_rows, ingested, stored_bytes, users, write, write_day
 
 
@@ -176,10 +176,10 @@ def test_an_erased_user_leaves_every_copy_and_stays_out(tmp_path, home):
     (logs / "b.jsonl").unlink()
     run = ingested(logs, **lenient).run
 
-    erased = Erased.record(run.root, ["maria"])
-    assert forget_events(run.pipeline, erased) == {"row": 8}
+    erased = ErasedUsers.record(run.root, ["maria"])
+    assert erase_from_archive(run.pipeline, erased) == {"row": 8}
     assert "maria" not in everything_in(home).replace("marian", "")
-    assert forget_events(run.pipeline, erased) == {"row": 0}
+    assert erase_from_archive(run.pipeline, erased) == {"row": 0}
 
     write_day(logs, 3, "maria,G", "g,G")
     found = ingested(logs, **lenient)
@@ -194,14 +194,14 @@ def test_settings_that_cannot_read_a_copy_erase_no_other_users_rows(tmp_path):
     log = write(tmp_path / "orders.csv", "order_id,user_id,item,time", *rows)
     run = ingested(log).run
     source = {"path": str(log), "columns": {"user": "user_id", "item": "not_yet_exported"}}
-    forget_events(Pipeline(name="log", source=source), Erased.record(run.root, ["7"]))
+    erase_from_archive(Pipeline(name="log", source=source), ErasedUsers.record(run.root, ["7"]))
     assert users(ingested(log)) == ["1", "2"]
 
 
 def test_a_night_that_fails_on_a_grown_file_with_an_erased_user_loses_nothing(tmp_path, spark):
     rows = [HEADER, "maria,A,2024-01-01", "first,A,2024-01-01"]
     run = ingested(log := write(tmp_path / "events.csv", *rows)).run
-    forget_events(run.pipeline, Erased.record(run.root, ["maria"]))
+    erase_from_archive(run.pipeline, ErasedUsers.record(run.root, ["maria"]))
     with pytest.raises(InputError, match="typo"):
         ingested(write(log, *rows, "more,A,2024-01-01"), {"filter": "typo > 0"}, spark=spark)
     assert "first" in users(ingested(write(log, HEADER, "next,A,2024-01-02")))

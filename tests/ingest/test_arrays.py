@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evenhand.config.source import Items
+from evenhand.config.source import ItemsSettings
 from evenhand.errors import InputError
 from evenhand.logs.items import read_items_file
 from tests.ingest.support import ingested, leniently
@@ -69,7 +69,9 @@ def test_arrays_within_arrays(saved):
 
 
 def test_an_items_genres_stay_one_category(saved):
-    found = read_items_file(Items(path=str(saved({"id": 1, "genres": ["Crime", "Drama"]})))).items
+    found = read_items_file(
+        ItemsSettings(path=str(saved({"id": 1, "genres": ["Crime", "Drama"]})))
+    ).items
     assert found[["id", "category"]].to_numpy().tolist() == [["1", "Crime|Drama"]]
 
 

@@ -13,7 +13,7 @@ import pytest
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import EvenhandError, InputError
 from evenhand.logs import quality
-from evenhand.logs.data_docs import cleaned, data_docs, finding_of
+from evenhand.logs.data_docs import finding_of, render_page, without_user_ids
 from evenhand.runs.pinned import read_events
 from evenhand.stages.validate import validate
 from tests.ingest.support import HEADER, ingested, write
@@ -244,7 +244,7 @@ def result_of(config, found):
     ],
 )
 def test_a_users_check_is_put_into_words(config, found, sentence):
-    result = cleaned({"results": [result_of(config, found)]})
+    result = without_user_ids({"results": [result_of(config, found)]})
     assert finding_of(result["results"][0], None).sentence == sentence
 
 
@@ -253,7 +253,7 @@ def test_a_stored_result_that_holds_ids_is_cleaned_and_gets_a_page():
     counts = [{"value": "alice", "count": 2}]
     found = {"element_count": 9, "unexpected_count": 2, "partial_unexpected_counts": counts}
     stored = {"suite_name": "shop", "meta": {}, "results": [result_of(config, found)]}
-    result = cleaned(stored)
-    assert cleaned(result) == result
-    assert "alice" not in json.dumps(result) + data_docs(result)
-    assert "It is broken by 2 of 9 events." in data_docs(result)
+    result = without_user_ids(stored)
+    assert without_user_ids(result) == result
+    assert "alice" not in json.dumps(result) + render_page(result)
+    assert "It is broken by 2 of 9 events." in render_page(result)

@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
-from evenhand.config.source import Source
-from evenhand.logs.ingesting.mapping import settle
+from evenhand.config.source import SourceSettings
+from evenhand.logs.ingesting.mapping import infer_schema
 from evenhand.logs.reading import arrow, reader
 from evenhand.logs.reading.excerpt import write_excerpt
 from evenhand.logs.reading.files import File
@@ -55,8 +55,8 @@ FILES = {
 def opened(tmp_path, name):
     (tmp_path / name).write_bytes(FILES[name])
     file = File.at(Location.of(tmp_path / name))
-    source = Source(path=file.path, encoding="utf-16" if "16" in name else None)
-    mapping = settle(source, "UTC", [file])
+    source = SourceSettings(path=file.path, encoding="utf-16" if "16" in name else None)
+    mapping = infer_schema(source, "UTC", [file])
     return mapping, mapping.open(file)
 
 

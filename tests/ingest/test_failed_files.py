@@ -2,13 +2,13 @@
 
 import pytest
 
-from evenhand.config.source import Source
-from evenhand.erased import Erased
+from evenhand.config.source import SourceSettings
+from evenhand.erased import ErasedUsers
 from evenhand.errors import InputError
 from evenhand.logs.ingesting.checks import too_many_filtered
 from evenhand.logs.ingesting.history import open_archive
-from evenhand.logs.ingesting.mapping import Mapping
-from evenhand.logs.ingesting.parts import Tally
+from evenhand.logs.ingesting.mapping import SourceSchema
+from evenhand.logs.ingesting.parts import RowCounts
 from evenhand.logs.ingesting.stats import FileStats
 from evenhand.logs.ingesting.update import update
 from evenhand.logs.reading.files import day_in_name, list_files
@@ -128,8 +128,8 @@ def test_a_day_whose_customers_have_all_become_guests_stops_the_run(tmp_path):
     ids=["most", "some", "most of more", "a crawler", "a quiet day", "a rare kind", "the first"],
 )
 def test_how_much_filtering_is_far_more_than_usual(before, tonight, stops):
-    days = {n: Tally(events=x, filtered=y) for n, (x, y) in enumerate([*before, tonight])}
-    mapping = Mapping(Source(path="log", filter="not is_bot"), "UTC")
+    days = {n: RowCounts(events=x, filtered=y) for n, (x, y) in enumerate([*before, tonight])}
+    mapping = SourceSchema(SourceSettings(path="log", filter="not is_bot"), "UTC")
     assert bool(too_many_filtered(len(before), days[len(before)], days, mapping)) == stops
 
 
@@ -160,7 +160,7 @@ def test_no_day_of_a_real_year_fails_validation(real_data, spark):
             listing,
             archive.ledger.entries,
             archive.folder,
-            Erased({}),
+            ErasedUsers({}),
             NOW,
             Workers(spark),
         )

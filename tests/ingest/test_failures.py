@@ -34,7 +34,7 @@ def run(tmp_path, monkeypatch, capsys):
 
 @pytest.fixture
 def on_spark(spark, monkeypatch):
-    monkeypatch.setattr(runner, "spark_for", lambda _: spark)
+    monkeypatch.setattr(runner, "start_spark_for", lambda _: spark)
 
 
 def test_a_home_that_cannot_be_written(run, home):

@@ -15,7 +15,7 @@ from evenhand.cli.show import show
 from evenhand.logs.reading.values import as_ids
 from evenhand.storage import Location
 from evenhand.store.files import VersionFiles
-from evenhand.store.lookup import near_ids
+from evenhand.store.lookup import similar_user_ids
 from tests.ingest.support import HEADER, ingested, leniently, write
 
 
@@ -100,7 +100,7 @@ def test_parquet_whose_name_tells_its_inner_compression(tmp_path):
 def test_an_unknown_id_leads_to_its_near_spellings(tmp_path, typed, near):
     files = VersionFiles(Location.of(tmp_path))
     (files.users / "0.parquet").write_table(pa.table({"user": ["17850.0", "12", "007", "AB"]}))
-    assert near_ids(files, typed) == near
+    assert similar_user_ids(files, typed) == near
 
 
 def test_show_suggests_the_near_id(tmp_path, home, capsys):

@@ -5,10 +5,10 @@ import datetime as dt
 import pandas as pd
 import pytest
 
-from evenhand.config.source import Items
+from evenhand.config.source import ItemsSettings
 from evenhand.errors import InputError
 from evenhand.logs.items import read_items_file
-from evenhand.runs.pinned import read_catalogue_file
+from evenhand.runs.pinned import read_pinned_items
 from tests.ingest.support import HEADER, ingested, write
 
 SHOPIFY = [
@@ -41,7 +41,7 @@ WOOCOMMERCE = [
 def read(tmp_path, *lines, log=None, **settings):
     path = write(tmp_path / "items.csv", *lines)
     log_items = None if log is None else pd.Series(log)
-    return read_items_file(Items(path=str(path), **settings), log_items=log_items)
+    return read_items_file(ItemsSettings(path=str(path), **settings), log_items=log_items)
 
 
 def on_sale(found):
@@ -52,7 +52,7 @@ def pinned(tmp_path, ordered, *lines):
     """The items as a run pins them for a pipeline file that gives only the two paths."""
     log = write(tmp_path / "log.csv", HEADER, *(f"u,{item},2024-01-01" for item in ordered))
     found = ingested(log, items={"path": str(write(tmp_path / "products.csv", *lines))})
-    return read_catalogue_file(found.run), found.note
+    return read_pinned_items(found.run), found.note
 
 
 @pytest.mark.parametrize(
@@ -170,7 +170,7 @@ def test_the_newest_snapshot_up_to_the_runs_date_decides(tmp_path):
     write(tmp_path / "snap/2024-01-03.csv", "id,in_stock", "a,true", "b,true", "later,true")
     log = write(tmp_path / "log.csv", HEADER, "u,a,2024-01-01", "u,b,2024-01-02")
     settings = {"path": str(tmp_path / "snap"), "columns": {"available": "in_stock"}}
-    items = read_catalogue_file(ingested(log, items=settings).run)
+    items = read_pinned_items(ingested(log, items=settings).run)
     assert items[["id", "available"]].to_numpy().tolist() == [["a", False], ["b", True]]
 
 
@@ -181,7 +181,11 @@ def test_snapshots_in_parts_and_several_on_one_day(tmp_path):
     write(tmp_path / "snap/items-2024-01-02T18-00.csv", "id", "evening")
 
     def ids(date):
-        return read_items_file(Items(path=str(tmp_path / "snap")), date=date).items["id"].tolist()
+        return (
+            read_items_file(ItemsSettings(path=str(tmp_path / "snap")), date=date)
+            .items["id"]
+            .tolist()
+        )
 
     assert ids(dt.date(2024, 1, 1)) == ids(dt.date(2023, 6, 1)) == ["a", "b"]
     assert ids(None) == ["evening"]

@@ -3,17 +3,19 @@ import json
 import pytest
 
 from evenhand import limits
-from evenhand.config.source import Items
+from evenhand.config.source import ItemsSettings
 from evenhand.errors import InputError
 from evenhand.logs.items import read_items_file
-from evenhand.runs.pinned import read_catalogue_file
+from evenhand.runs.pinned import read_pinned_items
 from tests.ingest.support import HEADER, ingested, write
 
 PLACES = {"item": "id", "lat": "lat", "lon": "lon"}
 
 
 def items(tmp_path, columns, *lines):
-    return read_items_file(Items(path=str(write(tmp_path / "items.csv", *lines)), columns=columns))
+    return read_items_file(
+        ItemsSettings(path=str(write(tmp_path / "items.csv", *lines)), columns=columns)
+    )
 
 
 def test_columns_are_recognised_and_kept_as_attributes(tmp_path):
@@ -35,19 +37,19 @@ def test_columns_are_recognised_and_kept_as_attributes(tmp_path):
 )
 def test_item_files_of_published_data_sets(tmp_path, name, line, category):
     (tmp_path / name).write_bytes(line.encode("latin-1"))
-    (row,) = read_items_file(Items(path=str(tmp_path / name))).items.to_dict("records")
+    (row,) = read_items_file(ItemsSettings(path=str(tmp_path / name))).items.to_dict("records")
     assert (row["id"], row["title"], row.get("category")) == ("1", "Léon, the Film", category)
 
 
 def test_movies_dat_is_utf_8_unless_set_otherwise(tmp_path):
     path = write(tmp_path / "movies.dat", "007::Léon, the Film::Action|Crime")
-    found = read_items_file(Items(path=str(path))).items[["id", "title", "category"]]
+    found = read_items_file(ItemsSettings(path=str(path))).items[["id", "title", "category"]]
     assert found.to_numpy().tolist() == [["007", "Léon, the Film", "Action|Crime"]]
     path.write_bytes(path.read_text().encode("latin-1"))
     with pytest.raises(InputError, match=r"movies\.dat has bytes .* items\.encoding"):
-        read_items_file(Items(path=str(path)))
+        read_items_file(ItemsSettings(path=str(path)))
     assert (
-        read_items_file(Items(path=str(path), encoding="latin-1")).items["title"][0]
+        read_items_file(ItemsSettings(path=str(path), encoding="latin-1")).items["title"][0]
         == "Léon, the Film"
     )
 
@@ -105,6 +107,6 @@ def test_a_run_pins_the_file_and_keeps_its_rejects(tmp_path, home):
     assert json.loads((home / "log/rejected-items.jsonl").read_text())["content"] == "b,999,2"
 
     write(tmp_path / "p.csv", "id,lat,lon", *(f"{n},999,2" for n in range(20)))
-    assert read_catalogue_file(found.run)["id"].tolist() == ["a", "b"]
+    assert read_pinned_items(found.run)["id"].tolist() == ["a", "b"]
     with pytest.raises(InputError, match=r"20 of 20 rows .* latitude"):
         ingested(log, items=places)

@@ -8,7 +8,7 @@ import pytest
 
 from evenhand import limits
 from evenhand.config.load import validated
-from evenhand.config.source import Source
+from evenhand.config.source import SourceSettings
 from evenhand.errors import InputError
 from tests.ingest.support import HEADER, NOW, ingested, leniently, users, utc, write, write_day
 
@@ -208,5 +208,5 @@ def test_settings_that_do_not_fit_the_log(logs, source, message):
 )
 def test_settings_that_fit_no_log(source):
     with pytest.raises(InputError, match=f"shop.yaml: {next(iter(source))}: ") as caught:
-        validated(Source, {"path": "log.csv"} | source, "shop.yaml")
+        validated(SourceSettings, {"path": "log.csv"} | source, "shop.yaml")
     assert "hunter2" not in str(caught.value)

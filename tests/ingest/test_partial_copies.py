@@ -6,8 +6,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from evenhand.erased import Erased
-from evenhand.logs.ingesting.history import forget_events
+from evenhand.erased import ErasedUsers
+from evenhand.logs.ingesting.history import erase_from_archive
 from tests.ingest.support import HEADER, day_rows, ingested, leniently, users, write
 
 TIME = 1704103200
@@ -15,7 +15,7 @@ TIME = 1704103200
 
 def erase(found, user):
     found.run.work.delete()
-    return forget_events(found.run.pipeline, Erased.record(found.run.root, [user]))
+    return erase_from_archive(found.run.pipeline, ErasedUsers.record(found.run.root, [user]))
 
 
 def line(user, **fields):

@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from evenhand.cli.app import app
-from evenhand.erased import Erased
+from evenhand.erased import ErasedUsers
 from evenhand.errors import InputError
 from evenhand.logs.ingesting.history import restore
 from evenhand.workflows import runner
@@ -48,7 +48,7 @@ def test_nights_are_the_same_with_and_without_a_trial_between_them(
     for name in ("tried", "control"):
         run = ingested(logs, name=name).run
         # Under the trial's mapping, this is every row's user.
-        Erased.record(run.root, ["A"])
+        ErasedUsers.record(run.root, ["A"])
     (logs / "2024-01-01.csv").unlink()
     write_day(logs, 2, "late,A")
     passing = write_day(tmp_path / "logs", 4, "only-tried,B")
@@ -123,7 +123,7 @@ def test_before_the_first_night_trials_keep_the_files_that_rotate_and_drop_none(
 
 
 def test_only_an_ordinary_run_of_the_command_drops_a_missing_file(tmp_path, spark, monkeypatch):
-    monkeypatch.setattr(runner, "spark_for", lambda _: spark)
+    monkeypatch.setattr(runner, "start_spark_for", lambda _: spark)
     for day in (1, 2, 3):
         write_day(tmp_path / "logs", day, *(f"u{n},i{(n + day) % 9}" for n in range(20)))
     settings = "model: {type: popular}", "rerank: []", "split: {method: none}"
@@ -135,7 +135,9 @@ def test_only_an_ordinary_run_of_the_command_drops_a_missing_file(tmp_path, spar
 
     assert json.loads(evenhand("run", "--json"))["published"]
     (tmp_path / "logs/2024-01-01.csv").unlink()
-    monkeypatch.setattr(runner, "admit", mock.Mock(side_effect=InputError("Only ingest matters")))
+    monkeypatch.setattr(
+        runner, "check_before_training", mock.Mock(side_effect=InputError("Only ingest matters"))
+    )
 
     def is_dropped_by(*arguments):
         with pytest.raises(InputError, match="Only ingest matters"):

@@ -7,7 +7,7 @@ from scipy import stats
 from evenhand.metrics.accuracy import ACCURACY, ndcg
 from evenhand.metrics.evaluate import Evaluator
 from evenhand.metrics.evaluation import Evaluation
-from evenhand.metrics.intervals import Paired
+from evenhand.metrics.intervals import PairedSums
 from evenhand.ragged import Ragged
 from evenhand.spark.blocks import sum_blocks
 from tests.metrics import oracle
@@ -138,14 +138,14 @@ def test_the_relative_interval_holds_the_true_change_19_times_in_20():
     for _ in range(1000):
         before = rng.exponential(0.2, 600) * (rng.random(600) < 0.4)
         after = before * 0.5 * rng.uniform(0.8, 1.2, 600)
-        pooled = Paired.of(before[:100], after[:100]) + Paired.of(before[100:], after[100:])
+        pooled = PairedSums.of(before[:100], after[:100]) + PairedSums.of(before[100:], after[100:])
         held += pooled.relative_change().low <= -0.5 <= pooled.relative_change().high
     assert 925 <= held <= 970
 
 
 def test_an_interval_needs_two_users_and_a_relative_one_a_baseline_above_zero():
-    assert Paired.of(np.array([1, np.nan]), np.array([0, np.nan])).change() is None
-    assert Paired.of(np.zeros(3), np.ones(3)).relative_change() is None
+    assert PairedSums.of(np.array([1, np.nan]), np.array([0, np.nan])).change() is None
+    assert PairedSums.of(np.zeros(3), np.ones(3)).relative_change() is None
 
 
 def test_each_label_can_have_its_own_baseline():

@@ -13,21 +13,21 @@ from evenhand.config.rerank import Reranker
 from evenhand.config.training import Popularity
 from evenhand.logs.data_docs import Finding
 from evenhand.metrics.intervals import Interval
-from evenhand.recipes.budget import Budget, Rung
+from evenhand.recipes.budget import Budget, BudgetPoint
 from evenhand.report.chart import Axis, Scale
-from evenhand.report.content import Quality, Report
+from evenhand.report.content import DataQuality, Report
 from evenhand.report.figures import budget_curves, exposure_curves, trade_offs
 from evenhand.report.names import chain_name, explanations, long_tail_meaning, step_name
-from evenhand.report.opening import opening
-from evenhand.report.page import render
+from evenhand.report.opening import opening_sentences
+from evenhand.report.page import render_page
 from evenhand.report.samples import pick_samples
-from evenhand.report.status import Status
-from evenhand.report.trend import Day
+from evenhand.report.status import RunStatus
+from evenhand.report.trend import Night
 from evenhand.rerank.eqnet import EqNet
 from evenhand.rerank.fair import Fair
 from evenhand.rerank.prices import Prices
 from evenhand.runs.printing import counts_line
-from evenhand.runs.results import Summary
+from evenhand.runs.results import RunSummary
 from evenhand.spark.blocks import Block
 from tests.metrics.oracle import World
 from tests.metrics.pages import Page
@@ -47,7 +47,7 @@ def samples_of(world, lists, title=str.lower):
 
 def budget_of(evaluation, strength):
     curve = [
-        Rung(
+        BudgetPoint(
             strength=tried,
             ndcg_change=Interval(-loss, -loss - 0.01, -loss + 0.01, 0.005),
             smoothed_change=-loss,
@@ -62,7 +62,7 @@ def budget_of(evaluation, strength):
 def full_report(text):
     evaluation = measure(CITY, LISTS, k=2)
     metrics = {"base": evaluation.logged("base"), "final": evaluation.logged("step")}
-    days = [Day(dt.date(2024, 1, day), {"events": day}, metrics) for day in (1, 2, 9)]
+    days = [Night(dt.date(2024, 1, day), {"events": day}, metrics) for day in (1, 2, 9)]
     return Report(
         text,
         evaluation,
@@ -70,17 +70,17 @@ def full_report(text):
         facts={text: text},
         remarks=[text],
         warnings=[text],
-        status=Status("refused", days[-1].date, [text], dt.datetime(2024, 1, 10)),
+        status=RunStatus("refused", days[-1].date, [text], dt.datetime(2024, 1, 10)),
         names={"step": text},
         budget=budget_of(evaluation, 15),
         samples=samples_of(CITY, LISTS, lambda id_: text),
-        quality=Quality({"events": 1234}, [Finding(text, "warning", text)]),
+        quality=DataQuality({"events": 1234}, [Finding(text, "warning", text)]),
         trend=days,
     )
 
 
 def test_the_page_has_every_part_in_order():
-    page = Page(render(full_report("city")))
+    page = Page(render_page(full_report("city")))
     assert page.sections == [
         *("words", "metrics", "trade-off", "budget", "groups", "exposure"),
         *("distances", "samples", "quality", "trend"),
@@ -90,8 +90,8 @@ def test_the_page_has_every_part_in_order():
 
 
 def test_users_text_stays_text_and_nothing_is_loaded():
-    html = render(full_report(MARKUP))
-    page, plain = Page(html), Page(render(full_report("plain")))
+    html = render_page(full_report(MARKUP))
+    page, plain = Page(html), Page(render_page(full_report("plain")))
     assert page.tags == plain.tags
     assert {name for name, _ in page.attributes} == {name for name, _ in plain.attributes}
     assert page.text == plain.text.replace("plain", MARKUP)
@@ -101,7 +101,7 @@ def test_users_text_stays_text_and_nothing_is_loaded():
 
 
 def test_specialist_metrics_are_folded_away():
-    shown, _, folded = render(full_report("city")).partition("<summary>More metrics")
+    shown, _, folded = render_page(full_report("city")).partition("<summary>More metrics")
     for name, place in (("nDCG", shown), ("Coverage", shown), ("ExpR", folded), ("MAP", folded)):
         assert f"<td><b>{name}</b>" in place
     assert "ExpR" not in shown
@@ -116,7 +116,7 @@ def test_a_phone_shows_the_answer_on_its_first_screen_and_the_result_beside_each
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 390, "height": 664})
-        page.set_content(render(report))
+        page.set_content(render_page(report))
         assert page.evaluate("document.documentElement.scrollWidth") == 390
         for part in (".status", ".opening", ".tiles"):
             box = page.locator(part).bounding_box()
@@ -130,7 +130,7 @@ def test_the_opening_says_what_was_gained_and_what_it_cost():
     world = World({"v": "ABCDE", "w": "A"}, {f"u{n}": "A" for n in range(100)})
     base = dict.fromkeys(world.truth, "A")
     evaluation = measure(world, {"base": base, "x": base | {"u0": "B", "u1": "C"}}, k=1)
-    assert opening(Report("shop", evaluation, "x", cause="Re-ranking")) == [
+    assert opening_sentences(Report("shop", evaluation, "x", cause="Re-ranking")) == [
         "Re-ranking raised catalogue coverage from 20.0% to 60.0% and the long tail's "
         "share of a list from 0.0% to 2.0% in the lists of 100 test users, at a cost of 2.0% in "
         "accuracy on held-out events.",
@@ -142,7 +142,7 @@ def test_the_opening_says_what_was_gained_and_what_it_cost():
 def test_the_opening_owns_up_to_lost_coverage_and_to_losing_against_popular():
     world = World({"v": "ABCDE", "w": "A"}, {"a": "A", "b": "A"})
     lists = {"popular": {"a": "A", "b": "A"}, "base": {"a": "A", "b": "B"}, "x": {"a": "C"}}
-    sentences = opening(Report("shop", measure(world, lists, k=1), "x"))
+    sentences = opening_sentences(Report("shop", measure(world, lists, k=1), "x"))
     assert sentences[0].startswith("Against Base, X lowered catalogue coverage from 40.0% to 20.0%")
     assert "most popular items does better" in sentences[-1]
 
@@ -151,20 +151,26 @@ def test_the_opening_measures_up_to_the_better_of_popular_and_trending():
     world = World({"v": "ABCDE", "w": "A"}, {"a": "A", "b": "B"})
     lists = {"popular": {"a": "A"}, "trending": {"a": "A", "b": "B"}, "base": {"a": "A"}}
     report = Report("shop", measure(world, lists, k=1), "base")
-    assert "what is trending does better: these lists reach 0.50 times" in opening(report)[-1]
+    assert (
+        "what is trending does better: these lists reach 0.50 times"
+        in opening_sentences(report)[-1]
+    )
     callers_own = replace(report, names={"trending": "trending"})
-    assert "1.00 times the nDCG of simply offering the most popular" in opening(callers_own)[-1]
+    assert (
+        "1.00 times the nDCG of simply offering the most popular"
+        in opening_sentences(callers_own)[-1]
+    )
 
 
 @given(st.integers(0, 10**6), st.integers(1, 4), st.integers(1, 4), st.booleans())
 def test_tiny_and_empty_lists_still_give_a_page_without_gaps(seed, users, items, reranked):
     world, lists = random_world(seed, users, items)
     report = Report("tiny", measure(world, lists, k=2), "other" if reranked else "base")
-    assert not re.search(r"\b(nan|inf|None)\b", render(report))
+    assert not re.search(r"\b(nan|inf|None)\b", render_page(report))
 
 
 def test_a_run_without_a_split_gets_a_page_that_says_so():
-    page = Page(render(replace(full_report("city"), evaluation=None)))
+    page = Page(render_page(replace(full_report("city"), evaluation=None)))
     assert "their accuracy is unknown" in page.text
     assert page.sections == ["words", "budget", "samples", "quality", "trend"]
 
@@ -179,7 +185,7 @@ def test_a_comparison_draws_a_line_for_each_method_and_lists_every_point():
     assert [point[:2] for point in line.points] == [
         (evaluation.metrics[x]["coverage"], evaluation.metrics[x]["ndcg"]) for x in methods["m1"]
     ]
-    html = render(report)
+    html = render_page(report)
     assert all(f"</i>P{n}</td>" in html for n in range(50))
     assert len(html) < 200_000
 
@@ -235,7 +241,7 @@ def test_a_methods_name_leaves_out_only_the_strength_that_is_swept():
 def test_a_change_in_points_is_that_between_the_figures_shown():
     evaluation = measure(CITY, LISTS, k=2)
     evaluation.metrics["base"]["aplt"], evaluation.metrics["step"]["aplt"] = 0.0136, 0.0174
-    assert "1.4% → 1.7% +0.3 points" in Page(render(Report("shop", evaluation, "step"))).text
+    assert "1.4% → 1.7% +0.3 points" in Page(render_page(Report("shop", evaluation, "step"))).text
 
 
 def test_every_built_in_method_explains_itself():
@@ -268,4 +274,4 @@ def test_the_popi_chart_starts_where_the_first_curve_leaves_zero():
 
 def test_a_run_prints_the_size_of_the_catalogue_that_its_report_has():
     counts = {"events": 900, "users": 40, "items": 36, "catalogue_items": 34}
-    assert counts_line(Summary(counts=counts)).endswith("40 users, 34 items")
+    assert counts_line(RunSummary(counts=counts)).endswith("40 users, 34 items")

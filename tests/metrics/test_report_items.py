@@ -11,7 +11,7 @@ import pytest
 from evenhand.catalogue import Catalogue
 from evenhand.report.exposure import Exposure, MissedItem, Share
 from evenhand.report.lookup import build_lookup
-from evenhand.report.page import render
+from evenhand.report.page import render_page
 from tests.metrics.pages import Page
 from tests.metrics.test_report import MARKUP, full_report
 
@@ -64,7 +64,7 @@ def shop_lookup(titles):
 
 def test_a_large_catalogue_gives_a_small_page_that_says_what_it_leaves_out():
     lookup = shop_lookup(["很长的名字 <&>" * 40] * 100_000)
-    page = Page(render(replace(full_report("shop"), lookup=lookup)))
+    page = Page(render_page(replace(full_report("shop"), lookup=lookup)))
     assert len(page.html.encode()) < 1_700_000
     rows = {row[0]: row for row in page.lookup["rows"]}
     assert f"only {len(rows):,} items" in page.part("lookup")
@@ -89,7 +89,7 @@ def test_a_browser_finds_an_item_by_id_or_title_and_shows_its_text_as_text():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 390, "height": 664})
-        page.set_content(render(replace(full_report("shop"), lookup=shop_lookup(titles))))
+        page.set_content(render_page(replace(full_report("shop"), lookup=shop_lookup(titles))))
         query, card = page.locator("#lookup-query"), page.locator(".card")
         query.fill("sku-1")
         expect(card.locator("h3")).to_have_text("Mug no. 1 sku-1")
@@ -108,7 +108,7 @@ def test_a_browser_finds_an_item_by_id_or_title_and_shows_its_text_as_text():
 def test_the_search_works_in_a_sandboxed_frame_like_that_of_mlflows_viewer():
     from playwright.sync_api import expect, sync_playwright
 
-    html = render(replace(full_report("shop"), lookup=shop_lookup(["Jug", "Mug"])))
+    html = render_page(replace(full_report("shop"), lookup=shop_lookup(["Jug", "Mug"])))
     show = "(frame, html) => frame.src = URL.createObjectURL(new Blob([html], {type: 'text/html'}))"
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()

@@ -8,18 +8,18 @@ import pytest
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.report import trend
-from evenhand.report.trend import Day
-from evenhand.results import Note
-from evenhand.runs.results import Judged
+from evenhand.report.trend import Night
+from evenhand.results import StageResult
+from evenhand.runs.results import GateResult
 from evenhand.stages.report import report
-from evenhand.store.secrets import public_config
+from evenhand.store.secrets import redacted_config
 from tests.metrics.pages import Page
 from tests.metrics.test_stages import keep_version, run_after_reranking
 from tests.metrics.worlds import CITY
 
 
 def page_of(run, trial=False, **gate):
-    run.write_note(2, "gate", Judged(gate=gate, trial=trial))
+    run.save_result(2, "gate", GateResult(gate=gate, trial=trial))
     report(None, run)
     return Page((run.artifacts / "report.html").read_bytes().decode())
 
@@ -57,8 +57,8 @@ def day(number, published=True, source=None, **settings):
     pipeline = Pipeline(name="x", source={"path": "log.csv"} | (source or {}), **settings)
     metrics = {"final": {f"ndcg_at_{pipeline.k}": number / 100}}
     exposure = {"final": dict.fromkeys(trend.EXPOSURE, number / 100)}
-    date, config = dt.date(2024, 1, number), public_config(pipeline)
-    return Day(date, {"events": number}, metrics, config, published, exposure=exposure)
+    date, config = dt.date(2024, 1, number), redacted_config(pipeline)
+    return Night(date, {"events": number}, metrics, config, published, exposure=exposure)
 
 
 def lines(chart):
@@ -116,7 +116,7 @@ def test_the_trend_keeps_the_dates_that_had_another_k():
     run = run_after_reranking(CITY)
     keep_version(run, 8, ndcg=0.1234)
     run = replace(run, pipeline=run.pipeline.model_copy(update={"k": 3}))
-    run.write_note(1, "evaluate", Note(metrics={"final": {"ndcg_at_3": 0.5}}))
+    run.save_result(1, "evaluate", StageResult(metrics={"final": {"ndcg_at_3": 0.5}}))
     page = page_of(run)
     assert "2024-01-08: 0.1234" in page.text
     assert "2024-01-10: 0.5000" in page.text

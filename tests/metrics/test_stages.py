@@ -11,15 +11,15 @@ from evenhand.folds.fold import Fold
 from evenhand.folds.selection import Selection
 from evenhand.metrics.published import ExposureCounter
 from evenhand.models.base import Training
-from evenhand.recipes.candidates import table_name
-from evenhand.results import Note
-from evenhand.runs.results import Chained, Judged
+from evenhand.recipes.candidates import candidates_table_name
+from evenhand.results import StageResult
+from evenhand.runs.results import GateResult, RerankResult
 from evenhand.runs.run import Run
 from evenhand.spark.blocks import Block
 from evenhand.stages.evaluate import evaluate, read_evaluation
 from evenhand.stages.report import report
-from evenhand.store.manifest import Manifest, Verdict
-from evenhand.store.versions import Store
+from evenhand.store.manifest import GateVerdict, Manifest
+from evenhand.store.versions import VersionStore
 from tests.metrics import oracle
 from tests.metrics.oracle import World
 from tests.metrics.pages import Page
@@ -57,20 +57,22 @@ def run_after_reranking(world, tested=True):
         files.write(Fold(None, Selection(), Training(None, catalogue, len(users)), None))
         keep(files.histories, table)
         keep(files.lists, table.take(users[::-1]))
-        keep(files.folder / table_name(pipeline), pa.table(candidates.batch))
-    run.write_note(0, "rerank", Chained(counts={"events": 17}, labels=[*LABELLED], chain=CHAIN))
+        keep(files.folder / candidates_table_name(pipeline), pa.table(candidates.batch))
+    run.save_result(
+        0, "rerank", RerankResult(counts={"events": 17}, labels=[*LABELLED], chain=CHAIN)
+    )
     counter = ExposureCounter.of(catalogue)
     totals = counter.totals(Block.of({x: table[x].combine_chunks() for x in ("items", "base")}))
     counts = {"on_offer": True, "events": 1, "lists": counter.lists_by_item(totals)}
     run.exposure.write_table(pa.Table.from_pandas(pd.DataFrame(counts)))
-    run.write_note(1, "count", Note(**dict(counter.figures(totals))))
-    run.write_note(2, "gate", Judged(gate={}, trial=False))
+    run.save_result(1, "count", StageResult(**dict(counter.figures(totals))))
+    run.save_result(2, "gate", GateResult(gate={}, trial=False))
     return run
 
 
 def page_after(spark, run):
     note = evaluate(spark, run)
-    run.write_note(1, "evaluate", note)
+    run.save_result(1, "evaluate", note)
     report(spark, run)
     return note, Page((run.artifacts / "report.html").read_bytes().decode())
 
@@ -84,10 +86,10 @@ def keep_version(run, day, ndcg, refused=False):
         **{"input_files": [], "counts": {}, "seconds": {}, "warnings": []},
         publish=True,
         force=False,
-        gate=Verdict(reasons=["No."] * refused),
+        gate=GateVerdict(reasons=["No."] * refused),
         metrics={"final": {"ndcg_at_2": ndcg}},
     )
-    manifest.write(Store(run.root).files(manifest).manifest)
+    manifest.write(VersionStore(run.root).files(manifest).manifest)
 
 
 def test_a_run_is_measured_and_reported(spark):

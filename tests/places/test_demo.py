@@ -8,7 +8,7 @@ from evenhand.config.load import load_pipeline
 from evenhand.logs.synthetic_places import synthetic_checkins, write_checkins
 from evenhand.ragged import Ragged
 from evenhand.runs.run import Run, new_run_id
-from evenhand.workflows.runner import run_stages
+from evenhand.workflows.runner import run_night
 
 
 def test_the_same_seed_gives_the_same_checkins():
@@ -19,7 +19,7 @@ def test_the_same_seed_gives_the_same_checkins():
 def test_the_demo_publishes_unseen_places_in_town_and_within_reach(spark, tmp_path):
     config, exported = write_checkins(tmp_path), tmp_path / "lists.csv"
     config.write_text(config.read_text().replace("max_distance_km: 25", "max_distance_km: 3"))
-    summary = run_stages(spark, Run(load_pipeline(config), new_run_id()))
+    summary = run_night(spark, Run(load_pipeline(config), new_run_id()))
     assert summary.details["published"]
     assert CliRunner().invoke(app, ["export", str(config), "--to", str(exported)]).exit_code == 0
 

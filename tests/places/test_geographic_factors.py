@@ -13,7 +13,7 @@ from evenhand.models.places import fmfmgm, geobpr, irenmf
 from evenhand.models.places.fmfmgm import FmfMgm
 from evenhand.models.places.geobpr import GeoBpr
 from evenhand.models.places.irenmf import IrenMf
-from evenhand.models.solvers.cities import CityScorer
+from evenhand.models.solvers.cities import RegionScorer
 from evenhand.ragged import Ragged
 from evenhand.spark.blocks import Block
 from tests.places.support import block_of, numeric_gradient, top_unseen, visits_of
@@ -29,7 +29,7 @@ def small():
 
 
 def fmfmgm_scores(settings, counts, places, p, q):
-    factors = CityScorer("tastes", np.zeros(len(q), int), {0: q})
+    factors = RegionScorer("tastes", np.zeros(len(q), int), {0: q})
     is_known = np.any(counts, axis=1)
     tastes = Ragged.from_lengths(p.shape[1] * is_known, p[is_known].ravel())
     users = Block.of({**block_of(counts).columns, "tastes": tastes})

@@ -12,7 +12,7 @@ from evenhand.models.base import Training
 from evenhand.models.item_knn import ItemKnn
 from evenhand.models.solvers import neighbours
 from evenhand.models.solvers.similarity import Nearest
-from evenhand.models.solvers.tasks import routed
+from evenhand.models.solvers.tasks import repartition_by_task
 from evenhand.models.user_knn import UserKnn, count_votes
 from tests.places.support import counts_of, scores_of, visits_of
 from tests.support import catalogue_of, training_of
@@ -89,7 +89,9 @@ def test_on_spark_a_crawler_is_served_but_is_nobodys_neighbour(spark, monkeypatc
 
 
 def test_each_task_gets_a_partition_of_its_own(spark):
-    rows = routed(spark.range(10, numPartitions=1).selectExpr("int(id % 5) as task"), 5)
+    rows = repartition_by_task(
+        spark.range(10, numPartitions=1).selectExpr("int(id % 5) as task"), 5
+    )
     placed = rows.selectExpr("task", "spark_partition_id()").collect()
     assert sorted(map(tuple, placed)) == sorted([(task, task) for task in range(5)] * 2)
 

@@ -15,7 +15,7 @@ from evenhand.airflow.processes import Processes
 from evenhand.cli.app import app
 from evenhand.logs.synthetic import synthetic_log
 from evenhand.models.solvers import matrix
-from evenhand.models.solvers.spread_matrix import SpreadMatrix
+from evenhand.models.solvers.spread_matrix import DistributedMatrix
 from evenhand.popularity import pagerank
 from evenhand.stages import ingest
 from evenhand.storage import Location
@@ -47,7 +47,7 @@ def run_and_export(config, lists):
 def run_and_lose_two_workers(config, log, lists, workers):
     """Works in Spark's rounds, as on a large log. Each worker dies with its cached blocks."""
     Location.of(log).copy_to(Location.of("s3://shop/logs/log.csv"))
-    rounds, solve = itertools.count(), SpreadMatrix.round
+    rounds, solve = itertools.count(), DistributedMatrix.round
 
     def solve_or_kill(*arguments):
         if next(rounds) == 3:
@@ -66,7 +66,7 @@ def run_and_lose_two_workers(config, log, lists, workers):
         return read(spark, run)
 
     Pregel.run, ingest.ingest = rank_and_kill, ingest_on_all_cores
-    matrix.ONE_TASK_PAIRS_PER_THREAD, SpreadMatrix.round = 0, solve_or_kill
+    matrix.ONE_TASK_PAIRS_PER_THREAD, DistributedMatrix.round = 0, solve_or_kill
     pagerank.ONE_TASK_EVENTS_PER_THREAD = 0
     run_and_export(config, lists)
     assert not workers

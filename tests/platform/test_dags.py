@@ -9,7 +9,7 @@ from airflow.sdk import Connection
 from psycopg.conninfo import conninfo_to_dict
 
 from evenhand.airflow.dags import pipeline_dags, published_lists
-from evenhand.airflow.files import remember
+from evenhand.airflow.files import remember_identity
 from evenhand.airflow.plan import Plan
 from evenhand.config.load import load_pipeline
 from evenhand.config.schedule import pipeline_files
@@ -100,7 +100,7 @@ def test_a_typo_fails_the_nights_of_the_pipeline_whatever_the_files_name(
     path = tmp_path / "production.yaml"
     path.write_text(SOUND)
     if has_run:
-        remember(path, load_pipeline(path), str(home))
+        remember_identity(path, load_pipeline(path), str(home))
     path.write_text(SOUND.replace(right, typo))
     ((name, dag),) = nightly_dags(tmp_path).items()
     assert (name, dag.timetable.cron) == ("shop", "0 5 * * *")
@@ -109,7 +109,7 @@ def test_a_typo_fails_the_nights_of_the_pipeline_whatever_the_files_name(
 
 def test_an_emptied_file_gives_way_to_the_one_that_its_pipeline_moved_to(tmp_path, home):
     old = write_pipeline(tmp_path, file="a.yaml")
-    remember(old, load_pipeline(old), str(home))
+    remember_identity(old, load_pipeline(old), str(home))
     old.write_text("# Moved to b.yaml.")
     write_pipeline(tmp_path, file="b.yaml")
     assert nightly_dags(tmp_path)["shop"].get_task("plan").problem is None

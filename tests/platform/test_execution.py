@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from evenhand.cli.app import app
 from evenhand.logs.synthetic import synthetic_log
 from evenhand.storage import Location
-from evenhand.store.versions import Store
+from evenhand.store.versions import VersionStore
 from tests.platform.support import (
     CHECKOUT,
     airflow_environment,
@@ -83,7 +83,7 @@ def runs(folder):
 @pytest.fixture
 def live(runs, folder):
     assert runs["good"]["state"] == "success", runs["good"]
-    return Store(Location.of(folder / "relative-home" / "shop")).live()
+    return VersionStore(Location.of(folder / "relative-home" / "shop")).live()
 
 
 def test_the_dag_gives_the_lists_and_the_summary_of_evenhand_run(runs, live, folder, spark, home):
@@ -104,7 +104,7 @@ def test_the_dag_gives_the_lists_and_the_summary_of_evenhand_run(runs, live, fol
             .lists.read_table()
             .to_pandas()
             .sort_values([key, "rank"], ignore_index=True)
-            for version in (live, Store(Location.of(home / "shop")).live())
+            for version in (live, VersionStore(Location.of(home / "shop")).live())
         )
         pd.testing.assert_frame_equal(by_dag, by_command, rtol=1e-4)
         assert by_dag["rank"].max() == 5

@@ -5,11 +5,17 @@ import datetime as dt
 import pytest
 
 from evenhand.airflow.dags import pipeline_dags
-from evenhand.airflow.form import accepted, as_asked, day_to_force, day_to_try, reason_given
+from evenhand.airflow.form import (
+    apply_parameters,
+    day_to_force,
+    day_to_try,
+    filled_in_parameters,
+    require_reason,
+)
 from evenhand.config.load import load_pipeline
 from evenhand.errors import InputError
 from tests.platform.support import write_pipeline
-from tests.store.support import day, keep
+from tests.store.support import day, store_version
 
 BUDGETED = [{"type": "eqnet", "lambda": 10}, {"type": "prices", "max_ndcg_loss": 0.02}]
 
@@ -49,7 +55,10 @@ def test_the_trial_form_gives_the_strength_in_use(path):
         form = pipeline_dags(path.parent)["evenhand_shop.trial"].params
         return form.get_param("strength").description
 
-    keep(day(1), budget={"strength": 0.35}), keep(day(2), budget={"strength": 9}, publish=False)
+    (
+        store_version(day(1), budget={"strength": 0.35}),
+        store_version(day(2), budget={"strength": 9}, publish=False),
+    )
     assert "2024-03-01 it chose 0.35" in description()
     write_pipeline(path.parent, rerank=[{"type": "eqnet", "lambda": 12.5}])
     assert "12.5" in description()
@@ -67,7 +76,7 @@ def test_the_trial_form_gives_the_strength_in_use(path):
 def test_a_number_out_of_range_gets_advice_and_no_schema(path, shop, name, value, advice):
     pipeline_dags(path.parent)["evenhand_shop.trial"].params[name] = value
     with pytest.raises(InputError, match=advice):
-        as_asked(shop, {name: value})
+        apply_parameters(shop, {name: value})
 
 
 def test_a_trial_of_the_present_moment_is_of_the_logs_last_day():
@@ -83,12 +92,16 @@ def test_a_trial_of_the_present_moment_is_of_the_logs_last_day():
 )
 def test_a_night_that_inherits_parameters_does_not_run(shop, conf):
     with pytest.raises(InputError, match=rf"carries {next(iter(conf))}=.*evenhand_shop\.trial"):
-        accepted("nightly", shop, conf)
+        filled_in_parameters("nightly", shop, conf)
 
 
 def test_a_night_accepts_parameters_that_change_nothing(shop):
     untouched = {"k": None, "strength": None, "publish": True, "force": False}
-    assert accepted("nightly", shop, untouched) == accepted("nightly", shop, None) == {}
+    assert (
+        filled_in_parameters("nightly", shop, untouched)
+        == filled_in_parameters("nightly", shop, None)
+        == {}
+    )
 
 
 @pytest.mark.parametrize(
@@ -104,7 +117,7 @@ def test_a_night_accepts_parameters_that_change_nothing(shop):
 )
 def test_parameters_that_are_missing_or_out_of_place_are_refused(shop, purpose, conf, complaint):
     with pytest.raises(InputError, match=complaint):
-        accepted(purpose, shop, conf)
+        filled_in_parameters(purpose, shop, conf)
 
 
 @pytest.mark.parametrize(
@@ -117,7 +130,7 @@ def test_parameters_that_are_missing_or_out_of_place_are_refused(shop, purpose, 
     ],
 )
 def test_a_trials_answers_do_what_the_same_overrides_do(path, shop, conf, expected):
-    asked, overrides = as_asked(shop, accepted("trial", shop, conf))
+    asked, overrides = apply_parameters(shop, filled_in_parameters("trial", shop, conf))
     assert set(overrides) == expected
     assert asked.model_dump() == load_pipeline(path, overrides).model_dump()
 
@@ -125,7 +138,7 @@ def test_a_trials_answers_do_what_the_same_overrides_do(path, shop, conf, expect
 @pytest.mark.parametrize("wrong", [{"strength": 0}, {"strength": 0.1, "max_ndcg_loss": 0.05}])
 def test_a_strength_that_the_step_cannot_take_is_refused(shop, wrong):
     with pytest.raises(InputError, match="strength cannot be used"):
-        as_asked(shop, wrong)
+        apply_parameters(shop, wrong)
 
 
 def test_forcing_takes_a_day():
@@ -138,9 +151,9 @@ def test_forcing_takes_a_day():
 @pytest.mark.parametrize("purpose", ["force", "rollback"])
 def test_forcing_and_rolling_back_take_a_reason_and_are_never_repeated(purpose):
     answers = {"reason": " The shop\nwas closed. "}
-    assert reason_given(purpose, answers, times_cleared=0) == "The shop was closed."
+    assert require_reason(purpose, answers, times_cleared=0) == "The shop was closed."
     with pytest.raises(InputError, match="not repeated"):
-        reason_given(purpose, answers, times_cleared=1)
+        require_reason(purpose, answers, times_cleared=1)
     for wrong in ({}, {"reason": " "}):
         with pytest.raises(InputError, match="no reason"):
-            reason_given(purpose, wrong, times_cleared=0)
+            require_reason(purpose, wrong, times_cleared=0)

@@ -5,10 +5,10 @@ from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
 from evenhand.airflow.dags import pipeline_dags
 from evenhand.airflow.notes import with_verdict
-from evenhand.airflow.notify import Refusal, check_notifiers
+from evenhand.airflow.notify import GateRefusal, check_notifiers
 from evenhand.airflow.operators import failure_of
 from evenhand.airflow.plan import Outcome, Plan
-from evenhand.airflow.showing import explained
+from evenhand.airflow.showing import reporting_failures
 from evenhand.config.load import load_pipeline
 from evenhand.errors import InputError, root_cause
 from tests.platform.support import file_notifier, write_pipeline
@@ -23,13 +23,13 @@ def fail(tmp_path, exit_status, error):
         Plan(pipeline=pipeline, id="a", date="2024-01-01", publish=True, force=False),
         {},
     )
-    with pytest.raises(AirflowException) as raised, explained(context):
+    with pytest.raises(AirflowException) as raised, reporting_failures(context):
         raise failure_of(Outcome(exit_status=exit_status, error=error), plan)
     return raised.type, context["headline"]
 
 
 @pytest.mark.parametrize(
-    ("exit_status", "kind"), [(1, AirflowException), (2, AirflowFailException), (3, Refusal)]
+    ("exit_status", "kind"), [(1, AirflowException), (2, AirflowFailException), (3, GateRefusal)]
 )
 def test_only_a_fault_of_the_machine_is_retried(tmp_path, exit_status, kind):
     raised, headline = fail(tmp_path, exit_status, "The cause.")
@@ -77,7 +77,7 @@ def test_a_refusal_goes_to_its_own_notifier_if_there_is_one(tmp_path, keys, told
     write_pipeline(tmp_path, schedule={key: file_notifier(inbox, key) for key in keys})
     dags = pipeline_dags(tmp_path)
     (notify,) = dags["evenhand_shop"].get_task("publish").on_failure_callback
-    for error in (AirflowException("{{ 6 * 7 }}"), Refusal("No.")):
+    for error in (AirflowException("{{ 6 * 7 }}"), GateRefusal("No.")):
         notify({"dag": dags["evenhand_shop"], "exception": error})
     assert inbox.read_text().splitlines() == told
     assert not any(task.on_failure_callback for task in dags["evenhand_shop.trial"].tasks)

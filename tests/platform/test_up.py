@@ -23,7 +23,7 @@ from evenhand.airflow.processes import Processes
 from evenhand.errors import EvenhandError
 from evenhand.logs.synthetic import synthetic_log
 from evenhand.storage import Location
-from evenhand.store.versions import Store
+from evenhand.store.versions import VersionStore
 from tests.platform.browser import logged_in
 from tests.platform.mail import mail_server
 from tests.platform.support import eventually, file_notifier, write_pipeline
@@ -107,7 +107,7 @@ def browser(up):
 
 @pytest.fixture(scope="module")
 def store(up):
-    return Store(Location.of(up.home / "shop"))
+    return VersionStore(Location.of(up.home / "shop"))
 
 
 @pytest.fixture(scope="module")

@@ -43,7 +43,7 @@ def test_a_recipe_is_fitted_on_a_pandas_table(spark, home, tmp_path):
     assert "&lt;b&gt;" in (tmp_path / "report.html").read_text()
     assert not home.exists()
 
-    assert not result.recipe.tunes()
+    assert not result.recipe.has_budget()
     (tmp_path / "shop.yaml").write_text(f"name: shop\nsource: {{path: log.csv}}\n{result.recipe}")
     assert load_pipeline(tmp_path / "shop.yaml").but() == result.recipe
 

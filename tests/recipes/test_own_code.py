@@ -11,13 +11,13 @@ import pytest
 from typer.testing import CliRunner
 
 from evenhand import testing
-from evenhand.api.folding import folds_for
+from evenhand.api.folding import prepare_in_memory
 from evenhand.cli.app import app
 from evenhand.config.load import load_pipeline
 from evenhand.errors import InputError
 from evenhand.home import pipeline_folder
-from evenhand.recipes.resolving import serve
-from evenhand.store.versions import Store
+from evenhand.recipes.resolving import make_lists
+from evenhand.store.versions import VersionStore
 from evenhand.workflows import runner
 
 EXAMPLE = Path(__file__).parents[2] / "conf" / "own_code"
@@ -68,7 +68,7 @@ def pipeline_with(tmp_path):
 def fold(spark):
     events, items = testing.shop()
     recipe = load_pipeline(EXAMPLE / "pipeline.yaml").but(rerank=())
-    return folds_for(events, [recipe], items, spark=spark, only=["test"]).folds["test"]
+    return prepare_in_memory(events, [recipe], items, spark=spark, only=["test"]).folds["test"]
 
 
 def fresh(fold):
@@ -79,7 +79,7 @@ def fresh(fold):
 
 
 def test_the_example_runs_with_a_budget_the_gate_and_mlflow(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr(runner, "spark_for", lambda _: spark)
+    monkeypatch.setattr(runner, "start_spark_for", lambda _: spark)
     config = shutil.copytree(EXAMPLE, tmp_path / "project") / "pipeline.yaml"
     result = CliRunner().invoke(app, ["run", str(config), "--json"], catch_exceptions=False)
     printed = json.loads(result.stdout)
@@ -87,7 +87,7 @@ def test_the_example_runs_with_a_budget_the_gate_and_mlflow(spark, tmp_path, mon
     assert set(metrics) == {"popular", "trending", "base", "1_tail_bonus", "2_fair", "final"}
     assert metrics["base"]["ndcg_at_10"] > metrics["popular"]["ndcg_at_10"]
     assert metrics["final"]["aplt_at_10"] > metrics["base"]["aplt_at_10"]
-    manifest = Store(pipeline_folder(load_pipeline(config))).live().manifest
+    manifest = VersionStore(pipeline_folder(load_pipeline(config))).live().manifest
     assert manifest.config["model"]["damping"] == 0.3
     assert manifest.budget["setting"] == "bonus"
 
@@ -119,7 +119,7 @@ def test_the_contract_finds_scores_that_depend_on_the_block(spark, pipeline_with
 def test_a_faulty_model_is_named_by_file_and_line(fold, pipeline_with, fit, score, message):
     pipeline = pipeline_with(MODEL.format(fit=fit, score=score))
     with pytest.raises(InputError, match=rf"^/.*mine\.py, {message}"):
-        serve(pipeline.but(), fresh(fold))
+        make_lists(pipeline.but(), fresh(fold))
 
 
 @pytest.mark.parametrize(
@@ -135,7 +135,7 @@ def test_a_faulty_reranker_is_named_by_file_and_line(fold, pipeline_with, rerank
     setting = 'model: {type: popular}\nrerank: [{type: "mine:Mine"}]'
     pipeline = pipeline_with(RERANKER.format(rerank=rerank), setting)
     with pytest.raises(InputError, match=rf"^/.*mine\.py, {message}"):
-        serve(pipeline.but(), fold)
+        make_lists(pipeline.but(), fold)
 
 
 def reranker_with(members):
@@ -162,7 +162,7 @@ def reranker_with(members):
 def test_faults_in_a_rerankers_other_methods_are_named_too(fold, pipeline_with, members, message):
     setting = 'model: {type: popular}\nrerank: [{type: "mine:Mine"}]'
     with pytest.raises(InputError, match=rf"^/.*mine\.py, {message}"):
-        serve(pipeline_with(reranker_with(members), setting).but(), fold)
+        make_lists(pipeline_with(reranker_with(members), setting).but(), fold)
 
 
 @pytest.mark.parametrize(
@@ -188,7 +188,7 @@ def test_modules_beside_the_class_reach_the_executors_too(fold, pipeline_with, t
     (tmp_path / "shared_bits.py").write_text(bits)
     code = MODEL.format(fit="", score="scores[:, shared_bits.favourite()] = 2")
     pipeline = pipeline_with(f"import shared_bits\n{code}").but(rules={"repeats": True})
-    assert {row["items"][0] for row in serve(pipeline, fresh(fold)).lists.collect()} == {7}
+    assert {row["items"][0] for row in make_lists(pipeline, fresh(fold)).lists.collect()} == {7}
 
 
 @pytest.mark.parametrize(

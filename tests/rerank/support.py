@@ -8,10 +8,10 @@ from evenhand import tables
 from evenhand.catalogue import Catalogue
 from evenhand.config.rerank import AnyChain
 from evenhand.folds.fold import Fold
-from evenhand.folds.tables import MemoryTables
+from evenhand.folds.tables import MemoryTableStore
 from evenhand.models.base import Training
 from evenhand.ragged import Ragged
-from evenhand.recipes.candidates import table_name
+from evenhand.recipes.candidates import candidates_table_name
 from evenhand.rerank.chain import Candidates, Chains
 from evenhand.spark.blocks import Block
 
@@ -83,7 +83,8 @@ def users_of(block):
 
 def frame_of(spark, block, partitions):
     rows = [
-        [row[name] for name in tables.names(tables.CANDIDATES)] for row in block.batch.to_pylist()
+        [row[name] for name in tables.field_names(tables.CANDIDATES)]
+        for row in block.batch.to_pylist()
     ]
     rdd = spark.sparkContext.parallelize(rows, partitions)
     return spark.createDataFrame(rdd, tables.CANDIDATES).localCheckpoint()
@@ -91,5 +92,5 @@ def frame_of(spark, block, partitions):
 
 def fold_of(spark, block, catalogue, recipe):
     """A fold on which the recipe's model has proposed the candidates of `block`."""
-    tables = MemoryTables({table_name(recipe): frame_of(spark, block, 1)})
+    tables = MemoryTableStore({candidates_table_name(recipe): frame_of(spark, block, 1)})
     return Fold(None, None, Training(None, catalogue, len(block)), tables)

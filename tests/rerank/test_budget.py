@@ -5,7 +5,7 @@ import pytest
 
 from evenhand.metrics.evaluation import Change, Evaluation
 from evenhand.metrics.intervals import Interval
-from evenhand.recipes.budget import chains_to_try, choose
+from evenhand.recipes.budget import chains_to_try, choose_strength
 from evenhand.rerank.eqnet import EqNet
 from evenhand.rerank.fair import Fair
 from evenhand.rerank.prices import Prices
@@ -43,7 +43,7 @@ def test_every_trial_is_the_whole_chain_and_counts_from_the_base():
 
 
 def test_the_strength_lies_where_the_curve_crosses_the_budget():
-    budget = choose(STEPS, measured(RISING))
+    budget = choose_strength(STEPS, measured(RISING))
     assert budget.strength == pytest.approx((LADDER[1] + LADDER[2]) / 2)
     assert budget.applied(STEPS) == (Prices(eta=budget.strength), STEPS[1])
     assert [point.strength for point in budget.curve] == [None, *LADDER]
@@ -53,23 +53,25 @@ def test_the_strength_lies_where_the_curve_crosses_the_budget():
 @pytest.mark.parametrize(("rung", "loss"), [(8, 0.01), (1, 0.03)])
 def test_one_lucky_or_unlucky_point_does_not_decide(rung, loss):
     losses = RISING * 0.7
-    clean = choose(STEPS, measured(losses)).strength
+    clean = choose_strength(STEPS, measured(losses)).strength
     losses[rung] = loss
-    assert choose(STEPS, measured(losses)).strength == pytest.approx(clean, rel=0.3)
+    assert choose_strength(STEPS, measured(losses)).strength == pytest.approx(clean, rel=0.3)
 
 
 def test_an_uncertain_curve_buys_less_of_a_step_whose_cost_may_take_any_shape():
     steps, losses = (EqNet(max_ndcg_loss=0.02),), np.arange(len(EqNet.ladder) + 1) * 0.008
-    assert choose(steps, measured(losses, error=0.004, steps=steps)).strength == pytest.approx(
-        EqNet.ladder[1]
-    )
+    assert choose_strength(
+        steps, measured(losses, error=0.004, steps=steps)
+    ).strength == pytest.approx(EqNet.ladder[1])
 
 
 def test_a_budget_tells_of_the_rule_by_which_it_chose():
     steps = (EqNet(max_ndcg_loss=0.02),)
-    cautious = choose(steps, measured(np.arange(len(EqNet.ladder) + 1) * 0.008, steps=steps))
+    cautious = choose_strength(
+        steps, measured(np.arange(len(EqNet.ladder) + 1) * 0.008, steps=steps)
+    )
     assert "one standard error" in cautious.reasoning
-    assert "either side" in choose(STEPS, measured(RISING)).reasoning
+    assert "either side" in choose_strength(STEPS, measured(RISING)).reasoning
 
 
 def test_noisy_nights_spend_the_budget_on_average_and_seldom_stray_far():
@@ -78,29 +80,31 @@ def test_noisy_nights_spend_the_budget_on_average_and_seldom_stray_far():
     errors = 0.08 * np.sqrt(truth)
     steps = np.random.default_rng(0).normal(size=(200, len(truth)))
     nights = truth + np.cumsum(steps * np.sqrt(np.diff(errors**2, prepend=0)), axis=1)
-    costs = np.array([choose(STEPS, measured(night, error=errors)).strength for night in nights])
+    costs = np.array(
+        [choose_strength(STEPS, measured(night, error=errors)).strength for night in nights]
+    )
     assert costs.mean() == pytest.approx(0.02, abs=0.003)
     assert np.mean((costs > 0.01) & (costs < 0.035)) > 0.85
 
 
 def test_fair_gets_a_strength_that_was_measured_since_its_table_moves_in_jumps():
     steps = (Fair(max_ndcg_loss=0.02),)
-    assert choose(steps, measured(RISING)).strength == Fair.ladder[1]
+    assert choose_strength(steps, measured(RISING)).strength == Fair.ladder[1]
 
 
 def test_the_step_stays_off_if_the_others_spend_the_budget():
-    budget = choose(STEPS, measured(RISING + 0.03))
+    budget = choose_strength(STEPS, measured(RISING + 0.03))
     assert budget.strength is None
     assert "stays off" in budget.warnings[0]
     assert reranked(budget.applied(STEPS), *world(0)) == reranked(STEPS[1:], *world(0))
 
 
 def test_a_budget_that_nothing_exhausts_buys_the_strongest_setting():
-    assert choose(STEPS, measured(RISING / 100)).strength == LADDER[-1]
+    assert choose_strength(STEPS, measured(RISING / 100)).strength == LADDER[-1]
 
 
 @pytest.mark.parametrize("evaluation", [None, measured(RISING / 100, users=50)])
 def test_too_few_users_get_a_gentle_strength_and_are_told(evaluation):
-    budget = choose(STEPS, evaluation)
+    budget = choose_strength(STEPS, evaluation)
     assert budget.strength == Prices().eta
     assert "Too few" in budget.warnings[0]

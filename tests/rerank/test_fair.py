@@ -12,7 +12,7 @@ from evenhand.config.rerank import Reserves
 from evenhand.errors import InputError
 from evenhand.rerank.chain import (
     chain_warnings,
-    guarantees,
+    guarantee_checks,
     protected_items,
     reserves,
 )
@@ -136,7 +136,7 @@ def test_a_setting_that_constrains_nothing_is_reported():
 def test_without_protected_candidates_the_list_is_full_and_misses_the_table():
     catalogue = catalogue_with([1] * 15, tail=[0] * 12 + [1] * 3)
     lists = pool_after([HALF], block_of([range(12), range(15)]), catalogue, 10).items
-    (falls_short,) = guarantees(chain_of([HALF]), catalogue, 10)
+    (falls_short,) = guarantee_checks(chain_of([HALF]), catalogue, 10)
     assert lists.tolist()[0] == list(range(10))
     assert falls_short(lists).tolist() == [True, False]
 

@@ -5,7 +5,7 @@ import pytest
 
 from evenhand import tables
 from evenhand.config.recipe import Recipe
-from evenhand.recipes.lists import Lister
+from evenhand.recipes.lists import ListMaker
 from evenhand.recipes.resolving import resolve
 from evenhand.rerank import market
 from tests.rerank.support import (
@@ -33,7 +33,7 @@ def test_many_chains_in_one_pass(spark, monkeypatch, in_rounds):
     block, catalogue = world(0, users=100, reserves=10)
     plain = Recipe(depth=20, rules={"fallback": "none"})
     recipes = {label: plain.but(rerank=steps) for label, steps in CHAINS.items()}
-    lister = Lister(frame_of(spark, block, 3), catalogue)
+    lister = ListMaker(frame_of(spark, block, 3), catalogue)
     lists = lister.labelled(recipes).toPandas().sort_values("user")
     for label, steps in CHAINS.items():
         found = [list(row) for row in lists[tables.list_column(label)]]
@@ -55,7 +55,7 @@ def test_short_lists_are_filled_and_then_checked_against_the_table(spark):
     rows = [[0, 1, 2, 3, 4, 15], [3, 1], [], [15, 2]]
     frame = frame_of(spark, block_of(rows, popular=[range(5)] * 3 + [[2, 0]]), 1)
     filled, unfilled = (
-        Lister(frame, catalogue)
+        ListMaker(frame, catalogue)
         .final(Recipe(rerank=[FAIR | {"p": 0.6}], k=5, rules={"fallback": fallback}))
         .collect()
         for fallback in ("popular", "none")

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from evenhand import api
-from evenhand.cli.rerank import _parse
+from evenhand.cli.rerank import _parse_step
 from evenhand.cli.rerank import rerank as command
 from evenhand.errors import InputError
 from tests.rerank.support import reranked, users_of, world
@@ -57,7 +57,7 @@ def test_the_command_refuses_before_it_reads(to, step, message):
 
 
 def test_a_step_names_its_groups_as_a_pipeline_file_does():
-    step = _parse("{type: fair, column: seller, p: {NO: 0.3, 007: 0.2}}")
+    step = _parse_step("{type: fair, column: seller, p: {NO: 0.3, 007: 0.2}}")
     assert step["p"] == {"NO": 0.3, "007": 0.2}
 
 

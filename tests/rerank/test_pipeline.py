@@ -13,10 +13,10 @@ from evenhand.logs.synthetic import synthetic_log
 from evenhand.models.als import Als
 from evenhand.models.popular import Popular
 from evenhand.models.random import Random
-from evenhand.publishing.record import tracker_for
+from evenhand.publishing.record import open_tracker
 from evenhand.runs.run import Run
-from evenhand.store.versions import Store
-from evenhand.tracking.runs import children
+from evenhand.store.versions import VersionStore
+from evenhand.tracking.runs import child_runs
 from evenhand.workflows.compare import compare, for_comparison
 from evenhand.workflows.runner import run_stage
 from tests.metrics.pages import Page
@@ -81,7 +81,7 @@ def test_a_comparison_trains_each_model_once_a_fold_and_records_every_point(
     assert found.best.model.type == "als"
     assert [pick.point.strength for pick in found.picks[:2]] == [100, 0.01]
     assert not run.work.exists()
-    assert not list(Store(run.root).published())
+    assert not list(VersionStore(run.root).published())
     page = found.report.read_bytes().decode()
     assert "Exposure balancing + FA*IR (p 0.3)" in page
     assert page.count("<h3>A user ") == 3
@@ -96,8 +96,8 @@ def test_a_comparison_trains_each_model_once_a_fold_and_records_every_point(
         assert (pasted.model, pasted.rerank) == (found.best.model, point.steps)
         assert found.why(point) in Page(page).text
 
-    with tracker_for(run.pipeline) as tracker:
-        logged = {x.data.tags["label"]: x.data for x in children(tracker, found.mlflow_run)}
+    with open_tracker(run.pipeline) as tracker:
+        logged = {x.data.tags["label"]: x.data for x in child_runs(tracker, found.mlflow_run)}
     # The two baselines, the grid, and the file's own chain.
     assert len(logged) == 2 + 2 * (1 + 7) + 1
     als = "als(factors=8, iterations=5)"

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import jensenshannon
 
 from evenhand.models.popular import Popular
-from evenhand.rerank.chain import Candidates, Chains, guarantees
+from evenhand.rerank.chain import Candidates, Chains, guarantee_checks
 from evenhand.rerank.groups import bands
-from evenhand.rerank.market import settled_prices
+from evenhand.rerank.market import solve_prices
 from evenhand.rerank.pool import Pool
 from evenhand.rerank.prices import priced
 from tests.rerank.support import (
@@ -177,7 +177,7 @@ def test_prices_settle_as_defined_and_a_sweep_equals_its_single_runs():
     scale = np.mean([list(scores.values())[:k] for scores in offers])
     etas = [0.05, 0.2]
     nothing_before = Chains([()] * len(etas), {})
-    settled = settled_prices(etas, nothing_before, Candidates(block, catalogue_with([1] * size), k))
+    settled = solve_prices(etas, nothing_before, Candidates(block, catalogue_with([1] * size), k))
     for eta, found in zip(etas, settled, strict=True):
         prices, exposure = [0.0] * size, [0.0] * size
         for turn in range(30):
@@ -214,7 +214,7 @@ def test_prices_spread_exposure_even_if_every_score_is_negative():
 def test_fair_gets_all_candidates_after_prices_but_only_k_after_another_selection():
     catalogue = catalogue_with([1] * 30, tail=[0] * 25 + [1] * 5)
     block, fair = block_of([range(30)], depth=[26]), {"type": "fair", "p": 0.5}
-    (falls_short,) = guarantees(chain_of([fair]), catalogue, 10)
+    (falls_short,) = guarantee_checks(chain_of([fair]), catalogue, 10)
     prices = {"type": "prices", "eta": 0.02}
     (picked,) = reranked([prices], block, catalogue)
     after_prices = pool_after([prices, fair], block, catalogue, 10).items

@@ -47,8 +47,8 @@ def test_a_wrong_setting_is_named(pipeline, text, message):
 
 def test_the_recommended_chain_has_a_budget_that_a_strength_can_replace(pipeline):
     steps = pipeline(RECOMMENDED_CHAIN_YAML).rerank
-    assert any(step.tunes() for step in steps)
-    assert not any(step.tunes() for step in with_strength(steps, 0.5))
+    assert any(step.has_budget() for step in steps)
+    assert not any(step.has_budget() for step in with_strength(steps, 0.5))
 
 
 def test_a_strength_goes_to_the_budgeted_step_or_else_the_first():

@@ -8,7 +8,7 @@ from evenhand.catalogue import Catalogue
 from evenhand.popularity.tail import long_tail
 from evenhand.ragged import Ragged
 from evenhand.recipes.candidates import retrieval_for
-from evenhand.recipes.lists import Lister
+from evenhand.recipes.lists import ListMaker
 from evenhand.recipes.retrieval import Retriever
 from evenhand.spark.blocks import Block
 
@@ -57,8 +57,8 @@ def shop(seed):
 
 
 def lists_of(recipe, catalogue, users, scorer, reasons=False):
-    """A row for each user, with the columns of `Lister.final` and the sources by name."""
+    """A row for each user, with the columns of `ListMaker.final` and the sources by name."""
     found = Retriever(scorer, catalogue, retrieval_for([recipe], catalogue, reasons), {})(users)
     block = Block.of(users.columns | found)
-    rows = Block.of(Lister(block, catalogue).final_kernel(recipe)(block)).batch.to_pylist()
+    rows = Block.of(ListMaker(block, catalogue).final_kernel(recipe)(block)).batch.to_pylist()
     return [row | {"sources": [tables.SOURCES[x] for x in row["sources"]]} for row in rows]

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from evenhand.folds.baskets import Baskets
+from evenhand.folds.baskets import BasketBuilder
 from evenhand.folds.cuts import Cut
 from evenhand.folds.selection import Selection
 from evenhand.folds.shelves import by_value
@@ -50,14 +50,14 @@ def test_events_share_a_basket_by_its_id_or_else_by_being_close_in_time(users, h
                 session, last = session + (last is None or time - last > 2), time
                 expected[user, basket or -session].add(ITEMS - 1 - item)
     selection = Selection(cuts=(Cut("time", first=(CUT, 0.0)),), item_keys=np.arange(ITEMS))
-    found = Baskets(selection, np.arange(ITEMS)[::-1], held_out)(block_of(users))
+    found = BasketBuilder(selection, np.arange(ITEMS)[::-1], held_out)(block_of(users))
     pairs = zip(found["key"], found["items"].tolist(), strict=True)
     assert sorted(pairs) == sorted((user, sorted(own)) for (user, _), own in expected.items())
 
 
 def test_a_basket_of_ten_thousand_items_is_left_out():
     users = [[(0, item, 1) for item in range(size)] for size in (10_000, MAX_BASKET, 2)]
-    found = Baskets(Selection(), np.arange(10_000), held_out=False)(block_of(users))
+    found = BasketBuilder(Selection(), np.arange(10_000), held_out=False)(block_of(users))
     assert found["items"].lengths.tolist() == [MAX_BASKET, 2]
 
 
@@ -75,7 +75,7 @@ def test_partners_are_the_strongest_by_the_formula(baskets, neighbours, slice_pa
         row /= row.max() or 1
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(together, "SLICE_PAIRS", slice_pairs)
-        found = together.partners(Ragged.from_rows(baskets), recency, ITEMS, neighbours)
+        found = together.partner_table(Ragged.from_rows(baskets), recency, ITEMS, neighbours)
     np.testing.assert_allclose(found.toarray(), expected, rtol=1e-5)
 
 

@@ -12,15 +12,15 @@ from scipy import sparse
 from evenhand import catalogue as catalogues
 from evenhand.catalogue import Catalogue
 from evenhand.config.recipe import Recipe
-from evenhand.folds.census import Census, build_catalogue
+from evenhand.folds.census import FoldStats, build_catalogue
 from evenhand.metrics.inputs import ItemFacts
 from evenhand.models.item_knn import ItemKnnScorer
 from evenhand.ragged import Ragged
-from evenhand.recipes.merchandising.arranging import for_visitors
+from evenhand.recipes.merchandising.arranging import list_for_visitors
 from evenhand.recipes.merchandising.caps import Caps, has_room
 from evenhand.spark.blocks import Block
 from evenhand.tables import DAY_MICROS
-from evenhand.texts import Texts
+from evenhand.texts import ItemTexts
 from tests.shelves.support import FixedScorer, lists_of
 from tests.store.support import shop
 
@@ -91,7 +91,7 @@ def test_pins_boosts_and_fair_find_an_item_by_any_of_its_values():
     ],
 )
 def test_what_is_one_value_is_not_split(name, cells, values):
-    found = catalogues.values_of(pd.DataFrame({name: cells}), name.removeprefix("attribute:"))
+    found = catalogues.item_values(pd.DataFrame({name: cells}), name.removeprefix("attribute:"))
     by_item = [found[found.index == item].tolist() for item in range(len(cells))]
     assert by_item == (values or [[cell] for cell in cells])
 
@@ -143,7 +143,7 @@ def test_idle_items_are_on_no_list_unless_a_pin_names_them():
     pins = [{"item": "2", "rank": 2}, {"where": {"category": "b"}}]
     assert listed(catalogue, max_idle_days=90, pin=pins) == [3, 2, 1, 4]
     rules = Recipe(rules={"max_idle_days": 90}).rules
-    assert for_visitors(rules, catalogue, 10).items.tolist() == [[1, 3, 4]]
+    assert list_for_visitors(rules, catalogue, 10).items.tolist() == [[1, 3, 4]]
 
 
 def test_a_blocked_item_is_no_reason():
@@ -181,7 +181,7 @@ def test_text_is_matched_in_any_script(script):
     titles = [form.format(x, y) for y in products.split(",") for x in colours.split()]
     catalogue, other_colour = catalogue_of(8, title=titles), np.arange(8) ^ 1
     likeness = -np.eye(8, dtype=np.float32)
-    Texts.of(catalogue.items).add_likeness(sparse.csr_array(np.eye(8)), likeness)
+    ItemTexts.of(catalogue.items).add_similarity(sparse.csr_array(np.eye(8)), likeness)
     assert likeness.argmax(axis=1).tolist() == other_colour.tolist()
     caps = Caps.of(Recipe(rules={"max_twins": 1}).rules, catalogue)
     for item in range(8):
@@ -191,7 +191,7 @@ def test_text_is_matched_in_any_script(script):
 
 def test_optional_marks_and_widths_do_not_change_a_word():
     titles = ["الْكِتَاب", "كتاب", "ｶｯﾌﾟ", "カップ", "cafe\u0301", "CAFÉ"]
-    vectors = Texts.of(pd.DataFrame({"title": titles})).vectors
+    vectors = ItemTexts.of(pd.DataFrame({"title": titles})).vectors
     np.testing.assert_allclose((vectors[::2] @ vectors[1::2].T).toarray(), np.eye(3), atol=1e-6)
 
 
@@ -200,6 +200,6 @@ def test_neither_a_retyped_id_nor_a_stock_correction_is_a_new_item():
     described = described.assign(first_seen=np.array([0, 99, 99, 99]) * DAY_MICROS, allowed=True)
     users = np.array([9, 0, 0, 0])
     catalogue = build_catalogue(
-        Census(users, users, users, 0 * users, 9), described, 100 * DAY_MICROS
+        FoldStats(users, users, users, 0 * users, 9), described, 100 * DAY_MICROS
     )
-    assert catalogue.widened.is_new.tolist() == [False, False, True, False]
+    assert catalogue.with_untrained.is_new.tolist() == [False, False, True, False]

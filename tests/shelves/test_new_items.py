@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from evenhand.catalogue import Catalogue
 from evenhand.config.recipe import Recipe
-from evenhand.folds.census import Census, build_catalogue
+from evenhand.folds.census import FoldStats, build_catalogue
 from evenhand.models.similar import SimilarScorer
 from evenhand.ragged import Ragged
 from evenhand.spark.blocks import Block
@@ -63,7 +63,7 @@ def test_new_items_take_the_last_free_places_within_the_rules(seed, chain, rules
         assert sum(is_new) <= places
         assert is_new == sorted(is_new)
         labelled = np.array(row["items"], int)[np.array(row["sources"]) == "new"]
-        assert catalogue.widened.is_new[labelled].all()
+        assert catalogue.with_untrained.is_new[labelled].all()
 
 
 def test_an_item_is_new_while_it_is_young_and_has_few_users():
@@ -80,17 +80,19 @@ def test_an_item_is_new_while_it_is_young_and_has_few_users():
         columns=["id", "users", "first_seen", "listed"],
     ).assign(first_seen=lambda items: items["first_seen"] * DAY_MICROS, allowed=True)
     users = described["users"].to_numpy()
-    catalogue = build_catalogue(Census(users, users, users, users, 5), described, now).widened
+    catalogue = build_catalogue(
+        FoldStats(users, users, users, users, 5), described, now
+    ).with_untrained
     offered = catalogue.items["id"][catalogue.is_new & catalogue.items["allowed"]]
     assert offered.tolist() == ["young", "only listed", "listed, and sold later"]
     # Under another split the fold ends with the log, and only held-out events know the last item.
-    census, end = Census(users, users, users, users, 5), 102 * DAY_MICROS
-    catalogue = build_catalogue(census, described, end, by_time=False).widened
+    census, end = FoldStats(users, users, users, users, 5), 102 * DAY_MICROS
+    catalogue = build_catalogue(census, described, end, by_time=False).with_untrained
     assert catalogue.items["id"][catalogue.is_new].tolist() == offered.tolist()[1:]
 
 
 def test_an_item_without_events_has_similar_ones_by_its_text():
-    catalogue = themed(["brand new music", None])[0].widened
+    catalogue = themed(["brand new music", None])[0].with_untrained
     factors = np.random.default_rng(0).normal(size=(24, 4))
     rows = Block.of({"history": Ragged.from_rows([[24], [25], [0]])})
     music, nameless, known = SimilarScorer.of(factors, catalogue).score(rows, None)

@@ -16,7 +16,7 @@ from evenhand.cli.app import app
 from evenhand.errors import InputError
 from evenhand.logs.synthetic import AISLES, synthetic_log
 from evenhand.models.als import Als
-from evenhand.tracking.database import default_store
+from evenhand.tracking.database import home_store_uri
 from tests.metrics.pages import Page
 from tests.support import count_fits
 
@@ -72,7 +72,7 @@ class Night:
     def champion(self):
         import mlflow
 
-        store = default_store(self.folder / "home")
+        store = home_store_uri(self.folder / "home")
         with patch.dict(os.environ, MLFLOW_TRACKING_URI=store):
             return mlflow.pyfunc.load_model("models:/shop@champion")
 
@@ -195,7 +195,7 @@ def test_the_report_and_mlflow_have_each_shelfs_figures(night):
 
     details, shelves = night.summary["details"], night.summary["shelves"]
     page = Page(Path(details["report"]).read_text())
-    client = MlflowClient(default_store(night.folder / "home"))
+    client = MlflowClient(home_store_uri(night.folder / "home"))
     logged = client.get_run(details["mlflow_run"]).data.metrics
     for name, k in {"again": 3, "similar": 10, "together": 10, "by_category": 6}.items():
         final, trending = (

@@ -17,7 +17,7 @@ from evenhand.models.popular import PopularScorer
 from evenhand.models.reasons import explain
 from evenhand.models.repeat import RepeatScorer
 from evenhand.models.sequence import SequenceScorer
-from evenhand.models.solvers.matrix import Rows
+from evenhand.models.solvers.matrix import MatrixReader
 from evenhand.models.solvers.recency import Fading
 from evenhand.ragged import Ragged
 from evenhand.spark.blocks import Block
@@ -81,7 +81,7 @@ def test_a_tables_reason_is_the_largest_term_of_its_score(visits, seed, model):
 def test_the_terms_of_als_add_up_to_the_score_of_the_users_own_least_squares(visits, seed):
     factors = np.random.default_rng(seed).normal(size=(ITEMS, 3)).astype(np.float32)
     settings = Als(factors=3, input="counts", l2=2)
-    scorer = AlsScorer.of(settings, Rows(settings.input, ITEMS), factors)
+    scorer = AlsScorer.of(settings, MatrixReader(settings.input, ITEMS), factors)
     because, totals = reasons_for_all(scorer, visits)
     for own, found, total in zip(map(sorted, visits), because, totals, strict=True):
         confidence = np.ones(ITEMS)

@@ -12,8 +12,8 @@ from evenhand.config.load import validated
 from evenhand.config.recipe import Recipe
 from evenhand.config.training import Rules
 from evenhand.errors import InputError
-from evenhand.recipes.merchandising.arranging import for_visitors
-from evenhand.recipes.merchandising.review import require_columns, review
+from evenhand.recipes.merchandising.arranging import list_for_visitors
+from evenhand.recipes.merchandising.review import require_columns, rule_warnings
 from evenhand.recipes.steps import step_by_step
 from evenhand.rerank.fair import Fair
 from tests.shelves.support import AISLES, ITEMS, TRAINED, lists_of, shop
@@ -71,7 +71,9 @@ def keeps_caps(rules, listed):
 
 def assert_rules_hold(rules, catalogue, numbers, sources, barred):
     """`barred` are the items that this one list may not hold, whatever the rules."""
-    items = catalogue.widened.items.rename(columns={"attribute:brand": "brand"}).to_dict("records")
+    items = catalogue.with_untrained.items.rename(columns={"attribute:brand": "brand"}).to_dict(
+        "records"
+    )
     free = [
         number
         for number, item in enumerate(items)
@@ -111,7 +113,7 @@ def test_caps_pins_and_blocks_hold_after_any_chain_and_lists_stay_full(seed, cha
 @given(st.integers(0, 99), any_rules())
 def test_the_visitors_list_keeps_the_rules_too(seed, rules):
     catalogue, rules = shop(seed)[0], Rules(**rules)
-    listed = for_visitors(rules, catalogue, K)
+    listed = list_for_visitors(rules, catalogue, K)
     sources = ["pin" if source == 3 else "" for source in listed.sources]
     assert_rules_hold(rules, catalogue, listed.items.values.tolist(), sources, [])
 
@@ -159,7 +161,7 @@ def test_a_list_holds_two_colours_of_one_bag():
     titles = [*bags, *others, "茶碗", "茶碗"]
     catalogue = catalogue_of([range(len(titles))], title=titles)
     for most, dropped in ((2, {2}), (1, {1, 2, 4, 10})):
-        listed = for_visitors(Rules(max_twins=most), catalogue, len(titles))
+        listed = list_for_visitors(Rules(max_twins=most), catalogue, len(titles))
         assert set(range(len(titles))) - set(listed.items.values) == dropped
 
 
@@ -222,7 +224,7 @@ def test_rules_without_effect_are_reported_by_name():
         pin=[{"item": 0}, {"item": 3, "rank": 2}, {"item": 5, "rank": 3}],
         boost=[{"item": 7, "by": 2}, {"where": {"category": "shoes"}, "by": 2}],
     )
-    assert review(rules, catalogue, K, TODAY) == [
+    assert rule_warnings(rules, catalogue, K, TODAY) == [
         "rules.boost.1 matches no item: category shoes.",
         "rules.max_twins caps nothing: the items have no titles.",
         "rules.pin.2 (item 5) has no effect: it contradicts rules.block.0, which wins.",

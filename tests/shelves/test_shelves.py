@@ -13,21 +13,21 @@ from evenhand.config.recipe import Recipe
 from evenhand.errors import InputError
 from evenhand.folds.shelves import column_values
 from evenhand.ragged import Ragged
-from evenhand.results import Figures
+from evenhand.results import ListStats
 from evenhand.spark.blocks import Block
 from evenhand.store.gate import decide
-from evenhand.store.secrets import public_config
+from evenhand.store.secrets import redacted_config
 from tests.shelves import support
 from tests.shelves.support import ITEMS, FixedScorer, lists_of
 from tests.shelves.test_rules import K, any_rules, assert_rules_hold, chains
-from tests.store.support import day, keep, shop, store, summary
+from tests.store.support import day, ingest_result, shop, store, store_version
 
 TOGETHER = {"for": "item", "model": {"type": "together"}}
 
 
 @given(st.integers(0, 99), chains, any_rules(), st.sampled_from(["item", "brand"]))
 def test_the_rules_hold_on_shelves_for_items_and_for_values(seed, chain, rules, for_):
-    catalogue = support.shop(seed)[0].widened
+    catalogue = support.shop(seed)[0].with_untrained
     histories, barred = ([[item] for item in range(ITEMS)],) * 2
     if for_ != "item":
         catalogue, values = replace(catalogue, shelf_column=for_), column_values(catalogue, for_)[1]
@@ -60,7 +60,7 @@ def test_a_shelf_takes_over_what_it_does_not_set():
     assert (similar.rules.block, similar.rules.repeats) == (("A", "C"), False)
     assert (aisles.model.type, aisles.rules.pin) == ("trending", main.rules.pin)
     assert pipeline.shelves["aisles"].key_column == "for_aisle_no"
-    assert Pipeline.model_validate(public_config(pipeline)).recipes() == pipeline.recipes()
+    assert Pipeline.model_validate(redacted_config(pipeline)).recipes() == pipeline.recipes()
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_a_shelf_that_cannot_work_is_refused_by_name(settings, message):
 def figures(ndcg=0.2, popular=0.1, k=10, lists=100, hit_rate=0.5):
     metrics = {"final": {f"ndcg_at_{k}": ndcg}, "popular": {f"ndcg_at_{k}": popular}}
     metrics["final"][f"hit_rate_at_{k}"] = hit_rate
-    return {"pairs": Figures(counts={"lists_served": lists, "test_cases": 500}, metrics=metrics)}
+    return {"pairs": ListStats(counts={"lists_served": lists, "test_cases": 500}, metrics=metrics)}
 
 
 @pytest.mark.parametrize(
@@ -99,17 +99,19 @@ def figures(ndcg=0.2, popular=0.1, k=10, lists=100, hit_rate=0.5):
     ],
 )
 def test_one_bad_shelf_holds_back_the_whole_version(now, shelf, gate, faults, reason):
-    keep(day(1), config=public_config(shop(shelves={"pairs": TOGETHER})), shelves=figures())
+    store_version(
+        day(1), config=redacted_config(shop(shelves={"pairs": TOGETHER})), shelves=figures()
+    )
     pipeline = shop(shelves={"pairs": TOGETHER | shelf}, gate=gate)
-    note = summary(day(2)).model_copy(update={"shelves": now})
+    note = ingest_result(day(2)).model_copy(update={"shelves": now})
     reasons = decide(store(), pipeline, day(2), note.newest_event, note, faults).reasons
     assert [reason in text for text in reasons] == ([True] if reason else [])
 
 
 def test_a_shelf_with_few_hits_is_not_judged_by_them():
     pipeline = shop(shelves={"pairs": TOGETHER})
-    keep(day(1), config=public_config(pipeline), shelves=figures(hit_rate=0.09))
-    note = summary(day(2)).model_copy(update={"shelves": figures(ndcg=0.01)})
+    store_version(day(1), config=redacted_config(pipeline), shelves=figures(hit_rate=0.09))
+    note = ingest_result(day(2)).model_copy(update={"shelves": figures(ndcg=0.01)})
     verdict = decide(store(), pipeline, day(2), note.newest_event, note, {})
     assert verdict.passed
     assert "shelf pairs with 2024-03-01, which had few hits" in verdict.skipped[0]

@@ -11,7 +11,7 @@ from tests.support import count_fits, training_of
 
 def test_als_stands_in_for_bpr_and_only_random_does_without_its_state(spark, monkeypatch):
     users = training_of(spark, [[0, 1], [1], [2, 3], [3]], region=["a", "a", "b", "b"])
-    shelf = ShelfTraining(users.histories, users.catalogue, 4, of_users=users, baskets=None)
+    shelf = ShelfTraining(users.histories, users.catalogue, 4, user_training=users, baskets=None)
     fits = count_fits(monkeypatch, Als)
     for name in ("bpr", "random"):
         assert shelf.fit(Model.parse({"type": name})).per_user == ()

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from evenhand.tracking.database import default_store
+from evenhand.tracking.database import home_store_uri
 from tests.store.postgres import postgres  # noqa: F401
 from tests.store.redis import redis_server, site  # noqa: F401
 
@@ -10,7 +10,7 @@ from tests.store.redis import redis_server, site  # noqa: F401
 @pytest.fixture(scope="session")
 def empty_mlflow_store(tmp_path_factory):
     folder = tmp_path_factory.mktemp("mlflow")
-    default_store(folder)
+    home_store_uri(folder)
     return folder / "mlflow.db"
 
 
@@ -21,7 +21,7 @@ def client(home, empty_mlflow_store):
 
     home.mkdir(exist_ok=True)
     shutil.copy(empty_mlflow_store, home)
-    return MlflowClient(default_store(home), default_store(home))
+    return MlflowClient(home_store_uri(home), home_store_uri(home))
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ from evenhand.config.load import load_pipeline
 from evenhand.runs.run import Run
 from evenhand.stages import publish
 from evenhand.storage import Location
-from evenhand.workflows.runner import run_stages, spark_for
-from tests.store.support import finish, gated
+from evenhand.workflows.runner import run_night, start_spark_for
+from tests.store.support import gated_run, publish_run
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(["evenhand.stages.publish", "great_expectations"])
@@ -44,7 +44,7 @@ def run_until(config, run_id, date, stages, fatal=None):
     With "copies", dies once the manifest is written and before anything has followed it.
     """
     run = Run(load_pipeline(Path(config)), run_id, date)
-    spark, write = spark_for(run), Location.write_bytes
+    spark, write = start_spark_for(run), Location.write_bytes
 
     def write_or_die(location, content):
         has_worked = spark.sparkContext.statusTracker().getJobIdsForGroup(fatal)
@@ -53,14 +53,14 @@ def run_until(config, run_id, date, stages, fatal=None):
         write(location, content)
 
     if fatal == "copies":
-        publish.follow = _die
+        publish.sync_targets = _die
     elif fatal:
         Location.write_bytes = write_or_die
-    run_stages(spark, run, stages, lambda stage: spark.sparkContext.setJobGroup(stage, stage))
+    run_night(spark, run, stages, lambda stage: spark.sparkContext.setJobGroup(stage, stage))
     spark.stop()
 
 
 def release_with_others(barrier, pipeline, date, item):
-    run = gated(date, pipeline)
+    run = gated_run(date, pipeline)
     barrier.wait(timeout=120)
-    finish(run, item)
+    publish_run(run, item)

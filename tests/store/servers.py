@@ -12,7 +12,7 @@ from mlflow import MlflowClient
 from mlflow.store.artifact import s3_artifact_repo
 
 from evenhand.airflow.processes import Processes
-from evenhand.tracking.database import default_store
+from evenhand.tracking.database import home_store_uri
 from tests.platform.cluster import BARE, start_s3
 from tests.ports import free_port, listens
 
@@ -20,7 +20,7 @@ from tests.ports import free_port, listens
 @contextmanager
 def mlflow_server(home, port, *options):
     command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port)]
-    command += ["--workers", "1", "--backend-store-uri", default_store(home)]
+    command += ["--workers", "1", "--backend-store-uri", home_store_uri(home)]
     command += options or ["--artifacts-destination", str(home / "served")]
     environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     server = subprocess.Popen(command, cwd=home, env=environment, start_new_session=True)

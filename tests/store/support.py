@@ -7,15 +7,15 @@ import pyarrow as pa
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.home import pipeline_folder
-from evenhand.results import Note
-from evenhand.runs.results import Chained, Ingested
+from evenhand.results import StageResult
+from evenhand.runs.results import IngestResult, RerankResult
 from evenhand.runs.run import Run, new_run_id
-from evenhand.stages.gate import judge
-from evenhand.stages.publish import release
-from evenhand.store.files import LISTS
-from evenhand.store.manifest import Manifest, Verdict
-from evenhand.store.secrets import public_config
-from evenhand.store.versions import Store
+from evenhand.stages.gate import gate_result
+from evenhand.stages.publish import publish_version
+from evenhand.store.files import PUBLISHED_SCHEMA
+from evenhand.store.manifest import GateVerdict, Manifest
+from evenhand.store.secrets import redacted_config
+from evenhand.store.versions import VersionStore
 
 COUNTS = {"events": 1000, "users_served": 200, "test_users": 200, "recommendations": 2}
 
@@ -25,16 +25,16 @@ def shop(**settings):
 
 
 def store():
-    return Store(pipeline_folder(shop()))
+    return VersionStore(pipeline_folder(shop()))
 
 
 def day(number):
     return dt.date(2024, 3, number)
 
 
-def summary(date, ndcg=0.1, **counts):
+def ingest_result(date, ndcg=0.1, **counts):
     labels = ["popular", "base", "1_eqnet", "2_fair", "final"]
-    return Ingested(
+    return IngestResult(
         counts=COUNTS | counts,
         metrics={label: {"ndcg_at_10": ndcg, "aplt_at_10": 0.3} for label in labels},
         seconds={"train": 1.5},
@@ -48,32 +48,34 @@ def summary(date, ndcg=0.1, **counts):
 def write_files(files, item):
     """User 007 is offered `item`, user 7 has seen everything, and visitors get `top`."""
     rows = [["007", "007"], [item, "top"], [1, 2], [0.5, 0.25], ["model", "popular"]]
-    (files.lists / "part-00000.parquet").write_table(pa.table(rows, schema=LISTS))
+    (files.lists / "part-00000.parquet").write_table(pa.table(rows, schema=PUBLISHED_SCHEMA))
     (files.users / "part-00000.parquet").write_table(pa.table({"user": ["007", "7"]}))
     files.visitors.write_table(
-        pa.table([["top"], [1], [0.25], ["popular"]], LISTS.remove(0).names).cast(LISTS.remove(0))
+        pa.table([["top"], [1], [0.25], ["popular"]], PUBLISHED_SCHEMA.remove(0).names).cast(
+            PUBLISHED_SCHEMA.remove(0)
+        )
     )
     (files.artifacts / "report.html").write_bytes(b"<p>")
 
 
-def gated(date, pipeline=None, note=None, run_id=None, chained=None, **flags):
+def gated_run(date, pipeline=None, note=None, run_id=None, chained=None, **flags):
     run = Run(pipeline or shop(), run_id or new_run_id(), date, **flags)
-    note = note or summary(date)
-    run.write_note(0, "ingest", note)
-    run.write_note(1, "rerank", chained or Chained(labels=[], chain=run.pipeline.rerank))
-    run.write_note(2, "gate", judge(run, run.summary(), {}))
+    note = note or ingest_result(date)
+    run.save_result(0, "ingest", note)
+    run.save_result(1, "rerank", chained or RerankResult(labels=[], chain=run.pipeline.rerank))
+    run.save_result(2, "gate", gate_result(run, run.summary(), {}))
     return run
 
 
-def finish(run, item="A"):
-    note = release(run, lambda files: write_files(files, item))
+def publish_run(run, item="A"):
+    note = publish_version(run, lambda files: write_files(files, item))
     run.work.delete()
     return note
 
 
-def keep(date, item="A", **fields):
+def store_version(date, item="A", **fields):
     """Puts a version straight into the store, with no MLflow."""
-    note, now = summary(date), dt.datetime.now(dt.UTC)
+    note, now = ingest_result(date), dt.datetime.now(dt.UTC)
     usual = {
         "date": date,
         "started": now,
@@ -85,10 +87,10 @@ def keep(date, item="A", **fields):
         "code_version": "0.1.0",
         "publish": True,
         "force": False,
-        "gate": Verdict(),
-        "config": public_config(shop()),
+        "gate": GateVerdict(),
+        "config": redacted_config(shop()),
         "input_files": [],
-        **note.model_dump(include={*Note.model_fields}),
+        **note.model_dump(include={*StageResult.model_fields}),
     }
     manifest = Manifest(**usual | fields)
     write_files(store().files(manifest), item)

@@ -6,30 +6,30 @@ import pytest
 
 from evenhand.airflow.guide import in_airflow_terms
 from evenhand.errors import GateError, InputError
-from evenhand.publishing.admission import admit
+from evenhand.publishing.admission import check_before_training
 from evenhand.runs.run import Run, new_run_id
-from evenhand.store.manifest import Verdict
+from evenhand.store.manifest import GateVerdict
 from tests.metrics.test_report import full_report
-from tests.store.support import day, keep, shop, store, summary
+from tests.store.support import day, ingest_result, shop, store, store_version
 
 SHELVES = {"pairs": {"for": "item", "k": 4}}
 
 
 def admit_run(date, pipeline=None, newest_event=None, **flags):
     run = Run(pipeline or shop(), new_run_id(), date, **flags)
-    run.write_note(0, "ingest", summary(newest_event or date))
-    admit(run, dt.datetime.now(dt.UTC))
+    run.save_result(0, "ingest", ingest_result(newest_event or date))
+    check_before_training(run, dt.datetime.now(dt.UTC))
 
 
 def test_a_date_that_was_rolled_back_is_stopped_until_it_is_forced(client):
-    keep(day(1)), keep(day(2))
+    store_version(day(1)), store_version(day(2))
     store().withdraw_live()
     with pytest.raises(GateError, match="2024-03-02 was rolled back") as refusal:
         admit_run(day(2))
     assert "evenhand_shop.force" in in_airflow_terms(str(refusal.value), "shop")
     admit_run(day(2), publish=False)
     admit_run(day(2), force=True)
-    keep(day(2), gate=Verdict(revives=store().withdrawal(day(2)).id))
+    store_version(day(2), gate=GateVerdict(revives=store().withdrawal(day(2)).id))
     admit_run(day(2))
 
 

@@ -14,8 +14,8 @@ from typer.testing import CliRunner
 
 from evenhand.cli.app import app
 from evenhand.errors import InputError
-from evenhand.store.manifest import Verdict
-from tests.store.support import day, keep, write_config
+from evenhand.store.manifest import GateVerdict
+from tests.store.support import day, store_version, write_config
 
 LISTS = """\
 user,item,rank,score,source
@@ -48,7 +48,7 @@ def test_export_needs_neither_spark_nor_mlflow(evenhand):
 
 
 def test_export_of_a_date_and_of_the_visitors_list(evenhand):
-    keep(day(2))
+    store_version(day(2))
     evenhand("export", "--to", "old.csv", "--date", "2024-03-01")
     assert Path("old.csv").read_text() == LISTS
     evenhand("export", "--to", "visitors.csv", "--visitors")
@@ -79,7 +79,11 @@ def test_show(evenhand):
 
 
 def test_versions(evenhand):
-    keep(day(2)), keep(day(2)), keep(day(3), gate=Verdict(reasons=["The [feed] is dead."]))
+    (
+        store_version(day(2)),
+        store_version(day(2)),
+        store_version(day(3), gate=GateVerdict(reasons=["The [feed] is dead."])),
+    )
     states = [row["state"] for row in json.loads(evenhand("versions", "--json"))]
     assert states == ["refused", "live", "replaced", "published"]
     assert "The [feed] is dead." in evenhand("versions")

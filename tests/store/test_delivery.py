@@ -9,9 +9,9 @@ import pytest
 from evenhand.config.shelves import Shelf
 from evenhand.delivery.postgres import LOCK, Postgres
 from evenhand.errors import EvenhandError, InputError
-from evenhand.store.files import LISTS
-from evenhand.store.ownership import own_attempts
-from tests.store.support import day, keep, store
+from evenhand.store.files import PUBLISHED_SCHEMA
+from evenhand.store.ownership import owned_versions
+from tests.store.support import day, store, store_version
 
 pytestmark = [pytest.mark.platform, pytest.mark.usefixtures("database")]
 
@@ -22,31 +22,31 @@ FIRST = "SELECT item_id FROM lists WHERE rank = 1"
 def test_ids_arrive_as_written_with_the_visitors_list(database):
     ids = ["007", 'a,"b"\n\\.\n', "\\N", "'); DROP TABLE lists; --", "東京", "=1"]
     rows = [[id_, id_, 1, -0.5, "model"] for id_ in ids]
-    part = store().files(keep(day(1))).lists / "part-00000.parquet"
-    part.write_table(pa.table(list(map(list, zip(*rows, strict=True))), schema=LISTS))
+    part = store().files(store_version(day(1))).lists / "part-00000.parquet"
+    part.write_table(pa.table(list(map(list, zip(*rows, strict=True))), schema=PUBLISHED_SCHEMA))
     DELIVERY.deliver(store())
     assert sorted(map(list, database.query("SELECT * FROM lists"))) == sorted(rows)
     assert database.query("SELECT * FROM lists_visitors") == [("top", 1, 0.25, "popular")]
 
 
 def test_readers_see_the_old_lists_or_the_new_and_keep_their_views(database):
-    keep(day(1), item="old")
+    store_version(day(1), item="old")
     DELIVERY.deliver(store())
     database.query(f"CREATE VIEW firsts AS {FIRST}")
     with psycopg.connect(database.url) as early, psycopg.connect(database.url) as holding:
         early.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
         early.execute("SELECT 1")
         holding.execute(FIRST)
-        keep(day(2), item="new")
+        store_version(day(2), item="new")
         DELIVERY.deliver(store())
         assert early.execute(FIRST).fetchall() == [("old",)]
     assert database.query("SELECT * FROM firsts") == [("new",)]
 
 
 def test_a_delivery_that_fails_half_way_changes_nothing(database):
-    old = keep(day(1), item="old")
+    old = store_version(day(1), item="old")
     DELIVERY.deliver(store())
-    lists = store().files(keep(day(2), item="new")).lists
+    lists = store().files(store_version(day(2), item="new")).lists
     (lists / "part-00000.parquet").copy_to(lists / "part-00001.parquet")
     with pytest.raises(EvenhandError, match=r"stays as it was .* duplicate key"):
         DELIVERY.deliver(store())
@@ -55,23 +55,23 @@ def test_a_delivery_that_fails_half_way_changes_nothing(database):
 
 
 def test_what_is_live_is_read_under_the_lock(database):
-    keep(day(1), item="old")
+    store_version(day(1), item="old")
     waiting = threading.Thread(target=DELIVERY.deliver, args=(store(),))
     with psycopg.connect(database.url) as rival:
         rival.execute("SELECT pg_advisory_xact_lock(%s)", [LOCK])
         waiting.start()
         while not database.query("SELECT 1 FROM pg_locks WHERE NOT granted"):
             assert waiting.is_alive()
-        keep(day(2), item="new")
+        store_version(day(2), item="new")
     waiting.join()
     assert database.query(FIRST) == [("new",)]
 
 
 def test_a_table_that_holds_anything_else_is_left_alone(database):
     database.query("CREATE TABLE orders AS SELECT 1 AS id")
-    keep(day(1))
+    store_version(day(1))
     DELIVERY.deliver(store())
-    keep(day(2), pipeline="other")
+    store_version(day(2), pipeline="other")
     for table in ("orders", "lists"):
         with pytest.raises(InputError, match="did not write"):
             Postgres(table=table).deliver(store())
@@ -83,7 +83,7 @@ def test_a_table_that_was_made_beforehand_is_filled_by_name(database):
         "CREATE TABLE lists (id serial, item_id text, user_id text, source text, score real, "
         "rank int, at timestamp DEFAULT now()); CREATE TABLE short (user_id text)"
     )
-    keep(day(1))
+    store_version(day(1))
     DELIVERY.deliver(store())
     assert database.query("SELECT user_id, item_id FROM lists WHERE rank = 1") == [("007", "A")]
     with pytest.raises(InputError, match="short has no column item_id"):
@@ -91,7 +91,7 @@ def test_a_table_that_was_made_beforehand_is_filled_by_name(database):
 
 
 def test_a_second_role_is_told_the_grant_that_it_needs(database, monkeypatch):
-    keep(day(1))
+    store_version(day(1))
     DELIVERY.deliver(store())
     database.query(f"CREATE ROLE other LOGIN PASSWORD '{database.password}'")
     database.query("GRANT USAGE, CREATE ON SCHEMA public TO other")
@@ -104,12 +104,12 @@ def test_a_second_role_is_told_the_grant_that_it_needs(database, monkeypatch):
 
 
 def test_a_table_belongs_to_one_home_until_it_is_taken_over(database, home, tmp_path, monkeypatch):
-    keep(day(1), item="ours")
-    own_attempts(store())
+    store_version(day(1), item="ours")
+    owned_versions(store())
     DELIVERY.deliver(store())
     for other in (tmp_path / "laptop", shutil.copytree(home, tmp_path / "copy")):
         monkeypatch.setenv("EVENHAND_HOME", str(other))
-        keep(day(2), item="theirs")
+        store_version(day(2), item="theirs")
         for step in (DELIVERY.require_usable, DELIVERY.deliver):
             with pytest.raises(InputError, match="belongs to another"):
                 step(store())
@@ -130,8 +130,8 @@ def test_a_wrong_password_is_not_repeated(database, monkeypatch):
 
 
 def test_shelves_are_delivered_erased_and_withdrawn_with_the_main_lists(database):
-    keep(day(1), item="old")
-    files = store().files(keep(day(2), item="new"))
+    store_version(day(1), item="old")
+    files = store().files(store_version(day(2), item="new"))
     for part in ("lists", "visitors.parquet"):
         (files.folder / part).copy_to(files.shelf("again").folder / part)
     by_item = files.lists.read_table().rename_columns({"user": "for_item"})
@@ -156,9 +156,9 @@ def test_shelves_are_delivered_erased_and_withdrawn_with_the_main_lists(database
 
 
 def test_a_table_gains_the_column_of_reasons_and_keeps_it_after_a_rollback(database):
-    keep(day(1))
+    store_version(day(1))
     DELIVERY.deliver(store())
-    part = store().files(keep(day(2), item="B")).lists / "part-00000.parquet"
+    part = store().files(store_version(day(2), item="B")).lists / "part-00000.parquet"
     part.write_table(part.read_table().append_column("because", [["X", None]]))
     DELIVERY.deliver(store())
     query = "SELECT item_id, because FROM lists ORDER BY rank"

@@ -13,9 +13,9 @@ from evenhand.delivery.delta import Delta
 from evenhand.errors import InputError
 from evenhand.storage import Location
 from evenhand.store.export import export
-from evenhand.store.files import LISTS
+from evenhand.store.files import PUBLISHED_SCHEMA
 from tests.platform.cluster import BARE, start_s3
-from tests.store.support import day, keep, store
+from tests.store.support import day, store, store_version
 
 ORDINARY = ["007", "17850.0", "-5", "+4470", "a-b=c", 'a,"b"\nc', "NA", "null", "é東\\", "1e5"]
 FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", "\r=1", " =1", "＝1", "-1\n=1"]
@@ -23,11 +23,11 @@ FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", "\r=1", " =1", "＝1", "-
 
 def table_of(ids):
     rows = [ids, ids, [1] * len(ids), [-0.1] * len(ids), ["model"] * len(ids)]
-    return pa.table(rows, schema=LISTS)
+    return pa.table(rows, schema=PUBLISHED_SCHEMA)
 
 
 def exported(folder, name, ids):
-    export(table_of(ids).to_batches(4), LISTS, Location.of(folder / name))
+    export(table_of(ids).to_batches(4), PUBLISHED_SCHEMA, Location.of(folder / name))
     return folder / name
 
 
@@ -41,7 +41,7 @@ def test_csv_defuses_formulas_and_leaves_the_rest_as_written(tmp_path):
 
 def test_an_export_says_how_many_cells_it_changed(tmp_path):
     def notes(name, ids):
-        return export(table_of(ids).to_batches(), LISTS, Location.of(tmp_path / name))
+        return export(table_of(ids).to_batches(), PUBLISHED_SCHEMA, Location.of(tmp_path / name))
 
     (note,) = notes("lists.csv", ["-Nx3", "plain"])
     assert "apostrophe" in note
@@ -65,7 +65,7 @@ def test_a_failed_export_leaves_the_old_file(tmp_path):
 
     file = exported(tmp_path, "lists.csv", ["old"])
     with pytest.raises(InputError, match="No space left"):
-        export(failing(), LISTS, Location.of(file))
+        export(failing(), PUBLISHED_SCHEMA, Location.of(file))
     assert "old" in file.read_text()
     assert list(tmp_path.iterdir()) == [file]
 
@@ -95,7 +95,7 @@ def test_a_large_export_reaches_s3_in_parts_and_delta_is_delivered_there(tmp_pat
         assert found["ETag"].endswith('-2"')
 
         for number in (1, 2):
-            keep(day(number))
+            store_version(day(number))
             Delta(path="s3://shop/lists").deliver(store())
         assert (Location.of("s3://shop/lists/_delta_log") / f"{1:020}.json").exists()
     storage._file_system.cache_clear()

@@ -15,12 +15,12 @@ from evenhand.logs.synthetic import synthetic_log
 from evenhand.publishing import record
 from evenhand.runs.order import STAGES, TASKS
 from evenhand.runs.run import Run
-from evenhand.tracking.database import default_store
-from evenhand.workflows.runner import run_stages
+from evenhand.tracking.database import home_store_uri
+from evenhand.workflows.runner import run_night
 from tests.ports import free_port
 from tests.store.processes import CONTEXT, release_with_others, run_until, together
 from tests.store.servers import mlflow_server
-from tests.store.support import day, finish, gated, shop, store, write_config
+from tests.store.support import day, gated_run, publish_run, shop, store, write_config
 from tests.store.views import all_runs, champion, model_states, run_states, top_runs
 
 pytestmark = pytest.mark.platform
@@ -73,7 +73,7 @@ def assert_once_each(client, *dates, replaced=0):
 
 
 def test_a_kill_in_each_stage_leaves_the_live_lists_whole(config, client, database):
-    finish(gated(day(1), DELIVERED))
+    publish_run(gated_run(day(1), DELIVERED))
     before, start = everywhere(client, database), 0
     for fatal in [*STAGES, "copies"]:
         assert together((run_until, config, "night", day(10), STAGES[start:], fatal)) == [
@@ -93,7 +93,7 @@ def test_a_kill_in_each_stage_leaves_the_live_lists_whole(config, client, databa
 
 def test_two_whole_runs_of_one_date_on_a_new_home(config, home, database):
     assert together(*((run_until, config, name, day(10), STAGES) for name in "ab")) == [0, 0]
-    client = MlflowClient(default_store(home), default_store(home))
+    client = MlflowClient(home_store_uri(home), home_store_uri(home))
     assert everywhere(client, database)[0] == day(10)
     first, second = (pd.read_parquet(v.files.lists.path) for v in store().versions(day(10)))
     assert first.equals(second)
@@ -167,20 +167,20 @@ def test_retries_complete_a_run_that_lost_mlflow_a_write_and_postgres(
     run = Run(load_pipeline(Path(config)), "night", day(10))
 
     def publish():
-        return run_stages(spark, run, TASKS["publish"])
+        return run_night(spark, run, TASKS["publish"])
 
     with pytest.raises(EvenhandError, match=f"MLflow at http://127.0.0.1:{port} does not answer"):
-        run_stages(spark, run)
+        run_night(spark, run)
     with mlflow_server(home, port):
-        finish(gated(day(1), DELIVERED))
-        run_stages(spark, run, STAGES[1 : STAGES.index("gate")])
+        publish_run(gated_run(day(1), DELIVERED))
+        run_night(spark, run, STAGES[1 : STAGES.index("gate")])
     before = everywhere(client, database)
     with pytest.raises(EvenhandError, match="does not answer"):
         publish()
     assert everywhere(client, database) == before
 
     with mlflow_server(home, port):
-        obstacle = store().files(record.begin(run)).items
+        obstacle = store().files(record.open_attempt(run)).items
         obstacle.delete()
         (obstacle / "in the way").write_bytes(b"")
         with pytest.raises(EvenhandError, match="a write failed"):

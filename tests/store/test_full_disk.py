@@ -6,9 +6,9 @@ import os
 import pytest
 from sqlalchemy import Engine, event
 
-from evenhand.cli.failures import unforeseen
+from evenhand.cli.failures import explain_unexpected
 from evenhand.errors import EvenhandError
-from evenhand.publishing.record import tracker_for
+from evenhand.publishing.record import open_tracker
 from tests.store.support import shop
 
 
@@ -16,11 +16,11 @@ def test_mlflows_database_on_a_full_disk_prints_no_stack_trace(client, capfd):
     def forbid_growing(connection):
         connection.connection.cursor().execute("PRAGMA max_page_count = 1")
 
-    with tracker_for(shop()) as tracker:
+    with open_tracker(shop()) as tracker:
         run_id = client.create_run(tracker.experiment).info.run_id
     event.listen(Engine, "engine_connect", forbid_growing)
     try:
-        with pytest.raises(EvenhandError, match="disk is full"), tracker_for(shop()):  # noqa: PT012
+        with pytest.raises(EvenhandError, match="disk is full"), open_tracker(shop()):  # noqa: PT012
             for number in range(100):
                 client.set_tag(run_id, f"tag {number}", "x" * 5_000)
     finally:
@@ -30,6 +30,8 @@ def test_mlflows_database_on_a_full_disk_prints_no_stack_trace(client, capfd):
 
 def test_a_write_to_a_full_disk_says_where_and_what_to_do(home):
     home.mkdir()
-    message = str(unforeseen(OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)), "The command"))
+    message = str(
+        explain_unexpected(OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)), "The command")
+    )
     assert f"a disk is full. {home} has " in message
     assert "TMPDIR" in message

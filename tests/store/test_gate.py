@@ -13,16 +13,16 @@ from evenhand.spark.blocks import Block
 from evenhand.stages.gate import items_on_offer
 from evenhand.store.checks import ListCheck
 from evenhand.store.gate import FAULTS, decide
-from evenhand.store.manifest import Verdict
-from evenhand.store.secrets import public_config
-from tests.store.support import COUNTS, day, keep, shop, store, summary
+from evenhand.store.manifest import GateVerdict
+from evenhand.store.secrets import redacted_config
+from tests.store.support import COUNTS, day, ingest_result, shop, store, store_version
 from tests.support import catalogue_of
 
 TODAY = day(20)
 
 
 def verdict(note=None, faults=None, force=False, **settings):
-    note = note or summary(TODAY)
+    note = note or ingest_result(TODAY)
     return decide(store(), shop(**settings), TODAY, note.newest_event, note, faults or {}, force)
 
 
@@ -64,8 +64,8 @@ def test_force_never_waives_a_fault_in_the_lists(fault):
 
 
 def test_force_never_publishes_an_empty_table():
-    assert verdict(summary(TODAY, recommendations=1)).passed
-    (reason,) = verdict(summary(TODAY, recommendations=0), force=True).reasons
+    assert verdict(ingest_result(TODAY, recommendations=1)).passed
+    (reason,) = verdict(ingest_result(TODAY, recommendations=0), force=True).reasons
     assert reason.startswith("No user has a list")
 
 
@@ -78,36 +78,40 @@ def test_force_never_publishes_an_empty_table():
     ],
 )
 def test_a_collapse_is_refused_unless_forced(tolerated, collapsed, reason):
-    keep(day(19))
-    assert verdict(summary(TODAY, **tolerated)).passed
-    (refusal,) = verdict(summary(TODAY, **collapsed), model={"type": "popular"}).reasons
+    store_version(day(19))
+    assert verdict(ingest_result(TODAY, **tolerated)).passed
+    (refusal,) = verdict(ingest_result(TODAY, **collapsed), model={"type": "popular"}).reasons
     assert reason in refusal
-    forced = verdict(summary(TODAY, **collapsed), force=True)
+    forced = verdict(ingest_result(TODAY, **collapsed), force=True)
     assert (forced.passed, forced.waived) == (True, [refusal])
 
 
 def test_the_yardstick_is_the_latest_earlier_published_version():
-    yardstick = keep(day(15))
-    keep(day(16))
+    yardstick = store_version(day(15))
+    store_version(day(16))
     store().withdraw_live()
-    keep(day(17), gate=Verdict(reasons=["No."])), keep(day(18), publish=False), keep(day(21))
+    (
+        store_version(day(17), gate=GateVerdict(reasons=["No."])),
+        store_version(day(18), publish=False),
+        store_version(day(21)),
+    )
     assert verdict().compared_with == f"2024-03-15/{yardstick.name}"
 
 
 def test_a_second_attempt_at_a_first_date_is_compared_with_the_first():
-    keep(TODAY)
+    store_version(TODAY)
     assert verdict().passed
-    assert not verdict(summary(TODAY, ndcg=0.001)).passed
-    assert not verdict(summary(TODAY, events=5)).passed
+    assert not verdict(ingest_result(TODAY, ndcg=0.001)).passed
+    assert not verdict(ingest_result(TODAY, events=5)).passed
 
 
 def test_a_day_that_went_live_with_junk_events_can_be_mended():
-    keep(day(19)), keep(TODAY, counts=COUNTS | {"events": 5000})
+    store_version(day(19)), store_version(TODAY, counts=COUNTS | {"events": 5000})
     assert verdict().passed
 
 
 def measured(final, popular, k=10, **counts):
-    note = summary(TODAY, **counts)
+    note = ingest_result(TODAY, **counts)
     note.metrics = {"final": {f"ndcg_at_{k}": final}, "popular": {f"ndcg_at_{k}": popular}}
     return note
 
@@ -116,27 +120,31 @@ def measured(final, popular, k=10, **counts):
     ("note", "settings", "reason"),
     [
         (
-            summary(TODAY).model_copy(update={"metrics": {}}),
+            ingest_result(TODAY).model_copy(update={"metrics": {}}),
             {"model": {"type": "random"}, "split": {"method": "none"}},
             "nDCG could be checked on 2024-03-19 and cannot be now: this run measured none",
         ),
-        (summary(TODAY, test_users=43), {}, "test users fell from 200 to 43"),
-        (summary(TODAY, ndcg=0.01, test_users=199), {}, "nDCG fell"),
+        (ingest_result(TODAY, test_users=43), {}, "test users fell from 200 to 43"),
+        (ingest_result(TODAY, ndcg=0.01, test_users=199), {}, "nDCG fell"),
         (measured(0.1, 0.5, k=50), {"k": 50}, "as a multiple of the popular items', fell"),
         (measured(0.1, 0), {"split": {"method": "random"}}, "popular items have no hit"),
-        (summary(TODAY, users_served=41), {"prepare": {"k_core": 5}}, "users served fell"),
-        (summary(TODAY, events=1), {"source": {"path": "/logs", "filter": "a > 1"}}, "events fell"),
+        (ingest_result(TODAY, users_served=41), {"prepare": {"k_core": 5}}, "users served fell"),
+        (
+            ingest_result(TODAY, events=1),
+            {"source": {"path": "/logs", "filter": "a > 1"}},
+            "events fell",
+        ),
     ],
 )
 def test_no_change_of_setting_gets_a_collapse_past_the_gate(note, settings, reason):
-    keep(day(19))
+    store_version(day(19))
     (refusal,) = verdict(note, **settings).reasons
     assert reason in refusal
     forced = verdict(note, force=True, **settings)
-    keep(
+    store_version(
         TODAY,
         gate=forced,
-        config=public_config(shop(**settings)),
+        config=redacted_config(shop(**settings)),
         counts=note.counts,
         metrics=note.metrics,
     )
@@ -144,40 +152,40 @@ def test_no_change_of_setting_gets_a_collapse_past_the_gate(note, settings, reas
 
 
 def test_another_split_passes_if_the_lead_over_popular_items_holds():
-    keep(day(19))
+    store_version(day(19))
     assert verdict(measured(0.01, 0.01), split={"method": "random"}).passed
 
 
 def test_a_small_log_publishes_and_one_that_hovers_at_the_limit_stays_guarded():
-    keep(day(17), counts=COUNTS | {"test_users": 199})
-    unguarded = verdict(summary(TODAY, ndcg=0.01, test_users=20))
+    store_version(day(17), counts=COUNTS | {"test_users": 199})
+    unguarded = verdict(ingest_result(TODAY, ndcg=0.01, test_users=20))
     assert unguarded.passed
     assert "had only 199 test users" in unguarded.skipped[0]
-    keep(day(18))
-    dip = summary(day(19), test_users=190)
-    keep(
+    store_version(day(18))
+    dip = ingest_result(day(19), test_users=190)
+    store_version(
         day(19), counts=dip.counts, gate=decide(store(), shop(), day(19), dip.newest_event, dip, {})
     )
     assert store().live().date == day(19)
-    assert not verdict(summary(TODAY, ndcg=0.01, test_users=195)).passed
+    assert not verdict(ingest_result(TODAY, ndcg=0.01, test_users=195)).passed
 
 
 @pytest.mark.parametrize("columns", [{}, {"available": True}])
 def test_an_items_file_that_is_cut_in_half_is_refused(columns):
     ids = pd.Series(list("abcdefghij"))
     items = pd.DataFrame({"id": ids, **columns})
-    keep(day(19), counts=COUNTS | {"items_on_offer": items_on_offer(ids, items)})
-    assert verdict(summary(TODAY, items_on_offer=items_on_offer(ids, items[:9]))).passed
-    (reason,) = verdict(summary(TODAY, items_on_offer=items_on_offer(ids, items[:5]))).reasons
+    store_version(day(19), counts=COUNTS | {"items_on_offer": items_on_offer(ids, items)})
+    assert verdict(ingest_result(TODAY, items_on_offer=items_on_offer(ids, items[:9]))).passed
+    (reason,) = verdict(ingest_result(TODAY, items_on_offer=items_on_offer(ids, items[:5]))).reasons
     assert "items on offer fell from 10 on 2024-03-19 to 5" in reason
 
 
 def test_a_dead_feed_is_counted_in_the_pipelines_days():
-    assert verdict(summary(day(6))).passed
-    assert "15 days old" in verdict(summary(day(5))).reasons[0]
-    assert verdict(summary(day(5)), timezone="Pacific/Auckland").passed
-    assert verdict(summary(day(1)), gate={"max_silent_days": None}).passed
-    timeless = summary(TODAY)
+    assert verdict(ingest_result(day(6))).passed
+    assert "15 days old" in verdict(ingest_result(day(5))).reasons[0]
+    assert verdict(ingest_result(day(5)), timezone="Pacific/Auckland").passed
+    assert verdict(ingest_result(day(1)), gate={"max_silent_days": None}).passed
+    timeless = ingest_result(TODAY)
     timeless.newest_event = None
     assert verdict(timeless).passed
 
@@ -189,8 +197,10 @@ def test_floors_and_ceilings():
         "ndcg_at_10 is 0.1, past its floor of 0.2.",
         "aplt_at_10 is 0.3, past its ceiling of 0.2.",
     ]
-    assert not verdict(summary(TODAY, ndcg=math.nan), gate={"floors": {"ndcg_at_10": 0}}).passed
-    rated = summary(TODAY)
+    assert not verdict(
+        ingest_result(TODAY, ndcg=math.nan), gate={"floors": {"ndcg_at_10": 0}}
+    ).passed
+    rated = ingest_result(TODAY)
     rated.metrics["base"]["rmse"] = 0.9
     assert not verdict(rated, gate={"ceilings": {"rmse": 0.8}}).passed
     with pytest.raises(InputError, match="ndgc is not one of aplt_at_10, ndcg_at_10"):
@@ -198,10 +208,10 @@ def test_floors_and_ceilings():
 
 
 def test_only_force_revives_a_withdrawn_date():
-    keep(day(19)), keep(TODAY)
+    store_version(day(19)), store_version(TODAY)
     store().withdraw_live()
     assert "only --force revives" in verdict().reasons[0]
-    keep(TODAY, gate=verdict(force=True))
+    store_version(TODAY, gate=verdict(force=True))
     assert store().live().date == TODAY
-    ordinary = keep(TODAY, gate=verdict())
+    ordinary = store_version(TODAY, gate=verdict())
     assert store().live().name == ordinary.name

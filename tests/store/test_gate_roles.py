@@ -1,19 +1,19 @@
 """How the gate compares runs of a log whose event types have roles."""
 
-from tests.store.support import COUNTS, day, keep, summary
+from tests.store.support import COUNTS, day, ingest_result, store_version
 from tests.store.test_gate import TODAY, verdict
 
 
 def test_lost_purchases_are_noticed_among_many_views():
-    keep(day(19), counts=COUNTS | {"goals": 50})
-    assert verdict(summary(TODAY, goals=40)).passed
-    (reason,) = verdict(summary(TODAY, goals=39)).reasons
+    store_version(day(19), counts=COUNTS | {"goals": 50})
+    assert verdict(ingest_result(TODAY, goals=40)).passed
+    (reason,) = verdict(ingest_result(TODAY, goals=39)).reasons
     assert "goals fell from 50" in reason
 
 
 def test_the_first_night_with_roles_is_judged_by_its_events_and_not_by_its_hits():
-    keep(day(19))
-    found = verdict(summary(TODAY, ndcg=0.01, users_served=100, goals=50))
+    store_version(day(19))
+    found = verdict(ingest_result(TODAY, ndcg=0.01, users_served=100, goals=50))
     assert found.passed
     assert "other roles" in found.skipped[0]
-    assert not verdict(summary(TODAY, events=500, goals=50)).passed
+    assert not verdict(ingest_result(TODAY, events=500, goals=50)).passed

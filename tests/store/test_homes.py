@@ -15,10 +15,19 @@ from evenhand.cli.app import app
 from evenhand.errors import InputError
 from evenhand.publishing import live
 from evenhand.runs.run import Run
-from evenhand.store.ownership import FILE, claim_inherited, own_attempts
+from evenhand.store.ownership import OWNER_FILE, claim_all_versions, owned_versions
 from evenhand.tracking.moving import sqlite_uri
-from evenhand.workflows.runner import run_stages
-from tests.store.support import day, finish, gated, keep, shop, store, summary, write_config
+from evenhand.workflows.runner import run_night
+from tests.store.support import (
+    day,
+    gated_run,
+    ingest_result,
+    publish_run,
+    shop,
+    store,
+    store_version,
+    write_config,
+)
 from tests.store.views import champion, model_states, served_item
 
 LATER = dt.datetime.now(dt.UTC) + dt.timedelta(99)
@@ -46,7 +55,7 @@ def contents(folder):
 
 
 def test_a_moved_home_serves_its_model_and_a_copy_touches_only_itself(client, home, tmp_path, use):
-    finish(gated(day(1)), "first")
+    publish_run(gated_run(day(1)), "first")
     moved = use(home.rename(tmp_path / "moved 100%"))
     CliRunner().invoke(app, ["versions", write_config(tmp_path)], catch_exceptions=False)
     assert served_item(sqlite_uri(moved)) == "first"
@@ -54,33 +63,33 @@ def test_a_moved_home_serves_its_model_and_a_copy_touches_only_itself(client, ho
     assert sqlite_uri(moved) in page.description
 
     before, copy = contents(moved), use(shutil.copytree(moved, tmp_path / "copy"))
-    finish(gated(day(1)), "second")
-    keep(day(2)), keep(day(3))
+    publish_run(gated_run(day(1)), "second")
+    store_version(day(2)), store_version(day(3))
     assert served_item(sqlite_uri(copy)) == "second"
-    live.expire(shop(), LATER)
+    live.apply_retention(shop(), LATER)
     assert not list(copy.rglob("MLmodel"))
     assert contents(moved) == before
     assert not home.exists()
 
 
 def test_champion_belongs_to_one_home_until_it_is_taken_over(shared, home, tmp_path, use):
-    ours = finish(gated(day(1))).details["version"]
-    keep(day(2)), keep(day(3))
+    ours = publish_run(gated_run(day(1))).details["version"]
+    store_version(day(2)), store_version(day(3))
     before = contents(home)
     for other in (tmp_path / "laptop", shutil.copytree(home, tmp_path / "copy")):
         use(other)
         run = Run(shop(), "night", day(4))
-        run.write_note(0, "ingest", summary(day(4)))
+        run.save_result(0, "ingest", ingest_result(day(4)))
         # Without Spark, no stage could even begin.
         with pytest.raises(InputError, match=f"champion .* holds version {ours}.*--take-over"):
-            run_stages(None, run, ["validate"])
+            run_night(None, run, ["validate"])
     with pytest.raises(InputError, match="belongs to another"):
         live.roll_back(shop())
-    live.expire(shop(), LATER)
-    assert finish(gated(day(4), publish=False)).details["state"] == "trial"
+    live.apply_retention(shop(), LATER)
+    assert publish_run(gated_run(day(4), publish=False)).details["state"] == "trial"
     assert (champion(shared), model_states(shared)) == (ours, ["live"])
 
-    theirs = finish(gated(day(4), take_over=True), "theirs").details["version"]
+    theirs = publish_run(gated_run(day(4), take_over=True), "theirs").details["version"]
     assert (champion(shared), model_states(shared)) == (theirs, ["published", "live"])
     assert contents(home) == before
     use(home)
@@ -106,15 +115,15 @@ def test_champion_belongs_to_one_home_until_it_is_taken_over(shared, home, tmp_p
 def test_only_a_copy_loses_its_claim(
     home, tmp_path, use, monkeypatch, is_copied, is_left, machine, is_own
 ):
-    made = keep(day(1)).name
-    assert own_attempts(store()) == {made}
+    made = store_version(day(1)).name
+    assert owned_versions(store()) == {made}
     use((shutil.copytree if is_copied else shutil.move)(home, tmp_path / "new"))
     if is_copied and not is_left:
         shutil.rmtree(home)
     if machine:
         monkeypatch.setattr(socket, "gethostname", lambda: machine)
-    assert (made in own_attempts(store())) == is_own
-    assert keep(day(2)).name in own_attempts(store())
+    assert (made in owned_versions(store())) == is_own
+    assert store_version(day(2)).name in owned_versions(store())
 
 
 def see_from(monkeypatch, machine):
@@ -134,15 +143,15 @@ def test_a_home_on_a_mount_with_unstable_inodes_stays_the_owner(monkeypatch):
     for number in (1, 2, 3):
         with monkeypatch.context() as patch:
             see_from(patch, f"pod-{number}")
-            assert own_attempts(store()) == made
-        made.add(keep(day(number)).name)
+            assert owned_versions(store()) == made
+        made.add(store_version(day(number)).name)
 
 
 def test_a_copy_at_the_same_path_on_another_machine_needs_one_take_over(
     home, tmp_path, monkeypatch
 ):
-    made, first_machine = keep(day(1)).name, socket.gethostname()
-    own_attempts(store())
+    made, first_machine = store_version(day(1)).name, socket.gethostname()
+    owned_versions(store())
 
     def carry_to(machine):
         # Two files that are made within a tick of the kernel's clock have the same time.
@@ -151,24 +160,24 @@ def test_a_copy_at_the_same_path_on_another_machine_needs_one_take_over(
         monkeypatch.setattr(socket, "gethostname", lambda: machine)
 
     carry_to("staging")
-    assert own_attempts(store()) == set()
-    claim_inherited(store())
+    assert owned_versions(store()) == set()
+    claim_all_versions(store())
     # A mount on which neither inodes nor times are stable looks like this.
     carry_to(first_machine)
-    assert own_attempts(store()) == {made}
+    assert owned_versions(store()) == {made}
     carry_to("a laptop")
-    assert own_attempts(store()) == set()
+    assert owned_versions(store()) == set()
 
 
 def test_an_earlier_releases_record_keeps_the_claim_in_another_container():
-    made, root = keep(day(1)).name, store().root
+    made, root = store_version(day(1)).name, store().root
     inode = Path(root.path).stat().st_ino
     record = {"format": 1, "address": root.address, "machine": "gone", "inode": inode}
-    (root / FILE).write_json(record | {"inherited": []})
-    assert own_attempts(store()) == {made}
+    (root / OWNER_FILE).write_json(record | {"inherited": []})
+    assert owned_versions(store()) == {made}
 
 
 def test_a_home_without_a_record_adopts_the_versions_that_it_holds():
-    made = keep(day(1)).name
-    assert not (store().root / FILE).exists()
-    assert own_attempts(store()) == {made}
+    made = store_version(day(1)).name
+    assert not (store().root / OWNER_FILE).exists()
+    assert owned_versions(store()) == {made}

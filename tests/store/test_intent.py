@@ -9,14 +9,14 @@ import pytest
 from evenhand.config.load import load_pipeline
 from evenhand.errors import GateError
 from evenhand.publishing import intent, live
-from evenhand.publishing.admission import admit
+from evenhand.publishing.admission import check_before_training
 from evenhand.runs.pinned import ITEMS, items_fingerprint
-from evenhand.runs.results import Summary
+from evenhand.runs.results import RunSummary
 from evenhand.runs.run import Run, new_run_id
-from evenhand.stages.gate import judge
-from evenhand.store.secrets import public_config
-from evenhand.store.settings import in_brief
-from tests.store.support import COUNTS, day, keep, store, summary, write_config
+from evenhand.stages.gate import gate_result
+from evenhand.store.secrets import redacted_config
+from evenhand.store.settings import describe_changes
+from tests.store.support import COUNTS, day, ingest_result, store, store_version, write_config
 
 LIVE = day(10)
 
@@ -34,12 +34,12 @@ def plain_run(file, *overrides, date=LIVE, **flags):
 
 
 def publish(run, **fields):
-    keep(run.date, config=public_config(run.pipeline), **fields)
+    store_version(run.date, config=redacted_config(run.pipeline), **fields)
     intent.remember_file(run)
 
 
 def outcome(run, **figures):
-    judged = judge(run, Summary.of([summary(run.date, **figures)]), {})
+    judged = gate_result(run, RunSummary.of([ingest_result(run.date, **figures)]), {})
     return "trial" if judged.trial else "published" if judged.gate.passed else "refused"
 
 
@@ -66,7 +66,7 @@ def test_a_setting_that_shapes_the_lists_makes_a_trial(file, override, date, exp
     assert outcome(plain_run(file, override, date=date)) == "published"
     publish(plain_run(file))
     assert outcome(plain_run(file, override, date=date)) == expected
-    assert outcome(plain_run(file, override, date=date, unless_experiment=False)) == "published"
+    assert outcome(plain_run(file, override, date=date, detect_trial=False)) == "published"
 
 
 def test_a_ruinous_experiment_on_a_new_date_is_refused(file):
@@ -85,9 +85,12 @@ def test_the_same_overrides_each_night_and_edits_of_the_file_publish(file):
 def test_a_schedule_that_only_makes_trials_is_refused_from_its_second_night(file):
     def night(number, override):
         run = plain_run(file, override, date=day(number))
-        judged = judge(run, Summary.of([summary(run.date)]), {})
-        keep(
-            run.date, config=public_config(run.pipeline), publish=not judged.trial, gate=judged.gate
+        judged = gate_result(run, RunSummary.of([ingest_result(run.date)]), {})
+        store_version(
+            run.date,
+            config=redacted_config(run.pipeline),
+            publish=not judged.trial,
+            gate=judged.gate,
         )
         return store().versions(run.date)[0]
 
@@ -120,9 +123,9 @@ def test_another_files_retention_does_not_remove_the_pipelines_versions(file, cl
     for number in (1, 2, 3):
         publish(plain_run(file, date=day(number)), written=written)
     (file.parent / "mine").mkdir()
-    assert not live.clear_old(plain_run(Path(write_config(file.parent / "mine"))))
+    assert not live.remove_expired(plain_run(Path(write_config(file.parent / "mine"))))
     assert len(list(store().published())) == 3
-    assert not live.clear_old(plain_run(file, "retention.days=30"))
+    assert not live.remove_expired(plain_run(file, "retention.days=30"))
     assert len(list(store().published())) == 2
 
 
@@ -137,12 +140,14 @@ def test_another_files_retention_does_not_remove_the_pipelines_versions(file, cl
 def test_an_experiment_is_named_for_what_it_changes(file, override, words):
     write_config(file.parent, rerank=[{"type": "eqnet"}, {"type": "fair"}])
     publish(plain_run(file))
-    assert in_brief(intent.what_differs(plain_run(file, override))) == words
+    assert describe_changes(intent.what_differs(plain_run(file, override))) == words
 
 
 def test_a_class_that_the_live_version_names_may_be_gone(file):
-    config = public_config(plain_run(file).pipeline)
-    keep(LIVE, config=config | {"model": {"type": "gone:Gone"}, "rerank": [{"type": "gone:Step"}]})
+    config = redacted_config(plain_run(file).pipeline)
+    store_version(
+        LIVE, config=config | {"model": {"type": "gone:Gone"}, "rerank": [{"type": "gone:Step"}]}
+    )
     assert outcome(plain_run(file, date=day(11))) == "published"
     assert intent.what_differs(plain_run(file))["model.type"] == "als"
 
@@ -153,7 +158,7 @@ def test_a_copy_of_the_file_is_an_experiment_until_it_is_asked_to_publish(file):
     publish(plain_run(copy))
     copy.write_text(file.read_text().replace("{", '{"depth": 50, ', 1))
     assert outcome(plain_run(copy)) == "trial"
-    publish(plain_run(copy, unless_experiment=False))
+    publish(plain_run(copy, detect_trial=False))
     assert outcome(plain_run(file, date=day(11))) == "published"
 
 
@@ -164,18 +169,20 @@ def test_a_renamed_file_is_still_the_pipelines_own(file):
 
 
 class TestARunWithoutADate:
-    INPUT = summary(LIVE).details["input"]
+    INPUT = ingest_result(LIVE).details["input"]
 
     @pytest.fixture(autouse=True)
     def only_the_feed(self, monkeypatch):
         monkeypatch.setattr(live, "require_ownership", lambda *arguments, **options: None)
 
     def is_stopped(self, run, days_later=31, fingerprint="f", **counts):
-        note = summary(LIVE, **{"rows": 1000} | counts)
+        note = ingest_result(LIVE, **{"rows": 1000} | counts)
         note.input.fingerprint = fingerprint
-        run.write_note(0, "ingest", note)
+        run.save_result(0, "ingest", note)
         try:
-            admit(run, dt.datetime.combine(LIVE + dt.timedelta(days_later), dt.time(2), dt.UTC))
+            check_before_training(
+                run, dt.datetime.combine(LIVE + dt.timedelta(days_later), dt.time(2), dt.UTC)
+            )
         except GateError as refusal:
             return f"is {days_later} days old" in str(refusal)
         return False
@@ -218,5 +225,5 @@ class TestARunWithoutADate:
         assert not self.is_stopped(plain_run(file, date=None), rows=1001)
         assert not self.is_stopped(plain_run(file, date=None), fingerprint="corrected")
         assert not self.is_stopped(plain_run(file, "retention.days=9", date=None))
-        store().mark_copies_behind()
+        store().mark_sync_pending()
         assert not self.is_stopped(plain_run(file, date=None))

@@ -8,10 +8,10 @@ from alembic import command
 from mlflow.store.db.utils import _get_alembic_config
 
 from evenhand.errors import EvenhandError, InputError
-from evenhand.publishing.record import tracker_for
+from evenhand.publishing.record import open_tracker
 from evenhand.runs.run import Run
 from evenhand.tracking.moving import sqlite_uri
-from evenhand.workflows.runner import spark_for
+from evenhand.workflows.runner import start_spark_for
 from tests.store.support import shop
 
 
@@ -30,7 +30,7 @@ def other_release(home, empty_mlflow_store):
 
 def test_the_homes_store_is_upgraded_for_a_newer_mlflow(other_release, home):
     command.downgrade(_get_alembic_config(sqlite_uri(home)), "-1")
-    with tracker_for(shop()) as tracker:
+    with open_tracker(shop()) as tracker:
         assert tracker.experiment == "7"
 
 
@@ -38,7 +38,7 @@ def test_a_store_of_a_newer_mlflow_is_named_and_left(other_release):
     other_release.execute("UPDATE alembic_version SET version_num = 'tomorrow'")
     with (
         pytest.raises(EvenhandError, match=r"which is unchanged .* newer MLflow"),
-        tracker_for(shop()),
+        open_tracker(shop()),
     ):
         pass
     assert other_release.execute("SELECT * FROM alembic_version").fetchall() == [("tomorrow",)]
@@ -50,7 +50,7 @@ def test_an_upgrade_that_is_killed_without_a_word_is_named(other_release, monkey
     monkeypatch.setattr(
         "evenhand.tracking.database.subprocess", SimpleNamespace(run=lambda *_, **__: killed)
     )
-    with pytest.raises(EvenhandError, match="no reason was given"), tracker_for(shop()):
+    with pytest.raises(EvenhandError, match="no reason was given"), open_tracker(shop()):
         pass
 
 
@@ -61,4 +61,4 @@ def test_an_upgrade_that_is_killed_without_a_word_is_named(other_release, monkey
 def test_databricks_is_refused_before_spark_starts(monkeypatch, name, uri):
     monkeypatch.setenv(name, uri)
     with pytest.raises(InputError, match=f"{name} names Databricks"):
-        spark_for(Run(shop(), "a"))
+        start_spark_for(Run(shop(), "a"))

@@ -12,12 +12,21 @@ from typer.testing import CliRunner
 from evenhand.cli.app import app
 from evenhand.errors import GateError, InputError
 from evenhand.publishing import live
-from evenhand.publishing.admission import admit
+from evenhand.publishing.admission import check_before_training
 from evenhand.runs.run import Run
 from evenhand.store.gate import decide
-from evenhand.store.manifest import Verdict
+from evenhand.store.manifest import GateVerdict
 from tests.store.redis import items_of
-from tests.store.support import day, finish, gated, keep, shop, store, summary, write_config
+from tests.store.support import (
+    day,
+    gated_run,
+    ingest_result,
+    publish_run,
+    shop,
+    store,
+    store_version,
+    write_config,
+)
 from tests.store.views import all_runs, champion
 
 REDIS = {"type": "redis", "prefix": "shop"}
@@ -41,30 +50,30 @@ def newest_model(client):
 
 def test_what_a_run_stores_is_dated_and_never_says_what_is_live(client):
     verdicts = [
-        finish(gated(day(5))).verdict,
-        finish(gated(day(2))).verdict,
-        finish(gated(day(5), publish=False)).verdict,
+        publish_run(gated_run(day(5))).verdict,
+        publish_run(gated_run(day(2))).verdict,
+        publish_run(gated_run(day(5), publish=False)).verdict,
     ]
     with pytest.raises(GateError) as refusal:
-        finish(gated(day(6), note=summary(day(6), events=1)))
+        publish_run(gated_run(day(6), note=ingest_result(day(6), events=1)))
     for verdict in (*verdicts, str(refusal.value)):
         assert not re.search(r"(is|stays) live", verdict)
         assert re.search(r"\d{4}-\d\d-\d\d \d\d:\d\d UTC", verdict)
 
 
 def test_a_trial_that_the_gate_would_refuse_says_why(client):
-    keep(day(1))
-    trial = finish(gated(day(2), note=summary(day(2), events=1), publish=False))
+    store_version(day(1))
+    trial = publish_run(gated_run(day(2), note=ingest_result(day(2), events=1), publish=False))
     assert "events fell from 1,000" in trial.verdict
 
 
 def test_versions_says_first_what_is_live_and_since_when(evenhand):
     long_ago = dt.datetime(2024, 3, 2, 2, 14, tzinfo=dt.UTC)
-    first = keep(day(1), written=long_ago, exposure={"coverage": 0.305, "aplt": 0.22})
+    first = store_version(day(1), written=long_ago, exposure={"coverage": 0.305, "aplt": 0.22})
     headline, exposure, *_ = evenhand("versions").splitlines()
     assert all(part in headline for part in ("2024-03-01 is live", first.name, "2024-03-02 02:14"))
     assert "30.5%" in exposure
-    keep(day(2))
+    store_version(day(2))
     store().withdraw_live()
     printed = evenhand("versions")
     assert f"{store().withdrawal(day(2)).at:%Y-%m-%d %H:%M}" in printed.splitlines()[0]
@@ -72,9 +81,9 @@ def test_versions_says_first_what_is_live_and_since_when(evenhand):
 
 
 def test_forcing_records_who_and_why_in_all_four_places(client, evenhand):
-    keep(day(1))
-    run = gated(day(2), note=summary(day(2), events=1), force=True)
-    outcome = finish(replace(run, by="ann", reason="A *quiet* day"))
+    store_version(day(1))
+    run = gated_run(day(2), note=ingest_result(day(2), events=1), force=True)
+    outcome = publish_run(replace(run, by="ann", reason="A *quiet* day"))
     manifest = json.loads(store().live().files.manifest.read_bytes())
     assert (manifest["by"], manifest["reason"]) == ("ann", "A *quiet* day")
     for text in (outcome.verdict, evenhand("versions")):
@@ -87,7 +96,7 @@ def test_forcing_records_who_and_why_in_all_four_places(client, evenhand):
 
 
 def test_a_rollback_records_who_and_why(client, evenhand):
-    _, bad = (finish(gated(day(n))) for n in (1, 2))
+    _, bad = (publish_run(gated_run(day(n))) for n in (1, 2))
     evenhand("rollback", "--reason", "See\x1b https://me:hunter2@tickets.example.com/7\n")
     reason = "See https://***@tickets.example.com/7"
     withdrawn, restored = json.loads(evenhand("versions", "--json"))
@@ -101,20 +110,20 @@ def test_a_rollback_records_who_and_why(client, evenhand):
 
 
 def test_the_registry_shows_no_markup_for_a_withdrawn_version(client, evenhand):
-    finish(gated(day(1))), finish(gated(day(2)))
+    publish_run(gated_run(day(1))), publish_run(gated_run(day(2)))
     evenhand("rollback")
     assert newest_model(client).description.startswith("Withdrawn")
 
 
 def test_too_long_a_reason_is_refused_before_anything_is_done(evenhand):
-    keep(day(1)), keep(day(2))
+    store_version(day(1)), store_version(day(2))
     with pytest.raises(InputError, match="shorten it to 500"):
         evenhand("rollback", "--reason", "why " * 200)
     assert store().live().date == day(2)
 
 
 def test_a_request_that_is_retried_or_doubled_rolls_back_once(client):
-    keep(day(1)), keep(day(2)), keep(day(3))
+    store_version(day(1)), store_version(day(2)), store_version(day(3))
     asked_at = dt.datetime.now(dt.UTC)
     for by in ("ann", "ann", "bob"):
         withdrawn = live.roll_back(shop(), by, "Dull lists.", asked_at)
@@ -123,9 +132,9 @@ def test_a_request_that_is_retried_or_doubled_rolls_back_once(client):
 
 
 def test_a_request_that_waited_spares_lists_that_went_live_meanwhile(client):
-    keep(day(1)), keep(day(2))
+    store_version(day(1)), store_version(day(2))
     asked_at = dt.datetime.now(dt.UTC)
-    keep(day(3))
+    store_version(day(3))
     with pytest.raises(InputError, match="2024-03-03 went live"):
         live.roll_back(shop(), "ann", "Dull lists.", asked_at)
     assert store().live().date == day(3)
@@ -133,7 +142,7 @@ def test_a_request_that_waited_spares_lists_that_went_live_meanwhile(client):
 
 @pytest.mark.parametrize("block", ["wine", {"item": "wine", "from": "2024-03-02"}], ids=str)
 def test_a_rollback_says_that_a_blocked_item_is_back(client, evenhand, block):
-    keep(day(1), "wine"), keep(day(2))
+    store_version(day(1), "wine"), store_version(day(2))
     printed = evenhand("rollback", rules={"block": [block, "never listed"]})
     assert "wine (on 1 list)" in printed
     assert "rules.block" in printed
@@ -141,7 +150,7 @@ def test_a_rollback_says_that_a_blocked_item_is_back(client, evenhand, block):
 
 
 def test_each_rollback_says_what_the_newest_run_had_taken_off_offer(client, evenhand):
-    keep(day(1), "sold out"), keep(day(2), "fine"), keep(day(3))
+    store_version(day(1), "sold out"), store_version(day(2), "fine"), store_version(day(3))
     offer = {"item": ["sold out", "fine", "top"], "on_offer": [False, True, True]}
     store().live().files.exposure.write_table(pa.table(offer))
     assert "Note" not in evenhand("rollback")
@@ -150,7 +159,7 @@ def test_each_rollback_says_what_the_newest_run_had_taken_off_offer(client, even
 
 def test_force_never_dates_lists_far_past_their_newest_event():
     def verdict(newest, force, **gate):
-        note = summary(newest)
+        note = ingest_result(newest)
         return decide(store(), shop(gate=gate), day(20), note.newest_event, note, {}, force)
 
     assert not verdict(day(5), force=True).passed
@@ -162,9 +171,9 @@ def test_force_never_dates_lists_far_past_their_newest_event():
 
 def test_such_a_forced_run_stops_before_it_trains(client):
     run = Run(shop(), "forced", day(20), force=True)
-    run.write_note(0, "ingest", summary(day(5)))
+    run.save_result(0, "ingest", ingest_result(day(5)))
     with pytest.raises(GateError, match="--date 2024-03-05"):
-        admit(run, dt.datetime.now(dt.UTC))
+        check_before_training(run, dt.datetime.now(dt.UTC))
 
 
 @pytest.mark.parametrize(
@@ -176,16 +185,16 @@ def test_such_a_forced_run_stops_before_it_trains(client):
 )
 def test_a_trials_name_in_mlflow_starts_with_the_setting_that_differs(client, settings, start):
     usual = {"rerank": [{"type": "eqnet"}, {"type": "fair"}]}
-    finish(gated(day(1), shop(**usual)))
-    trial = finish(gated(day(1), shop(**usual | settings), publish=False))
+    publish_run(gated_run(day(1), shop(**usual)))
+    trial = publish_run(gated_run(day(1), shop(**usual | settings), publish=False))
     assert client.get_run(trial.mlflow_run).info.run_name.startswith(start)
 
 
 def test_mlflow_leads_with_the_exposure_of_the_published_lists(client):
     for number, coverage in ((1, 0.25), (2, 0.305)):
         exposure = {"coverage": coverage, "aplt": 0.22, "lists": 200}
-        note = summary(day(number)).model_copy(update={"exposure": exposure})
-        run = client.get_run(finish(gated(day(number), note=note)).mlflow_run)
+        note = ingest_result(day(number)).model_copy(update={"exposure": exposure})
+        run = client.get_run(publish_run(gated_run(day(number), note=note)).mlflow_run)
     line = client.get_metric_history(run.info.run_id, "exposure/coverage")
     assert sorted(point.value for point in line) == [0.25, 0.305]
     assert run.data.metrics.items() >= {"exposure/coverage": 0.305, "exposure/lists": 200}.items()
@@ -194,7 +203,7 @@ def test_mlflow_leads_with_the_exposure_of_the_published_lists(client):
 
 
 def test_deliver_mends_mlflow_and_makes_no_version(client, evenhand):
-    first, second = (finish(gated(day(n))) for n in (1, 2))
+    first, second = (publish_run(gated_run(day(n))) for n in (1, 2))
     client.set_registered_model_alias("shop", "champion", "1")
     client.set_tag(first.mlflow_run, "state", "withdrawn")
     evenhand("deliver", "--reason", "Somebody moved the alias.")
@@ -207,7 +216,7 @@ def test_deliver_mends_mlflow_and_makes_no_version(client, evenhand):
 
 
 def test_deliver_needs_live_lists(evenhand):
-    keep(day(1), gate=Verdict(reasons=["No."]))
+    store_version(day(1), gate=GateVerdict(reasons=["No."]))
     with pytest.raises(InputError, match="no published lists"):
         evenhand("deliver")
 
@@ -216,7 +225,7 @@ def test_deliver_needs_live_lists(evenhand):
 class TestARedisThatRestartedEmpty:
     @pytest.fixture(autouse=True)
     def emptied(self, client, site):
-        finish(gated(day(1), shop(delivery=REDIS)), "first")
+        publish_run(gated_run(day(1), shop(delivery=REDIS)), "first")
         site.flushall()
 
     def test_is_refilled_by_deliver(self, evenhand, site):
@@ -233,7 +242,7 @@ class TestARedisThatRestartedEmpty:
         assert "evenhand deliver" not in CliRunner().invoke(app, ["run", config]).output
 
     def test_is_noticed_and_refilled_by_a_run_that_publishes(self, site):
-        (warning,) = finish(gated(day(2), shop(delivery=REDIS)), "second").warnings
+        (warning,) = publish_run(gated_run(day(2), shop(delivery=REDIS)), "second").warnings
         assert "refilled" in warning
         assert items_of(site, "007") == ["second", "top"]
-        assert not finish(gated(day(3), shop(delivery=REDIS))).warnings
+        assert not publish_run(gated_run(day(3), shop(delivery=REDIS))).warnings

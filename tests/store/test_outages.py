@@ -7,9 +7,9 @@ import pytest
 
 from evenhand.errors import EvenhandError
 from evenhand.publishing import live
-from evenhand.store.secrets import public_config
+from evenhand.store.secrets import redacted_config
 from tests.ports import free_port
-from tests.store.support import day, keep, shop, store
+from tests.store.support import day, shop, store, store_version
 from tests.store.views import champion
 
 
@@ -26,16 +26,18 @@ def roll_back_half_way(pipeline, *arguments):
 
 
 def test_lists_that_went_live_after_an_unfinished_rollback_can_be_rolled_back(client, unreachable):
-    first, _ = keep(day(1)), keep(day(2))
+    first, _ = store_version(day(1)), store_version(day(2))
     roll_back_half_way(unreachable)
-    keep(day(3))
+    store_version(day(3))
     assert live.roll_back(shop()).date == day(3)
     assert store().live().name == champion(client) == first.name
-    assert store().unfollowed() == []
+    assert store().unsynced_rollbacks() == []
 
 
 def test_finishing_a_rollback_is_recorded_with_the_attempt_that_it_withdrew(client, unreachable):
-    first, second, third = (keep(day(1), config=public_config(shop(k=k))) for k in (3, 4, 5))
+    first, second, third = (
+        store_version(day(1), config=redacted_config(shop(k=k))) for k in (3, 4, 5)
+    )
     live.roll_back(shop(), "ann")
     roll_back_half_way(unreachable, "bob")
     assert live.roll_back(shop(), "bob").name == second.name
@@ -44,23 +46,23 @@ def test_finishing_a_rollback_is_recorded_with_the_attempt_that_it_withdrew(clie
 
 
 def test_deliver_moves_the_alias_although_the_target_is_down(client, unreachable):
-    first, _ = keep(day(1)), keep(day(2))
-    live.follow(shop(), {day(2)})
+    first, _ = store_version(day(1)), store_version(day(2))
+    live.sync_targets(shop(), {day(2)})
     store().withdraw_live()
     with pytest.raises(EvenhandError, match="did not take the lists"):
         live.deliver_again(unreachable, "ann", None)
     assert champion(client) == first.name
-    assert (store().live().actions(), store().unfollowed()) == ([], [day(2)])
+    assert (store().live().actions(), store().unsynced_rollbacks()) == ([], [day(2)])
 
 
 @pytest.mark.platform
 def test_a_retried_rollback_does_not_claim_to_have_restored_newer_lists(client, unreachable):
     from evenhand.airflow.operators import RollbackOperator
 
-    keep(day(1)), keep(day(2))
+    store_version(day(1)), store_version(day(2))
     dag_run = SimpleNamespace(triggering_user_name="ann", start_date=dt.datetime.now(dt.UTC))
     roll_back_half_way(unreachable, "ann", "Dull lists.", dag_run.start_date)
-    keep(day(3))
+    store_version(day(3))
     task = RollbackOperator(task_id="rollback", purpose="rollback", path="", home="", problem=None)
     action, sentences = task.act(shop(), dag_run, "Dull lists.")
     assert (action.date, store().live().date) == (day(2), day(3))

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from tests.ingest.support import ingested, write, write_day
-from tests.store.support import day, finish, gated, store
+from tests.store.support import day, gated_run, publish_run, store
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def test_the_ledger_reaches_the_disk_after_all_that_it_names(tmp_path, home, bef
 def test_a_manifest_reaches_the_disk_after_its_version(client, home, before_each_sync):
     synced = []
     before_each_sync(synced.append)
-    finish(gated(day(1)))
+    publish_run(gated_run(day(1)))
     assert not_synced_by(home / store().live().files.manifest.path, synced) == []
 
 

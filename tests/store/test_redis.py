@@ -13,12 +13,12 @@ from evenhand.erasure.forget import forget
 from evenhand.errors import EvenhandError, InputError
 from evenhand.publishing import live
 from evenhand.spark.workers import Workers
-from evenhand.stages.publish import release
-from evenhand.store.ownership import own_attempts
+from evenhand.stages.publish import publish_version
+from evenhand.store.ownership import owned_versions
 from tests.ports import free_port
 from tests.store.processes import together
 from tests.store.redis import items_of
-from tests.store.support import day, gated, keep, shop, store, write_files
+from tests.store.support import day, gated_run, shop, store, store_version, write_files
 
 pytestmark = [pytest.mark.platform, pytest.mark.usefixtures("site")]
 
@@ -46,8 +46,8 @@ def write_shop(files, item):
 
 
 def publish(spark, number):
-    run = gated(day(number), shop(delivery=DELIVERY))
-    release(run, lambda files: write_shop(files, f"of day {number}"), Workers(spark))
+    run = gated_run(day(number), shop(delivery=DELIVERY))
+    publish_version(run, lambda files: write_shop(files, f"of day {number}"), Workers(spark))
 
 
 def publish_and_die(number):
@@ -95,7 +95,7 @@ def test_a_reader_sees_whole_versions_through_a_publish_a_kill_and_a_rollback(sp
 def test_ids_stay_text_and_no_batch_cuts_a_list(site, monkeypatch):
     monkeypatch.setattr(redis_values, "BATCH_ROWS", 3)
     ids = ["007", 'a "b"\r\n\\', "*", "{x}:lists", "東京", "$3\r\nDEL"]
-    files = store().files(keep(day(1)))
+    files = store().files(store_version(day(1)))
     write_lists(files, "user", ids, ids[1], because=[ids[4], None] * len(ids))
     DELIVERY.deliver(store())
     found = {key: json.loads(value) for key, value in site.hgetall("shop:lists").items()}
@@ -104,9 +104,9 @@ def test_ids_stay_text_and_no_batch_cuts_a_list(site, monkeypatch):
 
 
 def test_a_shelf_that_is_gone_goes_and_a_flushed_hash_comes_back(site):
-    write_shop(store().files(keep(day(1))), "old")
+    write_shop(store().files(store_version(day(1))), "old")
     DELIVERY.deliver(store())
-    keep(day(2), item="new")
+    store_version(day(2), item="new")
     DELIVERY.deliver(store())
     assert set(site.keys()) == {"shop:live", "shop:lists"}
     site.delete("shop:lists")
@@ -115,9 +115,9 @@ def test_a_shelf_that_is_gone_goes_and_a_flushed_hash_comes_back(site):
 
 
 def test_a_full_redis_keeps_the_old_lists_and_gets_its_memory_back(site, spark):
-    keep(day(1), item="old")
+    store_version(day(1), item="old")
     DELIVERY.deliver(store())
-    write_shop(store().files(keep(day(2))), "new" * 150)
+    write_shop(store().files(store_version(day(2))), "new" * 150)
     site.config_set("maxmemory", site.info("memory")["used_memory"] + 500_000)
     with pytest.raises(
         EvenhandError, match=r"^Redis \(\w+\) .* stays as it was .*maxmemory[^\n]*$"
@@ -129,7 +129,7 @@ def test_a_full_redis_keeps_the_old_lists_and_gets_its_memory_back(site, spark):
 
 @pytest.mark.parametrize("meanwhile", ["erasure", "newer version", "eviction"])
 def test_what_happens_during_a_delivery_is_heeded(site, monkeypatch, meanwhile):
-    write_shop(store().files(keep(day(1))), "old")
+    write_shop(store().files(store_version(day(1))), "old")
     pipeline, write, calls = shop(delivery=DELIVERY), redis_hashes.Hashes._write, []
 
     def write_and_interfere(hashes, version, drafts, workers):
@@ -142,18 +142,20 @@ def test_what_happens_during_a_delivery_is_heeded(site, monkeypatch, meanwhile):
             write(hashes, version, drafts, workers)
             site.hset(drafts[""], mapping=written)
         elif len(calls) == 1:
-            site.hdel(drafts[""], "u1") if meanwhile == "eviction" else keep(day(2), item="new")
+            site.hdel(drafts[""], "u1") if meanwhile == "eviction" else store_version(
+                day(2), item="new"
+            )
         return sizes
 
     monkeypatch.setattr(redis_hashes.Hashes, "_write", write_and_interfere)
     DELIVERY.deliver(store())
     assert items_of(site, "u1") == (["old", "top"] if meanwhile == "eviction" else None)
-    assert site.hget("shop:live", "version") == store().require().name
+    assert site.hget("shop:live", "version") == store().require_published().name
     assert not site.keys("shop:draft*")
 
 
 def test_forget_takes_a_user_but_not_the_item_of_the_same_id(site):
-    write_shop(store().files(keep(day(1))), "A")
+    write_shop(store().files(store_version(day(1))), "A")
     DELIVERY.deliver(store())
     erasure = forget(shop(delivery=DELIVERY), ["u1"])
     assert (erasure.problems, erasure.removed["Redis"]) == ([], {"recommendation": 2})
@@ -162,16 +164,16 @@ def test_forget_takes_a_user_but_not_the_item_of_the_same_id(site):
 
 
 def test_others_keys_and_another_homes_lists_are_left_alone(site, home, monkeypatch, tmp_path):
-    keep(day(1))
+    store_version(day(1))
     site.set("shop:lists", "the site's own")
     with pytest.raises(InputError, match="did not write shop:lists"):
         DELIVERY.require_usable(store())
     site.delete("shop:lists")
     DELIVERY.deliver(store())
-    own_attempts(store())
+    owned_versions(store())
     monkeypatch.setenv("EVENHAND_HOME", str(shutil.copytree(home, tmp_path / "copy")))
-    own_attempts(store())
-    keep(day(2), item="B")
+    owned_versions(store())
+    store_version(day(2), item="B")
     with pytest.raises(InputError, match="belongs to another"):
         DELIVERY.deliver(store())
     DELIVERY.deliver(store(), take_over=True)
@@ -179,7 +181,7 @@ def test_others_keys_and_another_homes_lists_are_left_alone(site, home, monkeypa
 
 
 def test_a_missing_right_address_or_extra_stops_a_run_and_an_outage_does_not(site, monkeypatch):
-    keep(day(1))
+    store_version(day(1))
     place = os.environ["EVENHAND_REDIS_URL"].partition("@")[2]
     site.execute_command("ACL", "SETUSER", "reader", "on", ">hunter2", "~*", "+@all", "-rename")
     for address, message in {

@@ -11,12 +11,20 @@ import pytest
 from evenhand.errors import EvenhandError, GateError, InputError
 from evenhand.publishing import live, record
 from evenhand.recipes.budget import Budget
-from evenhand.runs.results import Chained
+from evenhand.runs.results import RerankResult
 from evenhand.stages import publish
 from evenhand.store.manifest import Attempt
 from evenhand.tracking import registry
-from evenhand.tracking.runs import Child, log_study
-from tests.store.support import day, finish, gated, keep, shop, store, summary
+from evenhand.tracking.runs import ChildRun, log_comparison
+from tests.store.support import (
+    day,
+    gated_run,
+    ingest_result,
+    publish_run,
+    shop,
+    store,
+    store_version,
+)
 from tests.store.views import (
     all_runs,
     champion,
@@ -31,7 +39,7 @@ ONE_RUN = [("2024-03-01", "FINISHED")]
 
 
 def test_a_run_is_logged_with_a_child_for_each_label(client):
-    note = finish(gated(day(1)))
+    note = publish_run(gated_run(day(1)))
     run = client.get_run(note.details["mlflow_run"])
     assert top_runs(client) == ONE_RUN
     assert run.data.params.items() >= {"model.factors": "32", "rerank.0.type": "eqnet"}.items()
@@ -51,8 +59,8 @@ def test_a_run_is_logged_with_a_child_for_each_label(client):
 
 
 def test_the_snippets_on_the_models_pages_run_without_spark_or_the_store(client, home):
-    finish(gated(day(1)), "first")
-    finish(gated(day(2)), "second")
+    publish_run(gated_run(day(1)), "first")
+    publish_run(gated_run(day(2)), "second")
     shutil.rmtree(home / "shop")
     script = """
 import contextlib, json, sys
@@ -88,12 +96,12 @@ def test_a_retry_doubles_nothing(client, monkeypatch, step, same_id):
         real(*arguments)
         raise KeyboardInterrupt
 
-    run = gated(day(1))
+    run = gated_run(day(1))
     with monkeypatch.context() as patch:
         patch.setattr(publish, step, then_die)
         with pytest.raises(KeyboardInterrupt):
-            finish(run)
-    note = finish(run if same_id else gated(day(1)))
+            publish_run(run)
+    note = publish_run(run if same_id else gated_run(day(1)))
     earlier = [] if same_id else [{"register": "failed", "follow": "replaced"}[step]]
     assert model_states(client) == [*earlier, "live"]
     assert sorted(run_states(client).values()) == sorted([*earlier, "live"])
@@ -103,39 +111,41 @@ def test_a_retry_doubles_nothing(client, monkeypatch, step, same_id):
 
 
 def test_a_failure_is_recorded_and_its_retry_clears_it(client):
-    run = gated(day(1))
-    attempt = record.begin(run)
+    run = gated_run(day(1))
+    attempt = record.open_attempt(run)
     (run.artifacts / "quality.json").write_bytes(b"{}")
     (run.artifacts / "report.html").write_bytes(b"Live")
-    record.fail(run, InputError("s3://me:hunter2@logs is empty."))
+    record.record_failure(run, InputError("s3://me:hunter2@logs is empty."))
     failed = client.get_run(attempt.mlflow_run)
     assert (failed.info.status, failed.data.tags["error"]) == ("FAILED", "s3://***@logs is empty.")
     assert (failed.info.run_name, failed.data.params["k"]) == ("2024-03-01 failed", "10")
     assert [entry.path for entry in client.list_artifacts(attempt.mlflow_run)] == ["quality.json"]
-    assert record.begin(run) == attempt
-    finish(run)
+    assert record.open_attempt(run) == attempt
+    publish_run(run)
     assert top_runs(client) == ONE_RUN
     assert "error" not in client.get_run(attempt.mlflow_run).data.tags
-    assert Attempt.read(record.link_file(run.root, run.id)) == attempt
+    assert Attempt.read(record.attempt_file(run.root, run.id)) == attempt
 
 
 def test_an_overtaken_run_finishes_and_changes_nothing(client):
-    slow, quick = gated(day(1)), gated(day(1))
-    record.begin(slow)
-    winner = finish(quick).details["version"]
-    finish(slow)
+    slow, quick = gated_run(day(1)), gated_run(day(1))
+    record.open_attempt(slow)
+    winner = publish_run(quick).details["version"]
+    publish_run(slow)
     assert store().live().name == champion(client) == winner
     assert top_runs(client) == [("2024-03-01 #2", "FINISHED"), ("2024-03-01 replaced", "FINISHED")]
 
 
 def test_refusals_and_trials_are_rows_of_their_own(client):
-    first = finish(gated(day(1)))
-    refused = gated(day(1), note=summary(day(1), events=10))
+    first = publish_run(gated_run(day(1)))
+    refused = gated_run(day(1), note=ingest_result(day(1), events=10))
     with pytest.raises(GateError, match=r"events fell from 1,000 .* 2024-03-01 stayed live"):
-        finish(refused)
+        publish_run(refused)
     assert refused.summary().details["published"] is False
-    assert not finish(
-        gated(day(1), shop(model={"type": "svd"}, depth=50, rerank=shop().rerank), publish=False)
+    assert not publish_run(
+        gated_run(
+            day(1), shop(model={"type": "svd"}, depth=50, rerank=shop().rerank), publish=False
+        )
     ).details["published"]
     assert [version.state for version in store().versions(day(1))] == [
         "trial",
@@ -151,8 +161,8 @@ def test_refusals_and_trials_are_rows_of_their_own(client):
     }
 
     # Airflow keeps the run id when a run is cleared with other parameters.
-    again = gated(day(1), note=summary(day(1), events=10), run_id=refused.id, force=True)
-    forced = finish(again, "B")
+    again = gated_run(day(1), note=ingest_result(day(1), events=10), run_id=refused.id, force=True)
+    forced = publish_run(again, "B")
     assert store().live().name == champion(client) == forced.details["version"]
     assert store().live().manifest.gate.waived
     assert len(store().versions(day(1))) == len(all_runs(client)) == 4
@@ -166,7 +176,7 @@ def test_refusals_and_trials_are_rows_of_their_own(client):
 
 
 def test_the_alias_ignores_a_backfill_and_follows_a_rollback(client):
-    newer, older = (finish(gated(day(n))).details for n in (5, 2))
+    newer, older = (publish_run(gated_run(day(n))).details for n in (5, 2))
     assert champion(client) == newer["version"]
     # As the first release left an attempt that had been replaced.
     client.delete_model_version("shop", "2")
@@ -183,18 +193,18 @@ def test_a_failed_rollback_is_finished_by_the_next_and_not_repeated(client, monk
         raise EvenhandError("MLflow is down.")
 
     # These were never logged to this MLflow store, so the alias needs a model made for it.
-    versions = [keep(day(n)) for n in (1, 2, 3)]
+    versions = [store_version(day(n)) for n in (1, 2, 3)]
     with monkeypatch.context() as patch:
-        patch.setattr(registry, "crown", down)
+        patch.setattr(registry, "set_champion_alias", down)
         with pytest.raises(EvenhandError, match="2024-03-03 is withdrawn"):
             live.roll_back(shop())
     assert live.roll_back(shop()).date == day(3)
     assert store().live().name == champion(client) == versions[1].name
-    assert store().unfollowed() == []
+    assert store().unsynced_rollbacks() == []
 
 
 def test_nights_form_a_line_and_retention_removes_only_their_models(client, home):
-    oldest, _, newest = (finish(gated(day(n))).details for n in (1, 2, 3))
+    oldest, _, newest = (publish_run(gated_run(day(n))).details for n in (1, 2, 3))
     model = Path(urlparse(client.get_model_version("shop", "1").source).path)
     assert model_states(client) == ["published", "published", "live"]
     line = client.get_metric_history(newest["mlflow_run"], "accuracy/ndcg_at_10")
@@ -205,9 +215,9 @@ def test_nights_form_a_line_and_retention_removes_only_their_models(client, home
         file.parent.mkdir(parents=True)
         file.touch()
     now = dt.datetime.now(dt.UTC)
-    live.expire(shop(), now + dt.timedelta(29))
+    live.apply_retention(shop(), now + dt.timedelta(29))
     assert all(path.exists() for path in (model, Path(oldest["lists"]), *leftovers))
-    live.expire(shop(), now + dt.timedelta(31))
+    live.apply_retention(shop(), now + dt.timedelta(31))
     assert not any(path.exists() for path in (model, Path(oldest["lists"]), *leftovers))
     assert model_dates(client) == ["2024-03-02", "2024-03-03"]
     assert len(client.search_logged_models([store().live().manifest.mlflow_experiment])) == 2
@@ -215,8 +225,10 @@ def test_nights_form_a_line_and_retention_removes_only_their_models(client, home
 
 
 def test_the_long_tails_line_starts_anew_when_the_tail_is_defined_anew(client):
-    finish(gated(day(1)))
-    run_id = finish(gated(day(2), shop(popularity={"head_share": 0.33}))).details["mlflow_run"]
+    publish_run(gated_run(day(1)))
+    run_id = publish_run(gated_run(day(2), shop(popularity={"head_share": 0.33}))).details[
+        "mlflow_run"
+    ]
     names = ("accuracy/ndcg_at_10", "bias/aplt_at_10")
     lines = (client.get_metric_history(run_id, name) for name in names)
     assert list(map(len, lines)) == [2, 1]
@@ -224,17 +236,17 @@ def test_the_long_tails_line_starts_anew_when_the_tail_is_defined_anew(client):
 
 def test_no_secret_reaches_the_home(client, home):
     conf = {"spark.driver.extraJavaOptions": "-Dp=hunter2", "spark.driver.memory": "2g"}
-    finish(gated(day(1), shop(spark={"conf": conf})))
+    publish_run(gated_run(day(1), shop(spark={"conf": conf})))
     stored = b"".join(file.read_bytes() for file in home.rglob("*") if file.is_file())
     assert b"hunter2" not in stored
     assert store().live().manifest.config["spark"]["conf"]["spark.driver.memory"] == "2g"
 
 
 def test_a_study_is_one_row_and_its_pick_is_marked(client):
-    with record.tracker_for(shop()) as tracker:
-        picked = Child("λ=5", {"mrr_at_10": 0.2}, {"weights": {"a@b": 1}}, picked="Widest.")
-        results = [picked, Child("λ=9", {})]
-        parent = log_study(tracker, "compare", {"k": 10}, results, store().root / "none")
+    with record.open_tracker(shop()) as tracker:
+        picked = ChildRun("λ=5", {"mrr_at_10": 0.2}, {"weights": {"a@b": 1}}, picked="Widest.")
+        results = [picked, ChildRun("λ=9", {})]
+        parent = log_comparison(tracker, "compare", {"k": 10}, results, store().root / "none")
     children = {run.info.run_name: run.data for run in nested(client, parent)}
     assert set(children) == {"★ λ=5", "λ=9"}
     pick = children["★ λ=5"]
@@ -246,9 +258,11 @@ def test_a_study_is_one_row_and_its_pick_is_marked(client):
 def test_the_strength_that_a_budget_chose_is_in_the_manifest_and_in_mlflow(client):
     asked = {"position": 0, "type": "eqnet", "setting": "lambda", "max_ndcg_loss": 0.02}
     budget = Budget(**asked, outcome="chosen", strength=7, validation_users=500)
-    chosen = Chained(labels=[], chain=[{"type": "eqnet", "lambda": 7}], budget=budget)
+    chosen = RerankResult(labels=[], chain=[{"type": "eqnet", "lambda": 7}], budget=budget)
     budgeted = shop(rerank=[{"type": "eqnet", "max_ndcg_loss": 0.02}])
-    run = client.get_run(finish(gated(day(1), budgeted, chained=chosen)).details["mlflow_run"])
+    run = client.get_run(
+        publish_run(gated_run(day(1), budgeted, chained=chosen)).details["mlflow_run"]
+    )
     assert store().live().manifest.budget["strength"] == 7
     assert (run.data.params["budget.strength"], run.data.tags["budget"]) == (
         "7.0",

@@ -51,7 +51,7 @@ def test_mlflows_password_is_in_no_message_log_or_link(monkeypatch, capfd, caplo
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
     with (
         pytest.raises(EvenhandError, match="does not answer") as caught,
-        record.tracker_for(shop()),
+        record.open_tracker(shop()),
     ):
         pass
     assert "hunter2" not in f"{caught.value} {capfd.readouterr()} {caplog.text}"

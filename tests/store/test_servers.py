@@ -8,7 +8,7 @@ from mlflow import artifacts
 from evenhand.errors import InputError
 from evenhand.publishing import live
 from tests.store.servers import server  # noqa: F401
-from tests.store.support import day, finish, gated, shop
+from tests.store.support import day, gated_run, publish_run, shop
 from tests.store.views import model_states, served_item
 
 pytestmark = pytest.mark.platform
@@ -25,7 +25,7 @@ def files_under(folder, uri):
 def test_a_server_gets_the_run_and_serves_its_model(server, home, tmp_path, monkeypatch):  # noqa: F811
     client, scheme = server
     uri = client.tracking_uri
-    first, *_ = (finish(gated(day(n)), f"item {n}").details for n in (1, 2, 3))
+    first, *_ = (publish_run(gated_run(day(n)), f"item {n}").details for n in (1, 2, 3))
     assert served_item(uri) == "item 3"
     assert "report.html" in {entry.path for entry in client.list_artifacts(first["mlflow_run"])}
     assert not (home / "mlflow.artifacts").exists()
@@ -33,7 +33,7 @@ def test_a_server_gets_the_run_and_serves_its_model(server, home, tmp_path, monk
     oldest = client.get_model_version("shop", "1").source
     assert oldest.startswith(scheme)
     assert files_under(oldest, uri)
-    live.expire(shop(), dt.datetime.now(dt.UTC) + dt.timedelta(31))
+    live.apply_retention(shop(), dt.datetime.now(dt.UTC) + dt.timedelta(31))
     assert not files_under(oldest, uri)
 
     live.roll_back(shop())
@@ -41,6 +41,6 @@ def test_a_server_gets_the_run_and_serves_its_model(server, home, tmp_path, monk
 
     monkeypatch.setenv("EVENHAND_HOME", str(tmp_path / "laptop"))
     with pytest.raises(InputError, match="belongs to another"):
-        finish(gated(day(4)))
-    assert finish(gated(day(4), publish=False)).details["state"] == "trial"
+        publish_run(gated_run(day(4)))
+    assert publish_run(gated_run(day(4), publish=False)).details["state"] == "trial"
     assert served_item(uri) == "item 2"

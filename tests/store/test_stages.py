@@ -13,11 +13,11 @@ from evenhand.folds.selection import Selection
 from evenhand.models.base import Training
 from evenhand.publishing import record
 from evenhand.runs.pinned import ITEMS
-from evenhand.runs.results import Chained
+from evenhand.runs.results import RerankResult
 from evenhand.runs.run import Run
-from evenhand.store.lookup import look_up
-from evenhand.workflows.runner import run_stages
-from tests.store.support import day, shop, store, summary
+from evenhand.store.lookup import look_up_user
+from evenhand.workflows.runner import run_night
+from tests.store.support import day, ingest_result, shop, store
 from tests.support import catalogue_of
 
 NOON = int(dt.datetime(2024, 3, 1, 12, tzinfo=dt.UTC).timestamp()) * 10**6
@@ -54,14 +54,14 @@ def ready(lists):
     allowed = [item != "POST" for item in LOG_ITEMS[1:]]
     catalogue = catalogue_of(histories, id=LOG_ITEMS[1:], allowed=allowed)
     run.final.write(Fold(None, Selection(), Training(None, catalogue, 3), None))
-    run.write_note(1, "rerank", Chained(labels=[], chain=()))
-    run.write_note(0, "ingest", summary(day(1)))
+    run.save_result(1, "rerank", RerankResult(labels=[], chain=()))
+    run.save_result(0, "ingest", ingest_result(day(1)))
     return run
 
 
 def test_numbers_become_ids_in_a_version_that_outlives_the_work(spark, client):
     run = ready(LISTS)
-    note = run_stages(spark, run, ["gate", "publish"])
+    note = run_night(spark, run, ["gate", "publish"])
     assert (note.counts["recommendations"], note.counts["users_served"]) == (4, 2)
     assert (note.counts["items_on_offer"], note.details["state"]) == (3, "live")
     assert not run.work.exists()
@@ -73,17 +73,17 @@ def test_numbers_become_ids_in_a_version_that_outlives_the_work(spark, client):
     ]
     files = store().live().files
     assert files.visitors.read_table()["item"].to_pylist() == ["A", "B"]
-    view = look_up(files, "7")
+    view = look_up_user(files, "7")
     assert [event["title"] for event in view.recent] == ["Anvil", "Old lamp"]
     assert [row["item"] for row in view.base] == ["B", "C"]
-    assert look_up(files, "all").published == []
+    assert look_up_user(files, "all").published == []
 
 
 def test_faulty_lists_are_refused_and_kept(spark, client):
     seen_and_blocked = (0, [0, 4], [1, 1], [0, 0], [])
     infinite, twice = (1, [0, 9], [float("inf"), 1], [0, 0], []), (2, [4], [1], [0], [])
     with pytest.raises(GateError, match="nothing was live"):
-        run_stages(spark, ready([seen_and_blocked, infinite, twice, twice]), ["gate", "publish"])
+        run_night(spark, ready([seen_and_blocked, infinite, twice, twice]), ["gate", "publish"])
     (refused,) = store().versions(day(1))
     assert refused.manifest.gate.reasons == [
         "Entries that are no item: 1.",
@@ -97,13 +97,13 @@ def test_faulty_lists_are_refused_and_kept(spark, client):
 def test_a_run_that_will_not_be_resumed_leaves_only_its_artifacts():
     run = ready(LISTS)
     (run.artifacts / "quality.html").write_bytes(b"")
-    record.abandon(run)
+    record.discard_work(run)
     assert run.work.children() == [run.artifacts]
 
 
 def test_a_missing_delivery_address_stops_the_run_before_training(monkeypatch):
     monkeypatch.delenv("EVENHAND_POSTGRES_URL", raising=False)
     run = Run(shop(delivery={"table": "lists"}), "example", day(1))
-    run.write_note(0, "ingest", summary(day(1)))
+    run.save_result(0, "ingest", ingest_result(day(1)))
     with pytest.raises(InputError, match="EVENHAND_POSTGRES_URL"):
-        run_stages(None, run, ["validate"])
+        run_night(None, run, ["validate"])

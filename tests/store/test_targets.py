@@ -15,7 +15,7 @@ from evenhand.erasure.forget import forget
 from evenhand.errors import EvenhandError, InputError
 from tests.ports import free_port
 from tests.store.redis import items_of
-from tests.store.support import day, keep, shop, store
+from tests.store.support import day, shop, store, store_version
 from tests.store.test_redis import USERS, write_shop
 
 pytestmark = pytest.mark.platform
@@ -39,8 +39,8 @@ def clerk(database, monkeypatch):
 
 
 def publish_shop(number=1):
-    write_shop(store().files(keep(day(number))), f"of day {number}")
-    return store().require()
+    write_shop(store().files(store_version(day(number))), f"of day {number}")
+    return store().require_published()
 
 
 def assert_noticed_and_refilled(target, lose, read):
@@ -128,7 +128,7 @@ def test_a_damaged_delta_table_of_unknown_origin_is_mended_by_taking_it_over(del
 
 @pytest.mark.parametrize("name", ["a%20b", "lake[1]", "a|b", "a\\b"])
 def test_a_path_that_delta_cannot_use_is_refused_before_anything_is_written(tmp_path, name):
-    keep(day(1))
+    store_version(day(1))
     target = Delta(path=str(tmp_path / name / "lists"))
     for step in (target.require_usable, target.deliver):
         with pytest.raises(InputError, match=r"^delivery\.path: .* Name a path without it"):
@@ -242,7 +242,7 @@ def test_the_early_check_leaves_no_table_and_lets_an_outage_pass(database, monke
 def test_a_table_that_could_not_be_filled_stops_a_run(
     database, clerk, change, has_reasons, message
 ):
-    keep(day(1))
+    store_version(day(1))
     POSTGRES.deliver(store())
     database.query("GRANT SELECT, INSERT, DELETE ON ALL TABLES IN SCHEMA public TO clerk")
     clerk()
@@ -276,8 +276,8 @@ def test_an_id_that_stays_in_the_statistics_is_reported_until_the_owner_analyses
 
 
 def test_a_table_that_is_left_empty_keeps_no_id_in_its_statistics(database):
-    keep(day(1))
-    files = store().files(keep(day(2)))
+    store_version(day(1))
+    files = store().files(store_version(day(2)))
     for part in ("lists", "visitors.parquet"):
         (files.folder / part).copy_to(files.shelf("again").folder / part)
     POSTGRES.deliver(store())
@@ -290,9 +290,9 @@ def test_a_table_that_is_left_empty_keeps_no_id_in_its_statistics(database):
 
 
 def test_a_vacuum_that_times_out_does_not_fail_a_delivery(database, monkeypatch):
-    keep(day(1), item="old")
+    store_version(day(1), item="old")
     POSTGRES.deliver(store())
-    keep(day(2), item="new")
+    store_version(day(2), item="new")
     # Only ANALYZE works out the expression of these statistics.
     database.query(
         "CREATE FUNCTION slow(text) RETURNS text IMMUTABLE LANGUAGE plpgsql AS "

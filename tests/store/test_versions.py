@@ -5,8 +5,8 @@ import pytest
 
 from evenhand.errors import EvenhandError, InputError
 from evenhand.store import retention
-from evenhand.store.manifest import Attempt, Verdict
-from tests.store.support import day, keep, store
+from evenhand.store.manifest import Attempt, GateVerdict
+from tests.store.support import day, store, store_version
 
 NOW = dt.datetime.now(dt.UTC)
 
@@ -16,21 +16,21 @@ def ago(days):
 
 
 def test_live_is_the_newest_good_attempt_of_the_newest_good_date():
-    good = keep(day(5))
-    keep(day(5), started=ago(1))
-    keep(day(2))
-    keep(day(5), gate=Verdict(reasons=["No."]))
-    keep(day(6), publish=False)
-    store().files(keep(day(7))).manifest.delete()
+    good = store_version(day(5))
+    store_version(day(5), started=ago(1))
+    store_version(day(2))
+    store_version(day(5), gate=GateVerdict(reasons=["No."]))
+    store_version(day(6), publish=False)
+    store().files(store_version(day(7))).manifest.delete()
     (store().root / "versions" / ".DS_Store").write_bytes(b"")
     assert store().live().name == good.name
     assert [version.date for version in store().published()] == [day(5), day(2)]
 
 
 def test_a_rollback_withdraws_every_attempt_even_one_that_finishes_later():
-    keep(day(1)), keep(day(2)), keep(day(2))
+    store_version(day(1)), store_version(day(2)), store_version(day(2))
     assert store().withdraw_live().date == day(2)
-    keep(day(2))
+    store_version(day(2))
     assert {version.state for version in store().versions(day(2))} == {"withdrawn"}
     with pytest.raises(InputError, match="Nothing was published before 2024-03-01"):
         store().withdraw_live()
@@ -38,17 +38,21 @@ def test_a_rollback_withdraws_every_attempt_even_one_that_finishes_later():
 
 
 def test_a_rollback_returns_to_the_dates_last_attempt_with_other_lists():
-    earlier, first = keep(day(1)), keep(day(2), "first")
-    second, _, _ = keep(day(2), "second"), keep(day(2), "third"), keep(day(2), "third")
+    earlier, first = store_version(day(1)), store_version(day(2), "first")
+    second, _, _ = (
+        store_version(day(2), "second"),
+        store_version(day(2), "third"),
+        store_version(day(2), "third"),
+    )
     for expected in (second, first, earlier):
         store().withdraw_live()
         assert store().live().name == expected.name
 
 
 def test_a_revived_date_can_be_withdrawn_again():
-    keep(day(1)), keep(day(2))
+    store_version(day(1)), store_version(day(2))
     store().withdraw_live()
-    revived = keep(day(2), gate=Verdict(revives=store().withdrawal(day(2)).id))
+    revived = store_version(day(2), gate=GateVerdict(revives=store().withdrawal(day(2)).id))
     assert store().live().name == revived.name
     store().withdraw_live()
     assert store().live().date == day(1)
@@ -58,23 +62,23 @@ def test_a_revived_date_can_be_withdrawn_again():
     ("content", "message"), [(b'{"format": 2}', "newer Evenhand"), (b"{", "damaged")]
 )
 def test_an_unreadable_manifest_is_not_passed_over(content, message):
-    keep(day(1))
-    store().files(keep(day(2))).manifest.write_bytes(content)
+    store_version(day(1))
+    store().files(store_version(day(2))).manifest.write_bytes(content)
     with pytest.raises(EvenhandError, match=message):
         store().live()
 
 
 def test_retention_spares_the_live_date_the_one_before_and_unfinished_runs():
-    old = keep(day(1), written=ago(31))
-    backfilled_yesterday = keep(day(2), written=ago(1))
-    unfinished = keep(day(3), written=ago(31))
-    keep(day(4), written=ago(99)), keep(day(5), written=ago(99))
-    refused = keep(day(6), written=ago(31), gate=Verdict(reasons=["No."]))
+    old = store_version(day(1), written=ago(31))
+    backfilled_yesterday = store_version(day(2), written=ago(1))
+    unfinished = store_version(day(3), written=ago(31))
+    store_version(day(4), written=ago(99)), store_version(day(5), written=ago(99))
+    refused = store_version(day(6), written=ago(31), gate=GateVerdict(reasons=["No."]))
     writing = Attempt(**old.model_dump() | {"mlflow_run": "writing"})
     writing.write(store().files(writing).attempt)
 
     def expired(days, now=NOW):
-        return set(retention.expired(store(), days, now, {unfinished.run_id}))
+        return set(retention.expired_versions(store(), days, now, {unfinished.run_id}))
 
     assert expired(30) == {store().files(m) for m in (old, refused)}
     assert expired(0) == {store().files(m) for m in (old, refused, backfilled_yesterday)}
@@ -82,12 +86,12 @@ def test_retention_spares_the_live_date_the_one_before_and_unfinished_runs():
 
 
 def test_retention_spares_what_a_copy_that_has_fallen_behind_may_still_hold():
-    delivered = keep(day(1), written=ago(31))
-    store().mark_copies_behind()
-    keep(day(2)), keep(day(3))
-    assert not retention.expired(store(), 30, NOW, set())
-    store().mark_followed([])
-    assert retention.expired(store(), 30, NOW, set()) == [store().files(delivered)]
+    delivered = store_version(day(1), written=ago(31))
+    store().mark_sync_pending()
+    store_version(day(2)), store_version(day(3))
+    assert not retention.expired_versions(store(), 30, NOW, set())
+    store().mark_synced([])
+    assert retention.expired_versions(store(), 30, NOW, set()) == [store().files(delivered)]
 
 
 def test_a_folder_is_stale_only_when_all_of_it_is(home):

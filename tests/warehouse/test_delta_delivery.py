@@ -10,7 +10,7 @@ from evenhand.delivery.delta import Delta
 from evenhand.erasure.forget import forget
 from evenhand.errors import EvenhandError, InputError
 from evenhand.publishing import live
-from tests.store.support import day, finish, gated, keep, shop, store
+from tests.store.support import day, gated_run, publish_run, shop, store, store_version
 from tests.store.test_redis import write_lists
 
 pytestmark = pytest.mark.platform
@@ -27,9 +27,11 @@ def firsts(target):
 
 
 def test_each_version_is_one_commit_with_all_shelves(warehouse, target):
-    keep(day(1), item="old")
+    store_version(day(1), item="old")
     target.deliver(store())
-    write_lists(store().files(keep(day(2), item="new")).shelf("similar"), "for_item", ["7"], "B")
+    write_lists(
+        store().files(store_version(day(2), item="new")).shelf("similar"), "for_item", ["7"], "B"
+    )
     for _ in range(2):
         target.deliver(store())
     table = warehouse.spark.read.format("delta").load(target.path).where("rank = 1")
@@ -44,7 +46,7 @@ def test_each_version_is_one_commit_with_all_shelves(warehouse, target):
 def test_rollback_and_forget_reach_it(target, client, tmp_path):
     pipeline = shop(delivery=target)
     for number in (1, 2):
-        finish(gated(day(number), pipeline), f"item {number}")
+        publish_run(gated_run(day(number), pipeline), f"item {number}")
     live.roll_back(pipeline)
     assert firsts(target) == {"item 1"}
     erasure = forget(pipeline, ["007"])
@@ -55,9 +57,9 @@ def test_rollback_and_forget_reach_it(target, client, tmp_path):
 
 
 def test_a_failure_half_way_and_a_slower_rival_change_nothing(target, monkeypatch):
-    keep(day(1), item="old")
+    store_version(day(1), item="old")
     target.deliver(store())
-    broken = store().files(keep(day(2), item="new")).lists / "part-00001.parquet"
+    broken = store().files(store_version(day(2), item="new")).lists / "part-00001.parquet"
     broken.write_bytes(b"cut short")
     with pytest.raises(EvenhandError, match="stays as it was"):
         target.deliver(store())
@@ -68,7 +70,7 @@ def test_a_failure_half_way_and_a_slower_rival_change_nothing(target, monkeypatc
 
     def be_overtaken(lists, table, version, erased):
         if version.date == day(2):
-            keep(day(3), item="newest")
+            store_version(day(3), item="newest")
             target.deliver(store())
         replace(lists, table, version, erased)
         commits.append(version.date)
@@ -83,9 +85,9 @@ def test_an_erasure_during_a_delivery_leaves_no_file_with_the_user(
     target, monkeypatch, tmp_path, is_first
 ):
     if not is_first:
-        keep(day(1))
+        store_version(day(1))
         target.deliver(store())
-    keep(day(2))
+    store_version(day(2))
     read = delta_table._batches
 
     def read_and_erase(version, schema):
@@ -101,20 +103,20 @@ def test_an_erasure_during_a_delivery_leaves_no_file_with_the_user(
 
 
 def test_a_table_made_beforehand_keeps_no_ids_in_its_log_and_a_refusal_is_named(target, tmp_path):
-    keep(day(1))
-    schema = delta_table._schema(store().require())
+    store_version(day(1))
+    schema = delta_table._schema(store().require_published())
     DeltaTable.create(target.path, schema, partition_by=["shelf"])
     target.deliver(store())
     assert firsts(target) == {"A"}
     assert not [x for x in (tmp_path / "lake").rglob("*.json") if '"007' in x.read_text()]
     DeltaTable(target.path).alter.set_table_properties({"delta.appendOnly": "true"})
-    keep(day(2))
+    store_version(day(2))
     with pytest.raises(InputError, match="append-only"):
         target.require_usable(store())
 
 
 def test_somebody_elses_table_or_folder_is_refused_even_if_it_is_empty(tmp_path):
-    keep(day(1))
+    store_version(day(1))
     DeltaTable.create(tmp_path / "staging", pa.schema({"shelf": pa.string(), "sum": pa.int32()}))
     for path in (tmp_path / "staging", tmp_path):
         with pytest.raises(InputError, match="did not write"):

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from evenhand.config.source import Source
-from evenhand.erased import Erased
+from evenhand.config.source import SourceSettings
+from evenhand.erased import ErasedUsers
 from evenhand.errors import InputError
 from evenhand.logs.warehouse import jdbc
-from evenhand.logs.warehouse.log import TableLog, settled
+from evenhand.logs.warehouse.log import TableLog, infer_table_schema
 from evenhand.logs.warehouse.snapshots import Snapshot
 from tests.warehouse.support import at
 
@@ -19,9 +19,9 @@ COLUMNS = {"user": "user", "item": "item", "time": "time"}
 
 
 def log_of(frame, zone="UTC", **settings):
-    source = Source(table="events", columns=COLUMNS, **settings)
+    source = SourceSettings(table="events", columns=COLUMNS, **settings)
     snapshot = Snapshot(source, frame, "1")
-    return TableLog(snapshot, settled(snapshot, source, zone), Erased({}), NOW)
+    return TableLog(snapshot, infer_table_schema(snapshot, source, zone), ErasedUsers({}), NOW)
 
 
 def users(frame):
@@ -96,21 +96,21 @@ def test_the_days_after_the_date_are_skipped_but_not_a_missing_or_future_time(sp
 )
 def test_secrets_are_taken_out_of_a_jdbc_url(monkeypatch, address, url):
     monkeypatch.setenv("EVENHAND_JDBC_URL", address)
-    options = jdbc.options(Source(format="jdbc", table="shop.events"))
+    options = jdbc.options(SourceSettings(format="jdbc", table="shop.events"))
     assert [options[key] for key in ("url", "user", "password")] == [url, "me", "p&w"]
 
 
 @pytest.mark.parametrize(("settings", "option"), [("", "true"), ("?useCursorFetch=false", None)])
 def test_mysql_is_read_through_a_cursor_unless_its_address_decides(monkeypatch, settings, option):
     monkeypatch.setenv("EVENHAND_JDBC_URL", f"mysql://me:p@db/shop{settings}")
-    options = jdbc.options(Source(format="jdbc", table="events", driver="Any"))
+    options = jdbc.options(SourceSettings(format="jdbc", table="events", driver="Any"))
     assert options.get("useCursorFetch") == option
 
 
 def test_an_unset_address_is_named(monkeypatch):
     monkeypatch.delenv("WAREHOUSE", raising=False)
     with pytest.raises(InputError, match="address in the variable WAREHOUSE"):
-        jdbc.options(Source(format="jdbc", table="events", url_env="WAREHOUSE"))
+        jdbc.options(SourceSettings(format="jdbc", table="events", url_env="WAREHOUSE"))
 
 
 def connection_to(host, password):
@@ -127,7 +127,7 @@ def connection_to(host, password):
 )
 def test_a_connections_login_stays_out_of_its_jdbc_url(monkeypatch, url):
     monkeypatch.setenv("EVENHAND_JDBC_URL", jdbc.address_of(connection_to(url, "p&w%41")))
-    options = jdbc.options(Source(format="jdbc", table="events", driver="Any"))
+    options = jdbc.options(SourceSettings(format="jdbc", table="events", driver="Any"))
     assert [options.get(key) for key in ("url", "user", "password")] == [url, "me", "p&w%41"]
 
 

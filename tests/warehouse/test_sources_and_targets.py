@@ -11,16 +11,16 @@ import pytest
 from deltalake import DeltaTable
 
 from evenhand.config.pipeline import Pipeline
-from evenhand.config.source import Source
-from evenhand.erased import Erased
+from evenhand.config.source import SourceSettings
+from evenhand.erased import ErasedUsers
 from evenhand.errors import EvenhandError
 from evenhand.logs.synthetic import synthetic_log
-from evenhand.logs.warehouse.log import TableLog, settled
+from evenhand.logs.warehouse.log import TableLog, infer_table_schema
 from evenhand.logs.warehouse.snapshots import open_snapshot
 from evenhand.runs.run import Run, new_run_id
 from evenhand.storage import Location
-from evenhand.store.versions import Store
-from evenhand.workflows.runner import run_stages
+from evenhand.store.versions import VersionStore
+from evenhand.workflows.runner import run_night
 from tests.warehouse.support import at, days_of, rows_of
 
 pytestmark = [pytest.mark.platform, pytest.mark.usefixtures("jvm_in_new_york")]
@@ -86,12 +86,12 @@ def test_every_source_gives_every_target_the_same_lists(warehouse, site, client,
                 warehouse.delete(kind, "item = 'i2'", name)
 
         run = Run(pipeline, new_run_id(), DATE)
-        counts[name] = run_stages(warehouse.spark, run, on_start=commit_in_mid_run).counts
-        live = Store(Location.of(home / name)).require()
+        counts[name] = run_night(warehouse.spark, run, on_start=commit_in_mid_run).counts
+        live = VersionStore(Location.of(home / name)).require_published()
         lists[name] = live.files.lists.read_table().to_pandas()
         pd.testing.assert_frame_equal(lists[name], lists["files"], obj=name)
         assert delivered(pipeline.delivery, warehouse, site) == by_user(lists["files"])
-        assert pipeline.delivery.holds(Store(run.root), live)
+        assert pipeline.delivery.holds(VersionStore(run.root), live)
         tags = client.get_run(live.manifest.mlflow_run).data.tags
         assert tags.get("input.snapshot") == live.manifest.input.get("snapshot")
         assert (
@@ -105,7 +105,10 @@ def test_every_source_gives_every_target_the_same_lists(warehouse, site, client,
     assert set(lists["files"]["user"]) & {"in time", "too late"} == {"in time"}
     assert counts["delta"] == counts["named"] == counts["by_path"] == counts["files"]
     assert counts["database"]["rejected"] == counts["files"]["rejected"] == 2
-    assert Store(Location.of(home / "delta")).require().manifest.input["snapshot"] == "1"
+    assert (
+        VersionStore(Location.of(home / "delta")).require_published().manifest.input["snapshot"]
+        == "1"
+    )
     secret = warehouse.database.password.encode()
     files = (path for path in home.rglob("*") if path.is_file())
     assert not [path for path in files if secret in path.read_bytes()]
@@ -119,9 +122,9 @@ def test_a_table_that_is_read_by_name_stays_at_its_snapshot(warehouse, kind):
             f"CREATE TABLE {warehouse.lake} USING delta LOCATION '{source['path']}'"
         )
         source = {"table": warehouse.lake}
-    pinned = open_snapshot(warehouse.spark, Source(**source)).id
+    pinned = open_snapshot(warehouse.spark, SourceSettings(**source)).id
     warehouse.append(kind, days_of(2))
-    assert open_snapshot(warehouse.spark, Source(**source), pinned).frame.count() == 40
+    assert open_snapshot(warehouse.spark, SourceSettings(**source), pinned).frame.count() == 40
 
 
 def micros(text):
@@ -158,9 +161,11 @@ def test_a_database_compares_its_numbers_as_numbers(warehouse):
         'n::numeric AS price, n::numeric AS "net.price" FROM generate_series(8, 11) AS n'
     )
     for column, kept in [("price", {"u10", "u11"}), ("`net.price`", {"u8", "u9", "u10", "u11"})]:
-        source = Source(format="jdbc", table="events", filter=f"{column} > 9.5", **NAMED)
+        source = SourceSettings(format="jdbc", table="events", filter=f"{column} > 9.5", **NAMED)
         snapshot = open_snapshot(warehouse.spark, source)
-        log = TableLog(snapshot, settled(snapshot, source, "UTC"), Erased({}), at(20))
+        log = TableLog(
+            snapshot, infer_table_schema(snapshot, source, "UTC"), ErasedUsers({}), at(20)
+        )
         pushed = log.pushdown.filter()
         frame = snapshot.frame if pushed is None else snapshot.frame.where(pushed)
         assert {row[0] for row in frame.select("user_id").collect()} == kept

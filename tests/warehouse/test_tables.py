@@ -9,11 +9,11 @@ import yaml
 from typer.testing import CliRunner
 
 from evenhand.cli.app import app
-from evenhand.erased import Erased
+from evenhand.erased import ErasedUsers
 from evenhand.erasure.forget import forget
 from evenhand.errors import EvenhandError, InputError
 from evenhand.runs.pinned import read_events
-from evenhand.runs.results import Ingested
+from evenhand.runs.results import IngestResult
 from tests.ports import free_port
 from tests.warehouse.support import at, days_of
 
@@ -59,7 +59,7 @@ def test_a_delta_table_by_its_name_and_a_view_without_snapshots(warehouse):
         warehouse.ingest({"table": x}) for x in (f"spark_catalog.default.{name}", f"{name}_view")
     ]
     warehouse.append("delta", days_of(1, rows=5))
-    assert [run.summary().get(Ingested).input.snapshot for run in runs] == ["0", None]
+    assert [run.summary().get(IngestResult).input.snapshot for run in runs] == ["0", None]
     assert [len(warehouse.events(run)) for run in runs] == [40, 40]
 
 
@@ -142,11 +142,13 @@ def test_a_forgotten_user_leaves_the_rejected_rows_and_stays_out(warehouse, home
         return [x.name for x in home.rglob("*") if x.is_file() and b"leaver" in x.read_bytes()]
 
     first = warehouse.ingest(source)
-    assert first.summary().get(Ingested).rejected_rows == str(home / "shop" / "rejected" / first.id)
+    assert first.summary().get(IngestResult).rejected_rows == str(
+        home / "shop" / "rejected" / first.id
+    )
     assert mentions()
     assert not forget(first.pipeline, ["leaver"]).problems
     second = warehouse.ingest(source)
-    assert "leaver" in Erased.read(second.root)
+    assert "leaver" in ErasedUsers.read(second.root)
     assert not mentions()
     assert (second.summary().counts["filtered"], len(warehouse.events(second))) == (2, 40)
 

@@ -10,9 +10,14 @@ from typing import Any
 from airflow.sdk import DAG, Asset
 
 from evenhand.airflow import guide
-from evenhand.airflow.files import PipelineFile, last_budget_choice, read_folder, stale_day
-from evenhand.airflow.form import IMPLIED, Purpose, dag_id, form_for
-from evenhand.airflow.notify import Notify
+from evenhand.airflow.files import (
+    PipelineFile,
+    last_budget_choice,
+    last_day_of_stale_log,
+    read_pipeline_files,
+)
+from evenhand.airflow.form import IMPLIED, DagKind, dag_id, form_for
+from evenhand.airflow.notify import FailureCallback
 from evenhand.airflow.operators import (
     AnnounceOperator,
     DeliverOperator,
@@ -40,7 +45,7 @@ def pipeline_dags(folder: str | Path) -> dict[str, DAG]:
         raise InputError(f"{folder} is not a folder of pipeline files.")
     home = _absolute_home(folder)
     dags = []
-    for file in read_folder(folder, home):
+    for file in read_pipeline_files(folder, home):
         dags += [_nightly(file, home), _trial(file, home), _force(file, home)]
         dags += [_rollback(file, home), _deliver(file, home)]
         if file.pipeline.compare:
@@ -55,7 +60,7 @@ def published_lists(name: str) -> Asset:
 
 def _nightly(file: PipelineFile, home: str) -> DAG:
     pipeline, schedule = file.pipeline, file.pipeline.schedule
-    newest = stale_day(pipeline, home) if schedule.cron and not file.problem else None
+    newest = last_day_of_stale_log(pipeline, home) if schedule.cron and not file.problem else None
     dag = _dag(
         "nightly",
         file,
@@ -100,7 +105,7 @@ def _comparison(file: PipelineFile, home: str) -> DAG:
     return _dag("compare", file, home, description)
 
 
-def _dag(purpose: Purpose, file: PipelineFile, home: str, description: str, **options: Any) -> DAG:
+def _dag(purpose: DagKind, file: PipelineFile, home: str, description: str, **options: Any) -> DAG:
     pipeline, publishes = file.pipeline, IMPLIED[purpose]["publish"]
     tags = {"evenhand"}
     if problem := file.short_problem:
@@ -165,7 +170,7 @@ def _task_defaults(pipeline: Pipeline, publishes: bool) -> dict[str, Any]:
         "retry_delay": dt.timedelta(minutes=schedule.retry_delay_minutes),
         "execution_timeout": dt.timedelta(minutes=schedule.timeout_minutes),
         "map_index_template": HEADLINE_TEMPLATE,
-        "on_failure_callback": Notify(pipeline.name, schedule) if notifies else None,
+        "on_failure_callback": FailureCallback(pipeline.name, schedule) if notifies else None,
         # Where slots are few, a night's tasks go before an experiment's.
         "priority_weight": 1 if publishes else 0,
     }

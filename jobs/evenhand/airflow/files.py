@@ -42,7 +42,7 @@ def without_folder(text: str, path: Path) -> str:
     return " ".join(text.replace(f"{path.parent}/", "").split())
 
 
-def read_folder(folder: Path, home: str) -> Iterator[PipelineFile]:
+def read_pipeline_files(folder: Path, home: str) -> Iterator[PipelineFile]:
     """One file for each pipeline's name. YAML files about other things are left out."""
     by_name: dict[str, list[PipelineFile]] = {}
     for path in pipeline_files(folder):
@@ -57,7 +57,7 @@ def read_folder(folder: Path, home: str) -> Iterator[PipelineFile]:
         yield first
 
 
-def remember(path: Path, pipeline: Pipeline, home: str) -> None:
+def remember_identity(path: Path, pipeline: Pipeline, home: str) -> None:
     """Notes in a local home whose file this is, for the day when a typo makes it unreadable."""
     from evenhand.storage import Location
 
@@ -69,14 +69,14 @@ def has_run_in_airflow(path: Path, home: str) -> bool:
     return bool(_remembered(path, home))
 
 
-def can_go_silent(pipeline: Pipeline) -> bool:
+def checks_log_age(pipeline: Pipeline) -> bool:
     """Whether a night is refused when the log's newest event is old."""
     return pipeline.gate.max_silent_days is not None and pipeline.source.has_times
 
 
-def stale_day(pipeline: Pipeline, home: str) -> dt.date | None:
+def last_day_of_stale_log(pipeline: Pipeline, home: str) -> dt.date | None:
     """The newest day that has a version, if a log that ends there is too old to run tonight."""
-    if not can_go_silent(pipeline):
+    if not checks_log_age(pipeline):
         return None
     limit = pipeline.gate.max_silent_days or 0
     with suppress(OSError, ValueError):
@@ -90,7 +90,7 @@ def stale_day(pipeline: Pipeline, home: str) -> dt.date | None:
 def last_budget_choice(pipeline: Pipeline, home: str) -> str:
     """Says which strength the budget chose for the newest day that was not a trial, if any."""
     with suppress(OSError, ValueError, LookupError):
-        for file in _manifests(pipeline, home) if pipeline.tunes() else ():
+        for file in _manifests(pipeline, home) if pipeline.has_budget() else ():
             manifest = json.loads(file.read_bytes())
             if manifest["publish"] and (budget := manifest.get("budget")):
                 strength = budget["strength"]

@@ -15,15 +15,15 @@ from pydantic import ValidationError
 
 from evenhand.config.load import validated
 from evenhand.config.pipeline import Pipeline
-from evenhand.config.rerank import Reranker, adjustable, with_strength
+from evenhand.config.rerank import Reranker, adjustable_position, with_strength
 from evenhand.errors import InputError
 
-Purpose = Literal["nightly", "trial", "force", "rollback", "deliver", "compare"]
+DagKind = Literal["nightly", "trial", "force", "rollback", "deliver", "compare"]
 Answers = Mapping[str, Any]
 
 OVERRIDE_BOX = "Override parameters on existing runs"
 # A script may spell out what a DAG does anyway.
-IMPLIED: dict[Purpose, dict[str, bool]] = {
+IMPLIED: dict[DagKind, dict[str, bool]] = {
     "nightly": {"publish": True, "force": False},
     "trial": {"publish": False, "force": False},
     "force": {"publish": True, "force": True},
@@ -33,11 +33,11 @@ IMPLIED: dict[Purpose, dict[str, bool]] = {
 }
 
 
-def dag_id(name: str, purpose: Purpose) -> str:
+def dag_id(name: str, purpose: DagKind) -> str:
     return f"evenhand_{name}" if purpose == "nightly" else f"evenhand_{name}.{purpose}"
 
 
-def form_for(purpose: Purpose, pipeline: Pipeline, last_choice: str = "") -> dict[str, Param]:
+def form_for(purpose: DagKind, pipeline: Pipeline, last_choice: str = "") -> dict[str, Param]:
     """The DAG's parameters. `last_choice` says which strength the file's budget last chose."""
     match purpose:
         case "nightly":
@@ -68,7 +68,7 @@ def _length_form(pipeline: Pipeline) -> dict[str, Param]:
 
 def _trial_form(pipeline: Pipeline, last_choice: str) -> dict[str, Param]:
     form = _length_form(pipeline)
-    if pipeline.rerank and (step := pipeline.rerank[adjustable(pipeline.rerank)]).ladder:
+    if pipeline.rerank and (step := pipeline.rerank[adjustable_position(pipeline.rerank)]).ladder:
         form["strength"] = Param(
             None,
             type=["null", "number"],
@@ -76,7 +76,9 @@ def _trial_form(pipeline: Pipeline, last_choice: str) -> dict[str, Param]:
             description=f"The {step.strength_name} of the {step.type} step, from {step.ladder[0]} "
             f"(weak) to {step.ladder[-1]} (strong). {_strength_in_use(step, last_choice)}",
         )
-        budget = f" If empty, the pipeline file's: {step.max_ndcg_loss:g}." if step.tunes() else ""
+        budget = (
+            f" If empty, the pipeline file's: {step.max_ndcg_loss:g}." if step.has_budget() else ""
+        )
         form["max_ndcg_loss"] = Param(
             None,
             type=["null", "number"],
@@ -93,7 +95,7 @@ def _trial_form(pipeline: Pipeline, last_choice: str) -> dict[str, Param]:
 
 
 def _strength_in_use(step: Reranker, last_choice: str) -> str:
-    if step.tunes():
+    if step.has_budget():
         return f"If empty, the budget chooses it. {last_choice}".strip()
     return f"If empty, the pipeline file's: {step.strength}."
 
@@ -118,7 +120,9 @@ def _reason(question: str) -> Param:
     )
 
 
-def accepted(purpose: Purpose, pipeline: Pipeline, conf: Answers | None) -> dict[str, Any]:
+def filled_in_parameters(
+    purpose: DagKind, pipeline: Pipeline, conf: Answers | None
+) -> dict[str, Any]:
     """The answers that were filled in. Airflow itself lets through names that it does not know."""
     # Airflow keeps options of its own under this prefix.
     sent = {name: value for name, value in (conf or {}).items() if not name.startswith("airflow/")}
@@ -152,7 +156,7 @@ def spelt(answers: Answers) -> str:
     return ", ".join(_as_override(name, value) for name, value in answers.items())
 
 
-def as_asked(pipeline: Pipeline, answers: Answers) -> tuple[Pipeline, tuple[str, ...]]:
+def apply_parameters(pipeline: Pipeline, answers: Answers) -> tuple[Pipeline, tuple[str, ...]]:
     """The pipeline with the answers applied, and the `--set` texts that would do the same."""
     if not 0 < (budget := answers.get("max_ndcg_loss", 0.5)) < 1:
         example = budget if 1 <= budget < 100 else 2
@@ -180,7 +184,7 @@ def as_asked(pipeline: Pipeline, answers: Answers) -> tuple[Pipeline, tuple[str,
     return asked, tuple(_as_override(key, value) for key, value in changes.items())
 
 
-def reason_given(purpose: Purpose, answers: Answers, times_cleared: int) -> str:
+def require_reason(purpose: DagKind, answers: Answers, times_cleared: int) -> str:
     """The operator's reason for forcing, rolling back or delivering. Raises if there is none."""
     from evenhand.store.actions import clean_reason
 

@@ -2,9 +2,9 @@
 
 import datetime as dt
 
-from evenhand.airflow.files import can_go_silent
+from evenhand.airflow.files import checks_log_age
 from evenhand.config.pipeline import Pipeline
-from evenhand.markdown import as_markdown
+from evenhand.markdown import escape_markdown
 
 
 def how_to_run(day: dt.date) -> str:
@@ -37,7 +37,7 @@ def nightly_page(pipeline: Pipeline, newest: dt.date | None) -> str:
     return f"""\
 Trains, re-ranks and **publishes** the lists of `{pipeline.name}`, as its pipeline file says.
 
-{stale_log_notice(pipeline, newest) if can_go_silent(pipeline) else ""}
+{stale_log_notice(pipeline, newest) if checks_log_age(pipeline) else ""}
 
 | To | Use |
 |---|---|
@@ -93,7 +93,7 @@ Use it when a target has lost its lists, or after a rollback that failed or was 
 
 
 def broken_page(problem: str) -> str:
-    return f"**Every run fails until the pipeline file is mended.** {as_markdown(problem)}"
+    return f"**Every run fails until the pipeline file is mended.** {escape_markdown(problem)}"
 
 
 def _days(pipeline: Pipeline) -> str:

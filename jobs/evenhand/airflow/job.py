@@ -9,17 +9,17 @@ from pathlib import Path
 from evenhand.airflow.guide import in_airflow_terms
 from evenhand.airflow.plan import Outcome, Plan, version_made
 from evenhand.errors import EvenhandError, GateError, root_cause
-from evenhand.publishing.record import link_file, mlflow_url
+from evenhand.publishing.record import attempt_file, mlflow_url
 from evenhand.results import exposure_sentence
 from evenhand.runs.order import TASKS
 from evenhand.runs.printing import counts_line, metrics_line, summary_text
-from evenhand.runs.results import Ingested, Judged, Published, Summary
+from evenhand.runs.results import GateResult, IngestResult, PublishResult, RunSummary
 from evenhand.runs.run import Run
 from evenhand.storage import Location
-from evenhand.store.gate import dead_feed
+from evenhand.store.gate import stale_feed_reason
 from evenhand.store.manifest import Attempt
 from evenhand.store.secrets import redact
-from evenhand.workflows.runner import run_stages, spark_for
+from evenhand.workflows.runner import run_night, start_spark_for
 from evenhand.workflows.warming import warmed_up
 
 PAGES = {"Data quality": "data_quality/index.html", "Report": "report.html"}
@@ -52,7 +52,7 @@ def outcome_of(run: Run, task: str) -> Outcome:
 def _explain_refusal(run: Run, outcome: Outcome) -> None:
     """Adds the run's figures, and points to forcing only where that would publish the lists."""
     summary = run.summary()
-    gate = summary.get(Judged).gate
+    gate = summary.get(GateResult).gate
     outcome.summary = _whole_summary(run, summary)
     reasons = redact(" ".join(gate.reasons)) or outcome.error
     if gate.can_be_forced:
@@ -63,8 +63,12 @@ def _explain_refusal(run: Run, outcome: Outcome) -> None:
 
 
 def _do_share(run: Run, task: str) -> Outcome:
-    summary = run_stages(
-        warmed_up(lambda: spark_for(run), TASKS[task]), run, TASKS[task], _say_stage, _say_progress
+    summary = run_night(
+        warmed_up(lambda: start_spark_for(run), TASKS[task]),
+        run,
+        TASKS[task],
+        _say_stage,
+        _say_progress,
     )
     if task == "ingest" and run.publish:
         _stop_at_a_dead_feed(run, summary)
@@ -77,16 +81,16 @@ def _do_share(run: Run, task: str) -> Outcome:
     )
 
 
-def _stop_at_a_dead_feed(run: Run, summary: Summary) -> None:
+def _stop_at_a_dead_feed(run: Run, summary: RunSummary) -> None:
     """Raises if the newest event is too old. The gate would too, but only after training."""
-    newest = summary.get(Ingested).newest_event
-    if newest and (silence := dead_feed(run.pipeline, run.date, newest, run.force)):
+    newest = summary.get(IngestResult).newest_event
+    if newest and (silence := stale_feed_reason(run.pipeline, run.date, newest, run.force)):
         last_day = newest.astimezone(run.pipeline.zone).date()
         remedy = f"force {last_day}" if run.force else f"trigger the logical date {last_day} 12:00"
         raise GateError(f"No event since {last_day}: mend the feed, or {remedy}. {silence}")
 
 
-def _headline(run: Run, task: str, summary: Summary) -> str:
+def _headline(run: Run, task: str, summary: RunSummary) -> str:
     match task:
         case "validate":
             return counts_line(summary)
@@ -97,23 +101,23 @@ def _headline(run: Run, task: str, summary: Summary) -> str:
     return ""
 
 
-def _verdict(run: Run, summary: Summary) -> str:
+def _verdict(run: Run, summary: RunSummary) -> str:
     if run.publish:
-        published = summary.get(Published)
+        published = summary.get(PublishResult)
         return " ".join([published.verdict, *published.warnings])
-    if reasons := summary.get(Judged).gate.reasons:
+    if reasons := summary.get(GateResult).gate.reasons:
         return f"The gate would refuse this trial: {' '.join(reasons)}"
     return f"The gate would pass this trial of {run.date}."
 
 
-def _whole_summary(run: Run, summary: Summary) -> str:
+def _whole_summary(run: Run, summary: RunSummary) -> str:
     return redact(summary_text(summary, run.pipeline, run.file or Path("CONFIG")))
 
 
 def _compare(run: Run) -> Outcome:
     from evenhand.workflows.compare import compare
 
-    found = compare(warmed_up(lambda: spark_for(run), ()), run, _say_stage)
+    found = compare(warmed_up(lambda: start_spark_for(run), ()), run, _say_stage)
     url = found.mlflow_url
     pages = {name: f"{url}/artifacts/{page}" for name, page in PAGES.items()}
     return Outcome(
@@ -125,7 +129,7 @@ def _compare(run: Run) -> Outcome:
 
 def _links(run: Run, attached: Location | None) -> dict[str, str]:
     """The run's pages in MLflow, by name. `attached` is the folder that MLflow has a copy of."""
-    attempt = Attempt.read(link_file(run.root, run.id))
+    attempt = Attempt.read(attempt_file(run.root, run.id))
     if attempt is None:
         return {}
     pages = {name: page for name, page in PAGES.items() if attached and (attached / page).exists()}

@@ -19,11 +19,11 @@ from fastapi.responses import HTMLResponse
 
 from evenhand.airflow.guide import in_airflow_terms
 from evenhand.errors import EvenhandError
-from evenhand.publishing.status import unfinished_delivery, version_rows, what_is_live
+from evenhand.publishing.status import unfinished_sync_warning, version_rows, what_is_live
 from evenhand.storage import Location
-from evenhand.store.actions import in_utc
+from evenhand.store.actions import format_utc
 from evenhand.store.secrets import redact
-from evenhand.store.versions import Store
+from evenhand.store.versions import VersionStore
 
 SHOWN_VERSIONS = 10
 
@@ -58,7 +58,7 @@ def pipeline_status(home: str, name: str, problem: str | None = None) -> Pipelin
     if problem:
         status.warnings.append(f"Its runs fail until its file is mended: {problem}")
     try:
-        store = Store(Location.of(home) / name)
+        store = VersionStore(Location.of(home) / name)
         if not store.root.exists():
             status.warnings.append(
                 f"There is no folder {store.root}. Either the pipeline has never run, or "
@@ -68,7 +68,7 @@ def pipeline_status(home: str, name: str, problem: str | None = None) -> Pipelin
         status.sentences = what_is_live(store)
         no_trials = (row for row in version_rows(store) if row["state"] != "trial")
         status.rows = list(islice(no_trials, SHOWN_VERSIONS))
-        if warning := unfinished_delivery(store):
+        if warning := unfinished_sync_warning(store):
             status.warnings.append(in_airflow_terms(warning, name))
     except (EvenhandError, OSError) as error:
         status.warnings.append(redact(f"Its versions cannot be read: {error}"))
@@ -78,6 +78,6 @@ def pipeline_status(home: str, name: str, problem: str | None = None) -> Pipelin
 def render(pipelines: list[PipelineStatus]) -> str:
     template = Path(__file__).with_name("live_page.html").read_text("utf-8")
     environment = jinja2.Environment(autoescape=True)
-    environment.filters["in_utc"] = lambda text: in_utc(dt.datetime.fromisoformat(text))
+    environment.filters["in_utc"] = lambda text: format_utc(dt.datetime.fromisoformat(text))
     page = environment.from_string(template)
-    return page.render(pipelines=pipelines, now=in_utc(dt.datetime.now(dt.UTC)))
+    return page.render(pipelines=pipelines, now=format_utc(dt.datetime.now(dt.UTC)))

@@ -150,7 +150,7 @@ class LocalPlatform:
 
     def _start_mlflow(self, processes: Processes) -> None:
         """Serves the store that `evenhand run` writes to, so both show the same runs."""
-        from evenhand.tracking.database import artifact_root, default_store
+        from evenhand.tracking.database import artifact_root, home_store_uri
 
         processes.start(
             "mlflow",
@@ -160,7 +160,7 @@ class LocalPlatform:
                 *("--default-artifact-root", artifact_root(local_home()).as_uri()),
             ],
             MLFLOW_BACKEND_STORE_URI=os.environ.get("MLFLOW_TRACKING_URI")
-            or default_store(local_home()),
+            or home_store_uri(local_home()),
             MLFLOW_AUTH_CONFIG_PATH=str(self._write_mlflow_login()),
             MLFLOW_FLASK_SERVER_SECRET_KEY=secrets.token_hex(),
             MLFLOW_ENABLE_AI_GATEWAY="false",

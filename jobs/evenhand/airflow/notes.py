@@ -8,7 +8,7 @@ from typing import Any
 
 from airflow.listeners import hookimpl
 
-from evenhand.markdown import as_markdown
+from evenhand.markdown import escape_markdown
 
 OURS = "Evenhand: "
 NOTE_LENGTH = 1_000
@@ -37,7 +37,7 @@ def on_dag_run_failed(dag_run: Any) -> None:
 def with_verdict(note: str | None, verdict: str | None) -> str:
     """The note with this verdict in place of any earlier one. What people wrote stays."""
     theirs = re.sub(rf"(?m)^{OURS}.*\n*", "", note or "")
-    ours = OURS + as_markdown(verdict) if verdict else ""
+    ours = OURS + escape_markdown(verdict) if verdict else ""
     both = "\n\n".join(filter(None, (ours, theirs)))
     return both if len(both) <= NOTE_LENGTH else theirs
 

@@ -12,12 +12,12 @@ from evenhand.config.schedule import Notifier, Schedule
 from evenhand.errors import InputError
 
 
-class Refusal(AirflowFailException):
+class GateRefusal(AirflowFailException):
     """The gate has refused the run's day."""
 
 
 @dataclass(frozen=True)
-class Notify:
+class FailureCallback:
     """A task's failure callback, which Airflow calls after its last try."""
 
     name: str
@@ -25,7 +25,7 @@ class Notify:
 
     def __call__(self, context: Any) -> None:
         error = context.get("exception")
-        refused = isinstance(error, Refusal)
+        refused = isinstance(error, GateRefusal)
         if settings := (refused and self.schedule.on_refusal) or self.schedule.on_failure:
             cause = str(error or "The task ended without a word, as when its process is killed.")
             _build(settings)({**context, "pipeline": self.name, "cause": cause})

@@ -14,14 +14,14 @@ from airflow.sdk import BaseOperator, Context
 from airflow.sdk.exceptions import AirflowSkipException
 
 from evenhand.airflow import form
-from evenhand.airflow.files import remember, without_folder
+from evenhand.airflow.files import remember_identity, without_folder
 from evenhand.airflow.guide import in_airflow_terms
 from evenhand.airflow.notify import check_notifiers
-from evenhand.airflow.showing import explained, folded, show_headline
+from evenhand.airflow.showing import folded, reporting_failures, show_headline
 from evenhand.config.load import load_pipeline
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import EvenhandError, GateError, InputError
-from evenhand.tracking.servers import check_server
+from evenhand.tracking.servers import check_mlflow_server
 
 if TYPE_CHECKING:
     from evenhand.airflow.plan import Outcome, Plan
@@ -39,7 +39,7 @@ class PipelineFileOperator(BaseOperator):
     """A DAG's first task, which reads the pipeline file as it is when the task runs."""
 
     def __init__(
-        self, *, purpose: form.Purpose, path: str, home: str, problem: str | None, **options: Any
+        self, *, purpose: form.DagKind, path: str, home: str, problem: str | None, **options: Any
     ) -> None:
         super().__init__(**options)
         self.purpose, self.path, self.home, self.problem = purpose, path, home, problem
@@ -64,13 +64,13 @@ class PlanOperator(PipelineFileOperator):
         from evenhand.home import create_home, pipeline_folder
 
         context["ti"].xcom_push(LINKS, {})
-        with explained(context):
+        with reporting_failures(context):
             plan = self._plan(self.read_pipeline(context), context["dag_run"])
         pipeline = plan.pipeline
         root = pipeline_folder(pipeline)
         if root.is_local:
             create_home()
-            remember(Path(self.path), pipeline, self.home)
+            remember_identity(Path(self.path), pipeline, self.home)
         plan.write(plan_file(root, plan.id))
         day = str(plan.date or "The log's last whole day")
         settings = ", ".join(plan.overrides) or "the file's settings"
@@ -85,14 +85,14 @@ class PlanOperator(PipelineFileOperator):
         from evenhand.runs.run import new_run_id
 
         check_notifiers(pipeline)
-        check_server()
+        check_mlflow_server()
         # Read from the run itself, since a site can turn off the merging of conf into params.
-        answers = form.accepted(self.purpose, pipeline, dag_run.conf)
-        pipeline, overrides = form.as_asked(pipeline, answers)
+        answers = form.filled_in_parameters(self.purpose, pipeline, dag_run.conf)
+        pipeline, overrides = form.apply_parameters(pipeline, answers)
         times, reason = (dag_run.logical_date, dag_run.run_after, pipeline.zone), None
         date: dt.date | None
         if self.purpose == "force":
-            reason = form.reason_given(self.purpose, answers, dag_run.clear_number)
+            reason = form.require_reason(self.purpose, answers, dag_run.clear_number)
             date = form.day_to_force(answers)
         else:
             date = form.day_of(*times) if self.purpose == "nightly" else form.day_to_try(*times)
@@ -119,19 +119,19 @@ class LiveListsOperator(PipelineFileOperator):
 
     def execute(self, context: Context) -> None:
         from evenhand.home import pipeline_folder
-        from evenhand.store.versions import Store
+        from evenhand.store.versions import VersionStore
 
         dag_run: Any = context["dag_run"]
-        with explained(context):
+        with reporting_failures(context):
             pipeline = self.read_pipeline(context)
-            answers = form.accepted(self.purpose, pipeline, dag_run.conf)
-            reason = form.reason_given(self.purpose, answers, dag_run.clear_number)
+            answers = form.filled_in_parameters(self.purpose, pipeline, dag_run.conf)
+            reason = form.require_reason(self.purpose, answers, dag_run.clear_number)
             _reach_target(pipeline)
             try:
                 action, sentences = self.act(pipeline, dag_run, reason)
             except EvenhandError as error:
                 raise type(error)(in_airflow_terms(str(error), pipeline.name)) from None
-            live = Store(pipeline_folder(pipeline)).require()
+            live = VersionStore(pipeline_folder(pipeline)).require_published()
         show_headline(context, " ".join(sentences))
         self.log.info("%s", "\n".join(sentences))
         context["outlet_events"][self.outlets[0]].extra = _asset_event(live, True, action)
@@ -146,11 +146,11 @@ class RollbackOperator(LiveListsOperator):
         from evenhand.home import pipeline_folder
         from evenhand.publishing.live import roll_back
         from evenhand.publishing.rollback_warnings import rollback_warnings
-        from evenhand.store.versions import Store
+        from evenhand.store.versions import VersionStore
 
         withdrawn = roll_back(pipeline, dag_run.triggering_user_name, reason, dag_run.start_date)
         action = next(x for x in reversed(withdrawn.actions()) if x.kind == "rollback")
-        live = Store(pipeline_folder(pipeline)).require()
+        live = VersionStore(pipeline_folder(pipeline)).require_published()
         if live.manifest.written > action.at:
             # The task was retried, and a run published in between.
             return action, [action.sentence, f"{live.date} was published after that."]
@@ -176,7 +176,7 @@ class StagesOperator(BaseOperator):
     def execute(self, context: Context) -> None:
         from evenhand.airflow.plan import Plan, plan_file, version_made
 
-        with explained(context):
+        with reporting_failures(context):
             home, root, run_id = _planned(context)
             plan = Plan.read(plan_file(root, run_id))
             if plan is None:
@@ -222,16 +222,16 @@ class AnnounceOperator(BaseOperator):
 
     def execute(self, context: Context) -> None:
         from evenhand.airflow.plan import version_made
-        from evenhand.store.versions import Store
+        from evenhand.store.versions import VersionStore
 
-        with explained(context):
+        with reporting_failures(context):
             _, root, run_id = _planned(context)
         version = version_made(root, run_id)
         if version is None or version.state != "published":
             raise AirflowSkipException("This run published nothing.")
         # The last task's log is the one that people open first.
         self.log.info("%s", context["ti"].xcom_pull(task_ids="publish", key=SUMMARY) or "")
-        is_live = Store(root).require().name == version.name
+        is_live = VersionStore(root).require_published().name == version.name
         forcing = version.actions()[0] if version.manifest.force else None
         context["outlet_events"][self.outlets[0]].extra = _asset_event(version, is_live, forcing)
 
@@ -256,13 +256,13 @@ def _check_target(plan: "Plan", home: str) -> str | None:
     """Returns a warning if the delivery target lacks the live lists."""
     if plan.pipeline.delivery is None:
         return None
-    from evenhand.publishing.live import check_target
+    from evenhand.publishing.live import target_warning
 
     os.environ["EVENHAND_HOME"] = home
     # A missing connection stops any run that needs it, with its own message.
     with suppress(InputError):
         _reach_target(plan.pipeline)
-    warning = check_target(plan.pipeline)
+    warning = target_warning(plan.pipeline)
     return warning and in_airflow_terms(warning, plan.pipeline.name)
 
 

@@ -8,14 +8,14 @@ from pydantic import BaseModel, ModelWrapValidatorHandler, model_validator
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.own_code import code_beside
-from evenhand.publishing.record import link_file
+from evenhand.publishing.record import attempt_file
 from evenhand.runs.run import Run
 from evenhand.storage import Location
-from evenhand.store.manifest import Attempt, Document
-from evenhand.store.versions import Store, Version
+from evenhand.store.manifest import Attempt, StoredDocument
+from evenhand.store.versions import Version, VersionStore
 
 
-class Plan(Document):
+class Plan(StoredDocument):
     """What a DAG run is to do. It is written once, so retries and edits cannot change a run."""
 
     pipeline: Pipeline
@@ -62,6 +62,6 @@ def plan_file(root: Location, run_id: str) -> Location:
 
 
 def version_made(root: Location, run_id: str) -> Version | None:
-    attempt = Attempt.read(link_file(root, run_id))
-    versions = Store(root).versions(attempt.date) if attempt else []
+    attempt = Attempt.read(attempt_file(root, run_id))
+    versions = VersionStore(root).versions(attempt.date) if attempt else []
     return next((found for found in versions if found.manifest.run_id == run_id), None)

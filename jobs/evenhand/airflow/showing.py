@@ -8,7 +8,7 @@ from typing import Any
 
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
-from evenhand.airflow.notify import Refusal
+from evenhand.airflow.notify import GateRefusal
 from evenhand.errors import EvenhandError, GateError, InputError
 from evenhand.store.secrets import redact
 
@@ -33,7 +33,7 @@ def show_headline(context: Any, text: str) -> None:
 
 
 @contextmanager
-def explained(context: Any) -> Iterator[None]:
+def reporting_failures(context: Any) -> Iterator[None]:
     """Shows a failure's cause. Bad input and refusals are not retried; all else is."""
     try:
         yield
@@ -44,7 +44,7 @@ def explained(context: Any) -> Iterator[None]:
         # The DAG's overview quotes a failed task's error lines, and Airflow's own is a stack trace.
         log.error("%s", SENTENCE_BREAK.sub("\n", message))
         if isinstance(error, GateError):
-            raise Refusal(message) from None
+            raise GateRefusal(message) from None
         if isinstance(error, InputError):
             raise AirflowFailException(message) from None
         raise AirflowException(message) from None

@@ -8,17 +8,17 @@ import pandas as pd
 from pyspark.sql import DataFrame
 
 from evenhand import limits
-from evenhand.api.given import Given, GivenFold
+from evenhand.api.given import ExternalFold, ExternalModel
 from evenhand.api.inputs import read_items
 from evenhand.api.results import Measured, samples
 from evenhand.config.load import validated
 from evenhand.config.recipe import Recipe
 from evenhand.config.training import Popularity, Rules
 from evenhand.errors import InputError
-from evenhand.metrics.accuracy import among
+from evenhand.metrics.accuracy import in_same_row
 from evenhand.metrics.evaluation import POPULAR, SKYLINE
 from evenhand.recipes.measuring import measure
-from evenhand.report.content import Quality, Report
+from evenhand.report.content import DataQuality, Report
 from evenhand.report.names import long_tail_meaning
 from evenhand.spark.blocks import Block, Totals, sum_blocks
 
@@ -63,10 +63,10 @@ def audit(
         # Stock and regions would be rules for `popular`, which the audited lists need not follow.
         described = read_items(items, heeds_stock=False).items
         described = described.drop(columns="region", errors="ignore")
-    given = GivenFold.from_frames(train, test, [*sets.values()], described, head, repeats)
+    given = ExternalFold.from_frames(train, test, [*sets.values()], described, head, repeats)
     fold, rules = given.fold, Rules(repeats=repeats, fallback="none")
     recipes = {
-        name: Recipe(model=Given(number=number), rerank=(), k=k, depth=k, rules=rules)
+        name: Recipe(model=ExternalModel(number=number), rerank=(), k=k, depth=k, rules=rules)
         for number, name in enumerate(names)
     }
     offered = {name: given.offer(recipe, "left") for name, recipe in recipes.items()}
@@ -97,7 +97,7 @@ def audit(
         names={name: name for name in names},
         warnings=[f"{text}: {count:,}." for text, count in counts.items() if count],
         samples=samples(measured, fold, baseline, names[-1]),
-        quality=Quality(_counts(given) | evaluation.counts),
+        quality=DataQuality(_counts(given) | evaluation.counts),
         long_tail=long_tail_meaning(head),
     )
     return Audit(evaluation, report)
@@ -110,12 +110,12 @@ def _flaws(k: int, known_items: int, repeats: bool, block: Block) -> Totals:
         "unserved": np.sum(lists.lengths == 0),
         "short": np.sum((lists.lengths > 0) & (lists.lengths < k)),
         "tied": block["tied"].sum(),
-        "seen": 0 if repeats else among(lists, block.ragged("history")).sum(),
+        "seen": 0 if repeats else in_same_row(lists, block.ragged("history")).sum(),
         "unknown": np.sum(lists.values >= known_items),
     }
 
 
-def _counts(given: GivenFold) -> dict[str, int]:
+def _counts(given: ExternalFold) -> dict[str, int]:
     catalogue = given.fold.catalogue
     return {
         "rejected": given.events_without_ids,

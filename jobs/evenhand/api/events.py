@@ -11,14 +11,14 @@ from pyspark.sql import functions as F
 
 from evenhand import tables
 from evenhand.config.load import validated
-from evenhand.config.source import EventColumns, Source, Validation
-from evenhand.erased import Erased
+from evenhand.config.source import EventColumns, SourceSettings, ValidationSettings
+from evenhand.erased import ErasedUsers
 from evenhand.errors import InputError
 from evenhand.logs.ingesting.events import EPOCH_DAY
-from evenhand.logs.ingesting.mapping import settle
+from evenhand.logs.ingesting.mapping import infer_schema
 from evenhand.logs.reading.files import File
 from evenhand.logs.recognising.event_types import MAX_EVENT_TYPES
-from evenhand.logs.recognising.recogniser import recognise
+from evenhand.logs.recognising.recogniser import recognise_log
 from evenhand.logs.warehouse.log import SAMPLE_ROWS, TableLog
 from evenhand.logs.warehouse.snapshots import Snapshot
 
@@ -44,7 +44,7 @@ class Events:
     rows: DataFrame
     guests: DataFrame | None
     # The caller's settings, completed with what was recognised.
-    source: Source
+    source: SourceSettings
     recognised: list[str]
     # The day of the newest event, in UTC.
     date: dt.date
@@ -58,12 +58,12 @@ def read_events(frame: DataFrame, settings: Mapping[str, Any] | None) -> Events:
     sample = snapshot.first_rows(SAMPLE_ROWS)
     if _has_no_time_column(source, sample):
         source = source.model_copy(update={"time_format": "none"})
-    mapping = settle(source, "UTC", [sample])
-    judged = TableLog(snapshot, mapping, Erased({}), dt.datetime.now(dt.UTC)).judged()
+    mapping = infer_schema(source, "UTC", [sample])
+    judged = TableLog(snapshot, mapping, ErasedUsers({}), dt.datetime.now(dt.UTC)).judged()
     # In a DataFrame, a value is often there for only some events, such as those that were rated.
     no_value = F.col("reason") == f"{mapping.source.columns.value} is empty"
     judged = judged.withColumn("reason", F.when(~no_value, F.col("reason")))
-    kept = [*tables.names(tables.EVENTS), "reason", "day", "unknown_status"]
+    kept = [*tables.field_names(tables.EVENTS), "reason", "day", "unknown_status"]
     judged = judged.where(~F.col("filtered")).select(kept).localCheckpoint()
 
     groups = (
@@ -92,7 +92,7 @@ def read_events(frame: DataFrame, settings: Mapping[str, Any] | None) -> Events:
     mapping = mapping.with_event_roles(first_days, last_day)
 
     rows = judged.where(F.isnull("reason")).withColumn("time", F.timestamp_micros("time"))
-    rows = rows.select(tables.names(tables.EVENTS))
+    rows = rows.select(tables.field_names(tables.EVENTS))
     guests = rows.where(F.isnull("user")) if any(x["is_guest"] for x in usable) else None
     rows = rows.where(F.col("user").isNotNull())
     if not source.has_times:
@@ -102,14 +102,14 @@ def read_events(frame: DataFrame, settings: Mapping[str, Any] | None) -> Events:
     return Events(rows, guests, mapping.source, list(mapping.recognised), date, warnings)
 
 
-def _source(frame: DataFrame, settings: Mapping[str, Any]) -> Source:
+def _source(frame: DataFrame, settings: Mapping[str, Any]) -> SourceSettings:
     """The settings, in which a column that is named after a role has that role."""
     if unusable := [key for key in settings if key not in SOURCE_KEYS]:
         raise InputError(
             f"source.{unusable[0]} is no setting for a DataFrame. "
             f"Those are: {', '.join(SOURCE_KEYS)}."
         )
-    source = validated(Source, {**settings, "path": "the events"}, "source")
+    source = validated(SourceSettings, {**settings, "path": "the events"}, "source")
     taken = {name.lower() for _, name in source.columns.pairs()}
     roles = ["user", "item", "value", *(["time"] if source.has_times else [])]
     by_name = {
@@ -121,11 +121,11 @@ def _source(frame: DataFrame, settings: Mapping[str, Any]) -> Source:
     return source.model_copy(update={"columns": source.columns.model_copy(update=by_name)})
 
 
-def _has_no_time_column(source: Source, sample: File) -> bool:
+def _has_no_time_column(source: SourceSettings, sample: File) -> bool:
     """Whether the events have no times. Unlike a pipeline file, a call need not say so."""
     if source.columns.time or source.time_format:
         return False
-    questions = recognise(source, [sample]).questions
+    questions = recognise_log(source, [sample]).questions
     return any(x.key == "time_format" and list(x.answers) == ["none"] for x in questions)
 
 
@@ -138,7 +138,7 @@ def _about_rejected(rows_by_reason: Counter[str], columns: EventColumns) -> list
     rejected = [(reason, rows) for reason, rows in rows_by_reason.most_common() if reason]
     faults = [(reason, rows) for reason, rows in rejected if reason not in anonymous]
     total = rows_by_reason.total()
-    if sum(rows for _, rows in faults) > Validation().max_rejected * total:
+    if sum(rows for _, rows in faults) > ValidationSettings().max_rejected * total:
         reason, rows = faults[0]
         raise InputError(f"{rows:,} of {total:,} events cannot be used, because {reason}.")
     return [f"Events that are left out because {reason}: {rows:,}." for reason, rows in rejected]

@@ -13,17 +13,17 @@ from pyspark.sql import functions as F
 from evenhand.catalogue import attribute_column
 from evenhand.config.load import validated
 from evenhand.config.origin import Dialect, Origin
-from evenhand.config.source import NONE, ItemColumns, Items, Source
+from evenhand.config.source import NONE, ItemColumns, ItemsSettings, SourceSettings
 from evenhand.errors import InputError
 from evenhand.limits import MAX_ITEMS
 from evenhand.logs.items import AmbiguousColumn, read_items_file
-from evenhand.logs.reading.columns import loose
+from evenhand.logs.reading.columns import normalised_name
 from evenhand.logs.reading.files import File, list_files
 from evenhand.logs.reading.reader import Rows, Span
-from evenhand.logs.reading.table import Table, open_items
+from evenhand.logs.reading.table import TabularFile, open_items_file
 from evenhand.logs.reading.times import joined_time, read_times
 from evenhand.logs.reading.values import as_ids, id_faults
-from evenhand.logs.recognising.recogniser import recognise
+from evenhand.logs.recognising.recogniser import recognise_log
 from evenhand.logs.warehouse.log import SAMPLE_ROWS
 from evenhand.logs.warehouse.naming import origin_settings
 from evenhand.logs.warehouse.snapshots import Snapshot, open_snapshot
@@ -82,7 +82,7 @@ class Files:
         """An items file's columns under their own headers, and also under their roles."""
         named = self._named_in(self._first_table(path), ITEM_ROLES)
         columns = validated(ItemColumns, named | {"available": NONE, "status": NONE}, "--column")
-        settings = Items(**origin_settings(path), columns=columns)
+        settings = ItemsSettings(**origin_settings(path), columns=columns)
         opened = self._snapshot(path)
         try:
             found = read_items_file(settings, opened and opened[0].first_rows(MAX_ITEMS + 1))
@@ -106,14 +106,14 @@ class Files:
             return files
         raise InputError(f"There is no file at {path}.")
 
-    def _first_table(self, path: str) -> Table:
+    def _first_table(self, path: str) -> TabularFile:
         try:
-            return open_items(self._listed(path)[0], Items(**origin_settings(path)))
+            return open_items_file(self._listed(path)[0], ItemsSettings(**origin_settings(path)))
         except InputError as error:
             # There is no pipeline file here in which to follow that advice.
             raise InputError(re.sub(r", or set items\.encoding \(.*\)", "", str(error))) from None
 
-    def _recognised(self, path: str, has_times: bool) -> tuple[list[File], Source]:
+    def _recognised(self, path: str, has_times: bool) -> tuple[list[File], SourceSettings]:
         """The files at `path`, and their user, item and perhaps time, as a run recognises them."""
         files = self._listed(path)
         table = _first_with_rows(path, files)
@@ -121,7 +121,9 @@ class Files:
         columns = named | dict.fromkeys(("value", "type", "status", "title", "basket"), NONE)
         time_format = self.time_format if has_times else NONE
         settings = {"columns": columns, "time_format": time_format, "item_separator": NONE}
-        found = recognise(validated(Source, origin_settings(path) | settings, "--column"), files)
+        found = recognise_log(
+            validated(SourceSettings, origin_settings(path) | settings, "--column"), files
+        )
         for question in found.questions:
             role = question.key.removeprefix("columns.")
             if role in ("user", "item", "time"):
@@ -133,13 +135,18 @@ class Files:
                 raise InputError(f"{path}: {question.text} Give --time-format {formats}.")
         return files, found.source
 
-    def _named_in(self, table: Table, roles: Sequence[str]) -> dict[str, str]:
+    def _named_in(self, table: TabularFile, roles: Sequence[str]) -> dict[str, str]:
         """The columns that were named for these roles, as far as this table has them."""
         names = {role: table.find(self.named[role]) for role in roles if role in self.named}
         return {role: name for role, name in names.items() if name}
 
-    def _order_column(self, table: Table, role: str) -> str | None:
-        usual = (name for word in ORDER_NAMES[role] for name in table.header if loose(name) == word)
+    def _order_column(self, table: TabularFile, role: str) -> str | None:
+        usual = (
+            name
+            for word in ORDER_NAMES[role]
+            for name in table.header
+            if normalised_name(name) == word
+        )
         return self._named_in(table, [role]).get(role) or next(usual, None)
 
     def _read(self, path: str, reading: "_Reading") -> DataFrame:
@@ -177,7 +184,9 @@ class _Reading:
 
     def pieces(self) -> list[tuple[File, Span | None]]:
         return [
-            (file, span) for file in self.files for span in Table(file, Dialect(), None).spans()
+            (file, span)
+            for file in self.files
+            for span in TabularFile(file, Dialect(), None).spans()
         ]
 
     def of_pieces(
@@ -188,12 +197,14 @@ class _Reading:
 
     def of_a_table(self, name: str, blocks: Iterator[Block]) -> Iterator[Columns]:
         for block in blocks:
-            yield from self._blocks(File.holding(name, pa.Table.from_batches([block.batch])), None)
+            yield from self._blocks(
+                File.from_rows(name, pa.Table.from_batches([block.batch])), None
+            )
 
     def _blocks(self, file: File, span: Span | None) -> Iterator[Columns]:
         """Reads a piece of a file. An error comes as a row, which spares it Spark's stack trace."""
         try:
-            table = Table(file, Dialect(), None)
+            table = TabularFile(file, Dialect(), None)
             if table.is_blank:
                 return
             spelled = {name: table.column(name, "the first file has it") for name in self.names}
@@ -209,7 +220,7 @@ class _Reading:
         except InputError as error:
             yield dict.fromkeys(self.outputs, pa.nulls(1)) | {"error": pa.array([str(error)])}
 
-    def _cells(self, rows: Rows, table: Table, role: str, name: str) -> pa.Array:
+    def _cells(self, rows: Rows, table: TabularFile, role: str, name: str) -> pa.Array:
         if problems := rows.problem.drop_null():
             raise _unusable(table, str(problems[0]))
         if role in ("user", "item"):
@@ -224,13 +235,13 @@ class _Reading:
         return numbers
 
 
-def _first_with_rows(path: str, files: Sequence[File]) -> Table:
-    tables = (Table(file, Dialect(), None) for file in files)
+def _first_with_rows(path: str, files: Sequence[File]) -> TabularFile:
+    tables = (TabularFile(file, Dialect(), None) for file in files)
     if (table := next((table for table in tables if not table.is_blank), None)) is None:
         raise InputError(f"{path} has no rows.")
     return table
 
 
-def _unusable(table: Table, reason: str) -> InputError:
+def _unusable(table: TabularFile, reason: str) -> InputError:
     """The row itself is not shown, since it holds a user's id and whatever else the file has."""
     return InputError(f"{table.file.path} has a row that cannot be used: {reason}.")

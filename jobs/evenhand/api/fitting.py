@@ -8,22 +8,22 @@ from typing import Any
 import pandas as pd
 from pyspark.sql import DataFrame
 
-from evenhand.api.folding import Folded, Section, folds_for
+from evenhand.api.folding import PreparedEvents, Section, prepare_in_memory
 from evenhand.api.inputs import Table, texts
 from evenhand.api.results import Measured, count_exposure, samples, with_ids
 from evenhand.config.load import validated
 from evenhand.config.recipe import Recipe
 from evenhand.errors import InputError
 from evenhand.folds.building import FINAL, TEST, VALIDATION
-from evenhand.logs.reading.columns import loose
+from evenhand.logs.reading.columns import normalised_name
 from evenhand.metrics.evaluation import BASE, POPULAR, SKYLINE, TRENDING
-from evenhand.models.auto.account import Account, warnings_of
+from evenhand.models.auto.account import Diagnostics, warnings_for_folds
 from evenhand.models.base import Fitted
-from evenhand.recipes.candidates import propose, propose_and_warn
+from evenhand.recipes.candidates import generate_candidates, generate_candidates_and_warn
 from evenhand.recipes.measuring import measure
-from evenhand.recipes.resolving import Resolved, resolve, serve
+from evenhand.recipes.resolving import Resolved, make_lists, resolve
 from evenhand.recipes.steps import step_by_step
-from evenhand.report.content import Quality, Report
+from evenhand.report.content import DataQuality, Report
 from evenhand.report.names import long_tail_meaning
 
 RecipeLike = Recipe | Mapping[str, Any]
@@ -67,7 +67,7 @@ def fit(
     its items file. The other arguments are the sections of a pipeline file with those names.
     """
     asked = validated(Recipe, recipe or {}, "The recipe")
-    folded = folds_for(events, [asked], items, split, prepare, popularity, source)
+    folded = prepare_in_memory(events, [asked], items, split, prepare, popularity, source)
     in_force = asked.on(folded.date)
     folded = _trained(in_force, folded)
     resolved = resolve(in_force, folded.folds.get(VALIDATION))
@@ -75,10 +75,10 @@ def fit(
     measured = _measured(
         steps, folded, dict.fromkeys([POPULAR, TRENDING, *steps], BASE), [resolved]
     )
-    served = serve(resolved.recipe, folded.folds[FINAL])
+    served = make_lists(resolved.recipe, folded.folds[FINAL])
     exposure = count_exposure(served.lists, folded.folds[FINAL])
     report = replace(
-        measured.report.step_by_step(resolved.recipe, resolved.budget, exposure),
+        measured.report.for_recipe(resolved.recipe, resolved.budget, exposure),
         warnings=measured.warnings + served.warnings,
     )
     lists = with_ids(served.lists, folded.folds[FINAL], _id_types(events, folded))
@@ -106,7 +106,7 @@ def compare(
         raise InputError(f"Give at least one recipe, and call none {POPULAR} or {SKYLINE}.")
     if len({(recipe.k, recipe.rules.repeats) for recipe in asked.values()}) > 1:
         raise InputError("Recipes can be compared only if they agree in k and rules.repeats.")
-    folded = folds_for(
+    folded = prepare_in_memory(
         events,
         [*asked.values()],
         items,
@@ -118,10 +118,14 @@ def compare(
     )
     in_force = {name: recipe.on(folded.date) for name, recipe in asked.items()}
     folded = replace(
-        folded, warnings=folded.warnings + propose_and_warn(in_force.values(), folded.folds[TEST])
+        folded,
+        warnings=folded.warnings
+        + generate_candidates_and_warn(in_force.values(), folded.folds[TEST]),
     )
     if validation := folded.folds.get(VALIDATION):
-        propose((recipe for recipe in in_force.values() if recipe.tunes()), validation)
+        generate_candidates(
+            (recipe for recipe in in_force.values() if recipe.has_budget()), validation
+        )
     resolved = {name: resolve(recipe, validation) for name, recipe in in_force.items()}
     chosen = {name: each.recipe for name, each in resolved.items()}
     first = next(iter(chosen)) if len(chosen) > 1 else POPULAR
@@ -131,23 +135,23 @@ def compare(
     return Compared(measured.evaluation, measured.report, dated, folded.recognised)
 
 
-def _trained(recipe: Recipe, folded: Folded) -> Folded:
+def _trained(recipe: Recipe, folded: PreparedEvents) -> PreparedEvents:
     """The same folds with the recipe's candidates, and with whatever `auto` has to say."""
-    accounts: dict[str, Account] = {}
+    accounts: dict[str, Diagnostics] = {}
 
     def keep(name: str, fitted: Fitted) -> None:
-        if fitted.account:
-            accounts[name] = fitted.account
+        if fitted.diagnostics:
+            accounts[name] = fitted.diagnostics
 
     # The newest comes first, as in a run, so that the earlier ones find their models fitted.
     for name, fold in folded.folds.items():
-        propose([recipe], fold, partial(keep, name))
-    return replace(folded, warnings=folded.warnings + warnings_of(accounts))
+        generate_candidates([recipe], fold, partial(keep, name))
+    return replace(folded, warnings=folded.warnings + warnings_for_folds(accounts))
 
 
 def _measured(
     recipes: Mapping[str, Recipe],
-    folded: Folded,
+    folded: PreparedEvents,
     baselines: Mapping[str, str],
     resolved: Sequence[Resolved],
 ) -> Measured:
@@ -164,20 +168,23 @@ def _measured(
         names={name: name for name in recipes},
         warnings=list(dict.fromkeys(folded.warnings + of_budgets)),
         samples=samples(found, fold, baselines[last], last),
-        quality=Quality(folded.counts | found.evaluation.counts),
+        quality=DataQuality(folded.counts | found.evaluation.counts),
         long_tail=long_tail_meaning(folded.popularity),
     )
     return Measured(found.evaluation, report)
 
 
-def _id_columns(events: Table, folded: Folded) -> dict[str, Any]:
+def _id_columns(events: Table, folded: PreparedEvents) -> dict[str, Any]:
     """The caller's own columns of the user and the item, unless those are nested fields."""
-    own = {loose(str(name)): name for name in events.columns}
-    names = {role: loose(getattr(folded.events.source.columns, role)) for role in ("user", "item")}
+    own = {normalised_name(str(name)): name for name in events.columns}
+    names = {
+        role: normalised_name(getattr(folded.events.source.columns, role))
+        for role in ("user", "item")
+    }
     return {role: own[name] for role, name in names.items() if name in own}
 
 
-def _id_types(events: Table, folded: Folded) -> DataFrame:
+def _id_types(events: Table, folded: PreparedEvents) -> DataFrame:
     """A Spark table whose `user` and `item` have the types that the lists' ids should have."""
     ids = folded.events.rows.select("user", "item")
     if isinstance(events, DataFrame):
@@ -188,7 +195,7 @@ def _id_types(events: Table, folded: Folded) -> DataFrame:
     return ids
 
 
-def _in_kind(lists: DataFrame, events: Table, items: Table | None, folded: Folded) -> Table:
+def _in_kind(lists: DataFrame, events: Table, items: Table | None, folded: PreparedEvents) -> Table:
     """The lists in the kind of table that the events came in, with ids of the same type."""
     if isinstance(events, DataFrame):
         return lists

@@ -9,19 +9,26 @@ from pyspark.sql import DataFrame, SparkSession
 
 from evenhand.api.events import Events, read_events
 from evenhand.api.inputs import Table, describe, read_items, to_spark
-from evenhand.api.session import own_session, require_signals, require_usable
+from evenhand.api.session import active_or_local_session, require_signals, require_usable
 from evenhand.config.load import validated
 from evenhand.config.pipeline import Pipeline
 from evenhand.config.recipe import Recipe
 from evenhand.config.training import Popularity, Rules
 from evenhand.errors import InputError
-from evenhand.folds.building import FINAL, TEST, VALIDATION, build, require_events, select
+from evenhand.folds.building import (
+    FINAL,
+    TEST,
+    VALIDATION,
+    build_folds,
+    require_events,
+    select_fold_events,
+)
 from evenhand.folds.fold import Fold
 from evenhand.folds.log import NumberedLog
-from evenhand.folds.tables import MemoryTables
+from evenhand.folds.tables import MemoryTableStore
 from evenhand.logs.items import ItemsFile
-from evenhand.recipes.merchandising.review import require_columns, review
-from evenhand.recipes.windows import Past
+from evenhand.recipes.merchandising.review import require_columns, rule_warnings
+from evenhand.recipes.windows import TrainingWindows
 from evenhand.runs.caveats import protocol_caveats
 from evenhand.runs.log_items import first_item_ids
 from evenhand.runs.run import end_of_day
@@ -31,7 +38,7 @@ Section = Mapping[str, Any] | None
 
 
 @dataclass(frozen=True)
-class Folded:
+class PreparedEvents:
     """The caller's events, their folds by name, and what was found on the way."""
 
     events: Events
@@ -52,7 +59,7 @@ class Folded:
         return [*self.events.recognised, *(self.items.recognised if self.items else ())]
 
 
-def folds_for(
+def prepare_in_memory(
     events: Table,
     recipes: Sequence[Recipe],
     items: Table | None = None,
@@ -63,11 +70,13 @@ def folds_for(
     *,
     only: Collection[str] = (FINAL, TEST, VALIDATION),
     spark: SparkSession | None = None,
-) -> Folded:
+) -> PreparedEvents:
     """The folds of these events, with all that the recipes will read from them."""
     signals = {signal for recipe in recipes for signal in recipe.signals()}
     frame = (
-        events if isinstance(events, DataFrame) else to_spark(spark or own_session(signals), events)
+        events
+        if isinstance(events, DataFrame)
+        else to_spark(spark or active_or_local_session(signals), events)
     )
     require_usable(frame.sparkSession)
     read = read_events(frame, source)
@@ -86,27 +95,31 @@ def folds_for(
         listed = from_pandas(frame.sparkSession, table[["id"]], "item string")
     log = NumberedLog.of(
         read.rows,
-        MemoryTables(),
+        MemoryTableStore(),
         has_times=read.source.has_times,
         with_values=needs_values,
         roles=read.source.events,
         type_weights=read.source.type_weights,
         guests=read.guests,
-        further_ids=listed,
+        extra_ids=listed,
     )
     described = describe(log, table)
     for recipe in recipes:
         require_columns(recipe.rules, described)
-    repeats, tunes = recipes[0].rules.repeats, any(recipe.tunes() for recipe in recipes)
+    repeats, tunes = recipes[0].rules.repeats, any(recipe.has_budget() for recipe in recipes)
     end = end_of_day(read.date, dt.UTC)
-    selections = select(log, described, pipeline.prepare, pipeline.split, end, repeats, tunes)
+    selections = select_fold_events(
+        log, described, pipeline.prepare, pipeline.split, end, repeats, tunes
+    )
     selections = {name: each for name, each in selections.items() if name in only}
-    folds = build(log, described, selections, pipeline.popularity, inputs, lambda _: MemoryTables())
+    folds = build_folds(
+        log, described, selections, pipeline.popularity, inputs, lambda _: MemoryTableStore()
+    )
     require_events(folds, needs_values)
-    if TEST in only and TEST not in folds.made:
+    if TEST in only and TEST not in folds.by_name:
         raise InputError("The split leaves one side empty, so nothing can be measured.")
-    rules = [recipe.on(read.date).unruled().rules for recipe in recipes]
-    past = Past(
+    rules = [recipe.on(read.date).without_list_rules().rules for recipe in recipes]
+    past = TrainingWindows(
         log,
         lambda: described,
         pipeline.prepare,
@@ -116,19 +129,19 @@ def folds_for(
         # The recipes share their fits, and `repeats` is the one rule in which all must agree.
         rules[0] if all(each == rules[0] for each in rules) else Rules(repeats=repeats),
         inputs,
-        lambda _: MemoryTables(),
+        lambda _: MemoryTableStore(),
     )
     ready = {
         name: past.adopt(fold.with_signals(signals, pipeline.popularity))
-        for name, fold in folds.made.items()
+        for name, fold in folds.by_name.items()
     }
     warnings = [*read.warnings, *protocol_caveats(pipeline)]
     # The rules are reviewed once, on the newest fold.
     for fold in list(ready.values())[:1]:
         for recipe in recipes:
-            warnings += review(recipe.rules, fold.catalogue, recipe.k, read.date)
+            warnings += rule_warnings(recipe.rules, fold.catalogue, recipe.k, read.date)
     warnings += folds.warnings
-    return Folded(read, items_file, ready, pipeline.popularity, folds.counts, warnings)
+    return PreparedEvents(read, items_file, ready, pipeline.popularity, folds.counts, warnings)
 
 
 def _as_pipeline(

@@ -19,14 +19,14 @@ from evenhand.config.recipe import Recipe
 from evenhand.config.training import Popularity, Prepare
 from evenhand.errors import InputError
 from evenhand.folds import splits
-from evenhand.folds.building import TEST, build
-from evenhand.folds.census import Census
+from evenhand.folds.building import TEST, build_folds
+from evenhand.folds.census import FoldStats
 from evenhand.folds.cuts import Cut
 from evenhand.folds.fold import Fold
 from evenhand.folds.log import NumberedLog, item_numbers
-from evenhand.folds.tables import MemoryTables
+from evenhand.folds.tables import MemoryTableStore
 from evenhand.models.base import Fitted, Training
-from evenhand.recipes.candidates import table_name
+from evenhand.recipes.candidates import candidates_table_name
 from evenhand.recipes.rules import Rulebook
 from evenhand.spark.blocks import Block, Columns, map_blocks, never_broadcast
 
@@ -34,7 +34,7 @@ from evenhand.spark.blocks import Block, Columns, map_blocks, never_broadcast
 PADDING_SCORE, PADDING_ITEMS = -1e30, ("-1", "-1.0")
 
 
-class Given(Model):
+class ExternalModel(Model):
     """Stands for the model behind the caller's set of lists with this number."""
 
     type: Literal["given"] = "given"
@@ -45,11 +45,11 @@ class Given(Model):
 
 
 @dataclass(frozen=True)
-class GivenFold:
+class ExternalFold:
     """A fold of the caller's own split, with their sets of lists in the fold's numbers."""
 
     fold: Fold
-    census: Census
+    census: FoldStats
     # For each set of lists: `user`, and best first `items`, `scores` and `order` (the sort key).
     lists: list[DataFrame]
     # These are left out: anonymous events, as in a pipeline, and list rows that stand for no item.
@@ -64,7 +64,7 @@ class GivenFold:
         items: pd.DataFrame | None,
         head: Popularity,
         repeats: bool = False,
-    ) -> "GivenFold":
+    ) -> "ExternalFold":
         """Checks and numbers the caller's tables.
 
         Events have `user`, `item` and perhaps `time`. Lists have `rank` or `score` too.
@@ -72,22 +72,24 @@ class GivenFold:
         require_usable(train.sparkSession)
         events, without_ids, real_ids = _events(train, test)
         entries, padding = _entries(lists, real_ids)
-        log = NumberedLog.of(events, MemoryTables(), further_ids=entries.select("user", "item"))
+        log = NumberedLog.of(events, MemoryTableStore(), extra_ids=entries.select("user", "item"))
         described = describe(log, items)
         everything = np.ones(len(described), bool)
-        selection = splits.prepared(log.timelines, Prepare(), dt.datetime.max, everything)
+        selection = splits.filtered_selection(log.timelines, Prepare(), dt.datetime.max, everything)
         selection = replace(selection, repeats=repeats, item_keys=log.item_keys)
         if test is not None:
             selection = selection.then(Cut("given"))
-        folds = build(log, described, {TEST: selection}, head, (), lambda _: MemoryTables())
-        census = folds.censuses[TEST]
-        if not folds.made:
+        folds = build_folds(
+            log, described, {TEST: selection}, head, (), lambda _: MemoryTableStore()
+        )
+        census = folds.stats[TEST]
+        if not folds.by_name:
             raise InputError(
                 f"There are no {'held-out' if census.training_users else 'training'} events."
             )
 
-        fold = folds.made[TEST]
-        described = fold.catalogue.widened.items
+        fold = folds.by_name[TEST]
+        described = fold.catalogue.with_untrained.items
         fold = replace(fold, training=replace(fold.training, users=log.users.count()))
         by_user = _by_user(entries, log.users, item_numbers(entries, described["id"]))
         first = by_user.agg(F.min(F.array_min("items"))).collect()[0][0]
@@ -97,14 +99,14 @@ class GivenFold:
                 f"training events, such as {described['id'][0]!r}; ids are compared as text."
             )
         sets = [by_user.where(F.col("set") == number).drop("set") for number in range(len(lists))]
-        return GivenFold(fold, census, sets, without_ids, padding)
+        return ExternalFold(fold, census, sets, without_ids, padding)
 
     def offer(self, recipe: Recipe, users: Literal["left", "right"]) -> DataFrame:
         """Keeps a set of lists as the recipe's candidates, with `tied` for those that mostly tie.
 
         The `users` are those who have events, on the left, or those who have a list.
         """
-        assert isinstance(recipe.model, Given)
+        assert isinstance(recipe.model, ExternalModel)
         rulebook, k, depth = Rulebook(recipe.rules, self.fold.catalogue), recipe.k, recipe.depth
 
         def complete(block: Block) -> Columns:
@@ -120,7 +122,7 @@ class GivenFold:
         rows = self.fold.training.histories.join(never_broadcast(own), "user", users)
         rows = rows.fillna({"tied": False})
         candidates = map_blocks(rows, complete, f"{tables.CANDIDATES}, tied boolean")
-        return self.fold.tables.keep(table_name(recipe), candidates)
+        return self.fold.tables.keep(candidates_table_name(recipe), candidates)
 
 
 def _events(train: DataFrame, test: DataFrame | None) -> tuple[DataFrame, int, list[str]]:

@@ -9,7 +9,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from evenhand import limits
-from evenhand.config.source import NONE, ItemColumns, Items
+from evenhand.config.source import NONE, ItemColumns, ItemsSettings
 from evenhand.errors import InputError
 from evenhand.folds.log import NumberedLog
 from evenhand.logs.items import EMPTY_ID, AmbiguousColumn, ItemsFile, read_items_file
@@ -37,12 +37,12 @@ def read_items(
     roles = {role: name for role, name in roles.items() if role not in unsure}
     if not heeds_stock:
         roles |= {"available": NONE, "status": NONE}
-    settings = Items(path="the items", columns=ItemColumns(**roles))
+    settings = ItemsSettings(path="the items", columns=ItemColumns(**roles))
     if isinstance(items, DataFrame):
         file = Snapshot.of(settings, items).first_rows(limits.MAX_ITEMS + 1)
     else:
         cells = {str(name): pa.array(texts(items[name]), pa.string()) for name in items.columns}
-        file = File.holding(settings.address, pa.table(cells))
+        file = File.from_rows(settings.address, pa.table(cells))
     try:
         found = read_items_file(settings, file, log_items=log_items)
     except AmbiguousColumn as error:

@@ -10,19 +10,19 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from evenhand import limits
-from evenhand.api.given import Given, GivenFold
+from evenhand.api.given import ExternalFold, ExternalModel
 from evenhand.api.inputs import read_items
 from evenhand.api.results import with_ids
 from evenhand.api.session import require_signals
 from evenhand.config.load import validated
 from evenhand.config.models import Model
-from evenhand.config.recipe import Recipe, Reranking
+from evenhand.config.recipe import Recipe, RerankSettings
 from evenhand.config.rerank import Reranker
 from evenhand.config.training import Popularity, Rules
 from evenhand.errors import InputError
-from evenhand.folds.outsized import outsized_users_warning
+from evenhand.folds.outsized import outlier_users_warning
 from evenhand.recipes.budget import Budget
-from evenhand.recipes.resolving import resolve, serve
+from evenhand.recipes.resolving import make_lists, resolve
 
 
 @dataclass(frozen=True)
@@ -51,12 +51,12 @@ def rerank(
     the columns that FA*IR groups by. `max_ndcg_loss` is measured on `validation`: events that
     neither `train` nor the model behind the scores has seen.
     """
-    asked = validated(Reranking, {"steps": steps, "k": k, "head_share": head_share}, "rerank")
-    recipe = Recipe(model=Given(), rerank=asked.steps, k=k, rules=Rules(fallback="none"))
+    asked = validated(RerankSettings, {"steps": steps, "k": k, "head_share": head_share}, "rerank")
+    recipe = Recipe(model=ExternalModel(), rerank=asked.steps, k=k, rules=Rules(fallback="none"))
     if "score" not in map(str.lower, candidates.columns):
         raise InputError(f"The candidates have no `score`: {', '.join(candidates.columns)}.")
     require_signals(train.sparkSession, recipe.signals(), "time" in map(str.lower, train.columns))
-    if validation is None and recipe.tunes():
+    if validation is None and recipe.has_budget():
         raise InputError("max_ndcg_loss is measured on validation events, and none were given.")
 
     columns = [name for step in recipe.rerank for name in step.needs().columns]
@@ -64,12 +64,12 @@ def rerank(
     described = None
     if columns and items is not None:
         described = read_items(items, heeds_stock=False).items
-    given = GivenFold.from_frames(train, validation, [candidates.drop("rank")], described, head)
+    given = ExternalFold.from_frames(train, validation, [candidates.drop("rank")], described, head)
     recipe = recipe.but(depth=_longest(given.lists[0]))
     offered = given.offer(recipe, "right")
-    fold = given.fold.with_signals(recipe.signals(), head).widened()
+    fold = given.fold.with_signals(recipe.signals(), head).with_untrained()
     resolved = resolve(recipe, fold)
-    served = serve(resolved.recipe, fold)
+    served = make_lists(resolved.recipe, fold)
     warnings = [*_about_inputs(given, offered, recipe), *served.warnings, *resolved.warnings]
     return Reranked(with_ids(served.lists, fold, candidates), resolved.budget, warnings)
 
@@ -85,7 +85,7 @@ def _longest(lists: DataFrame) -> int:
     return int(depth)
 
 
-def _about_inputs(given: GivenFold, offered: DataFrame, recipe: Recipe) -> Iterator[str]:
+def _about_inputs(given: ExternalFold, offered: DataFrame, recipe: Recipe) -> Iterator[str]:
     users, strangers, tied = offered.agg(
         F.count("*"), F.count_if(F.size("history") == 0), F.count_if("tied")
     ).collect()[0]
@@ -93,8 +93,8 @@ def _about_inputs(given: GivenFold, offered: DataFrame, recipe: Recipe) -> Itera
         yield f"Candidates that only pad a list, which are left out: {given.padding:,}."
     if tied:
         yield f"Users whose best scores mostly tie, so that item ids decide their order: {tied:,}."
-    if users_events := [events for _, events in given.census.outsized_users]:
-        yield outsized_users_warning(users_events, int(given.census.events.sum()))
+    if users_events := [events for _, events in given.census.outlier_users]:
+        yield outlier_users_warning(users_events, int(given.census.events.sum()))
     if strangers and any(step.needs().histories for step in recipe.rerank):
         yield (
             f"{strangers:,} of {users:,} users have no training events, so there is no history to "

@@ -11,17 +11,17 @@ from pyspark.sql import functions as F
 from evenhand.errors import InputError
 from evenhand.folds.fold import Fold
 from evenhand.folds.log import item_numbers
-from evenhand.logs.reading.files import first_line
+from evenhand.logs.reading.files import error_reason
 from evenhand.metrics.evaluation import Evaluation
 from evenhand.metrics.published import ExposureCounter
 from evenhand.ragged import Ragged
 from evenhand.recipes.measuring import Measurement
 from evenhand.report.content import Report
-from evenhand.report.glossary import EXPOSURE, HEADLINES, TERMS, TESTED
-from evenhand.report.opening import opening
-from evenhand.report.page import render
+from evenhand.report.glossary import EXPOSURE, HEADLINES, METRIC_TERMS, TESTED
+from evenhand.report.opening import opening_sentences
+from evenhand.report.page import render_page
 from evenhand.report.samples import POOL_USERS, Sample, pick_samples
-from evenhand.results import Figures
+from evenhand.results import ListStats
 from evenhand.spark.blocks import Block, never_broadcast, sum_blocks
 from evenhand.storage import Location
 
@@ -51,13 +51,13 @@ class Measured:
     @property
     def summary(self) -> str:
         """The report's opening sentences."""
-        return " ".join(opening(self.report))
+        return " ".join(opening_sentences(self.report))
 
     def write_report(self, path: str | Path) -> None:
         try:
-            Location.of(path).write_bytes(render(self.report).encode())
+            Location.of(path).write_bytes(render_page(self.report).encode())
         except OSError as error:
-            raise InputError(f"Cannot write {path}: {first_line(error)}.") from None
+            raise InputError(f"Cannot write {path}: {error_reason(error)}.") from None
 
     def __repr__(self) -> str:
         return "\n".join([self.summary, self._headlines().to_string(), *self.warnings])
@@ -69,7 +69,7 @@ class Measured:
     def _headlines(self) -> pd.DataFrame:
         rows = {
             label: {
-                HEADLINES[name]: TERMS[name].show(metrics[name])
+                HEADLINES[name]: METRIC_TERMS[name].show(metrics[name])
                 for name in (*TESTED, *EXPOSURE)
                 if name in metrics
             }
@@ -93,7 +93,7 @@ def samples(
     return pick_samples(Block.of(pool), fold.catalogue)
 
 
-def count_exposure(lists: DataFrame, fold: Fold) -> Figures:
+def count_exposure(lists: DataFrame, fold: Fold) -> ListStats:
     """Counts the exposure of `tables.LISTS`, as a run does for the lists that it publishes."""
     counter = ExposureCounter.of(fold.catalogue)
     return counter.figures(sum_blocks(lists, counter.totals))
@@ -109,7 +109,7 @@ def with_ids(lists: DataFrame, fold: Fold, like: DataFrame) -> DataFrame:
     entries = lists.join(never_broadcast(users), "user", "inner").select(
         "user_id", "scores", F.posexplode("items").alias("position", "item")
     )
-    items = item_numbers(lists, fold.catalogue.widened.items["id"])
+    items = item_numbers(lists, fold.catalogue.with_untrained.items["id"])
     return entries.join(F.broadcast(items), "item", "inner").select(
         F.col("user_id").cast(user_type).alias("user"),
         F.col("id").cast(item_type).alias("item"),

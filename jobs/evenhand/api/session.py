@@ -11,26 +11,26 @@ from evenhand.config.rerank import Signal
 from evenhand.errors import InputError
 from evenhand.spark.scratch import private_scratch
 from evenhand.spark.session import start_spark
-from evenhand.spark.settings import REQUIRED
+from evenhand.spark.settings import REQUIRED_CONF
 from evenhand.spark.versions import Library
 
 
-def own_session(signals: Collection[Signal]) -> SparkSession:
+def active_or_local_session(signals: Collection[Signal]) -> SparkSession:
     """The caller's active Spark session, or else a new local one that can compute the signals."""
     if spark := SparkSession.getActiveSession():
         return spark
     libraries: list[Library] = ["graphframes"] if "pagerank" in signals else []
     log = Path(private_scratch(), "spark.log")
-    return start_spark("evenhand", SparkSettings(master="local[*]"), log, libraries, brief=True)
+    return start_spark("evenhand", SparkSettings(master="local[*]"), log, libraries, short_job=True)
 
 
 def require_usable(spark: SparkSession) -> None:
     """Raises if the caller's session has a setting under which the results would be wrong."""
     for setting in ("spark.sql.execution.arrow.useLargeVarTypes", "spark.sql.timestampType"):
-        if str(spark.conf.get(setting)).lower() != REQUIRED[setting].lower():
+        if str(spark.conf.get(setting)).lower() != REQUIRED_CONF[setting].lower():
             raise InputError(
                 f"Evenhand cannot work with this session's {setting}. "
-                f"Call spark.conf.set({setting!r}, {REQUIRED[setting]!r}) first."
+                f"Call spark.conf.set({setting!r}, {REQUIRED_CONF[setting]!r}) first."
             )
 
 

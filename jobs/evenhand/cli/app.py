@@ -24,7 +24,7 @@ from evenhand.cli import (
     versions,
 )
 from evenhand.cli.console import errors
-from evenhand.cli.failures import unforeseen
+from evenhand.cli.failures import explain_unexpected
 from evenhand.errors import EvenhandError
 from evenhand.store.secrets import redact
 
@@ -50,11 +50,11 @@ COMMANDS = (
 def _follow_a_moved_home(_result: object) -> None:
     """Ends every command, so that MLflow's own clients can then load a moved home's models."""
     from evenhand.home import local_home
-    from evenhand.tracking.moving import follow_move
+    from evenhand.tracking.moving import repoint_moved_home
 
     # A home may be read-only. Commands that need MLflow try again, and say what is wrong.
     with suppress(EvenhandError, OSError):
-        follow_move(local_home())
+        repoint_moved_home(local_home())
 
 
 app = typer.Typer(
@@ -78,7 +78,9 @@ def main() -> None:
     try:
         app()
     except Exception as error:
-        failure = error if isinstance(error, EvenhandError) else unforeseen(error, "The command")
+        failure = (
+            error if isinstance(error, EvenhandError) else explain_unexpected(error, "The command")
+        )
         errors.print(redact(str(failure)), style="red")
         raise SystemExit(failure.exit_status) from None
     finally:

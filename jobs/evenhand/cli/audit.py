@@ -14,12 +14,12 @@ from evenhand.cli.own_files import ColumnOption, ItemsOption, TimeFormatOption, 
 from evenhand.config.load import validated
 from evenhand.config.training import Popularity
 from evenhand.errors import InputError
-from evenhand.report.glossary import TERMS
+from evenhand.report.glossary import METRIC_TERMS
 
 if TYPE_CHECKING:
     from evenhand.api import Audit
 
-PRINTED = ("ndcg", "recall", "arp", "aplt", "coverage", "gini")
+AUDIT_METRICS = ("ndcg", "recall", "arp", "aplt", "coverage", "gini")
 
 
 def audit(
@@ -82,12 +82,14 @@ def _as_json(result: "Audit", report: Path) -> dict[str, object]:
 
 
 def _print(result: "Audit", report: Path) -> None:
-    headers = (Column(TERMS[metric].name, justify="right") for metric in PRINTED)
+    headers = (Column(METRIC_TERMS[metric].name, justify="right") for metric in AUDIT_METRICS)
     table = Table(
         Column(f"Top {result.evaluation.k}", overflow="fold"), *headers, box=box.SIMPLE_HEAD
     )
     for name, found in result.evaluation.metrics.items():
-        table.add_row(name, *(TERMS[metric].show(found.get(metric)) for metric in PRINTED))
+        table.add_row(
+            name, *(METRIC_TERMS[metric].show(found.get(metric)) for metric in AUDIT_METRICS)
+        )
     output.print(result.summary)
     output.print(table)
     print_notes(result.warnings)

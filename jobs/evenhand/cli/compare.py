@@ -21,7 +21,7 @@ from evenhand.cli.progress import stage_progress
 from evenhand.cli.run import check_writable
 from evenhand.config.load import load_pipeline
 from evenhand.config.wording import describe
-from evenhand.report.glossary import TERMS
+from evenhand.report.glossary import METRIC_TERMS
 
 if TYPE_CHECKING:
     from evenhand.workflows.comparison import Comparison
@@ -37,10 +37,10 @@ def compare(
 ) -> None:
     """Try a grid of models and re-rankers on one split. Nothing is published."""
     pipeline, day = load_pipeline(config, overrides or []), parse_date(date)
-    from evenhand.publishing.record import abandon
+    from evenhand.publishing.record import discard_work
     from evenhand.runs.run import Run, new_run_id
     from evenhand.workflows import compare as stage
-    from evenhand.workflows.runner import spark_for, spark_log
+    from evenhand.workflows.runner import spark_log, start_spark_for
 
     grid = stage.for_comparison(pipeline)
     run = Run(grid, new_run_id(), day, publish=False, overrides=tuple(overrides or ()))
@@ -48,9 +48,9 @@ def compare(
     with redirect_stdout(sys.stderr), stage_progress(["start Spark", *stage.PHASES]) as advance:
         advance("start Spark")
         try:
-            found = stage.compare(spark_for(run), run, advance)
+            found = stage.compare(start_spark_for(run), run, advance)
         finally:
-            abandon(run)
+            discard_work(run)
     if as_json:
         print(json.dumps(_as_json(found), indent=2))
     else:
@@ -79,10 +79,12 @@ def _table(title: str, first: str, *others: str) -> Table:
 
 def _models_table(found: "Comparison") -> Table:
     title = f"Each model alone: the top {found.test.k} of {found.test.users:,} test users"
-    table = _table(title, "Model", *(TERMS[name].name for name in PRINTED), "Validation")
+    table = _table(title, "Model", *(METRIC_TERMS[name].name for name in PRINTED), "Validation")
     for base in sorted(found.bases, key=lambda base: -found.validation_ndcg[base.label]):
-        figures = (TERMS[name].show(found.test.metrics[base.label].get(name)) for name in PRINTED)
-        on_validation = TERMS["ndcg"].show(found.validation_ndcg[base.label])
+        figures = (
+            METRIC_TERMS[name].show(found.test.metrics[base.label].get(name)) for name in PRINTED
+        )
+        on_validation = METRIC_TERMS["ndcg"].show(found.validation_ndcg[base.label])
         table.add_row(describe(base.model), *figures, on_validation)
     return table
 
@@ -92,7 +94,7 @@ def _methods_table(found: "Comparison") -> Table:
         f"Change for the test users, in % of the model alone, at each method's strongest setting "
         f"within {found.max_ndcg_loss * 100:g}% of nDCG on validation data"
     )
-    table = _table(title, "Chain", *(TERMS[name].name for name in PRINTED), "95% interval")
+    table = _table(title, "Chain", *(METRIC_TERMS[name].name for name in PRINTED), "95% interval")
     before = found.test.metrics[found.best.label]
     for pick in found.picks:
         after = found.test.metrics[pick.point.label]

@@ -15,12 +15,12 @@ def demo(
     from evenhand.home import local_home, pipeline_folder
     from evenhand.logs.synthetic import write_shop
     from evenhand.logs.synthetic_places import write_checkins
-    from evenhand.store.versions import Store
+    from evenhand.store.versions import VersionStore
 
     # No pipeline's name starts with an underscore, so this folder is never a pipeline's.
     folder = local_home() / "_samples" / ("places" if places else "shop")
     check_writable(folder)
     config = write_checkins(folder) if places else write_shop(folder)
     # With its date named, a second demo is not taken for a feed that has stopped.
-    live = Store(pipeline_folder(load_pipeline(config))).live()
+    live = VersionStore(pipeline_folder(load_pipeline(config))).live()
     run(config, date=str(live.date) if live else None)

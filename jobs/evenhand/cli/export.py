@@ -61,9 +61,9 @@ def published_version(pipeline: Pipeline, date: str | None) -> "Version":
     """The live version, or the one that stands for the date."""
     day = parse_date(date)
     from evenhand.home import pipeline_folder
-    from evenhand.store.versions import Store
+    from evenhand.store.versions import VersionStore
 
-    return Store(pipeline_folder(pipeline)).require(day)
+    return VersionStore(pipeline_folder(pipeline)).require_published(day)
 
 
 def require_shelf(version: "Version", name: str) -> "ListFiles":

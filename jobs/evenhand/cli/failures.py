@@ -15,7 +15,7 @@ from evenhand.store.secrets import redact
 FULL_DISK = r"No space left on device|Disk quota exceeded|database or disk is full"
 
 
-def unforeseen(error: Exception, what: str, *logs: Path) -> EvenhandError:
+def explain_unexpected(error: Exception, what: str, *logs: Path) -> EvenhandError:
     """The error to show. `what` is the thing that failed, and `logs` may say more."""
     if re.search(FULL_DISK, str(error)):
         return EvenhandError(

@@ -10,7 +10,7 @@ from evenhand.config.pipeline import Pipeline
 from evenhand.errors import EvenhandError, InputError
 
 if TYPE_CHECKING:
-    from evenhand.erasure.forget import Erasure
+    from evenhand.erasure.forget import ErasureResult
 
 # In a pipeline's folder. A home with none of them is most likely not the one that was meant.
 WRITTEN_BY_RUNS = ("ingest", "versions", "work", "comparisons", "rejected")
@@ -26,7 +26,7 @@ def forget(config: ConfigArgument, users: UsersArgument, overrides: SetOption = 
     if not all(user.strip() for user in users):
         raise InputError("One of the ids is empty, so nobody was erased.")
     from evenhand.cli.run import check_writable
-    from evenhand.erased import Erased
+    from evenhand.erased import ErasedUsers
     from evenhand.erasure import forget as stage
     from evenhand.home import create_home, local_home, pipeline_folder
 
@@ -34,7 +34,7 @@ def forget(config: ConfigArgument, users: UsersArgument, overrides: SetOption = 
     check_writable(local_home() / pipeline.name)
     if not any((root / folder).children() for folder in WRITTEN_BY_RUNS):
         create_home()
-        Erased.record(root, users)
+        ErasedUsers.record(root, users)
         raise InputError(
             f"{root} holds no run of {pipeline.name}, so nobody was erased. Set EVENHAND_HOME as "
             "the nightly runs have it, and repeat this command. If the pipeline has yet to run, "
@@ -56,7 +56,7 @@ def forget(config: ConfigArgument, users: UsersArgument, overrides: SetOption = 
         )
 
 
-def _print_removed(erasure: "Erasure") -> None:
+def _print_removed(erasure: "ErasureResult") -> None:
     places = {place: +removed for place, removed in erasure.removed.items() if +removed}
     output.print("Removed:" if places else "Found nothing to remove.")
     for place, removed in places.items():
@@ -67,16 +67,16 @@ def _counted(count: int, kind: str) -> str:
     return f"{count:,} {kind}{'' if count == 1 else 's'}"
 
 
-def _likely_mistakes(pipeline: Pipeline, users: list[str], erasure: "Erasure") -> list[str]:
+def _likely_mistakes(pipeline: Pipeline, users: list[str], erasure: "ErasureResult") -> list[str]:
     """Returns notes on the ids. They give an id's position, since this output is often kept."""
     from evenhand.erased import spellings
-    from evenhand.erasure.settings import settings_that_name
-    from evenhand.store.settings import flatten
+    from evenhand.erasure.settings import settings_naming_users
+    from evenhand.store.settings import flatten_config
 
     notes = [
         f"{key} seems to name an erased user. Take the id out: each run records its settings, "
         "and `forget` does not change those."
-        for key in settings_that_name(users, flatten(pipeline.model_dump(mode="json")))
+        for key in settings_naming_users(users, flatten_config(pipeline.model_dump(mode="json")))
     ]
     found = {spellings(user)[0] for user in erasure.found}
     unknown = [str(n) for n, user in enumerate(users, 1) if spellings(user)[0] not in found]

@@ -19,7 +19,7 @@ from evenhand.config.source import NONE, EventColumns, ItemColumns
 from evenhand.errors import InputError
 
 if TYPE_CHECKING:
-    from evenhand.logs.ingesting.mapping import Mapping
+    from evenhand.logs.ingesting.mapping import SourceSchema
     from evenhand.logs.proposing.proposal import Proposal
     from evenhand.logs.reading.files import File
 
@@ -122,18 +122,18 @@ def init(
         output.print(_with_flags(line))
 
 
-def _fetch(pipeline: Pipeline, origin: Origin, limit: int, log: "Mapping | None") -> "File":
+def _fetch(pipeline: Pipeline, origin: Origin, limit: int, log: "SourceSchema | None") -> "File":
     """A table's first rows or, given its mapping, the mapped columns of some of its users."""
     from pyspark.sql import functions as F
 
     from evenhand.cli.own_files import spark_for_command
-    from evenhand.logs.warehouse.snapshots import open_snapshot, quoted, reading
+    from evenhand.logs.warehouse.snapshots import explained_errors, open_snapshot, quoted
 
     snapshot = open_snapshot(spark_for_command("init", pipeline.origins), origin)
     if log:
         header = log.open(snapshot.header())
         frame = snapshot.frame.select(snapshot.columns_behind(log.names_in(header)))
-        with reading(origin):
+        with explained_errors(origin):
             step = 1 + frame.count() // limit
         if step > 1 and "user" in log.columns:
             name = header.column(log.columns["user"], "")

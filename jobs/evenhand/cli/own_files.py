@@ -8,7 +8,7 @@ import typer
 from evenhand.config.load import validated
 from evenhand.config.origin import Origin
 from evenhand.config.pipeline import SparkSettings
-from evenhand.config.source import Source
+from evenhand.config.source import SourceSettings
 from evenhand.errors import InputError
 from evenhand.spark.versions import Library
 
@@ -47,7 +47,7 @@ def open_files(
     from evenhand.logs.warehouse.naming import origin_settings
 
     given = (origin_settings(path) | {"time_format": time_format} for path in paths if path)
-    origins = [validated(Source, settings, f"evenhand {command}") for settings in given]
+    origins = [validated(SourceSettings, settings, f"evenhand {command}") for settings in given]
     from evenhand.api.files import Files
 
     files = Files(lambda: spark_for_command(command, origins, libraries), named, time_format)

@@ -9,7 +9,7 @@ from evenhand.cli.console import errors, print_notes
 from evenhand.cli.own_files import ColumnOption, ItemsOption, TimeFormatOption, open_files
 from evenhand.config.load import parse_yaml, validated
 from evenhand.config.models import Model
-from evenhand.config.recipe import Reranking
+from evenhand.config.recipe import RerankSettings
 from evenhand.errors import InputError
 from evenhand.own_code import code_beside
 
@@ -34,10 +34,12 @@ def rerank(
     time_format: TimeFormatOption = None,
 ) -> None:
     """Re-rank anyone's scored candidates, and write each user's top k."""
-    chain = [_parse(step) for step in steps] if steps else Model.default_chain
+    chain = [_parse_step(step) for step in steps] if steps else Model.default_chain
     with code_beside(Path.cwd()):
-        asked = validated(Reranking, {"steps": chain, "k": k, "head_share": head_share}, "rerank")
-    if not validation and any(step.tunes() for step in asked.steps):
+        asked = validated(
+            RerankSettings, {"steps": chain, "k": k, "head_share": head_share}, "rerank"
+        )
+    if not validation and any(step.has_budget() for step in asked.steps):
         raise InputError("max_ndcg_loss needs --validation, a log of events held out from --train.")
     if not items and any(step.needs().columns for step in asked.steps):
         raise InputError("A step with `column` needs --items, the file that has that column.")
@@ -63,7 +65,7 @@ def rerank(
     errors.print(f"Wrote the lists to {to}.")
 
 
-def _parse(step: str) -> Any:
+def _parse_step(step: str) -> Any:
     try:
         parsed = parse_yaml(step, "--step")
     except InputError:
@@ -92,13 +94,13 @@ def _write(lists: "DataFrame", to: str) -> list[str]:
     from evenhand.home import evenhand_home
     from evenhand.runs.run import new_run_id
     from evenhand.spark.blocks import arrow_schema
-    from evenhand.spark.files import write_frame
+    from evenhand.spark.files import write_parquet
     from evenhand.storage import Location
     from evenhand.store.export import export
 
     parts, schema = evenhand_home() / f".rerank-{new_run_id()}", arrow_schema(lists.schema)
     try:
-        write_frame(lists.orderBy(F.length("user"), "user", "rank"), parts)
+        write_parquet(lists.orderBy(F.length("user"), "user", "rank"), parts)
         table = dataset.dataset(parts.path, schema, filesystem=parts.file_system)
         return export(table.to_batches(), schema, Location.of(to))
     finally:

@@ -20,7 +20,7 @@ from evenhand.cli.console import (
     parse_date,
     print_notes,
 )
-from evenhand.cli.failures import unforeseen
+from evenhand.cli.failures import explain_unexpected
 from evenhand.cli.operator import ReasonOption, shell_user
 from evenhand.cli.progress import show_progress, stage_progress
 from evenhand.config.load import load_pipeline
@@ -28,7 +28,7 @@ from evenhand.errors import EvenhandError, GateError, InputError
 from evenhand.runs.order import STAGES
 
 if TYPE_CHECKING:
-    from evenhand.runs.results import Summary
+    from evenhand.runs.results import RunSummary
     from evenhand.runs.run import Run
 
 
@@ -71,7 +71,7 @@ def run(
         force=force,
         overrides=tuple(overrides or ()),
         file=config.absolute(),
-        unless_experiment=publish is None and not (force or take_over),
+        detect_trial=publish is None and not (force or take_over),
         take_over=take_over,
         by=shell_user(),
         reason=clean_reason(reason),
@@ -84,13 +84,13 @@ def run(
         print_notes(_target_warnings(job))
         raise
     from evenhand.runs.printing import print_summary
-    from evenhand.runs.results import Judged
+    from evenhand.runs.results import GateResult
 
     if not summary.details.get("published"):
         summary.warnings += _target_warnings(job)
     if as_json:
         print(json.dumps(_as_json(summary, refusal), indent=2))
-    elif summary.find(Judged):
+    elif summary.find(GateResult):
         print_summary(summary, pipeline, config, output, errors)
     else:
         print_notes(summary.warnings)
@@ -102,9 +102,9 @@ def _target_warnings(job: "Run") -> list[str]:
     """A run that has delivered nothing still checks that the target holds the live lists."""
     if job.pipeline.delivery is None:
         return []
-    from evenhand.publishing.live import check_target
+    from evenhand.publishing.live import target_warning
 
-    return list(filter(None, [check_target(job.pipeline)]))
+    return list(filter(None, [target_warning(job.pipeline)]))
 
 
 def _check_paths(job: "Run") -> None:
@@ -132,9 +132,9 @@ def check_writable(folder: Path) -> None:
         ) from None
 
 
-def _execute(job: "Run") -> tuple["Summary", GateError | None]:
-    from evenhand.publishing.record import abandon
-    from evenhand.workflows.runner import run_stages, spark_for, spark_log
+def _execute(job: "Run") -> tuple["RunSummary", GateError | None]:
+    from evenhand.publishing.record import discard_work
+    from evenhand.workflows.runner import run_night, spark_log, start_spark_for
     from evenhand.workflows.warming import warmed_up
 
     begun = ["start Spark"]
@@ -148,8 +148,8 @@ def _execute(job: "Run") -> tuple["Summary", GateError | None]:
         advance(begun[0])
         try:
             with _interruption_delayed():
-                spark = warmed_up(lambda: spark_for(job), STAGES)
-            return run_stages(spark, job, on_start=begin, on_progress=show_progress), None
+                spark = warmed_up(lambda: start_spark_for(job), STAGES)
+            return run_night(spark, job, on_start=begin, on_progress=show_progress), None
         except GateError as refusal:
             from evenhand.stages.publish import tidy
 
@@ -162,9 +162,9 @@ def _execute(job: "Run") -> tuple["Summary", GateError | None]:
             raise EvenhandError(f"Interrupted at `{begun[-1]}`; it is safe to run again.") from None
         except Exception as error:
             logs = filter(Path.exists, [spark_log(job)])
-            raise unforeseen(error, f"The stage `{begun[-1]}`", *logs) from None
+            raise explain_unexpected(error, f"The stage `{begun[-1]}`", *logs) from None
         finally:
-            abandon(job)
+            discard_work(job)
 
 
 @contextmanager
@@ -183,7 +183,7 @@ def _interruption_delayed() -> Iterator[None]:
             raise KeyboardInterrupt
 
 
-def _as_json(summary: "Summary", refusal: GateError | None) -> dict[str, object]:
+def _as_json(summary: "RunSummary", refusal: GateError | None) -> dict[str, object]:
     details = summary.details | ({"state": "refused", "verdict": str(refusal)} if refusal else {})
     return {
         "date": details["date"],

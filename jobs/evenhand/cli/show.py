@@ -51,13 +51,13 @@ def show(
 
 
 def _show_user(pipeline: Pipeline, version: "Version", user: str) -> None:
-    from evenhand.store.lookup import look_up, near_ids
+    from evenhand.store.lookup import look_up_user, similar_user_ids
 
-    view = look_up(version.files, user)
+    view = look_up_user(version.files, user)
     who = printable(user)
     if view.events is None:
         output.print(f"User {who} is unknown on {version.date}, and gets the list for visitors.")
-        if near := near_ids(version.files, user):
+        if near := similar_user_ids(version.files, user):
             output.print(f"Did you mean {printable(' or '.join(near))}? Ids are compared as text.")
     else:
         has_times = pipeline.source.has_times
@@ -95,14 +95,14 @@ def _find_item(version: "Version", text: str) -> "Row":
 
 
 def _show_item(version: "Version", text: str) -> None:
-    from evenhand.store.lookup import exposure_of, share_of_events
+    from evenhand.store.lookup import item_exposure, share_of_events
 
     row = _find_item(version, text)
     item = row["item"]
     output.print(f"Item {_describe(row)}{', long tail' if row['tail'] else ''}, on {version.date}.")
     if (share := share_of_events(version.files, item)) is not None:
         output.print(f"It has {share:.3%} of the events.")
-    for own in exposure_of(version.files, item):
+    for own in item_exposure(version.files, item):
         where = f"lists of the shelf {own.shelf}" if own.shelf else "main lists"
         rank = f", at rank {own.mean_rank:.1f} on average" if own.holding else ""
         output.print(f"It is on {own.holding:,} of the {own.lists:,} {where}{rank}.")
@@ -118,9 +118,9 @@ def _show_shelves(version: "Version", column: str, key: str) -> None:
 
 
 def _show_shelf(version: "Version", name: str, key: str) -> None:
-    from evenhand.store.lookup import list_for
+    from evenhand.store.lookup import read_list
 
-    if not (rows := list_for(version.files, name, key)):
+    if not (rows := read_list(version.files, name, key)):
         output.print(f"Shelf {name} has no list for {printable(key)}.")
         return
     columns = Column("#", justify="right"), Column(f"Shelf {name}", overflow="fold"), Column("")

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from evenhand.airflow.files import can_go_silent, read_folder, stale_day
+from evenhand.airflow.files import checks_log_age, last_day_of_stale_log, read_pipeline_files
 from evenhand.airflow.guide import stale_log_notice
 from evenhand.cli.console import errors, output
 from evenhand.errors import InputError
@@ -66,7 +66,7 @@ def _check_pipelines(folder: Path) -> list[str]:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder; name the one that holds the pipeline files.")
     home = str(evenhand_home())
-    files = list(read_folder(folder, home))
+    files = list(read_pipeline_files(folder, home))
     if not files:
         raise InputError(f"{folder} has no pipeline file; `evenhand init LOG` writes one.")
     notices = []
@@ -74,6 +74,6 @@ def _check_pipelines(folder: Path) -> list[str]:
         pipeline = file.pipeline
         if file.problem:
             notices.append(f"{pipeline.name}'s runs will fail until this is fixed: {file.problem}")
-        elif pipeline.schedule.cron and can_go_silent(pipeline):
-            notices.append(stale_log_notice(pipeline, stale_day(pipeline, home)))
+        elif pipeline.schedule.cron and checks_log_age(pipeline):
+            notices.append(stale_log_notice(pipeline, last_day_of_stale_log(pipeline, home)))
     return list(dict.fromkeys(notices))

@@ -19,10 +19,10 @@ def versions(
     """Say what is live, and list the versions with the gate's and the operators' reasons."""
     pipeline = load_pipeline(config, overrides or ())
     from evenhand.home import pipeline_folder
-    from evenhand.publishing.status import unfinished_delivery, version_rows, what_is_live
-    from evenhand.store.versions import Store
+    from evenhand.publishing.status import unfinished_sync_warning, version_rows, what_is_live
+    from evenhand.store.versions import VersionStore
 
-    store = Store(pipeline_folder(pipeline))
+    store = VersionStore(pipeline_folder(pipeline))
     rows = list(version_rows(store))
     if as_json:
         print(json.dumps(rows, indent=1))
@@ -51,7 +51,7 @@ def versions(
             lines.append(f"The gate refused {row['date']}. {' '.join(row['reasons'])}")
         if lines:
             output.print("\n  ".join([f"\n{row['version']}:", *lines]))
-    print_notes(filter(None, [unfinished_delivery(store)]))
+    print_notes(filter(None, [unfinished_sync_warning(store)]))
 
 
 def rollback(
@@ -64,10 +64,10 @@ def rollback(
     from evenhand.publishing.live import roll_back
     from evenhand.publishing.rollback_warnings import rollback_warnings
     from evenhand.store.actions import clean_reason
-    from evenhand.store.versions import Store
+    from evenhand.store.versions import VersionStore
 
     withdrawn = roll_back(pipeline, shell_user(), clean_reason(reason))
-    live = Store(pipeline_folder(pipeline)).require()
+    live = VersionStore(pipeline_folder(pipeline)).require_published()
     if live.date == withdrawn.date:
         output.print(f"Withdrew {withdrawn.name}. {live.date} is live again as {live.name}.")
     else:

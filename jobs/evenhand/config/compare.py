@@ -123,7 +123,7 @@ class Compare(Settings):
 
     @model_validator(mode="after")
     def _is_a_grid_of_fixed_chains(self) -> Self:
-        if any(step.tunes() for step in self.all_steps()):
+        if any(step.has_budget() for step in self.all_steps()):
             raise ValueError(
                 "its steps take lists of strengths; the budget is compare.max_ndcg_loss"
             )

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from evenhand.config.shelves import Shelf
     from evenhand.spark.workers import Workers
-    from evenhand.store.versions import Store, Version
+    from evenhand.store.versions import Version, VersionStore
 
 TARGETS = {
     "postgres": "evenhand.delivery.postgres:Postgres",
@@ -63,7 +63,7 @@ class Target(Component):
     @abstractmethod
     def require_usable(
         self,
-        store: Store,
+        store: VersionStore,
         take_over: bool = False,
         shelves: Mapping[str, Shelf] | None = None,
         has_reasons: bool = False,
@@ -74,7 +74,7 @@ class Target(Component):
         """
 
     @abstractmethod
-    def holds(self, store: Store, version: Version) -> bool:
+    def holds(self, store: VersionStore, version: Version) -> bool:
         """Whether the place has all the lists of this version, going by its name and by counts.
 
         It writes nothing. It raises `InputError` for a refusal and `EvenhandError` for an outage.
@@ -82,7 +82,7 @@ class Target(Component):
 
     @abstractmethod
     def deliver(
-        self, store: Store, take_over: bool = False, workers: Workers | None = None
+        self, store: VersionStore, take_over: bool = False, workers: Workers | None = None
     ) -> None:
         """Makes the place hold `all_lists` of the live version, and no others.
 
@@ -91,7 +91,7 @@ class Target(Component):
         """
 
     @abstractmethod
-    def erase(self, store: Store, users: Sequence[str]) -> int:
+    def erase(self, store: VersionStore, users: Sequence[str]) -> int:
         """Deletes those users' lists, from every shelf, once the versions are clean.
 
         It returns the number of entries.

@@ -37,7 +37,7 @@ Values = Annotated[tuple[str, ...], BeforeValidator(_as_texts)]
 Day = Annotated[dt.date, BeforeValidator(_is_a_date)]
 
 
-class ItemRule(Settings):
+class ItemChoice(Settings):
     """Is about one `item`, or all that have one of the given values in each column of `where`.
 
     It is in force on the dates `from` and `until`, and on those between them.
@@ -65,30 +65,30 @@ class ItemRule(Settings):
         return self
 
 
-class Pin(ItemRule):
+class Pin(ItemChoice):
     """Gives one rank to the item, or to the best for each list of those that `where` picks."""
 
     rank: int = Field(1, ge=1, le=limits.MAX_K, strict=True)
 
 
-class Boost(ItemRule):
+class Boost(ItemChoice):
     """Multiplies the items' scores. A factor below 1 buries them."""
 
     by: float = Field(ge=1e-6, le=1e6)
 
 
 def _id_or_rule(given: Any) -> Any:
-    if isinstance(given, Mapping | ItemRule):
-        return ItemRule.model_validate(given)
+    if isinstance(given, Mapping | ItemChoice):
+        return ItemChoice.model_validate(given)
     if not isinstance(id_ := _as_written(given), str):
         raise ValueError("write an id, or a rule such as {item: A7, until: 2024-11-24}")
     return id_
 
 
-Blocked = Annotated[str | ItemRule, BeforeValidator(_id_or_rule)]
+Blocked = Annotated[str | ItemChoice, BeforeValidator(_id_or_rule)]
 
 
-def is_in_force(rule: str | ItemRule, date: dt.date) -> bool:
+def is_in_force(rule: str | ItemChoice, date: dt.date) -> bool:
     return isinstance(rule, str) or rule.first_day <= date <= rule.last_day
 
 

@@ -37,7 +37,7 @@ MODELS = {
 
 Input = Literal["binary", "counts", "value"]
 # What a fold's histories must hold, beside the items.
-Reading = Input | Literal["times"]
+HistoryContent = Input | Literal["times"]
 FactorCount = Annotated[int, Field(ge=1, le=limits.MAX_FACTORS, strict=True)]
 
 

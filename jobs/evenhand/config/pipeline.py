@@ -10,14 +10,14 @@ from evenhand import limits
 from evenhand.config.base import Settings
 from evenhand.config.compare import Compare
 from evenhand.config.delivery import AnyTarget
-from evenhand.config.models import Reading
+from evenhand.config.models import HistoryContent
 from evenhand.config.origin import Origin
 from evenhand.config.publishing import Gate, Retention
 from evenhand.config.recipe import Recipe
 from evenhand.config.rerank import Signal, check_steps
 from evenhand.config.schedule import Schedule
 from evenhand.config.shelves import ONLY_FOR_ITEMS, TOGETHER, USER, Shelf, ShelfName
-from evenhand.config.source import Items, Source, Validation
+from evenhand.config.source import ItemsSettings, SourceSettings, ValidationSettings
 from evenhand.config.training import Popularity, Prepare, Split
 
 
@@ -53,10 +53,10 @@ class Pipeline(Recipe):
     """A recipe, with the log that it learns from and all that happens to its lists."""
 
     name: str
-    source: Source
+    source: SourceSettings
     timezone: str = "UTC"
-    items: Items | None = None
-    validation: Validation = Validation()
+    items: ItemsSettings | None = None
+    validation: ValidationSettings = ValidationSettings()
     prepare: Prepare = Prepare()
     split: Split = Field(default_factory=lambda earlier: Split(method=_usual_split(earlier)))
     popularity: Popularity = Popularity()
@@ -108,7 +108,7 @@ class Pipeline(Recipe):
         is_placed = any(recipe.rules.places_untrained_items for recipe in self.recipes())
         return is_placed or any(shelf.for_ != USER for shelf in self.shelves.values())
 
-    def inputs(self) -> set[Reading]:
+    def inputs(self) -> set[HistoryContent]:
         return {read for recipe in self.recipes() for read in recipe.inputs()}
 
     def all_signals(self) -> set[Signal]:

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from evenhand import limits
 from evenhand.config.base import Settings, Share
-from evenhand.config.models import AnyModel, Model, Reading
+from evenhand.config.models import AnyModel, HistoryContent, Model
 from evenhand.config.rerank import AnyChain, Chain, Reranker, Signal, check_steps
 from evenhand.config.training import ARRANGING, Rules
 from evenhand.config.wording import as_lines
@@ -41,31 +41,31 @@ class Recipe(Settings):
         """A plain recipe with the rules that are in force on that date."""
         return self.but(rules=self.rules.on(date))
 
-    def unruled(self) -> "Recipe":
+    def without_list_rules(self) -> "Recipe":
         """A plain recipe with the same candidates, and no rule that arranges its lists."""
         kept = {name: rule for name, rule in self.rules if name not in ARRANGING}
         return self.but(rules=Rules(**kept))
 
-    def whole_models(self) -> list[Model]:
+    def top_level_models(self) -> list[Model]:
         """Its own model, and those that its steps need."""
         return [self.model, *(model for step in self.rerank for model in step.needs().models)]
 
     def models(self) -> list[Model]:
         """Every model that must be fitted for it, the parts of other models too."""
-        return [part for model in self.whole_models() for part in model.parts()]
+        return [part for model in self.top_level_models() for part in model.parts()]
 
-    def inputs(self) -> set[Reading]:
+    def inputs(self) -> set[HistoryContent]:
         """What its models read of the events."""
         models = self.models()
-        inputs: set[Reading] = {model.input for model in models}
+        inputs: set[HistoryContent] = {model.input for model in models}
         return inputs | {"times"} if any(model.reads_times for model in models) else inputs
 
     def signals(self) -> set[Signal]:
         return {signal for step in self.rerank for signal in step.needs().signals}
 
-    def tunes(self) -> bool:
+    def has_budget(self) -> bool:
         """Whether it has a choice to make on a validation fold."""
-        return any(step.tunes() for step in self.rerank)
+        return any(step.has_budget() for step in self.rerank)
 
     def __str__(self) -> str:
         return as_lines(self.but(), always=("model", "rerank"))
@@ -86,7 +86,7 @@ class Recipe(Settings):
         return self
 
 
-class Reranking(Settings):
+class RerankSettings(Settings):
     """What `evenhand rerank` and its Python function are asked to do."""
 
     steps: AnyChain

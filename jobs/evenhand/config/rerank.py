@@ -130,7 +130,7 @@ class Reranker(Component):
         """The value of its `strength_name`. None if it has none, or a budget is yet to choose."""
         return self.model_dump().get(self.strength_name)
 
-    def tunes(self) -> bool:
+    def has_budget(self) -> bool:
         """Whether its strength has to be found on a validation fold. Until then it is off."""
         return self.max_ndcg_loss is not None
 
@@ -163,7 +163,7 @@ class Reranker(Component):
         self, dump: SerializerFunctionWrapHandler, options: SerializationInfo
     ) -> Any:
         settings = dump(self)
-        if self.tunes():
+        if self.has_budget():
             settings[self.strength_name] = None
         return {k: v for k, v in settings.items() if v is not None or not options.exclude_none}
 
@@ -174,7 +174,7 @@ Chain = tuple[Reranker, ...]
 def _is_a_chain(chain: Chain) -> Chain:
     if len(chain) > MAX_STEPS:
         raise ValueError(f"a chain has at most {MAX_STEPS} steps")
-    if sum(step.tunes() for step in chain) > 1:
+    if sum(step.has_budget() for step in chain) > 1:
         raise ValueError("only one step may take max_ndcg_loss, which covers the whole chain")
     for name, count in Counter(step.type for step in chain if step.only_once).items():
         if count > 1:
@@ -196,7 +196,7 @@ def _check_declarations(step: Reranker) -> None:
         needs = step.needs()
     if not isinstance(needs, Needs):
         raise own_code.complaint(step.needs, "it must return a Needs")
-    if not step.tunes():
+    if not step.has_budget():
         return
     between = [] if step.moves_in_jumps else [(a + b) / 2 for a, b in pairwise(step.ladder)]
     for strength in (*step.ladder, *between):
@@ -219,9 +219,9 @@ rerank:
 """
 
 
-def adjustable(chain: Chain) -> int:
+def adjustable_position(chain: Chain) -> int:
     """The position of the step that a strength is meant for: the budgeted one, or the first."""
-    return next((at for at, step in enumerate(chain) if step.tunes()), 0)
+    return next((at for at, step in enumerate(chain) if step.has_budget()), 0)
 
 
 def with_strength(
@@ -235,5 +235,5 @@ def with_strength(
         return chain
     if not chain:
         raise ValueError("the pipeline has no re-ranker to set a strength for")
-    at = adjustable(chain)
+    at = adjustable_position(chain)
     return (*chain[:at], chain[at].at(strength, max_ndcg_loss), *chain[at + 1 :])

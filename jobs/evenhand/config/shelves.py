@@ -61,7 +61,7 @@ class Shelf(Settings):
         recipe = main.but(model=model, rerank=chain, k=k, rules=self._rules(main.rules, model, k))
         if self.for_ != USER:
             _check_model(model, IMPERSONAL_MODELS if self.column else ITEM_MODELS, self.for_)
-            for other in recipe.whole_models()[1:]:
+            for other in recipe.top_level_models()[1:]:
                 _check_model(other, ITEM_MODELS, self.for_)
         return recipe
 

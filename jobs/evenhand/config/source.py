@@ -109,7 +109,7 @@ class EventRoles(Settings):
         return self
 
 
-class Source(Origin):
+class SourceSettings(Origin):
     columns: EventColumns = EventColumns()
     events: EventRoles | None = None
     time_format: str | None = None
@@ -188,14 +188,14 @@ class ItemColumns(Settings):
         return self
 
 
-class Items(Origin):
+class ItemsSettings(Origin):
     columns: ItemColumns = ItemColumns()
     whole_ids: tuple[Literal["item"], ...] = ()
     # Whether items that the file lacks stay off the lists. Unset, they do if it tells availability.
     only_listed: bool | None = None
 
 
-class Check(Settings):
+class CheckSettings(Settings):
     """One expectation, as Great Expectations writes it in a suite."""
 
     type: str
@@ -203,10 +203,10 @@ class Check(Settings):
     severity: Literal["critical", "warning"] = "critical"
 
 
-class Validation(Settings):
+class ValidationSettings(Settings):
     max_rejected: float = Field(0.05, ge=0, le=1)
     # The share of events whose item the items file may lack. Unset, any share only warns.
     max_unknown_items: float | None = Field(None, ge=0, le=1)
-    checks: tuple[Check, ...] = ()
+    checks: tuple[CheckSettings, ...] = ()
     # Names or patterns of files that may be ruined without stopping the run.
     accept: tuple[str, ...] = ()

@@ -15,7 +15,7 @@ from pydantic import (
 
 from evenhand import limits
 from evenhand.config.base import Settings, Share
-from evenhand.config.merchandising import Blocked, Boost, ItemRule, Pin, check_pins, is_in_force
+from evenhand.config.merchandising import Blocked, Boost, ItemChoice, Pin, check_pins, is_in_force
 from evenhand.config.models import Model
 
 
@@ -89,7 +89,7 @@ class Rules(Settings):
     new_items: int = Field(0, ge=0, strict=True)
 
     @property
-    def arranges(self) -> bool:
+    def arranges_lists(self) -> bool:
         return any(getattr(self, name) for name in ARRANGING)
 
     @property
@@ -107,13 +107,13 @@ class Rules(Settings):
             }
         )
 
-    def item_rules(self) -> dict[str, ItemRule]:
+    def item_rules(self) -> dict[str, ItemChoice]:
         """The pins, the boosts and the blocks that are more than an id, by keys such as `pin.0`."""
         return {
             f"{name}.{number}": rule
             for name in ("block", "pin", "boost")
             for number, rule in enumerate(getattr(self, name))
-            if isinstance(rule, ItemRule)
+            if isinstance(rule, ItemChoice)
         }
 
     def columns(self) -> list[tuple[str, str]]:

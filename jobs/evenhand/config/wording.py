@@ -19,7 +19,7 @@ def stated(settings: Settings, always: Collection[str] = ()) -> dict[str, Any]:
         always = ["type"]
     if isinstance(settings, Reranker):
         always = [*always, *settings.in_title, settings.strength_name]
-        unchosen = settings.strength_name if settings.tunes() else None
+        unchosen = settings.strength_name if settings.has_budget() else None
     return {
         key: getattr(settings, name)
         for name, field in type(settings).model_fields.items()

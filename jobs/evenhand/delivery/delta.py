@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from evenhand.config.shelves import Shelf
     from evenhand.delivery.delta_table import Lists
     from evenhand.spark.workers import Workers
-    from evenhand.store.versions import Store, Version
+    from evenhand.store.versions import Version, VersionStore
 
 # What the column `shelf` has for the main lists.
 MAIN_SHELF = "main"
@@ -41,7 +41,7 @@ class Delta(Target):
 
     def require_usable(
         self,
-        store: Store,
+        store: VersionStore,
         take_over: bool = False,
         shelves: Mapping[str, Shelf] | None = None,
         has_reasons: bool = False,
@@ -49,18 +49,18 @@ class Delta(Target):
         with ignoring_outages(), self._lists("cannot be used") as lists:
             lists.require_usable(store, take_over)
 
-    def holds(self, store: Store, version: Version) -> bool:
+    def holds(self, store: VersionStore, version: Version) -> bool:
         with self._lists("cannot be read") as lists:
             return lists.holds(version)
 
     def deliver(
-        self, store: Store, take_over: bool = False, workers: Workers | None = None
+        self, store: VersionStore, take_over: bool = False, workers: Workers | None = None
     ) -> None:
         failure = "did not take the lists, so it stays as it was until this is run again"
         with self._lists(failure) as lists:
             lists.follow(store, take_over)
 
-    def erase(self, store: Store, users: Sequence[str]) -> int:
+    def erase(self, store: VersionStore, users: Sequence[str]) -> int:
         with self._lists("was not cleaned") as lists:
             return lists.erase(store, users)
 

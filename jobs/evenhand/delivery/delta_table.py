@@ -18,13 +18,13 @@ from pyarrow import fs
 
 from evenhand.delivery.counts import count_rows
 from evenhand.delivery.delta import MAIN_SHELF
-from evenhand.erased import Erased
+from evenhand.erased import ErasedUsers
 from evenhand.errors import EvenhandError, InputError
-from evenhand.spark.s3 import keys_of_this_machine
+from evenhand.spark.s3 import profile_credentials
 from evenhand.storage import Location
-from evenhand.store.files import LISTS
-from evenhand.store.ownership import belongs_elsewhere, own_attempts
-from evenhand.store.versions import Store, Version
+from evenhand.store.files import PUBLISHED_SCHEMA
+from evenhand.store.ownership import other_home_error, owned_versions
+from evenhand.store.versions import Version, VersionStore
 
 # A delivery starts again when another, a rollback or an erasure has come in between.
 TRIES = 10
@@ -40,7 +40,7 @@ COMMIT_KEY = "evenhand"
 class Lists:
     folder: Location
 
-    def require_usable(self, store: Store, take_over: bool) -> None:
+    def require_usable(self, store: VersionStore, take_over: bool) -> None:
         self._require_own(store, take_over)
         # On S3, only a write shows whether writing is allowed. Delta's readers ignore this name.
         rehearsal = self.folder / f"_rehearsal-{uuid.uuid4().hex}"
@@ -54,7 +54,7 @@ class Lists:
         table = self._open()
         return table is not None and self._is_whole(table, version)
 
-    def _require_own(self, store: Store, take_over: bool) -> None:
+    def _require_own(self, store: VersionStore, take_over: bool) -> None:
         if (table := self._open()) is None:
             # A first delivery that was killed leaves its folders, and no commit.
             is_ours = all(
@@ -67,8 +67,8 @@ class Lists:
             if held is None and not take_over:
                 raise self._owner_unknown()
             is_ours &= not held or held["pipeline"] == store.root.name
-            if is_ours and held and not take_over and held["version"] not in own_attempts(store):
-                raise belongs_elsewhere(f"The Delta table {self.folder}", held["version"])
+            if is_ours and held and not take_over and held["version"] not in owned_versions(store):
+                raise other_home_error(f"The Delta table {self.folder}", held["version"])
         if not is_ours:
             raise InputError(
                 f"delivery.path: {self.folder} holds what this pipeline did not write; "
@@ -80,7 +80,7 @@ class Lists:
                 "Unset its property delta.appendOnly."
             )
 
-    def follow(self, store: Store, take_over: bool, erases: bool = False) -> None:
+    def follow(self, store: VersionStore, take_over: bool, erases: bool = False) -> None:
         """Makes the table hold the live version.
 
         If it `erases`, it writes the table anew and deletes all older files, which time travel
@@ -91,7 +91,7 @@ class Lists:
             # The table comes first: a commit is refused if another has come since it was opened.
             table = self._open()
             self._require_own(store, take_over)
-            live, erased = store.require(), Erased.read(store.root)
+            live, erased = store.require_published(), ErasedUsers.read(store.root)
             opened = table.version() if table else None
             try:
                 # Rows that were just written are not counted: an erasure may have kept some out.
@@ -104,11 +104,11 @@ class Lists:
                 if ((now := self._open()) and now.version()) == opened:
                     raise
             # Also a file whose commit was refused may hold somebody who was erased meanwhile.
-            if Erased.read(store.root) != erased:
+            if ErasedUsers.read(store.root) != erased:
                 erases, is_clean = True, False
         raise EvenhandError(f"Others kept changing the Delta table {self.folder}; run this again.")
 
-    def erase(self, store: Store, users: Sequence[str]) -> int:
+    def erase(self, store: VersionStore, users: Sequence[str]) -> int:
         table = self._open()
         if table is None or not _has_our_columns(table):
             return 0
@@ -116,7 +116,7 @@ class Lists:
             raise self._owner_unknown()
         if held.get("pipeline") != store.root.name:
             return 0
-        if held["version"] not in own_attempts(store):
+        if held["version"] not in owned_versions(store):
             raise EvenhandError(f"{self.folder} is another home's; erase from there.")
         wanted = pa.array(users, pa.string())
         batches = () if self._has_lost_files(table) else _select(table, '"user" FROM t')
@@ -124,7 +124,7 @@ class Lists:
         self.follow(store, False, erases=True)
         return entries
 
-    def _replace(self, table: DeltaTable | None, live: Version, erased: Erased) -> None:
+    def _replace(self, table: DeltaTable | None, live: Version, erased: ErasedUsers) -> None:
         if table and not PROPERTIES.items() <= table.metadata().configuration.items():
             table.alter.set_table_properties(PROPERTIES, commit_properties=UNLESS_OVERTAKEN)
         schema = _schema(live)
@@ -190,11 +190,14 @@ class Lists:
             return {}
         is_plain = os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://")
         place = {"allow_http": str(is_plain).lower(), "region": self.folder.file_system.region}
-        return keys_of_this_machine() | {name: value for name, value in place.items() if value}
+        return profile_credentials() | {name: value for name, value in place.items() if value}
 
 
 def _has_our_columns(table: DeltaTable) -> bool:
-    return {field.name for field in table.schema().fields} >= {*LISTS.names, *ORIGIN.names}
+    return {field.name for field in table.schema().fields} >= {
+        *PUBLISHED_SCHEMA.names,
+        *ORIGIN.names,
+    }
 
 
 def _vacuum(table: DeltaTable, at_once: bool) -> None:
@@ -216,7 +219,9 @@ def _select(table: DeltaTable, rest: str) -> Iterator[pa.RecordBatch]:
 def _schema(live: Version) -> pa.Schema:
     """The columns of all shelves. One's own key, such as `for_item`, is null on the others."""
     own = [field for files in live.files.all_lists().values() for field in files.schema()]
-    fields = {field.name: field for field in (pa.field("shelf", pa.string()), *LISTS, *own)}
+    fields = {
+        field.name: field for field in (pa.field("shelf", pa.string()), *PUBLISHED_SCHEMA, *own)
+    }
     return pa.schema([*fields.values(), *ORIGIN])
 
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from evenhand.config.shelves import Shelf
     from evenhand.delivery.postgres_tables import Tables
     from evenhand.spark.workers import Workers
-    from evenhand.store.versions import Store, Version
+    from evenhand.store.versions import Version, VersionStore
 
 LOCK = int.from_bytes(b"evenhand")
 # PostgreSQL cuts longer names.
@@ -49,30 +49,32 @@ class Postgres(Target):
 
     def require_usable(
         self,
-        store: Store,
+        store: VersionStore,
         take_over: bool = False,
         shelves: Mapping[str, Shelf] | None = None,
         has_reasons: bool = False,
     ) -> None:
-        from evenhand.store.files import LISTS, MAIN
+        from evenhand.store.files import MAIN, PUBLISHED_SCHEMA
 
-        planned = {name: [x.key_column, *LISTS.names[1:]] for name, x in (shelves or {}).items()}
-        planned[MAIN] = [*LISTS.names, *["because"] * has_reasons]
+        planned = {
+            name: [x.key_column, *PUBLISHED_SCHEMA.names[1:]] for name, x in (shelves or {}).items()
+        }
+        planned[MAIN] = [*PUBLISHED_SCHEMA.names, *["because"] * has_reasons]
         with ignoring_outages(), self._locked("cannot be used") as tables:
             tables.require_usable(store, store.root.name, take_over, planned)
             tables.rehearse(planned)
 
-    def holds(self, store: Store, version: Version) -> bool:
+    def holds(self, store: VersionStore, version: Version) -> bool:
         with self._tables("cannot be read") as tables:
             return tables.are_whole(version)
 
     def deliver(
-        self, store: Store, take_over: bool = False, workers: Workers | None = None
+        self, store: VersionStore, take_over: bool = False, workers: Workers | None = None
     ) -> None:
         failure = f"did not take the lists, so {self.table} stays as it was until this is run again"
         with self._locked(failure) as tables:
             # Read under the lock, so the last run to deliver knows the newest truth.
-            live = store.require()
+            live = store.require_published()
             published = {name: x.schema().names for name, x in live.files.all_lists().items()}
             tables.require_usable(store, live.manifest.pipeline, take_over, published)
             added = [tables.of(name, own)[0].add_reasons() for name, own in published.items()]
@@ -83,13 +85,13 @@ class Postgres(Target):
         if any(added):
             self.deliver(store, take_over)
 
-    def erase(self, store: Store, users: Sequence[str]) -> int:
+    def erase(self, store: VersionStore, users: Sequence[str]) -> int:
         """Deletes the users' rows, and returns how many there were.
 
         A delivery takes the same lock, so it either ends first or finds the users gone.
         """
         from evenhand.store.files import MAIN
-        from evenhand.store.ownership import own_attempts
+        from evenhand.store.ownership import owned_versions
 
         with self._locked(f"did not erase the users from {self.table}") as tables:
             pipeline, version = tables.last_delivery()
@@ -97,7 +99,7 @@ class Postgres(Target):
                 raise tables.written_by_another(MAIN)
             if pipeline != store.root.name:
                 return 0
-            if version not in own_attempts(store):
+            if version not in owned_versions(store):
                 raise EvenhandError(f"{self.table} is another home's; erase from there.")
             every = [table for own in tables.delivered(pipeline).values() for table in own]
             deleted = sum(table.erase(users) for table in every)

@@ -15,11 +15,11 @@ from pyarrow import csv as pa_csv
 from evenhand.config.shelves import USER
 from evenhand.delivery.counts import count_rows
 from evenhand.errors import InputError
-from evenhand.store.files import LISTS, MAIN
-from evenhand.store.ownership import belongs_elsewhere, own_attempts
+from evenhand.store.files import MAIN, PUBLISHED_SCHEMA
+from evenhand.store.ownership import other_home_error, owned_versions
 
 if TYPE_CHECKING:
-    from evenhand.store.versions import Store, Version
+    from evenhand.store.versions import Version, VersionStore
 
 # An unquoted `user` is PostgreSQL's own login name, so the id columns are renamed.
 RENAMED = {"user": "user_id", "item": "item_id"}
@@ -193,12 +193,14 @@ class Tables:
         self.connection, self._schema = connection, schema + dot
         self.ledger = Table(connection, f"{self._schema}evenhand_live", LEDGER, "table_name")
 
-    def of(self, shelf: str, published: Sequence[str] = LISTS.names) -> list[Table]:
+    def of(self, shelf: str, published: Sequence[str] = PUBLISHED_SCHEMA.names) -> list[Table]:
         """The table for lists with these columns, and if they are for users the visitors' table."""
         name = self._schema + self._name_of(shelf)
         key = RENAMED.get(published[0], published[0])
         lists = Table(self.connection, name, _columns(published), f"{key}, rank")
-        visitors = Table(self.connection, f"{name}_visitors", _columns(LISTS.names[1:]), "rank")
+        visitors = Table(
+            self.connection, f"{name}_visitors", _columns(PUBLISHED_SCHEMA.names[1:]), "rank"
+        )
         return [lists, visitors] if published[0] == USER else [lists]
 
     def last_delivery(self, shelf: str = MAIN) -> tuple[str | None, str | None]:
@@ -230,7 +232,11 @@ class Tables:
         return found
 
     def require_usable(
-        self, store: Store, pipeline: str, take_over: bool, published: Mapping[str, Sequence[str]]
+        self,
+        store: VersionStore,
+        pipeline: str,
+        take_over: bool,
+        published: Mapping[str, Sequence[str]],
     ) -> None:
         """Raises if a table is another's, or lacks a right or a column.
 
@@ -245,8 +251,8 @@ class Tables:
                 writer, version = self.last_delivery(shelf)
                 if writer != _writer(pipeline, shelf):
                     raise self.written_by_another(shelf)
-                if not take_over and version not in own_attempts(store):
-                    raise belongs_elsewhere(f"PostgreSQL's table {name}", version)
+                if not take_over and version not in owned_versions(store):
+                    raise other_home_error(f"PostgreSQL's table {name}", version)
             for table in tables:
                 table.require_columns(shelf)
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from evenhand.config.shelves import Shelf
     from evenhand.delivery.redis_hashes import Hashes
     from evenhand.spark.workers import Workers
-    from evenhand.store.versions import Store, Version
+    from evenhand.store.versions import Version, VersionStore
 
 # Replies that Redis stops giving by itself. Any other error that it replies with is a refusal.
 PASSING_REPLIES = r"maxmemory|BUSY|MASTERDOWN|MISCONF|NOREPLICAS|TRYAGAIN|is down"
@@ -38,7 +38,7 @@ class Redis(Target):
 
     def require_usable(
         self,
-        store: Store,
+        store: VersionStore,
         take_over: bool = False,
         shelves: Mapping[str, Shelf] | None = None,
         has_reasons: bool = False,
@@ -46,12 +46,12 @@ class Redis(Target):
         with ignoring_outages(), self._hashes("cannot be used") as hashes:
             hashes.require_usable(store, take_over, shelves or {})
 
-    def holds(self, store: Store, version: Version) -> bool:
+    def holds(self, store: VersionStore, version: Version) -> bool:
         with self._hashes("cannot be read") as hashes:
             return hashes.is_whole(hashes.held(), version)
 
     def deliver(
-        self, store: Store, take_over: bool = False, workers: Workers | None = None
+        self, store: VersionStore, take_over: bool = False, workers: Workers | None = None
     ) -> None:
         from evenhand.spark.workers import Workers
 
@@ -59,7 +59,7 @@ class Redis(Target):
         with self._hashes(failure) as hashes:
             hashes.follow(store, take_over, workers or Workers(None))
 
-    def erase(self, store: Store, users: Sequence[str]) -> int:
+    def erase(self, store: VersionStore, users: Sequence[str]) -> int:
         with self._hashes("was not cleaned") as hashes:
             return hashes.erase(store, users)
 

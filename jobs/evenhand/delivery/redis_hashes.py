@@ -22,8 +22,8 @@ from evenhand.errors import EvenhandError, InputError
 from evenhand.spark.workers import Workers
 from evenhand.storage import Location
 from evenhand.store.files import MAIN
-from evenhand.store.ownership import belongs_elsewhere, own_attempts
-from evenhand.store.versions import Store, Version
+from evenhand.store.ownership import other_home_error, owned_versions
+from evenhand.store.versions import Version, VersionStore
 
 # Redis serves nobody else during a command, and this many lists take it about a millisecond.
 LISTS_PER_COMMAND = 1_000
@@ -60,7 +60,9 @@ class Hashes:
     def held(self) -> dict[str, str]:
         return self.client.hgetall(self.state)  # type: ignore[return-value]
 
-    def require_usable(self, store: Store, take_over: bool, shelves: Collection[str]) -> None:
+    def require_usable(
+        self, store: VersionStore, take_over: bool, shelves: Collection[str]
+    ) -> None:
         self._require_own(store, take_over, shelves)
         # This leaves nothing behind, but is refused to a user who lacks a right that is needed.
         with self.client.pipeline() as rehearsal:
@@ -72,7 +74,7 @@ class Hashes:
             rehearsal.unlink(key)
             rehearsal.execute()
 
-    def _require_own(self, store: Store, take_over: bool, shelves: Collection[str]) -> None:
+    def _require_own(self, store: VersionStore, take_over: bool, shelves: Collection[str]) -> None:
         held = self.held()
         if held.get("pipeline", store.root.name) != store.root.name:
             raise InputError(
@@ -83,8 +85,8 @@ class Hashes:
                 raise InputError(
                     f"delivery.prefix: this pipeline did not write {self.key(shelf)}; name another."
                 )
-        if "version" in held and not take_over and held["version"] not in own_attempts(store):
-            raise belongs_elsewhere(f"Redis's {self.key(MAIN)}", held["version"])
+        if "version" in held and not take_over and held["version"] not in owned_versions(store):
+            raise other_home_error(f"Redis's {self.key(MAIN)}", held["version"])
 
     def _has_lost_state(self, held: dict[str, str], shelf: str) -> bool:
         """Whether a delivery wrote this shelf's hash, and the key that said so is gone."""
@@ -92,11 +94,11 @@ class Hashes:
             return False
         return str(self.client.hget(self.key(shelf), VISITORS)).startswith('{"items":[')
 
-    def follow(self, store: Store, take_over: bool, workers: Workers) -> None:
+    def follow(self, store: VersionStore, take_over: bool, workers: Workers) -> None:
         """Makes the live hashes those of the live version."""
         for tries in itertools.count():
             # In this order, so that lists which were read before an erasure are never renamed.
-            held, live = self.held(), store.require()
+            held, live = self.held(), store.require_published()
             self._require_own(store, take_over, live.files.all_lists())
             if self.is_whole(held, live):
                 self._drop_drafts()
@@ -124,11 +126,11 @@ class Hashes:
             f"{TRIES} times while they were written. It needs room for two versions."
         )
 
-    def erase(self, store: Store, users: Sequence[str]) -> int:
+    def erase(self, store: VersionStore, users: Sequence[str]) -> int:
         held = self.held()
         if held.get("pipeline", store.root.name) != store.root.name:
             return 0
-        if "version" in held and held["version"] not in own_attempts(store):
+        if "version" in held and held["version"] not in owned_versions(store):
             raise EvenhandError(f"{self.key(MAIN)} is another home's; erase from there.")
         # From here on, no delivery that is under way can rename its drafts.
         self.client.hdel(self.state, GENERATION)
@@ -178,7 +180,7 @@ class Hashes:
 
     def _rename(
         self,
-        store: Store,
+        store: VersionStore,
         live: Version,
         held: dict[str, str],
         drafts: dict[str, str],
@@ -196,7 +198,7 @@ class Hashes:
         with self.client.pipeline() as change:
             change.watch(self.state, *drafts.values())
             are_whole = all(change.hlen(draft) == size for draft, size in sizes.items())
-            if not are_whole or self.held() != held or store.require().name != live.name:
+            if not are_whole or self.held() != held or store.require_published().name != live.name:
                 return
             change.multi()
             # RENAME alone would keep all readers waiting while it frees the old hash.

@@ -11,25 +11,25 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evenhand.config.pipeline import Pipeline
-from evenhand.erased import Erased, spellings
+from evenhand.erased import ErasedUsers, spellings
 from evenhand.erasure import sqlite, work
 from evenhand.erasure.folders import Folder, OwnFolder
 from evenhand.erasure.logs import LogMasker, is_distinctive
 from evenhand.erasure.outputs import Outputs
-from evenhand.erasure.settings import settings_that_name
+from evenhand.erasure.settings import settings_naming_users
 from evenhand.erasure.tables import ErasedUserMatcher
 from evenhand.errors import EvenhandError
 from evenhand.home import create_home, local_home, pipeline_folder, rejected_folder
-from evenhand.logs.ingesting.history import forget_events
+from evenhand.logs.ingesting.history import erase_from_archive
 from evenhand.spark.installation import site_defaults
-from evenhand.spark.scratch import is_own, remove_abandoned_scratch
+from evenhand.spark.scratch import is_owned_by_user, remove_abandoned_scratch
 from evenhand.storage import Location
 from evenhand.store.files import VersionFiles
 from evenhand.store.manifest import Attempt
 from evenhand.store.retention import remove
-from evenhand.store.settings import flatten
-from evenhand.store.versions import Store
-from evenhand.tracking.database import artifact_root, default_store
+from evenhand.store.settings import flatten_config
+from evenhand.store.versions import VersionStore
+from evenhand.tracking.database import artifact_root, home_store_uri
 from evenhand.tracking.moving import DATABASE
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ AIRFLOW_TABLES = (
 
 
 @dataclass
-class Erasure:
+class ErasureResult:
     """What was removed from each place, and what kept a place from being cleaned."""
 
     removed: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
@@ -52,18 +52,18 @@ class Erasure:
     found: set[str] = field(default_factory=set)
 
 
-def forget(pipeline: Pipeline, users: Sequence[str] = ()) -> Erasure:
+def forget(pipeline: Pipeline, users: Sequence[str] = ()) -> ErasureResult:
     """Records `users` as erased, and then removes everybody in the record.
 
     The record comes first, so no later run takes them in, and a repeat finishes after a crash.
     """
-    root, erasure = pipeline_folder(pipeline), Erasure()
+    root, erasure = pipeline_folder(pipeline), ErasureResult()
     create_home()
-    Erased.record(root, users)
+    ErasedUsers.record(root, users)
     with _alone(local_home() / pipeline.name):
         swept = None
         # A `forget` on another machine may have had its work undone by our rewriting of a file.
-        while (erased := Erased.read(root)) != swept:
+        while (erased := ErasedUsers.read(root)) != swept:
             erasure.problems.clear()
             _Sweep(pipeline, erased, users, erasure).everywhere()
             swept = erased
@@ -72,15 +72,15 @@ def forget(pipeline: Pipeline, users: Sequence[str] = ()) -> Erasure:
 
 def misses_mlflow_store(pipeline: Pipeline) -> bool:
     """Whether the live version's run went to a store that the environment does not name."""
-    live, home = Store(pipeline_folder(pipeline)).live(), local_home()
+    live, home = VersionStore(pipeline_folder(pipeline)).live(), local_home()
     if live is None or os.environ.get("MLFLOW_TRACKING_URI"):
         return False
     if not (home / DATABASE).exists():
         return True
-    from evenhand.tracking.client import tracking
+    from evenhand.tracking.client import tracker_at
     from evenhand.tracking.runs import find_run
 
-    with tracking(pipeline.name, home, default_store(home)) as tracker:
+    with tracker_at(pipeline.name, home, home_store_uri(home)) as tracker:
         return find_run(tracker, live.manifest.mlflow_run) is None
 
 
@@ -96,7 +96,7 @@ class _Sweep:
     """One pass over every place. It adds what it removes, and any problem, to `erasure`."""
 
     def __init__(
-        self, pipeline: Pipeline, erased: Erased, users: Sequence[str], erasure: Erasure
+        self, pipeline: Pipeline, erased: ErasedUsers, users: Sequence[str], erasure: ErasureResult
     ) -> None:
         self.pipeline, self.erased, self.erasure = pipeline, erased, erasure
         self.matcher = ErasedUserMatcher(erased)
@@ -127,7 +127,7 @@ class _Sweep:
         self.erasure.found |= self.matcher.found
 
     def versions(self) -> Counter[str]:
-        store, removed = Store(self.root), Counter[str]()
+        store, removed = VersionStore(self.root), Counter[str]()
         for files in (files for date in store.dates() for files in store.folders(date)):
             with self._carrying_on("Versions"):
                 if files.manifest.exists():
@@ -138,8 +138,11 @@ class _Sweep:
 
     def recorded_settings(self) -> Counter[str]:
         """Removes nothing: what a run was asked to do cannot be changed afterwards."""
-        configs = (version.manifest.config for version in Store(self.root).all_versions())
-        if any(settings_that_name(self._distinctive_ids, flatten(config)) for config in configs):
+        configs = (version.manifest.config for version in VersionStore(self.root).all_versions())
+        if any(
+            settings_naming_users(self._distinctive_ids, flatten_config(config))
+            for config in configs
+        ):
             raise EvenhandError(
                 "Some have a user's id in the source.filter or validation.checks that they "
                 "recorded. Take it out of the pipeline file. It goes when retention removes those "
@@ -151,16 +154,16 @@ class _Sweep:
         ids = sorted(self.ids | self.matcher.found)
         if not (self.pipeline.delivery and ids):
             return Counter()
-        rows = self.pipeline.delivery.erase(Store(self.root), ids)
+        rows = self.pipeline.delivery.erase(VersionStore(self.root), ids)
         return Counter(recommendation=rows)
 
     def own_mlflow(self) -> Counter[str]:
         """The home's own store, which may date from before the runs went to a server."""
         removed = self._outputs(OwnFolder(Location.of(self._own_artifacts)))
         if (self.home / DATABASE).exists():
-            from evenhand.tracking.client import tracking
+            from evenhand.tracking.client import tracker_at
 
-            with tracking(self.pipeline.name, self.home, default_store(self.home)) as tracker:
+            with tracker_at(self.pipeline.name, self.home, home_store_uri(self.home)) as tracker:
                 removed += self._mlflow_runs(tracker)
             sqlite.compact(self.home / DATABASE)
         return removed
@@ -171,11 +174,11 @@ class _Sweep:
         if not os.environ.get("MLFLOW_TRACKING_URI"):
             return removed
         from evenhand.erasure.tracked import ArtifactFolder, artifact_roots
-        from evenhand.publishing.live import foreign_champion
-        from evenhand.publishing.record import tracker_for
+        from evenhand.publishing.live import champion_of_other_home
+        from evenhand.publishing.record import open_tracker
 
-        with tracker_for(self.pipeline) as tracker:
-            if foreign_champion(tracker, Store(self.root)):
+        with open_tracker(self.pipeline) as tracker:
+            if champion_of_other_home(tracker, VersionStore(self.root)):
                 raise EvenhandError(
                     f"Its model {tracker.name} is another home's; erase from there."
                 )
@@ -190,7 +193,7 @@ class _Sweep:
     def ingested(self) -> Counter[str]:
         # A table's rejected rows are written anew by every run.
         remove(rejected_folder(self.root))
-        return Counter(forget_events(self.pipeline, self.erased))
+        return Counter(erase_from_archive(self.pipeline, self.erased))
 
     def comparisons(self) -> Counter[str]:
         return self._outputs(OwnFolder(self.root / "comparisons"))
@@ -198,7 +201,7 @@ class _Sweep:
     def work_folders(self) -> Counter[str]:
         removed = Counter[str]()
         for folder in (self.root / "work").children():
-            if work.is_stale(folder, self.erased):
+            if work.stale_after_erasure(folder, self.erased):
                 removed["file"] += work.discard_tables(folder)
                 removed += self._outputs(OwnFolder(folder), is_abandoned=True)
         return removed
@@ -211,7 +214,7 @@ class _Sweep:
     def logs(self) -> Counter[str]:
         masker, airflow, removed = LogMasker(self.ids), self.home / "_airflow", Counter[str]()
         spark_logs = (self.home / self.pipeline.name / "logs").glob("*")
-        crash_traces = filter(is_own, Path(tempfile.gettempdir()).glob("evenhand-*.log"))
+        crash_traces = filter(is_owned_by_user, Path(tempfile.gettempdir()).glob("evenhand-*.log"))
         for log in [*self.home.glob("*.log"), *spark_logs, *airflow.rglob("*.log"), *crash_traces]:
             with self._carrying_on("Logs"), suppress(FileNotFoundError):
                 removed["mention"] += masker.mask_file(log)
@@ -224,7 +227,7 @@ class _Sweep:
         from evenhand.erasure.tracked import all_runs, clean_tags
 
         parameters = (run.data.params.items() for run in all_runs(tracker))
-        if count := sum(bool(settings_that_name(self._distinctive_ids, x)) for x in parameters):
+        if count := sum(bool(settings_naming_users(self._distinctive_ids, x)) for x in parameters):
             self.erasure.problems.append(
                 f"MLflow: {count:,} of the runs have a user's id in source.filter or "
                 "validation.checks, and parameters cannot be changed. Take it out of the pipeline "
@@ -236,7 +239,7 @@ class _Sweep:
         """Whether an unfinished version belongs to a run that began after the last erasure."""
         attempt = Attempt.read(files.attempt)
         folder = self.root / "work" / attempt.run_id if attempt else None
-        return folder is not None and not work.is_stale(folder, self.erased)
+        return folder is not None and not work.stale_after_erasure(folder, self.erased)
 
     def _outputs(self, folder: Folder, is_abandoned: bool = False) -> Counter[str]:
         outputs = Outputs(folder, self.matcher, is_abandoned)

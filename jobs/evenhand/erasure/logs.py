@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from evenhand.erasure.old_passages import MARKER_PHRASES, MASK, clean_message
-from evenhand.store.secrets import each_text
+from evenhand.store.secrets import map_strings
 
 DISTINCTIVE_LENGTH = 5
 
@@ -46,7 +46,7 @@ class LogMasker:
         if text.startswith(("{", "[", '"')):
             with suppress(ValueError):
                 document = json.loads(text)
-                masked = each_text(document, self.mask_text)
+                masked = map_strings(document, self.mask_text)
                 compact = json.dumps(masked, ensure_ascii=False, separators=(",", ":"))
                 return text if masked == document else compact
         return self._ids.sub(MASK, clean_message(text))

@@ -15,7 +15,7 @@ from evenhand.erasure import tables
 from evenhand.erasure.folders import Folder
 from evenhand.erasure.old_passages import clean_message, clean_report
 from evenhand.logs import data_docs
-from evenhand.store.secrets import each_text
+from evenhand.store.secrets import map_strings
 
 # A sample shows somebody's history. It does not say whose, so it may be an erased user's.
 _SAMPLES = re.compile(r'<section id="samples".*?</section>', re.DOTALL)
@@ -92,10 +92,10 @@ class Outputs:
         """Drops the values that release 0.1 stored for checks on users."""
         with self._reading(name), self.folder.open(name) as file:
             result = json.loads(file.read())
-            cleaned = data_docs.cleaned(result)
+            cleaned = data_docs.without_user_ids(result)
             if json.dumps(cleaned, sort_keys=True) != json.dumps(result, sort_keys=True):
                 # Only the result tells what the page shows, so the page goes first.
-                page = data_docs.data_docs(cleaned).encode()
+                page = data_docs.render_page(cleaned).encode()
                 self.folder.replace(name.with_name(data_docs.PAGE), page)
                 self.folder.replace(name, json.dumps(cleaned, indent=1).encode())
                 self.removed["report passage"] += 1
@@ -103,7 +103,7 @@ class Outputs:
     def _clean_document(self, name: PurePosixPath) -> None:
         with self._reading(name), self.folder.open(name) as file:
             document = json.loads(file.read())
-            cleaned = each_text(document, clean_message)
+            cleaned = map_strings(document, clean_message)
             # As text, because NaN equals nothing.
             if json.dumps(cleaned) != json.dumps(document):
                 self.folder.replace(name, json.dumps(cleaned, indent=1).encode())

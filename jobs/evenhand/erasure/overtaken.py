@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from evenhand.erased import Erased
+from evenhand.erased import ErasedUsers
 from evenhand.erasure import work
 from evenhand.errors import EvenhandError
 from evenhand.runs.run import Run
 
 
-class OvertakenError(EvenhandError):
+class StaleAfterErasureError(EvenhandError):
     def __init__(self) -> None:
         super().__init__(
             "`evenhand forget` erased a user after this run had read the log, so its work was "
@@ -17,35 +17,35 @@ class OvertakenError(EvenhandError):
         )
 
 
-def refuse_if_overtaken(run: Run) -> None:
-    if work.is_stale(run.work, Erased.read(run.root)):
-        raise OvertakenError
+def refuse_if_stale_after_erasure(run: Run) -> None:
+    if work.stale_after_erasure(run.work, ErasedUsers.read(run.root)):
+        raise StaleAfterErasureError
 
 
 @contextmanager
-def heeding_erasures(run: Run, begins: bool = False) -> Iterator[None]:
+def guard_against_erasure(run: Run, begins: bool = False) -> Iterator[None]:
     """Goes around each step of a run. `begins` marks the step that reads the log.
 
     `forget` cannot see what the step writes after it has looked, so a step that it overtook
     repeats the erasure when it ends. The next step then refuses to start.
     """
     if begins:
-        work.stamp(run.work, Erased.read(run.root))
-    known = Erased.read(run.root)
-    refuse_if_overtaken(run)
+        work.stamp(run.work, ErasedUsers.read(run.root))
+    known = ErasedUsers.read(run.root)
+    refuse_if_stale_after_erasure(run)
     try:
         yield
     except Exception:
         # The step most likely failed because its tables were deleted under it.
         if _catch_up(run, known):
-            raise OvertakenError from None
+            raise StaleAfterErasureError from None
         raise
     _catch_up(run, known)
 
 
-def _catch_up(run: Run, known: Erased) -> bool:
+def _catch_up(run: Run, known: ErasedUsers) -> bool:
     """Repeats the erasure if the record is no longer the `known` one, and says whether it did."""
-    if Erased.read(run.root) == known:
+    if ErasedUsers.read(run.root) == known:
         return False
     from evenhand.erasure.forget import forget
 

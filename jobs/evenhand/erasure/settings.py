@@ -10,7 +10,7 @@ _MAY_NAME_USERS = re.compile(r"source\.filter|validation\.checks\.\d+\.kwargs(?!
 _BOUND = re.compile(r"(?<!<)[<>]=?\s*[\d.]+")
 
 
-def settings_that_name(users: Iterable[str], settings: Iterable[tuple[str, str]]) -> list[str]:
+def settings_naming_users(users: Iterable[str], settings: Iterable[tuple[str, str]]) -> list[str]:
     """Returns the keys, such as `source.filter`, whose values hold one of those ids."""
     ids = re.compile("|".join(map(id_pattern, users)) or "(?!)")
     return [

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from evenhand.erased import Erased
+from evenhand.erased import ErasedUsers
 
 # Gives, for each value of a column, whether its row is to go.
 Test = Callable[[pa.ChunkedArray], Any]
@@ -16,7 +16,7 @@ Test = Callable[[pa.ChunkedArray], Any]
 class ErasedUserMatcher:
     """Finds erased users in columns of ids, and remembers in `found` those that it has seen."""
 
-    def __init__(self, erased: Erased) -> None:
+    def __init__(self, erased: ErasedUsers) -> None:
         self.found: set[str] = set()
         self._erased = erased
         self._tested = pa.array([], pa.string())

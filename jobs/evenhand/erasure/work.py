@@ -1,18 +1,18 @@
 """Which runs read the log before an erasure, and so may hold somebody who is now erased."""
 
-from evenhand.erased import Erased
+from evenhand.erased import ErasedUsers
 from evenhand.erasure.folders import OwnFolder
 from evenhand.storage import Location
 
 STAMP = "erased.json"
 
 
-def stamp(work: Location, erased: Erased) -> None:
+def stamp(work: Location, erased: ErasedUsers) -> None:
     """Notes in a run's work folder who had been erased when the run began to read the log."""
     (work / STAMP).write_json(erased.fingerprint)
 
 
-def is_stale(work: Location, erased: Erased) -> bool:
+def stale_after_erasure(work: Location, erased: ErasedUsers) -> bool:
     """Whether anybody was erased since. A folder without a stamp knows of no erasure."""
     try:
         return bool(erased) and (work / STAMP).read_json() != erased.fingerprint

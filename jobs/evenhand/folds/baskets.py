@@ -16,30 +16,32 @@ from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block, Columns, map_blocks
 
 
-def baskets(fold: Fold, held_out: bool = False) -> DataFrame:
+def build_baskets(fold: Fold, held_out: bool = False) -> DataFrame:
     """The fold's training or held-out baskets, guests' included, as `tables.BASKETS`."""
     sides = [(fold.log.timelines, fold.selection)]
     if fold.log.guests is not None:
         sides.append((fold.log.guests, fold.selection.for_guests()))
     schema = "key int, number int, time long, items array<int>"
     parts = (
-        map_blocks(timelines, Baskets(selection, fold.numbers, held_out), schema)
+        map_blocks(timelines, BasketBuilder(selection, fold.numbers, held_out), schema)
         for timelines, selection in sides
     )
     lot = F.xxhash64("key", "number", "time") / 2.0**64 + 0.5
     return (
-        reduce(DataFrame.union, parts).withColumn("lot", lot).select(tables.names(tables.BASKETS))
+        reduce(DataFrame.union, parts)
+        .withColumn("lot", lot)
+        .select(tables.field_names(tables.BASKETS))
     )
 
 
 def sampled_baskets(fold: Fold, most_lines: int) -> DataFrame:
     """As many of the fold's training baskets as hold about so many events, drawn by lot."""
-    lines = fold.catalogue.widened.items["goal_events"].sum()
-    return baskets(fold).where(F.col("lot") < float(most_lines / max(lines, 1)))
+    lines = fold.catalogue.with_untrained.items["goal_events"].sum()
+    return build_baskets(fold).where(F.col("lot") < float(most_lines / max(lines, 1)))
 
 
 @dataclass(frozen=True)
-class Baskets:
+class BasketBuilder:
     """Turns a block of timelines into a row for each basket, which has a `number` for its user."""
 
     selection: Selection

@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 
 from evenhand.catalogue import Catalogue
-from evenhand.config.models import Reading
+from evenhand.config.models import HistoryContent
 from evenhand.config.training import Popularity, Prepare, Split
 from evenhand.errors import InputError
 from evenhand.folds import splits
-from evenhand.folds.census import Census, build_catalogue, fold_numbers, take_census
+from evenhand.folds.census import FoldStats, build_catalogue, count_folds, fold_numbers
 from evenhand.folds.fold import Fold
-from evenhand.folds.histories import histories
+from evenhand.folds.histories import build_histories
 from evenhand.folds.log import NumberedLog
 from evenhand.folds.selection import Selection
-from evenhand.folds.tables import Tables
+from evenhand.folds.tables import TableStore
 from evenhand.folds.trends import with_trends
 from evenhand.models.base import Training
 from evenhand.popularity.tail import best_sellers, long_tail
@@ -31,9 +31,9 @@ class Folds:
     """The folds of one log, and what was counted while making them."""
 
     # Those that have events on each side that they need, by name.
-    made: dict[str, Fold]
+    by_name: dict[str, Fold]
     # Of every fold that was asked for.
-    censuses: dict[str, Census]
+    stats: dict[str, FoldStats]
     # Of the whole log.
     counts: dict[str, int]
 
@@ -41,12 +41,12 @@ class Folds:
     def warnings(self) -> list[str]:
         return [
             f"The split leaves one side of the {name} fold empty, so it is skipped."
-            for name in self.censuses
-            if name not in self.made
+            for name in self.stats
+            if name not in self.by_name
         ]
 
 
-def select(
+def select_fold_events(
     log: NumberedLog,
     described: pd.DataFrame,
     prepare: Prepare,
@@ -65,16 +65,18 @@ def select(
         usable = described["lat"].notna().to_numpy()
 
     def divided(selection: Selection, by: Split) -> Selection:
-        return splits.split(log.timelines, selection, by, end.tzinfo or dt.UTC, prepare.window_days)
+        return splits.split_selection(
+            log.timelines, selection, by, end.tzinfo or dt.UTC, prepare.window_days
+        )
 
-    final = splits.prepared(log.timelines, prepare, end, usable)
+    final = splits.filtered_selection(log.timelines, prepare, end, usable)
     final = replace(final, repeats=repeats, item_keys=log.item_keys)
-    selections = {FINAL: splits.dated(final, split, end) if log.has_times else final}
+    selections = {FINAL: splits.with_end_time(final, split, end) if log.has_times else final}
     if split.method != "none":
         selections[TEST] = divided(selections[FINAL], split)
     if split.method == "time" and not (split.at or split.days):
         # Only the cut shows how long a time the newest fraction of the events takes.
-        now, cut = splits.micros(end), selections[TEST].cuts[0].first[0]
+        now, cut = splits.to_micros(end), selections[TEST].cuts[0].first[0]
         selections[FINAL] = selections[FINAL].ending(now, now - cut)
         selections[TEST] = selections[TEST].ending(cut, now - cut)
     if with_validation:
@@ -90,20 +92,20 @@ def inner_split(split: Split, has_times: bool) -> Split:
     return split.model_copy(update={"at": None})
 
 
-def build(
+def build_folds(
     log: NumberedLog,
     described: pd.DataFrame,
     selections: Mapping[str, Selection],
     head: Popularity,
-    inputs: Collection[Reading],
-    tables_of: Callable[[str], Tables],
+    inputs: Collection[HistoryContent],
+    tables_of: Callable[[str], TableStore],
 ) -> Folds:
     """Makes a fold of each selection, unless a side that it needs is empty.
 
     `described` has a row for each item of the log. `inputs` are what the models will read, and
     `tables_of` says where the fold of each name keeps its tables.
     """
-    counts, censuses = take_census(
+    counts, censuses = count_folds(
         log.timelines, selections, len(described), log.guests, head.recent_head_days
     )
     catalogues = {
@@ -119,14 +121,16 @@ def build(
         catalogue.items["tail"] = _tail(catalogue, census, head)
         usual_value = census.value_sum / max(census.value_count, 1)
         numbers = fold_numbers(census)
-        rows = histories(log.timelines, selection, numbers, catalogue.size, inputs, usual_value)
+        rows = build_histories(
+            log.timelines, selection, numbers, catalogue.size, inputs, usual_value
+        )
         kept = tables.keep("histories", rows)
         training = Training(kept, catalogue, counts["users"], selection.now)
         made[name] = Fold(log, selection, training, tables, usual_value)
     return Folds(made, censuses, counts | {"items": int(log.items["has_users"].sum())})
 
 
-def _tail(catalogue: Catalogue, census: Census, head: Popularity) -> Array:
+def _tail(catalogue: Catalogue, census: FoldStats, head: Popularity) -> Array:
     """Marks the items that are in the head neither of all training events nor of recent goals."""
     assert census.goals
     sells_now = best_sellers(census.goals.recent_users, head.head_share, head.head_by)
@@ -136,7 +140,7 @@ def _tail(catalogue: Catalogue, census: Census, head: Popularity) -> Array:
 
 def require_events(folds: Folds, needs_values: bool) -> None:
     """Raises if there is nothing to learn from, and says why."""
-    census, counts = next(iter(folds.censuses.values())), folds.counts
+    census, counts = next(iter(folds.stats.values())), folds.counts
     if not census.training_users and counts.get("dislikes"):
         raise InputError(
             f"No liked item is left: {counts['dislikes']:,} of {counts['events']:,} events are "

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pyspark.sql import DataFrame
 
-from evenhand.catalogue import Catalogue, categories_of
+from evenhand.catalogue import Catalogue, item_categories
 from evenhand.errors import InputError
 from evenhand.folds.dislikes import liked, without_interests
 from evenhand.folds.histories import first_visits, pair_weights
@@ -42,7 +42,7 @@ class GoalCounts:
 
 
 @dataclass(frozen=True)
-class Census:
+class FoldStats:
     """The counts of one fold's events, without dislikes.
 
     The arrays are indexed by the timelines' item numbers.
@@ -58,7 +58,7 @@ class Census:
     value_sum: float = 0
     value_count: int = 0
     # For each outsized user: their number, and how many training events they have.
-    outsized_users: list[tuple[int, int]] = field(default_factory=list)
+    outlier_users: list[tuple[int, int]] = field(default_factory=list)
     # Unlike all the other counts, these include guests.
     goals: GoalCounts | None = None
     # In a log with interests, those of `users` who have a goal.
@@ -67,13 +67,13 @@ class Census:
     weighted_users: Array | None = None
 
 
-def take_census(
+def count_folds(
     timelines: DataFrame,
     folds: Mapping[str, Selection],
     items: int,
     guests: DataFrame | None = None,
     recent_days: int | None = None,
-) -> tuple[dict[str, int], dict[str, Census]]:
+) -> tuple[dict[str, int], dict[str, FoldStats]]:
     """Counts the whole log, and each fold's events, in one Spark job, and guests in another."""
 
     def count(block: Block) -> Totals:
@@ -85,7 +85,7 @@ def take_census(
         for role in (role for role in ("dislikes", "interests") if role in block):
             totals["log", role] = int(block.ragged(role).values.sum())
         for name, selection in folds.items():
-            found = _count(block, selection, items, recent_days)
+            found = count_block(block, selection, items, recent_days)
             totals |= {(name, key): amount for key, amount in found.items()}
         return totals
 
@@ -112,13 +112,13 @@ def take_census(
         grouped.setdefault(name, {})[key] = amount
     for name, goals in of_guests.result().items():
         grouped[name]["goals"] += goals
-    return grouped["log"], {name: Census(**grouped[name]) for name in folds}
+    return grouped["log"], {name: FoldStats(**grouped[name]) for name in folds}
 
 
-def _count(
+def count_block(
     block: Block, selection: Selection, items: int, recent_days: int | None = None
 ) -> Totals:
-    """One block's part of each field of a `Census`."""
+    """One block's part of each field of a `FoldStats`."""
     events = block.ragged("items")
     training, test = selection.masks(block)
     likes = liked(block, training)
@@ -178,7 +178,7 @@ def _count_goals(
     )
 
 
-def fold_numbers(census: Census) -> Array:
+def fold_numbers(census: FoldStats) -> Array:
     """The fold's number for each item of the timelines.
 
     Training items come first, so that nothing a model sees depends on the test events.
@@ -187,7 +187,7 @@ def fold_numbers(census: Census) -> Array:
 
 
 def build_catalogue(
-    census: Census, described: pd.DataFrame, now: int | None = None, by_time: bool = True
+    census: FoldStats, described: pd.DataFrame, now: int | None = None, by_time: bool = True
 ) -> Catalogue:
     """The catalogue of the items that have training events, with the tail still to be marked.
 
@@ -202,7 +202,7 @@ def build_catalogue(
     if census.goals:
         counted["goal_events"] = census.goals.events
         counted["idle_days"] = _idle_days(census.goals.last_time, described, now)
-    categories = categories_of(described)
+    categories = item_categories(described)
     events = pd.Series((census.events + census.test_events)[categories.index], categories)
     by_category = {str(name): int(n) for name, n in events.groupby(level=0).sum().items() if n}
     counted["new"] = census.users < NEW_BELOW_USERS

@@ -11,7 +11,7 @@ from evenhand.config.source import EventRoles
 from evenhand.errors import InputError
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block, Columns, map_partitions
-from evenhand.spark.parts import only
+from evenhand.spark.parts import select_columns
 
 # What an interest counts for beside a goal, where `source.type_weights` does not say.
 INTEREST_WEIGHT = 0.25
@@ -69,7 +69,7 @@ class EventTypes:
         left_out = ("shown",) if with_interests else ("shown", "interest")
         marks_dislikes = "dislike" in columns and self.has_role("dislike")
         if not (marks_dislikes or any(map(self.has_role, left_out))):
-            return only(events, *columns)
+            return select_columns(events, *columns)
 
         def apply_roles(blocks: Iterator[Block]) -> Iterator[Columns]:
             for block in blocks:
@@ -82,7 +82,9 @@ class EventTypes:
 
         kinds = dict(events.dtypes)
         schema = ", ".join(f"{name} {kinds[name]}" for name in columns)
-        return map_partitions(only(events, *dict.fromkeys([*columns, "type"])), apply_roles, schema)
+        return map_partitions(
+            select_columns(events, *dict.fromkeys([*columns, "type"])), apply_roles, schema
+        )
 
 
 # Those of a log without types.

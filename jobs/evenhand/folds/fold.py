@@ -12,7 +12,7 @@ from evenhand.config.rerank import Signal
 from evenhand.config.training import PopCount, Popularity
 from evenhand.folds.log import NumberedLog
 from evenhand.folds.selection import Selection, counted_timelines
-from evenhand.folds.tables import Tables
+from evenhand.folds.tables import TableStore
 from evenhand.models.base import Training
 from evenhand.popularity.popcount import popcount
 from evenhand.ragged import Array
@@ -35,7 +35,7 @@ class Fold:
     log: NumberedLog
     selection: Selection
     training: Training
-    tables: Tables
+    tables: TableStore
     # What an event without a value counts as.
     usual_value: float = 1.0
     # Where a row can be tested many times, this has a `user` and a `truth` for each test.
@@ -48,7 +48,7 @@ class Fold:
     @property
     def numbers(self) -> Array:
         """The fold's number for each item of the timelines."""
-        return np.argsort(self.catalogue.widened.items["timeline_number"].to_numpy()).astype(
+        return np.argsort(self.catalogue.with_untrained.items["timeline_number"].to_numpy()).astype(
             np.int32
         )
 
@@ -79,9 +79,11 @@ class Fold:
         buyers = items["goal_users"]
         return self.with_items(items.assign(users=buyers, weighted_users=buyers))
 
-    def widened(self) -> "Fold":
+    def with_untrained(self) -> "Fold":
         """The same fold, with the untrained items in its catalogue."""
-        return replace(self, training=replace(self.training, catalogue=self.catalogue.widened))
+        return replace(
+            self, training=replace(self.training, catalogue=self.catalogue.with_untrained)
+        )
 
     def with_signals(self, wanted: Collection[Signal], settings: Popularity) -> "Fold":
         """The same fold, with a column for each signal in its catalogue."""

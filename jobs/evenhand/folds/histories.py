@@ -7,7 +7,7 @@ import numpy as np
 from pyspark.sql import DataFrame
 
 from evenhand import tables
-from evenhand.config.models import Reading
+from evenhand.config.models import HistoryContent
 from evenhand.deferred import njit
 from evenhand.folds.dislikes import disliked, liked, without_interests
 from evenhand.folds.selection import Selection
@@ -15,12 +15,12 @@ from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block, Columns, map_blocks
 
 
-def histories(
+def build_histories(
     timelines: DataFrame,
     selection: Selection,
     numbers: Array,
     catalogue_size: int,
-    inputs: Collection[Reading],
+    inputs: Collection[HistoryContent],
     usual_value: float = 1.0,
 ) -> DataFrame:
     """Each user's training items and held-out items in one fold, as `tables.HISTORIES`.
@@ -44,12 +44,14 @@ def histories(
     if "dislikes" in timelines.columns and selection.repeats:
         extra.append("disliked array<int>")
     schema = ", ".join([tables.HISTORIES, *extra])
-    kernel = Histories(selection, numbers, catalogue_size, tables.names(schema), usual_value)
+    kernel = HistoryBuilder(
+        selection, numbers, catalogue_size, tables.field_names(schema), usual_value
+    )
     return map_blocks(timelines, kernel, schema)
 
 
 @dataclass(frozen=True)
-class Histories:
+class HistoryBuilder:
     """Turns a block of timelines into histories, with the optional columns that are `wanted`."""
 
     selection: Selection

@@ -12,8 +12,8 @@ from evenhand.config.source import EventRoles
 from evenhand.folds.event_types import EventTypes
 from evenhand.folds.ids import number_items, number_users
 from evenhand.folds.numbering import numbered_events
-from evenhand.folds.tables import Tables
-from evenhand.folds.timelines import guest_timelines, timelines
+from evenhand.folds.tables import TableStore
+from evenhand.folds.timelines import build_timelines, guest_timelines
 from evenhand.ragged import Array
 from evenhand.spark.files import from_pandas
 from evenhand.tables import ITEMS
@@ -33,7 +33,7 @@ class NumberedLog:
     @staticmethod
     def of(
         events: DataFrame,
-        tables: Tables,
+        tables: TableStore,
         *,
         has_times: bool = True,
         with_titles: bool = False,
@@ -42,7 +42,7 @@ class NumberedLog:
         roles: EventRoles | None = None,
         type_weights: Mapping[str, float] | None = None,
         guests: DataFrame | None = None,
-        further_ids: DataFrame | None = None,
+        extra_ids: DataFrame | None = None,
     ) -> "NumberedLog":
         """Numbers the ids of a table of `tables.EVENTS`, and groups its events by user.
 
@@ -53,14 +53,14 @@ class NumberedLog:
         types = EventTypes.of(roles, type_weights)
         # Each ends in a single task, which would leave the other cores idle.
         with ThreadPoolExecutor(1) as beside:
-            user_numbers = number_users(events, further_ids, types)
+            user_numbers = number_users(events, extra_ids, types)
             numbering = beside.submit(tables.keep, "users", user_numbers)
-            numbers = number_items(events, with_titles, guests, further_ids, types)
+            numbers = number_items(events, with_titles, guests, extra_ids, types)
         users = numbering.result()
         ids, items = numbers["id"].combine_chunks(), numbers.to_pandas()
         with_dislikes = bool(items["has_dislikes"].any())
         numbered = numbered_events(events, ids, with_values, types, with_dislikes, with_baskets)
-        of_users = tables.keep("timelines", timelines(numbered, users))
+        of_users = tables.keep("timelines", build_timelines(numbered, users))
         if guests is not None:
             rows = types.read(guests, "basket", "item", "time", "dislike", with_interests=False)
             guests = tables.keep("guests", guest_timelines(rows, item_numbers(events, items["id"])))

@@ -33,7 +33,7 @@ def user_limit(events: Array, users: Array) -> int | None:
         ordinary = events <= limit
 
 
-def outsized_items(events: Array) -> Array:
+def outlier_items(events: Array) -> Array:
     """The numbers of the outsized items, largest first, given each item's count of events."""
     top = np.argsort(-events, kind="stable")[: MOST_OUTSIZED_ITEMS + 1]
     own, following = events[top[:-1]], events[top[1:]]
@@ -47,7 +47,7 @@ def within_repeats(items: Ragged, among: Array) -> Array:
     return _within_repeats(items.offsets, items.values, among, MOST_REPEATS)
 
 
-def outsized_users_warning(events: list[int], total: int) -> str:
+def outlier_users_warning(events: list[int], total: int) -> str:
     """Returns the warning about users who have so many `events` each. It names no user's id."""
     who = "One user holds" if len(events) == 1 else f"{len(events):,} users hold"
     return (

@@ -10,21 +10,23 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from scipy import sparse
 
-from evenhand.catalogue import Catalogue, membership, values_of
-from evenhand.config.models import Reading
+from evenhand.catalogue import Catalogue, item_values, membership_matrix
+from evenhand.config.models import HistoryContent
 from evenhand.folds.baskets import sampled_baskets
 from evenhand.folds.fold import Fold
-from evenhand.folds.histories import histories
+from evenhand.folds.histories import build_histories
 from evenhand.models.shelf_training import ShelfTraining
 from evenhand.ragged import Ragged
 from evenhand.spark.blocks import Block, Columns, map_blocks
 from evenhand.spark.sizing import partitions
 
 
-def with_repeats(fold: Fold, repeats: bool, inputs: Collection[Reading]) -> Fold:
+def with_repeats(fold: Fold, repeats: bool, inputs: Collection[HistoryContent]) -> Fold:
     """The same events under another `rules.repeats`, which changes what counts as a hit."""
     selection, size = replace(fold.selection, repeats=repeats), fold.catalogue.size
-    rows = histories(fold.log.timelines, selection, fold.numbers, size, inputs, fold.usual_value)
+    rows = build_histories(
+        fold.log.timelines, selection, fold.numbers, size, inputs, fold.usual_value
+    )
     return replace(fold, selection=selection, training=replace(fold.training, histories=rows))
 
 
@@ -36,7 +38,7 @@ def for_items(fold: Fold, held_out: DataFrame | None) -> Fold:
         drawn = F.expr("items[int(lot * size(items)) % size(items)]")
         anchored = held_out.where("size(items) > 1").withColumn("user", drawn)
         cases = anchored.selectExpr("user", "array_remove(items, user) as truth")
-    catalogue = fold.catalogue.widened
+    catalogue = fold.catalogue.with_untrained
     return _with_rows(fold, catalogue, catalogue.size, "array(int(id))", cases)
 
 
@@ -45,14 +47,14 @@ def for_values(fold: Fold, column: str, held_out: DataFrame | None) -> Fold:
     (table, values), cases = column_values(fold.catalogue, column), None
     if held_out is not None:
         cases = map_blocks(held_out, partial(by_value, table), "user int, truth array<int>")
-    catalogue = replace(fold.catalogue.widened, shelf_column=column)
+    catalogue = replace(fold.catalogue.with_untrained, shelf_column=column)
     return _with_rows(fold, catalogue, len(values), "cast(array() as array<int>)", cases)
 
 
 def column_values(catalogue: Catalogue, column: str) -> tuple[sparse.csr_array, pd.Index]:
     """Marks each numbered item's values of the column, as items × values; and those values."""
-    widened = catalogue.widened
-    return membership(values_of(widened.items, column), widened.size)
+    widened = catalogue.with_untrained
+    return membership_matrix(item_values(widened.items, column), widened.size)
 
 
 def by_value(table: sparse.csr_array, block: Block) -> Columns:
@@ -78,6 +80,6 @@ def _with_rows(
         f"transform({history}, x -> bigint({fold.selection.now or 0})) as times",
     )
     training = ShelfTraining(
-        rows, catalogue, count, of_users=fold.training, baskets=partial(sampled_baskets, fold)
+        rows, catalogue, count, user_training=fold.training, baskets=partial(sampled_baskets, fold)
     )
     return replace(fold, training=training, cases=cases)

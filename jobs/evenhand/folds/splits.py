@@ -16,7 +16,7 @@ from evenhand.folds.outsized import user_limit
 from evenhand.folds.selection import Selection
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block, Columns, Totals, map_blocks, sum_blocks
-from evenhand.spark.parts import only
+from evenhand.spark.parts import select_columns
 from evenhand.tables import DAY_MICROS
 
 EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
@@ -24,17 +24,19 @@ EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 USUAL_DAYS = 14
 
 
-def micros(instant: dt.datetime) -> int:
+def to_micros(instant: dt.datetime) -> int:
     return (instant - EPOCH) // dt.timedelta(microseconds=1)
 
 
-def prepared(timelines: DataFrame, settings: Prepare, end: dt.datetime, usable: Array) -> Selection:
+def filtered_selection(
+    timelines: DataFrame, settings: Prepare, end: dt.datetime, usable: Array
+) -> Selection:
     """Selects the events that pass the `prepare` filters, all of which hold at once in the result.
 
     `usable` marks the items that may stay.
     """
     selection = Selection(
-        since=micros(end - dt.timedelta(settings.window_days)) if settings.window_days else None,
+        since=to_micros(end - dt.timedelta(settings.window_days)) if settings.window_days else None,
         dropped_items=tuple(np.flatnonzero(~usable).tolist()),
         min_user_events=max(settings.k_core or 0, settings.min_user_events or 0),
     )
@@ -47,15 +49,15 @@ def prepared(timelines: DataFrame, settings: Prepare, end: dt.datetime, usable: 
     return replace(selection, user_limit=_user_limit(timelines, selection))
 
 
-def dated(selection: Selection, settings: Split, end: dt.datetime) -> Selection:
+def with_end_time(selection: Selection, settings: Split, end: dt.datetime) -> Selection:
     """The selection of a log with times, which knows when it ends and how it would be split."""
     if settings.method in ("last_per_user", "random"):
         cut = Cut(settings.method, settings.fraction, settings.seed)
-        return replace(selection, now=micros(end), next_cut=cut)
-    return selection.ending(micros(end), (settings.days or USUAL_DAYS) * DAY_MICROS)
+        return replace(selection, now=to_micros(end), next_cut=cut)
+    return selection.ending(to_micros(end), (settings.days or USUAL_DAYS) * DAY_MICROS)
 
 
-def split(
+def split_selection(
     timelines: DataFrame,
     selection: Selection,
     settings: Split,
@@ -72,12 +74,12 @@ def split(
     if settings.method != "time":
         return selection.then(cut)
     if settings.at:
-        first = micros(settings.at.replace(tzinfo=settings.at.tzinfo or zone)), 0.0
+        first = to_micros(settings.at.replace(tzinfo=settings.at.tzinfo or zone)), 0.0
     elif settings.days:
         assert selection.now is not None
         # Days of the calendar, which are not all 24 hours long.
         now = (EPOCH + dt.timedelta(microseconds=selection.now)).astimezone(zone)
-        first = micros(now - dt.timedelta(settings.days)), 0.0
+        first = to_micros(now - dt.timedelta(settings.days)), 0.0
     else:
         first = _first_test_event(timelines, selection, cut)
     since = first[0] - window_days * DAY_MICROS if window_days else selection.since
@@ -93,7 +95,7 @@ def _user_limit(timelines: DataFrame, selection: Selection) -> int | None:
         events, users = np.unique(times.lengths[is_active], return_counts=True)
         return dict(zip(events, users, strict=True))
 
-    histogram = sorted(sum_blocks(only(timelines, "times"), by_activity).items())
+    histogram = sorted(sum_blocks(select_columns(timelines, "times"), by_activity).items())
     return user_limit(*np.array(histogram, np.int64).reshape(-1, 2).T)
 
 

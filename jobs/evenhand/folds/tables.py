@@ -10,7 +10,7 @@ from evenhand.spark.parts import read_folder, write_parts
 from evenhand.storage import Location
 
 
-class Tables(Protocol):
+class TableStore(Protocol):
     """Keeps computed tables by name."""
 
     def keep(self, name: str, frame: DataFrame) -> DataFrame:
@@ -21,7 +21,7 @@ class Tables(Protocol):
 
 
 @dataclass(frozen=True)
-class FileTables:
+class FileTableStore:
     """Keeps tables as Parquet files, so that a later stage can read them in another process."""
 
     spark: SparkSession
@@ -44,7 +44,7 @@ class FileTables:
 
 
 @dataclass(frozen=True)
-class MemoryTables:
+class MemoryTableStore:
     """Keeps tables in the executors' memory. Spark frees each once nothing refers to it."""
 
     frames: dict[str, DataFrame] = field(default_factory=dict)

@@ -37,7 +37,7 @@ _OPTIONAL = _ARRAYS.keys() - {"item", "time"}
 _NUMPY = {"int": np.int32, "bigint": np.int64, "float": np.float32, "boolean": np.bool_}
 
 
-def timelines(events: DataFrame, users: DataFrame) -> DataFrame:
+def build_timelines(events: DataFrame, users: DataFrame) -> DataFrame:
     """Groups numbered events by user, in order of time and item, without exact copies.
 
     `users` is `tables.USERS`. Spark shuffles a user's events in bundles of bytes.

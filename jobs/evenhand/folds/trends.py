@@ -16,8 +16,8 @@ from evenhand.folds.dislikes import liked, without_interests
 from evenhand.folds.histories import first_visits, pair_weights
 from evenhand.folds.selection import Selection
 from evenhand.metrics.inputs import discounts, ideal_dcg
-from evenhand.models.solvers.recency import WHOLE, faded_users
-from evenhand.models.trending import shares
+from evenhand.models.solvers.recency import FIXED_POINT_ONE, faded_users
+from evenhand.models.trending import trend_shares
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block, Totals, sum_blocks
 
@@ -67,7 +67,7 @@ class TrendCounter:
 
         def by_item(amounts: Array) -> Array:
             totals = np.zeros(size, np.int64)
-            np.add.at(totals, truth.values[contends], (amounts * WHOLE).astype(np.int64))
+            np.add.at(totals, truth.values[contends], (amounts * FIXED_POINT_ONE).astype(np.int64))
             return totals
 
         def faded(items: Ragged, among: Array, at: int, days: Sequence[float], rows: int) -> Array:
@@ -83,12 +83,15 @@ class TrendCounter:
     def applied(self, catalogue: Catalogue, totals: Totals) -> Catalogue:
         """The catalogue with its trend, given the sums of what was counted."""
         usual = USUAL if self.selection.horizon else NEVER
-        gains, squares = totals["gains"] / WHOLE, totals["squared_gains"] / WHOLE
+        gains, squares = (
+            totals["gains"] / FIXED_POINT_ONE,
+            totals["squared_gains"] / FIXED_POINT_ONE,
+        )
         half_life = pick_half_life(totals["then"], gains, squares, usual)
         if half_life == NEVER:
             return catalogue
         users = totals["now"][catalogue.items["timeline_number"], HALF_LIVES.index(half_life)]
-        items = catalogue.items.assign(trend=shares(users / WHOLE, catalogue.pop))
+        items = catalogue.items.assign(trend=trend_shares(users / FIXED_POINT_ONE, catalogue.pop))
         return replace(catalogue, items=items, half_life_days=half_life)
 
 

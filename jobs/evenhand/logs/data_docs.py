@@ -73,7 +73,7 @@ def write_data_docs(artifacts: Location, result: Json, counts: dict[str, int]) -
     shown = {name: counts[name] for name in _ROW_COUNTS if name in counts}
     result = result | {"meta": result["meta"] | {"counts": shown}}
     (artifacts / FOLDER / RESULT).write_json(result)
-    (artifacts / FOLDER / PAGE).write_bytes(data_docs(result).encode())
+    (artifacts / FOLDER / PAGE).write_bytes(render_page(result).encode())
 
 
 def update_counts(artifacts: Location, counts: dict[str, int]) -> None:
@@ -82,7 +82,7 @@ def update_counts(artifacts: Location, counts: dict[str, int]) -> None:
         write_data_docs(artifacts, stored.read_json(), counts)
 
 
-def data_docs(result: Json) -> str:
+def render_page(result: Json) -> str:
     """The page for a `cleaned` result. It has no script, and Jinja escapes all text."""
     loader = PackageLoader("evenhand.logs")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
@@ -97,7 +97,7 @@ def data_docs(result: Json) -> str:
     )
 
 
-def cleaned(result: Json) -> Json:
+def without_user_ids(result: Json) -> Json:
     """A copy of a suite's result without users' ids, whole rows and stack traces."""
     return result | {"results": [_cleaned(check) for check in result["results"]]}
 

@@ -12,12 +12,17 @@ import pyarrow as pa
 
 from evenhand import limits
 from evenhand.catalogue import LIST_COLUMN_NAME, attribute_column
-from evenhand.config.source import NONE, ItemColumns, Items
+from evenhand.config.source import NONE, ItemColumns, ItemsSettings
 from evenhand.errors import InputError
-from evenhand.logs.reading.columns import candidates, describe, loose, shortened
+from evenhand.logs.reading.columns import (
+    columns_named_like,
+    describe_header,
+    normalised_name,
+    shortened,
+)
 from evenhand.logs.reading.files import File, day_in_name, list_files
 from evenhand.logs.reading.reader import Rows
-from evenhand.logs.reading.table import Table, open_items
+from evenhand.logs.reading.table import TabularFile, open_items_file
 from evenhand.logs.reading.values import POINTED, as_ids, as_numbers, as_text, id_faults
 from evenhand.logs.recognising.conditions import look_like_floats
 
@@ -89,7 +94,7 @@ class ItemsFile:
     rejected: pd.DataFrame
     rows: int
     # The given settings, completed with what was recognised.
-    settings: Items
+    settings: ItemsSettings
     # A phrase for each role that was recognised, such as "stock: In stock?".
     recognised: list[str]
     # The share of `log_items` that the file has. It is NaN if only the file's start was read.
@@ -105,7 +110,7 @@ class ItemsFile:
 
 
 def read_items_file(
-    settings: Items,
+    settings: ItemsSettings,
     fetched: File | None = None,
     *,
     log_items: pd.Series | None = None,
@@ -179,20 +184,22 @@ def _snapshot(files: list[File], date: dt.date | None) -> list[File]:
 
 
 def _read_text(
-    files: list[File], settings: Items, max_bytes: float
-) -> tuple[list[tuple[Table, Rows]], pd.DataFrame, bool]:
+    files: list[File], settings: ItemsSettings, max_bytes: float
+) -> tuple[list[tuple[TabularFile, Rows]], pd.DataFrame, bool]:
     """The blocks of rows, their cells as text under the first file's names, and if that is all."""
-    blocks: list[tuple[Table, Rows]] = []
+    blocks: list[tuple[TabularFile, Rows]] = []
     texts, size = [], 0
-    tables = (open_items(file, settings) for file in files)
+    tables = (open_items_file(file, settings) for file in files)
     for table, rows in ((x, rows) for x in tables for rows in x.read(x.header)):
         blocks.append((table, rows))
         if (size := size + len(rows)) > limits.MAX_ITEMS:
             raise InputError(
                 f"{settings.address} has more than the limit of {limits.MAX_ITEMS:,} items."
             )
-        spellings = {loose(name): name for name in blocks[0][0].header}
-        cells = {spellings.get(loose(x), x): as_text(rows.columns[x]) for x in table.header}
+        spellings = {normalised_name(name): name for name in blocks[0][0].header}
+        cells = {
+            spellings.get(normalised_name(x), x): as_text(rows.columns[x]) for x in table.header
+        }
         texts.append(pa.table(cells))
         if (max_bytes := max_bytes - texts[-1].nbytes - CELL_BYTES * len(rows) * len(cells)) < 0:
             break
@@ -201,7 +208,9 @@ def _read_text(
     return blocks, pa.concat_tables(texts, promote_options="default").to_pandas(), max_bytes >= 0
 
 
-def _ids_and_faults(table: Table, rows: Rows, id_column: str, whole_ids: bool) -> pd.DataFrame:
+def _ids_and_faults(
+    table: TabularFile, rows: Rows, id_column: str, whole_ids: bool
+) -> pd.DataFrame:
     """Each row's `id` and `file`, and the `reason` for which it is rejected, if any."""
     cells = rows.columns[table.column(id_column, "items.columns.item")]
     ids, reason = as_ids(cells, whole_ids), rows.problem.to_pandas()
@@ -213,7 +222,7 @@ def _ids_and_faults(table: Table, rows: Rows, id_column: str, whole_ids: bool) -
     return pd.DataFrame({"id": usable, "file": table.file.path, "reason": reason})
 
 
-def _rejected(rows: pd.DataFrame, blocks: list[tuple[Table, Rows]]) -> pd.DataFrame:
+def _rejected(rows: pd.DataFrame, blocks: list[tuple[TabularFile, Rows]]) -> pd.DataFrame:
     ends = np.cumsum([len(block) for _, block in blocks])
     masks = np.split(np.isin(np.arange(ends[-1]), rows.index[rows["reason"].notna()]), ends[:-1])
     contents = [
@@ -291,7 +300,7 @@ def _inherited(text: pd.DataFrame, parents: pd.Series, id_column: str) -> pd.Dat
     return text.assign(**{x: text[x].where(text[x].notna(), of_parents[x]) for x in of_parents})
 
 
-def _given_columns(columns: ItemColumns, table: Table) -> dict[str, list[str]]:
+def _given_columns(columns: ItemColumns, table: TabularFile) -> dict[str, list[str]]:
     """The file's spelling of each column that the settings name. `none` gives an empty list."""
     given = {}
     for role, value in columns.model_dump(exclude_none=True).items():
@@ -304,7 +313,7 @@ def _given_columns(columns: ItemColumns, table: Table) -> dict[str, list[str]]:
 
 def _id_column(text: pd.DataFrame, log_ids: pd.Index, path: str) -> str:
     """The column that holds the log's items. Names decide where the contents do not."""
-    usual = candidates(list(text), "item") or _named(text, "variantsku")
+    usual = columns_named_like(list(text), "item") or _named(text, "variantsku")
     # Beside `product_id`, `id` only numbers the rows.
     bare = [] if any(_plain(name).endswith("id") for name in usual) else _named(text, "id")
     spelled = log_ids.astype(str).str.replace(POINTED, r"\1", regex=True)
@@ -326,7 +335,9 @@ def _id_column(text: pd.DataFrame, log_ids: pd.Index, path: str) -> str:
             found += others
     found = found or bare or usual
     if not found:
-        doubt = f"{path} has no column that looks like the item's id: {describe(list(text))}."
+        doubt = (
+            f"{path} has no column that looks like the item's id: {describe_header(list(text))}."
+        )
         raise AmbiguousColumn("item", doubt, ["NAME"])
     if not all(text[name].equals(text[found[0]]) for name in found):
         raise AmbiguousColumn("item", f"The id in {path} could be {' or '.join(found)}.", found)
@@ -342,12 +353,12 @@ def _other_columns(
     header = list(free)
     # Shopify's `Type` is the shop's own category. WooCommerce's is `simple` or `variable`.
     kinds = _named(free, "(product)?type" if _named(text, "(url)?handle") else "producttype")
-    filled = free[list(dict.fromkeys([*candidates(header, "category"), *kinds]))].count()
+    filled = free[list(dict.fromkeys([*columns_named_like(header, "category"), *kinds]))].count()
     found = {
-        "title": candidates(header, "title")[:1],
+        "title": columns_named_like(header, "title")[:1],
         "category": list(filled.index[2 * filled >= filled.max()][:1]),
     }
-    place = {role: candidates(header, role) for role in ("lat", "lon")}
+    place = {role: columns_named_like(header, role) for role in ("lat", "lon")}
     if all(len(own) == 1 and _degrees(free[own[0]]).notna().any() for own in place.values()):
         found |= place
     free = free.drop(columns=id_column, errors="ignore")
@@ -435,7 +446,7 @@ def _verdicts(cells: pd.Series, allows_counts: bool = False) -> pd.Series:
 
 def _plain(text: str) -> str:
     """Keeps only letters and digits, in lower case, so that `In stock?` is `instock`."""
-    return re.sub(r"[\W_]", "", loose(text))
+    return re.sub(r"[\W_]", "", normalised_name(text))
 
 
 def _named(text: pd.DataFrame, pattern: str) -> list[str]:

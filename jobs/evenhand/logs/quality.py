@@ -13,16 +13,16 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from evenhand.config.pipeline import Pipeline
-from evenhand.config.source import Check, EventRoles
+from evenhand.config.source import CheckSettings, EventRoles
 from evenhand.errors import EvenhandError, InputError
 from evenhand.logs.data_docs import (
     EXAMPLES,
     UNKNOWN_ITEM,
     UNKNOWN_TYPE,
     Json,
-    cleaned,
     exception_of,
     setting_of,
+    without_user_ids,
 )
 
 # Checks see these only if one of them names the column, because titles are dear to cache.
@@ -85,7 +85,7 @@ def run_suite(view: DataFrame, name: str, checks: list[Expectation]) -> Json:
         if is_of_unknown and check["result"]["observed_value"]:
             first = view.select(column).dropna().distinct().orderBy(column).take(EXAMPLES)
             check["result"]["partial_unexpected_list"] = [row[0] for row in first]
-    return cleaned(result)
+    return without_user_ids(result)
 
 
 def _validate(view: DataFrame, name: str, checks: list[Expectation]) -> Json:
@@ -127,11 +127,11 @@ def _raise_for_breakdown(view: DataFrame, checks: list[Expectation], result: Jso
 
 def _exceptions(result: Json) -> dict[str | None, str]:
     """Why checks could not run, by their setting. Evenhand's own share the key None."""
-    checks = cleaned(result)["results"]
+    checks = without_user_ids(result)["results"]
     return {setting_of(check): reason for check in checks if (reason := exception_of(check))}
 
 
-def _expectation(check: Check, setting: str, columns: list[str]) -> Expectation:
+def _expectation(check: CheckSettings, setting: str, columns: list[str]) -> Expectation:
     classes = (x for x in vars(gxe).values() if isinstance(x, type) and issubclass(x, Expectation))
     # An abstract class has an empty name.
     kinds = {kind.expectation_type: kind for kind in classes if kind.expectation_type}
@@ -159,7 +159,7 @@ def _judges_rows(kind: type[Expectation]) -> bool:
     return {"column", "mostly"} <= kind.__fields__.keys()
 
 
-def _with_times(check: Check, kind: type[Expectation]) -> dict[str, Any]:
+def _with_times(check: CheckSettings, kind: type[Expectation]) -> dict[str, Any]:
     kwargs = dict(check.kwargs)
     for bound in ("min_value", "max_value"):
         if kwargs.get("column") == "time" and isinstance(kwargs.get(bound), str):

@@ -12,7 +12,7 @@ FIRST_DAY = dt.datetime(2024, 1, 1, tzinfo=dt.UTC)
 AISLES = ("Garden", "Kitchen", "Music", "Travel", "Toys", "Books", "Sport", "Crafts")
 OWN_TASTE_SHARE = 0.8
 
-PIPELINE = """\
+SHOP_PIPELINE = """\
 name: demo
 source:
   path: events.csv
@@ -82,5 +82,5 @@ def write_shop(folder: Path) -> Path:
     items = pd.DataFrame({"item": [f"i{n}" for n in numbers], "category": np.take(AISLES, aisles)})
     items["title"] = items["category"] + " no. " + (places + 1).astype(str)
     items.to_csv(folder / "items.csv", index=False)
-    (folder / "demo.yaml").write_text(PIPELINE)
+    (folder / "demo.yaml").write_text(SHOP_PIPELINE)
     return folder / "demo.yaml"

@@ -17,7 +17,7 @@ FAVOURITE_BOOST = 3
 UNLOCATED_SHARE = 0.02
 DAYS = 42
 
-PIPELINE = """\
+PLACES_PIPELINE = """\
 name: places
 source:
   path: checkins.csv
@@ -80,5 +80,5 @@ def write_checkins(folder: Path) -> Path:
     log, venues = synthetic_checkins()
     log.to_csv(folder / "checkins.csv", index=False, date_format="%Y-%m-%dT%H:%M:%SZ")
     venues.to_csv(folder / "venues.csv", index=False)
-    (folder / "places.yaml").write_text(PIPELINE)
+    (folder / "places.yaml").write_text(PLACES_PIPELINE)
     return folder / "places.yaml"

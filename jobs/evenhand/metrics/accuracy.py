@@ -14,7 +14,7 @@ def accuracy(lists: Lists, users: Users) -> dict[str, Array]:
 
 def hit_metrics(lists: Lists, truth: Ragged) -> dict[str, Array]:
     """Each accuracy metric, for each user. All must have some truth."""
-    found = among(lists.entries, truth)
+    found = in_same_row(lists.entries, truth)
     owners, positions = lists.owners[found], lists.positions[found]
     hits = np.bincount(owners, minlength=truth.size)
     hits_so_far = lists.entries.where(found).positions() + 1
@@ -35,7 +35,7 @@ def hit_metrics(lists: Lists, truth: Ragged) -> dict[str, Array]:
 def ndcg(lists: Ragged, truth: Ragged, k: int) -> Array:
     """Each row's nDCG at k. It is NaN where `truth` is empty, since that is no test user."""
     top = Lists.top(lists, k)
-    return _ndcg(top, truth, among(top.entries, truth))
+    return _ndcg(top, truth, in_same_row(top.entries, truth))
 
 
 def _ndcg(lists: Lists, truth: Ragged, found: Array) -> Array:
@@ -44,7 +44,7 @@ def _ndcg(lists: Lists, truth: Ragged, found: Array) -> Array:
     return gain / ideal_dcg(truth, lists.k)
 
 
-def among(entries: Ragged, truth: Ragged) -> Array:
+def in_same_row(entries: Ragged, truth: Ragged) -> Array:
     """Whether each entry is in the same row of `truth`."""
     wanted = np.append(np.sort(truth.pair_keys()), np.iinfo(np.int64).max)
     offered = entries.pair_keys()

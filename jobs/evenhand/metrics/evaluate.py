@@ -11,7 +11,7 @@ from evenhand.metrics.distance import distance
 from evenhand.metrics.evaluation import BASE, SKYLINE, Change, Curves, Evaluation, Group
 from evenhand.metrics.exposure import Exposure, attention_gaps, popi_curve, spread
 from evenhand.metrics.inputs import ItemFacts, Lists, Users
-from evenhand.metrics.intervals import Paired
+from evenhand.metrics.intervals import PairedSums
 from evenhand.metrics.popularity import category_popularity, disparity, popularity
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block, Totals
@@ -58,7 +58,7 @@ class Evaluator:
     def totals(self, block: Block) -> Totals:
         block = block.where(block.ragged("truth").lengths > 0)
         users = Users(self.items, block.ragged("history"), block.ragged("truth"))
-        stratum = groups.strata(users.history, self.percentiles)
+        stratum = groups.taste_strata(users.history, self.percentiles)
         totals: Totals = {
             "users": np.bincount(stratum, minlength=groups.STRATA),
             "demand": np.bincount(users.truth.values, minlength=len(self.items.pop)),
@@ -75,11 +75,11 @@ class Evaluator:
         for label, baseline in self.baselines.items():
             for name in ACCURACY:
                 before, after = scores[baseline][name], scores[label][name]
-                totals["change", label, name] = Paired.of(before, after, stratum, groups.STRATA)
+                totals["change", label, name] = PairedSums.of(before, after, stratum, groups.STRATA)
             if depth_column(label) in block:
                 is_reranked = block[depth_column(label)] > 0
                 before, after = (scores[x]["ndcg"][is_reranked] for x in (baseline, label))
-                totals["reranked", label] = Paired.of(before, after)
+                totals["reranked", label] = PairedSums.of(before, after)
         return totals
 
     def result(self, totals: Totals) -> Evaluation:

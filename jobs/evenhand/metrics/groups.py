@@ -22,7 +22,7 @@ def popularity_percentiles(pop: Array) -> Array:
     return np.asarray(((np.cumsum(pairs) - pairs / 2) / pairs.sum())[level])
 
 
-def strata(history: Ragged, percentiles: Array) -> Array:
+def taste_strata(history: Ragged, percentiles: Array) -> Array:
     """Each user's stratum: the mean percentile of their history, in steps, or else `COLD`."""
     totals = np.bincount(history.owners(), percentiles[history.values], history.size)
     taste = totals / np.maximum(history.lengths, 1)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from evenhand.catalogue import Catalogue, categories_of
+from evenhand.catalogue import Catalogue, item_categories
 from evenhand.geo import midpoints
 from evenhand.ragged import Array, Ragged
 
@@ -112,5 +112,7 @@ def _category_places(catalogue: Catalogue) -> Array:
     events = catalogue.category_events
     ascending = sorted(events, key=lambda name: (events[name], name))
     places = {name: place / len(events) for place, name in enumerate(ascending, 1)}
-    by_item = categories_of(catalogue.widened.items).map(places).astype(float).groupby(level=0)
+    by_item = (
+        item_categories(catalogue.with_untrained.items).map(places).astype(float).groupby(level=0)
+    )
     return np.asarray(by_item.mean().reindex(range(catalogue.size)), np.float64)

@@ -19,7 +19,7 @@ class Interval(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Paired:
+class PairedSums:
     """The same users, measured before and after. `+` pools users.
 
     `sums` has a column for each stratum, with n, Σb, Σd, Σb², Σbd and Σd², where d = after − b.
@@ -28,20 +28,22 @@ class Paired:
     sums: Array
 
     @staticmethod
-    def of(before: Array, after: Array, stratum: Array | None = None, strata: int = 1) -> "Paired":
+    def of(
+        before: Array, after: Array, stratum: Array | None = None, strata: int = 1
+    ) -> "PairedSums":
         """Users whose value is NaN are left out."""
         change = after - before
         keep = ~np.isnan(change)
         b, d = before[keep], change[keep]
         stratum = np.zeros(len(b), int) if stratum is None else stratum[keep]
         terms = (None, b, d, b * b, b * d, d * d)
-        return Paired(np.array([np.bincount(stratum, term, strata) for term in terms], float))
+        return PairedSums(np.array([np.bincount(stratum, term, strata) for term in terms], float))
 
-    def __add__(self, other: "Paired") -> "Paired":
-        return Paired(self.sums + other.sums)
+    def __add__(self, other: "PairedSums") -> "PairedSums":
+        return PairedSums(self.sums + other.sums)
 
-    def within(self, strata: Array) -> "Paired":
-        return Paired(self.sums[:, strata])
+    def within(self, strata: Array) -> "PairedSums":
+        return PairedSums(self.sums[:, strata])
 
     @property
     def users(self) -> int:

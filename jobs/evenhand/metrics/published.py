@@ -10,7 +10,7 @@ from evenhand.metrics.exposure import spread
 from evenhand.metrics.inputs import ItemFacts, Lists
 from evenhand.metrics.popularity import list_popularity
 from evenhand.ragged import Array
-from evenhand.results import Figures, Metrics
+from evenhand.results import ListStats, Metrics
 from evenhand.spark.blocks import Block, Totals
 
 # The column of `tables.LISTS` that holds the lists of each label.
@@ -45,8 +45,8 @@ class ExposureCounter:
         """Returns how many lists hold each numbered item."""
         return totals.get(("lists_by_item", label), np.zeros(len(self.items.pop), np.int64))
 
-    def figures(self, totals: Totals) -> Figures:
-        return Figures(
+    def figures(self, totals: Totals) -> ListStats:
+        return ListStats(
             exposure=self._metrics(totals, FINAL), base_exposure=self._metrics(totals, BASE)
         )
 

@@ -13,7 +13,7 @@ from evenhand.config.models import FactorCount, Model
 from evenhand.deferred import np, sparse
 from evenhand.models.base import Fitted, Training
 from evenhand.models.solvers.factors import FactorScorer
-from evenhand.models.solvers.matrix import Matrix, Rows, Solver, factorise, gram_of
+from evenhand.models.solvers.matrix import Matrix, MatrixReader, Solver, factorise, gram_of
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
 
@@ -31,7 +31,7 @@ class Als(Model):
     seed: NonNegativeInt = 0
 
     def fit(self, training: Training) -> Fitted:
-        rows = Rows(self.input, training.catalogue.size)
+        rows = MatrixReader(self.input, training.catalogue.size)
 
         def learn(matrix: Matrix) -> AlsScorer:
             return AlsScorer.of(self, rows, alternate(self, rows.items, matrix))
@@ -52,7 +52,7 @@ class AlsScorer(FactorScorer):
     shared_term: Array
 
     @classmethod
-    def of(cls, settings: Als, rows: Rows, items: Array) -> AlsScorer:
+    def of(cls, settings: Als, rows: MatrixReader, items: Array) -> AlsScorer:
         shared = gram_of(items) + settings.l2 * np.eye(settings.factors)
         return cls(rows, solver(settings, items), items, settings, shared)
 

@@ -16,12 +16,12 @@ from evenhand.models.checked import CheckedScorer
 from evenhand.models.exclusions import Exclusions
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block, in_one_task, never_broadcast
-from evenhand.spark.parts import only
+from evenhand.spark.parts import select_columns
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-    from evenhand.models.auto.account import Account
+    from evenhand.models.auto.account import Diagnostics
 
 T = TypeVar("T")
 INPUT_COLUMNS: dict[Input, str] = {
@@ -58,7 +58,7 @@ class Fitted:
     # Set where the product of the factors predicts a rating, which lies in this range.
     value_range: tuple[float, float] | None = None
     # Set by `auto`: what it did, and why.
-    account: Account | None = None
+    diagnostics: Diagnostics | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """Leaves the DataFrames behind, since a user's scorer may take a `Fitted` along."""
@@ -109,14 +109,14 @@ class Training:
             self._fitted[model.key] = found if isinstance(found, Fitted) else Fitted(found)
         return self._fitted[model.key]
 
-    def once(self, name: str, compute: Callable[[], T]) -> T:
+    def cached(self, name: str, compute: Callable[[], T]) -> T:
         """Computes something small from these events, unless that has been done under this name."""
         if name not in self._found:
             self._found[name] = compute()
         found: T = self._found[name]
         return found
 
-    def release(self, but: Collection[str] = ()) -> None:
+    def release_models(self, but: Collection[str] = ()) -> None:
         """Frees the fitted models, except those with these keys."""
         for key in self._fitted.keys() - but:
             del self._fitted[key]
@@ -139,7 +139,7 @@ class Training:
     def interactions(self, input_: Input) -> DataFrame:
         """The columns that `interaction_matrix` reads. Held-out items are not among them."""
         numbers = input_columns(input_, self.histories.columns)
-        return only(self.histories, "user", "history", *numbers)
+        return select_columns(self.histories, "user", "history", *numbers)
 
     def _fit_own(self, model: Model) -> Fitted:
         """Fits a user's model without the held-out items, and has its scores checked."""

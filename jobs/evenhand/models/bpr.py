@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from evenhand.config.models import FactorCount, Model
 from evenhand.deferred import njit, np, sparse
 from evenhand.models.base import Fitted, Training
-from evenhand.models.solvers.cities import fit_cities
+from evenhand.models.solvers.cities import fit_by_region
 from evenhand.ragged import Array, Ragged
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Bpr(Pairwise):
     type: Literal["bpr"] = "bpr"
 
     def fit(self, training: Training) -> Fitted:
-        return fit_cities(self, self.factors, training, lambda visits, _: learn(self, visits))
+        return fit_by_region(self, self.factors, training, lambda visits, _: learn(self, visits))
 
 
 def learn(settings: Bpr, visits: sparse.csr_array) -> tuple[Array, Array]:

@@ -14,8 +14,8 @@ from evenhand.models.solvers.item_tables import TableModel, TableScorer, in_thre
 from evenhand.models.solvers.recency import HalfLife
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block, Columns, in_one_task, map_blocks
-from evenhand.spark.parts import only
-from evenhand.spark.sizing import lone_task_threads
+from evenhand.spark.parts import select_columns
+from evenhand.spark.sizing import single_task_threads
 
 # Time grows with the cube of the items, and the weights of this many take 576 MB.
 MAX_ITEMS = 12_000
@@ -36,7 +36,7 @@ class Ease(TableModel):
         head = np.sort(np.argsort(-pop, kind="stable")[: min(self.items, np.count_nonzero(pop))])
         places = np.full(len(pop), -1, np.int32)
         places[head] = np.arange(len(head))
-        threads = lone_task_threads(training.histories.sparkSession)
+        threads = single_task_threads(training.histories.sparkSession)
 
         pairs = int(pop[head].sum())
 
@@ -46,7 +46,7 @@ class Ease(TableModel):
             renumbered = history.with_values(places[history.values])
             return {"user": users["user"], "history": renumbered.where(renumbered.values >= 0)}
 
-        users = only(training.histories, "user", "key", "history")
+        users = select_columns(training.histories, "user", "key", "history")
         weights = in_one_task(
             map_blocks(users, within_head, "user int, history array<int>"),
             lambda block: solve(interaction_matrix(block, "binary", len(head)), self.l2, threads),

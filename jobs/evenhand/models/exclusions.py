@@ -19,7 +19,7 @@ class Exclusions:
     out_of_area: Array
 
     @staticmethod
-    def marked_in(scores: Array) -> Exclusions:
+    def from_scores(scores: Array) -> Exclusions:
         """The exclusions that a users × items matrix marks with -inf."""
         nothing = Ragged.from_rows([[]] * len(scores))
         return Exclusions(nothing.values, nothing, scores == -np.inf)
@@ -31,7 +31,7 @@ class Exclusions:
         if len(self.out_of_area):
             scores[self.out_of_area] = -np.inf
 
-    def apply_to_stored(self, scores: sparse.csr_array) -> None:
+    def apply_to_sparse(self, scores: sparse.csr_array) -> None:
         """The same for the stored cells of a sparse matrix."""
         rows = Ragged(scores.indptr.astype(np.int64), scores.indices)
         _bar_stored(rows, scores.data, self._free_from(), self.seen, self.out_of_area)

@@ -11,7 +11,7 @@ from evenhand.config.models import FactorCount, Input, Model
 from evenhand.deferred import np, sparse
 from evenhand.models.base import Fitted, Training
 from evenhand.models.solvers.factors import FactorScorer
-from evenhand.models.solvers.matrix import Matrix, Rows, factorise
+from evenhand.models.solvers.matrix import Matrix, MatrixReader, factorise
 from evenhand.ragged import Array
 
 ROUNDS = 10
@@ -27,7 +27,7 @@ class PureSvd(Model):
     seed: NonNegativeInt = 0
 
     def fit(self, training: Training) -> Fitted:
-        rows = Rows(self.input, training.catalogue.size, "signed_ratings")
+        rows = MatrixReader(self.input, training.catalogue.size, "signed_ratings")
         solve = partial(decompose, self, rows.items)
         items = factorise(training, rows, self.factors + SPARE_DIRECTIONS, solve)
         return FactorScorer(rows, partial(_times, items), items).fitted()

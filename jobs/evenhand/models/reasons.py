@@ -45,10 +45,10 @@ def explain(scorer: Scorer, users: Block, items: Ragged, blocked: Array) -> Reas
     found = Reasons(np.full(len(items.values), NO_REASON, np.int32), np.zeros(len(items.values)))
     match scorer:
         case AutoScorer(source=str(alone)):
-            return explain(scorer.proposer.sources[alone], users, items, blocked)
+            return explain(scorer.generator.sources[alone], users, items, blocked)
         case AutoScorer():
             # A variant such as `ease/month` shares the table of its source.
-            sources = [(1.0, x) for name, x in scorer.proposer.sources.items() if "/" not in name]
+            sources = [(1.0, x) for name, x in scorer.generator.sources.items() if "/" not in name]
             return _of_strongest(sources, users, items, blocked)
         case HybridScorer():
             return _of_strongest(scorer.members, users, items, blocked)
@@ -66,7 +66,7 @@ def explain(scorer: Scorer, users: Block, items: Ragged, blocked: Array) -> Reas
             visits = interaction_matrix(users, scorer.input, scorer.neighbours.shape[0])
             _by_sparse_table(_parts(visits), _parts(scorer.neighbours), items, blocked, found)
         case RepeatScorer():
-            scores = np.maximum(scores_at(scorer.opinions(users), items), 0)
+            scores = np.maximum(scores_at(scorer.sparse_scores(users), items), 0)
             return Reasons(np.where(scores > 0, items.values, NO_REASON), scores)
     return found
 

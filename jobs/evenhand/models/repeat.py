@@ -50,7 +50,7 @@ class RepeatScorer(SparseScorer):
     def of(cls, half_life_days: float, pop: Array) -> RepeatScorer:
         return cls(half_life_days, 1 + TIE_BREAK * pop / pop.max())
 
-    def opinions(self, users: Block) -> sparse.csr_array:
+    def sparse_scores(self, users: Block) -> sparse.csr_array:
         return self.faded_visits(goal_histories(users))
 
     def faded_visits(self, users: Block) -> sparse.csr_array:
@@ -66,6 +66,6 @@ class RepeatScorer(SparseScorer):
 class InterestScorer(RepeatScorer):
     """Scores all that the user has lately looked at or taken. It is one of `auto`'s sources."""
 
-    def opinions(self, users: Block) -> sparse.csr_array:
+    def sparse_scores(self, users: Block) -> sparse.csr_array:
         weights = interaction_matrix(users, "binary", len(self.tie_break))
         return self.faded_visits(users).multiply(weights)

@@ -16,8 +16,8 @@ from evenhand.models.solvers.recency import HalfLife, basket_sizes, latest_visit
 from evenhand.models.solvers.topk import keep_best
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block, Columns, in_one_task, map_blocks
-from evenhand.spark.parts import only
-from evenhand.spark.sizing import lone_task_threads
+from evenhand.spark.parts import select_columns
+from evenhand.spark.sizing import single_task_threads
 
 # What a pair counts for when it is read from the later item to the earlier.
 BACKWARDS = 0.5
@@ -34,7 +34,7 @@ class Sequence(TableModel):
     half_life_items: HalfLife = 5.0
 
     def learn(self, training: Training) -> SequenceScorer:
-        pop, threads = training.catalogue.pop, lone_task_threads(training.histories.sparkSession)
+        pop, threads = training.catalogue.pop, single_task_threads(training.histories.sparkSession)
         neighbours = min(self.neighbours, MAX_BASKET_PAIRS // len(pop))
 
         def learnt(block: Block) -> sparse.csr_array:
@@ -45,7 +45,7 @@ class Sequence(TableModel):
             users = sampled(block, int(pop.sum()))
             return {"user": users["user"], **in_baskets(users)}
 
-        users = only(training.histories, "user", "key", "visits", "times")
+        users = select_columns(training.histories, "user", "key", "visits", "times")
         rows = map_blocks(users, of_sample, "user int, items array<int>, baskets array<int>")
         return SequenceScorer(in_one_task(rows, learnt), items=len(pop))
 

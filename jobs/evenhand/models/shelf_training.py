@@ -32,14 +32,14 @@ class ShelfTraining(Training):
     value's is empty. The catalogue is the widened one, so that every item can have a list.
     """
 
-    of_users: Training
+    user_training: Training
     # Gives the training events as `tables.BASKETS`, sampled down to about so many lines.
     baskets: Callable[[int], DataFrame]
 
     def fit(self, model: Model) -> Fitted:
         if model.type == TOGETHER:
             return super().fit(model)
-        fitted = self.of_users.fit(model)
+        fitted = self.user_training.fit(model)
         if fitted.item_factors is not None:
             return Fitted(SimilarScorer.of(fitted.item_factors, self.catalogue))
         if model.type in FACTOR_MODELS:
@@ -50,7 +50,7 @@ class ShelfTraining(Training):
             raise InputError(
                 f"{model.type} keeps a state for each user, so its lists are for users."
             )
-        sizes = self.of_users.catalogue.size, self.catalogue.size
+        sizes = self.user_training.catalogue.size, self.catalogue.size
         return Fitted(WidenedScorer(fitted.scorer, *sizes))
 
 

@@ -10,7 +10,7 @@ from evenhand.deferred import np
 from evenhand.models.base import interaction_matrix
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
-from evenhand.texts import Texts
+from evenhand.texts import ItemTexts
 
 # The factors of an item with this many users are trusted by half. With few, they only say who
 # happened to take it.
@@ -24,7 +24,7 @@ class SimilarScorer:
 
     # Each has the length of the trust in it, which is 0 for an untrained item.
     directions: Array
-    texts: Texts
+    texts: ItemTexts
     trained: int
 
     @staticmethod
@@ -32,11 +32,13 @@ class SimilarScorer:
         lengths = np.maximum(np.linalg.norm(factors, axis=1, keepdims=True), 1e-12)
         directions = np.pad(factors / lengths, ((0, catalogue.size - len(factors)), (0, 0)))
         directions *= (catalogue.pop / (catalogue.pop + HALF_TRUST_USERS))[:, None]
-        return SimilarScorer(directions.astype(np.float32), Texts.of(catalogue.items), len(factors))
+        return SimilarScorer(
+            directions.astype(np.float32), ItemTexts.of(catalogue.items), len(factors)
+        )
 
     def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
         own = interaction_matrix(users, "binary", len(self.directions))
         scores: Array = (own @ self.directions) @ self.directions.T
-        self.texts.add_likeness(own, scores, TEXT_WEIGHT)
+        self.texts.add_similarity(own, scores, TEXT_WEIGHT)
         scores[scores == 0] = scores[:, self.trained :] = -np.inf
         return scores

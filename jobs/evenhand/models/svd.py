@@ -11,7 +11,7 @@ from evenhand.config.models import FactorCount, Input, Model
 from evenhand.deferred import np, sparse
 from evenhand.models.base import Fitted, Training
 from evenhand.models.solvers.factors import FactorScorer
-from evenhand.models.solvers.matrix import Matrix, Rows, Solver, factorise
+from evenhand.models.solvers.matrix import Matrix, MatrixReader, Solver, factorise
 from evenhand.ragged import Array, Ragged
 
 TOLERANCE = 0.001
@@ -31,7 +31,7 @@ class Svd(Model):
     seed: NonNegativeInt = 0
 
     def fit(self, training: Training) -> Fitted:
-        rows = Rows(self.input, training.catalogue.size, "ratings")
+        rows = MatrixReader(self.input, training.catalogue.size, "ratings")
         solve = partial(alternate, self, rows.items)
         items, mean, value_range = factorise(training, rows, self.factors, solve)
         # With these columns, the product of the two tables is the predicted rating.

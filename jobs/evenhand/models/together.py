@@ -53,7 +53,7 @@ class Together(Model):
         def learnt(block: Block) -> sparse.csr_array:
             days = (block["time"].max() - block["time"]) / DAY_MICROS
             recency = np.exp2(-np.minimum(days / half_life, MOST_HALVINGS))
-            return partners(block.ragged("items"), recency, items, neighbours)
+            return partner_table(block.ragged("items"), recency, items, neighbours)
 
         baskets = training.baskets(MAX_LINES)
         nothing = sparse.csr_array((items, items), dtype=np.float32)
@@ -65,11 +65,11 @@ class TogetherScorer(SparseScorer):
     # Row i holds the partners of item i.
     partners: sparse.csr_array
 
-    def opinions(self, users: Block) -> sparse.csr_array:
+    def sparse_scores(self, users: Block) -> sparse.csr_array:
         return interaction_matrix(users, "binary", self.partners.shape[0]) @ self.partners
 
 
-def partners(baskets: Ragged, recency: Array, items: int, neighbours: int) -> sparse.csr_array:
+def partner_table(baskets: Ragged, recency: Array, items: int, neighbours: int) -> sparse.csr_array:
     """Items × items, with each item's strongest partners, scaled so that its best has 1.
 
     A tie goes to the smaller item.

@@ -9,7 +9,7 @@ from evenhand.deferred import np
 from evenhand.models.base import Fitted, Training, input_columns
 from evenhand.models.popular import PopularScorer
 from evenhand.models.solvers.recency import (
-    WHOLE,
+    FIXED_POINT_ONE,
     Span,
     as_number,
     faded_users,
@@ -18,7 +18,7 @@ from evenhand.models.solvers.recency import (
 )
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block, Totals, sum_blocks
-from evenhand.spark.parts import only
+from evenhand.spark.parts import select_columns
 
 # The most that all-time popularity adds to an item's faded users. It orders ties and idle items.
 TIE_BREAK = 1e-4
@@ -38,7 +38,7 @@ class Trending(Model):
         if self.half_life_days == "auto":
             return Fitted(PopularScorer(training.catalogue.trend))
         users = trend(training, as_number(self.half_life_days))
-        return Fitted(PopularScorer(shares(users, training.catalogue.pop)))
+        return Fitted(PopularScorer(trend_shares(users, training.catalogue.pop)))
 
 
 def trend(training: Training, half_life_days: float) -> Array:
@@ -54,13 +54,13 @@ def trend(training: Training, half_life_days: float) -> Array:
         return {"users": faded}
 
     weighted = input_columns("binary", training.histories.columns)
-    read = only(
+    read = select_columns(
         training.histories, "visits", "times", *(["history", *weighted] if weighted else [])
     )
-    return sum_blocks(read, count)["users"][:, 0] / WHOLE
+    return sum_blocks(read, count)["users"][:, 0] / FIXED_POINT_ONE
 
 
-def shares(users: Array, pop: Array) -> Array:
+def trend_shares(users: Array, pop: Array) -> Array:
     """Each item's share of all faded `users`."""
     amounts = users + TIE_BREAK * pop / pop.max()
     return (amounts / amounts.sum()).astype(np.float32)

@@ -23,9 +23,9 @@ from evenhand.limits import MAX_TASK_ROWS
 from evenhand.popularity.graph import edges, subgraphs, subgraphs_in
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block, Columns, map_partitions, sum_blocks
-from evenhand.spark.errors import despite_lost_executors
+from evenhand.spark.errors import retry_on_lost_executor
 from evenhand.spark.files import from_pandas
-from evenhand.spark.sizing import lone_task_threads
+from evenhand.spark.sizing import single_task_threads
 from evenhand.spark.versions import spark_in_use
 
 # Of the ranks divided by the largest, which is what EQNet reads.
@@ -44,7 +44,7 @@ def pagerank(
     """The ranks and the number of edges. The timelines have so many `events` in their `items`."""
     parts, spark = subgraphs(timelines, items), timelines.sparkSession
     even = np.full(items, 1 / items), 0
-    if events <= min(ONE_TASK_EVENTS_PER_THREAD * lone_task_threads(spark), MAX_TASK_ROWS):
+    if events <= min(ONE_TASK_EVENTS_PER_THREAD * single_task_threads(spark), MAX_TASK_ROWS):
         # The shuffle lets all cores count the steps, before one task adds them up.
         ranked = map_partitions(
             parts.repartition(1), partial(_in_one_task, settings), "ranks binary"
@@ -101,7 +101,7 @@ def _on_graphframes(links: DataFrame, items: int, damping: float) -> Checks:
     while True:
         start = pd.DataFrame({"id": np.arange(items, dtype=np.int32), "out": out, "start": ranks})
         vertices = from_pandas(links.sparkSession, start, "id int, out double, start double")
-        ranks, earlier = despite_lost_executors(partial(_rounds, vertices, links, damping))
+        ranks, earlier = retry_on_lost_executor(partial(_rounds, vertices, links, damping))
         yield ranks, earlier
 
 

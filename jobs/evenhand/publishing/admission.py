@@ -9,25 +9,25 @@ from evenhand.errors import GateError, InputError
 from evenhand.metrics.accuracy import ACCURACY
 from evenhand.publishing import intent, live, record
 from evenhand.publishing.verdicts import what_was_live
-from evenhand.report.glossary import TERMS
+from evenhand.report.glossary import METRIC_TERMS
 from evenhand.runs.pinned import items_fingerprint
-from evenhand.runs.results import Ingested
+from evenhand.runs.results import IngestResult
 from evenhand.runs.run import Run
-from evenhand.store.gate import dead_feed, rolled_back
+from evenhand.store.gate import rolled_back_reason, stale_feed_reason
 from evenhand.store.manifest import Manifest
-from evenhand.store.secrets import public_config
-from evenhand.store.settings import differences
-from evenhand.store.versions import Store
+from evenhand.store.secrets import redacted_config
+from evenhand.store.settings import changed_settings
+from evenhand.store.versions import VersionStore
 
 # Every metric that a run can have. Some need coordinates, ratings or a step that changes the lists.
 METRICS = (
-    *TERMS,
+    *METRIC_TERMS,
     *(f"{metric}_change{end}" for metric in ACCURACY for end in ("", "_low", "_high")),
     *("reranked_ndcg_change", "user_coverage", "rmse", "mae", "nmae"),
 )
 
 
-def admit(run: Run, now: dt.datetime) -> None:
+def check_before_training(run: Run, now: dt.datetime) -> None:
     """Raises for whatever would refuse the run however good its lists were.
 
     A trial publishes nothing, so only a mistake in its settings stops it.
@@ -37,11 +37,11 @@ def admit(run: Run, now: dt.datetime) -> None:
     _require_known_metrics(run.pipeline)
     if intent.is_trial(run):
         return
-    store = Store(run.root)
+    store = VersionStore(run.root)
     if run.requested_date is None and not run.force:
         _require_news(run, now.astimezone(run.pipeline.zone).date())
     _require_recent_events(run)
-    if not run.force and (refusal := rolled_back(store, run.date)):
+    if not run.force and (refusal := rolled_back_reason(store, run.date)):
         raise GateError(f"{refusal} {what_was_live(store)}")
     live.require_ownership(run.pipeline, run.take_over)
 
@@ -66,8 +66,8 @@ def _require_known_metrics(pipeline: Pipeline) -> None:
 
 def _require_recent_events(run: Run) -> None:
     """Raises if the run's date lies so long after the newest event that not even forcing helps."""
-    newest = run.summary().get(Ingested).newest_event
-    if newest and (silence := dead_feed(run.pipeline, run.date, newest, force=True)):
+    newest = run.summary().get(IngestResult).newest_event
+    if newest and (silence := stale_feed_reason(run.pipeline, run.date, newest, force=True)):
         raise GateError(
             f"{run.date} cannot be published, because its lists would keep the days before it "
             f"from going live. {silence} Mend the feed, give --date "
@@ -80,14 +80,14 @@ def _require_news(run: Run, today: dt.date) -> None:
 
     A run without a date takes that of the newest event, so the gate cannot see its feed stop.
     """
-    store, ingested = Store(run.root), run.summary().get(Ingested)
-    version = store.standing(run.date)
-    if version is None or store.copies_are_behind():
+    store, ingested = VersionStore(run.root), run.summary().get(IngestResult)
+    version = store.published_for(run.date)
+    if version is None or store.is_sync_pending():
         return
-    if (silence := dead_feed(run.pipeline, today, ingested.newest_event)) and not (
+    if (silence := stale_feed_reason(run.pipeline, today, ingested.newest_event)) and not (
         _has_news(ingested, version.manifest)
         or _has_new_items_for_an_old_log(run, ingested, version.manifest)
-        or differences(version.manifest.config, public_config(run.pipeline))
+        or changed_settings(version.manifest.config, redacted_config(run.pipeline))
     ):
         raise GateError(
             f"No event has come since {run.date} was published. {silence} {what_was_live(store)} "
@@ -95,7 +95,7 @@ def _require_news(run: Run, today: dt.date) -> None:
         )
 
 
-def _has_news(ingested: Ingested, published: Manifest) -> bool:
+def _has_news(ingested: IngestResult, published: Manifest) -> bool:
     """Whether the log has other events, or has had its rows corrected."""
     if _usable_rows(ingested.counts) != _usable_rows(published.counts):
         return True
@@ -103,14 +103,14 @@ def _has_news(ingested: Ingested, published: Manifest) -> bool:
     return before != now and ingested.counts["rows"] == published.counts.get("rows")
 
 
-def _has_new_items_for_an_old_log(run: Run, ingested: Ingested, published: Manifest) -> bool:
+def _has_new_items_for_an_old_log(run: Run, ingested: IngestResult, published: Manifest) -> bool:
     """Whether the items file has changed, and the log was old already when its date first ran.
 
     Beside a feed that has stopped, a catalogue that is still exported each night is no news.
     """
-    first_run = Store(run.root).versions(run.date)[-1].manifest.started
+    first_run = VersionStore(run.root).versions(run.date)[-1].manifest.started
     first_day = first_run.astimezone(run.pipeline.zone).date()
-    was_old = dead_feed(run.pipeline, first_day, ingested.newest_event)
+    was_old = stale_feed_reason(run.pipeline, first_day, ingested.newest_event)
     return bool(was_old) and items_fingerprint(run) != published.items_fingerprint
 
 

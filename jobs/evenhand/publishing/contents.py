@@ -6,8 +6,8 @@ from evenhand import tables
 from evenhand.config.shelves import USER
 from evenhand.runs.log_items import item_titles, log_item_ids, read_timelines
 from evenhand.runs.run import Run
-from evenhand.runs.shelves import row_keys, side_by_side
-from evenhand.spark.files import read_frame
+from evenhand.runs.shelves import for_each_shelf, row_keys
+from evenhand.spark.files import read_parquet
 from evenhand.store.files import VersionFiles
 from evenhand.store.writing import (
     item_table,
@@ -20,23 +20,26 @@ from evenhand.store.writing import (
 
 def write_contents(spark: SparkSession, run: Run, files: VersionFiles) -> None:
     catalogue, recipes = run.final.read_catalogue(), run.recipes
-    users = read_frame(spark, run.users, schema=tables.USERS)
+    users = read_parquet(spark, run.users, schema=tables.USERS)
 
     def write(name: str) -> None:
         shelf, target = run.pipeline.shelves.get(name), files.shelf(name)
         source = run.final.shelf(name).lists if shelf else run.final.lists
         if shelf and shelf.for_ != USER:
-            lists, keys = read_frame(spark, source, schema=tables.LISTS), row_keys(shelf, catalogue)
+            lists, keys = (
+                read_parquet(spark, source, schema=tables.LISTS),
+                row_keys(shelf, catalogue),
+            )
             write_keyed_shelf(target, lists, shelf.key_column, keys, catalogue)
             return
-        lists = read_frame(spark, source, schema=_user_lists(run))
+        lists = read_parquet(spark, source, schema=_user_lists(run))
         if shelf:
             write_user_shelf(target, lists, users, catalogue)
         else:
             write_lists(files, lists, users, read_timelines(spark, run), catalogue)
         target.visitors.write_table(visitors_list(catalogue, recipes[name]))
 
-    side_by_side(write, recipes)
+    for_each_shelf(write, recipes)
     files.items.write_table(item_table(log_item_ids(run), catalogue, item_titles(run)))
     copies = {run.final.factors: files.factors, run.exposure: files.exposure}
     for source, target in (copies | {run.artifacts: files.artifacts}).items():

@@ -9,27 +9,27 @@ from evenhand.errors import InputError
 from evenhand.home import local_home
 from evenhand.runs.run import Run
 from evenhand.storage import Location
-from evenhand.store.secrets import public_config
-from evenhand.store.settings import PATHS, differences, is_under, shaping
-from evenhand.store.versions import Store
+from evenhand.store.secrets import redacted_config
+from evenhand.store.settings import PATHS, changed_settings, is_under, shaping
+from evenhand.store.versions import VersionStore
 
 
 def is_trial(run: Run) -> bool:
     """Whether the run's lists are kept from going live, whatever the gate says."""
-    return not run.publish or bool(experiment(run))
+    return not run.publish or bool(trial_settings(run))
 
 
-def experiment(run: Run) -> dict[str, str]:
+def trial_settings(run: Run) -> dict[str, str]:
     """The settings that make the run an experiment, with their values. Empty if it is none.
 
     Such a setting shapes the lists, differs from the live version's, and comes from `--set` or
     from a file that is not the pipeline's own.
     """
-    store = Store(run.root)
-    if not run.unless_experiment or not (live := store.live()):
+    store = VersionStore(run.root)
+    if not run.detect_trial or not (live := store.live()):
         return {}
-    has_lists = store.standing(run.date) is not None
-    changed = differences(live.manifest.config, public_config(run.pipeline))
+    has_lists = store.published_for(run.date) is not None
+    changed = changed_settings(live.manifest.config, redacted_config(run.pipeline))
     tried = shaping(changed)
     # A script may name each day's own export, so other files are a trial only of a finished date.
     if has_lists:
@@ -37,7 +37,7 @@ def experiment(run: Run) -> dict[str, str]:
     if not is_from_another_file(run):
         tried = _overridden(run, tried)
     # A script may move the split along with the date, which leaves the lists as they would be.
-    if not has_lists and not any(recipe.tunes() for recipe in run.pipeline.recipes()):
+    if not has_lists and not any(recipe.has_budget() for recipe in run.pipeline.recipes()):
         return {key: value for key, value in tried.items() if not is_under(key, ["split"])}
     return tried
 
@@ -48,10 +48,10 @@ def first_night_lost(run: Run) -> dt.date | None:
     A person tries settings while the nights go on being published. If instead date after date
     ends as a trial, the experiment is most likely the scheduled job itself.
     """
-    store, tried = Store(run.root), experiment(run)
+    store, tried = VersionStore(run.root), trial_settings(run)
     if not tried:
         return None
-    live = store.require()
+    live = store.require_published()
     return min(
         (
             date
@@ -59,7 +59,8 @@ def first_night_lost(run: Run) -> dt.date | None:
             if live.date < date < run.date
             for version in store.versions(date)
             if version.state != "withdrawn"
-            and tried.keys() <= differences(live.manifest.config, version.manifest.config).keys()
+            and tried.keys()
+            <= changed_settings(live.manifest.config, version.manifest.config).keys()
         ),
         default=None,
     )
@@ -67,10 +68,10 @@ def first_night_lost(run: Run) -> dt.date | None:
 
 def what_differs(run: Run) -> dict[str, str]:
     """The settings that name the run in MLflow: those that the lists before it did not have."""
-    config = public_config(run.pipeline)
-    if earlier := Store(run.root).predecessors(run.date):
-        return experiment(run) | shaping(differences(earlier[0].manifest.config, config))
-    return _overridden(run, shaping(differences({}, config)))
+    config = redacted_config(run.pipeline)
+    if earlier := VersionStore(run.root).predecessors(run.date):
+        return trial_settings(run) | shaping(changed_settings(earlier[0].manifest.config, config))
+    return _overridden(run, shaping(changed_settings({}, config)))
 
 
 def is_from_another_file(run: Run) -> bool:
@@ -84,7 +85,7 @@ def remember_file(run: Run) -> None:
 
     A second file is recorded only if the run was told to publish.
     """
-    if run.file and not (run.unless_experiment and is_from_another_file(run)):
+    if run.file and not (run.detect_trial and is_from_another_file(run)):
         # Relative, so that the file is still known when it moves along with the home.
         # A link, such as `current/`, is kept too, since a deployment points it at a new file.
         paths, own = (run.file.resolve(), run.file), _own_files(run)
@@ -106,7 +107,9 @@ def _overridden(run: Run, settings: dict[str, str]) -> dict[str, str]:
 def _changed_from(file: Path, run: Run) -> list[str] | None:
     """The keys in which the run differs from its file. None if the file alone does not load."""
     try:
-        return list(differences(public_config(load_pipeline(file)), public_config(run.pipeline)))
+        return list(
+            changed_settings(redacted_config(load_pipeline(file)), redacted_config(run.pipeline))
+        )
     except InputError:
         # The file is complete only with what `--set` adds.
         return None

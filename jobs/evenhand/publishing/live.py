@@ -15,15 +15,15 @@ from evenhand.config.publishing import Retention
 from evenhand.errors import EvenhandError, InputError
 from evenhand.home import local_home, pipeline_folder
 from evenhand.publishing.intent import is_from_another_file
-from evenhand.publishing.record import tracker_for
+from evenhand.publishing.record import open_tracker
 from evenhand.runs.run import Run
 from evenhand.spark.workers import Workers
 from evenhand.storage import Location
 from evenhand.store import retention
-from evenhand.store.actions import Action, in_utc
+from evenhand.store.actions import Action, format_utc
 from evenhand.store.manifest import Attempt
-from evenhand.store.ownership import belongs_elsewhere, claim_inherited, own_attempts
-from evenhand.store.versions import Store, Version
+from evenhand.store.ownership import claim_all_versions, other_home_error, owned_versions
+from evenhand.store.versions import Version, VersionStore
 
 if TYPE_CHECKING:
     from evenhand.tracking.client import Tracker
@@ -34,28 +34,28 @@ def require_ownership(pipeline: Pipeline, take_over: bool = False) -> None:
 
     Otherwise, paths that MLflow still has for an earlier place of this home are repointed.
     """
-    store = Store(pipeline_folder(pipeline))
+    store = VersionStore(pipeline_folder(pipeline))
     if pipeline.delivery:
         pipeline.delivery.require_extra()
         pipeline.delivery.require_usable(store, take_over, pipeline.shelves, pipeline.reasons)
-    with tracker_for(pipeline) as tracker:
+    with open_tracker(pipeline) as tracker:
         if not take_over:
             _require_champion(tracker, store)
-        tracker.bring_files_home()
+        tracker.repoint_artifacts()
 
 
-def foreign_champion(tracker: "Tracker", store: Store) -> str | None:
+def champion_of_other_home(tracker: "Tracker", store: VersionStore) -> str | None:
     """The version that the alias points at, if another home made it."""
-    from evenhand.tracking.registry import champion
+    from evenhand.tracking.registry import champion_model
 
-    model = champion(tracker)
+    model = champion_model(tracker)
     if model is None or (tracker.is_private and tracker.may_touch(str(model.source))):
         return None
     name = str(model.tags.get("version", model.version))
-    return None if name in own_attempts(store) else name
+    return None if name in owned_versions(store) else name
 
 
-def follow(
+def sync_targets(
     pipeline: Pipeline,
     dates: set[dt.date],
     take_over: bool = False,
@@ -66,22 +66,22 @@ def follow(
 
     MLflow is brought up to date even if the delivery fails, and after `on_delivered` if not.
     """
-    from evenhand.tracking.registry import crown
-    from evenhand.tracking.states import mark_dates
+    from evenhand.tracking.registry import set_champion_alias
+    from evenhand.tracking.states import sync_run_states
 
-    store = Store(pipeline_folder(pipeline))
-    withdrawn = store.unfollowed()
+    store = VersionStore(pipeline_folder(pipeline))
+    withdrawn = store.unsynced_rollbacks()
     try:
         if pipeline.delivery:
             pipeline.delivery.deliver(store, take_over, workers)
         on_delivered()
     finally:
-        with tracker_for(pipeline) as tracker:
+        with open_tracker(pipeline) as tracker:
             if not take_over:
                 _require_champion(tracker, store)
-            crown(tracker, store)
-            mark_dates(tracker, store, {*dates, store.require().date, *withdrawn})
-    store.mark_followed(withdrawn)
+            set_champion_alias(tracker, store)
+            sync_run_states(tracker, store, {*dates, store.require_published().date, *withdrawn})
+    store.mark_synced(withdrawn)
 
 
 def roll_back(
@@ -95,8 +95,8 @@ def roll_back(
     A request that may have waited, or may be retried, gives `asked_at`. It then withdraws only
     the version that was live at that time.
     """
-    store = Store(pipeline_folder(pipeline))
-    store.require()
+    store = VersionStore(pipeline_folder(pipeline))
+    store.require_published()
     # The store's readers need not wait for MLflow. `follow` checks again.
     with ignoring_outages():
         require_ownership(pipeline)
@@ -105,7 +105,7 @@ def roll_back(
     if ("rollback", by, reason) not in recorded:
         Action(kind="rollback", date=withdrawn.date, by=by, reason=reason).record(withdrawn.files)
     try:
-        follow(pipeline, {withdrawn.date})
+        sync_targets(pipeline, {withdrawn.date})
     except EvenhandError as error:
         raise EvenhandError(
             f"{withdrawn.date} is withdrawn, and `evenhand deliver` will finish the rollback. "
@@ -114,15 +114,15 @@ def roll_back(
     return withdrawn
 
 
-def _withdraw(store: Store, asked_at: dt.datetime | None) -> Version:
+def _withdraw(store: VersionStore, asked_at: dt.datetime | None) -> Version:
     if asked_at is None:
         return store.withdraw_live()
     for version in store.all_versions():
         if any(x.kind == "rollback" and x.at > asked_at for x in version.actions()):
             return version
-    if (live := store.require().manifest).written > asked_at:
+    if (live := store.require_published().manifest).written > asked_at:
         raise InputError(
-            f"Nothing was rolled back, because {live.date} went live at {in_utc(live.written)}, "
+            f"Nothing was rolled back, because {live.date} went live at {format_utc(live.written)}, "
             "after the rollback was asked for. To withdraw those lists, roll back again."
         )
     return store.withdraw_live()
@@ -138,16 +138,18 @@ def deliver_again(
     pipeline: Pipeline, by: str | None, reason: str | None, take_over: bool = False
 ) -> Delivery:
     """Brings the target and MLflow in line with the live version, and records who asked."""
-    store, target = Store(pipeline_folder(pipeline)), pipeline.delivery
-    store.require()
+    store, target = VersionStore(pipeline_folder(pipeline)), pipeline.delivery
+    store.require_published()
     # The target's readers need not wait for MLflow. `follow` checks again.
     with ignoring_outages() if target else nullcontext():
         require_ownership(pipeline, take_over)
     if take_over:
-        claim_inherited(store)
-    was_behind, live = target_is_behind(pipeline), store.require()
+        claim_all_versions(store)
+    was_behind, live = target_is_behind(pipeline), store.require_published()
     action = Action(kind="deliver", date=live.date, by=by, reason=reason)
-    follow(pipeline, set(store.dates()), take_over, on_delivered=lambda: action.record(live.files))
+    sync_targets(
+        pipeline, set(store.dates()), take_over, on_delivered=lambda: action.record(live.files)
+    )
     if target is None:
         found = "The pipeline has no delivery target, so only MLflow was brought in line with"
     elif was_behind:
@@ -164,7 +166,7 @@ def target_is_behind(pipeline: Pipeline) -> bool:
     return False
 
 
-def check_target(pipeline: Pipeline) -> str | None:
+def target_warning(pipeline: Pipeline) -> str | None:
     """Returns a warning if the target lacks the live lists, for a run that did not deliver."""
     try:
         if not (pipeline.delivery and _lacks_live_lists(pipeline)):
@@ -178,46 +180,46 @@ def check_target(pipeline: Pipeline) -> str | None:
 
 
 def _lacks_live_lists(pipeline: Pipeline) -> bool:
-    store = Store(pipeline_folder(pipeline))
+    store = VersionStore(pipeline_folder(pipeline))
     live = store.live()
     return bool(live and pipeline.delivery and not pipeline.delivery.holds(store, live))
 
 
-def clear_old(run: Run) -> list[str]:
+def remove_expired(run: Run) -> list[str]:
     """Removes what has expired. A failure is only returned as a warning: no lists depend on it."""
     try:
         pipeline = run.pipeline
-        if is_from_another_file(run) and (live := Store(run.root).live()):
+        if is_from_another_file(run) and (live := VersionStore(run.root).live()):
             # A file made for an experiment has no say in how long production's versions stay.
             days = max(pipeline.retention.days, live.manifest.config["retention"]["days"])
             pipeline = pipeline.model_copy(update={"retention": Retention(days=days)})
-        expire(pipeline, dt.datetime.now(dt.UTC), sparing=run.id)
+        apply_retention(pipeline, dt.datetime.now(dt.UTC), sparing=run.id)
     except (EvenhandError, OSError) as error:
         return [f"Old versions were not removed: {error}"]
     return []
 
 
-def expire(pipeline: Pipeline, now: dt.datetime, sparing: str | None = None) -> None:
+def apply_retention(pipeline: Pipeline, now: dt.datetime, sparing: str | None = None) -> None:
     """Removes what is older than the retention, except the files of the run called `sparing`."""
-    store, days = Store(pipeline_folder(pipeline)), pipeline.retention.days
+    store, days = VersionStore(pipeline_folder(pipeline)), pipeline.retention.days
     for folder in (store.root / "work", Location.of(local_home()) / pipeline.name / "logs"):
         retention.remove(
             *(old for old in retention.stale(folder, days, now) if old.name != sparing)
         )
     unfinished = {folder.name for folder in (store.root / "work").children()}
-    if not (expired := retention.expired(store, days, now, unfinished)):
+    if not (expired := retention.expired_versions(store, days, now, unfinished)):
         return
-    from evenhand.tracking.registry import unregister
+    from evenhand.tracking.registry import unregister_model
 
-    with tracker_for(pipeline) as tracker:
-        owns_models = foreign_champion(tracker, store) is None
+    with open_tracker(pipeline) as tracker:
+        owns_models = champion_of_other_home(tracker, store) is None
         for files in expired:
             if owns_models and (attempt := Attempt.read(files.attempt)):
-                unregister(tracker, attempt.mlflow_run)
+                unregister_model(tracker, attempt.mlflow_run)
             # The manifest goes first, so that no reader finds half a version.
             retention.remove(files.manifest, files.folder)
 
 
-def _require_champion(tracker: "Tracker", store: Store) -> None:
-    if foreign := foreign_champion(tracker, store):
-        raise belongs_elsewhere(f"The alias champion of MLflow's model {tracker.name}", foreign)
+def _require_champion(tracker: "Tracker", store: VersionStore) -> None:
+    if foreign := champion_of_other_home(tracker, store):
+        raise other_home_error(f"The alias champion of MLflow's model {tracker.name}", foreign)

@@ -17,11 +17,11 @@ from evenhand.publishing.intent import what_differs
 from evenhand.runs.run import Run
 from evenhand.storage import Location
 from evenhand.store.manifest import Attempt
-from evenhand.store.ownership import settle
+from evenhand.store.ownership import update_owner_record
 from evenhand.store.retention import remove
-from evenhand.store.secrets import public_config, redact
-from evenhand.store.settings import in_brief
-from evenhand.store.versions import Store
+from evenhand.store.secrets import redact, redacted_config
+from evenhand.store.settings import describe_changes
+from evenhand.store.versions import VersionStore
 
 if TYPE_CHECKING:
     from evenhand.tracking.client import Tracker
@@ -30,10 +30,10 @@ if TYPE_CHECKING:
 ATTEMPT, SETTINGS, FAILED = "attempt.json", "settings.json", "failed"
 
 
-def tracker_for(pipeline: Pipeline) -> AbstractContextManager["Tracker"]:
-    from evenhand.tracking.client import tracking
+def open_tracker(pipeline: Pipeline) -> AbstractContextManager["Tracker"]:
+    from evenhand.tracking.client import tracker_at
 
-    return tracking(pipeline.name, create_home())
+    return tracker_at(pipeline.name, create_home())
 
 
 def has_begun(run: Run) -> bool:
@@ -43,68 +43,72 @@ def has_begun(run: Run) -> bool:
     """
     attempt, settings = Attempt.read(run.work / ATTEMPT), run.work / SETTINGS
     is_open = attempt is not None and attempt.date == run.date and settings.exists()
-    return is_open and settings.read_json() == public_config(run.pipeline)
+    return is_open and settings.read_json() == redacted_config(run.pipeline)
 
 
-def begin(run: Run) -> Attempt:
+def open_attempt(run: Run) -> Attempt:
     """Opens the run's attempt, or carries on with the one that it has."""
     attempt = Attempt.read(run.work / ATTEMPT)
     if attempt is None or not has_begun(run):
         return new_attempt(run)
     if (run.work / FAILED).exists():
-        from evenhand.tracking.nights import reopen
-        from evenhand.tracking.states import mark
+        from evenhand.tracking.nights import reopen_run
+        from evenhand.tracking.states import sync_run_state
 
-        with tracker_for(run.pipeline) as tracker:
-            if not reopen(tracker, attempt.mlflow_run):
+        with open_tracker(run.pipeline) as tracker:
+            if not reopen_run(tracker, attempt.mlflow_run):
                 return new_attempt(run)
-            mark(tracker, Store(run.root), attempt)
+            sync_run_state(tracker, VersionStore(run.root), attempt)
         remove(run.work / FAILED)
     return attempt
 
 
 def new_attempt(run: Run) -> Attempt:
-    from evenhand.tracking.nights import open_night
-    from evenhand.tracking.states import mark
+    from evenhand.tracking.nights import start_attempt_run
+    from evenhand.tracking.states import sync_run_state
 
-    store, config, differs = Store(run.root), public_config(run.pipeline), what_differs(run)
-    with tracker_for(run.pipeline) as tracker:
+    store, config, differs = (
+        VersionStore(run.root),
+        redacted_config(run.pipeline),
+        what_differs(run),
+    )
+    with open_tracker(run.pipeline) as tracker:
         # A copy of the home must know what it inherited before it adds attempts of its own.
-        settle(store)
+        update_owner_record(store)
         attempt = Attempt(
             date=run.date,
             started=dt.datetime.now(dt.UTC),
             run_id=run.id,
             mlflow_experiment=tracker.experiment,
-            mlflow_run=open_night(
-                tracker, run.date, config, run.by, run_id=run.id, differs=in_brief(differs)
+            mlflow_run=start_attempt_run(
+                tracker, run.date, config, run.by, run_id=run.id, differs=describe_changes(differs)
             ),
         )
         attempt.write(store.files(attempt).attempt)
-        attempt.write(link_file(run.root, run.id))
+        attempt.write(attempt_file(run.root, run.id))
         attempt.write(run.work / ATTEMPT)
         (run.work / SETTINGS).write_json(config)
-        mark(tracker, store, attempt)
+        sync_run_state(tracker, store, attempt)
     return attempt
 
 
-def fail(run: Run, error: BaseException) -> None:
+def record_failure(run: Run, error: BaseException) -> None:
     """Records why the run stopped, with its artifacts so far. It never hides `error` by raising."""
     try:
         attempt = Attempt.read(run.work / ATTEMPT)
         # `publish` has recorded a refusal in full.
         if attempt is None or isinstance(error, GateError):
             return
-        from evenhand.tracking.runs import log, log_folder
-        from evenhand.tracking.states import mark
+        from evenhand.tracking.runs import log_folder, log_values
+        from evenhand.tracking.states import sync_run_state
 
         (run.work / FAILED).write_bytes(b"")
         # Only our own messages are known to hold no secret.
         cause = redact(str(error)) if isinstance(error, EvenhandError) else type(error).__name__
-        with tracker_for(run.pipeline) as tracker:
-            log(tracker, attempt.mlflow_run, tags={"error": cause})
+        with open_tracker(run.pipeline) as tracker:
+            log_values(tracker, attempt.mlflow_run, tags={"error": cause})
             tracker.client.set_terminated(attempt.mlflow_run, "FAILED")
-            mark(tracker, Store(run.root), attempt)
+            sync_run_state(tracker, VersionStore(run.root), attempt)
             # The report says that the lists go live, which they have not.
             log_folder(tracker, attempt.mlflow_run, run.artifacts, without="report.html")
     except Exception as second:
@@ -112,14 +116,14 @@ def fail(run: Run, error: BaseException) -> None:
         logging.getLogger(__name__).info("The failure was not recorded: %s", redact(str(second)))
 
 
-def abandon(run: Run) -> None:
+def discard_work(run: Run) -> None:
     """Deletes the work of a run that will not be resumed.
 
     Its artifacts stay, since its error message may send the user to them.
     """
     with suppress(EvenhandError, OSError):
         if attempt := Attempt.read(run.work / ATTEMPT):
-            files = Store(run.root).files(attempt)
+            files = VersionStore(run.root).files(attempt)
             if not files.manifest.exists():
                 remove(*(part for part in files.folder.children() if part != files.attempt))
         remove(*(part for part in run.work.children() if part != run.artifacts))
@@ -127,7 +131,7 @@ def abandon(run: Run) -> None:
             remove(run.work)
 
 
-def link_file(root: Location, run_id: str) -> Location:
+def attempt_file(root: Location, run_id: str) -> Location:
     """The file that holds the run's latest `Attempt`, also once its work folder is gone."""
     return root / "runs" / f"{run_id}.json"
 

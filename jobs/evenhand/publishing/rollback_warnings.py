@@ -9,17 +9,17 @@ import pyarrow.compute as pc
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.home import pipeline_folder
-from evenhand.store.secrets import public_config
-from evenhand.store.settings import differences
-from evenhand.store.versions import Store, Version
+from evenhand.store.secrets import redacted_config
+from evenhand.store.settings import changed_settings
+from evenhand.store.versions import Version, VersionStore
 
 NAMED_ITEMS = 5
 
 
 def rollback_warnings(pipeline: Pipeline) -> list[str]:
     """Says where the lists that are live again break the rules or the stock of today."""
-    store = Store(pipeline_folder(pipeline))
-    live, warnings = store.require(), []
+    store = VersionStore(pipeline_folder(pipeline))
+    live, warnings = store.require_published(), []
     if lists_by_item := _forbidden_entries(pipeline, store, live):
         named = ", ".join(
             f"{item} (on {lists:,} list{'s' * (lists > 1)})"
@@ -30,7 +30,7 @@ def rollback_warnings(pipeline: Pipeline) -> list[str]:
             f"Items that are blocked or not on offer came back: {named}"
             f"{f', and {others:,} more' if others > 0 else ''}."
         )
-    changed = differences(live.manifest.config, public_config(pipeline))
+    changed = changed_settings(live.manifest.config, redacted_config(pipeline))
     if rules := _rule_names(changed):
         warnings.append(
             f"The lists of {live.date} were made before a change to {', '.join(rules)}."
@@ -44,7 +44,7 @@ def _rule_names(settings: dict[str, str]) -> list[str]:
     return sorted({match[0] for match in found if match})
 
 
-def _forbidden_entries(pipeline: Pipeline, store: Store, live: Version) -> Counter[str]:
+def _forbidden_entries(pipeline: Pipeline, store: VersionStore, live: Version) -> Counter[str]:
     """Counts the live lists that hold each item which the file or the newest run forbids."""
     newest = next(v for v in store.all_versions() if v.state in ("published", "withdrawn"))
     not_on_offer = set()

@@ -4,26 +4,26 @@ from collections.abc import Iterator
 from typing import Any
 
 from evenhand.results import exposure_sentence
-from evenhand.store.actions import in_utc
-from evenhand.store.versions import Store, Version
+from evenhand.store.actions import format_utc
+from evenhand.store.versions import Version, VersionStore
 
 
-def what_is_live(store: Store) -> list[str]:
+def what_is_live(store: VersionStore) -> list[str]:
     """Returns sentences on the live lists. The first says which they are, and since when."""
     live = store.live()
     if live is None:
         return ["Nothing is live."]
     since = max(filter(None, (live.manifest.written, store.last_rollback_time())))
     sentences = [
-        f"{live.date} is live, as version {live.name}, since {in_utc(since)}.",
+        f"{live.date} is live, as version {live.name}, since {format_utc(since)}.",
         exposure_sentence(live.manifest.exposure),
     ]
     return list(filter(None, sentences))
 
 
-def unfinished_delivery(store: Store) -> str | None:
+def unfinished_sync_warning(store: VersionStore) -> str | None:
     """Returns a warning if a run or a rollback has not yet updated MLflow and the target."""
-    if not (store.copies_are_behind() or store.unfollowed()):
+    if not (store.is_sync_pending() or store.unsynced_rollbacks()):
         return None
     return (
         "The last run or rollback has not finished updating MLflow and any delivery target. "
@@ -31,7 +31,7 @@ def unfinished_delivery(store: Store) -> str | None:
     )
 
 
-def version_rows(store: Store) -> Iterator[dict[str, Any]]:
+def version_rows(store: VersionStore) -> Iterator[dict[str, Any]]:
     """Yields each version as `evenhand versions --json` prints it, newest first."""
     for date in store.dates():
         versions, states = store.versions(date), store.states(date)

@@ -4,19 +4,19 @@ import datetime as dt
 
 from evenhand.publishing import intent
 from evenhand.runs.run import Run
-from evenhand.store.actions import in_utc
-from evenhand.store.settings import in_brief
-from evenhand.store.versions import Store, Version
+from evenhand.store.actions import format_utc
+from evenhand.store.settings import describe_changes
+from evenhand.store.versions import Version, VersionStore
 
 
-def verdict(run: Run, version: Version, state: str) -> str:
-    """What became of the version, in words. `state` is its entry in `Store.states`."""
-    date, manifest, stayed = version.date, version.manifest, what_was_live(Store(run.root))
+def describe_outcome(run: Run, version: Version, state: str) -> str:
+    """What became of the version, in words. `state` is its entry in `VersionStore.states`."""
+    date, manifest, stayed = version.date, version.manifest, what_was_live(VersionStore(run.root))
     match state:
         case "live" if manifest.force:
             return version.actions()[0].sentence
         case "live":
-            return f"{date} went live at {in_utc(manifest.written)}."
+            return f"{date} went live at {format_utc(manifest.written)}."
         case "published" | "replaced":
             forced = f"{version.actions()[0].sentence} " if manifest.force else ""
             fate = (
@@ -33,16 +33,16 @@ def verdict(run: Run, version: Version, state: str) -> str:
     return f"The gate refused {date}. {reasons} {stayed}"
 
 
-def what_was_live(store: Store) -> str:
-    live, now = store.live(), in_utc(dt.datetime.now(dt.UTC))
+def what_was_live(store: VersionStore) -> str:
+    live, now = store.live(), format_utc(dt.datetime.now(dt.UTC))
     return f"As of {now}, {f'{live.date} stayed live' if live else 'nothing was live'}."
 
 
 def _why(run: Run) -> str:
-    if not (tried := intent.experiment(run)):
+    if not (tried := intent.trial_settings(run)):
         return ""
     source = "another pipeline file" if intent.is_from_another_file(run) else "--set"
-    return f", since {source} makes it differ from the live lists ({in_brief(tried)})"
+    return f", since {source} makes it differ from the live lists ({describe_changes(tried)})"
 
 
 def _how_to_publish(run: Run, version: Version) -> str:

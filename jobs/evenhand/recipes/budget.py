@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel
 
-from evenhand.config.rerank import Chain, adjustable, with_strength
+from evenhand.config.rerank import Chain, adjustable_position, with_strength
 from evenhand.deferred import optimize
 from evenhand.metrics.evaluation import BASE, Evaluation
 from evenhand.metrics.intervals import Interval
@@ -18,7 +18,7 @@ OFF = "off"
 RULES_DO_NOT_COUNT = "What the merchandising rules cost does not count towards the budget."
 
 
-class Rung(BaseModel):
+class BudgetPoint(BaseModel):
     """What one strength scored on validation data. A strength of None means the step is off."""
 
     strength: float | None
@@ -38,7 +38,7 @@ class Budget(BaseModel):
     outcome: Literal["chosen", "strongest", "spent", "too_few_users"]
     strength: float | None
     validation_users: int
-    curve: list[Rung] = []
+    curve: list[BudgetPoint] = []
     # What the report calls the step.
     title: str = ""
     # Whether rules arrange the lists after the chain. Their cost does not count towards the budget.
@@ -77,16 +77,16 @@ def chains_to_try(chain: Chain) -> dict[str, Chain]:
     They are the empty one, this one with its budgeted step off, and one for each strength of that
     step's ladder.
     """
-    ladder = enumerate(chain[adjustable(chain)].ladder)
+    ladder = enumerate(chain[adjustable_position(chain)].ladder)
     return {BASE: (), OFF: chain} | {f"rung_{n}": with_strength(chain, x) for n, x in ladder}
 
 
-def choose(chain: Chain, measured: Evaluation | None, has_rules: bool = False) -> Budget:
+def choose_strength(chain: Chain, measured: Evaluation | None, has_rules: bool = False) -> Budget:
     """Picks the strength whose loss of nDCG meets the chain's budget.
 
     `measured` holds the metrics of `chains_to_try(chain)`, or is None without a validation split.
     """
-    position = adjustable(chain)
+    position = adjustable_position(chain)
     step = chain[position]
     assert step.max_ndcg_loss is not None
     budget = Budget(
@@ -108,7 +108,9 @@ def choose(chain: Chain, measured: Evaluation | None, has_rules: bool = False) -
         [change.estimate for change in changes], increasing=False
     ).x
     budget.curve = [
-        Rung(strength=x, ndcg_change=change, smoothed_change=y, metrics=measured.metrics[label])
+        BudgetPoint(
+            strength=x, ndcg_change=change, smoothed_change=y, metrics=measured.metrics[label]
+        )
         for x, change, y, label in zip((None, *step.ladder), changes, smooth, labels, strict=True)
     ]
     losses = (-smooth if step.costs_in_proportion else cautious_losses(changes))[1:]

@@ -9,21 +9,21 @@ from pyspark.sql import DataFrame
 from evenhand.catalogue import Catalogue
 from evenhand.config.recipe import Recipe
 from evenhand.folds.fold import Fold
-from evenhand.models.auto.account import RANKER, Account
+from evenhand.models.auto.account import RANKER, Diagnostics
 from evenhand.models.base import Fitted
 from evenhand.recipes.merchandising.boosts import boosting
 from evenhand.recipes.retrieval import Retrieval, retrieve
 from evenhand.rerank.chain import reserves
-from evenhand.spark.errors import task_errors
+from evenhand.spark.errors import unwrap_task_errors
 
 
-def table_name(recipe: Recipe) -> str:
+def candidates_table_name(recipe: Recipe) -> str:
     """The name under which a fold keeps the recipe's candidates.
 
     Recipes that differ only in their chains, or in rules that arrange their lists, get the same
     name, and so share one table.
     """
-    asked = recipe.unruled().model_dump_json(include={"rules", "k", "depth"})
+    asked = recipe.without_list_rules().model_dump_json(include={"rules", "k", "depth"})
     return f"candidates/{recipe.model.key}_{hashlib.sha256(asked.encode()).hexdigest()[:8]}"
 
 
@@ -37,8 +37,8 @@ def retrieval_for(
     return Retrieval(recipe.k, recipe.candidate_depth, recipe.rules, groups, extra.each, reasons)
 
 
-@task_errors()
-def propose(
+@unwrap_task_errors()
+def generate_candidates(
     recipes: Iterable[Recipe],
     fold: Fold,
     on_fitted: Callable[[Fitted], None] = lambda _: None,
@@ -54,7 +54,7 @@ def propose(
     """
     waiting: dict[str, list[Recipe]] = {}
     for recipe in recipes:
-        waiting.setdefault(table_name(recipe), []).append(recipe)
+        waiting.setdefault(candidates_table_name(recipe), []).append(recipe)
     waiting = {name: alike for name, alike in waiting.items() if fold.tables.find(name) is None}
     training, seconds, later = fold.training, 0.0, list(later)
     for name in list(waiting):
@@ -70,20 +70,20 @@ def propose(
         fold.tables.keep(name, retrieve(fitted, training, asked, others))
         seconds += time.perf_counter() - started
         still_needed = (each.models() for alike in (*waiting.values(), later) for each in alike)
-        training.release(but={model.key for models in still_needed for model in models})
+        training.release_models(but={model.key for models in still_needed for model in models})
     return seconds
 
 
-def propose_and_warn(recipes: Iterable[Recipe], fold: Fold) -> list[str]:
+def generate_candidates_and_warn(recipes: Iterable[Recipe], fold: Fold) -> list[str]:
     """Does as `propose`, and says where `auto` did something simpler than to learn a ranker."""
-    accounts: list[Account | None] = []
-    propose(recipes, fold, lambda fitted: accounts.append(fitted.account))
+    accounts: list[Diagnostics | None] = []
+    generate_candidates(recipes, fold, lambda fitted: accounts.append(fitted.diagnostics))
     return [account.sentence for account in accounts if account and account.method != RANKER]
 
 
 def candidates(recipe: Recipe, fold: Fold) -> DataFrame:
     """The recipe's `tables.CANDIDATES`, which are made now if the fold does not have them."""
-    if (table := fold.tables.find(table_name(recipe))) is not None:
+    if (table := fold.tables.find(candidates_table_name(recipe))) is not None:
         return table
-    propose([recipe], fold)
+    generate_candidates([recipe], fold)
     return candidates(recipe, fold)

@@ -14,7 +14,7 @@ LARGEST_SCORE = np.finfo(np.float32).max
 NO_CANDIDATE = -1
 
 
-class Listed(NamedTuple):
+class FinishedLists(NamedTuple):
     """Each user's items in display order. The other arrays are aligned with `items.values`."""
 
     items: Ragged
@@ -30,14 +30,14 @@ def finite(scores: Array) -> Array:
     return np.asarray(np.clip(scores, -LARGEST_SCORE, LARGEST_SCORE), np.float32)
 
 
-def cut(pool: Pool, k: int, fallback: Fallback, shares: Array) -> Listed:
+def cut(pool: Pool, k: int, fallback: Fallback, shares: Array) -> FinishedLists:
     """Each user's `top_items`. Those of the fallback have their `shares` for scores."""
     items, top = top_items(pool, k, fallback), pool.top(k)
     from_model = items.positions() < top.depth[items.owners()]
     scores, origins = shares[items.values].astype(float), np.full(len(from_model), NO_CANDIDATE)
     scores[from_model], origins[from_model] = top.scores, top.origins
     sources = np.where(from_model, FROM_MODEL, source_of(fallback)).astype(np.int8)
-    return Listed(items, sources, finite(scores), origins)
+    return FinishedLists(items, sources, finite(scores), origins)
 
 
 def top_items(pool: Pool, k: int, fallback: Fallback) -> Ragged:

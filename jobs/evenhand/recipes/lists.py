@@ -14,10 +14,10 @@ from evenhand.config.rerank import Chain
 from evenhand.config.training import Fallback, Rules
 from evenhand.metrics.evaluation import POPULAR
 from evenhand.ragged import Array, Ragged
-from evenhand.recipes.listed import Listed, cut, top_items
+from evenhand.recipes.listed import FinishedLists, cut, top_items
 from evenhand.recipes.merchandising.arranging import Arranger
 from evenhand.recipes.merchandising.boosts import boosting
-from evenhand.rerank.chain import Candidates, Chains, active, guarantees
+from evenhand.rerank.chain import Candidates, Chains, active, guarantee_checks
 from evenhand.rerank.pool import Pool
 from evenhand.spark.blocks import Block, Columns, map_partitions
 
@@ -42,7 +42,7 @@ class Finisher:
     promised: list[Callable[[Ragged], Array]]
     arranger: Arranger | None
 
-    def listed(self, pools: Sequence[Pool]) -> Listed:
+    def listed(self, pools: Sequence[Pool]) -> FinishedLists:
         if self.arranger:
             return self.arranger(pools)
         return cut(pools[-1], self.k, self.fallback, self.shares)
@@ -53,7 +53,7 @@ class Finisher:
     def before_rules(self, pools: Sequence[Pool]) -> Ragged:
         return top_items(pools[-1], self.k, self.fallback)
 
-    def because(self, listed: Listed, block: Block) -> Ragged:
+    def because(self, listed: FinishedLists, block: Block) -> Ragged:
         """Each entry's reason: the model's if it chose the entry, or else that of a new item."""
         because = np.full(len(listed.sources), tables.NO_REASON, np.int32)
         from_model, is_new = (listed.sources == x for x in (tables.FROM_MODEL, tables.NEW))
@@ -72,7 +72,7 @@ class Finisher:
 
 
 @dataclass(frozen=True)
-class Lister:
+class ListMaker:
     """Makes the lists of recipes that share a table of candidates, on Spark or in one block."""
 
     candidates: DataFrame | Block
@@ -124,7 +124,7 @@ class Lister:
 
     def final_kernel(self, recipe: Recipe) -> Callable[[Block], Columns]:
         """The function that gives the columns of `final` for any block of the candidates."""
-        ready, (plain, finisher) = self._fit([recipe.unruled().but(rerank=()), recipe])
+        ready, (plain, finisher) = self._fit([recipe.without_list_rules().but(rerank=()), recipe])
 
         def kernel(block: Block) -> Columns:
             base, *pools = ready.pools(block)
@@ -158,10 +158,10 @@ class Lister:
         def finisher_of(recipe: Recipe) -> Finisher:
             rules, chain = recipe.rules, active(recipe.rerank)
             plain = k, rules.fallback, self.catalogue.shares(rules.fallback)
-            if not rules.arranges:
-                return Finisher(*plain, [chain], guarantees(chain, self.catalogue, k), None)
+            if not rules.arranges_lists:
+                return Finisher(*plain, [chain], guarantee_checks(chain, self.catalogue, k), None)
             chains = [(*boosting(rules), *chain[:end]) for end in range(len(chain) + 1)]
-            promised = guarantees(chain, self.catalogue.widened, k)
+            promised = guarantee_checks(chain, self.catalogue.with_untrained, k)
             return Finisher(*plain, chains, promised, arranger_of(rules))
 
         finishers = list(map(finisher_of, recipes))
@@ -176,7 +176,7 @@ class Lister:
     ) -> DataFrame:
         assert isinstance(self.candidates, DataFrame)
         rows = max(1, SLICE_CANDIDATES // recipes[0].candidate_depth)
-        if any(recipe.rules.arranges for recipe in recipes):
+        if any(recipe.rules.arranges_lists for recipe in recipes):
             rows = min(rows, max(1, SLICE_CELLS // self.catalogue.numbered_items))
 
         def run(blocks: Iterator[Block]) -> Iterator[Columns]:

@@ -12,15 +12,15 @@ from evenhand.folds.fold import Fold
 from evenhand.metrics.evaluate import Evaluator, depth_column
 from evenhand.metrics.evaluation import POPULAR, SKYLINE, TRENDING, Evaluation
 from evenhand.ragged import Array
-from evenhand.recipes.candidates import candidates, propose, table_name
-from evenhand.recipes.lists import MISSED, Lister, Users
+from evenhand.recipes.candidates import candidates, candidates_table_name, generate_candidates
+from evenhand.recipes.lists import MISSED, ListMaker, Users
 from evenhand.rerank.chain import protected_items
 from evenhand.spark.blocks import Block, Totals, never_broadcast, sum_blocks
-from evenhand.spark.errors import task_errors
+from evenhand.spark.errors import unwrap_task_errors
 from evenhand.tables import list_column
 
 
-def with_truth(users: Block) -> Array:
+def is_test_user(users: Block) -> Array:
     """Marks the test users."""
     return users.ragged("truth").lengths > 0
 
@@ -42,7 +42,7 @@ class Measurement:
     columns: dict[str, str]
 
 
-@task_errors()
+@unwrap_task_errors()
 def measure(
     recipes: Mapping[str, Recipe],
     fold: Fold,
@@ -57,7 +57,7 @@ def measure(
     `where` narrows the test users down. With `keep_lists` the fold keeps the lists, so reading
     them again does not make them again.
     """
-    propose(recipes.values(), fold)
+    generate_candidates(recipes.values(), fold)
     # Lists that were made elsewhere come without `trending`, and a recipe may bear that name.
     offered = candidates(next(iter(recipes.values())), fold).columns
     impersonal = [x for x in (POPULAR, TRENDING) if x in offered and x not in recipes]
@@ -65,7 +65,7 @@ def measure(
     numbers = {label: str(number) for number, label in enumerate(recipes)}
     numbered = {numbers[label]: each for label, each in recipes.items()}
     # Where a fold has `cases`, they hold the truth, and its rows have none.
-    wanted = [with_truth] if fold.cases is None else []
+    wanted = [is_test_user] if fold.cases is None else []
     lists, depths = _lists_by_user(numbered, fold, [*wanted, *filter(None, [where])], impersonal)
     if fold.cases is not None:
         lists = fold.cases.join(never_broadcast(lists.drop("truth")), "user", "inner")
@@ -100,8 +100,8 @@ def measure_reranking(
     It leaves out the rules that arrange lists, since no strength changes what they ask for. It also
     leaves out the users who get only the fallback: they lose nothing, and would hide the cost.
     """
-    unruled = {label: recipe.unruled() for label, recipe in recipes.items()}
-    propose(recipes.values(), fold)
+    unruled = {label: recipe.without_list_rules() for label, recipe in recipes.items()}
+    generate_candidates(recipes.values(), fold)
     return measure(unruled, fold, baselines, where=_with_candidates).evaluation
 
 
@@ -119,12 +119,12 @@ def _lists_by_user(
 
     by_table: dict[str, dict[str, Recipe]] = {}
     for label, recipe in recipes.items():
-        by_table.setdefault(table_name(recipe), {})[label] = recipe
+        by_table.setdefault(candidates_table_name(recipe), {})[label] = recipe
     frames: list[DataFrame] = []
     depths: dict[str, str] = {}
     for number, alike in enumerate(by_table.values()):
         rows = candidates(next(iter(alike.values())), fold)
-        lister = Lister(rows, fold.catalogue, fold.training.users)
+        lister = ListMaker(rows, fold.catalogue, fold.training.users)
         lists = lister.labelled(alike, where if wanted else None, () if frames else impersonal)
         if frames:
             lists = lists.drop("history", "truth").withColumnRenamed("depth", f"depth_{number}")

@@ -7,12 +7,12 @@ from pyspark.sql import functions as F
 
 from evenhand.config.recipe import Recipe
 from evenhand.folds.fold import Fold
-from evenhand.recipes.budget import Budget, chains_to_try, choose
+from evenhand.recipes.budget import Budget, chains_to_try, choose_strength
 from evenhand.recipes.candidates import candidates
-from evenhand.recipes.lists import Lister
+from evenhand.recipes.lists import ListMaker
 from evenhand.recipes.measuring import measure_reranking
-from evenhand.rerank.chain import chain_warnings, guarantees
-from evenhand.spark.errors import task_errors
+from evenhand.rerank.chain import chain_warnings, guarantee_checks
+from evenhand.spark.errors import unwrap_task_errors
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Resolved:
 
 
 @dataclass(frozen=True)
-class Served:
+class FinalLists:
     """Every user's list, and what there is to say about those that fall short."""
 
     # `tables.LISTS`, for every user of the fold.
@@ -44,7 +44,7 @@ def resolve(recipe: Recipe, validation: Fold | None) -> Resolved:
 
     Without a validation fold, the budgeted step takes its gentle default.
     """
-    if not recipe.tunes():
+    if not recipe.has_budget():
         return Resolved(recipe.but())
     measured = None
     if validation:
@@ -52,23 +52,23 @@ def resolve(recipe: Recipe, validation: Fold | None) -> Resolved:
             label: recipe.but(rerank=chain) for label, chain in chains_to_try(recipe.rerank).items()
         }
         measured = measure_reranking(tried, validation)
-    budget = choose(recipe.rerank, measured, has_rules=recipe.rules.arranges)
+    budget = choose_strength(recipe.rerank, measured, has_rules=recipe.rules.arranges_lists)
     return Resolved(recipe.but(rerank=budget.applied(recipe.rerank)), budget)
 
 
-@task_errors()
-def serve(recipe: Recipe, fold: Fold) -> Served:
+@unwrap_task_errors()
+def make_lists(recipe: Recipe, fold: Fold) -> FinalLists:
     """Makes every user's list from a resolved recipe. The fold keeps them as its `lists`."""
-    lists = Lister(candidates(recipe, fold), fold.catalogue, fold.training.users).final(recipe)
+    lists = ListMaker(candidates(recipe, fold), fold.catalogue, fold.training.users).final(recipe)
     flags, totals = ("missed", "overridden"), Observation()
     counted = lists.observe(totals, *(F.count_if(flag).alias(flag) for flag in flags))
     kept = fold.tables.keep("lists", counted.drop(*flags))
     missed, overridden = (totals.get[flag] for flag in flags)
     counts, warnings = {}, chain_warnings(recipe.rerank, fold.catalogue, recipe.k, missed)
-    if guarantees(recipe.rerank, fold.catalogue, recipe.k):
+    if guarantee_checks(recipe.rerank, fold.catalogue, recipe.k):
         counts["lists_missing_fair_table"] = missed
-        if recipe.rules.arranges:
+        if recipe.rules.arranges_lists:
             counts["lists_where_rules_overrode_fair"] = overridden
     if overridden:
         warnings.append(f"In {overridden:,} of the lists, a rule overrode FA*IR's guarantee.")
-    return Served(kept, counts, warnings)
+    return FinalLists(kept, counts, warnings)

@@ -59,8 +59,8 @@ class Retriever:
         self.shortlists, self.of_als = None, None
         if isinstance(scorer, AutoScorer) and not (self.groups.sum(axis=0) > 1).any():
             deep = replace(asked, depth=max(asked.depth, PER_SOURCE))
-            self.of_als = Retriever(scorer.proposer.als, catalogue, deep, others)
-            if scorer.proposer.is_narrow:
+            self.of_als = Retriever(scorer.generator.als, catalogue, deep, others)
+            if scorer.generator.is_narrow:
                 fitting = max(MIN_SLICE_USERS, AUTO_SLICE_SCORES // catalogue.size)
                 most = AUTO_SLICE_USERS
                 self.slice_users = most if self.of_als.shortlists else min(most, fitting)

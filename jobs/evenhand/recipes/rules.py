@@ -7,7 +7,7 @@ import pandas as pd
 
 from evenhand import geo
 from evenhand.catalogue import Catalogue, has_value
-from evenhand.config.merchandising import ItemRule
+from evenhand.config.merchandising import ItemChoice
 from evenhand.config.training import Rules
 from evenhand.models.exclusions import Exclusions
 from evenhand.ragged import Array, Ragged
@@ -17,9 +17,9 @@ from evenhand.spark.blocks import Block
 SEEN_COLUMNS = ("also_seen", "disliked", "seen_untrained", "goals")
 
 
-def matches(rules: ItemRule | Sequence[str | ItemRule], items: pd.DataFrame) -> Array:
+def matches(rules: ItemChoice | Sequence[str | ItemChoice], items: pd.DataFrame) -> Array:
     """Marks the items that a rule is about, or that any of several rules and ids is about."""
-    rules = [rules] if isinstance(rules, ItemRule) else rules
+    rules = [rules] if isinstance(rules, ItemChoice) else rules
     ids = [rule if isinstance(rule, str) else rule.item for rule in rules]
     found = items["id"].isin(ids).to_numpy(bool, copy=True)
     for where in _conditions(rules):
@@ -27,7 +27,7 @@ def matches(rules: ItemRule | Sequence[str | ItemRule], items: pd.DataFrame) -> 
     return np.asarray(found)
 
 
-def blocked(block: Sequence[str | ItemRule], items: pd.DataFrame) -> Array:
+def blocked_items(block: Sequence[str | ItemChoice], items: pd.DataFrame) -> Array:
     """Marks the items that a block names, and those that it would need a missing row to clear."""
     found = matches(block, items)
     if "listed" in items and not items["listed"].all():
@@ -44,15 +44,15 @@ def on_offer(rules: Rules, items: pd.DataFrame) -> Array:
 
     Idleness is only a sign that an item is gone, so a pin that names the item overrules it.
     """
-    offered = items["allowed"].to_numpy(bool) & ~blocked(rules.block, items)
+    offered = items["allowed"].to_numpy(bool) & ~blocked_items(rules.block, items)
     if rules.max_idle_days:
         is_pinned = items["id"].isin([pin.item for pin in rules.pin])
         offered &= np.asarray(is_pinned | ~(items["idle_days"] > rules.max_idle_days))
     return np.asarray(offered)
 
 
-def _conditions(rules: Sequence[str | ItemRule]) -> list[dict[str, tuple[str, ...]]]:
-    return [rule.where for rule in rules if isinstance(rule, ItemRule) and rule.where]
+def _conditions(rules: Sequence[str | ItemChoice]) -> list[dict[str, tuple[str, ...]]]:
+    return [rule.where for rule in rules if isinstance(rule, ItemChoice) and rule.where]
 
 
 class Rulebook:
@@ -64,7 +64,7 @@ class Rulebook:
         self.size = catalogue.size
         # An idle item is on a list only in its pin's place.
         self.allowed = allowed = on_offer(rules.model_copy(update={"pin": ()}), items)
-        self.blocked = blocked(rules.block, items)
+        self.blocked = blocked_items(rules.block, items)
         self.forbidden = np.flatnonzero(~allowed)
         by_popularity, by_trend = catalogue.by_popularity, catalogue.ranking("trending")
         self.by_popularity = by_popularity[allowed[by_popularity]]

@@ -10,5 +10,7 @@ def step_by_step(recipe: Recipe) -> dict[str, Recipe]:
     Rules that arrange the lists are a last step of their own, such as `3_rules`.
     """
     labels = [BASE, *(f"{n}_{step.short_name}" for n, step in enumerate(recipe.rerank, 1))]
-    steps = {x: recipe.unruled().but(rerank=recipe.rerank[:n]) for n, x in enumerate(labels)}
-    return steps | ({f"{len(labels)}_rules": recipe.but()} if recipe.rules.arranges else {})
+    steps = {
+        x: recipe.without_list_rules().but(rerank=recipe.rerank[:n]) for n, x in enumerate(labels)
+    }
+    return steps | ({f"{len(labels)}_rules": recipe.but()} if recipe.rules.arranges_lists else {})

@@ -35,7 +35,7 @@ class Point:
     def recipe(self, pipeline: Recipe) -> Recipe:
         """The recipe of its lists, with the rest of its settings from the pipeline's."""
         recipe = pipeline.but(model=self.model, rerank=self.steps)
-        return recipe.unruled() if self.is_base else recipe
+        return recipe.without_list_rules() if self.is_base else recipe
 
     @property
     def chain(self) -> str:

@@ -9,14 +9,14 @@ from functools import cached_property, partial
 
 import pandas as pd
 
-from evenhand.config.models import Reading
+from evenhand.config.models import HistoryContent
 from evenhand.config.training import Popularity, Prepare, Rules, Split
-from evenhand.folds.building import build, inner_split
+from evenhand.folds.building import build_folds, inner_split
 from evenhand.folds.fold import Fold
 from evenhand.folds.log import NumberedLog
 from evenhand.folds.selection import Selection
-from evenhand.folds.splits import split
-from evenhand.folds.tables import Tables
+from evenhand.folds.splits import split_selection
+from evenhand.folds.tables import TableStore
 from evenhand.models.base import Training, Window
 from evenhand.recipes.rules import Rulebook
 
@@ -25,7 +25,7 @@ MAX_EMPTY_WINDOWS = 4
 
 
 @dataclass
-class Past:
+class TrainingWindows:
     """Splits a log's folds again and again, as its split would, and makes each earlier fold once.
 
     The window before the final fold is then the test fold, and the one before that the validation
@@ -40,9 +40,9 @@ class Past:
     zone: dt.tzinfo
     head: Popularity
     rules: Rules
-    inputs: Collection[Reading]
+    inputs: Collection[HistoryContent]
     # Where the earlier fold of each name keeps its tables.
-    tables_of: Callable[[str], Tables]
+    tables_of: Callable[[str], TableStore]
     _adopted: dict[str, Training] = field(default_factory=dict)
     _made: dict[str, Training | None] = field(default_factory=dict)
     _before: dict[tuple[str, Split], Selection] = field(default_factory=dict)
@@ -89,18 +89,18 @@ class Past:
             finally:
                 # Nobody will score users with these models.
                 if name not in self._adopted:
-                    training.release()
+                    training.release_models()
 
     def _divided(self, selection: Selection, by: Split) -> Selection:
         if (key := (_name(selection), by)) not in self._before:
             days = self.prepare.window_days
-            self._before[key] = split(self.log.timelines, selection, by, self.zone, days)
+            self._before[key] = split_selection(self.log.timelines, selection, by, self.zone, days)
         return self._before[key]
 
     def _fold(self, name: str, selection: Selection) -> Training | None:
         if name not in self._made:
             asked = {name: selection}, self.head, self.inputs, self.tables_of
-            fold = build(self.log, self._described, *asked).made.get(name)
+            fold = build_folds(self.log, self._described, *asked).by_name.get(name)
             self._made[name] = self._linked(fold) if fold else None
         return self._made[name]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from evenhand.report.glossary import HEADLINES, TERMS, number
+from evenhand.report.glossary import HEADLINES, METRIC_TERMS, format_number
 
 TICKS = 6
 
@@ -31,7 +31,7 @@ class Series:
 @dataclass(frozen=True)
 class Axis:
     title: str
-    kind: Literal["number", "percent", "log"] = "number"
+    kind: Literal["format_number", "percent", "log"] = "number"
     # Prints a tick, where a plain number will not do.
     show: Callable[[float], str] | None = None
     least_step: float = 0
@@ -40,7 +40,7 @@ class Axis:
     def of(metric: str, users: str) -> "Axis":
         """The axis of a metric of exposure, which depends on whose lists are counted."""
         title = f"{HEADLINES[metric]}, {users}"
-        return Axis(title, "percent" if TERMS[metric].is_share else "number")
+        return Axis(title, "percent" if METRIC_TERMS[metric].is_share else "number")
 
 
 @dataclass(frozen=True)
@@ -98,4 +98,4 @@ def _tick(value: float, step: float, axis: Axis) -> str:
         return f"{value:,.0f}" if value >= 1 else f"{value:g}"
     percent = axis.kind == "percent"
     decimals = max(0, -math.floor(math.log10(step) + 1e-9) - 2 * percent)
-    return number(value, f"z,.{decimals}{'%' if percent else 'f'}")
+    return format_number(value, f"z,.{decimals}{'%' if percent else 'f'}")

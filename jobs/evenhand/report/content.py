@@ -7,7 +7,7 @@ from evenhand.config.recipe import Recipe
 from evenhand.logs.data_docs import Finding
 from evenhand.metrics.evaluation import BASE, POPULAR, TRENDING, Evaluation
 from evenhand.metrics.intervals import Interval
-from evenhand.models.auto.account import Account
+from evenhand.models.auto.account import Diagnostics
 from evenhand.recipes.budget import Budget
 from evenhand.recipes.steps import step_by_step
 from evenhand.report.exposure import Exposure
@@ -15,21 +15,21 @@ from evenhand.report.glossary import FINAL_LISTS, MODEL_ALONE
 from evenhand.report.lookup import Lookup
 from evenhand.report.names import cause_name, explanations, step_names
 from evenhand.report.samples import Example, Sample
-from evenhand.report.shelves import ShelfRow
-from evenhand.report.status import Status
-from evenhand.report.trend import Day
-from evenhand.results import Figures, Metrics
+from evenhand.report.shelves import ShelfSummary
+from evenhand.report.status import RunStatus
+from evenhand.report.trend import Night
+from evenhand.results import ListStats, Metrics
 from evenhand.store.manifest import LiveScore
 
 
 @dataclass(frozen=True)
-class Quality:
+class DataQuality:
     counts: dict[str, int] = field(default_factory=dict)
     checks: list[Finding] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Choice:
+class MethodPick:
     """What a comparison says of one method: its setting, why, and the YAML that selects it."""
 
     label: str
@@ -71,9 +71,9 @@ class Report:
     sources: dict[str, str] = field(default_factory=dict)
     long_tail: str = "The less popular items."
     # The exposure of all users' lists, where they were made. A comparison and an audit have none.
-    published: Figures | None = None
+    published: ListStats | None = None
     # What happened to the lists. An audit has none.
-    status: Status | None = None
+    status: RunStatus | None = None
     # What to call each label.
     names: dict[str, str] = field(default_factory=dict)
     # For a run: the labels of the base lists and of each step, which the charts join.
@@ -81,23 +81,23 @@ class Report:
     # For a comparison: a line in the trade-off charts for each method, through these labels.
     methods: dict[str, list[str]] = field(default_factory=dict)
     # For a comparison: its picks, the one behind `after` first, and what they were picked on.
-    choices: list[Choice] = field(default_factory=list)
+    choices: list[MethodPick] = field(default_factory=list)
     validation: Evaluation | None = None
     # For a comparison of models: the validation nDCG of each one's base lists, by label.
     models: dict[str, float] = field(default_factory=dict)
     budget: Budget | None = None
     live: LiveScore | None = None
-    auto: Account | None = None
-    shelves: list[ShelfRow] = field(default_factory=list)
+    auto: Diagnostics | None = None
+    shelves: list[ShelfSummary] = field(default_factory=list)
     # A list of each shelf that is not for users, by the shelf's name.
     examples: dict[str, Example] = field(default_factory=dict)
     exposure: Exposure | None = None
     lookup: Lookup | None = None
     samples: list[Sample] = field(default_factory=list)
-    quality: Quality = field(default_factory=Quality)
-    trend: list[Day] = field(default_factory=list)
+    quality: DataQuality = field(default_factory=DataQuality)
+    trend: list[Night] = field(default_factory=list)
 
-    def step_by_step(self, recipe: Recipe, budget: Budget | None, published: Figures) -> "Report":
+    def for_recipe(self, recipe: Recipe, budget: Budget | None, published: ListStats) -> "Report":
         """The report on one resolved recipe, with its steps measured and its lists made."""
         chain, steps = list(step_by_step(recipe)), step_names(recipe)
         names = [MODEL_ALONE, *steps[:1], *(f"+\N{NO-BREAK SPACE}{name}" for name in steps[1:])]

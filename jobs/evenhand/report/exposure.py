@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from evenhand.catalogue import Catalogue, column_names, column_of, titles_or_ids, values_of
+from evenhand.catalogue import Catalogue, item_column, item_column_names, item_values, titles_or_ids
 
 # The columns of the items file that are shown even if no setting names them.
 OF_INTEREST = (
@@ -52,7 +52,7 @@ class Exposure:
     @staticmethod
     def of(catalogue: Catalogue, counts: pd.DataFrame, named: Iterable[str]) -> "Exposure":
         """`counts` is a version's `exposure`. `named` are columns that the settings name."""
-        items = catalogue.widened.items
+        items = catalogue.with_untrained.items
         in_catalogue = np.arange(len(items)) < catalogue.size
         on_offer, on_main_lists = counts["on_offer"], counts["lists"] > 0
         on_shelves = counts.filter(like="lists_").sum(axis=1) > 0
@@ -73,14 +73,14 @@ class Exposure:
             on_no_list=int((in_catalogue & unlisted & ~on_shelves).sum()),
             not_on_offer=int((in_catalogue & ~on_offer & ~on_main_lists).sum()),
             missed=[MissedItem(items["id"][x], titles[x], n) for x, n in best_sellers.items()],
-            shares={x: _shares(amounts, values_of(items, x)) for x in _columns(items, named)},
+            shares={x: _shares(amounts, item_values(items, x)) for x in _columns(items, named)},
         )
 
 
 def _columns(items: pd.DataFrame, named: Iterable[str]) -> list[str]:
     found: dict[str, pd.Series] = {}
-    for name in (*named, *(x for x in column_names(items) if re.fullmatch(OF_INTEREST, x))):
-        cells = column_of(items, name)
+    for name in (*named, *(x for x in item_column_names(items) if re.fullmatch(OF_INTEREST, x))):
+        cells = item_column(items, name)
         # A column can go by its role and by its header.
         if cells.nunique() > 1 and not any(map(cells.equals, found.values())):
             found[name] = cells

@@ -8,7 +8,7 @@ from evenhand.metrics.evaluation import POPULAR, SKYLINE, Evaluation
 from evenhand.recipes.budget import Budget
 from evenhand.report.chart import Axis, Chart, Dot, Series
 from evenhand.report.content import Report
-from evenhand.report.glossary import TERMS, change
+from evenhand.report.glossary import METRIC_TERMS, format_change
 from evenhand.report.names import setting_name
 
 PALETTE = [f"hue-{number}" for number in range(8)]
@@ -84,7 +84,7 @@ def _points(report: Report, evaluation: Evaluation, metric: str) -> dict[str, Do
 
 
 def _measured(report: Report, evaluation: Evaluation, label: str, metric: str) -> Dot:
-    found, term = evaluation.metrics[label], TERMS[metric]
+    found, term = evaluation.metrics[label], METRIC_TERMS[metric]
     tip = (
         f"{report.called(label)}: nDCG {found['ndcg']:.4f}, {term.name} {term.show(found[metric])}"
     )
@@ -105,7 +105,7 @@ def budget_curves(budget: Budget) -> list[Chart]:
             setting = (
                 "off" if point.strength is None else setting_name(budget.setting, point.strength)
             )
-            tip = f"{setting}: nDCG {change(moved.estimate)}, {TERMS[metric].show(x)}"
+            tip = f"{setting}: nDCG {format_change(moved.estimate)}, {METRIC_TERMS[metric].show(x)}"
             measured.append(Dot(x, moved.estimate, tip, (moved.low, moved.high)))
             smooth.append(Dot(x, point.smoothed_change))
         series = [

@@ -9,7 +9,7 @@ class Term(NamedTuple):
     style: str = ".4f"
 
     def show(self, value: float | None) -> str:
-        return "–" if value is None else number(value, self.style)
+        return "–" if value is None else format_number(value, self.style)
 
     @property
     def is_share(self) -> bool:
@@ -21,8 +21,8 @@ class Term(NamedTuple):
             return ""
         if self.is_share:
             old, new = (float(format(x, self.style).removesuffix("%")) for x in (before, after))
-            return f"{number(new - old, '+z.1f')} points"
-        return change(after / before - 1) if before else ""
+            return f"{format_number(new - old, '+z.1f')} points"
+        return format_change(after / before - 1) if before else ""
 
 
 SECTIONS = {
@@ -59,12 +59,14 @@ SECTIONS = {
     },
 }
 # The table shows these, and folds the others away.
-MAIN = ("ndcg", "precision", "recall", "hit_rate", "arp", "aplt", "coverage", "gini")
+MAIN_METRICS = ("ndcg", "precision", "recall", "hit_rate", "arp", "aplt", "coverage", "gini")
 DISTANCES = {
     "distt": Term("DistT", "The route along a list, from first place to last", ",.1f"),
     "distu": Term("DistU", "From the user's midpoint to each listed place, summed", ",.1f"),
 }
-TERMS = {key: term for terms in (*SECTIONS.values(), DISTANCES) for key, term in terms.items()}
+METRIC_TERMS = {
+    key: term for terms in (*SECTIONS.values(), DISTANCES) for key, term in terms.items()
+}
 
 # The names that stand alone: in tiles, on axes, and in the tables that commands print.
 HEADLINES = {
@@ -103,9 +105,9 @@ COUNTS = {
 }
 
 
-def number(value: float, style: str) -> str:
+def format_number(value: float, style: str) -> str:
     return format(value, style).replace("-", "−")
 
 
-def change(share: float) -> str:
-    return number(share, "+z,.1%")
+def format_change(share: float) -> str:
+    return format_number(share, "+z,.1%")

@@ -45,11 +45,11 @@ def build_lookup(
 
     `counts` is a version's `exposure`. `lists` is the number of lists of `MAIN` and of each shelf.
     """
-    items = catalogue.widened.items
+    items = catalogue.with_untrained.items
     ids, titles, tail = (
         items["id"].to_numpy(),
         titles_or_ids(items).to_numpy(),
-        catalogue.widened.tail,
+        catalogue.with_untrained.tail,
     )
     sales, on_offer = counts["events"].to_numpy(), counts["on_offer"].to_numpy()
     holding = counts[[lists_column(name) for name in lists]].to_numpy()

@@ -8,7 +8,7 @@ from evenhand.config.training import Popularity, Split
 from evenhand.config.wording import stated
 from evenhand.report.glossary import MODEL_ALONE
 
-RULES = "Merchandising rules"
+RULES_TITLE = "Merchandising rules"
 # What each rule that arranges lists does.
 RULE_EFFECTS = {
     "max_per": "limit how many items of one kind a list holds",
@@ -24,7 +24,7 @@ METHOD_SECTIONS = ("model", "rerank", "popularity", "split", "prepare", "k", "de
 
 def step_name(step: Reranker, with_strength: bool = True) -> str:
     """A name such as "EQNet PageRank (lambda 5)". Steps that differ have different names."""
-    if step.tunes():
+    if step.has_budget():
         return f"{step.title}, off"
     settings = []
     if isinstance(step.strength, dict):
@@ -41,15 +41,15 @@ def step_name(step: Reranker, with_strength: bool = True) -> str:
 
 def step_names(recipe: Recipe) -> list[str]:
     """The names of the steps that follow the base lists in the metrics."""
-    return [*map(step_name, recipe.rerank), *([RULES] if recipe.rules.arranges else [])]
+    return [*map(step_name, recipe.rerank), *([RULES_TITLE] if recipe.rules.arranges_lists else [])]
 
 
 def cause_name(recipe: Recipe, with_steps: bool = False) -> str:
     """What makes the recipe's lists differ from its base lists, perhaps with the steps' names."""
     reranking = f"Re-ranking with {chain_name(recipe.rerank)}" if with_steps else "Re-ranking"
-    if not recipe.rules.arranges:
+    if not recipe.rules.arranges_lists:
         return reranking
-    return f"{reranking} and merchandising rules" if recipe.rerank else RULES
+    return f"{reranking} and merchandising rules" if recipe.rerank else RULES_TITLE
 
 
 def explanations(recipes: Iterable[Recipe]) -> dict[str, str]:
@@ -61,7 +61,7 @@ def explanations(recipes: Iterable[Recipe]) -> dict[str, str]:
         models[f"The model {recipe.model.type}"] = recipe.model.explanation or OWN_CODE
         steps |= {step.title: _step_explanation(step) for step in recipe.rerank}
         if effects := [text for name, text in RULE_EFFECTS.items() if getattr(recipe.rules, name)]:
-            rules[RULES] = f"The pipeline file's own demands. They {'; '.join(effects)}."
+            rules[RULES_TITLE] = f"The pipeline file's own demands. They {'; '.join(effects)}."
     if steps or rules:
         models[MODEL_ALONE] = (
             "The model's own top items, which every change on this page counts from. Re-ranking "

@@ -5,7 +5,7 @@ A run, a comparison and the API all print these.
 
 from evenhand.metrics.evaluation import POPULAR, TRENDING, Evaluation
 from evenhand.report.content import Report
-from evenhand.report.glossary import TERMS, change
+from evenhand.report.glossary import METRIC_TERMS, format_change
 from evenhand.results import Metrics
 
 GAINS = {"coverage": "catalogue coverage", "aplt": "the long tail's share of a list"}
@@ -13,7 +13,7 @@ OFFERS = {POPULAR: "the most popular items", TRENDING: "what is trending"}
 UNTESTED = "Nothing was held out to test these lists on, so their accuracy is unknown."
 
 
-def opening(report: Report) -> list[str]:
+def opening_sentences(report: Report) -> list[str]:
     if not (exposure := report.headline_exposure):
         return [UNTESTED]
     if "aplt" not in exposure.before or "aplt" not in exposure.after:
@@ -29,7 +29,7 @@ def opening(report: Report) -> list[str]:
 
 def _gains(report: Report, before: Metrics, after: Metrics, whose: str) -> str:
     if report.before == report.after:
-        coverage, tail_share = (TERMS[name].show(after[name]) for name in GAINS)
+        coverage, tail_share = (METRIC_TERMS[name].show(after[name]) for name in GAINS)
         return (
             f"With no re-ranking, {whose} cover {coverage} of the catalogue and give the long "
             f"tail {tail_share} of a list"
@@ -41,7 +41,7 @@ def _gains(report: Report, before: Metrics, after: Metrics, whose: str) -> str:
 
 
 def _move(name: str, before: float, after: float) -> tuple[str, str]:
-    old, new = TERMS[name].show(before), TERMS[name].show(after)
+    old, new = METRIC_TERMS[name].show(before), METRIC_TERMS[name].show(after)
     if old == new:
         return "left", f"{GAINS[name]} at {old}"
     return "raised" if after > before else "lowered", f"{GAINS[name]} from {old} to {new}"
@@ -62,7 +62,7 @@ def _cost(report: Report, evaluation: Evaluation) -> list[str]:
     return [
         f"{kind} {abs(interval.estimate):,.1%} in accuracy",
         f"Over {evaluation.users:,} test users, the 95% interval of the change in accuracy (nDCG) "
-        f"is {change(interval.low)} to {change(interval.high)}{verdict}.",
+        f"is {format_change(interval.low)} to {format_change(interval.high)}{verdict}.",
     ]
 
 

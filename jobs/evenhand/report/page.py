@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from evenhand.metrics.evaluation import SKYLINE, Evaluation
 from evenhand.report import figures, glossary, trend
 from evenhand.report.content import Report
-from evenhand.report.opening import opening
+from evenhand.report.opening import opening_sentences
 
 MAX_COLUMNS = 7
 
@@ -25,18 +25,18 @@ def _page() -> Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"change": glossary.change, "number": glossary.number}
-    environment.globals |= {"glossary": glossary, "TERMS": glossary.TERMS}
+    environment.filters |= {"change": glossary.format_change, "number": glossary.format_number}
+    environment.globals |= {"glossary": glossary, "TERMS": glossary.METRIC_TERMS}
     script = (files("evenhand.report") / "templates" / "lookup.js").read_text(encoding="utf-8")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     environment.globals |= {"script": script, "script_hash": f"sha256-{digest}"}
     return environment.get_template("page.html")
 
 
-def render(report: Report) -> str:
+def render_page(report: Report) -> str:
     return _page().render(
         report=report,
-        opening=opening(report),
+        opening=opening_sentences(report),
         budget_charts=figures.budget_curves(report.budget) if report.budget else [],
         trend_charts=trend.charts(report.trend),
         trend_marks=trend.marks(report.trend),
@@ -57,8 +57,8 @@ def _measurements(report: Report, evaluation: Evaluation) -> dict[str, Any]:
         "evaluation": evaluation,
         "columns": columns,
         "shown": shown,
-        "main_metrics": _by_section(shown.intersection(glossary.MAIN)),
-        "other_metrics": _by_section(shown.difference(glossary.MAIN)),
+        "main_metrics": _by_section(shown.intersection(glossary.MAIN_METRICS)),
+        "other_metrics": _by_section(shown.difference(glossary.MAIN_METRICS)),
         "colours": figures.colours(report, evaluation),
         "trade_off_charts": figures.trade_offs(report, evaluation),
         "exposure_charts": figures.exposure_curves(report, evaluation),

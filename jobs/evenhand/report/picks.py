@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from evenhand.metrics.evaluation import Evaluation
 from evenhand.recipes.study import Point
-from evenhand.report.glossary import change
+from evenhand.report.glossary import format_change
 from evenhand.report.names import chain_name
 
 
@@ -19,7 +19,7 @@ def why_picked(
 
     def cost(point: Point) -> str:
         found = validation.relative_change(point.label)
-        return f"{change(found.estimate)} ± {found.standard_error:.1%}" if found else ""
+        return f"{format_change(found.estimate)} ± {found.standard_error:.1%}" if found else ""
 
     if not cost(point):
         return "The model has no hit on validation data, so no setting can be shown to be safe."

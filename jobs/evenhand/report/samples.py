@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evenhand.catalogue import Catalogue, titles_or_ids
-from evenhand.metrics.groups import popularity_percentiles, strata
+from evenhand.metrics.groups import popularity_percentiles, taste_strata
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
 from evenhand.tables import list_column
@@ -47,7 +47,7 @@ class Example:
 
 def entries_of(catalogue: Catalogue, listed: Array, earlier: Array | None = None) -> list[Entry]:
     """Describes the top of a list. With the `earlier` list, it marks the items that are new."""
-    rows = catalogue.widened.items.iloc[listed[:SHOWN_ITEMS]]
+    rows = catalogue.with_untrained.items.iloc[listed[:SHOWN_ITEMS]]
     is_new = np.isin(rows.index, listed if earlier is None else earlier, invert=True)
     return list(map(Entry, rows["id"], titles_or_ids(rows), rows["users"], rows["tail"], is_new))
 
@@ -57,9 +57,9 @@ def pick_samples(pool: Block, catalogue: Catalogue, shelves: Sequence[str] = ())
 
     `pool` has `history`, `before`, `after`, and a `list_column` for each of the `shelves`.
     """
-    pop = catalogue.widened.pop
+    pop = catalogue.with_untrained.pop
     history, before, after = (pool.ragged(name) for name in ("history", "before", "after"))
-    rows = np.argsort(strata(history, popularity_percentiles(catalogue.pop)), kind="stable")
+    rows = np.argsort(taste_strata(history, popularity_percentiles(catalogue.pop)), kind="stable")
     rows = rows[((history.lengths > 0) & (after.lengths > 0))[rows]]
     picked = {rows[int(at * len(rows))]: taste for taste, at in TASTES.items() if len(rows)}
 

@@ -7,16 +7,16 @@ from evenhand.config.shelves import FACTOR_MODELS, ITEM, Shelf
 from evenhand.metrics.evaluation import FINAL, POPULAR, TRENDING
 from evenhand.recipes.steps import step_by_step
 from evenhand.report.names import step_names
-from evenhand.results import Figures
+from evenhand.results import ListStats
 
 
 @dataclass(frozen=True)
-class ShelfRow:
+class ShelfSummary:
     name: str
     shelf: Shelf
     # With the chain as it ran.
     recipe: Recipe
-    figures: Figures
+    figures: ListStats
     # The chain's `max_ndcg_loss`, if it has one.
     budget: float | None = None
 

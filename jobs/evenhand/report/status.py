@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from evenhand.metrics.evaluation import FINAL
-from evenhand.report.glossary import TERMS
-from evenhand.report.trend import Day
-from evenhand.store.manifest import Verdict
+from evenhand.report.glossary import METRIC_TERMS
+from evenhand.report.trend import Night
+from evenhand.store.manifest import GateVerdict
 from evenhand.store.settings import measured_alike
 
 Kind = Literal["passed", "forced", "backfill", "trial", "refused", "comparison"]
@@ -28,7 +28,7 @@ EVENTS: dict[Kind, str] = {
 
 
 @dataclass(frozen=True)
-class Status:
+class RunStatus:
     """The state of things just before the run published."""
 
     kind: Kind
@@ -38,28 +38,28 @@ class Status:
     written: dt.datetime = field(default_factory=lambda: dt.datetime.now(dt.UTC))
 
     @staticmethod
-    def of_run(day: Day, newest: Day | None, is_trial: bool, gate: Verdict) -> "Status":
+    def of_run(day: Night, newest: Night | None, is_trial: bool, gate: GateVerdict) -> "RunStatus":
         """`newest` is the version that was live while the report was written."""
         kind: Kind = "forced" if gate.waived else "passed"
         if is_trial:
             kind = "trial"
         elif not gate.passed:
-            return Status("refused", day.date, [*gate.reasons, _about_newest(day, newest)])
+            return RunStatus("refused", day.date, [*gate.reasons, _about_newest(day, newest)])
         elif newest and newest.date > day.date:
             kind = "backfill"
-        return Status(kind, day.date, [_about_newest(day, newest)])
+        return RunStatus(kind, day.date, [_about_newest(day, newest)])
 
     @property
     def sentence(self) -> str:
         return " ".join([EVENTS[self.kind], *self.details])
 
 
-def _about_newest(day: Day, newest: Day | None) -> str:
+def _about_newest(day: Night, newest: Night | None) -> str:
     if not newest:
         return "No published lists existed at the time."
     sentence = f"The newest published lists at the time were those of {newest.date}"
     figures = [
-        f"{name} {TERMS[metric].show(value)}"
+        f"{name} {METRIC_TERMS[metric].show(value)}"
         for metric, name in {"coverage": "coverage", "ndcg": "nDCG"}.items()
         if (value := newest.value(FINAL, metric)) is not None
     ]

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from evenhand.metrics.evaluation import BASE, FINAL
 from evenhand.report.chart import Axis, Chart, Dot, Series
-from evenhand.report.glossary import FINAL_LISTS, MODEL_ALONE, TERMS
+from evenhand.report.glossary import FINAL_LISTS, METRIC_TERMS, MODEL_ALONE
 from evenhand.report.names import METHOD_SECTIONS
 from evenhand.results import Metrics, metric_of
 from evenhand.store.settings import (
     DEFINES_EVENTS,
     DEFINES_METRICS,
     DEFINES_TAIL,
-    differences,
+    changed_settings,
     is_under,
     principal,
     shaping,
@@ -28,7 +28,7 @@ LIVE = "live"
 
 
 @dataclass(frozen=True)
-class Day:
+class Night:
     """One run. `metrics` is by label, under the logged names, and `config` is as in a manifest."""
 
     date: dt.date
@@ -58,17 +58,20 @@ class Change(NamedTuple):
 class Mark(NamedTuple):
     """The settings that changed between one day and the next."""
 
-    before: Day
-    day: Day
+    before: Night
+    day: Night
     changes: list[Change]
 
     def breaks(self, figure: str) -> bool:
         return any(figure in change.redefines for change in self.changes)
 
 
-def changes(before: Day, after: Day) -> list[Change]:
+def changes(before: Night, after: Night) -> list[Change]:
     """What differs in the settings that shape the lists or their measure, and in the release."""
-    new, old = differences(before.config, after.config), differences(after.config, before.config)
+    new, old = (
+        changed_settings(before.config, after.config),
+        changed_settings(after.config, before.config),
+    )
     keys = [key for key in new if key in shaping(new) or is_under(key, DEFINES_METRICS)]
     found = [
         Change(_described(key, old[key], new[key]), _redefined_by(key)) for key in principal(keys)
@@ -78,11 +81,11 @@ def changes(before: Day, after: Day) -> list[Change]:
     return found
 
 
-def marks(days: Sequence[Day]) -> list[Mark]:
+def marks(days: Sequence[Night]) -> list[Mark]:
     return [Mark(*pair, found) for pair in pairwise(days) if (found := changes(*pair))]
 
 
-def charts(days: Sequence[Day]) -> list[Chart]:
+def charts(days: Sequence[Night]) -> list[Chart]:
     """A chart for each figure that at least two runs have. Its marks are numbered from 1."""
     dates = Axis("", show=lambda day: f"{dt.date.fromordinal(round(day)):%-d %b}", least_step=1)
     marked = marks(days)
@@ -124,10 +127,10 @@ def charts(days: Sequence[Day]) -> list[Chart]:
 
 
 def _stretches(
-    days: Sequence[Day], starts: Sequence[Day], label: str, figure: str
-) -> list[list[Day]]:
+    days: Sequence[Night], starts: Sequence[Night], label: str, figure: str
+) -> list[list[Night]]:
     """The published days that have the figure, cut before each of `starts`."""
-    stretches: list[list[Day]] = [[]]
+    stretches: list[list[Night]] = [[]]
     for day in days:
         if day in starts:
             stretches.append([])
@@ -136,8 +139,8 @@ def _stretches(
     return list(filter(None, stretches))
 
 
-def _points(days: Sequence[Day], label: str, figure: str) -> list[Dot]:
-    style = TERMS[figure].style if figure in TERMS else ","
+def _points(days: Sequence[Night], label: str, figure: str) -> list[Dot]:
+    style = METRIC_TERMS[figure].style if figure in METRIC_TERMS else ","
     return [
         Dot(day.date.toordinal(), value, f"{day.date}: {value:{style}}")
         for day in days

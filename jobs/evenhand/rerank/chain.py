@@ -72,7 +72,7 @@ class Chains:
 
 def active(chain: Chain) -> Chain:
     """The steps that are on. One that still has its budget was given no strength, so it is off."""
-    return tuple(step for step in chain if not step.tunes())
+    return tuple(step for step in chain if not step.has_budget())
 
 
 def reserves(steps: Iterable[Reranker], catalogue: Catalogue, k: int) -> Reserves:
@@ -83,7 +83,7 @@ def reserves(steps: Iterable[Reranker], catalogue: Catalogue, k: int) -> Reserve
     return Reserves(groups, max((own.each for own in asked), default=0))
 
 
-def guarantees(chain: Chain, catalogue: Catalogue, k: int) -> list[Callable[[Ragged], Array]]:
+def guarantee_checks(chain: Chain, catalogue: Catalogue, k: int) -> list[Callable[[Ragged], Array]]:
     """For each step that makes a promise, a function that marks the lists that break it."""
     return list(filter(None, (guarantee_of(step, catalogue, k) for step in active(chain))))
 

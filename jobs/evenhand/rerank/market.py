@@ -15,8 +15,8 @@ from evenhand.ragged import Array
 from evenhand.rerank.chain import Candidates, Chains
 from evenhand.rerank.prices import Offers, settle, usual_score
 from evenhand.spark.blocks import Block, Columns, in_one_task, map_partitions
-from evenhand.spark.parts import only
-from evenhand.spark.sizing import lone_task_threads
+from evenhand.spark.parts import select_columns
+from evenhand.spark.sizing import single_task_threads
 
 # Up to here, Spark's rounds would cost more than the arithmetic that they spread.
 ONE_TASK_CANDIDATES = 10_000_000
@@ -24,7 +24,7 @@ ONE_TASK_PICKS_PER_THREAD = 100_000_000
 
 
 @dataclass(frozen=True)
-class Markets:
+class PriceSolver:
     """A market is one `prices` step: all users choose from their candidates until prices settle.
 
     Market m has the strength `etas[m]`. It takes in the candidates as chain number `source[m]` of
@@ -64,7 +64,7 @@ class Markets:
             return settle(demand, self.rates(self.top_scores(offers)), self.items)
 
 
-def settled_prices(etas: Sequence[float], before: Chains, candidates: Candidates) -> Array:
+def solve_prices(etas: Sequence[float], before: Chains, candidates: Candidates) -> Array:
     """Settles the items' prices for each strength, and returns a row of them for each.
 
     The input of strength n is what chain n of `before` makes of the candidates.
@@ -72,19 +72,21 @@ def settled_prices(etas: Sequence[float], before: Chains, candidates: Candidates
     paths = list(dict.fromkeys(before.paths))
     source = [paths.index(path) for path in before.paths]
     items, size = candidates.catalogue.size, candidates.size
-    markets = Markets(Chains(paths, before.reranks), source, np.array(etas), items, candidates.k)
+    markets = PriceSolver(
+        Chains(paths, before.reranks), source, np.array(etas), items, candidates.k
+    )
     if isinstance(candidates.rows, Block):
         return markets.settle_block(candidates.rows)
     unread = ("truth", "popular", "trending")
-    rows = only(candidates.rows, *(x for x in candidates.rows.columns if x not in unread))
-    threads = lone_task_threads(rows.sparkSession)
+    rows = select_columns(candidates.rows, *(x for x in candidates.rows.columns if x not in unread))
+    threads = single_task_threads(rows.sparkSession)
     fits = size * len(paths) <= ONE_TASK_CANDIDATES
     if fits and size * len(etas) <= ONE_TASK_PICKS_PER_THREAD * threads:
         return in_one_task(rows, partial(markets.settle_block, threads=threads))
     return _settle_in_rounds(rows, markets)
 
 
-def _settle_in_rounds(candidates: DataFrame, markets: Markets) -> Array:
+def _settle_in_rounds(candidates: DataFrame, markets: PriceSolver) -> Array:
     def pack(blocks: Iterator[Block]) -> Iterator[Columns]:
         return ({"offers": pa.array([pickle.dumps(markets.offers(block))])} for block in blocks)
 

@@ -44,9 +44,9 @@ class Prices(Reranker):
     @classmethod
     def fit_all(cls, steps: Sequence[Self], before: Chains, candidates: Candidates) -> list[Rerank]:
         """All steps settle their prices in the same rounds over the users."""
-        from evenhand.rerank.market import settled_prices
+        from evenhand.rerank.market import solve_prices
 
-        rows = settled_prices([step.eta for step in steps], before, candidates)
+        rows = solve_prices([step.eta for step in steps], before, candidates)
         return [priced(prices, candidates.k) for prices in rows]
 
 

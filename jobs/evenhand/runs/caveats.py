@@ -6,8 +6,8 @@ import pandas as pd
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.config.shelves import IMPERSONAL_MODELS, USER
-from evenhand.folds.census import Census
-from evenhand.folds.outsized import outsized_items, outsized_users_warning
+from evenhand.folds.census import FoldStats
+from evenhand.folds.outsized import outlier_items, outlier_users_warning
 from evenhand.models.reasons import EXPLAINED_MODELS
 
 PAPERS_FILTERS = ("k_core", "min_user_events", "require_location")
@@ -45,16 +45,16 @@ def reason_caveats(pipeline: Pipeline) -> Iterator[str]:
             )
 
 
-def outsized_caveats(census: Census, described: pd.DataFrame) -> Iterator[str]:
+def outsized_caveats(census: FoldStats, described: pd.DataFrame) -> Iterator[str]:
     """Warns of the users and items of the final fold that hold too much of it."""
-    users_events = [events for _, events in census.outsized_users]
+    users_events = [events for _, events in census.outlier_users]
     total = int(census.counted.sum()) + sum(users_events)
     if users_events:
         yield (
-            f"{outsized_users_warning(users_events, total)} Nor do they move the split. "
+            f"{outlier_users_warning(users_events, total)} Nor do they move the split. "
             "If this is no real user, leave the id out with source.filter."
         )
-    for item in outsized_items(census.counted):
+    for item in outlier_items(census.counted):
         if described["allowed"][item]:
             events = census.counted[item]
             yield (

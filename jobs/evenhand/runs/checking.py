@@ -12,13 +12,13 @@ from evenhand.config.shelves import ITEM, USER
 from evenhand.folds.dislikes import without_interests
 from evenhand.metrics.published import ExposureCounter
 from evenhand.ragged import Array, Ragged
-from evenhand.results import Figures
+from evenhand.results import ListStats
 from evenhand.runs.log_items import log_item_ids
 from evenhand.runs.opening import open_log
 from evenhand.runs.run import Run
 from evenhand.spark.blocks import Block, Columns, Totals, as_bytes, map_blocks, sum_blocks
-from evenhand.spark.files import read_frame
-from evenhand.spark.parts import only
+from evenhand.spark.files import read_parquet
+from evenhand.spark.parts import select_columns
 from evenhand.store.checks import ListCheck
 from evenhand.store.files import MAIN
 
@@ -26,7 +26,7 @@ from evenhand.store.files import MAIN
 class CheckedLists(NamedTuple):
     # What `ListCheck` counts.
     counts: Totals
-    figures: Figures
+    figures: ListStats
     # For each numbered item, how many of the lists hold it.
     lists_by_item: Array
 
@@ -40,13 +40,13 @@ def check_lists(spark: SparkSession, run: Run) -> dict[str, CheckedLists]:
     for number, (name, recipe) in enumerate(recipes.items()):
         files = run.final if name == MAIN else run.final.shelf(name)
         for_ = USER if name == MAIN else run.pipeline.shelves[name].for_
-        rows = read_frame(spark, files.lists, schema=tables.LISTS)
+        rows = read_parquet(spark, files.lists, schema=tables.LISTS)
         rows = rows.withColumn("rows", F.count("*").over(Window.partitionBy("user")))
         if for_ == USER:
             rows, seen_ids = seen.join(rows.hint("shuffle_hash"), "user", "right"), log_ids
         else:
             nothing = F.lit(None).cast("binary")
-            rows, seen_ids = rows.withColumn("seen", nothing), catalogue.widened.items["id"]
+            rows, seen_ids = rows.withColumn("seen", nothing), catalogue.with_untrained.items["id"]
         rows = rows.withColumn("is_item", F.lit(for_ == ITEM))
         frames.append(rows.withColumn("shelf", F.lit(number)))
         checks.append(ListCheck.of(catalogue, seen_ids, recipe.rules, recipe.k))
@@ -83,4 +83,4 @@ def _seen_items(timelines: DataFrame) -> DataFrame:
         return {"seen": as_bytes(items.where(is_seen))}
 
     read = (name for name in ("user", "items", "interests") if name in timelines.columns)
-    return map_blocks(only(timelines, *read), packed, "user int, seen binary")
+    return map_blocks(select_columns(timelines, *read), packed, "user int, seen binary")

@@ -8,16 +8,16 @@ from pyspark.sql import functions as F
 
 from evenhand import tables
 from evenhand.folds.cuts import Cut
-from evenhand.folds.histories import histories
+from evenhand.folds.histories import build_histories
 from evenhand.folds.log import NumberedLog, item_numbers
 from evenhand.folds.selection import Selection
-from evenhand.folds.splits import micros
+from evenhand.folds.splits import to_micros
 from evenhand.metrics.accuracy import ACCURACY, hit_metrics
 from evenhand.metrics.inputs import Lists
 from evenhand.ragged import Ragged
 from evenhand.runs.run import end_of_day
 from evenhand.spark.blocks import Block, Totals, sum_blocks
-from evenhand.spark.files import read_frame
+from evenhand.spark.files import read_parquet
 from evenhand.store.manifest import LiveScore
 from evenhand.store.versions import Version
 
@@ -35,7 +35,7 @@ def score_live(
     config = version.manifest.config
     k, repeats = config["k"], config["rules"]["repeats"]
     start = end_of_day(version.date, zone)
-    users = _truth_since(log, micros(start), repeats)
+    users = _truth_since(log, to_micros(start), repeats)
     numbers = {id_: number for number, id_ in enumerate(log.items["id"])}
     for_visitors = [
         numbers.get(x, GONE) for x in version.files.visitors.read_table()["item"].to_pylist()
@@ -63,7 +63,7 @@ def _truth_since(log: NumberedLog, start: int, repeats: bool) -> DataFrame:
     selection = Selection(cuts=(cut,), repeats=repeats, item_keys=log.item_keys)
     active = log.timelines.where(F.element_at("times", -1) >= start)
     size = len(log.items)
-    rows = histories(active, selection, np.arange(size, dtype=np.int32), size, ())
+    rows = build_histories(active, selection, np.arange(size, dtype=np.int32), size, ())
     return rows.where(F.size("truth") > 0).join(log.users, "user", "inner").select("id", "truth")
 
 
@@ -71,10 +71,10 @@ def _with_lists(
     spark: SparkSession, users: DataFrame, version: Version, log: NumberedLog
 ) -> DataFrame:
     """Each user's `truth` and listed `items`. One whom the version does not know `is_visitor`."""
-    known = read_frame(spark, version.files.users, schema="user string").selectExpr(
+    known = read_parquet(spark, version.files.users, schema="user string").selectExpr(
         "user as id", "false as is_visitor"
     )
-    rows = read_frame(spark, version.files.lists, schema=tables.PUBLISHED).selectExpr(
+    rows = read_parquet(spark, version.files.lists, schema=tables.PUBLISHED).selectExpr(
         "user as id", "item as item_id", "rank"
     )
     # Read twice, and few users are active between two runs.

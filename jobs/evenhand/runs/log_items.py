@@ -5,16 +5,16 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 from evenhand import limits, tables
-from evenhand.catalogue import column_of, require_column
+from evenhand.catalogue import item_column, require_column
 from evenhand.errors import InputError
-from evenhand.logs.ingesting.history import ingest_folder
+from evenhand.logs.ingesting.history import archive_folder
 from evenhand.logs.items import ItemsFile, read_items_file
 from evenhand.logs.warehouse.snapshots import open_snapshot
 from evenhand.recipes.merchandising.review import require_columns
-from evenhand.recipes.rules import blocked
-from evenhand.results import Note
-from evenhand.runs.pinned import ITEMS, PIN, pinned_source, read_catalogue_file, read_events
-from evenhand.runs.results import Ingested
+from evenhand.recipes.rules import blocked_items
+from evenhand.results import StageResult
+from evenhand.runs.pinned import ITEMS, PIN, pinned_settings, read_events, read_pinned_items
+from evenhand.runs.results import IngestResult
 from evenhand.runs.run import Run
 from evenhand.spark.parts import read_folder
 
@@ -24,7 +24,7 @@ SAMPLE_EVENTS = 20_000
 FEW_REJECTED = 10
 
 
-def pin_items(spark: SparkSession | None, run: Run, ingested: Ingested) -> Ingested:
+def pin_items(spark: SparkSession | None, run: Run, ingested: IngestResult) -> IngestResult:
     """Reads the items file into the run's work folder, and adds what it found to ingest's result.
 
     The events must be pinned already. Only a table needs `spark`.
@@ -41,7 +41,7 @@ def pin_items(spark: SparkSession | None, run: Run, ingested: Ingested) -> Inges
         settings,
         fetched,
         log_items=_sampled_items(spark, run),
-        log_has_titles=bool(pinned_source(run).columns.title),
+        log_has_titles=bool(pinned_settings(run).columns.title),
         date=ingested.date,
     )
     (run.work / ITEMS).write_table(pa.Table.from_pandas(found.items, preserve_index=False))
@@ -64,19 +64,19 @@ def _sampled_items(spark: SparkSession | None, run: Run) -> pd.Series:
         return first_item_ids(read_events(spark, run))
     ids: list[str] = []
     for part in reversed((run.work / PIN).read_json()["parts"]):
-        items = (ingest_folder(run.pipeline) / part).read_table(columns=["item"])["item"]
+        items = (archive_folder(run.pipeline) / part).read_table(columns=["item"])["item"]
         ids += items[:SAMPLE_EVENTS].to_pylist()
         if len(ids) >= SAMPLE_EVENTS:
             break
     return pd.Series(ids, dtype=object)
 
 
-def _keep_rejected(run: Run, found: ItemsFile) -> Note:
+def _keep_rejected(run: Run, found: ItemsFile) -> StageResult:
     """Writes the rejected rows where the user can look at them. Raises if they are too many."""
     kept_in, rejected = run.root / "rejected-items.jsonl", found.rejected
     if rejected.empty:
         kept_in.delete()
-        return Note()
+        return StageResult()
     kept_in.write_bytes(rejected.to_json(orient="records", lines=True, force_ascii=False).encode())
     message = (
         f"{len(rejected):,} of {found.rows:,} rows of {found.settings.address} were rejected, the "
@@ -84,7 +84,7 @@ def _keep_rejected(run: Run, found: ItemsFile) -> Note:
     )
     if len(rejected) > max(run.pipeline.validation.max_rejected * found.rows, FEW_REJECTED):
         raise InputError(message)
-    return Note(counts={"rejected_items": len(rejected)}, warnings=[message])
+    return StageResult(counts={"rejected_items": len(rejected)}, warnings=[message])
 
 
 def item_titles(run: Run) -> pd.Series | None:
@@ -92,13 +92,13 @@ def item_titles(run: Run) -> pd.Series | None:
 
     The items file's title wins. Where it gives none, the usual one in the item's events stands.
     """
-    items = _joined(run, read_catalogue_file(run))
+    items = _joined(run, read_pinned_items(run))
     return items.set_index("id")["title"] if "title" in items else None
 
 
 def describe_items(run: Run) -> pd.DataFrame:
     """A row for each numbered item, with whether the rules allow it."""
-    pipeline, items_file = run.pipeline, read_catalogue_file(run)
+    pipeline, items_file = run.pipeline, read_pinned_items(run)
     described, ids = _joined(run, items_file), used_item_ids(run)
     if pipeline.items and items_file is not None and not ids.isin(items_file["id"]).any():
         raise InputError(
@@ -110,12 +110,14 @@ def describe_items(run: Run) -> pd.DataFrame:
         require_columns(shelf.rules, described, f"shelves.{name}.rules")
         if shelf.column:
             require_column(described, shelf.column, f"shelves.{name}.for")
-            if column_of(described, shelf.column).eq("").all():
+            if item_column(described, shelf.column).eq("").all():
                 raise InputError(f"shelves.{name}.for: no item has a value in {shelf.column!r}.")
     if pipeline.items and items_file is not None:
         described = with_availability(described, items_file, pipeline.items.only_listed)
     is_available = described.get("allowed", True)
-    return described.assign(allowed=~blocked(run.recipe.rules.block, described) & is_available)
+    return described.assign(
+        allowed=~blocked_items(run.recipe.rules.block, described) & is_available
+    )
 
 
 def with_availability(

@@ -10,7 +10,7 @@ from evenhand.logs.warehouse.naming import libraries_of
 from evenhand.runs.order import STAGES
 from evenhand.spark.versions import Library
 from evenhand.storage import Location
-from evenhand.store.versions import Store
+from evenhand.store.versions import VersionStore
 
 SMALL_LOG_BYTES = 50 << 20
 SMALL_TABLE_ROWS = 1_000_000
@@ -35,7 +35,7 @@ def is_small_log(pipeline: Pipeline, root: Location) -> bool:
     A table is judged by the last run that read it.
     """
     if pipeline.source.is_table:
-        live = Store(root).live()
+        live = VersionStore(root).live()
         return live is not None and live.manifest.counts.get("rows", 0) < SMALL_TABLE_ROWS
     ledger = Ledger.read(root / "ingest") or Ledger()
     ingested = sum(entry.size for entry in ledger.entries)

@@ -9,9 +9,9 @@ from evenhand.errors import EvenhandError
 from evenhand.folds.fold import Fold
 from evenhand.folds.log import NumberedLog
 from evenhand.folds.selection import Selection
-from evenhand.folds.tables import FileTables
+from evenhand.folds.tables import FileTableStore
 from evenhand.models.base import Training
-from evenhand.recipes.windows import Past
+from evenhand.recipes.windows import TrainingWindows
 from evenhand.runs.fold_files import FoldFiles
 from evenhand.runs.log_items import describe_items
 from evenhand.runs.run import Run
@@ -19,7 +19,7 @@ from evenhand.storage import Location
 
 
 def open_log(spark: SparkSession, run: Run) -> NumberedLog:
-    work = FileTables(spark, run.work)
+    work = FileTableStore(spark, run.work)
     users, timelines = _table(work, "users"), _table(work, "timelines")
     items = run.items.read_table().to_pandas()
     return NumberedLog(users, timelines, items, run.pipeline.source.has_times, work.find("guests"))
@@ -31,16 +31,16 @@ def open_fold(spark: SparkSession, run: Run, files: FoldFiles) -> Fold:
 
 def open_folds(spark: SparkSession, run: Run, folds: Sequence[FoldFiles]) -> list[Fold]:
     """Folds that are opened together are each other's windows, and so share fitted models."""
-    past = past_of(spark, run, open_log(spark, run), run.recipe.rules, run.work)
+    past = training_windows(spark, run, open_log(spark, run), run.recipe.rules, run.work)
     return [past.adopt(_fold(spark, run, past.log, files)) for files in folds]
 
 
-def past_of(
+def training_windows(
     spark: SparkSession, run: Run, log: NumberedLog, rules: Rules, folder: Location
-) -> Past:
+) -> TrainingWindows:
     """The way back through the log under these rules. Its folds keep their tables in `folder`."""
     pipeline = run.pipeline
-    return Past(
+    return TrainingWindows(
         log,
         lambda: describe_items(run),
         pipeline.prepare,
@@ -49,12 +49,12 @@ def past_of(
         pipeline.popularity,
         rules,
         pipeline.inputs(),
-        lambda name: FileTables(spark, folder / "windows" / name),
+        lambda name: FileTableStore(spark, folder / "windows" / name),
     )
 
 
 def _fold(spark: SparkSession, run: Run, log: NumberedLog, files: FoldFiles) -> Fold:
-    tables = FileTables(spark, files.folder)
+    tables = FileTableStore(spark, files.folder)
     histories = _table(tables, "histories")
     if run.pipeline.spark.partitions:
         histories = histories.repartition(run.pipeline.spark.partitions, "user")
@@ -65,7 +65,7 @@ def _fold(spark: SparkSession, run: Run, log: NumberedLog, files: FoldFiles) -> 
     return Fold(log, selection, training, tables, usual_value)
 
 
-def _table(tables: FileTables, name: str) -> DataFrame:
+def _table(tables: FileTableStore, name: str) -> DataFrame:
     if (table := tables.find(name)) is None:
         raise EvenhandError(f"Tables are missing from {tables.folder}; start the run again.")
     return table

@@ -8,11 +8,11 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from evenhand import tables
-from evenhand.config.source import Source
-from evenhand.logs.ingesting.history import ingest_folder
+from evenhand.config.source import SourceSettings
+from evenhand.logs.ingesting.history import archive_folder
 from evenhand.runs.run import Run, end_of_day
 from evenhand.runs.table_pin import TablePin
-from evenhand.spark.files import read_frame
+from evenhand.spark.files import read_parquet
 from evenhand.spark.parts import read_parts
 
 PIN, ITEMS = "pinned.json", "items-file.parquet"
@@ -36,21 +36,21 @@ def _read_pinned(spark: SparkSession, run: Run, kind: str) -> DataFrame:
     if table := TablePin.read(run.table_pin):
         events = table.events(spark, run, date, of_guests=kind == "guests")
         return events.where(F.col("time") < F.timestamp_seconds(F.lit(int(end.timestamp()))))
-    folder = run.table_parts if run.pipeline.source.is_table else ingest_folder(run.pipeline)
+    folder = run.table_parts if run.pipeline.source.is_table else archive_folder(run.pipeline)
     return read_parts(spark, [folder / name for name in pin[kind]], tables.EVENTS, before=end)
 
 
-def pinned_source(run: Run) -> Source:
+def pinned_settings(run: Run) -> SourceSettings:
     """The pipeline's `source`, completed with what ingest recognised in the log."""
-    return Source.model_validate((run.work / PIN).read_json()["source"])
+    return SourceSettings.model_validate((run.work / PIN).read_json()["source"])
 
 
-def pinned_events(run: Run) -> int:
+def pinned_event_count(run: Run) -> int:
     """How many rows `read_events` must give."""
     return int((run.work / PIN).read_json()["events"])
 
 
-def read_catalogue_file(run: Run) -> pd.DataFrame | None:
+def read_pinned_items(run: Run) -> pd.DataFrame | None:
     """The items file as ingest found it, in the form of `logs.items.ItemsFile.items`."""
     return (run.work / ITEMS).read_table().to_pandas() if run.pipeline.items else None
 
@@ -61,5 +61,5 @@ def items_fingerprint(run: Run) -> str | None:
     return hashlib.sha256(file.read_bytes()).hexdigest() if file.exists() else None
 
 
-def read_catalogue_ids(spark: SparkSession, run: Run) -> DataFrame | None:
-    return read_frame(spark, run.work / ITEMS, schema="id string") if run.pipeline.items else None
+def read_pinned_item_ids(spark: SparkSession, run: Run) -> DataFrame | None:
+    return read_parquet(spark, run.work / ITEMS, schema="id string") if run.pipeline.items else None

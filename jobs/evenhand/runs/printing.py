@@ -14,31 +14,37 @@ from evenhand.report.glossary import (
     EXPOSURE,
     FINAL_LISTS,
     HEADLINES,
+    METRIC_TERMS,
     MODEL_ALONE,
-    TERMS,
     TESTED,
-    change,
+    format_change,
 )
-from evenhand.report.shelves import ShelfRow
-from evenhand.runs.results import Chained, Ingested, Published, Reported, Summary
+from evenhand.report.shelves import ShelfSummary
+from evenhand.runs.results import (
+    IngestResult,
+    PublishResult,
+    ReportResult,
+    RerankResult,
+    RunSummary,
+)
 
 COLUMNS = {POPULAR: "Popular", TRENDING: "Trending", BASE: MODEL_ALONE, FINAL: FINAL_LISTS}
 
 
 def print_summary(
-    summary: Summary, pipeline: Pipeline, config: Path, output: Console, errors: Console
+    summary: RunSummary, pipeline: Pipeline, config: Path, output: Console, errors: Console
 ) -> None:
     """Prints the counts, the metrics, the verdict and where things are. Notes go to `errors`."""
-    counts, date = summary.counts, summary.get(Ingested).date
+    counts, date = summary.counts, summary.get(IngestResult).date
     output.print(
         f"\n{pipeline.name}, {date}: {counts_line(summary)} "
         f"({counts['filtered']:,} rows filtered, {counts['rejected']:,} rejected, "
         f"{_counted(summary, 'duplicate')})",
         style="bold",
     )
-    if recognised := summary.get(Ingested).recognised:
+    if recognised := summary.get(IngestResult).recognised:
         output.print(f"Recognised {'; '.join(recognised)}.")
-    if reported := summary.find(Reported):
+    if reported := summary.find(ReportResult):
         output.print(" ".join(reported.opening))
     if summary.exposure:
         output.print(_exposure_table(summary))
@@ -46,12 +52,12 @@ def print_summary(
         output.print(_metrics_table(summary, pipeline.k))
     if pipeline.shelves:
         output.print(_shelves_table(summary.shelf_rows(pipeline, date)))
-    budget = summary.get(Chained).budget
+    budget = summary.get(RerankResult).budget
     if budget and budget.sentence() not in summary.warnings:
         output.print(budget.sentence())
     for warning in summary.warnings:
         errors.print(f"Note: {warning}", style="yellow")
-    if (outcome := summary.find(Published)) is None:
+    if (outcome := summary.find(PublishResult)) is None:
         return
     # A refusal is the run's error, and is printed as one.
     if outcome.state != "refused":
@@ -65,7 +71,7 @@ def print_summary(
         output.print(f"Export them: evenhand export {shlex.quote(str(config))} --to lists.csv")
 
 
-def summary_text(summary: Summary, pipeline: Pipeline, config: Path) -> str:
+def summary_text(summary: RunSummary, pipeline: Pipeline, config: Path) -> str:
     """What `print_summary` prints, as plain text for a log."""
     text = io.StringIO()
     plain = Console(
@@ -75,7 +81,7 @@ def summary_text(summary: Summary, pipeline: Pipeline, config: Path) -> str:
     return "\n".join(line.rstrip() for line in text.getvalue().rstrip().split("\n"))
 
 
-def counts_line(summary: Summary) -> str:
+def counts_line(summary: RunSummary) -> str:
     events, users = (_counted(summary, noun) for noun in ("event", "user"))
     # Those that coverage is a share of. The count `items` also has those without training events.
     items = _counted(summary, "item", prefix="catalogue_")
@@ -85,16 +91,16 @@ def counts_line(summary: Summary) -> str:
     return ", ".join([f"{events} ({', '.join(roles)})" if roles else events, users, items])
 
 
-def metrics_line(summary: Summary, k: int) -> str:
+def metrics_line(summary: RunSummary, k: int) -> str:
     """The accuracy before and after re-ranking. It is empty if nothing was held out."""
     base, final = (summary.metrics.get(label, {}).get(f"ndcg_at_{k}") for label in (BASE, FINAL))
     if base is None or final is None:
         return ""
-    show = TERMS["ndcg"].show
+    show = METRIC_TERMS["ndcg"].show
     return f"{HEADLINES['ndcg']} on held-out events {show(base)} → {show(final)}"
 
 
-def _counted(summary: Summary, noun: str, prefix: str = "") -> str:
+def _counted(summary: RunSummary, noun: str, prefix: str = "") -> str:
     number = summary.counts[f"{prefix}{noun}s"]
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
@@ -107,11 +113,11 @@ def _table(*headers: str) -> Table:
 def _add_metric(table: Table, metric: str, values: list[float | None]) -> None:
     """Adds a row of values with the change between the last two, if both of those are known."""
     if None not in values[-2:]:
-        term = TERMS[metric]
+        term = METRIC_TERMS[metric]
         table.add_row(HEADLINES[metric], *map(term.show, values), term.difference(*values[-2:]))
 
 
-def _exposure_table(summary: Summary) -> Table:
+def _exposure_table(summary: RunSummary) -> Table:
     title = f"The lists of all {summary.exposure['lists']:,.0f} users"
     table = _table(title, MODEL_ALONE, FINAL_LISTS, "Change")
     for metric in EXPOSURE:
@@ -121,7 +127,7 @@ def _exposure_table(summary: Summary) -> Table:
     return table
 
 
-def _metrics_table(summary: Summary, k: int) -> Table:
+def _metrics_table(summary: RunSummary, k: int) -> Table:
     held_out = "goals" if "goals" in summary.counts else "events"
     table = _table(f"Top {k}, held-out {held_out}", *COLUMNS.values(), "Change")
     for metric in TESTED:
@@ -130,14 +136,16 @@ def _metrics_table(summary: Summary, k: int) -> Table:
     return table
 
 
-def _shelves_table(rows: list[ShelfRow]) -> Table:
+def _shelves_table(rows: list[ShelfSummary]) -> Table:
     table = _table(
         "Shelf", "For each", "Lists", "Coverage", "Long tail", "nDCG", "Change", "Baseline's"
     )
     table.caption = "nDCG is on held-out events, and its change counts from the model alone."
     for row in rows:
-        exposure = (TERMS[x].show(row.figures.exposure.get(x)) for x in ("coverage", "aplt"))
-        final, baseline = (TERMS["ndcg"].show(row.value(x, "ndcg")) for x in (FINAL, row.baseline))
-        cost = change(row.change[0]) if row.change else ""
+        exposure = (METRIC_TERMS[x].show(row.figures.exposure.get(x)) for x in ("coverage", "aplt"))
+        final, baseline = (
+            METRIC_TERMS["ndcg"].show(row.value(x, "ndcg")) for x in (FINAL, row.baseline)
+        )
+        cost = format_change(row.change[0]) if row.change else ""
         table.add_row(row.name, row.shelf.for_, f"{row.lists:,}", *exposure, final, cost, baseline)
     return table

@@ -16,13 +16,13 @@ from pydantic import (
 from evenhand.config.pipeline import Pipeline
 from evenhand.config.rerank import AnyChain, Chain
 from evenhand.errors import EvenhandError
-from evenhand.models.auto.account import Account
+from evenhand.models.auto.account import Diagnostics
 from evenhand.recipes.budget import Budget
-from evenhand.report.shelves import ShelfRow
-from evenhand.results import Note
-from evenhand.store.manifest import LiveScore, Verdict
+from evenhand.report.shelves import ShelfSummary
+from evenhand.results import StageResult
+from evenhand.store.manifest import GateVerdict, LiveScore
 
-R = TypeVar("R", bound=Note)
+R = TypeVar("R", bound=StageResult)
 
 
 class InputFile(BaseModel):
@@ -31,7 +31,7 @@ class InputFile(BaseModel):
     fingerprint: str
 
 
-class Input(BaseModel):
+class InputSummary(BaseModel):
     """All the files that a run's events came from, or else the table and its snapshot."""
 
     files: int = 0
@@ -46,11 +46,11 @@ class Input(BaseModel):
         return {name: value for name, value in serialise(self).items() if value is not None}
 
 
-class Ingested(Note):
+class IngestResult(StageResult):
     date: dt.date
     # None for a log without times.
     newest_event: dt.datetime | None
-    input: Input
+    input: InputSummary
     # Only the few files with the newest rows.
     input_files: list[InputFile]
     columns: dict[str, str] = Field(default_factory=dict)
@@ -74,21 +74,21 @@ class CheckResult(BaseModel):
     finding: str
 
 
-class Validated(Note):
+class ValidationResult(StageResult):
     quality: list[CheckResult]
 
 
-class Trained(Note):
+class TrainResult(StageResult):
     # What `auto` did for the published lists.
-    auto: Account | None = None
+    auto: Diagnostics | None = None
 
 
-class Signalled(Note):
+class PopularityResult(StageResult):
     # The ten items of the test fold with the highest PageRank, by id.
     top_pagerank: dict[str, float] = Field(default_factory=dict)
 
 
-class Chained(Note):
+class RerankResult(StageResult):
     # The labels of `popular`, of the base lists and of each step.
     labels: list[str]
     # The steps as they ran, with the strength that a budget chose.
@@ -109,26 +109,26 @@ class Chained(Note):
         return budget.model_dump(mode="json") | {"sentence": budget.sentence()} if budget else None
 
 
-class Evaluated(Note):
+class EvaluationResult(StageResult):
     live_score: LiveScore | None = None
 
 
-class Judged(Note):
-    gate: Verdict
+class GateResult(StageResult):
+    gate: GateVerdict
     # Whether the lists cannot go live, whatever the gate says.
     trial: bool
 
     @field_serializer("gate")
-    def _with_its_outcome(self, verdict: Verdict) -> dict[str, Any]:
+    def _with_its_outcome(self, verdict: GateVerdict) -> dict[str, Any]:
         return {"passed": verdict.passed, **verdict.model_dump()}
 
 
-class Reported(Note):
+class ReportResult(StageResult):
     # The sentences that the report opens with.
     opening: list[str]
 
 
-class Published(Note):
+class PublishResult(StageResult):
     published: bool
     state: Literal["live", "published", "trial", "refused"]
     # What happened and what is live, in words.
@@ -146,29 +146,31 @@ class Published(Note):
 KINDS = {
     kind.__name__: kind
     for kind in (
-        Note,
-        Ingested,
-        Validated,
-        Trained,
-        Signalled,
-        Chained,
-        Evaluated,
-        Judged,
-        Reported,
-        Published,
+        StageResult,
+        IngestResult,
+        ValidationResult,
+        TrainResult,
+        PopularityResult,
+        RerankResult,
+        EvaluationResult,
+        GateResult,
+        ReportResult,
+        PublishResult,
     )
 }
 
 
-class Summary(Note):
+class RunSummary(StageResult):
     """The figures and warnings of the stages that have run, and each one's own result."""
 
-    results: list[Note] = Field(default_factory=list, exclude=True)
+    results: list[StageResult] = Field(default_factory=list, exclude=True)
 
     @staticmethod
-    def of(results: Iterable[Note]) -> "Summary":
+    def of(results: Iterable[StageResult]) -> "RunSummary":
         results = list(results)
-        return Summary(**dict(reduce(Note.merged, results, Note())), results=results)
+        return RunSummary(
+            **dict(reduce(StageResult.merged, results, StageResult())), results=results
+        )
 
     def find(self, kind: type[R]) -> R | None:
         return next((each for each in reversed(self.results) if isinstance(each, kind)), None)
@@ -178,20 +180,20 @@ class Summary(Note):
             raise EvenhandError("The work of an earlier stage is missing; start the run again.")
         return found
 
-    def shelf_rows(self, pipeline: Pipeline, date: dt.date) -> list[ShelfRow]:
+    def shelf_rows(self, pipeline: Pipeline, date: dt.date) -> list[ShelfSummary]:
         """The pipeline's shelves as they ran on that date, with their figures."""
-        chains = self.get(Chained).shelf_chains
+        chains = self.get(RerankResult).shelf_chains
         rows = []
         for name, shelf in pipeline.shelves.items():
             asked = shelf.recipe(pipeline).on(date)
-            budget = next((step.max_ndcg_loss for step in asked.rerank if step.tunes()), None)
+            budget = next((step.max_ndcg_loss for step in asked.rerank if step.has_budget()), None)
             recipe = asked.but(rerank=chains[name])
-            rows.append(ShelfRow(name, shelf, recipe, self.shelves[name], budget))
+            rows.append(ShelfSummary(name, shelf, recipe, self.shelves[name], budget))
         return rows
 
     @property
     def live_score(self) -> LiveScore | None:
-        evaluated = self.find(Evaluated)
+        evaluated = self.find(EvaluationResult)
         return evaluated.live_score if evaluated else None
 
     @property

@@ -8,9 +8,9 @@ from pathlib import Path
 from evenhand.config.pipeline import Pipeline
 from evenhand.config.recipe import Recipe
 from evenhand.home import pipeline_folder
-from evenhand.results import Note
+from evenhand.results import StageResult
 from evenhand.runs.fold_files import FoldFiles
-from evenhand.runs.results import KINDS, Ingested, Summary
+from evenhand.runs.results import KINDS, IngestResult, RunSummary
 from evenhand.storage import Location
 from evenhand.store.files import MAIN
 
@@ -41,7 +41,7 @@ class Run:
     # The pipeline file, by which a run from a copy of it is known for an experiment.
     file: Path | None = None
     # Nobody said whether to publish, so the run does so only if it is no experiment.
-    unless_experiment: bool = False
+    detect_trial: bool = False
     # Whether it may take MLflow's alias and the delivery target from another home.
     take_over: bool = False
     # Who started the run, unless a schedule did, and the reason that they gave.
@@ -91,7 +91,7 @@ class Run:
     @property
     def date(self) -> dt.date:
         """The day that was asked for, or else the one that ingest settled on."""
-        return self.requested_date or self.summary().get(Ingested).date
+        return self.requested_date or self.summary().get(IngestResult).date
 
     @property
     def recipe(self) -> Recipe:
@@ -133,14 +133,14 @@ class Run:
         """The folds that `prepare` made."""
         return [fold for fold in (self.validation, self.test, self.final) if fold.exists()]
 
-    def write_note(self, position: int, stage: str, note: Note) -> None:
-        fields = note.model_dump(include={*Note.model_fields}) | note.details
+    def save_result(self, position: int, stage: str, note: StageResult) -> None:
+        fields = note.model_dump(include={*StageResult.model_fields}) | note.details
         stored = {"kind": type(note).__name__, "fields": fields}
         (self.work / "notes" / f"{position:02}-{stage}.json").write_json(stored)
 
-    def summary(self) -> Summary:
+    def summary(self) -> RunSummary:
         files = [file for file in (self.work / "notes").children() if file.name.endswith(".json")]
         notes = (file.read_json() for file in files)
-        return Summary.of(
+        return RunSummary.of(
             KINDS[x["kind"]].model_validate(x["fields"]) for x in notes if "kind" in x
         )

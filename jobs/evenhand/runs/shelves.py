@@ -10,12 +10,12 @@ from pyspark.sql import SparkSession
 
 from evenhand.catalogue import Catalogue
 from evenhand.config.shelves import ITEM, TOGETHER, Shelf
-from evenhand.folds.baskets import baskets
+from evenhand.folds.baskets import build_baskets
 from evenhand.folds.fold import Fold
 from evenhand.folds.shelves import column_values, for_items, for_values, with_repeats
-from evenhand.folds.tables import FileTables
+from evenhand.folds.tables import FileTableStore
 from evenhand.runs.fold_files import FoldFiles
-from evenhand.runs.opening import open_fold, past_of
+from evenhand.runs.opening import open_fold, training_windows
 from evenhand.runs.run import Run
 from evenhand.store.files import MAIN
 
@@ -23,7 +23,7 @@ T = TypeVar("T")
 MOST_AT_ONCE = 4
 
 
-def side_by_side(work: Callable[[str], T], names: Collection[str]) -> dict[str, T]:
+def for_each_shelf(work: Callable[[str], T], names: Collection[str]) -> dict[str, T]:
     """Does the work for each of the names, several at a time.
 
     A shelf's Spark jobs are small, and one after another they would leave most cores idle.
@@ -45,7 +45,7 @@ def open_shelves(spark: SparkSession, run: Run, files: FoldFiles, fold: Fold) ->
     folds, held_out = {}, None
     if run.pipeline.reads_baskets and fold.selection.cuts:
         # The shelves share these, and the first to need them has them computed.
-        held_out = baskets(fold, held_out=True).localCheckpoint(eager=False)
+        held_out = build_baskets(fold, held_out=True).localCheckpoint(eager=False)
     for name, recipe in run.shelves.items():
         shelf, own = run.pipeline.shelves[name], fold
         if shelf.column:
@@ -55,9 +55,9 @@ def open_shelves(spark: SparkSession, run: Run, files: FoldFiles, fold: Fold) ->
             if recipe.model.type == TOGETHER:
                 own = own.with_goal_popularity()
         elif recipe.rules.repeats != fold.selection.repeats:
-            past = past_of(spark, run, fold.log, recipe.rules, files.shelf(name).folder)
+            past = training_windows(spark, run, fold.log, recipe.rules, files.shelf(name).folder)
             own = past.adopt(with_repeats(fold, recipe.rules.repeats, recipe.inputs()))
-        folds[name] = replace(own, tables=FileTables(spark, files.shelf(name).folder))
+        folds[name] = replace(own, tables=FileTableStore(spark, files.shelf(name).folder))
     return folds
 
 
@@ -65,8 +65,8 @@ def row_keys(shelf: Shelf, catalogue: Catalogue) -> pd.Index:
     """The item's id or the column's value that each row of a shelf stands for."""
     if shelf.column:
         return column_values(catalogue, shelf.column)[1]
-    return pd.Index(catalogue.widened.items["id"])
+    return pd.Index(catalogue.with_untrained.items["id"])
 
 
-def about_shelf(name: str, warnings: Iterable[str]) -> list[str]:
+def shelf_warnings(name: str, warnings: Iterable[str]) -> list[str]:
     return [f"Shelf {name}: {text}" for text in warnings]

@@ -5,30 +5,32 @@ from dataclasses import replace
 
 from pyspark.sql import DataFrame, SparkSession
 
-from evenhand.config.source import Source
-from evenhand.erased import Erased
+from evenhand.config.source import SourceSettings
+from evenhand.erased import ErasedUsers
 from evenhand.home import rejected_folder
-from evenhand.logs.ingesting.mapping import Mapping
-from evenhand.logs.warehouse.log import TableLog, settled
+from evenhand.logs.ingesting.mapping import SourceSchema
+from evenhand.logs.warehouse.log import TableLog, infer_table_schema
 from evenhand.logs.warehouse.snapshots import open_snapshot
 from evenhand.logs.warehouse.stats import TableStats
 from evenhand.runs.run import Run
-from evenhand.store.manifest import Document
+from evenhand.store.manifest import StoredDocument
 from evenhand.store.retention import remove
 
 
-class TablePin(Document):
+class TablePin(StoredDocument):
     """All that a later stage needs in order to read the same events again."""
 
     snapshot: str
-    source: Source
+    source: SourceSettings
     usual_unit: str | None
     now: dt.datetime
 
     def events(self, spark: SparkSession, run: Run, date: dt.date, of_guests: bool) -> DataFrame:
-        mapping = Mapping(self.source, run.pipeline.timezone, self.usual_unit)
+        mapping = SourceSchema(self.source, run.pipeline.timezone, self.usual_unit)
         snapshot = open_snapshot(spark, self.source, self.snapshot)
-        return TableLog(snapshot, mapping, Erased.read(run.root), self.now).events(date, of_guests)
+        return TableLog(snapshot, mapping, ErasedUsers.read(run.root), self.now).events(
+            date, of_guests
+        )
 
 
 def pin_table(
@@ -40,9 +42,9 @@ def pin_table(
     """
     source = run.pipeline.source
     snapshot = open_snapshot(spark, source)
-    mapping = settled(snapshot, source, run.pipeline.timezone)
+    mapping = infer_table_schema(snapshot, source, run.pipeline.timezone)
     rejected = rejected_folder(run.root)
-    log = TableLog(snapshot, mapping, Erased.read(run.root), now)
+    log = TableLog(snapshot, mapping, ErasedUsers.read(run.root), now)
 
     def up_to(day: dt.date) -> TableStats:
         remove(run.table_parts, run.table_pin)

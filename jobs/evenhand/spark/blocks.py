@@ -84,7 +84,7 @@ def arrow_schema(struct: StructType) -> pa.Schema:
     return to_arrow_schema(struct)
 
 
-def struct_of(spark: SparkSession, schema: str) -> StructType:
+def parse_schema(spark: SparkSession, schema: str) -> StructType:
     """Spark's reading of a schema such as `tables.LISTS`."""
     if schema not in _STRUCTS:
         column = F.lit(None).cast(f"struct<{schema}>")
@@ -176,7 +176,7 @@ def as_bytes(rows: Ragged) -> pa.Array:
 def _mapped(
     flow: Flow, kernel: Callable[[Iterator[Block]], Iterable[Columns]], schema: str
 ) -> DataFrame:
-    struct = struct_of(flow.source.sparkSession, schema)
+    struct = parse_schema(flow.source.sparkSession, schema)
     fields = arrow_schema(struct)
 
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 @contextmanager
-def task_errors() -> Iterator[None]:
+def unwrap_task_errors() -> Iterator[None]:
     """Spark buries a task's `InputError` in stack traces. This raises it again by itself."""
     try:
         yield
@@ -26,7 +26,7 @@ def task_errors() -> Iterator[None]:
         raise
 
 
-def despite_lost_executors(work: Callable[[], T]) -> T:
+def retry_on_lost_executor(work: Callable[[], T]) -> T:
     """Does `work` again if an executor took a local checkpoint along, which Spark cannot redo."""
     for _ in range(LOSSES_SURVIVED):
         try:

@@ -14,7 +14,7 @@ def quoted(*parts: str) -> str:
     return ".".join("`" + part.replace("`", "``") + "`" for part in parts)
 
 
-def read_frame(
+def read_parquet(
     spark: SparkSession, *locations: Location, schema: str | StructType | None = None
 ) -> DataFrame:
     """Reads Parquet files. Giving the schema saves the Spark job that would infer it."""
@@ -23,7 +23,7 @@ def read_frame(
     return (spark.read.schema(schema) if schema else spark.read).parquet(*paths)
 
 
-def write_frame(frame: DataFrame, location: Location) -> None:
+def write_parquet(frame: DataFrame, location: Location) -> None:
     frame.write.mode("overwrite").parquet(location.spark_uri)
 
 

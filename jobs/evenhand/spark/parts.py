@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from evenhand.deferred import F, pa, pyspark
-from evenhand.spark.blocks import arrow_schema, struct_of
+from evenhand.spark.blocks import arrow_schema, parse_schema
 from evenhand.spark.flows import Flow
 from evenhand.spark.sizing import partitions
 
@@ -54,12 +54,12 @@ def read_parts(
     before: dt.datetime | None = None,
 ) -> DataFrame:
     """The files' rows: all of them, or those whose `time` is `before` an instant."""
-    from evenhand.spark.files import read_frame
+    from evenhand.spark.files import read_parquet
 
-    struct = struct_of(spark, schema) if isinstance(schema, str) else schema
+    struct = parse_schema(spark, schema) if isinstance(schema, str) else schema
     # Past 32 paths, Spark would start a job with a task for each, only to learn their sizes.
     spark.conf.set("spark.sql.sources.parallelPartitionDiscovery.threshold", "100000")
-    frame = read_frame(spark, *files, schema=struct)
+    frame = read_parquet(spark, *files, schema=struct)
     if before:
         frame = frame.where(F.col("time") < F.timestamp_seconds(F.lit(int(before.timestamp()))))
     numbers = spark.range(len(files), numPartitions=min(len(files), partitions(spark)))
@@ -73,16 +73,16 @@ def read_folder(spark: SparkSession, folder: Location, schema: str | StructType)
     return read_parts(spark, files, schema)
 
 
-def write_parts(frame: DataFrame, folder: Location, is_lasting: bool = False) -> None:
+def write_parts(frame: DataFrame, folder: Location, compact: bool = False) -> None:
     """Replaces what `folder` holds with a file for each of the frame's partitions.
 
     A table that `is_lasting` is made small and quick to search, rather than quick to pass on.
     """
-    from evenhand.spark.files import write_frame
+    from evenhand.spark.files import write_parquet
 
     flow, schema = Flow.of(frame), arrow_schema(frame.schema)
     if not flow.steps:
-        write_frame(frame, folder)
+        write_parquet(frame, folder)
         return
 
     # Spark may run a task twice, and an attempt that it kills still writes what it has got.
@@ -91,21 +91,21 @@ def write_parts(frame: DataFrame, folder: Location, is_lasting: bool = False) ->
     def write(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         task = pyspark.TaskContext.get()
         assert task
-        _write(batches, schema, attempts / f"{task.taskAttemptId()}.parquet", is_lasting)
+        _write(batches, schema, attempts / f"{task.taskAttemptId()}.parquet", compact)
         yield pa.record_batch({"part": [task.partitionId()], "attempt": [task.taskAttemptId()]})
 
     with suppress(FileNotFoundError):
         folder.delete()
-    struct = struct_of(frame.sparkSession, "part long, attempt long")
+    struct = parse_schema(frame.sparkSession, "part long, attempt long")
     written = flow.then(write).frame(struct).collect()
     folder.move_in({f"part-{n:05}.parquet": attempts / f"{each}.parquet" for n, each in written})
     if not written:
-        _write([], schema, folder / "part-00000.parquet", is_lasting)
+        _write([], schema, folder / "part-00000.parquet", compact)
     attempts.delete()
     (folder / "_SUCCESS").write_bytes(b"")
 
 
-def only(frame: DataFrame, *names: str) -> DataFrame:
+def select_columns(frame: DataFrame, *names: str) -> DataFrame:
     """Like `select`, but a kernel that follows still reads the files itself."""
     flow, selected = Flow.of(frame), frame.select(*names)
     match flow.steps:
@@ -116,13 +116,13 @@ def only(frame: DataFrame, *names: str) -> DataFrame:
 
 
 def _write(
-    batches: Iterable[pa.RecordBatch], schema: pa.Schema, file: Location, is_lasting: bool
+    batches: Iterable[pa.RecordBatch], schema: pa.Schema, file: Location, compact: bool
 ) -> None:
     import pyarrow.parquet as pq
 
     numbers = [field.name for field in schema if pa.types.is_integer(field.type)]
     options = {"use_dictionary": False, "write_statistics": numbers, "compression": "none"}
-    if is_lasting:
+    if compact:
         # Scores hardly ever repeat.
         options = {"use_dictionary": [x.name for x in schema if not pa.types.is_floating(x.type)]}
     with file.writing() as stream, pq.ParquetWriter(stream, schema, **options) as writer:

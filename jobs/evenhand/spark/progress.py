@@ -12,7 +12,7 @@ EVERY_SECONDS = 15.0
 
 
 @contextmanager
-def reporting(spark: SparkSession, say: Callable[[str], None]) -> Iterator[None]:
+def report_progress(spark: SparkSession, say: Callable[[str], None]) -> Iterator[None]:
     """Calls `say` every so often until the block ends. A short block gets no call."""
     started, ended = time.monotonic(), threading.Event()
 

@@ -22,7 +22,7 @@ VARIABLES = (
 ROLES = ("iam-role", "container-role", "assume-role-with-web-identity")
 
 
-def keys_of_this_machine() -> dict[str, str]:
+def profile_credentials() -> dict[str, str]:
     """The keys of a profile or of a single sign-on, as variables: Hadoop knows of neither."""
     if "AWS_ACCESS_KEY_ID" in os.environ:
         return {}

@@ -40,7 +40,7 @@ def remove_abandoned_scratch(local_dirs: str) -> int:
     return sum(map(_remove_abandoned, {Path(tempfile.gettempdir()), *_paths(local_dirs)}))
 
 
-def is_own(path: Path) -> bool:
+def is_owned_by_user(path: Path) -> bool:
     """Whether this user made `path` in a folder that anybody may write to, and it is no link."""
     with suppress(FileNotFoundError):
         status = path.lstat()
@@ -54,7 +54,7 @@ def _paths(local_dirs: str) -> list[Path]:
 
 def _remove_abandoned(parent: Path) -> int:
     removed = 0
-    for folder in filter(is_own, parent.glob(f"{PREFIX}*")):
+    for folder in filter(is_owned_by_user, parent.glob(f"{PREFIX}*")):
         # Another process may be removing it too, and a locked folder is in use.
         with suppress(FileNotFoundError, NotADirectoryError, BlockingIOError):
             removed += _remove_unless_in_use(folder)

@@ -16,7 +16,7 @@ from evenhand.home import create_home, local_home
 from evenhand.spark import s3
 from evenhand.spark.executors import await_executors
 from evenhand.spark.installation import check_installation
-from evenhand.spark.settings import REQUIRED, launch_environment, spark_conf
+from evenhand.spark.settings import REQUIRED_CONF, launch_environment, spark_conf
 from evenhand.spark.sizing import cores, is_local
 from evenhand.spark.versions import Library
 
@@ -28,7 +28,7 @@ def start_spark(
     settings: SparkSettings,
     log: Path,
     libraries: Collection[Library] = (),
-    brief: bool = False,
+    short_job: bool = False,
 ) -> SparkSession:
     """Starts or joins a session, and applies the settings that results depend on.
 
@@ -39,9 +39,9 @@ def start_spark(
         logging.getLogger(logger).disabled = True
     is_new = SparkSession.getActiveSession() is None
     if is_new and "PYSPARK_GATEWAY_PORT" not in os.environ:
-        _launch(name, settings, log, libraries, brief)
+        _launch(name, settings, log, libraries, short_job)
     spark = SparkSession.builder.getOrCreate()
-    for key, value in REQUIRED.items():
+    for key, value in REQUIRED_CONF.items():
         spark.conf.set(key, value)
     if "s3" in libraries:
         s3.share_access(spark)
@@ -59,11 +59,11 @@ def size_shuffles(spark: SparkSession, settings: SparkSettings, rows: int) -> No
 
 
 def _launch(
-    name: str, settings: SparkSettings, log: Path, libraries: Collection[Library], brief: bool
+    name: str, settings: SparkSettings, log: Path, libraries: Collection[Library], short_job: bool
 ) -> None:
     check_installation()
     master = settings.master or os.environ.get("EVENHAND_SPARK_MASTER") or "local[*]"
-    values = spark_conf(settings, master, libraries, brief)
+    values = spark_conf(settings, master, libraries, short_job)
     os.environ.update(launch_environment(master, libraries))
     conf = SparkConf().setAll(list(values.items())).setMaster(master).setAppName(name)
     if log.is_relative_to(local_home()):

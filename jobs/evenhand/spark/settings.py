@@ -19,7 +19,7 @@ from evenhand.spark.sizing import is_local
 from evenhand.spark.versions import Library
 
 # Results depend on these, so they win over the cluster's defaults and the user's.
-REQUIRED = {
+REQUIRED_CONF = {
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.ansi.enabled": "false",
     "spark.sql.legacy.timeParserPolicy": "CORRECTED",
@@ -61,7 +61,10 @@ JAVA_VARIABLES = ("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS", "SPA
 
 
 def spark_conf(
-    settings: SparkSettings, master: str, libraries: Collection[Library] = (), brief: bool = False
+    settings: SparkSettings,
+    master: str,
+    libraries: Collection[Library] = (),
+    short_job: bool = False,
 ) -> dict[str, str]:
     """All the settings to start Spark with: Evenhand's, the user's and the libraries'.
 
@@ -79,7 +82,7 @@ def spark_conf(
     conf["spark.pyspark.driver.python"] = sys.executable
     conf["spark.pyspark.python"] = _executor_python(chosen, master)
     if is_local(master):
-        own["spark.driver.defaultJavaOptions"] = _local_java_options(chosen, brief)
+        own["spark.driver.defaultJavaOptions"] = _local_java_options(chosen, short_job)
         conf |= {
             # Delta would read a table's log in 50 tasks, however few the cores.
             "spark.databricks.delta.snapshotPartitions": "2",
@@ -90,7 +93,7 @@ def spark_conf(
             own["spark.local.dir"] = private_local_dirs(local_dirs)
     elif master.startswith(("yarn", "k8s")) and not OVERHEAD_SETTINGS & chosen.keys():
         conf["spark.executor.memoryOverhead"] = f"{_overhead_mib(chosen)}m"
-    return conf | own | _for_libraries(libraries, chosen) | REQUIRED
+    return conf | own | _for_libraries(libraries, chosen) | REQUIRED_CONF
 
 
 def launch_environment(master: str, libraries: Collection[Library]) -> dict[str, str]:
@@ -100,10 +103,10 @@ def launch_environment(master: str, libraries: Collection[Library]) -> dict[str,
         variables["SPARK_LOCAL_IP"] = os.environ.get("SPARK_LOCAL_IP", "127.0.0.1")
         if local_dirs := os.environ.get("SPARK_LOCAL_DIRS"):
             variables["SPARK_LOCAL_DIRS"] = private_local_dirs(local_dirs)
-    return variables | (s3.keys_of_this_machine() if "s3" in libraries else {})
+    return variables | (s3.profile_credentials() if "s3" in libraries else {})
 
 
-def _local_java_options(chosen: dict[str, str], brief: bool) -> str:
+def _local_java_options(chosen: dict[str, str], short_job: bool) -> str:
     """Our options for the JVM, followed by those of the user or the site, which so win."""
     theirs = chosen.get("spark.driver.defaultJavaOptions", "")
     elsewhere = [chosen.get("spark.driver.extraJavaOptions"), *map(os.environ.get, JAVA_VARIABLES)]
@@ -111,7 +114,7 @@ def _local_java_options(chosen: dict[str, str], brief: bool) -> str:
     has_collector = re.search(r"-XX:\+Use\w+GC\b", " ".join(filter(None, [theirs, *elsewhere])))
     options = [] if has_collector else ["-XX:+UseParallelGC"]
     options += [f'"-Djava.io.tmpdir={private_scratch()}"', *archive_options()]
-    options += ["-XX:TieredStopAtLevel=1"] if brief else []
+    options += ["-XX:TieredStopAtLevel=1"] if short_job else []
     return " ".join([*options, theirs]).strip()
 
 

@@ -40,7 +40,7 @@ def partitions(spark: SparkSession) -> int:
     return int(chosen) if chosen else cores(spark)
 
 
-def lone_task_threads(spark: SparkSession) -> int:
+def single_task_threads(spark: SparkSession) -> int:
     """The cores that a task may use when it is the only one of its job."""
     context = spark.sparkContext
     if is_local(str(context.master)):

@@ -9,21 +9,21 @@ from evenhand.folds.fold import Fold
 from evenhand.metrics.evaluation import FINAL, POPULAR, SKYLINE, TRENDING, Evaluation
 from evenhand.recipes.measuring import measure
 from evenhand.recipes.steps import step_by_step
-from evenhand.results import Figures, Metrics, Note
+from evenhand.results import ListStats, Metrics, StageResult
 from evenhand.runs.live_score import score_live
 from evenhand.runs.opening import open_log
-from evenhand.runs.results import Chained, Evaluated
+from evenhand.runs.results import EvaluationResult, RerankResult
 from evenhand.runs.run import Run
-from evenhand.runs.shelves import about_shelf, open_all, side_by_side
+from evenhand.runs.shelves import for_each_shelf, open_all, shelf_warnings
 from evenhand.store.files import MAIN
-from evenhand.store.versions import Store
+from evenhand.store.versions import VersionStore
 
 EVALUATION_FILE = "evaluation.json"
 
 
-def evaluate(spark: SparkSession, run: Run) -> Evaluated:
-    result = Evaluated(**dict(_measure_test_fold(spark, run)))
-    version = next(Store(run.root).published(before=run.date), None)
+def evaluate(spark: SparkSession, run: Run) -> EvaluationResult:
+    result = EvaluationResult(**dict(_measure_test_fold(spark, run)))
+    version = next(VersionStore(run.root).published(before=run.date), None)
     if version and run.pipeline.source.has_times:
         log = open_log(spark, run)
         try:
@@ -37,24 +37,26 @@ def evaluate(spark: SparkSession, run: Run) -> Evaluated:
     return result
 
 
-def _measure_test_fold(spark: SparkSession, run: Run) -> Note:
+def _measure_test_fold(spark: SparkSession, run: Run) -> StageResult:
     if not run.test.exists():
-        return Note()
+        return StageResult()
     folds, recipes = open_all(spark, run, run.test), run.recipes
-    chained = run.summary().get(Chained)
+    chained = run.summary().get(RerankResult)
     chains = {MAIN: chained.chain, **chained.shelf_chains}
-    found = side_by_side(lambda x: _step_by_step(recipes[x].but(rerank=chains[x]), folds[x]), folds)
+    found = for_each_shelf(
+        lambda x: _step_by_step(recipes[x].but(rerank=chains[x]), folds[x]), folds
+    )
     evaluation, metrics = found.pop(MAIN)
     (run.artifacts / EVALUATION_FILE).write_bytes(evaluation.model_dump_json().encode())
-    note = Note(counts=evaluation.counts, metrics=metrics)
+    note = StageResult(counts=evaluation.counts, metrics=metrics)
     if not metrics:
         note.warnings.append(
             "The split leaves no user with a new item to find, so there are no metrics."
         )
     for name, (evaluation, metrics) in found.items():
-        note.shelves[name] = Figures(counts={"test_cases": evaluation.users}, metrics=metrics)
+        note.shelves[name] = ListStats(counts={"test_cases": evaluation.users}, metrics=metrics)
         if not metrics:
-            note.warnings += about_shelf(name, ["No held-out event can test it."])
+            note.warnings += shelf_warnings(name, ["No held-out event can test it."])
     return note
 
 

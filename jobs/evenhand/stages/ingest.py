@@ -8,33 +8,33 @@ from dataclasses import replace
 
 from pyspark.sql import SparkSession
 
-from evenhand.erased import Erased
+from evenhand.erased import ErasedUsers
 from evenhand.errors import InputError
 from evenhand.home import evenhand_home
 from evenhand.logs.ingesting.events import EPOCH_DAY, day_number
 from evenhand.logs.ingesting.history import open_archive
 from evenhand.logs.ingesting.ledger import Archive, TrialCache
 from evenhand.logs.ingesting.notices import notices
-from evenhand.logs.ingesting.parts import Tally
+from evenhand.logs.ingesting.parts import RowCounts
 from evenhand.logs.ingesting.stats import FileStats, IngestStats
 from evenhand.logs.ingesting.update import entries_at, update
 from evenhand.logs.reading.files import day_in_name, list_files
 from evenhand.publishing.intent import is_trial
 from evenhand.runs.log_items import pin_items
 from evenhand.runs.pinned import PIN
-from evenhand.runs.results import Ingested
+from evenhand.runs.results import IngestResult
 from evenhand.runs.run import Run
 from evenhand.runs.table_pin import pin_table
 from evenhand.spark.workers import Workers
 from evenhand.storage import Location
-from evenhand.store.versions import Store
+from evenhand.store.versions import VersionStore
 
 
-def ingest(spark: SparkSession, run: Run) -> Ingested:
+def ingest(spark: SparkSession, run: Run) -> IngestResult:
     return ingest_with(Workers(spark), run, dt.datetime.now(dt.UTC))
 
 
-def ingest_with(workers: Workers, run: Run, now: dt.datetime) -> Ingested:
+def ingest_with(workers: Workers, run: Run, now: dt.datetime) -> IngestResult:
     """Does the work of `ingest`, with the workers and the clock given, so it needs no Spark."""
     pipeline = run.pipeline
     today = now.astimezone(pipeline.zone).date()
@@ -64,10 +64,10 @@ def _pin_files(
     date: dt.date | None,
     last_date: dt.date,
     now: dt.datetime,
-) -> Ingested:
+) -> IngestResult:
     pipeline, source = run.pipeline, run.pipeline.source
     listing = list_files(source.address, leave_out=_not_the_log(run))
-    erased = Erased.read(run.root)
+    erased = ErasedUsers.read(run.root)
     # With the history, these decide the result, so a run that has them all reuses a trial's work.
     inputs = source.model_dump_json(), pipeline.timezone, listing.stamps, erased.fingerprint
     key = hashlib.sha256(repr(inputs).encode()).hexdigest()
@@ -78,7 +78,7 @@ def _pin_files(
     done = update(source, pipeline.timezone, listing, known, archive.folder, erased, now, workers)
     stats = FileStats(done, last_date, archive.folder, pipeline.validation)
 
-    live = Store(run.root).live()
+    live = VersionStore(run.root).live()
     is_backfill = bool(live and run.requested_date and run.requested_date < live.date)
     dated_run = replace(run, requested_date=date or _default_date(run, stats.everything, last_date))
     is_night = not (is_backfill or is_trial(dated_run))
@@ -99,7 +99,7 @@ def _pin_files(
     return note
 
 
-def _default_date(run: Run, everything: Tally, last_date: dt.date) -> dt.date:
+def _default_date(run: Run, everything: RowCounts, last_date: dt.date) -> dt.date:
     """Returns the day of the newest event, or `last_date` if that is earlier."""
     if everything.newest is None or not run.pipeline.source.has_times:
         return last_date
@@ -111,7 +111,7 @@ def _pin_events(
     stats: IngestStats,
     date: dt.date | None,
     last_date: dt.date,
-) -> Ingested:
+) -> IngestResult:
     source = run.pipeline.source
     stats.check()
     counted, everything = stats.counted, stats.everything
@@ -125,7 +125,7 @@ def _pin_events(
     pin = {"date": date.isoformat(), "parts": stats.events_files, "events": counted.events}
     recognised = mapping.source.model_dump(mode="json", exclude_defaults=True)
     (run.work / PIN).write_json(pin | {"guests": stats.guests_files, "source": recognised})
-    return Ingested(
+    return IngestResult(
         counts=stats.counts(),
         warnings=stats.warnings(),
         date=date,
@@ -162,7 +162,7 @@ def _pinned_by_any_run(run: Run) -> Iterator[str]:
             yield from (*pin["parts"], *pin.get("guests", ()))
 
 
-def _no_events(run: Run, everything: Tally, later: int, last_date: dt.date) -> InputError:
+def _no_events(run: Run, everything: RowCounts, later: int, last_date: dt.date) -> InputError:
     path = run.pipeline.source.address
     if everything.oldest is not None:
         first = _instant(everything.oldest).astimezone(run.pipeline.zone).date()

@@ -4,12 +4,12 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from evenhand.runs.opening import open_fold
-from evenhand.runs.results import Signalled
+from evenhand.runs.results import PopularityResult
 from evenhand.runs.run import Run
 
 
-def popularity(spark: SparkSession, run: Run) -> Signalled:
-    note = Signalled()
+def popularity(spark: SparkSession, run: Run) -> PopularityResult:
+    note = PopularityResult()
     for files in run.folds():
         fold = open_fold(spark, run, files)
         signals = fold.signals(run.pipeline.all_signals(), run.pipeline.popularity)

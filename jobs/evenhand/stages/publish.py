@@ -15,47 +15,52 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
-from evenhand.erasure.overtaken import refuse_if_overtaken
+from evenhand.erasure.overtaken import refuse_if_stale_after_erasure
 from evenhand.errors import EvenhandError, GateError
 from evenhand.publishing import record
 from evenhand.publishing.contents import write_contents
 from evenhand.publishing.intent import remember_file
-from evenhand.publishing.live import clear_old, follow, require_ownership, target_is_behind
-from evenhand.publishing.verdicts import verdict
-from evenhand.results import Figures
+from evenhand.publishing.live import (
+    remove_expired,
+    require_ownership,
+    sync_targets,
+    target_is_behind,
+)
+from evenhand.publishing.verdicts import describe_outcome
+from evenhand.results import ListStats
 from evenhand.runs.order import STAGES, TASKS
 from evenhand.runs.pinned import items_fingerprint
-from evenhand.runs.results import Chained, Ingested, Judged, Published, Summary
+from evenhand.runs.results import GateResult, IngestResult, PublishResult, RerankResult, RunSummary
 from evenhand.runs.run import Run
 from evenhand.spark.workers import Workers
 from evenhand.store import retention
 from evenhand.store.files import VersionFiles
 from evenhand.store.manifest import Attempt, Manifest
-from evenhand.store.ownership import claim_inherited
-from evenhand.store.secrets import public_config, redacted
-from evenhand.store.versions import Store, Version, state_of
-from evenhand.tracking.nights import log_version, reopen
-from evenhand.tracking.registry import register
-from evenhand.tracking.runs import log
-from evenhand.tracking.states import mark
+from evenhand.store.ownership import claim_all_versions
+from evenhand.store.secrets import redact_document, redacted_config
+from evenhand.store.versions import Version, VersionStore, state_of
+from evenhand.tracking.nights import log_version, reopen_run
+from evenhand.tracking.registry import register_model
+from evenhand.tracking.runs import log_values
+from evenhand.tracking.states import sync_run_state
 
 
-def publish(spark: SparkSession, run: Run) -> Published:
-    return release(run, partial(write_contents, spark, run), Workers(spark))
+def publish(spark: SparkSession, run: Run) -> PublishResult:
+    return publish_version(run, partial(write_contents, spark, run), Workers(spark))
 
 
-def release(
+def publish_version(
     run: Run, write_files: Callable[[VersionFiles], None], workers: Workers | None = None
-) -> Published:
+) -> PublishResult:
     """Does all of the stage that needs no Spark. `write_files` writes the version's tables."""
     started = time.perf_counter()
-    store, summary = Store(run.root), run.summary()
-    judged = summary.get(Judged)
+    store, summary = VersionStore(run.root), run.summary()
+    judged = summary.get(GateResult)
     warnings = []
     if judged.gate.passed and not judged.trial:
         require_ownership(run.pipeline, run.take_over)
         # After a delivery that failed, the target is known to be behind.
-        if not store.copies_are_behind() and target_is_behind(run.pipeline):
+        if not store.is_sync_pending() and target_is_behind(run.pipeline):
             warnings.append("The delivery target lacked the live lists, and this run refilled it.")
 
     attempt = _attempt_for(run, summary)
@@ -66,15 +71,15 @@ def release(
     if version.state == "published":
         remember_file(run)
         if run.take_over:
-            claim_inherited(store)
-        follow(run.pipeline, {run.date}, run.take_over, workers)
-    warnings += clear_old(run)
+            claim_all_versions(store)
+        sync_targets(run.pipeline, {run.date}, run.take_over, workers)
+    warnings += remove_expired(run)
     _close(run, version, time.perf_counter() - started)
 
     outcome = _outcome(run, version, warnings)
     if outcome.state == "refused":
         outcome.seconds["publish"] = time.perf_counter() - started
-        run.write_note(STAGES.index("publish"), "publish", outcome)
+        run.save_result(STAGES.index("publish"), "publish", outcome)
         raise GateError(outcome.verdict)
     return outcome
 
@@ -84,13 +89,13 @@ def tidy(run: Run) -> None:
     retention.remove(run.work)
 
 
-def _attempt_for(run: Run, summary: Summary) -> Attempt:
+def _attempt_for(run: Run, summary: RunSummary) -> Attempt:
     """The attempt to publish under: the same after a retry, and a new one if a stage was redone."""
     earlier_stages = {k: v for k, v in summary.seconds.items() if k not in TASKS["publish"]}
-    judged = summary.get(Judged)
+    judged = summary.get(GateResult)
     basis = [earlier_stages, judged.trial, run.force, judged.gate.passed]
     digest = hashlib.sha256(json.dumps(basis).encode()).hexdigest()
-    attempt = record.begin(run)
+    attempt = record.open_attempt(run)
     claim = run.work / "claims" / f"{attempt.name}.json"
     if claim.exists() and claim.read_json() != digest:
         attempt = record.new_attempt(run)
@@ -99,25 +104,25 @@ def _attempt_for(run: Run, summary: Summary) -> Attempt:
 
 
 def _write_version(
-    run: Run, attempt: Attempt, summary: Summary, write_files: Callable[[VersionFiles], None]
+    run: Run, attempt: Attempt, summary: RunSummary, write_files: Callable[[VersionFiles], None]
 ) -> None:
     """Writes the tables, logs them to MLflow, and then writes the manifest.
 
     In that order, whatever goes live already has its model.
     """
-    store = Store(run.root)
+    store = VersionStore(run.root)
     files = store.files(attempt)
     try:
         write_files(files)
         files.folder.sync()
-        refuse_if_overtaken(run)
+        refuse_if_stale_after_erasure(run)
         manifest = _manifest(run, attempt, summary)
         version = Version(files, manifest, state_of(manifest))
-        with record.tracker_for(run.pipeline) as tracker:
-            reopen(tracker, attempt.mlflow_run)
+        with record.open_tracker(run.pipeline) as tracker:
+            reopen_run(tracker, attempt.mlflow_run)
             if version.state == "published":
-                register(tracker, attempt.mlflow_run, version)
-                store.mark_copies_behind()
+                register_model(tracker, attempt.mlflow_run, version)
+                store.mark_sync_pending()
             log_version(tracker, attempt.mlflow_run, version, store)
         manifest.write(files.manifest)
     except OSError as error:
@@ -125,8 +130,12 @@ def _write_version(
         raise EvenhandError(f"Nothing was published, because a write failed: {cause}.") from None
 
 
-def _manifest(run: Run, attempt: Attempt, summary: Summary) -> Manifest:
-    ingested, chained, judged = summary.get(Ingested), summary.get(Chained), summary.get(Judged)
+def _manifest(run: Run, attempt: Attempt, summary: RunSummary) -> Manifest:
+    ingested, chained, judged = (
+        summary.get(IngestResult),
+        summary.get(RerankResult),
+        summary.get(GateResult),
+    )
     chosen = chained.model_dump(mode="json", include={"chain", "budget", "shelf_chains"})
     budget = chosen["budget"]
     return Manifest(
@@ -139,12 +148,12 @@ def _manifest(run: Run, attempt: Attempt, summary: Summary) -> Manifest:
         by=run.by,
         reason=run.reason,
         gate=judged.gate,
-        config=public_config(run.pipeline),
+        config=redacted_config(run.pipeline),
         chain=chosen["chain"],
         budget=budget and {key: value for key, value in budget.items() if key != "curve"},
         auto=summary.details.get("auto"),
         input=ingested.input.model_dump(),
-        input_files=redacted([file.model_dump() for file in ingested.input_files]),
+        input_files=redact_document([file.model_dump() for file in ingested.input_files]),
         items_fingerprint=items_fingerprint(run),
         counts=summary.counts,
         metrics=_finite(summary).metrics,
@@ -154,11 +163,11 @@ def _manifest(run: Run, attempt: Attempt, summary: Summary) -> Manifest:
         shelf_chains=chosen["shelf_chains"],
         live_score=summary.live_score,
         seconds=summary.seconds,
-        warnings=redacted(summary.warnings),
+        warnings=redact_document(summary.warnings),
     )
 
 
-def _finite(figures: Figures) -> Figures:
+def _finite(figures: ListStats) -> ListStats:
     """The figures without those that JSON cannot hold."""
     metrics = {
         label: {name: value for name, value in own.items() if math.isfinite(value)}
@@ -169,23 +178,23 @@ def _finite(figures: Figures) -> Figures:
 
 def _close(run: Run, version: Version, seconds: float) -> None:
     run_id = version.manifest.mlflow_run
-    with record.tracker_for(run.pipeline) as tracker:
-        log(tracker, run_id, metrics={"seconds/publish": seconds})
+    with record.open_tracker(run.pipeline) as tracker:
+        log_values(tracker, run_id, metrics={"seconds/publish": seconds})
         status = "FAILED" if version.state == "refused" else "FINISHED"
         tracker.client.set_terminated(run_id, status)
-        mark(tracker, Store(run.root), version.manifest)
+        sync_run_state(tracker, VersionStore(run.root), version.manifest)
 
 
-def _outcome(run: Run, version: Version, warnings: list[str]) -> Published:
-    store, manifest, files = Store(run.root), version.manifest, version.files
+def _outcome(run: Run, version: Version, warnings: list[str]) -> PublishResult:
+    store, manifest, files = VersionStore(run.root), version.manifest, version.files
     state, live = store.states(version.date)[version.name], store.live()
     shown: dict[str, Any] = {"replaced": "published", "withdrawn": "refused"}
-    return Published(
+    return PublishResult(
         warnings=warnings,
         published=version.state == "published",
         # Another run may have replaced the version, or a rollback withdrawn it, just now.
         state=shown.get(state, state),
-        verdict=verdict(run, version, state),
+        verdict=describe_outcome(run, version, state),
         lists=str(files.lists),
         artifacts=str(files.artifacts),
         report=str(files.artifacts / "report.html"),

@@ -21,12 +21,12 @@ from evenhand.logs.data_docs import FOLDER, RESULT, Finding, findings, update_co
 from evenhand.metrics.evaluation import BASE, FINAL, Evaluation
 from evenhand.models.auto.model import INTEREST, Auto
 from evenhand.ragged import Array
-from evenhand.report.content import Quality, Report
+from evenhand.report.content import DataQuality, Report
 from evenhand.report.exposure import Exposure
 from evenhand.report.lookup import Lookup, build_lookup
 from evenhand.report.names import long_tail_meaning, override_name, split_name, trending_meaning
-from evenhand.report.opening import opening
-from evenhand.report.page import render
+from evenhand.report.opening import opening_sentences
+from evenhand.report.page import render_page
 from evenhand.report.samples import (
     POOL_USERS,
     SHOWN_ITEMS,
@@ -35,10 +35,10 @@ from evenhand.report.samples import (
     entries_of,
     pick_samples,
 )
-from evenhand.report.status import Status
-from evenhand.report.trend import LIVE, Day
+from evenhand.report.status import RunStatus
+from evenhand.report.trend import LIVE, Night
 from evenhand.runs.fold_files import FoldFiles
-from evenhand.runs.results import Chained, Judged, Reported, Summary, Trained
+from evenhand.runs.results import GateResult, ReportResult, RerankResult, RunSummary, TrainResult
 from evenhand.runs.run import Run
 from evenhand.runs.shelves import row_keys
 from evenhand.spark.blocks import Block
@@ -46,8 +46,8 @@ from evenhand.stages.evaluate import read_evaluation
 from evenhand.storage import Location
 from evenhand.store.files import MAIN
 from evenhand.store.manifest import Manifest
-from evenhand.store.secrets import public_config, redacted
-from evenhand.store.versions import Store, Version
+from evenhand.store.secrets import redact_document, redacted_config
+from evenhand.store.versions import Version, VersionStore
 from evenhand.tables import list_column
 
 TREND_DATES = 60
@@ -55,25 +55,29 @@ TREND_DATES = 60
 EXAMPLE_ROWS = 50
 
 
-def report(spark: SparkSession, run: Run) -> Reported:
+def report(spark: SparkSession, run: Run) -> ReportResult:
     summary, catalogue = run.summary(), run.final.read_catalogue()
-    judged, chained, trained = summary.get(Judged), summary.get(Chained), summary.find(Trained)
-    gate = judged.gate.model_copy(update={"reasons": redacted(judged.gate.reasons)})
+    judged, chained, trained = (
+        summary.get(GateResult),
+        summary.get(RerankResult),
+        summary.find(TrainResult),
+    )
+    gate = judged.gate.model_copy(update={"reasons": redact_document(judged.gate.reasons)})
     day = _this_day(run, is_published=gate.passed and not judged.trial)
-    live = Store(run.root).live()
+    live = VersionStore(run.root).live()
     recipe, shelves = (
         run.recipe.but(rerank=chained.chain),
         summary.shelf_rows(run.pipeline, run.date),
     )
     counts = run.exposure.read_table().to_pandas()
     user_shelves = [row.name for row in shelves if row.shelf.for_ == USER]
-    shared = run_report(run, read_evaluation(run), BASE).step_by_step(
+    shared = shared_report(run, read_evaluation(run), BASE).for_recipe(
         recipe, chained.budget, summary
     )
     content = replace(
         shared,
         explanations=shared.explanations | {"Trending": trending_meaning(catalogue.half_life_days)},
-        status=Status.of_run(day, _day_of(live) if live else None, judged.trial, gate),
+        status=RunStatus.of_run(day, _day_of(live) if live else None, judged.trial, gate),
         live=summary.live_score,
         auto=trained.auto if trained else None,
         sources=_sources(recipe),
@@ -81,14 +85,14 @@ def report(spark: SparkSession, run: Run) -> Reported:
         examples=_examples(run, catalogue, counts),
         exposure=Exposure.of(catalogue, counts, run.pipeline.item_columns()),
         lookup=_lookup(run, summary, catalogue, counts),
-        samples=samples(run.final, catalogue, "base", "items", user_shelves),
+        samples=sample_users(run.final, catalogue, "base", "items", user_shelves),
         trend=_trend(run, day),
     )
     write_report(run, content)
-    return Reported(opening=opening(content))
+    return ReportResult(opening=opening_sentences(content))
 
 
-def run_report(run: Run, evaluation: Evaluation | None, after: str) -> Report:
+def shared_report(run: Run, evaluation: Evaluation | None, after: str) -> Report:
     """What the reports of runs and of comparisons have in common."""
     summary = run.summary()
     counts = summary.counts | (evaluation.counts if evaluation else {})
@@ -101,19 +105,19 @@ def run_report(run: Run, evaluation: Evaluation | None, after: str) -> Report:
         after,
         facts=facts,
         long_tail=long_tail_meaning(run.pipeline.popularity),
-        warnings=redacted(summary.warnings),
-        quality=Quality(counts, _checks(run)),
+        warnings=redact_document(summary.warnings),
+        quality=DataQuality(counts, _checks(run)),
     )
 
 
 def write_report(run: Run, content: Report) -> Location:
     update_counts(run.artifacts, run.summary().counts)
     target = run.artifacts / "report.html"
-    target.write_bytes(render(content).encode())
+    target.write_bytes(render_page(content).encode())
     return target
 
 
-def samples(
+def sample_users(
     fold: FoldFiles, catalogue: Catalogue, before: str, after: str, shelves: Sequence[str] = ()
 ) -> list[Sample]:
     """A few users' lists, from the columns `before` and `after` of the fold's lists.
@@ -145,7 +149,7 @@ def _shelf_lists(run: Run, name: str, rows: Array) -> dict[int, list[int]]:
 
 def _examples(run: Run, catalogue: Catalogue, counts: pd.DataFrame) -> dict[str, Example]:
     """Of each shelf for items, a best seller's list; of each for a column, its longest list."""
-    items, examples = catalogue.widened.items, {}
+    items, examples = catalogue.with_untrained.items, {}
     for name, shelf in run.pipeline.shelves.items():
         if shelf.for_ == USER:
             continue
@@ -164,7 +168,7 @@ def _examples(run: Run, catalogue: Catalogue, counts: pd.DataFrame) -> dict[str,
     return examples
 
 
-def _lookup(run: Run, summary: Summary, catalogue: Catalogue, counts: pd.DataFrame) -> Lookup:
+def _lookup(run: Run, summary: RunSummary, catalogue: Catalogue, counts: pd.DataFrame) -> Lookup:
     figures = {MAIN: summary, **{name: summary.shelves[name] for name in run.pipeline.shelves}}
     lists = {name: int(own.exposure["lists"]) for name, own in figures.items()}
     for_items = [name for name, shelf in run.pipeline.shelves.items() if shelf.for_ == ITEM]
@@ -181,33 +185,33 @@ def _sources(recipe: Recipe) -> dict[str, str]:
     return explained | {INTEREST: "Offers what the user has lately shown interest in."}
 
 
-def _this_day(run: Run, is_published: bool) -> Day:
-    summary, config = run.summary(), public_config(run.pipeline)
+def _this_day(run: Run, is_published: bool) -> Night:
+    summary, config = run.summary(), redacted_config(run.pipeline)
     return _day(run.date, summary, config, installed("evenhand"), is_published)
 
 
-def _trend(run: Run, day: Day) -> list[Day]:
+def _trend(run: Run, day: Night) -> list[Night]:
     """The published days up to this run, which replaces its date's version if it publishes."""
     end = run.date if day.is_published else run.date + dt.timedelta(1)
-    earlier = islice(Store(run.root).published(before=end), TREND_DATES - 1)
+    earlier = islice(VersionStore(run.root).published(before=end), TREND_DATES - 1)
     return [*reversed(list(map(_day_of, earlier))), day]
 
 
-def _day_of(version: Version) -> Day:
+def _day_of(version: Version) -> Night:
     manifest = version.manifest
     return _day(version.date, manifest, manifest.config, manifest.code_version, is_published=True)
 
 
 def _day(
     date: dt.date,
-    night: Summary | Manifest,
+    night: RunSummary | Manifest,
     config: dict[str, Any],
     release: str,
     is_published: bool,
-) -> Day:
+) -> Night:
     metrics = night.metrics | ({LIVE: night.live_score.metrics} if night.live_score else {})
     exposure = {BASE: night.base_exposure, FINAL: night.exposure}
-    return Day(date, night.counts, metrics, config, is_published, release, exposure)
+    return Night(date, night.counts, metrics, config, is_published, release, exposure)
 
 
 def _checks(run: Run) -> list[Finding]:

@@ -3,26 +3,26 @@
 from pyspark.sql import SparkSession
 
 from evenhand.metrics.evaluation import POPULAR
-from evenhand.recipes.resolving import Resolved, Served, resolve, serve
+from evenhand.recipes.resolving import FinalLists, Resolved, make_lists, resolve
 from evenhand.recipes.steps import step_by_step
-from evenhand.results import Figures
-from evenhand.runs.results import Chained
+from evenhand.results import ListStats
+from evenhand.runs.results import RerankResult
 from evenhand.runs.run import Run
-from evenhand.runs.shelves import about_shelf, open_all, side_by_side
+from evenhand.runs.shelves import for_each_shelf, open_all, shelf_warnings
 from evenhand.store.files import MAIN
 
 
-def rerank(spark: SparkSession, run: Run) -> Chained:
+def rerank(spark: SparkSession, run: Run) -> RerankResult:
     validation = open_all(spark, run, run.validation) if run.validation.exists() else {}
     final, recipes = open_all(spark, run, run.final), run.recipes
 
-    def listed(name: str) -> tuple[Resolved, Served]:
+    def listed(name: str) -> tuple[Resolved, FinalLists]:
         resolved = resolve(recipes[name], validation.get(name))
-        return resolved, serve(resolved.recipe, final[name])
+        return resolved, make_lists(resolved.recipe, final[name])
 
-    found = side_by_side(listed, recipes)
+    found = for_each_shelf(listed, recipes)
     resolved, served = found.pop(MAIN)
-    result = Chained(
+    result = RerankResult(
         labels=[POPULAR, *step_by_step(resolved.recipe)],
         chain=resolved.recipe.rerank,
         counts=served.counts,
@@ -33,6 +33,6 @@ def rerank(spark: SparkSession, run: Run) -> Chained:
         result.budget = resolved.budget
     for name, (resolved, served) in found.items():
         result.shelf_chains = result.shelf_chains | {name: resolved.recipe.rerank}
-        result.shelves[name] = Figures(counts=served.counts)
-        result.warnings += about_shelf(name, resolved.warnings + served.warnings)
+        result.shelves[name] = ListStats(counts=served.counts)
+        result.warnings += shelf_warnings(name, resolved.warnings + served.warnings)
     return result

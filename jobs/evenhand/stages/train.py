@@ -9,32 +9,32 @@ from pyspark.sql import DataFrame, SparkSession
 
 from evenhand.config.shelves import TOGETHER, USER
 from evenhand.folds.fold import Fold
-from evenhand.models.auto.account import Account, warnings_of
+from evenhand.models.auto.account import Diagnostics, warnings_for_folds
 from evenhand.models.base import Fitted, Training
 from evenhand.models.rating_error import rating_error
 from evenhand.models.solvers.factors import factor_scorer
 from evenhand.ragged import Array
-from evenhand.recipes.candidates import propose
+from evenhand.recipes.candidates import generate_candidates
 from evenhand.runs.fold_files import FoldFiles
 from evenhand.runs.opening import open_folds
-from evenhand.runs.results import Trained
+from evenhand.runs.results import TrainResult
 from evenhand.runs.run import Run
-from evenhand.runs.shelves import open_shelves, side_by_side
+from evenhand.runs.shelves import for_each_shelf, open_shelves
 from evenhand.spark.blocks import map_blocks
-from evenhand.spark.errors import task_errors
+from evenhand.spark.errors import unwrap_task_errors
 from evenhand.spark.parts import write_parts
 from evenhand.storage import Location
 
 
-def train(spark: SparkSession, run: Run) -> Trained:
-    note = Trained(seconds={"score": 0.0})
-    accounts: dict[str, Account] = {}
+def train(spark: SparkSession, run: Run) -> TrainResult:
+    note = TrainResult(seconds={"score": 0.0})
+    accounts: dict[str, Diagnostics] = {}
 
     def keep_from(files: FoldFiles, fold: Fold, fitted: Fitted) -> None:
         if files == run.final:
             _write_factors(fitted, fold.training, files.factors)
-        if fitted.account:
-            accounts[files.name] = fitted.account
+        if fitted.diagnostics:
+            accounts[files.name] = fitted.diagnostics
         if files == run.test and (errors := rating_error(fitted, fold.training)):
             note.metrics["base"] = errors
 
@@ -44,11 +44,13 @@ def train(spark: SparkSession, run: Run) -> Trained:
         files.candidates.delete()
         shelves, on_fitted = run.shelves.values(), partial(keep_from, files, fold)
         reasons = run.pipeline.reasons and files == run.final
-        note.seconds["score"] += propose([run.recipe], fold, on_fitted, shelves, reasons)
+        note.seconds["score"] += generate_candidates(
+            [run.recipe], fold, on_fitted, shelves, reasons
+        )
         note.seconds["score"] += _propose_shelves(spark, run, files, fold, reasons)
-        fold.training.release()
+        fold.training.release_models()
     note.auto = accounts.get(run.final.name)
-    note.warnings += warnings_of(accounts)
+    note.warnings += warnings_for_folds(accounts)
     return note
 
 
@@ -57,20 +59,24 @@ def _propose_shelves(
 ) -> float:
     """Keeps the candidates of the shelves that need this fold, and returns the seconds scoring."""
     folds = open_shelves(spark, run, files, fold)
-    recipes = {name: x for name, x in run.shelves.items() if files != run.validation or x.tunes()}
+    recipes = {
+        name: x for name, x in run.shelves.items() if files != run.validation or x.has_budget()
+    }
     for name, recipe in recipes.items():
         files.shelf(name).folder.delete()
         # Shelves can share these fits, so they are made one at a time.
-        for model in (model for model in recipe.whole_models() if model.type != TOGETHER):
-            with task_errors():
+        for model in (model for model in recipe.top_level_models() if model.type != TOGETHER):
+            with unwrap_task_errors():
                 folds[name].training.fit(model)
 
     def proposed(name: str) -> float:
         explains = reasons and run.pipeline.shelves[name].for_ == USER
-        return propose([recipes[name]], folds[name], later=recipes.values(), reasons=explains)
+        return generate_candidates(
+            [recipes[name]], folds[name], later=recipes.values(), reasons=explains
+        )
 
     started = time.perf_counter()
-    side_by_side(proposed, recipes)
+    for_each_shelf(proposed, recipes)
     return time.perf_counter() - started
 
 
@@ -84,7 +90,7 @@ def _write_factors(fitted: Fitted, training: Training, folder: Location) -> None
         )
     for name, factors in (("users.parquet", users), ("items.parquet", fitted.item_factors)):
         if isinstance(factors, DataFrame):
-            write_parts(factors, folder / name, is_lasting=True)
+            write_parts(factors, folder / name, compact=True)
         elif factors is not None:
             numbers = np.arange(len(factors), dtype=np.int32)
             (folder / name).write_table(pa.table({"number": numbers, "factors": _rows(factors)}))

@@ -5,16 +5,21 @@ from pyspark.sql import SparkSession
 from evenhand.errors import InputError
 from evenhand.logs import quality
 from evenhand.logs.data_docs import FOLDER, PAGE, Json, finding_of, findings, write_data_docs
-from evenhand.runs.pinned import pinned_events, pinned_source, read_catalogue_ids, read_events
-from evenhand.runs.results import CheckResult, Validated
+from evenhand.runs.pinned import (
+    pinned_event_count,
+    pinned_settings,
+    read_events,
+    read_pinned_item_ids,
+)
+from evenhand.runs.results import CheckResult, ValidationResult
 from evenhand.runs.run import Run
 
 
-def validate(spark: SparkSession, run: Run) -> Validated:
+def validate(spark: SparkSession, run: Run) -> ValidationResult:
     pipeline = run.pipeline
-    events, catalogue = read_events(spark, run), read_catalogue_ids(spark, run)
-    view = quality.checked_view(events, catalogue, pipeline, pinned_source(run).events)
-    expected = pinned_events(run)
+    events, catalogue = read_events(spark, run), read_pinned_item_ids(spark, run)
+    view = quality.checked_view(events, catalogue, pipeline, pinned_settings(run).events)
+    expected = pinned_event_count(run)
     checks = quality.expectations(pipeline, expected, view.columns)
     result = quality.run_suite(view, pipeline.name, checks)
     result["meta"] |= {"date": str(run.date), "events": expected}
@@ -26,7 +31,7 @@ def validate(spark: SparkSession, run: Run) -> Validated:
             f"The events did not pass their checks. {' '.join(failures)} "
             f"The details are in {run.artifacts / FOLDER / PAGE}."
         )
-    return Validated(
+    return ValidationResult(
         warnings=[finding.sentence for finding in found if finding.outcome == "warning"],
         quality=[_detail(check, expected) for check in result["results"]],
     )

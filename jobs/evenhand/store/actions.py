@@ -8,14 +8,14 @@ from pydantic import Field
 
 from evenhand.errors import InputError
 from evenhand.store.files import VersionFiles
-from evenhand.store.manifest import Document, Manifest
+from evenhand.store.manifest import Manifest, StoredDocument
 from evenhand.store.secrets import redact
 
 MAX_REASON_CHARACTERS = 500
 VERBS = {"run": "run", "force": "forced", "rollback": "rolled back", "deliver": "delivered again"}
 
 
-class Action(Document):
+class Action(StoredDocument):
     """One thing that was done to a version's lists. Each is a file, so writers need no lock."""
 
     REMEDY = "restore or delete it"
@@ -31,7 +31,7 @@ class Action(Document):
     def sentence(self) -> str:
         who = f" by {self.by}" if self.by else ""
         why = f": “{self.reason}”" if self.reason else ", with no reason given."
-        return f"{self.date} was {VERBS[self.kind]}{who} at {in_utc(self.at)}{why}"
+        return f"{self.date} was {VERBS[self.kind]}{who} at {format_utc(self.at)}{why}"
 
     def record(self, files: VersionFiles) -> None:
         self.write(files.actions / f"{self.at:%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:8]}.json")
@@ -65,5 +65,5 @@ def clean_reason(text: str | None) -> str | None:
     return redact(reason) or None
 
 
-def in_utc(instant: dt.datetime) -> str:
+def format_utc(instant: dt.datetime) -> str:
     return f"{instant.astimezone(dt.UTC):%Y-%m-%d %H:%M} UTC"

@@ -29,7 +29,7 @@ class ListCheck:
 
     @staticmethod
     def of(catalogue: Catalogue, log_ids: pd.Series, rules: Rules, k: int) -> "ListCheck":
-        items = catalogue.widened.items
+        items = catalogue.with_untrained.items
         forbidden = ~on_offer(rules, items)
         return ListCheck(k, rules.repeats, forbidden, pd.Index(log_ids).get_indexer(items["id"]))
 

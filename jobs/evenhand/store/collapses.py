@@ -7,10 +7,10 @@ from typing import Literal
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.config.publishing import Gate
-from evenhand.results import Figures, Note, metric_of
+from evenhand.results import ListStats, StageResult, metric_of
 from evenhand.store.manifest import Manifest
-from evenhand.store.secrets import public_config
-from evenhand.store.settings import differences, is_under, measured_alike
+from evenhand.store.secrets import redacted_config
+from evenhand.store.settings import changed_settings, is_under, measured_alike
 
 NDCG = "nDCG"
 # With fewer tests that have a hit, a shelf's nDCG can halve by chance.
@@ -34,7 +34,7 @@ class Ruling:
     sentence: str = ""
 
 
-def compare(pipeline: Pipeline, summary: Note, earlier: Manifest) -> Iterator[Ruling]:
+def compare(pipeline: Pipeline, summary: StageResult, earlier: Manifest) -> Iterator[Ruling]:
     """Checks that none of the run's figures has fallen too far below those of `earlier`.
 
     A check that could be made for `earlier` and cannot be made now has failed.
@@ -61,7 +61,7 @@ def compare(pipeline: Pipeline, summary: Note, earlier: Manifest) -> Iterator[Ru
         )
         yield Ruling(NDCG, Outcome.SKIPPED, sentence)
     else:
-        is_alike = measured_alike(earlier.config, public_config(pipeline))
+        is_alike = measured_alike(earlier.config, redacted_config(pipeline))
         yield from _accuracy(NDCG, gate, earlier, (earlier, summary), "users", is_alike)
         yield from _shelves(pipeline, summary, earlier)
     had_times = earlier.config["source"].get("time_format") != "none"
@@ -69,21 +69,21 @@ def compare(pipeline: Pipeline, summary: Note, earlier: Manifest) -> Iterator[Ru
         yield _impossible("age of the newest event", earlier, "this run reads no times")
 
 
-def _has_new_roles(pipeline: Pipeline, summary: Note, earlier: Manifest) -> bool:
+def _has_new_roles(pipeline: Pipeline, summary: StageResult, earlier: Manifest) -> bool:
     """Whether other event types are goals now, which changes who gets a list and what is a hit."""
-    changed = differences(earlier.config, public_config(pipeline))
+    changed = changed_settings(earlier.config, redacted_config(pipeline))
     is_first = "goals" in summary.counts and "goals" not in earlier.counts
     return is_first or any(is_under(key, ["source.events"]) for key in changed)
 
 
-def _shelves(pipeline: Pipeline, summary: Note, earlier: Manifest) -> Iterator[Ruling]:
+def _shelves(pipeline: Pipeline, summary: StageResult, earlier: Manifest) -> Iterator[Ruling]:
     """Checks the shelves that `earlier` had too, with lists for the same kind of thing."""
-    gate, config = pipeline.gate, public_config(pipeline)
-    changed = differences(earlier.config, config)
+    gate, config = pipeline.gate, redacted_config(pipeline)
+    changed = changed_settings(earlier.config, config)
     for name in (name for name in pipeline.shelves if name in earlier.shelves):
         if f"shelves.{name}.for" in changed:
             continue
-        sides = earlier.shelves[name], summary.shelves.get(name, Figures())
+        sides = earlier.shelves[name], summary.shelves.get(name, ListStats())
         if gate.max_users_drop is not None:
             before, now = (side.counts.get("lists_served", 0) for side in sides)
             yield _fall(
@@ -105,7 +105,7 @@ def _accuracy(
     check: str,
     gate: Gate,
     earlier: Manifest,
-    sides: tuple[Figures | Manifest, Figures],
+    sides: tuple[ListStats | Manifest, ListStats],
     tested: Literal["users", "cases"],
     is_alike: bool,
 ) -> Iterator[Ruling]:

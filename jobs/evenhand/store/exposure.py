@@ -14,7 +14,7 @@ from evenhand.store.files import lists_column
 
 def exposure_table(catalogue: Catalogue, rules: Rules, lists: Mapping[str, Array]) -> pa.Table:
     """A row for each item of the widened catalogue. `lists` has its counts by the shelf's name."""
-    items = catalogue.widened.items
+    items = catalogue.with_untrained.items
     columns = {
         "item": pa.array(items["id"], pa.string()),
         "on_offer": on_offer(rules, items),

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from evenhand.storage import Location
 
 # `tables.PUBLISHED`, for readers that have no Spark.
-LISTS = pa.schema(
+PUBLISHED_SCHEMA = pa.schema(
     {
         "user": pa.string(),
         "item": pa.string(),
@@ -42,19 +42,20 @@ class ListFiles:
 
     @property
     def visitors(self) -> Location:
-        """Where lists are for users, the one for unknown visitors: `LISTS` without `user`."""
+        """Where lists are for users, the one for unknown visitors: `PUBLISHED_SCHEMA` without `user`."""
         return self.folder / "visitors.parquet"
 
     def schema(self) -> pa.Schema:
-        """`LISTS`, perhaps with `for_item` or the like in place of `user`, or with `because`."""
+        """`PUBLISHED_SCHEMA`, perhaps with `for_item` or the like in place of `user`, or with `because`."""
         first = self.parts()[0]
         names = pq.read_schema(first.path, filesystem=first.file_system).names
         return pa.schema(
-            (x, LISTS.field(x).type if x in LISTS.names else pa.string()) for x in names
+            (x, PUBLISHED_SCHEMA.field(x).type if x in PUBLISHED_SCHEMA.names else pa.string())
+            for x in names
         )
 
     def is_for_users(self) -> bool:
-        return bool(self.schema().names[0] == LISTS.names[0])
+        return bool(self.schema().names[0] == PUBLISHED_SCHEMA.names[0])
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """The lists in order, a little at a time."""

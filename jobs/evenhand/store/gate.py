@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import InputError
-from evenhand.results import Figures, Note
+from evenhand.results import ListStats, StageResult
 from evenhand.store.collapses import Outcome, Ruling, compare
-from evenhand.store.manifest import Verdict, final_metrics
-from evenhand.store.versions import Store, Version
+from evenhand.store.manifest import GateVerdict, final_metrics
+from evenhand.store.versions import Version, VersionStore
 
 FAULTS = {
     "unknown": "Entries that are no item",
@@ -24,14 +24,14 @@ MAX_FORCED_SILENT_DAYS = 14
 
 
 def decide(
-    store: Store,
+    store: VersionStore,
     pipeline: Pipeline,
     date: dt.date,
     newest_event: dt.datetime | None,
-    summary: Note,
+    summary: StageResult,
     faults: Mapping[str, int],
     force: bool = False,
-) -> Verdict:
+) -> GateVerdict:
     """Makes every check. `force` waives all but those on the lists and on a long silence.
 
     `faults` has counts by the keys of `FAULTS`, and a shelf's by keys such as `similar/seen`.
@@ -41,12 +41,12 @@ def decide(
         for name in pipeline.shelves
         for key, text in FAULTS.items()
     }
-    verdict = Verdict(
+    verdict = GateVerdict(
         reasons=[f"{text}: {faults[key]:,}." for key, text in texts.items() if faults.get(key)]
     )
     doubts: list[str] = []
-    if silence := dead_feed(pipeline, date, newest_event):
-        is_final = dead_feed(pipeline, date, newest_event, force=True)
+    if silence := stale_feed_reason(pipeline, date, newest_event):
+        is_final = stale_feed_reason(pipeline, date, newest_event, force=True)
         (verdict.reasons if is_final else doubts).append(silence)
     doubts += _out_of_bounds(pipeline, summary)
     if not summary.counts.get("recommendations"):
@@ -64,7 +64,7 @@ def decide(
                 doubts.append(ruling.sentence)
             case Outcome.SKIPPED:
                 verdict.skipped.append(ruling.sentence)
-    if not force and (refusal := rolled_back(store, date)):
+    if not force and (refusal := rolled_back_reason(store, date)):
         doubts.append(refusal)
     elif withdrawal := store.withdrawal(date):
         verdict.revives = withdrawal.id
@@ -73,15 +73,15 @@ def decide(
     return verdict
 
 
-def rolled_back(store: Store, date: dt.date) -> str | None:
+def rolled_back_reason(store: VersionStore, date: dt.date) -> str | None:
     """A sentence if the whole date was withdrawn and has not been revived, and otherwise None."""
     withdrawal = store.withdrawal(date)
-    if withdrawal is None or withdrawal.id is None or store.standing(date):
+    if withdrawal is None or withdrawal.id is None or store.published_for(date):
         return None
     return f"{date} was rolled back, and only --force revives it."
 
 
-def dead_feed(
+def stale_feed_reason(
     pipeline: Pipeline, date: dt.date, newest_event: dt.datetime | None, force: bool = False
 ) -> str | None:
     """A sentence if the log's newest event is too long before `date`, and otherwise None."""
@@ -96,13 +96,13 @@ def dead_feed(
     )
 
 
-def _out_of_bounds(pipeline: Pipeline, summary: Note) -> Iterator[str]:
+def _out_of_bounds(pipeline: Pipeline, summary: StageResult) -> Iterator[str]:
     gate = pipeline.gate
     for kind, bounds, sign in (("floor", gate.floors, 1), ("ceiling", gate.ceilings, -1)):
         for given, bound in bounds.items():
             metrics, k = final_metrics(summary.metrics), pipeline.k
             if (shelf := given.rpartition("/")[0]) in pipeline.shelves:
-                own = final_metrics(summary.shelves.get(shelf, Figures()).metrics)
+                own = final_metrics(summary.shelves.get(shelf, ListStats()).metrics)
                 metrics = {f"{shelf}/{metric}": value for metric, value in own.items()}
                 k = pipeline.shelves[shelf].k or k
             name = f"{given}_at_{k}" if f"{given}_at_{k}" in metrics else given
@@ -116,7 +116,9 @@ def _out_of_bounds(pipeline: Pipeline, summary: Note) -> Iterator[str]:
                 yield f"{name} is {metrics[name]:.4g}, past its {kind} of {bound:g}."
 
 
-def _best_rulings(pipeline: Pipeline, summary: Note, predecessors: list[Version]) -> list[Ruling]:
+def _best_rulings(
+    pipeline: Pipeline, summary: StageResult, predecessors: list[Version]
+) -> list[Ruling]:
     """Each check's best outcome against the versions that the run would replace or follow.
 
     A figure need only hold against one of them, so that a day's bad lists can be mended.

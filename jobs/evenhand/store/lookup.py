@@ -41,7 +41,7 @@ class ItemExposure:
     mean_rank: float | None
 
 
-def near_ids(files: VersionFiles, user: str) -> list[str]:
+def similar_user_ids(files: VersionFiles, user: str) -> list[str]:
     """The known users whose ids differ from `user` only as tools and typists change ids."""
     bare = user.strip().removesuffix(".0")
     spellings = {bare, bare.lower(), bare.upper()}
@@ -65,7 +65,7 @@ def find_items(files: VersionFiles, text: str) -> pa.Table:
     return items.filter(is_whole_title) or items
 
 
-def list_for(files: VersionFiles, shelf: str, key: str) -> list[Row]:
+def read_list(files: VersionFiles, shelf: str, key: str) -> list[Row]:
     """A shelf's list for that user, item or value. An unknown user gets the visitors'."""
     own = files.shelf(shelf)
     column = own.schema().names[0]
@@ -81,7 +81,7 @@ def list_for(files: VersionFiles, shelf: str, key: str) -> list[Row]:
     ]
 
 
-def exposure_of(files: VersionFiles, item: str) -> Iterator[ItemExposure]:
+def item_exposure(files: VersionFiles, item: str) -> Iterator[ItemExposure]:
     """An item's exposure in the main lists, and then on each shelf."""
     for name, own in files.all_lists().items():
         ranks = own.lists.read_table(columns=["rank"], filters=pc.field("item") == item)["rank"]
@@ -105,9 +105,9 @@ def described(files: VersionFiles, column: str, keys: list[Any]) -> list[Row]:
     return list(items.take(pc.index_in(wanted, items[column])).to_pylist())
 
 
-def look_up(files: VersionFiles, user: str) -> UserView:
+def look_up_user(files: VersionFiles, user: str) -> UserView:
     found = files.users.read_table(filters=pc.field("user") == user).to_pylist()
-    published = list_for(files, MAIN, user)
+    published = read_list(files, MAIN, user)
     if not found:
         return UserView(published)
     row = found[0]

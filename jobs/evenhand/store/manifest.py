@@ -6,13 +6,13 @@ from typing import Any, ClassVar, Self
 from pydantic import BaseModel, Field
 
 from evenhand.errors import EvenhandError
-from evenhand.results import Figures, Metrics
+from evenhand.results import ListStats, Metrics
 from evenhand.storage import Location
 
 FORMAT = 1
 
 
-class Document(BaseModel):
+class StoredDocument(BaseModel):
     format: int = FORMAT
     REMEDY: ClassVar[str] = "restore it or delete its folder"
 
@@ -32,7 +32,7 @@ class Document(BaseModel):
         file.write_json(self.model_dump(mode="json"))
 
 
-class Attempt(Document):
+class Attempt(StoredDocument):
     """One try at a date. It is written first, so that a killed run can be cleared up."""
 
     date: dt.date
@@ -46,7 +46,7 @@ class Attempt(Document):
         return f"{self.started:%Y%m%dT%H%M%S}-{self.mlflow_run[:8]}"
 
 
-class Verdict(BaseModel):
+class GateVerdict(BaseModel):
     """What the gate found, in sentences: why it refuses, what `--force` waived, what it skipped."""
 
     reasons: list[str] = Field(default_factory=list)
@@ -86,7 +86,7 @@ class Manifest(Attempt):
     # Who started the run, unless a schedule did, and the reason that they gave.
     by: str | None = None
     reason: str | None = None
-    gate: Verdict
+    gate: GateVerdict
     config: dict[str, Any]
     # The steps as they ran, and what an accuracy budget chose for one of them.
     chain: list[dict[str, Any]] | None = None
@@ -103,14 +103,14 @@ class Manifest(Attempt):
     # Of the version's own lists. Versions of earlier releases have none.
     exposure: Metrics = Field(default_factory=dict)
     base_exposure: Metrics = Field(default_factory=dict)
-    shelves: dict[str, Figures] = Field(default_factory=dict)
+    shelves: dict[str, ListStats] = Field(default_factory=dict)
     shelf_chains: dict[str, list[dict[str, Any]]] = Field(default_factory=dict)
     live_score: LiveScore | None = None
     seconds: dict[str, float]
     warnings: list[str]
 
 
-class Withdrawal(Document):
+class Withdrawal(StoredDocument):
     """What rollbacks took back of one date: the whole of it if there is an `id`, or `attempts`."""
 
     id: str | None = None

@@ -11,15 +11,15 @@ from pydantic import Field
 
 from evenhand.errors import InputError
 from evenhand.storage import Location
-from evenhand.store.manifest import Document
-from evenhand.store.versions import Store
+from evenhand.store.manifest import StoredDocument
+from evenhand.store.versions import VersionStore
 
-FILE = "whereabouts.json"
+OWNER_FILE = "whereabouts.json"
 # An empty file that is never changed. A copy of it has a later `ctime`, which no tool can set.
 MARKER = ".created"
 
 
-class Whereabouts(Document):
+class OwnerRecord(StoredDocument):
     """Where the pipeline's folder was when it was last used."""
 
     REMEDY = "delete it, unless this home is a copy of one that still publishes"
@@ -36,14 +36,14 @@ class Whereabouts(Document):
     inherited: list[str] = Field(default_factory=list)
 
 
-def own_attempts(store: Store) -> set[str]:
+def owned_versions(store: VersionStore) -> set[str]:
     """The names of the attempts that this home made, here or before it was moved."""
-    return _attempts(store) - set(settle(store).inherited)
+    return _attempts(store) - set(update_owner_record(store).inherited)
 
 
-def settle(store: Store) -> Whereabouts:
+def update_owner_record(store: VersionStore) -> OwnerRecord:
     """Notes where the folder is, and whether it got there by being copied."""
-    last, here = Whereabouts.read(store.root / FILE), _here(store.root)
+    last, here = OwnerRecord.read(store.root / OWNER_FILE), _here(store.root)
     if last:
         is_copy = _is_copy(store, last, here)
         here.inherited = sorted(_attempts(store)) if is_copy else last.inherited
@@ -51,22 +51,22 @@ def settle(store: Store) -> Whereabouts:
             met = {last.machine, here.machine} if is_copy else set()
             here.machines = sorted(met.union(last.machines))
     if here != last:
-        here.write(store.root / FILE)
+        here.write(store.root / OWNER_FILE)
     return here
 
 
-def claim_inherited(store: Store) -> None:
+def claim_all_versions(store: VersionStore) -> None:
     """Makes all the home's versions its own, as `--take-over` does."""
-    settle(store).model_copy(update={"inherited": []}).write(store.root / FILE)
+    update_owner_record(store).model_copy(update={"inherited": []}).write(store.root / OWNER_FILE)
 
 
 def note_origin(root: Location, origin: Location) -> None:
     """Tells a folder that has no record of its whereabouts where it came from."""
-    if root.exists() and not (root / FILE).exists():
-        Whereabouts(address=origin.address, machine=socket.gethostname()).write(root / FILE)
+    if root.exists() and not (root / OWNER_FILE).exists():
+        OwnerRecord(address=origin.address, machine=socket.gethostname()).write(root / OWNER_FILE)
 
 
-def belongs_elsewhere(what: str, version: str | None) -> InputError:
+def other_home_error(what: str, version: str | None) -> InputError:
     return InputError(
         f"{what} holds version {version}, which this home did not make, so it belongs to another. "
         "`evenhand run --no-publish` makes a trial, and `evenhand run --take-over` hands it "
@@ -74,8 +74,8 @@ def belongs_elsewhere(what: str, version: str | None) -> InputError:
     )
 
 
-def _here(root: Location) -> Whereabouts:
-    here = Whereabouts(address=root.address, machine=socket.gethostname())
+def _here(root: Location) -> OwnerRecord:
+    here = OwnerRecord(address=root.address, machine=socket.gethostname())
     if root.is_local:
         if not (root / MARKER).exists():
             (root / MARKER).write_bytes(b"")
@@ -84,7 +84,7 @@ def _here(root: Location) -> Whereabouts:
     return here
 
 
-def _is_copy(store: Store, last: Whereabouts, here: Whereabouts) -> bool:
+def _is_copy(store: VersionStore, last: OwnerRecord, here: OwnerRecord) -> bool:
     if last.address != here.address and _shares_attempts(Location(last.address), store):
         return True
     if last.address == here.address and here.machine in last.machines:
@@ -94,9 +94,9 @@ def _is_copy(store: Store, last: Whereabouts, here: Whereabouts) -> bool:
     return last.machine != here.machine and last.inode != here.inode and not has_same_marker
 
 
-def _shares_attempts(origin: Location, store: Store) -> bool:
+def _shares_attempts(origin: Location, store: VersionStore) -> bool:
     try:
-        shared = _attempts(Store(origin)) & _attempts(store)
+        shared = _attempts(VersionStore(origin)) & _attempts(store)
         on_disks = origin.is_local and store.root.is_local
         return bool(shared) and not (on_disks and Path(origin.path).samefile(store.root.path))
     except OSError:
@@ -104,5 +104,5 @@ def _shares_attempts(origin: Location, store: Store) -> bool:
         return True
 
 
-def _attempts(store: Store) -> set[str]:
+def _attempts(store: VersionStore) -> set[str]:
     return {files.folder.name for date in store.dates() for files in store.folders(date)}

@@ -10,20 +10,22 @@ from pyarrow import fs
 from evenhand.storage import Location
 from evenhand.store.files import VersionFiles
 from evenhand.store.manifest import Attempt, Manifest
-from evenhand.store.versions import Store
+from evenhand.store.versions import VersionStore
 
 # However short the retention, a run that has been quiet for less than this may yet be retried.
 MIN_STALE_DAYS = 7
 
 
-def expired(store: Store, days: int, now: dt.datetime, unfinished: set[str]) -> list[VersionFiles]:
+def expired_versions(
+    store: VersionStore, days: int, now: dt.datetime, unfinished: set[str]
+) -> list[VersionFiles]:
     """The versions and dead attempts that are over `days` old.
 
     The two newest published dates are spared, and so are the runs whose ids are in `unfinished`.
     """
     # MLflow's alias or a delivery target that has fallen behind may hold any published version.
     # Were that removed, the copy would be taken for another home's.
-    newest = None if store.copies_are_behind() else 2
+    newest = None if store.is_sync_pending() else 2
     spared = {version.date for version in islice(store.published(), newest)}
     found = []
     for date in store.dates():

@@ -20,29 +20,29 @@ def redact(text: str) -> str:
     return _QUERY.sub(rf"\1{HIDDEN}", _USER_INFO.sub(f"{HIDDEN}@", text))
 
 
-def redacted(document: Any) -> Any:
+def redact_document(document: Any) -> Any:
     """A copy of a JSON document, with `redact` applied to all its text."""
-    return each_text(document, redact)
+    return map_strings(document, redact)
 
 
-def each_text(document: Any, change: Callable[[str], str]) -> Any:
+def map_strings(document: Any, change: Callable[[str], str]) -> Any:
     """A copy of a JSON document, with `change` applied to every string but the keys."""
     match document:
         case str():
             return change(document)
         case dict():
-            return {key: each_text(value, change) for key, value in document.items()}
+            return {key: map_strings(value, change) for key, value in document.items()}
         case list():
-            return [each_text(value, change) for value in document]
+            return [map_strings(value, change) for value in document]
     return document
 
 
-def public_config(pipeline: Pipeline) -> dict[str, Any]:
+def redacted_config(pipeline: Pipeline) -> dict[str, Any]:
     """The settings as manifests and MLflow keep them, with secrets hidden.
 
     Any text in `spark.conf` may hold a secret, so only its sizes and switches are shown.
     """
-    config: dict[str, Any] = redacted(pipeline.model_dump(mode="json"))
+    config: dict[str, Any] = redact_document(pipeline.model_dump(mode="json"))
     config["spark"]["conf"] = {
         key: value if _QUANTITY.fullmatch(str(value)) and not _SECRET_KEY.search(key) else HIDDEN
         for key, value in pipeline.spark.conf.items()

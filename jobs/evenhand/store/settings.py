@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from evenhand.config.origin import Origin
 from evenhand.config.pipeline import Pipeline
 
-Config = Mapping[str, Any]
+StoredConfig = Mapping[str, Any]
 
 PATHS = ("source.path", "items.path", "source.table", "items.table")
 # How a run is operated, and where and how its files are read. All else shapes the lists.
@@ -43,20 +43,20 @@ DEFINES_METRICS = (
 DEFINES_TAIL = ("popularity.head_share", "popularity.head_by", "popularity.recent_head_days")
 
 
-def flatten(node: Any, key: str = "") -> Iterator[tuple[str, str]]:
+def flatten_config(node: Any, key: str = "") -> Iterator[tuple[str, str]]:
     """Each setting as `--set` spells it. A section with unusual keys stays one value."""
     if isinstance(node, list) and node and all(isinstance(entry, dict) for entry in node):
         node = {str(position): entry for position, entry in enumerate(node)}
     if isinstance(node, Mapping) and all(re.fullmatch(r"\w{1,64}", n, re.ASCII) for n in node):
         for name, value in node.items():
-            yield from flatten(value, f"{key}.{name}" if key else name)
+            yield from flatten_config(value, f"{key}.{name}" if key else name)
     elif node is not None:
         yield key, node if isinstance(node, str) else json.dumps(node, ensure_ascii=False)
 
 
-def differences(before: Config, now: Config) -> dict[str, str]:
+def changed_settings(before: StoredConfig, now: StoredConfig) -> dict[str, str]:
     """The settings that differ, with their values in `now`."""
-    old, new = (dict(flatten(_with_defaults(config))) for config in (before, now))
+    old, new = (dict(flatten_config(_with_defaults(config))) for config in (before, now))
     return {key: new.get(key, "null") for key in new | old if old.get(key) != new.get(key)}
 
 
@@ -65,12 +65,14 @@ def shaping(settings: Mapping[str, str]) -> dict[str, str]:
     return {key: value for key, value in settings.items() if not is_under(key, OPERATIONAL)}
 
 
-def measured_alike(before: Config, now: Config, further: Collection[str] = ()) -> bool:
+def measured_alike(before: StoredConfig, now: StoredConfig, further: Collection[str] = ()) -> bool:
     """Whether the metrics of two runs are on one scale. Their models and chains may differ.
 
     `further` are more settings that the metrics in question depend on.
     """
-    return not any(is_under(key, (*DEFINES_METRICS, *further)) for key in differences(before, now))
+    return not any(
+        is_under(key, (*DEFINES_METRICS, *further)) for key in changed_settings(before, now)
+    )
 
 
 def is_under(key: str, sections: Iterable[str]) -> bool:
@@ -89,7 +91,7 @@ def principal(keys: Collection[str]) -> list[str]:
     return [key for key in keys if not is_implied(key)]
 
 
-def in_brief(settings: Mapping[str, str]) -> str:
+def describe_changes(settings: Mapping[str, str]) -> str:
     """Changed settings in one line, such as `k=5 without rerank.1`."""
 
     def spelt(key: str) -> str:
@@ -105,7 +107,7 @@ def _section_of(key: str) -> str:
     return key.removesuffix(".type") if is_under(key, ("model", "rerank")) else key
 
 
-def _with_defaults(config: Config) -> Config:
+def _with_defaults(config: StoredConfig) -> StoredConfig:
     """The config, with today's default for each setting that its release did not have.
 
     A section that names a user's class stays as it is, since checking it would import that class,

@@ -14,7 +14,7 @@ from evenhand.storage import Location
 from evenhand.store.actions import Action, read_actions
 from evenhand.store.files import VersionFiles
 from evenhand.store.manifest import Attempt, Manifest, Withdrawal
-from evenhand.store.settings import differences, shaping
+from evenhand.store.settings import changed_settings, shaping
 
 State = Literal["published", "withdrawn", "refused", "trial"]
 BEHIND = "copies-behind"
@@ -39,12 +39,12 @@ class Version:
 
     def has_same_lists(self, other: "Version") -> bool:
         """Whether the same settings gave the same lists."""
-        changed = shaping(differences(other.manifest.config, self.manifest.config))
+        changed = shaping(changed_settings(other.manifest.config, self.manifest.config))
         return not changed and self.files.digest() == other.files.digest()
 
 
 @dataclass(frozen=True)
-class Store:
+class VersionStore:
     """The versions under `root`, a pipeline's folder. Everything is listed newest first."""
 
     root: Location
@@ -79,20 +79,20 @@ class Store:
     def all_versions(self) -> Iterator[Version]:
         return (version for date in self.dates() for version in self.versions(date))
 
-    def standing(self, date: dt.date) -> Version | None:
+    def published_for(self, date: dt.date) -> Version | None:
         """The date's newest published version. That of the newest date is the live one."""
         return next((v for v in self.versions(date) if v.state == "published"), None)
 
     def published(self, before: dt.date = dt.date.max) -> Iterator[Version]:
         """The standing version of each date, read as it is needed."""
-        return filter(None, (self.standing(date) for date in self.dates() if date < before))
+        return filter(None, (self.published_for(date) for date in self.dates() if date < before))
 
     def live(self) -> Version | None:
         return next(self.published(), None)
 
     def predecessors(self, date: dt.date) -> list[Version]:
         """The standing versions of `date` and of the published date before it, if any."""
-        found = self.standing(date), next(self.published(before=date), None)
+        found = self.published_for(date), next(self.published(before=date), None)
         return [version for version in found if version]
 
     def states(self, date: dt.date) -> dict[str, str]:
@@ -103,9 +103,9 @@ class Store:
             states[standing.name] = "live" if standing == self.live() else "published"
         return dict(states)
 
-    def require(self, date: dt.date | None = None) -> Version:
+    def require_published(self, date: dt.date | None = None) -> Version:
         """The live version, or the one that stands for `date`."""
-        if version := self.standing(date) if date else self.live():
+        if version := self.published_for(date) if date else self.live():
             return version
         when = f" for {date}" if date else ""
         advice = "`evenhand versions` says why" if self.dates() else "`evenhand run` makes them"
@@ -123,7 +123,7 @@ class Store:
 
         The date's last attempt with other lists becomes live, or else the date before.
         """
-        live, now = self.require(), dt.datetime.now(dt.UTC)
+        live, now = self.require_published(), dt.datetime.now(dt.UTC)
         _, *replaced = (v for v in self.versions(live.date) if v.state == "published")
         same = list(takewhile(live.has_same_lists, replaced))
         withdrawal = self.withdrawal(live.date) or Withdrawal(at=now)
@@ -139,7 +139,7 @@ class Store:
         withdrawal.write(self._withdrawal_file(live.date))
         return live
 
-    def unfollowed(self) -> list[dt.date]:
+    def unsynced_rollbacks(self) -> list[dt.date]:
         """Dates with withdrawn lists that the copies may still hold."""
         return [
             day for day in self.dates() if (found := self.withdrawal(day)) and not found.followed
@@ -151,19 +151,19 @@ class Store:
         if not withdrawals:
             return None
         date, last = max(withdrawals.items(), key=lambda entry: entry[1].at)
-        if last.followed or self.require().manifest.written > last.at:
+        if last.followed or self.require_published().manifest.written > last.at:
             return None
         withdrawn = (version for version in self.versions(date) if version.state == "withdrawn")
         return next((x for x in withdrawn if last.last_withdrawn in (x.name, None)), None)
 
-    def mark_copies_behind(self) -> None:
+    def mark_sync_pending(self) -> None:
         (self.root / BEHIND).write_bytes(b"")
 
-    def copies_are_behind(self) -> bool:
+    def is_sync_pending(self) -> bool:
         """Whether a run published, and stopped before MLflow and the delivery had followed."""
         return (self.root / BEHIND).exists()
 
-    def mark_followed(self, withdrawn: list[dt.date]) -> None:
+    def mark_synced(self, withdrawn: list[dt.date]) -> None:
         for date in withdrawn:
             if withdrawal := self.withdrawal(date):
                 withdrawal.model_copy(update={"followed": True}).write(self._withdrawal_file(date))

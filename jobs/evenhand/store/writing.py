@@ -12,11 +12,11 @@ from evenhand import tables
 from evenhand.catalogue import Catalogue
 from evenhand.config.recipe import Recipe
 from evenhand.ragged import Array, Ragged
-from evenhand.recipes.merchandising.arranging import for_visitors
+from evenhand.recipes.merchandising.arranging import list_for_visitors
 from evenhand.spark.blocks import Block, Columns, map_blocks, map_partitions
-from evenhand.spark.parts import only, write_parts
+from evenhand.spark.parts import select_columns, write_parts
 from evenhand.storage import Location
-from evenhand.store.files import LISTS, ListFiles, VersionFiles
+from evenhand.store.files import PUBLISHED_SCHEMA, ListFiles, VersionFiles
 
 RECENT_EVENTS = 10
 # Reading one user's rows costs one row group.
@@ -32,10 +32,10 @@ def write_lists(
 ) -> None:
     """Writes the version's `lists` and `users`, from the run's tables of the same names."""
     schema = "user int, events int, recent array<int>, recent_times array<long>"
-    recent = map_blocks(only(timelines, "user", "items", "times"), _recent, schema)
+    recent = map_blocks(select_columns(timelines, "user", "items", "times"), _recent, schema)
     rows = lists.join(users, "user", "inner").join(recent, "user", "left").orderBy("id").persist()
     try:
-        write_parts(_exploded(rows, catalogue), files.lists, is_lasting=True)
+        write_parts(_exploded(rows, catalogue), files.lists, compact=True)
         who = F.col("id").alias("user"), F.col("user").alias("number")
         _write(rows.select(*who, "base", "events", "recent", "recent_times"), files.users)
     finally:
@@ -59,7 +59,7 @@ def write_user_shelf(
     files: ListFiles, lists: DataFrame, users: DataFrame, catalogue: Catalogue
 ) -> None:
     rows = lists.join(users, "user", "inner").orderBy("id")
-    write_parts(_exploded(rows, catalogue), files.lists, is_lasting=True)
+    write_parts(_exploded(rows, catalogue), files.lists, compact=True)
 
 
 def write_keyed_shelf(
@@ -74,7 +74,7 @@ def write_keyed_shelf(
 
 def _exploded(lists: DataFrame, catalogue: Catalogue, keys: pa.Array | None = None) -> DataFrame:
     """`tables.PUBLISHED`, from lists that have their `id`, or whose number picks it in `keys`."""
-    item_ids = pa.array(catalogue.widened.items["id"], pa.string())
+    item_ids = pa.array(catalogue.with_untrained.items["id"], pa.string())
 
     def explode(blocks: Iterator[Block]) -> Iterator[Columns]:
         for block in blocks:
@@ -107,15 +107,15 @@ def recommendations(block: Block, keys: pa.Array, item_ids: pa.Array) -> Columns
 def visitors_list(catalogue: Catalogue, recipe: Recipe) -> pa.Table:
     if recipe.model.type == "repeat" and recipe.rules.fallback == "none":
         # A visitor has had nothing that could be had again.
-        return LISTS.remove(0).empty_table()
-    listed = for_visitors(recipe.rules, catalogue, recipe.k)
+        return PUBLISHED_SCHEMA.remove(0).empty_table()
+    listed = list_for_visitors(recipe.rules, catalogue, recipe.k)
     columns = {
-        "item": catalogue.widened.items["id"].iloc[listed.items.values].tolist(),
+        "item": catalogue.with_untrained.items["id"].iloc[listed.items.values].tolist(),
         "rank": listed.items.positions() + 1,
         "score": listed.scores,
         "source": [tables.SOURCES[source] for source in listed.sources],
     }
-    return pa.table(columns, schema=LISTS.remove(0))
+    return pa.table(columns, schema=PUBLISHED_SCHEMA.remove(0))
 
 
 def item_table(log_ids: pd.Series, catalogue: Catalogue, titles: pd.Series | None) -> pa.Table:

@@ -19,9 +19,9 @@ from evenhand.errors import EvenhandError
 from evenhand.spark.scratch import private_scratch
 from evenhand.storage import Location
 from evenhand.store.secrets import HIDDEN, redact
-from evenhand.tracking.database import artifact_root, default_store
+from evenhand.tracking.database import artifact_root, home_store_uri
 from evenhand.tracking.moving import DATABASE, bring_home, is_database, other_home
-from evenhand.tracking.servers import check_server
+from evenhand.tracking.servers import check_mlflow_server
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Tracker:
         """False for files that a database, with no server before it, places in another home."""
         return not (is_database(self.client.tracking_uri) and other_home(uri, self.home))
 
-    def bring_files_home(self) -> None:
+    def repoint_artifacts(self) -> None:
         """Repoints an experiment that keeps its files in another home to this one.
 
         That covers its new files, and those that have moved with the home.
@@ -59,15 +59,15 @@ class Tracker:
 
 
 @contextmanager
-def tracking(name: str, home: Path, uri: str | None = None) -> Iterator[Tracker]:
+def tracker_at(name: str, home: Path, uri: str | None = None) -> Iterator[Tracker]:
     """Opens the pipeline's experiment, and turns MLflow's errors in the block into sentences.
 
     The store is that of `uri`, or else the environment's, or else the home's own.
     """
     if uri is None:
-        check_server()
+        check_mlflow_server()
     registry = uri or os.environ.get("MLFLOW_REGISTRY_URI")
-    uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or default_store(home)
+    uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or home_store_uri(home)
     try:
         client = MlflowClient(uri, registry or uri)
         yield Tracker(client, name, _experiment(client, name, home), home)
@@ -76,7 +76,7 @@ def tracking(name: str, home: Path, uri: str | None = None) -> Iterator[Tracker]
 
 
 @contextmanager
-def unless(error_code: str) -> Iterator[None]:
+def ignoring_error(error_code: str) -> Iterator[None]:
     """Carries on after the one MLflow error that a race or a retry is expected to cause."""
     try:
         yield
@@ -85,9 +85,9 @@ def unless(error_code: str) -> Iterator[None]:
             raise
 
 
-def despite_races(upsert: Callable[..., object], *arguments: object) -> None:
+def retry_on_conflict(upsert: Callable[..., object], *arguments: object) -> None:
     """Makes a call, and once more if another run inserted its row after MLflow had looked."""
-    with unless("BAD_REQUEST"):
+    with ignoring_error("BAD_REQUEST"):
         upsert(*arguments)
         return
     upsert(*arguments)
@@ -110,7 +110,7 @@ def _experiment(client: MlflowClient, name: str, home: Path) -> str:
     if found is None:
         # A server knows where its artifacts go; a bare database would use ./mlruns.
         folder = (artifact_root(home) / name).as_uri() if is_database(client.tracking_uri) else None
-        with unless("RESOURCE_ALREADY_EXISTS"):
+        with ignoring_error("RESOURCE_ALREADY_EXISTS"):
             return str(client.create_experiment(name, folder))
         return _experiment(client, name, home)
     if found.lifecycle_stage == "deleted":

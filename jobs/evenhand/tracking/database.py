@@ -11,10 +11,10 @@ from pathlib import Path
 
 from evenhand.errors import EvenhandError, cause_in
 from evenhand.storage import Location
-from evenhand.tracking.moving import ARTIFACTS, DATABASE, follow_move, sqlite_uri
+from evenhand.tracking.moving import ARTIFACTS, DATABASE, repoint_moved_home, sqlite_uri
 
 
-def default_store(home: Path) -> str:
+def home_store_uri(home: Path) -> str:
     """The store's URI. It is made if it is missing, and follows a newer MLflow or a moved home."""
     database, migrated = home / DATABASE, home / f".mlflow-{version('mlflow-skinny')}"
     if not (database.exists() and migrated.exists()):
@@ -27,7 +27,7 @@ def default_store(home: Path) -> str:
             elif not migrated.exists():
                 _migrate(database)
             migrated.touch()
-    follow_move(home)
+    repoint_moved_home(home)
     return sqlite_uri(home)
 
 

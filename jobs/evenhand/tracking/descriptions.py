@@ -4,7 +4,7 @@ import json
 import os
 import re
 
-from evenhand.markdown import as_markdown
+from evenhand.markdown import escape_markdown
 from evenhand.results import exposure_sentence
 from evenhand.store.versions import Version
 from evenhand.tracking.client import Tracker
@@ -36,7 +36,7 @@ def of_version(
     actions = version.actions()[-LATEST_ACTIONS:] if version else []
     paragraphs = [
         f"{WARNINGS.get(state, '')}The lists of {date}. {exposure}".strip(),
-        *(as_markdown(action.sentence) for action in actions),
+        *(escape_markdown(action.sentence) for action in actions),
         WHAT,
         _snippet(tracker, f"models:/{tracker.name}/{number}"),
     ]

@@ -42,7 +42,7 @@ def other_home(uri: str, home: Path) -> Path | None:
     return None if theirs.resolve() == home.resolve() else theirs
 
 
-def follow_move(home: Path) -> None:
+def repoint_moved_home(home: Path) -> None:
     """Repoints the home's own store, if it names the place that the home has come from."""
     if not (home / DATABASE).exists():
         return

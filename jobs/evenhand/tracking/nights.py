@@ -9,18 +9,18 @@ from itertools import islice, takewhile
 
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric
 
-from evenhand.results import Figures, Metrics, exposure_sentence
+from evenhand.results import ListStats, Metrics, exposure_sentence
 from evenhand.store.manifest import Manifest, final_metrics
-from evenhand.store.settings import DEFINES_TAIL, Config, differences, measured_alike
-from evenhand.store.versions import Store, Version
-from evenhand.tracking.client import Tracker, despite_races, unless
+from evenhand.store.settings import DEFINES_TAIL, StoredConfig, changed_settings, measured_alike
+from evenhand.store.versions import Version, VersionStore
+from evenhand.tracking.client import Tracker, ignoring_error, retry_on_conflict
 from evenhand.tracking.runs import (
-    Child,
+    ChildRun,
     find_run,
     headlines,
-    log,
     log_children,
     log_folder,
+    log_values,
     open_run,
     takes_files,
 )
@@ -31,30 +31,32 @@ EXPOSURE_LINES = ("coverage", "gini", "aplt", "arp")
 EPOCH = dt.date(1970, 1, 1)
 
 
-def open_night(tracker: Tracker, date: dt.date, config: Config, by: str | None, **tags: str) -> str:
+def start_attempt_run(
+    tracker: Tracker, date: dt.date, config: StoredConfig, by: str | None, **tags: str
+) -> str:
     """Opens an attempt's run with its parameters, so that one which fails has them too."""
     creator = {"mlflow.user": by} if by else {}
     run_id = open_run(tracker, str(date), {"kind": "nightly", "date": str(date), **creator})
     given = {name: value for name, value in tags.items() if value}
-    log(tracker, run_id, {"date": str(date), **config}, tags=given)
+    log_values(tracker, run_id, {"date": str(date), **config}, tags=given)
     return run_id
 
 
-def reopen(tracker: Tracker, run_id: str) -> bool:
+def reopen_run(tracker: Tracker, run_id: str) -> bool:
     """Marks a run as running again. False if this MLflow store does not have it."""
     run = find_run(tracker, run_id)
     if run is None:
         return False
     if run.info.lifecycle_stage == "deleted":
         tracker.client.restore_run(run_id)
-    with unless("INVALID_PARAMETER_VALUE"):
+    with ignoring_error("INVALID_PARAMETER_VALUE"):
         tracker.client.update_run(run_id, status="RUNNING")
         if "error" in run.data.tags:
             tracker.client.delete_tag(run_id, "error")
     return True
 
 
-def log_version(tracker: Tracker, run_id: str, version: Version, store: Store) -> None:
+def log_version(tracker: Tracker, run_id: str, version: Version, store: VersionStore) -> None:
     manifest, gate = version.manifest, version.manifest.gate
     metrics = {
         **{f"exposure/{x}": n for x, n in manifest.exposure.items() if x not in EXPOSURE_LINES},
@@ -83,10 +85,12 @@ def log_version(tracker: Tracker, run_id: str, version: Version, store: Store) -
         tags |= {"auto": auto["sentence"], "auto.method": auto["method"]}
         metrics |= {f"auto/ndcg_at_10/{name}": x for name, x in auto["ndcg"].items()}
         metrics |= {f"auto/reliance/{name}": x for name, x in auto["reliance"].items()}
-    log(tracker, run_id, chosen, metrics, tags)
+    log_values(tracker, run_id, chosen, metrics, tags)
     tracker.client.log_batch(run_id, list(_by_date(manifest, store)))
     context = [InputTag("mlflow.data.context", "training")]
-    despite_races(tracker.client.log_inputs, run_id, [DatasetInput(_dataset(manifest), context)])
+    retry_on_conflict(
+        tracker.client.log_inputs, run_id, [DatasetInput(_dataset(manifest), context)]
+    )
     steps, title = list(_steps(manifest)), "The metrics on held-out events, after each step"
     log_children(tracker, run_id, steps, title, lead=exposure_sentence(manifest.exposure))
     log_folder(tracker, run_id, version.files.artifacts)
@@ -94,7 +98,7 @@ def log_version(tracker: Tracker, run_id: str, version: Version, store: Store) -
         tracker.client.log_dict(run_id, manifest.model_dump(mode="json"), "manifest.json")
 
 
-def _of_shelf(figures: Figures) -> Metrics:
+def _of_shelf(figures: ListStats) -> Metrics:
     """A shelf's final metrics, counts and exposure, and its baselines' and steps' headlines."""
     found = figures.metrics.get("final", {}) | {f"counts/{x}": n for x, n in figures.counts.items()}
     found |= {f"exposure/{name}": value for name, value in figures.exposure.items()}
@@ -104,7 +108,7 @@ def _of_shelf(figures: Figures) -> Metrics:
     return found
 
 
-def _by_date(manifest: Manifest, store: Store) -> Iterator[Metric]:
+def _by_date(manifest: Manifest, store: VersionStore) -> Iterator[Metric]:
     """The headline and live metrics as lines that end at this date, with a step for each day.
 
     MLflow draws lines only within a run, so each run repeats the nights that were measured alike.
@@ -113,7 +117,9 @@ def _by_date(manifest: Manifest, store: Store) -> Iterator[Metric]:
     alike = takewhile(lambda night: measured_alike(night.config, manifest.config), earlier)
     has_same_tail = True
     for night in (manifest, *islice(alike, EARLIER_NIGHTS)):
-        has_same_tail &= differences(night.config, manifest.config).keys().isdisjoint(DEFINES_TAIL)
+        has_same_tail &= (
+            changed_settings(night.config, manifest.config).keys().isdisjoint(DEFINES_TAIL)
+        )
         day = (night.date - EPOCH).days
         # Noon, so that a browser shows the same date in nearly every time zone.
         milliseconds = max(0, day * 24 + 12) * 3_600_000
@@ -127,7 +133,7 @@ def _by_date(manifest: Manifest, store: Store) -> Iterator[Metric]:
                 yield Metric(f"live/{name}", value, milliseconds, day)
 
 
-def _steps(manifest: Manifest) -> Iterator[Child]:
+def _steps(manifest: Manifest) -> Iterator[ChildRun]:
     config = manifest.config
     # Manifests of release 0.1 do not record the chain as it ran.
     chain = config["rerank"] if manifest.chain is None else manifest.chain
@@ -141,7 +147,7 @@ def _steps(manifest: Manifest) -> Iterator[Child]:
             "model": {"type": label} if label in ("popular", "trending") else config["model"],
             "rerank": chain[: int(number[0]) if number else 0],
         }
-        yield Child(label, metrics, {name: value for name, value in settings.items() if value})
+        yield ChildRun(label, metrics, {name: value for name, value in settings.items() if value})
 
 
 def _dataset(manifest: Manifest) -> Dataset:

@@ -17,11 +17,11 @@ from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
 from evenhand.spark.scratch import private_scratch
 from evenhand.store.files import MAIN, VersionFiles
-from evenhand.store.versions import Store, Version
+from evenhand.store.versions import Version, VersionStore
 from evenhand.tracking import descriptions
 from evenhand.tracking.artifacts import artifacts_at
-from evenhand.tracking.client import Tracker, despite_races, on_disk, unless
-from evenhand.tracking.nights import log_version, open_night, reopen
+from evenhand.tracking.client import Tracker, ignoring_error, on_disk, retry_on_conflict
+from evenhand.tracking.nights import log_version, reopen_run, start_attempt_run
 from evenhand.tracking.runs import DESCRIPTION, find_run, headlines
 
 ALIAS = "champion"
@@ -32,12 +32,12 @@ _SERVED_WITH = {"mlflow": "mlflow-skinny", "pandas": "pandas", "pyarrow": "pyarr
 _NUMBERS = {"rank": "integer", "score": "float"}
 
 
-def register(tracker: Tracker, run_id: str, version: Version) -> ModelVersion:
+def register_model(tracker: Tracker, run_id: str, version: Version) -> ModelVersion:
     if found := _search(tracker, f"run_id = '{run_id}'"):
         return found[0]
     tags = {"date": str(version.date), "version": version.name}
     model = _log_model(tracker, run_id, version, tags)
-    with unless("RESOURCE_ALREADY_EXISTS"):
+    with ignoring_error("RESOURCE_ALREADY_EXISTS"):
         tracker.client.create_registered_model(tracker.name)
     registered = tracker.client.create_model_version(
         tracker.name, model.artifact_location, run_id, tags, model_id=model.model_id
@@ -52,17 +52,19 @@ def mark_model(tracker: Tracker, run_id: str, state: str, version: Version | Non
     """Says on the pages of a run's model, if it has one, what has become of its lists."""
     client, tags = tracker.client, state_tags(state, version)
     # Retention may be removing the model.
-    with unless("RESOURCE_DOES_NOT_EXIST"):
+    with ignoring_error("RESOURCE_DOES_NOT_EXIST"):
         for model in _search(tracker, f"run_id = '{run_id}'"):
             for key, value in tags.items():
-                despite_races(client.set_model_version_tag, tracker.name, model.version, key, value)
+                retry_on_conflict(
+                    client.set_model_version_tag, tracker.name, model.version, key, value
+                )
             date = model.tags["date"]
             text = descriptions.of_version(tracker, model.version, date, state, version)
             client.update_model_version(tracker.name, model.version, text)
         for logged in _logged_models(tracker, run_id):
             about = descriptions.WARNINGS.get(state, "") + descriptions.WHAT
             logged_tags = {"state": state, DESCRIPTION: about}
-            despite_races(client.set_logged_model_tags, logged.model_id, logged_tags)
+            retry_on_conflict(client.set_logged_model_tags, logged.model_id, logged_tags)
 
 
 def state_tags(state: str, version: Version | None) -> dict[str, str]:
@@ -85,10 +87,10 @@ def model_folders(tracker: Tracker, run_id: str) -> list[str]:
     return list(filter(tracker.may_touch, folders))
 
 
-def unregister(tracker: Tracker, run_id: str) -> None:
+def unregister_model(tracker: Tracker, run_id: str) -> None:
     """Removes a run's model and its files. The run keeps its metrics."""
     for model in _search(tracker, f"run_id = '{run_id}'"):
-        with unless("RESOURCE_DOES_NOT_EXIST"):
+        with ignoring_error("RESOURCE_DOES_NOT_EXIST"):
             tracker.client.delete_model_version(tracker.name, model.version)
     for _ in range(3):
         # Another run may be removing the same files.
@@ -98,18 +100,18 @@ def unregister(tracker: Tracker, run_id: str) -> None:
                 artifacts_at(parent, tracker.client.tracking_uri).delete_artifacts(name)
             break
     for logged in _logged_models(tracker, run_id):
-        with unless("RESOURCE_DOES_NOT_EXIST"):
+        with ignoring_error("RESOURCE_DOES_NOT_EXIST"):
             tracker.client.delete_logged_model(logged.model_id)
 
 
-def champion(tracker: Tracker) -> ModelVersion | None:
-    with unless("RESOURCE_DOES_NOT_EXIST"):
+def champion_model(tracker: Tracker) -> ModelVersion | None:
+    with ignoring_error("RESOURCE_DOES_NOT_EXIST"):
         if number := tracker.client.get_registered_model(tracker.name).aliases.get(ALIAS):
             return tracker.client.get_model_version(tracker.name, number)
     return None
 
 
-def crown(tracker: Tracker, store: Store) -> None:
+def set_champion_alias(tracker: Tracker, store: VersionStore) -> None:
     """Points the alias at what is live. Runs can race, so it is checked until the two agree."""
     while live := store.live():
         try:
@@ -118,7 +120,7 @@ def crown(tracker: Tracker, store: Store) -> None:
             if str(aliases.get(ALIAS)) != str(model.version):
                 tracker.client.update_registered_model(tracker.name, descriptions.of_model(tracker))
                 set_alias = tracker.client.set_registered_model_alias
-                despite_races(set_alias, tracker.name, ALIAS, model.version)
+                retry_on_conflict(set_alias, tracker.name, ALIAS, model.version)
             elif store.live() == live:
                 return
         except MlflowException:
@@ -127,16 +129,18 @@ def crown(tracker: Tracker, store: Store) -> None:
                 raise
 
 
-def _model_of(tracker: Tracker, store: Store, version: Version) -> ModelVersion:
+def _model_of(tracker: Tracker, store: VersionStore, version: Version) -> ModelVersion:
     if found := _search(tracker, f"tag.version = '{version.name}'"):
         return found[0]
     # It was deleted, perhaps with its run, or published while another store was in use.
     run_id = version.manifest.mlflow_run
-    if not reopen(tracker, run_id):
+    if not reopen_run(tracker, run_id):
         manifest = version.manifest
-        run_id = open_night(tracker, version.date, manifest.config, manifest.by, state="live")
+        run_id = start_attempt_run(
+            tracker, version.date, manifest.config, manifest.by, state="live"
+        )
         log_version(tracker, run_id, version, store)
-    model = register(tracker, run_id, version)
+    model = register_model(tracker, run_id, version)
     tracker.client.set_terminated(run_id)
     mark_model(tracker, run_id, "live", version)
     return model

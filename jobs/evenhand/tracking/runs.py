@@ -11,8 +11,8 @@ from mlflow.entities import Metric, Param, Run, RunTag
 
 from evenhand.results import Metrics
 from evenhand.storage import Location
-from evenhand.store.settings import flatten
-from evenhand.tracking.client import Tracker, on_disk, unless
+from evenhand.store.settings import flatten_config
+from evenhand.tracking.client import Tracker, ignoring_error, on_disk
 
 LABEL, PARENT, DESCRIPTION = "label", "mlflow.parentRunId", "mlflow.note.content"
 # MLflow's limit on a parameter's value, which is also within that on a tag's.
@@ -25,7 +25,7 @@ HEADLINES = {
 
 
 @dataclass(frozen=True)
-class Child:
+class ChildRun:
     """A run beneath another. `settings` may be nested, and become its parameters."""
 
     label: str
@@ -46,12 +46,12 @@ def open_run(tracker: Tracker, name: str, tags: Mapping[str, str]) -> str:
 
 def find_run(tracker: Tracker, run_id: str) -> Run | None:
     """The run, or None if it was purged or was logged to another MLflow store."""
-    with unless("RESOURCE_DOES_NOT_EXIST"):
+    with ignoring_error("RESOURCE_DOES_NOT_EXIST"):
         return tracker.client.get_run(run_id)
     return None
 
 
-def log(
+def log_values(
     tracker: Tracker,
     run_id: str,
     settings: Mapping[str, Any] | None = None,
@@ -63,7 +63,7 @@ def log(
     tracker.client.log_batch(
         run_id,
         metrics=[Metric(k, v, time, 0) for k, v in (metrics or {}).items() if math.isfinite(v)],
-        params=[Param(key, value[:MAX_TEXT]) for key, value in flatten(settings or {})],
+        params=[Param(key, value[:MAX_TEXT]) for key, value in flatten_config(settings or {})],
         tags=[RunTag(key, value[:MAX_TEXT]) for key, value in (tags or {}).items()],
     )
 
@@ -79,27 +79,27 @@ def headlines(metrics: Metrics) -> Metrics:
 
 
 def log_children(
-    tracker: Tracker, parent: str, wanted: Sequence[Child], title: str, lead: str = ""
+    tracker: Tracker, parent: str, wanted: Sequence[ChildRun], title: str, lead: str = ""
 ) -> None:
     """Logs runs in the experiment of details, and describes the parent.
 
     Its description is `lead`, and then a link to those runs that reads `title`.
     """
-    existing = {run.data.tags[LABEL]: run.info.run_id for run in children(tracker, parent)}
+    existing = {run.data.tags[LABEL]: run.info.run_id for run in child_runs(tracker, parent)}
     # The table shows the newest run first.
     for child in sorted(wanted, key=lambda child: bool(child.picked)):
         tags = {PARENT: parent, LABEL: child.label}
         tags |= {"picked": child.picked} if child.picked else {}
         name = ("★ " if child.picked else "") + (child.name or child.label)
         run_id = existing.get(child.label) or open_run(tracker, name, tags)
-        log(tracker, run_id, child.settings, headlines(child.metrics) | child.metrics)
+        log_values(tracker, run_id, child.settings, headlines(child.metrics) | child.metrics)
         tracker.client.set_terminated(run_id)
     page = f"#/experiments/{tracker.details}/runs?searchFilter={quote(_is_child(parent))}"
     if description := " ".join(filter(None, [lead, f"[{title}]({page})" if wanted else ""])):
-        log(tracker, parent, tags={DESCRIPTION: description})
+        log_values(tracker, parent, tags={DESCRIPTION: description})
 
 
-def children(tracker: Tracker, parent: str) -> list[Run]:
+def child_runs(tracker: Tracker, parent: str) -> list[Run]:
     return list(
         tracker.client.search_runs([tracker.details], _is_child(parent), max_results=50_000)
     )
@@ -117,17 +117,17 @@ def takes_files(tracker: Tracker, run_id: str) -> bool:
     return tracker.may_touch(tracker.client.get_run(run_id).info.artifact_uri)
 
 
-def log_study(
+def log_comparison(
     tracker: Tracker,
     name: str,
     settings: Mapping[str, Any],
-    results: Sequence[Child],
+    results: Sequence[ChildRun],
     artifacts: Location,
 ) -> str:
     """A finished run that belongs to no version, such as a comparison. Returns its id."""
     run_id = open_run(tracker, name, {"kind": "study"})
     picks = "; ".join(child.label for child in results if child.picked)
-    log(tracker, run_id, settings, tags={"picked": picks} if picks else None)
+    log_values(tracker, run_id, settings, tags={"picked": picks} if picks else None)
     log_children(tracker, run_id, results, "Every setting that was tried; ★ marks the picks")
     log_folder(tracker, run_id, artifacts)
     tracker.client.set_terminated(run_id)

@@ -8,7 +8,7 @@ from evenhand.errors import InputError
 _DATABRICKS = r"databricks|uc:|https?://[^/]*\.(databricks\.com|azuredatabricks\.net)"
 
 
-def check_server() -> None:
+def check_mlflow_server() -> None:
     for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"):
         if re.match(_DATABRICKS, os.environ.get(name, "")):
             raise InputError(

@@ -6,8 +6,8 @@ import re
 from mlflow.entities import Run
 
 from evenhand.store.manifest import Attempt
-from evenhand.store.versions import Store, Version
-from evenhand.tracking.client import Tracker, despite_races, unless
+from evenhand.store.versions import Version, VersionStore
+from evenhand.tracking.client import Tracker, ignoring_error, retry_on_conflict
 from evenhand.tracking.registry import mark_model, state_tags
 from evenhand.tracking.runs import PARENT, find_run
 
@@ -15,13 +15,13 @@ from evenhand.tracking.runs import PARENT, find_run
 UNNAMED_STATES = ("live", "published", "running")
 
 
-def mark_dates(tracker: Tracker, store: Store, dates: set[dt.date]) -> None:
+def sync_run_states(tracker: Tracker, store: VersionStore, dates: set[dt.date]) -> None:
     """Marks every attempt at `dates`, and whatever MLflow last heard was live."""
     was_live = tracker.client.search_runs([tracker.experiment], "tags.state = 'live'")
     dates = dates | {dt.date.fromisoformat(run.data.tags["date"]) for run in was_live}
     attempts = [attempt for date in dates for attempt in store.attempts(date)]
     for attempt in attempts:
-        mark(tracker, store, attempt)
+        sync_run_state(tracker, store, attempt)
     held = {attempt.mlflow_run for attempt in attempts}
     for run in was_live:
         # The home that made it has handed over, or it was logged anew for a lost run.
@@ -32,7 +32,7 @@ def mark_dates(tracker: Tracker, store: Store, dates: set[dt.date]) -> None:
             _set_state(tracker, run, state, store.find(date, name))
 
 
-def mark(tracker: Tracker, store: Store, attempt: Attempt) -> None:
+def sync_run_state(tracker: Tracker, store: VersionStore, attempt: Attempt) -> None:
     """Names and tags an attempt for its state, and again if another run has changed that since."""
     marked = None
     while (states := store.states(attempt.date)) != marked:
@@ -43,8 +43,10 @@ def mark(tracker: Tracker, store: Store, attempt: Attempt) -> None:
         marked = states
 
 
-def _mark(tracker: Tracker, store: Store, attempt: Attempt, run: Run, state: str | None) -> None:
-    run_id, status, standing = run.info.run_id, run.info.status, store.standing(attempt.date)
+def _mark(
+    tracker: Tracker, store: VersionStore, attempt: Attempt, run: Run, state: str | None
+) -> None:
+    run_id, status, standing = run.info.run_id, run.info.status, store.published_for(attempt.date)
     if state is None:
         is_outdone = standing and standing.manifest.started > attempt.started
         if status == "RUNNING" and is_outdone:
@@ -57,10 +59,10 @@ def _mark(tracker: Tracker, store: Store, attempt: Attempt, run: Run, state: str
     number = 1 + sum(other.started < attempt.started for other in store.attempts(attempt.date))
     name = _run_name(attempt.date, number, state, run.data.tags.get("differs", ""))
     if name != run.info.run_name:
-        despite_races(tracker.client.set_tag, run_id, "mlflow.runName", name)
+        retry_on_conflict(tracker.client.set_tag, run_id, "mlflow.runName", name)
     # Release 0.1 nested the attempts at a date under one of them.
     if PARENT in run.data.tags:
-        with unless("RESOURCE_DOES_NOT_EXIST"):
+        with ignoring_error("RESOURCE_DOES_NOT_EXIST"):
             tracker.client.delete_tag(run_id, PARENT)
     _set_state(tracker, run, state, store.find(attempt.date, attempt.name))
 
@@ -89,4 +91,4 @@ def _set_state(tracker: Tracker, run: Run, state: str, version: Version | None) 
         # The model first, so that a retry after a crash does not pass it over.
         mark_model(tracker, run_id, state, version)
     for key, value in changes.items():
-        despite_races(tracker.client.set_tag, run_id, key, value)
+        retry_on_conflict(tracker.client.set_tag, run_id, key, value)

@@ -10,17 +10,17 @@ from pyspark.sql import SparkSession
 from evenhand.config.compare import Compare
 from evenhand.config.pipeline import Pipeline
 from evenhand.config.recipe import Recipe
-from evenhand.erasure.overtaken import heeding_erasures, refuse_if_overtaken
+from evenhand.erasure.overtaken import guard_against_erasure, refuse_if_stale_after_erasure
 from evenhand.errors import InputError
-from evenhand.recipes.candidates import propose, propose_and_warn
+from evenhand.recipes.candidates import generate_candidates, generate_candidates_and_warn
 from evenhand.recipes.measuring import measure, measure_reranking
 from evenhand.recipes.resolving import resolve
 from evenhand.recipes.study import Point, picks, point_for, points_of
 from evenhand.rerank.chain import chain_warnings
 from evenhand.runs.opening import open_folds
 from evenhand.runs.run import Run
-from evenhand.spark.errors import despite_lost_executors
-from evenhand.workflows.comparison import Comparison, keep
+from evenhand.spark.errors import retry_on_lost_executor
+from evenhand.workflows.comparison import Comparison, record_comparison
 from evenhand.workflows.runner import run_stage
 
 PHASES = ("ingest", "validate", "prepare", "popularity", "choose", "test", "record")
@@ -41,10 +41,10 @@ def compare(
     # Shelves are not compared, so no stage should prepare for them.
     run = replace(run, pipeline=pipeline.model_copy(update={"shelves": {}}))
     _prepare(spark, run, on_start)
-    with heeding_erasures(run):
-        found = despite_lost_executors(partial(_study, spark, run, pipeline, on_start))
-        refuse_if_overtaken(run)
-        kept = keep(run, found)
+    with guard_against_erasure(run):
+        found = retry_on_lost_executor(partial(_study, spark, run, pipeline, on_start))
+        refuse_if_stale_after_erasure(run)
+        kept = record_comparison(run, found)
     run.work.delete()
     return kept
 
@@ -55,7 +55,9 @@ def _study(
     grid, asked = pipeline.compare, run.recipe
     assert grid is not None
     models, methods = grid.models_with(asked.model), grid.methods()
-    sweeps = [points_of(n, model, methods, asked.rules.arranges) for n, model in enumerate(models)]
+    sweeps = [
+        points_of(n, model, methods, asked.rules.arranges_lists) for n, model in enumerate(models)
+    ]
 
     def recipes(points: Iterable[Point]) -> dict[str, Recipe]:
         return {point.label: point.recipe(asked) for point in points}
@@ -67,8 +69,8 @@ def _study(
     fold, test_fold = open_folds(spark, run, [run.validation, run.test])
     every_recipe = [*recipes(chain(*sweeps)).values(), asked]
     # `auto` fits its sources on the validation fold too, which then has them at hand.
-    warnings = propose_and_warn(every_recipe, test_fold)
-    propose(every_recipe, fold)
+    warnings = generate_candidates_and_warn(every_recipe, test_fold)
+    generate_candidates(every_recipe, fold)
     resolved = resolve(asked, fold)
     of_own_model = next(sweep for sweep in sweeps if sweep[0].model.key == asked.model.key)
     if (own := point_for(resolved.recipe.rerank, of_own_model)) not in of_own_model:
@@ -88,7 +90,7 @@ def _study(
     if not test.evaluation.users:
         raise _nothing_held_out()
     reranking = test.evaluation
-    if asked.rules.arranges:
+    if asked.rules.arranges_lists:
         shown = [best[0], *(pick.point for pick in picked), *([own] if own in best else [])]
         reranking = measure_reranking(recipes(shown), test_fold, baselines(shown))
 

@@ -13,19 +13,19 @@ from evenhand.config.shelves import Shelf
 from evenhand.config.wording import as_lines, describe, stated
 from evenhand.metrics.evaluation import POPULAR, TRENDING, Evaluation
 from evenhand.metrics.intervals import Interval
-from evenhand.publishing.record import mlflow_url, tracker_for
+from evenhand.publishing.record import mlflow_url, open_tracker
 from evenhand.recipes.budget import MIN_USERS_WITH_HITS, RULES_DO_NOT_COUNT, users_with_hits
 from evenhand.recipes.study import RULES_ONLY, Pick, Point, by_method, point_for
-from evenhand.report.content import Choice, Report
-from evenhand.report.glossary import MODEL_ALONE, TERMS
-from evenhand.report.names import RULES, cause_name, chain_name, explanations
-from evenhand.report.opening import opening
+from evenhand.report.content import MethodPick, Report
+from evenhand.report.glossary import METRIC_TERMS, MODEL_ALONE
+from evenhand.report.names import RULES_TITLE, cause_name, chain_name, explanations
+from evenhand.report.opening import opening_sentences
 from evenhand.report.picks import why_picked
-from evenhand.report.status import Status
+from evenhand.report.status import RunStatus
 from evenhand.runs.run import Run
-from evenhand.stages.report import run_report, samples, write_report
+from evenhand.stages.report import sample_users, shared_report, write_report
 from evenhand.storage import Location
-from evenhand.store.secrets import public_config, redacted
+from evenhand.store.secrets import redact_document, redacted_config
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class Comparison:
         if self.fairest == self.own:
             return "The pipeline file's own recipe is the recommended one."
         own, pick = (self.test.metrics[point.label] for point in (self.own, self.fairest))
-        ndcg, coverage = TERMS["ndcg"].show, TERMS["coverage"].show
+        ndcg, coverage = METRIC_TERMS["ndcg"].show, METRIC_TERMS["coverage"].show
         return (
             f"For the test users, the pipeline file's own recipe has an nDCG of "
             f"{ndcg(own['ndcg'])} and a coverage of {coverage(own['coverage'])}, and the "
@@ -206,9 +206,9 @@ def _changed_shelves(pipeline: Pipeline, model: Model, steps: Chain) -> list[str
     return [name for name, shelf in pipeline.shelves.items() if is_changed(shelf)]
 
 
-def keep(run: Run, comparison: Comparison) -> Comparison:
+def record_comparison(run: Run, comparison: Comparison) -> Comparison:
     """Stores the report and then logs to MLflow, so that a fault there leaves the report."""
-    from evenhand.tracking.runs import Child, log_study
+    from evenhand.tracking.runs import ChildRun, log_comparison
 
     content = _report(run, comparison)
     report = write_report(run, content)
@@ -216,10 +216,10 @@ def keep(run: Run, comparison: Comparison) -> Comparison:
     run.artifacts.copy_to(kept)
     picked = comparison.picked
     children = [
-        Child(name, comparison.test.logged(label), {"model": {"type": label}, "method": label})
+        ChildRun(name, comparison.test.logged(label), {"model": {"type": label}, "method": label})
         for label, name in {POPULAR: "most popular items", TRENDING: "trending items"}.items()
     ] + [
-        Child(
+        ChildRun(
             comparison.name(point),
             comparison.metrics(point),
             comparison.settings(point),
@@ -229,14 +229,16 @@ def keep(run: Run, comparison: Comparison) -> Comparison:
         for point in comparison.points
     ]
     # Each child has its own settings, and the whole grid would be too long for a parameter.
-    config = {key: value for key, value in public_config(run.pipeline).items() if key != "compare"}
+    config = {
+        key: value for key, value in redacted_config(run.pipeline).items() if key != "compare"
+    }
     config["best_model"] = describe(comparison.best.model)
-    with tracker_for(run.pipeline) as tracker:
-        run_id = log_study(tracker, f"compare {run.date}", config, children, run.artifacts)
+    with open_tracker(run.pipeline) as tracker:
+        run_id = log_comparison(tracker, f"compare {run.date}", config, children, run.artifacts)
         link = mlflow_url(tracker.experiment, run_id)
     return replace(
         comparison,
-        opening=opening(content),
+        opening=opening_sentences(content),
         report=kept / report.name,
         mlflow_run=run_id,
         mlflow_url=link,
@@ -246,7 +248,7 @@ def keep(run: Run, comparison: Comparison) -> Comparison:
 def _report(run: Run, comparison: Comparison) -> Report:
     best, fairest = comparison.best, comparison.fairest
     own = by_method(point for point in comparison.points if point.base == best.label)
-    shared = run_report(run, comparison.test, after=fairest.label)
+    shared = shared_report(run, comparison.test, after=fairest.label)
     methods = {
         chain_name(ladder[0].steps, ladder[0].swept): [best.label, *(x.label for x in ladder)]
         for ladder in own.values()
@@ -254,13 +256,13 @@ def _report(run: Run, comparison: Comparison) -> Report:
 
     def name(point: Point) -> str:
         model = [describe(point.model)] if len(comparison.bases) > 1 else []
-        steps = RULES if point.method == RULES_ONLY else chain_name(point.steps)
+        steps = RULES_TITLE if point.method == RULES_ONLY else chain_name(point.steps)
         return " + ".join(filter(None, [*model, steps])) or MODEL_ALONE
 
-    def choice(point: Point) -> Choice:
+    def choice(point: Point) -> MethodPick:
         model, is_picked = describe(point.model), point in comparison.picked
         called = chain_name(point.steps) or f"{model}, not re-ranked"
-        return Choice(
+        return MethodPick(
             point.label,
             called if point.base == best.label or not point.steps else f"{model} + {called}",
             is_picked,
@@ -281,12 +283,12 @@ def _report(run: Run, comparison: Comparison) -> Report:
         | {"Model": describe(best.model), "Settings tried": str(len(comparison.points))},
         explanations=explanations(point.recipe(run.recipe) for point in shown.values()),
         remarks=comparison.summary,
-        warnings=redacted(comparison.warnings),
-        status=Status("comparison", run.date),
+        warnings=redact_document(comparison.warnings),
+        status=RunStatus("comparison", run.date),
         choices=list(map(choice, shown.values())),
         validation=comparison.validation,
         models=comparison.validation_ndcg,
         names={point.label: name(point) for point in comparison.points},
         methods=methods,
-        samples=samples(run.test, run.test.read_catalogue(), *columns),
+        samples=sample_users(run.test, run.test.read_catalogue(), *columns),
     )

@@ -9,30 +9,30 @@ from pathlib import Path
 
 from pyspark.sql import SparkSession
 
-from evenhand.erasure.overtaken import heeding_erasures
+from evenhand.erasure.overtaken import guard_against_erasure
 from evenhand.home import local_home
 from evenhand.publishing import record
-from evenhand.publishing.admission import admit
-from evenhand.publishing.live import clear_old
-from evenhand.results import Note
+from evenhand.publishing.admission import check_before_training
+from evenhand.publishing.live import remove_expired
+from evenhand.results import StageResult
 from evenhand.runs.needs import is_small_log, libraries_for
 from evenhand.runs.order import STAGES
-from evenhand.runs.results import Summary
+from evenhand.runs.results import RunSummary
 from evenhand.runs.run import Run
-from evenhand.spark.errors import despite_lost_executors
-from evenhand.spark.progress import reporting
+from evenhand.spark.errors import retry_on_lost_executor
+from evenhand.spark.progress import report_progress
 from evenhand.spark.session import size_shuffles, start_spark
-from evenhand.tracking.servers import check_server
+from evenhand.tracking.servers import check_mlflow_server
 
-Stage = Callable[[SparkSession, Run], Note]
+Stage = Callable[[SparkSession, Run], StageResult]
 
 
 def spark_log(run: Run) -> Path:
     return local_home() / run.pipeline.name / "logs" / f"{run.id}.log"
 
 
-def spark_for(run: Run) -> SparkSession:
-    check_server()
+def start_spark_for(run: Run) -> SparkSession:
+    check_mlflow_server()
     pipeline = run.pipeline
     return start_spark(
         f"evenhand {pipeline.name}",
@@ -43,13 +43,13 @@ def spark_for(run: Run) -> SparkSession:
     )
 
 
-def run_stages(
+def run_night(
     spark: SparkSession,
     run: Run,
     names: Iterable[str] = STAGES,
     on_start: Callable[[str], None] = lambda name: None,
     on_progress: Callable[[str], None] = lambda text: None,
-) -> Summary:
+) -> RunSummary:
     """Runs the named stages, and records a failure in MLflow. Long ones call `on_progress`.
 
     Stage `x` is the function `x` in `evenhand.stages.x`. Running one again replaces its work.
@@ -60,15 +60,15 @@ def run_stages(
             on_start(name)
             if name == "ingest":
                 # Before anything is written, so that a full disk heals.
-                clear_old(run)
+                remove_expired(run)
             elif not begun:
-                admit(run, dt.datetime.now(dt.UTC))
-                record.begin(run)
+                check_before_training(run, dt.datetime.now(dt.UTC))
+                record.open_attempt(run)
                 begun = True
-            with reporting(spark, on_progress):
+            with report_progress(spark, on_progress):
                 run_stage(spark, run, name)
     except BaseException as error:
-        record.fail(run, error)
+        record.record_failure(run, error)
         raise
     summary = run.summary()
     if name == STAGES[-1]:
@@ -78,10 +78,10 @@ def run_stages(
 
 def run_stage(spark: SparkSession, run: Run, name: str) -> None:
     started = time.perf_counter()
-    with heeding_erasures(run, begins=name == "ingest"):
+    with guard_against_erasure(run, begins=name == "ingest"):
         size_shuffles(spark, run.pipeline.spark, run.summary().counts.get("events", 0))
         # Imported late: Great Expectations takes seconds, and most Airflow tasks do without it.
         stage: Stage = getattr(import_module(f"evenhand.stages.{name}"), name)
-        note = despite_lost_executors(partial(stage, spark, run))
+        note = retry_on_lost_executor(partial(stage, spark, run))
         note.seconds[name] = time.perf_counter() - started - sum(note.seconds.values())
-        run.write_note(STAGES.index(name), name, note)
+        run.save_result(STAGES.index(name), name, note)

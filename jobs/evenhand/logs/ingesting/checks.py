@@ -9,13 +9,13 @@ import posixpath
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
 
-from evenhand.config.source import Validation
+from evenhand.config.source import ValidationSettings
 from evenhand.errors import InputError
 from evenhand.logs.ingesting.entries import is_named
 from evenhand.logs.ingesting.events import EPOCH_DAY, UNDATED
-from evenhand.logs.ingesting.mapping import Mapping
-from evenhand.logs.ingesting.parts import EXAMPLES, Part, Tally
-from evenhand.logs.reading.columns import loose, named_in, shortened
+from evenhand.logs.ingesting.mapping import SourceSchema
+from evenhand.logs.ingesting.parts import EXAMPLES, Part, RowCounts
+from evenhand.logs.reading.columns import names_in_sql, normalised_name, shortened
 from evenhand.storage import Location
 
 # A part, after the path of the file or the name of the table that it came from.
@@ -32,7 +32,7 @@ RECENT_DAYS, USUAL_DAYS = 7, 28
 FAR_MORE = 20
 
 
-def too_many_rejected(tally: Tally, max_rejected: float, rows: str = "rows") -> str | None:
+def too_many_rejected(tally: RowCounts, max_rejected: float, rows: str = "rows") -> str | None:
     """Returns why the rows of one file or day fail validation, or None if they pass."""
     is_many = tally.rejected > FEW_ROWS or not tally.events
     if not (is_many and tally.rejected > max_rejected * tally.rows):
@@ -44,7 +44,7 @@ def too_many_rejected(tally: Tally, max_rejected: float, rows: str = "rows") -> 
 
 
 def too_many_filtered(
-    day: int, tally: Tally, days: dict[int, Tally], mapping: Mapping
+    day: int, tally: RowCounts, days: dict[int, RowCounts], mapping: SourceSchema
 ) -> str | None:
     """Returns how a day's rows were filtered far more than those of the `days` before, or None."""
     before = (days[earlier] for earlier in range(day - USUAL_DAYS, day) if earlier in days)
@@ -52,8 +52,8 @@ def too_many_filtered(
     if tally.filtered <= FEW_ROWS or not sizes:
         return None
     # A filter on time removes whole days on purpose.
-    times = {"time", *map(loose, mapping.time_columns)}
-    if not tally.events and times & named_in(mapping.source.filter):
+    times = {"time", *map(normalised_name, mapping.time_columns)}
+    if not tally.events and times & names_in_sql(mapping.source.filter):
         return None
     usual_rows, rows = statistics.median(rows for _, rows in sizes), tally.events + tally.filtered
     # The share of rows that pass on a poor day, since what a filter passes may vary widely.
@@ -77,11 +77,13 @@ def name_of_day(day: int) -> str:
     return "undated" if day == UNDATED else str(EPOCH_DAY + dt.timedelta(day))
 
 
-def is_accepted(path_or_day: str, validation: Validation) -> bool:
+def is_accepted(path_or_day: str, validation: ValidationSettings) -> bool:
     return any(is_named(f"/{path_or_day}", name) for name in validation.accept)
 
 
-def require_few_rejected(rejected: int, rows: int, validation: Validation, reasons: str) -> None:
+def require_few_rejected(
+    rejected: int, rows: int, validation: ValidationSettings, reasons: str
+) -> None:
     if rejected > validation.max_rejected * rows:
         raise InputError(
             f"{rejected:,} of {rows:,} rows were rejected, more than the "
@@ -108,7 +110,7 @@ def reasons_for_rejecting(parts: Iterable[NamedPart], last_day: int, folder: Loc
     return f" See the rows in {folder}. Their reasons include:{''.join(lines)}" if lines else ""
 
 
-def about_id_forms(parts: Sequence[NamedPart], mapping: Mapping) -> Iterator[str]:
+def about_id_forms(parts: Sequence[NamedPart], mapping: SourceSchema) -> Iterator[str]:
     def having(role: str, form: str) -> str:
         return some(path for path, part in parts if f"{role} {form}" in part.id_forms)
 

@@ -12,19 +12,19 @@ from pyspark.sql import SparkSession
 
 from evenhand.errors import InputError
 from evenhand.logs.ingesting.entries import Entry
-from evenhand.logs.ingesting.events import JUDGED, judge
+from evenhand.logs.ingesting.events import PARSED_ROWS, parse_rows
 from evenhand.logs.ingesting.filtering import Conditions, operand_columns, with_operands
-from evenhand.logs.ingesting.mapping import Mapping
+from evenhand.logs.ingesting.mapping import SourceSchema
 from evenhand.logs.ingesting.parts import Part, Piece, write_part
 from evenhand.logs.ingesting.sql import Operand
 from evenhand.logs.reading.reader import SPAN_BYTES
-from evenhand.logs.reading.table import Table
+from evenhand.logs.reading.table import TabularFile
 from evenhand.logs.recognising.statuses import OrderLines
 from evenhand.spark.blocks import Block, Columns, map_partitions
 from evenhand.spark.sizing import cores
 from evenhand.spark.workers import Workers
 from evenhand.storage import Location
-from evenhand.tables import names as column_names
+from evenhand.tables import field_names as column_names
 
 # Smaller files are one piece each, and the driver need not open them.
 SMALL_BYTES = SPAN_BYTES // 8
@@ -34,7 +34,7 @@ RESULTS = "piece int, part string"
 
 @dataclass
 class Converter:
-    mapping: Mapping
+    mapping: SourceSchema
     folder: Location
     now: dt.datetime
     workers: Workers
@@ -76,20 +76,20 @@ class Converter:
                 return [Piece(file, span, entry.size // len(spans), name) for span in spans]
         return [Piece(file, None, entry.size, name)]
 
-    def _has_independent_rows(self, table: Table) -> bool:
+    def _has_independent_rows(self, table: TabularFile) -> bool:
         """Whether a file can be cut anywhere, as no line takes its status from one above it."""
         if not self.mapping.source.columns.status:
             return True
         lines = OrderLines()
         for rows in islice(table.read(self.mapping.names_in(table), sample=True), 2):
-            judge(rows, table, self.mapping, self.now, lines)
+            parse_rows(rows, table, self.mapping, self.now, lines)
         return lines.have_own_statuses
 
 
 @dataclass(frozen=True)
 class Job:
     pieces: list[Piece]
-    mapping: Mapping
+    mapping: SourceSchema
     folder: Location
     now: dt.datetime
 
@@ -103,7 +103,7 @@ class Job:
         if self.mapping.source.filter or self.mapping.source.dislikes:
             conditions = Conditions(spark, self.mapping)
             operands = conditions.operands
-            schema = f"piece int, error string, {JUDGED}, {conditions.schema}"
+            schema = f"piece int, error string, {PARSED_ROWS}, {conditions.schema}"
             rows = map_partitions(
                 numbers, lambda blocks: self._send(blocks, operands, schema), schema
             )
@@ -128,7 +128,7 @@ class Job:
             names += operand_columns(operand, table, mapping)
         lines = OrderLines()
         for rows in table.read(names, piece.span):
-            judged = judge(rows, table, mapping, self.now, lines)
+            judged = parse_rows(rows, table, mapping, self.now, lines)
             yield (
                 judged
                 if operands is None

@@ -15,14 +15,14 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from evenhand.config.source import Source
+from evenhand.config.source import SourceSettings
 from evenhand.errors import InputError
 from evenhand.logs.ingesting.entries import Entry
 from evenhand.logs.reading.files import (
     File,
     Listing,
     day_in_name,
-    first_line,
+    error_reason,
     format_by_name,
     partition_values,
 )
@@ -43,7 +43,7 @@ def new_copy_name() -> str:
 @dataclass(frozen=True)
 class Copier:
     listing: Listing
-    source: Source
+    source: SourceSettings
     folder: Location
     now: dt.datetime
 
@@ -204,7 +204,7 @@ def _opened(place: Location) -> pa.NativeFile:
     try:
         return place.file_system.open_input_file(place.path)
     except OSError as error:
-        raise InputError(f"Cannot read {place}: {first_line(error)}.") from None
+        raise InputError(f"Cannot read {place}: {error_reason(error)}.") from None
 
 
 def _chunks(file: pa.NativeFile, count: int) -> Iterator[bytes]:

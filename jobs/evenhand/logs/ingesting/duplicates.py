@@ -14,13 +14,13 @@ import pyarrow.compute as pc
 
 from evenhand.logs.ingesting.copies import new_copy_name
 from evenhand.logs.ingesting.entries import Entry
-from evenhand.logs.ingesting.events import judge
-from evenhand.logs.ingesting.mapping import Mapping
-from evenhand.logs.ingesting.parts import tallies_by_day
-from evenhand.logs.reading.columns import loose, named_in
+from evenhand.logs.ingesting.events import parse_rows
+from evenhand.logs.ingesting.mapping import SourceSchema
+from evenhand.logs.ingesting.parts import counts_by_day
+from evenhand.logs.reading.columns import names_in_sql, normalised_name
 from evenhand.logs.reading.excerpt import write_excerpt
 from evenhand.logs.reading.reader import Rows
-from evenhand.logs.reading.table import Table
+from evenhand.logs.reading.table import TabularFile
 from evenhand.logs.reading.values import as_text
 from evenhand.ragged import Array
 from evenhand.spark.workers import Workers
@@ -32,7 +32,7 @@ EVENT_IDENTITY = ("user", "item", "time", "value", "type", "basket")
 
 @dataclass(frozen=True)
 class DuplicateRemover:
-    mapping: Mapping
+    mapping: SourceSchema
     folder: Location
     now: dt.datetime
 
@@ -47,7 +47,7 @@ class DuplicateRemover:
         """
         new_files_by_day, paths = defaultdict(list), {entry.path for entry in new}
         for number, entry in enumerate(new if earlier else ()):
-            for day in tallies_by_day(entry.parts, self.folder):
+            for day in counts_by_day(entry.parts, self.folder):
                 new_files_by_day[day].append(number)
         # Copies that meet the same new files are one task, which reads each of those once.
         groups, latest = defaultdict(list), {entry.path: entry for entry in earlier if entry.parts}
@@ -99,9 +99,9 @@ class DuplicateRemover:
         keys = (self._row_keys(rows, table) for rows in table.read(self._columns(table)))
         return np.concatenate([np.empty(0, np.uint64), *keys])
 
-    def _row_keys(self, rows: Rows, table: Table) -> Array:
+    def _row_keys(self, rows: Rows, table: TabularFile) -> Array:
         """A hash of each row, filtered or not. That of a rejected row is of its whole text."""
-        judged = judge(rows, table, self.mapping, self.now)
+        judged = parse_rows(rows, table, self.mapping, self.now)
         columns = [judged[name] for name in EVENT_IDENTITY]
         columns += [as_text(rows.columns[name]) for name in self._condition_columns(table)]
         is_rejected = judged["reason"].is_valid()
@@ -111,17 +111,21 @@ class DuplicateRemover:
             )
         return _hashed(columns)
 
-    def _columns(self, table: Table) -> list[str]:
+    def _columns(self, table: TabularFile) -> list[str]:
         return self.mapping.names_in(table) + self._condition_columns(table)
 
-    def _condition_columns(self, table: Table) -> list[str]:
+    def _condition_columns(self, table: TabularFile) -> list[str]:
         """The columns with no role that `filter` or `dislikes` reads, and a time that is unused."""
         source = self.mapping.source
-        named = named_in(source.filter) | named_in(source.dislikes)
+        named = names_in_sql(source.filter) | names_in_sql(source.dislikes)
         # Otherwise one night with `time_format: none` would delete repeated events for good.
-        named.update(() if source.has_times else map(loose, table.candidates("time")))
-        named -= {loose(name) for _, name in source.columns.pairs()}
-        return sorted((name for name in table.header if loose(name) in named), key=loose)
+        named.update(
+            () if source.has_times else map(normalised_name, table.columns_named_like("time"))
+        )
+        named -= {normalised_name(name) for _, name in source.columns.pairs()}
+        return sorted(
+            (name for name in table.header if normalised_name(name) in named), key=normalised_name
+        )
 
 
 def _hashed(columns: list[pa.Array]) -> Array:

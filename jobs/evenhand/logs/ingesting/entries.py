@@ -9,10 +9,10 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, model_validator
 
 from evenhand.config.origin import Format
-from evenhand.config.source import Source
-from evenhand.logs.ingesting.parts import Part, Tally
+from evenhand.config.source import SourceSettings
+from evenhand.logs.ingesting.parts import Part, RowCounts
 from evenhand.logs.reading.files import File
-from evenhand.logs.reading.table import Table
+from evenhand.logs.reading.table import TabularFile
 from evenhand.storage import Location
 
 # Whether a copy is what its file holds now, or what a file held that is gone or was overwritten.
@@ -74,7 +74,7 @@ class Entry(BaseModel):
     mapping: str | None = None
     parts: list[Part] = Field(default_factory=list)
     # What the file held before it last grew, so that the new rows can be judged by themselves.
-    before_growing: Tally | None = None
+    before_growing: RowCounts | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -106,7 +106,7 @@ class Entry(BaseModel):
         parts = [part.model_copy(update={"rejected_file": None}) for part in self.parts]
         return self.but(parts=parts)
 
-    def with_excerpt(self, copy_file: str, whole: Table) -> "Entry":
+    def with_excerpt(self, copy_file: str, whole: TabularFile) -> "Entry":
         """This entry with an excerpt of `whole` for its copy, to be read as `whole` was."""
         decimal = self.decimal if whole.dialect.decimal else whole.decimal
         return self.unread().but(copy_file=copy_file, format=whole.format, decimal=decimal)
@@ -134,8 +134,8 @@ class Entry(BaseModel):
         return {self.copy_file, *(name for part in self.parts for name in part.files())}
 
     @property
-    def total(self) -> Tally:
-        return Tally.sum(part.total for part in self.parts)
+    def total(self) -> RowCounts:
+        return RowCounts.sum(part.total for part in self.parts)
 
     @property
     def events(self) -> int:
@@ -153,7 +153,7 @@ class Entry(BaseModel):
         expiries = (part.expires for part in self.parts if part.expires)
         return self.mapping == mapping and all(now.timestamp() * 1e6 < time for time in expiries)
 
-    def reason_to_leave_out(self, source: Source, is_missing: bool) -> Reason | None:
+    def reason_to_leave_out(self, source: SourceSettings, is_missing: bool) -> Reason | None:
         """Why these earlier rows of a file do not count under those settings, or None if they do.
 
         `is_missing` says that the log has no file of this name any more.

@@ -8,24 +8,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenhand.erased import Erased
+from evenhand.erased import ErasedUsers
 from evenhand.errors import InputError
 from evenhand.logs.ingesting.copies import new_copy_name
 from evenhand.logs.ingesting.entries import Entry
-from evenhand.logs.ingesting.mapping import Mapping
-from evenhand.logs.reading.columns import loose
+from evenhand.logs.ingesting.mapping import SourceSchema
+from evenhand.logs.reading.columns import normalised_name
 from evenhand.logs.reading.excerpt import Trim, remove_elements, write_excerpt
 from evenhand.logs.reading.reader import Rows
-from evenhand.logs.reading.table import Table
+from evenhand.logs.reading.table import TabularFile
 from evenhand.logs.reading.values import as_text
 from evenhand.storage import Location
 
 
 @dataclass(frozen=True)
 class Eraser:
-    erased: Erased
+    erased: ErasedUsers
     # The ways to read a copy, to be tried in turn. The copy of an earlier log may need its own.
-    mappings: Sequence[Mapping]
+    mappings: Sequence[SourceSchema]
     folder: Location
 
     def is_due(self, entry: Entry) -> bool:
@@ -40,7 +40,9 @@ class Eraser:
     @property
     def _mark(self) -> str:
         """What a cleared copy stores. Another user column may name other rows as theirs."""
-        return f"{self.erased.fingerprint} {loose(self.mappings[0].columns.get('user', ''))}"
+        return (
+            f"{self.erased.fingerprint} {normalised_name(self.mappings[0].columns.get('user', ''))}"
+        )
 
     def cleared(self, entry: Entry) -> Entry:
         """The entry with a copy that holds no erased user. If it cannot be read, it stays due."""
@@ -64,7 +66,7 @@ class Eraser:
     def _without(
         self,
         entry: Entry,
-        table: Table,
+        table: TabularFile,
         columns: list[str],
         is_theirs: Callable[[Rows], pa.Array],
         trim: Trim | None = None,
@@ -105,7 +107,7 @@ def _whole_texts(rows: Rows, where: pa.Array) -> pa.Array:
     return rows.originals(where).take(record_of_row)
 
 
-def _could_hold_users(table: Table) -> list[str]:
+def _could_hold_users(table: TabularFile) -> list[str]:
     """All columns but those named as items or values: item 5 and a rating of 5 are not user 5."""
-    others = {*table.candidates("item"), *table.candidates("value")}
+    others = {*table.columns_named_like("item"), *table.columns_named_like("value")}
     return [name for name in table.header if name not in others] or table.header

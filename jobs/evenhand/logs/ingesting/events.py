@@ -6,30 +6,30 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenhand.logs.ingesting.mapping import Mapping
+from evenhand.logs.ingesting.mapping import SourceSchema
 from evenhand.logs.reading import times
 from evenhand.logs.reading.columns import is_quantity
 from evenhand.logs.reading.files import day_in_name
 from evenhand.logs.reading.reader import Rows
-from evenhand.logs.reading.table import Table
+from evenhand.logs.reading.table import TabularFile
 from evenhand.logs.reading.values import (
-    NO_TEXT,
+    NULL_TEXT,
     as_ids,
     as_numbers,
     as_text,
-    could_be_either,
+    has_ambiguous_decimal_mark,
     id_faults,
     matches,
-    only,
+    null_unless,
     without_placeholders,
 )
-from evenhand.logs.recognising.event_types import MAX_EVENT_TYPES, meaning_of
-from evenhand.logs.recognising.statuses import OrderLines, outcomes, unknown_statuses
+from evenhand.logs.recognising.event_types import MAX_EVENT_TYPES, event_type_meaning
+from evenhand.logs.recognising.statuses import OrderLines, undone_and_failed, unknown_statuses
 
 # `time` is in microseconds. `day` counts from 1970 in the pipeline's zone, and says from which
 # run on the row is counted. `content` is set where `reason` is. `undone` marks a cancelled or
 # refunded order, which is a dislike whatever `source.dislikes` says.
-JUDGED = (
+PARSED_ROWS = (
     "user string, item string, time long, value double, type string, "
     "dislike boolean, title string, basket string, day int, reason string, content string, "
     "undone boolean, filtered boolean, unknown_status string"
@@ -55,10 +55,14 @@ def day_number(day: dt.date) -> int:
     return (day - EPOCH_DAY).days
 
 
-def judge(
-    rows: Rows, table: Table, mapping: Mapping, now: dt.datetime, lines: OrderLines | None = None
+def parse_rows(
+    rows: Rows,
+    table: TabularFile,
+    mapping: SourceSchema,
+    now: dt.datetime,
+    lines: OrderLines | None = None,
 ) -> dict[str, pa.Array]:
-    """The rows as the columns of `JUDGED`. A row to be rejected has a `reason`.
+    """The rows as the columns of `PARSED_ROWS`. A row to be rejected has a `reason`.
 
     Give the same `lines` with each block of one file.
     """
@@ -87,11 +91,13 @@ def judge(
     marks = filter(table.may_have, source.columns.names_of("status"))
     statuses = {name: as_text(rows.columns[table.column(name, "status")]) for name in marks}
     statuses = (lines or OrderLines()).filled(statuses, basket if "basket" in names else time)
-    undone, filtered = outcomes(statuses, len(rows))
+    undone, filtered = undone_and_failed(statuses, len(rows))
     if "type" in names and ids["item"].null_count:
         # Most events of a site, such as page views and logins, are about no item.
         kinds = types.unique().drop_null().to_pylist()
-        needing = [kind for kind in kinds if meaning_of(kind) in ("purchase", "consumption")]
+        needing = [
+            kind for kind in kinds if event_type_meaning(kind) in ("purchase", "consumption")
+        ]
         is_faulty = pc.or_(pc.is_in(types, pa.array(needing, pa.string())), rows.problem.is_valid())
         filtered = pc.or_(filtered, pc.and_not(ids["item"].is_null(), is_faulty))
     is_future = pc.greater(time, now + CLOCK_SKEW).fill_null(False)
@@ -103,9 +109,9 @@ def judge(
         if time.null_count:
             text = as_text(cells["time"])
             yield text.is_null(), f"{names['time']} is empty"
-            yield matches(text, times.ZERO), f"{names['time']} is 0, which is a missing time"
+            yield matches(text, times.ZERO_TIME), f"{names['time']} is 0, which is a missing time"
             yield from _order_faults(text, time, names["time"], source.time_format)
-            yield from _time_faults(only(time.is_null(), text), names["time"], mapping)
+            yield from _time_faults(null_unless(time.is_null(), text), names["time"], mapping)
         yield is_future, f"{names.get('time')} is in the future"
         if "value" in names and value.null_count:
             text = as_text(cells["value"])
@@ -115,12 +121,12 @@ def judge(
                 yield text.is_null(), f"{names['value']} is empty"
             else:
                 text = without_placeholders(text)
-            yield from number_faults(only(value.is_null(), text), names["value"])
+            yield from number_faults(null_unless(value.is_null(), text), names["value"])
 
     reason = rows.problem
     for where, fault in faults():
         if where.true_count:
-            reason = pc.coalesce(reason, pc.if_else(where, fault, NO_TEXT))
+            reason = pc.coalesce(reason, pc.if_else(where, fault, NULL_TEXT))
     return {
         **ids,
         "time": time.cast(pa.int64()),
@@ -129,7 +135,7 @@ def judge(
         "dislike": pc.or_(pc.less(value, 0).fill_null(False), undone),
         "title": as_text(cells.get("title", absent)),
         "basket": basket,
-        "day": _days(only(pc.invert(is_future), time), table.file.path, mapping.zone, now),
+        "day": _days(null_unless(pc.invert(is_future), time), table.file.path, mapping.zone, now),
         "reason": reason,
         "content": rows.content_where(reason.is_valid()),
         "undone": undone,
@@ -159,7 +165,7 @@ def first_days_of(
 
 def number_faults(unreadable: pa.Array, name: str) -> Iterator[tuple[pa.Array, str]]:
     yield (
-        could_be_either(unreadable),
+        has_ambiguous_decimal_mark(unreadable),
         f"{name} could have thousands or decimals (set source.decimal)",
     )
     yield unreadable.is_valid(), f"{name} is not a number"
@@ -184,7 +190,7 @@ def _order_faults(
 
 
 def _time_faults(
-    unreadable: pa.Array, name: str, mapping: Mapping
+    unreadable: pa.Array, name: str, mapping: SourceSchema
 ) -> Iterator[tuple[pa.Array, str]]:
     declared = mapping.source.time_format
     if declared in times.PER_SECOND:

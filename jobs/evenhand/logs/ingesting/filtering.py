@@ -14,14 +14,14 @@ from pyspark.sql import functions as F
 
 from evenhand.errors import InputError
 from evenhand.logs.ingesting.events import number_faults
-from evenhand.logs.ingesting.mapping import Mapping
+from evenhand.logs.ingesting.mapping import SourceSchema
 from evenhand.logs.ingesting.sql import Operand, TypedCondition
 from evenhand.logs.reading import times
-from evenhand.logs.reading.columns import loose
+from evenhand.logs.reading.columns import normalised_name
 from evenhand.logs.reading.reader import Rows
-from evenhand.logs.reading.table import Table
-from evenhand.logs.reading.times import in_order, joined_time
-from evenhand.logs.reading.values import NO_TEXT, as_text, only
+from evenhand.logs.reading.table import TabularFile
+from evenhand.logs.reading.times import joined_time, largest_part_first
+from evenhand.logs.reading.values import NULL_TEXT, as_text, null_unless
 
 SQL_TYPES = {"text": "string", "number": "double", "code": "double", "time": "timestamp"}
 FILTER, DISLIKES = "source.filter", "source.dislikes"
@@ -30,10 +30,13 @@ FILTER, DISLIKES = "source.filter", "source.dislikes"
 class Conditions:
     """A source's conditions, on the driver. Tasks compute its `operands` in `with_operands`."""
 
-    def __init__(self, spark: SparkSession, mapping: Mapping) -> None:
+    def __init__(self, spark: SparkSession, mapping: SourceSchema) -> None:
         self.operands: list[Operand] = []
         self._conditions: dict[str, Column] = {}
-        source, time_columns = mapping.source, {"time", *map(loose, _whole_dates(mapping))}
+        source, time_columns = (
+            mapping.source,
+            {"time", *map(normalised_name, _whole_dates(mapping))},
+        )
         for setting, text in ((FILTER, source.filter), (DISLIKES, source.dislikes)):
             if not text:
                 continue
@@ -70,7 +73,7 @@ class Conditions:
         ).drop(*(f"operand_{n}" for n in range(len(self.operands))))
 
 
-def operand_columns(operand: Operand, table: Table, mapping: Mapping) -> list[str]:
+def operand_columns(operand: Operand, table: TabularFile, mapping: SourceSchema) -> list[str]:
     """The columns behind an operand: one, or those of a time in parts."""
     name = operand.column
     if name.lower() == "time" and len(mapping.time_columns) > 1:
@@ -80,14 +83,18 @@ def operand_columns(operand: Operand, table: Table, mapping: Mapping) -> list[st
     return [table.find(name) or table.column(by_role, operand.setting)]
 
 
-def _whole_dates(mapping: Mapping) -> list[str]:
+def _whole_dates(mapping: SourceSchema) -> list[str]:
     """The time column, or the date beside a time of day. A year or a day is only a number."""
-    first = in_order(mapping.time_columns)[:1]
+    first = largest_part_first(mapping.time_columns)[:1]
     return first if len(mapping.time_columns) < 3 else []
 
 
 def with_operands(
-    judged: dict[str, pa.Array], operands: list[Operand], rows: Rows, table: Table, mapping: Mapping
+    judged: dict[str, pa.Array],
+    operands: list[Operand],
+    rows: Rows,
+    table: TabularFile,
+    mapping: SourceSchema,
 ) -> dict[str, pa.Array]:
     """The judged rows with a column for each operand.
 
@@ -100,13 +107,15 @@ def with_operands(
         column = text = as_text(cells)
         if operand.kind == "time":
             column = times.wall_clock(mapping.instants(cells), mapping.zone)
-            doubt = pc.coalesce(doubt, only(column.is_null(), judged["reason"]))
+            doubt = pc.coalesce(doubt, null_unless(column.is_null(), judged["reason"]))
         elif operand.kind == "code":
-            column = only(text.is_valid(), rows.numbers(names[0], table.decimal).fill_null(nan))
+            column = null_unless(
+                text.is_valid(), rows.numbers(names[0], table.decimal).fill_null(nan)
+            )
         elif operand.kind == "number":
             column = rows.numbers(names[0], table.decimal)
-            for where, fault in number_faults(only(column.is_null(), text), operand.column):
-                doubt = pc.coalesce(doubt, pc.if_else(where, fault, NO_TEXT))
+            for where, fault in number_faults(null_unless(column.is_null(), text), operand.column):
+                doubt = pc.coalesce(doubt, pc.if_else(where, fault, NULL_TEXT))
         columns[f"operand_{number}"] = column
     content = rows.content_where(pc.coalesce(doubt, judged["reason"]).is_valid())
     return (

@@ -7,21 +7,21 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 from evenhand.config.pipeline import Pipeline
-from evenhand.config.source import EventColumns, Source
-from evenhand.erased import Erased
+from evenhand.config.source import EventColumns, SourceSettings
+from evenhand.erased import ErasedUsers
 from evenhand.errors import EvenhandError, InputError
 from evenhand.home import create_home, evenhand_home, pipeline_folder
 from evenhand.logs.ingesting.copies import is_still_in_file
 from evenhand.logs.ingesting.entries import Entry, is_named
 from evenhand.logs.ingesting.erasing import Eraser
 from evenhand.logs.ingesting.ledger import Archive
-from evenhand.logs.ingesting.mapping import Mapping, settle
+from evenhand.logs.ingesting.mapping import SourceSchema, infer_schema
 from evenhand.logs.ingesting.update import belongs, entries_at, oldest_first
 from evenhand.logs.reading.files import list_files
 from evenhand.storage import Location
 
 
-def ingest_folder(pipeline: Pipeline) -> Location:
+def archive_folder(pipeline: Pipeline) -> Location:
     return pipeline_folder(pipeline) / "ingest"
 
 
@@ -32,15 +32,15 @@ def open_archive(pipeline: Pipeline) -> Iterator[Archive]:
     lock.parent.mkdir(exist_ok=True)
     with lock.open("a") as held:
         fcntl.flock(held, fcntl.LOCK_EX)
-        yield Archive(ingest_folder(pipeline), pipeline.source.address)
+        yield Archive(archive_folder(pipeline), pipeline.source.address)
 
 
-def forget_events(pipeline: Pipeline, erased: Erased) -> dict[str, int]:
+def erase_from_archive(pipeline: Pipeline, erased: ErasedUsers) -> dict[str, int]:
     """Removes those users from the ingest folder, and says how much it removed.
 
     The parts of a file that held any are deleted, and the next run makes them again.
     """
-    if not ingest_folder(pipeline).exists():
+    if not archive_folder(pipeline).exists():
         return {}
     with open_archive(pipeline) as archive:
         before = archive.ledger.entries
@@ -59,7 +59,7 @@ def forget_events(pipeline: Pipeline, erased: Erased) -> dict[str, int]:
 
 
 def restorable(pipeline: Pipeline) -> list[Entry]:
-    if not ingest_folder(pipeline).exists():
+    if not archive_folder(pipeline).exists():
         return []
     with open_archive(pipeline) as archive:
         return [entry for entry in archive.ledger.entries if entry.set_aside]
@@ -123,7 +123,7 @@ def restore(pipeline: Pipeline, names: Sequence[str]) -> list[Entry]:
 def _open_log(pipeline: Pipeline) -> Iterator[tuple[Archive, list[Entry], list[Entry]]]:
     """Gives the archive, this log's entries with their present paths, and those of other logs."""
     source = pipeline.source
-    if source.is_table or not ingest_folder(pipeline).exists():
+    if source.is_table or not archive_folder(pipeline).exists():
         raise InputError(f"{evenhand_home()} holds no log files of {pipeline.name}.")
     listing = list_files(source.address, [evenhand_home()])
     with open_archive(pipeline) as archive:
@@ -133,16 +133,16 @@ def _open_log(pipeline: Pipeline) -> Iterator[tuple[Archive, list[Entry], list[E
         yield archive, [entry for entry in entries if belongs(entry, source, listing)], other_logs
 
 
-def _ways_to_read(pipeline: Pipeline, archive: Archive) -> Iterator[Mapping]:
+def _ways_to_read(pipeline: Pipeline, archive: Archive) -> Iterator[SourceSchema]:
     """Mappings to try on a copy: the pipeline's own, and then ones that name fewer columns."""
     source, zone = pipeline.source, pipeline.timezone
     entries = oldest_first(archive.ledger.entries)
     entries.sort(key=lambda entry: (entry.source != source.address, bool(entry.set_aside)))
     with suppress(InputError):
-        yield settle(source, zone, [entry.file(archive.folder) for entry in entries])
+        yield infer_schema(source, zone, [entry.file(archive.folder) for entry in entries])
     for columns in (EventColumns(user=source.columns.user), EventColumns()):
-        yield Mapping(source.model_copy(update={"columns": columns}), zone)
-    yield Mapping(Source(path=source.address), zone)
+        yield SourceSchema(source.model_copy(update={"columns": columns}), zone)
+    yield SourceSchema(SourceSettings(path=source.address), zone)
 
 
 def _named(entries: list[Entry], name: str) -> list[Entry]:

@@ -7,19 +7,19 @@ from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
-from evenhand.config.source import NONE, Source
+from evenhand.config.source import NONE, SourceSettings
 from evenhand.logs.reading import times
 from evenhand.logs.reading.columns import printable
 from evenhand.logs.reading.files import File
 from evenhand.logs.reading.reader import Rows
-from evenhand.logs.reading.table import Table
+from evenhand.logs.reading.table import TabularFile
 from evenhand.logs.reading.times import joined_time
 from evenhand.logs.recognising.event_types import event_roles
-from evenhand.logs.recognising.first_rows import open_log
+from evenhand.logs.recognising.first_rows import open_log_file
 from evenhand.logs.recognising.questions import Question
-from evenhand.logs.recognising.recogniser import recognise
+from evenhand.logs.recognising.recogniser import recognise_log
 from evenhand.logs.recognising.statuses import question_about
-from evenhand.logs.recognising.times import usual_format
+from evenhand.logs.recognising.times import usual_time_format
 
 # Raise this when the same file and settings would give other events, so that parts are made anew.
 READER_VERSION = 7
@@ -28,10 +28,10 @@ DISPENSABLE = ("title", "basket", "type", "status")
 
 
 @dataclass(frozen=True)
-class Mapping:
+class SourceSchema:
     """A source with its columns filled in. With a file's bytes and path, it decides the events."""
 
-    source: Source
+    source: SourceSettings
     zone: str
     # For a table whose times have no declared format: that of its first rows.
     usual_unit: str | None = None
@@ -78,7 +78,7 @@ class Mapping:
         settings = self.source.model_dump_json(exclude=unrelated)
         return hashlib.sha256(f"{READER_VERSION} {self.zone} {settings}".encode()).hexdigest()[:16]
 
-    def with_event_roles(self, types: Iterable[dict[str, int]], last_day: int) -> "Mapping":
+    def with_event_roles(self, types: Iterable[dict[str, int]], last_day: int) -> "SourceSchema":
         """This mapping with a role for each type that occurs up to `last_day`.
 
         `types` has, for each part of the log, the first day of each type in it.
@@ -104,10 +104,10 @@ class Mapping:
         if names and not self.accepts_unknown_statuses:
             raise question_about(sorted(names), self.source.columns.names_of("status")).error()
 
-    def open(self, file: File) -> Table:
-        return open_log(file, self.source)
+    def open(self, file: File) -> TabularFile:
+        return open_log_file(file, self.source)
 
-    def names_in(self, table: Table) -> list[str]:
+    def names_in(self, table: TabularFile) -> list[str]:
         """The mapped columns as that file spells them."""
         pairs = () if table.is_blank else self.source.columns.pairs()
         return [
@@ -116,7 +116,7 @@ class Mapping:
             if role not in DISPENSABLE or table.may_have(name)
         ]
 
-    def time_cells(self, rows: Rows, table: Table) -> pa.Array:
+    def time_cells(self, rows: Rows, table: TabularFile) -> pa.Array:
         """The time column as the file has it, or its parts put together."""
         names = [table.column(name, "source.columns.time") for name in self.time_columns]
         return joined_time({name: rows.columns[name] for name in names})
@@ -124,15 +124,17 @@ class Mapping:
     def instants(self, cells: pa.Array) -> pa.Array:
         """Reads the cells as instants, null where one holds no time that an event can have."""
         time_format = self.source.time_format
-        return times.plausible(times.read_times(cells, time_format, self.zone), time_format)
+        return times.null_if_implausible(
+            times.read_times(cells, time_format, self.zone), time_format
+        )
 
 
-def settle(source: Source, zone: str, files: Sequence[File]) -> Mapping:
+def infer_schema(source: SourceSettings, zone: str, files: Sequence[File]) -> SourceSchema:
     """Recognises what `source` leaves unset in `files`, the oldest first. A question stops it."""
-    found = recognise(source, files)
+    found = recognise_log(source, files)
     if found.questions:
         raise found.questions[0].error()
-    mapping = Mapping(
+    mapping = SourceSchema(
         found.source,
         zone,
         recognised=tuple(map(printable, found.recognised)),
@@ -140,5 +142,7 @@ def settle(source: Source, zone: str, files: Sequence[File]) -> Mapping:
     )
     if files[0].rows and len(mapping.time_columns) == 1 and not mapping.source.time_format:
         # A condition on epoch numbers can be pushed down only in their unit.
-        return replace(mapping, usual_unit=usual_format(found.first.table, mapping.time_columns))
+        return replace(
+            mapping, usual_unit=usual_time_format(found.first.table, mapping.time_columns)
+        )
     return mapping

@@ -17,7 +17,7 @@ from pydantic import BaseModel, Field
 from evenhand.logs.ingesting.events import EVENT_SCHEMA, first_days_of
 from evenhand.logs.reading.files import File
 from evenhand.logs.reading.reader import Span
-from evenhand.logs.reading.values import matches, only
+from evenhand.logs.reading.values import matches, null_unless
 from evenhand.storage import Location
 
 EXAMPLES = 5
@@ -39,7 +39,7 @@ _COMBINED = {
 _TALLIES = pa.schema(dict.fromkeys(_COMBINED, pa.int64()))
 
 
-class Tally(BaseModel, frozen=True):
+class RowCounts(BaseModel, frozen=True):
     """What became of some rows. Times are the events', in microseconds; days are all rows'."""
 
     events: int = 0
@@ -55,7 +55,7 @@ class Tally(BaseModel, frozen=True):
         return self.events + self.filtered + self.rejected
 
     @staticmethod
-    def sum(tallies: Iterable["Tally"]) -> "Tally":
+    def sum(tallies: Iterable["RowCounts"]) -> "RowCounts":
         tallies = list(tallies)
         # Most files are one part, and each night adds up every file of the log.
         if len(tallies) == 1:
@@ -63,12 +63,12 @@ class Tally(BaseModel, frozen=True):
         rows = [vars(tally) for tally in tallies]
         combine: dict[str, Callable] = {"sum": sum, "min": min, "max": max}
         known = {name: [row[name] for row in rows if row[name] is not None] for name in _COMBINED}
-        return Tally(**{n: combine[how](known[n]) for n, how in _COMBINED.items() if known[n]})
+        return RowCounts(**{n: combine[how](known[n]) for n, how in _COMBINED.items() if known[n]})
 
     @staticmethod
-    def of(days: pa.Table) -> "Tally":
+    def of(days: pa.Table) -> "RowCounts":
         totals = {name: getattr(pc, how)(days[name]).as_py() for name, how in _COMBINED.items()}
-        return Tally(**{name: total for name, total in totals.items() if total is not None})
+        return RowCounts(**{name: total for name, total in totals.items() if total is not None})
 
 
 class Example(BaseModel):
@@ -77,7 +77,7 @@ class Example(BaseModel):
 
 
 class Part(BaseModel):
-    total: Tally = Tally()
+    total: RowCounts = RowCounts()
     events_file: str | None = None
     # The rows that have a basket and no user. They are no events, and are tallied as filtered.
     guests_file: str | None = None
@@ -100,12 +100,14 @@ class Part(BaseModel):
         names = self.events_file, self.guests_file, self.rejected_file, self.days_file
         return [name for name in names if name]
 
-    def up_to(self, day: int, folder: Location) -> Tally:
+    def up_to(self, day: int, folder: Location) -> RowCounts:
         if self.total.last_day is None or self.total.last_day <= day:
             return self.total
         if self.days_file is None or self.total.first_day is None or self.total.first_day > day:
-            return Tally()
-        return Tally.of((folder / self.days_file).read_table().filter(pc.field("last_day") <= day))
+            return RowCounts()
+        return RowCounts.of(
+            (folder / self.days_file).read_table().filter(pc.field("last_day") <= day)
+        )
 
 
 @dataclass(frozen=True)
@@ -170,7 +172,7 @@ def write_part(
                 _remember(part, bad, now)
     if days:
         table = _added_up(pa.concat_tables(days))
-        part.total = Tally.of(table)
+        part.total = RowCounts.of(table)
         if part.total.first_day != part.total.last_day:
             part.days_file = f"days/{name}.parquet"
             (folder / part.days_file).write_table(table)
@@ -179,12 +181,12 @@ def write_part(
     return part
 
 
-def tallies_by_day(parts: Sequence[Part], folder: Location) -> dict[int, Tally]:
+def counts_by_day(parts: Sequence[Part], folder: Location) -> dict[int, RowCounts]:
     one_day = [vars(part.total) for part in parts if part.total.rows and not part.days_file]
     tables = [(folder / part.days_file).read_table() for part in parts if part.days_file]
     tables.append(pa.Table.from_pylist(one_day, _TALLIES))
     days = _added_up(pa.concat_tables(tables, promote_options="permissive")).sort_by("last_day")
-    return {row["last_day"]: Tally(**row) for row in days.to_pylist()}
+    return {row["last_day"]: RowCounts(**row) for row in days.to_pylist()}
 
 
 def _create(location: Location) -> pa.NativeFile:
@@ -207,7 +209,7 @@ def _json_lines(path: str, rows: pa.RecordBatch) -> bytes:
 
 
 def _by_day(block: pa.RecordBatch, is_event: pa.Array, is_rejected: pa.Array) -> pa.Table:
-    time = only(is_event, block["time"])
+    time = null_unless(is_event, block["time"])
     rows = {
         "events": is_event,
         "filtered": pc.invert(pc.or_(is_event, is_rejected)),

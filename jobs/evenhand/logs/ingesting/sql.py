@@ -19,7 +19,7 @@ from sqlglot.tokens import Token
 from sqlglot.tokens import TokenType as T
 
 from evenhand.errors import InputError
-from evenhand.logs.reading.columns import loose
+from evenhand.logs.reading.columns import normalised_name
 
 # A `code` is a number in a test of equality, where other text is merely unequal.
 Kind = Literal["text", "number", "code", "time", "truth"]
@@ -131,7 +131,7 @@ class TypedCondition:
 
     def _are_amounts(self, nodes: list[exp.Expr]) -> bool:
         return any(map(_is_numeric, nodes)) or all(
-            column_parts(node) and loose(column_name(node)) not in self._time_columns
+            column_parts(node) and normalised_name(column_name(node)) not in self._time_columns
             for node in nodes
         )
 
@@ -140,7 +140,7 @@ class TypedCondition:
         if "_" in name:
             self._refuse_if_unstable(name)
         read_as: Kind = "text" if kind == "truth" else kind
-        if read_as == "text" and loose(name) in self._time_columns:
+        if read_as == "text" and normalised_name(name) in self._time_columns:
             read_as = "time"
         operand = Operand(name, read_as, self._setting)
         if operand not in self._operands:

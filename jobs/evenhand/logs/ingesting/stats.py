@@ -6,14 +6,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from evenhand.config.source import Validation
+from evenhand.config.source import ValidationSettings
 from evenhand.errors import InputError
 from evenhand.logs.ingesting import checks
 from evenhand.logs.ingesting.entries import Entry
 from evenhand.logs.ingesting.events import day_number
 from evenhand.logs.ingesting.ledger import UNKNOWN_FOLDER
-from evenhand.logs.ingesting.mapping import Mapping
-from evenhand.logs.ingesting.parts import Part, Tally, tallies_by_day
+from evenhand.logs.ingesting.mapping import SourceSchema
+from evenhand.logs.ingesting.parts import Part, RowCounts, counts_by_day
 from evenhand.logs.ingesting.update import Update
 from evenhand.logs.reading.files import day_in_name
 from evenhand.storage import Location
@@ -34,13 +34,13 @@ class IngestStats(ABC):
     """The counts and warnings that files and tables share. The log's parts are in `folder`."""
 
     # The rows up to `last_date`, and all rows.
-    counted: Tally
-    everything: Tally
+    counted: RowCounts
+    everything: RowCounts
     # Rows that are in neither tally: those of erased users, and later ones that were not read.
     erased = unread = 0
 
     def __init__(
-        self, mapping: Mapping, last_date: dt.date, folder: Location, rejected_rows: Location
+        self, mapping: SourceSchema, last_date: dt.date, folder: Location, rejected_rows: Location
     ) -> None:
         self.mapping, self.rejected_rows = mapping, rejected_rows
         self._last_date, self._last_day, self._folder = last_date, day_number(last_date), folder
@@ -73,28 +73,28 @@ class IngestStats(ABC):
         rejects = checks.about_rejects(self.counted.rejected, self.rejected_rows)
         return [*rejects, *checks.about_id_forms(self._with_events, self.mapping)]
 
-    def _add(self, name: str, parts: list[Part]) -> Tally:
+    def _add(self, name: str, parts: list[Part]) -> RowCounts:
         """Takes in the parts of a file or a table, and returns their rows up to `last_date`."""
         tallies = [(part, part.up_to(self._last_day, self._folder)) for part in parts]
         self.parts += parts
         self.guests_files += [x.guests_file for x, own in tallies if x.guests_file and own.rows]
         self._with_events += [(name, part) for part, own in tallies if own.events]
-        return Tally.sum(own for _, own in tallies)
+        return RowCounts.sum(own for _, own in tallies)
 
 
 class FileStats(IngestStats):
     """Adds up the rows of every copy up to `last_date`, and judges the files by those counts."""
 
     def __init__(
-        self, update: Update, last_date: dt.date, folder: Location, validation: Validation
+        self, update: Update, last_date: dt.date, folder: Location, validation: ValidationSettings
     ) -> None:
         super().__init__(update.mapping, last_date, folder, folder / "rejected")
         self._update, self._validation = update, validation
         excused = [entry for entry, _ in update.unreadable if self._is_accepted(entry)]
         entries = update.present + update.kept + excused
         self.files = [(e, _countable(e, self._add(e.path, e.parts))) for e in entries]
-        self.counted = Tally.sum(own for _, own in self.files)
-        self.everything = Tally.sum(_countable(entry, entry.total) for entry in entries)
+        self.counted = RowCounts.sum(own for _, own in self.files)
+        self.everything = RowCounts.sum(_countable(entry, entry.total) for entry in entries)
         self.erased = sum(entry.erased_rows for entry in entries)
         self.unread = sum(entry.is_unfinished for entry in update.present)
 
@@ -131,7 +131,7 @@ class FileStats(IngestStats):
                 f"{entry.path} failed validation: {why}.{also} Mend or remove it, or name it in "
                 f"validation.accept.{self._reasons([entry])}"
             )
-        total = Tally.sum(own for _, own in judged)
+        total = RowCounts.sum(own for _, own in judged)
         reasons = self._reasons(e for e, _ in sorted(judged, key=lambda file: -file[1].rejected))
         checks.require_few_rejected(total.rejected, total.rows, self._validation, reasons)
 
@@ -144,7 +144,7 @@ class FileStats(IngestStats):
         return found
 
     def _files_with_many_rejected(
-        self, judged: list[tuple[Entry, Tally]]
+        self, judged: list[tuple[Entry, RowCounts]]
     ) -> Iterator[tuple[Entry, str]]:
         """Judges each file by itself, since one bad day is a small share of a long log."""
         limit = self._validation.max_rejected
@@ -154,19 +154,19 @@ class FileStats(IngestStats):
                 yield entry, why
 
     def _days_with_many_filtered(
-        self, judged: list[tuple[Entry, Tally]]
+        self, judged: list[tuple[Entry, RowCounts]]
     ) -> Iterator[tuple[Entry, str]]:
         """Judges the recent days and each day that has a file of its own, and names their files."""
         if not self.counted.filtered or self.counted.last_day is None:
             return
         first_recent = self.counted.last_day - checks.RECENT_DAYS + 1
 
-        def days_of(entries: Iterable[Entry]) -> dict[int, Tally]:
+        def days_of(entries: Iterable[Entry]) -> dict[int, RowCounts]:
             # The days within a part are in a file, which is not worth reading for an old part.
             since = first_recent - checks.USUAL_DAYS
             parts = (part for entry in entries for part in entry.parts)
             wanted = [x for x in parts if not x.days_file or (x.total.last_day or 0) >= since]
-            return tallies_by_day(wanted, self._folder)
+            return counts_by_day(wanted, self._folder)
 
         files = [entry for entry, _ in judged]
         all_days = days_of(entry for entry, _ in self.files)
@@ -176,7 +176,9 @@ class FileStats(IngestStats):
                 continue
             why = checks.too_many_filtered(day, tally, all_days, self.mapping)
             if why and not checks.is_accepted(name := checks.name_of_day(day), self._validation):
-                worst = max(files, key=lambda entry: days_of([entry]).get(day, Tally()).filtered)
+                worst = max(
+                    files, key=lambda entry: days_of([entry]).get(day, RowCounts()).filtered
+                )
                 yield worst, f"on {name}, {why}"
 
     def _is_accepted(self, entry: Entry) -> bool:
@@ -197,15 +199,15 @@ class FileStats(IngestStats):
         return checks.reasons_for_rejecting(parts, self._last_day, self.rejected_rows)
 
 
-def _countable(entry: Entry, tally: Tally) -> Tally:
+def _countable(entry: Entry, tally: RowCounts) -> RowCounts:
     """The tally without the rejected rows of a file that was overwritten, perhaps to mend them."""
     return tally.model_copy(update={"rejected": 0}) if entry.status == "overwritten" else tally
 
 
-def _added(entry: Entry, whole: Tally) -> Tally:
+def _added(entry: Entry, whole: RowCounts) -> RowCounts:
     """The rows by which the file last grew."""
     before = entry.before_growing
     if before is None:
-        return Tally()
+        return RowCounts()
     counts = {n: getattr(whole, n) - getattr(before, n) for n in ("events", "filtered", "rejected")}
-    return Tally(**counts) if min(counts.values()) >= 0 else Tally()
+    return RowCounts(**counts) if min(counts.values()) >= 0 else RowCounts()

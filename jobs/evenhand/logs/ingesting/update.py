@@ -8,8 +8,8 @@ import posixpath
 from collections import Counter
 from dataclasses import dataclass
 
-from evenhand.config.source import Source
-from evenhand.erased import Erased
+from evenhand.config.source import SourceSettings
+from evenhand.erased import ErasedUsers
 from evenhand.errors import InputError
 from evenhand.logs.ingesting.conversion import Converter
 from evenhand.logs.ingesting.copies import Copier
@@ -17,15 +17,15 @@ from evenhand.logs.ingesting.duplicates import DuplicateRemover
 from evenhand.logs.ingesting.entries import Entry, Reason, base_of
 from evenhand.logs.ingesting.erasing import Eraser
 from evenhand.logs.ingesting.ledger import Ledger
-from evenhand.logs.ingesting.mapping import Mapping, settle
-from evenhand.logs.reading.files import Listing, could_name, day_in_name, unpacked
+from evenhand.logs.ingesting.mapping import SourceSchema, infer_schema
+from evenhand.logs.reading.files import Listing, day_in_name, path_covers, uncompressed_path
 from evenhand.spark.workers import Workers
 from evenhand.storage import Location
 
 
 @dataclass(frozen=True)
 class Update:
-    mapping: Mapping
+    mapping: SourceSchema
     # Every copy that is worth storing, whether or not the settings leave it out.
     entries: list[Entry]
     # The copies that count: of the files that are there, and of rows that no longer are.
@@ -49,12 +49,12 @@ class Update:
 
 
 def update(
-    source: Source,
+    source: SourceSettings,
     zone: str,
     listing: Listing,
     known: list[Entry],
     folder: Location,
-    erased: Erased,
+    erased: ErasedUsers,
     now: dt.datetime,
     workers: Workers,
 ) -> Update:
@@ -65,25 +65,27 @@ def update(
     was_present = {entry.fingerprint for entry in known if entry.status == "present"}
     is_present = {entry.copy_file for entry in present}
     # A file that has been compressed is still the same file.
-    names = set(map(unpacked, listing.stamps))
+    names = set(map(uncompressed_path, listing.stamps))
 
     def with_status(entry: Entry) -> Entry:
-        is_overwritten = entry.status == "overwritten" or unpacked(entry.path) in names
+        is_overwritten = entry.status == "overwritten" or uncompressed_path(entry.path) in names
         return entry.but(status="overwritten" if is_overwritten else "gone", source=source.address)
 
     def reason_to_leave_out(entry: Entry) -> Reason | None:
-        return entry.reason_to_leave_out(source, is_missing=unpacked(entry.path) not in names)
+        return entry.reason_to_leave_out(
+            source, is_missing=uncompressed_path(entry.path) not in names
+        )
 
     earlier = [
         with_status(entry) for entry in known if entry.size and entry.copy_file not in is_present
     ]
     if source.missing_files == "drop":
         # Removing a sensitive file must also rid the home of what only a trial has read of it.
-        earlier = [e for e in earlier if e.reason != "tried" or unpacked(e.path) in names]
+        earlier = [e for e in earlier if e.reason != "tried" or uncompressed_path(e.path) in names]
     counting = [entry for entry in earlier if not reason_to_leave_out(entry)]
     if not (present or counting):
         raise InputError(f"There is no file at {source.address} (source.path).")
-    mapping = settle(source, zone, [e.file(folder) for e in oldest_first(counting + present)])
+    mapping = infer_schema(source, zone, [e.file(folder) for e in oldest_first(counting + present)])
     eraser = Eraser(erased, [mapping], folder)
     converter = Converter(mapping, folder, now, workers)
 
@@ -130,11 +132,11 @@ def oldest_first(entries: list[Entry]) -> list[Entry]:
     return sorted(entries, key=lambda entry: day_in_name(entry.path) or dt.date.min)
 
 
-def belongs(entry: Entry, source: Source, listing: Listing) -> bool:
+def belongs(entry: Entry, source: SourceSettings, listing: Listing) -> bool:
     """Whether a copy is part of this log, rather than of one that was configured before."""
     if entry.source == source.address or entry.path in listing.stamps:
         return True
-    return could_name(source.address, entry.path) and not Location(entry.path).exists()
+    return path_covers(source.address, entry.path) and not Location(entry.path).exists()
 
 
 def entries_at(source: str, listing: Listing, ledger: Ledger, folder: Location) -> list[Entry]:

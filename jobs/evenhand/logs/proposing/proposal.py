@@ -11,9 +11,15 @@ import pandas as pd
 
 from evenhand import limits
 from evenhand.config.origin import Origin
-from evenhand.config.source import NONE, EventRoles, Items, Source, Validation
+from evenhand.config.source import (
+    NONE,
+    EventRoles,
+    ItemsSettings,
+    SourceSettings,
+    ValidationSettings,
+)
 from evenhand.errors import InputError
-from evenhand.logs.ingesting.mapping import Mapping
+from evenhand.logs.ingesting.mapping import SourceSchema
 from evenhand.logs.items import AmbiguousColumn, ItemsFile, read_items_file
 from evenhand.logs.proposing.sample import (
     ENOUGH_WARM_USERS,
@@ -28,21 +34,21 @@ from evenhand.logs.proposing.sample import (
     warm_test_users,
     without_outliers,
 )
-from evenhand.logs.reading.columns import MEDIA_NOUNS, is_quantity, loose
+from evenhand.logs.reading.columns import MEDIA_NOUNS, is_quantity, normalised_name
 from evenhand.logs.reading.files import File, list_files, plain_name
 from evenhand.logs.recognising import conditions, first_rows
 from evenhand.logs.recognising.columns import usual_titles
 from evenhand.logs.recognising.conditions import Condition, quoted
-from evenhand.logs.recognising.event_types import event_roles, meaning_of
+from evenhand.logs.recognising.event_types import event_roles, event_type_meaning
 from evenhand.logs.recognising.questions import Question
-from evenhand.logs.recognising.recogniser import recognise
-from evenhand.logs.recognising.times import usual_format
+from evenhand.logs.recognising.recogniser import recognise_log
+from evenhand.logs.recognising.times import usual_time_format
 from evenhand.storage import Location
 
 # So much of an items file is read. With the sample, that keeps `init` within 1.5 GB of memory.
 ITEMS_BYTES = 200 << 20
 # Gets up to so many rows of a table: its first, or with a mapping, those of some of its users.
-Fetch = Callable[[Origin, int, Mapping | None], File]
+Fetch = Callable[[Origin, int, SourceSchema | None], File]
 
 ITEMS_FILE = (
     r"(items|products?|articles|books|venues|places|movies|movie_titles|catalog(ue)?)\.\w+|u\.item"
@@ -60,7 +66,7 @@ MOST_NON_PRODUCTS = 100
 @dataclass
 class Proposal:
     format: str
-    source: Source
+    source: SourceSettings
     questions: list[Question]
     filters: list[Condition] = field(default_factory=list)
     dislikes: Condition | None = None
@@ -81,7 +87,7 @@ class Proposal:
 
     @property
     def is_of_ratings(self) -> bool:
-        return loose(self.names.get("value", "")).endswith(("rating", "stars"))
+        return normalised_name(self.names.get("value", "")).endswith(("rating", "stars"))
 
     @property
     def is_shop(self) -> bool:
@@ -89,8 +95,8 @@ class Proposal:
         return not self.is_of_ratings and bool(
             "basket" in self.names
             or is_quantity(self.names.get("value"))
-            or "purchase" in map(meaning_of, goals)
-            or re.search("sku|product|stock", loose(self.names.get("item", "")))
+            or "purchase" in map(event_type_meaning, goals)
+            or re.search("sku|product|stock", normalised_name(self.names.get("item", "")))
         )
 
     @property
@@ -106,7 +112,9 @@ class Proposal:
         self.source = self.source.model_copy(update=settings)
 
 
-def proposal_for(source: Source, named: Items | None, home: Location, fetch: Fetch) -> Proposal:
+def proposal_for(
+    source: SourceSettings, named: ItemsSettings | None, home: Location, fetch: Fetch
+) -> Proposal:
     """Proposes settings for a log, and for the items file that is `named` or lies near it."""
     items = named or items_file_near(source)
     others = [home, *([Location.of(items.address)] if items else [])]
@@ -116,19 +124,19 @@ def proposal_for(source: Source, named: Items | None, home: Location, fetch: Fet
         raise InputError(f"There is no file at {source.address}.")
     if only := _only_log_among(files, source):
         source, files = source.model_copy(update={"path": only.path}), [only]
-    found = recognise(source, files, is_draft=True)
+    found = recognise_log(source, files, is_draft=True)
     kind = (source.format or "table") if source.is_table else found.first.table.format
     proposal = Proposal(kind, found.source, found.questions)
 
-    log = Mapping(found.source.model_copy(update={"whole_ids": ()}), "UTC")
+    log = SourceSchema(found.source.model_copy(update={"whole_ids": ()}), "UTC")
     if [question.answers for question in found.questions] == [[NONE]] and not log.time_columns:
         proposal.set(time_format=NONE)
         proposal.questions = []
     if not log.time_columns or any(own.key == "time_format" for own in found.questions):
         untimed = {"columns": log.source.columns.model_copy(update={"time": None})}
-        log = Mapping(log.source.model_copy(update=untimed | {"time_format": NONE}), "UTC")
+        log = SourceSchema(log.source.model_copy(update=untimed | {"time_format": NONE}), "UTC")
     elif not log.source.time_format:
-        proposal.set(time_format=usual_format(found.first.table, log.time_columns))
+        proposal.set(time_format=usual_time_format(found.first.table, log.time_columns))
     sample = take_sample(log, [fetch(source, SAMPLE_ROWS, log)] if source.is_table else files)
     events = _study_rows(proposal, sample)
     goals = _study_types(proposal, events[~events["dislike"]])
@@ -141,7 +149,9 @@ def proposal_for(source: Source, named: Items | None, home: Location, fetch: Fet
     if "title" in catalogue:
         titles = catalogue.set_index("id")["title"].combine_first(titles.rename(index=str))
     # Nobody rates postage, and a film may well be called "Special Delivery".
-    is_media = loose(proposal.names.get("item", "")).startswith((*MEDIA_NOUNS, "movie", "venue"))
+    is_media = normalised_name(proposal.names.get("item", "")).startswith(
+        (*MEDIA_NOUNS, "movie", "venue")
+    )
     if not (proposal.is_of_ratings or is_media):
         proposal.non_products = non_products(events["item"], titles.rename(index=str))
 
@@ -161,12 +171,16 @@ def proposal_for(source: Source, named: Items | None, home: Location, fetch: Fet
     return proposal
 
 
-def _only_log_among(files: list[File], source: Source) -> File | None:
+def _only_log_among(files: list[File], source: SourceSettings) -> File | None:
     """In a data set's folder of several tables, the only one that has both users and items."""
     if len(files) == 1 or any(re.search(r"\d", file.stored.name) for file in files):
         return None
-    tables = (first_rows.open_log(file, source) for file in files)
-    logs = [own.file for own in tables if own.candidates("user") and own.candidates("item")]
+    tables = (first_rows.open_log_file(file, source) for file in files)
+    logs = [
+        own.file
+        for own in tables
+        if own.columns_named_like("user") and own.columns_named_like("item")
+    ]
     return logs[0] if len(logs) == 1 else None
 
 
@@ -180,7 +194,7 @@ def _study_rows(proposal: Proposal, sample: pd.DataFrame) -> pd.DataFrame:
     reasons = pd.concat([rows["reason"][~fails], sample["reason"][sample["malformed"]]]).dropna()
     for reason, count in reasons.astype(object).value_counts().head(3).items():
         proposal.remarks.append(f"{count:,} rows of the sample will be rejected: {reason}.")
-    if len(reasons) > Validation().max_rejected * len(sample):
+    if len(reasons) > ValidationSettings().max_rejected * len(sample):
         proposal.remarks.append("That is over validation.max_rejected, so a run would stop.")
 
     is_dislike = rows["dislike"] | (proposal.dislikes.rows if proposal.dislikes else False)
@@ -234,7 +248,11 @@ def _study_types(proposal: Proposal, events: pd.DataFrame) -> pd.DataFrame:
 
 
 def _study_items(
-    proposal: Proposal, items: Items, fetched: File | None, goals: pd.DataFrame, is_named: bool
+    proposal: Proposal,
+    items: ItemsSettings,
+    fetched: File | None,
+    goals: pd.DataFrame,
+    is_named: bool,
 ) -> None:
     """Reads the items file. One that was only found near the log may be another log's."""
     # What has long stopped selling may well have left the file.
@@ -265,7 +283,7 @@ def non_products(items: pd.Series, titles: pd.Series) -> dict[str, str]:
     return dict(named[named.str.fullmatch(NON_PRODUCT)].head(MOST_NON_PRODUCTS))
 
 
-def items_file_near(source: Source) -> Items | None:
+def items_file_near(source: SourceSettings) -> ItemsSettings | None:
     """A file with a telling name in the log's folder, or beside a log that is one file."""
     path, log = source.address, Location.of(source.address)
     if source.is_table or not log.is_local:
@@ -278,4 +296,4 @@ def items_file_near(source: Source) -> Items | None:
         if re.fullmatch(ITEMS_FILE, plain_name(file.name)) or file.name == f"{Path(path).stem}.item"
     ]
     is_clear = len(near) == 1 and str(near[0]) != log.address
-    return Items(path=str(near[0]), encoding=source.encoding) if is_clear else None
+    return ItemsSettings(path=str(near[0]), encoding=source.encoding) if is_clear else None

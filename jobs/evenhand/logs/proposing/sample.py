@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 
 from evenhand.config.training import Split
 from evenhand.limits import SESSION_GAP_MICROS
-from evenhand.logs.ingesting.events import judge
-from evenhand.logs.ingesting.mapping import Mapping
+from evenhand.logs.ingesting.events import parse_rows
+from evenhand.logs.ingesting.mapping import SourceSchema
 from evenhand.logs.reading import times
 from evenhand.logs.reading.files import File
 from evenhand.logs.reading.values import as_text, matches
@@ -44,7 +44,7 @@ SOME_REPEATS = 0.1
 MOST_ITEMS = 100_000
 
 
-def take_sample(log: Mapping, files: Sequence[File]) -> pd.DataFrame:
+def take_sample(log: SourceSchema, files: Sequence[File]) -> pd.DataFrame:
     """The rows, as ingest judges them, of the users with the lowest hashes.
 
     `lacks_time` marks those whose time is empty or 0.
@@ -63,15 +63,15 @@ def take_sample(log: Mapping, files: Sequence[File]) -> pd.DataFrame:
     return pa.concat_tables(kept).drop_columns("hash").to_pandas(strings_to_categorical=True)
 
 
-def _judged(log: Mapping, files: Sequence[File]) -> Iterator[pa.Table]:
+def _judged(log: SourceSchema, files: Sequence[File]) -> Iterator[pa.Table]:
     now, effort, random = dt.datetime.now(dt.UTC), 0, np.random.default_rng(0)
     for table in map(log.open, reversed(files)):
         for rows in table.read(log.names_in(table)):
-            columns = judge(rows, table, log, now)
+            columns = parse_rows(rows, table, log, now)
             lacks_time = pa.repeat(False, len(rows))
             if len(log.time_columns) == 1 and columns["time"].null_count:
                 text = as_text(log.time_cells(rows, table))
-                lacks_time = pc.or_(text.is_null(), matches(text, times.ZERO))
+                lacks_time = pc.or_(text.is_null(), matches(text, times.ZERO_TIME))
             # Rows without a real user are drawn one by one, which keeps their share.
             users = columns["user"].fill_null("null").dictionary_encode()
             is_nobody = matches(users.dictionary, f"^({MAYBE_NO_ID})$").take(users.indices)

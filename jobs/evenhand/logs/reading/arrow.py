@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from evenhand.config.origin import Dialect
 from evenhand.errors import InputError
-from evenhand.logs.reading.columns import Expected
+from evenhand.logs.reading.columns import ExpectedColumns
 from evenhand.logs.reading.files import File
 from evenhand.logs.reading.reader import UNEVEN_ARRAYS, Reader, Rows, Span, cells_as_json
 
@@ -39,7 +39,9 @@ class ArrowReader(Reader):
     # The columns whose times are in UTC, though their type does not say so.
     instants: frozenset[str] = frozenset()
 
-    def __init__(self, file: File, dialect: Dialect, expected: Expected, schema: pa.Schema) -> None:
+    def __init__(
+        self, file: File, dialect: Dialect, expected: ExpectedColumns, schema: pa.Schema
+    ) -> None:
         self.file, self.expected, self.decimal = file, expected, dialect.decimal or "."
         columns = list(_flattened(schema.empty_table()))
         self.header = [column.name for column in columns]
@@ -128,7 +130,7 @@ def _lengths(arrays: pa.Array) -> np.ndarray:
 
 
 class ParquetReader(ArrowReader):
-    def __init__(self, file: File, dialect: Dialect, expected: Expected) -> None:
+    def __init__(self, file: File, dialect: Dialect, expected: ExpectedColumns) -> None:
         self.stored = file.stored
         with self.open() as parquet:
             super().__init__(file, dialect, expected, parquet.schema_arrow)

@@ -91,7 +91,7 @@ KNOWN_NAMES = {name for groups in ROLE_NAMES.values() for group in groups for na
 
 
 @dataclass(frozen=True)
-class Expected:
+class ExpectedColumns:
     """The columns that have a role, as far as they are known before a file is opened."""
 
     names: Sequence[str] = ()
@@ -101,14 +101,14 @@ class Expected:
     separator: str | None = None
 
     def has(self, name: str) -> bool:
-        return loose(name) in map(loose, self.names)
+        return normalised_name(name) in map(normalised_name, self.names)
 
     def is_id(self, name: str) -> bool:
-        return loose(name) in map(loose, self.ids)
+        return normalised_name(name) in map(normalised_name, self.ids)
 
 
 @lru_cache(maxsize=4096)
-def loose(name: str) -> str:
+def normalised_name(name: str) -> str:
     """Normalises a name: `Customer ID`, `CustomerID` and `customer_id:token` become equal."""
     folded = re.sub(_TYPE_IN_NAME, "", unicodedata.normalize("NFKC", name).casefold())
     return re.sub(r"[\s_.\-\ufeff]+", "", folded)
@@ -116,14 +116,14 @@ def loose(name: str) -> str:
 
 def find_column(header: Sequence[str], name: str, file: str) -> str | None:
     matches = [own for own in header if own == name] or [
-        own for own in header if loose(own) == loose(name)
+        own for own in header if normalised_name(own) == normalised_name(name)
     ]
     if len(matches) > 1:
         raise InputError(f"{file} has {len(matches)} columns called {name}; rename all but one.")
     return matches[0] if matches else None
 
 
-def candidates(header: Sequence[str], role: str) -> list[str]:
+def columns_named_like(header: Sequence[str], role: str) -> list[str]:
     """The columns that could play `role`. More than one means that the names do not decide."""
     groups = (
         [name for name in header if spelling(name) in group]
@@ -131,48 +131,48 @@ def candidates(header: Sequence[str], role: str) -> list[str]:
         for group in ROLE_NAMES[role]
     )
     matches = next(filter(None, groups), [])
-    if role == "time" and all(loose(name) in ("date", "day", "dt") for name in matches):
+    if role == "time" and all(normalised_name(name) in ("date", "day", "dt") for name in matches):
         # Beside a bare date, a column such as `viewed_at` may be the more exact.
         alike = (name for name in header if re.search(_TIME_ENDING, name))
         return list(dict.fromkeys([*matches, *alike]))
     # Beside `product_id`, `product` is a title.
-    return [name for name in matches if loose(name).endswith("id")] or matches
+    return [name for name in matches if normalised_name(name).endswith("id")] or matches
 
 
 def is_quantity(name: str | None) -> bool:
     return _without_remark(name or "").endswith(_QUANTITIES)
 
 
-def named_in(condition: str | None) -> set[str]:
+def names_in_sql(condition: str | None) -> set[str]:
     """Returns every word of an SQL condition that could be a column's name, in its `loose` form."""
     words = re.findall(r"`([^`]+)`|([\w.]+)", condition or "")
-    return {loose(quoted or plain) for quoted, plain in words}
+    return {normalised_name(quoted or plain) for quoted, plain in words}
 
 
 def _without_remark(name: str) -> str:
     """A loose name without a remark in brackets, as in `Email (Billing)` or `Product(s)`."""
-    return loose(re.sub(r"\(.*\)$", "", name))
+    return normalised_name(re.sub(r"\(.*\)$", "", name))
 
 
 def _innermost(name: str) -> str:
     """The last part of a name such as `items.item_id`, unless it is as vague as `type`."""
-    inner = loose(name.rpartition(".")[2])
+    inner = normalised_name(name.rpartition(".")[2])
     return "" if inner in ("type", "value", "count", "name", "action") else inner
 
 
 def _within_parent(name: str) -> str:
     """Joins a nested field to its parent's name, so `order.products.id` is a `productid`."""
     *outer, inner = name.split(".")
-    return loose(outer[-1]).removesuffix("s") + loose(inner) if outer else ""
+    return normalised_name(outer[-1]).removesuffix("s") + normalised_name(inner) if outer else ""
 
 
 def looks_like_data(header: Sequence[str]) -> bool:
     """Whether a file's first row seems to be an event, and not the names of its columns."""
-    known = sum(loose(name) in KNOWN_NAMES for name in header)
+    known = sum(normalised_name(name) in KNOWN_NAMES for name in header)
     return known < 2 and any(map(_LOOKS_LIKE_DATA.search, header))
 
 
-def describe(header: Sequence[str]) -> str:
+def describe_header(header: Sequence[str]) -> str:
     """Lists a file's columns for a message.
 
     In a file without a header the "names" are a customer's row, which no message may quote.

@@ -18,7 +18,12 @@ import pyarrow.csv
 
 from evenhand import limits
 from evenhand.config.origin import Dialect
-from evenhand.logs.reading.columns import KNOWN_NAMES, Expected, candidates, loose
+from evenhand.logs.reading.columns import (
+    KNOWN_NAMES,
+    ExpectedColumns,
+    columns_named_like,
+    normalised_name,
+)
 from evenhand.logs.reading.files import File
 from evenhand.logs.reading.reader import Rows, Span, TextReader
 from evenhand.logs.reading.values import EITHER_MARK, decimal_mark, matches
@@ -36,7 +41,7 @@ _TIME = r"\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}.*|\d{8,19}(\.\d+)?|.*\d:\d\d.*"
 
 
 class DelimitedReader(TextReader):
-    def __init__(self, file: File, dialect: Dialect, expected: Expected) -> None:
+    def __init__(self, file: File, dialect: Dialect, expected: ExpectedColumns) -> None:
         super().__init__(file, dialect)
         delimiters = [dialect.delimiter] if dialect.delimiter else DELIMITERS
         if dialect.header:
@@ -49,9 +54,13 @@ class DelimitedReader(TextReader):
             found = self._find_header(delimiters, expected.names)
             self.delimiter, self.header, self.lines_above = found
         self.opening = "".join(f"{line}\n" for line in self.head[: self.lines_above])
-        by_name = [name for role in ("user", "item") for name in candidates(self.header, role)]
-        ids = {*map(loose, expected.ids or [*by_name, "id"])}
-        self._id_positions = {at for at, name in enumerate(self.header) if loose(name) in ids}
+        by_name = [
+            name for role in ("user", "item") for name in columns_named_like(self.header, role)
+        ]
+        ids = {*map(normalised_name, expected.ids or [*by_name, "id"])}
+        self._id_positions = {
+            at for at, name in enumerate(self.header) if normalised_name(name) in ids
+        }
         if not self.decimal:
             mark = decimal_mark(cell for row, _ in self._top(self.delimiter) for cell in row)
             # Between commas, "1,2" is as likely a list. Semicolons come with decimal commas.
@@ -90,14 +99,14 @@ class DelimitedReader(TextReader):
         self, delimiters: Sequence[str], expected: Sequence[str]
     ) -> tuple[str, list[str], int]:
         """The row with the most column names, or else the wordiest that is as wide as the rest."""
-        names = KNOWN_NAMES | {"id", *map(loose, expected)}
+        names = KNOWN_NAMES | {"id", *map(normalised_name, expected)}
         best, best_score = (delimiters[0], list[str](), 0), (-1, False, 0)
         text = "\n".join(self.head)
         for delimiter in (mark for mark in delimiters if mark == delimiters[0] or mark in text):
             top = self._top(delimiter)
             widths = [len(row) for row, _ in top]
             for row, end in top:
-                known = len({loose(cell) for cell in row if len(cell) < 200} & names)
+                known = len({normalised_name(cell) for cell in row if len(cell) < 200} & names)
                 score = (
                     known if known > 1 else 0,
                     len(row) > 1 and widths.count(len(row)) * 2 >= len(widths),

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from evenhand.logs.reading.arrow import BLOCK_ROWS, ParquetReader
-from evenhand.logs.reading.columns import loose
+from evenhand.logs.reading.columns import normalised_name
 from evenhand.logs.reading.json_files import Number
 from evenhand.logs.reading.reader import Rows, TextReader
-from evenhand.logs.reading.table import Table
+from evenhand.logs.reading.table import TabularFile
 from evenhand.storage import Location
 
 Choices = Iterable[tuple[Rows, pa.Array]]
@@ -25,7 +25,7 @@ _KEEPING_DIGITS = json.JSONDecoder(parse_int=Number, parse_float=Number, parse_c
 
 
 def write_excerpt(
-    table: Table,
+    table: TabularFile,
     columns: Sequence[str],
     keep: Callable[[Rows], pa.Array],
     target: Location,
@@ -124,9 +124,9 @@ def remove_elements(
     arrays = [field for _, field in fields if isinstance(field, list)]
     for own, field in fields:
         if not isinstance(field, list):
-            if loose(own) == loose(column) and is_unwanted(field):
+            if normalised_name(own) == normalised_name(column) and is_unwanted(field):
                 return True
-        elif loose(column).startswith(loose(own)):
+        elif normalised_name(column).startswith(normalised_name(own)):
             unwanted = [remove_elements(column, is_unwanted, element, own) for element in field]
             if unwanted and all(unwanted):
                 return True

@@ -45,7 +45,7 @@ class File:
     rows: pa.Table | None = field(default=None, compare=False)
 
     @staticmethod
-    def holding(table: str, rows: pa.Table | None) -> "File":
+    def from_rows(table: str, rows: pa.Table | None) -> "File":
         return File(table, Location(table), rows=rows)
 
     @staticmethod
@@ -78,7 +78,7 @@ def plain_name(path: str) -> str:
     return re.sub(r"([.-][\d-]+)?(\.gz|\.bz2|\.zst)?$", "", posixpath.basename(path).lower())
 
 
-def unpacked(path: str) -> str:
+def uncompressed_path(path: str) -> str:
     """The path that a compressed file had before it was compressed."""
     stem, ending = posixpath.splitext(path)
     return stem if ending.lower() in COMPRESSIONS else path
@@ -128,7 +128,7 @@ def list_files(path: str, leave_out: Sequence[Location] = ()) -> Listing:
         chosen, skipped = _logs_among(sorted(found.keys() - named))
         stamps = {name: _stamp(name, found[name][0]) for name in sorted(named + chosen)}
     except (OSError, ValueError) as error:
-        raise InputError(f"Cannot list {path}: {first_line(error)}.") from None
+        raise InputError(f"Cannot list {path}: {error_reason(error)}.") from None
     return Listing(stamps, skipped, {name: found[name][0].size for name in stamps})
 
 
@@ -170,13 +170,13 @@ def _folders_above(place: Location) -> Iterator[Location]:
         yield place
 
 
-def could_name(path: str, file: str) -> bool:
+def path_covers(path: str, file: str) -> bool:
     """Whether `path` would stand for `file`, if that existed."""
     address = Location.of(path).address
     return f"{file}/".startswith(f"{address}/") or fnmatch.fnmatchcase(file, address)
 
 
-def first_line(error: Exception) -> str:
+def error_reason(error: Exception) -> str:
     reason = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else str(error)
     return reason.partition("\n")[0].rstrip(". ")
 

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from evenhand import limits
 from evenhand.config.origin import Dialect
 from evenhand.errors import InputError
-from evenhand.logs.reading.columns import Expected, loose
+from evenhand.logs.reading.columns import ExpectedColumns, normalised_name
 from evenhand.logs.reading.files import File
 from evenhand.logs.reading.reader import UNEVEN_ARRAYS, Rows, Span, TextReader, cells_as_json
 from evenhand.logs.reading.values import matches
@@ -35,7 +35,7 @@ class JsonLinesReader(TextReader):
     is_schemaless = True
     not_an_object = "the line is not a JSON object"
 
-    def __init__(self, file: File, dialect: Dialect, expected: Expected) -> None:
+    def __init__(self, file: File, dialect: Dialect, expected: ExpectedColumns) -> None:
         super().__init__(file, dialect)
         self.decimal, self.expected = dialect.decimal or ".", expected
         texts = (text for block in self.records(None, True) for text in block.to_pylist())
@@ -44,7 +44,7 @@ class JsonLinesReader(TextReader):
         # `"items": null` is no column where other objects have `items.item_id`.
         parents = {key.rpartition(".")[0] for key in keys}
         own = [key for key in keys if key not in parents]
-        self.header = list({loose(key): key for key in reversed(own)}.values())[::-1]
+        self.header = list({normalised_name(key): key for key in reversed(own)}.values())[::-1]
         if file.format and not self.header:
             # Only broken records are left in this excerpt. Without a column it would seem blank.
             self.header = ["record"] if first else []
@@ -183,10 +183,10 @@ def field(fields: Fields, name: str) -> Any:
 @lru_cache(maxsize=4096)
 def plain_field(name: str) -> str:
     """A loose name, by which Segment's `products.sku` of an order is the `sku` of a view."""
-    return loose(re.sub(r"(?<=properties\.)products\.(?=product|sku|quantity)", "", name))
+    return normalised_name(re.sub(r"(?<=properties\.)products\.(?=product|sku|quantity)", "", name))
 
 
-def rows_of(cells: Fields, expected: Expected) -> Iterator[Fields | None]:
+def rows_of(cells: Fields, expected: ExpectedColumns) -> Iterator[Fields | None]:
     """A row for each element of the array of ids. None stands for one whose arrays are uneven.
 
     Fields of the same elements, and arrays that have a role, give each row their own element.

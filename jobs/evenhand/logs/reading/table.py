@@ -10,20 +10,20 @@ from typing import Any, get_args
 import pyarrow as pa
 
 from evenhand.config.origin import Dialect, Format
-from evenhand.config.source import Items
+from evenhand.config.source import ItemsSettings
 from evenhand.errors import InputError
 from evenhand.logs.reading.arrow import ArrowReader, ParquetReader
 from evenhand.logs.reading.columns import (
-    Expected,
-    candidates,
-    describe,
+    ExpectedColumns,
+    columns_named_like,
+    describe_header,
     find_column,
-    loose,
+    normalised_name,
 )
 from evenhand.logs.reading.delimited import DelimitedReader
 from evenhand.logs.reading.files import (
     File,
-    first_line,
+    error_reason,
     format_by_name,
     partition_values,
     plain_name,
@@ -35,7 +35,7 @@ from evenhand.logs.reading.reader import Reader, Rows, Span
 PARQUET_MARK = b"PAR1"
 
 
-class Table:
+class TabularFile:
     """An open file, with the columns that it and its folders' names give.
 
     `section` is the part of the pipeline file whose settings messages point to, if any.
@@ -46,10 +46,10 @@ class Table:
         file: File,
         dialect: Dialect,
         section: str | None,
-        expected: Expected | None = None,
+        expected: ExpectedColumns | None = None,
     ) -> None:
         self.file, self.dialect, self.section = file, dialect, section
-        self._expected = expected or Expected()
+        self._expected = expected or ExpectedColumns()
         with self._explained():
             self.format, self.reader = _open(file, dialect, self._expected)
         self.decimal = self.reader.decimal
@@ -61,12 +61,15 @@ class Table:
         }
         self.header = [name for name in (*self.reader.header, *self._constants) if name]
 
-    def candidates(self, role: str, taken: Collection[str] = ()) -> list[str]:
+    def columns_named_like(self, role: str, taken: Collection[str] = ()) -> list[str]:
         """The columns whose names fit `role`, without those that are `taken` for another."""
-        used = set(map(loose, taken))
+        used = set(map(normalised_name, taken))
         # The file's own columns go before its folders', whose date only repeats its time.
         headers = (self.reader.header, self.header)
-        found = (candidates([n for n in own if loose(n) not in used], role) for own in headers)
+        found = (
+            columns_named_like([n for n in own if normalised_name(n) not in used], role)
+            for own in headers
+        )
         return next(filter(None, found), [])
 
     def find(self, name: str) -> str | None:
@@ -86,7 +89,7 @@ class Table:
 
     def lacks(self, name: str, setting: str) -> InputError:
         return InputError(
-            f"{self.file.path} has no column {name} ({setting}); {describe(self.header)}."
+            f"{self.file.path} has no column {name} ({setting}); {describe_header(self.header)}."
         )
 
     def spans(self) -> Sequence[Span | None]:
@@ -128,16 +131,16 @@ class Table:
                 f"save it as UTF-8{remedy if self.section else ''}."
             ) from None
         except (OSError, csv.Error, pa.ArrowInvalid) as error:
-            reason = first_line(error).replace(self.file.stored.path, self.file.path)
+            reason = error_reason(error).replace(self.file.stored.path, self.file.path)
             raise InputError(f"Cannot read {self.file.path}: {reason}.") from None
 
 
-def open_items(file: File, settings: Items) -> Table:
+def open_items_file(file: File, settings: ItemsSettings) -> TabularFile:
     expected = [name for _, name in settings.columns if isinstance(name, str)]
-    return Table(file, settings, "items", Expected(expected))
+    return TabularFile(file, settings, "items", ExpectedColumns(expected))
 
 
-def _open(file: File, dialect: Dialect, expected: Expected) -> tuple[Format, Reader]:
+def _open(file: File, dialect: Dialect, expected: ExpectedColumns) -> tuple[Format, Reader]:
     if file.rows is not None:
         return "parquet", ArrowReader(file, dialect, expected, file.rows.schema)
     start = _first_bytes(file, None)
@@ -151,7 +154,7 @@ def _open(file: File, dialect: Dialect, expected: Expected) -> tuple[Format, Rea
     if start.startswith(b"\x1f\x8b"):
         raise InputError(f"{file.path} is gzipped, so its name must end in .gz.")
     text = start.decode(dialect.encoding or "utf-8", "ignore").lstrip("\ufeff \t\r\n")
-    layout = LAYOUTS.get(plain_name(file.path)) if isinstance(dialect, Items) else None
+    layout = LAYOUTS.get(plain_name(file.path)) if isinstance(dialect, ItemsSettings) else None
     # A file of the same name that starts with a header is an ordinary table.
     if layout and not dialect.header and re.match(r"\d", text):
         return "csv", LayoutReader(file, dialect, layout)

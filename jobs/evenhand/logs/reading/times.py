@@ -13,8 +13,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenhand.logs.reading.columns import loose
-from evenhand.logs.reading.values import PLAIN_NUMBER, as_text, matches, only
+from evenhand.logs.reading.columns import normalised_name
+from evenhand.logs.reading.values import PLAIN_NUMBER, as_text, matches, null_unless
 from evenhand.tables import DAY_MICROS
 
 INSTANT = pa.timestamp("us", "UTC")
@@ -24,7 +24,7 @@ PER_SECOND = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanos
 EARLIEST_EPOCH, LATEST_EPOCH = 10**8, 10**11
 # Spreadsheets count days from 30 December 1899.
 SPREADSHEET_1970 = 25_569
-ZERO = r"^0+([.,]0*)?$"
+ZERO_TIME = r"^0+([.,]0*)?$"
 
 MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _WEEKDAY = r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
@@ -72,7 +72,7 @@ def read_times(column: pa.Array, time_format: str | None, zone: str) -> pa.Array
     return _mixed(distinct.dictionary, time_format, zone).take(distinct.indices)
 
 
-def plausible(instants: pa.Array, time_format: str | None) -> pa.Array:
+def null_if_implausible(instants: pa.Array, time_format: str | None) -> pa.Array:
     """The instants, with null for any that stands in for a missing time or never was a time.
 
     Databases write the years 0001 and 1900, and a 0, a count or a duration lands in 1970.
@@ -81,7 +81,7 @@ def plausible(instants: pa.Array, time_format: str | None) -> pa.Array:
     micros = instants.cast(pa.int64())
     is_small = pc.and_(pc.greater(micros, -DAY_MICROS), pc.less(micros, end * 10**6))
     is_recent = pc.greater_equal(instants, dt.datetime(1901, 1, 1, tzinfo=dt.UTC))
-    return only(pc.and_not(is_recent, is_small), instants)
+    return null_unless(pc.and_not(is_recent, is_small), instants)
 
 
 def wall_clock(instants: pa.Array, zone: str) -> pa.Array:
@@ -154,11 +154,11 @@ def _mixed(text: pa.Array, time_format: str | None, zone: str) -> pa.Array:
     numeric = matches(pointed, PLAIN_NUMBER) if time_format in PER_SECOND else is_number(pointed)
     is_whole = pc.and_(numeric, matches(text, r"^(\d{1,18}|[1-8]\d{18})$"))
     found = pc.coalesce(
-        _from_numbers(only(is_whole, text).cast(pa.int64()), time_format, zone),
-        _from_numbers(only(numeric, pointed).cast(pa.float64()), time_format, zone),
+        _from_numbers(null_unless(is_whole, text).cast(pa.int64()), time_format, zone),
+        _from_numbers(null_unless(numeric, pointed).cast(pa.float64()), time_format, zone),
     )
     for spelling in _SPELLINGS:
-        fits = pc.and_not(matches(only(found.is_null(), text), spelling), numeric)
+        fits = pc.and_not(matches(null_unless(found.is_null(), text), spelling), numeric)
         if fits.true_count:
             fields = pc.extract_regex(text.filter(fits), spelling)
             order = time_format if spelling == _NUMBERED else "day_first"
@@ -225,7 +225,9 @@ def _in_zone(clock: pa.Array, zone: str) -> pa.Array:
 
 
 def _whole(digits: pa.Array) -> np.ndarray:
-    return np.asarray(only(pc.ascii_is_decimal(digits), digits).cast(pa.int64()).fill_null(0))
+    return np.asarray(
+        null_unless(pc.ascii_is_decimal(digits), digits).cast(pa.int64()).fill_null(0)
+    )
 
 
 def _tidy(text: pa.Array) -> pa.Array:
@@ -234,11 +236,11 @@ def _tidy(text: pa.Array) -> pa.Array:
 
 def stem_and_unit(name: str) -> tuple[str, str | None]:
     """Splits a column's name: `order_month` has the stem `order` and the unit `month`."""
-    found = _PART.fullmatch(loose(name))
+    found = _PART.fullmatch(normalised_name(name))
     return (found[1], _OTHER_NAMES.get(found[2], found[2])) if found else (name, None)
 
 
-def in_order(names: Sequence[str]) -> list[str]:
+def largest_part_first(names: Sequence[str]) -> list[str]:
     """Sorts a time's columns from the largest part to the smallest, if all their names tell."""
     units = {name: stem_and_unit(name)[1] or "" for name in names}
     if len(set(units.values()) & set(UNITS)) < len(names):
@@ -248,7 +250,7 @@ def in_order(names: Sequence[str]) -> list[str]:
 
 def joined_time(parts: Mapping[str, pa.Array]) -> pa.Array:
     """The columns of a time, by their names, as one. A row with no time of day keeps its date."""
-    names = in_order(list(parts))
+    names = largest_part_first(list(parts))
     if len(names) == 1:
         return parts[names[0]]
     texts = [as_text(parts[name]) for name in names]
@@ -285,7 +287,7 @@ def _clock(parts: list[pa.Array], counts_hours: bool) -> pa.Array:
     rest = [part.fill_null("00") for part in smaller] or ["00"]
     # A column called `hour` may hold the whole time of day.
     return pc.coalesce(
-        only(matches(hour, ":"), hour), pc.binary_join_element_wise(hour, *rest, ":")
+        null_unless(matches(hour, ":"), hour), pc.binary_join_element_wise(hour, *rest, ":")
     )
 
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from evenhand import limits
 
-NO_TEXT = pa.scalar(None, pa.string())
+NULL_TEXT = pa.scalar(None, pa.string())
 PLAIN_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 # In place of a decimal mark: not even a point is taken for one where it could group thousands.
 EITHER_MARK = "?"
@@ -30,7 +30,7 @@ def matches(text: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(text, pattern).fill_null(False)
 
 
-def only(where: pa.Array, column: pa.Array) -> pa.Array:
+def null_unless(where: pa.Array, column: pa.Array) -> pa.Array:
     return pc.if_else(where, column, pa.scalar(None, column.type))
 
 
@@ -38,16 +38,16 @@ def as_text(column: pa.Array) -> pa.Array:
     """A column as text, null where empty. No value's text depends on the values around it."""
     if pa.types.is_floating(column.type):
         # pandas makes floats of whole numbers as soon as one is missing.
-        column = only(pc.invert(pc.is_nan(column)), column.cast(pa.float64()))
+        column = null_unless(pc.invert(pc.is_nan(column)), column.cast(pa.float64()))
         is_whole = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2.0**63))
-        whole = only(is_whole, column).cast(pa.int64(), safe=False)
+        whole = null_unless(is_whole, column).cast(pa.int64(), safe=False)
         return pc.coalesce(whole.cast(pa.string()), column.cast(pa.string()))
     text = _quickly_as_text(column)
     if text is None:
         text = pa.array(map(_spelled_out, column.to_pylist()), pa.string())
     if pa.types.is_decimal(column.type):
         text = pc.replace_substring_regex(text, r"\.0*$|(\.\d*[1-9])0+$", r"\1")
-    return only(pc.not_equal(text, ""), text)
+    return null_unless(pc.not_equal(text, ""), text)
 
 
 def as_numbers(column: pa.Array, decimal: str | None = None) -> pa.Array:
@@ -59,10 +59,10 @@ def as_numbers(column: pa.Array, decimal: str | None = None) -> pa.Array:
     else:
         distinct = as_text(column).dictionary_encode()
         numbers = _parse(distinct.dictionary, decimal).take(distinct.indices)
-    return only(pc.is_finite(numbers), numbers)
+    return null_unless(pc.is_finite(numbers), numbers)
 
 
-def could_be_either(text: pa.Array) -> pa.Array:
+def has_ambiguous_decimal_mark(text: pa.Array) -> pa.Array:
     return matches(text, _EITHER)
 
 
@@ -79,17 +79,19 @@ def _parse(text: pa.Array, decimal: str | None) -> pa.Array:
     text = pc.replace_substring_regex(text, r"[ '’](\d{3})", r"\1")
     # Accounts write a return as (2) or as 2-.
     text = pc.replace_substring_regex(text, r"^\(([\d.,]+)\)$|^([\d.,]+)-$", r"-\1\2")
-    point = only(
+    point = null_unless(
         matches(text, f"{PLAIN_NUMBER}|{_WITH_POINT}"), pc.replace_substring(text, ",", "")
     )
-    comma = only(
+    comma = null_unless(
         matches(text, _WITH_COMMA),
         pc.replace_substring(pc.replace_substring(text, ".", ""), ",", "."),
     )
     numbers = pc.coalesce(comma, point) if decimal == "," else pc.coalesce(point, comma)
     if decimal in (None, EITHER_MARK):
         is_in_doubt = matches(text, "," if decimal is None else "[.,]")
-        numbers = only(pc.invert(pc.and_(could_be_either(text), is_in_doubt)), numbers)
+        numbers = null_unless(
+            pc.invert(pc.and_(has_ambiguous_decimal_mark(text), is_in_doubt)), numbers
+        )
     return numbers.cast(pa.float64())
 
 
@@ -128,7 +130,7 @@ def as_ids(column: pa.Array, whole: bool = False) -> pa.Array:
 
 
 def without_placeholders(ids: pa.Array) -> pa.Array:
-    return only(pc.invert(matches(ids, f"^{PLACEHOLDERS}$")), ids)
+    return null_unless(pc.invert(matches(ids, f"^{PLACEHOLDERS}$")), ids)
 
 
 def id_faults(column: pa.Array, ids: pa.Array, name: str) -> Iterator[tuple[pa.Array, str]]:

@@ -7,20 +7,20 @@ from itertools import islice
 import pandas as pd
 import pyarrow as pa
 
-from evenhand.config.source import NONE, Source
+from evenhand.config.source import NONE, SourceSettings
 from evenhand.errors import InputError
 from evenhand.logs.reading.columns import (
-    candidates,
-    describe,
+    columns_named_like,
+    describe_header,
     is_quantity,
-    loose,
-    named_in,
+    names_in_sql,
+    normalised_name,
 )
 from evenhand.logs.reading.json_files import fields_of, plain_field
-from evenhand.logs.reading.table import Table
+from evenhand.logs.reading.table import TabularFile
 from evenhand.logs.reading.values import as_numbers, as_text, matches, without_placeholders
 from evenhand.logs.recognising import statuses
-from evenhand.logs.recognising.event_types import meaning_of
+from evenhand.logs.recognising.event_types import event_type_meaning
 from evenhand.logs.recognising.first_rows import MAX_FILES, FirstRows
 from evenhand.logs.recognising.questions import Question
 
@@ -34,9 +34,9 @@ MANY_TYPES = 100
 Choice = tuple[str, ...] | Question
 
 
-def named_like(table: Table, role: str, taken: Collection[str]) -> list[list[str]]:
+def named_like(table: TabularFile, role: str, taken: Collection[str]) -> list[list[str]]:
     """All columns whose names fit the role, in groups of equally likely ones, the best first."""
-    group = table.candidates(role, taken)
+    group = table.columns_named_like(role, taken)
     distinct = {plain_field(name) if table.reader.is_schemaless else name: name for name in group}
     return [[*distinct.values()], *named_like(table, role, [*taken, *group])] if group else []
 
@@ -48,19 +48,21 @@ def id_column(role: str, first: FirstRows, cells: pd.DataFrame, taken: Collectio
         return _lacking(role, first, taken)
     every = [name for group in groups for name in group]
     # Rows about no item, such as page views, say nothing about the columns of the others.
-    has_item = cells[[x for x in cells if candidates([x], "item")]].notna().any(axis=1)
-    if has_item.any() and table.candidates("type", ["name"]):
+    has_item = cells[[x for x in cells if columns_named_like([x], "item")]].notna().any(axis=1)
+    if has_item.any() and table.columns_named_like("type", ["name"]):
         cells = cells[has_item]
     ids = {name: _without_missing(cells[name]) for name in every}
-    if role == "item" and table.candidates("basket") and len(cells) >= ENOUGH_ROWS:
+    if role == "item" and table.columns_named_like("basket") and len(cells) >= ENOUGH_ROWS:
         # In an export of orders, an `item_id` that never comes twice numbers the lines.
         groups = [[x for x in group if not ids[x].is_unique or ids[x].empty] for group in groups]
     best = next(filter(None, groups), every[:1])
     name, doubt = best[0], None
     if len(best) > 1:
         doubt = f"it could be {' or '.join(best)}"
-    elif len(cells) >= ENOUGH_ROWS and loose(name) not in named_in(first.source.filter):
-        is_vague = re.search("device|client|account|profile|session", loose(name))
+    elif len(cells) >= ENOUGH_ROWS and normalised_name(name) not in names_in_sql(
+        first.source.filter
+    ):
+        is_vague = re.search("device|client|account|profile|session", normalised_name(name))
         if len(ids[name]) * 2 < len(cells):
             doubt = f"{name} is empty in {1 - len(ids[name]) / len(cells):.0%} of the first rows"
         elif is_vague and ids[name].nunique() <= min(FEW_VALUES, len(cells) / FEW_VALUES):
@@ -68,7 +70,9 @@ def id_column(role: str, first: FirstRows, cells: pd.DataFrame, taken: Collectio
     if not doubt:
         return (name,)
     fullest = sorted((x for x in every if len(ids[x])), key=lambda x: -len(ids[x]))
-    titles = table.candidates("title", ["name"]) if role == "item" and len(fullest) < 2 else []
+    titles = (
+        table.columns_named_like("title", ["name"]) if role == "item" and len(fullest) < 2 else []
+    )
     answers = best if len(best) > 1 else [*fullest, *titles] or best
     return Question(f"columns.{role}", f"The {role}'s column is unclear: {doubt}.", answers)
 
@@ -77,7 +81,7 @@ def _lacking(role: str, first: FirstRows, taken: Collection[str]) -> Question:
     """Asks for an id column that no name suggests. Raises where no column can be the answer."""
     table, path = first.table, first.table.file.path
     for other in islice(first.tables(), 1, MAX_FILES):
-        if other.candidates(role, taken if other.header == table.header else ()):
+        if other.columns_named_like(role, taken if other.header == table.header else ()):
             raise InputError(
                 f"{path} has no {role} column, but {other.file.path} has. Each row of a log needs "
                 "the user and the item. Give only the files that have both, or join the two, such "
@@ -86,13 +90,13 @@ def _lacking(role: str, first: FirstRows, taken: Collection[str]) -> Question:
     for name, cells in table.first_cells(table.header):
         texts = as_text(cells).drop_null()[:100].to_pylist()
         fields = {key for text in texts if text[0] == "{" for key in fields_of(text) or ()}
-        if found := candidates(sorted(fields), role):
+        if found := columns_named_like(sorted(fields), role):
             raise InputError(
                 f"The {role}s of {path} are in the field {found[0]} of the JSON in column {name}, "
                 "which is read as text. Export that field as a column, or the log as JSON Lines."
             )
-    doubt = f"No column of {path} is named like the {role}'s: {describe(table.header)}."
-    if orders := table.candidates("basket", taken)[:1]:
+    doubt = f"No column of {path} is named like the {role}'s: {describe_header(table.header)}."
+    if orders := table.columns_named_like("basket", taken)[:1]:
         doubt += f" If the {role}s are in another file, first join the two by {orders[0]}."
     if orders and role == "user":
         doubt += " If there are none, each order can be a user, for the items' and visitors' lists."
@@ -118,16 +122,23 @@ def type_column(
     names: list[str], cells: pd.DataFrame, items: pd.Series, needs_known_type: bool
 ) -> Choice:
     """The first column that holds known event types, or else one that may hold unknown ones."""
-    is_plain = {x: candidates([x], "type") and loose(x) not in ("type", "name") for x in names}
+    is_plain = {
+        x: columns_named_like([x], "type") and normalised_name(x) not in ("type", "name")
+        for x in names
+    }
     for name in names:
         counts = cells[name].value_counts()
-        known = sum(rows for kind, rows in counts[:MANY_TYPES].items() if meaning_of(str(kind)))
+        known = sum(
+            rows for kind, rows in counts[:MANY_TYPES].items() if event_type_meaning(str(kind))
+        )
         # A type that never varies for an item, such as `book` or `watch`, may be the product's.
         is_mostly_known = known * 2 > counts.sum() and _varies(cells[name], items)
         if known and (is_plain[name] or is_mostly_known or known == counts.sum()):
             return (name,)
     for name in () if needs_known_type else names:
-        is_likely = is_plain[name] or (loose(name) == "type" and _varies(cells[name], items))
+        is_likely = is_plain[name] or (
+            normalised_name(name) == "type" and _varies(cells[name], items)
+        )
         if is_likely and cells[name].nunique() <= MANY_TYPES:
             return (name,)
     return ()
@@ -152,7 +163,7 @@ def value_column(groups: list[list[str]], cells: pd.DataFrame) -> Choice:
 
 
 def status_columns(
-    names: list[str], cells: pd.DataFrame, ids: pd.DataFrame, source: Source
+    names: list[str], cells: pd.DataFrame, ids: pd.DataFrame, source: SourceSettings
 ) -> Choice:
     """The columns that say which orders were cancelled, refunded or never paid."""
     found = []
@@ -162,14 +173,19 @@ def status_columns(
             found += [] if matches(text, statuses.FLAG_CELLS).false_count else [name]
             continue
         is_known = statuses.says(text)
-        is_plain = candidates([name], "status") and loose(name) not in ("status", "state")
+        is_plain = columns_named_like([name], "status") and normalised_name(name) not in (
+            "status",
+            "state",
+        )
         # A `state` may be an address's, and a `status` a request's code or a customer's own.
         are_words = matches(text, r"\pL").true_count and len(text.unique()) <= FEW_VALUES
-        is_likely = "statu" in loose(name) and are_words and _varies(cells[name], ids["user"])
+        is_likely = (
+            "statu" in normalised_name(name) and are_words and _varies(cells[name], ids["user"])
+        )
         if is_known.true_count * 2 > len(text) or is_plain or is_likely:
             found.append(name)
     texts = {name: pa.array(cells[name], pa.string()) for name in found}
-    undone, _ = statuses.outcomes(texts, len(cells))
+    undone, _ = statuses.undone_and_failed(texts, len(cells))
     # In a library, nearly everything is returned.
     if len(cells) >= ENOUGH_ROWS and undone.true_count * 2 > len(cells):
         doubt = f"By {' or '.join(found)}, most rows would be cancelled or returned orders."

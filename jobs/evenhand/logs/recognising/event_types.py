@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping
 
-from evenhand.config.source import NONE, EventRoles, Source
+from evenhand.config.source import NONE, EventRoles, SourceSettings
 from evenhand.errors import InputError
-from evenhand.logs.reading.columns import loose
+from evenhand.logs.reading.columns import normalised_name
 from evenhand.logs.recognising.questions import Question, as_yaml, quotable
 
 MAX_EVENT_TYPES = 500
@@ -48,15 +48,15 @@ _GOALS = ("purchase", "consumption", "checkout", "browsing")
 _SETTLED_DAYS = 2
 
 
-def meaning_of(event_type: str) -> str | None:
+def event_type_meaning(event_type: str) -> str | None:
     """A key of `_MEANINGS`, or None for a name that says nothing certain."""
-    name = re.sub(_NOUN, "", loose(event_type))
+    name = re.sub(_NOUN, "", normalised_name(event_type))
     fitting = (key for key, verb in _MEANINGS.items() if re.fullmatch(rf"({verb})(e?d|s)?", name))
     return next(fitting, None)
 
 
 def event_roles(
-    source: Source, first_days: Mapping[str, int], last_day: int | None = None
+    source: SourceSettings, first_days: Mapping[str, int], last_day: int | None = None
 ) -> EventRoles | Question | None:
     """Completes `source.events`, so that every type of the log has a role.
 
@@ -75,11 +75,11 @@ def event_roles(
         )
     said = source.events or EventRoles()
     roles = {role: list(names) for role, names in said}
-    unsaid = {name: meaning_of(name) for name in sorted(first_days.keys() - said.by_type())}
+    unsaid = {name: event_type_meaning(name) for name in sorted(first_days.keys() - said.by_type())}
     for role in ("shown", "dislike"):
         roles[role] += [name for name, meaning in unsaid.items() if meaning == role]
     liked = {name: meaning for name, meaning in unsaid.items() if meaning in (*_GOALS, None)}
-    present = {*liked.values(), *map(meaning_of, said.goal)}
+    present = {*liked.values(), *map(event_type_meaning, said.goal)}
     strongest = next((meaning for meaning in _GOALS if meaning in present), None)
     # A log's only type can be nothing but its goal, whatever it is called.
     is_alone = len(liked) == 1 and not (said.goal or said.interest)

@@ -8,34 +8,36 @@ from functools import cached_property
 import pandas as pd
 import pyarrow as pa
 
-from evenhand.config.source import NONE, Source
+from evenhand.config.source import NONE, SourceSettings
 from evenhand.errors import InputError
-from evenhand.logs.reading.columns import Expected
+from evenhand.logs.reading.columns import ExpectedColumns
 from evenhand.logs.reading.files import File
-from evenhand.logs.reading.table import Table
+from evenhand.logs.reading.table import TabularFile
 from evenhand.logs.reading.values import as_text
 
 MAX_ROWS, MAX_FILES = 10_000, 30
 
 
-def open_log(file: File, source: Source, header: Sequence[str] = ()) -> Table:
+def open_log_file(file: File, source: SourceSettings, header: Sequence[str] = ()) -> TabularFile:
     """Opens a file of the log, with a row for each item. `header` adds to the expected columns."""
     item, user = source.columns.item, source.columns.user
     names = [*(name for _, name in source.columns.pairs()), *header]
     separator = source.item_separator if item and source.item_separator != NONE else None
-    return Table(file, source, "source", Expected(names, [*filter(None, (item, user))], separator))
+    return TabularFile(
+        file, source, "source", ExpectedColumns(names, [*filter(None, (item, user))], separator)
+    )
 
 
 @dataclass(frozen=True)
 class FirstRows:
     """Reads the start of `files`, of which the first has rows and that `header`."""
 
-    source: Source
+    source: SourceSettings
     files: Sequence[File]
     header: Sequence[str]
 
     @staticmethod
-    def of(source: Source, files: Sequence[File]) -> "FirstRows":
+    def of(source: SourceSettings, files: Sequence[File]) -> "FirstRows":
         """Starts at the first file that has rows and the columns that `source` names.
 
         Ingest reports the files that cannot be read, unless the run may do without them.
@@ -43,7 +45,7 @@ class FirstRows:
         problem = None
         for position, file in enumerate(files):
             try:
-                table = open_log(file, source)
+                table = open_log_file(file, source)
                 if next(table.read(table.header[:1], sample=True), None):
                     for role, name in source.columns.pairs():
                         if role in ("user", "item", "time") and not table.find(name):
@@ -54,15 +56,15 @@ class FirstRows:
         raise problem or InputError(f"{source.address} has no rows.")
 
     @cached_property
-    def table(self) -> Table:
-        return open_log(self.files[0], self.source, self.header)
+    def table(self) -> TabularFile:
+        return open_log_file(self.files[0], self.source, self.header)
 
-    def tables(self) -> Iterator[Table]:
+    def tables(self) -> Iterator[TabularFile]:
         """Each file that can be opened."""
         yield self.table
         for file in self.files[1:]:
             with contextlib.suppress(InputError):
-                yield open_log(file, self.source, self.header)
+                yield open_log_file(file, self.source, self.header)
 
     def blocks(self, names: Sequence[str], whole: bool = False) -> Iterator[dict[str, pa.Array]]:
         """These columns for the first rows, or for the `whole` log, in the files that have them."""

@@ -10,9 +10,15 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from evenhand.config.source import Source, shared_column
+from evenhand.config.source import SourceSettings, shared_column
 from evenhand.errors import InputError
-from evenhand.logs.reading.columns import MEDIA_NOUNS, describe, is_quantity, looks_like_data, loose
+from evenhand.logs.reading.columns import (
+    MEDIA_NOUNS,
+    describe_header,
+    is_quantity,
+    looks_like_data,
+    normalised_name,
+)
 from evenhand.logs.reading.files import File
 from evenhand.logs.reading.values import as_numbers
 from evenhand.logs.recognising import columns, conditions, event_types, statuses, times
@@ -31,7 +37,7 @@ class Recognition:
     recognised: list[str] = field(default_factory=list)
 
     @property
-    def source(self) -> Source:
+    def source(self) -> SourceSettings:
         return self.first.source
 
     @property
@@ -64,7 +70,9 @@ class Recognition:
             self.take("columns", self.source.columns.model_copy(update=named), phrase)
 
 
-def recognise(source: Source, files: Sequence[File], is_draft: bool = False) -> Recognition:
+def recognise_log(
+    source: SourceSettings, files: Sequence[File], is_draft: bool = False
+) -> Recognition:
     """Recognises what `source` leaves unset, but for the event types, which take the whole log.
 
     `files` are the log's, the oldest first. Settings that name the user, the item and the time are
@@ -81,7 +89,7 @@ def recognise(source: Source, files: Sequence[File], is_draft: bool = False) -> 
         groups = (group for role in ("user", "item") for group in named_like(table, role, ()))
         cells = found.first.text([name for group in groups for name in group])
         if len(missing) == 2 and cells.empty and looks_like_data(table.header):
-            doubt = f"{table.file.path} seems to have no header: {describe(table.header)}."
+            doubt = f"{table.file.path} seems to have no header: {describe_header(table.header)}."
             return Recognition(found.first, [Question("header", doubt, [["user", "item", "..."]])])
         for role in missing:
             found.take_column(role, columns.id_column(role, found.first, cells, found.taken))
@@ -135,10 +143,12 @@ def _take_optional_columns(found: Recognition, is_complete: bool) -> pd.DataFram
         "title": "|".join(("item", "product", *MEDIA_NOUNS)),
     }
     for role in further_names.keys() & groups.keys():
-        groups[role].append([x for x in free if re.fullmatch(further_names[role], loose(x))])
+        groups[role].append(
+            [x for x in free if re.fullmatch(further_names[role], normalised_name(x))]
+        )
     # Shopify's `Name` is the order's, such as #1001.
-    if "basket" in groups and "lineitemname" in map(loose, table.header):
-        groups["basket"].insert(0, [name for name in free if loose(name) == "name"])
+    if "basket" in groups and "lineitemname" in map(normalised_name, table.header):
+        groups["basket"].insert(0, [name for name in free if normalised_name(name) == "name"])
     names = {role: list(dict.fromkeys(chain(*own))) for role, own in groups.items()}
     known = [name for role, name in found.names.items() if role != "time" and table.may_have(name)]
     cells = first.text(list(dict.fromkeys([*known, *chain(*names.values())])))
@@ -166,12 +176,12 @@ def _take_optional_columns(found: Recognition, is_complete: bool) -> pd.DataFram
 
 
 def _take_added_columns(found: Recognition, newest: FirstRows) -> None:
-    added = {*map(loose, newest.header)} - {*map(loose, found.first.header)}
+    added = {*map(normalised_name, newest.header)} - {*map(normalised_name, found.first.header)}
     if added and (found.lacks("type") or found.lacks("status")):
         later = Recognition(newest)
         _take_optional_columns(later, is_complete=True)
         for role, name in later.names.items():
-            if role in ("type", "status") and found.lacks(role) and loose(name) in added:
+            if role in ("type", "status") and found.lacks(role) and normalised_name(name) in added:
                 found.take_column(role, (name,))
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenhand.config.source import NONE, Source
-from evenhand.logs.reading.columns import loose, named_in, shortened
-from evenhand.logs.reading.values import matches, only, without_placeholders
+from evenhand.config.source import NONE, SourceSettings
+from evenhand.logs.reading.columns import names_in_sql, normalised_name, shortened
+from evenhand.logs.reading.values import matches, null_unless, without_placeholders
 from evenhand.logs.recognising.questions import Question, quotable
 
 # What a status says, once all but its letters are removed. The first match decides.
@@ -42,7 +42,7 @@ def says(text: pa.Array, *meanings: str) -> pa.Array:
     """Marks the statuses that have one of these meanings, or without any, a known one."""
 
     def meaning(status: str) -> str | None:
-        letters = re.sub(r"[\W\d_]", "", loose(status))
+        letters = re.sub(r"[\W\d_]", "", normalised_name(status))
         return next((key for key, words in _MEANINGS.items() if re.search(words, letters)), None)
 
     distinct = text.dictionary_encode()
@@ -51,10 +51,10 @@ def says(text: pa.Array, *meanings: str) -> pa.Array:
 
 
 def is_flag(name: str) -> bool:
-    return bool(re.fullmatch(FLAG_NAMES, loose(name)))
+    return bool(re.fullmatch(FLAG_NAMES, normalised_name(name)))
 
 
-def outcomes(statuses: dict[str, pa.Array], rows: int) -> tuple[pa.Array, pa.Array]:
+def undone_and_failed(statuses: dict[str, pa.Array], rows: int) -> tuple[pa.Array, pa.Array]:
     """Marks the rows of orders that were undone, such as refunds, and of those that failed."""
     undone = failed = pa.repeat(False, rows)
     for name, text in statuses.items():
@@ -66,12 +66,15 @@ def outcomes(statuses: dict[str, pa.Array], rows: int) -> tuple[pa.Array, pa.Arr
     return undone, failed
 
 
-def unknown_statuses(statuses: dict[str, pa.Array], rows: int, source: Source) -> pa.Array:
+def unknown_statuses(statuses: dict[str, pa.Array], rows: int, source: SourceSettings) -> pa.Array:
     """Each row's status, if its meaning is unknown and no condition of `source` reads it."""
-    unknown, decided = pa.nulls(rows, pa.string()), named_in(f"{source.filter} {source.dislikes}")
+    unknown, decided = (
+        pa.nulls(rows, pa.string()),
+        names_in_sql(f"{source.filter} {source.dislikes}"),
+    )
     for name, text in statuses.items():
-        if not is_flag(name) and loose(name) not in decided:
-            unknown = pc.coalesce(unknown, only(pc.invert(says(text)), text))
+        if not is_flag(name) and normalised_name(name) not in decided:
+            unknown = pc.coalesce(unknown, null_unless(pc.invert(says(text)), text))
     return without_placeholders(unknown)
 
 

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from evenhand.errors import InputError
 from evenhand.logs.reading import times
-from evenhand.logs.reading.columns import describe, loose
-from evenhand.logs.reading.table import Table
+from evenhand.logs.reading.columns import describe_header, normalised_name
+from evenhand.logs.reading.table import TabularFile
 from evenhand.logs.reading.times import CLOCK, joined_time, stem_and_unit
 from evenhand.logs.reading.values import as_numbers, as_text, matches
 from evenhand.logs.recognising.first_rows import FirstRows
@@ -27,16 +27,20 @@ _NAME_OF_A_TIME = r"time|date|stamp|epoch|unix|when|creat|(ts|dt|dat|edat|edon)$
 _SPREADSHEET_DAYS = (30_000, 60_000)
 
 
-def time_columns(table: Table, taken: Collection[str]) -> tuple[str, ...] | Question:
+def time_columns(table: TabularFile, taken: Collection[str]) -> tuple[str, ...] | Question:
     """The time's column or its parts: by name and cells, else by cells, else by name."""
-    free = [x for x in table.header if x not in taken and not re.search(_NOT_WHEN, loose(x))]
+    free = [
+        x for x in table.header if x not in taken and not re.search(_NOT_WHEN, normalised_name(x))
+    ]
     clocks, parts = _clocks(table, free), _date_in_parts(table, free)
     others = [name for name in table.header if name not in free]
-    named = table.candidates("time", [*others, *clocks])
+    named = table.columns_named_like("time", [*others, *clocks])
     if parts and set(named) <= set(parts):
         return _with_time_of_day(table, parts, free)
     # With no other, a `watch_time` may yet be when something was watched.
-    named = named or [x for x in table.candidates("time", taken) if loose(x).endswith("time")]
+    named = named or [
+        x for x in table.columns_named_like("time", taken) if normalised_name(x).endswith("time")
+    ]
     dates = [name for name, cells in table.first_cells(named) if _holds_times(cells)]
     if not dates and named and getattr(table.dialect, "time_format", None):
         dates = named
@@ -45,7 +49,8 @@ def time_columns(table: Table, taken: Collection[str]) -> tuple[str, ...] | Ques
         for name, cells in table.first_cells(free)
         # A name that is itself a time is the first row of a file without a header.
         if _holds_times(cells) and not _holds_times(pa.array([name]))
-        if re.search(_NAME_OF_A_TIME, loose(name)) or not times.is_number(as_text(cells)).true_count
+        if re.search(_NAME_OF_A_TIME, normalised_name(name))
+        or not times.is_number(as_text(cells)).true_count
     ]
     dates = dates or [name for name, cells in table.first_cells(named) if not _are_small(cells)]
     found = [_with_time_of_day(table, (name,), free) for name in dates]
@@ -54,7 +59,7 @@ def time_columns(table: Table, taken: Collection[str]) -> tuple[str, ...] | Ques
     if found:
         doubt = f"The time could be {' or '.join(' + '.join(names) for names in found)}."
         return Question("columns.time", doubt, found)
-    seen = f"{named[0]} has small numbers" if named else describe(table.header)
+    seen = f"{named[0]} has small numbers" if named else describe_header(table.header)
     doubt = (
         f"No column of {table.file.path} seems to hold times: {seen}. Name it in "
         "source.columns.time, or for a log without times, set source.time_format to none."
@@ -68,7 +73,7 @@ def time_format(first: FirstRows, names: Sequence[str]) -> str | Question | None
     def blocks(whole: bool) -> Iterator[pa.Array]:
         for cells in first.blocks(names, whole):
             text = as_text(joined_time(cells)).drop_null()
-            yield text.filter(pc.invert(matches(text, times.ZERO)))
+            yield text.filter(pc.invert(matches(text, times.ZERO_TIME)))
 
     text = next(filter(len, blocks(whole=False)), pa.array([], pa.string()))
     if not len(text):
@@ -101,7 +106,7 @@ def time_format(first: FirstRows, names: Sequence[str]) -> str | Question | None
     return Question("time_format", f"{where}, which need a pattern.", ["%d/%m/%Y %H:%M"])
 
 
-def usual_format(table: Table, names: Sequence[str]) -> str | None:
+def usual_time_format(table: TabularFile, names: Sequence[str]) -> str | None:
     """`iso` or the unit of epoch numbers, if the first times are all of that kind."""
     cells = joined_time(dict(table.first_cells([table.column(name, "") for name in names])))
     text = as_text(cells).drop_null()
@@ -113,7 +118,7 @@ def usual_format(table: Table, names: Sequence[str]) -> str | None:
     return times.epoch_unit(map(float, text.to_pylist())) if is_epoch else None
 
 
-def _date_in_parts(table: Table, free: list[str]) -> tuple[str, ...]:
+def _date_in_parts(table: TabularFile, free: list[str]) -> tuple[str, ...]:
     """The columns of a year, a month and a day, if there are such."""
     parts = {stem_and_unit(name): name for name in free}
     for stem, _ in parts:
@@ -123,7 +128,9 @@ def _date_in_parts(table: Table, free: list[str]) -> tuple[str, ...]:
     return ()
 
 
-def _with_time_of_day(table: Table, date: tuple[str, ...], free: list[str]) -> tuple[str, ...]:
+def _with_time_of_day(
+    table: TabularFile, date: tuple[str, ...], free: list[str]
+) -> tuple[str, ...]:
     """`date`, and after it the columns of its time of day, if it has none of its own."""
     dates = _joined(table, date)
     text = as_text(dates)
@@ -142,23 +149,27 @@ def _with_time_of_day(table: Table, date: tuple[str, ...], free: list[str]) -> t
     return (*date, *clocks) if len(clocks) == 1 else date
 
 
-def _clocks(table: Table, free: list[str]) -> list[str]:
+def _clocks(table: TabularFile, free: list[str]) -> list[str]:
     """The columns that hold a time of day and no date."""
-    names = [name for name in free if re.search(r"time|clock|hour|zeit|heure|hora", loose(name))]
+    names = [
+        name
+        for name in free
+        if re.search(r"time|clock|hour|zeit|heure|hora", normalised_name(name))
+    ]
     texts = ((name, as_text(cells).drop_null()) for name, cells in table.first_cells(names))
     return [name for name, text in texts if matches(text, CLOCK).true_count * 2 > len(text)]
 
 
-def _joined(table: Table, names: Sequence[str]) -> pa.Array:
+def _joined(table: TabularFile, names: Sequence[str]) -> pa.Array:
     return joined_time(dict(table.first_cells(names)))
 
 
 def _holds_times(cells: pa.Array) -> bool:
     """Whether most of the cells that hold anything could be the times of events."""
     text = as_text(cells)
-    is_filled = pc.and_not(text.is_valid(), matches(text, times.ZERO))
+    is_filled = pc.and_not(text.is_valid(), matches(text, times.ZERO_TIME))
     is_time = pc.or_(
-        times.plausible(times.read_times(cells, "day_first", "UTC"), None).is_valid(),
+        times.null_if_implausible(times.read_times(cells, "day_first", "UTC"), None).is_valid(),
         times.is_numbered_date(text),
     )
     return bool(is_time.true_count * 2 > is_filled.true_count)

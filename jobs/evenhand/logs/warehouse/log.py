@@ -12,11 +12,11 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from evenhand import tables
-from evenhand.config.source import Source
-from evenhand.erased import Erased
-from evenhand.logs.ingesting.events import CLOCK_SKEW, JUDGED, UNDATED, judge
+from evenhand.config.source import SourceSettings
+from evenhand.erased import ErasedUsers
+from evenhand.logs.ingesting.events import CLOCK_SKEW, PARSED_ROWS, UNDATED, parse_rows
 from evenhand.logs.ingesting.filtering import Conditions, operand_columns, with_operands
-from evenhand.logs.ingesting.mapping import Mapping, settle
+from evenhand.logs.ingesting.mapping import SourceSchema, infer_schema
 from evenhand.logs.reading.files import File
 from evenhand.logs.reading.reader import Rows
 from evenhand.logs.recognising.statuses import OrderLines
@@ -33,8 +33,8 @@ class TableLog:
     """A table as a log, which gives the same events in every stage. `now` is the run's start."""
 
     snapshot: Snapshot
-    mapping: Mapping
-    erased: Erased
+    mapping: SourceSchema
+    erased: ErasedUsers
     now: dt.datetime
 
     @cached_property
@@ -48,11 +48,11 @@ class TableLog:
         is_usable = F.col("reason").isNull() & ~F.col("filtered")
         rows = rows.where(is_usable & (F.col("user").isNull() == of_guests))
         return rows.withColumn("time", F.timestamp_micros("time")).select(
-            tables.names(tables.EVENTS)
+            tables.field_names(tables.EVENTS)
         )
 
     def judged(self, *pushed: Column | None) -> DataFrame:
-        """`JUDGED` and `filtered`, for the rows that meet those conditions.
+        """`PARSED_ROWS` and `filtered`, for the rows that meet those conditions.
 
         `is_first` marks one row of each of the table's own, since an array makes several.
         """
@@ -66,26 +66,28 @@ class TableLog:
             lines = OrderLines()
             for block in blocks:
                 held = pa.Table.from_batches([block.batch])
-                table = mapping.open(File.holding(mapping.source.address, held))
+                table = mapping.open(File.from_rows(mapping.source.address, held))
                 for rows in table.read(names):
-                    found = judge(rows, table, mapping, now, lines)
+                    found = parse_rows(rows, table, mapping, now, lines)
                     found = with_operands(found, operands, rows, table, mapping)
                     yield {**found, **_marks(found, rows, erased, now)}
 
         for condition in (condition for condition in pushed if condition is not None):
             frame = frame.where(condition)
-        schema = f"{JUDGED}, {conditions.schema}, is_erased boolean, is_first boolean"
+        schema = f"{PARSED_ROWS}, {conditions.schema}, is_erased boolean, is_first boolean"
         rows = map_partitions(frame.select(self.snapshot.columns_behind(names)), run, schema)
         rows = conditions.apply(rows)
         return rows.withColumn("filtered", F.col("filtered") | F.col("is_erased"))
 
 
-def settled(snapshot: Snapshot, source: Source, zone: str) -> Mapping:
+def infer_table_schema(snapshot: Snapshot, source: SourceSettings, zone: str) -> SourceSchema:
     """Works out what `source` leaves unset, from the table's first rows."""
-    return settle(source, zone, [snapshot.first_rows(SAMPLE_ROWS)])
+    return infer_schema(source, zone, [snapshot.first_rows(SAMPLE_ROWS)])
 
 
-def _marks(found: dict[str, pa.Array], rows: Rows, erased: Erased, now: dt.datetime) -> Columns:
+def _marks(
+    found: dict[str, pa.Array], rows: Rows, erased: ErasedUsers, now: dt.datetime
+) -> Columns:
     records = np.arange(len(rows)) if rows.records is None else rows.records
     # A table's rows have no order, so one without a usable time cannot take its neighbour's day.
     is_dated = pc.less_equal(found["time"], int((now + CLOCK_SKEW).timestamp() * 1e6))

@@ -17,8 +17,8 @@ from sqlglot import exp
 
 from evenhand.logs.ingesting import sql
 from evenhand.logs.ingesting.filtering import FILTER, operand_columns
-from evenhand.logs.ingesting.mapping import Mapping
-from evenhand.logs.reading.table import Table
+from evenhand.logs.ingesting.mapping import SourceSchema
+from evenhand.logs.reading.table import TabularFile
 from evenhand.logs.reading.times import PER_SECOND
 from evenhand.logs.warehouse.snapshots import Snapshot
 from evenhand.spark.files import quoted
@@ -53,8 +53,8 @@ class Pushdown:
     """
 
     snapshot: Snapshot
-    header: Table
-    mapping: Mapping
+    header: TabularFile
+    mapping: SourceSchema
 
     def until(self, date: dt.date, now: dt.datetime) -> Column | None:
         """Skips the days from `date` to `now`. A missing or future time is read, and rejected."""

@@ -18,7 +18,7 @@ from evenhand.logs.reading.files import File
 from evenhand.logs.warehouse import jdbc
 from evenhand.spark import postgres
 from evenhand.spark.blocks import Block, Columns, arrow_schema, map_partitions
-from evenhand.spark.errors import task_errors
+from evenhand.spark.errors import unwrap_task_errors
 from evenhand.spark.files import quoted
 from evenhand.storage import Location
 
@@ -51,7 +51,7 @@ class Snapshot:
         return Snapshot(origin, frame.withColumns(as_text) if as_text else frame, id_)
 
     def file_of(self, rows: pa.Table) -> File:
-        return File.holding(self.origin.address, rows)
+        return File.from_rows(self.origin.address, rows)
 
     def header(self) -> File:
         """Its columns, without rows."""
@@ -71,7 +71,7 @@ class Snapshot:
         def pack(blocks: Iterator[Block]) -> Iterator[Columns]:
             return ({"batch": pa.array([pickle.dumps(block.batch)])} for block in blocks)
 
-        with reading(self.origin):
+        with explained_errors(self.origin):
             packed = map_partitions(self.frame.limit(limit), pack, "batch binary").collect()
         batches = [pickle.loads(row[0]) for row in packed]
         return self.file_of(pa.Table.from_batches(batches)) if batches else self.header()
@@ -79,7 +79,7 @@ class Snapshot:
 
 def open_snapshot(spark: SparkSession, origin: Origin, id_: str | None = None) -> Snapshot:
     """Opens the snapshot of that id, or else the newest."""
-    with reading(origin):
+    with explained_errors(origin):
         if not origin.is_jdbc:
             id_ = id_ or _newest(spark, origin)
             return Snapshot.of(origin, _load(spark, origin, id_), id_)
@@ -91,10 +91,10 @@ def open_snapshot(spark: SparkSession, origin: Origin, id_: str | None = None) -
 
 
 @contextmanager
-def reading(origin: Origin) -> Iterator[None]:
+def explained_errors(origin: Origin) -> Iterator[None]:
     """Says in one sentence why Spark could not read the table."""
     try:
-        with task_errors():
+        with unwrap_task_errors():
             yield
     except (PySparkException, Py4JJavaError) as error:
         text = str(error)

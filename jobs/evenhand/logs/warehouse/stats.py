@@ -10,16 +10,16 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame, Row
 from pyspark.sql import functions as F
 
-from evenhand.config.source import Validation
+from evenhand.config.source import ValidationSettings
 from evenhand.errors import InputError
 from evenhand.logs.ingesting import checks
 from evenhand.logs.ingesting.checks import RECENT_DAYS
 from evenhand.logs.ingesting.events import EPOCH_DAY, UNDATED
-from evenhand.logs.ingesting.parts import Part, Piece, Tally, tallies_by_day, write_part
+from evenhand.logs.ingesting.parts import Part, Piece, RowCounts, counts_by_day, write_part
 from evenhand.logs.ingesting.stats import IngestStats
 from evenhand.logs.reading.files import File
 from evenhand.logs.warehouse.log import TableLog
-from evenhand.logs.warehouse.snapshots import reading
+from evenhand.logs.warehouse.snapshots import explained_errors
 from evenhand.spark.blocks import Block, Columns, map_partitions
 from evenhand.storage import Location
 
@@ -36,30 +36,30 @@ class TableStats(IngestStats):
         log: TableLog,
         last_date: dt.date,
         skips_later_days: bool,
-        validation: Validation,
+        validation: ValidationSettings,
         folder: Location,
         rejected_rows: Location,
     ) -> None:
         super().__init__(log.mapping, last_date, folder, rejected_rows)
         self._snapshot, self._validation = log.snapshot, validation
         by_date = log.pushdown.until(last_date, log.now) if skips_later_days else None
-        by_filter, frame, skipped = _by_filter(log, last_date), log.snapshot.frame, Tally()
-        with reading(log.snapshot.origin):
+        by_filter, frame, skipped = _by_filter(log, last_date), log.snapshot.frame, RowCounts()
+        with explained_errors(log.snapshot.origin):
             found = _write_parts(log, log.judged(by_date, by_filter), self._last_day, folder)
             # Without a snapshot, the rows that the table skipped by itself cannot be counted.
             if log.snapshot.id and by_date is not None:
                 self.unread = frame.where(~by_date).count()
             if log.snapshot.id and by_filter is not None:
                 read = sum(row["read"] for row in found)
-                skipped = Tally(filtered=frame.count() - self.unread - read)
+                skipped = RowCounts(filtered=frame.count() - self.unread - read)
         parts = [Part.model_validate_json(row["part"]) for row in found]
         for name in filter(None, (part.rejected_file for part in parts)):
             (folder / name).copy_to(rejected_rows / (folder / name).name)
         # A hash of the events, whatever their order.
         self._fingerprint = f"{sum(row['hash'] for row in found) % 2**64:016x}"
-        self.days = tallies_by_day(parts, folder)
-        self.counted = Tally.sum([self._add(log.snapshot.origin.address, parts), skipped])
-        self.everything = Tally.sum([*self.days.values(), skipped])
+        self.days = counts_by_day(parts, folder)
+        self.counted = RowCounts.sum([self._add(log.snapshot.origin.address, parts), skipped])
+        self.everything = RowCounts.sum([*self.days.values(), skipped])
 
     @property
     def end_of_an_old_log(self) -> dt.date | None:
@@ -85,7 +85,7 @@ class TableStats(IngestStats):
                     f"The day {checks.name_of_day(day)} of {name} failed validation: {why}. Mend "
                     f"or delete its rows, or name it in validation.accept.{reasons}"
                 )
-        excused = Tally.sum(self.days[day] for day in accepted if day <= last)
+        excused = RowCounts.sum(self.days[day] for day in accepted if day <= last)
         rejected, rows = self.counted.rejected - excused.rejected, self.counted.rows - excused.rows
         checks.require_few_rejected(rejected, rows, validation, reasons)
 
@@ -94,7 +94,7 @@ class TableStats(IngestStats):
         # Of the days before these, the table itself may have skipped the filtered rows.
         recent = {day: x for day, x in self.days.items() if last - RECENT_DAYS < day <= last}
         sizes = [tally.rows for tally in recent.values() if tally.events]
-        undated = self.days.get(UNDATED, Tally())
+        undated = self.days.get(UNDATED, RowCounts())
         # A day whose times are all unreadable shows only as a gap, and as many rows with no day.
         if sizes and last not in recent and undated.rejected >= checks.QUIET_SHARE * median(sizes):
             recent[UNDATED] = undated
@@ -106,7 +106,7 @@ class TableStats(IngestStats):
 
 def _write_parts(log: TableLog, rows: DataFrame, last_day: int, folder: Location) -> list[Row]:
     """Returns for each task its `part`, the table's rows that it `read`, and its events' `hash`."""
-    piece = Piece(File.holding(log.snapshot.origin.address, None), None, 0, "table")
+    piece = Piece(File.from_rows(log.snapshot.origin.address, None), None, 0, "table")
     now, keeps_events = log.now, log.snapshot.id is None
 
     def run(blocks: Iterator[Block]) -> Iterator[Columns]:

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 RANKER, BLEND = "ranker", "blend"
 
 
-class Account(BaseModel):
+class Diagnostics(BaseModel):
     # What orders the lists: the ranker, the blend, or the source of this name.
     method: str
     # Why, in words.
@@ -18,10 +18,10 @@ class Account(BaseModel):
     # Of each source, the blend and the ranker, for those users. The ranker's is cross-validated.
     ndcg: dict[str, float] = {}
     # Each group of features' share of the ranker's gain.
-    reliance: dict[str, float] = {}
+    feature_importance: dict[str, float] = {}
 
 
-def warnings_of(accounts: Mapping[str, Account]) -> list[str]:
+def warnings_for_folds(accounts: Mapping[str, Diagnostics]) -> list[str]:
     """What to say of `auto`, given its account on each fold. The first makes the lists.
 
     The folds follow the test fold's method, but the oldest may have too little for a ranker.

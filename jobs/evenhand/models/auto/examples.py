@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from pyspark.sql import DataFrame
 
-from evenhand.metrics.accuracy import among, ndcg
-from evenhand.models.auto.opinions import opinions_of
-from evenhand.models.auto.proposals import PER_SOURCE, TOP, Proposer
+from evenhand.metrics.accuracy import in_same_row, ndcg
+from evenhand.models.auto.opinions import scores_of_source
+from evenhand.models.auto.proposals import PER_SOURCE, TOP, CandidateGenerator
 from evenhand.models.base import Window, with_states
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block, Columns, in_one_task, map_partitions
@@ -52,7 +52,7 @@ class Examples:
     @property
     def labels(self) -> Array:
         """Whether its user took each candidate."""
-        return among(self.items, self.truth)
+        return in_same_row(self.items, self.truth)
 
     @property
     def users_with_hits(self) -> int:
@@ -64,7 +64,9 @@ class Examples:
         return ndcg(self.items.with_values(self.items.values[order]), self.truth, TOP)
 
 
-def examples_of(window: Window, proposer: Proposer, states: Sequence[DataFrame]) -> Examples:
+def examples_of(
+    window: Window, proposer: CandidateGenerator, states: Sequence[DataFrame]
+) -> Examples:
     """The examples of one window, from sources fitted before it. Some user must return in it.
 
     One task makes them all, in slices that no partitioning changes: trees would blow up the last
@@ -78,7 +80,7 @@ def examples_of(window: Window, proposer: Proposer, states: Sequence[DataFrame])
 
     def of_slice(users: Block) -> Examples:
         barred, truth = exclusions(users), users.ragged("truth")
-        by_als = opinions_of(proposer.als, users, barred, PER_SOURCE).best
+        by_als = scores_of_source(proposer.als, users, barred, PER_SOURCE).best
         found = proposer(users.without_truth(), barred, by_als)
         alone = {name: ndcg(best, truth, TOP) for name, best in found.best.items()}
         names = list(found.features)

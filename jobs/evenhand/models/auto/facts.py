@@ -13,7 +13,7 @@ import numpy as np
 from evenhand.models.base import Training, goal_histories
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block, Totals, sum_blocks
-from evenhand.spark.parts import only
+from evenhand.spark.parts import select_columns
 from evenhand.tables import DAY_MICROS
 
 Features = dict[str, Array]
@@ -27,7 +27,7 @@ NEVER = 1e6
 
 
 @dataclass(frozen=True)
-class Habits:
+class RepeatStats:
     """For each item of a block's histories, in their order, how its user has visited it."""
 
     history: Ragged
@@ -43,7 +43,7 @@ class Habits:
     visits: Ragged
 
     @staticmethod
-    def of(users: Block) -> Habits:
+    def of(users: Block) -> RepeatStats:
         history, visits = users.ragged("history"), users.ragged("visits")
         times, owners = users.ragged("times").values, visits.owners()
         places = np.searchsorted(history.pair_keys(), visits.pair_keys())
@@ -53,7 +53,7 @@ class Habits:
         basket = np.cumsum(np.diff(times, prepend=times[:1]) != 0)
         back = basket[visits.offsets[owners + 1] - 1] - basket
         count = np.bincount(places, minlength=len(first))
-        return Habits(history, places, times / DAY_MICROS, back, count, first, last, visits)
+        return RepeatStats(history, places, times / DAY_MICROS, back, count, first, last, visits)
 
     def of_visit(self, values: Array, newest: bool) -> Array:
         """The value of each user's newest or oldest visit, and 0 for a user with none."""
@@ -81,7 +81,7 @@ def item_features(training: Training) -> Features:
     now = (training.now or 0) / DAY_MICROS
 
     def count(users: Block) -> Totals:
-        habits = Habits.of(users)
+        habits = RepeatStats.of(users)
         items = habits.history.values
         since_first, since_last = now - habits.days[habits.first], now - habits.days[habits.last]
         extremes = np.full((2, size), -np.inf)
@@ -97,7 +97,7 @@ def item_features(training: Training) -> Features:
             totals[days] = np.bincount(items, 0.5 ** (np.maximum(since_last, 0) / days), size)
         return totals
 
-    totals = sum_blocks(only(training.histories, "history", "visits", "times"), count)
+    totals = sum_blocks(select_columns(training.histories, "history", "visits", "times"), count)
     users = np.maximum(catalogue.pop, 1)
     share = users / users.sum()
     features = {
@@ -122,7 +122,7 @@ def _goal_features(training: Training) -> Features:
     size, now = training.catalogue.size, (training.now or 0) / DAY_MICROS
 
     def count(users: Block) -> Totals:
-        habits = Habits.of(goal_histories(users))
+        habits = RepeatStats.of(goal_histories(users))
         items, idle = habits.history.values, np.maximum(now - habits.days[habits.last], 0)
         faded = {days: np.bincount(items, 0.5 ** (idle / days), size) for days in TREND_HALF_LIVES}
         return {
@@ -131,7 +131,9 @@ def _goal_features(training: Training) -> Features:
             **faded,
         }
 
-    totals = sum_blocks(only(training.histories, "goals", "goal_visits", "goal_times"), count)
+    totals = sum_blocks(
+        select_columns(training.histories, "goals", "goal_visits", "goal_times"), count
+    )
     buyers = totals["users"]
     features = {
         "item/goal_popularity": buyers / max(buyers.sum(), 1),
@@ -144,7 +146,7 @@ def _goal_features(training: Training) -> Features:
     return features
 
 
-def user_features(habits: Habits, items: Features, now: float | None) -> Features:
+def user_features(habits: RepeatStats, items: Features, now: float | None) -> Features:
     """How much, how lately and how conventionally each user visits. `now` is in days."""
     history, visits = habits.history, habits.visits
     size = np.maximum(history.lengths, 1)
@@ -166,8 +168,8 @@ def user_features(habits: Habits, items: Features, now: float | None) -> Feature
     return features
 
 
-def habit_features(
-    habits: Habits,
+def repeat_features(
+    habits: RepeatStats,
     candidates: Ragged,
     now: float | None,
     group: str = "repeat",

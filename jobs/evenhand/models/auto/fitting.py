@@ -9,12 +9,12 @@ from itertools import islice
 import numpy as np
 from pyspark.sql import DataFrame
 
-from evenhand.models.auto.account import BLEND, RANKER, Account
+from evenhand.models.auto.account import BLEND, RANKER, Diagnostics
 from evenhand.models.auto.examples import RETURNING, Examples, examples_of
 from evenhand.models.auto.facts import item_features
 from evenhand.models.auto.forest import Forest
 from evenhand.models.auto.model import INTEREST, INTEREST_HALF_LIFE_DAYS, Auto
-from evenhand.models.auto.proposals import VOTES, Proposer, group_of, unit_rows
+from evenhand.models.auto.proposals import VOTES, CandidateGenerator, group_of, unit_rows
 from evenhand.models.auto.scorer import AutoScorer
 from evenhand.models.base import Fitted, Training, Window
 from evenhand.models.repeat import InterestScorer
@@ -36,16 +36,16 @@ CLEAR_LEAD = 1.5
 class Decision:
     """What orders the lists of one fold, and the ranker's trees if they do."""
 
-    account: Account
+    diagnostics: Diagnostics
     forest: Forest | None = None
 
 
 def fit(model: Auto, training: Training) -> Fitted:
     decision = _decision(model, training)
     proposer, states = fitted_sources(model, training)
-    method = decision.account.method
+    method = decision.diagnostics.method
     scorer = AutoScorer(proposer, decision.forest, method if method in proposer.sources else None)
-    return Fitted(scorer, states, account=decision.account)
+    return Fitted(scorer, states, diagnostics=decision.diagnostics)
 
 
 def _decision(model: Auto, training: Training) -> Decision:
@@ -55,11 +55,11 @@ def _decision(model: Auto, training: Training) -> Decision:
         if (test_training := training.test_training()) is None:
             return _from_windows(model, training)
         tested = _decision(model, test_training)
-        if tested.account.method != RANKER:
+        if tested.diagnostics.method != RANKER:
             return tested
         return _from_windows(model, training, must_rank=True)
 
-    return training.once(f"decision of {model.key}", decide)
+    return training.cached(f"decision of {model.key}", decide)
 
 
 def _from_windows(model: Auto, training: Training, must_rank: bool = False) -> Decision:
@@ -70,7 +70,7 @@ def _from_windows(model: Auto, training: Training, must_rank: bool = False) -> D
             "auto blends its sources equally: no user has events on both sides of an earlier "
             "split, so there is nothing for a ranker to learn from."
         )
-        return Decision(Account(method=BLEND, sentence=sentence))
+        return Decision(Diagnostics(method=BLEND, sentence=sentence))
 
     examples = Examples.pooled(windows)
     by_user = {name: x for name, x in examples.ndcg.items() if name == group_of(name)}
@@ -84,13 +84,13 @@ def _from_windows(model: Auto, training: Training, must_rank: bool = False) -> D
         forest, usual = ranker.forest, RANKER
         reliance = _shares_by_group(examples.names, ranker.gains)
     chosen = RANKER if must_rank and usual == RANKER else choose(by_user, usual)
-    account = Account(
+    account = Diagnostics(
         method=chosen,
         sentence=_sentence(chosen, usual, examples.users_with_hits, training.now is not None),
         windows=len(windows),
         users=len(examples.keys),
         ndcg={name: float(each.mean()) for name, each in by_user.items()},
-        reliance=reliance if chosen == RANKER else {},
+        feature_importance=reliance if chosen == RANKER else {},
     )
     return Decision(account, forest if chosen == RANKER else None)
 
@@ -105,7 +105,7 @@ def labelled_windows(model: Auto, training: Training) -> list[Examples]:
 
     found: list[Examples] = []
     for window in islice(training.windows(), MAX_WINDOWS):
-        if own := window.training.once(model.key, partial(examples, window)):
+        if own := window.training.cached(model.key, partial(examples, window)):
             found.append(own)
         if (
             len(found) >= MIN_WINDOWS
@@ -115,7 +115,9 @@ def labelled_windows(model: Auto, training: Training) -> list[Examples]:
     return found
 
 
-def fitted_sources(model: Auto, training: Training) -> tuple[Proposer, tuple[DataFrame, ...]]:
+def fitted_sources(
+    model: Auto, training: Training
+) -> tuple[CandidateGenerator, tuple[DataFrame, ...]]:
     """The sources as fitted on these events, and the `per_user` states that they read."""
     fitted = {name: training.fit(each) for name, each in model.sources(training.repeats).items()}
     factors = fitted["als"].item_factors
@@ -123,9 +125,9 @@ def fitted_sources(model: Auto, training: Training) -> tuple[Proposer, tuple[Dat
     scorers = {name: each.scorer for name, each in fitted.items()}
     if "goals" in training.histories.columns:
         scorers[INTEREST] = InterestScorer.of(INTEREST_HALF_LIFE_DAYS, training.catalogue.pop)
-    proposer = Proposer(
+    proposer = CandidateGenerator(
         scorers,
-        training.once("item_features", partial(item_features, training)),
+        training.cached("item_features", partial(item_features, training)),
         unit_rows(factors),
         training.now,
         training.repeats,

@@ -46,7 +46,7 @@ class Forest(NamedTuple):
 
     def score(self, features: Array) -> Array:
         """The raw score of each column of `features`, which has a row for each feature."""
-        return _score(*self, np.ascontiguousarray(features, np.float32))
+        return _score_rows(*self, np.ascontiguousarray(features, np.float32))
 
     def _plant(self, tree: int, node: dict[str, Any], first: int) -> int:
         """Writes a subtree whose leaves are numbered from `first`, and returns the next number."""
@@ -65,7 +65,9 @@ class Forest(NamedTuple):
 
 
 @njit(cache=True, nogil=True)
-def _score(features: Array, thresholds: Array, survivors: Array, leaves: Array, x: Array) -> Array:
+def _score_rows(
+    features: Array, thresholds: Array, survivors: Array, leaves: Array, x: Array
+) -> Array:
     scores = np.zeros(x.shape[1])
     every_leaf = np.uint32((1 << MAX_LEAVES) - 1)
     reachable = np.empty(ROWS_AT_ONCE, np.uint32)

@@ -15,29 +15,29 @@ from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block
 
 
-class Opinions(NamedTuple):
+class SourceScores(NamedTuple):
     # Each user's best items, best first.
     best: Ragged
     # Gives the scores of some allowed items of each user, with -inf for no opinion.
     of: Callable[[Ragged], Array]
 
 
-def opinions_of(source: Scorer, users: Block, exclusions: Exclusions, k: int) -> Opinions:
+def scores_of_source(source: Scorer, users: Block, exclusions: Exclusions, k: int) -> SourceScores:
     """A source's opinions and k best items. Users without a history are left to the fallback."""
     is_known = users.ragged("history").lengths > 0
     if isinstance(source, SparseScorer):
-        stored = source.opinions(users)
-        exclusions.apply_to_stored(stored)
-        return Opinions(top_k_sparse(stored, k), partial(scores_at, stored))
+        stored = source.sparse_scores(users)
+        exclusions.apply_to_sparse(stored)
+        return SourceScores(top_k_sparse(stored, k), partial(scores_at, stored))
     if isinstance(source, PopularScorer):
         best, shares = exclusions.first_allowed(source.ranking, k), source.shares
-        return Opinions(best.where(is_known[best.owners()]), lambda items: shares[items.values])
+        return SourceScores(best.where(is_known[best.owners()]), lambda items: shares[items.values])
     scores = source.score(users, exclusions.apply)
     exclusions.apply(scores)
     scores[~is_known] = -np.inf
-    return Opinions(top_k(scores, k), lambda items: scores[items.owners(), items.values])
+    return SourceScores(top_k(scores, k), lambda items: scores[items.owners(), items.values])
 
 
 def scores_every_item(source: Scorer) -> bool:
-    """Whether `opinions_of` needs a users × items matrix for it."""
+    """Whether `scores_of_source` needs a users × items matrix for it."""
     return not isinstance(source, SparseScorer | PopularScorer)

@@ -14,12 +14,12 @@ from evenhand.deferred import njit
 from evenhand.models.auto.facts import (
     INTEREST_HALF_LIVES,
     Features,
-    Habits,
-    habit_features,
+    RepeatStats,
+    repeat_features,
     user_features,
 )
 from evenhand.models.auto.model import INTEREST
-from evenhand.models.auto.opinions import Opinions, opinions_of, scores_every_item
+from evenhand.models.auto.opinions import SourceScores, scores_every_item, scores_of_source
 from evenhand.models.base import Scorer, goal_histories
 from evenhand.models.exclusions import Exclusions
 from evenhand.models.solvers.factors import FactorScorer
@@ -40,7 +40,7 @@ RECENT = Fading(items=5)
 
 
 @dataclass(frozen=True)
-class Proposals:
+class CandidateSet:
     """The candidates of a block of users, in the order of their votes."""
 
     items: Ragged
@@ -57,7 +57,7 @@ class Proposals:
 
 
 @dataclass(frozen=True)
-class Proposer:
+class CandidateGenerator:
     """One fold's fitted sources, and what is known of its items."""
 
     # By name. Variants of one source are named `source/variant`, and share its votes.
@@ -83,15 +83,17 @@ class Proposer:
     def _longest_item(self) -> Array:
         return np.asarray(np.linalg.norm(self.als.item_factors, axis=1).max())
 
-    def __call__(self, users: Block, exclusions: Exclusions, by_als: Ragged) -> Proposals:
+    def __call__(self, users: Block, exclusions: Exclusions, by_als: Ragged) -> CandidateSet:
         """The users' candidates. `by_als` must begin with the `PER_SOURCE` best items of `als`."""
         tastes = self.als.user_factors(users)
-        of_als = Opinions(
+        of_als = SourceScores(
             by_als.where(by_als.positions() < PER_SOURCE),
             partial(_products, tastes, self.als.item_factors),
         )
         opinions = {
-            name: of_als if own is self.als else opinions_of(own, users, exclusions, PER_SOURCE)
+            name: of_als
+            if own is self.als
+            else scores_of_source(own, users, exclusions, PER_SOURCE)
             for name, own in self.sources.items()
         }
         best = {name: own.best for name, own in opinions.items()}
@@ -102,10 +104,10 @@ class Proposer:
             raw, relative = _scaled(own, items)
             features |= {f"{name}/score": raw, f"{name}/relative": relative}
         bounds = np.linalg.norm(tastes, axis=1) * self._longest_item
-        return Proposals(items, features | self._facts(users, items, features), best, bounds)
+        return CandidateSet(items, features | self._facts(users, items, features), best, bounds)
 
     def _facts(self, users: Block, items: Ragged, scored: Features) -> Features:
-        habits, owners = Habits.of(users), items.owners()
+        habits, owners = RepeatStats.of(users), items.owners()
         now = None if self.now is None else self.now / DAY_MICROS
         facts = {name: values[items.values] for name, values in self.items.items()}
         facts |= {name: x[owners] for name, x in user_features(habits, self.items, now).items()}
@@ -113,12 +115,12 @@ class Proposer:
         facts["als/like_recent"] = self._likeness(RECENT.weights(users, len(self.factors)), items)
         goal_habits = habits
         if "goals" in users:
-            goal_habits = Habits.of(goal_histories(users))
-            facts |= habit_features(habits, items, now, INTEREST, INTEREST_HALF_LIVES)
+            goal_habits = RepeatStats.of(goal_histories(users))
+            facts |= repeat_features(habits, items, now, INTEREST, INTEREST_HALF_LIVES)
             goal_shares = goal_habits.history.lengths / np.maximum(habits.history.lengths, 1)
             facts["user/conversion"] = goal_shares[owners]
         if self.repeats:
-            facts |= habit_features(goal_habits, items, now)
+            facts |= repeat_features(goal_habits, items, now)
         if now is not None:
             facts["item/known_before_last_visit"] = facts["item/age"] - facts["user/idle"]
             # Trees can only approximate a product.
@@ -174,7 +176,7 @@ def _products(users: Array, factors: Array, items: Ragged) -> Array:
     return products
 
 
-def _scaled(opinions: Opinions, items: Ragged) -> tuple[Array, Array]:
+def _scaled(opinions: SourceScores, items: Ragged) -> tuple[Array, Array]:
     """One source's scores of the candidates: as they are, and over the mean of its user's top.
 
     No opinion counts as 0. Where even some of a user's best are negative, as a model of distances

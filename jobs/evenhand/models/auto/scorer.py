@@ -12,8 +12,8 @@ from evenhand.models.auto.proposals import (
     CANDIDATES,
     PER_SOURCE,
     VOTES,
-    Proposals,
-    Proposer,
+    CandidateGenerator,
+    CandidateSet,
     mean_of_top,
 )
 from evenhand.models.exclusions import Exclusions
@@ -33,16 +33,16 @@ class AutoScorer:
     FA*IR's reserves and a `depth` beyond the candidates are drawn from those.
     """
 
-    proposer: Proposer
+    generator: CandidateGenerator
     # The ranker's, or the name of a source that decides alone. With neither, the votes decide.
     forest: Forest | None = None
     source: str | None = None
 
     def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
-        scores = self.proposer.als.score(users, exclude)
+        scores = self.generator.als.score(users, exclude)
         exclude(scores)
         own, scale, middle = self._judge(
-            users, Exclusions.marked_in(scores), top_k(scores, PER_SOURCE)
+            users, Exclusions.from_scores(scores), top_k(scores, PER_SOURCE)
         )
         scores = scores * scale[:, None] + middle[:, None]
         scores[Ragged(own.indptr, own.indices).owners(), own.indices] = own.data
@@ -69,14 +69,14 @@ class AutoScorer:
 
         These squeeze them between 0 and half the lowest candidate's.
         """
-        found = self.proposer(users.without_truth(), exclusions, by_als)
+        found = self.generator(users.without_truth(), exclusions, by_als)
         own = found.items.with_values(self._of_candidates(found).astype(np.float32))
         lowest = own.padded(np.inf).min(axis=1, initial=1)
         parts = own.values, found.items.values, own.offsets.astype(np.int32)
-        scores = sparse.csr_array(parts, (len(users), len(self.proposer.factors)))
+        scores = sparse.csr_array(parts, (len(users), len(self.generator.factors)))
         return scores, 0.2 * lowest / np.maximum(found.als_bounds, 1e-15), 0.3 * lowest
 
-    def _of_candidates(self, found: Proposals) -> Array:
+    def _of_candidates(self, found: CandidateSet) -> Array:
         if self.source:
             own = np.maximum(found.features[f"{self.source}/relative"], 0)
             return own + TIE_BREAK * found.features[VOTES]

@@ -14,7 +14,7 @@ from evenhand.config.models import FactorCount, Model
 from evenhand.deferred import njit, np, sparse, spatial, special
 from evenhand.models.base import Fitted, Scorer, Training, interaction_matrix
 from evenhand.models.places.coordinates import chord, coordinates_of, km_between
-from evenhand.models.solvers.cities import fit_cities
+from evenhand.models.solvers.cities import fit_by_region
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
 
@@ -38,7 +38,7 @@ class FmfMgm(Model):
 
     def fit(self, training: Training) -> Fitted:
         coordinates = coordinates_of(training.catalogue, self)
-        factors = fit_cities(self, self.factors, training, lambda visits, _: learn(self, visits))
+        factors = fit_by_region(self, self.factors, training, lambda visits, _: learn(self, visits))
         return replace(factors, scorer=FmfMgmScorer(self, factors.scorer, coordinates))
 
 

@@ -22,7 +22,7 @@ from evenhand.models.bpr import (
     unvisited,
 )
 from evenhand.models.places.coordinates import chord, coordinates_of
-from evenhand.models.solvers.cities import cities_of, fit_cities, items_by_city
+from evenhand.models.solvers.cities import fit_by_region, items_by_region, region_numbers
 from evenhand.ragged import Array, Ragged
 
 if TYPE_CHECKING:
@@ -41,10 +41,10 @@ class GeoBpr(Pairwise):
 
     def fit(self, training: Training) -> Fitted:
         coordinates = coordinates_of(training.catalogue, self)
-        cities = items_by_city(cities_of(training.catalogue))
+        cities = items_by_region(region_numbers(training.catalogue))
         for city in range(cities.size):
             _check_density(coordinates[cities.row(city)], self.radius_km)
-        return fit_cities(
+        return fit_by_region(
             self,
             self.factors,
             training,

@@ -18,7 +18,7 @@ from evenhand.config.models import FactorCount, Model
 from evenhand.deferred import njit, np, sparse, spatial, vq
 from evenhand.models.base import Fitted, Training
 from evenhand.models.places.coordinates import coordinates_of
-from evenhand.models.solvers.cities import fit_cities
+from evenhand.models.solvers.cities import fit_by_region
 from evenhand.models.solvers.proximal import GroupPenalty, minimise
 from evenhand.ragged import Array
 
@@ -48,7 +48,7 @@ class IrenMf(Model):
 
     def fit(self, training: Training) -> Fitted:
         coordinates = coordinates_of(training.catalogue, self)
-        return fit_cities(
+        return fit_by_region(
             self,
             self.factors,
             training,

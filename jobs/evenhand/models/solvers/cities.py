@@ -17,7 +17,7 @@ from evenhand.config.models import Model
 from evenhand.deferred import F, np, pa, pd, sparse
 from evenhand.errors import InputError
 from evenhand.models.base import Fitted, Training, input_columns, interaction_matrix, with_states
-from evenhand.models.solvers.tasks import routed
+from evenhand.models.solvers.tasks import repartition_by_task
 from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block, Columns, map_partitions
 from evenhand.spark.sizing import partitions
@@ -33,7 +33,7 @@ Learner = Callable[["sparse.csr_array", Array], tuple[Array, Array]]
 
 
 @dataclass(frozen=True)
-class CityScorer:
+class RegionScorer:
     """Scores the places of the cities that a user has visited, and has no opinion on others."""
 
     # The column that holds a user's factors for each of their cities in turn.
@@ -54,7 +54,7 @@ class CityScorer:
         return scores
 
 
-def cities_of(catalogue: Catalogue) -> Array:
+def region_numbers(catalogue: Catalogue) -> Array:
     """The number of each item's city."""
     if "region" not in catalogue.items:
         return np.zeros(catalogue.size, np.int32)
@@ -62,14 +62,14 @@ def cities_of(catalogue: Catalogue) -> Array:
     return np.asarray(numbers, np.int32)
 
 
-def items_by_city(city_of_item: Array) -> Ragged:
+def items_by_region(city_of_item: Array) -> Ragged:
     return Ragged.from_lengths(np.bincount(city_of_item), np.argsort(city_of_item, kind="stable"))
 
 
-def fit_cities(settings: Model, factors: int, training: Training, learn: Learner) -> Fitted:
+def fit_by_region(settings: Model, factors: int, training: Training, learn: Learner) -> Fitted:
     """Learns each city's factors. The users' stay on the executors, as a `per_user` state."""
-    city_of_item = cities_of(training.catalogue)
-    members = items_by_city(city_of_item)
+    city_of_item = region_numbers(training.catalogue)
+    members = items_by_region(city_of_item)
     pairs = np.bincount(city_of_item, training.catalogue.pop).astype(np.int64)
     _check_size(settings, factors, pairs, np.minimum(pairs, training.users) + members.lengths)
     tasks = min(len(pairs), partitions(training.histories.sparkSession))
@@ -96,7 +96,9 @@ def fit_cities(settings: Model, factors: int, training: Training, learn: Learner
 
     schema = "task int, city int, user int, history array<int>"
     schema += "".join(f", {name} array<float>" for name in weights)
-    stays = routed(map_partitions(training.interactions(settings.input), split, schema), tasks)
+    stays = repartition_by_task(
+        map_partitions(training.interactions(settings.input), split, schema), tasks
+    )
     in_order = stays.sortWithinPartitions("city", "user")
     schema = "city int, user int, factors array<float>, items binary"
     # Without the checkpoint, each reading would train the cities again.
@@ -106,11 +108,11 @@ def fit_cities(settings: Model, factors: int, training: Training, learn: Learner
     if any(table is None for table in item_factors.values()):
         raise InputError(f"Model {settings.type} diverged: lower its learning rate or input.")
     return _fitted(
-        CityScorer(f"tastes_{settings.key}", city_of_item, item_factors), trained, training
+        RegionScorer(f"tastes_{settings.key}", city_of_item, item_factors), trained, training
     )
 
 
-def _fitted(scorer: CityScorer, trained: DataFrame, training: Training) -> Fitted:
+def _fitted(scorer: RegionScorer, trained: DataFrame, training: Training) -> Fitted:
     """The fitted model. Factors are stored only for one city: several share no space."""
     in_turn = F.sort_array(F.collect_list(F.struct("city", "factors")))["factors"]
     tastes = trained.groupBy("user").agg(F.flatten(in_turn).alias(scorer.column))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from evenhand.deferred import np
 from evenhand.models.base import Fitted
 from evenhand.models.checked import CheckedScorer
-from evenhand.models.solvers.matrix import Rows, Solver, solved
+from evenhand.models.solvers.matrix import MatrixReader, Solver, solved
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
 
@@ -17,7 +17,7 @@ from evenhand.spark.blocks import Block
 class FactorScorer:
     """It holds no user's factors: `for_users` works them out from their rows."""
 
-    rows: Rows
+    rows: MatrixReader
     for_users: Solver
     item_factors: Array
 

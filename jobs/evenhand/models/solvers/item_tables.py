@@ -27,7 +27,7 @@ class TableScorer(SparseScorer):
     items: int
     fading: Fading = field(default_factory=Fading)
 
-    def opinions(self, users: Block) -> sparse.csr_array:
+    def sparse_scores(self, users: Block) -> sparse.csr_array:
         return self.score_histories(self.fading.weights(users, self.items))
 
     @abstractmethod

@@ -19,8 +19,8 @@ from evenhand.errors import InputError
 from evenhand.models.base import Training, input_columns, interaction_matrix
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block, in_one_task
-from evenhand.spark.parts import only
-from evenhand.spark.sizing import lone_task_threads
+from evenhand.spark.parts import select_columns
+from evenhand.spark.sizing import single_task_threads
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -46,7 +46,7 @@ class Matrix(Protocol):
 
 
 @dataclass(frozen=True)
-class Rows:
+class MatrixReader:
     """Reads a block of histories as rows of the matrix.
 
     For a model of ratings, `ratings` names the column of `tables.RATINGS` that it takes, in a log
@@ -67,7 +67,7 @@ class Rows:
         names = ["history", *input_columns(self.input, training.histories.columns)]
         if self._reads_ratings(training.histories.columns):
             names = ["rated", str(self.ratings)]
-        return only(training.histories, "user", *names)
+        return select_columns(training.histories, "user", *names)
 
     def compact(self, users: Block) -> sparse.csr_array:
         """The rows in the form for keeping in memory, where plain ones take a byte a pair."""
@@ -78,23 +78,25 @@ class Rows:
         return self.input == "value" and self.ratings is not None and "rated" in columns
 
 
-def factorise(training: Training, rows: Rows, factors: int, solve: Callable[[Matrix], T]) -> T:
+def factorise(
+    training: Training, rows: MatrixReader, factors: int, solve: Callable[[Matrix], T]
+) -> T:
     """Runs `solve` inside one task if the matrix is small, and otherwise over blocks on Spark."""
     if 4 * factors * rows.items > limits.MAX_FACTOR_BYTES:
         raise InputError(
             f"model.factors: {factors} factors for {rows.items:,} items exceed the limit of "
             f"{limits.MAX_FACTOR_BYTES >> 30} GiB; use fewer, or set prepare.window_days."
         )
-    threads = lone_task_threads(training.histories.sparkSession)
+    threads = single_task_threads(training.histories.sparkSession)
     if training.pairs <= min(ONE_TASK_PAIRS_PER_THREAD * threads, limits.MAX_TASK_ROWS) and (
         4 * factors * (training.users + rows.items) <= ONE_TASK_FACTOR_BYTES
     ):
         return in_one_task(
             rows.of(training), lambda users: solve(MemoryMatrix(rows.compact(users), threads))
         )
-    from evenhand.models.solvers.spread_matrix import spread
+    from evenhand.models.solvers.spread_matrix import distribute
 
-    with spread(training, rows, factors) as matrix:
+    with distribute(training, rows, factors) as matrix:
         return solve(matrix)
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from evenhand.deferred import F, sparse
 from evenhand.models.base import interaction_matrix
 from evenhand.models.solvers.similarity import Nearest, Neighbourhood
-from evenhand.models.solvers.tasks import routed
+from evenhand.models.solvers.tasks import repartition_by_task
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block, Columns, concatenated, map_partitions
 from evenhand.spark.sizing import partitions
@@ -73,7 +73,9 @@ def search(
         .withColumn("own", F.col("key") % tasks == F.col("task"))
         .where(F.col("own") | F.col("eligible"))
     )
-    return map_partitions(routed(copies, tasks).sortWithinPartitions(F.desc("own")), run, schema)
+    return map_partitions(
+        repartition_by_task(copies, tasks).sortWithinPartitions(F.desc("own")), run, schema
+    )
 
 
 def _only(block: Block, flag: str) -> Block:

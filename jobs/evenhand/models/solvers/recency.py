@@ -15,7 +15,7 @@ from evenhand.spark.blocks import Block
 from evenhand.tables import DAY_MICROS
 
 # Faded visits are whole multiples of 1 / WHOLE, so that their sum is the same in any order.
-WHOLE = 2**32
+FIXED_POINT_ONE = 2**32
 # A history ends this many half-lives back, which keeps a long one cheap to score.
 HALVINGS = 10
 
@@ -109,7 +109,7 @@ def faded_users(
 ) -> Array:
     """Counts each item's users, by their latest visit in `among`, halved every half-life in days.
 
-    It has a row for each item and a column for each half-life, and counts in units of 1 / `WHOLE`.
+    It has a row for each item and a column for each half-life, and counts in units of 1 / `FIXED_POINT_ONE`.
     With `visit_weights`, which are at most 1, a user counts for the weight of that visit.
     """
     totals = np.zeros((items, len(half_lives)), np.int64)
@@ -141,7 +141,7 @@ def _add_faded(
     totals: Array,
 ) -> None:
     last_visitor = np.full(len(totals), -1, np.int32)
-    weights, weighed_age = np.full(len(rates), WHOLE, np.int64), 0
+    weights, weighed_age = np.full(len(rates), FIXED_POINT_ONE, np.int64), 0
     for user in range(len(offsets) - 1):
         for visit in range(offsets[user + 1] - 1, offsets[user] - 1, -1):
             item = items[visit]
@@ -153,7 +153,7 @@ def _add_faded(
                 weighed_age = age
                 for column in range(len(rates)):
                     halvings = age * rates[column]
-                    weights[column] = WHOLE * np.exp2(-halvings) if halvings <= 32 else 0
+                    weights[column] = FIXED_POINT_ONE * np.exp2(-halvings) if halvings <= 32 else 0
             for column in range(len(rates)):
                 if visit_weights is None:
                     totals[item, column] += weights[column]

@@ -14,11 +14,11 @@ class SparseScorer(ABC):
     """A scorer that has an opinion of few items, and lets `auto` read just those."""
 
     @abstractmethod
-    def opinions(self, users: Block) -> sparse.csr_array:
+    def sparse_scores(self, users: Block) -> sparse.csr_array:
         """A new users × items matrix. A stored 0 is a score, and a missing cell is no opinion."""
 
     def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
-        opinions = self.opinions(users)
+        opinions = self.sparse_scores(users)
         scores = np.full(opinions.shape, -np.inf, np.float32)
         scores[Ragged(opinions.indptr, opinions.indices).owners(), opinions.indices] = opinions.data
         return scores

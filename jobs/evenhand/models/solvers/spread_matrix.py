@@ -20,7 +20,7 @@ from pyspark import RDD, StorageLevel
 from scipy import sparse
 
 from evenhand.models.base import Training
-from evenhand.models.solvers.matrix import ItemSolver, Rows, Solver, gram_of, solved
+from evenhand.models.solvers.matrix import ItemSolver, MatrixReader, Solver, gram_of, solved
 from evenhand.ragged import Array
 from evenhand.spark.blocks import Block, Columns, map_partitions
 from evenhand.spark.sizing import partitions
@@ -54,7 +54,7 @@ class Parcel(NamedTuple):
 
 
 @dataclass(frozen=True)
-class SpreadMatrix:
+class DistributedMatrix:
     blocks: RDD[UserBlock]
     # Partition b has those for block b of the items.
     shares: RDD[tuple[int, Share]]
@@ -77,7 +77,7 @@ class SpreadMatrix:
 
 
 @contextmanager
-def spread(training: Training, rows: Rows, factors: int) -> Iterator[SpreadMatrix]:
+def distribute(training: Training, rows: MatrixReader, factors: int) -> Iterator[DistributedMatrix]:
     tasks, user_bytes = partitions(training.histories.sparkSession), 4 * factors * training.users
     by_pairs = ceil(training.pairs / BLOCK_PAIRS)
     user_blocks = max(tasks, by_pairs, ceil(user_bytes / USER_BLOCK_BYTES))
@@ -101,7 +101,7 @@ def spread(training: Training, rows: Rows, factors: int) -> Iterator[SpreadMatri
     blocks.persist(StorageLevel.MEMORY_AND_DISK)
     shares = blocks.flatMap(_share_out).partitionBy(item_blocks, int)
     try:
-        yield SpreadMatrix(blocks, shares.persist(StorageLevel.MEMORY_AND_DISK), rows.items)
+        yield DistributedMatrix(blocks, shares.persist(StorageLevel.MEMORY_AND_DISK), rows.items)
     finally:
         blocks.unpersist()
         shares.unpersist()

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-def routed(frame: DataFrame, tasks: int) -> DataFrame:
+def repartition_by_task(frame: DataFrame, tasks: int) -> DataFrame:
     """Partition t holds exactly the rows whose `task` is t.
 
     Spark places a row by a hash, which would put tasks 0 and 1 on the same core and leave the other

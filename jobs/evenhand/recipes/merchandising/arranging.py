@@ -7,7 +7,7 @@ import numpy as np
 from evenhand.catalogue import Catalogue
 from evenhand.config.training import Rules
 from evenhand.ragged import Ragged
-from evenhand.recipes.listed import NO_CANDIDATE, Listed, finite, source_of
+from evenhand.recipes.listed import NO_CANDIDATE, FinishedLists, finite, source_of
 from evenhand.recipes.merchandising.boosts import boost_factors
 from evenhand.recipes.merchandising.caps import Caps
 from evenhand.recipes.merchandising.draft import Draft
@@ -26,7 +26,7 @@ class Arranger:
         self, rules: Rules, catalogue: Catalogue, k: int, candidates: Candidates | None = None
     ) -> None:
         """Without all users' `candidates`, on which prices settle, it places no new items."""
-        catalogue = catalogue.widened
+        catalogue = catalogue.with_untrained
         self.rules, self.k, self.rulebook = rules, k, Rulebook(rules, catalogue)
         self.caps = Caps.of(rules, catalogue)
         self.shares = catalogue.shares(rules.fallback) * boost_factors(rules.boost, catalogue)
@@ -34,7 +34,7 @@ class Arranger:
         self.ranking = ranking[on_offer(rules, catalogue.items)[ranking]]
         # A list that aimed past this would search the whole catalogue in vain.
         self.longest = min(k, self.caps.room(self.ranking))
-        self.fallback = ranking[(self.rulebook.allowed & catalogue.fills_lists)[ranking]]
+        self.fallback = ranking[(self.rulebook.allowed & catalogue.in_fallback)[ranking]]
         # A pin of one item has no second choice, so no other pin may take its room.
         pins = sorted(rules.pin, key=lambda pin: (pin.item is None, pin.rank))
         self.pins = {
@@ -45,7 +45,7 @@ class Arranger:
         if rules.new_items and candidates:
             self.newcomers = Newcomers.of(self.rulebook, catalogue, candidates)
 
-    def __call__(self, pools: Sequence[Pool]) -> Listed:
+    def __call__(self, pools: Sequence[Pool]) -> FinishedLists:
         """The lists, from the pool before a chain and the pools after each of its steps.
 
         The last step's order counts. Where a cap leaves a gap that its pool cannot fill, the pool
@@ -69,15 +69,17 @@ class Arranger:
         return draft.finished()
 
 
-def for_visitors(rules: Rules, catalogue: Catalogue, k: int) -> Listed:
+def list_for_visitors(rules: Rules, catalogue: Catalogue, k: int) -> FinishedLists:
     """The one list of people who are not in the log: the fallback's, within the rules."""
     if rules.fallback == "none":
         rules = rules.model_copy(update={"fallback": "popular"})
     arranger = Arranger(rules, catalogue, k)
-    if rules.arranges:
+    if rules.arranges_lists:
         nothing = dict.fromkeys(("history", "also_seen", "items", "scores"), Ragged.from_rows([[]]))
         return arranger([Pool.of(Block.of({**nothing, "depth": np.zeros(1, np.int32)}))])
     # This gives the same, and spares a run without such rules the compiling of their kernel.
     top = arranger.fallback[:k]
     sources, origins = (np.full(len(top), x) for x in (source_of(rules.fallback), NO_CANDIDATE))
-    return Listed(Ragged.from_rows([top.tolist()]), sources, finite(arranger.shares[top]), origins)
+    return FinishedLists(
+        Ragged.from_rows([top.tolist()]), sources, finite(arranger.shares[top]), origins
+    )

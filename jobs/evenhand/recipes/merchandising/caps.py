@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from evenhand.catalogue import Catalogue, membership, values_of
+from evenhand.catalogue import Catalogue, item_values, membership_matrix
 from evenhand.config.training import Rules
 from evenhand.deferred import njit
 from evenhand.ragged import Array, Ragged
@@ -32,7 +32,9 @@ class Caps(NamedTuple):
     def of(rules: Rules, catalogue: Catalogue) -> "Caps":
         tables, most, columns = [sparse.csr_array((catalogue.size, 0), dtype=np.int32)], [], []
         for number, (name, cap) in enumerate(rules.max_per.items()):
-            table = membership(values_of(catalogue.items, name).str.casefold(), catalogue.size)[0]
+            table = membership_matrix(
+                item_values(catalogue.items, name).str.casefold(), catalogue.size
+            )[0]
             if not _is_the_shelfs_subject(table, catalogue.shelf_rows):
                 tables.append(table)
                 most += [cap] * table.shape[1]

@@ -5,7 +5,7 @@ import numpy as np
 from evenhand.deferred import njit
 from evenhand.models.exclusions import Exclusions
 from evenhand.ragged import Array, Ragged
-from evenhand.recipes.listed import NO_CANDIDATE, Listed, finite
+from evenhand.recipes.listed import NO_CANDIDATE, FinishedLists, finite
 from evenhand.recipes.merchandising.caps import Caps, has_room
 from evenhand.rerank.pool import Pool
 from evenhand.tables import NEW, PINNED
@@ -37,14 +37,16 @@ class Draft:
         self.scores[joined] = shares[ranking[places]]
         self.sources[joined], self.ranks[joined] = source, rank
 
-    def finished(self) -> Listed:
+    def finished(self) -> FinishedLists:
         """The lists in display order."""
         present, order = np.arange(self.k) < self.lengths[:, None], self._display_order()
         items, sources, scores, origins = (
             np.take_along_axis(own, order, 1)[present]
             for own in (self.items, self.sources, self.scores, self.origins)
         )
-        return Listed(Ragged.from_lengths(self.lengths, items), sources, finite(scores), origins)
+        return FinishedLists(
+            Ragged.from_lengths(self.lengths, items), sources, finite(scores), origins
+        )
 
     def _take(
         self, queue: Array, starts: Array, ends: Array, wanted: Array, goals: Array

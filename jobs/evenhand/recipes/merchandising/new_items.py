@@ -16,7 +16,7 @@ from evenhand.rerank.pool import Pool
 from evenhand.rerank.prices import Prices
 from evenhand.spark.blocks import Block, Columns, map_blocks
 from evenhand.tables import NO_REASON
-from evenhand.texts import Texts
+from evenhand.texts import ItemTexts
 
 # A user chooses among this many of their best matches, beyond the places that there are to fill.
 MATCHES = 30
@@ -35,7 +35,7 @@ class Matcher:
     rulebook: Rulebook
     # The numbers of the new items that the rules allow.
     new: Array
-    texts: Texts
+    texts: ItemTexts
     stride: int
 
     def __call__(self, users: Block) -> Columns:
@@ -44,7 +44,7 @@ class Matcher:
 
     def _matches(self, users: Block) -> Columns:
         likeness = np.zeros((len(users), len(self.new)), np.float32)
-        self.texts.add_likeness(interaction_matrix(users, "binary", self.rulebook.size), likeness)
+        self.texts.add_similarity(interaction_matrix(users, "binary", self.rulebook.size), likeness)
         turns = np.zeros_like(likeness)
         # Where there are more new items than users, each user's turns begin past the last one's.
         firsts = users["user"].astype(np.int64) * self.stride
@@ -73,7 +73,7 @@ class Newcomers:
         if not len(new):
             return None
         stride = min(-(-len(new) // catalogue.training_users), len(TURN_BONUSES))
-        matcher = Matcher(rulebook, new, Texts.of(catalogue.items).only(new), stride)
+        matcher = Matcher(rulebook, new, ItemTexts.of(catalogue.items).only(new), stride)
         rows = candidates.rows
         if isinstance(rows, Block):
             rows = Block.of(matcher(rows))

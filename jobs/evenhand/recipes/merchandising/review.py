@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from evenhand.catalogue import Catalogue, column_of, require_column
-from evenhand.config.merchandising import Boost, ItemRule, Pin, is_in_force
+from evenhand.catalogue import Catalogue, item_column, require_column
+from evenhand.config.merchandising import Boost, ItemChoice, Pin, is_in_force
 from evenhand.config.training import Rules
-from evenhand.recipes.merchandising.arranging import for_visitors
-from evenhand.recipes.rules import blocked, matches, on_offer
+from evenhand.recipes.merchandising.arranging import list_for_visitors
+from evenhand.recipes.rules import blocked_items, matches, on_offer
 from evenhand.tables import PINNED
 
 
@@ -19,14 +19,16 @@ def require_columns(rules: Rules, items: pd.DataFrame, section: str = "rules") -
         require_column(items, name, f"{section}.{key}")
 
 
-def review(
+def rule_warnings(
     rules: Rules, catalogue: Catalogue, k: int, date: dt.date, section: str = "rules"
 ) -> list[str]:
     """A warning for each rule that matches nothing, or that another rule overrules on `date`."""
-    items = catalogue.widened.items
+    items = catalogue.with_untrained.items
     warnings = [*_unmatched(rules, items, date, section), *_blocked(rules, items, date, section)]
     block = rules.on(date).block
-    unchecked = items["id"][blocked(block, items) & ~matches(block, items) & (items["users"] > 0)]
+    unchecked = items["id"][
+        blocked_items(block, items) & ~matches(block, items) & (items["users"] > 0)
+    ]
     if len(unchecked):
         warnings.append(
             f"{section}.block cannot be checked against the items that the items file lacks, so "
@@ -44,7 +46,7 @@ def _unmatched(rules: Rules, items: pd.DataFrame, date: dt.date, section: str) -
         if rule.last_day >= date and not matches(rule, items).any():
             yield f"{section}.{key} matches no item: {_subject(rule)}."
     for name in rules.max_per:
-        if column_of(items, name).eq("").all():
+        if item_column(items, name).eq("").all():
             yield f"{section}.max_per.{name} caps nothing: no item has a value in that column."
     if rules.new_items and not (items["new"] & on_offer(rules.on(date), items)).any():
         yield f"{section}.new_items has no item to place: none on offer is new."
@@ -80,11 +82,11 @@ def _capped(
     caps = [f"{section}.max_per.{name}" for name in rules.max_per]
     names = " and ".join([*caps, f"{section}.max_twins"] if rules.max_twins else caps)
     uncapped = rules.on(date).model_copy(update={"max_per": {}, "max_twins": None})
-    capped, free = (for_visitors(own, catalogue, k) for own in (rules.on(date), uncapped))
+    capped, free = (list_for_visitors(own, catalogue, k) for own in (rules.on(date), uncapped))
     if len(capped.sources) < len(free.sources):
         yield f"Under {names}, a list has room for only about {len(capped.sources)} items of {k}."
     placed, placeable = (
-        catalogue.widened.items.iloc[own.items.values[own.sources == PINNED]]
+        catalogue.with_untrained.items.iloc[own.items.values[own.sources == PINNED]]
         for own in (capped, free)
     )
     for number, pin in enumerate(rules.pin):
@@ -96,7 +98,7 @@ def _capped(
             )
 
 
-def _subject(rule: ItemRule) -> str:
+def _subject(rule: ItemChoice) -> str:
     if not rule.where:
         return f"item {rule.item}"
     return ", ".join(f"{name} {' or '.join(values)}" for name, values in rule.where.items())
