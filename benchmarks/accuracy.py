@@ -16,14 +16,14 @@ import pandas as pd
 from benchmarks.harness import real_data
 from benchmarks.rivals import RecTools
 from evenhand.api.folding import prepare_in_memory
-from evenhand.config.recipe import Recipe
-from evenhand.folds.building import TEST, VALIDATION
+from evenhand.dataset.folds import TEST, VALIDATION
 from evenhand.metrics.accuracy import ndcg
 from evenhand.metrics.intervals import PairedSums
-from evenhand.ragged import Ragged
 from evenhand.recipes.candidates import generate_candidates
-from evenhand.recipes.measuring import is_test_user, measure
-from evenhand.recipes.resolving import resolve
+from evenhand.recommend.measuring import is_test_user, measure
+from evenhand.recommend.recipe import Recipe
+from evenhand.recommend.resolving import resolve
+from evenhand.spark.ragged import Ragged
 
 SOURCES = ("als", "trending", "ease", "sequence", "repeat")
 # By label: a model, and the share of its nDCG that exposure prices may cost.

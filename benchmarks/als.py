@@ -28,18 +28,18 @@ from scipy import sparse
 
 from benchmarks.harness import measure
 from evenhand.config.pipeline import SparkSettings
-from evenhand.folds.census import build_catalogue, count_folds, fold_numbers
-from evenhand.folds.histories import build_histories
-from evenhand.folds.selection import Selection
-from evenhand.folds.tables import FileTableStore
-from evenhand.folds.timelines import build_timelines
-from evenhand.logs.synthetic import interactions
+from evenhand.dataset.histories import build_histories
+from evenhand.dataset.selection import Selection
+from evenhand.dataset.stats import build_catalogue, count_folds, fold_numbers
+from evenhand.dataset.synthetic import interactions
+from evenhand.dataset.table_store import FileTableStore
+from evenhand.dataset.timelines import build_timelines
 from evenhand.models.als import Als
 from evenhand.models.base import Training
 from evenhand.models.solvers import matrix
-from evenhand.recipes.retrieval import Retrieval, retrieve
+from evenhand.recommend.candidates import Retrieval, retrieve
 from evenhand.spark.blocks import map_blocks
-from evenhand.spark.parts import read_folder, write_parts
+from evenhand.spark.parquet import read_folder, write_parts
 from evenhand.spark.session import start_spark
 from evenhand.storage import Location
 

@@ -11,11 +11,11 @@ import yaml
 
 from benchmarks.harness import measure, real_data
 from benchmarks.releases import this_checkout
-from evenhand.rerank.calibrated import Calibrated
-from evenhand.rerank.eqnet import EqNet
-from evenhand.rerank.fair import Fair
-from evenhand.rerank.prices import Prices
-from evenhand.rerank.xquad import XQuad
+from evenhand.recommend.rerankers.calibrated import Calibrated
+from evenhand.recommend.rerankers.eqnet import EqNet
+from evenhand.recommend.rerankers.fair import Fair
+from evenhand.recommend.rerankers.prices import Prices
+from evenhand.recommend.rerankers.xquad import XQuad
 
 GRID = [
     {"type": kind().type, kind.strength_name: list(kind.ladder[-10:])}

@@ -12,15 +12,15 @@ import pyarrow as pa
 import redis
 
 from evenhand.config.pipeline import SparkSettings
-from evenhand.delivery.redis_hashes import Hashes
-from evenhand.delivery.redis_values import fields_of
+from evenhand.publish.files import PUBLISHED_SCHEMA
+from evenhand.publish.manifest import GateVerdict, Manifest
+from evenhand.publish.targets.redis_hashes import Hashes
+from evenhand.publish.targets.redis_values import fields_of
+from evenhand.publish.versions import VersionStore
 from evenhand.spark.session import start_spark
 from evenhand.spark.workers import Workers
 from evenhand.storage import Location
-from evenhand.store.files import PUBLISHED_SCHEMA
-from evenhand.store.manifest import GateVerdict, Manifest
-from evenhand.store.versions import VersionStore
-from tests.ports import free_port
+from tests.support.ports import free_port
 
 USERS, K, ITEMS, PARTS, TURNS = 1_000_000, 10, 20_000, 4, 3
 

@@ -15,25 +15,25 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import real_data
 from evenhand.config.pipeline import Pipeline
+from evenhand.dataset.outliers import user_limit
 from evenhand.errors import InputError
-from evenhand.folds.outsized import user_limit
 from evenhand.metrics.accuracy import ndcg
 from evenhand.models.als import Als, alternate, solver
 from evenhand.models.solvers.matrix import MemoryMatrix
 from evenhand.models.solvers.topk import top_k
-from evenhand.ragged import Ragged
+from evenhand.pipeline.night import start_spark_for
+from evenhand.pipeline.run import Run
+from evenhand.pipeline.stages.ingest import ingest_with
+from evenhand.publish.gate import NDCG
+from evenhand.publish.manifest import GateVerdict, Manifest
+from evenhand.publish.safe_text import redacted_config
+from evenhand.publish.versions import VersionStore
 from evenhand.results import StageResult
 from evenhand.runs.pinned import read_events
-from evenhand.runs.run import Run
+from evenhand.spark.ragged import Ragged
 from evenhand.spark.workers import Workers
-from evenhand.stages.ingest import ingest_with
 from evenhand.storage import Location
-from evenhand.store.collapses import NDCG
 from evenhand.store.gate import decide
-from evenhand.store.manifest import GateVerdict, Manifest
-from evenhand.store.secrets import redacted_config
-from evenhand.store.versions import VersionStore
-from evenhand.workflows.runner import start_spark_for
 
 K = 10
 METRIC = f"ndcg_at_{K}"

@@ -20,9 +20,9 @@ import pyarrow.parquet as pq
 
 from benchmarks.harness import real_data
 from evenhand.config.pipeline import Pipeline, SparkSettings
-from evenhand.runs.run import Run, new_run_id
+from evenhand.pipeline.run import Run, new_run_id
+from evenhand.pipeline.stages.ingest import ingest
 from evenhand.spark.session import start_spark
-from evenhand.stages.ingest import ingest
 
 REPEATS = 7
 BLOCK_ROWS = 1_000_000

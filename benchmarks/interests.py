@@ -15,11 +15,11 @@ from benchmarks.harness import real_data
 from evenhand.config.models import Model
 from evenhand.config.pipeline import Pipeline
 from evenhand.metrics.accuracy import ndcg
-from evenhand.ragged import Ragged
-from evenhand.recipes.retrieval import Retrieval, retrieve
+from evenhand.pipeline.night import run_stage, start_spark_for
+from evenhand.pipeline.run import Run
+from evenhand.recommend.candidates import Retrieval, retrieve
 from evenhand.runs.opening import open_fold
-from evenhand.runs.run import Run
-from evenhand.workflows.runner import run_stage, start_spark_for
+from evenhand.spark.ragged import Ragged
 
 K, WINDOWS, WINDOW_DAYS = 10, 3, 14
 LAST_DAY = dt.date(2013, 8, 15)

@@ -17,8 +17,8 @@ import pyarrow.parquet as pq
 
 from benchmarks.releases import this_checkout
 from evenhand.airflow.processes import Processes
-from evenhand.logs.synthetic import FIRST_DAY
-from tests.platform.cluster import BARE, Cluster, kill_with_children
+from evenhand.dataset.synthetic import FIRST_DAY
+from tests.support.cluster import BARE, Cluster, kill_with_children
 
 ITEMS, TASTES, FILE_USERS = 2_000, 40, 1_000_000
 SETTINGS = {

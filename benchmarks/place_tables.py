@@ -23,13 +23,13 @@ from evenhand.models.places.popgeonn import PopGeoNn
 from evenhand.models.popular import Popular
 from evenhand.models.random import Random
 from evenhand.models.user_knn import UserKnn
-from evenhand.recipes import measuring
-from evenhand.rerank.by_model import ByModel
+from evenhand.pipeline.night import start_spark_for
+from evenhand.pipeline.run import Run, new_run_id
+from evenhand.pipeline.stages.ingest import ingest
+from evenhand.pipeline.stages.prepare import prepare
+from evenhand.recommend import measuring
+from evenhand.recommend.rerankers.by_model import ByModel
 from evenhand.runs.opening import open_fold
-from evenhand.runs.run import Run, new_run_id
-from evenhand.stages.ingest import ingest
-from evenhand.stages.prepare import prepare
-from evenhand.workflows.runner import start_spark_for
 
 CONFIG = Path(__file__).parents[1] / "conf" / "checkins.yaml"
 COLUMNS = {

@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 
 from benchmarks.harness import Measured, measure
-from evenhand.logs.synthetic import synthetic_log
+from evenhand.dataset.synthetic import synthetic_log
 from evenhand.spark.class_archive import archive_options
 
 FIRST_COMMIT = "113b580"

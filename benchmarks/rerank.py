@@ -10,24 +10,24 @@ import pandas as pd
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
-from evenhand import tables
-from evenhand.catalogue import Catalogue
 from evenhand.config.pipeline import SparkSettings
-from evenhand.config.recipe import Recipe
+from evenhand.dataset.catalogue import Catalogue
+from evenhand.dataset.table_store import MemoryTableStore
 from evenhand.folds.fold import Fold
-from evenhand.folds.tables import MemoryTableStore
 from evenhand.metrics.evaluation import Evaluation
 from evenhand.models.base import Training
 from evenhand.popularity.tail import long_tail
-from evenhand.ragged import Array, Ragged
 from evenhand.recipes.candidates import candidates_table_name
-from evenhand.recipes.measuring import measure
 from evenhand.recipes.steps import step_by_step
-from evenhand.rerank.eqnet import EqNet
-from evenhand.rerank.fair import Fair
+from evenhand.recommend.measuring import measure
+from evenhand.recommend.recipe import Recipe
+from evenhand.recommend.rerankers.eqnet import EqNet
+from evenhand.recommend.rerankers.fair import Fair
+from evenhand.spark import tables
 from evenhand.spark.blocks import Block
 from evenhand.spark.files import read_parquet, write_parquet
-from evenhand.spark.parts import read_folder
+from evenhand.spark.parquet import read_folder
+from evenhand.spark.ragged import Array, Ragged
 from evenhand.spark.session import start_spark
 from evenhand.storage import Location
 

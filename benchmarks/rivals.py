@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.harness import measure
 from evenhand.folds.fold import Fold
-from evenhand.ragged import Ragged
+from evenhand.spark.ragged import Ragged
 
 PYTHON = os.environ.get("RECTOOLS_PYTHON")
 SCRIPT = Path(__file__).with_name("rectools_models.py")

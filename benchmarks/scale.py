@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.harness import Measured
 from benchmarks.releases import CHAIN, first_release, ndcg_of, this_checkout
-from evenhand.logs.synthetic import FIRST_DAY, interactions
+from evenhand.dataset.synthetic import FIRST_DAY, interactions
 
 # Users, items and events.
 CASES = {

@@ -19,11 +19,11 @@ import pandas as pd
 from benchmarks.harness import real_data
 from benchmarks.releases import this_checkout
 from evenhand.config.pipeline import Pipeline
-from evenhand.folds.census import NEW_BELOW_USERS
+from evenhand.dataset.stats import NEW_BELOW_USERS
+from evenhand.pipeline.night import run_stage, start_spark_for
+from evenhand.pipeline.run import Run, new_run_id
+from evenhand.publish.files import VersionFiles
 from evenhand.publishing.contents import write_contents
-from evenhand.runs.run import Run, new_run_id
-from evenhand.store.files import VersionFiles
-from evenhand.workflows.runner import run_stage, start_spark_for
 
 # A test period ends so many days before the log does.
 CUT_OFFS, VALIDATION_CUT_OFFS = (0, 90, 180), (45, 135, 225)

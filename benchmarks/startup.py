@@ -18,9 +18,9 @@ import yaml
 
 from benchmarks.harness import real_data
 from benchmarks.releases import Release, first_release, ndcg_of, this_checkout
-from evenhand.runs.order import TASKS
-from tests.platform.support import Airflow
-from tests.ports import free_port
+from evenhand.pipeline.tasks import TASKS
+from tests.support.airflow import Airflow
+from tests.support.ports import free_port
 
 # The day of the log's last event.
 LAST_DAY = "2018-09-24T12:00:00Z"

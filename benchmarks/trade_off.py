@@ -12,17 +12,17 @@ import numpy as np
 
 from benchmarks.harness import real_data
 from evenhand.config.pipeline import Pipeline
-from evenhand.config.rerank import with_strength
-from evenhand.recipes import measuring
-from evenhand.recipes.resolving import resolve
-from evenhand.rerank.calibrated import Calibrated
-from evenhand.rerank.eqnet import EqNet
-from evenhand.rerank.fair import Fair
-from evenhand.rerank.prices import Prices
-from evenhand.rerank.xquad import XQuad
+from evenhand.pipeline.night import run_stage, start_spark_for
+from evenhand.pipeline.run import Run
+from evenhand.recommend import measuring
+from evenhand.recommend.rerankers.base import with_strength
+from evenhand.recommend.rerankers.calibrated import Calibrated
+from evenhand.recommend.rerankers.eqnet import EqNet
+from evenhand.recommend.rerankers.fair import Fair
+from evenhand.recommend.rerankers.prices import Prices
+from evenhand.recommend.rerankers.xquad import XQuad
+from evenhand.recommend.resolving import resolve
 from evenhand.runs.opening import open_fold
-from evenhand.runs.run import Run
-from evenhand.workflows.runner import run_stage, start_spark_for
 
 FIXED = {
     "fair": (Fair(),),

@@ -13,15 +13,15 @@ from pyspark.sql import SparkSession
 from evenhand.api.folding import prepare_in_memory
 from evenhand.api.session import active_or_local_session
 from evenhand.config.models import Model
-from evenhand.config.recipe import Recipe
-from evenhand.config.rerank import Reranker
-from evenhand.config.training import Rules
-from evenhand.folds.building import FINAL
+from evenhand.dataset.folds import FINAL
+from evenhand.dataset.settings import Rules
+from evenhand.dataset.table_store import MemoryTableStore
 from evenhand.folds.fold import Fold
-from evenhand.folds.tables import MemoryTableStore
 from evenhand.models.popular import Popular
-from evenhand.recipes.resolving import make_lists
-from evenhand.tables import FROM_MODEL
+from evenhand.recommend.recipe import Recipe
+from evenhand.recommend.rerankers.base import Reranker
+from evenhand.recommend.resolving import make_lists
+from evenhand.spark.tables import FROM_MODEL
 
 USERS, ITEMS, TASTES, K = 120, 60, 3, 5
 

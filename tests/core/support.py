@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from evenhand.folds.timelines import group_events
+from evenhand.dataset.timelines import group_events
 from evenhand.spark.blocks import Block
 
 # They stand in for the hashes of ids, by number.

@@ -6,9 +6,9 @@ import pytest
 from evenhand.errors import InputError
 from evenhand.models.als import Als
 from evenhand.models.puresvd import PureSvd
-from evenhand.models.solvers import matrix, spread_matrix
+from evenhand.models.solvers import factorisation, matrix
 from evenhand.models.svd import Svd
-from tests.support import training_of
+from tests.support.datasets import training_of
 
 HISTORIES = [np.random.default_rng(user).integers(20, size=user % 9).tolist() for user in range(20)]
 
@@ -21,7 +21,7 @@ def test_blocks_on_spark_give_the_factors_of_one_task(spark, monkeypatch, settin
     training = training_of(spark, HISTORIES, partitions=3)
     in_one_task = settings.fit(training)
     monkeypatch.setattr(matrix, "ONE_TASK_PAIRS_PER_THREAD", 0)
-    monkeypatch.setattr(spread_matrix, "partitions", lambda spark: blocks)
+    monkeypatch.setattr(factorisation, "partitions", lambda spark: blocks)
     distributed = settings.fit(training)
     assert np.abs(in_one_task.item_factors).max() > 0.01
     np.testing.assert_array_equal(distributed.item_factors, in_one_task.item_factors)

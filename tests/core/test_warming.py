@@ -1,7 +1,7 @@
 import gc
 
 from evenhand.workflows.warming import warmed_up
-from tests.platform.support import eventually
+from tests.support.airflow import eventually
 
 
 def test_a_task_starts_the_python_workers_unasked(spark):

@@ -8,11 +8,11 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from evenhand.config.pipeline import Pipeline
+from evenhand.pipeline.run import Run, new_run_id
+from evenhand.pipeline.stages.ingest import ingest_with
 from evenhand.results import StageResult
 from evenhand.runs.pinned import PIN
-from evenhand.runs.run import Run, new_run_id
 from evenhand.spark.workers import Workers
-from evenhand.stages.ingest import ingest_with
 
 NOW = dt.datetime(2025, 6, 15, 12, tzinfo=dt.UTC)
 HEADER = "user,item,time"

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evenhand.config.source import ItemsSettings
 from evenhand.errors import InputError
-from evenhand.logs.items import read_items_file
+from evenhand.ingest.items import read_items_file
+from evenhand.ingest.settings import ItemsSettings
 from tests.ingest.support import ingested, leniently
 from tests.ingest.test_pieces import in_small_pieces
 

@@ -8,11 +8,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
-from evenhand.config.source import SourceSettings
-from evenhand.logs.ingesting.mapping import infer_schema
-from evenhand.logs.reading import arrow, reader
-from evenhand.logs.reading.excerpt import write_excerpt
-from evenhand.logs.reading.files import File
+from evenhand.ingest.archive.excerpts import write_excerpt
+from evenhand.ingest.readers import base, parquet
+from evenhand.ingest.readers.files import File
+from evenhand.ingest.schema import infer_schema
+from evenhand.ingest.settings import SourceSettings
 from evenhand.storage import Location
 from tests.ingest.support import utc
 
@@ -68,8 +68,8 @@ def all_rows(table):
 
 
 @pytest.mark.parametrize("name", FILES)
-@mock.patch.object(reader, "BLOCK_CHARACTERS", 100)
-@mock.patch.object(arrow, "BLOCK_ROWS", 7)
+@mock.patch.object(base, "BLOCK_CHARACTERS", 100)
+@mock.patch.object(parquet, "BLOCK_ROWS", 7)
 def test_an_excerpt_reads_as_the_kept_rows_and_holds_nothing_else(tmp_path, name):
     mapping, table = opened(tmp_path, name)
     user, target = mapping.columns["user"], Location.of(tmp_path / "copies/excerpt")

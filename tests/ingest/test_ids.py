@@ -11,11 +11,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evenhand.cli.show import show
-from evenhand.logs.reading.values import as_ids
+from evenhand.cli.lists import show
+from evenhand.ingest.readers.values import as_ids
+from evenhand.publish.files import VersionFiles
+from evenhand.publish.lookup import similar_user_ids
 from evenhand.storage import Location
-from evenhand.store.files import VersionFiles
-from evenhand.store.lookup import similar_user_ids
 from tests.ingest.support import HEADER, ingested, leniently, write
 
 

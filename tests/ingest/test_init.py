@@ -7,8 +7,8 @@ import pytest
 
 from evenhand.cli.app import main
 from evenhand.config.load import load_pipeline
-from evenhand.logs.items import read_items_file
-from evenhand.logs.proposing import sample
+from evenhand.ingest.init import sample
+from evenhand.ingest.items import read_items_file
 from tests.ingest.support import HEADER, ingested, utc, write
 
 

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from evenhand import limits
-from evenhand.config.source import ItemsSettings
 from evenhand.errors import InputError
-from evenhand.logs.items import read_items_file
+from evenhand.ingest.items import read_items_file
+from evenhand.ingest.settings import ItemsSettings
 from evenhand.runs.pinned import read_pinned_items
 from tests.ingest.support import HEADER, ingested, write
 

@@ -12,7 +12,7 @@ import pandas as pd
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evenhand.logs.reading import arrow, reader
+from evenhand.ingest.readers import base, parquet
 from tests.ingest.support import HEADER, leniently
 
 
@@ -21,9 +21,9 @@ def in_small_pieces(name, content):
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.dict(os.environ, EVENHAND_HOME=folder),
-        mock.patch.multiple(reader, BLOCK_CHARACTERS=150, SPAN_BYTES=500, LINES_TO_JUDGE_A_CUT=4),
-        mock.patch.multiple(arrow, BLOCK_ROWS=7, SPAN_ROWS=20),
-        mock.patch("evenhand.logs.ingesting.conversion.SMALL_BYTES", 0),
+        mock.patch.multiple(base, BLOCK_CHARACTERS=150, SPAN_BYTES=500, LINES_TO_JUDGE_A_CUT=4),
+        mock.patch.multiple(parquet, BLOCK_ROWS=7, SPAN_ROWS=20),
+        mock.patch("evenhand.ingest.archive.conversion.SMALL_BYTES", 0),
     ):
         Path(folder, name).write_bytes(content)
         found = leniently(Path(folder, name))

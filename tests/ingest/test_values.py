@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evenhand.logs.reading.times import read_times
-from evenhand.logs.reading.values import as_numbers, as_text
+from evenhand.ingest.readers.times import read_times
+from evenhand.ingest.readers.values import as_numbers, as_text
 from tests.ingest.support import utc
 
 MOMENT = utc("2023-11-14 22:13:20")

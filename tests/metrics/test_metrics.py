@@ -5,11 +5,11 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from evenhand.metrics.accuracy import ACCURACY, ndcg
-from evenhand.metrics.evaluate import Evaluator
 from evenhand.metrics.evaluation import Evaluation
+from evenhand.metrics.evaluator import Evaluator
 from evenhand.metrics.intervals import PairedSums
-from evenhand.ragged import Ragged
 from evenhand.spark.blocks import sum_blocks
+from evenhand.spark.ragged import Ragged
 from tests.metrics import oracle
 from tests.metrics.oracle import World
 from tests.metrics.worlds import CITY, CITY_LISTS, measure, numbered, random_world

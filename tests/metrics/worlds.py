@@ -4,11 +4,11 @@ import random
 
 import pandas as pd
 
-from evenhand.catalogue import Catalogue
-from evenhand.metrics.evaluate import Evaluator
-from evenhand.ragged import Ragged
+from evenhand.dataset.catalogue import Catalogue
+from evenhand.metrics.evaluator import Evaluator
 from evenhand.spark.blocks import Block
-from evenhand.tables import list_column
+from evenhand.spark.ragged import Ragged
+from evenhand.spark.tables import list_column
 from tests.metrics.oracle import World
 
 CITY = World(

@@ -3,14 +3,14 @@
 import numpy as np
 import pandas as pd
 
-from evenhand import tables
-from evenhand.catalogue import Catalogue
+from evenhand.dataset.catalogue import Catalogue
 from evenhand.popularity.tail import long_tail
-from evenhand.ragged import Ragged
 from evenhand.recipes.candidates import retrieval_for
-from evenhand.recipes.lists import ListMaker
-from evenhand.recipes.retrieval import Retriever
+from evenhand.recommend.candidates import Retriever
+from evenhand.recommend.lists import ListMaker
+from evenhand.spark import tables
 from evenhand.spark.blocks import Block
+from evenhand.spark.ragged import Ragged
 
 ITEMS, TRAINED, USERS = 48, 42, 14
 BRANDS, AISLES = ["own", "Acme", "zenith", ""], ["bags", "mugs", "toys", "pens", "hats"]

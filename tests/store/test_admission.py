@@ -6,11 +6,11 @@ import pytest
 
 from evenhand.airflow.guide import in_airflow_terms
 from evenhand.errors import GateError, InputError
-from evenhand.publishing.admission import check_before_training
-from evenhand.runs.run import Run, new_run_id
-from evenhand.store.manifest import GateVerdict
-from tests.metrics.test_report import full_report
-from tests.store.support import day, ingest_result, shop, store, store_version
+from evenhand.pipeline.run import Run, new_run_id
+from evenhand.pipeline.stages.gate import check_before_training
+from evenhand.publish.manifest import GateVerdict
+from tests.report.test_page import full_report
+from tests.support.publishing import day, ingest_result, shop, store, store_version
 
 SHELVES = {"pairs": {"for": "item", "k": 4}}
 

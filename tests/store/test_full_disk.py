@@ -6,10 +6,10 @@ import os
 import pytest
 from sqlalchemy import Engine, event
 
-from evenhand.cli.failures import explain_unexpected
+from evenhand.cli.common import explain_unexpected
 from evenhand.errors import EvenhandError
-from evenhand.publishing.record import open_tracker
-from tests.store.support import shop
+from evenhand.pipeline.attempts import open_tracker
+from tests.support.publishing import shop
 
 
 def test_mlflows_database_on_a_full_disk_prints_no_stack_trace(client, capfd):

@@ -1,7 +1,7 @@
 """How the gate compares runs of a log whose event types have roles."""
 
-from tests.store.support import COUNTS, day, ingest_result, store_version
-from tests.store.test_gate import TODAY, verdict
+from tests.publish.test_gate import TODAY, verdict
+from tests.support.publishing import COUNTS, day, ingest_result, store_version
 
 
 def test_lost_purchases_are_noticed_among_many_views():

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 import yaml
 
-from evenhand.logs.synthetic import synthetic_log
+from evenhand.dataset.synthetic import synthetic_log
 
 RELEASES = {"0.1": "113b580", "0.2": "01849e0"}
 SETTINGS = {

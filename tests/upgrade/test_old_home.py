@@ -10,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from evenhand.cli.app import app
-from tests.erasure.search import files_under, holders
+from tests.support.id_search import files_under, holders
 
 pytestmark = pytest.mark.platform
 

@@ -8,7 +8,7 @@ from airflow.sdk.exceptions import AirflowNotFoundException
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import InputError
-from evenhand.logs.warehouse.jdbc import address_of
+from evenhand.ingest.sources.jdbc import address_of
 
 # The extras of a Spark connection, and the settings that they stand for.
 SPARK_EXTRAS = {

@@ -10,13 +10,7 @@ from typing import Any
 from airflow.sdk import DAG, Asset
 
 from evenhand.airflow import guide
-from evenhand.airflow.files import (
-    PipelineFile,
-    last_budget_choice,
-    last_day_of_stale_log,
-    read_pipeline_files,
-)
-from evenhand.airflow.form import IMPLIED, DagKind, dag_id, form_for
+from evenhand.airflow.forms import IMPLIED, DagKind, dag_id, form_for
 from evenhand.airflow.notify import FailureCallback
 from evenhand.airflow.operators import (
     AnnounceOperator,
@@ -25,11 +19,17 @@ from evenhand.airflow.operators import (
     RollbackOperator,
     StagesOperator,
 )
+from evenhand.airflow.pipeline_files import (
+    PipelineFile,
+    last_budget_choice,
+    last_day_of_stale_log,
+    read_pipeline_files,
+)
 from evenhand.airflow.showing import HEADLINE_TEMPLATE
 from evenhand.airflow.timetable import DayBefore, TrialDays
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import InputError
-from evenhand.runs.order import TASKS
+from evenhand.pipeline.tasks import TASKS
 
 # Airflow's limit.
 TAG_LENGTH = 100

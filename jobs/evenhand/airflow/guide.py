@@ -2,7 +2,7 @@
 
 import datetime as dt
 
-from evenhand.airflow.files import checks_log_age
+from evenhand.airflow.pipeline_files import checks_log_age
 from evenhand.config.pipeline import Pipeline
 from evenhand.markdown import escape_markdown
 

@@ -9,17 +9,17 @@ from pathlib import Path
 from evenhand.airflow.guide import in_airflow_terms
 from evenhand.airflow.plan import Outcome, Plan, version_made
 from evenhand.errors import EvenhandError, GateError, root_cause
-from evenhand.publishing.record import attempt_file, mlflow_url
+from evenhand.pipeline.attempts import attempt_file, mlflow_url
+from evenhand.pipeline.night import run_night, start_spark_for
+from evenhand.pipeline.printing import counts_line, metrics_line, summary_text
+from evenhand.pipeline.results import GateResult, IngestResult, PublishResult, RunSummary
+from evenhand.pipeline.run import Run
+from evenhand.pipeline.tasks import TASKS
+from evenhand.publish.manifest import Attempt
+from evenhand.publish.safe_text import redact
 from evenhand.results import exposure_sentence
-from evenhand.runs.order import TASKS
-from evenhand.runs.printing import counts_line, metrics_line, summary_text
-from evenhand.runs.results import GateResult, IngestResult, PublishResult, RunSummary
-from evenhand.runs.run import Run
 from evenhand.storage import Location
 from evenhand.store.gate import stale_feed_reason
-from evenhand.store.manifest import Attempt
-from evenhand.store.secrets import redact
-from evenhand.workflows.runner import run_night, start_spark_for
 from evenhand.workflows.warming import warmed_up
 
 PAGES = {"Data quality": "data_quality/index.html", "Report": "report.html"}
@@ -115,7 +115,7 @@ def _whole_summary(run: Run, summary: RunSummary) -> str:
 
 
 def _compare(run: Run) -> Outcome:
-    from evenhand.workflows.compare import compare
+    from evenhand.pipeline.compare import compare
 
     found = compare(warmed_up(lambda: start_spark_for(run), ()), run, _say_stage)
     url = found.mlflow_url

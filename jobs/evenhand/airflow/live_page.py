@@ -19,11 +19,11 @@ from fastapi.responses import HTMLResponse
 
 from evenhand.airflow.guide import in_airflow_terms
 from evenhand.errors import EvenhandError
-from evenhand.publishing.status import unfinished_sync_warning, version_rows, what_is_live
+from evenhand.publish.safe_text import redact
+from evenhand.publish.status import unfinished_sync_warning, version_rows, what_is_live
+from evenhand.publish.versions import VersionStore
 from evenhand.storage import Location
 from evenhand.store.actions import format_utc
-from evenhand.store.secrets import redact
-from evenhand.store.versions import VersionStore
 
 SHOWN_VERSIONS = 10
 

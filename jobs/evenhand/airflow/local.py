@@ -16,7 +16,7 @@ from evenhand.airflow.pools import pools
 from evenhand.airflow.processes import HOST, Processes, require_free
 from evenhand.errors import InputError
 from evenhand.home import create_home, evenhand_home, local_home
-from evenhand.tracking.moving import is_database, sqlite_uri
+from evenhand.publish.mlflow.backend import is_database, sqlite_uri
 
 AIRFLOW = (sys.executable, "-m", "airflow")
 MLFLOW = (sys.executable, "-m", "mlflow")

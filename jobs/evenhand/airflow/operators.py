@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import BaseOperator, Context
 from airflow.sdk.exceptions import AirflowSkipException
 
-from evenhand.airflow import form
-from evenhand.airflow.files import remember_identity, without_folder
+from evenhand.airflow import forms
 from evenhand.airflow.guide import in_airflow_terms
 from evenhand.airflow.notify import check_notifiers
+from evenhand.airflow.pipeline_files import remember_identity, without_folder
 from evenhand.airflow.showing import folded, reporting_failures, show_headline
 from evenhand.config.load import load_pipeline
 from evenhand.config.pipeline import Pipeline
@@ -25,10 +25,10 @@ from evenhand.tracking.servers import check_mlflow_server
 
 if TYPE_CHECKING:
     from evenhand.airflow.plan import Outcome, Plan
-    from evenhand.airflow.submitting import Submission
+    from evenhand.airflow.submit import Submission
+    from evenhand.publish.versions import Version
     from evenhand.storage import Location
     from evenhand.store.actions import Action
-    from evenhand.store.versions import Version
 
 LINKS, SUMMARY = "evenhand_links", "summary"
 JOB = Path(__file__).with_name("submitted.py")
@@ -39,7 +39,7 @@ class PipelineFileOperator(BaseOperator):
     """A DAG's first task, which reads the pipeline file as it is when the task runs."""
 
     def __init__(
-        self, *, purpose: form.DagKind, path: str, home: str, problem: str | None, **options: Any
+        self, *, purpose: forms.DagKind, path: str, home: str, problem: str | None, **options: Any
     ) -> None:
         super().__init__(**options)
         self.purpose, self.path, self.home, self.problem = purpose, path, home, problem
@@ -82,22 +82,22 @@ class PlanOperator(PipelineFileOperator):
 
     def _plan(self, pipeline: Pipeline, dag_run: Any) -> "Plan":
         from evenhand.airflow.plan import Plan
-        from evenhand.runs.run import new_run_id
+        from evenhand.pipeline.run import new_run_id
 
         check_notifiers(pipeline)
         check_mlflow_server()
         # Read from the run itself, since a site can turn off the merging of conf into params.
-        answers = form.filled_in_parameters(self.purpose, pipeline, dag_run.conf)
-        pipeline, overrides = form.apply_parameters(pipeline, answers)
+        answers = forms.filled_in_parameters(self.purpose, pipeline, dag_run.conf)
+        pipeline, overrides = forms.apply_parameters(pipeline, answers)
         times, reason = (dag_run.logical_date, dag_run.run_after, pipeline.zone), None
         date: dt.date | None
         if self.purpose == "force":
-            reason = form.require_reason(self.purpose, answers, dag_run.clear_number)
-            date = form.day_to_force(answers)
+            reason = forms.require_reason(self.purpose, answers, dag_run.clear_number)
+            date = forms.day_to_force(answers)
         else:
-            date = form.day_of(*times) if self.purpose == "nightly" else form.day_to_try(*times)
+            date = forms.day_of(*times) if self.purpose == "nightly" else forms.day_to_try(*times)
         if self.purpose == "compare":
-            from evenhand.workflows.compare import for_comparison
+            from evenhand.pipeline.compare import for_comparison
 
             pipeline = for_comparison(pipeline)
         else:
@@ -110,7 +110,7 @@ class PlanOperator(PipelineFileOperator):
             file=Path(self.path),
             by=dag_run.triggering_user_name,
             reason=reason,
-            **form.IMPLIED[self.purpose],
+            **forms.IMPLIED[self.purpose],
         )
 
 
@@ -119,13 +119,13 @@ class LiveListsOperator(PipelineFileOperator):
 
     def execute(self, context: Context) -> None:
         from evenhand.home import pipeline_folder
-        from evenhand.store.versions import VersionStore
+        from evenhand.publish.versions import VersionStore
 
         dag_run: Any = context["dag_run"]
         with reporting_failures(context):
             pipeline = self.read_pipeline(context)
-            answers = form.filled_in_parameters(self.purpose, pipeline, dag_run.conf)
-            reason = form.require_reason(self.purpose, answers, dag_run.clear_number)
+            answers = forms.filled_in_parameters(self.purpose, pipeline, dag_run.conf)
+            reason = forms.require_reason(self.purpose, answers, dag_run.clear_number)
             _reach_target(pipeline)
             try:
                 action, sentences = self.act(pipeline, dag_run, reason)
@@ -144,9 +144,9 @@ class LiveListsOperator(PipelineFileOperator):
 class RollbackOperator(LiveListsOperator):
     def act(self, pipeline: Pipeline, dag_run: Any, reason: str) -> tuple["Action", list[str]]:
         from evenhand.home import pipeline_folder
-        from evenhand.publishing.live import roll_back
-        from evenhand.publishing.rollback_warnings import rollback_warnings
-        from evenhand.store.versions import VersionStore
+        from evenhand.publish.live import roll_back
+        from evenhand.publish.rollback import rollback_warnings
+        from evenhand.publish.versions import VersionStore
 
         withdrawn = roll_back(pipeline, dag_run.triggering_user_name, reason, dag_run.start_date)
         action = next(x for x in reversed(withdrawn.actions()) if x.kind == "rollback")
@@ -161,7 +161,7 @@ class RollbackOperator(LiveListsOperator):
 
 class DeliverOperator(LiveListsOperator):
     def act(self, pipeline: Pipeline, dag_run: Any, reason: str) -> tuple["Action", list[str]]:
-        from evenhand.publishing.live import deliver_again
+        from evenhand.publish.live import deliver_again
 
         delivery = deliver_again(pipeline, dag_run.triggering_user_name, reason)
         return delivery.action, [delivery.sentence, delivery.action.sentence]
@@ -206,7 +206,7 @@ class StagesOperator(BaseOperator):
 
     def _submit(self, plan: "Plan", address: "Location", home: str) -> "Outcome":
         from evenhand.airflow.plan import Outcome
-        from evenhand.airflow.submitting import Submission
+        from evenhand.airflow.submit import Submission
 
         with tempfile.TemporaryDirectory() as scratch, folded("Spark's output"):
             outcome = Path(scratch, "outcome.json")
@@ -222,7 +222,7 @@ class AnnounceOperator(BaseOperator):
 
     def execute(self, context: Context) -> None:
         from evenhand.airflow.plan import version_made
-        from evenhand.store.versions import VersionStore
+        from evenhand.publish.versions import VersionStore
 
         with reporting_failures(context):
             _, root, run_id = _planned(context)
@@ -256,7 +256,7 @@ def _check_target(plan: "Plan", home: str) -> str | None:
     """Returns a warning if the delivery target lacks the live lists."""
     if plan.pipeline.delivery is None:
         return None
-    from evenhand.publishing.live import target_warning
+    from evenhand.publish.live import target_warning
 
     os.environ["EVENHAND_HOME"] = home
     # A missing connection stops any run that needs it, with its own message.

@@ -8,11 +8,11 @@ from pydantic import BaseModel, ModelWrapValidatorHandler, model_validator
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.own_code import code_beside
-from evenhand.publishing.record import attempt_file
-from evenhand.runs.run import Run
+from evenhand.pipeline.attempts import attempt_file
+from evenhand.pipeline.run import Run
+from evenhand.publish.manifest import Attempt, StoredDocument
+from evenhand.publish.versions import Version, VersionStore
 from evenhand.storage import Location
-from evenhand.store.manifest import Attempt, StoredDocument
-from evenhand.store.versions import Version, VersionStore
 
 
 class Plan(StoredDocument):

@@ -10,7 +10,7 @@ from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
 from evenhand.airflow.notify import GateRefusal
 from evenhand.errors import EvenhandError, GateError, InputError
-from evenhand.store.secrets import redact
+from evenhand.publish.safe_text import redact
 
 # A run's page lists its tasks, and their `map_index_template` is the one cell that they can fill.
 HEADLINE_TEMPLATE = "{{ headline | default('') }}"

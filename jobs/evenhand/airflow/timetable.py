@@ -8,7 +8,7 @@ import pendulum
 from airflow.timetables.base import DagRunInfo, DataInterval, TimeRestriction, Timetable
 from croniter import croniter
 
-from evenhand.airflow.form import day_of
+from evenhand.airflow.forms import day_of
 
 DAY, HOUR, SECOND = dt.timedelta(days=1), dt.timedelta(hours=1), dt.timedelta(seconds=1)
 

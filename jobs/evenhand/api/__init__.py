@@ -1,8 +1,8 @@
 """Evenhand in a notebook or a job of your own: recipes, metrics and re-rankers on DataFrames."""
 
-from evenhand.api.auditing import Audit, audit
 from evenhand.api.fitting import Compared, Fit, compare, fit
+from evenhand.api.own_lists import Audit, audit
 from evenhand.api.reranking import Reranked, rerank
-from evenhand.config.recipe import Recipe
+from evenhand.recommend.recipe import Recipe
 
 __all__ = ["Audit", "Compared", "Fit", "Recipe", "Reranked", "audit", "compare", "fit", "rerank"]

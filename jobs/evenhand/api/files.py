@@ -10,25 +10,25 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from evenhand.catalogue import attribute_column
 from evenhand.config.load import validated
 from evenhand.config.origin import Dialect, Origin
-from evenhand.config.source import NONE, ItemColumns, ItemsSettings, SourceSettings
+from evenhand.dataset.catalogue import attribute_column
 from evenhand.errors import InputError
+from evenhand.ingest.items import AmbiguousColumn, read_items_file
+from evenhand.ingest.readers.base import Rows, Span
+from evenhand.ingest.readers.column_names import normalised_name
+from evenhand.ingest.readers.files import File, list_files
+from evenhand.ingest.readers.tabular_file import TabularFile, open_items_file
+from evenhand.ingest.readers.times import joined_time, read_times
+from evenhand.ingest.readers.values import as_ids, id_faults
+from evenhand.ingest.recognition.log import recognise_log
+from evenhand.ingest.settings import NONE, ItemColumns, ItemsSettings, SourceSettings
+from evenhand.ingest.sources.snapshots import Snapshot, open_snapshot
+from evenhand.ingest.sources.table_names import origin_settings
 from evenhand.limits import MAX_ITEMS
-from evenhand.logs.items import AmbiguousColumn, read_items_file
-from evenhand.logs.reading.columns import normalised_name
-from evenhand.logs.reading.files import File, list_files
-from evenhand.logs.reading.reader import Rows, Span
-from evenhand.logs.reading.table import TabularFile, open_items_file
-from evenhand.logs.reading.times import joined_time, read_times
-from evenhand.logs.reading.values import as_ids, id_faults
-from evenhand.logs.recognising.recogniser import recognise_log
 from evenhand.logs.warehouse.log import SAMPLE_ROWS
-from evenhand.logs.warehouse.naming import origin_settings
-from evenhand.logs.warehouse.snapshots import Snapshot, open_snapshot
 from evenhand.spark.blocks import Block, Columns, map_partitions
-from evenhand.spark.sizing import cores
+from evenhand.spark.tasks import cores
 
 TYPES = {"user": "string", "item": "string", "time": "long", "rank": "double", "score": "double"}
 ITEM_ROLES = ("item", "title", "category", "lat", "lon")

@@ -12,19 +12,19 @@ from evenhand.api.folding import PreparedEvents, Section, prepare_in_memory
 from evenhand.api.inputs import Table, texts
 from evenhand.api.results import Measured, count_exposure, samples, with_ids
 from evenhand.config.load import validated
-from evenhand.config.recipe import Recipe
+from evenhand.dataset.folds import FINAL, TEST, VALIDATION
 from evenhand.errors import InputError
-from evenhand.folds.building import FINAL, TEST, VALIDATION
-from evenhand.logs.reading.columns import normalised_name
+from evenhand.ingest.readers.column_names import normalised_name
 from evenhand.metrics.evaluation import BASE, POPULAR, SKYLINE, TRENDING
 from evenhand.models.auto.account import Diagnostics, warnings_for_folds
 from evenhand.models.base import Fitted
 from evenhand.recipes.candidates import generate_candidates, generate_candidates_and_warn
-from evenhand.recipes.measuring import measure
-from evenhand.recipes.resolving import Resolved, make_lists, resolve
 from evenhand.recipes.steps import step_by_step
+from evenhand.recommend.measuring import measure
+from evenhand.recommend.recipe import Recipe
+from evenhand.recommend.resolving import Resolved, make_lists, resolve
 from evenhand.report.content import DataQuality, Report
-from evenhand.report.names import long_tail_meaning
+from evenhand.report.wording import long_tail_meaning
 
 RecipeLike = Recipe | Mapping[str, Any]
 

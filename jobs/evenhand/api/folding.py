@@ -7,15 +7,11 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
-from evenhand.api.events import Events, read_events
 from evenhand.api.inputs import Table, describe, read_items, to_spark
 from evenhand.api.session import active_or_local_session, require_signals, require_usable
 from evenhand.config.load import validated
 from evenhand.config.pipeline import Pipeline
-from evenhand.config.recipe import Recipe
-from evenhand.config.training import Popularity, Rules
-from evenhand.errors import InputError
-from evenhand.folds.building import (
+from evenhand.dataset.folds import (
     FINAL,
     TEST,
     VALIDATION,
@@ -23,15 +19,19 @@ from evenhand.folds.building import (
     require_events,
     select_fold_events,
 )
+from evenhand.dataset.settings import Popularity, Rules
+from evenhand.dataset.table_store import MemoryTableStore
+from evenhand.dataset.windows import TrainingWindows
+from evenhand.errors import InputError
 from evenhand.folds.fold import Fold
 from evenhand.folds.log import NumberedLog
-from evenhand.folds.tables import MemoryTableStore
-from evenhand.logs.items import ItemsFile
-from evenhand.recipes.merchandising.review import require_columns, rule_warnings
-from evenhand.recipes.windows import TrainingWindows
+from evenhand.ingest.items import ItemsFile
+from evenhand.ingest.sources.dataframe import Events, read_events
+from evenhand.pipeline.items import first_item_ids
+from evenhand.pipeline.run import end_of_day
+from evenhand.recommend.recipe import Recipe
+from evenhand.recommend.rules.review import require_columns, rule_warnings
 from evenhand.runs.caveats import protocol_caveats
-from evenhand.runs.log_items import first_item_ids
-from evenhand.runs.run import end_of_day
 from evenhand.spark.files import from_pandas
 
 Section = Mapping[str, Any] | None

@@ -9,15 +9,15 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from evenhand import limits
-from evenhand.config.source import NONE, ItemColumns, ItemsSettings
 from evenhand.errors import InputError
 from evenhand.folds.log import NumberedLog
-from evenhand.logs.items import EMPTY_ID, AmbiguousColumn, ItemsFile, read_items_file
-from evenhand.logs.reading.files import File
-from evenhand.logs.reading.times import read_times
-from evenhand.logs.reading.values import as_text
-from evenhand.logs.warehouse.snapshots import Snapshot
-from evenhand.runs.log_items import with_availability
+from evenhand.ingest.items import EMPTY_ID, AmbiguousColumn, ItemsFile, read_items_file
+from evenhand.ingest.readers.files import File
+from evenhand.ingest.readers.times import read_times
+from evenhand.ingest.readers.values import as_text
+from evenhand.ingest.settings import NONE, ItemColumns, ItemsSettings
+from evenhand.ingest.sources.snapshots import Snapshot
+from evenhand.pipeline.items import with_availability
 from evenhand.spark.files import from_pandas
 
 Table: TypeAlias = DataFrame | pd.DataFrame

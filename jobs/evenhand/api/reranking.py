@@ -10,19 +10,19 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from evenhand import limits
-from evenhand.api.given import ExternalFold, ExternalModel
+from evenhand.api.external_fold import ExternalFold, ExternalModel
 from evenhand.api.inputs import read_items
 from evenhand.api.results import with_ids
 from evenhand.api.session import require_signals
 from evenhand.config.load import validated
 from evenhand.config.models import Model
-from evenhand.config.recipe import Recipe, RerankSettings
-from evenhand.config.rerank import Reranker
-from evenhand.config.training import Popularity, Rules
+from evenhand.dataset.outliers import outlier_users_warning
+from evenhand.dataset.settings import Popularity, Rules
 from evenhand.errors import InputError
-from evenhand.folds.outsized import outlier_users_warning
-from evenhand.recipes.budget import Budget
-from evenhand.recipes.resolving import make_lists, resolve
+from evenhand.recommend.budget import Budget
+from evenhand.recommend.recipe import Recipe, RerankSettings
+from evenhand.recommend.rerankers.base import Reranker
+from evenhand.recommend.resolving import make_lists, resolve
 
 
 @dataclass(frozen=True)

@@ -11,18 +11,18 @@ from pyspark.sql import functions as F
 from evenhand.errors import InputError
 from evenhand.folds.fold import Fold
 from evenhand.folds.log import item_numbers
-from evenhand.logs.reading.files import error_reason
+from evenhand.ingest.readers.files import error_reason
 from evenhand.metrics.evaluation import Evaluation
 from evenhand.metrics.published import ExposureCounter
-from evenhand.ragged import Ragged
-from evenhand.recipes.measuring import Measurement
+from evenhand.recommend.measuring import Measurement
 from evenhand.report.content import Report
 from evenhand.report.glossary import EXPOSURE, HEADLINES, METRIC_TERMS, TESTED
-from evenhand.report.opening import opening_sentences
 from evenhand.report.page import render_page
 from evenhand.report.samples import POOL_USERS, Sample, pick_samples
+from evenhand.report.summary import opening_sentences
 from evenhand.results import ListStats
 from evenhand.spark.blocks import Block, never_broadcast, sum_blocks
+from evenhand.spark.ragged import Ragged
 from evenhand.storage import Location
 
 

@@ -7,11 +7,11 @@ from py4j.protocol import Py4JError
 from pyspark.sql import SparkSession
 
 from evenhand.config.pipeline import SparkSettings
-from evenhand.config.rerank import Signal
 from evenhand.errors import InputError
+from evenhand.recommend.rerankers.base import Signal
+from evenhand.spark.conf import REQUIRED_CONF
 from evenhand.spark.scratch import private_scratch
 from evenhand.spark.session import start_spark
-from evenhand.spark.settings import REQUIRED_CONF
 from evenhand.spark.versions import Library
 
 

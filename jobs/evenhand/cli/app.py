@@ -9,6 +9,7 @@ from contextlib import suppress
 import typer
 
 from evenhand.cli import (
+    archive,
     audit,
     compare,
     deliver,
@@ -16,33 +17,32 @@ from evenhand.cli import (
     export,
     forget,
     init,
-    rerank,
-    restore,
+    lists,
+    own_lists,
     run,
-    show,
     up,
     versions,
 )
+from evenhand.cli.common import explain_unexpected
 from evenhand.cli.console import errors
-from evenhand.cli.failures import explain_unexpected
 from evenhand.errors import EvenhandError
-from evenhand.store.secrets import redact
+from evenhand.publish.safe_text import redact
 
 COMMANDS = (
     demo.demo,
     init.init,
     run.run,
-    show.show,
+    lists.show,
     export.export,
     versions.versions,
     versions.rollback,
     deliver.deliver,
     forget.forget,
-    restore.drop,
-    restore.restore,
+    archive.drop,
+    archive.restore,
     compare.compare,
     audit.audit,
-    rerank.rerank,
+    own_lists.rerank,
     up.up,
 )
 
@@ -50,7 +50,7 @@ COMMANDS = (
 def _follow_a_moved_home(_result: object) -> None:
     """Ends every command, so that MLflow's own clients can then load a moved home's models."""
     from evenhand.home import local_home
-    from evenhand.tracking.moving import repoint_moved_home
+    from evenhand.publish.mlflow.backend import repoint_moved_home
 
     # A home may be read-only. Commands that need MLflow try again, and say what is wrong.
     with suppress(EvenhandError, OSError):

@@ -12,7 +12,7 @@ from evenhand import limits
 from evenhand.cli.console import output, print_notes
 from evenhand.cli.own_files import ColumnOption, ItemsOption, TimeFormatOption, open_files
 from evenhand.config.load import validated
-from evenhand.config.training import Popularity
+from evenhand.dataset.settings import Popularity
 from evenhand.errors import InputError
 from evenhand.report.glossary import METRIC_TERMS
 

@@ -24,7 +24,7 @@ from evenhand.config.wording import describe
 from evenhand.report.glossary import METRIC_TERMS
 
 if TYPE_CHECKING:
-    from evenhand.workflows.comparison import Comparison
+    from evenhand.pipeline.comparison import Comparison
 
 PRINTED = ("arp", "aplt", "aclt", "coverage", "ndcg")
 
@@ -37,10 +37,10 @@ def compare(
 ) -> None:
     """Try a grid of models and re-rankers on one split. Nothing is published."""
     pipeline, day = load_pipeline(config, overrides or []), parse_date(date)
-    from evenhand.publishing.record import discard_work
-    from evenhand.runs.run import Run, new_run_id
-    from evenhand.workflows import compare as stage
-    from evenhand.workflows.runner import spark_log, start_spark_for
+    from evenhand.pipeline import compare as stage
+    from evenhand.pipeline.attempts import discard_work
+    from evenhand.pipeline.night import spark_log, start_spark_for
+    from evenhand.pipeline.run import Run, new_run_id
 
     grid = stage.for_comparison(pipeline)
     run = Run(grid, new_run_id(), day, publish=False, overrides=tuple(overrides or ()))

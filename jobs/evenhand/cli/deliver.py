@@ -19,7 +19,7 @@ def deliver(
 ) -> None:
     """Bring the delivery target and MLflow in line with the live lists, with no training."""
     pipeline = load_pipeline(config, overrides or ())
-    from evenhand.publishing.live import deliver_again
+    from evenhand.publish.live import deliver_again
     from evenhand.store.actions import clean_reason
 
     delivery = deliver_again(pipeline, shell_user(), clean_reason(reason), take_over)

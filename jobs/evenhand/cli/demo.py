@@ -12,10 +12,10 @@ def demo(
     places: Annotated[bool, typer.Option("--places", help="Use check-ins, not a shop.")] = False,
 ) -> None:
     """Make a seeded synthetic log and run the whole pipeline on it."""
+    from evenhand.dataset.synthetic import write_shop
     from evenhand.home import local_home, pipeline_folder
-    from evenhand.logs.synthetic import write_shop
     from evenhand.logs.synthetic_places import write_checkins
-    from evenhand.store.versions import VersionStore
+    from evenhand.publish.versions import VersionStore
 
     # No pipeline's name starts with an underscore, so this folder is never a pipeline's.
     folder = local_home() / "_samples" / ("places" if places else "shop")

@@ -18,9 +18,9 @@ from evenhand.config.pipeline import Pipeline
 from evenhand.errors import InputError
 
 if TYPE_CHECKING:
+    from evenhand.publish.files import ListFiles
+    from evenhand.publish.versions import Version
     from evenhand.storage import Location
-    from evenhand.store.files import ListFiles
-    from evenhand.store.versions import Version
 
 ShelfOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="A shelf, in place of the main list.")
@@ -40,8 +40,8 @@ def export(
     """Write the live lists, or those of a date, to a file."""
     pipeline = load_pipeline(config, overrides or ())
     version = published_version(pipeline, date)
+    from evenhand.publish import export as formats
     from evenhand.storage import Location
-    from evenhand.store import export as formats
 
     target = Location.of(to)
     _refuse_inputs(pipeline, target)
@@ -61,7 +61,7 @@ def published_version(pipeline: Pipeline, date: str | None) -> "Version":
     """The live version, or the one that stands for the date."""
     day = parse_date(date)
     from evenhand.home import pipeline_folder
-    from evenhand.store.versions import VersionStore
+    from evenhand.publish.versions import VersionStore
 
     return VersionStore(pipeline_folder(pipeline)).require_published(day)
 

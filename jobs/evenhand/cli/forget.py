@@ -10,7 +10,7 @@ from evenhand.config.pipeline import Pipeline
 from evenhand.errors import EvenhandError, InputError
 
 if TYPE_CHECKING:
-    from evenhand.erasure.forget import ErasureResult
+    from evenhand.publish.erasure.forget import ErasureResult
 
 # In a pipeline's folder. A home with none of them is most likely not the one that was meant.
 WRITTEN_BY_RUNS = ("ingest", "versions", "work", "comparisons", "rejected")
@@ -26,9 +26,9 @@ def forget(config: ConfigArgument, users: UsersArgument, overrides: SetOption = 
     if not all(user.strip() for user in users):
         raise InputError("One of the ids is empty, so nobody was erased.")
     from evenhand.cli.run import check_writable
-    from evenhand.erased import ErasedUsers
-    from evenhand.erasure import forget as stage
     from evenhand.home import create_home, local_home, pipeline_folder
+    from evenhand.ingest.erased import ErasedUsers
+    from evenhand.publish.erasure import forget as stage
 
     root = pipeline_folder(pipeline)
     check_writable(local_home() / pipeline.name)
@@ -69,9 +69,9 @@ def _counted(count: int, kind: str) -> str:
 
 def _likely_mistakes(pipeline: Pipeline, users: list[str], erasure: "ErasureResult") -> list[str]:
     """Returns notes on the ids. They give an id's position, since this output is often kept."""
-    from evenhand.erased import spellings
     from evenhand.erasure.settings import settings_naming_users
-    from evenhand.store.settings import flatten_config
+    from evenhand.ingest.erased import spellings
+    from evenhand.publish.stored_config import flatten_config
 
     notes = [
         f"{key} seems to name an erased user. Take the id out: each run records its settings, "

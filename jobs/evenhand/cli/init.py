@@ -15,13 +15,13 @@ from evenhand.cli.console import output
 from evenhand.config.load import validated
 from evenhand.config.origin import Origin
 from evenhand.config.pipeline import Pipeline
-from evenhand.config.source import NONE, EventColumns, ItemColumns
 from evenhand.errors import InputError
+from evenhand.ingest.settings import NONE, EventColumns, ItemColumns
 
 if TYPE_CHECKING:
-    from evenhand.logs.ingesting.mapping import SourceSchema
-    from evenhand.logs.proposing.proposal import Proposal
-    from evenhand.logs.reading.files import File
+    from evenhand.ingest.init.proposal import Proposal
+    from evenhand.ingest.readers.files import File
+    from evenhand.ingest.schema import SourceSchema
 
 # Readers point to settings of the pipeline file. Here there is none yet, but there are flags.
 _AS_FLAGS = {
@@ -74,7 +74,7 @@ def init(
     # In a quoted glob, the shell has left the ~ as it is.
     log = os.path.expanduser(paths[0]) if len(paths) == 1 else _glob_for(paths)  # noqa: PTH111
     names = [own.strip() for own in header.split(",")] if header else None
-    from evenhand.logs.warehouse.naming import origin_settings
+    from evenhand.ingest.sources.table_names import origin_settings
 
     columns, item_columns = _named_columns(column or [])
     if time_format and (time_format == NONE) != (columns.get("time", time_format) == NONE):
@@ -93,10 +93,10 @@ def init(
     if target.exists() and not force:
         raise InputError(f"{target} exists already; name another file with --to, or add --force.")
 
-    from evenhand.cli.pipeline_file import pipeline_file
     from evenhand.home import evenhand_home
-    from evenhand.logs.items import AmbiguousColumn
-    from evenhand.logs.proposing.proposal import items_file_near, proposal_for
+    from evenhand.ingest.init.pipeline_file import pipeline_file
+    from evenhand.ingest.init.proposal import items_file_near, proposal_for
+    from evenhand.ingest.items import AmbiguousColumn
 
     named = pipeline.items
     if item_columns:
@@ -127,7 +127,7 @@ def _fetch(pipeline: Pipeline, origin: Origin, limit: int, log: "SourceSchema | 
     from pyspark.sql import functions as F
 
     from evenhand.cli.own_files import spark_for_command
-    from evenhand.logs.warehouse.snapshots import explained_errors, open_snapshot, quoted
+    from evenhand.ingest.sources.snapshots import explained_errors, open_snapshot, quoted
 
     snapshot = open_snapshot(spark_for_command("init", pipeline.origins), origin)
     if log:
@@ -190,8 +190,8 @@ def _name_for(source: dict[str, Any]) -> str:
 
 
 def _decisions(proposal: "Proposal", target: Path) -> Iterator[str]:
-    from evenhand.cli.pipeline_file import WITHOUT_TIMES
-    from evenhand.logs.reading.columns import shortened
+    from evenhand.ingest.init.pipeline_file import WITHOUT_TIMES
+    from evenhand.ingest.readers.column_names import shortened
 
     yield f"Wrote {target}:"
     yield from (f"  {label:<10}{shortened(text, 200)}" for label, text in _decided(proposal))

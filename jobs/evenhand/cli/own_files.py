@@ -8,8 +8,8 @@ import typer
 from evenhand.config.load import validated
 from evenhand.config.origin import Origin
 from evenhand.config.pipeline import SparkSettings
-from evenhand.config.source import SourceSettings
 from evenhand.errors import InputError
+from evenhand.ingest.settings import SourceSettings
 from evenhand.spark.versions import Library
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def open_files(
         role, _, named[role] = column.partition("=")
         if role not in ROLES or not named[role]:
             raise InputError(f"--column {column} is not ROLE=NAME with one of {', '.join(ROLES)}.")
-    from evenhand.logs.warehouse.naming import origin_settings
+    from evenhand.ingest.sources.table_names import origin_settings
 
     given = (origin_settings(path) | {"time_format": time_format} for path in paths if path)
     origins = [validated(SourceSettings, settings, f"evenhand {command}") for settings in given]
@@ -60,7 +60,7 @@ def spark_for_command(
 ) -> "SparkSession":
     """A session that can read those origins."""
     from evenhand.home import create_home
-    from evenhand.logs.warehouse.naming import libraries_of
+    from evenhand.ingest.sources.table_names import libraries_of
     from evenhand.spark.session import start_spark
 
     needed = {*libraries, *(each for origin in origins for each in libraries_of(origin, {}))}

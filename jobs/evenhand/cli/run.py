@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from evenhand.cli.common import explain_unexpected
 from evenhand.cli.console import (
     ConfigArgument,
     DateOption,
@@ -20,16 +21,15 @@ from evenhand.cli.console import (
     parse_date,
     print_notes,
 )
-from evenhand.cli.failures import explain_unexpected
 from evenhand.cli.operator import ReasonOption, shell_user
 from evenhand.cli.progress import show_progress, stage_progress
 from evenhand.config.load import load_pipeline
 from evenhand.errors import EvenhandError, GateError, InputError
-from evenhand.runs.order import STAGES
+from evenhand.pipeline.tasks import STAGES
 
 if TYPE_CHECKING:
-    from evenhand.runs.results import RunSummary
-    from evenhand.runs.run import Run
+    from evenhand.pipeline.results import RunSummary
+    from evenhand.pipeline.run import Run
 
 
 def run(
@@ -59,7 +59,7 @@ def run(
     """Ingest, train, re-rank, evaluate and publish."""
     pipeline, day = load_pipeline(config, overrides or []), parse_date(date)
     from evenhand.home import local_home
-    from evenhand.runs.run import Run, new_run_id
+    from evenhand.pipeline.run import Run, new_run_id
     from evenhand.store.actions import clean_reason
 
     job = Run(
@@ -83,8 +83,8 @@ def run(
     except EvenhandError:
         print_notes(_target_warnings(job))
         raise
-    from evenhand.runs.printing import print_summary
-    from evenhand.runs.results import GateResult
+    from evenhand.pipeline.printing import print_summary
+    from evenhand.pipeline.results import GateResult
 
     if not summary.details.get("published"):
         summary.warnings += _target_warnings(job)
@@ -102,14 +102,14 @@ def _target_warnings(job: "Run") -> list[str]:
     """A run that has delivered nothing still checks that the target holds the live lists."""
     if job.pipeline.delivery is None:
         return []
-    from evenhand.publishing.live import target_warning
+    from evenhand.publish.live import target_warning
 
     return list(filter(None, [target_warning(job.pipeline)]))
 
 
 def _check_paths(job: "Run") -> None:
     """Raises for a mistyped path, which ingest would find only once Spark has started."""
-    from evenhand.logs.reading.files import list_files
+    from evenhand.ingest.readers.files import list_files
 
     source, items = job.pipeline.source, job.pipeline.items
     # After the first run, a log may be empty because all its files were rotated away.
@@ -133,8 +133,8 @@ def check_writable(folder: Path) -> None:
 
 
 def _execute(job: "Run") -> tuple["RunSummary", GateError | None]:
-    from evenhand.publishing.record import discard_work
-    from evenhand.workflows.runner import run_night, spark_log, start_spark_for
+    from evenhand.pipeline.attempts import discard_work
+    from evenhand.pipeline.night import run_night, spark_log, start_spark_for
     from evenhand.workflows.warming import warmed_up
 
     begun = ["start Spark"]
@@ -151,7 +151,7 @@ def _execute(job: "Run") -> tuple["RunSummary", GateError | None]:
                 spark = warmed_up(lambda: start_spark_for(job), STAGES)
             return run_night(spark, job, on_start=begin, on_progress=show_progress), None
         except GateError as refusal:
-            from evenhand.stages.publish import tidy
+            from evenhand.pipeline.stages.publish import tidy
 
             summary = job.summary()
             tidy(job)

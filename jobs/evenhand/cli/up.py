@@ -8,12 +8,16 @@ from typing import Annotated
 
 import typer
 
-from evenhand.airflow.files import checks_log_age, last_day_of_stale_log, read_pipeline_files
 from evenhand.airflow.guide import stale_log_notice
+from evenhand.airflow.pipeline_files import (
+    checks_log_age,
+    last_day_of_stale_log,
+    read_pipeline_files,
+)
 from evenhand.cli.console import errors, output
 from evenhand.errors import InputError
+from evenhand.publish.safe_text import redact
 from evenhand.spark.installation import check_installation
-from evenhand.store.secrets import redact
 
 
 def up(

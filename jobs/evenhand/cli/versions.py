@@ -19,8 +19,8 @@ def versions(
     """Say what is live, and list the versions with the gate's and the operators' reasons."""
     pipeline = load_pipeline(config, overrides or ())
     from evenhand.home import pipeline_folder
-    from evenhand.publishing.status import unfinished_sync_warning, version_rows, what_is_live
-    from evenhand.store.versions import VersionStore
+    from evenhand.publish.status import unfinished_sync_warning, version_rows, what_is_live
+    from evenhand.publish.versions import VersionStore
 
     store = VersionStore(pipeline_folder(pipeline))
     rows = list(version_rows(store))
@@ -59,12 +59,12 @@ def rollback(
 ) -> None:
     """Withdraw the live lists, so that those they displaced are live again everywhere."""
     pipeline = load_pipeline(config, overrides or ())
-    from evenhand.airflow.files import has_run_in_airflow
+    from evenhand.airflow.pipeline_files import has_run_in_airflow
     from evenhand.home import evenhand_home, pipeline_folder
-    from evenhand.publishing.live import roll_back
-    from evenhand.publishing.rollback_warnings import rollback_warnings
+    from evenhand.publish.live import roll_back
+    from evenhand.publish.rollback import rollback_warnings
+    from evenhand.publish.versions import VersionStore
     from evenhand.store.actions import clean_reason
-    from evenhand.store.versions import VersionStore
 
     withdrawn = roll_back(pipeline, shell_user(), clean_reason(reason))
     live = VersionStore(pipeline_folder(pipeline)).require_published()

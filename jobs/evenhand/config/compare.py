@@ -8,9 +8,9 @@ from pydantic import BeforeValidator, Field, TypeAdapter, model_validator
 
 from evenhand.config.base import Settings, Share
 from evenhand.config.models import AnyModel, Model
-from evenhand.config.recipe import Recipe
-from evenhand.config.rerank import AnyChain, Chain, Reranker
 from evenhand.config.wording import describe
+from evenhand.recommend.recipe import Recipe
+from evenhand.recommend.rerankers.base import AnyChain, Chain, Reranker
 
 MAX_POINTS = 500
 TOO_MANY = f"a comparison is limited to {MAX_POINTS} combinations of model and chain"

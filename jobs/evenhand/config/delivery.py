@@ -8,20 +8,20 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
-from evenhand.config.components import ByType, Component
 from evenhand.errors import EvenhandError, InputError
+from evenhand.settings import ByType, Component
 
 if TYPE_CHECKING:
     from airflow.sdk import Connection
 
-    from evenhand.config.shelves import Shelf
+    from evenhand.publish.versions import Version, VersionStore
+    from evenhand.recommend.shelves import Shelf
     from evenhand.spark.workers import Workers
-    from evenhand.store.versions import Version, VersionStore
 
 TARGETS = {
-    "postgres": "evenhand.delivery.postgres:Postgres",
-    "redis": "evenhand.delivery.redis:Redis",
-    "delta": "evenhand.delivery.delta:Delta",
+    "postgres": "evenhand.publish.targets.postgres:Postgres",
+    "redis": "evenhand.publish.targets.redis:Redis",
+    "delta": "evenhand.publish.targets.delta:Delta",
 }
 
 

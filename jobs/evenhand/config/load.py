@@ -14,10 +14,10 @@ from pydantic_core import ErrorDetails
 
 from evenhand import own_code
 from evenhand.config.base import Settings
-from evenhand.config.components import Component
 from evenhand.config.models import Model
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import InputError
+from evenhand.settings import Component
 
 S = TypeVar("S", bound=Settings)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 from pydantic import Field
 
 from evenhand import limits
-from evenhand.config.components import ByType, Component
+from evenhand.settings import ByType, Component
 
 if TYPE_CHECKING:
     from evenhand.models.base import Fitted, Scorer, Training

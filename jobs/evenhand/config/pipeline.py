@@ -13,12 +13,12 @@ from evenhand.config.delivery import AnyTarget
 from evenhand.config.models import HistoryContent
 from evenhand.config.origin import Origin
 from evenhand.config.publishing import Gate, Retention
-from evenhand.config.recipe import Recipe
-from evenhand.config.rerank import Signal, check_steps
 from evenhand.config.schedule import Schedule
-from evenhand.config.shelves import ONLY_FOR_ITEMS, TOGETHER, USER, Shelf, ShelfName
-from evenhand.config.source import ItemsSettings, SourceSettings, ValidationSettings
-from evenhand.config.training import Popularity, Prepare, Split
+from evenhand.dataset.settings import Popularity, Prepare, Split
+from evenhand.ingest.settings import ItemsSettings, SourceSettings, ValidationSettings
+from evenhand.recommend.recipe import Recipe
+from evenhand.recommend.rerankers.base import Signal, check_steps
+from evenhand.recommend.shelves import ONLY_FOR_ITEMS, TOGETHER, USER, Shelf, ShelfName
 
 
 class SparkSettings(Settings):

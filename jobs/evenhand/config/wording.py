@@ -8,8 +8,8 @@ import yaml
 from pydantic_core import to_jsonable_python
 
 from evenhand.config.base import Settings
-from evenhand.config.components import Component
-from evenhand.config.rerank import Reranker
+from evenhand.recommend.rerankers.base import Reranker
+from evenhand.settings import Component
 
 
 def stated(settings: Settings, always: Collection[str] = ()) -> dict[str, Any]:

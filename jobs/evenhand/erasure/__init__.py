@@ -1,1 +1,0 @@
-"""Takes erased users out of what Evenhand wrote: tables, pages, messages, logs and services."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from evenhand.erasure.logs import id_pattern
+from evenhand.publish.erasure.logs import id_pattern
 
 _MAY_NAME_USERS = re.compile(r"source\.filter|validation\.checks\.\d+\.kwargs(?!\.m(in|ax)_value)")
 # The number in `price < 10000` is no id, unlike that in `user <> 10000`.

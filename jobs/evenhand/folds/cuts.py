@@ -6,8 +6,8 @@ from typing import Any, Literal
 import numpy as np
 
 from evenhand.folds.dislikes import without_interests
-from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
+from evenhand.spark.ragged import Array
 
 
 @dataclass(frozen=True)

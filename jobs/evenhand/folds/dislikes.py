@@ -8,8 +8,8 @@ judged by its own events alone, which keeps a later return from reaching back in
 import numpy as np
 
 from evenhand.deferred import njit
-from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
+from evenhand.spark.ragged import Array
 
 
 def without_interests(timelines: Block, among: Array) -> Array:

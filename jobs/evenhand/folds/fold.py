@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 from pyspark.sql import DataFrame
 
-from evenhand.catalogue import Catalogue
-from evenhand.config.rerank import Signal
-from evenhand.config.training import PopCount, Popularity
+from evenhand.dataset.catalogue import Catalogue
+from evenhand.dataset.popularity import popcount
+from evenhand.dataset.selection import Selection, counted_timelines
+from evenhand.dataset.settings import PopCount, Popularity
+from evenhand.dataset.table_store import TableStore
 from evenhand.folds.log import NumberedLog
-from evenhand.folds.selection import Selection, counted_timelines
-from evenhand.folds.tables import TableStore
 from evenhand.models.base import Training
-from evenhand.popularity.popcount import popcount
-from evenhand.ragged import Array
+from evenhand.recommend.rerankers.base import Signal
+from evenhand.spark.ragged import Array
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Fold:
             table["popcount"] = popcount(self._counted_events(), size, settings.popcount)
         if "pagerank" not in wanted:
             return Signals(table)
-        from evenhand.popularity.pagerank import pagerank
+        from evenhand.dataset.pagerank import pagerank
 
         events = int(self.catalogue.items["events"].sum())
         table["pagerank"], count = pagerank(self._counted_events(), size, events, settings.pagerank)

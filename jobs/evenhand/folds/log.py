@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 from pyspark.sql import DataFrame
 
-from evenhand.config.source import EventRoles
-from evenhand.folds.event_types import EventTypes
-from evenhand.folds.ids import number_items, number_users
+from evenhand.dataset.event_roles import EventTypes
+from evenhand.dataset.numbered_log import number_items, number_users
+from evenhand.dataset.table_store import TableStore
+from evenhand.dataset.timelines import build_timelines, guest_timelines
 from evenhand.folds.numbering import numbered_events
-from evenhand.folds.tables import TableStore
-from evenhand.folds.timelines import build_timelines, guest_timelines
-from evenhand.ragged import Array
+from evenhand.ingest.settings import EventRoles
 from evenhand.spark.files import from_pandas
-from evenhand.tables import ITEMS
+from evenhand.spark.ragged import Array
+from evenhand.spark.tables import ITEMS
 
 
 @dataclass(frozen=True)

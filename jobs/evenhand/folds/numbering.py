@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 
-from evenhand import tables
-from evenhand.folds.event_types import EventTypes
-from evenhand.folds.ids import CHUNK_EVENTS
-from evenhand.ragged import Array
+from evenhand.dataset.event_roles import EventTypes
+from evenhand.dataset.numbered_log import CHUNK_EVENTS
+from evenhand.spark import tables
 from evenhand.spark.blocks import Block, Columns, in_chunks, map_partitions
+from evenhand.spark.ragged import Array
 
 
 def numbered_events(

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from evenhand import geo
-from evenhand.logs.synthetic import FIRST_DAY
+from evenhand.dataset import geo
+from evenhand.dataset.synthetic import FIRST_DAY
 
 TOWNS = {"Eastport": (38.72, -9.14), "Northgate": (41.16, -8.62)}
 CATEGORIES = ("Food", "Shops", "Transport", "Outdoors", "Arts", "Nightlife")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from evenhand.metrics.inputs import Lists, Users, discounts, ideal_dcg
-from evenhand.ragged import Array, Ragged
+from evenhand.spark.ragged import Array, Ragged
 
 ACCURACY = ("ndcg", "precision", "recall", "hit_rate", "map")
 

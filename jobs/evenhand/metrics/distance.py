@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from evenhand.geo import distance_km
+from evenhand.dataset.geo import distance_km
 from evenhand.metrics.inputs import Lists, Users
-from evenhand.ragged import Array
+from evenhand.spark.ragged import Array
 
 
 def distance(lists: Lists, users: Users) -> dict[str, Array]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from evenhand.metrics.inputs import ItemFacts, Lists
-from evenhand.ragged import Array
+from evenhand.spark.ragged import Array
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from evenhand.catalogue import Catalogue, item_categories
-from evenhand.geo import midpoints
-from evenhand.ragged import Array, Ragged
+from evenhand.dataset.catalogue import Catalogue, item_categories
+from evenhand.dataset.geo import midpoints
+from evenhand.spark.ragged import Array, Ragged
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from evenhand.ragged import Array
+from evenhand.spark.ragged import Array
 
 CONFIDENCE = 0.95
 

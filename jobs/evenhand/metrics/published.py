@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evenhand.catalogue import Catalogue
+from evenhand.dataset.catalogue import Catalogue
+from evenhand.metrics.bias import list_popularity
 from evenhand.metrics.evaluation import BASE, FINAL
 from evenhand.metrics.exposure import spread
 from evenhand.metrics.inputs import ItemFacts, Lists
-from evenhand.metrics.popularity import list_popularity
-from evenhand.ragged import Array
 from evenhand.results import ListStats, Metrics
 from evenhand.spark.blocks import Block, Totals
+from evenhand.spark.ragged import Array
 
 # The column of `tables.LISTS` that holds the lists of each label.
 LIST_COLUMNS = {FINAL: "items", BASE: "base"}

@@ -8,14 +8,14 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from evenhand.affinity import affinity
 from evenhand.config.models import FactorCount, Model
+from evenhand.dataset.weights import affinity
 from evenhand.deferred import np, sparse
 from evenhand.models.base import Fitted, Training
 from evenhand.models.solvers.factors import FactorScorer
 from evenhand.models.solvers.matrix import Matrix, MatrixReader, Solver, factorise, gram_of
-from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
+from evenhand.spark.ragged import Array
 
 TOLERANCE = 0.01
 

@@ -8,15 +8,15 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
 
 from evenhand import limits, own_code
-from evenhand.catalogue import Catalogue
 from evenhand.config.models import Input, Model
+from evenhand.dataset.catalogue import Catalogue
+from evenhand.dataset.exclusions import Exclusions
 from evenhand.deferred import np, sparse
 from evenhand.errors import InputError
-from evenhand.models.checked import CheckedScorer
-from evenhand.models.exclusions import Exclusions
-from evenhand.ragged import Array
+from evenhand.models.own_models import CheckedScorer
 from evenhand.spark.blocks import Block, in_one_task, never_broadcast
-from evenhand.spark.parts import select_columns
+from evenhand.spark.parquet import select_columns
+from evenhand.spark.ragged import Array
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

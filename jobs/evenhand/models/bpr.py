@@ -9,8 +9,8 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from evenhand.config.models import FactorCount, Model
 from evenhand.deferred import njit, np, sparse
 from evenhand.models.base import Fitted, Training
-from evenhand.models.solvers.cities import fit_by_region
-from evenhand.ragged import Array, Ragged
+from evenhand.models.solvers.regions import fit_by_region
+from evenhand.spark.ragged import Array, Ragged
 
 if TYPE_CHECKING:
     from numpy.random import Generator

@@ -10,12 +10,12 @@ from pydantic import Field
 
 from evenhand.deferred import linalg, njit, np, sparse, threadpoolctl
 from evenhand.models.base import Training, interaction_matrix
-from evenhand.models.solvers.item_tables import TableModel, TableScorer, in_threads, sampled
 from evenhand.models.solvers.recency import HalfLife
-from evenhand.ragged import Array
+from evenhand.models.solvers.sparse_scorers import TableModel, TableScorer, in_threads, sampled
 from evenhand.spark.blocks import Block, Columns, in_one_task, map_blocks
-from evenhand.spark.parts import select_columns
-from evenhand.spark.sizing import single_task_threads
+from evenhand.spark.parquet import select_columns
+from evenhand.spark.ragged import Array
+from evenhand.spark.tasks import single_task_threads
 
 # Time grows with the cube of the items, and the weights of this many take 576 MB.
 MAX_ITEMS = 12_000

@@ -15,8 +15,8 @@ from evenhand.config.wording import describe
 from evenhand.deferred import np
 from evenhand.models.base import Fitted, Scorer, Training
 from evenhand.models.solvers.topk import top_k
-from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
+from evenhand.spark.ragged import Array
 
 
 class Member(Settings):

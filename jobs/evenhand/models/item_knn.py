@@ -13,8 +13,8 @@ from evenhand.errors import InputError
 from evenhand.models.base import Fitted, Training, input_columns, interaction_matrix
 from evenhand.models.solvers.neighbours import Lenders, is_person, search
 from evenhand.models.solvers.similarity import Nearest, Neighbourhood
-from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block, Columns
+from evenhand.spark.ragged import Array, Ragged
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

@@ -10,8 +10,8 @@ from typing import Literal
 from evenhand.config.models import Model
 from evenhand.deferred import np
 from evenhand.models.base import Fitted, Training
-from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
+from evenhand.spark.ragged import Array
 
 
 class Popular(Model):

@@ -12,7 +12,7 @@ from evenhand.deferred import np, sparse
 from evenhand.models.base import Fitted, Training
 from evenhand.models.solvers.factors import FactorScorer
 from evenhand.models.solvers.matrix import Matrix, MatrixReader, factorise
-from evenhand.ragged import Array
+from evenhand.spark.ragged import Array
 
 ROUNDS = 10
 SPARE_DIRECTIONS = 20

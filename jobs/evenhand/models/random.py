@@ -11,8 +11,8 @@ from pydantic import NonNegativeInt
 from evenhand.config.models import Model
 from evenhand.deferred import F, np
 from evenhand.models.base import Fitted, Training
-from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
+from evenhand.spark.ragged import Array
 
 PLACE = "random_place"
 

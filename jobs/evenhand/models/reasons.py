@@ -20,9 +20,9 @@ from evenhand.models.item_knn import ItemKnnScorer
 from evenhand.models.repeat import RepeatScorer
 from evenhand.models.sequence import SequenceScorer
 from evenhand.models.solvers.sparse_scorer import scores_at
-from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block
-from evenhand.tables import NO_REASON
+from evenhand.spark.ragged import Array, Ragged
+from evenhand.spark.tables import NO_REASON
 
 # Those whose scorers `explain` knows, besides the ones that are made of other models.
 EXPLAINED_MODELS = ("als", "ease", "sequence", "item_knn", "repeat")

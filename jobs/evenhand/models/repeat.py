@@ -13,8 +13,8 @@ from evenhand.deferred import np, sparse
 from evenhand.models.base import Fitted, Training, goal_histories, interaction_matrix
 from evenhand.models.solvers.recency import HalfLife, as_number, days_before_latest
 from evenhand.models.solvers.sparse_scorer import SparseScorer
-from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
+from evenhand.spark.ragged import Array
 
 # The most that popularity adds to a score, as a share of it. It orders the items of one basket.
 TIE_BREAK = 1e-3

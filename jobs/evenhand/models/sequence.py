@@ -11,13 +11,13 @@ from pydantic import Field
 from evenhand.deferred import njit, np, sparse
 from evenhand.limits import MAX_BASKET, MAX_BASKET_PAIRS
 from evenhand.models.base import Training
-from evenhand.models.solvers.item_tables import TableModel, TableScorer, in_threads, sampled
 from evenhand.models.solvers.recency import HalfLife, basket_sizes, latest_visits
+from evenhand.models.solvers.sparse_scorers import TableModel, TableScorer, in_threads, sampled
 from evenhand.models.solvers.topk import keep_best
-from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block, Columns, in_one_task, map_blocks
-from evenhand.spark.parts import select_columns
-from evenhand.spark.sizing import single_task_threads
+from evenhand.spark.parquet import select_columns
+from evenhand.spark.ragged import Array, Ragged
+from evenhand.spark.tasks import single_task_threads
 
 # What a pair counts for when it is read from the later item to the earlier.
 BACKWARDS = 0.5

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from evenhand.config.models import Model
-from evenhand.config.shelves import FACTOR_MODELS, TOGETHER
 from evenhand.deferred import np
 from evenhand.errors import InputError
 from evenhand.models.als import Als
 from evenhand.models.base import Fitted, Scorer, Training
 from evenhand.models.random import PLACE
 from evenhand.models.similar import SimilarScorer
-from evenhand.ragged import Array
+from evenhand.recommend.shelves import FACTOR_MODELS, TOGETHER
 from evenhand.spark.blocks import Block
+from evenhand.spark.ragged import Array
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

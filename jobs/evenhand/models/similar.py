@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from evenhand.catalogue import Catalogue
+from evenhand.dataset.catalogue import Catalogue
+from evenhand.dataset.item_texts import ItemTexts
 from evenhand.deferred import np
 from evenhand.models.base import interaction_matrix
-from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
-from evenhand.texts import ItemTexts
+from evenhand.spark.ragged import Array
 
 # The factors of an item with this many users are trusted by half. With few, they only say who
 # happened to take it.

@@ -12,7 +12,7 @@ from evenhand.deferred import np, sparse
 from evenhand.models.base import Fitted, Training
 from evenhand.models.solvers.factors import FactorScorer
 from evenhand.models.solvers.matrix import Matrix, MatrixReader, Solver, factorise
-from evenhand.ragged import Array, Ragged
+from evenhand.spark.ragged import Array, Ragged
 
 TOLERANCE = 0.001
 

@@ -9,7 +9,6 @@ from typing import Literal
 from pydantic import Field
 
 from evenhand.config.models import Model
-from evenhand.config.shelves import ONLY_FOR_ITEMS
 from evenhand.deferred import np, sparse
 from evenhand.errors import InputError
 from evenhand.limits import MAX_BASKET_PAIRS
@@ -18,9 +17,10 @@ from evenhand.models.shelf_training import ShelfTraining
 from evenhand.models.solvers.recency import HalfLife, as_number
 from evenhand.models.solvers.sparse_scorer import SparseScorer, scores_at
 from evenhand.models.solvers.topk import top_k_sparse
-from evenhand.ragged import Array, Ragged
+from evenhand.recommend.shelves import ONLY_FOR_ITEMS
 from evenhand.spark.blocks import Block, in_one_task
-from evenhand.tables import DAY_MICROS
+from evenhand.spark.ragged import Array, Ragged
+from evenhand.spark.tables import DAY_MICROS
 
 # A basket counts its size to this power, and a partner's count is divided by its own to that one.
 SIZE_POWER, PARTNER_POWER = -0.75, 0.2

@@ -16,9 +16,9 @@ from evenhand.models.solvers.recency import (
     history_weights,
     one_complaint,
 )
-from evenhand.ragged import Array
 from evenhand.spark.blocks import Block, Totals, sum_blocks
-from evenhand.spark.parts import select_columns
+from evenhand.spark.parquet import select_columns
+from evenhand.spark.ragged import Array
 
 # The most that all-time popularity adds to an item's faded users. It orders ties and idle items.
 TIE_BREAK = 1e-4

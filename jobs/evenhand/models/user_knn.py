@@ -10,8 +10,8 @@ from evenhand.deferred import F, np, sparse
 from evenhand.models.base import Fitted, Training
 from evenhand.models.solvers.neighbours import Lenders, is_person, search
 from evenhand.models.solvers.similarity import Nearest, Neighbourhood
-from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block, Columns
+from evenhand.spark.ragged import Array, Ragged
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

@@ -1,1 +1,0 @@
-"""How popular each item is: PopCount, PageRank, and the head and tail."""

@@ -9,8 +9,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from scipy import sparse
 
-from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block, Columns, map_partitions
+from evenhand.spark.ragged import Array, Ragged
 
 # A task adds up its steps whenever it has this many, so that it never holds many more.
 CHUNK_STEPS = 10_000_000

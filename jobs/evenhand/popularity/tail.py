@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from evenhand.ragged import Array
+from evenhand.spark.ragged import Array
 
 
 def long_tail(pop: Array, head_share: float, head_by: Literal["items", "events"]) -> Array:

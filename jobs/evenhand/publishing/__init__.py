@@ -1,1 +1,0 @@
-"""Decides whether a run may publish, and keeps MLflow and the delivery target in step."""

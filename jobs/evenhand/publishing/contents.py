@@ -2,20 +2,20 @@
 
 from pyspark.sql import SparkSession
 
-from evenhand import tables
-from evenhand.config.shelves import USER
-from evenhand.runs.log_items import item_titles, log_item_ids, read_timelines
-from evenhand.runs.run import Run
-from evenhand.runs.shelves import for_each_shelf, row_keys
-from evenhand.spark.files import read_parquet
-from evenhand.store.files import VersionFiles
-from evenhand.store.writing import (
+from evenhand.pipeline.folds import for_each_shelf, row_keys
+from evenhand.pipeline.items import item_titles, log_item_ids, read_timelines
+from evenhand.pipeline.run import Run
+from evenhand.publish.files import VersionFiles
+from evenhand.publish.writing import (
     item_table,
     visitors_list,
     write_keyed_shelf,
     write_lists,
     write_user_shelf,
 )
+from evenhand.recommend.shelves import USER
+from evenhand.spark import tables
+from evenhand.spark.files import read_parquet
 
 
 def write_contents(spark: SparkSession, run: Run, files: VersionFiles) -> None:

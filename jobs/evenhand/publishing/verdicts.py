@@ -2,11 +2,11 @@
 
 import datetime as dt
 
-from evenhand.publishing import intent
-from evenhand.runs.run import Run
+from evenhand.pipeline import trials
+from evenhand.pipeline.run import Run
+from evenhand.publish.stored_config import describe_changes
+from evenhand.publish.versions import Version, VersionStore
 from evenhand.store.actions import format_utc
-from evenhand.store.settings import describe_changes
-from evenhand.store.versions import Version, VersionStore
 
 
 def describe_outcome(run: Run, version: Version, state: str) -> str:
@@ -39,9 +39,9 @@ def what_was_live(store: VersionStore) -> str:
 
 
 def _why(run: Run) -> str:
-    if not (tried := intent.trial_settings(run)):
+    if not (tried := trials.trial_settings(run)):
         return ""
-    source = "another pipeline file" if intent.is_from_another_file(run) else "--set"
+    source = "another pipeline file" if trials.is_from_another_file(run) else "--set"
     return f", since {source} makes it differ from the live lists ({describe_changes(tried)})"
 
 

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Sequence
 
 from pyspark.sql import DataFrame
 
-from evenhand.catalogue import Catalogue
-from evenhand.config.recipe import Recipe
+from evenhand.dataset.catalogue import Catalogue
 from evenhand.folds.fold import Fold
 from evenhand.models.auto.account import RANKER, Diagnostics
 from evenhand.models.base import Fitted
-from evenhand.recipes.merchandising.boosts import boosting
-from evenhand.recipes.retrieval import Retrieval, retrieve
-from evenhand.rerank.chain import reserves
+from evenhand.recommend.candidates import Retrieval, retrieve
+from evenhand.recommend.recipe import Recipe
+from evenhand.recommend.rerankers.chain import reserves
+from evenhand.recommend.rules.boost import boosting
 from evenhand.spark.errors import unwrap_task_errors
 
 

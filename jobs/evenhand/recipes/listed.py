@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evenhand.config.training import Fallback
+from evenhand.dataset.settings import Fallback
 from evenhand.deferred import njit
-from evenhand.ragged import Array, Ragged
-from evenhand.rerank.pool import Pool
-from evenhand.tables import FROM_MODEL, SOURCES
+from evenhand.recommend.rerankers.pool import Pool
+from evenhand.spark.ragged import Array, Ragged
+from evenhand.spark.tables import FROM_MODEL, SOURCES
 
 LARGEST_SCORE = np.finfo(np.float32).max
 NO_CANDIDATE = -1

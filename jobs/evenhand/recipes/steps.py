@@ -1,7 +1,7 @@
 """Splits a recipe into its steps. It needs no Spark, so that stages' results can import it."""
 
-from evenhand.config.recipe import Recipe
 from evenhand.metrics.evaluation import BASE
+from evenhand.recommend.recipe import Recipe
 
 
 def step_by_step(recipe: Recipe) -> dict[str, Recipe]:

@@ -3,23 +3,23 @@
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from evenhand.config.recipe import Recipe
-from evenhand.logs.data_docs import Finding
+from evenhand.ingest.validation.data_docs import Finding
 from evenhand.metrics.evaluation import BASE, POPULAR, TRENDING, Evaluation
 from evenhand.metrics.intervals import Interval
 from evenhand.models.auto.account import Diagnostics
-from evenhand.recipes.budget import Budget
+from evenhand.publish.manifest import LiveScore
 from evenhand.recipes.steps import step_by_step
-from evenhand.report.exposure import Exposure
+from evenhand.recommend.budget import Budget
+from evenhand.recommend.recipe import Recipe
 from evenhand.report.glossary import FINAL_LISTS, MODEL_ALONE
+from evenhand.report.items import Exposure
 from evenhand.report.lookup import Lookup
-from evenhand.report.names import cause_name, explanations, step_names
 from evenhand.report.samples import Example, Sample
 from evenhand.report.shelves import ShelfSummary
 from evenhand.report.status import RunStatus
 from evenhand.report.trend import Night
+from evenhand.report.wording import cause_name, explanations, step_names
 from evenhand.results import ListStats, Metrics
-from evenhand.store.manifest import LiveScore
 
 
 @dataclass(frozen=True)

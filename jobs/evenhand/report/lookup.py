@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from jinja2.utils import htmlsafe_json_dumps
 
-from evenhand.catalogue import Catalogue, titles_or_ids
-from evenhand.ragged import Array
+from evenhand.dataset.catalogue import Catalogue, titles_or_ids
+from evenhand.publish.files import MAIN, lists_column
 from evenhand.report.samples import SHOWN_ITEMS
-from evenhand.store.files import MAIN, lists_column
+from evenhand.spark.ragged import Array
 
 MAX_BYTES = 1_500_000
 # More rows than this never fit, so no more lists are read.

@@ -9,9 +9,9 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from evenhand.metrics.evaluation import SKYLINE, Evaluation
-from evenhand.report import figures, glossary, trend
+from evenhand.report import charts, glossary, trend
 from evenhand.report.content import Report
-from evenhand.report.opening import opening_sentences
+from evenhand.report.summary import opening_sentences
 
 MAX_COLUMNS = 7
 
@@ -37,7 +37,7 @@ def render_page(report: Report) -> str:
     return _page().render(
         report=report,
         opening=opening_sentences(report),
-        budget_charts=figures.budget_curves(report.budget) if report.budget else [],
+        budget_charts=charts.budget_curves(report.budget) if report.budget else [],
         trend_charts=trend.charts(report.trend),
         trend_marks=trend.marks(report.trend),
         **_measurements(report, report.tested) if report.tested else {},
@@ -59,9 +59,9 @@ def _measurements(report: Report, evaluation: Evaluation) -> dict[str, Any]:
         "shown": shown,
         "main_metrics": _by_section(shown.intersection(glossary.MAIN_METRICS)),
         "other_metrics": _by_section(shown.difference(glossary.MAIN_METRICS)),
-        "colours": figures.colours(report, evaluation),
-        "trade_off_charts": figures.trade_offs(report, evaluation),
-        "exposure_charts": figures.exposure_curves(report, evaluation),
+        "colours": charts.colours(report, evaluation),
+        "trade_off_charts": charts.trade_offs(report, evaluation),
+        "exposure_charts": charts.exposure_curves(report, evaluation),
     }
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from evenhand.metrics.evaluation import Evaluation
-from evenhand.recipes.study import Point
+from evenhand.pipeline.comparison_grid import Point
 from evenhand.report.glossary import format_change
-from evenhand.report.names import chain_name
+from evenhand.report.wording import chain_name
 
 
 def why_picked(

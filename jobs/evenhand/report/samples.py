@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evenhand.catalogue import Catalogue, titles_or_ids
-from evenhand.metrics.groups import popularity_percentiles, taste_strata
-from evenhand.ragged import Array
+from evenhand.dataset.catalogue import Catalogue, titles_or_ids
+from evenhand.metrics.user_groups import popularity_percentiles, taste_strata
 from evenhand.spark.blocks import Block
-from evenhand.tables import list_column
+from evenhand.spark.ragged import Array
+from evenhand.spark.tables import list_column
 
 # Samples are picked from this many users, so that next to nothing reaches the driver.
 POOL_USERS = 200

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from evenhand.config.recipe import Recipe
-from evenhand.config.shelves import FACTOR_MODELS, ITEM, Shelf
 from evenhand.metrics.evaluation import FINAL, POPULAR, TRENDING
 from evenhand.recipes.steps import step_by_step
-from evenhand.report.names import step_names
+from evenhand.recommend.recipe import Recipe
+from evenhand.recommend.shelves import FACTOR_MODELS, ITEM, Shelf
+from evenhand.report.wording import step_names
 from evenhand.results import ListStats
 
 

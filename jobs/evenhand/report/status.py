@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from evenhand.metrics.evaluation import FINAL
+from evenhand.publish.manifest import GateVerdict
+from evenhand.publish.stored_config import measured_alike
 from evenhand.report.glossary import METRIC_TERMS
 from evenhand.report.trend import Night
-from evenhand.store.manifest import GateVerdict
-from evenhand.store.settings import measured_alike
 
 Kind = Literal["passed", "forced", "backfill", "trial", "refused", "comparison"]
 

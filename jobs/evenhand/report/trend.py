@@ -7,11 +7,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from evenhand.metrics.evaluation import BASE, FINAL
-from evenhand.report.chart import Axis, Chart, Dot, Series
-from evenhand.report.glossary import FINAL_LISTS, METRIC_TERMS, MODEL_ALONE
-from evenhand.report.names import METHOD_SECTIONS
-from evenhand.results import Metrics, metric_of
-from evenhand.store.settings import (
+from evenhand.publish.stored_config import (
     DEFINES_EVENTS,
     DEFINES_METRICS,
     DEFINES_TAIL,
@@ -20,6 +16,10 @@ from evenhand.store.settings import (
     principal,
     shaping,
 )
+from evenhand.report.chart import Axis, Chart, Dot, Series
+from evenhand.report.glossary import FINAL_LISTS, METRIC_TERMS, MODEL_ALONE
+from evenhand.report.wording import METHOD_SECTIONS
+from evenhand.results import Metrics, metric_of
 
 EXPOSURE = ("coverage", "aplt")
 METRICS = ("ndcg", *EXPOSURE)

@@ -1,1 +1,0 @@
-"""One file a re-ranker, and the chain that applies them in order."""

@@ -10,7 +10,7 @@ from bisect import bisect_right
 from functools import lru_cache
 
 from evenhand.deferred import np
-from evenhand.ragged import Array
+from evenhand.spark.ragged import Array
 
 Proportions = tuple[float, ...]
 

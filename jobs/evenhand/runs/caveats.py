@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import pandas as pd
 
 from evenhand.config.pipeline import Pipeline
-from evenhand.config.shelves import IMPERSONAL_MODELS, USER
-from evenhand.folds.census import FoldStats
-from evenhand.folds.outsized import outlier_items, outlier_users_warning
+from evenhand.dataset.outliers import outlier_items, outlier_users_warning
+from evenhand.dataset.stats import FoldStats
 from evenhand.models.reasons import EXPLAINED_MODELS
+from evenhand.recommend.shelves import IMPERSONAL_MODELS, USER
 
 PAPERS_FILTERS = ("k_core", "min_user_events", "require_location")
 

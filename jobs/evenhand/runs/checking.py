@@ -7,20 +7,20 @@ import numpy as np
 from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
-from evenhand import tables
-from evenhand.config.shelves import ITEM, USER
 from evenhand.folds.dislikes import without_interests
 from evenhand.metrics.published import ExposureCounter
-from evenhand.ragged import Array, Ragged
+from evenhand.pipeline.items import log_item_ids
+from evenhand.pipeline.run import Run
+from evenhand.publish.files import MAIN
+from evenhand.publish.list_checks import ListCheck
+from evenhand.recommend.shelves import ITEM, USER
 from evenhand.results import ListStats
-from evenhand.runs.log_items import log_item_ids
 from evenhand.runs.opening import open_log
-from evenhand.runs.run import Run
+from evenhand.spark import tables
 from evenhand.spark.blocks import Block, Columns, Totals, as_bytes, map_blocks, sum_blocks
 from evenhand.spark.files import read_parquet
-from evenhand.spark.parts import select_columns
-from evenhand.store.checks import ListCheck
-from evenhand.store.files import MAIN
+from evenhand.spark.parquet import select_columns
+from evenhand.spark.ragged import Array, Ragged
 
 
 class CheckedLists(NamedTuple):

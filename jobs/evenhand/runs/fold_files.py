@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from evenhand.catalogue import Catalogue
+from evenhand.dataset.catalogue import Catalogue
 from evenhand.storage import Location
 
 if TYPE_CHECKING:

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 from pyspark.sql import DataFrame, SparkSession
 
-from evenhand.config.training import Rules
+from evenhand.dataset.selection import Selection
+from evenhand.dataset.settings import Rules
+from evenhand.dataset.table_store import FileTableStore
+from evenhand.dataset.windows import TrainingWindows
 from evenhand.errors import EvenhandError
 from evenhand.folds.fold import Fold
 from evenhand.folds.log import NumberedLog
-from evenhand.folds.selection import Selection
-from evenhand.folds.tables import FileTableStore
 from evenhand.models.base import Training
-from evenhand.recipes.windows import TrainingWindows
+from evenhand.pipeline.items import describe_items
+from evenhand.pipeline.run import Run
 from evenhand.runs.fold_files import FoldFiles
-from evenhand.runs.log_items import describe_items
-from evenhand.runs.run import Run
 from evenhand.storage import Location
 
 

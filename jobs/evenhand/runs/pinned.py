@@ -7,13 +7,13 @@ import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from evenhand import tables
-from evenhand.config.source import SourceSettings
-from evenhand.logs.ingesting.history import archive_folder
-from evenhand.runs.run import Run, end_of_day
-from evenhand.runs.table_pin import TablePin
+from evenhand.ingest.archive.commands import archive_folder
+from evenhand.ingest.settings import SourceSettings
+from evenhand.pipeline.pinned import TablePin
+from evenhand.pipeline.run import Run, end_of_day
+from evenhand.spark import tables
 from evenhand.spark.files import read_parquet
-from evenhand.spark.parts import read_parts
+from evenhand.spark.parquet import read_parts
 
 PIN, ITEMS = "pinned.json", "items-file.parquet"
 

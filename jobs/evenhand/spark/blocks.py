@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from evenhand.deferred import F, np, pa
-from evenhand.ragged import Array, Ragged
 from evenhand.spark.flows import Flow
-from evenhand.spark.sizing import cores
+from evenhand.spark.ragged import Array, Ragged
+from evenhand.spark.tasks import cores
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike

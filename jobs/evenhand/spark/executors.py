@@ -8,7 +8,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from evenhand.errors import EvenhandError, root_cause
-from evenhand.spark.sizing import cores_asked_for
+from evenhand.spark.tasks import cores_asked_for
 
 # Executors that were granted together register within moments of each other.
 QUIET_SECONDS = 2.0

@@ -14,10 +14,10 @@ from evenhand.config.pipeline import SparkSettings
 from evenhand.errors import EvenhandError
 from evenhand.home import create_home, local_home
 from evenhand.spark import s3
+from evenhand.spark.conf import REQUIRED_CONF, launch_environment, spark_conf
 from evenhand.spark.executors import await_executors
 from evenhand.spark.installation import check_installation
-from evenhand.spark.settings import REQUIRED_CONF, launch_environment, spark_conf
-from evenhand.spark.sizing import cores, is_local
+from evenhand.spark.tasks import cores, is_local
 from evenhand.spark.versions import Library
 
 ROWS_PER_TASK = 5_000_000

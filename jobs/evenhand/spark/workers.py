@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from evenhand.spark.sizing import cores
+from evenhand.spark.tasks import cores
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession

@@ -1,1 +1,0 @@
-"""The stages of a run. Each reads what earlier ones wrote, and returns a typed result."""

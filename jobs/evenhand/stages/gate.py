@@ -6,18 +6,18 @@ from collections.abc import Mapping
 import pandas as pd
 from pyspark.sql import SparkSession
 
-from evenhand.publishing import intent
+from evenhand.pipeline import trials
+from evenhand.pipeline.items import used_item_ids
+from evenhand.pipeline.results import GateResult, IngestResult, RunSummary
+from evenhand.pipeline.run import Run
+from evenhand.publish.files import MAIN
+from evenhand.publish.stored_config import describe_changes
+from evenhand.publish.versions import VersionStore
 from evenhand.results import ListStats, StageResult
 from evenhand.runs.checking import check_lists
-from evenhand.runs.log_items import used_item_ids
 from evenhand.runs.pinned import read_pinned_items
-from evenhand.runs.results import GateResult, IngestResult, RunSummary
-from evenhand.runs.run import Run
 from evenhand.store.exposure import exposure_table
-from evenhand.store.files import MAIN
 from evenhand.store.gate import FAULTS, decide
-from evenhand.store.settings import describe_changes
-from evenhand.store.versions import VersionStore
 
 
 def gate(spark: SparkSession, run: Run) -> GateResult:
@@ -44,15 +44,15 @@ def gate_result(run: Run, summary: RunSummary, faults: Mapping[str, int]) -> Gat
     store = VersionStore(run.root)
     newest = summary.get(IngestResult).newest_event
     verdict = decide(store, run.pipeline, run.date, newest, summary, faults, run.force)
-    if lost := intent.first_night_lost(run):
+    if lost := trials.first_night_lost(run):
         verdict.reasons.append(
             f"A run with such settings left {lost} without lists too, as they make it an "
-            f"experiment ({describe_changes(intent.trial_settings(run))}). If these runs are meant to go "
+            f"experiment ({describe_changes(trials.trial_settings(run))}). If these runs are meant to go "
             "live, give them --publish; if not, --no-publish."
         )
     # On a date without lists, a scheduler must hear of an experiment that the gate refuses.
     is_harmless = verdict.passed or store.published_for(run.date) is not None
-    is_trial = not run.publish or (is_harmless and bool(intent.trial_settings(run)))
+    is_trial = not run.publish or (is_harmless and bool(trials.trial_settings(run)))
     warnings = verdict.skipped + [f"Waived by --force: {text}" for text in verdict.waived]
     if is_trial:
         warnings += [f"The gate would refuse these lists: {text}" for text in verdict.reasons]

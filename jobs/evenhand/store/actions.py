@@ -7,9 +7,9 @@ from typing import Literal
 from pydantic import Field
 
 from evenhand.errors import InputError
-from evenhand.store.files import VersionFiles
-from evenhand.store.manifest import Manifest, StoredDocument
-from evenhand.store.secrets import redact
+from evenhand.publish.files import VersionFiles
+from evenhand.publish.manifest import Manifest, StoredDocument
+from evenhand.publish.safe_text import redact
 
 MAX_REASON_CHARACTERS = 500
 VERBS = {"run": "run", "force": "forced", "rollback": "rolled back", "deliver": "delivered again"}

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
-from evenhand.catalogue import Catalogue
-from evenhand.config.training import Rules
-from evenhand.ragged import Array
-from evenhand.recipes.rules import on_offer
-from evenhand.store.files import lists_column
+from evenhand.dataset.catalogue import Catalogue
+from evenhand.dataset.settings import Rules
+from evenhand.publish.files import lists_column
+from evenhand.recommend.rules.rulebook import on_offer
+from evenhand.spark.ragged import Array
 
 
 def exposure_table(catalogue: Catalogue, rules: Rules, lists: Mapping[str, Array]) -> pa.Table:

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import InputError
+from evenhand.publish.gate import Outcome, Ruling, compare
+from evenhand.publish.manifest import GateVerdict, final_metrics
+from evenhand.publish.versions import Version, VersionStore
 from evenhand.results import ListStats, StageResult
-from evenhand.store.collapses import Outcome, Ruling, compare
-from evenhand.store.manifest import GateVerdict, final_metrics
-from evenhand.store.versions import Version, VersionStore
 
 FAULTS = {
     "unknown": "Entries that are no item",

@@ -10,8 +10,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 from evenhand.errors import EvenhandError, cause_in
+from evenhand.publish.mlflow.backend import ARTIFACTS, DATABASE, repoint_moved_home, sqlite_uri
 from evenhand.storage import Location
-from evenhand.tracking.moving import ARTIFACTS, DATABASE, repoint_moved_home, sqlite_uri
 
 
 def home_store_uri(home: Path) -> str:

@@ -9,10 +9,10 @@ from urllib.parse import quote
 
 from mlflow.entities import Metric, Param, Run, RunTag
 
+from evenhand.publish.mlflow.client import Tracker, ignoring_error, on_disk
+from evenhand.publish.stored_config import flatten_config
 from evenhand.results import Metrics
 from evenhand.storage import Location
-from evenhand.store.settings import flatten_config
-from evenhand.tracking.client import Tracker, ignoring_error, on_disk
 
 LABEL, PARENT, DESCRIPTION = "label", "mlflow.parentRunId", "mlflow.note.content"
 # MLflow's limit on a parameter's value, which is also within that on a tag's.

@@ -24,7 +24,7 @@ def warmed_up(start: Callable[[], SparkSession], stages: Collection[str]) -> Spa
         # Whatever fails here fails again, and is explained, in the stage that needs it.
         with suppress(Exception):
             for name in stages:
-                import_module(f"evenhand.stages.{name}")
+                import_module(f"evenhand.pipeline.stages.{name}")
 
     loading, usual = threading.Thread(target=load, daemon=True), sys.getswitchinterval()
     sys.setswitchinterval(SWITCH_SECONDS)

@@ -1,1 +1,0 @@
-"""Turns log files into immutable parts, and remembers which are done."""

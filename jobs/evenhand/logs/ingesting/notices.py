@@ -5,12 +5,12 @@ import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from evenhand.logs.ingesting.checks import NAMED_FILES, some
-from evenhand.logs.ingesting.entries import Entry, base_of
-from evenhand.logs.ingesting.ledger import Archive
-from evenhand.logs.ingesting.update import Update
-from evenhand.logs.reading.columns import shortened
-from evenhand.logs.reading.files import Listing
+from evenhand.ingest.archive.entries import Entry, base_of
+from evenhand.ingest.archive.ledger import Archive
+from evenhand.ingest.archive.update import Update
+from evenhand.ingest.readers.column_names import shortened
+from evenhand.ingest.readers.files import Listing
+from evenhand.ingest.validation.rows import NAMED_FILES, some
 
 # A loss is repeated for this long, since the run that found it may have failed before it spoke.
 NEWS = dt.timedelta(hours=20)

@@ -1,1 +1,0 @@
-"""Tables that are read where they are: Delta, Iceberg, a catalogue's, or over JDBC."""

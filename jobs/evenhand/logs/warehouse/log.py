@@ -11,17 +11,17 @@ import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from evenhand import tables
-from evenhand.config.source import SourceSettings
-from evenhand.erased import ErasedUsers
-from evenhand.logs.ingesting.events import CLOCK_SKEW, PARSED_ROWS, UNDATED, parse_rows
-from evenhand.logs.ingesting.filtering import Conditions, operand_columns, with_operands
-from evenhand.logs.ingesting.mapping import SourceSchema, infer_schema
-from evenhand.logs.reading.files import File
-from evenhand.logs.reading.reader import Rows
-from evenhand.logs.recognising.statuses import OrderLines
-from evenhand.logs.warehouse.pushdown import Pushdown
-from evenhand.logs.warehouse.snapshots import Snapshot
+from evenhand.ingest.conditions import Conditions, operand_columns, with_operands
+from evenhand.ingest.erased import ErasedUsers
+from evenhand.ingest.events import CLOCK_SKEW, PARSED_ROWS, UNDATED, parse_rows
+from evenhand.ingest.readers.base import Rows
+from evenhand.ingest.readers.files import File
+from evenhand.ingest.recognition.statuses import OrderLines
+from evenhand.ingest.schema import SourceSchema, infer_schema
+from evenhand.ingest.settings import SourceSettings
+from evenhand.ingest.sources.pushdown import Pushdown
+from evenhand.ingest.sources.snapshots import Snapshot
+from evenhand.spark import tables
 from evenhand.spark.blocks import Block, Columns, map_partitions
 
 # Columns and the time format that the settings leave open are worked out from so many rows.

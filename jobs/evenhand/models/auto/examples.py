@@ -9,11 +9,11 @@ import numpy as np
 from pyspark.sql import DataFrame
 
 from evenhand.metrics.accuracy import in_same_row, ndcg
+from evenhand.models.auto.candidates import PER_SOURCE, TOP, CandidateGenerator
 from evenhand.models.auto.opinions import scores_of_source
-from evenhand.models.auto.proposals import PER_SOURCE, TOP, CandidateGenerator
 from evenhand.models.base import Window, with_states
-from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block, Columns, in_one_task, map_partitions
+from evenhand.spark.ragged import Array, Ragged
 
 RETURNING = "size(history) > 0 and size(truth) > 0"
 MAX_USERS = 2_500

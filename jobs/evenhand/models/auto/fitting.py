@@ -10,15 +10,15 @@ import numpy as np
 from pyspark.sql import DataFrame
 
 from evenhand.models.auto.account import BLEND, RANKER, Diagnostics
+from evenhand.models.auto.candidates import VOTES, CandidateGenerator, group_of, unit_rows
 from evenhand.models.auto.examples import RETURNING, Examples, examples_of
-from evenhand.models.auto.facts import item_features
+from evenhand.models.auto.features import item_features
 from evenhand.models.auto.forest import Forest
 from evenhand.models.auto.model import INTEREST, INTEREST_HALF_LIFE_DAYS, Auto
-from evenhand.models.auto.proposals import VOTES, CandidateGenerator, group_of, unit_rows
 from evenhand.models.auto.scorer import AutoScorer
 from evenhand.models.base import Fitted, Training, Window
 from evenhand.models.repeat import InterestScorer
-from evenhand.ragged import Array
+from evenhand.spark.ragged import Array
 
 # From one window alone, trees would learn which items happened to sell in it.
 MIN_WINDOWS, MAX_WINDOWS = 2, 4

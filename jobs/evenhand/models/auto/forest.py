@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evenhand.deferred import njit
-from evenhand.ragged import Array
+from evenhand.spark.ragged import Array
 
 MAX_LEAVES = 16
 # So many rows of every feature stay in the processor's cache while all trees read them.

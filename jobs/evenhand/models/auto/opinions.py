@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evenhand.dataset.exclusions import Exclusions
 from evenhand.models.base import Scorer
-from evenhand.models.exclusions import Exclusions
 from evenhand.models.popular import PopularScorer
 from evenhand.models.solvers.sparse_scorer import SparseScorer, scores_at
 from evenhand.models.solvers.topk import top_k, top_k_sparse
-from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block
+from evenhand.spark.ragged import Array, Ragged
 
 
 class SourceScores(NamedTuple):

@@ -7,10 +7,10 @@ import lightgbm
 import numpy as np
 
 from evenhand.metrics.inputs import ideal_dcg
+from evenhand.models.auto.candidates import TOP, is_support
 from evenhand.models.auto.examples import Examples
 from evenhand.models.auto.forest import MAX_LEAVES, Forest
-from evenhand.models.auto.proposals import TOP, is_support
-from evenhand.ragged import Array
+from evenhand.spark.ragged import Array
 
 PARTS = 3
 MAX_TREES, PATIENCE = 120, 10

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
-from evenhand.models.auto.forest import Forest
-from evenhand.models.auto.proposals import (
+from evenhand.dataset.exclusions import Exclusions
+from evenhand.models.auto.candidates import (
     CANDIDATES,
     PER_SOURCE,
     VOTES,
@@ -16,11 +16,11 @@ from evenhand.models.auto.proposals import (
     CandidateSet,
     mean_of_top,
 )
-from evenhand.models.exclusions import Exclusions
+from evenhand.models.auto.forest import Forest
 from evenhand.models.solvers.sparse_scorer import scores_at
 from evenhand.models.solvers.topk import top_k, top_k_sparse
-from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block
+from evenhand.spark.ragged import Array, Ragged
 
 # What the votes add where one source decides. They order what it has no opinion of.
 TIE_BREAK = 1e-6

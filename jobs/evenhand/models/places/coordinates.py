@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from evenhand import geo
-from evenhand.catalogue import Catalogue
 from evenhand.config.models import Model
+from evenhand.dataset import geo
+from evenhand.dataset.catalogue import Catalogue
 from evenhand.deferred import np, spatial
 from evenhand.errors import InputError
-from evenhand.ragged import Array
+from evenhand.spark.ragged import Array
 
 
 def coordinates_of(catalogue: Catalogue, settings: Model) -> Array:

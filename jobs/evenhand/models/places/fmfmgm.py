@@ -8,15 +8,15 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from evenhand import geo
-from evenhand.affinity import affinity
 from evenhand.config.models import FactorCount, Model
+from evenhand.dataset import geo
+from evenhand.dataset.weights import affinity
 from evenhand.deferred import njit, np, sparse, spatial, special
 from evenhand.models.base import Fitted, Scorer, Training, interaction_matrix
 from evenhand.models.places.coordinates import chord, coordinates_of, km_between
-from evenhand.models.solvers.cities import fit_by_region
-from evenhand.ragged import Array
+from evenhand.models.solvers.regions import fit_by_region
 from evenhand.spark.blocks import Block
+from evenhand.spark.ragged import Array
 
 SMALLEST_FACTOR = 1e-6
 

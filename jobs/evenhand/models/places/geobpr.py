@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field, PositiveFloat
 
-from evenhand import geo
+from evenhand.dataset import geo
 from evenhand.deferred import njit, np, sparse, spatial
 from evenhand.errors import InputError
 from evenhand.models import bpr
@@ -22,8 +22,8 @@ from evenhand.models.bpr import (
     unvisited,
 )
 from evenhand.models.places.coordinates import chord, coordinates_of
-from evenhand.models.solvers.cities import fit_by_region, items_by_region, region_numbers
-from evenhand.ragged import Array, Ragged
+from evenhand.models.solvers.regions import fit_by_region, items_by_region, region_numbers
+from evenhand.spark.ragged import Array, Ragged
 
 if TYPE_CHECKING:
     from numpy.random import Generator

@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from evenhand.affinity import affinity
 from evenhand.config.models import FactorCount, Model
+from evenhand.dataset.weights import affinity
 from evenhand.deferred import njit, np, sparse, spatial, vq
 from evenhand.models.base import Fitted, Training
 from evenhand.models.places.coordinates import coordinates_of
-from evenhand.models.solvers.cities import fit_by_region
 from evenhand.models.solvers.proximal import GroupPenalty, minimise
-from evenhand.ragged import Array
+from evenhand.models.solvers.regions import fit_by_region
+from evenhand.spark.ragged import Array
 
 if TYPE_CHECKING:
     from numpy.random import Generator

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from evenhand import geo
+from evenhand.dataset import geo
 from evenhand.deferred import np
 from evenhand.models.base import Fitted, Training
 from evenhand.models.places.coordinates import coordinates_of, km_between
 from evenhand.models.solvers.similarity import Neighbourhood
 from evenhand.models.user_knn import VoteScorer, fit_votes
-from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
+from evenhand.spark.ragged import Array
 
 NEAREST_KM = 0.01
 

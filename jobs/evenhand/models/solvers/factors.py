@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from evenhand.deferred import np
 from evenhand.models.base import Fitted
-from evenhand.models.checked import CheckedScorer
+from evenhand.models.own_models import CheckedScorer
 from evenhand.models.solvers.matrix import MatrixReader, Solver, solved
-from evenhand.ragged import Array
 from evenhand.spark.blocks import Block
+from evenhand.spark.ragged import Array
 
 
 @dataclass(frozen=True)

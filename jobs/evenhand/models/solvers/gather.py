@@ -8,7 +8,7 @@ from numba import extending, types
 from numba.core import cgutils
 
 from evenhand.deferred import njit
-from evenhand.ragged import Array
+from evenhand.spark.ragged import Array
 
 ROWS_AHEAD, CACHE_LINE_BYTES = 16, 64
 # Numba's hints overlook that callers do not pass an intrinsic's first argument.

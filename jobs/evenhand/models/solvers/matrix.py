@@ -17,10 +17,10 @@ from evenhand.config.models import Input
 from evenhand.deferred import np, sparse
 from evenhand.errors import InputError
 from evenhand.models.base import Training, input_columns, interaction_matrix
-from evenhand.ragged import Array
 from evenhand.spark.blocks import Block, in_one_task
-from evenhand.spark.parts import select_columns
-from evenhand.spark.sizing import single_task_threads
+from evenhand.spark.parquet import select_columns
+from evenhand.spark.ragged import Array
+from evenhand.spark.tasks import single_task_threads
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -94,7 +94,7 @@ def factorise(
         return in_one_task(
             rows.of(training), lambda users: solve(MemoryMatrix(rows.compact(users), threads))
         )
-    from evenhand.models.solvers.spread_matrix import distribute
+    from evenhand.models.solvers.factorisation import distribute
 
     with distribute(training, rows, factors) as matrix:
         return solve(matrix)

@@ -10,9 +10,9 @@ from evenhand.deferred import F, sparse
 from evenhand.models.base import interaction_matrix
 from evenhand.models.solvers.similarity import Nearest, Neighbourhood
 from evenhand.models.solvers.tasks import repartition_by_task
-from evenhand.ragged import Array
 from evenhand.spark.blocks import Block, Columns, concatenated, map_partitions
-from evenhand.spark.sizing import partitions
+from evenhand.spark.ragged import Array
+from evenhand.spark.tasks import partitions
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from evenhand.deferred import njit, np
-from evenhand.ragged import Array
+from evenhand.spark.ragged import Array
 
 BACKTRACK = 1.5
 

@@ -10,9 +10,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
 from evenhand.deferred import njit, np, sparse
-from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block
-from evenhand.tables import DAY_MICROS
+from evenhand.spark.ragged import Array, Ragged
+from evenhand.spark.tables import DAY_MICROS
 
 # Faded visits are whole multiples of 1 / WHOLE, so that their sum is the same in any order.
 FIXED_POINT_ONE = 2**32

@@ -5,7 +5,7 @@ from scipy import sparse
 
 from evenhand.deferred import njit
 from evenhand.models.solvers.gather import gather
-from evenhand.ragged import Array
+from evenhand.spark.ragged import Array
 
 
 def solve_rows(

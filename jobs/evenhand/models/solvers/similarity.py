@@ -8,7 +8,7 @@ from pydantic import Field
 
 from evenhand.config.models import Model
 from evenhand.deferred import njit, np, sparse
-from evenhand.ragged import Array, Ragged
+from evenhand.spark.ragged import Array, Ragged
 
 NOBODY = 2**31 - 1
 

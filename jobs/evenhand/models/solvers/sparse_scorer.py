@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from evenhand.deferred import njit, np, sparse
-from evenhand.ragged import Array, Ragged
 from evenhand.spark.blocks import Block
+from evenhand.spark.ragged import Array, Ragged
 
 
 class SparseScorer(ABC):

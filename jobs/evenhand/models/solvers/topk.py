@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from evenhand.deferred import njit, np, sparse
-from evenhand.ragged import Array, Ragged
+from evenhand.spark.ragged import Array, Ragged
 
 
 def top_k(scores: Array, k: int) -> Ragged:

@@ -1,0 +1,84 @@
+"""Runs one task's job with the `spark-submit` that belongs to the installed PySpark.
+
+Airflow's Spark provider is not used: it takes any `spark-submit` on PATH, and its current
+versions install pyspark-client over PySpark's files.
+"""
+
+import logging
+import os
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from evenhand.airflow.connections import (
+    require_connection,
+    secrets_for,
+    spark_master,
+    spark_options,
+)
+from evenhand.airflow.plan import Plan
+from evenhand.pipeline.session import is_small_log, libraries_for
+from evenhand.pipeline.tasks import STAGES, TASKS
+from evenhand.spark.conf import launch_environment, spark_conf
+from evenhand.spark.installation import check_installation, spark_home
+from evenhand.storage import Location
+
+log = logging.getLogger("airflow.task")
+
+
+class Submission:
+    """One task's call of `spark-submit`. `scratch` is a private folder that outlasts the job."""
+
+    def __init__(self, plan: Plan, task: str, home: str, scratch: Path) -> None:
+        check_installation()
+        pipeline, root = plan.pipeline, Location.of(home) / plan.pipeline.name
+        stages = TASKS.get(task, [stage for stage in STAGES if stage != "publish"])
+        conf = {"spark.log.level": "WARN", "spark.app.name": f"evenhand {pipeline.name} {task}"}
+        if (master := pipeline.spark.master) is None:
+            connection = require_connection(pipeline.schedule.spark_connection)
+            master = spark_master(connection)
+            conf |= spark_options(connection, scratch)
+        libraries = libraries_for(pipeline, root, stages)
+        conf |= spark_conf(pipeline.spark, master, libraries, is_small_log(pipeline, root))
+        self._command = [
+            str(spark_home() / "bin" / "spark-submit"),
+            *("--master", master, "--deploy-mode", "client"),
+            *(word for key, value in conf.items() for word in ("--conf", f"{key}={value}")),
+        ]
+        # `validate` is the first to ask whether the run could go live, so that it stops early.
+        reaches_target = plan.publish and task in ("validate", "publish")
+        self._environment = {
+            **os.environ,
+            **launch_environment(master, libraries),
+            **secrets_for(pipeline, "ingest" in stages, reaches_target),
+            "EVENHAND_HOME": home,
+        }
+        self._process: psutil.Popen | None = None
+
+    def run(self, arguments: list[str]) -> None:
+        """Runs a Python file with its arguments, and logs all that it prints."""
+        with psutil.Popen(
+            [*self._command, *arguments],
+            env=self._environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+        ) as self._process:
+            try:
+                for line in self._process.stdout:
+                    log.info("%s", line.rstrip())
+            except BaseException:
+                self.kill()
+                raise
+
+    def kill(self) -> None:
+        """Kills the Python driver too, which would otherwise go on to publish."""
+        with suppress(psutil.NoSuchProcess):
+            family = [*self._process.children(True), self._process] if self._process else []
+            for process in family:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()

@@ -1,0 +1,63 @@
+"""`evenhand drop` and `evenhand restore`: whether the rows that a file no longer holds count."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.table import Column, Table
+
+from evenhand.cli.console import ConfigArgument, SetOption, output
+from evenhand.config.load import load_pipeline
+
+if TYPE_CHECKING:
+    from evenhand.ingest.archive.entries import Entry
+
+
+def drop(
+    config: ConfigArgument,
+    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Names or patterns.")],
+    last: Annotated[
+        bool, typer.Option("--last", help="Only the rows that the file's last change took out.")
+    ] = False,
+    overrides: SetOption = None,
+) -> None:
+    """Leave out the earlier events of log files that were overwritten or deleted."""
+    pipeline = load_pipeline(config, overrides or ())
+    from evenhand.ingest.archive import commands
+
+    _print_set_aside(commands.drop(pipeline, files, only_last=last))
+    output.print("Rows that the files still hold go on counting. `evenhand restore` undoes this.")
+
+
+def restore(
+    config: ConfigArgument,
+    files: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[FILE]...", help="Names or patterns. With none, it lists them."),
+    ] = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Leave restored events out again.")] = False,
+    overrides: SetOption = None,
+) -> None:
+    """Bring back the earlier events of log files that were replaced or dropped."""
+    pipeline = load_pipeline(config, overrides or ())
+    from evenhand.ingest.archive import commands
+
+    if files and undo:
+        _print_set_aside(commands.drop(pipeline, files, only_restored=True))
+    elif files:
+        for entry in commands.restore(pipeline, files):
+            output.print(f"{entry.name}: {entry.events:,} earlier events count from the next run.")
+    elif entries := commands.restorable(pipeline):
+        _print_set_aside(entries)
+    else:
+        output.print("No earlier copy of a log file is set aside.")
+
+
+def _print_set_aside(entries: list["Entry"]) -> None:
+    columns = Column("File", overflow="fold"), Column("Events left out", justify="right")
+    table = Table(*columns, "Restorable until (UTC)", box=None)
+    for entry in entries:
+        until = entry.set_aside and entry.set_aside.until
+        # Until a run has compared the two, some of these events may still be in the file.
+        count = f"{'up to ' if entry.status == 'present' else ''}{entry.events:,}"
+        table.add_row(entry.name, count, f"{until:%Y-%m-%d %H:%M}" if until else "no limit")
+    output.print(table)

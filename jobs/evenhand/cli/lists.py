@@ -1,0 +1,163 @@
+"""`evenhand show`: the published lists of one user, one item or one shelf, read without Spark."""
+
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.table import Column, Table
+
+from evenhand.cli.console import ConfigArgument, DateOption, SetOption, output
+from evenhand.cli.export import ShelfOption, published_version, require_shelf
+from evenhand.config.load import load_pipeline
+from evenhand.config.pipeline import Pipeline
+from evenhand.errors import InputError
+from evenhand.ingest.readers.column_names import printable
+
+if TYPE_CHECKING:
+    from evenhand.publish.lookup import Row, UserView
+    from evenhand.publish.versions import Version
+
+MOST_MATCHES = 10
+
+
+def show(
+    config: ConfigArgument,
+    key: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="USER",
+            help="The id, as the log writes it. With --shelf, whatever that has lists for.",
+        ),
+    ] = None,
+    item: Annotated[
+        str | None, typer.Option(metavar="ID_OR_TITLE", help="Show an item instead.")
+    ] = None,
+    shelf: ShelfOption = None,
+    date: DateOption = None,
+    overrides: SetOption = None,
+) -> None:
+    """Show a user's history and lists, or an item's exposure and shelves."""
+    if (wanted := item or key) is None or (item and key):
+        raise InputError("Give either a user's id, or --item and an item's id or title.")
+    pipeline = load_pipeline(config, overrides or ())
+    version = published_version(pipeline, date)
+    if shelf:
+        require_shelf(version, shelf)
+        _show_shelf(version, shelf, _find_item(version, item)["item"] if item else wanted)
+    elif item:
+        _show_item(version, item)
+    else:
+        _show_user(pipeline, version, wanted)
+
+
+def _show_user(pipeline: Pipeline, version: "Version", user: str) -> None:
+    from evenhand.publish.lookup import look_up_user, similar_user_ids
+
+    view = look_up_user(version.files, user)
+    who = printable(user)
+    if view.events is None:
+        output.print(f"User {who} is unknown on {version.date}, and gets the list for visitors.")
+        if near := similar_user_ids(version.files, user):
+            output.print(f"Did you mean {printable(' or '.join(near))}? Ids are compared as text.")
+    else:
+        has_times = pipeline.source.has_times
+        which = "The latest" if has_times else "Among them"
+        output.print(f"User {who} has {view.events:,} events up to {version.date}. {which}:")
+        for event in view.recent:
+            time = f"{event['time'].astimezone(pipeline.zone):%Y-%m-%d %H:%M}  "
+            output.print(f"  {time if has_times else ''}{_describe(event)}")
+    output.print()
+    if view.published:
+        output.print(_lists_table(view))
+    else:
+        output.print("The rules leave nothing to recommend.")
+    _show_shelves(version, "user", user)
+
+
+def _find_item(version: "Version", text: str) -> "Row":
+    """Returns the one item that has this id or title, and otherwise raises with the choices."""
+    from evenhand.publish.lookup import find_items
+
+    matches = find_items(version.files, text)
+    if not matches:
+        raise InputError(
+            f"Item {printable(text)} is unknown on {version.date}: no item has that id, or those "
+            "words in its title. Ids are compared as text."
+        )
+    rows: list[Row] = matches[:MOST_MATCHES].to_pylist()
+    if len(matches) > 1:
+        more = ["…"] if len(matches) > MOST_MATCHES else []
+        raise InputError(
+            f"{len(matches):,} titles match {printable(text)}. Give the id of the one that you "
+            f"mean: {'; '.join([*map(_describe, rows), *more])}"
+        )
+    return rows[0]
+
+
+def _show_item(version: "Version", text: str) -> None:
+    from evenhand.publish.lookup import item_exposure, share_of_events
+
+    row = _find_item(version, text)
+    item = row["item"]
+    output.print(f"Item {_describe(row)}{', long tail' if row['tail'] else ''}, on {version.date}.")
+    if (share := share_of_events(version.files, item)) is not None:
+        output.print(f"It has {share:.3%} of the events.")
+    for own in item_exposure(version.files, item):
+        where = f"lists of the shelf {own.shelf}" if own.shelf else "main lists"
+        rank = f", at rank {own.mean_rank:.1f} on average" if own.holding else ""
+        output.print(f"It is on {own.holding:,} of the {own.lists:,} {where}{rank}.")
+    _show_shelves(version, "for_item", item)
+
+
+def _show_shelves(version: "Version", column: str, key: str) -> None:
+    """Shows every shelf that is looked up by this column."""
+    for name, files in version.files.all_lists().items():
+        if name and files.schema().names[0] == column:
+            output.print()
+            _show_shelf(version, name, key)
+
+
+def _show_shelf(version: "Version", name: str, key: str) -> None:
+    from evenhand.publish.lookup import read_list
+
+    if not (rows := read_list(version.files, name, key)):
+        output.print(f"Shelf {name} has no list for {printable(key)}.")
+        return
+    columns = Column("#", justify="right"), Column(f"Shelf {name}", overflow="fold"), Column("")
+    table = Table(*columns, box=None)
+    for row in rows:
+        table.add_row(str(row["rank"]), _describe(row), _remarks(row, {row["item"]: row["rank"]}))
+    output.print(table)
+
+
+def _lists_table(view: "UserView") -> Table:
+    before = {row["item"]: rank for rank, row in enumerate(view.base, 1)}
+    columns = ["Before re-ranking"] if view.base else []
+    table = Table(
+        Column("#", justify="right"),
+        *(Column(name, overflow="fold") for name in [*columns, "Published"]),
+        Column("", no_wrap=not any(row["because"] for row in view.published)),
+        box=None,
+    )
+    for rank, (old, new) in enumerate(zip_longest(view.base, view.published), 1):
+        cells = [_describe(row) if row else "" for row in ([old, new] if view.base else [new])]
+        table.add_row(str(rank), *cells, _remarks(new, before) if new else "")
+    return table
+
+
+def _remarks(row: "Row", before: dict[str, int]) -> str:
+    if row["source"] != "model":
+        move = {"pin": "pinned", "new": "new item"}.get(row["source"], row["source"])
+    elif row["item"] not in before:
+        move = "new"
+    else:
+        gain = before[row["item"]] - row["rank"]
+        move = f"{'up' if gain > 0 else 'down'} {abs(gain)}" if gain else ""
+    because = row["because"]
+    is_own = because and because["item"] == row["item"]
+    reason = because and ("had before" if is_own else f"because of {_describe(because)}")
+    return ", ".join(filter(None, [move, row["tail"] and "long tail", reason]))
+
+
+def _describe(row: "Row") -> str:
+    return printable(f"{row['title']} ({row['item']})" if row["title"] else str(row["item"]))

@@ -1,0 +1,1 @@
+"""How popular each item is: PopCount, PageRank, and the head and tail."""

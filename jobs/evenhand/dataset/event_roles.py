@@ -1,0 +1,99 @@
+"""Applies the roles and the weights of event types, as the events are read."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from evenhand.errors import InputError
+from evenhand.ingest.settings import EventRoles
+from evenhand.spark.blocks import Block, Columns, map_partitions
+from evenhand.spark.parquet import select_columns
+from evenhand.spark.ragged import Array
+
+# What an interest counts for beside a goal, where `source.type_weights` does not say.
+INTEREST_WEIGHT = 0.25
+
+
+@dataclass(frozen=True)
+class EventTypes:
+    """Each type's role and weight, by its name in lower case.
+
+    A type without a role is a goal, and one without a weight weighs 1.
+    """
+
+    roles: Mapping[str, str] = field(default_factory=dict)
+    weights: Mapping[str, float] = field(default_factory=dict)
+
+    @staticmethod
+    def of(roles: EventRoles | None, type_weights: Mapping[str, float] | None) -> "EventTypes":
+        """Raises InputError if a type that attracts nothing has a weight above 0."""
+        by_type = roles.by_type() if roles else {}
+        weights = {name.lower(): weight for name, weight in (type_weights or {}).items()}
+        for name, weight in weights.items():
+            if weight and by_type.get(name) in ("shown", "dislike"):
+                raise InputError(
+                    f"source.type_weights gives {name!r} a weight of {weight:g}, but that type has "
+                    f"the role {by_type[name]}, and so attracts nothing. Remove its weight, or "
+                    "list it under source.events.interest."
+                )
+            # An interest is nothing but evidence, so without weight it has no use.
+            if not weight and by_type.get(name) == "interest":
+                by_type[name] = "shown"
+        return EventTypes(by_type, weights)
+
+    def has_role(self, role: str) -> bool:
+        return role in self.roles.values()
+
+    def is_of_role(self, types: pa.Array, *roles: str) -> Array:
+        """Marks the events whose type has one of these roles."""
+        return _by_type(types, lambda name: self.roles.get(name) in roles)
+
+    def weights_of(self, types: pa.Array) -> Array:
+        return _by_type(types, lambda name: float(self.weights.get(name, 1)))
+
+    def relative_weights(self, types: pa.Array) -> Array:
+        """The events' weights on a scale on which the heaviest type has at most 1."""
+        if self.weights:
+            return self.weights_of(types) / max(1, *self.weights.values())
+        return np.where(self.is_of_role(types, "interest"), INTEREST_WEIGHT, 1)
+
+    def read(self, events: DataFrame, *columns: str, with_interests: bool = True) -> DataFrame:
+        """These columns of `tables.EVENTS`, without the events that were only shown.
+
+        The column `dislike` marks the types of that role too. A kernel that follows runs in the
+        task that reads the files, so the rows that are left out never reach Spark.
+        """
+        left_out = ("shown",) if with_interests else ("shown", "interest")
+        marks_dislikes = "dislike" in columns and self.has_role("dislike")
+        if not (marks_dislikes or any(map(self.has_role, left_out))):
+            return select_columns(events, *columns)
+
+        def apply_roles(blocks: Iterator[Block]) -> Iterator[Columns]:
+            for block in blocks:
+                used = block.where(~self.is_of_role(block.batch["type"], *left_out))
+                found: dict[str, Array | pa.Array] = dict(used.columns)
+                if marks_dislikes:
+                    marked = used.batch["dislike"].fill_null(False).to_numpy(zero_copy_only=False)
+                    found["dislike"] = marked | self.is_of_role(used.batch["type"], "dislike")
+                yield found
+
+        kinds = dict(events.dtypes)
+        schema = ", ".join(f"{name} {kinds[name]}" for name in columns)
+        return map_partitions(
+            select_columns(events, *dict.fromkeys([*columns, "type"])), apply_roles, schema
+        )
+
+
+# Those of a log without types.
+ALL_GOALS = EventTypes()
+
+
+def _by_type(types: pa.Array, function: Callable[[str], bool | float]) -> Array:
+    """Each event's result, with `function` applied once to each type. A null is the type ""."""
+    distinct = types.fill_null("").dictionary_encode()
+    names = [*distinct.dictionary.to_pylist(), ""]
+    results = np.array([function(name.strip().lower()) for name in names])
+    return np.asarray(results[distinct.indices.to_numpy()])

@@ -1,0 +1,126 @@
+"""PageRank, Eq. 1 of Machado et al. (2024), scaled to sum to 1.
+
+It runs on GraphFrames' Pregel API. GraphFrames' own `pageRank` ignores weights, cannot resume, and
+copies the edges into GraphX and back. A small graph takes the same rounds inside one task.
+"""
+
+import operator
+import pickle
+from collections.abc import Iterator
+from functools import partial, reduce
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from graphframes import GraphFrame
+from graphframes.lib import Pregel
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from scipy import sparse
+
+from evenhand.dataset.settings import PageRank
+from evenhand.limits import MAX_TASK_ROWS
+from evenhand.popularity.graph import edges, subgraphs, subgraphs_in
+from evenhand.spark.blocks import Block, Columns, map_partitions, sum_blocks
+from evenhand.spark.errors import retry_on_lost_executor
+from evenhand.spark.files import from_pandas
+from evenhand.spark.ragged import Array
+from evenhand.spark.tasks import single_task_threads
+from evenhand.spark.versions import spark_in_use
+
+# Of the ranks divided by the largest, which is what EQNet reads.
+TOLERANCE = 1e-4
+ROUNDS_PER_CHECK = 8
+# Up to here, Spark's rounds would cost more than the arithmetic that they spread.
+ONE_TASK_EVENTS_PER_THREAD = 50_000_000
+
+# At each check, the items' ranks and those of the round before.
+Checks = Iterator[tuple[Array, Array]]
+
+
+def pagerank(
+    timelines: DataFrame, items: int, events: int, settings: PageRank
+) -> tuple[Array, int]:
+    """The ranks and the number of edges. The timelines have so many `events` in their `items`."""
+    parts, spark = subgraphs(timelines, items), timelines.sparkSession
+    even = np.full(items, 1 / items), 0
+    if events <= min(ONE_TASK_EVENTS_PER_THREAD * single_task_threads(spark), MAX_TASK_ROWS):
+        # The shuffle lets all cores count the steps, before one task adds them up.
+        ranked = map_partitions(
+            parts.repartition(1), partial(_in_one_task, settings), "ranks binary"
+        )
+        return next((pickle.loads(row[0]) for row in ranked.collect()), even)
+    links = edges(parts)
+    links = (links if settings.weighted else links.withColumn("weight", F.lit(1))).persist()
+    try:
+        if not (edge_count := links.count()):
+            return even
+        checks = _on_graphframes(links, items, settings.damping)
+        return _converged(checks, settings.damping), edge_count
+    finally:
+        links.unpersist()
+
+
+def _converged(checks: Checks, damping: float) -> Array:
+    while True:
+        ranks, earlier = next(checks)
+        # Changes shrink by `damping` a round at worst, which bounds the sum of those to come.
+        change = np.abs(ranks / ranks.max() - earlier / earlier.max()).max()
+        if change * damping / (1 - damping) <= TOLERANCE:
+            # Rank leaks at items with no way out. Rescaling is the same as spreading it evenly.
+            return np.asarray(ranks / ranks.sum())
+
+
+def _in_one_task(settings: PageRank, blocks: Iterator[Block]) -> Iterator[Columns]:
+    sums: list[sparse.csr_array] = []
+    for steps in subgraphs_in(blocks):
+        # Adding those of like size goes over each edge only a few times.
+        while sums and sums[-1].nnz <= 2 * steps.nnz:
+            steps = steps + sums.pop()
+        sums.append(steps)
+    if sums and (graph := reduce(operator.add, reversed(sums))).nnz:
+        sums.clear()
+        graph.data = graph.data.astype(float) if settings.weighted else np.ones(graph.nnz)
+        ranks = _converged(_in_memory(graph, settings.damping), settings.damping)
+        yield {"ranks": pa.array([pickle.dumps((ranks, graph.nnz))])}
+
+
+def _in_memory(graph: sparse.csr_array, damping: float) -> Checks:
+    ranks = np.ones(graph.shape[0])
+    out = np.maximum(graph @ ranks, 1)
+    while True:
+        for _ in range(ROUNDS_PER_CHECK):
+            earlier, ranks = ranks, 1 - damping + damping * (graph.T @ (ranks / out))
+        yield ranks, earlier
+
+
+def _on_graphframes(links: DataFrame, items: int, damping: float) -> Checks:
+    """The driver keeps the ranks between checks, so a lost executor costs only the rounds since."""
+    out = sum_blocks(links, lambda x: {"out": np.bincount(x["src"], x["weight"], items)})["out"]
+    ranks = np.ones(items)
+    while True:
+        start = pd.DataFrame({"id": np.arange(items, dtype=np.int32), "out": out, "start": ranks})
+        vertices = from_pandas(links.sparkSession, start, "id int, out double, start double")
+        ranks, earlier = retry_on_lost_executor(partial(_rounds, vertices, links, damping))
+        yield ranks, earlier
+
+
+def _rounds(vertices: DataFrame, links: DataFrame, damping: float) -> tuple[Array, Array]:
+    received = F.coalesce(Pregel.msg(), F.lit(0.0))
+    pregel = GraphFrame(vertices, links).pregel
+    if spark_in_use().names_edge_columns:
+        pregel = pregel.required_edge_columns("weight")
+    ranked = (
+        pregel.setMaxIter(ROUNDS_PER_CHECK)
+        .setUseLocalCheckpoints(True)
+        .withVertexColumn("rank", F.col("start"), 1 - damping + damping * received)
+        .withVertexColumn("earlier", F.col("start"), F.col("rank"))
+        .sendMsgToDst(Pregel.src("rank") / Pregel.src("out") * Pregel.edge("weight"))
+        .aggMsgs(F.sum(Pregel.msg()))
+        .run()
+    )
+    try:
+        _, ranks, earlier = np.array(sorted(ranked.select("id", "rank", "earlier").collect())).T
+        return ranks, earlier
+    finally:
+        ranked.unpersist()

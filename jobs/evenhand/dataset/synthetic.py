@@ -1,0 +1,86 @@
+"""A seeded synthetic shop: a long tail of items, groups of taste, several weeks."""
+
+import datetime as dt
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from evenhand.spark.ragged import Array
+
+FIRST_DAY = dt.datetime(2024, 1, 1, tzinfo=dt.UTC)
+AISLES = ("Garden", "Kitchen", "Music", "Travel", "Toys", "Books", "Sport", "Crafts")
+OWN_TASTE_SHARE = 0.8
+
+SHOP_PIPELINE = """\
+name: demo
+source:
+  path: events.csv
+  columns: {user: user, item: item, time: time, basket: order}
+items:
+  path: items.csv
+  columns: {item: item, title: title, category: category}
+split: {days: 7}
+model: {type: auto}
+rules: {fallback: trending}
+rerank:
+  - {type: eqnet, signal: pagerank, lambda: 10}
+  - {type: eqnet, signal: popcount, lambda: 10}
+  - {type: fair, p: 0.4}
+reasons: true
+shelves:
+  again: {model: {type: repeat}, rules: {repeats: true}, rerank: [], k: 5}
+  similar: {for: item, rerank: [{type: prices}]}
+  together: {for: item, model: {type: together}, rerank: [{type: prices}]}
+  by_category: {for: category, rerank: []}
+"""
+
+
+def interactions(
+    users: int, items: int, events: int, tastes: int = len(AISLES), seed: int = 0
+) -> tuple[Array, Array]:
+    """The user and item of each event. Item i is in aisle i % tastes; users favour two."""
+    random = np.random.default_rng(seed)
+    activity = random.lognormal(sigma=0.8, size=users)
+    user = np.repeat(np.arange(users), random.multinomial(events, activity / activity.sum()))
+    favourites = random.integers(tastes, size=(users, 2))
+    aisle = np.where(
+        random.random(events) < OWN_TASTE_SHARE,
+        favourites[user, (random.random(events) < 0.3).astype(int)],
+        random.integers(tastes, size=events),
+    )
+    appeal = (np.arange(items // tastes) + 3.0) ** -0.9
+    place = random.choice(len(appeal), events, p=appeal / appeal.sum())
+    return user.astype(np.int32), (place * tastes + aisle).astype(np.int32)
+
+
+def synthetic_log(
+    users: int = 2_000, items: int = 1_200, events: int = 50_000, days: int = 42, seed: int = 0
+) -> pd.DataFrame:
+    """The columns `user`, `item` and `time`, oldest first."""
+    user, item = interactions(users, items, events, seed=seed)
+    seconds = np.random.default_rng(seed + 1).integers(days * 86_400, size=events)
+    log = pd.DataFrame(
+        {
+            "user": np.char.add("u", user.astype(str)),
+            "item": np.char.add("i", item.astype(str)),
+            "time": FIRST_DAY + pd.to_timedelta(seconds, unit="s"),
+        }
+    )
+    return log.sort_values("time", kind="stable", ignore_index=True)
+
+
+def write_shop(folder: Path) -> Path:
+    """Writes the demo's log, items and pipeline file, and returns the last."""
+    folder.mkdir(parents=True, exist_ok=True)
+    log = synthetic_log()
+    # What a user picks in one week makes one order.
+    log["order"] = log["user"] + "-" + ((log["time"] - FIRST_DAY).dt.days // 7).astype(str)
+    log.to_csv(folder / "events.csv", index=False, date_format="%Y-%m-%dT%H:%M:%SZ")
+    numbers = np.unique(log["item"].str[1:].astype(int))
+    places, aisles = np.divmod(numbers, len(AISLES))
+    items = pd.DataFrame({"item": [f"i{n}" for n in numbers], "category": np.take(AISLES, aisles)})
+    items["title"] = items["category"] + " no. " + (places + 1).astype(str)
+    items.to_csv(folder / "items.csv", index=False)
+    (folder / "demo.yaml").write_text(SHOP_PIPELINE)
+    return folder / "demo.yaml"

@@ -1,0 +1,1 @@
+"""Turns log files into immutable parts, and remembers which are done."""

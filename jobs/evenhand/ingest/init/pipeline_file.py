@@ -1,0 +1,139 @@
+"""The text of the pipeline file that `evenhand init` writes."""
+
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+
+from evenhand.config.origin import Origin
+from evenhand.ingest.init.proposal import Proposal
+from evenhand.ingest.items import ItemsFile
+from evenhand.ingest.readers.column_names import printable
+from evenhand.ingest.recognition.questions import as_yaml
+from evenhand.recommend.rerankers.base import RECOMMENDED_CHAIN_YAML
+
+WITHOUT_TIMES = (
+    "Without times, the metrics come from a random part of each user's events, which tends to "
+    "flatter them. Repeats count once, and nothing can favour recent events."
+)
+_ROLES = {
+    "goal": "what the lists aim at, and the metrics count",
+    "interest": "evidence of taste, and no more",
+    "shown": "was only on the screen, and attracts nothing",
+    "dislike": "attracts nothing, and keeps the item off that user's list",
+}
+
+
+def pipeline_file(name: str, proposal: Proposal, folder: Path) -> Iterator[str]:
+    """The lines of a file that will lie in `folder`."""
+    yield f"name: {as_yaml(name)}"
+    yield "timezone: UTC   # bounds the days, and is the zone of times that have no offset"
+    yield ""
+    yield from _source(proposal, folder)
+    if proposal.items:
+        yield ""
+        yield from _items(proposal.items, folder)
+    yield ""
+    if not proposal.source.has_times:
+        yield from _comment(WITHOUT_TIMES, "")
+        yield "split: {method: last_per_user}"
+    elif proposal.days:
+        yield f"split: {{method: time, days: {proposal.days}}}   # held out for the metrics"
+    elif proposal.split_method == "last_per_user":
+        yield f"# A split by time would leave only {proposal.warm_users} test users with a history."
+        yield "split: {method: last_per_user}"
+    else:
+        yield "split: {method: time}   # the metrics come from the newest fifth of the events"
+    yield "model: {type: auto}   # several models and a learned ranker; als alone is quicker"
+    yield "k: 10   # items in each list"
+    if proposal.source.has_times:
+        yield "popularity: {recent_head_days: 30}   # what sells well now is not long tail"
+    yield ""
+    yield from _rules(proposal)
+    yield ""
+    if proposal.shelves:
+        yield "shelves:   # more lists beside the main one; delete those that you have no place for"
+        yield from (f"  {name}: {as_yaml(shelf)}" for name, shelf in proposal.shelves.items())
+        yield ""
+    yield RECOMMENDED_CHAIN_YAML
+
+
+def _rules(proposal: Proposal) -> Iterator[str]:
+    items, has_times = proposal.items, proposal.source.has_times
+    yield "rules:"
+    fallback = "trending" if has_times else "popular"
+    yield f"  fallback: {fallback}   # for users without a history, and to fill short lists"
+    if proposal.repeats:
+        yield f"  repeats: true   # {proposal.repeat_share:.0%} of the newest visits are repeats"
+    if "title" in proposal.names or (items and "title" in items.items):
+        yield "  max_twins: 2   # at most two with much the same title, like one bag's colours"
+    if proposal.is_shop and has_times and not (items and items.has_stock):
+        yield "  max_idle_days: 90   # no column tells the stock, so what no longer sells stays off"
+    if proposal.non_products:
+        names = ", ".join(dict.fromkeys(proposal.non_products.values()))
+        yield from _comment(f"These look like no products, and stay off the lists: {names}.")
+        yield f"  block: {as_yaml(list(proposal.non_products))}"
+
+
+def _source(proposal: Proposal, folder: Path) -> Iterator[str]:
+    source = proposal.source
+    yield "source:"
+    yield from _origin(source, folder)
+    if source.header:
+        yield f"  header: {as_yaml(source.header)}"
+    yield f"  columns: {as_yaml(source.columns.model_dump(exclude_none=True))}"
+    for key in ("time_format", "item_separator"):
+        if value := getattr(source, key):
+            yield f"  {key}: {as_yaml(value)}"
+    for question in proposal.questions:
+        yield from _comment(f"Undecided: {question}")
+    if source.whole_ids:
+        yield f"  whole_ids: {as_yaml(source.whole_ids)}   # publishes an id such as 17.0 as 17"
+    if source.filter:
+        yield from _comment(f"In the sample, {' and '.join(map(str, proposal.filters))}.")
+        yield f"  filter: {as_yaml(source.filter)}"
+    if source.dislikes:
+        yield from _comment(f"In the sample, {proposal.dislikes}, which attracts nothing.")
+        yield f"  dislikes: {as_yaml(source.dislikes)}"
+    if source.events:
+        yield "  events:   # what each type of event means"
+        roles = ((role, types) for role, types in source.events if types)
+        yield from (f"    {role}: {as_yaml(types)}   # {_ROLES[role]}" for role, types in roles)
+
+
+def _items(found: ItemsFile, folder: Path) -> Iterator[str]:
+    items = found.settings
+    yield "items:"
+    yield from _origin(items, folder)
+    yield f"  columns: {as_yaml(items.columns.model_dump(exclude_none=True))}"
+    if items.whole_ids:
+        yield f"  whole_ids: {as_yaml(items.whole_ids)}"
+    if found.is_complete:
+        yield "  only_listed: true   # it has nearly all that sells, so no other item is listed"
+    elif "available" in found.items:
+        yield "  only_listed: true   # false also lists items that it lacks, whose stock is unknown"
+
+
+def _origin(origin: Origin, folder: Path) -> Iterator[str]:
+    if origin.format:
+        remark = f"   # its address is in {origin.url_variable}" if origin.is_jdbc else ""
+        yield f"  format: {origin.format}{remark}"
+    if origin.path:
+        yield f"  path: {as_yaml(_seen_from(folder, origin.path))}"
+    else:
+        yield f"  table: {as_yaml(origin.table)}"
+    if origin.encoding:
+        yield f"  encoding: {origin.encoding}"
+
+
+def _seen_from(folder: Path, path: str) -> str:
+    """The path, relative if it lies under `folder`, so that the two can move together."""
+    if "://" in path:
+        return path
+    absolute = Path(path).absolute()
+    return str(absolute.relative_to(folder) if absolute.is_relative_to(folder) else absolute)
+
+
+def _comment(text: str, indent: str = "  ") -> list[str]:
+    return textwrap.wrap(
+        printable(text), 100, initial_indent=f"{indent}# ", subsequent_indent=f"{indent}# "
+    )

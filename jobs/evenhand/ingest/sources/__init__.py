@@ -1,0 +1,1 @@
+"""Tables that are read where they are: Delta, Iceberg, a catalogue's, or over JDBC."""

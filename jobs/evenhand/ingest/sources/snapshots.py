@@ -1,0 +1,149 @@
+"""Opens a table as it was at one commit."""
+
+import pickle
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from evenhand.config.origin import Origin
+from evenhand.errors import EvenhandError, InputError, cause_in
+from evenhand.ingest.readers.files import File
+from evenhand.ingest.sources import jdbc, postgres
+from evenhand.spark.blocks import Block, Columns, arrow_schema, map_partitions
+from evenhand.spark.errors import unwrap_task_errors
+from evenhand.spark.files import quoted
+from evenhand.storage import Location
+
+# Types that have no plain form in Arrow. A column of one is read as text.
+_EXOTIC = r"\b(variant|interval|void|udt|vector|geometry|geography)\b(?!:)|\btime\("
+_NOISE = r"^\w+Exception: |^ERROR: |; line \d.*| Verify the.*"
+# Where a database or Spark quotes the cell that it could not read.
+_CELL = r"""(?i)(?<=: )["'].*|(?<=value )["'].*["']|(?<=bad value for type).*|(?<=range: ).*"""
+_MISSING = r"NOT_FOUND|NOT_EXIST|MISSING_DELTA_TABLE|NoSuch(Table|Namespace)|not (exist|be found)"
+_REFUSED = r"(?i)permission denied|access ?denied|authentication failed|forbidden|not a \w+ table"
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A table at one commit: Delta's version or Iceberg's snapshot, which is its `id`.
+
+    Without an `id`, each read may find other rows.
+    """
+
+    origin: Origin
+    frame: DataFrame
+    id: str | None
+    # The text behind the columns that `postgres.read_table` has cast.
+    texts: dict[str, Column] = field(default_factory=dict)
+
+    @staticmethod
+    def of(origin: Origin, frame: DataFrame, id_: str | None = None) -> "Snapshot":
+        exotic = (name for name, kind in frame.dtypes if re.search(_EXOTIC, kind))
+        as_text = {name: F.col(quoted(name)).cast("string") for name in exotic}
+        return Snapshot(origin, frame.withColumns(as_text) if as_text else frame, id_)
+
+    def file_of(self, rows: pa.Table) -> File:
+        return File.from_rows(self.origin.address, rows)
+
+    def header(self) -> File:
+        """Its columns, without rows."""
+        return self.file_of(arrow_schema(self.frame.schema).empty_table())
+
+    def columns_behind(self, names: Collection[str]) -> list[Column]:
+        """The table's own columns that hold these, which may be fields such as `items.id`."""
+        return [
+            F.col(quoted(own))
+            for own in self.frame.columns
+            if any(f"{name}.".startswith(f"{own}.") for name in names)
+        ]
+
+    def first_rows(self, limit: int) -> File:
+        """Brings up to so many rows to the driver."""
+
+        def pack(blocks: Iterator[Block]) -> Iterator[Columns]:
+            return ({"batch": pa.array([pickle.dumps(block.batch)])} for block in blocks)
+
+        with explained_errors(self.origin):
+            packed = map_partitions(self.frame.limit(limit), pack, "batch binary").collect()
+        batches = [pickle.loads(row[0]) for row in packed]
+        return self.file_of(pa.Table.from_batches(batches)) if batches else self.header()
+
+
+def open_snapshot(spark: SparkSession, origin: Origin, id_: str | None = None) -> Snapshot:
+    """Opens the snapshot of that id, or else the newest."""
+    with explained_errors(origin):
+        if not origin.is_jdbc:
+            id_ = id_ or _newest(spark, origin)
+            return Snapshot.of(origin, _load(spark, origin, id_), id_)
+        options = jdbc.options(origin)
+        if not options["url"].startswith(f"jdbc:{jdbc.POSTGRESQL}:"):
+            return Snapshot.of(origin, spark.read.format("jdbc").options(**options).load())
+        frame, texts = postgres.read_table(spark, options)
+        return Snapshot(origin, frame, None, texts)
+
+
+@contextmanager
+def explained_errors(origin: Origin) -> Iterator[None]:
+    """Says in one sentence why Spark could not read the table."""
+    try:
+        with unwrap_task_errors():
+            yield
+    except (PySparkException, Py4JJavaError) as error:
+        text = str(error)
+        said = re.findall(r"(?m)\bPSQLException: (.+)", text) or [cause_in(text)]
+        cause = re.sub(_CELL, "…", re.sub(_NOISE, "", said[-1])).rstrip(".; ")
+        cause = jdbc.without_secrets(cause, origin) if origin.is_jdbc else cause
+        advice = _advice(origin, text)
+        is_lasting = advice or re.search(_MISSING, text) or re.search(_REFUSED, cause)
+        kind = InputError if is_lasting else EvenhandError
+        raise kind(f"Cannot read {origin.address}: {cause}.{advice}") from None
+
+
+def _load(spark: SparkSession, origin: Origin, id_: str | None = None) -> DataFrame:
+    if origin.table:
+        # Spark 3.5 ignores the option versionAsOf on a table that is read by its name.
+        pin = f"VERSION AS OF {int(id_)}" if id_ else ""
+        return spark.sql(f"SELECT * FROM {quoted(*origin.table.split('.'))} {pin}")
+    reader = spark.read.options(**{"versionAsOf": id_} if id_ else {})
+    return reader.format(str(origin.format)).load(Location.of(origin.address).spark_uri)
+
+
+def _newest(spark: SparkSession, origin: Origin) -> str | None:
+    """The id of the newest snapshot. A view or a plain table of a catalogue has none."""
+    uri = Location.of(origin.address).spark_uri
+    name = quoted(*origin.table.split(".")) if origin.table else quoted("delta", uri)
+    match _provider(spark, name) if origin.table else origin.format:
+        case "delta":
+            # A path that holds no table fails more clearly here.
+            _load(spark, origin)
+            found = spark.sql(f"DESCRIBE HISTORY {name} LIMIT 1").select("version")
+        case "iceberg":
+            by_path = spark.read.format("iceberg")
+            refs = spark.table(f"{name}.refs") if origin.table else by_path.load(f"{uri}#refs")
+            found = refs.where("name = 'main'").select("snapshot_id")
+        case _:
+            return None
+    return next((str(row[0]) for row in found.collect()), None)
+
+
+def _provider(spark: SparkSession, name: str) -> str:
+    facts = spark.sql(f"DESCRIBE TABLE EXTENDED {name}").collect()
+    return next((row[1].lower() for row in reversed(facts) if row[0] == "Provider"), "")
+
+
+def _advice(origin: Origin, error: str) -> str:
+    if re.search(r"ClassNotFound|DATA_SOURCE_NOT_FOUND|Cannot find catalog plugin", error):
+        return " Spark lacks a jar: set `format`, or add the jar to spark.jars."
+    if origin.table and "REQUIRES_SINGLE_PART_NAMESPACE" in error:
+        catalogue = origin.table.partition(".")[0]
+        return f" Define spark.sql.catalog.{catalogue} in spark.conf or spark-defaults.conf."
+    if origin.path and origin.format == "iceberg" and re.search(_MISSING, error):
+        return " If a catalogue manages the table, give its name there as `table`."
+    return ""

@@ -1,0 +1,40 @@
+"""How popular the items on each user's list are."""
+
+import numpy as np
+
+from evenhand.metrics.inputs import ItemFacts, Lists, Users
+from evenhand.spark.ragged import Array
+
+
+def popularity(lists: Lists, users: Users) -> dict[str, Array]:
+    return list_popularity(lists, users.items)
+
+
+def list_popularity(lists: Lists, items: ItemFacts) -> dict[str, Array]:
+    """Eqs. 5 to 7 of Machado et al. (2024), and EPC of Sánchez et al. (2023)."""
+    arp, tail = lists.mean(items.pop[lists.items]), items.tail[lists.items]
+    return {
+        "arp": arp,
+        "arp_norm": arp / items.pop.max(),
+        "epc": 1 - arp / items.training_users,
+        "aplt": lists.mean(tail),
+        "aplt_discounted": lists.sum(tail * lists.attention),
+        "aclt": lists.sum(tail),
+    }
+
+
+def disparity(lists: Lists, users: Users, protected: Array | None) -> dict[str, Array]:
+    """Eq. 3 of Machado et al. (2024). `protected` marks catalogue items, and None is the tail."""
+    items = users.items
+    if protected is None:
+        protected = items.tail
+    else:
+        protected = np.pad(protected, (0, len(items.tail) - items.size))
+    share_of_catalogue = protected[: items.size].mean()
+    return {"demographic_disparity": lists.mean(protected[lists.items]) - share_of_catalogue}
+
+
+def category_popularity(lists: Lists, users: Users) -> dict[str, Array]:
+    places = users.items.category_place[lists.items]
+    known = ~np.isnan(places)
+    return {"popc": lists.where(known).mean(places[known])}

@@ -1,0 +1,207 @@
+"""What the ranker knows of items and users, beside the sources' scores.
+
+A feature is named `group/name`. All come from a fold's training events alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from evenhand.models.base import Training, goal_histories
+from evenhand.spark.blocks import Block, Totals, sum_blocks
+from evenhand.spark.parquet import select_columns
+from evenhand.spark.ragged import Array, Ragged
+from evenhand.spark.tables import DAY_MICROS
+
+Features = dict[str, Array]
+
+TREND_HALF_LIVES = (0.5, 2, 7, 28)
+HABIT_HALF_LIVES = (14, 60, 240)
+# Interest in an item passes sooner than a habit of buying it.
+INTEREST_HALF_LIVES = (1, 7, 28)
+# Stands for the days since something that never happened.
+NEVER = 1e6
+
+
+@dataclass(frozen=True)
+class RepeatStats:
+    """For each item of a block's histories, in their order, how its user has visited it."""
+
+    history: Ragged
+    # Aligned with the visits: the place of each one's item in `history`, and its time in days.
+    places: Array
+    days: Array
+    # Aligned with the visits too: how many later baskets the user has.
+    baskets_back: Array
+    count: Array
+    # The places among the visits of the item's first and last.
+    first: Array
+    last: Array
+    visits: Ragged
+
+    @staticmethod
+    def of(users: Block) -> RepeatStats:
+        history, visits = users.ragged("history"), users.ragged("visits")
+        times, owners = users.ragged("times").values, visits.owners()
+        places = np.searchsorted(history.pair_keys(), visits.pair_keys())
+        first, last = np.full(len(history.values), len(places)), np.zeros(len(history.values), int)
+        np.minimum.at(first, places, np.arange(len(places)))
+        np.maximum.at(last, places, np.arange(len(places)))
+        basket = np.cumsum(np.diff(times, prepend=times[:1]) != 0)
+        back = basket[visits.offsets[owners + 1] - 1] - basket
+        count = np.bincount(places, minlength=len(first))
+        return RepeatStats(history, places, times / DAY_MICROS, back, count, first, last, visits)
+
+    def of_visit(self, values: Array, newest: bool) -> Array:
+        """The value of each user's newest or oldest visit, and 0 for a user with none."""
+        offsets = self.visits.offsets
+        places = np.where(self.visits.lengths > 0, offsets[1:] - 1 if newest else offsets[:-1], -1)
+        return np.append(values, 0)[places]
+
+
+@dataclass(frozen=True)
+class _Highest:
+    """An array that keeps the higher of two values where `sum_blocks` would add them."""
+
+    values: Array
+
+    def __add__(self, other: _Highest) -> _Highest:
+        return _Highest(np.maximum(self.values, other.values))
+
+
+def item_features(training: Training) -> Features:
+    """Each item's popularity, trends, age and repeat buyers, from one pass over the histories.
+
+    Counts are shares of their total, so that they mean the same as the log grows.
+    """
+    catalogue, size = training.catalogue, training.catalogue.size
+    now = (training.now or 0) / DAY_MICROS
+
+    def count(users: Block) -> Totals:
+        habits = RepeatStats.of(users)
+        items = habits.history.values
+        since_first, since_last = now - habits.days[habits.first], now - habits.days[habits.last]
+        extremes = np.full((2, size), -np.inf)
+        np.maximum.at(extremes[0], items, since_first)
+        np.maximum.at(extremes[1], items, -since_last)
+        sizes = np.repeat(habits.history.lengths, habits.history.lengths)
+        totals: Totals = {
+            "extremes": _Highest(extremes),
+            "returned": np.bincount(items, habits.count > 1, size),
+            "user_size": np.bincount(items, np.log(sizes), size),
+        }
+        for days in TREND_HALF_LIVES:
+            totals[days] = np.bincount(items, 0.5 ** (np.maximum(since_last, 0) / days), size)
+        return totals
+
+    totals = sum_blocks(select_columns(training.histories, "history", "visits", "times"), count)
+    users = np.maximum(catalogue.pop, 1)
+    share = users / users.sum()
+    features = {
+        "item/popularity": share,
+        "item/repeat_buyers": totals["returned"] / (users + 2),
+        "item/user_size": totals["user_size"] / users - totals["user_size"].sum() / users.sum(),
+    }
+    if training.now is not None:
+        features["item/age"], features["item/idle"] = np.abs(totals["extremes"].values)
+        trends = {days: totals[days] / max(totals[days].sum(), 1e-300) for days in TREND_HALF_LIVES}
+        for days, trend in trends.items():
+            features[f"trending/{days:g}_days"] = trend
+            features[f"trending/{days:g}_days_over_all_time"] = trend / share
+        features["trending/7_over_28_days"] = trends[7] / (trends[28] + 1e-12)
+    if "goals" in training.histories.columns:
+        features |= _goal_features(training)
+    return {name: values.astype(np.float32) for name, values in features.items()}
+
+
+def _goal_features(training: Training) -> Features:
+    """In a log with interests: how much, how lately and how readily each item's users take it."""
+    size, now = training.catalogue.size, (training.now or 0) / DAY_MICROS
+
+    def count(users: Block) -> Totals:
+        habits = RepeatStats.of(goal_histories(users))
+        items, idle = habits.history.values, np.maximum(now - habits.days[habits.last], 0)
+        faded = {days: np.bincount(items, 0.5 ** (idle / days), size) for days in TREND_HALF_LIVES}
+        return {
+            "users": np.bincount(items, minlength=size),
+            "returned": np.bincount(items, habits.count > 1, size),
+            **faded,
+        }
+
+    totals = sum_blocks(
+        select_columns(training.histories, "goals", "goal_visits", "goal_times"), count
+    )
+    buyers = totals["users"]
+    features = {
+        "item/goal_popularity": buyers / max(buyers.sum(), 1),
+        "item/conversion": buyers / (training.catalogue.pop + 2),
+        # Coming back for a look is no repeat purchase.
+        "item/repeat_buyers": totals["returned"] / (buyers + 2),
+    }
+    for days in TREND_HALF_LIVES if training.now is not None else ():
+        features[f"trending/goals_{days:g}_days"] = totals[days] / max(totals[days].sum(), 1e-300)
+    return features
+
+
+def user_features(habits: RepeatStats, items: Features, now: float | None) -> Features:
+    """How much, how lately and how conventionally each user visits. `now` is in days."""
+    history, visits = habits.history, habits.visits
+    size = np.maximum(history.lengths, 1)
+
+    def mean(values: Array) -> Array:
+        return np.bincount(history.owners(), values[history.values], history.size) / size
+
+    features = {
+        "user/items": history.lengths,
+        "user/visits_per_item": visits.lengths / size,
+        "user/taste": mean(np.log(items["item/popularity"])),
+    }
+    if now is not None:
+        features |= {
+            "user/idle": now - habits.of_visit(habits.days, newest=True),
+            "user/baskets": habits.of_visit(habits.baskets_back, newest=False) + 1,
+            "user/taste_for_trends": mean(np.sqrt(items["trending/28_days_over_all_time"])),
+        }
+    return features
+
+
+def repeat_features(
+    habits: RepeatStats,
+    candidates: Ragged,
+    now: float | None,
+    group: str = "repeat",
+    half_lives: Sequence[float] = HABIT_HALF_LIVES,
+) -> Features:
+    """How often and how lately each candidate's user has visited it, named under `group`."""
+    history, owners = habits.history, habits.history.owners()
+    known, wanted = np.append(history.pair_keys(), np.iinfo(np.int64).max), candidates.pair_keys()
+    places = np.searchsorted(known, wanted)
+    places[known[places] != wanted] = -1
+
+    def of_candidates(values: Array, otherwise: float = 0) -> Array:
+        return np.append(values, otherwise)[places]
+
+    features = {f"{group}/visits": of_candidates(habits.count)}
+    if now is None:
+        return features
+    baskets = habits.of_visit(habits.baskets_back, newest=False)[owners] + 1
+    first, last = habits.days[habits.first], habits.days[habits.last]
+    gap = np.where(last > first, (last - first) / np.maximum(habits.count - 1, 1), NEVER)
+    features |= {
+        f"{group}/share_of_baskets": of_candidates(habits.count / (baskets + 1)),
+        f"{group}/share_since_first": of_candidates(
+            habits.count / (habits.baskets_back[habits.first] + 2)
+        ),
+        f"{group}/baskets_since": of_candidates(habits.baskets_back[habits.last], NEVER),
+        f"{group}/days_since": of_candidates(now - last, NEVER),
+        f"{group}/usual_gap": of_candidates(gap, NEVER),
+        f"{group}/gaps_since": of_candidates((now - last) / gap),
+    }
+    for days in half_lives:
+        weights = 0.5 ** (np.maximum(now - habits.days, 0) / days)
+        faded = np.bincount(habits.places, weights, len(history.values))
+        features[f"{group}/{days}_days"] = of_candidates(faded)
+    return features

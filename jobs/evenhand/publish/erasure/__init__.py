@@ -1,0 +1,1 @@
+"""Takes erased users out of what Evenhand wrote: tables, pages, messages, logs and services."""

@@ -1,0 +1,66 @@
+"""Smooth xQuAD (Abdollahpouri, Burke and Mobasher, 2019): head and tail, as the user likes them."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from evenhand.dataset.catalogue import Catalogue
+from evenhand.deferred import njit, np
+from evenhand.recommend.rerankers.base import Needs, Reranker, Weight
+from evenhand.recommend.rerankers.groups import history_shares
+from evenhand.recommend.rerankers.pool import Pool, Rerank, next_of_group
+from evenhand.spark.ragged import Array, Ragged
+
+
+class XQuad(Reranker):
+    strength_name = "weight"
+    ladder = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1)
+    explanation = "Mixes popular and long-tail items in each list as the user's history does."
+
+    type: Literal["xquad"] = "xquad"
+    weight: Weight = 0.3
+
+    def needs(self) -> Needs:
+        return Needs(histories=True)
+
+    def fit(self, catalogue: Catalogue, k: int) -> Rerank:
+        tail, weight = catalogue.tail.astype(np.int8), self.weight
+
+        def rerank(pool: Pool) -> Pool:
+            pool = pool.by_score()
+            tastes = history_shares(pool.block.ragged("history"), tail, 2)
+            groups = pool.items.with_values(tail[pool.items.values])
+            return pool.selected(_greedy(groups, pool.relevance(), pool.depth, tastes, weight, k))
+
+        return rerank
+
+    @property
+    def title(self) -> str:
+        return "xQuAD"
+
+
+@njit(cache=True)
+def _greedy(
+    groups: Ragged, relevance: Array, depth: Array, tastes: Array, weight: float, k: int
+) -> Array:
+    """Fills each list a position at a time, with a bonus for the group that it lacks so far.
+
+    A group's items share their bonus, so only its best one left can win a position.
+    """
+    places = np.full((len(depth), k), -1)
+    for user in range(len(depth)):
+        end = groups.offsets[user] + depth[user]
+        heads, counts = np.full(2, groups.offsets[user]), np.zeros(2)
+        for rank in range(min(k, depth[user])):
+            best, pick = -np.inf, end
+            for group in range(2):
+                head = heads[group] = next_of_group(groups.values, group, heads[group], end)
+                if head < end:
+                    bonus = tastes[user, group] * (1 - counts[group] / max(rank, 1))
+                    value = (1 - weight) * relevance[head] + weight * bonus
+                    if value > best or (value == best and head < pick):
+                        best, pick = value, head
+            places[user, rank] = pick
+            heads[groups.values[pick]] += 1
+            counts[groups.values[pick]] += 1
+    return places

@@ -1,0 +1,537 @@
+"""What `init` and a run recognise in shops' and analytics tools' exports, and what they ask."""
+
+import json
+import random
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from evenhand.cli.app import app
+from evenhand.config.load import load_pipeline
+from evenhand.errors import InputError
+from evenhand.ingest.archive import conversion
+from evenhand.ingest.init import sample
+from evenhand.ingest.readers import base
+from evenhand.runs.pinned import PIN
+from tests.ingest.support import HEADER, ingested, write
+
+
+@pytest.fixture
+def init(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def printed(*arguments):
+        command = ["init", *map(str, arguments)]
+        return CliRunner().invoke(app, command, catch_exceptions=False).stdout
+
+    return printed
+
+
+def source():
+    return load_pipeline(Path("log.yaml")).source
+
+
+def recognised(found):
+    return (found.run.work / PIN).read_json()["source"]
+
+
+def likes(found):
+    """The users' and items' pairs that the lists would aim at."""
+    goals = recognised(found).get("events", {}).get("goal")
+    rows = found.column("user", "item", "type", "dislike")
+    return {
+        (user, item)
+        for user, item, kind, is_dislike in rows
+        if not is_dislike and (goals is None or kind.lower() in goals)
+    }
+
+
+def typed_log(path, *days):
+    rows = [f"u,{kind},2024-01-{n:02},{kind}" for n, kinds in enumerate(days, 1) for kind in kinds]
+    return write(path, f"{HEADER},event", *rows)
+
+
+def suggested_line(error):
+    return yaml.safe_load(re.search(r"add `(.*?)`(?= or| under)", str(error.value))[1])
+
+
+def orders(count=60):
+    """Each order's number, buyer, time, items and fate. A fifth are guests'."""
+    draw = random.Random(1)
+    for number in range(1001, 1001 + count):
+        buyer = draw.randrange(1, 25) if number % 5 else None
+        time = f"2024-03-{1 + (number - 1001) // 3:02} 10:{number % 60:02}:00"
+        fate = draw.choice(["paid"] * 5 + ["refunded", "cancelled", "failed"])
+        yield number, buyer, time, draw.sample(range(30), draw.randint(1, 3)), fate
+
+
+def bought(user, item):
+    return {
+        (user.format(buyer), item.format(own))
+        for _, buyer, _, items, fate in orders()
+        for own in items
+        if buyer and fate == "paid"
+    }
+
+
+def shopify():
+    for number, buyer, time, items, fate in orders():
+        for line, item in enumerate(items):
+            of_order = {
+                "Financial Status": {"cancelled": "pending", "failed": "voided"}.get(fate, fate),
+                "Paid at": f"{time} -0500",
+                "Fulfillment Status": "fulfilled",
+                "Cancelled at": f"{time} -0500" if fate == "cancelled" else None,
+                "Refunded Amount": "0.00",
+                "Device ID": number % 2 + 1,
+                "Id": 5_000_000 + number,
+            }
+            yield {
+                "Name": f"#{number}",
+                "Email": buyer and f"b{buyer}@example.test",
+                "Created at": f"{time} -0500",
+                "Lineitem quantity": 1,
+                "Lineitem name": f"Thing {item}",
+                "Lineitem sku": f"S{item}",
+                "Lineitem fulfillment status": "fulfilled",
+            } | (dict.fromkeys(of_order) if line else of_order)
+
+
+def woo_order_export():
+    for number, buyer, time, items, fate in orders():
+        for line, item in enumerate(items, 1):
+            yield {
+                "Order Number": number,
+                "Order Status": "Completed" if fate == "paid" else fate.title(),
+                "Order Date": time[:16],
+                "State Code (Billing)": "NY",
+                "Email (Billing)": buyer and f"b{buyer}@example.test",
+                "Order Refund Amount": 0,
+                "SKU": f"S{item}",
+                "Item #": line,
+                "Item Name": f"Thing {item}",
+                "Quantity (- Refund)": 1,
+            }
+
+
+def woo_row_for_each_item():
+    for number, buyer, time, items, fate in orders():
+        for item in items:
+            yield {
+                "order_id": number,
+                "order_number": number,
+                "order_date": time,
+                "status": "wc-processing" if fate == "paid" else f"wc-{fate}",
+                "customer_id": buyer,
+                "item_id": number * 100 + item,
+                "item_product_id": f"S{item}",
+                "item_name": f"Thing {item}",
+                "item_quantity": 2,
+            }
+
+
+def woo_analytics():
+    for number, buyer, time, items, fate in orders():
+        yield {
+            "Date": time,
+            "Order #": number,
+            "Status": "completed" if fate == "paid" else fate,
+            "Customer": buyer and f"Buyer {buyer}",
+            "Customer type": "returning",
+            "Product(s)": ", ".join(f"1× Thing {item}" for item in items),
+            "Items sold": len(items),
+        }
+
+
+def visits():
+    """Each event's step, visitor, account, epoch time, order and items."""
+    for number, buyer, time, items, fate in (order for order in orders() if order[1]):
+        second, account = int(pd.Timestamp(time).timestamp()), "known" if buyer < 4 else None
+        steps = [("page", []), ("list", [90, 91, 92]), *(("view", [item]) for item in items)]
+        for step, shown in steps + [("buy", items)] * (fate == "paid"):
+            yield step, f"v{buyer}", account, second, number if step == "buy" else None, shown
+
+
+def ga4():
+    names = {"page": "page_view", "list": "view_item_list", "view": "view_item", "buy": "purchase"}
+    for step, visitor, account, second, order, items in visits():
+        yield {
+            "event_date": f"{pd.Timestamp(second, unit='s'):%Y%m%d}",
+            "event_timestamp": str(second * 10**6),
+            "event_name": names[step],
+            "event_params": [{"key": "ga_session_id", "value": {"int_value": "1"}}],
+            "user_id": account,
+            "user_pseudo_id": visitor,
+            "user_first_touch_timestamp": "1700000000000000",
+            "ecommerce": {"transaction_id": order or "(not set)"},
+            "items": [{"item_id": f"S{item}", "quantity": order and 1} for item in items],
+        }
+
+
+def mixpanel():
+    names = {"page": "$mp_web_page_view", "list": "Impression", "view": "Product Viewed"}
+    for step, visitor, account, second, _, items in visits():
+        for item in items or [None]:
+            own = {"time": second, "distinct_id": visitor, "$user_id": account, "$insert_id": "x"}
+            own |= {"mp_processing_time_ms": second * 1000}
+            own |= {} if item is None else {"Product ID": f"S{item}"}
+            yield {"event": names.get(step, "Purchase Completed"), "properties": own}
+
+
+def segment():
+    names = {"list": "Product List Viewed", "view": "Product Viewed", "buy": "Order Completed"}
+    for step, visitor, account, second, order, items in visits():
+        products = [{"product_id": f"S{x}", "sku": f"K{x}", "name": f"Thing {x}"} for x in items]
+        products = [own | {"quantity": 1} for own in products]
+        own = products[0] if step == "view" else {"order_id": order, "products": products}
+        time = pd.Timestamp(second, unit="s", tz="UTC").isoformat()
+        call = (
+            {"type": "track", "event": names[step]} if items else {"type": "page", "name": "Home"}
+        )
+        ids = {"anonymousId": visitor, "userId": account}
+        yield (
+            ids | call | {"properties": own, "timestamp": time, "receivedAt": time, "sentAt": time}
+        )
+
+
+@pytest.mark.parametrize(
+    ("export", "user", "item", "answer"),
+    [
+        (shopify, "b{}@example.test", "S{}", None),
+        (woo_order_export, "b{}@example.test", "S{}", None),
+        (woo_row_for_each_item, "{}", "S{}", None),
+        (woo_analytics, "Buyer {}", "Thing {}", {"item_separator": ","}),
+        (ga4, "v{}", "S{}", {"columns": {"user": "user_pseudo_id"}}),
+        (mixpanel, "v{}", "S{}", None),
+        (segment, "v{}", "S{}", {"columns": {"user": "anonymousId"}}),
+    ],
+)
+def test_an_export_gives_its_purchases_after_at_most_one_question(init, export, user, item, answer):
+    if export in (ga4, mixpanel, segment):
+        log = write(Path("log.json"), *map(json.dumps, export()))
+    else:
+        log = Path("log.csv")
+        pd.DataFrame(export(), dtype=object).to_csv(log, index=False)
+    if answer:
+        with pytest.raises(InputError) as asked:
+            ingested(log.absolute())
+        assert suggested_line(asked) == answer
+    bare = ingested(log.absolute(), answer)
+    assert likes(bare) == bought(user, item)
+    assert bare.note.counts["rejected"] == 0
+
+    printed = init(log)
+    assert printed.count("Could not decide") == bool(answer)
+    assert not re.search(r"@|Buyer \d|\bv\d", printed + Path("log.yaml").read_text())
+    if answer:
+        flag, value = re.search(r"Answer with (\S+) (\S+)", printed).groups()
+        assert "Next: " in init(log, "--force", flag, value)
+    proposed = ingested("", source().model_dump(), name="proposed")
+    assert recognised(proposed)["columns"] == recognised(bare)["columns"]
+    assert recognised(proposed).get("events") == recognised(bare).get("events")
+    if export in (ga4, segment):
+        assert len(recognised(bare)["events"]) == 3
+
+
+def test_a_shop_without_skus_is_offered_its_products_names(tmp_path):
+    pd.DataFrame(shopify()).assign(**{"Lineitem sku": None}).to_csv(tmp_path / "log.csv")
+    with pytest.raises(InputError, match="Lineitem sku is empty in 100%") as asked:
+        ingested(tmp_path / "log.csv")
+    found = ingested(tmp_path / "log.csv", suggested_line(asked))
+    assert likes(found) == bought("b{}@example.test", "Thing {}")
+
+
+def test_a_till_is_not_taken_for_the_user(tmp_path):
+    rows = [f"{n % 2},S{n % 9},2024-01-01 10:{n:02}" for n in range(60)]
+    with pytest.raises(InputError, match="Device ID has only 2 different values"):
+        ingested(write(tmp_path / "log.csv", "Device ID,sku,time", *rows))
+
+
+@pytest.mark.parametrize(
+    ("types", "roles"),
+    [
+        (["View", "addtocart", "buy"], {"goal": ["buy"], "interest": ["addtocart", "view"]}),
+        (["view", "cart"], {"goal": ["cart"], "interest": ["view"]}),
+        (["view"], {"goal": ["view"]}),
+        (["impression", "click", "read"], {"goal": ["click", "read"], "shown": ["impression"]}),
+        (["play", "view", "skip"], {"goal": ["play"], "interest": ["view"], "dislike": ["skip"]}),
+        (["kauf", "Refund"], {"goal": ["kauf"], "dislike": ["refund"]}),
+    ],
+)
+def test_init_and_a_run_give_each_type_the_same_role(init, tmp_path, types, roles):
+    log = typed_log(tmp_path / "log.csv", types)
+    found = ingested(log)
+    assert recognised(found).get("events") == roles
+    assert f"goal: {', '.join(roles['goal'])}" in found.note.recognised
+    init(log)
+    assert source().events.model_dump(mode="json", exclude_defaults=True) == roles
+
+
+@pytest.mark.parametrize("said", [None, {"events": {"goal": ["purchase"], "interest": ["view"]}}])
+def test_an_unknown_type_stops_the_night_on_which_it_appears(tmp_path, said):
+    log = typed_log(tmp_path / "log.csv", ["view", "purchase"], ["refund"], ["zap: on"])
+    assert recognised(ingested(log, said, date="2024-01-02"))["events"]["dislike"] == ["refund"]
+    with pytest.raises(InputError, match="meaning is unknown") as asked:
+        ingested(log, said)
+    assert "zap: on" in recognised(ingested(log, suggested_line(asked)))["events"]["interest"]
+
+
+@pytest.mark.parametrize("said", [None, {"events": {"goal": ["view"]}}])
+def test_the_first_purchase_does_not_change_the_goal_unasked(tmp_path, said):
+    log = typed_log(tmp_path / "log.csv", ["view"], ["view"], ["view"], ["view", "purchase"])
+    assert recognised(ingested(log, said, date="2024-01-03"))["events"] == {"goal": ["view"]}
+    with pytest.raises(InputError, match=r"purchase.* Set source\.events"):
+        ingested(log, said)
+
+
+def test_types_that_only_newer_files_have_are_heeded(tmp_path):
+    write(tmp_path / "logs/2024-01-01.csv", HEADER, "u,A,2024-01-01")
+    write(tmp_path / "logs/2024-01-02.csv", f"{HEADER},event", "u,B,2024-01-02,view")
+    with pytest.raises(InputError, match=r"unknown: \[''\]"):
+        ingested(tmp_path / "logs")
+    found = ingested(tmp_path / "logs", {"events": {"goal": [""]}})
+    assert recognised(found)["events"] == {"goal": [""], "interest": ["view"]}
+
+
+@pytest.mark.parametrize("usual", ["shoe", "watch"])
+def test_a_products_type_is_no_type_of_event(tmp_path, usual):
+    rows = [f"u,A,2024-01-01,{usual}", f"v,A,2024-01-01,{usual}", "v,B,2024-01-01,hat"]
+    found = ingested(write(tmp_path / "log.csv", f"{HEADER},type", *rows))
+    assert "type" not in found.note.columns
+
+
+@pytest.mark.parametrize(
+    ("column", "cells"),
+    [
+        ("order_status", ["Completed", "partially_refunded", "Canceled", "failed"]),
+        ("order_status", ["unfulfilled", "refund rejected", "Not paid", "Shipped - Returned"]),
+        ("item_status", ["Shipped", "paid", "Customer cancelled", "unsuccessful"]),
+        ("Return Status", ["Not Returned", "", "Returned", "Returned"]),
+        ("estado", ["Completado", "Completado", "Anulado", "Reembolsado"]),
+        ("is_return", ["false", "", "TRUE", "1"]),
+        ("transaction_type", ["Sale", "Sale", "Return", "Cancelled Order"]),
+        ("activity", ["purchase", "purchase", "view", "impression"]),
+        ("quantity", ["1", "", "-1", "-2"]),
+        ("Menge", ["1", "NULL", "-1", "-2"]),
+        ("qty_ordered", ["1", "2", "-1", "-2"]),
+    ],
+)
+@pytest.mark.parametrize("columns", [{}, {"user": "user", "item": "item", "time": "time"}])
+def test_cancelled_orders_and_returns_are_no_purchases(tmp_path, column, cells, columns):
+    rows = [f"u,{item},2024-01-0{n},{cells[n - 1]}" for n, item in enumerate("ABCD", 1)]
+    log = write(tmp_path / "log.csv", f"{HEADER},{column}", *rows)
+    assert likes(ingested(log, {"columns": columns})) == {("u", "A"), ("u", "B")}
+    declined = columns | {"status": "none", "value": "none", "type": "none"}
+    assert len(likes(ingested(log, {"columns": declined}))) == 4
+
+
+@pytest.mark.parametrize("column", ["order_status", "Status"])
+def test_statuses_in_another_language_are_asked_about(tmp_path, column):
+    rows = "u,A,2024-01-01,valmis", "u,B,2024-01-01,peruttu"
+    with pytest.raises(InputError, match="peruttu would count as purchases") as asked:
+        ingested(write(tmp_path / "log.csv", f"{HEADER},{column}", *rows))
+    assert suggested_line(asked) == {"columns": {"status": column}}
+
+
+def test_an_unknown_status_after_the_first_rows_is_asked_about_from_its_day_on(tmp_path):
+    rows = [f"u{n},A,2024-01-01,paid" for n in range(10_050)]
+    log = write(tmp_path / "log.csv", f"{HEADER},order_status", *rows, "v,B,2024-01-02,Quote")
+    with pytest.raises(InputError, match="quote") as asked:
+        ingested(log)
+    assert ingested(log, date="2024-01-01").note.counts["events"] == 10_050
+    assert ("v", "B") in likes(ingested(log, suggested_line(asked)))
+
+
+def test_an_order_keeps_the_status_of_its_first_line_across_blocks_and_spans(tmp_path, monkeypatch):
+    monkeypatch.setattr(base, "BLOCK_CHARACTERS", 100)
+    monkeypatch.setattr(base, "SPAN_BYTES", 1_000)
+    monkeypatch.setattr(conversion, "SMALL_BYTES", 100)
+    rows = [
+        f"u{order},item{line},2024-01-01,#{order},{'' if line else status}"
+        for order, status in enumerate(["paid", "refunded"] * 10)
+        for line in range(7)
+    ]
+    log = write(tmp_path / "log.csv", f"{HEADER},order_id,financial_status", *rows)
+    bought = {(f"u{order}", f"item{line}") for order in range(0, 20, 2) for line in range(7)}
+    assert likes(ingested(log)) == bought
+
+
+@pytest.mark.parametrize(
+    ("column", "cells"),
+    [("status", ["gold", "gold", "silver"]), ("state", "CNT"), ("status", [200, 304, 200])],
+)
+def test_a_customers_status_or_a_requests_is_no_orders(tmp_path, column, cells):
+    rows = [f"{user},A,2024-01-01,{cell}" for user, cell in zip("uuv", cells, strict=True)]
+    found = ingested(write(tmp_path / "log.csv", f"{HEADER},{column}", *rows))
+    assert "status" not in found.note.columns
+
+
+@pytest.mark.parametrize(
+    "rest", [("returned", "yes", ""), ("status,returned", "paid,yes", "paid,")]
+)
+def test_a_flag_on_a_days_first_row_marks_only_that_row(tmp_path, rest):
+    header, first, others = rest
+    rows = f"u,A,2024-01-01,{first}", f"u,B,2024-01-01,{others}", f"v,C,2024-01-01,{others}"
+    found = ingested(write(tmp_path / "log.csv", f"{HEADER},{header}", *rows))
+    assert likes(found) == {("u", "B"), ("v", "C")}
+
+
+@pytest.mark.parametrize(("column", "usual"), [("order_status", "paid"), ("event", "view")])
+def test_a_question_quotes_no_address(tmp_path, column, usual):
+    rows = [f"u,A,2024-01-01,{cell}" for cell in (usual, "ann@example.test")]
+    with pytest.raises(InputError, match="not shown") as asked:
+        ingested(write(tmp_path / "log.csv", f"{HEADER},{column}", *rows))
+    assert "@" not in str(asked.value)
+
+
+def test_a_librarys_returns_are_not_taken_for_dislikes_unasked(tmp_path):
+    rows = [f"u{n},A,2024-01-01,{n % 9 > 0}" for n in range(60)]
+    with pytest.raises(InputError, match="most rows would be"):
+        ingested(write(tmp_path / "log.csv", f"{HEADER},returned", *rows))
+
+
+def test_an_id_of_several_parts_is_one_item(tmp_path):
+    rows = [f"u,shop{n % 3}|mug{n % 7}|size{n % 4},2024-01-01" for n in range(60)]
+    assert len(likes(ingested(write(tmp_path / "log.csv", HEADER, *rows)))) == 60
+
+
+def test_settings_that_name_the_columns_keep_their_ids_and_gain_no_rating(tmp_path):
+    rows = ["7.0,A,2024-01-01,-1,1", "7.0,B,2024-01-01,5,1"]
+    log = write(tmp_path / "log.csv", f"{HEADER},rating,order_id", *rows)
+    columns = {"user": "user", "item": "item", "time": "time"}
+    found = ingested(log, {"columns": columns})
+    assert (found.note.columns, likes(found)) == (columns, {("7.0", "A"), ("7.0", "B")})
+    assert likes(ingested(log)) == {("7", "B")}
+    assert likes(ingested(log, {"whole_ids": []})) == {("7.0", "B")}
+
+
+def test_a_run_leaves_out_placeholders_and_keeps_statuses_under_its_sql(spark, tmp_path):
+    rows = ["u,A,paid,1", "NULL,B,paid,1", "u,C,refunded,1", "u,D,failed,1", "u,E,paid,0"]
+    rows = [f"{row},2024-01-01" for row in [*rows, "u,F,paid,", "u,G,paid,9"]]
+    log = write(tmp_path / "log.csv", "user,item,status,qty,time", *rows)
+    found = ingested(log, {"dislikes": "qty > 5"}, spark=spark)
+    assert likes(found) == {("u", "A"), ("u", "F")}
+    assert (found.note.counts["events"], found.note.counts["filtered"]) == (4, 3)
+
+
+@pytest.mark.parametrize("form", ["{} {} {}", "{}|{}|{}", "\"['{}', '{}', '{}']\""])
+def test_several_ids_in_a_cell_are_asked_about_and_split(tmp_path, form):
+    draw = random.Random(0)
+    held = {f"u{n}": [f"N{x}" for x in draw.sample(range(8), 3)] for n in range(20)}
+    rows = [f"{user},{form.format(*items)},2024-01-01" for user, items in held.items()]
+    log = write(tmp_path / "log.csv", HEADER, *rows)
+    with pytest.raises(InputError, match="several items in a cell") as asked:
+        ingested(log)
+    found = ingested(log, suggested_line(asked))
+    assert likes(found) == {(user, item) for user, items in held.items() for item in items}
+
+
+@pytest.mark.parametrize(
+    ("files", "advice"),
+    [
+        (
+            {"lines": ["order_id,product_id", "1,A"], "orders": ["order_id,customer_id", "1,c"]},
+            r"orders\.csv has\. .* join the two",
+        ),
+        (
+            {"events": ["distinct_id,time,properties", 'd,2024-01-01,"{""video_id"": 1}"']},
+            "field video_id of the JSON in column properties",
+        ),
+        (
+            {"orders": ["order_id,date,product_id", "1,2024-01-01,A"]},
+            "each order can be a user.*user: order_id",
+        ),
+    ],
+)
+def test_a_log_of_another_shape_is_told_what_to_do(tmp_path, files, advice):
+    for name, lines in files.items():
+        write(tmp_path / f"logs/{name}.csv", *lines)
+    with pytest.raises(InputError, match=advice):
+        ingested(tmp_path / "logs")
+
+
+@pytest.mark.parametrize("outlier", ["1926-01-15", "2023-11-20", "2024-12-01"])
+def test_one_stray_date_changes_no_proposal(init, outlier):
+    rows = [f"u{n % 300},{n},2024-01-{1 + n // 50:02}" for n in range(1500)]
+    init(write(Path("log.csv"), HEADER, *rows))
+    usual = Path("log.yaml").read_text()
+    init(write(Path("log.csv"), HEADER, *rows, f"u1,1,{outlier}"), "--force")
+    assert Path("log.yaml").read_text() == usual
+
+
+def test_the_sample_is_bounded_and_shows_how_users_return(init, monkeypatch):
+    monkeypatch.setattr(sample, "SAMPLE_ROWS", 2_000)
+    Path("log").mkdir()
+    for day in range(1, 11):
+        users = np.random.default_rng(day).permutation(4_000)[:1_000]
+        ids = np.where(np.arange(1_000) % 10, users.astype(str), "NULL")
+        rows = pd.DataFrame({"user": ids, "item": users % 50, "time": f"2024-01-{day:02}"})
+        rows.to_parquet(f"log/{day:02}.parquet")
+    printed = init("log")
+    nobodys, size = re.search(r"(\d+) of ([\d,]+) rows have the user NULL", printed).groups()
+    assert 1_000 < int(size.replace(",", "")) <= 2_000
+    assert 100 < int(nobodys) < 300
+    assert load_pipeline(Path("log.yaml")).rules.repeats
+
+
+def test_a_table_is_sampled_by_user_too(init, spark, monkeypatch):
+    monkeypatch.setattr("evenhand.cli.own_files.spark_for_command", lambda *_: spark)
+    monkeypatch.setattr("evenhand.ingest.init.proposal.SAMPLE_ROWS", 500)
+    user, time = "named_struct('id', id % 400, 'row', id) user", "1704100000 + id * 200 time"
+    spark.range(4_000).selectExpr(user, "id % 400 % 30 item", time).createTempView("visits")
+    init("table:visits", "--name", "log")
+    spark.catalog.dropTempView("visits")
+    assert "100% of the newest visits are repeats" in Path("log.yaml").read_text()
+
+
+@pytest.mark.parametrize(("stock", "idle_days"), [("in_stock", None), ("colour", 90)])
+def test_a_shop_gets_the_rules_that_are_safe(init, stock, idle_days):
+    titles = ["P,POSTAGE,1", "A,adjustment,1", "A,Mug,1", "A,Mug,1", "D,Discount,-1"]
+    rows = [f"u{n},2024-01-01,{own}" for n in range(3) for own in [*titles, *["A,Mug,2"] * 9]]
+    write(Path("products.csv"), f"sku,{stock}", "A,yes")
+    init(write(Path("log.csv"), "user,time,sku,description,qty", *rows))
+    pipeline = load_pipeline(Path("log.yaml"))
+    assert set(pipeline.rules.block) == {"P", "D"}
+    assert pipeline.rules.max_idle_days == idle_days
+    assert pipeline.popularity.recent_head_days == 30
+
+
+def test_postage_is_blocked_although_the_items_file_lacks_it(init):
+    rows = [f"u{n},2024-01-01,{own}" for n in range(3) for own in ("P,POSTAGE", "A,Mug")]
+    write(Path("products.csv"), "sku,name,stock", "A,Mug,3")
+    init(write(Path("log.csv"), "user,time,sku,description", *rows))
+    pipeline = load_pipeline(Path("log.yaml"))
+    assert (pipeline.rules.block, pipeline.items.only_listed) == (("P",), True)
+
+
+def test_init_reads_only_the_start_of_a_large_items_file(init, monkeypatch):
+    monkeypatch.setattr("evenhand.ingest.init.proposal.ITEMS_BYTES", 1)
+    write(Path("items/a.csv"), "sku,stock", "A,3")
+    write(Path("items/b.csv"), "sku,stock", "B,unreadable")
+    assert "only its start" in init(
+        write(Path("log.csv"), HEADER, "u,B,2024-01-01"), "--items=items"
+    )
+    assert load_pipeline(Path("log.yaml")).items.columns.available == "stock"
+
+
+def test_all_that_init_suggests_is_accepted(init, tmp_path):
+    init(typed_log(tmp_path / "log.csv", ["view", "purchase"]))
+    file = Path("log.yaml")
+    text = file.read_text()
+    assert "model.input" not in text
+    file.write_text(re.sub(r"# (?=\w+: |- \{)", "", text))
+    assert load_pipeline(file).model.type == "auto"
+
+
+@pytest.mark.parametrize(
+    ("name", "goal", "shown"),
+    [("tmall", ("purchase",), ()), ("ebnerd", ("click", "read"), ("impression",))],
+)
+def test_real_logs_get_their_roles(init, real_data, name, goal, shown):
+    init(real_data / name, "--name", "log")
+    assert (source().events.goal, source().events.shown) == (goal, shown)

@@ -1,0 +1,188 @@
+"""The parts of `auto` that need no Spark."""
+
+from types import SimpleNamespace
+
+import lightgbm
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+
+from evenhand.dataset.exclusions import Exclusions
+from evenhand.dataset.settings import Rules
+from evenhand.models.als import Als, AlsScorer
+from evenhand.models.auto.account import Diagnostics, warnings_for_folds
+from evenhand.models.auto.candidates import CandidateGenerator
+from evenhand.models.auto.features import NEVER, RepeatStats, repeat_features
+from evenhand.models.auto.fitting import choose
+from evenhand.models.auto.forest import MAX_LEAVES, Forest
+from evenhand.models.auto.model import Auto
+from evenhand.models.auto.opinions import scores_of_source
+from evenhand.models.auto.scorer import AutoScorer, tempered
+from evenhand.models.popular import PopularScorer
+from evenhand.models.repeat import RepeatScorer
+from evenhand.models.sequence import SequenceScorer
+from evenhand.models.solvers.factors import FactorScorer
+from evenhand.models.solvers.matrix import MatrixReader
+from evenhand.recommend.candidates import Retrieval, Retriever
+from evenhand.spark.blocks import Block
+from evenhand.spark.ragged import Ragged
+from evenhand.spark.tables import DAY_MICROS
+from tests.support.datasets import catalogue_of
+
+
+def test_a_forest_scores_the_mean_of_what_lightgbm_predicts():
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(1_500, 5)).astype(np.float32)
+    rows[:, 0] = rows[:, 0].round()
+    # No 32-bit number lies between these neighbours, where LightGBM puts its threshold.
+    rows[:, 1] = 1 + np.float32(2**-23) * random.integers(1, 4, len(rows))
+    signal = rows[:, 0] * rows[:, 2] + (rows[:, 1] == rows[:, 1].max()) + rows[:, 3]
+    labels = signal > random.normal(size=len(rows))
+    shared = {"objective": "binary", "use_missing": False, "num_threads": 1, "verbosity": -1}
+    shapes = {"num_leaves": MAX_LEAVES}, {"num_leaves": 3}, {"min_data_in_leaf": 10_000}
+    boosters = [lightgbm.train(shared | x, lightgbm.Dataset(rows, labels), 20) for x in shapes]
+
+    forest = Forest.mean_of([booster.dump_model() for booster in boosters])
+    expected = np.mean([booster.predict(rows, raw_score=True) for booster in boosters], axis=0)
+    np.testing.assert_allclose(forest.score(rows.T), expected, atol=1e-9)
+
+
+@given(st.lists(st.sets(st.tuples(st.integers(0, 9), st.integers(0, 3))), min_size=1, max_size=4))
+def test_habits_match_a_count_by_hand(timelines):
+    timelines, now = [sorted(timeline) for timeline in timelines], 12
+    block = Block.of(
+        {
+            "history": Ragged.from_rows(sorted({item for _, item in x}) for x in timelines),
+            "visits": Ragged.from_rows([item for _, item in x] for x in timelines),
+            "times": Ragged.from_rows(([d * DAY_MICROS for d, _ in x] for x in timelines), "int64"),
+        }
+    )
+    found = repeat_features(
+        RepeatStats.of(block), Ragged.from_rows([range(4)] * len(timelines)), now
+    )
+    for user, timeline in enumerate(timelines):
+        baskets = {day for day, _ in timeline}
+        for item in range(4):
+            days = [day for day, visited in timeline if visited == item]
+            expected = {
+                "visits": len(days),
+                "share_of_baskets": len(days) / (len(baskets) + 1),
+                "baskets_since": sum(day > days[-1] for day in baskets) if days else NEVER,
+                "days_since": now - days[-1] if days else NEVER,
+                "usual_gap": np.diff(days).mean() if days[1:] else NEVER,
+                "14_days": sum(0.5 ** ((now - day) / 14) for day in days),
+            }
+            own = {name: found[f"repeat/{name}"][4 * user + item] for name in expected}
+            assert own == pytest.approx(expected)
+
+
+@given(st.integers(0, 10**6))
+def test_a_source_is_read_alike_whether_its_scores_are_sparse_or_not(seed):
+    random, items = np.random.default_rng(seed), 12
+    histories = [np.flatnonzero(random.random(items) < share) for share in (0.2, 0, 0.6)]
+    visits = Ragged.from_rows(histories)
+    users = Block.of({"history": visits, "visits": visits, "times": visits})
+    table = sparse.csr_array(random.integers(-1, 2, (items, items)).astype("f"))
+    seen = Ragged.from_rows(random.permutation(items)[:count] for count in (3, 1, 0))
+    barred = Exclusions(np.array([5]), seen, (random.random((3, items)) < 0.2)[: 3 * (seed % 2)])
+    popular = PopularScorer(random.integers(3, size=items).astype("f"))
+    for source in (SequenceScorer(table, items=items), popular):
+        short, dense = (
+            scores_of_source(x, users, barred, 4)
+            for x in (source, SimpleNamespace(score=source.score))
+        )
+        assert short.best.tolist() == dense.best.tolist()
+        allowed = scores_of_source(popular, users, barred, items).best
+        assert short.of(allowed).tolist() == dense.of(allowed).tolist()
+
+
+def test_only_a_clear_lead_takes_the_lists_from_the_usual_method():
+    usual = np.tile([0.0, 0.5], 200)
+    lucky = usual[::-1] + np.eye(1, 400)[0]
+    assert lucky.mean() > usual.mean()
+    assert choose({"ranker": usual, "ease": lucky}, "ranker") == "ranker"
+    assert choose({"ranker": usual, "ease": lucky, "als": usual + 0.1}, "ranker") == "als"
+    assert choose({"als": usual * 0, "blend": usual * 0}, "blend") == "blend"
+
+
+def test_a_source_that_decides_alone_keeps_its_order_and_has_the_other_items_below_it():
+    visits = Ragged.from_rows([[4, 2, 4, 0, 4, 2]])
+    history = Ragged.from_rows([[0, 2, 4]])
+    times = Ragged.from_rows([range(6)], "int64")
+    users = Block.of({"history": history, "visits": visits, "times": times})
+    shares = np.arange(300, 0, -1, dtype="f")
+    als = FactorScorer(
+        MatrixReader("binary", 300), lambda rows: np.ones((1, 1)), shares[:, None] - 200
+    )
+    sources = {"als": als, "repeat": RepeatScorer(60, np.ones(300))}
+    proposer = CandidateGenerator(
+        sources, {"item/popularity": shares}, np.ones((300, 2)), None, True
+    )
+    (scores,) = AutoScorer(proposer, source="repeat").score(users, lambda _: None)
+    assert np.argsort(-scores).tolist() == [4, 2, 0, 1, 3, *range(5, 300)]
+    assert (scores > 0).all()
+
+
+def test_a_fold_that_was_measured_with_another_method_is_pointed_out():
+    ranker, blend = (Diagnostics(method=x, sentence=x) for x in ("ranker", "blend"))
+    assert warnings_for_folds({"final": ranker, "test": ranker}) == []
+    (warning,) = warnings_for_folds({"final": ranker, "test": ranker, "validation": blend})
+    assert "validation fold, auto's method is blend and not ranker" in warning
+
+
+@pytest.mark.parametrize(
+    ("items", "depth", "groups"), [(60, 20, 1), (900, 20, 3), (900, 260, 2), (26_000, 200, 2)]
+)
+def test_candidates_are_those_that_scoring_every_item_would_give(items, depth, groups):
+    random = np.random.default_rng(items)
+    history = Ragged.from_rows(np.unique(random.integers(items, size=n)) for n in range(12))
+    nothing = Ragged.from_rows([[]] * history.size)
+    users = Block.of(
+        {"history": history, "visits": history, "times": history, "also_seen": nothing}
+    )
+    factors = (random.normal(size=(items, 4)) * random.lognormal(size=(items, 1))).astype("f")
+    table = sparse.random_array((items, items), density=30 / items, rng=random, dtype="f").tocsr()
+    shares = random.random(items, "f")
+    sources = {
+        "als": AlsScorer.of(Als(factors=4), MatrixReader("binary", items), factors),
+        "trending": PopularScorer(shares),
+        "sequence": SequenceScorer(table, items=items),
+    }
+    scorer = AutoScorer(
+        CandidateGenerator(sources, {"item/popularity": shares}, factors, None, False)
+    )
+    kinds = random.integers(items // 15, size=items)
+    asked = Retrieval(10, depth, Rules(block=["3"]), [kinds == n for n in range(groups)], 10)
+    short, dense = (
+        Block.of(Retriever(x, catalogue_of([range(items)]), asked, {})(users))
+        for x in (scorer, SimpleNamespace(score=scorer.score))
+    )
+    # Squeezing can round two scores of `als` to one, which only the short way still tells apart.
+    order = np.lexsort(
+        (
+            short.ragged("items").values,
+            -short.ragged("scores").values,
+            short.ragged("items").owners(),
+        )
+    )
+    assert short.ragged("items").values[order].tolist() == dense.ragged("items").values.tolist()
+    assert short["depth"].tolist() == dense["depth"].tolist() == [0] + [depth] * 11
+    assert short.ragged("items").lengths.max() > depth
+    assert short.ragged("scores").values == pytest.approx(dense.ragged("scores").values, rel=1e-6)
+
+
+def test_chances_a_hundred_times_smaller_score_ten_times_less():
+    regular = np.linspace(0.01, 0.5, 30)
+    scores = tempered(Ragged.from_rows([regular, [], regular / 100], float))
+    np.testing.assert_allclose(scores[:30], regular / np.sqrt(regular[-10:].mean()))
+    np.testing.assert_allclose(scores[30:], scores[:30] / 10)
+
+
+def test_extra_sources_get_names_of_their_own_and_say_what_they_need():
+    model = Auto(extra_sources=[{"type": "popgeonn"}, {"type": "als", "input": "counts"}])
+    assert {"als", "als_2", "popgeonn"} <= model.sources(repeats=False).keys()
+    assert any(part.needs_coordinates for part in model.parts())
+    assert "counts" in {part.input for part in model.parts()}
+    assert ["repeat" in model.sources(repeats) for repeats in (False, True)] == [False, True]

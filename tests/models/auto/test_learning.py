@@ -1,0 +1,115 @@
+"""What `auto` learns from folds on Spark, and what it must not."""
+
+from itertools import islice
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from evenhand.api.folding import prepare_in_memory
+from evenhand.dataset.folds import FINAL, TEST
+from evenhand.metrics.accuracy import in_same_row
+from evenhand.models.auto import fitting
+from evenhand.models.auto.account import warnings_for_folds
+from evenhand.models.auto.model import Auto
+from evenhand.recommend.candidates import Retrieval, retrieve
+from evenhand.recommend.recipe import Recipe
+from evenhand.spark.blocks import Block
+from tests.models.auto.support import CUT, ITEMS, WINDOW, shop
+
+RECIPE = Recipe(model=Auto(), rerank=())
+
+
+@pytest.fixture(autouse=True)
+def one_window(monkeypatch):
+    monkeypatch.setattr(fitting, "MAX_WINDOWS", 1)
+
+
+def fitted_on(spark, events, partitions=1, name=TEST, recipe=RECIPE, **split):
+    """A fold's training, `auto` as fitted on it, and its candidates in the order of the users."""
+    before = spark.conf.get("spark.sql.shuffle.partitions")
+    spark.conf.set("spark.sql.shuffle.partitions", partitions)
+    try:
+        folded = prepare_in_memory(events, [recipe], split=split, only=[name], spark=spark)
+        training = folded.folds[name].training
+        fitted = training.fit(recipe.model)
+        rows = retrieve(fitted, training, Retrieval(10, 10, recipe.rules)).toPandas()
+    finally:
+        spark.conf.set("spark.sql.shuffle.partitions", before)
+    return training, fitted, Block.of(dict(rows.sort_values("user").items()))
+
+
+def test_neither_events_after_the_cut_nor_partitions_change_features_trees_or_lists(spark):
+    events = shop()
+    changed, later = events.copy(), events["time"] >= CUT
+    # Other items, some of them new, and every third one returned.
+    changed.loc[later, "item"] = np.random.default_rng(1).integers(ITEMS + 20, size=later.sum())
+    changed.loc[later & (events.index % 3 == 0), "value"] = -1
+    (training, fitted, lists), (other_training, other, other_lists) = (
+        fitted_on(spark, events, 1, days=WINDOW),
+        fitted_on(spark, changed.sample(frac=1, random_state=0), 3, days=WINDOW),
+    )
+    assert fitted.diagnostics.method == "ranker"
+    assert lists.ragged("truth").tolist() != other_lists.ragged("truth").tolist()
+
+    (examples,), (others,) = (
+        fitting.labelled_windows(RECIPE.model, x) for x in (training, other_training)
+    )
+    np.testing.assert_array_equal(examples.features, others.features)
+    np.testing.assert_array_equal(examples.labels, others.labels)
+    np.testing.assert_equal(fitted.scorer.generator.items, other.scorer.generator.items)
+    np.testing.assert_equal(fitted.scorer.forest, other.scorer.forest)
+    assert fitted.diagnostics == other.diagnostics
+    for column in ("items", "scores"):
+        assert lists.ragged(column).tolist() == other_lists.ragged(column).tolist()
+
+
+def test_on_pure_noise_it_does_no_better_than_chance_and_does_not_think_so(spark):
+    """A feature that had seen its label's window would make the ranker's own figure soar."""
+    events = shop()
+    events["item"] = np.random.default_rng(2).integers(ITEMS, size=len(events))
+    _, fitted, lists = fitted_on(spark, events, days=WINDOW)
+
+    items, truth, history = (lists.ragged(name) for name in ("items", "truth", "history"))
+    expected = (items.lengths * truth.lengths / (ITEMS - history.lengths)).sum()
+    assert in_same_row(items, truth).sum() == pytest.approx(expected, abs=3 * np.sqrt(expected))
+    believed = fitted.diagnostics.ndcg
+    assert believed["ranker"] < 1.3 * believed["blend"]
+
+
+def test_with_little_to_learn_from_it_does_something_simpler_and_says_why(spark):
+    _, fitted, lists = fitted_on(spark, shop(users=40)[["user", "item"]], name=FINAL)
+    assert fitted.diagnostics.method != "ranker"
+    assert "a ranker needs" in warnings_for_folds({FINAL: fitted.diagnostics})[0]
+    assert (lists["depth"] == 10).all()
+
+
+@pytest.mark.parametrize(("days", "windows"), [(WINDOW, 2), (1_000, 1)])
+def test_windows_go_back_without_seeing_ahead_even_in_a_log_too_short_for_the_days(
+    spark, days, windows
+):
+    folded = prepare_in_memory(
+        shop(users=40), [RECIPE], split={"days": days}, only=[FINAL], spark=spark
+    )
+    later = folded.folds[FINAL].training
+    found = [window.training for window in islice(later.windows(), windows)]
+    assert len(found) == windows
+    for training in found:
+        (row,) = training.histories.selectExpr("max(array_max(times))").collect()
+        assert row[0] <= training.now < later.now
+        later = training
+
+
+def test_the_published_lists_use_the_method_that_the_test_fold_measures(spark):
+    """Most users skip the week before the last, so only the final fold has enough for a ranker."""
+    events = shop(users=200)
+    is_skipped = events["time"].between(CUT - pd.Timedelta(days=WINDOW), CUT) & (
+        events["user"] > 30
+    )
+    folds = prepare_in_memory(
+        events[~is_skipped], [RECIPE], split={"days": WINDOW}, spark=spark
+    ).folds
+    final, test = (folds[name].training.fit(RECIPE.model).diagnostics for name in (FINAL, TEST))
+    assert final.method == test.method != "ranker"
+    (window,) = fitting.labelled_windows(RECIPE.model, folds[FINAL].training)
+    assert window.users_with_hits >= fitting.MIN_USERS

@@ -1,0 +1,89 @@
+"""The factor models' arithmetic against dense linear algebra, without Spark."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+
+from evenhand.dataset.weights import affinity
+from evenhand.models import als, puresvd, svd
+from evenhand.models.als import Als
+from evenhand.models.puresvd import PureSvd
+from evenhand.models.solvers.matrix import MemoryMatrix, pieces_of
+from evenhand.models.solvers.ridge import solve_rows
+from evenhand.models.svd import Svd
+
+
+def ratings(users=40, items=30, seed=0):
+    random = np.random.default_rng(seed)
+    dense = random.integers(1, 6, (users, items)) * (random.random((users, items)) < 0.3)
+    return dense.astype(np.float32)
+
+
+def matrix_of(dense, threads=2):
+    return MemoryMatrix(sparse.csr_array(dense), threads)
+
+
+@given(st.integers(0, 1_000), st.integers(1, 70))
+def test_rows_solve_their_normal_equations(seed, width):
+    random = np.random.default_rng(seed)
+    rows = sparse.csr_array(ratings(6, 25, seed))
+    basis = random.normal(0, 0.3, (25, width)).astype(np.float32)
+    targets = random.normal(size=rows.nnz)
+    solved = solve_rows(rows, rows.data, targets, basis, 1e-5)
+    for row in range(6):
+        own = slice(*rows.indptr[row : row + 2])
+        y = basis[rows.indices[own]]
+        exact = np.linalg.solve(np.eye(width) + y.T * rows.data[own] @ y, targets[own] @ y)
+        np.testing.assert_allclose(solved[row], exact, atol=1e-3)
+
+
+def test_als_ends_at_a_stationary_point_of_its_objective():
+    visits = ratings()
+    settings = Als(factors=4, confidence=2, l2=3, iterations=100, input="counts")
+    items = als.alternate(settings, 30, matrix_of(visits))
+    users = als.solver(settings, items)(sparse.csr_array(visits))
+    weighted_error = (1 + visits) * (users @ items.T - (visits > 0))
+    for own, gradient in ((users, weighted_error @ items), (items, weighted_error.T @ users)):
+        assert np.linalg.norm(gradient + 3 * own) < 0.1 * np.linalg.norm(3 * own)
+
+
+def test_svd_ends_at_a_stationary_point_of_its_objective():
+    dense = ratings()
+    settings = Svd(factors=3, l2=2, bias_l2=4, iterations=100)
+    items, mean, scale = svd.alternate(settings, 30, matrix_of(dense))
+    users = svd.solver(settings, mean, items)(sparse.csr_array(dense))
+    user_bias = users[:, 3]
+    predicted = users[:, :3] @ items[:, :3].T + user_bias[:, None] + items[:, 3] + mean
+    error = (dense > 0) * (predicted - dense)
+    assert mean == pytest.approx(dense[dense > 0].mean())
+    assert scale == (1, 5)
+    np.testing.assert_allclose(error @ items[:, :3], -2 * users[:, :3], atol=0.05)
+    np.testing.assert_allclose(error.sum(axis=1), -4 * user_bias, atol=0.05)
+    np.testing.assert_allclose(error.sum(axis=0), -4 * items[:, 3], atol=0.05)
+
+
+@pytest.mark.parametrize("rank", [5, 100])
+def test_puresvd_equals_the_truncated_svd(rank):
+    dense = ratings(80, 60)
+    items = puresvd.decompose(PureSvd(factors=rank), 60, matrix_of(dense))
+    users = dense @ items
+    left, values, right = np.linalg.svd(dense, full_matrices=False)
+    expected = left[:, :rank] * values[:rank] @ right[:rank]
+    np.testing.assert_allclose(users @ items.T, expected, atol=0.02)
+
+
+def test_one_huge_quantity_does_not_dominate():
+    damped = affinity(np.array([-3, 0.5, 5, 10, 80_000]))
+    np.testing.assert_allclose(damped, [0, 0.5, 5, 10, 99.87], atol=0.01)
+
+
+@given(st.integers(0, 1_000), st.integers(1, 50))
+def test_pieces_make_up_the_matrix(seed, pairs):
+    dense = ratings(12, 9, seed) * (np.arange(12) % 4 > 0)[:, None]
+    with mock.patch("evenhand.models.solvers.matrix.PIECE_PAIRS", pairs):
+        pieces = pieces_of(sparse.csr_array(dense))
+    np.testing.assert_array_equal(np.vstack([piece.toarray() for piece in pieces]), dense)

@@ -1,0 +1,20 @@
+"""Models that keep a state for each user, on a shelf for items."""
+
+import pytest
+
+from evenhand.config.models import Model
+from evenhand.errors import InputError
+from evenhand.models.als import Als
+from evenhand.models.shelf_training import ShelfTraining
+from tests.support.datasets import count_fits, training_of
+
+
+def test_als_stands_in_for_bpr_and_only_random_does_without_its_state(spark, monkeypatch):
+    users = training_of(spark, [[0, 1], [1], [2, 3], [3]], region=["a", "a", "b", "b"])
+    shelf = ShelfTraining(users.histories, users.catalogue, 4, user_training=users, baskets=None)
+    fits = count_fits(monkeypatch, Als)
+    for name in ("bpr", "random"):
+        assert shelf.fit(Model.parse({"type": name})).per_user == ()
+    assert fits == {"als": 1}
+    with pytest.raises(InputError, match="keeps a state for each user"):
+        shelf.fit(Model.parse({"type": "user_knn"}))

@@ -1,0 +1,134 @@
+"""A budgeted run and a comparison, from a synthetic log to lists, MLflow and the report."""
+
+import re
+from html import unescape
+
+import pytest
+
+from evenhand.cli.compare import print_comparison
+from evenhand.config.load import load_pipeline
+from evenhand.config.pipeline import Pipeline
+from evenhand.dataset.synthetic import synthetic_log
+from evenhand.errors import InputError
+from evenhand.models.als import Als
+from evenhand.models.popular import Popular
+from evenhand.models.random import Random
+from evenhand.pipeline.attempts import open_tracker
+from evenhand.pipeline.compare import compare, for_comparison
+from evenhand.pipeline.night import run_stage
+from evenhand.pipeline.run import Run
+from evenhand.publish.versions import VersionStore
+from evenhand.tracking.runs import child_runs
+from tests.support.datasets import count_fits
+from tests.support.pages import Page
+
+ALS = {"type": "als", "factors": 8, "iterations": 5}
+FAIR = {"type": "fair", "p": 0.3}
+SECOND = {"type": "by_model", "model": {"type": "popular"}, "lambda": 0.8}
+
+
+@pytest.fixture(scope="module")
+def config(tmp_path_factory):
+    log = tmp_path_factory.mktemp("log") / "events.parquet"
+    synthetic_log(users=900, items=400, events=20_000).to_parquet(log)
+    return {"name": "shop", "source": {"path": str(log)}, "model": ALS, "depth": 50}
+
+
+def test_a_budget_is_spent_before_the_test_fold_is_looked_at(spark, config):
+    steps = [{"type": "prices", "max_ndcg_loss": 0.04}, FAIR]
+    run = Run(Pipeline.model_validate(config | {"rerank": steps}), "run")
+    for stage in ("ingest", "prepare", "train", "popularity"):
+        run_stage(spark, run, stage)
+    run.test.folder.delete()
+    run_stage(spark, run, "rerank")
+    summary = run.summary()
+    budget = summary.details["budget"]
+    assert budget["outcome"] == "chosen"
+    assert summary.details["labels"] == ["popular", "base", "1_prices", "2_fair"]
+    assert summary.details["chain"][0] == {"type": "prices", "eta": budget["strength"]}
+    weaker = [x for x in budget["curve"][1:] if x["strength"] <= budget["strength"]]
+    # For `prices`, the budget is read through the curve's noise, so it may fall on either side.
+    *_, standard_error = weaker[-1]["ndcg_change"]
+    stronger = budget["curve"][len(weaker) + 1]
+    assert -weaker[-1]["smoothed_change"] - standard_error < 0.04
+    assert -stronger["smoothed_change"] + standard_error > 0.04
+    assert summary.counts["lists_missing_fair_table"] == 0
+    lists, tail = run.final.lists.read_table().to_pydict(), run.final.read_catalogue().tail
+    assert len(lists["user"]) == summary.counts["users"]
+    assert all(tail[items[:7]].any() for items in lists["items"])
+    assert len(set().union(*lists["items"])) > len(set().union(*lists["base"]))
+
+
+def test_a_comparison_trains_each_model_once_a_fold_and_records_every_point(
+    spark, config, monkeypatch, capsys, tmp_path
+):
+    trained = count_fits(monkeypatch, Als, Random, Popular)
+    grid = {
+        "models": [{"type": "random"}, ALS],
+        "rerank": [
+            {"type": "eqnet", "lambda": [1, 100]},
+            [{"type": "prices", "eta": [0.01, 0.5]}, FAIR],
+            [{"type": "fair", "p": 0.9}, {"type": "eqnet", "signal": "popcount", "lambda": 100}],
+            SECOND,
+            {"type": "fair", "p": {"hits": 0.2}},
+        ],
+        "max_ndcg_loss": 0.05,
+    }
+    run = Run(for_comparison(Pipeline.model_validate(config | {"compare": grid})), "grid")
+    found = compare(spark, run)
+
+    assert trained == {"als": 2, "random": 2, "popular": 2}
+    assert found.best.model.type == "als"
+    assert [pick.point.strength for pick in found.picks[:2]] == [100, 0.01]
+    assert not run.work.exists()
+    assert not list(VersionStore(run.root).published())
+    page = found.report.read_bytes().decode()
+    assert "Exposure balancing + FA*IR (p 0.3)" in page
+    assert page.count("<h3>A user ") == 3
+    assert "This comparison published nothing." in Page(page).text
+    assert "Re-ranking alone, on validation" in Page(page).part("picks")
+    assert page.count("<b>picked</b>") > len(found.picked) > 0
+    offered = [unescape(lines) for lines in re.findall("<pre>(.*?)</pre>", page, re.DOTALL)]
+    shown = {point.label: point for point in (found.fairest, found.own, *found.picked)}
+    for lines, point in zip(offered, shown.values(), strict=True):
+        (tmp_path / "shop.yaml").write_text(f"name: shop\nsource: {{path: log.csv}}\n{lines}")
+        pasted = load_pipeline(tmp_path / "shop.yaml")
+        assert (pasted.model, pasted.rerank) == (found.best.model, point.steps)
+        assert found.why(point) in Page(page).text
+
+    with open_tracker(run.pipeline) as tracker:
+        logged = {x.data.tags["label"]: x.data for x in child_runs(tracker, found.mlflow_run)}
+    # The two baselines, the grid, and the file's own chain.
+    assert len(logged) == 2 + 2 * (1 + 7) + 1
+    als = "als(factors=8, iterations=5)"
+    base, strong = logged[als], logged[f"{als} + prices(eta=0.5) + fair(p=0.3)"]
+    wanted = {"model.factors": "8", "method": "prices + fair(p=0.3)", "strength": "0.5"}
+    assert strong.params.items() >= wanted.items()
+    assert strong.tags["mlflow.runName"] == "als, prices 0.5 + fair 0.3"
+    assert strong.metrics["coverage_at_10"] > base.metrics["coverage_at_10"]
+    assert strong.metrics["ndcg_change_at_10"] == pytest.approx(
+        strong.metrics["ndcg_at_10"] / base.metrics["ndcg_at_10"] - 1
+    )
+    assert strong.metrics["lists_missing_fair_table"] == 0
+    undone = logged[f"{als} + fair(p=0.9) + eqnet(signal=popcount, lambda=100)"]
+    assert undone.metrics["lists_missing_fair_table"] > 0
+    marked = {name: data.tags["picked"] for name, data in logged.items() if "picked" in data.tags}
+    assert marked == {found.name(point): found.why(point) for point in found.picked}
+    assert "highest nDCG of the 2 models" in marked[als]
+
+    def tail_share_by_disparity(data):
+        return data.metrics["aplt_at_10"] - data.metrics["demographic_disparity_at_10"]
+
+    by_band = logged[f"{als} + fair(p={{'hits': 0.2}})"]
+    assert tail_share_by_disparity(strong) == pytest.approx(0.8, abs=0.01)
+    assert tail_share_by_disparity(by_band) != pytest.approx(0.8, abs=0.01)
+
+    print_comparison(found)
+    printed = capsys.readouterr().out
+    assert f"The best of 2 models by validation nDCG is {als}" in printed
+    assert offered[0] in printed
+
+
+def test_a_comparison_needs_a_split(config):
+    with pytest.raises(InputError, match="held-out"):
+        for_comparison(Pipeline.model_validate(config | {"split": {"method": "none"}}))

@@ -1,0 +1,67 @@
+"""What a comparison says of its picks."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from evenhand.config.compare import Compare
+from evenhand.config.load import load_pipeline
+from evenhand.config.pipeline import Pipeline
+from evenhand.pipeline.comparison import Comparison
+from evenhand.pipeline.comparison_grid import picks, points_of
+from evenhand.report.picks import why_picked
+from tests.metrics.oracle import World
+from tests.metrics.worlds import measure
+
+BLEND = [{"model": {"type": "als"}, "weight": 0.25}, {"model": {"type": "popular"}}]
+
+
+@pytest.mark.parametrize(
+    ("model", "steps"),
+    [
+        ({"type": "svd"}, []),
+        ({"type": "als", "factors": 8, "l2": 1e-5}, [{"type": "eqnet"}, {"type": "xquad"}]),
+        ({"type": "hybrid", "models": BLEND}, [{"type": "calibrated", "weight": 1}]),
+        ({"type": "als"}, [{"type": "by_model", "model": {"type": "random"}, "lambda": 0}]),
+        (
+            {"type": "puresvd", "input": "binary"},
+            [{"type": "fair", "column": "a: b", "p": {"NO": 0.3, "007": 0.2, "é, #}": 0.1}}],
+        ),
+    ],
+)
+def test_pasted_lines_give_exactly_that_setting(tmp_path, model, steps):
+    wanted = Pipeline(name="shop", source={"path": "log.csv"}, model=model, rerank=steps)
+    file, lines = tmp_path / "shop.yaml", str(wanted.but())
+    file.write_text(f"name: shop\nsource: {{path: log.csv}}\n{lines}\n", encoding="utf-8")
+    pasted = load_pipeline(file)
+    assert (pasted.model, pasted.rerank) == (wanted.model, wanted.rerank)
+
+
+def test_the_lines_of_a_model_that_needs_a_rule_hold_only_the_model_and_the_chain():
+    settings = {"model": {"type": "repeat"}, "rerank": [], "rules": {"repeats": True}}
+    pipeline = Pipeline(name="shop", source={"path": "log.csv"}, **settings)
+    (point,) = points_of(0, pipeline.model, [])
+    lines = Comparison.lines(SimpleNamespace(pipeline=pipeline, own=point), point)
+    assert lines == "model: {type: repeat}\nrerank: []"
+
+
+@pytest.mark.parametrize(
+    ("budget", "said"),
+    [
+        (0.01, "Even the weakest setting tried is not safely within 1% of nDCG"),
+        (0.1, "Of 2 settings, it is the strongest within 10% of nDCG on validation data. The next, "
+              "xQuAD (weight 0.9), is not safely within that: −20.0% ± 4.0%."),
+        (0.5, "It is the strongest of the 2 settings tried, and is within 50%"),
+    ],
+)  # fmt: skip
+def test_a_pick_says_why_it_and_no_stronger_setting(budget, said):
+    grid = Compare(rerank=[{"type": "xquad", "weight": [0.1, 0.9]}])
+    points = points_of(0, Pipeline.model_fields["model"].default, grid.methods())
+    world = World({"v": "AB"}, {f"u{n}": "A" for n in range(100)})
+    lists = {
+        point.label: {f"u{n}": "B" if n < misses else "A" for n in range(100)}
+        for point, misses in zip(points, (0, 2, 20), strict=True)
+    }
+    validation = measure(world, {"base": lists[points[0].label], **lists}, k=1)
+    (pick,) = picks(points, validation, budget)
+    assert said in why_picked(points[1:], pick.point, pick.within_budget, validation, budget)

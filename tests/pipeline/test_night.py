@@ -1,0 +1,110 @@
+"""`evenhand run` on a small synthetic log, with every rule switched on."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from evenhand.cli.app import app
+from evenhand.dataset.synthetic import synthetic_log
+
+DATE, END = "2024-01-20", pd.Timestamp("2024-01-21T00:00Z")
+BLOCKED, SOLD_OUT, LAUNCHED = "i0", "i1", "i160"
+SETTINGS = {
+    "name": "shop",
+    "source": {
+        "path": "log.parquet",
+        "columns": {"user": "user", "item": "item", "time": "time", "type": "type"},
+        "events": {"goal": ["view", "buy"]},
+        "type_weights": {"view": 1, "buy": 5},
+    },
+    "items": {"path": "items.csv", "columns": {"item": "item", "available": "in_stock"}},
+    "prepare": {"min_user_events": 3, "window_days": 15},
+    "model": {"type": "als", "factors": 8, "l2": 5, "iterations": 5, "input": "counts"},
+    "popularity": {"popcount": {"weight": "type", "recency": "linear"}},
+    "rerank": [{"type": "eqnet", "lambda": 10}, {"type": "fair", "p": 0.5}],
+    "rules": {
+        "block": [BLOCKED],
+        "max_per": {"aisle": 3},
+        "pin": [{"item": LAUNCHED, "rank": 2, "from": DATE}, {"item": "i9", "until": "2024-01-19"}],
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def log():
+    events = synthetic_log(users=300, items=160, events=7_000, days=28)
+    rare = {"user": ["007", "7", "7"], "item": ["i2", "i3", "i4"], "time": END - pd.Timedelta("1s")}
+    events = pd.concat([events, pd.DataFrame(rare)], ignore_index=True)
+    events.loc[events["time"] >= END, "item"] += "-new"
+    return events.assign(type=np.where(events.index % 7, "view", "buy"))
+
+
+def run(folder, log, partitions):
+    log.to_parquet(folder / "log.parquet")
+    items = pd.DataFrame({"item": [f"i{number}" for number in range(161)]})
+    items["Aisle"] = items.index % 8
+    items.assign(in_stock=items["item"] != SOLD_OUT).to_csv(folder / "items.csv", index=False)
+    config = folder / "shop.yaml"
+    config.write_text(yaml.safe_dump(SETTINGS | {"spark": {"partitions": partitions}}))
+    cli = CliRunner(env={"EVENHAND_HOME": str(folder / "a [home]"), "MLFLOW_TRACKING_URI": None})
+    done = cli.invoke(app, ["run", str(config), "--date", DATE, "--json"], catch_exceptions=False)
+    export = ["export", str(config), "--to", str(folder / "lists.parquet")]
+    cli.invoke(app, export, catch_exceptions=False)
+    lists = pd.read_parquet(folder / "lists.parquet")
+    return json.loads(done.stdout), lists.sort_values(["user", "rank"], ignore_index=True)
+
+
+@pytest.fixture(scope="module")
+def night(spark, log, tmp_path_factory):
+    return run(tmp_path_factory.mktemp("night"), log[log["time"] < END], partitions=1)
+
+
+def test_partitions_row_order_and_later_events_change_nothing(night, log, tmp_path):
+    summary, lists = run(tmp_path, log.sample(frac=1, random_state=0), partitions=7)
+    pd.testing.assert_frame_equal(lists, night[1], rtol=1e-4)
+    assert summary["metrics"]["final"] == pytest.approx(night[0]["metrics"]["final"])
+
+
+def test_the_json_has_what_scripts_rely_on(night, log):
+    summary, known = night[0], log[log["time"] < END]
+    assert (summary["date"], summary["published"]) == (DATE, True)
+    counts = {"events": len(known), "rejected": 0, "duplicates": 0}
+    counts |= {"users": known["user"].nunique(), "items": known["item"].nunique()}
+    counts["catalogue_items"] = summary["exposure"]["catalogue_items"]
+    assert counts.items() <= summary["counts"].items()
+    assert summary["seconds"].keys() >= {"ingest", "train", "score", "publish"}
+
+
+def test_the_model_beats_popularity_and_the_chain_helps_the_tail(night):
+    popular, base, final = (night[0]["metrics"][label] for label in ("popular", "base", "2_fair"))
+    assert base["ndcg_at_10"] > 1.2 * popular["ndcg_at_10"]
+    assert final["aplt_at_10"] > base["aplt_at_10"]
+    assert final["arp_at_10"] < base["arp_at_10"]
+
+
+def test_lists_are_full_and_obey_the_rules(night, log):
+    lists, known = night[1], log[log["time"] < END]
+    assert lists.groupby("user").size().to_dict() == dict.fromkeys(known["user"], 10)
+    assert not lists["item"].isin([BLOCKED, SOLD_OUT]).any()
+    assert lists.merge(known, on=["user", "item"]).empty
+    assert lists.groupby(["user", lists["item"].str[1:].astype(int) % 8]).size().max() == 3
+    pinned = lists[(lists["rank"] == 2) | (lists["source"] == "pin")]
+    assert pinned[["item", "source"]].drop_duplicates().to_numpy().tolist() == [[LAUNCHED, "pin"]]
+
+
+def test_the_cost_of_the_rules_is_a_step_of_its_own(night):
+    metrics, counts = night[0]["metrics"], night[0]["counts"]
+    assert metrics["final"] == metrics["3_rules"]
+    assert metrics["3_rules"]["ndcg_at_10"] < metrics["2_fair"]["ndcg_at_10"]
+    # The pinned item has no events, so it is long tail itself.
+    assert counts["lists_where_rules_overrode_fair"] == 0
+
+
+def test_users_whom_the_model_cannot_serve_get_a_labelled_fallback(night):
+    sources = night[1].query("source != 'pin'").groupby("user")["source"].agg(set)
+    assert sources["007"] == sources["7"] == {"popular"}
+    assert (sources == {"model"}).mean() > 0.8

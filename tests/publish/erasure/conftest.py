@@ -1,0 +1,1 @@
+from tests.publish.conftest import client, database, empty_mlflow_store, postgres  # noqa: F401

@@ -1,0 +1,123 @@
+"""Lists are delivered without Spark, so it is Spark's own Delta that reads them back here."""
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from deltalake import DeltaTable
+
+from evenhand.errors import EvenhandError, InputError
+from evenhand.publish import live
+from evenhand.publish.erasure.forget import forget
+from evenhand.publish.targets import delta_table
+from evenhand.publish.targets.delta import Delta
+from tests.publish.targets.test_redis import write_lists
+from tests.support.publishing import day, gated_run, publish_run, shop, store, store_version
+
+pytestmark = pytest.mark.platform
+
+
+@pytest.fixture
+def target(tmp_path):
+    return Delta(path=str(tmp_path / "lake" / "lists"))
+
+
+def firsts(target):
+    rows = DeltaTable(target.path).to_pyarrow_table().to_pylist()
+    return {row["item"] for row in rows if row["user"] and row["rank"] == 1}
+
+
+def test_each_version_is_one_commit_with_all_shelves(warehouse, target):
+    store_version(day(1), item="old")
+    target.deliver(store())
+    write_lists(
+        store().files(store_version(day(2), item="new")).shelf("similar"), "for_item", ["7"], "B"
+    )
+    for _ in range(2):
+        target.deliver(store())
+    table = warehouse.spark.read.format("delta").load(target.path).where("rank = 1")
+    assert set(map(tuple, table.select("shelf", "user", "for_item", "item", "date").collect())) == {
+        ("main", "007", None, "new", day(2)),
+        ("main", None, None, "top", day(2)),
+        ("similar", None, "7", "B", day(2)),
+    }
+    assert DeltaTable(target.path).version() == 1
+
+
+def test_rollback_and_forget_reach_it(target, client, tmp_path):
+    pipeline = shop(delivery=target)
+    for number in (1, 2):
+        publish_run(gated_run(day(number), pipeline), f"item {number}")
+    live.roll_back(pipeline)
+    assert firsts(target) == {"item 1"}
+    erasure = forget(pipeline, ["007"])
+    assert (erasure.problems, erasure.removed["Delta"]) == ([], {"recommendation": 2})
+    (file,) = (tmp_path / "lake").rglob("*.parquet")
+    assert pq.read_table(file)["user"].to_pylist() == [None]
+    assert not [x for x in (tmp_path / "lake").rglob("*.json") if '"007' in x.read_text()]
+
+
+def test_a_failure_half_way_and_a_slower_rival_change_nothing(target, monkeypatch):
+    store_version(day(1), item="old")
+    target.deliver(store())
+    broken = store().files(store_version(day(2), item="new")).lists / "part-00001.parquet"
+    broken.write_bytes(b"cut short")
+    with pytest.raises(EvenhandError, match="stays as it was"):
+        target.deliver(store())
+    assert firsts(target) == {"old"}
+    broken.delete()
+
+    replace, commits = delta_table.Lists._replace, []
+
+    def be_overtaken(lists, table, version, erased):
+        if version.date == day(2):
+            store_version(day(3), item="newest")
+            target.deliver(store())
+        replace(lists, table, version, erased)
+        commits.append(version.date)
+
+    monkeypatch.setattr(delta_table.Lists, "_replace", be_overtaken)
+    target.deliver(store())
+    assert (firsts(target), commits) == ({"newest"}, [day(3)])
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_an_erasure_during_a_delivery_leaves_no_file_with_the_user(
+    target, monkeypatch, tmp_path, is_first
+):
+    if not is_first:
+        store_version(day(1))
+        target.deliver(store())
+    store_version(day(2))
+    read = delta_table._batches
+
+    def read_and_erase(version, schema):
+        batches = list(read(version, schema))
+        monkeypatch.setattr(delta_table, "_batches", read)
+        assert not forget(shop(delivery=target), ["007"]).problems
+        return batches
+
+    monkeypatch.setattr(delta_table, "_batches", read_and_erase)
+    target.deliver(store())
+    files = (tmp_path / "lake").rglob("*.parquet")
+    assert [pq.read_table(file)["user"].to_pylist() for file in files] == [[None]]
+
+
+def test_a_table_made_beforehand_keeps_no_ids_in_its_log_and_a_refusal_is_named(target, tmp_path):
+    store_version(day(1))
+    schema = delta_table._schema(store().require_published())
+    DeltaTable.create(target.path, schema, partition_by=["shelf"])
+    target.deliver(store())
+    assert firsts(target) == {"A"}
+    assert not [x for x in (tmp_path / "lake").rglob("*.json") if '"007' in x.read_text()]
+    DeltaTable(target.path).alter.set_table_properties({"delta.appendOnly": "true"})
+    store_version(day(2))
+    with pytest.raises(InputError, match="append-only"):
+        target.require_usable(store())
+
+
+def test_somebody_elses_table_or_folder_is_refused_even_if_it_is_empty(tmp_path):
+    store_version(day(1))
+    DeltaTable.create(tmp_path / "staging", pa.schema({"shelf": pa.string(), "sum": pa.int32()}))
+    for path in (tmp_path / "staging", tmp_path):
+        with pytest.raises(InputError, match="did not write"):
+            Delta(path=str(path)).deliver(store())

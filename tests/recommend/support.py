@@ -1,0 +1,96 @@
+"""Candidates written by hand or drawn at random, and chains run on them without Spark."""
+
+import numpy as np
+import pandas as pd
+from pydantic import TypeAdapter
+
+from evenhand.dataset.catalogue import Catalogue
+from evenhand.dataset.table_store import MemoryTableStore
+from evenhand.folds.fold import Fold
+from evenhand.models.base import Training
+from evenhand.recipes.candidates import candidates_table_name
+from evenhand.recommend.rerankers.base import AnyChain
+from evenhand.recommend.rerankers.chain import Candidates, Chains
+from evenhand.spark import tables
+from evenhand.spark.blocks import Block
+from evenhand.spark.ragged import Ragged
+
+chain_of = TypeAdapter(AnyChain).validate_python
+
+
+def catalogue_with(pop, tail=None, training_users=None, **columns):
+    pop = np.array(pop)
+    tail = np.arange(len(pop)) >= len(pop) / 5 if tail is None else np.array(tail, bool)
+    table = {"id": np.arange(len(pop)).astype(str), "users": pop, "events": pop, "tail": tail}
+    table |= {"allowed": True, "popcount": pop} | columns
+    return Catalogue(pd.DataFrame(table), training_users or int(pop.max()), len(pop))
+
+
+def block_of(items, scores=None, depth=None, **lists):
+    """Scores fall from 1 in the order given, unless they are passed."""
+    scores = scores or [np.linspace(1, 0.5, len(row)) for row in items]
+    lists = {name: [[]] * len(items) for name in ("history", "truth", "popular")} | lists
+    return Block.of(
+        {
+            "user": np.arange(len(items), dtype=np.int32),
+            "items": Ragged.from_rows(items),
+            "scores": Ragged.from_rows(scores, np.float32),
+            "depth": np.array(depth or [len(row) for row in items], np.int32),
+        }
+        | {
+            name: Ragged.from_rows(rows, np.float32 if name.startswith("scores") else np.int32)
+            for name, rows in lists.items()
+        }
+    )
+
+
+def world(seed, users=30, items=60, depth=20, reserves=0):
+    """Scores favour popular items and often tie. Some users have few candidates, or none."""
+    random = np.random.default_rng(seed)
+    pop = np.ceil(users / np.arange(1, items + 1) ** 0.8).astype(int)
+    rows, scores, histories, truths = [], [], [], []
+    for user in range(users):
+        liking = (random.random(items) + pop / users - 0.3).round(2)
+        ranked = np.argsort(-liking, kind="stable")
+        histories.append(np.sort(random.choice(items, random.integers(6), replace=False)))
+        ranked = ranked[~np.isin(ranked, histories[-1])]
+        truths.append(random.choice(ranked[:6], 2, replace=False))
+        rows.append(ranked[: depth + reserves if user % 5 else user % 4])
+        scores.append(liking[rows[-1]])
+    popular = [[item for item in range(items) if item not in seen][:10] for seen in histories]
+    depths = [min(depth, len(row)) for row in rows]
+    block = block_of(rows, scores, depths, history=histories, truth=truths, popular=popular)
+    return block, catalogue_with(pop, training_users=users, pagerank=np.sqrt(pop))
+
+
+def pool_after(steps, block, catalogue, k):
+    (pool,) = Chains.fit([chain_of(steps)], Candidates(block, catalogue, k)).pools(block)
+    return pool
+
+
+def reranked(steps, block, catalogue, k=10):
+    return pool_after(steps, block, catalogue, k).top(k).items.tolist()
+
+
+def users_of(block):
+    """Each user's {item: score} in play, best first, and history."""
+    items, scores, history = (
+        block.ragged(name).tolist() for name in ("items", "scores", "history")
+    )
+    for user, depth in enumerate(block["depth"]):
+        yield dict(zip(items[user][:depth], scores[user][:depth], strict=True)), history[user]
+
+
+def frame_of(spark, block, partitions):
+    rows = [
+        [row[name] for name in tables.field_names(tables.CANDIDATES)]
+        for row in block.batch.to_pylist()
+    ]
+    rdd = spark.sparkContext.parallelize(rows, partitions)
+    return spark.createDataFrame(rdd, tables.CANDIDATES).localCheckpoint()
+
+
+def fold_of(spark, block, catalogue, recipe):
+    """A fold on which the recipe's model has proposed the candidates of `block`."""
+    tables = MemoryTableStore({candidates_table_name(recipe): frame_of(spark, block, 1)})
+    return Fold(None, None, Training(None, catalogue, len(block)), tables)
