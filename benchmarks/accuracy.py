@@ -15,11 +15,11 @@ import pandas as pd
 
 from benchmarks.harness import real_data
 from benchmarks.rivals import RecTools
-from evenhand.api.folding import prepare_in_memory
+from evenhand.api.fitting import prepare_in_memory
 from evenhand.dataset.folds import TEST, VALIDATION
 from evenhand.metrics.accuracy import ndcg
 from evenhand.metrics.intervals import PairedSums
-from evenhand.recipes.candidates import generate_candidates
+from evenhand.recommend.candidates import generate_candidates
 from evenhand.recommend.measuring import is_test_user, measure
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.resolving import resolve

@@ -27,20 +27,20 @@ from pyspark.sql import functions as F
 from scipy import sparse
 
 from benchmarks.harness import measure
-from evenhand.config.pipeline import SparkSettings
 from evenhand.dataset.histories import build_histories
 from evenhand.dataset.selection import Selection
 from evenhand.dataset.stats import build_catalogue, count_folds, fold_numbers
 from evenhand.dataset.synthetic import interactions
 from evenhand.dataset.table_store import FileTableStore
 from evenhand.dataset.timelines import build_timelines
+from evenhand.dataset.training import Training
 from evenhand.models.als import Als
-from evenhand.models.base import Training
-from evenhand.models.solvers import matrix
+from evenhand.models.solvers import factorisation
 from evenhand.recommend.candidates import Retrieval, retrieve
 from evenhand.spark.blocks import map_blocks
 from evenhand.spark.parquet import read_folder, write_parts
 from evenhand.spark.session import start_spark
+from evenhand.spark.settings import SparkSettings
 from evenhand.storage import Location
 
 USERS, ITEMS, EVENTS, TASTES = 100_000, 20_000, 12_700_000, 40
@@ -58,7 +58,7 @@ def evenhand(pairs: Path, lists: Path, distributed: bool = False) -> float:
     """Trains and scores. Like each contender, it returns the instant at which training ended."""
     spark = session(pairs.parent)
     if distributed:
-        matrix.ONE_TASK_PAIRS_PER_THREAD = 0
+        factorisation.ONE_TASK_PAIRS_PER_THREAD = 0
     events = map_blocks(
         read_folder(spark, Location.of(pairs), "user int, item int"),
         lambda block: dict.fromkeys(["time", "detail"], np.zeros(len(block), np.int32)),

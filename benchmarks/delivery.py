@@ -11,14 +11,14 @@ import numpy as np
 import pyarrow as pa
 import redis
 
-from evenhand.config.pipeline import SparkSettings
 from evenhand.publish.files import PUBLISHED_SCHEMA
 from evenhand.publish.manifest import GateVerdict, Manifest
 from evenhand.publish.targets.redis_hashes import Hashes
 from evenhand.publish.targets.redis_values import fields_of
 from evenhand.publish.versions import VersionStore
 from evenhand.spark.session import start_spark
-from evenhand.spark.workers import Workers
+from evenhand.spark.settings import SparkSettings
+from evenhand.spark.tasks import Workers
 from evenhand.storage import Location
 from tests.support.ports import free_port
 

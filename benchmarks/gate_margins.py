@@ -19,21 +19,20 @@ from evenhand.dataset.outliers import user_limit
 from evenhand.errors import InputError
 from evenhand.metrics.accuracy import ndcg
 from evenhand.models.als import Als, alternate, solver
-from evenhand.models.solvers.matrix import MemoryMatrix
+from evenhand.models.solvers.factorisation import MemoryMatrix
 from evenhand.models.solvers.topk import top_k
-from evenhand.pipeline.night import start_spark_for
+from evenhand.pipeline.pinned import read_events
+from evenhand.pipeline.results import StageResult
 from evenhand.pipeline.run import Run
+from evenhand.pipeline.session import start_spark_for
 from evenhand.pipeline.stages.ingest import ingest_with
-from evenhand.publish.gate import NDCG
+from evenhand.publish.gate import NDCG, decide
 from evenhand.publish.manifest import GateVerdict, Manifest
-from evenhand.publish.safe_text import redacted_config
+from evenhand.publish.stored_config import redacted_config
 from evenhand.publish.versions import VersionStore
-from evenhand.results import StageResult
-from evenhand.runs.pinned import read_events
 from evenhand.spark.ragged import Ragged
-from evenhand.spark.workers import Workers
+from evenhand.spark.tasks import Workers
 from evenhand.storage import Location
-from evenhand.store.gate import decide
 
 K = 10
 METRIC = f"ndcg_at_{K}"

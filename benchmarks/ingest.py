@@ -19,10 +19,11 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from benchmarks.harness import real_data
-from evenhand.config.pipeline import Pipeline, SparkSettings
+from evenhand.config.pipeline import Pipeline
 from evenhand.pipeline.run import Run, new_run_id
 from evenhand.pipeline.stages.ingest import ingest
 from evenhand.spark.session import start_spark
+from evenhand.spark.settings import SparkSettings
 
 REPEATS = 7
 BLOCK_ROWS = 1_000_000

@@ -12,13 +12,14 @@ import pandas as pd
 from pyspark.sql import SparkSession
 
 from benchmarks.harness import real_data
-from evenhand.config.models import Model
 from evenhand.config.pipeline import Pipeline
 from evenhand.metrics.accuracy import ndcg
-from evenhand.pipeline.night import run_stage, start_spark_for
+from evenhand.models.base import Model
+from evenhand.pipeline.folds import open_fold
+from evenhand.pipeline.night import run_stage
 from evenhand.pipeline.run import Run
+from evenhand.pipeline.session import start_spark_for
 from evenhand.recommend.candidates import Retrieval, retrieve
-from evenhand.runs.opening import open_fold
 from evenhand.spark.ragged import Ragged
 
 K, WINDOWS, WINDOW_DAYS = 10, 3, 14

@@ -9,10 +9,10 @@ from pyspark.sql import SparkSession
 
 from benchmarks.harness import real_data
 from evenhand.config.load import load_pipeline
-from evenhand.config.models import AnyModel
 from evenhand.config.pipeline import Pipeline
-from evenhand.metrics.evaluation import SKYLINE
+from evenhand.metrics.list_stats import SKYLINE
 from evenhand.models.als import Als
+from evenhand.models.base import AnyModel
 from evenhand.models.bpr import Bpr
 from evenhand.models.hybrid import Hybrid, Member
 from evenhand.models.item_knn import ItemKnn
@@ -23,13 +23,13 @@ from evenhand.models.places.popgeonn import PopGeoNn
 from evenhand.models.popular import Popular
 from evenhand.models.random import Random
 from evenhand.models.user_knn import UserKnn
-from evenhand.pipeline.night import start_spark_for
+from evenhand.pipeline.folds import open_fold
 from evenhand.pipeline.run import Run, new_run_id
+from evenhand.pipeline.session import start_spark_for
 from evenhand.pipeline.stages.ingest import ingest
 from evenhand.pipeline.stages.prepare import prepare
 from evenhand.recommend import measuring
 from evenhand.recommend.rerankers.by_model import ByModel
-from evenhand.runs.opening import open_fold
 
 CONFIG = Path(__file__).parents[1] / "conf" / "checkins.yaml"
 COLUMNS = {

@@ -8,8 +8,8 @@ import sys
 from benchmarks.harness import real_data
 from benchmarks.place_tables import MODELS, tokyo
 from benchmarks.releases import this_checkout
-from evenhand.config.models import Model
 from evenhand.models.als import Als
+from evenhand.models.base import Model
 
 
 def seconds(model: Model) -> float:

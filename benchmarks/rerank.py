@@ -10,25 +10,23 @@ import pandas as pd
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
-from evenhand.config.pipeline import SparkSettings
 from evenhand.dataset.catalogue import Catalogue
+from evenhand.dataset.folds import Fold
+from evenhand.dataset.popularity import long_tail
 from evenhand.dataset.table_store import MemoryTableStore
-from evenhand.folds.fold import Fold
+from evenhand.dataset.training import Training
 from evenhand.metrics.evaluation import Evaluation
-from evenhand.models.base import Training
-from evenhand.popularity.tail import long_tail
-from evenhand.recipes.candidates import candidates_table_name
-from evenhand.recipes.steps import step_by_step
+from evenhand.recommend.candidates import candidates_table_name
 from evenhand.recommend.measuring import measure
-from evenhand.recommend.recipe import Recipe
+from evenhand.recommend.recipe import Recipe, step_by_step
 from evenhand.recommend.rerankers.eqnet import EqNet
 from evenhand.recommend.rerankers.fair import Fair
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block
-from evenhand.spark.files import read_parquet, write_parquet
-from evenhand.spark.parquet import read_folder
+from evenhand.spark.parquet import read_folder, read_parquet, write_parquet
 from evenhand.spark.ragged import Array, Ragged
 from evenhand.spark.session import start_spark
+from evenhand.spark.settings import SparkSettings
 from evenhand.storage import Location
 
 ITEMS, DEPTH, HISTORY, K = 20_000, 200, 40, 10

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.harness import measure
-from evenhand.folds.fold import Fold
+from evenhand.dataset.folds import Fold
 from evenhand.spark.ragged import Ragged
 
 PYTHON = os.environ.get("RECTOOLS_PYTHON")

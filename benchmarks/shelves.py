@@ -20,10 +20,11 @@ from benchmarks.harness import real_data
 from benchmarks.releases import this_checkout
 from evenhand.config.pipeline import Pipeline
 from evenhand.dataset.stats import NEW_BELOW_USERS
-from evenhand.pipeline.night import run_stage, start_spark_for
+from evenhand.pipeline.night import run_stage
 from evenhand.pipeline.run import Run, new_run_id
+from evenhand.pipeline.session import start_spark_for
+from evenhand.pipeline.stages.publish import write_contents
 from evenhand.publish.files import VersionFiles
-from evenhand.publishing.contents import write_contents
 
 # A test period ends so many days before the log does.
 CUT_OFFS, VALIDATION_CUT_OFFS = (0, 90, 180), (45, 135, 225)

@@ -12,17 +12,18 @@ import numpy as np
 
 from benchmarks.harness import real_data
 from evenhand.config.pipeline import Pipeline
-from evenhand.pipeline.night import run_stage, start_spark_for
+from evenhand.pipeline.folds import open_fold
+from evenhand.pipeline.night import run_stage
 from evenhand.pipeline.run import Run
+from evenhand.pipeline.session import start_spark_for
 from evenhand.recommend import measuring
-from evenhand.recommend.rerankers.base import with_strength
 from evenhand.recommend.rerankers.calibrated import Calibrated
+from evenhand.recommend.rerankers.chain import with_strength
 from evenhand.recommend.rerankers.eqnet import EqNet
 from evenhand.recommend.rerankers.fair import Fair
 from evenhand.recommend.rerankers.prices import Prices
 from evenhand.recommend.rerankers.xquad import XQuad
 from evenhand.recommend.resolving import resolve
-from evenhand.runs.opening import open_fold
 
 FIXED = {
     "fair": (Fair(),),

@@ -6,7 +6,7 @@ import boto3
 import pytest
 
 from evenhand import storage
-from evenhand.airflow.processes import Processes
+from evenhand.airflow.local import Processes
 from evenhand.storage import Location
 from tests.support.cluster import BARE, start_s3
 

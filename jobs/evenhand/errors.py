@@ -3,6 +3,7 @@
 Messages end up in logs, reports and MLflow, so none quotes a user's id or a row of the log.
 """
 
+import os
 import re
 
 # A line such as `java.lang.OutOfMemoryError: Java heap space`, from the JVM or a Python worker.
@@ -37,3 +38,18 @@ def cause_in(text: str) -> str:
     # Spark wraps a task's error in its own, and gives the innermost last.
     line = (_CAUSE.findall(text) or text.splitlines()[:1] or ["no reason was given"])[-1]
     return re.sub(r"\[[A-Z_.]{8,}\] | SQLSTATE: \w+", "", line)
+
+
+def shortened(text: str, length: int) -> str:
+    """The `printable` start of a text, with an ellipsis if there is more."""
+    return printable(text[:length]) + ("…" if len(text) > length else "")
+
+
+def printable(text: str) -> str:
+    """Text from a log, with spaces for whatever could break a line or steer a terminal."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def error_reason(error: Exception) -> str:
+    reason = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else str(error)
+    return reason.partition("\n")[0].rstrip(". ")

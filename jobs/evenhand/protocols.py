@@ -1,8 +1,8 @@
 """All that a model or a re-ranker of your own is built from. docs/own-code.md explains each."""
 
-from evenhand.config.models import Model
 from evenhand.dataset.catalogue import Catalogue
-from evenhand.models.base import Fitted, Scorer, Training, interaction_matrix
+from evenhand.dataset.training import Training, interaction_matrix
+from evenhand.models.base import Fitted, Model, Scorer
 from evenhand.recommend.rerankers.base import Needs, Reranker, Reserves
 from evenhand.recommend.rerankers.chain import Candidates, Chains
 from evenhand.recommend.rerankers.pool import Pool, Rerank

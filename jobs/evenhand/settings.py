@@ -1,16 +1,55 @@
-"""What models and re-rankers share: a `type` picks a class, and the other keys are its fields."""
+"""What every section of a pipeline file has in common.
+
+What models and re-rankers share: a `type` picks a class, and the other keys are its fields.
+
+Settings as people write them: only what is not at its default.
+"""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+import math
+import re
+from collections.abc import Collection, Iterator, Mapping
 from pkgutil import resolve_name
-from typing import Any, ClassVar, LiteralString, Self
+from typing import Annotated, Any, ClassVar, LiteralString, Self
 
-from pydantic import GetCoreSchemaHandler, ValidationError, model_validator
+import yaml
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    GetCoreSchemaHandler,
+    ValidationError,
+    model_validator,
+)
 from pydantic.alias_generators import to_snake
-from pydantic_core import CoreSchema, PydanticCustomError, core_schema
+from pydantic_core import CoreSchema, PydanticCustomError, core_schema, to_jsonable_python
 
 from evenhand import own_code
-from evenhand.config.base import Settings
+from evenhand.recommend.rerankers.base import Reranker
+
+Share = Annotated[float, Field(gt=0, lt=1)]
+
+
+def _is_a_variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("name the environment variable that holds the address")
+    return name
+
+
+# An address may hold a password, so a pipeline file only names the variable that has it.
+Variable = Annotated[str, AfterValidator(_is_a_variable)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        hide_input_in_errors=True,
+    )
 
 
 class Component(Settings):
@@ -92,3 +131,62 @@ class ByType:
         return core_schema.no_info_plain_validator_function(
             base.parse, serialization=as_its_own_class
         )
+
+
+def stated(settings: Settings, always: Collection[str] = ()) -> dict[str, Any]:
+    """The settings that a pipeline file would have to state, under their keys there."""
+    unchosen = None
+    if isinstance(settings, Component):
+        always = ["type"]
+    if isinstance(settings, Reranker):
+        always = [*always, *settings.in_title, settings.strength_name]
+        unchosen = settings.strength_name if settings.has_budget() else None
+    return {
+        key: getattr(settings, name)
+        for name, field in type(settings).model_fields.items()
+        if (key := field.alias or name) != unchosen
+        if key in always or getattr(settings, name) != field.default
+    }
+
+
+def describe(component: Component, omit: str = "") -> str:
+    """A model or re-ranker in a few words, such as "eqnet(signal=pagerank, lambda=5)"."""
+
+    def show(value: Any) -> str:
+        match value:
+            case Component():
+                return describe(value)
+            case tuple([Settings(), *_]):
+                return " + ".join(map(str, value))
+        return f"{value:g}" if isinstance(value, float) else str(value)
+
+    settings = stated(component).items()
+    shown = [f"{key}={show(value)}" for key, value in settings if key not in ("type", omit)]
+    return component.type + (f"({', '.join(shown)})" if shown else "")
+
+
+def as_lines(settings: Settings, always: Collection[str] = ()) -> str:
+    """YAML with a line for each key, or for each entry of a key that is a list."""
+    lines = []
+    for key, value in stated(settings, always).items():
+        if isinstance(value, tuple) and value:
+            lines += [f"{key}:", *(f"  - {_one_line(entry)}" for entry in value)]
+        else:
+            lines.append(f"{key}: {_one_line(value)}")
+    return "\n".join(lines)
+
+
+def _one_line(value: Any) -> str:
+    options: dict[str, Any] = {"sort_keys": False, "allow_unicode": True, "width": math.inf}
+    return str(yaml.safe_dump([_plain(value)], default_flow_style=True, **options)).strip()[1:-1]
+
+
+def _plain(value: Any) -> Any:
+    match value:
+        case Settings():
+            return {key: _plain(own) for key, own in stated(value).items()}
+        case tuple():
+            return list(map(_plain, value))
+        case float() if value.is_integer():
+            return int(value)
+    return to_jsonable_python(value)

@@ -10,17 +10,16 @@ import numpy as np
 import pandas as pd
 from pyspark.sql import SparkSession
 
-from evenhand.api.folding import prepare_in_memory
-from evenhand.api.session import active_or_local_session
-from evenhand.config.models import Model
-from evenhand.dataset.folds import FINAL
-from evenhand.dataset.settings import Rules
+from evenhand.api.fitting import prepare_in_memory
+from evenhand.api.inputs import active_or_local_session
+from evenhand.dataset.folds import FINAL, Fold
 from evenhand.dataset.table_store import MemoryTableStore
-from evenhand.folds.fold import Fold
+from evenhand.models.base import Model
 from evenhand.models.popular import Popular
+from evenhand.recommend.lists import make_lists
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rerankers.base import Reranker
-from evenhand.recommend.resolving import make_lists
+from evenhand.recommend.rules.settings import Rules
 from evenhand.spark.tables import FROM_MODEL
 
 USERS, ITEMS, TASTES, K = 120, 60, 3, 5

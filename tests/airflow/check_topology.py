@@ -18,7 +18,7 @@ import pytest
 import yaml
 from mlflow import MlflowClient
 
-from evenhand.airflow.processes import Processes
+from evenhand.airflow.local import Processes
 from evenhand.dataset.synthetic import synthetic_log
 from tests.support.airflow import CHECKOUT, Airflow, eventually, listeners, write_pipeline
 from tests.support.mlflow_views import champion

@@ -5,10 +5,8 @@ from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
 from evenhand.airflow.dags import pipeline_dags
 from evenhand.airflow.notes import with_verdict
-from evenhand.airflow.notify import GateRefusal, check_notifiers
-from evenhand.airflow.operators import failure_of
+from evenhand.airflow.operators import GateRefusal, check_notifiers, failure_of, reporting_failures
 from evenhand.airflow.plan import Outcome, Plan
-from evenhand.airflow.showing import reporting_failures
 from evenhand.config.load import load_pipeline
 from evenhand.errors import InputError, root_cause
 from tests.support.airflow import file_notifier, write_pipeline

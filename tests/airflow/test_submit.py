@@ -10,9 +10,9 @@ from importlib.metadata import version
 import psutil
 import pytest
 
-from evenhand.airflow.connections import require_connection, spark_master
 from evenhand.airflow.operators import JOB, StagesOperator
 from evenhand.airflow.plan import Plan
+from evenhand.airflow.submit import require_connection, spark_master
 from evenhand.config.load import load_pipeline
 from evenhand.errors import EvenhandError
 from evenhand.storage import Location

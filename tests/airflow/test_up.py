@@ -19,7 +19,7 @@ import psutil
 import pytest
 import redis
 
-from evenhand.airflow.processes import Processes
+from evenhand.airflow.local import Processes
 from evenhand.dataset.synthetic import synthetic_log
 from evenhand.errors import EvenhandError
 from evenhand.publish.versions import VersionStore

@@ -3,13 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evenhand.dataset.histories import HistoryBuilder
-from evenhand.dataset.selection import Selection
-from evenhand.dataset.settings import Rules
-from evenhand.folds.cuts import Cut
+from evenhand.dataset.selection import Cut, Selection
 from evenhand.recommend.rules.rulebook import Rulebook
+from evenhand.recommend.rules.settings import Rules
 from evenhand.spark.blocks import Block
-from tests.core.support import KEYS, timelines_of
-from tests.support.datasets import catalogue_of
+from tests.support.datasets import KEYS, catalogue_of, timelines_of
 
 ITEMS, CUT, WINDOW = 4, 4, 1
 COLUMNS = ["counts", "values", "rated", "disliked"]

@@ -13,26 +13,24 @@ from evenhand.config.pipeline import Pipeline
 from evenhand.dataset.baskets import BasketBuilder
 from evenhand.dataset.event_roles import EventTypes
 from evenhand.dataset.histories import HistoryBuilder
-from evenhand.dataset.selection import Selection
-from evenhand.dataset.settings import Rules
+from evenhand.dataset.numbered_log import NumberedLog
+from evenhand.dataset.popularity import best_sellers
+from evenhand.dataset.selection import Cut, Selection
 from evenhand.dataset.splits import to_micros
 from evenhand.dataset.stats import FoldStats, build_catalogue, count_block
 from evenhand.dataset.synthetic import FIRST_DAY
 from evenhand.dataset.table_store import MemoryTableStore
 from evenhand.dataset.timelines import group_events
 from evenhand.errors import InputError
-from evenhand.folds.cuts import Cut
-from evenhand.folds.log import NumberedLog
 from evenhand.ingest.settings import EventRoles
 from evenhand.models.repeat import InterestScorer, RepeatScorer
-from evenhand.popularity.tail import best_sellers
 from evenhand.publish.live_score import _truth_since
 from evenhand.recommend.rules.rulebook import Rulebook
+from evenhand.recommend.rules.settings import Rules
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block
 from evenhand.spark.tables import DAY_MICROS
-from tests.core.support import KEYS
-from tests.support.datasets import catalogue_of
+from tests.support.datasets import KEYS, catalogue_of
 
 ITEMS, CUT = 4, 4
 VIEW, BUY, RETURN = range(3)

@@ -11,16 +11,14 @@ from pyspark.sql import functions as F
 from evenhand.dataset import splits
 from evenhand.dataset.event_roles import EventTypes
 from evenhand.dataset.histories import HistoryBuilder
-from evenhand.dataset.numbered_log import number_items, number_users
-from evenhand.dataset.selection import Selection, counted_timelines
+from evenhand.dataset.numbered_log import number_items, number_users, numbered_events
+from evenhand.dataset.popularity import long_tail
+from evenhand.dataset.selection import Cut, Selection, counted_timelines
 from evenhand.dataset.settings import Prepare, Split
 from evenhand.dataset.timelines import build_timelines
-from evenhand.folds.cuts import Cut
-from evenhand.folds.numbering import numbered_events
-from evenhand.popularity.tail import long_tail
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block
-from tests.core.support import KEYS, timelines_of
+from tests.support.datasets import KEYS, timelines_of
 
 # (user, time, item, value)
 logs = st.lists(st.tuples(*(st.integers(0, n) for n in (4, 5, 6, 2))), min_size=1, max_size=60)

@@ -7,10 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evenhand.dataset.pagerank import pagerank
+from evenhand.dataset.pagerank import pagerank, transitions
 from evenhand.dataset.popularity import popcount
 from evenhand.dataset.settings import PageRank, PopCount
-from evenhand.popularity.graph import transitions
 from evenhand.spark.ragged import Ragged
 from evenhand.spark.tables import DAY_MICROS
 

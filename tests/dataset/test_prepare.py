@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 
 from evenhand.dataset.synthetic import FIRST_DAY, synthetic_log
-from evenhand.models.base import Training
+from evenhand.dataset.training import Training
 from evenhand.models.svd import Svd
 from evenhand.pipeline.items import item_titles
 from evenhand.pipeline.stages.popularity import popularity
 from evenhand.pipeline.stages.prepare import prepare
-from evenhand.spark.files import read_parquet
+from evenhand.spark.parquet import read_parquet
 from tests.ingest.support import ingested
 
 DAYS, WINDOW = 30, 20

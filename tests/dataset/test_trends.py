@@ -14,10 +14,10 @@ from evenhand.dataset.selection import Selection
 from evenhand.dataset.settings import Split
 from evenhand.dataset.stats import FoldStats, build_catalogue, count_block
 from evenhand.dataset.trends import TrendCounter
+from evenhand.pipeline.stages.prepare import protocol_caveats
 from evenhand.report.wording import split_name
-from evenhand.runs.caveats import protocol_caveats
 from evenhand.spark.tables import DAY_MICROS
-from tests.core.support import KEYS, timelines_of
+from tests.support.datasets import KEYS, timelines_of
 
 DAYS, ITEMS = 200, 220
 END = splits.EPOCH + dt.timedelta(DAYS)

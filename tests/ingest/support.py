@@ -8,11 +8,11 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from evenhand.config.pipeline import Pipeline
+from evenhand.pipeline.pinned import PIN
+from evenhand.pipeline.results import StageResult
 from evenhand.pipeline.run import Run, new_run_id
 from evenhand.pipeline.stages.ingest import ingest_with
-from evenhand.results import StageResult
-from evenhand.runs.pinned import PIN
-from evenhand.spark.workers import Workers
+from evenhand.spark.tasks import Workers
 
 NOW = dt.datetime(2025, 6, 15, 12, tzinfo=dt.UTC)
 HEADER = "user,item,time"

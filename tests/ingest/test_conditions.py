@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from evenhand.cli.init import init
 from evenhand.config.load import load_pipeline
 from evenhand.errors import InputError
-from evenhand.runs.pinned import read_events
+from evenhand.pipeline.pinned import read_events
 from tests.ingest.support import HEADER, ingested, leniently, write
 
 SHOP = (

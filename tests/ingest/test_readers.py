@@ -1,12 +1,29 @@
+"""A file gives the same rows wherever it is cut into pieces for reading.
+
+Orders that hold their items in an array.
+"""
+
+import csv
 import gzip
+import io
+import json
+import os
+import tempfile
+from pathlib import Path
+from unittest import mock
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from evenhand import limits
 from evenhand.errors import InputError
+from evenhand.ingest.items import read_items_file
+from evenhand.ingest.readers import base, parquet
+from evenhand.ingest.settings import ItemsSettings
 from tests.ingest.support import HEADER, ingested, leniently, utc, write
 
 EVENTS = [
@@ -305,3 +322,153 @@ def test_a_file_may_lack_the_titles_but_not_every_file(tmp_path):
     write(tmp_path / "logs/b.csv", f"{HEADER},name", "u,A,2024-02-01,Apple")
     found = ingested(tmp_path / "logs", {"columns": {"title": "name"}})
     assert found.column("title") == [None, "Apple"]
+
+
+def in_small_pieces(name, content):
+    """Ingests with blocks and spans so small that every boundary is met."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.dict(os.environ, EVENHAND_HOME=folder),
+        mock.patch.multiple(base, BLOCK_CHARACTERS=150, SPAN_BYTES=500, LINES_TO_JUDGE_A_CUT=4),
+        mock.patch.multiple(parquet, BLOCK_ROWS=7, SPAN_ROWS=20),
+        mock.patch("evenhand.ingest.archive.conversion.SMALL_BYTES", 0),
+    ):
+        Path(folder, name).write_bytes(content)
+        found = leniently(Path(folder, name))
+        return found.column("user", "item"), found.note.counts, found.rejected, len(found.parts)
+
+
+ids = st.text("ab7 ,;|\t\"'\\\né{", min_size=1, max_size=8).filter(
+    lambda text: text == text.strip()
+)
+pairs = st.lists(st.tuples(ids, ids), min_size=1, max_size=40)
+
+
+@given(pairs, st.sampled_from(",;\t|"), st.sampled_from(["\n", "\r\n"]), st.booleans())
+def test_what_a_csv_writer_wrote_comes_back(pairs, delimiter, line_end, quote_all):
+    text = io.StringIO()
+    quoting = csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL
+    writer = csv.writer(text, delimiter=delimiter, lineterminator=line_end, quoting=quoting)
+    writer.writerows([HEADER.split(","), *((*pair, 1700000000) for pair in pairs)])
+    assert in_small_pieces("log.csv", text.getvalue().encode())[0] == pairs
+
+
+@given(pairs)
+def test_what_a_json_writer_wrote_comes_back(pairs):
+    lines = (json.dumps({"user": user, "item": item, "time": 1700000000}) for user, item in pairs)
+    assert in_small_pieces("log.jsonl", "\n".join(lines).encode())[0] == pairs
+
+
+@given(st.lists(st.lists(st.integers(1, 99), min_size=1, max_size=9), min_size=1, max_size=12))
+def test_netflix_ratings_stay_with_their_movie(movies):
+    text = "".join(
+        f"{movie}:\n" + "".join(f"{user},3,2005-09-06\n" for user in users)
+        for movie, users in enumerate(movies)
+    )
+    expected = [(str(user), str(movie)) for movie, users in enumerate(movies) for user in users]
+    assert in_small_pieces("log.txt", text.encode())[0] == expected
+
+
+@given(
+    st.lists(st.just("u,A,2024-01-31") | st.text('u,"\\ 1', min_size=1, max_size=9), max_size=50)
+)
+def test_every_line_of_a_damaged_file_is_accounted_for(lines):
+    # Lines that end in a quote can rightly close a field that an earlier line opened.
+    lines = ["u,A,2024-01-31", *(f"x{line}x" if "A" not in line else line for line in lines)]
+    lines = [line for line in lines if '",' not in line]
+    pairs, counts, rejected, _ = in_small_pieces("log.csv", "\n".join([HEADER, *lines]).encode())
+    assert counts["rows"] == len(lines) == counts["events"] + counts["rejected"]
+    assert len(pairs) == sum("A" in line for line in lines)
+    assert sorted(row["content"] for row in rejected) == sorted(x for x in lines if "A" not in x)
+
+
+def test_a_large_file_is_read_in_several_pieces():
+    frame = pd.DataFrame({"user": map(str, range(100)), "item": "A", "time": 1700000000})
+    groups = frame.to_parquet(row_group_size=10)
+    for name, content in [("log.csv", frame.to_csv().encode()), ("log.parquet", groups)]:
+        pairs, _, _, parts = in_small_pieces(name, content)
+        assert pairs == [(str(user), "A") for user in range(100)]
+        assert parts > 2
+
+
+FORMATS = ["jsonl", "json", "parquet"]
+
+
+def encoded(records, kind):
+    if kind == "parquet":
+        buffer = pa.BufferOutputStream()
+        pq.write_table(pa.Table.from_pylist(records), buffer, row_group_size=10)
+        return buffer.getvalue().to_pybytes()
+    return (json.dumps(records) if kind == "json" else "\n".join(map(json.dumps, records))).encode()
+
+
+@pytest.fixture(params=FORMATS)
+def saved(request, tmp_path):
+    def save(*records):
+        path = tmp_path / f"log.{request.param}"
+        path.write_bytes(encoded([{"time": 1700000000} | own for own in records], request.param))
+        return path
+
+    return save
+
+
+def test_each_id_is_an_event_and_an_empty_array_is_counted(saved):
+    log = saved(
+        {"user": "u", "sku": ["A", "B"], "qty": [1, 2], "tags": ["x", "y", "z"]},
+        {"user": "v", "sku": [], "qty": [], "tags": []},
+        {"user": "w", "sku": ["C", None], "qty": [3, 4], "tags": None},
+        {"user": "x", "sku": ["D", "E"], "qty": [5], "tags": None},
+    )
+    found = leniently(log, {"columns": {"value": "qty"}})
+    assert found.column("user", "item", "value") == [("u", "A", 1), ("u", "B", 2), ("w", "C", 3)]
+    reasons = ["sku is empty"] * 2 + ["the record's arrays are of different lengths"] * 2
+    assert [row["reason"] for row in found.rejected] == reasons
+    assert [json.loads(row["content"])["user"] for row in found.rejected] == list("vwxx")
+    assert found.note.counts["rows"] == 7
+
+
+def test_the_fields_of_an_arrays_objects_are_columns(saved):
+    items = [{"item_id": "A", "quantity": 2}, {"item_id": "B", "quantity": -1}]
+    log = saved({"user_id": "u", "items": items}, {"user_id": "v", "items": None})
+    found = leniently(log)
+    assert found.column("item", "value", "dislike") == [("A", 2, False), ("B", -1, True)]
+    assert [row["reason"] for row in found.rejected] == ["items.item_id is empty"]
+    with pytest.raises(InputError, match=r"no column items .* items\.item_id"):
+        ingested(log, {"columns": {"item": "items"}})
+
+
+def test_arrays_within_arrays(saved):
+    orders = [{"at": 1700000000, "skus": ["A", "B"]}, {"at": 1700000060, "skus": ["C"]}]
+    columns = {"item": "orders.skus", "time": "orders.at"}
+    found = ingested(saved({"user": "u", "orders": orders}), {"columns": columns})
+    minutes = [(item, time.minute) for item, time in found.column("item", "time")]
+    assert minutes == [("A", 13), ("B", 13), ("C", 14)]
+
+
+def test_an_items_genres_stay_one_category(saved):
+    found = read_items_file(
+        ItemsSettings(path=str(saved({"id": 1, "genres": ["Crime", "Drama"]})))
+    ).items
+    assert found[["id", "category"]].to_numpy().tolist() == [["1", "Crime|Drama"]]
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+@settings(max_examples=12)
+@given(st.lists(st.lists(st.text('a],"\n', min_size=1, max_size=3), max_size=3), max_size=25))
+def test_every_element_is_a_row(kind, baskets):
+    baskets = [["first"], *baskets]
+    orders = [
+        {"user": str(user), "time": 1700000000, "items": [{"id": item} for item in basket]}
+        for user, basket in enumerate(baskets)
+    ]
+    pairs, counts, _, _ = in_small_pieces(f"log.{kind}", encoded(orders, kind))
+    assert pairs == [(str(user), item) for user, basket in enumerate(baskets) for item in basket]
+    assert counts["rows"] == len(pairs) + baskets.count([])
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_json_array_may_be_longer_than_a_line_may(tmp_path, indent):
+    event = {"user": "u", "item": "A", "time": 1700000000, "note": "x" * 100_000}
+    (tmp_path / "log.json").write_text(json.dumps([*[event] * 25, 7], indent=indent))
+    found = leniently(tmp_path / "log.json")
+    assert (found.note.counts["events"], found.rejected[0]["content"]) == (25, "7")

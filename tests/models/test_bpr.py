@@ -7,10 +7,10 @@ from implicit.cpu.bpr import BayesianPersonalizedRanking
 from scipy import sparse, special
 
 from evenhand.dataset import geo
+from evenhand.dataset.training import Training
 from evenhand.errors import InputError
 from evenhand.metrics.accuracy import ndcg
 from evenhand.models import bpr
-from evenhand.models.base import Training
 from evenhand.models.bpr import Bpr
 from evenhand.models.places import geobpr
 from evenhand.models.places.geobpr import GeoBpr

@@ -9,13 +9,13 @@ from pyspark import cloudpickle
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from evenhand.config import models
-from evenhand.config.models import Model
-from evenhand.dataset.settings import Rules
+from evenhand.models import base
+from evenhand.models.base import Model
 from evenhand.recommend.candidates import Retrieval, retrieve
 from evenhand.recommend.rerankers.chain import Candidates, Chains, reserves
 from evenhand.recommend.rerankers.eqnet import EqNet
 from evenhand.recommend.rerankers.fair import Fair
+from evenhand.recommend.rules.settings import Rules
 from evenhand.spark.blocks import Block
 from tests.support.datasets import training_of
 
@@ -26,7 +26,7 @@ BLOCKED, UNLOCATED = 0, [1, 25, 47]
 CHAIN = (EqNet(lambda_=1), Fair(p=0.5))
 
 # `together` makes lists for items, and is tested with the shelves.
-MODELS = [name for name in models.MODELS if name != "together"]
+MODELS = [name for name in base.MODELS if name != "together"]
 SERVE_COLD_USERS = {"popular", "trending", "random", "popgeonn", "hybrid"}
 IMPERSONAL = {"popular", "trending", "random"}
 SETTINGS = {
@@ -103,7 +103,7 @@ def rearranged(spark):
 
 def test_the_table_and_the_settings_name_the_same_types():
     types = [kind.model_fields["type"].default for kind in Model.built_in_classes()]
-    assert types == list(models.MODELS)
+    assert types == list(base.MODELS)
 
 
 def test_no_scorer_grows_with_the_number_of_users(spark, results):

@@ -4,8 +4,8 @@ import pytest
 from evenhand.config.load import validated
 from evenhand.config.pipeline import Pipeline
 from evenhand.dataset import geo
+from evenhand.dataset.training import Training
 from evenhand.errors import InputError
-from evenhand.models.base import Training
 from evenhand.models.hybrid import HybridScorer
 from evenhand.models.places import popgeonn
 from evenhand.models.places.popgeonn import PopGeoNn

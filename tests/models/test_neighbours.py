@@ -6,14 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from evenhand.dataset.training import Training
 from evenhand.errors import InputError
 from evenhand.models import item_knn
-from evenhand.models.base import Training
 from evenhand.models.item_knn import ItemKnn
 from evenhand.models.solvers import neighbours
-from evenhand.models.solvers.similarity import Nearest
-from evenhand.models.solvers.tasks import repartition_by_task
+from evenhand.models.solvers.neighbours import Nearest
 from evenhand.models.user_knn import UserKnn, count_votes
+from evenhand.spark.tasks import repartition_by_task
 from tests.models.support import counts_of, scores_of, visits_of
 from tests.support.datasets import catalogue_of, training_of
 

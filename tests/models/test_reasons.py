@@ -16,14 +16,14 @@ from evenhand.models.popular import PopularScorer
 from evenhand.models.reasons import explain
 from evenhand.models.repeat import RepeatScorer
 from evenhand.models.sequence import SequenceScorer
-from evenhand.models.solvers.matrix import MatrixReader
+from evenhand.models.solvers.factorisation import MatrixReader
 from evenhand.models.solvers.recency import Fading
 from evenhand.recommend.recipe import Recipe
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Ragged
 from evenhand.spark.tables import DAY_MICROS, NO_REASON
+from tests.recommend.support import lists_of
 from tests.recommend.test_new_items import themed
-from tests.shelves.support import lists_of
 
 ITEMS = 12
 histories = st.lists(st.lists(st.integers(0, ITEMS - 1), unique=True), min_size=1, max_size=5)

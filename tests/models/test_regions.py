@@ -3,10 +3,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from evenhand.config.models import Model
+from evenhand.dataset.training import Training
 from evenhand.errors import InputError
 from evenhand.models import bpr
-from evenhand.models.base import Training, with_states
+from evenhand.models.base import Model, with_states
 from evenhand.models.bpr import Bpr
 from evenhand.models.solvers import regions
 from tests.models.support import counts_of, scores_of, visits_of

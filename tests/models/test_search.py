@@ -4,11 +4,11 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evenhand.dataset.settings import Rules
 from evenhand.models import search
 from evenhand.models.popular import PopularScorer
-from evenhand.models.solvers.factors import FactorScorer
+from evenhand.models.solvers.factorisation import FactorScorer
 from evenhand.recommend.candidates import Retrieval, Retriever
+from evenhand.recommend.rules.settings import Rules
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Ragged
 from tests.support.datasets import catalogue_of

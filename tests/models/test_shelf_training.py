@@ -2,9 +2,9 @@
 
 import pytest
 
-from evenhand.config.models import Model
 from evenhand.errors import InputError
 from evenhand.models.als import Als
+from evenhand.models.base import Model
 from evenhand.models.shelf_training import ShelfTraining
 from tests.support.datasets import count_fits, training_of
 

@@ -12,21 +12,21 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 from scipy import sparse
 
-from evenhand.config.models import Model
 from evenhand.dataset.histories import HistoryBuilder
 from evenhand.dataset.selection import Selection
+from evenhand.dataset.training import Training
+from evenhand.dataset.weights import FIXED_POINT_ONE, faded_users
 from evenhand.models import ease, sequence
-from evenhand.models.base import Training
+from evenhand.models.base import Model
 from evenhand.models.repeat import Repeat
 from evenhand.models.solvers import sparse_scorers
-from evenhand.models.solvers.recency import FIXED_POINT_ONE, Fading, faded_users
+from evenhand.models.solvers.recency import Fading
 from evenhand.models.trending import Trending
 from evenhand.recommend.recipe import Recipe
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Ragged
-from tests.core.support import timelines_of
-from tests.support.datasets import catalogue_of, training_of
+from tests.support.datasets import catalogue_of, timelines_of, training_of
 
 ITEMS, DAY = 6, tables.DAY_MICROS
 # (user, day, item, value)

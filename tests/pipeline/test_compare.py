@@ -13,12 +13,12 @@ from evenhand.errors import InputError
 from evenhand.models.als import Als
 from evenhand.models.popular import Popular
 from evenhand.models.random import Random
-from evenhand.pipeline.attempts import open_tracker
 from evenhand.pipeline.compare import compare, for_comparison
 from evenhand.pipeline.night import run_stage
 from evenhand.pipeline.run import Run
+from evenhand.publish.mlflow.client import open_tracker
+from evenhand.publish.mlflow.runs import child_runs
 from evenhand.publish.versions import VersionStore
-from evenhand.tracking.runs import child_runs
 from tests.support.datasets import count_fits
 from tests.support.pages import Page
 

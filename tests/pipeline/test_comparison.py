@@ -9,7 +9,7 @@ from evenhand.config.load import load_pipeline
 from evenhand.config.pipeline import Pipeline
 from evenhand.pipeline.comparison import Comparison
 from evenhand.pipeline.comparison_grid import picks, points_of
-from evenhand.report.picks import why_picked
+from evenhand.report.summary import why_picked
 from tests.metrics.oracle import World
 from tests.metrics.worlds import measure
 

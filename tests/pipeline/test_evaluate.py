@@ -7,18 +7,17 @@ import pytest
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from evenhand.config.pipeline import Pipeline
+from evenhand.dataset.folds import Fold
 from evenhand.dataset.selection import Selection
-from evenhand.folds.fold import Fold
-from evenhand.metrics.published import ExposureCounter
-from evenhand.models.base import Training
-from evenhand.pipeline.results import GateResult, RerankResult
+from evenhand.dataset.training import Training
+from evenhand.metrics.exposure import ExposureCounter
+from evenhand.pipeline.results import GateResult, RerankResult, StageResult
 from evenhand.pipeline.run import Run
 from evenhand.pipeline.stages.evaluate import evaluate, read_evaluation
 from evenhand.pipeline.stages.report import report
 from evenhand.publish.manifest import GateVerdict, Manifest
 from evenhand.publish.versions import VersionStore
-from evenhand.recipes.candidates import candidates_table_name
-from evenhand.results import StageResult
+from evenhand.recommend.candidates import candidates_table_name
 from evenhand.spark.blocks import Block
 from tests.metrics import oracle
 from tests.metrics.oracle import World

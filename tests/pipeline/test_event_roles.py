@@ -9,11 +9,11 @@ import yaml
 from typer.testing import CliRunner
 
 from evenhand.cli.app import app
-from evenhand.config.models import Model
 from evenhand.dataset.synthetic import FIRST_DAY, synthetic_log
+from evenhand.models.base import Model
+from evenhand.pipeline.folds import open_fold
 from evenhand.pipeline.stages.prepare import prepare
 from evenhand.recommend.candidates import Retrieval, retrieve
-from evenhand.runs.opening import open_fold
 from tests.ingest.support import ingested
 
 DAYS = 28

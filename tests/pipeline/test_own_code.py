@@ -11,14 +11,14 @@ import pytest
 from typer.testing import CliRunner
 
 from evenhand import testing
-from evenhand.api.folding import prepare_in_memory
+from evenhand.api.fitting import prepare_in_memory
 from evenhand.cli.app import app
 from evenhand.config.load import load_pipeline
 from evenhand.errors import InputError
 from evenhand.home import pipeline_folder
 from evenhand.pipeline import night
 from evenhand.publish.versions import VersionStore
-from evenhand.recommend.resolving import make_lists
+from evenhand.recommend.lists import make_lists
 
 EXAMPLE = Path(__file__).parents[2] / "conf" / "own_code"
 MODEL = """

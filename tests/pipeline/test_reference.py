@@ -11,6 +11,7 @@ from evenhand.models.als import Als
 from evenhand.models.puresvd import PureSvd
 from evenhand.models.rating_error import rating_error
 from evenhand.models.svd import Svd
+from evenhand.pipeline.folds import open_fold
 from evenhand.pipeline.night import run_night
 from evenhand.pipeline.run import Run
 from evenhand.recommend.measuring import measure
@@ -18,7 +19,6 @@ from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rerankers.eqnet import EqNet
 from evenhand.recommend.rerankers.fair import Fair
 from evenhand.recommend.rerankers.prices import Prices
-from evenhand.runs.opening import open_fold
 
 METRICS = ("ndcg", "precision", "recall", "arp", "aplt", "coverage", "gini")
 ROWS = {

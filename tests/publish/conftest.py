@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from evenhand.tracking.database import home_store_uri
+from evenhand.publish.mlflow.backend import home_store_uri
 from tests.support.postgres import postgres  # noqa: F401
 from tests.support.redis import redis_server, site  # noqa: F401
 

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from evenhand import storage
-from evenhand.airflow.processes import Processes
+from evenhand.airflow.local import Processes
 from evenhand.errors import InputError
 from evenhand.publish.export import export
 from evenhand.publish.files import PUBLISHED_SCHEMA

@@ -16,7 +16,7 @@ from evenhand.pipeline import attempts
 from evenhand.pipeline.night import run_night
 from evenhand.pipeline.run import Run
 from evenhand.pipeline.tasks import STAGES, TASKS
-from evenhand.tracking.database import home_store_uri
+from evenhand.publish.mlflow.backend import home_store_uri
 from tests.support.mlflow_server import mlflow_server
 from tests.support.mlflow_views import all_runs, champion, model_states, run_states, top_runs
 from tests.support.ports import free_port

@@ -13,9 +13,9 @@ from evenhand.cli.app import app
 from evenhand.errors import GateError, InputError
 from evenhand.pipeline.run import Run
 from evenhand.pipeline.stages.gate import check_before_training
-from evenhand.publish import live
+from evenhand.publish.gate import decide
 from evenhand.publish.manifest import GateVerdict
-from evenhand.store.gate import decide
+from evenhand.publish.rollback import roll_back
 from tests.support.mlflow_views import all_runs, champion
 from tests.support.publishing import (
     day,
@@ -126,7 +126,7 @@ def test_a_request_that_is_retried_or_doubled_rolls_back_once(client):
     store_version(day(1)), store_version(day(2)), store_version(day(3))
     asked_at = dt.datetime.now(dt.UTC)
     for by in ("ann", "ann", "bob"):
-        withdrawn = live.roll_back(shop(), by, "Dull lists.", asked_at)
+        withdrawn = roll_back(shop(), by, "Dull lists.", asked_at)
     assert (withdrawn.date, store().live().date) == (day(3), day(2))
     assert [action.by for action in withdrawn.actions()] == ["ann", "bob"]
 
@@ -136,7 +136,7 @@ def test_a_request_that_waited_spares_lists_that_went_live_meanwhile(client):
     asked_at = dt.datetime.now(dt.UTC)
     store_version(day(3))
     with pytest.raises(InputError, match="2024-03-03 went live"):
-        live.roll_back(shop(), "ann", "Dull lists.", asked_at)
+        roll_back(shop(), "ann", "Dull lists.", asked_at)
     assert store().live().date == day(3)
 
 

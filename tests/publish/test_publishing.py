@@ -15,8 +15,10 @@ from evenhand.pipeline.stages import publish
 from evenhand.publish import live
 from evenhand.publish.manifest import Attempt
 from evenhand.publish.mlflow import registry
+from evenhand.publish.mlflow.client import open_tracker
+from evenhand.publish.mlflow.runs import ChildRun, log_comparison
+from evenhand.publish.rollback import roll_back
 from evenhand.recommend.budget import Budget
-from evenhand.tracking.runs import ChildRun, log_comparison
 from tests.support.mlflow_views import (
     all_runs,
     champion,
@@ -169,7 +171,7 @@ def test_refusals_and_trials_are_rows_of_their_own(client):
     assert len(store().versions(day(1))) == len(all_runs(client)) == 4
     assert model_states(client) == ["replaced", "live"]
 
-    assert live.roll_back(shop()).name == forced.details["version"]
+    assert roll_back(shop()).name == forced.details["version"]
     assert store().live().name == champion(client) == first.details["version"]
     assert model_states(client) == ["live", "withdrawn"]
     assert run_states(client)["2024-03-01 #4 withdrawn"] == "withdrawn"
@@ -182,11 +184,11 @@ def test_the_alias_ignores_a_backfill_and_follows_a_rollback(client):
     # As the first release left an attempt that had been replaced.
     client.delete_model_version("shop", "2")
     client.delete_run(older["mlflow_run"])
-    assert live.roll_back(shop()).date == day(5)
+    assert roll_back(shop()).date == day(5)
     assert champion(client) == older["version"]
     assert client.get_run(newer["mlflow_run"]).data.tags["state"] == "withdrawn"
     with pytest.raises(InputError, match="Nothing was published before 2024-03-02"):
-        live.roll_back(shop())
+        roll_back(shop())
 
 
 def test_a_failed_rollback_is_finished_by_the_next_and_not_repeated(client, monkeypatch):
@@ -198,8 +200,8 @@ def test_a_failed_rollback_is_finished_by_the_next_and_not_repeated(client, monk
     with monkeypatch.context() as patch:
         patch.setattr(registry, "set_champion_alias", down)
         with pytest.raises(EvenhandError, match="2024-03-03 is withdrawn"):
-            live.roll_back(shop())
-    assert live.roll_back(shop()).date == day(3)
+            roll_back(shop())
+    assert roll_back(shop()).date == day(3)
     assert store().live().name == champion(client) == versions[1].name
     assert store().unsynced_rollbacks() == []
 
@@ -244,7 +246,7 @@ def test_no_secret_reaches_the_home(client, home):
 
 
 def test_a_study_is_one_row_and_its_pick_is_marked(client):
-    with attempts.open_tracker(shop()) as tracker:
+    with open_tracker(shop()) as tracker:
         picked = ChildRun("λ=5", {"mrr_at_10": 0.2}, {"weights": {"a@b": 1}}, picked="Widest.")
         results = [picked, ChildRun("λ=9", {})]
         parent = log_comparison(tracker, "compare", {"k": 10}, results, store().root / "none")

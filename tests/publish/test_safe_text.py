@@ -2,7 +2,8 @@ import pytest
 
 from evenhand.config.load import validated
 from evenhand.errors import EvenhandError, InputError
-from evenhand.pipeline import attempts
+from evenhand.publish.mlflow.backend import mlflow_url
+from evenhand.publish.mlflow.client import open_tracker
 from evenhand.publish.safe_text import redact
 from evenhand.publish.targets.postgres import Postgres
 from tests.support.ports import free_port
@@ -51,8 +52,8 @@ def test_mlflows_password_is_in_no_message_log_or_link(monkeypatch, capfd, caplo
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
     with (
         pytest.raises(EvenhandError, match="does not answer") as caught,
-        attempts.open_tracker(shop()),
+        open_tracker(shop()),
     ):
         pass
     assert "hunter2" not in f"{caught.value} {capfd.readouterr()} {caplog.text}"
-    assert attempts.mlflow_url("1", "a") == f"http://{host}/#/experiments/1/runs/a"
+    assert mlflow_url("1", "a") == f"http://{host}/#/experiments/1/runs/a"

@@ -7,16 +7,16 @@ import pyarrow as pa
 import pytest
 from pyspark.sql.pandas.types import from_arrow_schema
 
+from evenhand.dataset.folds import Fold
 from evenhand.dataset.selection import Selection
+from evenhand.dataset.training import Training
 from evenhand.errors import GateError, InputError
-from evenhand.folds.fold import Fold
-from evenhand.models.base import Training
 from evenhand.pipeline import attempts
 from evenhand.pipeline.night import run_night
+from evenhand.pipeline.pinned import ITEMS
 from evenhand.pipeline.results import RerankResult
 from evenhand.pipeline.run import Run
 from evenhand.publish.lookup import look_up_user
-from evenhand.runs.pinned import ITEMS
 from tests.support.datasets import catalogue_of
 from tests.support.publishing import day, ingest_result, shop, store
 

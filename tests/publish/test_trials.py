@@ -9,14 +9,13 @@ import pytest
 from evenhand.config.load import load_pipeline
 from evenhand.errors import GateError
 from evenhand.pipeline import trials
+from evenhand.pipeline.attempts import remove_expired
+from evenhand.pipeline.pinned import ITEMS, items_fingerprint
 from evenhand.pipeline.results import RunSummary
 from evenhand.pipeline.run import Run, new_run_id
-from evenhand.pipeline.stages.gate import check_before_training
+from evenhand.pipeline.stages.gate import check_before_training, gate_result
 from evenhand.publish import live
-from evenhand.publish.safe_text import redacted_config
-from evenhand.publish.stored_config import describe_changes
-from evenhand.runs.pinned import ITEMS, items_fingerprint
-from evenhand.stages.gate import gate_result
+from evenhand.publish.stored_config import describe_changes, redacted_config
 from tests.support.publishing import COUNTS, day, ingest_result, store, store_version, write_config
 
 LIVE = day(10)
@@ -124,9 +123,9 @@ def test_another_files_retention_does_not_remove_the_pipelines_versions(file, cl
     for number in (1, 2, 3):
         publish(plain_run(file, date=day(number)), written=written)
     (file.parent / "mine").mkdir()
-    assert not live.remove_expired(plain_run(Path(write_config(file.parent / "mine"))))
+    assert not remove_expired(plain_run(Path(write_config(file.parent / "mine"))))
     assert len(list(store().published())) == 3
-    assert not live.remove_expired(plain_run(file, "retention.days=30"))
+    assert not remove_expired(plain_run(file, "retention.days=30"))
     assert len(list(store().published())) == 2
 
 

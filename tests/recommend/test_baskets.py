@@ -11,12 +11,11 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from evenhand.dataset.baskets import BasketBuilder
-from evenhand.dataset.selection import Selection
-from evenhand.folds.cuts import Cut
+from evenhand.dataset.selection import Cut, Selection
 from evenhand.limits import MAX_BASKET, SESSION_GAP_MICROS
 from evenhand.models import together
+from evenhand.pipeline.pinned import PIN
 from evenhand.recommend.shelf_folds import by_value
-from evenhand.runs.pinned import PIN
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Ragged
 from tests.ingest.support import leniently, write

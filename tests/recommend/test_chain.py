@@ -2,12 +2,13 @@ import pytest
 
 from evenhand.config.compare import Compare
 from evenhand.config.load import load_pipeline
-from evenhand.config.wording import describe
 from evenhand.errors import InputError
-from evenhand.recommend.rerankers.base import RECOMMENDED_CHAIN_YAML, with_strength
+from evenhand.ingest.init.pipeline_file import RECOMMENDED_CHAIN_YAML
+from evenhand.recommend.rerankers.chain import with_strength
 from evenhand.recommend.rerankers.eqnet import EqNet
 from evenhand.recommend.rerankers.fair import Fair
 from evenhand.recommend.rerankers.prices import Prices
+from evenhand.settings import describe
 
 
 @pytest.fixture

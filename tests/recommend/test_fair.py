@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evenhand.dataset.catalogue import attribute_column
 from evenhand.errors import InputError
+from evenhand.ingest.readers.column_names import attribute_column
 from evenhand.recommend.rerankers.base import Reserves
 from evenhand.recommend.rerankers.chain import (
     chain_warnings,
@@ -16,8 +16,8 @@ from evenhand.recommend.rerankers.chain import (
     protected_items,
     reserves,
 )
+from evenhand.recommend.rerankers.fair import failure, fair_table, minimum_counts, prefix_cdf
 from evenhand.recommend.rerankers.groups import bands
-from evenhand.rerank.fair_table import failure, fair_table, minimum_counts, prefix_cdf
 from tests.recommend.support import block_of, catalogue_with, chain_of, pool_after, reranked, world
 
 HALF = {"type": "fair", "p": 0.5}

@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.dataset.stats import FoldStats, build_catalogue
-from evenhand.models.similar import SimilarScorer
+from evenhand.models.shelf_training import SimilarScorer
 from evenhand.recommend.recipe import Recipe
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Ragged
 from evenhand.spark.tables import DAY_MICROS
+from tests.recommend.support import FixedScorer, lists_of, shop
 from tests.recommend.test_rules import K, any_rules, assert_rules_hold, chains
-from tests.shelves.support import FixedScorer, lists_of, shop
 
 THEMES = ["garden", "kitchen", "music", "travel"]
 

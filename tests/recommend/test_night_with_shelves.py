@@ -16,7 +16,7 @@ from evenhand.cli.app import app
 from evenhand.dataset.synthetic import AISLES, synthetic_log
 from evenhand.errors import InputError
 from evenhand.models.als import Als
-from evenhand.tracking.database import home_store_uri
+from evenhand.publish.mlflow.backend import home_store_uri
 from tests.support.datasets import count_fits
 from tests.support.pages import Page
 

@@ -9,14 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evenhand.config.load import validated
-from evenhand.dataset.settings import Rules
 from evenhand.errors import InputError
-from evenhand.recipes.steps import step_by_step
-from evenhand.recommend.recipe import Recipe
+from evenhand.recommend.recipe import Recipe, step_by_step
 from evenhand.recommend.rerankers.fair import Fair
 from evenhand.recommend.rules.arranging import list_for_visitors
 from evenhand.recommend.rules.review import require_columns, rule_warnings
-from tests.shelves.support import AISLES, ITEMS, TRAINED, lists_of, shop
+from evenhand.recommend.rules.settings import Rules
+from tests.recommend.support import AISLES, ITEMS, TRAINED, lists_of, shop
 from tests.support.datasets import catalogue_of
 
 K, TODAY = 6, dt.date(2024, 11, 24)

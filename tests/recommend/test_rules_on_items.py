@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from evenhand.dataset import catalogue as catalogues
 from evenhand.dataset.catalogue import Catalogue
+from evenhand.dataset.item_columns import item_values
 from evenhand.dataset.item_texts import ItemTexts
 from evenhand.dataset.stats import FoldStats, build_catalogue
 from evenhand.metrics.inputs import ItemFacts
@@ -21,7 +21,7 @@ from evenhand.recommend.rules.caps import Caps, has_room
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Ragged
 from evenhand.spark.tables import DAY_MICROS
-from tests.shelves.support import FixedScorer, lists_of
+from tests.recommend.support import FixedScorer, lists_of
 from tests.support.publishing import shop
 
 
@@ -91,7 +91,7 @@ def test_pins_boosts_and_fair_find_an_item_by_any_of_its_values():
     ],
 )
 def test_what_is_one_value_is_not_split(name, cells, values):
-    found = catalogues.item_values(pd.DataFrame({name: cells}), name.removeprefix("attribute:"))
+    found = item_values(pd.DataFrame({name: cells}), name.removeprefix("attribute:"))
     by_item = [found[found.index == item].tolist() for item in range(len(cells))]
     assert by_item == (values or [[cell] for cell in cells])
 

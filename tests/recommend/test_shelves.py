@@ -10,16 +10,16 @@ from hypothesis import strategies as st
 from evenhand.config.load import validated
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import InputError
-from evenhand.publish.safe_text import redacted_config
+from evenhand.metrics.list_stats import ListStats
+from evenhand.publish.gate import decide
+from evenhand.publish.stored_config import redacted_config
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.shelf_folds import column_values
-from evenhand.results import ListStats
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Ragged
-from evenhand.store.gate import decide
+from tests.recommend import support
+from tests.recommend.support import ITEMS, FixedScorer, lists_of
 from tests.recommend.test_rules import K, any_rules, assert_rules_hold, chains
-from tests.shelves import support
-from tests.shelves.support import ITEMS, FixedScorer, lists_of
 from tests.support.publishing import day, ingest_result, shop, store, store_version
 
 TOGETHER = {"for": "item", "model": {"type": "together"}}

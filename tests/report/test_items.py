@@ -9,8 +9,7 @@ import pandas as pd
 import pytest
 
 from evenhand.dataset.catalogue import Catalogue
-from evenhand.report.items import Exposure, MissedItem, Share
-from evenhand.report.lookup import build_lookup
+from evenhand.report.items import Exposure, MissedItem, Share, build_lookup
 from evenhand.report.page import render_page
 from tests.report.test_page import MARKUP, full_report
 from tests.support.pages import Page

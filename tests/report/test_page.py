@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evenhand.config.models import Model
 from evenhand.dataset.settings import Popularity
 from evenhand.ingest.validation.data_docs import Finding
 from evenhand.metrics.intervals import Interval
+from evenhand.models.base import Model
 from evenhand.pipeline.printing import counts_line
 from evenhand.pipeline.results import RunSummary
 from evenhand.recommend.budget import Budget, BudgetPoint
@@ -19,12 +19,10 @@ from evenhand.recommend.rerankers.base import Reranker
 from evenhand.recommend.rerankers.eqnet import EqNet
 from evenhand.recommend.rerankers.fair import Fair
 from evenhand.recommend.rerankers.prices import Prices
-from evenhand.report.chart import Axis, Scale
-from evenhand.report.charts import budget_curves, exposure_curves, trade_offs
-from evenhand.report.content import DataQuality, Report
+from evenhand.report.charts import Axis, Scale, budget_curves, exposure_curves, trade_offs
+from evenhand.report.content import DataQuality, Report, RunStatus
+from evenhand.report.items import pick_samples
 from evenhand.report.page import render_page
-from evenhand.report.samples import pick_samples
-from evenhand.report.status import RunStatus
 from evenhand.report.summary import opening_sentences
 from evenhand.report.trend import Night
 from evenhand.report.wording import chain_name, explanations, long_tail_meaning, step_name

@@ -7,12 +7,11 @@ from dataclasses import replace
 import pytest
 
 from evenhand.config.pipeline import Pipeline
-from evenhand.pipeline.results import GateResult
+from evenhand.pipeline.results import GateResult, StageResult
 from evenhand.pipeline.stages.report import report
-from evenhand.publish.safe_text import redacted_config
+from evenhand.publish.stored_config import redacted_config
 from evenhand.report import trend
 from evenhand.report.trend import Night
-from evenhand.results import StageResult
 from tests.metrics.worlds import CITY
 from tests.pipeline.test_evaluate import keep_version, run_after_reranking
 from tests.support.pages import Page

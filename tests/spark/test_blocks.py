@@ -8,7 +8,7 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evenhand.spark import progress
+from evenhand.spark import session
 from evenhand.spark.blocks import Block, as_bytes, map_blocks, sum_blocks
 from evenhand.spark.parquet import read_folder, read_parts, select_columns, write_parts
 from evenhand.spark.ragged import Ragged
@@ -57,7 +57,7 @@ def test_rows_come_back_from_bytes_also_in_a_slice(rows, start):
 
 
 def test_long_work_shows_how_many_tasks_are_done(spark, monkeypatch, tmp_path):
-    monkeypatch.setattr(progress, "EVERY_SECONDS", 0.05)
+    monkeypatch.setattr(session, "EVERY_SECONDS", 0.05)
     said = []
 
     def note(text):
@@ -70,7 +70,7 @@ def test_long_work_shows_how_many_tasks_are_done(spark, monkeypatch, tmp_path):
             if not (tmp_path / "seen").exists():
                 threading.Event().wait(0.05)
 
-    with progress.report_progress(spark, note):
+    with session.report_progress(spark, note):
         spark.sparkContext.parallelize([0, 1], 2).foreach(second_waits)
     assert any(text.endswith("1 of 2 tasks done") for text in said)
 

@@ -11,11 +11,11 @@ import pytest
 from graphframes.lib import Pregel
 from typer.testing import CliRunner
 
-from evenhand.airflow.processes import Processes
+from evenhand.airflow.local import Processes
 from evenhand.cli.app import app
 from evenhand.dataset import pagerank
 from evenhand.dataset.synthetic import synthetic_log
-from evenhand.models.solvers import matrix
+from evenhand.models.solvers import factorisation
 from evenhand.models.solvers.factorisation import DistributedMatrix
 from evenhand.pipeline.stages import ingest
 from evenhand.storage import Location
@@ -66,7 +66,7 @@ def run_and_lose_two_workers(config, log, lists, workers):
         return read(spark, run)
 
     Pregel.run, ingest.ingest = rank_and_kill, ingest_on_all_cores
-    matrix.ONE_TASK_PAIRS_PER_THREAD, DistributedMatrix.round = 0, solve_or_kill
+    factorisation.ONE_TASK_PAIRS_PER_THREAD, DistributedMatrix.round = 0, solve_or_kill
     pagerank.ONE_TASK_EVENTS_PER_THREAD = 0
     run_and_export(config, lists)
     assert not workers

@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -5,13 +6,29 @@ from pathlib import Path
 
 import pyspark
 
+from evenhand.spark.session import warmed_up
+from tests.support.airflow import eventually
+
 
 def test_a_process_that_spark_starts_imports_pyspark_from_its_folder_and_not_from_the_zip():
     folder = Path(pyspark.__file__).parent
     code = (
-        "from evenhand.spark.unzipped import import_pyspark; import_pyspark();"
+        "from evenhand.spark.daemon import import_pyspark; import_pyspark();"
         "import pyspark.sql; print(pyspark.sql.__file__)"
     )
     environment = os.environ | {"PYTHONPATH": str(folder / "python" / "lib" / "pyspark.zip")}
     found = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
     assert Path(found.strip()) == folder / "sql" / "__init__.py"
+
+
+def test_a_task_starts_the_python_workers_unasked(spark):
+    tracker = spark.sparkContext.statusTracker()
+    earlier = set(tracker.getJobIdsForGroup())
+
+    def states():
+        return [tracker.getJobInfo(x).status for x in set(tracker.getJobIdsForGroup()) - earlier]
+
+    assert warmed_up(lambda: spark, ["train"]) is spark
+    gc.unfreeze()
+    eventually(lambda: {"SUCCEEDED", "FAILED"} & set(states()), seconds=120)
+    assert states() == ["SUCCEEDED"]

@@ -12,13 +12,13 @@ import pytest
 from pyspark.sql import functions as F
 
 from evenhand.config.load import load_pipeline
-from evenhand.config.pipeline import SparkSettings
 from evenhand.errors import EvenhandError, InputError
 from evenhand.spark import class_archive, installation, jars, s3, versions
 from evenhand.spark import conf as settings
 from evenhand.spark.blocks import sum_blocks
 from evenhand.spark.installation import check_installation
 from evenhand.spark.session import start_spark
+from evenhand.spark.settings import SparkSettings
 from evenhand.spark.versions import spark_in_use
 from tests.support.airflow import eventually
 from tests.support.ports import free_port

@@ -1,4 +1,7 @@
-"""Small inputs that many tests build."""
+"""Small inputs that many tests build.
+
+Timelines without Spark.
+"""
 
 import zlib
 from collections import Counter
@@ -7,9 +10,11 @@ import numpy as np
 import pandas as pd
 
 from evenhand.dataset.catalogue import Catalogue
-from evenhand.models.base import Training
-from evenhand.popularity.tail import long_tail
+from evenhand.dataset.popularity import long_tail
+from evenhand.dataset.timelines import group_events
+from evenhand.dataset.training import Training
 from evenhand.spark import tables
+from evenhand.spark.blocks import Block
 
 
 def catalogue_of(histories, items=None, **columns):
@@ -55,3 +60,19 @@ def count_fits(monkeypatch, *classes):
 
         monkeypatch.setattr(kind, "fit", fit)
     return counts
+
+
+# They stand in for the hashes of ids, by number.
+KEYS = np.random.default_rng(0).integers(-(2**31), 2**31, 1_000).astype(np.int32)
+
+
+def timelines_of(log, user_keys=KEYS):
+    """`log` has rows of user, time, item and value. A negative value is a dislike."""
+    user, time, item, value = np.array(log).T
+    events = {"user": user.astype("i"), "time": time, "item": item.astype("i")}
+    events |= {"key": user_keys[user], "value": value.astype("f")}
+    events["detail"] = np.where(value < 0, 100 - value, value)
+    if (value < 0).any():
+        events["dislike"] = value < 0
+    grouped = group_events(events)
+    return Block.of(grouped)

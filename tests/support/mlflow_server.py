@@ -11,8 +11,8 @@ import pytest
 from mlflow import MlflowClient
 from mlflow.store.artifact import s3_artifact_repo
 
-from evenhand.airflow.processes import Processes
-from evenhand.tracking.database import home_store_uri
+from evenhand.airflow.local import Processes
+from evenhand.publish.mlflow.backend import home_store_uri
 from tests.support.cluster import BARE, start_s3
 from tests.support.ports import free_port, listens
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from evenhand.airflow.processes import Processes
+from evenhand.airflow.local import Processes
 from tests.support.ports import free_port, listens
 
 

@@ -6,8 +6,9 @@ import signal
 from pathlib import Path
 
 from evenhand.config.load import load_pipeline
-from evenhand.pipeline.night import run_night, start_spark_for
+from evenhand.pipeline.night import run_night
 from evenhand.pipeline.run import Run
+from evenhand.pipeline.session import start_spark_for
 from evenhand.pipeline.stages import publish
 from evenhand.storage import Location
 from tests.support.publishing import gated_run, publish_run

@@ -7,15 +7,14 @@ import pyarrow as pa
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.home import pipeline_folder
-from evenhand.pipeline.results import IngestResult, RerankResult
+from evenhand.pipeline.results import IngestResult, RerankResult, StageResult
 from evenhand.pipeline.run import Run, new_run_id
+from evenhand.pipeline.stages.gate import gate_result
 from evenhand.pipeline.stages.publish import publish_version
 from evenhand.publish.files import PUBLISHED_SCHEMA
 from evenhand.publish.manifest import GateVerdict, Manifest
-from evenhand.publish.safe_text import redacted_config
+from evenhand.publish.stored_config import redacted_config
 from evenhand.publish.versions import VersionStore
-from evenhand.results import StageResult
-from evenhand.stages.gate import gate_result
 
 COUNTS = {"events": 1000, "users_served": 200, "test_users": 200, "recommendations": 2}
 

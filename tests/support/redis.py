@@ -7,7 +7,7 @@ import shutil
 import pytest
 import redis
 
-from evenhand.airflow.processes import Processes
+from evenhand.airflow.local import Processes
 from tests.support.ports import free_port, listens
 
 

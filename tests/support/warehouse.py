@@ -7,8 +7,8 @@ import pandas as pd
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.pipeline.night import run_stage
+from evenhand.pipeline.pinned import read_events
 from evenhand.pipeline.run import Run, new_run_id
-from evenhand.runs.pinned import read_events
 
 SCHEMA = "user string, item string, time timestamp, kind string"
 

@@ -11,10 +11,11 @@ from airflow.sdk import DAG, Asset
 
 from evenhand.airflow import guide
 from evenhand.airflow.forms import IMPLIED, DagKind, dag_id, form_for
-from evenhand.airflow.notify import FailureCallback
 from evenhand.airflow.operators import (
+    HEADLINE_TEMPLATE,
     AnnounceOperator,
     DeliverOperator,
+    FailureCallback,
     PlanOperator,
     RollbackOperator,
     StagesOperator,
@@ -25,7 +26,6 @@ from evenhand.airflow.pipeline_files import (
     last_day_of_stale_log,
     read_pipeline_files,
 )
-from evenhand.airflow.showing import HEADLINE_TEMPLATE
 from evenhand.airflow.timetable import DayBefore, TrialDays
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import InputError

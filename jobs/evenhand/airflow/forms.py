@@ -16,7 +16,8 @@ from pydantic import ValidationError
 from evenhand.config.load import validated
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import InputError
-from evenhand.recommend.rerankers.base import Reranker, adjustable_position, with_strength
+from evenhand.recommend.rerankers.base import Reranker
+from evenhand.recommend.rerankers.chain import adjustable_position, with_strength
 
 DagKind = Literal["nightly", "trial", "force", "rollback", "deliver", "compare"]
 Answers = Mapping[str, Any]
@@ -186,7 +187,7 @@ def apply_parameters(pipeline: Pipeline, answers: Answers) -> tuple[Pipeline, tu
 
 def require_reason(purpose: DagKind, answers: Answers, times_cleared: int) -> str:
     """The operator's reason for forcing, rolling back or delivering. Raises if there is none."""
-    from evenhand.store.actions import clean_reason
+    from evenhand.publish.versions import clean_reason
 
     if times_cleared and purpose != "deliver":
         raise InputError(

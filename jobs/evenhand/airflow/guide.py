@@ -4,7 +4,7 @@ import datetime as dt
 
 from evenhand.airflow.pipeline_files import checks_log_age
 from evenhand.config.pipeline import Pipeline
-from evenhand.markdown import escape_markdown
+from evenhand.publish.safe_text import escape_markdown
 
 
 def how_to_run(day: dt.date) -> str:

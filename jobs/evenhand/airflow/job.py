@@ -9,18 +9,20 @@ from pathlib import Path
 from evenhand.airflow.guide import in_airflow_terms
 from evenhand.airflow.plan import Outcome, Plan, version_made
 from evenhand.errors import EvenhandError, GateError, root_cause
-from evenhand.pipeline.attempts import attempt_file, mlflow_url
-from evenhand.pipeline.night import run_night, start_spark_for
+from evenhand.metrics.list_stats import exposure_sentence
+from evenhand.pipeline.attempts import attempt_file
+from evenhand.pipeline.night import run_night
 from evenhand.pipeline.printing import counts_line, metrics_line, summary_text
 from evenhand.pipeline.results import GateResult, IngestResult, PublishResult, RunSummary
 from evenhand.pipeline.run import Run
+from evenhand.pipeline.session import start_spark_for
 from evenhand.pipeline.tasks import TASKS
+from evenhand.publish.gate import stale_feed_reason
 from evenhand.publish.manifest import Attempt
+from evenhand.publish.mlflow.backend import mlflow_url
 from evenhand.publish.safe_text import redact
-from evenhand.results import exposure_sentence
+from evenhand.spark.session import warmed_up
 from evenhand.storage import Location
-from evenhand.store.gate import stale_feed_reason
-from evenhand.workflows.warming import warmed_up
 
 PAGES = {"Data quality": "data_quality/index.html", "Report": "report.html"}
 

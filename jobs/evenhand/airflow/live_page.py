@@ -21,9 +21,8 @@ from evenhand.airflow.guide import in_airflow_terms
 from evenhand.errors import EvenhandError
 from evenhand.publish.safe_text import redact
 from evenhand.publish.status import unfinished_sync_warning, version_rows, what_is_live
-from evenhand.publish.versions import VersionStore
+from evenhand.publish.versions import VersionStore, format_utc
 from evenhand.storage import Location
-from evenhand.store.actions import format_utc
 
 SHOWN_VERSIONS = 10
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from airflow.listeners import hookimpl
 
-from evenhand.markdown import escape_markdown
+from evenhand.publish.safe_text import escape_markdown
 
 OURS = "Evenhand: "
 NOTE_LENGTH = 1_000

@@ -1,34 +1,127 @@
-"""The tasks. A run is planned, submitted to Spark in stages, and announced.
+"""Puts what a task found, or why it failed, on its run's page and at the end of its log.
+
+Tells the pipeline file's notifiers that a run has failed, or that the gate has refused it.
+
+The tasks. A run is planned, submitted to Spark in stages, and announced.
 
 A rollback and a repeated delivery need no Spark, and are one task each.
 """
 
 import datetime as dt
+import logging
 import os
+import pkgutil
+import re
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import BaseOperator, Context
-from airflow.sdk.exceptions import AirflowSkipException
+from airflow.sdk import BaseNotifier, BaseOperator, Context
+from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException
 
 from evenhand.airflow import forms
 from evenhand.airflow.guide import in_airflow_terms
-from evenhand.airflow.notify import check_notifiers
 from evenhand.airflow.pipeline_files import remember_identity, without_folder
-from evenhand.airflow.showing import folded, reporting_failures, show_headline
 from evenhand.config.load import load_pipeline
 from evenhand.config.pipeline import Pipeline
+from evenhand.config.schedule import Notifier, Schedule
 from evenhand.errors import EvenhandError, GateError, InputError
-from evenhand.tracking.servers import check_mlflow_server
+from evenhand.publish.mlflow.backend import check_mlflow_server
+from evenhand.publish.safe_text import redact
 
 if TYPE_CHECKING:
     from evenhand.airflow.plan import Outcome, Plan
     from evenhand.airflow.submit import Submission
-    from evenhand.publish.versions import Version
+    from evenhand.publish.versions import Action, Version
     from evenhand.storage import Location
-    from evenhand.store.actions import Action
+
+
+# A run's page lists its tasks, and their `map_index_template` is the one cell that they can fill.
+HEADLINE_TEMPLATE = "{{ headline | default('') }}"
+HEADLINE_LENGTH = 250
+# All but the last two parts of a long path. The log has the whole of it.
+LEADING_FOLDERS = re.compile(r"(?<!\S)/(?:[^\s/]+/){2,}(?=[^\s/]+/[^\s/])")
+# Airflow does not wrap a log's lines.
+SENTENCE_BREAK = re.compile(r"(?<=\.) (?=[A-Z])")
+
+log = logging.getLogger("airflow.task")
+
+
+def show_headline(context: Any, text: str) -> None:
+    """Puts a line on the run's page. A long one loses its middle, as a remedy comes at the end."""
+    line = LEADING_FOLDERS.sub("…/", " ".join(text.split()))
+    if len(line) > HEADLINE_LENGTH:
+        half = HEADLINE_LENGTH // 2 - 1
+        line = f"{line[:half].rsplit(' ', 1)[0]} … {line[-half:].split(' ', 1)[-1]}"
+    context["headline"] = line[:HEADLINE_LENGTH]
+
+
+@contextmanager
+def reporting_failures(context: Any) -> Iterator[None]:
+    """Shows a failure's cause. Bad input and refusals are not retried; all else is."""
+    try:
+        yield
+    except EvenhandError as error:
+        message = redact(str(error))
+        if "headline" not in context:
+            show_headline(context, message)
+        # The DAG's overview quotes a failed task's error lines, and Airflow's own is a stack trace.
+        log.error("%s", SENTENCE_BREAK.sub("\n", message))
+        if isinstance(error, GateError):
+            raise GateRefusal(message) from None
+        if isinstance(error, InputError):
+            raise AirflowFailException(message) from None
+        raise AirflowException(message) from None
+
+
+@contextmanager
+def folded(title: str) -> Iterator[None]:
+    """What is logged meanwhile is shown as one line, which opens on a click."""
+    log.info("::group::%s", title)
+    try:
+        yield
+    finally:
+        log.info("::endgroup::")
+
+
+class GateRefusal(AirflowFailException):
+    """The gate has refused the run's day."""
+
+
+@dataclass(frozen=True)
+class FailureCallback:
+    """A task's failure callback, which Airflow calls after its last try."""
+
+    name: str
+    schedule: Schedule
+
+    def __call__(self, context: Any) -> None:
+        error = context.get("exception")
+        refused = isinstance(error, GateRefusal)
+        if settings := (refused and self.schedule.on_refusal) or self.schedule.on_failure:
+            cause = str(error or "The task ended without a word, as when its process is killed.")
+            _build(settings)({**context, "pipeline": self.name, "cause": cause})
+
+
+def check_notifiers(pipeline: Pipeline) -> None:
+    """Raises if a notifier cannot be made, so that this shows before the night that needs it."""
+    for settings in filter(None, (pipeline.schedule.on_failure, pipeline.schedule.on_refusal)):
+        _build(settings)
+
+
+def _build(settings: Notifier) -> BaseNotifier:
+    try:
+        kind = pkgutil.resolve_name(settings.type)
+        if isinstance(kind, type) and issubclass(kind, BaseNotifier):
+            return kind(**settings.model_dump()["arguments"])
+        reason = "it is not an Airflow notifier"
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
+        reason = str(error)
+    raise InputError(f"schedule: the notifier {settings.type} cannot be used ({reason}).")
+
 
 LINKS, SUMMARY = "evenhand_links", "summary"
 JOB = Path(__file__).with_name("submitted.py")
@@ -144,8 +237,7 @@ class LiveListsOperator(PipelineFileOperator):
 class RollbackOperator(LiveListsOperator):
     def act(self, pipeline: Pipeline, dag_run: Any, reason: str) -> tuple["Action", list[str]]:
         from evenhand.home import pipeline_folder
-        from evenhand.publish.live import roll_back
-        from evenhand.publish.rollback import rollback_warnings
+        from evenhand.publish.rollback import roll_back, rollback_warnings
         from evenhand.publish.versions import VersionStore
 
         withdrawn = roll_back(pipeline, dag_run.triggering_user_name, reason, dag_run.start_date)
@@ -247,7 +339,7 @@ def _asset_event(version: "Version", is_live: bool, action: "Action | None") -> 
 
 def _reach_target(pipeline: Pipeline) -> None:
     """Gives this task's own process the target's address, if an Airflow connection holds it."""
-    from evenhand.airflow.connections import secrets_for
+    from evenhand.airflow.submit import secrets_for
 
     os.environ.update(secrets_for(pipeline, ingests=False, delivers=True))
 

@@ -3,7 +3,7 @@
 import gc
 import sys
 
-from evenhand.spark.unzipped import import_pyspark
+from evenhand.spark.daemon import import_pyspark
 
 if __name__ == "__main__":
     # `warmed_up` turns it on again, when the imports are over.

@@ -11,20 +11,18 @@ import pandas as pd
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from evenhand.api.inputs import describe, event_rows, ids_as_text, require_ids
-from evenhand.api.session import require_usable
-from evenhand.config.models import Model
+from evenhand.api.inputs import describe, event_rows, ids_as_text, require_ids, require_usable
 from evenhand.dataset import splits
-from evenhand.dataset.folds import TEST, build_folds
+from evenhand.dataset.folds import TEST, Fold, build_folds
+from evenhand.dataset.numbered_log import NumberedLog, item_numbers
+from evenhand.dataset.selection import Cut
 from evenhand.dataset.settings import Popularity, Prepare
 from evenhand.dataset.stats import FoldStats
 from evenhand.dataset.table_store import MemoryTableStore
+from evenhand.dataset.training import Training
 from evenhand.errors import InputError
-from evenhand.folds.cuts import Cut
-from evenhand.folds.fold import Fold
-from evenhand.folds.log import NumberedLog, item_numbers
-from evenhand.models.base import Fitted, Training
-from evenhand.recipes.candidates import candidates_table_name
+from evenhand.models.base import Fitted, Model
+from evenhand.recommend.candidates import candidates_table_name
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rules.rulebook import Rulebook
 from evenhand.spark import tables

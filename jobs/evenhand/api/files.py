@@ -11,22 +11,27 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from evenhand.config.load import validated
-from evenhand.config.origin import Dialect, Origin
-from evenhand.dataset.catalogue import attribute_column
 from evenhand.errors import InputError
 from evenhand.ingest.items import AmbiguousColumn, read_items_file
 from evenhand.ingest.readers.base import Rows, Span
-from evenhand.ingest.readers.column_names import normalised_name
+from evenhand.ingest.readers.column_names import attribute_column, normalised_name
 from evenhand.ingest.readers.files import File, list_files
 from evenhand.ingest.readers.tabular_file import TabularFile, open_items_file
 from evenhand.ingest.readers.times import joined_time, read_times
 from evenhand.ingest.readers.values import as_ids, id_faults
 from evenhand.ingest.recognition.log import recognise_log
-from evenhand.ingest.settings import NONE, ItemColumns, ItemsSettings, SourceSettings
+from evenhand.ingest.settings import (
+    NONE,
+    Dialect,
+    ItemColumns,
+    ItemsSettings,
+    Origin,
+    SourceSettings,
+)
 from evenhand.ingest.sources.snapshots import Snapshot, open_snapshot
+from evenhand.ingest.sources.table import SAMPLE_ROWS
 from evenhand.ingest.sources.table_names import origin_settings
 from evenhand.limits import MAX_ITEMS
-from evenhand.logs.warehouse.log import SAMPLE_ROWS
 from evenhand.spark.blocks import Block, Columns, map_partitions
 from evenhand.spark.tasks import cores
 

@@ -1,16 +1,23 @@
-"""Checks anyone's tables of events and items, and brings each to the form that a pipeline has."""
+"""Checks anyone's tables of events and items, and brings each to the form that a pipeline has.
+
+The Spark session that a call of the API works in.
+"""
 
 import contextlib
+from collections.abc import Collection
+from pathlib import Path
 from typing import TypeAlias
 
 import pandas as pd
 import pyarrow as pa
+from py4j.protocol import Py4JError
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from evenhand import limits
+from evenhand.dataset.numbered_log import NumberedLog
+from evenhand.dataset.settings import Signal
 from evenhand.errors import InputError
-from evenhand.folds.log import NumberedLog
 from evenhand.ingest.items import EMPTY_ID, AmbiguousColumn, ItemsFile, read_items_file
 from evenhand.ingest.readers.files import File
 from evenhand.ingest.readers.times import read_times
@@ -18,7 +25,12 @@ from evenhand.ingest.readers.values import as_text
 from evenhand.ingest.settings import NONE, ItemColumns, ItemsSettings
 from evenhand.ingest.sources.snapshots import Snapshot
 from evenhand.pipeline.items import with_availability
-from evenhand.spark.files import from_pandas
+from evenhand.spark.conf import REQUIRED_CONF
+from evenhand.spark.parquet import from_pandas
+from evenhand.spark.scratch import private_scratch
+from evenhand.spark.session import start_spark
+from evenhand.spark.settings import SparkSettings
+from evenhand.spark.versions import Library
 
 Table: TypeAlias = DataFrame | pd.DataFrame
 
@@ -147,3 +159,39 @@ def _times(events: DataFrame) -> Column:
     position = F.expr("try_cast(time as double)")
     from_position = F.when(F.abs(position) < 1e9, position * 1e6).cast("long")
     return F.timestamp_micros(F.coalesce(read, from_position))
+
+
+def active_or_local_session(signals: Collection[Signal]) -> SparkSession:
+    """The caller's active Spark session, or else a new local one that can compute the signals."""
+    if spark := SparkSession.getActiveSession():
+        return spark
+    libraries: list[Library] = ["graphframes"] if "pagerank" in signals else []
+    log = Path(private_scratch(), "spark.log")
+    return start_spark("evenhand", SparkSettings(master="local[*]"), log, libraries, short_job=True)
+
+
+def require_usable(spark: SparkSession) -> None:
+    """Raises if the caller's session has a setting under which the results would be wrong."""
+    for setting in ("spark.sql.execution.arrow.useLargeVarTypes", "spark.sql.timestampType"):
+        if str(spark.conf.get(setting)).lower() != REQUIRED_CONF[setting].lower():
+            raise InputError(
+                f"Evenhand cannot work with this session's {setting}. "
+                f"Call spark.conf.set({setting!r}, {REQUIRED_CONF[setting]!r}) first."
+            )
+
+
+def require_signals(spark: SparkSession, signals: Collection[Signal], has_times: bool) -> None:
+    """Raises if PageRank is wanted, and the session or the events cannot give it."""
+    if "pagerank" not in signals:
+        return
+    if not has_times:
+        raise InputError("PageRank links consecutive items, so the training events need a `time`.")
+    from graphframes import GraphFrame
+
+    try:
+        GraphFrame(spark.range(0), spark.range(0).selectExpr("id as src", "id as dst"))
+    except (Py4JError, TypeError):
+        raise InputError(
+            "PageRank needs the GraphFrames jars in this session's spark.jars; "
+            "evenhand.spark.jars.graphframes_jars() fetches them and gives their paths."
+        ) from None

@@ -8,19 +8,18 @@ import pandas as pd
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from evenhand.errors import InputError
-from evenhand.folds.fold import Fold
-from evenhand.folds.log import item_numbers
-from evenhand.ingest.readers.files import error_reason
+from evenhand.dataset.folds import Fold
+from evenhand.dataset.numbered_log import item_numbers
+from evenhand.errors import InputError, error_reason
 from evenhand.metrics.evaluation import Evaluation
-from evenhand.metrics.published import ExposureCounter
+from evenhand.metrics.exposure import ExposureCounter
+from evenhand.metrics.list_stats import ListStats
 from evenhand.recommend.measuring import Measurement
 from evenhand.report.content import Report
-from evenhand.report.glossary import EXPOSURE, HEADLINES, METRIC_TERMS, TESTED
+from evenhand.report.items import POOL_USERS, Sample, pick_samples
 from evenhand.report.page import render_page
-from evenhand.report.samples import POOL_USERS, Sample, pick_samples
 from evenhand.report.summary import opening_sentences
-from evenhand.results import ListStats
+from evenhand.report.wording import EXPOSURE, HEADLINES, METRIC_TERMS, TESTED
 from evenhand.spark.blocks import Block, never_broadcast, sum_blocks
 from evenhand.spark.ragged import Ragged
 from evenhand.storage import Location

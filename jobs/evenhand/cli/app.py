@@ -8,23 +8,12 @@ from contextlib import suppress
 
 import typer
 
-from evenhand.cli import (
-    archive,
-    audit,
-    compare,
-    deliver,
-    demo,
-    export,
-    forget,
-    init,
-    lists,
-    own_lists,
-    run,
-    up,
-    versions,
-)
-from evenhand.cli.common import explain_unexpected
-from evenhand.cli.console import errors
+from evenhand.cli import archive, compare, forget, init, lists, own_lists, run, up, versions
+from evenhand.cli import lists as export
+from evenhand.cli import own_lists as audit
+from evenhand.cli import run as demo
+from evenhand.cli import versions as deliver
+from evenhand.cli.common import errors, explain_unexpected
 from evenhand.errors import EvenhandError
 from evenhand.publish.safe_text import redact
 

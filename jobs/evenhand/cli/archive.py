@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.table import Column, Table
 
-from evenhand.cli.console import ConfigArgument, SetOption, output
+from evenhand.cli.common import ConfigArgument, SetOption, output
 from evenhand.config.load import load_pipeline
 
 if TYPE_CHECKING:

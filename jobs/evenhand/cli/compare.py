@@ -9,19 +9,19 @@ import typer
 from rich import box
 from rich.table import Column, Table
 
-from evenhand.cli.console import (
+from evenhand.cli.common import (
     ConfigArgument,
     DateOption,
     SetOption,
+    check_writable,
     output,
     parse_date,
     print_notes,
+    stage_progress,
 )
-from evenhand.cli.progress import stage_progress
-from evenhand.cli.run import check_writable
 from evenhand.config.load import load_pipeline
-from evenhand.config.wording import describe
-from evenhand.report.glossary import METRIC_TERMS
+from evenhand.report.wording import METRIC_TERMS
+from evenhand.settings import describe
 
 if TYPE_CHECKING:
     from evenhand.pipeline.comparison import Comparison
@@ -39,8 +39,8 @@ def compare(
     pipeline, day = load_pipeline(config, overrides or []), parse_date(date)
     from evenhand.pipeline import compare as stage
     from evenhand.pipeline.attempts import discard_work
-    from evenhand.pipeline.night import spark_log, start_spark_for
     from evenhand.pipeline.run import Run, new_run_id
+    from evenhand.pipeline.session import spark_log, start_spark_for
 
     grid = stage.for_comparison(pipeline)
     run = Run(grid, new_run_id(), day, publish=False, overrides=tuple(overrides or ()))

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from evenhand.cli.console import ConfigArgument, SetOption, output, print_notes
+from evenhand.cli.common import ConfigArgument, SetOption, output, print_notes
 from evenhand.config.load import load_pipeline
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import EvenhandError, InputError
@@ -25,7 +25,7 @@ def forget(config: ConfigArgument, users: UsersArgument, overrides: SetOption = 
     pipeline, users = load_pipeline(config, overrides or ()), list(dict.fromkeys(users))
     if not all(user.strip() for user in users):
         raise InputError("One of the ids is empty, so nobody was erased.")
-    from evenhand.cli.run import check_writable
+    from evenhand.cli.common import check_writable
     from evenhand.home import create_home, local_home, pipeline_folder
     from evenhand.ingest.erased import ErasedUsers
     from evenhand.publish.erasure import forget as stage
@@ -69,8 +69,8 @@ def _counted(count: int, kind: str) -> str:
 
 def _likely_mistakes(pipeline: Pipeline, users: list[str], erasure: "ErasureResult") -> list[str]:
     """Returns notes on the ids. They give an id's position, since this output is often kept."""
-    from evenhand.erasure.settings import settings_naming_users
     from evenhand.ingest.erased import spellings
+    from evenhand.publish.erasure.logs import settings_naming_users
     from evenhand.publish.stored_config import flatten_config
 
     notes = [

@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from evenhand.cli.console import output
+from evenhand.cli.common import output
 from evenhand.config.load import validated
-from evenhand.config.origin import Origin
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import InputError
-from evenhand.ingest.settings import NONE, EventColumns, ItemColumns
+from evenhand.ingest.settings import NONE, EventColumns, ItemColumns, Origin
 
 if TYPE_CHECKING:
     from evenhand.ingest.init.proposal import Proposal
@@ -126,7 +125,7 @@ def _fetch(pipeline: Pipeline, origin: Origin, limit: int, log: "SourceSchema | 
     """A table's first rows or, given its mapping, the mapped columns of some of its users."""
     from pyspark.sql import functions as F
 
-    from evenhand.cli.own_files import spark_for_command
+    from evenhand.cli.own_lists import spark_for_command
     from evenhand.ingest.sources.snapshots import explained_errors, open_snapshot, quoted
 
     snapshot = open_snapshot(spark_for_command("init", pipeline.origins), origin)
@@ -190,8 +189,8 @@ def _name_for(source: dict[str, Any]) -> str:
 
 
 def _decisions(proposal: "Proposal", target: Path) -> Iterator[str]:
+    from evenhand.errors import shortened
     from evenhand.ingest.init.pipeline_file import WITHOUT_TIMES
-    from evenhand.ingest.readers.column_names import shortened
 
     yield f"Wrote {target}:"
     yield from (f"  {label:<10}{shortened(text, 200)}" for label, text in _decided(proposal))

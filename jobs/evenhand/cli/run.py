@@ -1,9 +1,11 @@
-"""`evenhand run`: every stage in one Spark session."""
+"""`evenhand run`: every stage in one Spark session.
+
+`evenhand demo`: the whole pipeline on a synthetic log.
+"""
 
 import json
 import signal
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
@@ -11,18 +13,21 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from evenhand.cli.common import explain_unexpected
-from evenhand.cli.console import (
+from evenhand.cli.common import (
     ConfigArgument,
     DateOption,
+    ReasonOption,
     SetOption,
+    check_writable,
     errors,
+    explain_unexpected,
     output,
     parse_date,
     print_notes,
+    shell_user,
+    show_progress,
+    stage_progress,
 )
-from evenhand.cli.operator import ReasonOption, shell_user
-from evenhand.cli.progress import show_progress, stage_progress
 from evenhand.config.load import load_pipeline
 from evenhand.errors import EvenhandError, GateError, InputError
 from evenhand.pipeline.tasks import STAGES
@@ -60,7 +65,7 @@ def run(
     pipeline, day = load_pipeline(config, overrides or []), parse_date(date)
     from evenhand.home import local_home
     from evenhand.pipeline.run import Run, new_run_id
-    from evenhand.store.actions import clean_reason
+    from evenhand.publish.versions import clean_reason
 
     job = Run(
         # A grid for `evenhand compare` would make a night prepare folds that it never reads.
@@ -119,23 +124,11 @@ def _check_paths(job: "Run") -> None:
         raise InputError(f"There is no file at {items.address} (items.path).")
 
 
-def check_writable(folder: Path) -> None:
-    from evenhand.home import create_home
-
-    try:
-        create_home()
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to {folder} ({error.strerror}); set EVENHAND_HOME to another folder."
-        ) from None
-
-
 def _execute(job: "Run") -> tuple["RunSummary", GateError | None]:
     from evenhand.pipeline.attempts import discard_work
-    from evenhand.pipeline.night import run_night, spark_log, start_spark_for
-    from evenhand.workflows.warming import warmed_up
+    from evenhand.pipeline.night import run_night
+    from evenhand.pipeline.session import spark_log, start_spark_for
+    from evenhand.spark.session import warmed_up
 
     begun = ["start Spark"]
     # Standard output is for the result alone, whatever a library may print.
@@ -197,3 +190,20 @@ def _as_json(summary: "RunSummary", refusal: GateError | None) -> dict[str, obje
         "warnings": summary.warnings,
         "details": details,
     }
+
+
+def demo(
+    places: Annotated[bool, typer.Option("--places", help="Use check-ins, not a shop.")] = False,
+) -> None:
+    """Make a seeded synthetic log and run the whole pipeline on it."""
+    from evenhand.dataset.synthetic import write_checkins, write_shop
+    from evenhand.home import local_home, pipeline_folder
+    from evenhand.publish.versions import VersionStore
+
+    # No pipeline's name starts with an underscore, so this folder is never a pipeline's.
+    folder = local_home() / "_samples" / ("places" if places else "shop")
+    check_writable(folder)
+    config = write_checkins(folder) if places else write_shop(folder)
+    # With its date named, a second demo is not taken for a feed that has stopped.
+    live = VersionStore(pipeline_folder(load_pipeline(config))).live()
+    run(config, date=str(live.date) if live else None)

@@ -14,7 +14,7 @@ from evenhand.airflow.pipeline_files import (
     last_day_of_stale_log,
     read_pipeline_files,
 )
-from evenhand.cli.console import errors, output
+from evenhand.cli.common import errors, output
 from evenhand.errors import InputError
 from evenhand.publish.safe_text import redact
 from evenhand.spark.installation import check_installation

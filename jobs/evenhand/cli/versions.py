@@ -1,4 +1,7 @@
-"""`versions` and `rollback`: what has been published, and taking the last of it back."""
+"""`versions` and `rollback`: what has been published, and taking the last of it back.
+
+`evenhand deliver`: the live lists into the delivery target and MLflow, with no training.
+"""
 
 import json
 from typing import Annotated
@@ -6,8 +9,14 @@ from typing import Annotated
 import typer
 from rich.table import Column, Table
 
-from evenhand.cli.console import ConfigArgument, SetOption, output, print_notes
-from evenhand.cli.operator import ReasonOption, shell_user
+from evenhand.cli.common import (
+    ConfigArgument,
+    ReasonOption,
+    SetOption,
+    output,
+    print_notes,
+    shell_user,
+)
 from evenhand.config.load import load_pipeline
 
 
@@ -61,10 +70,8 @@ def rollback(
     pipeline = load_pipeline(config, overrides or ())
     from evenhand.airflow.pipeline_files import has_run_in_airflow
     from evenhand.home import evenhand_home, pipeline_folder
-    from evenhand.publish.live import roll_back
-    from evenhand.publish.rollback import rollback_warnings
-    from evenhand.publish.versions import VersionStore
-    from evenhand.store.actions import clean_reason
+    from evenhand.publish.rollback import roll_back, rollback_warnings
+    from evenhand.publish.versions import VersionStore, clean_reason
 
     withdrawn = roll_back(pipeline, shell_user(), clean_reason(reason))
     live = VersionStore(pipeline_folder(pipeline)).require_published()
@@ -79,3 +86,20 @@ def rollback(
             f"evenhand_{pipeline.name}.deliver."
         )
     print_notes(notes)
+
+
+def deliver(
+    config: ConfigArgument,
+    reason: ReasonOption = None,
+    take_over: Annotated[
+        bool, typer.Option("--take-over", help="Take champion and the target from another home.")
+    ] = False,
+    overrides: SetOption = None,
+) -> None:
+    """Bring the delivery target and MLflow in line with the live lists, with no training."""
+    pipeline = load_pipeline(config, overrides or ())
+    from evenhand.publish.live import deliver_again
+    from evenhand.publish.versions import clean_reason
+
+    delivery = deliver_again(pipeline, shell_user(), clean_reason(reason), take_over)
+    output.print(delivery.sentence)

@@ -6,11 +6,11 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, TypeAdapter, model_validator
 
-from evenhand.config.base import Settings, Share
-from evenhand.config.models import AnyModel, Model
-from evenhand.config.wording import describe
+from evenhand.models.base import AnyModel, Model
 from evenhand.recommend.recipe import Recipe
-from evenhand.recommend.rerankers.base import AnyChain, Chain, Reranker
+from evenhand.recommend.rerankers.base import Reranker
+from evenhand.recommend.rerankers.chain import AnyChain, Chain
+from evenhand.settings import Settings, Share, describe
 
 MAX_POINTS = 500
 TOO_MANY = f"a comparison is limited to {MAX_POINTS} combinations of model and chain"

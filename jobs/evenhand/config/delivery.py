@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
-from evenhand.errors import EvenhandError, InputError
+from evenhand.errors import InputError
 from evenhand.settings import ByType, Component
 
 if TYPE_CHECKING:
@@ -16,24 +15,14 @@ if TYPE_CHECKING:
 
     from evenhand.publish.versions import Version, VersionStore
     from evenhand.recommend.shelves import Shelf
-    from evenhand.spark.workers import Workers
+    from evenhand.spark.tasks import Workers
+
 
 TARGETS = {
     "postgres": "evenhand.publish.targets.postgres:Postgres",
     "redis": "evenhand.publish.targets.redis:Redis",
     "delta": "evenhand.publish.targets.delta:Delta",
 }
-
-
-@contextmanager
-def ignoring_outages() -> Iterator[None]:
-    """Lets only refusals through. A target that is down may be back when the lists are ready."""
-    try:
-        yield
-    except InputError:
-        raise
-    except EvenhandError:
-        return
 
 
 class Target(Component):

@@ -13,11 +13,10 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from evenhand import own_code
-from evenhand.config.base import Settings
-from evenhand.config.models import Model
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import InputError
-from evenhand.settings import Component
+from evenhand.models.base import Model
+from evenhand.settings import Component, Settings
 
 S = TypeVar("S", bound=Settings)
 

@@ -1,47 +1,52 @@
-"""One pipeline file."""
+"""What may go live, and how long versions stay.
+
+One pipeline file.
+"""
 
 import re
 import zoneinfo
 from typing import Any, Literal, Self
 
-from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from evenhand import limits
-from evenhand.config.base import Settings
 from evenhand.config.compare import Compare
 from evenhand.config.delivery import AnyTarget
-from evenhand.config.models import HistoryContent
-from evenhand.config.origin import Origin
-from evenhand.config.publishing import Gate, Retention
 from evenhand.config.schedule import Schedule
-from evenhand.dataset.settings import Popularity, Prepare, Split
-from evenhand.ingest.settings import ItemsSettings, SourceSettings, ValidationSettings
+from evenhand.dataset.settings import HistoryContent, Popularity, Prepare, Signal, Split
+from evenhand.ingest.settings import ItemsSettings, Origin, SourceSettings, ValidationSettings
 from evenhand.recommend.recipe import Recipe
-from evenhand.recommend.rerankers.base import Signal, check_steps
+from evenhand.recommend.rerankers.chain import check_steps
 from evenhand.recommend.shelves import ONLY_FOR_ITEMS, TOGETHER, USER, Shelf, ShelfName
+from evenhand.settings import Settings, Share
+from evenhand.spark.settings import SparkSettings
 
 
-class SparkSettings(Settings):
-    master: str | None = None
-    partitions: int | None = Field(None, ge=1, le=100_000)
-    conf: dict[str, str | int | float | bool] = Field(default_factory=dict)
+class Gate(Settings):
+    """The checks that lists must pass to go live. Each is off when null.
 
-    @field_validator("master")
-    @classmethod
-    def _is_a_master(cls, master: str | None) -> str | None:
-        local = r"local(\[(\*|[1-9]\d*)(\s*,\s*\d+)?\])?"
-        if master and not re.fullmatch(rf"{local}|local-cluster\[.+\]|yarn|\w+://.+", master):
-            raise ValueError(f"{master!r} is not a master such as local[4] or spark://host:7077")
-        return master
+    The checks on the lists themselves have no setting.
+    """
 
-    @field_validator("conf")
-    @classmethod
-    def _holds_no_secret(cls, conf: dict[str, Any]) -> dict[str, Any]:
-        """Refuses secrets: Spark puts its settings on a command line, which anyone can read."""
-        for key in conf:
-            if re.search(r"(?i)secret|passw|token|(access|account|api).?key|credentials?$", key):
-                raise ValueError(f"{key} is a secret: use the environment or spark-defaults.conf")
-        return conf
+    max_ndcg_drop: Share | None = 0.5
+    max_users_drop: Share | None = 0.2
+    max_events_drop: Share | None = 0.2
+    max_items_drop: Share | None = 0.2
+    min_test_users: NonNegativeInt = 200
+    max_silent_days: NonNegativeInt | None = 14
+    floors: dict[str, float] = Field(default_factory=dict)
+    ceilings: dict[str, float] = Field(default_factory=dict)
+
+
+class Retention(Settings):
+    days: int = Field(30, ge=0, le=36_500)
 
 
 def _usual_split(earlier: dict[str, Any]) -> Literal["time", "last_per_user"]:

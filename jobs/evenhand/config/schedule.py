@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import Field, JsonValue, field_validator
 
-from evenhand.config.base import Settings
+from evenhand.settings import Settings
 
 _SECRET_NAME = re.compile(
     r"(?i)secret|passw|pwd|token|credential|authori[sz]|key$|webhook|ur[il]s?$"

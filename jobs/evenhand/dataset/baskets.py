@@ -7,9 +7,9 @@ import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from evenhand.dataset.event_roles import liked, without_interests
+from evenhand.dataset.folds import Fold
 from evenhand.dataset.selection import Selection
-from evenhand.folds.dislikes import liked, without_interests
-from evenhand.folds.fold import Fold
 from evenhand.limits import MAX_BASKET, SESSION_GAP_MICROS
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block, Columns, map_blocks

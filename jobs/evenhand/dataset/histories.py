@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from pyspark.sql import DataFrame
 
-from evenhand.config.models import HistoryContent
+from evenhand.dataset.event_roles import disliked, liked, without_interests
 from evenhand.dataset.selection import Selection
+from evenhand.dataset.settings import HistoryContent
 from evenhand.deferred import njit
-from evenhand.folds.dislikes import disliked, liked, without_interests
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block, Columns, map_blocks
 from evenhand.spark.ragged import Array, Ragged

@@ -9,7 +9,7 @@ from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Any
 
-from evenhand.dataset.catalogue import item_column_names
+from evenhand.dataset.item_columns import item_column_names
 from evenhand.deferred import njit, np, pd, sparse
 from evenhand.spark.ragged import Array
 

@@ -2,6 +2,8 @@
 
 It runs on GraphFrames' Pregel API. GraphFrames' own `pageRank` ignores weights, cannot resume, and
 copies the edges into GraphX and back. A small graph takes the same rounds inside one task.
+
+The graph of consecutive items.
 """
 
 import operator
@@ -20,12 +22,10 @@ from scipy import sparse
 
 from evenhand.dataset.settings import PageRank
 from evenhand.limits import MAX_TASK_ROWS
-from evenhand.popularity.graph import edges, subgraphs, subgraphs_in
 from evenhand.spark.blocks import Block, Columns, map_partitions, sum_blocks
-from evenhand.spark.errors import retry_on_lost_executor
-from evenhand.spark.files import from_pandas
-from evenhand.spark.ragged import Array
-from evenhand.spark.tasks import single_task_threads
+from evenhand.spark.parquet import from_pandas
+from evenhand.spark.ragged import Array, Ragged
+from evenhand.spark.tasks import retry_on_lost_executor, single_task_threads
 from evenhand.spark.versions import spark_in_use
 
 # Of the ranks divided by the largest, which is what EQNet reads.
@@ -124,3 +124,58 @@ def _rounds(vertices: DataFrame, links: DataFrame, damping: float) -> tuple[Arra
         return ranks, earlier
     finally:
         ranked.unpersist()
+
+
+# A task adds up its steps whenever it has this many, so that it never holds many more.
+CHUNK_STEPS = 10_000_000
+
+
+def subgraphs(timelines: DataFrame, items: int) -> DataFrame:
+    """The steps of each stretch of the timelines, counted and packed for `subgraphs_in`."""
+
+    def count(blocks: Iterator[Block]) -> Iterator[Columns]:
+        waiting: list[Array] = []
+        for block in blocks:
+            waiting.append(transitions(block.ragged("items"), items))
+            if sum(map(len, waiting)) >= CHUNK_STEPS:
+                yield _packed(waiting, items)
+                waiting = []
+        yield from [_packed(waiting, items)] if waiting else []
+
+    return map_partitions(timelines, count, "subgraph binary")
+
+
+def subgraphs_in(blocks: Iterator[Block]) -> Iterator[sparse.csr_array]:
+    """Sources × targets: how often users went from one to the other."""
+    return (pickle.loads(x.as_buffer()) for block in blocks for x in block.batch["subgraph"])
+
+
+def edges(subgraphs: DataFrame) -> DataFrame:
+    """`src`, `dst` and `weight`, the number of times that users went from one to the other."""
+
+    def rows(blocks: Iterator[Block]) -> Iterator[Columns]:
+        for steps in map(sparse.coo_array, subgraphs_in(blocks)):
+            yield {"src": steps.row, "dst": steps.col, "weight": steps.data}
+
+    counted = map_partitions(subgraphs, rows, "src int, dst int, weight int")
+    # Each task has added up its own, so Spark need not do that again before the shuffle.
+    return counted.repartition("src").groupBy("src", "dst").agg(F.sum("weight").alias("weight"))
+
+
+def transitions(paths: Ragged, items: int) -> Array:
+    """Each step of a user from one item to another, as source × `items` + target."""
+    source, target = paths.values[:-1], paths.values[1:]
+    is_step = source != target
+    starts = paths.offsets[(paths.offsets > 0) & (paths.offsets < len(paths.values))]
+    is_step[starts - 1] = False
+    # Numbers of 32 bits sort twice as fast.
+    kind = np.uint32 if items**2 < 2**32 else np.uint64
+    return np.asarray(source[is_step].astype(kind) * kind(items) + target[is_step].astype(kind))
+
+
+def _packed(steps: list[Array], items: int) -> Columns:
+    distinct, counts = np.unique(np.concatenate(steps), return_counts=True)
+    offsets = np.searchsorted(distinct, np.arange(items + 1).astype(distinct.dtype) * items)
+    parts = (counts, distinct % items, offsets)
+    matrix = sparse.csr_array(tuple(part.astype(np.int32) for part in parts), (items, items))
+    return {"subgraph": pa.array([pickle.dumps(matrix)])}

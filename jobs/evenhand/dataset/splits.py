@@ -9,11 +9,10 @@ import numpy as np
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
+from evenhand.dataset.event_roles import without_interests
 from evenhand.dataset.outliers import user_limit
-from evenhand.dataset.selection import Selection
+from evenhand.dataset.selection import Cut, Selection, share_of
 from evenhand.dataset.settings import Prepare, Split
-from evenhand.folds.cuts import Cut, share_of
-from evenhand.folds.dislikes import without_interests
 from evenhand.spark.blocks import Block, Columns, Totals, map_blocks, sum_blocks
 from evenhand.spark.parquet import select_columns
 from evenhand.spark.ragged import Array

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 from pyspark.sql import DataFrame
 
-from evenhand.dataset.catalogue import Catalogue, item_categories
+from evenhand.dataset.catalogue import Catalogue
+from evenhand.dataset.event_roles import liked, without_interests
 from evenhand.dataset.histories import first_visits, pair_weights
+from evenhand.dataset.item_columns import item_categories
 from evenhand.dataset.selection import Selection
 from evenhand.errors import InputError
-from evenhand.folds.dislikes import liked, without_interests
 from evenhand.spark.blocks import Block, Totals, sum_blocks
 from evenhand.spark.ragged import Array
 from evenhand.spark.tables import DAY_MICROS

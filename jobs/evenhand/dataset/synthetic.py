@@ -1,4 +1,7 @@
-"""A seeded synthetic shop: a long tail of items, groups of taste, several weeks."""
+"""A seeded synthetic shop: a long tail of items, groups of taste, several weeks.
+
+Seeded synthetic check-ins: two towns, where people favour what is near home and well known.
+"""
 
 import datetime as dt
 from pathlib import Path
@@ -6,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from evenhand.dataset import geo
 from evenhand.spark.ragged import Array
 
 FIRST_DAY = dt.datetime(2024, 1, 1, tzinfo=dt.UTC)
@@ -84,3 +88,79 @@ def write_shop(folder: Path) -> Path:
     items.to_csv(folder / "items.csv", index=False)
     (folder / "demo.yaml").write_text(SHOP_PIPELINE)
     return folder / "demo.yaml"
+
+
+TOWNS = {"Eastport": (38.72, -9.14), "Northgate": (41.16, -8.62)}
+CATEGORIES = ("Food", "Shops", "Transport", "Outdoors", "Arts", "Nightlife")
+DISTRICTS_PER_TOWN = 6
+TOWN_DEGREES, DISTRICT_DEGREES = 0.05, 0.008
+REACH_KM = 2.0
+FAVOURITE_BOOST = 3
+UNLOCATED_SHARE = 0.02
+DAYS = 42
+
+PLACES_PIPELINE = """\
+name: places
+source:
+  path: checkins.csv
+  columns: {user: user, item: venue, time: time}
+items:
+  path: venues.csv
+  columns: {item: venue, title: title, category: category, lat: lat, lon: lon, region: town}
+model:
+  type: hybrid
+  models:
+    - {weight: 0.2, model: {type: popgeonn}}
+    - {weight: 0.8, model: {type: item_knn}}
+rerank:
+  - {type: fair, p: 0.5}
+k: 5
+rules: {max_distance_km: 25}
+"""
+
+
+def synthetic_checkins(
+    users: int = 1_500, places: int = 1_200, events: int = 36_000, seed: int = 0
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The log (`user`, `venue`, `time`), oldest first, and the venues. Ids count from 0."""
+    random = np.random.default_rng(seed)
+    town_centres = np.repeat(list(TOWNS.values()), DISTRICTS_PER_TOWN, axis=0)
+    districts = random.normal(town_centres, TOWN_DEGREES)
+    district = random.integers(len(districts), size=places)
+    coordinates = random.normal(districts[district], DISTRICT_DEGREES).round(6)
+    category = random.integers(len(CATEGORIES), size=places)
+    fame = random.lognormal(sigma=1.2, size=places)
+
+    homes = random.normal(random.choice(districts, users), DISTRICT_DEGREES)
+    favourite = random.integers(len(CATEGORIES), size=(users, 1))
+    appeal = fame * np.where(category == favourite, FAVOURITE_BOOST, 1)
+    appeal /= 1 + (geo.distance_km(homes[:, None], coordinates) / REACH_KM) ** 3
+    activity = random.lognormal(sigma=0.6, size=users)
+    chances = activity[:, None] * appeal / appeal.sum(axis=1, keepdims=True)
+    visits = random.choice(chances.size, events, p=chances.ravel() / chances.sum())
+    seconds = np.sort(random.integers(DAYS * 86_400, size=events))
+    times = FIRST_DAY + pd.to_timedelta(seconds, unit="s")
+    log = pd.DataFrame({"user": visits // places, "venue": visits % places, "time": times})
+
+    coordinates[random.random(places) < UNLOCATED_SHARE] = np.nan
+    venues = pd.DataFrame(
+        {
+            "venue": np.arange(places),
+            "category": np.take(CATEGORIES, category),
+            "town": np.take(list(TOWNS), district // DISTRICTS_PER_TOWN),
+            "lat": coordinates[:, 0],
+            "lon": coordinates[:, 1],
+        }
+    )
+    venues["title"] = venues["town"] + " " + venues["category"] + " " + venues["venue"].astype(str)
+    return log, venues
+
+
+def write_checkins(folder: Path) -> Path:
+    """Writes the demo's log, venues and pipeline file, and returns the last."""
+    folder.mkdir(parents=True, exist_ok=True)
+    log, venues = synthetic_checkins()
+    log.to_csv(folder / "checkins.csv", index=False, date_format="%Y-%m-%dT%H:%M:%SZ")
+    venues.to_csv(folder / "venues.csv", index=False)
+    (folder / "places.yaml").write_text(PLACES_PIPELINE)
+    return folder / "places.yaml"

@@ -7,19 +7,15 @@ import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from evenhand.dataset.numbered_log import CHUNK_EVENTS
 from evenhand.deferred import njit
 from evenhand.spark import tables
-from evenhand.spark.blocks import (
-    Block,
-    Columns,
-    as_bytes,
-    concatenated,
-    in_chunks,
-    map_partitions,
-)
+from evenhand.spark.blocks import Block, Columns, as_bytes, concatenated, in_chunks, map_partitions
 from evenhand.spark.ragged import Array, Ragged
 from evenhand.spark.tasks import partitions
+
+# Events are summed up so many at a time, and Spark adds up the rest.
+CHUNK_EVENTS = 2_000_000
+
 
 # Columns of numbered events, and the array columns that they become.
 _ARRAYS = {

@@ -12,12 +12,16 @@ import numpy as np
 from pyspark.sql import DataFrame
 
 from evenhand.dataset.catalogue import Catalogue
+from evenhand.dataset.event_roles import liked, without_interests
 from evenhand.dataset.histories import first_visits, pair_weights
 from evenhand.dataset.selection import Selection
-from evenhand.folds.dislikes import liked, without_interests
-from evenhand.metrics.inputs import discounts, ideal_dcg
-from evenhand.models.solvers.recency import FIXED_POINT_ONE, faded_users
-from evenhand.models.trending import trend_shares
+from evenhand.dataset.weights import (
+    FIXED_POINT_ONE,
+    discounts,
+    faded_users,
+    ideal_dcg,
+    trend_shares,
+)
 from evenhand.spark.blocks import Block, Totals, sum_blocks
 from evenhand.spark.ragged import Array, Ragged
 

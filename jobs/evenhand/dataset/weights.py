@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from evenhand.deferred import np
-from evenhand.spark.ragged import Array
+from collections.abc import Sequence
+
+from evenhand.deferred import njit, np
+from evenhand.spark.ragged import Array, Ragged
+from evenhand.spark.tables import DAY_MICROS
 
 LINEAR_UP_TO = 10
 
@@ -15,3 +18,78 @@ def affinity(amounts: Array) -> Array:
         return amounts
     excess = np.log(np.maximum(amounts / LINEAR_UP_TO, 1))
     return np.minimum(amounts, LINEAR_UP_TO) + LINEAR_UP_TO * excess
+
+
+# Faded visits are whole multiples of 1 / WHOLE, so that their sum is the same in any order.
+FIXED_POINT_ONE = 2**32
+
+
+def faded_users(
+    visits: Ragged,
+    times: Array,
+    among: Array,
+    now: int,
+    half_lives: Sequence[float],
+    items: int,
+    visit_weights: Array | None = None,
+) -> Array:
+    """Counts each item's users, by their latest visit in `among`, halved every half-life in days.
+
+    It has a row for each item and a column for each half-life, and counts in units of 1 / `FIXED_POINT_ONE`.
+    With `visit_weights`, which are at most 1, a user counts for the weight of that visit.
+    """
+    totals = np.zeros((items, len(half_lives)), np.int64)
+    rates = 1 / (np.array(half_lives, float) * DAY_MICROS)
+    _add_faded(visits.offsets, visits.values, times, among, now, rates, visit_weights, totals)
+    return totals
+
+
+@njit(cache=True)
+def _add_faded(
+    offsets: Array,
+    items: Array,
+    times: Array,
+    among: Array,
+    now: int,
+    rates: Array,
+    visit_weights: Array | None,
+    totals: Array,
+) -> None:
+    last_visitor = np.full(len(totals), -1, np.int32)
+    weights, weighed_age = np.full(len(rates), FIXED_POINT_ONE, np.int64), 0
+    for user in range(len(offsets) - 1):
+        for visit in range(offsets[user + 1] - 1, offsets[user] - 1, -1):
+            item = items[visit]
+            if not among[visit] or last_visitor[item] == user:
+                continue
+            last_visitor[item] = user
+            age = max(now - times[visit], 0)
+            if age != weighed_age:
+                weighed_age = age
+                for column in range(len(rates)):
+                    halvings = age * rates[column]
+                    weights[column] = FIXED_POINT_ONE * np.exp2(-halvings) if halvings <= 32 else 0
+            for column in range(len(rates)):
+                if visit_weights is None:
+                    totals[item, column] += weights[column]
+                else:
+                    totals[item, column] += np.int64(weights[column] * visit_weights[visit])
+
+
+# The most that all-time popularity adds to an item's faded users. It orders ties and idle items.
+TIE_BREAK = 1e-4
+
+
+def trend_shares(users: Array, pop: Array) -> Array:
+    """Each item's share of all faded `users`."""
+    amounts = users + TIE_BREAK * pop / pop.max()
+    return (amounts / amounts.sum()).astype(np.float32)
+
+
+def discounts(k: int) -> Array:
+    return 1 / np.log2(np.arange(k) + 2)
+
+
+def ideal_dcg(truth: Ragged, k: int) -> Array:
+    """The DCG of each user's best possible list of k items. It is NaN where `truth` is empty."""
+    return np.concatenate([[np.nan], np.cumsum(discounts(k))])[np.minimum(truth.lengths, k)]

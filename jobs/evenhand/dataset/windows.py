@@ -9,16 +9,15 @@ from functools import cached_property, partial
 
 import pandas as pd
 
-from evenhand.config.models import HistoryContent
-from evenhand.dataset.folds import build_folds, inner_split
+from evenhand.dataset.folds import Fold, build_folds, inner_split
+from evenhand.dataset.numbered_log import NumberedLog
 from evenhand.dataset.selection import Selection
-from evenhand.dataset.settings import Popularity, Prepare, Rules, Split
+from evenhand.dataset.settings import HistoryContent, Popularity, Prepare, Split
 from evenhand.dataset.splits import split_selection
 from evenhand.dataset.table_store import TableStore
-from evenhand.folds.fold import Fold
-from evenhand.folds.log import NumberedLog
-from evenhand.models.base import Training, Window
+from evenhand.dataset.training import Training, Window
 from evenhand.recommend.rules.rulebook import Rulebook
+from evenhand.recommend.rules.settings import Rules
 
 # A shop may close for some weeks, but after so many empty windows in a row its log has a gap.
 MAX_EMPTY_WINDOWS = 4

@@ -11,14 +11,14 @@ import pandas as pd
 import pyarrow as pa
 
 from evenhand import limits
-from evenhand.dataset.catalogue import LIST_COLUMN_NAME, attribute_column
-from evenhand.errors import InputError
+from evenhand.errors import InputError, shortened
 from evenhand.ingest.readers.base import Rows
 from evenhand.ingest.readers.column_names import (
+    LIST_COLUMN_NAME,
+    attribute_column,
     columns_named_like,
     describe_header,
     normalised_name,
-    shortened,
 )
 from evenhand.ingest.readers.files import File, day_in_name, list_files
 from evenhand.ingest.readers.tabular_file import TabularFile, open_items_file

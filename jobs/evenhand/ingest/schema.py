@@ -7,14 +7,13 @@ from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
+from evenhand.errors import printable
 from evenhand.ingest.readers import times
 from evenhand.ingest.readers.base import Rows
-from evenhand.ingest.readers.column_names import printable
 from evenhand.ingest.readers.files import File
-from evenhand.ingest.readers.tabular_file import TabularFile
+from evenhand.ingest.readers.tabular_file import TabularFile, open_log_file
 from evenhand.ingest.readers.times import joined_time
 from evenhand.ingest.recognition.event_types import event_roles
-from evenhand.ingest.recognition.first_rows import open_log_file
 from evenhand.ingest.recognition.log import recognise_log
 from evenhand.ingest.recognition.questions import Question
 from evenhand.ingest.recognition.statuses import question_about

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from evenhand.metrics.inputs import Lists, Users, discounts, ideal_dcg
+from evenhand.dataset.weights import discounts, ideal_dcg
+from evenhand.metrics.inputs import Lists, Users
 from evenhand.spark.ragged import Array, Ragged
 
 ACCURACY = ("ndcg", "precision", "recall", "hit_rate", "map")

@@ -3,10 +3,7 @@
 from pydantic import BaseModel, Field
 
 from evenhand.metrics.intervals import Interval
-from evenhand.results import Metrics
-
-POPULAR, BASE, FINAL, SKYLINE = "popular", "base", "final", "skyline"
-TRENDING = "trending"
+from evenhand.metrics.list_stats import Metrics
 
 
 class Change(BaseModel):

@@ -7,12 +7,12 @@ import numpy as np
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.metrics import user_groups
 from evenhand.metrics.accuracy import ACCURACY, accuracy
-from evenhand.metrics.bias import category_popularity, disparity, popularity
-from evenhand.metrics.distance import distance
-from evenhand.metrics.evaluation import BASE, SKYLINE, Change, Curves, Evaluation, Group
+from evenhand.metrics.bias import category_popularity, disparity, distance, popularity
+from evenhand.metrics.evaluation import Change, Curves, Evaluation, Group
 from evenhand.metrics.exposure import Exposure, attention_gaps, popi_curve, spread
 from evenhand.metrics.inputs import ItemFacts, Lists, Users
 from evenhand.metrics.intervals import PairedSums
+from evenhand.metrics.list_stats import BASE, SKYLINE
 from evenhand.spark.blocks import Block, Totals
 from evenhand.spark.ragged import Array
 from evenhand.spark.tables import list_column

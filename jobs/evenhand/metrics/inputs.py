@@ -5,8 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from evenhand.dataset.catalogue import Catalogue, item_categories
+from evenhand.dataset.catalogue import Catalogue
 from evenhand.dataset.geo import midpoints
+from evenhand.dataset.item_columns import item_categories
+from evenhand.dataset.weights import discounts
 from evenhand.spark.ragged import Array, Ragged
 
 
@@ -97,15 +99,6 @@ class Lists:
 
     def mean(self, values: Array) -> Array:
         return self.sum(values) / np.maximum(self.entries.lengths, 1)
-
-
-def discounts(k: int) -> Array:
-    return 1 / np.log2(np.arange(k) + 2)
-
-
-def ideal_dcg(truth: Ragged, k: int) -> Array:
-    """The DCG of each user's best possible list of k items. It is NaN where `truth` is empty."""
-    return np.concatenate([[np.nan], np.cumsum(discounts(k))])[np.minimum(truth.lengths, k)]
 
 
 def _category_places(catalogue: Catalogue) -> Array:

@@ -8,12 +8,18 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from evenhand.config.models import FactorCount, Model
+from evenhand.dataset.training import Training
 from evenhand.dataset.weights import affinity
 from evenhand.deferred import np, sparse
-from evenhand.models.base import Fitted, Training
-from evenhand.models.solvers.factors import FactorScorer
-from evenhand.models.solvers.matrix import Matrix, MatrixReader, Solver, factorise, gram_of
+from evenhand.models.base import FactorCount, Fitted, Model
+from evenhand.models.solvers.factorisation import (
+    FactorScorer,
+    Matrix,
+    MatrixReader,
+    Solver,
+    factorise,
+    gram_of,
+)
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array
 

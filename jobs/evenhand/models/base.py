@@ -1,34 +1,94 @@
-"""What a model learns from, and what it gives back."""
+"""What a model is, and the table of those that are built in.
+
+What a model learns from, and what it gives back.
+"""
 
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Protocol, runtime_checkable
 
-from evenhand import limits, own_code
-from evenhand.config.models import Input, Model
-from evenhand.dataset.catalogue import Catalogue
-from evenhand.dataset.exclusions import Exclusions
-from evenhand.deferred import np, sparse
-from evenhand.errors import InputError
-from evenhand.models.own_models import CheckedScorer
-from evenhand.spark.blocks import Block, in_one_task, never_broadcast
-from evenhand.spark.parquet import select_columns
+from pydantic import Field
+
+from evenhand import limits
+from evenhand.dataset.settings import Input
+from evenhand.deferred import np
+from evenhand.settings import ByType, Component
+from evenhand.spark.blocks import Block, never_broadcast
 from evenhand.spark.ragged import Array
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-    from evenhand.models.auto.account import Diagnostics
+    from evenhand.dataset.training import Training
+    from evenhand.models.auto.model import Diagnostics
 
-T = TypeVar("T")
-INPUT_COLUMNS: dict[Input, str] = {
-    "binary": "history_weights",
-    "counts": "counts",
-    "value": "values",
+
+MODELS = {
+    "popular": "evenhand.models.popular:Popular",
+    "trending": "evenhand.models.trending:Trending",
+    "als": "evenhand.models.als:Als",
+    "svd": "evenhand.models.svd:Svd",
+    "puresvd": "evenhand.models.puresvd:PureSvd",
+    "random": "evenhand.models.random:Random",
+    "user_knn": "evenhand.models.user_knn:UserKnn",
+    "item_knn": "evenhand.models.item_knn:ItemKnn",
+    "ease": "evenhand.models.ease:Ease",
+    "sequence": "evenhand.models.sequence:Sequence",
+    "repeat": "evenhand.models.repeat:Repeat",
+    "together": "evenhand.models.together:Together",
+    "popgeonn": "evenhand.models.places.popgeonn:PopGeoNn",
+    "bpr": "evenhand.models.bpr:Bpr",
+    "geobpr": "evenhand.models.places.geobpr:GeoBpr",
+    "fmfmgm": "evenhand.models.places.fmfmgm:FmfMgm",
+    "irenmf": "evenhand.models.places.irenmf:IrenMf",
+    "hybrid": "evenhand.models.hybrid:Hybrid",
+    "auto": "evenhand.models.auto.model:Auto",
 }
+FactorCount = Annotated[int, Field(ge=1, le=limits.MAX_FACTORS, strict=True)]
+
+
+class Model(Component):
+    """Learns from training events to score every item for a user. Its fields are its settings."""
+
+    built_in = MODELS
+    needs_coordinates: ClassVar[bool] = False
+    # Whether its histories need `tables.VISITS`.
+    reads_times: ClassVar[bool] = False
+    # The re-rankers of a recipe that names none.
+    default_chain: ClassVar[tuple[dict[str, Any], ...]] = ({"type": "eqnet"}, {"type": "fair"})
+
+    input: Input = "binary"
+
+    @abstractmethod
+    def fit(self, training: Training) -> Scorer | Fitted:
+        """Learns from one fold's training events, on the driver, and returns what scores users."""
+
+    def parts(self) -> list[Model]:
+        """This model and every model that it is made of."""
+        return [self]
+
+    @property
+    def needs_repeats(self) -> bool:
+        """Whether it is pointless unless the rules allow items that the user has seen."""
+        return False
+
+    @property
+    def reads_type_weights(self) -> bool:
+        """Whether `source.type_weights` changes its own scores, apart from those of its parts."""
+        return self.input != "value"
+
+    @property
+    def title(self) -> str:
+        """What the report calls it."""
+        factors = getattr(self, "factors", None)
+        return self.type + (f", {factors} factors" if factors else "")
+
+
+AnyModel = Annotated[Model, ByType()]
 
 
 @runtime_checkable
@@ -66,99 +126,6 @@ class Fitted:
         return vars(self) | {"per_user": (), "user_factors": factors}
 
 
-@dataclass(frozen=True)
-class Window:
-    """An earlier fold. Its `truth` is a stretch of the training events of the folds after it."""
-
-    training: Training
-    # Says what the rules forbid to a block of its users.
-    exclusions: Callable[[Block], Exclusions]
-
-
-@dataclass(frozen=True)
-class Training:
-    """What a model learns from: one fold's training events.
-
-    `histories` follows `tables.HISTORIES`, and its users are numbered from 0 to `users` - 1.
-    """
-
-    histories: DataFrame
-    catalogue: Catalogue
-    users: int
-    # The instant at which the events end, in microseconds. None for a log without times.
-    now: int | None = None
-    # Whether the rules allow items that the user has seen.
-    repeats: bool = False
-    # Goes back through these events, newest first, in the steps of the split.
-    windows: Callable[[], Iterable[Window]] = tuple
-    # Gives the test fold's training, whose choices between methods this one follows so that what
-    # is published is what was measured. None for the test fold itself, and where there is none.
-    test_training: Callable[[], Training | None] = lambda: None
-    _fitted: dict[str, Fitted] = field(default_factory=dict, init=False, repr=False)
-    _found: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
-
-    @property
-    def pairs(self) -> int:
-        """The number of distinct user-item pairs."""
-        return int(self.catalogue.pop.sum())
-
-    def fit(self, model: Model) -> Fitted:
-        """Fits the model on these events, unless an equal one has been fitted already."""
-        if model.key not in self._fitted:
-            found = self._fit_own(model) if model.is_own_code else model.fit(self)
-            self._fitted[model.key] = found if isinstance(found, Fitted) else Fitted(found)
-        return self._fitted[model.key]
-
-    def cached(self, name: str, compute: Callable[[], T]) -> T:
-        """Computes something small from these events, unless that has been done under this name."""
-        if name not in self._found:
-            self._found[name] = compute()
-        found: T = self._found[name]
-        return found
-
-    def release_models(self, but: Collection[str] = ()) -> None:
-        """Frees the fitted models, except those with these keys."""
-        for key in self._fitted.keys() - but:
-            del self._fitted[key]
-
-    def matrix(self, input_: Input = "binary") -> sparse.csr_array:
-        """All training events as one users × items matrix on the driver, for a log that fits."""
-        if self.pairs > limits.MAX_MATRIX_PAIRS:
-            raise InputError(
-                f"training.matrix() holds at most {limits.MAX_MATRIX_PAIRS:,} user-item pairs, and "
-                f"there are {self.pairs:,}; learn from training.histories on Spark."
-            )
-        shape = self.users, self.catalogue.size
-
-        def whole(block: Block) -> sparse.csr_array:
-            rows = interaction_matrix(block, input_, shape[1]).tocoo()
-            return sparse.csr_array((rows.data, (block["user"][rows.row], rows.col)), shape)
-
-        return in_one_task(self.interactions(input_), whole)
-
-    def interactions(self, input_: Input) -> DataFrame:
-        """The columns that `interaction_matrix` reads. Held-out items are not among them."""
-        numbers = input_columns(input_, self.histories.columns)
-        return select_columns(self.histories, "user", "history", *numbers)
-
-    def _fit_own(self, model: Model) -> Fitted:
-        """Fits a user's model without the held-out items, and has its scores checked."""
-        held_out = [name for name in self.histories.columns if name.startswith("truth")]
-        blind = replace(self, histories=self.histories.drop(*held_out))
-        blind._fitted.update(self._fitted)
-        own_code.ship(type(model))
-        with own_code.blaming(type(model)):
-            found = model.fit(blind)
-        self._fitted.update(blind._fitted)
-        fitted = found if isinstance(found, Fitted) else Fitted(found)
-        if not isinstance(fitted.scorer, Scorer):
-            raise own_code.complaint(model.fit, "it must return an object with a method `score`")
-        scorer = CheckedScorer(fitted.scorer, type(model), self.catalogue.size)
-        own_code.require_sendable(scorer, model.fit)
-        borrowed = _states_read_by(scorer, self._fitted.values())
-        return replace(fitted, scorer=scorer, per_user=(*fitted.per_user, *borrowed))
-
-
 def _states_read_by(scorer: Scorer, models: Iterable[Fitted]) -> list[DataFrame]:
     """The `per_user` states of those models whose scorers this one holds, however deep inside."""
     from pyspark import cloudpickle
@@ -175,26 +142,3 @@ def with_states(users: DataFrame, states: Iterable[DataFrame]) -> DataFrame:
         if new_columns := [name for name in state.columns if name not in users.columns]:
             users = users.join(never_broadcast(state.select("user", *new_columns)), "user", "left")
     return users
-
-
-def input_columns(input_: Input, available: Block | Collection[str]) -> list[str]:
-    """The column of the histories that holds an input's numbers. There is none if all are 1."""
-    column = INPUT_COLUMNS[input_]
-    return [column] if input_ != "binary" or column in available else []
-
-
-def goal_histories(users: Block) -> Block:
-    """The `history`, `visits` and `times` that a block's users would have without interests."""
-    if "goals" not in users:
-        return users
-    columns = {"history": "goals", "visits": "goal_visits", "times": "goal_times"}
-    return Block.of({name: users.batch[column] for name, column in columns.items()})
-
-
-def interaction_matrix(block: Block, input_: Input, items: int) -> sparse.csr_array:
-    """A block's users × items: for each visited item, its weight, its count or its value."""
-    history = block.ragged("history")
-    columns = input_columns(input_, block)
-    data = block.ragged(columns[0]).values if columns else np.ones(len(history.values), np.float32)
-    offsets = history.offsets.astype(np.int32)
-    return sparse.csr_array((data, history.values, offsets), shape=(len(block), items))

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from evenhand.config.models import FactorCount, Model
+from evenhand.dataset.training import Training
 from evenhand.deferred import njit, np, sparse
-from evenhand.models.base import Fitted, Training
+from evenhand.models.base import FactorCount, Fitted, Model
 from evenhand.models.solvers.regions import fit_by_region
 from evenhand.spark.ragged import Array, Ragged
 

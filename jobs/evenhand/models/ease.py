@@ -8,8 +8,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from evenhand.dataset.training import Training, interaction_matrix
 from evenhand.deferred import linalg, njit, np, sparse, threadpoolctl
-from evenhand.models.base import Training, interaction_matrix
 from evenhand.models.solvers.recency import HalfLife
 from evenhand.models.solvers.sparse_scorers import TableModel, TableScorer, in_threads, sampled
 from evenhand.spark.blocks import Block, Columns, in_one_task, map_blocks

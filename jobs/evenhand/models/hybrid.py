@@ -9,12 +9,11 @@ from typing import Literal
 from pydantic import Field, PositiveFloat
 
 from evenhand import limits
-from evenhand.config.base import Settings
-from evenhand.config.models import AnyModel, Model
-from evenhand.config.wording import describe
+from evenhand.dataset.training import Training
 from evenhand.deferred import np
-from evenhand.models.base import Fitted, Scorer, Training
+from evenhand.models.base import AnyModel, Fitted, Model, Scorer
 from evenhand.models.solvers.topk import top_k
+from evenhand.settings import Settings, describe
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array
 

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from evenhand.config.models import Input
+from evenhand.dataset.settings import Input
+from evenhand.dataset.training import Training, input_columns, interaction_matrix
 from evenhand.deferred import F, np, pa, sparse
 from evenhand.errors import InputError
-from evenhand.models.base import Fitted, Training, input_columns, interaction_matrix
-from evenhand.models.solvers.neighbours import Lenders, is_person, search
-from evenhand.models.solvers.similarity import Nearest, Neighbourhood
+from evenhand.models.base import Fitted
+from evenhand.models.solvers.neighbours import Lenders, Nearest, Neighbourhood, is_person, search
 from evenhand.spark.blocks import Block, Columns
 from evenhand.spark.ragged import Array, Ragged
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from evenhand.config.models import Model
+from evenhand.dataset.training import Training
 from evenhand.deferred import np
-from evenhand.models.base import Fitted, Training
+from evenhand.models.base import Fitted, Model
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array
 

@@ -7,11 +7,11 @@ from typing import Literal
 
 from pydantic import NonNegativeInt
 
-from evenhand.config.models import FactorCount, Input, Model
+from evenhand.dataset.settings import Input
+from evenhand.dataset.training import Training
 from evenhand.deferred import np, sparse
-from evenhand.models.base import Fitted, Training
-from evenhand.models.solvers.factors import FactorScorer
-from evenhand.models.solvers.matrix import Matrix, MatrixReader, factorise
+from evenhand.models.base import FactorCount, Fitted, Model
+from evenhand.models.solvers.factorisation import FactorScorer, Matrix, MatrixReader, factorise
 from evenhand.spark.ragged import Array
 
 ROUNDS = 10

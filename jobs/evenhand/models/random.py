@@ -8,9 +8,9 @@ from typing import Literal
 
 from pydantic import NonNegativeInt
 
-from evenhand.config.models import Model
+from evenhand.dataset.training import Training
 from evenhand.deferred import F, np
-from evenhand.models.base import Fitted, Training
+from evenhand.models.base import Fitted, Model
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array
 

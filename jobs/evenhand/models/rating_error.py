@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from evenhand.models.base import Fitted, Training
-from evenhand.models.solvers.factors import factor_scorer
-from evenhand.results import Metrics
+from evenhand.dataset.training import Training
+from evenhand.metrics.list_stats import Metrics
+from evenhand.models.base import Fitted
+from evenhand.models.solvers.factorisation import factor_scorer
 from evenhand.spark.blocks import Block, Totals, sum_blocks
 
 

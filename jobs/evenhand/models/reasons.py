@@ -10,16 +10,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from evenhand.dataset.training import interaction_matrix
 from evenhand.deferred import njit
 from evenhand.models.als import AlsScorer
 from evenhand.models.auto.scorer import AutoScorer
-from evenhand.models.base import Scorer, interaction_matrix
+from evenhand.models.base import Scorer
 from evenhand.models.ease import EaseScorer
 from evenhand.models.hybrid import HybridScorer
 from evenhand.models.item_knn import ItemKnnScorer
 from evenhand.models.repeat import RepeatScorer
 from evenhand.models.sequence import SequenceScorer
-from evenhand.models.solvers.sparse_scorer import scores_at
+from evenhand.models.solvers.sparse_scorers import scores_at
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array, Ragged
 from evenhand.spark.tables import NO_REASON

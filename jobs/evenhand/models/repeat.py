@@ -8,11 +8,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from evenhand.config.models import Model
+from evenhand.dataset.training import Training, goal_histories, interaction_matrix
 from evenhand.deferred import np, sparse
-from evenhand.models.base import Fitted, Training, goal_histories, interaction_matrix
+from evenhand.models.base import Fitted, Model
 from evenhand.models.solvers.recency import HalfLife, as_number, days_before_latest
-from evenhand.models.solvers.sparse_scorer import SparseScorer
+from evenhand.models.solvers.sparse_scorers import SparseScorer
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array
 

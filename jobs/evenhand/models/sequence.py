@@ -8,9 +8,9 @@ from typing import Literal
 
 from pydantic import Field
 
+from evenhand.dataset.training import Training
 from evenhand.deferred import njit, np, sparse
 from evenhand.limits import MAX_BASKET, MAX_BASKET_PAIRS
-from evenhand.models.base import Training
 from evenhand.models.solvers.recency import HalfLife, basket_sizes, latest_visits
 from evenhand.models.solvers.sparse_scorers import TableModel, TableScorer, in_threads, sampled
 from evenhand.models.solvers.topk import keep_best

@@ -8,14 +8,14 @@ from typing import Literal
 
 from pydantic import Field
 
-from evenhand.config.models import Model
+from evenhand.dataset.training import Training, interaction_matrix
 from evenhand.deferred import np, sparse
 from evenhand.errors import InputError
 from evenhand.limits import MAX_BASKET_PAIRS
-from evenhand.models.base import Fitted, Training, interaction_matrix
+from evenhand.models.base import Fitted, Model
 from evenhand.models.shelf_training import ShelfTraining
 from evenhand.models.solvers.recency import HalfLife, as_number
-from evenhand.models.solvers.sparse_scorer import SparseScorer, scores_at
+from evenhand.models.solvers.sparse_scorers import SparseScorer, scores_at
 from evenhand.models.solvers.topk import top_k_sparse
 from evenhand.recommend.shelves import ONLY_FOR_ITEMS
 from evenhand.spark.blocks import Block, in_one_task

@@ -4,24 +4,15 @@ from __future__ import annotations
 
 from typing import Annotated, ClassVar, Literal
 
-from evenhand.config.models import Model
+from evenhand.dataset.training import Training, input_columns
+from evenhand.dataset.weights import FIXED_POINT_ONE, faded_users, trend_shares
 from evenhand.deferred import np
-from evenhand.models.base import Fitted, Training, input_columns
+from evenhand.models.base import Fitted, Model
 from evenhand.models.popular import PopularScorer
-from evenhand.models.solvers.recency import (
-    FIXED_POINT_ONE,
-    Span,
-    as_number,
-    faded_users,
-    history_weights,
-    one_complaint,
-)
+from evenhand.models.solvers.recency import Span, as_number, history_weights, one_complaint
 from evenhand.spark.blocks import Block, Totals, sum_blocks
 from evenhand.spark.parquet import select_columns
 from evenhand.spark.ragged import Array
-
-# The most that all-time popularity adds to an item's faded users. It orders ties and idle items.
-TIE_BREAK = 1e-4
 
 
 class Trending(Model):
@@ -58,9 +49,3 @@ def trend(training: Training, half_life_days: float) -> Array:
         training.histories, "visits", "times", *(["history", *weighted] if weighted else [])
     )
     return sum_blocks(read, count)["users"][:, 0] / FIXED_POINT_ONE
-
-
-def trend_shares(users: Array, pop: Array) -> Array:
-    """Each item's share of all faded `users`."""
-    amounts = users + TIE_BREAK * pop / pop.max()
-    return (amounts / amounts.sum()).astype(np.float32)

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from evenhand.dataset.training import Training
 from evenhand.deferred import F, np, sparse
-from evenhand.models.base import Fitted, Training
-from evenhand.models.solvers.neighbours import Lenders, is_person, search
-from evenhand.models.solvers.similarity import Nearest, Neighbourhood
+from evenhand.models.base import Fitted
+from evenhand.models.solvers.neighbours import Lenders, Nearest, Neighbourhood, is_person, search
 from evenhand.spark.blocks import Block, Columns
 from evenhand.spark.ragged import Array, Ragged
 

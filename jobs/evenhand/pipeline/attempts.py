@@ -5,35 +5,24 @@ MLflow takes seconds to import, so it is imported only once there is something t
 
 import datetime as dt
 import logging
-import os
-import re
-from contextlib import AbstractContextManager, suppress
-from typing import TYPE_CHECKING
+from contextlib import suppress
 
-from evenhand.config.pipeline import Pipeline
+from evenhand.config.pipeline import Retention
 from evenhand.errors import EvenhandError, GateError
-from evenhand.home import create_home
 from evenhand.pipeline.run import Run
-from evenhand.pipeline.trials import what_differs
+from evenhand.pipeline.trials import is_from_another_file, what_differs
+from evenhand.publish.live import apply_retention
 from evenhand.publish.manifest import Attempt
+from evenhand.publish.mlflow.client import open_tracker
 from evenhand.publish.ownership import update_owner_record
 from evenhand.publish.retention import remove
-from evenhand.publish.safe_text import redact, redacted_config
-from evenhand.publish.stored_config import describe_changes
+from evenhand.publish.safe_text import redact
+from evenhand.publish.stored_config import describe_changes, redacted_config
 from evenhand.publish.versions import VersionStore
 from evenhand.storage import Location
 
-if TYPE_CHECKING:
-    from evenhand.publish.mlflow.client import Tracker
-
 # In a run's work folder: its open attempt, the settings of that, and a mark that it has failed.
 ATTEMPT, SETTINGS, FAILED = "attempt.json", "settings.json", "failed"
-
-
-def open_tracker(pipeline: Pipeline) -> AbstractContextManager["Tracker"]:
-    from evenhand.publish.mlflow.client import tracker_at
-
-    return tracker_at(pipeline.name, create_home())
 
 
 def has_begun(run: Run) -> bool:
@@ -99,8 +88,8 @@ def record_failure(run: Run, error: BaseException) -> None:
         # `publish` has recorded a refusal in full.
         if attempt is None or isinstance(error, GateError):
             return
+        from evenhand.publish.mlflow.runs import log_folder, log_values
         from evenhand.publish.mlflow.states import sync_run_state
-        from evenhand.tracking.runs import log_folder, log_values
 
         (run.work / FAILED).write_bytes(b"")
         # Only our own messages are known to hold no secret.
@@ -136,11 +125,15 @@ def attempt_file(root: Location, run_id: str) -> Location:
     return root / "runs" / f"{run_id}.json"
 
 
-def mlflow_url(experiment: str, run_id: str, artifact: str | None = None) -> str | None:
-    """A run's page, if the environment names a server that a browser can open."""
-    server = os.environ.get("EVENHAND_MLFLOW_URL") or os.environ.get("MLFLOW_TRACKING_URI", "")
-    if not server.startswith("http"):
-        return None
-    server = re.sub(r"(?<=://).*@", "", server).partition("?")[0].rstrip("/")
-    page = f"{server}/#/experiments/{experiment}/runs/{run_id}"
-    return page if artifact is None else f"{page}/artifacts/{artifact}"
+def remove_expired(run: Run) -> list[str]:
+    """Removes what has expired. A failure is only returned as a warning: no lists depend on it."""
+    try:
+        pipeline = run.pipeline
+        if is_from_another_file(run) and (live := VersionStore(run.root).live()):
+            # A file made for an experiment has no say in how long production's versions stay.
+            days = max(pipeline.retention.days, live.manifest.config["retention"]["days"])
+            pipeline = pipeline.model_copy(update={"retention": Retention(days=days)})
+        apply_retention(pipeline, dt.datetime.now(dt.UTC), sparing=run.id)
+    except (EvenhandError, OSError) as error:
+        return [f"Old versions were not removed: {error}"]
+    return []

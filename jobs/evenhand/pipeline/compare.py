@@ -13,15 +13,15 @@ from evenhand.errors import InputError
 from evenhand.pipeline.comparison import Comparison, record_comparison
 from evenhand.pipeline.comparison_grid import Point, picks, point_for, points_of
 from evenhand.pipeline.erasures import guard_against_erasure, refuse_if_stale_after_erasure
+from evenhand.pipeline.folds import open_folds
 from evenhand.pipeline.night import run_stage
 from evenhand.pipeline.run import Run
-from evenhand.recipes.candidates import generate_candidates, generate_candidates_and_warn
+from evenhand.recommend.candidates import generate_candidates, generate_candidates_and_warn
 from evenhand.recommend.measuring import measure, measure_reranking
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rerankers.chain import chain_warnings
 from evenhand.recommend.resolving import resolve
-from evenhand.runs.opening import open_folds
-from evenhand.spark.errors import retry_on_lost_executor
+from evenhand.spark.tasks import retry_on_lost_executor
 
 PHASES = ("ingest", "validate", "prepare", "popularity", "choose", "test", "record")
 

@@ -4,27 +4,34 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from evenhand.config.models import Model
 from evenhand.config.pipeline import Pipeline
-from evenhand.config.wording import as_lines, describe, stated
-from evenhand.metrics.evaluation import POPULAR, TRENDING, Evaluation
+from evenhand.metrics.evaluation import Evaluation
 from evenhand.metrics.intervals import Interval
-from evenhand.pipeline.attempts import mlflow_url, open_tracker
+from evenhand.metrics.list_stats import POPULAR, TRENDING
+from evenhand.models.base import Model
 from evenhand.pipeline.comparison_grid import RULES_ONLY, Pick, Point, by_method, point_for
 from evenhand.pipeline.run import Run
 from evenhand.pipeline.stages.report import sample_users, shared_report, write_report
-from evenhand.publish.safe_text import redact_document, redacted_config
+from evenhand.publish.mlflow.backend import mlflow_url
+from evenhand.publish.mlflow.client import open_tracker
+from evenhand.publish.safe_text import redact_document
+from evenhand.publish.stored_config import redacted_config
 from evenhand.recommend.budget import MIN_USERS_WITH_HITS, RULES_DO_NOT_COUNT, users_with_hits
 from evenhand.recommend.recipe import Recipe
-from evenhand.recommend.rerankers.base import Chain, Reranker
+from evenhand.recommend.rerankers.base import Reranker
+from evenhand.recommend.rerankers.chain import Chain
 from evenhand.recommend.shelves import Shelf
-from evenhand.report.content import MethodPick, Report
-from evenhand.report.glossary import METRIC_TERMS, MODEL_ALONE
-from evenhand.report.picks import why_picked
-from evenhand.report.status import RunStatus
-from evenhand.report.summary import opening_sentences
-from evenhand.report.wording import RULES_TITLE, cause_name, chain_name, explanations
-from evenhand.settings import Component
+from evenhand.report.content import MethodPick, Report, RunStatus
+from evenhand.report.summary import opening_sentences, why_picked
+from evenhand.report.wording import (
+    METRIC_TERMS,
+    MODEL_ALONE,
+    RULES_TITLE,
+    cause_name,
+    chain_name,
+    explanations,
+)
+from evenhand.settings import Component, as_lines, describe, stated
 from evenhand.storage import Location
 
 
@@ -208,7 +215,7 @@ def _changed_shelves(pipeline: Pipeline, model: Model, steps: Chain) -> list[str
 
 def record_comparison(run: Run, comparison: Comparison) -> Comparison:
     """Stores the report and then logs to MLflow, so that a fault there leaves the report."""
-    from evenhand.tracking.runs import ChildRun, log_comparison
+    from evenhand.publish.mlflow.runs import ChildRun, log_comparison
 
     content = _report(run, comparison)
     report = write_report(run, content)

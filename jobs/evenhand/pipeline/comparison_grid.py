@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from evenhand.config.compare import Method
-from evenhand.config.models import Model
-from evenhand.config.wording import describe
 from evenhand.metrics.evaluation import Evaluation
+from evenhand.models.base import Model
 from evenhand.recommend.budget import cautious_losses
 from evenhand.recommend.recipe import Recipe
-from evenhand.recommend.rerankers.base import Chain, Reranker
+from evenhand.recommend.rerankers.base import Reranker
+from evenhand.recommend.rerankers.chain import Chain
+from evenhand.settings import describe
 
 # The methods of the points that no entry of the grid gives.
 RULES_ONLY, OWN_CHAIN = "rules", "own"

@@ -1,23 +1,83 @@
-"""Opens a run's shelves on one of its folds, and says whose list each of their rows is."""
+"""Opens the log or a fold that an earlier stage wrote.
 
-from collections.abc import Callable, Collection, Iterable
+Opens a run's shelves on one of its folds, and says whose list each of their rows is.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TypeVar
 
-import pandas as pd
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 from evenhand.dataset.baskets import build_baskets
-from evenhand.dataset.catalogue import Catalogue
+from evenhand.dataset.folds import Fold
+from evenhand.dataset.numbered_log import NumberedLog
+from evenhand.dataset.selection import Selection
 from evenhand.dataset.table_store import FileTableStore
-from evenhand.folds.fold import Fold
-from evenhand.pipeline.run import Run
-from evenhand.publish.files import MAIN
-from evenhand.recommend.shelf_folds import column_values, for_items, for_values, with_repeats
-from evenhand.recommend.shelves import ITEM, TOGETHER, Shelf
-from evenhand.runs.fold_files import FoldFiles
-from evenhand.runs.opening import open_fold, training_windows
+from evenhand.dataset.training import Training
+from evenhand.dataset.windows import TrainingWindows
+from evenhand.errors import EvenhandError
+from evenhand.pipeline.items import describe_items
+from evenhand.pipeline.run import FoldFiles, Run
+from evenhand.recommend.rules.settings import Rules
+from evenhand.recommend.shelf_folds import for_items, for_values, with_repeats
+from evenhand.recommend.shelves import ITEM, MAIN, TOGETHER
+from evenhand.storage import Location
+
+
+def open_log(spark: SparkSession, run: Run) -> NumberedLog:
+    work = FileTableStore(spark, run.work)
+    users, timelines = _table(work, "users"), _table(work, "timelines")
+    items = run.items.read_table().to_pandas()
+    return NumberedLog(users, timelines, items, run.pipeline.source.has_times, work.find("guests"))
+
+
+def open_fold(spark: SparkSession, run: Run, files: FoldFiles) -> Fold:
+    return open_folds(spark, run, [files])[0]
+
+
+def open_folds(spark: SparkSession, run: Run, folds: Sequence[FoldFiles]) -> list[Fold]:
+    """Folds that are opened together are each other's windows, and so share fitted models."""
+    past = training_windows(spark, run, open_log(spark, run), run.recipe.rules, run.work)
+    return [past.adopt(_fold(spark, run, past.log, files)) for files in folds]
+
+
+def training_windows(
+    spark: SparkSession, run: Run, log: NumberedLog, rules: Rules, folder: Location
+) -> TrainingWindows:
+    """The way back through the log under these rules. Its folds keep their tables in `folder`."""
+    pipeline = run.pipeline
+    return TrainingWindows(
+        log,
+        lambda: describe_items(run),
+        pipeline.prepare,
+        pipeline.split,
+        pipeline.zone,
+        pipeline.popularity,
+        rules,
+        pipeline.inputs(),
+        lambda name: FileTableStore(spark, folder / "windows" / name),
+    )
+
+
+def _fold(spark: SparkSession, run: Run, log: NumberedLog, files: FoldFiles) -> Fold:
+    tables = FileTableStore(spark, files.folder)
+    histories = _table(tables, "histories")
+    if run.pipeline.spark.partitions:
+        histories = histories.repartition(run.pipeline.spark.partitions, "user")
+    fields = files.selection.read_json()
+    count, usual_value = fields.pop("users"), fields.pop("usual_value")
+    selection = Selection.from_json(fields, log.item_keys)
+    training = Training(histories, files.read_catalogue(), count, selection.now)
+    return Fold(log, selection, training, tables, usual_value)
+
+
+def _table(tables: FileTableStore, name: str) -> DataFrame:
+    if (table := tables.find(name)) is None:
+        raise EvenhandError(f"Tables are missing from {tables.folder}; start the run again.")
+    return table
+
 
 T = TypeVar("T")
 MOST_AT_ONCE = 4
@@ -59,13 +119,6 @@ def open_shelves(spark: SparkSession, run: Run, files: FoldFiles, fold: Fold) ->
             own = past.adopt(with_repeats(fold, recipe.rules.repeats, recipe.inputs()))
         folds[name] = replace(own, tables=FileTableStore(spark, files.shelf(name).folder))
     return folds
-
-
-def row_keys(shelf: Shelf, catalogue: Catalogue) -> pd.Index:
-    """The item's id or the column's value that each row of a shelf stands for."""
-    if shelf.column:
-        return column_values(catalogue, shelf.column)[1]
-    return pd.Index(catalogue.with_untrained.items["id"])
 
 
 def shelf_warnings(name: str, warnings: Iterable[str]) -> list[str]:

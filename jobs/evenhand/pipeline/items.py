@@ -1,91 +1,16 @@
 """What a run knows about each item of the log, from the log itself and from the items file."""
 
 import pandas as pd
-import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
-from evenhand import limits
-from evenhand.dataset.catalogue import item_column, require_column
+from evenhand.dataset.item_columns import item_column, require_column
 from evenhand.errors import InputError
-from evenhand.ingest.archive.commands import archive_folder
-from evenhand.ingest.items import ItemsFile, read_items_file
-from evenhand.ingest.sources.snapshots import open_snapshot
-from evenhand.pipeline.results import IngestResult
+from evenhand.pipeline.pinned import read_pinned_items
 from evenhand.pipeline.run import Run
+from evenhand.recommend.rules.filters import blocked_items
 from evenhand.recommend.rules.review import require_columns
-from evenhand.recommend.rules.rulebook import blocked_items
-from evenhand.results import StageResult
-from evenhand.runs.pinned import ITEMS, PIN, pinned_settings, read_events, read_pinned_items
 from evenhand.spark import tables
 from evenhand.spark.parquet import read_folder
-
-# So many events show which column of the items file holds the log's ids.
-SAMPLE_EVENTS = 20_000
-# One bad row is a large share of a small catalogue, so this many never stop a run.
-FEW_REJECTED = 10
-
-
-def pin_items(spark: SparkSession | None, run: Run, ingested: IngestResult) -> IngestResult:
-    """Reads the items file into the run's work folder, and adds what it found to ingest's result.
-
-    The events must be pinned already. Only a table needs `spark`.
-    """
-    if not (settings := run.pipeline.items):
-        return ingested
-    fetched = None
-    if settings.is_table:
-        assert spark
-        snapshot = open_snapshot(spark, settings)
-        fetched = snapshot.first_rows(limits.MAX_ITEMS + 1)
-        ingested.input.items_snapshot = snapshot.id
-    found = read_items_file(
-        settings,
-        fetched,
-        log_items=_sampled_items(spark, run),
-        log_has_titles=bool(pinned_settings(run).columns.title),
-        date=ingested.date,
-    )
-    (run.work / ITEMS).write_table(pa.Table.from_pandas(found.items, preserve_index=False))
-    added = dict(ingested.merged(_keep_rejected(run, found)))
-    return ingested.model_copy(
-        update=added | {"recognised": [*ingested.recognised, *found.recognised]}
-    )
-
-
-def first_item_ids(events: DataFrame) -> pd.Series:
-    """The item ids of the first events, by which the items file's id column is recognised."""
-    rows = events.select("item").limit(SAMPLE_EVENTS).collect()
-    return pd.Series([row["item"] for row in rows], dtype=object)
-
-
-def _sampled_items(spark: SparkSession | None, run: Run) -> pd.Series:
-    """The item ids of some of the pinned events."""
-    if run.pipeline.source.is_table:
-        assert spark
-        return first_item_ids(read_events(spark, run))
-    ids: list[str] = []
-    for part in reversed((run.work / PIN).read_json()["parts"]):
-        items = (archive_folder(run.pipeline) / part).read_table(columns=["item"])["item"]
-        ids += items[:SAMPLE_EVENTS].to_pylist()
-        if len(ids) >= SAMPLE_EVENTS:
-            break
-    return pd.Series(ids, dtype=object)
-
-
-def _keep_rejected(run: Run, found: ItemsFile) -> StageResult:
-    """Writes the rejected rows where the user can look at them. Raises if they are too many."""
-    kept_in, rejected = run.root / "rejected-items.jsonl", found.rejected
-    if rejected.empty:
-        kept_in.delete()
-        return StageResult()
-    kept_in.write_bytes(rejected.to_json(orient="records", lines=True, force_ascii=False).encode())
-    message = (
-        f"{len(rejected):,} of {found.rows:,} rows of {found.settings.address} were rejected, the "
-        f"first because {rejected['reason'].iloc[0]}. They are in {kept_in}."
-    )
-    if len(rejected) > max(run.pipeline.validation.max_rejected * found.rows, FEW_REJECTED):
-        raise InputError(message)
-    return StageResult(counts={"rejected_items": len(rejected)}, warnings=[message])
 
 
 def item_titles(run: Run) -> pd.Series | None:

@@ -5,42 +5,20 @@ import time
 from collections.abc import Callable, Iterable
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 
 from pyspark.sql import SparkSession
 
-from evenhand.home import local_home
 from evenhand.pipeline import attempts
+from evenhand.pipeline.attempts import remove_expired
 from evenhand.pipeline.erasures import guard_against_erasure
-from evenhand.pipeline.results import RunSummary
+from evenhand.pipeline.results import RunSummary, StageResult
 from evenhand.pipeline.run import Run
-from evenhand.pipeline.session import is_small_log, libraries_for
 from evenhand.pipeline.stages.gate import check_before_training
 from evenhand.pipeline.tasks import STAGES
-from evenhand.publish.live import remove_expired
-from evenhand.results import StageResult
-from evenhand.spark.errors import retry_on_lost_executor
-from evenhand.spark.progress import report_progress
-from evenhand.spark.session import size_shuffles, start_spark
-from evenhand.tracking.servers import check_mlflow_server
+from evenhand.spark.session import report_progress, size_shuffles
+from evenhand.spark.tasks import retry_on_lost_executor
 
 Stage = Callable[[SparkSession, Run], StageResult]
-
-
-def spark_log(run: Run) -> Path:
-    return local_home() / run.pipeline.name / "logs" / f"{run.id}.log"
-
-
-def start_spark_for(run: Run) -> SparkSession:
-    check_mlflow_server()
-    pipeline = run.pipeline
-    return start_spark(
-        f"evenhand {pipeline.name}",
-        pipeline.spark,
-        spark_log(run),
-        libraries_for(pipeline, run.root),
-        is_small_log(pipeline, run.root),
-    )
 
 
 def run_night(

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from evenhand.config.pipeline import Pipeline
-from evenhand.metrics.evaluation import BASE, FINAL, POPULAR, TRENDING
+from evenhand.metrics.list_stats import BASE, FINAL, POPULAR, TRENDING
 from evenhand.pipeline.results import (
     IngestResult,
     PublishResult,
@@ -17,7 +17,8 @@ from evenhand.pipeline.results import (
     RerankResult,
     RunSummary,
 )
-from evenhand.report.glossary import (
+from evenhand.report.content import ShelfSummary
+from evenhand.report.wording import (
     EXPOSURE,
     FINAL_LISTS,
     HEADLINES,
@@ -26,7 +27,6 @@ from evenhand.report.glossary import (
     TESTED,
     format_change,
 )
-from evenhand.report.shelves import ShelfSummary
 
 COLUMNS = {POPULAR: "Popular", TRENDING: "Trending", BASE: MODEL_ALONE, FINAL: FINAL_LISTS}
 

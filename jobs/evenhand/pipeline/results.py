@@ -1,4 +1,7 @@
-"""The results of those stages that tell later ones more than figures and warnings."""
+"""What every stage reports about its work.
+
+The results of those stages that tell later ones more than figures and warnings.
+"""
 
 import datetime as dt
 from collections.abc import Iterable
@@ -15,12 +18,40 @@ from pydantic import (
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import EvenhandError
-from evenhand.models.auto.account import Diagnostics
+from evenhand.metrics.list_stats import ListStats
+from evenhand.models.auto.model import Diagnostics
 from evenhand.publish.manifest import GateVerdict, LiveScore
 from evenhand.recommend.budget import Budget
-from evenhand.recommend.rerankers.base import AnyChain, Chain
-from evenhand.report.shelves import ShelfSummary
-from evenhand.results import StageResult
+from evenhand.recommend.rerankers.chain import AnyChain, Chain
+from evenhand.report.content import ShelfSummary
+
+
+class StageResult(ListStats):
+    """A stage's figures and warnings. A stage that has more to tell returns a subclass."""
+
+    shelves: dict[str, ListStats] = Field(default_factory=dict)
+    seconds: dict[str, float] = Field(default_factory=dict)
+    warnings: list[str] = Field(default_factory=list)
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """The subclass's own fields, as `run --json` prints them. Stages read the fields."""
+        return self.model_dump(
+            mode="json", include=self.model_fields_set - {*StageResult.model_fields}
+        )
+
+    def merged(self, later: "StageResult") -> "StageResult":
+        """The figures and warnings of both."""
+        shelves = {
+            x: self.shelves.get(x, ListStats()).joined(own) for x, own in later.shelves.items()
+        }
+        return StageResult(
+            **dict(self.joined(later)),
+            shelves=self.shelves | shelves,
+            seconds=self.seconds | later.seconds,
+            warnings=list(dict.fromkeys(self.warnings + later.warnings)),
+        )
+
 
 R = TypeVar("R", bound=StageResult)
 

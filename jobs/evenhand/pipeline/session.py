@@ -1,16 +1,39 @@
 """What a run needs of Spark, as far as that can be told before Spark starts."""
 
 from collections.abc import Collection
+from pathlib import Path
+
+from pyspark.sql import SparkSession
 
 from evenhand.config.pipeline import Pipeline
-from evenhand.home import evenhand_home
+from evenhand.home import evenhand_home, local_home
 from evenhand.ingest.archive.ledger import Ledger
 from evenhand.ingest.readers.files import list_files
 from evenhand.ingest.sources.table_names import libraries_of
+from evenhand.pipeline.run import Run
 from evenhand.pipeline.tasks import STAGES
+from evenhand.publish.mlflow.backend import check_mlflow_server
 from evenhand.publish.versions import VersionStore
+from evenhand.spark.session import start_spark
 from evenhand.spark.versions import Library
 from evenhand.storage import Location
+
+
+def spark_log(run: Run) -> Path:
+    return local_home() / run.pipeline.name / "logs" / f"{run.id}.log"
+
+
+def start_spark_for(run: Run) -> SparkSession:
+    check_mlflow_server()
+    pipeline = run.pipeline
+    return start_spark(
+        f"evenhand {pipeline.name}",
+        pipeline.spark,
+        spark_log(run),
+        libraries_for(pipeline, run.root),
+        is_small_log(pipeline, run.root),
+    )
+
 
 SMALL_LOG_BYTES = 50 << 20
 SMALL_TABLE_ROWS = 1_000_000

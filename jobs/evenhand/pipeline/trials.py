@@ -8,8 +8,13 @@ from evenhand.config.load import load_pipeline
 from evenhand.errors import InputError
 from evenhand.home import local_home
 from evenhand.pipeline.run import Run
-from evenhand.publish.safe_text import redacted_config
-from evenhand.publish.stored_config import PATHS, changed_settings, is_under, shaping
+from evenhand.publish.stored_config import (
+    PATHS,
+    changed_settings,
+    is_under,
+    redacted_config,
+    shaping,
+)
 from evenhand.publish.versions import VersionStore
 from evenhand.storage import Location
 

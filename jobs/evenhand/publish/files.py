@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from evenhand.recommend.shelves import MAIN
 from evenhand.storage import Location
 
 # `tables.PUBLISHED`, for readers that have no Spark.
@@ -20,8 +21,6 @@ PUBLISHED_SCHEMA = pa.schema(
         "source": pa.string(),
     }
 )
-# Among the names of shelves, this stands for the main list.
-MAIN = ""
 
 
 def lists_column(shelf: str) -> str:

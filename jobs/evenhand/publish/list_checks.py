@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from evenhand.dataset.catalogue import Catalogue
-from evenhand.dataset.settings import Rules
 from evenhand.deferred import njit
 from evenhand.recommend.rules.rulebook import on_offer
+from evenhand.recommend.rules.settings import Rules
 from evenhand.spark.blocks import Block, Totals
 from evenhand.spark.ragged import Array, Ragged
 from evenhand.spark.tables import FROM_MODEL

@@ -9,21 +9,18 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from evenhand.config.delivery import ignoring_outages
 from evenhand.config.pipeline import Pipeline
-from evenhand.config.publishing import Retention
 from evenhand.errors import EvenhandError, InputError
 from evenhand.home import local_home, pipeline_folder
-from evenhand.pipeline.attempts import open_tracker
-from evenhand.pipeline.run import Run
-from evenhand.pipeline.trials import is_from_another_file
 from evenhand.publish import retention
 from evenhand.publish.manifest import Attempt
-from evenhand.publish.ownership import claim_all_versions, other_home_error, owned_versions
-from evenhand.publish.versions import Version, VersionStore
-from evenhand.spark.workers import Workers
+from evenhand.publish.mlflow.client import open_tracker
+from evenhand.publish.mlflow.registry import champion_of_other_home
+from evenhand.publish.ownership import claim_all_versions, other_home_error
+from evenhand.publish.targets.delivery import ignoring_outages
+from evenhand.publish.versions import Action, VersionStore
+from evenhand.spark.tasks import Workers
 from evenhand.storage import Location
-from evenhand.store.actions import Action, format_utc
 
 if TYPE_CHECKING:
     from evenhand.publish.mlflow.client import Tracker
@@ -42,17 +39,6 @@ def require_ownership(pipeline: Pipeline, take_over: bool = False) -> None:
         if not take_over:
             _require_champion(tracker, store)
         tracker.repoint_artifacts()
-
-
-def champion_of_other_home(tracker: "Tracker", store: VersionStore) -> str | None:
-    """The version that the alias points at, if another home made it."""
-    from evenhand.publish.mlflow.registry import champion_model
-
-    model = champion_model(tracker)
-    if model is None or (tracker.is_private and tracker.may_touch(str(model.source))):
-        return None
-    name = str(model.tags.get("version", model.version))
-    return None if name in owned_versions(store) else name
 
 
 def sync_targets(
@@ -82,50 +68,6 @@ def sync_targets(
             set_champion_alias(tracker, store)
             sync_run_states(tracker, store, {*dates, store.require_published().date, *withdrawn})
     store.mark_synced(withdrawn)
-
-
-def roll_back(
-    pipeline: Pipeline,
-    by: str | None = None,
-    reason: str | None = None,
-    asked_at: dt.datetime | None = None,
-) -> Version:
-    """Withdraws the live version and returns it, or finishes a rollback that failed half-way.
-
-    A request that may have waited, or may be retried, gives `asked_at`. It then withdraws only
-    the version that was live at that time.
-    """
-    store = VersionStore(pipeline_folder(pipeline))
-    store.require_published()
-    # The store's readers need not wait for MLflow. `follow` checks again.
-    with ignoring_outages():
-        require_ownership(pipeline)
-    withdrawn = store.unfinished_rollback() or _withdraw(store, asked_at)
-    recorded = {(action.kind, action.by, action.reason) for action in withdrawn.actions()}
-    if ("rollback", by, reason) not in recorded:
-        Action(kind="rollback", date=withdrawn.date, by=by, reason=reason).record(withdrawn.files)
-    try:
-        sync_targets(pipeline, {withdrawn.date})
-    except EvenhandError as error:
-        raise EvenhandError(
-            f"{withdrawn.date} is withdrawn, and `evenhand deliver` will finish the rollback. "
-            f"{error}"
-        ) from None
-    return withdrawn
-
-
-def _withdraw(store: VersionStore, asked_at: dt.datetime | None) -> Version:
-    if asked_at is None:
-        return store.withdraw_live()
-    for version in store.all_versions():
-        if any(x.kind == "rollback" and x.at > asked_at for x in version.actions()):
-            return version
-    if (live := store.require_published().manifest).written > asked_at:
-        raise InputError(
-            f"Nothing was rolled back, because {live.date} went live at {format_utc(live.written)}, "
-            "after the rollback was asked for. To withdraw those lists, roll back again."
-        )
-    return store.withdraw_live()
 
 
 class Delivery(NamedTuple):
@@ -183,20 +125,6 @@ def _lacks_live_lists(pipeline: Pipeline) -> bool:
     store = VersionStore(pipeline_folder(pipeline))
     live = store.live()
     return bool(live and pipeline.delivery and not pipeline.delivery.holds(store, live))
-
-
-def remove_expired(run: Run) -> list[str]:
-    """Removes what has expired. A failure is only returned as a warning: no lists depend on it."""
-    try:
-        pipeline = run.pipeline
-        if is_from_another_file(run) and (live := VersionStore(run.root).live()):
-            # A file made for an experiment has no say in how long production's versions stay.
-            days = max(pipeline.retention.days, live.manifest.config["retention"]["days"])
-            pipeline = pipeline.model_copy(update={"retention": Retention(days=days)})
-        apply_retention(pipeline, dt.datetime.now(dt.UTC), sparing=run.id)
-    except (EvenhandError, OSError) as error:
-        return [f"Old versions were not removed: {error}"]
-    return []
 
 
 def apply_retention(pipeline: Pipeline, now: dt.datetime, sparing: str | None = None) -> None:

@@ -7,10 +7,9 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from evenhand.dataset.histories import build_histories
-from evenhand.dataset.selection import Selection
+from evenhand.dataset.numbered_log import NumberedLog, item_numbers
+from evenhand.dataset.selection import Cut, Selection
 from evenhand.dataset.splits import to_micros
-from evenhand.folds.cuts import Cut
-from evenhand.folds.log import NumberedLog, item_numbers
 from evenhand.metrics.accuracy import ACCURACY, hit_metrics
 from evenhand.metrics.inputs import Lists
 from evenhand.pipeline.run import end_of_day
@@ -18,7 +17,7 @@ from evenhand.publish.manifest import LiveScore
 from evenhand.publish.versions import Version
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block, Totals, sum_blocks
-from evenhand.spark.files import read_parquet
+from evenhand.spark.parquet import read_parquet
 from evenhand.spark.ragged import Ragged
 
 # Stands in a list for an item that the log has lost. It keeps its place, and is no hit.

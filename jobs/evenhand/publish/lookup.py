@@ -8,7 +8,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenhand.publish.files import MAIN, VersionFiles
+from evenhand.publish.files import VersionFiles
+from evenhand.recommend.shelves import MAIN
 
 Row = dict[str, Any]
 EPOCH = dt.datetime.fromtimestamp(0, dt.UTC)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 from pydantic import BaseModel, Field
 
 from evenhand.errors import EvenhandError
-from evenhand.results import ListStats, Metrics
+from evenhand.metrics.list_stats import ListStats, Metrics
 from evenhand.storage import Location
 
 FORMAT = 1

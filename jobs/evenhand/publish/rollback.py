@@ -8,10 +8,57 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenhand.config.pipeline import Pipeline
+from evenhand.errors import EvenhandError, InputError
 from evenhand.home import pipeline_folder
-from evenhand.publish.safe_text import redacted_config
-from evenhand.publish.stored_config import changed_settings
-from evenhand.publish.versions import Version, VersionStore
+from evenhand.publish.live import require_ownership, sync_targets
+from evenhand.publish.stored_config import changed_settings, redacted_config
+from evenhand.publish.targets.delivery import ignoring_outages
+from evenhand.publish.versions import Action, Version, VersionStore, format_utc
+
+
+def roll_back(
+    pipeline: Pipeline,
+    by: str | None = None,
+    reason: str | None = None,
+    asked_at: dt.datetime | None = None,
+) -> Version:
+    """Withdraws the live version and returns it, or finishes a rollback that failed half-way.
+
+    A request that may have waited, or may be retried, gives `asked_at`. It then withdraws only
+    the version that was live at that time.
+    """
+    store = VersionStore(pipeline_folder(pipeline))
+    store.require_published()
+    # The store's readers need not wait for MLflow. `follow` checks again.
+    with ignoring_outages():
+        require_ownership(pipeline)
+    withdrawn = store.unfinished_rollback() or _withdraw(store, asked_at)
+    recorded = {(action.kind, action.by, action.reason) for action in withdrawn.actions()}
+    if ("rollback", by, reason) not in recorded:
+        Action(kind="rollback", date=withdrawn.date, by=by, reason=reason).record(withdrawn.files)
+    try:
+        sync_targets(pipeline, {withdrawn.date})
+    except EvenhandError as error:
+        raise EvenhandError(
+            f"{withdrawn.date} is withdrawn, and `evenhand deliver` will finish the rollback. "
+            f"{error}"
+        ) from None
+    return withdrawn
+
+
+def _withdraw(store: VersionStore, asked_at: dt.datetime | None) -> Version:
+    if asked_at is None:
+        return store.withdraw_live()
+    for version in store.all_versions():
+        if any(x.kind == "rollback" and x.at > asked_at for x in version.actions()):
+            return version
+    if (live := store.require_published().manifest).written > asked_at:
+        raise InputError(
+            f"Nothing was rolled back, because {live.date} went live at {format_utc(live.written)}, "
+            "after the rollback was asked for. To withdraw those lists, roll back again."
+        )
+    return store.withdraw_live()
+
 
 NAMED_ITEMS = 5
 

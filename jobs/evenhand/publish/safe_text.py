@@ -1,18 +1,17 @@
-"""Keeps passwords out of manifests, MLflow and messages."""
+"""Keeps passwords out of manifests, MLflow and messages.
+
+Puts text into the Markdown of Airflow's notes and MLflow's descriptions.
+"""
 
 import re
 from collections.abc import Callable
 from typing import Any
-
-from evenhand.config.pipeline import Pipeline
 
 HIDDEN = "***"
 
 # Greedy up to the last @, because people paste passwords without escaping them.
 _USER_INFO = re.compile(r"(?<=://)(?:[^\s/]*|[^\s/:]*:\S*)@")
 _QUERY = re.compile(r"(://[^\s?]*\?)[^\s=]*=\S*")
-_SECRET_KEY = re.compile(r"secret|passw|pwd|token|credential|key", re.IGNORECASE)
-_QUANTITY = re.compile(r"true|false|\d+(\.\d+)?[a-z]{0,3}", re.IGNORECASE)
 
 
 def redact(text: str) -> str:
@@ -37,14 +36,7 @@ def map_strings(document: Any, change: Callable[[str], str]) -> Any:
     return document
 
 
-def redacted_config(pipeline: Pipeline) -> dict[str, Any]:
-    """The settings as manifests and MLflow keep them, with secrets hidden.
-
-    Any text in `spark.conf` may hold a secret, so only its sizes and switches are shown.
-    """
-    config: dict[str, Any] = redact_document(pipeline.model_dump(mode="json"))
-    config["spark"]["conf"] = {
-        key: value if _QUANTITY.fullmatch(str(value)) and not _SECRET_KEY.search(key) else HIDDEN
-        for key, value in pipeline.spark.conf.items()
-    }
-    return config
+def escape_markdown(text: str) -> str:
+    """Escapes one line of text, so that it makes no link, image, HTML or emphasis."""
+    # An underscore between letters or digits has no meaning in Markdown, and names have many.
+    return re.sub(r"[\\`*\[\]<>~&]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)

@@ -1,11 +1,11 @@
 """Works out, on request, what is live and what became of each version. None of it is stored."""
 
+import datetime as dt
 from collections.abc import Iterator
 from typing import Any
 
-from evenhand.publish.versions import Version, VersionStore
-from evenhand.results import exposure_sentence
-from evenhand.store.actions import format_utc
+from evenhand.metrics.list_stats import exposure_sentence
+from evenhand.publish.versions import Version, VersionStore, format_utc
 
 
 def what_is_live(store: VersionStore) -> list[str]:
@@ -61,3 +61,8 @@ def _row(version: Version, state: str) -> dict[str, Any]:
         "lists": str(version.files.lists),
         "mlflow_run": manifest.mlflow_run,
     }
+
+
+def what_was_live(store: VersionStore) -> str:
+    live, now = store.live(), format_utc(dt.datetime.now(dt.UTC))
+    return f"As of {now}, {f'{live.date} stayed live' if live else 'nothing was live'}."

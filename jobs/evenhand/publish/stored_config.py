@@ -7,8 +7,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from evenhand.config.origin import Origin
 from evenhand.config.pipeline import Pipeline
+from evenhand.ingest.settings import Origin
+from evenhand.publish.safe_text import HIDDEN, redact_document
 
 StoredConfig = Mapping[str, Any]
 
@@ -125,3 +126,20 @@ def _names_a_class(section: Any) -> bool:
     if isinstance(section, Mapping):
         return ":" in str(section.get("type", "")) or any(map(_names_a_class, section.values()))
     return isinstance(section, list) and any(map(_names_a_class, section))
+
+
+_SECRET_KEY = re.compile(r"secret|passw|pwd|token|credential|key", re.IGNORECASE)
+_QUANTITY = re.compile(r"true|false|\d+(\.\d+)?[a-z]{0,3}", re.IGNORECASE)
+
+
+def redacted_config(pipeline: Pipeline) -> dict[str, Any]:
+    """The settings as manifests and MLflow keep them, with secrets hidden.
+
+    Any text in `spark.conf` may hold a secret, so only its sizes and switches are shown.
+    """
+    config: dict[str, Any] = redact_document(pipeline.model_dump(mode="json"))
+    config["spark"]["conf"] = {
+        key: value if _QUANTITY.fullmatch(str(value)) and not _SECRET_KEY.search(key) else HIDDEN
+        for key, value in pipeline.spark.conf.items()
+    }
+    return config

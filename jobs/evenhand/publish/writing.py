@@ -1,6 +1,9 @@
-"""Turns a run's numbered lists into the tables of a version."""
+"""Turns a run's numbered lists into the tables of a version.
 
-from collections.abc import Iterator
+A version's `exposure`: how many lists hold each item.
+"""
+
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pandas as pd
@@ -9,9 +12,11 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from evenhand.dataset.catalogue import Catalogue
-from evenhand.publish.files import PUBLISHED_SCHEMA, ListFiles, VersionFiles
+from evenhand.publish.files import PUBLISHED_SCHEMA, ListFiles, VersionFiles, lists_column
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rules.arranging import list_for_visitors
+from evenhand.recommend.rules.rulebook import on_offer
+from evenhand.recommend.rules.settings import Rules
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block, Columns, map_blocks, map_partitions
 from evenhand.spark.parquet import select_columns, write_parts
@@ -138,3 +143,14 @@ def item_table(log_ids: pd.Series, catalogue: Catalogue, titles: pd.Series | Non
 def _write(frame: DataFrame, target: Location) -> None:
     writer = frame.write.mode("overwrite").option("parquet.block.size", ROW_GROUP_BYTES)
     writer.parquet(target.spark_uri)
+
+
+def exposure_table(catalogue: Catalogue, rules: Rules, lists: Mapping[str, Array]) -> pa.Table:
+    """A row for each item of the widened catalogue. `lists` has its counts by the shelf's name."""
+    items = catalogue.with_untrained.items
+    columns = {
+        "item": pa.array(items["id"], pa.string()),
+        "on_offer": on_offer(rules, items),
+        "events": items.get("goal_events", items["events"]).to_numpy(np.int64),
+    }
+    return pa.table(columns | {lists_column(name): counts for name, counts in lists.items()})

@@ -7,9 +7,10 @@ import numpy as np
 from pydantic import BaseModel
 
 from evenhand.deferred import optimize
-from evenhand.metrics.evaluation import BASE, Evaluation
+from evenhand.metrics.evaluation import Evaluation
 from evenhand.metrics.intervals import Interval
-from evenhand.recommend.rerankers.base import Chain, adjustable_position, with_strength
+from evenhand.metrics.list_stats import BASE
+from evenhand.recommend.rerankers.chain import Chain, adjustable_position, with_strength
 from evenhand.spark.ragged import Array
 
 # Only users with a hit can show a loss. With fewer, its interval is wider than any useful budget.

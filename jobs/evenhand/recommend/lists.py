@@ -5,21 +5,32 @@ from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, Observation
+from pyspark.sql import functions as F
 
 from evenhand.dataset.catalogue import Catalogue
-from evenhand.dataset.settings import Fallback, Rules
-from evenhand.metrics.evaluation import POPULAR
-from evenhand.recipes.listed import FinishedLists, cut, top_items
+from evenhand.dataset.folds import Fold
+from evenhand.dataset.settings import Fallback
+from evenhand.metrics.list_stats import POPULAR
+from evenhand.recommend.candidates import candidates
 from evenhand.recommend.recipe import Recipe
-from evenhand.recommend.rerankers.base import Chain
-from evenhand.recommend.rerankers.chain import Candidates, Chains, active, guarantee_checks
+from evenhand.recommend.rerankers.chain import (
+    Candidates,
+    Chain,
+    Chains,
+    active,
+    chain_warnings,
+    guarantee_checks,
+)
 from evenhand.recommend.rerankers.pool import Pool
 from evenhand.recommend.rules.arranging import Arranger
 from evenhand.recommend.rules.boost import boosting
+from evenhand.recommend.rules.draft import FinishedLists, cut, top_items
+from evenhand.recommend.rules.settings import Rules
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block, Columns, map_partitions
 from evenhand.spark.ragged import Array, Ragged
+from evenhand.spark.tasks import unwrap_task_errors
 
 # Few enough for a chain's arrays to stay in the processor's cache.
 SLICE_CANDIDATES = 250_000
@@ -184,3 +195,33 @@ class ListMaker:
                 yield from ({**part.columns, **kernel(part)} for part in block.slices(rows))
 
         return map_partitions(self.candidates, run, f"user int, {schema}")
+
+
+@dataclass(frozen=True)
+class FinalLists:
+    """Every user's list, and what there is to say about those that fall short."""
+
+    # `tables.LISTS`, for every user of the fold.
+    lists: DataFrame
+    # How many fall short of the chain's guarantees, and how many more do so after the rules. It has
+    # only the counts that apply.
+    counts: dict[str, int]
+    warnings: list[str]
+
+
+@unwrap_task_errors()
+def make_lists(recipe: Recipe, fold: Fold) -> FinalLists:
+    """Makes every user's list from a resolved recipe. The fold keeps them as its `lists`."""
+    lists = ListMaker(candidates(recipe, fold), fold.catalogue, fold.training.users).final(recipe)
+    flags, totals = ("missed", "overridden"), Observation()
+    counted = lists.observe(totals, *(F.count_if(flag).alias(flag) for flag in flags))
+    kept = fold.tables.keep("lists", counted.drop(*flags))
+    missed, overridden = (totals.get[flag] for flag in flags)
+    counts, warnings = {}, chain_warnings(recipe.rerank, fold.catalogue, recipe.k, missed)
+    if guarantee_checks(recipe.rerank, fold.catalogue, recipe.k):
+        counts["lists_missing_fair_table"] = missed
+        if recipe.rules.arranges_lists:
+            counts["lists_where_rules_overrode_fair"] = overridden
+    if overridden:
+        warnings.append(f"In {overridden:,} of the lists, a rule overrode FA*IR's guarantee.")
+    return FinalLists(kept, counts, warnings)

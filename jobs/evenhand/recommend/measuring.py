@@ -7,17 +7,18 @@ from functools import reduce
 import numpy as np
 from pyspark.sql import DataFrame
 
-from evenhand.folds.fold import Fold
-from evenhand.metrics.evaluation import POPULAR, SKYLINE, TRENDING, Evaluation
+from evenhand.dataset.folds import Fold
+from evenhand.metrics.evaluation import Evaluation
 from evenhand.metrics.evaluator import Evaluator, depth_column
-from evenhand.recipes.candidates import candidates, candidates_table_name, generate_candidates
+from evenhand.metrics.list_stats import POPULAR, SKYLINE, TRENDING
+from evenhand.recommend.candidates import candidates, candidates_table_name, generate_candidates
 from evenhand.recommend.lists import MISSED, ListMaker, Users
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rerankers.chain import protected_items
 from evenhand.spark.blocks import Block, Totals, never_broadcast, sum_blocks
-from evenhand.spark.errors import unwrap_task_errors
 from evenhand.spark.ragged import Array
 from evenhand.spark.tables import list_column
+from evenhand.spark.tasks import unwrap_task_errors
 
 
 def is_test_user(users: Block) -> Array:

@@ -1,4 +1,7 @@
-"""A recipe: all that decides which lists come of a fold."""
+"""A recipe: all that decides which lists come of a fold.
+
+Splits a recipe into its steps. It needs no Spark, so that stages' results can import it.
+"""
 
 import datetime as dt
 from typing import Any, Self
@@ -6,11 +9,13 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from evenhand import limits
-from evenhand.config.base import Settings, Share
-from evenhand.config.models import AnyModel, HistoryContent, Model
-from evenhand.config.wording import as_lines
-from evenhand.dataset.settings import ARRANGING, Rules
-from evenhand.recommend.rerankers.base import AnyChain, Chain, Reranker, Signal, check_steps
+from evenhand.dataset.settings import HistoryContent, Signal
+from evenhand.metrics.list_stats import BASE
+from evenhand.models.base import AnyModel, Model
+from evenhand.recommend.rerankers.base import Reranker
+from evenhand.recommend.rerankers.chain import AnyChain, Chain, check_steps
+from evenhand.recommend.rules.settings import ARRANGING, Rules
+from evenhand.settings import Settings, Share, as_lines
 
 
 def _default_chain(earlier: dict[str, Any]) -> Chain:
@@ -100,3 +105,15 @@ class RerankSettings(Settings):
             if step.needs().models:
                 raise ValueError(f"{step.type} trains a model, so it runs only in a pipeline")
         return self
+
+
+def step_by_step(recipe: Recipe) -> dict[str, Recipe]:
+    """The recipe cut off after each step of its chain, labelled `base`, `1_eqnet` and so on.
+
+    Rules that arrange the lists are a last step of their own, such as `3_rules`.
+    """
+    labels = [BASE, *(f"{n}_{step.short_name}" for n, step in enumerate(recipe.rerank, 1))]
+    steps = {
+        x: recipe.without_list_rules().but(rerank=recipe.rerank[:n]) for n, x in enumerate(labels)
+    }
+    return steps | ({f"{len(labels)}_rules": recipe.but()} if recipe.rules.arranges_lists else {})

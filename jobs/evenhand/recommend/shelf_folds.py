@@ -10,12 +10,14 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from scipy import sparse
 
-from evenhand.config.models import HistoryContent
 from evenhand.dataset.baskets import sampled_baskets
-from evenhand.dataset.catalogue import Catalogue, item_values, membership_matrix
+from evenhand.dataset.catalogue import Catalogue
+from evenhand.dataset.folds import Fold
 from evenhand.dataset.histories import build_histories
-from evenhand.folds.fold import Fold
+from evenhand.dataset.item_columns import item_values, membership_matrix
+from evenhand.dataset.settings import HistoryContent
 from evenhand.models.shelf_training import ShelfTraining
+from evenhand.recommend.shelves import Shelf
 from evenhand.spark.blocks import Block, Columns, map_blocks
 from evenhand.spark.ragged import Ragged
 from evenhand.spark.tasks import partitions
@@ -83,3 +85,10 @@ def _with_rows(
         rows, catalogue, count, user_training=fold.training, baskets=partial(sampled_baskets, fold)
     )
     return replace(fold, training=training, cases=cases)
+
+
+def row_keys(shelf: Shelf, catalogue: Catalogue) -> pd.Index:
+    """The item's id or the column's value that each row of a shelf stands for."""
+    if shelf.column:
+        return column_values(catalogue, shelf.column)[1]
+    return pd.Index(catalogue.with_untrained.items["id"])

@@ -6,11 +6,11 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field, field_serializer, field_validator
 
 from evenhand import limits
-from evenhand.config.base import Settings
-from evenhand.config.models import AnyModel, Model
-from evenhand.dataset.settings import Rules
+from evenhand.models.base import AnyModel, Model
 from evenhand.recommend.recipe import Recipe
-from evenhand.recommend.rerankers.base import AnyChain
+from evenhand.recommend.rerankers.chain import AnyChain
+from evenhand.recommend.rules.settings import Rules
+from evenhand.settings import Settings
 
 USER, ITEM = "user", "item"
 TOGETHER = "together"
@@ -100,3 +100,7 @@ class Shelf(Settings):
 def _check_model(model: Model, able: tuple[str, ...], for_: str) -> None:
     if not (model.is_own_code or model.type in able):
         raise ValueError(f"{model.type} cannot make lists for: {for_}; {', '.join(able)} can")
+
+
+# Among the names of shelves, this stands for the main list.
+MAIN = ""

@@ -1,25 +1,146 @@
-"""What goes into a report. A part that is empty is left off the page."""
+"""What happened to a run's lists, and when, as the top of a report says it.
 
+A page is stored and never changed, so it cannot know what is live when somebody reads it.
+
+What the report and a run's last words say of each shelf.
+
+What goes into a report. A part that is empty is left off the page.
+"""
+
+import datetime as dt
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from evenhand.ingest.validation.data_docs import Finding
-from evenhand.metrics.evaluation import BASE, POPULAR, TRENDING, Evaluation
+from evenhand.metrics.evaluation import Evaluation
 from evenhand.metrics.intervals import Interval
-from evenhand.models.auto.account import Diagnostics
-from evenhand.publish.manifest import LiveScore
-from evenhand.recipes.steps import step_by_step
+from evenhand.metrics.list_stats import BASE, FINAL, POPULAR, TRENDING, ListStats, Metrics
+from evenhand.models.auto.model import Diagnostics
+from evenhand.publish.manifest import GateVerdict, LiveScore
+from evenhand.publish.stored_config import measured_alike
 from evenhand.recommend.budget import Budget
-from evenhand.recommend.recipe import Recipe
-from evenhand.report.glossary import FINAL_LISTS, MODEL_ALONE
-from evenhand.report.items import Exposure
-from evenhand.report.lookup import Lookup
-from evenhand.report.samples import Example, Sample
-from evenhand.report.shelves import ShelfSummary
-from evenhand.report.status import RunStatus
+from evenhand.recommend.recipe import Recipe, step_by_step
+from evenhand.recommend.shelves import FACTOR_MODELS, ITEM, Shelf
+from evenhand.report.items import Example, Exposure, Lookup, Sample
 from evenhand.report.trend import Night
-from evenhand.report.wording import cause_name, explanations, step_names
-from evenhand.results import ListStats, Metrics
+from evenhand.report.wording import (
+    FINAL_LISTS,
+    METRIC_TERMS,
+    MODEL_ALONE,
+    cause_name,
+    explanations,
+    step_names,
+)
+
+Kind = Literal["passed", "forced", "backfill", "trial", "refused", "comparison"]
+
+CHECKS = "the checks that come before publishing"
+EVENTS: dict[Kind, str] = {
+    "passed": f"These lists passed {CHECKS}.",
+    "forced": f"These lists were forced past {CHECKS}.",
+    "backfill": "These lists were made for a date before the newest published one.",
+    "trial": "This run was a trial, so its lists were not published.",
+    "refused": f"These lists failed {CHECKS}, and were not published.",
+    "comparison": "This comparison published nothing.",
+}
+
+
+@dataclass(frozen=True)
+class RunStatus:
+    """The state of things just before the run published."""
+
+    kind: Kind
+    date: dt.date
+    # Further sentences, such as why the lists were refused.
+    details: Sequence[str] = ()
+    written: dt.datetime = field(default_factory=lambda: dt.datetime.now(dt.UTC))
+
+    @staticmethod
+    def of_run(day: Night, newest: Night | None, is_trial: bool, gate: GateVerdict) -> "RunStatus":
+        """`newest` is the version that was live while the report was written."""
+        kind: Kind = "forced" if gate.waived else "passed"
+        if is_trial:
+            kind = "trial"
+        elif not gate.passed:
+            return RunStatus("refused", day.date, [*gate.reasons, _about_newest(day, newest)])
+        elif newest and newest.date > day.date:
+            kind = "backfill"
+        return RunStatus(kind, day.date, [_about_newest(day, newest)])
+
+    @property
+    def sentence(self) -> str:
+        return " ".join([EVENTS[self.kind], *self.details])
+
+
+def _about_newest(day: Night, newest: Night | None) -> str:
+    if not newest:
+        return "No published lists existed at the time."
+    sentence = f"The newest published lists at the time were those of {newest.date}"
+    figures = [
+        f"{name} {METRIC_TERMS[metric].show(value)}"
+        for metric, name in {"coverage": "coverage", "ndcg": "nDCG"}.items()
+        if (value := newest.value(FINAL, metric)) is not None
+    ]
+    # A run that takes their place is set beside them in the charts over time.
+    if day.is_published or not figures:
+        return f"{sentence}."
+    caveat = "" if measured_alike(newest.config, day.config) else ", measured under other settings"
+    return f"{sentence} ({', '.join(figures)}{caveat})."
+
+
+@dataclass(frozen=True)
+class ShelfSummary:
+    name: str
+    shelf: Shelf
+    # With the chain as it ran.
+    recipe: Recipe
+    figures: ListStats
+    # The chain's `max_ndcg_loss`, if it has one.
+    budget: float | None = None
+
+    @property
+    def lists(self) -> int:
+        return int(self.figures.exposure["lists"])
+
+    @property
+    def steps(self) -> list[str]:
+        return step_names(self.recipe)
+
+    @property
+    def method(self) -> str:
+        title = self.recipe.model.title
+        return " → ".join([f"Similar by {title}" if self._is_by_factors else title, *self.steps])
+
+    @property
+    def explanation(self) -> str:
+        if self._is_by_factors:
+            return "Offers the items that users of the same tastes choose."
+        return self.recipe.model.explanation
+
+    @property
+    def _is_by_factors(self) -> bool:
+        return self.shelf.for_ == ITEM and self.recipe.model.type in FACTOR_MODELS
+
+    @property
+    def change(self) -> list[float]:
+        """What all steps together did to nDCG, and the ends of its interval. Empty if unknown."""
+        names = ("ndcg_change", "ndcg_change_low", "ndcg_change_high")
+        return [value for name in names if (value := self.value(FINAL, name)) is not None]
+
+    @property
+    def reranking_change(self) -> float | None:
+        """The change in nDCG that a budget limits. None without a re-ranker or without tests."""
+        last_reranker = list(step_by_step(self.recipe))[len(self.recipe.rerank)]
+        return self.value(last_reranker, "reranked_ndcg_change")
+
+    @property
+    def baseline(self) -> str:
+        """The more accurate of the lists that take no notice of the user or the item."""
+        return max((POPULAR, TRENDING), key=lambda label: self.value(label, "ndcg") or 0)
+
+    def value(self, label: str, metric: str) -> float | None:
+        return self.figures.metrics.get(label, {}).get(f"{metric}_at_{self.recipe.k}")
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,9 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from evenhand.metrics.evaluation import SKYLINE, Evaluation
-from evenhand.report import charts, glossary, trend
+from evenhand.metrics.evaluation import Evaluation
+from evenhand.metrics.list_stats import SKYLINE
+from evenhand.report import charts, trend, wording
 from evenhand.report.content import Report
 from evenhand.report.summary import opening_sentences
 
@@ -25,8 +26,8 @@ def _page() -> Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"change": glossary.format_change, "number": glossary.format_number}
-    environment.globals |= {"glossary": glossary, "TERMS": glossary.METRIC_TERMS}
+    environment.filters |= {"change": wording.format_change, "number": wording.format_number}
+    environment.globals |= {"glossary": wording, "TERMS": wording.METRIC_TERMS}
     script = (files("evenhand.report") / "templates" / "lookup.js").read_text(encoding="utf-8")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     environment.globals |= {"script": script, "script_hash": f"sha256-{digest}"}
@@ -57,8 +58,8 @@ def _measurements(report: Report, evaluation: Evaluation) -> dict[str, Any]:
         "evaluation": evaluation,
         "columns": columns,
         "shown": shown,
-        "main_metrics": _by_section(shown.intersection(glossary.MAIN_METRICS)),
-        "other_metrics": _by_section(shown.difference(glossary.MAIN_METRICS)),
+        "main_metrics": _by_section(shown.intersection(wording.MAIN_METRICS)),
+        "other_metrics": _by_section(shown.difference(wording.MAIN_METRICS)),
         "colours": charts.colours(report, evaluation),
         "trade_off_charts": charts.trade_offs(report, evaluation),
         "exposure_charts": charts.exposure_curves(report, evaluation),
@@ -66,5 +67,5 @@ def _measurements(report: Report, evaluation: Evaluation) -> dict[str, Any]:
 
 
 def _by_section(metrics: set[str]) -> dict[str, list[str]]:
-    found = {name: [x for x in terms if x in metrics] for name, terms in glossary.SECTIONS.items()}
+    found = {name: [x for x in terms if x in metrics] for name, terms in wording.SECTIONS.items()}
     return {name: terms for name, terms in found.items() if terms}

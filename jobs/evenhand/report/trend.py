@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from evenhand.metrics.evaluation import BASE, FINAL
+from evenhand.metrics.list_stats import BASE, FINAL, Metrics, metric_of
 from evenhand.publish.stored_config import (
     DEFINES_EVENTS,
     DEFINES_METRICS,
@@ -16,10 +16,8 @@ from evenhand.publish.stored_config import (
     principal,
     shaping,
 )
-from evenhand.report.chart import Axis, Chart, Dot, Series
-from evenhand.report.glossary import FINAL_LISTS, METRIC_TERMS, MODEL_ALONE
-from evenhand.report.wording import METHOD_SECTIONS
-from evenhand.results import Metrics, metric_of
+from evenhand.report.charts import Axis, Chart, Dot, Series
+from evenhand.report.wording import FINAL_LISTS, METHOD_SECTIONS, METRIC_TERMS, MODEL_ALONE
 
 EXPOSURE = ("coverage", "aplt")
 METRICS = ("ndcg", *EXPOSURE)

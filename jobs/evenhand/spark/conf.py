@@ -9,12 +9,12 @@ from pathlib import Path
 
 import psutil
 
-from evenhand.config.pipeline import SparkSettings
 from evenhand.spark import s3
 from evenhand.spark.class_archive import archive_options
 from evenhand.spark.installation import site_defaults
 from evenhand.spark.jars import jars_for
 from evenhand.spark.scratch import private_local_dirs, private_scratch
+from evenhand.spark.settings import SparkSettings
 from evenhand.spark.tasks import is_local
 from evenhand.spark.versions import Library
 

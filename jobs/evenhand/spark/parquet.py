@@ -1,23 +1,24 @@
-"""Parquet files that kernels read and write themselves, on the executors."""
+"""Parquet files that kernels read and write themselves, on the executors.
+
+Tables in and out of Spark.
+"""
 
 from __future__ import annotations
 
 import datetime as dt
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+
+import pandas as pd
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.types import StructType
 
 from evenhand.deferred import F, pa, pyspark
-from evenhand.spark.blocks import arrow_schema, parse_schema
-from evenhand.spark.flows import Flow
+from evenhand.spark.blocks import Flow, arrow_schema, parse_schema
 from evenhand.spark.tasks import partitions
-
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame, SparkSession
-    from pyspark.sql.types import StructType
-
-    from evenhand.storage import Location
+from evenhand.storage import Location
 
 # A block has about this many values, in rows that hold arrays or in rows that do not.
 BLOCK_VALUES, LEAST_BLOCK_ROWS = 2_000_000, 100
@@ -54,7 +55,6 @@ def read_parts(
     before: dt.datetime | None = None,
 ) -> DataFrame:
     """The files' rows: all of them, or those whose `time` is `before` an instant."""
-    from evenhand.spark.files import read_parquet
 
     struct = parse_schema(spark, schema) if isinstance(schema, str) else schema
     # Past 32 paths, Spark would start a job with a task for each, only to learn their sizes.
@@ -78,7 +78,6 @@ def write_parts(frame: DataFrame, folder: Location, compact: bool = False) -> No
 
     A table that `is_lasting` is made small and quick to search, rather than quick to pass on.
     """
-    from evenhand.spark.files import write_parquet
 
     flow, schema = Flow.of(frame), arrow_schema(frame.schema)
     if not flow.steps:
@@ -136,3 +135,32 @@ def _block_rows(metadata: pa.FileMetaData) -> int:
     group = metadata.row_group(0)
     values = sum(group.column(number).num_values for number in range(group.num_columns))
     return int(max(LEAST_BLOCK_ROWS, BLOCK_VALUES * group.num_rows // max(values, 1)))
+
+
+def quoted(*parts: str) -> str:
+    """A name as Spark's SQL must have it to stay a name."""
+    return ".".join("`" + part.replace("`", "``") + "`" for part in parts)
+
+
+def read_parquet(
+    spark: SparkSession, *locations: Location, schema: str | StructType | None = None
+) -> DataFrame:
+    """Reads Parquet files. Giving the schema saves the Spark job that would infer it."""
+    # Hadoop reads every path as a glob.
+    paths = [re.sub(r"([\\*?\[\]{}])", r"\\\1", location.spark_uri) for location in locations]
+    return (spark.read.schema(schema) if schema else spark.read).parquet(*paths)
+
+
+def write_parquet(frame: DataFrame, location: Location) -> None:
+    frame.write.mode("overwrite").parquet(location.spark_uri)
+
+
+def from_pandas(spark: SparkSession, table: pd.DataFrame, schema: str) -> DataFrame:
+    """Hands a table to Spark through Arrow, so that no use of it starts Python tasks."""
+    option = "spark.sql.execution.arrow.pyspark.enabled"
+    before = str(spark.conf.get(option))
+    spark.conf.set(option, "true")
+    try:
+        return spark.createDataFrame(table, schema)
+    finally:
+        spark.conf.set(option, before)

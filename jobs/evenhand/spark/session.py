@@ -1,23 +1,38 @@
-"""Starts the Spark session of a command, or joins the one that `spark-submit` made."""
+"""Starts the Spark session of a command, or joins the one that `spark-submit` made.
 
+Waits for a cluster's executors, and checks that they can run Evenhand.
+
+Tells how far Spark has got, while a long piece of work goes on.
+
+Starts Spark and imports the stages' libraries at the same time. Each takes seconds.
+"""
+
+import gc
 import logging
 import os
-from collections.abc import Collection
+import sys
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from importlib.metadata import version
 from pathlib import Path
 
+from py4j.protocol import Py4JError, Py4JJavaError
 from pyspark import SparkConf, SparkContext
-from pyspark.errors import PySparkRuntimeError
+from pyspark.errors import PySparkException, PySparkRuntimeError
 from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
-from evenhand.config.pipeline import SparkSettings
-from evenhand.errors import EvenhandError
+from evenhand.errors import EvenhandError, root_cause
 from evenhand.home import create_home, local_home
 from evenhand.spark import s3
+from evenhand.spark.blocks import sum_blocks
 from evenhand.spark.conf import REQUIRED_CONF, launch_environment, spark_conf
-from evenhand.spark.executors import await_executors
 from evenhand.spark.installation import check_installation
-from evenhand.spark.tasks import cores, is_local
+from evenhand.spark.settings import SparkSettings
+from evenhand.spark.tasks import cores, cores_asked_for, is_local
 from evenhand.spark.versions import Library
 
 ROWS_PER_TASK = 5_000_000
@@ -82,3 +97,107 @@ def _launch(
         # The caller has a context, though no session in this thread, so that one is joined.
         gateway.shutdown()
         gateway.proc.stdin.close()
+
+
+# Executors that were granted together register within moments of each other.
+QUIET_SECONDS = 2.0
+
+
+def await_executors(spark: SparkSession) -> None:
+    """Checks the executors' Python, and waits for them unless the settings give their cores.
+
+    Until one has registered, Spark claims to have two cores, whatever the cluster has.
+    """
+    context = spark.sparkContext
+    _check_python(spark)
+    seen = 0
+    while not cores_asked_for(spark) and context.defaultParallelism > seen:
+        seen = context.defaultParallelism
+        time.sleep(QUIET_SECONDS)
+
+
+def _check_python(spark: SparkSession) -> None:
+    context, own = spark.sparkContext, version("evenhand")
+    try:
+        (theirs,) = context.parallelize(["evenhand"], 1).map(version).collect()
+    except (Py4JJavaError, PySparkException) as error:
+        problem = root_cause(error).rstrip(".")
+    else:
+        problem = "" if theirs == own else f"It has Evenhand {theirs}"
+    if problem:
+        raise EvenhandError(
+            f"The executors cannot use the Python {context.pythonExec}. {problem}. Install "
+            f"Evenhand {own} on them, under the driver's version of Python, and name that Python "
+            "in PYSPARK_PYTHON."
+        )
+
+
+EVERY_SECONDS = 15.0
+
+
+@contextmanager
+def report_progress(spark: SparkSession, say: Callable[[str], None]) -> Iterator[None]:
+    """Calls `say` every so often until the block ends. A short block gets no call."""
+    started, ended = time.monotonic(), threading.Event()
+
+    def watch() -> None:
+        # If the JVM has died, the work itself reports that.
+        with suppress(Py4JError, OSError):
+            while not ended.wait(EVERY_SECONDS):
+                minutes, seconds = divmod(int(time.monotonic() - started), 60)
+                say(f"{minutes}:{seconds:02}{_tasks(spark)}")
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
+
+
+def _tasks(spark: SparkSession) -> str:
+    tracker = spark.sparkContext.statusTracker()
+    jobs = [job for job in map(tracker.getJobInfo, tracker.getActiveJobsIds()) if job]
+    steps = [x for x in map(tracker.getStageInfo, tracker.getActiveStageIds()) if x]
+    if not (jobs and steps):
+        return ""
+    done, total = sum(x.numCompletedTasks for x in steps), sum(x.numTasks for x in steps)
+    return f", Spark job {max(job.jobId for job in jobs)}: {done} of {total} tasks done"
+
+
+# Each call to the JVM waits this long for the importing thread, in place of Python's 5 ms.
+SWITCH_SECONDS = 0.0002
+# These often need no Python workers, and wait for them when they do.
+LIGHT_STAGES = {"ingest", "popularity"}
+
+
+def warmed_up(start: Callable[[], SparkSession], stages: Collection[str]) -> SparkSession:
+    """The session that `start` gives, with the stages imported and its Python workers starting."""
+
+    def load() -> None:
+        # Whatever fails here fails again, and is explained, in the stage that needs it.
+        with suppress(Exception):
+            for name in stages:
+                import_module(f"evenhand.pipeline.stages.{name}")
+
+    loading, usual = threading.Thread(target=load, daemon=True), sys.getswitchinterval()
+    sys.setswitchinterval(SWITCH_SECONDS)
+    # Imports make millions of objects that all stay. Looking for garbage among them takes seconds,
+    # now and again at the exit.
+    gc.disable()
+    loading.start()
+    try:
+        spark = start()
+        if set(stages) - LIGHT_STAGES:
+            threading.Thread(target=_start_workers, args=(spark,), daemon=True).start()
+        return spark
+    finally:
+        loading.join()
+        sys.setswitchinterval(usual)
+        gc.freeze()
+        gc.enable()
+
+
+def _start_workers(spark: SparkSession) -> None:
+    """Runs an empty Python task. It has one core, and the first stages go ahead on the others."""
+    with suppress(Exception):
+        sum_blocks(spark.range(1, numPartitions=1), lambda block: {})

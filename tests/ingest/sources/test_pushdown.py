@@ -11,7 +11,7 @@ from evenhand.ingest.erased import ErasedUsers
 from evenhand.ingest.settings import SourceSettings
 from evenhand.ingest.sources import jdbc
 from evenhand.ingest.sources.snapshots import Snapshot
-from evenhand.logs.warehouse.log import TableLog, infer_table_schema
+from evenhand.ingest.sources.table import TableLog, infer_table_schema
 from tests.support.warehouse import at
 
 NOW = at(20)

@@ -16,7 +16,7 @@ from evenhand.errors import EvenhandError
 from evenhand.ingest.erased import ErasedUsers
 from evenhand.ingest.settings import SourceSettings
 from evenhand.ingest.sources.snapshots import open_snapshot
-from evenhand.logs.warehouse.log import TableLog, infer_table_schema
+from evenhand.ingest.sources.table import TableLog, infer_table_schema
 from evenhand.pipeline.night import run_night
 from evenhand.pipeline.run import Run, new_run_id
 from evenhand.publish.versions import VersionStore

@@ -11,9 +11,9 @@ from typer.testing import CliRunner
 from evenhand.cli.app import app
 from evenhand.errors import EvenhandError, InputError
 from evenhand.ingest.erased import ErasedUsers
+from evenhand.pipeline.pinned import read_events
 from evenhand.pipeline.results import IngestResult
 from evenhand.publish.erasure.forget import forget
-from evenhand.runs.pinned import read_events
 from tests.support.ports import free_port
 from tests.support.warehouse import at, days_of
 

@@ -14,8 +14,8 @@ from evenhand.config.pipeline import Pipeline
 from evenhand.errors import EvenhandError, InputError
 from evenhand.ingest.validation import expectations
 from evenhand.ingest.validation.data_docs import finding_of, render_page, without_user_ids
+from evenhand.pipeline.pinned import read_events
 from evenhand.pipeline.stages.validate import validate
-from evenhand.runs.pinned import read_events
 from tests.ingest.support import HEADER, ingested, write
 from tests.report.test_page import Page
 

@@ -12,7 +12,7 @@ from evenhand.ingest.schema import SourceSchema
 from evenhand.ingest.settings import SourceSettings
 from evenhand.ingest.sources.files import FileStats
 from evenhand.ingest.validation.rows import too_many_filtered
-from evenhand.spark.workers import Workers
+from evenhand.spark.tasks import Workers
 from tests.ingest.support import HEADER, NOW, day_rows, ingested, write
 
 GARBLED = [f"u{n},A,########" for n in range(20)]

@@ -10,22 +10,19 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from evenhand.dataset.exclusions import Exclusions
-from evenhand.dataset.settings import Rules
 from evenhand.models.als import Als, AlsScorer
-from evenhand.models.auto.account import Diagnostics, warnings_for_folds
-from evenhand.models.auto.candidates import CandidateGenerator
+from evenhand.models.auto.candidates import CandidateGenerator, scores_of_source
 from evenhand.models.auto.features import NEVER, RepeatStats, repeat_features
 from evenhand.models.auto.fitting import choose
 from evenhand.models.auto.forest import MAX_LEAVES, Forest
-from evenhand.models.auto.model import Auto
-from evenhand.models.auto.opinions import scores_of_source
+from evenhand.models.auto.model import Auto, Diagnostics, warnings_for_folds
 from evenhand.models.auto.scorer import AutoScorer, tempered
 from evenhand.models.popular import PopularScorer
 from evenhand.models.repeat import RepeatScorer
 from evenhand.models.sequence import SequenceScorer
-from evenhand.models.solvers.factors import FactorScorer
-from evenhand.models.solvers.matrix import MatrixReader
+from evenhand.models.solvers.factorisation import FactorScorer, MatrixReader
 from evenhand.recommend.candidates import Retrieval, Retriever
+from evenhand.recommend.rules.settings import Rules
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Ragged
 from evenhand.spark.tables import DAY_MICROS

@@ -6,12 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from evenhand.api.folding import prepare_in_memory
+from evenhand.api.fitting import prepare_in_memory
 from evenhand.dataset.folds import FINAL, TEST
 from evenhand.metrics.accuracy import in_same_row
 from evenhand.models.auto import fitting
-from evenhand.models.auto.account import warnings_for_folds
-from evenhand.models.auto.model import Auto
+from evenhand.models.auto.model import Auto, warnings_for_folds
 from evenhand.recommend.candidates import Retrieval, retrieve
 from evenhand.recommend.recipe import Recipe
 from evenhand.spark.blocks import Block

@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 from evenhand.cli.app import app
 from evenhand.config.load import load_pipeline
 from evenhand.dataset import geo
-from evenhand.logs.synthetic_places import synthetic_checkins, write_checkins
+from evenhand.dataset.synthetic import synthetic_checkins, write_checkins
 from evenhand.pipeline.night import run_night
 from evenhand.pipeline.run import Run, new_run_id
 from evenhand.spark.ragged import Ragged

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from evenhand.dataset import geo
-from evenhand.logs.synthetic_places import synthetic_checkins
+from evenhand.dataset.synthetic import synthetic_checkins
 from evenhand.models import bpr
 from evenhand.models.bpr import Bpr
 from evenhand.models.places import fmfmgm, geobpr, irenmf

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from evenhand.airflow.processes import Processes
+from evenhand.airflow.local import Processes
 from evenhand.home import create_home
 from evenhand.spark.scratch import private_scratch
 from tests.support.ports import free_port

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from mlflow.artifacts import download_artifacts
 
-from evenhand.airflow.processes import Processes
+from evenhand.airflow.local import Processes
 from evenhand.errors import EvenhandError
 from evenhand.pipeline import attempts
 from evenhand.storage import Location

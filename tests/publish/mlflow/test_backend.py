@@ -8,10 +8,10 @@ from alembic import command
 from mlflow.store.db.utils import _get_alembic_config
 
 from evenhand.errors import EvenhandError, InputError
-from evenhand.pipeline.attempts import open_tracker
-from evenhand.pipeline.night import start_spark_for
 from evenhand.pipeline.run import Run
+from evenhand.pipeline.session import start_spark_for
 from evenhand.publish.mlflow.backend import sqlite_uri
+from evenhand.publish.mlflow.client import open_tracker
 from tests.support.publishing import shop
 
 
@@ -48,7 +48,7 @@ def test_an_upgrade_that_is_killed_without_a_word_is_named(other_release, monkey
     other_release.execute("UPDATE alembic_version SET version_num = 'tomorrow'")
     killed = subprocess.CompletedProcess([], -9, "", "")
     monkeypatch.setattr(
-        "evenhand.tracking.database.subprocess", SimpleNamespace(run=lambda *_, **__: killed)
+        "evenhand.publish.mlflow.backend.subprocess", SimpleNamespace(run=lambda *_, **__: killed)
     )
     with pytest.raises(EvenhandError, match="no reason was given"), open_tracker(shop()):
         pass

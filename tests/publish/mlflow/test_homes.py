@@ -18,6 +18,7 @@ from evenhand.pipeline.run import Run
 from evenhand.publish import live
 from evenhand.publish.mlflow.backend import sqlite_uri
 from evenhand.publish.ownership import OWNER_FILE, claim_all_versions, owned_versions
+from evenhand.publish.rollback import roll_back
 from tests.support.mlflow_views import champion, model_states, served_item
 from tests.support.publishing import (
     day,
@@ -84,7 +85,7 @@ def test_champion_belongs_to_one_home_until_it_is_taken_over(shared, home, tmp_p
         with pytest.raises(InputError, match=f"champion .* holds version {ours}.*--take-over"):
             run_night(None, run, ["validate"])
     with pytest.raises(InputError, match="belongs to another"):
-        live.roll_back(shop())
+        roll_back(shop())
     live.apply_retention(shop(), LATER)
     assert publish_run(gated_run(day(4), publish=False)).details["state"] == "trial"
     assert (champion(shared), model_states(shared)) == (ours, ["live"])

@@ -7,6 +7,7 @@ from mlflow import artifacts
 
 from evenhand.errors import InputError
 from evenhand.publish import live
+from evenhand.publish.rollback import roll_back
 from tests.support.mlflow_server import server  # noqa: F401
 from tests.support.mlflow_views import model_states, served_item
 from tests.support.publishing import day, gated_run, publish_run, shop
@@ -36,7 +37,7 @@ def test_a_server_gets_the_run_and_serves_its_model(server, home, tmp_path, monk
     live.apply_retention(shop(), dt.datetime.now(dt.UTC) + dt.timedelta(31))
     assert not files_under(oldest, uri)
 
-    live.roll_back(shop())
+    roll_back(shop())
     assert (served_item(uri), model_states(client)) == ("item 2", ["live", "withdrawn"])
 
     monkeypatch.setenv("EVENHAND_HOME", str(tmp_path / "laptop"))

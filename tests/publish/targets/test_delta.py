@@ -6,8 +6,8 @@ import pytest
 from deltalake import DeltaTable
 
 from evenhand.errors import EvenhandError, InputError
-from evenhand.publish import live
 from evenhand.publish.erasure.forget import forget
+from evenhand.publish.rollback import roll_back
 from evenhand.publish.targets import delta_table
 from evenhand.publish.targets.delta import Delta
 from tests.publish.targets.test_redis import write_lists
@@ -47,7 +47,7 @@ def test_rollback_and_forget_reach_it(target, client, tmp_path):
     pipeline = shop(delivery=target)
     for number in (1, 2):
         publish_run(gated_run(day(number), pipeline), f"item {number}")
-    live.roll_back(pipeline)
+    roll_back(pipeline)
     assert firsts(target) == {"item 1"}
     erasure = forget(pipeline, ["007"])
     assert (erasure.problems, erasure.removed["Delta"]) == ([], {"recommendation": 2})

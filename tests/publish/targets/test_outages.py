@@ -7,7 +7,8 @@ import pytest
 
 from evenhand.errors import EvenhandError
 from evenhand.publish import live
-from evenhand.publish.safe_text import redacted_config
+from evenhand.publish.rollback import roll_back
+from evenhand.publish.stored_config import redacted_config
 from tests.support.mlflow_views import champion
 from tests.support.ports import free_port
 from tests.support.publishing import day, shop, store, store_version
@@ -22,14 +23,14 @@ def unreachable(monkeypatch):
 
 def roll_back_half_way(pipeline, *arguments):
     with pytest.raises(EvenhandError, match="is withdrawn"):
-        live.roll_back(pipeline, *arguments)
+        roll_back(pipeline, *arguments)
 
 
 def test_lists_that_went_live_after_an_unfinished_rollback_can_be_rolled_back(client, unreachable):
     first, _ = store_version(day(1)), store_version(day(2))
     roll_back_half_way(unreachable)
     store_version(day(3))
-    assert live.roll_back(shop()).date == day(3)
+    assert roll_back(shop()).date == day(3)
     assert store().live().name == champion(client) == first.name
     assert store().unsynced_rollbacks() == []
 
@@ -38,9 +39,9 @@ def test_finishing_a_rollback_is_recorded_with_the_attempt_that_it_withdrew(clie
     first, second, third = (
         store_version(day(1), config=redacted_config(shop(k=k))) for k in (3, 4, 5)
     )
-    live.roll_back(shop(), "ann")
+    roll_back(shop(), "ann")
     roll_back_half_way(unreachable, "bob")
-    assert live.roll_back(shop(), "bob").name == second.name
+    assert roll_back(shop(), "bob").name == second.name
     by = {x.name: [action.by for action in x.actions()] for x in store().versions(day(1))}
     assert by == {third.name: ["ann"], second.name: ["bob"], first.name: []}
 

@@ -9,12 +9,12 @@ import pytest
 
 from evenhand.errors import EvenhandError, InputError
 from evenhand.pipeline.stages.publish import publish_version
-from evenhand.publish import live
 from evenhand.publish.erasure.forget import forget
 from evenhand.publish.ownership import owned_versions
+from evenhand.publish.rollback import roll_back
 from evenhand.publish.targets import redis_hashes, redis_values
 from evenhand.publish.targets.redis import Redis
-from evenhand.spark.workers import Workers
+from evenhand.spark.tasks import Workers
 from tests.support.ports import free_port
 from tests.support.processes import together
 from tests.support.publishing import day, gated_run, shop, store, store_version, write_files
@@ -82,7 +82,7 @@ def test_a_reader_sees_whole_versions_through_a_publish_a_kill_and_a_rollback(sp
         assert site.keys("shop:draft:*")
         publish(spark, 4)
         for _ in range(2):
-            live.roll_back(shop(delivery=DELIVERY))
+            roll_back(shop(delivery=DELIVERY))
         done.wait(0.05)
     finally:
         done.set()

@@ -22,8 +22,7 @@ from evenhand.ingest.schema import SourceSchema
 from evenhand.ingest.sql import Operand
 from evenhand.spark.blocks import Block, Columns, map_partitions
 from evenhand.spark.tables import field_names as column_names
-from evenhand.spark.tasks import cores
-from evenhand.spark.workers import Workers
+from evenhand.spark.tasks import Workers, cores
 from evenhand.storage import Location
 
 # Smaller files are one piece each, and the driver need not open them.

@@ -15,13 +15,12 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from evenhand.errors import InputError
+from evenhand.errors import InputError, error_reason
 from evenhand.ingest.archive.entries import Entry
 from evenhand.ingest.readers.files import (
     File,
     Listing,
     day_in_name,
-    error_reason,
     format_by_name,
     partition_values,
 )

@@ -23,7 +23,7 @@ from evenhand.ingest.readers.tabular_file import TabularFile
 from evenhand.ingest.readers.values import as_text
 from evenhand.ingest.schema import SourceSchema
 from evenhand.spark.ragged import Array
-from evenhand.spark.workers import Workers
+from evenhand.spark.tasks import Workers
 from evenhand.storage import Location
 
 # Rows are equal if they agree in these, and in the columns that the user's conditions read.

@@ -8,11 +8,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, model_validator
 
-from evenhand.config.origin import Format
 from evenhand.ingest.parts import Part, RowCounts
 from evenhand.ingest.readers.files import File
 from evenhand.ingest.readers.tabular_file import TabularFile
-from evenhand.ingest.settings import SourceSettings
+from evenhand.ingest.settings import Format, SourceSettings
 from evenhand.storage import Location
 
 # Whether a copy is what its file holds now, or what a file held that is gone or was overwritten.

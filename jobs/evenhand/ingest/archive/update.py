@@ -19,7 +19,7 @@ from evenhand.ingest.erased import ErasedUsers
 from evenhand.ingest.readers.files import Listing, day_in_name, path_covers, uncompressed_path
 from evenhand.ingest.schema import SourceSchema, infer_schema
 from evenhand.ingest.settings import SourceSettings
-from evenhand.spark.workers import Workers
+from evenhand.spark.tasks import Workers
 from evenhand.storage import Location
 
 

@@ -1,15 +1,16 @@
 """The text of the pipeline file that `evenhand init` writes."""
 
+from __future__ import annotations
+
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
-from evenhand.config.origin import Origin
+from evenhand.errors import printable
 from evenhand.ingest.init.proposal import Proposal
 from evenhand.ingest.items import ItemsFile
-from evenhand.ingest.readers.column_names import printable
 from evenhand.ingest.recognition.questions import as_yaml
-from evenhand.recommend.rerankers.base import RECOMMENDED_CHAIN_YAML
+from evenhand.ingest.settings import Origin
 
 WITHOUT_TIMES = (
     "Without times, the metrics come from a random part of each user's events, which tends to "
@@ -137,3 +138,12 @@ def _comment(text: str, indent: str = "  ") -> list[str]:
     return textwrap.wrap(
         printable(text), 100, initial_indent=f"{indent}# ", subsequent_indent=f"{indent}# "
     )
+
+
+RECOMMENDED_CHAIN_YAML = """\
+# Re-rankers, applied in order; [] for none. This one spreads exposure over the catalogue as far as
+# 2% of nDCG buys, and finds its own strength on a validation split each night.
+rerank:
+  - {type: prices, max_ndcg_loss: 0.02}
+  # - {type: fair, p: 0.3}   # also guarantee long-tail items in every list
+"""

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from evenhand import limits
-from evenhand.config.origin import Origin
 from evenhand.errors import InputError
 from evenhand.ingest.init.sample import (
     ENOUGH_WARM_USERS,
@@ -28,6 +27,7 @@ from evenhand.ingest.init.sample import (
 from evenhand.ingest.items import AmbiguousColumn, ItemsFile, read_items_file
 from evenhand.ingest.readers.column_names import MEDIA_NOUNS, is_quantity, normalised_name
 from evenhand.ingest.readers.files import File, list_files, plain_name
+from evenhand.ingest.readers.tabular_file import open_log_file
 from evenhand.ingest.recognition import conditions, first_rows
 from evenhand.ingest.recognition.columns import usual_titles
 from evenhand.ingest.recognition.conditions import Condition, quoted
@@ -40,6 +40,7 @@ from evenhand.ingest.settings import (
     NONE,
     EventRoles,
     ItemsSettings,
+    Origin,
     SourceSettings,
     ValidationSettings,
 )
@@ -175,7 +176,7 @@ def _only_log_among(files: list[File], source: SourceSettings) -> File | None:
     """In a data set's folder of several tables, the only one that has both users and items."""
     if len(files) == 1 or any(re.search(r"\d", file.stored.name) for file in files):
         return None
-    tables = (first_rows.open_log_file(file, source) for file in files)
+    tables = (open_log_file(file, source) for file in files)
     logs = [
         own.file
         for own in tables

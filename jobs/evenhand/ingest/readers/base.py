@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenhand import limits
-from evenhand.config.origin import Dialect
 from evenhand.errors import InputError
 from evenhand.ingest.readers.files import File
 from evenhand.ingest.readers.values import as_numbers, as_text
+from evenhand.ingest.settings import Dialect
 
 BLOCK_CHARACTERS = 8 << 20
 SAMPLE_CHARACTERS = 32 << 10

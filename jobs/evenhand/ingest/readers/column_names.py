@@ -1,12 +1,14 @@
 """Recognises columns by their names."""
 
+from __future__ import annotations
+
 import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from evenhand.errors import InputError
+from evenhand.errors import InputError, shortened
 
 
 def _ids(*nouns: str) -> tuple[str, ...]:
@@ -188,11 +190,10 @@ def describe_header(header: Sequence[str]) -> str:
     return f"its columns are {listed}" + (", …" if len(plain_names[:30]) < len(names) else "")
 
 
-def shortened(text: str, length: int) -> str:
-    """The `printable` start of a text, with an ellipsis if there is more."""
-    return printable(text[:length]) + ("…" if len(text) > length else "")
+# Commas separate values in a column with such a name. In others, the cells have to show it.
+LIST_COLUMN_NAME = r"(?i)categor|genre|tag(s|$)|keyword|label|collection"
 
 
-def printable(text: str) -> str:
-    """Text from a log, with spaces for whatever could break a line or steer a terminal."""
-    return "".join(letter if letter.isprintable() else " " for letter in text)
+def attribute_column(name: str) -> str:
+    """Where `Catalogue.items` keeps a column of the items file, as text, under its own header."""
+    return f"attribute:{name.strip().casefold()}"

@@ -17,7 +17,6 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from evenhand import limits
-from evenhand.config.origin import Dialect
 from evenhand.ingest.readers.base import Rows, Span, TextReader
 from evenhand.ingest.readers.column_names import (
     KNOWN_NAMES,
@@ -27,6 +26,7 @@ from evenhand.ingest.readers.column_names import (
 )
 from evenhand.ingest.readers.files import File
 from evenhand.ingest.readers.values import EITHER_MARK, decimal_mark, matches
+from evenhand.ingest.settings import Dialect
 
 DELIMITERS = (",", ";", "\t", "|", "::")
 # Parsers take one character, so MovieLens's `::` is replaced by ASCII's unit separator.

@@ -13,8 +13,8 @@ from urllib.parse import unquote
 import pyarrow as pa
 from pyarrow import fs
 
-from evenhand.config.origin import Format, TableFormat
-from evenhand.errors import InputError
+from evenhand.errors import InputError, error_reason
+from evenhand.ingest.settings import Format, TableFormat
 from evenhand.storage import Location
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
@@ -174,11 +174,6 @@ def path_covers(path: str, file: str) -> bool:
     """Whether `path` would stand for `file`, if that existed."""
     address = Location.of(path).address
     return f"{file}/".startswith(f"{address}/") or fnmatch.fnmatchcase(file, address)
-
-
-def error_reason(error: Exception) -> str:
-    reason = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else str(error)
-    return reason.partition("\n")[0].rstrip(". ")
 
 
 def _info(location: Location) -> fs.FileInfo:

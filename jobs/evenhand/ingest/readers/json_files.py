@@ -15,12 +15,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenhand import limits
-from evenhand.config.origin import Dialect
 from evenhand.errors import InputError
 from evenhand.ingest.readers.base import UNEVEN_ARRAYS, Rows, Span, TextReader, cells_as_json
 from evenhand.ingest.readers.column_names import ExpectedColumns, normalised_name
 from evenhand.ingest.readers.files import File
 from evenhand.ingest.readers.values import matches
+from evenhand.ingest.settings import Dialect
 
 # In an export of all of a site's events, only a few have items.
 RECORDS_TO_SEARCH_FOR_FIELDS = 1_000

@@ -8,10 +8,10 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenhand.config.origin import Dialect
 from evenhand.ingest.readers.base import Rows, Span, TextReader
 from evenhand.ingest.readers.files import File
 from evenhand.ingest.readers.values import NULL_TEXT, matches, null_unless
+from evenhand.ingest.settings import Dialect
 
 RATING_COLUMNS = ("userId", "movieId", "rating", "timestamp")
 HEADING = r"^\s*(?P<movie>\d+):\s*$"

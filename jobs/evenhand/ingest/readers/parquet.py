@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from evenhand.config.origin import Dialect
 from evenhand.errors import InputError
 from evenhand.ingest.readers.base import UNEVEN_ARRAYS, Reader, Rows, Span, cells_as_json
 from evenhand.ingest.readers.column_names import ExpectedColumns
 from evenhand.ingest.readers.files import File
+from evenhand.ingest.settings import Dialect
 
 BLOCK_ROWS, SAMPLE_ROWS = 250_000, 1_000
 

@@ -9,8 +9,7 @@ from typing import Any, get_args
 
 import pyarrow as pa
 
-from evenhand.config.origin import Dialect, Format
-from evenhand.errors import InputError
+from evenhand.errors import InputError, error_reason
 from evenhand.ingest.readers.base import Reader, Rows, Span
 from evenhand.ingest.readers.column_names import (
     ExpectedColumns,
@@ -20,13 +19,7 @@ from evenhand.ingest.readers.column_names import (
     normalised_name,
 )
 from evenhand.ingest.readers.delimited import DelimitedReader
-from evenhand.ingest.readers.files import (
-    File,
-    error_reason,
-    format_by_name,
-    partition_values,
-    plain_name,
-)
+from evenhand.ingest.readers.files import File, format_by_name, partition_values, plain_name
 from evenhand.ingest.readers.json_files import JsonArrayReader, JsonLinesReader
 from evenhand.ingest.readers.movielens_netflix import (
     LAYOUTS,
@@ -35,7 +28,7 @@ from evenhand.ingest.readers.movielens_netflix import (
     NetflixReader,
 )
 from evenhand.ingest.readers.parquet import ArrowReader, ParquetReader
-from evenhand.ingest.settings import ItemsSettings
+from evenhand.ingest.settings import NONE, Dialect, Format, ItemsSettings, SourceSettings
 
 PARQUET_MARK = b"PAR1"
 
@@ -190,3 +183,13 @@ def _format_of_text(file: File, text: str) -> Format:
     if plain_name(file.path).endswith(".json") or re.match(r"\{|\[\s*([{\]]|$)", text):
         return "jsonl"
     return "netflix" if re.match(r"\d+:[ \t]*([\r\n]|$)", text) else "csv"
+
+
+def open_log_file(file: File, source: SourceSettings, header: Sequence[str] = ()) -> TabularFile:
+    """Opens a file of the log, with a row for each item. `header` adds to the expected columns."""
+    item, user = source.columns.item, source.columns.user
+    names = [*(name for _, name in source.columns.pairs()), *header]
+    separator = source.item_separator if item and source.item_separator != NONE else None
+    return TabularFile(
+        file, source, "source", ExpectedColumns(names, [*filter(None, (item, user))], separator)
+    )

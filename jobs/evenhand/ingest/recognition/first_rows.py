@@ -9,23 +9,12 @@ import pandas as pd
 import pyarrow as pa
 
 from evenhand.errors import InputError
-from evenhand.ingest.readers.column_names import ExpectedColumns
 from evenhand.ingest.readers.files import File
-from evenhand.ingest.readers.tabular_file import TabularFile
+from evenhand.ingest.readers.tabular_file import TabularFile, open_log_file
 from evenhand.ingest.readers.values import as_text
-from evenhand.ingest.settings import NONE, SourceSettings
+from evenhand.ingest.settings import SourceSettings
 
 MAX_ROWS, MAX_FILES = 10_000, 30
-
-
-def open_log_file(file: File, source: SourceSettings, header: Sequence[str] = ()) -> TabularFile:
-    """Opens a file of the log, with a row for each item. `header` adds to the expected columns."""
-    item, user = source.columns.item, source.columns.user
-    names = [*(name for _, name in source.columns.pairs()), *header]
-    separator = source.item_separator if item and source.item_separator != NONE else None
-    return TabularFile(
-        file, source, "source", ExpectedColumns(names, [*filter(None, (item, user))], separator)
-    )
 
 
 @dataclass(frozen=True)

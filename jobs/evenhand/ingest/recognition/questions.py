@@ -8,8 +8,7 @@ from typing import Any
 
 import yaml
 
-from evenhand.errors import InputError
-from evenhand.ingest.readers.column_names import printable
+from evenhand.errors import InputError, printable
 
 
 @dataclass(frozen=True)

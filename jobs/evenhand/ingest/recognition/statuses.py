@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenhand.ingest.readers.column_names import names_in_sql, normalised_name, shortened
+from evenhand.errors import shortened
+from evenhand.ingest.readers.column_names import names_in_sql, normalised_name
 from evenhand.ingest.readers.values import matches, null_unless, without_placeholders
 from evenhand.ingest.recognition.questions import Question, quotable
 from evenhand.ingest.settings import NONE, SourceSettings

@@ -19,7 +19,7 @@ from evenhand.ingest.recognition.log import recognise_log
 from evenhand.ingest.schema import infer_schema
 from evenhand.ingest.settings import EventColumns, SourceSettings, ValidationSettings
 from evenhand.ingest.sources.snapshots import Snapshot
-from evenhand.logs.warehouse.log import SAMPLE_ROWS, TableLog
+from evenhand.ingest.sources.table import SAMPLE_ROWS, TableLog
 from evenhand.spark import tables
 
 # The keys of a pipeline's `source` that apply to a DataFrame. The others are about files.

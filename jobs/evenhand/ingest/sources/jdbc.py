@@ -7,8 +7,8 @@ import re
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote, urlencode
 
-from evenhand.config.origin import Origin
 from evenhand.errors import InputError
+from evenhand.ingest.settings import Origin
 
 if TYPE_CHECKING:
     from airflow.sdk import Connection

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from evenhand.spark.files import quoted
+from evenhand.spark.parquet import quoted
 
 # Spark's type for each of those. Without one, it is the one that Spark itself has chosen.
 CAST_TO = {

@@ -21,7 +21,7 @@ from evenhand.ingest.readers.tabular_file import TabularFile
 from evenhand.ingest.readers.times import PER_SECOND
 from evenhand.ingest.schema import SourceSchema
 from evenhand.ingest.sources.snapshots import Snapshot
-from evenhand.spark.files import quoted
+from evenhand.spark.parquet import quoted
 from evenhand.spark.versions import spark_in_use
 
 COMPARISONS: dict[type, Callable[..., Column]] = {

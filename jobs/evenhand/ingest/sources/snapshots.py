@@ -12,13 +12,13 @@ from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from evenhand.config.origin import Origin
 from evenhand.errors import EvenhandError, InputError, cause_in
 from evenhand.ingest.readers.files import File
+from evenhand.ingest.settings import Origin
 from evenhand.ingest.sources import jdbc, postgres
 from evenhand.spark.blocks import Block, Columns, arrow_schema, map_partitions
-from evenhand.spark.errors import unwrap_task_errors
-from evenhand.spark.files import quoted
+from evenhand.spark.parquet import quoted
+from evenhand.spark.tasks import unwrap_task_errors
 from evenhand.storage import Location
 
 # Types that have no plain form in Arrow. A column of one is read as text.

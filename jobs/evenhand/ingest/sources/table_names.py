@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from evenhand.config.origin import Origin
 from evenhand.ingest.readers.files import table_format_at
+from evenhand.ingest.settings import Origin
 from evenhand.ingest.sources import jdbc
 from evenhand.spark.installation import site_defaults
 from evenhand.spark.versions import Library

@@ -10,8 +10,7 @@ from typing import Any, Literal
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from evenhand.errors import cause_in
-from evenhand.ingest.readers.column_names import shortened
+from evenhand.errors import cause_in, shortened
 from evenhand.storage import Location
 
 # Where they are among a run's artifacts.

@@ -9,11 +9,11 @@ import posixpath
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
 
-from evenhand.errors import InputError
+from evenhand.errors import InputError, shortened
 from evenhand.ingest.archive.entries import is_named
 from evenhand.ingest.events import EPOCH_DAY, UNDATED
 from evenhand.ingest.parts import EXAMPLES, Part, RowCounts
-from evenhand.ingest.readers.column_names import names_in_sql, normalised_name, shortened
+from evenhand.ingest.readers.column_names import names_in_sql, normalised_name
 from evenhand.ingest.schema import SourceSchema
 from evenhand.ingest.settings import ValidationSettings
 from evenhand.storage import Location

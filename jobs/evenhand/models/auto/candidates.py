@@ -1,16 +1,21 @@
-"""Merges the sources' best items into one set of candidates for each user, and describes each."""
+"""What one source thinks of the items that the rules allow a block's users.
+
+Merges the sources' best items into one set of candidates for each user, and describes each.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from evenhand.dataset.exclusions import Exclusions
+from evenhand.dataset.training import goal_histories
 from evenhand.deferred import njit
 from evenhand.models.auto.features import (
     INTEREST_HALF_LIVES,
@@ -20,15 +25,44 @@ from evenhand.models.auto.features import (
     user_features,
 )
 from evenhand.models.auto.model import INTEREST
-from evenhand.models.auto.opinions import SourceScores, scores_every_item, scores_of_source
-from evenhand.models.base import Scorer, goal_histories
-from evenhand.models.solvers.factors import FactorScorer
+from evenhand.models.base import Scorer
+from evenhand.models.popular import PopularScorer
+from evenhand.models.solvers.factorisation import FactorScorer
 from evenhand.models.solvers.recency import Fading
-from evenhand.models.solvers.sparse_scorer import scores_at
-from evenhand.models.solvers.topk import top_k_sparse
+from evenhand.models.solvers.sparse_scorers import SparseScorer, scores_at
+from evenhand.models.solvers.topk import top_k, top_k_sparse
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array, Ragged
 from evenhand.spark.tables import DAY_MICROS
+
+
+class SourceScores(NamedTuple):
+    # Each user's best items, best first.
+    best: Ragged
+    # Gives the scores of some allowed items of each user, with -inf for no opinion.
+    of: Callable[[Ragged], Array]
+
+
+def scores_of_source(source: Scorer, users: Block, exclusions: Exclusions, k: int) -> SourceScores:
+    """A source's opinions and k best items. Users without a history are left to the fallback."""
+    is_known = users.ragged("history").lengths > 0
+    if isinstance(source, SparseScorer):
+        stored = source.sparse_scores(users)
+        exclusions.apply_to_sparse(stored)
+        return SourceScores(top_k_sparse(stored, k), partial(scores_at, stored))
+    if isinstance(source, PopularScorer):
+        best, shares = exclusions.first_allowed(source.ranking, k), source.shares
+        return SourceScores(best.where(is_known[best.owners()]), lambda items: shares[items.values])
+    scores = source.score(users, exclusions.apply)
+    exclusions.apply(scores)
+    scores[~is_known] = -np.inf
+    return SourceScores(top_k(scores, k), lambda items: scores[items.owners(), items.values])
+
+
+def scores_every_item(source: Scorer) -> bool:
+    """Whether `scores_of_source` needs a users × items matrix for it."""
+    return not isinstance(source, SparseScorer | PopularScorer)
+
 
 PER_SOURCE, CANDIDATES = 150, 200
 # A source's item of rank r gets 1 / (RANK_OFFSET + r) votes: Cormack et al. (2009).

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from pyspark.sql import DataFrame
 
+from evenhand.dataset.training import Window
 from evenhand.metrics.accuracy import in_same_row, ndcg
-from evenhand.models.auto.candidates import PER_SOURCE, TOP, CandidateGenerator
-from evenhand.models.auto.opinions import scores_of_source
-from evenhand.models.base import Window, with_states
+from evenhand.models.auto.candidates import PER_SOURCE, TOP, CandidateGenerator, scores_of_source
+from evenhand.models.base import with_states
 from evenhand.spark.blocks import Block, Columns, in_one_task, map_partitions
 from evenhand.spark.ragged import Array, Ragged
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evenhand.models.base import Training, goal_histories
+from evenhand.dataset.training import Training, goal_histories
 from evenhand.spark.blocks import Block, Totals, sum_blocks
 from evenhand.spark.parquet import select_columns
 from evenhand.spark.ragged import Array, Ragged

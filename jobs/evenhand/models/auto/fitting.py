@@ -9,14 +9,21 @@ from itertools import islice
 import numpy as np
 from pyspark.sql import DataFrame
 
-from evenhand.models.auto.account import BLEND, RANKER, Diagnostics
+from evenhand.dataset.training import Training, Window
 from evenhand.models.auto.candidates import VOTES, CandidateGenerator, group_of, unit_rows
 from evenhand.models.auto.examples import RETURNING, Examples, examples_of
 from evenhand.models.auto.features import item_features
 from evenhand.models.auto.forest import Forest
-from evenhand.models.auto.model import INTEREST, INTEREST_HALF_LIFE_DAYS, Auto
+from evenhand.models.auto.model import (
+    BLEND,
+    INTEREST,
+    INTEREST_HALF_LIFE_DAYS,
+    RANKER,
+    Auto,
+    Diagnostics,
+)
 from evenhand.models.auto.scorer import AutoScorer
-from evenhand.models.base import Fitted, Training, Window
+from evenhand.models.base import Fitted
 from evenhand.models.repeat import InterestScorer
 from evenhand.spark.ragged import Array
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import lightgbm
 import numpy as np
 
-from evenhand.metrics.inputs import ideal_dcg
+from evenhand.dataset.weights import ideal_dcg
 from evenhand.models.auto.candidates import TOP, is_support
 from evenhand.models.auto.examples import Examples
 from evenhand.models.auto.forest import MAX_LEAVES, Forest

@@ -17,7 +17,7 @@ from evenhand.models.auto.candidates import (
     mean_of_top,
 )
 from evenhand.models.auto.forest import Forest
-from evenhand.models.solvers.sparse_scorer import scores_at
+from evenhand.models.solvers.sparse_scorers import scores_at
 from evenhand.models.solvers.topk import top_k, top_k_sparse
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array, Ragged

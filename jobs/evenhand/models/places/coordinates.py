@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from evenhand.config.models import Model
 from evenhand.dataset import geo
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.deferred import np, spatial
 from evenhand.errors import InputError
+from evenhand.models.base import Model
 from evenhand.spark.ragged import Array
 
 

@@ -8,11 +8,11 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from evenhand.config.models import FactorCount, Model
 from evenhand.dataset import geo
+from evenhand.dataset.training import Training, interaction_matrix
 from evenhand.dataset.weights import affinity
 from evenhand.deferred import njit, np, sparse, spatial, special
-from evenhand.models.base import Fitted, Scorer, Training, interaction_matrix
+from evenhand.models.base import FactorCount, Fitted, Model, Scorer
 from evenhand.models.places.coordinates import chord, coordinates_of, km_between
 from evenhand.models.solvers.regions import fit_by_region
 from evenhand.spark.blocks import Block

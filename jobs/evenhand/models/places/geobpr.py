@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import Field, PositiveFloat
 
 from evenhand.dataset import geo
+from evenhand.dataset.training import Training
 from evenhand.deferred import njit, np, sparse, spatial
 from evenhand.errors import InputError
 from evenhand.models import bpr
-from evenhand.models.base import Fitted, Training
+from evenhand.models.base import Fitted
 from evenhand.models.bpr import (
     NONE,
     Pairwise,

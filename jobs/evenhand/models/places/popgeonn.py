@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from evenhand.dataset import geo
+from evenhand.dataset.training import Training
 from evenhand.deferred import np
-from evenhand.models.base import Fitted, Training
+from evenhand.models.base import Fitted
 from evenhand.models.places.coordinates import coordinates_of, km_between
-from evenhand.models.solvers.similarity import Neighbourhood
+from evenhand.models.solvers.neighbours import Neighbourhood
 from evenhand.models.user_knn import VoteScorer, fit_votes
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array

@@ -1,21 +1,136 @@
-"""Spreads a neighbour search over Spark: each task owns some rows and streams past all of them."""
+"""The nearest neighbours of some sparse rows among others that arrive a block at a time.
+
+Spreads a neighbour search over Spark: each task owns some rows and streams past all of them.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
-from evenhand.deferred import F, sparse
-from evenhand.models.base import interaction_matrix
-from evenhand.models.solvers.similarity import Nearest, Neighbourhood
-from evenhand.models.solvers.tasks import repartition_by_task
+from pydantic import Field
+
+from evenhand.dataset.training import interaction_matrix
+from evenhand.deferred import F, njit, np, sparse
+from evenhand.models.base import Model
 from evenhand.spark.blocks import Block, Columns, concatenated, map_partitions
-from evenhand.spark.ragged import Array
-from evenhand.spark.tasks import partitions
+from evenhand.spark.ragged import Array, Ragged
+from evenhand.spark.tasks import partitions, repartition_by_task
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame
+
+
+NOBODY = 2**31 - 1
+
+
+class Neighbourhood(Model):
+    """The settings of the models that look for neighbours."""
+
+    neighbours: int = Field(100, ge=1, le=1_000)
+    similarity: Literal["jaccard", "cosine"] = "jaccard"
+
+
+class Nearest:
+    """Holds k neighbours for each of its own rows, and never a table of all similarities.
+
+    A row is not its own neighbour, similarities are positive, and a tie goes to the smaller key, so
+    the order in which the blocks arrive does not matter.
+    """
+
+    def __init__(self, keys: Array, rows: sparse.csr_array, settings: Neighbourhood) -> None:
+        self.keys = keys
+        self._jaccard = settings.similarity == "jaccard"
+        self._norms = self._squared_norms(rows)
+        self._by_column = self._vectors(rows.T.tocsr())
+        # A heap for each row, with its worst neighbour on top.
+        self._neighbours = np.full((len(keys), settings.neighbours), NOBODY, np.int32)
+        self._similarities = np.zeros(self._neighbours.shape)
+
+    def meet(self, keys: Array, rows: sparse.csr_array) -> Array:
+        """Compares its own rows with these, and marks those that became somebody's neighbour."""
+        own = (self.keys.astype(np.int32), self._norms, *self._by_column)
+        others = (keys.astype(np.int32), self._squared_norms(rows), *self._vectors(rows))
+        return _meet(own, others, self._jaccard, self._neighbours, self._similarities)
+
+    def found(self) -> tuple[Ragged, Array]:
+        """Each row's neighbours in order of key, and their similarities."""
+        order = np.argsort(self._neighbours, axis=1)
+        neighbours = np.take_along_axis(self._neighbours, order, axis=1)
+        present = neighbours != NOBODY
+        similarities = np.take_along_axis(self._similarities, order, axis=1)
+        return Ragged.from_padded(neighbours, present), similarities[present]
+
+    def _vectors(self, rows: sparse.csr_array) -> tuple[Array, Array, Array]:
+        weights = np.ones(rows.nnz, np.float32) if self._jaccard else rows.data.astype(np.float32)
+        return rows.indptr.astype(np.int64), rows.indices.astype(np.int32), weights
+
+    def _squared_norms(self, rows: sparse.csr_array) -> Array:
+        if self._jaccard:
+            return np.diff(rows.indptr).astype(np.float64)
+        return np.asarray(rows.astype(np.float64).power(2).sum(axis=1))
+
+
+@njit(cache=True)
+def _meet(
+    own: tuple[Array, ...],
+    others: tuple[Array, ...],
+    jaccard: bool,
+    neighbours: Array,
+    similarities: Array,
+) -> Array:
+    own_keys, own_norms, column_starts, column_rows, column_weights = own
+    keys, norms, starts, columns, weights = others
+    chosen = np.zeros(len(keys), np.bool_)
+    dots = np.zeros(len(own_keys))
+    last_met = np.full(len(own_keys), -1, np.int32)
+    met = np.empty(len(own_keys), np.int32)
+    for other, key in enumerate(keys):
+        count = 0
+        for entry in range(starts[other], starts[other + 1]):
+            column, weight = columns[entry], np.float64(weights[entry])
+            for shared in range(column_starts[column], column_starts[column + 1]):
+                row = column_rows[shared]
+                if last_met[row] != other:
+                    last_met[row], dots[row], met[count] = other, 0, row
+                    count += 1
+                dots[row] += weight * column_weights[shared]
+        for row in met[:count]:
+            dot = dots[row]
+            if dot <= 0 or own_keys[row] == key:
+                continue
+            # One division of whole numbers, so that equal ratios tie exactly.
+            if jaccard:
+                similarity = dot / (own_norms[row] + norms[other] - dot)
+            else:
+                similarity = np.sqrt(dot * dot / (own_norms[row] * norms[other]))
+            if _is_worse(similarities[row, 0], neighbours[row, 0], similarity, key):
+                _replace_worst(neighbours[row], similarities[row], key, similarity)
+                chosen[other] = True
+    return chosen
+
+
+@njit(cache=True)
+def _is_worse(similarity: float, key: int, other_similarity: float, other_key: int) -> bool:
+    return similarity < other_similarity or (similarity == other_similarity and key > other_key)
+
+
+@njit(cache=True)
+def _replace_worst(keys: Array, similarities: Array, key: int, similarity: float) -> None:
+    place = 0
+    while 2 * place + 1 < len(keys):
+        child = 2 * place + 1
+        if child + 1 < len(keys) and _is_worse(
+            similarities[child + 1], keys[child + 1], similarities[child], keys[child]
+        ):
+            child += 1
+        if not _is_worse(similarities[child], keys[child], similarity, key):
+            break
+        keys[place], similarities[place] = keys[child], similarities[child]
+        place = child
+    keys[place], similarities[place] = key, similarity
+
 
 MAX_NEIGHBOUR_HISTORY = 10_000
 # Bounds a task's heaps, at 12 bytes a neighbour.

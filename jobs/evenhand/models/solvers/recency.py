@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -14,8 +13,6 @@ from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array, Ragged
 from evenhand.spark.tables import DAY_MICROS
 
-# Faded visits are whole multiples of 1 / WHOLE, so that their sum is the same in any order.
-FIXED_POINT_ONE = 2**32
 # A history ends this many half-lives back, which keeps a long one cheap to score.
 HALVINGS = 10
 
@@ -98,26 +95,6 @@ def days_before_latest(times: Ragged) -> Array:
     return (latest - times.values) / DAY_MICROS
 
 
-def faded_users(
-    visits: Ragged,
-    times: Array,
-    among: Array,
-    now: int,
-    half_lives: Sequence[float],
-    items: int,
-    visit_weights: Array | None = None,
-) -> Array:
-    """Counts each item's users, by their latest visit in `among`, halved every half-life in days.
-
-    It has a row for each item and a column for each half-life, and counts in units of 1 / `FIXED_POINT_ONE`.
-    With `visit_weights`, which are at most 1, a user counts for the weight of that visit.
-    """
-    totals = np.zeros((items, len(half_lives)), np.int64)
-    rates = 1 / (np.array(half_lives, float) * DAY_MICROS)
-    _add_faded(visits.offsets, visits.values, times, among, now, rates, visit_weights, totals)
-    return totals
-
-
 @njit(cache=True)
 def _latest(offsets: Array, items: Array) -> Array:
     is_latest = np.zeros(len(items), np.bool_)
@@ -127,35 +104,3 @@ def _latest(offsets: Array, items: Array) -> Array:
             is_latest[visit] = last_visitor[items[visit]] != user
             last_visitor[items[visit]] = user
     return is_latest
-
-
-@njit(cache=True)
-def _add_faded(
-    offsets: Array,
-    items: Array,
-    times: Array,
-    among: Array,
-    now: int,
-    rates: Array,
-    visit_weights: Array | None,
-    totals: Array,
-) -> None:
-    last_visitor = np.full(len(totals), -1, np.int32)
-    weights, weighed_age = np.full(len(rates), FIXED_POINT_ONE, np.int64), 0
-    for user in range(len(offsets) - 1):
-        for visit in range(offsets[user + 1] - 1, offsets[user] - 1, -1):
-            item = items[visit]
-            if not among[visit] or last_visitor[item] == user:
-                continue
-            last_visitor[item] = user
-            age = max(now - times[visit], 0)
-            if age != weighed_age:
-                weighed_age = age
-                for column in range(len(rates)):
-                    halvings = age * rates[column]
-                    weights[column] = FIXED_POINT_ONE * np.exp2(-halvings) if halvings <= 32 else 0
-            for column in range(len(rates)):
-                if visit_weights is None:
-                    totals[item, column] += weights[column]
-                else:
-                    totals[item, column] += np.int64(weights[column] * visit_weights[visit])

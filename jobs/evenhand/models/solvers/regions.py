@@ -12,15 +12,14 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from evenhand.config.models import Model
 from evenhand.dataset.catalogue import Catalogue
+from evenhand.dataset.training import Training, input_columns, interaction_matrix
 from evenhand.deferred import F, np, pa, pd, sparse
 from evenhand.errors import InputError
-from evenhand.models.base import Fitted, Training, input_columns, interaction_matrix, with_states
-from evenhand.models.solvers.tasks import repartition_by_task
+from evenhand.models.base import Fitted, Model, with_states
 from evenhand.spark.blocks import Block, Columns, map_partitions
 from evenhand.spark.ragged import Array, Ragged
-from evenhand.spark.tasks import partitions
+from evenhand.spark.tasks import partitions, repartition_by_task
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

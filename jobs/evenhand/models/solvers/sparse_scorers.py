@@ -1,19 +1,60 @@
-"""What the models share that multiply a faded history by a table of items × items."""
+"""Scores for only some items of each user, which cost the same however wide the catalogue is.
+
+What the models share that multiply a faded history by a table of items × items.
+"""
 
 from __future__ import annotations
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal
 
-from evenhand.config.models import Model
-from evenhand.deferred import np, sparse
-from evenhand.models.base import Fitted, Training
+from evenhand.dataset.training import Training
+from evenhand.deferred import njit, np, sparse
+from evenhand.models.base import Fitted, Model
 from evenhand.models.solvers.recency import Fading, HalfLife, as_number
-from evenhand.models.solvers.sparse_scorer import SparseScorer
 from evenhand.spark.blocks import Block
+from evenhand.spark.ragged import Array, Ragged
+
+
+class SparseScorer(ABC):
+    """A scorer that has an opinion of few items, and lets `auto` read just those."""
+
+    @abstractmethod
+    def sparse_scores(self, users: Block) -> sparse.csr_array:
+        """A new users × items matrix. A stored 0 is a score, and a missing cell is no opinion."""
+
+    def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
+        opinions = self.sparse_scores(users)
+        scores = np.full(opinions.shape, -np.inf, np.float32)
+        scores[Ragged(opinions.indptr, opinions.indices).owners(), opinions.indices] = opinions.data
+        return scores
+
+
+def scores_at(scores: sparse.csr_array, items: Ragged) -> Array:
+    """Each row's scores for its own `items`, with -inf for a missing cell."""
+    return _look_up(scores.indptr, scores.indices, scores.data, scores.shape[1], *items)
+
+
+@njit(cache=True, nogil=True)
+def _look_up(
+    offsets: Array, items: Array, scores: Array, width: int, wanted_offsets: Array, wanted: Array
+) -> Array:
+    found = np.full(len(wanted), -np.inf, scores.dtype)
+    places = np.full(width, -1, np.int32)
+    for user in range(len(offsets) - 1):
+        # The places that earlier users left are all below this one.
+        first = wanted_offsets[user]
+        for place in range(first, wanted_offsets[user + 1]):
+            places[wanted[place]] = place
+        for at in range(np.uint64(offsets[user]), np.uint64(offsets[user + 1])):
+            own = places[np.uint32(items[at])]
+            if own >= first:
+                found[own] = scores[at]
+    return found
+
 
 # The table is learnt inside one task, from about this many user-item pairs at most.
 MAX_PAIRS = 20_000_000

@@ -4,19 +4,17 @@ from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
-from evenhand.folds.fold import Fold
-from evenhand.metrics.evaluation import FINAL, POPULAR, SKYLINE, TRENDING, Evaluation
-from evenhand.pipeline.folds import for_each_shelf, open_all, shelf_warnings
-from evenhand.pipeline.results import EvaluationResult, RerankResult
+from evenhand.dataset.folds import Fold
+from evenhand.metrics.evaluation import Evaluation
+from evenhand.metrics.list_stats import FINAL, POPULAR, SKYLINE, TRENDING, ListStats, Metrics
+from evenhand.pipeline.folds import for_each_shelf, open_all, open_log, shelf_warnings
+from evenhand.pipeline.results import EvaluationResult, RerankResult, StageResult
 from evenhand.pipeline.run import Run
-from evenhand.publish.files import MAIN
 from evenhand.publish.live_score import score_live
 from evenhand.publish.versions import VersionStore
-from evenhand.recipes.steps import step_by_step
 from evenhand.recommend.measuring import measure
-from evenhand.recommend.recipe import Recipe
-from evenhand.results import ListStats, Metrics, StageResult
-from evenhand.runs.opening import open_log
+from evenhand.recommend.recipe import Recipe, step_by_step
+from evenhand.recommend.shelves import MAIN
 
 EVALUATION_FILE = "evaluation.json"
 

@@ -3,9 +3,9 @@
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
+from evenhand.pipeline.folds import open_fold
 from evenhand.pipeline.results import PopularityResult
 from evenhand.pipeline.run import Run
-from evenhand.runs.opening import open_fold
 
 
 def popularity(spark: SparkSession, run: Run) -> PopularityResult:

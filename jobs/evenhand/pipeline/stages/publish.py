@@ -1,6 +1,10 @@
 """Publishes a run's lists: MLflow first, then the version, then the copies that follow it.
 
 After a failure at any point, running this again completes it.
+
+The tables and pages that go into a version.
+
+Says what became of a run's lists. The words are stored, so they tell only of the past.
 """
 
 import datetime as dt
@@ -16,8 +20,13 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from evenhand.errors import EvenhandError, GateError
-from evenhand.pipeline import attempts
+from evenhand.metrics.list_stats import ListStats
+from evenhand.pipeline import attempts, trials
+from evenhand.pipeline.attempts import remove_expired
 from evenhand.pipeline.erasures import refuse_if_stale_after_erasure
+from evenhand.pipeline.folds import for_each_shelf
+from evenhand.pipeline.items import item_titles, log_item_ids, read_timelines
+from evenhand.pipeline.pinned import items_fingerprint
 from evenhand.pipeline.results import (
     GateResult,
     IngestResult,
@@ -30,20 +39,30 @@ from evenhand.pipeline.tasks import STAGES, TASKS
 from evenhand.pipeline.trials import remember_file
 from evenhand.publish import retention
 from evenhand.publish.files import VersionFiles
-from evenhand.publish.live import remove_expired, require_ownership, sync_targets, target_is_behind
+from evenhand.publish.live import require_ownership, sync_targets, target_is_behind
 from evenhand.publish.manifest import Attempt, Manifest
+from evenhand.publish.mlflow.backend import mlflow_url
+from evenhand.publish.mlflow.client import open_tracker
 from evenhand.publish.mlflow.registry import register_model
-from evenhand.publish.mlflow.runs import log_version, reopen_run
+from evenhand.publish.mlflow.runs import log_values, log_version, reopen_run
 from evenhand.publish.mlflow.states import sync_run_state
 from evenhand.publish.ownership import claim_all_versions
-from evenhand.publish.safe_text import redact_document, redacted_config
-from evenhand.publish.versions import Version, VersionStore, state_of
-from evenhand.publishing.contents import write_contents
-from evenhand.publishing.verdicts import describe_outcome
-from evenhand.results import ListStats
-from evenhand.runs.pinned import items_fingerprint
-from evenhand.spark.workers import Workers
-from evenhand.tracking.runs import log_values
+from evenhand.publish.safe_text import redact_document
+from evenhand.publish.status import what_was_live
+from evenhand.publish.stored_config import describe_changes, redacted_config
+from evenhand.publish.versions import Version, VersionStore, format_utc, state_of
+from evenhand.publish.writing import (
+    item_table,
+    visitors_list,
+    write_keyed_shelf,
+    write_lists,
+    write_user_shelf,
+)
+from evenhand.recommend.shelf_folds import row_keys
+from evenhand.recommend.shelves import USER
+from evenhand.spark import tables
+from evenhand.spark.parquet import read_parquet
+from evenhand.spark.tasks import Workers
 
 
 def publish(spark: SparkSession, run: Run) -> PublishResult:
@@ -119,7 +138,7 @@ def _write_version(
         refuse_if_stale_after_erasure(run)
         manifest = _manifest(run, attempt, summary)
         version = Version(files, manifest, state_of(manifest))
-        with attempts.open_tracker(run.pipeline) as tracker:
+        with open_tracker(run.pipeline) as tracker:
             reopen_run(tracker, attempt.mlflow_run)
             if version.state == "published":
                 register_model(tracker, attempt.mlflow_run, version)
@@ -179,7 +198,7 @@ def _finite(figures: ListStats) -> ListStats:
 
 def _close(run: Run, version: Version, seconds: float) -> None:
     run_id = version.manifest.mlflow_run
-    with attempts.open_tracker(run.pipeline) as tracker:
+    with open_tracker(run.pipeline) as tracker:
         log_values(tracker, run_id, metrics={"seconds/publish": seconds})
         status = "FAILED" if version.state == "refused" else "FINISHED"
         tracker.client.set_terminated(run_id, status)
@@ -202,5 +221,77 @@ def _outcome(run: Run, version: Version, warnings: list[str]) -> PublishResult:
         version=version.name,
         live_date=live.date if live else None,
         mlflow_run=manifest.mlflow_run,
-        mlflow=attempts.mlflow_url(manifest.mlflow_experiment, manifest.mlflow_run),
+        mlflow=mlflow_url(manifest.mlflow_experiment, manifest.mlflow_run),
     )
+
+
+def write_contents(spark: SparkSession, run: Run, files: VersionFiles) -> None:
+    catalogue, recipes = run.final.read_catalogue(), run.recipes
+    users = read_parquet(spark, run.users, schema=tables.USERS)
+
+    def write(name: str) -> None:
+        shelf, target = run.pipeline.shelves.get(name), files.shelf(name)
+        source = run.final.shelf(name).lists if shelf else run.final.lists
+        if shelf and shelf.for_ != USER:
+            lists, keys = (
+                read_parquet(spark, source, schema=tables.LISTS),
+                row_keys(shelf, catalogue),
+            )
+            write_keyed_shelf(target, lists, shelf.key_column, keys, catalogue)
+            return
+        lists = read_parquet(spark, source, schema=_user_lists(run))
+        if shelf:
+            write_user_shelf(target, lists, users, catalogue)
+        else:
+            write_lists(files, lists, users, read_timelines(spark, run), catalogue)
+        target.visitors.write_table(visitors_list(catalogue, recipes[name]))
+
+    for_each_shelf(write, recipes)
+    files.items.write_table(item_table(log_item_ids(run), catalogue, item_titles(run)))
+    copies = {run.final.factors: files.factors, run.exposure: files.exposure}
+    for source, target in (copies | {run.artifacts: files.artifacts}).items():
+        if source.exists():
+            source.copy_to(target)
+
+
+def _user_lists(run: Run) -> str:
+    """The schema of the run's lists for users."""
+    return f"{tables.LISTS}, {tables.BECAUSE}" if run.pipeline.reasons else tables.LISTS
+
+
+def describe_outcome(run: Run, version: Version, state: str) -> str:
+    """What became of the version, in words. `state` is its entry in `VersionStore.states`."""
+    date, manifest, stayed = version.date, version.manifest, what_was_live(VersionStore(run.root))
+    match state:
+        case "live" if manifest.force:
+            return version.actions()[0].sentence
+        case "live":
+            return f"{date} went live at {format_utc(manifest.written)}."
+        case "published" | "replaced":
+            forced = f"{version.actions()[0].sentence} " if manifest.force else ""
+            fate = (
+                "published as an earlier date"
+                if state == "published"
+                else "overtaken by a later run"
+            )
+            return f"{forced}{date} was {fate}. {stayed}"
+        case "trial":
+            return (
+                f"This was a trial of {date}{_why(run)}. {_how_to_publish(run, version)} {stayed}"
+            )
+    reasons = " ".join(manifest.gate.reasons) or "It was rolled back meanwhile."
+    return f"The gate refused {date}. {reasons} {stayed}"
+
+
+def _why(run: Run) -> str:
+    if not (tried := trials.trial_settings(run)):
+        return ""
+    source = "another pipeline file" if trials.is_from_another_file(run) else "--set"
+    return f", since {source} makes it differ from the live lists ({describe_changes(tried)})"
+
+
+def _how_to_publish(run: Run, version: Version) -> str:
+    if not version.manifest.gate.passed:
+        return f"The gate would refuse these lists. {' '.join(version.manifest.gate.reasons)}"
+    advice = ": to publish them, run it again with --publish" if run.publish else ""
+    return f"The gate would pass these lists{advice}."

@@ -14,11 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import SparkSession
 
-from evenhand.dataset.catalogue import Catalogue, titles_or_ids
+from evenhand.dataset.catalogue import Catalogue
+from evenhand.dataset.item_columns import titles_or_ids
 from evenhand.ingest.validation.data_docs import FOLDER, RESULT, Finding, findings, update_counts
-from evenhand.metrics.evaluation import BASE, FINAL, Evaluation
+from evenhand.metrics.evaluation import Evaluation
+from evenhand.metrics.list_stats import BASE, FINAL
 from evenhand.models.auto.model import INTEREST, Auto
-from evenhand.pipeline.folds import row_keys
 from evenhand.pipeline.results import (
     GateResult,
     ReportResult,
@@ -26,31 +27,31 @@ from evenhand.pipeline.results import (
     RunSummary,
     TrainResult,
 )
-from evenhand.pipeline.run import Run
+from evenhand.pipeline.run import FoldFiles, Run
 from evenhand.pipeline.stages.evaluate import read_evaluation
-from evenhand.publish.files import MAIN
 from evenhand.publish.manifest import Manifest
-from evenhand.publish.safe_text import redact_document, redacted_config
+from evenhand.publish.safe_text import redact_document
+from evenhand.publish.stored_config import redacted_config
 from evenhand.publish.versions import Version, VersionStore
 from evenhand.recommend.recipe import Recipe
-from evenhand.recommend.shelves import ITEM, USER
-from evenhand.report.content import DataQuality, Report
-from evenhand.report.items import Exposure
-from evenhand.report.lookup import Lookup, build_lookup
-from evenhand.report.page import render_page
-from evenhand.report.samples import (
+from evenhand.recommend.shelf_folds import row_keys
+from evenhand.recommend.shelves import ITEM, MAIN, USER
+from evenhand.report.content import DataQuality, Report, RunStatus
+from evenhand.report.items import (
     POOL_USERS,
     SHOWN_ITEMS,
     Example,
+    Exposure,
+    Lookup,
     Sample,
+    build_lookup,
     entries_of,
     pick_samples,
 )
-from evenhand.report.status import RunStatus
+from evenhand.report.page import render_page
 from evenhand.report.summary import opening_sentences
 from evenhand.report.trend import LIVE, Night
 from evenhand.report.wording import long_tail_meaning, override_name, split_name, trending_meaning
-from evenhand.runs.fold_files import FoldFiles
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array
 from evenhand.spark.tables import list_column

@@ -2,14 +2,14 @@
 
 from pyspark.sql import SparkSession
 
-from evenhand.metrics.evaluation import POPULAR
+from evenhand.metrics.list_stats import POPULAR, ListStats
 from evenhand.pipeline.folds import for_each_shelf, open_all, shelf_warnings
 from evenhand.pipeline.results import RerankResult
 from evenhand.pipeline.run import Run
-from evenhand.publish.files import MAIN
-from evenhand.recipes.steps import step_by_step
-from evenhand.recommend.resolving import FinalLists, Resolved, make_lists, resolve
-from evenhand.results import ListStats
+from evenhand.recommend.lists import FinalLists, make_lists
+from evenhand.recommend.recipe import step_by_step
+from evenhand.recommend.resolving import Resolved, resolve
+from evenhand.recommend.shelves import MAIN
 
 
 def rerank(spark: SparkSession, run: Run) -> RerankResult:

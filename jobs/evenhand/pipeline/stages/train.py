@@ -7,22 +7,21 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
-from evenhand.folds.fold import Fold
-from evenhand.models.auto.account import Diagnostics, warnings_for_folds
-from evenhand.models.base import Fitted, Training
+from evenhand.dataset.folds import Fold
+from evenhand.dataset.training import Training
+from evenhand.models.auto.model import Diagnostics, warnings_for_folds
+from evenhand.models.base import Fitted
 from evenhand.models.rating_error import rating_error
-from evenhand.models.solvers.factors import factor_scorer
-from evenhand.pipeline.folds import for_each_shelf, open_shelves
+from evenhand.models.solvers.factorisation import factor_scorer
+from evenhand.pipeline.folds import for_each_shelf, open_folds, open_shelves
 from evenhand.pipeline.results import TrainResult
-from evenhand.pipeline.run import Run
-from evenhand.recipes.candidates import generate_candidates
+from evenhand.pipeline.run import FoldFiles, Run
+from evenhand.recommend.candidates import generate_candidates
 from evenhand.recommend.shelves import TOGETHER, USER
-from evenhand.runs.fold_files import FoldFiles
-from evenhand.runs.opening import open_folds
 from evenhand.spark.blocks import map_blocks
-from evenhand.spark.errors import unwrap_task_errors
 from evenhand.spark.parquet import write_parts
 from evenhand.spark.ragged import Array
+from evenhand.spark.tasks import unwrap_task_errors
 from evenhand.storage import Location
 
 

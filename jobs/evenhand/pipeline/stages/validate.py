@@ -12,14 +12,14 @@ from evenhand.ingest.validation.data_docs import (
     findings,
     write_data_docs,
 )
-from evenhand.pipeline.results import CheckResult, ValidationResult
-from evenhand.pipeline.run import Run
-from evenhand.runs.pinned import (
+from evenhand.pipeline.pinned import (
     pinned_event_count,
     pinned_settings,
     read_events,
     read_pinned_item_ids,
 )
+from evenhand.pipeline.results import CheckResult, ValidationResult
+from evenhand.pipeline.run import Run
 
 
 def validate(spark: SparkSession, run: Run) -> ValidationResult:

@@ -11,26 +11,24 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evenhand.config.pipeline import Pipeline
-from evenhand.erasure.settings import settings_naming_users
 from evenhand.errors import EvenhandError
 from evenhand.home import create_home, local_home, pipeline_folder, rejected_folder
 from evenhand.ingest.archive.commands import erase_from_archive
 from evenhand.ingest.erased import ErasedUsers, spellings
 from evenhand.publish.erasure import sqlite, work
 from evenhand.publish.erasure.folders import Folder, OwnFolder
-from evenhand.publish.erasure.logs import LogMasker, is_distinctive
+from evenhand.publish.erasure.logs import LogMasker, is_distinctive, settings_naming_users
 from evenhand.publish.erasure.outputs import Outputs
 from evenhand.publish.erasure.tables import ErasedUserMatcher
 from evenhand.publish.files import VersionFiles
 from evenhand.publish.manifest import Attempt
-from evenhand.publish.mlflow.backend import DATABASE
+from evenhand.publish.mlflow.backend import DATABASE, artifact_root, home_store_uri
 from evenhand.publish.retention import remove
 from evenhand.publish.stored_config import flatten_config
 from evenhand.publish.versions import VersionStore
 from evenhand.spark.installation import site_defaults
 from evenhand.spark.scratch import is_owned_by_user, remove_abandoned_scratch
 from evenhand.storage import Location
-from evenhand.tracking.database import artifact_root, home_store_uri
 
 if TYPE_CHECKING:
     from evenhand.publish.mlflow.client import Tracker
@@ -78,7 +76,7 @@ def misses_mlflow_store(pipeline: Pipeline) -> bool:
     if not (home / DATABASE).exists():
         return True
     from evenhand.publish.mlflow.client import tracker_at
-    from evenhand.tracking.runs import find_run
+    from evenhand.publish.mlflow.runs import find_run
 
     with tracker_at(pipeline.name, home, home_store_uri(home)) as tracker:
         return find_run(tracker, live.manifest.mlflow_run) is None
@@ -173,9 +171,9 @@ class _Sweep:
         removed = Counter[str]()
         if not os.environ.get("MLFLOW_TRACKING_URI"):
             return removed
-        from evenhand.pipeline.attempts import open_tracker
         from evenhand.publish.erasure.tracked import ArtifactFolder, artifact_roots
-        from evenhand.publish.live import champion_of_other_home
+        from evenhand.publish.mlflow.client import open_tracker
+        from evenhand.publish.mlflow.registry import champion_of_other_home
 
         with open_tracker(self.pipeline) as tracker:
             if champion_of_other_home(tracker, VersionStore(self.root)):

@@ -10,8 +10,7 @@ import pyarrow as pa
 from mlflow.entities import Run, ViewType
 
 from evenhand.publish.erasure.old_passages import clean_message
-from evenhand.publish.mlflow.client import Tracker
-from evenhand.tracking.artifacts import artifacts_at
+from evenhand.publish.mlflow.client import Tracker, artifacts_at
 
 
 class ArtifactFolder:

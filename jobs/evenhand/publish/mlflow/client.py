@@ -1,27 +1,40 @@
-"""Reaches one pipeline's experiment, and says plainly when that fails."""
+"""Reaches one pipeline's experiment, and says plainly when that fails.
+
+A folder of MLflow's artifacts, wherever it is kept.
+"""
 
 import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from requests import RequestException
 from sqlalchemy.exc import SQLAlchemyError
 
+from evenhand.config.pipeline import Pipeline
 from evenhand.errors import EvenhandError
-from evenhand.publish.mlflow.backend import DATABASE, bring_home, is_database, other_home
+from evenhand.home import create_home
+from evenhand.publish.mlflow.backend import (
+    DATABASE,
+    artifact_root,
+    bring_home,
+    check_mlflow_server,
+    home_store_uri,
+    is_database,
+    other_home,
+)
 from evenhand.publish.safe_text import HIDDEN, redact
 from evenhand.spark.scratch import private_scratch
 from evenhand.storage import Location
-from evenhand.tracking.database import artifact_root, home_store_uri
-from evenhand.tracking.servers import check_mlflow_server
 
 
 @dataclass(frozen=True)
@@ -126,3 +139,13 @@ def _explain(error: Exception, uri: str) -> str:
     if password := re.search(r"://[^:/]*:(.+)@", uri):
         cause = cause.replace(password[1], HIDDEN).replace(unquote(password[1]), HIDDEN)
     return redact(f"MLflow at {uri} failed: {cause.partition(chr(10))[0][:500].rstrip('.')}.")
+
+
+def artifacts_at(uri: str, tracking_uri: str) -> Any:
+    """MLflow's `ArtifactRepository`: on a disk, on an object store, or behind its server."""
+    return get_artifact_repository(uri, tracking_uri)
+
+
+def open_tracker(pipeline: Pipeline) -> AbstractContextManager["Tracker"]:
+
+    return tracker_at(pipeline.name, create_home())

@@ -4,10 +4,10 @@ import json
 import os
 import re
 
-from evenhand.markdown import escape_markdown
+from evenhand.metrics.list_stats import exposure_sentence
 from evenhand.publish.mlflow.client import Tracker
+from evenhand.publish.safe_text import escape_markdown
 from evenhand.publish.versions import Version
-from evenhand.results import exposure_sentence
 
 WHAT = (
     "Returns each user's published list, and the visitors' list for an id that it does not know. "

@@ -15,14 +15,27 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
-from evenhand.publish.files import MAIN, VersionFiles
+from evenhand.publish.files import VersionFiles
 from evenhand.publish.mlflow import descriptions
-from evenhand.publish.mlflow.client import Tracker, ignoring_error, on_disk, retry_on_conflict
-from evenhand.publish.mlflow.runs import log_version, reopen_run, start_attempt_run
+from evenhand.publish.mlflow.client import (
+    Tracker,
+    artifacts_at,
+    ignoring_error,
+    on_disk,
+    retry_on_conflict,
+)
+from evenhand.publish.mlflow.runs import (
+    DESCRIPTION,
+    find_run,
+    headlines,
+    log_version,
+    reopen_run,
+    start_attempt_run,
+)
+from evenhand.publish.ownership import owned_versions
 from evenhand.publish.versions import Version, VersionStore
+from evenhand.recommend.shelves import MAIN
 from evenhand.spark.scratch import private_scratch
-from evenhand.tracking.artifacts import artifacts_at
-from evenhand.tracking.runs import DESCRIPTION, find_run, headlines
 
 ALIAS = "champion"
 # Under this name MLflow also finds a run's model as runs:/<run>/model.
@@ -200,3 +213,13 @@ def _logged_models(tracker: Tracker, run_id: str) -> list[LoggedModel]:
 
 def _search(tracker: Tracker, condition: str) -> list[ModelVersion]:
     return list(tracker.client.search_model_versions(f"name = '{tracker.name}' AND {condition}"))
+
+
+def champion_of_other_home(tracker: "Tracker", store: VersionStore) -> str | None:
+    """The version that the alias points at, if another home made it."""
+
+    model = champion_model(tracker)
+    if model is None or (tracker.is_private and tracker.may_touch(str(model.source))):
+        return None
+    name = str(model.tags.get("version", model.version))
+    return None if name in owned_versions(store) else name

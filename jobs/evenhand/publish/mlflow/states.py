@@ -8,8 +8,8 @@ from mlflow.entities import Run
 from evenhand.publish.manifest import Attempt
 from evenhand.publish.mlflow.client import Tracker, ignoring_error, retry_on_conflict
 from evenhand.publish.mlflow.registry import mark_model, state_tags
+from evenhand.publish.mlflow.runs import PARENT, find_run
 from evenhand.publish.versions import Version, VersionStore
-from evenhand.tracking.runs import PARENT, find_run
 
 # A date's standing lists go by the date alone.
 UNNAMED_STATES = ("live", "published", "running")

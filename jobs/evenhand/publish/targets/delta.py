@@ -8,15 +8,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from evenhand.config.delivery import Target, ignoring_outages
-from evenhand.config.origin import Address
+from evenhand.config.delivery import Target
 from evenhand.errors import EvenhandError, InputError
+from evenhand.ingest.settings import Address
+from evenhand.publish.targets.delivery import ignoring_outages
 
 if TYPE_CHECKING:
     from evenhand.publish.targets.delta_table import Lists
     from evenhand.publish.versions import Version, VersionStore
     from evenhand.recommend.shelves import Shelf
-    from evenhand.spark.workers import Workers
+    from evenhand.spark.tasks import Workers
 
 # What the column `shelf` has for the main lists.
 MAIN_SHELF = "main"

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import field_validator
 
-from evenhand.config.base import Variable
-from evenhand.config.delivery import Target, ignoring_outages
+from evenhand.config.delivery import Target
 from evenhand.deferred import psycopg
 from evenhand.errors import EvenhandError, InputError
 from evenhand.publish.safe_text import HIDDEN
+from evenhand.publish.targets.delivery import ignoring_outages
+from evenhand.settings import Variable
 
 if TYPE_CHECKING:
     from airflow.sdk import Connection
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from evenhand.publish.targets.postgres_tables import Tables
     from evenhand.publish.versions import Version, VersionStore
     from evenhand.recommend.shelves import Shelf
-    from evenhand.spark.workers import Workers
+    from evenhand.spark.tasks import Workers
 
 LOCK = int.from_bytes(b"evenhand")
 # PostgreSQL cuts longer names.
@@ -54,7 +55,8 @@ class Postgres(Target):
         shelves: Mapping[str, Shelf] | None = None,
         has_reasons: bool = False,
     ) -> None:
-        from evenhand.publish.files import MAIN, PUBLISHED_SCHEMA
+        from evenhand.publish.files import PUBLISHED_SCHEMA
+        from evenhand.recommend.shelves import MAIN
 
         planned = {
             name: [x.key_column, *PUBLISHED_SCHEMA.names[1:]] for name, x in (shelves or {}).items()
@@ -90,8 +92,8 @@ class Postgres(Target):
 
         A delivery takes the same lock, so it either ends first or finds the users gone.
         """
-        from evenhand.publish.files import MAIN
         from evenhand.publish.ownership import owned_versions
+        from evenhand.recommend.shelves import MAIN
 
         with self._locked(f"did not erase the users from {self.table}") as tables:
             pipeline, version = tables.last_delivery()

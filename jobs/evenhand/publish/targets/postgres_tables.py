@@ -13,10 +13,10 @@ from psycopg import sql
 from pyarrow import csv as pa_csv
 
 from evenhand.errors import InputError
-from evenhand.publish.files import MAIN, PUBLISHED_SCHEMA
+from evenhand.publish.files import PUBLISHED_SCHEMA
 from evenhand.publish.ownership import other_home_error, owned_versions
 from evenhand.publish.targets.counts import count_rows
-from evenhand.recommend.shelves import USER
+from evenhand.recommend.shelves import MAIN, USER
 
 if TYPE_CHECKING:
     from evenhand.publish.versions import Version, VersionStore

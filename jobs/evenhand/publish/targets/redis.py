@@ -11,9 +11,10 @@ from urllib.parse import quote, urlencode, urlsplit
 
 from pydantic import Field
 
-from evenhand.config.base import Variable
-from evenhand.config.delivery import Target, ignoring_outages
+from evenhand.config.delivery import Target
 from evenhand.errors import EvenhandError, InputError
+from evenhand.publish.targets.delivery import ignoring_outages
+from evenhand.settings import Variable
 
 if TYPE_CHECKING:
     from airflow.sdk import Connection
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from evenhand.publish.targets.redis_hashes import Hashes
     from evenhand.publish.versions import Version, VersionStore
     from evenhand.recommend.shelves import Shelf
-    from evenhand.spark.workers import Workers
+    from evenhand.spark.tasks import Workers
 
 # Replies that Redis stops giving by itself. Any other error that it replies with is a refusal.
 PASSING_REPLIES = r"maxmemory|BUSY|MASTERDOWN|MISCONF|NOREPLICAS|TRYAGAIN|is down"
@@ -53,7 +54,7 @@ class Redis(Target):
     def deliver(
         self, store: VersionStore, take_over: bool = False, workers: Workers | None = None
     ) -> None:
-        from evenhand.spark.workers import Workers
+        from evenhand.spark.tasks import Workers
 
         failure = "did not take the lists, so it stays as it was until this is run again"
         with self._hashes(failure) as hashes:

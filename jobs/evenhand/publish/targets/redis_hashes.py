@@ -17,12 +17,12 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from evenhand.errors import EvenhandError, InputError
-from evenhand.publish.files import MAIN
 from evenhand.publish.ownership import other_home_error, owned_versions
 from evenhand.publish.targets.counts import count_lists
 from evenhand.publish.targets.redis_values import VISITORS, count_entries, fields_of, visitors_value
 from evenhand.publish.versions import Version, VersionStore
-from evenhand.spark.workers import Workers
+from evenhand.recommend.shelves import MAIN
+from evenhand.spark.tasks import Workers
 from evenhand.storage import Location
 
 # Redis serves nobody else during a command, and this many lists take it about a millisecond.

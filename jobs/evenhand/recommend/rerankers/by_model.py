@@ -7,12 +7,12 @@ from typing import Any, Literal
 from pydantic import Field
 
 from evenhand import limits
-from evenhand.config.models import AnyModel
-from evenhand.config.wording import describe
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.deferred import np
+from evenhand.models.base import AnyModel
 from evenhand.recommend.rerankers.base import Needs, Reranker, Weight
 from evenhand.recommend.rerankers.pool import Pool, Rerank
+from evenhand.settings import describe
 
 
 class ByModel(Reranker):

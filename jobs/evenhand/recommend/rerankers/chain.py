@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from itertools import pairwise
+from typing import TYPE_CHECKING, Annotated
 
+from pydantic import AfterValidator
+
+from evenhand import own_code
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.deferred import np
-from evenhand.recommend.rerankers.base import Chain, Reranker, Reserves
+from evenhand.recommend.rerankers.base import Needs, Reranker, Reserves
 from evenhand.recommend.rerankers.checked import fit_checked, guarantee_of, supervised
 from evenhand.recommend.rerankers.pool import Pool, Rerank
+from evenhand.settings import ByType
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array, Ragged
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
+
 
 # The keys of a chain's steps, from the first.
 Path = tuple[str, ...]
@@ -119,3 +126,69 @@ def protected_items(
 
 def _reserves_of(step: Reranker, catalogue: Catalogue, k: int) -> Reserves:
     return supervised(step, lambda x: x.reserves(catalogue, k))
+
+
+MAX_STEPS = 8
+
+
+Chain = tuple[Reranker, ...]
+
+
+def _is_a_chain(chain: Chain) -> Chain:
+    if len(chain) > MAX_STEPS:
+        raise ValueError(f"a chain has at most {MAX_STEPS} steps")
+    if sum(step.has_budget() for step in chain) > 1:
+        raise ValueError("only one step may take max_ndcg_loss, which covers the whole chain")
+    for name, count in Counter(step.type for step in chain if step.only_once).items():
+        if count > 1:
+            raise ValueError(f"a chain has at most one {name} step")
+    return chain
+
+
+def check_steps(steps: Iterable[Reranker], k: int) -> None:
+    """Raises ValueError if a step cannot make lists of k, and finds a user's mistakes early."""
+    for step in steps:
+        with own_code.blaming(type(step), but=ValueError):
+            step.check(k)
+        if step.is_own_code:
+            _check_declarations(step)
+
+
+def _check_declarations(step: Reranker) -> None:
+    with own_code.blaming(type(step)):
+        needs = step.needs()
+    if not isinstance(needs, Needs):
+        raise own_code.complaint(step.needs, "it must return a Needs")
+    if not step.has_budget():
+        return
+    between = [] if step.moves_in_jumps else [(a + b) / 2 for a, b in pairwise(step.ladder)]
+    for strength in (*step.ladder, *between):
+        try:
+            step.at(strength)
+        except ValueError:
+            fault = f"a budget may choose {step.strength_name}={strength:g}, which it refuses"
+            advice = "; set moves_in_jumps = True" if strength in between else ""
+            raise own_code.complaint(type(step), fault + advice) from None
+
+
+AnyChain = Annotated[tuple[Annotated[Reranker, ByType()], ...], AfterValidator(_is_a_chain)]
+
+
+def adjustable_position(chain: Chain) -> int:
+    """The position of the step that a strength is meant for: the budgeted one, or the first."""
+    return next((at for at, step in enumerate(chain) if step.has_budget()), 0)
+
+
+def with_strength(
+    chain: Chain, strength: float | None = None, max_ndcg_loss: float | None = None
+) -> Chain:
+    """Gives the chain's `adjustable` step this strength or this budget.
+
+    Raises ValueError, as pydantic does, if the chain cannot take it.
+    """
+    if strength is None and max_ndcg_loss is None:
+        return chain
+    if not chain:
+        raise ValueError("the pipeline has no re-ranker to set a strength for")
+    at = adjustable_position(chain)
+    return (*chain[:at], chain[at].at(strength, max_ndcg_loss), *chain[at + 1 :])

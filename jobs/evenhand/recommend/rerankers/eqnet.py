@@ -7,8 +7,9 @@ from typing import Any, Literal
 from pydantic import Field
 
 from evenhand.dataset.catalogue import Catalogue
+from evenhand.dataset.settings import Signal
 from evenhand.deferred import np
-from evenhand.recommend.rerankers.base import Needs, Reranker, Signal
+from evenhand.recommend.rerankers.base import Needs, Reranker
 from evenhand.recommend.rerankers.pool import Pool, Rerank
 from evenhand.spark.ragged import Array
 

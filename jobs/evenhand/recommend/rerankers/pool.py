@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from evenhand.config.models import Model
 from evenhand.deferred import njit, np
+from evenhand.models.base import Model
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array, Ragged
 

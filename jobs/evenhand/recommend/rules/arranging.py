@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from evenhand.dataset.catalogue import Catalogue
-from evenhand.dataset.settings import Rules
-from evenhand.recipes.listed import NO_CANDIDATE, FinishedLists, finite, source_of
 from evenhand.recommend.rerankers.chain import Candidates
 from evenhand.recommend.rerankers.pool import Pool
 from evenhand.recommend.rules.boost import boost_factors
 from evenhand.recommend.rules.caps import Caps
-from evenhand.recommend.rules.draft import Draft
+from evenhand.recommend.rules.draft import NO_CANDIDATE, Draft, FinishedLists, finite, source_of
+from evenhand.recommend.rules.filters import matches
 from evenhand.recommend.rules.new_items import Newcomers
-from evenhand.recommend.rules.rulebook import Rulebook, matches, on_offer
+from evenhand.recommend.rules.rulebook import Rulebook, on_offer
+from evenhand.recommend.rules.settings import Rules
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Ragged
 from evenhand.spark.tables import FROM_MODEL, NEW, PINNED

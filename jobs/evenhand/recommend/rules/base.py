@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from evenhand import limits
-from evenhand.config.base import Settings
+from evenhand.settings import Settings
 
 
 def _as_written(id_: Any) -> Any:

@@ -7,11 +7,12 @@ from typing import Literal
 import numpy as np
 
 from evenhand.dataset.catalogue import Catalogue
-from evenhand.dataset.settings import Rules
-from evenhand.recommend.rerankers.base import Chain, Reranker, Reserves
+from evenhand.recommend.rerankers.base import Reranker, Reserves
+from evenhand.recommend.rerankers.chain import Chain
 from evenhand.recommend.rerankers.pool import Pool, Rerank
 from evenhand.recommend.rules.base import Boost
-from evenhand.recommend.rules.rulebook import matches
+from evenhand.recommend.rules.filters import matches
+from evenhand.recommend.rules.settings import Rules
 from evenhand.spark.ragged import Array
 
 

@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from evenhand.dataset.catalogue import Catalogue, item_values, membership_matrix
+from evenhand.dataset.catalogue import Catalogue
+from evenhand.dataset.item_columns import item_values, membership_matrix
 from evenhand.dataset.item_texts import title_words
-from evenhand.dataset.settings import Rules
 from evenhand.deferred import njit
+from evenhand.recommend.rules.settings import Rules
 from evenhand.spark.ragged import Array, Ragged
 
 NO_VALUE = -1

@@ -6,13 +6,13 @@ import numpy as np
 
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.dataset.item_texts import ItemTexts
-from evenhand.models.base import interaction_matrix
+from evenhand.dataset.training import interaction_matrix
 from evenhand.models.solvers.topk import top_k
-from evenhand.recipes.listed import NO_CANDIDATE
 from evenhand.recommend.candidates import MIN_SLICE_USERS, SLICE_SCORES
 from evenhand.recommend.rerankers.chain import Candidates, Chains
 from evenhand.recommend.rerankers.pool import Pool
 from evenhand.recommend.rerankers.prices import Prices
+from evenhand.recommend.rules.draft import NO_CANDIDATE
 from evenhand.recommend.rules.rulebook import Rulebook
 from evenhand.spark.blocks import Block, Columns, map_blocks
 from evenhand.spark.ragged import Array, Ragged

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from evenhand.dataset.catalogue import Catalogue, item_column, require_column
-from evenhand.dataset.settings import Rules
+from evenhand.dataset.catalogue import Catalogue
+from evenhand.dataset.item_columns import item_column, require_column
 from evenhand.recommend.rules.arranging import list_for_visitors
 from evenhand.recommend.rules.base import Boost, ItemChoice, Pin, is_in_force
-from evenhand.recommend.rules.rulebook import blocked_items, matches, on_offer
+from evenhand.recommend.rules.filters import blocked_items, matches
+from evenhand.recommend.rules.rulebook import on_offer
+from evenhand.recommend.rules.settings import Rules
 from evenhand.spark.tables import PINNED
 
 

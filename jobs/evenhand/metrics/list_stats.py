@@ -1,7 +1,3 @@
-"""What every stage reports about its work."""
-
-from typing import Any
-
 from pydantic import BaseModel, Field
 
 Metrics = dict[str, float]
@@ -45,28 +41,5 @@ class ListStats(BaseModel):
         )
 
 
-class StageResult(ListStats):
-    """A stage's figures and warnings. A stage that has more to tell returns a subclass."""
-
-    shelves: dict[str, ListStats] = Field(default_factory=dict)
-    seconds: dict[str, float] = Field(default_factory=dict)
-    warnings: list[str] = Field(default_factory=list)
-
-    @property
-    def details(self) -> dict[str, Any]:
-        """The subclass's own fields, as `run --json` prints them. Stages read the fields."""
-        return self.model_dump(
-            mode="json", include=self.model_fields_set - {*StageResult.model_fields}
-        )
-
-    def merged(self, later: "StageResult") -> "StageResult":
-        """The figures and warnings of both."""
-        shelves = {
-            x: self.shelves.get(x, ListStats()).joined(own) for x, own in later.shelves.items()
-        }
-        return StageResult(
-            **dict(self.joined(later)),
-            shelves=self.shelves | shelves,
-            seconds=self.seconds | later.seconds,
-            warnings=list(dict.fromkeys(self.warnings + later.warnings)),
-        )
+POPULAR, BASE, FINAL, SKYLINE = "popular", "base", "final", "skyline"
+TRENDING = "trending"

@@ -1,1 +1,0 @@
-"""From events to folds: ids, timelines, splits and histories."""

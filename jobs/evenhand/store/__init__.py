@@ -1,1 +1,0 @@
-"""Versions of the published lists, and the gate before them."""

@@ -1,1 +1,0 @@
-"""Takes a run through its stages: a night, or a comparison."""
