@@ -5,7 +5,6 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
-from evenhand.config.pipeline import Pipeline
 from evenhand.storage import Location
 
 
@@ -19,8 +18,8 @@ def local_home() -> Path:
     return Path(home.address if home.is_local else ".evenhand").absolute()
 
 
-def pipeline_folder(pipeline: Pipeline) -> Location:
-    return evenhand_home() / pipeline.name
+def pipeline_folder(name: str) -> Location:
+    return evenhand_home() / name
 
 
 def rejected_folder(root: Location) -> Location:

@@ -1,9 +1,4 @@
-"""What every section of a pipeline file has in common.
-
-What models and re-rankers share: a `type` picks a class, and the other keys are its fields.
-
-Settings as people write them: only what is not at its default.
-"""
+"""The base classes of a pipeline file's sections, and how settings are written out for people."""
 
 import hashlib
 import math
@@ -26,9 +21,6 @@ from pydantic.alias_generators import to_snake
 from pydantic_core import CoreSchema, PydanticCustomError, core_schema, to_jsonable_python
 
 from evenhand import own_code
-from evenhand.recommend.rerankers.base import Reranker
-
-Share = Annotated[float, Field(gt=0, lt=1)]
 
 
 def _is_a_variable(name: str) -> str:
@@ -37,11 +29,17 @@ def _is_a_variable(name: str) -> str:
     return name
 
 
+Share = Annotated[float, Field(gt=0, lt=1)]
 # An address may hold a password, so a pipeline file only names the variable that has it.
 Variable = Annotated[str, AfterValidator(_is_a_variable)]
 
 
 class Settings(BaseModel):
+    """A section of a pipeline file. It is immutable, and refuses unknown keys.
+
+    The docstrings of a section and of its fields become docs/reference/configuration.md.
+    """
+
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
@@ -51,11 +49,19 @@ class Settings(BaseModel):
         hide_input_in_errors=True,
     )
 
+    @property
+    def always_stated(self) -> tuple[str, ...]:
+        """The keys that descriptions of these settings show even at their defaults."""
+        return ()
+
 
 class Component(Settings):
-    """A class that holds both its settings and the code that uses them."""
+    """A model, a re-ranker or a target: `type` picks the class, and the other keys are its fields.
 
-    # Where each built-in type is. Its file is imported only when a pipeline names it.
+    The class holds both its settings and the code that uses them.
+    """
+
+    # The class of each built-in type, as `module:Name`. It is imported only when it is named.
     built_in: ClassVar[Mapping[str, str]]
     takes_own_code: ClassVar[bool] = True
     # What it does, in plain words, for the readers of the report.
@@ -65,41 +71,52 @@ class Component(Settings):
 
     @classmethod
     def built_in_classes(cls) -> Iterator[Any]:
+        """Imports every built-in class of this kind."""
         return map(resolve_name, cls.built_in.values())
 
     @classmethod
-    def parse(cls, given: Any) -> Self:
-        """The component that a section such as `{type: als, factors: 64}` describes."""
-        if isinstance(given, cls):
-            return given
-        if not isinstance(given, Mapping):
+    def parse(cls, section: Any) -> Self:
+        """Returns the component that a section such as `{type: als, factors: 64}` describes."""
+        if isinstance(section, cls):
+            return section
+        if not isinstance(section, Mapping):
             raise PydanticCustomError("dict_type", "it should be a section")
-        if "type" not in given:
+        if "type" not in section:
             raise PydanticCustomError("no_type", "type is missing")
-        name = str(given["type"])
-        kind: Any
-        if name in cls.built_in:
-            kind = resolve_name(cls.built_in[name])
-        elif cls.takes_own_code and own_code.NAME.fullmatch(name):
-            kind = own_code.load_class(name, cls)
-            if not kind.model_fields["type"].is_required():
-                raise own_code.complaint(kind, "it must not set `type`, or extend a built-in type")
-        else:
-            known = ", ".join(map(repr, cls.built_in))
-            known += ", or your own class as module:Name" if cls.takes_own_code else ""
-            context = {"name": repr(given["type"]), "known": known}
-            message: LiteralString = "type is {name}, but must be one of {known}"
-            raise PydanticCustomError("unknown_type", message, context)
-        with own_code.blaming(kind):
+        component_class = cls._class_named(section["type"])
+        with own_code.blaming(component_class):
             try:
-                component: Self = kind.model_validate(dict(given))
+                component: Self = component_class.model_validate(dict(section))
                 return component
             except ValidationError as error:
+                # A wrong setting is the pipeline file's fault, and not that of the class.
                 invalid = error
         raise invalid
 
+    @classmethod
+    def _class_named(cls, type_: Any) -> Any:
+        name = str(type_)
+        if name in cls.built_in:
+            return resolve_name(cls.built_in[name])
+        if cls.takes_own_code and own_code.NAME.fullmatch(name):
+            loaded: Any = own_code.load_class(name, cls)
+            if not loaded.model_fields["type"].is_required():
+                raise own_code.complaint(
+                    loaded, "it must not set `type`, or extend a built-in type"
+                )
+            return loaded
+        known = ", ".join(map(repr, cls.built_in))
+        known += ", or your own class as module:Name" if cls.takes_own_code else ""
+        message: LiteralString = "type is {name}, but must be one of {known}"
+        raise PydanticCustomError("unknown_type", message, {"name": repr(type_), "known": known})
+
+    @property
+    def always_stated(self) -> tuple[str, ...]:
+        return ("type",)
+
     @property
     def is_own_code(self) -> bool:
+        """Whether a user wrote the class."""
         return not type(self).__module__.startswith("evenhand.")
 
     @property
@@ -109,48 +126,44 @@ class Component(Settings):
 
     @property
     def key(self) -> str:
-        """A name that components with equal settings share, and no others have."""
-        return (
-            f"{self.short_name}_{hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:8]}"
-        )
+        """A cache key, which components share exactly if their settings are equal."""
+        digest = hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+        return f"{self.short_name}_{digest[:8]}"
 
     @model_validator(mode="before")
     @classmethod
-    def _knows_its_type(cls, given: Any) -> Any:
+    def _fill_in_type(cls, section: Any) -> Any:
         """Fills in `type` for a user's class that is made in Python, as in `MyModel()`."""
-        if isinstance(given, dict) and cls.model_fields["type"].is_required():
-            return {"type": f"{cls.__module__}:{cls.__name__}"} | given
-        return given
+        if isinstance(section, dict) and cls.model_fields["type"].is_required():
+            return {"type": f"{cls.__module__}:{cls.__name__}"} | section
+        return section
 
 
 class ByType:
     """Marks a field that takes any subclass of its component, as the `type` in it says."""
 
     def __get_pydantic_core_schema__(self, base: Any, _: GetCoreSchemaHandler) -> CoreSchema:
-        as_its_own_class = core_schema.simple_ser_schema("any")
+        as_its_subclass = core_schema.simple_ser_schema("any")
         return core_schema.no_info_plain_validator_function(
-            base.parse, serialization=as_its_own_class
+            base.parse, serialization=as_its_subclass
         )
 
 
 def stated(settings: Settings, always: Collection[str] = ()) -> dict[str, Any]:
-    """The settings that a pipeline file would have to state, under their keys there."""
-    unchosen = None
-    if isinstance(settings, Component):
-        always = ["type"]
-    if isinstance(settings, Reranker):
-        always = [*always, *settings.in_title, settings.strength_name]
-        unchosen = settings.strength_name if settings.has_budget() else None
+    """Returns the settings that a pipeline file would have to state, under their keys there.
+
+    Those are the settings that are not at their defaults, and the keys in `always`.
+    """
+    always = {*always, *settings.always_stated}
     return {
         key: getattr(settings, name)
         for name, field in type(settings).model_fields.items()
-        if (key := field.alias or name) != unchosen
-        if key in always or getattr(settings, name) != field.default
+        if (key := field.alias or name) in always or getattr(settings, name) != field.default
     }
 
 
 def describe(component: Component, omit: str = "") -> str:
-    """A model or re-ranker in a few words, such as "eqnet(signal=pagerank, lambda=5)"."""
+    """Returns a model or re-ranker in a few words, such as "eqnet(signal=pagerank, lambda=5)"."""
 
     def show(value: Any) -> str:
         match value:
@@ -166,17 +179,18 @@ def describe(component: Component, omit: str = "") -> str:
 
 
 def as_lines(settings: Settings, always: Collection[str] = ()) -> str:
-    """YAML with a line for each key, or for each entry of a key that is a list."""
+    """Returns the `stated` settings as YAML, with a line for each key or each entry of a list."""
     lines = []
     for key, value in stated(settings, always).items():
         if isinstance(value, tuple) and value:
-            lines += [f"{key}:", *(f"  - {_one_line(entry)}" for entry in value)]
+            lines += [f"{key}:", *(f"  - {as_one_line(entry)}" for entry in value)]
         else:
-            lines.append(f"{key}: {_one_line(value)}")
+            lines.append(f"{key}: {as_one_line(value)}")
     return "\n".join(lines)
 
 
-def _one_line(value: Any) -> str:
+def as_one_line(value: Any) -> str:
+    """Returns a setting's value as one line of YAML."""
     options: dict[str, Any] = {"sort_keys": False, "allow_unicode": True, "width": math.inf}
     return str(yaml.safe_dump([_plain(value)], default_flow_style=True, **options)).strip()[1:-1]
 
@@ -184,7 +198,7 @@ def _one_line(value: Any) -> str:
 def _plain(value: Any) -> Any:
     match value:
         case Settings():
-            return {key: _plain(own) for key, own in stated(value).items()}
+            return {key: _plain(setting) for key, setting in stated(value).items()}
         case tuple():
             return list(map(_plain, value))
         case float() if value.is_integer():

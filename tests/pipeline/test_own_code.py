@@ -87,7 +87,7 @@ def test_the_example_runs_with_a_budget_the_gate_and_mlflow(spark, tmp_path, mon
     assert set(metrics) == {"popular", "trending", "base", "1_tail_bonus", "2_fair", "final"}
     assert metrics["base"]["ndcg_at_10"] > metrics["popular"]["ndcg_at_10"]
     assert metrics["final"]["aplt_at_10"] > metrics["base"]["aplt_at_10"]
-    manifest = VersionStore(pipeline_folder(load_pipeline(config))).live().manifest
+    manifest = VersionStore(pipeline_folder(load_pipeline(config).name)).live().manifest
     assert manifest.config["model"]["damping"] == 0.3
     assert manifest.budget["setting"] == "bonus"
 

@@ -24,7 +24,7 @@ def shop(**settings):
 
 
 def store():
-    return VersionStore(pipeline_folder(shop()))
+    return VersionStore(pipeline_folder(shop().name))
 
 
 def day(number):

@@ -160,7 +160,7 @@ class PlanOperator(PipelineFileOperator):
         with reporting_failures(context):
             plan = self._plan(self.read_pipeline(context), context["dag_run"])
         pipeline = plan.pipeline
-        root = pipeline_folder(pipeline)
+        root = pipeline_folder(pipeline.name)
         if root.is_local:
             create_home()
             remember_identity(Path(self.path), pipeline, self.home)
@@ -224,7 +224,7 @@ class LiveListsOperator(PipelineFileOperator):
                 action, sentences = self.act(pipeline, dag_run, reason)
             except EvenhandError as error:
                 raise type(error)(in_airflow_terms(str(error), pipeline.name)) from None
-            live = VersionStore(pipeline_folder(pipeline)).require_published()
+            live = VersionStore(pipeline_folder(pipeline.name)).require_published()
         show_headline(context, " ".join(sentences))
         self.log.info("%s", "\n".join(sentences))
         context["outlet_events"][self.outlets[0]].extra = _asset_event(live, True, action)
@@ -242,7 +242,7 @@ class RollbackOperator(LiveListsOperator):
 
         withdrawn = roll_back(pipeline, dag_run.triggering_user_name, reason, dag_run.start_date)
         action = next(x for x in reversed(withdrawn.actions()) if x.kind == "rollback")
-        live = VersionStore(pipeline_folder(pipeline)).require_published()
+        live = VersionStore(pipeline_folder(pipeline.name)).require_published()
         if live.manifest.written > action.at:
             # The task was retried, and a run published in between.
             return action, [action.sentence, f"{live.date} was published after that."]

@@ -3,6 +3,8 @@
 Makes folds of a table of events, as a run does of its log.
 """
 
+from __future__ import annotations
+
 import datetime as dt
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace

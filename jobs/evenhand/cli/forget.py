@@ -30,7 +30,7 @@ def forget(config: ConfigArgument, users: UsersArgument, overrides: SetOption = 
     from evenhand.ingest.erased import ErasedUsers
     from evenhand.publish.erasure import forget as stage
 
-    root = pipeline_folder(pipeline)
+    root = pipeline_folder(pipeline.name)
     check_writable(local_home() / pipeline.name)
     if not any((root / folder).children() for folder in WRITTEN_BY_RUNS):
         create_home()

@@ -3,6 +3,8 @@
 `evenhand export`: the published lists, read without Spark.
 """
 
+from __future__ import annotations
+
 from fnmatch import fnmatchcase
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Annotated
@@ -63,7 +65,7 @@ def show(
         _show_user(pipeline, version, wanted)
 
 
-def _show_user(pipeline: Pipeline, version: "Version", user: str) -> None:
+def _show_user(pipeline: Pipeline, version: Version, user: str) -> None:
     from evenhand.publish.lookup import look_up_user, similar_user_ids
 
     view = look_up_user(version.files, user)
@@ -87,7 +89,7 @@ def _show_user(pipeline: Pipeline, version: "Version", user: str) -> None:
     _show_shelves(version, "user", user)
 
 
-def _find_item(version: "Version", text: str) -> "Row":
+def _find_item(version: Version, text: str) -> Row:
     """Returns the one item that has this id or title, and otherwise raises with the choices."""
     from evenhand.publish.lookup import find_items
 
@@ -107,7 +109,7 @@ def _find_item(version: "Version", text: str) -> "Row":
     return rows[0]
 
 
-def _show_item(version: "Version", text: str) -> None:
+def _show_item(version: Version, text: str) -> None:
     from evenhand.publish.lookup import item_exposure, share_of_events
 
     row = _find_item(version, text)
@@ -122,7 +124,7 @@ def _show_item(version: "Version", text: str) -> None:
     _show_shelves(version, "for_item", item)
 
 
-def _show_shelves(version: "Version", column: str, key: str) -> None:
+def _show_shelves(version: Version, column: str, key: str) -> None:
     """Shows every shelf that is looked up by this column."""
     for name, files in version.files.all_lists().items():
         if name and files.schema().names[0] == column:
@@ -130,7 +132,7 @@ def _show_shelves(version: "Version", column: str, key: str) -> None:
             _show_shelf(version, name, key)
 
 
-def _show_shelf(version: "Version", name: str, key: str) -> None:
+def _show_shelf(version: Version, name: str, key: str) -> None:
     from evenhand.publish.lookup import read_list
 
     if not (rows := read_list(version.files, name, key)):
@@ -143,7 +145,7 @@ def _show_shelf(version: "Version", name: str, key: str) -> None:
     output.print(table)
 
 
-def _lists_table(view: "UserView") -> Table:
+def _lists_table(view: UserView) -> Table:
     before = {row["item"]: rank for rank, row in enumerate(view.base, 1)}
     columns = ["Before re-ranking"] if view.base else []
     table = Table(
@@ -158,7 +160,7 @@ def _lists_table(view: "UserView") -> Table:
     return table
 
 
-def _remarks(row: "Row", before: dict[str, int]) -> str:
+def _remarks(row: Row, before: dict[str, int]) -> str:
     if row["source"] != "model":
         move = {"pin": "pinned", "new": "new item"}.get(row["source"], row["source"])
     elif row["item"] not in before:
@@ -172,7 +174,7 @@ def _remarks(row: "Row", before: dict[str, int]) -> str:
     return ", ".join(filter(None, [move, row["tail"] and "long tail", reason]))
 
 
-def _describe(row: "Row") -> str:
+def _describe(row: Row) -> str:
     return printable(f"{row['title']} ({row['item']})" if row["title"] else str(row["item"]))
 
 
@@ -211,16 +213,16 @@ def export(
     errors.print(f"Wrote the lists of {version.date} to {target}.")
 
 
-def published_version(pipeline: Pipeline, date: str | None) -> "Version":
+def published_version(pipeline: Pipeline, date: str | None) -> Version:
     """The live version, or the one that stands for the date."""
     day = parse_date(date)
     from evenhand.home import pipeline_folder
     from evenhand.publish.versions import VersionStore
 
-    return VersionStore(pipeline_folder(pipeline)).require_published(day)
+    return VersionStore(pipeline_folder(pipeline.name)).require_published(day)
 
 
-def require_shelf(version: "Version", name: str) -> "ListFiles":
+def require_shelf(version: Version, name: str) -> ListFiles:
     found = version.files.all_lists()
     if name not in found:
         others = ", ".join(filter(None, found)) or "none"
@@ -228,7 +230,7 @@ def require_shelf(version: "Version", name: str) -> "ListFiles":
     return found[name]
 
 
-def _refuse_inputs(pipeline: Pipeline, target: "Location") -> None:
+def _refuse_inputs(pipeline: Pipeline, target: Location) -> None:
     """Raises if exporting there would overwrite a log, or feed the lists into the next run."""
     for path in filter(None, (origin.path for origin in pipeline.origins)):
         pattern = target.of(path).address

@@ -5,6 +5,8 @@
 What the commands that work on a team's own files share.
 """
 
+from __future__ import annotations
+
 import json
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -86,7 +88,7 @@ def _named(paths: list[str]) -> dict[str, str]:
     }
 
 
-def _as_json(result: "Audit", report: Path) -> dict[str, object]:
+def _as_json(result: Audit, report: Path) -> dict[str, object]:
     evaluation = result.evaluation
     return {
         "counts": result.report.quality.counts,
@@ -96,7 +98,7 @@ def _as_json(result: "Audit", report: Path) -> dict[str, object]:
     }
 
 
-def _print(result: "Audit", report: Path) -> None:
+def _print(result: Audit, report: Path) -> None:
     headers = (Column(METRIC_TERMS[metric].name, justify="right") for metric in AUDIT_METRICS)
     table = Table(
         Column(f"Top {result.evaluation.k}", overflow="fold"), *headers, box=box.SIMPLE_HEAD
@@ -181,7 +183,7 @@ def _check_target(to: str, inputs: list[str | None]) -> None:
             raise InputError(f"--to {to} is among the input files; name another.")
 
 
-def _write(lists: "DataFrame", to: str) -> list[str]:
+def _write(lists: DataFrame, to: str) -> list[str]:
     """Streams the executors' parts of the lists into one file, and returns `export`'s notes."""
     from pyarrow import dataset
     from pyspark.sql import functions as F
@@ -222,7 +224,7 @@ def open_files(
     columns: list[str] | None,
     time_format: str | None,
     libraries: Collection[Library] = (),
-) -> "Files":
+) -> Files:
     """Checks what it can of the arguments. Spark starts when it is first needed."""
     named = {}
     for column in columns or []:
@@ -242,7 +244,7 @@ def open_files(
 
 def spark_for_command(
     command: str, origins: Sequence[Origin], libraries: Collection[Library] = ()
-) -> "SparkSession":
+) -> SparkSession:
     """A session that can read those origins."""
     from evenhand.home import create_home
     from evenhand.ingest.sources.table_names import libraries_of

@@ -205,5 +205,5 @@ def demo(
     check_writable(folder)
     config = write_checkins(folder) if places else write_shop(folder)
     # With its date named, a second demo is not taken for a feed that has stopped.
-    live = VersionStore(pipeline_folder(load_pipeline(config))).live()
+    live = VersionStore(pipeline_folder(load_pipeline(config).name)).live()
     run(config, date=str(live.date) if live else None)

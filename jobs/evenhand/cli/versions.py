@@ -31,7 +31,7 @@ def versions(
     from evenhand.publish.status import unfinished_sync_warning, version_rows, what_is_live
     from evenhand.publish.versions import VersionStore
 
-    store = VersionStore(pipeline_folder(pipeline))
+    store = VersionStore(pipeline_folder(pipeline.name))
     rows = list(version_rows(store))
     if as_json:
         print(json.dumps(rows, indent=1))
@@ -74,7 +74,7 @@ def rollback(
     from evenhand.publish.versions import VersionStore, clean_reason
 
     withdrawn = roll_back(pipeline, shell_user(), clean_reason(reason))
-    live = VersionStore(pipeline_folder(pipeline)).require_published()
+    live = VersionStore(pipeline_folder(pipeline.name)).require_published()
     if live.date == withdrawn.date:
         output.print(f"Withdrew {withdrawn.name}. {live.date} is live again as {live.name}.")
     else:

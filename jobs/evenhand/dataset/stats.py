@@ -147,7 +147,7 @@ def count_block(
     if selection.user_limit is not None:
         lengths = events.where(training).lengths
         outsized = np.flatnonzero(lengths > selection.user_limit)
-        totals["outsized_users"] = [(int(block["user"][at]), int(lengths[at])) for at in outsized]
+        totals["outlier_users"] = [(int(block["user"][at]), int(lengths[at])) for at in outsized]
     return totals
 
 

@@ -3,6 +3,8 @@
 The files of one fold: one choice of training events, and all that is computed from it.
 """
 
+from __future__ import annotations
+
 import datetime as dt
 import uuid
 from dataclasses import dataclass, fields
@@ -58,7 +60,7 @@ class Run:
 
     @property
     def root(self) -> Location:
-        return pipeline_folder(self.pipeline)
+        return pipeline_folder(self.pipeline.name)
 
     @property
     def work(self) -> Location:
@@ -187,14 +189,14 @@ class FoldFiles:
     def signals(self) -> Location:
         return self.folder / "signals.parquet"
 
-    def shelf(self, name: str) -> "FoldFiles":
+    def shelf(self, name: str) -> FoldFiles:
         """Where a shelf keeps its `candidates` and its `lists`."""
         return FoldFiles(self.folder / "shelves" / name)
 
     def exists(self) -> bool:
         return (self.folder / "catalogue.json").exists()
 
-    def write(self, fold: "Fold") -> None:
+    def write(self, fold: Fold) -> None:
         """Writes the fold's selection and catalogue. It has written its histories here itself."""
         catalogue = fold.catalogue
         further = {"users": fold.training.users, "usual_value": fold.usual_value}

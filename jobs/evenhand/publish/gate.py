@@ -3,6 +3,8 @@
 The gate's comparisons of a run's figures with those of a version that was accepted.
 """
 
+from __future__ import annotations
+
 import datetime as dt
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

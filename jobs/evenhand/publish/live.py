@@ -31,7 +31,7 @@ def require_ownership(pipeline: Pipeline, take_over: bool = False) -> None:
 
     Otherwise, paths that MLflow still has for an earlier place of this home are repointed.
     """
-    store = VersionStore(pipeline_folder(pipeline))
+    store = VersionStore(pipeline_folder(pipeline.name))
     if pipeline.delivery:
         pipeline.delivery.require_extra()
         pipeline.delivery.require_usable(store, take_over, pipeline.shelves, pipeline.reasons)
@@ -55,7 +55,7 @@ def sync_targets(
     from evenhand.publish.mlflow.registry import set_champion_alias
     from evenhand.publish.mlflow.states import sync_run_states
 
-    store = VersionStore(pipeline_folder(pipeline))
+    store = VersionStore(pipeline_folder(pipeline.name))
     withdrawn = store.unsynced_rollbacks()
     try:
         if pipeline.delivery:
@@ -80,7 +80,7 @@ def deliver_again(
     pipeline: Pipeline, by: str | None, reason: str | None, take_over: bool = False
 ) -> Delivery:
     """Brings the target and MLflow in line with the live version, and records who asked."""
-    store, target = VersionStore(pipeline_folder(pipeline)), pipeline.delivery
+    store, target = VersionStore(pipeline_folder(pipeline.name)), pipeline.delivery
     store.require_published()
     # The target's readers need not wait for MLflow. `follow` checks again.
     with ignoring_outages() if target else nullcontext():
@@ -122,14 +122,14 @@ def target_warning(pipeline: Pipeline) -> str | None:
 
 
 def _lacks_live_lists(pipeline: Pipeline) -> bool:
-    store = VersionStore(pipeline_folder(pipeline))
+    store = VersionStore(pipeline_folder(pipeline.name))
     live = store.live()
     return bool(live and pipeline.delivery and not pipeline.delivery.holds(store, live))
 
 
 def apply_retention(pipeline: Pipeline, now: dt.datetime, sparing: str | None = None) -> None:
     """Removes what is older than the retention, except the files of the run called `sparing`."""
-    store, days = VersionStore(pipeline_folder(pipeline)), pipeline.retention.days
+    store, days = VersionStore(pipeline_folder(pipeline.name)), pipeline.retention.days
     for folder in (store.root / "work", Location.of(local_home()) / pipeline.name / "logs"):
         retention.remove(
             *(old for old in retention.stale(folder, days, now) if old.name != sparing)

@@ -27,7 +27,7 @@ def roll_back(
     A request that may have waited, or may be retried, gives `asked_at`. It then withdraws only
     the version that was live at that time.
     """
-    store = VersionStore(pipeline_folder(pipeline))
+    store = VersionStore(pipeline_folder(pipeline.name))
     store.require_published()
     # The store's readers need not wait for MLflow. `follow` checks again.
     with ignoring_outages():
@@ -65,7 +65,7 @@ NAMED_ITEMS = 5
 
 def rollback_warnings(pipeline: Pipeline) -> list[str]:
     """Says where the lists that are live again break the rules or the stock of today."""
-    store = VersionStore(pipeline_folder(pipeline))
+    store = VersionStore(pipeline_folder(pipeline.name))
     live, warnings = store.require_published(), []
     if lists_by_item := _forbidden_entries(pipeline, store, live):
         named = ", ".join(

@@ -3,6 +3,8 @@
 What operators have done to a version: who did it, when, and why.
 """
 
+from __future__ import annotations
+
 import datetime as dt
 import re
 import uuid
@@ -42,7 +44,7 @@ class Version:
     def actions(self) -> list[Action]:
         return read_actions(self.files, self.manifest)
 
-    def has_same_lists(self, other: "Version") -> bool:
+    def has_same_lists(self, other: Version) -> bool:
         """Whether the same settings gave the same lists."""
         changed = shaping(changed_settings(other.manifest.config, self.manifest.config))
         return not changed and self.files.digest() == other.files.digest()

@@ -3,6 +3,8 @@
 Turns any model into candidates, a slice of users at a time. No users × items table exists.
 """
 
+from __future__ import annotations
+
 import hashlib
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

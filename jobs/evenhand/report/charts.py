@@ -3,19 +3,20 @@
 The report's charts. Each function gives those of one section, or none.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import cycle
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
 from evenhand.metrics.evaluation import Evaluation
 from evenhand.metrics.list_stats import POPULAR, SKYLINE
 from evenhand.recommend.budget import Budget
-from evenhand.report.content import Report
 from evenhand.report.wording import (
     HEADLINES,
     METRIC_TERMS,
@@ -23,6 +24,9 @@ from evenhand.report.wording import (
     format_number,
     setting_name,
 )
+
+if TYPE_CHECKING:
+    from evenhand.report.content import Report
 
 TICKS = 6
 

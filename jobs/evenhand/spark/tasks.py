@@ -67,7 +67,7 @@ def single_task_threads(spark: SparkSession) -> int:
 class Workers:
     """Spark's executors or, without a session, this process."""
 
-    spark: "SparkSession | None"
+    spark: SparkSession | None
 
     def map(self, function: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
         if not (self.spark and tasks):

@@ -22,7 +22,7 @@ from evenhand.storage import Location
 
 
 def archive_folder(pipeline: Pipeline) -> Location:
-    return pipeline_folder(pipeline) / "ingest"
+    return pipeline_folder(pipeline.name) / "ingest"
 
 
 @contextmanager

@@ -83,7 +83,7 @@ def update_counts(artifacts: Location, counts: dict[str, int]) -> None:
 
 def render_page(result: Json) -> str:
     """The page for a `cleaned` result. It has no script, and Jinja escapes all text."""
-    loader = PackageLoader("evenhand.ingest")
+    loader = PackageLoader("evenhand.ingest.validation")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     return environment.get_template("data_docs.html").render(
         name=result["suite_name"],

@@ -55,7 +55,7 @@ def forget(pipeline: Pipeline, users: Sequence[str] = ()) -> ErasureResult:
 
     The record comes first, so no later run takes them in, and a repeat finishes after a crash.
     """
-    root, erasure = pipeline_folder(pipeline), ErasureResult()
+    root, erasure = pipeline_folder(pipeline.name), ErasureResult()
     create_home()
     ErasedUsers.record(root, users)
     with _alone(local_home() / pipeline.name):
@@ -70,7 +70,7 @@ def forget(pipeline: Pipeline, users: Sequence[str] = ()) -> ErasureResult:
 
 def misses_mlflow_store(pipeline: Pipeline) -> bool:
     """Whether the live version's run went to a store that the environment does not name."""
-    live, home = VersionStore(pipeline_folder(pipeline)).live(), local_home()
+    live, home = VersionStore(pipeline_folder(pipeline.name)).live(), local_home()
     if live is None or os.environ.get("MLFLOW_TRACKING_URI"):
         return False
     if not (home / DATABASE).exists():
@@ -101,7 +101,7 @@ class _Sweep:
         # The record finds an id that stands alone in a cell. Only these can be found in free text.
         self.ids = {spelling for user in users for spelling in spellings(user)}
         self._distinctive_ids = list(filter(is_distinctive, self.ids))
-        self.root, self.home = pipeline_folder(pipeline), local_home()
+        self.root, self.home = pipeline_folder(pipeline.name), local_home()
         self._own_artifacts = artifact_root(self.home) / pipeline.name
 
     def everywhere(self) -> None:

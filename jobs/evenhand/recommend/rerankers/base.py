@@ -121,6 +121,10 @@ class Reranker(Component):
         return type(self).__name__
 
     @property
+    def always_stated(self) -> tuple[str, ...]:
+        return ("type", *self.in_title, *(() if self.has_budget() else (self.strength_name,)))
+
+    @property
     def strength(self) -> Any:
         """The value of its `strength_name`. None if it has none, or a budget is yet to choose."""
         return self.model_dump().get(self.strength_name)
