@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import SparkSession
 
+from evenhand.config.pipeline import Pipeline
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.dataset.item_columns import titles_or_ids
 from evenhand.ingest.validation.data_docs import FOLDER, RESULT, Finding, findings, update_counts
@@ -22,6 +23,7 @@ from evenhand.metrics.list_stats import BASE, FINAL
 from evenhand.models.auto.model import INTEREST, Auto
 from evenhand.pipeline.results import (
     GateResult,
+    IngestResult,
     ReportResult,
     RerankResult,
     RunSummary,
@@ -36,7 +38,7 @@ from evenhand.publish.versions import Version, VersionStore
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.shelf_folds import row_keys
 from evenhand.recommend.shelves import ITEM, MAIN, USER
-from evenhand.report.content import DataQuality, Report, RunStatus
+from evenhand.report.content import DataQuality, Report, RunStatus, ShelfSummary
 from evenhand.report.items import (
     POOL_USERS,
     SHOWN_ITEMS,
@@ -74,7 +76,7 @@ def report(spark: SparkSession, run: Run) -> ReportResult:
     live = VersionStore(run.root).live()
     recipe, shelves = (
         run.recipe.but(rerank=chained.chain),
-        summary.shelf_rows(run.pipeline, run.date),
+        shelf_summaries(run.pipeline, summary),
     )
     counts = run.exposure.read_table().to_pandas()
     user_shelves = [row.name for row in shelves if row.shelf.for_ == USER]
@@ -115,6 +117,18 @@ def shared_report(run: Run, evaluation: Evaluation | None, after: str) -> Report
         warnings=redact_document(summary.warnings),
         quality=DataQuality(counts, _checks(run)),
     )
+
+
+def shelf_summaries(pipeline: Pipeline, summary: RunSummary) -> list[ShelfSummary]:
+    """Returns the pipeline's shelves as they ran, with their statistics. It reads no file."""
+    date, chains = summary.get(IngestResult).date, summary.get(RerankResult).shelf_chains
+    summaries = []
+    for name, shelf in pipeline.shelves.items():
+        recipe = shelf.recipe(pipeline).on(date)
+        budget = next((step.max_ndcg_loss for step in recipe.rerank if step.has_budget()), None)
+        as_run = recipe.but(rerank=chains[name])
+        summaries.append(ShelfSummary(name, shelf, as_run, summary.shelves[name], budget))
+    return summaries
 
 
 def write_report(run: Run, content: Report) -> Location:
