@@ -1,8 +1,9 @@
-"""Stand-ins for heavy libraries, which import them on first use.
+"""Lazy imports of heavy libraries, and a lazy `numba.njit`.
 
-A model, a re-ranker or a delivery target has its settings and its code in one file. That file is
-imported whenever a pipeline file is checked, as Airflow does every half minute, so it takes these
-libraries from here and starts with `from __future__ import annotations`.
+A model, a re-ranker, a rule or a delivery target has its settings and its code in one file. That
+file is imported whenever a pipeline file is checked, which Airflow does every half minute. So it
+starts with `from __future__ import annotations`, takes `np`, `sparse`, `F` and the like from here,
+and uses them only inside functions. Each library is then imported when it is first used.
 """
 
 import hashlib
@@ -14,14 +15,20 @@ from typing import TYPE_CHECKING, Any
 
 __all__ = [
     "F",
+    "deltalake",
+    "fs",
     "linalg",
+    "mlflow",
     "njit",
     "np",
     "optimize",
     "pa",
+    "pc",
     "pd",
+    "pq",
     "psycopg",
     "pyspark",
+    "redis",
     "sparse",
     "spatial",
     "special",
@@ -43,16 +50,16 @@ class _Library:
         # Tools that look for special names on every object are not using the library.
         if attribute.startswith("_"):
             raise AttributeError(attribute)
-        found = getattr(self._load(), attribute)
-        setattr(self, attribute, found)
-        return found
+        value = getattr(self._load(), attribute)
+        setattr(self, attribute, value)
+        return value
 
     def __reduce__(self) -> tuple[Any, ...]:
         return import_module, (self._name,)
 
 
 class _Kernel:
-    """A function that Numba compiles when it is first called, from Python or from another."""
+    """A function that Numba compiles on its first call, from Python or from another kernel."""
 
     def __init__(self, function: Callable[..., Any], **options: Any) -> None:
         update_wrapper(self, function)
@@ -64,16 +71,16 @@ class _Kernel:
         names = self._function.__globals__
         if isinstance(names.get("np"), _Library):
             names["np"] = names["np"]._load()
-        # Numba's cache notices changes to the kernel's own file only, but its files are named after
-        # the function. With this in the name, no change to what is compiled in goes unnoticed.
+        # Numba's cache misses changes to kernels and constants that come from other files. It names
+        # its files after the function, so a digest of those in the name makes it compile again.
         digest = hashlib.sha256(repr([*_compiled_into(self, set())]).encode()).hexdigest()[:12]
         self._function.__qualname__ = f"{self._name}_{digest}"
-        compiled = import_module("numba").njit
+        numba_njit = import_module("numba").njit
         try:
-            return compiled(**self._options)(self._function)
+            return numba_njit(**self._options)(self._function)
         except RuntimeError:
             # Numba has found no folder that it may write its cache to.
-            return compiled(**self._options | {"cache": False})(self._function)
+            return numba_njit(**self._options | {"cache": False})(self._function)
 
     def __call__(self, *arguments: Any) -> Any:
         return self._compiled(*arguments)
@@ -89,9 +96,9 @@ class _Kernel:
 
 
 def _compiled_into(kernel: Any, seen: set[object]) -> Iterator[object]:
-    """Yields a kernel's code and the global values that it reads, and so for all that it calls.
+    """Yields a kernel's code and the global values that it reads, and those of its callees.
 
-    These are taken from memory, so they are what gets compiled also if an upgrade is under way.
+    They are read from memory, so they match what gets compiled even during an upgrade.
     """
     function = kernel.__wrapped__
     seen.add(function)
@@ -104,7 +111,11 @@ def _compiled_into(kernel: Any, seen: set[object]) -> Iterator[object]:
     values: list[Any] = [function.__globals__.get(name) for name in names]
     # What is read as `tables.NO_REASON` has both of its parts among the names.
     package = function.__module__.partition(".")[0]
-    modules = [x for x in values if isinstance(x, ModuleType) and x.__name__.startswith(package)]
+    modules = [
+        value
+        for value in values
+        if isinstance(value, ModuleType) and value.__name__.startswith(package)
+    ]
     values += [vars(module).get(name) for module in modules for name in names]
     for value in values:
         # Another kernel, or one of Numba's intrinsics.
@@ -117,6 +128,7 @@ def _compiled_into(kernel: Any, seen: set[object]) -> Iterator[object]:
 
 
 def _with_nested(code: CodeType) -> Iterator[CodeType]:
+    """Yields a function's code, and that of the functions and comprehensions inside it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -124,23 +136,42 @@ def _with_nested(code: CodeType) -> Iterator[CodeType]:
 
 
 if TYPE_CHECKING:
+    import deltalake
+    import mlflow
     import numpy as np
     import pandas as pd
     import psycopg
     import pyarrow as pa
+    import pyarrow.compute as pc
+    import pyarrow.parquet as pq
     import pyspark
+    import redis
     import threadpoolctl
     from numba import njit
+    from pyarrow import fs
     from pyspark.sql import functions as F
     from scipy import linalg, optimize, sparse, spatial, special
     from scipy.cluster import vq
 else:
-    np, pd, pa = _Library("numpy"), _Library("pandas"), _Library("pyarrow")
-    optimize, psycopg = _Library("scipy.optimize"), _Library("psycopg")
-    pyspark, F = _Library("pyspark"), _Library("pyspark.sql.functions")
-    sparse, spatial = _Library("scipy.sparse"), _Library("scipy.spatial")
-    special, vq = _Library("scipy.special"), _Library("scipy.cluster.vq")
-    linalg, threadpoolctl = _Library("scipy.linalg"), _Library("threadpoolctl")
+    deltalake = _Library("deltalake")
+    F = _Library("pyspark.sql.functions")
+    fs = _Library("pyarrow.fs")
+    linalg = _Library("scipy.linalg")
+    mlflow = _Library("mlflow")
+    np = _Library("numpy")
+    optimize = _Library("scipy.optimize")
+    pa = _Library("pyarrow")
+    pc = _Library("pyarrow.compute")
+    pd = _Library("pandas")
+    pq = _Library("pyarrow.parquet")
+    psycopg = _Library("psycopg")
+    pyspark = _Library("pyspark")
+    redis = _Library("redis")
+    sparse = _Library("scipy.sparse")
+    spatial = _Library("scipy.spatial")
+    special = _Library("scipy.special")
+    threadpoolctl = _Library("threadpoolctl")
+    vq = _Library("scipy.cluster.vq")
 
     def njit(**options: Any) -> Callable[..., Any]:
         return partial(_Kernel, **options)

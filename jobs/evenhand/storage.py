@@ -110,11 +110,14 @@ class Location:
         return sorted(self / entry.base_name for entry in found)
 
     def delete(self) -> None:
-        match self.file_system.get_file_info(self.path).type:
-            case fs.FileType.Directory:
-                self.file_system.delete_dir(self.path)
-            case fs.FileType.File:
-                self.file_system.delete_file(self.path)
+        """Deletes a file, or a folder with all that it holds. A missing one is no error."""
+        # Another run may be deleting the same files.
+        with suppress(FileNotFoundError):
+            match self.file_system.get_file_info(self.path).type:
+                case fs.FileType.Directory:
+                    self.file_system.delete_dir(self.path)
+                case fs.FileType.File:
+                    self.file_system.delete_file(self.path)
 
     def copy_to(self, target: "Location") -> None:
         """Copies a file, or a folder with all that it holds."""
