@@ -28,7 +28,7 @@ def test_a_task_starts_the_python_workers_unasked(spark):
     def states():
         return [tracker.getJobInfo(x).status for x in set(tracker.getJobIdsForGroup()) - earlier]
 
-    assert warmed_up(lambda: spark, ["train"]) is spark
+    assert warmed_up(lambda: spark, lambda: None, start_workers=True) is spark
     gc.unfreeze()
     eventually(lambda: {"SUCCEEDED", "FAILED"} & set(states()), seconds=120)
     assert states() == ["SUCCEEDED"]

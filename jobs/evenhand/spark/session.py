@@ -15,7 +15,6 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
@@ -166,33 +165,39 @@ def _tasks(spark: SparkSession) -> str:
 
 # Each call to the JVM waits this long for the importing thread, in place of Python's 5 ms.
 SWITCH_SECONDS = 0.0002
-# These often need no Python workers, and wait for them when they do.
-LIGHT_STAGES = {"ingest", "popularity"}
 
 
-def warmed_up(start: Callable[[], SparkSession], stages: Collection[str]) -> SparkSession:
-    """The session that `start` gives, with the stages imported and its Python workers starting."""
+def warmed_up(
+    start: Callable[[], SparkSession], preload: Callable[[], None], start_workers: bool
+) -> SparkSession:
+    """Starts Spark and imports libraries at the same time, since each takes seconds.
 
-    def load() -> None:
-        # Whatever fails here fails again, and is explained, in the stage that needs it.
+    Args:
+        start: Starts the session.
+        preload: Imports what the job will need. It runs in another thread, and its errors are
+            ignored, because they occur again, and are explained, where the import is needed.
+        start_workers: Whether to start Spark's Python workers in the background too.
+    """
+
+    def preload_quietly() -> None:
         with suppress(Exception):
-            for name in stages:
-                import_module(f"evenhand.pipeline.stages.{name}")
+            preload()
 
-    loading, usual = threading.Thread(target=load, daemon=True), sys.getswitchinterval()
+    importing = threading.Thread(target=preload_quietly, daemon=True)
+    usual_interval = sys.getswitchinterval()
     sys.setswitchinterval(SWITCH_SECONDS)
     # Imports make millions of objects that all stay. Looking for garbage among them takes seconds,
     # now and again at the exit.
     gc.disable()
-    loading.start()
+    importing.start()
     try:
         spark = start()
-        if set(stages) - LIGHT_STAGES:
+        if start_workers:
             threading.Thread(target=_start_workers, args=(spark,), daemon=True).start()
         return spark
     finally:
-        loading.join()
-        sys.setswitchinterval(usual)
+        importing.join()
+        sys.setswitchinterval(usual_interval)
         gc.freeze()
         gc.enable()
 
