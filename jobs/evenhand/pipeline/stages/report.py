@@ -121,12 +121,11 @@ def shared_report(run: Run, evaluation: Evaluation | None, after: str) -> Report
 
 def shelf_summaries(pipeline: Pipeline, summary: RunSummary) -> list[ShelfSummary]:
     """Returns the pipeline's shelves as they ran, with their statistics. It reads no file."""
-    date, chains = summary.get(IngestResult).date, summary.get(RerankResult).shelf_chains
     summaries = []
     for name, shelf in pipeline.shelves.items():
-        recipe = shelf.recipe(pipeline).on(date)
+        recipe = shelf.recipe(pipeline).on(summary.get(IngestResult).date)
         budget = next((step.max_ndcg_loss for step in recipe.rerank if step.has_budget()), None)
-        as_run = recipe.but(rerank=chains[name])
+        as_run = recipe.but(rerank=summary.get(RerankResult).shelf_chains[name])
         summaries.append(ShelfSummary(name, shelf, as_run, summary.shelves[name], budget))
     return summaries
 
