@@ -1,1 +1,5 @@
-"""Settings. Nothing here imports Spark or NumPy, so DAG files and config errors stay quick."""
+"""The pipeline file: its top level in `pipeline.py`, and reading it in `load.py`.
+
+The settings of most sections live in the package that uses them, such as `source` in
+`ingest/settings.py`. Checking a file imports no heavy library, so Airflow parses its DAGs quickly.
+"""

@@ -70,6 +70,7 @@ def _chain_grid(entry: Any) -> list[Any]:
 
 
 def _every_method() -> tuple[tuple[Chain, ...], ...]:
+    """The default grid, to which each built-in re-ranker adds its own entries."""
     entries = (
         {"type": name, **entry}
         for name, kind in zip(Reranker.built_in, Reranker.built_in_classes(), strict=True)
@@ -79,20 +80,29 @@ def _every_method() -> tuple[tuple[Chain, ...], ...]:
 
 
 class Compare(Settings):
-    """The models and chains to compare. The pipeline's own model is always among the models."""
+    """A grid in which every model meets every chain, up to 500 combinations.
+
+    A list in place of any value tries each of its entries, so a setting cannot itself be a list.
+    The pipeline's own model and chain are always added.
+    """
 
     models: tuple[Annotated[tuple[AnyModel, ...], BeforeValidator(_model_grid)], ...] = ()
+    """Further models, as in `[{type: als, factors: [16, 32]}]`."""
     rerank: tuple[Annotated[tuple[AnyChain, ...], BeforeValidator(_chain_grid)], ...] = Field(
         default_factory=_every_method
     )
+    """Re-rankers, or lists of them for chains. By default, every built-in method but `by_model`
+    at a range of strengths. `[]` compares models only."""
     max_ndcg_loss: Share = 0.05
+    """The share of nDCG within which each method's strongest setting is picked."""
 
     def all_models(self) -> list[Model]:
+        """The grid's distinct models."""
         return list({model.key: model for grid in self.models for model in grid}.values())
 
-    def models_with(self, own: Model) -> list[Model]:
+    def models_with(self, pipeline_model: Model) -> list[Model]:
         """The grid's models, followed by the pipeline's own unless it is one of them."""
-        return list({model.key: model for model in (*self.all_models(), own)}.values())
+        return list({model.key: model for model in (*self.all_models(), pipeline_model)}.values())
 
     def recipes(self, base: Recipe) -> list[Recipe]:
         """Each model with each chain, and with none."""
@@ -101,11 +111,12 @@ class Compare(Settings):
         return [base.but(model=model, rerank=chain) for model in models for chain in chains]
 
     def all_steps(self) -> list[Reranker]:
+        """Every re-ranker of every chain."""
         return [step for grid in self.rerank for steps in grid for step in steps]
 
     def methods(self) -> list[Method]:
         """Groups the chains that differ only in one strength."""
-        found: dict[str, tuple[int, dict[Any, Chain]]] = {}
+        by_name: dict[str, tuple[int, dict[Any, Chain]]] = {}
         for grid in self.rerank:
             for steps in filter(None, grid):
                 swept = _swept(grid)
@@ -115,10 +126,10 @@ class Compare(Settings):
                     )
                     for at, step in enumerate(steps)
                 )
-                found.setdefault(name, (swept, {}))[1][_force(steps[swept])] = steps
+                by_name.setdefault(name, (swept, {}))[1][_strength_order(steps[swept])] = steps
         return [
-            Method(name, swept, [chains[force] for force in sorted(chains)])
-            for name, (swept, chains) in found.items()
+            Method(name, swept, [chains[order] for order in sorted(chains)])
+            for name, (swept, chains) in by_name.items()
         ]
 
     @model_validator(mode="after")
@@ -145,7 +156,7 @@ def _is_number(step: Reranker) -> bool:
     return isinstance(step.strength, int | float)
 
 
-def _force(step: Reranker) -> float:
+def _strength_order(step: Reranker) -> float:
     """A sort key that rises as the step gets stronger, whichever way its setting runs."""
     direction = -1 if step.ladder and step.ladder[0] > step.ladder[-1] else 1
     return direction * step.strength if _is_number(step) else 0

@@ -60,7 +60,15 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.valu
 
 
 def load_pipeline(path: Path, overrides: Sequence[str] = ()) -> Pipeline:
-    """Reads `path` and applies `key=value` overrides. Paths come back absolute."""
+    """Reads a pipeline file. The paths in the result are absolute.
+
+    Args:
+        path: The YAML file. Users' own classes are looked for beside it.
+        overrides: Changes such as `rerank.0.lambda=20`, as `--set` takes them.
+
+    Raises:
+        InputError: The file cannot be read, or a setting is wrong. The message names the key.
+    """
     try:
         document = parse_yaml(path.read_text(encoding="utf-8-sig"), str(path))
     except OSError as error:
@@ -68,14 +76,14 @@ def load_pipeline(path: Path, overrides: Sequence[str] = ()) -> Pipeline:
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text.") from None
     if not isinstance(document, dict):
-        raise InputError(f"{path} is no pipeline file; `evenhand init LOG` writes one.")
+        raise InputError(f"{path} is not a pipeline file; `evenhand init LOG` writes one.")
     with own_code.code_beside(path.absolute().parent):
-        return _pipeline(document, path, overrides)
+        return _build_pipeline(document, path, overrides)
 
 
-def _pipeline(document: dict[str, Any], path: Path, overrides: Sequence[str]) -> Pipeline:
+def _build_pipeline(document: dict[str, Any], path: Path, overrides: Sequence[str]) -> Pipeline:
     for override in overrides:
-        _override(document, override)
+        _apply_override(document, override)
     for name in ("source", "items", "delivery"):
         section = document.get(name)
         if isinstance(section, dict) and isinstance(section.get("path"), str) and section["path"]:
@@ -84,7 +92,10 @@ def _pipeline(document: dict[str, Any], path: Path, overrides: Sequence[str]) ->
 
 
 def validated(kind: type[S], document: Any, origin: str) -> S:
-    """Checks a document as settings of this kind. Its first fault is raised, after `origin`."""
+    """Returns a document as settings of this kind, or raises its first fault as an InputError.
+
+    The message starts with `origin`, such as the file's name.
+    """
     try:
         return kind.model_validate(document)
     except ValidationError as error:
@@ -117,7 +128,7 @@ def _yaml_fault(error: yaml.MarkedYAMLError) -> str:
     return problem
 
 
-def _override(document: dict[str, Any], override: str) -> None:
+def _apply_override(document: dict[str, Any], override: str) -> None:
     key, equals, text = override.partition("=")
     key = key.strip()
     if not equals or not key:
@@ -155,14 +166,16 @@ def _absolute(path: str, folder: Path) -> str:
 
 
 def _explain(problem: ErrorDetails, document: Any, kind: type[Settings]) -> str:
+    """Puts one of Pydantic's errors in the terms of a pipeline file."""
     parts = [str(part) for part in problem["loc"] if part != "[key]"]
-    key, given = ".".join(parts), problem["input"]
+    key, value = ".".join(parts), problem["input"]
     match problem["type"]:
         case "extra_forbidden":
-            return f"{key} is not a setting{_own_hint(problem, document) or _hint(parts, kind)}"
-        case _ if given is None and key:
+            hint = _hint_for_own_class(problem, document) or _hint(parts, kind)
+            return f"{key} is not a setting{hint}"
+        case _ if value is None and key:
             return f"{key} is empty; give it a value, or remove it"
-        case "string_type" if isinstance(given, int | float):
+        case "string_type" if isinstance(value, int | float):
             return f"{key} must be text, so put it in quotes"
         case "missing":
             return f"{key} is missing"
@@ -176,7 +189,7 @@ def _explain(problem: ErrorDetails, document: Any, kind: type[Settings]) -> str:
     return f"{key}: {message}" if key else message
 
 
-def _own_hint(problem: ErrorDetails, document: Any) -> str:
+def _hint_for_own_class(problem: ErrorDetails, document: Any) -> str:
     """Lists the settings of a user's class, if the unknown key was meant for one."""
     section = document
     with suppress(LookupError, TypeError, AttributeError):
@@ -190,7 +203,7 @@ def _own_hint(problem: ErrorDetails, document: Any) -> str:
 
 
 def _hint(parts: list[str], kind: type[Settings]) -> str:
-    """Suggests the section that an unknown key belongs in, or a like name in its own section."""
+    """Suggests the section that an unknown key belongs in, or a similar name in its own section."""
     section, name = tuple(part for part in parts[:-1] if not part.isdigit()), parts[-1]
     if section[:1] == ("shelves",):
         # The shelf's own name is no key of any section.
@@ -199,10 +212,10 @@ def _hint(parts: list[str], kind: type[Settings]) -> str:
     siblings = [key[-1] for key in keys if key[:-1] == section]
     if name in siblings:
         return " of that type"
-    homes = [key for key in keys if key[-1] == name]
-    if homes := [key for key in homes if len(key) == len(homes[0])]:
+    matches = [key for key in keys if key[-1] == name]
+    if matches := [key for key in matches if len(key) == len(matches[0])]:
         places = (
-            f"under {'.'.join(key[:-1])}" if key[:-1] else "at the top level" for key in homes
+            f"under {'.'.join(key[:-1])}" if key[:-1] else "at the top level" for key in matches
         )
         return f" (it goes {' or '.join(places)})"
     close = difflib.get_close_matches(name.lower(), siblings, n=1)
@@ -218,6 +231,6 @@ def _keys(annotation: Any, within: tuple[type, ...]) -> Iterator[tuple[str, ...]
             yield from _keys(built_in, (*within, annotation))
     elif isinstance(annotation, type(Settings)) and annotation not in within:
         for name, field in annotation.model_fields.items():
-            own = field.alias or name
-            yield (own,)
-            yield from ((own, *key) for key in _keys(field.annotation, (*within, annotation)))
+            key = field.alias or name
+            yield (key,)
+            yield from ((key, *inner) for inner in _keys(field.annotation, (*within, annotation)))

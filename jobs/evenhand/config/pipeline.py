@@ -1,7 +1,4 @@
-"""What may go live, and how long versions stay.
-
-One pipeline file.
-"""
+"""The top level of a pipeline file, and the checks that involve several of its sections."""
 
 import re
 import zoneinfo
@@ -30,49 +27,92 @@ from evenhand.spark.settings import SparkSettings
 
 
 class Gate(Settings):
-    """The checks that lists must pass to go live. Each is off when null.
+    """The checks that lists must pass to go live. `null` switches a drop or the silence check off.
 
-    The checks on the lists themselves have no setting.
+    A drop is a share of the value on the latest earlier published date. If the run's own date has
+    lists already, it is enough to pass against either. The checks for unknown, blocked, repeated
+    and seen items have no setting.
     """
 
     max_ndcg_drop: Share | None = 0.5
+    """The largest drop in nDCG."""
     max_users_drop: Share | None = 0.2
+    """The largest drop in the users whom the model serves."""
     max_events_drop: Share | None = 0.2
+    """The largest drop in all events up to the date, and in the goals among them."""
     max_items_drop: Share | None = 0.2
+    """The largest drop in the log's items that the items file lists as available."""
     min_test_users: NonNegativeInt = 200
+    """nDCG is compared only once a version has had this many test users."""
     max_silent_days: NonNegativeInt | None = 14
+    """How many days the newest event may lie before the run's date."""
     floors: dict[str, float] = Field(default_factory=dict)
+    """The lowest values of [metrics](metrics.md) of the final lists, as in `{aplt: 0.1}`, or
+    `{together/ndcg: 0.15}` for a shelf."""
     ceilings: dict[str, float] = Field(default_factory=dict)
+    """The highest values, likewise."""
 
 
 class Retention(Settings):
+    """When the next run removes old versions and their MLflow models. Their metrics stay in MLflow.
+
+    The live date, the one before it and unfinished runs are spared, and so is every published date
+    while MLflow or the delivery target is behind. A trial's settings cannot shorten the time.
+    """
+
     days: int = Field(30, ge=0, le=36_500)
+    """Counted from when a version was written. Spark's logs and the leftovers of failed runs are
+    kept as long, but at least a week."""
 
 
-def _usual_split(earlier: dict[str, Any]) -> Literal["time", "last_per_user"]:
-    """The method of a split that names none, given the settings that come before it."""
+def _default_split_method(earlier: dict[str, Any]) -> Literal["time", "last_per_user"]:
+    """Returns the method of a split that names none, given the settings that come before it."""
     return "last_per_user" if "source" in earlier and not earlier["source"].has_times else "time"
 
 
 class Pipeline(Recipe):
-    """A recipe, with the log that it learns from and all that happens to its lists."""
+    """A pipeline is a recipe, with the log that it learns from and all that happens to its lists.
+
+    Only `name` and `source` are required, and an unknown key is an error. Paths are relative to the
+    pipeline file.
+    """
 
     name: str
+    """Names the pipeline's folder in the home, its DAGs, its MLflow experiment and its model. It
+    has up to 63 letters, digits, `_` or `-`."""
     source: SourceSettings
+    """The log of events."""
     timezone: str = "UTC"
+    """A zone such as `Europe/London`. It bounds the days, and applies to times with no offset."""
     items: ItemsSettings | None = None
+    """The items file, with titles, categories and stock."""
     validation: ValidationSettings = ValidationSettings()
+    """What the events must pass before anything is trained."""
     prepare: Prepare = Prepare()
-    split: Split = Field(default_factory=lambda earlier: Split(method=_usual_split(earlier)))
+    """Which events the models learn from."""
+    split: Split = Field(
+        default_factory=lambda earlier: Split(method=_default_split_method(earlier))
+    )
+    """Which events are held out to measure the lists."""
     popularity: Popularity = Popularity()
+    """How popularity is measured, and which items are the long tail."""
     reasons: bool = False
+    """Adds the column `because` to users' lists: the item of their history that adds most to the
+    recommendation's score."""
     shelves: dict[ShelfName, Shelf] = Field({}, max_length=limits.MAX_SHELVES)
+    """Further lists beside the main one, by name."""
     gate: Gate = Gate()
+    """What the lists must pass to go live."""
     retention: Retention = Retention()
+    """How long versions are kept."""
     delivery: AnyTarget | None = None
+    """A place outside the home that is kept equal to the live lists."""
     schedule: Schedule = Schedule()
+    """When and how Airflow runs the pipeline."""
     compare: Compare | None = None
+    """What `evenhand compare` tries. Nightly runs ignore it."""
     spark: SparkSettings = SparkSettings()
+    """Where Spark runs, and its settings."""
 
     @property
     def zone(self) -> zoneinfo.ZoneInfo:
@@ -142,7 +182,7 @@ class Pipeline(Recipe):
     @classmethod
     def _has_a_method(cls, split: Any, info: ValidationInfo) -> Any:
         if isinstance(split, dict) and not (split.get("at") or split.get("days")):
-            return {"method": _usual_split(info.data)} | split
+            return {"method": _default_split_method(info.data)} | split
         return split
 
     @model_validator(mode="after")

@@ -1,4 +1,4 @@
-"""When and how Airflow runs a pipeline."""
+"""The section `schedule`: when and how Airflow runs a pipeline."""
 
 import datetime as dt
 import re
@@ -18,10 +18,14 @@ _LOOKUP = re.compile(r"\{\{\s*(conn|var)\b.*\}\}")
 
 
 class Notifier(Settings):
-    """An Airflow notifier, as `module:Class`, and the arguments to make it with."""
+    """An Airflow notifier. It is called once for each task that has failed its last try."""
 
     type: str
+    """Any installed subclass of Airflow's `BaseNotifier`, as `module:Class`."""
     arguments: dict[str, JsonValue] = Field(default_factory=dict)
+    """The class's own arguments. Its templates get `pipeline` and `cause` beside Airflow's usual
+    names. What looks like a password, a token or a webhook address is refused, unless it is a
+    look-up such as `{{ conn.chat.password }}`."""
 
     @field_validator("type")
     @classmethod
@@ -52,18 +56,36 @@ def _is_secret(name: str, value: JsonValue) -> bool:
 
 
 class Schedule(Settings):
+    """When and how Airflow runs the pipeline. A scheduled run covers the day before it fires."""
+
     cron: str | None = "0 2 * * *"
+    """In the pipeline's `timezone`, at most once a day. With `null`, only triggers and backfills
+    run."""
     start_date: dt.date | None = None
+    """The first day that the schedule covers. Triggers and backfills may go further back."""
     retries: int = Field(2, ge=0, le=100)
+    """How often each task is tried again."""
     retry_delay_minutes: float = Field(5, ge=0, le=1_440)
+    """The wait before each of those tries."""
     timeout_minutes: float = Field(240, gt=0, le=10_080)
+    """The time limit of each try of a task."""
     parallel_days: int = Field(1, ge=1, le=100)
+    """How many runs may be in the same task at once, backfills included."""
     pool: str = "default_pool"
+    """The Airflow pool of the Spark tasks. It must exist."""
     spark_connection: str = "spark_default"
+    """The Airflow connection whose host is Spark's master, unless `spark.master` is set. Its extras
+    `queue`, `namespace`, `principal` and `keytab` are passed on."""
     source_connection: str | None = None
+    """The connection of a database that is read, in place of `source.url_env`. Its host may be a
+    whole JDBC URL. If that has `;` between its settings, the login and password can hold none."""
     delivery_connection: str | None = None
+    """The connection of a PostgreSQL or Redis target, in place of `delivery.url_env`. Only the
+    tasks that need a connection get it, through their environment."""
     on_failure: Notifier | None = None
+    """Tells somebody that a run has failed, in every DAG but `.trial` and `.compare`."""
     on_refusal: Notifier | None = None
+    """Tells somebody that the gate has refused a day. It defaults to `on_failure`."""
 
     @field_validator("cron")
     @classmethod
@@ -83,5 +105,6 @@ class Schedule(Settings):
 
 
 def pipeline_files(folder: Path) -> list[Path]:
+    """Returns the YAML files of a folder, without hidden ones."""
     files = [*folder.glob("*.yaml"), *folder.glob("*.yml")]
     return sorted(file for file in files if not file.name.startswith("."))
