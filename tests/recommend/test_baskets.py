@@ -15,7 +15,7 @@ from evenhand.dataset.selection import Cut, Selection
 from evenhand.limits import MAX_BASKET, SESSION_GAP_MICROS
 from evenhand.models import together
 from evenhand.pipeline.pinned import PIN
-from evenhand.recommend.shelf_folds import by_value
+from evenhand.recommend.shelf_folds import split_by_value
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Ragged
 from tests.ingest.support import leniently, write
@@ -82,7 +82,7 @@ def test_partners_are_the_strongest_by_the_formula(baskets, neighbours, slice_pa
 def test_a_basket_is_a_test_for_each_value_that_it_holds(baskets):
     values = [{1}, {0}, set(), {1, 2}, {2}, {0, 1, 2}, {1}]
     table = sparse.csr_array([[int(value in own) for value in range(3)] for own in values])
-    found = by_value(table, Block.of({"items": Ragged.from_rows(baskets)}))
+    found = split_by_value(table, Block.of({"items": Ragged.from_rows(baskets)}))
     expected = [
         (value, [item for item in basket if value in values[item]])
         for basket in baskets

@@ -4,9 +4,8 @@ import numpy as np
 
 from evenhand.dataset.weights import discounts, ideal_dcg
 from evenhand.metrics.inputs import Lists, Users
+from evenhand.metrics.list_stats import ACCURACY as ACCURACY
 from evenhand.spark.ragged import Array, Ragged
-
-ACCURACY = ("ndcg", "precision", "recall", "hit_rate", "map")
 
 
 def accuracy(lists: Lists, users: Users) -> dict[str, Array]:

@@ -1,6 +1,10 @@
-"""A fold as a shelf sees it. Its rows may stand for items, or for a column's values."""
+"""Gives each shelf its view of a fold.
 
-from collections.abc import Collection
+Where a shelf's lists are for items, or for the values of a column, each of those gets a row in the
+place of a user. So candidates, rules, chains and metrics are the same code for every shelf.
+"""
+
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -10,69 +14,124 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from scipy import sparse
 
-from evenhand.dataset.baskets import sampled_baskets
+from evenhand.dataset.baskets import build_baskets, sampled_baskets
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.dataset.folds import Fold
 from evenhand.dataset.histories import build_histories
 from evenhand.dataset.item_columns import item_values, membership_matrix
-from evenhand.dataset.settings import HistoryContent
+from evenhand.dataset.table_store import TableStore
+from evenhand.dataset.windows import TrainingWindows
 from evenhand.models.shelf_training import ShelfTraining
-from evenhand.recommend.shelves import Shelf
+from evenhand.recommend.recipe import Recipe
+from evenhand.recommend.shelves import ITEM, TOGETHER, USER, Shelf
 from evenhand.spark.blocks import Block, Columns, map_blocks
 from evenhand.spark.ragged import Ragged
 from evenhand.spark.tasks import partitions
 
 
-def with_repeats(fold: Fold, repeats: bool, inputs: Collection[HistoryContent]) -> Fold:
-    """The same events under another `rules.repeats`, which changes what counts as a hit."""
-    selection, size = replace(fold.selection, repeats=repeats), fold.catalogue.size
-    rows = build_histories(
-        fold.log.timelines, selection, fold.numbers, size, inputs, fold.usual_value
-    )
-    return replace(fold, selection=selection, training=replace(fold.training, histories=rows))
+def shelf_folds(
+    fold: Fold,
+    shelves: Mapping[str, Shelf],
+    recipes: Mapping[str, Recipe],
+    tables_of: Callable[[str], TableStore],
+    windows_of: Callable[[str], TrainingWindows],
+) -> dict[str, Fold]:
+    """Returns the fold as each shelf sees it, by the shelf's name.
+
+    Args:
+        fold: A fold of the log's users.
+        shelves: The shelves by name. The main list may be among them.
+        recipes: Each shelf's recipe.
+        tables_of: Gives the place where the named shelf keeps its candidates and lists.
+        windows_of: Gives the training windows under the named shelf's rules. It is called only for
+            a shelf whose `rules.repeats` is not the fold's.
+    """
+    held_out = None
+    if fold.selection.cuts and any(shelf.for_ != USER for shelf in shelves.values()):
+        # The shelves share these baskets, and the first to need them has them computed.
+        held_out = build_baskets(fold, held_out=True).localCheckpoint(eager=False)
+
+    def view_of(name: str) -> Fold:
+        shelf, recipe = shelves[name], recipes[name]
+        if shelf.column:
+            return for_values(fold, shelf.column, held_out)
+        if shelf.for_ == ITEM:
+            view = for_items(fold, held_out)
+            # Baskets hold only goals, so the fallback of "bought together" does too.
+            return view.with_goal_popularity() if recipe.model.type == TOGETHER else view
+        if recipe.rules.repeats != fold.selection.repeats:
+            return windows_of(name).adopt(_with_repeats_of(recipe, fold))
+        return fold
+
+    return {name: replace(view_of(name), tables=tables_of(name)) for name in shelves}
+
+
+def row_keys(shelf: Shelf, catalogue: Catalogue) -> pd.Index:
+    """Returns the item's id or the column's value that each row of a shelf stands for."""
+    if shelf.column:
+        return column_values(catalogue, shelf.column)[1]
+    return pd.Index(catalogue.with_untrained.items["id"])
 
 
 def for_items(fold: Fold, held_out: DataFrame | None) -> Fold:
-    """A row for each item. A `held_out` basket tests one of its items, with the rest as truth."""
+    """Returns the fold with a row for each item, whose history is that item.
+
+    Each `held_out` basket tests one of its items, with the basket's other items as the truth.
+    """
     cases = None
     if held_out is not None:
-        # One item by lot, so that each basket counts once, and tests are independent of each other.
+        # One item at random, so that each basket counts once and the tests are independent.
         drawn = F.expr("items[int(lot * size(items)) % size(items)]")
-        anchored = held_out.where("size(items) > 1").withColumn("user", drawn)
-        cases = anchored.selectExpr("user", "array_remove(items, user) as truth")
+        tested = held_out.where("size(items) > 1").withColumn("user", drawn)
+        cases = tested.selectExpr("user", "array_remove(items, user) as truth")
     catalogue = fold.catalogue.with_untrained
     return _with_rows(fold, catalogue, catalogue.size, "array(int(id))", cases)
 
 
 def for_values(fold: Fold, column: str, held_out: DataFrame | None) -> Fold:
-    """A row for each value of the column. A `held_out` basket's items of a value are its truth."""
-    (table, values), cases = column_values(fold.catalogue, column), None
+    """Returns the fold with a row for each value of the column, whose history is empty.
+
+    Each `held_out` basket tests each value that it has, with its items of that value as the truth.
+    """
+    membership, values = column_values(fold.catalogue, column)
+    cases = None
     if held_out is not None:
-        cases = map_blocks(held_out, partial(by_value, table), "user int, truth array<int>")
+        split = partial(split_by_value, membership)
+        cases = map_blocks(held_out, split, "user int, truth array<int>")
     catalogue = replace(fold.catalogue.with_untrained, shelf_column=column)
     return _with_rows(fold, catalogue, len(values), "cast(array() as array<int>)", cases)
 
 
 def column_values(catalogue: Catalogue, column: str) -> tuple[sparse.csr_array, pd.Index]:
-    """Marks each numbered item's values of the column, as items × values; and those values."""
-    widened = catalogue.with_untrained
-    return membership_matrix(item_values(widened.items, column), widened.size)
+    """Returns an items × values matrix that marks each item's values, and those values."""
+    catalogue = catalogue.with_untrained
+    return membership_matrix(item_values(catalogue.items, column), catalogue.size)
 
 
-def by_value(table: sparse.csr_array, block: Block) -> Columns:
+def split_by_value(membership: sparse.csr_array, baskets: Block) -> Columns:
     """Splits baskets by their items' values. An item is in the part of each of its values."""
-    items = block.ragged("items")
-    entries = table[items.values].tocoo()
+    items = baskets.ragged("items")
+    entries = membership[items.values].tocoo()
+    # The basket is in the high half of a key, and the value in the low half.
     keys = items.owners()[entries.row] << 32 | entries.col
     cases, lengths = np.unique(keys, return_counts=True)
     truth = items.values[entries.row[np.argsort(keys, kind="stable")]]
     return {"user": cases.astype(np.int32), "truth": Ragged.from_lengths(lengths, truth)}
 
 
+def _with_repeats_of(recipe: Recipe, fold: Fold) -> Fold:
+    """Returns the same events under the recipe's `rules.repeats`, which decides what is a hit."""
+    selection, size = replace(fold.selection, repeats=recipe.rules.repeats), fold.catalogue.size
+    histories = build_histories(
+        fold.log.timelines, selection, fold.numbers, size, recipe.inputs(), fold.usual_value
+    )
+    return replace(fold, selection=selection, training=replace(fold.training, histories=histories))
+
+
 def _with_rows(
     fold: Fold, catalogue: Catalogue, count: int, history: str, cases: DataFrame | None
 ) -> Fold:
-    """The fold with `count` rows in place of its users. `history` is SQL for that of row `id`."""
+    """Returns the fold with `count` rows in place of its users. `history` is SQL over `id`."""
     spark = fold.log.timelines.sparkSession
     rows = spark.range(count, numPartitions=partitions(spark)).selectExpr(
         *(f"int(id) as {name}" for name in ("user", "key")),
@@ -87,8 +146,9 @@ def _with_rows(
     return replace(fold, training=training, cases=cases)
 
 
-def row_keys(shelf: Shelf, catalogue: Catalogue) -> pd.Index:
-    """The item's id or the column's value that each row of a shelf stands for."""
-    if shelf.column:
-        return column_values(catalogue, shelf.column)[1]
-    return pd.Index(catalogue.with_untrained.items["id"])
+def with_repeats(fold: Fold, repeats: bool, inputs: object) -> Fold:
+    selection, size = replace(fold.selection, repeats=repeats), fold.catalogue.size
+    rows = build_histories(
+        fold.log.timelines, selection, fold.numbers, size, inputs, fold.usual_value
+    )
+    return replace(fold, selection=selection, training=replace(fold.training, histories=rows))

@@ -1,6 +1,7 @@
-"""Shelves: named recipes beside a pipeline's main list, for users, items or a column's values."""
+"""Shelves: a pipeline's named sets of lists. The main list is the shelf named `MAIN`."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, field_serializer, field_validator
@@ -12,6 +13,9 @@ from evenhand.recommend.rerankers.chain import AnyChain
 from evenhand.recommend.rules.settings import Rules
 from evenhand.settings import Settings
 
+# The name of the main list. No shelf of a pipeline file can have it.
+MAIN = ""
+# What a shelf's lists can be `for`, besides a column of the items file.
 USER, ITEM = "user", "item"
 TOGETHER = "together"
 ONLY_FOR_ITEMS = "the model together makes lists for items, so it needs a shelf with for: item"
@@ -21,26 +25,32 @@ IMPERSONAL_MODELS = ("trending", "popular", "random")
 ITEM_MODELS = (*FACTOR_MODELS, TOGETHER, "item_knn", "ease", "sequence", *IMPERSONAL_MODELS)
 
 
-def _is_a_shelf_name(name: str) -> str:
-    # In PostgreSQL it ends the name of the shelf's table, as `_visitors` ends that of the visitors.
-    if not re.fullmatch(r"[a-z][a-z0-9_]{0,29}", name) or name.endswith("visitors"):
-        raise ValueError("name a shelf in up to 30 small letters, digits or _, and not `visitors`")
-    return name
-
-
-ShelfName = Annotated[str, AfterValidator(_is_a_shelf_name)]
-
-
 class Shelf(Settings):
-    """What a shelf has a list for, and how its recipe differs from that of the main list."""
+    """A further set of lists beside the main one: for each user, each item, or each category.
 
-    # `user`, `item`, or a column of the items file.
+    Its recipe is the pipeline's, with the changes that it states. All shelves are part of one
+    version, so they pass the gate, go live and roll back together. A shelf's name has up to 30
+    lower-case letters, digits or `_`, starts with a letter, and cannot end in `visitors`.
+    """
+
     for_: str = Field(USER, alias="for", min_length=1)
+    """Whose lists these are. With `user`, each user has one. With `item`, each item of the log and
+    of the items file has one, and is not on it. With the name of a column of the items file, each
+    value of that column has a list of the items with that value."""
     model: AnyModel | None = None
+    """By default, a shelf for users has the pipeline's model, and one for a column has `trending`.
+    A shelf for items has the pipeline's model if that finds similar items by their factors, and
+    `als` otherwise."""
     rerank: AnyChain | None = None
-    # Only the keys that are given count.
+    """The shelf's chain of re-rankers, if not the pipeline's. An accuracy budget finds its strength
+    for each shelf separately."""
     rules: Rules = Rules()
+    """Each key that is given replaces the pipeline's, except `block`, which adds to it. Of the
+    pipeline's rules, a pin past the shelf's `k` is left out, and `max_twins` binds only shelves for
+    users. A shelf with the model `repeat` has no fallback and no new items unless it sets them. On
+    a shelf for a column, `max_per` skips a column that the list's value decides."""
     k: int | None = Field(None, ge=1, le=limits.MAX_K, strict=True)
+    """The length of its lists, if not the pipeline's."""
 
     @property
     def column(self) -> str | None:
@@ -55,8 +65,12 @@ class Shelf(Settings):
         return "for_" + ("_".join(re.findall(r"[a-z0-9]+", self.for_.lower()))[:50] or "value")
 
     def recipe(self, main: Recipe) -> Recipe:
-        """The main recipe with the shelf's changes. Raises ValueError if they do not fit it."""
-        model, k = self.model or self._usual_model(main.model), self.k or main.k
+        """Returns the pipeline's recipe with the shelf's changes.
+
+        Raises:
+            ValueError: The changes do not fit the recipe, or its model cannot make such lists.
+        """
+        model, k = self.model or self._default_model(main.model), self.k or main.k
         chain = main.rerank if self.rerank is None else self.rerank
         recipe = main.but(model=model, rerank=chain, k=k, rules=self._rules(main.rules, model, k))
         if self.for_ != USER:
@@ -65,7 +79,20 @@ class Shelf(Settings):
                 _check_model(other, ITEM_MODELS, self.for_)
         return recipe
 
-    def _usual_model(self, main: Model) -> Model:
+    def stated_rules(self, main: Recipe) -> Rules:
+        """Returns the rules to check and warn of under this shelf's own keys.
+
+        Those that it takes over are warned of once, for the main list. But its own pins are subject
+        to the caps that it takes over, so those come along.
+        """
+        if not self.rules.pin:
+            return self.rules
+        rules = self.recipe(main).rules
+        return self.rules.model_copy(
+            update={"max_per": rules.max_per, "max_twins": rules.max_twins}
+        )
+
+    def _default_model(self, main: Model) -> Model:
         if self.for_ == USER or (self.for_ == ITEM and main.type in FACTOR_MODELS):
             return main
         return Model.parse({"type": "trending" if self.column else "als"})
@@ -80,9 +107,10 @@ class Shelf(Settings):
         if model.type == "repeat":
             # What the user has never had is out of place under "buy again".
             rules |= {"fallback": "none", "new_items": 0}
-        rules |= {name: getattr(self.rules, name) for name in self.rules.model_fields_set}
-        # No shelf can bring back what the pipeline blocks, and no item is on its own list.
+        rules |= {key: getattr(self.rules, key) for key in self.rules.model_fields_set}
+        # No shelf can bring back what the pipeline blocks.
         rules["block"] = (*main.block, *self.rules.block)
+        # An item counts as having seen itself, which keeps it off its own list.
         rules["repeats"] &= self.for_ == USER
         return Rules(**rules)
 
@@ -93,8 +121,29 @@ class Shelf(Settings):
         return plain if plain in (USER, ITEM) else name
 
     @field_serializer("rules")
-    def _only_what_was_given(self, rules: Rules) -> dict[str, Any]:
+    def _only_the_stated_keys(self, rules: Rules) -> dict[str, Any]:
+        """A default that was written out would replace the pipeline's rule when it is read back."""
         return rules.model_dump(mode="json", include=rules.model_fields_set)
+
+
+class MainShelf(Shelf):
+    """The main list: a shelf for users, whose recipe is the pipeline's own."""
+
+    def recipe(self, main: Recipe) -> Recipe:
+        return main.but()
+
+    def stated_rules(self, main: Recipe) -> Rules:
+        return main.rules
+
+
+def with_main(shelves: Mapping[str, Shelf]) -> dict[str, Shelf]:
+    """Returns all of a pipeline's shelves by name: the main list under `MAIN`, then `shelves`."""
+    return {MAIN: MainShelf(), **shelves}
+
+
+def rules_section(name: str) -> str:
+    """Returns the key in the pipeline file under which the shelf of that name has its rules."""
+    return "rules" if name == MAIN else f"shelves.{name}.rules"
 
 
 def _check_model(model: Model, able: tuple[str, ...], for_: str) -> None:
@@ -102,5 +151,11 @@ def _check_model(model: Model, able: tuple[str, ...], for_: str) -> None:
         raise ValueError(f"{model.type} cannot make lists for: {for_}; {', '.join(able)} can")
 
 
-# Among the names of shelves, this stands for the main list.
-MAIN = ""
+def _is_a_shelf_name(name: str) -> str:
+    # In PostgreSQL it ends the name of the shelf's table, as `_visitors` ends that of the visitors.
+    if not re.fullmatch(r"[a-z][a-z0-9_]{0,29}", name) or name.endswith("visitors"):
+        raise ValueError("name a shelf in up to 30 small letters, digits or _, and not `visitors`")
+    return name
+
+
+ShelfName = Annotated[str, AfterValidator(_is_a_shelf_name)]

@@ -1,5 +1,7 @@
 """What a user may be offered. The same rules bind the model's candidates and the fallback."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 
@@ -97,3 +99,8 @@ def _too_far(visited: Ragged, coordinates: Array, km: float) -> Array:
     cosines = geo.unit_vectors(centres) @ geo.unit_vectors(coordinates).T
     near = cosines >= np.cos(min(km / geo.EARTH_RADIUS_KM, np.pi))
     return ~(near | np.isnan(centres[:, :1]))
+
+
+def exclusions_of(rules: Rules, catalogue: Catalogue) -> Callable[[Block], Exclusions]:
+    """Returns the function that says what the rules forbid to a block of a fold's users."""
+    return Rulebook(rules, catalogue).exclusions
