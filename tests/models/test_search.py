@@ -19,7 +19,7 @@ class GivenFactors(FactorScorer):
         super().__init__(None, users.__getitem__, items)
 
     def user_factors(self, users):
-        return self.for_users(users["user"])
+        return self.user_solver(users["user"])
 
 
 def retrieve(histories, asked, scorer=None, also_seen=None, **columns):

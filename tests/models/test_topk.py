@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from evenhand.models.solvers.topk import top_k, top_k_sparse, top_with_reserves
+from evenhand.models.topk import top_k, top_k_sparse, top_with_reserves
 
 
 def ranked(row):

@@ -2,16 +2,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from evenhand import limits, own_code
+from evenhand import limits
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.dataset.exclusions import Exclusions
 from evenhand.dataset.settings import Input
 from evenhand.deferred import np, sparse
 from evenhand.errors import InputError
-from evenhand.models.base import Fitted, Model, Scorer, _states_read_by
-from evenhand.models.own_models import CheckedScorer
 from evenhand.spark.blocks import Block, in_one_task
 from evenhand.spark.parquet import select_columns
 
@@ -20,11 +18,21 @@ if TYPE_CHECKING:
 
 
 T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 INPUT_COLUMNS: dict[Input, str] = {
     "binary": "history_weights",
     "counts": "counts",
     "value": "values",
 }
+
+
+class Trainable(Protocol[T_co]):
+    """What `Training.fit` needs of a model."""
+
+    @property
+    def key(self) -> str: ...
+
+    def fit_checked(self, training: Training) -> T_co: ...
 
 
 @dataclass(frozen=True)
@@ -55,7 +63,7 @@ class Training:
     # Gives the test fold's training, whose choices between methods this one follows so that what
     # is published is what was measured. None for the test fold itself, and where there is none.
     test_training: Callable[[], Training | None] = lambda: None
-    _fitted: dict[str, Fitted] = field(default_factory=dict, init=False, repr=False)
+    _fitted: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
     _found: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -63,12 +71,23 @@ class Training:
         """The number of distinct user-item pairs."""
         return int(self.catalogue.pop.sum())
 
-    def fit(self, model: Model) -> Fitted:
+    def fit(self, model: Trainable[T]) -> T:
         """Fits the model on these events, unless an equal one has been fitted already."""
         if model.key not in self._fitted:
-            found = self._fit_own(model) if model.is_own_code else model.fit(self)
-            self._fitted[model.key] = found if isinstance(found, Fitted) else Fitted(found)
-        return self._fitted[model.key]
+            self._fitted[model.key] = model.fit_checked(self)
+        fitted: T = self._fitted[model.key]
+        return fitted
+
+    def fitted_models(self) -> list[Any]:
+        """Returns what `fit` has returned so far, for the models that have not been released."""
+        return list(self._fitted.values())
+
+    def without_held_out(self) -> Training:
+        """Returns this training without its held-out columns. The two share their fitted models."""
+        held_out = [name for name in self.histories.columns if name.startswith("truth")]
+        training = replace(self, histories=self.histories.drop(*held_out))
+        object.__setattr__(training, "_fitted", self._fitted)
+        return training
 
     def cached(self, name: str, compute: Callable[[], T]) -> T:
         """Computes something small from these events, unless that has been done under this name."""
@@ -101,23 +120,6 @@ class Training:
         """The columns that `interaction_matrix` reads. Held-out items are not among them."""
         numbers = input_columns(input_, self.histories.columns)
         return select_columns(self.histories, "user", "history", *numbers)
-
-    def _fit_own(self, model: Model) -> Fitted:
-        """Fits a user's model without the held-out items, and has its scores checked."""
-        held_out = [name for name in self.histories.columns if name.startswith("truth")]
-        blind = replace(self, histories=self.histories.drop(*held_out))
-        blind._fitted.update(self._fitted)
-        own_code.ship(type(model))
-        with own_code.blaming(type(model)):
-            found = model.fit(blind)
-        self._fitted.update(blind._fitted)
-        fitted = found if isinstance(found, Fitted) else Fitted(found)
-        if not isinstance(fitted.scorer, Scorer):
-            raise own_code.complaint(model.fit, "it must return an object with a method `score`")
-        scorer = CheckedScorer(fitted.scorer, type(model), self.catalogue.size)
-        own_code.require_sendable(scorer, model.fit)
-        borrowed = _states_read_by(scorer, self._fitted.values())
-        return replace(fitted, scorer=scorer, per_user=(*fitted.per_user, *borrowed))
 
 
 def input_columns(input_: Input, available: Block | Collection[str]) -> list[str]:

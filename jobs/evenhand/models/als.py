@@ -28,6 +28,9 @@ TOLERANCE = 0.01
 
 class Als(Model):
     explanation = "Learns tastes that users share, and offers what users of a similar taste chose."
+    lists_for = ("user", "item")
+    finds_similar_items = True
+    gives_reasons = True
 
     type: Literal["als"] = "als"
     factors: FactorCount = 32
@@ -40,7 +43,7 @@ class Als(Model):
         rows = MatrixReader(self.input, training.catalogue.size)
 
         def learn(matrix: Matrix) -> AlsScorer:
-            return AlsScorer.of(self, rows, alternate(self, rows.items, matrix))
+            return AlsScorer.of(self, rows, alternate(self, rows.item_count, matrix))
 
         return factorise(training, rows, self.factors, learn).fitted()
 
@@ -63,7 +66,7 @@ class AlsScorer(FactorScorer):
         return cls(rows, solver(settings, items), items, settings, shared)
 
     def surplus(self, users: Block) -> sparse.csr_array:
-        rows = self.rows(users)
+        rows = self.reader(users)
         rows.data = self.settings.surplus(rows.data)
         return rows
 

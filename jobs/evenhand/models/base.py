@@ -1,31 +1,29 @@
-"""What a model is, and the table of those that are built in.
+"""The interface of a model, and the table of the built-in models.
 
-What a model learns from, and what it gives back.
+A `Model` holds settings. Its `fit` runs on the driver and returns a `Scorer`, which runs on the
+executors. Models only score: the rules and the choice of the top items are applied by the caller.
 """
 
 from __future__ import annotations
 
-import io
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Protocol, runtime_checkable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Protocol, runtime_checkable
 
 from pydantic import Field
 
-from evenhand import limits
+from evenhand import limits, own_code
 from evenhand.dataset.settings import Input
+from evenhand.dataset.training import Training
 from evenhand.deferred import np
+from evenhand.models.own_models import CheckedScorer, objects_held_by
 from evenhand.settings import ByType, Component
 from evenhand.spark.blocks import Block, never_broadcast
 from evenhand.spark.ragged import Array
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
-
-    from evenhand.dataset.training import Training
-    from evenhand.models.auto.model import Diagnostics
-
 
 MODELS = {
     "popular": "evenhand.models.popular:Popular",
@@ -48,33 +46,76 @@ MODELS = {
     "hybrid": "evenhand.models.hybrid:Hybrid",
     "auto": "evenhand.models.auto.model:Auto",
 }
-FactorCount = Annotated[int, Field(ge=1, le=limits.MAX_FACTORS, strict=True)]
 
 
 class Model(Component):
-    """Learns from training events to score every item for a user. Its fields are its settings."""
+    """Learns from training events to score every item for a user.
+
+    A subclass implements `fit`, and its Pydantic fields are its settings in a pipeline file. The
+    class variables below say what it needs and what it can do.
+
+    Example:
+        >>> from dataclasses import dataclass
+        >>> from evenhand.testing import check_model
+        >>> @dataclass
+        ... class SameForEveryone:
+        ...     item_scores: object
+        ...     def score(self, users, exclude):
+        ...         return np.tile(self.item_scores, (len(users), 1))
+        >>> class MostUsers(Model):
+        ...     power: float = 1
+        ...     def fit(self, training):
+        ...         return SameForEveryone(training.catalogue.pop**self.power)
+        >>> check_model(MostUsers(power=0.5))
+    """
 
     built_in = MODELS
+
     needs_coordinates: ClassVar[bool] = False
-    # Whether its histories need `tables.VISITS`.
+    """Whether a pipeline file must map the items' `lat` and `lon`."""
     reads_times: ClassVar[bool] = False
-    # The re-rankers of a recipe that names none.
+    """Whether the histories must have the columns `visits` and `times`."""
+    reads_baskets: ClassVar[bool] = False
+    """Whether it learns from baskets, which only a shelf for items has, and not from users."""
+    lists_for: ClassVar[tuple[Literal["user", "item", "value"], ...]] = ("user", "item", "value")
+    """What a shelf with this model may be for: users, items, or the values of an item column."""
+    finds_similar_items: ClassVar[bool] = False
+    """Whether its item factors give similar items on a shelf for items."""
+    is_personal: ClassVar[bool] = True
+    """Whether its scores depend on the user's history."""
+    gives_reasons: ClassVar[bool] = False
+    """Whether its scorer can name the item of the history behind a score. See `reasons.py`."""
+    offers_only_repeats: ClassVar[bool] = False
+    """Whether it scores only the items that the user has had before."""
     default_chain: ClassVar[tuple[dict[str, Any], ...]] = ({"type": "eqnet"}, {"type": "fair"})
+    """The re-rankers of a recipe that names none."""
 
     input: Input = "binary"
+    """The number that the model sees for each user-item pair. `binary` is the weight of the
+    heaviest event, which is 1 in a log without types. `counts` is the number of events, each
+    weighted by `source.type_weights` if that is set. `value` is the value of the latest goal, or
+    else of the latest interest, such as a rating."""
 
     @abstractmethod
     def fit(self, training: Training) -> Scorer | Fitted:
-        """Learns from one fold's training events, on the driver, and returns what scores users."""
+        """Learns from one fold. It runs on the driver, once for each fold.
+
+        Args:
+            training: The fold's training events and catalogue. `training.fit(other)` fits another
+                model, unless an equal one has been fitted already.
+
+        Returns:
+            A scorer, or a `Fitted` if there is more to keep, such as factors.
+        """
 
     def parts(self) -> list[Model]:
-        """This model and every model that it is made of."""
+        """Returns this model and every model that it fits, so that their inputs get prepared."""
         return [self]
 
     @property
     def needs_repeats(self) -> bool:
         """Whether it is pointless unless the rules allow items that the user has seen."""
-        return False
+        return self.offers_only_repeats
 
     @property
     def reads_type_weights(self) -> bool:
@@ -87,58 +128,107 @@ class Model(Component):
         factors = getattr(self, "factors", None)
         return self.type + (f", {factors} factors" if factors else "")
 
+    def source_explanations(self, repeats: bool) -> dict[str, str]:
+        """Returns what each of its candidate sources does, by name, for the report."""
+        return {}
 
-AnyModel = Annotated[Model, ByType()]
+    def fit_for_shelf(self, training: Training) -> Fitted:
+        """Fits on the users' events, for a shelf whose lists are for items or values."""
+        return training.fit(self)
+
+    def fit_checked(self, training: Training) -> Fitted:
+        """Calls `fit` on behalf of `Training.fit`.
+
+        A user's class is fitted without the held-out items, and what it returns is checked.
+        """
+        if not self.is_own_code:
+            return _as_fitted(self.fit(training))
+        own_code.ship(type(self))
+        with own_code.blaming(type(self)):
+            fitted = _as_fitted(self.fit(training.without_held_out()))
+        if not isinstance(fitted.scorer, Scorer):
+            raise own_code.complaint(self.fit, "it must return an object with a method `score`")
+        scorer = CheckedScorer(fitted.scorer, type(self), training.catalogue.size)
+        own_code.require_sendable(scorer, self.fit)
+        # If it scores with other models' scorers, those need their states too.
+        held = objects_held_by(scorer)
+        others = [other for other in training.fitted_models() if id(other.scorer) in held]
+        states = (state for part in (fitted, *others) for state in part.per_user)
+        return replace(fitted, scorer=scorer, per_user=tuple(states))
 
 
 @runtime_checkable
 class Scorer(Protocol):
-    """Scores users on the executors. It is sent there, so it may hold arrays but no DataFrame."""
+    """Scores users on the executors. Spark sends it there, so it may hold arrays but no DataFrame.
+
+    A built-in scorer may also have `explain`, to give reasons (see `reasons.py`), and `search`, to
+    find the top items without scoring all (see `search.py`).
+    """
 
     def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
-        """A new users × items matrix of floats, with -inf where the model has no opinion.
+        """Scores every item for a block of users.
 
-        The caller applies the rules. A scorer whose formula ranges over the candidates can call
-        `exclude` on such a matrix, which sets what the rules forbid to -inf.
+        Args:
+            users: A row for each user, with `user`, `history` and the columns that the model reads.
+            exclude: Sets the cells that the rules forbid to -inf, in place, in a users × items
+                matrix. The caller applies the rules anyway, so only a formula that must know what
+                is allowed needs it.
+
+        Returns:
+            A new users × items matrix of floats. Higher is better, and -inf means no score.
         """
         ...
 
 
 @dataclass(frozen=True)
 class Fitted:
-    """A scorer, and what else a model has learnt."""
+    """A scorer, and whatever else a model has learnt.
+
+    Args:
+        scorer: Scores the users.
+        per_user: State that is too large to broadcast. Each DataFrame has a row for each `user`,
+            and its other columns appear in the scorer's blocks. A shelf for items or values has no
+            users, so it refuses a model with state, unless the columns' names start `optional_`.
+        user_factors: Factors to store with the version: an array with a row for each user number,
+            or a DataFrame of `number` and `factors`.
+        item_factors: Factors to store with the version: an array with a row for each item number.
+        value_range: The lowest and highest rating, if the product of the factors predicts one.
+        diagnostics: What the model chose and measured while it learnt. `auto` sets it.
+        warnings: Sentences to show to the user.
+    """
 
     scorer: Scorer
-    # State too large to broadcast, keyed by `user`. Its columns appear in the scorer's blocks.
     per_user: tuple[DataFrame, ...] = ()
-    # Stored with the version. Row r of an array belongs to user or item number r, and a DataFrame
-    # has `number` and `factors`. A `FactorScorer` needs no table of the users'.
     user_factors: Array | DataFrame | None = None
     item_factors: Array | None = None
-    # Set where the product of the factors predicts a rating, which lies in this range.
     value_range: tuple[float, float] | None = None
-    # Set by `auto`: what it did, and why.
-    diagnostics: Diagnostics | None = None
+    diagnostics: Any = None
+    warnings: tuple[str, ...] = ()
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leaves the DataFrames behind, since a user's scorer may take a `Fitted` along."""
+        """Pickles it without its DataFrames, since a user's scorer may hold a `Fitted`."""
         factors = self.user_factors if isinstance(self.user_factors, np.ndarray) else None
         return vars(self) | {"per_user": (), "user_factors": factors}
 
 
-def _states_read_by(scorer: Scorer, models: Iterable[Fitted]) -> list[DataFrame]:
-    """The `per_user` states of those models whose scorers this one holds, however deep inside."""
-    from pyspark import cloudpickle
+# The types of two common settings: any model, as its `type` says, and a number of factors.
+AnyModel = Annotated[Model, ByType()]
+FactorCount = Annotated[int, Field(ge=1, le=limits.MAX_FACTORS, strict=True)]
 
-    pickler = cloudpickle.CloudPickler(io.BytesIO(), protocol=5, buffer_callback=lambda _: None)
-    pickler.dump(scorer)
-    held = pickler.memo.copy()
-    return [state for model in models if id(model.scorer) in held for state in model.per_user]
+
+def built_in_types(condition: Callable[[type[Model]], bool]) -> list[str]:
+    """Returns the `type` of each built-in model whose class meets the condition, for a message."""
+    classes = zip(MODELS, Model.built_in_classes(), strict=True)
+    return [name for name, model_class in classes if condition(model_class)]
 
 
 def with_states(users: DataFrame, states: Iterable[DataFrame]) -> DataFrame:
-    """The users' rows, with the columns of models' `per_user` states."""
+    """Returns the users' rows, joined with the columns of models' `per_user` states."""
     for state in states:
         if new_columns := [name for name in state.columns if name not in users.columns]:
             users = users.join(never_broadcast(state.select("user", *new_columns)), "user", "left")
     return users
+
+
+def _as_fitted(result: Scorer | Fitted) -> Fitted:
+    return result if isinstance(result, Fitted) else Fitted(result)

@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from evenhand.dataset.training import Training
 from evenhand.deferred import njit, np, sparse
+from evenhand.models.als import Als
 from evenhand.models.base import FactorCount, Fitted, Model
 from evenhand.models.solvers.regions import fit_by_region
 from evenhand.spark.ragged import Array, Ragged
@@ -40,11 +41,18 @@ class Pairwise(Model):
 
 class Bpr(Pairwise):
     explanation = "Learns tastes that users share, by comparing chosen items with other ones."
+    lists_for = ("user", "item")
+    finds_similar_items = True
 
     type: Literal["bpr"] = "bpr"
 
     def fit(self, training: Training) -> Fitted:
         return fit_by_region(self, self.factors, training, lambda visits, _: learn(self, visits))
+
+    def fit_for_shelf(self, training: Training) -> Fitted:
+        fitted = training.fit(self)
+        # With several regions each has factors of its own, which cannot be compared with another's.
+        return fitted if fitted.item_factors is not None else training.fit(Als())
 
 
 def learn(settings: Bpr, visits: sparse.csr_array) -> tuple[Array, Array]:

@@ -25,6 +25,8 @@ WELL_CONDITIONED = 1e4
 
 class Ease(TableModel):
     explanation = "Offers the items that most often go with those in the user's history."
+    lists_for = ("user", "item")
+    gives_reasons = True
 
     type: Literal["ease"] = "ease"
     l2: float = Field(300, ge=0.01)

@@ -12,7 +12,7 @@ from evenhand import limits
 from evenhand.dataset.training import Training
 from evenhand.deferred import np
 from evenhand.models.base import AnyModel, Fitted, Model, Scorer
-from evenhand.models.solvers.topk import top_k
+from evenhand.models.topk import top_k
 from evenhand.settings import Settings, describe
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array
@@ -28,6 +28,7 @@ class Member(Settings):
 
 class Hybrid(Model):
     explanation = "Adds up the scores of several models, each with its weight."
+    lists_for = ("user",)
 
     type: Literal["hybrid"] = "hybrid"
     input: Literal["binary"] = "binary"

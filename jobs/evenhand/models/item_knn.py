@@ -25,6 +25,8 @@ MAX_NEIGHBOUR_PAIRS = 100_000_000
 
 class ItemKnn(Neighbourhood):
     explanation = "Offers the items whose users overlap most with those of the user's items."
+    lists_for = ("user", "item")
+    gives_reasons = True
 
     type: Literal["item_knn"] = "item_knn"
 

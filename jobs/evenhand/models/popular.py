@@ -16,6 +16,7 @@ from evenhand.spark.ragged import Array
 
 class Popular(Model):
     explanation = "Offers everyone the items that the most users have chosen."
+    is_personal = False
 
     type: Literal["popular"] = "popular"
     input: Literal["binary"] = "binary"

@@ -20,6 +20,8 @@ SPARE_DIRECTIONS = 20
 
 class PureSvd(Model):
     explanation = "Finds the main patterns in who chose what, and offers what fits the user's."
+    lists_for = ("user", "item")
+    finds_similar_items = True
 
     type: Literal["puresvd"] = "puresvd"
     input: Input = "value"
@@ -28,7 +30,7 @@ class PureSvd(Model):
 
     def fit(self, training: Training) -> Fitted:
         rows = MatrixReader(self.input, training.catalogue.size, "signed_ratings")
-        solve = partial(decompose, self, rows.items)
+        solve = partial(decompose, self, rows.item_count)
         items = factorise(training, rows, self.factors + SPARE_DIRECTIONS, solve)
         return FactorScorer(rows, partial(_times, items), items).fitted()
 

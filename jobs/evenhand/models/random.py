@@ -14,11 +14,12 @@ from evenhand.models.base import Fitted, Model
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array
 
-PLACE = "random_place"
+PLACE = "optional_random_place"
 
 
 class Random(Model):
     explanation = "Offers items at random, as a yardstick."
+    is_personal = False
 
     type: Literal["random"] = "random"
     input: Literal["binary"] = "binary"

@@ -23,6 +23,9 @@ TIE_BREAK = 1e-3
 class Repeat(Model):
     reads_times: ClassVar[bool] = True
     explanation = "Offers what the user has had before, by how often and how lately."
+    lists_for = ("user",)
+    gives_reasons = True
+    offers_only_repeats = True
 
     type: Literal["repeat"] = "repeat"
     input: Literal["binary"] = "binary"

@@ -13,7 +13,7 @@ from evenhand.deferred import njit, np, sparse
 from evenhand.limits import MAX_BASKET, MAX_BASKET_PAIRS
 from evenhand.models.solvers.recency import HalfLife, basket_sizes, latest_visits
 from evenhand.models.solvers.sparse_scorers import TableModel, TableScorer, in_threads, sampled
-from evenhand.models.solvers.topk import keep_best
+from evenhand.models.topk import keep_best
 from evenhand.spark.blocks import Block, Columns, in_one_task, map_blocks
 from evenhand.spark.parquet import select_columns
 from evenhand.spark.ragged import Array, Ragged
@@ -27,6 +27,8 @@ SHRINKAGE, SOURCE_POWER, TARGET_POWER = 5, 0.6, 0.3
 
 class Sequence(TableModel):
     explanation = "Offers what users tend to choose soon after the user's latest items."
+    lists_for = ("user", "item")
+    gives_reasons = True
 
     type: Literal["sequence"] = "sequence"
     window: int = Field(10, ge=1, le=100)

@@ -1,7 +1,4 @@
-"""Lets the models that learn from users score the rows of a shelf, which stand for other things.
-
-Similar items: those whose factors point the same way as an item's, and whose text is alike.
-"""
+"""Lets models that learn from users make lists for items, or for the values of an item column."""
 
 from __future__ import annotations
 
@@ -14,103 +11,103 @@ from evenhand.dataset.item_texts import ItemTexts
 from evenhand.dataset.training import Training, interaction_matrix
 from evenhand.deferred import np
 from evenhand.errors import InputError
-from evenhand.models.als import Als
 from evenhand.models.base import Fitted, Model, Scorer
-from evenhand.models.random import PLACE
-from evenhand.recommend.shelves import FACTOR_MODELS, TOGETHER
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-
-# The columns of a history that have an entry for each of its items.
-BY_ITEM = ("history", "counts", "values", "visits", "times")
+# The factors of an item with this many users are trusted by half. With few users, they only say who
+# happened to take it.
+HALF_TRUST_USERS = 10
+TEXT_WEIGHT = 0.4
+# The columns of a shelf's row that have an entry for each item of its history.
+PER_ITEM_COLUMNS = ("history", "counts", "values", "visits", "times")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ShelfTraining(Training):
     """A fold's training for a shelf whose lists are for items, or for a column's values.
 
-    Each of those has a row of `histories`, as a user would: an item's holds just that item, and a
-    value's is empty. The catalogue is the widened one, so that every item can have a list.
+    Each item or value has a row of `histories`, as a user would: an item's holds just that item,
+    and a value's is empty. The catalogue includes the untrained items, so that each has a list.
     """
 
+    # The same fold with its real users, on which the models are fitted.
     user_training: Training
-    # Gives the training events as `tables.BASKETS`, sampled down to about so many lines.
+    # Returns the training events as `tables.BASKETS`, sampled down to about so many basket lines.
     baskets: Callable[[int], DataFrame]
 
-    def fit(self, model: Model) -> Fitted:
-        if model.type == TOGETHER:
+    def fit(self, model: Model) -> Fitted:  # type: ignore[override]
+        """Returns a scorer for the shelf's rows. A model with item factors gives similar items."""
+        if model.reads_baskets:
             return super().fit(model)
-        fitted = self.user_training.fit(model)
+        fitted = model.fit_for_shelf(self.user_training)
         if fitted.item_factors is not None:
             return Fitted(SimilarScorer.of(fitted.item_factors, self.catalogue))
-        if model.type in FACTOR_MODELS:
-            # `bpr` has factors for each region, which cannot be compared with another's.
-            return self.fit(Als())
-        # `random` does without its state here.
-        if any(PLACE not in state.columns for state in fitted.per_user):
+        state_columns = {name for state in fitted.per_user for name in state.columns} - {"user"}
+        if not all(name.startswith("optional_") for name in state_columns):
             raise InputError(
-                f"{model.type} keeps a state for each user, so its lists are for users."
+                f"The model {model.type} keeps a state for each user, so it can only make lists "
+                "for users. Give this shelf another model."
             )
         sizes = self.user_training.catalogue.size, self.catalogue.size
-        return Fitted(WidenedScorer(fitted.scorer, *sizes))
-
-
-@dataclass(frozen=True)
-class WidenedScorer:
-    """Hides the untrained items from a scorer, and has no opinion of them."""
-
-    scorer: Scorer
-    trained: int
-    items: int
-
-    def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
-        is_known = users.ragged("history").values < self.trained
-        known = {name: users.ragged(name).where(is_known) for name in BY_ITEM}
-
-        def exclude_among_trained(scores: Array) -> None:
-            widened = self._widened(scores)
-            exclude(widened)
-            scores[:] = widened[:, : self.trained]
-
-        return self._widened(
-            self.scorer.score(Block.of(users.columns | known), exclude_among_trained)
-        )
-
-    def _widened(self, scores: Array) -> Array:
-        return np.pad(scores, ((0, 0), (0, self.items - self.trained)), constant_values=-np.inf)
-
-
-# The factors of an item with this many users are trusted by half. With few, they only say who
-# happened to take it.
-HALF_TRUST_USERS = 10
-TEXT_WEIGHT = 0.4
+        return Fitted(PaddedScorer(fitted.scorer, *sizes))
 
 
 @dataclass(frozen=True)
 class SimilarScorer:
-    """Scores rows whose history is one item, by the cosines of the factors and of the texts."""
+    """Scores the items that are similar to the one item of each row's history.
 
-    # Each has the length of the trust in it, which is 0 for an untrained item.
+    Two items' similarity is the cosine of their factors, times users / (users + 10) of each, plus
+    0.4 times the cosine of their texts. So an untrained item has a list by its text alone, but is
+    on no other item's list.
+    """
+
+    # Each item's factors, scaled to the length users / (users + 10), which is 0 if it is untrained.
     directions: Array
     texts: ItemTexts
-    trained: int
+    trained_count: int
 
     @staticmethod
     def of(factors: Array, catalogue: Catalogue) -> SimilarScorer:
+        """Returns the scorer for these factors of the catalogue's trained items."""
         lengths = np.maximum(np.linalg.norm(factors, axis=1, keepdims=True), 1e-12)
         directions = np.pad(factors / lengths, ((0, catalogue.size - len(factors)), (0, 0)))
         directions *= (catalogue.pop / (catalogue.pop + HALF_TRUST_USERS))[:, None]
-        return SimilarScorer(
-            directions.astype(np.float32), ItemTexts.of(catalogue.items), len(factors)
-        )
+        texts = ItemTexts.of(catalogue.items)
+        return SimilarScorer(directions.astype(np.float32), texts, len(factors))
 
     def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
-        own = interaction_matrix(users, "binary", len(self.directions))
-        scores: Array = (own @ self.directions) @ self.directions.T
-        self.texts.add_similarity(own, scores, TEXT_WEIGHT)
-        scores[scores == 0] = scores[:, self.trained :] = -np.inf
+        histories = interaction_matrix(users, "binary", len(self.directions))
+        scores: Array = (histories @ self.directions) @ self.directions.T
+        self.texts.add_similarity(histories, scores, TEXT_WEIGHT)
+        scores[scores == 0] = scores[:, self.trained_count :] = -np.inf
         return scores
+
+
+@dataclass(frozen=True)
+class PaddedScorer:
+    """Hides the untrained items from a scorer that does not know them, and scores them -inf."""
+
+    scorer: Scorer
+    trained_count: int
+    item_count: int
+
+    def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
+        is_trained = users.ragged("history").values < self.trained_count
+        trained = {name: users.ragged(name).where(is_trained) for name in PER_ITEM_COLUMNS}
+
+        def exclude_among_trained(scores: Array) -> None:
+            padded = self._padded(scores)
+            exclude(padded)
+            scores[:] = padded[:, : self.trained_count]
+
+        return self._padded(
+            self.scorer.score(Block.of(users.columns | trained), exclude_among_trained)
+        )
+
+    def _padded(self, scores: Array) -> Array:
+        untrained_count = self.item_count - self.trained_count
+        return np.pad(scores, ((0, 0), (0, untrained_count)), constant_values=-np.inf)

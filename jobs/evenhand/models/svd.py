@@ -27,6 +27,8 @@ class Svd(Model):
     # Predicted ratings lie so close together that the usual boost would drown them.
     default_chain = ({"type": "eqnet", "lambda": 5_000}, {"type": "fair"})
     explanation = "Predicts the user's rating of each item, and offers the highest."
+    lists_for = ("user", "item")
+    finds_similar_items = True
 
     type: Literal["svd"] = "svd"
     input: Input = "value"
@@ -38,7 +40,7 @@ class Svd(Model):
 
     def fit(self, training: Training) -> Fitted:
         rows = MatrixReader(self.input, training.catalogue.size, "ratings")
-        solve = partial(alternate, self, rows.items)
+        solve = partial(alternate, self, rows.item_count)
         items, mean, value_range = factorise(training, rows, self.factors, solve)
         # With these columns, the product of the two tables is the predicted rating.
         with_biases = np.column_stack(

@@ -16,8 +16,7 @@ from evenhand.models.base import Fitted, Model
 from evenhand.models.shelf_training import ShelfTraining
 from evenhand.models.solvers.recency import HalfLife, as_number
 from evenhand.models.solvers.sparse_scorers import SparseScorer, scores_at
-from evenhand.models.solvers.topk import top_k_sparse
-from evenhand.recommend.shelves import ONLY_FOR_ITEMS
+from evenhand.models.topk import top_k_sparse
 from evenhand.spark.blocks import Block, in_one_task
 from evenhand.spark.ragged import Array, Ragged
 from evenhand.spark.tables import DAY_MICROS
@@ -34,6 +33,8 @@ SLICE_PAIRS = 20_000_000
 
 class Together(Model):
     explanation = "Offers the items that have lately shared the most baskets with an item."
+    lists_for = ("item",)
+    reads_baskets = True
 
     type: Literal["together"] = "together"
     input: Literal["binary"] = "binary"
@@ -46,7 +47,9 @@ class Together(Model):
 
     def fit(self, training: Training) -> Fitted:
         if not isinstance(training, ShelfTraining):
-            raise InputError(f"{ONLY_FOR_ITEMS.capitalize()}.")
+            raise InputError(
+                "The model together makes lists for items, so it needs a shelf with for: item."
+            )
         items, half_life = training.catalogue.size, as_number(self.half_life_days)
         neighbours = min(self.neighbours, MAX_BASKET_PAIRS // items)
 

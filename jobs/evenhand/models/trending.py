@@ -18,6 +18,7 @@ from evenhand.spark.ragged import Array
 class Trending(Model):
     reads_times: ClassVar[bool] = True
     explanation = "Offers everyone the items that the most users have chosen lately."
+    is_personal = False
 
     type: Literal["trending"] = "trending"
     input: Literal["binary"] = "binary"

@@ -21,6 +21,7 @@ VOTERS_PER_BLOCK = 50_000
 
 class UserKnn(Neighbourhood):
     explanation = "Offers what the users with the most similar histories chose."
+    lists_for = ("user",)
 
     type: Literal["user_knn"] = "user_knn"
 

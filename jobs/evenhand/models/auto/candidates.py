@@ -30,7 +30,7 @@ from evenhand.models.popular import PopularScorer
 from evenhand.models.solvers.factorisation import FactorScorer
 from evenhand.models.solvers.recency import Fading
 from evenhand.models.solvers.sparse_scorers import SparseScorer, scores_at
-from evenhand.models.solvers.topk import top_k, top_k_sparse
+from evenhand.models.topk import top_k, top_k_sparse
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array, Ragged
 from evenhand.spark.tables import DAY_MICROS

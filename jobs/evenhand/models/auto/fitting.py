@@ -52,7 +52,8 @@ def fit(model: Auto, training: Training) -> Fitted:
     proposer, states = fitted_sources(model, training)
     method = decision.diagnostics.method
     scorer = AutoScorer(proposer, decision.forest, method if method in proposer.sources else None)
-    return Fitted(scorer, states, diagnostics=decision.diagnostics)
+    warnings = () if method == RANKER else (decision.diagnostics.sentence,)
+    return Fitted(scorer, states, diagnostics=decision.diagnostics, warnings=warnings)
 
 
 def _decision(model: Auto, training: Training) -> Decision:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import ClassVar, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
 
 from evenhand.dataset.training import Training
 from evenhand.models.als import Als
@@ -22,6 +22,8 @@ RANKER, BLEND = "ranker", "blend"
 
 
 class Diagnostics(BaseModel):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
     # What orders the lists: the ranker, the blend, or the source of this name.
     method: str
     # Why, in words.
@@ -32,7 +34,7 @@ class Diagnostics(BaseModel):
     # Of each source, the blend and the ranker, for those users. The ranker's is cross-validated.
     ndcg: dict[str, float] = {}
     # Each group of features' share of the ranker's gain.
-    feature_importance: dict[str, float] = {}
+    feature_importance: dict[str, float] = Field({}, alias="reliance")
 
 
 def warnings_for_folds(accounts: Mapping[str, Diagnostics]) -> list[str]:
@@ -69,6 +71,8 @@ RESERVED = (RANKER, BLEND, INTEREST, "item", "user", "agreement")
 class Auto(Model):
     reads_times: ClassVar[bool] = True
     explanation = "Gathers suggestions from several models, and learns how best to combine them."
+    lists_for = ("user",)
+    gives_reasons = True
 
     type: Literal["auto"] = "auto"
     # What its source `als` reads.
@@ -91,6 +95,11 @@ class Auto(Model):
     @property
     def needs_repeats(self) -> bool:
         return any(model.needs_repeats for model in self.extra_sources)
+
+    def source_explanations(self, repeats: bool) -> dict[str, str]:
+        sources = self.sources(repeats).items()
+        explanations = {name: model.explanation for name, model in sources if model.explanation}
+        return explanations | {INTEREST: "Offers what the user has lately shown interest in."}
 
     def fit(self, training: Training) -> Fitted:
         from evenhand.models.auto.fitting import fit

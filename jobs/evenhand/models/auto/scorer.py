@@ -1,7 +1,7 @@
 """Scores users on the executors: the sources propose, and one method orders them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -17,13 +17,22 @@ from evenhand.models.auto.candidates import (
     mean_of_top,
 )
 from evenhand.models.auto.forest import Forest
+from evenhand.models.search import (
+    Search,
+    SearchRequest,
+    ShortlistSearch,
+    TopItems,
+    search_for,
+    users_per_slice,
+)
 from evenhand.models.solvers.sparse_scorers import scores_at
-from evenhand.models.solvers.topk import top_k, top_k_sparse
+from evenhand.models.topk import cut_with_reserves, top_k, top_k_sparse
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array, Ragged
 
 # What the votes add where one source decides. They order what it has no opinion of.
 TIE_BREAK = 1e-6
+SLICE_USERS, SLICE_SCORES = 500, 8_000_000
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,10 @@ class AutoScorer:
         scores = scores * scale[:, None] + middle[:, None]
         scores[Ragged(own.indptr, own.indices).owners(), own.indices] = own.data
         return scores
+
+    def search(self, request: SearchRequest) -> Search | None:
+        groups_overlap = (request.groups.sum(axis=0) > 1).any()
+        return None if groups_overlap else AutoSearch(self, request)
 
     def ranked(
         self, users: Block, exclusions: Exclusions, by_als: Ragged, als_scores: Array
@@ -83,6 +96,25 @@ class AutoScorer:
         if self.forest is None:
             return found.features[VOTES]
         return tempered(found.items.with_values(expit(self.forest.score(found.matrix()))))
+
+
+class AutoSearch:
+    def __init__(self, scorer: AutoScorer, request: SearchRequest) -> None:
+        self._scorer, self._request = scorer, request
+        deep = replace(request, depth=max(request.depth, PER_SOURCE))
+        self._als_search, item_count = search_for(scorer.generator.als, deep), len(request.allowed)
+        if not scorer.generator.is_narrow:
+            self.slice_users = users_per_slice(item_count)
+        elif isinstance(self._als_search, ShortlistSearch):
+            self.slice_users = SLICE_USERS
+        else:
+            self.slice_users = min(SLICE_USERS, users_per_slice(item_count, SLICE_SCORES))
+
+    def top_items(self, users: Block, exclusions: Exclusions) -> TopItems:
+        request, by_als = self._request, self._als_search.top_items(users, exclusions)
+        items, scores = self._scorer.ranked(users, exclusions, by_als.items, by_als.scores)
+        kept = cut_with_reserves(items, request.depth, request.groups, request.per_group)
+        return TopItems(items.where(kept), scores[kept], np.minimum(items.lengths, request.depth))
 
 
 def tempered(chances: Ragged) -> Array:

@@ -24,6 +24,7 @@ SMALLEST_FACTOR = 1e-6
 class FmfMgm(Model):
     needs_coordinates = True
     explanation = "Offers places that suit the user's taste and lie where the user tends to be."
+    lists_for = ("user",)
 
     type: Literal["fmfmgm"] = "fmfmgm"
     factors: FactorCount = 50

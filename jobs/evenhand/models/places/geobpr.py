@@ -35,6 +35,7 @@ MAX_NEARBY_PAIRS = 100_000_000
 class GeoBpr(Pairwise):
     needs_coordinates = True
     explanation = "Learns users' tastes, and favours places near those that they visited."
+    lists_for = ("user",)
 
     type: Literal["geobpr"] = "geobpr"
     l2: float = Field(0.0025, ge=0, le=1)

@@ -36,6 +36,7 @@ RIDGE_TOLERANCE = 1e-4
 class IrenMf(Model):
     needs_coordinates = True
     explanation = "Learns users' tastes, and treats places that lie close together as alike."
+    lists_for = ("user",)
 
     type: Literal["irenmf"] = "irenmf"
     factors: FactorCount = 50

@@ -22,6 +22,7 @@ NEAREST_KM = 0.01
 class PopGeoNn(Neighbourhood):
     needs_coordinates = True
     explanation = "Offers places that are popular, visited by similar users, and near."
+    lists_for = ("user",)
 
     type: Literal["popgeonn"] = "popgeonn"
 
