@@ -1,6 +1,7 @@
-"""Failures that users can act on. Each is shown as one message, with no stack trace.
+"""Failures that users can act on, and helpers for wording them.
 
-Messages end up in logs, reports and MLflow, so none quotes a user's id or a row of the log.
+Each is shown as one message, with no stack trace. Messages end up in logs, reports and MLflow, so
+none quotes a user's id or a row of the log.
 """
 
 import os
@@ -29,27 +30,28 @@ class GateError(EvenhandError):
 
 
 def root_cause(error: BaseException) -> str:
-    """The one line that says what went wrong, of an error that nobody foresaw."""
+    """Returns the one line that says what went wrong, of an unexpected error."""
     return cause_in(f"{type(error).__name__}: {error}")
 
 
 def cause_in(text: str) -> str:
-    """The line of an error's text that says what went wrong, or else its first."""
+    """Returns the line of an error's text that says what went wrong, or else its first."""
     # Spark wraps a task's error in its own, and gives the innermost last.
     line = (_CAUSE.findall(text) or text.splitlines()[:1] or ["no reason was given"])[-1]
     return re.sub(r"\[[A-Z_.]{8,}\] | SQLSTATE: \w+", "", line)
 
 
 def shortened(text: str, length: int) -> str:
-    """The `printable` start of a text, with an ellipsis if there is more."""
+    """Returns the `printable` start of a text, with an ellipsis if there is more."""
     return printable(text[:length]) + ("…" if len(text) > length else "")
 
 
 def printable(text: str) -> str:
-    """Text from a log, with spaces for whatever could break a line or steer a terminal."""
+    """Returns the text with spaces in the place of line breaks and control characters."""
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
 def error_reason(error: Exception) -> str:
+    """Returns the first line of an error, for use inside a sentence. An OSError's has no path."""
     reason = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else str(error)
     return reason.partition("\n")[0].rstrip(". ")

@@ -1,8 +1,11 @@
-"""The stated limits. Input past one is refused before the work that it would blow up."""
+"""The documented limits. Input past one is refused before the work that it would overwhelm."""
 
+# The length of a list, and the number of candidates for each user.
 MAX_K = 1_000
 MAX_DEPTH = 5_000
+
 MAX_FACTORS = 1_024
+# The driver holds arrays with a row for each item.
 MAX_ITEMS = 5_000_000
 MAX_ID_CHARACTERS = 512
 MAX_LINE_BYTES = 1 << 20

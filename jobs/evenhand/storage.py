@@ -1,4 +1,6 @@
-"""A path on a disk or an object store, for both PyArrow and Spark."""
+"""`Location`: a path on a disk or an object store, for both PyArrow and Spark."""
+
+from __future__ import annotations
 
 import functools
 import json
@@ -13,9 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-from pyarrow import fs
+from evenhand.deferred import fs, pa, pq
 
 # So many files are copied at once within S3, which does the work itself.
 COPIES_AT_ONCE = 10
@@ -23,47 +23,22 @@ COPIES_AT_ONCE = 10
 LARGEST_COPY = 5 * 10**9
 
 
-@functools.cache
-def _file_system(scheme: str, authority: str) -> fs.FileSystem:
-    if scheme == "s3":
-        return fs.S3FileSystem(
-            endpoint_override=os.environ.get("AWS_ENDPOINT_URL"),
-            region=_region_of(authority),
-            access_key=os.environ.get("AWS_ACCESS_KEY_ID"),
-            secret_key=os.environ.get("AWS_SECRET_ACCESS_KEY"),
-            session_token=os.environ.get("AWS_SESSION_TOKEN"),
-        )
-    return fs.FileSystem.from_uri(f"{scheme}://{authority}/")[0]
-
-
-def _region_of(bucket: str) -> str | None:
-    """On AWS each bucket has its own. Nobody is asked about a bucket of another store."""
-    if not os.environ.get("AWS_ENDPOINT_URL"):
-        with suppress(OSError):
-            return str(fs.resolve_s3_region(bucket))
-    return os.environ.get("AWS_REGION")
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 @dataclass(frozen=True, order=True)
 class Location:
-    """`address` is an absolute local path or a URI, with nothing escaped."""
+    """A file or a folder. Make one with `Location.of`, and go down from it with `/`.
+
+    Attributes:
+        address: An absolute local path, or a URI such as `s3://bucket/key`. Nothing is escaped.
+    """
 
     address: str
 
     @staticmethod
-    def of(path: str | Path) -> "Location":
+    def of(path: str | Path) -> Location:
         text = str(path).removeprefix("file://").replace("s3a://", "s3://", 1)
         return Location(text.rstrip("/") if "://" in text else os.path.abspath(text))  # noqa: PTH100
 
-    def __truediv__(self, name: str) -> "Location":
+    def __truediv__(self, name: str) -> Location:
         return Location(f"{self.address}/{name}")
 
     def __str__(self) -> str:
@@ -74,7 +49,7 @@ class Location:
         return posixpath.basename(self.address)
 
     @property
-    def parent(self) -> "Location":
+    def parent(self) -> Location:
         return Location(posixpath.dirname(self.address))
 
     @property
@@ -105,9 +80,10 @@ class Location:
     def exists(self) -> bool:
         return bool(self.file_system.get_file_info(self.path).type != fs.FileType.NotFound)
 
-    def children(self) -> list["Location"]:
-        found = self.file_system.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
-        return sorted(self / entry.base_name for entry in found)
+    def children(self) -> list[Location]:
+        """Returns what a folder holds, in order of name. A missing folder holds nothing."""
+        entries = self.file_system.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
+        return sorted(self / entry.base_name for entry in entries)
 
     def delete(self) -> None:
         """Deletes a file, or a folder with all that it holds. A missing one is no error."""
@@ -119,7 +95,7 @@ class Location:
                 case fs.FileType.File:
                     self.file_system.delete_file(self.path)
 
-    def copy_to(self, target: "Location") -> None:
+    def copy_to(self, target: Location) -> None:
         """Copies a file, or a folder with all that it holds."""
         is_folder = self.file_system.get_file_info(self.path).type == fs.FileType.Directory
         (target if is_folder else target.parent).make_folder()
@@ -132,7 +108,7 @@ class Location:
 
     @contextmanager
     def writing(self) -> Iterator[pa.NativeFile]:
-        """A stream for a file of any size, which readers see once the block has ended well."""
+        """Opens a file of any size to write. Readers see it once the block ends without an error."""
         with tempfile.TemporaryDirectory() as scratch:
             # S3 has no renaming, and the copy that stands in for it ends at 5 GB.
             folder = Location(scratch) if self.is_on_s3 else self.parent
@@ -150,7 +126,7 @@ class Location:
             finally:
                 staged.delete()
 
-    def move_in(self, files: Mapping[str, "Location"]) -> None:
+    def move_in(self, files: Mapping[str, Location]) -> None:
         """Moves files of the same file system into this folder, under the names that are given."""
         if not self.is_on_s3:
             for name, file in files.items():
@@ -184,6 +160,7 @@ class Location:
             raise OSError(str(error)) from None
 
     def make_folder(self) -> None:
+        """Makes this folder and its parents. An object store needs none."""
         if self.is_local:
             self.file_system.create_dir(self.path)
 
@@ -211,8 +188,8 @@ class Location:
         """Waits until this file, or this folder with all that it holds, is really on the disk."""
         if self.is_local:
             path = Path(self.path)
-            for each in (*path.rglob("*"), path, path.parent):
-                _flush(each)
+            for entry in (*path.rglob("*"), path, path.parent):
+                _flush(entry)
 
     def read_json(self) -> Any:
         return json.loads(self.read_bytes())
@@ -221,9 +198,40 @@ class Location:
         self.write_bytes(json.dumps(document, indent=1).encode())
 
     def read_table(self, **options: Any) -> pa.Table:
+        """Reads a Parquet file or a folder of them, with the options of `pq.read_table`."""
         return pq.read_table(self.path, filesystem=self.file_system, **options)
 
     def write_table(self, table: pa.Table) -> None:
+        """Writes a Parquet file, as safely as `write_bytes` does."""
         buffer = pa.BufferOutputStream()
         pq.write_table(table, buffer)
         self.write_bytes(buffer.getvalue())
+
+
+@functools.cache
+def _file_system(scheme: str, authority: str) -> fs.FileSystem:
+    if scheme == "s3":
+        return fs.S3FileSystem(
+            endpoint_override=os.environ.get("AWS_ENDPOINT_URL"),
+            region=_region_of(authority),
+            access_key=os.environ.get("AWS_ACCESS_KEY_ID"),
+            secret_key=os.environ.get("AWS_SECRET_ACCESS_KEY"),
+            session_token=os.environ.get("AWS_SESSION_TOKEN"),
+        )
+    return fs.FileSystem.from_uri(f"{scheme}://{authority}/")[0]
+
+
+def _region_of(bucket: str) -> str | None:
+    """Returns the bucket's region. AWS is asked for it, unless the bucket is in another store."""
+    if not os.environ.get("AWS_ENDPOINT_URL"):
+        with suppress(OSError):
+            return str(fs.resolve_s3_region(bucket))
+    return os.environ.get("AWS_REGION")
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

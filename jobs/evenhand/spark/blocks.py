@@ -1,10 +1,8 @@
-"""Lets rows stay in Python from one kernel to the next.
+"""The adapter between Spark DataFrames and kernels, which are plain functions on NumPy blocks.
 
-Spark turns Arrow's columns into rows and back on each side of a kernel, which for array columns
-costs several times what most kernels do. So a DataFrame that is made here remembers its `Flow`. If
-its next step is a kernel too, that joins the flow. For anything else it is an ordinary DataFrame.
-
-The one adapter between Spark DataFrames and kernels that work on NumPy blocks.
+`map_blocks` and `map_partitions` make a DataFrame of what a kernel returns. `sum_blocks` and
+`in_one_task` bring a small result to the driver. Kernels that follow each other run in one Python
+task: see `FusedSteps`.
 """
 
 from __future__ import annotations
@@ -25,72 +23,53 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
     from pyspark.sql.types import StructType
 
-
+T = TypeVar("T")
+# What a kernel returns: columns of equal length, by name.
+Columns = Mapping[str, "Array | Ragged | pa.Array"]
+# What a kernel of `sum_blocks` returns: anything that `+` adds up, under any keys.
+Totals = dict[Any, Any]
 Step = Callable[[Iterable["pa.RecordBatch"]], Iterable["pa.RecordBatch"]]
 
-_FLOWS: WeakKeyDictionary[DataFrame, Flow] = WeakKeyDictionary()
-
-
-@dataclass(frozen=True)
-class Flow:
-    """The steps that make some rows, within one task, of each partition of `source`."""
-
-    source: DataFrame
-    steps: tuple[Step, ...] = ()
-
-    @staticmethod
-    def of(frame: DataFrame) -> Flow:
-        return Flow(frame) if frame.is_cached else _FLOWS.get(frame) or Flow(frame)
-
-    def then(self, step: Step) -> Flow:
-        return replace(self, steps=(*self.steps, step))
-
-    def in_tasks(self, most: int) -> Flow:
-        return replace(self, source=self.source.coalesce(most))
-
-    def frame(self, schema: StructType) -> DataFrame:
-        steps, source, names = self.steps, self.source, self.source.columns
-        if any("." in name or "`" in name for name in names):
-            # `mapInArrow` would take such a column of a user's table for a field of a struct.
-            source = source.toDF(*(f"c{number}" for number in range(len(names))))
-            steps = (lambda batches: (x.rename_columns(names) for x in batches), *steps)
-
-        def run(batches: Iterable[pa.RecordBatch]) -> Iterable[pa.RecordBatch]:
-            for step in steps:
-                batches = step(batches)
-            return batches
-
-        return self.standing_for(source.mapInArrow(run, schema))
-
-    def standing_for(self, frame: DataFrame) -> DataFrame:
-        """Notes that this flow gives the rows of `frame`, and returns that."""
-        _FLOWS[frame] = self
-        return frame
-
-
-Columns = Mapping[str, "Array | Ragged | pa.Array"]
-Totals = dict[Any, Any]
-T = TypeVar("T")
-_STRUCTS: dict[str, Any] = {}
+_PARSED_SCHEMAS: dict[str, StructType] = {}
+_FUSED_STEPS: WeakKeyDictionary[DataFrame, FusedSteps] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
 class Block:
-    """Some rows of a DataFrame. Its arrays are read-only views of Arrow's memory."""
+    """Some rows of a DataFrame, usually one for each user, as read-only NumPy arrays.
+
+    `len(block)` is the number of rows, `block[name]` is a plain column, `block.ragged(name)` is an
+    array column, and `name in block` says whether there is such a column.
+
+    Attributes:
+        batch: The rows in Arrow's memory, of which the arrays are views.
+
+    Example:
+        >>> users = Block.of({"user": [7, 8], "history": Ragged.from_rows([[0, 2], [1]])})
+        >>> len(users), users["user"].tolist(), users.ragged("history").tolist()
+        (2, [7, 8], [[0, 2], [1]])
+    """
 
     batch: pa.RecordBatch
 
     @staticmethod
     def of(columns: Columns) -> Block:
+        """Makes a block, for instance to test a scorer without Spark.
+
+        Args:
+            columns: By name, an array for each plain column and a `Ragged` for each array column.
+        """
         return Block(pa.record_batch({name: _to_arrow(data) for name, data in columns.items()}))
 
     @staticmethod
     def stacked(blocks: Iterable[Block]) -> Block:
+        """Returns the rows of one or more blocks as a single block."""
         batches = [block.batch for block in blocks]
         return Block(batches[0] if len(batches) == 1 else pa.concat_batches(batches))
 
     @property
     def columns(self) -> dict[str, pa.Array]:
+        """The columns by name, as Arrow arrays."""
         return dict(zip(self.batch.schema.names, self.batch.columns, strict=True))
 
     def __len__(self) -> int:
@@ -103,13 +82,17 @@ class Block:
         return np.asarray(self.batch[name].to_numpy(zero_copy_only=False))
 
     def ragged(self, name: str) -> Ragged:
-        """An array column. A null, as an outer join leaves, is an empty row."""
+        """Returns an array column. A null, such as an outer join leaves, becomes an empty row.
+
+        Args:
+            name: The column's name, such as `history`.
+        """
         column = self.batch[name]
         lengths = column.value_lengths().fill_null(0).to_numpy()
         return Ragged.from_lengths(lengths, column.flatten().to_numpy(zero_copy_only=False))
 
     def unpacked(self, name: str, dtype: DTypeLike) -> Ragged:
-        """A column that `as_bytes` made. A null is an empty row here too."""
+        """Returns a column that `as_bytes` made. A null becomes an empty row here too."""
         column = self.batch[name].fill_null(b"")
         _, offsets, data = column.buffers()
         ends = np.frombuffer(offsets, np.int32, len(column) + 1, 4 * column.offset)
@@ -117,43 +100,30 @@ class Block:
         return Ragged((ends - ends[0]).astype(np.int64) // values.itemsize, values)
 
     def without_truth(self) -> Block:
-        """The block without its held-out items, for code that must not know them."""
-        return Block(self.batch.select([n for n in self.columns if not n.startswith("truth")]))
+        """Returns the block without its held-out items, for code that must not know them."""
+        kept = [name for name in self.columns if not name.startswith("truth")]
+        return Block(self.batch.select(kept))
 
     def where(self, keep: Array) -> Block:
+        """Returns the rows for which the mask `keep` is true."""
         return self if keep.all() else Block(self.batch.filter(keep))
 
     def slices(self, rows: int) -> Iterator[Block]:
+        """Cuts the block into blocks of at most so many rows."""
         return (Block(self.batch.slice(start, rows)) for start in range(0, len(self), rows))
-
-
-def arrow_schema(struct: StructType) -> pa.Schema:
-    # An internal name: PySpark has no public way to the Arrow types that it expects.
-    from pyspark.sql.pandas.types import to_arrow_schema
-
-    return to_arrow_schema(struct)
-
-
-def parse_schema(spark: SparkSession, schema: str) -> StructType:
-    """Spark's reading of a schema such as `tables.LISTS`."""
-    if schema not in _STRUCTS:
-        column = F.lit(None).cast(f"struct<{schema}>")
-        _STRUCTS[schema] = spark.range(0).select(column).schema[0].dataType
-    struct: StructType = _STRUCTS[schema]
-    return struct
-
-
-def map_partitions(
-    frame: DataFrame, kernel: Callable[[Iterator[Block]], Iterable[Columns]], schema: str
-) -> DataFrame:
-    """Runs `kernel` on the blocks of each partition. Spark broadcasts what it closes over."""
-    return _mapped(Flow.of(frame), kernel, schema)
 
 
 def map_blocks(
     frame: DataFrame, kernel: Callable[[Block], Columns], schema: str, most_rows: int = sys.maxsize
 ) -> DataFrame:
-    """Runs `kernel` on each block. Columns of `schema` that it does not return pass through."""
+    """Runs `kernel` on each block of `frame`.
+
+    Args:
+        frame: The input rows.
+        kernel: Turns a block into columns. Spark broadcasts whatever it closes over.
+        schema: The result's columns, as DDL. Those that the kernel does not return pass through.
+        most_rows: The size to which larger blocks are cut first.
+    """
 
     def run(blocks: Iterator[Block]) -> Iterator[Columns]:
         parts = (part for block in blocks for part in block.slices(min(most_rows, len(block))))
@@ -162,23 +132,35 @@ def map_blocks(
     return map_partitions(frame, run, schema)
 
 
+def map_partitions(
+    frame: DataFrame, kernel: Callable[[Iterator[Block]], Iterable[Columns]], schema: str
+) -> DataFrame:
+    """Runs `kernel` once for each partition, on all its blocks. It yields rows of `schema`."""
+    return _add_kernel(FusedSteps.of(frame), kernel, schema)
+
+
 def sum_blocks(frame: DataFrame, kernel: Callable[[Block], Totals]) -> Totals:
-    """Adds up, key by key, the numbers or item-sized arrays that `kernel` finds in each block."""
+    """Adds up, key by key, the numbers or item-sized arrays that `kernel` returns for each block."""
 
     def run(blocks: Iterator[Block]) -> Iterator[Columns]:
-        yield {"totals": pa.array([pickle.dumps(_total(map(kernel, blocks)))])}
+        yield {"totals": pa.array([pickle.dumps(_add_totals(map(kernel, blocks)))])}
 
     # One subtotal a core, so what reaches the driver does not grow with the data.
-    tasks = Flow.of(frame).in_tasks(cores(frame.sparkSession))
-    return _total(pickle.loads(row[0]) for row in _mapped(tasks, run, "totals binary").collect())
+    tasks = FusedSteps.of(frame).in_tasks(cores(frame.sparkSession))
+    subtotals = _add_kernel(tasks, run, "totals binary").collect()
+    return _add_totals(pickle.loads(row[0]) for row in subtotals)
 
 
 def in_one_task(
     frame: DataFrame, function: Callable[[Block], T], key: str = "user", if_empty: T | None = None
 ) -> T:
-    """Runs `function` on an executor, on all rows in order of `key`, and returns its result.
+    """Runs `function` on one executor, on all rows at once, and returns its result.
 
-    A frame that may have no rows needs `if_empty`, which is then the result.
+    Args:
+        frame: The input rows.
+        function: Gets them as one block. Its result is pickled.
+        key: The column by which the rows are sorted, so that partitioning changes nothing.
+        if_empty: The result if there are no rows. A frame that may have none needs this.
     """
 
     def run(blocks: Iterator[Block]) -> Iterator[Columns]:
@@ -186,11 +168,40 @@ def in_one_task(
             result = function(Block(rows.batch.sort_by(key)))
             yield {"result": pa.array([pickle.dumps(result)])}
 
-    found = _mapped(Flow.of(frame).in_tasks(1), run, "result binary").collect()
-    if not found and if_empty is not None:
+    collected = _add_kernel(FusedSteps.of(frame).in_tasks(1), run, "result binary").collect()
+    if not collected and if_empty is not None:
         return if_empty
-    result: T = pickle.loads(found[0][0])
+    result: T = pickle.loads(collected[0][0])
     return result
+
+
+def concatenated(blocks: Iterable[Block]) -> Block | None:
+    """Returns a whole partition as one block, or None if it is empty."""
+    blocks = list(blocks)
+    return Block.stacked(blocks) if blocks else None
+
+
+def in_chunks(blocks: Iterable[Block], rows: int) -> Iterator[Block]:
+    """Yields the same rows in blocks of at least so many, except for the last."""
+    waiting: list[Block] = []
+    for block in blocks:
+        waiting.append(block)
+        if sum(map(len, waiting)) >= rows:
+            yield Block.stacked(waiting)
+            waiting = []
+    if waiting:
+        yield Block.stacked(waiting)
+
+
+def as_bytes(rows: Ragged) -> pa.Array:
+    """Packs rows into a binary column, which Spark moves far faster than an array column.
+
+    `Block.unpacked` reads it.
+    """
+    values = np.ascontiguousarray(rows.values)
+    offsets = pa.array(rows.offsets * values.itemsize, pa.int32()).buffers()[1]
+    buffers = [None, offsets, pa.py_buffer(values.view(np.uint8))]
+    return pa.Array.from_buffers(pa.binary(), rows.size, buffers)
 
 
 def never_broadcast(frame: DataFrame) -> DataFrame:
@@ -198,35 +209,73 @@ def never_broadcast(frame: DataFrame) -> DataFrame:
     return frame.hint("merge")
 
 
-def concatenated(blocks: Iterable[Block]) -> Block | None:
-    """A whole partition as one block, or None if it is empty."""
-    blocks = list(blocks)
-    return Block.stacked(blocks) if blocks else None
+def parse_schema(spark: SparkSession, schema: str) -> StructType:
+    """Parses DDL such as `tables.LISTS`. Spark 3.5 has no `StructType.fromDDL`."""
+    if schema not in _PARSED_SCHEMAS:
+        column = F.lit(None).cast(f"struct<{schema}>")
+        struct: Any = spark.range(0).select(column).schema[0].dataType
+        _PARSED_SCHEMAS[schema] = struct
+    return _PARSED_SCHEMAS[schema]
 
 
-def in_chunks(blocks: Iterable[Block], rows: int) -> Iterator[Block]:
-    """The same rows in blocks of at least so many, but for the last."""
-    waiting: list[Block] = []
-    for block in blocks:
-        waiting.append(block)
-        if sum(map(len, waiting)) >= rows:
-            yield Block.stacked(waiting)
-            waiting = []
-    yield from [Block.stacked(waiting)] if waiting else []
+def arrow_schema(struct: StructType) -> pa.Schema:
+    """Returns the Arrow types in which Spark expects rows of this schema."""
+    # An internal name: PySpark has no public function for this.
+    from pyspark.sql.pandas.types import to_arrow_schema
+
+    return to_arrow_schema(struct)
 
 
-def as_bytes(rows: Ragged) -> pa.Array:
-    """A binary column, which Spark moves far faster than arrays. `Block.unpacked` reads it."""
-    values = np.ascontiguousarray(rows.values)
-    offsets = pa.array(rows.offsets * values.itemsize, pa.int32()).buffers()[1]
-    buffers = [None, offsets, pa.py_buffer(values.view(np.uint8))]
-    return pa.Array.from_buffers(pa.binary(), rows.size, buffers)
+@dataclass(frozen=True)
+class FusedSteps:
+    """Python steps that run one after another, in one task, on each partition of `source`.
+
+    Spark turns Arrow's columns into rows and back on each side of a kernel, which for array columns
+    costs several times what most kernels do. So for each DataFrame that a kernel makes, we remember
+    the steps behind it. A kernel that follows is added to those steps, and the rows stay in Python.
+    For any other use it is an ordinary DataFrame.
+    """
+
+    source: DataFrame
+    steps: tuple[Step, ...] = ()
+
+    @staticmethod
+    def of(frame: DataFrame) -> FusedSteps:
+        """Returns the steps behind a frame. A cached one has none, or they would run again."""
+        if frame.is_cached:
+            return FusedSteps(frame)
+        return _FUSED_STEPS.get(frame) or FusedSteps(frame)
+
+    def then(self, step: Step) -> FusedSteps:
+        return replace(self, steps=(*self.steps, step))
+
+    def in_tasks(self, most: int) -> FusedSteps:
+        return replace(self, source=self.source.coalesce(most))
+
+    def to_frame(self, schema: StructType) -> DataFrame:
+        steps, source, names = self.steps, self.source, self.source.columns
+        if any("." in name or "`" in name for name in names):
+            # `mapInArrow` would take such a column of a user's table for a field of a struct.
+            source = source.toDF(*(f"c{number}" for number in range(len(names))))
+            steps = (lambda batches: (batch.rename_columns(names) for batch in batches), *steps)
+
+        def run(batches: Iterable[pa.RecordBatch]) -> Iterable[pa.RecordBatch]:
+            for step in steps:
+                batches = step(batches)
+            return batches
+
+        return self.attach_to(source.mapInArrow(run, schema))
+
+    def attach_to(self, frame: DataFrame) -> DataFrame:
+        """Remembers that these steps give the rows of `frame`, and returns the frame."""
+        _FUSED_STEPS[frame] = self
+        return frame
 
 
-def _mapped(
-    flow: Flow, kernel: Callable[[Iterator[Block]], Iterable[Columns]], schema: str
+def _add_kernel(
+    fused: FusedSteps, kernel: Callable[[Iterator[Block]], Iterable[Columns]], schema: str
 ) -> DataFrame:
-    struct = parse_schema(flow.source.sparkSession, schema)
+    struct = parse_schema(fused.source.sparkSession, schema)
     fields = arrow_schema(struct)
 
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -234,10 +283,10 @@ def _mapped(
             arrays = [_to_arrow(columns[field.name]).cast(field.type) for field in fields]
             yield pa.record_batch(arrays, schema=fields)
 
-    return flow.then(run).frame(struct)
+    return fused.then(run).to_frame(struct)
 
 
-def _total(parts: Iterable[Totals]) -> Totals:
+def _add_totals(parts: Iterable[Totals]) -> Totals:
     totals: Totals = {}
     for part in parts:
         for key, amount in part.items():

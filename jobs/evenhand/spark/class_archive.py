@@ -1,4 +1,4 @@
-"""Halves the time that a local Spark takes to start, with the JVM's archive of loaded classes.
+"""Makes a local Spark start sooner, with the JVM's class data sharing (AppCDS).
 
 The first session on a machine lists the classes that it loads. The next one has them archived,
 once, and later ones map that archive instead of reading and checking each class again. A JVM
@@ -21,17 +21,17 @@ from evenhand.spark.installation import find_java, java_version, spark_home
 from evenhand.spark.jars import cache_folder
 
 # A session that has loaded fewer did not get as far as a query.
-LEAST_CLASSES = 12_000
+MIN_CLASSES = 12_000
 UNUSED_SECONDS = 30 * 86_400
 
 
 def archive_options() -> list[str]:
-    """The JVM's options for using the archive or, until there is one, for listing its classes."""
+    """Returns the JVM's options for using the archive or, until there is one, listing classes."""
     if java_version(find_java()) < 17:
         return []
     # A cache that cannot be written, or a user without a home for one, only costs time.
     with suppress(OSError, RuntimeError):
-        folder = cache_folder() / "classes" / _name()
+        folder = cache_folder() / "classes" / _folder_name()
         archive, tried = folder / "spark.jsa", folder / "tried"
         if not tried.exists():
             folder.mkdir(parents=True, exist_ok=True)
@@ -48,26 +48,26 @@ def archive_options() -> list[str]:
     return []
 
 
-def _name() -> str:
-    """The name of the archive's folder: a hash of the Java and the class path that it suits."""
+def _folder_name() -> str:
+    """Returns a hash of the Java and the class path, since an archive suits only those."""
     java, jars = Path(find_java()).resolve(), spark_home() / "jars"
-    facts = [version("pyspark"), *(f"{x} {x.stat().st_mtime_ns}" for x in (java, jars))]
+    facts = [version("pyspark"), *(f"{path} {path.stat().st_mtime_ns}" for path in (java, jars))]
     return hashlib.sha256(str([*facts, os.environ.get("SPARK_CONF_DIR")]).encode()).hexdigest()[:16]
 
 
 def _listed_earlier(folder: Path) -> list[str]:
-    """The longest list of a session that has ended, if it is long enough. All those are removed."""
+    """Removes the class lists of ended sessions, and returns the longest if it is long enough."""
     longest: list[str] = []
     for file in folder.glob("*.list"):
         if not psutil.pid_exists(int(file.stem)):
             # A JVM that was killed may have left half a line.
             longest = max(longest, file.read_text("latin-1").splitlines()[:-1], key=len)
             file.unlink()
-    return longest if len(longest) >= LEAST_CLASSES else []
+    return longest if len(longest) >= MIN_CLASSES else []
 
 
 def _remove_unused(archives: Path) -> None:
-    """Removes the archives that have not been used of late.
+    """Removes the archives that have not been used lately.
 
     Each takes 200 MB, and every upgrade of Java or Spark leaves one behind.
     """

@@ -1,4 +1,10 @@
-"""The Spark settings that Evenhand runs with, for a session or for `spark-submit`."""
+"""The settings and variables that Spark starts with, in a session or under `spark-submit`.
+
+Later ones win: the site's `spark-defaults.conf`, `DEFAULT_CONF`, the pipeline's `spark.conf`, and
+`REQUIRED_CONF`. A site's own heap size, JVM options, jars and extensions are kept.
+"""
+
+from __future__ import annotations
 
 import os
 import re
@@ -6,19 +12,22 @@ import sys
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import psutil
 
-from evenhand.spark import s3
+from evenhand.errors import EvenhandError
+from evenhand.home import private_local_dirs, private_scratch
 from evenhand.spark.class_archive import archive_options
-from evenhand.spark.installation import site_defaults
+from evenhand.spark.installation import Library, site_defaults, spark_in_use
 from evenhand.spark.jars import jars_for
-from evenhand.spark.scratch import private_local_dirs, private_scratch
 from evenhand.spark.settings import SparkSettings
 from evenhand.spark.tasks import is_local
-from evenhand.spark.versions import Library
 
-# Results depend on these, so they win over the cluster's defaults and the user's.
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+# Results depend on these.
 REQUIRED_CONF = {
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.ansi.enabled": "false",
@@ -28,7 +37,7 @@ REQUIRED_CONF = {
     "spark.sql.execution.arrow.useLargeVarTypes": "false",
 }
 
-TUNED = {
+DEFAULT_CONF = {
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
     "spark.python.daemon.module": "evenhand.spark.daemon",
@@ -37,14 +46,14 @@ TUNED = {
     "spark.serializer": "org.apache.spark.serializer.KryoSerializer",
     "spark.kryoserializer.buffer.max": "1g",
     "spark.driver.maxResultSize": "0",
-    # Spark would also broadcast tables with a row for each user. Those of items are marked.
+    # Spark would also broadcast tables with a row for each user. Tables of items get a hint.
     "spark.sql.autoBroadcastJoinThreshold": "-1",
     # Item numbers pack into two bytes, and a Python worker holds a partition whole.
     "spark.sql.files.maxPartitionBytes": "32m",
     # Memory that NumPy frees is kept for its next array: fresh pages cost more than filling them.
     "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(256 << 20),
-    # Factors are noise to a compressor.
+    # Factors do not compress.
     "spark.broadcast.compress": "false",
 }
 DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
@@ -58,6 +67,15 @@ OVERHEAD_SETTINGS = {
     for name in ("memoryOverhead", "memoryOverheadFactor", "minMemoryOverhead", "pyspark.memory")
 } | {"spark.kubernetes.memoryOverheadFactor", "spark.yarn.executor.memoryOverhead"}
 JAVA_VARIABLES = ("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS", "SPARK_SUBMIT_OPTS")
+AWS_VARIABLES = (
+    "AWS_ENDPOINT_URL",
+    "AWS_REGION",
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+)
+# What boto3 calls the roles that each machine or pod has of its own, and keeps renewing.
+AWS_ROLES = ("iam-role", "container-role", "assume-role-with-web-identity")
 
 
 def spark_conf(
@@ -66,23 +84,27 @@ def spark_conf(
     libraries: Collection[Library] = (),
     short_job: bool = False,
 ) -> dict[str, str]:
-    """All the settings to start Spark with: Evenhand's, the user's and the libraries'.
+    """Returns all the settings to start Spark with.
 
-    A `brief` job is over before the JVM's optimising compiler has repaid its own time.
+    Args:
+        settings: The pipeline's section `spark`.
+        master: The master that will be used, wherever it was named.
+        libraries: What the job needs besides Spark. Missing jars are fetched.
+        short_job: Whether the job will be over before the JVM's optimising compiler pays off.
     """
-    own = {key: str(value) for key, value in settings.conf.items()}
-    chosen = site_defaults() | own
+    from_pipeline = {key: str(value) for key, value in settings.conf.items()}
+    chosen = site_defaults() | from_pipeline
     threads = chosen.get("spark.task.cpus", "1")
-    conf = TUNED | {
+    conf = DEFAULT_CONF | {
         f"spark.executorEnv.{library}_NUM_THREADS": threads
         for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")
     }
     conf["spark.driver.memory"] = chosen.get("spark.driver.memory", f"{_heap_mib()}m")
-    # Else spark-submit would start the driver with the executors' Python, which may not be here.
+    # Otherwise spark-submit would start the driver with the executors' Python, which may not be here.
     conf["spark.pyspark.driver.python"] = sys.executable
     conf["spark.pyspark.python"] = _executor_python(chosen, master)
     if is_local(master):
-        own["spark.driver.defaultJavaOptions"] = _local_java_options(chosen, short_job)
+        from_pipeline["spark.driver.defaultJavaOptions"] = _local_java_options(chosen, short_job)
         conf |= {
             # Delta would read a table's log in 50 tasks, however few the cores.
             "spark.databricks.delta.snapshotPartitions": "2",
@@ -90,36 +112,76 @@ def spark_conf(
             "spark.driver.bindAddress": "127.0.0.1",
         }
         if local_dirs := chosen.get("spark.local.dir"):
-            own["spark.local.dir"] = private_local_dirs(local_dirs)
+            from_pipeline["spark.local.dir"] = private_local_dirs(local_dirs)
     elif master.startswith(("yarn", "k8s")) and not OVERHEAD_SETTINGS & chosen.keys():
         conf["spark.executor.memoryOverhead"] = f"{_overhead_mib(chosen)}m"
-    return conf | own | _for_libraries(libraries, chosen) | REQUIRED_CONF
+    return conf | from_pipeline | _library_conf(libraries, chosen) | REQUIRED_CONF
 
 
 def launch_environment(master: str, libraries: Collection[Library]) -> dict[str, str]:
-    """The variables that Spark's JVM must start with, beside those of this process."""
+    """Returns the variables that Spark's JVM must start with, beside those of this process."""
     variables = {}
     if is_local(master):
         variables["SPARK_LOCAL_IP"] = os.environ.get("SPARK_LOCAL_IP", "127.0.0.1")
         if local_dirs := os.environ.get("SPARK_LOCAL_DIRS"):
             variables["SPARK_LOCAL_DIRS"] = private_local_dirs(local_dirs)
-    return variables | (s3.profile_credentials() if "s3" in libraries else {})
+    return variables | (profile_credentials() if "s3" in libraries else {})
+
+
+def profile_credentials() -> dict[str, str]:
+    """Returns the AWS keys of a profile or single sign-on as variables. Hadoop reads neither."""
+    if "AWS_ACCESS_KEY_ID" in os.environ:
+        return {}
+    import boto3
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    try:
+        credentials = boto3.Session().get_credentials()
+        if credentials is None or credentials.method in AWS_ROLES:
+            return {}
+        keys = credentials.get_frozen_credentials()
+    except (BotoCoreError, ClientError) as error:
+        raise EvenhandError(f"AWS gave no keys for S3: {str(error).rstrip('.')}.") from None
+    named = zip(AWS_VARIABLES[2:], (keys.access_key, keys.secret_key, keys.token), strict=True)
+    return {name: value for name, value in named if value}
+
+
+def share_s3_access(spark: SparkSession) -> None:
+    """Gives Hadoop and the executors the driver's endpoint and keys.
+
+    The variables travel with each task, so they are on no command line and in no setting.
+    Spark itself hands the keys to Hadoop. Without keys, each machine uses its own role.
+    """
+    variables = {name: os.environ[name] for name in AWS_VARIABLES if os.environ.get(name)}
+    spark.sparkContext.environment.update(variables)
+    # On AWS itself no region is set, since Hadoop then asks for that of each bucket.
+    if endpoint := variables.get("AWS_ENDPOINT_URL"):
+        spark.conf.set("fs.s3a.endpoint", endpoint)
+        spark.conf.set("fs.s3a.endpoint.region", variables.get("AWS_REGION", "us-east-1"))
+        spark.conf.set("fs.s3a.path.style.access", "true")
+    kind = "Temporary" if "AWS_SESSION_TOKEN" in variables else "Simple"
+    with_keys = f"org.apache.hadoop.fs.s3a.{kind}AWSCredentialsProvider"
+    key = "fs.s3a.aws.credentials.provider"
+    if "AWS_ACCESS_KEY_ID" in variables:
+        spark.conf.set(key, with_keys)
+    elif not spark.sparkContext.getConf().contains(f"spark.hadoop.{key}"):
+        spark.conf.set(key, spark_in_use().aws_credentials_provider)
 
 
 def _local_java_options(chosen: dict[str, str], short_job: bool) -> str:
-    """Our options for the JVM, followed by those of the user or the site, which so win."""
-    theirs = chosen.get("spark.driver.defaultJavaOptions", "")
+    """Returns our options for the JVM, followed by the user's or the site's, so that those win."""
+    chosen_options = chosen.get("spark.driver.defaultJavaOptions", "")
     elsewhere = [chosen.get("spark.driver.extraJavaOptions"), *map(os.environ.get, JAVA_VARIABLES)]
     # The JVM does not start if it is given two garbage collectors.
-    has_collector = re.search(r"-XX:\+Use\w+GC\b", " ".join(filter(None, [theirs, *elsewhere])))
+    has_collector = re.search(r"-XX:\+Use\w+GC\b", " ".join(filter(None, [chosen_options, *elsewhere])))
     options = [] if has_collector else ["-XX:+UseParallelGC"]
     options += [f'"-Djava.io.tmpdir={private_scratch()}"', *archive_options()]
     options += ["-XX:TieredStopAtLevel=1"] if short_job else []
-    return " ".join([*options, theirs]).strip()
+    return " ".join([*options, chosen_options]).strip()
 
 
 def _overhead_mib(chosen: dict[str, str]) -> int:
-    """Spark's own allowance, which is for the JVM alone, plus that of the Python workers."""
+    """Returns Spark's default overhead, which is for the JVM alone, plus the Python workers'."""
     heap = re.match(r"(\d*)\s*([kmgt]?)", chosen.get("spark.executor.memory", "1g").lower())
     assert heap
     heap_mib = int(heap[1] or 0) * 1024 ** ("kmgt".index(heap[2] or "m") - 1)
@@ -128,13 +190,13 @@ def _overhead_mib(chosen: dict[str, str]) -> int:
 
 
 def _executor_python(chosen: dict[str, str], master: str) -> str:
-    """PYSPARK_PYTHON is a path on a cluster's machines, and says nothing about this one."""
+    """Returns the executors' Python. PYSPARK_PYTHON is a path on a cluster, and not for local."""
     named = chosen.get("spark.pyspark.python") or os.environ.get("PYSPARK_PYTHON")
     return named if named and not is_local(master) else sys.executable
 
 
-def _for_libraries(libraries: Collection[Library], chosen: dict[str, str]) -> dict[str, str]:
-    """Adds to the lists that the user or the site has `chosen`."""
+def _library_conf(libraries: Collection[Library], chosen: dict[str, str]) -> dict[str, str]:
+    """Returns the libraries' settings, which extend those that the user or the site has `chosen`."""
 
     def extended(key: str, *more: str) -> dict[str, str]:
         entries = filter(None, [*chosen.get(key, "").split(","), *more])
@@ -153,7 +215,7 @@ def _for_libraries(libraries: Collection[Library], chosen: dict[str, str]) -> di
 
 
 def _heap_mib() -> int:
-    """A quarter of the memory: the rest is for Python, which does the arithmetic."""
+    """Returns a quarter of the memory: the rest is for Python, which does the arithmetic."""
     limits = [int(psutil.virtual_memory().total)]
     for file in MEMORY_LIMITS:
         # The file says "max" if there is no limit.

@@ -1,7 +1,4 @@
-"""Spares the Python processes that Spark starts a second or two each.
-
-PySpark's worker daemon, without the fixed costs that dominate short tasks.
-"""
+"""The process that Spark forks its Python workers from: PySpark's own, but quicker to start."""
 
 import gc
 import sys
@@ -10,23 +7,16 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from zipimport import zipimporter
 
-ZIP = "/pyspark/python/lib/pyspark.zip"
-
-
-def import_pyspark() -> None:
-    """Imports the installed PySpark that holds the zip file on the path, if there is one.
-
-    Spark puts that file first. It has the same code, but no bytecode, so each process would compile
-    it anew.
-    """
-    for entry in (entry for entry in sys.path if entry.endswith(ZIP)):
-        package = Path(entry).parents[2] / "__init__.py"
-        if package.exists() and "pyspark" not in sys.modules:
-            spec = spec_from_file_location("pyspark", package)
-            assert spec
-            assert spec.loader
-            sys.modules["pyspark"] = module_from_spec(spec)
-            spec.loader.exec_module(sys.modules["pyspark"])
+PYSPARK_ZIP = "/pyspark/python/lib/pyspark.zip"
+# Workers are forks of the daemon, so they share one import of these.
+SHARED_IMPORTS = (
+    "pandas",
+    "pyarrow.compute",
+    "pyarrow.parquet",
+    "scipy.sparse",
+    "numba",
+    "evenhand.spark.blocks",
+)
 
 
 def main() -> None:
@@ -35,22 +25,30 @@ def main() -> None:
     # An internal name, but the one that a `spark.python.daemon.module` has to hand over to.
     from pyspark import daemon
 
-    # Workers are forks of this process, so they share one import of the heavy libraries.
-    for library in (
-        "pandas",
-        "pyarrow.compute",
-        "pyarrow.parquet",
-        "scipy.sparse",
-        "numba",
-        "evenhand.spark.blocks",
-    ):
+    for library in SHARED_IMPORTS:
         import_module(library)
-    # Before each task PySpark has every archive on the path, Spark's own jar too, indexed anew.
+    # Before each task, PySpark would index every archive on the path again, Spark's own jar too.
     zipimporter.invalidate_caches = lambda self: None  # type: ignore[method-assign]
     # After each task it collects garbage, which would walk all that was imported above.
     gc.freeze()
     gc.enable()
     daemon.manager()
+
+
+def import_pyspark() -> None:
+    """Imports PySpark from its installed folder, in a process that Spark has started.
+
+    Spark puts `pyspark.zip` first on the path. That has the same code but no bytecode, so each
+    process would spend over half a second compiling it.
+    """
+    for entry in (entry for entry in sys.path if entry.endswith(PYSPARK_ZIP)):
+        package = Path(entry).parents[2] / "__init__.py"
+        if package.exists() and "pyspark" not in sys.modules:
+            spec = spec_from_file_location("pyspark", package)
+            assert spec
+            assert spec.loader
+            sys.modules["pyspark"] = module_from_spec(spec)
+            spec.loader.exec_module(sys.modules["pyspark"])
 
 
 if __name__ == "__main__":

@@ -16,69 +16,105 @@ else:
 
 
 class Ragged(NamedTuple):
-    """Row r is `values[offsets[r]:offsets[r + 1]]`. Numba accepts it as an argument."""
+    """Rows of unequal length, such as users' histories. Numba accepts it as an argument.
+
+    Attributes:
+        offsets: Where each row starts in `values`, followed by where the last one ends.
+        values: All rows' values, one row after another.
+
+    Example:
+        >>> histories = Ragged.from_rows([[4, 7], [], [5]])
+        >>> histories.offsets.tolist(), histories.values.tolist()
+        ([0, 2, 2, 3], [4, 7, 5])
+        >>> histories.lengths.tolist(), histories.owners().tolist()
+        ([2, 0, 1], [0, 0, 2])
+        >>> histories.where(histories.values > 4).tolist()
+        [[7], [], [5]]
+        >>> histories.padded(-1).tolist()
+        [[4, 7], [-1, -1], [5, -1]]
+    """
 
     offsets: NDArray[np.int64]
     values: Array
 
     @staticmethod
     def from_lengths(lengths: Array, values: Array) -> Ragged:
+        """Cuts the flat array `values` into rows of these lengths."""
         offsets = np.zeros(len(lengths) + 1, np.int64)
         np.cumsum(lengths, out=offsets[1:])
         return Ragged(offsets, values)
 
     @staticmethod
     def from_rows(rows: Iterable[Sequence[Any]], dtype: DTypeLike = "int32") -> Ragged:
+        """Makes rows of this `dtype` from Python's lists. It is slow, and meant for small data."""
         rows = list(rows)
         values = np.array([value for row in rows for value in row], dtype)
         return Ragged.from_lengths(np.array([len(row) for row in rows], np.int64), values)
 
     @staticmethod
     def from_padded(matrix: Array, present: NDArray[np.bool_]) -> Ragged:
+        """Makes a row of each row of `matrix`, with the cells for which `present` is true."""
         return Ragged.from_lengths(present.sum(axis=1), matrix[present])
 
     @property
     def size(self) -> int:
+        """The number of rows."""
         return len(self.offsets) - 1
 
     @property
     def lengths(self) -> NDArray[np.int64]:
+        """The length of each row."""
         return np.diff(self.offsets)
 
     def row(self, index: int) -> Array:
+        """Returns the values of one row.
+
+        Args:
+            index: The row's number, from 0.
+        """
         return self.values[self.offsets[index] : self.offsets[index + 1]]
 
     def owners(self) -> NDArray[np.int64]:
-        """The row of each value."""
+        """Returns the number of each value's row."""
         return np.repeat(np.arange(self.size), self.lengths)
 
     def positions(self) -> NDArray[np.int64]:
-        """Each value's place in its row, from 0."""
+        """Returns each value's position in its row, from 0."""
         return np.arange(len(self.values)) - np.repeat(self.offsets[:-1], self.lengths)
 
     def pair_keys(self) -> NDArray[np.int64]:
-        """An integer for each value that sorts by row, then by value. Its low half is the value."""
+        """Returns an integer for each value that sorts by row, and then by value.
+
+        Its high 32 bits are the row's number, and its low 32 bits are the value.
+        """
         return self.owners() << 32 | self.values
 
     def with_values(self, values: Array) -> Ragged:
+        """Returns rows of the same lengths, with `values` in the place of the present ones."""
         return Ragged(self.offsets, values)
 
     def where(self, keep: NDArray[np.bool_]) -> Ragged:
-        """The same rows, with only the values that `keep` marks."""
+        """Returns the same rows, with only the values for which the flat mask `keep` is true."""
         if keep.all():
             return self
         kept = np.flatnonzero(keep)
         return Ragged(np.searchsorted(kept, self.offsets), self.values[kept])
 
     def joined(self, other: Ragged) -> Ragged:
-        """Each row, followed by the same row of `other`."""
+        """Returns each row, followed by the same row of `other`."""
         if not len(other.values):
             return self
         values = np.insert(self.values, np.repeat(self.offsets[1:], other.lengths), other.values)
         return Ragged(self.offsets + other.offsets, values)
 
     def padded(self, fill: float, width: int | None = None) -> Array:
-        """A rows × width matrix. Only for rows of bounded length: a history can be a bot's."""
+        """Returns the rows as a matrix. Give histories a `width`: a bot's can be very long.
+
+        Args:
+            fill: The value of the cells past the end of a row.
+            width: The number of columns, at which longer rows are cut. By default, the length of
+                the longest row.
+        """
         lengths = self.lengths
         longest = int(lengths.max(initial=0))
         width = longest if width is None else width
@@ -88,4 +124,5 @@ class Ragged(NamedTuple):
         return matrix
 
     def tolist(self) -> list[list[Any]]:
+        """Returns the rows as Python's lists."""
         return [self.row(index).tolist() for index in range(self.size)]

@@ -1,11 +1,4 @@
-"""How many tasks and threads a job can use.
-
-Runs a function on each of a list of tasks, with Spark or without.
-
-Sends rows to the Spark task of our choice.
-
-Brings our own errors back from the executors, and outlasts the loss of one.
-"""
+"""Spark's tasks: how many a job can use, how to send work to them, and what to do if one fails."""
 
 from __future__ import annotations
 
@@ -21,9 +14,12 @@ from evenhand.errors import EvenhandError, InputError
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
+T = TypeVar("T")
 
-# Sites write a huge number for "no limit".
-MOST_CORES = 2_000
+# Sites write a huge number of cores or executors for "no limit".
+MAX_CORES = 2_000
+LOST_EXECUTOR_RETRIES = 3
+_INPUT_ERROR_LINE = re.compile(r"^evenhand\.\w+\.(?:InputError|OwnCodeError): (.+)", re.MULTILINE)
 
 
 def is_local(master: str) -> bool:
@@ -31,12 +27,12 @@ def is_local(master: str) -> bool:
 
 
 def cores(spark: SparkSession) -> int:
-    """The cores that the session has, or has asked for and may yet be given."""
+    """Returns the cores that the session has, or has asked for and may yet be given."""
     return max(spark.sparkContext.defaultParallelism, cores_asked_for(spark))
 
 
 def cores_asked_for(spark: SparkSession) -> int:
-    """The cores that the settings ask for, or 0 if the session takes whatever there is."""
+    """Returns the cores that the settings ask for, or 0 if the session takes whatever there is."""
     context = spark.sparkContext
     if is_local(str(context.master)):
         return 0
@@ -44,19 +40,19 @@ def cores_asked_for(spark: SparkSession) -> int:
     executors = setting("spark.executor.instances", "0")
     if setting("spark.dynamicAllocation.enabled", "false").lower() == "true":
         executors = setting("spark.dynamicAllocation.maxExecutors", executors)
-    by_executor = int(executors) * int(setting("spark.executor.cores", "1"))
-    asked = int(setting("spark.cores.max", "0")) or by_executor
-    return min(asked, MOST_CORES) // int(setting("spark.task.cpus", "1"))
+    executor_cores = int(executors) * int(setting("spark.executor.cores", "1"))
+    asked = int(setting("spark.cores.max", "0")) or executor_cores
+    return min(asked, MAX_CORES) // int(setting("spark.task.cpus", "1"))
 
 
 def partitions(spark: SparkSession) -> int:
-    """A shuffle's partitions: as set, or else one a core, since Spark's own 200 suit few jobs."""
+    """Returns a shuffle's partitions: as set, or else one a core. Spark's own 200 suit few jobs."""
     chosen = spark.conf.get("spark.sql.shuffle.partitions", None)
     return int(chosen) if chosen else cores(spark)
 
 
 def single_task_threads(spark: SparkSession) -> int:
-    """The cores that a task may use when it is the only one of its job."""
+    """Returns the threads that a task may use when it is the only one of its job."""
     context = spark.sparkContext
     if is_local(str(context.master)):
         return context.defaultParallelism
@@ -65,11 +61,12 @@ def single_task_threads(spark: SparkSession) -> int:
 
 @dataclass(frozen=True)
 class Workers:
-    """Spark's executors or, without a session, this process."""
+    """Runs plain functions on Spark's executors or, without a session, in this process."""
 
     spark: SparkSession | None
 
     def map(self, function: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
+        """Returns the result of `function` for each of `tasks`, in their order."""
         if not (self.spark and tasks):
             return [function(task) for task in tasks]
         slices = min(len(tasks), 4 * cores(self.spark))
@@ -77,10 +74,10 @@ class Workers:
 
 
 def repartition_by_task(frame: DataFrame, tasks: int) -> DataFrame:
-    """Partition t holds exactly the rows whose `task` is t.
+    """Returns the rows in `tasks` partitions, of which number t has those whose `task` is t.
 
     Spark places a row by a hash, which would put tasks 0 and 1 on the same core and leave the other
-    idle. So each task travels under a number that is known to hash to its partition.
+    idle. So each task is replaced by a number that is known to hash to its partition.
     """
     if tasks == 1:
         return frame.repartition(1)
@@ -91,28 +88,22 @@ def repartition_by_task(frame: DataFrame, tasks: int) -> DataFrame:
     return frame.repartition(tasks, label)
 
 
-_RAISED = re.compile(r"^evenhand\.\w+\.(?:InputError|OwnCodeError): (.+)", re.MULTILINE)
-LOSSES_SURVIVED = 3
-
-T = TypeVar("T")
-
-
 @contextmanager
 def unwrap_task_errors() -> Iterator[None]:
-    """Spark buries a task's `InputError` in stack traces. This raises it again by itself."""
+    """Raises a task's `InputError` on the driver, without the stack traces that Spark adds."""
     try:
         yield
     except EvenhandError:
         raise
     except Exception as error:
-        if found := _RAISED.search(str(error)):
-            raise InputError(found[1]) from None
+        if line := _INPUT_ERROR_LINE.search(str(error)):
+            raise InputError(line[1]) from None
         raise
 
 
 def retry_on_lost_executor(work: Callable[[], T]) -> T:
-    """Does `work` again if an executor took a local checkpoint along, which Spark cannot redo."""
-    for _ in range(LOSSES_SURVIVED):
+    """Does `work` again if a lost executor held a local checkpoint, which Spark cannot redo."""
+    for _ in range(LOST_EXECUTOR_RETRIES):
         try:
             return work()
         except Exception as error:
