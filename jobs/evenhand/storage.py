@@ -108,7 +108,7 @@ class Location:
 
     @contextmanager
     def writing(self) -> Iterator[pa.NativeFile]:
-        """Opens a file of any size to write. Readers see it once the block ends without an error."""
+        """Opens a file of any size to write. Readers see it if the block ends without error."""
         with tempfile.TemporaryDirectory() as scratch:
             # S3 has no renaming, and the copy that stands in for it ends at 5 GB.
             folder = Location(scratch) if self.is_on_s3 else self.parent

@@ -1,4 +1,7 @@
-"""A fold's goals as baskets: by the log's basket column, or else by being close in time."""
+"""A fold's goals as baskets, which the shelves for items and values learn from and are tested on.
+
+A basket is given by the log's basket column. Without one, it is a user's events up to a pause.
+"""
 
 from dataclasses import dataclass
 from functools import reduce
@@ -9,7 +12,7 @@ from pyspark.sql import functions as F
 
 from evenhand.dataset.event_roles import liked, without_interests
 from evenhand.dataset.folds import Fold
-from evenhand.dataset.selection import Selection
+from evenhand.dataset.splits import Selection
 from evenhand.limits import MAX_BASKET, SESSION_GAP_MICROS
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block, Columns, map_blocks
@@ -17,14 +20,14 @@ from evenhand.spark.ragged import Array, Ragged
 
 
 def build_baskets(fold: Fold, held_out: bool = False) -> DataFrame:
-    """The fold's training or held-out baskets, guests' included, as `tables.BASKETS`."""
-    sides = [(fold.log.timelines, fold.selection)]
+    """Returns the fold's training or held-out baskets, guests' included, as `tables.BASKETS`."""
+    sources = [(fold.log.timelines, fold.selection)]
     if fold.log.guests is not None:
-        sides.append((fold.log.guests, fold.selection.for_guests()))
+        sources.append((fold.log.guests, fold.selection.for_guests()))
     schema = "key int, number int, time long, items array<int>"
     parts = (
         map_blocks(timelines, BasketBuilder(selection, fold.numbers, held_out), schema)
-        for timelines, selection in sides
+        for timelines, selection in sources
     )
     lot = F.xxhash64("key", "number", "time") / 2.0**64 + 0.5
     return (
@@ -35,7 +38,7 @@ def build_baskets(fold: Fold, held_out: bool = False) -> DataFrame:
 
 
 def sampled_baskets(fold: Fold, most_lines: int) -> DataFrame:
-    """As many of the fold's training baskets as hold about so many events, drawn by lot."""
+    """Returns a sample of the fold's training baskets, with about `most_lines` events in all."""
     lines = fold.catalogue.with_untrained.items["goal_events"].sum()
     return build_baskets(fold).where(F.col("lot") < float(most_lines / max(lines, 1)))
 
@@ -52,15 +55,17 @@ class BasketBuilder:
     def __call__(self, block: Block) -> Columns:
         training, test = self.selection.masks(block)
         items, times = block.ragged("items"), block.ragged("times")
-        named = np.zeros(len(items.values), np.int64)
+        basket_ids = np.zeros(len(items.values), np.int64)
         if "baskets" in block:
-            named = block.ragged("baskets").values
+            basket_ids = block.ragged("baskets").values
         # A bot's or a placeholder's events are close in time without belonging together.
-        is_usable = (named != tables.NO_BASKET) | self.selection.ordinary(block, training | test)
+        is_usable = (basket_ids != tables.NO_BASKET) | self.selection.ordinary(
+            block, training | test
+        )
         among = liked(block, without_interests(block, test if self.held_out else training))
         among = among & is_usable
-        times, named = times.where(among), named[among]
-        basket, firsts = _numbered(times, named)
+        times, basket_ids = times.where(among), basket_ids[among]
+        basket, firsts = _number_baskets(times, basket_ids)
 
         lines = np.unique(basket << 32 | self.numbers[items.values[among]])
         contents = Ragged.from_lengths(np.bincount(lines >> 32), lines.astype(np.int32))
@@ -74,12 +79,12 @@ class BasketBuilder:
         }
 
 
-def _numbered(times: Ragged, named: Array) -> tuple[Array, Array]:
-    """The number of each event's basket, and the place of each basket's first event."""
+def _number_baskets(times: Ragged, basket_ids: Array) -> tuple[Array, Array]:
+    """Returns the number of each event's basket, and the position of each basket's first event."""
     owners = times.owners()
     opens = np.ones(len(owners), bool)
     opens[1:] = np.diff(times.values) > SESSION_GAP_MICROS
-    labels = np.where(named == tables.NO_BASKET, np.cumsum(opens), named)
+    labels = np.where(basket_ids == tables.NO_BASKET, np.cumsum(opens), basket_ids)
     distinct = np.unique(labels, return_inverse=True)[1]
     _, firsts, basket = np.unique(owners << 32 | distinct, return_index=True, return_inverse=True)
     return basket, firsts

@@ -1,4 +1,4 @@
-"""What a fold knows about its items. It is item-sized, so it lives on the driver."""
+"""`Catalogue`: a fold's items. It has one row an item, and so is small enough for the driver."""
 
 from __future__ import annotations
 
@@ -16,33 +16,47 @@ if TYPE_CHECKING:
 
     from evenhand.dataset.settings import Fallback
 
-# What is counted of an item's training events, and so is 0 for one without any.
-COUNTED = ("users", "events", "trend", "popcount", "pagerank", "weighted_users", "goal_users")
+# The columns that count training events, and so are 0 for an untrained item.
+COUNT_COLUMNS = ("users", "events", "trend", "popcount", "pagerank", "weighted_users", "goal_users")
 
 
 @dataclass(frozen=True)
 class Catalogue:
-    """Row i of `items` describes item number i. Only items with training events have a row.
+    """What a fold knows about the items that have training events. Arrays are by item number.
 
-    Always: `id`, `timeline_number`, `users` (distinct training users), `events` (those that count
-    towards popularity), `tail`, `new` and `allowed` (neither blocked nor unavailable). From the
-    items file: `category`, `lat`, `lon`, `region`, the attribute columns, and `title`, which the
-    log may also give; each is null where unknown. After the popularity stage: `popcount` and
-    `pagerank`. Where visits fade: `trend`. In a log with times: `idle_days`.
+    Attributes:
+        items: A pandas table whose row i describes item number i. Its columns are:
+
+            - always: `id`, `users` (distinct training users), `events` (those that count towards
+              popularity), `tail`, `new`, `allowed` (neither blocked nor unavailable), and
+              `timeline_number` (the item's number in the whole log);
+            - from the items file, null where unknown: `category`, `lat`, `lon`, `region` and
+              `title`, which the log may give too. `column` reads its other columns;
+            - for a re-ranker that needs them: `popcount` and `pagerank`;
+            - in a log with times: `idle_days`, and `trend` unless its half-life is never.
+        training_users: The number of users who have a training event.
+        numbered_items: The number of `items` and `untrained` items together.
+        category_events: Each category's training and held-out events, as the metric PopC needs.
+        half_life_days: The days in which a visit's part in `trend` halves. None means never.
+        untrained: The items that only held-out events, dislikes or the items file know. They are
+            numbered after `items`, and models never see them.
+        shelf_column: On a shelf with a list for each value of a column, that column.
+
+    Example:
+        >>> items = pd.DataFrame({"id": ["mug", "pot"], "users": [3, 1], "tail": [False, True]})
+        >>> catalogue = Catalogue(items, training_users=3, numbered_items=2)
+        >>> catalogue.size, catalogue.pop.tolist(), catalogue.trend.tolist()
+        (2, [3, 1], [0.75, 0.25])
+        >>> catalogue.items["id"][catalogue.tail].tolist()
+        ['pot']
     """
 
     items: pd.DataFrame
     training_users: int
-    # Rows of `items`, plus the untrained items.
     numbered_items: int
-    # Over training and test events together, as PopC is defined.
     category_events: dict[str, int] = field(default_factory=dict)
-    # In how many days a visit's part in `trend` halves. None stands for never.
     half_life_days: float | None = None
-    # The items that are numbered after `items`, since only held-out events, dislikes or the items
-    # file know them. Models never see these.
     untrained: pd.DataFrame | None = None
-    # On a shelf with a list for each value of a column, that column.
     shelf_column: str | None = None
 
     @cached_property
@@ -50,8 +64,8 @@ class Catalogue:
         """The catalogue of all numbered items, in which the untrained ones are long tail."""
         if self.untrained is None or self.untrained.empty:
             return self
-        nothing = dict.fromkeys(self.items.columns.intersection(COUNTED), 0)
-        parts = [self.items, self.untrained.assign(**nothing, tail=True)]
+        zeros = dict.fromkeys(self.items.columns.intersection(COUNT_COLUMNS), 0)
+        parts = [self.items, self.untrained.assign(**zeros, tail=True)]
         return replace(self, items=pd.concat(parts, ignore_index=True), untrained=None)
 
     @cached_property
@@ -63,10 +77,12 @@ class Catalogue:
 
     @property
     def size(self) -> int:
+        """The number of items."""
         return len(self.items)
 
     @property
     def pop(self) -> NDArray[np.int64]:
+        """Each item's number of distinct training users."""
         return self.items["users"].to_numpy(np.int64)
 
     @property
@@ -76,10 +92,12 @@ class Catalogue:
 
     @property
     def tail(self) -> NDArray[np.bool_]:
+        """Marks the items of the long tail."""
         return self.items["tail"].to_numpy(bool)
 
     @property
     def is_new(self) -> NDArray[np.bool_]:
+        """Marks the items that appeared lately and still have few users."""
         return self.items["new"].to_numpy(bool)
 
     @property
@@ -90,7 +108,14 @@ class Catalogue:
         return self.items["trend"].to_numpy(np.float32)
 
     def column(self, name: str) -> NDArray[np.object_]:
-        """A column of the items file, as text that is empty where an item has none."""
+        """Returns a column of the items file, as text that is empty where an item has none.
+
+        Args:
+            name: The column's header, in any case. A re-ranker must list it in its `needs`.
+
+        Raises:
+            InputError: If there is no such column.
+        """
         if attribute_column(name) not in self.items:
             raise InputError(f"A re-ranker reads {name!r}, which is no column of the items file.")
         return self.items[attribute_column(name)].fillna("").str.strip().to_numpy(object)
@@ -101,11 +126,11 @@ class Catalogue:
         return self.ranking("popular")
 
     def shares(self, fallback: Fallback) -> NDArray[np.floating]:
-        """The items' scores in a fallback: their `trend`, or else their share of the users."""
+        """Returns the items' scores in a fallback: their `trend`, or their share of the users."""
         return self.trend if fallback == "trending" else self.weighted_pop / self.training_users
 
     def ranking(self, fallback: Fallback) -> NDArray[np.int32]:
-        """The allowed items that a fallback may list, from the highest of those scores down."""
+        """Returns the allowed items that a fallback may list, with the highest score first."""
         order = np.argsort(-self.shares(fallback), kind="stable").astype(np.int32)
         return order[(self.items["allowed"].to_numpy(bool) & self.in_fallback)[order]]
 

@@ -1,10 +1,11 @@
-"""Applies the roles and the weights of event types, as the events are read.
+"""What the roles of events (goal, interest, shown, dislike) do to a dataset.
 
-What the events' roles mean in a timeline: which are goals, and which speak for their item.
+`EventTypes` applies each type's role and weight as the events are read. The functions below it mark
+events within timelines: each takes a mask `among` over a block's events, and narrows it.
 
-A user's latest goal or dislike for an item decides. So a return takes back the purchase,
-and buying the item again restores it, while looking at it again does not. Each side of a split is
-judged by its own events alone, which keeps a later return from reaching back into training.
+A user's latest goal or dislike for an item decides whether they like it. So a return cancels the
+purchase, and buying the item again restores it, while looking at it again does not. Each side of a
+split is judged by its own events alone, so that a later return cannot change the training events.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -37,7 +38,11 @@ class EventTypes:
 
     @staticmethod
     def of(roles: EventRoles | None, type_weights: Mapping[str, float] | None) -> "EventTypes":
-        """Raises InputError if a type that attracts nothing has a weight above 0."""
+        """Combines `source.events` and `source.type_weights`.
+
+        Raises:
+            InputError: If a type that is only shown, or is a dislike, has a weight above 0.
+        """
         by_type = roles.by_type() if roles else {}
         weights = {name.lower(): weight for name, weight in (type_weights or {}).items()}
         for name, weight in weights.items():
@@ -47,7 +52,7 @@ class EventTypes:
                     f"the role {by_type[name]}, and so attracts nothing. Remove its weight, or "
                     "list it under source.events.interest."
                 )
-            # An interest is nothing but evidence, so without weight it has no use.
+            # An interest is only evidence of taste, so with a weight of 0 it is left out.
             if not weight and by_type.get(name) == "interest":
                 by_type[name] = "shown"
         return EventTypes(by_type, weights)
@@ -63,13 +68,13 @@ class EventTypes:
         return _by_type(types, lambda name: float(self.weights.get(name, 1)))
 
     def relative_weights(self, types: pa.Array) -> Array:
-        """The events' weights on a scale on which the heaviest type has at most 1."""
+        """Returns the events' weights on a scale on which the heaviest type has at most 1."""
         if self.weights:
             return self.weights_of(types) / max(1, *self.weights.values())
         return np.where(self.is_of_role(types, "interest"), INTEREST_WEIGHT, 1)
 
     def read(self, events: DataFrame, *columns: str, with_interests: bool = True) -> DataFrame:
-        """These columns of `tables.EVENTS`, without the events that were only shown.
+        """Returns these columns of `tables.EVENTS`, without the events that were only shown.
 
         The column `dislike` marks the types of that role too. A kernel that follows runs in the
         task that reads the files, so the rows that are left out never reach Spark.
@@ -82,25 +87,25 @@ class EventTypes:
         def apply_roles(blocks: Iterator[Block]) -> Iterator[Columns]:
             for block in blocks:
                 used = block.where(~self.is_of_role(block.batch["type"], *left_out))
-                found: dict[str, Array | pa.Array] = dict(used.columns)
+                kept: dict[str, Array | pa.Array] = dict(used.columns)
                 if marks_dislikes:
                     marked = used.batch["dislike"].fill_null(False).to_numpy(zero_copy_only=False)
-                    found["dislike"] = marked | self.is_of_role(used.batch["type"], "dislike")
-                yield found
+                    kept["dislike"] = marked | self.is_of_role(used.batch["type"], "dislike")
+                yield kept
 
-        kinds = dict(events.dtypes)
-        schema = ", ".join(f"{name} {kinds[name]}" for name in columns)
+        column_types = dict(events.dtypes)
+        schema = ", ".join(f"{name} {column_types[name]}" for name in columns)
         return map_partitions(
             select_columns(events, *dict.fromkeys([*columns, "type"])), apply_roles, schema
         )
 
 
-# Those of a log without types.
+# The types of a log that has none.
 ALL_GOALS = EventTypes()
 
 
 def _by_type(types: pa.Array, function: Callable[[str], bool | float]) -> Array:
-    """Each event's result, with `function` applied once to each type. A null is the type ""."""
+    """Maps each event's type with `function`, called once a type. A null is the empty type."""
     distinct = types.fill_null("").dictionary_encode()
     names = [*distinct.dictionary.to_pylist(), ""]
     results = np.array([function(name.strip().lower()) for name in names])
@@ -113,7 +118,7 @@ def without_interests(timelines: Block, among: Array) -> Array:
 
 
 def liked(timelines: Block, among: Array) -> Array:
-    """Marks the events in `among` that speak for their item: no dislike, and not taken back."""
+    """Marks the events in `among` that are no dislike, and that no later dislike cancels."""
     if "dislikes" not in timelines:
         return among
     return among & ~timelines.ragged("dislikes").values & ~disliked(timelines, among)

@@ -1,29 +1,46 @@
-"""A fold: one choice of training events and held-out events, ready for any recipe.
+"""Folds: each is one choice of training events and held-out events, ready for any recipe.
 
-Divides a numbered log into folds.
+A run has up to three. The final fold trains on all events, for the published lists. The test fold
+holds some out, for the metrics. The validation fold splits the test fold's training events once
+more, for budgets and comparisons. `select_fold_events` says which events each has, and
+`build_folds` makes them. `TrainingWindows` makes still earlier folds, for the model `auto`.
 """
 
 import datetime as dt
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
+import hashlib
+import json
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
 from pyspark.sql import DataFrame
 
-from evenhand.dataset import splits
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.dataset.histories import build_histories
 from evenhand.dataset.numbered_log import NumberedLog
 from evenhand.dataset.popularity import best_sellers, long_tail, popcount
-from evenhand.dataset.selection import Selection, counted_timelines
 from evenhand.dataset.settings import HistoryContent, PopCount, Popularity, Prepare, Signal, Split
+from evenhand.dataset.splits import (
+    Selection,
+    counted_timelines,
+    filtered_selection,
+    split_selection,
+    to_micros,
+    with_end_time,
+)
 from evenhand.dataset.stats import FoldStats, build_catalogue, count_folds, fold_numbers
-from evenhand.dataset.table_store import TableStore
-from evenhand.dataset.training import Training
+from evenhand.dataset.training import Exclusions, Training, Window
 from evenhand.dataset.trends import with_trends
 from evenhand.errors import InputError
+from evenhand.spark.blocks import Block
+from evenhand.spark.parquet import TableStore
 from evenhand.spark.ragged import Array
+
+FINAL, TEST, VALIDATION = "final", "test", "validation"
+# A shop may close for some weeks, but after so many empty windows in a row its log has a gap.
+MAX_EMPTY_WINDOWS = 4
 
 
 @dataclass(frozen=True)
@@ -32,21 +49,28 @@ class Signals:
 
     # A column for each signal, and a row for each item of the catalogue.
     table: pd.DataFrame
-    # Of PageRank's graph, if it was built.
+    # The number of edges in PageRank's graph, if it was built.
     edges: int | None = None
 
 
 @dataclass(frozen=True)
 class Fold:
-    """Training events, held-out events, and the tables that have been computed from them."""
+    """Training events, held-out events, and the tables that have been computed from them.
+
+    Attributes:
+        log: The whole log.
+        selection: Which of its events the fold trains on and holds out.
+        training: What models learn from. Its histories also have the held-out items.
+        tables: Keeps the histories, and the candidates of each recipe.
+        usual_value: The value of an event that has none: the mean of the others.
+        cases: On a shelf whose rows can be tested many times, a `user` and a `truth` for each test.
+    """
 
     log: NumberedLog
     selection: Selection
     training: Training
     tables: TableStore
-    # What an event without a value counts as.
     usual_value: float = 1.0
-    # Where a row can be tested many times, this has a `user` and a `truth` for each test.
     cases: DataFrame | None = None
 
     @property
@@ -56,9 +80,8 @@ class Fold:
     @property
     def numbers(self) -> Array:
         """The fold's number for each item of the timelines."""
-        return np.argsort(self.catalogue.with_untrained.items["timeline_number"].to_numpy()).astype(
-            np.int32
-        )
+        timeline_numbers = self.catalogue.with_untrained.items["timeline_number"].to_numpy()
+        return np.argsort(timeline_numbers).astype(np.int32)
 
     def signals(self, wanted: Collection[Signal], settings: Popularity) -> Signals:
         """Computes PopCount, which by default costs next to nothing, and PageRank if wanted."""
@@ -68,6 +91,7 @@ class Fold:
             table["popcount"] = popcount(self._counted_events(), size, settings.popcount)
         if "pagerank" not in wanted:
             return Signals(table)
+        # Only a run that needs it imports GraphFrames.
         from evenhand.dataset.pagerank import pagerank
 
         events = int(self.catalogue.items["events"].sum())
@@ -75,12 +99,12 @@ class Fold:
         return Signals(table, count)
 
     def with_items(self, items: pd.DataFrame) -> "Fold":
-        """The same fold, with `items` as its catalogue's table."""
+        """Returns the same fold, with `items` as its catalogue's table."""
         catalogue = replace(self.catalogue, items=items)
         return replace(self, training=replace(self.training, catalogue=catalogue))
 
     def with_goal_popularity(self) -> "Fold":
-        """The same fold, whose fallback offers only items that have had a goal."""
+        """Returns the same fold, whose fallback offers only items that have had a goal."""
         items = self.catalogue.items
         if "goal_users" not in items:
             return self
@@ -88,13 +112,13 @@ class Fold:
         return self.with_items(items.assign(users=buyers, weighted_users=buyers))
 
     def with_untrained(self) -> "Fold":
-        """The same fold, with the untrained items in its catalogue."""
+        """Returns the same fold, with the untrained items in its catalogue."""
         return replace(
             self, training=replace(self.training, catalogue=self.catalogue.with_untrained)
         )
 
     def with_signals(self, wanted: Collection[Signal], settings: Popularity) -> "Fold":
-        """The same fold, with a column for each signal in its catalogue."""
+        """Returns the same fold, with a column for each signal in its catalogue."""
         return self.with_items(self.catalogue.items.join(self.signals(wanted, settings).table))
 
     def _counted_events(self) -> DataFrame:
@@ -105,18 +129,15 @@ class Fold:
         return counted_timelines(self.log.timelines, self.selection, numbers, ties_by_lot)
 
 
-FINAL, TEST, VALIDATION = "final", "test", "validation"
-
-
 @dataclass(frozen=True)
 class Folds:
     """The folds of one log, and what was counted while making them."""
 
-    # Those that have events on each side that they need, by name.
+    # The folds that were built. One with no events on a side that it needs is left out.
     by_name: dict[str, Fold]
-    # Of every fold that was asked for.
+    # The statistics of every fold that was asked for.
     stats: dict[str, FoldStats]
-    # Of the whole log.
+    # The counts of the whole log: events, users, items and so on.
     counts: dict[str, int]
 
     @property
@@ -130,7 +151,7 @@ class Folds:
 
 def select_fold_events(
     log: NumberedLog,
-    described: pd.DataFrame,
+    item_table: pd.DataFrame,
     prepare: Prepare,
     split: Split,
     end: dt.datetime,
@@ -139,26 +160,35 @@ def select_fold_events(
 ) -> dict[str, Selection]:
     """Decides which events each fold trains on and holds out.
 
-    `described` has a row for each item of the log. `end` is the instant after the log's last day,
-    in the log's time zone.
+    Args:
+        log: The whole log.
+        item_table: A row for each item of the log, from the log and the items file.
+        prepare: The pipeline's filters.
+        split: The pipeline's split.
+        end: The instant at which the run's date ends, in the pipeline's time zone.
+        repeats: Whether an item that the user has seen can be a hit.
+        with_validation: Whether a validation fold is needed.
+
+    Returns:
+        Each fold's selection, by its name. The final fold comes first.
     """
-    usable = np.ones(len(described), bool)
+    usable = np.ones(len(item_table), bool)
     if prepare.require_location:
-        usable = described["lat"].notna().to_numpy()
+        usable = item_table["lat"].notna().to_numpy()
 
     def divided(selection: Selection, by: Split) -> Selection:
-        return splits.split_selection(
+        return split_selection(
             log.timelines, selection, by, end.tzinfo or dt.UTC, prepare.window_days
         )
 
-    final = splits.filtered_selection(log.timelines, prepare, end, usable)
+    final = filtered_selection(log.timelines, prepare, end, usable)
     final = replace(final, repeats=repeats, item_keys=log.item_keys)
-    selections = {FINAL: splits.with_end_time(final, split, end) if log.has_times else final}
+    selections = {FINAL: with_end_time(final, split, end) if log.has_times else final}
     if split.method != "none":
         selections[TEST] = divided(selections[FINAL], split)
     if split.method == "time" and not (split.at or split.days):
         # Only the cut shows how long a time the newest fraction of the events takes.
-        now, cut = splits.to_micros(end), selections[TEST].cuts[0].first[0]
+        now, cut = to_micros(end), selections[TEST].cuts[0].first[0]
         selections[FINAL] = selections[FINAL].ending(now, now - cut)
         selections[TEST] = selections[TEST].ending(cut, now - cut)
     if with_validation:
@@ -168,7 +198,7 @@ def select_fold_events(
 
 
 def inner_split(split: Split, has_times: bool) -> Split:
-    """How to split a fold's training events once more."""
+    """Returns how to split a fold's training events once more."""
     if split.method == "none":
         return Split(method="time" if has_times else "last_per_user", days=split.days)
     return split.model_copy(update={"at": None})
@@ -176,67 +206,181 @@ def inner_split(split: Split, has_times: bool) -> Split:
 
 def build_folds(
     log: NumberedLog,
-    described: pd.DataFrame,
+    item_table: pd.DataFrame,
     selections: Mapping[str, Selection],
-    head: Popularity,
+    popularity: Popularity,
     inputs: Collection[HistoryContent],
     tables_of: Callable[[str], TableStore],
 ) -> Folds:
     """Makes a fold of each selection, unless a side that it needs is empty.
 
-    `described` has a row for each item of the log. `inputs` are what the models will read, and
-    `tables_of` says where the fold of each name keeps its tables.
+    Args:
+        log: The whole log.
+        item_table: A row for each item of the log, from the log and the items file.
+        selections: Each fold's selection, by its name.
+        popularity: Says which items are long tail.
+        inputs: What the models will read.
+        tables_of: Given a fold's name, returns where it keeps its tables.
     """
-    counts, censuses = count_folds(
-        log.timelines, selections, len(described), log.guests, head.recent_head_days
+    counts, all_stats = count_folds(
+        log.timelines, selections, len(item_table), log.guests, popularity.recent_head_days
     )
     catalogues = {
         name: build_catalogue(
-            census, described, selections[name].now, selections[name].is_cut_by_time
+            stats, item_table, selections[name].now, selections[name].is_cut_by_time
         )
-        for name, census in censuses.items()
-        if census.training_users and (census.test_events.any() or not selections[name].cuts)
+        for name, stats in all_stats.items()
+        if stats.training_users and (stats.test_events.any() or not selections[name].cuts)
     }
-    made = {}
+    folds = {}
     for name, catalogue in with_trends(log.timelines, selections, catalogues).items():
-        census, selection, tables = censuses[name], selections[name], tables_of(name)
-        catalogue.items["tail"] = _tail(catalogue, census, head)
-        usual_value = census.value_sum / max(census.value_count, 1)
-        numbers = fold_numbers(census)
+        stats, selection, tables = all_stats[name], selections[name], tables_of(name)
+        catalogue.items["tail"] = _mark_long_tail(catalogue, stats, popularity)
+        usual_value = stats.value_sum / max(stats.value_count, 1)
+        numbers = fold_numbers(stats)
         rows = build_histories(
             log.timelines, selection, numbers, catalogue.size, inputs, usual_value
         )
         kept = tables.keep("histories", rows)
         training = Training(kept, catalogue, counts["users"], selection.now)
-        made[name] = Fold(log, selection, training, tables, usual_value)
-    return Folds(made, censuses, counts | {"items": int(log.items["has_users"].sum())})
+        folds[name] = Fold(log, selection, training, tables, usual_value)
+    return Folds(folds, all_stats, counts | {"items": int(log.items["has_users"].sum())})
 
 
-def _tail(catalogue: Catalogue, census: FoldStats, head: Popularity) -> Array:
+def _mark_long_tail(catalogue: Catalogue, stats: FoldStats, popularity: Popularity) -> Array:
     """Marks the items that are in the head neither of all training events nor of recent goals."""
-    assert census.goals
-    sells_now = best_sellers(census.goals.recent_users, head.head_share, head.head_by)
-    tail = long_tail(catalogue.pop, head.head_share, head.head_by)
+    assert stats.goals
+    sells_now = best_sellers(stats.goals.recent_users, popularity.head_share, popularity.head_by)
+    tail = long_tail(catalogue.pop, popularity.head_share, popularity.head_by)
     return np.asarray(tail & ~sells_now[catalogue.items["timeline_number"]])
 
 
 def require_events(folds: Folds, needs_values: bool) -> None:
     """Raises if there is nothing to learn from, and says why."""
-    census, counts = next(iter(folds.stats.values())), folds.counts
-    if not census.training_users and counts.get("dislikes"):
+    stats, counts = next(iter(folds.stats.values())), folds.counts
+    if not stats.training_users and counts.get("dislikes"):
         raise InputError(
             f"No liked item is left: {counts['dislikes']:,} of {counts['events']:,} events are "
             "dislikes. Check source.dislikes, and the `prepare` filters."
         )
-    if not census.training_users:
+    if not stats.training_users:
         raise InputError("No events are left after the `prepare` filters; loosen them.")
     if counts.get("interests", 0) + counts.get("dislikes", 0) == counts["events"]:
         raise InputError(
             "No user has an event that is a goal, so the lists have nothing to aim at. "
             "List the types that they should aim at under source.events.goal."
         )
-    if needs_values and not census.value_count:
+    if needs_values and not stats.value_count:
         raise InputError(
             "The model or PopCount is set to read values, but the events have none; "
             "set source.columns.value, or model.input: binary."
         )
+
+
+@dataclass
+class TrainingWindows:
+    """Makes earlier folds for a model that learns from held-out events of its own, as `auto` does.
+
+    It splits a fold's training events again and again, as the pipeline's split would, and builds
+    each earlier fold once. The window before the final fold is then the test fold, and the one
+    before that is the validation fold, so a model that one of them has fitted serves the others.
+
+    Attributes:
+        log: The log of all the folds.
+        describe: Returns a row for each item of the log. It is called only if a window is built.
+        prepare: The pipeline's filters.
+        split: The pipeline's split.
+        zone: The time zone that bounds the days.
+        popularity: Says which items are long tail.
+        exclusions_of: Given a window's catalogue, returns its `Window.exclusions`.
+        inputs: What the models read.
+        tables_of: Given a window's name, returns where it keeps its tables.
+    """
+
+    log: NumberedLog
+    describe: Callable[[], pd.DataFrame]
+    prepare: Prepare
+    split: Split
+    zone: dt.tzinfo
+    popularity: Popularity
+    exclusions_of: Callable[[Catalogue], Callable[[Block], Exclusions]]
+    inputs: Collection[HistoryContent]
+    tables_of: Callable[[str], TableStore]
+    # By `_window_name`: the run's own folds, and those that were built here. None if it is empty.
+    _adopted: dict[str, Training] = field(default_factory=dict)
+    _built: dict[str, Training | None] = field(default_factory=dict)
+    _split_cache: dict[tuple[str, Split], Selection] = field(default_factory=dict)
+
+    def adopt(self, fold: Fold) -> Fold:
+        """Returns one of the run's folds with `windows` and `test_training` set in its training."""
+        test_training = partial(self._test_training, fold.selection)
+        training = replace(self._with_windows(fold), test_training=test_training)
+        self._adopted[_window_name(fold.selection)] = training
+        return replace(fold, training=training)
+
+    def _with_windows(self, fold: Fold) -> Training:
+        windows = partial(self._windows, fold.selection)
+        return replace(fold.training, repeats=fold.selection.repeats, windows=windows)
+
+    def _test_training(self, selection: Selection) -> Training | None:
+        """Returns the test fold's training, given the final or the validation fold's selection."""
+        if self.split.method == "none" or len(selection.cuts) == 1:
+            return None
+        if selection.cuts:
+            return self._adopted.get(_window_name(replace(selection, cuts=selection.cuts[:1])))
+        return self._training(self._split_again(selection, self.split))
+
+    def _windows(self, selection: Selection) -> Iterator[Window]:
+        """Yields the windows before a fold, newest first."""
+        split, has_any = inner_split(self.split, self.log.has_times), False
+        for window in self._step_back(selection, split):
+            has_any = True
+            yield window
+        # A log that is too short for the days, or ends after a long gap, still has a newest part.
+        if split.days and not has_any:
+            yield from self._step_back(selection, split.model_copy(update={"days": None}))
+
+    def _step_back(self, selection: Selection, split: Split) -> Iterator[Window]:
+        empty = 0
+        while empty < MAX_EMPTY_WINDOWS:
+            selection = self._split_again(selection, split)
+            training = self._training(selection)
+            empty = 0 if training else empty + 1
+            if not training:
+                continue
+            try:
+                yield Window(training, self.exclusions_of(training.catalogue))
+            finally:
+                # Nobody will score users with these models.
+                if _window_name(selection) not in self._adopted:
+                    training.release_models()
+
+    def _split_again(self, selection: Selection, split: Split) -> Selection:
+        if (key := (_window_name(selection), split)) not in self._split_cache:
+            self._split_cache[key] = split_selection(
+                self.log.timelines, selection, split, self.zone, self.prepare.window_days
+            )
+        return self._split_cache[key]
+
+    def _training(self, selection: Selection) -> Training | None:
+        """Returns the training of the fold with this selection, or None if a side is empty."""
+        name = _window_name(selection)
+        if name in self._adopted:
+            return self._adopted[name]
+        if name not in self._built:
+            selections = {name: selection}
+            folds = build_folds(
+                self.log, self._item_table, selections, self.popularity, self.inputs, self.tables_of
+            )
+            fold = folds.by_name.get(name)
+            self._built[name] = self._with_windows(fold) if fold else None
+        return self._built[name]
+
+    @cached_property
+    def _item_table(self) -> pd.DataFrame:
+        return self.describe()
+
+
+def _window_name(selection: Selection) -> str:
+    """Returns a hash of the cuts, which is what tells apart the folds of one log."""
+    return hashlib.sha256(json.dumps(selection.to_json()["cuts"]).encode()).hexdigest()[:12]

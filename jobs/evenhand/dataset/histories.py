@@ -1,4 +1,4 @@
-"""From timelines to a fold's `tables.HISTORIES`."""
+"""From timelines to a fold's histories: each user's training items and held-out items."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -7,8 +7,8 @@ import numpy as np
 from pyspark.sql import DataFrame
 
 from evenhand.dataset.event_roles import disliked, liked, without_interests
-from evenhand.dataset.selection import Selection
 from evenhand.dataset.settings import HistoryContent
+from evenhand.dataset.splits import Selection
 from evenhand.deferred import njit
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block, Columns, map_blocks
@@ -23,16 +23,21 @@ def build_histories(
     inputs: Collection[HistoryContent],
     usual_value: float = 1.0,
 ) -> DataFrame:
-    """Each user's training items and held-out items in one fold, as `tables.HISTORIES`.
+    """Returns a fold's `tables.HISTORIES`, with the optional columns that its models need.
 
-    `numbers` maps a timeline's item numbers to the fold's. An event without a value takes
-    `usual_value`.
+    Args:
+        timelines: The log's `tables.TIMELINES`.
+        selection: Which events the fold trains on and holds out.
+        numbers: The fold's number for each item of the timelines.
+        catalogue_size: The number of items that have training events.
+        inputs: What the models read.
+        usual_value: The value of an event that has none.
     """
     extra = [tables.SEEN_UNTRAINED] if len(numbers) > catalogue_size else []
     if "counts" in inputs:
-        extra.append("counts array<float>")
+        extra.append(tables.COUNTS)
     if "value" in inputs:
-        extra.append("values array<float>, truth_values array<float>")
+        extra.append(tables.VALUES)
     if "times" in inputs:
         extra.append(tables.VISITS)
     if "relative_weights" in timelines.columns:
@@ -42,7 +47,7 @@ def build_histories(
     if "dislikes" in timelines.columns and "value" in inputs:
         extra.append(tables.RATINGS)
     if "dislikes" in timelines.columns and selection.repeats:
-        extra.append("disliked array<int>")
+        extra.append(tables.DISLIKED)
     schema = ", ".join([tables.HISTORIES, *extra])
     kernel = HistoryBuilder(
         selection, numbers, catalogue_size, tables.field_names(schema), usual_value
@@ -68,9 +73,9 @@ class HistoryBuilder:
         in_catalogue = events.values < self.catalogue_size
         likes, seen = liked(block, training), self.selection.seen(block, training)
         goals = without_interests(block, likes)
-        # What no list may offer a user is not expected of it either.
-        barred = disliked(block, seen) if self.selection.repeats else seen
-        in_truth = first_visits(events, liked(block, test), unless=barred)
+        # An item that no list may offer a user cannot be a hit for them either.
+        excluded = disliked(block, seen) if self.selection.repeats else seen
+        in_truth = first_visits(events, liked(block, test), unless=excluded)
         history = _distinct(events, likes)
         columns = {
             "history": history,
@@ -81,13 +86,13 @@ class HistoryBuilder:
             columns["goals"] = _distinct(events, goals)
         if "history_weights" in self.wanted:
             highest = np.zeros(len(history.values), np.float32)
-            own = block.ragged("relative_weights").values[likes]
-            np.maximum.at(highest, _places(history, events, likes), own)
+            relative = block.ragged("relative_weights").values[likes]
+            np.maximum.at(highest, _positions(history, events, likes), relative)
             columns["history_weights"] = history.with_values(highest)
         if "seen_untrained" in self.wanted:
             columns["seen_untrained"] = _distinct(events, seen & ~in_catalogue)
         if "disliked" in self.wanted:
-            columns["disliked"] = _distinct(events, barred & in_catalogue)
+            columns["disliked"] = _distinct(events, excluded & in_catalogue)
         for prefix, among in (("", likes), ("goal_", goals)):
             if f"{prefix}visits" in self.wanted:
                 visits = _once_an_instant(events, block.ragged("times").values, among)
@@ -95,7 +100,7 @@ class HistoryBuilder:
                 columns[f"{prefix}times"] = block.ragged("times").where(visits)
         if "counts" in self.wanted:
             weights = block.ragged("weights").values[likes] if "weights" in block else None
-            counts = np.bincount(_places(history, events, likes), weights, len(history.values))
+            counts = np.bincount(_positions(history, events, likes), weights, len(history.values))
             columns["counts"] = history.with_values(counts.astype(np.float32))
         if "values" in self.wanted:
             values = np.nan_to_num(block.ragged("values").values, nan=self.usual_value)
@@ -103,7 +108,7 @@ class HistoryBuilder:
             columns["values"] = history.with_values(values[latest])
             columns["truth_values"] = events.with_values(values).where(in_truth)
         if "rated" in self.wanted:
-            in_truth = first_visits(events, _rated(block, test), unless=barred)
+            in_truth = first_visits(events, _rated(block, test), unless=excluded)
             ratings = _rated(block, training) & in_catalogue
             rated = _distinct(events, ratings)
             latest = _latest(block, rated, events, ratings)
@@ -118,6 +123,23 @@ class HistoryBuilder:
         return columns
 
 
+def first_visits(events: Ragged, among: Array, unless: Array | None = None) -> Array:
+    """Marks each row's first event of an item in `among`, if no event in `unless` has the item."""
+    unless = np.zeros(len(among), bool) if unless is None else unless
+    return _first_visits(events.offsets, events.values, among, unless)
+
+
+def pair_weights(block: Block, among: Array) -> Array | None:
+    """Returns, for each event, the highest relative weight in `among` of its user and item.
+
+    It returns None if all events weigh the same.
+    """
+    if "relative_weights" not in block:
+        return None
+    offsets, items = block.ragged("items")
+    return _pair_weights(offsets, items, block.ragged("relative_weights").values * among)
+
+
 def _rated(block: Block, among: Array) -> Array:
     """Marks the events that count as ratings: likes, and dislikes that stand and have a value."""
     is_rating = block.ragged("dislikes").values & ~np.isnan(block.ragged("values").values)
@@ -126,65 +148,33 @@ def _rated(block: Block, among: Array) -> Array:
 
 def _once_an_instant(events: Ragged, times: Array, among: Array) -> Array:
     """Marks the events in `among`, less those with the user, item and time of the one before."""
-    places, own = np.flatnonzero(among), events.where(among)
-    repeated = (np.diff(own.pair_keys()) == 0) & (np.diff(times[places]) == 0)
+    positions, kept = np.flatnonzero(among), events.where(among)
+    repeated = (np.diff(kept.pair_keys()) == 0) & (np.diff(times[positions]) == 0)
     marked = among.copy()
-    marked[places[1:][repeated]] = False
+    marked[positions[1:][repeated]] = False
     return marked
 
 
 def _distinct(events: Ragged, among: Array) -> Ragged:
-    """Each row's items in `among`, once each and ascending."""
+    """Returns each row's items in `among`, once each and ascending."""
     firsts = events.where(first_visits(events, among))
     return firsts.with_values(np.sort(firsts.pair_keys()).astype(np.int32))
 
 
-def _places(distinct: Ragged, events: Ragged, among: Array) -> Array:
-    """For each event in `among`, the place of its item in `distinct`."""
+def _positions(distinct: Ragged, events: Ragged, among: Array) -> Array:
+    """Returns, for each event in `among`, the position of its item in `distinct`."""
     return np.searchsorted(distinct.pair_keys(), events.where(among).pair_keys())
 
 
 def _latest(block: Block, distinct: Ragged, events: Ragged, among: Array) -> Array:
-    """For each item of `distinct`, the place of its latest event in `among`.
+    """Returns, for each item of `distinct`, the position of its latest event in `among`.
 
     Interests rank below all other events, so that a later view does not replace a rating.
     """
     latest, count = np.zeros(len(distinct.values), np.int64), max(len(among), 1)
     ranks = np.flatnonzero(among) + count * without_interests(block, among)[among]
-    np.maximum.at(latest, _places(distinct, events, among), ranks)
+    np.maximum.at(latest, _positions(distinct, events, among), ranks)
     return latest % count
-
-
-def pair_weights(block: Block, among: Array) -> Array | None:
-    """For each event in `among`, the highest relative weight there of its user and item.
-
-    It is None where all events weigh the same.
-    """
-    if "relative_weights" not in block:
-        return None
-    offsets, items = block.ragged("items")
-    return _pair_weights(offsets, items, block.ragged("relative_weights").values * among)
-
-
-def first_visits(events: Ragged, among: Array, unless: Array | None = None) -> Array:
-    """Marks each row's first event of an item in `among`, if no event in `unless` has the item."""
-    unless = np.zeros(len(among), bool) if unless is None else unless
-    return _first_visits(events.offsets, events.values, among, unless)
-
-
-@njit(cache=True)
-def _pair_weights(offsets: Array, items: Array, weights: Array) -> Array:
-    found = np.empty_like(weights)
-    highest = np.zeros(items.max() + 1 if len(items) else 0, weights.dtype)
-    for row in range(len(offsets) - 1):
-        own = range(offsets[row], offsets[row + 1])
-        for event in own:
-            highest[items[event]] = max(highest[items[event]], weights[event])
-        for event in own:
-            found[event] = highest[items[event]]
-        for event in own:
-            highest[items[event]] = 0
-    return found
 
 
 @njit(cache=True)
@@ -200,3 +190,18 @@ def _first_visits(offsets: Array, items: Array, among: Array, unless: Array) -> 
                 last_visitor[items[event]] = row
                 first[event] = True
     return first
+
+
+@njit(cache=True)
+def _pair_weights(offsets: Array, items: Array, weights: Array) -> Array:
+    by_event = np.empty_like(weights)
+    highest = np.zeros(items.max() + 1 if len(items) else 0, weights.dtype)
+    for row in range(len(offsets) - 1):
+        of_user = range(offsets[row], offsets[row + 1])
+        for event in of_user:
+            highest[items[event]] = max(highest[items[event]], weights[event])
+        for event in of_user:
+            by_event[event] = highest[items[event]]
+        for event in of_user:
+            highest[items[event]] = 0
+    return by_event

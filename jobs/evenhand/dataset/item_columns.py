@@ -1,3 +1,16 @@
+"""The columns of the items file, as rules, shelves and the report read them.
+
+A cell may hold several values, and an item is then in each of them:
+
+- `Action|Comedy`, or an array, is always two values.
+- `Wine, Gifts` or `Wine; Gifts` is two in the category, in a column with a name such as `tags`, and
+  in any column where such parts also stand alone. So `Smith, John` among authors is one.
+- `Hats, Caps` is one if its parts never occur apart. `Acme, Inc.` and `Clothing > Hoodies` are one.
+- A title is never split.
+
+Every function takes a table with a row for each item, such as `Catalogue.items`.
+"""
+
 from __future__ import annotations
 
 import re
@@ -13,7 +26,6 @@ from evenhand.ingest.readers.column_names import LIST_COLUMN_NAME, attribute_col
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-
 # The columns of the items file that can also be called by their role.
 TEXT_ROLES = ("category", "title", "region")
 # A comma or a semicolon, unless it is escaped or only a company's legal form follows it.
@@ -24,13 +36,14 @@ COMMA = (
 
 
 def item_column_names(items: pd.DataFrame) -> dict[str, str]:
-    """The names by which settings can call columns of the items file, and where each is kept."""
+    """Maps each name by which settings can call a column of the items file to its column here."""
     prefix = attribute_column("")
-    headers = {own.removeprefix(prefix): own for own in items if own.startswith(prefix)}
+    headers = {column.removeprefix(prefix): column for column in items if column.startswith(prefix)}
     return {role: role for role in TEXT_ROLES if role in items} | headers
 
 
 def require_column(items: pd.DataFrame, name: str, setting: str) -> None:
+    """Raises an InputError that names `setting`, unless the items file has the column `name`."""
     known = item_column_names(items)
     if name.strip().casefold() not in known:
         others = f"It has {', '.join(list(known)[:30])}." if known else "Name that file in `items`."
@@ -40,7 +53,7 @@ def require_column(items: pd.DataFrame, name: str, setting: str) -> None:
 
 
 def item_column(items: pd.DataFrame, name: str) -> pd.Series:
-    """A column of the items file, by its header or its role. It is empty where an item has none."""
+    """Returns a column, by its header or its role, as text that is empty where an item has none."""
     require_column(items, name, "A rule")
     return (
         items[item_column_names(items)[name.strip().casefold()]].fillna("").astype(str).str.strip()
@@ -48,7 +61,7 @@ def item_column(items: pd.DataFrame, name: str) -> pd.Series:
 
 
 def item_values(items: pd.DataFrame, name: str) -> pd.Series:
-    """The values in a column of the items file, with an entry for each value of each item.
+    """Returns the values in a column, with an entry for each value of each item.
 
     The index has the items' positions, ascending. An item with an empty cell has no entry.
     """
@@ -59,7 +72,7 @@ def item_values(items: pd.DataFrame, name: str) -> pd.Series:
 
 
 def item_categories(items: pd.DataFrame) -> pd.Series:
-    """The same for the column that has the role `category`. It is empty if there is none."""
+    """Returns the same for the column with the role `category`, or nothing if there is none."""
     cells = items["category"] if "category" in items else pd.Series(dtype=object)
     return _split_cells(cells.reset_index(drop=True).dropna().astype(str), is_list=True)
 
@@ -79,7 +92,7 @@ def has_value(items: pd.DataFrame, name: str, wanted: Collection[str]) -> NDArra
     """
     cells = item_column(items, name).str.casefold()
     names = [value.strip().casefold() for value in wanted]
-    found = cells.isin(names)
+    matches = cells.isin(names)
     if not _holds_titles(items, name):
         separator = COMMA if re.search(LIST_COLUMN_NAME, name) else COMMA + r"(?<!\d,)"
 
@@ -92,11 +105,18 @@ def has_value(items: pd.DataFrame, name: str, wanted: Collection[str]) -> NDArra
         # Looking for each value's first part is far quicker than taking every cell apart.
         hint = re.compile("|".join(re.escape(value.split("|")[1]) for value in sought))
         several = _with_separators(filter(hint.search, cells.unique()))
-        found |= cells.isin([x for x in several if any(y in delimited(x) for y in sought)])
-    return np.asarray(found)
+        matches |= cells.isin(
+            [cell for cell in several if any(value in delimited(cell) for value in sought)]
+        )
+    return np.asarray(matches)
+
+
+def titles_or_ids(items: pd.DataFrame) -> pd.Series:
+    return items["title"].fillna(items["id"]) if "title" in items else items["id"]
 
 
 def _holds_titles(items: pd.DataFrame, name: str) -> bool:
+    """Whether the column is the one with the role `title`, under any name."""
     if "title" not in items or re.search(LIST_COLUMN_NAME, name):
         return False
     cells = item_column(items, name)
@@ -118,23 +138,25 @@ def _pieces(cell: str) -> list[str]:
 
 
 def _split_cells(cells: pd.Series, is_list: bool) -> pd.Series:
-    """An entry for each value of each cell. With `is_list`, commas are known to separate values."""
+    """Returns an entry for each value of each cell. `is_list` says that commas separate values."""
     distinct = cells.unique()
     pieces = {cell: _pieces(cell) for cell in _with_separators(distinct)}
     if not pieces:
         return cells[cells != ""]
-    alone = {*distinct, *(piece for own in pieces.values() for piece in own)}
+    all_pieces = [piece for of_cell in pieces.values() for piece in of_cell]
+    alone = {*distinct, *all_pieces}
     # Each piece as its parts, with the commas between them.
-    parts = {piece: re.split(COMMA, piece) for own in pieces.values() for piece in own}
-    with_commas = [own[::2] for own in parts.values() if len(own) > 1]
+    parts = {piece: re.split(COMMA, piece) for piece in all_pieces}
+    with_commas = [split[::2] for split in parts.values() if len(split) > 1]
     # In a column of names such as `Smith, John` or `Salem, OR`, the parts hardly ever stand alone.
-    is_list = is_list or 5 * sum(not alone.isdisjoint(x) for x in with_commas) > len(with_commas)
-    uses = Counter([*alone, *(part for own in with_commas for part in own)])
-    pairs = Counter(pair for own in with_commas for pair in pairwise(own))
+    with_a_lone_part = sum(not alone.isdisjoint(names) for names in with_commas)
+    is_list = is_list or 5 * with_a_lone_part > len(with_commas)
+    uses = Counter([*alone, *(part for names in with_commas for part in names)])
+    pairs = Counter(pair for names in with_commas for pair in pairwise(names))
 
     def values(piece: str) -> list[str]:
         first, *rest = parts[piece]
-        found, left = [first], first
+        joined, left = [first], first
         for comma, right in zip(rest[::2], rest[1::2], strict=True):
             # Parts that never occur apart are one name. So is `Toys, Games & Puzzles`, even
             # where `Toys` also stands alone.
@@ -142,19 +164,15 @@ def _split_cells(cells: pd.Series, is_list: bool) -> pd.Series:
                 uses[left] == uses[right] or re.search(r" (&|and) ", right)
             )
             if is_one_name or not is_list:
-                found[-1] += comma + right
+                joined[-1] += comma + right
             else:
-                found.append(right)
+                joined.append(right)
             left = right
-        return [value.replace("\\,", ",") for value in found if value]
+        return [value.replace("\\,", ",") for value in joined if value]
 
     split = {
-        cell: list(dict.fromkeys(value for piece in own for value in values(piece)))
-        for cell, own in pieces.items()
+        cell: list(dict.fromkeys(value for piece in of_cell for value in values(piece)))
+        for cell, of_cell in pieces.items()
     }
     entries = cells.map(split).where(cells.isin(split), cells).explode().dropna()
     return entries[entries != ""]
-
-
-def titles_or_ids(items: pd.DataFrame) -> pd.Series:
-    return items["title"].fillna(items["id"]) if "title" in items else items["id"]

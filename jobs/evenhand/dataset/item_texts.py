@@ -1,4 +1,4 @@
-"""What is written about items, as sparse matrices of words."""
+"""The words in items' titles and other columns, as sparse matrices, to find similar items."""
 
 from __future__ import annotations
 
@@ -21,17 +21,17 @@ HAN = r"\u3005\u3400-\u9fff\U00020000-\U0003ffff"
 UNSPACED = HAN + r"\u3041-\u30ff\u0e00-\u109f\u1780-\u17ff"
 # What Hebrew and Arabic write or leave out at will: vowel points and the stretching stroke.
 # Joiners only choose a letter's shape.
-OPTIONAL = r"[\u0591-\u05bd\u05bf-\u05c7\u064b-\u065f\u0670\u0640\u200c\u200d]"
+OPTIONAL_MARKS = r"[\u0591-\u05bd\u05bf-\u05c7\u064b-\u065f\u0670\u0640\u200c\u200d]"
 ARABIC_ARTICLE = r"\b\u0627\u0644(?=\w\w)"
 # Arabic also writes an alef with or without its hamza.
 ALEFS = str.maketrans("\u0622\u0623\u0625", "\u0627" * 3)
-FILLERS = ["the", "and", "for", "with"]
+STOP_WORDS = ["the", "and", "for", "with"]
 # A word that a larger share of the items has tells none of them apart.
-MOST_SHARE = 0.5
-# Of an item's text. Whole descriptions would take gigabytes, and the title comes early.
-MOST_LETTERS = 300
+MAX_ITEM_SHARE = 0.5
+# The length at which an item's text is cut. Whole descriptions would take gigabytes.
+MAX_CHARACTERS = 300
 # A run asks again for each shelf and each stage, about the items of the same few folds.
-REMEMBERED = 4
+CACHED_TABLES = 4
 
 
 @dataclass(frozen=True)
@@ -47,23 +47,39 @@ class ItemTexts:
         texts = pd.Series("", items.index)
         for column in item_column_names(items).values():
             texts += " " + items[column].fillna("").astype(str)
-        return _tf_idf(tuple(texts.str[:MOST_LETTERS]))
+        return _tf_idf(tuple(texts.str[:MAX_CHARACTERS]))
 
     def only(self, items: Array) -> ItemTexts:
-        """The same, but `add_likeness` has a column only for each of these items."""
+        """Returns the same texts, whose `add_similarity` has a column only for these items."""
         return ItemTexts(self.vectors, self.vectors[items].T.tocsr())
 
     def add_similarity(self, histories: sparse.csr_array, scores: Array, weight: float = 1) -> None:
-        """Adds to users × items `weight` times the cosine of each history's text and item's."""
-        own, others = histories @ self.vectors, self.by_term
-        lengths = np.sqrt(own.multiply(own).sum(axis=1))
-        shares = own.data * weight / np.repeat(lengths, np.diff(own.indptr))
-        rows = own.indptr, own.indices, shares.astype(np.float32)
-        _add_product(rows, (others.indptr, others.indices, others.data), scores)
+        """Adds `weight` × the cosine of each history's text and each item's to users × items."""
+        profiles, by_term = histories @ self.vectors, self.by_term
+        lengths = np.sqrt(profiles.multiply(profiles).sum(axis=1))
+        shares = profiles.data * weight / np.repeat(lengths, np.diff(profiles.indptr))
+        rows = profiles.indptr, profiles.indices, shares.astype(np.float32)
+        _add_product(rows, (by_term.indptr, by_term.indices, by_term.data), scores)
+
+
+@lru_cache(maxsize=CACHED_TABLES)
+def title_words(titles: tuple[str, ...]) -> sparse.csr_array:
+    """Returns titles × words, with a 1 for each word that is neither short nor a stop word."""
+    from sklearn.feature_extraction.text import CountVectorizer
+
+    def keywords(title: str) -> list[str]:
+        # Below this lie the alphabets of Europe. In other scripts, two signs are a whole noun.
+        return [
+            word
+            for word in words(title)
+            if (len(word) > 2 or word > "\u0590") and word not in STOP_WORDS
+        ]
+
+    return _vectorize(titles, CountVectorizer(analyzer=keywords))
 
 
 def words(text: str) -> list[str]:
-    """The words of two letters or more, in lower case.
+    """Returns the words of two letters or more, in lower case.
 
     In a script without spaces, each two neighbouring signs stand in for a word, as in Lucene's
     CJK analyzer. That needs no dictionary.
@@ -71,56 +87,45 @@ def words(text: str) -> list[str]:
     if text.isascii():
         return re.findall("[a-z]{2,}", text.lower())
     sign, word = _patterns()
-    found: list[str] = []
-    plain = re.sub(OPTIONAL, "", unicodedata.normalize("NFKC", text).casefold())
+    tokens: list[str] = []
+    plain = re.sub(OPTIONAL_MARKS, "", unicodedata.normalize("NFKC", text).casefold())
     for unspaced, spaced in word.findall(re.sub(ARABIC_ARTICLE, "", plain).translate(ALEFS)):
         signs = sign.findall(unspaced)
-        found += map("".join, pairwise(signs)) if len(signs) > 1 else signs or [spaced]
-    return found
+        tokens += map("".join, pairwise(signs)) if len(signs) > 1 else signs or [spaced]
+    return tokens
 
 
 @cache
 def _patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
-    """Matches one sign of an unspaced script; and a run of those, or else a word of any other."""
+    """Returns patterns for one sign of an unspaced script, and for a run of those or a word."""
     # The vowels of Hindi or Thai are combining marks, which `re` does not count as letters.
-    marks = "".join(x for x in map(chr, range(0x300, 0xABFF)) if unicodedata.category(x)[0] == "M")
+    characters = map(chr, range(0x300, 0xABFF))
+    marks = "".join(mark for mark in characters if unicodedata.category(mark)[0] == "M")
     sign = f"(?=[{UNSPACED}]){LETTER}[{marks}]*"
     letter = f"(?![{UNSPACED}]){LETTER}"
     return re.compile(sign), re.compile(f"((?:{sign})+)|({letter}(?:{letter}|[{marks}])+)")
 
 
-@lru_cache(maxsize=REMEMBERED)
-def title_words(titles: tuple[str, ...]) -> sparse.csr_array:
-    """Titles × words, with a 1 for each telling word. Short words and fillers tell nothing."""
-    from sklearn.feature_extraction.text import CountVectorizer
-
-    def telling_words(title: str) -> list[str]:
-        # Below this lie the alphabets of Europe. In other scripts, two signs are a whole noun.
-        return [x for x in words(title) if (len(x) > 2 or x > "\u0590") and x not in FILLERS]
-
-    return _table(titles, CountVectorizer(analyzer=telling_words))
-
-
-@lru_cache(maxsize=REMEMBERED)
+@lru_cache(maxsize=CACHED_TABLES)
 def _tf_idf(texts: tuple[str, ...]) -> ItemTexts:
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     def terms(text: str) -> list[str]:
-        found = words(text)
+        tokens = words(text)
         # A Chinese character has a meaning by itself, such as "shoe" in every kind of shoe.
         characters = [] if text.isascii() else re.findall(f"[{HAN}]", text)
-        return [*found, *map(" ".join, pairwise(found)), *characters]
+        return [*tokens, *map(" ".join, pairwise(tokens)), *characters]
 
-    vectors = _table(texts, TfidfVectorizer(analyzer=terms))
+    vectors = _vectorize(texts, TfidfVectorizer(analyzer=terms))
     return ItemTexts(vectors, vectors.T.tocsr())
 
 
-def _table(texts: tuple[str, ...], reader: Any) -> sparse.csr_array:
-    reader.set_params(binary=True, max_df=MOST_SHARE, dtype=np.float32)
+def _vectorize(texts: tuple[str, ...], vectorizer: Any) -> sparse.csr_array:
+    vectorizer.set_params(binary=True, max_df=MAX_ITEM_SHARE, dtype=np.float32)
     try:
-        return sparse.csr_array(reader.fit_transform(texts))
+        return sparse.csr_array(vectorizer.fit_transform(texts))
     except ValueError:
-        # That is how it says that no word is left.
+        # That is how scikit-learn says that no word is left.
         return sparse.csr_array((len(texts), 1), dtype=np.float32)
 
 

@@ -1,17 +1,23 @@
-"""Works out the selections that the `prepare` and `split` settings describe."""
+"""Which events of a timeline a fold trains on, and which it holds out.
+
+No events are copied: a `Selection` is a small description, from which kernels compute masks over a
+block's events. It holds the `prepare` filters, and a `Cut` for each split: none for the final fold,
+one for the test fold, and two for the validation fold. The functions below the two classes make
+selections from the settings.
+"""
 
 import datetime as dt
 from collections import Counter
-from dataclasses import replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
-from evenhand.dataset.event_roles import without_interests
-from evenhand.dataset.outliers import user_limit
-from evenhand.dataset.selection import Cut, Selection, share_of
+from evenhand.dataset.event_roles import liked, without_interests
+from evenhand.dataset.popularity import user_limit, within_repeats
 from evenhand.dataset.settings import Prepare, Split
 from evenhand.spark.blocks import Block, Columns, Totals, map_blocks, sum_blocks
 from evenhand.spark.parquet import select_columns
@@ -19,12 +25,199 @@ from evenhand.spark.ragged import Array
 from evenhand.spark.tables import DAY_MICROS
 
 EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
-# How far ahead lists are taken to be judged, where the split does not say.
-USUAL_DAYS = 14
+# The days ahead for which a trend is tuned, if the split does not say.
+DEFAULT_HORIZON_DAYS = 14
 
 
-def to_micros(instant: dt.datetime) -> int:
-    return (instant - EPOCH) // dt.timedelta(microseconds=1)
+@dataclass(frozen=True)
+class Cut:
+    """A rule that says which events are held out.
+
+    Events of one instant are ordered by their `lots`, which are random numbers from a hash, so that
+    no id is likelier than another to be held out.
+
+    Attributes:
+        method: As in `Split`. With `given`, the timelines' column `held_out` decides.
+        fraction: The share to hold out, for `last_per_user` and `random`.
+        seed: Seeds the lots.
+        first: The time and the lot of the first event that a time split holds out.
+    """
+
+    method: Literal["time", "last_per_user", "random", "given"]
+    fraction: float = 0.2
+    seed: int = 0
+    first: tuple[int, float] = (0, 0.0)
+
+    def holds_out(self, timelines: Block, eligible: Array, item_keys: Array) -> Array:
+        """Marks the events that are held out, among those that `eligible` marks."""
+        if self.method == "given":
+            return eligible & timelines.ragged("held_out").values
+        if self.method == "last_per_user":
+            held = self._last_per_user(timelines, without_interests(timelines, eligible), item_keys)
+            if "interests" in timelines:
+                held |= eligible & self._later_interests(timelines, held, item_keys)
+            return held
+        if self.method == "random":
+            events = np.arange(len(eligible))
+            return eligible & (self.lots(timelines, events, item_keys) < self.fraction)
+        time, lot = self.first
+        times = timelines.ragged("times").values
+        held, tied = times > time, np.flatnonzero(times == time)
+        held[tied] = self.lots(timelines, tied, item_keys) >= lot
+        return eligible & held
+
+    def lots(self, timelines: Block, events: Array, item_keys: Array) -> Array:
+        """Draws a number in [0, 1) for the events at these positions, from the seed and their ids.
+
+        It is the SplitMix64 finaliser of the ids' hashes, so it is the same in any partitioning.
+        """
+        items = timelines.ragged("items")
+        owners = np.searchsorted(items.offsets, events, side="right") - 1
+        user, item = (
+            keys.astype(np.uint32).astype(np.uint64)
+            for keys in (timelines["key"][owners], item_keys[items.values[events]])
+        )
+        mixed = (user << 32 | item) + np.uint64((self.seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
+        mixed = (mixed ^ mixed >> 30) * np.uint64(0xBF58476D1CE4E5B9)
+        mixed = (mixed ^ mixed >> 27) * np.uint64(0x94D049BB133111EB)
+        return (mixed ^ mixed >> 31) / 2.0**64
+
+    def _last_per_user(self, timelines: Block, eligible: Array, item_keys: Array) -> Array:
+        positions = np.flatnonzero(eligible)
+        times = timelines.ragged("times").where(eligible)
+        owners = times.owners()
+        first_held = (times.offsets[1:] - share_of(times.lengths, self.fraction))[owners]
+        is_held = np.arange(len(positions)) >= first_held
+        # Only the events of the instant at which a user's timeline is cut need to draw lots.
+        tied = np.flatnonzero(times.values == times.values[np.maximum(first_held - 1, 0)])
+        by_lot = np.lexsort((self.lots(timelines, positions[tied], item_keys), owners[tied]))
+        is_held[tied[by_lot]] = is_held[tied]
+        held = np.zeros_like(eligible)
+        held[positions] = is_held
+        return held
+
+    def _later_interests(self, timelines: Block, held: Array, item_keys: Array) -> Array:
+        """Marks the interests that do not come before their user's first `held` event."""
+        times = timelines.ragged("times")
+        owners = times.owners()
+        first_time = np.full(times.size, np.iinfo(np.int64).max)
+        np.minimum.at(first_time, owners[held], times.values[held])
+        is_later = times.values > first_time[owners]
+        tied = np.flatnonzero(times.values == first_time[owners])
+        lots, first_lot = self.lots(timelines, tied, item_keys), np.ones(times.size)
+        np.minimum.at(first_lot, owners[tied][held[tied]], lots[held[tied]])
+        # A view draws the same lot as the purchase of its item, and so is held out with it.
+        is_later[tied] = lots >= first_lot[owners[tied]]
+        return np.asarray(is_later & timelines.ragged("interests").values)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Says which events a fold trains on and which it holds out, as masks over timelines.
+
+    The `prepare` filters apply first, and then each cut in turn divides what is left. The fold's
+    held-out events are those that the last cut holds out.
+
+    Attributes:
+        since: The start of `prepare.window_days`, in microseconds.
+        dropped_items: The items that the filters remove.
+        min_user_events: Users with fewer events are removed.
+        cuts: The splits, in the order in which they are made.
+        repeats: Whether an item that the user has seen can be a hit.
+        user_limit: A user with more training events than this is an outlier.
+        now: The instant at which the training events end. None for a log without times.
+        next_cut: Would split the training events once more, much as the last cut did. A fold tunes
+            its trend on that. None for a log without times.
+        item_keys: By item number, a hash of the id, from which the cuts draw their lots.
+    """
+
+    since: int | None = None
+    dropped_items: tuple[int, ...] = ()
+    min_user_events: int = 0
+    cuts: tuple[Cut, ...] = ()
+    repeats: bool = False
+    user_limit: int | None = None
+    now: int | None = None
+    next_cut: Cut | None = None
+    item_keys: Array = field(default_factory=lambda: np.empty(0, np.int32), compare=False)
+
+    @staticmethod
+    def from_json(fields: dict[str, Any], item_keys: Array) -> "Selection":
+        cuts = tuple(Cut(**cut) for cut in fields["cuts"])
+        next_cut = Cut(**fields["next_cut"]) if fields.get("next_cut") else None
+        return replace(Selection(**fields), cuts=cuts, next_cut=next_cut, item_keys=item_keys)
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if name != "item_keys"}
+
+    @property
+    def horizon(self) -> int | None:
+        """The length of time that `next_cut` holds out, if it cuts all users at one instant."""
+        if self.now is None or self.next_cut is None or self.next_cut.method != "time":
+            return None
+        return self.now - self.next_cut.first[0]
+
+    @property
+    def is_cut_by_time(self) -> bool:
+        return all(cut.method == "time" for cut in self.cuts)
+
+    def then(self, cut: Cut) -> "Selection":
+        """Returns this selection, with its training events divided once more."""
+        divided = replace(self, cuts=(*self.cuts, cut))
+        if self.next_cut is None:
+            return divided
+        if cut.method != "time" or self.horizon is None:
+            return replace(divided, next_cut=replace(cut, seed=cut.seed + 1))
+        return divided.ending(cut.first[0], self.horizon)
+
+    def ending(self, now: int, horizon: int) -> "Selection":
+        """Returns this selection ending at `now`, with a next cut that is `horizon` before that."""
+        return replace(self, now=now, next_cut=Cut("time", first=(now - horizon, 0.0)))
+
+    def for_guests(self) -> "Selection":
+        """Returns this selection for timelines that are one basket each, and so have few events."""
+        return replace(self, min_user_events=0)
+
+    def masks(self, timelines: Block) -> tuple[Array, Array]:
+        """Marks the training events, and the held-out events. Both include dislikes."""
+        items = timelines.ragged("items")
+        training = np.ones(len(items.values), bool)
+        if self.since is not None:
+            training &= timelines.ragged("times").values >= self.since
+        if self.dropped_items:
+            training &= ~np.isin(items.values, self.dropped_items)
+        if self.min_user_events:
+            active = items.where(training).lengths >= self.min_user_events
+            training &= np.repeat(active, items.lengths)
+        test = np.zeros_like(training)
+        for cut in self.cuts:
+            test = cut.holds_out(timelines, training, self.item_keys)
+            training &= ~test
+        return training, test
+
+    def seen(self, timelines: Block, training: Array) -> Array:
+        """Marks the events that make an item seen, so that the rules keep it off the user's list.
+
+        For published lists that is all of them. For a measured fold it is the `training` events and
+        those from before the window. What the other filters remove never happened, as in the
+        papers. An interest makes nothing seen.
+        """
+        known = training if self.cuts else np.ones_like(training)
+        if self.cuts and self.since is not None:
+            known = training | (timelines.ragged("times").values < self.since)
+        return without_interests(timelines, known)
+
+    def ordinary(self, timelines: Block, training: Array) -> Array:
+        """Marks the `training` events of the users who are no outliers."""
+        if self.user_limit is None:
+            return training
+        items = timelines.ragged("items")
+        return training & np.repeat(items.where(training).lengths <= self.user_limit, items.lengths)
+
+    def counted(self, timelines: Block, training: Array) -> Array:
+        """Marks the `training` events that PopCount and PageRank count. No user dominates those."""
+        likes = liked(timelines, self.ordinary(timelines, training))
+        return within_repeats(timelines.ragged("items"), likes)
 
 
 def filtered_selection(
@@ -49,11 +242,11 @@ def filtered_selection(
 
 
 def with_end_time(selection: Selection, settings: Split, end: dt.datetime) -> Selection:
-    """The selection of a log with times, which knows when it ends and how it would be split."""
+    """Sets `now` and `next_cut` in the selection of a log with times, which stops at `end`."""
     if settings.method in ("last_per_user", "random"):
         cut = Cut(settings.method, settings.fraction, settings.seed)
         return replace(selection, now=to_micros(end), next_cut=cut)
-    return selection.ending(to_micros(end), (settings.days or USUAL_DAYS) * DAY_MICROS)
+    return selection.ending(to_micros(end), (settings.days or DEFAULT_HORIZON_DAYS) * DAY_MICROS)
 
 
 def split_selection(
@@ -63,7 +256,7 @@ def split_selection(
     zone: dt.tzinfo,
     window_days: int | None = None,
 ) -> Selection:
-    """Divides the training events of `selection`.
+    """Returns the selection that divides the training events of `selection` as `settings` say.
 
     A time split moves the window back to end at the cut, as that of a run at that time would.
     """
@@ -85,7 +278,41 @@ def split_selection(
     return replace(selection, since=since).then(replace(cut, first=first))
 
 
+def counted_timelines(
+    timelines: DataFrame, selection: Selection, numbers: Array, ties_by_lot: bool = False
+) -> DataFrame:
+    """Returns the timelines' arrays with only the `counted` events, and the items' `numbers`.
+
+    Events of one instant stay in the order of their items' ids, unless `ties_by_lot` shuffles them.
+    """
+    arrays = {name: kind for name, kind in timelines.dtypes if kind.startswith("array")}
+
+    def cut(block: Block) -> Columns:
+        counted = selection.counted(block, selection.masks(block)[0])
+        positions, times = np.flatnonzero(counted), block.ragged("times").where(counted)
+        if ties_by_lot:
+            # With a seed that no split has, or the order would depend on what was held out.
+            lots = Cut("random", seed=-1).lots(block, positions, selection.item_keys)
+            positions = positions[np.lexsort((lots, times.values, times.owners()))]
+        kept = {name: times.with_values(block.ragged(name).values[positions]) for name in arrays}
+        return kept | {"items": times.with_values(numbers[kept["items"].values])}
+
+    return map_blocks(timelines, cut, ", ".join(f"{name} {kind}" for name, kind in arrays.items()))
+
+
+def to_micros(instant: dt.datetime) -> int:
+    """Returns the microseconds since 1970, which is how timelines hold times."""
+    return (instant - EPOCH) // dt.timedelta(microseconds=1)
+
+
+def share_of(count: Any, fraction: float) -> Any:
+    """Returns floor(count × fraction), where 0.7 × 10 is 7 in spite of floating point."""
+    return np.floor(np.round(count * fraction, 6)).astype(np.int64)
+
+
 def _user_limit(timelines: DataFrame, selection: Selection) -> int | None:
+    """Returns the number of events above which a user is an outlier, or None if nobody is."""
+
     def by_activity(block: Block) -> Totals:
         times = block.ragged("times")
         if selection.since is not None:
@@ -99,13 +326,15 @@ def _user_limit(timelines: DataFrame, selection: Selection) -> int | None:
 
 
 def _item_events(selection: Selection, items: int, block: Block) -> Totals:
-    return {"events": np.bincount(selection.training(block, "items").values, minlength=items)}
+    kept = block.ragged("items").where(selection.masks(block)[0])
+    return {"events": np.bincount(kept.values, minlength=items)}
 
 
 def _first_test_event(timelines: DataFrame, selection: Selection, cut: Cut) -> tuple[int, float]:
-    """The time and the lot at which the newest fraction of the ordinary users' events begins.
+    """Returns the time and the lot at which the newest fraction of the events begins.
 
-    Interests do not count. It finds the day by counting, so that only that day's are sorted.
+    Interests and outlier users do not count. It finds the day by counting, so that only the events
+    of that day have to be sorted.
     """
 
     def ordinary(block: Block) -> Array:
@@ -114,7 +343,8 @@ def _first_test_event(timelines: DataFrame, selection: Selection, cut: Cut) -> t
     def by_day(block: Block) -> Totals:
         days = block.ragged("times").values[ordinary(block)] // DAY_MICROS
         first = days.min(initial=2**40)
-        return {first + n: events for n, events in enumerate(np.bincount(days - first)) if events}
+        counts = enumerate(np.bincount(days - first))
+        return {first + offset: events for offset, events in counts if events}
 
     per_day = Counter(sum_blocks(timelines, by_day))
     if not per_day:
@@ -127,8 +357,8 @@ def _first_test_event(timelines: DataFrame, selection: Selection, cut: Cut) -> t
 
     def on_that_day(block: Block) -> Columns:
         times = block.ragged("times").values
-        places = np.flatnonzero(ordinary(block) & (times // DAY_MICROS == day))
-        return {"time": times[places], "lot": cut.lots(block, places, selection.item_keys)}
+        positions = np.flatnonzero(ordinary(block) & (times // DAY_MICROS == day))
+        return {"time": times[positions], "lot": cut.lots(block, positions, selection.item_keys)}
 
     events = map_blocks(timelines, on_that_day, "time long, lot double")
     ranked = events.withColumn("rank", F.row_number().over(Window.orderBy(*events.columns)))

@@ -12,7 +12,7 @@ from evenhand.dataset.catalogue import Catalogue
 from evenhand.dataset.event_roles import liked, without_interests
 from evenhand.dataset.histories import first_visits, pair_weights
 from evenhand.dataset.item_columns import item_categories
-from evenhand.dataset.selection import Selection
+from evenhand.dataset.splits import Selection
 from evenhand.errors import InputError
 from evenhand.spark.blocks import Block, Totals, sum_blocks
 from evenhand.spark.ragged import Array
@@ -44,27 +44,33 @@ class GoalCounts:
 
 @dataclass(frozen=True)
 class FoldStats:
-    """The counts of one fold's events, without dislikes.
+    """The counts of one fold's events, without dislikes. Arrays are by the timelines' item number.
 
-    The arrays are indexed by the timelines' item numbers.
+    Attributes:
+        users: Each item's distinct training users.
+        events: Each item's training events.
+        counted: Those of `events` that count towards PopCount and PageRank.
+        test_events: Each item's held-out goals.
+        training_users: The number of users who have a training event.
+        value_sum: The sum of the training events' values.
+        value_count: The number of training events that have a value.
+        outlier_users: For each outlier, the user's number and their count of training events.
+        goals: Counts of goals. Unlike all the others, they include guests.
+        goal_users: In a log with interests, those of `users` who have a goal for the item.
+        weighted_users: If types differ in weight, `users` with each counted by their heaviest
+            event for the item.
     """
 
     users: Array
     events: Array
-    # Those of `events` that count towards popularity.
     counted: Array
-    # Only goals.
     test_events: Array
     training_users: int
     value_sum: float = 0
     value_count: int = 0
-    # For each outsized user: their number, and how many training events they have.
     outlier_users: list[tuple[int, int]] = field(default_factory=list)
-    # Unlike all the other counts, these include guests.
     goals: GoalCounts | None = None
-    # In a log with interests, those of `users` who have a goal.
     goal_users: Array | None = None
-    # Where types differ in weight, `users` with each counted by their heaviest event.
     weighted_users: Array | None = None
 
 
@@ -75,7 +81,18 @@ def count_folds(
     guests: DataFrame | None = None,
     recent_days: int | None = None,
 ) -> tuple[dict[str, int], dict[str, FoldStats]]:
-    """Counts the whole log, and each fold's events, in one Spark job, and guests in another."""
+    """Counts the events of all folds in one Spark job, and those of guests in another.
+
+    Args:
+        timelines: The log's `tables.TIMELINES`.
+        folds: Each fold's selection, by its name.
+        items: The number of items in the timelines.
+        guests: The timelines of guests' baskets.
+        recent_days: The setting `popularity.recent_head_days`.
+
+    Returns:
+        The counts of the whole log, and each fold's statistics.
+    """
 
     def count(block: Block) -> Totals:
         totals: Totals = {
@@ -86,32 +103,32 @@ def count_folds(
         for role in (role for role in ("dislikes", "interests") if role in block):
             totals["log", role] = int(block.ragged(role).values.sum())
         for name, selection in folds.items():
-            found = count_block(block, selection, items, recent_days)
-            totals |= {(name, key): amount for key, amount in found.items()}
+            counts = count_block(block, selection, items, recent_days)
+            totals |= {(name, key): amount for key, amount in counts.items()}
         return totals
 
     def count_guests(block: Block) -> Totals:
         totals: Totals = {}
-        for name, of_users in folds.items():
-            selection = of_users.for_guests()
+        for name, for_users in folds.items():
+            selection = for_users.for_guests()
             training = selection.masks(block)[0]
             counted = selection.counted(block, training)
             totals[name] = _count_goals(block, selection, training, counted, items, recent_days)
         return totals
 
-    with ThreadPoolExecutor(1) as beside:
-        of_guests = beside.submit(
+    with ThreadPoolExecutor(1) as thread:
+        guest_totals = thread.submit(
             lambda: {} if guests is None else sum_blocks(guests, count_guests)
         )
-        of_users = sum_blocks(timelines, count)
-    if not of_users:
+        user_totals = sum_blocks(timelines, count)
+    if not user_totals:
         raise InputError(
             "No user has an event that is more than shown. Check the roles in source.events."
         )
     grouped: dict[str, Totals] = {}
-    for (name, key), amount in of_users.items():
+    for (name, key), amount in user_totals.items():
         grouped.setdefault(name, {})[key] = amount
-    for name, goals in of_guests.result().items():
+    for name, goals in guest_totals.result().items():
         grouped[name]["goals"] += goals
     return grouped["log"], {name: FoldStats(**grouped[name]) for name in folds}
 
@@ -119,7 +136,7 @@ def count_folds(
 def count_block(
     block: Block, selection: Selection, items: int, recent_days: int | None = None
 ) -> Totals:
-    """One block's part of each field of a `FoldStats`."""
+    """Returns one block's part of each field of a `FoldStats`."""
     events = block.ragged("items")
     training, test = selection.masks(block)
     likes = liked(block, training)
@@ -128,12 +145,12 @@ def count_block(
     def by_item(mask: Array) -> Array:
         return np.bincount(events.values[mask], minlength=items)
 
-    own, firsts = events.where(likes), first_visits(events, likes)
+    liked_items, firsts = events.where(likes), first_visits(events, likes)
     totals: Totals = {
         "users": by_item(firsts),
-        "events": np.bincount(own.values, minlength=items),
+        "events": np.bincount(liked_items.values, minlength=items),
         "test_events": by_item(liked(block, without_interests(block, test))),
-        "training_users": int(np.count_nonzero(own.lengths)),
+        "training_users": int(np.count_nonzero(liked_items.lengths)),
         "value_sum": float(np.nansum(values, dtype=np.float64)),
         "value_count": int(np.count_nonzero(~np.isnan(values))),
     }
@@ -146,8 +163,8 @@ def count_block(
         totals["weighted_users"] = np.bincount(events.values[firsts], weights[firsts], items)
     if selection.user_limit is not None:
         lengths = events.where(training).lengths
-        outsized = np.flatnonzero(lengths > selection.user_limit)
-        totals["outlier_users"] = [(int(block["user"][at]), int(lengths[at])) for at in outsized]
+        outliers = np.flatnonzero(lengths > selection.user_limit)
+        totals["outlier_users"] = [(int(block["user"][at]), int(lengths[at])) for at in outliers]
     return totals
 
 
@@ -159,7 +176,7 @@ def _count_goals(
     items: int,
     recent_days: int | None,
 ) -> GoalCounts:
-    """The goals in a block of users or guests, given its `training` and its `counted` events."""
+    """Counts the goals in a block of users or guests, given its `training` and `counted` masks."""
     events, times = block.ragged("items"), block.ragged("times")
     goals = without_interests(block, counted)
     recent = np.empty(0, np.int32)
@@ -179,60 +196,63 @@ def _count_goals(
     )
 
 
-def fold_numbers(census: FoldStats) -> Array:
-    """The fold's number for each item of the timelines.
+def fold_numbers(stats: FoldStats) -> Array:
+    """Returns the fold's number for each item of the timelines.
 
     Training items come first, so that nothing a model sees depends on the test events.
     """
-    return np.argsort(np.argsort(census.users == 0, kind="stable")).astype(np.int32)
+    return np.argsort(np.argsort(stats.users == 0, kind="stable")).astype(np.int32)
 
 
 def build_catalogue(
-    census: FoldStats, described: pd.DataFrame, now: int | None = None, by_time: bool = True
+    stats: FoldStats, item_table: pd.DataFrame, now: int | None = None, by_time: bool = True
 ) -> Catalogue:
-    """The catalogue of the items that have training events, with the tail still to be marked.
+    """Returns a fold's catalogue, still without its columns `tail` and `trend`.
 
-    `described` has a row for each item of the timelines. The training events end at `now`.
-    Unless the fold is cut `by_time`, its held-out events lie before that too.
+    Args:
+        stats: The fold's statistics.
+        item_table: A row for each item of the timelines, from the log and the items file.
+        now: The instant at which the training events end.
+        by_time: Whether the fold is cut by time. If not, held-out events lie before `now` too.
     """
-    counted = described.assign(
-        timeline_number=np.arange(len(described)), users=census.users, events=census.counted
+    table = item_table.assign(
+        timeline_number=np.arange(len(item_table)), users=stats.users, events=stats.counted
     )
-    by_role = {"goal_users": census.goal_users, "weighted_users": census.weighted_users}
-    counted = counted.assign(**{name: x for name, x in by_role.items() if x is not None})
-    if census.goals:
-        counted["goal_events"] = census.goals.events
-        counted["idle_days"] = _idle_days(census.goals.last_time, described, now)
-    categories = item_categories(described)
-    events = pd.Series((census.events + census.test_events)[categories.index], categories)
-    by_category = {str(name): int(n) for name, n in events.groupby(level=0).sum().items() if n}
-    counted["new"] = census.users < NEW_BELOW_USERS
-    if "title" in described:
-        # A row with neither a user nor a title corrects the stock, and launches no product.
-        counted["new"] &= (
-            (census.users > 0) | counted["title"].notna() | counted.get("listed", False)
-        )
-    if now is not None and "first_seen" in described:
+    by_role = {"goal_users": stats.goal_users, "weighted_users": stats.weighted_users}
+    table = table.assign(**{name: users for name, users in by_role.items() if users is not None})
+    if stats.goals:
+        table["goal_events"] = stats.goals.events
+        table["idle_days"] = _idle_days(stats.goals.last_time, item_table, now)
+    categories = item_categories(item_table)
+    events = pd.Series((stats.events + stats.test_events)[categories.index], categories)
+    by_category = {
+        str(name): int(total) for name, total in events.groupby(level=0).sum().items() if total
+    }
+    table["new"] = stats.users < NEW_BELOW_USERS
+    if "title" in item_table:
+        # An id with neither a user nor a title is a stock correction, and not a new product.
+        table["new"] &= (stats.users > 0) | table["title"].notna() | table.get("listed", False)
+    if now is not None and "first_seen" in item_table:
         # An id that someone once typed in another case is still the old product.
-        launched = counted.groupby(counted["id"].str.casefold())["first_seen"].transform("min")
-        counted["new"] &= ~(launched < now - NEW_FOR_DAYS * DAY_MICROS)
+        launched = table.groupby(table["id"].str.casefold())["first_seen"].transform("min")
+        table["new"] &= ~(launched < now - NEW_FOR_DAYS * DAY_MICROS)
         # Offering an item that only later events know would give the held-out events away.
-        is_known = (counted["first_seen"] < now) | counted.get("listed", False)
-        counted["allowed"] &= is_known | (census.users > 0)
+        is_known = (table["first_seen"] < now) | table.get("listed", False)
+        table["allowed"] &= is_known | (stats.users > 0)
     if not by_time:
-        counted["new"] &= (census.users > 0) | counted.get("listed", False)
+        table["new"] &= (stats.users > 0) | table.get("listed", False)
     items, untrained = (
-        counted[among].reset_index(drop=True) for among in (census.users > 0, census.users == 0)
+        table[among].reset_index(drop=True) for among in (stats.users > 0, stats.users == 0)
     )
-    return Catalogue(items, census.training_users, len(described), by_category, untrained=untrained)
+    return Catalogue(items, stats.training_users, len(item_table), by_category, untrained=untrained)
 
 
-def _idle_days(last_goal: Array, described: pd.DataFrame, now: int | None) -> Array:
-    """The days to `now` from each item's last goal, or from its first event if it has had none.
+def _idle_days(last_goal: Array, item_table: pd.DataFrame, now: int | None) -> Array:
+    """Returns the days to `now` from each item's last goal, or else from its first event.
 
     It is NaN for an item without events before `now`, and in a log without times.
     """
     if now is None:
-        return np.full(len(described), np.nan)
-    since = np.where(last_goal > NEVER, last_goal, described.get("first_seen", np.nan))
+        return np.full(len(item_table), np.nan)
+    since = np.where(last_goal > NEVER, last_goal, item_table.get("first_seen", np.nan))
     return np.where(since < now, (now - since) / DAY_MICROS, np.nan)

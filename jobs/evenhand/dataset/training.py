@@ -1,3 +1,5 @@
+"""What a model is given: a fold's training events, and the items that the rules forbid to users."""
+
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
@@ -6,16 +8,15 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from evenhand import limits
 from evenhand.dataset.catalogue import Catalogue
-from evenhand.dataset.exclusions import Exclusions
 from evenhand.dataset.settings import Input
-from evenhand.deferred import np, sparse
+from evenhand.deferred import njit, np, sparse
 from evenhand.errors import InputError
 from evenhand.spark.blocks import Block, in_one_task
 from evenhand.spark.parquet import select_columns
+from evenhand.spark.ragged import Array, Ragged
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
-
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -36,35 +37,45 @@ class Trainable(Protocol[T_co]):
 
 
 @dataclass(frozen=True)
-class Window:
-    """An earlier fold. Its `truth` is a stretch of the training events of the folds after it."""
-
-    training: Training
-    # Says what the rules forbid to a block of its users.
-    exclusions: Callable[[Block], Exclusions]
-
-
-@dataclass(frozen=True)
 class Training:
-    """What a model learns from: one fold's training events.
+    """What a model learns from: one fold's training events, with users and items as numbers from 0.
 
-    `histories` follows `tables.HISTORIES`, and its users are numbered from 0 to `users` - 1.
+    Attributes:
+        histories: A Spark DataFrame with a row for each `user`, whose `history` is their distinct
+            items, ascending. It is empty for a user without training events. A model's `input` and
+            `reads_times` add further columns: see `tables.HISTORIES`.
+        catalogue: The items.
+        users: The number of users.
+        now: The instant at which the events end, in microseconds since 1970. None for a log without
+            times.
+        repeats: Whether the rules allow items that the user has seen.
+        windows: Returns the earlier training windows of this fold, newest first.
+        test_training: Returns the test fold's training, or None for the test fold itself and where
+            there is none. A model that chooses between methods follows the choice that it made
+            there, so that what is published is what was measured.
+
+    Example:
+        >>> import pandas as pd
+        >>> from pyspark.sql import SparkSession
+        >>> histories = SparkSession.getActiveSession().createDataFrame(
+        ...     [(0, [0, 1]), (1, [1])], "user int, history array<int>"
+        ... )
+        >>> items = pd.DataFrame({"id": ["mug", "pot"], "users": [1, 2]})
+        >>> training = Training(histories, Catalogue(items, 2, 2), users=2)
+        >>> training.matrix().toarray().tolist()
+        [[1.0, 1.0], [0.0, 1.0]]
     """
 
     histories: DataFrame
     catalogue: Catalogue
     users: int
-    # The instant at which the events end, in microseconds. None for a log without times.
     now: int | None = None
-    # Whether the rules allow items that the user has seen.
     repeats: bool = False
-    # Goes back through these events, newest first, in the steps of the split.
     windows: Callable[[], Iterable[Window]] = tuple
-    # Gives the test fold's training, whose choices between methods this one follows so that what
-    # is published is what was measured. None for the test fold itself, and where there is none.
     test_training: Callable[[], Training | None] = lambda: None
+    # These two are no arguments, so that a copy with other events starts with empty caches.
     _fitted: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
-    _found: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+    _cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def pairs(self) -> int:
@@ -72,7 +83,14 @@ class Training:
         return int(self.catalogue.pop.sum())
 
     def fit(self, model: Trainable[T]) -> T:
-        """Fits the model on these events, unless an equal one has been fitted already."""
+        """Fits another model on these events, unless an equal one has been fitted already.
+
+        Args:
+            model: A `Model`. `Model.parse({"type": "als"})` makes a built-in one.
+
+        Returns:
+            Its `Fitted`, which has its `scorer`.
+        """
         if model.key not in self._fitted:
             self._fitted[model.key] = model.fit_checked(self)
         fitted: T = self._fitted[model.key]
@@ -90,11 +108,11 @@ class Training:
         return training
 
     def cached(self, name: str, compute: Callable[[], T]) -> T:
-        """Computes something small from these events, unless that has been done under this name."""
-        if name not in self._found:
-            self._found[name] = compute()
-        found: T = self._found[name]
-        return found
+        """Returns `compute()`, which must be small. It is computed only once for each `name`."""
+        if name not in self._cache:
+            self._cache[name] = compute()
+        value: T = self._cache[name]
+        return value
 
     def release_models(self, but: Collection[str] = ()) -> None:
         """Frees the fitted models, except those with these keys."""
@@ -102,7 +120,14 @@ class Training:
             del self._fitted[key]
 
     def matrix(self, input_: Input = "binary") -> sparse.csr_array:
-        """All training events as one users × items matrix on the driver, for a log that fits."""
+        """Returns all training events as one users × items matrix on the driver.
+
+        Args:
+            input_: What a cell holds, as in `interaction_matrix`. Pass the model's `input`.
+
+        Raises:
+            InputError: If there are more than 100 million user-item pairs.
+        """
         if self.pairs > limits.MAX_MATRIX_PAIRS:
             raise InputError(
                 f"training.matrix() holds at most {limits.MAX_MATRIX_PAIRS:,} user-item pairs, and "
@@ -117,29 +142,138 @@ class Training:
         return in_one_task(self.interactions(input_), whole)
 
     def interactions(self, input_: Input) -> DataFrame:
-        """The columns that `interaction_matrix` reads. Held-out items are not among them."""
+        """Returns the columns that `interaction_matrix` reads. Held-out items are not among them."""
         numbers = input_columns(input_, self.histories.columns)
         return select_columns(self.histories, "user", "history", *numbers)
 
 
+@dataclass(frozen=True)
+class Window:
+    """An earlier fold, whose held-out events are among the training events of the later folds."""
+
+    training: Training
+    # Says what the rules forbid to a block of its users.
+    exclusions: Callable[[Block], Exclusions]
+
+
+def interaction_matrix(block: Block, input_: Input, items: int) -> sparse.csr_array:
+    """Returns the histories of a block of users as a sparse users × items matrix.
+
+    Args:
+        block: The users, as a scorer gets them.
+        input_: What a cell holds. With `binary` it is 1, or less for an event type that weighs
+            less. With `counts` it is the number of events, and with `value` the latest value.
+            Pass the model's `input`, since the block has only the columns for that.
+        items: The number of items in the catalogue.
+
+    Example:
+        >>> users = Block.of({"history": Ragged.from_rows([[0, 2], [1]])})
+        >>> interaction_matrix(users, "binary", 3).toarray().tolist()
+        [[1.0, 0.0, 1.0], [0.0, 1.0, 0.0]]
+    """
+    history = block.ragged("history")
+    columns = input_columns(input_, block)
+    data = block.ragged(columns[0]).values if columns else np.ones(len(history.values), np.float32)
+    offsets = history.offsets.astype(np.int32)
+    return sparse.csr_array((data, history.values, offsets), shape=(len(block), items))
+
+
 def input_columns(input_: Input, available: Block | Collection[str]) -> list[str]:
-    """The column of the histories that holds an input's numbers. There is none if all are 1."""
+    """Returns the histories' column with an input's numbers, or no column if they are all 1."""
     column = INPUT_COLUMNS[input_]
     return [column] if input_ != "binary" or column in available else []
 
 
 def goal_histories(users: Block) -> Block:
-    """The `history`, `visits` and `times` that a block's users would have without interests."""
+    """Returns the users' `history`, `visits` and `times` as they would be without interests."""
     if "goals" not in users:
         return users
     columns = {"history": "goals", "visits": "goal_visits", "times": "goal_times"}
     return Block.of({name: users.batch[column] for name, column in columns.items()})
 
 
-def interaction_matrix(block: Block, input_: Input, items: int) -> sparse.csr_array:
-    """A block's users × items: for each visited item, its weight, its count or its value."""
-    history = block.ragged("history")
-    columns = input_columns(input_, block)
-    data = block.ragged(columns[0]).values if columns else np.ones(len(history.values), np.float32)
-    offsets = history.offsets.astype(np.int32)
-    return sparse.csr_array((data, history.values, offsets), shape=(len(block), items))
+@dataclass(frozen=True)
+class Exclusions:
+    """The items that the rules forbid to each user of one block.
+
+    Attributes:
+        forbidden: The items that are forbidden to all users.
+        seen: For each user, the items that are forbidden because they have seen them.
+        out_of_area: Users × items, true where distance, region or a shelf's value rules the item
+            out. It has no rows if none of those applies.
+    """
+
+    forbidden: Array
+    seen: Ragged
+    out_of_area: Array
+
+    @staticmethod
+    def from_scores(scores: Array) -> Exclusions:
+        """Returns the exclusions that a users × items matrix marks with -inf."""
+        nothing = Ragged.from_rows([[]] * len(scores))
+        return Exclusions(nothing.values, nothing, scores == -np.inf)
+
+    def apply(self, scores: Array) -> None:
+        """Sets the forbidden cells of a users × items matrix to -inf, in place."""
+        scores[:, self.forbidden] = -np.inf
+        scores[self.seen.owners(), self.seen.values] = -np.inf
+        if len(self.out_of_area):
+            scores[self.out_of_area] = -np.inf
+
+    def apply_to_sparse(self, scores: sparse.csr_array) -> None:
+        """Does the same for the stored cells of a sparse matrix."""
+        rows = Ragged(scores.indptr.astype(np.int64), scores.indices)
+        _exclude_stored(rows, scores.data, self._free_from(), self.seen, self.out_of_area)
+
+    def among(self, items: Array) -> Array:
+        """Marks who may not have each of these items, which are ascending and not `forbidden`."""
+        excluded = np.zeros((self.seen.size, len(items)), bool)
+        seen = self.seen.where(np.isin(self.seen.values, items))
+        excluded[seen.owners(), np.searchsorted(items, seen.values)] = True
+        return excluded | self.out_of_area[:, items] if len(self.out_of_area) else excluded
+
+    def first_allowed(self, ranking: Array, k: int) -> Ragged:
+        """Returns each user's first k allowed items of `ranking`."""
+        picked = _first_allowed(ranking, k, self._free_from(), self.seen, self.out_of_area)
+        return Ragged.from_padded(picked, picked >= 0)
+
+    def _free_from(self) -> Array:
+        """Returns, for each item, the first user who may have it. Kernels raise it as they go."""
+        first = np.zeros(self.out_of_area.shape[1], np.int32)
+        first[self.forbidden] = self.seen.size
+        return first
+
+
+@njit(cache=True, nogil=True)
+def _exclude_seen(user: int, seen: Ragged, free_from: Array) -> None:
+    for item in seen.values[seen.offsets[user] : seen.offsets[user + 1]]:
+        free_from[item] = max(free_from[item], user + 1)
+
+
+@njit(cache=True, nogil=True)
+def _exclude_stored(
+    rows: Ragged, scores: Array, free_from: Array, seen: Ragged, outside: Array
+) -> None:
+    (offsets, items), has_areas = rows, len(outside) > 0
+    for user in range(len(offsets) - 1):
+        _exclude_seen(user, seen, free_from)
+        # Unsigned numbers spare each look-up the check for a negative index.
+        for at in range(np.uint64(offsets[user]), np.uint64(offsets[user + 1])):
+            item = np.uint32(items[at])
+            if user < free_from[item] or (has_areas and outside[user, item]):
+                scores[at] = -np.inf
+
+
+@njit(cache=True, nogil=True)
+def _first_allowed(ranking: Array, k: int, free_from: Array, seen: Ragged, outside: Array) -> Array:
+    picked = np.full((len(seen.offsets) - 1, k), -1, np.int32)
+    for user in range(len(picked)):
+        _exclude_seen(user, seen, free_from)
+        count = 0
+        for item in ranking:
+            if count == k:
+                break
+            if user >= free_from[item] and not (len(outside) and outside[user, item]):
+                picked[user, count] = item
+                count += 1
+    return picked

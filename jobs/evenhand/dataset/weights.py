@@ -1,4 +1,4 @@
-"""How much a count or a quantity says about taste."""
+"""Weights that folds, models and metrics share: of an amount, of an event's age, and of a rank."""
 
 from __future__ import annotations
 
@@ -9,19 +9,22 @@ from evenhand.spark.ragged import Array, Ragged
 from evenhand.spark.tables import DAY_MICROS
 
 LINEAR_UP_TO = 10
+# Faded visits are whole multiples of 1 / this, so that their sum is the same in any order.
+FIXED_POINT_ONE = 2**32
+# The most that all-time popularity adds to an item's faded users. It orders ties and idle items.
+TIE_BREAK = 1e-4
 
 
 def affinity(amounts: Array) -> Array:
-    """Ratings and ordinary counts as they are, then logarithmic: 80,000 counts as 100."""
+    """Returns how much each rating, count or quantity says about taste.
+
+    Up to 10 that is the amount itself. Above, it grows with the logarithm: 80,000 counts as 100.
+    """
     amounts = np.maximum(amounts, 0, dtype=np.float32)
     if amounts.max(initial=0) <= LINEAR_UP_TO:
         return amounts
     excess = np.log(np.maximum(amounts / LINEAR_UP_TO, 1))
     return np.minimum(amounts, LINEAR_UP_TO) + LINEAR_UP_TO * excess
-
-
-# Faded visits are whole multiples of 1 / WHOLE, so that their sum is the same in any order.
-FIXED_POINT_ONE = 2**32
 
 
 def faded_users(
@@ -33,10 +36,19 @@ def faded_users(
     items: int,
     visit_weights: Array | None = None,
 ) -> Array:
-    """Counts each item's users, by their latest visit in `among`, halved every half-life in days.
+    """Counts each item's users, each for less the longer ago their latest visit to it was.
 
-    It has a row for each item and a column for each half-life, and counts in units of 1 / `FIXED_POINT_ONE`.
-    With `visit_weights`, which are at most 1, a user counts for the weight of that visit.
+    Args:
+        visits: Each user's items, oldest first.
+        times: The time of each visit, in microseconds.
+        among: Marks the visits that count.
+        now: The time at which a visit counts as 1.
+        half_lives: The days in which a visit's weight halves. Several are counted at once.
+        items: The number of items.
+        visit_weights: A further factor for each visit, of at most 1.
+
+    Returns:
+        Items × half-lives, as integers in units of 1 / `FIXED_POINT_ONE`.
     """
     totals = np.zeros((items, len(half_lives)), np.int64)
     rates = 1 / (np.array(half_lives, float) * DAY_MICROS)
@@ -76,20 +88,17 @@ def _add_faded(
                     totals[item, column] += np.int64(weights[column] * visit_weights[visit])
 
 
-# The most that all-time popularity adds to an item's faded users. It orders ties and idle items.
-TIE_BREAK = 1e-4
-
-
 def trend_shares(users: Array, pop: Array) -> Array:
-    """Each item's share of all faded `users`."""
+    """Returns each item's share of all faded `users`. Its all-time users, `pop`, break ties."""
     amounts = users + TIE_BREAK * pop / pop.max()
     return (amounts / amounts.sum()).astype(np.float32)
 
 
 def discounts(k: int) -> Array:
+    """Returns the weight in DCG of each of the first k ranks."""
     return 1 / np.log2(np.arange(k) + 2)
 
 
 def ideal_dcg(truth: Ragged, k: int) -> Array:
-    """The DCG of each user's best possible list of k items. It is NaN where `truth` is empty."""
+    """Returns the DCG of each user's best possible list of k items; NaN if `truth` is empty."""
     return np.concatenate([[np.nan], np.cumsum(discounts(k))])[np.minimum(truth.lengths, k)]

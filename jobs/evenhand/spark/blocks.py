@@ -140,7 +140,7 @@ def map_partitions(
 
 
 def sum_blocks(frame: DataFrame, kernel: Callable[[Block], Totals]) -> Totals:
-    """Adds up, key by key, the numbers or item-sized arrays that `kernel` returns for each block."""
+    """Adds up, key by key, the numbers or item-sized arrays that `kernel` gives for each block."""
 
     def run(blocks: Iterator[Block]) -> Iterator[Columns]:
         yield {"totals": pa.array([pickle.dumps(_add_totals(map(kernel, blocks)))])}

@@ -100,7 +100,7 @@ def spark_conf(
         for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")
     }
     conf["spark.driver.memory"] = chosen.get("spark.driver.memory", f"{_heap_mib()}m")
-    # Otherwise spark-submit would start the driver with the executors' Python, which may not be here.
+    # Otherwise spark-submit would start the driver with the executors' Python.
     conf["spark.pyspark.driver.python"] = sys.executable
     conf["spark.pyspark.python"] = _executor_python(chosen, master)
     if is_local(master):
@@ -173,7 +173,9 @@ def _local_java_options(chosen: dict[str, str], short_job: bool) -> str:
     chosen_options = chosen.get("spark.driver.defaultJavaOptions", "")
     elsewhere = [chosen.get("spark.driver.extraJavaOptions"), *map(os.environ.get, JAVA_VARIABLES)]
     # The JVM does not start if it is given two garbage collectors.
-    has_collector = re.search(r"-XX:\+Use\w+GC\b", " ".join(filter(None, [chosen_options, *elsewhere])))
+    has_collector = re.search(
+        r"-XX:\+Use\w+GC\b", " ".join(filter(None, [chosen_options, *elsewhere]))
+    )
     options = [] if has_collector else ["-XX:+UseParallelGC"]
     options += [f'"-Djava.io.tmpdir={private_scratch()}"', *archive_options()]
     options += ["-XX:TieredStopAtLevel=1"] if short_job else []
@@ -196,7 +198,7 @@ def _executor_python(chosen: dict[str, str], master: str) -> str:
 
 
 def _library_conf(libraries: Collection[Library], chosen: dict[str, str]) -> dict[str, str]:
-    """Returns the libraries' settings, which extend those that the user or the site has `chosen`."""
+    """Returns the libraries' settings, added to those that the user or the site has `chosen`."""
 
     def extended(key: str, *more: str) -> dict[str, str]:
         entries = filter(None, [*chosen.get(key, "").split(","), *more])

@@ -76,7 +76,9 @@ def _cause(error: subprocess.SubprocessError | OSError) -> str:
         return str(error)
     output = (error.stdout + error.stderr).decode(errors="replace")
     # Ivy calls every failure "not found", and lists what really happened below that.
-    line = re.search(r":::: ERRORS\s+(?:HttpClientHandler: )?(.+?)(?: url=|$)", output, re.MULTILINE)
+    line = re.search(
+        r":::: ERRORS\s+(?:HttpClientHandler: )?(.+?)(?: url=|$)", output, re.MULTILINE
+    )
     line = line or re.search(
         r"(?m)^\s*(?::: \S+: |\[FAILED *\] \S+ )(.+)", output.partition("problems summary")[2]
     )

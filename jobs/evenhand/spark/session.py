@@ -112,7 +112,7 @@ def size_shuffles(spark: SparkSession, settings: SparkSettings, rows: int) -> No
 
 @contextmanager
 def report_progress(spark: SparkSession, say: Callable[[str], None]) -> Iterator[None]:
-    """Calls `say` with a line on Spark's progress every `PROGRESS_SECONDS`, until the block ends."""
+    """Calls `say` with a line on Spark's progress every 15 seconds, until the block ends."""
     started, ended = time.monotonic(), threading.Event()
 
     def watch() -> None:
@@ -176,12 +176,14 @@ def _check_executor_python(spark: SparkSession) -> None:
     except (Py4JJavaError, PySparkException) as error:
         problem = root_cause(error).rstrip(".")
     else:
-        problem = "" if executor_version == driver_version else f"It has Evenhand {executor_version}"
+        problem = (
+            "" if executor_version == driver_version else f"It has Evenhand {executor_version}"
+        )
     if problem:
         raise EvenhandError(
             f"The executors cannot use the Python {context.pythonExec}. {problem}. Install "
-            f"Evenhand {driver_version} on them, under the driver's version of Python, and name that Python "
-            "in PYSPARK_PYTHON."
+            f"Evenhand {driver_version} on them, under the driver's version of Python, and name "
+            "that Python in PYSPARK_PYTHON."
         )
 
 
