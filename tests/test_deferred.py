@@ -1,6 +1,7 @@
-"""After an upgrade, no kernel runs what was compiled from the files before it."""
+"""Kernels are cached where they can be, and never run code from before an upgrade."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -59,3 +60,14 @@ def test_a_kernel_is_compiled_again_only_if_something_in_it_has_changed(tmp_path
     assert results_and_cache_hits(1) == [[1, 0]] * 4
     assert results_and_cache_hits(1) == [[1, 1]] * 4
     assert results_and_cache_hits(2) == [[2, 0]] * 4
+
+
+def test_kernels_run_where_numba_has_nowhere_to_cache():
+    script = (
+        "import evenhand.dataset.folds, evenhand.models.als\n"
+        "from evenhand.deferred import njit\n"
+        "assert njit(cache=True)(lambda x: x + 1)(1) == 2"
+    )
+    # This locator suits only zipped modules, so Numba finds none, as on a read-only machine.
+    environment = os.environ | {"NUMBA_CACHE_LOCATOR_CLASSES": "ZipCacheLocator"}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)

@@ -1,19 +1,40 @@
-"""On S3, the files that tasks wrote get their names by a copy, which has a limit."""
-
 import os
+import shutil
 
 import boto3
 import pytest
+from pyarrow import fs
 
 from evenhand import storage
 from evenhand.airflow.local import Processes
 from evenhand.storage import Location
 from tests.support.cluster import BARE, start_s3
 
-pytestmark = pytest.mark.platform
+
+def test_deleting_files_that_another_process_has_just_deleted_is_no_error(tmp_path, monkeypatch):
+    folder = Location.of(tmp_path / "old")
+    (folder / "part").write_bytes(b"x")
+
+    class Overtaken(fs.LocalFileSystem):
+        def delete_dir(self, path):
+            shutil.rmtree(path)
+            super().delete_dir(path)
+
+    monkeypatch.setattr(Location, "file_system", Overtaken())
+    folder.delete()
+    assert not folder.exists()
 
 
-def test_files_are_moved_and_one_past_the_limit_in_parts(tmp_path, monkeypatch):
+def test_each_bucket_is_opened_in_its_own_region(monkeypatch):
+    regions = {"logs": "eu-west-1", "lists": "us-west-2"}
+    monkeypatch.delenv("AWS_ENDPOINT_URL", raising=False)
+    monkeypatch.setenv("AWS_REGION", "us-east-1")
+    monkeypatch.setattr(storage.fs, "resolve_s3_region", regions.get)
+    assert {bucket: storage._region_of(bucket) for bucket in regions} == regions
+
+
+@pytest.mark.platform
+def test_files_on_s3_are_moved_and_one_past_the_limit_in_parts(tmp_path, monkeypatch):
     # Each test's server has an endpoint of its own, and file systems are cached by bucket.
     monkeypatch.setattr(storage, "_file_system", storage._file_system.__wrapped__)
     with Processes(tmp_path / "logs", BARE) as processes:

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evenhand.dataset.histories import HistoryBuilder
-from evenhand.dataset.selection import Cut, Selection
+from evenhand.dataset.splits import Cut, Selection
 from evenhand.recommend.rules.rulebook import Rulebook
 from evenhand.recommend.rules.settings import Rules
 from evenhand.spark.blocks import Block
@@ -16,7 +16,7 @@ events = st.tuples(*(st.integers(0, n) for n in (2, 6, ITEMS - 1)), st.sampled_f
 logs = st.lists(events, max_size=40).map(lambda log: [*log, (3, 2, 0, -1)])
 
 
-def last_words(log, user, start, end):
+def latest_values(log, user, start, end):
     """Each item's latest value in that time. At one instant a dislike comes last."""
     own = [(t, v < 0, v, i) for u, t, i, v in log if u == user and start <= t < end]
     return {item: value for _, _, value, item in sorted(own)}
@@ -30,12 +30,12 @@ def fold_of(log, **settings):
 
 
 @given(logs, st.booleans())
-def test_the_latest_event_on_each_side_of_the_split_has_the_last_word(log, repeats):
+def test_the_latest_event_on_each_side_of_the_split_decides(log, repeats):
     _, _, fold = fold_of(log, repeats=repeats)
     barred = Rulebook(Rules(repeats=repeats), catalogue_of([range(ITEMS)])).exclusions(fold).seen
     for at, row in enumerate(fold.batch.to_pylist()):
         met, trained, tested = (
-            last_words(log, row["user"], *span) for span in ((0, CUT), (WINDOW, CUT), (CUT, 9))
+            latest_values(log, row["user"], *span) for span in ((0, CUT), (WINDOW, CUT), (CUT, 9))
         )
         forbidden = {item for item, value in met.items() if value < 0 or not repeats}
         assert row["history"] == sorted(item for item, value in trained.items() if value > 0)

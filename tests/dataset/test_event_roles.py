@@ -13,14 +13,11 @@ from evenhand.config.pipeline import Pipeline
 from evenhand.dataset.baskets import BasketBuilder
 from evenhand.dataset.event_roles import EventTypes
 from evenhand.dataset.histories import HistoryBuilder
-from evenhand.dataset.numbered_log import NumberedLog
+from evenhand.dataset.numbered_log import NumberedLog, group_events
 from evenhand.dataset.popularity import best_sellers
-from evenhand.dataset.selection import Cut, Selection
-from evenhand.dataset.splits import to_micros
+from evenhand.dataset.splits import Cut, Selection, to_micros
 from evenhand.dataset.stats import FoldStats, build_catalogue, count_block
 from evenhand.dataset.synthetic import FIRST_DAY
-from evenhand.dataset.table_store import MemoryTableStore
-from evenhand.dataset.timelines import group_events
 from evenhand.errors import InputError
 from evenhand.ingest.settings import EventRoles
 from evenhand.models.repeat import InterestScorer, RepeatScorer
@@ -29,6 +26,7 @@ from evenhand.recommend.rules.rulebook import Rulebook
 from evenhand.recommend.rules.settings import Rules
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block
+from evenhand.spark.parquet import MemoryTableStore
 from evenhand.spark.tables import DAY_MICROS
 from tests.support.datasets import KEYS, catalogue_of
 
@@ -60,9 +58,9 @@ def fold_of(log, repeats=False):
 def side_of(log, user, days):
     """The items that the user viewed, bought and returned, with each purchase's last day."""
     own = sorted((day, kind, item) for u, day, item, kind in log if u == user and day in days)
-    last_word = {item: (kind, day) for day, kind, item in own if kind != VIEW}
-    returned = {item for item, (kind, _) in last_word.items() if kind == RETURN}
-    bought = {item: day for item, (kind, day) in last_word.items() if kind == BUY}
+    latest = {item: (kind, day) for day, kind, item in own if kind != VIEW}
+    returned = {item for item, (kind, _) in latest.items() if kind == RETURN}
+    bought = {item: day for item, (kind, day) in latest.items() if kind == BUY}
     return {item for _, kind, item in own if kind == VIEW} - returned, bought, returned
 
 
@@ -126,9 +124,9 @@ def test_last_per_user_counts_goals_and_trains_on_no_later_view(log, fraction):
 @given(logs)
 def test_the_catalogue_counts_each_role_and_knows_no_held_out_sale(log):
     block, selection, _ = fold_of(log)
-    census = FoldStats(**count_block(block, selection, ITEMS))
+    stats = FoldStats(**count_block(block, selection, ITEMS))
     described = pd.DataFrame({"id": range(ITEMS), "allowed": True})
-    items = build_catalogue(census, described, selection.now).with_untrained.items.set_index("id")
+    items = build_catalogue(stats, described, selection.now).with_untrained.items.set_index("id")
     sides = [side_of(log, user, range(CUT)) for user in range(3)]
     for item in range(ITEMS):
         buyers = sum(item in bought for _, bought, _ in sides)

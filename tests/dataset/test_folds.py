@@ -11,11 +11,15 @@ from pyspark.sql import functions as F
 from evenhand.dataset import splits
 from evenhand.dataset.event_roles import EventTypes
 from evenhand.dataset.histories import HistoryBuilder
-from evenhand.dataset.numbered_log import number_items, number_users, numbered_events
+from evenhand.dataset.numbered_log import (
+    build_timelines,
+    number_items,
+    number_users,
+    numbered_events,
+)
 from evenhand.dataset.popularity import long_tail
-from evenhand.dataset.selection import Cut, Selection, counted_timelines
 from evenhand.dataset.settings import Prepare, Split
-from evenhand.dataset.timelines import build_timelines
+from evenhand.dataset.splits import Cut, Selection, counted_timelines
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block
 from tests.support.datasets import KEYS, timelines_of

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evenhand.dataset import outliers
-from evenhand.dataset.outliers import outlier_items, user_limit, within_repeats
+from evenhand.dataset import popularity
+from evenhand.dataset.popularity import outlier_items, user_limit, within_repeats
 from evenhand.spark.ragged import Ragged
 
 REAL_LOGS = {
@@ -20,7 +20,7 @@ REAL_LOGS = {
 }
 
 
-def outsized_users(events):
+def outlier_users(events):
     limit = user_limit(*np.unique(events, return_counts=True))
     return [count for count in events if limit and count > limit]
 
@@ -37,8 +37,8 @@ def outsized_users(events):
         ([], []),
     ],
 )
-def test_a_user_is_outsized_with_a_large_share_that_dwarfs_the_busy_users(ordinary, bots):
-    assert outsized_users(ordinary + bots) == bots
+def test_a_user_is_an_outlier_with_a_large_share_far_above_the_busy_users(ordinary, bots):
+    assert outlier_users(ordinary + bots) == bots
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_a_user_is_outsized_with_a_large_share_that_dwarfs_the_busy_users(ordina
         ([500, 0], []),
     ],
 )
-def test_an_item_is_outsized_with_a_large_share_that_dwarfs_the_next(events, expected):
+def test_an_item_is_an_outlier_with_a_large_share_far_above_the_next(events, expected):
     assert outlier_items(np.array(events)).tolist() == expected
 
 
@@ -61,7 +61,7 @@ def test_only_a_users_latest_repeats_of_an_item_count(rows):
     items = Ragged.from_rows([[item for item, _ in row] for row in rows])
     among = np.array([counts for row in rows for _, counts in row], bool)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(outliers, "MOST_REPEATS", 2)
+        patch.setattr(popularity, "MAX_REPEATS", 2)
         found = items.with_values(within_repeats(items, among)).tolist()
     for row, marks in zip(rows, found, strict=True):
         later = [Counter(row[at:])[event] for at, event in enumerate(row)]
@@ -75,5 +75,5 @@ def test_real_logs_raise_no_alarm(real_data, files):
     users, items = (log[name].value_counts().to_numpy() for name in log)
     if "CustomerID" in log:
         users, items = items, users
-    assert outsized_users(users) == []
+    assert outlier_users(users) == []
     assert len(outlier_items(items)) == 0

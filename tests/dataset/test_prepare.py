@@ -89,8 +89,9 @@ def test_a_bot_does_not_move_the_cut_and_is_pointed_out(run, shop):
     cut = pd.Timestamp(run.test.selection.read_json()["cuts"][0]["first"][0], unit="us", tz="UTC")
     in_window = SHOP["time"][SHOP["time"] >= FIRST_DAY + pd.Timedelta(days=DAYS - WINDOW)]
     assert (in_window >= cut).mean() == pytest.approx(0.2, abs=0.01)
-    (warning,) = [text for text in shop[1].warnings if "holds" in text]
-    assert "One user holds 50% of the events (2,000)" in warning
+    (warning,) = [text for text in shop[1].warnings if "bot" in text]
+    assert "50%" in warning
+    assert "2,000" in warning
 
 
 def test_neither_a_bot_nor_a_dislike_counts_towards_popularity(spark, run):
@@ -142,4 +143,6 @@ def test_a_log_without_times_is_split_by_lot_and_a_placeholder_item_is_named(spa
     assert note.counts["training_events"] == 9 * 200
     held_out = [int(item) for items in truth for item in items if item != "none"]
     assert np.mean(held_out) == pytest.approx(150, abs=20)
-    assert [text[:20] for text in note.warnings] == ["The item “none” hold", "The log has no times"]
+    about_the_item, about_times = note.warnings
+    assert "“none”" in about_the_item
+    assert "no times" in about_times

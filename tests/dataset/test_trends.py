@@ -10,8 +10,8 @@ from pydantic import ValidationError
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.dataset import splits
-from evenhand.dataset.selection import Selection
 from evenhand.dataset.settings import Split
+from evenhand.dataset.splits import Selection
 from evenhand.dataset.stats import FoldStats, build_catalogue, count_block
 from evenhand.dataset.trends import TrendCounter
 from evenhand.pipeline.stages.prepare import protocol_caveats

@@ -57,11 +57,11 @@ def test_rows_come_back_from_bytes_also_in_a_slice(rows, start):
 
 
 def test_long_work_shows_how_many_tasks_are_done(spark, monkeypatch, tmp_path):
-    monkeypatch.setattr(session, "EVERY_SECONDS", 0.05)
-    said = []
+    monkeypatch.setattr(session, "PROGRESS_SECONDS", 0.05)
+    lines = []
 
     def note(text):
-        said.append(text)
+        lines.append(text)
         if "1 of 2 tasks done" in text:
             (tmp_path / "seen").touch()
 
@@ -72,7 +72,7 @@ def test_long_work_shows_how_many_tasks_are_done(spark, monkeypatch, tmp_path):
 
     with session.report_progress(spark, note):
         spark.sparkContext.parallelize([0, 1], 2).foreach(second_waits)
-    assert any(text.endswith("1 of 2 tasks done") for text in said)
+    assert any(text.endswith("1 of 2 tasks done") for text in lines)
 
 
 def test_only_the_attempt_that_spark_counts_is_kept(spark, tmp_path):

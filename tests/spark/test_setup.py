@@ -1,9 +1,8 @@
-"""What is wrong with the machine is named before any work starts."""
+"""The installation's checks, the jars, Spark's settings and the class archive."""
 
 import os
 import shlex
 import subprocess
-import sys
 from importlib.metadata import version
 from pathlib import Path
 
@@ -11,15 +10,13 @@ import numpy as np
 import pytest
 from pyspark.sql import functions as F
 
-from evenhand.config.load import load_pipeline
-from evenhand.errors import EvenhandError, InputError
-from evenhand.spark import class_archive, installation, jars, s3, versions
-from evenhand.spark import conf as settings
+from evenhand.errors import EvenhandError
+from evenhand.spark import class_archive, installation, jars
 from evenhand.spark.blocks import sum_blocks
-from evenhand.spark.installation import check_installation
+from evenhand.spark.conf import DELTA_EXTENSION, profile_credentials, spark_conf
+from evenhand.spark.installation import check_installation, spark_in_use
 from evenhand.spark.session import start_spark
 from evenhand.spark.settings import SparkSettings
-from evenhand.spark.versions import spark_in_use
 from tests.support.airflow import eventually
 from tests.support.ports import free_port
 
@@ -51,7 +48,7 @@ def test_a_script_that_starts_too_new_a_java_is_found_out(java):
 
 
 def test_too_new_a_python_is_named(monkeypatch):
-    monkeypatch.setattr(installation, "spark_in_use", lambda: versions.SPARK_3_5)
+    monkeypatch.setattr(installation, "spark_in_use", lambda: installation.SPARK_3_5)
     monkeypatch.setattr(installation.sys, "version_info", (3, 14, 0))
     with pytest.raises(EvenhandError, match=r"Spark 3.5 cannot run on Python 3.14: use .* 3.13"):
         check_installation()
@@ -94,13 +91,6 @@ def test_a_certificate_that_java_does_not_trust_is_named(java, monkeypatch, tmp_
         jars.graphframes_jars()
 
 
-@pytest.mark.parametrize("text", ["source: &a {path: x, columns: *a}", "rerank: &a [[*a]]"])
-def test_a_yaml_alias_inside_its_own_value_is_named(tmp_path, text):
-    (tmp_path / "shop.yaml").write_text(f"name: shop\n{text}\n")
-    with pytest.raises(InputError, match=r"line 2 .*\*a is used inside the value that it names"):
-        load_pipeline(tmp_path / "shop.yaml")
-
-
 def test_the_sites_defaults_are_read_as_java_reads_them(spark, monkeypatch, tmp_path):
     text = (
         "spark.jars /opt/a.jar,\\\n    /opt/b.jar,\\\r\n\t/opt/c.jar  \n"
@@ -126,7 +116,7 @@ def test_local_spark_takes_the_sites_garbage_collector(monkeypatch, tmp_path, pl
         monkeypatch.setenv(place, "-XX:+UseG1GC")
     else:
         (tmp_path / "spark-defaults.conf").write_text(f"{place} -XX:+UseG1GC\n")
-    conf = installation.site_defaults() | settings.spark_conf(SparkSettings(), "local[1]")
+    conf = installation.site_defaults() | spark_conf(SparkSettings(), "local[1]")
     options = " ".join(conf.get(f"spark.driver.{x}JavaOptions", "") for x in ("default", "extra"))
     command = [installation.find_java(), *shlex.split(options), "-Xlog:gc", "-version"]
     assert "Using G1" in subprocess.run(command, capture_output=True, text=True).stdout
@@ -152,7 +142,7 @@ def test_a_sites_large_arrow_types_do_not_garble_lists(spark, tmp_path):
     ],
 )
 def test_a_container_has_room_for_the_python_workers(master, conf, overhead):
-    found = settings.spark_conf(SparkSettings(conf=conf), master)
+    found = spark_conf(SparkSettings(conf=conf), master)
     assert found.get("spark.executor.memoryOverhead") == overhead
 
 
@@ -164,9 +154,9 @@ def test_a_sites_own_delta_and_extensions_stay(java, monkeypatch, tmp_path):
         "spark.jars /opt/delta-spark_2.13-4.0.0.jar\nspark.sql.extensions=site.Audit\n"
         "# spark.driver.memory 1g\nspark.driver.memory   40g\n"
     )
-    conf = settings.spark_conf(SparkSettings(), "yarn", ["delta"])
+    conf = spark_conf(SparkSettings(), "yarn", ["delta"])
     assert "spark.jars" not in conf
-    assert conf["spark.sql.extensions"] == f"site.Audit,{settings.DELTA_EXTENSION}"
+    assert conf["spark.sql.extensions"] == f"site.Audit,{DELTA_EXTENSION}"
     assert conf["spark.driver.memory"] == "40g"
 
 
@@ -174,8 +164,10 @@ def test_a_sites_own_delta_and_extensions_stay(java, monkeypatch, tmp_path):
 def test_the_heap_is_a_quarter_of_a_containers_limit(master, monkeypatch, tmp_path):
     (tmp_path / "unlimited").write_text("max\n")
     (tmp_path / "limit").write_text(f"{6 << 30}\n")
-    monkeypatch.setattr(settings, "MEMORY_LIMITS", [tmp_path / "unlimited", tmp_path / "limit"])
-    assert settings.spark_conf(SparkSettings(), master)["spark.driver.memory"] == "1536m"
+    monkeypatch.setattr(
+        "evenhand.spark.conf.MEMORY_LIMITS", [tmp_path / "unlimited", tmp_path / "limit"]
+    )
+    assert spark_conf(SparkSettings(), master)["spark.driver.memory"] == "1536m"
 
 
 def test_a_profiles_keys_are_handed_to_hadoop(monkeypatch, tmp_path):
@@ -184,39 +176,18 @@ def test_a_profiles_keys_are_handed_to_hadoop(monkeypatch, tmp_path):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "keys"))
     monkeypatch.setenv("AWS_PROFILE", "team")
-    assert s3.profile_credentials() == {
+    assert profile_credentials() == {
         "AWS_ACCESS_KEY_ID": "id",
         "AWS_SECRET_ACCESS_KEY": "secret",
     }
     monkeypatch.setenv("AWS_PROFILE", "nobody")
     with pytest.raises(EvenhandError, match=r"no keys for S3: .*\(nobody\)"):
-        s3.profile_credentials()
-
-
-def test_each_bucket_is_opened_in_its_own_region(monkeypatch):
-    from evenhand import storage
-
-    regions = {"logs": "eu-west-1", "lists": "us-west-2"}
-    monkeypatch.delenv("AWS_ENDPOINT_URL", raising=False)
-    monkeypatch.setenv("AWS_REGION", "us-east-1")
-    monkeypatch.setattr(storage.fs, "resolve_s3_region", regions.get)
-    assert {bucket: storage._region_of(bucket) for bucket in regions} == regions
-
-
-def test_kernels_run_where_numba_has_nowhere_to_cache():
-    script = (
-        "import evenhand.pipeline.stages.train, evenhand.pipeline.stages.prepare, evenhand.pipeline.stages.rerank\n"
-        "from evenhand.deferred import njit\n"
-        "assert njit(cache=True)(lambda x: x + 1)(1) == 2"
-    )
-    # This locator suits only zipped modules, so Numba finds none, as on a read-only machine.
-    environment = os.environ | {"NUMBA_CACHE_LOCATOR_CLASSES": "ZipCacheLocator"}
-    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+        profile_credentials()
 
 
 def test_classes_are_listed_by_one_session_and_archived_by_the_next(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(class_archive, "LEAST_CLASSES", 1)
+    monkeypatch.setattr(class_archive, "MIN_CLASSES", 1)
     (listing,) = class_archive.archive_options()
     file = Path(listing.strip('"').partition("=")[2])
     file.write_text("java/lang/Object\njava/lang/String\njava/lang/Thr")

@@ -1,7 +1,4 @@
-"""Small inputs that many tests build.
-
-Timelines without Spark.
-"""
+"""Small catalogues, trainings and timelines that many tests build."""
 
 import zlib
 from collections import Counter
@@ -10,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from evenhand.dataset.catalogue import Catalogue
+from evenhand.dataset.numbered_log import group_events
 from evenhand.dataset.popularity import long_tail
-from evenhand.dataset.timelines import group_events
 from evenhand.dataset.training import Training
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block
