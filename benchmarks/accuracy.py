@@ -1,4 +1,4 @@
-"""The tables of docs/auto.md: `auto` against `als` and its other sources, on the real logs.
+"""The tables of accuracy.md: `auto` against `als` and its other sources, on the real logs.
 
 Name logs to measure only those. With --validation it measures the window before the test window,
 which is where defaults are picked. RecTools takes part if `RECTOOLS_PYTHON` names a Python that has

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import yaml
 
+from benchmarks.checkouts import this_checkout
 from benchmarks.harness import measure, real_data
-from benchmarks.releases import this_checkout
 from evenhand.recommend.rerankers.calibrated import Calibrated
 from evenhand.recommend.rerankers.eqnet import EqNet
 from evenhand.recommend.rerankers.fair import Fair

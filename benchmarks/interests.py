@@ -1,4 +1,4 @@
-"""The table on interests in docs/auto.md: what views, carts and favourites add to purchases.
+"""The table on interests in accuracy.md: what views, carts and favourites add to purchases.
 
 Each model is trained on Tmall with and without them, and tested on the same users' purchases.
 """

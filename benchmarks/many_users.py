@@ -15,7 +15,7 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.releases import this_checkout
+from benchmarks.checkouts import this_checkout
 from evenhand.airflow.local import Processes
 from evenhand.dataset.synthetic import FIRST_DAY
 from tests.support.cluster import BARE, Cluster, kill_with_children

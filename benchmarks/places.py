@@ -5,9 +5,9 @@ Name models, as in `python -m benchmarks.places irenmf geobpr`, to time only tho
 
 import sys
 
+from benchmarks.checkouts import this_checkout
 from benchmarks.harness import real_data
 from benchmarks.place_tables import MODELS, tokyo
-from benchmarks.releases import this_checkout
 from evenhand.models.als import Als
 from evenhand.models.base import Model
 

@@ -15,8 +15,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from benchmarks.als import mllib_model, require_native_blas, session
+from benchmarks.checkouts import ndcg_of, this_checkout
 from benchmarks.harness import measure
-from benchmarks.releases import ndcg_of, this_checkout
 from benchmarks.scale import write_log
 from evenhand.models.als import Als
 

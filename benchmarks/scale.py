@@ -1,8 +1,8 @@
 """Whole nightly runs on large synthetic logs: their time, their memory and each stage's share.
 
 Each is one `evenhand run` from an empty home, so it ingests the whole log, and its chain reads
-PageRank. `first` is the first release, and `shelves` has three shelves and reasons. Both have
-`als`. Name cases and nights to run only those.
+PageRank. `shelves` is `als` with three shelves and reasons. Name cases and nights to run only
+those.
 """
 
 import argparse
@@ -15,8 +15,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from benchmarks.checkouts import CHAIN, checkouts, ndcg_of
 from benchmarks.harness import Measured
-from benchmarks.releases import CHAIN, first_release, ndcg_of, this_checkout
 from evenhand.dataset.synthetic import FIRST_DAY, interactions
 
 # Users, items and events.
@@ -32,7 +32,6 @@ SHELVES = {
 }
 # Each night's own settings, and the cases that it is usually run on.
 NIGHTS = {
-    "first": ({}, ("netflix", "wide")),
     "als": ({}, tuple(CASES)),
     "auto": ({"model": {"type": "auto"}}, tuple(CASES)),
     "shelves": ({"shelves": SHELVES, "reasons": True}, ("tenth", "netflix")),
@@ -52,12 +51,6 @@ def write_log(folder: Path, users: int, items: int, events: int) -> None:
         pq.write_table(table.sort_by("time"), folder / f"part-{number}.parquet")
 
 
-def night(log: Path, name: str) -> Measured:
-    release = first_release() if name == "first" else this_checkout()
-    config = {"name": "night", "source": {"path": str(log)}, "rerank": CHAIN}
-    return release.night(config | NIGHTS[name][0])
-
-
 def column(run: Measured) -> dict[str, str]:
     counts, seconds = run.result["counts"], run.result["seconds"]
     return {
@@ -74,15 +67,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--nights", nargs="+", choices=list(NIGHTS))
+    parser.add_argument("--against", metavar="COMMIT", help="run each night with that commit first")
     given, runs = parser.parse_args(), {}
     if unknown := set(given.cases) - set(CASES):
         parser.error(f"no such case: {', '.join(unknown)}")
+    contenders = checkouts(given.against)
     for case in given.cases or CASES:
         with tempfile.TemporaryDirectory() as scratch:
             write_log(log := Path(scratch, "log"), *CASES[case])
             for name in given.nights or [x for x, (_, cases) in NIGHTS.items() if case in cases]:
-                runs[case, name] = night(log, name)
-                print(f"{case}, {name}: {column(runs[case, name])}", file=sys.stderr)
+                config = {"name": "night", "source": {"path": str(log)}, "rerank": CHAIN}
+                for checkout in contenders:
+                    runs[case, name] = run = checkout.night(config | NIGHTS[name][0])
+                    print(f"{case}, {name}, {checkout.name}: {column(run)}", file=sys.stderr)
     print(pd.DataFrame({name: column(run) for name, run in runs.items()}).to_string())
     for (case, name), run in runs.items():
         if name != "als" and (case, "als") in runs:

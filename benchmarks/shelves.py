@@ -1,4 +1,4 @@
-"""The figures of docs/shelves.md: item shelves, new items, and what shelves add to a night.
+"""The figures of accuracy.md: item shelves, new items, and what shelves add to a night.
 
 Name parts to run only those. With --validation, `baskets` and `new` measure on other weeks, which
 is where the defaults are picked.
@@ -16,8 +16,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from benchmarks.checkouts import this_checkout
 from benchmarks.harness import real_data
-from benchmarks.releases import this_checkout
 from evenhand.config.pipeline import Pipeline
 from evenhand.dataset.stats import NEW_BELOW_USERS
 from evenhand.pipeline.night import run_stage

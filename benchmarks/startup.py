@@ -1,4 +1,4 @@
-"""A default run on ml-latest-small, in turns with the first release: by itself, and as a DAG.
+"""A default run on ml-latest-small: by itself, and as a DAG.
 
 Each run starts from an empty home. A DAG's time is from its trigger until its version is live,
 under `evenhand up`.
@@ -9,6 +9,7 @@ import json
 import os
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -16,8 +17,8 @@ from typing import Any
 
 import yaml
 
+from benchmarks.checkouts import Checkout, checkouts, ndcg_of
 from benchmarks.harness import real_data
-from benchmarks.releases import Release, first_release, ndcg_of, this_checkout
 from evenhand.pipeline.tasks import TASKS
 from tests.support.airflow import Airflow
 from tests.support.ports import free_port
@@ -35,19 +36,19 @@ def films() -> dict[str, Any]:
     }
 
 
-def by_itself(release: Release) -> tuple[float, float]:
+def by_itself(checkout: Checkout) -> tuple[float, float]:
     """The seconds and the nDCG of one `evenhand run`."""
-    run = release.night(films())
+    run = checkout.night(films())
     return run.seconds, ndcg_of(run)
 
 
-def as_a_dag(release: Release) -> tuple[float, float]:
+def as_a_dag(checkout: Checkout) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as scratch:
         folder, port = Path(scratch), free_port()
         (folder / "films.yaml").write_text(yaml.safe_dump(films() | {"schedule": {"cron": None}}))
         ports = ["--airflow-port", str(port), "--mlflow-port", str(free_port())]
-        command, home = [release.programs / "evenhand", "up", folder, *ports], folder / "home"
-        environment = os.environ | release.environment(folder) | {"PYTHONUNBUFFERED": "1"}
+        command, home = [sys.executable, "-m", "evenhand", "up", folder, *ports], folder / "home"
+        environment = os.environ | checkout.environment(folder) | {"PYTHONUNBUFFERED": "1"}
         with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as up:
             try:
                 next(line for line in up.stdout if "Ctrl-C" in line)
@@ -61,7 +62,7 @@ def as_a_dag(release: Release) -> tuple[float, float]:
                     time.sleep(0.2)
                 seconds = time.perf_counter() - started
                 took = {task: airflow.task(run, task)["duration"] for task in ("plan", *TASKS)}
-                print(f"dag, {release.name}:", *(f"{x} {s:.0f}" for x, s in took.items() if s))
+                print(f"dag, {checkout.name}:", *(f"{x} {s:.0f}" for x, s in took.items() if s))
                 return seconds, json.loads(found[0].read_text())["metrics"]["final"]["ndcg_at_10"]
             finally:
                 up.terminate()
@@ -73,14 +74,14 @@ WAYS = {"run": by_itself, "dag": as_a_dag}
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ways", nargs="*", default=list(WAYS), help=", ".join(WAYS))
-    ways, releases = parser.parse_args().ways, (first_release(), this_checkout())
-    for way in ways:
-        found = [[WAYS[way](release) for release in releases] for _ in range(TURNS)]
-        medians = []
-        for release, own in zip(releases, zip(*found, strict=True), strict=True):
-            medians.append(statistics.median(seconds for seconds, _ in own))
-            print(f"{way}, {release.name}: {medians[-1]:.1f} s, nDCG {own[0][1]:.4f}")
-        print(f"{way}: {medians[0] / medians[1]:.2f} times as fast", flush=True)
+    parser.add_argument("--against", metavar="COMMIT", help="take turns with that commit")
+    options = parser.parse_args()
+    contenders = checkouts(options.against)
+    for way in options.ways:
+        turns = [[WAYS[way](checkout) for checkout in contenders] for _ in range(TURNS)]
+        for checkout, runs in zip(contenders, zip(*turns, strict=True), strict=True):
+            median = statistics.median(seconds for seconds, _ in runs)
+            print(f"{way}, {checkout.name}: {median:.1f} s, nDCG {runs[0][1]:.4f}", flush=True)
 
 
 if __name__ == "__main__":

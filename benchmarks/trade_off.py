@@ -1,4 +1,4 @@
-"""The tables of docs/reranking.md: what each method costs and buys on the real data sets.
+"""The tables of reranking.md: what each method costs and buys on the real data sets.
 
 Name data sets to measure only those.
 """
