@@ -1,11 +1,13 @@
-"""The base classes of a pipeline file's sections, and how settings are written out for people."""
+"""The base classes of a pipeline file's sections: checking them, and writing them out."""
 
+import difflib
 import hashlib
 import math
 import re
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from pkgutil import resolve_name
-from typing import Annotated, Any, ClassVar, LiteralString, Self
+from typing import Annotated, Any, ClassVar, LiteralString, Self, TypeVar, get_args
 
 import yaml
 from pydantic import (
@@ -18,9 +20,16 @@ from pydantic import (
     model_validator,
 )
 from pydantic.alias_generators import to_snake
-from pydantic_core import CoreSchema, PydanticCustomError, core_schema, to_jsonable_python
+from pydantic_core import (
+    CoreSchema,
+    ErrorDetails,
+    PydanticCustomError,
+    core_schema,
+    to_jsonable_python,
+)
 
 from evenhand import own_code
+from evenhand.errors import InputError
 
 
 def _is_a_variable(name: str) -> str:
@@ -53,6 +62,9 @@ class Settings(BaseModel):
     def always_stated(self) -> tuple[str, ...]:
         """The keys that descriptions of these settings show even at their defaults."""
         return ()
+
+
+S = TypeVar("S", bound=Settings)
 
 
 class Component(Settings):
@@ -147,6 +159,90 @@ class ByType:
         return core_schema.no_info_plain_validator_function(
             base.parse, serialization=as_its_subclass
         )
+
+
+def validated(kind: type[S], document: Any, origin: str) -> S:
+    """Returns a document as settings of this kind, or raises its first fault as an InputError.
+
+    The message starts with `origin`, such as the file's name.
+    """
+    try:
+        return kind.model_validate(document)
+    except ValidationError as error:
+        # A misspelt key also makes the right one look missing, so it is reported first.
+        first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        raise InputError(f"{origin}: {_explain(first, document, kind)}.") from None
+
+
+def _explain(problem: ErrorDetails, document: Any, kind: type[Settings]) -> str:
+    """Puts one of Pydantic's errors in the terms of a pipeline file."""
+    parts = [str(part) for part in problem["loc"] if part != "[key]"]
+    key, value = ".".join(parts), problem["input"]
+    match problem["type"]:
+        case "extra_forbidden":
+            hint = _hint_for_own_class(problem, document) or _hint(parts, kind)
+            return f"{key} is not a setting{hint}"
+        case _ if value is None and key:
+            return f"{key} is empty; give it a value, or remove it"
+        case "string_type" if isinstance(value, int | float):
+            return f"{key} must be text, so put it in quotes"
+        case "missing":
+            return f"{key} is missing"
+        case "no_type" | "unknown_type":
+            return f"{key}.{problem['msg']}"
+        case "model_type" | "model_attributes_type" | "dict_type":
+            return f"{key} must be a section of `key: value` settings"
+        case "tuple_type" | "list_type":
+            return f"{key} must be a list, such as [] or [a, b]"
+    message = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    return f"{key}: {message}" if key else message
+
+
+def _hint_for_own_class(problem: ErrorDetails, document: Any) -> str:
+    """Lists the settings of a user's class, if the unknown key was meant for one."""
+    section = document
+    with suppress(LookupError, TypeError, AttributeError):
+        for part in problem["loc"][:-1]:
+            section = section[part]
+        if own_code.NAME.fullmatch(section["type"]):
+            kind: Any = own_code.load_class(section["type"], Component)
+            names = (field.alias or name for name, field in kind.model_fields.items())
+            return f" of {section['type']}, which has {', '.join(names)}"
+    return ""
+
+
+def _hint(parts: list[str], kind: type[Settings]) -> str:
+    """Suggests the section that an unknown key belongs in, or a similar name in its own section."""
+    section, name = tuple(part for part in parts[:-1] if not part.isdigit()), parts[-1]
+    if section[:1] == ("shelves",):
+        # The shelf's own name is no key of any section.
+        section = section[:1] + section[2:]
+    keys = sorted(set(_keys(kind, ())), key=lambda key: (len(key), key))
+    siblings = [key[-1] for key in keys if key[:-1] == section]
+    if name in siblings:
+        return " of that type"
+    matches = [key for key in keys if key[-1] == name]
+    if matches := [key for key in matches if len(key) == len(matches[0])]:
+        places = (
+            f"under {'.'.join(key[:-1])}" if key[:-1] else "at the top level" for key in matches
+        )
+        return f" (it goes {' or '.join(places)})"
+    close = difflib.get_close_matches(name.lower(), siblings, n=1)
+    return f" (did you mean {close[0]}?)" if close else ""
+
+
+def _keys(annotation: Any, within: tuple[type, ...]) -> Iterator[tuple[str, ...]]:
+    """Every key under a type. `within` ends the descent where a model holds further models."""
+    for argument in get_args(annotation):
+        yield from _keys(argument, within)
+    if annotation in Component.__subclasses__() and annotation not in within:
+        for built_in in annotation.built_in_classes():
+            yield from _keys(built_in, (*within, annotation))
+    elif isinstance(annotation, type(Settings)) and annotation not in within:
+        for name, field in annotation.model_fields.items():
+            key = field.alias or name
+            yield (key,)
+            yield from ((key, *inner) for inner in _keys(field.annotation, (*within, annotation)))
 
 
 def stated(settings: Settings, always: Collection[str] = ()) -> dict[str, Any]:

@@ -156,3 +156,10 @@ def test_settings_that_need_times_are_refused_without_them(tmp_path, override):
 def test_one_column_has_one_role(tmp_path, columns, message):
     with pytest.raises(InputError, match=message):
         load(tmp_path, MINIMAL, f"source.columns={columns}")
+
+
+@pytest.mark.parametrize("text", ["source: &a {path: x, columns: *a}", "rerank: &a [[*a]]"])
+def test_a_yaml_alias_inside_its_own_value_is_named(tmp_path, text):
+    (tmp_path / "shop.yaml").write_text(f"name: shop\n{text}\n")
+    with pytest.raises(InputError, match=r"line 2 .*\*a is used inside the value that it names"):
+        load_pipeline(tmp_path / "shop.yaml")

@@ -1,24 +1,18 @@
 """Reads a pipeline file, and turns whatever is wrong with it into one sentence."""
 
-import difflib
 import os
 import re
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Hashable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any
 
 import yaml
-from pydantic import ValidationError
-from pydantic_core import ErrorDetails
 
 from evenhand import own_code
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import InputError
 from evenhand.models.base import Model
-from evenhand.settings import Component, Settings
-
-S = TypeVar("S", bound=Settings)
+from evenhand.settings import validated
 
 # The values of `--set` that are YAML. Any other, such as a filter or a glob, is text as typed.
 _YAML_VALUE = r"""[\w.+-]*|[\[{].*|"([^"\\]|\\.)*"|'([^']|'')*'"""
@@ -91,19 +85,6 @@ def _build_pipeline(document: dict[str, Any], path: Path, overrides: Sequence[st
     return validated(Pipeline, document, f"{path} with --set" if overrides else str(path))
 
 
-def validated(kind: type[S], document: Any, origin: str) -> S:
-    """Returns a document as settings of this kind, or raises its first fault as an InputError.
-
-    The message starts with `origin`, such as the file's name.
-    """
-    try:
-        return kind.model_validate(document)
-    except ValidationError as error:
-        # A misspelt key also makes the right one look missing, so it is reported first.
-        first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-        raise InputError(f"{origin}: {_explain(first, document, kind)}.") from None
-
-
 def parse_yaml(text: str, origin: str) -> Any:
     """Reads YAML as a pipeline file is read. Messages call the text `origin`."""
     try:
@@ -163,74 +144,3 @@ def _default_chain(model: Any) -> list[dict[str, Any]]:
 def _absolute(path: str, folder: Path) -> str:
     # `Path.expanduser` raises on a name such as ~old.csv.
     return path if "://" in path else str(folder / os.path.expanduser(path))  # noqa: PTH111
-
-
-def _explain(problem: ErrorDetails, document: Any, kind: type[Settings]) -> str:
-    """Puts one of Pydantic's errors in the terms of a pipeline file."""
-    parts = [str(part) for part in problem["loc"] if part != "[key]"]
-    key, value = ".".join(parts), problem["input"]
-    match problem["type"]:
-        case "extra_forbidden":
-            hint = _hint_for_own_class(problem, document) or _hint(parts, kind)
-            return f"{key} is not a setting{hint}"
-        case _ if value is None and key:
-            return f"{key} is empty; give it a value, or remove it"
-        case "string_type" if isinstance(value, int | float):
-            return f"{key} must be text, so put it in quotes"
-        case "missing":
-            return f"{key} is missing"
-        case "no_type" | "unknown_type":
-            return f"{key}.{problem['msg']}"
-        case "model_type" | "model_attributes_type" | "dict_type":
-            return f"{key} must be a section of `key: value` settings"
-        case "tuple_type" | "list_type":
-            return f"{key} must be a list, such as [] or [a, b]"
-    message = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    return f"{key}: {message}" if key else message
-
-
-def _hint_for_own_class(problem: ErrorDetails, document: Any) -> str:
-    """Lists the settings of a user's class, if the unknown key was meant for one."""
-    section = document
-    with suppress(LookupError, TypeError, AttributeError):
-        for part in problem["loc"][:-1]:
-            section = section[part]
-        if own_code.NAME.fullmatch(section["type"]):
-            kind: Any = own_code.load_class(section["type"], Component)
-            names = (field.alias or name for name, field in kind.model_fields.items())
-            return f" of {section['type']}, which has {', '.join(names)}"
-    return ""
-
-
-def _hint(parts: list[str], kind: type[Settings]) -> str:
-    """Suggests the section that an unknown key belongs in, or a similar name in its own section."""
-    section, name = tuple(part for part in parts[:-1] if not part.isdigit()), parts[-1]
-    if section[:1] == ("shelves",):
-        # The shelf's own name is no key of any section.
-        section = section[:1] + section[2:]
-    keys = sorted(set(_keys(kind, ())), key=lambda key: (len(key), key))
-    siblings = [key[-1] for key in keys if key[:-1] == section]
-    if name in siblings:
-        return " of that type"
-    matches = [key for key in keys if key[-1] == name]
-    if matches := [key for key in matches if len(key) == len(matches[0])]:
-        places = (
-            f"under {'.'.join(key[:-1])}" if key[:-1] else "at the top level" for key in matches
-        )
-        return f" (it goes {' or '.join(places)})"
-    close = difflib.get_close_matches(name.lower(), siblings, n=1)
-    return f" (did you mean {close[0]}?)" if close else ""
-
-
-def _keys(annotation: Any, within: tuple[type, ...]) -> Iterator[tuple[str, ...]]:
-    """Every key under a type. `within` ends the descent where a model holds further models."""
-    for argument in get_args(annotation):
-        yield from _keys(argument, within)
-    if annotation in Component.__subclasses__() and annotation not in within:
-        for built_in in annotation.built_in_classes():
-            yield from _keys(built_in, (*within, annotation))
-    elif isinstance(annotation, type(Settings)) and annotation not in within:
-        for name, field in annotation.model_fields.items():
-            key = field.alias or name
-            yield (key,)
-            yield from ((key, *inner) for inner in _keys(field.annotation, (*within, annotation)))
