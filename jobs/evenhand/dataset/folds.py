@@ -100,8 +100,7 @@ class Fold:
 
     def with_items(self, items: pd.DataFrame) -> "Fold":
         """Returns the same fold, with `items` as its catalogue's table."""
-        catalogue = replace(self.catalogue, items=items)
-        return replace(self, training=replace(self.training, catalogue=catalogue))
+        return self._with_catalogue(replace(self.catalogue, items=items))
 
     def with_goal_popularity(self) -> "Fold":
         """Returns the same fold, whose fallback offers only items that have had a goal."""
@@ -113,15 +112,17 @@ class Fold:
 
     def with_untrained(self) -> "Fold":
         """Returns the same fold, with the untrained items in its catalogue."""
-        return replace(
-            self, training=replace(self.training, catalogue=self.catalogue.with_untrained)
-        )
+        return self._with_catalogue(self.catalogue.with_untrained)
 
     def with_signals(self, wanted: Collection[Signal], settings: Popularity) -> "Fold":
         """Returns the same fold, with a column for each signal in its catalogue."""
         return self.with_items(self.catalogue.items.join(self.signals(wanted, settings).table))
 
+    def _with_catalogue(self, catalogue: Catalogue) -> "Fold":
+        return replace(self, training=replace(self.training, catalogue=catalogue))
+
     def _counted_events(self) -> DataFrame:
+        """Returns the timelines with only the events that count towards popularity."""
         numbers = np.full(self.catalogue.numbered_items, -1, np.int32)
         numbers[self.catalogue.items["timeline_number"]] = np.arange(self.catalogue.size)
         # Without times, PageRank's graph would link each item to the one with the next id.

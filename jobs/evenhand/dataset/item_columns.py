@@ -112,6 +112,7 @@ def has_value(items: pd.DataFrame, name: str, wanted: Collection[str]) -> NDArra
 
 
 def titles_or_ids(items: pd.DataFrame) -> pd.Series:
+    """Returns each item's title, or its id if it has none."""
     return items["title"].fillna(items["id"]) if "title" in items else items["id"]
 
 

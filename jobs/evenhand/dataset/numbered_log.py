@@ -158,9 +158,8 @@ def number_items(
     aggregates.append(F.min("time").cast("double"))
     parts = [_aggregate_items(events, with_titles, types).withColumn("has_user", F.lit(True))]
     if guests is not None:
-        parts.append(
-            _aggregate_items(guests, with_titles, types).withColumn("has_user", F.lit(False))
-        )
+        of_guests = _aggregate_items(guests, with_titles, types)
+        parts.append(of_guests.withColumn("has_user", F.lit(False)))
     if extra_ids is not None:
         has_user = F.col("user").isNotNull() if "user" in extra_ids.columns else F.lit(False)
         parts.append(extra_ids.select("item", has_user.alias("has_user")))
@@ -291,9 +290,8 @@ def build_timelines(events: DataFrame, users: DataFrame) -> DataFrame:
     schema = f"id {dict(events.dtypes)['user']}, events binary"
     bundles = map_partitions(events, partial(_pack_bundles, record), schema)
     numbers = users.withColumn("key", F.hash("id")).hint("shuffle_hash")
-    shuffled = bundles.repartition(partitions(events.sparkSession), "id").join(
-        numbers, "id", "inner"
-    )
+    by_id = bundles.repartition(partitions(events.sparkSession), "id")
+    shuffled = by_id.join(numbers, "id", "inner")
 
     def group(blocks: Iterator[Block]) -> Iterator[Columns]:
         if bundles := concatenated(blocks):

@@ -142,7 +142,7 @@ class Training:
         return in_one_task(self.interactions(input_), whole)
 
     def interactions(self, input_: Input) -> DataFrame:
-        """Returns the columns that `interaction_matrix` reads. Held-out items are not among them."""
+        """Returns the columns that `interaction_matrix` reads, which have no held-out items."""
         numbers = input_columns(input_, self.histories.columns)
         return select_columns(self.histories, "user", "history", *numbers)
 

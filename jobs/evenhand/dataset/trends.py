@@ -72,14 +72,14 @@ class TrendCounter:
 
     @staticmethod
     def of(selection: Selection, catalogue: Catalogue) -> "TrendCounter":
-        most_popular = catalogue.by_popularity[:BACKTEST_ITEMS]
+        timeline_numbers = catalogue.items["timeline_number"].to_numpy()
+        most_popular = timeline_numbers[catalogue.by_popularity[:BACKTEST_ITEMS]]
         ranks = np.full(catalogue.numbered_items, -1, np.int32)
-        ranks[catalogue.items["timeline_number"].to_numpy()[most_popular]] = range(
-            len(most_popular)
-        )
+        ranks[most_popular] = range(len(most_popular))
         return TrendCounter(selection, ranks)
 
     def __call__(self, block: Block) -> Totals:
+        """Counts each item's faded users `now` and at the backtest's cut, and its later hits."""
         selection, cut = self.selection, self.selection.next_cut
         assert cut is not None
         now, then = selection.now, selection.then(cut).now
@@ -100,9 +100,8 @@ class TrendCounter:
 
         def by_item(amounts: Array) -> Array:
             totals = np.zeros(size, np.int64)
-            np.add.at(
-                totals, truth.values[takes_part], (amounts * FIXED_POINT_ONE).astype(np.int64)
-            )
+            fixed_point = (amounts * FIXED_POINT_ONE).astype(np.int64)
+            np.add.at(totals, truth.values[takes_part], fixed_point)
             return totals
 
         def faded(items: Ragged, among: Array, at: int, days: Sequence[float], rows: int) -> Array:
@@ -118,10 +117,8 @@ class TrendCounter:
     def applied(self, catalogue: Catalogue, totals: Totals) -> Catalogue:
         """Returns the catalogue with its trend, given the sums of what was counted."""
         default = DEFAULT_HALF_LIFE if self.selection.horizon else NEVER
-        gains, squares = (
-            totals["gains"] / FIXED_POINT_ONE,
-            totals["squared_gains"] / FIXED_POINT_ONE,
-        )
+        gains = totals["gains"] / FIXED_POINT_ONE
+        squares = totals["squared_gains"] / FIXED_POINT_ONE
         half_life = pick_half_life(totals["then"], gains, squares, default)
         if half_life == NEVER:
             return catalogue
@@ -137,10 +134,9 @@ def pick_half_life(users: Array, gains: Array, squared_gains: Array, default: fl
     users' nDCG after it, at the top of their lists.
     """
     rank_weights = np.zeros(users.T.shape)
+    unfaded = users[:, -1]
     for row, faded in zip(rank_weights, users.T, strict=True):
-        ranking = np.lexsort((-users[:, -1], -faded))[
-            : min(JUDGED_RANKS, np.count_nonzero(users[:, -1]))
-        ]
+        ranking = np.lexsort((-unfaded, -faded))[: min(JUDGED_RANKS, np.count_nonzero(unfaded))]
         row[ranking] = discounts(len(ranking))
     best = int(np.argmax(rank_weights @ gains))
     lead = rank_weights[best] - rank_weights[HALF_LIVES.index(default)]

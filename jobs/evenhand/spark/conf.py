@@ -173,9 +173,8 @@ def _local_java_options(chosen: dict[str, str], short_job: bool) -> str:
     chosen_options = chosen.get("spark.driver.defaultJavaOptions", "")
     elsewhere = [chosen.get("spark.driver.extraJavaOptions"), *map(os.environ.get, JAVA_VARIABLES)]
     # The JVM does not start if it is given two garbage collectors.
-    has_collector = re.search(
-        r"-XX:\+Use\w+GC\b", " ".join(filter(None, [chosen_options, *elsewhere]))
-    )
+    all_options = " ".join(filter(None, [chosen_options, *elsewhere]))
+    has_collector = re.search(r"-XX:\+Use\w+GC\b", all_options)
     options = [] if has_collector else ["-XX:+UseParallelGC"]
     options += [f'"-Djava.io.tmpdir={private_scratch()}"', *archive_options()]
     options += ["-XX:TieredStopAtLevel=1"] if short_job else []
@@ -192,7 +191,7 @@ def _overhead_mib(chosen: dict[str, str]) -> int:
 
 
 def _executor_python(chosen: dict[str, str], master: str) -> str:
-    """Returns the executors' Python. PYSPARK_PYTHON is a path on a cluster, and not for local."""
+    """Returns the executors' Python. Local mode ignores PYSPARK_PYTHON, a cluster's path."""
     named = chosen.get("spark.pyspark.python") or os.environ.get("PYSPARK_PYTHON")
     return named if named and not is_local(master) else sys.executable
 
