@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 
 from evenhand.cli.app import main
-from evenhand.pipeline import night
-from evenhand.pipeline.stages import ingest
+from evenhand.pipeline import night, session
 from tests.ingest.support import HEADER, write
 
 
@@ -34,7 +33,7 @@ def run(tmp_path, monkeypatch, capsys):
 
 @pytest.fixture
 def on_spark(spark, monkeypatch):
-    monkeypatch.setattr(night, "start_spark_for", lambda _: spark)
+    monkeypatch.setattr(session, "start_spark_for", lambda _: spark)
 
 
 def test_a_home_that_cannot_be_written(run, home):
@@ -47,10 +46,10 @@ def test_a_home_that_cannot_be_written(run, home):
 
 @pytest.mark.usefixtures("on_spark")
 def test_a_failed_task_gives_its_cause_and_keeps_its_trace_aside(run, monkeypatch):
-    def failing(spark, _):
+    def ingest(spark, _):
         spark.sql("select raise_error('no room at s3://me:hunter2@bucket')").collect()
 
-    monkeypatch.setattr(ingest, "ingest", failing)
+    monkeypatch.setattr(night, "ingest", ingest)
     status, (message,) = run()
     trace = Path(re.search(r"details are in (.+)\.$", message)[1]).read_text()
     assert status == 1
@@ -61,10 +60,10 @@ def test_a_failed_task_gives_its_cause_and_keeps_its_trace_aside(run, monkeypatc
 
 @pytest.mark.usefixtures("on_spark")
 def test_an_interruption(run, monkeypatch):
-    def interrupted(*_):
+    def ingest(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(ingest, "ingest", interrupted)
+    monkeypatch.setattr(night, "ingest", ingest)
     assert run() == (1, ["Interrupted at `ingest`; it is safe to run again."])
 
 

@@ -5,7 +5,7 @@ from html import unescape
 
 import pytest
 
-from evenhand.cli.compare import print_comparison
+from evenhand.cli.common import errors, output
 from evenhand.config.load import load_pipeline
 from evenhand.config.pipeline import Pipeline
 from evenhand.dataset.synthetic import synthetic_log
@@ -13,8 +13,9 @@ from evenhand.errors import InputError
 from evenhand.models.als import Als
 from evenhand.models.popular import Popular
 from evenhand.models.random import Random
+from evenhand.pipeline import night
 from evenhand.pipeline.compare import compare, for_comparison
-from evenhand.pipeline.night import run_stage
+from evenhand.pipeline.printing import print_comparison
 from evenhand.pipeline.run import Run
 from evenhand.publish.mlflow.client import open_tracker
 from evenhand.publish.mlflow.runs import child_runs
@@ -37,10 +38,10 @@ def config(tmp_path_factory):
 def test_a_budget_is_spent_before_the_test_fold_is_looked_at(spark, config):
     steps = [{"type": "prices", "max_ndcg_loss": 0.04}, FAIR]
     run = Run(Pipeline.model_validate(config | {"rerank": steps}), "run")
-    for stage in ("ingest", "prepare", "train", "popularity"):
-        run_stage(spark, run, stage)
+    for stage in (night.ingest, night.prepare, night.train, night.popularity):
+        night.run_stage(spark, run, stage)
     run.test.folder.delete()
-    run_stage(spark, run, "rerank")
+    night.run_stage(spark, run, night.rerank)
     summary = run.summary()
     budget = summary.details["budget"]
     assert budget["outcome"] == "chosen"
@@ -89,7 +90,7 @@ def test_a_comparison_trains_each_model_once_a_fold_and_records_every_point(
     assert "Re-ranking alone, on validation" in Page(page).part("picks")
     assert page.count("<b>picked</b>") > len(found.picked) > 0
     offered = [unescape(lines) for lines in re.findall("<pre>(.*?)</pre>", page, re.DOTALL)]
-    shown = {point.label: point for point in (found.fairest, found.own, *found.picked)}
+    shown = {point.label: point for point in (found.recommended, found.current, *found.picked)}
     for lines, point in zip(offered, shown.values(), strict=True):
         (tmp_path / "shop.yaml").write_text(f"name: shop\nsource: {{path: log.csv}}\n{lines}")
         pasted = load_pipeline(tmp_path / "shop.yaml")
@@ -123,7 +124,7 @@ def test_a_comparison_trains_each_model_once_a_fold_and_records_every_point(
     assert tail_share_by_disparity(strong) == pytest.approx(0.8, abs=0.01)
     assert tail_share_by_disparity(by_band) != pytest.approx(0.8, abs=0.01)
 
-    print_comparison(found)
+    print_comparison(found, output, errors)
     printed = capsys.readouterr().out
     assert f"The best of 2 models by validation nDCG is {als}" in printed
     assert offered[0] in printed

@@ -7,9 +7,7 @@ import pytest
 from evenhand.config.compare import Compare
 from evenhand.config.load import load_pipeline
 from evenhand.config.pipeline import Pipeline
-from evenhand.pipeline.comparison import Comparison
-from evenhand.pipeline.comparison_grid import picks, points_of
-from evenhand.report.summary import why_picked
+from evenhand.pipeline.compare import Comparison, pick_strengths, points_of, why_picked
 from tests.metrics.oracle import World
 from tests.metrics.worlds import measure
 
@@ -41,7 +39,7 @@ def test_the_lines_of_a_model_that_needs_a_rule_hold_only_the_model_and_the_chai
     settings = {"model": {"type": "repeat"}, "rerank": [], "rules": {"repeats": True}}
     pipeline = Pipeline(name="shop", source={"path": "log.csv"}, **settings)
     (point,) = points_of(0, pipeline.model, [])
-    lines = Comparison.lines(SimpleNamespace(pipeline=pipeline, own=point), point)
+    lines = Comparison.lines(SimpleNamespace(pipeline=pipeline, current=point), point)
     assert lines == "model: {type: repeat}\nrerank: []"
 
 
@@ -63,5 +61,5 @@ def test_a_pick_says_why_it_and_no_stronger_setting(budget, said):
         for point, misses in zip(points, (0, 2, 20), strict=True)
     }
     validation = measure(world, {"base": lists[points[0].label], **lists}, k=1)
-    (pick,) = picks(points, validation, budget)
+    (pick,) = pick_strengths(points, validation, budget)
     assert said in why_picked(points[1:], pick.point, pick.within_budget, validation, budget)

@@ -16,7 +16,7 @@ from evenhand.cli.app import app
 from evenhand.config.load import load_pipeline
 from evenhand.errors import InputError
 from evenhand.home import pipeline_folder
-from evenhand.pipeline import night
+from evenhand.pipeline import session
 from evenhand.publish.versions import VersionStore
 from evenhand.recommend.lists import make_lists
 
@@ -79,7 +79,7 @@ def fresh(fold):
 
 
 def test_the_example_runs_with_a_budget_the_gate_and_mlflow(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr(night, "start_spark_for", lambda _: spark)
+    monkeypatch.setattr(session, "start_spark_for", lambda _: spark)
     config = shutil.copytree(EXAMPLE, tmp_path / "project") / "pipeline.yaml"
     result = CliRunner().invoke(app, ["run", str(config), "--json"], catch_exceptions=False)
     printed = json.loads(result.stdout)

@@ -9,11 +9,12 @@ import pytest
 from evenhand.config.pipeline import Pipeline
 from evenhand.models.als import Als
 from evenhand.models.puresvd import PureSvd
-from evenhand.models.rating_error import rating_error
+from evenhand.models.solvers.factorisation import rating_error
 from evenhand.models.svd import Svd
 from evenhand.pipeline.folds import open_fold
 from evenhand.pipeline.night import run_night
 from evenhand.pipeline.run import Run
+from evenhand.pipeline.tasks import STAGES
 from evenhand.recommend.measuring import measure
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rerankers.eqnet import EqNet
@@ -147,12 +148,14 @@ def runs(spark, real_data, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("EVENHAND_HOME", str(tmp_path_factory.mktemp("reference")))
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
-        # The work folder has to outlive the run.
-        patch.setattr("evenhand.pipeline.stages.publish.tidy", lambda run: None)
         for name in ROWS:
             run = Run(pipeline_for(name, real_data, films), "reference")
-            summaries[name] = run_night(spark, run)
-            summaries[name].metrics |= other_rows(spark, run)
+            run_night(spark, run, STAGES[:-1])
+            # Publishing deletes the run's work folder.
+            copy = Run(run.pipeline, "copy")
+            run.work.copy_to(copy.work)
+            summaries[name] = run_night(spark, run, STAGES[-1:])
+            summaries[name].metrics |= other_rows(spark, copy)
     return summaries
 
 

@@ -56,6 +56,7 @@ from evenhand.recommend.measuring import measure
 from evenhand.recommend.recipe import Recipe, step_by_step
 from evenhand.recommend.resolving import Resolved, resolve
 from evenhand.recommend.rules.review import require_columns, rule_warnings
+from evenhand.recommend.rules.rulebook import exclusions_of
 from evenhand.recommend.rules.settings import Rules
 from evenhand.report.content import DataQuality, Report
 from evenhand.report.wording import long_tail_meaning
@@ -339,7 +340,9 @@ def prepare_in_memory(
         dt.UTC,
         pipeline.popularity,
         # The recipes share their fits, and `repeats` is the one rule in which all must agree.
-        rules[0] if all(each == rules[0] for each in rules) else Rules(repeats=repeats),
+        partial(
+            exclusions_of, rules[0] if len(set(map(repr, rules))) == 1 else Rules(repeats=repeats)
+        ),
         inputs,
         lambda _: MemoryTableStore(),
     )

@@ -8,36 +8,42 @@ from contextlib import suppress
 
 import typer
 
-from evenhand.cli import archive, compare, forget, init, lists, own_lists, run, up, versions
-from evenhand.cli import lists as export
-from evenhand.cli import own_lists as audit
-from evenhand.cli import run as demo
-from evenhand.cli import versions as deliver
+from evenhand.cli import archive, forget, init, lists, own_lists, run, up, versions
 from evenhand.cli.common import errors, explain_unexpected
 from evenhand.errors import EvenhandError
 from evenhand.publish.safe_text import redact
 
+HELP = """Nightly recommendations that give the long tail a fair share.
+
+Try `evenhand demo`, or give your own log to `evenhand init` and then `evenhand run` the pipeline
+file that it writes. All state is kept in the home: the folder that EVENHAND_HOME names, or else
+`./.evenhand`.
+
+The exit status is 0 on success, 2 for a mistake in the settings or the input, 3 if the gate stopped
+the run, and 1 for anything else.
+"""
+# In the order of `--help`.
 COMMANDS = (
-    demo.demo,
+    run.demo,
     init.init,
     run.run,
     lists.show,
-    export.export,
+    lists.export,
     versions.versions,
     versions.rollback,
-    deliver.deliver,
+    versions.deliver,
     forget.forget,
     archive.drop,
     archive.restore,
-    compare.compare,
-    audit.audit,
+    run.compare,
+    own_lists.audit,
     own_lists.rerank,
     up.up,
 )
 
 
-def _follow_a_moved_home(_result: object) -> None:
-    """Ends every command, so that MLflow's own clients can then load a moved home's models."""
+def _repoint_moved_home(_result: object) -> None:
+    """Runs after every command, so that MLflow's clients can load the models of a moved home."""
     from evenhand.home import local_home
     from evenhand.publish.mlflow.backend import repoint_moved_home
 
@@ -47,18 +53,20 @@ def _follow_a_moved_home(_result: object) -> None:
 
 
 app = typer.Typer(
-    help="Nightly recommendations that give the long tail a fair share.",
+    help=HELP,
+    rich_markup_mode="markdown",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
-    result_callback=_follow_a_moved_home,
+    result_callback=_repoint_moved_home,
 )
 for command in COMMANDS:
     app.command()(command)
 
 
 def main() -> None:
-    _leave_the_locale()
+    """Runs the command line, and turns any failure into one message and an exit status."""
+    _switch_to_utf8()
     # A command imports millions of objects that all stay, so collecting often finds nothing.
     gc.set_threshold(50_000)
     # Py4J logs stack traces when it is interrupted or the JVM dies, some to the root logger.
@@ -67,9 +75,7 @@ def main() -> None:
     try:
         app()
     except Exception as error:
-        failure = (
-            error if isinstance(error, EvenhandError) else explain_unexpected(error, "The command")
-        )
+        failure = explain_unexpected(error, "The command")
         errors.print(redact(str(failure)), style="red")
         raise SystemExit(failure.exit_status) from None
     finally:
@@ -77,8 +83,8 @@ def main() -> None:
         gc.freeze()
 
 
-def _leave_the_locale() -> None:
-    """Switches to UTF-8, as Arrow's file names are. Python's and the JVM's follow the locale."""
+def _switch_to_utf8() -> None:
+    """Makes Python and the JVM encode file names in UTF-8, whatever the locale, as Arrow does."""
     os.environ["LC_ALL"] = "C.UTF-8"
     if sys.getfilesystemencoding() != "utf-8":
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])

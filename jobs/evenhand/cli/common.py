@@ -1,11 +1,4 @@
-"""What commands share: their consoles and their common arguments.
-
-Who gives a command that changes what is live, and why.
-
-Shows which stage is running: a live bar on a terminal, a line a stage anywhere else.
-
-Turns a failure that nobody foresaw into one sentence, and keeps its trace in a file.
-"""
+"""What the commands share: their consoles, their common options, and how they explain failures."""
 
 import datetime as dt
 import getpass
@@ -14,14 +7,13 @@ import re
 import shutil
 import tempfile
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from rich.console import Console
-from rich.progress import BarColumn, Progress, SpinnerColumn, TimeElapsedColumn
 
 from evenhand.errors import EvenhandError, InputError, root_cause
 from evenhand.publish.safe_text import redact
@@ -30,15 +22,33 @@ from evenhand.publish.safe_text import redact
 output = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 errors = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
 
+# The words in which the operating system, the JVM and SQLite report a full disk.
+FULL_DISK = r"No space left on device|Disk quota exceeded|database or disk is full"
+
 ConfigArgument = Annotated[Path, typer.Argument(metavar="CONFIG", help="The pipeline file.")]
 SetOption = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Override a setting, as in k=20."),
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Override a setting of the pipeline file, as in k=20. Repeat it for more. A key may "
+        "be a path, such as `rerank.0.lambda`. A value that is one word, a number, a list, a "
+        "mapping or wholly in quotes is read as YAML, and any other is text as typed.",
+    ),
 ]
-DateOption = Annotated[str | None, typer.Option("--date", metavar="YYYY-MM-DD", help="The day.")]
+ReasonOption = Annotated[
+    str | None,
+    typer.Option(
+        "--reason",
+        metavar="TEXT",
+        help="Why you do this, in up to 500 characters. It is kept with the version and in MLflow, "
+        "so leave customers' ids out of it.",
+    ),
+]
 
 
 def parse_date(text: str | None) -> dt.date | None:
+    """Reads the value of `--date`."""
     try:
         return dt.date.fromisoformat(text) if text else None
     except ValueError:
@@ -50,14 +60,6 @@ def print_notes(notes: Iterable[str]) -> None:
         errors.print(f"Note: {note}", style="yellow")
 
 
-ReasonOption = Annotated[
-    str | None,
-    typer.Option(
-        "--reason", metavar="TEXT", help="Why. It is kept with the version and in MLflow."
-    ),
-]
-
-
 def shell_user() -> str:
     """Returns the name of the person's account, also when they have used `sudo`."""
     try:
@@ -67,33 +69,30 @@ def shell_user() -> str:
         return f"uid {os.getuid()}"
 
 
-@contextmanager
-def stage_progress(stages: Sequence[str]) -> Iterator[Callable[[str], None]]:
-    """Yields the function to call as each stage starts."""
-    columns = (SpinnerColumn(), "{task.description:<12}", BarColumn(), TimeElapsedColumn())
-    live = errors.is_terminal
-    with Progress(*columns, console=errors, transient=True, disable=not live) as progress:
-        task = progress.add_task("", total=len(stages))
+def check_writable(folder: Path) -> None:
+    """Creates the home and this folder in it, and raises unless a file can be written there."""
+    from evenhand.home import create_home
 
-        def advance(stage: str) -> None:
-            progress.update(task, description=stage, completed=stages.index(stage))
-            if not live:
-                errors.print(f"[{stages.index(stage) + 1}/{len(stages)}] {stage}")
-
-        yield advance
-
-
-def show_progress(text: str) -> None:
-    """Says how far a long stage has got. On a terminal, the line appears above the bar."""
-    errors.print(f"  {text}", style="dim")
-
-
-# As the system, the JVM and SQLite say it.
-FULL_DISK = r"No space left on device|Disk quota exceeded|database or disk is full"
+    try:
+        create_home()
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {folder} ({error.strerror}); set EVENHAND_HOME to another folder."
+        ) from None
 
 
 def explain_unexpected(error: Exception, what: str, *logs: Path) -> EvenhandError:
-    """The error to show. `what` is the thing that failed, and `logs` may say more."""
+    """Turns any error into one message. The stack trace of an unexpected one goes to a file.
+
+    Args:
+        error: What was raised. One of Evenhand's own errors is returned as it is.
+        what: What failed, as the subject of a sentence, such as "The stage `train`".
+        logs: Other files that may say more, which the message names.
+    """
+    if isinstance(error, EvenhandError):
+        return error
     if re.search(FULL_DISK, str(error)):
         return EvenhandError(
             f"{what} failed because a disk is full. {_free_space()} Make room, or set "
@@ -114,23 +113,10 @@ def _free_space() -> str:
     """Says how much room there is in the two folders that a command writes to."""
     from evenhand.home import local_home
 
-    # `tempfile.gettempdir` passes over a folder that is full.
+    # `tempfile.gettempdir` would pass over a folder that is full.
     folders = (local_home(), Path(os.environ.get("TMPDIR", "/tmp")))
     return " ".join(
         f"{folder} has {shutil.disk_usage(folder).free >> 20:,} MB free."
         for folder in folders
         if folder.exists()
     )
-
-
-def check_writable(folder: Path) -> None:
-    from evenhand.home import create_home
-
-    try:
-        create_home()
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to {folder} ({error.strerror}); set EVENHAND_HOME to another folder."
-        ) from None

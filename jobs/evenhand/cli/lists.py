@@ -14,7 +14,6 @@ from rich.table import Column, Table
 
 from evenhand.cli.common import (
     ConfigArgument,
-    DateOption,
     SetOption,
     errors,
     output,
@@ -32,7 +31,18 @@ if TYPE_CHECKING:
     from evenhand.storage import Location
 
 
+# When several titles match, the error lists so many of them.
 MOST_MATCHES = 10
+
+DateOption = Annotated[
+    str | None,
+    typer.Option(
+        "--date", metavar="YYYY-MM-DD", help="Use the lists of this date, and not the live ones."
+    ),
+]
+ShelfOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Use this shelf, and not the main list.")
+]
 
 
 def show(
@@ -176,11 +186,6 @@ def _remarks(row: Row, before: dict[str, int]) -> str:
 
 def _describe(row: Row) -> str:
     return printable(f"{row['title']} ({row['item']})" if row["title"] else str(row["item"]))
-
-
-ShelfOption = Annotated[
-    str | None, typer.Option(metavar="NAME", help="A shelf, in place of the main list.")
-]
 
 
 def export(

@@ -1,21 +1,18 @@
-"""`evenhand run`: every stage in one Spark session.
-
-`evenhand demo`: the whole pipeline on a synthetic log.
-"""
+"""`evenhand run`, `compare` and `demo`: the commands that run a pipeline's stages on Spark."""
 
 import json
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.progress import BarColumn, Progress, SpinnerColumn, TimeElapsedColumn
 
 from evenhand.cli.common import (
     ConfigArgument,
-    DateOption,
     ReasonOption,
     SetOption,
     check_writable,
@@ -25,53 +22,83 @@ from evenhand.cli.common import (
     parse_date,
     print_notes,
     shell_user,
-    show_progress,
-    stage_progress,
 )
 from evenhand.config.load import load_pipeline
 from evenhand.errors import EvenhandError, GateError, InputError
-from evenhand.pipeline.tasks import STAGES
+from evenhand.pipeline.tasks import COMPARISON_STEPS, STAGES
 
 if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
     from evenhand.pipeline.results import RunSummary
     from evenhand.pipeline.run import Run
+
+START_SPARK = "start Spark"
+
+DateOption = Annotated[
+    str | None,
+    typer.Option(
+        "--date",
+        metavar="YYYY-MM-DD",
+        help="Read the events up to the end of this day. By default it is the day of the newest "
+        "event, or yesterday if that is today.",
+    ),
+]
 
 
 def run(
     config: ConfigArgument,
     date: DateOption = None,
     overrides: SetOption = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: Annotated[
+        bool,
+        typer.Option(
+            "--json",
+            help="Print one JSON object, with the keys date, published, exposure, base_exposure, "
+            "counts, metrics, shelves, seconds, warnings and details.",
+        ),
+    ] = False,
     publish: Annotated[
         bool | None,
         typer.Option(
-            help="Whether the lists may go live. Unsaid, they do unless --set makes them an "
-            "experiment.",
+            help="Whether the lists may go live. By default they may, unless `--set` or a copy of "
+            "the pipeline file changes a setting that shapes them. The run is then a trial.",
             show_default=False,
         ),
     ] = None,
     force: Annotated[
-        bool, typer.Option("--force", help="Publish, and waive the gate's comparisons.")
+        bool,
+        typer.Option(
+            "--force",
+            help="Publish, and waive the gate's comparisons with earlier versions, its floors and "
+            "its ceilings. Lists that break a rule still do not go live.",
+        ),
     ] = False,
     take_over: Annotated[
         bool,
         typer.Option(
-            "--take-over", help="Publish, and take champion and the table from another home."
+            "--take-over",
+            help="Publish, and take MLflow's alias `champion` and the delivery target from the "
+            "home that owns them. That home's runs are refused from then on.",
         ),
     ] = False,
     reason: ReasonOption = None,
 ) -> None:
-    """Ingest, train, re-rank, evaluate and publish."""
-    pipeline, day = load_pipeline(config, overrides or []), parse_date(date)
-    from evenhand.home import local_home
+    """Run one night: ingest, train, re-rank, evaluate and publish.
+
+    The run ends in a version, which holds the lists and a report. The version goes live if the gate
+    passes it and the run is no trial. If the gate refuses it, the earlier lists stay live and the
+    exit status is 3. After a failure or Ctrl-C it is safe to run again.
+    """
+    pipeline, requested_date = load_pipeline(config, overrides or []), parse_date(date)
     from evenhand.pipeline.run import Run, new_run_id
     from evenhand.publish.versions import clean_reason
 
-    job = Run(
+    night = Run(
         # A grid for `evenhand compare` would make a night prepare folds that it never reads.
         pipeline.model_copy(update={"compare": None}),
         new_run_id(),
-        day,
+        requested_date,
         publish=publish is not False,
         force=force,
         overrides=tuple(overrides or ()),
@@ -82,19 +109,17 @@ def run(
         reason=clean_reason(reason),
     )
     try:
-        _check_paths(job)
-        check_writable(local_home() / pipeline.name)
-        summary, refusal = _execute(job)
+        summary, refusal = _run_night(night)
     except EvenhandError:
-        print_notes(_target_warnings(job))
+        print_notes(_target_warnings(night))
         raise
-    from evenhand.pipeline.printing import print_summary
+    from evenhand.pipeline.printing import print_summary, summary_json
     from evenhand.pipeline.results import GateResult
 
     if not summary.details.get("published"):
-        summary.warnings += _target_warnings(job)
+        summary.warnings += _target_warnings(night)
     if as_json:
-        print(json.dumps(_as_json(summary, refusal), indent=2))
+        print(json.dumps(summary_json(summary, refusal), indent=2))
     elif summary.find(GateResult):
         print_summary(summary, pipeline, config, output, errors)
     else:
@@ -103,13 +128,120 @@ def run(
         raise refusal
 
 
-def _target_warnings(job: "Run") -> list[str]:
-    """A run that has delivered nothing still checks that the target holds the live lists."""
-    if job.pipeline.delivery is None:
-        return []
-    from evenhand.publish.live import target_warning
+def compare(
+    config: ConfigArgument,
+    date: DateOption = None,
+    overrides: SetOption = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print every setting that was tried, as JSON.")
+    ] = False,
+) -> None:
+    """Try a grid of models and re-rankers on one split. Nothing is published.
 
-    return list(filter(None, [target_warning(job.pipeline)]))
+    The grid is the pipeline file's section `compare`. Without one, the file's model is tried with
+    each built-in re-ranker at many strengths. Settings are picked on validation events and reported
+    on test events. The command prints the lines that select its pick, writes a report, and logs
+    every setting to MLflow.
+    """
+    pipeline, requested_date = load_pipeline(config, overrides or []), parse_date(date)
+    from evenhand.pipeline.compare import compare as compare_recipes
+    from evenhand.pipeline.compare import for_comparison
+    from evenhand.pipeline.printing import comparison_json, print_comparison
+    from evenhand.pipeline.run import Run, new_run_id
+
+    trial = Run(
+        for_comparison(pipeline),
+        new_run_id(),
+        requested_date,
+        publish=False,
+        overrides=tuple(overrides or ()),
+    )
+    with _running_on_spark(trial, COMPARISON_STEPS) as (spark, on_start):
+        comparison = compare_recipes(spark, trial, on_start)
+    if as_json:
+        print(json.dumps(comparison_json(comparison), indent=2))
+    else:
+        print_comparison(comparison, output, errors)
+
+
+def demo(
+    places: Annotated[
+        bool, typer.Option("--places", help="Use check-ins at places, and not a shop's orders.")
+    ] = False,
+) -> None:
+    """Make a synthetic log, and run a whole night on it.
+
+    The log and its pipeline file are written under `_samples` in the home, and are the same every
+    time. The other commands work on that pipeline file too.
+    """
+    from evenhand.dataset.synthetic import write_checkins, write_shop
+    from evenhand.home import local_home, pipeline_folder
+    from evenhand.publish.versions import VersionStore
+
+    # No pipeline's name starts with an underscore, so this folder is never a pipeline's.
+    folder = local_home() / "_samples" / ("places" if places else "shop")
+    check_writable(folder)
+    config = write_checkins(folder) if places else write_shop(folder)
+    # With its date named, a second demo is not taken for a feed that has stopped.
+    live = VersionStore(pipeline_folder(load_pipeline(config).name)).live()
+    run(config, date=str(live.date) if live else None)
+
+
+def _run_night(night: "Run") -> tuple["RunSummary", GateError | None]:
+    """Returns the night's summary, and the gate's refusal if there was one."""
+    with _running_on_spark(night, STAGES) as (spark, on_start):
+        # Imported by now, while Spark started.
+        from evenhand.pipeline.night import run_night
+
+        try:
+            return run_night(spark, night, STAGES, on_start, _print_progress), None
+        except GateError as refusal:
+            summary = night.summary()
+            night.work.delete()
+            return summary, refusal
+
+
+@contextmanager
+def _running_on_spark(
+    job: "Run", steps: Sequence[str]
+) -> Iterator[tuple["SparkSession", Callable[[str], None]]]:
+    """Starts Spark, shows progress, names the step that fails, and cleans up after the run.
+
+    It yields the session, and the function to call as each of the `steps` starts. On a terminal the
+    progress is a bar, and anywhere else a line for each step.
+    """
+    from evenhand.home import local_home
+    from evenhand.pipeline import session
+    from evenhand.pipeline.attempts import discard_work
+
+    _check_paths(job)
+    check_writable(local_home() / job.pipeline.name)
+    steps, current = [START_SPARK, *steps], START_SPARK
+    columns = (SpinnerColumn(), "{task.description:<12}", BarColumn(), TimeElapsedColumn())
+    bar = Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
+    task = bar.add_task("", total=len(steps))
+
+    def on_start(step: str) -> None:
+        nonlocal current
+        current = step
+        bar.update(task, description=step, completed=steps.index(step))
+        if not errors.is_terminal:
+            errors.print(f"[{steps.index(step) + 1}/{len(steps)}] {step}")
+
+    # Standard output is for the result alone, whatever a library may print.
+    with redirect_stdout(sys.stderr), bar:
+        try:
+            on_start(START_SPARK)
+            with _interruption_delayed():
+                spark = session.start_spark_for(job)
+            yield spark, on_start
+        except KeyboardInterrupt:
+            raise EvenhandError(f"Interrupted at `{current}`; it is safe to run again.") from None
+        except Exception as error:
+            logs = filter(Path.exists, [session.spark_log(job)])
+            raise explain_unexpected(error, f"The stage `{current}`", *logs) from None
+        finally:
+            discard_work(job)
 
 
 def _check_paths(job: "Run") -> None:
@@ -124,86 +256,31 @@ def _check_paths(job: "Run") -> None:
         raise InputError(f"There is no file at {items.address} (items.path).")
 
 
-def _execute(job: "Run") -> tuple["RunSummary", GateError | None]:
-    from evenhand.pipeline.attempts import discard_work
-    from evenhand.pipeline.night import run_night
-    from evenhand.pipeline.session import spark_log, start_spark_for
-    from evenhand.spark.session import warmed_up
-
-    begun = ["start Spark"]
-    # Standard output is for the result alone, whatever a library may print.
-    with redirect_stdout(sys.stderr), stage_progress([*begun, *STAGES]) as advance:
-
-        def begin(stage: str) -> None:
-            begun.append(stage)
-            advance(stage)
-
-        advance(begun[0])
-        try:
-            with _interruption_delayed():
-                spark = warmed_up(lambda: start_spark_for(job), STAGES)
-            return run_night(spark, job, on_start=begin, on_progress=show_progress), None
-        except GateError as refusal:
-            from evenhand.pipeline.stages.publish import tidy
-
-            summary = job.summary()
-            tidy(job)
-            return summary, refusal
-        except EvenhandError:
-            raise
-        except KeyboardInterrupt:
-            raise EvenhandError(f"Interrupted at `{begun[-1]}`; it is safe to run again.") from None
-        except Exception as error:
-            logs = filter(Path.exists, [spark_log(job)])
-            raise explain_unexpected(error, f"The stage `{begun[-1]}`", *logs) from None
-        finally:
-            discard_work(job)
-
-
 @contextmanager
 def _interruption_delayed() -> Iterator[None]:
-    """Holds Ctrl-C back until the block ends: a JVM abandoned while it starts never exits.
+    """Holds Ctrl-C back until the block ends: a JVM that is abandoned while it starts never exits.
 
-    This also removes PySpark's handler, whose call to the JVM garbles the one that it interrupts.
+    This also removes PySpark's handler, whose call to the JVM garbles the call that it interrupts.
     """
     pressed = []
-    usual = signal.signal(signal.SIGINT, lambda *_: pressed.append(True))
+    usual_handler = signal.signal(signal.SIGINT, lambda *_: pressed.append(True))
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, usual)
+        signal.signal(signal.SIGINT, usual_handler)
         if pressed:
             raise KeyboardInterrupt
 
 
-def _as_json(summary: "RunSummary", refusal: GateError | None) -> dict[str, object]:
-    details = summary.details | ({"state": "refused", "verdict": str(refusal)} if refusal else {})
-    return {
-        "date": details["date"],
-        "published": details.get("published", False),
-        "exposure": summary.exposure,
-        "base_exposure": summary.base_exposure,
-        "counts": summary.counts,
-        "metrics": {"base": {}, "final": {}} | summary.metrics,
-        "shelves": {name: figures.model_dump() for name, figures in summary.shelves.items()},
-        "seconds": {stage: round(seconds, 3) for stage, seconds in summary.seconds.items()},
-        "warnings": summary.warnings,
-        "details": details,
-    }
+def _print_progress(text: str) -> None:
+    """Says how far a long stage has got. On a terminal, the line appears above the bar."""
+    errors.print(f"  {text}", style="dim")
 
 
-def demo(
-    places: Annotated[bool, typer.Option("--places", help="Use check-ins, not a shop.")] = False,
-) -> None:
-    """Make a seeded synthetic log and run the whole pipeline on it."""
-    from evenhand.dataset.synthetic import write_checkins, write_shop
-    from evenhand.home import local_home, pipeline_folder
-    from evenhand.publish.versions import VersionStore
+def _target_warnings(night: "Run") -> list[str]:
+    """Warns if the delivery target lacks the live lists, for a run that has delivered nothing."""
+    if night.pipeline.delivery is None:
+        return []
+    from evenhand.publish.live import target_warning
 
-    # No pipeline's name starts with an underscore, so this folder is never a pipeline's.
-    folder = local_home() / "_samples" / ("places" if places else "shop")
-    check_writable(folder)
-    config = write_checkins(folder) if places else write_shop(folder)
-    # With its date named, a second demo is not taken for a feed that has stopped.
-    live = VersionStore(pipeline_folder(load_pipeline(config).name)).live()
-    run(config, date=str(live.date) if live else None)
+    return list(filter(None, [target_warning(night.pipeline)]))

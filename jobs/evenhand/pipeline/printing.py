@@ -1,4 +1,4 @@
-"""What a run prints when it ends, on the command line and in Airflow's logs."""
+"""What a run or a comparison prints when it ends: for people, and as JSON for scripts."""
 
 import io
 import shlex
@@ -9,7 +9,9 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from evenhand.config.pipeline import Pipeline
+from evenhand.errors import GateError
 from evenhand.metrics.list_stats import BASE, FINAL, POPULAR, TRENDING
+from evenhand.pipeline.compare import Comparison
 from evenhand.pipeline.results import (
     IngestResult,
     PublishResult,
@@ -17,6 +19,7 @@ from evenhand.pipeline.results import (
     RerankResult,
     RunSummary,
 )
+from evenhand.pipeline.stages.report import shelf_summaries
 from evenhand.report.content import ShelfSummary
 from evenhand.report.wording import (
     EXPOSURE,
@@ -27,8 +30,10 @@ from evenhand.report.wording import (
     TESTED,
     format_change,
 )
+from evenhand.settings import describe
 
-COLUMNS = {POPULAR: "Popular", TRENDING: "Trending", BASE: MODEL_ALONE, FINAL: FINAL_LISTS}
+COLUMN_TITLES = {POPULAR: "Popular", TRENDING: "Trending", BASE: MODEL_ALONE, FINAL: FINAL_LISTS}
+COMPARED_METRICS = ("arp", "aplt", "aclt", "coverage", "ndcg")
 
 
 def print_summary(
@@ -51,28 +56,26 @@ def print_summary(
     if FINAL in summary.metrics:
         output.print(_metrics_table(summary, pipeline.k))
     if pipeline.shelves:
-        output.print(_shelves_table(summary.shelf_rows(pipeline, date)))
+        output.print(_shelves_table(shelf_summaries(pipeline, summary)))
     budget = summary.get(RerankResult).budget
     if budget and budget.sentence() not in summary.warnings:
         output.print(budget.sentence())
-    for warning in summary.warnings:
-        errors.print(f"Note: {warning}", style="yellow")
+    _print_notes(summary.warnings, errors)
     if (outcome := summary.find(PublishResult)) is None:
         return
     # A refusal is the run's error, and is printed as one.
     if outcome.state != "refused":
         output.print(outcome.verdict, style="bold")
-    live = outcome.state == "live"
     output.print(f"Lists: {outcome.lists}")
     output.print(f"Report: {outcome.report}")
     if outcome.mlflow:
         output.print(f"MLflow: {outcome.mlflow}")
-    if live:
+    if outcome.state == "live":
         output.print(f"Export them: evenhand export {shlex.quote(str(config))} --to lists.csv")
 
 
 def summary_text(summary: RunSummary, pipeline: Pipeline, config: Path) -> str:
-    """What `print_summary` prints, as plain text for a log."""
+    """Returns what `print_summary` prints, as plain text for Airflow's logs."""
     text = io.StringIO()
     plain = Console(
         file=text, width=100, color_system=None, markup=False, emoji=False, soft_wrap=True
@@ -81,9 +84,27 @@ def summary_text(summary: RunSummary, pipeline: Pipeline, config: Path) -> str:
     return "\n".join(line.rstrip() for line in text.getvalue().rstrip().split("\n"))
 
 
+def summary_json(summary: RunSummary, refusal: GateError | None) -> dict[str, object]:
+    """Returns the object of `evenhand run --json`."""
+    details = summary.details | ({"state": "refused", "verdict": str(refusal)} if refusal else {})
+    return {
+        "date": details["date"],
+        "published": details.get("published", False),
+        "exposure": summary.exposure,
+        "base_exposure": summary.base_exposure,
+        "counts": summary.counts,
+        "metrics": {BASE: {}, FINAL: {}} | summary.metrics,
+        "shelves": {name: figures.model_dump() for name, figures in summary.shelves.items()},
+        "seconds": {stage: round(seconds, 3) for stage, seconds in summary.seconds.items()},
+        "warnings": summary.warnings,
+        "details": details,
+    }
+
+
 def counts_line(summary: RunSummary) -> str:
+    """Returns the numbers of events, users and items, as one line."""
     events, users = (_counted(summary, noun) for noun in ("event", "user"))
-    # Those that coverage is a share of. The count `items` also has those without training events.
+    # Coverage is a share of these. The count `items` also has those without training events.
     items = _counted(summary, "item", prefix="catalogue_")
     roles = [
         _counted(summary, noun) for noun in ("goal", "interest") if f"{noun}s" in summary.counts
@@ -92,12 +113,17 @@ def counts_line(summary: RunSummary) -> str:
 
 
 def metrics_line(summary: RunSummary, k: int) -> str:
-    """The accuracy before and after re-ranking. It is empty if nothing was held out."""
+    """Returns the nDCG before and after re-ranking, or nothing if no event was held out."""
     base, final = (summary.metrics.get(label, {}).get(f"ndcg_at_{k}") for label in (BASE, FINAL))
     if base is None or final is None:
         return ""
     show = METRIC_TERMS["ndcg"].show
     return f"{HEADLINES['ndcg']} on held-out events {show(base)} → {show(final)}"
+
+
+def _print_notes(notes: list[str], errors: Console) -> None:
+    for note in notes:
+        errors.print(f"Note: {note}", style="yellow")
 
 
 def _counted(summary: RunSummary, noun: str, prefix: str = "") -> str:
@@ -129,9 +155,9 @@ def _exposure_table(summary: RunSummary) -> Table:
 
 def _metrics_table(summary: RunSummary, k: int) -> Table:
     held_out = "goals" if "goals" in summary.counts else "events"
-    table = _table(f"Top {k}, held-out {held_out}", *COLUMNS.values(), "Change")
+    table = _table(f"Top {k}, held-out {held_out}", *COLUMN_TITLES.values(), "Change")
     for metric in TESTED:
-        values = [summary.metrics.get(label, {}).get(f"{metric}_at_{k}") for label in COLUMNS]
+        values = [summary.metrics.get(label, {}).get(f"{metric}_at_{k}") for label in COLUMN_TITLES]
         _add_metric(table, metric, values)
     return table
 
@@ -148,4 +174,83 @@ def _shelves_table(rows: list[ShelfSummary]) -> Table:
         )
         cost = format_change(row.change[0]) if row.change else ""
         table.add_row(row.name, row.shelf.for_, f"{row.lists:,}", *exposure, final, cost, baseline)
+    return table
+
+
+def print_comparison(comparison: Comparison, output: Console, errors: Console) -> None:
+    """Prints each model's metrics, each method's pick, and the lines to put in the file."""
+    output.print(" ".join(comparison.opening), end="\n\n")
+    output.print(_models_table(comparison))
+    if comparison.picks:
+        output.print(_methods_table(comparison))
+    for sentence in comparison.summary:
+        output.print(sentence, style="bold")
+    if comparison.recommended != comparison.current:
+        output.print("To use it, put these lines in the pipeline file, in place of its own:")
+        output.print(comparison.lines(comparison.recommended))
+    _print_notes(comparison.warnings, errors)
+    output.print(f"Report: {comparison.report}")
+    output.print(f"MLflow run: {comparison.mlflow_url or comparison.mlflow_run}")
+
+
+def comparison_json(comparison: Comparison) -> dict[str, object]:
+    """Returns the object of `evenhand compare --json`."""
+    picked = {pick.point.label for pick in comparison.picks if pick.within_budget}
+    explained, points = [*comparison.picked, comparison.current], []
+    for point in comparison.points:
+        entry = comparison.settings(point) | {
+            "picked": point.label in picked,
+            "own": point == comparison.current,
+            "metrics": comparison.metrics(point),
+        }
+        if point in explained:
+            entry |= {"why": comparison.why(point), "lines": comparison.lines(point)}
+        points.append(entry)
+    return {
+        "best_model": comparison.best.model.model_dump(mode="json"),
+        "points": points,
+        "warnings": comparison.warnings,
+        "report": str(comparison.report),
+        "mlflow_run": comparison.mlflow_run,
+    }
+
+
+def _comparison_table(title: str, first: str, last: str) -> Table:
+    """Returns an empty table, with a column for each compared metric between those two."""
+    headers = (*(METRIC_TERMS[metric].name for metric in COMPARED_METRICS), last)
+    columns = (Column(header, justify="right", no_wrap=True) for header in headers)
+    names = Column(first, overflow="fold")
+    return Table(names, *columns, title=title, title_justify="left", box=box.SIMPLE_HEAD, padding=0)
+
+
+def _models_table(comparison: Comparison) -> Table:
+    test, validation_ndcg = comparison.test, comparison.validation_ndcg
+    title = f"Each model alone: the top {test.k} of {test.users:,} test users"
+    table = _comparison_table(title, "Model", "Validation")
+    for base in sorted(comparison.bases, key=lambda base: -validation_ndcg[base.label]):
+        metrics = test.metrics[base.label]
+        cells = [METRIC_TERMS[metric].show(metrics.get(metric)) for metric in COMPARED_METRICS]
+        cells.append(METRIC_TERMS["ndcg"].show(validation_ndcg[base.label]))
+        table.add_row(describe(base.model), *cells)
+    return table
+
+
+def _methods_table(comparison: Comparison) -> Table:
+    title = (
+        f"Change for the test users, in % of the model alone, at each method's strongest setting "
+        f"within {comparison.max_ndcg_loss * 100:g}% of nDCG on validation data"
+    )
+    table = _comparison_table(title, "Chain", "95% interval")
+    before = comparison.test.metrics[comparison.best.label]
+    for pick in comparison.picks:
+        after = comparison.test.metrics[pick.point.label]
+        changes = [
+            f"{100 * (after[metric] / before[metric] - 1):+,.1f}" if before.get(metric) else "n/a"
+            for metric in COMPARED_METRICS
+        ]
+        ndcg = comparison.test.relative_change(pick.point.label)
+        interval = f"{100 * ndcg.low:+.1f} to {100 * ndcg.high:+.1f}" if ndcg else ""
+        table.add_row(pick.point.chain + ("" if pick.within_budget else " *"), *changes, interval)
+    if not all(pick.within_budget for pick in comparison.picks):
+        table.caption = "* Over the budget even at this, its weakest setting."
     return table

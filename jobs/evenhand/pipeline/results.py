@@ -1,12 +1,13 @@
-"""What every stage reports about its work.
+"""What each stage reports about its work, and the summary of a whole run.
 
-The results of those stages that tell later ones more than figures and warnings.
+Results are saved in the work folder, so later stages can read them in another process. The fields
+of the subclasses are also the keys under `details` in `evenhand run --json`.
 """
 
 import datetime as dt
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import reduce
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -16,44 +17,64 @@ from pydantic import (
     model_serializer,
 )
 
-from evenhand.config.pipeline import Pipeline
 from evenhand.errors import EvenhandError
 from evenhand.metrics.list_stats import ListStats
 from evenhand.models.auto.model import Diagnostics
 from evenhand.publish.manifest import GateVerdict, LiveScore
 from evenhand.recommend.budget import Budget
 from evenhand.recommend.rerankers.chain import AnyChain, Chain
-from evenhand.report.content import ShelfSummary
+from evenhand.recommend.shelves import MAIN
 
 
 class StageResult(ListStats):
-    """A stage's figures and warnings. A stage that has more to tell returns a subclass."""
+    """A stage's counts, metrics and warnings. A stage that has more to report uses a subclass.
+
+    The inherited fields are about the log and the main list, and `shelves` has those of the other
+    shelves. `figures` and `from_shelves` treat them all alike.
+    """
 
     shelves: dict[str, ListStats] = Field(default_factory=dict)
     seconds: dict[str, float] = Field(default_factory=dict)
     warnings: list[str] = Field(default_factory=list)
 
+    @classmethod
+    def from_shelves(cls, figures: Mapping[str, ListStats], **fields: Any) -> Self:
+        """Makes a result of each shelf's figures, by name, and of any other fields."""
+        shelves = dict(figures)
+        return cls(**dict(shelves.pop(MAIN, ListStats())), shelves=shelves, **fields)
+
+    @property
+    def figures(self) -> dict[str, ListStats]:
+        """Each shelf's figures by name. The main list is the first, under `MAIN`."""
+        main = ListStats(**{name: getattr(self, name) for name in ListStats.model_fields})
+        return {MAIN: main, **self.shelves}
+
     @property
     def details(self) -> dict[str, Any]:
-        """The subclass's own fields, as `run --json` prints them. Stages read the fields."""
+        """Those of the subclass's fields that were set, even to None, as JSON values."""
         return self.model_dump(
             mode="json", include=self.model_fields_set - {*StageResult.model_fields}
         )
 
     def merged(self, later: "StageResult") -> "StageResult":
-        """The figures and warnings of both."""
-        shelves = {
-            x: self.shelves.get(x, ListStats()).joined(own) for x, own in later.shelves.items()
-        }
-        return StageResult(
-            **dict(self.joined(later)),
-            shelves=self.shelves | shelves,
+        """Returns the figures, seconds and warnings of both results, without their details."""
+        figures = self.figures
+        for name, stats in later.figures.items():
+            figures[name] = figures.get(name, ListStats()).joined(stats)
+        return StageResult.from_shelves(
+            figures,
             seconds=self.seconds | later.seconds,
             warnings=list(dict.fromkeys(self.warnings + later.warnings)),
         )
 
+    def to_stored(self) -> dict[str, Any]:
+        fields = self.model_dump(include={*StageResult.model_fields}) | self.details
+        return {"kind": STORED_KINDS[type(self)], "fields": fields}
 
-R = TypeVar("R", bound=StageResult)
+    @staticmethod
+    def from_stored(stored: Mapping[str, Any]) -> "StageResult":
+        classes = {kind: result_class for result_class, kind in STORED_KINDS.items()}
+        return classes[stored["kind"]].model_validate(stored["fields"])
 
 
 class InputFile(BaseModel):
@@ -73,7 +94,7 @@ class InputSummary(BaseModel):
     items_snapshot: str | None = None
 
     @model_serializer(mode="wrap")
-    def _without_gaps(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+    def _without_unset_fields(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
         return {name: value for name, value in serialise(self).items() if value is not None}
 
 
@@ -84,6 +105,7 @@ class IngestResult(StageResult):
     input: InputSummary
     # Only the few files with the newest rows.
     input_files: list[InputFile]
+    # The log's column for each role, such as `user`.
     columns: dict[str, str] = Field(default_factory=dict)
     # What the run recognised rather than read from its settings, in phrases such as `user: Email`.
     recognised: list[str] = Field(default_factory=list)
@@ -92,11 +114,13 @@ class IngestResult(StageResult):
     rejected_rows: str | None = None
 
     @field_serializer("newest_event")
-    def _with_its_offset(self, time: dt.datetime | None) -> str | None:
+    def _with_utc_offset(self, time: dt.datetime | None) -> str | None:
         return time.isoformat() if time else None
 
 
 class CheckResult(BaseModel):
+    """The outcome of one expectation of Great Expectations."""
+
     check: str
     column: str | None
     success: bool
@@ -110,7 +134,7 @@ class ValidationResult(StageResult):
 
 
 class TrainResult(StageResult):
-    # What `auto` did for the published lists.
+    # What the model `auto` did on the final fold, for the main list.
     auto: Diagnostics | None = None
 
 
@@ -122,18 +146,23 @@ class PopularityResult(StageResult):
 class RerankResult(StageResult):
     # The labels of `popular`, of the base lists and of each step.
     labels: list[str]
-    # The steps as they ran, with the strength that a budget chose.
+    # The main list's steps as they ran, with the strength that a budget chose.
     chain: AnyChain
     budget: Budget | None = None
     shelf_chains: dict[str, AnyChain] = Field(default_factory=dict)
 
+    @property
+    def chains(self) -> dict[str, Chain]:
+        """Each shelf's chain as it ran, by name. The main list is the first, under `MAIN`."""
+        return {MAIN: self.chain, **self.shelf_chains}
+
     @field_serializer("chain")
-    def _as_in_a_file(self, chain: Chain) -> list[dict[str, Any]]:
+    def _as_settings(self, chain: Chain) -> list[dict[str, Any]]:
         return [step.model_dump(mode="json", exclude_none=True) for step in chain]
 
     @field_serializer("shelf_chains")
-    def _each_as_in_a_file(self, chains: dict[str, Chain]) -> dict[str, Any]:
-        return {name: self._as_in_a_file(chain) for name, chain in chains.items()}
+    def _each_as_settings(self, chains: dict[str, Chain]) -> dict[str, Any]:
+        return {name: self._as_settings(chain) for name, chain in chains.items()}
 
     @field_serializer("budget")
     def _with_its_sentence(self, budget: Budget | None) -> dict[str, Any] | None:
@@ -146,7 +175,7 @@ class EvaluationResult(StageResult):
 
 class GateResult(StageResult):
     gate: GateVerdict
-    # Whether the lists cannot go live, whatever the gate says.
+    # Whether the run is a trial, whose lists do not go live whatever the gate says.
     trial: bool
 
     @field_serializer("gate")
@@ -166,61 +195,53 @@ class PublishResult(StageResult):
     verdict: str
     version: str
     live_date: dt.date | None
-    # Where things are.
+    # The addresses of the version's files.
     lists: str
     artifacts: str
     report: str
+    # The id of the MLflow run, and the URL of its page if a server is known.
     mlflow_run: str
     mlflow: str | None
 
 
-KINDS = {
-    kind.__name__: kind
-    for kind in (
-        StageResult,
-        IngestResult,
-        ValidationResult,
-        TrainResult,
-        PopularityResult,
-        RerankResult,
-        EvaluationResult,
-        GateResult,
-        ReportResult,
-        PublishResult,
-    )
+# What each class is called in a work folder. A run that began before an upgrade ends after it, so
+# these do not change.
+STORED_KINDS: dict[type[StageResult], str] = {
+    StageResult: "Note",
+    IngestResult: "Ingested",
+    ValidationResult: "Validated",
+    TrainResult: "Trained",
+    PopularityResult: "Signalled",
+    RerankResult: "Chained",
+    EvaluationResult: "Evaluated",
+    GateResult: "Judged",
+    ReportResult: "Reported",
+    PublishResult: "Published",
 }
+
+Result = TypeVar("Result", bound=StageResult)
 
 
 class RunSummary(StageResult):
-    """The figures and warnings of the stages that have run, and each one's own result."""
+    """The figures and warnings of the stages that have run, merged, and each stage's result."""
 
     results: list[StageResult] = Field(default_factory=list, exclude=True)
 
     @staticmethod
     def of(results: Iterable[StageResult]) -> "RunSummary":
         results = list(results)
-        return RunSummary(
-            **dict(reduce(StageResult.merged, results, StageResult())), results=results
-        )
+        merged = reduce(StageResult.merged, results, StageResult())
+        return RunSummary(**dict(merged), results=results)
 
-    def find(self, kind: type[R]) -> R | None:
+    def find(self, kind: type[Result]) -> Result | None:
+        """Returns the result of that class, or None if its stage has not run."""
         return next((each for each in reversed(self.results) if isinstance(each, kind)), None)
 
-    def get(self, kind: type[R]) -> R:
-        if (found := self.find(kind)) is None:
+    def get(self, kind: type[Result]) -> Result:
+        """Returns the result of that class, and raises if its stage has not run."""
+        if (result := self.find(kind)) is None:
             raise EvenhandError("The work of an earlier stage is missing; start the run again.")
-        return found
-
-    def shelf_rows(self, pipeline: Pipeline, date: dt.date) -> list[ShelfSummary]:
-        """The pipeline's shelves as they ran on that date, with their figures."""
-        chains = self.get(RerankResult).shelf_chains
-        rows = []
-        for name, shelf in pipeline.shelves.items():
-            asked = shelf.recipe(pipeline).on(date)
-            budget = next((step.max_ndcg_loss for step in asked.rerank if step.has_budget()), None)
-            recipe = asked.but(rerank=chains[name])
-            rows.append(ShelfSummary(name, shelf, recipe, self.shelves[name], budget))
-        return rows
+        return result
 
     @property
     def live_score(self) -> LiveScore | None:

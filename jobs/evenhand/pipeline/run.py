@@ -1,9 +1,13 @@
 """One run for one date: what it was asked to do, and where its stages leave their work.
 
-The files of one fold: one choice of training events, and all that is computed from it.
-"""
+The work folder, `<home>/<pipeline>/work/<run id>/`, holds:
 
-from __future__ import annotations
+    notes/                       the result of each stage, as JSON
+    users/, items.parquet        the ids behind the user numbers and the item numbers
+    timelines/                   a row for each user, with that user's events in order
+    final/, test/, validation/   a fold each: see `FoldFiles`
+    artifacts/                   the report and the other files that are kept with the version
+"""
 
 import datetime as dt
 import uuid
@@ -16,22 +20,14 @@ import pyarrow as pa
 from evenhand.config.pipeline import Pipeline
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.home import pipeline_folder
-from evenhand.pipeline.results import KINDS, IngestResult, RunSummary, StageResult
+from evenhand.pipeline.results import IngestResult, RunSummary, StageResult
+from evenhand.publish.versions import VersionStore
 from evenhand.recommend.recipe import Recipe
-from evenhand.recommend.shelves import MAIN
+from evenhand.recommend.shelves import MAIN, Shelf, with_main
 from evenhand.storage import Location
 
 if TYPE_CHECKING:
     from evenhand.dataset.folds import Fold
-
-
-def new_run_id() -> str:
-    return f"{dt.datetime.now(dt.UTC):%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:8]}"
-
-
-def end_of_day(date: dt.date, zone: dt.tzinfo) -> dt.datetime:
-    """The first instant after that day."""
-    return dt.datetime.combine(date + dt.timedelta(1), dt.time(), zone)
 
 
 @dataclass(frozen=True)
@@ -43,24 +39,54 @@ class Run:
 
     pipeline: Pipeline
     id: str
+    # None lets ingest choose: the day of the newest event, or yesterday if that is earlier.
     requested_date: dt.date | None = None
+    # False makes the run a trial, whose lists are measured and kept but do not go live.
     publish: bool = True
+    # Whether the gate's comparisons with earlier versions are waived.
     force: bool = False
     # The `key=value` texts by which `--set` or a form changed the pipeline file's settings.
     overrides: tuple[str, ...] = ()
-    # The pipeline file, by which a run from a copy of it is known for an experiment.
+    # The pipeline file. A run from a changed copy of the usual file can be a trial.
     file: Path | None = None
-    # Nobody said whether to publish, so the run does so only if it is no experiment.
+    # Nobody said whether to publish, so changed settings make the run a trial: see `trials.py`.
     detect_trial: bool = False
-    # Whether it may take MLflow's alias and the delivery target from another home.
+    # Whether the run may take MLflow's alias and the delivery target from another home.
     take_over: bool = False
     # Who started the run, unless a schedule did, and the reason that they gave.
     by: str | None = None
     reason: str | None = None
 
     @property
+    def date(self) -> dt.date:
+        """The day that was asked for, or else the one that ingest chose."""
+        return self.requested_date or self.summary().get(IngestResult).date
+
+    @property
+    def shelves(self) -> dict[str, Shelf]:
+        """Every shelf by name. The main list is the first, under `MAIN`."""
+        return with_main(self.pipeline.shelves)
+
+    @property
+    def recipes(self) -> dict[str, Recipe]:
+        """The recipe of each of `shelves`, with the rules that are in force on the run's date."""
+        date = self.date
+        return {name: shelf.recipe(self.pipeline).on(date) for name, shelf in self.shelves.items()}
+
+    @property
+    def recipe(self) -> Recipe:
+        """The recipe of the main list, with the rules that are in force on the run's date."""
+        return self.pipeline.on(self.date)
+
+    @property
     def root(self) -> Location:
+        """The pipeline's folder in the home."""
         return pipeline_folder(self.pipeline.name)
+
+    @property
+    def store(self) -> VersionStore:
+        """The pipeline's versions."""
+        return VersionStore(self.root)
 
     @property
     def work(self) -> Location:
@@ -87,7 +113,6 @@ class Run:
 
     @property
     def items(self) -> Location:
-        """The ids of the item numbers in `timelines`."""
         return self.work / "items.parquet"
 
     @property
@@ -96,68 +121,44 @@ class Run:
 
     @property
     def exposure(self) -> Location:
+        """For each item, how many of the final lists hold it."""
         return self.work / "exposure.parquet"
 
     @property
-    def date(self) -> dt.date:
-        """The day that was asked for, or else the one that ingest settled on."""
-        return self.requested_date or self.summary().get(IngestResult).date
-
-    @property
-    def recipe(self) -> Recipe:
-        """The pipeline's recipe, with the rules that are in force on the run's date."""
-        return self.pipeline.on(self.date)
-
-    @property
-    def shelves(self) -> dict[str, Recipe]:
-        """The recipe of each shelf, by name, with the rules that are in force."""
-        shelves = self.pipeline.shelves.items()
-        return {name: shelf.recipe(self.pipeline).on(self.date) for name, shelf in shelves}
-
-    @property
-    def recipes(self) -> dict[str, Recipe]:
-        """The main recipe, under `MAIN`, and then the shelves'."""
-        return {MAIN: self.recipe, **self.shelves}
-
-    @property
-    def end(self) -> dt.datetime:
-        """The first instant after the run's day."""
-        return end_of_day(self.date, self.pipeline.zone)
-
-    @property
-    def final(self) -> FoldFiles:
+    def final(self) -> "FoldFiles":
         """The fold that trains on every event, for the lists that are published."""
         return FoldFiles(self.work / "final")
 
     @property
-    def test(self) -> FoldFiles:
+    def test(self) -> "FoldFiles":
         """The fold that trains on the split's training events, for the metrics."""
         return FoldFiles(self.work / "test")
 
     @property
-    def validation(self) -> FoldFiles:
+    def validation(self) -> "FoldFiles":
         """The fold that splits those training events once more, for choosing settings."""
         return FoldFiles(self.work / "validation")
 
-    def folds(self) -> list[FoldFiles]:
-        """The folds that `prepare` made."""
+    def folds(self) -> list["FoldFiles"]:
+        """The folds that the `prepare` stage made, the one with the fewest events first."""
         return [fold for fold in (self.validation, self.test, self.final) if fold.exists()]
 
-    def save_result(self, position: int, stage: str, note: StageResult) -> None:
-        fields = note.model_dump(include={*StageResult.model_fields}) | note.details
-        stored = {"kind": type(note).__name__, "fields": fields}
-        (self.work / "notes" / f"{position:02}-{stage}.json").write_json(stored)
+    def save_result(self, position: int, stage: str, result: StageResult) -> None:
+        """Saves a stage's result for `summary`, which reads the results in order of `position`."""
+        (self.work / "notes" / f"{position:02}-{stage}.json").write_json(result.to_stored())
 
     def summary(self) -> RunSummary:
+        """Reads the results of the stages that have run so far."""
         files = [file for file in (self.work / "notes").children() if file.name.endswith(".json")]
-        notes = (file.read_json() for file in files)
-        return RunSummary.of(
-            KINDS[x["kind"]].model_validate(x["fields"]) for x in notes if "kind" in x
-        )
+        documents = (file.read_json() for file in files)
+        # The results that release 0.1 saved have no kind.
+        return RunSummary.of(StageResult.from_stored(each) for each in documents if "kind" in each)
 
 
 @dataclass(frozen=True)
 class FoldFiles:
+    """The files of one fold, or of one shelf on that fold."""
+
     folder: Location
 
     @property
@@ -166,6 +167,7 @@ class FoldFiles:
 
     @property
     def selection(self) -> Location:
+        """Which events the fold trains on, and which it holds out."""
         return self.folder / "selection.json"
 
     @property
@@ -187,34 +189,53 @@ class FoldFiles:
 
     @property
     def signals(self) -> Location:
+        """Each item's popularity signals, such as PopCount and PageRank."""
         return self.folder / "signals.parquet"
 
-    def shelf(self, name: str) -> FoldFiles:
-        """Where a shelf keeps its `candidates` and its `lists`."""
-        return FoldFiles(self.folder / "shelves" / name)
+    def shelf(self, name: str) -> "FoldFiles":
+        """Where a shelf keeps its candidates and lists. The main list's are in the fold itself."""
+        return self if name == MAIN else FoldFiles(self.folder / "shelves" / name)
 
     def exists(self) -> bool:
-        return (self.folder / "catalogue.json").exists()
+        return self._catalogue_fields.exists()
 
-    def write(self, fold: Fold) -> None:
-        """Writes the fold's selection and catalogue. It has written its histories here itself."""
-        catalogue = fold.catalogue
-        further = {"users": fold.training.users, "usual_value": fold.usual_value}
-        self.selection.write_json(fold.selection.to_json() | further)
-        facts = {field.name: getattr(catalogue, field.name) for field in fields(catalogue)}
-        (self.folder / "catalogue.parquet").write_table(pa.Table.from_pandas(facts.pop("items")))
-        if (untrained := facts.pop("untrained")) is not None:
-            self._untrained.write_table(pa.Table.from_pandas(untrained))
-        (self.folder / "catalogue.json").write_json(facts)
+    def write(self, fold: "Fold") -> None:
+        """Writes a fold's selection and catalogue. Its histories are here already."""
+        totals = {"users": fold.training.users, "usual_value": fold.usual_value}
+        self.selection.write_json(fold.selection.to_json() | totals)
+        catalogue = {field.name: getattr(fold.catalogue, field.name) for field in fields(Catalogue)}
+        self._catalogue_items.write_table(pa.Table.from_pandas(catalogue.pop("items")))
+        if (untrained := catalogue.pop("untrained")) is not None:
+            self._untrained_items.write_table(pa.Table.from_pandas(untrained))
+        # Written last, since it says that the fold exists.
+        self._catalogue_fields.write_json(catalogue)
 
     def read_catalogue(self) -> Catalogue:
-        """The fold's catalogue, with the popularity signals once that stage has run."""
-        items = (self.folder / "catalogue.parquet").read_table().to_pandas()
+        """Reads the fold's catalogue, with the popularity signals once that stage has run."""
+        items, untrained = self._catalogue_items.read_table().to_pandas(), None
         if self.signals.exists():
             items = items.join(self.signals.read_table().to_pandas())
-        untrained = self._untrained.read_table().to_pandas() if self._untrained.exists() else None
-        return Catalogue(items, untrained=untrained, **(self.folder / "catalogue.json").read_json())
+        if self._untrained_items.exists():
+            untrained = self._untrained_items.read_table().to_pandas()
+        return Catalogue(items, untrained=untrained, **self._catalogue_fields.read_json())
 
     @property
-    def _untrained(self) -> Location:
+    def _catalogue_items(self) -> Location:
+        return self.folder / "catalogue.parquet"
+
+    @property
+    def _untrained_items(self) -> Location:
         return self.folder / "untrained.parquet"
+
+    @property
+    def _catalogue_fields(self) -> Location:
+        return self.folder / "catalogue.json"
+
+
+def new_run_id() -> str:
+    return f"{dt.datetime.now(dt.UTC):%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:8]}"
+
+
+def end_of_day(date: dt.date, zone: dt.tzinfo) -> dt.datetime:
+    """Returns the first instant after that day."""
+    return dt.datetime.combine(date + dt.timedelta(1), dt.time(), zone)

@@ -1,6 +1,9 @@
-"""The order of the stages, and how Airflow's tasks share them. DAG files import this."""
+"""The names of the stages, and which of them each Airflow task runs.
 
-# `train` also scores, so that a model never has to outlive its process.
+DAG files import this, so it imports nothing.
+"""
+
+# The `train` stage also scores, so that a fitted model never has to outlive its process.
 TASKS = {
     "ingest": ("ingest",),
     "validate": ("validate", "prepare"),
@@ -10,3 +13,5 @@ TASKS = {
     "publish": ("gate", "report", "publish"),
 }
 STAGES = tuple(stage for stages in TASKS.values() for stage in stages)
+# A comparison runs the first four as a night does, and has three steps of its own.
+COMPARISON_STEPS = ("ingest", "validate", "prepare", "popularity", "choose", "test", "record")

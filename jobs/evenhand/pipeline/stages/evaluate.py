@@ -1,27 +1,53 @@
-"""Measures the test fold's lists, step by step, and scores the lists that were live until now."""
+"""The `evaluate` stage: measures accuracy, on the test fold and in real use.
 
+Each shelf's recipe is measured on the test fold's held-out events, after each step of its chain.
+The lists that were live until now are measured on the events that have come since.
+"""
+
+import datetime as dt
+
+import numpy as np
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
-from evenhand.dataset.folds import Fold
+from evenhand.dataset.histories import build_histories
+from evenhand.dataset.numbered_log import NumberedLog, item_numbers
+from evenhand.dataset.splits import Cut, Selection, to_micros
+from evenhand.metrics.accuracy import hit_metrics
 from evenhand.metrics.evaluation import Evaluation
-from evenhand.metrics.list_stats import FINAL, POPULAR, SKYLINE, TRENDING, ListStats, Metrics
-from evenhand.pipeline.folds import for_each_shelf, open_all, open_log, shelf_warnings
-from evenhand.pipeline.results import EvaluationResult, RerankResult, StageResult
-from evenhand.pipeline.run import Run
-from evenhand.publish.live_score import score_live
-from evenhand.publish.versions import VersionStore
+from evenhand.metrics.inputs import Lists
+from evenhand.metrics.list_stats import (
+    ACCURACY,
+    FINAL,
+    POPULAR,
+    SKYLINE,
+    TRENDING,
+    ListStats,
+    Metrics,
+)
+from evenhand.pipeline.folds import for_each_shelf, open_log, open_shelves, shelf_warnings
+from evenhand.pipeline.results import EvaluationResult, RerankResult
+from evenhand.pipeline.run import Run, end_of_day
+from evenhand.publish.manifest import LiveScore
+from evenhand.publish.versions import Version
 from evenhand.recommend.measuring import measure
-from evenhand.recommend.recipe import Recipe, step_by_step
+from evenhand.recommend.recipe import step_by_step
 from evenhand.recommend.shelves import MAIN
+from evenhand.spark import tables
+from evenhand.spark.blocks import Block, Totals, sum_blocks
+from evenhand.spark.parquet import read_parquet
+from evenhand.spark.ragged import Ragged
 
 EVALUATION_FILE = "evaluation.json"
+# Stands in a live list for an item that the log no longer has. It keeps its place, and is no hit.
+MISSING_ITEM = 2**31 - 1
 
 
 def evaluate(spark: SparkSession, run: Run) -> EvaluationResult:
-    result = EvaluationResult(**dict(_measure_test_fold(spark, run)))
-    version = next(VersionStore(run.root).published(before=run.date), None)
+    result = _measure_test_fold(spark, run) if run.test.exists() else EvaluationResult()
+    version = next(run.store.published(before=run.date), None)
     if version and run.pipeline.source.has_times:
         log = open_log(spark, run)
         try:
@@ -35,42 +61,102 @@ def evaluate(spark: SparkSession, run: Run) -> EvaluationResult:
     return result
 
 
-def _measure_test_fold(spark: SparkSession, run: Run) -> StageResult:
-    if not run.test.exists():
-        return StageResult()
-    folds, recipes = open_all(spark, run, run.test), run.recipes
-    chained = run.summary().get(RerankResult)
-    chains = {MAIN: chained.chain, **chained.shelf_chains}
-    found = for_each_shelf(
-        lambda x: _step_by_step(recipes[x].but(rerank=chains[x]), folds[x]), folds
-    )
-    evaluation, metrics = found.pop(MAIN)
-    (run.artifacts / EVALUATION_FILE).write_bytes(evaluation.model_dump_json().encode())
-    note = StageResult(counts=evaluation.counts, metrics=metrics)
-    if not metrics:
-        note.warnings.append(
-            "The split leaves no user with a new item to find, so there are no metrics."
-        )
-    for name, (evaluation, metrics) in found.items():
-        note.shelves[name] = ListStats(counts={"test_cases": evaluation.users}, metrics=metrics)
-        if not metrics:
-            note.warnings += shelf_warnings(name, ["No held-out event can test it."])
-    return note
-
-
-def _step_by_step(recipe: Recipe, fold: Fold) -> tuple[Evaluation, dict[str, Metrics]]:
-    """The evaluation of a recipe's steps, and its metrics by label, if it has any tests."""
-    recipes = step_by_step(recipe)
-    evaluation = measure(recipes, fold).evaluation
-    if not evaluation.users:
-        return evaluation, {}
-    metrics = {label: evaluation.logged(label) for label in (POPULAR, TRENDING, *recipes)}
-    metrics[FINAL] = metrics[list(recipes)[-1]]
-    if SKYLINE in evaluation.metrics:
-        metrics[SKYLINE] = evaluation.logged(SKYLINE)
-    return evaluation, metrics
-
-
 def read_evaluation(run: Run) -> Evaluation | None:
+    """Reads the main list's evaluation, if the run has a test fold."""
     file = run.artifacts / EVALUATION_FILE
     return Evaluation.model_validate_json(file.read_bytes()) if file.exists() else None
+
+
+def _measure_test_fold(spark: SparkSession, run: Run) -> EvaluationResult:
+    folds, chains = open_shelves(spark, run, run.test), run.summary().get(RerankResult).chains
+    steps = {
+        name: step_by_step(recipe.but(rerank=chains[name])) for name, recipe in run.recipes.items()
+    }
+    evaluations = for_each_shelf(lambda name: measure(steps[name], folds[name]).evaluation, steps)
+
+    figures, warnings = {}, []
+    for name, evaluation in evaluations.items():
+        metrics = _metrics_by_label(evaluation, list(steps[name]))
+        figures[name] = ListStats(counts={"test_cases": evaluation.users}, metrics=metrics)
+        if not metrics:
+            warning = "No held-out event can test these lists, so there are no metrics."
+            warnings += shelf_warnings(name, [warning])
+    # A version keeps the whole evaluation of the main list, and the other shelves' metrics alone.
+    figures[MAIN].counts = evaluations[MAIN].counts
+    (run.artifacts / EVALUATION_FILE).write_bytes(evaluations[MAIN].model_dump_json().encode())
+    return EvaluationResult.from_shelves(figures, warnings=warnings)
+
+
+def _metrics_by_label(evaluation: Evaluation, steps: list[str]) -> dict[str, Metrics]:
+    """Returns the metrics of the baselines and the steps. The last step's are also `final`."""
+    if not evaluation.users:
+        return {}
+    metrics = {label: evaluation.logged(label) for label in (POPULAR, TRENDING, *steps)}
+    metrics[FINAL] = metrics[steps[-1]]
+    if SKYLINE in evaluation.metrics:
+        metrics[SKYLINE] = evaluation.logged(SKYLINE)
+    return metrics
+
+
+def score_live(
+    spark: SparkSession, version: Version, log: NumberedLog, zone: dt.tzinfo
+) -> LiveScore | None:
+    """Returns the accuracy of a version's lists on the events since the end of its date.
+
+    A user whom the version does not know is scored on its list for visitors. The result is None if
+    nobody has since taken an item that their list could have held.
+    """
+    config = version.manifest.config
+    k, repeats = config["k"], config["rules"]["repeats"]
+    users = _truth_since(log, to_micros(end_of_day(version.date, zone)), repeats)
+    numbers = {id_: number for number, id_ in enumerate(log.items["id"])}
+    visitor_ids = version.files.visitors.read_table()["item"].to_pylist()
+    visitor_list = np.array([numbers.get(id_, MISSING_ITEM) for id_ in visitor_ids], np.int32)
+
+    def sum_metrics(block: Block) -> Totals:
+        is_visitor = block["is_visitor"]
+        visitors_items = np.tile(visitor_list, np.count_nonzero(is_visitor))
+        visitors_lists = Ragged.from_lengths(is_visitor * len(visitor_list), visitors_items)
+        lists = Lists.top(block.ragged("items").joined(visitors_lists), k)
+        per_user = hit_metrics(lists, block.ragged("truth"))
+        return {"users": len(block), **{name: per_user[name].sum() for name in ACCURACY}}
+
+    sums = sum_blocks(_with_live_lists(spark, users, version, log), sum_metrics)
+    if not sums:
+        return None
+    metrics = {f"{name}_at_{k}": sums[name] / sums["users"] for name in ACCURACY}
+    return LiveScore(date=version.date, version=version.name, users=sums["users"], metrics=metrics)
+
+
+def _truth_since(log: NumberedLog, start: int, repeats: bool) -> DataFrame:
+    """Returns the `id` and `truth` of each user with items to find from that microsecond on."""
+    cut = Cut("time", first=(start, 0.0))
+    selection = Selection(cuts=(cut,), repeats=repeats, item_keys=log.item_keys)
+    active = log.timelines.where(F.element_at("times", -1) >= start)
+    size = len(log.items)
+    rows = build_histories(active, selection, np.arange(size, dtype=np.int32), size, ())
+    return rows.where(F.size("truth") > 0).join(log.users, "user", "inner").select("id", "truth")
+
+
+def _with_live_lists(
+    spark: SparkSession, users: DataFrame, version: Version, log: NumberedLog
+) -> DataFrame:
+    """Returns each user's `truth` and listed `items`, and whether they count as `is_visitor`."""
+    known_users = read_parquet(spark, version.files.users, schema="user string").selectExpr(
+        "user as id", "false as is_visitor"
+    )
+    rows = read_parquet(spark, version.files.lists, schema=tables.PUBLISHED).selectExpr(
+        "user as id", "item as item_id", "rank"
+    )
+    # They are read twice, and few users are active between two runs.
+    users = users.localCheckpoint()
+    numbers = item_numbers(users, log.items["id"]).withColumnRenamed("id", "item_id")
+    entry = F.struct("rank", F.coalesce("item", F.lit(MISSING_ITEM)).alias("item"))
+    lists = (
+        rows.join(users, "id", "left_semi")
+        .join(F.broadcast(numbers), "item_id", "left")
+        .groupBy("id")
+        .agg(F.sort_array(F.collect_list(entry))["item"].alias("items"))
+    )
+    joined = users.join(lists, "id", "left").join(known_users, "id", "left")
+    return joined.select("truth", "items", "is_visitor").fillna({"is_visitor": True})

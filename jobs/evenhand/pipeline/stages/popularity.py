@@ -1,4 +1,4 @@
-"""Computes each fold's popularity signals from its training events."""
+"""The `popularity` stage: computes each fold's PopCount and PageRank, for re-rankers to read."""
 
 import pyarrow as pa
 from pyspark.sql import SparkSession
@@ -9,13 +9,13 @@ from evenhand.pipeline.run import Run
 
 
 def popularity(spark: SparkSession, run: Run) -> PopularityResult:
-    note = PopularityResult()
+    result = PopularityResult()
     for files in run.folds():
         fold = open_fold(spark, run, files)
         signals = fold.signals(run.pipeline.all_signals(), run.pipeline.popularity)
         files.signals.write_table(pa.Table.from_pandas(signals.table, preserve_index=False))
         if files == run.test and signals.edges is not None:
             ranks = signals.table["pagerank"].set_axis(fold.catalogue.items["id"])
-            note.counts["training_edges"] = signals.edges
-            note.top_pagerank = ranks.nlargest(10).to_dict()
-    return note
+            result.counts["training_edges"] = signals.edges
+            result.top_pagerank = ranks.nlargest(10).to_dict()
+    return result

@@ -24,7 +24,7 @@ from evenhand.dataset.numbered_log import NumberedLog
 from evenhand.dataset.outliers import outlier_items, outlier_users_warning
 from evenhand.dataset.stats import FoldStats
 from evenhand.dataset.table_store import FileTableStore
-from evenhand.models.reasons import EXPLAINED_MODELS
+from evenhand.models.base import built_in_types
 from evenhand.pipeline.items import describe_items
 from evenhand.pipeline.pinned import (
     pinned_event_count,
@@ -34,9 +34,9 @@ from evenhand.pipeline.pinned import (
     read_pinned_item_ids,
 )
 from evenhand.pipeline.results import StageResult
-from evenhand.pipeline.run import FoldFiles, Run
+from evenhand.pipeline.run import FoldFiles, Run, end_of_day
 from evenhand.recommend.rules.review import rule_warnings
-from evenhand.recommend.shelves import IMPERSONAL_MODELS, USER
+from evenhand.recommend.shelves import USER
 
 
 def prepare(spark: SparkSession, run: Run) -> StageResult:
@@ -61,7 +61,13 @@ def prepare(spark: SparkSession, run: Run) -> StageResult:
 
     chooses = bool(pipeline.compare) or any(recipe.has_budget() for recipe in pipeline.recipes())
     selections = select_fold_events(
-        log, described, pipeline.prepare, pipeline.split, run.end, pipeline.rules.repeats, chooses
+        log,
+        described,
+        pipeline.prepare,
+        pipeline.split,
+        end_of_day(run.date, pipeline.zone),
+        pipeline.rules.repeats,
+        chooses,
     )
     folds = build_folds(
         log,
@@ -147,10 +153,10 @@ def reason_caveats(pipeline: Pipeline) -> Iterator[str]:
     shelves = (shelf for shelf in pipeline.shelves.values() if shelf.for_ == USER)
     models = [pipeline.model, *(shelf.recipe(pipeline).model for shelf in shelves)]
     for model in models if pipeline.reasons else ():
-        if not any(part.type in (*EXPLAINED_MODELS, *IMPERSONAL_MODELS) for part in model.parts()):
+        if not any(part.gives_reasons or not part.is_personal for part in model.parts()):
             yield (
                 f"The model {model.type} gives no reasons, so `because` is empty for its items. "
-                f"These do: auto, {', '.join(EXPLAINED_MODELS)}."
+                f"These do: {', '.join(built_in_types(lambda kind: kind.gives_reasons))}."
             )
 
 

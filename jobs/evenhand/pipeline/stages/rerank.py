@@ -1,9 +1,9 @@
-"""Spends any accuracy budgets, and makes the lists that will be published, the shelves' too."""
+"""The `rerank` stage: spends each shelf's accuracy budget, and makes the lists to publish."""
 
 from pyspark.sql import SparkSession
 
 from evenhand.metrics.list_stats import POPULAR, ListStats
-from evenhand.pipeline.folds import for_each_shelf, open_all, shelf_warnings
+from evenhand.pipeline.folds import for_each_shelf, open_shelves, shelf_warnings
 from evenhand.pipeline.results import RerankResult
 from evenhand.pipeline.run import Run
 from evenhand.recommend.lists import FinalLists, make_lists
@@ -13,26 +13,29 @@ from evenhand.recommend.shelves import MAIN
 
 
 def rerank(spark: SparkSession, run: Run) -> RerankResult:
-    validation = open_all(spark, run, run.validation) if run.validation.exists() else {}
-    final, recipes = open_all(spark, run, run.final), run.recipes
+    recipes = run.recipes
+    validation = open_shelves(spark, run, run.validation) if run.validation.exists() else {}
+    final = open_shelves(spark, run, run.final)
+    resolved: dict[str, Resolved] = {}
 
-    def listed(name: str) -> tuple[Resolved, FinalLists]:
-        resolved = resolve(recipes[name], validation.get(name))
-        return resolved, make_lists(resolved.recipe, final[name])
+    def rerank_shelf(name: str) -> FinalLists:
+        resolved[name] = resolve(recipes[name], validation.get(name))
+        return make_lists(resolved[name].recipe, final[name])
 
-    found = for_each_shelf(listed, recipes)
-    resolved, served = found.pop(MAIN)
-    result = RerankResult(
-        labels=[POPULAR, *step_by_step(resolved.recipe)],
-        chain=resolved.recipe.rerank,
-        counts=served.counts,
-        warnings=resolved.warnings + served.warnings,
+    lists, warnings = for_each_shelf(rerank_shelf, recipes), []
+    for name in recipes:
+        warnings += shelf_warnings(name, resolved[name].warnings + lists[name].warnings)
+    # The stored result has the main list's chain and budget apart from the other shelves' chains.
+    main = resolved[MAIN]
+    result = RerankResult.from_shelves(
+        {name: ListStats(counts=lists[name].counts) for name in recipes},
+        warnings=warnings,
+        labels=[POPULAR, *step_by_step(main.recipe)],
+        chain=main.recipe.rerank,
     )
-    # `run --json` prints every field that has been set, even to None.
-    if resolved.budget:
-        result.budget = resolved.budget
-    for name, (resolved, served) in found.items():
-        result.shelf_chains = result.shelf_chains | {name: resolved.recipe.rerank}
-        result.shelves[name] = ListStats(counts=served.counts)
-        result.warnings += shelf_warnings(name, resolved.warnings + served.warnings)
+    # `run --json` prints every field that has been set, even to nothing.
+    if main.budget:
+        result.budget = main.budget
+    if result.shelves:
+        result.shelf_chains = {name: resolved[name].recipe.rerank for name in result.shelves}
     return result

@@ -1,7 +1,7 @@
-"""Fits the main model and the shelves' on each fold, and writes their candidates."""
+"""The `train` stage: fits every shelf's models on each fold, and writes their candidates."""
 
 import time
-from functools import partial
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -11,89 +11,90 @@ from evenhand.dataset.folds import Fold
 from evenhand.dataset.training import Training
 from evenhand.models.auto.model import Diagnostics, warnings_for_folds
 from evenhand.models.base import Fitted
-from evenhand.models.rating_error import rating_error
-from evenhand.models.solvers.factorisation import factor_scorer
+from evenhand.models.solvers.factorisation import rating_error, user_factor_table
 from evenhand.pipeline.folds import for_each_shelf, open_folds, open_shelves
 from evenhand.pipeline.results import TrainResult
-from evenhand.pipeline.run import FoldFiles, Run
+from evenhand.pipeline.run import Run
 from evenhand.recommend.candidates import generate_candidates
-from evenhand.recommend.shelves import TOGETHER, USER
-from evenhand.spark.blocks import map_blocks
+from evenhand.recommend.recipe import Recipe
+from evenhand.recommend.shelves import MAIN, USER
 from evenhand.spark.parquet import write_parts
-from evenhand.spark.ragged import Array
 from evenhand.spark.tasks import unwrap_task_errors
 from evenhand.storage import Location
 
 
 def train(spark: SparkSession, run: Run) -> TrainResult:
-    note = TrainResult(seconds={"score": 0.0})
-    accounts: dict[str, Diagnostics] = {}
-
-    def keep_from(files: FoldFiles, fold: Fold, fitted: Fitted) -> None:
-        if files == run.final:
-            _write_factors(fitted, fold.training, files.factors)
-        if fitted.diagnostics:
-            accounts[files.name] = fitted.diagnostics
-        if files == run.test and (errors := rating_error(fitted, fold.training)):
-            note.metrics["base"] = errors
-
+    result = TrainResult(seconds={"score": 0.0})
+    diagnostics: dict[str, Diagnostics] = {}
     # Newest first: `auto` fits its sources on the earlier folds too, which then have them at hand.
-    folds = run.folds()[::-1]
-    for files, fold in zip(folds, open_folds(spark, run, folds), strict=True):
-        files.candidates.delete()
-        shelves, on_fitted = run.shelves.values(), partial(keep_from, files, fold)
-        reasons = run.pipeline.reasons and files == run.final
-        note.seconds["score"] += generate_candidates(
-            [run.recipe], fold, on_fitted, shelves, reasons
-        )
-        note.seconds["score"] += _propose_shelves(spark, run, files, fold, reasons)
-        fold.training.release_models()
-    note.auto = accounts.get(run.final.name)
-    note.warnings += warnings_for_folds(accounts)
-    return note
+    newest_first = run.folds()[::-1]
+    for files, fold in zip(newest_first, open_folds(spark, run, newest_first), strict=True):
+        recipes = run.recipes
+        if files == run.validation:
+            recipes = {name: recipe for name, recipe in recipes.items() if recipe.has_budget()}
+        with_reasons = []
+        if files == run.final and run.pipeline.reasons:
+            with_reasons = [name for name, shelf in run.shelves.items() if shelf.for_ == USER]
+        for name in recipes:
+            files.shelf(name).candidates.delete()
+        shelves = open_shelves(spark, run, files, fold)
+        result.seconds["score"] += fit_and_score(recipes, shelves, with_reasons)
 
-
-def _propose_shelves(
-    spark: SparkSession, run: Run, files: FoldFiles, fold: Fold, reasons: bool
-) -> float:
-    """Keeps the candidates of the shelves that need this fold, and returns the seconds scoring."""
-    folds = open_shelves(spark, run, files, fold)
-    recipes = {
-        name: x for name, x in run.shelves.items() if files != run.validation or x.has_budget()
-    }
-    for name, recipe in recipes.items():
-        files.shelf(name).folder.delete()
-        # Shelves can share these fits, so they are made one at a time.
-        for model in (model for model in recipe.top_level_models() if model.type != TOGETHER):
+        # A version stores the diagnostics, rating errors and factors of the main list's model.
+        if MAIN in recipes:
+            main = fold.training.fit(recipes[MAIN].model)  # It is fitted already.
+            if main.diagnostics:
+                diagnostics[files.name] = main.diagnostics
             with unwrap_task_errors():
+                if files == run.test and (errors := rating_error(main, fold.training)):
+                    result.metrics["base"] = errors
+                if files == run.final:
+                    _write_factors(main, fold.training, files.factors)
+        fold.training.release_models()
+    result.auto = diagnostics.get(run.final.name)
+    result.warnings += warnings_for_folds(diagnostics)
+    return result
+
+
+@unwrap_task_errors()
+def fit_and_score(
+    recipes: Mapping[str, Recipe], folds: Mapping[str, Fold], with_reasons: Collection[str] = ()
+) -> float:
+    """Fits each shelf's models on its fold, and stores its candidates in that fold's tables.
+
+    The models stay in memory until the caller releases them from the fold's training.
+
+    Args:
+        recipes: The recipe of each shelf, by name.
+        folds: One fold, as each of those shelves sees it.
+        with_reasons: The shelves whose candidates say which item of the history they are due to.
+
+    Returns:
+        The seconds that scoring took.
+    """
+    # Shelves share the fits of equal models, so those are made one at a time. A model of baskets
+    # belongs to one shelf, and is fitted beside the other shelves' scoring.
+    for name, recipe in recipes.items():
+        for model in recipe.top_level_models():
+            if not model.reads_baskets:
                 folds[name].training.fit(model)
 
-    def proposed(name: str) -> float:
-        explains = reasons and run.pipeline.shelves[name].for_ == USER
-        return generate_candidates(
-            [recipes[name]], folds[name], later=recipes.values(), reasons=explains
-        )
+    def score(name: str) -> None:
+        recipe, fold = recipes[name], folds[name]
+        generate_candidates([recipe], fold, later=recipes.values(), reasons=name in with_reasons)
 
     started = time.perf_counter()
-    for_each_shelf(proposed, recipes)
+    for_each_shelf(score, recipes)
     return time.perf_counter() - started
 
 
 def _write_factors(fitted: Fitted, training: Training, folder: Location) -> None:
-    users = fitted.user_factors
-    if users is None and (scorer := factor_scorer(fitted)):
-        users = map_blocks(
-            scorer.rows.of(training),
-            lambda block: {"number": block["user"], "factors": _rows(scorer.user_factors(block))},
-            "number int, factors array<float>",
-        )
-    for name, factors in (("users.parquet", users), ("items.parquet", fitted.item_factors)):
+    tables = {"users": user_factor_table(fitted, training), "items": fitted.item_factors}
+    for name, factors in tables.items():
+        target = folder / f"{name}.parquet"
         if isinstance(factors, DataFrame):
-            write_parts(factors, folder / name, compact=True)
+            write_parts(factors, target, compact=True)
         elif factors is not None:
             numbers = np.arange(len(factors), dtype=np.int32)
-            (folder / name).write_table(pa.table({"number": numbers, "factors": _rows(factors)}))
-
-
-def _rows(factors: Array) -> pa.Array:
-    return pa.FixedSizeListArray.from_arrays(factors.ravel(), factors.shape[1])
+            rows = pa.FixedSizeListArray.from_arrays(factors.ravel(), factors.shape[1])
+            target.write_table(pa.table({"number": numbers, "factors": rows}))
