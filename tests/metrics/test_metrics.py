@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from evenhand.metrics.accuracy import ACCURACY, ndcg
-from evenhand.metrics.evaluation import Evaluation
+from evenhand.metrics.evaluation import Evaluation, PairedSums
 from evenhand.metrics.evaluator import Evaluator
-from evenhand.metrics.intervals import PairedSums
+from evenhand.metrics.list_stats import ACCURACY
+from evenhand.metrics.per_user import ndcg
 from evenhand.spark.blocks import sum_blocks
 from evenhand.spark.ragged import Ragged
 from tests.metrics import oracle

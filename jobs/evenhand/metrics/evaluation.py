@@ -1,23 +1,43 @@
-"""What an evaluation found. It is small, whatever the data, and is stored as JSON."""
+"""What an evaluation found, and the intervals of its changes. It is stored as evaluation.json."""
 
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
 from pydantic import BaseModel, Field
 
-from evenhand.metrics.intervals import Interval
+from evenhand.deferred import special
 from evenhand.metrics.list_stats import Metrics
+from evenhand.spark.ragged import Array
+
+CONFIDENCE = 0.95
+
+
+class Interval(NamedTuple):
+    """An estimate with its 95% interval.
+
+    That covers the choice of users, and not the model's seed or the choice of split. It is rough
+    when only a few users have a hit.
+    """
+
+    estimate: float
+    low: float
+    high: float
+    standard_error: float
 
 
 class Change(BaseModel):
     """How one accuracy metric differs from that of the baseline's lists, over the same users."""
 
     absolute: Interval
-    # None where the baseline scores zero.
+    # As a share of the baseline's value, so −0.02 is a loss of 2%. None if that value is zero.
     relative: Interval | None
 
 
 class Group(BaseModel):
     """The metrics of a group of users, by label and then by plain name, such as `ndcg`.
 
-    A metric that is undefined is absent.
+    A metric that is undefined is left out, so none is ever NaN.
     """
 
     users: int = 0
@@ -26,11 +46,11 @@ class Group(BaseModel):
 
 
 class Curves(BaseModel):
-    """Running shares, sampled after the first `ranks` items."""
+    """Running shares over the catalogue, sampled after the first `ranks` items."""
 
     ranks: list[int] = Field(default_factory=list)
-    # The head and then the tail, most popular item first: the share of training pairs, and of each
-    # label's recommendations.
+    # The head and then the tail, most popular item first: the share of the training pairs, and of
+    # each label's recommendations.
     training: list[float] = Field(default_factory=list)
     exposure: dict[str, list[float]] = Field(default_factory=dict)
     # Most recommended item first: the height of the PopI curve that far from its right end.
@@ -38,28 +58,38 @@ class Curves(BaseModel):
 
 
 class Evaluation(Group):
-    """The group of all test users, with its subgroups. Without test users it has no metrics."""
+    """The metrics of all test users, and of groups of them. Without test users it has none.
+
+    Attributes:
+        k: The length at which the lists were measured.
+        catalogue_items: The number of items with training events.
+        head_items: How many of those are not long tail.
+        counts: `test_users`; `cold_users`, who have no training events; `truth_pairs`; and
+            `cold_items`, the held-out items that are unknown to training.
+        baselines: For each label in `changes`, the label that it is compared with.
+        reranked_changes: By label, the relative change in nDCG among the users who have candidates
+            to re-rank. For a chain without rules, that is what an accuracy budget limits.
+        groups: The users by taste ("niche", "mixed", "mainstream"), and as "warm" or "cold".
+        curves: What the report draws.
+    """
 
     format_version: int = 1
     k: int
     catalogue_items: int
     head_items: int
-    # test_users, cold_users, truth_pairs and cold_items.
     counts: dict[str, int]
-    # For each label in `changes`, the label that it is compared with.
     baselines: dict[str, str] = Field(default_factory=dict)
-    # By label, the relative change in nDCG among the users who have candidates to re-rank. For a
-    # chain without rules, that is what an accuracy budget limits.
     reranked_changes: dict[str, Interval] = Field(default_factory=dict)
     groups: dict[str, Group] = Field(default_factory=dict)
     curves: Curves = Curves()
 
     def relative_change(self, label: str, metric: str = "ndcg") -> Interval | None:
+        """Returns a label's change from its baseline, or None if there is none to give."""
         change = self.changes.get(label, {}).get(metric)
         return change.relative if change else None
 
     def logged(self, label: str) -> Metrics:
-        """One label's metrics under their full names: `ndcg_at_10`, `ndcg_change_low_at_10`."""
+        """Returns a label's metrics as a run records them: `ndcg_at_10`, `ndcg_change_at_10`."""
         values = dict(self.metrics.get(label, {}))
         for name, change in self.changes.get(label, {}).items():
             if change.relative:
@@ -69,3 +99,55 @@ class Evaluation(Group):
         if reranked := self.reranked_changes.get(label):
             values["reranked_ndcg_change"] = reranked.estimate
         return {f"{name}_at_{self.k}": value for name, value in values.items()}
+
+
+@dataclass(frozen=True)
+class PairedSums:
+    """Sums over users who were measured before and after a change, from which intervals follow.
+
+    `+` pools the users of two blocks. `sums` has a column for each stratum of users, with n, Σb,
+    Σd, Σb², Σbd and Σd², where b is the value before and d is the difference.
+    """
+
+    sums: Array
+
+    @staticmethod
+    def of(
+        before: Array, after: Array, stratum: Array | None = None, strata: int = 1
+    ) -> "PairedSums":
+        """Sums up each user's two values. A user for whom either is NaN is left out."""
+        difference = after - before
+        keep = ~np.isnan(difference)
+        b, d = before[keep], difference[keep]
+        stratum = np.zeros(len(b), int) if stratum is None else stratum[keep]
+        terms = (None, b, d, b * b, b * d, d * d)
+        return PairedSums(np.array([np.bincount(stratum, term, strata) for term in terms], float))
+
+    def __add__(self, other: "PairedSums") -> "PairedSums":
+        return PairedSums(self.sums + other.sums)
+
+    def within(self, strata: Array) -> "PairedSums":
+        """Returns the sums of the marked strata only."""
+        return PairedSums(self.sums[:, strata])
+
+    def change(self) -> Interval | None:
+        """Returns Student's paired interval of the mean change, or None for under two users."""
+        n, _, d, _, _, dd = self.sums.sum(axis=1)
+        return None if n < 2 else _interval(d / n, dd - d * d / n, n, scale=1)
+
+    def relative_change(self) -> Interval | None:
+        """Returns the change as a share of the mean before, or None if that mean is zero.
+
+        That mean is an estimate too, which the delta method allows for.
+        """
+        n, b, d, bb, bd, dd = self.sums.sum(axis=1)
+        if n < 2 or b == 0:
+            return None
+        ratio = d / b
+        return _interval(ratio, dd - 2 * ratio * bd + ratio**2 * bb, n, scale=b / n)
+
+
+def _interval(estimate: float, squared_residuals: float, n: float, scale: float) -> Interval:
+    error = np.sqrt(max(squared_residuals, 0) / (n - 1) / n) / scale
+    margin = special.stdtrit(n - 1, (1 + CONFIDENCE) / 2) * error
+    return Interval(*map(float, (estimate, estimate - margin, estimate + margin, error)))

@@ -1,43 +1,51 @@
-"""Every metric, for any number of sets of lists, in one pass over the test users."""
+"""Every metric, for any number of sets of lists, in one pass over the test users.
 
-from collections.abc import Callable, Mapping, Sequence
+A test user is one with some *truth*: held-out items that their list should find. The metrics are
+also given for groups of these users, by how mainstream their taste is. Where the groups' bounds lie
+is known only once all users have been seen. So blocks add up their users in narrow *strata* of
+taste, and the driver then joins the strata into groups.
+"""
+
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from evenhand.dataset.catalogue import Catalogue
-from evenhand.metrics import user_groups
-from evenhand.metrics.accuracy import ACCURACY, accuracy
-from evenhand.metrics.bias import category_popularity, disparity, distance, popularity
-from evenhand.metrics.evaluation import Change, Curves, Evaluation, Group
-from evenhand.metrics.exposure import Exposure, attention_gaps, popi_curve, spread
-from evenhand.metrics.inputs import ItemFacts, Lists, Users
-from evenhand.metrics.intervals import PairedSums
-from evenhand.metrics.list_stats import BASE, SKYLINE
+from evenhand.metrics.evaluation import Change, Curves, Evaluation, Group, PairedSums
+from evenhand.metrics.exposure import attention_gaps, popi_curve, spread
+from evenhand.metrics.list_stats import ACCURACY, BASE, SKYLINE
+from evenhand.metrics.per_user import PER_USER, ItemFacts, Lists, Users, disparity
 from evenhand.spark.blocks import Block, Totals
-from evenhand.spark.ragged import Array
+from evenhand.spark.ragged import Array, Ragged
 from evenhand.spark.tables import list_column
 
-# Each gives a value for each user, and NaN for those who are left out of that metric's mean.
-PER_USER: tuple[Callable[[Lists, Users], dict[str, Array]], ...] = (
-    accuracy,
-    popularity,
-    category_popularity,
-    distance,
-)
+TASTE_STEPS = 200
+# The last stratum is that of the users without training events.
+COLD = TASTE_STEPS
+STRATA = TASTE_STEPS + 1
+# This share of the warm users is "niche", and as many are "mainstream". Users of one stratum stay
+# together, so the shares are approximate.
+OUTER_SHARE = 0.2
 CURVE_POINTS = 80
 
 
 def depth_column(label: str) -> str:
-    """The optional column that says how many candidates the label's model gave each user."""
+    """Returns the optional column that says how many candidates a label's model gave each user."""
     return f"depth_{label}"
 
 
 class Evaluator:
     """Computes every metric. Add up the `totals` of all blocks, and hand the sum to `result`.
 
-    A block has `history`, `truth` and a `list_column` for each label but `skyline`. `baselines`
-    names the label that each label's changes count from; by default that is `base`. `protected`
-    marks each label's items for `demographic_disparity`; by default they are the tail.
+    A block has `history`, `truth` and a `list_column` for each label but "skyline".
+
+    Args:
+        labels: The names of the sets of lists.
+        catalogue: The items with training events.
+        k: The length at which lists are measured.
+        baselines: For each label, the label that its changes count from. By default that is "base".
+        protected: For each label, a mask of the items that `demographic_disparity` is about. By
+            default they are the long tail.
     """
 
     def __init__(
@@ -51,48 +59,53 @@ class Evaluator:
         self.labels, self.k = list(dict.fromkeys(labels)), k
         if baselines is None:
             baselines = dict.fromkeys(set(labels) - {SKYLINE}, BASE) if BASE in labels else {}
-        self.baselines = {x: baselines[x] for x in self.labels if baselines.get(x, x) != x}
+        self.baselines = {
+            label: baselines[label] for label in self.labels if baselines.get(label, label) != label
+        }
         self.items, self.protected = ItemFacts.of(catalogue), protected or {}
-        self.percentiles = user_groups.popularity_percentiles(catalogue.pop)
+        self.percentiles = popularity_percentiles(catalogue.pop)
 
     def totals(self, block: Block) -> Totals:
+        """Returns the sums over one block's test users."""
         block = block.where(block.ragged("truth").lengths > 0)
         users = Users(self.items, block.ragged("history"), block.ragged("truth"))
-        stratum = user_groups.taste_strata(users.history, self.percentiles)
+        stratum, item_count = taste_strata(users.history, self.percentiles), len(self.items.pop)
         totals: Totals = {
-            "users": np.bincount(stratum, minlength=user_groups.STRATA),
-            "demand": np.bincount(users.truth.values, minlength=len(self.items.pop)),
+            "users": np.bincount(stratum, minlength=STRATA),
+            "demand": np.bincount(users.truth.values, minlength=item_count),
         }
-        scores = {}
+        accuracy = {}
         for label in self.labels:
             lists = self._lists(block, label)
-            values = {name: row for kind in PER_USER for name, row in kind(lists, users).items()}
-            values |= disparity(lists, users, self.protected.get(label))
-            scores[label] = {name: values[name] for name in ACCURACY}
-            totals["exposure", label] = Exposure.of(lists, self.items)
-            for name, row in values.items():
-                totals["mean", label, name] = _count_and_sum(row, stratum)
+            totals["lists_by_item", label] = np.bincount(lists.items, minlength=item_count)
+            totals["attention", label] = np.bincount(lists.items, lists.attention, item_count)
+            by_name: dict[str, Array] = {}
+            for metrics in PER_USER:
+                by_name |= metrics(lists, users)
+            by_name |= disparity(lists, self.items, self.protected.get(label))
+            for name, values in by_name.items():
+                totals["mean", label, name] = _count_and_sum(values, stratum)
+            accuracy[label] = {name: by_name[name] for name in ACCURACY}
         for label, baseline in self.baselines.items():
+            before, after = accuracy[baseline], accuracy[label]
             for name in ACCURACY:
-                before, after = scores[baseline][name], scores[label][name]
-                totals["change", label, name] = PairedSums.of(
-                    before, after, stratum, user_groups.STRATA
-                )
+                paired = PairedSums.of(before[name], after[name], stratum, STRATA)
+                totals["change", label, name] = paired
             if depth_column(label) in block:
                 is_reranked = block[depth_column(label)] > 0
-                before, after = (scores[x]["ndcg"][is_reranked] for x in (baseline, label))
-                totals["reranked", label] = PairedSums.of(before, after)
+                paired = PairedSums.of(before["ndcg"][is_reranked], after["ndcg"][is_reranked])
+                totals["reranked", label] = paired
         return totals
 
     def result(self, totals: Totals) -> Evaluation:
-        users = totals.get("users", np.zeros(user_groups.STRATA, int))
+        """Returns the metrics that follow from the `totals` of all blocks."""
+        users = totals.get("users", np.zeros(STRATA, int))
         demand, size = totals.get("demand", np.zeros(0, int)), self.items.size
-        everyone = _group(totals, np.ones(user_groups.STRATA, bool)) if users.any() else Group()
+        everyone = _group(totals, np.ones(STRATA, bool)) if users.any() else Group()
         for label, metrics in everyone.metrics.items():
             metrics["users_served"] = float(totals["mean", label, "user_coverage"][1].sum())
-            exposure = totals["exposure", label]
-            metrics |= spread(exposure.counts, self.items)
-            metrics |= attention_gaps(exposure, self.items, demand)
+            metrics |= spread(totals["lists_by_item", label], self.items)
+            metrics |= attention_gaps(totals["attention", label], self.items, demand)
         return Evaluation(
             **dict(everyone),
             k=self.k,
@@ -100,7 +113,7 @@ class Evaluator:
             head_items=np.count_nonzero(~self.items.tail),
             counts={
                 "test_users": users.sum(),
-                "cold_users": users[user_groups.COLD],
+                "cold_users": users[COLD],
                 "truth_pairs": demand.sum(),
                 "cold_items": np.count_nonzero(demand[size:]),
             },
@@ -111,7 +124,7 @@ class Evaluator:
                 if (paired := totals.get(("reranked", label)))
                 and (change := paired.relative_change())
             },
-            groups={name: _group(totals, mask) for name, mask in user_groups.groups(users).items()},
+            groups={name: _group(totals, strata) for name, strata in _groups(users).items()},
             curves=self._curves(totals) if users.any() else Curves(),
         )
 
@@ -132,21 +145,52 @@ class Evaluator:
 
         curves = Curves(ranks=ranks.tolist(), training=running_share(pop))
         for label in self.labels:
-            counts = totals["exposure", label].counts[:size]
-            if counts.any():
-                curves.exposure[label] = running_share(counts)
-                heights = np.append(0, popi_curve(counts, pop))
+            lists_by_item = totals["lists_by_item", label][:size]
+            if lists_by_item.any():
+                curves.exposure[label] = running_share(lists_by_item)
+                heights = np.append(0, popi_curve(lists_by_item, pop))
                 curves.popi[label] = heights[size - ranks].round(5).tolist()
         return curves
 
 
+def popularity_percentiles(pop: Array) -> Array:
+    """Returns each item's share of training pairs with a less popular item. Ties count half."""
+    levels, level_of_item, items = np.unique(pop, return_inverse=True, return_counts=True)
+    pairs = levels * items
+    return np.asarray(((np.cumsum(pairs) - pairs / 2) / pairs.sum())[level_of_item])
+
+
+def taste_strata(history: Ragged, percentiles: Array) -> Array:
+    """Returns each user's stratum: the mean percentile of their history, in steps, or `COLD`."""
+    totals = np.bincount(history.owners(), percentiles[history.values], history.size)
+    taste = totals / np.maximum(history.lengths, 1)
+    return np.where(history.lengths > 0, (taste * TASTE_STEPS).astype(int), COLD)
+
+
+def _groups(users: Array) -> dict[str, Array]:
+    """Marks the strata of each group that has users, given the number of users in each stratum."""
+    warm = np.arange(STRATA) != COLD
+    quantile = (np.cumsum(users) - users / 2) / max(users[warm].sum(), 1)
+    niche, mainstream = warm & (quantile < OUTER_SHARE), warm & (quantile > 1 - OUTER_SHARE)
+    groups = {
+        "niche": niche,
+        "mixed": warm & ~niche & ~mainstream,
+        "mainstream": mainstream,
+        "warm": warm,
+        "cold": ~warm,
+    }
+    return {name: strata for name, strata in groups.items() if users[strata].any()}
+
+
 def _count_and_sum(values: Array, stratum: Array) -> Array:
-    defined = ~np.isnan(values)
-    terms = (defined, np.where(defined, values, 0))
-    return np.array([np.bincount(stratum, term, user_groups.STRATA) for term in terms])
+    """Returns two rows: how many values of each stratum are not NaN, and their sum."""
+    is_defined = ~np.isnan(values)
+    terms = (is_defined, np.where(is_defined, values, 0))
+    return np.array([np.bincount(stratum, term, STRATA) for term in terms])
 
 
 def _group(totals: Totals, strata: Array) -> Group:
+    """Returns the means and the changes of the users in the marked strata."""
     group = Group(users=totals["users"][strata].sum())
     for key, total in totals.items():
         match key:

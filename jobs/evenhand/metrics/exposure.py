@@ -1,6 +1,6 @@
-"""How all the lists together spread over the catalogue.
+"""How a set of lists, taken together, spreads over the catalogue.
 
-The exposure that finished lists give, counted over all of them. It needs no held-out events.
+These figures grow with the number of lists, so compare them only among the same users.
 """
 
 from dataclasses import dataclass
@@ -9,77 +9,74 @@ from typing import Any
 import numpy as np
 
 from evenhand.dataset.catalogue import Catalogue
-from evenhand.metrics.bias import list_popularity
-from evenhand.metrics.inputs import ItemFacts, Lists
 from evenhand.metrics.list_stats import BASE, FINAL, ListStats, Metrics
+from evenhand.metrics.per_user import ItemFacts, Lists, list_popularity
 from evenhand.spark.blocks import Block, Totals
 from evenhand.spark.ragged import Array
 
-
-@dataclass(frozen=True)
-class Exposure:
-    """By item number: the lists that hold the item, and the attention that they give it."""
-
-    counts: Array
-    attention: Array
-
-    @staticmethod
-    def of(lists: Lists, items: ItemFacts) -> "Exposure":
-        size = len(items.pop)
-        return Exposure(
-            np.bincount(lists.items, minlength=size),
-            np.bincount(lists.items, lists.attention, size),
-        )
-
-    def __add__(self, other: "Exposure") -> "Exposure":
-        return Exposure(self.counts + other.counts, self.attention + other.attention)
+# The column of `tables.LISTS` that holds the lists of each label.
+LIST_COLUMNS = {FINAL: "items", BASE: "base"}
 
 
-def spread(lists_by_item: Array, items: ItemFacts) -> dict[str, float]:
-    """Returns coverage, Gini and PopI, given how many lists hold each item."""
+def spread(lists_by_item: Array, items: ItemFacts) -> Metrics:
+    """Returns how widely lists spread over the n items of the catalogue.
+
+    - `coverage`, `tail_coverage`: the share of the catalogue, and of the long tail, on some list.
+    - `gini`: the Gini index of how many lists hold each item, zeros included.
+    - `gini_diversity`: 1 − `gini` × n / (n − 1), which Sánchez et al. (2023) call Gini.
+    - `popi`: the area under the `popi_curve`.
+
+    Args:
+        lists_by_item: How many lists hold each item.
+        items: The catalogue's items.
+    """
     n = items.size
     counts, tail = lists_by_item[:n], items.tail[:n]
-    found: dict[str, Any] = {"coverage": np.mean(counts > 0)}
+    metrics: dict[str, Any] = {"coverage": np.mean(counts > 0)}
     if tail.any():
-        found["tail_coverage"] = np.mean(counts[tail] > 0)
+        metrics["tail_coverage"] = np.mean(counts[tail] > 0)
     if counts.any():
-        found["gini"] = gini(counts)
+        metrics["gini"] = np.arange(1 - n, n, 2.0) @ np.sort(counts) / n / counts.sum()
         if n > 1:
-            found["gini_diversity"] = 1 - found["gini"] * n / (n - 1)
+            metrics["gini_diversity"] = 1 - metrics["gini"] * n / (n - 1)
         curve = popi_curve(counts, items.pop[:n])
-        found["popi"] = (curve[:-1] + curve[1:]).sum() / (2 * n)
-    return {name: float(value) for name, value in found.items()}
+        metrics["popi"] = (curve[:-1] + curve[1:]).sum() / (2 * n)
+    return {name: float(value) for name, value in metrics.items()}
 
 
-def attention_gaps(exposure: Exposure, items: ItemFacts, demand: Array) -> dict[str, float]:
-    """Returns ExpP and ExpR. `demand` is, for each item, how many users' truth holds it."""
-    if not exposure.counts.any():
+def popi_curve(lists_by_item: Array, pop: Array) -> Array:
+    """Returns the running share of the listed items' pop, with the least listed items first."""
+    listed_pop = np.where(lists_by_item > 0, pop, 0)
+    running = np.cumsum(listed_pop[np.lexsort((pop, lists_by_item))])
+    return np.asarray(running / running[-1])
+
+
+def attention_gaps(attention: Array, items: ItemFacts, demand: Array) -> Metrics:
+    """Returns how far the items' shares of all attention are from two ideals.
+
+    - `expp`: Σ (share − 1/n)², the gap from equal exposure.
+    - `expr`: Σ (share − the item's share of the demand)².
+
+    Args:
+        attention: For each item, the sum of `Lists.attention` over the lists that hold it.
+        items: The catalogue's items.
+        demand: For each item, how many users' truth holds it.
+    """
+    if not attention.any():
         return {}
-    shares = exposure.attention / exposure.attention.sum()
+    shares = attention / attention.sum()
     return {
         "expp": float(np.sum((shares[: items.size] - 1 / items.size) ** 2)),
         "expr": float(np.sum((shares - demand / demand.sum()) ** 2)),
     }
 
 
-def gini(counts: Array) -> float:
-    n = len(counts)
-    return float(np.arange(1 - n, n, 2.0) @ np.sort(counts) / n / counts.sum())
-
-
-def popi_curve(counts: Array, pop: Array) -> Array:
-    """The running share of the recommended items' popularity, least recommended first."""
-    mass = np.cumsum(np.where(counts > 0, pop, 0)[np.lexsort((pop, counts))])
-    return np.asarray(mass / mass[-1])
-
-
-# The column of `tables.LISTS` that holds the lists of each label.
-LIST_COLUMNS = {FINAL: "items", BASE: "base"}
-
-
 @dataclass(frozen=True)
 class ExposureCounter:
-    """Counts blocks of `tables.LISTS`. Add up their `totals`, and hand the sum to `figures`."""
+    """Counts the exposure that finished lists give, over all of them. It needs no held-out events.
+
+    Add up the `totals` of all blocks of `tables.LISTS`, and hand the sum to `figures`.
+    """
 
     items: ItemFacts
 
@@ -101,17 +98,22 @@ class ExposureCounter:
                 totals["sum", label, name] = np.nansum(values)
         return totals
 
-    def lists_by_item(self, totals: Totals, label: str = FINAL) -> Array:
-        """Returns how many lists hold each numbered item."""
-        return totals.get(("lists_by_item", label), np.zeros(len(self.items.pop), np.int64))
-
     def figures(self, totals: Totals) -> ListStats:
+        """Returns the `exposure` of the finished lists, and that of the base lists.
+
+        Each has the metrics of `spread` and the means of `list_popularity`. It also counts the
+        `lists` that are not empty, the `catalogue_items`, and those of them that are on some list.
+        """
         return ListStats(
             exposure=self._metrics(totals, FINAL), base_exposure=self._metrics(totals, BASE)
         )
 
+    def lists_by_item(self, totals: Totals, label: str = FINAL) -> Array:
+        """Returns how many lists hold each numbered item."""
+        return totals.get(("lists_by_item", label), np.zeros(len(self.items.pop), np.int64))
+
     def _metrics(self, totals: Totals, label: str) -> Metrics:
-        lists, counts = totals.get(("lists", label), 0), self.lists_by_item(totals, label)
+        lists, lists_by_item = totals.get(("lists", label), 0), self.lists_by_item(totals, label)
         means = {
             key[2]: float(total / lists)
             for key, total in totals.items()
@@ -119,7 +121,7 @@ class ExposureCounter:
         }
         sizes = {
             "lists": float(lists),
-            "items_listed": float(np.count_nonzero(counts[: self.items.size])),
+            "items_listed": float(np.count_nonzero(lists_by_item[: self.items.size])),
             "catalogue_items": float(self.items.size),
         }
-        return spread(counts, self.items) | means | sizes
+        return spread(lists_by_item, self.items) | means | sizes
