@@ -14,7 +14,8 @@ from evenhand.dataset.table_store import MemoryTableStore
 from evenhand.dataset.training import Training
 from evenhand.recommend.candidates import Retriever, candidates_table_name, retrieval_for
 from evenhand.recommend.lists import ListMaker
-from evenhand.recommend.rerankers.chain import AnyChain, Candidates, Chains
+from evenhand.recommend.rerankers.base import Candidates
+from evenhand.recommend.rerankers.chain import AnyChain, fit_chains
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Ragged
@@ -68,7 +69,7 @@ def world(seed, users=30, items=60, depth=20, reserves=0):
 
 
 def pool_after(steps, block, catalogue, k):
-    (pool,) = Chains.fit([chain_of(steps)], Candidates(block, catalogue, k)).pools(block)
+    (pool,) = fit_chains([chain_of(steps)], Candidates(block, catalogue, k)).pools(block)
     return pool
 
 

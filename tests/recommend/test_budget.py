@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from evenhand.metrics.evaluation import Change, Evaluation
-from evenhand.metrics.intervals import Interval
+from evenhand.metrics.evaluation import Change, Evaluation, Interval
 from evenhand.recommend.budget import chains_to_try, choose_strength
 from evenhand.recommend.rerankers.eqnet import EqNet
 from evenhand.recommend.rerankers.fair import Fair

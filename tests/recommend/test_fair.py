@@ -16,7 +16,7 @@ from evenhand.recommend.rerankers.chain import (
     protected_items,
     reserves,
 )
-from evenhand.recommend.rerankers.fair import failure, fair_table, minimum_counts, prefix_cdf
+from evenhand.recommend.rerankers.fair import failure_chance, fair_table, minimum_counts, prefix_cdf
 from evenhand.recommend.rerankers.groups import bands
 from tests.recommend.support import block_of, catalogue_with, chain_of, pool_after, reranked, world
 
@@ -66,7 +66,7 @@ def exact_table(k, p, alpha):
 def test_reference_tables(k, p, alpha, plain, plain_failure, adjusted, adjusted_failure):
     cdf, table = prefix_cdf(k, (p,)), fair_table(k, (p,), alpha)
     assert list(rises(minimum_counts(cdf, alpha))) == plain
-    assert failure(cdf, (p,), alpha) == pytest.approx(plain_failure, abs=1e-6)
+    assert failure_chance(cdf, (p,), alpha) == pytest.approx(plain_failure, abs=1e-6)
     assert list(rises(table)) == adjusted
     assert exact_failure(table[:, 0], Fraction(str(p))) == pytest.approx(adjusted_failure, abs=1e-6)
 
@@ -98,7 +98,7 @@ def test_failure_equals_that_of_enumerating_every_ranking(k, p):
             if weights[(prefix <= seen).all(axis=1)].sum() <= 0.061:
                 fails |= (prefix == seen).all(axis=1)
     assert fails.any()
-    assert failure(prefix_cdf(k, p), p, 0.061) == pytest.approx(weights[fails].sum())
+    assert failure_chance(prefix_cdf(k, p), p, 0.061) == pytest.approx(weights[fails].sum())
 
 
 @pytest.mark.parametrize(
@@ -111,8 +111,8 @@ def test_failure_equals_that_of_enumerating_every_ranking(k, p):
 )
 def test_reference_tables_of_two_groups(p, plain_failure, level, adjusted_failure, increments):
     cdf = prefix_cdf(10, p)
-    assert failure(cdf, p, 0.1) == pytest.approx(plain_failure, abs=1e-6)
-    assert failure(cdf, p, level) == pytest.approx(adjusted_failure, abs=1e-6)
+    assert failure_chance(cdf, p, 0.1) == pytest.approx(plain_failure, abs=1e-6)
+    assert failure_chance(cdf, p, level) == pytest.approx(adjusted_failure, abs=1e-6)
     assert rises(fair_table(10, p, 0.1)) == increments
 
 

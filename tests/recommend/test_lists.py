@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from evenhand.recommend.lists import ListMaker
+from evenhand.recommend.measuring import resolve
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rerankers import price_solver
-from evenhand.recommend.resolving import resolve
 from evenhand.spark import tables
 from tests.recommend.support import block_of, catalogue_with, fold_of, frame_of, reranked, world
 

@@ -11,11 +11,10 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import jensenshannon
 
 from evenhand.models.popular import Popular
-from evenhand.recommend.rerankers.chain import Candidates, Chains, guarantee_checks
+from evenhand.recommend.rerankers.base import Candidates, Chains, Pool
+from evenhand.recommend.rerankers.chain import fit_chains, guarantee_checks
 from evenhand.recommend.rerankers.groups import bands
-from evenhand.recommend.rerankers.pool import Pool
-from evenhand.recommend.rerankers.price_solver import solve_prices
-from evenhand.recommend.rerankers.prices import priced
+from evenhand.recommend.rerankers.price_solver import pick_at_prices, solve_prices
 from tests.recommend.support import (
     block_of,
     catalogue_with,
@@ -160,7 +159,7 @@ def best_subset(scores, prices, k):
 def test_under_prices_each_user_picks_the_best_of_all_subsets(seed, k, dearest):
     block, catalogue = world(seed, users=10, depth=10, reserves=2)
     prices = np.random.default_rng(seed).uniform(0, dearest, catalogue.size).astype(np.float32)
-    lists = priced(prices, k)(Pool.of(block)).top(k).items.tolist()
+    lists = pick_at_prices(prices, k)(Pool.of(block)).top(k).items.tolist()
     for items, (scores, _) in zip(lists, users_of(block), strict=True):
         assert items == [item for item in scores if item in items]
         assert len(items) == min(k, len(scores))
@@ -232,7 +231,7 @@ def test_chains_that_share_steps_give_what_each_gives_alone():
         {"type": "fair", "p": 0.9},
     )
     chains = [[weak, fair], [weak], [], [strong, fair], [fair, strong], [weak, strong], [weak]]
-    pools = Chains.fit(map(chain_of, chains), Candidates(block, catalogue, 10)).pools(block)
+    pools = fit_chains(map(chain_of, chains), Candidates(block, catalogue, 10)).pools(block)
     assert [pool.top(10).items.tolist() for pool in pools] == [
         reranked(steps, block, catalogue) for steps in chains
     ]

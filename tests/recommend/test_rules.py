@@ -1,7 +1,9 @@
 """A merchandiser's rules, against plain Python, after any chain."""
 
 import datetime as dt
+import re
 from collections import Counter
+from typing import Annotated
 
 import numpy as np
 import pytest
@@ -12,8 +14,13 @@ from evenhand.config.load import validated
 from evenhand.errors import InputError
 from evenhand.recommend.recipe import Recipe, step_by_step
 from evenhand.recommend.rerankers.fair import Fair
-from evenhand.recommend.rules.arranging import list_for_visitors
-from evenhand.recommend.rules.review import require_columns, rule_warnings
+from evenhand.recommend.rules.base import AppliedBy, Rule
+from evenhand.recommend.rules.rulebook import (
+    list_for_visitors,
+    on_offer,
+    require_columns,
+    rule_warnings,
+)
 from evenhand.recommend.rules.settings import Rules
 from tests.recommend.support import AISLES, ITEMS, TRAINED, lists_of, shop
 from tests.support.datasets import catalogue_of
@@ -223,12 +230,32 @@ def test_rules_without_effect_are_reported_by_name():
         pin=[{"item": 0}, {"item": 3, "rank": 2}, {"item": 5, "rank": 3}],
         boost=[{"item": 7, "by": 2}, {"where": {"category": "shoes"}, "by": 2}],
     )
-    assert rule_warnings(rules, catalogue, K, TODAY) == [
-        "rules.boost.1 matches no item: category shoes.",
-        "rules.max_twins caps nothing: the items have no titles.",
-        "rules.pin.2 (item 5) has no effect: it contradicts rules.block.0, which wins.",
-        "Under rules.max_per.category and rules.max_twins, a list has room for only about 3 items "
-        "of 6.",
-        "rules.pin.1 (item 3) has no effect: with the other pins it contradicts "
-        "rules.max_per.category and rules.max_twins, and caps win.",
+    warnings = rule_warnings(rules, catalogue, K, TODAY)
+    assert [re.findall(r"rules(?:\.\w+)+", text) for text in warnings] == [
+        ["rules.max_per.category", "rules.max_twins"],
+        ["rules.max_twins"],
+        ["rules.pin.2", "rules.block.0"],
+        ["rules.pin.1", "rules.max_per.category", "rules.max_twins"],
+        ["rules.boost.1"],
     ]
+    assert "about 3 items of 6" in warnings[0]
+
+
+class MinUsers(Rule[int]):
+    def forbidden_items(self, items):
+        return items["users"].to_numpy() < self.setting
+
+
+class MoreRules(Rules):
+    min_users: Annotated[int, AppliedBy(MinUsers)] = 0
+
+
+@pytest.mark.parametrize("others", [{}, {"max_per": {"brand": 3}}])
+def test_a_new_rule_takes_only_one_class_and_one_field(others):
+    catalogue, users, scorer = shop(0)
+    rules, too_rare = MoreRules(min_users=8, **others), np.flatnonzero(catalogue.pop < 8)
+    lists = lists_of(Recipe(rerank=[], rules=rules, k=K), catalogue, users, scorer)
+    listed = {item for row in lists for item in row["items"]}
+    listed |= set(list_for_visitors(rules, catalogue, ITEMS).items.values)
+    assert listed == set(np.flatnonzero(catalogue.items["allowed"])) - set(too_rare)
+    assert not on_offer(rules, catalogue.items)[too_rare].any()

@@ -1,4 +1,9 @@
-"""Finds the strength that `max_ndcg_loss` buys, from lists on a validation split."""
+"""Chooses the strength that `max_ndcg_loss` buys, from what was measured on a validation fold.
+
+The whole chain is run at each strength of the budgeted step's ladder. A curve that never falls
+(isotonic regression) is fitted to their losses of nDCG, and the strength is read from that curve.
+This needs no Spark, so that reports and stored results can import `Budget`.
+"""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -7,16 +12,27 @@ import numpy as np
 from pydantic import BaseModel
 
 from evenhand.deferred import optimize
-from evenhand.metrics.evaluation import Evaluation
-from evenhand.metrics.intervals import Interval
+from evenhand.metrics.evaluation import Evaluation, Interval
 from evenhand.metrics.list_stats import BASE
 from evenhand.recommend.rerankers.chain import Chain, adjustable_position, with_strength
 from evenhand.spark.ragged import Array
 
 # Only users with a hit can show a loss. With fewer, its interval is wider than any useful budget.
 MIN_USERS_WITH_HITS = 100
+# The label of the chain without its budgeted step.
 OFF = "off"
+
 RULES_DO_NOT_COUNT = "What the merchandising rules cost does not count towards the budget."
+PROPORTIONAL_REASONING = (
+    "A small loss is hard to measure, and this step costs about in proportion to its strength. So "
+    "the curve is read at the budget and at three larger losses, and the strengths found there are "
+    "scaled back to the budget and averaged. That meets the budget on average, and on any one date "
+    "the choice can lie on either side of the line."
+)
+CAUTIOUS_REASONING = (
+    "The choice is the strongest setting whose loss is still within the budget after one standard "
+    "error has been added to it, as a margin for chance."
+)
 
 
 class BudgetPoint(BaseModel):
@@ -30,7 +46,23 @@ class BudgetPoint(BaseModel):
 
 
 class Budget(BaseModel):
-    """What was asked, what was chosen, and the evidence."""
+    """An accuracy budget, the strength that it bought, and the evidence for that.
+
+    Attributes:
+        position: The budgeted step's place in the chain, from 0.
+        type: That step's type.
+        setting: The name of its strength, such as "eta".
+        max_ndcg_loss: The budget.
+        outcome: "chosen" where the curve crosses the budget. "strongest" where even the strongest
+            setting is within it. "spent" where the chain is over it without the step, or at the
+            weakest setting, so the step stays off. "too_few_users" where it takes its default.
+        strength: The strength that the step gets, or None if it stays off.
+        validation_users: The validation users whom the chain re-ranked.
+        curve: What each strength scored, from weak to strong.
+        title: What the report calls the step.
+        has_rules: Whether rules arrange the lists after the chain, at a cost of their own.
+        reasoning: How the strength was read from the curve, in words, if it was.
+    """
 
     position: int
     type: str
@@ -40,15 +72,12 @@ class Budget(BaseModel):
     strength: float | None
     validation_users: int
     curve: list[BudgetPoint] = []
-    # What the report calls the step.
     title: str = ""
-    # Whether rules arrange the lists after the chain. Their cost does not count towards the budget.
     has_rules: bool = False
-    # How the strength was read from the curve, in words. It is empty where there is no curve.
     reasoning: str = ""
 
     def applied(self, chain: Chain) -> Chain:
-        """The chain with the chosen strength in place of its budget, if one was chosen."""
+        """Returns the chain with the chosen strength in place of its budget, if one was chosen."""
         return chain if self.strength is None else with_strength(chain, self.strength)
 
     @property
@@ -56,10 +85,9 @@ class Budget(BaseModel):
         return [self.sentence()] if self.outcome in ("spent", "too_few_users") else []
 
     def sentence(self) -> str:
-        budget, step = (
-            f"the budget of {self.max_ndcg_loss * 100:g}% of nDCG",
-            self.title or self.type,
-        )
+        """Returns the outcome in words."""
+        budget = f"the budget of {self.max_ndcg_loss * 100:g}% of nDCG"
+        step = self.title or self.type
         setting = f"{self.setting} {self.strength:g}" if self.strength is not None else ""
         outcome = {
             "chosen": f"For {step}, {budget} buys {setting}.",
@@ -73,28 +101,33 @@ class Budget(BaseModel):
 
 
 def chains_to_try(chain: Chain) -> dict[str, Chain]:
-    """The chains to measure, by label, from weak to strong.
+    """Returns the chains to measure for this one's budget, by label, from weak to strong.
 
-    They are the empty one, this one with its budgeted step off, and one for each strength of that
+    They are the empty chain, this one with its budgeted step off, and one for each strength of that
     step's ladder.
     """
     ladder = enumerate(chain[adjustable_position(chain)].ladder)
-    return {BASE: (), OFF: chain} | {f"rung_{n}": with_strength(chain, x) for n, x in ladder}
+    rungs = {f"rung_{number}": with_strength(chain, strength) for number, strength in ladder}
+    return {BASE: (), OFF: chain} | rungs
 
 
 def choose_strength(chain: Chain, measured: Evaluation | None, has_rules: bool = False) -> Budget:
     """Picks the strength whose loss of nDCG meets the chain's budget.
 
-    `measured` holds the metrics of `chains_to_try(chain)`, or is None without a validation split.
+    Args:
+        chain: A chain of which one step has a budget.
+        measured: The metrics of `chains_to_try(chain)`, or None without a validation fold.
+        has_rules: Whether rules arrange the lists after the chain.
     """
     position = adjustable_position(chain)
     step = chain[position]
-    assert step.max_ndcg_loss is not None
+    max_loss = step.max_ndcg_loss
+    assert max_loss is not None
     budget = Budget(
         position=position,
         type=step.type,
         setting=step.strength_name,
-        max_ndcg_loss=step.max_ndcg_loss,
+        max_ndcg_loss=max_loss,
         outcome="too_few_users",
         strength=step.at().strength,
         validation_users=measured.users if measured else 0,
@@ -103,61 +136,41 @@ def choose_strength(chain: Chain, measured: Evaluation | None, has_rules: bool =
     )
     if measured is None or users_with_hits(measured) < MIN_USERS_WITH_HITS:
         return budget
-    labels = list(chains_to_try(chain))[1:]
+
+    # The first of these is the chain with the step off.
+    labels, strengths = list(chains_to_try(chain))[1:], (None, *step.ladder)
     changes = [change for label in labels if (change := measured.relative_change(label))]
-    smooth = optimize.isotonic_regression(
-        [change.estimate for change in changes], increasing=False
-    ).x
+    estimates = [change.estimate for change in changes]
+    smoothed = optimize.isotonic_regression(estimates, increasing=False).x
     budget.curve = [
         BudgetPoint(
-            strength=x, ndcg_change=change, smoothed_change=y, metrics=measured.metrics[label]
+            strength=strength,
+            ndcg_change=change,
+            smoothed_change=smoothed_change,
+            metrics=measured.metrics[label],
         )
-        for x, change, y, label in zip((None, *step.ladder), changes, smooth, labels, strict=True)
+        for strength, change, smoothed_change, label in zip(
+            strengths, changes, smoothed, labels, strict=True
+        )
     ]
-    losses = (-smooth if step.costs_in_proportion else cautious_losses(changes))[1:]
-    within = np.count_nonzero(losses <= step.max_ndcg_loss)
-    if not within or -changes[0].estimate >= step.max_ndcg_loss:
+
+    losses = (-smoothed if step.costs_in_proportion else cautious_losses(changes))[1:]
+    affordable = np.count_nonzero(losses <= max_loss)
+    if not affordable or -changes[0].estimate >= max_loss:
         budget.outcome, budget.strength = "spent", None
-    elif within == len(step.ladder):
+    elif affordable == len(step.ladder):
         budget.outcome, budget.strength = "strongest", step.ladder[-1]
     else:
         if step.costs_in_proportion:
-            strength = _steady_strength(step.ladder, losses, changes, step.max_ndcg_loss)
-            budget.reasoning = STEADY_REASONING
+            budget.reasoning = PROPORTIONAL_REASONING
+            strength = _proportional_strength(step.ladder, losses, changes, max_loss)
         else:
             budget.reasoning = CAUTIOUS_REASONING
-            rungs = slice(within - 1, within if step.moves_in_jumps else within + 1)
-            strength = float(np.interp(step.max_ndcg_loss, losses[rungs], step.ladder[rungs]))
+            # The last affordable strength and, to interpolate towards, the first that is not.
+            rungs = slice(affordable - 1, affordable if step.moves_in_jumps else affordable + 1)
+            strength = float(np.interp(max_loss, losses[rungs], step.ladder[rungs]))
         budget.outcome, budget.strength = "chosen", float(f"{strength:.3g}")
     return budget
-
-
-STEADY_REASONING = (
-    "A small loss is hard to measure, and this step costs about in proportion to its strength. So "
-    "the curve is read at the budget and at three larger losses, and the strengths found there are "
-    "scaled back to the budget and averaged. That meets the budget on average, and on any one date "
-    "the choice can lie on either side of the line."
-)
-
-
-def _steady_strength(
-    ladder: Sequence[float], losses: Array, changes: Sequence[Interval], budget: float
-) -> float:
-    """The strength that costs the budget, for a step whose cost is about in proportion to it.
-
-    A small loss drowns in its noise, and a larger one stands out. So the curve is also read one,
-    two and three standard errors past the budget, and those strengths are scaled back to it.
-    """
-    without_step, errors = -changes[0].estimate, [x.standard_error for x in changes[1:]]
-    read_at = budget + np.interp(budget, losses, errors) * np.arange(4)
-    scales = (budget - without_step) / (read_at - without_step)
-    return float(np.mean(np.interp(read_at, losses, ladder) * scales))
-
-
-CAUTIOUS_REASONING = (
-    "The choice is the strongest setting whose loss is still within the budget after one standard "
-    "error has been added to it, as a margin for chance."
-)
 
 
 def cautious_losses(changes: Sequence[Interval]) -> Array:
@@ -167,10 +180,24 @@ def cautious_losses(changes: Sequence[Interval]) -> Array:
     keeps one lucky strength from passing for a cheap one. Neighbouring strengths share their users
     and so their luck, which no fit removes; the standard error allows for that.
     """
-    return np.asarray(
-        optimize.isotonic_regression([x.standard_error - x.estimate for x in changes]).x
-    )
+    high = [change.standard_error - change.estimate for change in changes]
+    return np.asarray(optimize.isotonic_regression(high).x)
 
 
 def users_with_hits(measured: Evaluation, label: str = BASE) -> int:
+    """Returns how many users have a held-out item on their list of that label."""
     return round(measured.users * measured.metrics.get(label, {}).get("hit_rate", 0))
+
+
+def _proportional_strength(
+    ladder: Sequence[float], losses: Array, changes: Sequence[Interval], max_loss: float
+) -> float:
+    """Returns the strength that costs `max_loss`, for a step whose cost is in proportion to it.
+
+    A small loss drowns in its noise, and a larger one stands out. So the curve is also read one,
+    two and three standard errors past the budget, and those strengths are scaled back to it.
+    """
+    loss_when_off, errors = -changes[0].estimate, [change.standard_error for change in changes[1:]]
+    read_at = max_loss + np.interp(max_loss, losses, errors) * np.arange(4)
+    scales = (max_loss - loss_when_off) / (read_at - loss_when_off)
+    return float(np.mean(np.interp(read_at, losses, ladder) * scales))

@@ -1,59 +1,35 @@
-"""Fits the recipes' models on a fold, and keeps each user's candidates there.
+"""Fits recipes' models on a fold, and keeps each user's candidates there.
 
-Turns any model into candidates, a slice of users at a time. No users × items table exists.
+Users are scored a slice at a time, and the rules that forbid items are applied in the same pass.
+So no users × items table exists, and no model has to know the rules.
 """
-
-from __future__ import annotations
 
 import hashlib
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from pyspark.sql import DataFrame
 
 from evenhand.dataset.catalogue import Catalogue
-from evenhand.dataset.exclusions import Exclusions
 from evenhand.dataset.folds import Fold
 from evenhand.dataset.training import Training
-from evenhand.models.auto.candidates import PER_SOURCE
-from evenhand.models.auto.model import RANKER, Diagnostics
-from evenhand.models.auto.scorer import AutoScorer
 from evenhand.models.base import Fitted, Scorer, with_states
 from evenhand.models.reasons import explain
-from evenhand.models.search import Shortlists
-from evenhand.models.solvers.factorisation import FactorScorer
-from evenhand.models.solvers.topk import cut_with_reserves, top_with_reserves
+from evenhand.models.search import SearchRequest, search_for
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rerankers.chain import reserves
-from evenhand.recommend.rules.boost import boosting
-from evenhand.recommend.rules.rulebook import SEEN_COLUMNS, Rulebook
+from evenhand.recommend.rules.filters import SEEN_COLUMNS
+from evenhand.recommend.rules.rulebook import Rulebook
 from evenhand.recommend.rules.settings import Rules
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block, Columns, map_blocks
 from evenhand.spark.ragged import Array, Ragged
 from evenhand.spark.tasks import unwrap_task_errors
 
-
-def candidates_table_name(recipe: Recipe) -> str:
-    """The name under which a fold keeps the recipe's candidates.
-
-    Recipes that differ only in their chains, or in rules that arrange their lists, get the same
-    name, and so share one table.
-    """
-    asked = recipe.without_list_rules().model_dump_json(include={"rules", "k", "depth"})
-    return f"candidates/{recipe.model.key}_{hashlib.sha256(asked.encode()).hexdigest()[:8]}"
-
-
-def retrieval_for(
-    alike: Sequence[Recipe], catalogue: Catalogue, reasons: bool = False
-) -> Retrieval:
-    """What to fetch for recipes that share a table, with the reserves that any of them needs."""
-    steps = {step.key: step for each in alike for step in (*boosting(each.rules), *each.rerank)}
-    recipe, extra = alike[0], reserves(steps.values(), catalogue, alike[0].k)
-    groups = list(extra.groups.values())
-    return Retrieval(recipe.k, recipe.candidate_depth, recipe.rules, groups, extra.each, reasons)
+# Users with short histories come in large blocks, and each gets many candidates.
+BLOCK_USERS = 10_000
 
 
 @unwrap_task_errors()
@@ -66,58 +42,64 @@ def generate_candidates(
 ) -> float:
     """Fits the recipes' models, and keeps their candidates in the fold.
 
-    It returns the seconds spent scoring. A table that the fold has already is left as it is. Each
-    holds only what the chains of these recipes need, so pass together all the recipes that will
-    share one. Fitted models are freed, except those of the recipes that will come `later`.
-    With `reasons`, the candidates and the lists that are made of them have `tables.BECAUSE`.
+    A table that the fold has already is left as it is. Each holds only what the chains of these
+    recipes need, so pass together all the recipes that will share one.
+
+    Args:
+        recipes: The recipes whose candidates are wanted.
+        fold: The fold to train on.
+        on_fitted: Is called with each table's fitted model, before that scores the users.
+        later: Recipes that will follow. Their fitted models are kept, and all others are freed.
+        reasons: Whether the candidates, and so the lists, get the column `tables.BECAUSE`.
+
+    Returns:
+        The seconds spent scoring.
     """
-    waiting: dict[str, list[Recipe]] = {}
+    by_table: dict[str, list[Recipe]] = {}
     for recipe in recipes:
-        waiting.setdefault(candidates_table_name(recipe), []).append(recipe)
-    waiting = {name: alike for name, alike in waiting.items() if fold.tables.find(name) is None}
+        by_table.setdefault(candidates_table_name(recipe), []).append(recipe)
+    missing = {name: each for name, each in by_table.items() if fold.tables.find(name) is None}
     training, seconds, later = fold.training, 0.0, list(later)
-    for name in list(waiting):
-        alike = waiting.pop(name)
-        recipe = alike[0]
-        steps = [step for each in alike for step in each.rerank]
+    for name in list(missing):
+        sharing = missing.pop(name)
+        steps = [step for recipe in sharing for step in recipe.rerank]
         others = {model.key: training.fit(model) for step in steps for model in step.needs().models}
-        fitted = training.fit(recipe.model)
+        fitted = training.fit(sharing[0].model)
         on_fitted(fitted)
 
         started = time.perf_counter()
-        asked = retrieval_for(alike, fold.catalogue, reasons)
-        fold.tables.keep(name, retrieve(fitted, training, asked, others))
+        retrieval = retrieval_for(sharing, fold.catalogue, reasons)
+        fold.tables.keep(name, retrieve(fitted, training, retrieval, others))
         seconds += time.perf_counter() - started
-        still_needed = (each.models() for alike in (*waiting.values(), later) for each in alike)
-        training.release_models(but={model.key for models in still_needed for model in models})
+
+        to_come = [recipe for each in (*missing.values(), later) for recipe in each]
+        training.release_models(but={model.key for recipe in to_come for model in recipe.models()})
     return seconds
 
 
 def generate_candidates_and_warn(recipes: Iterable[Recipe], fold: Fold) -> list[str]:
-    """Does as `propose`, and says where `auto` did something simpler than to learn a ranker."""
-    accounts: list[Diagnostics | None] = []
-    generate_candidates(recipes, fold, lambda fitted: accounts.append(fitted.diagnostics))
-    return [account.sentence for account in accounts if account and account.method != RANKER]
+    """Does as `generate_candidates`, and returns the fitted models' warnings."""
+    warnings: list[str] = []
+    generate_candidates(recipes, fold, lambda fitted: warnings.extend(fitted.warnings))
+    return warnings
 
 
 def candidates(recipe: Recipe, fold: Fold) -> DataFrame:
-    """The recipe's `tables.CANDIDATES`, which are made now if the fold does not have them."""
+    """Returns the recipe's `tables.CANDIDATES`, which are made now if the fold lacks them."""
     if (table := fold.tables.find(candidates_table_name(recipe))) is not None:
         return table
     generate_candidates([recipe], fold)
     return candidates(recipe, fold)
 
 
-# A slice's scores should stay in the processor's cache between the product and the selection,
-# yet have enough rows for the product to run at full speed.
-SLICE_SCORES = 2_000_000
-MIN_SLICE_USERS = 32
-# Shortlists slice their own products, and need many users at once to fill each.
-SHORTLISTED_CANDIDATES = 1_000_000
-# `auto` has a fixed cost for each slice, and holds thousands of scores for each user.
-AUTO_SLICE_USERS, AUTO_SLICE_SCORES = 500, 8_000_000
-# Users with short histories come in large blocks, and each gets many candidates.
-BLOCK_USERS = 10_000
+def candidates_table_name(recipe: Recipe) -> str:
+    """Returns the name under which a fold keeps the recipe's candidates.
+
+    Recipes that differ only in their chains, or in rules that arrange their lists, get the same
+    name, and so share one table.
+    """
+    settings = recipe.without_list_rules().model_dump_json(include={"rules", "k", "depth"})
+    return f"candidates/{recipe.model.key}_{hashlib.sha256(settings.encode()).hexdigest()[:8]}"
 
 
 @dataclass(frozen=True)
@@ -133,85 +115,88 @@ class Retrieval:
     reasons: bool = False
 
 
-class Retriever:
-    """Scores a block of users, applies the rules, and picks each user's candidates."""
-
-    def __init__(
-        self, scorer: Scorer, catalogue: Catalogue, asked: Retrieval, others: Mapping[str, Scorer]
-    ) -> None:
-        self.scorer, self.asked, self.others = scorer, asked, others
-        self.rulebook = Rulebook(asked.rules, catalogue)
-        self.groups = np.array(asked.groups, bool).reshape(-1, catalogue.size)
-        self.slice_users = max(MIN_SLICE_USERS, SLICE_SCORES // catalogue.size)
-        self.shortlists, self.of_als = None, None
-        if isinstance(scorer, AutoScorer) and not (self.groups.sum(axis=0) > 1).any():
-            deep = replace(asked, depth=max(asked.depth, PER_SOURCE))
-            self.of_als = Retriever(scorer.generator.als, catalogue, deep, others)
-            if scorer.generator.is_narrow:
-                fitting = max(MIN_SLICE_USERS, AUTO_SLICE_SCORES // catalogue.size)
-                most = AUTO_SLICE_USERS
-                self.slice_users = most if self.of_als.shortlists else min(most, fitting)
-        elif (
-            isinstance(scorer, FactorScorer)
-            and Shortlists.are_worthwhile(int(self.rulebook.allowed.sum()), asked.depth)
-            and not (others or self.rulebook.has_areas)
-        ):
-            wanted = asked.depth, self.groups, asked.per_group
-            self.shortlists = Shortlists(scorer.item_factors, self.rulebook.allowed, *wanted)
-            self.slice_users = SHORTLISTED_CANDIDATES // asked.depth
-
-    def __call__(self, users: Block) -> Columns:
-        slices = [Block.of(dict(self._columns(part))) for part in users.slices(self.slice_users)]
-        return Block.stacked(slices).columns
-
-    def _columns(self, users: Block) -> Iterator[tuple[str, Array | Ragged]]:
-        exclusions = self.rulebook.exclusions(users)
-        items, scores, depths = self._best(users, exclusions)
-        yield "items", items
-        yield "scores", items.with_values(scores)
-        yield "depth", depths
-        yield "popular", exclusions.first_allowed(self.rulebook.by_popularity, self.asked.k)
-        yield "trending", exclusions.first_allowed(self.rulebook.by_trend, self.asked.k)
-        if self.asked.reasons:
-            reasons = explain(self.scorer, users, items, self.rulebook.blocked)
-            yield "because", items.with_values(reasons.because)
-        for key, other in self.others.items():
-            scores = other.score(users, exclusions.apply)[items.owners(), items.values]
-            yield f"scores_{key}", items.with_values(scores)
-
-    def _best(self, users: Block, exclusions: Exclusions) -> tuple[Ragged, Array, Array]:
-        """Each user's candidates, their scores, and how many of them are no reserves."""
-        if self.shortlists and isinstance(self.scorer, FactorScorer):
-            is_known = users.ragged("history").lengths > 0
-            return self.shortlists.best(self.scorer.user_factors(users), exclusions.seen, is_known)
-        if self.of_als and isinstance(self.scorer, AutoScorer):
-            by_als = self.of_als._best(users, exclusions)[:2]
-            items, scores = self.scorer.ranked(users, exclusions, *by_als)
-            kept = cut_with_reserves(items, self.asked.depth, self.groups, self.asked.per_group)
-            return items.where(kept), scores[kept], np.minimum(items.lengths, self.asked.depth)
-        scores = self.scorer.score(users, exclusions.apply)
-        exclusions.apply(scores)
-        items, depths = top_with_reserves(
-            scores, self.asked.depth, self.groups, self.asked.per_group
-        )
-        return items, scores[items.owners(), items.values], depths
+def retrieval_for(
+    recipes: Sequence[Recipe], catalogue: Catalogue, reasons: bool = False
+) -> Retrieval:
+    """Returns what to fetch for recipes that share a table, with the reserves that any needs."""
+    first = recipes[0]
+    chains = ((*recipe.rules.steps_before_chain(), *recipe.rerank) for recipe in recipes)
+    steps = {step.key: step for chain in chains for step in chain}
+    needed = reserves(steps.values(), catalogue, first.k)
+    groups = list(needed.groups.values())
+    return Retrieval(first.k, first.candidate_depth, first.rules, groups, needed.each, reasons)
 
 
 def retrieve(
-    model: Fitted, training: Training, asked: Retrieval, others: Mapping[str, Fitted] | None = None
+    model: Fitted,
+    training: Training,
+    retrieval: Retrieval,
+    others: Mapping[str, Fitted] | None = None,
 ) -> DataFrame:
-    """Every user's candidates under a fitted model, as `tables.CANDIDATES`.
+    """Returns every user's candidates under a fitted model, as `tables.CANDIDATES`.
 
-    Each of the `others` scores those candidates too, in a column `scores_<key>`.
+    Args:
+        model: The model whose best items are the candidates.
+        training: What it was fitted on.
+        retrieval: What to fetch.
+        others: Further models by key. Each scores the candidates too, in a column `scores_<key>`.
     """
     others = others or {}
-    states = (state for each in (model, *others.values()) for state in each.per_user)
+    states = (state for fitted in (model, *others.values()) for state in fitted.per_user)
     users = with_states(training.histories, states)
-    scorers = {key: other.scorer for key, other in others.items()}
+    # The rules that arrange lists work out each user's exclusions again, from these columns.
     seen = [name for name in SEEN_COLUMNS if name in users.columns]
-    further = [f"{name} array<int>" for name in ("trending", *seen)]
-    further += [tables.BECAUSE] if asked.reasons else []
-    further += [f"scores_{key} array<float>" for key in others]
-    schema = ", ".join([tables.CANDIDATES, *further])
-    retriever = Retriever(model.scorer, training.catalogue, asked, scorers)
-    return map_blocks(users, retriever, schema, BLOCK_USERS)
+    fields = [
+        tables.CANDIDATES,
+        *(f"{name} array<int>" for name in ("trending", *seen)),
+        *([tables.BECAUSE] if retrieval.reasons else []),
+        *(f"scores_{key} array<float>" for key in others),
+    ]
+    scorers = {key: other.scorer for key, other in others.items()}
+    retriever = Retriever(model.scorer, training.catalogue, retrieval, scorers)
+    return map_blocks(users, retriever, ", ".join(fields), BLOCK_USERS)
+
+
+class Retriever:
+    """The kernel of `retrieve`: gives a block of users their candidates and their fallbacks."""
+
+    def __init__(
+        self,
+        scorer: Scorer,
+        catalogue: Catalogue,
+        retrieval: Retrieval,
+        others: Mapping[str, Scorer],
+    ) -> None:
+        self.scorer, self.retrieval, self.others = scorer, retrieval, others
+        self.rulebook = Rulebook(retrieval.rules, catalogue)
+        request = SearchRequest(
+            depth=retrieval.depth,
+            allowed=self.rulebook.allowed,
+            groups=np.array(retrieval.groups, bool).reshape(-1, catalogue.size),
+            per_group=retrieval.per_group,
+            needs_all_scores=bool(others) or self.rulebook.has_areas,
+        )
+        self.search = search_for(scorer, request)
+
+    def __call__(self, users: Block) -> Columns:
+        slices = users.slices(self.search.slice_users)
+        return Block.stacked([Block.of(self._columns(part)) for part in slices]).columns
+
+    def _columns(self, users: Block) -> Columns:
+        rulebook, k = self.rulebook, self.retrieval.k
+        exclusions = rulebook.exclusions(users)
+        items, scores, depths = self.search.top_items(users, exclusions)
+        columns: dict[str, Array | Ragged] = {
+            "items": items,
+            "scores": items.with_values(scores),
+            "depth": depths,
+            "popular": exclusions.first_allowed(rulebook.by_popularity, k),
+            "trending": exclusions.first_allowed(rulebook.by_trend, k),
+        }
+        if self.retrieval.reasons:
+            reasons = explain(self.scorer, users, items, rulebook.blocked)
+            columns["because"] = items.with_values(reasons.because)
+        for key, other in self.others.items():
+            scores = other.score(users, exclusions.apply)[items.owners(), items.values]
+            columns[f"scores_{key}"] = items.with_values(scores)
+        return columns

@@ -1,4 +1,14 @@
-"""From a table of candidates to tables of lists."""
+"""From a table of candidates to finished lists. Each block of users takes these steps:
+
+1. The re-rankers run: first those of the rules, such as boosts, and then the recipe's chain.
+2. The rules that arrange a list place pins and new items, and fill it within the caps. Without such
+   rules, the list is simply the chain's first k items.
+3. The fallback fills a list that is still short.
+4. The finished list is tested against the re-rankers' guarantees.
+
+Whatever has to see all users, as exposure prices do, is fitted beforehand, in `ListMaker._fit`.
+Published and measured lists are made by the same `Finisher`.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,211 +21,54 @@ from pyspark.sql import functions as F
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.dataset.folds import Fold
 from evenhand.dataset.settings import Fallback
+from evenhand.deferred import njit
 from evenhand.metrics.list_stats import POPULAR
 from evenhand.recommend.candidates import candidates
 from evenhand.recommend.recipe import Recipe
+from evenhand.recommend.rerankers.base import Candidates, Chains, GuaranteeCheck, Pool
 from evenhand.recommend.rerankers.chain import (
-    Candidates,
     Chain,
-    Chains,
-    active,
+    active_steps,
     chain_warnings,
+    fit_chains,
     guarantee_checks,
 )
-from evenhand.recommend.rerankers.pool import Pool
-from evenhand.recommend.rules.arranging import Arranger
-from evenhand.recommend.rules.boost import boosting
-from evenhand.recommend.rules.draft import FinishedLists, cut, top_items
-from evenhand.recommend.rules.settings import Rules
+from evenhand.recommend.rules.draft import FinishedLists, finite_float32
+from evenhand.recommend.rules.rulebook import Arranger
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block, Columns, map_partitions
 from evenhand.spark.ragged import Array, Ragged
 from evenhand.spark.tasks import unwrap_task_errors
 
-# Few enough for a chain's arrays to stay in the processor's cache.
+# A slice of users has few enough candidates for a chain's arrays to stay in the processor's cache.
 SLICE_CANDIDATES = 250_000
-# Arranging lists within geographic rules marks a slice's users × items, a byte each.
+# Arranging lists within users' areas marks a slice's users × items, a byte each.
 SLICE_CELLS = 100_000_000
-MISSED = "missed_"
+
 # Marks some users of a block of candidates.
-Users = Callable[[Block], Array]
-
-
-@dataclass(frozen=True)
-class Finisher:
-    """Turns what one recipe's chain leaves into its lists."""
-
-    k: int
-    fallback: Fallback
-    shares: Array
-    # The chains whose pools it reads, which end with the whole one.
-    chains: list[Chain]
-    promised: list[Callable[[Ragged], Array]]
-    arranger: Arranger | None
-
-    def listed(self, pools: Sequence[Pool]) -> FinishedLists:
-        if self.arranger:
-            return self.arranger(pools)
-        return cut(pools[-1], self.k, self.fallback, self.shares)
-
-    def items(self, pools: Sequence[Pool]) -> Ragged:
-        return self.listed(pools).items if self.arranger else self.before_rules(pools)
-
-    def before_rules(self, pools: Sequence[Pool]) -> Ragged:
-        return top_items(pools[-1], self.k, self.fallback)
-
-    def because(self, listed: FinishedLists, block: Block) -> Ragged:
-        """Each entry's reason: the model's if it chose the entry, or else that of a new item."""
-        because = np.full(len(listed.sources), tables.NO_REASON, np.int32)
-        from_model, is_new = (listed.sources == x for x in (tables.FROM_MODEL, tables.NEW))
-        because[from_model] = block.ragged("because").values[listed.origins[from_model]]
-        if self.arranger and self.arranger.newcomers:
-            new = listed.items.where(is_new)
-            because[is_new] = self.arranger.newcomers.most_alike(block, new)
-        return listed.items.with_values(because)
-
-    def missed(self, lists: Ragged, pools: Sequence[Pool]) -> Array:
-        """Marks the lists that break a guarantee. One that is all fallback was promised nothing."""
-        missed = np.zeros(lists.size, bool)
-        for falls_short in self.promised:
-            missed |= falls_short(lists)
-        return missed & (pools[-1].depth > 0)
-
-
-@dataclass(frozen=True)
-class ListMaker:
-    """Makes the lists of recipes that share a table of candidates, on Spark or in one block."""
-
-    candidates: DataFrame | Block
-    catalogue: Catalogue
-    # How many have candidates, if that is not about the number of training users.
-    users: int | None = None
-
-    def labelled(
-        self,
-        recipes: Mapping[str, Recipe],
-        where: Users | None = None,
-        impersonal: Sequence[str] = (POPULAR,),
-    ) -> DataFrame:
-        """Makes the lists of several recipes in one pass, for measuring.
-
-        A row has `user`, `history`, `truth`, the candidates' `depth`, and a `list_column` for each
-        label and for each of the `impersonal` lists. A chain with a guarantee also gets the flag
-        `missed_<label>`. Only users who meet `where` get a row, but the chains are fitted on all.
-        """
-        ready, finishers = self._fit(list(recipes.values()))
-        by_label = dict(zip(recipes, finishers, strict=True))
-
-        def kernel(block: Block) -> Columns:
-            found: dict[str, Array | Ragged] = {
-                tables.list_column(label): block.ragged(label) for label in impersonal
-            }
-            waiting = ready.pools(block)
-            for label, finisher in by_label.items():
-                pools = list(islice(waiting, len(finisher.chains)))
-                lists = found[tables.list_column(label)] = finisher.items(pools)
-                found[MISSED + label] = finisher.missed(lists, pools)
-            return found
-
-        columns = ["history array<int>, truth array<int>, depth int"]
-        columns += [f"`{tables.list_column(x)}` array<int>" for x in (*impersonal, *recipes)]
-        columns += [f"`{MISSED}{x}` boolean" for x, own in by_label.items() if own.promised]
-        return self._map([*recipes.values()], kernel, ", ".join(columns), where)
-
-    def final(self, recipe: Recipe) -> DataFrame:
-        """Makes one recipe's lists for publishing, as `tables.LISTS` with two further columns.
-
-        `missed` marks the lists that break one of the chain's guarantees as the chain leaves them,
-        and `overridden` those that break one only after the rules.
-        """
-        schema = tables.LISTS.removeprefix("user int, ") + ", missed boolean, overridden boolean"
-        if "because" in self.candidates.columns:
-            schema += f", {tables.BECAUSE}"
-        return self._map([recipe], self.final_kernel(recipe), schema)
-
-    def final_kernel(self, recipe: Recipe) -> Callable[[Block], Columns]:
-        """The function that gives the columns of `final` for any block of the candidates."""
-        ready, (plain, finisher) = self._fit([recipe.without_list_rules().but(rerank=()), recipe])
-
-        def kernel(block: Block) -> Columns:
-            base, *pools = ready.pools(block)
-            items, sources, scores, _ = listed = finisher.listed(pools)
-            missed = broken = finisher.missed(items, pools)
-            if finisher.arranger and finisher.promised:
-                missed = finisher.missed(finisher.before_rules(pools), pools)
-            return {
-                **({"because": finisher.because(listed, block)} if "because" in block else {}),
-                "items": items,
-                "scores": items.with_values(scores),
-                "sources": items.with_values(sources),
-                "base": plain.items([base]),
-                "missed": missed,
-                "overridden": broken & ~missed,
-            }
-
-        return kernel
-
-    def _fit(self, recipes: Sequence[Recipe]) -> tuple[Chains, list[Finisher]]:
-        k, depth = recipes[0].k, recipes[0].candidate_depth
-        size = (self.users or self.catalogue.training_users) * depth
-        candidates = Candidates(self.candidates, self.catalogue, k, size)
-        arrangers: dict[str, Arranger] = {}
-
-        def arranger_of(rules: Rules) -> Arranger:
-            if (key := rules.model_dump_json()) not in arrangers:
-                arrangers[key] = Arranger(rules, self.catalogue, k, candidates)
-            return arrangers[key]
-
-        def finisher_of(recipe: Recipe) -> Finisher:
-            rules, chain = recipe.rules, active(recipe.rerank)
-            plain = k, rules.fallback, self.catalogue.shares(rules.fallback)
-            if not rules.arranges_lists:
-                return Finisher(*plain, [chain], guarantee_checks(chain, self.catalogue, k), None)
-            chains = [(*boosting(rules), *chain[:end]) for end in range(len(chain) + 1)]
-            promised = guarantee_checks(chain, self.catalogue.with_untrained, k)
-            return Finisher(*plain, chains, promised, arranger_of(rules))
-
-        finishers = list(map(finisher_of, recipes))
-        return Chains.fit((x for own in finishers for x in own.chains), candidates), finishers
-
-    def _map(
-        self,
-        recipes: Sequence[Recipe],
-        kernel: Callable[[Block], Columns],
-        schema: str,
-        where: Users | None = None,
-    ) -> DataFrame:
-        assert isinstance(self.candidates, DataFrame)
-        rows = max(1, SLICE_CANDIDATES // recipes[0].candidate_depth)
-        if any(recipe.rules.arranges_lists for recipe in recipes):
-            rows = min(rows, max(1, SLICE_CELLS // self.catalogue.numbered_items))
-
-        def run(blocks: Iterator[Block]) -> Iterator[Columns]:
-            for block in (block.where(where(block)) if where else block for block in blocks):
-                yield from ({**part.columns, **kernel(part)} for part in block.slices(rows))
-
-        return map_partitions(self.candidates, run, f"user int, {schema}")
+UserFilter = Callable[[Block], Array]
 
 
 @dataclass(frozen=True)
 class FinalLists:
-    """Every user's list, and what there is to say about those that fall short."""
+    """Every user's list, and what there is to say about those that break a guarantee."""
 
     # `tables.LISTS`, for every user of the fold.
     lists: DataFrame
-    # How many fall short of the chain's guarantees, and how many more do so after the rules. It has
-    # only the counts that apply.
+    # How many lists break the chain's guarantees, and how many more do so after the rules. A count
+    # that does not apply to the recipe is left out.
     counts: dict[str, int]
     warnings: list[str]
 
 
 @unwrap_task_errors()
 def make_lists(recipe: Recipe, fold: Fold) -> FinalLists:
-    """Makes every user's list from a resolved recipe. The fold keeps them as its `lists`."""
-    lists = ListMaker(candidates(recipe, fold), fold.catalogue, fold.training.users).final(recipe)
+    """Makes every user's list from a resolved recipe. The fold keeps them as its table "lists"."""
+    lists = ListMaker.of(recipe, fold).final(recipe)
     flags, totals = ("missed", "overridden"), Observation()
     counted = lists.observe(totals, *(F.count_if(flag).alias(flag) for flag in flags))
     kept = fold.tables.keep("lists", counted.drop(*flags))
+
     missed, overridden = (totals.get[flag] for flag in flags)
     counts, warnings = {}, chain_warnings(recipe.rerank, fold.catalogue, recipe.k, missed)
     if guarantee_checks(recipe.rerank, fold.catalogue, recipe.k):
@@ -225,3 +78,208 @@ def make_lists(recipe: Recipe, fold: Fold) -> FinalLists:
     if overridden:
         warnings.append(f"In {overridden:,} of the lists, a rule overrode FA*IR's guarantee.")
     return FinalLists(kept, counts, warnings)
+
+
+def missed_column(label: str) -> str:
+    """Returns the column of `ListMaker.labelled` that flags the lists that break a guarantee."""
+    return f"missed_{label}"
+
+
+@dataclass(frozen=True)
+class ListMaker:
+    """Makes the lists of recipes that share a table of candidates, on Spark or in one block."""
+
+    candidates: DataFrame | Block
+    catalogue: Catalogue
+    # How many rows have candidates, if that is not about the number of training users.
+    users: int | None = None
+
+    @staticmethod
+    def of(recipe: Recipe, fold: Fold) -> "ListMaker":
+        return ListMaker(candidates(recipe, fold), fold.catalogue, fold.training.users)
+
+    def final(self, recipe: Recipe) -> DataFrame:
+        """Makes one recipe's lists for publishing, as `tables.LISTS` with two further columns.
+
+        `missed` flags the lists that break one of the chain's guarantees as the chain leaves them,
+        and `overridden` those that break one only after the rules.
+        """
+        schema = f"{tables.LISTS}, missed boolean, overridden boolean"
+        if "because" in self.candidates.columns:
+            schema += f", {tables.BECAUSE}"
+        return self._map([recipe], self.final_kernel(recipe), schema)
+
+    def final_kernel(self, recipe: Recipe) -> Callable[[Block], Columns]:
+        """Returns the function that gives the columns of `final` for a block of the candidates."""
+        base_recipe = recipe.without_list_rules().but(rerank=())
+        chains, (base_finisher, finisher) = self._fit([base_recipe, recipe])
+
+        def kernel(block: Block) -> Columns:
+            base_pool, *pools = chains.pools(block)
+            lists = finisher.lists(pools)
+            missed = broken = finisher.breaks_guarantee(lists.items, pools)
+            if finisher.arranger and finisher.guarantees:
+                missed = finisher.breaks_guarantee(finisher.items_before_rules(pools), pools)
+            return {
+                **({"because": finisher.reasons(lists, block)} if "because" in block else {}),
+                "items": lists.items,
+                "scores": lists.items.with_values(lists.scores),
+                "sources": lists.items.with_values(lists.sources),
+                "base": base_finisher.items([base_pool]),
+                "missed": missed,
+                "overridden": broken & ~missed,
+            }
+
+        return kernel
+
+    def labelled(
+        self,
+        recipes: Mapping[str, Recipe],
+        where: UserFilter | None = None,
+        impersonal: Sequence[str] = (POPULAR,),
+    ) -> DataFrame:
+        """Makes the lists of several recipes in one pass, for measuring.
+
+        Args:
+            recipes: The recipes, by label.
+            where: Marks the users who get a row. The chains are fitted on all users all the same.
+            impersonal: The fallbacks, "popular" and "trending", whose lists come along.
+
+        Returns:
+            `user`, `history`, `truth`, the candidates' `depth`, a `list_column` for each label and
+            each fallback, and a `missed_column` for each label whose chain has a guarantee.
+        """
+        chains, finishers = self._fit(list(recipes.values()))
+        by_label = dict(zip(recipes, finishers, strict=True))
+
+        def kernel(block: Block) -> Columns:
+            columns: dict[str, Array | Ragged] = {
+                tables.list_column(label): block.ragged(label) for label in impersonal
+            }
+            all_pools = chains.pools(block)
+            for label, finisher in by_label.items():
+                pools = list(islice(all_pools, len(finisher.chains)))
+                items = columns[tables.list_column(label)] = finisher.items(pools)
+                columns[missed_column(label)] = finisher.breaks_guarantee(items, pools)
+            return columns
+
+        guaranteed = [label for label, finisher in by_label.items() if finisher.guarantees]
+        fields = [
+            "user int, history array<int>, truth array<int>, depth int",
+            *(f"`{tables.list_column(label)}` array<int>" for label in (*impersonal, *recipes)),
+            *(f"`{missed_column(label)}` boolean" for label in guaranteed),
+        ]
+        return self._map([*recipes.values()], kernel, ", ".join(fields), where)
+
+    def _fit(self, recipes: Sequence[Recipe]) -> tuple[Chains, list["Finisher"]]:
+        """Fits the recipes' rules and chains. The chains are those of each finisher in turn."""
+        catalogue, k = self.catalogue, recipes[0].k
+        size = (self.users or catalogue.training_users) * recipes[0].candidate_depth
+        everyone = Candidates(self.candidates, catalogue, k, size)
+        # Recipes with equal rules share an arranger, which may take a pass over all users to make.
+        arrangers: dict[str, Arranger] = {}
+
+        def finisher_of(recipe: Recipe) -> Finisher:
+            rules, chain = recipe.rules, active_steps(recipe.rerank)
+            fallback = rules.fallback, catalogue.shares(rules.fallback)
+            if not rules.arranges_lists:
+                return Finisher(k, *fallback, [chain], guarantee_checks(chain, catalogue, k), None)
+            if (key := rules.model_dump_json()) not in arrangers:
+                arrangers[key] = Arranger(rules, catalogue, k, everyone)
+            chains = [(*rules.steps_before_chain(), *chain[:end]) for end in range(len(chain) + 1)]
+            guarantees = guarantee_checks(chain, catalogue.with_untrained, k)
+            return Finisher(k, *fallback, chains, guarantees, arrangers[key])
+
+        finishers = [finisher_of(recipe) for recipe in recipes]
+        all_chains = [chain for finisher in finishers for chain in finisher.chains]
+        return fit_chains(all_chains, everyone), finishers
+
+    def _map(
+        self,
+        recipes: Sequence[Recipe],
+        kernel: Callable[[Block], Columns],
+        schema: str,
+        where: UserFilter | None = None,
+    ) -> DataFrame:
+        """Runs the kernel on Spark, on slices of the users that `where` marks."""
+        assert isinstance(self.candidates, DataFrame)
+        slice_users = max(1, SLICE_CANDIDATES // recipes[0].candidate_depth)
+        if any(recipe.rules.arranges_lists for recipe in recipes):
+            slice_users = min(slice_users, max(1, SLICE_CELLS // self.catalogue.numbered_items))
+
+        def run(blocks: Iterator[Block]) -> Iterator[Columns]:
+            for block in blocks:
+                users = block.where(where(block)) if where else block
+                yield from ({**part.columns, **kernel(part)} for part in users.slices(slice_users))
+
+        return map_partitions(self.candidates, run, schema)
+
+
+@dataclass(frozen=True)
+class Finisher:
+    """Turns the pools that one recipe's re-rankers leave into its lists, for a block of users."""
+
+    k: int
+    fallback: Fallback
+    # Each item's score as an entry of the fallback.
+    fallback_scores: Array
+    # The chains whose pools it takes. That is the whole chain, and for an arranger first each of
+    # its beginnings.
+    chains: list[Chain]
+    guarantees: list[GuaranteeCheck]
+    # None if no rule arranges the lists.
+    arranger: Arranger | None
+
+    def lists(self, pools: Sequence[Pool]) -> FinishedLists:
+        """Returns the finished lists, with their sources and scores."""
+        if self.arranger:
+            return self.arranger(pools)
+        items, top = self.items_before_rules(pools), pools[-1].top(self.k)
+        lists = FinishedLists.of_fallback(items, self.fallback, self.fallback_scores)
+        from_model = items.positions() < top.depth[items.owners()]
+        lists.sources[from_model] = tables.FROM_MODEL
+        lists.scores[from_model] = finite_float32(top.scores)
+        lists.origins[from_model] = top.origins
+        return lists
+
+    def items(self, pools: Sequence[Pool]) -> Ragged:
+        """Returns only the items of the finished lists, which is all that a metric reads."""
+        return self.arranger(pools).items if self.arranger else self.items_before_rules(pools)
+
+    def items_before_rules(self, pools: Sequence[Pool]) -> Ragged:
+        """Returns each user's first k items after the chain, filled up from the fallback."""
+        top = pools[-1].top(self.k)
+        if self.fallback == "none" or (top.depth == self.k).all():
+            return top.items
+        lists = top.items.padded(-1, self.k)
+        _fill_up(lists, top.depth, top.block.ragged(self.fallback).padded(-1, self.k))
+        return Ragged.from_padded(lists, lists >= 0)
+
+    def breaks_guarantee(self, items: Ragged, pools: Sequence[Pool]) -> Array:
+        """Flags the lists that break a guarantee. One that is all fallback was promised nothing."""
+        broken = np.zeros(items.size, bool)
+        for check in self.guarantees:
+            broken |= check(items)
+        return broken & (pools[-1].depth > 0)
+
+    def reasons(self, lists: FinishedLists, block: Block) -> Ragged:
+        """Returns each entry's reason, from the model or from the rule that placed the entry."""
+        because = np.full(len(lists.sources), tables.NO_REASON, np.int32)
+        from_model = lists.sources == tables.FROM_MODEL
+        because[from_model] = block.ragged("because").values[lists.origins[from_model]]
+        for placer in self.arranger.placers if self.arranger else ():
+            placer.give_reasons(block, lists, because)
+        return lists.items.with_values(because)
+
+
+@njit(cache=True)
+def _fill_up(lists: Array, lengths: Array, fallback: Array) -> None:
+    """Appends to each short row the user's fallback items that it does not hold yet, in place."""
+    for user, from_model in enumerate(lengths):
+        length = from_model
+        for item in fallback[user]:
+            if length == lists.shape[1]:
+                break
+            if item not in lists[user, :from_model]:
+                lists[user, length] = item
+                length += 1

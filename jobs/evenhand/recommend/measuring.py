@@ -1,4 +1,4 @@
-"""Measures the lists that recipes make against a fold's held-out events."""
+"""Measures recipes against a fold's held-out events, and spends their accuracy budgets."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,8 +11,9 @@ from evenhand.dataset.folds import Fold
 from evenhand.metrics.evaluation import Evaluation
 from evenhand.metrics.evaluator import Evaluator, depth_column
 from evenhand.metrics.list_stats import POPULAR, SKYLINE, TRENDING
+from evenhand.recommend.budget import Budget, chains_to_try, choose_strength
 from evenhand.recommend.candidates import candidates, candidates_table_name, generate_candidates
-from evenhand.recommend.lists import MISSED, ListMaker, Users
+from evenhand.recommend.lists import ListMaker, UserFilter, missed_column
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rerankers.chain import protected_items
 from evenhand.spark.blocks import Block, Totals, never_broadcast, sum_blocks
@@ -21,25 +22,16 @@ from evenhand.spark.tables import list_column
 from evenhand.spark.tasks import unwrap_task_errors
 
 
-def is_test_user(users: Block) -> Array:
-    """Marks the test users."""
-    return users.ragged("truth").lengths > 0
-
-
-def _with_candidates(users: Block) -> Array:
-    return np.asarray(users["depth"] > 0)
-
-
 @dataclass(frozen=True)
 class Measurement:
     """The metrics of several recipes on one fold, and the lists behind them."""
 
     evaluation: Evaluation
-    # For each label whose chain gives a guarantee, how many test users' lists fall short of it.
+    # For each label whose chain gives a guarantee, how many test users' lists break it.
     missed: dict[str, int]
     # A row for each test user, with `user`, `history`, `truth` and the `columns`.
     lists: DataFrame
-    # The column of `lists` that holds each label's lists, the impersonal ones too.
+    # The column of `lists` that holds each label's lists, those of `popular` and `trending` too.
     columns: dict[str, str]
 
 
@@ -49,48 +41,55 @@ def measure(
     fold: Fold,
     baselines: Mapping[str, str] | None = None,
     *,
-    where: Users | None = None,
+    where: UserFilter | None = None,
     keep_lists: bool = False,
 ) -> Measurement:
-    """Measures the lists of recipes, by label, beside `popular` and `trending`. All share one k.
+    """Measures the lists of any number of recipes, beside `popular` and `trending`, in one pass.
 
-    `baselines` names the label that each label's changes count from; by default that is `base`.
-    `where` narrows the test users down. With `keep_lists` the fold keeps the lists, so reading
-    them again does not make them again.
+    Args:
+        recipes: The recipes, by label. All must have the same k.
+        fold: A fold with held-out events. Candidates that it does not have yet are made now.
+        baselines: For each label, the label that its changes count from. By default that is "base".
+        where: Narrows the test users down.
+        keep_lists: Whether the fold keeps the lists, so that reading them does not make them again.
     """
     generate_candidates(recipes.values(), fold)
+    first, catalogue = next(iter(recipes.values())), fold.catalogue
     # Lists that were made elsewhere come without `trending`, and a recipe may bear that name.
-    offered = candidates(next(iter(recipes.values())), fold).columns
-    impersonal = [x for x in (POPULAR, TRENDING) if x in offered and x not in recipes]
+    available = candidates(first, fold).columns
+    impersonal = [name for name in (POPULAR, TRENDING) if name in available and name not in recipes]
+
     # In Spark the labels go by number, since a label may hold any character.
     numbers = {label: str(number) for number, label in enumerate(recipes)}
-    numbered = {numbers[label]: each for label, each in recipes.items()}
+    numbered = {numbers[label]: recipe for label, recipe in recipes.items()}
     # Where a fold has `cases`, they hold the truth, and its rows have none.
-    wanted = [is_test_user] if fold.cases is None else []
-    lists, depths = _lists_by_user(numbered, fold, [*wanted, *filter(None, [where])], impersonal)
+    filters = ([is_test_user] if fold.cases is None else []) + ([where] if where else [])
+    lists, depth_columns = _lists_by_user(numbered, fold, filters, impersonal)
     if fold.cases is not None:
         lists = fold.cases.join(never_broadcast(lists.drop("truth")), "user", "inner")
     if keep_lists:
         lists = fold.tables.keep("lists", lists)
 
-    catalogue, k = fold.catalogue, next(iter(recipes.values())).k
     labels = [*impersonal, *recipes, *([] if catalogue.coordinates is None else [SKYLINE])]
     chains = {label: recipe.rerank for label, recipe in recipes.items()}
-    protected = protected_items(chains, labels, catalogue, k)
-    evaluator = Evaluator(labels, catalogue, k, baselines, protected)
+    protected = protected_items(chains, labels, catalogue, first.k)
+    evaluator = Evaluator(labels, catalogue, first.k, baselines, protected)
     columns = {label: list_column(numbers.get(label, label)) for label in (*impersonal, *recipes)}
-    flags = {label: MISSED + n for label, n in numbers.items() if MISSED + n in lists.columns}
+    # For each column that the evaluator reads, its name in Spark.
+    spark_names = {"history": "history", "truth": "truth"}
+    spark_names |= {list_column(label): column for label, column in columns.items()}
+    spark_names |= {depth_column(label): depth_columns[n] for label, n in numbers.items()}
+    flags = {label: missed_column(number) for label, number in numbers.items()}
+    flags = {label: flag for label, flag in flags.items() if flag in lists.columns}
 
-    def totals(block: Block) -> Totals:
-        named = {list_column(label): block.batch[column] for label, column in columns.items()}
-        named |= {depth_column(label): block.batch[depths[n]] for label, n in numbers.items()}
-        users = {name: block.batch[name] for name in ("history", "truth")}
-        missed = {(MISSED, label): int(block[flag].sum()) for label, flag in flags.items()}
-        return evaluator.totals(Block.of(users | named)) | missed
+    def block_totals(block: Block) -> Totals:
+        renamed = Block.of({name: block.batch[column] for name, column in spark_names.items()})
+        missed = {("missed", label): int(block[flag].sum()) for label, flag in flags.items()}
+        return evaluator.totals(renamed) | missed
 
-    found = sum_blocks(lists, totals)
-    missed = {label: found.get((MISSED, label), 0) for label in flags}
-    return Measurement(evaluator.result(found), missed, lists, columns)
+    totals = sum_blocks(lists, block_totals)
+    missed = {label: totals.get(("missed", label), 0) for label in flags}
+    return Measurement(evaluator.result(totals), missed, lists, columns)
 
 
 def measure_reranking(
@@ -101,35 +100,81 @@ def measure_reranking(
     It leaves out the rules that arrange lists, since no strength changes what they ask for. It also
     leaves out the users who get only the fallback: they lose nothing, and would hide the cost.
     """
-    unruled = {label: recipe.without_list_rules() for label, recipe in recipes.items()}
+    # These candidates, with the reserves that boosts need, may serve the whole recipes later.
     generate_candidates(recipes.values(), fold)
-    return measure(unruled, fold, baselines, where=_with_candidates).evaluation
+    plain = {label: recipe.without_list_rules() for label, recipe in recipes.items()}
+    return measure(plain, fold, baselines, where=_has_candidates).evaluation
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """A recipe with its budget spent. A step that the budget could not afford stays off."""
+
+    recipe: Recipe
+    budget: Budget | None = None
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.budget.warnings if self.budget else []
+
+
+def resolve(recipe: Recipe, validation: Fold | None) -> Resolved:
+    """Chooses the strength that the recipe's accuracy budget buys, if it has a budget.
+
+    Args:
+        recipe: Any recipe.
+        validation: The fold on which the strengths are measured. Without one, the budgeted step
+            takes its gentle default.
+    """
+    if not recipe.has_budget():
+        return Resolved(recipe.but())
+    measured = None
+    if validation:
+        chains = chains_to_try(recipe.rerank)
+        recipes = {label: recipe.but(rerank=chain) for label, chain in chains.items()}
+        measured = measure_reranking(recipes, validation)
+    budget = choose_strength(recipe.rerank, measured, has_rules=recipe.rules.arranges_lists)
+    return Resolved(recipe.but(rerank=budget.applied(recipe.rerank)), budget)
+
+
+def is_test_user(users: Block) -> Array:
+    """Marks the users who have held-out items."""
+    return users.ragged("truth").lengths > 0
+
+
+def _has_candidates(users: Block) -> Array:
+    return np.asarray(users["depth"] > 0)
 
 
 def _lists_by_user(
-    recipes: Mapping[str, Recipe], fold: Fold, wanted: Sequence[Users], impersonal: Sequence[str]
+    recipes: Mapping[str, Recipe],
+    fold: Fold,
+    filters: Sequence[UserFilter],
+    impersonal: Sequence[str],
 ) -> tuple[DataFrame, dict[str, str]]:
-    """Returns a row for each user who passes all the `wanted` tests, with every recipe's list.
+    """Makes every recipe's lists, and reads each table of candidates once for that.
 
-    It also returns, by label, the column that counts the user's candidates. Each table of
-    candidates is read once.
+    Returns:
+        A row for each user who passes all the `filters`; and for each label, the column that counts
+        the user's candidates.
     """
 
-    def where(users: Block) -> Array:
-        return np.asarray(np.all([is_wanted(users) for is_wanted in wanted], axis=0))
+    def passes(users: Block) -> Array:
+        return np.asarray(np.all([is_wanted(users) for is_wanted in filters], axis=0))
 
     by_table: dict[str, dict[str, Recipe]] = {}
     for label, recipe in recipes.items():
         by_table.setdefault(candidates_table_name(recipe), {})[label] = recipe
     frames: list[DataFrame] = []
-    depths: dict[str, str] = {}
-    for number, alike in enumerate(by_table.values()):
-        rows = candidates(next(iter(alike.values())), fold)
-        lister = ListMaker(rows, fold.catalogue, fold.training.users)
-        lists = lister.labelled(alike, where if wanted else None, () if frames else impersonal)
-        if frames:
-            lists = lists.drop("history", "truth").withColumnRenamed("depth", f"depth_{number}")
-        depths |= dict.fromkeys(alike, f"depth_{number}" if frames else "depth")
+    depth_columns: dict[str, str] = {}
+    for number, sharing in enumerate(by_table.values()):
+        # The first table brings the columns that all have in common.
+        is_first, depth = number == 0, f"depth_{number}" if number else "depth"
+        maker = ListMaker.of(next(iter(sharing.values())), fold)
+        lists = maker.labelled(sharing, passes if filters else None, impersonal if is_first else ())
+        if not is_first:
+            lists = lists.drop("history", "truth").withColumnRenamed("depth", depth)
         frames.append(lists)
+        depth_columns |= dict.fromkeys(sharing, depth)
     joined = reduce(lambda left, right: left.join(never_broadcast(right), "user", "inner"), frames)
-    return joined, depths
+    return joined, depth_columns

@@ -1,7 +1,4 @@
-"""A recipe: all that decides which lists come of a fold.
-
-Splits a recipe into its steps. It needs no Spark, so that stages' results can import it.
-"""
+"""A recipe: the settings that decide which lists come of a fold."""
 
 import datetime as dt
 from typing import Any, Self
@@ -14,62 +11,80 @@ from evenhand.metrics.list_stats import BASE
 from evenhand.models.base import AnyModel, Model
 from evenhand.recommend.rerankers.base import Reranker
 from evenhand.recommend.rerankers.chain import AnyChain, Chain, check_steps
-from evenhand.recommend.rules.settings import ARRANGING, Rules
+from evenhand.recommend.rules.settings import Rules
 from evenhand.settings import Settings, Share, as_lines
 
 
-def _default_chain(earlier: dict[str, Any]) -> Chain:
-    return tuple(map(Reranker.parse, earlier.get("model", Model).default_chain))
+def _default_chain(earlier_fields: dict[str, Any]) -> Chain:
+    return tuple(map(Reranker.parse, earlier_fields.get("model", Model).default_chain))
 
 
 class Recipe(Settings):
-    """A model proposes `depth` candidates that the rules allow, and the chain picks k of them.
+    """A model offers `depth` candidates that the rules allow, and the re-rankers pick k of them.
 
-    It prints as the lines of a pipeline file.
+    It takes the keys of a pipeline file, and prints as the lines of one.
+
+    Example:
+        >>> recipe = Recipe(model={"type": "ease"}, rerank=[{"type": "fair", "p": 0.5}])
+        >>> print(recipe.but(k=20))
+        model: {type: ease}
+        rerank:
+          - {type: fair, p: 0.5}
+        k: 20
     """
 
     model: AnyModel = Field(default_factory=lambda: Model.parse({"type": "als"}))
+    """The model that scores items for each user. By default it is `als`."""
     rerank: AnyChain = Field(default_factory=_default_chain)
+    """Up to 8 re-rankers, which are applied in order; `[]` for none. The run measures the lists
+    after each. By default, the chain is `eqnet` and then `fair`."""
     k: int = Field(10, ge=1, le=limits.MAX_K, strict=True)
+    """The length of a list."""
     depth: int = Field(200, ge=1, le=limits.MAX_DEPTH, strict=True)
+    """How many candidates the model gives the re-rankers for each user. It gives at least `k`."""
     rules: Rules = Rules()
+    """What a list may hold: blocks, caps, pins, boosts, new items and the fallback."""
+
+    def but(self, **changes: Any) -> "Recipe":
+        """Returns a copy with some settings changed. That of a `Pipeline` is a plain recipe.
+
+        Args:
+            **changes: New values for `model`, `rerank`, `k`, `depth` or `rules`.
+        """
+        return Recipe(**{name: getattr(self, name) for name in Recipe.model_fields} | changes)
+
+    def on(self, date: dt.date) -> "Recipe":
+        """Returns the recipe with the rules that are in force on that date."""
+        return self.but(rules=self.rules.on(date))
+
+    def without_list_rules(self) -> "Recipe":
+        """Returns the recipe with the same candidates, and no rule that arranges its lists."""
+        return self.but(rules=self.rules.without(lambda rule: rule.arranges_lists))
 
     @property
     def candidate_depth(self) -> int:
         return max(self.depth, self.k)
 
-    def but(self, **changes: Any) -> "Recipe":
-        """A plain recipe with these settings changed."""
-        return Recipe(**{name: getattr(self, name) for name in Recipe.model_fields} | changes)
-
-    def on(self, date: dt.date) -> "Recipe":
-        """A plain recipe with the rules that are in force on that date."""
-        return self.but(rules=self.rules.on(date))
-
-    def without_list_rules(self) -> "Recipe":
-        """A plain recipe with the same candidates, and no rule that arranges its lists."""
-        kept = {name: rule for name, rule in self.rules if name not in ARRANGING}
-        return self.but(rules=Rules(**kept))
-
     def top_level_models(self) -> list[Model]:
-        """Its own model, and those that its steps need."""
+        """Returns its model, and those that its re-rankers need."""
         return [self.model, *(model for step in self.rerank for model in step.needs().models)]
 
     def models(self) -> list[Model]:
-        """Every model that must be fitted for it, the parts of other models too."""
+        """Returns every model that must be fitted for it, the parts of other models too."""
         return [part for model in self.top_level_models() for part in model.parts()]
 
     def inputs(self) -> set[HistoryContent]:
-        """What its models read of the events."""
+        """Returns what its models read of the events, which the folds' histories must hold."""
         models = self.models()
         inputs: set[HistoryContent] = {model.input for model in models}
         return inputs | {"times"} if any(model.reads_times for model in models) else inputs
 
     def signals(self) -> set[Signal]:
+        """Returns the measures of popularity that its re-rankers read."""
         return {signal for step in self.rerank for signal in step.needs().signals}
 
     def has_budget(self) -> bool:
-        """Whether it has a choice to make on a validation fold."""
+        """Whether a re-ranker's strength has to be found on a validation fold."""
         return any(step.has_budget() for step in self.rerank)
 
     def __str__(self) -> str:
@@ -80,23 +95,35 @@ class Recipe(Settings):
         return "\n".join(f"    {line}" for line in str(self).splitlines())
 
     @model_validator(mode="after")
-    def _steps_can_serve_k(self) -> Self:
+    def _parts_fit_together(self) -> Self:
         check_steps(self.rerank, self.k)
-        self.rules.check_length(self.k)
+        self.rules.check(self.model, self.k)
         return self
 
-    @model_validator(mode="after")
-    def _allows_the_repeats_it_needs(self) -> Self:
-        self.rules.check(self.model)
-        return self
+
+def step_by_step(recipe: Recipe) -> dict[str, Recipe]:
+    """Returns the recipe cut off after each step, under the labels "base", "1_eqnet" and so on.
+
+    The rules that arrange lists are a last step of their own, such as "3_rules".
+    """
+    plain = recipe.without_list_rules()
+    steps = {BASE: plain.but(rerank=())}
+    for number, step in enumerate(recipe.rerank, 1):
+        steps[f"{number}_{step.short_name}"] = plain.but(rerank=recipe.rerank[:number])
+    if recipe.rules.arranges_lists:
+        steps[f"{len(steps)}_rules"] = recipe.but()
+    return steps
 
 
 class RerankSettings(Settings):
-    """What `evenhand rerank` and its Python function are asked to do."""
+    """The settings of `evenhand rerank` and `api.rerank`, which re-rank a caller's candidates."""
 
     steps: AnyChain
+    """The re-rankers, in order."""
     k: int = Field(ge=1, le=limits.MAX_K)
+    """The length of a list."""
     head_share: Share
+    """The share of the items that are not long tail."""
 
     @model_validator(mode="after")
     def _needs_only_the_candidates(self) -> Self:
@@ -105,15 +132,3 @@ class RerankSettings(Settings):
             if step.needs().models:
                 raise ValueError(f"{step.type} trains a model, so it runs only in a pipeline")
         return self
-
-
-def step_by_step(recipe: Recipe) -> dict[str, Recipe]:
-    """The recipe cut off after each step of its chain, labelled `base`, `1_eqnet` and so on.
-
-    Rules that arrange the lists are a last step of their own, such as `3_rules`.
-    """
-    labels = [BASE, *(f"{n}_{step.short_name}" for n, step in enumerate(recipe.rerank, 1))]
-    steps = {
-        x: recipe.without_list_rules().but(rerank=recipe.rerank[:n]) for n, x in enumerate(labels)
-    }
-    return steps | ({f"{len(labels)}_rules": recipe.but()} if recipe.rules.arranges_lists else {})

@@ -16,15 +16,14 @@ from scipy import sparse
 
 from evenhand.dataset.baskets import build_baskets, sampled_baskets
 from evenhand.dataset.catalogue import Catalogue
-from evenhand.dataset.folds import Fold
+from evenhand.dataset.folds import Fold, TrainingWindows
 from evenhand.dataset.histories import build_histories
 from evenhand.dataset.item_columns import item_values, membership_matrix
-from evenhand.dataset.table_store import TableStore
-from evenhand.dataset.windows import TrainingWindows
 from evenhand.models.shelf_training import ShelfTraining
 from evenhand.recommend.recipe import Recipe
-from evenhand.recommend.shelves import ITEM, TOGETHER, USER, Shelf
+from evenhand.recommend.shelves import ITEM, USER, Shelf
 from evenhand.spark.blocks import Block, Columns, map_blocks
+from evenhand.spark.parquet import TableStore
 from evenhand.spark.ragged import Ragged
 from evenhand.spark.tasks import partitions
 
@@ -58,7 +57,7 @@ def shelf_folds(
         if shelf.for_ == ITEM:
             view = for_items(fold, held_out)
             # Baskets hold only goals, so the fallback of "bought together" does too.
-            return view.with_goal_popularity() if recipe.model.type == TOGETHER else view
+            return view.with_goal_popularity() if recipe.model.reads_baskets else view
         if recipe.rules.repeats != fold.selection.repeats:
             return windows_of(name).adopt(_with_repeats_of(recipe, fold))
         return fold
@@ -144,11 +143,3 @@ def _with_rows(
         rows, catalogue, count, user_training=fold.training, baskets=partial(sampled_baskets, fold)
     )
     return replace(fold, training=training, cases=cases)
-
-
-def with_repeats(fold: Fold, repeats: bool, inputs: object) -> Fold:
-    selection, size = replace(fold.selection, repeats=repeats), fold.catalogue.size
-    rows = build_histories(
-        fold.log.timelines, selection, fold.numbers, size, inputs, fold.usual_value
-    )
-    return replace(fold, selection=selection, training=replace(fold.training, histories=rows))

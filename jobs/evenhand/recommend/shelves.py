@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field, field_serializer, field_validator
 
 from evenhand import limits
-from evenhand.models.base import AnyModel, Model
+from evenhand.models.base import AnyModel, Model, built_in_types
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rerankers.chain import AnyChain
 from evenhand.recommend.rules.settings import Rules
@@ -19,10 +19,7 @@ MAIN = ""
 USER, ITEM = "user", "item"
 TOGETHER = "together"
 ONLY_FOR_ITEMS = "the model together makes lists for items, so it needs a shelf with for: item"
-# On a shelf for items, these give the items whose factors point the same way.
 FACTOR_MODELS = ("als", "svd", "puresvd", "bpr")
-IMPERSONAL_MODELS = ("trending", "popular", "random")
-ITEM_MODELS = (*FACTOR_MODELS, TOGETHER, "item_knn", "ease", "sequence", *IMPERSONAL_MODELS)
 
 
 class Shelf(Settings):
@@ -73,10 +70,7 @@ class Shelf(Settings):
         model, k = self.model or self._default_model(main.model), self.k or main.k
         chain = main.rerank if self.rerank is None else self.rerank
         recipe = main.but(model=model, rerank=chain, k=k, rules=self._rules(main.rules, model, k))
-        if self.for_ != USER:
-            _check_model(model, IMPERSONAL_MODELS if self.column else ITEM_MODELS, self.for_)
-            for other in recipe.top_level_models()[1:]:
-                _check_model(other, ITEM_MODELS, self.for_)
+        check_lists_for(recipe, self.for_)
         return recipe
 
     def stated_rules(self, main: Recipe) -> Rules:
@@ -93,7 +87,7 @@ class Shelf(Settings):
         )
 
     def _default_model(self, main: Model) -> Model:
-        if self.for_ == USER or (self.for_ == ITEM and main.type in FACTOR_MODELS):
+        if self.for_ == USER or (self.for_ == ITEM and main.finds_similar_items):
             return main
         return Model.parse({"type": "trending" if self.column else "als"})
 
@@ -104,7 +98,7 @@ class Shelf(Settings):
         if self.for_ != USER:
             # Similar items and a category's best sellers are meant to be alike.
             rules["max_twins"] = None
-        if model.type == "repeat":
+        if model.offers_only_repeats:
             # What the user has never had is out of place under "buy again".
             rules |= {"fallback": "none", "new_items": 0}
         rules |= {key: getattr(self.rules, key) for key in self.rules.model_fields_set}
@@ -146,8 +140,25 @@ def rules_section(name: str) -> str:
     return "rules" if name == MAIN else f"shelves.{name}.rules"
 
 
-def _check_model(model: Model, able: tuple[str, ...], for_: str) -> None:
-    if not (model.is_own_code or model.type in able):
+def check_lists_for(recipe: Recipe, for_: str) -> None:
+    """Raises ValueError if the recipe's models cannot make lists for users, items or a column."""
+    if for_ == USER:
+        for model in recipe.models():
+            if USER not in model.lists_for:
+                raise ValueError(
+                    f"the model {model.type} makes lists for items, so it needs a shelf with "
+                    "for: item"
+                )
+        return
+    _require_model_for(recipe.model, ITEM if for_ == ITEM else "value", for_)
+    # A re-ranker's model may have no opinion of a value's row, but it must not need users.
+    for model in recipe.top_level_models()[1:]:
+        _require_model_for(model, ITEM, for_)
+
+
+def _require_model_for(model: Model, rows: str, for_: str) -> None:
+    if rows not in model.lists_for:
+        able = built_in_types(lambda model_class: rows in model_class.lists_for)
         raise ValueError(f"{model.type} cannot make lists for: {for_}; {', '.join(able)} can")
 
 

@@ -1,4 +1,4 @@
-"""Re-ranks the top of a list by a second model: Eq. 7 of Sánchez, Bellogín and Boratto (2023)."""
+"""The re-ranker `by_model`."""
 
 from __future__ import annotations
 
@@ -10,13 +10,16 @@ from evenhand import limits
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.deferred import np
 from evenhand.models.base import AnyModel
-from evenhand.recommend.rerankers.base import Needs, Reranker, Weight
-from evenhand.recommend.rerankers.pool import Pool, Rerank
+from evenhand.recommend.rerankers.base import Needs, Pool, Rerank, Reranker, Weight
 from evenhand.settings import describe
 
 
 class ByModel(Reranker):
-    """`lambda` is the weight of the incoming order, so 0 re-sorts by `model` alone."""
+    """Reorders the top of a list by a second model (Sánchez, Bellogín and Boratto, 2023, Eq. 7).
+
+    Candidates are ordered by `lambda` × their incoming rank + (1 − `lambda`) × their rank under the
+    second model, and ties keep their order. The next step sees only its k items.
+    """
 
     strength_name = "lambda"
     ladder = (0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0)
@@ -25,8 +28,11 @@ class ByModel(Reranker):
 
     type: Literal["by_model"] = "by_model"
     model: AnyModel
+    """The second model. An item that it does not score counts as 0."""
     lambda_: Weight = Field(0.5, alias="lambda")
+    """The weight of the incoming order. Smaller is stronger, and 0 sorts by `model` alone."""
     top: int = Field(20, ge=1, le=limits.MAX_DEPTH)
+    """How many of each user's first candidates it reorders. It takes at least `k`."""
 
     def needs(self) -> Needs:
         return Needs(models=[self.model])
@@ -37,12 +43,10 @@ class ByModel(Reranker):
         def rerank(pool: Pool) -> Pool:
             pool = pool.top(top)
             scores = pool.scores_by(self.model)
-            opinions = pool.items.with_values(np.where(np.isfinite(scores), scores, 0))
-            second_order = np.argsort(-opinions.padded(-np.inf), axis=1, kind="stable")
-            first_rank, second_rank = (
-                np.arange(second_order.shape[1]),
-                np.argsort(second_order, axis=1),
-            )
+            second_scores = pool.items.with_values(np.where(np.isfinite(scores), scores, 0))
+            second_order = np.argsort(-second_scores.padded(-np.inf), axis=1, kind="stable")
+            first_rank = np.arange(second_order.shape[1])
+            second_rank = np.argsort(second_order, axis=1)
             # The paper's scores fall evenly with rank, so blending ranks gives the same order.
             blend = np.round(weight * first_rank + (1 - weight) * second_rank, 9)
             order = np.argsort(blend, axis=1, kind="stable")[:, :k]
@@ -53,7 +57,7 @@ class ByModel(Reranker):
 
     @classmethod
     def compared(cls) -> list[dict[str, Any]]:
-        """Nothing, since only the user can say which second model is worth trying."""
+        """Returns nothing, since only the user can say which second model is worth trying."""
         return []
 
     @property

@@ -1,137 +1,43 @@
-"""Fits chains of re-rankers, and runs them on blocks of candidates."""
+"""A chain is a recipe's re-rankers, in order. This checks chains, fits them and asks them things.
+
+A user's own re-ranker is called only from here, so that its mistakes name its file and line.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator
 
 from evenhand import own_code
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.deferred import np
-from evenhand.recommend.rerankers.base import Needs, Reranker, Reserves
-from evenhand.recommend.rerankers.checked import fit_checked, guarantee_of, supervised
-from evenhand.recommend.rerankers.pool import Pool, Rerank
+from evenhand.recommend.rerankers.base import (
+    Candidates,
+    Chains,
+    GuaranteeCheck,
+    Needs,
+    Pool,
+    Rerank,
+    Reranker,
+    Reserves,
+    StepKeys,
+)
 from evenhand.settings import ByType
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array, Ragged
 
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
-
-
-# The keys of a chain's steps, from the first.
-Path = tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Candidates:
-    """All users' rows of `tables.CANDIDATES`, on Spark or in one block."""
-
-    rows: DataFrame | Block
-    catalogue: Catalogue
-    k: int
-    # About how many candidates the users have together.
-    size: int = 0
-
-
-@dataclass(frozen=True)
-class Chains:
-    """Several chains, fitted and ready to be sent to the executors."""
-
-    paths: Sequence[Path]
-    # The last step of each path, and of each beginning of one.
-    reranks: Mapping[Path, Rerank]
-
-    @staticmethod
-    def fit(chains: Iterable[Chain], candidates: Candidates) -> Chains:
-        """Fits the chains one position at a time, since a step may need its input to be fitted.
-
-        A step is fitted once, however many chains start with the same steps up to it.
-        """
-        chains = [active(chain) for chain in chains]
-        paths = [tuple(step.key for step in chain) for chain in chains]
-        reranks: dict[Path, Rerank] = {}
-        for position in range(max(map(len, chains), default=0)):
-            by_class: dict[type[Reranker], dict[Path, Reranker]] = {}
-            for chain, path in zip(chains, paths, strict=True):
-                for step in chain[position : position + 1]:
-                    by_class.setdefault(type(step), {})[path[: position + 1]] = step
-            for steps in by_class.values():
-                before = Chains([path[:-1] for path in steps], dict(reranks))
-                fitted = fit_checked(list(steps.values()), before, candidates)
-                reranks |= dict(zip(steps, fitted, strict=True))
-        return Chains(paths, reranks)
-
-    def pools(self, block: Block) -> Iterator[Pool]:
-        """Runs each chain on a block. Each reuses the steps that it shares with the one before."""
-        trail: dict[Path, Pool] = {(): Pool.of(block)}
-        for path in self.paths:
-            trail = {done: pool for done, pool in trail.items() if path[: len(done)] == done}
-            for end in range(len(trail), len(path) + 1):
-                trail[path[:end]] = self.reranks[path[:end]](trail[path[: end - 1]])
-            yield trail[path]
-
-
-def active(chain: Chain) -> Chain:
-    """The steps that are on. One that still has its budget was given no strength, so it is off."""
-    return tuple(step for step in chain if not step.has_budget())
-
-
-def reserves(steps: Iterable[Reranker], catalogue: Catalogue, k: int) -> Reserves:
-    """The reserves that satisfy all these steps at once."""
-    asked = [_reserves_of(step, catalogue, k) for step in steps]
-    distinct = {mask.tobytes(): mask for own in asked for mask in own.groups.values()}
-    groups = {str(number): mask for number, mask in enumerate(distinct.values())}
-    return Reserves(groups, max((own.each for own in asked), default=0))
-
-
-def guarantee_checks(chain: Chain, catalogue: Catalogue, k: int) -> list[Callable[[Ragged], Array]]:
-    """For each step that makes a promise, a function that marks the lists that break it."""
-    return list(filter(None, (guarantee_of(step, catalogue, k) for step in active(chain))))
-
-
-def chain_warnings(chain: Chain, catalogue: Catalogue, k: int, missed: int = 0) -> list[str]:
-    found = (supervised(step, lambda x: x.warnings(catalogue, k, missed)) for step in active(chain))
-    return list(dict.fromkeys(text for texts in found for text in texts))
-
-
-def protected_items(
-    chains: Mapping[str, Chain], labels: Sequence[str], catalogue: Catalogue, k: int
-) -> dict[str, Array]:
-    """The items that `demographic_disparity` is about, by label. Elsewhere they are the tail.
-
-    For the lists of a chain, they are those of its last step that protects any. Other labels, and
-    chains that only begin another, are there for comparison, so they follow the rest if all agree.
-    """
-
-    def protected_by(chain: Chain) -> Array:
-        for step in reversed(chain):
-            if groups := _reserves_of(step, catalogue, k).groups:
-                return np.asarray(np.logical_or.reduce(list(groups.values())))
-        return catalogue.tail
-
-    paths = {label: tuple(step.key for step in chain) for label, chain in chains.items() if chain}
-    beginnings = {path[:end] for path in paths.values() for end in range(len(path))}
-    masks = {label: protected_by(chains[label]) for label in paths}
-    whole = [masks[label] for label, path in paths.items() if path not in beginnings]
-    if whole and all(np.array_equal(whole[0], mask) for mask in whole):
-        return dict.fromkeys(labels, whole[0])
-    return masks
-
-
-def _reserves_of(step: Reranker, catalogue: Catalogue, k: int) -> Reserves:
-    return supervised(step, lambda x: x.reserves(catalogue, k))
-
-
 MAX_STEPS = 8
 
-
 Chain = tuple[Reranker, ...]
+T = TypeVar("T")
+
+
+# Settings
 
 
 def _is_a_chain(chain: Chain) -> Chain:
@@ -145,6 +51,9 @@ def _is_a_chain(chain: Chain) -> Chain:
     return chain
 
 
+AnyChain = Annotated[tuple[Annotated[Reranker, ByType()], ...], AfterValidator(_is_a_chain)]
+
+
 def check_steps(steps: Iterable[Reranker], k: int) -> None:
     """Raises ValueError if a step cannot make lists of k, and finds a user's mistakes early."""
     for step in steps:
@@ -154,7 +63,192 @@ def check_steps(steps: Iterable[Reranker], k: int) -> None:
             _check_declarations(step)
 
 
+def adjustable_position(chain: Chain) -> int:
+    """Returns the position of the step that a strength is for: the budgeted one, or the first."""
+    return next((position for position, step in enumerate(chain) if step.has_budget()), 0)
+
+
+def with_strength(
+    chain: Chain, strength: float | None = None, max_ndcg_loss: float | None = None
+) -> Chain:
+    """Gives the step at the chain's `adjustable_position` this strength or this budget.
+
+    Raises:
+        ValueError: The chain is empty, or that step cannot take the value.
+    """
+    if strength is None and max_ndcg_loss is None:
+        return chain
+    if not chain:
+        raise ValueError("the pipeline has no re-ranker to set a strength for")
+    at = adjustable_position(chain)
+    return (*chain[:at], chain[at].at(strength, max_ndcg_loss), *chain[at + 1 :])
+
+
+def active_steps(chain: Chain) -> Chain:
+    """Returns the steps that are on. One that still has its budget got no strength, and is off."""
+    return tuple(step for step in chain if not step.has_budget())
+
+
+# Fitting
+
+
+def fit_chains(chains: Iterable[Chain], candidates: Candidates) -> Chains:
+    """Fits chains one position at a time, since a step may need to see its input.
+
+    A step is fitted once, however many chains start with the same steps up to it. The steps of one
+    class at one position are fitted together.
+    """
+    chains = [active_steps(chain) for chain in chains]
+    paths = [tuple(step.key for step in chain) for chain in chains]
+    reranks: dict[StepKeys, Rerank] = {}
+    for position in range(max(map(len, chains), default=0)):
+        by_class: dict[type[Reranker], dict[StepKeys, Reranker]] = {}
+        for chain, path in zip(chains, paths, strict=True):
+            if position < len(chain):
+                step = chain[position]
+                by_class.setdefault(type(step), {})[path[: position + 1]] = step
+        for steps in by_class.values():
+            before = Chains([path[:-1] for path in steps], dict(reranks))
+            fitted = _fit_steps(list(steps.values()), before, candidates)
+            reranks |= dict(zip(steps, fitted, strict=True))
+    return Chains(paths, reranks)
+
+
+def reserves(steps: Iterable[Reranker], catalogue: Catalogue, k: int) -> Reserves:
+    """Returns the reserves that satisfy all these steps at once."""
+    by_step = [_reserves_of(step, catalogue, k) for step in steps]
+    distinct = {mask.tobytes(): mask for asked in by_step for mask in asked.groups.values()}
+    groups = {str(number): mask for number, mask in enumerate(distinct.values())}
+    return Reserves(groups, max((asked.each for asked in by_step), default=0))
+
+
+def guarantee_checks(chain: Chain, catalogue: Catalogue, k: int) -> list[GuaranteeCheck]:
+    """Returns, for each step that makes a promise, the function that flags lists that break it."""
+    checks = (_guarantee_of(step, catalogue, k) for step in active_steps(chain))
+    return [check for check in checks if check is not None]
+
+
+def chain_warnings(chain: Chain, catalogue: Catalogue, k: int, missed: int = 0) -> list[str]:
+    """Returns the steps' warnings, given that `missed` lists broke the chain's guarantees."""
+    by_step = (_call(step, step.warnings, catalogue, k, missed) for step in active_steps(chain))
+    return list(dict.fromkeys(text for texts in by_step for text in texts))
+
+
+def protected_items(
+    chains: Mapping[str, Chain], labels: Sequence[str], catalogue: Catalogue, k: int
+) -> dict[str, Array]:
+    """Returns, by label, a mask of the items that `demographic_disparity` is about.
+
+    For a chain's lists, they are the groups of its last step that has `reserves`, or else the long
+    tail. The other `labels`, and chains that only begin another, are there for comparison, so they
+    get the same items if all whole chains agree.
+    """
+
+    def protected_by(chain: Chain) -> Array:
+        for step in reversed(chain):
+            if groups := _reserves_of(step, catalogue, k).groups:
+                return np.asarray(np.logical_or.reduce(list(groups.values())))
+        return catalogue.tail
+
+    paths = {label: tuple(step.key for step in chain) for label, chain in chains.items() if chain}
+    beginnings = {path[:end] for path in paths.values() for end in range(len(path))}
+    masks = {label: protected_by(chains[label]) for label in paths}
+    of_whole_chains = [masks[label] for label, path in paths.items() if path not in beginnings]
+    if of_whole_chains and all(np.array_equal(of_whole_chains[0], x) for x in of_whole_chains):
+        return dict.fromkeys(labels, of_whole_chains[0])
+    return masks
+
+
+# Calling steps, and checking those that are a user's own code
+
+
+def _call(step: Reranker, method: Callable[..., T], *arguments: object) -> T:
+    """Calls a step's method. If the step is a user's, an exception names their file and line."""
+    if not step.is_own_code:
+        return method(*arguments)
+    own_code.ship(type(step))
+    with own_code.blaming(type(step)):
+        return method(*arguments)
+
+
+def _reserves_of(step: Reranker, catalogue: Catalogue, k: int) -> Reserves:
+    return _call(step, step.reserves, catalogue, k)
+
+
+def _guarantee_of(step: Reranker, catalogue: Catalogue, k: int) -> GuaranteeCheck | None:
+    check, step_class = _call(step, step.guarantee, catalogue, k), type(step)
+    if check is None or not step.is_own_code:
+        return check
+
+    def checked(lists: Ragged) -> Array:
+        with own_code.blaming(step_class):
+            missed = np.asarray(check(lists), bool)
+        if missed.shape != (lists.size,):
+            raise own_code.complaint(check, "it must return a flag for each list")
+        return missed
+
+    return checked
+
+
+def _fit_steps(steps: Sequence[Reranker], before: Chains, candidates: Candidates) -> list[Rerank]:
+    """Fits steps of one class. A user's class gets no held-out items, and has its pools checked."""
+    first, rows = steps[0], candidates.rows
+    if not first.is_own_code:
+        return first.fit_all(steps, before, candidates)
+    rows = rows.without_truth() if isinstance(rows, Block) else rows.drop("truth")
+    fitted = _call(first, first.fit_all, steps, before, replace(candidates, rows=rows))
+    if not isinstance(fitted, Sequence) or len(fitted) != len(steps):
+        raise own_code.complaint(first.fit_all, "it must return a function for each step")
+    overridden = first.fit_all if type(first).fit is Reranker.fit else first.fit
+    if not all(map(callable, fitted)):
+        raise own_code.complaint(overridden, "it must return a function from a Pool to a Pool")
+    checked: list[Rerank] = [_CheckedRerank(rerank, type(first)) for rerank in fitted]
+    own_code.require_sendable(checked, overridden)
+    return checked
+
+
+@dataclass(frozen=True)
+class _CheckedRerank:
+    """Runs a user's fitted step, and checks its result before anything else relies on it."""
+
+    rerank: Rerank
+    step_class: type
+
+    def __call__(self, pool: Pool) -> Pool:
+        # Other chains share the pool, so the step gets arrays that it may change.
+        copy = Pool(
+            pool.items.with_values(pool.items.values.copy()),
+            pool.scores.copy(),
+            pool.depth.copy(),
+            pool.origins.copy(),
+            pool.block.without_truth(),
+        )
+        with own_code.blaming(self.step_class):
+            result = self.rerank(copy)
+        if fault := _fault_in(result, pool):
+            raise own_code.complaint(self.rerank, fault)
+        return replace(result, scores=result.scores.astype(np.float64), block=pool.block)
+
+
+def _fault_in(result: object, before: Pool) -> str | None:
+    """Returns what is wrong with a step's result, or None if nothing is."""
+    if not isinstance(result, Pool):
+        return f"it returned {type(result).__name__}, but must return a Pool"
+    items, count = result.items, len(result.items.values)
+    if items.size != before.items.size or np.shape(result.depth) != (items.size,):
+        return f"it returned {items.size} users for {before.items.size}"
+    if not isinstance(result.scores, np.ndarray) or result.scores.shape != (count,):
+        return f"its scores have the shape {np.shape(result.scores)}, but must have {(count,)}"
+    if not np.isfinite(result.scores).all():
+        return "it returned scores that are NaN or infinite"
+    pairs = items.pair_keys()
+    if not np.isin(pairs, before.items.pair_keys()).all() or (result.depth > items.lengths).any():
+        return "it gave a user an item that was not among their candidates"
+    return "it gave a user an item twice" if len(np.unique(pairs)) < count else None
+
+
 def _check_declarations(step: Reranker) -> None:
+    """Checks a user's `needs`, and that the step accepts any strength that a budget may choose."""
     with own_code.blaming(type(step)):
         needs = step.needs()
     if not isinstance(needs, Needs):
@@ -169,26 +263,3 @@ def _check_declarations(step: Reranker) -> None:
             fault = f"a budget may choose {step.strength_name}={strength:g}, which it refuses"
             advice = "; set moves_in_jumps = True" if strength in between else ""
             raise own_code.complaint(type(step), fault + advice) from None
-
-
-AnyChain = Annotated[tuple[Annotated[Reranker, ByType()], ...], AfterValidator(_is_a_chain)]
-
-
-def adjustable_position(chain: Chain) -> int:
-    """The position of the step that a strength is meant for: the budgeted one, or the first."""
-    return next((at for at, step in enumerate(chain) if step.has_budget()), 0)
-
-
-def with_strength(
-    chain: Chain, strength: float | None = None, max_ndcg_loss: float | None = None
-) -> Chain:
-    """Gives the chain's `adjustable` step this strength or this budget.
-
-    Raises ValueError, as pydantic does, if the chain cannot take it.
-    """
-    if strength is None and max_ndcg_loss is None:
-        return chain
-    if not chain:
-        raise ValueError("the pipeline has no re-ranker to set a strength for")
-    at = adjustable_position(chain)
-    return (*chain[:at], chain[at].at(strength, max_ndcg_loss), *chain[at + 1 :])

@@ -1,15 +1,8 @@
-"""FA*IR (Zehlike et al., 2017 and 2022): every prefix of a list holds enough of each group.
-
-FA*IR's table of minimum counts, with the exact adjustment for testing every prefix.
-
-Zehlike et al. (2017) for one protected group and (2022) for several; the first is a case of the
-second. Arrays over counts have an axis for each group.
-"""
+"""The re-ranker `fair`, and the table of minimum counts that it enforces."""
 
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Callable
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
@@ -25,18 +18,27 @@ from evenhand import limits
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.dataset.item_columns import has_value
 from evenhand.deferred import njit, np
-from evenhand.recommend.rerankers.base import Needs, Reranker, Reserves
+from evenhand.recommend.rerankers.base import GuaranteeCheck, Needs, Rerank, Reranker, Reserves
 from evenhand.recommend.rerankers.groups import BANDS, bands
-from evenhand.recommend.rerankers.pool import Rerank
 from evenhand.settings import Share
 from evenhand.spark.ragged import Array, Ragged
 
 # The adjustment of the test weighs every vector of group counts at every position.
 MAX_FAIR_STATES = 5_000_000
+# Probabilities that are equal as fractions do occur, and rounding must not tell them apart.
+EQUAL_UP_TO = 1 + 1e-10
+
+Proportions = tuple[float, ...]
 
 
 class Fair(Reranker):
-    """`p` is the tail's proportion, or one for each group: a band, or a value of `column`."""
+    """FA*IR (Zehlike et al., 2017 and 2022): every prefix of a list holds enough protected items.
+
+    No prefix may hold so few that drawing each item with probability `p` would rarely do as badly.
+    A protected item moves up only as far as that asks, and never down; if it must, it comes from
+    past `depth`. Put this step last, since a later one can undo it, and after `eqnet` or `prices`,
+    since the others leave it nothing to bring in.
+    """
 
     strength_name = "p"
     ladder = (0.1, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.6, 0.7, 0.8, 0.9)
@@ -45,12 +47,23 @@ class Fair(Reranker):
 
     type: Literal["fair"] = "fair"
     p: Share | Annotated[dict[str, Share], Field(min_length=1)] = 0.3
+    """The strength: the long tail's proportion. In a top ten, 0.1 asks for nothing, 0.3 for one
+    item by rank 7, and 0.5 for one more by each of the ranks 5, 8 and 10. Or give a proportion for
+    each of several groups, adding up to at most 1: values of `column`, or else the popularity bands
+    `hits`, `middle` and `niche`, which hold 20%, 60% and 20% of the training events. The groups
+    are tested jointly, which allows 5 groups at k = 10, 4 at 20 and 2 at 169."""
     alpha: Share = 0.1
+    """The share of truly fair lists that the test may reject, over all their prefixes."""
     column: str | None = None
+    """The column of the items file whose values name the groups, as in
+    `{column: seller, p: {acme: 0.2}}`."""
     keep: int | None = Field(None, ge=1, le=limits.MAX_K)
+    """How many items to rank and pass on to the next step, if more than `k`. The test then covers
+    them all."""
 
     @property
     def groups(self) -> dict[str, float]:
+        """The proportion of each protected group, by its name."""
         return self.p if isinstance(self.p, dict) else {"tail": self.p}
 
     def length(self, k: int) -> int:
@@ -75,44 +88,46 @@ class Fair(Reranker):
         members = dict(zip(self.groups, self.members(catalogue), strict=True))
         return Reserves(members, self.length(k))
 
-    def guarantee(self, catalogue: Catalogue, k: int) -> Callable[[Ragged], Array]:
+    def guarantee(self, catalogue: Catalogue, k: int) -> GuaranteeCheck:
         members, table = self.members(catalogue), self.table(k)
         return lambda lists: _falls_short(lists, members, table)
 
     def warnings(self, catalogue: Catalogue, k: int, missed: int) -> list[str]:
-        found = [
+        warnings = [
             f"FA*IR's group {name!r} has no item with events, so no list can hold one."
             for name, members in self.reserves(catalogue, k).groups.items()
             if not members.any()
         ]
         if not self.table(k).any():
-            found.append(
+            warnings.append(
                 f"FA*IR with p={self.p} and alpha={self.alpha} constrains nothing in lists of "
                 f"{self.length(k)}; raise p or alpha."
             )
         if missed:
-            found.append(
+            warnings.append(
                 f"{missed:,} of the lists miss FA*IR's table: they have too few protected "
                 "candidates, or a later step undid it."
             )
-        return found
+        return warnings
 
     def members(self, catalogue: Catalogue) -> Array:
         """Marks the items of each of `groups`, as groups × items. An item may be in several."""
         if self.column:
-            return np.array([has_value(catalogue.items, self.column, [x]) for x in self.groups])
+            return np.array(
+                [has_value(catalogue.items, self.column, [name]) for name in self.groups]
+            )
         if isinstance(self.p, dict):
             band = bands(catalogue)
             return np.array([band == list(BANDS).index(name) for name in self.groups])
         return np.array([catalogue.tail])
 
     def table(self, k: int) -> Array:
-        """How many of each group a list must hold by each position."""
+        """Returns how many of each group a list must hold by each position."""
         return fair_table(self.length(k), tuple(self.groups.values()), self.alpha)
 
     @classmethod
     def compared(cls) -> list[dict[str, Any]]:
-        """The ladder without its two weakest proportions, which constrain nothing in a top ten."""
+        """Returns the ladder without its two weakest rungs, which ask nothing of a top ten."""
         return [{"p": cls.ladder[2:]}]
 
     @property
@@ -121,11 +136,11 @@ class Fair(Reranker):
 
     @field_validator("p", mode="wrap")
     @classmethod
-    def _holds_proportions(cls, given: Any, parse: ValidatorFunctionWrapHandler) -> Any:
-        if isinstance(given, dict):
-            given = {str(name): share for name, share in given.items()}
+    def _holds_proportions(cls, written: Any, parse: ValidatorFunctionWrapHandler) -> Any:
+        if isinstance(written, dict):
+            written = {str(name): share for name, share in written.items()}
         try:
-            p = parse(given)
+            p = parse(written)
         except ValidationError:
             raise ValueError("write a proportion between 0 and 1, or one for each group") from None
         if isinstance(p, dict) and sum(p.values()) > 1 + 1e-9:
@@ -150,20 +165,20 @@ def _rank(candidates: Ragged, members: Array, table: Array) -> Array:
     (offsets, items), (length, group_count) = candidates, table.shape
     places = np.full((len(offsets) - 1, length), -1)
     taken = np.zeros(len(items), np.bool_)
-    heads, counts = np.empty(group_count, np.int64), np.empty(group_count, np.int64)
+    firsts, counts = np.empty(group_count, np.int64), np.empty(group_count, np.int64)
     for user in range(len(places)):
         best, end = offsets[user], offsets[user + 1]
-        heads[:], counts[:] = best, 0
+        firsts[:], counts[:] = best, 0
         for rank in range(min(length, end - best)):
             while taken[best]:
                 best += 1
             pick = end
             for group in range(group_count):
                 if counts[group] < table[rank, group]:
-                    head = heads[group]
-                    while head < end and (taken[head] or not members[group, items[head]]):
-                        head += 1
-                    heads[group], pick = head, min(pick, head)
+                    first = firsts[group]
+                    while first < end and (taken[first] or not members[group, items[first]]):
+                        first += 1
+                    firsts[group], pick = first, min(pick, first)
             if pick == end:
                 pick = best
             places[user, rank], taken[pick] = pick, True
@@ -174,6 +189,7 @@ def _rank(candidates: Ragged, members: Array, table: Array) -> Array:
 
 @njit(cache=True)
 def _falls_short(lists: Ragged, members: Array, table: Array) -> Array:
+    """Flags the lists of which some prefix holds fewer of a group than the table asks."""
     short = np.zeros(len(lists.offsets) - 1, np.bool_)
     for user in range(len(short)):
         first, end = lists.offsets[user], lists.offsets[user + 1]
@@ -185,27 +201,24 @@ def _falls_short(lists: Ragged, members: Array, table: Array) -> Array:
     return short
 
 
-Proportions = tuple[float, ...]
-
-# Probabilities that are equal as fractions do occur, and rounding must not tell them apart.
-EQUAL_UP_TO = 1 + 1e-10
-
-
 @lru_cache(maxsize=256)
 def fair_table(k: int, p: Proportions, alpha: float) -> Array:
-    """k × groups: how many items of each group every prefix needs.
+    """Returns how many items of each group every prefix needs, as k × groups.
 
-    A ranking drawn at random with proportions `p` fails the test behind it with probability at
-    most `alpha`, and would fail any stricter one more often than that.
+    Testing k prefixes at the level `alpha` would reject too many fair lists, so the level is
+    lowered, by exact calculation. A ranking drawn at random with proportions `p` then fails with
+    probability at most `alpha`, and would fail any stricter test more often than that.
     """
     cdf = prefix_cdf(k, p)
     levels = np.unique(np.append(cdf[cdf <= alpha * EQUAL_UP_TO], 0))
-    too_strict = bisect_right(levels, alpha * EQUAL_UP_TO, key=lambda c: failure(cdf, p, c))
+    too_strict = bisect_right(
+        levels, alpha * EQUAL_UP_TO, key=lambda level: failure_chance(cdf, p, level)
+    )
     return minimum_counts(cdf, levels[too_strict - 1])
 
 
 def prefix_cdf(k: int, p: Proportions) -> Array:
-    """At [n - 1, x]: the chance that n draws give each group g at most x[g] items."""
+    """Returns, at [n - 1, *x], the chance that n draws give each group g at most x[g] items."""
     cdf = np.empty((k, *_no_draws(k, p).shape))
     mass = _no_draws(k, p)
     for position in range(k):
@@ -215,8 +228,8 @@ def prefix_cdf(k: int, p: Proportions) -> Array:
     return cdf
 
 
-def failure(cdf: Array, p: Proportions, level: float) -> float:
-    """The chance that some prefix of a random ranking fails the test at `level`."""
+def failure_chance(cdf: Array, p: Proportions, level: float) -> float:
+    """Returns the chance that some prefix of a random ranking fails the test at `level`."""
     mass, failed = _no_draws(len(cdf), p), 0.0
     for prefix in cdf:
         mass = _draw(mass, p)
@@ -227,7 +240,7 @@ def failure(cdf: Array, p: Proportions, level: float) -> float:
 
 
 def minimum_counts(cdf: Array, level: float) -> Array:
-    """The table for a test at this level, built a position at a time.
+    """Returns the table for a test at this level, built a position at a time.
 
     Where a prefix would fail, it asks for one more of the group that helps most, or the first such.
     """
@@ -249,12 +262,14 @@ def _passes(chance: Array, level: float) -> Array:
 
 
 def _no_draws(k: int, p: Proportions) -> Array:
+    """Returns the distribution of the groups' counts, with an axis for each, before any draw."""
     mass = np.zeros((k + 1,) * len(p))
     mass.flat[0] = 1
     return mass
 
 
 def _draw(mass: Array, p: Proportions) -> Array:
+    """Returns that distribution after one more draw."""
     # No mass wraps around, because no count reaches k before the last draw.
     moved = sum(share * np.roll(mass, 1, axis=group) for group, share in enumerate(p))
     return max(0, 1 - sum(p)) * mass + moved

@@ -1,4 +1,4 @@
-"""Smooth xQuAD (Abdollahpouri, Burke and Mobasher, 2019): head and tail, as the user likes them."""
+"""The re-ranker `xquad`."""
 
 from __future__ import annotations
 
@@ -6,19 +6,26 @@ from typing import Literal
 
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.deferred import njit, np
-from evenhand.recommend.rerankers.base import Needs, Reranker, Weight
-from evenhand.recommend.rerankers.groups import history_shares
-from evenhand.recommend.rerankers.pool import Pool, Rerank, next_of_group
+from evenhand.recommend.rerankers.base import Needs, Pool, Rerank, Reranker, Weight
+from evenhand.recommend.rerankers.groups import history_shares, next_of_group
 from evenhand.spark.ragged import Array, Ragged
 
 
 class XQuad(Reranker):
+    """Smooth xQuAD (Abdollahpouri, Burke and Mobasher, 2019): mixes head and tail as the user does.
+
+    It fills a list greedily. With each user's scores scaled to run from 0 to 1, the next item
+    maximises (1 − `weight`) × score + `weight` × (its group's share of the user's history) ×
+    (1 − that group's share of the list so far). The next step sees only its k items.
+    """
+
     strength_name = "weight"
     ladder = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1)
     explanation = "Mixes popular and long-tail items in each list as the user's history does."
 
     type: Literal["xquad"] = "xquad"
     weight: Weight = 0.3
+    """The strength, from 0 for the order of the scores to 1 for the mix alone."""
 
     def needs(self) -> Needs:
         return Needs(histories=True)
@@ -50,17 +57,18 @@ def _greedy(
     places = np.full((len(depth), k), -1)
     for user in range(len(depth)):
         end = groups.offsets[user] + depth[user]
-        heads, counts = np.full(2, groups.offsets[user]), np.zeros(2)
+        # Each group's first place that is not on the list yet, and its items on the list.
+        firsts, counts = np.full(2, groups.offsets[user]), np.zeros(2)
         for rank in range(min(k, depth[user])):
             best, pick = -np.inf, end
             for group in range(2):
-                head = heads[group] = next_of_group(groups.values, group, heads[group], end)
-                if head < end:
+                first = firsts[group] = next_of_group(groups.values, group, firsts[group], end)
+                if first < end:
                     bonus = tastes[user, group] * (1 - counts[group] / max(rank, 1))
-                    value = (1 - weight) * relevance[head] + weight * bonus
-                    if value > best or (value == best and head < pick):
-                        best, pick = value, head
+                    value = (1 - weight) * relevance[first] + weight * bonus
+                    if value > best or (value == best and first < pick):
+                        best, pick = value, first
             places[user, rank] = pick
-            heads[groups.values[pick]] += 1
+            firsts[groups.values[pick]] += 1
             counts[groups.values[pick]] += 1
     return places

@@ -1,1 +1,6 @@
-"""A merchandiser's rules: boosts before the chain, and caps, pins and new items after it."""
+"""The rules that lists obey, one class each.
+
+Start with `base.py`, which shows what a rule can do, and `settings.py`, which gives each rule its
+key in the pipeline file. The rules that forbid items are in `filters.py`, and those that arrange a
+list have files of their own. `rulebook.py` applies them all.
+"""

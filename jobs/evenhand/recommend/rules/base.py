@@ -1,25 +1,197 @@
-"""A merchandiser's rules about some items: which items, on which dates, and what to do."""
+"""What a rule is: the base class `Rule`, and what its hooks are given."""
+
+from __future__ import annotations
 
 import datetime as dt
 import re
-from collections.abc import Mapping, Sequence
-from itertools import combinations
-from typing import Annotated, Any, Self
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from evenhand import limits
+from evenhand.dataset.catalogue import Catalogue
+from evenhand.dataset.item_columns import has_value
+from evenhand.dataset.training import Exclusions
+from evenhand.deferred import np, pd
+from evenhand.models.base import Model
+from evenhand.recommend.rerankers.base import Candidates, Pool, Reranker
+from evenhand.recommend.rules.draft import Caps, Draft, FinishedLists
 from evenhand.settings import Settings
+from evenhand.spark.blocks import Block
+from evenhand.spark.ragged import Array, Ragged
+
+Setting = TypeVar("Setting")
 
 
-def _as_written(id_: Any) -> Any:
+@dataclass(frozen=True)
+class Rule(Generic[Setting]):
+    """Applies one key of `rules`. Every hook does nothing by default, so override those you need.
+
+    To add a rule, write a subclass and give `Rules` a field that is `AppliedBy` it. The rule then
+    binds the candidates, the fallback, the measured lists, the visitors' list and every shelf, and
+    the gate checks its `forbidden_items`.
+
+    Attributes:
+        key: The rule's key under `rules`, such as "max_idle_days".
+        setting: The value of that key.
+
+    Example:
+        >>> class MinUsers(Rule[int]):
+        ...     def forbidden_items(self, items):
+        ...         return items["users"].to_numpy() < self.setting
+        >>> MinUsers("min_users", 5).forbidden_items(pd.DataFrame({"users": [9, 2]})).tolist()
+        [False, True]
+
+        Its field is `min_users: Annotated[int | None, AppliedBy(MinUsers)] = None`.
+    """
+
+    key: str
+    setting: Setting
+
+    # Set this if the rule overrides a hook under "Arranging lists". Such a rule leaves the
+    # candidates and the base lists alone, and its cost is measured as the last step.
+    arranges_lists: ClassVar[bool] = False
+    # What such a rule does, for the report, to follow the words "The rules".
+    effect: ClassVar[str] = ""
+    # Whether it can put items on a list that have no training events.
+    places_untrained_items: ClassVar[bool] = False
+    # Whether a pin that names one of its `forbidden_items` shows that item all the same.
+    gives_way_to_pins: ClassVar[bool] = False
+    # A pipeline file is refused if its log or its items lack what a rule needs.
+    needs_times: ClassVar[bool] = False
+    needs_coordinates: ClassVar[bool] = False
+
+    @property
+    def is_on(self) -> bool:
+        """Whether the setting asks for anything. No hook of a rule that is off is called."""
+        return bool(self.setting)
+
+    def setting_on(self, date: dt.date) -> Setting:
+        """Returns the part of the setting that is in force on the date."""
+        return self.setting
+
+    # Checking
+
+    def check(self, model: Model, k: int) -> None:
+        """Raises ValueError if the rule cannot work with this model, or in lists of k items."""
+
+    def columns(self) -> Iterable[tuple[str, str]]:
+        """Returns the columns of the items file that it reads, as (key that names it, column)."""
+        return ()
+
+    def warnings(self, review: Review) -> Iterable[str]:
+        """Returns a sentence for each way in which the rule cannot do what it says."""
+        return ()
+
+    # Forbidding items
+
+    def forbidden_items(self, items: pd.DataFrame) -> Array | None:
+        """Marks the rows of a catalogue's `items` that no list may hold."""
+        return None
+
+    def forbidden_to_each(self, users: Block, catalogue_size: int) -> Ragged | None:
+        """Returns, for each user of a block, the few items that this user may not get."""
+        return None
+
+    def area(self, catalogue: Catalogue) -> Callable[[Block], Array] | None:
+        """Returns a function that marks, as users × items, what lies outside each user's area.
+
+        This is for rules that forbid much of the catalogue, and a different part to each user. It
+        is the slowest way to forbid items, since the model then has to score every item.
+        """
+        return None
+
+    # Arranging lists
+
+    def steps_before_chain(self) -> tuple[Reranker, ...]:
+        """Returns the re-rankers that run before the recipe's own."""
+        return ()
+
+    def fallback_factors(self, catalogue: Catalogue) -> Array | float:
+        """Returns what each item's score in the fallback is multiplied by."""
+        return 1.0
+
+    def add_caps(self, caps: Caps, catalogue: Catalogue) -> Caps:
+        """Returns `caps` with this rule's limits on what one list may hold."""
+        return caps
+
+    def placer(self, offer: Offer) -> Placer | None:
+        """Returns what puts this rule's items on the lists, before the chain's items fill them."""
+        return None
+
+
+@dataclass(frozen=True)
+class AppliedBy:
+    """Marks a field of `Rules` with the class that applies it."""
+
+    rule: type[Rule[Any]]
+
+
+class Placer:
+    """Puts a rule's items on lists. It is sent to the executors, so it may hold no DataFrame."""
+
+    def place(self, draft: Draft, pools: Sequence[Pool]) -> None:
+        """Adds items to a block's lists.
+
+        Args:
+            draft: The lists so far. It lets an item join only if all the rules allow that.
+            pools: The users' candidates before the chain, and after each of its steps.
+        """
+        raise NotImplementedError
+
+    def give_reasons(self, users: Block, lists: FinishedLists, because: Array) -> None:
+        """Writes a reason into `because` for each entry of the lists that it placed, if any."""
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What the rules leave for a `Placer` to choose from. Arrays are indexed by item number."""
+
+    # With the untrained items.
+    catalogue: Catalogue
+    # The items that no rule forbids to everybody.
+    allowed: Array
+    # The items that `rules.block` names, which must not even be given as a reason.
+    blocked: Array
+    exclusions: Callable[[Block], Exclusions]
+    fallback_scores: Array
+    # The items that are allowed or pinned by id, from the highest fallback score down.
+    ranking: Array
+    # All users' candidates. None for the visitors' list.
+    candidates: Candidates | None
+
+
+@dataclass(frozen=True)
+class Review:
+    """What a rule looks at to find its `warnings`."""
+
+    # Where the rules are in the pipeline file: "rules", or such as "shelves.similar.rules".
+    section: str
+    date: dt.date
+    k: int
+    # The catalogue's table, with the untrained items.
+    items: pd.DataFrame
+    # Marks the items that some list may hold on that date.
+    on_offer: Array
+    # The entries of `block` that are in force on that date, by their full keys.
+    blocks: Mapping[str, str | ItemChoice]
+    # The full keys of the caps, joined by "and". It is empty if there are none.
+    cap_keys: str
+    # Returns the visitors' list, with or without the caps. It may hold any item, so what the caps
+    # keep out of it they keep out of every list.
+    visitors_list: Callable[[bool], FinishedLists]
+
+
+def id_as_written(id_: Any) -> Any:
+    """Turns a whole number into text, and refuses what YAML has changed in reading it."""
     if isinstance(id_, bool | float):
         raise ValueError("put this id in quotes, or YAML will not keep it as written")
     return str(id_) if isinstance(id_, int) else id_
 
 
-def _as_texts(given: Any) -> Any:
-    values = given if isinstance(given, list | tuple) else [given]
+def _as_texts(written: Any) -> Any:
+    values = written if isinstance(written, list | tuple) else [written]
     if not values or not all(isinstance(value, str | int) for value in values):
         raise ValueError("write a value or a list of values, with any decimal number in quotes")
     return [str(value) for value in values]
@@ -32,21 +204,26 @@ def _is_a_date(day: Any) -> Any:
     return day
 
 
-ItemId = Annotated[str, BeforeValidator(_as_written)]
+ItemId = Annotated[str, BeforeValidator(id_as_written)]
 Values = Annotated[tuple[str, ...], BeforeValidator(_as_texts)]
 Day = Annotated[dt.date, BeforeValidator(_is_a_date)]
 
 
 class ItemChoice(Settings):
-    """Is about one `item`, or all that have one of the given values in each column of `where`.
-
-    It is in force on the dates `from` and `until`, and on those between them.
-    """
+    """The items that a block, a pin or a boost is about, and the dates on which it is in force."""
 
     item: ItemId | None = None
+    """The id of one item. Give either this or `where`."""
     where: dict[str, Values] | None = None
+    """A value or a list of values for each column, all of which must match, as in
+    `{brand: [own, acme], sale: yes}`. A column is named by its header in the items file, or as
+    `category`, `title` or `region`. Values are compared as text, whatever their case, and a cell
+    may hold several."""
     from_: Day | None = Field(None, alias="from")
+    """The date of the first run that applies it. The run for a date is usually served on the day
+    after. In a notebook, the date is that of the newest event."""
     until: Day | None = None
+    """The date of the last run that applies it."""
 
     @property
     def first_day(self) -> dt.date:
@@ -55,6 +232,13 @@ class ItemChoice(Settings):
     @property
     def last_day(self) -> dt.date:
         return self.until or dt.date.max
+
+    @property
+    def subject(self) -> str:
+        """The chosen items in words, such as "item A7" or "brand own or acme"."""
+        if not self.where:
+            return f"item {self.item}"
+        return ", ".join(f"{name} {' or '.join(values)}" for name, values in self.where.items())
 
     @model_validator(mode="after")
     def _names_items_and_days(self) -> Self:
@@ -65,40 +249,61 @@ class ItemChoice(Settings):
         return self
 
 
-class Pin(ItemChoice):
-    """Gives one rank to the item, or to the best for each list of those that `where` picks."""
-
-    rank: int = Field(1, ge=1, le=limits.MAX_K, strict=True)
-
-
-class Boost(ItemChoice):
-    """Multiplies the items' scores. A factor below 1 buries them."""
-
-    by: float = Field(ge=1e-6, le=1e6)
+def is_in_force(choice: str | ItemChoice, date: dt.date) -> bool:
+    """Whether a choice applies on the date. A plain id always does."""
+    return isinstance(choice, str) or choice.first_day <= date <= choice.last_day
 
 
-def _id_or_rule(given: Any) -> Any:
-    if isinstance(given, Mapping | ItemChoice):
-        return ItemChoice.model_validate(given)
-    if not isinstance(id_ := _as_written(given), str):
-        raise ValueError("write an id, or a rule such as {item: A7, until: 2024-11-24}")
-    return id_
+def matches(choices: ItemChoice | Sequence[str | ItemChoice], items: pd.DataFrame) -> Array:
+    """Marks the items that a choice is about, or that any of several choices and ids is about."""
+    choices = [choices] if isinstance(choices, ItemChoice) else choices
+    ids = [choice if isinstance(choice, str) else choice.item for choice in choices]
+    matched = items["id"].isin(ids).to_numpy(bool, copy=True)
+    for where in conditions(choices):
+        matched |= np.all([has_value(items, *condition) for condition in where.items()], axis=0)
+    return np.asarray(matched)
 
 
-Blocked = Annotated[str | ItemChoice, BeforeValidator(_id_or_rule)]
+def conditions(choices: Sequence[str | ItemChoice]) -> list[dict[str, tuple[str, ...]]]:
+    """Returns the `where` of each choice that has one."""
+    return [choice.where for choice in choices if isinstance(choice, ItemChoice) and choice.where]
 
 
-def is_in_force(rule: str | ItemChoice, date: dt.date) -> bool:
-    return isinstance(rule, str) or rule.first_day <= date <= rule.last_day
+Choice = TypeVar("Choice", bound=str | ItemChoice)
 
 
-def check_pins(pins: Sequence[Pin]) -> None:
-    """Raises ValueError if, on some date, two pins want one rank or one item."""
-    for (first, one), (second, other) in combinations(enumerate(pins), 2):
-        if max(one.first_day, other.first_day) > min(one.last_day, other.last_day):
-            continue
-        both = f"pin.{first} and pin.{second} contradict each other: both"
-        if one.rank == other.rank:
-            raise ValueError(f"{both} take rank {one.rank}")
-        if one.item is not None and one.item == other.item:
-            raise ValueError(f"{both} place {one.item}")
+class ChoiceRule(Rule[tuple[Choice, ...]]):
+    """A rule whose setting is a list of dated choices of items: `block`, `pin` or `boost`."""
+
+    def choices(self) -> dict[str, ItemChoice]:
+        """Returns the entries that are more than a plain id, by keys such as "pin.0"."""
+        entries = enumerate(self.setting)
+        return {f"{self.key}.{n}": entry for n, entry in entries if isinstance(entry, ItemChoice)}
+
+    def setting_on(self, date: dt.date) -> tuple[Choice, ...]:
+        return tuple(choice for choice in self.setting if is_in_force(choice, date))
+
+    def columns(self) -> Iterator[tuple[str, str]]:
+        for key, choice in self.choices().items():
+            yield from ((f"{key}.where", column) for column in choice.where or ())
+
+    def unmatched_warnings(self, review: Review) -> Iterator[str]:
+        """Names the choices that match no item, unless their last date has passed."""
+        for key, choice in self.choices().items():
+            if choice.last_day >= review.date and not matches(choice, review.items).any():
+                yield f"{review.section}.{key} matches no item: {choice.subject}."
+
+    def forbidden_warnings(self, review: Review) -> Iterator[str]:
+        """Names the choices in force of whose items none is on offer."""
+        for key, choice in self.choices().items():
+            chosen = matches(choice, review.items)
+            if not is_in_force(choice, review.date) or not chosen.any():
+                continue
+            if (chosen & review.on_offer).any():
+                continue
+            why = "it is blocked, unavailable or idle"
+            for block_key, block in review.blocks.items():
+                if matches([block], review.items[chosen]).any():
+                    why = f"it contradicts {block_key}, which wins"
+                    break
+            yield f"{review.section}.{key} ({choice.subject}) has no effect: {why}."

@@ -1,50 +1,70 @@
-"""Boosts, as a step that goes before the chain, so that every re-ranker sees boosted scores."""
+"""`rules.boost`: multiplies items' scores before the chain, so every re-ranker sees the result."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Literal
 
-import numpy as np
+from pydantic import Field
 
 from evenhand.dataset.catalogue import Catalogue
-from evenhand.recommend.rerankers.base import Reranker, Reserves
-from evenhand.recommend.rerankers.chain import Chain
-from evenhand.recommend.rerankers.pool import Pool, Rerank
-from evenhand.recommend.rules.base import Boost
-from evenhand.recommend.rules.filters import matches
-from evenhand.recommend.rules.settings import Rules
+from evenhand.deferred import np
+from evenhand.recommend.rerankers.base import Pool, Rerank, Reranker, Reserves
+from evenhand.recommend.rules.base import ChoiceRule, ItemChoice, Review, matches
 from evenhand.spark.ragged import Array
 
 
-class Boosting(Reranker):
+class Boost(ItemChoice):
+    """Multiplies the chosen items' scores, before the re-rankers and in the fallback."""
+
+    by: float = Field(ge=1e-6, le=1e6)
+    """The factor. Below 1, it buries the items. A negative score is divided by it instead, and an
+    item that several boosts match gets their product."""
+
+
+class Boosts(ChoiceRule[Boost]):
+    """Boosts the model's candidates by a step before the chain, and the fallback by its factors."""
+
+    arranges_lists = True
+    effect = "move chosen items up or down"
+
+    def steps_before_chain(self) -> tuple[Reranker, ...]:
+        return (BoostStep(boosts=self.setting),)
+
+    def fallback_factors(self, catalogue: Catalogue) -> Array:
+        return _factors(self.setting, catalogue)
+
+    def warnings(self, review: Review) -> Iterator[str]:
+        yield from self.unmatched_warnings(review)
+        yield from self.forbidden_warnings(review)
+
+
+class BoostStep(Reranker):
+    """The re-ranker that applies the boosts. No pipeline file names it."""
+
     type: Literal["boosting"] = "boosting"
     boosts: tuple[Boost, ...]
 
     def reserves(self, catalogue: Catalogue, k: int) -> Reserves:
-        """A boost must be able to lift items that the model alone would not have proposed."""
+        """A boost must be able to lift items that are not among the model's first `depth`."""
         lifting = (boost for boost in self.boosts if boost.by > 1)
-        return Reserves({str(n): matches(x, catalogue.items) for n, x in enumerate(lifting)}, k)
+        groups = {str(n): matches(boost, catalogue.items) for n, boost in enumerate(lifting)}
+        return Reserves(groups, k)
 
     def fit(self, catalogue: Catalogue, k: int) -> Rerank:
-        by_item = boost_factors(self.boosts, catalogue)
+        factors = _factors(self.boosts, catalogue)
 
         def rerank(pool: Pool) -> Pool:
-            scores, factors = pool.scores, by_item[pool.items.values]
-            # Multiplying a negative score would push a boosted item further down.
-            boosted = pool.with_scores(np.where(scores > 0, scores * factors, scores / factors))
-            with_reserves = replace(boosted, depth=pool.items.lengths)
+            # Reserves are sorted along with the rest, so a boosted one can come into play.
+            with_reserves = replace(pool.boosted(factors), depth=pool.items.lengths)
             return replace(with_reserves.by_score(), depth=pool.depth)
 
         return rerank
 
 
-def boosting(rules: Rules) -> Chain:
-    """The steps that the rules put before a chain: one, or none."""
-    return (Boosting(boosts=rules.boost),) if rules.boost else ()
-
-
-def boost_factors(boosts: Sequence[Boost], catalogue: Catalogue) -> Array:
-    """For each item, the product of its boosts."""
+def _factors(boosts: Sequence[Boost], catalogue: Catalogue) -> Array:
+    """Returns the product of each item's boosts."""
     factors = np.ones(catalogue.size)
     for boost in boosts:
         factors[matches(boost, catalogue.items)] *= boost.by

@@ -1,159 +1,190 @@
-"""The finished lists of a block of users, and how a chain's result is cut to them.
+"""A block's lists while they are made, and when they are finished.
 
-Lists in the making. An item joins one only if the rules let it in, so they hold throughout.
+An item joins a draft only if all the rules let it in, so they hold throughout.
 """
+
+from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
-
-from evenhand.dataset.exclusions import Exclusions
 from evenhand.dataset.settings import Fallback
-from evenhand.deferred import njit
-from evenhand.recommend.rerankers.pool import Pool
-from evenhand.recommend.rules.caps import Caps, has_room
+from evenhand.dataset.training import Exclusions
+from evenhand.deferred import njit, np
+from evenhand.recommend.rerankers.base import Pool
 from evenhand.spark.ragged import Array, Ragged
-from evenhand.spark.tables import FROM_MODEL, NEW, PINNED, SOURCES
+from evenhand.spark.tables import NEW, PINNED, SOURCES
 
-LARGEST_SCORE = np.finfo(np.float32).max
 NO_CANDIDATE = -1
+NO_TITLE = -1
+MIN_SHARED_WORDS = 2
 
 
 class FinishedLists(NamedTuple):
     """Each user's items in display order. The other arrays are aligned with `items.values`."""
 
     items: Ragged
-    # Places in `tables.SOURCES`.
+    # Indices into `tables.SOURCES`.
     sources: Array
     scores: Array
-    # As in a `Pool`, or `NO_CANDIDATE` for an entry that the model did not propose.
+    # As in a `Pool`, or `NO_CANDIDATE` for an entry that was not among the model's candidates.
     origins: Array
 
-
-def finite(scores: Array) -> Array:
-    """The scores in 32 bits, in which a boosted one might otherwise be infinite."""
-    return np.asarray(np.clip(scores, -LARGEST_SCORE, LARGEST_SCORE), np.float32)
-
-
-def cut(pool: Pool, k: int, fallback: Fallback, shares: Array) -> FinishedLists:
-    """Each user's `top_items`. Those of the fallback have their `shares` for scores."""
-    items, top = top_items(pool, k, fallback), pool.top(k)
-    from_model = items.positions() < top.depth[items.owners()]
-    scores, origins = shares[items.values].astype(float), np.full(len(from_model), NO_CANDIDATE)
-    scores[from_model], origins[from_model] = top.scores, top.origins
-    sources = np.where(from_model, FROM_MODEL, source_of(fallback)).astype(np.int8)
-    return FinishedLists(items, sources, finite(scores), origins)
+    @staticmethod
+    def of_fallback(items: Ragged, fallback: Fallback, item_scores: Array) -> FinishedLists:
+        """Returns lists whose entries all come from the fallback, with its score for each item."""
+        sources = np.full(len(items.values), fallback_source(fallback), np.int8)
+        origins = np.full(len(items.values), NO_CANDIDATE)
+        return FinishedLists(items, sources, finite_float32(item_scores[items.values]), origins)
 
 
-def top_items(pool: Pool, k: int, fallback: Fallback) -> Ragged:
-    """Each user's first k items, filled up to k from the fallback, if there is one."""
-    top = pool.top(k)
-    if fallback == "none" or (top.depth == k).all():
-        return top.items
-    lists = top.items.padded(-1, k)
-    _fill(lists, top.depth, top.block.ragged(fallback).padded(-1, k))
-    return Ragged.from_padded(lists, lists >= 0)
-
-
-def source_of(fallback: Fallback) -> int:
-    """The source of a fallback's entries. Visitors get the popular items if there is none."""
+def fallback_source(fallback: Fallback) -> int:
+    """Returns the `source` of a fallback's entries."""
     return SOURCES.index("popular" if fallback == "none" else fallback)
 
 
-@njit(cache=True)
-def _fill(lists: Array, lengths: Array, fallback: Array) -> None:
-    """Appends to each short row the user's fallback items that it does not hold yet, in place."""
-    for user, own in enumerate(lengths):
-        length = own
-        for item in fallback[user]:
-            if length == lists.shape[1]:
-                break
-            if item not in lists[user, :own]:
-                lists[user, length] = item
-                length += 1
+def finite_float32(scores: Array) -> Array:
+    """Returns the scores in 32 bits, in which a boosted one might otherwise be infinite."""
+    largest = np.finfo(np.float32).max
+    return np.asarray(np.clip(scores, -largest, largest), np.float32)
+
+
+class Caps(NamedTuple):
+    """The limits on what one list may hold, in a form that Numba accepts."""
+
+    # For each item, the numbers of its values in the capped columns.
+    values: Ragged
+    # For each of those values, how many items of a list may have it, and its column's number.
+    limits: Array
+    columns: Array
+    # 0 stands for no cap on near-twins.
+    max_twins: int
+    # For each item, a number that equal titles share or `NO_TITLE`, and the numbers of its words.
+    titles: Array
+    words: Ragged
+
+    @staticmethod
+    def none(catalogue_size: int) -> Caps:
+        """Returns the caps that limit nothing."""
+        no_values = Ragged(np.zeros(catalogue_size + 1, np.int64), np.empty(0, np.int32))
+        nothing = np.empty(0, np.int64)
+        return Caps(no_values, nothing, nothing, 0, np.empty(0, np.int32), Ragged.from_rows([]))
+
+    def longest_list(self, items: Array) -> int:
+        """Returns a length that no list of these items can exceed under the caps on columns."""
+        values = self.values.where(np.isin(self.values.owners(), items))
+        places = np.minimum(np.bincount(values.values, minlength=len(self.limits)), self.limits)
+        bounds = [len(items)]
+        for column in np.unique(self.columns):
+            is_capped = values.where(self.columns[values.values] == column).lengths > 0
+            bounds.append(places[self.columns == column].sum() + len(items) - is_capped.sum())
+        return int(min(bounds))
 
 
 class Draft:
-    """A block's lists, as users × k matrices with the entries in the order of their joining."""
+    """A block's lists, as users × k matrices with the entries in the order in which they joined."""
 
-    def __init__(self, k: int, caps: Caps, barred: Exclusions) -> None:
-        self.k, self.caps, self.barred = k, caps, barred
-        shape = barred.seen.size, k
-        self.lengths = np.zeros(barred.seen.size, np.int64)
+    def __init__(self, k: int, caps: Caps, exclusions: Exclusions) -> None:
+        self.k, self.caps, self.exclusions = k, caps, exclusions
+        shape = exclusions.seen.size, k
+        self.lengths = np.zeros(exclusions.seen.size, np.int64)
         self.items, self.sources = np.zeros(shape, np.int32), np.zeros(shape, np.int8)
         self.scores, self.origins = np.zeros(shape), np.full(shape, NO_CANDIDATE)
-        # Only pinned entries have one.
+        # Only pinned entries have a rank.
         self.ranks = np.zeros(shape, np.int64)
 
-    def take(self, pool: Pool, wanted: Array, goals: Array, source: int, rank: int = 0) -> None:
-        """Adds the `wanted` items of each user's pool, in order, until a list has its goal."""
-        offsets = pool.items.offsets
-        joined, places = self._take(pool.items.values, offsets[:-1], offsets[1:], wanted, goals)
-        self.scores[joined], self.origins[joined] = pool.scores[places], pool.origins[places]
-        self.sources[joined], self.ranks[joined] = source, rank
+    def add_from_pool(
+        self, pool: Pool, eligible: Array, up_to: Array, source: int, rank: int = 0
+    ) -> None:
+        """Adds the items of each user's pool, in order, that the exclusions and the caps let in.
 
-    def fill(self, ranking: Array, shares: Array, goals: Array, source: int, rank: int = 0) -> None:
-        """Does the same from one ranking for all users. The items' `shares` are their scores."""
-        starts, anything = np.zeros_like(self.lengths), np.ones(len(shares), bool)
-        joined, places = self._take(ranking, starts, starts + len(ranking), anything, goals)
-        self.scores[joined] = shares[ranking[places]]
-        self.sources[joined], self.ranks[joined] = source, rank
+        Args:
+            pool: The users' candidates, reserves included.
+            eligible: Marks the catalogue's items that may be added. It must leave out those that
+                are forbidden to everybody.
+            up_to: For each user, the length at which to stop.
+            source: The new entries' index in `tables.SOURCES`.
+            rank: For pinned entries, their rank.
+        """
+        offsets = pool.items.offsets
+        added, places = self._add(pool.items.values, offsets[:-1], offsets[1:], eligible, up_to)
+        self.scores[added], self.origins[added] = pool.scores[places], pool.origins[places]
+        self.sources[added], self.ranks[added] = source, rank
+
+    def add_from_ranking(
+        self, ranking: Array, item_scores: Array, up_to: Array, source: int, rank: int = 0
+    ) -> None:
+        """Does as `add_from_pool`, from one ranking for all users and a score for each item."""
+        starts, eligible = np.zeros_like(self.lengths), np.ones(len(item_scores), bool)
+        added, places = self._add(ranking, starts, starts + len(ranking), eligible, up_to)
+        self.scores[added] = item_scores[ranking[places]]
+        self.sources[added], self.ranks[added] = source, rank
 
     def finished(self) -> FinishedLists:
-        """The lists in display order."""
-        present, order = np.arange(self.k) < self.lengths[:, None], self._display_order()
+        """Returns the lists in display order."""
+        is_filled, order = np.arange(self.k) < self.lengths[:, None], self._display_order()
         items, sources, scores, origins = (
-            np.take_along_axis(own, order, 1)[present]
-            for own in (self.items, self.sources, self.scores, self.origins)
+            np.take_along_axis(matrix, order, 1)[is_filled]
+            for matrix in (self.items, self.sources, self.scores, self.origins)
         )
-        return FinishedLists(
-            Ragged.from_lengths(self.lengths, items), sources, finite(scores), origins
-        )
+        lists = Ragged.from_lengths(self.lengths, items)
+        return FinishedLists(lists, sources, finite_float32(scores), origins)
 
-    def _take(
-        self, queue: Array, starts: Array, ends: Array, wanted: Array, goals: Array
+    def _add(
+        self, queue: Array, starts: Array, ends: Array, eligible: Array, up_to: Array
     ) -> tuple[Array, Array]:
-        """Marks the cells that it fills, and gives the place in `queue` of each one's item."""
-        places, limits = np.full(self.items.shape, -1), (self.barred.seen, self.barred.out_of_area)
-        offered = queue.astype(np.int32), starts.astype(np.int64), ends.astype(np.int64), wanted
-        _join(
-            offered, limits, self.caps, np.minimum(goals, self.k), self.items, self.lengths, places
+        """Adds items from each user's stretch of `queue`.
+
+        Returns a mask of the cells that it filled, and for each the index of its item in `queue`.
+        """
+        places = np.full(self.items.shape, -1)
+        _add_from_queues(
+            (queue.astype(np.int32), starts.astype(np.int64), ends.astype(np.int64), eligible),
+            (self.exclusions.seen, self.exclusions.out_of_area),
+            self.caps,
+            np.minimum(up_to, self.k),
+            self.items,
+            self.lengths,
+            places,
         )
         return places >= 0, places[places >= 0]
 
     def _display_order(self) -> Array:
-        """For each list, the columns of its entries from the top down.
+        """Returns, for each list, the columns of its entries from the top down.
 
-        Pins stand at their ranks, or at the end of a list that is shorter than that. New items
-        come after all the others.
+        Pins stand at their ranks, or at the end of a list that is shorter than that. The other
+        entries keep their order around them, with the new items last.
         """
         k, columns, lengths = self.k, np.arange(self.k), self.lengths[:, None]
+        # Sort the pins by rank, and behind them the ordinary entries, new items and empty cells.
         kinds = [columns >= lengths, self.sources == NEW, self.sources != PINNED]
-        turns = np.select(kinds, [k + 3, k + 2, k + 1], self.ranks)
-        in_turn = np.argsort(turns, axis=1, kind="stable")
-        turns = np.take_along_axis(turns, in_turn, 1)
-        is_pin = turns <= k
-        last_possible = lengths - is_pin.sum(axis=1, keepdims=True) + columns
-        for_pins, order = np.zeros_like(is_pin), np.empty_like(in_turn)
-        for_pins[np.nonzero(is_pin)[0], np.minimum(turns - 1, last_possible)[is_pin]] = True
-        order[for_pins], order[~for_pins] = in_turn[is_pin], in_turn[~is_pin]
+        sort_keys = np.select(kinds, [k + 3, k + 2, k + 1], self.ranks)
+        sorted_columns = np.argsort(sort_keys, axis=1, kind="stable")
+        sort_keys = np.take_along_axis(sort_keys, sorted_columns, 1)
+        is_pin = sort_keys <= k
+        # A pin must leave room for the pins below it.
+        lowest_place = lengths - is_pin.sum(axis=1, keepdims=True) + columns
+        holds_pin, order = np.zeros_like(is_pin), np.empty_like(sorted_columns)
+        holds_pin[np.nonzero(is_pin)[0], np.minimum(sort_keys - 1, lowest_place)[is_pin]] = True
+        order[holds_pin], order[~holds_pin] = sorted_columns[is_pin], sorted_columns[~is_pin]
         return order
 
 
 @njit(cache=True)
-def _join(
-    offered: tuple[Array, Array, Array, Array],
-    limits: tuple[Ragged, Array],
+def _add_from_queues(
+    queues: tuple[Array, Array, Array, Array],
+    exclusions: tuple[Ragged, Array],
     caps: Caps,
-    goals: Array,
+    up_to: Array,
     items: Array,
     lengths: Array,
     places: Array,
 ) -> None:
-    (queue, starts, ends, wanted), (seen, outside) = offered, limits
-    closed_to = np.full(len(wanted), -1)
+    """The kernel of `Draft._add`. It changes `items`, `lengths` and `places` in place."""
+    (queue, starts, ends, eligible), (seen, out_of_area) = queues, exclusions
+    # For each item, the last user who has seen it or has it on their list.
+    closed_to = np.full(len(eligible), -1)
     for user in range(len(items)):
-        if lengths[user] >= goals[user]:
+        if lengths[user] >= up_to[user]:
             continue
         for at in range(seen.offsets[user], seen.offsets[user + 1]):
             closed_to[seen.values[at]] = user
@@ -163,13 +194,56 @@ def _join(
         for place in range(starts[user], ends[user]):
             item, length = queue[place], lengths[user]
             if (
-                not wanted[item]
+                not eligible[item]
                 or closed_to[item] == user
-                or (len(outside) and outside[user, item])
+                or (len(out_of_area) and out_of_area[user, item])
             ):
                 continue
             if has_room(caps, items[user, :length], item):
                 items[user, length], places[user, length] = item, place
                 lengths[user] += 1
-                if lengths[user] == goals[user]:
+                if lengths[user] == up_to[user]:
                     break
+
+
+@njit(cache=True)
+def has_room(caps: Caps, listed: Array, item: int) -> bool:
+    """Whether a list that holds the `listed` items keeps every cap if `item` joins them."""
+    offsets, values = caps.values
+    for at in range(offsets[item], offsets[item + 1]):
+        sharing = 0
+        for other in listed:
+            for other_at in range(offsets[other], offsets[other + 1]):
+                sharing += values[other_at] == values[at]
+        if sharing >= caps.limits[values[at]]:
+            return False
+    if not caps.max_twins:
+        return True
+    # Being near-twins is not transitive, so each twin's own count has to be looked at too.
+    for other in listed:
+        if _are_twins(caps, item, other) and _count_twins(caps, listed, other) >= caps.max_twins:
+            return False
+    return _count_twins(caps, listed, item) < caps.max_twins
+
+
+@njit(cache=True)
+def _count_twins(caps: Caps, listed: Array, item: int) -> int:
+    """Counts the `listed` items that are the item's near-twins, or the item itself."""
+    count = 0
+    for other in listed:
+        count += _are_twins(caps, item, other)
+    return count
+
+
+@njit(cache=True, inline="always")
+def _are_twins(caps: Caps, one: int, other: int) -> bool:
+    """Whether the titles are equal, or share two words or more that make up half of each."""
+    if caps.titles[one] == caps.titles[other]:
+        return caps.titles[one] != NO_TITLE
+    offsets, words = caps.words
+    shared = 0
+    for at in range(offsets[one], offsets[one + 1]):
+        for other_at in range(offsets[other], offsets[other + 1]):
+            shared += words[at] == words[other_at]
+    longest = max(offsets[one + 1] - offsets[one], offsets[other + 1] - offsets[other])
+    return shared >= MIN_SHARED_WORDS and 2 * shared >= longest

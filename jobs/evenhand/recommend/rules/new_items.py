@@ -1,103 +1,147 @@
-"""Matches new items to each user by their text, and shares the places fairly among them."""
+"""`rules.new_items`: gives each list's last places to new items, which no model knows yet.
 
+New items are matched to a user by the cosine between their texts and those of the user's history.
+Exposure prices then spread the places over all users, so that the best matches do not take them
+all. (A sentence model, all-MiniLM-L6-v2, matched no better than TF-IDF on Online Retail.)
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-
-import numpy as np
 
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.dataset.item_texts import ItemTexts
-from evenhand.dataset.training import interaction_matrix
+from evenhand.dataset.training import Exclusions, interaction_matrix
+from evenhand.deferred import np
+from evenhand.models.base import Model
+from evenhand.models.search import users_per_slice
 from evenhand.models.solvers.topk import top_k
-from evenhand.recommend.candidates import MIN_SLICE_USERS, SLICE_SCORES
-from evenhand.recommend.rerankers.chain import Candidates, Chains
-from evenhand.recommend.rerankers.pool import Pool
+from evenhand.recommend.rerankers.base import Chains, Pool
+from evenhand.recommend.rerankers.chain import fit_chains
 from evenhand.recommend.rerankers.prices import Prices
-from evenhand.recommend.rules.draft import NO_CANDIDATE
-from evenhand.recommend.rules.rulebook import Rulebook
+from evenhand.recommend.rules.base import Offer, Placer, Review, Rule
+from evenhand.recommend.rules.draft import NO_CANDIDATE, Draft, FinishedLists
 from evenhand.spark.blocks import Block, Columns, map_blocks
-from evenhand.spark.ragged import Array, Ragged
-from evenhand.spark.tables import NO_REASON
+from evenhand.spark.ragged import Array
+from evenhand.spark.tables import NEW
 
 # A user chooses among this many of their best matches, beyond the places that there are to fill.
-MATCHES = 30
-# And among a few whose turn it is, so that an item which matches nobody is on offer too. These
-# are what each of those adds to its likeness, which decides for a user whom nothing matches.
+SPARE_MATCHES = 30
+# New items also take turns as candidates, five for each user, so that an item which matches nobody
+# is on offer too. These are added to their cosines, and decide for a user whom nothing matches.
 TURN_BONUSES = (0.02, 0.016, 0.012, 0.008, 0.004)
 # The exposure prices that keep the few best matches from taking every place.
-SHARING = Prices(eta=0.2)
-MATCHED = "user int, items array<int>, scores array<float>, depth int"
+PRICES = Prices(eta=0.2)
+MATCHES_SCHEMA = "user int, items array<int>, scores array<float>, depth int"
 
 
-@dataclass(frozen=True)
-class Matcher:
-    """Gives a block of users the columns of `MATCHED`, whose `items` are places in `new`."""
+class NewItems(Rule[int]):
+    """Places as many new items as the setting says. The visitors' list gets none."""
 
-    rulebook: Rulebook
-    # The numbers of the new items that the rules allow.
-    new: Array
-    texts: ItemTexts
-    stride: int
+    arranges_lists = True
+    effect = "reserve places for new items"
+    places_untrained_items = True
 
-    def __call__(self, users: Block) -> Columns:
-        rows = max(MIN_SLICE_USERS, SLICE_SCORES // len(self.new))
-        return Block.stacked(Block.of(self._matches(part)) for part in users.slices(rows)).columns
+    def check(self, model: Model, k: int) -> None:
+        if self.setting > k:
+            raise ValueError(f"rules.new_items takes {self.setting} places, but k is {k}")
 
-    def _matches(self, users: Block) -> Columns:
-        likeness = np.zeros((len(users), len(self.new)), np.float32)
-        self.texts.add_similarity(interaction_matrix(users, "binary", self.rulebook.size), likeness)
-        turns = np.zeros_like(likeness)
-        # Where there are more new items than users, each user's turns begin past the last one's.
-        firsts = users["user"].astype(np.int64) * self.stride
-        for later, bonus in reversed(list(enumerate(TURN_BONUSES))):
-            turns[np.arange(len(users)), (firsts + later) % len(self.new)] = bonus
-        likeness += turns
-        likeness[self.rulebook.exclusions(users).among(self.new)] = -np.inf
-        # No cosine is above 1, so adding 2 makes sure of those whose turn it is.
-        depth = self.rulebook.rules.new_items + MATCHES + len(TURN_BONUSES)
-        items = top_k(likeness + np.float32(2) * (turns > 0), depth)
-        scores = likeness[items.owners(), items.values]
-        return {"items": items, "scores": items.with_values(scores), "depth": items.lengths}
-
-
-@dataclass(frozen=True)
-class Newcomers:
-    """The new items, at the prices that have settled over all users."""
-
-    matcher: Matcher
-    priced: Chains
-
-    @staticmethod
-    def of(rulebook: Rulebook, catalogue: Catalogue, candidates: Candidates) -> "Newcomers | None":
-        """Settles the prices of the widened `catalogue`'s new items. None if it has none."""
-        new = np.flatnonzero(catalogue.is_new & rulebook.allowed).astype(np.int32)
+    def placer(self, offer: Offer) -> Placer | None:
+        """Matches all users to the new items, and solves for those items' prices."""
+        catalogue, candidates = offer.catalogue, offer.candidates
+        if candidates is None:
+            return None
+        new = np.flatnonzero(catalogue.is_new & offer.allowed).astype(np.int32)
         if not len(new):
             return None
-        stride = min(-(-len(new) // catalogue.training_users), len(TURN_BONUSES))
-        matcher = Matcher(rulebook, new, ItemTexts.of(catalogue.items).only(new), stride)
+        matcher = _Matcher(
+            new=new,
+            places=self.setting,
+            texts=ItemTexts.of(catalogue.items).only(new),
+            catalogue_size=catalogue.size,
+            exclusions=offer.exclusions,
+            turn_stride=min(math.ceil(len(new) / catalogue.training_users), len(TURN_BONUSES)),
+        )
         rows = candidates.rows
         if isinstance(rows, Block):
             rows = Block.of(matcher(rows))
         else:
-            rows = map_blocks(rows.drop("items", "scores", "truth"), matcher, MATCHED)
-        for_sale = Catalogue(catalogue.items.iloc[new], catalogue.training_users, len(new))
-        market = replace(candidates, rows=rows, catalogue=for_sale, k=rulebook.rules.new_items)
-        return Newcomers(matcher, Chains.fit([(SHARING,)], market))
+            rows = map_blocks(rows.drop("items", "scores", "truth"), matcher, MATCHES_SCHEMA)
+        only_new = Catalogue(catalogue.items.iloc[new], catalogue.training_users, len(new))
+        matched = replace(candidates, rows=rows, catalogue=only_new, k=self.setting)
+        priced = fit_chains([(PRICES,)], matched)
+        return _NewItemPlacer(matcher, priced, offer.allowed, offer.blocked)
 
-    def offers(self, users: Block) -> Pool:
-        """Each user's picks, and then their other matches."""
-        (pool,) = self.priced.pools(Block.of(self.matcher(users)))
-        items = pool.items.with_values(self.matcher.new[pool.items.values])
-        return Pool(items, pool.scores, pool.depth, np.full(len(items.values), NO_CANDIDATE), users)
+    def warnings(self, review: Review) -> Iterator[str]:
+        if not (review.items["new"] & review.on_offer).any():
+            yield f"{review.section}.{self.key} has no item to place: none on offer is new."
 
-    def most_alike(self, users: Block, items: Ragged) -> Array:
-        """For each of a user's `items`, the one of their history that adds most to its likeness."""
-        vectors, found = self.matcher.texts.vectors, np.full(len(items.values), NO_REASON, np.int32)
-        histories = interaction_matrix(users, "binary", self.matcher.rulebook.size)
-        pairs = histories[items.owners()].tocoo()
-        terms = vectors[pairs.col].multiply(vectors[items.values[pairs.row]]).sum(axis=1)
+
+@dataclass(frozen=True)
+class _Matcher:
+    """Gives a block of users their candidates among the new items, as indices into `new`."""
+
+    # The numbers of the new items that the rules allow.
+    new: Array
+    # How many places of a list are theirs.
+    places: int
+    texts: ItemTexts
+    catalogue_size: int
+    exclusions: Callable[[Block], Exclusions]
+    # How far each user's turns begin past those of the user before. It is above 1 where there are
+    # more new items than users.
+    turn_stride: int
+
+    def __call__(self, users: Block) -> Columns:
+        slices = users.slices(users_per_slice(len(self.new)))
+        return Block.stacked(Block.of(self._best_matches(part)) for part in slices).columns
+
+    def _best_matches(self, users: Block) -> Columns:
+        similarity = np.zeros((len(users), len(self.new)), np.float32)
+        histories = interaction_matrix(users, "binary", self.catalogue_size)
+        self.texts.add_similarity(histories, similarity)
+        bonuses = np.zeros_like(similarity)
+        first_turns = users["user"].astype(np.int64) * self.turn_stride
+        for turn, bonus in reversed(list(enumerate(TURN_BONUSES))):
+            bonuses[np.arange(len(users)), (first_turns + turn) % len(self.new)] = bonus
+        similarity += bonuses
+        similarity[self.exclusions(users).among(self.new)] = -np.inf
+        depth = self.places + SPARE_MATCHES + len(TURN_BONUSES)
+        # No cosine is above 1, so adding 2 makes sure of the items whose turn it is.
+        items = top_k(similarity + np.float32(2) * (bonuses > 0), depth)
+        scores = similarity[items.owners(), items.values]
+        return {"items": items, "scores": items.with_values(scores), "depth": items.lengths}
+
+
+@dataclass(frozen=True)
+class _NewItemPlacer(Placer):
+    matcher: _Matcher
+    # One chain, which picks among a user's matches at the solved prices.
+    priced: Chains
+    allowed: Array
+    blocked: Array
+
+    def place(self, draft: Draft, pools: Sequence[Pool]) -> None:
+        """Adds each user's picks. If one does not fit the list, their next match takes its turn."""
+        users = pools[0].block
+        (matched,) = self.priced.pools(Block.of(self.matcher(users)))
+        items = matched.items.with_values(self.matcher.new[matched.items.values])
+        origins = np.full(len(items.values), NO_CANDIDATE)
+        pool = Pool(items, matched.scores, matched.depth, origins, users)
+        draft.add_from_pool(pool, self.allowed, draft.lengths + self.matcher.places, NEW)
+
+    def give_reasons(self, users: Block, lists: FinishedLists, because: Array) -> None:
+        """A new item's reason is the item of the user's history that adds most to its cosine."""
+        is_new, vectors = lists.sources == NEW, self.matcher.texts.vectors
+        new = lists.items.where(is_new)
+        histories = interaction_matrix(users, "binary", self.matcher.catalogue_size)
+        # A row for each new entry, and a column for each item of its user's history.
+        pairs = histories[new.owners()].tocoo()
+        terms = vectors[pairs.col].multiply(vectors[new.values[pairs.row]]).sum(axis=1)
         best_first = np.lexsort((pairs.col, -terms))
-        is_reason = (terms > 0) & ~self.matcher.rulebook.blocked[pairs.col]
-        best_first = best_first[is_reason[best_first]]
+        can_be_reason = (terms > 0) & ~self.blocked[pairs.col]
+        best_first = best_first[can_be_reason[best_first]]
         entries, firsts = np.unique(pairs.row[best_first], return_index=True)
-        found[entries] = pairs.col[best_first[firsts]]
-        return found
+        because[np.flatnonzero(is_new)[entries]] = pairs.col[best_first[firsts]]
