@@ -8,7 +8,10 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from evenhand.config.pipeline import Pipeline
-from evenhand.pipeline.pinned import PIN
+from evenhand.home import pipeline_folder
+from evenhand.ingest.archive import commands
+from evenhand.ingest.erased import ErasedUsers
+from evenhand.pipeline.pinned import source_of
 from evenhand.pipeline.results import StageResult
 from evenhand.pipeline.run import Run, new_run_id
 from evenhand.pipeline.stages.ingest import ingest_with
@@ -36,7 +39,7 @@ class Ingested:
     @property
     def parts(self):
         folder = Path(self.run.root.address, "ingest")
-        return [folder / name for name in (self.run.work / PIN).read_json()["parts"]]
+        return [folder / name for name in source_of(self.run).pin.parts]
 
     def column(self, *names):
         rows = [row for part in self.parts for row in pq.read_table(part).to_pylist()]
@@ -66,6 +69,21 @@ def ingested(
 
 def leniently(path, source=None, **settings):
     return ingested(path, source, validation={"max_rejected": 1}, **settings)
+
+
+def drop(pipeline, *names):
+    return commands.drop(pipeline_folder(pipeline.name), pipeline.source, names)
+
+
+def restore(pipeline, *names):
+    return commands.restore(pipeline_folder(pipeline.name), pipeline.source, names)
+
+
+def erase(pipeline, *user_ids):
+    """Erases those users from the archive, and returns how many rows that removed."""
+    root = pipeline_folder(pipeline.name)
+    erased = ErasedUsers.record(root, user_ids)
+    return commands.erase_from_archive(root, pipeline.source, pipeline.timezone, erased)["row"]
 
 
 def write_day(folder, day, *pairs):

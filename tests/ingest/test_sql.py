@@ -48,7 +48,7 @@ def test_each_mention_is_read_as_its_place_calls_for_and_all_else_stays(expected
         ("abs(trim(a))>0", "cast(abs( cast(trim(a:text) as double)) as double)>0"),
     ],
 )
-def test_text_is_cast_where_a_number_or_a_truth_is_due(text, expected):
+def test_text_is_cast_where_a_number_or_a_boolean_is_due(text, expected):
     assert typed(text) == expected
 
 

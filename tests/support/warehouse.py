@@ -9,6 +9,7 @@ from evenhand.config.pipeline import Pipeline
 from evenhand.pipeline.night import run_stage
 from evenhand.pipeline.pinned import read_events
 from evenhand.pipeline.run import Run, new_run_id
+from evenhand.pipeline.stages.ingest import ingest
 
 SCHEMA = "user string, item string, time timestamp, kind string"
 
@@ -54,7 +55,7 @@ class Warehouse:
     def ingest(self, source, date=None, **settings):
         pipeline = Pipeline.model_validate({"name": "shop", "source": source, **settings})
         run = Run(pipeline, new_run_id(), date and dt.date.fromisoformat(date))
-        run_stage(self.spark, run, "ingest")
+        run_stage(self.spark, run, ingest)
         return run
 
     def events(self, run):

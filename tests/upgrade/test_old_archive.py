@@ -5,8 +5,9 @@ import datetime as dt
 import pytest
 
 from evenhand.config.load import load_pipeline
+from evenhand.home import pipeline_folder
 from evenhand.ingest.archive import commands
-from tests.ingest.support import NOW, ingested, users
+from tests.ingest.support import NOW, ingested, restore, users
 
 KEPT = ["cut", "gone", "restored", "rotated"]
 YEAR_LATER = NOW + dt.timedelta(365)
@@ -34,7 +35,7 @@ def test_rows_that_it_took_for_corrected_wait_for_the_user_without_a_limit(proje
     assert (
         "left out their earlier events: 2024-01-03.csv (1)" in ingested(project / "logs").warnings
     )
-    commands.restore(load_pipeline(project / "shop.yaml"), ["2024-01-03.csv"])
+    restore(load_pipeline(project / "shop.yaml"), "2024-01-03.csv")
     assert earlier_users(project, now=YEAR_LATER) == sorted([*KEPT, "guessed"])
 
 
@@ -48,12 +49,12 @@ def test_the_settings_decide_about_its_copies(project):
 
 def test_a_file_that_it_dropped_can_be_restored_within_its_day(project):
     assert earlier_users(project) == KEPT
-    commands.restore(load_pipeline(project / "shop.yaml"), ["2024-01-01.csv"])
+    restore(load_pipeline(project / "shop.yaml"), "2024-01-01.csv")
     assert "dropped" in earlier_users(project)
 
 
 def test_the_rows_that_its_ledger_quoted_go_when_it_is_opened(project):
     ledger = project / ".evenhand/log/ingest/ledger.json"
     assert "rejected,cell" in ledger.read_text()
-    commands.restorable(load_pipeline(project / "shop.yaml"))
+    commands.restorable(pipeline_folder("log"), load_pipeline(project / "shop.yaml").source)
     assert "rejected,cell" not in ledger.read_text()

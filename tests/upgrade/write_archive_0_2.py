@@ -8,12 +8,13 @@ import json
 import sys
 from pathlib import Path
 
-import evenhand
-from evenhand.config.load import load_pipeline
 from evenhand.logs.ingesting.history import restore
 from evenhand.runs.run import Run, new_run_id
 from evenhand.spark.workers import Workers
 from evenhand.stages.ingest import ingest_with
+
+import evenhand
+from evenhand.config.load import load_pipeline
 
 
 def write(name, day, *users):

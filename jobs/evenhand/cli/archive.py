@@ -9,22 +9,31 @@ from evenhand.cli.common import ConfigArgument, SetOption, output
 from evenhand.config.load import load_pipeline
 
 if TYPE_CHECKING:
-    from evenhand.ingest.archive.entries import Entry
+    from evenhand.ingest.archive.ledger import Entry
+
+FILES_HELP = "Files' names, ends of their paths or patterns; or an earlier source.path."
 
 
 def drop(
     config: ConfigArgument,
-    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Names or patterns.")],
+    files: Annotated[list[str], typer.Argument(metavar="FILE...", help=FILES_HELP)],
     last: Annotated[
         bool, typer.Option("--last", help="Only the rows that the file's last change took out.")
     ] = False,
     overrides: SetOption = None,
 ) -> None:
-    """Leave out the earlier events of log files that were overwritten or deleted."""
+    """Leave out the earlier events of log files that were overwritten or deleted.
+
+    Evenhand keeps the rows that a file no longer holds. Use this if they were wrong. It works as
+    soon as the file has changed, and applies to no later change. `evenhand restore` brings the
+    rows back within 30 days; after that, the next night deletes them.
+    """
     pipeline = load_pipeline(config, overrides or ())
+    from evenhand.home import pipeline_folder
     from evenhand.ingest.archive import commands
 
-    _print_set_aside(commands.drop(pipeline, files, only_last=last))
+    root = pipeline_folder(pipeline.name)
+    _print_set_aside(commands.drop(root, pipeline.source, files, only_last=last))
     output.print("Rows that the files still hold go on counting. `evenhand restore` undoes this.")
 
 
@@ -32,21 +41,28 @@ def restore(
     config: ConfigArgument,
     files: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[FILE]...", help="Names or patterns. With none, it lists them."),
+        typer.Argument(
+            metavar="[FILE]...", help=f"{FILES_HELP} With none, list what is set aside."
+        ),
     ] = None,
     undo: Annotated[bool, typer.Option("--undo", help="Leave restored events out again.")] = False,
     overrides: SetOption = None,
 ) -> None:
-    """Bring back the earlier events of log files that were replaced or dropped."""
+    """Bring back the earlier events of log files that were replaced or dropped.
+
+    They count from the next run, beside what the files hold now, whatever the settings say.
+    """
     pipeline = load_pipeline(config, overrides or ())
+    from evenhand.home import pipeline_folder
     from evenhand.ingest.archive import commands
 
+    root = pipeline_folder(pipeline.name)
     if files and undo:
-        _print_set_aside(commands.drop(pipeline, files, only_restored=True))
+        _print_set_aside(commands.drop(root, pipeline.source, files, only_restored=True))
     elif files:
-        for entry in commands.restore(pipeline, files):
+        for entry in commands.restore(root, pipeline.source, files):
             output.print(f"{entry.name}: {entry.events:,} earlier events count from the next run.")
-    elif entries := commands.restorable(pipeline):
+    elif entries := commands.restorable(root, pipeline.source):
         _print_set_aside(entries)
     else:
         output.print("No earlier copy of a log file is set aside.")

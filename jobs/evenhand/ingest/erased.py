@@ -1,4 +1,4 @@
-"""The record of who was erased. It recognises their ids without holding them."""
+"""The record of erased users, which recognises their ids without holding them."""
 
 import hashlib
 import re
@@ -31,7 +31,11 @@ def spellings(user: str) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class ErasedUsers:
-    """Salted digests of ids. Each request is a file of its own, so two at once lose nothing."""
+    """Salted digests of the ids that `evenhand forget` was given.
+
+    They are stored in the pipeline's folder `erased`, as a file for each request, so that two
+    requests at once lose nothing.
+    """
 
     # The digests that were made with each salt. Requests reuse the first salt that they find.
     digests: dict[bytes, frozenset[bytes]]
@@ -45,13 +49,13 @@ class ErasedUsers:
                 try:
                     request = file.read_json()
                     salt = bytes.fromhex(request["salt"])
-                    found = frozenset(map(bytes.fromhex, request["digests"]))
+                    in_file = frozenset(map(bytes.fromhex, request["digests"]))
                 except (ValueError, LookupError, TypeError):
                     raise EvenhandError(
                         f"{file} is damaged, so erased users could come back. Restore it, or "
                         "delete it and repeat that `evenhand forget`."
                     ) from None
-                digests[salt] = digests.get(salt, frozenset()) | found
+                digests[salt] = digests.get(salt, frozenset()) | in_file
         return ErasedUsers(digests)
 
     @staticmethod
@@ -87,7 +91,7 @@ class ErasedUsers:
         return False
 
     def among(self, users: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-        """For each id, whether it was erased. A null was not."""
+        """Returns, for each id, whether it was erased. A null was not."""
         distinct = users.unique().drop_null().to_pylist() if self else []
         return pc.is_in(users, pa.array([user for user in distinct if user in self], users.type))
 

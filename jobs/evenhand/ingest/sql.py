@@ -1,9 +1,11 @@
 """Finds where a Spark SQL condition mentions columns, and what kind of value each place calls for.
 
-Spark would compare text with `> 0` as a whole number, so that 0.5 fails. Instead, each mention of
-a column is read as a number, a time or text, by what it is compared with.
+Spark would compare text with `> 0` as a whole number, so that 0.5 fails. Nor can a column be given
+one type, since `price > 0 and price != ''` needs it as a number and as text. So each mention of a
+column is read as a number, a time or text, by what it is compared with.
 
-The parsed tree is only looked at. Spark evaluates the user's own text, and never sqlglot's wording.
+Spark evaluates the user's own text, with only the columns replaced. The SQL that sqlglot would
+generate from its tree can mean something else: it turns the date pattern 'YYYY' into 'yyyy'.
 """
 
 import re
@@ -21,19 +23,21 @@ from sqlglot.tokens import TokenType as T
 from evenhand.errors import InputError
 from evenhand.ingest.readers.column_names import normalised_name
 
-# A `code` is a number in a test of equality, where other text is merely unequal.
-Kind = Literal["text", "number", "code", "time", "truth"]
+# How a mention is read. A `code` is a number in a test of equality, such as `item != 22423`, where
+# a cell that is no number is merely unequal, and no fault.
+Kind = Literal["text", "number", "code", "time", "boolean"]
 
 ORDERINGS = (exp.GT, exp.GTE, exp.LT, exp.LTE, exp.Between)
 EQUALITIES = (exp.EQ, exp.NEQ, exp.NullSafeEQ, exp.NullSafeNEQ, exp.In)
 ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Mod, exp.Neg)
 CASTS = {"cast", "try_cast"}
 NUMERIC_FUNCTIONS = {"abs", "round", "floor", "ceil", "sqrt", "ln", "log", "int", "float", "double"}
+# These return one of their arguments.
 CHOOSING_FUNCTIONS = {"coalesce", "nvl", "ifnull", "nullif", "greatest", "least"}
 PATTERN_TESTS = {"rlike", "regexp", "regexp_like"}
 # With three arguments, the first of these is a unit such as `day`.
 WITH_A_UNIT = r"(date_?|timestamp)(add|diff)|timediff"
-UNSTABLE = r"rand(n|om)?|uuid|now|curdate|current_?(date|timestamp)|localtimestamp"
+NON_DETERMINISTIC = r"rand(n|om)?|uuid|now|curdate|current_?(date|timestamp)|localtimestamp"
 
 # Where a piece of the text starts, and where what follows it starts.
 Span = tuple[int, int]
@@ -58,6 +62,8 @@ _VALUES = {T.VAR, T.IDENTIFIER, T.NUMBER, T.STRING}
 
 @dataclass(frozen=True)
 class Operand:
+    """A column of the log, read in one way."""
+
     column: str
     kind: Kind
     # The setting whose condition mentions it.
@@ -65,10 +71,13 @@ class Operand:
 
 
 class TypedCondition:
-    """A condition whose `text` is the user's, with `operand_N` in place of each column.
+    """The user's condition, with `operand_N` in place of each column.
 
-    N is a position in `operands`, to which it adds those that are missing. `time_columns` are
-    the loose names of the columns that hold times.
+    Args:
+        text: The condition as the user wrote it.
+        setting: Its key in the pipeline file, for messages.
+        time_columns: The normalised names of the columns that hold times.
+        operands: N is a position in this list, to which missing operands are added.
     """
 
     def __init__(
@@ -85,7 +94,7 @@ class TypedCondition:
             raise InputError(
                 f"{setting}: cannot tell which of its words are columns; put those in `backticks`."
             ) from None
-        self._visit(tree.unnest(), "truth")
+        self._visit(tree.unnest(), "boolean")
 
     @property
     def text(self) -> str:
@@ -95,15 +104,16 @@ class TypedCondition:
         return text
 
     def _visit(self, node: exp.Expr, kind: Kind) -> None:
+        """Notes the edits for `node`, whose value is needed as that `kind`."""
         if parts := column_parts(node):
-            self._read_column(column_name(node), span(*parts), kind)
+            self._replace_column(column_name(node), span(*parts), kind)
             return
         if isinstance(node, exp.Query):
             # Its columns are another table's.
             return
         name, children = call_name(node), children_of(node)
         if name:
-            self._refuse_if_unstable(name)
+            self._require_deterministic(name)
             if re.fullmatch(WITH_A_UNIT, name) and len(children) == 3:
                 children = children[1:]
             # Functions such as trim() give text, whatever they were given.
@@ -111,18 +121,21 @@ class TypedCondition:
                 start, end = span(node)
                 self._edits += [((start, start), " cast("), ((end, end), " as double)")]
         if name in PATTERN_TESTS or isinstance(node, exp.RegexpLike):
-            strings = (x for x in children[1:] if x.is_string or isinstance(x, exp.RawString))
+            strings = (
+                arg for arg in children[1:] if arg.is_string or isinstance(arg, exp.RawString)
+            )
             self.patterns += [self._text[slice(*span(string))] for string in strings]
-        own = kind if name in CHOOSING_FUNCTIONS else self._kind_within(node, children)
+        inner_kind = kind if name in CHOOSING_FUNCTIONS else self._kind_within(node, children)
         # `case a when 1` tests `a` for equality.
-        if isinstance(node, exp.Case) and any(_is_numeric(x.this) for x in node.args["ifs"]):
+        if isinstance(node, exp.Case) and any(_is_numeric(when.this) for when in node.args["ifs"]):
             self._visit(children.pop(0), "code")
         for child in children:
-            self._visit(child, own)
+            self._visit(child, inner_kind)
 
     def _kind_within(self, node: exp.Expr, children: list[exp.Expr]) -> Kind:
+        """Returns the kind of value that an operator or a function needs of its children."""
         if isinstance(node, exp.And | exp.Or | exp.Not):
-            return "truth"
+            return "boolean"
         if _is_numeric(node) or (isinstance(node, ORDERINGS) and self._are_amounts(children)):
             return "number"
         if isinstance(node, EQUALITIES) and any(map(_is_numeric, children)):
@@ -130,26 +143,27 @@ class TypedCondition:
         return "text"
 
     def _are_amounts(self, nodes: list[exp.Expr]) -> bool:
+        """Whether an ordering is of numbers: one side is a number, or all are columns, no times."""
         return any(map(_is_numeric, nodes)) or all(
             column_parts(node) and normalised_name(column_name(node)) not in self._time_columns
             for node in nodes
         )
 
-    def _read_column(self, name: str, place: Span, kind: Kind) -> None:
+    def _replace_column(self, name: str, place: Span, kind: Kind) -> None:
         # `current_date` needs no brackets, while `now` or `uuid` without them is a column.
         if "_" in name:
-            self._refuse_if_unstable(name)
-        read_as: Kind = "text" if kind == "truth" else kind
+            self._require_deterministic(name)
+        read_as: Kind = "text" if kind == "boolean" else kind
         if read_as == "text" and normalised_name(name) in self._time_columns:
             read_as = "time"
         operand = Operand(name, read_as, self._setting)
         if operand not in self._operands:
             self._operands.append(operand)
         column = f"`operand_{self._operands.index(operand)}`"
-        self._edits.append((place, f" cast({column} as boolean)" if kind == "truth" else column))
+        self._edits.append((place, f" cast({column} as boolean)" if kind == "boolean" else column))
 
-    def _refuse_if_unstable(self, name: str) -> None:
-        if re.fullmatch(UNSTABLE, name, re.IGNORECASE):
+    def _require_deterministic(self, name: str) -> None:
+        if re.fullmatch(NON_DETERMINISTIC, name, re.IGNORECASE):
             raise InputError(
                 f"{self._setting} uses {name}, but a file is read once and must always give the "
                 "same events; for recent events only, set prepare.window_days."
@@ -167,18 +181,20 @@ def _is_numeric(node: exp.Expr) -> bool:
     # A cast that is no call is a literal with a suffix, such as `2L`.
     if _gives_number(node) or (isinstance(node, exp.Neg) and not node.find(exp.Column)):
         node = node.this.unnest()
-        return is_short(node) if isinstance(node, exp.Literal) else _is_numeric(node)
-    if isinstance(node, exp.Literal):
-        return not node.is_string and is_short(node)
-    return isinstance(node, ARITHMETIC) and not node.find(exp.Interval)
+        return _fits_a_double(node) if isinstance(node, exp.Literal) else _is_numeric(node)
+    return is_exact_number(node) or (isinstance(node, ARITHMETIC) and not node.find(exp.Interval))
 
 
 def _gives_number(node: exp.Expr) -> bool:
     return isinstance(node, exp.Cast) and node.to.is_type(*exp.DataType.NUMERIC_TYPES)
 
 
-def is_short(number: exp.Literal) -> bool:
-    """Whether a double holds the number exactly. A longer one is an id, and is left to Spark."""
+def is_exact_number(node: exp.Expr) -> bool:
+    """Whether it is a number that a double holds. A longer one is an id, and is left to Spark."""
+    return isinstance(node, exp.Literal) and not node.is_string and _fits_a_double(node)
+
+
+def _fits_a_double(number: exp.Literal) -> bool:
     return not re.match(r"\d{16}", number.name)
 
 
@@ -188,28 +204,28 @@ class _Tokenizer(Spark.Tokenizer):
 
 
 def parse(text: str) -> exp.Expr:
-    """Raises `SqlglotError` for text that it cannot follow."""
-    tokens = _marked(_Tokenizer(Spark).tokenize(text), text)
+    """Returns the tree of a condition. Raises `SqlglotError` for text that it cannot follow."""
+    tokens = _disambiguate(_Tokenizer(Spark).tokenize(text), text)
     tree = Spark().parser().parse(list(tokens), text)[0]
     assert tree
     return tree
 
 
 def call_name(node: exp.Expr) -> str | None:
-    """The function that `node` calls, in lower case."""
+    """Returns the function that `node` calls, in lower case, or None if it is no call."""
     is_call = isinstance(node, exp.Anonymous) and node.name.startswith(_CALL)
     return node.name.removeprefix(_CALL) if is_call else None
 
 
 def column_parts(node: exp.Expr) -> list[exp.Expr]:
-    """The names in a column such as `user.address.city`. Anything but a column has none."""
+    """Returns the names in a column such as `user.address.city`. Any other node has none."""
     if isinstance(node, exp.Dot) and (parts := column_parts(node.this)):
         return [*parts, node.expression]
     return list(node.parts) if isinstance(node, exp.Column) else []
 
 
 def children_of(node: exp.Expr) -> list[exp.Expr]:
-    """A call's arguments or an operator's operands, out of any brackets."""
+    """Returns a call's arguments or an operator's operands, out of any brackets."""
     holder = node.expressions[0] if call_name(node) else node
     return [
         child.this if isinstance(child, exp.Alias) else child.unnest()
@@ -218,14 +234,15 @@ def children_of(node: exp.Expr) -> list[exp.Expr]:
 
 
 def span(*nodes: exp.Expr) -> Span:
-    """From the first to the last of some names, calls or strings."""
+    """Returns where in the text some names, calls or strings start and end."""
     return nodes[0].meta["start"], nodes[-1].meta["end"] + 1
 
 
-def _marked(tokens: list[Token], text: str) -> Iterator[Token]:
+def _disambiguate(tokens: list[Token], text: str) -> Iterator[Token]:
     """Quotes keywords that are names, and wraps each call in one that holds its name and span.
 
-    Spark reserves next to no word, so that a column may be called `order`, `like` or `end`.
+    Spark reserves next to no word, so a column may be called `like`, `list` or `range`, which
+    sqlglot alone refuses. And sqlglot rearranges the calls that it knows, and forgets their place.
     """
     # For each open bracket, the call that it belongs to.
     calls: list[Token | None] = []
@@ -258,7 +275,7 @@ def _marked(tokens: list[Token], text: str) -> Iterator[Token]:
 
 
 def _is_name(kind: T, following: T | None) -> bool:
-    """Whether a word that stands where a value is due is all of that value."""
+    """Whether a word that stands where a value is due is a name, and starts nothing longer."""
     if kind == T.INTERVAL and following in (T.DASH, T.PLUS):
         return False
     return following not in _VALUES and following != T.L_PAREN

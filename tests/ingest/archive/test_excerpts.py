@@ -10,15 +10,22 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
-from evenhand.ingest.archive.commands import erase_from_archive
 from evenhand.ingest.archive.excerpts import write_excerpt
-from evenhand.ingest.erased import ErasedUsers
 from evenhand.ingest.readers import base, parquet
 from evenhand.ingest.readers.files import File
 from evenhand.ingest.schema import infer_schema
 from evenhand.ingest.settings import SourceSettings
 from evenhand.storage import Location
-from tests.ingest.support import HEADER, day_rows, ingested, leniently, users, utc, write
+from tests.ingest.support import (
+    HEADER,
+    day_rows,
+    erase,
+    ingested,
+    leniently,
+    users,
+    utc,
+    write,
+)
 
 GONE = "987654321"
 USERS = [GONE, "1", "2", GONE, GONE, "3"] * 4
@@ -60,14 +67,12 @@ def opened(tmp_path, name):
     (tmp_path / name).write_bytes(FILES[name])
     file = File.at(Location.of(tmp_path / name))
     source = SourceSettings(path=file.path, encoding="utf-16" if "16" in name else None)
-    mapping = infer_schema(source, "UTC", [file])
-    return mapping, mapping.open(file)
+    schema = infer_schema(source, "UTC", [file])
+    return schema, schema.open(file)
 
 
-def all_rows(table):
-    blocks = (
-        pa.table(rows.columns | {"problem": rows.problem}) for rows in table.read(table.header)
-    )
+def all_rows(file):
+    blocks = (pa.table(rows.columns | {"problem": rows.problem}) for rows in file.read(file.header))
     return [row for block in blocks for row in block.to_pylist()]
 
 
@@ -75,39 +80,39 @@ def all_rows(table):
 @mock.patch.object(base, "BLOCK_CHARACTERS", 100)
 @mock.patch.object(parquet, "BLOCK_ROWS", 7)
 def test_an_excerpt_reads_as_the_kept_rows_and_holds_nothing_else(tmp_path, name):
-    mapping, table = opened(tmp_path, name)
-    user, target = mapping.columns["user"], Location.of(tmp_path / "copies/excerpt")
+    schema, file = opened(tmp_path, name)
+    user, target = schema.columns["user"], Location.of(tmp_path / "copies/excerpt")
 
     def keep(rows):
         return pc.not_equal(rows.columns[user], GONE).fill_null(True)
 
-    write_excerpt(table, [user], keep, target)
-    kept = [row for row in all_rows(table) if row[user] != GONE]
+    write_excerpt(file, [user], keep, target)
+    kept = [row for row in all_rows(file) if row[user] != GONE]
     assert len(kept) >= 12
-    assert all_rows(mapping.open(File(table.file.path, target))) == kept
+    assert all_rows(schema.open(File(file.file.path, target))) == kept
     unpack = {"log.csv.gz": gzip.decompress, "log.jsonl.bz2": bz2.decompress}.get(name, bytes)
     assert GONE.encode() not in unpack(target.read_bytes()).replace(b"\0", b"")
 
 
 @pytest.mark.parametrize("name", FILES)
 def test_an_excerpt_may_be_empty(tmp_path, name):
-    mapping, table = opened(tmp_path, name)
+    schema, file = opened(tmp_path, name)
     target = Location.of(tmp_path / "excerpt")
-    write_excerpt(table, mapping.names_in(table), lambda rows: pa.repeat(False, len(rows)), target)
-    assert all_rows(mapping.open(File(table.file.path, target))) == []
+    write_excerpt(file, schema.names_in(file), lambda rows: pa.repeat(False, len(rows)), target)
+    assert all_rows(schema.open(File(file.file.path, target))) == []
 
 
 @pytest.mark.parametrize("name", ["log.json", "log.parquet"])
 def test_an_order_stays_whole_if_one_of_its_rows_does(tmp_path, name):
-    mapping, table = opened(tmp_path, name)
+    schema, file = opened(tmp_path, name)
     target = Location.of(tmp_path / "excerpt")
 
     def first_row_of_user_2(rows):
         users = rows.columns["user"].to_pylist()
         return pa.array(user == "2" and n == users.index("2") for n, user in enumerate(users))
 
-    write_excerpt(table, ["user"], first_row_of_user_2, target)
-    kept = all_rows(mapping.open(File(table.file.path, target)))
+    write_excerpt(file, ["user"], first_row_of_user_2, target)
+    kept = all_rows(schema.open(File(file.file.path, target)))
     assert [row["user"] for row in kept[:2]] == ["2", "2"]
     assert {row["user"] for row in kept} == {"2"}
 
@@ -115,9 +120,9 @@ def test_an_order_stays_whole_if_one_of_its_rows_does(tmp_path, name):
 TIME = 1704103200
 
 
-def erase(found, user):
+def erase_after(found, user):
     found.run.work.delete()
-    return erase_from_archive(found.run.pipeline, ErasedUsers.record(found.run.root, [user]))
+    return erase(found.run.pipeline, user)
 
 
 def line(user, **fields):
@@ -159,7 +164,7 @@ def test_an_erased_user_leaves_a_record_that_others_share(tmp_path, home, name, 
         pq.write_table(pa.Table.from_pylist(records), log)
     before = ingested(log, {"columns": columns})
     others = [event for event in before.events if event[0] != "erased"]
-    assert erase(before, "erased") == {"row": 2}
+    assert erase_after(before, "erased") == 2
     after = ingested(log, {"columns": columns})
     assert (users(after), after.events) == (["ann", "bob", "cy"], others)
     assert after.note.counts["rows"] == 5
@@ -169,7 +174,7 @@ def test_an_erased_user_leaves_a_record_that_others_share(tmp_path, home, name, 
 def test_an_erased_user_leaves_a_record_of_uneven_arrays(tmp_path, home):
     records = line(["ann"], time=[TIME]), line(["bob", "erased"], time=[TIME] * 3)
     columns = {"user": "user", "item": "item", "time": "time"}
-    erase(leniently(write(tmp_path / "log.jsonl", *records), {"columns": columns}), "erased")
+    erase_after(leniently(write(tmp_path / "log.jsonl", *records), {"columns": columns}), "erased")
     assert "ann" in stored_text(home)
     assert '"erased"' not in stored_text(home)
 
@@ -177,7 +182,7 @@ def test_an_erased_user_leaves_a_record_of_uneven_arrays(tmp_path, home):
 def test_a_copy_keeps_the_decimal_mark_that_its_lost_rows_showed(tmp_path):
     rows = ["a;A;2024-01-01;2,5", "b;A;2024-01-01;1.250", "c;A;2024-01-01;1,250"]
     log = write(tmp_path / "log.csv", "user;item;time;value", *rows)
-    erase(ingested(log), "a")
+    erase_after(ingested(log), "a")
     assert ingested(log).column("value") == [1250, 1.25]
     write(log, "user;item;time;value", "d;A;2024-01-02;0,5", rows[2])
     assert sorted(ingested(log).column("value")) == [0.5, 1.25, 1250]
@@ -191,13 +196,13 @@ def test_a_rotation_that_leaves_only_a_broken_line_stops_nothing(tmp_path, broke
     write(tmp_path / "logs/merged.jsonl", line("a"), line("b"), line("c"))
     found = leniently(log.parent)
     assert (users(found), found.note.counts["rejected"]) == (["a", "b", "c"], 1)
-    assert erase(found, "x") == {"row": 1}
+    assert erase_after(found, "x") == 1
 
 
 def test_an_erasure_does_not_make_a_last_line_look_half_written(tmp_path):
     log = tmp_path / "events.csv"
     log.write_text("\n".join([HEADER, *day_rows(1, 3)]))
-    erase(ingested(log), "u1x0")
+    erase_after(ingested(log), "u1x0")
     log.write_text("\n".join([HEADER, *day_rows(2, 2)]))
     assert users(ingested(log)) == ["u1x1", "u1x2", "u2x0", "u2x1"]
 
@@ -207,5 +212,5 @@ def test_an_earlier_log_loses_the_erased_user_and_no_item_of_that_id(tmp_path, h
     old = write(tmp_path / "old.jsonl", *map(json.dumps, rows))
     ingested(old).run.work.delete()
     found = ingested(write(tmp_path / "new/log.csv", HEADER, "1,A,2024-01-01"))
-    assert erase(found, "7") == {"row": 1}
+    assert erase_after(found, "7") == 1
     assert ingested(old).column("user", "item") == [("9", "7")]

@@ -1,4 +1,4 @@
-"""Whatever happens to the files and whatever is tried, runs read what docs/history.md promises."""
+"""Whatever happens to the files and whatever is tried, runs read what the docs promise."""
 
 import datetime as dt
 import gzip
@@ -14,8 +14,8 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from evenhand.ingest.archive import commands, conversion
-from tests.ingest.support import HEADER, ingested, utc, write
+from evenhand.ingest.archive import conversion
+from tests.ingest.support import HEADER, drop, ingested, restore, utc, write
 
 START = utc("2024-01-01")
 Row = namedtuple("Row", "user item hour")
@@ -153,12 +153,12 @@ class Nights(RuleBasedStateMachine):
     def drop(self, name):
         self.night(DEFAULTS)
         if self.rules.command(name, ("gone", "overwritten", "restored"), "dropped"):
-            commands.drop(self.pipeline, [f"{name}*"])
+            drop(self.pipeline, f"{name}*")
 
     @rule(name=NAMES)
     def restore(self, name):
         if self.rules.command(name, ("dropped", "replaced"), "restored"):
-            commands.restore(self.pipeline, [f"{name}*"])
+            restore(self.pipeline, f"{name}*")
 
     def check(self, settings, publish):
         self.save()
@@ -202,7 +202,7 @@ def without_item(unwanted, write_part):
         position = block.schema.get_field_index("filtered")
         return block.set_column(position, "filtered", pc.equal(block["item"], unwanted or ""))
 
-    return lambda piece, blocks, *rest: write_part(piece, map(filtered, blocks), *rest)
+    return lambda name, blocks, *rest: write_part(name, map(filtered, blocks), *rest)
 
 
 def test_runs_read_what_the_rules_say():

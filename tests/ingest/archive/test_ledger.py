@@ -1,4 +1,4 @@
-"""The ingest folder through moves, crashes, overlapping runs and erasure."""
+"""The archive through moves, crashes, overlapping runs and erasure."""
 
 import gzip
 import json
@@ -12,9 +12,18 @@ import pytest
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import InputError
-from evenhand.ingest.archive.commands import drop, erase_from_archive, restore
-from evenhand.ingest.erased import ErasedUsers
-from tests.ingest.support import HEADER, day_rows, ingested, stored_bytes, users, write, write_day
+from tests.ingest.support import (
+    HEADER,
+    day_rows,
+    drop,
+    erase,
+    ingested,
+    restore,
+    stored_bytes,
+    users,
+    write,
+    write_day,
+)
 
 
 @pytest.fixture
@@ -23,7 +32,7 @@ def rotated(logs):
     pipeline = ingested(logs).run.pipeline
     (logs / "2024-01-01.csv").unlink()
     write_day(logs, 2, "right,A")
-    drop(pipeline, ["2024-01-02.csv"])
+    drop(pipeline, "2024-01-02.csv")
     ingested(logs)
     return logs
 
@@ -50,7 +59,7 @@ def test_a_moved_project_keeps_the_events_of_its_earlier_paths(tmp_path, monkeyp
     write_day(old / "logs", 3, "present,A")
     ingested(old / "logs")
     gone.unlink()
-    restore(ingested(old / "logs/*.csv").run.pipeline, ["before/*"])
+    restore(ingested(old / "logs/*.csv").run.pipeline, "before/*")
 
     monkeypatch.setenv("EVENHAND_HOME", str(old.rename(new) / ".evenhand"))
     assert users(ingested(new / "logs/*.csv")) == ["gone", "present", "restored"]
@@ -176,10 +185,9 @@ def test_an_erased_user_leaves_every_copy_and_stays_out(tmp_path, home):
     (logs / "b.jsonl").unlink()
     run = ingested(logs, **lenient).run
 
-    erased = ErasedUsers.record(run.root, ["maria"])
-    assert erase_from_archive(run.pipeline, erased) == {"row": 8}
+    assert erase(run.pipeline, "maria") == 8
     assert "maria" not in everything_in(home).replace("marian", "")
-    assert erase_from_archive(run.pipeline, erased) == {"row": 0}
+    assert erase(run.pipeline, "maria") == 0
 
     write_day(logs, 3, "maria,G", "g,G")
     found = ingested(logs, **lenient)
@@ -192,16 +200,16 @@ def test_an_erased_user_leaves_every_copy_and_stays_out(tmp_path, home):
 def test_settings_that_cannot_read_a_copy_erase_no_other_users_rows(tmp_path):
     rows = "7,1,A,2024-01-01", "8,7,A,2024-01-01", "9,2,B,2024-01-01"
     log = write(tmp_path / "orders.csv", "order_id,user_id,item,time", *rows)
-    run = ingested(log).run
+    ingested(log)
     source = {"path": str(log), "columns": {"user": "user_id", "item": "not_yet_exported"}}
-    erase_from_archive(Pipeline(name="log", source=source), ErasedUsers.record(run.root, ["7"]))
+    erase(Pipeline(name="log", source=source), "7")
     assert users(ingested(log)) == ["1", "2"]
 
 
 def test_a_night_that_fails_on_a_grown_file_with_an_erased_user_loses_nothing(tmp_path, spark):
     rows = [HEADER, "maria,A,2024-01-01", "first,A,2024-01-01"]
     run = ingested(log := write(tmp_path / "events.csv", *rows)).run
-    erase_from_archive(run.pipeline, ErasedUsers.record(run.root, ["maria"]))
+    erase(run.pipeline, "maria")
     with pytest.raises(InputError, match="typo"):
         ingested(write(log, *rows, "more,A,2024-01-01"), {"filter": "typo > 0"}, spark=spark)
     assert "first" in users(ingested(write(log, HEADER, "next,A,2024-01-02")))

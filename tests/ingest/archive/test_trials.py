@@ -9,10 +9,18 @@ from typer.testing import CliRunner
 
 from evenhand.cli.app import app
 from evenhand.errors import InputError
-from evenhand.ingest.archive.commands import restore
 from evenhand.ingest.erased import ErasedUsers
-from evenhand.pipeline import night as runner
-from tests.ingest.support import HEADER, NOW, day_rows, ingested, users, write, write_day
+from evenhand.pipeline import night, session
+from tests.ingest.support import (
+    HEADER,
+    NOW,
+    day_rows,
+    ingested,
+    restore,
+    users,
+    write,
+    write_day,
+)
 from tests.support.id_search import holders
 
 MONTHS_LATER = NOW + dt.timedelta(70)
@@ -69,10 +77,10 @@ def test_content_that_came_and_went_between_two_nights_can_be_restored_if_a_tria
 
     run(1)
     run(2, publish=False)
-    night = run(3)
-    assert night.note.counts["events"] == 40
-    assert "before they changed: events.csv (20). `evenhand restore`" in night.warnings
-    restore(night.run.pipeline, ["events.csv"])
+    third = run(3)
+    assert third.note.counts["events"] == 40
+    assert "before they changed: events.csv (20). `evenhand restore`" in third.warnings
+    restore(third.run.pipeline, "events.csv")
     assert run(3).note.counts["events"] == 60
 
 
@@ -81,7 +89,7 @@ def test_it_can_also_be_restored_before_the_next_night(logs):
     passing = write_day(logs, 4, "only-tried,A")
     ingested(logs, publish=False)
     passing.unlink()
-    restore(pipeline, [passing.name])
+    restore(pipeline, passing.name)
     assert "only-tried" in users(ingested(logs))
 
 
@@ -123,7 +131,7 @@ def test_before_the_first_night_trials_keep_the_files_that_rotate_and_drop_none(
 
 
 def test_only_an_ordinary_run_of_the_command_drops_a_missing_file(tmp_path, spark, monkeypatch):
-    monkeypatch.setattr(runner, "start_spark_for", lambda _: spark)
+    monkeypatch.setattr(session, "start_spark_for", lambda _: spark)
     for day in (1, 2, 3):
         write_day(tmp_path / "logs", day, *(f"u{n},i{(n + day) % 9}" for n in range(20)))
     settings = "model: {type: popular}", "rerank: []", "split: {method: none}"
@@ -136,7 +144,7 @@ def test_only_an_ordinary_run_of_the_command_drops_a_missing_file(tmp_path, spar
     assert json.loads(evenhand("run", "--json"))["published"]
     (tmp_path / "logs/2024-01-01.csv").unlink()
     monkeypatch.setattr(
-        runner, "check_before_training", mock.Mock(side_effect=InputError("Only ingest matters"))
+        night, "check_before_training", mock.Mock(side_effect=InputError("Only ingest matters"))
     )
 
     def is_dropped_by(*arguments):

@@ -8,20 +8,23 @@ import pytest
 
 from evenhand.errors import InputError
 from evenhand.ingest.erased import ErasedUsers
+from evenhand.ingest.schema import infer_schema
 from evenhand.ingest.settings import SourceSettings
 from evenhand.ingest.sources import jdbc
 from evenhand.ingest.sources.snapshots import Snapshot
-from evenhand.ingest.sources.table import TableLog, infer_table_schema
+from evenhand.ingest.sources.table import TableReader
 from tests.support.warehouse import at
 
 NOW = at(20)
 COLUMNS = {"user": "user", "item": "item", "time": "time"}
 
 
-def log_of(frame, zone="UTC", **settings):
+def reader_of(frame, zone="UTC", **settings):
     source = SourceSettings(table="events", columns=COLUMNS, **settings)
     snapshot = Snapshot(source, frame, "1")
-    return TableLog(snapshot, infer_table_schema(snapshot, source, zone), ErasedUsers({}), NOW)
+    return TableReader(
+        snapshot, infer_schema(source, zone, [snapshot.first_rows(100)]), ErasedUsers({}), NOW
+    )
 
 
 def users(frame):
@@ -52,8 +55,8 @@ def odd_values(spark):
     ],
 )
 def test_a_pushed_filter_keeps_all_that_passes(odd_values, condition, is_pushed):
-    log = log_of(odd_values, filter=condition)
-    pushed, passing = log.pushdown.filter(), users(log.judged().where("not filtered"))
+    reader = reader_of(odd_values, filter=condition)
+    pushed, passing = reader.pushdown.filter(), users(reader.parsed().where("not filtered"))
     assert passing
     assert (pushed is not None) == is_pushed
     if is_pushed:
@@ -73,7 +76,7 @@ def test_the_days_after_the_date_are_skipped_but_not_a_missing_or_future_time(sp
     rows = {"last": at(5, 14), "next": at(5, 15), "future": at(25), "missing": None}
     frame = spark.createDataFrame(list(rows.items()), "user string, time timestamp").coalesce(1)
     frame = frame.selectExpr("user", "'i' as item", f"{time} as time")
-    kept = frame.where(log_of(frame, "Asia/Tokyo").pushdown.until(dt.date(2024, 1, 5), NOW))
+    kept = frame.where(reader_of(frame, "Asia/Tokyo").pushdown.until(dt.date(2024, 1, 5), NOW))
     assert users(kept) == {"last", "future", "missing"}
 
 
@@ -131,6 +134,6 @@ def test_a_connections_login_stays_out_of_its_jdbc_url(monkeypatch, url):
     assert [options.get(key) for key in ("url", "user", "password")] == [url, "me", "p&w%41"]
 
 
-def test_a_password_cannot_hold_the_semicolon_that_parts_a_urls_settings():
+def test_a_password_cannot_hold_the_semicolon_that_separates_a_urls_settings():
     with pytest.raises(InputError, match="must not hold a semicolon"):
         jdbc.address_of(connection_to("jdbc:sqlserver://db;databaseName=shop", "p;w"))

@@ -14,9 +14,10 @@ from evenhand.config.pipeline import Pipeline
 from evenhand.dataset.synthetic import synthetic_log
 from evenhand.errors import EvenhandError
 from evenhand.ingest.erased import ErasedUsers
+from evenhand.ingest.schema import infer_schema
 from evenhand.ingest.settings import SourceSettings
 from evenhand.ingest.sources.snapshots import open_snapshot
-from evenhand.ingest.sources.table import TableLog, infer_table_schema
+from evenhand.ingest.sources.table import TableReader
 from evenhand.pipeline.night import run_night
 from evenhand.pipeline.run import Run, new_run_id
 from evenhand.publish.versions import VersionStore
@@ -163,10 +164,13 @@ def test_a_database_compares_its_numbers_as_numbers(warehouse):
     for column, kept in [("price", {"u10", "u11"}), ("`net.price`", {"u8", "u9", "u10", "u11"})]:
         source = SourceSettings(format="jdbc", table="events", filter=f"{column} > 9.5", **NAMED)
         snapshot = open_snapshot(warehouse.spark, source)
-        log = TableLog(
-            snapshot, infer_table_schema(snapshot, source, "UTC"), ErasedUsers({}), at(20)
+        reader = TableReader(
+            snapshot,
+            infer_schema(source, "UTC", [snapshot.first_rows(100)]),
+            ErasedUsers({}),
+            at(20),
         )
-        pushed = log.pushdown.filter()
+        pushed = reader.pushdown.filter()
         frame = snapshot.frame if pushed is None else snapshot.frame.where(pushed)
         assert {row[0] for row in frame.select("user_id").collect()} == kept
 

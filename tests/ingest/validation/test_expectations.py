@@ -12,6 +12,7 @@ import pytest
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import EvenhandError, InputError
+from evenhand.ingest.settings import ValidationSettings
 from evenhand.ingest.validation import expectations
 from evenhand.ingest.validation.data_docs import finding_of, render_page, without_user_ids
 from evenhand.pipeline.pinned import read_events
@@ -62,14 +63,11 @@ def test_a_warning_says_what_it_found_in_few_jobs_and_leaves_the_session_alone(s
     assert cached() <= cached_before
     assert events.count() == 60_000
 
-    finding = (
-        "The items file (items.path) must list every event's item. "
-        "It is missing for 0.005% of events, such as -1, -2, -3. That is 3 of 60,000."
-    )
-    assert note.warnings == [finding]
+    (finding,) = note.warnings
+    assert re.search(r"items\.path.*0\.005%.*-1, -2, -3.*3 of 60,000", finding)
     page = Page(kept(run)[1])
     assert f"Warning {finding}" in page.text
-    assert "events up to 2023-11-14 The rows that were kept passed, with 1 warning." in page.text
+    assert re.search("2023-11-14 .* 1 warning", page.text)
     assert "Failed" not in page.text
 
 
@@ -110,11 +108,9 @@ def test_failed_checks_stop_the_run_and_are_all_reported(spark, tmp_path, monkey
     }
     assert [outcomes[f"validation.checks.{n}"] for n in range(7)] == [False] * 4 + [True] * 3
     page = Page(html)
-    assert "4 of 12 checks did not pass, so the run stopped." in page.text
-    assert (
-        "Failed Every item must be one of A. validation.checks.0 "
-        f"It is broken by 1 of 3 events, such as {MARKUP}."
-    ) in page.text
+    assert "4 of 12 checks" in page.text
+    failed = rf"Failed item [^.]* A\. validation\.checks\.0 [^.]* 1 of 3 .*{re.escape(MARKUP)}"
+    assert re.search(failed, page.text)
     assert "missing for 33.3% of events, such as buy." in page.text
     assert not page.tags & {"script", "img", "link"}
     assert not re.search(r"url\(|@import|https?:|src=\"|href=", html)
@@ -142,9 +138,13 @@ def test_a_failure_of_sparks_is_no_verdict_on_the_data(spark, tmp_path):
 
 def suite_on(events, *checks, **source):
     pipeline = Pipeline(name="x", source={"path": "x"} | source, validation={"checks": checks})
-    view = expectations.checked_view(events, None, pipeline)
-    suite = expectations.expectations(pipeline, events.count(), view.columns)
-    return expectations.run_suite(view, "x", suite)["results"]
+    settings = pipeline.source, "UTC", pipeline.validation
+    return expectations.check_events("x", events, events.count(), None, *settings)["results"]
+
+
+def suite_of(*checks):
+    columns = ["user", "item", "time", "value", "type"]
+    return expectations.build_suite(columns, 1, True, ValidationSettings(checks=checks))
 
 
 def events_with(spark, value, count=1):
@@ -180,10 +180,8 @@ def test_dislikes_and_titles_can_be_checked_and_are_otherwise_out_of_sight(spark
 
 
 def test_a_log_without_times_is_not_said_to_have_them():
-    pipeline = Pipeline(name="x", source={"path": "x"})
-    timeless = pipeline.source.model_copy(update={"time_format": "none"})
-    suite = expectations.expectations(pipeline.model_copy(update={"source": timeless}), 1, ["user"])
-    assert [getattr(own, "column", None) for own in suite] == [None, "user", "item"]
+    suite = expectations.build_suite(["user"], 1, False, ValidationSettings())
+    assert [getattr(each, "column", None) for each in suite] == [None, "user", "item"]
 
 
 @pytest.mark.parametrize(
@@ -200,9 +198,8 @@ def test_a_log_without_times_is_not_said_to_have_them():
 )
 def test_mistakes_in_a_check(kwargs, message):
     checks = [{"type": "expect_column_values_to_be_between"} | kwargs]
-    pipeline = Pipeline(name="x", source={"path": "x"}, validation={"checks": checks})
     with pytest.raises(InputError, match=rf"^validation\.checks\.0\..*{message}"):
-        expectations.expectations(pipeline, 1, ["user", "item", "time", "value", "type"])
+        suite_of(*checks)
 
 
 def result_of(config, found):
@@ -212,40 +209,45 @@ def result_of(config, found):
 
 
 @pytest.mark.parametrize(
-    ("config", "found", "sentence"),
+    ("config", "observed", "told", "hidden"),
     [
         (
-            check(
-                "column_values_to_be_between", column="value", min_value=1, max_value=5, mostly=0.9
-            ),
-            {
-                "element_count": 1200,
-                "unexpected_count": 3,
-                "partial_unexpected_list": [7.0, 7, 9],
-            },
-            "Every value must be between 1 and 5, in at least 90% of events. "
-            "It is broken by 3 of 1,200 events, such as 7, 9.",
+            check("column_values_to_be_between", column="value", max_value=5, mostly=0.9),
+            {"element_count": 1200, "unexpected_count": 3, "partial_unexpected_list": [7.0, 7, 9]},
+            ["value", "5", "90", "3 of 1,200", "7, 9"],
+            [],
         ),
         (
             check("column_unique_value_count_to_be_between", column="user", min_value=500),
             {"observed_value": 412},
-            "The number of different values of user must be at least 500. Found 412.",
+            ["user", "500", "412"],
+            [],
         ),
         (
-            check("column_mean_to_be_between", column="value", max_value=2, strict_max=True),
+            check("column_mean_to_be_between", column="value", max_value=2, description="Cheap"),
             {"observed_value": 3.25},
-            "The mean of value must be below 2. Found 3.25.",
+            ["Cheap", "3.25"],
+            ["mean"],
         ),
         (
             check("column_median_to_be_between", column="user", max_value=17850),
             {"observed_value": 17851},
-            "The median of user must be within the given bounds.",
+            ["median", "user"],
+            ["850", "851"],
+        ),
+        (
+            check("column_values_to_be_in_set", column="item", value_set=list(range(1000))),
+            {},
+            ["item", "990 more"],
+            ["999"],
         ),
     ],
 )
-def test_a_users_check_is_put_into_words(config, found, sentence):
-    result = without_user_ids({"results": [result_of(config, found)]})
-    assert finding_of(result["results"][0], None).sentence == sentence
+def test_a_users_check_is_put_into_words_without_ids(config, observed, told, hidden):
+    stored = suite_of(config)[-1].configuration.to_json_dict()
+    (result,) = without_user_ids({"results": [result_of(stored, observed)]})["results"]
+    sentence = finding_of(result, None).sentence
+    assert [text for text in told + hidden if text in sentence] == told
 
 
 def test_a_stored_result_that_holds_ids_is_cleaned_and_gets_a_page():
@@ -256,4 +258,4 @@ def test_a_stored_result_that_holds_ids_is_cleaned_and_gets_a_page():
     result = without_user_ids(stored)
     assert without_user_ids(result) == result
     assert "alice" not in json.dumps(result) + render_page(result)
-    assert "It is broken by 2 of 9 events." in render_page(result)
+    assert "2 of 9" in render_page(result)

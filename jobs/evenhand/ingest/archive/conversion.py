@@ -11,170 +11,194 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from evenhand.errors import InputError
-from evenhand.ingest.archive.entries import Entry
-from evenhand.ingest.conditions import Conditions, operand_columns, with_operands
+from evenhand.ingest.archive.ledger import Entry
+from evenhand.ingest.conditions import Conditions, Operand, columns_to_read, with_operands
 from evenhand.ingest.events import PARSED_ROWS, parse_rows
-from evenhand.ingest.parts import Part, Piece, write_part
-from evenhand.ingest.readers.base import SPAN_BYTES
+from evenhand.ingest.parts import Part, write_part
+from evenhand.ingest.readers.base import SPAN_BYTES, Span
+from evenhand.ingest.readers.files import File
 from evenhand.ingest.readers.tabular_file import TabularFile
 from evenhand.ingest.recognition.statuses import OrderLines
 from evenhand.ingest.schema import SourceSchema
-from evenhand.ingest.sql import Operand
 from evenhand.spark.blocks import Block, Columns, map_partitions
-from evenhand.spark.tables import field_names as column_names
-from evenhand.spark.tasks import Workers, cores
+from evenhand.spark.tables import field_names
+from evenhand.spark.tasks import cores
 from evenhand.storage import Location
 
-# Smaller files are one piece each, and the driver need not open them.
+# A smaller file is never split, so the driver need not open it.
 SMALL_BYTES = SPAN_BYTES // 8
-
+# What the job returns: each piece's position, and its `Part` as JSON.
 RESULTS = "piece int, part string"
 
 
 @dataclass
 class Converter:
-    mapping: SourceSchema
+    """Brings the parts of copies up to date, and records what happened on the way."""
+
+    schema: SourceSchema
     folder: Location
     now: dt.datetime
-    workers: Workers
-    # Why a copy could not be read, by its name.
+    spark: SparkSession | None
+    # Why a copy could not be read, by the copy's name.
     errors: dict[str, str] = field(default_factory=dict)
-    # How many fewer events a copy gave than under the settings before, by its file's name.
+    # How many fewer events a copy gave than under the earlier settings, by its file's name.
     losses: Counter[str] = field(default_factory=Counter)
     files_read: int = 0
 
-    def converted(self, entries: list[Entry], skipped: Iterable[str] = ()) -> list[Entry]:
-        """The entries with up-to-date parts. One whose copy cannot be read stays as it was."""
-        key, skipped = self.mapping.key, {*skipped, *self.errors}
-        stale = [e for e in entries if not (e.is_current(key, self.now) or e.copy_file in skipped)]
+    def convert(self, entries: list[Entry], skipped: Iterable[str] = ()) -> list[Entry]:
+        """Returns the entries with up-to-date parts.
+
+        Those whose copy is `skipped` or cannot be read stay as they were.
+        """
+        key, skipped = self.schema.key, {*skipped, *self.errors}
+        stale = [
+            entry
+            for entry in entries
+            if entry.copy_file not in skipped
+            and (entry.mapping != key or any(part.has_expired(self.now) for part in entry.parts))
+        ]
         self.files_read += len(stale)
-        pieces = [(entry, piece) for entry in stale for piece in self._pieces(entry)]
+        pieces = [(entry, piece) for entry in stale for piece in self._split(entry)]
+        job = _Job([piece for _, piece in pieces], self.schema, self.folder, self.now)
         parts: dict[str, list[Part]] = {entry.copy_file: [] for entry in stale}
-        if pieces:
-            job = Job([piece for _, piece in pieces], self.mapping, self.folder, self.now)
-            for (entry, _), part in zip(pieces, job.run(self.workers.spark), strict=True):
-                parts[entry.copy_file].append(part)
-        return [self._with(e, parts[e.copy_file]) if e.copy_file in parts else e for e in entries]
+        for (entry, _), part in zip(pieces, job.run(self.spark), strict=True):
+            parts[entry.copy_file].append(part)
+        converted = {old.copy_file: self._with_parts(old, parts[old.copy_file]) for old in stale}
+        return [converted.get(entry.copy_file, entry) for entry in entries]
 
-    def _with(self, entry: Entry, parts: list[Part]) -> Entry:
-        new = entry.but(mapping=self.mapping.key, parts=parts)
-        if new.error:
-            self.errors[entry.copy_file] = new.error
+    def _with_parts(self, entry: Entry, parts: list[Part]) -> Entry:
+        if error := next((part.error for part in parts if part.error), None):
+            self.errors[entry.copy_file] = error
             return entry
-        if (loss := entry.total.events - new.total.events) > 0:
+        converted = entry.but(mapping=self.schema.key, parts=parts)
+        if (loss := entry.total.events - converted.total.events) > 0:
             self.losses[entry.name] += loss
-        return new.but(before_growing=None) if entry.mapping else new
+        # Counts that were made with another schema say nothing about the file's new rows.
+        return converted.but(before_growing=None) if entry.mapping else converted
 
-    def _pieces(self, entry: Entry) -> list[Piece]:
-        file, name = entry.file(self.folder), f"{entry.fingerprint[:16]}-{self.mapping.key}"
+    def _split(self, entry: Entry) -> list["_Piece"]:
+        file, name = entry.file(self.folder), f"{entry.fingerprint[:16]}-{self.schema.key}"
         if entry.size > SMALL_BYTES:
-            # If the file cannot be opened, the task that tries next reports it.
+            # If the file cannot be opened, the task that converts it reports that.
             with contextlib.suppress(InputError):
-                table = self.mapping.open(file)
-                spans = table.spans() if self._has_independent_rows(table) else [None]
-                return [Piece(file, span, entry.size // len(spans), name) for span in spans]
-        return [Piece(file, None, entry.size, name)]
+                opened = self.schema.open(file)
+                spans = opened.spans() if self._has_independent_rows(opened) else [None]
+                return [_Piece(file, span, entry.size // len(spans), name) for span in spans]
+        return [_Piece(file, None, entry.size, name)]
 
-    def _has_independent_rows(self, table: TabularFile) -> bool:
-        """Whether a file can be cut anywhere, as no line takes its status from one above it."""
-        if not self.mapping.source.columns.status:
+    def _has_independent_rows(self, file: TabularFile) -> bool:
+        """Whether the file can be split anywhere, as no line takes its status from one above it."""
+        if not self.schema.source.columns.status:
             return True
-        lines = OrderLines()
-        for rows in islice(table.read(self.mapping.names_in(table), sample=True), 2):
-            parse_rows(rows, table, self.mapping, self.now, lines)
-        return lines.have_own_statuses
+        order_lines = OrderLines()
+        for rows in islice(file.read(self.schema.names_in(file), sample=True), 2):
+            parse_rows(rows, file, self.schema, self.now, order_lines)
+        return order_lines.have_own_statuses
 
 
 @dataclass(frozen=True)
-class Job:
-    pieces: list[Piece]
-    mapping: SourceSchema
+class _Piece:
+    """A file, or one span of a large file, which becomes one part."""
+
+    file: File
+    span: Span | None
+    size: int
+    part_name: str
+
+
+@dataclass(frozen=True)
+class _Job:
+    """Converts the pieces. Spark's tasks get it whole, with the positions of the pieces to do."""
+
+    pieces: list[_Piece]
+    schema: SourceSchema
     folder: Location
     now: dt.datetime
 
     def run(self, spark: SparkSession | None) -> list[Part]:
-        """The part of each piece. A file that cannot be read gives a part with an `error`."""
-        if spark is None:
-            return [self.convert(number) for number in range(len(self.pieces))]
-        by_size = sum(piece.size for piece in self.pieces) // (2 * SPAN_BYTES)
-        tasks = min(len(self.pieces), max(cores(spark), by_size))
-        numbers = spark.range(len(self.pieces), numPartitions=tasks)
-        if self.mapping.source.filter or self.mapping.source.dislikes:
-            conditions = Conditions(spark, self.mapping)
+        """Returns each piece's part, which has an `error` if the file could not be read.
+
+        Without Spark, `source.filter` and `source.dislikes` are not applied.
+        """
+        if spark is None or not self.pieces:
+            return [self._convert(position) for position in range(len(self.pieces))]
+        tasks_by_size = sum(piece.size for piece in self.pieces) // (2 * SPAN_BYTES)
+        tasks = min(len(self.pieces), max(cores(spark), tasks_by_size))
+        positions = spark.range(len(self.pieces), numPartitions=tasks)
+        if self.schema.source.filter or self.schema.source.dislikes:
+            conditions = Conditions(spark, self.schema)
             operands = conditions.operands
-            schema = f"piece int, error string, {PARSED_ROWS}, {conditions.schema}"
+            columns = f"piece int, error string, {PARSED_ROWS}, {conditions.columns}"
             rows = map_partitions(
-                numbers, lambda blocks: self._send(blocks, operands, schema), schema
+                positions, lambda blocks: self._parse_all(blocks, operands, columns), columns
             )
-            results = map_partitions(conditions.apply(rows), self._receive, RESULTS)
+            results = map_partitions(conditions.apply(rows), self._write_all, RESULTS)
         else:
-            # Without SQL to apply, the rows need not visit the JVM.
-            results = map_partitions(numbers, self._convert_all, RESULTS)
+            # Without SQL to apply, the rows need not pass through the JVM.
+            results = map_partitions(positions, self._convert_all, RESULTS)
         parts = {row.piece: Part.model_validate_json(row.part) for row in results.collect()}
-        return [parts.get(number, Part()) for number in range(len(self.pieces))]
+        return [parts.get(position, Part()) for position in range(len(self.pieces))]
 
-    def convert(self, number: int) -> Part:
-        """One piece without Spark, and so without the SQL of `filter` and `dislikes`."""
-        return self._write(number, map(pa.record_batch, self._judged(number, None)))
+    def _convert(self, position: int) -> Part:
+        return self._write(position, map(pa.record_batch, self._parse(position, None)))
 
-    def _judged(self, number: int, operands: list[Operand] | None) -> Iterator[dict[str, pa.Array]]:
-        piece, mapping = self.pieces[number], self.mapping
-        table = mapping.open(piece.file)
-        if table.is_blank:
+    def _parse(self, position: int, operands: list[Operand] | None) -> Iterator[Columns]:
+        """Yields a piece's blocks as `PARSED_ROWS`, with the `operands`' columns if it gets any."""
+        piece, schema = self.pieces[position], self.schema
+        file, order_lines = schema.open(piece.file), OrderLines()
+        if file.is_blank:
             return
-        names = mapping.names_in(table)
-        for operand in operands or ():
-            names += operand_columns(operand, table, mapping)
-        lines = OrderLines()
-        for rows in table.read(names, piece.span):
-            judged = parse_rows(rows, table, mapping, self.now, lines)
+        for rows in file.read(columns_to_read(file, schema, operands or []), piece.span):
+            parsed = parse_rows(rows, file, schema, self.now, order_lines)
             yield (
-                judged
-                if operands is None
-                else with_operands(judged, operands, rows, table, mapping)
+                parsed if operands is None else with_operands(parsed, operands, rows, file, schema)
             )
 
-    def _write(self, number: int, blocks: Iterable[pa.RecordBatch]) -> Part:
+    def _write(self, position: int, blocks: Iterable[pa.RecordBatch]) -> Part:
+        piece = self.pieces[position]
         try:
-            return write_part(self.pieces[number], blocks, self.folder, self.now)
+            return write_part(piece.part_name, blocks, piece.file.path, self.folder, self.now)
         except InputError as error:
             return Part(error=str(error))
 
     def _convert_all(self, blocks: Iterator[Block]) -> Iterator[Columns]:
-        for number in _numbers(blocks):
-            yield _result(number, self.convert(number))
+        for position in _positions(blocks):
+            yield _result(position, self._convert(position))
 
-    def _send(
-        self, blocks: Iterator[Block], operands: list[Operand], schema: str
+    def _parse_all(
+        self, blocks: Iterator[Block], operands: list[Operand], columns: str
     ) -> Iterator[Columns]:
-        for number in _numbers(blocks):
+        """Yields the pieces' rows for the JVM. An error travels with them, as a row of its own."""
+        for position in _positions(blocks):
             try:
-                for rows in self._judged(number, operands):
+                for rows in self._parse(position, operands):
                     size = len(rows["day"])
-                    yield rows | {"piece": pa.repeat(number, size), "error": pa.nulls(size)}
+                    yield {**rows, "piece": pa.repeat(position, size), "error": pa.nulls(size)}
             except InputError as error:
-                nothing = dict.fromkeys(column_names(schema), pa.nulls(1))
-                yield nothing | {"piece": pa.array([number]), "error": pa.array([str(error)])}
+                nulls = dict.fromkeys(field_names(columns), pa.nulls(1))
+                yield nulls | {"piece": pa.array([position]), "error": pa.array([str(error)])}
 
-    def _receive(self, blocks: Iterator[Block]) -> Iterator[Columns]:
-        runs = (
-            (number, block.batch.filter(block["piece"] == number))
+    def _write_all(self, blocks: Iterator[Block]) -> Iterator[Columns]:
+        """Writes the rows that come back from the JVM, which keeps their order but not blocks."""
+        batches = (
+            (position, block.batch.filter(block["piece"] == position))
             for block in blocks
-            for number in block.batch["piece"].unique().to_pylist()
+            for position in block.batch["piece"].unique().to_pylist()
         )
-        for number, own in groupby(runs, key=lambda run: run[0]):
-            yield _result(number, self._write(number, (_checked(batch) for _, batch in own)))
+        for position, group in groupby(batches, key=lambda pair: pair[0]):
+            rows = (_raise_if_error(batch) for _, batch in group)
+            yield _result(position, self._write(position, rows))
 
 
-def _numbers(blocks: Iterator[Block]) -> list[int]:
-    return [number for block in blocks for number in block["id"].tolist()]
+def _positions(blocks: Iterator[Block]) -> list[int]:
+    return [position for block in blocks for position in block["id"].tolist()]
 
 
-def _checked(batch: pa.RecordBatch) -> pa.RecordBatch:
+def _raise_if_error(batch: pa.RecordBatch) -> pa.RecordBatch:
     if errors := batch["error"].drop_null().to_pylist():
         raise InputError(errors[0])
     return batch
 
 
-def _result(number: int, part: Part) -> Columns:
-    return {"piece": pa.array([number]), "part": pa.array([part.model_dump_json()])}
+def _result(position: int, part: Part) -> Columns:
+    return {"piece": pa.array([position]), "part": pa.array([part.model_dump_json()])}

@@ -1,22 +1,25 @@
-"""Finds or takes a copy of each file of the log.
+"""Copies the log's new and changed files into the archive.
 
-Parts are made from the copy, so a file that is still growing cannot change under them.
+Events are made from the copy, so a file that is still growing cannot change while it is read.
 """
 
 import datetime as dt
 import hashlib
 import heapq
 import re
-import uuid
 from collections import defaultdict
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from evenhand.errors import InputError, error_reason
-from evenhand.ingest.archive.entries import Entry
+from evenhand.ingest.archive.ledger import (
+    Entry,
+    fingerprint,
+    new_copy_name,
+    open_file,
+    read_chunks,
+)
 from evenhand.ingest.readers.files import (
     File,
     Listing,
@@ -27,157 +30,149 @@ from evenhand.ingest.readers.files import (
 from evenhand.ingest.settings import SourceSettings
 from evenhand.storage import Location
 
-CHUNK_BYTES = 4 << 20
 TAIL_BYTES = 16 << 10
 # A file that has not been written to for this long is finished, however it ends.
-QUIET = dt.timedelta(days=1)
-# A new file may be a growing one under another name. So many of the latest are tried for that.
+FINISHED_AFTER = dt.timedelta(days=1)
+# A new file may be a growing one that was renamed. So many of the latest copies are tried for that.
 RENAMED_CANDIDATES = 8
-
-
-def new_copy_name() -> str:
-    return f"copies/{uuid.uuid4().hex}"
 
 
 @dataclass(frozen=True)
 class Copier:
+    """Finds or makes a copy, in the archive's `folder`, of each file of the `listing`."""
+
     listing: Listing
-    source: SourceSettings
+    settings: SourceSettings
     folder: Location
     now: dt.datetime
 
-    def present_files(self, known: list[Entry]) -> tuple[list[Entry], dict[str, str]]:
-        """Returns an entry for each file that is there, copying those that are not `known`.
+    def copy_files(self, known: list[Entry]) -> tuple[list[Entry], dict[str, str]]:
+        """Copies the files whose content is not among the `known` entries.
 
-        It also returns, by the path of each file that has only grown, the copy of its start.
+        Returns:
+            An entry for each file of the log; and, by the path of each file that has only grown,
+            the name of its earlier copy.
         """
+        stamps = self.listing.stamps
         last_seen = {entry.path: entry for entry in known if entry.status == "present"}
-        found = {
+        by_path = {
             path: entry
             for path, entry in last_seen.items()
-            if entry.stamp == self.listing.stamps.get(path) and not entry.is_unfinished
+            if entry.stamp == stamps.get(path) and not entry.is_unfinished
         }
-        spare = [entry for entry in known if found.get(entry.path) is not entry]
-        found |= self._unchanged_content(self.listing.stamps.keys() - found.keys(), spare)
-        used = {entry.copy_file for entry in found.values()}
-        changed = {path: e for path, e in last_seen.items() if e.copy_file not in used}
+        unmatched = [entry for entry in known if by_path.get(entry.path) is not entry]
+        by_path |= self._match_by_content(stamps.keys() - by_path.keys(), unmatched)
+        in_use = {entry.copy_file for entry in by_path.values()}
+        changed = {path: old for path, old in last_seen.items() if old.copy_file not in in_use}
         latest = heapq.nlargest(
             RENAMED_CANDIDATES, changed.values(), lambda entry: entry.total.last_day or 0
         )
-        new = [path for path in self.listing.stamps if path not in found]
+        new = [path for path in stamps if path not in by_path]
         with ThreadPoolExecutor(4) as pool:
             copies = list(pool.map(lambda path: self._copy(path, changed.get(path), latest), new))
-        found |= {entry.path: entry for entry, _ in copies}
+        by_path |= {entry.path: entry for entry, _ in copies}
         counting = {"status": "present", "set_aside": None, "is_restored": False}
         present = [
-            found[path].but(path=path, stamp=stamp, source=self.source.address, **counting)
-            for path, stamp in self.listing.stamps.items()
+            by_path[path].but(path=path, stamp=stamp, source=self.settings.address, **counting)
+            for path, stamp in stamps.items()
         ]
-        return present, {entry.path: start.copy_file for entry, start in copies if start}
+        return present, {entry.path: prefix.copy_file for entry, prefix in copies if prefix}
 
-    def _unchanged_content(self, paths: set[str], spare: list[Entry]) -> dict[str, Entry]:
-        """Finds the known copy of each file that was only touched, delivered again or renamed."""
+    def _match_by_content(self, paths: set[str], entries: list[Entry]) -> dict[str, Entry]:
+        """Returns, by path, the entries of files that were only touched, resent or renamed."""
         by_content = defaultdict(list)
-        for entry in spare:
+        for entry in entries:
             by_content[entry.size, entry.fingerprint].append(entry)
-        sizes, found = {entry.size for entry in spare}, {}
+        sizes, matches = {entry.size for entry in entries}, {}
         for path in sorted(path for path in paths if self.listing.sizes[path] in sizes):
             size = self.listing.sizes[path]
-            same = by_content[size, fingerprint(Location(path), size)]
-            alike = [entry for entry in same if _told_by_name(entry.path) == _told_by_name(path)]
-            if alike:
+            equal = by_content[size, fingerprint(Location(path), size)]
+            if alike := [entry for entry in equal if _name_hints(entry.path) == _name_hints(path)]:
                 match = min(alike, key=lambda entry: entry.path != path)
-                same.remove(match)
-                found[path] = match.but(is_unfinished=False)
-        return found
+                equal.remove(match)
+                matches[path] = match.but(is_unfinished=False)
+        return matches
 
     def _copy(
-        self, path: str, namesake: Entry | None, latest: list[Entry]
+        self, path: str, same_name: Entry | None, latest: list[Entry]
     ) -> tuple[Entry, Entry | None]:
-        """Copies a file. Returns its entry, and the earlier one that it starts with, if any."""
-        name, digest, start = new_copy_name(), hashlib.sha256(), None
+        """Copies a file. Returns its entry, and the earlier copy that it starts with, if any.
+
+        That earlier copy is the one of the `same_name`, or after a renaming one of the `latest`.
+        """
+        name, digest, prefix = new_copy_name(), hashlib.sha256(), None
         copy = self.folder / name
         copy.parent.make_folder()
         with (
-            _opened(Location(path)) as file,
+            open_file(Location(path)) as stream,
             copy.file_system.open_output_stream(copy.path) as writer,
         ):
-            renamed = (entry for entry in latest if self._may_start_with(path, file, entry))
-            earlier = next(renamed, namesake)
-            unfinished = self._half_written(path, file, earlier)
-            size = file.size() - unfinished
-            shared = min(earlier.size, size) if earlier else 0
-            for count in (shared, size - shared):
-                for chunk in _chunks(file, count):
+            renamed = (entry for entry in latest if self._may_start_with(path, stream, entry))
+            earlier = next(renamed, same_name)
+            unfinished_bytes = self._half_written_bytes(path, stream, earlier)
+            size = stream.size() - unfinished_bytes
+            # Pausing at the earlier copy's size tells, in the same pass, whether it is a prefix.
+            pause = min(earlier.size, size) if earlier else 0
+            for count in (pause, size - pause):
+                for chunk in read_chunks(stream, count):
                     digest.update(chunk)
                     writer.write(chunk)
-                if earlier and shared and digest.hexdigest() == earlier.fingerprint:
-                    start = earlier
+                if earlier and pause and digest.hexdigest() == earlier.fingerprint:
+                    prefix = earlier
         copy.sync()
         entry = Entry(
             path=path,
-            source=self.source.address,
+            source=self.settings.address,
             size=size,
             fingerprint=digest.hexdigest(),
             copy_file=name,
-            is_unfinished=bool(unfinished),
+            is_unfinished=bool(unfinished_bytes),
         )
-        if start:
-            entry.before_growing = start.total if size > start.size else start.before_growing
-        return entry, start
+        if prefix:
+            entry.before_growing = prefix.total if size > prefix.size else prefix.before_growing
+        return entry, prefix
 
-    def _may_start_with(self, path: str, file: pa.NativeFile, entry: Entry) -> bool:
+    def _may_start_with(self, path: str, stream: pa.NativeFile, entry: Entry) -> bool:
         """Whether the file is read as the entry's was, and has its last bytes in the same place."""
-        if _told_by_name(entry.path)[:-1] != _told_by_name(path)[:-1]:
+        # A rotated file may gain a date in its name, which is the last hint.
+        if _name_hints(entry.path)[:-1] != _name_hints(path)[:-1]:
             return False
-        return 0 < entry.size < file.size() and self._tail_of(entry) == _tail(file, entry.size)
+        has_grown = 0 < entry.size < stream.size()
+        return has_grown and self._tail_of_copy(entry) == _tail(stream, entry.size)
 
-    def _tail_of(self, entry: Entry, end: int | None = None) -> bytes:
-        """The last bytes of an entry's copy, or those before `end`."""
-        with _opened(self.folder / entry.copy_file) as file:
-            return _tail(file, min(end or file.size(), file.size()))
+    def _tail_of_copy(self, entry: Entry, end: int | None = None) -> bytes:
+        """Returns the last bytes of an entry's copy, or the last before `end`."""
+        with open_file(self.folder / entry.copy_file) as stream:
+            return _tail(stream, min(end or stream.size(), stream.size()))
 
-    def _half_written(self, path: str, file: pa.NativeFile, earlier: Entry | None) -> int:
-        """The length of a last line that its writer is still in the middle of, or else 0.
+    def _half_written_bytes(self, path: str, stream: pa.NativeFile, earlier: Entry | None) -> int:
+        """Returns the length of a last line that its writer has not finished yet, or else 0.
 
-        Many finished files lack a last line end, so that alone proves nothing.
+        Many finished files lack a last line end, so that alone proves nothing. The file must also
+        have been written to recently, and either its last field is cut short, or it ended its
+        lines when it was last copied.
         """
-        place, size = Location(path), file.size()
-        is_text = "\n".encode(self.source.encoding or "utf-8").endswith(b"\n")
-        if File.at(place).compression or not is_text:
+        file = Location(path)
+        has_plain_line_ends = "\n".encode(self.settings.encoding or "utf-8").endswith(b"\n")
+        if File.at(file).compression or not has_plain_line_ends:
             return 0
-        *lines, last = _tail(file, size).split(b"\n")
+        *lines, last = _tail(stream, stream.size()).split(b"\n")
         if not lines or not last.strip() or last.rstrip().endswith((b"}", b"]", b"PAR1")):
             return 0
-        if place.file_system.get_file_info(place.path).mtime < self.now - QUIET:
+        if file.file_system.get_file_info(file.path).mtime < self.now - FINISHED_AFTER:
             return 0
-        shows = _last_field_is_cut(lines[1:], last) or self._ended_its_lines(place, file, earlier)
-        return len(last) if shows else 0
+        is_cut = _last_field_is_cut(lines[1:], last) or self._ended_its_lines(file, stream, earlier)
+        return len(last) if is_cut else 0
 
-    def _ended_its_lines(self, place: Location, file: pa.NativeFile, earlier: Entry | None) -> bool:
-        """Whether the same text, since extended or cut, had a line end at the last look."""
-        if earlier is None:
+    def _ended_its_lines(self, file: Location, stream: pa.NativeFile, old: Entry | None) -> bool:
+        """Whether the `old` copy is the same text, shorter or longer, and ends with a line end."""
+        if old is None:
             return False
-        if earlier.size <= file.size():
-            had_line_end = _tail(file, earlier.size).endswith(b"\n")
-            return had_line_end and fingerprint(place, earlier.size) == earlier.fingerprint
-        is_same_text = self._tail_of(earlier, file.size()) == _tail(file, file.size())
-        return is_same_text and self._tail_of(earlier).endswith(b"\n")
-
-
-def is_still_in_file(entry: Entry) -> bool:
-    """Whether the entry's file is there, and starts with all that was copied of it."""
-    file = Location(entry.path)
-    return file.exists() and fingerprint(file, entry.size) == entry.fingerprint
-
-
-def fingerprint(place: Location, size: int) -> str:
-    """Returns the SHA-256 of the file's first `size` bytes."""
-    digest = hashlib.sha256()
-    with _opened(place) as file:
-        for chunk in _chunks(file, size):
-            digest.update(chunk)
-    return digest.hexdigest()
+        if old.size <= stream.size():
+            had_line_end = _tail(stream, old.size).endswith(b"\n")
+            return had_line_end and fingerprint(file, old.size) == old.fingerprint
+        is_same_text = self._tail_of_copy(old, stream.size()) == _tail(stream, stream.size())
+        return is_same_text and self._tail_of_copy(old).endswith(b"\n")
 
 
 def _last_field_is_cut(lines: list[bytes], last: bytes) -> bool:
@@ -186,34 +181,22 @@ def _last_field_is_cut(lines: list[bytes], last: bytes) -> bool:
     def shape(line: bytes) -> bytes:
         return re.sub(rb"\d", b"0", re.split(rb"[,;|\t]|::", line)[-1].strip())
 
-    own, usual = shape(last), [shape(line) for line in lines if line.strip()]
-    # Short numbers, such as ratings and quantities, differ in length by nature.
-    return len(usual) > 1 and all(
-        len(other) > max(len(own), 4) and other.startswith(own) for other in usual
+    last_shape, shapes = shape(last), [shape(line) for line in lines if line.strip()]
+    # Numbers of up to four characters, such as ratings and quantities, vary in length anyway.
+    return len(shapes) > 1 and all(
+        len(other) > max(len(last_shape), 4) and other.startswith(last_shape) for other in shapes
     )
 
 
-def _told_by_name(path: str) -> tuple[object, ...]:
-    """What a file's path says about how to read it. Equal bytes may differ in this."""
+def _name_hints(path: str) -> tuple[object, ...]:
+    """Returns what a path says about its file. If this differs, equal bytes give other events."""
     compression = File.at(Location(path)).compression
     return compression, format_by_name(path), partition_values(path), day_in_name(path)
 
 
-def _opened(place: Location) -> pa.NativeFile:
-    try:
-        return place.file_system.open_input_file(place.path)
-    except OSError as error:
-        raise InputError(f"Cannot read {place}: {error_reason(error)}.") from None
-
-
-def _chunks(file: pa.NativeFile, count: int) -> Iterator[bytes]:
-    while count > 0 and (chunk := file.read(min(count, CHUNK_BYTES))):
-        count -= len(chunk)
-        yield chunk
-
-
-def _tail(file: pa.NativeFile, end: int) -> bytes:
+def _tail(stream: pa.NativeFile, end: int) -> bytes:
+    """Returns the last bytes before `end`, and rewinds the stream."""
     start = max(0, end - TAIL_BYTES)
-    tail = bytes(file.read_at(end - start, start))
-    file.seek(0)
+    tail = bytes(stream.read_at(end - start, start))
+    stream.seek(0)
     return tail

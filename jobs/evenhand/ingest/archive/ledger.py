@@ -1,32 +1,189 @@
-"""The list of all copies of log files, and of the parts made from them.
+"""The ledger, which lists the archive's copies of log files, and the folder that holds them.
 
-A copy is what lets a changed mapping or filter take effect after its file has been rotated away.
-Each has a label beside it, from which a lost ledger is rebuilt.
+ledger.json         an `Entry` for each copy
+copies/NAME         the bytes of a log file, or an excerpt of them
+copies/NAME.json    the copy's label, from which a lost ledger is rebuilt
+copies/NAME.trial   marks a copy that only a trial has read
+parts/, days/, rejected/   what was made from the copies; see `evenhand.ingest.parts`
 """
 
 import datetime as dt
-from collections.abc import Iterable
-from contextlib import suppress
-from typing import Any
+import fcntl
+import fnmatch
+import hashlib
+import posixpath
+import re
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Literal
 
+import pyarrow as pa
 from pyarrow import fs
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
-from evenhand.errors import EvenhandError
-from evenhand.ingest.archive.copies import fingerprint, is_still_in_file
-from evenhand.ingest.archive.entries import Entry
+from evenhand.errors import EvenhandError, InputError, error_reason
+from evenhand.home import create_home
+from evenhand.ingest.parts import Part, RowCounts
+from evenhand.ingest.readers.files import File
+from evenhand.ingest.settings import Format, SourceSettings
 from evenhand.storage import Location
 
 FORMAT = 3
-FILE = "ledger.json"
-# An object store has no lock, so until then an unknown file may be another machine's work in hand.
-GRACE = dt.timedelta(days=1)
-# In place of the path of a copy whose label was lost with the ledger.
+LEDGER_FILE = "ledger.json"
+CHUNK_BYTES = 4 << 20
+# An object store has no lock, so a file that the ledger does not list may be one that another
+# machine has just written. There it is deleted only at this age.
+GRACE_PERIOD = dt.timedelta(days=1)
+# Stands in for the folder of a file whose label was lost along with the ledger.
 UNKNOWN_FOLDER = "/recovered"
-_ENDINGS = {b"\x1f\x8b": ".gz", b"BZh": ".bz2", b"\x28\xb5\x2f\xfd": ".zst"}
+_EXTENSION_BY_MAGIC = {b"\x1f\x8b": ".gz", b"BZh": ".bz2", b"\x28\xb5\x2f\xfd": ".zst"}
 
-# The files in the ingest folder, by their names within it.
-Stored = dict[str, fs.FileInfo]
+# Whether a copy is what its file holds now, or what a file held that is gone or was overwritten.
+FileStatus = Literal["present", "gone", "overwritten"]
+# Why a copy's events are left out:
+#   replaced  its file was overwritten, and source.changed_files is replace;
+#   missing   its file is gone, and source.missing_files is drop;
+#   dropped   `evenhand drop` named its file;
+#   tried     only a trial read it, and its file changed before the next night;
+#   guessed   release 0.2 took the file's new content for a correction.
+Reason = Literal["replaced", "missing", "dropped", "tried", "guessed"]
+# Deleting a file is how a user gets rid of a sensitive one, so a missing file's copy goes soon.
+# Rows that were left out on a guess are never deleted.
+RESTORABLE_DAYS = {"replaced": 30, "missing": 1, "dropped": 30, "tried": 30}
+
+
+class SetAside(BaseModel):
+    """Why and since when a copy's events are left out, and how many they were."""
+
+    reason: Reason
+    at: dt.datetime
+    events: int
+
+    @property
+    def until(self) -> dt.datetime | None:
+        """When the copy will be deleted, if ever."""
+        days = RESTORABLE_DAYS.get(self.reason)
+        return self.at + dt.timedelta(days) if days else None
+
+    def has_expired(self, now: dt.datetime) -> bool:
+        return self.until is not None and self.until <= now
+
+
+class Entry(BaseModel):
+    """What the ledger records about one copy of a log file."""
+
+    # Where the file was last seen, and under which `source.path`.
+    path: str
+    source: str
+    # `stamp` (see `Listing`), `size` and `fingerprint` (the SHA-256 of the first `size` bytes)
+    # describe the file as it was found. Its copy holds fewer rows once a user has been erased.
+    stamp: str = ""
+    size: int
+    fingerprint: str
+    # The copy's name within the archive's folder.
+    copy_file: str
+    status: FileStatus = "present"
+    set_aside: SetAside | None = None
+    # `evenhand restore` brought its rows back, which overrules the settings that left them out.
+    is_restored: bool = False
+    # The file's last line was half written, and is not in the copy.
+    is_unfinished: bool = False
+    # Identifies the users who have been erased from the copy, and counts the rows that they had.
+    cleared_of: str = ""
+    erased_rows: int = 0
+    # How the whole file was written, if the copy is an excerpt, whose rows may no longer show it.
+    format: Format | None = None
+    decimal: str | None = None
+    # The `SourceSchema.key` that the parts were made with.
+    mapping: str | None = None
+    parts: list[Part] = Field(default_factory=list)
+    # The file's rows before it last grew, so that the new rows can be validated by themselves.
+    before_growing: RowCounts | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, stored: Any) -> Any:
+        """Reads the entries and labels of format 1, with a flag `rotated`, and 2, with a `fate`."""
+        fate = "rotated" if stored.get("rotated") else stored.get("fate")
+        if not fate:
+            return stored
+        reason = {"corrected": "guessed", "dropped": "missing"}.get(fate, "replaced")
+        return stored | {
+            "status": "gone" if fate in ("gone", "dropped") else "overwritten",
+            "set_aside": stored.get("set_aside") and stored["set_aside"] | {"reason": reason},
+            "is_restored": fate == "restored",
+        }
+
+    @property
+    def name(self) -> str:
+        """The file's path within the log, since partitions often hold files of the same name."""
+        inner = self.path.removeprefix(f"{base_folder(self.source)}/")
+        return posixpath.basename(inner) if inner == self.path else inner
+
+    @property
+    def total(self) -> RowCounts:
+        return RowCounts.sum(part.total for part in self.parts)
+
+    @property
+    def events(self) -> int:
+        return self.set_aside.events if self.set_aside and not self.mapping else self.total.events
+
+    @property
+    def reason(self) -> Reason | None:
+        return self.set_aside.reason if self.set_aside else None
+
+    @property
+    def label_file(self) -> str:
+        return f"{self.copy_file}.json"
+
+    @property
+    def label(self) -> str:
+        """The entry as JSON, without what can be worked out again from the copy."""
+        derived = {"stamp", "mapping", "parts", "before_growing"}
+        return self.model_dump_json(exclude=derived, exclude_defaults=True)
+
+    def files(self) -> set[str]:
+        """Returns the names of the copy and of the files that were made from it."""
+        return {self.copy_file, *(name for part in self.parts for name in part.files())}
+
+    def file(self, folder: Location) -> File:
+        """Returns the copy, to be read under its file's name. `folder` is the archive's."""
+        return File(self.path, folder / self.copy_file, self.format, self.decimal)
+
+    def is_still_in_file(self) -> bool:
+        """Whether the log file is there, and starts with all that was copied of it."""
+        file = Location(self.path)
+        return file.exists() and fingerprint(file, self.size) == self.fingerprint
+
+    def reason_to_leave_out(self, settings: SourceSettings, is_missing: bool) -> Reason | None:
+        """Returns why these earlier rows of a file are left out, or None if they count.
+
+        `is_missing` says that the log has no file of this name any more.
+        """
+        if self.is_restored:
+            return None
+        if is_missing and settings.missing_files == "drop" and self.reason != "tried":
+            return "missing"
+        if self.reason in ("missing", "dropped", "tried"):
+            return self.reason
+        if self.status == "overwritten" and settings.changed_files == "replace":
+            return "replaced"
+        return "guessed" if self.reason == "guessed" and settings.changed_files == "auto" else None
+
+    def but(self, **changes: Any) -> "Entry":
+        """Returns this entry with those fields changed."""
+        return self.model_copy(update=changes)
+
+    def without_parts(self) -> "Entry":
+        """Returns this entry without its parts, which are made again from the copy when needed."""
+        return self.but(mapping=None, parts=[], before_growing=None)
+
+    def left_out(self, reason: Reason, now: dt.datetime) -> "Entry":
+        """Returns this entry set aside. A new reason restarts the time for restoring it."""
+        since = self.set_aside.at if self.set_aside and self.reason == reason else now
+        set_aside = SetAside(reason=reason, at=since, events=self.events)
+        return self.without_parts().but(set_aside=set_aside, is_restored=False)
 
 
 class TrialCache(BaseModel):
@@ -37,8 +194,10 @@ class TrialCache(BaseModel):
 
 
 class Ledger(BaseModel):
+    """The content of `ledger.json`."""
+
     format: int = FORMAT
-    # The `source.path` and the ledger's own folder at the last ingest, which show a move.
+    # The `source.path` and the archive's own folder at the last night, which show a move.
     source: str | None = None
     folder: str | None = None
     has_had_a_night: bool = False
@@ -50,135 +209,202 @@ class Ledger(BaseModel):
     def read(folder: Location) -> "Ledger | None":
         """Reads the ledger in `folder`. Returns None if it is missing or damaged."""
         with suppress(FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
-            document = (folder / FILE).read_json()
+            document = (folder / LEDGER_FILE).read_json()
             if document["format"] > FORMAT:
                 raise EvenhandError(
-                    f"{folder / FILE} was written by a newer Evenhand; upgrade this one."
+                    f"{folder / LEDGER_FILE} was written by a newer Evenhand; upgrade this one."
                 )
             return Ledger.model_validate({"entries": document["entries"]} | document)
         return None
 
     def files(self) -> set[str]:
+        """Returns the names of all files that the history or the trial's cache needs."""
         history = {name for entry in self.entries for name in (*entry.files(), entry.label_file)}
         return history.union(self.trial_marks(), *(entry.files() for entry in self.trial.entries))
 
     def trial_marks(self) -> set[str]:
-        """The empty files that keep a rebuilt ledger from taking in what only a trial has read."""
+        """Returns the empty files that keep a rebuilt ledger from adopting a trial's copies."""
         copies = {entry.copy_file for entry in self.trial.entries}
         return {f"{name}.trial" for name in copies - {entry.copy_file for entry in self.entries}}
 
 
 class Archive:
-    """The ingest folder. Open it only while holding the pipeline's ingest lock."""
+    """The archive's folder and its ledger. Get one from `open_archive`, which holds the lock.
 
-    def __init__(self, folder: Location, source: str) -> None:
+    Opening it repairs the ledger: copies that it does not list are adopted, entries whose copy
+    was deleted are removed, and parts that were deleted are marked to be made again.
+    """
+
+    def __init__(self, folder: Location, source_path: str) -> None:
         self.folder = folder
-        self._stored = _stored_files(folder)
-        stored = self._stored.keys()
-        written = Ledger.read(folder)
-        self.ledger = written or Ledger()
-        named = {entry.copy_file for entry in self.ledger.entries}
-        copies = {n for n in stored if n.startswith("copies/") and "." not in n}
-        # With a sound ledger, a copy without a label is the leftover of a failed ingest.
-        strays = sorted(
+        self._files_at_start = _list_files(folder)
+        names = self._files_at_start.keys()
+        stored_ledger = Ledger.read(folder)
+        self.ledger = stored_ledger or Ledger()
+        copies = {name for name in names if name.startswith("copies/") and "." not in name}
+        # If the ledger is intact, a copy without a label is only the leftover of a failed ingest.
+        adopted = sorted(
             name
-            for name in copies - named
-            if f"{name}.json" in stored or not (written or f"{name}.trial" in stored)
+            for name in copies - {entry.copy_file for entry in self.ledger.entries}
+            if f"{name}.json" in names or not (stored_ledger or f"{name}.trial" in names)
         )
-        self.was_rebuilt = not written and bool(strays)
-        self.lost = [entry for entry in self.ledger.entries if entry.copy_file not in stored]
+        self.was_rebuilt = not stored_ledger and bool(adopted)
+        # The entries whose copies somebody has deleted.
+        self.lost = [entry for entry in self.ledger.entries if entry.copy_file not in names]
         entries = [
-            entry if entry.files() <= stored else entry.unread()
+            entry if entry.files() <= names else entry.without_parts()
             for entry in self.ledger.entries
-            if entry.copy_file in stored
-        ] + [_recovered(name, folder, source) for name in strays]
-        is_cache_whole = all(entry.files() <= stored for entry in self.ledger.trial.entries)
-        is_sound = entries == self.ledger.entries and is_cache_whole
+            if entry.copy_file in names
+        ] + [self._recover(name, source_path) for name in adopted]
+        is_cache_whole = all(entry.files() <= names for entry in self.ledger.trial.entries)
+        is_intact = entries == self.ledger.entries and is_cache_whole
         # Even an empty ledger is written, or a first ingest that was killed would look like a loss.
-        if not (written and is_sound and self.ledger.format == FORMAT):
+        if not (stored_ledger and is_intact and self.ledger.format == FORMAT):
             last_source = self.ledger.source or (entries[-1].source if entries else None)
-            self._write(self._with(entries, source=last_source))
+            self._write(self._ledger_with(entries, source=last_source))
 
     def commit(self, entries: list[Entry], **changes: Any) -> None:
-        """Makes `entries` the history, and `changes` the ledger's other fields."""
-        if (ledger := self._with(entries, **changes)) != self.ledger:
+        """Makes `entries` the history, and sets the ledger's other fields to `changes`."""
+        if (ledger := self._ledger_with(entries, **changes)) != self.ledger:
             self._write(ledger)
 
-    def _with(self, entries: list[Entry], **changes: Any) -> Ledger:
-        # What a trial worked out from another history is out of date.
-        fields = {"format": FORMAT, "entries": entries, "trial": TrialCache()}
-        return self.ledger.model_copy(update=fields | changes)
-
     def discard_trial(self, now: dt.datetime) -> None:
-        """Empties the trial's cache, but sets aside its copies that no file holds any more."""
+        """Empties the trial's cache, but sets aside those of its copies that no file holds now."""
         marks = self.ledger.trial_marks()
-        # They get a fingerprint that no file has, as the trial may have erased rows by its mapping.
+        # They get a fingerprint that no file has, as the trial may have erased rows by its schema.
         only_tried = [
             entry.left_out("tried", now).but(status="gone", fingerprint=entry.copy_file)
             for entry in self.ledger.trial.entries
             if f"{entry.copy_file}.trial" in marks
             and (entry.status, entry.source) == ("present", self.ledger.source)
-            and not is_still_in_file(entry)
+            and not entry.is_still_in_file()
         ]
         self.commit(self.ledger.entries + only_tried)
 
     def sweep_leftovers(self, pinned: Iterable[str], now: dt.datetime) -> None:
-        """Deletes what the folder held when it was opened, and neither ledger nor run needs."""
-        self._delete_unneeded(self._stored, self.ledger, pinned, now)
+        """Like `sweep`, but only among the files that were there when the archive was opened."""
+        self._delete_unneeded(self._files_at_start, self.ledger, pinned, now)
 
     def sweep(self, pinned: Iterable[str], now: dt.datetime | None) -> None:
-        """Deletes what neither the ledger nor a run needs. Without `now`, nothing gets a grace."""
-        # Read again, since a commit that failed half way may or may not have happened.
+        """Deletes the files that are neither in the ledger nor `pinned` by a run.
+
+        Without `now`, there is no grace period on an object store either.
+        """
+        # A commit that failed half way may or may not have replaced the ledger, so read it again.
         if ledger := Ledger.read(self.folder):
-            self._delete_unneeded(_stored_files(self.folder), ledger, pinned, now)
+            self._delete_unneeded(_list_files(self.folder), ledger, pinned, now)
 
     def _delete_unneeded(
-        self, stored: Stored, ledger: Ledger, pinned: Iterable[str], now: dt.datetime | None
+        self,
+        files: dict[str, fs.FileInfo],
+        ledger: Ledger,
+        pinned: Iterable[str],
+        now: dt.datetime | None,
     ) -> None:
-        for name in stored.keys() - {FILE, *ledger.files(), *pinned}:
-            is_labelled = name.endswith(".json") or f"{name}.json" in stored
-            # No run reads these, and users should not find rows there that they have corrected.
-            is_urgent = self.folder.is_local or name.startswith("rejected/")
-            if not is_labelled and (is_urgent or now is None or stored[name].mtime < now - GRACE):
+        for name in files.keys() - {LEDGER_FILE, *ledger.files(), *pinned}:
+            is_labelled = name.endswith(".json") or f"{name}.json" in files
+            # No run reads rejected rows, and users should not find any that they have corrected.
+            has_grace = not (self.folder.is_local or name.startswith("rejected/"))
+            if not (is_labelled or (has_grace and now and files[name].mtime >= now - GRACE_PERIOD)):
                 (self.folder / name).delete()
+
+    def _ledger_with(self, entries: list[Entry], **changes: Any) -> Ledger:
+        # What a trial worked out from another history is out of date.
+        fields = {"format": FORMAT, "entries": entries, "trial": TrialCache()}
+        return self.ledger.model_copy(update=fields | changes)
 
     def _write(self, ledger: Ledger) -> None:
         """Writes the labels, and then the ledger.
 
-        A crash between the two leaves labelled copies, which the next ingest takes in.
+        A crash between the two leaves labelled copies, which the next ingest adopts.
         """
         before = {entry.copy_file: entry for entry in self.ledger.entries}
         for entry in ledger.entries:
             old = before.pop(entry.copy_file, None)
-            is_missing = entry.label_file not in self._stored
-            if is_missing or not old or (old != entry and old.label != entry.label):
+            lacks_label = entry.label_file not in self._files_at_start
+            if lacks_label or not old or (old != entry and old.label != entry.label):
                 (self.folder / entry.label_file).write_bytes(entry.label.encode())
         for entry in before.values():
             (self.folder / entry.label_file).delete()
-        for name in ledger.trial_marks() - self._stored.keys():
+        for name in ledger.trial_marks() - self._files_at_start.keys():
             (self.folder / name).write_bytes(b"")
-        (self.folder / FILE).write_bytes(ledger.model_dump_json(exclude_none=True).encode())
+        (self.folder / LEDGER_FILE).write_bytes(ledger.model_dump_json(exclude_none=True).encode())
         self.ledger = ledger
 
+    def _recover(self, copy_file: str, source_path: str) -> Entry:
+        """Returns an entry for a copy that the ledger lacks: from its label, or else its bytes."""
+        with suppress(FileNotFoundError, ValueError, AttributeError):
+            return Entry.model_validate_json((self.folder / f"{copy_file}.json").read_bytes())
+        copy = self.folder / copy_file
+        with open_file(copy) as stream:
+            start, size = stream.read(4), stream.size()
+        extensions = (
+            text for magic, text in _EXTENSION_BY_MAGIC.items() if start.startswith(magic)
+        )
+        return Entry(
+            path=f"{UNKNOWN_FOLDER}/{copy.name}{next(extensions, '')}",
+            source=source_path,
+            size=size,
+            fingerprint=fingerprint(copy, size),
+            copy_file=copy_file,
+        )
 
-def _recovered(copy_file: str, folder: Location, source: str) -> Entry:
-    """The entry of a copy that the ledger does not name."""
-    with suppress(FileNotFoundError, ValueError, AttributeError):
-        return Entry.model_validate_json((folder / f"{copy_file}.json").read_bytes())
-    copy = folder / copy_file
-    with copy.file_system.open_input_file(copy.path) as stream:
-        start, size = stream.read(4), stream.size()
-    ending = next((ending for magic, ending in _ENDINGS.items() if start.startswith(magic)), "")
-    return Entry(
-        path=f"{UNKNOWN_FOLDER}/{copy.name}{ending}",
-        source=source,
-        size=size,
-        fingerprint=fingerprint(copy, size),
-        copy_file=copy_file,
-    )
+
+def archive_folder(root: Location) -> Location:
+    """Returns the archive's folder within `root`, the pipeline's folder."""
+    return root / "ingest"
 
 
-def _stored_files(folder: Location) -> Stored:
+@contextmanager
+def open_archive(root: Location, source_path: str) -> Iterator[Archive]:
+    """Opens the archive of the pipeline in `root`, waiting for any process that has it open."""
+    lock = create_home() / root.name / "ingest.lock"
+    lock.parent.mkdir(exist_ok=True)
+    with lock.open("a") as lock_file:
+        fcntl.flock(lock_file, fcntl.LOCK_EX)
+        yield Archive(archive_folder(root), source_path)
+
+
+def new_copy_name() -> str:
+    return f"copies/{uuid.uuid4().hex}"
+
+
+def base_folder(source_path: str) -> str:
+    """Returns a `source.path` up to the first name that has a wildcard."""
+    return re.sub(r"/[^/]*[*?].*", "", Location.of(source_path).address)
+
+
+def matches_name(path: str, name: str) -> bool:
+    """Whether `name` is the file's name, the end of its path, or a pattern for either."""
+    pattern = posixpath.join("*", name.removeprefix("./").lstrip("/"))
+    return path.endswith(pattern[1:]) or fnmatch.fnmatchcase(path, pattern)
+
+
+def fingerprint(file: Location, size: int) -> str:
+    """Returns the SHA-256 of the file's first `size` bytes."""
+    digest = hashlib.sha256()
+    with open_file(file) as stream:
+        for chunk in read_chunks(stream, size):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def open_file(file: Location) -> pa.NativeFile:
+    try:
+        return file.file_system.open_input_file(file.path)
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error_reason(error)}.") from None
+
+
+def read_chunks(stream: pa.NativeFile, size: int) -> Iterator[bytes]:
+    """Yields the stream's next `size` bytes, or as many as it has."""
+    while size > 0 and (chunk := stream.read(min(size, CHUNK_BYTES))):
+        size -= len(chunk)
+        yield chunk
+
+
+def _list_files(folder: Location) -> dict[str, fs.FileInfo]:
+    """Returns all files under `folder`, by their paths within it."""
     selector = fs.FileSelector(folder.path, recursive=True, allow_not_found=True)
-    found, prefix = folder.file_system.get_file_info(selector), f"{folder.path}/"
-    return {info.path.removeprefix(prefix): info for info in found if info.is_file}
+    infos = folder.file_system.get_file_info(selector)
+    return {info.path.removeprefix(f"{folder.path}/"): info for info in infos if info.is_file}

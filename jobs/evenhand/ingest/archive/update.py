@@ -1,20 +1,23 @@
-"""Works out the log's history as its files now stand, reading only the new and changed ones.
+"""Brings the log's history up to date with its files, reading only the new and changed ones.
 
-Nothing here writes the ledger. The caller decides whether the result becomes the history.
+Every row that a file holds counts. A row that its file no longer holds goes on counting, unless a
+setting or `evenhand drop` says otherwise. Equal rows are stored once.
+
+Nothing here writes the ledger. The caller decides whether the result becomes the history, which
+that of a trial does not.
 """
 
 import datetime as dt
 import posixpath
+import re
 from collections import Counter
 from dataclasses import dataclass
 
 from evenhand.errors import InputError
 from evenhand.ingest.archive.conversion import Converter
 from evenhand.ingest.archive.copies import Copier
-from evenhand.ingest.archive.duplicates import DuplicateRemover
-from evenhand.ingest.archive.entries import Entry, Reason, base_of
-from evenhand.ingest.archive.erasing import Eraser
-from evenhand.ingest.archive.ledger import Ledger
+from evenhand.ingest.archive.excerpts import DuplicateRemover, Eraser
+from evenhand.ingest.archive.ledger import Archive, Entry, Reason, base_folder
 from evenhand.ingest.erased import ErasedUsers
 from evenhand.ingest.readers.files import Listing, day_in_name, path_covers, uncompressed_path
 from evenhand.ingest.schema import SourceSchema, infer_schema
@@ -24,19 +27,21 @@ from evenhand.storage import Location
 
 
 @dataclass(frozen=True)
-class Update:
-    mapping: SourceSchema
+class History:
+    """The archive's copies, sorted by what they mean for a run."""
+
+    schema: SourceSchema
     # Every copy that is worth storing, whether or not the settings leave it out.
     entries: list[Entry]
-    # The copies that count: of the files that are there, and of rows that no longer are.
+    # The copies that count: of the files that are there, and of rows that no file holds any more.
     present: list[Entry]
     kept: list[Entry]
-    # The copies of this log that do not count, and those of an earlier `source.path`.
+    # The copies that do not count: of this log, and of an earlier `source.path`.
     left_out: list[Entry]
     other_logs: list[Entry]
     # What could not be read, and why. Such an entry has the parts of its last reading, if any.
     unreadable: list[tuple[Entry, str]]
-    # How many fewer events changed settings have left, by file.
+    # How many fewer events changed settings have left, by the file's name.
     losses: Counter[str]
     files_read: int
 
@@ -45,86 +50,105 @@ class Update:
         decided = {entry.copy_file: entry for entry in self.left_out}
         decided |= {entry.copy_file: entry.but(set_aside=None) for entry in self.kept}
         entries = (decided.get(entry.copy_file, entry) for entry in self.entries)
-        return [e for e in entries if not (e.set_aside and e.set_aside.is_over(now))]
+        return [
+            each for each in entries if not (each.set_aside and each.set_aside.has_expired(now))
+        ]
 
 
-def update(
-    source: SourceSettings,
-    zone: str,
-    listing: Listing,
+def update_history(
     known: list[Entry],
+    listing: Listing,
+    settings: SourceSettings,
+    zone: str,
     folder: Location,
     erased: ErasedUsers,
     now: dt.datetime,
     workers: Workers,
-) -> Update:
-    other_logs = [entry for entry in known if not belongs(entry, source, listing)]
-    known = [entry for entry in known if belongs(entry, source, listing)]
-    present, starts = Copier(listing, source, folder, now).present_files(known)
-    # Erasing a user gives a copy another name, and leaves its fingerprint.
-    was_present = {entry.fingerprint for entry in known if entry.status == "present"}
-    is_present = {entry.copy_file for entry in present}
+) -> History:
+    """Adds the files of the `listing` to the `known` entries of the archive in `folder`."""
+    known, other_logs = split_by_log(known, settings.address, listing)
     # A file that has been compressed is still the same file.
-    names = set(map(uncompressed_path, listing.stamps))
+    file_names = set(map(uncompressed_path, listing.stamps))
 
-    def with_status(entry: Entry) -> Entry:
-        is_overwritten = entry.status == "overwritten" or uncompressed_path(entry.path) in names
-        return entry.but(status="overwritten" if is_overwritten else "gone", source=source.address)
+    def is_missing(entry: Entry) -> bool:
+        return uncompressed_path(entry.path) not in file_names
 
-    def reason_to_leave_out(entry: Entry) -> Reason | None:
-        return entry.reason_to_leave_out(
-            source, is_missing=uncompressed_path(entry.path) not in names
-        )
+    def why_left_out(entry: Entry) -> Reason | None:
+        return entry.reason_to_leave_out(settings, is_missing(entry))
 
+    # Copy the new and changed files. All other copies hold what files held earlier.
+    present, prefixes = Copier(listing, settings, folder, now).copy_files(known)
+    present_copies = {entry.copy_file for entry in present}
     earlier = [
-        with_status(entry) for entry in known if entry.size and entry.copy_file not in is_present
+        entry.but(
+            status="gone" if is_missing(entry) and entry.status != "overwritten" else "overwritten",
+            source=settings.address,
+        )
+        for entry in known
+        if entry.size and entry.copy_file not in present_copies
     ]
-    if source.missing_files == "drop":
-        # Removing a sensitive file must also rid the home of what only a trial has read of it.
-        earlier = [e for e in earlier if e.reason != "tried" or uncompressed_path(e.path) in names]
-    counting = [entry for entry in earlier if not reason_to_leave_out(entry)]
-    if not (present or counting):
-        raise InputError(f"There is no file at {source.address} (source.path).")
-    mapping = infer_schema(source, zone, [e.file(folder) for e in oldest_first(counting + present)])
-    eraser = Eraser(erased, [mapping], folder)
-    converter = Converter(mapping, folder, now, workers)
+    if settings.missing_files == "drop":
+        # Deleting a sensitive file must also rid the home of what only a trial has read of it.
+        earlier = [entry for entry in earlier if entry.reason != "tried" or not is_missing(entry)]
 
-    stored = {entry.fingerprint for entry in known}
+    # Recognise the log from the copies that count.
+    counting = [entry for entry in earlier if not why_left_out(entry)] + present
+    if not counting:
+        raise InputError(f"There is no file at {settings.address} (source.path).")
+    schema = infer_schema(settings, zone, [entry.file(folder) for entry in oldest_first(counting)])
+
+    # Erase users from the present files, and convert those. Erasing gives a copy another name and
+    # keeps its fingerprint, so what needs the names is noted first.
     last_seen = {(entry.path, entry.copy_file) for entry in known if entry.status == "present"}
-    arrivals = {entry.path for entry in present if (entry.path, entry.copy_file) not in last_seen}
-    present = converter.converted(eraser.clear(present, workers.map))
-    readable = [entry for entry in present if entry.copy_file not in converter.errors]
-    # A file that has only grown holds all of its earlier copy, which need not be compared.
-    outgrown = {starts.get(entry.path) for entry in readable}
-    earlier = eraser.clear([e for e in earlier if e.copy_file not in outgrown], workers.map)
-    just_changed = {entry.copy_file for entry in earlier if entry.fingerprint in was_present}
-    # What was set aside on an earlier night is not read again.
-    set_aside_before = {
-        entry.copy_file for entry in earlier if reason_to_leave_out(entry)
-    } - just_changed
-    new = [entry for entry in readable if entry.path in arrivals]
-    remover = DuplicateRemover(mapping, folder, now)
-    earlier = remover.remove(
-        converter.converted(earlier, set_aside_before), just_changed, new, workers
-    )
-    earlier, errors = converter.converted(earlier, set_aside_before), converter.errors
-    # Users should not find rows in `rejected/` that they have mended.
-    earlier = [e.without_rejected_files() if e.status == "overwritten" else e for e in earlier]
+    new_paths = {entry.path for entry in present if (entry.path, entry.copy_file) not in last_seen}
+    eraser = Eraser(erased, [schema], folder)
+    converter = Converter(schema, folder, now, workers.spark)
+    present, errors = converter.convert(eraser.erase(present, workers.map)), converter.errors
+    readable = [entry for entry in present if entry.copy_file not in errors]
 
-    kept = [entry for entry in earlier if not reason_to_leave_out(entry)]
-    # The new copy of a file that cannot be read is not kept. The file is tried again next time.
-    to_store = [e for e in present if e.copy_file not in errors or e.fingerprint in stored]
-    return Update(
-        mapping,
+    # Do the same for the earlier copies. A file that has only grown holds all of its earlier copy,
+    # which therefore goes. What was set aside on an earlier night is not read again.
+    outgrown = {prefixes.get(entry.path) for entry in readable}
+    earlier = eraser.erase([old for old in earlier if old.copy_file not in outgrown], workers.map)
+    was_present = {entry.fingerprint for entry in known if entry.status == "present"}
+    just_changed = {entry.copy_file for entry in earlier if entry.fingerprint in was_present}
+    skipped = {entry.copy_file for entry in earlier if why_left_out(entry)} - just_changed
+    earlier = converter.convert(earlier, skipped)
+
+    # Take the rows that a new file holds out of the earlier copies, and convert what is left.
+    new = [entry for entry in readable if entry.path in new_paths]
+    earlier = DuplicateRemover(schema, folder, now).remove(earlier, just_changed, new, workers)
+    earlier = list(map(_without_mended_rejects, converter.convert(earlier, skipped)))
+
+    kept = [entry for entry in earlier if not why_left_out(entry)]
+    # The new copy of a file that cannot be read is not stored. The next run tries the file again.
+    stored = {entry.fingerprint for entry in known}
+    to_store = [
+        each for each in present if each.copy_file not in errors or each.fingerprint in stored
+    ]
+    return History(
+        schema,
         entries=earlier + to_store + other_logs,
         present=readable,
         kept=[entry for entry in kept if entry.copy_file not in errors],
-        left_out=[e.left_out(reason, now) for e in earlier if (reason := reason_to_leave_out(e))],
+        left_out=[old.left_out(reason, now) for old in earlier if (reason := why_left_out(old))],
         other_logs=other_logs,
-        unreadable=[(e, errors[e.copy_file]) for e in present + kept if e.copy_file in errors],
+        unreadable=[
+            (entry, errors[entry.copy_file])
+            for entry in present + kept
+            if entry.copy_file in errors
+        ],
         losses=converter.losses,
         files_read=converter.files_read,
     )
+
+
+def _without_mended_rejects(entry: Entry) -> Entry:
+    """Drops the rejected rows of an overwritten file, since it may have been mended."""
+    if entry.status != "overwritten":
+        return entry
+    parts = [part.model_copy(update={"rejected_file": None}) for part in entry.parts]
+    return entry.but(parts=parts)
 
 
 def oldest_first(entries: list[Entry]) -> list[Entry]:
@@ -132,31 +156,47 @@ def oldest_first(entries: list[Entry]) -> list[Entry]:
     return sorted(entries, key=lambda entry: day_in_name(entry.path) or dt.date.min)
 
 
-def belongs(entry: Entry, source: SourceSettings, listing: Listing) -> bool:
-    """Whether a copy is part of this log, rather than of one that was configured before."""
-    if entry.source == source.address or entry.path in listing.stamps:
-        return True
-    return path_covers(source.address, entry.path) and not Location(entry.path).exists()
+def split_by_log(
+    entries: list[Entry], source_path: str, listing: Listing
+) -> tuple[list[Entry], list[Entry]]:
+    """Returns the entries of the log at `source_path`, and those of logs configured before it."""
+    this_log: list[Entry] = []
+    other_logs: list[Entry] = []
+    for entry in entries:
+        belongs = (
+            entry.source == source_path
+            or entry.path in listing.stamps
+            or (path_covers(source_path, entry.path) and not Location(entry.path).exists())
+        )
+        (this_log if belongs else other_logs).append(entry)
+    return this_log, other_logs
 
 
-def entries_at(source: str, listing: Listing, ledger: Ledger, folder: Location) -> list[Entry]:
-    """Returns the ledger's entries, with their new paths if `source` is the last night's log.
+def entries_after_move(archive: Archive, source_path: str, listing: Listing) -> list[Entry]:
+    """Returns the ledger's entries, with new paths if the log has moved to `source_path`.
 
-    That is so if the log moved along with the home, or if the new place has one of its files and
-    the old place is not in use any more.
+    It has moved if it lies in the same place relative to the home as before; or if it has one of
+    the old files, by name and size, and the old place is gone or the home has moved too.
     """
-    old, new = base_of(ledger.source or source), base_of(source)
+    ledger, folder = archive.ledger, archive.folder.address
+    old, new = base_folder(ledger.source or source_path), base_folder(source_path)
     if old == new:
         return ledger.entries
+
+    def at_new_place(entry: Entry) -> Entry:
+        # A file that was restored from another log lies elsewhere, and keeps its path.
+        path = re.sub(rf"^{re.escape(old)}(?=/|$)", lambda _: new, entry.path)
+        return entry.but(path=path, source=source_path)
+
     moved = [
-        entry.moved(old, new, source) if entry.source == ledger.source else entry
-        for entry in ledger.entries
+        at_new_place(each) if each.source == ledger.source else each for each in ledger.entries
     ]
-    beside_home = posixpath.relpath(new, folder.address)
-    if ledger.folder and posixpath.relpath(old, ledger.folder) == beside_home:
+    if ledger.folder and posixpath.relpath(old, ledger.folder) == posixpath.relpath(new, folder):
         return moved
-    is_left = ledger.folder != folder.address or (
+    is_abandoned = ledger.folder != folder or (
         Location(old).is_local and not Location(old).exists()
     )
-    shares_a_file = any(e.size and listing.sizes.get(e.path) == e.size for e in moved)
-    return moved if is_left and shares_a_file else ledger.entries
+    shares_a_file = any(
+        entry.size and listing.sizes.get(entry.path) == entry.size for entry in moved
+    )
+    return moved if is_abandoned and shares_a_file else ledger.entries

@@ -1,1 +1,4 @@
-"""Tables that are read where they are: Delta, Iceberg, a catalogue's, or over JDBC."""
+"""Where a log's events come from: files, a table, or a DataFrame that the API is given.
+
+Each kind is one subclass of `Source`. Start with `base.py`.
+"""

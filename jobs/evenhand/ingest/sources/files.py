@@ -1,32 +1,50 @@
-"""What became of every row of a log up to a day, and whether a run for that day may go on.
-
-Tells the user what an ingest found about the files, what it kept, and what it left out.
-"""
+"""A log that is files, which are copied into the pipeline's archive and read from there."""
 
 import datetime as dt
 import hashlib
 import shlex
-from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
+import pandas as pd
+from pyspark.sql import DataFrame, SparkSession
+
 from evenhand.errors import InputError, shortened
-from evenhand.ingest.archive.entries import Entry, base_of
-from evenhand.ingest.archive.ledger import UNKNOWN_FOLDER, Archive
-from evenhand.ingest.archive.update import Update
+from evenhand.ingest.archive.ledger import (
+    UNKNOWN_FOLDER,
+    Archive,
+    Entry,
+    TrialCache,
+    archive_folder,
+    base_folder,
+    open_archive,
+)
+from evenhand.ingest.archive.update import History, entries_after_move, update_history
+from evenhand.ingest.erased import ErasedUsers
 from evenhand.ingest.events import day_number
-from evenhand.ingest.parts import Part, RowCounts, counts_by_day
-from evenhand.ingest.readers.files import Listing, day_in_name
-from evenhand.ingest.schema import SourceSchema
-from evenhand.ingest.settings import ValidationSettings
-from evenhand.ingest.validation import rows
-from evenhand.ingest.validation.rows import NAMED_FILES, some
+from evenhand.ingest.parts import CountedPart, RowCounts, counts_by_day
+from evenhand.ingest.readers.files import Listing, day_in_name, list_files
+from evenhand.ingest.settings import SourceSettings, ValidationSettings
+from evenhand.ingest.sources.base import PIN, SAMPLE_EVENTS, IngestRequest, IngestStats, Pin, Source
+from evenhand.ingest.validation import row_checks
+from evenhand.ingest.validation.row_checks import MAX_NAMED_FILES, file_names
 from evenhand.storage import Location
 
-# Every manifest lists these, so listing all would make the home grow as the square of the nights.
-LISTED_FILES = 20
-IF_UNREADABLE = {
+# A manifest lists so many files. Listing all would make the home grow as the square of the nights.
+MAX_LISTED_FILES = 20
+# Rows that were set aside are reported for this long, since the run that set them aside may have
+# failed before it printed its warnings.
+REPORTED_FOR = dt.timedelta(hours=20)
+LEFT_OUT_WARNINGS = {
+    "replaced": "Overwritten, with their earlier events replaced (source.changed_files)",
+    "missing": "Gone, with their events dropped",
+    "tried": "Left out unless the log has them anyway, because only a trial or a backfill read "
+    "them before they changed",
+}
+# What to do about an earlier copy that cannot be read, by its status.
+UNREADABLE_ADVICE = {
     "gone": "That file is gone, but its copy is still read. Name it in validation.accept to keep "
     "the events that it last gave, or leave them out with `evenhand drop CONFIG FILE`.",
     "overwritten": "Those are the rows that it held before it was overwritten, which are still "
@@ -36,162 +54,236 @@ IF_UNREADABLE = {
 }
 
 
-class IngestStats(ABC):
-    """The counts and warnings that files and tables share. The log's parts are in `folder`."""
+class FileSource(Source):
+    """The files at `source.path`, and the rows that the archive has kept of earlier ones.
 
-    # The rows up to `last_date`, and all rows.
-    counted: RowCounts
-    everything: RowCounts
-    # Rows that are in neither tally: those of erased users, and later ones that were not read.
-    erased = unread = 0
+    Args:
+        root: The pipeline's folder.
+        work: The run's work folder, which lies beside those of the other runs.
+        ignored: Files and folders under `source.path` that are no part of the log.
+    """
 
     def __init__(
-        self, mapping: SourceSchema, last_date: dt.date, folder: Location, rejected_rows: Location
+        self,
+        settings: SourceSettings,
+        zone: str,
+        root: Location,
+        work: Location,
+        ignored: Sequence[Location] = (),
     ) -> None:
-        self.mapping, self.rejected_rows = mapping, rejected_rows
-        self._last_date, self._last_day, self._folder = last_date, day_number(last_date), folder
-        self.parts: list[Part] = []
-        self.guests_files: list[str] = []
-        self._with_events: list[rows.NamedPart] = []
+        super().__init__(settings, zone)
+        self._root, self._work, self._ignored = root, work, ignored
+        self._folder = archive_folder(root)
 
-    @abstractmethod
-    def inputs(self) -> dict[str, Any]:
-        """What the run read, for its manifest."""
-
-    @abstractmethod
-    def check(self) -> None:
-        """Raises if too many rows were rejected or filtered."""
+    def ingest(self, request: IngestRequest) -> IngestStats:
+        last_date = self._last_date(request)
+        with open_archive(self._root, self.settings.address) as archive:
+            # Sweeping first frees a disk that a killed run has filled.
+            archive.sweep_leftovers(self._pinned_by_any_run(), request.now)
+            try:
+                stats = self._update(archive, request, last_date)
+                # This must happen under the lock, or another run could sweep the parts away.
+                self._make_pin(stats).write(self._work)
+            finally:
+                archive.sweep(self._pinned_by_any_run(), request.now)
+        return stats
 
     @property
-    def events_files(self) -> list[str]:
-        return [str(part.events_file) for _, part in self._with_events]
+    def pin(self) -> Pin:
+        return Pin.read(self._work)
 
-    def counts(self) -> dict[str, int]:
-        return {
-            "rows": self.everything.rows + self.erased + self.unread,
-            "filtered": self.counted.filtered + self.erased,
-            "rejected": self.counted.rejected,
-            "later": self.everything.rows - self.counted.rows + self.unread,
-            "events": self.counted.events,
-        }
+    def events(self, spark: SparkSession) -> DataFrame:
+        return self._read_parts(spark, self._folder, self.pin, of_guests=False)
 
-    def warnings(self) -> list[str]:
-        rejects = rows.about_rejects(self.counted.rejected, self.rejected_rows)
-        return [*rejects, *rows.about_id_forms(self._with_events, self.mapping)]
+    def guests(self, spark: SparkSession) -> DataFrame | None:
+        pin = self.pin
+        return self._read_parts(spark, self._folder, pin, of_guests=True) if pin.guests else None
 
-    def _add(self, name: str, parts: list[Part]) -> RowCounts:
-        """Takes in the parts of a file or a table, and returns their rows up to `last_date`."""
-        tallies = [(part, part.up_to(self._last_day, self._folder)) for part in parts]
-        self.parts += parts
-        self.guests_files += [x.guests_file for x, own in tallies if x.guests_file and own.rows]
-        self._with_events += [(name, part) for part, own in tallies if own.events]
-        return RowCounts.sum(own for _, own in tallies)
+    def sample_item_ids(self, spark: SparkSession | None) -> pd.Series:
+        # Reading the newest parts on the driver saves a Spark job.
+        ids: list[str] = []
+        for name in reversed(self.pin.parts):
+            items = (self._folder / name).read_table(columns=["item"])["item"]
+            ids += items[:SAMPLE_EVENTS].to_pylist()
+            if len(ids) >= SAMPLE_EVENTS:
+                break
+        return pd.Series(ids, dtype=object)
+
+    def _update(self, archive: Archive, request: IngestRequest, last_date: dt.date) -> IngestStats:
+        """Updates the archive from the log's files, and then validates them."""
+        settings, now = self.settings, request.now
+        listing, erased = list_files(settings.address, self._ignored), ErasedUsers.read(self._root)
+        # With the ledger, these decide the result, so a run with the same reuses a trial's work.
+        inputs = settings.model_dump_json(), self.zone, listing.stamps, erased.fingerprint
+        trial_key = hashlib.sha256(repr(inputs).encode()).hexdigest()
+        if archive.ledger.trial.key != trial_key:
+            archive.discard_trial(now)
+        ledger = archive.ledger
+        known = ledger.trial.entries or entries_after_move(archive, settings.address, listing)
+        history = update_history(
+            known, listing, settings, self.zone, self._folder, erased, now, request.workers
+        )
+        files = CountedFiles(history, last_date, self._folder, request.validation)
+        date = self._run_date(request, files.total)
+        is_night = request.is_night(date)
+        warnings = list(_history_warnings(history, archive, listing, now, is_night))
+
+        location = {"source": settings.address, "folder": self._folder.address}
+        if is_night:
+            archive.commit(history.entries_after_a_night(now), has_had_a_night=True, **location)
+        elif request.may_start_history and not ledger.has_had_a_night:
+            # A pipeline that has only been tried so far must not lose files that rotate meanwhile.
+            archive.commit(history.entries, **location)
+        else:
+            archive.commit(ledger.entries, trial=TrialCache(key=trial_key, entries=history.entries))
+
+        files.validate()
+        return IngestStats(
+            history.schema,
+            date,
+            files.parts,
+            files.counted,
+            files.total,
+            erased=sum(entry.erased_rows for entry, _ in files.entries),
+            unread=sum(entry.is_unfinished for entry in history.present),
+            warnings=[*warnings, *files.warnings()],
+            rejected_folder=files.rejected_folder,
+            files_read=history.files_read,
+            **files.manifest_fields(),
+        )
+
+    def _pinned_by_any_run(self) -> Iterator[str]:
+        for work in self._work.parent.children():
+            # The pin is not validated, since an earlier release may have left it.
+            with suppress(FileNotFoundError, NotADirectoryError):
+                pin = (work / PIN).read_json()
+                yield from (*pin["parts"], *pin.get("guests", ()))
 
 
-class FileStats(IngestStats):
-    """Adds up the rows of every copy up to `last_date`, and judges the files by those counts."""
+class CountedFiles:
+    """Counts the rows of each file up to `last_date`, and validates the files by those counts."""
 
     def __init__(
-        self, update: Update, last_date: dt.date, folder: Location, validation: ValidationSettings
+        self, history: History, last_date: dt.date, folder: Location, validation: ValidationSettings
     ) -> None:
-        super().__init__(update.mapping, last_date, folder, folder / "rejected")
-        self._update, self._validation = update, validation
-        excused = [entry for entry, _ in update.unreadable if self._is_accepted(entry)]
-        entries = update.present + update.kept + excused
-        self.files = [(e, _countable(e, self._add(e.path, e.parts))) for e in entries]
-        self.counted = RowCounts.sum(own for _, own in self.files)
-        self.everything = RowCounts.sum(_countable(entry, entry.total) for entry in entries)
-        self.erased = sum(entry.erased_rows for entry in entries)
-        self.unread = sum(entry.is_unfinished for entry in update.present)
+        self._history, self._folder, self._validation = history, folder, validation
+        self._last_date, self._last_day = last_date, day_number(last_date)
+        self.rejected_folder = folder / "rejected"
+        self.parts: list[CountedPart] = []
+        # Each copy that counts, those of the present files first, with its rows up to `last_date`.
+        self.entries: list[tuple[Entry, RowCounts]] = []
+        accepted = [entry for entry, _ in history.unreadable if self._is_accepted(entry)]
+        for entry in history.present + history.kept + accepted:
+            parts = [
+                CountedPart(entry.path, part, part.counts_up_to(self._last_day, folder))
+                for part in entry.parts
+            ]
+            self.parts += parts
+            counts = RowCounts.sum(each.counts for each in parts)
+            self.entries.append((entry, _without_mended_rejects(entry, counts)))
+        self.counted = RowCounts.sum(counts for _, counts in self.entries)
+        self.total = RowCounts.sum(
+            _without_mended_rejects(entry, entry.total) for entry, _ in self.entries
+        )
 
-    def inputs(self) -> dict[str, Any]:
-        """What the run read: a summary of all files, and the few with the newest rows."""
-        used = [file for file in self.files if file[1].rows]
-        used.sort(key=lambda file: (file[1].last_day, file[0].path))
-        fingerprints = "".join(sorted(entry.fingerprint for entry, _ in used))
-        return {
-            "input": {
-                "files": len(used),
-                "bytes": sum(entry.size for entry, _ in used),
-                "fingerprint": hashlib.sha256(fingerprints.encode()).hexdigest(),
-            },
-            "input_files": [
-                entry.model_dump(include={"path", "size", "fingerprint"})
-                for entry, _ in used[-LISTED_FILES:]
-            ],
-        }
-
-    def check(self) -> None:
-        for entry, error in self._update.unreadable:
-            if not self._excuse(entry):
-                raise InputError(f"{error} {IF_UNREADABLE.get(entry.status, '')}".strip())
-        # Files that are gone are not held against the run, or removing a bad one would not help.
-        present = self.files[: len(self._update.present)]
-        judged = [(entry, own) for entry, own in present if not self._is_accepted(entry)]
-        failed = [*self._files_with_many_rejected(judged), *self._days_with_many_filtered(judged)]
+    def validate(self) -> None:
+        """Raises `InputError` for an unreadable file, or too many rejected or filtered rows."""
+        for entry, error in self._history.unreadable:
+            if not self._why_tolerated(entry):
+                raise InputError(f"{error} {UNREADABLE_ADVICE.get(entry.status, '')}".strip())
+        # Files that are gone are not validated, or deleting a bad one would not help.
+        present = self.entries[: len(self._history.present)]
+        files = [(entry, counts) for entry, counts in present if not self._is_accepted(entry)]
+        failed = [*self._files_with_many_rejected(files), *self._days_with_many_filtered(files)]
         if failed and self.counted.events:
-            (entry, why), others = failed[0], {e.path: None for e, _ in failed[1:]}
-            others.pop(entry.path, None)
-            also = f" So did {rows.some(others)}." if others else ""
+            entry, why = failed[0]
+            others = file_names(other.path for other, _ in failed if other.path != entry.path)
+            also = f" So did {others}." if others else ""
             raise InputError(
                 f"{entry.path} failed validation: {why}.{also} Mend or remove it, or name it in "
                 f"validation.accept.{self._reasons([entry])}"
             )
-        total = RowCounts.sum(own for _, own in judged)
-        reasons = self._reasons(e for e, _ in sorted(judged, key=lambda file: -file[1].rejected))
-        rows.require_few_rejected(total.rejected, total.rows, self._validation, reasons)
+        worst_first = sorted(files, key=lambda file: -file[1].rejected)
+        total = RowCounts.sum(counts for _, counts in files)
+        reasons = self._reasons(entry for entry, _ in worst_first)
+        row_checks.require_few_rejected(total.rejected, total.rows, self._validation, reasons)
 
-    def warnings(self) -> list[str]:
-        found = [f"{error} {self._excuse(entry)}" for entry, error in self._update.unreadable]
-        found += super().warnings()
-        limit = self._validation.max_rejected
-        if poor := rows.some(e.path for e, own in self.files if own.rejected > limit * own.rows):
-            found.append(f"More than {limit * 100:g}% of the rows were rejected in {poor}.")
-        return found
+    def warnings(self) -> Iterator[str]:
+        for entry, error in self._history.unreadable:
+            yield f"{error} {self._why_tolerated(entry)}"
+        schema, limit = self._history.schema, self._validation.max_rejected
+        yield from row_checks.warnings(self.parts, self.counted, schema, self.rejected_folder)
+        poor = (
+            entry.path for entry, counts in self.entries if counts.rejected > limit * counts.rows
+        )
+        if names := file_names(poor):
+            yield f"More than {limit * 100:g}% of the rows were rejected in {names}."
+
+    def manifest_fields(self) -> dict[str, Any]:
+        """Returns a summary of all files that have rows, and a list of those with the newest."""
+        with_rows = [(entry, counts) for entry, counts in self.entries if counts.rows]
+        with_rows.sort(key=lambda file: (file[1].last_day, file[0].path))
+        entries = [entry for entry, _ in with_rows]
+        fingerprints = "".join(sorted(entry.fingerprint for entry in entries))
+        return {
+            "input": {
+                "files": len(entries),
+                "bytes": sum(entry.size for entry in entries),
+                "fingerprint": hashlib.sha256(fingerprints.encode()).hexdigest(),
+            },
+            "input_files": [
+                entry.model_dump(include={"path", "size", "fingerprint"})
+                for entry in entries[-MAX_LISTED_FILES:]
+            ],
+        }
 
     def _files_with_many_rejected(
-        self, judged: list[tuple[Entry, RowCounts]]
+        self, files: list[tuple[Entry, RowCounts]]
     ) -> Iterator[tuple[Entry, str]]:
-        """Judges each file by itself, since one bad day is a small share of a long log."""
+        """Checks each file, and the rows by which it last grew."""
         limit = self._validation.max_rejected
-        for entry, whole in judged:
-            why = rows.too_many_rejected(whole, limit)
-            if why := why or rows.too_many_rejected(_added(entry, whole), limit, "new rows"):
+        for entry, counts in files:
+            why = row_checks.too_many_rejected(counts, limit)
+            why = why or row_checks.too_many_rejected(_new_rows(entry, counts), limit, "new rows")
+            if why:
                 yield entry, why
 
     def _days_with_many_filtered(
-        self, judged: list[tuple[Entry, RowCounts]]
+        self, files: list[tuple[Entry, RowCounts]]
     ) -> Iterator[tuple[Entry, str]]:
-        """Judges the recent days and each day that has a file of its own, and names their files."""
+        """Checks the recent days and each day with a file of its own, and blames the worst file."""
         if not self.counted.filtered or self.counted.last_day is None:
             return
-        first_recent = self.counted.last_day - rows.RECENT_DAYS + 1
+        first_recent = self.counted.last_day - row_checks.RECENT_DAYS + 1
+        first_needed = first_recent - row_checks.BASELINE_DAYS
 
         def days_of(entries: Iterable[Entry]) -> dict[int, RowCounts]:
-            # The days within a part are in a file, which is not worth reading for an old part.
-            since = first_recent - rows.USUAL_DAYS
-            parts = (part for entry in entries for part in entry.parts)
-            wanted = [x for x in parts if not x.days_file or (x.total.last_day or 0) >= since]
-            return counts_by_day(wanted, self._folder)
+            # A part of several days has their counts in a file, not worth reading for an old part.
+            parts = [
+                part
+                for entry in entries
+                for part in entry.parts
+                if not part.days_file or (part.total.last_day or 0) >= first_needed
+            ]
+            return counts_by_day(parts, self._folder)
 
-        files = [entry for entry, _ in judged]
-        all_days = days_of(entry for entry, _ in self.files)
-        with_a_file = {own.last_day for _, own in judged if own.first_day == own.last_day}
-        for day, tally in days_of(files).items():
-            if day > self._last_day or (day < first_recent and day not in with_a_file):
+        entries = [entry for entry, _ in files]
+        all_days = days_of(entry for entry, _ in self.entries)
+        own_file = {counts.last_day for _, counts in files if counts.first_day == counts.last_day}
+        for day, counts in days_of(entries).items():
+            if day > self._last_day or (day < first_recent and day not in own_file):
                 continue
-            why = rows.too_many_filtered(day, tally, all_days, self.mapping)
-            if why and not rows.is_accepted(name := rows.name_of_day(day), self._validation):
-                worst = max(
-                    files, key=lambda entry: days_of([entry]).get(day, RowCounts()).filtered
-                )
-                yield worst, f"on {name}, {why}"
+            why = row_checks.too_many_filtered(day, counts, all_days, self._history.schema)
+            name = row_checks.name_of_day(day)
+            if why and not row_checks.is_accepted(name, self._validation):
+                filtered = [days_of([entry]).get(day, RowCounts()).filtered for entry in entries]
+                yield entries[filtered.index(max(filtered))], f"on {name}, {why}"
 
     def _is_accepted(self, entry: Entry) -> bool:
-        return rows.is_accepted(entry.path, self._validation)
+        return row_checks.is_accepted(entry.path, self._validation)
 
-    def _excuse(self, entry: Entry) -> str | None:
-        """Why a file that cannot be read does not stop the run."""
+    def _why_tolerated(self, entry: Entry) -> str | None:
+        """Returns why a file that cannot be read does not stop the run, or None if it does."""
         if self._is_accepted(entry):
             return "validation.accept names it."
         if entry.path.startswith(f"{UNKNOWN_FOLDER}/"):
@@ -202,112 +294,106 @@ class FileStats(IngestStats):
 
     def _reasons(self, entries: Iterable[Entry]) -> str:
         parts = ((entry.path, part) for entry in entries for part in entry.parts)
-        return rows.reasons_for_rejecting(parts, self._last_day, self.rejected_rows)
+        return row_checks.reasons_for_rejecting(parts, self._last_day, self.rejected_folder)
 
 
-def _countable(entry: Entry, tally: RowCounts) -> RowCounts:
-    """The tally without the rejected rows of a file that was overwritten, perhaps to mend them."""
-    return tally.model_copy(update={"rejected": 0}) if entry.status == "overwritten" else tally
+def _without_mended_rejects(entry: Entry, counts: RowCounts) -> RowCounts:
+    """Leaves out the rejected rows of a file that was overwritten, perhaps to mend them."""
+    return counts.model_copy(update={"rejected": 0}) if entry.status == "overwritten" else counts
 
 
-def _added(entry: Entry, whole: RowCounts) -> RowCounts:
-    """The rows by which the file last grew."""
-    before = entry.before_growing
-    if before is None:
+def _new_rows(entry: Entry, counts: RowCounts) -> RowCounts:
+    """Counts the rows by which the file last grew. `counts` are those of all its rows."""
+    if entry.before_growing is None:
         return RowCounts()
-    counts = {n: getattr(whole, n) - getattr(before, n) for n in ("events", "filtered", "rejected")}
-    return RowCounts(**counts) if min(counts.values()) >= 0 else RowCounts()
+    fields = ("events", "filtered", "rejected")
+    added = {name: getattr(counts, name) - getattr(entry.before_growing, name) for name in fields}
+    return RowCounts(**added) if min(added.values()) >= 0 else RowCounts()
 
 
-# A loss is repeated for this long, since the run that found it may have failed before it spoke.
-NEWS = dt.timedelta(hours=20)
-LEFT_OUT = {
-    "replaced": "Overwritten, with their earlier events replaced (source.changed_files)",
-    "missing": "Gone, with their events dropped",
-    "tried": "Left out unless the log has them anyway, because only a trial or a backfill read "
-    "them before they changed",
-}
-
-
-def notices(
-    update: Update, archive: Archive, listing: Listing, now: dt.datetime, is_night: bool
+def _history_warnings(
+    history: History, archive: Archive, listing: Listing, now: dt.datetime, is_night: bool
 ) -> Iterator[str]:
+    """Tells the user what was kept, left out or lost. Call it before the history is committed."""
+    settings, last_path = history.schema.source, archive.ledger.source
     if archive.was_rebuilt:
         yield f"The ledger in {archive.folder} was lost, and has been rebuilt from the copies."
-    yield from _about_left_out(update, now, is_night)
-    if losses := _counted(update.losses):
+    yield from _left_out_warnings(history.left_out, now, is_night)
+    if losses := _describe(history.losses):
         yield f"The changed settings leave fewer events in {losses}, until they are changed back."
-    source, last_source = update.mapping.source, archive.ledger.source
-    if undecided := [entry for entry in update.other_logs if entry.events and not entry.set_aside]:
+    if undecided := [entry for entry in history.other_logs if entry.events and not entry.set_aside]:
         path = undecided[0].source
-        events = _counted(_by_file(entry for entry in undecided if entry.source == path))
+        events = _describe(_events_by_file(entry for entry in undecided if entry.source == path))
         yield (
             f"Left out, because source.path no longer names them: {events}. Run `evenhand restore "
             f"CONFIG {shlex.quote(path)}` to add them to this log, or `drop` in place of `restore`."
         )
-    if update.kept and last_source and base_of(last_source) != base_of(source.address):
-        yield f"source.path was {last_source}, and the events that were kept there still count."
-    if lost := _by_file(
-        e for e in archive.lost if e.status != "present" or e.path not in listing.stamps
+    if history.kept and last_path and base_folder(last_path) != base_folder(settings.address):
+        yield f"source.path was {last_path}, and the events that were kept there still count."
+    if lost := _events_by_file(
+        entry
+        for entry in archive.lost
+        if entry.status != "present" or entry.path not in listing.stamps
     ):
-        yield f"Lost, because their copies were deleted from {archive.folder}: {_counted(lost)}."
+        yield f"Lost, because their copies were deleted from {archive.folder}: {_describe(lost)}."
 
-    kept = [entry for entry in update.kept if not entry.is_restored]
-    if gone := _by_file(entry for entry in kept if entry.status == "gone"):
+    kept = [entry for entry in history.kept if not entry.is_restored]
+    if gone := _events_by_file(entry for entry in kept if entry.status == "gone"):
         yield (
-            f"Gone, with their events kept: {_counted(gone)}. To drop those events, run "
+            f"Gone, with their events kept: {_describe(gone)}. To drop those events, run "
             f"{_drop_command(gone)}, or set source.missing_files to drop."
         )
-    overwritten = _by_file(entry for entry in kept if entry.status == "overwritten")
-    if overwritten and source.changed_files == "auto":
+    overwritten = _events_by_file(entry for entry in kept if entry.status == "overwritten")
+    if overwritten and settings.changed_files == "auto":
         yield (
-            f"Overwritten, with their earlier events kept: {_counted(overwritten)}. To drop those "
+            f"Overwritten, with their earlier events kept: {_describe(overwritten)}. To drop those "
             f"events, run {_drop_command(overwritten)}. To decide for all files and end this "
             "warning, set source.changed_files to keep or to replace."
         )
-    about_files = {
-        "Empty: {}.": [entry.path for entry in update.present if not entry.size],
-        "The last line is half written, and left for the next run, in {}.": [
-            entry.path for entry in update.present if entry.is_unfinished
-        ],
-        "Skipped, because their format is unknown: {}.": listing.skipped,
-    }
-    yield from (text.format(some(paths)) for text, paths in about_files.items() if paths)
+    if names := file_names(entry.path for entry in history.present if not entry.size):
+        yield f"Empty: {names}."
+    if names := file_names(entry.path for entry in history.present if entry.is_unfinished):
+        yield f"The last line is half written, and left for the next run, in {names}."
+    if names := file_names(listing.skipped):
+        yield f"Skipped, because their format is unknown: {names}."
 
 
-def _about_left_out(update: Update, now: dt.datetime, is_night: bool) -> Iterator[str]:
-    left_out = [(entry, entry.set_aside) for entry in update.left_out if entry.set_aside]
-    for reason, what in LEFT_OUT.items():
-        news = [
-            (e, aside) for e, aside in left_out if aside.reason == reason and aside.at > now - NEWS
+def _left_out_warnings(left_out: list[Entry], now: dt.datetime, is_night: bool) -> Iterator[str]:
+    for reason, what_happened in LEFT_OUT_WARNINGS.items():
+        recent = [
+            (entry, aside)
+            for entry in left_out
+            if (aside := entry.set_aside)
+            and aside.reason == reason
+            and aside.at > now - REPORTED_FOR
         ]
-        if events := _by_file(entry for entry, _ in news):
-            until = min(aside.until or now for _, aside in news)
+        if events := _events_by_file(entry for entry, _ in recent):
+            until = min(aside.until or now for _, aside in recent)
             remedy = f"`evenhand restore` brings them back until {until:%Y-%m-%d %H:%M} UTC."
             if not is_night and reason != "tried":
                 remedy = "A trial, a backfill or a comparison does not change what other runs read."
-            yield f"{what}: {_counted(events)}. {remedy}"
-    if guessed := _by_file(entry for entry, aside in left_out if aside.reason == "guessed"):
+            yield f"{what_happened}: {_describe(events)}. {remedy}"
+    if guessed := _events_by_file(entry for entry in left_out if entry.reason == "guessed"):
         yield (
             "An earlier release took these files for corrected, and left out their earlier events: "
-            f"{_counted(guessed)}. `evenhand restore CONFIG FILE` brings them back, and "
+            f"{_describe(guessed)}. `evenhand restore CONFIG FILE` brings them back, and "
             f"{_drop_command(guessed)} confirms that they should go."
         )
 
 
-def _by_file(entries: Iterable[Entry]) -> Counter[str]:
-    """The events of each file that has any."""
+def _events_by_file(entries: Iterable[Entry]) -> Counter[str]:
+    """Counts the events of each file that has any."""
     events: Counter[str] = Counter()
     for entry in entries:
         events[entry.name] += entry.events
     return +events
 
 
-def _counted(events: Counter[str]) -> str:
-    """The files with the most events, each with its count."""
-    most = events.most_common()
-    named = [f"{shortened(name, 80)} ({count:,})" for name, count in most[:NAMED_FILES]]
-    rest = [count for _, count in most[NAMED_FILES:]]
+def _describe(events: Counter[str]) -> str:
+    """Lists the files with the most events, as in `a.csv (20), b.csv (3) and 2 more (4)`."""
+    ranked = events.most_common()
+    named = [f"{shortened(name, 80)} ({count:,})" for name, count in ranked[:MAX_NAMED_FILES]]
+    rest = [count for _, count in ranked[MAX_NAMED_FILES:]]
     return ", ".join(named) + (f" and {len(rest):,} more ({sum(rest):,})" if rest else "")
 
 

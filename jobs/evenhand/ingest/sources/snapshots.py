@@ -1,4 +1,4 @@
-"""Opens a table as it was at one commit."""
+"""Opens a table with Spark, as it was at one commit, and explains why if that fails."""
 
 import pickle
 import re
@@ -15,17 +15,19 @@ from pyspark.sql import functions as F
 from evenhand.errors import EvenhandError, InputError, cause_in
 from evenhand.ingest.readers.files import File
 from evenhand.ingest.settings import Origin
-from evenhand.ingest.sources import jdbc, postgres
+from evenhand.ingest.sources import jdbc
 from evenhand.spark.blocks import Block, Columns, arrow_schema, map_partitions
 from evenhand.spark.parquet import quoted
 from evenhand.spark.tasks import unwrap_task_errors
 from evenhand.storage import Location
 
 # Types that have no plain form in Arrow. A column of one is read as text.
-_EXOTIC = r"\b(variant|interval|void|udt|vector|geometry|geography)\b(?!:)|\btime\("
+_TYPES_READ_AS_TEXT = r"\b(variant|interval|void|udt|vector|geometry|geography)\b(?!:)|\btime\("
+# What is cut from the cause of an error.
 _NOISE = r"^\w+Exception: |^ERROR: |; line \d.*| Verify the.*"
 # Where a database or Spark quotes the cell that it could not read.
 _CELL = r"""(?i)(?<=: )["'].*|(?<=value )["'].*["']|(?<=bad value for type).*|(?<=range: ).*"""
+# Errors that another try will not mend.
 _MISSING = r"NOT_FOUND|NOT_EXIST|MISSING_DELTA_TABLE|NoSuch(Table|Namespace)|not (exist|be found)"
 _REFUSED = r"(?i)permission denied|access ?denied|authentication failed|forbidden|not a \w+ table"
 
@@ -40,32 +42,30 @@ class Snapshot:
     origin: Origin
     frame: DataFrame
     id: str | None
-    # The text behind the columns that `postgres.read_table` has cast.
+    # The text behind the columns that `jdbc.read_postgres` has cast.
     texts: dict[str, Column] = field(default_factory=dict)
 
     @staticmethod
     def of(origin: Origin, frame: DataFrame, id_: str | None = None) -> "Snapshot":
-        exotic = (name for name, kind in frame.dtypes if re.search(_EXOTIC, kind))
-        as_text = {name: F.col(quoted(name)).cast("string") for name in exotic}
+        """Wraps a DataFrame, with those columns as text that Arrow could not carry."""
+        names = (name for name, type_ in frame.dtypes if re.search(_TYPES_READ_AS_TEXT, type_))
+        as_text = {name: F.col(quoted(name)).cast("string") for name in names}
         return Snapshot(origin, frame.withColumns(as_text) if as_text else frame, id_)
 
-    def file_of(self, rows: pa.Table) -> File:
-        return File.from_rows(self.origin.address, rows)
-
     def header(self) -> File:
-        """Its columns, without rows."""
-        return self.file_of(arrow_schema(self.frame.schema).empty_table())
+        """Returns the table's columns, as a file without rows."""
+        return File.from_rows(self.origin.address, arrow_schema(self.frame.schema).empty_table())
 
     def columns_behind(self, names: Collection[str]) -> list[Column]:
-        """The table's own columns that hold these, which may be fields such as `items.id`."""
+        """Returns the table's columns that hold these, which may be fields such as `items.id`."""
         return [
-            F.col(quoted(own))
-            for own in self.frame.columns
-            if any(f"{name}.".startswith(f"{own}.") for name in names)
+            F.col(quoted(column))
+            for column in self.frame.columns
+            if any(f"{name}.".startswith(f"{column}.") for name in names)
         ]
 
     def first_rows(self, limit: int) -> File:
-        """Brings up to so many rows to the driver."""
+        """Brings up to `limit` rows to the driver, as a file."""
 
         def pack(blocks: Iterator[Block]) -> Iterator[Columns]:
             return ({"batch": pa.array([pickle.dumps(block.batch)])} for block in blocks)
@@ -73,37 +73,39 @@ class Snapshot:
         with explained_errors(self.origin):
             packed = map_partitions(self.frame.limit(limit), pack, "batch binary").collect()
         batches = [pickle.loads(row[0]) for row in packed]
-        return self.file_of(pa.Table.from_batches(batches)) if batches else self.header()
+        if not batches:
+            return self.header()
+        return File.from_rows(self.origin.address, pa.Table.from_batches(batches))
 
 
 def open_snapshot(spark: SparkSession, origin: Origin, id_: str | None = None) -> Snapshot:
     """Opens the snapshot of that id, or else the newest."""
     with explained_errors(origin):
         if not origin.is_jdbc:
-            id_ = id_ or _newest(spark, origin)
+            id_ = id_ or _newest_snapshot(spark, origin)
             return Snapshot.of(origin, _load(spark, origin, id_), id_)
         options = jdbc.options(origin)
         if not options["url"].startswith(f"jdbc:{jdbc.POSTGRESQL}:"):
             return Snapshot.of(origin, spark.read.format("jdbc").options(**options).load())
-        frame, texts = postgres.read_table(spark, options)
+        frame, texts = jdbc.read_postgres(spark, options)
         return Snapshot(origin, frame, None, texts)
 
 
 @contextmanager
 def explained_errors(origin: Origin) -> Iterator[None]:
-    """Says in one sentence why Spark could not read the table."""
+    """Turns Spark's failure to read the table into one sentence, without cells or secrets."""
     try:
         with unwrap_task_errors():
             yield
     except (PySparkException, Py4JJavaError) as error:
         text = str(error)
-        said = re.findall(r"(?m)\bPSQLException: (.+)", text) or [cause_in(text)]
-        cause = re.sub(_CELL, "…", re.sub(_NOISE, "", said[-1])).rstrip(".; ")
+        causes = re.findall(r"(?m)\bPSQLException: (.+)", text) or [cause_in(text)]
+        cause = re.sub(_CELL, "…", re.sub(_NOISE, "", causes[-1])).rstrip(".; ")
         cause = jdbc.without_secrets(cause, origin) if origin.is_jdbc else cause
         advice = _advice(origin, text)
         is_lasting = advice or re.search(_MISSING, text) or re.search(_REFUSED, cause)
-        kind = InputError if is_lasting else EvenhandError
-        raise kind(f"Cannot read {origin.address}: {cause}.{advice}") from None
+        error_class = InputError if is_lasting else EvenhandError
+        raise error_class(f"Cannot read {origin.address}: {cause}.{advice}") from None
 
 
 def _load(spark: SparkSession, origin: Origin, id_: str | None = None) -> DataFrame:
@@ -115,27 +117,27 @@ def _load(spark: SparkSession, origin: Origin, id_: str | None = None) -> DataFr
     return reader.format(str(origin.format)).load(Location.of(origin.address).spark_uri)
 
 
-def _newest(spark: SparkSession, origin: Origin) -> str | None:
-    """The id of the newest snapshot. A view or a plain table of a catalogue has none."""
+def _newest_snapshot(spark: SparkSession, origin: Origin) -> str | None:
+    """Returns the id of the newest snapshot. A view or a plain table of a catalogue has none."""
     uri = Location.of(origin.address).spark_uri
     name = quoted(*origin.table.split(".")) if origin.table else quoted("delta", uri)
     match _provider(spark, name) if origin.table else origin.format:
         case "delta":
             # A path that holds no table fails more clearly here.
             _load(spark, origin)
-            found = spark.sql(f"DESCRIBE HISTORY {name} LIMIT 1").select("version")
+            ids = spark.sql(f"DESCRIBE HISTORY {name} LIMIT 1").select("version")
         case "iceberg":
             by_path = spark.read.format("iceberg")
             refs = spark.table(f"{name}.refs") if origin.table else by_path.load(f"{uri}#refs")
-            found = refs.where("name = 'main'").select("snapshot_id")
+            ids = refs.where("name = 'main'").select("snapshot_id")
         case _:
             return None
-    return next((str(row[0]) for row in found.collect()), None)
+    return next((str(row[0]) for row in ids.collect()), None)
 
 
 def _provider(spark: SparkSession, name: str) -> str:
-    facts = spark.sql(f"DESCRIBE TABLE EXTENDED {name}").collect()
-    return next((row[1].lower() for row in reversed(facts) if row[0] == "Provider"), "")
+    details = spark.sql(f"DESCRIBE TABLE EXTENDED {name}").collect()
+    return next((row[1].lower() for row in reversed(details) if row[0] == "Provider"), "")
 
 
 def _advice(origin: Origin, error: str) -> str:

@@ -1,224 +1,468 @@
-"""A table's rows, judged on the executors by the same code as a file's.
+"""A log that is a table: of Delta or Iceberg, in a Spark catalogue, or in a database.
 
-What became of every row of a table up to a day, and whether a run for that day may go on.
+The table's rows are parsed on the executors, by the same code as a file's. `Pushdown` lets the
+table skip the rows that a run does not need.
 """
 
 import datetime as dt
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from statistics import median
-from typing import Any
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import Column, DataFrame, Row
+from pydantic import BaseModel
+from pyspark.sql import Column, DataFrame, Row, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
+from sqlglot import exp
 
 from evenhand.errors import InputError
-from evenhand.ingest.conditions import Conditions, operand_columns, with_operands
+from evenhand.home import rejected_folder
+from evenhand.ingest import sql
+from evenhand.ingest.conditions import (
+    FILTER,
+    Conditions,
+    columns_to_read,
+    operand_columns,
+    with_operands,
+)
 from evenhand.ingest.erased import ErasedUsers
-from evenhand.ingest.events import CLOCK_SKEW, EPOCH_DAY, PARSED_ROWS, UNDATED, parse_rows
-from evenhand.ingest.parts import Part, Piece, RowCounts, counts_by_day, write_part
+from evenhand.ingest.events import (
+    CLOCK_SKEW,
+    PARSED_ROWS,
+    UNDATED,
+    day_number,
+    parse_rows,
+    start_of_day,
+)
+from evenhand.ingest.parts import CountedPart, Part, RowCounts, counts_by_day, write_part
 from evenhand.ingest.readers.base import Rows
 from evenhand.ingest.readers.files import File
+from evenhand.ingest.readers.tabular_file import TabularFile
+from evenhand.ingest.readers.times import PER_SECOND
 from evenhand.ingest.recognition.statuses import OrderLines
 from evenhand.ingest.schema import SourceSchema, infer_schema
 from evenhand.ingest.settings import SourceSettings, ValidationSettings
-from evenhand.ingest.sources.files import IngestStats
-from evenhand.ingest.sources.pushdown import Pushdown
-from evenhand.ingest.sources.snapshots import Snapshot, explained_errors
-from evenhand.ingest.validation import rows as checks
-from evenhand.ingest.validation.rows import RECENT_DAYS
+from evenhand.ingest.sources.base import IngestRequest, IngestStats, Pin, Source
+from evenhand.ingest.sources.snapshots import Snapshot, explained_errors, open_snapshot
+from evenhand.ingest.validation import row_checks
+from evenhand.ingest.validation.row_checks import RECENT_DAYS
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block, Columns, map_partitions
+from evenhand.spark.installation import spark_in_use
+from evenhand.spark.parquet import quoted
 from evenhand.storage import Location
 
-# Columns and the time format that the settings leave open are worked out from so many rows.
+# What the settings leave unset is recognised from so many rows.
 SAMPLE_ROWS = 10_000
+# In a run's work folder: the table's parts, and the `_SnapshotPin`.
+PARTS_FOLDER, SNAPSHOT_PIN = "table", "table.json"
+
+COMPARISONS: dict[type, Callable[..., Column]] = {
+    exp.EQ: operator.eq,
+    exp.NEQ: operator.ne,
+    exp.In: lambda column, *values: column.isin(*values),
+    exp.LT: operator.lt,
+    exp.LTE: operator.le,
+    exp.GT: operator.gt,
+    exp.GTE: operator.ge,
+    exp.Between: lambda column, low, high: column.between(low, high),
+}
+# A database may order text otherwise than Spark does, so text is only tested for equality.
+TEXT_COMPARISONS = (exp.EQ, exp.NEQ, exp.In)
+
+
+class _SnapshotPin(BaseModel):
+    """All that a later stage needs in order to read the same events from the table again."""
+
+    snapshot: str
+    source: SourceSettings
+    usual_unit: str | None
+    now: dt.datetime
+
+
+class TableSource(Source):
+    """A table, of which the home keeps nothing but the rejected rows of the latest runs.
+
+    If it has snapshots, every stage reads the one that was the newest at ingest. A database or a
+    view has none, so ingest reads it once and stores its events in the run's work folder.
+
+    Args:
+        root: The pipeline's folder.
+        work: The run's work folder, which lies beside those of the other runs.
+    """
+
+    def __init__(self, settings: SourceSettings, zone: str, root: Location, work: Location) -> None:
+        super().__init__(settings, zone)
+        self._root, self._work, self._folder = root, work, work / PARTS_FOLDER
+
+    def ingest(self, request: IngestRequest) -> IngestStats:
+        assert request.workers.spark
+        last_date = self._last_date(request)
+        snapshot = open_snapshot(request.workers.spark, self.settings)
+        schema = infer_schema(self.settings, self.zone, [snapshot.first_rows(SAMPLE_ROWS)])
+        reader = TableReader(snapshot, schema, ErasedUsers.read(self._root), request.now)
+        stats, days = self._scan(reader, request, last_date)
+        if day_number(stats.date) <= day_number(last_date) - RECENT_DAYS:
+            # The log ended long ago, so the days to read whole and to validate are its last ones.
+            last_date = stats.date
+            stats, days = self._scan(reader, request, last_date)
+        self._validate(stats, days, day_number(last_date), request.validation)
+        if snapshot.id:
+            pin = _SnapshotPin(
+                snapshot=snapshot.id,
+                source=schema.source,
+                usual_unit=schema.usual_unit,
+                now=request.now,
+            )
+            (self._work / SNAPSHOT_PIN).write_json(pin.model_dump(mode="json"))
+        self._make_pin(stats).write(self._work)
+        return stats
+
+    @property
+    def pin(self) -> Pin:
+        return Pin.read(self._work)
+
+    def events(self, spark: SparkSession) -> DataFrame:
+        return self._read(spark, of_guests=False)
+
+    def guests(self, spark: SparkSession) -> DataFrame | None:
+        return self._read(spark, of_guests=True) if self.pin.guests else None
+
+    def _read(self, spark: SparkSession, of_guests: bool) -> DataFrame:
+        pin, file = self.pin, self._work / SNAPSHOT_PIN
+        if not file.exists():
+            return self._read_parts(spark, self._folder, pin, of_guests)
+        pinned = _SnapshotPin.model_validate(file.read_json())
+        reader = TableReader(
+            open_snapshot(spark, pinned.source, pinned.snapshot),
+            SourceSchema(pinned.source, self.zone, pinned.usual_unit),
+            ErasedUsers.read(self._root),
+            pinned.now,
+        )
+        rows = reader.parsed(reader.pushdown.until(pin.date, pinned.now), reader.pushdown.filter())
+        is_usable = F.isnull("reason") & ~F.col("filtered") & (F.isnull("user") == of_guests)
+        is_in_time = F.col("time") < int(self._end(pin).timestamp()) * 1_000_000
+        return as_events(rows.where(is_usable & is_in_time))
+
+    @property
+    def _rejected_folder(self) -> Location:
+        return rejected_folder(self._root) / self._work.name
+
+    def _scan(
+        self, reader: "TableReader", request: IngestRequest, last_date: dt.date
+    ) -> tuple[IngestStats, dict[int, RowCounts]]:
+        """Reads the table once. Returns the stats up to `last_date`, and the counts of each day."""
+        self._delete_earlier_scans()
+        snapshot, name, last_day = reader.snapshot, self.settings.address, day_number(last_date)
+        # Without a date, later days are read too, since the newest of them decides the run's.
+        by_date = reader.pushdown.until(last_date, reader.now) if request.date else None
+        # The recent days are read whole, which shows if the filter has begun to drop all rows.
+        by_filter = reader.pushdown.filter(except_since=last_date - dt.timedelta(RECENT_DAYS - 1))
+        unread = filtered = 0
+        with explained_errors(self.settings):
+            tasks = reader.write_parts(reader.parsed(by_date, by_filter), last_day, self._folder)
+            # Without a snapshot, the rows that the table skipped by itself cannot be counted.
+            if snapshot.id and by_date is not None:
+                unread = snapshot.frame.where(~by_date).count()
+            if snapshot.id and by_filter is not None:
+                filtered = snapshot.frame.count() - unread - sum(task["read"] for task in tasks)
+
+        parts = [Part.model_validate_json(task["part"]) for task in tasks]
+        for file in (self._folder / part.rejected_file for part in parts if part.rejected_file):
+            file.copy_to(self._rejected_folder / file.name)
+        days, skipped = counts_by_day(parts, self._folder), RowCounts(filtered=filtered)
+        counted_parts = [
+            CountedPart(name, part, part.counts_up_to(last_day, self._folder)) for part in parts
+        ]
+        counted = RowCounts.sum([*(each.counts for each in counted_parts), skipped])
+        total = RowCounts.sum([*days.values(), skipped])
+        warnings = row_checks.warnings(counted_parts, counted, reader.schema, self._rejected_folder)
+        # A sum of hashes does not depend on the order of the events.
+        fingerprint = f"{sum(task['hash'] for task in tasks) % 2**64:016x}"
+        stats = IngestStats(
+            reader.schema,
+            self._run_date(request, total),
+            counted_parts,
+            counted,
+            total,
+            unread=unread,
+            warnings=list(warnings),
+            rejected_folder=self._rejected_folder,
+            input={"table": name, "snapshot": snapshot.id, "fingerprint": fingerprint},
+        )
+        return stats, days
+
+    def _delete_earlier_scans(self) -> None:
+        self._folder.delete()
+        (self._work / SNAPSHOT_PIN).delete()
+        for folder in rejected_folder(self._root).children():
+            # The rejected rows of a run that is under way stay, since its messages name them.
+            if not (self._work.parent / folder.name / PARTS_FOLDER).exists():
+                folder.delete()
+
+    def _validate(
+        self,
+        stats: IngestStats,
+        days: dict[int, RowCounts],
+        last_day: int,
+        validation: ValidationSettings,
+    ) -> None:
+        """Raises `InputError` if a recent day, or the whole table, has too many unusable rows."""
+        name, counted = self.settings.address, stats.counted
+        parts = ((name, each.part) for each in stats.parts)
+        reasons = row_checks.reasons_for_rejecting(parts, last_day, self._rejected_folder)
+        accepted = {
+            day for day in days if row_checks.is_accepted(row_checks.name_of_day(day), validation)
+        }
+        # Of the days before these, the table itself may have skipped the filtered rows.
+        recent = {day: days[day] for day in days if last_day - RECENT_DAYS < day <= last_day}
+        sizes = [counts.rows for counts in recent.values() if counts.events]
+        undated = days.get(UNDATED, RowCounts())
+        # A day whose times are all unreadable shows only as a gap, and as many rows with no day.
+        has_gap = bool(sizes) and last_day not in recent
+        if has_gap and undated.rejected >= row_checks.QUIET_SHARE * median(sizes):
+            recent[UNDATED] = undated
+        for day, counts in recent.items():
+            why = row_checks.too_many_rejected(counts, validation.max_rejected)
+            why = why or row_checks.too_many_filtered(day, counts, recent, stats.schema)
+            if why and counted.events and day not in accepted:
+                raise InputError(
+                    f"The day {row_checks.name_of_day(day)} of {name} failed validation: {why}. "
+                    f"Mend or delete its rows, or name it in validation.accept.{reasons}"
+                )
+        excused = RowCounts.sum(days[day] for day in accepted if day <= last_day)
+        rejected, rows = counted.rejected - excused.rejected, counted.rows - excused.rows
+        row_checks.require_few_rejected(rejected, rows, validation, reasons)
+
+
+def as_events(parsed: DataFrame) -> DataFrame:
+    """Turns usable `PARSED_ROWS` into `tables.EVENTS`."""
+    events = parsed.withColumn("time", F.timestamp_micros("time"))
+    return events.select(tables.field_names(tables.EVENTS))
 
 
 @dataclass(frozen=True)
-class TableLog:
-    """A table as a log, which gives the same events in every stage. `now` is the run's start."""
+class TableReader:
+    """Parses a table's rows. `now` is the run's start, so every stage gets the same events."""
 
     snapshot: Snapshot
-    mapping: SourceSchema
+    schema: SourceSchema
     erased: ErasedUsers
     now: dt.datetime
 
     @cached_property
-    def pushdown(self) -> Pushdown:
-        header = self.mapping.open(self.snapshot.header())
-        return Pushdown(self.snapshot, header, self.mapping)
+    def pushdown(self) -> "Pushdown":
+        return Pushdown(self.snapshot, self.schema.open(self.snapshot.header()), self.schema)
 
-    def events(self, date: dt.date, of_guests: bool = False) -> DataFrame:
-        """`tables.EVENTS`: those up to `date`, and perhaps later ones."""
-        rows = self.judged(self.pushdown.until(date, self.now), self.pushdown.filter())
-        is_usable = F.col("reason").isNull() & ~F.col("filtered")
-        rows = rows.where(is_usable & (F.col("user").isNull() == of_guests))
-        return rows.withColumn("time", F.timestamp_micros("time")).select(
-            tables.field_names(tables.EVENTS)
-        )
+    def parsed(self, *pushed_down: Column | None) -> DataFrame:
+        """Returns the rows that meet those conditions as `PARSED_ROWS`.
 
-    def judged(self, *pushed: Column | None) -> DataFrame:
-        """`PARSED_ROWS` and `filtered`, for the rows that meet those conditions.
-
-        `is_first` marks one row of each of the table's own, since an array makes several.
+        Erased users' rows are `filtered`. An array makes several rows of one of the table's, and
+        the column `is_first` marks one of them.
         """
-        frame, mapping, erased, now = self.snapshot.frame, self.mapping, self.erased, self.now
-        conditions = Conditions(frame.sparkSession, mapping)
-        operands, header = conditions.operands, self.pushdown.header
-        names = mapping.names_in(header)
-        names += [name for each in operands for name in operand_columns(each, header, mapping)]
+        frame, schema, erased, now = self.snapshot.frame, self.schema, self.erased, self.now
+        conditions = Conditions(frame.sparkSession, schema)
+        operands = conditions.operands
+        names = columns_to_read(self.pushdown.header, schema, operands)
 
-        def run(blocks: Iterator[Block]) -> Iterator[Columns]:
-            lines = OrderLines()
+        def parse(blocks: Iterator[Block]) -> Iterator[Columns]:
+            order_lines = OrderLines()
             for block in blocks:
-                held = pa.Table.from_batches([block.batch])
-                table = mapping.open(File.from_rows(mapping.source.address, held))
-                for rows in table.read(names):
-                    found = parse_rows(rows, table, mapping, now, lines)
-                    found = with_operands(found, operands, rows, table, mapping)
-                    yield {**found, **_marks(found, rows, erased, now)}
+                cells = pa.Table.from_batches([block.batch])
+                file = schema.open(File.from_rows(schema.source.address, cells))
+                for rows in file.read(names):
+                    parsed = parse_rows(rows, file, schema, now, order_lines)
+                    parsed = with_operands(parsed, operands, rows, file, schema)
+                    yield parsed | _table_columns(parsed, rows, erased, now)
 
-        for condition in (condition for condition in pushed if condition is not None):
-            frame = frame.where(condition)
-        schema = f"{PARSED_ROWS}, {conditions.schema}, is_erased boolean, is_first boolean"
-        rows = map_partitions(frame.select(self.snapshot.columns_behind(names)), run, schema)
-        rows = conditions.apply(rows)
-        return rows.withColumn("filtered", F.col("filtered") | F.col("is_erased"))
+        for condition in pushed_down:
+            frame = frame if condition is None else frame.where(condition)
+        columns = f"{PARSED_ROWS}, {conditions.columns}, is_erased boolean, is_first boolean"
+        rows = map_partitions(frame.select(self.snapshot.columns_behind(names)), parse, columns)
+        return conditions.apply(rows).withColumn("filtered", F.col("filtered") | F.col("is_erased"))
+
+    def write_parts(self, parsed: DataFrame, last_day: int, folder: Location) -> list[Row]:
+        """Writes a part for each partition. It holds the events only if there is no snapshot.
+
+        Returns:
+            For each task: its `part` as JSON, how many of the table's rows it `read`, and the
+            summed `hash` of its events up to `last_day`.
+        """
+        name, now, stores_events = self.schema.source.address, self.now, self.snapshot.id is None
+
+        def write(blocks: Iterator[Block]) -> Iterator[Columns]:
+            sums = np.zeros(2, np.int64)
+
+            def batches() -> Iterator[pa.RecordBatch]:
+                for block in blocks:
+                    hashes = block["hash"][block["day"] <= last_day]
+                    sums[:] += [block["is_first"].sum(), hashes.sum()]
+                    yield block.batch
+
+            part = write_part("table", batches(), name, folder, now, stores_events)
+            yield {"part": pa.array([part.model_dump_json()]), "read": sums[:1], "hash": sums[1:]}
+
+        hashed = F.when(~F.col("filtered"), F.xxhash64("user", "item", "time", "value", "type"))
+        rows = parsed.withColumn("hash", F.coalesce(hashed, F.lit(0)))
+        return map_partitions(rows, write, "part string, read long, hash long").collect()
 
 
-def infer_table_schema(snapshot: Snapshot, source: SourceSettings, zone: str) -> SourceSchema:
-    """Works out what `source` leaves unset, from the table's first rows."""
-    return infer_schema(source, zone, [snapshot.first_rows(SAMPLE_ROWS)])
-
-
-def _marks(
-    found: dict[str, pa.Array], rows: Rows, erased: ErasedUsers, now: dt.datetime
-) -> Columns:
+def _table_columns(
+    parsed: dict[str, pa.Array], rows: Rows, erased: ErasedUsers, now: dt.datetime
+) -> dict[str, pa.Array]:
+    """Returns the columns that a table's rows have besides a file's, or otherwise."""
     records = np.arange(len(rows)) if rows.records is None else rows.records
     # A table's rows have no order, so one without a usable time cannot take its neighbour's day.
-    is_dated = pc.less_equal(found["time"], int((now + CLOCK_SKEW).timestamp() * 1e6))
+    is_dated = pc.less_equal(parsed["time"], int((now + CLOCK_SKEW).timestamp() * 1e6))
     return {
-        "day": pc.if_else(is_dated.fill_null(False), found["day"], UNDATED),
-        "is_erased": erased.among(found["user"]),
+        "day": pc.if_else(is_dated.fill_null(False), parsed["day"], UNDATED),
+        "is_erased": erased.among(parsed["user"]),
         "is_first": np.diff(records, prepend=-1) > 0,
     }
 
 
-class TableStats(IngestStats):
-    """Reads the table once, and judges its recent days.
+class _TableColumn(NamedTuple):
+    column: Column
+    type: T.DataType
+    # Whether Spark fetches the column as text, which the database compares as a value of its type.
+    is_text: bool
 
-    `folder` is for the run alone, while `rejected_rows` outlasts it. The parts hold the events
-    only if the table has no snapshots.
+
+@dataclass(frozen=True)
+class Pushdown:
+    """Makes conditions on a table's own columns, by which it can skip files and rows.
+
+    Each condition keeps at least the rows that a run needs, and perhaps more. A method returns
+    None where it has no such condition. `header` is the table's columns as `schema` sees them.
     """
 
-    def __init__(
-        self,
-        log: TableLog,
-        last_date: dt.date,
-        skips_later_days: bool,
-        validation: ValidationSettings,
-        folder: Location,
-        rejected_rows: Location,
-    ) -> None:
-        super().__init__(log.mapping, last_date, folder, rejected_rows)
-        self._snapshot, self._validation = log.snapshot, validation
-        by_date = log.pushdown.until(last_date, log.now) if skips_later_days else None
-        by_filter, frame, skipped = _by_filter(log, last_date), log.snapshot.frame, RowCounts()
-        with explained_errors(log.snapshot.origin):
-            found = _write_parts(log, log.judged(by_date, by_filter), self._last_day, folder)
-            # Without a snapshot, the rows that the table skipped by itself cannot be counted.
-            if log.snapshot.id and by_date is not None:
-                self.unread = frame.where(~by_date).count()
-            if log.snapshot.id and by_filter is not None:
-                read = sum(row["read"] for row in found)
-                skipped = RowCounts(filtered=frame.count() - self.unread - read)
-        parts = [Part.model_validate_json(row["part"]) for row in found]
-        for name in filter(None, (part.rejected_file for part in parts)):
-            (folder / name).copy_to(rejected_rows / (folder / name).name)
-        # A hash of the events, whatever their order.
-        self._fingerprint = f"{sum(row['hash'] for row in found) % 2**64:016x}"
-        self.days = counts_by_day(parts, folder)
-        self.counted = RowCounts.sum([self._add(log.snapshot.origin.address, parts), skipped])
-        self.everything = RowCounts.sum([*self.days.values(), skipped])
+    snapshot: Snapshot
+    header: TabularFile
+    schema: SourceSchema
 
-    @property
-    def end_of_an_old_log(self) -> dt.date | None:
-        """The day of the newest event, if that is before all the days that are judged."""
-        last = self._last_day
-        newest = max((day for day, own in self.days.items() if own.events), default=last)
-        return EPOCH_DAY + dt.timedelta(newest) if newest <= last - RECENT_DAYS else None
+    def until(self, date: dt.date, now: dt.datetime) -> Column | None:
+        """Skips the time after `date` up to `now`. A missing or future time is kept, to reject."""
+        end = start_of_day(date + dt.timedelta(1), self.schema.zone)
+        before, after = self._compare_time(operator.lt, end), self._since(now)
+        return None if before is None or after is None else before | after
 
-    def inputs(self) -> dict[str, Any]:
-        read = {"table": self._snapshot.origin.address, "snapshot": self._snapshot.id}
-        return {"input": read | {"fingerprint": self._fingerprint}, "input_files": []}
+    def filter(self, except_since: dt.date | None = None) -> Column | None:
+        """Skips rows that fail the plain comparisons of `source.filter`, before that date."""
+        text = self.schema.source.filter
+        may_pass = self._condition(sql.parse(text).unnest(), is_negated=False) if text else None
+        if may_pass is None or not (except_since and self.schema.source.has_times):
+            return may_pass
+        is_recent = self._since(start_of_day(except_since, self.schema.zone))
+        return None if is_recent is None else may_pass | is_recent
 
-    def check(self) -> None:
-        name, validation, last = self._snapshot.origin.address, self._validation, self._last_day
-        parts = ((name, part) for part in self.parts)
-        reasons = checks.reasons_for_rejecting(parts, last, self.rejected_rows)
-        accepted = {
-            day for day in self.days if checks.is_accepted(checks.name_of_day(day), validation)
+    def _since(self, start: dt.datetime) -> Column | None:
+        """Keeps the rows from `start` on, and those without a time."""
+        is_later, time = self._compare_time(operator.ge, start), self._time_column()
+        return None if is_later is None or time is None else is_later | time.column.isNull()
+
+    def _time_column(self) -> _TableColumn | None:
+        names = self.schema.time_columns
+        return self._column(self.header.column(names[0], "")) if len(names) == 1 else None
+
+    def _compare_time(self, compare: Callable[..., Column], instant: dt.datetime) -> Column | None:
+        column, column_type, is_text = self._time_column() or (None, None, False)
+        settings, local = self.schema.source, instant.astimezone(ZoneInfo(self.schema.zone))
+        per_second = PER_SECOND.get(settings.time_format or self.schema.usual_unit or "")
+        can_send_local_time = not settings.is_jdbc or spark_in_use().quotes_zoneless_times
+        match column_type:
+            case T.TimestampType() | T.TimestampNTZType() | T.DateType() if is_text:
+                # For a column without a zone, PostgreSQL drops the offset.
+                return compare(column, local.isoformat(" "))
+            case T.TimestampType():
+                return compare(column, F.timestamp_seconds(F.lit(int(instant.timestamp()))))
+            case T.TimestampNTZType() if can_send_local_time:
+                wall_clock = local.replace(tzinfo=None).isoformat()
+                return compare(column, F.lit(wall_clock).cast(column_type))
+            case T.DateType():
+                return compare(column, F.lit(local.date().isoformat()).cast(column_type))
+            case T.NumericType() if per_second:
+                epoch = int(instant.timestamp()) * per_second
+                return compare(column, str(epoch) if is_text else epoch)
+        return None
+
+    def _condition(self, node: exp.Expr, is_negated: bool) -> Column | None:
+        """Returns a condition that holds wherever `node` is true, or false if it `is_negated`."""
+        children = sql.children_of(node)
+        if isinstance(node, exp.Not):
+            return self._condition(children[0], not is_negated)
+        if not isinstance(node, exp.And | exp.Or):
+            return self._comparison(node, children, is_negated != bool(node.args.get("negate")))
+        conditions = (self._condition(child, is_negated) for child in children)
+        known = [condition for condition in conditions if condition is not None]
+        if isinstance(node, exp.And) != is_negated:
+            return reduce(operator.and_, known) if known else None
+        return reduce(operator.or_, known) if len(known) == len(children) else None
+
+    def _comparison(
+        self, node: exp.Expr, children: list[exp.Expr], is_negated: bool
+    ) -> Column | None:
+        """Like `_condition`, for the comparison of a column, other than a time, with constants."""
+        if not (children and sql.column_parts(children[0])):
+            return None
+        operand = sql.Operand(sql.column_name(children[0]), "text", FILTER)
+        name = operand_columns(operand, self.header, self.schema)[0]
+        if name in map(self.header.find, self.schema.time_columns):
+            return None
+        if not (table_column := self._column(name)):
+            return None
+        column, column_type, is_text = table_column
+        if isinstance(node, exp.Is):
+            # To a filter, empty text and NaN are null too, so `is null` holds of more rows.
+            return column.isNotNull() if is_negated and isinstance(children[1], exp.Null) else None
+        literals = (self._literal(child, column_type, node) for child in children[1:])
+        values = [each.cast("string") if is_text else each for each in literals if each is not None]
+        if type(node) not in COMPARISONS or not values or len(values) < len(children[1:]):
+            return None
+        is_inequality = isinstance(node, exp.NEQ) != is_negated
+        if is_inequality and self.schema.source.is_jdbc and column_type == T.StringType():
+            # A database may ignore case, and would then drop View along with view.
+            return None
+        comparison = COMPARISONS[type(node)](column, *values)
+        return ~comparison if is_negated else comparison
+
+    def _literal(self, node: exp.Expr, column_type: T.DataType, within: exp.Expr) -> Column | None:
+        """Returns the constant, if it is of the column's own type."""
+        if (
+            node.is_string
+            and column_type == T.StringType()
+            and isinstance(within, TEXT_COMPARISONS)
+        ):
+            return F.expr(str(self.schema.source.filter)[slice(*sql.span(node))])
+        digits = node.this if isinstance(node, exp.Neg) else node
+        is_comparable = sql.is_exact_number(digits) and isinstance(column_type, T.NumericType)
+        return F.expr(node.sql()) if is_comparable else None
+
+    def _column(self, name: str) -> _TableColumn | None:
+        """Returns a column or a struct's field. What lies in an array has no single value."""
+        fields = {
+            ".".join(path): (path, type_) for path, type_ in _fields(self.snapshot.frame.schema)
         }
-        for day, why in self._failed_days() if self.counted.events else ():
-            if day not in accepted:
-                raise InputError(
-                    f"The day {checks.name_of_day(day)} of {name} failed validation: {why}. Mend "
-                    f"or delete its rows, or name it in validation.accept.{reasons}"
-                )
-        excused = RowCounts.sum(self.days[day] for day in accepted if day <= last)
-        rejected, rows = self.counted.rejected - excused.rejected, self.counted.rows - excused.rows
-        checks.require_few_rejected(rejected, rows, validation, reasons)
-
-    def _failed_days(self) -> Iterator[tuple[int, str]]:
-        last = self._last_day
-        # Of the days before these, the table itself may have skipped the filtered rows.
-        recent = {day: x for day, x in self.days.items() if last - RECENT_DAYS < day <= last}
-        sizes = [tally.rows for tally in recent.values() if tally.events]
-        undated = self.days.get(UNDATED, RowCounts())
-        # A day whose times are all unreadable shows only as a gap, and as many rows with no day.
-        if sizes and last not in recent and undated.rejected >= checks.QUIET_SHARE * median(sizes):
-            recent[UNDATED] = undated
-        for day, tally in recent.items():
-            why = checks.too_many_rejected(tally, self._validation.max_rejected)
-            if why := why or checks.too_many_filtered(day, tally, recent, self.mapping):
-                yield day, why
+        path, column_type = fields.get(name, ((), T.NullType()))
+        if not (path and isinstance(column_type, T.AtomicType)):
+            return None
+        if name not in self.snapshot.texts:
+            return _TableColumn(F.col(quoted(*path)), column_type, False)
+        # If the name has a dot, Spark would compare the text itself, and as text.
+        is_sent = "." not in name and column_type != T.StringType()
+        return _TableColumn(self.snapshot.texts[name], column_type, True) if is_sent else None
 
 
-def _write_parts(log: TableLog, rows: DataFrame, last_day: int, folder: Location) -> list[Row]:
-    """Returns for each task its `part`, the table's rows that it `read`, and its events' `hash`."""
-    piece = Piece(File.from_rows(log.snapshot.origin.address, None), None, 0, "table")
-    now, keeps_events = log.now, log.snapshot.id is None
-
-    def run(blocks: Iterator[Block]) -> Iterator[Columns]:
-        totals = np.zeros(2, np.int64)
-
-        def counting() -> Iterator[pa.RecordBatch]:
-            for block in blocks:
-                hashes = block["hash"][block["day"] <= last_day]
-                totals[:] += [block["is_first"].sum(), hashes.sum()]
-                yield block.batch
-
-        part = write_part(piece, counting(), folder, now, keeps_events)
-        yield {"part": pa.array([part.model_dump_json()]), "read": totals[:1], "hash": totals[1:]}
-
-    hashed = F.when(~F.col("filtered"), F.xxhash64("user", "item", "time", "value", "type"))
-    rows = rows.withColumn("hash", F.coalesce(hashed, F.lit(0)))
-    return map_partitions(rows, run, "part string, read long, hash long").collect()
-
-
-def _by_filter(log: TableLog, last_date: dt.date) -> Column | None:
-    """The condition by which the table can skip rows that fail `source.filter`.
-
-    The recent days are read whole, which shows if the filter has begun to drop all rows.
-    """
-    passes = log.pushdown.filter()
-    if passes is None or not log.mapping.source.has_times:
-        return passes
-    first = last_date - dt.timedelta(RECENT_DAYS - 1)
-    recent = log.pushdown.since(dt.datetime.combine(first, dt.time(), log.mapping.time_zone))
-    return None if recent is None else passes | recent
+def _fields(struct: T.StructType) -> Iterator[tuple[tuple[str, ...], T.DataType]]:
+    """Yields the path and the type of each field, with nested structs flattened."""
+    for field in struct:
+        if isinstance(field.dataType, T.StructType):
+            yield from (((field.name, *path), type_) for path, type_ in _fields(field.dataType))
+        else:
+            yield (field.name,), field.dataType

@@ -1,4 +1,4 @@
-"""What can be told of a table from its name alone, before Spark starts."""
+"""What a table's name or path tells before Spark has started: its format, and the jars it needs."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,13 +6,12 @@ from typing import Any
 from evenhand.ingest.readers.files import table_format_at
 from evenhand.ingest.settings import Origin
 from evenhand.ingest.sources import jdbc
-from evenhand.spark.installation import site_defaults
-from evenhand.spark.versions import Library
+from evenhand.spark.installation import Library, site_defaults
 from evenhand.storage import Location
 
 
 def origin_settings(argument: str) -> dict[str, Any]:
-    """The settings that a command's argument stands for: a path, `table:NAME` or `jdbc:NAME`."""
+    """Returns the settings that a command's argument means: a path, `table:NAME` or `jdbc:NAME`."""
     kind, _, name = argument.partition(":")
     if kind in ("table", "jdbc") and not name.startswith("//"):
         return {"table": name, "format": "jdbc" if kind == "jdbc" else None}
@@ -20,18 +19,18 @@ def origin_settings(argument: str) -> dict[str, Any]:
 
 
 def libraries_of(origin: Origin, conf: Mapping[str, object]) -> set[Library]:
-    """What Spark needs to read it. `conf` are the pipeline's own settings for Spark."""
+    """Returns the libraries that Spark needs to read it. `conf` is the pipeline's `spark.conf`."""
     if not origin.is_table:
         return set()
     if origin.is_jdbc:
-        # Its address may reach only the job that reads it, so the kind is told by the driver.
+        # Its address may reach only the job that reads it, so the driver tells which it is.
         return {"postgresql"} if jdbc.POSTGRESQL in (origin.driver or jdbc.POSTGRESQL) else set()
     settings = site_defaults() | dict(conf)
-    catalogues = [f"{v}" for key, v in settings.items() if key.startswith("spark.sql.catalog.")]
-    said = " ".join([origin.format or "", *(catalogues if origin.table else ())])
-    signs: dict[Library, bool] = {
-        "delta": origin.format == "delta" or ".delta." in said,
-        "iceberg": origin.format == "iceberg" or ".iceberg." in said,
-        "s3": Location.of(origin.path).is_on_s3 if origin.path else "s3a://" in said,
+    catalogues = [str(settings[key]) for key in settings if key.startswith("spark.sql.catalog.")]
+    hints = " ".join([origin.format or "", *(catalogues if origin.table else ())])
+    needs: dict[Library, bool] = {
+        "delta": origin.format == "delta" or ".delta." in hints,
+        "iceberg": origin.format == "iceberg" or ".iceberg." in hints,
+        "s3": Location.of(origin.path).is_on_s3 if origin.path else "s3a://" in hints,
     }
-    return {library for library, is_needed in signs.items() if is_needed}
+    return {library for library, is_needed in needs.items() if is_needed}

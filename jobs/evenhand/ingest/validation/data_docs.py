@@ -1,19 +1,21 @@
-"""What a run keeps of its checks: Great Expectations' result, and a page that puts it in words.
+"""What a run keeps of its checks: Great Expectations' result, and a page that explains it.
 
-Neither holds a user's id.
+Neither holds a user's id. Great Expectations' own Data Docs are not used, because they show the
+values that failed and load scripts from other sites. This module does not import that library,
+which takes seconds, so the report and `evenhand forget` can use it too.
 """
 
 import json
 import re
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from evenhand.errors import cause_in, shortened
 from evenhand.storage import Location
 
-# Where they are among a run's artifacts.
+# Where the two are among a run's artifacts.
 FOLDER, RESULT, PAGE = "data_quality", "result.json", "index.html"
 
 # What can become of a row before the checks, by its name in a run's counts.
@@ -27,13 +29,14 @@ _ROW_COUNTS = ("rows", *_LEFT_OUT, "duplicates", "events")
 Json = dict[str, Any]
 Outcome = Literal["failed", "warning", "passed"]
 
+# So many failing values are shown.
 EXAMPLES = 3
 # Columns that are null for a good event, and hold the offending value for another.
 UNKNOWN_ITEM, UNKNOWN_TYPE = "item_not_in_items_file", "type_not_in_type_weights"
 
 _FILLED = "expect_column_proportion_of_non_null_values_to_be_between"
 # The checks that every run makes, by their expectation and its column.
-_OWN_RULES = {
+_BUILT_IN_RULES = {
     ("expect_table_row_count_to_equal", None): "Every row that was kept must reach the checks",
     (_FILLED, "user"): "Every row that was kept must have a user",
     (_FILLED, "item"): "Every row that was kept must have an item",
@@ -41,34 +44,13 @@ _OWN_RULES = {
     (_FILLED, UNKNOWN_ITEM): "The items file (items.path) must list every event's item",
     (_FILLED, UNKNOWN_TYPE): "Every type of event must have a weight (source.type_weights)",
 }
-# An expectation is named expect_SUBJECT_to_PREDICATE. These parts do not read well as they are.
-_SUBJECTS = {
-    "table_row_count": "The number of events",
-    "column": "The column {}",
-    "column_values": "Every {}",
-    "column_value_lengths": "The length of every {}",
-    "column_unique_value_count": "The number of different values of {}",
-    "column_proportion_of_non_null_values": "The share of events that have a {}",
-    "column_min": "The lowest {}",
-    "column_max": "The highest {}",
-}
-_PREDICATES = {
-    "be_in_set": "be one of",
-    "not_be_in_set": "be none of",
-    "match_regex": "match the pattern",
-    "not_match_regex": "not match the pattern",
-    "be_null": "be empty",
-    "not_be_null": "be filled in",
-}
-COLUMN_ARGUMENTS = ("column", "column_A", "column_B", "column_list")
-_HARMLESS_ARGUMENTS = (*COLUMN_ARGUMENTS, "mostly", "strict_min", "strict_max")
-_BOUNDS = ("min_value", "max_value", "strict_min", "strict_max")
-_OPERANDS = ("value", "value_set", "regex", "like_pattern")
-_UNSPOKEN = ("batch_id", "mostly", "result_format", "catch_exceptions", "condition_parser")
+# The arguments of a check on users that can hold no id, and those that a check of a count adds.
+_HARMLESS = {"column", "column_A", "column_B", "column_list", "mostly", "strict_min", "strict_max"}
+_HARMLESS_IN_COUNTS = {"min_value", "max_value", "value"}
 
 
 def write_data_docs(artifacts: Location, result: Json, counts: dict[str, int]) -> None:
-    """Stores a `cleaned` result and its page, with the run's counts as far as they are known."""
+    """Stores a result `without_user_ids` and its page, with the run's counts so far."""
     shown = {name: counts[name] for name in _ROW_COUNTS if name in counts}
     result = result | {"meta": result["meta"] | {"counts": shown}}
     (artifacts / FOLDER / RESULT).write_json(result)
@@ -82,7 +64,7 @@ def update_counts(artifacts: Location, counts: dict[str, int]) -> None:
 
 
 def render_page(result: Json) -> str:
-    """The page for a `cleaned` result. It has no script, and Jinja escapes all text."""
+    """Returns the page for a result `without_user_ids`. Jinja escapes all text in it."""
     loader = PackageLoader("evenhand.ingest.validation")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     return environment.get_template("data_docs.html").render(
@@ -97,12 +79,12 @@ def render_page(result: Json) -> str:
 
 
 def without_user_ids(result: Json) -> Json:
-    """A copy of a suite's result without users' ids, whole rows and stack traces."""
-    return result | {"results": [_cleaned(check) for check in result["results"]]}
+    """Returns a suite's result without users' ids, whole rows and stack traces."""
+    return result | {"results": [_check_without_user_ids(check) for check in result["results"]]}
 
 
 def exception_of(check: Json) -> str | None:
-    """Why a check could not run, in one line. Great Expectations catches whatever is raised."""
+    """Returns why a check could not run, if so. Great Expectations catches whatever is raised."""
     info = check["exception_info"] or {}
     # The message is at the top, or under each metric that failed.
     for report in [info] if "raised_exception" in info else info.values():
@@ -112,19 +94,23 @@ def exception_of(check: Json) -> str | None:
     return None
 
 
-def _cleaned(check: Json) -> Json:
+def safe_arguments(expectation_type: str, arguments: Json) -> Json:
+    """Returns those of a check's arguments that cannot hold a user's id."""
+    if not _reads_users(expectation_type, arguments):
+        return arguments
+    safe = _HARMLESS | (_HARMLESS_IN_COUNTS if _is_a_count(expectation_type) else set())
+    return {name: value for name, value in arguments.items() if name in safe}
+
+
+def _check_without_user_ids(check: Json) -> Json:
     config, reason = dict(check["expectation_config"]), exception_of(check)
     config.pop("rendered_content", None)
-    arguments = config["kwargs"]
     kept = {"observed_value", "partial_unexpected_list", "partial_unexpected_counts"}
-    if _reads_users(config):
-        # What is counted is no id, but a median or a sum of ids can be one.
-        counts = re.search("count|proportion|length|unexpected_rows", config["type"])
-        kept = {"observed_value"} if counts else set()
-        harmless = _HARMLESS_ARGUMENTS + (("min_value", "max_value", "value") if counts else ())
-        config["kwargs"] = {name: arguments[name] for name in harmless if name in arguments}
+    if _reads_users(config["type"], config["kwargs"]):
+        kept = {"observed_value"} if _is_a_count(config["type"]) else set()
+        config["kwargs"] = safe_arguments(config["type"], config["kwargs"])
         reason = reason and re.sub(r"""(['"]).*?(\1|$)""", "'…'", reason)
-    found = {
+    figures = {
         name: value
         for name, value in check["result"].items()
         if name in kept or re.search("_count$|_percent", name)
@@ -132,25 +118,32 @@ def _cleaned(check: Json) -> Json:
     return {
         "success": check["success"],
         "expectation_config": config,
-        "result": found,
+        "result": figures,
         "meta": check["meta"],
         "exception_info": {"raised_exception": bool(reason), "exception_message": reason},
     }
 
 
-def _reads_users(config: Json) -> bool:
+def _reads_users(expectation_type: str, arguments: Json) -> bool:
     """Whether a check names the `user` column, be it in a condition or a query."""
-    is_of_schema = config["type"].startswith("expect_table_column")
-    return not is_of_schema and bool(re.search(r"(?i)\buser\b", json.dumps(config["kwargs"])))
+    is_about_columns = expectation_type.startswith("expect_table_column")
+    text = json.dumps(arguments, default=str)
+    return not is_about_columns and bool(re.search(r"(?i)\buser\b", text))
+
+
+def _is_a_count(expectation_type: str) -> bool:
+    """Whether what a check observes is a count. A median or a sum of ids could be an id."""
+    return bool(re.search("count|proportion|length|unexpected_rows", expectation_type))
 
 
 @dataclass(frozen=True)
 class Finding:
-    """One check's result. `setting` is where the pipeline file asks for it, if it does."""
+    """One check in words: the `rule` that it checks, and what it `found`."""
 
     rule: str
     outcome: Outcome
     found: str
+    # Where the pipeline file asks for the check, if it does.
     setting: str | None = None
 
     @property
@@ -161,12 +154,12 @@ class Finding:
 
 def findings(result: Json) -> list[Finding]:
     """Reads the result of a suite, as `result.json` holds it. The worst come first."""
-    found = [finding_of(check, result["meta"].get("events")) for check in result["results"]]
-    return sorted(found, key=lambda one: ("failed", "warning", "passed").index(one.outcome))
+    unsorted = (finding_of(check, result["meta"].get("events")) for check in result["results"])
+    return sorted(unsorted, key=lambda finding: get_args(Outcome).index(finding.outcome))
 
 
 def setting_of(check: Json) -> str | None:
-    """Such as `validation.checks.0`, or None for a check of Evenhand's own."""
+    """Returns a key such as `validation.checks.0`, or None for a built-in check."""
     setting: str | None = (check["expectation_config"].get("meta") or {}).get("setting")
     return setting
 
@@ -177,46 +170,25 @@ def finding_of(check: Json, events: int | None) -> Finding:
     arguments = {name: value for name, value in config["kwargs"].items() if value is not None}
     is_warning = config.get("severity") == "warning"
     outcome: Outcome = "passed" if check["success"] else "warning" if is_warning else "failed"
-    own_rule = None if setting else _OWN_RULES.get((config["type"], arguments.get("column")))
+    built_in_rule = (
+        None if setting else _BUILT_IN_RULES.get((config["type"], arguments.get("column")))
+    )
     if reason := (check["exception_info"] or {}).get("exception_message"):
         found = f"It could not run: {reason}."
-    elif own_rule:
-        found = _found_by_own_check(check["result"], arguments, events)
+    elif built_in_rule:
+        found = _found_by_built_in_check(check["result"], arguments, events)
     else:
         found = _found(check["result"])
-    rule = own_rule or config.get("description") or _rule(config["type"], arguments)
+    rule = built_in_rule or config.get("description") or _as_written(config["type"], arguments)
     return Finding(rule.rstrip("."), outcome, found, setting)
 
 
-def _rule(expectation: str, arguments: Json) -> str:
-    """Such as "Every value must be between 0.5 and 5, in at least 99.9% of events"."""
-    subject, _, predicate = expectation.removeprefix("expect_").partition("_to_")
-    if not predicate:
-        return expectation.replace("_", " ").capitalize()
-    columns = " and ".join(_shown(arguments[x]) for x in COLUMN_ARGUMENTS if x in arguments)
-    plain = "The " + subject.removeprefix("column_").replace("_", " ") + " of {}" * bool(columns)
-    demand = _PREDICATES.get(predicate, predicate.replace("_", " "))
-    if predicate == "be_between":
-        demand = f"be {_range(arguments)}"
-    elif operands := [_shown(arguments[name]) for name in _OPERANDS if name in arguments]:
-        demand += f" {operands[0]}"
-    elif demand.endswith(" of"):
-        demand += " the listed values"
-    if (mostly := arguments.get("mostly", 1)) < 1:
-        demand += f", in at least {mostly * 100:g}% of events"
-    spoken = {*COLUMN_ARGUMENTS, *_BOUNDS, *_OPERANDS, *_UNSPOKEN}
-    others = "; ".join(f"{x}: {_shown(value)}" for x, value in arguments.items() if x not in spoken)
-    rule = f"{_SUBJECTS.get(subject, plain).format(columns)} must {demand}"
-    return f"{rule} ({others})" if others else rule
-
-
-def _range(arguments: Json) -> str:
-    low, high, above, below = map(arguments.get, _BOUNDS)
-    if low is not None and high is not None and not (above or below):
-        return f"between {_shown(low)} and {_shown(high)}"
-    ends = [("above" if above else "at least", low), ("below" if below else "at most", high)]
-    given = [f"{words} {_shown(bound)}" for words, bound in ends if bound is not None]
-    return " and ".join(given) or "within the given bounds"
+def _as_written(expectation_type: str, arguments: Json) -> str:
+    """Describes a check that has no description, as in "Expect column to exist (column: user)"."""
+    pairs = (
+        f"{name}: {_format_value(arguments[name])}" for name in arguments if name != "batch_id"
+    )
+    return f"{expectation_type.replace('_', ' ').capitalize()} ({'; '.join(pairs)})"
 
 
 def _found(result: Json) -> str:
@@ -227,11 +199,11 @@ def _found(result: Json) -> str:
             return "No event breaks this."
         return f"It is broken by {count:,} of {result['element_count']:,} events{_such_as(result)}."
     if result.get("observed_value") is not None:
-        return f"Found {_shown(result['observed_value'])}."
+        return f"Found {_format_value(result['observed_value'])}."
     return ""
 
 
-def _found_by_own_check(result: Json, arguments: Json, events: int | None) -> str:
+def _found_by_built_in_check(result: Json, arguments: Json, events: int | None) -> str:
     observed = result["observed_value"]
     if "column" not in arguments:
         return f"{observed:,} of {arguments['value']:,} arrived."
@@ -248,11 +220,11 @@ def _found_by_own_check(result: Json, arguments: Json, events: int | None) -> st
 
 
 def _such_as(result: Json) -> str:
-    distinct = list(dict.fromkeys(map(_shown, result.get("partial_unexpected_list") or ())))
+    distinct = list(dict.fromkeys(map(_format_value, result.get("partial_unexpected_list") or ())))
     return f", such as {', '.join(distinct[:EXAMPLES])}" if distinct else ""
 
 
-def _shown(value: Any) -> str:
+def _format_value(value: Any) -> str:
     match value:
         case None:
             return "nothing"
@@ -262,5 +234,5 @@ def _shown(value: Any) -> str:
             return f"{value:,.0f}" if abs(value) >= 1e5 else f"{value:,.6g}"
         case list():
             more = f" and {len(value) - 10:,} more" if len(value) > 10 else ""
-            return ", ".join(map(_shown, value[:10])) + more
+            return ", ".join(map(_format_value, value[:10])) + more
     return shortened(str(value), 80)

@@ -3,15 +3,15 @@
 import pytest
 
 from evenhand.errors import InputError
-from evenhand.ingest.archive.commands import open_archive
-from evenhand.ingest.archive.update import update
+from evenhand.ingest.archive.ledger import Ledger, archive_folder
+from evenhand.ingest.archive.update import update_history
 from evenhand.ingest.erased import ErasedUsers
 from evenhand.ingest.parts import RowCounts
 from evenhand.ingest.readers.files import day_in_name, list_files
 from evenhand.ingest.schema import SourceSchema
 from evenhand.ingest.settings import SourceSettings
-from evenhand.ingest.sources.files import FileStats
-from evenhand.ingest.validation.rows import too_many_filtered
+from evenhand.ingest.sources.files import CountedFiles
+from evenhand.ingest.validation.row_checks import too_many_filtered
 from evenhand.spark.tasks import Workers
 from tests.ingest.support import HEADER, NOW, day_rows, ingested, write
 
@@ -129,8 +129,8 @@ def test_a_day_whose_customers_have_all_become_guests_stops_the_run(tmp_path):
 )
 def test_how_much_filtering_is_far_more_than_usual(before, tonight, stops):
     days = {n: RowCounts(events=x, filtered=y) for n, (x, y) in enumerate([*before, tonight])}
-    mapping = SourceSchema(SourceSettings(path="log", filter="not is_bot"), "UTC")
-    assert bool(too_many_filtered(len(before), days[len(before)], days, mapping)) == stops
+    schema = SourceSchema(SourceSettings(path="log", filter="not is_bot"), "UTC")
+    assert bool(too_many_filtered(len(before), days[len(before)], days, schema)) == stops
 
 
 @pytest.mark.parametrize(
@@ -152,21 +152,14 @@ def test_a_failed_file_is_described_without_any_of_its_cells(month, home, row):
 def test_no_day_of_a_real_year_fails_validation(real_data, spark):
     source = {"filter": "CustomerID is not null and Quantity > 0"}
     run = ingested(real_data / "online-retail", source, spark=spark).run
-    pipeline, listing = run.pipeline, list_files(run.pipeline.source.path)
-    with open_archive(pipeline) as archive:
-        year = update(
-            pipeline.source,
-            "UTC",
-            listing,
-            archive.ledger.entries,
-            archive.folder,
-            ErasedUsers({}),
-            NOW,
-            Workers(spark),
-        )
+    settings, folder = run.pipeline.source, archive_folder(run.root)
+    known, listing = Ledger.read(folder).entries, list_files(settings.path)
+    year = update_history(
+        known, listing, settings, "UTC", folder, ErasedUsers({}), NOW, Workers(spark)
+    )
     events = []
     for path in listing.stamps:
-        stats = FileStats(year, day_in_name(path), archive.folder, pipeline.validation)
-        stats.check()
-        events.append(stats.counted.events)
+        files = CountedFiles(year, day_in_name(path), folder, run.pipeline.validation)
+        files.validate()
+        events.append(files.counted.events)
     assert len(set(events)) == len(listing.stamps)

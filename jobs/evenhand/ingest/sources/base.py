@@ -1,0 +1,204 @@
+"""The `Source` protocol, with what every source is asked and what it answers.
+
+To add a kind of source, subclass `Source` in a file of this package, and return it from
+`evenhand.pipeline.pinned.source_of`. `dataframe.py` is the shortest example.
+"""
+
+import datetime as dt
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import pandas as pd
+from pydantic import BaseModel
+from pyspark.sql import DataFrame, SparkSession
+
+from evenhand.errors import InputError
+from evenhand.ingest.events import day_number, instant_of, start_of_day
+from evenhand.ingest.parts import CountedPart, RowCounts
+from evenhand.ingest.schema import SourceSchema
+from evenhand.ingest.settings import SourceSettings, ValidationSettings
+from evenhand.spark import tables
+from evenhand.spark.parquet import read_parts
+from evenhand.spark.tasks import Workers
+from evenhand.storage import Location
+
+# The file in a run's work folder that holds its `Pin`.
+PIN = "pinned.json"
+# So many events show which column of the items file holds the log's ids.
+SAMPLE_EVENTS = 20_000
+
+
+@dataclass(frozen=True)
+class IngestRequest:
+    """What a run asks of its source."""
+
+    workers: Workers
+    now: dt.datetime
+    # The run's date. Without one, the source chooses it.
+    date: dt.date | None = None
+    validation: ValidationSettings = field(default_factory=ValidationSettings)
+    # Whether a run for that date is a night, as opposed to a trial or a backfill. Only a night
+    # may change what other runs read.
+    is_night: Callable[[dt.date], bool] = lambda _: True
+    # Whether the run may add files to the archive though it is no night, if there has been none.
+    may_start_history: bool = False
+
+
+@dataclass
+class IngestStats:
+    """What a source read for a run, and what became of every row."""
+
+    schema: SourceSchema
+    date: dt.date
+    parts: list[CountedPart]
+    # The rows up to the run's date, and all rows.
+    counted: RowCounts
+    total: RowCounts
+    # Rows that are in neither: those of erased users, and later ones that were not read.
+    erased: int = 0
+    unread: int = 0
+    warnings: list[str] = field(default_factory=list)
+    rejected_folder: Location | None = None
+    # What was read, for the manifest.
+    input: dict[str, Any] = field(default_factory=dict)
+    input_files: list[dict[str, Any]] = field(default_factory=list)
+    files_read: int = 0
+
+    def counts(self) -> dict[str, int]:
+        """Returns the run's row counts. `rows` is the sum of the others."""
+        return {
+            "rows": self.total.rows + self.erased + self.unread,
+            "filtered": self.counted.filtered + self.erased,
+            "rejected": self.counted.rejected,
+            "later": self.total.rows - self.counted.rows + self.unread,
+            "events": self.counted.events,
+        }
+
+
+class Pin(BaseModel):
+    """Fixes which events a run reads, so that all its stages see the same ones."""
+
+    date: dt.date
+    # The pipeline's `source`, completed with what was recognised in the log.
+    source: SourceSettings
+    # How many rows `Source.events` must give.
+    events: int
+    # The parts' files of events, and of guests' rows.
+    parts: list[str]
+    guests: list[str]
+
+    @staticmethod
+    def read(work: Location) -> "Pin":
+        return Pin.model_validate((work / PIN).read_json())
+
+    def write(self, work: Location) -> None:
+        (work / PIN).write_json(self.model_dump(mode="json", exclude_defaults=True))
+
+
+class Source(ABC):
+    """A log, from which one run reads its events.
+
+    `ingest` is called once. The other methods may be called later, on another instance in
+    another process, and must give the same events whatever has happened to the log since.
+
+    Args:
+        settings: The pipeline's `source`.
+        zone: The pipeline's `timezone`, in which days begin and end.
+    """
+
+    def __init__(self, settings: SourceSettings, zone: str) -> None:
+        self.settings, self.zone = settings, zone
+
+    @abstractmethod
+    def ingest(self, request: IngestRequest) -> IngestStats:
+        """Recognises, reads and counts the log's rows, and pins the events for the run.
+
+        Raises:
+            InputError: The log is ambiguous, has no events, or has too many unusable rows.
+        """
+
+    @property
+    @abstractmethod
+    def pin(self) -> Pin:
+        """What `ingest` has pinned."""
+
+    @abstractmethod
+    def events(self, spark: SparkSession) -> DataFrame:
+        """Returns the events up to the end of the run's day, as `tables.EVENTS`.
+
+        Duplicates are still among them.
+        """
+
+    @abstractmethod
+    def guests(self, spark: SparkSession) -> DataFrame | None:
+        """Returns the rows that have a basket and no user, like `events`, or None without any."""
+
+    def sample_item_ids(self, spark: SparkSession | None) -> pd.Series:
+        """Returns the item ids of some events, by which an items file's id column is recognised."""
+        assert spark
+        rows = self.events(spark).select("item").limit(SAMPLE_EVENTS).collect()
+        return pd.Series([row["item"] for row in rows], dtype=object)
+
+    def _last_date(self, request: IngestRequest) -> dt.date:
+        """Returns the last day whose rows may count: the run's date, or else yesterday."""
+        today = request.now.astimezone(ZoneInfo(self.zone)).date()
+        if request.date and request.date > today:
+            raise InputError(
+                f"The date {request.date} is in the future: it is {today} in {self.zone}."
+            )
+        return request.date or today - dt.timedelta(1)
+
+    def _run_date(self, request: IngestRequest, total: RowCounts) -> dt.date:
+        """Returns the date asked for, or else the newest event's, but at the latest yesterday."""
+        last_date = self._last_date(request)
+        if request.date or total.newest is None or not self.settings.has_times:
+            return last_date
+        return min(self._date_of(total.newest), last_date)
+
+    def _date_of(self, microseconds: int) -> dt.date:
+        return instant_of(microseconds).astimezone(ZoneInfo(self.zone)).date()
+
+    def _make_pin(self, stats: IngestStats) -> Pin:
+        """Gives each event type up to the run's date its role in `stats.schema`, and pins that."""
+        if not stats.counted.events:
+            raise InputError(self._why_no_events(stats))
+        parts, last_day = [each.part for each in stats.parts], day_number(stats.date)
+        stats.schema.require_known_statuses((part.unknown_statuses for part in parts), last_day)
+        stats.schema = stats.schema.with_event_roles((part.types for part in parts), last_day)
+        events = (each.part.events_file for each in stats.parts if each.counts.events)
+        guests = (each.part.guests_file for each in stats.parts if each.counts.rows)
+        return Pin(
+            date=stats.date,
+            source=stats.schema.source,
+            events=stats.counted.events,
+            parts=list(filter(None, events)),
+            guests=list(filter(None, guests)),
+        )
+
+    def _why_no_events(self, stats: IngestStats) -> str:
+        name, total = self.settings.address, stats.total
+        if total.oldest is not None:
+            return (
+                f"{name} has no events up to {stats.date}: its first is on "
+                f"{self._date_of(total.oldest)}, so give that day or a later one as --date."
+            )
+        if stats.counts()["later"] or not total.rows:
+            # The rows that would tell more were not read.
+            passing = " that pass source.filter" if self.settings.filter else ""
+            return f"{name} has no events up to {stats.date}{passing}."
+        if total.filtered:
+            return f"source.filter leaves no event of the {total.rows:,} rows in {name}."
+        return f"{name} has no usable rows."
+
+    def _end(self, pin: Pin) -> dt.datetime:
+        """Returns the first instant after the run's day."""
+        return start_of_day(pin.date + dt.timedelta(1), self.zone)
+
+    def _read_parts(
+        self, spark: SparkSession, folder: Location, pin: Pin, of_guests: bool
+    ) -> DataFrame:
+        files = [folder / name for name in (pin.guests if of_guests else pin.parts)]
+        return read_parts(spark, files, tables.EVENTS, before=self._end(pin))
