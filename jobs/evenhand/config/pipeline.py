@@ -21,7 +21,7 @@ from evenhand.dataset.settings import HistoryContent, Popularity, Prepare, Signa
 from evenhand.ingest.settings import ItemsSettings, Origin, SourceSettings, ValidationSettings
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rerankers.chain import check_steps
-from evenhand.recommend.shelves import ONLY_FOR_ITEMS, TOGETHER, USER, Shelf, ShelfName
+from evenhand.recommend.shelves import USER, Shelf, ShelfName, check_lists_for
 from evenhand.settings import Settings, Share
 from evenhand.spark.settings import SparkSettings
 
@@ -154,9 +154,11 @@ class Pipeline(Recipe):
         return is_placed or any(shelf.for_ != USER for shelf in self.shelves.values())
 
     def inputs(self) -> set[HistoryContent]:
+        """What any of its models reads of the events, such as their values or their times."""
         return {read for recipe in self.recipes() for read in recipe.inputs()}
 
     def all_signals(self) -> set[Signal]:
+        """The measures of popularity that any of its re-rankers reads."""
         return {signal for recipe in self.recipes() for signal in recipe.signals()}
 
     @field_validator("name")
@@ -186,24 +188,7 @@ class Pipeline(Recipe):
         return split
 
     @model_validator(mode="after")
-    def _has_the_times_it_needs(self) -> Self:
-        needs = {
-            "split.at": self.split.at,
-            "split.days": self.split.days and self.split.method == "time",
-            "split.method: time": self.split.method == "time",
-            "prepare.window_days": self.prepare.window_days,
-            "rules.max_idle_days": self.rules.max_idle_days
-            or any(shelf.rules.max_idle_days for shelf in self.shelves.values()),
-            "popularity.recent_head_days": self.popularity.recent_head_days,
-            "popularity.popcount.recency": self.popularity.popcount.recency != "none",
-        }
-        for setting, is_set in needs.items():
-            if is_set and not self.source.has_times:
-                raise ValueError(f"{setting} needs times, but source.time_format is none")
-        return self
-
-    @model_validator(mode="after")
-    def _shelves_can_serve(self) -> Self:
+    def _shelves_fit_the_recipe(self) -> Self:
         for name, shelf in self.shelves.items():
             try:
                 shelf.recipe(self)
@@ -215,18 +200,30 @@ class Pipeline(Recipe):
         return self
 
     @model_validator(mode="after")
-    def _together_is_for_items(self) -> Self:
-        for_users = [self.but(), *(x.recipe(self) for x in self.shelves.values() if x.for_ == USER)]
-        for_users += self.compare.recipes(self) if self.compare else []
-        if any(model.type == TOGETHER for recipe in for_users for model in recipe.models()):
-            raise ValueError(ONLY_FOR_ITEMS)
+    def _recipes_make_lists_for_users(self) -> Self:
+        check_lists_for(self, USER)
+        if self.compare:
+            for model in self.compare.all_models():
+                self.rules.check(model, self.k)
+            check_steps(self.compare.all_steps(), self.k)
+            for recipe in self.compare.recipes(self):
+                check_lists_for(recipe, USER)
         return self
 
     @model_validator(mode="after")
-    def _compared_recipes_can_serve(self) -> Self:
-        for model in self.compare.all_models() if self.compare else ():
-            self.rules.check(model)
-        check_steps(self.compare.all_steps() if self.compare else (), self.k)
+    def _has_the_times_it_needs(self) -> Self:
+        needs = {
+            "split.at": self.split.at,
+            "split.days": self.split.days and self.split.method == "time",
+            "split.method: time": self.split.method == "time",
+            "prepare.window_days": self.prepare.window_days,
+            **{key: True for recipe in self.recipes() for key in recipe.rules.needing_times()},
+            "popularity.recent_head_days": self.popularity.recent_head_days,
+            "popularity.popcount.recency": self.popularity.popcount.recency != "none",
+        }
+        for setting, is_set in needs.items():
+            if is_set and not self.source.has_times:
+                raise ValueError(f"{setting} needs times, but source.time_format is none")
         return self
 
     @model_validator(mode="after")
@@ -237,7 +234,8 @@ class Pipeline(Recipe):
 
     @model_validator(mode="after")
     def _reads_the_weights_it_has(self) -> Self:
-        is_read = any(model.reads_type_weights for x in self.recipes() for model in x.models())
+        models = (model for recipe in self.recipes() for model in recipe.models())
+        is_read = any(model.reads_type_weights for model in models)
         if self.source.type_weights and not (is_read or self.popularity.popcount.weight == "type"):
             reads = " with input: value" if self.model.input == "value" else ""
             raise ValueError(
@@ -252,8 +250,7 @@ class Pipeline(Recipe):
         needs = [f"model {model.type}" for model in models if model.needs_coordinates]
         if self.prepare.require_location:
             needs.append("prepare.require_location")
-        if any(recipe.rules.max_distance_km for recipe in self.recipes()):
-            needs.append("rules.max_distance_km")
+        needs += [key for recipe in self.recipes() for key in recipe.rules.needing_coordinates()]
         if needs and not (self.items and self.items.columns.lat and self.items.columns.lon):
             raise ValueError(f"{needs[0]} needs coordinates: set items.columns.lat and lon")
         return self
