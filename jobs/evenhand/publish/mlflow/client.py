@@ -1,7 +1,6 @@
-"""Reaches one pipeline's experiment, and says plainly when that fails.
+"""Opens a pipeline's experiment and its artifacts, and turns MLflow's errors into messages."""
 
-A folder of MLflow's artifacts, wherever it is kept.
-"""
+from __future__ import annotations
 
 import os
 import re
@@ -10,96 +9,104 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import unquote
 
-from mlflow import MlflowClient
-from mlflow.exceptions import MlflowException
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-from requests import RequestException
-from sqlalchemy.exc import SQLAlchemyError
+import pyarrow as pa
 
 from evenhand.config.pipeline import Pipeline
+from evenhand.deferred import mlflow
 from evenhand.errors import EvenhandError
-from evenhand.home import create_home
+from evenhand.home import create_home, private_scratch
 from evenhand.publish.mlflow.backend import (
     DATABASE,
     artifact_root,
-    bring_home,
     check_mlflow_server,
     home_store_uri,
+    import_mlflow,
     is_database,
     other_home,
+    repoint_experiment,
 )
 from evenhand.publish.safe_text import HIDDEN, redact
-from evenhand.spark.scratch import private_scratch
 from evenhand.storage import Location
 
 
 @dataclass(frozen=True)
 class Tracker:
-    """One pipeline in MLflow. Its experiment and its registered model both have its `name`."""
+    """One pipeline in MLflow.
 
-    client: MlflowClient
+    Attributes:
+        client: MLflow's client, for both tracking and the registry.
+        name: The pipeline's name, which its experiment and its registered model share.
+        experiment: The id of that experiment.
+        home: The local home, which holds the artifacts if no server does.
+    """
+
+    client: mlflow.MlflowClient
     name: str
     experiment: str
     home: Path
 
     @cached_property
-    def details(self) -> str:
-        """The experiment for steps and a comparison's settings, which would bury the nights."""
-        return _experiment(self.client, f"{self.name} details", self.home)
+    def details_experiment(self) -> str:
+        """The id of the experiment for child runs, which would bury the nights in the main one."""
+        return _experiment_id(self.client, f"{self.name} details", self.home)
 
     @property
-    def is_private(self) -> bool:
-        """Whether the store is the home's own file, of which a copy of the home has its own."""
-        file, own = self.client.tracking_uri.removeprefix("sqlite:///"), self.home / DATABASE
-        return Path(unquote(file)).resolve() == own.resolve()
+    def uses_home_store(self) -> bool:
+        """Whether the store is the home's own file, so that no other home shares it."""
+        file = unquote(self.client.tracking_uri.removeprefix("sqlite:///"))
+        return Path(file).resolve() == (self.home / DATABASE).resolve()
 
-    def may_touch(self, uri: str) -> bool:
-        """False for files that a database, with no server before it, places in another home."""
-        return not (is_database(self.client.tracking_uri) and other_home(uri, self.home))
+    def is_in_other_home(self, artifact_uri: str) -> bool:
+        """Whether these artifacts lie in another home, where this one must not write."""
+        return is_database(self.client.tracking_uri) and bool(other_home(artifact_uri, self.home))
 
     def repoint_artifacts(self) -> None:
-        """Repoints an experiment that keeps its files in another home to this one.
-
-        That covers its new files, and those that have moved with the home.
-        """
+        """Moves the experiment's artifact folder into this home, if it lies in another."""
         folder = self.client.get_experiment(self.experiment).artifact_location
-        if not self.may_touch(folder):
-            bring_home(self.client.tracking_uri, folder, self.home)
+        if self.is_in_other_home(folder):
+            repoint_experiment(self.client.tracking_uri, folder, self.home)
+
+
+def open_tracker(pipeline: Pipeline) -> AbstractContextManager[Tracker]:
+    """Opens the pipeline's experiment, in the environment's store or else in the home's own."""
+    check_mlflow_server()
+    home = create_home()
+    uri = os.environ.get("MLFLOW_TRACKING_URI") or home_store_uri(home)
+    return tracker_at(pipeline.name, home, uri, os.environ.get("MLFLOW_REGISTRY_URI"))
 
 
 @contextmanager
-def tracker_at(name: str, home: Path, uri: str | None = None) -> Iterator[Tracker]:
-    """Opens the pipeline's experiment, and turns MLflow's errors in the block into sentences.
+def tracker_at(
+    name: str, home: Path, uri: str, registry_uri: str | None = None
+) -> Iterator[Tracker]:
+    """Opens an experiment in the store at `uri`. MLflow's errors in the block become messages."""
+    import_mlflow()
+    from requests import RequestException
+    from sqlalchemy.exc import SQLAlchemyError
 
-    The store is that of `uri`, or else the environment's, or else the home's own.
-    """
-    if uri is None:
-        check_mlflow_server()
-    registry = uri or os.environ.get("MLFLOW_REGISTRY_URI")
-    uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or home_store_uri(home)
     try:
-        client = MlflowClient(uri, registry or uri)
-        yield Tracker(client, name, _experiment(client, name, home), home)
-    except (MlflowException, RequestException, SQLAlchemyError) as error:
+        client = mlflow.MlflowClient(uri, registry_uri or uri)
+        yield Tracker(client, name, _experiment_id(client, name, home), home)
+    except (mlflow.MlflowException, RequestException, SQLAlchemyError) as error:
         raise EvenhandError(_explain(error, uri)) from None
 
 
 @contextmanager
 def ignoring_error(error_code: str) -> Iterator[None]:
-    """Carries on after the one MLflow error that a race or a retry is expected to cause."""
+    """Ignores the one MLflow error that a concurrent run or a retry is expected to cause."""
     try:
         yield
-    except MlflowException as error:
+    except mlflow.MlflowException as error:
         if error.error_code != error_code:
             raise
 
 
 def retry_on_conflict(upsert: Callable[..., object], *arguments: object) -> None:
-    """Makes a call, and once more if another run inserted its row after MLflow had looked."""
+    """Makes a call, and repeats it if another run inserted the same row at the same moment."""
     with ignoring_error("BAD_REQUEST"):
         upsert(*arguments)
         return
@@ -108,7 +115,7 @@ def retry_on_conflict(upsert: Callable[..., object], *arguments: object) -> None
 
 @contextmanager
 def on_disk(location: Location) -> Iterator[str]:
-    """A local path with the location's content, since MLflow uploads only from a disk."""
+    """Gives a local path with the location's content, since MLflow uploads only from a disk."""
     if location.is_local:
         yield location.path
         return
@@ -118,34 +125,71 @@ def on_disk(location: Location) -> Iterator[str]:
         yield copy.path
 
 
-def _experiment(client: MlflowClient, name: str, home: Path) -> str:
-    found = client.get_experiment_by_name(name)
-    if found is None:
-        # A server knows where its artifacts go; a bare database would use ./mlruns.
+@dataclass(frozen=True)
+class ArtifactFolder:
+    """A folder of artifacts, which may be on a disk, on an object store or behind the server."""
+
+    uri: str
+    tracking_uri: str
+
+    def __str__(self) -> str:
+        return self.uri
+
+    def files(self) -> list[PurePosixPath]:
+        """Returns the paths of all files within the folder, at any depth."""
+        files = []
+        for entry in mlflow.artifacts.list_artifacts(self.uri, tracking_uri=self.tracking_uri):
+            name = PurePosixPath(PurePosixPath(entry.path).name)
+            subfolder = ArtifactFolder(f"{self.uri}/{name}", self.tracking_uri)
+            files += [name / file for file in subfolder.files()] if entry.is_dir else [name]
+        return files
+
+    def open(self, name: PurePosixPath) -> pa.NativeFile:
+        with tempfile.TemporaryDirectory() as scratch:
+            downloaded = mlflow.artifacts.download_artifacts(
+                f"{self.uri}/{name}", dst_path=scratch, tracking_uri=self.tracking_uri
+            )
+            # An open file outlives its name, so nothing is left behind.
+            return pa.OSFile(downloaded)
+
+    def replace(self, name: PurePosixPath, content: bytes | pa.Buffer) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            Path(scratch, name.name).write_bytes(content)
+            self._repository().log_artifact(f"{scratch}/{name.name}", "/".join(name.parent.parts))
+
+    def delete(self, name: PurePosixPath) -> None:
+        """Deletes a file, or a folder with all that it holds."""
+        self._repository().delete_artifacts(str(name))
+
+    def _repository(self) -> Any:
+        # MLflow has no public call that deletes an artifact, or that overwrites one of a deleted
+        # model. It does promise to keep the class that this returns stable, for its plugins.
+        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+        return get_artifact_repository(self.uri, self.tracking_uri)
+
+
+def _experiment_id(client: mlflow.MlflowClient, name: str, home: Path) -> str:
+    """Finds, creates or restores the experiment."""
+    experiment = client.get_experiment_by_name(name)
+    if experiment is None:
+        # A server knows where its artifacts go, but a bare database would use ./mlruns.
         folder = (artifact_root(home) / name).as_uri() if is_database(client.tracking_uri) else None
         with ignoring_error("RESOURCE_ALREADY_EXISTS"):
             return str(client.create_experiment(name, folder))
-        return _experiment(client, name, home)
-    if found.lifecycle_stage == "deleted":
-        with suppress(MlflowException):
-            client.restore_experiment(found.experiment_id)
-    return str(found.experiment_id)
+        return _experiment_id(client, name, home)
+    if experiment.lifecycle_stage == "deleted":
+        with suppress(mlflow.MlflowException):
+            client.restore_experiment(experiment.experiment_id)
+    return str(experiment.experiment_id)
 
 
 def _explain(error: Exception, uri: str) -> str:
+    """Returns the error as one line, without the password that `uri` may hold."""
     cause = str(error)
     if re.search(r"NewConnectionError|NameResolutionError|timed out|timeout", cause):
         return f"MLflow at {redact(uri)} does not answer; run this again when it is back."
     if password := re.search(r"://[^:/]*:(.+)@", uri):
         cause = cause.replace(password[1], HIDDEN).replace(unquote(password[1]), HIDDEN)
-    return redact(f"MLflow at {uri} failed: {cause.partition(chr(10))[0][:500].rstrip('.')}.")
-
-
-def artifacts_at(uri: str, tracking_uri: str) -> Any:
-    """MLflow's `ArtifactRepository`: on a disk, on an object store, or behind its server."""
-    return get_artifact_repository(uri, tracking_uri)
-
-
-def open_tracker(pipeline: Pipeline) -> AbstractContextManager["Tracker"]:
-
-    return tracker_at(pipeline.name, create_home())
+    first_line = cause.partition("\n")[0][:500].rstrip(".")
+    return redact(f"MLflow at {uri} failed: {first_line}.")

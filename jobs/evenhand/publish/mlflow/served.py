@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel
 
-# A whole number as pandas writes it in a column that has gaps.
-POINTED_ID = r"^(-?\d+)\.0+$"
+# A whole number as pandas writes it in a column that has gaps, such as 17.0.
+ID_WITH_DECIMALS = r"^(-?\d+)\.0+$"
 
 
 class PublishedLists(PythonModel):
@@ -28,15 +28,15 @@ class PublishedLists(PythonModel):
         key = pq.ParquetDataset(lists_folder).schema.names[0]
         if key not in model_input:
             raise ValueError(f"These lists are looked up by the column {key}.")
-        asked = model_input[[key]].dropna().drop_duplicates()
+        requested = model_input[[key]].dropna().drop_duplicates()
         # Evenhand can publish the log's 17.0 as 17, while callers go on sending what the log has.
-        whole = asked[key].astype(str).str.replace(POINTED_ID, r"\1", regex=True)
-        wanted = pc.field(key).isin(pa.array([*asked[key], *whole], pa.string()))
-        lists = pq.read_table(lists_folder, filters=wanted)
+        whole_ids = requested[key].astype(str).str.replace(ID_WITH_DECIMALS, r"\1", regex=True)
+        is_requested = pc.field(key).isin(pa.array([*requested[key], *whole_ids], pa.string()))
+        lists = pq.read_table(lists_folder, filters=is_requested)
         known = lists[key]
         if key == "user":
-            known = pq.read_table(self.files["users"], columns=[key], filters=wanted)[key]
-        published_ids = asked[key].where(asked[key].isin(known.to_pylist()), whole)
+            known = pq.read_table(self.files["users"], columns=[key], filters=is_requested)[key]
+        published_ids = requested[key].where(requested[key].isin(known.to_pylist()), whole_ids)
         if key == "user":
             visitors = published_ids[~published_ids.isin(known.to_pylist())].drop_duplicates()
             for_visitors = visitors.to_frame().merge(
@@ -45,9 +45,11 @@ class PublishedLists(PythonModel):
             table = pa.Table.from_pandas(for_visitors, preserve_index=False)
             lists = pa.concat_tables([lists, table], promote_options="permissive")
         rows = lists.sort_by("rank").to_pandas().rename(columns={key: "published_id"})
-        return asked.assign(published_id=published_ids).merge(rows).drop(columns="published_id")
+        # Each row gets its id back as the caller wrote it.
+        return requested.assign(published_id=published_ids).merge(rows).drop(columns="published_id")
 
     def _files_of(self, shelf: str | None) -> tuple[Path, Path]:
+        """Returns the folder of a shelf's lists, and the file of its list for visitors."""
         if not shelf:
             return Path(self.files["lists"]), Path(self.files["visitors.parquet"])
         if "shelves" not in self.files:
