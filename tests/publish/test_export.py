@@ -12,6 +12,9 @@ from evenhand.airflow.local import Processes
 from evenhand.errors import InputError
 from evenhand.publish.export import export
 from evenhand.publish.files import PUBLISHED_SCHEMA
+from evenhand.publish.targets.delivery import (
+    deliver_live_lists,
+)
 from evenhand.publish.targets.delta import Delta
 from evenhand.storage import Location
 from tests.support.cluster import BARE, start_s3
@@ -96,6 +99,6 @@ def test_a_large_export_reaches_s3_in_parts_and_delta_is_delivered_there(tmp_pat
 
         for number in (1, 2):
             store_version(day(number))
-            Delta(path="s3://shop/lists").deliver(store())
+            deliver_live_lists(Delta(path="s3://shop/lists"), store())
         assert (Location.of("s3://shop/lists/_delta_log") / f"{1:020}.json").exists()
     storage._file_system.cache_clear()

@@ -5,9 +5,12 @@ from evenhand.errors import EvenhandError, InputError
 from evenhand.publish.mlflow.backend import mlflow_url
 from evenhand.publish.mlflow.client import open_tracker
 from evenhand.publish.safe_text import redact
+from evenhand.publish.targets.delivery import (
+    deliver_live_lists,
+)
 from evenhand.publish.targets.postgres import Postgres
 from tests.support.ports import free_port
-from tests.support.publishing import shop, store
+from tests.support.publishing import day, shop, store, store_version
 
 
 @pytest.mark.parametrize(
@@ -35,8 +38,9 @@ def test_redact(text, shown):
 )
 def test_a_postgres_failure_names_the_variable_and_not_the_password(monkeypatch, address):
     monkeypatch.setenv("EVENHAND_POSTGRES_URL", address.format(port=free_port()))
+    store_version(day(1))
     with pytest.raises(EvenhandError, match="EVENHAND_POSTGRES_URL") as caught:
-        Postgres(table="lists").deliver(store())
+        deliver_live_lists(Postgres(table="lists"), store())
     assert "hunter2" not in str(caught.value)
 
 

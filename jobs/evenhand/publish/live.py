@@ -17,7 +17,12 @@ from evenhand.publish.manifest import Attempt
 from evenhand.publish.mlflow.client import open_tracker
 from evenhand.publish.mlflow.registry import champion_of_other_home
 from evenhand.publish.ownership import claim_all_versions, other_home_error
-from evenhand.publish.targets.delivery import ignoring_outages
+from evenhand.publish.targets.delivery import (
+    deliver_live_lists,
+    holds_live_lists,
+    ignoring_outages,
+    require_usable_target,
+)
 from evenhand.publish.versions import Action, VersionStore
 from evenhand.spark.tasks import Workers
 from evenhand.storage import Location
@@ -33,8 +38,9 @@ def require_ownership(pipeline: Pipeline, take_over: bool = False) -> None:
     """
     store = VersionStore(pipeline_folder(pipeline.name))
     if pipeline.delivery:
-        pipeline.delivery.require_extra()
-        pipeline.delivery.require_usable(store, take_over, pipeline.shelves, pipeline.reasons)
+        require_usable_target(
+            pipeline.delivery, store, take_over, pipeline.shelves, pipeline.reasons
+        )
     with open_tracker(pipeline) as tracker:
         if not take_over:
             _require_champion(tracker, store)
@@ -59,7 +65,7 @@ def sync_targets(
     withdrawn = store.unsynced_rollbacks()
     try:
         if pipeline.delivery:
-            pipeline.delivery.deliver(store, take_over, workers)
+            deliver_live_lists(pipeline.delivery, store, take_over, workers)
         on_delivered()
     finally:
         with open_tracker(pipeline) as tracker:
@@ -124,7 +130,7 @@ def target_warning(pipeline: Pipeline) -> str | None:
 def _lacks_live_lists(pipeline: Pipeline) -> bool:
     store = VersionStore(pipeline_folder(pipeline.name))
     live = store.live()
-    return bool(live and pipeline.delivery and not pipeline.delivery.holds(store, live))
+    return bool(live and pipeline.delivery and holds_live_lists(pipeline.delivery, store) is False)
 
 
 def apply_retention(pipeline: Pipeline, now: dt.datetime, sparing: str | None = None) -> None:

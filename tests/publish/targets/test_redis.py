@@ -4,7 +4,6 @@ import shutil
 import signal
 import threading
 
-import pyarrow as pa
 import pytest
 
 from evenhand.errors import EvenhandError, InputError
@@ -12,37 +11,22 @@ from evenhand.pipeline.stages.publish import publish_version
 from evenhand.publish.erasure.forget import forget
 from evenhand.publish.ownership import owned_versions
 from evenhand.publish.rollback import roll_back
-from evenhand.publish.targets import redis_hashes, redis_values
+from evenhand.publish.targets import redis as redis_target
+from evenhand.publish.targets.delivery import (
+    deliver_live_lists,
+    require_usable_target,
+)
 from evenhand.publish.targets.redis import Redis
 from evenhand.spark.tasks import Workers
+from tests.publish.targets.support import USERS, write_lists, write_shop
 from tests.support.ports import free_port
 from tests.support.processes import together
-from tests.support.publishing import day, gated_run, shop, store, store_version, write_files
+from tests.support.publishing import day, gated_run, shop, store, store_version
 from tests.support.redis import items_of
 
 pytestmark = [pytest.mark.platform, pytest.mark.usefixtures("site")]
 
 DELIVERY = Redis(prefix="shop")
-USERS = [f"u{number}" for number in range(3_000)]
-
-
-def write_lists(files, key, keys, item, part=0, **further):
-    """Each key's list is `item` and `top`."""
-    columns = {
-        key: [each for each in keys for _ in range(2)],
-        "item": [item, "top"] * len(keys),
-        "rank": pa.array([1, 2] * len(keys), pa.int32()),
-        "score": pa.array([0.5, 0.25] * len(keys), pa.float32()),
-        "source": ["model"] * 2 * len(keys),
-    }
-    (files.lists / f"part-0000{part}.parquet").write_table(pa.table(columns | further))
-
-
-def write_shop(files, item):
-    write_files(files, item)
-    for part in (0, 1):
-        write_lists(files, "user", USERS[part::2], item, part)
-    write_lists(files.shelf("similar"), "for_item", ["u1"], item)
 
 
 def publish(spark, number):
@@ -51,13 +35,13 @@ def publish(spark, number):
 
 
 def publish_and_die(number):
-    add = redis_hashes._add
+    add = redis_target._add_fields
 
     def add_and_die(*arguments):
         add(*arguments)
         os.kill(os.getpid(), signal.SIGKILL)
 
-    redis_hashes._add = add_and_die
+    redis_target._add_fields = add_and_die
     publish(None, number)
 
 
@@ -93,11 +77,11 @@ def test_a_reader_sees_whole_versions_through_a_publish_a_kill_and_a_rollback(sp
 
 
 def test_ids_stay_text_and_no_batch_cuts_a_list(site, monkeypatch):
-    monkeypatch.setattr(redis_values, "BATCH_ROWS", 3)
+    monkeypatch.setattr(redis_target, "BATCH_ROWS", 3)
     ids = ["007", 'a "b"\r\n\\', "*", "{x}:lists", "東京", "$3\r\nDEL"]
     files = store().files(store_version(day(1)))
     write_lists(files, "user", ids, ids[1], because=[ids[4], None] * len(ids))
-    DELIVERY.deliver(store())
+    deliver_live_lists(DELIVERY, store())
     found = {key: json.loads(value) for key, value in site.hgetall("shop:lists").items()}
     own = {"items": [ids[1], "top"], "because": [ids[4], None]}
     assert found == dict.fromkeys(ids, own) | {"": {"items": ["top"]}}
@@ -105,24 +89,24 @@ def test_ids_stay_text_and_no_batch_cuts_a_list(site, monkeypatch):
 
 def test_a_shelf_that_is_gone_goes_and_a_flushed_hash_comes_back(site):
     write_shop(store().files(store_version(day(1))), "old")
-    DELIVERY.deliver(store())
+    deliver_live_lists(DELIVERY, store())
     store_version(day(2), item="new")
-    DELIVERY.deliver(store())
+    deliver_live_lists(DELIVERY, store())
     assert set(site.keys()) == {"shop:live", "shop:lists"}
     site.delete("shop:lists")
-    DELIVERY.deliver(store())
+    deliver_live_lists(DELIVERY, store())
     assert items_of(site, "007") == ["new", "top"]
 
 
 def test_a_full_redis_keeps_the_old_lists_and_gets_its_memory_back(site, spark):
     store_version(day(1), item="old")
-    DELIVERY.deliver(store())
+    deliver_live_lists(DELIVERY, store())
     write_shop(store().files(store_version(day(2))), "new" * 150)
     site.config_set("maxmemory", site.info("memory")["used_memory"] + 500_000)
     with pytest.raises(
         EvenhandError, match=r"^Redis \(\w+\) .* stays as it was .*maxmemory[^\n]*$"
     ):
-        DELIVERY.deliver(store(), workers=Workers(spark))
+        deliver_live_lists(DELIVERY, store(), workers=Workers(spark))
     assert items_of(site, "007") == ["old", "top"]
     assert set(site.keys()) == {"shop:live", "shop:lists"}
 
@@ -130,16 +114,16 @@ def test_a_full_redis_keeps_the_old_lists_and_gets_its_memory_back(site, spark):
 @pytest.mark.parametrize("meanwhile", ["erasure", "newer version", "eviction"])
 def test_what_happens_during_a_delivery_is_heeded(site, monkeypatch, meanwhile):
     write_shop(store().files(store_version(day(1))), "old")
-    pipeline, write, calls = shop(delivery=DELIVERY), redis_hashes.Hashes._write, []
+    pipeline, write, calls = shop(delivery=DELIVERY), redis_target.PipelineKeys._write_drafts, []
 
-    def write_and_interfere(hashes, version, drafts, workers):
-        sizes = write(hashes, version, drafts, workers)
-        calls.append(version.name)
+    def write_and_interfere(keys, lists, drafts):
+        sizes = write(keys, lists, drafts)
+        calls.append(lists.version)
         if len(calls) == 1 and meanwhile == "erasure":
             written = site.hgetall(drafts[""])
             forget(pipeline, ["u1"])
             # As an executor would that had read its file before.
-            write(hashes, version, drafts, workers)
+            write(keys, lists, drafts)
             site.hset(drafts[""], mapping=written)
         elif len(calls) == 1:
             site.hdel(drafts[""], "u1") if meanwhile == "eviction" else store_version(
@@ -147,8 +131,8 @@ def test_what_happens_during_a_delivery_is_heeded(site, monkeypatch, meanwhile):
             )
         return sizes
 
-    monkeypatch.setattr(redis_hashes.Hashes, "_write", write_and_interfere)
-    DELIVERY.deliver(store())
+    monkeypatch.setattr(redis_target.PipelineKeys, "_write_drafts", write_and_interfere)
+    deliver_live_lists(DELIVERY, store())
     assert items_of(site, "u1") == (["old", "top"] if meanwhile == "eviction" else None)
     assert site.hget("shop:live", "version") == store().require_published().name
     assert not site.keys("shop:draft*")
@@ -156,7 +140,7 @@ def test_what_happens_during_a_delivery_is_heeded(site, monkeypatch, meanwhile):
 
 def test_forget_takes_a_user_but_not_the_item_of_the_same_id(site):
     write_shop(store().files(store_version(day(1))), "A")
-    DELIVERY.deliver(store())
+    deliver_live_lists(DELIVERY, store())
     erasure = forget(shop(delivery=DELIVERY), ["u1"])
     assert (erasure.problems, erasure.removed["Redis"]) == ([], {"recommendation": 2})
     assert (items_of(site, "u1"), items_of(site, "u2")) == (None, ["A", "top"])
@@ -167,16 +151,16 @@ def test_others_keys_and_another_homes_lists_are_left_alone(site, home, monkeypa
     store_version(day(1))
     site.set("shop:lists", "the site's own")
     with pytest.raises(InputError, match="did not write shop:lists"):
-        DELIVERY.require_usable(store())
+        require_usable_target(DELIVERY, store())
     site.delete("shop:lists")
-    DELIVERY.deliver(store())
+    deliver_live_lists(DELIVERY, store())
     owned_versions(store())
     monkeypatch.setenv("EVENHAND_HOME", str(shutil.copytree(home, tmp_path / "copy")))
     owned_versions(store())
     store_version(day(2), item="B")
     with pytest.raises(InputError, match="belongs to another"):
-        DELIVERY.deliver(store())
-    DELIVERY.deliver(store(), take_over=True)
+        deliver_live_lists(DELIVERY, store())
+    deliver_live_lists(DELIVERY, store(), take_over=True)
     assert items_of(site, "007") == ["B", "top"]
 
 
@@ -193,12 +177,12 @@ def test_a_missing_right_address_or_extra_stops_a_run_and_an_outage_does_not(sit
     }.items():
         monkeypatch.setenv("EVENHAND_REDIS_URL", address)
         with pytest.raises(InputError, match=message) as raised:
-            DELIVERY.require_usable(store())
+            require_usable_target(DELIVERY, store())
         assert "hunter2" not in str(raised.value)
     monkeypatch.setenv("EVENHAND_REDIS_URL", f"redis://127.0.0.1:{free_port()}")
-    DELIVERY.require_usable(store())
+    require_usable_target(DELIVERY, store())
     with pytest.raises(EvenhandError, match="stays as it was"):
-        DELIVERY.deliver(store())
-    monkeypatch.setattr("evenhand.config.delivery.find_spec", lambda name: None)
+        deliver_live_lists(DELIVERY, store())
+    monkeypatch.setattr("evenhand.publish.targets.delivery.find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"pip install 'evenhand\[redis\]'"):
-        DELIVERY.require_usable(store())
+        require_usable_target(DELIVERY, store())

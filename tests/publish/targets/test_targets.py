@@ -10,10 +10,16 @@ from deltalake import DeltaTable
 
 from evenhand.errors import EvenhandError, InputError
 from evenhand.publish.erasure.forget import forget
+from evenhand.publish.targets.delivery import (
+    deliver_live_lists,
+    erase_from_target,
+    holds_live_lists,
+    require_usable_target,
+)
 from evenhand.publish.targets.delta import Delta
 from evenhand.publish.targets.postgres import Postgres
 from evenhand.publish.targets.redis import Redis
-from tests.publish.targets.test_redis import USERS, write_shop
+from tests.publish.targets.support import USERS, write_shop
 from tests.support.ports import free_port
 from tests.support.publishing import day, shop, store, store_version
 from tests.support.redis import items_of
@@ -40,22 +46,22 @@ def clerk(database, monkeypatch):
 
 def publish_shop(number=1):
     write_shop(store().files(store_version(day(number))), f"of day {number}")
-    return store().require_published()
 
 
 def assert_noticed_and_refilled(target, lose, read):
-    version = publish_shop()
-    assert not target.holds(store(), version)
-    target.deliver(store())
+    publish_shop()
+    assert not holds_live_lists(target, store())
+    deliver_live_lists(target, store())
     whole = read()
-    assert target.holds(store(), version)
+    assert holds_live_lists(target, store())
     lose()
-    assert not target.holds(store(), version)
-    target.require_usable(store())
-    target.deliver(store())
+    assert not holds_live_lists(target, store())
+    require_usable_target(target, store())
+    deliver_live_lists(target, store())
     assert read() == whole
-    assert target.holds(store(), version)
-    assert not target.holds(store(), publish_shop(2))
+    assert holds_live_lists(target, store())
+    publish_shop(2)
+    assert not holds_live_lists(target, store())
 
 
 @pytest.mark.parametrize(
@@ -109,8 +115,8 @@ def test_delta_that_lost_files_is_noticed_and_refilled(delta, loss):
 
 
 def test_a_damaged_delta_table_of_unknown_origin_is_mended_by_taking_it_over(delta):
-    version = publish_shop()
-    delta.deliver(store())
+    publish_shop()
+    deliver_live_lists(delta, store())
     # As an earlier release wrote it, without the origin in its commit.
     commit = Path(delta.path, "_delta_log", f"{0:020}.json")
     actions = [json.loads(line) for line in commit.read_text().splitlines()]
@@ -119,76 +125,76 @@ def test_a_damaged_delta_table_of_unknown_origin_is_mended_by_taking_it_over(del
     commit.write_text("\n".join(map(json.dumps, actions)))
     for file in data_files(delta):
         file.unlink()
-    for step in (delta.require_usable, delta.deliver):
+    for step in (require_usable_target, deliver_live_lists):
         with pytest.raises(InputError, match=r"lost a data file.*--take-over"):
-            step(store())
-    delta.deliver(store(), take_over=True)
-    assert delta.holds(store(), version)
+            step(delta, store())
+    deliver_live_lists(delta, store(), take_over=True)
+    assert holds_live_lists(delta, store())
 
 
 @pytest.mark.parametrize("name", ["a%20b", "lake[1]", "a|b", "a\\b"])
 def test_a_path_that_delta_cannot_use_is_refused_before_anything_is_written(tmp_path, name):
     store_version(day(1))
     target = Delta(path=str(tmp_path / name / "lists"))
-    for step in (target.require_usable, target.deliver):
+    for step in (require_usable_target, deliver_live_lists):
         with pytest.raises(InputError, match=r"^delivery\.path: .* Name a path without it"):
-            step(store())
+            step(target, store())
     assert not (tmp_path / name).exists()
 
 
 def test_a_delta_path_below_a_file_is_a_refusal(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match="cannot be used"):
-        Delta(path=str(tmp_path / "file" / "lists")).require_usable(store())
+        require_usable_target(Delta(path=str(tmp_path / "file" / "lists")), store())
 
 
 def test_every_target_is_still_whole_after_an_erasure(database, site, delta):
-    version = publish_shop()
+    publish_shop()
     for target in (POSTGRES, REDIS, delta):
-        target.deliver(store())
+        deliver_live_lists(target, store())
     for target in (POSTGRES, REDIS, delta):
         assert not forget(shop(delivery=target), ["u1"]).problems
-        assert target.holds(store(), version)
+        assert holds_live_lists(target, store())
 
 
 def test_a_redis_over_its_memory_still_erases_a_user_and_frees_a_draft(site):
     publish_shop()
-    REDIS.deliver(store())
+    deliver_live_lists(REDIS, store())
     site.hset("shop:draft:of-a-killed-run", "u1", "x")
     site.sadd("shop:drafts", "shop:draft:of-a-killed-run")
     site.config_set("maxmemory", 1)
-    assert REDIS.erase(store(), ["u1"]) == 2
+    assert erase_from_target(REDIS, store(), ["u1"]) == 2
     assert (items_of(site, "u1"), site.keys("shop:draft*")) == (None, [])
 
 
 def test_a_draft_that_filled_redis_is_freed_by_the_next_delivery(site):
-    version = publish_shop()
+    publish_shop()
     usual = site.info("memory")["used_memory"]
     site.hset("shop:draft:of-a-killed-run", mapping=dict.fromkeys(USERS[:50], "x" * 200_000))
     site.sadd("shop:drafts", "shop:draft:of-a-killed-run")
     site.config_set("maxmemory", usual + 5_000_000)
-    REDIS.require_usable(store())
-    REDIS.deliver(store())
-    assert REDIS.holds(store(), version)
+    require_usable_target(REDIS, store())
+    deliver_live_lists(REDIS, store())
+    assert holds_live_lists(REDIS, store())
 
 
 def test_a_user_is_erased_from_a_redis_that_lost_its_state(site):
     publish_shop()
-    REDIS.deliver(store())
+    deliver_live_lists(REDIS, store())
     site.delete("shop:live")
-    assert (REDIS.erase(store(), ["u1"]), items_of(site, "u1")) == (2, None)
+    assert (erase_from_target(REDIS, store(), ["u1"]), items_of(site, "u1")) == (2, None)
 
 
 def test_a_replica_or_a_database_that_redis_lacks_stops_a_run(site, redis_server, monkeypatch):
     site.replicaof("127.0.0.1", free_port())
     try:
         with pytest.raises(InputError, match="read only replica"):
-            REDIS.require_usable(store())
+            require_usable_target(REDIS, store())
     finally:
         site.replicaof("NO", "ONE")
     monkeypatch.setenv(REDIS.url_env, redis_server.removesuffix("/0") + "/99")
     with pytest.raises(InputError, match="DB index is out of range"):
-        REDIS.require_usable(store())
+        require_usable_target(REDIS, store())
 
 
 def test_deliveries_pass_through_pgbouncer(database, monkeypatch):
@@ -196,9 +202,9 @@ def test_deliveries_pass_through_pgbouncer(database, monkeypatch):
         monkeypatch.setenv(POSTGRES.url_env, address)
         for number in (1, 2, 3):
             publish_shop(number)
-            POSTGRES.require_usable(store())
-            POSTGRES.deliver(store())
-        assert POSTGRES.erase(store(), ["u1"]) == 2
+            require_usable_target(POSTGRES, store())
+            deliver_live_lists(POSTGRES, store())
+        assert erase_from_target(POSTGRES, store(), ["u1"]) == 2
     assert database.query("SELECT DISTINCT item_id FROM lists WHERE rank = 1") == [("of day 3",)]
 
 
@@ -218,16 +224,17 @@ def test_a_lasting_refusal_of_postgres_stops_a_run(
 ):
     monkeypatch.setenv(POSTGRES.url_env, re.sub(part, changed, database.url))
     with pytest.raises(InputError, match=message):
-        POSTGRES.require_usable(store())
+        require_usable_target(POSTGRES, store())
 
 
 def test_the_early_check_leaves_no_table_and_lets_an_outage_pass(database, monkeypatch):
-    POSTGRES.require_usable(store())
+    require_usable_target(POSTGRES, store())
     assert database.query("SELECT * FROM pg_tables WHERE schemaname = 'public'") == []
     monkeypatch.setenv(POSTGRES.url_env, f"postgresql://shop@127.0.0.1:{free_port()}/postgres")
-    POSTGRES.require_usable(store())
+    require_usable_target(POSTGRES, store())
+    publish_shop()
     with pytest.raises(EvenhandError) as raised:
-        POSTGRES.holds(store(), publish_shop())
+        holds_live_lists(POSTGRES, store())
     assert not isinstance(raised.value, InputError)
 
 
@@ -243,13 +250,13 @@ def test_a_table_that_could_not_be_filled_stops_a_run(
     database, clerk, change, has_reasons, message
 ):
     store_version(day(1))
-    POSTGRES.deliver(store())
+    deliver_live_lists(POSTGRES, store())
     database.query("GRANT SELECT, INSERT, DELETE ON ALL TABLES IN SCHEMA public TO clerk")
     clerk()
-    POSTGRES.require_usable(store())
+    require_usable_target(POSTGRES, store())
     database.query(change)
     with pytest.raises(InputError, match=message):
-        POSTGRES.require_usable(store(), has_reasons=has_reasons)
+        require_usable_target(POSTGRES, store(), has_reasons=has_reasons)
 
 
 def sample_ids(database):
@@ -263,16 +270,16 @@ def sample_ids(database):
 
 def test_an_id_that_stays_in_the_statistics_is_reported_until_the_owner_analyses(database, clerk):
     publish_shop()
-    POSTGRES.deliver(store())
+    deliver_live_lists(POSTGRES, store())
     user = min(sample_ids(database))
     database.query("GRANT SELECT, INSERT, DELETE ON ALL TABLES IN SCHEMA public TO clerk")
     clerk()
     with pytest.raises(EvenhandError, match=r"rows are deleted.*`VACUUM ANALYZE lists`") as raised:
-        POSTGRES.erase(store(), [user])
+        erase_from_target(POSTGRES, store(), [user])
     assert user not in str(raised.value)
     assert database.query(f"SELECT * FROM lists WHERE user_id = '{user}'") == []
     database.query("ANALYZE lists")
-    assert POSTGRES.erase(store(), [user]) == 0
+    assert erase_from_target(POSTGRES, store(), [user]) == 0
 
 
 def test_a_table_that_is_left_empty_keeps_no_id_in_its_statistics(database):
@@ -280,18 +287,18 @@ def test_a_table_that_is_left_empty_keeps_no_id_in_its_statistics(database):
     files = store().files(store_version(day(2)))
     for part in ("lists", "visitors.parquet"):
         (files.folder / part).copy_to(files.shelf("again").folder / part)
-    POSTGRES.deliver(store())
+    deliver_live_lists(POSTGRES, store())
     store().withdraw_live()
-    POSTGRES.deliver(store())
+    deliver_live_lists(POSTGRES, store())
     assert "007" in sample_ids(database)
-    POSTGRES.erase(store(), ["007"])
+    erase_from_target(POSTGRES, store(), ["007"])
     assert "007" not in sample_ids(database)
     assert database.query("SELECT * FROM lists UNION ALL SELECT * FROM lists_again") == []
 
 
 def test_a_vacuum_that_times_out_does_not_fail_a_delivery(database, monkeypatch):
     store_version(day(1), item="old")
-    POSTGRES.deliver(store())
+    deliver_live_lists(POSTGRES, store())
     store_version(day(2), item="new")
     # Only ANALYZE works out the expression of these statistics.
     database.query(
@@ -300,5 +307,5 @@ def test_a_vacuum_that_times_out_does_not_fail_a_delivery(database, monkeypatch)
         "CREATE STATISTICS slowly ON (slow(item_id)) FROM lists"
     )
     monkeypatch.setenv(POSTGRES.url_env, f"{database.url}?options=-cstatement_timeout%3D2000")
-    POSTGRES.deliver(store())
+    deliver_live_lists(POSTGRES, store())
     assert database.query("SELECT item_id FROM lists WHERE rank = 1") == [("new",)]

@@ -1,17 +1,163 @@
-from __future__ import annotations
+"""Calls a delivery target on behalf of publishing, and does what all targets have in common.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+That is reading the live lists, telling which home owns the target, repeating a delivery that was
+overtaken, and wording errors. A refusal becomes an `InputError`, and an outage an `EvenhandError`.
+"""
 
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+from evenhand import own_code
+from evenhand.config.delivery import TargetSettings
 from evenhand.errors import EvenhandError, InputError
+from evenhand.ingest.erased import ErasedUsers
+from evenhand.publish.files import PUBLISHED_SCHEMA
+from evenhand.publish.ownership import other_home_error, owned_versions
+from evenhand.publish.targets.base import LiveLists, PlannedLists, Target, TargetError
+from evenhand.publish.versions import VersionStore
+from evenhand.recommend.shelves import MAIN, Shelf
+from evenhand.spark.tasks import Workers
+
+
+def require_usable_target(
+    settings: TargetSettings,
+    store: VersionStore,
+    take_over: bool = False,
+    shelves: Mapping[str, Shelf] | None = None,
+    has_reasons: bool = False,
+) -> None:
+    """Raises if the target would refuse the pipeline's lists. An outage raises nothing.
+
+    Args:
+        settings: The pipeline's `delivery`.
+        store: The pipeline's versions.
+        take_over: Whether the target may be taken from another home.
+        shelves: The pipeline's shelves, by name.
+        has_reasons: Whether the main lists will have the column `because`.
+    """
+    source = _ListSource(store, take_over)
+    with ignoring_outages(), _calling(settings, "cannot be used") as target:
+        source.require_assumed_ownership(target)
+        target.check(source.planned(shelves or {}, has_reasons))
+
+
+def holds_live_lists(settings: TargetSettings, store: VersionStore) -> bool | None:
+    """Says whether the target has all of the live lists, or returns None if it cannot tell."""
+    with _calling(settings, "cannot be read") as target:
+        holds = target.holds(_ListSource(store).live())
+        return None if holds is None else bool(holds)
+
+
+def deliver_live_lists(
+    settings: TargetSettings,
+    store: VersionStore,
+    take_over: bool = False,
+    workers: Workers | None = None,
+) -> None:
+    """Makes the target hold the live lists. `workers` may share the writing."""
+    source, failure = _ListSource(store, take_over, workers), "did not take the lists"
+    if not settings.is_own_code:
+        failure += ", so it stays as it was until this is run again"
+    with _calling(settings, failure) as target:
+        source.require_assumed_ownership(target)
+        for lists in source.until_current():
+            target.deliver(lists)
+
+
+def erase_from_target(settings: TargetSettings, store: VersionStore, users: Sequence[str]) -> int:
+    """Removes users from the target, once the versions are clean, and counts their rows."""
+
+    def refuse(place: str, version: str | None) -> EvenhandError:
+        return EvenhandError(f"{place} is another home's; erase from there.")
+
+    source = _ListSource(store, refuse=refuse)
+    with _calling(settings, "was not cleaned") as target:
+        if store.live() is None:
+            # This home has delivered nothing, but the user should hear if another home has.
+            target.check(source.planned({}, has_reasons=False))
+            return 0
+        source.require_assumed_ownership(target)
+        return sum(target.erase(users, lists) or 0 for lists in source.until_current())
 
 
 @contextmanager
 def ignoring_outages() -> Iterator[None]:
-    """Lets only refusals through. A target that is down may be back when the lists are ready."""
+    """Lets only refusals through. A service that is down may be back when the lists are ready."""
     try:
         yield
     except InputError:
         raise
     except EvenhandError:
         return
+
+
+@dataclass(frozen=True)
+class _ListSource:
+    """Makes what a target is given from the pipeline's versions, which the target never sees."""
+
+    store: VersionStore
+    take_over: bool = False
+    workers: Workers | None = None
+    # Makes the error for a place that holds another home's version.
+    refuse: Callable[[str, str | None], EvenhandError] = other_home_error
+
+    def planned(self, shelves: Mapping[str, Shelf], has_reasons: bool) -> PlannedLists:
+        usual = PUBLISHED_SCHEMA.names
+        columns = {MAIN: [*usual, "because"] if has_reasons else usual}
+        columns |= {name: [shelf.key_column, *usual[1:]] for name, shelf in shelves.items()}
+        return PlannedLists(self.store.root.name, columns, self.require_ownership)
+
+    def live(self) -> LiveLists:
+        version = self.store.require_published()
+        shelves = version.files.all_lists()
+        return LiveLists(
+            pipeline=self.store.root.name,
+            columns={name: files.schema().names for name, files in shelves.items()},
+            require_ownership=self.require_ownership,
+            version=version.name,
+            date=version.date,
+            files=shelves,
+            workers=self.workers or Workers(None),
+            latest=self.live,
+            erased_users=self.erased_users,
+        )
+
+    def until_current(self) -> Iterator[LiveLists]:
+        """Yields the live lists, and again whenever they changed while the caller wrote them.
+
+        So of two deliveries at once, the one that ends last leaves the newest lists.
+        """
+        written = None
+        while (current := (self.store.require_published().name, self.erased_users())) != written:
+            lists = self.live()
+            yield lists
+            written = lists.version, current[1]
+
+    def erased_users(self) -> ErasedUsers:
+        return ErasedUsers.read(self.store.root)
+
+    def require_ownership(self, place: str, version: str | None) -> None:
+        if not self.take_over and version not in owned_versions(self.store):
+            raise self.refuse(place, version)
+
+    def require_assumed_ownership(self, target: Target) -> None:
+        """Takes a target that does not check its owner itself to hold the live version."""
+        if not target.checks_ownership and (live := self.store.live()):
+            self.require_ownership(target.title, live.name)
+
+
+@contextmanager
+def _calling(target: TargetSettings, failure: str) -> Iterator[Target]:
+    """Turns the target's errors in the block into a message that says `failure` of it."""
+    assert isinstance(target, Target)
+    if target.library and find_spec(target.library) is None:
+        raise InputError(f"{target.title} needs an extra: `pip install 'evenhand[{target.type}]'`.")
+    with own_code.blaming(type(target)) if target.is_own_code else nullcontext():
+        try:
+            yield target
+        except (TargetError, OSError) as error:
+            is_refusal = isinstance(error, TargetError) and error.is_refusal
+            message = f"{target.title_with_address} {failure}: {str(error).rstrip('.')}."
+            raise (InputError if is_refusal else EvenhandError)(message) from None
