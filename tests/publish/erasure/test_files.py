@@ -6,9 +6,7 @@ from itertools import count
 import pytest
 
 from evenhand.ingest.erased import ErasedUsers
-from evenhand.publish.erasure.folders import OwnFolder
-from evenhand.publish.erasure.outputs import Outputs
-from evenhand.publish.erasure.tables import ErasedUserMatcher
+from evenhand.publish.erasure.files import ErasedUserMatcher, FolderEraser, StorageFolder
 from evenhand.publish.files import VersionFiles
 from evenhand.storage import Location
 from tests.publish.erasure.support import ANN, USERS, write_files
@@ -24,16 +22,16 @@ def files(tmp_path):
 
 def erase(folder, *users, **options):
     record = ErasedUsers.record(folder.root.parent, users)
-    outputs = Outputs(folder, ErasedUserMatcher(record), **options)
-    outputs.erase()
-    return outputs
+    eraser = FolderEraser(folder, ErasedUserMatcher(record), **options)
+    eraser.erase()
+    return eraser
 
 
 def test_only_the_users_rows_go_and_only_files_that_hold_them_are_written(files):
     tables = files.lists, files.users, files.factors / "users.parquet"
     lists, users, factors = (table.read_table().to_pylist() for table in tables)
     before = files_under(files.folder.path)
-    removed = erase(OwnFolder(files.folder), "17").removed
+    removed = erase(StorageFolder(files.folder), "17").removed
 
     assert removed == {"recommendation": 2, "user record": 1, "factor row": 1, "report passage": 1}
     assert [table.read_table().to_pylist() for table in tables] == [
@@ -52,7 +50,7 @@ def test_only_the_users_rows_go_and_only_files_that_hold_them_are_written(files)
 
 
 @dataclass(frozen=True)
-class Failing(OwnFolder):
+class Failing(StorageFolder):
     """Each write takes the next of `fails`."""
 
     fails: object
@@ -68,10 +66,10 @@ class Failing(OwnFolder):
 def test_a_repeat_finishes_after_a_crash_at_any_write(files, tmp_path, fatal):
     undisturbed = Location.of(tmp_path / "undisturbed")
     files.folder.copy_to(undisturbed)
-    erase(OwnFolder(undisturbed), ANN)
+    erase(StorageFolder(undisturbed), ANN)
     with pytest.raises(OSError, match="No space"):
         erase(Failing(files.folder, (write == fatal for write in count())), ANN)
-    erase(OwnFolder(files.folder), ANN)
+    erase(StorageFolder(files.folder), ANN)
     assert files_under(files.folder.path) == files_under(undisturbed.path)
     assert holders(tmp_path, ANN) == []
 
@@ -79,9 +77,11 @@ def test_a_repeat_finishes_after_a_crash_at_any_write(files, tmp_path, fatal):
 def test_half_a_file_is_reported_in_a_version_and_deleted_from_an_abandoned_one(files):
     part = files.lists / "part-00001.parquet"
     part.write_bytes(part.read_bytes()[:-20])
-    assert list(map(str, erase(OwnFolder(files.folder), ANN).unreadable)) == [f"lists/{part.name}"]
+    assert list(map(str, erase(StorageFolder(files.folder), ANN).unreadable)) == [
+        f"lists/{part.name}"
+    ]
     assert holders(files.folder.path, ANN) == [f"lists/{part.name}"]
-    erase(OwnFolder(files.folder), ANN, is_abandoned=True)
+    erase(StorageFolder(files.folder), ANN, is_abandoned=True)
     assert holders(files.folder.path, ANN) == []
 
 
@@ -89,5 +89,5 @@ def test_spark_still_reads_what_it_wrote_even_when_nobody_is_left(spark, files):
     written = spark.createDataFrame([(ANN, 1), ("7", 1)], "user string, rank int").coalesce(1)
     written.write.mode("overwrite").parquet(files.lists.spark_uri)
     for user, left in ((ANN, ["7"]), ("7", [])):
-        erase(OwnFolder(files.folder), user)
+        erase(StorageFolder(files.folder), user)
         assert [row.user for row in spark.read.parquet(files.lists.spark_uri).collect()] == left

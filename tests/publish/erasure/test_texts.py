@@ -9,9 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evenhand.publish.erasure import sqlite
-from evenhand.publish.erasure.logs import LogMasker
-from evenhand.publish.erasure.old_passages import clean_message, clean_report
+from evenhand.publish.erasure.texts import LogMasker, clean_message, clean_report, compact_database
 from tests.publish.erasure.support import ANN, old_warning
 from tests.support.id_search import holders
 
@@ -91,9 +89,9 @@ def test_sqlite_keeps_no_trace_in_free_pages_or_the_wal_of_an_open_database(tmp_
         rows = [(key, value) for key in ["kept", *["gone"] * 500]]
         server.executemany("INSERT INTO xcom VALUES (?, ?)", rows)
         server.execute("DELETE FROM xcom WHERE key = 'gone'")
-        assert sqlite.mask_cells(database, ("xcom", "absent"), LogMasker([])) == 1
+        assert LogMasker([]).mask_database(database, ("xcom", "absent")) == 1
         assert holders(tmp_path, ANN)
-        sqlite.compact(database)
+        compact_database(database)
         assert holders(tmp_path, ANN) == []
         values = dict(server.execute("SELECT * FROM xcom"))
         assert json.loads(values.pop("kept")) == {"summary": old_warning("*")}

@@ -1,1 +1,5 @@
-"""Takes erased users out of what Evenhand wrote: tables, pages, messages, logs and services."""
+"""`evenhand forget`: takes erased users out of all that a pipeline wrote.
+
+Start with `forget.py`, which visits each place in turn. `files.py` cleans a folder of a run's
+files, and `texts.py` cleans logs and messages. The record of erased ids is `ingest/erased.py`.
+"""
