@@ -1,8 +1,12 @@
+"""What `evenhand init` proposes, asks and writes."""
+
 import json
 import re
 import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from evenhand.cli.app import main
@@ -245,7 +249,7 @@ def test_placeholders_are_filtered_in_both_id_columns(init, tmp_path):
     ],
 )
 def test_it_proposes_dislikes(init, tmp_path, columns, cells, condition):
-    rows = (f"u,A,2024-01-31,{own}" for own in cells)
+    rows = (f"u,A,2024-01-31,{cell}" for cell in cells)
     init(write(tmp_path / "log.csv", f"{HEADER},{columns}", *rows))
     assert (source().dislikes, source().filter) == (condition, None)
 
@@ -320,3 +324,93 @@ def test_baskets_are_found_and_shelves_proposed(init, tmp_path, order, basket, s
     assert (pipeline.source.columns.basket, list(pipeline.shelves)) == (basket, shelves)
     assert pipeline.source.filter == (None if basket else "user is not null")
     assert pipeline.rules.max_twins == 2
+
+
+@pytest.mark.parametrize("outlier", ["1926-01-15", "2023-11-20", "2024-12-01"])
+def test_one_stray_date_changes_no_proposal(init, outlier):
+    rows = [f"u{n % 300},{n},2024-01-{1 + n // 50:02}" for n in range(1500)]
+    init(write(Path("log.csv"), HEADER, *rows))
+    usual = Path("log.yaml").read_text()
+    init(write(Path("log.csv"), HEADER, *rows, f"u1,1,{outlier}"), "--force")
+    assert Path("log.yaml").read_text() == usual
+
+
+def test_the_sample_is_bounded_and_shows_how_users_return(init, monkeypatch):
+    monkeypatch.setattr(sample, "SAMPLE_ROWS", 2_000)
+    Path("log").mkdir()
+    for day in range(1, 11):
+        users = np.random.default_rng(day).permutation(4_000)[:1_000]
+        ids = np.where(np.arange(1_000) % 10, users.astype(str), "NULL")
+        rows = pd.DataFrame({"user": ids, "item": users % 50, "time": f"2024-01-{day:02}"})
+        rows.to_parquet(f"log/{day:02}.parquet")
+    _, printed = init("log")
+    nobodys, size = re.search(r"(\d+) of ([\d,]+) rows have the user NULL", printed).groups()
+    assert 1_000 < int(size.replace(",", "")) <= 2_000
+    assert 100 < int(nobodys) < 300
+    assert load_pipeline(Path("log.yaml")).rules.repeats
+
+
+def test_a_table_is_sampled_by_user_too(init, spark, monkeypatch):
+    monkeypatch.setattr("evenhand.cli.own_lists.spark_for_command", lambda *_: spark)
+    monkeypatch.setattr(sample, "SAMPLE_ROWS", 500)
+    user, time = "named_struct('id', id % 400, 'row', id) user", "1704100000 + id * 200 time"
+    spark.range(4_000).selectExpr(user, "id % 400 % 30 item", time).createTempView("visits")
+    init("table:visits", "--name", "log")
+    spark.catalog.dropTempView("visits")
+    assert "100% of the newest visits are repeats" in Path("log.yaml").read_text()
+
+
+@pytest.mark.parametrize(("stock", "idle_days"), [("in_stock", None), ("colour", 90)])
+def test_a_shop_gets_the_rules_that_are_safe(init, stock, idle_days):
+    titles = ["P,POSTAGE,1", "A,adjustment,1", "A,Mug,1", "A,Mug,1", "D,Discount,-1"]
+    rows = [f"u{n},2024-01-01,{line}" for n in range(3) for line in [*titles, *["A,Mug,2"] * 9]]
+    write(Path("products.csv"), f"sku,{stock}", "A,yes")
+    init(write(Path("log.csv"), "user,time,sku,description,qty", *rows))
+    pipeline = load_pipeline(Path("log.yaml"))
+    assert set(pipeline.rules.block) == {"P", "D"}
+    assert pipeline.rules.max_idle_days == idle_days
+    assert pipeline.popularity.recent_head_days == 30
+
+
+def test_postage_is_blocked_although_the_items_file_lacks_it(init):
+    rows = [f"u{n},2024-01-01,{line}" for n in range(3) for line in ("P,POSTAGE", "A,Mug")]
+    write(Path("products.csv"), "sku,name,stock", "A,Mug,3")
+    init(write(Path("log.csv"), "user,time,sku,description", *rows))
+    pipeline = load_pipeline(Path("log.yaml"))
+    assert (pipeline.rules.block, pipeline.items.only_listed) == (("P",), True)
+
+
+def test_init_reads_only_the_start_of_a_large_items_file(init, monkeypatch):
+    monkeypatch.setattr("evenhand.ingest.init.proposal.ITEMS_BYTES", 1)
+    write(Path("items/a.csv"), "sku,stock", "A,3")
+    write(Path("items/b.csv"), "sku,stock", "B,unreadable")
+    _, printed = init(write(Path("log.csv"), HEADER, "u,B,2024-01-01"), "--items=items")
+    assert "only its start" in printed
+    assert load_pipeline(Path("log.yaml")).items.columns.available == "stock"
+
+
+def test_all_that_init_suggests_is_accepted(init):
+    init(write(Path("log.csv"), f"{HEADER},event", "u,A,2024-01-01,view", "u,B,2024-01-01,buy"))
+    file = Path("log.yaml")
+    text = file.read_text()
+    assert "model.input" not in text
+    file.write_text(re.sub(r"# (?=\w+: |- \{)", "", text))
+    assert load_pipeline(file).model.type == "auto"
+
+
+@pytest.mark.parametrize(
+    ("name", "goal", "shown"),
+    [("tmall", ("purchase",), ()), ("ebnerd", ("click", "read"), ("impression",))],
+)
+def test_real_logs_get_their_roles(init, real_data, name, goal, shown):
+    init(real_data / name, "--name", "log")
+    assert (source().events.goal, source().events.shown) == (goal, shown)
+
+
+def test_an_ambiguous_items_column_is_asked_about_with_its_option(init):
+    write(Path("products.csv"), "id,stock_uk,stock_de", "A,0,5", "B,1,1")
+    log = write(Path("log.csv"), HEADER, "u,A,2024-01-01")
+    status, printed = init(log)
+    assert (status, "--column items.available=stock_de" in printed) == (2, True)
+    init(log, "--column", "items.available=stock_de")
+    assert load_pipeline(Path("log.yaml")).items.columns.available == "stock_de"

@@ -1,4 +1,4 @@
-"""What the items file's columns are taken for, in the forms that shops export."""
+"""The items file: its rows, and what its columns are taken for in the forms that shops export."""
 
 import datetime as dt
 import json
@@ -93,7 +93,7 @@ def test_availability(tmp_path):
 def test_mistakes_name_the_setting(tmp_path, monkeypatch):
     with pytest.raises(InputError, match=r"no column kind \(items\.columns\.category\)"):
         items(tmp_path, {"category": "kind"}, "id,name", "a,b")
-    with pytest.raises(InputError, match=r"`item: NAME` to items\.columns"):
+    with pytest.raises(InputError, match=r"{item: NAME}` under `items`"):
         items(tmp_path, {}, "nummer,name", "a,b")
     monkeypatch.setattr(limits, "MAX_ITEMS", 2)
     with pytest.raises(InputError, match="more than the limit of 2 items"):
@@ -241,7 +241,7 @@ def test_the_completed_settings_read_the_same_items(tmp_path, lines):
     ],
 )
 def test_what_is_ambiguous_stops_with_a_line_that_settles_it(tmp_path, lines, role, answer):
-    with pytest.raises(InputError, match=f"`{role}: {answer}`"):
+    with pytest.raises(InputError, match=f"columns: {{{role}: {answer}}}"):
         read(tmp_path, *lines, log=["1", "2"])
     assert len(read(tmp_path, *lines, log=["1", "2"], columns={role: answer}).items) == 2
 
@@ -257,7 +257,7 @@ def test_numbers_that_equal_some_ids_by_chance_are_no_ids(tmp_path):
 
 def test_a_column_by_which_nothing_is_on_sale_is_not_taken_unasked(tmp_path):
     lines = ["id,qty", *(f"{n},0" for n in range(20))]
-    with pytest.raises(InputError, match="`available: none`"):
+    with pytest.raises(InputError, match="{available: none}"):
         read(tmp_path, *lines)
     assert on_sale(read(tmp_path, *lines, columns={"available": "qty"})) == []
 

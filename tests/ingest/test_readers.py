@@ -1,7 +1,4 @@
-"""A file gives the same rows wherever it is cut into pieces for reading.
-
-Orders that hold their items in an array.
-"""
+"""Each format gives the same events however a file is saved, and wherever it is cut into blocks."""
 
 import csv
 import gzip

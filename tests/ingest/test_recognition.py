@@ -1,7 +1,4 @@
-"""What `init` and a run recognise in shops' and analytics tools' exports, and what they ask.
-
-Which columns give the time, and which times an event can have.
-"""
+"""What a run and `init` recognise in a log's columns, and what they ask."""
 
 import datetime as dt
 import json
@@ -9,7 +6,6 @@ import random
 import re
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 import yaml
@@ -19,7 +15,6 @@ from evenhand.cli.app import app
 from evenhand.config.load import load_pipeline
 from evenhand.errors import InputError
 from evenhand.ingest.archive import conversion
-from evenhand.ingest.init import sample
 from evenhand.ingest.readers import base
 from evenhand.pipeline.pinned import PIN
 from tests.ingest.support import HEADER, ingested, leniently, utc, write
@@ -457,88 +452,6 @@ def test_a_log_of_another_shape_is_told_what_to_do(tmp_path, files, advice):
         write(tmp_path / f"logs/{name}.csv", *lines)
     with pytest.raises(InputError, match=advice):
         ingested(tmp_path / "logs")
-
-
-@pytest.mark.parametrize("outlier", ["1926-01-15", "2023-11-20", "2024-12-01"])
-def test_one_stray_date_changes_no_proposal(init, outlier):
-    rows = [f"u{n % 300},{n},2024-01-{1 + n // 50:02}" for n in range(1500)]
-    init(write(Path("log.csv"), HEADER, *rows))
-    usual = Path("log.yaml").read_text()
-    init(write(Path("log.csv"), HEADER, *rows, f"u1,1,{outlier}"), "--force")
-    assert Path("log.yaml").read_text() == usual
-
-
-def test_the_sample_is_bounded_and_shows_how_users_return(init, monkeypatch):
-    monkeypatch.setattr(sample, "SAMPLE_ROWS", 2_000)
-    Path("log").mkdir()
-    for day in range(1, 11):
-        users = np.random.default_rng(day).permutation(4_000)[:1_000]
-        ids = np.where(np.arange(1_000) % 10, users.astype(str), "NULL")
-        rows = pd.DataFrame({"user": ids, "item": users % 50, "time": f"2024-01-{day:02}"})
-        rows.to_parquet(f"log/{day:02}.parquet")
-    printed = init("log")
-    nobodys, size = re.search(r"(\d+) of ([\d,]+) rows have the user NULL", printed).groups()
-    assert 1_000 < int(size.replace(",", "")) <= 2_000
-    assert 100 < int(nobodys) < 300
-    assert load_pipeline(Path("log.yaml")).rules.repeats
-
-
-def test_a_table_is_sampled_by_user_too(init, spark, monkeypatch):
-    monkeypatch.setattr("evenhand.cli.own_lists.spark_for_command", lambda *_: spark)
-    monkeypatch.setattr("evenhand.ingest.init.proposal.SAMPLE_ROWS", 500)
-    user, time = "named_struct('id', id % 400, 'row', id) user", "1704100000 + id * 200 time"
-    spark.range(4_000).selectExpr(user, "id % 400 % 30 item", time).createTempView("visits")
-    init("table:visits", "--name", "log")
-    spark.catalog.dropTempView("visits")
-    assert "100% of the newest visits are repeats" in Path("log.yaml").read_text()
-
-
-@pytest.mark.parametrize(("stock", "idle_days"), [("in_stock", None), ("colour", 90)])
-def test_a_shop_gets_the_rules_that_are_safe(init, stock, idle_days):
-    titles = ["P,POSTAGE,1", "A,adjustment,1", "A,Mug,1", "A,Mug,1", "D,Discount,-1"]
-    rows = [f"u{n},2024-01-01,{own}" for n in range(3) for own in [*titles, *["A,Mug,2"] * 9]]
-    write(Path("products.csv"), f"sku,{stock}", "A,yes")
-    init(write(Path("log.csv"), "user,time,sku,description,qty", *rows))
-    pipeline = load_pipeline(Path("log.yaml"))
-    assert set(pipeline.rules.block) == {"P", "D"}
-    assert pipeline.rules.max_idle_days == idle_days
-    assert pipeline.popularity.recent_head_days == 30
-
-
-def test_postage_is_blocked_although_the_items_file_lacks_it(init):
-    rows = [f"u{n},2024-01-01,{own}" for n in range(3) for own in ("P,POSTAGE", "A,Mug")]
-    write(Path("products.csv"), "sku,name,stock", "A,Mug,3")
-    init(write(Path("log.csv"), "user,time,sku,description", *rows))
-    pipeline = load_pipeline(Path("log.yaml"))
-    assert (pipeline.rules.block, pipeline.items.only_listed) == (("P",), True)
-
-
-def test_init_reads_only_the_start_of_a_large_items_file(init, monkeypatch):
-    monkeypatch.setattr("evenhand.ingest.init.proposal.ITEMS_BYTES", 1)
-    write(Path("items/a.csv"), "sku,stock", "A,3")
-    write(Path("items/b.csv"), "sku,stock", "B,unreadable")
-    assert "only its start" in init(
-        write(Path("log.csv"), HEADER, "u,B,2024-01-01"), "--items=items"
-    )
-    assert load_pipeline(Path("log.yaml")).items.columns.available == "stock"
-
-
-def test_all_that_init_suggests_is_accepted(init, tmp_path):
-    init(typed_log(tmp_path / "log.csv", ["view", "purchase"]))
-    file = Path("log.yaml")
-    text = file.read_text()
-    assert "model.input" not in text
-    file.write_text(re.sub(r"# (?=\w+: |- \{)", "", text))
-    assert load_pipeline(file).model.type == "auto"
-
-
-@pytest.mark.parametrize(
-    ("name", "goal", "shown"),
-    [("tmall", ("purchase",), ()), ("ebnerd", ("click", "read"), ("impression",))],
-)
-def test_real_logs_get_their_roles(init, real_data, name, goal, shown):
-    init(real_data / name, "--name", "log")
-    assert (source().events.goal, source().events.shown) == (goal, shown)
 
 
 @pytest.mark.parametrize(

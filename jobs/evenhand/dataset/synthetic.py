@@ -1,6 +1,7 @@
-"""A seeded synthetic shop: a long tail of items, groups of taste, several weeks.
+"""Seeded synthetic logs, for `evenhand demo`, the tests and the benchmarks.
 
-Seeded synthetic check-ins: two towns, where people favour what is near home and well known.
+The shop has a long tail of items, in aisles of which each user favours two. The check-ins are in
+two towns, where people favour places that are near home and well known.
 """
 
 import datetime as dt
@@ -13,8 +14,13 @@ from evenhand.dataset import geo
 from evenhand.spark.ragged import Array
 
 FIRST_DAY = dt.datetime(2024, 1, 1, tzinfo=dt.UTC)
+DAYS = 42
+
+# The shop
+
 AISLES = ("Garden", "Kitchen", "Music", "Travel", "Toys", "Books", "Sport", "Crafts")
-OWN_TASTE_SHARE = 0.8
+# The share of a user's events that lie in their two favourite aisles.
+FAVOURITE_AISLES_SHARE = 0.8
 
 SHOP_PIPELINE = """\
 name: demo
@@ -43,25 +49,25 @@ shelves:
 def interactions(
     users: int, items: int, events: int, tastes: int = len(AISLES), seed: int = 0
 ) -> tuple[Array, Array]:
-    """The user and item of each event. Item i is in aisle i % tastes; users favour two."""
+    """Returns the user's and the item's number for each event. Item i is in aisle i % tastes."""
     random = np.random.default_rng(seed)
     activity = random.lognormal(sigma=0.8, size=users)
     user = np.repeat(np.arange(users), random.multinomial(events, activity / activity.sum()))
     favourites = random.integers(tastes, size=(users, 2))
     aisle = np.where(
-        random.random(events) < OWN_TASTE_SHARE,
+        random.random(events) < FAVOURITE_AISLES_SHARE,
         favourites[user, (random.random(events) < 0.3).astype(int)],
         random.integers(tastes, size=events),
     )
     appeal = (np.arange(items // tastes) + 3.0) ** -0.9
-    place = random.choice(len(appeal), events, p=appeal / appeal.sum())
-    return user.astype(np.int32), (place * tastes + aisle).astype(np.int32)
+    rank_in_aisle = random.choice(len(appeal), events, p=appeal / appeal.sum())
+    return user.astype(np.int32), (rank_in_aisle * tastes + aisle).astype(np.int32)
 
 
 def synthetic_log(
-    users: int = 2_000, items: int = 1_200, events: int = 50_000, days: int = 42, seed: int = 0
+    users: int = 2_000, items: int = 1_200, events: int = 50_000, days: int = DAYS, seed: int = 0
 ) -> pd.DataFrame:
-    """The columns `user`, `item` and `time`, oldest first."""
+    """Returns the shop's log, with the columns `user`, `item` and `time`, oldest first."""
     user, item = interactions(users, items, events, seed=seed)
     seconds = np.random.default_rng(seed + 1).integers(days * 86_400, size=events)
     log = pd.DataFrame(
@@ -75,29 +81,32 @@ def synthetic_log(
 
 
 def write_shop(folder: Path) -> Path:
-    """Writes the demo's log, items and pipeline file, and returns the last."""
+    """Writes the demo's log, items and pipeline file, and returns the pipeline file's path."""
     folder.mkdir(parents=True, exist_ok=True)
     log = synthetic_log()
     # What a user picks in one week makes one order.
     log["order"] = log["user"] + "-" + ((log["time"] - FIRST_DAY).dt.days // 7).astype(str)
     log.to_csv(folder / "events.csv", index=False, date_format="%Y-%m-%dT%H:%M:%SZ")
     numbers = np.unique(log["item"].str[1:].astype(int))
-    places, aisles = np.divmod(numbers, len(AISLES))
+    ranks, aisles = np.divmod(numbers, len(AISLES))
     items = pd.DataFrame({"item": [f"i{n}" for n in numbers], "category": np.take(AISLES, aisles)})
-    items["title"] = items["category"] + " no. " + (places + 1).astype(str)
+    items["title"] = items["category"] + " no. " + (ranks + 1).astype(str)
     items.to_csv(folder / "items.csv", index=False)
     (folder / "demo.yaml").write_text(SHOP_PIPELINE)
     return folder / "demo.yaml"
 
 
+# The check-ins
+
 TOWNS = {"Eastport": (38.72, -9.14), "Northgate": (41.16, -8.62)}
 CATEGORIES = ("Food", "Shops", "Transport", "Outdoors", "Arts", "Nightlife")
 DISTRICTS_PER_TOWN = 6
+# How far districts scatter around a town's centre, and places and homes around a district's.
 TOWN_DEGREES, DISTRICT_DEGREES = 0.05, 0.008
+# At this distance from home, a place has half its appeal.
 REACH_KM = 2.0
-FAVOURITE_BOOST = 3
+FAVOURITE_CATEGORY_BOOST = 3
 UNLOCATED_SHARE = 0.02
-DAYS = 42
 
 PLACES_PIPELINE = """\
 name: places
@@ -122,7 +131,7 @@ rules: {max_distance_km: 25}
 def synthetic_checkins(
     users: int = 1_500, places: int = 1_200, events: int = 36_000, seed: int = 0
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The log (`user`, `venue`, `time`), oldest first, and the venues. Ids count from 0."""
+    """Returns the log (`user`, `venue`, `time`), oldest first, and the venues. Ids count from 0."""
     random = np.random.default_rng(seed)
     town_centres = np.repeat(list(TOWNS.values()), DISTRICTS_PER_TOWN, axis=0)
     districts = random.normal(town_centres, TOWN_DEGREES)
@@ -133,7 +142,7 @@ def synthetic_checkins(
 
     homes = random.normal(random.choice(districts, users), DISTRICT_DEGREES)
     favourite = random.integers(len(CATEGORIES), size=(users, 1))
-    appeal = fame * np.where(category == favourite, FAVOURITE_BOOST, 1)
+    appeal = fame * np.where(category == favourite, FAVOURITE_CATEGORY_BOOST, 1)
     appeal /= 1 + (geo.distance_km(homes[:, None], coordinates) / REACH_KM) ** 3
     activity = random.lognormal(sigma=0.6, size=users)
     chances = activity[:, None] * appeal / appeal.sum(axis=1, keepdims=True)
@@ -157,7 +166,7 @@ def synthetic_checkins(
 
 
 def write_checkins(folder: Path) -> Path:
-    """Writes the demo's log, venues and pipeline file, and returns the last."""
+    """Writes the demo's log, venues and pipeline file, and returns the pipeline file's path."""
     folder.mkdir(parents=True, exist_ok=True)
     log, venues = synthetic_checkins()
     log.to_csv(folder / "checkins.csv", index=False, date_format="%Y-%m-%dT%H:%M:%SZ")

@@ -1,6 +1,6 @@
-"""Where rows come from: files, with the way that they are written, or a table.
+"""The sections `source`, `items` and `validation` of a pipeline file.
 
-The log and the items file: their columns, and what to check.
+Each check of a pipeline file imports this module, so it imports no heavy library.
 """
 
 import codecs
@@ -15,9 +15,16 @@ from pydantic import AfterValidator, Field, NonNegativeFloat, field_validator, m
 
 from evenhand.settings import Settings, Variable
 
+# In place of a column's name, this says that no column has the role.
+NONE = "none"
+JDBC_VARIABLE = "EVENHAND_JDBC_URL"
+
 Format = Literal["csv", "parquet", "jsonl", "json", "movielens", "netflix"]
 TableFormat = Literal["delta", "iceberg", "jdbc"]
-JDBC_VARIABLE = "EVENHAND_JDBC_URL"
+NAMED_TIME_FORMATS = (
+    *("iso", "seconds", "milliseconds", "microseconds", "nanoseconds"),
+    *("day_first", "month_first", "spreadsheet", NONE),
+)
 
 
 def _holds_no_password(path: str) -> str:
@@ -35,10 +42,20 @@ class Dialect(Settings):
     """How a file is written. What is unset is worked out for each file, except the encoding."""
 
     format: Literal[Format, TableFormat] | None = None
+    """The format of the files, or `delta`, `iceberg` or `jdbc` for a table. Unset, a file's name
+    decides, or else its first bytes. Text files may end in `.gz`, `.bz2` or `.zst`."""
     encoding: str | None = None
+    """The encoding of text files, by any name that Python knows, such as `cp1252`. Unset, it is
+    UTF-8, or Latin-1 for MovieLens's `u.item` and Netflix's `movie_titles`. It is never guessed."""
     delimiter: str | None = None
+    """What separates the cells of a CSV file: one ASCII character, `tab` or `::`. Unset, each file
+    may use a comma, a semicolon, a tab, a vertical bar or `::`."""
     decimal: Literal[".", ","] | None = None
+    """The decimal mark. It decides only text such as `1,234` and `1.234`, and never the typed
+    numbers of JSON and Parquet. Unset, the file's other numbers show it."""
     header: tuple[str, ...] | None = Field(None, min_length=1)
+    """Column names for CSV files that have none, such as `[user, item, time]`. Unset, the header is
+    the row that looks most like one, and title lines above it are skipped."""
 
     @field_validator("encoding")
     @classmethod
@@ -54,21 +71,27 @@ class Dialect(Settings):
     def _is_one_character(cls, text: str | None) -> str | None:
         if text in ("tab", r"\t"):
             return "\t"
-        if text in (None, "::") or (
-            text and len(text) == 1 and text < "\x7f" and text not in '"\r\n'
-        ):
+        if text is None or text == "::" or re.fullmatch(r'(?!["\r\n])[\x00-\x7e]', text):
             return text
         raise ValueError("write one ASCII character such as ';', or tab")
 
 
 class Origin(Dialect):
-    """Files or a table at a `path`, or else a `table` in a catalogue or a database."""
+    """Where rows come from: files or a table at a `path`, or a `table` that has a name."""
 
     path: Address | None = None
+    """A file, folder, glob (`**` too) or URI, relative to the pipeline file. A folder is read with
+    all its subfolders, and one such as `date=2024-01-31` adds a column. Credentials go in the
+    environment. Give either this or `table`."""
     table: str | None = None
-    # For `format: jdbc`: the variable that holds the database's address, and the driver's class.
+    """The name of a table in a Spark catalogue, such as `lake.shop.events`, or with `format: jdbc`
+    in a database, such as `public.events`."""
     url_env: Variable | None = None
+    """For `format: jdbc`, the environment variable that holds the database's address, as
+    `postgresql://user:password@host/database` or a JDBC URL. Unset, it is `EVENHAND_JDBC_URL`."""
     driver: str | None = None
+    """For `format: jdbc`, the class of the JDBC driver, if the database is not PostgreSQL. Add its
+    jar to `spark.jars`."""
 
     @property
     def address(self) -> str:
@@ -109,46 +132,36 @@ class Origin(Dialect):
         return self
 
 
-# In place of a column's name, this says that no column has the role.
-NONE = "none"
-NamedTimeFormat = Literal[
-    "iso",
-    "seconds",
-    "milliseconds",
-    "microseconds",
-    "nanoseconds",
-    "day_first",
-    "month_first",
-    "spreadsheet",
-    "none",
-]
-
-
-def shared_column(pairs: Sequence[tuple[str, str]]) -> str | None:
-    """Says which two roles have one column, if any do. `pairs` are roles with their columns."""
-    for (role, name), (other, other_name) in combinations(pairs, 2):
-        # A rating may well serve as the type too, to give each rating a weight.
-        if name == other_name and role != "value":
-            return f"{role} and {other} are both {name}"
-    return None
-
-
 class EventColumns(Settings):
-    """Each role's column. An unset role is recognised, and `none` says that no column has it."""
+    """The log's column for each role. An unset role is recognised, and `none` leaves an optional
+    one empty. Case, spaces, `_`, `-` and `.` do not matter in a name, and a nested field is
+    `outer.inner`. If the user, the item and the time are all named, only a type, a status and a
+    quantity are still recognised."""
 
     user: str | None = None
+    """The user's id. Ids are text, so `007` and `7` differ."""
     item: str | None = None
-    # Several columns are the parts of one time, such as a date and a time of day.
+    """The item's id. In JSON and Parquet, an array of ids gives an event for each element."""
     time: str | tuple[str, ...] | None = None
+    """The event's time, or a list of its parts, such as `[date, time]` or `[year, month, day]`.
+    List parts with other names from the largest to the smallest."""
     value: str | None = None
+    """A rating or a quantity. By default a negative one marks a dislike, such as a return."""
     type: str | None = None
+    """The event's type, such as `view` or `purchase`. `source.events` says what each means. Some of
+    the log's files may lack this column, as they may the title, the basket and the status."""
     title: str | None = None
+    """The item's title, for `evenhand show` and the report."""
     basket: str | None = None
-    # Columns that mark the orders that were cancelled, refunded or never paid.
+    """The order or visit that the row is part of, for shelves of what is bought together. A row
+    with a basket and no user is a guest's."""
     status: str | tuple[str, ...] | None = None
+    """One or several columns with an order's status, or with a flag such as `is_return`. Cancelled,
+    refunded and returned orders are dislikes, and failed or unpaid ones are left out. Naming the
+    column accepts statuses of unknown meaning as purchases."""
 
     def pairs(self) -> list[tuple[str, str]]:
-        """Each role with its column. A time in parts gives a pair for each part."""
+        """Returns (role, column) for each named column. A time or a status may have several."""
         return [
             (role, name)
             for role, names in self.model_dump(exclude_none=True).items()
@@ -157,8 +170,8 @@ class EventColumns(Settings):
         ]
 
     def names_of(self, role: str) -> list[str]:
-        """The columns that have this role. A time or a status may have several."""
-        return [name for own, name in self.pairs() if own == role]
+        """Returns the columns that have this role."""
+        return [name for its_role, name in self.pairs() if its_role == role]
 
     @field_validator("time", mode="before")
     @classmethod
@@ -170,30 +183,41 @@ class EventColumns(Settings):
 
     @model_validator(mode="after")
     def _one_column_has_one_role(self) -> Self:
-        if clash := shared_column(self.pairs()):
+        if clash := role_clash(self.pairs()):
             raise ValueError(clash)
         return self
 
 
-class EventRoles(Settings):
-    """What each event type means. Case does not matter, and "" stands for an empty cell."""
+def role_clash(pairs: Sequence[tuple[str, str]]) -> str | None:
+    """Says which two of these (role, column) pairs have the same column, if any do."""
+    for (role, name), (other_role, other_name) in combinations(pairs, 2):
+        # A rating may serve as the type too, to give each rating a weight.
+        if name == other_name and role != "value":
+            return f"{role} and {other_role} are both {name}"
+    return None
 
-    # What the lists aim at, such as purchases.
+
+class EventRoles(Settings):
+    """What each event type means. Case does not matter, and `""` stands for an empty cell. A type
+    that is not listed gets its role from its name, and the run stops if the name does not tell."""
+
     goal: tuple[str, ...] = ()
-    # Evidence of taste and no more, such as views.
+    """The types that the lists aim at, such as purchases. Only these are hits in the metrics."""
     interest: tuple[str, ...] = ()
-    # What was only on the screen, such as impressions.
+    """The types that are evidence of taste and no more, such as views."""
     shown: tuple[str, ...] = ()
+    """The types that only say that an item was on the screen. They attract nothing."""
     dislike: tuple[str, ...] = ()
+    """The types that attract nothing and keep the item off that user's list, such as refunds."""
 
     def by_type(self) -> dict[str, str]:
-        """The role of each type, keyed by the type in lower case."""
+        """Returns the role of each type, keyed by the type in lower case."""
         return {name.lower(): role for role, names in self for name in names}
 
     @field_validator("*", mode="before")
     @classmethod
-    def _types_are_text(cls, given: Any) -> Any:
-        names = given if isinstance(given, list | tuple) else [given]
+    def _types_are_text(cls, types: Any) -> Any:
+        names = types if isinstance(types, list | tuple) else [types]
         if not all(type(name) in (str, int) for name in names):
             raise ValueError("write a list of types, with quotes around such as 'yes' or '1.5'")
         return [str(name).strip() for name in names]
@@ -207,24 +231,50 @@ class EventRoles(Settings):
 
 
 class SourceSettings(Origin):
+    """The log, which has a row for each event: where it is, and what its columns and rows mean. A
+    path is usually enough. The rest is recognised from the first rows, and what is ambiguous stops
+    the run with the line to add."""
+
     columns: EventColumns = EventColumns()
+    """Which column holds the user, the item, the time and the optional roles."""
     events: EventRoles | None = None
+    """What each event type means. In a log without types, every event is a goal."""
     time_format: str | None = None
-    # What stands between the items, where one cell holds several. `none` says that none does.
+    """How times are written. Unset or `iso` reads ISO 8601, dates with the month's name, `20240131`
+    and epoch numbers in any unit; unset, the log's dates also decide the order of day and month.
+    `seconds`, `milliseconds`, `microseconds` and `nanoseconds` reject numbers in another unit.
+    `day_first` and `month_first` also read `01/02/2024`, and `spreadsheet` day numbers such as
+    `45322.5`. A `strptime` pattern such as `'%d/%m/%Y %H.%M'` reads only that. `none` is for a log
+    without times. A time without an offset is in the pipeline's `timezone`."""
     item_separator: str | None = Field(None, min_length=1)
+    """What stands between several items in one cell, such as `' '` or `','`. Brackets, quotes and a
+    count such as `2×` are removed. `none` says that each cell is one id."""
     filter: str | None = None
-    # A condition like `filter`. Unset, an event with a negative value is a dislike.
+    """A Spark SQL condition on the log's columns, which keeps the rows for which it is true. Mapped
+    columns also go by their role. Unset, placeholder ids such as `NULL` and quantities of 0 are
+    left out, unless the user, the item and the time are all named. `true` keeps every row."""
     dislikes: str | None = None
-    # The roles whose ids lose a final ".0", which pandas adds to a column that has gaps.
+    """A condition like `filter` that marks dislikes, such as `rating <= 2`. Unset, they are the
+    events with a negative value; the zeros of a value that is always 0 or 1 are recognised as
+    `filter` is. `false` turns both off. Types and statuses that are dislikes stay so."""
     whole_ids: tuple[Literal["user", "item"], ...] | None = None
+    """The roles whose ids lose a final `.0`, which pandas adds to a column that has gaps, so that
+    `17850.0` is `17850`. Unset, this is recognised as `filter` is. `[]` turns it off."""
     type_weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)
+    """How much each event type counts for the models, such as `{view: 1, cart: 3, purchase: 5}`.
+    Without it, a goal weighs 1 and an interest 0.25. Case does not matter."""
     missing_files: Literal["keep", "drop"] = "keep"
+    """What happens to the rows of a file that is gone. With `keep` they go on counting, and each
+    run warns. With `drop` they are left out, and can be restored for one day."""
     changed_files: Literal["auto", "keep", "replace"] = "auto"
+    """What happens to the rows that an overwritten file no longer holds. With `auto` they go on
+    counting, and each run warns. `keep` does the same without a warning. With `replace` they are
+    left out, and can be restored for 30 days."""
 
     @property
     def has_times(self) -> bool:
         """False for a log without a time column, whose events all get the same time."""
-        return self.time_format != "none"
+        return self.time_format != NONE
 
     @model_validator(mode="after")
     def _has_a_time_column_only_with_times(self) -> Self:
@@ -240,43 +290,49 @@ class SourceSettings(Origin):
     @field_validator("time_format")
     @classmethod
     def _is_a_time_format(cls, text: str | None) -> str | None:
-        names = get_args(NamedTimeFormat)
-        if text is None or text in names:
+        if text is None or text in NAMED_TIME_FORMATS:
             return text
         with contextlib.suppress(ValueError, re.error):
             example = dt.datetime(2001, 2, 3, tzinfo=dt.UTC)
             if dt.datetime.strptime(example.strftime(text), text).date() == example.date():
                 return text
-        raise ValueError(f"write {', '.join(names)}, or a pattern such as '%d/%m/%Y %H:%M'")
-
-    @field_validator("type_weights")
-    @classmethod
-    def _each_type_has_one_weight(cls, weights: dict[str, float]) -> dict[str, float]:
-        names = [name.lower() for name in weights]
-        if twice := [name for name in names if names.count(name) > 1]:
-            raise ValueError(f"{twice[0]} is there twice, since the case of a type does not matter")
-        return weights
+        names = ", ".join(NAMED_TIME_FORMATS)
+        raise ValueError(f"write {names}, or a pattern such as '%d/%m/%Y %H:%M'")
 
     @field_validator("type_weights", mode="before")
     @classmethod
-    def _types_are_text(cls, weights: Any) -> Any:
-        if isinstance(weights, dict):
-            return {str(name): weight for name, weight in weights.items()}
-        return weights
+    def _types_are_distinct_texts(cls, weights: Any) -> Any:
+        if not isinstance(weights, dict):
+            return weights
+        names = [str(name).lower() for name in weights]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"{twice[0]} is there twice, since the case of a type does not matter")
+        return {str(name): weight for name, weight in weights.items()}
 
 
 class ItemColumns(Settings):
-    """Each role's column. An unset role is recognised, and `none` says that no column has it."""
+    """The items file's column for each role. An unset role is recognised, and `none` leaves it
+    empty. Rules and shelves can name any other column too."""
 
     item: str | None = None
+    """The item's id. Unset, it is the column that holds the log's items."""
     title: str | None = None
+    """The item's title. It goes before a title in the log."""
     category: str | None = None
+    """The item's category. A cell may hold several, as in `Wine, Gifts`."""
     lat: str | None = None
+    """A place's latitude, in degrees. Set it together with `lon`."""
     lon: str | None = None
+    """A place's longitude, in degrees."""
     region: str | None = None
+    """A place's region, such as its city. It is never recognised, since it restricts the lists."""
     available: str | None = None
-    # Columns that say whether an item is published, or is a draft, archived or the like.
+    """The stock: a count, or words such as `yes` and `out of stock`. An item is recommended only if
+    it is in stock, or the cell is empty."""
     status: str | tuple[str, ...] | None = None
+    """One or several columns that say whether an item is published, with words such as `active`,
+    `draft` or `archived`. Under a name such as `discontinued`, a yes takes the item off sale, and
+    under one such as `deleted_at`, a date does."""
 
     @model_validator(mode="after")
     def _coordinates_are_a_pair(self) -> Self:
@@ -286,24 +342,43 @@ class ItemColumns(Settings):
 
 
 class ItemsSettings(Origin):
+    """The items file or table, which gives titles, categories, stock and coordinates. A path is
+    usually enough, also for the product exports of Shopify and WooCommerce. Of a folder of dated
+    files, only those of the newest date up to the run's are read."""
+
     columns: ItemColumns = ItemColumns()
+    """Which column holds the id, the title and the other roles."""
     whole_ids: tuple[Literal["item"], ...] = ()
-    # Whether items that the file lacks stay off the lists. Unset, they do if it tells availability.
+    """`[item]` reads the id `17850.0` as `17850`. That also happens unasked if the file's ids are
+    written so and the log's are not."""
     only_listed: bool | None = None
+    """Whether items that the file lacks stay off the lists. Unset, they do if the file has a stock
+    or a status column."""
 
 
 class CheckSettings(Settings):
     """One expectation, as Great Expectations writes it in a suite."""
 
     type: str
+    """The expectation's name, such as `expect_column_values_to_be_between`."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Its arguments, such as `{column: value, min_value: 1}`. The columns are `user`, `item`,
+    `time`, `value`, `type`, `dislike`, `title` and `basket`."""
     severity: Literal["critical", "warning"] = "critical"
+    """If it fails, `critical` stops the run, and `warning` is only reported."""
 
 
 class ValidationSettings(Settings):
+    """How faulty the log may be. A run that fails validation stops with exit status 2, and
+    publishes nothing."""
+
     max_rejected: float = Field(0.05, ge=0, le=1)
-    # The share of events whose item the items file may lack. Unset, any share only warns.
+    """The share of rows that may be rejected: of the whole log, of each of its files, and of the
+    items file."""
     max_unknown_items: float | None = Field(None, ge=0, le=1)
+    """The share of events whose item the items file may lack. Unset, any share only warns."""
     checks: tuple[CheckSettings, ...] = ()
-    # Names or patterns of files that may be ruined without stopping the run.
+    """Your own expectations about the events, which Great Expectations checks."""
     accept: tuple[str, ...] = ()
+    """Names or patterns of files, or days such as `2024-01-31`, that may fail validation without
+    stopping the run. For a table, `undated` stands for the rows without a usable time."""

@@ -1,4 +1,4 @@
-"""What the reader of each format provides, and what the readers of text files share."""
+"""`Reader`, which each format implements, and `Rows`, the block of rows that it yields."""
 
 import io
 import json
@@ -21,117 +21,128 @@ from evenhand.ingest.settings import Dialect
 BLOCK_CHARACTERS = 8 << 20
 SAMPLE_CHARACTERS = 32 << 10
 SPAN_BYTES = 64 << 20
+# A span may start only where so many lines in a row look right by themselves.
 LINES_TO_JUDGE_A_CUT = 20
 UNEVEN_ARRAYS = "the record's arrays are of different lengths"
 
-# A stretch of a file that can be read by itself: bytes of text, or row groups of Parquet.
+# A part of a file that one Spark task can read: a range of bytes, or of Parquet's row groups.
 Span = tuple[int, int]
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Every row of a block, also the malformed: those have a `problem` and null columns."""
+    """A block of rows, with the malformed ones among them.
+
+    A *record* is what the file stores: a line of CSV, or an object of JSON. It makes one row, or
+    one for each id in its array of ids.
+    """
 
     columns: dict[str, pa.Array]
+    # Why each row is malformed, or null. A malformed row's columns are null.
     problem: pa.Array
-    # The rows under a mask, as the file has them.
+    # Takes a mask, and returns the text of those rows, for the file of rejected rows.
     content: Callable[[pa.Array], pa.Array]
-    # Each row's record within the block, in formats where an array makes several rows of one.
+    # Each row's record within the block. None if every record makes one row.
     records: np.ndarray | None = None
-    # What a text file must hold to give the rows under a mask, where `content` is not enough.
+    # Takes a mask, and returns the text that a file needs to give those rows again. None if that
+    # is their `content`.
     originals: Callable[[pa.Array], pa.Array] | None = None
-    # For columns of text, the cells that the file itself marks as numbers.
+    # For columns of text, marks the cells that the file itself types as numbers.
     typed_numbers: dict[str, pa.Array] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.problem)
 
     def numbers(self, name: str, decimal: str | None) -> pa.Array:
-        """A column as numbers. `decimal` is the mark in text, and leaves typed numbers alone."""
+        """Returns a column as numbers. The mark `decimal` applies only to untyped text."""
         numbers = as_numbers(self.columns[name], decimal)
         if name not in self.typed_numbers:
             return numbers
         return pc.if_else(self.typed_numbers[name], as_numbers(self.columns[name], "."), numbers)
 
-    def split(self, name: str, separator: str) -> "Rows":
-        """A row for each of the ids in a cell of that column, such as `A, 2× B` or `['A']`."""
-        text = pc.utf8_trim(as_text(self.columns[name]).fill_null(""), f"[] {separator}")
+    def content_where(self, mask: pa.Array) -> pa.Array:
+        """Returns the text of the rows under the mask, and null for the others."""
+        nulls = pa.nulls(len(self), pa.string())
+        return pc.replace_with_mask(nulls, mask, self.content(mask)) if mask.true_count else nulls
+
+    def exploded(self, column: str, separator: str) -> "Rows":
+        """Returns a row for each id in a cell of that column, such as `A, 2× B` or `['A']`."""
+        text = pc.utf8_trim(as_text(self.columns[column]).fill_null(""), f"[] {separator}")
         lists = pc.split_pattern(text, separator)
         parents = np.asarray(pc.list_parent_indices(lists))
         ids = pc.replace_substring_regex(pc.utf8_trim(lists.flatten(), "'\" "), r"^\d+ ?× ?", "")
 
-        def among_parents(where: pa.Array) -> pa.Array:
-            return pa.array(np.bincount(parents, np.asarray(where)) > 0)
+        def parents_of(mask: pa.Array) -> pa.Array:
+            return pa.array(np.bincount(parents, np.asarray(mask)) > 0)
 
         return Rows(
-            {own: cells.take(parents) for own, cells in self.columns.items()} | {name: ids},
+            {name: cells.take(parents) for name, cells in self.columns.items()} | {column: ids},
             self.problem.take(parents),
-            lambda where: self.content_where(among_parents(where)).take(parents).filter(where),
-            parents if self.records is None else self.records[parents],
-            lambda where: (self.originals or self.content)(among_parents(where)),
-            {own: marks.take(parents) for own, marks in self.typed_numbers.items()},
-        )
-
-    def content_where(self, where: pa.Array) -> pa.Array:
-        """The text of the rows under the mask, and null for the others."""
-        absent = pa.nulls(len(self), pa.string())
-        return (
-            pc.replace_with_mask(absent, where, self.content(where)) if where.true_count else absent
+            content=lambda mask: self.content_where(parents_of(mask)).take(parents).filter(mask),
+            records=parents if self.records is None else self.records[parents],
+            originals=lambda mask: (self.originals or self.content)(parents_of(mask)),
+            typed_numbers={name: marks.take(parents) for name, marks in self.typed_numbers.items()},
         )
 
 
-def cells_as_json(cells: dict[str, pa.Array], where: pa.Array) -> pa.Array:
-    """The content of rows that have no text of their own in the file."""
-    rows = pa.table({name: as_text(column.filter(where)) for name, column in cells.items()})
+def cells_as_json(columns: dict[str, pa.Array], mask: pa.Array) -> pa.Array:
+    """Returns the rows under the mask as JSON, for rows that have no text of their own."""
+    rows = pa.table({name: as_text(cells.filter(mask)) for name, cells in columns.items()})
     return pa.array([json.dumps(row, ensure_ascii=False) for row in rows.to_pylist()], pa.string())
 
 
 class Reader(ABC):
+    """Reads one file of one format. To add a format, subclass this and see `tabular_file.py`."""
+
     header: list[str]
-    decimal: str | None = None
     # Whether a row may have columns that `header` lacks, and the reverse.
     is_schemaless = False
 
+    def __init__(self, file: File, dialect: Dialect) -> None:
+        self.file, self.dialect = file, dialect
+
+    @cached_property
+    def decimal(self) -> str | None:
+        """The decimal mark of the numbers that are written as text, as `as_numbers` takes it."""
+        return self.dialect.decimal or "."
+
     def spans(self) -> Sequence[Span | None]:
-        """The stretches that can be read apart. None stands for the whole file."""
+        """Returns the parts that can be read separately. None stands for the whole file."""
         return [None]
 
     @abstractmethod
     def read(self, columns: Sequence[str], span: Span | None, sample: bool) -> Iterator[Rows]:
-        """The span or the whole file, in blocks, which are small for a `sample`."""
+        """Yields these columns of the span, in blocks, which are small for a `sample`."""
 
 
 class TextReader(Reader):
+    """The base of the text formats. It decompresses and decodes, and cuts spans between lines."""
+
     # What the file has before, between and after its records.
     opening, between, closing = "", "\n", "\n"
 
     def __init__(self, file: File, dialect: Dialect) -> None:
-        self.file = file
+        super().__init__(file, dialect)
         self.encoding = dialect.encoding or "utf-8"
-        self.decimal = dialect.decimal or file.decimal
-
-    @cached_property
-    def head(self) -> list[str]:
-        return list(next(self.lines(None, True), pa.array([])).to_pylist())
 
     def can_start_at(self, lines: list[str]) -> bool:
         """Whether a reader that knows nothing of the lines before these would read them right."""
         return True
 
     def spans(self) -> list[Span]:
-        with self.file.stored.file_system.open_input_file(self.file.stored.path) as source:
-            size = source.size()
+        with self.file.stored.file_system.open_input_file(self.file.stored.path) as stored:
+            size = stored.size()
             can_cut = not self.file.compression and "\n".encode(self.encoding) == b"\n"
             offsets = range(SPAN_BYTES, size, SPAN_BYTES) if can_cut else ()
-            cuts = {self._cut_after(source, offset) for offset in offsets}
+            cuts = {self._first_cut_after(stored, offset) for offset in offsets}
         return list(pairwise([0, *sorted(cut for cut in cuts if cut), size]))
 
     def blocks(self, span: Span | None, sample: bool) -> Iterator[str]:
-        """The text, in blocks that end with a line unless that is overlong."""
+        """Yields the text in blocks. Each ends with a whole line, unless that line is overlong."""
         encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
-        with self.file.stored.file_system.open_input_file(self.file.stored.path) as source:
-            start, end = span or (0, source.size())
-            stream = source.get_stream(start, end - start)
+        with self.file.stored.file_system.open_input_file(self.file.stored.path) as stored:
+            start, end = span or (0, stored.size())
+            stream = stored.get_stream(start, end - start)
             if self.file.compression and end:
                 stream = pa.CompressedInputStream(stream, self.file.compression)
             text = io.TextIOWrapper(stream, encoding)
@@ -142,6 +153,7 @@ class TextReader(Reader):
                 size = 8 * SAMPLE_CHARACTERS if sample else size
 
     def lines(self, span: Span | None, sample: bool) -> Iterator[pa.Array]:
+        """Yields the lines of each block."""
         for block in self.blocks(span, sample):
             lines = pc.split_pattern(pa.array([block.removesuffix("\n")]), "\n").values
             if pc.max(pc.binary_length(lines)).as_py() > limits.MAX_LINE_BYTES:
@@ -151,12 +163,13 @@ class TextReader(Reader):
                 )
             yield lines
 
-    def _cut_after(self, source: pa.NativeFile, offset: int) -> int | None:
-        partial, *whole = source.read_at(limits.MAX_LINE_BYTES, offset).split(b"\n")
-        lines = [line.decode(self.encoding, "replace").rstrip("\r") for line in whole[:-1]]
-        offset += len(partial) + 1
+    def _first_cut_after(self, stored: pa.NativeFile, offset: int) -> int | None:
+        """Returns the offset of the next line at which a span can start, if one is near."""
+        partial_line, *raw_lines = stored.read_at(limits.MAX_LINE_BYTES, offset).split(b"\n")
+        lines = [line.decode(self.encoding, "replace").rstrip("\r") for line in raw_lines[:-1]]
+        offset += len(partial_line) + 1
         for number in range(len(lines) - LINES_TO_JUDGE_A_CUT):
             if self.can_start_at(lines[number : number + LINES_TO_JUDGE_A_CUT]):
                 return offset
-            offset += len(whole[number]) + 1
+            offset += len(raw_lines[number]) + 1
         return None

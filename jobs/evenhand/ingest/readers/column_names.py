@@ -1,6 +1,7 @@
-"""Recognises columns by their names."""
+"""Compares the names of columns, and knows the usual names for each role, such as the user's.
 
-from __future__ import annotations
+The checks of a pipeline file import this module, so it imports no heavy library.
+"""
 
 import re
 import unicodedata
@@ -8,10 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from evenhand.errors import InputError, shortened
+from evenhand.errors import shortened
 
 
-def _ids(*nouns: str) -> tuple[str, ...]:
+def _id_names(*nouns: str) -> tuple[str, ...]:
     return tuple(noun + end for end in ("id", "no", "number", "key", "code", "") for noun in nouns)
 
 
@@ -22,23 +23,23 @@ _QUANTITIES = (
     *(a + b for a in ("quantity", "qty", "units") for b in ("ordered", "purchased", "sold")),
     *("units", "menge", "anzahl", "aantal", "cantidad", "quantité", "quantità", "quantidade"),
 )
-# For each role, groups of names. The first group with a match decides.
+# For each role, groups of normalised names. The first group that a file has a column of decides.
 ROLE_NAMES: dict[str, tuple[tuple[str, ...], ...]] = {
     "user": (
         ("userid", "user"),
-        _ids("user", "customer", "cust", "visitor", "member", "client", "account", "reviewer"),
+        _id_names("user", "customer", "cust", "visitor", "member", "client", "account", "reviewer"),
         ("uid", "username", "sessionid", "session"),
-        _ids("household", "shopper", "buyer", "subscriber", "listener", "viewer", "reader"),
-        _ids("player", "person", "profile", "student", "learner"),
+        _id_names("household", "shopper", "buyer", "subscriber", "listener", "viewer", "reader"),
+        _id_names("player", "person", "profile", "student", "learner"),
         ("email", "emailaddress", "customeremail", "billingemail", "useremail"),
         ("userpseudoid", "distinctid", "anonymousid", "deviceid"),
     ),
     "item": (
         ("itemid", "item"),
-        (*_ids(*_ITEM_NOUNS, *MEDIA_NOUNS), "stockcode", "sku", "asin", "isbn"),
+        (*_id_names(*_ITEM_NOUNS, *MEDIA_NOUNS), "stockcode", "sku", "asin", "isbn"),
         ("iid", "lineitemsku", "itemproductid", "itemsku", "productsku", "variantsku"),
         ("itemids", "productids", "skus", "items", "products", "skuid", "upc", "ean", "gtin"),
-        _ids("artist", "album", "anime", "recipe", "course", "episode", "restaurant"),
+        _id_names("artist", "album", "anime", "recipe", "course", "episode", "restaurant"),
     ),
     "time": (
         ("timestamp", "datetime", "eventtime", "eventtimestamp", "ts"),
@@ -72,8 +73,8 @@ ROLE_NAMES: dict[str, tuple[tuple[str, ...], ...]] = {
         ),
     ),
     "basket": (
-        (*_ids("basket", "order", "invoice", "receipt", "transaction"), "order#"),
-        _ids("cart", "checkout"),
+        (*_id_names("basket", "order", "invoice", "receipt", "transaction"), "order#"),
+        _id_names("cart", "checkout"),
     ),
     "category": (
         ("category", "genres", "genre", "categories", "kind"),
@@ -81,15 +82,18 @@ ROLE_NAMES: dict[str, tuple[tuple[str, ...], ...]] = {
     ),
     "lat": (("lat", "latitude"),),
     "lon": (("lon", "lng", "long", "longitude"),),
-    "region": (("region", "city"),),
-    "available": (("available", "isavailable", "instock", "availability"),),
+    # These are not recognised by these names. They only help to tell a header from a title line.
+    "other": (("region", "city", "available", "isavailable", "instock", "availability"),),
 }
+KNOWN_NAMES = {name for groups in ROLE_NAMES.values() for group in groups for name in group}
+# In an items file, commas separate the values in a column with such a name. In other columns, the
+# cells have to show that.
+LIST_COLUMN_NAME = r"(?i)categor|genre|tag(s|$)|keyword|label|collection"
 # RecBole, Neo4j and others write each column's type into the header.
 _TYPE_IN_NAME = r":\s*(token|float|double|int|integer|long|str|string|date|datetime)(_seq|32|64)?$"
 _TIME_ENDING = r"((?i:time|date|stamp|[_ ]at)|[a-z]At)(:\w+)?$"
 # A number, a date, a long code or an e-mail address.
 _LOOKS_LIKE_DATA = re.compile(r"^\W*\d|\d{3}|\w@\w")
-KNOWN_NAMES = {name for groups in ROLE_NAMES.values() for group in groups for name in group}
 
 
 @dataclass(frozen=True)
@@ -97,10 +101,10 @@ class ExpectedColumns:
     """The columns that have a role, as far as they are known before a file is opened."""
 
     names: Sequence[str] = ()
-    # Those that hold ids. An array in one of them makes a row for each element.
+    # Those that hold ids, the item's first. An array in one of them makes a row for each element.
     ids: Sequence[str] = ()
-    # What stands between the items in one cell of the first of `ids`, if it holds several.
-    separator: str | None = None
+    # What stands between the ids in one cell of the item's column, if it holds several.
+    item_separator: str | None = None
 
     def has(self, name: str) -> bool:
         return normalised_name(name) in map(normalised_name, self.names)
@@ -111,34 +115,42 @@ class ExpectedColumns:
 
 @lru_cache(maxsize=4096)
 def normalised_name(name: str) -> str:
-    """Normalises a name: `Customer ID`, `CustomerID` and `customer_id:token` become equal."""
+    """Makes `Customer ID`, `CustomerID` and `customer_id:token` all `customerid`."""
     folded = re.sub(_TYPE_IN_NAME, "", unicodedata.normalize("NFKC", name).casefold())
     return re.sub(r"[\s_.\-\ufeff]+", "", folded)
 
 
-def find_column(header: Sequence[str], name: str, file: str) -> str | None:
-    matches = [own for own in header if own == name] or [
-        own for own in header if normalised_name(own) == normalised_name(name)
-    ]
-    if len(matches) > 1:
-        raise InputError(f"{file} has {len(matches)} columns called {name}; rename all but one.")
-    return matches[0] if matches else None
-
-
 def columns_named_like(header: Sequence[str], role: str) -> list[str]:
-    """The columns that could play `role`. More than one means that the names do not decide."""
+    """Returns the columns whose names fit `role` best. If several do, the names do not decide."""
     groups = (
         [name for name in header if spelling(name) in group]
-        for spelling in (_without_remark, _innermost, _within_parent)
+        for spelling in (_without_remark, _innermost_field, _field_with_parent)
         for group in ROLE_NAMES[role]
     )
-    matches = next(filter(None, groups), [])
-    if role == "time" and all(normalised_name(name) in ("date", "day", "dt") for name in matches):
+    fitting = next(filter(None, groups), [])
+    if role == "time" and all(normalised_name(name) in ("date", "day", "dt") for name in fitting):
         # Beside a bare date, a column such as `viewed_at` may be the more exact.
-        alike = (name for name in header if re.search(_TIME_ENDING, name))
-        return list(dict.fromkeys([*matches, *alike]))
+        timestamps = (name for name in header if re.search(_TIME_ENDING, name))
+        return list(dict.fromkeys([*fitting, *timestamps]))
     # Beside `product_id`, `product` is a title.
-    return [name for name in matches if normalised_name(name).endswith("id")] or matches
+    return [name for name in fitting if normalised_name(name).endswith("id")] or fitting
+
+
+def _without_remark(name: str) -> str:
+    """Normalises a name without its remark in brackets, as in `Email (Billing)` or `Product(s)`."""
+    return normalised_name(re.sub(r"\(.*\)$", "", name))
+
+
+def _innermost_field(name: str) -> str:
+    """Returns the last part of a name such as `items.item_id`, unless it is as vague as `type`."""
+    inner = normalised_name(name.rpartition(".")[2])
+    return "" if inner in ("type", "value", "count", "name", "action") else inner
+
+
+def _field_with_parent(name: str) -> str:
+    """Joins a nested field to its parent's name, so `order.products.id` is a `productid`."""
+    *outer, inner = name.split(".")
+    return normalised_name(outer[-1]).removesuffix("s") + normalised_name(inner) if outer else ""
 
 
 def is_quantity(name: str | None) -> bool:
@@ -146,26 +158,14 @@ def is_quantity(name: str | None) -> bool:
 
 
 def names_in_sql(condition: str | None) -> set[str]:
-    """Returns every word of an SQL condition that could be a column's name, in its `loose` form."""
+    """Returns every word of an SQL condition that could be a column's name, normalised."""
     words = re.findall(r"`([^`]+)`|([\w.]+)", condition or "")
-    return {normalised_name(quoted or plain) for quoted, plain in words}
+    return {normalised_name(quoted or bare) for quoted, bare in words}
 
 
-def _without_remark(name: str) -> str:
-    """A loose name without a remark in brackets, as in `Email (Billing)` or `Product(s)`."""
-    return normalised_name(re.sub(r"\(.*\)$", "", name))
-
-
-def _innermost(name: str) -> str:
-    """The last part of a name such as `items.item_id`, unless it is as vague as `type`."""
-    inner = normalised_name(name.rpartition(".")[2])
-    return "" if inner in ("type", "value", "count", "name", "action") else inner
-
-
-def _within_parent(name: str) -> str:
-    """Joins a nested field to its parent's name, so `order.products.id` is a `productid`."""
-    *outer, inner = name.split(".")
-    return normalised_name(outer[-1]).removesuffix("s") + normalised_name(inner) if outer else ""
+def attribute_column(name: str) -> str:
+    """Returns the name under which a column of the items file is kept as text, beside the roles."""
+    return f"attribute:{name.strip().casefold()}"
 
 
 def looks_like_data(header: Sequence[str]) -> bool:
@@ -179,21 +179,11 @@ def describe_header(header: Sequence[str]) -> str:
 
     In a file without a header the "names" are a customer's row, which no message may quote.
     """
-    names = [name for name in header if name]
-    plain_names = [name for name in names if not _LOOKS_LIKE_DATA.search(name)]
     if looks_like_data(header):
         return (
             f"its first row has {len(header):,} cells, and looks like data (if it is no header, "
             "name the columns in `header`)"
         )
-    listed = ", ".join(shortened(name, 40) for name in plain_names[:30])
-    return f"its columns are {listed}" + (", …" if len(plain_names[:30]) < len(names) else "")
-
-
-# Commas separate values in a column with such a name. In others, the cells have to show it.
-LIST_COLUMN_NAME = r"(?i)categor|genre|tag(s|$)|keyword|label|collection"
-
-
-def attribute_column(name: str) -> str:
-    """Where `Catalogue.items` keeps a column of the items file, as text, under its own header."""
-    return f"attribute:{name.strip().casefold()}"
+    names = [name for name in header if name]
+    shown = [shortened(name, 40) for name in names if not _LOOKS_LIKE_DATA.search(name)][:30]
+    return f"its columns are {', '.join(shown)}" + (", …" if len(shown) < len(names) else "")

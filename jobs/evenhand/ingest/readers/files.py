@@ -1,4 +1,4 @@
-"""Which files a path names, and what their names say."""
+"""Lists the files that a path stands for, and reads dates and formats from their names."""
 
 import datetime as dt
 import fnmatch
@@ -26,31 +26,33 @@ FORMATS: dict[str, Format] = {
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
 }
-# A published data set's folder holds other tables too. These are its log and its items file.
-DATA_SETS = {"ratings.csv": "movies.csv", "ratings.dat": "movies.dat", "u.data": "u.item"}
+# The log of each MovieLens release, and the items file beside it. Its other files are no logs.
+MOVIELENS_FILES = {"ratings.csv": "movies.csv", "ratings.dat": "movies.dat", "u.data": "u.item"}
 NETFLIX_LOG = r"(mv|combined_data)_\d+\.txt"
 NEVER_DATA = r"readme.*|licen[cs]e.*|_.*|.*\.(md|ya?ml|crc|md5|sha\d*|tmp|part|partial|bak)"
 
 
 @dataclass(frozen=True)
 class File:
-    """A file to read. `path` is where the user put it, and `stored` is where its bytes are."""
+    """A file to read, or some rows of a table that are read like one."""
 
+    # Where the user put the file. Messages name it, and its ending tells the format.
     path: str
+    # Where its bytes are: the same place, or the archive's copy.
     stored: Location
-    # For an excerpt: what the whole file showed, since the rows that are left may not.
+    # For an excerpt in the archive: what the whole file showed, since the remaining rows may not.
     format: Format | None = None
     decimal: str | None = None
-    # For a table: some of its rows, which stand in for a file's bytes.
+    # For a table: its rows, in place of the bytes.
     rows: pa.Table | None = field(default=None, compare=False)
-
-    @staticmethod
-    def from_rows(table: str, rows: pa.Table | None) -> "File":
-        return File(table, Location(table), rows=rows)
 
     @staticmethod
     def at(location: Location) -> "File":
         return File(location.address, location)
+
+    @staticmethod
+    def from_rows(table_name: str, rows: pa.Table | None) -> "File":
+        return File(table_name, Location(table_name), rows=rows)
 
     @property
     def compression(self) -> str | None:
@@ -59,9 +61,11 @@ class File:
 
 @dataclass(frozen=True)
 class Listing:
-    """The files that a path names. `stamps` has a text for each, which changes when it does."""
+    """The files that a path stands for, in the order of their paths."""
 
+    # For each file, a text that changes whenever the file does.
     stamps: dict[str, str]
+    # Files of unknown format beside files of a known one. The run warns about them.
     skipped: list[str]
     sizes: dict[str, int]
 
@@ -73,111 +77,37 @@ class Listing:
         return [File.at(Location(path)) for path in self.stamps]
 
 
-def plain_name(path: str) -> str:
-    """A file's name in lower case, without endings of rotation or compression, as in `.2.gz`."""
-    return re.sub(r"([.-][\d-]+)?(\.gz|\.bz2|\.zst)?$", "", posixpath.basename(path).lower())
-
-
-def uncompressed_path(path: str) -> str:
-    """The path that a compressed file had before it was compressed."""
-    stem, ending = posixpath.splitext(path)
-    return stem if ending.lower() in COMPRESSIONS else path
-
-
-def format_by_name(path: str) -> Format | None:
-    name = plain_name(path)
-    if re.fullmatch(r"u\.data|u[1-5ab]\.(base|test)|ratings\.dat", name):
-        return "movielens"
-    return FORMATS.get(posixpath.splitext(name)[1])
-
-
-def partition_values(path: str) -> dict[str, str | None]:
-    """The columns that folders such as `date=2024-01-31/` add to the files in them."""
-    pairs = re.findall(r"/([^/=]+)=([^/]*)(?=/)", path)
-    return {key: None if "HIVE_DEFAULT" in value else unquote(value) for key, value in pairs}
-
-
-def day_in_name(path: str) -> dt.date | None:
-    """The last date in the file's name, or in folders such as `date=2024-01-31` or `2024/01/31`.
-
-    A folder such as `shop-2024-01-31` tells when somebody made it, and not what its files hold.
-    """
-    *folders, name = (re.sub(r"^\w+=", "", part) for part in path.split("/")[-5:])
-    tail = "/".join([*(part if re.fullmatch(r"[\d_-]+", part) else "" for part in folders), name])
-    dates = re.findall(r"(?<!\d)((?:19|20)\d\d)([-_/]?)(\d\d)\2(\d\d)(?!\d)", tail)
-    try:
-        return dt.date(int(dates[-1][0]), int(dates[-1][2]), int(dates[-1][3])) if dates else None
-    except ValueError:
-        return None
-
-
 def list_files(path: str, leave_out: Sequence[Location] = ()) -> Listing:
-    """The files that a file name, folder, glob or URI stands for, in order of their paths."""
+    """Lists the files that a file name, folder, glob or URI stands for.
+
+    A folder is read with its subfolders, except hidden files, scratch folders such as `_temporary`
+    and the places in `leave_out`.
+
+    Raises:
+        InputError: If the path cannot be listed, or lies in a Delta, Iceberg or Hudi table.
+    """
     try:
         base, pattern = Location.of(path), list[str]()
         # Brackets in a name that exists are part of the name.
         while re.search(r"[*?\[]", base.address) and not base.exists():
             base, pattern = base.parent, [base.name, *pattern]
-        for folder in _folders_above(base):
-            _refuse_a_table(folder)
-        found = {
-            location.address: (info, is_named)
-            for location, info, is_named in _walk(base, _info(base), pattern, set(leave_out))
-        }
-        named = [name for name, (_, is_named) in found.items() if is_named]
-        chosen, skipped = _logs_among(sorted(found.keys() - named))
-        stamps = {name: _stamp(name, found[name][0]) for name in sorted(named + chosen)}
+        for folder in _possible_table_roots(base):
+            _refuse_table(folder)
+        base_info = base.file_system.get_file_info(base.path)
+        matches = list(_walk(base, base_info, pattern, set(leave_out)))
+        infos = {address: info for address, info, _ in matches}
+        named = {address for address, _, is_named in matches if is_named}
+        logs, skipped = _logs_and_skipped(sorted(infos.keys() - named))
+        stamps = {address: _stamp(address, infos[address]) for address in sorted([*named, *logs])}
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot list {path}: {error_reason(error)}.") from None
-    return Listing(stamps, skipped, {name: found[name][0].size for name in stamps})
-
-
-def table_format_at(path: str) -> TableFormat | None:
-    """The format of the table in that folder, if it holds one."""
-    folder = Location.of(path)
-    # What cannot be listed is reported by whoever reads it.
-    with suppress(OSError, ValueError):
-        if (folder / "_delta_log").exists():
-            return "delta"
-        named = [folder] if path.endswith(".json") else (folder / "metadata").children()
-        if any(re.search(r"\.metadata\.json(\.gz)?$", file.name) for file in named):
-            return "iceberg"
-    return None
-
-
-def _refuse_a_table(folder: Location) -> None:
-    """Raises if the folder is a table, whose files also hold deleted and replaced rows."""
-    if kind := table_format_at(folder.address):
-        raise InputError(
-            f"{folder} is a table of {kind.title()}, whose files also hold deleted rows: give "
-            f"that folder as the path, with format: {kind}."
-        )
-    with suppress(OSError):
-        if (folder / ".hoodie").exists():
-            raise InputError(
-                f"{folder} is a table of Hudi, whose files also hold deleted rows: give its name "
-                "in a catalogue as `table`, or export it as plain Parquet."
-            )
-
-
-def _folders_above(place: Location) -> Iterator[Location]:
-    """The folders that would be a table's own, if `place` were among its data files."""
-    while place.parent.name and not place.parent.address.endswith(":"):
-        may_lie_in_one = place.name == "data" or re.search(r"=|\.parquet$", place.name)
-        if not may_lie_in_one:
-            return
-        place = place.parent
-        yield place
+    return Listing(stamps, skipped, {address: infos[address].size for address in stamps})
 
 
 def path_covers(path: str, file: str) -> bool:
-    """Whether `path` would stand for `file`, if that existed."""
+    """Whether `list_files(path)` would include `file`, if that existed."""
     address = Location.of(path).address
     return f"{file}/".startswith(f"{address}/") or fnmatch.fnmatchcase(file, address)
-
-
-def _info(location: Location) -> fs.FileInfo:
-    return location.file_system.get_file_info(location.path)
 
 
 def _walk(
@@ -185,11 +115,14 @@ def _walk(
     info: fs.FileInfo,
     pattern: list[str],
     leave_out: set[Location],
-    named: bool = True,
-) -> Iterator[tuple[Location, fs.FileInfo, bool]]:
-    """Files, and whether the user picked each by its name or only by its folder."""
+    is_named: bool = True,
+) -> Iterator[tuple[str, fs.FileInfo, bool]]:
+    """Yields each file under `place` that fits the parts of a glob in `pattern`.
+
+    With its address and its info comes whether the user picked it by name, and not by its folder.
+    """
     if info.type == fs.FileType.File and not pattern:
-        yield place, info, named
+        yield place.address, info, is_named
     if info.type != fs.FileType.Directory:
         return
     wanted, rest = (pattern[0], pattern[1:]) if pattern else ("*", [])
@@ -199,18 +132,18 @@ def _walk(
     for child in place.file_system.get_file_info(fs.FileSelector(place.path)):
         name = child.base_name
         if name in ("_delta_log", "metadata", ".hoodie"):
-            _refuse_a_table(place)
+            _refuse_table(place)
         is_scratch = name.startswith("_") and "=" not in name and not child.is_file
         if is_scratch or name.startswith((".", "~$")) or (inner := place / name) in leave_out:
             continue
         if fnmatch.fnmatchcase(name.lower(), wanted.lower()):
-            yield from _walk(inner, child, rest, leave_out, named=wanted != "*")
+            yield from _walk(inner, child, rest, leave_out, is_named=wanted != "*")
 
 
-def _logs_among(paths: list[str]) -> tuple[list[str], list[str]]:
-    """The logs in a folder, and the other files that the user should hear were skipped."""
+def _logs_and_skipped(paths: list[str]) -> tuple[list[str], list[str]]:
+    """Returns the logs among a folder's files, and the skipped files that deserve a warning."""
     names = {path: plain_name(path) for path in paths}
-    for log, items in DATA_SETS.items():
+    for log, items in MOVIELENS_FILES.items():
         if {log, items} <= set(names.values()):
             return [path for path in paths if names[path] == log], []
     if netflix := [path for path in paths if re.fullmatch(NETFLIX_LOG, names[path])]:
@@ -224,6 +157,82 @@ def _logs_among(paths: list[str]) -> tuple[list[str], list[str]]:
 
 
 def _stamp(path: str, info: fs.FileInfo) -> str:
-    # A copy can keep the size and the time of last writing, but not a disk's time of last change.
-    changed = os.stat(path).st_ctime_ns if Location(path).is_local else 0  # noqa: PTH116
-    return f"{info.size}-{info.mtime_ns}-{changed}"
+    # Copying a file over another can keep its size and its mtime, but not its ctime.
+    ctime = os.stat(path).st_ctime_ns if Location(path).is_local else 0  # noqa: PTH116
+    return f"{info.size}-{info.mtime_ns}-{ctime}"
+
+
+def table_format_at(path: str) -> TableFormat | None:
+    """Returns the format of the table in that folder, if it holds one."""
+    folder = Location.of(path)
+    # What cannot be listed is reported by whoever reads it.
+    with suppress(OSError, ValueError):
+        if (folder / "_delta_log").exists():
+            return "delta"
+        metadata = [folder] if path.endswith(".json") else (folder / "metadata").children()
+        if any(re.search(r"\.metadata\.json(\.gz)?$", file.name) for file in metadata):
+            return "iceberg"
+    return None
+
+
+def _refuse_table(folder: Location) -> None:
+    """Raises if the folder is a table, whose files also hold deleted and replaced rows."""
+    if format_ := table_format_at(folder.address):
+        raise InputError(
+            f"{folder} is a table of {format_.title()}, whose files also hold deleted rows: give "
+            f"that folder as the path, with format: {format_}."
+        )
+    with suppress(OSError):
+        if (folder / ".hoodie").exists():
+            raise InputError(
+                f"{folder} is a table of Hudi, whose files also hold deleted rows: give its name "
+                "in a catalogue as `table`, or export it as plain Parquet."
+            )
+
+
+def _possible_table_roots(place: Location) -> Iterator[Location]:
+    """Yields the folders above `place` that would be a table's, if it were among its data files."""
+    while place.parent.name and not place.parent.address.endswith(":"):
+        if place.name != "data" and not re.search(r"=|\.parquet$", place.name):
+            return
+        place = place.parent
+        yield place
+
+
+def plain_name(path: str) -> str:
+    """Returns a file's name in lower case, without an ending of log rotation such as `.2.gz`."""
+    return re.sub(r"([.-][\d-]+)?(\.gz|\.bz2|\.zst)?$", "", posixpath.basename(path).lower())
+
+
+def uncompressed_path(path: str) -> str:
+    """Returns the path that a compressed file had before it was compressed."""
+    stem, ending = posixpath.splitext(path)
+    return stem if ending.lower() in COMPRESSIONS else path
+
+
+def format_by_name(path: str) -> Format | None:
+    name = plain_name(path)
+    if re.fullmatch(r"u\.data|u[1-5ab]\.(base|test)|ratings\.dat", name):
+        return "movielens"
+    return FORMATS.get(posixpath.splitext(name)[1])
+
+
+def partition_values(path: str) -> dict[str, str | None]:
+    """Returns the columns that Hive-style folders such as `date=2024-01-31/` add to a file."""
+    pairs = re.findall(r"/([^/=]+)=([^/]*)(?=/)", path)
+    return {key: None if "HIVE_DEFAULT" in value else unquote(value) for key, value in pairs}
+
+
+def day_in_name(path: str) -> dt.date | None:
+    """Returns the last date in a file's name, or in folders like `date=2024-01-31` or `2024/01/31`.
+
+    A folder such as `shop-2024-01-31` does not count: it tells when somebody made it, and not what
+    its files hold.
+    """
+    *folders, name = (re.sub(r"^\w+=", "", part) for part in path.split("/")[-5:])
+    tail = "/".join([*(part if re.fullmatch(r"[\d_-]+", part) else "" for part in folders), name])
+    if dates := re.findall(r"(?<!\d)((?:19|20)\d\d)([-_/]?)(\d\d)\2(\d\d)(?!\d)", tail):
+        year, _, month, day = dates[-1]
+        with suppress(ValueError):
+            return dt.date(int(year), int(month), int(day))
+    return None

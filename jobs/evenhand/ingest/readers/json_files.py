@@ -1,6 +1,7 @@
 """JSON Lines, and JSON files that are one array of objects.
 
-An object makes one row, or one for each element of its array of ids.
+Python's `json` module parses each object, and numbers stay text. PyArrow and DuckDB would be
+quicker, but both read the id `1.10` as 1.1, and neither gives back the text of a broken line.
 """
 
 import json
@@ -24,70 +25,92 @@ from evenhand.ingest.settings import Dialect
 
 # In an export of all of a site's events, only a few have items.
 RECORDS_TO_SEARCH_FOR_FIELDS = 1_000
-_NEXT_OBJECT = re.compile(r"[^\s,]")
+_NEXT_TOKEN = re.compile(r"[^\s,]")
 
+# The values of one object, by their dotted names. Each is a text, None or `_Elements`.
 Fields = dict[str, Any]
 
 
+class Number(str):
+    """A JSON number as it was written, so that a long id keeps its digits."""
+
+    __slots__ = ()
+
+
+class _Elements(list[Any]):
+    """One field's value in each element of the array called `array`."""
+
+    def __init__(self, array: str, values: Sequence[Any]) -> None:
+        super().__init__(values)
+        self.array = array
+
+
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=Number, parse_constant=lambda _: None)
+
+
 class JsonLinesReader(TextReader):
-    """Reads an object a line. A nested field, also in an array, is the column `outer.inner`."""
+    """Reads an object a line, which makes one row, or one for each element of its array of ids.
+
+    A nested field, also in an array, is the column `outer.inner`.
+    """
 
     is_schemaless = True
     not_an_object = "the line is not a JSON object"
 
     def __init__(self, file: File, dialect: Dialect, expected: ExpectedColumns) -> None:
         super().__init__(file, dialect)
-        self.decimal, self.expected = dialect.decimal or ".", expected
-        texts = (text for block in self.records(None, True) for text in block.to_pylist())
-        first = list(islice(texts, RECORDS_TO_SEARCH_FOR_FIELDS))
-        keys = dict.fromkeys(key for text in first for key in fields_of(text) or ())
+        self._expected = expected
+        texts = (text for block in self.records(None, sample=True) for text in block.to_pylist())
+        first_texts = list(islice(texts, RECORDS_TO_SEARCH_FOR_FIELDS))
+        names = dict.fromkeys(name for text in first_texts for name in parse_object(text) or ())
         # `"items": null` is no column where other objects have `items.item_id`.
-        parents = {key.rpartition(".")[0] for key in keys}
-        own = [key for key in keys if key not in parents]
-        self.header = list({normalised_name(key): key for key in reversed(own)}.values())[::-1]
-        if file.format and not self.header:
+        parents = {name.rpartition(".")[0] for name in names}
+        leaves = [name for name in names if name not in parents]
+        # Of several spellings of one name, the first stands for all.
+        self.header = list({normalised_name(name): name for name in leaves[::-1]}.values())[::-1]
+        if first_texts and not self.header:
+            if not file.format:
+                raise InputError(
+                    f"{file.path} is not JSON Lines, which has one object on each line, "
+                    "nor a JSON array of objects."
+                )
             # Only broken records are left in this excerpt. Without a column it would seem blank.
-            self.header = ["record"] if first else []
-        if first and not self.header:
-            raise InputError(
-                f"{file.path} is not JSON Lines, which has one object on each line, "
-                "nor a JSON array of objects."
-            )
+            self.header = ["record"]
 
     def records(self, span: Span | None, sample: bool) -> Iterator[pa.Array]:
-        """The text of each object, in blocks."""
+        """Yields the text of each object, in blocks."""
         return (block.filter(matches(block, r"\S")) for block in self.lines(span, sample))
 
     def read(self, columns: Sequence[str], span: Span | None, sample: bool) -> Iterator[Rows]:
-        names = list(dict.fromkeys([*columns, *self.expected.ids]))
-        return (self._rows(texts, names) for texts in self.records(span, sample))
+        names = list(dict.fromkeys([*columns, *self._expected.ids]))
+        return (self._parse(texts, names) for texts in self.records(span, sample))
 
-    def _rows(self, texts: pa.Array, names: list[str]) -> Rows:
-        rows, problems, numbers = [], [], []
+    def _parse(self, texts: pa.Array, names: list[str]) -> Rows:
+        rows, problems, record_numbers = [], [], []
         for number, text in enumerate(texts.to_pylist()):
-            fields = fields_of(text)
-            cells = {name: field(fields or {}, name) for name in names}
-            for row in [None] if fields is None else rows_of(cells, self.expected):
-                fault = self.not_an_object if fields is None else UNEVEN_ARRAYS
-                # The cells of an uneven record stay, so that its rows show whose they are.
+            fields = parse_object(text)
+            cells = {name: _field(fields or {}, name) for name in names}
+            for row in [None] if fields is None else _explode(cells, self._expected):
+                problem = self.not_an_object if fields is None else UNEVEN_ARRAYS
+                # An uneven record keeps its single cells, so that erasure can tell whose it is.
                 rows.append(row or {n: c for n, c in cells.items() if not isinstance(c, list)})
-                problems.append(fault if row is None else None)
-                numbers.append(number)
+                problems.append(problem if row is None else None)
+                record_numbers.append(number)
         columns = {
-            name: pa.array([joined(row.get(name)) for row in rows], pa.string()) for name in names
+            name: pa.array([_joined(row.get(name)) for row in rows], pa.string()) for name in names
         }
-        typed = {
+        typed_numbers = {
             name: pa.array([isinstance(row.get(name), Number) for row in rows], pa.bool_())
             for name in (names if self.decimal == "," else ())
         }
-        records = np.array(numbers, np.int64)
+        records = np.array(record_numbers, np.int64)
         return Rows(
             columns,
             pa.array(problems, pa.string()),
-            partial(_content, texts, records, columns),
+            content=partial(_content, texts, records, columns),
             records=records,
-            originals=lambda where: texts.take(np.unique(records[np.asarray(where)])),
-            typed_numbers=typed,
+            originals=lambda mask: texts.take(np.unique(records[np.asarray(mask)])),
+            typed_numbers=typed_numbers,
         )
 
 
@@ -101,126 +124,112 @@ class JsonArrayReader(JsonLinesReader):
         return False
 
     def records(self, span: Span | None, sample: bool) -> Iterator[pa.Array]:
-        rest, line, is_open = "", 1, False
+        unparsed, line_number, is_in_array = "", 1, False
         for block in self.blocks(span, sample):
-            text, found, at = rest + block, [], 0
-            while start := _NEXT_OBJECT.search(text, at):
-                at = start.start()
+            text, elements, position = unparsed + block, [], 0
+            while token := _NEXT_TOKEN.search(text, position):
+                position = token.start()
                 # Exports that were appended to each other are several arrays in a row.
-                if text[at] == "[]"[is_open]:
-                    is_open, at = not is_open, at + 1
+                if token[0] == ("]" if is_in_array else "["):
+                    is_in_array, position = not is_in_array, position + 1
                     continue
                 try:
-                    end = DECODER.raw_decode(text, at)[1]
+                    end = _DECODER.raw_decode(text, position)[1]
                 except (json.JSONDecodeError, RecursionError):
                     break
+                # A number at the very end may go on in the next block.
                 if end == len(text):
                     break
-                found.append(text[at:end])
-                at = end
-            at = at if start else len(text)
-            rest, line = text[at:], line + text.count("\n", 0, at)
-            if len(rest) > limits.MAX_LINE_BYTES:
+                elements.append(text[position:end])
+                position = end
+            position = position if token else len(text)
+            unparsed, line_number = text[position:], line_number + text.count("\n", 0, position)
+            if len(unparsed) > limits.MAX_LINE_BYTES:
                 break
-            yield pa.array(found, pa.string())
-        if rest or is_open:
+            yield pa.array(elements, pa.string())
+        if unparsed or is_in_array:
             raise InputError(
-                f"{self.file.path} is cut short or is not valid JSON from line {line:,} on, or "
-                f"has an object there that is longer than {limits.MAX_LINE_BYTES:,} characters."
+                f"{self.file.path} is cut short or is not valid JSON from line {line_number:,} on, "
+                f"or has an object there that is longer than {limits.MAX_LINE_BYTES:,} characters."
             )
 
 
-def _content(
-    texts: pa.Array, records: np.ndarray, columns: dict[str, pa.Array], where: pa.Array
-) -> pa.Array:
-    """The text of the rows under the mask. One of a record's several rows shows its own cells."""
-    chosen = records[np.asarray(where)]
-    is_shared = np.bincount(records)[records] > 1
-    if not is_shared.any():
-        return texts.take(chosen)
-    is_whole = pa.array(~is_shared).filter(where)
-    whole = texts.take(pa.array(chosen, mask=~np.asarray(is_whole)))
-    return pc.coalesce(whole, cells_as_json(columns, where))
-
-
-class Number(str):
-    """A JSON number as it was written, so that a long id keeps its digits."""
-
-    __slots__ = ()
-
-
-class Elements(list[Any]):
-    """One field's value in each element of the array called `array`."""
-
-    def __init__(self, array: str, values: Sequence[Any]) -> None:
-        super().__init__(values)
-        self.array = array
-
-
-DECODER = json.JSONDecoder(parse_int=str, parse_float=Number, parse_constant=lambda _: None)
-
-
-def fields_of(text: str) -> Fields | None:
-    """The values in a JSON object by their dotted names, or None if `text` is no such object."""
+def parse_object(text: str) -> Fields | None:
+    """Returns the values in a JSON object by their dotted names, or None if `text` is no object."""
     try:
-        record = DECODER.decode(text)
+        record = _DECODER.decode(text)
         if "\\ud" in text or "\\uD" in text:
-            # Half a surrogate pair is valid JSON, but no text.
+            # Half a surrogate pair is valid JSON, but no text, so encoding it raises.
             json.dumps(record, ensure_ascii=False).encode()
-        return dict(_flattened(record, "")) if isinstance(record, dict) else None
+        return dict(_flatten(record, "")) if isinstance(record, dict) else None
     except (ValueError, RecursionError):
         return None
 
 
-def field(fields: Fields, name: str) -> Any:
-    """The value called `name`, however this object spells that."""
-    if name in fields:
-        return fields[name]
-    wanted = plain_field(name)
-    return next((value for key, value in fields.items() if plain_field(key) == wanted), None)
-
-
 @lru_cache(maxsize=4096)
-def plain_field(name: str) -> str:
-    """A loose name, by which Segment's `products.sku` of an order is the `sku` of a view."""
+def normalised_field(name: str) -> str:
+    """Normalises a field's name, so that Segment's `products.sku` of an order is a view's `sku`."""
     return normalised_name(re.sub(r"(?<=properties\.)products\.(?=product|sku|quantity)", "", name))
 
 
-def rows_of(cells: Fields, expected: ExpectedColumns) -> Iterator[Fields | None]:
-    """A row for each element of the array of ids. None stands for one whose arrays are uneven.
-
-    Fields of the same elements, and arrays that have a role, give each row their own element.
-    """
-    leader = next((cells[name] for name in expected.ids if isinstance(cells[name], list)), None)
-    if leader is None:
-        yield cells
-        return
-    alongside = {
-        name: cell
-        for name, cell in cells.items()
-        if isinstance(cell, Elements) and (cell.array == leader.array or expected.has(name))
-    }
-    if any(len(cell) != len(leader) for cell in alongside.values()):
-        yield from [None] * len(leader)
-        return
-    for elements in zip(*alongside.values(), strict=True):
-        yield from rows_of(cells | dict(zip(alongside, elements, strict=True)), expected)
-
-
-def joined(cell: Any) -> str | None:
-    """Joins an array that makes no rows, such as a film's genres, into one text."""
-    return "|".join(filter(None, map(joined, cell))) if isinstance(cell, list) else cell
-
-
-def _flattened(record: Fields, prefix: str) -> Iterator[tuple[str, Any]]:
+def _flatten(record: Fields, prefix: str) -> Iterator[tuple[str, Any]]:
     for key, value in record.items():
         if value is None or isinstance(value, str):
             yield prefix + key, value
         elif isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
+            yield from _flatten(value, f"{prefix}{key}.")
         elif isinstance(value, list):
-            elements = [dict(_flattened({key: element}, prefix)) for element in value]
+            elements = [dict(_flatten({key: element}, prefix)) for element in value]
             for name in dict.fromkeys(name for element in elements for name in element):
-                yield name, Elements(prefix + key, [element.get(name) for element in elements])
+                yield name, _Elements(prefix + key, [element.get(name) for element in elements])
         else:
             yield prefix + key, json.dumps(value)
+
+
+def _field(fields: Fields, name: str) -> Any:
+    """Returns the value called `name`, however this object spells that."""
+    if name in fields:
+        return fields[name]
+    wanted = normalised_field(name)
+    return next((value for key, value in fields.items() if normalised_field(key) == wanted), None)
+
+
+def _explode(cells: Fields, expected: ExpectedColumns) -> Iterator[Fields | None]:
+    """Yields a row for each element of the array of ids, or None for each if arrays are uneven.
+
+    Fields of the same elements, and other arrays that have a role, give each row their own element.
+    """
+    ids = next((cells[name] for name in expected.ids if isinstance(cells[name], list)), None)
+    if ids is None:
+        yield cells
+        return
+    parallel = {
+        name: cell
+        for name, cell in cells.items()
+        if isinstance(cell, _Elements) and (cell.array == ids.array or expected.has(name))
+    }
+    if any(len(cell) != len(ids) for cell in parallel.values()):
+        yield from [None] * len(ids)
+        return
+    for elements in zip(*parallel.values(), strict=True):
+        yield from _explode(cells | dict(zip(parallel, elements, strict=True)), expected)
+
+
+def _joined(cell: Any) -> str | None:
+    """Joins an array that makes no rows, such as a film's genres, into one text."""
+    return "|".join(filter(None, map(_joined, cell))) if isinstance(cell, list) else cell
+
+
+def _content(
+    texts: pa.Array, records: np.ndarray, columns: dict[str, pa.Array], mask: pa.Array
+) -> pa.Array:
+    """Returns the text of the rows under the mask.
+
+    One of a record's several rows shows only its own cells, since the others may be other users'.
+    """
+    chosen = records[np.asarray(mask)]
+    shares_record = np.bincount(records)[records] > 1
+    if not shares_record.any():
+        return texts.take(chosen)
+    whole_records = texts.take(pa.array(chosen, mask=shares_record[np.asarray(mask)]))
+    return pc.coalesce(whole_records, cells_as_json(columns, mask))

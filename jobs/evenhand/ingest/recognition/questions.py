@@ -1,4 +1,4 @@
-"""What a log does not show, and only the user can say."""
+"""`Question`: a setting that the data does not decide, so that only the user can."""
 
 import math
 import re
@@ -11,37 +11,56 @@ import yaml
 from evenhand.errors import InputError, printable
 
 
-@dataclass(frozen=True)
-class Question:
-    """Asks for the setting `key` under `source`. Each of `answers` is a likely value for it."""
+@dataclass(eq=False)
+class Question(InputError):
+    """Asks for a setting. Raised, it stops a run and gives the lines that would answer it.
 
+    `init` and the API word the advice in their own way, from the fields.
+    """
+
+    # The setting within its section, such as `time_format` or `columns.user`.
     key: str
+    # What is unclear, in full sentences.
     text: str
+    # Likely values for the setting, the likeliest first.
     answers: Sequence[Any]
+    section: str = "source"
 
-    def __str__(self) -> str:
-        section, _, role = self.key.partition(".")
-        values = (x[0] if isinstance(x, tuple) and len(x) == 1 else x for x in self.answers)
-        lines = (f"{section}: {as_yaml({role: x} if role else x)}" for x in values)
-        what = f"source.{self.key}" + (f" to the {role} column" if role else "")
-        advice = f"Set {what}: add `{'` or `'.join(lines)}` under `source`."
-        return printable(f"{self.text} {advice}")
+    @property
+    def role(self) -> str:
+        """The role whose column is asked for, or "" if the setting is no column."""
+        return self.key.partition(".")[2]
+
+    @property
+    def doubt(self) -> str:
+        return self.text
 
     def error(self) -> InputError:
-        return InputError(str(self))
+        return self
+
+    def __str__(self) -> str:
+        lines = []
+        for answer in self.answers:
+            value = answer[0] if isinstance(answer, tuple) and len(answer) == 1 else answer
+            key, value = ("columns", {self.role: value}) if self.role else (self.key, value)
+            lines.append(f"`{key}: {as_yaml(value)}`")
+        advice = f"Set {self.section}.{self.key}: add {' or '.join(lines)} under `{self.section}`."
+        return printable(f"{self.text} {advice}")
 
 
-def quotable(cells: Sequence[str]) -> list[str]:
-    """The cells for a message, without those that may be somebody's address or number."""
+def without_personal_data(cells: Sequence[str]) -> list[str]:
+    """Returns cells for a message, with those hidden that may be somebody's address or number."""
     return [("(not shown)" if re.search(r"@|\d{5}", cell) else cell) for cell in cells]
 
 
 def as_yaml(value: Any) -> str:
-    """A value as YAML on one line, whatever it holds."""
+    """Returns a value as YAML on one line, whatever it holds."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{as_yaml(key)}: {as_yaml(x)}" for key, x in value.items()) + "}"
+        pairs = (f"{as_yaml(key)}: {as_yaml(inner)}" for key, inner in value.items())
+        return "{" + ", ".join(pairs) + "}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(as_yaml, value))}]"
+    # In any other style, PyYAML spreads a text with a line break over several lines.
     style = None if str(value).isprintable() else '"'
     line = yaml.safe_dump(
         [value], default_flow_style=True, default_style=style, allow_unicode=True, width=math.inf
