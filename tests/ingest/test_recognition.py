@@ -16,7 +16,7 @@ from evenhand.config.load import load_pipeline
 from evenhand.errors import InputError
 from evenhand.ingest.archive import conversion
 from evenhand.ingest.readers import base
-from evenhand.pipeline.pinned import PIN
+from evenhand.ingest.sources.base import PIN
 from tests.ingest.support import HEADER, ingested, leniently, utc, write
 
 

@@ -141,6 +141,6 @@ def test_an_unknown_id_leads_to_its_near_spellings(tmp_path, typed, near):
 
 
 def test_show_suggests_the_near_id(tmp_path, home, capsys):
-    shutil.copytree(Path(__file__).parents[1] / "store/format1", home / "shop")
+    shutil.copytree(Path(__file__).parents[1] / "publish/format1", home / "shop")
     show(write(tmp_path / "shop.yaml", "name: shop", "source: {path: log.csv}"), "7.0")
     assert "Did you mean 007 or 7?" in capsys.readouterr().out

@@ -70,7 +70,8 @@ def _hashed_blocks(schema: SourceSchema, files: Sequence[File]) -> Iterator[pa.T
             columns = parse_rows(rows, table, schema, now)
             lacks_time = pa.repeat(False, len(rows))
             if len(schema.time_columns) == 1 and columns["time"].null_count:
-                text = as_text(schema.time_cells(rows, table))
+                time_column = table.column(schema.time_columns[0], "source.columns.time")
+                text = as_text(rows.columns[time_column])
                 lacks_time = pc.or_(text.is_null(), matches(text, ZERO_TIME))
             # Rows without a real user are drawn one by one, which keeps their share.
             users = columns["user"].fill_null("null").dictionary_encode()
