@@ -257,7 +257,7 @@ def test_numbers_that_equal_some_ids_by_chance_are_no_ids(tmp_path):
 
 def test_a_column_by_which_nothing_is_on_sale_is_not_taken_unasked(tmp_path):
     lines = ["id,qty", *(f"{n},0" for n in range(20))]
-    with pytest.raises(InputError, match="{available: none}"):
+    with pytest.raises(InputError, match=r"{available: none}"):
         read(tmp_path, *lines)
     assert on_sale(read(tmp_path, *lines, columns={"available": "qty"})) == []
 
