@@ -23,8 +23,12 @@ from evenhand.ingest.readers.values import (
     null_unless,
     without_placeholders,
 )
-from evenhand.ingest.recognition.event_types import event_type_meaning
-from evenhand.ingest.recognition.statuses import OrderLines, undone_and_failed, unknown_statuses
+from evenhand.ingest.recognition.meanings import (
+    OrderLines,
+    event_type_meaning,
+    undone_and_failed,
+    unknown_statuses,
+)
 from evenhand.ingest.schema import SourceSchema
 
 # The columns of an event, with `time` in microseconds, and besides them:

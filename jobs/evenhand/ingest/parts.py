@@ -24,7 +24,7 @@ from pydantic import BaseModel, Field
 
 from evenhand.ingest.events import EVENT_SCHEMA
 from evenhand.ingest.readers.values import matches, null_unless
-from evenhand.ingest.recognition.event_types import MAX_EVENT_TYPES
+from evenhand.ingest.recognition.meanings import MAX_EVENT_TYPES
 from evenhand.storage import Location
 
 # So many reasons for rejecting rows are remembered, and shown in a message.

@@ -10,11 +10,10 @@ from evenhand.errors import printable
 from evenhand.ingest.readers import times
 from evenhand.ingest.readers.files import File
 from evenhand.ingest.readers.tabular_file import TabularFile, open_log_file
-from evenhand.ingest.recognition.event_types import event_roles
+from evenhand.ingest.recognition.columns import usual_time_format
 from evenhand.ingest.recognition.log import recognise_log
+from evenhand.ingest.recognition.meanings import event_roles, question_about_statuses
 from evenhand.ingest.recognition.questions import Question
-from evenhand.ingest.recognition.statuses import question_about
-from evenhand.ingest.recognition.time_columns import usual_time_format
 from evenhand.ingest.settings import NONE, SourceSettings
 
 # Raise this when the same file and settings would give other events, so that parts are made anew.
@@ -98,7 +97,7 @@ class SourceSchema:
             first_days[name] = min(day, first_days.get(name, day))
         roles = event_roles(self.source, first_days, last_day if self.source.has_times else None)
         if isinstance(roles, Question):
-            raise roles.error()
+            raise roles
         configured = self.source.events.by_type() if self.source.events else {}
         phrases = [
             printable(f"{role}: {', '.join(recognised)}")
@@ -115,7 +114,7 @@ class SourceSchema:
         """
         names = {name for part in unknown for name, day in part.items() if day <= last_day}
         if names and not self.accepts_unknown_statuses:
-            raise question_about(sorted(names), self.source.columns.names_of("status")).error()
+            raise question_about_statuses(sorted(names), self.source.columns.names_of("status"))
 
 
 def infer_schema(
@@ -130,12 +129,9 @@ def infer_schema(
     Raises:
         InputError: Something is ambiguous. The message gives the line to add.
     """
-    recognition = recognise_log(source, files)
-    asked = [(question.key, list(question.answers)) for question in recognition.questions]
-    if times_optional and not source.columns.time and ("time_format", [NONE]) in asked:
-        recognition = recognise_log(source.model_copy(update={"time_format": NONE}), files)
+    recognition = recognise_log(source, files, times_optional=times_optional)
     if recognition.questions:
-        raise recognition.questions[0].error()
+        raise recognition.questions[0]
     schema = SourceSchema(
         recognition.source,
         zone,

@@ -184,7 +184,7 @@ def test_the_home_and_the_items_file_may_lie_in_the_logs_folder(logs, monkeypatc
     [
         ({"columns": {"user": "Customer"}}, r"no column Customer \(source.columns.user\); its col"),
         ({"columns": {"value": "price"}}, r"no column price \(source.columns.value\)"),
-        ({"columns": {"user": "item"}}, "Set source.columns.item to the item column"),
+        ({"columns": {"user": "item"}}, "Set source.columns.item"),
         ({"type_weights": {"view": 1}}, "needs source.columns.type"),
         ({"format": "parquet"}, r"Cannot read .*01\.csv"),
         ({"path": "/nowhere/*.csv"}, r"no file at /nowhere/\*\.csv"),

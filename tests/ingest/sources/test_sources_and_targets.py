@@ -1,6 +1,6 @@
 """Every source and every target, with a date and in zones that are not UTC.
 
-`tests/platform/test_both_sparks.py` runs this file again on Spark 3.5.
+`test_both_sparks.py` runs this file again on Spark 3.5.
 """
 
 import datetime as dt
@@ -20,6 +20,7 @@ from evenhand.ingest.sources.snapshots import open_snapshot
 from evenhand.ingest.sources.table import TableReader
 from evenhand.pipeline.night import run_night
 from evenhand.pipeline.run import Run, new_run_id
+from evenhand.publish.targets.delivery import holds_live_lists
 from evenhand.publish.versions import VersionStore
 from evenhand.storage import Location
 from tests.support.warehouse import at, days_of, rows_of
@@ -92,7 +93,7 @@ def test_every_source_gives_every_target_the_same_lists(warehouse, site, client,
         lists[name] = live.files.lists.read_table().to_pandas()
         pd.testing.assert_frame_equal(lists[name], lists["files"], obj=name)
         assert delivered(pipeline.delivery, warehouse, site) == by_user(lists["files"])
-        assert pipeline.delivery.holds(VersionStore(run.root), live)
+        assert holds_live_lists(pipeline.delivery, VersionStore(run.root))
         tags = client.get_run(live.manifest.mlflow_run).data.tags
         assert tags.get("input.snapshot") == live.manifest.input.get("snapshot")
         assert (

@@ -18,7 +18,7 @@ from evenhand.ingest.parts import Part, write_part
 from evenhand.ingest.readers.base import SPAN_BYTES, Span
 from evenhand.ingest.readers.files import File
 from evenhand.ingest.readers.tabular_file import TabularFile
-from evenhand.ingest.recognition.statuses import OrderLines
+from evenhand.ingest.recognition.meanings import OrderLines
 from evenhand.ingest.schema import SourceSchema
 from evenhand.spark.blocks import Block, Columns, map_partitions
 from evenhand.spark.tables import field_names

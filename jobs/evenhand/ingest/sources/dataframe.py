@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from evenhand.errors import InputError
 from evenhand.ingest.erased import ErasedUsers
 from evenhand.ingest.parts import CountedPart, Part, RowCounts
-from evenhand.ingest.recognition.event_types import MAX_EVENT_TYPES
+from evenhand.ingest.recognition.meanings import MAX_EVENT_TYPES
 from evenhand.ingest.schema import infer_schema
 from evenhand.ingest.settings import EventColumns, SourceSettings
 from evenhand.ingest.sources.base import IngestRequest, IngestStats, Pin, Source

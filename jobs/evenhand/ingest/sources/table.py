@@ -46,7 +46,7 @@ from evenhand.ingest.readers.base import Rows
 from evenhand.ingest.readers.files import File
 from evenhand.ingest.readers.tabular_file import TabularFile
 from evenhand.ingest.readers.times import PER_SECOND
-from evenhand.ingest.recognition.statuses import OrderLines
+from evenhand.ingest.recognition.meanings import OrderLines
 from evenhand.ingest.schema import SourceSchema, infer_schema
 from evenhand.ingest.settings import SourceSettings, ValidationSettings
 from evenhand.ingest.sources.base import IngestRequest, IngestStats, Pin, Source
