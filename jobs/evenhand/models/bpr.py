@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
@@ -16,30 +16,42 @@ from evenhand.spark.ragged import Array, Ragged
 if TYPE_CHECKING:
     from numpy.random import Generator
 
-TRIES = 100
-NONE = -1
+MAX_DRAWS = 100
+NO_ITEM = -1
 
 # User factors, item factors and item biases.
 Parameters = tuple[Array, Array, Array]
 
 
-class Pairwise(Model):
+class PairwiseModel(Model):
     """The settings of the models that learn from pairs of a visited item and another."""
 
+    reads_type_weights: ClassVar[bool] = False
+
     input: Literal["binary"] = "binary"
+    """Only `binary` is accepted."""
     factors: FactorCount = 50
+    """The number of factors of each user and item."""
     learning_rate: float = Field(0.05, gt=0, le=1)
+    """The size of a step of gradient descent."""
     l2: float = Field(0.01, ge=0, le=1)
+    """The penalty on the factors. Those of the item that the user has not had get a tenth of it."""
     bias_l2: float = Field(0, ge=0, le=1)
+    """The penalty on the items' biases."""
     iterations: PositiveInt = 50
+    """The number of passes over all user-item pairs."""
     seed: NonNegativeInt = 0
-
-    @property
-    def reads_type_weights(self) -> bool:
-        return False
+    """The seed of the starting factors, the order of the pairs and the items drawn."""
 
 
-class Bpr(Pairwise):
+class Bpr(PairwiseModel):
+    """Bayesian personalised ranking (Rendle et al., 2009): factors that rank a user's items first.
+
+    It trains one model for each of the items' regions, each in one task and on up to 10 million
+    user-item pairs. All factors together may take 1 GiB. With several regions a version stores no
+    factors, and `als` stands in for it on a shelf for items.
+    """
+
     explanation = "Learns tastes that users share, by comparing chosen items with other ones."
     lists_for = ("user", "item")
     finds_similar_items = True
@@ -56,8 +68,9 @@ class Bpr(Pairwise):
 
 
 def learn(settings: Bpr, visits: sparse.csr_array) -> tuple[Array, Array]:
+    """Returns the users' and the items' factors for one region's visits."""
     rng = np.random.default_rng(settings.seed)
-    history, parameters = histories(visits), initial(settings, visits, rng)
+    history, parameters = sorted_rows(visits), initial_parameters(settings, visits, rng)
     owners = history.owners()
     rates = np.array([settings.learning_rate, settings.l2, settings.bias_l2], np.float32)
     for _ in range(settings.iterations):
@@ -65,12 +78,14 @@ def learn(settings: Bpr, visits: sparse.csr_array) -> tuple[Array, Array]:
     return with_biases(parameters)
 
 
-def histories(visits: sparse.csr_array) -> Ragged:
-    """Each row's columns, ascending."""
+def sorted_rows(visits: sparse.csr_array) -> Ragged:
+    """Returns each row's columns, ascending."""
     return Ragged(visits.indptr.astype(np.int64), visits.sorted_indices().indices.astype(np.int32))
 
 
-def initial(settings: Pairwise, visits: sparse.csr_array, rng: Generator) -> Parameters:
+def initial_parameters(
+    settings: PairwiseModel, visits: sparse.csr_array, rng: Generator
+) -> Parameters:
     p, q = (
         rng.normal(0, 0.1, (rows, settings.factors)).astype(np.float32) for rows in visits.shape
     )
@@ -96,8 +111,8 @@ def _epoch(
     catalogue = np.arange(len(parameters[1]), dtype=np.int32)
     for pair in order:
         user, visited = owners[pair], history.values[pair]
-        other = unvisited(catalogue, row(history, user), rng)
-        if other != NONE:
+        other = draw_unvisited(catalogue, row(history, user), rng)
+        if other != NO_ITEM:
             step(parameters, user, visited, other, rate, l2, l2 / np.float32(10), bias_l2)
 
 
@@ -114,14 +129,14 @@ def step(
 ) -> None:
     """One step of gradient descent on −ln σ(y_ui − y_uj) and the penalties, in place."""
     p, q, bias = parameters
-    pull = logistic(-margin(parameters, u, i, j))
+    slope = logistic(-margin(parameters, u, i, j))
     for d in range(p.shape[1]):
         p_u, q_i, q_j = p[u, d], q[i, d], q[j, d]
-        p[u, d] += rate * (pull * (q_i - q_j) - l2 * p_u)
-        q[i, d] += rate * (pull * p_u - l2 * q_i)
-        q[j, d] += rate * (-pull * p_u - other_l2 * q_j)
-    bias[i] += rate * (pull - bias_l2 * bias[i])
-    bias[j] += rate * (-pull - bias_l2 * bias[j])
+        p[u, d] += rate * (slope * (q_i - q_j) - l2 * p_u)
+        q[i, d] += rate * (slope * p_u - l2 * q_i)
+        q[j, d] += rate * (-slope * p_u - other_l2 * q_j)
+    bias[i] += rate * (slope - bias_l2 * bias[i])
+    bias[j] += rate * (-slope - bias_l2 * bias[j])
 
 
 @njit(cache=True, fastmath=True)
@@ -140,13 +155,13 @@ def logistic(x: float | np.float32) -> np.float32:
 
 
 @njit(cache=True)
-def unvisited(choices: Array, visited: Array, rng: Generator) -> int:
-    """One of `choices` that is not visited, or NONE if a hundred draws find none."""
-    for _ in range(TRIES if len(choices) else 0):
+def draw_unvisited(choices: Array, visited: Array, rng: Generator) -> int:
+    """Returns one of `choices` that is not visited, or `NO_ITEM` if `MAX_DRAWS` find none."""
+    for _ in range(MAX_DRAWS if len(choices) else 0):
         item: int = choices[int(rng.random() * len(choices))]
         if not contains(visited, item):
             return item
-    return NONE
+    return NO_ITEM
 
 
 @njit(cache=True)
@@ -162,4 +177,5 @@ def contains(ascending: Array, item: int) -> bool:
 
 @njit(cache=True)
 def row(rows: Ragged, index: int) -> Array:
+    """`Ragged.row`, for kernels, which cannot call methods."""
     return rows.values[rows.offsets[index] : rows.offsets[index + 1]]

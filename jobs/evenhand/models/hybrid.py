@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field, PositiveFloat
 
@@ -12,32 +12,43 @@ from evenhand import limits
 from evenhand.dataset.training import Training
 from evenhand.deferred import np
 from evenhand.models.base import AnyModel, Fitted, Model, Scorer
+from evenhand.models.reasons import Reasons, explain_by_strongest
 from evenhand.models.topk import top_k
 from evenhand.settings import Settings, describe
 from evenhand.spark.blocks import Block
-from evenhand.spark.ragged import Array
+from evenhand.spark.ragged import Array, Ragged
 
 
 class Member(Settings):
+    """One model of a hybrid, and its weight."""
+
     model: AnyModel
+    """Any model, with its own settings."""
     weight: PositiveFloat = 1
+    """What its scaled scores are multiplied by."""
 
     def __str__(self) -> str:
         return f"{self.weight:g} × {describe(self.model)}"
 
 
 class Hybrid(Model):
+    """The weighted sum of several models' scores: Eq. 6 of Sánchez, Bellogín and Boratto (2023).
+
+    For each user, each member's `top` allowed scores are scaled from 0 to 1 before they are added.
+    It serves users without a history if one of its members does.
+    """
+
     explanation = "Adds up the scores of several models, each with its weight."
     lists_for = ("user",)
+    reads_type_weights: ClassVar[bool] = False
 
     type: Literal["hybrid"] = "hybrid"
     input: Literal["binary"] = "binary"
+    """Only `binary` is accepted. Each member has an `input` of its own."""
     models: tuple[Member, ...] = Field(min_length=2)
+    """The members."""
     top: int = Field(100, ge=1, le=limits.MAX_DEPTH)
-
-    @property
-    def reads_type_weights(self) -> bool:
-        return False
+    """How many of each member's best items get a score from it."""
 
     def parts(self) -> list[Model]:
         return [self, *(part for member in self.models for part in member.model.parts())]
@@ -61,10 +72,10 @@ class Hybrid(Model):
 class HybridScorer:
     members: list[tuple[float, Scorer]]
     top: int
-    items: int
+    item_count: int
 
     def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
-        total = np.full((len(users), self.items), -np.inf)
+        total = np.full((len(users), self.item_count), -np.inf)
         for weight, member in self.members:
             scores = member.score(users, exclude)
             exclude(scores)
@@ -75,4 +86,8 @@ class HybridScorer:
             high, low = listed[best.offsets[owners]], listed[best.offsets[owners + 1] - 1]
             scaled = np.divide(listed - low, high - low, np.ones_like(listed), where=high > low)
             total[cells] = np.maximum(total[cells], 0) + weight * scaled
+        # Sums that differ only by rounding must tie.
         return total.round(9)
+
+    def explain(self, users: Block, items: Ragged, blocked: Array) -> Reasons:
+        return explain_by_strongest(self.members, users, items, blocked)

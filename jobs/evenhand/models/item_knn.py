@@ -12,7 +12,14 @@ from evenhand.dataset.training import Training, input_columns, interaction_matri
 from evenhand.deferred import F, np, pa, sparse
 from evenhand.errors import InputError
 from evenhand.models.base import Fitted
-from evenhand.models.solvers.neighbours import Lenders, Nearest, Neighbourhood, is_person, search
+from evenhand.models.reasons import Reasons, explain_by_table
+from evenhand.models.solvers.neighbours import (
+    NearestRows,
+    Neighbourhood,
+    NeighbourRows,
+    find_neighbours,
+    is_person,
+)
 from evenhand.spark.blocks import Block, Columns
 from evenhand.spark.ragged import Array, Ragged
 
@@ -24,6 +31,12 @@ MAX_NEIGHBOUR_PAIRS = 100_000_000
 
 
 class ItemKnn(Neighbourhood):
+    """Item-based neighbours: each item of a history adds its similarity to its own nearest items.
+
+    Items × `neighbours` may be up to 100 million. A user with over 10,000 items gets a list, but
+    does not count towards the similarities.
+    """
+
     explanation = "Offers the items whose users overlap most with those of the user's items."
     lists_for = ("user", "item")
     gives_reasons = True
@@ -38,11 +51,13 @@ class ItemKnn(Neighbourhood):
                 f"{items:,} items, set neighbours to {MAX_NEIGHBOUR_PAIRS // items} or fewer."
             )
 
-        def report(nearest: Nearest, _: Lenders) -> Iterator[Columns]:
-            yield {"found": pa.array([pickle.dumps((nearest.keys, *nearest.found()))])}
+        def to_columns(nearest: NearestRows, _: NeighbourRows) -> Iterator[Columns]:
+            yield {"table": pa.array([pickle.dumps((nearest.keys, *nearest.neighbours()))])}
 
         rows = _by_item(training, self.input)
-        parts = search(rows, (items, training.users), self, report, "found binary").collect()
+        parts = find_neighbours(
+            rows, (items, training.users), self, to_columns, "table binary"
+        ).collect()
         table = sparse.csr_array((items, items))
         for part in parts:
             keys, neighbours, similarities = pickle.loads(part[0])
@@ -58,20 +73,26 @@ class ItemKnnScorer:
 
     def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
         visits = interaction_matrix(users, self.input, self.neighbours.shape[0])
+        # Sums that differ only by rounding must tie.
         scores: Array = (visits @ self.neighbours).toarray().round(9)
         scores[scores <= 0] = -np.inf
         return scores
+
+    def explain(self, users: Block, items: Ragged, blocked: Array) -> Reasons:
+        visits = interaction_matrix(users, self.input, self.neighbours.shape[0])
+        return explain_by_table(visits, self.neighbours, items, blocked)
 
 
 def neighbour_table(
     keys: Array, neighbours: Ragged, similarities: Array, items: int
 ) -> sparse.csr_array:
-    places = keys[neighbours.owners()], neighbours.values
-    return sparse.csr_array((similarities, places), shape=(items, items))
+    """Returns items × items, with the similarities of the neighbours of the items `keys`."""
+    cells = keys[neighbours.owners()], neighbours.values
+    return sparse.csr_array((similarities, cells), shape=(items, items))
 
 
 def _by_item(training: Training, input_: Input) -> DataFrame:
-    """The transposed histories: an item's `history` is its users."""
+    """Returns the transposed histories: an item's `history` is its users."""
     weights = input_columns(input_, training.histories.columns)
     visit = F.struct(F.col("user").alias("history"), *weights)
     return (

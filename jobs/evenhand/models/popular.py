@@ -15,11 +15,18 @@ from evenhand.spark.ragged import Array
 
 
 class Popular(Model):
+    """Gives everyone the items with the most users, and so also serves users without a history.
+
+    An item's score is the share of users who have it, each counted with the weight of their
+    heaviest event for it.
+    """
+
     explanation = "Offers everyone the items that the most users have chosen."
     is_personal = False
 
     type: Literal["popular"] = "popular"
     input: Literal["binary"] = "binary"
+    """Only `binary` is accepted."""
 
     def fit(self, training: Training) -> Fitted:
         return Fitted(PopularScorer(training.catalogue.shares("popular").astype(np.float32)))
@@ -27,10 +34,13 @@ class Popular(Model):
 
 @dataclass(frozen=True)
 class PopularScorer:
+    """Gives every user the same score for each item."""
+
     shares: Array
 
     @cached_property
     def ranking(self) -> Array:
+        """All items, best first."""
         return np.argsort(-self.shares, kind="stable")
 
     def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:

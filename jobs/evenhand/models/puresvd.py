@@ -15,31 +15,37 @@ from evenhand.models.solvers.factorisation import FactorScorer, Matrix, MatrixRe
 from evenhand.spark.ragged import Array
 
 ROUNDS = 10
+# Iterating on more directions than are wanted makes the wanted ones converge in few rounds.
 SPARE_DIRECTIONS = 20
 
 
 class PureSvd(Model):
+    """Truncated SVD, with missing ratings as zeros (Cremonesi, Koren and Turrin, 2010).
+
+    With `input: value`, a dislike counts as its value or 0, whichever is lower.
+    """
+
     explanation = "Finds the main patterns in who chose what, and offers what fits the user's."
     lists_for = ("user", "item")
     finds_similar_items = True
 
     type: Literal["puresvd"] = "puresvd"
     input: Input = "value"
+    """The number that fills the matrix for each user-item pair."""
     factors: FactorCount = 20
+    """The number of singular vectors to keep. The items' factors may take up to 4 GiB."""
     seed: NonNegativeInt = 0
+    """The seed of the random vectors that the iteration starts from."""
 
     def fit(self, training: Training) -> Fitted:
-        rows = MatrixReader(self.input, training.catalogue.size, "signed_ratings")
-        solve = partial(decompose, self, rows.item_count)
-        items = factorise(training, rows, self.factors + SPARE_DIRECTIONS, solve)
-        return FactorScorer(rows, partial(_times, items), items).fitted()
+        reader = MatrixReader(self.input, training.catalogue.size, "signed_ratings")
+        learn = partial(decompose, self, reader.item_count)
+        items = factorise(training, reader, self.factors + SPARE_DIRECTIONS, learn)
+        return FactorScorer(reader, partial(_times, items), items).fitted()
 
 
 def decompose(settings: PureSvd, item_count: int, matrix: Matrix) -> Array:
-    """Finds the items' factors by subspace iteration. A user's are their row times those.
-
-    Spare directions make the wanted ones converge in few rounds.
-    """
+    """Returns the items' factors, by subspace iteration. A user's are their row times those."""
     width = min(settings.factors + SPARE_DIRECTIONS, item_count)
     items = np.random.default_rng(settings.seed).standard_normal((item_count, width), np.float32)
     for _ in range(ROUNDS + 1):

@@ -1,10 +1,10 @@
-"""A seeded shuffle of the catalogue for each user: the floor that any model has to beat."""
+"""A seeded shuffle of the catalogue for each user: the baseline that any model has to beat."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import NonNegativeInt
 
@@ -14,39 +14,41 @@ from evenhand.models.base import Fitted, Model
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array
 
-PLACE = "optional_random_place"
+# The column with each user's own part of the seed. A shelf for items or values does without it.
+USER_SEED = "optional_user_seed"
 
 
 class Random(Model):
+    """Shuffles the catalogue for each user, with or without a history, as a baseline."""
+
     explanation = "Offers items at random, as a yardstick."
     is_personal = False
+    reads_type_weights: ClassVar[bool] = False
 
     type: Literal["random"] = "random"
     input: Literal["binary"] = "binary"
+    """Only `binary` is accepted."""
     seed: NonNegativeInt = 0
-
-    @property
-    def reads_type_weights(self) -> bool:
-        return False
+    """The seed of the shuffles."""
 
     def fit(self, training: Training) -> Fitted:
-        # Users are counted among their own kind, so that one who appears only in the test events
-        # does not change what the training users get.
-        place = F.expr("row_number() over (partition by size(history) = 0 order by user) - 1")
-        places = training.histories.select("user", place.alias(PLACE))
-        return Fitted(RandomScorer(self.seed, training.catalogue.size), per_user=(places,))
+        # Users with and without a history are numbered apart, so that one who appears only in the
+        # test events does not change what the training users get.
+        user_seed = F.expr("row_number() over (partition by size(history) = 0 order by user) - 1")
+        user_seeds = training.histories.select("user", user_seed.alias(USER_SEED))
+        return Fitted(RandomScorer(self.seed, training.catalogue.size), per_user=(user_seeds,))
 
 
 @dataclass(frozen=True)
 class RandomScorer:
     seed: int
-    items: int
+    item_count: int
 
     def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
         cold = users.ragged("history").lengths == 0
-        # The rows of a shelf for items or values are no users, and have no place.
-        places = users[PLACE] if PLACE in users else np.where(cold, 0, users["user"])
-        scores = np.empty((len(users), self.items))
-        for row, kind, place in zip(scores, cold.tolist(), places.tolist(), strict=True):
-            np.random.default_rng([self.seed, kind, place]).random(out=row)
+        # On a shelf, the row of an item has a seed of its own, and those of values share one.
+        user_seeds = users[USER_SEED] if USER_SEED in users else np.where(cold, 0, users["user"])
+        scores = np.empty((len(users), self.item_count))
+        for row, is_cold, user_seed in zip(scores, cold.tolist(), user_seeds.tolist(), strict=True):
+            np.random.default_rng([self.seed, is_cold, user_seed]).random(out=row)
         return scores

@@ -1,34 +1,22 @@
 """Finds, for each candidate, the item of the user's history that adds most to the model's score.
 
-The scores of these models are sums with a term for each item of the history, so this is exact. A
-model made of others takes the reason of the part that backs the candidate most.
+A scorer that can do so has a method `explain`, and its model sets `gives_reasons`. Its scores are
+sums with a term for each item of the history, so the reason is exact.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, runtime_checkable
 
-import numpy as np
-from scipy import sparse
-
-from evenhand.dataset.training import interaction_matrix
-from evenhand.deferred import njit
-from evenhand.models.als import AlsScorer
-from evenhand.models.auto.scorer import AutoScorer
+from evenhand.deferred import njit, np, sparse
 from evenhand.models.base import Scorer
-from evenhand.models.ease import EaseScorer
-from evenhand.models.hybrid import HybridScorer
-from evenhand.models.item_knn import ItemKnnScorer
-from evenhand.models.repeat import RepeatScorer
-from evenhand.models.sequence import SequenceScorer
-from evenhand.models.solvers.sparse_scorers import scores_at
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array, Ragged
 from evenhand.spark.tables import NO_REASON
 
-# Those whose scorers `explain` knows, besides the ones that are made of other models.
-EXPLAINED_MODELS = ("als", "ease", "sequence", "item_knn", "repeat")
-# A part's score of a candidate is compared with the mean of this many of its best.
-TOP = 10
+# To put models on one scale, each one's scores are divided by the mean of this many of its best.
+SCALE_TOP = 10
 
 
 class Reasons(NamedTuple):
@@ -37,122 +25,83 @@ class Reasons(NamedTuple):
     because: Array
     scores: Array
 
+    @staticmethod
+    def none_for(items: Ragged) -> Reasons:
+        return Reasons(np.full(len(items.values), NO_REASON, np.int32), np.zeros(len(items.values)))
+
+
+@runtime_checkable
+class Explainable(Protocol):
+    """A scorer that gives reasons. Its method takes what the function `explain` does."""
+
+    def explain(self, users: Block, items: Ragged, blocked: Array) -> Reasons: ...
+
 
 def explain(scorer: Scorer, users: Block, items: Ragged, blocked: Array) -> Reasons:
-    """The reasons for each user's `items`. There are none where no term is above 0.
+    """Returns the reasons for the users' candidates. There is none where no term is above 0.
 
-    An item that `blocked` marks adds to the scores, but is never given as a reason.
+    Args:
+        scorer: Any scorer. One without `explain` gives no reasons.
+        users: The block that was scored.
+        items: Each user's candidates.
+        blocked: Marks the items that are never given as a reason. They still add to the scores.
     """
-    found = Reasons(np.full(len(items.values), NO_REASON, np.int32), np.zeros(len(items.values)))
-    match scorer:
-        case AutoScorer(source=str(alone)):
-            return explain(scorer.generator.sources[alone], users, items, blocked)
-        case AutoScorer():
-            # A variant such as `ease/month` shares the table of its source.
-            sources = [(1.0, x) for name, x in scorer.generator.sources.items() if "/" not in name]
-            return _of_strongest(sources, users, items, blocked)
-        case HybridScorer():
-            return _of_strongest(scorer.members, users, items, blocked)
-        case AlsScorer():
-            _by_factors(scorer, users, items, blocked, found)
-        case EaseScorer():
-            places = np.full(scorer.items, -1, np.int32)
-            places[scorer.head] = np.arange(len(scorer.head))
-            histories = _parts(scorer.fading.weights(users, scorer.items))
-            _by_dense_table(histories, places, scorer.weights, items, blocked, found)
-        case SequenceScorer():
-            histories = _parts(scorer.fading.weights(users, scorer.items))
-            _by_sparse_table(histories, _parts(scorer.followers), items, blocked, found)
-        case ItemKnnScorer():
-            visits = interaction_matrix(users, scorer.input, scorer.neighbours.shape[0])
-            _by_sparse_table(_parts(visits), _parts(scorer.neighbours), items, blocked, found)
-        case RepeatScorer():
-            scores = np.maximum(scores_at(scorer.sparse_scores(users), items), 0)
-            return Reasons(np.where(scores > 0, items.values, NO_REASON), scores)
-    return found
+    if isinstance(scorer, Explainable):
+        return scorer.explain(users, items, blocked)
+    return Reasons.none_for(items)
 
 
-def _of_strongest(
+def explain_by_strongest(
     parts: Sequence[tuple[float, Scorer]], users: Block, items: Ragged, blocked: Array
 ) -> Reasons:
-    """Each part backs a candidate by its weight, times its score over the mean of its best."""
-    because, most = np.full(len(items.values), NO_REASON, np.int32), np.zeros(len(items.values))
+    """Explains a model made of weighted parts, by the part that supports each candidate most.
+
+    A part's support is its weight, times its score over the mean of its best scores for that user.
+    """
+    because, strongest = Reasons.none_for(items)
     for weight, part in parts:
-        own = explain(part, users, items, blocked)
-        best = -np.sort(-items.with_values(own.scores).padded(0), axis=1)[:, :TOP]
-        usual = np.maximum(best, 0).sum(axis=1)[items.owners()] / TOP
-        backing = weight * own.scores / np.maximum(usual, 1e-30)
-        wins = (backing > most) & (own.because != NO_REASON)
-        because[wins], most[wins] = own.because[wins], backing[wins]
-    return Reasons(because, most)
+        reasons = explain(part, users, items, blocked)
+        best = -np.sort(-items.with_values(reasons.scores).padded(0), axis=1)[:, :SCALE_TOP]
+        scale = np.maximum(best, 0).sum(axis=1)[items.owners()] / SCALE_TOP
+        support = weight * reasons.scores / np.maximum(scale, 1e-30)
+        wins = (support > strongest) & (reasons.because != NO_REASON)
+        because[wins], strongest[wins] = reasons.because[wins], support[wins]
+    return Reasons(because, strongest)
 
 
-def _parts(matrix: sparse.csr_array) -> tuple[Ragged, Array]:
-    """The columns of each row, and their values, in the same types whatever the model's are."""
+def explain_by_table(
+    histories: sparse.csr_array, table: sparse.csr_array, items: Ragged, blocked: Array
+) -> Reasons:
+    """Explains scores that are the product of the users' histories and an items × items table."""
+    reasons = Reasons.none_for(items)
+    _add_terms(kernel_form(histories), kernel_form(table), items, blocked, reasons)
+    return reasons
+
+
+def kernel_form(matrix: sparse.csr_array) -> tuple[Ragged, Array]:
+    """Returns each row's columns and their values, in fixed types, so a kernel compiles once."""
     columns = Ragged(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False))
     return columns, matrix.data.astype(np.float32, copy=False)
 
 
-def _by_factors(
-    scorer: AlsScorer, users: Block, items: Ragged, blocked: Array, found: Reasons
-) -> None:
-    """Section 5 of Hu et al. (2008): item j adds c_j · y_iᵀ W y_j to the score of i."""
-    factors, (histories, surplus) = scorer.item_factors, _parts(scorer.surplus(users))
-    surpluses = histories.with_values(surplus)
-    for user in np.flatnonzero((histories.lengths > 0) & (items.lengths > 0)).tolist():
-        own, places = histories.row(user), slice(*items.offsets[user : user + 2])
-        rows = factors[own]
-        extra = rows * surpluses.row(user)[:, None]
-        inverse = np.linalg.inv(scorer.shared_term + extra.T @ rows).astype(np.float32)
-        terms = factors[items.row(user)] @ inverse @ (rows + extra).T
-        found.scores[places] = terms.sum(axis=1)
-        terms[:, blocked[own]] = 0
-        found.because[places] = np.where(
-            terms.max(axis=1) > 0, own[terms.argmax(axis=1)], NO_REASON
-        )
-
-
 @njit(cache=True)
-def _by_dense_table(
-    histories: tuple[Ragged, Array],
-    places: Array,
-    table: Array,
-    items: Ragged,
-    blocked: Array,
-    found: Reasons,
-) -> None:
-    """Fills `found` from a dense table, in which `places` has each item's row and column, or -1."""
-    ((starts, visited), weights), (because, scores) = histories, found
-    largest = np.zeros(len(scores))
-    for user in range(len(starts) - 1):
-        for visit in range(starts[user], starts[user + 1]):
-            row = places[visited[visit]]
-            for at in range(items.offsets[user], items.offsets[user + 1] if row >= 0 else 0):
-                column = places[items.values[at]]
-                term = weights[visit] * table[row, column] if column >= 0 else 0
-                scores[at] += term
-                if term > largest[at] and not blocked[visited[visit]]:
-                    largest[at], because[at] = term, visited[visit]
-
-
-@njit(cache=True)
-def _by_sparse_table(
+def _add_terms(
     histories: tuple[Ragged, Array],
     table: tuple[Ragged, Array],
     items: Ragged,
     blocked: Array,
-    found: Reasons,
+    reasons: Reasons,
 ) -> None:
-    ((starts, visited), weights), ((rows, targets), strengths) = histories, table
-    largest, place_of = np.zeros(len(found.scores)), np.full(len(rows) - 1, -1)
+    ((starts, visited), weights), ((row_starts, targets), strengths) = histories, table
+    largest, position_of = np.zeros(len(reasons.scores)), np.full(len(row_starts) - 1, -1)
     for user in range(len(starts) - 1):
         for at in range(items.offsets[user], items.offsets[user + 1]):
-            place_of[items.values[at]] = at
+            position_of[items.values[at]] = at
         for visit in range(starts[user], starts[user + 1]):
-            for entry in range(rows[visited[visit]], rows[visited[visit] + 1]):
-                at, term = place_of[targets[entry]], weights[visit] * strengths[entry]
-                # Earlier users' candidates have earlier places.
+            for entry in range(row_starts[visited[visit]], row_starts[visited[visit] + 1]):
+                at, term = position_of[targets[entry]], weights[visit] * strengths[entry]
+                # Earlier users' candidates have earlier positions.
                 if at >= items.offsets[user]:
-                    found.scores[at] += term
+                    reasons.scores[at] += term
                     if term > largest[at] and not blocked[visited[visit]]:
-                        largest[at], found.because[at] = term, visited[visit]
+                        largest[at], reasons.because[at] = term, visited[visit]

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import count, takewhile
 from typing import NamedTuple, Protocol, runtime_checkable
 
-from evenhand.dataset.exclusions import Exclusions
+from evenhand.dataset.training import Exclusions
 from evenhand.deferred import njit, np
 from evenhand.models.base import Scorer
 from evenhand.models.topk import top_with_reserves
@@ -241,11 +241,3 @@ def _scores_to_beat(
                     members, lowest = members + 1, product[row, column]
             to_beat[row, 1 + number] = lowest if members >= per_group else -np.inf
     return to_beat
-
-
-def __getattr__(name: str) -> object:
-    from importlib import import_module
-
-    if name == "Shortlists":
-        return import_module("evenhand.models.solvers.shortlists").Shortlists
-    raise AttributeError(name)

@@ -20,10 +20,19 @@ from evenhand.models.solvers.factorisation import (
 )
 from evenhand.spark.ragged import Array, Ragged
 
+# A row is solved when conjugate gradients have cut its residual to this share.
 TOLERANCE = 0.001
 
 
 class Svd(Model):
+    """Biased matrix factorisation of ratings (Koren, 2009), the model of the EQNet paper.
+
+    It minimises Σ (r − mean − b_u − b_i − p·q)² + `l2` · (‖P‖² + ‖Q‖²) + `bias_l2` · ‖b‖² over the
+    rated pairs, dislikes included. A run also reports its `rmse`, `mae` and `nmae` on the held-out
+    ratings. A model that predicts ratings well need not rank well, which is why `als` is the
+    default.
+    """
+
     # Predicted ratings lie so close together that the usual boost would drown them.
     default_chain = ({"type": "eqnet", "lambda": 5_000}, {"type": "fair"})
     explanation = "Predicts the user's rating of each item, and offers the highest."
@@ -32,31 +41,39 @@ class Svd(Model):
 
     type: Literal["svd"] = "svd"
     input: Input = "value"
+    """The number that is taken as the rating r of a user-item pair."""
     factors: FactorCount = 32
+    """The number of factors of each user and item. The items' may take up to 4 GiB."""
     l2: PositiveFloat = 15
+    """The penalty on the factors."""
     bias_l2: PositiveFloat = 5
+    """The penalty on the users' and items' biases."""
     iterations: PositiveInt = 15
+    """The number of rounds, each of which solves all users and then all items."""
     seed: NonNegativeInt = 0
+    """The seed of the items' random starting factors."""
 
     def fit(self, training: Training) -> Fitted:
-        rows = MatrixReader(self.input, training.catalogue.size, "ratings")
-        solve = partial(alternate, self, rows.item_count)
-        items, mean, value_range = factorise(training, rows, self.factors, solve)
+        reader = MatrixReader(self.input, training.catalogue.size, "ratings")
+        learn = partial(alternate, self, reader.item_count)
+        items, mean, value_range = factorise(training, reader, self.factors, learn)
         # With these columns, the product of the two tables is the predicted rating.
         with_biases = np.column_stack(
             [items[:, :-1], np.ones(len(items), np.float32), items[:, -1]]
         )
-        for_users = partial(_with_biases, solver(self, mean, items), mean)
-        return FactorScorer(rows, for_users, with_biases).fitted(value_range)
+        user_solver = partial(_with_biases, solver(self, mean, items), mean)
+        return FactorScorer(reader, user_solver, with_biases).fitted(value_range)
 
 
 def alternate(
     settings: Svd, item_count: int, matrix: Matrix
 ) -> tuple[Array, float, tuple[float, float]]:
-    """Minimises Σ (r − mean − b_u − b_i − p·q)² + l2·(‖P‖² + ‖Q‖²) + bias_l2·‖b‖².
+    """Solves users and items in turn from a random start.
 
-    It gives Q, with the items' biases as its last column, the mean, and the range of the ratings.
+    Returns the items' factors with their biases as the last column, the mean rating, and the range
+    of the ratings.
     """
+    # The ratings are known only through the matrix, so a first round sums them up.
     summary, _ = matrix.round(_no_factors, lambda *_: _rating_summary)
     total, count, lowest, highest = summary.T
     mean = float(total.sum() / count.sum())
@@ -64,13 +81,13 @@ def alternate(
     items = 0.1 * random.standard_normal((item_count, settings.factors + 1), np.float32)
     items[:, -1] = 0
     for _ in range(settings.iterations):
-        for_users = solver(settings, mean, items)
-        items, _ = matrix.round(for_users, lambda users, _: solver(settings, mean, users))
+        user_solver = solver(settings, mean, items)
+        items, _ = matrix.round(user_solver, lambda users, _: solver(settings, mean, users))
     return items, mean, (float(lowest.min()), float(highest.max()))
 
 
 def solver(settings: Svd, mean: float, fixed: Array) -> Solver:
-    """Solves one side's rows, given the other's factors. The last column of each is the bias."""
+    """Returns the solver of one side's rows, given the other's factors, whose last is the bias."""
     scale = np.array([settings.l2] * settings.factors + [settings.bias_l2], np.float32) ** -0.5
     basis = fixed * scale
     basis[:, -1] = scale[-1]
@@ -80,12 +97,12 @@ def solver(settings: Svd, mean: float, fixed: Array) -> Solver:
 def _solve(basis: Array, scale: Array, expected: Array, rows: sparse.csr_array) -> Array:
     from evenhand.models.solvers.ridge import solve_rows
 
-    unexplained = rows.data - expected[rows.indices]
-    return solve_rows(rows, np.ones(rows.nnz), unexplained, basis, TOLERANCE) * scale
+    residuals = rows.data - expected[rows.indices]
+    return solve_rows(rows, np.ones(rows.nnz), residuals, basis, TOLERANCE) * scale
 
 
-def _with_biases(for_users: Solver, mean: float, rows: sparse.csr_array) -> Array:
-    users = for_users(rows)
+def _with_biases(user_solver: Solver, mean: float, rows: sparse.csr_array) -> Array:
+    users = user_solver(rows)
     return np.column_stack([users[:, :-1], users[:, -1] + mean, np.ones(len(users), np.float32)])
 
 
@@ -94,7 +111,7 @@ def _no_factors(rows: sparse.csr_array) -> Array:
 
 
 def _rating_summary(rows: sparse.csr_array) -> Array:
-    """For each row: the sum and count of its ratings, and the lowest and highest of all rows."""
+    """Returns each row's sum and count of ratings, and the lowest and highest of all rows."""
     ratings = Ragged(rows.indptr, rows.data.astype(np.float64))
     summary = np.zeros((ratings.size, 4))
     summary[:, 0] = np.bincount(ratings.owners(), ratings.values, ratings.size)

@@ -1,10 +1,10 @@
-"""Bought together: the items that share the most baskets with an item, of late."""
+"""Bought together: the items that have recently shared the most baskets with an item."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
@@ -15,8 +15,8 @@ from evenhand.limits import MAX_BASKET_PAIRS
 from evenhand.models.base import Fitted, Model
 from evenhand.models.shelf_training import ShelfTraining
 from evenhand.models.solvers.recency import HalfLife, as_number
-from evenhand.models.solvers.sparse_scorers import SparseScorer, scores_at
-from evenhand.models.topk import top_k_sparse
+from evenhand.models.solvers.sparse_scorers import SparseScorer
+from evenhand.models.topk import scores_at, top_k_sparse
 from evenhand.spark.blocks import Block, in_one_task
 from evenhand.spark.ragged import Array, Ragged
 from evenhand.spark.tables import DAY_MICROS
@@ -24,7 +24,7 @@ from evenhand.spark.tables import DAY_MICROS
 # A basket counts its size to this power, and a partner's count is divided by its own to that one.
 SIZE_POWER, PARTNER_POWER = -0.75, 0.2
 # However old a basket is, it still orders the partners of an item that has no newer one.
-MOST_HALVINGS = 60
+MAX_HALVINGS = 60
 # The table is learnt inside one task, from about this many items of baskets at most.
 MAX_LINES = 20_000_000
 # Pairs are counted for a few items at a time: about this many, and one item's more.
@@ -32,18 +32,28 @@ SLICE_PAIRS = 20_000_000
 
 
 class Together(Model):
+    """Bought together: counts the baskets that two items share. It is for a shelf with `for: item`.
+
+    A basket counts its size to the power −0.75, and a partner's count is divided by its own total
+    to the power 0.2, so that large baskets and best sellers do not dominate. An item's best partner
+    scores 1. Only goals count, guests' too. Baskets of over 500 items are left out, and beyond 20
+    million events baskets are sampled.
+    """
+
     explanation = "Offers the items that have lately shared the most baskets with an item."
     lists_for = ("item",)
     reads_baskets = True
+    reads_type_weights: ClassVar[bool] = False
 
     type: Literal["together"] = "together"
     input: Literal["binary"] = "binary"
+    """Only `binary` is accepted."""
     half_life_days: HalfLife = 30.0
+    """A basket counts half for every so many days before the newest one. With `never`, all count
+    alike."""
     neighbours: int = Field(100, ge=1, le=1_000)
-
-    @property
-    def reads_type_weights(self) -> bool:
-        return False
+    """How many partners each item keeps. It is lowered if the table would pass 30 million
+    entries."""
 
     def fit(self, training: Training) -> Fitted:
         if not isinstance(training, ShelfTraining):
@@ -53,14 +63,14 @@ class Together(Model):
         items, half_life = training.catalogue.size, as_number(self.half_life_days)
         neighbours = min(self.neighbours, MAX_BASKET_PAIRS // items)
 
-        def learnt(block: Block) -> sparse.csr_array:
+        def learn(block: Block) -> sparse.csr_array:
             days = (block["time"].max() - block["time"]) / DAY_MICROS
-            recency = np.exp2(-np.minimum(days / half_life, MOST_HALVINGS))
+            recency = np.exp2(-np.minimum(days / half_life, MAX_HALVINGS))
             return partner_table(block.ragged("items"), recency, items, neighbours)
 
         baskets = training.baskets(MAX_LINES)
-        nothing = sparse.csr_array((items, items), dtype=np.float32)
-        return Fitted(TogetherScorer(in_one_task(baskets, learnt, "lot", if_empty=nothing)))
+        empty = sparse.csr_array((items, items), dtype=np.float32)
+        return Fitted(TogetherScorer(in_one_task(baskets, learn, "lot", if_empty=empty)))
 
 
 @dataclass(frozen=True)
@@ -73,9 +83,9 @@ class TogetherScorer(SparseScorer):
 
 
 def partner_table(baskets: Ragged, recency: Array, items: int, neighbours: int) -> sparse.csr_array:
-    """Items × items, with each item's strongest partners, scaled so that its best has 1.
+    """Returns items × items, with each item's strongest partners, scaled so that its best has 1.
 
-    A tie goes to the smaller item.
+    `recency` has a weight for each basket. A tie goes to the smaller item.
     """
     weights = np.repeat(recency * baskets.lengths**SIZE_POWER, baskets.lengths)
     totals = np.bincount(baskets.values, weights, items)
@@ -83,14 +93,14 @@ def partner_table(baskets: Ragged, recency: Array, items: int, neighbours: int) 
     def matrix(values: Array) -> sparse.csr_array:
         return sparse.csr_array((values, baskets.values, baskets.offsets), (baskets.size, items))
 
-    holders = matrix(weights).T.tocsr()
-    contents = matrix(totals[baskets.values] ** -PARTNER_POWER)
+    baskets_by_item = matrix(weights).T.tocsr()
+    items_by_basket = matrix(totals[baskets.values] ** -PARTNER_POWER)
     sizes = np.repeat(baskets.lengths, baskets.lengths)
     pairs = np.cumsum(np.bincount(baskets.values, sizes, items))
     cuts, slices = np.flatnonzero(np.diff(pairs // SLICE_PAIRS)) + 1, []
     for first, stop in pairwise([0, *cuts, items]):
         # In 32 bits, sums that differ only in the order of their terms tie.
-        shared = (holders[first:stop] @ contents).astype(np.float32)
+        shared = (baskets_by_item[first:stop] @ items_by_basket).astype(np.float32)
         rows = Ragged(shared.indptr, shared.indices)
         shared.data[rows.values == first + rows.owners()] = -np.inf
         kept = top_k_sparse(shared, neighbours)

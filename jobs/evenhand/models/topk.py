@@ -1,4 +1,4 @@
-"""The best items of each row of a score matrix. Ties go to the smaller item number."""
+"""Selects the best items of each row of a score matrix. Ties go to the smaller item number."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from evenhand.spark.ragged import Array, Ragged
 
 
 def top_k(scores: Array, k: int) -> Ragged:
-    """Each row's best k columns, best first. Columns at -inf are never picked."""
+    """Returns each row's best k columns, best first. Columns at -inf are never picked."""
     return top_with_reserves(scores, k, np.empty((0, scores.shape[1]), bool), 0)[0]
 
 
 def top_k_sparse(scores: sparse.csr_array, k: int) -> Ragged:
-    """Each row's best k stored cells, best first. They may be stored in any order."""
+    """Returns each row's best k stored cells, best first. They may be stored in any order."""
     picked = np.full((scores.shape[0], k), -1, np.int32)
     row = np.empty(scores.shape[1], scores.dtype)
     _select_stored(scores.indptr, scores.indices, scores.data, picked, row)
@@ -22,9 +22,10 @@ def top_k_sparse(scores: sparse.csr_array, k: int) -> Ragged:
 def top_with_reserves(
     scores: Array, depth: int, groups: Array, per_group: int
 ) -> tuple[Ragged, Array]:
-    """Each row's best `depth` columns, then what it takes to hold `per_group` of every group.
+    """Returns each row's best `depth` columns, then reserves until each group has `per_group`.
 
-    Also returns how many of each row's columns belong to the first kind.
+    `groups` is a groups × columns mask. It also returns how many of each row's columns are no such
+    reserves.
     """
     scores = np.ascontiguousarray(scores)
     users, items = scores.shape
@@ -47,6 +48,11 @@ def cut_with_reserves(ranked: Ragged, depth: int, groups: Array, per_group: int)
     return kept
 
 
+def scores_at(scores: sparse.csr_array, items: Ragged) -> Array:
+    """Returns each row's scores for its wanted_at `items`, with -inf for a missing cell."""
+    return _look_up(scores.indptr, scores.indices, scores.data, scores.shape[1], *items)
+
+
 @njit(cache=True, nogil=True)
 def _select(
     scores: Array,
@@ -58,45 +64,48 @@ def _select(
     numbers: Array,
     scratch: Array,
 ) -> None:
-    found, lanes, rest = numbers[0], numbers[1], scratch[2]
-    never = scores.dtype.type(-np.inf)
+    best_items, lanes, rest = numbers[0], numbers[1], scratch[2]
+    no_score = scores.dtype.type(-np.inf)
     for user in range(len(scores)):
-        row, own = scores[user], picked[user]
-        depths[user] = count = _best(row, depth, found, lanes, scratch)
+        row, picks = scores[user], picked[user]
+        depths[user] = count = _best_in_row(row, depth, best_items, lanes, scratch)
         for at in range(count):
-            own[at] = found[at]
+            picks[at] = best_items[at]
         for number in range(len(groups) if count == depth else 0):
             group, missing = groups[number], per_group
             for at in range(count):
-                missing -= group[own[at]]
+                missing -= group[picks[at]]
             if missing > 0:
                 for item in range(len(row)):
                     score = row[item]
-                    rest[item] = score if group[item] else never
+                    rest[item] = score if group[item] else no_score
                 for at in range(count):
-                    rest[own[at]] = never
-                for at in range(_best(rest, missing, found, lanes, scratch)):
-                    own[count] = found[at]
+                    rest[picks[at]] = no_score
+                for at in range(_best_in_row(rest, missing, best_items, lanes, scratch)):
+                    picks[count] = best_items[at]
                     count += 1
-        _sort(row, own[:count], found, scratch[0])
+        _sort_by_score(row, picks[:count], best_items, scratch[0])
 
 
 @njit(cache=True, nogil=True)
 def _select_stored(offsets: Array, items: Array, scores: Array, picked: Array, row: Array) -> None:
-    found, values = np.empty(picked.shape[1], np.int32), np.empty(picked.shape[1], scores.dtype)
+    best_items, values = (
+        np.empty(picked.shape[1], np.int32),
+        np.empty(picked.shape[1], scores.dtype),
+    )
     for user in range(len(picked)):
-        stored, own = slice(offsets[user], offsets[user + 1]), picked[user]
-        count = keep_best(items[stored], scores[stored], own, values)
+        stored, picks = slice(offsets[user], offsets[user + 1]), picked[user]
+        count = keep_best(items[stored], scores[stored], picks, values)
         for at in range(count):
-            row[own[at]] = values[at]
-        _sort(row, own[:count], found, values)
+            row[picks[at]] = values[at]
+        _sort_by_score(row, picks[:count], best_items, values)
 
 
 @njit(cache=True, nogil=True)
 def keep_best(items: Array, scores: Array, best: Array, best_scores: Array) -> int:
     """Writes as many of the best items as `best` has room for, unsorted, and returns how many."""
     if len(scores) > 8 * len(best):
-        promising = _promising(scores, len(best))
+        promising = _promising_positions(scores, len(best))
         items, scores = items[promising], scores[promising]
     floor = kth_highest(scores, len(best))
     above = np.flatnonzero(scores > floor)
@@ -110,10 +119,10 @@ def keep_best(items: Array, scores: Array, best: Array, best_scores: Array) -> i
 
 
 @njit(cache=True, nogil=True)
-def _promising(scores: Array, k: int) -> Array:
-    """The places of the best k scores and of a few more, by the bound that `_best` describes."""
+def _promising_positions(scores: Array, k: int) -> Array:
+    """Returns the positions of the best k scores and a few more. `_best_in_row` explains how."""
     peaks = np.empty(3 * k, scores.dtype)
-    floor, places, count = _floor(scores, k, peaks), np.empty(len(scores), np.uint32), 0
+    floor, places, count = _lane_bound(scores, k, peaks), np.empty(len(scores), np.uint32), 0
     for at in range(len(scores)):
         places[count] = at
         count += scores[at] >= floor
@@ -121,8 +130,8 @@ def _promising(scores: Array, k: int) -> Array:
 
 
 @njit(cache=True, nogil=True)
-def _floor(row: Array, k: int, peaks: Array) -> float:
-    """Folds a row into the `peaks` of so many lanes, and gives the k-th highest of those."""
+def _lane_bound(row: Array, k: int, peaks: Array) -> float:
+    """Folds a row into the `peaks` of so many lanes, and returns the k-th highest of those."""
     lanes = len(peaks)
     for lane in range(lanes):
         peaks[lane] = row[lane]
@@ -135,8 +144,8 @@ def _floor(row: Array, k: int, peaks: Array) -> float:
 
 
 @njit(cache=True, nogil=True)
-def _best(row: Array, k: int, found: Array, promising: Array, scratch: Array) -> int:
-    """Writes the best k items to `found`, in item order, and returns how many there are.
+def _best_in_row(row: Array, k: int, best_items: Array, promising: Array, scratch: Array) -> int:
+    """Writes the best k items to `best_items`, in item order, and returns how many there are.
 
     The row is folded into lanes with a vectorised maximum. The k-th highest lane bounds the k-th
     best score from below, so only about k lanes need a second look.
@@ -145,7 +154,7 @@ def _best(row: Array, k: int, found: Array, promising: Array, scratch: Array) ->
     # This many lanes balance the work of the two looks.
     lanes = min(items, max(256, 2 * k, int(np.sqrt(items * k))))
     peaks, values = scratch[0], scratch[1]
-    floor = _floor(row, k, peaks[:lanes])
+    floor = _lane_bound(row, k, peaks[:lanes])
     open_lanes = count = 0
     for lane in range(lanes):
         promising[open_lanes] = lane
@@ -155,7 +164,7 @@ def _best(row: Array, k: int, found: Array, promising: Array, scratch: Array) ->
             item = np.uint32(start + promising[at])
             if item < items:
                 score = row[item]
-                found[count], values[count] = item, score
+                best_items[count], values[count] = item, score
                 count += (score >= floor) & (score > -np.inf)
     floor = kth_highest(values[:count], k)
     ties, kept = k, 0
@@ -163,41 +172,41 @@ def _best(row: Array, k: int, found: Array, promising: Array, scratch: Array) ->
         ties -= values[at] > floor
     for at in range(count):
         tied = values[at] == floor
-        found[kept] = found[at]
+        best_items[kept] = best_items[at]
         kept += (values[at] > floor) | (tied & (ties > 0))
         ties -= tied
     return kept
 
 
 @njit(cache=True, nogil=True)
-def _sort(row: Array, own: Array, items: Array, values: Array) -> None:
+def _sort_by_score(row: Array, picks: Array, items: Array, values: Array) -> None:
     """Sorts items by score, best first, by counting for each how many are better.
 
     For short lists this vectorised counting beats a sort by comparisons.
     """
-    for at in range(len(own)):
-        items[at], values[at], own[at] = own[at], row[own[at]], -1
-    for at in range(len(own)):
+    for at in range(len(picks)):
+        items[at], values[at], picks[at] = picks[at], row[picks[at]], -1
+    for at in range(len(picks)):
         item, value, rank = items[at], values[at], np.int32(0)
-        for other in range(len(own)):
+        for other in range(len(picks)):
             rank = np.int32(rank + (values[other] > value))
-        # Items of one score share a rank, and take the places from there on in their own order.
-        while own[rank] >= 0:
-            own[rank], item = min(own[rank], item), max(own[rank], item)
+        # Items of one score share a rank, and take the places from there on in item order.
+        while picks[rank] >= 0:
+            picks[rank], item = min(picks[rank], item), max(picks[rank], item)
             rank += 1
-        own[rank] = item
+        picks[rank] = item
 
 
 @njit(cache=True, nogil=True)
-def kth_highest(given: Array, k: int) -> float:
-    """The k-th highest value, or -inf if there are no more than k.
+def kth_highest(scores: Array, k: int) -> float:
+    """Returns the k-th highest value, or -inf if there are no more than k.
 
     It is quickselect without branches, which a processor could not predict.
     """
-    count = len(given)
+    count = len(scores)
     if count <= k:
         return -np.inf
-    values, lower = given.copy(), np.empty_like(given)
+    values, lower = scores.copy(), np.empty_like(scores)
     while True:
         pivot = values[count // 2]
         above = below = 0
@@ -213,3 +222,21 @@ def kth_highest(given: Array, k: int) -> float:
         else:
             k -= count - below
             values, lower, count = lower, values, below
+
+
+@njit(cache=True, nogil=True)
+def _look_up(
+    offsets: Array, items: Array, scores: Array, width: int, wanted_offsets: Array, wanted: Array
+) -> Array:
+    result = np.full(len(wanted), -np.inf, scores.dtype)
+    positions = np.full(width, -1, np.int32)
+    for user in range(len(offsets) - 1):
+        # The positions that earlier users left are all below this one.
+        first = wanted_offsets[user]
+        for position in range(first, wanted_offsets[user + 1]):
+            positions[wanted[position]] = position
+        for at in range(np.uint64(offsets[user]), np.uint64(offsets[user + 1])):
+            wanted_at = positions[np.uint32(items[at])]
+            if wanted_at >= first:
+                result[wanted_at] = scores[at]
+    return result

@@ -1,1 +1,5 @@
-"""`auto`: several models propose candidates, and a learned ranker orders them."""
+"""The model `auto`: several models propose candidates, and a learned ranker orders them.
+
+Start with `model.py`, which has its settings, its training and its scorer. `candidates.py` merges
+the sources' best items, `features.py` describes them, and `ranker.py` learns to order them.
+"""

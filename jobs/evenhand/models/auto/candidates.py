@@ -1,6 +1,7 @@
-"""What one source thinks of the items that the rules allow a block's users.
+"""Merges the sources' best items into one set of candidates for each user, with their features.
 
-Merges the sources' best items into one set of candidates for each user, and describes each.
+Each source votes for its best 150 allowed items by reciprocal rank fusion (Cormack et al., 2009),
+and the 200 items with the most votes are the candidates.
 """
 
 from __future__ import annotations
@@ -11,12 +12,8 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
 
-import numpy as np
-from scipy import sparse
-
-from evenhand.dataset.exclusions import Exclusions
-from evenhand.dataset.training import goal_histories
-from evenhand.deferred import njit
+from evenhand.dataset.training import Exclusions, goal_histories
+from evenhand.deferred import njit, np, sparse
 from evenhand.models.auto.features import (
     INTEREST_HALF_LIVES,
     Features,
@@ -24,52 +21,25 @@ from evenhand.models.auto.features import (
     repeat_features,
     user_features,
 )
-from evenhand.models.auto.model import INTEREST
 from evenhand.models.base import Scorer
 from evenhand.models.popular import PopularScorer
 from evenhand.models.solvers.factorisation import FactorScorer
 from evenhand.models.solvers.recency import Fading
-from evenhand.models.solvers.sparse_scorers import SparseScorer, scores_at
-from evenhand.models.topk import top_k, top_k_sparse
+from evenhand.models.solvers.sparse_scorers import SparseScorer
+from evenhand.models.topk import scores_at, top_k, top_k_sparse
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array, Ragged
 from evenhand.spark.tables import DAY_MICROS
 
-
-class SourceScores(NamedTuple):
-    # Each user's best items, best first.
-    best: Ragged
-    # Gives the scores of some allowed items of each user, with -inf for no opinion.
-    of: Callable[[Ragged], Array]
-
-
-def scores_of_source(source: Scorer, users: Block, exclusions: Exclusions, k: int) -> SourceScores:
-    """A source's opinions and k best items. Users without a history are left to the fallback."""
-    is_known = users.ragged("history").lengths > 0
-    if isinstance(source, SparseScorer):
-        stored = source.sparse_scores(users)
-        exclusions.apply_to_sparse(stored)
-        return SourceScores(top_k_sparse(stored, k), partial(scores_at, stored))
-    if isinstance(source, PopularScorer):
-        best, shares = exclusions.first_allowed(source.ranking, k), source.shares
-        return SourceScores(best.where(is_known[best.owners()]), lambda items: shares[items.values])
-    scores = source.score(users, exclusions.apply)
-    exclusions.apply(scores)
-    scores[~is_known] = -np.inf
-    return SourceScores(top_k(scores, k), lambda items: scores[items.owners(), items.values])
-
-
-def scores_every_item(source: Scorer) -> bool:
-    """Whether `scores_of_source` needs a users × items matrix for it."""
-    return not isinstance(source, SparseScorer | PopularScorer)
-
-
 PER_SOURCE, CANDIDATES = 150, 200
-# A source's item of rank r gets 1 / (RANK_OFFSET + r) votes: Cormack et al. (2009).
+# A source's item of rank r gets 1 / (RANK_OFFSET + r) votes.
 RANK_OFFSET = 20
-# A user's scores are compared with the mean of this many of their best.
-TOP = 10
 VOTES = "agreement/votes"
+# A user's scores are compared with the mean of this many of their best. It is also nDCG's cut-off.
+TOP = 10
+# In a log with interests, the source that offers what the user has recently looked at.
+INTEREST = "interest"
+# Weighs the history for the feature `als/like_recent`.
 RECENT = Fading(items=5)
 
 
@@ -78,27 +48,27 @@ class CandidateSet:
     """The candidates of a block of users, in the order of their votes."""
 
     items: Ragged
-    # Each is aligned with `items`.
+    # Each is aligned with `items.values`.
     features: Features
     # Each source's own best items.
-    best: dict[str, Ragged]
-    # For each user, a size that no score of `als` exceeds.
+    best_by_source: dict[str, Ragged]
+    # For each user, a magnitude that no score of `als` exceeds.
     als_bounds: Array
 
     def matrix(self) -> Array:
-        """A row for each feature, and a column for each candidate."""
+        """Returns a row for each feature, and a column for each candidate."""
         return np.array(list(self.features.values()), np.float32)
 
 
 @dataclass(frozen=True)
 class CandidateGenerator:
-    """One fold's fitted sources, and what is known of its items."""
+    """One fold's fitted sources and item features. Call it to get a block's candidates."""
 
     # By name. Variants of one source are named `source/variant`, and share its votes.
     sources: Mapping[str, Scorer]
-    items: Features
-    # Those of `als`, at unit length.
-    factors: Array
+    item_features: Features
+    # The item factors of `als`, at unit length.
+    unit_factors: Array
     now: int | None
     repeats: bool
 
@@ -109,72 +79,99 @@ class CandidateGenerator:
         return scorer
 
     @property
-    def is_narrow(self) -> bool:
-        """Whether no source but `als` scores every item."""
-        return not any(scores_every_item(x) for x in self.sources.values() if x is not self.als)
+    def has_dense_sources(self) -> bool:
+        """Whether `scores_of_source` needs a users × items matrix for any source besides `als`."""
+        others = (source for source in self.sources.values() if source is not self.als)
+        return not all(isinstance(source, SparseScorer | PopularScorer) for source in others)
 
     @cached_property
-    def _longest_item(self) -> Array:
+    def _largest_item_norm(self) -> Array:
         return np.asarray(np.linalg.norm(self.als.item_factors, axis=1).max())
 
-    def __call__(self, users: Block, exclusions: Exclusions, by_als: Ragged) -> CandidateSet:
-        """The users' candidates. `by_als` must begin with the `PER_SOURCE` best items of `als`."""
-        tastes = self.als.user_factors(users)
-        of_als = SourceScores(
-            by_als.where(by_als.positions() < PER_SOURCE),
-            partial(_products, tastes, self.als.item_factors),
+    def __call__(self, users: Block, exclusions: Exclusions, als_best: Ragged) -> CandidateSet:
+        """Returns the users' candidates. `als_best` must begin with the best items of `als`."""
+        user_factors = self.als.user_factors(users)
+        als_scores = SourceScores(
+            als_best.where(als_best.positions() < PER_SOURCE),
+            partial(_dot_products, user_factors, self.als.item_factors),
         )
-        opinions = {
-            name: of_als
-            if own is self.als
-            else scores_of_source(own, users, exclusions, PER_SOURCE)
-            for name, own in self.sources.items()
+        by_source = {
+            name: als_scores if source is self.als else scores_of_source(source, users, exclusions)
+            for name, source in self.sources.items()
         }
-        best = {name: own.best for name, own in opinions.items()}
-        votes = _votes(best, (len(users), len(self.factors)))
+        best = {name: scores.best for name, scores in by_source.items()}
+        votes = _votes(best, (len(users), len(self.unit_factors)))
         items = top_k_sparse(votes, CANDIDATES)
         features = {VOTES: scores_at(votes, items)}
-        for name, own in opinions.items():
-            raw, relative = _scaled(own, items)
+        for name, scores in by_source.items():
+            raw, relative = _raw_and_relative(scores, items)
             features |= {f"{name}/score": raw, f"{name}/relative": relative}
-        bounds = np.linalg.norm(tastes, axis=1) * self._longest_item
-        return CandidateSet(items, features | self._facts(users, items, features), best, bounds)
+        features |= self._further_features(users, items, features)
+        als_bounds = np.linalg.norm(user_factors, axis=1) * self._largest_item_norm
+        return CandidateSet(items, features, best, als_bounds)
 
-    def _facts(self, users: Block, items: Ragged, scored: Features) -> Features:
-        habits, owners = RepeatStats.of(users), items.owners()
+    def _further_features(self, users: Block, items: Ragged, of_sources: Features) -> Features:
+        """Returns the features of each candidate's item, its user, and the two together."""
+        stats, owners = RepeatStats.of(users), items.owners()
         now = None if self.now is None else self.now / DAY_MICROS
-        facts = {name: values[items.values] for name, values in self.items.items()}
-        facts |= {name: x[owners] for name, x in user_features(habits, self.items, now).items()}
-        facts["user/more_popular"] = np.log(facts["item/popularity"]) - facts["user/taste"]
-        facts["als/like_recent"] = self._likeness(RECENT.weights(users, len(self.factors)), items)
-        goal_habits = habits
+        features = {name: values[items.values] for name, values in self.item_features.items()}
+        by_user = user_features(stats, self.item_features, now)
+        features |= {name: values[owners] for name, values in by_user.items()}
+        features["user/more_popular"] = np.log(features["item/popularity"]) - features["user/taste"]
+        recent = RECENT.weights(users, len(self.unit_factors)) @ self.unit_factors
+        features["als/like_recent"] = _dot_products(unit_rows(recent), self.unit_factors, items)
+        goal_stats = stats
         if "goals" in users:
-            goal_habits = RepeatStats.of(goal_histories(users))
-            facts |= repeat_features(habits, items, now, INTEREST, INTEREST_HALF_LIVES)
-            goal_shares = goal_habits.history.lengths / np.maximum(habits.history.lengths, 1)
-            facts["user/conversion"] = goal_shares[owners]
+            goal_stats = RepeatStats.of(goal_histories(users))
+            features |= repeat_features(stats, items, now, INTEREST, INTEREST_HALF_LIVES)
+            goal_shares = goal_stats.history.lengths / np.maximum(stats.history.lengths, 1)
+            features["user/conversion"] = goal_shares[owners]
         if self.repeats:
-            facts |= repeat_features(goal_habits, items, now)
+            features |= repeat_features(goal_stats, items, now)
         if now is not None:
-            facts["item/known_before_last_visit"] = facts["item/age"] - facts["user/idle"]
-            # Trees can only approximate a product.
-            lift = np.sqrt(facts["trending/7_days_over_all_time"])
+            features["item/known_before_last_visit"] = features["item/age"] - features["user/idle"]
+            # Trees can only approximate a product, so they are given it.
+            lift = np.sqrt(features["trending/7_days_over_all_time"])
             for name in ("als", "ease"):
-                facts[f"{name}/times_trend"] = scored[f"{name}/relative"] * lift
-        return facts
+                features[f"{name}/times_trend"] = of_sources[f"{name}/relative"] * lift
+        return features
 
-    def _likeness(self, histories: sparse.csr_array, items: Ragged) -> Array:
-        """The cosine of each candidate's factors and the sum of those of its user's history."""
-        return _products(unit_rows(histories @ self.factors), self.factors, items)
+
+class SourceScores(NamedTuple):
+    """One source's scores for a block of users."""
+
+    # Each user's best allowed items, best first.
+    best: Ragged
+    # Returns the scores of some allowed items of each user, with -inf where there is none.
+    at: Callable[[Ragged], Array]
+
+
+def scores_of_source(
+    source: Scorer, users: Block, exclusions: Exclusions, k: int = PER_SOURCE
+) -> SourceScores:
+    """Returns a source's scores and k best items. Users without a history get no items."""
+    has_history = users.ragged("history").lengths > 0
+    if isinstance(source, SparseScorer):
+        stored = source.sparse_scores(users)
+        exclusions.apply_to_sparse(stored)
+        return SourceScores(top_k_sparse(stored, k), partial(scores_at, stored))
+    if isinstance(source, PopularScorer):
+        best, shares = exclusions.first_allowed(source.ranking, k), source.shares
+        best = best.where(has_history[best.owners()])
+        return SourceScores(best, lambda items: shares[items.values])
+    scores = source.score(users, exclusions.apply)
+    exclusions.apply(scores)
+    scores[~has_history] = -np.inf
+    return SourceScores(top_k(scores, k), lambda items: scores[items.owners(), items.values])
 
 
 def group_of(name: str) -> str:
-    """The source or the kind of fact that a variant or a feature belongs to."""
+    """Returns the source that a variant belongs to, or the group that a feature belongs to."""
     return name.partition("/")[0]
 
 
-def is_support(feature: str) -> bool:
-    """Whether it says how much a source likes a candidate, so that more must never hurt."""
+def is_monotone(feature: str) -> bool:
+    """Whether a feature says how much a source likes a candidate, so that more must never hurt."""
     return feature.endswith(("/votes", "/score", "/relative", "/times_trend", "/like_recent"))
 
 
@@ -183,42 +180,42 @@ def unit_rows(table: Array) -> Array:
 
 
 def mean_of_top(scores: Ragged) -> Array:
-    """The mean of the first `TOP` of each row, or 0 for an empty one."""
+    """Returns the mean of the first `TOP` of each row, or 0 for an empty one."""
     return np.asarray(scores.padded(0, TOP).sum(axis=1) / np.clip(scores.lengths, 1, TOP))
 
 
 def _votes(best: Mapping[str, Ragged], shape: tuple[int, int]) -> sparse.csr_array:
-    votes = sparse.csr_array(shape, dtype=np.float32)
+    total = sparse.csr_array(shape, dtype=np.float32)
     variants = Counter(map(group_of, best))
     for name, items in best.items():
-        own = 1 / (variants[group_of(name)] * (RANK_OFFSET + 1 + items.positions()))
-        parts = own.astype(np.float32), items.values, items.offsets.astype(np.int32)
-        votes += sparse.csr_array(parts, shape)
-    return votes
+        votes = 1 / (variants[group_of(name)] * (RANK_OFFSET + 1 + items.positions()))
+        parts = votes.astype(np.float32), items.values, items.offsets.astype(np.int32)
+        total += sparse.csr_array(parts, shape)
+    return total
+
+
+def _raw_and_relative(scores: SourceScores, items: Ragged) -> tuple[Array, Array]:
+    """Returns a source's scores of the candidates: as they are, and over the user's top mean.
+
+    A missing score counts as 0. Where even some of a user's best are negative, as a model of
+    distances would have them, the lowest of those takes the place of 0 in both.
+    """
+    top = scores.best.with_values(scores.at(scores.best).astype(float))
+    floor = top.padded(0, PER_SOURCE).min(axis=1, initial=0)
+    owners = items.owners()
+    raw = scores.at(items).astype(float)
+    raw = np.where(raw > -np.inf, raw, floor[owners])
+    return raw, (raw - floor[owners]) / np.maximum(mean_of_top(top) - floor, 1e-30)[owners]
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def _products(users: Array, factors: Array, items: Ragged) -> Array:
-    """The product of each user's factors and those of each of their `items`."""
+def _dot_products(user_factors: Array, item_factors: Array, items: Ragged) -> Array:
+    """Returns the product of each user's factors and those of each of their `items`."""
     products = np.empty(len(items.values), np.float32)
-    for user, own in enumerate(users):
+    for user, of_user in enumerate(user_factors):
         for at in range(items.offsets[user], items.offsets[user + 1]):
-            other, total = factors[items.values[at]], np.float32(0)
-            for d in range(len(own)):
-                total += own[d] * other[d]
+            of_item, total = item_factors[items.values[at]], np.float32(0)
+            for d in range(len(of_user)):
+                total += of_user[d] * of_item[d]
             products[at] = total
     return products
-
-
-def _scaled(opinions: SourceScores, items: Ragged) -> tuple[Array, Array]:
-    """One source's scores of the candidates: as they are, and over the mean of its user's top.
-
-    No opinion counts as 0. Where even some of a user's best are negative, as a model of distances
-    would have them, the second kind counts from the lowest of those.
-    """
-    tops = opinions.best.with_values(opinions.of(opinions.best).astype(float))
-    floor = tops.padded(0, PER_SOURCE).min(axis=1, initial=0)
-    owners = items.owners()
-    raw = opinions.of(items).astype(float)
-    raw = np.where(raw > -np.inf, raw, floor[owners])
-    return raw, (raw - floor[owners]) / np.maximum(mean_of_top(tops) - floor, 1e-30)[owners]

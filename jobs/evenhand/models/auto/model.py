@@ -1,58 +1,53 @@
-"""What `auto` did on one fold, and why: for the report, the manifest and MLflow.
-
-The settings of `auto`, and its sources.
-"""
+"""The model `auto`: its settings, how it chooses the method that orders lists, and its scorer."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import ClassVar, Literal
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from evenhand.dataset.training import Training
+from evenhand.dataset.training import Exclusions, Training, Window
+from evenhand.deferred import np, sparse, special
 from evenhand.models.als import Als
+from evenhand.models.auto.candidates import (
+    CANDIDATES,
+    INTEREST,
+    PER_SOURCE,
+    VOTES,
+    CandidateGenerator,
+    CandidateSet,
+    group_of,
+    mean_of_top,
+    unit_rows,
+)
+from evenhand.models.auto.features import item_features
 from evenhand.models.base import AnyModel, Fitted, Model
 from evenhand.models.ease import Ease
-from evenhand.models.repeat import Repeat
+from evenhand.models.reasons import Reasons, explain, explain_by_strongest
+from evenhand.models.repeat import InterestScorer, Repeat
+from evenhand.models.search import (
+    Search,
+    SearchRequest,
+    ShortlistSearch,
+    TopItems,
+    search_for,
+    users_per_slice,
+)
 from evenhand.models.sequence import Sequence
+from evenhand.models.topk import cut_with_reserves, scores_at, top_k, top_k_sparse
 from evenhand.models.trending import Trending
+from evenhand.spark.blocks import Block
+from evenhand.spark.ragged import Array, Ragged
 
-RANKER, BLEND = "ranker", "blend"
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
 
-
-class Diagnostics(BaseModel):
-    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
-
-    # What orders the lists: the ranker, the blend, or the source of this name.
-    method: str
-    # Why, in words.
-    sentence: str
-    # The windows that it learnt from, and their sampled users.
-    windows: int = 0
-    users: int = 0
-    # Of each source, the blend and the ranker, for those users. The ranker's is cross-validated.
-    ndcg: dict[str, float] = {}
-    # Each group of features' share of the ranker's gain.
-    feature_importance: dict[str, float] = Field({}, alias="reliance")
-
-
-def warnings_for_folds(accounts: Mapping[str, Diagnostics]) -> list[str]:
-    """What to say of `auto`, given its account on each fold. The first makes the lists.
-
-    The folds follow the test fold's method, but the oldest may have too little for a ranker.
-    """
-    if not accounts:
-        return []
-    main = next(iter(accounts.values()))
-    warnings = [] if main.method == RANKER else [main.sentence]
-    return warnings + [
-        f"On the {fold} fold, auto's method is {other.method} and not {main.method}, so what was "
-        "measured there may not hold for these lists."
-        for fold, other in accounts.items()
-        if other.method != main.method
-    ]
-
+    from evenhand.models.auto.ranker import Examples, Forest
 
 # The sources besides `als`. A name with a slash is a variant, which shares the fit of its source.
 SOURCES: dict[str, Model] = {
@@ -62,30 +57,61 @@ SOURCES: dict[str, Model] = {
     "sequence": Sequence(),
     "sequence/last": Sequence(half_life_items=2.0),
 }
-# In a log with interests, the source that offers what the user has lately looked at.
-INTEREST, INTEREST_HALF_LIFE_DAYS = "interest", 7.0
-# The account and the features use these names.
-RESERVED = (RANKER, BLEND, INTEREST, "item", "user", "agreement")
+INTEREST_HALF_LIFE_DAYS = 7.0
+# The two methods that combine all sources: the learned ranker, and the sum of the sources' votes.
+RANKER, BLEND = "ranker", "blend"
+# The diagnostics and the features use these names, so no extra source may have them.
+RESERVED_NAMES = (RANKER, BLEND, INTEREST, "item", "user", "agreement")
+
+# From one window alone, trees would learn which items happened to sell in it.
+MIN_WINDOWS, MAX_WINDOWS = 2, 4
+# Further windows are added until they hold this many users who took a candidate.
+ENOUGH_USERS = 500
+# With fewer such users, trees learn mostly noise.
+MIN_USERS = 100
+# Where the test fold has a ranker, another fold learns one too from as few as this.
+MIN_USERS_TO_FOLLOW = 25
+# Another method replaces the default one if it leads by so many standard errors.
+CLEAR_LEAD = 1.5
+
+# Where one source orders the lists, the votes add this much, to order what it does not score.
+TIE_BREAK = 1e-6
+# `auto` has a fixed cost for each slice of users, and holds thousands of scores for each user.
+SLICE_USERS, SLICE_SCORES = 500, 8_000_000
 
 
 class Auto(Model):
-    reads_times: ClassVar[bool] = True
+    """Several models propose candidates, and a LightGBM ranker orders them. It needs no settings.
+
+    Its sources are `als`, `trending`, `ease` and `sequence`; `repeat` if `rules.repeats` is set;
+    and in a log with interests, the items that the user has recently looked at. The ranker learns
+    from earlier windows of the training events, which the pipeline's `split` holds out in turn.
+
+    If under 100 users of those windows took a candidate, the sources' votes order the lists, which
+    is called the blend. And if one source alone, or the blend, is 1.5 standard errors ahead in
+    those windows, it orders the lists. The run warns of these cases. LightGBM needs the system's
+    OpenMP library, which on Debian is `libgomp1`.
+    """
+
     explanation = "Gathers suggestions from several models, and learns how best to combine them."
+    reads_times = True
     lists_for = ("user",)
     gives_reasons = True
 
     type: Literal["auto"] = "auto"
-    # What its source `als` reads.
     input: Literal["binary", "counts"] = "binary"
+    """The `input` of its source `als`."""
     extra_sources: tuple[AnyModel, ...] = ()
+    """Further models that propose candidates, such as a geographic model or your own. One that
+    scores every item makes a wide catalogue slower."""
 
     def sources(self, repeats: bool) -> dict[str, Model]:
-        """The sources by name. An extra one whose name is taken gets a number."""
+        """Returns the sources by name. An extra one whose name is taken gets a number."""
         sources = {"als": Als(input=self.input), **SOURCES}
         sources |= {"repeat": Repeat()} if repeats else {}
         for number, model in enumerate(self.extra_sources, 1):
             name = model.short_name
-            sources[f"{name}_{number}" if name in (*sources, *RESERVED) else name] = model
+            sources[f"{name}_{number}" if name in (*sources, *RESERVED_NAMES) else name] = model
         return sources
 
     def parts(self) -> list[Model]:
@@ -102,6 +128,272 @@ class Auto(Model):
         return explanations | {INTEREST: "Offers what the user has lately shown interest in."}
 
     def fit(self, training: Training) -> Fitted:
-        from evenhand.models.auto.fitting import fit
+        diagnostics, forest = _decide(self, training)
+        generator, states = fit_sources(self, training)
+        method = diagnostics.method
+        scorer = AutoScorer(generator, forest, method if method in generator.sources else None)
+        warnings = () if method == RANKER else (diagnostics.sentence,)
+        return Fitted(scorer, states, diagnostics=diagnostics, warnings=warnings)
 
-        return fit(self, training)
+
+class Diagnostics(BaseModel):
+    """What `auto` chose and measured on one fold, for the report, the manifest and MLflow."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    method: str
+    """What orders the lists: `RANKER`, `BLEND`, or the source of this name."""
+    sentence: str
+    """Why, in words."""
+    windows: int = 0
+    """The number of windows that it learnt from."""
+    users: int = 0
+    """The number of users sampled from those."""
+    ndcg: dict[str, float] = {}
+    """Of each source, the blend and the ranker, for those users. The ranker's is cross-validated
+    over users but not over days, so it can flatter."""
+    feature_importance: dict[str, float] = Field({}, alias="reliance")
+    """Each group of features' share of the ranker's gain."""
+
+
+def warnings_for_folds(by_fold: Mapping[str, Diagnostics]) -> list[str]:
+    """Returns a run's warnings about `auto`, given its diagnostics on each fold, newest first.
+
+    The folds follow the test fold's method, but the oldest may have too few users for a ranker.
+    """
+    if not by_fold:
+        return []
+    newest = next(iter(by_fold.values()))
+    warnings = [] if newest.method == RANKER else [newest.sentence]
+    return warnings + [
+        f"On the {fold} fold, auto's method is {other.method} and not {newest.method}, so what was "
+        "measured there may not hold for these lists."
+        for fold, other in by_fold.items()
+        if other.method != newest.method
+    ]
+
+
+def _decide(model: Auto, training: Training) -> tuple[Diagnostics, Forest | None]:
+    """Returns the method that orders this fold's lists, and the ranker's trees if it is the ranker.
+
+    The test fold chooses the method and the other folds follow it, so that its metrics describe the
+    published lists. Each fold learns its own trees.
+    """
+
+    def decide() -> tuple[Diagnostics, Forest | None]:
+        if (test_training := training.test_training()) is None:
+            return _learn_from_windows(model, training)
+        tested, _ = _decide(model, test_training)
+        if tested.method != RANKER:
+            return tested, None
+        return _learn_from_windows(model, training, must_rank=True)
+
+    return training.cached(f"decision of {model.key}", decide)
+
+
+def _learn_from_windows(
+    model: Auto, training: Training, must_rank: bool = False
+) -> tuple[Diagnostics, Forest | None]:
+    """Learns a ranker from the fold's windows if it can, and picks the method that does best."""
+    from evenhand.models.auto.ranker import Examples, train_ranker
+
+    windows = window_examples(model, training)
+    if not windows:
+        sentence = (
+            "auto blends its sources equally: no user has events on both sides of an earlier "
+            "split, so there is nothing for a ranker to learn from."
+        )
+        return Diagnostics(method=BLEND, sentence=sentence), None
+
+    examples = Examples.pooled(windows)
+    # Each method's nDCG for each user. A variant is no method of its own.
+    ndcg = {name: values for name, values in examples.ndcg.items() if name == group_of(name)}
+    ndcg[BLEND] = examples.ndcg_by(examples.features[examples.names.index(VOTES)])
+    forest, default, importance = None, BLEND, {}
+    if examples.users_with_hits >= (MIN_USERS_TO_FOLLOW if must_rank else MIN_USERS):
+        ranker = train_ranker(examples)
+        ndcg[RANKER] = examples.ndcg_by(ranker.out_of_fold_scores)
+        forest, default = ranker.forest, RANKER
+        importance = _shares_by_group(examples.names, ranker.gains)
+    method = RANKER if must_rank and default == RANKER else choose_method(ndcg, default)
+    diagnostics = Diagnostics(
+        method=method,
+        sentence=_sentence(method, default, examples.users_with_hits, training.now is not None),
+        windows=len(windows),
+        users=len(examples.keys),
+        ndcg={name: float(values.mean()) for name, values in ndcg.items()},
+        feature_importance=importance if method == RANKER else {},
+    )
+    return diagnostics, forest if method == RANKER else None
+
+
+def window_examples(model: Auto, training: Training) -> list[Examples]:
+    """Returns the examples of the newest windows of the training events, until there are enough.
+
+    A window's sources and features come from the events before it, so no label leaks into them.
+    """
+    from evenhand.models.auto.ranker import examples_of
+
+    def make_examples(window: Window) -> Examples | None:
+        if window.training.histories.where("size(history) > 0 and size(truth) > 0").isEmpty():
+            return None
+        return examples_of(window, *fit_sources(model, window.training))
+
+    by_window: list[Examples] = []
+    for window in islice(training.windows(), MAX_WINDOWS):
+        if examples := window.training.cached(model.key, partial(make_examples, window)):
+            by_window.append(examples)
+        users_with_hits = sum(examples.users_with_hits for examples in by_window)
+        if len(by_window) >= MIN_WINDOWS and users_with_hits >= ENOUGH_USERS:
+            break
+    return by_window
+
+
+def fit_sources(
+    model: Auto, training: Training
+) -> tuple[CandidateGenerator, tuple[DataFrame, ...]]:
+    """Fits the sources on these events. Also returns the `per_user` states that they read."""
+    sources = model.sources(training.repeats)
+    fitted = {name: training.fit(source) for name, source in sources.items()}
+    factors = fitted["als"].item_factors
+    assert factors is not None
+    scorers = {name: source.scorer for name, source in fitted.items()}
+    if "goals" in training.histories.columns:
+        scorers[INTEREST] = InterestScorer.of(INTEREST_HALF_LIFE_DAYS, training.catalogue.pop)
+    generator = CandidateGenerator(
+        scorers,
+        training.cached("item_features", partial(item_features, training)),
+        unit_rows(factors),
+        training.now,
+        training.repeats,
+    )
+    return generator, tuple(state for source in fitted.values() for state in source.per_user)
+
+
+def choose_method(ndcg: Mapping[str, Array], default: str) -> str:
+    """Returns the `default` method, unless another has a clear lead in these users' nDCG."""
+    best = max(ndcg, key=lambda name: ndcg[name].mean())
+    lead = ndcg[best] - ndcg[default]
+    return best if lead.sum() > CLEAR_LEAD * np.sqrt(lead @ lead) else default
+
+
+def _shares_by_group(names: list[str], gains: Array) -> dict[str, float]:
+    totals: Counter[str] = Counter()
+    for name, gain in zip(names, gains, strict=True):
+        totals[group_of(name)] += gain
+    return {group: float(gain / gains.sum()) for group, gain in totals.most_common() if gain}
+
+
+def _sentence(method: str, default: str, users_with_hits: int, has_times: bool) -> str:
+    if method == RANKER:
+        sentence = "auto orders its sources' candidates with a learned ranker."
+        no_times = " The log has no times, so it knows nothing of trends or of what came last."
+        return sentence + ("" if has_times else no_times)
+    action = "blends its sources equally" if method == BLEND else f"uses {method} alone"
+    if default == RANKER:
+        return f"auto {action}: on held-out events, that did clearly better than its ranker."
+    too_few = (
+        f"auto {action}: a ranker needs {MIN_USERS} users who took a candidate in the held-out "
+        f"windows, and there are {users_with_hits}."
+    )
+    return too_few if method == BLEND else f"{too_few} That source did clearly better than a blend."
+
+
+@dataclass(frozen=True)
+class AutoScorer:
+    """Scores the sources' candidates by the chosen method.
+
+    All other items follow below them, in the order of `als`. FA*IR's reserves and a `depth` beyond
+    the candidates are drawn from those.
+    """
+
+    generator: CandidateGenerator
+    # The ranker's trees, or the name of a source that decides alone. With neither, the votes do.
+    forest: Forest | None = None
+    source: str | None = None
+
+    def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
+        scores = self.generator.als.score(users, exclude)
+        exclude(scores)
+        candidates, scale, shift = self.score_candidates(
+            users, Exclusions.from_scores(scores), top_k(scores, PER_SOURCE)
+        )
+        scores = scores * scale[:, None] + shift[:, None]
+        rows = Ragged(candidates.indptr, candidates.indices).owners()
+        scores[rows, candidates.indices] = candidates.data
+        return scores
+
+    def search(self, request: SearchRequest) -> Search | None:
+        groups_overlap = (request.groups.sum(axis=0) > 1).any()
+        return None if groups_overlap else AutoSearch(self, request)
+
+    def explain(self, users: Block, items: Ragged, blocked: Array) -> Reasons:
+        sources = self.generator.sources
+        if self.source:
+            return explain(sources[self.source], users, items, blocked)
+        # A variant such as `ease/month` shares the table of its source.
+        parts = [(1.0, source) for name, source in sources.items() if name == group_of(name)]
+        return explain_by_strongest(parts, users, items, blocked)
+
+    def score_candidates(
+        self, users: Block, exclusions: Exclusions, als_best: Ragged
+    ) -> tuple[sparse.csr_array, Array, Array]:
+        """Returns the candidates' scores, and each user's scale and shift for the scores of `als`.
+
+        Those two squeeze the scores of `als` between 0 and half the lowest candidate's.
+        """
+        candidates = self.generator(users.without_truth(), exclusions, als_best)
+        scores = candidates.items.with_values(self._by_method(candidates).astype(np.float32))
+        lowest = scores.padded(np.inf).min(axis=1, initial=1)
+        parts = scores.values, candidates.items.values, scores.offsets.astype(np.int32)
+        matrix = sparse.csr_array(parts, (len(users), len(self.generator.unit_factors)))
+        return matrix, 0.2 * lowest / np.maximum(candidates.als_bounds, 1e-15), 0.3 * lowest
+
+    def _by_method(self, candidates: CandidateSet) -> Array:
+        votes = candidates.features[VOTES]
+        if self.source:
+            return np.maximum(candidates.features[f"{self.source}/relative"], 0) + TIE_BREAK * votes
+        if self.forest is None:
+            return votes
+        probabilities = special.expit(self.forest.score(candidates.matrix()))
+        return scale_by_user(candidates.items.with_values(probabilities))
+
+
+class AutoSearch:
+    """Finds the top items from the candidates and the top of `als`, without scoring all items."""
+
+    def __init__(self, scorer: AutoScorer, request: SearchRequest) -> None:
+        self._scorer, self._request = scorer, request
+        als_request = replace(request, depth=max(request.depth, PER_SOURCE))
+        self._als_search = search_for(scorer.generator.als, als_request)
+        item_count = len(request.allowed)
+        if scorer.generator.has_dense_sources:
+            self.slice_users = users_per_slice(item_count)
+        elif isinstance(self._als_search, ShortlistSearch):
+            self.slice_users = SLICE_USERS
+        else:
+            self.slice_users = min(SLICE_USERS, users_per_slice(item_count, SLICE_SCORES))
+
+    def top_items(self, users: Block, exclusions: Exclusions) -> TopItems:
+        als_items, als_scores, _ = self._als_search.top_items(users, exclusions)
+        candidates, scale, shift = self._scorer.score_candidates(users, exclusions, als_items)
+        ranked = top_k_sparse(candidates, CANDIDATES)
+        owners, is_other = als_items.owners(), scores_at(candidates, als_items) == -np.inf
+        squeezed = als_items.with_values(als_scores * scale[owners] + shift[owners])
+        items = ranked.joined(als_items.where(is_other))
+        scores = ranked.with_values(scores_at(candidates, ranked)).joined(squeezed.where(is_other))
+        request = self._request
+        kept = cut_with_reserves(items, request.depth, request.groups, request.per_group)
+        depths = np.minimum(items.lengths, request.depth)
+        return TopItems(items.where(kept), scores.values[kept], depths)
+
+
+def scale_by_user(probabilities: Ragged) -> Array:
+    """Divides each user's probabilities by the square root of the mean of their ten best.
+
+    Exposure prices are the same for everyone. On bare probabilities, they would take over the whole
+    list of a user whose probabilities are all small, and leave alone that of a regular customer.
+    """
+    rows = np.sort(probabilities.padded(-1), axis=1)[:, ::-1]
+    scale = np.sqrt(mean_of_top(Ragged.from_padded(rows, rows >= 0)))
+    return np.asarray(probabilities.values / scale[probabilities.owners()])

@@ -1,4 +1,4 @@
-"""What the geographic models ask of the catalogue."""
+"""The items' coordinates and the distances between them, for the geographic models."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from evenhand.spark.ragged import Array
 
 
 def coordinates_of(catalogue: Catalogue, settings: Model) -> Array:
-    """Each item's latitude and longitude, both NaN if it lacks either. Raises if all do."""
+    """Returns each item's latitude and longitude, or two NaNs. Raises if no item has both."""
     coordinates = catalogue.coordinates
     if coordinates is not None:
         located = ~np.isnan(coordinates).any(axis=1, keepdims=True)
@@ -24,11 +24,11 @@ def coordinates_of(catalogue: Catalogue, settings: Model) -> Array:
 
 
 def km_between(points: Array, others: Array) -> Array:
-    """The haversine distance from each of `points` to each of `others`, at one arcsine a pair."""
+    """Returns the great-circle distance from each of `points` to each of `others`."""
     chords = spatial.distance.cdist(geo.unit_vectors(points), geo.unit_vectors(others))
     return np.asarray(2 * geo.EARTH_RADIUS_KM * np.arcsin(np.minimum(chords / 2, 1)))
 
 
 def chord(km: float) -> float:
-    """How far apart the unit vectors of two points are, if the points are `km` apart."""
+    """Returns how far apart the unit vectors of two points are, if the points are `km` apart."""
     return float(2 * np.sin(min(km / geo.EARTH_RADIUS_KM, np.pi) / 2))

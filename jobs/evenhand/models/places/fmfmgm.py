@@ -1,4 +1,4 @@
-"""FMFMGM (Cheng et al. 2012): Poisson factors for taste, times Gaussians for whereabouts."""
+"""FMFMGM (Cheng et al. 2012): Poisson factors for taste, times Gaussians for location."""
 
 from __future__ import annotations
 
@@ -22,25 +22,42 @@ SMALLEST_FACTOR = 1e-6
 
 
 class FmfMgm(Model):
+    """FMFMGM (Cheng et al., 2012): Poisson factors, times Gaussians around the user's centres.
+
+    A centre is a cluster of the places that the user visits. The model mostly lists what is next
+    door, so do not choose it for accuracy, or else with `input: counts`. It has the limits of
+    `bpr`, and likewise trains one model for each region.
+    """
+
     needs_coordinates = True
     explanation = "Offers places that suit the user's taste and lie where the user tends to be."
     lists_for = ("user",)
 
     type: Literal["fmfmgm"] = "fmfmgm"
     factors: FactorCount = 50
+    """The number of factors of each user and place."""
     radius_km: PositiveFloat = 15
+    """A centre takes in the user's places within so many kilometres of its most visited one."""
     centre_share: float = Field(0.02, ge=0.001, le=1)
+    """The least share of the user's visits that a centre must hold."""
     centre_exponent: NonNegativeFloat = 0.2
+    """A centre's weight is its visits to this power. At 0, all of a user's centres weigh the
+    same."""
     prior_shape: float = Field(20, ge=1)
+    """The shape of the Gamma prior on the factors."""
     prior_scale: PositiveFloat = 0.2
+    """The scale of the Gamma prior on the factors."""
     learning_rate: PositiveFloat = 0.0001
+    """The size of the first step of gradient ascent. Later steps shrink."""
     iterations: PositiveInt = 30
+    """The most steps to take. Training stops earlier if the squared error rises."""
     seed: NonNegativeInt = 0
+    """The seed of the random starting factors."""
 
     def fit(self, training: Training) -> Fitted:
         coordinates = coordinates_of(training.catalogue, self)
-        factors = fit_by_region(self, self.factors, training, lambda visits, _: learn(self, visits))
-        return replace(factors, scorer=FmfMgmScorer(self, factors.scorer, coordinates))
+        fitted = fit_by_region(self, self.factors, training, lambda visits, _: learn(self, visits))
+        return replace(fitted, scorer=FmfMgmScorer(self, fitted.scorer, coordinates))
 
 
 @dataclass(frozen=True)
@@ -69,34 +86,37 @@ class FmfMgmScorer:
         visits = interaction_matrix(users, self.settings.input, len(self.coordinates))
         for row, start, end in zip(scores, visits.indptr[:-1], visits.indptr[1:], strict=True):
             places = self.coordinates[visits.indices[start:end]]
-            found = list(centres(places, visits.data[start:end], self.settings))
+            centres = list(find_centres(places, visits.data[start:end], self.settings))
             # A user without a centre is ranked by taste alone: zeros would list the smallest ids.
-            if found:
+            if centres:
                 scored = np.flatnonzero(np.isfinite(row))
-                row[scored] *= reach(found, self.coordinates[scored], self.settings.centre_exponent)
+                row[scored] *= location_scores(
+                    centres, self.coordinates[scored], self.settings.centre_exponent
+                )
         return scores
 
 
-def centres(places: Array, visits: Array, settings: FmfMgm) -> Iterator[Centre]:
+def find_centres(places: Array, visits: Array, settings: FmfMgm) -> Iterator[Centre]:
     """Clusters a user's places into centres.
 
-    From the most visited place down, each free place gathers the free places around it.
+    From the most visited place down, each place that is in no cluster yet starts one, and takes in
+    all such places within the radius.
     """
     visits = np.maximum(visits, 0, dtype=np.float64)
-    enough = max(settings.centre_share * visits.sum(), 2)
+    min_visits = max(settings.centre_share * visits.sum(), 2)
     usable = ~np.isnan(places[:, 0]) & (visits > 0)
     places, visits = places[usable], visits[usable]
     if len(places) < 3:
         return
-    tree, free = spatial.KDTree(geo.unit_vectors(places)), np.ones(len(places), bool)
+    tree, is_free = spatial.KDTree(geo.unit_vectors(places)), np.ones(len(places), bool)
     for seed in np.argsort(-visits, kind="stable"):
-        if not free[seed]:
+        if not is_free[seed]:
             continue
         around = np.array(tree.query_ball_point(tree.data[seed], chord(settings.radius_km)))
-        members = around[free[around]]
-        free[members] = False
+        members = around[is_free[around]]
+        is_free[members] = False
         weights, offsets = visits[members], _offsets(places[members], places[seed])
-        if (total := weights.sum()) < enough:
+        if (total := weights.sum()) < min_visits:
             continue
         mean = weights @ offsets / total
         covariance = (weights * (offsets - mean).T) @ (offsets - mean) / (total - 1)
@@ -105,15 +125,16 @@ def centres(places: Array, visits: Array, settings: FmfMgm) -> Iterator[Centre]:
             yield Centre(total, places[seed] + mean, covariance)
 
 
-def reach(found: list[Centre], coordinates: Array, exponent: float) -> Array:
-    """How likely the user is to go to each place; 0 for one without coordinates."""
-    importance = special.softmax(exponent * np.log([centre.visits for centre in found]))
-    claims = special.softmax([centre.log_density(coordinates) for centre in found], axis=0)
-    km = km_between(np.array([centre.mean for centre in found]), coordinates)
-    return np.asarray(np.nan_to_num(importance @ (claims / (1 + km))))
+def location_scores(centres: list[Centre], coordinates: Array, exponent: float) -> Array:
+    """Returns how likely the user is to go to each place, or 0 for one without coordinates."""
+    importance = special.softmax(exponent * np.log([centre.visits for centre in centres]))
+    memberships = special.softmax([centre.log_density(coordinates) for centre in centres], axis=0)
+    km = km_between(np.array([centre.mean for centre in centres]), coordinates)
+    return np.asarray(np.nan_to_num(importance @ (memberships / (1 + km))))
 
 
 def learn(settings: FmfMgm, visits: sparse.csr_array) -> tuple[Array, Array]:
+    """Returns the users' and the places' factors for one region's visits."""
     rng = np.random.default_rng(settings.seed)
     visits = visits.copy()
     visits.data = affinity(visits.data)
@@ -127,30 +148,34 @@ def learn(settings: FmfMgm, visits: sparse.csr_array) -> tuple[Array, Array]:
         rate = settings.learning_rate * 10 / (10 + iteration)
         p = np.maximum(p + rate * gradient(visits, p, q, settings), SMALLEST_FACTOR)
         q = np.maximum(q + rate * gradient(by_item, q, p, settings), SMALLEST_FACTOR)
-        previous, error = (
-            error,
-            np.square(visits.data - _predictions(visits.indptr, visits.indices, p, q)).sum(),
-        )
+        predicted = _predictions(visits.indptr, visits.indices, p, q)
+        previous, error = error, np.square(visits.data - predicted).sum()
         if error > previous:
             break
     return p.astype(np.float32), q.astype(np.float32)
 
 
-def gradient(visits: sparse.csr_array, own: Array, other: Array, settings: FmfMgm) -> Array:
+def gradient(
+    visits: sparse.csr_array, row_factors: Array, column_factors: Array, settings: FmfMgm
+) -> Array:
     """The gradient of the visited pairs' log posterior, by the factors of the rows of `visits`."""
-    surprise = visits.copy()
-    surprise.data = visits.data / _predictions(visits.indptr, visits.indices, own, other) - 1
-    prior = (settings.prior_shape - 1) / own - 1 / settings.prior_scale
-    return np.asarray(surprise @ other + prior)
+    residuals = visits.copy()
+    residuals.data = (
+        visits.data / _predictions(visits.indptr, visits.indices, row_factors, column_factors) - 1
+    )
+    prior = (settings.prior_shape - 1) / row_factors - 1 / settings.prior_scale
+    return np.asarray(residuals @ column_factors + prior)
 
 
 @njit(cache=True, fastmath=True)
-def _predictions(offsets: Array, columns: Array, own: Array, other: Array) -> Array:
+def _predictions(
+    offsets: Array, columns: Array, row_factors: Array, column_factors: Array
+) -> Array:
     products = np.zeros(len(columns))
-    for row in range(len(own)):
+    for row in range(len(row_factors)):
         for entry in range(offsets[row], offsets[row + 1]):
-            for d in range(own.shape[1]):
-                products[entry] += own[row, d] * other[columns[entry], d]
+            for d in range(row_factors.shape[1]):
+                products[entry] += row_factors[row, d] * column_factors[columns[entry], d]
     return products
 
 

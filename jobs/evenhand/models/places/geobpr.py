@@ -13,14 +13,14 @@ from evenhand.errors import InputError
 from evenhand.models import bpr
 from evenhand.models.base import Fitted
 from evenhand.models.bpr import (
-    NONE,
-    Pairwise,
+    NO_ITEM,
+    PairwiseModel,
     Parameters,
     contains,
+    draw_unvisited,
     logistic,
     margin,
     row,
-    unvisited,
 )
 from evenhand.models.places.coordinates import chord, coordinates_of
 from evenhand.models.solvers.regions import fit_by_region, items_by_region, region_numbers
@@ -32,20 +32,27 @@ if TYPE_CHECKING:
 MAX_NEARBY_PAIRS = 100_000_000
 
 
-class GeoBpr(Pairwise):
+class GeoBpr(PairwiseModel):
+    """GeoBPR (Yuan et al., 2016): BPR that ranks visited places above nearby ones above the rest.
+
+    It has the limits of `bpr`, and a region may have up to 100 million pairs of nearby places.
+    """
+
     needs_coordinates = True
     explanation = "Learns users' tastes, and favours places near those that they visited."
     lists_for = ("user",)
 
     type: Literal["geobpr"] = "geobpr"
     l2: float = Field(0.0025, ge=0, le=1)
+    """The penalty on the factors."""
     radius_km: PositiveFloat = 1
+    """Places within so many kilometres of a visited one are nearby."""
 
     def fit(self, training: Training) -> Fitted:
         coordinates = coordinates_of(training.catalogue, self)
-        cities = items_by_region(region_numbers(training.catalogue))
-        for city in range(cities.size):
-            _check_density(coordinates[cities.row(city)], self.radius_km)
+        regions = items_by_region(region_numbers(training.catalogue))
+        for region in range(regions.size):
+            _check_density(coordinates[regions.row(region)], self.radius_km)
         return fit_by_region(
             self,
             self.factors,
@@ -55,8 +62,9 @@ class GeoBpr(Pairwise):
 
 
 def learn(settings: GeoBpr, visits: sparse.csr_array, coordinates: Array) -> tuple[Array, Array]:
+    """Returns the users' and the places' factors for one region's visits."""
     rng = np.random.default_rng(settings.seed)
-    history, parameters = bpr.histories(visits), bpr.initial(settings, visits, rng)
+    history, parameters = bpr.sorted_rows(visits), bpr.initial_parameters(settings, visits, rng)
     owners, nearby = history.owners(), nearby_places(coordinates, settings.radius_km)
     rates = np.array([settings.learning_rate, settings.l2, settings.bias_l2], np.float32)
     for _ in range(settings.iterations):
@@ -65,11 +73,11 @@ def learn(settings: GeoBpr, visits: sparse.csr_array, coordinates: Array) -> tup
 
 
 def nearby_places(coordinates: Array, radius_km: float) -> Ragged:
-    """For each place, the others within the radius. One without coordinates is near nothing."""
+    """Returns, for each place, the others within the radius. One without coordinates has none."""
     located, tree = _tree(coordinates)
     one, other = located[tree.query_pairs(chord(radius_km), output_type="ndarray").T]
     half = sparse.csr_array((np.ones(len(one), bool), (one, other)), shape=(len(coordinates),) * 2)
-    return bpr.histories(half + half.T)
+    return bpr.sorted_rows(half + half.T)
 
 
 def _tree(coordinates: Array) -> tuple[Array, spatial.KDTree]:
@@ -102,15 +110,16 @@ def _epoch(
     rate, l2, bias_l2 = rates
     catalogue = np.arange(len(parameters[1]), dtype=np.int32)
     for pair in order:
+        # As in the paper: user u, a visited place i, a place g near it, and any other place j.
         u, i = owners[pair], history.values[pair]
         visited = row(history, u)
-        g, j = unvisited(row(nearby, i), visited, rng), unvisited(catalogue, visited, rng)
-        if j == NONE:
+        g, j = draw_unvisited(row(nearby, i), visited, rng), draw_unvisited(catalogue, visited, rng)
+        if j == NO_ITEM:
             continue
-        if g == NONE:
+        if g == NO_ITEM:
             bpr.step(parameters, u, i, j, rate, l2, l2, bias_l2)
         else:
-            omega = np.float32(1 / (1 + _shared(visited, row(nearby, g))))
+            omega = np.float32(1 / (1 + _count_shared(visited, row(nearby, g))))
             step(parameters, u, i, g, j, omega, rate, l2, bias_l2)
 
 
@@ -143,7 +152,7 @@ def step(
 
 
 @njit(cache=True)
-def _shared(some: Array, others: Array) -> int:
+def _count_shared(some: Array, others: Array) -> int:
     """Counts the items that two ascending lists share.
 
     It walks the shorter list, so a bot's long history costs a step no more than a person's.

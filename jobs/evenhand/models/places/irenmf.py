@@ -1,9 +1,7 @@
-"""IRenMF (Liu et al. 2014): weighted factorisation in which nearby places share their factors.
+"""IRenMF (Liu et al., 2014): weighted factorisation in which nearby places share their factors.
 
-It minimises ½ Σ W(b − P(GQ)ᵀ)² + ½ l2 (‖P‖² + ‖Q‖²) + penalty Σ √n_g ‖Q[g, d]‖, where G blends each
-place with its neighbours and g ranges over k-means clusters of places.
-
-FISTA (Beck and Teboulle 2009) for a quadratic loss under a group-lasso and a ridge penalty.
+The users' factors have a closed form. The places' are found by FISTA (Beck and Teboulle, 2009),
+which is the second half of this file.
 """
 
 from __future__ import annotations
@@ -27,27 +25,48 @@ if TYPE_CHECKING:
     from numpy.random import Generator
 
 
+# A neighbour's share of a blend falls by e to this power for each degree of distance.
 DECAY_PER_DEGREE = 10
+# Iterations stop when the objective changes by less than this share.
 RELATIVE_CHANGE = 1e-5
-PROXIMAL_STEPS = 70
+# FISTA's steps in a round, and the factor by which it raises a curvature that proved too low.
+PROXIMAL_STEPS, BACKTRACK = 70, 1.5
 RIDGE_TOLERANCE = 1e-4
 
 
 class IrenMf(Model):
+    """IRenMF (Liu et al., 2014): weighted factorisation in which nearby places share their factors.
+
+    It minimises ½ Σ c · (visited − P(GQ)ᵀ)² + ½ `l2` · (‖P‖² + ‖Q‖²) + `cluster_penalty` · Σ √n_g
+    ‖Q[g, d]‖. There c is as in `als`, G blends each place with its neighbours, g is a cluster of
+    n_g places, and d is a factor. It has the limits of `bpr`, and likewise trains one model for
+    each region.
+    """
+
     needs_coordinates = True
     explanation = "Learns users' tastes, and treats places that lie close together as alike."
     lists_for = ("user",)
 
     type: Literal["irenmf"] = "irenmf"
     factors: FactorCount = 50
+    """The number of factors of each user and place."""
     confidence: float = Field(11, ge=1)
+    """How much a visited pair counts, where a pair without events counts 1."""
     own_weight: float = Field(0.4, gt=0, le=1)
+    """The share of a place's own factors in its blend. The rest comes from its neighbours, and
+    more from the nearer ones."""
     neighbours: int = Field(10, ge=1, le=100)
+    """How many of the nearest places are blended into each place."""
     clusters: int = Field(50, ge=1, le=1_000)
+    """The number of k-means clusters of places in each region."""
     l2: PositiveFloat = 0.015
+    """The penalty on the factors."""
     cluster_penalty: NonNegativeFloat = 1
+    """The group-lasso penalty, which switches a factor off for a whole cluster."""
     iterations: PositiveInt = 150
+    """The most rounds to take. Training stops earlier once the objective settles."""
     seed: NonNegativeInt = 0
+    """The seed of the clusters and of the starting factors."""
 
     def fit(self, training: Training) -> Fitted:
         coordinates = coordinates_of(training.catalogue, self)
@@ -70,7 +89,7 @@ def learn(settings: IrenMf, visits: sparse.csr_array, coordinates: Array) -> tup
 
 
 class Problem:
-    """One city's factors P and Q, and the steps that improve them."""
+    """One region's factors P and Q, and the steps that improve them."""
 
     def __init__(self, settings: IrenMf, visits: sparse.csr_array, coordinates: Array) -> None:
         rng = np.random.default_rng(settings.seed)
@@ -79,7 +98,7 @@ class Problem:
         self.weights.data = 1 + (settings.confidence - 1) * affinity(visits.data)
         self.by_item = self.weights.T.tocsr()
         self.blend = blend(coordinates, settings.neighbours, settings.own_weight)
-        self.unblend = self.blend.T.tocsr()
+        self.blend_transposed = self.blend.T.tocsr()
         cluster = clusters(coordinates, settings.clusters, rng)
         sizes = np.sqrt(np.bincount(cluster))
         self.penalty = GroupPenalty(cluster, settings.cluster_penalty * sizes, settings.l2)
@@ -106,11 +125,12 @@ class Problem:
             yield objective
 
     def best_users(self) -> Array:
+        """Returns the P that is best for the present Q."""
         from evenhand.models.solvers.ridge import solve_rows
 
         places = (self.blend @ self.q).astype(np.float64)
-        spread, axes = np.linalg.eigh(places.T @ places)
-        whitening = axes / np.sqrt(np.maximum(spread, 0) + self.l2)
+        eigenvalues, axes = np.linalg.eigh(places.T @ places)
+        whitening = axes / np.sqrt(np.maximum(eigenvalues, 0) + self.l2)
         basis, weights = (places @ whitening).astype(np.float32), self.weights.data
         solved = solve_rows(self.weights, weights - 1, weights, basis, RIDGE_TOLERANCE)
         return np.asarray(solved @ whitening.T, np.float32)
@@ -121,11 +141,16 @@ class Problem:
         All pairs count once through PᵀP, and visited ones again.
         """
         places = _product(self.blend.indptr, self.blend.indices, self.blend.data, q)
-        pull = places @ (self.p.T @ self.p)
+        by_blended = places @ (self.p.T @ self.p)
         _add_visits(
-            self.by_item.indptr, self.by_item.indices, self.by_item.data, self.p, places, pull
+            self.by_item.indptr, self.by_item.indices, self.by_item.data, self.p, places, by_blended
         )
-        return _product(self.unblend.indptr, self.unblend.indices, self.unblend.data, pull)
+        return _product(
+            self.blend_transposed.indptr,
+            self.blend_transposed.indices,
+            self.blend_transposed.data,
+            by_blended,
+        )
 
 
 def blend(coordinates: Array, neighbours: int, own_weight: float) -> sparse.csr_array:
@@ -146,9 +171,11 @@ def blend(coordinates: Array, neighbours: int, own_weight: float) -> sparse.csr_
     shares = np.exp(-DECAY_PER_DEGREE * (degrees - degrees[:, :1]))
     shares *= (1 - own_weight) / shares.sum(axis=1, keepdims=True)
     cells = np.repeat(located, count), located[nearest]
-    own = np.where(np.isnan(coordinates[:, 0]), 1.0, own_weight)
-    whole = sparse.csr_array((shares.ravel(), cells), shape=(size, size)) + sparse.diags_array(own)
-    return whole.astype(np.float32)
+    diagonal = np.where(np.isnan(coordinates[:, 0]), 1.0, own_weight)
+    matrix = sparse.csr_array((shares.ravel(), cells), shape=(size, size)) + sparse.diags_array(
+        diagonal
+    )
+    return matrix.astype(np.float32)
 
 
 def clusters(coordinates: Array, count: int, rng: Generator) -> Array:
@@ -176,7 +203,7 @@ def _product(offsets: Array, columns: Array, weights: Array, table: Array) -> Ar
 
 @njit(cache=True, fastmath=True)
 def _add_visits(
-    offsets: Array, users: Array, weights: Array, p: Array, places: Array, pull: Array
+    offsets: Array, users: Array, weights: Array, p: Array, places: Array, by_blended: Array
 ) -> None:
     for item in range(len(places)):
         for entry in range(offsets[item], offsets[item + 1]):
@@ -185,10 +212,7 @@ def _add_visits(
                 score += p[user, d] * places[item, d]
             error = weights[entry] * (score - np.float32(1)) - score
             for d in range(p.shape[1]):
-                pull[item, d] += error * p[user, d]
-
-
-BACKTRACK = 1.5
+                by_blended[item, d] += error * p[user, d]
 
 
 class GroupPenalty(NamedTuple):
@@ -217,15 +241,15 @@ def minimise(
     slope_at_zero, slope = gradient(np.zeros_like(x)), gradient(x)
 
     def objective(x: Array, slope: Array) -> float:
-        return loss_at_zero + _quadratic(x, slope, slope_at_zero) + cost(x, penalty)
+        return loss_at_zero + _quadratic(x, slope, slope_at_zero) + penalty_of(x, penalty)
 
     best, lowest = x, objective(x, slope)
     ahead, slope_ahead, value, t = x, slope, lowest, 1.0
     for _ in range(steps):
         while True:
-            new = shrunk_step(ahead, slope_ahead, curvature, penalty)
+            new = proximal_step(ahead, slope_ahead, curvature, penalty)
             new_slope = gradient(new)
-            if not _bend(new, ahead, new_slope, slope_ahead) > curvature:
+            if not _curvature_between(new, ahead, new_slope, slope_ahead) > curvature:
                 break
             curvature *= BACKTRACK
         previous, value = value, objective(new, new_slope)
@@ -235,12 +259,15 @@ def minimise(
             break
         next_t = (1 + np.sqrt(1 + 4 * t * t)) / 2
         momentum = np.float32((t - 1) / next_t)
-        ahead, slope_ahead = _beyond(x, new, momentum), _beyond(slope, new_slope, momentum)
+        ahead, slope_ahead = (
+            _extrapolate(x, new, momentum),
+            _extrapolate(slope, new_slope, momentum),
+        )
         x, slope, t = new, new_slope, next_t
     return best, lowest, curvature
 
 
-def shrunk_step(x: Array, slope: Array, curvature: float, penalty: GroupPenalty) -> Array:
+def proximal_step(x: Array, slope: Array, curvature: float, penalty: GroupPenalty) -> Array:
     """A gradient step, then the penalty's proximal map."""
     z = x - slope * np.float32(1 / curvature)
     norms = np.maximum(_group_norms(z, penalty), 1e-30)
@@ -249,7 +276,7 @@ def shrunk_step(x: Array, slope: Array, curvature: float, penalty: GroupPenalty)
     return np.asarray(z * scale.take(penalty.group_of_row, axis=0))
 
 
-def cost(x: Array, penalty: GroupPenalty) -> float:
+def penalty_of(x: Array, penalty: GroupPenalty) -> float:
     norms = _group_norms(x, penalty)
     return float(penalty.weights @ norms.sum(axis=1) + penalty.l2 / 2 * (norms**2).sum())
 
@@ -274,7 +301,7 @@ def _quadratic(x: Array, slope: Array, slope_at_zero: Array) -> float:
 
 
 @njit(cache=True, fastmath=True)
-def _bend(x: Array, y: Array, slope_x: Array, slope_y: Array) -> float:
+def _curvature_between(x: Array, y: Array, slope_x: Array, slope_y: Array) -> float:
     """The loss's curvature between two points."""
     x, y, slope_x, slope_y = x.ravel(), y.ravel(), slope_x.ravel(), slope_y.ravel()
     rise = run = 0.0
@@ -285,5 +312,5 @@ def _bend(x: Array, y: Array, slope_x: Array, slope_y: Array) -> float:
     return rise / run if run else 0.0
 
 
-def _beyond(old: Array, new: Array, momentum: np.float32) -> Array:
+def _extrapolate(old: Array, new: Array, momentum: np.float32) -> Array:
     return np.asarray(new + momentum * (new - old))

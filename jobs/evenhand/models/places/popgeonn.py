@@ -16,10 +16,17 @@ from evenhand.models.user_knn import VoteScorer, fit_votes
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array
 
-NEAREST_KM = 0.01
+# A place that is nearer than this counts as this far, so that closeness stays finite.
+MIN_KM = 0.01
 
 
 class PopGeoNn(Neighbourhood):
+    """Adds up a place's popularity, its votes under `user_knn`, and its closeness to the user.
+
+    Closeness is 1 / km from the midpoint of the user's places. Each of the three is divided by its
+    largest value among the user's allowed places. It also serves users without a history.
+    """
+
     needs_coordinates = True
     explanation = "Offers places that are popular, visited by similar users, and near."
     lists_for = ("user",)
@@ -28,8 +35,10 @@ class PopGeoNn(Neighbourhood):
 
     def fit(self, training: Training) -> Fitted:
         coordinates = coordinates_of(training.catalogue, self)
-        voter, votes = fit_votes(self, training)
-        return Fitted(PopGeoNnScorer(training.catalogue.pop, coordinates, voter), per_user=(votes,))
+        vote_scorer, votes = fit_votes(self, training)
+        return Fitted(
+            PopGeoNnScorer(training.catalogue.pop, coordinates, vote_scorer), per_user=(votes,)
+        )
 
 
 @dataclass(frozen=True)
@@ -41,7 +50,7 @@ class PopGeoNnScorer:
     def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
         midpoints = geo.midpoints(users.ragged("history"), self.coordinates)
         km = km_between(midpoints, self.coordinates)
-        closeness = np.nan_to_num(1 / np.maximum(km, NEAREST_KM))
+        closeness = np.nan_to_num(1 / np.maximum(km, MIN_KM))
         popularity = np.tile(self.pop.astype(np.float64), (len(users), 1))
         scores = np.zeros_like(closeness)
         for part in popularity, self.votes.score(users, exclude), closeness:

@@ -1,1 +1,1 @@
-"""The numerical work that several models share."""
+"""The numerical work that several models share. Each file serves one family of models."""

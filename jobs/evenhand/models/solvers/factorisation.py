@@ -91,8 +91,6 @@ class MatrixReader:
             return select_columns(training.histories, "user", "rated", str(self.ratings_column))
         return training.interactions(self.input)
 
-    of = histories  # TEMPORARY
-
     def compact(self, users: Block) -> sparse.csr_array:
         """Returns the rows in the form for keeping in memory: a byte a pair if all are 1."""
         rows = self(users)
@@ -144,17 +142,13 @@ class FactorScorer:
             return None
         return ShortlistSearch(self.user_factors, self.item_factors, request)
 
-    @property
-    def rows(self) -> MatrixReader:  # TEMPORARY
-        return self.reader
-
     def fitted(self, value_range: tuple[float, float] | None = None) -> Fitted:
         return Fitted(self, item_factors=self.item_factors, value_range=value_range)
 
 
 def user_factor_table(fitted: Fitted, training: Training) -> Array | DataFrame | None:
     """Returns the users' factors to store with a version, in a form of `Fitted.user_factors`."""
-    scorer = factor_scorer(fitted)
+    scorer = _factor_scorer(fitted)
     if fitted.user_factors is not None or scorer is None:
         return fitted.user_factors
 
@@ -170,7 +164,7 @@ def rating_error(fitted: Fitted, training: Training) -> dict[str, float]:
     They cover known users and items, with predictions clipped to the range of the training ratings.
     NMAE is MAE over that range.
     """
-    scorer, columns = factor_scorer(fitted), training.histories.columns
+    scorer, columns = _factor_scorer(fitted), training.histories.columns
     if not (fitted.value_range and scorer and "truth_values" in columns):
         return {}
     (lowest, highest), item_factors = fitted.value_range, scorer.item_factors
@@ -195,15 +189,15 @@ def rating_error(fitted: Fitted, training: Training) -> dict[str, float]:
     return {"rmse": float(totals["squared"] / totals["count"]) ** 0.5, "mae": mae, **nmae}
 
 
-def factor_scorer(fitted: Fitted) -> FactorScorer | None:
-    """Returns the model's `FactorScorer`, also where a user's own model has handed one on."""
-    scorer = fitted.scorer.scorer if isinstance(fitted.scorer, CheckedScorer) else fitted.scorer
-    return scorer if isinstance(scorer, FactorScorer) else None
-
-
 def factor_column(factors: Array) -> Ragged:
     """Returns a matrix of factors as an array column."""
     return Ragged.from_lengths(np.full(len(factors), factors.shape[1]), factors.ravel())
+
+
+def _factor_scorer(fitted: Fitted) -> FactorScorer | None:
+    """Returns the model's `FactorScorer`, also where a user's own model has handed one on."""
+    scorer = fitted.scorer.scorer if isinstance(fitted.scorer, CheckedScorer) else fitted.scorer
+    return scorer if isinstance(scorer, FactorScorer) else None
 
 
 class MemoryMatrix:

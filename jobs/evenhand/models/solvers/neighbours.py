@@ -1,6 +1,7 @@
-"""The nearest neighbours of some sparse rows among others that arrive a block at a time.
+"""Finds the nearest neighbours of users or of items, with no table of all similarities.
 
-Spreads a neighbour search over Spark: each task owns some rows and streams past all of them.
+Each Spark task owns some rows of a sparse matrix, and streams past all the rows. So memory is
+bounded, but the work can grow with the square of the number of rows.
 """
 
 from __future__ import annotations
@@ -22,17 +23,85 @@ if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame
 
 
+# Marks an empty place among a row's neighbours. It sorts after every key.
 NOBODY = 2**31 - 1
+MAX_NEIGHBOUR_HISTORY = 10_000
+# Bounds a task's heaps, at 12 bytes a neighbour.
+NEIGHBOURS_PER_TASK = 10_000_000
+
+# The keys and rows of those that were somebody's neighbour at some point.
+NeighbourRows = list[tuple[Array, "sparse.csr_array"]]
 
 
 class Neighbourhood(Model):
     """The settings of the models that look for neighbours."""
 
     neighbours: int = Field(100, ge=1, le=1_000)
+    """How many of the most similar users or items each one has."""
     similarity: Literal["jaccard", "cosine"] = "jaccard"
+    """`jaccard` is the size of the overlap of two rows over that of their union, and ignores
+    `input`. `cosine` is the cosine of their numbers."""
 
 
-class Nearest:
+def is_person() -> Column:
+    """Whether a history is short enough to be a person's, and so may be used for similarities.
+
+    A crawler resembles everybody, and its pairs of items grow with the square of its history.
+    """
+    return F.size("history") <= MAX_NEIGHBOUR_HISTORY
+
+
+def find_neighbours(
+    rows: DataFrame,
+    shape: tuple[int, int],
+    settings: Neighbourhood,
+    to_columns: Callable[[NearestRows, NeighbourRows], Iterable[Columns]],
+    schema: str,
+    keep_rows: bool = False,
+) -> DataFrame:
+    """Finds every row's neighbours, and returns what `to_columns` makes of them in each task.
+
+    `rows` is a sparse matrix laid out like the histories, with `key` for the row's number, and
+    `eligible` for whether it may be a neighbour. `shape` is that matrix's, and `schema` that of the
+    result. With `keep_rows`, `to_columns` also gets the neighbours' own rows.
+    """
+    height, width = shape
+    tasks = max(partitions(rows.sparkSession), height * settings.neighbours // NEIGHBOURS_PER_TASK)
+
+    def run(blocks: Iterator[Block]) -> Iterable[Columns]:
+        # A task's own rows are sorted first, so it can collect them before it streams the rest.
+        leading = []
+        for block in blocks:
+            leading.append(block)
+            if not block["own"][-1]:
+                break
+        own = concatenated(_flagged(block, "own") for block in leading)
+        if not own:
+            return []
+        nearest = NearestRows(own["key"], interaction_matrix(own, settings.input, width), settings)
+        neighbour_rows = []
+        for block in chain(leading, blocks):
+            others = _flagged(block, "eligible")
+            matrix = interaction_matrix(others, settings.input, width)
+            is_neighbour = nearest.compare_with(others["key"], matrix)
+            if keep_rows:
+                neighbour_rows.append((others["key"][is_neighbour], matrix[is_neighbour]))
+        return to_columns(nearest, neighbour_rows)
+
+    copies = (
+        rows.withColumn("task", F.explode(F.sequence(F.lit(0), F.lit(tasks - 1))))
+        .withColumn("own", F.col("key") % tasks == F.col("task"))
+        .where(F.col("own") | F.col("eligible"))
+    )
+    by_task = repartition_by_task(copies, tasks).sortWithinPartitions(F.desc("own"))
+    return map_partitions(by_task, run, schema)
+
+
+def _flagged(block: Block, flag: str) -> Block:
+    return Block(block.batch.filter(block.batch[flag]))
+
+
+class NearestRows:
     """Holds k neighbours for each of its own rows, and never a table of all similarities.
 
     A row is not its own neighbour, similarities are positive, and a tie goes to the smaller key, so
@@ -48,14 +117,14 @@ class Nearest:
         self._neighbours = np.full((len(keys), settings.neighbours), NOBODY, np.int32)
         self._similarities = np.zeros(self._neighbours.shape)
 
-    def meet(self, keys: Array, rows: sparse.csr_array) -> Array:
+    def compare_with(self, keys: Array, rows: sparse.csr_array) -> Array:
         """Compares its own rows with these, and marks those that became somebody's neighbour."""
         own = (self.keys.astype(np.int32), self._norms, *self._by_column)
         others = (keys.astype(np.int32), self._squared_norms(rows), *self._vectors(rows))
-        return _meet(own, others, self._jaccard, self._neighbours, self._similarities)
+        return _compare(own, others, self._jaccard, self._neighbours, self._similarities)
 
-    def found(self) -> tuple[Ragged, Array]:
-        """Each row's neighbours in order of key, and their similarities."""
+    def neighbours(self) -> tuple[Ragged, Array]:
+        """Returns each row's neighbours in order of key, and their similarities."""
         order = np.argsort(self._neighbours, axis=1)
         neighbours = np.take_along_axis(self._neighbours, order, axis=1)
         present = neighbours != NOBODY
@@ -73,7 +142,7 @@ class Nearest:
 
 
 @njit(cache=True)
-def _meet(
+def _compare(
     own: tuple[Array, ...],
     others: tuple[Array, ...],
     jaccard: bool,
@@ -82,21 +151,21 @@ def _meet(
 ) -> Array:
     own_keys, own_norms, column_starts, column_rows, column_weights = own
     keys, norms, starts, columns, weights = others
-    chosen = np.zeros(len(keys), np.bool_)
+    is_neighbour = np.zeros(len(keys), np.bool_)
     dots = np.zeros(len(own_keys))
-    last_met = np.full(len(own_keys), -1, np.int32)
-    met = np.empty(len(own_keys), np.int32)
+    last_compared = np.full(len(own_keys), -1, np.int32)
+    overlapping = np.empty(len(own_keys), np.int32)
     for other, key in enumerate(keys):
         count = 0
         for entry in range(starts[other], starts[other + 1]):
             column, weight = columns[entry], np.float64(weights[entry])
             for shared in range(column_starts[column], column_starts[column + 1]):
                 row = column_rows[shared]
-                if last_met[row] != other:
-                    last_met[row], dots[row], met[count] = other, 0, row
+                if last_compared[row] != other:
+                    last_compared[row], dots[row], overlapping[count] = other, 0, row
                     count += 1
                 dots[row] += weight * column_weights[shared]
-        for row in met[:count]:
+        for row in overlapping[:count]:
             dot = dots[row]
             if dot <= 0 or own_keys[row] == key:
                 continue
@@ -107,8 +176,8 @@ def _meet(
                 similarity = np.sqrt(dot * dot / (own_norms[row] * norms[other]))
             if _is_worse(similarities[row, 0], neighbours[row, 0], similarity, key):
                 _replace_worst(neighbours[row], similarities[row], key, similarity)
-                chosen[other] = True
-    return chosen
+                is_neighbour[other] = True
+    return is_neighbour
 
 
 @njit(cache=True)
@@ -130,68 +199,3 @@ def _replace_worst(keys: Array, similarities: Array, key: int, similarity: float
         keys[place], similarities[place] = keys[child], similarities[child]
         place = child
     keys[place], similarities[place] = key, similarity
-
-
-MAX_NEIGHBOUR_HISTORY = 10_000
-# Bounds a task's heaps, at 12 bytes a neighbour.
-NEIGHBOURS_PER_TASK = 10_000_000
-
-# The keys and rows of those that became a neighbour at some point.
-Lenders = list[tuple[Array, "sparse.csr_array"]]
-
-
-def is_person() -> Column:
-    """Whether a history is short enough to be a person's, and so may take part in the search.
-
-    A crawler resembles everybody, and its pairs of items grow with the square of its history.
-    """
-    return F.size("history") <= MAX_NEIGHBOUR_HISTORY
-
-
-def search(
-    rows: DataFrame,
-    shape: tuple[int, int],
-    settings: Neighbourhood,
-    report: Callable[[Nearest, Lenders], Iterable[Columns]],
-    schema: str,
-    keep_lenders: bool = False,
-) -> DataFrame:
-    """Finds every row's neighbours, and returns what `report` makes of them in each task.
-
-    `rows` is a sparse matrix laid out like the histories, with `key` for the row's number, and
-    `eligible` for whether it may be a neighbour.
-    """
-    height, width = shape
-    tasks = max(partitions(rows.sparkSession), height * settings.neighbours // NEIGHBOURS_PER_TASK)
-
-    def run(blocks: Iterator[Block]) -> Iterable[Columns]:
-        leading = []
-        for block in blocks:
-            leading.append(block)
-            if not block["own"][-1]:
-                break
-        own = concatenated(_only(block, "own") for block in leading)
-        if not own:
-            return []
-        nearest = Nearest(own["key"], interaction_matrix(own, settings.input, width), settings)
-        lenders = []
-        for block in chain(leading, blocks):
-            others = _only(block, "eligible")
-            matrix = interaction_matrix(others, settings.input, width)
-            chosen = nearest.meet(others["key"], matrix)
-            if keep_lenders:
-                lenders.append((others["key"][chosen], matrix[chosen]))
-        return report(nearest, lenders)
-
-    copies = (
-        rows.withColumn("task", F.explode(F.sequence(F.lit(0), F.lit(tasks - 1))))
-        .withColumn("own", F.col("key") % tasks == F.col("task"))
-        .where(F.col("own") | F.col("eligible"))
-    )
-    return map_partitions(
-        repartition_by_task(copies, tasks).sortWithinPartitions(F.desc("own")), run, schema
-    )
-
-
-def _only(block: Block, flag: str) -> Block:
-    return Block(block.batch.filter(block.batch[flag]))

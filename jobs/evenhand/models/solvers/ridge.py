@@ -1,6 +1,6 @@
-"""The least-squares step that ALS and SVD repeat for every user and item.
+"""The least-squares step that `als`, `svd` and `irenmf` repeat for every user and item.
 
-Copies scattered rows of a table, at the speed of memory rather than of its delay.
+This file needs Numba as it is imported, so the models import it inside their functions.
 """
 
 from typing import Any
@@ -18,8 +18,9 @@ from evenhand.spark.ragged import Array
 def solve_rows(
     rows: sparse.csr_array, weights: Array, targets: Array, basis: Array, tolerance: float
 ) -> Array:
-    """For each row, the x with (I + Σ weight·y·yᵀ) x = Σ target·y, over the row's columns y.
+    """Returns, for each row, the x with (I + Σ weight·y·yᵀ) x = Σ target·y.
 
+    The sums run over the row's entries, where y is the row of `basis` for the entry's column.
     Callers change the basis so that their penalty becomes the identity. That leaves no dense
     matrix in the loop, and conjugate gradients then need only a few steps from a cold start.
     """
@@ -30,11 +31,11 @@ def solve_rows(
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def row_by_row(table: Array, matrix: Array) -> Array:
-    """table · matrix. BLAS would round a row in a way that depends on the rows around it."""
+def multiply_rows(table: Array, matrix: Array) -> Array:
+    """Returns table · matrix. BLAS would round a row in a way that depends on its neighbours."""
     product = np.zeros((len(table), matrix.shape[1]), np.float32)
     for row in range(len(table)):
-        _add_up(matrix, table[row], product[row])
+        _add_rows(matrix, table[row], product[row])
     return product
 
 
@@ -49,20 +50,20 @@ def _conjugate_gradients(
     gathered = np.empty((np.diff(offsets).max() if len(solutions) else 0, width), np.float32)
     for row in range(len(solutions)):
         start, stop = offsets[row], offsets[row + 1]
-        own = gathered[: stop - start]
+        row_basis = gathered[: stop - start]
         # The row's part of a large basis is scattered over memory, and each step reads all of it.
-        gather(basis, columns[start:], own)
+        _gather_rows(basis, columns[start:], row_basis)
         for d in range(width):
             residual[d] = 0
-        _add_up(own, targets[start:stop], residual)
+        _add_rows(row_basis, targets[start:stop], residual)
         for d in range(width):
             direction[d] = residual[d]
         error = _dot(residual, residual)
-        goal = np.maximum(error * tolerance**2, 1e-30)
+        target_error = np.maximum(error * tolerance**2, 1e-30)
         for _ in range(2 * width):
-            if error <= goal:
+            if error <= target_error:
                 break
-            _apply(own, weights[start:stop], direction, image)
+            _apply(row_basis, weights[start:stop], direction, image)
             step = error / _dot(direction, image)
             for d in range(width):
                 solutions[row, d] += step * direction[d]
@@ -101,7 +102,7 @@ def _apply(basis: Array, weights: Array, vector: Array, image: Array) -> None:
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def _add_up(basis: Array, weights: Array, total: Array) -> None:
+def _add_rows(basis: Array, weights: Array, total: Array) -> None:
     """total += Σ weight·y, four rows at a time."""
     whole = len(basis) // 4 * 4
     for at in range(0, whole, 4):
@@ -132,10 +133,11 @@ intrinsic: Any = extending.intrinsic
 
 
 @njit(cache=True, nogil=True)
-def gather(table: Array, rows: Array, into: Array) -> None:
-    """Fills `into` with the table's first so many `rows`, and has the next ones fetched.
+def _gather_rows(table: Array, rows: Array, into: Array) -> None:
+    """Fills `into` with the table's first so many `rows`, while it prefetches the next ones.
 
-    Both arrays must be in C's order, with rows of the same size.
+    That copies scattered rows at the bandwidth of memory, without waiting for its latency. Both
+    arrays must be in C's order, with rows of the same size.
     """
     size = table.shape[1] * table.itemsize
     source, target = np.int64(table.ctypes.data), np.int64(into.ctypes.data)

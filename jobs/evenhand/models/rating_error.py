@@ -1,1 +1,0 @@
-from evenhand.models.solvers.factorisation import rating_error  # noqa: F401
