@@ -1,3 +1,5 @@
+"""Small matrices and blocks for the tests of models, and a numeric gradient."""
+
 import numpy as np
 from scipy import sparse
 

@@ -1,3 +1,5 @@
+"""The steps and the sampling of `bpr` and `geobpr`, and `bpr`'s accuracy beside implicit's."""
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +11,7 @@ from scipy import sparse, special
 from evenhand.dataset import geo
 from evenhand.dataset.training import Training
 from evenhand.errors import InputError
-from evenhand.metrics.accuracy import ndcg
+from evenhand.metrics.per_user import ndcg
 from evenhand.models import bpr
 from evenhand.models.bpr import Bpr
 from evenhand.models.places import geobpr
@@ -54,14 +56,14 @@ def test_a_geobpr_step_follows_the_gradient():
 @given(st.sets(st.integers(0, 30)), st.sets(st.integers(0, 30)))
 def test_shared_places_are_counted(some, others):
     lists = (np.array(sorted(places), np.int32) for places in (some, others))
-    assert geobpr._shared(*lists) == len(some & others)
+    assert geobpr._count_shared(*lists) == len(some & others)
 
 
 def test_only_unvisited_items_are_drawn():
     random, items = np.random.default_rng(0), np.arange(5, dtype=np.int32)
-    assert {bpr.unvisited(items, items[1:4].copy(), random) for _ in range(50)} == {0, 4}
-    assert bpr.unvisited(items, items, random) == bpr.NONE
-    assert bpr.unvisited(items[:0], items, random) == bpr.NONE
+    assert {bpr.draw_unvisited(items, items[1:4].copy(), random) for _ in range(50)} == {0, 4}
+    assert bpr.draw_unvisited(items, items, random) == bpr.NO_ITEM
+    assert bpr.draw_unvisited(items[:0], items, random) == bpr.NO_ITEM
 
 
 def test_nearby_places_are_those_within_the_radius_even_across_the_date_line():
@@ -106,7 +108,7 @@ def test_bpr_is_as_accurate_as_implicits_when_each_is_tuned_on_validation(real_d
         seen, truth = between(0, cut), visits_of(between(cut, end))
         p, q = learn(seen, *choice)
         lists = Ragged.from_rows(top_unseen(p @ q.T, seen | ~seen.any(axis=0), 10))
-        return np.nanmean(ndcg(lists, bpr.histories(truth), 10))
+        return np.nanmean(ndcg(lists, bpr.sorted_rows(truth), 10))
 
     def tuned(learn):
         grid = [(l2, rate) for l2 in (0.0025, 0.01, 0.05) for rate in (0.01, 0.05)]

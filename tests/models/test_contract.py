@@ -10,9 +10,11 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from evenhand.models import base
-from evenhand.models.base import Model
+from evenhand.models.base import Model, built_in_types
+from evenhand.models.reasons import Explainable
 from evenhand.recommend.candidates import Retrieval, retrieve
-from evenhand.recommend.rerankers.chain import Candidates, Chains, reserves
+from evenhand.recommend.rerankers.base import Candidates
+from evenhand.recommend.rerankers.chain import fit_chains, reserves
 from evenhand.recommend.rerankers.eqnet import EqNet
 from evenhand.recommend.rerankers.fair import Fair
 from evenhand.recommend.rules.settings import Rules
@@ -25,10 +27,9 @@ COLD, SEEN_ALL = PEOPLE, PEOPLE + 1
 BLOCKED, UNLOCATED = 0, [1, 25, 47]
 CHAIN = (EqNet(lambda_=1), Fair(p=0.5))
 
-# `together` makes lists for items, and is tested with the shelves.
-MODELS = [name for name in base.MODELS if name != "together"]
+# A model that makes lists only for items is tested with the shelves.
+MODELS = built_in_types(lambda model_class: "user" in model_class.lists_for)
 SERVE_COLD_USERS = {"popular", "trending", "random", "popgeonn", "hybrid"}
-IMPERSONAL = {"popular", "trending", "random"}
 SETTINGS = {
     "als": {"factors": 4, "l2": 1},
     "svd": {"factors": 4, "l2": 1},
@@ -131,6 +132,15 @@ class TestEveryModel:
         assert block["depth"].max() <= DEPTH
         assert block["depth"][SEEN_ALL] == (DEPTH if name == "repeat" else 0)
 
+    def test_can_do_what_it_declares(self, results, name):
+        model = model_of(name)
+        fitted = results[0].fit(model)
+        # A hybrid gives the reasons of its members, if they have any.
+        assert isinstance(fitted.scorer, Explainable) == (model.gives_reasons or name == "hybrid")
+        if "item" in model.lists_for:
+            has_factors = model.fit_for_shelf(results[0]).item_factors is not None
+            assert has_factors == model.finds_similar_items
+
     def test_serves_cold_users_only_if_it_can(self, results, name):
         assert (results[1][name]["depth"][COLD] > 0) == (name in SERVE_COLD_USERS)
 
@@ -139,7 +149,7 @@ class TestEveryModel:
         owners, districts = items.owners(), items.values // DISTRICT
         assert (districts // 2 == owners % 4 // 2)[owners < PEOPLE].all()
         at_home = (districts == owners % 4)[(owners < PEOPLE) & (items.positions() < K)]
-        assert (at_home.mean() > 0.8) == (name not in IMPERSONAL)
+        assert (at_home.mean() > 0.8) == model_of(name).is_personal
 
     def test_depends_neither_on_partitions_nor_on_cold_users(self, results, rearranged, name):
         one, seven = results[1][name], rearranged[name]
@@ -154,7 +164,7 @@ class TestEveryModel:
     def test_can_be_reranked_towards_the_tail(self, results, name):
         catalogue, blocks = results[0].catalogue, results[1]
         catalogue.items["popcount"] = catalogue.pop.astype(float)
-        pools = Chains.fit([(), CHAIN], Candidates(blocks[name], catalogue, K)).pools(blocks[name])
+        pools = fit_chains([(), CHAIN], Candidates(blocks[name], catalogue, K)).pools(blocks[name])
         before, after = (pool.top(K).items for pool in pools)
         np.testing.assert_array_equal(after.lengths, before.lengths)
         assert catalogue.pop[after.values].mean() < catalogue.pop[before.values].mean()

@@ -1,4 +1,4 @@
-"""The factor models' arithmetic against dense linear algebra, without Spark."""
+"""The factor models against dense linear algebra, and the distributed matrix against one task."""
 
 import pickle
 from unittest import mock

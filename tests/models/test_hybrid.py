@@ -1,3 +1,5 @@
+"""`hybrid` and `popgeonn`, which add up other scores, and the need for coordinates."""
+
 import numpy as np
 import pytest
 

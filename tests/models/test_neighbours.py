@@ -1,3 +1,5 @@
+"""`user_knn` and `item_knn` against a brute-force search."""
+
 from fractions import Fraction
 
 import numpy as np
@@ -11,7 +13,7 @@ from evenhand.errors import InputError
 from evenhand.models import item_knn
 from evenhand.models.item_knn import ItemKnn
 from evenhand.models.solvers import neighbours
-from evenhand.models.solvers.neighbours import Nearest
+from evenhand.models.solvers.neighbours import NearestRows
 from evenhand.models.user_knn import UserKnn, count_votes
 from evenhand.spark.tasks import repartition_by_task
 from tests.models.support import counts_of, scores_of, visits_of
@@ -49,16 +51,16 @@ def listed(scores):
 def test_neighbours_and_votes_match_brute_force_in_any_order_of_blocks(rows, similarity, k, seed):
     settings = UserKnn(neighbours=k, similarity=similarity)
     keys, matrix = np.arange(len(rows)), visits_of(rows)
-    nearest, lenders = Nearest(keys, matrix, settings), []
+    nearest, neighbour_rows = NearestRows(keys, matrix, settings), []
     for block in np.array_split(np.random.default_rng(seed).permutation(keys), 3):
-        chosen = block[nearest.meet(block, matrix[block])]
-        lenders.append((chosen, matrix[chosen]))
+        chosen = block[nearest.compare_with(block, matrix[block])]
+        neighbour_rows.append((chosen, matrix[chosen]))
     expected = weights_by_hand(rows, settings)
 
-    table = item_knn.neighbour_table(keys, *nearest.found(), len(rows))
+    table = item_knn.neighbour_table(keys, *nearest.neighbours(), len(rows))
     np.testing.assert_allclose(table.toarray(), expected)
     scores = np.full(rows.shape, -np.inf)
-    for users, voted, votes in count_votes(nearest, lenders):
+    for users, voted, votes in count_votes(nearest, neighbour_rows):
         scores[users[voted.owners()], voted.values] = votes.values
     np.testing.assert_allclose(scores, listed(expected @ rows), atol=1e-8)
 

@@ -63,10 +63,12 @@ def test_a_tables_reason_is_the_largest_term_of_its_score(visits, seed, model):
     )
     if model == "ease":
         head = np.arange(1, ITEMS - 1)
-        scorer = EaseScorer(head, table[1:-1, 1:-1].copy(), items=ITEMS, fading=fading)
+        scorer = EaseScorer(head, table[1:-1, 1:-1].copy(), item_count=ITEMS, fading=fading)
         table = np.pad(table[1:-1, 1:-1], 1)
     elif model == "sequence":
-        scorer = SequenceScorer(sparse.csr_array(table := abs(table)), items=ITEMS, fading=fading)
+        scorer = SequenceScorer(
+            sparse.csr_array(table := abs(table)), item_count=ITEMS, fading=fading
+        )
     else:
         scorer = ItemKnnScorer(sparse.csr_array(table := abs(table)), "binary")
     because, totals = reasons_for_all(scorer, visits)
@@ -94,7 +96,7 @@ def test_the_terms_of_als_add_up_to_the_score_of_the_users_own_least_squares(vis
         np.testing.assert_allclose(total, terms.sum(axis=0), atol=1e-4)
 
 
-def test_a_blend_takes_the_reason_of_the_part_that_backs_an_item_most():
+def test_a_hybrid_takes_the_reason_of_the_part_that_supports_an_item_most():
     def linking(*links):
         source, target, strength = zip(*links, strict=True)
         return ItemKnnScorer(sparse.csr_array((strength, (source, target)), (ITEMS,) * 2), "binary")
@@ -102,11 +104,11 @@ def test_a_blend_takes_the_reason_of_the_part_that_backs_an_item_most():
     # The second's scores are on a far larger scale, which must not count.
     parts = [linking((0, 2, 0.9), (0, 3, 0.1)), linking((1, 2, 10.0), (1, 3, 90.0))]
     parts += [PopularScorer(np.ones(ITEMS)), RepeatScorer(60, np.ones(ITEMS))]
-    blend = HybridScorer([(1, part) for part in parts], 5, ITEMS)
-    (because,), _ = reasons_for_all(blend, [[0, 1]])
+    hybrid = HybridScorer([(1, part) for part in parts], 5, ITEMS)
+    (because,), _ = reasons_for_all(hybrid, [[0, 1]])
     assert because.tolist() == [0, 1, 0, 1] + [NO_REASON] * 8
     (because,), _ = reasons_for_all(
-        replace(blend, members=[(1, parts[0]), (20, parts[1])]), [[0, 1]]
+        replace(hybrid, members=[(1, parts[0]), (20, parts[1])]), [[0, 1]]
     )
     assert because[2:4].tolist() == [1, 1]
 

@@ -1,3 +1,5 @@
+"""Training one model for each region, and the state that it keeps for each user."""
+
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,7 +17,7 @@ from tests.support.datasets import catalogue_of, training_of
 SETTINGS = Bpr(factors=3, iterations=2)
 
 
-def test_each_city_is_trained_on_its_own_visits_alone(spark):
+def test_each_region_is_trained_on_its_own_visits_alone(spark):
     region = np.array(["a", "b", None, "a", "b", None, "a", "b"])
     histories = [[0, 3], [], [1, 0, 5], [4, 7], [2], [6, 1]]
     training = training_of(spark, histories, region=region)
@@ -32,7 +34,7 @@ def test_each_city_is_trained_on_its_own_visits_alone(spark):
     assert model.user_factors is None
 
 
-def test_the_stored_factors_of_a_single_city_give_its_scores(spark):
+def test_the_stored_factors_of_a_single_region_give_its_scores(spark):
     training = training_of(spark, [[0, 2], [], [1]])
     model = SETTINGS.fit(training)
     users = np.array([row.factors for row in model.user_factors.orderBy("number").collect()])
@@ -67,11 +69,11 @@ def test_a_state_is_not_broadcast_by_a_session_that_would(spark):
 @pytest.mark.parametrize(
     ("limit", "message"),
     [
-        ("MAX_CITY_PAIRS", "at most 2 user-item pairs, and one has 3"),
-        ("MAX_CITY_FACTOR_BYTES", "fewer than 3"),
+        ("MAX_REGION_PAIRS", "at most 2 user-item pairs, and one has 3"),
+        ("MAX_REGION_FACTOR_BYTES", "fewer than 3"),
     ],
 )
-def test_a_city_past_a_limit_is_refused_before_any_work(monkeypatch, limit, message):
+def test_a_region_past_a_limit_is_refused_before_any_work(monkeypatch, limit, message):
     monkeypatch.setattr(regions, limit, 2)
     catalogue = catalogue_of([[0, 1, 2], [1]], region=["a", "a", "b"])
     with pytest.raises(InputError, match=message):

@@ -1,3 +1,5 @@
+"""The candidates that a search finds within the rules, with shortlists and without."""
+
 from unittest import mock
 
 import numpy as np
@@ -84,10 +86,10 @@ def test_shortlists_give_what_scoring_every_item_does(seed, depth, groups, decay
     histories = [np.flatnonzero(random.random(size) < share) for share in [0, 0.98, *[0.1] * 18]]
     masks = list(random.random((groups, size)) < random.random((groups, 1)) ** 3)
     asked = Retrieval(1, depth, groups=masks, per_group=4)
-    given = {"items": size, "allowed": random.random(size) < 0.9}
-    dense = retrieve(histories, asked, GivenFactors(users, items), **given)
+    columns = {"items": size, "allowed": random.random(size) < 0.9}
+    dense = retrieve(histories, asked, GivenFactors(users, items), **columns)
     with mock.patch.multiple(search, SHORTEST=4, SHORTEST_PER_PICK=1):
-        assert retrieve(histories, asked, GivenFactors(users, items), **given) == dense
+        assert retrieve(histories, asked, GivenFactors(users, items), **columns) == dense
 
 
 def test_most_of_a_long_tail_is_never_scored(monkeypatch):
@@ -95,11 +97,11 @@ def test_most_of_a_long_tail_is_never_scored(monkeypatch):
     items = random.normal(size=(size, 8)) / random.permutation(size + 1)[:size, None].clip(1) ** 0.5
     scorer = GivenFactors(random.normal(size=(100, 8)).astype("f"), items.astype("f"))
 
-    def noting(product, *asked, pick=search.top_with_reserves):
+    def recording(product, *asked, pick=search.top_with_reserves):
         widths.append(product.size)
         return pick(product, *asked)
 
-    monkeypatch.setattr(search, "top_with_reserves", noting)
+    monkeypatch.setattr(search, "top_with_reserves", recording)
     found, _ = retrieve([[0]] * 100, Retrieval(10, 10), scorer, items=size)
     assert {len(row) for row in found} == {10}
     assert 0 < sum(widths) < 0.1 * 100 * size

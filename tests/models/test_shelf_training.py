@@ -16,5 +16,5 @@ def test_als_stands_in_for_bpr_and_only_random_does_without_its_state(spark, mon
     for name in ("bpr", "random"):
         assert shelf.fit(Model.parse({"type": name})).per_user == ()
     assert fits == {"als": 1}
-    with pytest.raises(InputError, match="keeps a state for each user"):
+    with pytest.raises(InputError, match="user_knn keeps a state"):
         shelf.fit(Model.parse({"type": "user_knn"}))

@@ -57,8 +57,11 @@ def orders(log, user):
 
 def table_of(log, window=10, neighbours=ITEMS, threads=1):
     users = users_of(log)
-    rows, pop = sequence.in_baskets(users), np.bincount(users.ragged("history").values, None, ITEMS)
-    found = sequence.followers(
+    rows, pop = (
+        sequence.basket_columns(users),
+        np.bincount(users.ragged("history").values, None, ITEMS),
+    )
+    found = sequence.follower_table(
         rows["items"].values, rows["baskets"], pop, window, neighbours, threads
     )
     return found.toarray(), pop
@@ -119,7 +122,7 @@ def test_a_huge_basket_makes_no_pairs():
     size = 10_000
     items, pop = np.arange(size + 2, dtype="i"), np.ones(size + 2, int)
     baskets = Ragged.from_rows([[size, 1, 1]])
-    table = sequence.followers(items, baskets, pop, 10, 200).tocoo()
+    table = sequence.follower_table(items, baskets, pop, 10, 200).tocoo()
     assert set(zip(table.row, table.col, strict=True)) == {(size, size + 1), (size + 1, size)}
 
 
@@ -134,13 +137,15 @@ def test_ease_is_a_ridge_regression_of_each_item_on_the_others(l2, threads):
         assert found[:, item] == pytest.approx(np.insert(weights, item, 0), abs=1e-5)
 
 
-def test_scorers_add_up_the_rows_of_a_history_and_have_no_opinion_beyond_them():
+def test_scorers_add_up_the_rows_of_a_history_and_score_no_other_items():
     users = users_of([(0, 0, 1, 0), (0, 1, 3, 0), (1, 0, 0, 0)])
     weights, no = np.array([[0, 1, -4], [2, 0, 0], [3, 5, 0]], "f"), -np.inf
-    by_head = ease.EaseScorer(np.array([1, 3, 4]), weights, items=ITEMS, fading=Fading(items=1))
+    by_head = ease.EaseScorer(
+        np.array([1, 3, 4]), weights, item_count=ITEMS, fading=Fading(items=1)
+    )
     assert by_head.score(users, None).tolist() == [[no, 2, no, 0.5, -2, no], [no] * 6, [no] * 6]
     table = sparse.csr_array(([4.0, 1.0, 3.0], ([1, 3, 3], [2, 2, 5])), (ITEMS, ITEMS))
-    by_pairs = sequence.SequenceScorer(table, items=ITEMS, fading=Fading(items=1))
+    by_pairs = sequence.SequenceScorer(table, item_count=ITEMS, fading=Fading(items=1))
     assert by_pairs.score(users, None).tolist() == [[no, no, 3, no, no, 3], [no] * 6, [no] * 6]
 
 
@@ -208,7 +213,7 @@ def test_ease_keeps_to_the_head_and_its_variants_share_one_table(training):
 def test_a_large_log_is_learnt_from_a_sample_of_its_users(monkeypatch):
     users = Block.of({"key": np.arange(-5_000, 5_000, dtype=np.int32)})
     monkeypatch.setattr(sparse_scorers, "MAX_PAIRS", 100)
-    sample = sparse_scorers.sampled(users, pairs=400)
+    sample = sparse_scorers.sample_users(users, pairs=400)
     assert len(sample) == pytest.approx(2_500, rel=0.05)
     assert (sample["key"] < 0).mean() == pytest.approx(0.5, abs=0.05)
-    assert len(sparse_scorers.sampled(users, pairs=100)) == len(users)
+    assert len(sparse_scorers.sample_users(users, pairs=100)) == len(users)

@@ -1,3 +1,5 @@
+"""The selection of each row's best items, against a full sort."""
+
 import numpy as np
 import pytest
 from hypothesis import given

@@ -9,14 +9,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from evenhand.dataset.exclusions import Exclusions
+from evenhand.dataset.training import Exclusions
 from evenhand.models.als import Als, AlsScorer
 from evenhand.models.auto.candidates import CandidateGenerator, scores_of_source
 from evenhand.models.auto.features import NEVER, RepeatStats, repeat_features
-from evenhand.models.auto.fitting import choose
-from evenhand.models.auto.forest import MAX_LEAVES, Forest
-from evenhand.models.auto.model import Auto, Diagnostics, warnings_for_folds
-from evenhand.models.auto.scorer import AutoScorer, tempered
+from evenhand.models.auto.model import (
+    Auto,
+    AutoScorer,
+    Diagnostics,
+    choose_method,
+    scale_by_user,
+    warnings_for_folds,
+)
+from evenhand.models.auto.ranker import MAX_LEAVES, Forest
 from evenhand.models.popular import PopularScorer
 from evenhand.models.repeat import RepeatScorer
 from evenhand.models.sequence import SequenceScorer
@@ -47,7 +52,7 @@ def test_a_forest_scores_the_mean_of_what_lightgbm_predicts():
 
 
 @given(st.lists(st.sets(st.tuples(st.integers(0, 9), st.integers(0, 3))), min_size=1, max_size=4))
-def test_habits_match_a_count_by_hand(timelines):
+def test_repeat_features_match_a_count_by_hand(timelines):
     timelines, now = [sorted(timeline) for timeline in timelines], 12
     block = Block.of(
         {
@@ -83,25 +88,27 @@ def test_a_source_is_read_alike_whether_its_scores_are_sparse_or_not(seed):
     users = Block.of({"history": visits, "visits": visits, "times": visits})
     table = sparse.csr_array(random.integers(-1, 2, (items, items)).astype("f"))
     seen = Ragged.from_rows(random.permutation(items)[:count] for count in (3, 1, 0))
-    barred = Exclusions(np.array([5]), seen, (random.random((3, items)) < 0.2)[: 3 * (seed % 2)])
+    exclusions = Exclusions(
+        np.array([5]), seen, (random.random((3, items)) < 0.2)[: 3 * (seed % 2)]
+    )
     popular = PopularScorer(random.integers(3, size=items).astype("f"))
-    for source in (SequenceScorer(table, items=items), popular):
-        short, dense = (
-            scores_of_source(x, users, barred, 4)
+    for source in (SequenceScorer(table, item_count=items), popular):
+        fast, dense = (
+            scores_of_source(x, users, exclusions, 4)
             for x in (source, SimpleNamespace(score=source.score))
         )
-        assert short.best.tolist() == dense.best.tolist()
-        allowed = scores_of_source(popular, users, barred, items).best
-        assert short.of(allowed).tolist() == dense.of(allowed).tolist()
+        assert fast.best.tolist() == dense.best.tolist()
+        allowed = scores_of_source(popular, users, exclusions, items).best
+        assert fast.at(allowed).tolist() == dense.at(allowed).tolist()
 
 
-def test_only_a_clear_lead_takes_the_lists_from_the_usual_method():
+def test_only_a_clear_lead_takes_the_lists_from_the_default_method():
     usual = np.tile([0.0, 0.5], 200)
     lucky = usual[::-1] + np.eye(1, 400)[0]
     assert lucky.mean() > usual.mean()
-    assert choose({"ranker": usual, "ease": lucky}, "ranker") == "ranker"
-    assert choose({"ranker": usual, "ease": lucky, "als": usual + 0.1}, "ranker") == "als"
-    assert choose({"als": usual * 0, "blend": usual * 0}, "blend") == "blend"
+    assert choose_method({"ranker": usual, "ease": lucky}, "ranker") == "ranker"
+    assert choose_method({"ranker": usual, "ease": lucky, "als": usual + 0.1}, "ranker") == "als"
+    assert choose_method({"als": usual * 0, "blend": usual * 0}, "blend") == "blend"
 
 
 def test_a_source_that_decides_alone_keeps_its_order_and_has_the_other_items_below_it():
@@ -114,10 +121,10 @@ def test_a_source_that_decides_alone_keeps_its_order_and_has_the_other_items_bel
         MatrixReader("binary", 300), lambda rows: np.ones((1, 1)), shares[:, None] - 200
     )
     sources = {"als": als, "repeat": RepeatScorer(60, np.ones(300))}
-    proposer = CandidateGenerator(
+    generator = CandidateGenerator(
         sources, {"item/popularity": shares}, np.ones((300, 2)), None, True
     )
-    (scores,) = AutoScorer(proposer, source="repeat").score(users, lambda _: None)
+    (scores,) = AutoScorer(generator, source="repeat").score(users, lambda _: None)
     assert np.argsort(-scores).tolist() == [4, 2, 0, 1, 3, *range(5, 300)]
     assert (scores > 0).all()
 
@@ -126,7 +133,14 @@ def test_a_fold_that_was_measured_with_another_method_is_pointed_out():
     ranker, blend = (Diagnostics(method=x, sentence=x) for x in ("ranker", "blend"))
     assert warnings_for_folds({"final": ranker, "test": ranker}) == []
     (warning,) = warnings_for_folds({"final": ranker, "test": ranker, "validation": blend})
-    assert "validation fold, auto's method is blend and not ranker" in warning
+    assert all(word in warning for word in ("validation", "blend", "ranker"))
+
+
+def test_feature_importance_is_stored_under_the_key_that_earlier_versions_have():
+    stored = {"method": "ranker", "sentence": "", "reliance": {"als": 1.0}}
+    diagnostics = Diagnostics.model_validate(stored)
+    assert diagnostics.feature_importance == {"als": 1.0}
+    assert diagnostics.model_dump(exclude_defaults=True) == stored
 
 
 @pytest.mark.parametrize(
@@ -145,34 +159,34 @@ def test_candidates_are_those_that_scoring_every_item_would_give(items, depth, g
     sources = {
         "als": AlsScorer.of(Als(factors=4), MatrixReader("binary", items), factors),
         "trending": PopularScorer(shares),
-        "sequence": SequenceScorer(table, items=items),
+        "sequence": SequenceScorer(table, item_count=items),
     }
     scorer = AutoScorer(
         CandidateGenerator(sources, {"item/popularity": shares}, factors, None, False)
     )
     kinds = random.integers(items // 15, size=items)
     asked = Retrieval(10, depth, Rules(block=["3"]), [kinds == n for n in range(groups)], 10)
-    short, dense = (
+    fast, dense = (
         Block.of(Retriever(x, catalogue_of([range(items)]), asked, {})(users))
         for x in (scorer, SimpleNamespace(score=scorer.score))
     )
-    # Squeezing can round two scores of `als` to one, which only the short way still tells apart.
+    # Squeezing can round two scores of `als` to one, which only the search still tells apart.
     order = np.lexsort(
         (
-            short.ragged("items").values,
-            -short.ragged("scores").values,
-            short.ragged("items").owners(),
+            fast.ragged("items").values,
+            -fast.ragged("scores").values,
+            fast.ragged("items").owners(),
         )
     )
-    assert short.ragged("items").values[order].tolist() == dense.ragged("items").values.tolist()
-    assert short["depth"].tolist() == dense["depth"].tolist() == [0] + [depth] * 11
-    assert short.ragged("items").lengths.max() > depth
-    assert short.ragged("scores").values == pytest.approx(dense.ragged("scores").values, rel=1e-6)
+    assert fast.ragged("items").values[order].tolist() == dense.ragged("items").values.tolist()
+    assert fast["depth"].tolist() == dense["depth"].tolist() == [0] + [depth] * 11
+    assert fast.ragged("items").lengths.max() > depth
+    assert fast.ragged("scores").values == pytest.approx(dense.ragged("scores").values, rel=1e-6)
 
 
-def test_chances_a_hundred_times_smaller_score_ten_times_less():
+def test_probabilities_a_hundred_times_smaller_score_ten_times_less():
     regular = np.linspace(0.01, 0.5, 30)
-    scores = tempered(Ragged.from_rows([regular, [], regular / 100], float))
+    scores = scale_by_user(Ragged.from_rows([regular, [], regular / 100], float))
     np.testing.assert_allclose(scores[:30], regular / np.sqrt(regular[-10:].mean()))
     np.testing.assert_allclose(scores[30:], scores[:30] / 10)
 

@@ -8,9 +8,9 @@ import pytest
 
 from evenhand.api.fitting import prepare_in_memory
 from evenhand.dataset.folds import FINAL, TEST
-from evenhand.metrics.accuracy import in_same_row
-from evenhand.models.auto import fitting
-from evenhand.models.auto.model import Auto, warnings_for_folds
+from evenhand.metrics.per_user import in_same_row
+from evenhand.models.auto import model as auto
+from evenhand.models.auto.model import Auto
 from evenhand.recommend.candidates import Retrieval, retrieve
 from evenhand.recommend.recipe import Recipe
 from evenhand.spark.blocks import Block
@@ -21,7 +21,7 @@ RECIPE = Recipe(model=Auto(), rerank=())
 
 @pytest.fixture(autouse=True)
 def one_window(monkeypatch):
-    monkeypatch.setattr(fitting, "MAX_WINDOWS", 1)
+    monkeypatch.setattr(auto, "MAX_WINDOWS", 1)
 
 
 def fitted_on(spark, events, partitions=1, name=TEST, recipe=RECIPE, **split):
@@ -52,11 +52,13 @@ def test_neither_events_after_the_cut_nor_partitions_change_features_trees_or_li
     assert lists.ragged("truth").tolist() != other_lists.ragged("truth").tolist()
 
     (examples,), (others,) = (
-        fitting.labelled_windows(RECIPE.model, x) for x in (training, other_training)
+        auto.window_examples(RECIPE.model, x) for x in (training, other_training)
     )
     np.testing.assert_array_equal(examples.features, others.features)
     np.testing.assert_array_equal(examples.labels, others.labels)
-    np.testing.assert_equal(fitted.scorer.generator.items, other.scorer.generator.items)
+    np.testing.assert_equal(
+        fitted.scorer.generator.item_features, other.scorer.generator.item_features
+    )
     np.testing.assert_equal(fitted.scorer.forest, other.scorer.forest)
     assert fitted.diagnostics == other.diagnostics
     for column in ("items", "scores"):
@@ -72,14 +74,15 @@ def test_on_pure_noise_it_does_no_better_than_chance_and_does_not_think_so(spark
     items, truth, history = (lists.ragged(name) for name in ("items", "truth", "history"))
     expected = (items.lengths * truth.lengths / (ITEMS - history.lengths)).sum()
     assert in_same_row(items, truth).sum() == pytest.approx(expected, abs=3 * np.sqrt(expected))
-    believed = fitted.diagnostics.ndcg
-    assert believed["ranker"] < 1.3 * believed["blend"]
+    own_estimate = fitted.diagnostics.ndcg
+    assert own_estimate["ranker"] < 1.3 * own_estimate["blend"]
 
 
 def test_with_little_to_learn_from_it_does_something_simpler_and_says_why(spark):
     _, fitted, lists = fitted_on(spark, shop(users=40)[["user", "item"]], name=FINAL)
     assert fitted.diagnostics.method != "ranker"
-    assert "a ranker needs" in warnings_for_folds({FINAL: fitted.diagnostics})[0]
+    (warning,) = fitted.warnings
+    assert f"{auto.MIN_USERS} users" in warning
     assert (lists["depth"] == 10).all()
 
 
@@ -110,5 +113,5 @@ def test_the_published_lists_use_the_method_that_the_test_fold_measures(spark):
     ).folds
     final, test = (folds[name].training.fit(RECIPE.model).diagnostics for name in (FINAL, TEST))
     assert final.method == test.method != "ranker"
-    (window,) = fitting.labelled_windows(RECIPE.model, folds[FINAL].training)
-    assert window.users_with_hits >= fitting.MIN_USERS
+    (window,) = auto.window_examples(RECIPE.model, folds[FINAL].training)
+    assert window.users_with_hits >= auto.MIN_USERS

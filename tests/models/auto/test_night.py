@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 from evenhand.cli.app import app
 from evenhand.models.als import Als
-from evenhand.models.auto import fitting
+from evenhand.models.auto import model as auto
 from tests.models.auto.support import AISLES, ITEMS, WINDOW, shop
 from tests.support.datasets import count_fits
 
@@ -42,7 +42,7 @@ def night(spark, tmp_path_factory):
     config.write_text(yaml.safe_dump(SETTINGS))
     cli = CliRunner(env={"EVENHAND_HOME": str(folder / "home"), "MLFLOW_TRACKING_URI": None})
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fitting, "MAX_WINDOWS", 1)
+        patch.setattr(auto, "MAX_WINDOWS", 1)
         fits = count_fits(patch, Als)
         done = cli.invoke(app, ["run", str(config), "--json"], catch_exceptions=False)
     export = ["export", str(config), "--to", str(folder / "lists.parquet")]
@@ -56,12 +56,12 @@ def test_three_folds_and_their_windows_share_their_fits(night):
 
 
 def test_the_ranker_beats_every_source(night):
-    account = night.summary["details"]["auto"]
-    ndcg = dict(account["ndcg"])
+    diagnostics = night.summary["details"]["auto"]
+    ndcg = dict(diagnostics["ndcg"])
     assert ndcg.keys() >= {"als", "trending", "ease", "sequence", "repeat", "popgeonn"}
-    assert account["method"] == "ranker"
+    assert diagnostics["method"] == "ranker"
     assert ndcg.pop("ranker") > max(ndcg.values())
-    assert sum(account["reliance"].values()) == pytest.approx(1)
+    assert sum(diagnostics["reliance"].values()) == pytest.approx(1)
 
 
 def test_the_budget_the_guarantee_and_the_rules_hold_on_top_of_it(night):
@@ -73,13 +73,13 @@ def test_the_budget_the_guarantee_and_the_rules_hold_on_top_of_it(night):
     assert BLOCKED not in set(night.lists["item"])
 
 
-def test_the_report_and_mlflow_show_the_sources_and_the_reliance(night):
-    account, details = night.summary["details"]["auto"], night.summary["details"]
+def test_the_report_and_mlflow_show_the_sources_and_the_feature_importance(night):
+    diagnostics, details = night.summary["details"]["auto"], night.summary["details"]
     page = Path(details["report"]).read_text().partition('id="auto"')[2].partition("</section>")[0]
-    assert f"{account['ndcg']['popgeonn']:.4f}" in page
-    assert f"{account['reliance']['trending']:.0%}" in page
+    assert f"{diagnostics['ndcg']['popgeonn']:.4f}" in page
+    assert f"{diagnostics['reliance']['trending']:.0%}" in page
     client = MlflowClient(f"sqlite:///{night.folder}/home/mlflow.db")
     run = client.get_run(details["mlflow_run"]).data
-    assert run.metrics["auto/ndcg_at_10/ease"] == pytest.approx(account["ndcg"]["ease"])
-    assert run.metrics["auto/reliance/als"] == pytest.approx(account["reliance"]["als"])
-    assert run.tags["auto"] == account["sentence"]
+    assert run.metrics["auto/ndcg_at_10/ease"] == pytest.approx(diagnostics["ndcg"]["ease"])
+    assert run.metrics["auto/reliance/als"] == pytest.approx(diagnostics["reliance"]["als"])
+    assert run.tags["auto"] == diagnostics["sentence"]

@@ -1,3 +1,5 @@
+"""`evenhand demo --places`: its synthetic check-ins, and a whole night on them."""
+
 import numpy as np
 import pandas as pd
 from typer.testing import CliRunner

@@ -1,3 +1,5 @@
+"""`fmfmgm` and `irenmf` against their formulas, and what geography adds to each model."""
+
 from itertools import islice, pairwise
 
 import numpy as np
@@ -96,7 +98,7 @@ def test_fmfmgm_ranks_a_user_without_a_centre_by_taste(small):
 
 def test_a_centre_may_straddle_the_date_line():
     places = np.array([(-17, 179.99), (-17.01, -179.99), (-17.02, 179.98), (-16.99, -179.98)])
-    (centre,) = fmfmgm.centres(places, np.ones(4), FmfMgm())
+    (centre,) = fmfmgm.find_centres(places, np.ones(4), FmfMgm())
     assert geo.distance_km(centre.mean, np.array([-17.005, 180])) < 0.001
 
 
@@ -185,7 +187,7 @@ def with_and_without_geography(name, seen, places):
 @pytest.mark.parametrize("name", ["geobpr", "fmfmgm", "irenmf"])
 def test_geography_shortens_the_way_from_the_users_midpoint(town, name):
     seen, places = town
-    midpoints = geo.midpoints(bpr.histories(visits_of(seen)), places)
+    midpoints = geo.midpoints(bpr.sorted_rows(visits_of(seen)), places)
     geographic, plain = (
         geo.distance_km(midpoints[:, None], places[top_unseen(scores, seen, 5)]).sum(axis=1).mean()
         for scores in with_and_without_geography(name, seen, places)
