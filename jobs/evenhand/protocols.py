@@ -1,11 +1,21 @@
-"""All that a model or a re-ranker of your own is built from. docs/own-code.md explains each."""
+"""All that a model, a re-ranker or a delivery target of your own is built from.
+
+Start with `Model`, `Reranker` or `Target`. docs/guides/own-code.md has an example of each.
+"""
 
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.dataset.training import Training, interaction_matrix
 from evenhand.models.base import Fitted, Model, Scorer
-from evenhand.recommend.rerankers.base import Needs, Reranker, Reserves
-from evenhand.recommend.rerankers.chain import Candidates, Chains
-from evenhand.recommend.rerankers.pool import Pool, Rerank
+from evenhand.publish.targets.base import LiveLists, PlannedLists, Target, TargetError
+from evenhand.recommend.rerankers.base import (
+    Candidates,
+    Chains,
+    Needs,
+    Pool,
+    Rerank,
+    Reranker,
+    Reserves,
+)
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array, Ragged
 
@@ -16,14 +26,18 @@ __all__ = [
     "Catalogue",
     "Chains",
     "Fitted",
+    "LiveLists",
     "Model",
     "Needs",
+    "PlannedLists",
     "Pool",
     "Ragged",
     "Rerank",
     "Reranker",
     "Reserves",
     "Scorer",
+    "Target",
+    "TargetError",
     "Training",
     "interaction_matrix",
 ]

@@ -75,7 +75,6 @@ class Component(Settings):
 
     # The class of each built-in type, as `module:Name`. It is imported only when it is named.
     built_in: ClassVar[Mapping[str, str]]
-    takes_own_code: ClassVar[bool] = True
     # What it does, in plain words, for the readers of the report.
     explanation: ClassVar[str] = ""
 
@@ -110,15 +109,14 @@ class Component(Settings):
         name = str(type_)
         if name in cls.built_in:
             return resolve_name(cls.built_in[name])
-        if cls.takes_own_code and own_code.NAME.fullmatch(name):
+        if own_code.NAME.fullmatch(name):
             loaded: Any = own_code.load_class(name, cls)
             if not loaded.model_fields["type"].is_required():
                 raise own_code.complaint(
                     loaded, "it must not set `type`, or extend a built-in type"
                 )
             return loaded
-        known = ", ".join(map(repr, cls.built_in))
-        known += ", or your own class as module:Name" if cls.takes_own_code else ""
+        known = ", ".join(map(repr, cls.built_in)) + ", or your own class as module:Name"
         message: LiteralString = "type is {name}, but must be one of {known}"
         raise PydanticCustomError("unknown_type", message, {"name": repr(type_), "known": known})
 
