@@ -5,7 +5,7 @@ export PATH := $(BIN):$(PATH)
 # Much of a test's time is spent waiting for a JVM or a server, so two files run side by side.
 PYTEST := "$(BIN)/pytest" --numprocesses 2 --dist loadfile
 
-.PHONY: install demo test test-platform lint bench
+.PHONY: install demo test test-platform lint docs bench
 
 install: .venv/installed
 
@@ -36,6 +36,9 @@ lint: install
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
+
+docs: install
+	"$(BIN)/python" docs/generate_reference.py
 
 BENCHMARKS ?= als startup plain_spark scale many_users rerank ingest delivery places compare accuracy interests shelves
 bench: install

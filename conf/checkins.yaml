@@ -1,4 +1,4 @@
-# Five places for each person, from a log of check-ins. See docs/places.md.
+# Five places for each person, from a log of check-ins. See docs/guides/lists.md.
 name: checkins
 
 source:

@@ -11,7 +11,7 @@ items:
 # Most people rate in one sitting, so a split by time would leave almost no returning users.
 split: {method: last_per_user}
 
-# `svd` predicts ratings well but ranks worse than plain popularity. See docs/methods.md.
+# `svd` predicts ratings well but ranks worse than plain popularity. See benchmarks/eqnet-paper.md.
 model: {type: als}
 
 rerank:

@@ -1,4 +1,4 @@
-# The experiment of Machado, Brandão and Marques-Neto (2024). See docs/eqnet-paper.md.
+# The experiment of Machado, Brandão and Marques-Neto (2024). See benchmarks/eqnet-paper.md.
 #
 # Table 1:  evenhand compare conf/studies/eqnet-paper.yaml --set source.path=/data/ml/ratings.csv
 # Table 2:  evenhand compare conf/studies/eqnet-paper.yaml --set source.format=netflix \
