@@ -61,15 +61,18 @@ def run_and_lose_two_workers(config, log, lists, workers):
             kill_with_children(workers.pop())
         return ranked
 
-    def ingest_on_all_cores(spark, run, read=ingest.ingest):
-        assert spark.conf.get("spark.sql.shuffle.partitions") == "3"
-        return read(spark, run)
+    partitions_at_ingest = []
 
-    Pregel.run, ingest.ingest = rank_and_kill, ingest_on_all_cores
+    def note_partitions(executors, *arguments, read=ingest.ingest_with):
+        partitions_at_ingest.append(executors.spark.conf.get("spark.sql.shuffle.partitions"))
+        return read(executors, *arguments)
+
+    Pregel.run, ingest.ingest_with = rank_and_kill, note_partitions
     factorisation.ONE_TASK_PAIRS_PER_THREAD, DistributedMatrix.round = 0, solve_or_kill
     pagerank.ONE_TASK_EVENTS_PER_THREAD = 0
     run_and_export(config, lists)
     assert not workers
+    assert partitions_at_ingest == ["3"]
 
 
 def test_a_cluster_that_loses_workers_gives_the_lists_of_local_mode(spark, tmp_path, monkeypatch):

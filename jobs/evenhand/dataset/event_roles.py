@@ -1,11 +1,17 @@
 """What the roles of events (goal, interest, shown, dislike) do to a dataset.
 
+- A goal is evidence for models, can be a hit, makes its item seen, and counts as a sale.
+- An interest is only evidence, with less weight. It counts towards the `prepare` filters too.
+- An event that was only shown is left out. A user or an item with no others is unknown to the run.
+- A disliked item is in no history and is no hit. It stays off the list, even with `rules.repeats`.
+
 `EventTypes` applies each type's role and weight as the events are read. The functions below it mark
 events within timelines: each takes a mask `among` over a block's events, and narrows it.
 
 A user's latest goal or dislike for an item decides whether they like it. So a return cancels the
-purchase, and buying the item again restores it, while looking at it again does not. Each side of a
-split is judged by its own events alone, so that a later return cannot change the training events.
+purchase, and buying the item again restores it, while looking at it again does not. A dislike wins
+a tie in time. Each side of a split is judged by its own events alone, so that a later return cannot
+change the training events.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -22,7 +28,8 @@ from evenhand.spark.blocks import Block, Columns, map_partitions
 from evenhand.spark.parquet import select_columns
 from evenhand.spark.ragged import Array
 
-# What an interest counts for beside a goal, where `source.type_weights` does not say.
+# What an interest counts for beside a goal, where `source.type_weights` does not say. It is a fixed
+# choice, and was not tuned.
 INTEREST_WEIGHT = 0.25
 
 

@@ -1,7 +1,8 @@
 """From a table of events to a `NumberedLog`: numbers for ids, and one timeline for each user.
 
 Numbers follow id order, so they depend on the ids alone. Grouping the events by user is the one
-large shuffle of a run.
+large shuffle of a run. Rows that are equal in user, item, time, value, type and basket become one
+event.
 """
 
 from collections.abc import Callable, Iterator, Mapping

@@ -2,7 +2,8 @@
 
 An outlier is a user or an item with too many events to be what it seems, such as a bot or a
 placeholder for missing ids. An outlier user's events do not count towards PopCount or PageRank, and
-do not move a time split. An outlier item only gets a warning. PageRank is in `pagerank.py`.
+do not move a time split. That user is still trained on and served. An outlier item only gets a
+warning. PageRank is in `pagerank.py`.
 """
 
 import math

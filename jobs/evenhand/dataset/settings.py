@@ -56,9 +56,11 @@ class Split(Settings):
     method: Literal["time", "last_per_user", "random", "none"] = "time"
     """`time` holds out the newest events of all users: see `at`, `days` and `fraction`.
     `last_per_user` holds out the last `fraction` of each user's events, rounded down; it suits logs
-    in which few users return, and is the default for a log without times. `random` holds out that
-    `fraction` of the user-item pairs; it leaks the future, so it is only for reproducing papers.
-    `none` saves a training, but gives no metrics, so the gate cannot check accuracy."""
+    in which few users return, and is the default for a log without times. Its metrics are
+    optimistic: it trains on the view just before a held-out purchase, and without times it measures
+    how well a history is filled in. `random` holds out that `fraction` of the user-item pairs; it
+    leaks the future, so it is only for reproducing papers. `none` saves a training, but gives no
+    metrics, so the gate cannot check accuracy."""
     at: dt.datetime | None = None
     """With `method: time`, holds out every event from this date or instant on. It suits a one-off
     study: from night to night, the held-out period would grow without end."""

@@ -2,7 +2,10 @@
 
 Each fold tunes the half-life by a backtest. It splits its training events once more, and picks the
 half-life whose trend on the earlier events best predicts the later ones. So its held-out events
-have no influence.
+have no influence. The later part is as long as the test period, or 14 days if the split gives none.
+
+The best half-life must lead by a standard error, or else the default of 7 days stays. With the
+splits `last_per_user` and `random`, users have no common "now", and the default is never to fade.
 """
 
 import math
