@@ -9,8 +9,8 @@ from airflow.sdk import Connection
 from psycopg.conninfo import conninfo_to_dict
 
 from evenhand.airflow.dags import pipeline_dags, published_lists
+from evenhand.airflow.job import Plan
 from evenhand.airflow.pipeline_files import remember_identity
-from evenhand.airflow.plan import Plan
 from evenhand.config.load import load_pipeline
 from evenhand.config.schedule import pipeline_files
 from evenhand.publish.targets.postgres import Postgres

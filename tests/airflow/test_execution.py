@@ -29,8 +29,19 @@ SETTINGS = {
     "model": {"type": "shop_code:AlsoBought"},
     "rerank": [{"type": "shop_code:TailBonus"}, {"type": "eqnet"}, {"type": "fair", "p": 0.3}],
     "shelves": {"together": {"for": "item", "model": {"type": "together"}}},
+    "delivery": {"type": "site_code:FilePerVersion", "path": "."},
     "schedule": {"start_date": "2030-01-01", "retries": 1, "retry_delay_minutes": 0},
 }
+OWN_TARGET = """
+from pathlib import Path
+from evenhand.protocols import Target
+
+class FilePerVersion(Target):
+    path: Path
+
+    def deliver(self, lists):
+        (self.path / lists.version).write_text(" ".join(row["item"] for row in lists.rows()))
+"""
 # Both dates are 10 January in Tokyo, which ends at 15:00 UTC.
 DATE, END = "2024-01-09T20:00Z", pd.Timestamp("2024-01-10T15:00Z")
 RUNS = {
@@ -56,6 +67,7 @@ def folder(tmp_path_factory, log):
     folder = tmp_path_factory.mktemp("execution")
     conf = folder / "conf"
     with_own_code(conf)
+    (conf / "site_code.py").write_text(OWN_TARGET)
     write_pipeline(conf, file="production.yaml", **SETTINGS)
     write_pipeline(conf, "unreadable", **SETTINGS, source={"path": "missing.csv"})
     write_pipeline(conf, "unconnected", schedule={"spark_connection": "cluster"})
@@ -118,6 +130,11 @@ def test_a_runs_page_shows_its_day_its_figures_and_its_verdict(runs, live):
     assert verdict.startswith(f"2024-01-10 went live at {live.manifest.written:%Y-%m-%d %H:%M}")
     assert verdict in runs["good"]["summary"]
     assert f"{live.manifest.exposure['coverage']:.1%}" in exposure
+
+
+def test_a_users_own_target_gets_the_lists(live, folder):
+    items = live.files.lists.read_table()["item"].to_pylist()
+    assert (folder / "conf" / live.name).read_text().split() == items
 
 
 def test_a_home_that_a_dag_creates_is_private(runs, folder):

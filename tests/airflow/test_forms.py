@@ -105,7 +105,7 @@ def test_a_night_accepts_parameters_that_change_nothing(shop):
 
 
 @pytest.mark.parametrize(
-    ("purpose", "conf", "complaint"),
+    ("kind", "conf", "complaint"),
     [
         ("trial", None, "No parameters arrived.*Override"),
         ("trial", {}, "No parameters arrived"),
@@ -115,9 +115,9 @@ def test_a_night_accepts_parameters_that_change_nothing(shop):
         ("force", {"day": "2024-01-10", "reason": "a sale", "k": 5}, "k is not a parameter"),
     ],
 )
-def test_parameters_that_are_missing_or_out_of_place_are_refused(shop, purpose, conf, complaint):
+def test_parameters_that_are_missing_or_out_of_place_are_refused(shop, kind, conf, complaint):
     with pytest.raises(InputError, match=complaint):
-        filled_in_parameters(purpose, shop, conf)
+        filled_in_parameters(kind, shop, conf)
 
 
 @pytest.mark.parametrize(
@@ -148,12 +148,12 @@ def test_forcing_takes_a_day():
             day_to_force(wrong)
 
 
-@pytest.mark.parametrize("purpose", ["force", "rollback"])
-def test_forcing_and_rolling_back_take_a_reason_and_are_never_repeated(purpose):
+@pytest.mark.parametrize("kind", ["force", "rollback"])
+def test_forcing_and_rolling_back_take_a_reason_and_are_never_repeated(kind):
     answers = {"reason": " The shop\nwas closed. "}
-    assert require_reason(purpose, answers, times_cleared=0) == "The shop was closed."
+    assert require_reason(kind, answers, times_cleared=0) == "The shop was closed."
     with pytest.raises(InputError, match="not repeated"):
-        require_reason(purpose, answers, times_cleared=1)
+        require_reason(kind, answers, times_cleared=1)
     for wrong in ({}, {"reason": " "}):
         with pytest.raises(InputError, match="no reason"):
-            require_reason(purpose, wrong, times_cleared=0)
+            require_reason(kind, wrong, times_cleared=0)

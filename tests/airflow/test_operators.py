@@ -1,12 +1,14 @@
 """How a task's failure is retried, shown and notified."""
 
+from types import SimpleNamespace
+
 import pytest
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
 from evenhand.airflow.dags import pipeline_dags
-from evenhand.airflow.notes import with_verdict
-from evenhand.airflow.operators import GateRefusal, check_notifiers, failure_of, reporting_failures
-from evenhand.airflow.plan import Outcome, Plan
+from evenhand.airflow.job import Outcome, Plan
+from evenhand.airflow.operators import GateRefusal, check_notifiers, job_error, reporting_failures
+from evenhand.airflow.plugin import EvenhandPlugin, with_verdict
 from evenhand.config.load import load_pipeline
 from evenhand.errors import InputError, root_cause
 from tests.support.airflow import file_notifier, write_pipeline
@@ -22,7 +24,7 @@ def fail(tmp_path, exit_status, error):
         {},
     )
     with pytest.raises(AirflowException) as raised, reporting_failures(context):
-        raise failure_of(Outcome(exit_status=exit_status, error=error), plan)
+        raise job_error(Outcome(exit_status=exit_status, error=error), plan)
     return raised.type, context["headline"]
 
 
@@ -51,6 +53,21 @@ def test_a_verdict_replaces_the_last_one_in_a_note_and_keeps_what_people_wrote()
     assert with_verdict(first, "It is live.") == "Evenhand: It is live.\n\nRedone after the outage."
     assert with_verdict(first, None) == "Redone after the outage."
     assert with_verdict("a" * 990, "It is live.") == "a" * 990
+
+
+def test_a_runs_note_gets_the_headline_that_explains_how_it_ended():
+    tasks = [
+        SimpleNamespace(task_id=name, state=state, rendered_map_index=f"of {name}")
+        for name, state in {"plan": "success", "train": "failed", "publish": "success"}.items()
+    ]
+    run = SimpleNamespace(dag_id="evenhand_shop", note=None, task_instances=tasks)
+    (listener,) = EvenhandPlugin.listeners
+    listener.on_dag_run_failed(run)
+    assert run.note == "Evenhand: of train"
+    listener.on_dag_run_running(run)
+    assert run.note == ""
+    listener.on_dag_run_success(run)
+    assert run.note == "Evenhand: of publish"
 
 
 def test_the_cause_of_a_spark_error_is_its_innermost():

@@ -10,8 +10,8 @@ from importlib.metadata import version
 import psutil
 import pytest
 
-from evenhand.airflow.operators import JOB, StagesOperator
-from evenhand.airflow.plan import Plan
+from evenhand.airflow.job import Plan
+from evenhand.airflow.operators import JOB_SCRIPT, StagesOperator
 from evenhand.airflow.submit import require_connection, spark_master
 from evenhand.config.load import load_pipeline
 from evenhand.errors import EvenhandError
@@ -107,7 +107,7 @@ def test_the_pipelines_master_overrules_the_connections(submit, overrides, maste
     command = json.loads(submit(StagesOperator(task_id="ingest"), script, *overrides).summary)
     options = dict(zip(command[1:-4:2], command[2:-4:2], strict=True))
     assert (options["--master"], options["--deploy-mode"]) == (master, "client")
-    assert (command[-4], command[-2]) == (str(JOB), "ingest")
+    assert (command[-4], command[-2]) == (str(JOB_SCRIPT), "ingest")
 
 
 def test_a_killed_task_takes_its_driver_along(submit, tmp_path):

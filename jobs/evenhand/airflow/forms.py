@@ -1,4 +1,4 @@
-"""What each DAG's form asks, and what the answers mean.
+"""The parameters that each DAG's form asks for, and what the answers mean.
 
 Airflow's backfill form drops its answers unless a box is ticked, and a day that is redone keeps its
 old ones. So the nightly DAG asks nothing, trials cannot publish, and forcing cannot be backfilled.
@@ -23,8 +23,8 @@ DagKind = Literal["nightly", "trial", "force", "rollback", "deliver", "compare"]
 Answers = Mapping[str, Any]
 
 OVERRIDE_BOX = "Override parameters on existing runs"
-# A script may spell out what a DAG does anyway.
-IMPLIED: dict[DagKind, dict[str, bool]] = {
+# What each kind of DAG does. A script may also send these as parameters, with the same values.
+RUN_OPTIONS: dict[DagKind, dict[str, bool]] = {
     "nightly": {"publish": True, "force": False},
     "trial": {"publish": False, "force": False},
     "force": {"publish": True, "force": True},
@@ -34,13 +34,13 @@ IMPLIED: dict[DagKind, dict[str, bool]] = {
 }
 
 
-def dag_id(name: str, purpose: DagKind) -> str:
-    return f"evenhand_{name}" if purpose == "nightly" else f"evenhand_{name}.{purpose}"
+def dag_id(name: str, kind: DagKind) -> str:
+    return f"evenhand_{name}" if kind == "nightly" else f"evenhand_{name}.{kind}"
 
 
-def form_for(purpose: DagKind, pipeline: Pipeline, last_choice: str = "") -> dict[str, Param]:
-    """The DAG's parameters. `last_choice` says which strength the file's budget last chose."""
-    match purpose:
+def form_for(kind: DagKind, pipeline: Pipeline, last_choice: str = "") -> dict[str, Param]:
+    """Returns a DAG's parameters. `last_choice` says which strength the budget last chose."""
+    match kind:
         case "nightly":
             return {}
         case "trial":
@@ -48,16 +48,16 @@ def form_for(purpose: DagKind, pipeline: Pipeline, last_choice: str = "") -> dic
         case "force":
             return _force_form()
         case "rollback":
-            return {"reason": _reason("Why the live lists should be withdrawn")}
+            return {"reason": _reason_field("Why the live lists should be withdrawn")}
         case "deliver":
-            return {"reason": _reason("Why the live lists should be delivered again")}
+            return {"reason": _reason_field("Why the live lists should be delivered again")}
         case "compare":
             return _length_form(pipeline)
 
 
 def _length_form(pipeline: Pipeline) -> dict[str, Param]:
     # Empty fields mean "as in the file". A filled-in default would go stale in each run's conf.
-    # No field has bounds, since Airflow would answer with its schema. `as_asked` checks them.
+    # No field has bounds, since Airflow's error would be its schema. They are checked later.
     k = Param(
         None,
         type=["null", "integer"],
@@ -108,11 +108,11 @@ def _force_form() -> dict[str, Param]:
         title="Day",
         description="The day that the gate refused. The logical date above plays no part.",
     )
-    return {"day": day, "reason": _reason("Why its lists should go live all the same")}
+    return {"day": day, "reason": _reason_field("Why its lists should go live all the same")}
 
 
-def _reason(question: str) -> Param:
-    """A field without a default, so that its form cannot be sent as it opens."""
+def _reason_field(question: str) -> Param:
+    """Returns a field without a default, so that its form cannot be sent as it opens."""
     return Param(
         type="string",
         minLength=1,
@@ -121,30 +121,29 @@ def _reason(question: str) -> Param:
     )
 
 
-def filled_in_parameters(
-    purpose: DagKind, pipeline: Pipeline, conf: Answers | None
-) -> dict[str, Any]:
-    """The answers that were filled in. Airflow itself lets through names that it does not know."""
+def filled_in_parameters(kind: DagKind, pipeline: Pipeline, conf: Answers | None) -> dict[str, Any]:
+    """Returns the parameters that have a value. Raises for unknown ones, as Airflow does not."""
     # Airflow keeps options of its own under this prefix.
     sent = {name: value for name, value in (conf or {}).items() if not name.startswith("airflow/")}
     answers = {
         name: value
         for name, value in sent.items()
-        if value is not None and value is not IMPLIED[purpose].get(name)
+        if value is not None and value is not RUN_OPTIONS[kind].get(name)
     }
-    if purpose == "trial" and not sent:
+    if kind == "trial" and not sent:
         raise InputError(
             f"No parameters arrived, so nothing was tried. In a backfill, tick “{OVERRIDE_BOX}”: "
             "without it, Airflow drops what you typed."
         )
-    if purpose == "nightly" and answers:
+    if kind == "nightly" and answers:
+        carried = ", ".join(_as_override(name, value) for name, value in answers.items())
         raise InputError(
-            f"Nothing was run, because this run carries {spelt(answers)} and the nightly DAG takes "
+            f"Nothing was run, because this run carries {carried} and the nightly DAG takes "
             f"no parameters. Try settings in {dag_id(pipeline.name, 'trial')}, and overrule the "
             f"gate in {dag_id(pipeline.name, 'force')}. To publish this day, "
-            f"delete this run and backfill it."
+            "delete this run and backfill it."
         )
-    form = list(form_for(purpose, pipeline))
+    form = list(form_for(kind, pipeline))
     for name in answers:
         if name not in form:
             close = difflib.get_close_matches(name, form, n=1)
@@ -153,12 +152,8 @@ def filled_in_parameters(
     return answers
 
 
-def spelt(answers: Answers) -> str:
-    return ", ".join(_as_override(name, value) for name, value in answers.items())
-
-
 def apply_parameters(pipeline: Pipeline, answers: Answers) -> tuple[Pipeline, tuple[str, ...]]:
-    """The pipeline with the answers applied, and the `--set` texts that would do the same."""
+    """Returns the pipeline with the answers applied, and the `--set` texts that do the same."""
     if not 0 < (budget := answers.get("max_ndcg_loss", 0.5)) < 1:
         example = budget if 1 <= budget < 100 else 2
         raise InputError(
@@ -181,15 +176,15 @@ def apply_parameters(pipeline: Pipeline, answers: Answers) -> tuple[Pipeline, tu
         if value != before.model_dump(mode="json")[key]
     }
     settings = pipeline.model_dump() | length | {"rerank": [step.model_dump() for step in chain]}
-    asked = validated(Pipeline, settings, "With the form's settings")
-    return asked, tuple(_as_override(key, value) for key, value in changes.items())
+    changed = validated(Pipeline, settings, "With the form's settings")
+    return changed, tuple(_as_override(key, value) for key, value in changes.items())
 
 
-def require_reason(purpose: DagKind, answers: Answers, times_cleared: int) -> str:
-    """The operator's reason for forcing, rolling back or delivering. Raises if there is none."""
+def require_reason(kind: DagKind, answers: Answers, times_cleared: int) -> str:
+    """Returns the reason for forcing, rolling back or delivering, if that may go ahead."""
     from evenhand.publish.versions import clean_reason
 
-    if times_cleared and purpose != "deliver":
+    if times_cleared and kind != "deliver":
         raise InputError(
             "Trigger a new run of this DAG. A cleared one is not repeated, since the lists, the "
             "log or the file may have changed since it was decided."
@@ -209,7 +204,7 @@ def day_to_force(answers: Answers) -> dt.date:
 def day_to_try(
     logical_date: dt.datetime | None, run_after: dt.datetime, zone: dt.tzinfo
 ) -> dt.date | None:
-    """The day of a trial or a comparison, or None for the log's last whole day.
+    """Returns the day of a trial or a comparison, or None for the log's last whole day.
 
     Airflow's form suggests the present moment, which lies past the end of any log.
     """
@@ -218,7 +213,7 @@ def day_to_try(
 
 
 def day_of(logical_date: dt.datetime | None, run_after: dt.datetime, zone: dt.tzinfo) -> dt.date:
-    """The day that a DAG run is for: its logical date's, or else the day before it starts."""
+    """Returns the day of a DAG run's logical date, or else the day before the run starts."""
     if logical_date:
         return logical_date.astimezone(zone).date()
     return run_after.astimezone(zone).date() - dt.timedelta(days=1)

@@ -1,106 +1,170 @@
-"""Does one Airflow task's share of a planned run, under `spark-submit`.
+"""One task's Spark job: the plan that it is given, its share of the night, and its outcome.
 
-The submitter sees only an exit status and Spark's noise, so the outcome goes to a file.
+The task sees only an exit status and Spark's output, so the job writes its outcome to a file.
 """
 
+import datetime as dt
 import traceback
 from pathlib import Path
+from typing import Any, Self
 
-from evenhand.airflow.guide import in_airflow_terms
-from evenhand.airflow.plan import Outcome, Plan, version_made
+from pydantic import BaseModel, ModelWrapValidatorHandler, model_validator
+
+from evenhand.config.pipeline import Pipeline
 from evenhand.errors import EvenhandError, GateError, root_cause
 from evenhand.metrics.list_stats import exposure_sentence
+from evenhand.own_code import code_beside
 from evenhand.pipeline.attempts import attempt_file
-from evenhand.pipeline.night import run_night
-from evenhand.pipeline.printing import counts_line, metrics_line, summary_text
 from evenhand.pipeline.results import GateResult, IngestResult, PublishResult, RunSummary
 from evenhand.pipeline.run import Run
-from evenhand.pipeline.session import start_spark_for
 from evenhand.pipeline.tasks import TASKS
 from evenhand.publish.gate import stale_feed_reason
-from evenhand.publish.manifest import Attempt
+from evenhand.publish.manifest import Attempt, StoredDocument
 from evenhand.publish.mlflow.backend import mlflow_url
 from evenhand.publish.safe_text import redact
-from evenhand.spark.session import warmed_up
+from evenhand.publish.versions import Version, VersionStore
 from evenhand.storage import Location
 
-PAGES = {"Data quality": "data_quality/index.html", "Report": "report.html"}
+# The artifacts of a run that each task links to, by the link's name.
+LINKED_PAGES = {"Data quality": "data_quality/index.html", "Report": "report.html"}
+
+
+class Plan(StoredDocument):
+    """What a DAG run is to do. It is written once, so retries and edits cannot change a run.
+
+    The fields are those of `Run`. A `date` of None stands for the log's last whole day.
+    """
+
+    pipeline: Pipeline
+    id: str
+    date: dt.date | None
+    publish: bool
+    force: bool
+    overrides: tuple[str, ...] = ()
+    file: Path | None = None
+    by: str | None = None
+    reason: str | None = None
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _load_own_code(cls, stored: Any, parse: ModelWrapValidatorHandler[Self]) -> Self:
+        """Looks for users' classes beside the pipeline file, as loading that file does."""
+        if not (isinstance(stored, dict) and stored.get("file")):
+            return parse(stored)
+        with code_beside(Path(stored["file"]).parent):
+            return parse(stored)
+
+    @property
+    def run(self) -> Run:
+        options = ("publish", "force", "overrides", "file", "by", "reason")
+        return Run(self.pipeline, self.id, self.date, **{x: getattr(self, x) for x in options})
+
+
+class Outcome(BaseModel):
+    """How a task's job ended.
+
+    Attributes:
+        exit_status: That of the error, or 0.
+        error: The error's message.
+        headline: The task's line on the run's page. Airflow shows about 100 characters of it in
+            the run's note, so it starts with what matters.
+        summary: The text with which the task's log ends.
+        links: The run's pages in MLflow, by name.
+    """
+
+    exit_status: int = 0
+    error: str = ""
+    headline: str = ""
+    summary: str = ""
+    links: dict[str, str] = {}
 
 
 def main(plan_address: str, task: str, outcome_file: str) -> int:
+    """Runs a task's job, writes its outcome, and returns its exit status."""
     plan = Plan.read(Location.of(plan_address))
     assert plan
-    outcome = outcome_of(plan.run, task)
+    run = plan.run
+    try:
+        outcome = _compare(run) if task == "compare" else _run_stages(run, task)
+    except EvenhandError as error:
+        cause = in_airflow_terms(str(error), run.pipeline.name)
+        outcome = _failure(run, error.exit_status, cause)
+        if isinstance(error, GateError) and task == "publish":
+            _explain_refusal(run, outcome)
+    except Exception as error:
+        print(redact(traceback.format_exc()))
+        outcome = _failure(run, EvenhandError.exit_status, root_cause(error))
     Path(outcome_file).write_bytes(outcome.model_dump_json().encode())
     return outcome.exit_status
 
 
-def outcome_of(run: Run, task: str) -> Outcome:
-    try:
-        return _compare(run) if task == "compare" else _do_share(run, task)
-    except EvenhandError as error:
-        exit_status, cause = error.exit_status, in_airflow_terms(str(error), run.pipeline.name)
-    except Exception as error:
-        print(redact(traceback.format_exc()))
-        exit_status, cause = EvenhandError.exit_status, root_cause(error)
-    outcome = Outcome(
-        exit_status=exit_status, error=redact(cause), links=_links(run, run.artifacts)
-    )
-    if exit_status == GateError.exit_status and task == "publish":
-        _explain_refusal(run, outcome)
-    return outcome
+def plan_file(root: Location, run_id: str) -> Location:
+    """Returns where a run's plan is. That is its work folder, which goes when the run is over."""
+    return root / "work" / run_id / "plan.json"
 
 
-def _explain_refusal(run: Run, outcome: Outcome) -> None:
-    """Adds the run's figures, and points to forcing only where that would publish the lists."""
-    summary = run.summary()
-    gate = summary.get(GateResult).gate
-    outcome.summary = _whole_summary(run, summary)
-    reasons = redact(" ".join(gate.reasons)) or outcome.error
-    if gate.can_be_forced:
-        outcome.headline = f"Refused, unless you trigger .force: {reasons}"
-        outcome.error += f" To publish it anyway, trigger evenhand_{run.pipeline.name}.force."
-    else:
-        outcome.headline = f"Refused: {reasons}"
+def version_of_run(root: Location, run_id: str) -> Version | None:
+    """Returns the version that a run made, if it has made one."""
+    attempt = Attempt.read(attempt_file(root, run_id))
+    versions = VersionStore(root).versions(attempt.date) if attempt else []
+    return next((version for version in versions if version.manifest.run_id == run_id), None)
 
 
-def _do_share(run: Run, task: str) -> Outcome:
-    summary = run_night(
-        warmed_up(lambda: start_spark_for(run), TASKS[task]),
-        run,
-        TASKS[task],
-        _say_stage,
-        _say_progress,
-    )
-    if task == "ingest" and run.publish:
-        _stop_at_a_dead_feed(run, summary)
-    notes = redact("\n".join(f"Note: {warning}" for warning in summary.warnings))
-    version = version_made(run.root, run.id)
+def in_airflow_terms(message: str, name: str) -> str:
+    """Names the pipeline's DAG where a message for the shell names the command."""
+    dag = f"the DAG evenhand_{name}"
+    message = message.replace("`evenhand deliver`", f"{dag}.deliver")
+    return message.replace("only --force revives", f"only {dag}.force revives")
+
+
+def _run_stages(run: Run, task: str) -> Outcome:
+    from evenhand.pipeline.session import start_spark_for
+
+    spark = start_spark_for(run, TASKS[task])
+    # These are imported only now, because `start_spark_for` imports them while Spark starts.
+    from evenhand.pipeline.night import run_night
+    from evenhand.pipeline.printing import counts_line, metrics_line
+
+    summary = run_night(spark, run, TASKS[task], _print_stage, _print_progress)
+    headline, text = "", "\n".join(f"Note: {warning}" for warning in summary.warnings)
+    match task:
+        case "ingest" if run.publish:
+            _refuse_stale_feed(run, summary)
+        case "validate":
+            headline = counts_line(summary)
+        case "rerank":
+            headline = metrics_line(summary, run.pipeline.k)
+        case "publish":
+            headline = f"{_verdict(run, summary)} {exposure_sentence(summary.exposure)}"
+            text = _summary_text(run, summary)
+    version = version_of_run(run.root, run.id)
+    links = _links(run, version.files.artifacts if version else None)
+    return Outcome(headline=redact(headline), summary=redact(text), links=links)
+
+
+def _compare(run: Run) -> Outcome:
+    from evenhand.pipeline.session import start_spark_for
+
+    spark = start_spark_for(run)
+    from evenhand.pipeline.compare import compare
+
+    comparison = compare(spark, run, _print_stage)
+    url = comparison.mlflow_url
+    pages = {name: f"{url}/artifacts/{page}" for name, page in LINKED_PAGES.items()}
     return Outcome(
-        headline=redact(_headline(run, task, summary)),
-        summary=_whole_summary(run, summary) if task == "publish" else notes,
-        links=_links(run, version.files.artifacts if version else None),
+        headline=" ".join(comparison.summary),
+        summary="\n".join([*comparison.summary, f"Report: {comparison.report}"]),
+        links={"MLflow run": url, **pages} if url else {},
     )
 
 
-def _stop_at_a_dead_feed(run: Run, summary: RunSummary) -> None:
+def _refuse_stale_feed(run: Run, summary: RunSummary) -> None:
     """Raises if the newest event is too old. The gate would too, but only after training."""
     newest = summary.get(IngestResult).newest_event
-    if newest and (silence := stale_feed_reason(run.pipeline, run.date, newest, run.force)):
+    if newest and (reason := stale_feed_reason(run.pipeline, run.date, newest, run.force)):
         last_day = newest.astimezone(run.pipeline.zone).date()
         remedy = f"force {last_day}" if run.force else f"trigger the logical date {last_day} 12:00"
-        raise GateError(f"No event since {last_day}: mend the feed, or {remedy}. {silence}")
-
-
-def _headline(run: Run, task: str, summary: RunSummary) -> str:
-    match task:
-        case "validate":
-            return counts_line(summary)
-        case "rerank":
-            return metrics_line(summary, run.pipeline.k)
-        case "publish":
-            return f"{_verdict(run, summary)} {exposure_sentence(summary.exposure)}"
-    return ""
+        raise GateError(f"No event since {last_day}: mend the feed, or {remedy}. {reason}")
 
 
 def _verdict(run: Run, summary: RunSummary) -> str:
@@ -112,29 +176,39 @@ def _verdict(run: Run, summary: RunSummary) -> str:
     return f"The gate would pass this trial of {run.date}."
 
 
-def _whole_summary(run: Run, summary: RunSummary) -> str:
-    return redact(summary_text(summary, run.pipeline, run.file or Path("CONFIG")))
+def _failure(run: Run, exit_status: int, cause: str) -> Outcome:
+    return Outcome(exit_status=exit_status, error=redact(cause), links=_links(run, run.artifacts))
 
 
-def _compare(run: Run) -> Outcome:
-    from evenhand.pipeline.compare import compare
+def _explain_refusal(run: Run, outcome: Outcome) -> None:
+    """Adds the run's figures, and points to forcing only where that would publish the lists."""
+    summary = run.summary()
+    gate = summary.get(GateResult).gate
+    outcome.summary = redact(_summary_text(run, summary))
+    reasons = redact(" ".join(gate.reasons)) or outcome.error
+    if gate.can_be_forced:
+        outcome.headline = f"Refused, unless you trigger .force: {reasons}"
+        outcome.error += f" To publish it anyway, trigger evenhand_{run.pipeline.name}.force."
+    else:
+        outcome.headline = f"Refused: {reasons}"
 
-    found = compare(warmed_up(lambda: start_spark_for(run), ()), run, _say_stage)
-    url = found.mlflow_url
-    pages = {name: f"{url}/artifacts/{page}" for name, page in PAGES.items()}
-    return Outcome(
-        headline=" ".join(found.summary),
-        summary="\n".join([*found.summary, f"Report: {found.report}"]),
-        links={"MLflow run": url, **pages} if url else {},
-    )
+
+def _summary_text(run: Run, summary: RunSummary) -> str:
+    from evenhand.pipeline.printing import summary_text
+
+    return summary_text(summary, run.pipeline, run.file or Path("CONFIG"))
 
 
-def _links(run: Run, attached: Location | None) -> dict[str, str]:
-    """The run's pages in MLflow, by name. `attached` is the folder that MLflow has a copy of."""
+def _links(run: Run, artifacts: Location | None) -> dict[str, str]:
+    """Returns the run's pages in MLflow, by name. MLflow has a copy of the folder `artifacts`."""
     attempt = Attempt.read(attempt_file(run.root, run.id))
     if attempt is None:
         return {}
-    pages = {name: page for name, page in PAGES.items() if attached and (attached / page).exists()}
+    pages = {
+        name: page
+        for name, page in LINKED_PAGES.items()
+        if artifacts and (artifacts / page).exists()
+    }
     return {
         name: url
         for name, page in {"MLflow run": None, **pages}.items()
@@ -142,9 +216,9 @@ def _links(run: Run, attached: Location | None) -> dict[str, str]:
     }
 
 
-def _say_progress(text: str) -> None:
-    print(f"  {text}", flush=True)
-
-
-def _say_stage(name: str) -> None:
+def _print_stage(name: str) -> None:
     print(f"Stage: {name}", flush=True)
+
+
+def _print_progress(text: str) -> None:
+    print(f"  {text}", flush=True)

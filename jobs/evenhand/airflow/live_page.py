@@ -17,7 +17,7 @@ from airflow.models.serialized_dag import SerializedDagModel
 from fastapi import FastAPI
 from fastapi.responses import HTMLResponse
 
-from evenhand.airflow.guide import in_airflow_terms
+from evenhand.airflow.job import in_airflow_terms
 from evenhand.errors import EvenhandError
 from evenhand.publish.safe_text import redact
 from evenhand.publish.status import unfinished_sync_warning, version_rows, what_is_live
@@ -31,6 +31,8 @@ app = FastAPI(openapi_url=None)
 
 @dataclass
 class PipelineStatus:
+    """What the page shows of one pipeline. `rows` are its newest versions."""
+
     name: str
     sentences: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -65,8 +67,8 @@ def pipeline_status(home: str, name: str, problem: str | None = None) -> Pipelin
             )
             return status
         status.sentences = what_is_live(store)
-        no_trials = (row for row in version_rows(store) if row["state"] != "trial")
-        status.rows = list(islice(no_trials, SHOWN_VERSIONS))
+        without_trials = (row for row in version_rows(store) if row["state"] != "trial")
+        status.rows = list(islice(without_trials, SHOWN_VERSIONS))
         if warning := unfinished_sync_warning(store):
             status.warnings.append(in_airflow_terms(warning, name))
     except (EvenhandError, OSError) as error:

@@ -1,4 +1,8 @@
-"""Finds the pipeline files in a folder, and keeps a broken one's name and schedule."""
+"""Reads the pipeline files of a folder, and what their DAGs' pages say of earlier runs.
+
+A broken file must not make its DAG vanish, since nobody would then hear that the nights have
+stopped. So it keeps its name and schedule, and its runs fail with the reason.
+"""
 
 import datetime as dt
 import difflib
@@ -16,16 +20,24 @@ from evenhand.config.load import load_pipeline
 from evenhand.config.pipeline import Pipeline
 from evenhand.config.schedule import pipeline_files
 from evenhand.errors import InputError
+from evenhand.storage import Location
 
-# What a DAG needs of its file in order to fail on time, and to tell somebody.
-IDENTITY = ("name", "timezone", "schedule")
+# The settings that a broken file's DAG needs in order to fail on time, and to notify somebody.
+IDENTITY_KEYS = ("name", "timezone", "schedule")
 # A top-level key, and the lines that belong to it.
 SECTION = re.compile(r"^(\w[\w-]*).*(?:\n(?!\w).*)*", re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class PipelineFile:
-    """A file and its pipeline. With a `problem`, that is a stand-in with only its `IDENTITY`."""
+    """A pipeline file, which may be broken.
+
+    Attributes:
+        path: The file.
+        pipeline: Its settings. For a broken file, these are a stand-in with only `IDENTITY_KEYS`.
+        problem: Why its runs will fail, if they will.
+        states_its_name: False if the name could not be read from the file as it is now.
+    """
 
     path: Path
     pipeline: Pipeline
@@ -38,15 +50,15 @@ class PipelineFile:
 
 
 def without_folder(text: str, path: Path) -> str:
-    """The text with the pipeline file called by its name alone, for places with little room."""
+    """Returns the text with the file called by its name alone, for places with little room."""
     return " ".join(text.replace(f"{path.parent}/", "").split())
 
 
 def read_pipeline_files(folder: Path, home: str) -> Iterator[PipelineFile]:
-    """One file for each pipeline's name. YAML files about other things are left out."""
+    """Yields one file for each pipeline's name. YAML files about other things are left out."""
     by_name: dict[str, list[PipelineFile]] = {}
     for path in pipeline_files(folder):
-        if file := _read(path, home):
+        if file := _read_file(path, home):
             by_name.setdefault(file.pipeline.name, []).append(file)
     for name, files in by_name.items():
         first, *others = [file for file in files if file.states_its_name] or files
@@ -58,15 +70,13 @@ def read_pipeline_files(folder: Path, home: str) -> Iterator[PipelineFile]:
 
 
 def remember_identity(path: Path, pipeline: Pipeline, home: str) -> None:
-    """Notes in a local home whose file this is, for the day when a typo makes it unreadable."""
-    from evenhand.storage import Location
-
-    identity = pipeline.model_dump(mode="json", include=set(IDENTITY))
-    Location.of(_record(path, home)).write_json(identity)
+    """Stores the file's identity in a local home, for the day when a typo makes it unreadable."""
+    identity = pipeline.model_dump(mode="json", include=set(IDENTITY_KEYS))
+    Location.of(_identity_file(path, home)).write_json(identity)
 
 
 def has_run_in_airflow(path: Path, home: str) -> bool:
-    return bool(_remembered(path, home))
+    return bool(_remembered_identity(path, home))
 
 
 def checks_log_age(pipeline: Pipeline) -> bool:
@@ -75,7 +85,7 @@ def checks_log_age(pipeline: Pipeline) -> bool:
 
 
 def last_day_of_stale_log(pipeline: Pipeline, home: str) -> dt.date | None:
-    """The newest day that has a version, if a log that ends there is too old to run tonight."""
+    """Returns the newest day with a version, if a log that ends there is too old to run tonight."""
     if not checks_log_age(pipeline):
         return None
     limit = pipeline.gate.max_silent_days or 0
@@ -85,6 +95,21 @@ def last_day_of_stale_log(pipeline: Pipeline, home: str) -> dt.date | None:
             yesterday = dt.datetime.now(pipeline.zone).date() - dt.timedelta(days=1)
             return newest if (yesterday - newest).days > limit else None
     return None
+
+
+def stale_log_notice(pipeline: Pipeline, last_day: dt.date | None) -> str:
+    """Warns that an old log stops each night. `last_day` is from `last_day_of_stale_log`."""
+    if last_day is None:
+        return (
+            f"If the log ends over {pipeline.gate.max_silent_days} days ago, a night stops at "
+            "ingest and names the date to trigger."
+        )
+    # Noon in almost any browser's time zone is on the same day in the pipeline's.
+    return (
+        f"The newest run of {pipeline.name} is for {last_day}. If its log ends there, each night "
+        f"will stop at ingest: to run that day, trigger the DAG with the logical date {last_day} "
+        "12:00."
+    )
 
 
 def last_budget_choice(pipeline: Pipeline, home: str) -> str:
@@ -100,7 +125,7 @@ def last_budget_choice(pipeline: Pipeline, home: str) -> str:
 
 
 def _manifests(pipeline: Pipeline, home: str) -> Iterator[Path]:
-    """The manifests in a local home, newest first.
+    """Yields the manifests in a local home, newest first.
 
     They are not read through the store, which is too heavy to import while DAGs are parsed.
     """
@@ -108,7 +133,7 @@ def _manifests(pipeline: Pipeline, home: str) -> Iterator[Path]:
         yield from sorted(day.glob("*/manifest.json"), reverse=True)
 
 
-def _read(path: Path, home: str) -> PipelineFile | None:
+def _read_file(path: Path, home: str) -> PipelineFile | None:
     try:
         return PipelineFile(path, load_pipeline(path))
     except InputError as error:
@@ -117,21 +142,21 @@ def _read(path: Path, home: str) -> PipelineFile | None:
         text = path.read_text("utf-8-sig", errors="replace")
     except OSError:
         text = None
-    sections = {found[1]: found[0] for found in SECTION.finditer(text or "")}
-    identity = _still_readable(sections)
+    sections = {match[1]: match[0] for match in SECTION.finditer(text or "")}
+    identity = _readable_identity(sections)
     states_its_name = "name" in identity
-    known = _remembered(path, home)
-    if known and identity.get("name") in (None, known["name"]):
-        identity = known
+    remembered = _remembered_identity(path, home)
+    if remembered and identity.get("name") in (None, remembered["name"]):
+        identity = remembered
     elif text is not None and not _are_mostly_settings(list(sections)):
         return None
     return PipelineFile(path, _stand_in(path, identity), problem, states_its_name)
 
 
-def _still_readable(sections: dict[str, str]) -> dict[str, Any]:
-    """The `IDENTITY` of a broken file. Each section is parsed alone, so a typo hides only one."""
+def _readable_identity(sections: dict[str, str]) -> dict[str, Any]:
+    """Parses each section of a broken file's identity alone, so that a typo hides only one."""
     identity = {}
-    for key in IDENTITY:
+    for key in IDENTITY_KEYS:
         with suppress(yaml.YAMLError, LookupError, TypeError, ValueError):
             # The base loader leaves a name such as 007 or no as it is written.
             loader = yaml.BaseLoader if key == "name" else yaml.SafeLoader
@@ -140,12 +165,14 @@ def _still_readable(sections: dict[str, str]) -> dict[str, Any]:
 
 
 def _are_mostly_settings(keys: list[str]) -> bool:
+    """Tells a broken pipeline file from YAML about other things, by its top-level keys."""
     settings = list(Pipeline.model_fields)
-    ours = [key for key in keys if difflib.get_close_matches(key, settings, cutoff=0.75)]
-    return len(ours) > len(keys) / 2
+    resembling = [key for key in keys if difflib.get_close_matches(key, settings, cutoff=0.75)]
+    return len(resembling) > len(keys) / 2
 
 
 def _stand_in(path: Path, identity: dict[str, Any]) -> Pipeline:
+    """Returns a pipeline with the valid parts of `identity`, named after its file if need be."""
     name = re.sub(r"[^A-Za-z0-9_-]+", "_", path.stem).strip("_-")[:63] or "pipeline"
     settings: dict[str, Any] = {"name": name, "source": {"path": str(path)}}
     for key, value in identity.items():
@@ -155,13 +182,13 @@ def _stand_in(path: Path, identity: dict[str, Any]) -> Pipeline:
     return Pipeline.model_validate(settings)
 
 
-def _remembered(path: Path, home: str) -> dict[str, Any]:
+def _remembered_identity(path: Path, home: str) -> dict[str, Any]:
     try:
-        return dict(json.loads(_record(path, home).read_bytes()))
+        return dict(json.loads(_identity_file(path, home).read_bytes()))
     except (OSError, ValueError):
         return {}
 
 
-def _record(path: Path, home: str) -> Path:
-    """Where `remember` writes. The underscore keeps the folder apart from any pipeline's."""
+def _identity_file(path: Path, home: str) -> Path:
+    """The underscore keeps the folder apart from any pipeline's."""
     return Path(home, "_pipelines", f"{path.name}.json")

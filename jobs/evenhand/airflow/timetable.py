@@ -1,4 +1,7 @@
-"""Which days run, and when, and what their runs are called."""
+"""The timetables, which decide which days run and when, and what their runs are called.
+
+Airflow stores these classes' import paths with each DAG, so they cannot be renamed or moved.
+"""
 
 import datetime as dt
 import secrets
@@ -50,10 +53,10 @@ class DayBefore(Timetable):
         return str(run_type.generate_run_id(suffix=f"{day}{suffix}"))
 
     def infer_manual_data_interval(self, *, run_after: pendulum.DateTime) -> DataInterval:
-        """The day of a manual run. `run_after` is its logical date. The form shows any error."""
-        day = self._clock(run_after).date()
-        interval = self._interval(day)
-        # The scheduler skips a night whose logical date is taken.
+        """Returns the day of a manual run, whose logical date is `run_after`."""
+        day = self._wall_clock(run_after).date()
+        interval = self._whole_day(day)
+        # The scheduler would skip a night whose logical date is taken. The form shows this error.
         if self.cron and run_after == interval.start and interval.end > pendulum.now():
             raise ValueError(
                 f"{day} is not over, and its 00:00 in {self.timezone} is kept for the night's "
@@ -67,55 +70,55 @@ class DayBefore(Timetable):
         is_backfill, last = False, dt.date.max
         if restriction.catchup and restriction.earliest and restriction.latest:
             is_backfill = True
-            first, last = self._days_meant(restriction.earliest, restriction.latest)
+            first, last = self._backfill_days(restriction.earliest, restriction.latest)
         elif self.cron:
-            last_fired = croniter(self.cron, self._clock(pendulum.now())).get_prev(dt.datetime)
+            last_fired = croniter(self.cron, self._wall_clock(pendulum.now())).get_prev(dt.datetime)
             first = max(last_fired.date() - DAY, self.start_date or dt.date.min)
         else:
             return None
         if last_automated_data_interval:
-            first = max(first, self._clock(last_automated_data_interval.start).date() + DAY)
+            first = max(first, self._wall_clock(last_automated_data_interval.start).date() + DAY)
         end_of_first = dt.datetime.combine(first, dt.time(23, 59, 59))
         fires = croniter(self.cron or "@daily", end_of_first).get_next(dt.datetime)
         day = fires.date() - DAY
         if day > last:
             return None
         if is_backfill:
-            return self._backfilled(day)
-        return DagRunInfo(run_after=self._instant(fires), data_interval=self._interval(day))
+            return self._backfill_run(day)
+        return DagRunInfo(run_after=self._in_utc(fires), data_interval=self._whole_day(day))
 
-    def _backfilled(self, day: dt.date) -> DagRunInfo:
-        """A day's run in a backfill. Airflow names it for `run_after`, so that is on the day."""
-        interval = self._interval(day)
+    def _backfill_run(self, day: dt.date) -> DagRunInfo:
+        """Returns a day's run. Airflow names it for `run_after`, so that lies on the day."""
+        interval = self._whole_day(day)
         return DagRunInfo((interval.end - SECOND).in_timezone(self.timezone), interval)
 
-    def _days_meant(self, start: dt.datetime, end: dt.datetime) -> tuple[dt.date, dt.date]:
-        """The first and last day of a backfill.
+    def _backfill_days(self, start: dt.datetime, end: dt.datetime) -> tuple[dt.date, dt.date]:
+        """Returns the first and last day of a backfill.
 
         Airflow's form sends the dates that were picked as whole days in the browser's zone, from
         00:00 to 23:59:59. Any other bounds stand for the days on which they fall.
         """
-        first, last = self._clock(start).date(), self._clock(end).date()
+        first, last = self._wall_clock(start).date(), self._wall_clock(end).date()
         span = dt.timedelta(seconds=end.timestamp() - start.timestamp()) + SECOND
         days = round(span / DAY)
         # The browser's clocks may change on one of those days.
         if end.second != 59 or not days or abs(span - days * DAY) > HOUR + SECOND:
             return first, last
-        if start != self._interval(first).start:
+        if start != self._whole_day(first).start:
             # Midnight in any zone from Hawaii's to New Zealand's, moved into its date in UTC.
             first = (start.astimezone(dt.UTC) + 14 * HOUR - SECOND).date()
         return first, first + (days - 1) * DAY
 
-    def _interval(self, day: dt.date) -> DataInterval:
+    def _whole_day(self, day: dt.date) -> DataInterval:
         midnight = dt.datetime.combine(day, dt.time())
-        return DataInterval(self._instant(midnight), self._instant(midnight + DAY))
+        return DataInterval(self._in_utc(midnight), self._in_utc(midnight + DAY))
 
-    def _clock(self, instant: dt.datetime) -> dt.datetime:
-        """What the pipeline's wall clock shows at that instant."""
+    def _wall_clock(self, instant: dt.datetime) -> dt.datetime:
+        """Returns the time in the pipeline's zone, as a naive datetime."""
         local = instant.astimezone(pendulum.timezone(self.timezone))
         return dt.datetime(*local.timetuple()[:6])
 
-    def _instant(self, clock: dt.datetime) -> pendulum.DateTime:
+    def _in_utc(self, clock: dt.datetime) -> pendulum.DateTime:
         return pendulum.datetime(*clock.timetuple()[:5], tz=self.timezone).in_timezone("UTC")
 
 
@@ -126,8 +129,8 @@ class TrialDays(DayBefore):
     dated on its day at the time at which it was asked for, to the microsecond.
     """
 
-    def _backfilled(self, day: dt.date) -> DagRunInfo:
-        interval = self._interval(day)
+    def _backfill_run(self, day: dt.date) -> DagRunInfo:
+        interval = self._whole_day(day)
         now = pendulum.now().in_timezone(self.timezone)
         # A day on which clocks go forward has only 23 hours.
         since_midnight = (now.timestamp() - now.start_of("day").timestamp()) % (23 * 3_600)

@@ -8,14 +8,15 @@ from typing import Annotated
 
 import typer
 
-from evenhand.airflow.guide import stale_log_notice
 from evenhand.airflow.pipeline_files import (
     checks_log_age,
     last_day_of_stale_log,
     read_pipeline_files,
+    stale_log_notice,
 )
 from evenhand.cli.common import errors, output
 from evenhand.errors import InputError
+from evenhand.home import evenhand_home
 from evenhand.publish.safe_text import redact
 from evenhand.spark.installation import check_installation
 
@@ -25,11 +26,23 @@ def up(
         Path | None,
         typer.Argument(help="Where the pipeline files are: conf if it exists, or else here."),
     ] = None,
-    airflow_port: Annotated[int, typer.Option(min=1, max=65_535)] = 8080,
-    mlflow_port: Annotated[int, typer.Option(min=1, max=65_535)] = 5000,
-    tasks: Annotated[int, typer.Option(min=1, max=64, help="How many tasks run at once.")] = 2,
+    airflow_port: Annotated[
+        int, typer.Option(min=1, max=65_535, help="The port of Airflow, on 127.0.0.1.")
+    ] = 8080,
+    mlflow_port: Annotated[
+        int, typer.Option(min=1, max=65_535, help="The port of MLflow, on 127.0.0.1.")
+    ] = 5000,
+    tasks: Annotated[
+        int,
+        typer.Option(min=1, max=64, help="How many tasks run at once, each with its own Spark."),
+    ] = 2,
 ) -> None:
-    """Start Airflow and MLflow on this machine, until Ctrl-C."""
+    """Start Airflow and MLflow on this machine, until Ctrl-C.
+
+    Each pipeline file in the folder gets its DAGs, and edits are picked up while it runs. Both
+    servers keep their databases in EVENHAND_HOME, and share one login. If MLFLOW_TRACKING_URI names
+    a server, runs go there and no MLflow is started.
+    """
     folder = folder or Path("conf" if Path("conf").is_dir() else ".")
     notices = _check_pipelines(folder)
     check_installation()
@@ -56,17 +69,15 @@ def up(
     errors.print("Stopped.")
 
 
-def _about_mlflow(url: str, is_ours: bool) -> str:
+def _about_mlflow(url: str, is_started_here: bool) -> str:
     if not url:
         return "Runs are logged. For its pages, run `pip install 'evenhand[ui]'` and start again."
-    login = "Log in the same way. " if is_ours else ""
+    login = "Log in the same way. " if is_started_here else ""
     return f"{redact(url)}\n         {login}Choose Model training, top left, to see the runs"
 
 
 def _check_pipelines(folder: Path) -> list[str]:
     """Checks the folder, and returns what its owner should know before switching the DAGs on."""
-    from evenhand.home import evenhand_home
-
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder; name the one that holds the pipeline files.")
     home = str(evenhand_home())

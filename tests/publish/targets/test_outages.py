@@ -64,7 +64,7 @@ def test_a_retried_rollback_does_not_claim_to_have_restored_newer_lists(client, 
     dag_run = SimpleNamespace(triggering_user_name="ann", start_date=dt.datetime.now(dt.UTC))
     roll_back_half_way(unreachable, "ann", "Dull lists.", dag_run.start_date)
     store_version(day(3))
-    task = RollbackOperator(task_id="rollback", purpose="rollback", path="", home="", problem=None)
+    task = RollbackOperator(task_id="rollback", kind="rollback", path="", home="", problem=None)
     action, sentences = task.act(shop(), dag_run, "Dull lists.")
     assert (action.date, store().live().date) == (day(2), day(3))
     assert sentences[0].startswith("2024-03-02 was rolled back")

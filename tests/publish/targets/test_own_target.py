@@ -12,9 +12,9 @@ from evenhand.cli.app import app
 from evenhand.config.load import load_pipeline
 from evenhand.errors import EvenhandError, InputError
 from evenhand.ingest.erased import ErasedUsers
+from evenhand.protocols import Target, TargetError
 from evenhand.publish.erasure.forget import forget
 from evenhand.publish.ownership import owned_versions
-from evenhand.publish.targets.base import Target, TargetError
 from evenhand.publish.targets.delivery import (
     deliver_live_lists,
     holds_live_lists,
@@ -33,7 +33,7 @@ SQLITE_TARGET = """\
 import sqlite3
 from contextlib import closing
 
-from evenhand.publish.targets.base import Target
+from evenhand.protocols import Target
 
 
 class Sqlite(Target):

@@ -1,4 +1,7 @@
-"""The script that `spark-submit` runs: `submitted.py PLAN TASK OUTCOME`."""
+"""The script that `spark-submit` runs: `job_script.py PLAN TASK OUTCOME`.
+
+It is apart from `job.py`, because it prepares the interpreter before anything else is imported.
+"""
 
 import gc
 import sys
@@ -6,7 +9,7 @@ import sys
 from evenhand.spark.daemon import import_pyspark
 
 if __name__ == "__main__":
-    # `warmed_up` turns it on again, when the imports are over.
+    # Starting Spark turns the garbage collector on again, once the imports are over.
     gc.disable()
     import_pyspark()
     from evenhand.airflow.job import main

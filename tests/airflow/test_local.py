@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import create_engine, text
 from sqlalchemy.exc import OperationalError
 
-from evenhand.airflow.sqlite import lock_at_savepoints
+from evenhand.airflow.local import lock_at_savepoints
 
 
 @pytest.mark.parametrize("guarded", [False, True])
