@@ -20,7 +20,7 @@ from evenhand.publish.mlflow.backend import home_store_uri
 from tests.support.mlflow_server import mlflow_server
 from tests.support.mlflow_views import all_runs, champion, model_states, run_states, top_runs
 from tests.support.ports import free_port
-from tests.support.processes import CONTEXT, release_with_others, run_until, together
+from tests.support.processes import CONTEXT, publish_with_others, run_until, together
 from tests.support.publishing import day, gated_run, publish_run, shop, store, write_config
 
 pytestmark = pytest.mark.platform
@@ -75,11 +75,11 @@ def assert_once_each(client, *dates, replaced=0):
 def test_a_kill_in_each_stage_leaves_the_live_lists_whole(config, client, database):
     publish_run(gated_run(day(1), DELIVERED))
     before, start = everywhere(client, database), 0
-    for fatal in [*STAGES, "copies"]:
+    for fatal in [*STAGES, "sync"]:
         assert together((run_until, config, "night", day(10), STAGES[start:], fatal)) == [
             -signal.SIGKILL
         ], fatal
-        if fatal != "copies":
+        if fatal != "sync":
             assert everywhere(client, database) == before, fatal
             # Airflow would now run the whole of the failed task again.
             start = STAGES.index(next(task for task in TASKS.values() if fatal in task)[0])
@@ -103,16 +103,14 @@ def test_two_whole_runs_of_one_date_on_a_new_home(config, home, database):
 def test_runs_of_two_dates_that_publish_in_the_same_instant(client, database):
     dates, barrier = [day(2), day(1), day(2), day(1)], CONTEXT.Barrier(4)
     calls = [
-        (release_with_others, barrier, DELIVERED, date, str(n)) for n, date in enumerate(dates)
+        (publish_with_others, barrier, DELIVERED, date, str(n)) for n, date in enumerate(dates)
     ]
     assert together(*calls) == [0] * 4
     assert everywhere(client, database)[0] == day(2)
     assert_once_each(client, day(1), day(2), replaced=2)
 
 
-def test_an_experiment_goes_live_only_when_asked_and_is_rolled_back(
-    spark, config, client, database
-):
+def test_a_trial_goes_live_only_when_asked_and_is_rolled_back(spark, config, client, database):
     evenhand("run", config)
     first = everywhere(client, database)
     with pytest.raises(GateError, match="No event has come since 2024-03-10"):

@@ -1,7 +1,4 @@
-"""How the gate compares runs of a log whose event types have roles.
-
-A refusal that no lists could avoid stops a run after ingest, before it has trained.
-"""
+"""The gate: its checks on finished lists, and those that stop a run before it trains."""
 
 import datetime as dt
 import math
@@ -15,12 +12,13 @@ from hypothesis import strategies as st
 from evenhand.airflow.guide import in_airflow_terms
 from evenhand.errors import GateError, InputError
 from evenhand.pipeline.run import Run, new_run_id
-from evenhand.pipeline.stages.gate import check_before_training, items_on_offer
+from evenhand.pipeline.stages.gate import check_before_training
 from evenhand.publish.gate import FAULTS, decide
-from evenhand.publish.list_checks import ListCheck
+from evenhand.publish.list_checks import ListCheck, items_on_offer
 from evenhand.publish.manifest import GateVerdict
 from evenhand.publish.stored_config import redacted_config
 from evenhand.recommend.rules.settings import Rules
+from evenhand.recommend.shelves import MAIN
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Ragged
 from tests.report.test_page import full_report
@@ -30,9 +28,10 @@ from tests.support.publishing import COUNTS, day, ingest_result, shop, store, st
 TODAY = day(20)
 
 
-def verdict(note=None, faults=None, force=False, **settings):
-    note = note or ingest_result(TODAY)
-    return decide(store(), shop(**settings), TODAY, note.newest_event, note, faults or {}, force)
+def verdict(result=None, faults=None, force=False, date=TODAY, **settings):
+    result = result or ingest_result(date)
+    pipeline, faults = shop(**settings), {MAIN: faults or {}}
+    return decide(store(), pipeline, date, result.newest_event, result.figures, faults, force)
 
 
 entries = st.lists(st.tuples(st.integers(-1, 4), st.sampled_from([0.5, -1, math.nan, math.inf])))
@@ -44,7 +43,7 @@ def test_faults_are_counted_as_plain_python_counts_them(users, repeats):
     ids, log_ids = ["0", "1", "2", "3"], ["gone", "3", "2", "1", "0"]
     catalogue = catalogue_of([[0, 1, 2, 3]], allowed=[True, True, True, False])
     check = ListCheck.of(catalogue, pd.Series(log_ids), Rules(block=["1"], repeats=repeats), k=3)
-    found = check(
+    counts = check(
         Block.of(
             {
                 "items": Ragged.from_rows([[item for item, _ in row] for row, _ in users]),
@@ -64,7 +63,7 @@ def test_faults_are_counted_as_plain_python_counts_them(users, repeats):
         expected["non_finite"] += sum(not math.isfinite(score) for _, score in row)
         expected["seen"] += 0 if repeats else sum(log_ids.index(item) in seen for item in listed)
         expected["past_k"] += len(row[3:])
-    assert {name: found[name] for name in FAULTS} == expected
+    assert {name: counts[name] for name in FAULTS} == expected
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -95,8 +94,8 @@ def test_a_collapse_is_refused_unless_forced(tolerated, collapsed, reason):
     assert (forced.passed, forced.waived) == (True, [refusal])
 
 
-def test_the_yardstick_is_the_latest_earlier_published_version():
-    yardstick = store_version(day(15))
+def test_a_run_is_compared_with_the_latest_earlier_published_version():
+    earlier = store_version(day(15))
     store_version(day(16))
     store().withdraw_live()
     (
@@ -104,7 +103,7 @@ def test_the_yardstick_is_the_latest_earlier_published_version():
         store_version(day(18), publish=False),
         store_version(day(21)),
     )
-    assert verdict().compared_with == f"2024-03-15/{yardstick.name}"
+    assert verdict().compared_with == f"2024-03-15/{earlier.name}"
 
 
 def test_a_second_attempt_at_a_first_date_is_compared_with_the_first():
@@ -120,13 +119,13 @@ def test_a_day_that_went_live_with_junk_events_can_be_mended():
 
 
 def measured(final, popular, k=10, **counts):
-    note = ingest_result(TODAY, **counts)
-    note.metrics = {"final": {f"ndcg_at_{k}": final}, "popular": {f"ndcg_at_{k}": popular}}
-    return note
+    result = ingest_result(TODAY, **counts)
+    result.metrics = {"final": {f"ndcg_at_{k}": final}, "popular": {f"ndcg_at_{k}": popular}}
+    return result
 
 
 @pytest.mark.parametrize(
-    ("note", "settings", "reason"),
+    ("result", "settings", "reason"),
     [
         (
             ingest_result(TODAY).model_copy(update={"metrics": {}}),
@@ -145,19 +144,19 @@ def measured(final, popular, k=10, **counts):
         ),
     ],
 )
-def test_no_change_of_setting_gets_a_collapse_past_the_gate(note, settings, reason):
+def test_no_change_of_setting_gets_a_collapse_past_the_gate(result, settings, reason):
     store_version(day(19))
-    (refusal,) = verdict(note, **settings).reasons
+    (refusal,) = verdict(result, **settings).reasons
     assert reason in refusal
-    forced = verdict(note, force=True, **settings)
+    forced = verdict(result, force=True, **settings)
     store_version(
         TODAY,
         gate=forced,
         config=redacted_config(shop(**settings)),
-        counts=note.counts,
-        metrics=note.metrics,
+        counts=result.counts,
+        metrics=result.metrics,
     )
-    assert decide(store(), shop(**settings), day(21), note.newest_event, note, {}).passed
+    assert verdict(result, date=day(21), **settings).passed
 
 
 def test_another_split_passes_if_the_lead_over_popular_items_holds():
@@ -172,9 +171,7 @@ def test_a_small_log_publishes_and_one_that_hovers_at_the_limit_stays_guarded():
     assert "had only 199 test users" in unguarded.skipped[0]
     store_version(day(18))
     dip = ingest_result(day(19), test_users=190)
-    store_version(
-        day(19), counts=dip.counts, gate=decide(store(), shop(), day(19), dip.newest_event, dip, {})
-    )
+    store_version(day(19), counts=dip.counts, gate=verdict(dip, date=day(19)))
     assert store().live().date == day(19)
     assert not verdict(ingest_result(TODAY, ndcg=0.01, test_users=195)).passed
 
@@ -189,7 +186,7 @@ def test_an_items_file_that_is_cut_in_half_is_refused(columns):
     assert "items on offer fell from 10 on 2024-03-19 to 5" in reason
 
 
-def test_a_dead_feed_is_counted_in_the_pipelines_days():
+def test_a_silence_is_counted_in_the_pipelines_days():
     assert verdict(ingest_result(day(6))).passed
     assert "15 days old" in verdict(ingest_result(day(5))).reasons[0]
     assert verdict(ingest_result(day(5)), timezone="Pacific/Auckland").passed
@@ -199,13 +196,23 @@ def test_a_dead_feed_is_counted_in_the_pipelines_days():
     assert verdict(timeless).passed
 
 
+def test_force_never_dates_lists_far_past_their_newest_event():
+    def after_silence(newest, force, **gate):
+        return verdict(ingest_result(newest), force=force, gate=gate)
+
+    assert not after_silence(day(5), force=True).passed
+    assert after_silence(day(5), force=True, max_silent_days=15).passed
+    assert after_silence(day(17), force=True, max_silent_days=2).passed
+    assert after_silence(day(17), force=False, max_silent_days=2).can_be_forced
+    assert not after_silence(day(5), force=False, floors={"ndcg": 0.5}).can_be_forced
+
+
 def test_floors_and_ceilings():
     assert verdict(gate={"floors": {"ndcg_at_10": 0.1}, "ceilings": {"aplt_at_10": 0.3}}).passed
-    found = verdict(gate={"floors": {"ndcg": 0.2}, "ceilings": {"aplt_at_10": 0.2}})
-    assert found.reasons == [
-        "ndcg_at_10 is 0.1, past its floor of 0.2.",
-        "aplt_at_10 is 0.3, past its ceiling of 0.2.",
-    ]
+    decision = verdict(gate={"floors": {"ndcg": 0.2}, "ceilings": {"aplt_at_10": 0.2}})
+    too_low, too_high = decision.reasons
+    assert all(fact in too_low for fact in ("ndcg_at_10", "0.1", "floor", "0.2"))
+    assert all(fact in too_high for fact in ("aplt_at_10", "0.3", "ceiling", "0.2"))
     assert not verdict(
         ingest_result(TODAY, ndcg=math.nan), gate={"floors": {"ndcg_at_10": 0}}
     ).passed
@@ -235,16 +242,16 @@ def test_lost_purchases_are_noticed_among_many_views():
 
 def test_the_first_night_with_roles_is_judged_by_its_events_and_not_by_its_hits():
     store_version(day(19))
-    found = verdict(ingest_result(TODAY, ndcg=0.01, users_served=100, goals=50))
-    assert found.passed
-    assert "other roles" in found.skipped[0]
+    decision = verdict(ingest_result(TODAY, ndcg=0.01, users_served=100, goals=50))
+    assert decision.passed
+    assert "other roles" in decision.skipped[0]
     assert not verdict(ingest_result(TODAY, events=500, goals=50)).passed
 
 
 SHELVES = {"pairs": {"for": "item", "k": 4}}
 
 
-def admit_run(date, pipeline=None, newest_event=None, **flags):
+def check_early(date, pipeline=None, newest_event=None, **flags):
     run = Run(pipeline or shop(), new_run_id(), date, **flags)
     run.save_result(0, "ingest", ingest_result(newest_event or date))
     check_before_training(run, dt.datetime.now(dt.UTC))
@@ -254,19 +261,21 @@ def test_a_date_that_was_rolled_back_is_stopped_until_it_is_forced(client):
     store_version(day(1)), store_version(day(2))
     store().withdraw_live()
     with pytest.raises(GateError, match="2024-03-02 was rolled back") as refusal:
-        admit_run(day(2))
+        check_early(day(2))
     assert "evenhand_shop.force" in in_airflow_terms(str(refusal.value), "shop")
-    admit_run(day(2), publish=False)
-    admit_run(day(2), force=True)
+    check_early(day(2), publish=False)
+    check_early(day(2), force=True)
     store_version(day(2), gate=GateVerdict(revives=store().withdrawal(day(2)).id))
-    admit_run(day(2))
+    check_early(day(2))
 
 
 def test_a_date_long_after_the_newest_event_is_stopped(client):
     with pytest.raises(GateError, match="--date 2024-03-05"):
-        admit_run(day(20), newest_event=day(5))
-    admit_run(day(19), newest_event=day(5))
-    admit_run(day(20), newest_event=day(5), publish=False)
+        check_early(day(20), newest_event=day(5))
+    with pytest.raises(GateError, match="--date 2024-03-05"):
+        check_early(day(20), newest_event=day(5), force=True)
+    check_early(day(19), newest_event=day(5))
+    check_early(day(20), newest_event=day(5), publish=False)
 
 
 @pytest.mark.parametrize(
@@ -276,7 +285,7 @@ def test_a_date_long_after_the_newest_event_is_stopped(client):
 def test_a_bound_on_a_metric_that_does_not_exist_stops_even_a_trial(name, meant):
     pipeline = shop(gate={"floors": {name: 0.1}}, shelves=SHELVES)
     with pytest.raises(InputError, match=f"gate.floors: {name} .*did you mean {meant}"):
-        admit_run(day(1), pipeline, publish=False)
+        check_early(day(1), pipeline, publish=False)
 
 
 def test_every_metric_that_is_measured_can_have_a_bound():
@@ -284,4 +293,4 @@ def test_every_metric_that_is_measured_can_have_a_bound():
     measured = [*evaluation.logged("step"), "rmse", "pairs/ndcg_at_4", "pairs/aplt"]
     assert "ndcg_change_low_at_2" in measured
     pipeline = shop(k=2, gate={"ceilings": dict.fromkeys(measured, 1)}, shelves=SHELVES)
-    admit_run(day(1), pipeline, publish=False)
+    check_early(day(1), pipeline, publish=False)

@@ -11,9 +11,6 @@ from typer.testing import CliRunner
 
 from evenhand.cli.app import app
 from evenhand.errors import GateError, InputError
-from evenhand.pipeline.run import Run
-from evenhand.pipeline.stages.gate import check_before_training
-from evenhand.publish.gate import decide
 from evenhand.publish.manifest import GateVerdict
 from evenhand.publish.rollback import roll_back
 from tests.support.mlflow_views import all_runs, champion
@@ -155,25 +152,6 @@ def test_each_rollback_says_what_the_newest_run_had_taken_off_offer(client, even
     store().live().files.exposure.write_table(pa.table(offer))
     assert "Note" not in evenhand("rollback")
     assert "sold out (on 1 list)" in evenhand("rollback")
-
-
-def test_force_never_dates_lists_far_past_their_newest_event():
-    def verdict(newest, force, **gate):
-        note = ingest_result(newest)
-        return decide(store(), shop(gate=gate), day(20), note.newest_event, note, {}, force)
-
-    assert not verdict(day(5), force=True).passed
-    assert verdict(day(5), force=True, max_silent_days=15).passed
-    assert verdict(day(17), force=True, max_silent_days=2).passed
-    assert verdict(day(17), force=False, max_silent_days=2).can_be_forced
-    assert not verdict(day(5), force=False, floors={"ndcg": 0.5}).can_be_forced
-
-
-def test_such_a_forced_run_stops_before_it_trains(client):
-    run = Run(shop(), "forced", day(20), force=True)
-    run.save_result(0, "ingest", ingest_result(day(5)))
-    with pytest.raises(GateError, match="--date 2024-03-05"):
-        check_before_training(run, dt.datetime.now(dt.UTC))
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 from evenhand.cli.app import app
 from evenhand.errors import InputError
 from evenhand.publish.manifest import GateVerdict
-from tests.support.publishing import day, store_version, write_config
+from tests.support.publishing import day, store, store_version, write_config
 
 LISTS = """\
 user,item,rank,score,source
@@ -76,6 +76,12 @@ def test_show(evenhand):
     ]
     assert "gets the list for visitors" in evenhand("show", "07")
     assert "nothing to recommend" in evenhand("show", "all")
+
+
+def test_a_manifest_without_a_chain_gets_that_of_its_settings(evenhand):
+    live = store().live()
+    assert "chain" not in live.files.manifest.read_json()
+    assert live.manifest.chain == live.manifest.config["rerank"] != []
 
 
 def test_versions(evenhand):

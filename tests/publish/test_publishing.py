@@ -14,9 +14,9 @@ from evenhand.pipeline.results import RerankResult
 from evenhand.pipeline.stages import publish
 from evenhand.publish import live
 from evenhand.publish.manifest import Attempt
-from evenhand.publish.mlflow import registry
 from evenhand.publish.mlflow.client import open_tracker
 from evenhand.publish.mlflow.runs import ChildRun, log_comparison
+from evenhand.publish.retention import apply_retention
 from evenhand.publish.rollback import roll_back
 from evenhand.recommend.budget import Budget
 from tests.support.mlflow_views import (
@@ -90,7 +90,7 @@ mlflow.pyfunc.load_model(f"runs:/{registry.get_model_version('shop', '1').run_id
         ]
 
 
-@pytest.mark.parametrize("step", ["register", "follow"])
+@pytest.mark.parametrize("step", ["register_model", "sync_targets"])
 @pytest.mark.parametrize("same_id", [True, False], ids=["airflow", "command line"])
 def test_a_retry_doubles_nothing(client, monkeypatch, step, same_id):
     real = getattr(publish, step)
@@ -105,7 +105,7 @@ def test_a_retry_doubles_nothing(client, monkeypatch, step, same_id):
         with pytest.raises(KeyboardInterrupt):
             publish_run(run)
     note = publish_run(run if same_id else gated_run(day(1)))
-    earlier = [] if same_id else [{"register": "failed", "follow": "replaced"}[step]]
+    earlier = [] if same_id else [{"register_model": "failed", "sync_targets": "replaced"}[step]]
     assert model_states(client) == [*earlier, "live"]
     assert sorted(run_states(client).values()) == sorted([*earlier, "live"])
     assert len(nested(client, note.details["mlflow_run"])) == 4
@@ -198,7 +198,7 @@ def test_a_failed_rollback_is_finished_by_the_next_and_not_repeated(client, monk
     # These were never logged to this MLflow store, so the alias needs a model made for it.
     versions = [store_version(day(n)) for n in (1, 2, 3)]
     with monkeypatch.context() as patch:
-        patch.setattr(registry, "set_champion_alias", down)
+        patch.setattr(live, "set_champion_alias", down)
         with pytest.raises(EvenhandError, match="2024-03-03 is withdrawn"):
             roll_back(shop())
     assert roll_back(shop()).date == day(3)
@@ -218,9 +218,9 @@ def test_nights_form_a_line_and_retention_removes_only_their_models(client, home
         file.parent.mkdir(parents=True)
         file.touch()
     now = dt.datetime.now(dt.UTC)
-    live.apply_retention(shop(), now + dt.timedelta(29))
+    apply_retention(shop(), now + dt.timedelta(29))
     assert all(path.exists() for path in (model, Path(oldest["lists"]), *leftovers))
-    live.apply_retention(shop(), now + dt.timedelta(31))
+    apply_retention(shop(), now + dt.timedelta(31))
     assert not any(path.exists() for path in (model, Path(oldest["lists"]), *leftovers))
     assert model_dates(client) == ["2024-03-02", "2024-03-03"]
     assert len(client.search_logged_models([store().live().manifest.mlflow_experiment])) == 2
@@ -245,7 +245,7 @@ def test_no_secret_reaches_the_home(client, home):
     assert store().live().manifest.config["spark"]["conf"]["spark.driver.memory"] == "2g"
 
 
-def test_a_study_is_one_row_and_its_pick_is_marked(client):
+def test_a_comparison_is_one_row_and_its_pick_is_marked(client):
     with open_tracker(shop()) as tracker:
         picked = ChildRun("λ=5", {"mrr_at_10": 0.2}, {"weights": {"a@b": 1}}, picked="Widest.")
         results = [picked, ChildRun("λ=9", {})]

@@ -16,6 +16,7 @@ from evenhand.pipeline.night import run_night
 from evenhand.pipeline.pinned import ITEMS
 from evenhand.pipeline.results import RerankResult
 from evenhand.pipeline.run import Run
+from evenhand.publish.gate import FAULTS
 from evenhand.publish.lookup import look_up_user
 from tests.support.datasets import catalogue_of
 from tests.support.publishing import day, ingest_result, shop, store
@@ -85,13 +86,8 @@ def test_faulty_lists_are_refused_and_kept(spark, client):
     with pytest.raises(GateError, match="nothing was live"):
         run_night(spark, ready([seen_and_blocked, infinite, twice, twice]), ["gate", "publish"])
     (refused,) = store().versions(day(1))
-    assert refused.manifest.gate.reasons == [
-        "Entries that are no item: 1.",
-        "Blocked or unavailable entries: 3.",
-        "Doubled entries: 2.",
-        "Entries without a finite score: 1.",
-        "Entries that their user has seen: 1.",
-    ]
+    counts = {"unknown": 1, "blocked": 3, "doubled": 2, "non_finite": 1, "seen": 1}
+    assert refused.manifest.gate.reasons == [f"{FAULTS[x]}: {n}." for x, n in counts.items()]
 
 
 def test_a_run_that_will_not_be_resumed_leaves_only_its_artifacts():

@@ -1,4 +1,4 @@
-"""Which runs are experiments, and when a run without a date has nothing new."""
+"""Which runs are trials, and when a run without a date has nothing new."""
 
 import datetime as dt
 import shutil
@@ -13,8 +13,8 @@ from evenhand.pipeline.attempts import remove_expired
 from evenhand.pipeline.pinned import ITEMS, items_fingerprint
 from evenhand.pipeline.results import RunSummary
 from evenhand.pipeline.run import Run, new_run_id
+from evenhand.pipeline.stages import gate as gate_stage
 from evenhand.pipeline.stages.gate import check_before_training, gate_result
-from evenhand.publish import live
 from evenhand.publish.stored_config import describe_changes, redacted_config
 from tests.support.publishing import COUNTS, day, ingest_result, store, store_version, write_config
 
@@ -28,19 +28,19 @@ def file(tmp_path):
 
 def plain_run(file, *overrides, date=LIVE, **flags):
     """As `evenhand run` makes it when neither --publish nor --no-publish is given."""
-    flags = {"unless_experiment": True} | flags
+    flags = {"detect_trial": True} | flags
     pipeline = load_pipeline(file, overrides)
     return Run(pipeline, new_run_id(), date, overrides=overrides, file=file, **flags)
 
 
 def publish(run, **fields):
     store_version(run.date, config=redacted_config(run.pipeline), **fields)
-    trials.remember_file(run)
+    trials.remember_pipeline_file(run)
 
 
 def outcome(run, **figures):
-    judged = gate_result(run, RunSummary.of([ingest_result(run.date, **figures)]), {})
-    return "trial" if judged.trial else "published" if judged.gate.passed else "refused"
+    result = gate_result(run, RunSummary.of([ingest_result(run.date, **figures)]), {})
+    return "trial" if result.trial else "published" if result.gate.passed else "refused"
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_a_setting_that_shapes_the_lists_makes_a_trial(file, override, date, exp
     assert outcome(plain_run(file, override, date=date, detect_trial=False)) == "published"
 
 
-def test_a_ruinous_experiment_on_a_new_date_is_refused(file):
+def test_a_trial_with_bad_lists_on_a_new_date_is_refused(file):
     publish(plain_run(file))
     assert outcome(plain_run(file, "model.type=random"), ndcg=0.001) == "trial"
     assert outcome(plain_run(file, "model.type=random", date=day(11)), ndcg=0.001) == "refused"
@@ -85,12 +85,12 @@ def test_the_same_overrides_each_night_and_edits_of_the_file_publish(file):
 def test_a_schedule_that_only_makes_trials_is_refused_from_its_second_night(file):
     def night(number, override):
         run = plain_run(file, override, date=day(number))
-        judged = gate_result(run, RunSummary.of([ingest_result(run.date)]), {})
+        result = gate_result(run, RunSummary.of([ingest_result(run.date)]), {})
         store_version(
             run.date,
             config=redacted_config(run.pipeline),
-            publish=not judged.trial,
-            gate=judged.gate,
+            publish=not result.trial,
+            gate=result.gate,
         )
         return store().versions(run.date)[0]
 
@@ -137,10 +137,10 @@ def test_another_files_retention_does_not_remove_the_pipelines_versions(file, cl
         ("model={type: popular}", "model.type=popular"),
     ],
 )
-def test_an_experiment_is_named_for_what_it_changes(file, override, words):
+def test_a_trial_is_named_for_what_it_changes(file, override, words):
     write_config(file.parent, rerank=[{"type": "eqnet"}, {"type": "fair"}])
     publish(plain_run(file))
-    assert describe_changes(trials.what_differs(plain_run(file, override))) == words
+    assert describe_changes(trials.distinguishing_settings(plain_run(file, override))) == words
 
 
 def test_a_class_that_the_live_version_names_may_be_gone(file):
@@ -149,10 +149,10 @@ def test_a_class_that_the_live_version_names_may_be_gone(file):
         LIVE, config=config | {"model": {"type": "gone:Gone"}, "rerank": [{"type": "gone:Step"}]}
     )
     assert outcome(plain_run(file, date=day(11))) == "published"
-    assert trials.what_differs(plain_run(file))["model.type"] == "als"
+    assert trials.distinguishing_settings(plain_run(file))["model.type"] == "als"
 
 
-def test_a_copy_of_the_file_is_an_experiment_until_it_is_asked_to_publish(file):
+def test_a_copy_of_the_file_is_a_trial_until_it_is_asked_to_publish(file):
     publish(plain_run(file))
     copy = Path(shutil.copy(file, file.with_name("try.yaml")))
     publish(plain_run(copy))
@@ -173,7 +173,7 @@ class TestARunWithoutADate:
 
     @pytest.fixture(autouse=True)
     def only_the_feed(self, monkeypatch):
-        monkeypatch.setattr(live, "require_ownership", lambda *arguments, **options: None)
+        monkeypatch.setattr(gate_stage, "require_ownership", lambda *arguments, **options: None)
 
     def is_stopped(self, run, days_later=31, fingerprint="f", **counts):
         note = ingest_result(LIVE, **{"rows": 1000} | counts)

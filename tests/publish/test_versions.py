@@ -85,7 +85,7 @@ def test_retention_spares_the_live_date_the_one_before_and_unfinished_runs():
     assert store().files(writing) in expired(0, NOW + dt.timedelta(8))
 
 
-def test_retention_spares_what_a_copy_that_has_fallen_behind_may_still_hold():
+def test_retention_spares_what_a_target_that_has_fallen_behind_may_still_hold():
     delivered = store_version(day(1), written=ago(31))
     store().mark_sync_pending()
     store_version(day(2)), store_version(day(3))
@@ -94,10 +94,11 @@ def test_retention_spares_what_a_copy_that_has_fallen_behind_may_still_hold():
     assert retention.expired_versions(store(), 30, NOW, set()) == [store().files(delivered)]
 
 
-def test_a_folder_is_stale_only_when_all_of_it_is(home):
+def test_a_folder_is_abandoned_only_when_all_of_it_is(home):
     for name in ("dead/notes/a", "busy/notes/a"):
         (store().root / "work" / name).write_bytes(b"")
     for path in home.rglob("*"):
         os.utime(path, (ago(40).timestamp(),) * 2)
     os.utime(home / "shop/work/busy/notes/a")
-    assert [entry.name for entry in retention.stale(store().root / "work", 30, NOW)] == ["dead"]
+    assert retention.is_abandoned(store().root / "work/dead", 30, NOW)
+    assert not retention.is_abandoned(store().root / "work/busy", 30, NOW)

@@ -40,9 +40,9 @@ def _die(*ignored):
 
 
 def run_until(config, run_id, date, stages, fatal=None):
-    """In the stage `fatal`, dies at the first write after a Spark job, or else at its note.
+    """In the stage `fatal`, dies at the first write after a Spark job, or else at its result.
 
-    With "copies", dies once the manifest is written and before anything has followed it.
+    With "sync", dies once the manifest is written and before any target is synced.
     """
     run = Run(load_pipeline(Path(config)), run_id, date)
     spark, write = start_spark_for(run), Location.write_bytes
@@ -53,7 +53,7 @@ def run_until(config, run_id, date, stages, fatal=None):
             _die()
         write(location, content)
 
-    if fatal == "copies":
+    if fatal == "sync":
         publish.sync_targets = _die
     elif fatal:
         Location.write_bytes = write_or_die
@@ -61,7 +61,7 @@ def run_until(config, run_id, date, stages, fatal=None):
     spark.stop()
 
 
-def release_with_others(barrier, pipeline, date, item):
+def publish_with_others(barrier, pipeline, date, item):
     run = gated_run(date, pipeline)
     barrier.wait(timeout=120)
     publish_run(run, item)

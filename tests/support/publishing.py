@@ -6,7 +6,6 @@ import json
 import pyarrow as pa
 
 from evenhand.config.pipeline import Pipeline
-from evenhand.home import pipeline_folder
 from evenhand.pipeline.results import IngestResult, RerankResult, StageResult
 from evenhand.pipeline.run import Run, new_run_id
 from evenhand.pipeline.stages.gate import gate_result
@@ -24,7 +23,7 @@ def shop(**settings):
 
 
 def store():
-    return VersionStore(pipeline_folder(shop().name))
+    return VersionStore.of(shop())
 
 
 def day(number):
@@ -49,11 +48,8 @@ def write_files(files, item):
     rows = [["007", "007"], [item, "top"], [1, 2], [0.5, 0.25], ["model", "popular"]]
     (files.lists / "part-00000.parquet").write_table(pa.table(rows, schema=PUBLISHED_SCHEMA))
     (files.users / "part-00000.parquet").write_table(pa.table({"user": ["007", "7"]}))
-    files.visitors.write_table(
-        pa.table([["top"], [1], [0.25], ["popular"]], PUBLISHED_SCHEMA.remove(0).names).cast(
-            PUBLISHED_SCHEMA.remove(0)
-        )
-    )
+    visitors = [["top"], [1], [0.25], ["popular"]]
+    files.visitors.write_table(pa.table(visitors, schema=PUBLISHED_SCHEMA.remove(0)))
     (files.artifacts / "report.html").write_bytes(b"<p>")
 
 
@@ -67,9 +63,9 @@ def gated_run(date, pipeline=None, note=None, run_id=None, chained=None, **flags
 
 
 def publish_run(run, item="A"):
-    note = publish_version(run, lambda files: write_files(files, item))
+    result = publish_version(run, lambda files: write_files(files, item))
     run.work.delete()
-    return note
+    return result
 
 
 def store_version(date, item="A", **fields):

@@ -1,139 +1,156 @@
-"""Opens and closes a run's attempt, in the store and in MLflow.
+"""Opens a run's attempt at its date, records its failure, and clears up after it.
 
-MLflow takes seconds to import, so it is imported only once there is something to tell it.
+An attempt is a folder among the versions and a run in MLflow. Both are opened before training, so
+that a run which fails or is killed leaves a trace. `stages/publish.py` makes a version of it.
 """
 
 import datetime as dt
+import hashlib
+import json
 import logging
 from contextlib import suppress
 
-from evenhand.config.pipeline import Retention
 from evenhand.errors import EvenhandError, GateError
+from evenhand.pipeline.results import GateResult, RunSummary
 from evenhand.pipeline.run import Run
-from evenhand.pipeline.trials import is_from_another_file, what_differs
-from evenhand.publish.live import apply_retention
+from evenhand.pipeline.tasks import TASKS
+from evenhand.pipeline.trials import distinguishing_settings, is_from_another_file
 from evenhand.publish.manifest import Attempt
 from evenhand.publish.mlflow.client import open_tracker
+from evenhand.publish.mlflow.runs import reopen_run, start_attempt_run
+from evenhand.publish.mlflow.states import fail_run, sync_run_state
 from evenhand.publish.ownership import update_owner_record
-from evenhand.publish.retention import remove
+from evenhand.publish.retention import apply_retention
 from evenhand.publish.safe_text import redact
 from evenhand.publish.stored_config import describe_changes, redacted_config
-from evenhand.publish.versions import VersionStore
 from evenhand.storage import Location
 
 # In a run's work folder: its open attempt, the settings of that, and a mark that it has failed.
-ATTEMPT, SETTINGS, FAILED = "attempt.json", "settings.json", "failed"
-
-
-def has_begun(run: Run) -> bool:
-    """Whether the run has opened an attempt with its present date and settings.
-
-    MLflow cannot change a run's parameters, so other settings need another attempt.
-    """
-    attempt, settings = Attempt.read(run.work / ATTEMPT), run.work / SETTINGS
-    is_open = attempt is not None and attempt.date == run.date and settings.exists()
-    return is_open and settings.read_json() == redacted_config(run.pipeline)
+ATTEMPT_FILE, SETTINGS_FILE, FAILED_FILE = "attempt.json", "settings.json", "failed"
 
 
 def open_attempt(run: Run) -> Attempt:
     """Opens the run's attempt, or carries on with the one that it has."""
-    attempt = Attempt.read(run.work / ATTEMPT)
-    if attempt is None or not has_begun(run):
-        return new_attempt(run)
-    if (run.work / FAILED).exists():
-        from evenhand.publish.mlflow.runs import reopen_run
-        from evenhand.publish.mlflow.states import sync_run_state
-
+    attempt = Attempt.read(run.work / ATTEMPT_FILE)
+    if attempt is None or not has_open_attempt(run):
+        return _new_attempt(run)
+    if (run.work / FAILED_FILE).exists():
         with open_tracker(run.pipeline) as tracker:
             if not reopen_run(tracker, attempt.mlflow_run):
-                return new_attempt(run)
-            sync_run_state(tracker, VersionStore(run.root), attempt)
-        remove(run.work / FAILED)
+                return _new_attempt(run)
+            sync_run_state(tracker, run.store, attempt)
+        (run.work / FAILED_FILE).delete()
     return attempt
 
 
-def new_attempt(run: Run) -> Attempt:
-    from evenhand.publish.mlflow.runs import start_attempt_run
-    from evenhand.publish.mlflow.states import sync_run_state
+def has_open_attempt(run: Run) -> bool:
+    """Whether the run has opened an attempt with its present date and settings.
 
-    store, config, differs = (
-        VersionStore(run.root),
-        redacted_config(run.pipeline),
-        what_differs(run),
-    )
+    MLflow cannot change a run's parameters, so other settings need another attempt.
+    """
+    attempt, settings = Attempt.read(run.work / ATTEMPT_FILE), run.work / SETTINGS_FILE
+    is_open = attempt is not None and attempt.date == run.date and settings.exists()
+    return is_open and settings.read_json() == redacted_config(run.pipeline)
+
+
+def attempt_to_publish(run: Run, summary: RunSummary) -> Attempt:
+    """Returns the attempt whose folder gets the run's lists.
+
+    A retry finishes the version that it began. But a version never changes, so if an earlier stage
+    has run again since, or the gate's decision is another, the lists need a new attempt.
+    """
+    # A stage that has run again shows in its seconds.
+    seconds = {stage: n for stage, n in summary.seconds.items() if stage not in TASKS["publish"]}
+    gate_result = summary.get(GateResult)
+    basis = [seconds, gate_result.trial, run.force, gate_result.gate.passed]
+    digest = hashlib.sha256(json.dumps(basis).encode()).hexdigest()
+
+    def digest_file(attempt: Attempt) -> Location:
+        return run.work / "claims" / f"{attempt.name}.json"
+
+    attempt = open_attempt(run)
+    if digest_file(attempt).exists() and digest_file(attempt).read_json() != digest:
+        attempt = _new_attempt(run)
+    digest_file(attempt).write_json(digest)
+    return attempt
+
+
+def attempt_file(root: Location, run_id: str) -> Location:
+    """Returns the file that holds a run's latest `Attempt`, also once its work folder is gone."""
+    return root / "runs" / f"{run_id}.json"
+
+
+def _new_attempt(run: Run) -> Attempt:
+    config, differs = redacted_config(run.pipeline), describe_changes(distinguishing_settings(run))
     with open_tracker(run.pipeline) as tracker:
         # A copy of the home must know what it inherited before it adds attempts of its own.
-        update_owner_record(store)
+        update_owner_record(run.store)
         attempt = Attempt(
             date=run.date,
             started=dt.datetime.now(dt.UTC),
             run_id=run.id,
             mlflow_experiment=tracker.experiment,
             mlflow_run=start_attempt_run(
-                tracker, run.date, config, run.by, run_id=run.id, differs=describe_changes(differs)
+                tracker, run.date, config, run.by, run_id=run.id, differs=differs
             ),
         )
-        attempt.write(store.files(attempt).attempt)
+        attempt.write(run.store.files(attempt).attempt)
         attempt.write(attempt_file(run.root, run.id))
-        attempt.write(run.work / ATTEMPT)
-        (run.work / SETTINGS).write_json(config)
-        sync_run_state(tracker, store, attempt)
+        attempt.write(run.work / ATTEMPT_FILE)
+        (run.work / SETTINGS_FILE).write_json(config)
+        sync_run_state(tracker, run.store, attempt)
     return attempt
 
 
 def record_failure(run: Run, error: BaseException) -> None:
-    """Records why the run stopped, with its artifacts so far. It never hides `error` by raising."""
+    """Tells MLflow why the run stopped. It never raises, since that would hide `error`."""
     try:
-        attempt = Attempt.read(run.work / ATTEMPT)
-        # `publish` has recorded a refusal in full.
+        attempt = Attempt.read(run.work / ATTEMPT_FILE)
+        # The publish stage has recorded a refusal in full.
         if attempt is None or isinstance(error, GateError):
             return
-        from evenhand.publish.mlflow.runs import log_folder, log_values
-        from evenhand.publish.mlflow.states import sync_run_state
-
-        (run.work / FAILED).write_bytes(b"")
+        (run.work / FAILED_FILE).write_bytes(b"")
         # Only our own messages are known to hold no secret.
         cause = redact(str(error)) if isinstance(error, EvenhandError) else type(error).__name__
         with open_tracker(run.pipeline) as tracker:
-            log_values(tracker, attempt.mlflow_run, tags={"error": cause})
-            tracker.client.set_terminated(attempt.mlflow_run, "FAILED")
-            sync_run_state(tracker, VersionStore(run.root), attempt)
-            # The report says that the lists go live, which they have not.
-            log_folder(tracker, attempt.mlflow_run, run.artifacts, without="report.html")
-    except Exception as second:
-        # Each artifact store's client has errors of its own.
-        logging.getLogger(__name__).info("The failure was not recorded: %s", redact(str(second)))
+            fail_run(tracker, run.store, attempt, cause, run.artifacts)
+    # Each artifact store's client has errors of its own.
+    except Exception as second_error:
+        cause = redact(str(second_error))
+        logging.getLogger(__name__).info("The failure was not recorded: %s", cause)
 
 
 def discard_work(run: Run) -> None:
-    """Deletes the work of a run that will not be resumed.
+    """Deletes the work of a run that will not be resumed, and any half-written version.
 
     Its artifacts stay, since its error message may send the user to them.
     """
     with suppress(EvenhandError, OSError):
-        if attempt := Attempt.read(run.work / ATTEMPT):
-            files = VersionStore(run.root).files(attempt)
+        if attempt := Attempt.read(run.work / ATTEMPT_FILE):
+            files = run.store.files(attempt)
             if not files.manifest.exists():
-                remove(*(part for part in files.folder.children() if part != files.attempt))
-        remove(*(part for part in run.work.children() if part != run.artifacts))
+                _delete_all_but(files.attempt)
+        _delete_all_but(run.artifacts)
         if not run.artifacts.exists():
-            remove(run.work)
+            run.work.delete()
 
 
-def attempt_file(root: Location, run_id: str) -> Location:
-    """The file that holds the run's latest `Attempt`, also once its work folder is gone."""
-    return root / "runs" / f"{run_id}.json"
+def _delete_all_but(kept: Location) -> None:
+    for entry in kept.parent.children():
+        if entry != kept:
+            entry.delete()
 
 
 def remove_expired(run: Run) -> list[str]:
-    """Removes what has expired. A failure is only returned as a warning: no lists depend on it."""
+    """Applies the retention. A failure is only returned as a warning: no lists depend on it."""
     try:
         pipeline = run.pipeline
-        if is_from_another_file(run) and (live := VersionStore(run.root).live()):
-            # A file made for an experiment has no say in how long production's versions stay.
+        if is_from_another_file(run) and (live := run.store.live()):
+            # A file that was made for a trial cannot shorten the life of production's versions.
             days = max(pipeline.retention.days, live.manifest.config["retention"]["days"])
-            pipeline = pipeline.model_copy(update={"retention": Retention(days=days)})
-        apply_retention(pipeline, dt.datetime.now(dt.UTC), sparing=run.id)
+            retention = pipeline.retention.model_copy(update={"days": days})
+            pipeline = pipeline.model_copy(update={"retention": retention})
+        apply_retention(pipeline, dt.datetime.now(dt.UTC), current_run=run.id)
     except (EvenhandError, OSError) as error:
         return [f"Old versions were not removed: {error}"]
     return []

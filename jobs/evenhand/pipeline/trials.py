@@ -1,22 +1,29 @@
-"""Tells an experiment from a run that is meant to go live, when the command does not say."""
+"""Decides whether a run is a trial, when its command says neither `--publish` nor `--no-publish`.
+
+Trying a setting must not replace the live lists by accident, and a scheduled job must not stop
+publishing unnoticed. So a run is a trial only if a setting that shapes the lists differs from the
+live version's, and comes from `--set` or from a file that has not published before. A first run,
+the same `--set` each night, and an edit of the pipeline's own file all publish.
+"""
 
 import datetime as dt
 import os
-from pathlib import Path
+from contextlib import suppress
 
 from evenhand.config.load import load_pipeline
 from evenhand.errors import InputError
 from evenhand.home import local_home
 from evenhand.pipeline.run import Run
 from evenhand.publish.stored_config import (
-    PATHS,
     changed_settings,
     is_under,
     redacted_config,
-    shaping,
+    shaping_lists,
 )
-from evenhand.publish.versions import VersionStore
-from evenhand.storage import Location
+
+INPUT_KEYS = ("source.path", "items.path", "source.table", "items.table")
+# In the pipeline's folder: the pipeline files that have published, relative to the home.
+KNOWN_FILES = "pipeline-files.json"
 
 
 def is_trial(run: Run) -> bool:
@@ -25,104 +32,85 @@ def is_trial(run: Run) -> bool:
 
 
 def trial_settings(run: Run) -> dict[str, str]:
-    """The settings that make the run an experiment, with their values. Empty if it is none.
-
-    Such a setting shapes the lists, differs from the live version's, and comes from `--set` or
-    from a file that is not the pipeline's own.
-    """
-    store = VersionStore(run.root)
-    if not run.detect_trial or not (live := store.live()):
+    """Returns the settings that make the run a trial, with their values. There may be none."""
+    if not run.detect_trial or not (live := run.store.live()):
         return {}
-    has_lists = store.published_for(run.date) is not None
+    date_has_lists = run.store.published_for(run.date) is not None
     changed = changed_settings(live.manifest.config, redacted_config(run.pipeline))
-    tried = shaping(changed)
-    # A script may name each day's own export, so other files are a trial only of a finished date.
-    if has_lists:
-        tried |= {key: changed[key] for key in PATHS if key in changed}
+    settings = shaping_lists(changed)
+    # A script may name each day's own export, so other input counts only on a date that has lists.
+    if date_has_lists:
+        settings |= {key: changed[key] for key in INPUT_KEYS if key in changed}
     if not is_from_another_file(run):
-        tried = _overridden(run, tried)
-    # A script may move the split along with the date, which leaves the lists as they would be.
-    if not has_lists and not any(recipe.has_budget() for recipe in run.pipeline.recipes()):
-        return {key: value for key, value in tried.items() if not is_under(key, ["split"])}
-    return tried
+        settings = _only_overridden(run, settings)
+    # A script may move the split along with the date. Without a budget, that changes no list.
+    if not date_has_lists and not any(recipe.has_budget() for recipe in run.pipeline.recipes()):
+        return {key: value for key, value in settings.items() if not is_under(key, ["split"])}
+    return settings
 
 
-def first_night_lost(run: Run) -> dt.date | None:
-    """An earlier date that has had no lists since a run changed the same settings as this one.
+def date_missed_by_trials(run: Run) -> dt.date | None:
+    """Returns the first date after the live one on which a run changed the same settings, if any.
 
-    A person tries settings while the nights go on being published. If instead date after date
-    ends as a trial, the experiment is most likely the scheduled job itself.
+    While a person tries settings, the nights go on being published. If instead date after date
+    ends as a trial, the trials most likely come from the scheduled job itself.
     """
-    store, tried = VersionStore(run.root), trial_settings(run)
-    if not tried:
+    if not (settings := trial_settings(run)):
         return None
-    live = store.require_published()
-    return min(
-        (
-            date
-            for date in store.dates()
-            if live.date < date < run.date
-            for version in store.versions(date)
-            if version.state != "withdrawn"
-            and tried.keys()
-            <= changed_settings(live.manifest.config, version.manifest.config).keys()
-        ),
-        default=None,
+    live = run.store.require_published()
+    missed_dates = (
+        date
+        for date in run.store.dates()
+        if live.date < date < run.date
+        for version in run.store.versions(date)
+        if version.state != "withdrawn"
+        and set(settings) <= set(changed_settings(live.manifest.config, version.manifest.config))
     )
+    return min(missed_dates, default=None)
 
 
-def what_differs(run: Run) -> dict[str, str]:
-    """The settings that name the run in MLflow: those that the lists before it did not have."""
+def distinguishing_settings(run: Run) -> dict[str, str]:
+    """Returns the settings that name the run in MLflow: those that the lists before it lacked."""
     config = redacted_config(run.pipeline)
-    if earlier := VersionStore(run.root).predecessors(run.date):
-        return trial_settings(run) | shaping(changed_settings(earlier[0].manifest.config, config))
-    return _overridden(run, shaping(changed_settings({}, config)))
+    if predecessors := run.store.predecessors(run.date):
+        changed = changed_settings(predecessors[0].manifest.config, config)
+        return trial_settings(run) | shaping_lists(changed)
+    return _only_overridden(run, shaping_lists(changed_settings({}, config)))
 
 
-def is_from_another_file(run: Run) -> bool:
-    """Whether the run's file is none of the pipeline's own, of which at least one exists."""
-    own = [file for name in _own_files(run) if (file := local_home().resolve() / name).exists()]
-    return bool(run.file and own and not any(map(run.file.samefile, own)))
-
-
-def remember_file(run: Run) -> None:
-    """Records the file of a run that has published as one of the pipeline's own.
-
-    A second file is recorded only if the run was told to publish.
-    """
-    if run.file and not (run.detect_trial and is_from_another_file(run)):
-        # Relative, so that the file is still known when it moves along with the home.
-        # A link, such as `current/`, is kept too, since a deployment points it at a new file.
-        paths, own = (run.file.resolve(), run.file), _own_files(run)
-        names = {os.path.relpath(path, local_home().resolve()) for path in paths}
-        if not names.issubset(own):
-            _list_of_own_files(run).write_json(sorted(names.union(own)))
-
-
-def _overridden(run: Run, settings: dict[str, str]) -> dict[str, str]:
-    """Those of the settings that the run has from `--set` or a form, and not from its file."""
+def _only_overridden(run: Run, settings: dict[str, str]) -> dict[str, str]:
+    """Returns those of the settings that the run has from `--set` or a form, not from its file."""
     if not run.overrides:
         return {}
-    keys = _changed_from(run.file, run) if run.file else None
-    if keys is None:
-        keys = [override.partition("=")[0].strip() for override in run.overrides]
+    keys = [override.partition("=")[0].strip() for override in run.overrides]
+    # The file may be incomplete without what `--set` adds. Then all the overrides count.
+    with suppress(InputError):
+        if run.file:
+            file_config = redacted_config(load_pipeline(run.file))
+            keys = list(changed_settings(file_config, redacted_config(run.pipeline)))
     return {key: value for key, value in settings.items() if is_under(key, keys)}
 
 
-def _changed_from(file: Path, run: Run) -> list[str] | None:
-    """The keys in which the run differs from its file. None if the file alone does not load."""
-    try:
-        return list(
-            changed_settings(redacted_config(load_pipeline(file)), redacted_config(run.pipeline))
-        )
-    except InputError:
-        # The file is complete only with what `--set` adds.
-        return None
+def is_from_another_file(run: Run) -> bool:
+    """Whether a pipeline file that has published still exists, and the run's is none of those."""
+    paths = (local_home().resolve() / name for name in _known_files(run))
+    existing = [path for path in paths if path.exists()]
+    return bool(run.file and existing and not any(map(run.file.samefile, existing)))
 
 
-def _own_files(run: Run) -> list[str]:
-    return list(_list_of_own_files(run).read_json()) if _list_of_own_files(run).exists() else []
+def remember_pipeline_file(run: Run) -> None:
+    """Records the file of a run that has published. A second file counts only with `--publish`."""
+    if run.file is None or (run.detect_trial and is_from_another_file(run)):
+        return
+    # Relative, so that the file is still known when it moves along with the home. A link, such as
+    # `current/`, is kept beside its target, since a deployment points it at a new file.
+    names = {
+        os.path.relpath(path, local_home().resolve()) for path in (run.file.resolve(), run.file)
+    }
+    if not names.issubset(known := _known_files(run)):
+        (run.root / KNOWN_FILES).write_json(sorted(names.union(known)))
 
 
-def _list_of_own_files(run: Run) -> Location:
-    return run.root / "pipeline-files.json"
+def _known_files(run: Run) -> list[str]:
+    file = run.root / KNOWN_FILES
+    return list(file.read_json()) if file.exists() else []

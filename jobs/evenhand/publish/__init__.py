@@ -1,4 +1,6 @@
-"""Versions of the published lists, and the gate before them.
+"""Versions of the published lists, the gate before them, and the places that readers get them from.
 
-Decides whether a run may publish, and keeps MLflow and the delivery target in step.
+Start with `versions.py`, which says what a version is and which one is live, and then `gate.py`.
+`live.py` keeps MLflow (`mlflow/`) and the delivery target (`targets/`) equal to the live version.
+`publish_version` in `pipeline/stages/publish.py` calls them in order for one run.
 """

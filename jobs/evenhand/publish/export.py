@@ -1,5 +1,3 @@
-"""Streams a version's lists into one file."""
-
 import json
 from collections.abc import Callable, Iterable
 from posixpath import splitext
@@ -20,19 +18,20 @@ _STARTS_A_FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r\n])"
 _SIGNED_NUMBER = r"^[+-]\d+(\.\d+)?$"
 
 
-def export(batches: Batches, schema: pa.Schema, target: Location) -> list[str]:
-    """Writes `target`, whole or not at all, in the format that its suffix names.
+def export(batches: Batches, schema: pa.Schema, file: Location) -> list[str]:
+    """Streams lists into one file, whole or not at all, in the format that its suffix names.
 
-    It returns notes for the user on anything that the file does not hold exactly as it was.
+    Returns:
+        Notes for the user on anything that the file does not hold exactly as it was.
     """
-    write = WRITERS.get(splitext(target.name)[1].lower())
+    write = WRITERS.get(splitext(file.name)[1].lower())
     if write is None:
-        raise InputError(f"{target.name} must end in .csv, .parquet or .jsonl.")
+        raise InputError(f"{file.name} must end in .csv, .parquet or .jsonl.")
     try:
-        with target.writing() as stream:
+        with file.writing() as stream:
             changed_cells = write(batches, schema, stream)
     except OSError as error:
-        raise InputError(f"Cannot write {target}: {str(error).rpartition('] ')[2]}.") from None
+        raise InputError(f"Cannot write {file}: {str(error).rpartition('] ')[2]}.") from None
     if not changed_cells:
         return []
     return [
@@ -81,7 +80,7 @@ def _write_jsonl(batches: Batches, schema: pa.Schema, stream: pa.NativeFile) -> 
 
 
 def json_values(column: pa.Array) -> pa.Array:
-    """Each value as JSON writes it."""
+    """Returns each value as JSON text."""
     if column.type != pa.string() and not pa.types.is_dictionary(column.type):
         return column.cast(pa.string())
     distinct = column.dictionary_encode()

@@ -1,4 +1,8 @@
-"""The files of one version, and how to read them without Spark."""
+"""The files of one version, and how to read them without Spark.
+
+The main list is a shelf whose files lie in the version's own folder, and whose column of
+`exposure.parquet` has no suffix. `VersionFiles.shelf` and `lists_column` hide both differences.
+"""
 
 import hashlib
 from collections.abc import Iterator
@@ -23,48 +27,45 @@ PUBLISHED_SCHEMA = pa.schema(
 )
 
 
-def lists_column(shelf: str) -> str:
-    """The column of a version's `exposure` that counts the lists of this shelf."""
-    return "lists" if shelf == MAIN else f"lists_{shelf}"
-
-
 @dataclass(frozen=True)
 class ListFiles:
-    """One set of lists: a version's main ones, or a shelf's."""
+    """The published lists of one shelf."""
 
     folder: Location
 
     @property
     def lists(self) -> Location:
-        """One row for each recommendation. A list's rows are together, in order of rank."""
+        """A row for each recommendation. A list's rows are together, in order of rank."""
         return self.folder / "lists"
 
     @property
     def visitors(self) -> Location:
-        """Where lists are for users, the one for unknown visitors: `PUBLISHED_SCHEMA` without `user`."""
+        """On a shelf for users, the list for unknown visitors. It has no column `user`."""
         return self.folder / "visitors.parquet"
 
     def schema(self) -> pa.Schema:
-        """`PUBLISHED_SCHEMA`, perhaps with `for_item` or the like in place of `user`, or with `because`."""
-        first = self.parts()[0]
-        names = pq.read_schema(first.path, filesystem=first.file_system).names
-        return pa.schema(
-            (x, PUBLISHED_SCHEMA.field(x).type if x in PUBLISHED_SCHEMA.names else pa.string())
-            for x in names
-        )
+        """Returns the columns of `lists`.
+
+        They are `PUBLISHED_SCHEMA`, but a shelf that is not for users starts with a column such as
+        `for_item`, and lists with reasons end with `because`.
+        """
+        first_part = self.parts()[0]
+        names = pq.read_schema(first_part.path, filesystem=first_part.file_system).names
+        types = {field.name: field.type for field in PUBLISHED_SCHEMA}
+        return pa.schema((name, types.get(name, pa.string())) for name in names)
 
     def is_for_users(self) -> bool:
-        return bool(self.schema().names[0] == PUBLISHED_SCHEMA.names[0])
+        return bool(self.schema().names[0] == "user")
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        """The lists in order, a little at a time."""
+        """Yields the rows of `lists` in order, a little at a time."""
         schema = self.schema()
         for part in self.parts():
             with pq.ParquetFile(part.path, filesystem=part.file_system) as file:
                 yield from (batch.cast(schema) for batch in file.iter_batches())
 
     def parts(self) -> list[Location]:
-        """The files of `lists`, in order. Each list lies within one."""
+        """Returns the files of `lists`, in order. No list is divided between two."""
         parts = [part for part in self.lists.children() if part.name.endswith(".parquet")]
         if not parts:
             raise FileNotFoundError(f"{self.lists} holds no lists")
@@ -74,6 +75,8 @@ class ListFiles:
 
 @dataclass(frozen=True)
 class VersionFiles(ListFiles):
+    """The folder `versions/<date>/<attempt>/`. Its own `lists` and `visitors` are the main ones."""
+
     @property
     def attempt(self) -> Location:
         return self.folder / "attempt.json"
@@ -89,7 +92,7 @@ class VersionFiles(ListFiles):
 
     @property
     def users(self) -> Location:
-        """Sorted by `user`: its `number`, its `base` list and its `recent` events."""
+        """Each `user`, sorted, with their `number`, their `base` list and their `recent` events."""
         return self.folder / "users"
 
     @property
@@ -99,7 +102,7 @@ class VersionFiles(ListFiles):
 
     @property
     def exposure(self) -> Location:
-        """Each `item`, whether it is `on_offer`, its `events`, and each `lists_column`."""
+        """Each `item`, whether it is `on_offer`, its `events`, and each shelf's `lists_column`."""
         return self.folder / "exposure.parquet"
 
     @property
@@ -118,12 +121,19 @@ class VersionFiles(ListFiles):
         return ListFiles(self.folder if name == MAIN else self.shelves / name)
 
     def all_lists(self) -> dict[str, ListFiles]:
-        """The main lists, under `MAIN`, and each shelf's, by its name."""
+        """Returns each shelf's lists by its name, starting with the main ones under `MAIN`."""
         names = (folder.name for folder in self.shelves.children() if folder.name[0].isalpha())
         return {name: self.shelf(name) for name in (MAIN, *names)}
 
+    def read_exposure(self) -> pa.Table:
+        """Reads `item`, `on_offer` and `events`. A version of an earlier release gives no rows."""
+        schema = pa.schema({"item": pa.string(), "on_offer": pa.bool_(), "events": pa.int64()})
+        if not self.exposure.exists():
+            return schema.empty_table()
+        return self.exposure.read_table(schema=schema)
+
     def digest(self) -> str:
-        """A hash of who is offered what, in which order, however the files divide the rows."""
+        """Hashes who is offered what, and in which order, however the files divide the rows."""
         digest = hashlib.sha256()
         for name, files in self.all_lists().items():
             digest.update(name.encode())
@@ -132,3 +142,8 @@ class VersionFiles(ListFiles):
                 text = pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), "")
                 digest.update(text[0].as_buffer())
         return digest.hexdigest()
+
+
+def lists_column(shelf: str) -> str:
+    """Returns the column of `exposure.parquet` that counts the lists of this shelf."""
+    return "lists" if shelf == MAIN else f"lists_{shelf}"

@@ -1,29 +1,33 @@
-"""Decides whether a run's lists may go live.
+"""The gate, which decides whether a run's lists may go live.
 
-The gate's comparisons of a run's figures with those of a version that was accepted.
+It acts twice. Right after ingest, the three `require_` functions stop a run that would be refused
+however good its lists were, so that it does not train for nothing. Once the lists exist, `decide`
+makes every check. Faults in the lists themselves are counted by `list_checks.py`.
 """
 
-from __future__ import annotations
-
 import datetime as dt
-from collections.abc import Iterator, Mapping
+import difflib
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Literal
+from functools import cached_property
+from typing import NamedTuple
 
-from evenhand.config.pipeline import Gate, Pipeline
-from evenhand.errors import InputError
-from evenhand.metrics.list_stats import ListStats, metric_of
-from evenhand.pipeline.results import StageResult
+from evenhand.config.pipeline import Pipeline
+from evenhand.errors import GateError, InputError
+from evenhand.metrics.list_stats import FINAL, METRIC_NAMES, POPULAR, ListStats, metric_of
 from evenhand.publish.manifest import GateVerdict, Manifest, final_metrics
+from evenhand.publish.status import what_was_live
 from evenhand.publish.stored_config import (
+    DEFINES_METRICS,
     changed_settings,
     is_under,
-    measured_alike,
     redacted_config,
 )
 from evenhand.publish.versions import Version, VersionStore
+from evenhand.recommend.shelves import MAIN, with_main
 
+# What `list_checks.py` counts. A single one refuses the lists.
 FAULTS = {
     "unknown": "Entries that are no item",
     "blocked": "Blocked or unavailable entries",
@@ -35,6 +39,9 @@ FAULTS = {
 # Lists that are dated long after their newest event would keep every day in between from going
 # live. So `--force` waives a silence only up to this length, which is the gate's default.
 MAX_FORCED_SILENT_DAYS = 14
+# With fewer tests that have a hit, a shelf's nDCG can halve by chance.
+MIN_SHELF_HITS = 50
+NDCG = "nDCG"
 
 
 def decide(
@@ -42,249 +49,371 @@ def decide(
     pipeline: Pipeline,
     date: dt.date,
     newest_event: dt.datetime | None,
-    summary: StageResult,
-    faults: Mapping[str, int],
+    stats: Mapping[str, ListStats],
+    faults: Mapping[str, Mapping[str, int]],
     force: bool = False,
 ) -> GateVerdict:
-    """Makes every check. `force` waives all but those on the lists and on a long silence.
+    """Makes every check of the gate on a run's finished lists.
 
-    `faults` has counts by the keys of `FAULTS`, and a shelf's by keys such as `similar/seen`.
+    Args:
+        store: Holds the earlier versions, which the run is compared with.
+        pipeline: The run's settings.
+        date: The run's date.
+        newest_event: The time of the log's newest event, or None if the log has no times.
+        stats: What the run counted and measured, by the shelf's name.
+        faults: The counts of `FAULTS`, by the shelf's name.
+        force: Whether to waive the findings that can be waived.
     """
-    texts = FAULTS | {
-        f"{name}/{key}": f"{text}, on the shelf {name}"
-        for name in pipeline.shelves
-        for key, text in FAULTS.items()
-    }
-    verdict = GateVerdict(
-        reasons=[f"{text}: {faults[key]:,}." for key, text in texts.items() if faults.get(key)]
-    )
-    doubts: list[str] = []
-    if silence := stale_feed_reason(pipeline, date, newest_event):
-        is_final = stale_feed_reason(pipeline, date, newest_event, force=True)
-        (verdict.reasons if is_final else doubts).append(silence)
-    doubts += _out_of_bounds(pipeline, summary)
-    if not summary.counts.get("recommendations"):
-        verdict.reasons.append(
+    verdict = GateVerdict()
+    # Nothing waives a refusal. An objection refuses the run unless it is forced.
+    refusals, objections = list(_describe_faults(faults)), []
+
+    if silence := stale_feed_reason(pipeline, date, newest_event, force=True):
+        refusals.append(silence)
+    elif silence := stale_feed_reason(pipeline, date, newest_event):
+        objections.append(silence)
+
+    if not stats[MAIN].counts.get("recommendations"):
+        refusals.append(
             "No user has a list: the rules forbid every item, or each user has seen them all "
             "(see rules.repeats)."
         )
+
+    objections += _broken_bounds(pipeline, stats)
+
     if predecessors := store.predecessors(date):
         verdict.compared_with = f"{predecessors[0].date}/{predecessors[0].name}"
-    for ruling in _best_rulings(pipeline, summary, predecessors):
-        match ruling.outcome:
-            case Outcome.HELD:
-                verdict.held.append(ruling.check)
+    for result in _compare_with_predecessors(pipeline, stats, predecessors):
+        match result.outcome:
+            case Outcome.PASSED:
+                verdict.held.append(result.check)
             case Outcome.FAILED:
-                doubts.append(ruling.sentence)
+                objections.append(result.sentence)
             case Outcome.SKIPPED:
-                verdict.skipped.append(ruling.sentence)
-    if not force and (refusal := rolled_back_reason(store, date)):
-        doubts.append(refusal)
+                verdict.skipped.append(result.sentence)
+
+    if not force and (rolled_back := _rolled_back_reason(store, date)):
+        objections.append(rolled_back)
     elif withdrawal := store.withdrawal(date):
         verdict.revives = withdrawal.id
-    verdict.can_be_forced = bool(doubts) and not (force or verdict.reasons)
-    (verdict.waived if force else verdict.reasons).extend(doubts)
+
+    verdict.reasons = refusals if force else refusals + objections
+    verdict.waived = objections if force else []
+    verdict.can_be_forced = bool(objections) and not (force or refusals)
     return verdict
 
 
-def rolled_back_reason(store: VersionStore, date: dt.date) -> str | None:
-    """A sentence if the whole date was withdrawn and has not been revived, and otherwise None."""
+def _describe_faults(faults: Mapping[str, Mapping[str, int]]) -> Iterator[str]:
+    for shelf, counts in faults.items():
+        where = "" if shelf == MAIN else f", on the shelf {shelf}"
+        for fault, description in FAULTS.items():
+            if counts.get(fault):
+                yield f"{description}{where}: {counts[fault]:,}."
+
+
+# The run's date
+
+
+def require_publishable_date(
+    store: VersionStore,
+    pipeline: Pipeline,
+    date: dt.date,
+    newest_event: dt.datetime | None,
+    force: bool,
+) -> None:
+    """Raises if `date` is too long after the newest event, or was rolled back and is not forced."""
+    if newest_event and (silence := stale_feed_reason(pipeline, date, newest_event, force=True)):
+        raise GateError(
+            f"{date} cannot be published, because its lists would keep the days before it "
+            f"from going live. {silence} Mend the feed, give --date "
+            f"{newest_event.astimezone(pipeline.zone).date()}, or raise that setting."
+        )
+    if not force and (rolled_back := _rolled_back_reason(store, date)):
+        raise GateError(f"{rolled_back} {what_was_live(store)}")
+
+
+def stale_feed_reason(
+    pipeline: Pipeline, date: dt.date, newest_event: dt.datetime | None, force: bool = False
+) -> str | None:
+    """Returns a sentence if the log's newest event is too long before `date`, or else None."""
+    limit = pipeline.gate.max_silent_days
+    if limit is None or newest_event is None:
+        return None
+    newest_date = newest_event.astimezone(pipeline.zone).date()
+    silent_days = (date - newest_date).days
+    if silent_days <= (max(limit, MAX_FORCED_SILENT_DAYS) if force else limit):
+        return None
+    return (
+        f"The newest event, of {newest_date}, is {silent_days} days old, and gate.max_silent_days "
+        f"is {limit}."
+    )
+
+
+def _rolled_back_reason(store: VersionStore, date: dt.date) -> str | None:
+    """Returns a sentence if the whole date was withdrawn and has not been revived, or else None."""
     withdrawal = store.withdrawal(date)
     if withdrawal is None or withdrawal.id is None or store.published_for(date):
         return None
     return f"{date} was rolled back, and only --force revives it."
 
 
-def stale_feed_reason(
-    pipeline: Pipeline, date: dt.date, newest_event: dt.datetime | None, force: bool = False
-) -> str | None:
-    """A sentence if the log's newest event is too long before `date`, and otherwise None."""
-    limit = pipeline.gate.max_silent_days
-    if limit is None or newest_event is None:
-        return None
-    newest = newest_event.astimezone(pipeline.zone).date()
-    if (silent := (date - newest).days) <= max(limit, MAX_FORCED_SILENT_DAYS if force else 0):
-        return None
-    return (
-        f"The newest event, of {newest}, is {silent} days old, and gate.max_silent_days is {limit}."
+class RunInput(NamedTuple):
+    """What ingest read, for a comparison with the input of a published version."""
+
+    newest_event: dt.datetime | None
+    row_counts: Mapping[str, int]
+    fingerprint: str
+    # A function, since it reads the whole items file and is seldom needed.
+    items_fingerprint: Callable[[], str | None]
+
+
+def require_new_input(
+    store: VersionStore, pipeline: Pipeline, date: dt.date, today: dt.date, run_input: RunInput
+) -> None:
+    """Raises if the log has long been silent, and the run would only repeat published lists.
+
+    This is for a run without `--date`. It takes the date of the newest event, so no other check
+    could notice that its feed has stopped.
+    """
+    version = store.published_for(date)
+    silence = stale_feed_reason(pipeline, today, run_input.newest_event)
+    if version is None or silence is None or store.is_sync_pending():
+        return
+    published = version.manifest
+    if _has_new_events(run_input, published):
+        return
+    if changed_settings(published.config, redacted_config(pipeline)):
+        return
+    # A new items file counts only for a log that was old when its date first ran, such as a fixed
+    # data set. Beside a feed that has stopped, the items may well be exported each night as before.
+    first_run_date = store.versions(date)[-1].manifest.started.astimezone(pipeline.zone).date()
+    was_old = stale_feed_reason(pipeline, first_run_date, run_input.newest_event)
+    if was_old and run_input.items_fingerprint() != published.items_fingerprint:
+        return
+    raise GateError(
+        f"No event has come since {date} was published. {silence} {what_was_live(store)} "
+        f"To make that day's lists again, give --date {date}."
     )
 
 
-def _out_of_bounds(pipeline: Pipeline, summary: StageResult) -> Iterator[str]:
-    gate = pipeline.gate
-    for kind, bounds, sign in (("floor", gate.floors, 1), ("ceiling", gate.ceilings, -1)):
-        for given, bound in bounds.items():
-            metrics, k = final_metrics(summary.metrics), pipeline.k
-            if (shelf := given.rpartition("/")[0]) in pipeline.shelves:
-                own = final_metrics(summary.shelves.get(shelf, ListStats()).metrics)
-                metrics = {f"{shelf}/{metric}": value for metric, value in own.items()}
-                k = pipeline.shelves[shelf].k or k
-            name = f"{given}_at_{k}" if f"{given}_at_{k}" in metrics else given
+def _has_new_events(run_input: RunInput, published: Manifest) -> bool:
+    """Whether the log has another number of usable rows, or as many rows with other contents."""
+
+    def usable_rows(counts: Mapping[str, int]) -> int:
+        unused = sum(counts.get(kind, 0) for kind in ("filtered", "rejected", "later"))
+        return counts.get("rows", 0) - unused
+
+    if usable_rows(run_input.row_counts) != usable_rows(published.counts):
+        return True
+    has_changed = run_input.fingerprint != published.input.get("fingerprint")
+    return has_changed and run_input.row_counts["rows"] == published.counts.get("rows")
+
+
+# Floors and ceilings. A shelf's are named like `similar/ndcg`, and `_at_10` may be left out.
+
+
+def require_known_metrics(pipeline: Pipeline) -> None:
+    """Raises if a floor or a ceiling names a metric that no run measures."""
+    known = [
+        f"{_bound_prefix(name)}{metric}{suffix}"
+        for name, shelf in with_main(pipeline.shelves).items()
+        for metric in METRIC_NAMES
+        for suffix in ("", f"_at_{shelf.k or pipeline.k}")
+    ]
+    for kind, bounds in (("floors", pipeline.gate.floors), ("ceilings", pipeline.gate.ceilings)):
+        for name in bounds:
+            if name not in known:
+                (closest,) = difflib.get_close_matches(name, known, n=1, cutoff=0)
+                raise InputError(f"gate.{kind}: {name} is not a metric (did you mean {closest}?).")
+
+
+def _broken_bounds(pipeline: Pipeline, stats: Mapping[str, ListStats]) -> Iterator[str]:
+    shelves = with_main(pipeline.shelves)
+    for kind, bounds in (("floor", pipeline.gate.floors), ("ceiling", pipeline.gate.ceilings)):
+        for key, bound in bounds.items():
+            shelf = key.rpartition("/")[0]
+            measured = final_metrics(stats.get(shelf, ListStats()).metrics)
+            metrics = {_bound_prefix(shelf) + metric: value for metric, value in measured.items()}
+            name_at_k = f"{key}_at_{shelves[shelf].k or pipeline.k}"
+            name = name_at_k if name_at_k in metrics else key
             if not metrics:
                 yield f"{name} has a {kind}, but this run measured nothing."
             elif name not in metrics:
                 raise InputError(
                     f"gate.{kind}s: {name} is not one of {', '.join(sorted(metrics))}."
                 )
-            elif not sign * metrics[name] >= sign * bound:
+            # Put this way round, a metric that is NaN breaks either bound.
+            elif not (metrics[name] >= bound if kind == "floor" else metrics[name] <= bound):
                 yield f"{name} is {metrics[name]:.4g}, past its {kind} of {bound:g}."
 
 
-def _best_rulings(
-    pipeline: Pipeline, summary: StageResult, predecessors: list[Version]
-) -> list[Ruling]:
-    """Each check's best outcome against the versions that the run would replace or follow.
-
-    A figure need only hold against one of them, so that a day's bad lists can be mended.
-    """
-    found = [
-        each for version in predecessors for each in compare(pipeline, summary, version.manifest)
-    ]
-    best: dict[str, Ruling] = {}
-    for ruling in sorted(found, key=lambda ruling: ruling.outcome):
-        best.setdefault(ruling.check, ruling)
-    return list(best.values())
+def _bound_prefix(shelf: str) -> str:
+    return "" if shelf == MAIN else f"{shelf}/"
 
 
-NDCG = "nDCG"
-# With fewer tests that have a hit, a shelf's nDCG can halve by chance.
-MIN_SHELF_HITS = 50
+# Falls from the figures of an earlier version
 
 
 class Outcome(IntEnum):
     """How a check ended. Where it is made against two versions, the lower value counts."""
 
-    HELD = 0
+    PASSED = 0
     FAILED = 1
     SKIPPED = 2
 
 
-@dataclass(frozen=True)
-class Ruling:
-    """The outcome of one check against one earlier version, and the words for it."""
-
+class CheckResult(NamedTuple):
     check: str
     outcome: Outcome
+    # Why it failed or was skipped.
     sentence: str = ""
 
 
-def compare(pipeline: Pipeline, summary: StageResult, earlier: Manifest) -> Iterator[Ruling]:
-    """Checks that none of the run's figures has fallen too far below those of `earlier`.
+def _compare_with_predecessors(
+    pipeline: Pipeline, stats: Mapping[str, ListStats], predecessors: list[Version]
+) -> list[CheckResult]:
+    """Returns each check's best result against the versions that the run would replace or follow.
 
-    A check that could be made for `earlier` and cannot be made now has failed.
+    A figure need only hold against one of them, so that a day's bad lists can be mended.
     """
-    gate, has_new_roles = pipeline.gate, _has_new_roles(pipeline, summary, earlier)
-    for check, count, max_drop in (
-        ("events", "events", gate.max_events_drop),
-        # Among many views, the loss of most purchases would hardly show in the events.
-        ("goals", "goals", None if has_new_roles else gate.max_events_drop),
-        ("users served", "users_served", None if has_new_roles else gate.max_users_drop),
-        ("items on offer", "items_on_offer", gate.max_items_drop),
-    ):
-        before, now = earlier.counts.get(count), summary.counts.get(count)
-        if max_drop is None or before is None:
-            continue
-        if now is None:
-            yield _impossible(check, earlier, "this run does not count them")
+    results = [
+        result
+        for version in predecessors
+        for result in _Comparison(pipeline, stats, version.manifest).results()
+    ]
+    best: dict[str, CheckResult] = {}
+    for result in sorted(results, key=lambda result: result.outcome):
+        best.setdefault(result.check, result)
+    return list(best.values())
+
+
+def served_count_name(shelf: str) -> str:
+    """Returns the name under which `counts` has the number of lists that the model filled."""
+    return "users_served" if shelf == MAIN else "lists_served"
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    """Checks that none of a run's figures has fallen too far below those of one earlier version.
+
+    A check that could be made for that version and cannot be made now has failed. Otherwise a
+    change of settings could get a collapse past the gate.
+    """
+
+    pipeline: Pipeline
+    stats: Mapping[str, ListStats]
+    earlier: Manifest
+
+    def results(self) -> Iterator[CheckResult]:
+        gate = self.pipeline.gate
+        yield from self._count("events", MAIN, "events", gate.max_events_drop)
+        yield from self._count("items on offer", MAIN, "items_on_offer", gate.max_items_drop)
+        if self._has_new_event_roles():
+            reason = "when the event types had other roles"
+            yield self._skipped(NDCG, reason, subject=f"{NDCG} and the lists served")
         else:
-            yield _fall(check, earlier, before, now, max_drop)
-    if has_new_roles:
-        sentence = (
-            f"The gate did not compare {NDCG} and the lists served with {earlier.date}, "
-            "when the event types had other roles."
-        )
-        yield Ruling(NDCG, Outcome.SKIPPED, sentence)
-    else:
-        is_alike = measured_alike(earlier.config, redacted_config(pipeline))
-        yield from _accuracy(NDCG, gate, earlier, (earlier, summary), "users", is_alike)
-        yield from _shelves(pipeline, summary, earlier)
-    had_times = earlier.config["source"].get("time_format") != "none"
-    if gate.max_silent_days is not None and had_times and not pipeline.source.has_times:
-        yield _impossible("age of the newest event", earlier, "this run reads no times")
+            # Among many views, the loss of most purchases would hardly show in the events.
+            yield from self._count("goals", MAIN, "goals", gate.max_events_drop)
+            for shelf in self._common_shelves():
+                check = "users served" if shelf == MAIN else f"lists served on the shelf {shelf}"
+                yield from self._count(check, shelf, served_count_name(shelf), gate.max_users_drop)
+                yield from self._ndcg(shelf)
+        had_times = self.earlier.config["source"].get("time_format") != "none"
+        if gate.max_silent_days is not None and had_times and not self.pipeline.source.has_times:
+            yield self._impossible("age of the newest event", "this run reads no times")
 
+    @cached_property
+    def _changed_keys(self) -> list[str]:
+        return list(changed_settings(self.earlier.config, redacted_config(self.pipeline)))
 
-def _has_new_roles(pipeline: Pipeline, summary: StageResult, earlier: Manifest) -> bool:
-    """Whether other event types are goals now, which changes who gets a list and what is a hit."""
-    changed = changed_settings(earlier.config, redacted_config(pipeline))
-    is_first = "goals" in summary.counts and "goals" not in earlier.counts
-    return is_first or any(is_under(key, ["source.events"]) for key in changed)
+    def _has_new_event_roles(self) -> bool:
+        """Whether other event types are goals now, which changes who gets a list and what hits."""
+        has_first_goals = "goals" in self.stats[MAIN].counts and "goals" not in self.earlier.counts
+        return has_first_goals or self._has_changed("source.events")
 
+    def _has_changed(self, *settings: str) -> bool:
+        return any(is_under(key, settings) for key in self._changed_keys)
 
-def _shelves(pipeline: Pipeline, summary: StageResult, earlier: Manifest) -> Iterator[Ruling]:
-    """Checks the shelves that `earlier` had too, with lists for the same kind of thing."""
-    gate, config = pipeline.gate, redacted_config(pipeline)
-    changed = changed_settings(earlier.config, config)
-    for name in (name for name in pipeline.shelves if name in earlier.shelves):
-        if f"shelves.{name}.for" in changed:
-            continue
-        sides = earlier.shelves[name], summary.shelves.get(name, ListStats())
-        if gate.max_users_drop is not None:
-            before, now = (side.counts.get("lists_served", 0) for side in sides)
-            yield _fall(
-                f"lists served on the shelf {name}", earlier, before, now, gate.max_users_drop
+    def _common_shelves(self) -> list[str]:
+        """Returns the shelves that the earlier version had too, with lists for the same thing."""
+        return [
+            name
+            for name in with_main(self.pipeline.shelves)
+            if name in self.earlier.stats and not self._has_changed(f"shelves.{name}.for")
+        ]
+
+    def _before_and_now(self, shelf: str) -> tuple[ListStats, ListStats]:
+        return self.earlier.stats[shelf], self.stats.get(shelf, ListStats())
+
+    def _count(
+        self, check: str, shelf: str, count: str, max_drop: float | None
+    ) -> Iterator[CheckResult]:
+        before, now = (stats.counts.get(count) for stats in self._before_and_now(shelf))
+        if max_drop is None or before is None:
+            return
+        if now is None:
+            yield self._impossible(check, "this run does not count them")
+        else:
+            yield self._fall(check, before, now, max_drop)
+
+    def _ndcg(self, shelf: str) -> Iterator[CheckResult]:
+        gate, both = self.pipeline.gate, self._before_and_now(shelf)
+        if (max_drop := gate.max_ndcg_drop) is None:
+            return
+        check, tests, scale_settings = NDCG, "users", list(DEFINES_METRICS)
+        if shelf != MAIN:
+            check, tests = f"{NDCG} of the shelf {shelf}", "cases"
+            of_shelf = ("k", "rules.repeats", "rules.max_distance_km")
+            scale_settings += ("source.columns.basket", *(f"shelves.{shelf}.{k}" for k in of_shelf))
+        before, now = (metric_of(stats.metrics, FINAL, "ndcg") for stats in both)
+        popular_before, popular_now = (metric_of(stats.metrics, POPULAR, "ndcg") for stats in both)
+        tests_before, tests_now = (stats.counts.get(f"test_{tests}", 0) for stats in both)
+        hits_before = tests_before * (metric_of(both[0].metrics, FINAL, "hit_rate") or 0)
+        # Once begun, the check carries on, so that a log which hovers at a limit stays guarded.
+        has_begun = check in self.earlier.gate.held
+
+        skip_reason = None
+        if before is None:
+            skip_reason = "which was not measured"
+        elif shelf != MAIN and hits_before < MIN_SHELF_HITS and not has_begun:
+            skip_reason = "which had few hits"
+        elif tests_before < gate.min_test_users and not has_begun:
+            skip_reason = f"which had only {tests_before} test {tests}"
+        elif now is None:
+            yield self._impossible(check, "this run measured none")
+        elif tests_now < min(gate.min_test_users, tests_before / 2):
+            yield self._impossible(
+                check, f"test {tests} fell from {tests_before:,} to {tests_now:,}"
             )
-        own = (f"shelves.{name}.{key}" for key in ("k", "rules.repeats", "rules.max_distance_km"))
-        is_alike = measured_alike(earlier.config, config, ["source.columns.basket", *own])
-        check = f"{NDCG} of the shelf {name}"
-        hit_rate = metric_of(sides[0].metrics, "final", "hit_rate") or 0
-        hits = hit_rate * sides[0].counts.get("test_cases", 0)
-        if hits >= MIN_SHELF_HITS or check in earlier.gate.held:
-            yield from _accuracy(check, gate, earlier, sides, "cases", is_alike)
-        elif gate.max_ndcg_drop is not None and sides[1].metrics:
-            sentence = f"The gate did not compare {check} with {earlier.date}, which had few hits."
-            yield Ruling(check, Outcome.SKIPPED, sentence)
+        elif not self._has_changed(*scale_settings):
+            yield self._fall(check, before, now, max_drop)
+        elif popular_before and popular_now:
+            # Another split or k moves every model's nDCG, and that of the popular items with it.
+            unit = ", as a multiple of the popular items',"
+            yield self._fall(check, before / popular_before, now / popular_now, max_drop, unit)
+        else:
+            yield self._impossible(check, "it is measured otherwise, and popular items have no hit")
+        if skip_reason and now is not None:
+            yield self._skipped(check, skip_reason)
 
-
-def _accuracy(
-    check: str,
-    gate: Gate,
-    earlier: Manifest,
-    sides: tuple[ListStats | Manifest, ListStats],
-    tested: Literal["users", "cases"],
-    is_alike: bool,
-) -> Iterator[Ruling]:
-    """Compares nDCG. `sides` are the earlier figures and this run's, on one scale if `is_alike`."""
-    if (max_drop := gate.max_ndcg_drop) is None:
-        return
-    enough = gate.min_test_users
-    tests_before, tests_now = (side.counts.get(f"test_{tested}", 0) for side in sides)
-    before, now = (metric_of(side.metrics, "final", "ndcg") for side in sides)
-    popular_before, popular_now = (metric_of(side.metrics, "popular", "ndcg") for side in sides)
-    # Once begun, the check carries on, so that a log which hovers at the limit stays guarded.
-    if before is None or (tests_before < enough and check not in earlier.gate.held):
-        if now is not None:
-            why = "was not measured" if before is None else f"had only {tests_before} test {tested}"
-            sentence = f"The gate did not compare {check} with {earlier.date}, which {why}."
-            yield Ruling(check, Outcome.SKIPPED, sentence)
-    elif now is None:
-        yield _impossible(check, earlier, "this run measured none")
-    elif tests_now < min(enough, tests_before / 2):
-        yield _impossible(
-            check, earlier, f"test {tested} fell from {tests_before:,} to {tests_now:,}"
+    def _fall(
+        self, check: str, before: float, now: float, max_drop: float, unit: str = ""
+    ) -> CheckResult:
+        if now >= (1 - max_drop) * before:
+            return CheckResult(check, Outcome.PASSED)
+        style = "," if isinstance(now, int) else ".4f"
+        sentence = (
+            f"The {check}{unit} fell from {before:{style}} on {self.earlier.date} "
+            f"to {now:{style}}, by more than {max_drop:.0%}."
         )
-    elif is_alike:
-        yield _fall(check, earlier, before, now, max_drop)
-    elif popular_before and popular_now:
-        # Another split or k moves every model's nDCG, and that of the popular items with it.
-        lifts = before / popular_before, now / popular_now
-        yield _fall(check, earlier, *lifts, max_drop, ", as a multiple of the popular items',")
-    else:
-        yield _impossible(check, earlier, "it is measured otherwise, and popular items have no hit")
+        return CheckResult(check, Outcome.FAILED, sentence)
 
+    def _impossible(self, check: str, reason: str) -> CheckResult:
+        date = self.earlier.date
+        sentence = f"The {check} could be checked on {date} and cannot be now: {reason}."
+        return CheckResult(check, Outcome.FAILED, sentence)
 
-def _fall(
-    check: str, earlier: Manifest, before: float, now: float, max_drop: float, unit: str = ""
-) -> Ruling:
-    if now >= (1 - max_drop) * before:
-        return Ruling(check, Outcome.HELD)
-    style = "," if isinstance(now, int) else ".4f"
-    sentence = (
-        f"The {check}{unit} fell from {before:{style}} on {earlier.date} "
-        f"to {now:{style}}, by more than {max_drop:.0%}."
-    )
-    return Ruling(check, Outcome.FAILED, sentence)
-
-
-def _impossible(check: str, earlier: Manifest, why: str) -> Ruling:
-    sentence = f"The {check} could be checked on {earlier.date} and cannot be now: {why}."
-    return Ruling(check, Outcome.FAILED, sentence)
+    def _skipped(self, check: str, reason: str, subject: str | None = None) -> CheckResult:
+        date = self.earlier.date
+        sentence = f"The gate did not compare {subject or check} with {date}, {reason}."
+        return CheckResult(check, Outcome.SKIPPED, sentence)

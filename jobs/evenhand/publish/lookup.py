@@ -1,4 +1,4 @@
-"""What a version knows about one user, one item or one list."""
+"""Reads a version without Spark: one user, item or list for `show`, and all lists for `export`."""
 
 import datetime as dt
 from collections.abc import Iterator
@@ -13,8 +13,8 @@ from evenhand.recommend.shelves import MAIN
 
 Row = dict[str, Any]
 EPOCH = dt.datetime.fromtimestamp(0, dt.UTC)
-# How far an id may have been padded with zeros.
-MOST_DIGITS = 20
+# The width up to which an id may have been padded with zeros.
+MAX_ID_DIGITS = 20
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,9 @@ class UserView:
     An unknown user has only the visitors' list.
     """
 
-    # With `rank`, `score`, `source`, and as `because` another such row or None.
+    # The main list, as `read_list` returns it.
     published: list[Row]
+    # The list before re-ranking.
     base: list[Row] = field(default_factory=list)
     # Newest first, with `time`.
     recent: list[Row] = field(default_factory=list)
@@ -34,7 +35,7 @@ class UserView:
 
 @dataclass(frozen=True)
 class ItemExposure:
-    """How many of a shelf's lists hold an item, and at which rank on average."""
+    """How many of a shelf's `lists` are `holding` an item, and at which rank on average."""
 
     shelf: str
     holding: int
@@ -42,23 +43,58 @@ class ItemExposure:
     mean_rank: float | None
 
 
+def look_up_user(files: VersionFiles, user: str) -> UserView:
+    published = read_list(files, MAIN, user)
+    rows = files.users.read_table(filters=pc.field("user") == user).to_pylist()
+    if not rows:
+        return UserView(published)
+    row = rows[0]
+    recent_items = files.items.read_table().take(pa.array(row["recent"], pa.int32())).to_pylist()
+    recent = [
+        item | {"time": EPOCH + dt.timedelta(microseconds=time)}
+        for item, time in zip(recent_items, row["recent_times"], strict=True)
+    ]
+    return UserView(published, _item_rows(files, "number", row["base"]), recent, row["events"])
+
+
 def similar_user_ids(files: VersionFiles, user: str) -> list[str]:
-    """The known users whose ids differ from `user` only as tools and typists change ids."""
+    """Returns the known ids that differ from `user` only in case, spaces, zeros or a `.0`."""
     bare = user.strip().removesuffix(".0")
     spellings = {bare, bare.lower(), bare.upper()}
     if bare.isdecimal():
         number = bare.lstrip("0") or "0"
-        spellings |= {f"{number}.0", *(number.zfill(width) for width in range(MOST_DIGITS + 1))}
-    wanted = pa.array(sorted(spellings - {user}), pa.string())
-    found = files.users.read_table(columns=["user"], filters=pc.field("user").isin(wanted))
-    return sorted(found["user"].to_pylist())
+        spellings |= {f"{number}.0", *(number.zfill(width) for width in range(MAX_ID_DIGITS + 1))}
+    is_similar = pc.field("user").isin(pa.array(sorted(spellings - {user}), pa.string()))
+    return sorted(files.users.read_table(columns=["user"], filters=is_similar)["user"].to_pylist())
+
+
+def read_list(files: VersionFiles, shelf: str, key: str) -> list[Row]:
+    """Returns a shelf's list for one user, item or value. An unknown user gets the visitors' list.
+
+    Each row has `item`, `title`, `tail`, `rank`, `score` and `source`. Its `because` is the row of
+    the item that is the reason for it, or None.
+    """
+    shelf_files = files.shelf(shelf)
+    key_column = shelf_files.schema().names[0]
+    has_key = pc.field(key_column) == key
+    if key_column == "user" and not files.users.read_table(columns=["user"], filters=has_key):
+        table = shelf_files.visitors.read_table()
+    else:
+        table = shelf_files.lists.read_table(filters=has_key)
+    entries = table.sort_by("rank").to_pylist()
+    items = _item_rows(files, "item", [entry["item"] for entry in entries])
+    reasons = _item_rows(files, "item", [entry.get("because") for entry in entries])
+    return [
+        item | entry | {"because": reason if reason["item"] else None}
+        for item, entry, reason in zip(items, entries, reasons, strict=True)
+    ]
 
 
 def find_items(files: VersionFiles, text: str) -> pa.Table:
-    """The version's item with this id, or else those with this title, or with all of its words."""
+    """Returns the item with this id, or else those with this title, or else with all its words."""
     items, words = files.items.read_table(), text.split()
-    if (by_id := items.filter(pc.field("item") == text)) or not words:
-        return by_id
+    if (with_id := items.filter(pc.field("item") == text)) or not words:
+        return with_id
     for word in words:
         items = items.filter(pc.match_substring(items["title"], word, ignore_case=True))
     titles = [" ".join(title.casefold().split()) for title in items["title"].to_pylist()]
@@ -66,55 +102,24 @@ def find_items(files: VersionFiles, text: str) -> pa.Table:
     return items.filter(is_whole_title) or items
 
 
-def read_list(files: VersionFiles, shelf: str, key: str) -> list[Row]:
-    """A shelf's list for that user, item or value. An unknown user gets the visitors'."""
-    own = files.shelf(shelf)
-    column = own.schema().names[0]
-    wanted = pc.field(column) == key
-    is_visitor = column == "user" and not files.users.read_table(columns=["user"], filters=wanted)
-    listed = own.visitors.read_table() if is_visitor else own.lists.read_table(filters=wanted)
-    rows = listed.sort_by("rank").to_pylist()
-    about = described(files, "item", [row["item"] for row in rows])
-    reasons = described(files, "item", [row.get("because") for row in rows])
-    return [
-        item | row | {"because": reason if reason["item"] else None}
-        for item, row, reason in zip(about, rows, reasons, strict=True)
-    ]
-
-
 def item_exposure(files: VersionFiles, item: str) -> Iterator[ItemExposure]:
-    """An item's exposure in the main lists, and then on each shelf."""
-    for name, own in files.all_lists().items():
-        ranks = own.lists.read_table(columns=["rank"], filters=pc.field("item") == item)["rank"]
-        lists = len(own.lists.read_table(columns=["rank"], filters=pc.field("rank") == 1))
-        yield ItemExposure(name, len(ranks), lists, pc.mean(ranks).as_py())
+    """Yields an item's exposure on each shelf, starting with the main lists."""
+    for name, shelf_files in files.all_lists().items():
+        ranks = shelf_files.lists.read_table(columns=["rank"], filters=pc.field("item") == item)
+        tops = shelf_files.lists.read_table(columns=["rank"], filters=pc.field("rank") == 1)
+        yield ItemExposure(name, len(ranks), len(tops), pc.mean(ranks["rank"]).as_py())
 
 
 def share_of_events(files: VersionFiles, item: str) -> float | None:
-    """The item's share of the goal events. None for a version that did not record them."""
-    if not files.exposure.exists():
+    """Returns the item's share of the goal events, or None if the version did not record them."""
+    if not (exposure := files.read_exposure()):
         return None
-    counts = files.exposure.read_table(columns=["item", "events"])
-    own = counts.filter(pc.field("item") == item)["events"].to_pylist()
-    return float(sum(own) / max(pc.sum(counts["events"]).as_py(), 1))
+    item_events = exposure.filter(pc.field("item") == item)["events"].to_pylist()
+    return float(sum(item_events) / max(pc.sum(exposure["events"]).as_py(), 1))
 
 
-def described(files: VersionFiles, column: str, keys: list[Any]) -> list[Row]:
-    """The rows of the version's `items` with these keys. An unknown key gets a row of nulls."""
+def _item_rows(files: VersionFiles, column: str, keys: list[Any]) -> list[Row]:
+    """Returns the rows of the version's `items` with these keys. An unknown key gets only nulls."""
     items = files.items.read_table()
-    wanted = pa.array(keys, items[column].type)
-    return list(items.take(pc.index_in(wanted, items[column])).to_pylist())
-
-
-def look_up_user(files: VersionFiles, user: str) -> UserView:
-    found = files.users.read_table(filters=pc.field("user") == user).to_pylist()
-    published = read_list(files, MAIN, user)
-    if not found:
-        return UserView(published)
-    row = found[0]
-    visited = files.items.read_table().take(pa.array(row["recent"], pa.int32())).to_pylist()
-    recent = [
-        item | {"time": EPOCH + dt.timedelta(microseconds=time)}
-        for item, time in zip(visited, row["recent_times"], strict=True)
-    ]
-    return UserView(published, described(files, "number", row["base"]), recent, row["events"])
+    positions = pc.index_in(pa.array(keys, items[column].type), items[column])
+    return list(items.take(positions).to_pylist())

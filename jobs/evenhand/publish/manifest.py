@@ -1,23 +1,32 @@
-"""The JSON documents that a store keeps. Every later release has to open them."""
+"""The JSON documents that describe versions. Every later release has to open them.
+
+A field that an earlier release did not write has a default, or is filled in by
+`Manifest._migrate`. No reader needs to know which release wrote a document.
+"""
 
 import datetime as dt
 from typing import Any, ClassVar, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from evenhand.errors import EvenhandError
-from evenhand.metrics.list_stats import ListStats, Metrics
+from evenhand.metrics.list_stats import BASE, FINAL, ListStats, Metrics
+from evenhand.recommend.shelves import MAIN
 from evenhand.storage import Location
 
 FORMAT = 1
 
 
 class StoredDocument(BaseModel):
+    """A JSON file in the home, with the number of its format."""
+
     format: int = FORMAT
+    # What to do if the file is damaged.
     REMEDY: ClassVar[str] = "restore it or delete its folder"
 
     @classmethod
     def read(cls, file: Location) -> Self | None:
+        """Returns the document, or None if there is no such file."""
         try:
             content = file.read_json()
             if content["format"] > FORMAT:
@@ -43,19 +52,22 @@ class Attempt(StoredDocument):
 
     @property
     def name(self) -> str:
+        """The name of the attempt's folder, and of the version that it may become."""
         return f"{self.started:%Y%m%dT%H%M%S}-{self.mlflow_run[:8]}"
 
 
 class GateVerdict(BaseModel):
-    """What the gate found, in sentences: why it refuses, what `--force` waived, what it skipped."""
+    """What the gate found."""
 
+    # In sentences: why it refuses, what `--force` waived, and what it could not compare.
     reasons: list[str] = Field(default_factory=list)
     waived: list[str] = Field(default_factory=list)
     skipped: list[str] = Field(default_factory=list)
     # The names of the comparisons that were made and passed.
     held: list[str] = Field(default_factory=list)
+    # The newest version that the run was compared with, as `<date>/<name>`.
     compared_with: str | None = None
-    # The withdrawal of its date that this attempt overrides.
+    # If the date had been rolled back: the `id` of the `Withdrawal` that this attempt overrides.
     revives: str | None = None
     # Whether it refuses only for reasons that `--force` would waive.
     can_be_forced: bool = False
@@ -68,7 +80,7 @@ class GateVerdict(BaseModel):
 class LiveScore(BaseModel):
     """How the lists that were live before a run did on the events that came after them."""
 
-    # Of those lists.
+    # The date and the version of those lists.
     date: dt.date
     version: str
     users: int
@@ -81,6 +93,7 @@ class Manifest(Attempt):
     pipeline: str
     written: dt.datetime
     code_version: str
+    # False for a trial.
     publish: bool
     force: bool
     # Who started the run, unless a schedule did, and the reason that they gave.
@@ -89,18 +102,18 @@ class Manifest(Attempt):
     gate: GateVerdict
     config: dict[str, Any]
     # The steps as they ran, and what an accuracy budget chose for one of them.
-    chain: list[dict[str, Any]] | None = None
+    chain: list[dict[str, Any]]
     budget: dict[str, Any] | None = None
-    # What the model `auto` did, as its `Account` tells it.
+    # The `Diagnostics` of the model `auto`.
     auto: dict[str, Any] | None = None
     # The number of input files, their bytes and a fingerprint of them all, or else the table
     # and its snapshot; and the newest few files.
     input: dict[str, Any] = Field(default_factory=dict)
     input_files: list[dict[str, Any]]
     items_fingerprint: str | None = None
+    # The `ListStats` of the main list, whose counts include those of the whole run.
     counts: dict[str, int]
     metrics: dict[str, Metrics]
-    # Of the version's own lists. Versions of earlier releases have none.
     exposure: Metrics = Field(default_factory=dict)
     base_exposure: Metrics = Field(default_factory=dict)
     shelves: dict[str, ListStats] = Field(default_factory=dict)
@@ -109,20 +122,35 @@ class Manifest(Attempt):
     seconds: dict[str, float]
     warnings: list[str]
 
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        """Fills in the chain for release 0.1, which had no budgets and so ran the file's own."""
+        if stored.get("chain") is None:
+            return stored | {"chain": stored["config"].get("rerank", [])}
+        return stored
+
+    @property
+    def stats(self) -> dict[str, ListStats]:
+        """Each shelf's statistics by its name, starting with the main list's under `MAIN`."""
+        main = ListStats(**{field: getattr(self, field) for field in ListStats.model_fields})
+        return {MAIN: main, **self.shelves}
+
 
 class Withdrawal(StoredDocument):
     """What rollbacks took back of one date: the whole of it if there is an `id`, or `attempts`."""
 
     id: str | None = None
     attempts: list[str] = Field(default_factory=list)
-    # When the date's last rollback was, and which version it withdrew. Release 0.2 kept no name.
+    # When the date's last rollback was, and which version it withdrew, if that was recorded.
     at: dt.datetime
     last_withdrawn: str | None = None
-    # Until MLflow and the delivery have followed, another `rollback` only finishes this one.
+    # Whether MLflow and the target have been synced since. Until then, another `rollback` only
+    # finishes this one.
     followed: bool = False
 
 
 def final_metrics(by_label: dict[str, Metrics]) -> Metrics:
-    """The metrics of the re-ranked lists, with those of the model alone, such as RMSE."""
-    of_model = {name: v for name, v in by_label.get("base", {}).items() if "_at_" not in name}
-    return of_model | by_label.get("final", {})
+    """Returns the final lists' metrics, with those that only the model has, such as RMSE."""
+    of_model = {name: value for name, value in by_label.get(BASE, {}).items() if "_at_" not in name}
+    return of_model | by_label.get(FINAL, {})

@@ -1,6 +1,6 @@
-"""Keeps passwords out of manifests, MLflow and messages.
+"""Makes text safe to store and to show: hides passwords, and escapes Markdown.
 
-Puts text into the Markdown of Airflow's notes and MLflow's descriptions.
+Every command imports this when it starts, so it imports only the standard library.
 """
 
 import re
@@ -15,17 +15,17 @@ _QUERY = re.compile(r"(://[^\s?]*\?)[^\s=]*=\S*")
 
 
 def redact(text: str) -> str:
-    """Hides the user, password and query of every URI in `text`."""
+    """Hides the user, the password and the query of every URI in `text`."""
     return _QUERY.sub(rf"\1{HIDDEN}", _USER_INFO.sub(f"{HIDDEN}@", text))
 
 
 def redact_document(document: Any) -> Any:
-    """A copy of a JSON document, with `redact` applied to all its text."""
+    """Returns a copy of a JSON document, with `redact` applied to all its text."""
     return map_strings(document, redact)
 
 
 def map_strings(document: Any, change: Callable[[str], str]) -> Any:
-    """A copy of a JSON document, with `change` applied to every string but the keys."""
+    """Returns a copy of a JSON document, with `change` applied to every string but the keys."""
     match document:
         case str():
             return change(document)

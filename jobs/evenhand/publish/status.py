@@ -1,10 +1,8 @@
-"""Works out, on request, what is live and what became of each version. None of it is stored."""
-
 import datetime as dt
 from collections.abc import Iterator
 from typing import Any
 
-from evenhand.metrics.list_stats import exposure_sentence
+from evenhand.metrics.list_stats import FINAL, exposure_sentence, metric_of
 from evenhand.publish.versions import Version, VersionStore, format_utc
 
 
@@ -13,12 +11,20 @@ def what_is_live(store: VersionStore) -> list[str]:
     live = store.live()
     if live is None:
         return ["Nothing is live."]
-    since = max(filter(None, (live.manifest.written, store.last_rollback_time())))
+    rollback_times = (withdrawal.at for withdrawal in store.withdrawals().values())
+    since = max([live.manifest.written, *rollback_times])
     sentences = [
         f"{live.date} is live, as version {live.name}, since {format_utc(since)}.",
         exposure_sentence(live.manifest.exposure),
     ]
     return list(filter(None, sentences))
+
+
+def what_was_live(store: VersionStore) -> str:
+    """Says what is live in a dated sentence that stays true, for text that is stored."""
+    live = store.live()
+    state = f"{live.date} stayed live" if live else "nothing was live"
+    return f"As of {format_utc(dt.datetime.now(dt.UTC))}, {state}."
 
 
 def unfinished_sync_warning(store: VersionStore) -> str | None:
@@ -35,10 +41,11 @@ def version_rows(store: VersionStore) -> Iterator[dict[str, Any]]:
     """Yields each version as `evenhand versions --json` prints it, newest first."""
     for date in store.dates():
         versions, states = store.versions(date), store.states(date)
-        yield from (_row(each, states[each.name]) for each in versions if each.name in states)
+        # Retention may remove a version between the two listings.
+        yield from (_version_row(v, states[v.name]) for v in versions if v.name in states)
 
 
-def _row(version: Version, state: str) -> dict[str, Any]:
+def _version_row(version: Version, state: str) -> dict[str, Any]:
     manifest = version.manifest
     return {
         "date": str(version.date),
@@ -56,13 +63,8 @@ def _row(version: Version, state: str) -> dict[str, Any]:
         "events": manifest.counts.get("events", 0),
         "users_served": manifest.counts.get("users_served", 0),
         "exposure": manifest.exposure,
-        "ndcg": manifest.metrics.get("final", {}).get(f"ndcg_at_{manifest.config['k']}"),
+        "ndcg": metric_of(manifest.metrics, FINAL, "ndcg"),
         "reasons": manifest.gate.reasons,
         "lists": str(version.files.lists),
         "mlflow_run": manifest.mlflow_run,
     }
-
-
-def what_was_live(store: VersionStore) -> str:
-    live, now = store.live(), format_utc(dt.datetime.now(dt.UTC))
-    return f"As of {now}, {f'{live.date} stayed live' if live else 'nothing was live'}."

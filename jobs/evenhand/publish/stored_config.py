@@ -1,4 +1,8 @@
-"""Compares the settings of two runs, each in the form that a manifest keeps them."""
+"""A run's settings as manifests and MLflow store them, and what differs between two runs.
+
+The differences decide whether a run is a trial, which metrics the gate and the charts may compare,
+and what a run is called in MLflow. Keys are spelt as `--set` spells them, as in `rerank.0.lambda`.
+"""
 
 import json
 import re
@@ -13,12 +17,11 @@ from evenhand.publish.safe_text import HIDDEN, redact_document
 
 StoredConfig = Mapping[str, Any]
 
-PATHS = ("source.path", "items.path", "source.table", "items.table")
 # How a run is operated, and where and how its files are read. All else shapes the lists.
-OPERATIONAL = (
+OPERATIONAL_KEYS = (
     *("spark", "schedule", "validation", "gate", "retention", "delivery", "compare"),
     *("source.missing_files", "source.changed_files", "source.time_format"),
-    *(f"{file}.{key}" for file in ("source", "items") for key in Origin.model_fields),
+    *(f"{section}.{key}" for section in ("source", "items") for key in Origin.model_fields),
 )
 # What decides which rows of the log count as events.
 DEFINES_EVENTS = (
@@ -30,22 +33,33 @@ DEFINES_EVENTS = (
 # What decides which events are held out, and how lists are scored against them.
 DEFINES_METRICS = (
     *DEFINES_EVENTS,
-    *(
-        "source.dislikes",
-        "source.events",
-        "prepare",
-        "split",
-        "k",
-        "rules.repeats",
-        "rules.max_distance_km",
-    ),
+    *("source.dislikes", "source.events", "prepare", "split"),
+    *("k", "rules.repeats", "rules.max_distance_km"),
 )
 # What decides which items are the long tail.
 DEFINES_TAIL = ("popularity.head_share", "popularity.head_by", "popularity.recent_head_days")
 
+_SECRET_KEY = re.compile(r"secret|passw|pwd|token|credential|key", re.IGNORECASE)
+_SWITCH_OR_SIZE = re.compile(r"true|false|\d+(\.\d+)?[a-z]{0,3}", re.IGNORECASE)
+
+
+def redacted_config(pipeline: Pipeline) -> dict[str, Any]:
+    """Returns all the pipeline's settings as JSON, with secrets hidden.
+
+    Any text in `spark.conf` may hold a secret, so only its switches and sizes are kept.
+    """
+    config: dict[str, Any] = redact_document(pipeline.model_dump(mode="json"))
+    for key, value in pipeline.spark.conf.items():
+        is_harmless = _SWITCH_OR_SIZE.fullmatch(str(value)) and not _SECRET_KEY.search(key)
+        config["spark"]["conf"][key] = value if is_harmless else HIDDEN
+    return config
+
 
 def flatten_config(node: Any, key: str = "") -> Iterator[tuple[str, str]]:
-    """Each setting as `--set` spells it. A section with unusual keys stays one value."""
+    """Yields each setting's key and value, as text.
+
+    A section whose keys are users' own words stays one value, since MLflow refuses many names.
+    """
     if isinstance(node, list) and node and all(isinstance(entry, dict) for entry in node):
         node = {str(position): entry for position, entry in enumerate(node)}
     if isinstance(node, Mapping) and all(re.fullmatch(r"\w{1,64}", n, re.ASCII) for n in node):
@@ -56,68 +70,65 @@ def flatten_config(node: Any, key: str = "") -> Iterator[tuple[str, str]]:
 
 
 def changed_settings(before: StoredConfig, now: StoredConfig) -> dict[str, str]:
-    """The settings that differ, with their values in `now`."""
+    """Returns the settings that differ, with their values in `now`. One that is unset is `null`."""
     old, new = (dict(flatten_config(_with_defaults(config))) for config in (before, now))
     return {key: new.get(key, "null") for key in new | old if old.get(key) != new.get(key)}
 
 
-def shaping(settings: Mapping[str, str]) -> dict[str, str]:
-    """Those of the settings that shape the lists, or the way that they are measured."""
-    return {key: value for key, value in settings.items() if not is_under(key, OPERATIONAL)}
+def shaping_lists(settings: Mapping[str, str]) -> dict[str, str]:
+    """Returns those of the settings that shape the lists, or the way that they are measured."""
+    return {key: value for key, value in settings.items() if not is_under(key, OPERATIONAL_KEYS)}
 
 
-def measured_alike(before: StoredConfig, now: StoredConfig, further: Collection[str] = ()) -> bool:
-    """Whether the metrics of two runs are on one scale. Their models and chains may differ.
-
-    `further` are more settings that the metrics in question depend on.
-    """
-    return not any(
-        is_under(key, (*DEFINES_METRICS, *further)) for key in changed_settings(before, now)
-    )
+def measured_alike(before: StoredConfig, now: StoredConfig) -> bool:
+    """Whether the metrics of two runs are on one scale. Their models and chains may differ."""
+    return not any(is_under(key, DEFINES_METRICS) for key in changed_settings(before, now))
 
 
 def is_under(key: str, sections: Iterable[str]) -> bool:
+    """Whether `key` is one of `sections`, or a setting within one."""
     return any(f"{key}.".startswith(f"{section}.") for section in sections)
 
 
-def principal(keys: Collection[str]) -> list[str]:
-    """The changed keys, without those that only come with another change.
+def without_implied(keys: Collection[str]) -> list[str]:
+    """Returns the changed keys, without those that only come with another change.
 
     A new `model.type` brings that model's own settings, and an emptied `rerank` takes its steps'.
     """
 
     def is_implied(key: str) -> bool:
-        return is_under(key, (_section_of(other) for other in keys if other != key))
+        return is_under(key, (_scope_of(other) for other in keys if other != key))
 
     return [key for key in keys if not is_implied(key)]
 
 
 def describe_changes(settings: Mapping[str, str]) -> str:
-    """Changed settings in one line, such as `k=5 without rerank.1`."""
+    """Puts changed settings into one line, such as `k=5 without rerank.1`."""
 
-    def spelt(key: str) -> str:
-        is_removed = _section_of(key) != key and settings[key] == "null"
-        return f"without {_section_of(key)}" if is_removed else f"{key}={settings[key]}"
+    def describe(key: str) -> str:
+        is_removed = _scope_of(key) != key and settings[key] == "null"
+        return f"without {_scope_of(key)}" if is_removed else f"{key}={settings[key]}"
 
     # What was set says more than what was unset, and a reader may see only the first words.
-    return " ".join(map(spelt, sorted(principal(settings), key=lambda x: settings[x] == "null")))
+    keys = sorted(without_implied(settings), key=lambda key: settings[key] == "null")
+    return " ".join(map(describe, keys))
 
 
-def _section_of(key: str) -> str:
-    """What a change of `key` stands for: the whole model or step if it is their type."""
+def _scope_of(key: str) -> str:
+    """Returns what a change of `key` stands for: the whole model or step, if it is their type."""
     return key.removesuffix(".type") if is_under(key, ("model", "rerank")) else key
 
 
 def _with_defaults(config: StoredConfig) -> StoredConfig:
-    """The config, with today's default for each setting that its release did not have.
+    """Returns the config with today's default for each setting that its release did not have.
 
     A section that names a user's class stays as it is, since checking it would import that class,
     which may be gone.
     """
-    own = {name: section for name, section in config.items() if _names_a_class(section)}
-    rest = {name: section for name, section in config.items() if name not in own}
+    unchecked = {name: section for name, section in config.items() if _names_a_class(section)}
+    built_in = {name: section for name, section in config.items() if name not in unchecked}
     try:
-        return Pipeline.model_validate(rest).model_dump(mode="json") | own
+        return Pipeline.model_validate(built_in).model_dump(mode="json") | unchecked
     except ValidationError:
         return config
 
@@ -126,20 +137,3 @@ def _names_a_class(section: Any) -> bool:
     if isinstance(section, Mapping):
         return ":" in str(section.get("type", "")) or any(map(_names_a_class, section.values()))
     return isinstance(section, list) and any(map(_names_a_class, section))
-
-
-_SECRET_KEY = re.compile(r"secret|passw|pwd|token|credential|key", re.IGNORECASE)
-_QUANTITY = re.compile(r"true|false|\d+(\.\d+)?[a-z]{0,3}", re.IGNORECASE)
-
-
-def redacted_config(pipeline: Pipeline) -> dict[str, Any]:
-    """The settings as manifests and MLflow keep them, with secrets hidden.
-
-    Any text in `spark.conf` may hold a secret, so only its sizes and switches are shown.
-    """
-    config: dict[str, Any] = redact_document(pipeline.model_dump(mode="json"))
-    config["spark"]["conf"] = {
-        key: value if _QUANTITY.fullmatch(str(value)) and not _SECRET_KEY.search(key) else HIDDEN
-        for key, value in pipeline.spark.conf.items()
-    }
-    return config

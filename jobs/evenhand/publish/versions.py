@@ -1,34 +1,65 @@
-"""A pipeline's versions. What is live is derived from them, so that nothing needs a lock.
+"""A pipeline's versions, and which of them is live.
 
-What operators have done to a version: who did it, when, and why.
+Each run ends in a version: a folder that never changes once its manifest is written. The live
+version is the newest attempt of the newest date that is no trial, passed the gate and was not
+rolled back. That is worked out from the folders each time, so runs that overlap need no lock.
 """
-
-from __future__ import annotations
 
 import datetime as dt
 import re
 import uuid
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Literal
 
 from pydantic import Field
 
+from evenhand.config.pipeline import Pipeline
 from evenhand.errors import InputError
+from evenhand.home import pipeline_folder
 from evenhand.publish.files import VersionFiles
 from evenhand.publish.manifest import Attempt, Manifest, StoredDocument, Withdrawal
 from evenhand.publish.safe_text import redact
-from evenhand.publish.stored_config import changed_settings, shaping
+from evenhand.publish.stored_config import changed_settings, shaping_lists
 from evenhand.storage import Location
 
 State = Literal["published", "withdrawn", "refused", "trial"]
-BEHIND = "copies-behind"
+MAX_REASON_CHARACTERS = 500
+
+
+class Action(StoredDocument):
+    """Something that an operator did to a version. Each is a file, so writers need no lock."""
+
+    REMEDY = "restore or delete it"
+
+    kind: Literal["run", "force", "rollback", "deliver"]
+    # The date of the version.
+    date: dt.date
+    by: str | None
+    reason: str | None
+    at: dt.datetime = Field(default_factory=lambda: dt.datetime.now(dt.UTC))
+
+    @property
+    def sentence(self) -> str:
+        verb = {
+            "run": "run",
+            "force": "forced",
+            "rollback": "rolled back",
+            "deliver": "delivered again",
+        }[self.kind]
+        who = f" by {self.by}" if self.by else ""
+        why = f": “{self.reason}”" if self.reason else ", with no reason given."
+        return f"{self.date} was {verb}{who} at {format_utc(self.at)}{why}"
+
+    def record(self, files: VersionFiles) -> None:
+        self.write(files.actions / f"{self.at:%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:8]}.json")
 
 
 @dataclass(frozen=True)
 class Version:
+    """A finished attempt: its files, its manifest, and what has become of it."""
+
     files: VersionFiles
     manifest: Manifest
     state: State
@@ -42,11 +73,25 @@ class Version:
         return self.manifest.name
 
     def actions(self) -> list[Action]:
-        return read_actions(self.files, self.manifest)
+        """Returns its actions, oldest first. Its run is one if it was forced or had a reason."""
+        files = (file for file in self.files.actions.children() if file.name.endswith(".json"))
+        actions = sorted(filter(None, map(Action.read, files)), key=lambda action: action.at)
+        manifest = self.manifest
+        if not (manifest.force or manifest.reason):
+            return actions
+        was_forced = manifest.force and state_of(manifest) == "published"
+        run = Action(
+            kind="force" if was_forced else "run",
+            date=manifest.date,
+            by=manifest.by,
+            reason=manifest.reason,
+            at=manifest.written,
+        )
+        return [run, *actions]
 
-    def has_same_lists(self, other: Version) -> bool:
+    def has_same_lists(self, other: "Version") -> bool:
         """Whether the same settings gave the same lists."""
-        changed = shaping(changed_settings(other.manifest.config, self.manifest.config))
+        changed = shaping_lists(changed_settings(other.manifest.config, self.manifest.config))
         return not changed and self.files.digest() == other.files.digest()
 
 
@@ -56,87 +101,97 @@ class VersionStore:
 
     root: Location
 
+    @staticmethod
+    def of(pipeline: Pipeline) -> "VersionStore":
+        return VersionStore(pipeline_folder(pipeline.name))
+
+    # Listing
+
     def files(self, attempt: Attempt) -> VersionFiles:
-        return VersionFiles(self._day(attempt.date) / attempt.name)
+        return VersionFiles(self._date_folder(attempt.date) / attempt.name)
 
     def dates(self) -> list[dt.date]:
-        names = [folder.name for folder in reversed((self.root / "versions").children())]
+        names = (folder.name for folder in reversed((self.root / "versions").children()))
         return [dt.date.fromisoformat(n) for n in names if re.fullmatch(r"\d{4}-\d\d-\d\d", n)]
 
     def folders(self, date: dt.date) -> list[VersionFiles]:
-        return [VersionFiles(f) for f in self._day(date).children() if f.name[0].isdigit()]
+        """Returns the folder of each attempt at `date`, in no order and whatever it holds."""
+        entries = self._date_folder(date).children()
+        return [VersionFiles(entry) for entry in entries if entry.name[0].isdigit()]
 
     def attempts(self, date: dt.date) -> list[Attempt]:
-        """A date's attempts, finished or not. They rank by their start, when they read the log."""
-        found = filter(None, (Attempt.read(files.attempt) for files in self.folders(date)))
-        return sorted(found, key=lambda attempt: attempt.started, reverse=True)
+        """Returns a date's attempts, finished or not."""
+        attempts = filter(None, (Attempt.read(files.attempt) for files in self.folders(date)))
+        return sorted(attempts, key=lambda attempt: attempt.started, reverse=True)
 
     def versions(self, date: dt.date) -> list[Version]:
+        """Returns a date's versions. The newest is the last to have started, and read the log."""
         withdrawal = self.withdrawal(date)
-        found = [
+        versions = [
             Version(files, manifest, state_of(manifest, withdrawal))
             for files in self.folders(date)
             if (manifest := Manifest.read(files.manifest))
         ]
-        return sorted(found, key=lambda version: version.manifest.started, reverse=True)
-
-    def find(self, date: dt.date, name: str) -> Version | None:
-        return next((version for version in self.versions(date) if version.name == name), None)
+        return sorted(versions, key=lambda version: version.manifest.started, reverse=True)
 
     def all_versions(self) -> Iterator[Version]:
         return (version for date in self.dates() for version in self.versions(date))
 
-    def published_for(self, date: dt.date) -> Version | None:
-        """The date's newest published version. That of the newest date is the live one."""
-        return next((v for v in self.versions(date) if v.state == "published"), None)
+    def find(self, date: dt.date, name: str) -> Version | None:
+        return next((version for version in self.versions(date) if version.name == name), None)
 
-    def published(self, before: dt.date = dt.date.max) -> Iterator[Version]:
-        """The standing version of each date, read as it is needed."""
-        return filter(None, (self.published_for(date) for date in self.dates() if date < before))
+    # What is live
 
     def live(self) -> Version | None:
         return next(self.published(), None)
 
-    def predecessors(self, date: dt.date) -> list[Version]:
-        """The standing versions of `date` and of the published date before it, if any."""
-        found = self.published_for(date), next(self.published(before=date), None)
-        return [version for version in found if version]
+    def published(self, before: dt.date = dt.date.max) -> Iterator[Version]:
+        """Yields the published version of each date that has one, reading each as it is needed."""
+        return filter(None, (self.published_for(date) for date in self.dates() if date < before))
 
-    def states(self, date: dt.date) -> dict[str, str]:
-        """Each version's state as users see it, where `live` and `replaced` are told apart."""
-        versions = self.versions(date)
-        states = {v.name: "replaced" if v.state == "published" else v.state for v in versions}
-        if standing := next((v for v in versions if v.state == "published"), None):
-            states[standing.name] = "live" if standing == self.live() else "published"
-        return dict(states)
+    def published_for(self, date: dt.date) -> Version | None:
+        """Returns the version that holds the date's lists: its newest published one."""
+        return next((v for v in self.versions(date) if v.state == "published"), None)
 
     def require_published(self, date: dt.date | None = None) -> Version:
-        """The live version, or the one that stands for `date`."""
+        """Returns the published version of `date`, or else the live one, or raises."""
         if version := self.published_for(date) if date else self.live():
             return version
         when = f" for {date}" if date else ""
         advice = "`evenhand versions` says why" if self.dates() else "`evenhand run` makes them"
         raise InputError(f"{self.root} has no published lists{when}; {advice}.")
 
-    def withdrawal(self, date: dt.date) -> Withdrawal | None:
-        return Withdrawal.read(self._withdrawal_file(date))
+    def predecessors(self, date: dt.date) -> list[Version]:
+        """Returns the versions that a new one of `date` would replace and follow."""
+        replaced, followed = self.published_for(date), next(self.published(before=date), None)
+        return [version for version in (replaced, followed) if version]
 
-    def last_rollback_time(self) -> dt.datetime | None:
-        withdrawals = filter(None, map(self.withdrawal, self.dates()))
-        return max((withdrawal.at for withdrawal in withdrawals), default=None)
+    def states(self, date: dt.date) -> dict[str, str]:
+        """Returns each version's state as users see it, by name.
+
+        For them, a published version may also be `live`, or `replaced` by a later attempt.
+        """
+        versions = self.versions(date)
+        states = {v.name: "replaced" if v.state == "published" else v.state for v in versions}
+        if published := next((v for v in versions if v.state == "published"), None):
+            states[published.name] = "live" if published == self.live() else "published"
+        return dict(states)
+
+    # Rollbacks
 
     def withdraw_live(self) -> Version:
         """Withdraws the live version, and returns it.
 
-        The date's last attempt with other lists becomes live, or else the date before.
+        The date's last attempt with other lists becomes live. If there is none, the whole date is
+        withdrawn, even an attempt that has yet to finish, and the date before becomes live.
         """
         live, now = self.require_published(), dt.datetime.now(dt.UTC)
         _, *replaced = (v for v in self.versions(live.date) if v.state == "published")
-        same = list(takewhile(live.has_same_lists, replaced))
+        duplicates = list(takewhile(live.has_same_lists, replaced))
         withdrawal = self.withdrawal(live.date) or Withdrawal(at=now)
         withdrawal.at, withdrawal.last_withdrawn, withdrawal.followed = now, live.name, False
-        if len(same) < len(replaced):
-            withdrawal.attempts += [version.name for version in (live, *same)]
+        if len(duplicates) < len(replaced):
+            withdrawal.attempts += [version.name for version in (live, *duplicates)]
         elif next(self.published(before=live.date), None):
             withdrawal.id = uuid.uuid4().hex
         else:
@@ -146,45 +201,46 @@ class VersionStore:
         withdrawal.write(self._withdrawal_file(live.date))
         return live
 
-    def unsynced_rollbacks(self) -> list[dt.date]:
-        """Dates with withdrawn lists that the copies may still hold."""
-        return [
-            day for day in self.dates() if (found := self.withdrawal(day)) and not found.followed
-        ]
+    def withdrawal(self, date: dt.date) -> Withdrawal | None:
+        return Withdrawal.read(self._withdrawal_file(date))
 
-    def unfinished_rollback(self) -> Version | None:
-        """What the last rollback withdrew, if it failed and no lists have gone live since."""
-        withdrawals = {date: found for date in self.dates() if (found := self.withdrawal(date))}
-        if not withdrawals:
-            return None
-        date, last = max(withdrawals.items(), key=lambda entry: entry[1].at)
-        if last.followed or self.require_published().manifest.written > last.at:
-            return None
-        withdrawn = (version for version in self.versions(date) if version.state == "withdrawn")
-        return next((x for x in withdrawn if last.last_withdrawn in (x.name, None)), None)
+    def withdrawals(self) -> dict[dt.date, Withdrawal]:
+        return {date: withdrawal for date in self.dates() if (withdrawal := self.withdrawal(date))}
+
+    # Whether MLflow and the delivery target are up to date
 
     def mark_sync_pending(self) -> None:
-        (self.root / BEHIND).write_bytes(b"")
+        self._sync_marker.write_bytes(b"")
 
     def is_sync_pending(self) -> bool:
-        """Whether a run published, and stopped before MLflow and the delivery had followed."""
-        return (self.root / BEHIND).exists()
+        """Whether a run published, and stopped before it had synced MLflow and the target."""
+        return self._sync_marker.exists()
 
-    def mark_synced(self, withdrawn: list[dt.date]) -> None:
-        for date in withdrawn:
+    def unsynced_rollbacks(self) -> list[dt.date]:
+        """Returns the dates with withdrawn lists that MLflow or the target may still hold."""
+        return [date for date, withdrawal in self.withdrawals().items() if not withdrawal.followed]
+
+    def mark_synced(self, rollbacks: list[dt.date]) -> None:
+        """Records a finished sync. `rollbacks` are those that were unsynced when it began."""
+        for date in rollbacks:
             if withdrawal := self.withdrawal(date):
-                withdrawal.model_copy(update={"followed": True}).write(self._withdrawal_file(date))
-        with suppress(FileNotFoundError):
-            (self.root / BEHIND).delete()
+                withdrawal.followed = True
+                withdrawal.write(self._withdrawal_file(date))
+        self._sync_marker.delete()
 
-    def _day(self, date: dt.date) -> Location:
+    @property
+    def _sync_marker(self) -> Location:
+        return self.root / "copies-behind"
+
+    def _date_folder(self, date: dt.date) -> Location:
         return self.root / "versions" / date.isoformat()
 
     def _withdrawal_file(self, date: dt.date) -> Location:
-        return self._day(date) / "withdrawn.json"
+        return self._date_folder(date) / "withdrawn.json"
 
 
 def state_of(manifest: Manifest, withdrawal: Withdrawal | None = None) -> State:
+    """Returns a version's state, given what rollbacks have withdrawn of its date."""
     if not manifest.publish:
         return "trial"
     if not manifest.gate.passed:
@@ -193,49 +249,6 @@ def state_of(manifest: Manifest, withdrawal: Withdrawal | None = None) -> State:
         return "published"
     is_date_withdrawn = withdrawal.id and manifest.gate.revives != withdrawal.id
     return "withdrawn" if is_date_withdrawn or manifest.name in withdrawal.attempts else "published"
-
-
-MAX_REASON_CHARACTERS = 500
-VERBS = {"run": "run", "force": "forced", "rollback": "rolled back", "deliver": "delivered again"}
-
-
-class Action(StoredDocument):
-    """One thing that was done to a version's lists. Each is a file, so writers need no lock."""
-
-    REMEDY = "restore or delete it"
-
-    kind: Literal["run", "force", "rollback", "deliver"]
-    # Of the version.
-    date: dt.date
-    by: str | None
-    reason: str | None
-    at: dt.datetime = Field(default_factory=lambda: dt.datetime.now(dt.UTC))
-
-    @property
-    def sentence(self) -> str:
-        who = f" by {self.by}" if self.by else ""
-        why = f": “{self.reason}”" if self.reason else ", with no reason given."
-        return f"{self.date} was {VERBS[self.kind]}{who} at {format_utc(self.at)}{why}"
-
-    def record(self, files: VersionFiles) -> None:
-        self.write(files.actions / f"{self.at:%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:8]}.json")
-
-
-def read_actions(files: VersionFiles, manifest: Manifest) -> list[Action]:
-    """Returns a version's actions, oldest first. Its run is one if it was forced or explained."""
-    stored = (Action.read(file) for file in files.actions.children() if file.name.endswith(".json"))
-    actions = sorted(filter(None, stored), key=lambda action: action.at)
-    if not (manifest.force or manifest.reason):
-        return actions
-    was_forced = manifest.force and manifest.publish and manifest.gate.passed
-    run = Action(
-        kind="force" if was_forced else "run",
-        date=manifest.date,
-        by=manifest.by,
-        reason=manifest.reason,
-        at=manifest.written,
-    )
-    return [run, *actions]
 
 
 def clean_reason(text: str | None) -> str | None:

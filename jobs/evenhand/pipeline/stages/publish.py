@@ -1,28 +1,19 @@
-"""Publishes a run's lists: MLflow first, then the version, then the copies that follow it.
-
-After a failure at any point, running this again completes it.
-
-The tables and pages that go into a version.
-
-Says what became of a run's lists. The words are stored, so they tell only of the past.
-"""
+"""Makes a version of a run's lists and, if the gate has passed them, makes it live."""
 
 import datetime as dt
-import hashlib
-import json
 import math
 import time
 from collections.abc import Callable
 from functools import partial
-from importlib.metadata import version as installed
+from importlib.metadata import version as installed_version
 from typing import Any
 
 from pyspark.sql import SparkSession
 
 from evenhand.errors import EvenhandError, GateError
 from evenhand.metrics.list_stats import ListStats
-from evenhand.pipeline import attempts, trials
-from evenhand.pipeline.attempts import remove_expired
+from evenhand.pipeline import trials
+from evenhand.pipeline.attempts import attempt_to_publish, remove_expired
 from evenhand.pipeline.erasures import refuse_if_stale_after_erasure
 from evenhand.pipeline.folds import for_each_shelf
 from evenhand.pipeline.items import item_titles, log_item_ids, read_timelines
@@ -35,31 +26,22 @@ from evenhand.pipeline.results import (
     RunSummary,
 )
 from evenhand.pipeline.run import Run
-from evenhand.pipeline.tasks import STAGES, TASKS
-from evenhand.pipeline.trials import remember_file
-from evenhand.publish import retention
+from evenhand.pipeline.stages.gate import finished_lists
+from evenhand.pipeline.tasks import STAGES
 from evenhand.publish.files import VersionFiles
 from evenhand.publish.live import require_ownership, sync_targets, target_is_behind
 from evenhand.publish.manifest import Attempt, Manifest
 from evenhand.publish.mlflow.backend import mlflow_url
 from evenhand.publish.mlflow.client import open_tracker
 from evenhand.publish.mlflow.registry import register_model
-from evenhand.publish.mlflow.runs import log_values, log_version, reopen_run
-from evenhand.publish.mlflow.states import sync_run_state
+from evenhand.publish.mlflow.runs import log_version, reopen_run
+from evenhand.publish.mlflow.states import finish_run
 from evenhand.publish.ownership import claim_all_versions
 from evenhand.publish.safe_text import redact_document
 from evenhand.publish.status import what_was_live
 from evenhand.publish.stored_config import describe_changes, redacted_config
-from evenhand.publish.versions import Version, VersionStore, format_utc, state_of
-from evenhand.publish.writing import (
-    item_table,
-    visitors_list,
-    write_keyed_shelf,
-    write_lists,
-    write_user_shelf,
-)
-from evenhand.recommend.shelf_folds import row_keys
-from evenhand.recommend.shelves import USER
+from evenhand.publish.versions import Version, format_utc, state_of
+from evenhand.publish.writing import VersionWriter
 from evenhand.spark import tables
 from evenhand.spark.parquet import read_parquet
 from evenhand.spark.tasks import Workers
@@ -72,149 +54,149 @@ def publish(spark: SparkSession, run: Run) -> PublishResult:
 def publish_version(
     run: Run, write_files: Callable[[VersionFiles], None], workers: Workers | None = None
 ) -> PublishResult:
-    """Does all of the stage that needs no Spark. `write_files` writes the version's tables."""
-    started = time.perf_counter()
-    store, summary = VersionStore(run.root), run.summary()
-    judged = summary.get(GateResult)
-    warnings = []
-    if judged.gate.passed and not judged.trial:
-        require_ownership(run.pipeline, run.take_over)
-        # After a delivery that failed, the target is known to be behind.
-        if not store.is_sync_pending() and target_is_behind(run.pipeline):
+    """Publishes a run, from top to bottom. After a failure at any step, a second call completes it.
+
+    A trial and a refused run also get a version, which does not go live.
+
+    Args:
+        run: A run that has been through the gate.
+        write_files: Writes the version's tables. Only this and `workers` need Spark.
+        workers: Spark's executors, if they may share the writing to the delivery target.
+
+    Raises:
+        GateError: The gate refused the lists. Their version has been kept.
+    """
+    started, warnings = time.perf_counter(), []
+    pipeline, store, summary = run.pipeline, run.store, run.summary()
+    gate_result = summary.get(GateResult)
+    goes_live = gate_result.gate.passed and not gate_result.trial
+
+    # 1. Ownership. Another home may have taken over since it was checked before training.
+    if goes_live:
+        require_ownership(pipeline, run.take_over)
+        # After a sync that failed, the target is expected to be behind.
+        if not store.is_sync_pending() and target_is_behind(pipeline):
             warnings.append("The delivery target lacked the live lists, and this run refilled it.")
 
-    attempt = _attempt_for(run, summary)
-    if not store.files(attempt).manifest.exists():
-        _write_version(run, attempt, summary, write_files)
-    version = next(found for found in store.versions(run.date) if found.name == attempt.name)
+    attempt = attempt_to_publish(run, summary)
+    files = store.files(attempt)
+    if not files.manifest.exists():
+        try:
+            # 2. The version's tables. No reader looks at them until the manifest exists.
+            write_files(files)
+            files.folder.sync()
+            refuse_if_stale_after_erasure(run)
 
+            # 3. MLflow's run and model, so that whatever goes live already has its model.
+            manifest = _manifest(run, attempt, summary)
+            version = Version(files, manifest, state_of(manifest))
+            with open_tracker(pipeline) as tracker:
+                reopen_run(tracker, attempt.mlflow_run)
+                if goes_live:
+                    register_model(tracker, attempt.mlflow_run, version)
+                    store.mark_sync_pending()
+                log_version(tracker, attempt.mlflow_run, version, store)
+
+            # 4. The manifest. This one write makes the version exist, and makes it live.
+            manifest.write(files.manifest)
+        except OSError as error:
+            cause = str(error).rstrip(".")
+            raise EvenhandError(
+                f"Nothing was published, because a write failed: {cause}."
+            ) from None
+
+    # 5. The delivery target and the champion alias. The version is read back, since its date may
+    # have been rolled back meanwhile.
+    version = next(v for v in store.versions(run.date) if v.name == attempt.name)
     if version.state == "published":
-        remember_file(run)
+        trials.remember_pipeline_file(run)
         if run.take_over:
             claim_all_versions(store)
-        sync_targets(run.pipeline, {run.date}, run.take_over, workers)
+        sync_targets(pipeline, {run.date}, run.take_over, workers)
+
+    # 6. Retention.
     warnings += remove_expired(run)
-    _close(run, version, time.perf_counter() - started)
 
-    outcome = _outcome(run, version, warnings)
-    if outcome.state == "refused":
-        outcome.seconds["publish"] = time.perf_counter() - started
-        run.save_result(STAGES.index("publish"), "publish", outcome)
-        raise GateError(outcome.verdict)
-    return outcome
-
-
-def tidy(run: Run) -> None:
-    """Deletes the work folder of a run that has made its version."""
-    retention.remove(run.work)
+    # 7. The end of MLflow's run, and the result.
+    with open_tracker(pipeline) as tracker:
+        finish_run(tracker, store, version, time.perf_counter() - started)
+    result = _result(run, version, warnings)
+    if result.state == "refused":
+        # The caller saves a result only if the stage returns one.
+        result.seconds["publish"] = time.perf_counter() - started
+        run.save_result(STAGES.index("publish"), "publish", result)
+        raise GateError(result.verdict)
+    return result
 
 
-def _attempt_for(run: Run, summary: RunSummary) -> Attempt:
-    """The attempt to publish under: the same after a retry, and a new one if a stage was redone."""
-    earlier_stages = {k: v for k, v in summary.seconds.items() if k not in TASKS["publish"]}
-    judged = summary.get(GateResult)
-    basis = [earlier_stages, judged.trial, run.force, judged.gate.passed]
-    digest = hashlib.sha256(json.dumps(basis).encode()).hexdigest()
-    attempt = attempts.open_attempt(run)
-    claim = run.work / "claims" / f"{attempt.name}.json"
-    if claim.exists() and claim.read_json() != digest:
-        attempt = attempts.new_attempt(run)
-    (run.work / "claims" / f"{attempt.name}.json").write_json(digest)
-    return attempt
-
-
-def _write_version(
-    run: Run, attempt: Attempt, summary: RunSummary, write_files: Callable[[VersionFiles], None]
-) -> None:
-    """Writes the tables, logs them to MLflow, and then writes the manifest.
-
-    In that order, whatever goes live already has its model.
-    """
-    store = VersionStore(run.root)
-    files = store.files(attempt)
-    try:
-        write_files(files)
-        files.folder.sync()
-        refuse_if_stale_after_erasure(run)
-        manifest = _manifest(run, attempt, summary)
-        version = Version(files, manifest, state_of(manifest))
-        with open_tracker(run.pipeline) as tracker:
-            reopen_run(tracker, attempt.mlflow_run)
-            if version.state == "published":
-                register_model(tracker, attempt.mlflow_run, version)
-                store.mark_sync_pending()
-            log_version(tracker, attempt.mlflow_run, version, store)
-        manifest.write(files.manifest)
-    except OSError as error:
-        cause = str(error).rstrip(".")
-        raise EvenhandError(f"Nothing was published, because a write failed: {cause}.") from None
+def write_contents(spark: SparkSession, run: Run, files: VersionFiles) -> None:
+    """Writes all of a version but its manifest."""
+    users = read_parquet(spark, run.users, schema=tables.USERS)
+    writer = VersionWriter(files, run.final.read_catalogue(), users, read_timelines(spark, run))
+    shelves = finished_lists(spark, run, run.pipeline.reasons)
+    for_each_shelf(lambda name: writer.write_shelf(name, shelves[name]), shelves)
+    writer.write_items(log_item_ids(run), item_titles(run))
+    for source, copy in (
+        (run.final.factors, files.factors),
+        (run.exposure, files.exposure),
+        (run.artifacts, files.artifacts),
+    ):
+        if source.exists():
+            source.copy_to(copy)
 
 
 def _manifest(run: Run, attempt: Attempt, summary: RunSummary) -> Manifest:
-    ingested, chained, judged = (
-        summary.get(IngestResult),
-        summary.get(RerankResult),
-        summary.get(GateResult),
-    )
-    chosen = chained.model_dump(mode="json", include={"chain", "budget", "shelf_chains"})
-    budget = chosen["budget"]
+    ingested, gate_result = summary.get(IngestResult), summary.get(GateResult)
+    reranked = summary.get(RerankResult).model_dump(mode="json", exclude={"labels"})
+    budget = reranked["budget"]
     return Manifest(
         **attempt.model_dump(),
         pipeline=run.pipeline.name,
         written=dt.datetime.now(dt.UTC),
-        code_version=installed("evenhand"),
-        publish=not judged.trial,
+        code_version=installed_version("evenhand"),
+        publish=not gate_result.trial,
         force=run.force,
         by=run.by,
         reason=run.reason,
-        gate=judged.gate,
+        gate=gate_result.gate,
         config=redacted_config(run.pipeline),
-        chain=chosen["chain"],
+        chain=reranked["chain"],
         budget=budget and {key: value for key, value in budget.items() if key != "curve"},
         auto=summary.details.get("auto"),
         input=ingested.input.model_dump(),
         input_files=redact_document([file.model_dump() for file in ingested.input_files]),
         items_fingerprint=items_fingerprint(run),
         counts=summary.counts,
-        metrics=_finite(summary).metrics,
+        metrics=_only_finite(summary).metrics,
         exposure=summary.exposure,
         base_exposure=summary.base_exposure,
-        shelves={name: _finite(figures) for name, figures in summary.shelves.items()},
-        shelf_chains=chosen["shelf_chains"],
+        shelves={name: _only_finite(stats) for name, stats in summary.shelves.items()},
+        shelf_chains=reranked["shelf_chains"],
         live_score=summary.live_score,
         seconds=summary.seconds,
         warnings=redact_document(summary.warnings),
     )
 
 
-def _finite(figures: ListStats) -> ListStats:
-    """The figures without those that JSON cannot hold."""
-    metrics = {
-        label: {name: value for name, value in own.items() if math.isfinite(value)}
-        for label, own in figures.metrics.items()
+def _only_finite(stats: ListStats) -> ListStats:
+    """Returns the statistics without the metrics that JSON cannot hold."""
+    finite = {
+        label: {name: value for name, value in metrics.items() if math.isfinite(value)}
+        for label, metrics in stats.metrics.items()
     }
-    return figures.model_copy(update={"metrics": metrics})
+    return stats.model_copy(update={"metrics": finite})
 
 
-def _close(run: Run, version: Version, seconds: float) -> None:
-    run_id = version.manifest.mlflow_run
-    with open_tracker(run.pipeline) as tracker:
-        log_values(tracker, run_id, metrics={"seconds/publish": seconds})
-        status = "FAILED" if version.state == "refused" else "FINISHED"
-        tracker.client.set_terminated(run_id, status)
-        sync_run_state(tracker, VersionStore(run.root), version.manifest)
-
-
-def _outcome(run: Run, version: Version, warnings: list[str]) -> PublishResult:
-    store, manifest, files = VersionStore(run.root), version.manifest, version.files
-    state, live = store.states(version.date)[version.name], store.live()
-    shown: dict[str, Any] = {"replaced": "published", "withdrawn": "refused"}
+def _result(run: Run, version: Version, warnings: list[str]) -> PublishResult:
+    manifest, files, live = version.manifest, version.files, run.store.live()
+    state = run.store.states(version.date)[version.name]
+    # Another run may have replaced the version, or a rollback withdrawn it, a moment ago.
+    reported_as: dict[str, Any] = {"replaced": "published", "withdrawn": "refused"}
     return PublishResult(
         warnings=warnings,
         published=version.state == "published",
-        # Another run may have replaced the version, or a rollback withdrawn it, just now.
-        state=shown.get(state, state),
-        verdict=describe_outcome(run, version, state),
+        state=reported_as.get(state, state),
+        verdict=_describe_outcome(run, version, state),
         lists=str(files.lists),
         artifacts=str(files.artifacts),
         report=str(files.artifacts / "report.html"),
@@ -225,73 +207,31 @@ def _outcome(run: Run, version: Version, warnings: list[str]) -> PublishResult:
     )
 
 
-def write_contents(spark: SparkSession, run: Run, files: VersionFiles) -> None:
-    catalogue, recipes = run.final.read_catalogue(), run.recipes
-    users = read_parquet(spark, run.users, schema=tables.USERS)
-
-    def write(name: str) -> None:
-        shelf, target = run.pipeline.shelves.get(name), files.shelf(name)
-        source = run.final.shelf(name).lists if shelf else run.final.lists
-        if shelf and shelf.for_ != USER:
-            lists, keys = (
-                read_parquet(spark, source, schema=tables.LISTS),
-                row_keys(shelf, catalogue),
-            )
-            write_keyed_shelf(target, lists, shelf.key_column, keys, catalogue)
-            return
-        lists = read_parquet(spark, source, schema=_user_lists(run))
-        if shelf:
-            write_user_shelf(target, lists, users, catalogue)
-        else:
-            write_lists(files, lists, users, read_timelines(spark, run), catalogue)
-        target.visitors.write_table(visitors_list(catalogue, recipes[name]))
-
-    for_each_shelf(write, recipes)
-    files.items.write_table(item_table(log_item_ids(run), catalogue, item_titles(run)))
-    copies = {run.final.factors: files.factors, run.exposure: files.exposure}
-    for source, target in (copies | {run.artifacts: files.artifacts}).items():
-        if source.exists():
-            source.copy_to(target)
+def _describe_outcome(run: Run, version: Version, state: str) -> str:
+    """Says what became of the version. The words are stored, so they tell only of the past."""
+    date, manifest = version.date, version.manifest
+    forced = [version.actions()[0].sentence] if manifest.force else []
+    if state == "live":
+        return forced[0] if forced else f"{date} went live at {format_utc(manifest.written)}."
+    if state == "published":
+        sentences = [*forced, f"{date} was published as an earlier date."]
+    elif state == "replaced":
+        sentences = [*forced, f"{date} was overtaken by a later run."]
+    elif state == "trial":
+        sentences = _describe_trial(run, version)
+    else:
+        reasons = manifest.gate.reasons or ["It was rolled back meanwhile."]
+        sentences = [f"The gate refused {date}.", *reasons]
+    return " ".join([*sentences, what_was_live(run.store)])
 
 
-def _user_lists(run: Run) -> str:
-    """The schema of the run's lists for users."""
-    return f"{tables.LISTS}, {tables.BECAUSE}" if run.pipeline.reasons else tables.LISTS
-
-
-def describe_outcome(run: Run, version: Version, state: str) -> str:
-    """What became of the version, in words. `state` is its entry in `VersionStore.states`."""
-    date, manifest, stayed = version.date, version.manifest, what_was_live(VersionStore(run.root))
-    match state:
-        case "live" if manifest.force:
-            return version.actions()[0].sentence
-        case "live":
-            return f"{date} went live at {format_utc(manifest.written)}."
-        case "published" | "replaced":
-            forced = f"{version.actions()[0].sentence} " if manifest.force else ""
-            fate = (
-                "published as an earlier date"
-                if state == "published"
-                else "overtaken by a later run"
-            )
-            return f"{forced}{date} was {fate}. {stayed}"
-        case "trial":
-            return (
-                f"This was a trial of {date}{_why(run)}. {_how_to_publish(run, version)} {stayed}"
-            )
-    reasons = " ".join(manifest.gate.reasons) or "It was rolled back meanwhile."
-    return f"The gate refused {date}. {reasons} {stayed}"
-
-
-def _why(run: Run) -> str:
-    if not (tried := trials.trial_settings(run)):
-        return ""
-    source = "another pipeline file" if trials.is_from_another_file(run) else "--set"
-    return f", since {source} makes it differ from the live lists ({describe_changes(tried)})"
-
-
-def _how_to_publish(run: Run, version: Version) -> str:
-    if not version.manifest.gate.passed:
-        return f"The gate would refuse these lists. {' '.join(version.manifest.gate.reasons)}"
+def _describe_trial(run: Run, version: Version) -> list[str]:
+    opening = f"This was a trial of {version.date}"
+    if settings := trials.trial_settings(run):
+        source = "another pipeline file" if trials.is_from_another_file(run) else "--set"
+        changes = describe_changes(settings)
+        opening += f", since {source} makes it differ from the live lists ({changes})"
+    if reasons := version.manifest.gate.reasons:
+        return [f"{opening}.", "The gate would refuse these lists.", *reasons]
     advice = ": to publish them, run it again with --publish" if run.publish else ""
-    return f"The gate would pass these lists{advice}."
+    return [f"{opening}.", f"The gate would pass these lists{advice}."]
