@@ -19,7 +19,7 @@ from evenhand.recommend.rerankers.base import Reranker
 from evenhand.recommend.rerankers.eqnet import EqNet
 from evenhand.recommend.rerankers.fair import Fair
 from evenhand.recommend.rerankers.prices import Prices
-from evenhand.report.charts import Axis, Scale, budget_curves, exposure_curves, trade_offs
+from evenhand.report.charts import Axis, Scale, budget_charts, exposure_charts, trade_off_charts
 from evenhand.report.content import DataQuality, Report, RunStatus
 from evenhand.report.items import pick_samples
 from evenhand.report.page import render_page
@@ -179,7 +179,7 @@ def test_a_comparison_draws_a_line_for_each_method_and_lists_every_point():
     evaluation = measure(world, {"base": lists["p0"], **lists}, k=3)
     methods = {f"m{m}": ["base", *(f"p{10 * m + n}" for n in range(10))] for m in range(5)}
     report = Report("grid", evaluation, "p7", methods=methods)
-    line = trade_offs(report, evaluation)[0].series[1]
+    line = trade_off_charts(report, evaluation)[0].series[1]
     assert [point[:2] for point in line.points] == [
         (evaluation.metrics[x]["coverage"], evaluation.metrics[x]["ndcg"]) for x in methods["m1"]
     ]
@@ -193,12 +193,12 @@ def test_a_runs_trade_off_shows_popular_only_if_it_rivals_the_chain(popular, dra
     world = World({"v": "ABC"}, {"a": "A", "b": "A"})
     lists = {"base": {"a": "A", "b": "A"}, "x": {"a": "A", "b": "B"}}
     evaluation = measure(world, lists | {"popular": dict.fromkeys("ab", popular)}, k=1)
-    chart = trade_offs(Report("shop", evaluation, "x", chain=["base", "x"]), evaluation)[0]
+    chart = trade_off_charts(Report("shop", evaluation, "x", chain=["base", "x"]), evaluation)[0]
     assert ("Popular" in [series.name for series in chart.series]) == drawn
 
 
 def test_the_chosen_strength_sits_on_the_budgets_curve():
-    chart = budget_curves(budget_of(measure(CITY, LISTS, k=2), strength=15))[0]
+    chart = budget_charts(budget_of(measure(CITY, LISTS, k=2), strength=15))[0]
     assert chart.series[-1].points[0][:2] == pytest.approx((0.3, -0.02))
 
 
@@ -265,7 +265,7 @@ def test_the_long_tail_is_described_as_it_is_set():
 def test_the_popi_chart_starts_where_the_first_curve_leaves_zero():
     world = World({"v": "ABCDEFGHIJ"}, {"a": "A", "b": "A"})
     evaluation = measure(world, {"base": {"a": "A", "b": "B"}}, k=1)
-    chart = exposure_curves(Report("shop", evaluation, "base"), evaluation)[1]
+    chart = exposure_charts(Report("shop", evaluation, "base"), evaluation)[1]
     curve = next(series for series in chart.series if series.name == "Base")
     assert [point[:2] for point in curve.points] == [(1, 1), (0.9, 0.5), (0.8, 0)]
 

@@ -1,4 +1,4 @@
-"""What a report says of its run's fate and of the dates before it."""
+"""What a report says of its run's outcome and of the dates before it."""
 
 import datetime as dt
 import re
@@ -10,8 +10,8 @@ from evenhand.config.pipeline import Pipeline
 from evenhand.pipeline.results import GateResult, StageResult
 from evenhand.pipeline.stages.report import report
 from evenhand.publish.stored_config import redacted_config
-from evenhand.report import trend
-from evenhand.report.trend import Night
+from evenhand.report.charts import trend_charts
+from evenhand.report.trend import LIVE, TREND_EXPOSURE, Night, trend_marks
 from tests.metrics.worlds import CITY
 from tests.pipeline.test_evaluate import keep_version, run_after_reranking
 from tests.support.pages import Page
@@ -24,7 +24,7 @@ def page_of(run, trial=False, **gate):
 
 
 @pytest.mark.parametrize(
-    ("live", "fate", "said"),
+    ("live", "outcome", "expected"),
     [
         (None, {}, "Passed These lists passed the checks that come before publishing. No "),
         (9, {}, "The newest published lists at the time were those of 2024-01-09."),
@@ -35,13 +35,13 @@ def page_of(run, trial=False, **gate):
         (None, {"reasons": ["No."]}, "and were not published. No."),
     ],
 )
-def test_a_report_says_what_happened_and_when_but_not_what_is_live(live, fate, said):
+def test_a_report_says_what_happened_and_when_but_not_what_is_live(live, outcome, expected):
     run = run_after_reranking(CITY)
     if live:
         keep_version(run, live, ndcg=0.1234)
-    page = page_of(run, **fate)
+    page = page_of(run, **outcome)
     assert not re.search(r"(?i)\blive\b", page.text)
-    assert said in page.part("status")
+    assert expected in page.part("status")
     assert re.search(r"Written on \d{4}-\d\d-\d\d at \d\d:\d\d UTC", page.part("status"))
 
 
@@ -52,12 +52,16 @@ def test_a_trial_names_what_was_set_but_no_filter():
     assert "alice" not in page.text
 
 
-def day(number, published=True, source=None, **settings):
+def night(number, published=True, source=None, **settings):
     pipeline = Pipeline(name="x", source={"path": "log.csv"} | (source or {}), **settings)
     metrics = {"final": {f"ndcg_at_{pipeline.k}": number / 100}}
-    exposure = {"final": dict.fromkeys(trend.EXPOSURE, number / 100)}
+    exposure = {"final": dict.fromkeys(TREND_EXPOSURE, number / 100)}
     date, config = dt.date(2024, 1, number), redacted_config(pipeline)
     return Night(date, {"events": number}, metrics, config, published, exposure=exposure)
+
+
+def charts_of(nights):
+    return trend_charts(nights, trend_marks(nights))
 
 
 def lines(chart):
@@ -67,7 +71,7 @@ def lines(chart):
 
 
 @pytest.mark.parametrize(
-    ("settings", "said", "broken"),
+    ("settings", "expected", "broken"),
     [
         ({"k": 20}, "k went from 10 to 20", 3),
         ({"source": {"filter": "user != 'alice'"}}, "source.filter changed", 4),
@@ -76,39 +80,49 @@ def lines(chart):
         ({"rerank": []}, "rerank changed", 0),
     ],
 )
-def test_a_changed_setting_is_marked_and_breaks_the_lines_that_it_redefines(settings, said, broken):
-    days = [day(1), day(2), day(3, **settings), day(4, **settings)]
-    charts = trend.charts(days)
+def test_a_changed_setting_is_marked_and_breaks_the_lines_that_it_redefines(
+    settings, expected, broken
+):
+    nights = [night(1), night(2), night(3, **settings), night(4, **settings)]
+    charts = charts_of(nights)
     assert list(map(lines, charts)) == [[[1, 2], [3, 4]]] * broken + [[[1, 2, 3, 4]]] * (4 - broken)
-    assert charts[0].x_marks == {"1": days[1].date.toordinal() + 0.5}
-    assert [[change.text for change in mark.changes] for mark in trend.marks(days)] == [[said]]
+    assert charts[0].x_marks == {"1": nights[1].date.toordinal() + 0.5}
+    assert [[change.text for change in mark.changes] for mark in trend_marks(nights)] == [
+        [expected]
+    ]
 
 
 def test_another_split_breaks_only_the_line_of_accuracy():
-    days = [day(1), day(2), day(3, split={"method": "random"})]
-    assert [len(lines(chart)) for chart in trend.charts(days)] == [1, 1, 2, 1]
+    nights = [night(1), night(2), night(3, split={"method": "random"})]
+    assert [len(lines(chart)) for chart in charts_of(nights)] == [1, 1, 2, 1]
 
 
 def test_a_moved_log_and_a_setting_that_a_release_added_are_no_change():
-    old = day(1, source={"path": "elsewhere.csv"})
+    old = night(1, source={"path": "elsewhere.csv"})
     del old.config["split"]["seed"], old.config["prepare"]
-    assert trend.marks([old, day(2)]) == []
+    assert trend_marks([old, night(2)]) == []
 
 
 def test_a_new_release_is_marked():
-    (mark,) = trend.marks([replace(day(1), release="1.0"), replace(day(2), release="1.1")])
+    (mark,) = trend_marks([replace(night(1), release="1.0"), replace(night(2), release="1.1")])
     assert mark.changes == [("Evenhand went from 1.0 to 1.1", ())]
 
 
 def test_a_trial_stands_beside_the_line():
-    chart = trend.charts([day(1), day(2), day(2, published=False, k=5)])[0]
+    chart = charts_of([night(1), night(2), night(2, published=False, k=5)])[0]
     assert lines(chart) == [[1, 2]]
     assert [point.y for point in chart.series[-1].points] == [0.02]
 
 
+def test_the_live_lists_have_a_line_of_their_own():
+    nights = [Night(dt.date(2024, 1, n), {}, {LIVE: {"ndcg_at_5": n / 10}}) for n in (1, 2)]
+    (chart,) = charts_of(nights)
+    assert [dot.y for dot in chart.series[0].points] == [0.1, 0.2]
+
+
 def test_two_runs_of_the_only_date_are_drawn_at_that_date():
-    chart = trend.charts([day(2), day(2, published=False)])[0]
-    assert list(chart.across.ticks.values()) == ["2 Jan"]
+    chart = charts_of([night(2), night(2, published=False)])[0]
+    assert list(chart.x_scale.ticks.values()) == ["2 Jan"]
 
 
 def test_the_trend_keeps_the_dates_that_had_another_k():

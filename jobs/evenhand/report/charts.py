@@ -1,46 +1,49 @@
-"""A line or point chart, laid out for `templates/chart.html` to draw as SVG.
+"""The report's charts, laid out for `templates/chart.html` to draw as SVG.
 
-The report's charts. Each function gives those of one section, or none.
+First come the parts of any chart, and then a function for each section of the page.
 """
 
-from __future__ import annotations
-
+import datetime as dt
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import cycle
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from evenhand.metrics.evaluation import Evaluation
-from evenhand.metrics.list_stats import POPULAR, SKYLINE
+from evenhand.metrics.list_stats import BASE, FINAL, POPULAR, SKYLINE
 from evenhand.recommend.budget import Budget
+from evenhand.report.content import Report
+from evenhand.report.trend import LIVE, TREND_EXPOSURE, Mark, Night
 from evenhand.report.wording import (
+    FINAL_LISTS,
     HEADLINES,
     METRIC_TERMS,
+    MODEL_ALONE,
     format_change,
     format_number,
     setting_name,
 )
 
-if TYPE_CHECKING:
-    from evenhand.report.content import Report
-
-TICKS = 6
+MAX_TICKS = 6
+# A colour is a class of `templates/style.css`.
+PALETTE = [f"hue-{number}" for number in range(8)]
 
 
 class Dot(NamedTuple):
     x: float
     y: float
     tip: str = ""
+    # The ends of a whisker, or of a band, in y.
     interval: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
 class Series:
-    """Points of one `colour`, a class of the style sheet. With a name, it is in the legend."""
+    """Points of one colour. If it has a name, it is in the legend."""
 
     name: str
     colour: str
@@ -51,42 +54,54 @@ class Series:
 @dataclass(frozen=True)
 class Axis:
     title: str
-    kind: Literal["format_number", "percent", "log"] = "number"
+    kind: Literal["number", "percent", "log"] = "number"
     # Prints a tick, where a plain number will not do.
-    show: Callable[[float], str] | None = None
-    least_step: float = 0
+    format_tick: Callable[[float], str] | None = None
+    min_step: float = 0
 
     @staticmethod
-    def of(metric: str, users: str) -> "Axis":
-        """The axis of a metric of exposure, which depends on whose lists are counted."""
+    def of_exposure(metric: str, users: str) -> "Axis":
+        """Exposure depends on whose lists are counted, so the title names those `users`."""
         title = f"{HEADLINES[metric]}, {users}"
         return Axis(title, "percent" if METRIC_TERMS[metric].is_share else "number")
+
+    def tick_text(self, value: float, step: float) -> str:
+        if self.format_tick:
+            return self.format_tick(value)
+        if self.kind == "log":
+            return f"{value:,.0f}" if value >= 1 else f"{value:g}"
+        is_percent = self.kind == "percent"
+        decimals = max(0, -math.floor(math.log10(step) + 1e-9) - 2 * is_percent)
+        return format_number(value, f"z,.{decimals}{'%' if is_percent else 'f'}")
 
 
 @dataclass(frozen=True)
 class Scale:
+    """Maps an axis's values to pixels. On a log scale, `low` and `high` are logarithms."""
+
     ticks: dict[float, str]
     low: float
     high: float
-    log: bool
+    is_log: bool
 
     @staticmethod
     def fitting(values: Sequence[float], axis: Axis) -> "Scale":
-        log = axis.kind == "log"
-        low, high = (math.log10(end) if log else end for end in (min(values), max(values)))
-        margin = 0.04 * ((high - low) or axis.least_step or abs(high) or 1)
+        """Returns a scale that holds `values`, with ticks 1, 2 or 5 times a power of ten apart."""
+        is_log = axis.kind == "log"
+        low, high = (math.log10(end) if is_log else end for end in (min(values), max(values)))
+        margin = 0.04 * ((high - low) or axis.min_step or abs(high) or 1)
         low, high = low - margin, high + margin
-        rough = max((high - low) / TICKS, 1 if log else axis.least_step)
-        power = 10 ** math.floor(math.log10(rough))
-        step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
+        min_step = max((high - low) / MAX_TICKS, 1 if is_log else axis.min_step)
+        power = 10 ** math.floor(math.log10(min_step))
+        step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= min_step)
         ticks = {}
         for multiple in range(math.ceil(low / step), math.floor(high / step) + 1):
-            value = 10 ** (multiple * step) if log else multiple * step
-            ticks[value] = axis.show(value) if axis.show else _tick(value, step, axis)
-        return Scale(ticks, low, high, log)
+            value = 10 ** (multiple * step) if is_log else multiple * step
+            ticks[value] = axis.tick_text(value, step)
+        return Scale(ticks, low, high, is_log)
 
     def __call__(self, value: float, start: float, end: float) -> float:
-        share = ((math.log10(value) if self.log else value) - self.low) / (self.high - self.low)
+        share = ((math.log10(value) if self.is_log else value) - self.low) / (self.high - self.low)
         return round(start + share * (end - start), 1)
 
 
@@ -104,170 +119,243 @@ class Chart:
         return [point for series in self.series for point in series.points]
 
     @cached_property
-    def across(self) -> Scale:
+    def x_scale(self) -> Scale:
         return Scale.fitting([*(point.x for point in self.points), *self.x_marks.values()], self.x)
 
     @cached_property
-    def up(self) -> Scale:
+    def y_scale(self) -> Scale:
         values = [y for point in self.points for y in (point.y, *(point.interval or ()))]
         return Scale.fitting([*values, *self.y_marks.values()], self.y)
 
 
-def _tick(value: float, step: float, axis: Axis) -> str:
-    if axis.kind == "log":
-        return f"{value:,.0f}" if value >= 1 else f"{value:g}"
-    percent = axis.kind == "percent"
-    decimals = max(0, -math.floor(math.log10(step) + 1e-9) - 2 * percent)
-    return format_number(value, f"z,.{decimals}{'%' if percent else 'f'}")
+def label_colours(report: Report, evaluation: Evaluation) -> dict[str, str]:
+    """Returns each label's colour, all over the page. In a comparison, that is its method's."""
+    labels = [label for label in evaluation.metrics if label not in report.yardsticks[1:]]
+    # Each line overrides those before it.
+    colours = dict(zip(labels, cycle(PALETTE[1:]))) | {report.after: PALETTE[0]}
+    for method_labels, colour in zip(report.methods.values(), cycle(PALETTE)):
+        colours |= dict.fromkeys(method_labels, colour)
+    colours |= dict.fromkeys([report.before, *evaluation.baselines.values()], "base")
+    return colours | {label: label for label in (*report.yardsticks, SKYLINE)}
 
 
-PALETTE = [f"hue-{number}" for number in range(8)]
+# The trade-off
 
 
-def colours(report: Report, evaluation: Evaluation) -> dict[str, str]:
-    """Each label's colour, all over the page. In a comparison, that is its method's."""
-    methods = zip(report.methods.values(), cycle(PALETTE))
-    of_methods = {label: colour for labels, colour in methods for label in labels}
-    fixed = {label: label for label in (*report.impersonal, SKYLINE)}
-    labels = [label for label in evaluation.metrics if label not in report.impersonal[1:]]
-    own = dict(zip(labels, cycle(PALETTE[1:]))) | {report.after: PALETTE[0]}
-    bases = dict.fromkeys([report.before, *evaluation.baselines.values()], "base")
-    return own | of_methods | bases | fixed
-
-
-def trade_offs(report: Report, evaluation: Evaluation) -> list[Chart]:
-    series_of = _methods if report.methods else _sets
-    accuracy = Axis(f"Accuracy (nDCG at {evaluation.k})")
-    charts = [
-        Chart(Axis.of(metric, "test users"), accuracy, series_of(report, evaluation, metric))
-        for metric in ("coverage", "aplt", "arp", "aclt")
-    ]
+def trade_off_charts(report: Report, evaluation: Evaluation) -> list[Chart]:
+    """Returns accuracy against each of four measures of exposure."""
+    series_of = _comparison_series if report.methods else _chain_series
+    accuracy, charts = Axis(f"Accuracy (nDCG at {evaluation.k})"), []
+    for metric in ("coverage", "aplt", "arp", "aclt"):
+        points = {
+            label: _trade_off_point(report, evaluation, label, metric)
+            for label, metrics in evaluation.metrics.items()
+            if metric in metrics and label != SKYLINE
+        }
+        series = series_of(report, evaluation, points)
+        charts.append(Chart(Axis.of_exposure(metric, "test users"), accuracy, series))
     return [chart for chart in charts if chart.points]
 
 
-def _sets(report: Report, evaluation: Evaluation, metric: str) -> list[Series]:
-    """A dot for each set of lists, joined in the order of the chain."""
-    colour, points = colours(report, evaluation), _points(report, evaluation, metric)
+def _trade_off_point(report: Report, evaluation: Evaluation, label: str, metric: str) -> Dot:
+    metrics, term = evaluation.metrics[label], METRIC_TERMS[metric]
+    exposure, ndcg = metrics[metric], metrics["ndcg"]
+    interval = None
+    if changes := evaluation.changes.get(label):
+        change = changes["ndcg"].absolute
+        ndcg_before = ndcg - change.estimate
+        interval = ndcg_before + change.low, ndcg_before + change.high
+    tip = f"{report.name_of(label)}: nDCG {ndcg:.4f}, {term.name} {term.show(exposure)}"
+    return Dot(exposure, ndcg, tip, interval)
+
+
+def _chain_series(report: Report, evaluation: Evaluation, points: dict[str, Dot]) -> list[Series]:
+    """Returns a dot for each set of lists, and a line that joins the steps of the chain."""
+    colours = label_colours(report, evaluation)
     chain = [points[label] for label in report.chain if label in points]
-    # Far below the chain, Popular or Trending would squeeze its steps into a corner.
-    for label in report.impersonal:
-        if len(chain) > 1 and label in points and points[label].y < min(x.y for x in chain):
-            del points[label]
     series = [Series("", "popular", chain)]
     for label, point in points.items():
-        dot = point._replace(interval=None) if label in report.impersonal else point
-        series.append(Series(report.called(label), colour[label], [dot], "dots"))
+        if label not in report.yardsticks:
+            series.append(Series(report.name_of(label), colours[label], [point], "dots"))
+        # Far below the chain, a yardstick would squeeze its steps into a corner.
+        elif len(chain) < 2 or point.y >= min(step.y for step in chain):
+            dot = point._replace(interval=None)
+            series.append(Series(report.name_of(label), colours[label], [dot], "dots"))
     return series
 
 
-def _methods(report: Report, evaluation: Evaluation, metric: str) -> list[Series]:
-    """A line for each method. Other lists appear only if they are as accurate as some point."""
-    points = _points(report, evaluation, metric)
+def _comparison_series(
+    report: Report, evaluation: Evaluation, points: dict[str, Dot]
+) -> list[Series]:
+    """Returns a line for each method. Other lists appear if they are as accurate as some point."""
 
-    def dots(labels: list[str]) -> list[Dot]:
+    def dots(labels: Sequence[str]) -> list[Dot]:
         return [points[label]._replace(interval=None) for label in labels if label in points]
 
     series = [
-        Series(name, hue, dots(labels), "dotted-line")
-        for (name, labels), hue in zip(report.methods.items(), cycle(PALETTE))
+        Series(name, colour, dots(labels), "dotted-line")
+        for (name, labels), colour in zip(report.methods.items(), cycle(PALETTE))
     ]
     lowest = min((point.y for line in series for point in line.points), default=0)
-    rivals = [x for x, point in points.items() if point.y >= lowest and x != report.before]
-    models = [x for x in rivals if x not in (*report.impersonal, *evaluation.baselines)]
+    shown = [label for label in points if points[label].y >= lowest and label != report.before]
+    models = [label for label in shown if label not in (*report.yardsticks, *evaluation.baselines)]
+    picked = [choice.label for choice in report.choices if choice.is_picked]
+    of_the_file = [choice.label for choice in report.choices if choice.is_own]
     series += [
-        *(Series(report.called(x), x, dots([x]), "dots") for x in report.impersonal if x in rivals),
-        Series("Other models", PALETTE[-1], dots(models), "dots"),
-        Series(report.called(report.before), "base", dots([report.before]), "dots"),
-        Series("Picked", "base", dots([x.label for x in report.choices if x.is_picked]), "rings"),
+        Series(report.name_of(label), label, dots([label]), "dots")
+        for label in report.yardsticks
+        if label in shown
     ]
-    own = [x.label for x in report.choices if x.is_own]
-    series.append(Series("The file's own recipe", "skyline", dots(own), "dots"))
+    series += [
+        Series("Other models", PALETTE[-1], dots(models), "dots"),
+        Series(report.name_of(report.before), "base", dots([report.before]), "dots"),
+        Series("Picked", "base", dots(picked), "rings"),
+        Series("The file's own recipe", "skyline", dots(of_the_file), "dots"),
+    ]
     if report.after != report.before and report.after in points:
-        colour = colours(report, evaluation)[report.after]
-        series.append(Series(report.called(report.after), colour, [points[report.after]], "dots"))
+        colour = label_colours(report, evaluation)[report.after]
+        series.append(Series(report.name_of(report.after), colour, [points[report.after]], "dots"))
     return series
 
 
-def _points(report: Report, evaluation: Evaluation, metric: str) -> dict[str, Dot]:
-    labels = [x for x, found in evaluation.metrics.items() if metric in found and x != SKYLINE]
-    return {label: _measured(report, evaluation, label, metric) for label in labels}
+# What the budget bought
 
 
-def _measured(report: Report, evaluation: Evaluation, label: str, metric: str) -> Dot:
-    found, term = evaluation.metrics[label], METRIC_TERMS[metric]
-    tip = (
-        f"{report.called(label)}: nDCG {found['ndcg']:.4f}, {term.name} {term.show(found[metric])}"
+def budget_charts(budget: Budget) -> list[Chart]:
+    """Returns the change in accuracy at each strength, against coverage and against APLT."""
+    charts = (_budget_chart(budget, metric) for metric in ("coverage", "aplt"))
+    return [chart for chart in charts if chart.points]
+
+
+def _budget_chart(budget: Budget, metric: str) -> Chart:
+    measured, smoothed, by_strength = [], [], []
+    for point in (point for point in budget.curve if metric in point.metrics):
+        exposure, change, setting = point.metrics[metric], point.ndcg_change, "off"
+        if point.strength is not None:
+            setting = setting_name(budget.setting, point.strength)
+            by_strength.append((point.strength, exposure, point.smoothed_change))
+        shown_exposure = METRIC_TERMS[metric].show(exposure)
+        tip = f"{setting}: nDCG {format_change(change.estimate)}, {shown_exposure}"
+        measured.append(Dot(exposure, change.estimate, tip, (change.low, change.high)))
+        smoothed.append(Dot(exposure, point.smoothed_change))
+    tried = [dot._replace(interval=None) for dot in measured]
+    series = [
+        Series("95% interval", PALETTE[0], measured, "band"),
+        Series("Smoothed", PALETTE[0], smoothed),
+        Series("Strengths tried", "popular", tried, "dots"),
+    ]
+    if budget.strength is not None and by_strength:
+        # The chosen strength may lie between two that were tried.
+        strengths, xs, ys = np.array(sorted(by_strength)).T
+        x, y = (float(np.interp(budget.strength, strengths, values)) for values in (xs, ys))
+        name = f"Chosen: {setting_name(budget.setting, budget.strength)}"
+        series.append(Series(name, PALETTE[1], [Dot(x, y, name)], "dots"))
+    return Chart(
+        Axis.of_exposure(metric, "validation users"),
+        Axis("Change in accuracy (nDCG) on validation events", "percent"),
+        series,
+        y_marks={"Budget": -budget.max_ndcg_loss},
     )
-    interval = None
-    if changes := evaluation.changes.get(label):
-        moved = changes["ndcg"].absolute
-        start = found["ndcg"] - moved.estimate
-        interval = start + moved.low, start + moved.high
-    return Dot(found[metric], found["ndcg"], tip, interval)
 
 
-def budget_curves(budget: Budget) -> list[Chart]:
-    def curve(metric: str) -> Chart:
-        tried = [point for point in budget.curve if metric in point.metrics]
-        measured, smooth = [], []
-        for point in tried:
-            x, moved = point.metrics[metric], point.ndcg_change
-            setting = (
-                "off" if point.strength is None else setting_name(budget.setting, point.strength)
-            )
-            tip = f"{setting}: nDCG {format_change(moved.estimate)}, {METRIC_TERMS[metric].show(x)}"
-            measured.append(Dot(x, moved.estimate, tip, (moved.low, moved.high)))
-            smooth.append(Dot(x, point.smoothed_change))
-        series = [
-            Series("95% interval", PALETTE[0], measured, "band"),
-            Series("Smoothed", PALETTE[0], smooth),
-            Series(
-                "Strengths tried", "popular", [x._replace(interval=None) for x in measured], "dots"
-            ),
-        ]
-        rungs = sorted(
-            (p.strength, at) for p, at in zip(tried, smooth, strict=True) if p.strength is not None
-        )
-        if budget.strength is not None and rungs:
-            strengths, xs, ys = np.array([(strength, at.x, at.y) for strength, at in rungs]).T
-            x, y = (float(np.interp(budget.strength, strengths, values)) for values in (xs, ys))
-            chosen = f"Chosen: {setting_name(budget.setting, budget.strength)}"
-            series.append(Series(chosen, PALETTE[1], [Dot(x, y, chosen)], "dots"))
-        y_axis = Axis("Change in accuracy (nDCG) on validation events", "percent")
-        x_axis = Axis.of(metric, "validation users")
-        return Chart(x_axis, y_axis, series, y_marks={"Budget": -budget.max_ndcg_loss})
-
-    return [chart for chart in map(curve, ("coverage", "aplt")) if chart.points]
+# Where the test users' lists go
 
 
-def exposure_curves(report: Report, evaluation: Evaluation) -> list[Chart]:
-    curves, colour = evaluation.curves, colours(report, evaluation)
-    labels = [x for x in dict.fromkeys([POPULAR, *report.pair, SKYLINE]) if x in curves.exposure]
-    if not labels:
+def exposure_charts(report: Report, evaluation: Evaluation) -> list[Chart]:
+    """Returns the running share of recommendations down the catalogue, and the PopI curve."""
+    curves, colours = evaluation.curves, label_colours(report, evaluation)
+    wanted = dict.fromkeys([POPULAR, *report.before_and_after, SKYLINE])
+    if not (labels := [label for label in wanted if label in curves.exposure]):
         return []
 
-    def running(shares: list[float]) -> list[Dot]:
-        return list(map(Dot, curves.ranks, shares))
+    def lines(xs: Sequence[float], ys_of: Callable[[str], Sequence[float]]) -> list[Series]:
+        return [
+            Series(report.short_name_of(label), colours[label], list(map(Dot, xs, ys_of(label))))
+            for label in labels
+        ]
 
-    # Left of here every curve is zero, which with low coverage would be most of the chart.
-    shown = 1 + max(np.count_nonzero(curves.popi[label]) for label in labels)
-
-    def popi(label: str) -> list[Dot]:
-        places = [1 - rank / evaluation.catalogue_items for rank in (0, *curves.ranks[:shown])]
-        return list(map(Dot, places, [1.0, *curves.popi[label]]))
-
-    exposure = Chart(
+    training = list(map(Dot, curves.ranks, curves.training))
+    running_share = Chart(
         Axis("Items, most popular first", "log"),
         Axis("Share of all recommendations that go to these items", "percent"),
-        [Series(report.called_in_pair(x), colour[x], running(curves.exposure[x])) for x in labels]
-        + [Series("What users did in training", "popular", running(curves.training), "dashed")],
+        [
+            *lines(curves.ranks, lambda label: curves.exposure[label]),
+            Series("What users did in training", "popular", training, "dashed"),
+        ],
         x_marks={"long tail →": evaluation.head_items},
     )
+    # Past so many ranks every curve is zero, which with low coverage would be most of the chart.
+    shown = 1 + max(np.count_nonzero(curves.popi[label]) for label in labels)
+    shares = [1 - rank / evaluation.catalogue_items for rank in (0, *curves.ranks[:shown])]
+    popi = Chart(
+        Axis("Items, least recommended first", "percent"),
+        Axis("PopI curve: running share of recommended items' popularity", "percent"),
+        lines(shares, lambda label: [1.0, *curves.popi[label]]),
+    )
+    return [running_share, popi]
+
+
+# Over time
+
+
+def trend_charts(nights: Sequence[Night], marks: Sequence[Mark]) -> list[Chart]:
+    """Returns a chart for each figure that at least two nights have."""
+    # By label, the name and the colour of its line.
+    both_lists = {BASE: (MODEL_ALONE, "base"), FINAL: (FINAL_LISTS, "hue-0")}
+    live_axis = Axis("nDCG of the previous lists, on the events after them")
+    charts = [
+        *((metric, Axis.of_exposure(metric, "all users"), both_lists) for metric in TREND_EXPOSURE),
+        ("ndcg", Axis("Accuracy (nDCG) on held-out events"), both_lists),
+        ("ndcg", live_axis, {LIVE: ("", "hue-2")}),
+        ("events", Axis("Events", min_step=1), {FINAL: ("", "popular")}),
+    ]
     return [
-        exposure,
-        Chart(
-            Axis("Items, least recommended first", "percent"),
-            Axis("PopI curve: running share of recommended items' popularity", "percent"),
-            [Series(report.called_in_pair(x), colour[x], popi(x)) for x in labels],
-        ),
+        _trend_chart(nights, marks, figure, axis, lines)
+        for figure, axis, lines in charts
+        if len(_trend_points(nights, list(lines)[-1], figure)) > 1
+    ]
+
+
+def _trend_chart(
+    nights: Sequence[Night],
+    marks: Sequence[Mark],
+    figure: str,
+    axis: Axis,
+    lines: Mapping[str, tuple[str, str]],
+) -> Chart:
+    # The published nights, cut wherever a change of settings makes the figure mean something else.
+    cuts = [mark.night for mark in marks if mark.redefines(figure)]
+    stretches: list[list[Night]] = [[]]
+    for night in nights:
+        if night in cuts:
+            stretches.append([])
+        if night.is_published:
+            stretches[-1].append(night)
+
+    series = []
+    for label, (name, colour) in lines.items():
+        pieces = filter(None, (_trend_points(stretch, label, figure) for stretch in stretches))
+        for number, points in enumerate(pieces):
+            series.append(Series("" if number else name, colour, points, "dotted-line"))
+    unpublished = [night for night in nights if not night.is_published]
+    beside_the_line = _trend_points(unpublished, list(lines)[-1], figure)
+    series.append(Series("This run, which was not published", "hue-1", beside_the_line, "dots"))
+
+    x_marks = {
+        str(number): (mark.before.date.toordinal() + mark.night.date.toordinal()) / 2
+        for number, mark in enumerate(marks, 1)
+        if figure != "events" or mark.redefines(figure)
+    }
+    dates = Axis(
+        "", format_tick=lambda day: f"{dt.date.fromordinal(round(day)):%-d %b}", min_step=1
+    )
+    return Chart(dates, axis, series, x_marks)
+
+
+def _trend_points(nights: Sequence[Night], label: str, figure: str) -> list[Dot]:
+    style = METRIC_TERMS[figure].style if figure in METRIC_TERMS else ","
+    return [
+        Dot(night.date.toordinal(), value, f"{night.date}: {value:{style}}")
+        for night in nights
+        if (value := night.value(label, figure)) is not None
     ]

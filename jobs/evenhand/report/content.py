@@ -1,11 +1,9 @@
-"""What happened to a run's lists, and when, as the top of a report says it.
+"""What goes into a report. A part that is empty is left off the page.
 
-A page is stored and never changed, so it cannot know what is live when somebody reads it.
-
-What the report and a run's last words say of each shelf.
-
-What goes into a report. A part that is empty is left off the page.
+A label names one set of lists that was measured, such as `popular`, `base` or `1_eqnet`.
 """
+
+from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Sequence
@@ -21,7 +19,7 @@ from evenhand.publish.manifest import GateVerdict, LiveScore
 from evenhand.publish.stored_config import measured_alike
 from evenhand.recommend.budget import Budget
 from evenhand.recommend.recipe import Recipe, step_by_step
-from evenhand.recommend.shelves import FACTOR_MODELS, ITEM, Shelf
+from evenhand.recommend.shelves import ITEM, Shelf
 from evenhand.report.items import Example, Exposure, Lookup, Sample
 from evenhand.report.trend import Night
 from evenhand.report.wording import (
@@ -33,148 +31,19 @@ from evenhand.report.wording import (
     step_names,
 )
 
-Kind = Literal["passed", "forced", "backfill", "trial", "refused", "comparison"]
-
-CHECKS = "the checks that come before publishing"
-EVENTS: dict[Kind, str] = {
-    "passed": f"These lists passed {CHECKS}.",
-    "forced": f"These lists were forced past {CHECKS}.",
-    "backfill": "These lists were made for a date before the newest published one.",
-    "trial": "This run was a trial, so its lists were not published.",
-    "refused": f"These lists failed {CHECKS}, and were not published.",
-    "comparison": "This comparison published nothing.",
-}
-
-
-@dataclass(frozen=True)
-class RunStatus:
-    """The state of things just before the run published."""
-
-    kind: Kind
-    date: dt.date
-    # Further sentences, such as why the lists were refused.
-    details: Sequence[str] = ()
-    written: dt.datetime = field(default_factory=lambda: dt.datetime.now(dt.UTC))
-
-    @staticmethod
-    def of_run(day: Night, newest: Night | None, is_trial: bool, gate: GateVerdict) -> "RunStatus":
-        """`newest` is the version that was live while the report was written."""
-        kind: Kind = "forced" if gate.waived else "passed"
-        if is_trial:
-            kind = "trial"
-        elif not gate.passed:
-            return RunStatus("refused", day.date, [*gate.reasons, _about_newest(day, newest)])
-        elif newest and newest.date > day.date:
-            kind = "backfill"
-        return RunStatus(kind, day.date, [_about_newest(day, newest)])
-
-    @property
-    def sentence(self) -> str:
-        return " ".join([EVENTS[self.kind], *self.details])
-
-
-def _about_newest(day: Night, newest: Night | None) -> str:
-    if not newest:
-        return "No published lists existed at the time."
-    sentence = f"The newest published lists at the time were those of {newest.date}"
-    figures = [
-        f"{name} {METRIC_TERMS[metric].show(value)}"
-        for metric, name in {"coverage": "coverage", "ndcg": "nDCG"}.items()
-        if (value := newest.value(FINAL, metric)) is not None
-    ]
-    # A run that takes their place is set beside them in the charts over time.
-    if day.is_published or not figures:
-        return f"{sentence}."
-    caveat = "" if measured_alike(newest.config, day.config) else ", measured under other settings"
-    return f"{sentence} ({', '.join(figures)}{caveat})."
-
-
-@dataclass(frozen=True)
-class ShelfSummary:
-    name: str
-    shelf: Shelf
-    # With the chain as it ran.
-    recipe: Recipe
-    figures: ListStats
-    # The chain's `max_ndcg_loss`, if it has one.
-    budget: float | None = None
-
-    @property
-    def lists(self) -> int:
-        return int(self.figures.exposure["lists"])
-
-    @property
-    def steps(self) -> list[str]:
-        return step_names(self.recipe)
-
-    @property
-    def method(self) -> str:
-        title = self.recipe.model.title
-        return " → ".join([f"Similar by {title}" if self._is_by_factors else title, *self.steps])
-
-    @property
-    def explanation(self) -> str:
-        if self._is_by_factors:
-            return "Offers the items that users of the same tastes choose."
-        return self.recipe.model.explanation
-
-    @property
-    def _is_by_factors(self) -> bool:
-        return self.shelf.for_ == ITEM and self.recipe.model.type in FACTOR_MODELS
-
-    @property
-    def change(self) -> list[float]:
-        """What all steps together did to nDCG, and the ends of its interval. Empty if unknown."""
-        names = ("ndcg_change", "ndcg_change_low", "ndcg_change_high")
-        return [value for name in names if (value := self.value(FINAL, name)) is not None]
-
-    @property
-    def reranking_change(self) -> float | None:
-        """The change in nDCG that a budget limits. None without a re-ranker or without tests."""
-        last_reranker = list(step_by_step(self.recipe))[len(self.recipe.rerank)]
-        return self.value(last_reranker, "reranked_ndcg_change")
-
-    @property
-    def baseline(self) -> str:
-        """The more accurate of the lists that take no notice of the user or the item."""
-        return max((POPULAR, TRENDING), key=lambda label: self.value(label, "ndcg") or 0)
-
-    def value(self, label: str, metric: str) -> float | None:
-        return self.figures.metrics.get(label, {}).get(f"{metric}_at_{self.recipe.k}")
-
 
 @dataclass(frozen=True)
 class DataQuality:
+    """The run's counts of rows, events and users, and what validation found."""
+
     counts: dict[str, int] = field(default_factory=dict)
     checks: list[Finding] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class MethodPick:
-    """What a comparison says of one method: its setting, why, and the YAML that selects it."""
-
-    label: str
-    name: str
-    # If not, the method has no setting within the budget, and this is its weakest.
-    is_picked: bool
-    why: str
-    lines: str
-    # Whether it is the recipe of the pipeline file.
-    is_own: bool = False
-    # On test data, the change that the comparison's budget limits.
-    reranking_on_test: Interval | None = None
-
-
-class HeadlineExposure(NamedTuple):
-    """The exposure that a report leads with, before and after, and whose lists it is counted on."""
-
-    before: Metrics
-    after: Metrics
-    whose: str
-
-
-@dataclass(frozen=True)
 class Report:
+    """The content of one page."""
+
     name: str
     evaluation: Evaluation | None
     # The labels whose lists the opening sentence, the groups and the curves set side by side.
@@ -182,44 +51,53 @@ class Report:
     before: str = BASE
     # What the opening sentence credits with the change. By default it names the two labels.
     cause: str | None = None
-    # Under the heading, such as {"Date": "2011-12-09", "Model": "als"}.
-    facts: dict[str, str] = field(default_factory=dict)
-    # Sentences that follow the opening one.
-    remarks: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    # In plain words: the models, re-rankers and rules by name, `auto`'s sources, and the long tail.
-    explanations: dict[str, str] = field(default_factory=dict)
-    sources: dict[str, str] = field(default_factory=dict)
-    long_tail: str = "The less popular items."
-    # The exposure of all users' lists, where they were made. A comparison and an audit have none.
-    published: ListStats | None = None
-    # What happened to the lists. An audit has none.
-    status: RunStatus | None = None
     # What to call each label.
     names: dict[str, str] = field(default_factory=dict)
-    # For a run: the labels of the base lists and of each step, which the charts join.
+    # Under the heading, such as {"Model": "als"}.
+    facts: dict[str, str] = field(default_factory=dict)
+    # Sentences that follow the opening ones.
+    remarks: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    # In plain words: the models, re-rankers and rules by name, and the long tail.
+    explanations: dict[str, str] = field(default_factory=dict)
+    long_tail: str = "The less popular items."
+    # What happened to the lists. An audit has none.
+    status: RunStatus | None = None
+    samples: list[Sample] = field(default_factory=list)
+    quality: DataQuality = field(default_factory=DataQuality)
+
+    # Only for one recipe whose lists were made for all users, as in a run.
+    published: ListStats | None = None
+    # The labels of the base lists and of each step, which the charts join.
     chain: list[str] = field(default_factory=list)
-    # For a comparison: a line in the trade-off charts for each method, through these labels.
-    methods: dict[str, list[str]] = field(default_factory=dict)
-    # For a comparison: its picks, the one behind `after` first, and what they were picked on.
-    choices: list[MethodPick] = field(default_factory=list)
-    validation: Evaluation | None = None
-    # For a comparison of models: the validation nDCG of each one's base lists, by label.
-    models: dict[str, float] = field(default_factory=dict)
     budget: Budget | None = None
     live: LiveScore | None = None
     auto: Diagnostics | None = None
+    # What each source of `auto` does, by name.
+    sources: dict[str, str] = field(default_factory=dict)
     shelves: list[ShelfSummary] = field(default_factory=list)
-    # A list of each shelf that is not for users, by the shelf's name.
+    # One list of each shelf that is not for users, by the shelf's name.
     examples: dict[str, Example] = field(default_factory=dict)
     exposure: Exposure | None = None
     lookup: Lookup | None = None
-    samples: list[Sample] = field(default_factory=list)
-    quality: DataQuality = field(default_factory=DataQuality)
     trend: list[Night] = field(default_factory=list)
 
-    def for_recipe(self, recipe: Recipe, budget: Budget | None, published: ListStats) -> "Report":
-        """The report on one resolved recipe, with its steps measured and its lists made."""
+    # Only for a comparison. Each method has a line in the trade-off charts, through its labels.
+    methods: dict[str, list[str]] = field(default_factory=dict)
+    # The picks, starting with the one behind `after`, and the evaluation that picked them.
+    choices: list[MethodPick] = field(default_factory=list)
+    validation: Evaluation | None = None
+    # The validation nDCG of each model's base lists, by label.
+    models: dict[str, float] = field(default_factory=dict)
+
+    def for_recipe(self, recipe: Recipe, budget: Budget | None, published: ListStats) -> Report:
+        """Returns this report as one on a single recipe, whose steps it names and explains.
+
+        Args:
+            recipe: With the chain as it ran.
+            budget: What its accuracy budget chose, if it has one.
+            published: Has the exposure of all users' lists.
+        """
         chain, steps = list(step_by_step(recipe)), step_names(recipe)
         names = [MODEL_ALONE, *steps[:1], *(f"+\N{NO-BREAK SPACE}{name}" for name in steps[1:])]
         facts = {"Model": recipe.model.title, "Then": " → ".join(steps) or "no re-ranking"}
@@ -242,8 +120,30 @@ class Report:
         return self.evaluation if self.evaluation and self.evaluation.users else None
 
     @property
+    def before_and_after(self) -> list[str]:
+        """The two labels, or only one where nothing was re-ranked."""
+        return list(dict.fromkeys([self.before, self.after]))
+
+    @property
+    def yardsticks(self) -> list[str]:
+        """The labels of the lists that are the same for everybody."""
+        # A caller may have named lists of their own `trending`.
+        return [POPULAR] if TRENDING in self.names else [POPULAR, TRENDING]
+
+    @property
+    def best_yardstick(self) -> str | None:
+        """The more accurate yardstick, if one has a hit and the report is not about it."""
+        metrics = self.evaluation.metrics if self.evaluation else {}
+        labels = [
+            label
+            for label in self.yardsticks
+            if metrics.get(label, {}).get("ndcg") and label not in self.before_and_after
+        ]
+        return max(labels, key=lambda label: metrics[label]["ndcg"], default=None)
+
+    @property
     def headline_exposure(self) -> HeadlineExposure | None:
-        """That of all users' lists where there are any, and else that of the test users'."""
+        """The exposure of all users' lists if they were made, and else that of the test users'."""
         if self.published:
             before, after = self.published.base_exposure, self.published.exposure
             return HeadlineExposure(before, after, f"the lists of all {after['lists']:,.0f} users")
@@ -260,32 +160,153 @@ class Report:
         last_reranker = self.chain[-2 if self.budget.has_rules else -1]
         return self.evaluation.reranked_changes.get(last_reranker)
 
-    def called(self, label: str) -> str:
+    def name_of(self, label: str) -> str:
         return self.names.get(label) or label.capitalize()
 
-    def called_in_pair(self, label: str) -> str:
-        """A short name, for `before` and `after` side by side.
+    def short_name_of(self, label: str) -> str:
+        """Returns a name for `before` or `after` where the two stand side by side.
 
         Away from the steps before it, the last step's name would take all the credit.
         """
-        if (self.choices or self.chain) and label in self.pair:
+        if (self.choices or self.chain) and label in self.before_and_after:
             return MODEL_ALONE if label == self.before else FINAL_LISTS
-        return self.called(label)
+        return self.name_of(label)
+
+
+class HeadlineExposure(NamedTuple):
+    """The exposure that a report leads with, and whose lists it is counted on."""
+
+    before: Metrics
+    after: Metrics
+    whose: str
+
+
+StatusKind = Literal["passed", "forced", "backfill", "trial", "refused", "comparison"]
+
+_GATE = "the checks that come before publishing"
+STATUS_SENTENCES: dict[StatusKind, str] = {
+    "passed": f"These lists passed {_GATE}.",
+    "forced": f"These lists were forced past {_GATE}.",
+    "backfill": "These lists were made for a date before the newest published one.",
+    "trial": "This run was a trial, so its lists were not published.",
+    "refused": f"These lists failed {_GATE}, and were not published.",
+    "comparison": "This comparison published nothing.",
+}
+
+
+@dataclass(frozen=True)
+class RunStatus:
+    """What happened to a run's lists, as things stood just before it published.
+
+    A page is stored and never changed, so it cannot know what is live when somebody reads it.
+    """
+
+    kind: StatusKind
+    date: dt.date
+    # Further sentences, such as why the lists were refused.
+    details: Sequence[str] = ()
+    written: dt.datetime = field(default_factory=lambda: dt.datetime.now(dt.UTC))
+
+    @staticmethod
+    def of_run(night: Night, live: Night | None, is_trial: bool, gate: GateVerdict) -> RunStatus:
+        """`night` is the run itself, and `live` the version that is live at this moment."""
+        about_live = _describe_live(night, live)
+        if is_trial:
+            return RunStatus("trial", night.date, [about_live])
+        if not gate.passed:
+            return RunStatus("refused", night.date, [*gate.reasons, about_live])
+        if live and live.date > night.date:
+            return RunStatus("backfill", night.date, [about_live])
+        return RunStatus("forced" if gate.waived else "passed", night.date, [about_live])
 
     @property
-    def impersonal(self) -> list[str]:
-        """The labels of the lists that are the same for everybody."""
-        # A caller may have named lists of their own `trending`.
-        return [POPULAR] if TRENDING in self.names else [POPULAR, TRENDING]
+    def sentence(self) -> str:
+        return " ".join([STATUS_SENTENCES[self.kind], *self.details])
+
+
+def _describe_live(night: Night, live: Night | None) -> str:
+    if not live:
+        return "No published lists existed at the time."
+    sentence = f"The newest published lists at the time were those of {live.date}"
+    figures = [
+        f"{name} {METRIC_TERMS[metric].show(value)}"
+        for metric, name in {"coverage": "coverage", "ndcg": "nDCG"}.items()
+        if (value := live.value(FINAL, metric)) is not None
+    ]
+    # A run that takes their place is set beside them in the charts over time.
+    if night.is_published or not figures:
+        return f"{sentence}."
+    caveat = "" if measured_alike(live.config, night.config) else ", measured under other settings"
+    return f"{sentence} ({', '.join(figures)}{caveat})."
+
+
+@dataclass(frozen=True)
+class ShelfSummary:
+    """What the report and a run's printed summary say of one shelf."""
+
+    name: str
+    shelf: Shelf
+    # With the chain as it ran.
+    recipe: Recipe
+    figures: ListStats
+    # The chain's `max_ndcg_loss`, if it has one.
+    budget: float | None = None
 
     @property
-    def rival(self) -> str | None:
-        """The most accurate impersonal list that has a hit, unless the report is about it."""
-        found = self.evaluation.metrics if self.evaluation else {}
-        labels = [x for x in self.impersonal if found.get(x, {}).get("ndcg") and x not in self.pair]
-        return max(labels, key=lambda label: found[label]["ndcg"], default=None)
+    def lists(self) -> int:
+        return int(self.figures.exposure["lists"])
 
     @property
-    def pair(self) -> list[str]:
-        """`before` and `after`, or one label where nothing was re-ranked."""
-        return list(dict.fromkeys([self.before, self.after]))
+    def steps(self) -> list[str]:
+        return step_names(self.recipe)
+
+    @property
+    def method(self) -> str:
+        title = self.recipe.model.title
+        return " → ".join([f"Similar by {title}" if self._is_by_similarity else title, *self.steps])
+
+    @property
+    def explanation(self) -> str:
+        if self._is_by_similarity:
+            return "Offers the items that users of the same tastes choose."
+        return self.recipe.model.explanation
+
+    @property
+    def change(self) -> list[float]:
+        """What all steps together did to nDCG, and the ends of its interval. Empty if unknown."""
+        names = ("ndcg_change", "ndcg_change_low", "ndcg_change_high")
+        return [value for name in names if (value := self.value(FINAL, name)) is not None]
+
+    @property
+    def reranking_change(self) -> float | None:
+        """The change in nDCG that a budget limits. None without a re-ranker or without tests."""
+        last_reranker = list(step_by_step(self.recipe))[len(self.recipe.rerank)]
+        return self.value(last_reranker, "reranked_ndcg_change")
+
+    @property
+    def baseline(self) -> str:
+        """The label of the more accurate of the lists that are the same for everybody."""
+        return max((POPULAR, TRENDING), key=lambda label: self.value(label, "ndcg") or 0)
+
+    def value(self, label: str, metric: str) -> float | None:
+        return self.figures.metrics.get(label, {}).get(f"{metric}_at_{self.recipe.k}")
+
+    @property
+    def _is_by_similarity(self) -> bool:
+        return self.shelf.for_ == ITEM and self.recipe.model.finds_similar_items
+
+
+@dataclass(frozen=True)
+class MethodPick:
+    """What a comparison says of one method: its setting, why, and the YAML that selects it."""
+
+    label: str
+    name: str
+    # If not, the method has no setting within the budget, and this is its weakest.
+    is_picked: bool
+    why: str
+    lines: str
+    # Whether it is the recipe of the pipeline file.
+    is_own: bool = False
+    # On test data, the change that the comparison's budget limits.
+    reranking_on_test: Interval | None = None

@@ -1,15 +1,9 @@
-"""Who gets seen: each category's or maker's share of the lists, and the items that none holds.
-
-The data behind the page's search for an item. Its size is bounded, whatever the catalogue's.
-
-`templates/lookup.js` reads it.
-
-A few lists, with titles. Their users are told apart by their taste, and have no id.
-"""
+"""The parts of a report that show single items: who gets seen, the search, and sample lists."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -24,16 +18,22 @@ from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array
 from evenhand.spark.tables import list_column
 
-# The columns of the items file that are shown even if no setting names them.
-OF_INTEREST = (
+# The page shows so many items of any list.
+SHOWN_ITEMS = 10
+
+
+# Who gets seen
+
+# The columns of the items file whose shares are shown even if no setting names them.
+USUAL_SHARE_COLUMNS = (
     r"category|department|(brand|maker|manufacturer|vendor|supplier|seller|publisher).{0,5}"
 )
-MOST_COLUMNS, MOST_VALUES, MOST_MISSED = 4, 20, 10
+MAX_SHARE_COLUMNS, MAX_SHARE_VALUES, MAX_MISSED_ITEMS = 4, 20, 10
 
 
 @dataclass(frozen=True)
 class Share:
-    """One value's shares of the main lists' places, of the sales and of the items."""
+    """The shares that one category or maker has of the main lists' places, sales and items."""
 
     value: str
     lists: float
@@ -52,7 +52,7 @@ class MissedItem:
 
 @dataclass(frozen=True)
 class Exposure:
-    """Divides the catalogue by how its items are shown. The four counts add up to its size."""
+    """Divides the catalogue by where its items are shown. The four counts add up to its size."""
 
     on_main_lists: int
     only_on_shelves: int
@@ -65,19 +65,20 @@ class Exposure:
     shares: dict[str, list[Share]]
 
     @staticmethod
-    def of(catalogue: Catalogue, counts: pd.DataFrame, named: Iterable[str]) -> "Exposure":
-        """`counts` is a version's `exposure`. `named` are columns that the settings name."""
+    def of(catalogue: Catalogue, exposure: pd.DataFrame, columns: Iterable[str]) -> "Exposure":
+        """`exposure` is a version's table of that name. `columns` are those that settings name."""
         items = catalogue.with_untrained.items
         in_catalogue = np.arange(len(items)) < catalogue.size
-        on_offer, on_main_lists = counts["on_offer"], counts["lists"] > 0
-        on_shelves = counts.filter(like="lists_").sum(axis=1) > 0
+        main_lists, sales = exposure[lists_column(MAIN)], exposure["events"]
+        on_offer, on_main_lists = exposure["on_offer"], main_lists > 0
+        on_shelves = exposure.filter(like="lists_").sum(axis=1) > 0
         unlisted = on_offer & ~on_main_lists
-        best_sellers = counts["events"][unlisted & (counts["events"] > 0)].nlargest(MOST_MISSED)
-        titles = titles_or_ids(items.loc[best_sellers.index])
+        missed = sales[unlisted & (sales > 0)].nlargest(MAX_MISSED_ITEMS)
+        titles = titles_or_ids(items.loc[missed.index])
         amounts = pd.DataFrame(
             {
-                "lists": counts["lists"],
-                "sales": counts["events"],
+                "lists": main_lists,
+                "sales": sales,
                 "items": in_catalogue,
                 "unlisted": unlisted & in_catalogue,
             }
@@ -87,29 +88,33 @@ class Exposure:
             only_on_shelves=int((in_catalogue & unlisted & on_shelves).sum()),
             on_no_list=int((in_catalogue & unlisted & ~on_shelves).sum()),
             not_on_offer=int((in_catalogue & ~on_offer & ~on_main_lists).sum()),
-            missed=[MissedItem(items["id"][x], titles[x], n) for x, n in best_sellers.items()],
-            shares={x: _shares(amounts, item_values(items, x)) for x in _columns(items, named)},
+            missed=[MissedItem(items["id"][item], titles[item], n) for item, n in missed.items()],
+            shares={
+                column: _shares(amounts, item_values(items, column))
+                for column in _share_columns(items, columns)
+            },
         )
 
 
-def _columns(items: pd.DataFrame, named: Iterable[str]) -> list[str]:
-    found: dict[str, pd.Series] = {}
-    for name in (*named, *(x for x in item_column_names(items) if re.fullmatch(OF_INTEREST, x))):
+def _share_columns(items: pd.DataFrame, named_columns: Iterable[str]) -> list[str]:
+    usual = (name for name in item_column_names(items) if re.fullmatch(USUAL_SHARE_COLUMNS, name))
+    columns: dict[str, pd.Series] = {}
+    for name in (*named_columns, *usual):
         cells = item_column(items, name)
-        # A column can go by its role and by its header.
-        if cells.nunique() > 1 and not any(map(cells.equals, found.values())):
-            found[name] = cells
-    return list(found)[:MOST_COLUMNS]
+        # One column can go by its role and by its header.
+        if cells.nunique() > 1 and not any(map(cells.equals, columns.values())):
+            columns[name] = cells
+    return list(columns)[:MAX_SHARE_COLUMNS]
 
 
 def _shares(amounts: pd.DataFrame, values: pd.Series) -> list[Share]:
-    """Each value's shares of the `amounts`. An item counts in full for each of its `values`."""
+    """Returns each value's shares of `amounts`. An item counts in full for each of its `values`."""
     rows = amounts.join(values.rename("value")).fillna({"value": "(none)"})
     sums = rows.groupby("value").sum().sort_values("sales", ascending=False, kind="stable")
-    shown = list(sums[:MOST_VALUES].iterrows())
-    if len(rest := sums.index[MOST_VALUES:]):
-        of_rest = rows.index[rows["value"].isin(rest)].unique()
-        shown.append((f"{len(rest):,} more", amounts.loc[of_rest].sum()))
+    shown = list(sums[:MAX_SHARE_VALUES].iterrows())
+    if len(other_values := sums.index[MAX_SHARE_VALUES:]):
+        other_items = rows.index[rows["value"].isin(other_values)].unique()
+        shown.append((f"{len(other_values):,} more", amounts.loc[other_items].sum()))
     totals = amounts.sum().clip(lower=1)
     return [
         Share(value, **(row / totals).drop("unlisted"), unlisted=int(row["unlisted"]))
@@ -117,9 +122,11 @@ def _shares(amounts: pd.DataFrame, values: pd.Series) -> list[Share]:
     ]
 
 
-MAX_BYTES = 1_500_000
+# Look up an item
+
+MAX_LOOKUP_BYTES = 1_500_000
 # More rows than this never fit, so no more lists are read.
-MAX_ITEMS = 40_000
+MAX_LOOKUP_ITEMS = 40_000
 MAX_TITLE_CHARACTERS = 150
 
 # Returns a shelf's lists for these item numbers.
@@ -128,61 +135,62 @@ ReadLists = Callable[[Array], Mapping[int, Sequence[int]]]
 
 @dataclass(frozen=True)
 class Lookup:
-    # JSON that is safe inside a script element.
+    """The data behind the page's search. Its size is bounded, whatever the catalogue's."""
+
+    # JSON for `templates/lookup.js`, which is safe inside a script element.
     data: str
     items: int
-    # How many of the items come with their own shelves. The others are here because a shelf of
-    # these lists them.
+    # How many of the items come with their own shelves. The others are only on those shelves.
     items_with_shelves: int
     is_complete: bool
 
 
 def build_lookup(
     catalogue: Catalogue,
-    counts: pd.DataFrame,
-    lists: Mapping[str, int],
+    exposure: pd.DataFrame,
+    list_counts: Mapping[str, int],
     item_shelves: Mapping[str, ReadLists],
 ) -> Lookup:
     """Takes the best sellers and the most listed items in turn, for as long as they fit.
 
-    `counts` is a version's `exposure`. `lists` is the number of lists of `MAIN` and of each shelf.
+    Args:
+        catalogue: The items.
+        exposure: A version's table of that name.
+        list_counts: The number of lists on each shelf, by name.
+        item_shelves: A reader for each shelf that is for items, by name.
     """
-    items = catalogue.with_untrained.items
-    ids, titles, tail = (
-        items["id"].to_numpy(),
-        titles_or_ids(items).to_numpy(),
-        catalogue.with_untrained.tail,
-    )
-    sales, on_offer = counts["events"].to_numpy(), counts["on_offer"].to_numpy()
-    holding = counts[[lists_column(name) for name in lists]].to_numpy()
-    ranks = [
-        counts[x].rank(method="first", ascending=False) for x in ("events", lists_column(MAIN))
-    ]
-    wanted = np.argsort(np.minimum(*ranks).to_numpy(), kind="stable")[:MAX_ITEMS]
-    shelves = [read(wanted) for read in item_shelves.values()]
+    items, tail = catalogue.with_untrained.items, catalogue.with_untrained.tail
+    ids, titles = items["id"].to_numpy(), titles_or_ids(items).to_numpy()
+    sales, on_offer = exposure["events"].to_numpy(), exposure["on_offer"].to_numpy()
+    lists_by_item = exposure[[lists_column(name) for name in list_counts]].to_numpy()
+    ranks = exposure[["events", lists_column(MAIN)]].rank(method="first", ascending=False)
+    wanted = np.argsort(ranks.min(axis=1).to_numpy(), kind="stable")[:MAX_LOOKUP_ITEMS]
+    shelves = [read_lists(wanted) for read_lists in item_shelves.values()]
 
     def row(item: int) -> list[object]:
         title = "" if titles[item] == ids[item] else titles[item].strip()[:MAX_TITLE_CHARACTERS]
         facts = [int(sales[item]), int(tail[item]), int(on_offer[item])]
-        return [ids[item], title, *facts, holding[item].tolist()]
+        return [ids[item], title, *facts, lists_by_item[item].tolist()]
 
+    # An item's row ends with its lists, whose entries are positions in `rows`.
     rows: list[list[object]] = []
     positions: dict[int, int] = {}
     size = items_with_shelves = 0
     for item in wanted.tolist():
-        own_lists = [list(shelf.get(item, ())[:SHOWN_ITEMS]) for shelf in shelves]
-        needed = dict.fromkeys([item, *(x for own in own_lists for x in own)])
-        added = {x: row(x) for x in needed if x not in positions}
-        new_positions = {x: len(rows) + n for n, x in enumerate(added)}
-        linked = [[positions.get(x, new_positions.get(x)) for x in own] for own in own_lists]
-        size += len(_json([*added.values(), linked]).encode())
-        if size > MAX_BYTES:
+        lists = [list(shelf.get(item, ())[:SHOWN_ITEMS]) for shelf in shelves]
+        new_rows = []
+        for needed in chain([item], *lists):
+            if needed not in positions:
+                positions[needed] = len(positions)
+                new_rows.append(row(needed))
+        linked_lists = [[positions[entry] for entry in entries] for entries in lists]
+        size += len(_json([*new_rows, linked_lists]).encode())
+        if size > MAX_LOOKUP_BYTES:
             break
-        rows += added.values()
-        positions |= new_positions
-        rows[positions[item]].append(linked)
+        rows += new_rows
+        rows[positions[item]].append(linked_lists)
         items_with_shelves += 1
-    data = {"lists": list(lists.items()), "shelves": list(item_shelves), "rows": rows}
+    data = {"lists": list(list_counts.items()), "shelves": list(item_shelves), "rows": rows}
     return Lookup(_json(data), len(rows), items_with_shelves, items_with_shelves == len(items))
 
 
@@ -190,23 +198,30 @@ def _json(data: object) -> str:
     return htmlsafe_json_dumps(data, ensure_ascii=False, separators=(",", ":"))
 
 
-# Samples are picked from this many users, so that next to nothing reaches the driver.
+# Sample lists
+
+# Sample users are picked from this many, so that next to nothing reaches the driver.
 POOL_USERS = 200
-SHOWN_ITEMS = 10
+# The quantile of each sample user, by how popular the items of their history are.
 TASTES = {"niche": 0.1, "mixed": 0.5, "mainstream": 0.9}
 
 
 @dataclass(frozen=True)
 class Entry:
+    """An item on a list that the page shows."""
+
     id: str
     title: str
     users: int
     tail: bool
+    # Whether re-ranking brought it onto the list.
     new: bool
 
 
 @dataclass(frozen=True)
 class Sample:
+    """One user's lists. The user is known by their taste, and has no id."""
+
     taste: str
     history_length: int
     history: list[Entry]
@@ -224,37 +239,43 @@ class Example:
     entries: list[Entry]
 
 
-def entries_of(catalogue: Catalogue, listed: Array, earlier: Array | None = None) -> list[Entry]:
-    """Describes the top of a list. With the `earlier` list, it marks the items that are new."""
-    rows = catalogue.with_untrained.items.iloc[listed[:SHOWN_ITEMS]]
-    is_new = np.isin(rows.index, listed if earlier is None else earlier, invert=True)
-    return list(map(Entry, rows["id"], titles_or_ids(rows), rows["users"], rows["tail"], is_new))
-
-
 def pick_samples(pool: Block, catalogue: Catalogue, shelves: Sequence[str] = ()) -> list[Sample]:
-    """One user of each taste, however their lists changed.
+    """Picks one user of each taste, however their lists changed.
 
-    `pool` has `history`, `before`, `after`, and a `list_column` for each of the `shelves`.
+    Args:
+        pool: Users with `history`, `before`, `after`, and a `list_column` for each of `shelves`.
+        catalogue: The items that those columns number.
+        shelves: The names of the shelves for users.
     """
-    pop = catalogue.with_untrained.pop
+    popularity = catalogue.with_untrained.pop
     history, before, after = (pool.ragged(name) for name in ("history", "before", "after"))
     rows = np.argsort(taste_strata(history, popularity_percentiles(catalogue.pop)), kind="stable")
     rows = rows[((history.lengths > 0) & (after.lengths > 0))[rows]]
-    picked = {rows[int(at * len(rows))]: taste for taste, at in TASTES.items() if len(rows)}
+    if not len(rows):
+        return []
+    tastes = {rows[int(quantile * len(rows))]: taste for taste, quantile in TASTES.items()}
 
     def sample(row: int, taste: str) -> Sample:
         seen = history.row(row)
-        seen = seen[np.argsort(-pop[seen], kind="stable")]
-        spread = np.linspace(0, len(seen) - 1, min(len(seen), SHOWN_ITEMS)).astype(int)
+        seen = seen[np.argsort(-popularity[seen], kind="stable")]
+        evenly_spread = np.linspace(0, len(seen) - 1, min(len(seen), SHOWN_ITEMS)).astype(int)
         return Sample(
             taste,
             len(seen),
-            history=entries_of(catalogue, seen[spread]),
+            history=entries_of(catalogue, seen[evenly_spread]),
             before=entries_of(catalogue, before.row(row)),
             after=entries_of(catalogue, after.row(row), before.row(row)),
             shelves={
-                x: entries_of(catalogue, pool.ragged(list_column(x)).row(row)) for x in shelves
+                name: entries_of(catalogue, pool.ragged(list_column(name)).row(row))
+                for name in shelves
             },
         )
 
-    return [sample(row, taste) for row, taste in picked.items()]
+    return [sample(row, taste) for row, taste in tastes.items()]
+
+
+def entries_of(catalogue: Catalogue, items: Array, earlier: Array | None = None) -> list[Entry]:
+    """Describes the top of a list. With the `earlier` list, it marks the items that are new."""
+    rows = catalogue.with_untrained.items.iloc[items[:SHOWN_ITEMS]]
+    is_new = np.isin(rows.index, items if earlier is None else earlier, invert=True)
+    return list(map(Entry, rows["id"], titles_or_ids(rows), rows["users"], rows["tail"], is_new))

@@ -1,6 +1,6 @@
-"""What the report calls each metric, and how it prints it.
+"""What the report and the commands call each metric and each setting, and how they print numbers.
 
-Settings in words.
+Commands import this when they start, so it imports nothing heavy.
 """
 
 from collections.abc import Iterable
@@ -14,6 +14,8 @@ from evenhand.settings import stated
 
 
 class Term(NamedTuple):
+    """A metric's name, its meaning in a few words, and the format of its values."""
+
     name: str
     meaning: str
     style: str = ".4f"
@@ -26,16 +28,16 @@ class Term(NamedTuple):
         return self.style.endswith("%")
 
     def difference(self, before: float | None, after: float | None) -> str:
-        """A share's change in points, between the figures as they are shown; any other's in %."""
+        """Prints a share's change in points, between the figures as shown, and any other in %."""
         if before is None or after is None:
             return ""
         if self.is_share:
-            old, new = (float(format(x, self.style).removesuffix("%")) for x in (before, after))
+            old, new = (float(f"{value:{self.style}}".rstrip("%")) for value in (before, after))
             return f"{format_number(new - old, '+z.1f')} points"
         return format_change(after / before - 1) if before else ""
 
 
-SECTIONS = {
+METRIC_SECTIONS = {
     "Accuracy": {
         "ndcg": Term("nDCG", "Hits, counting more near the top of the list"),
         "precision": Term("Precision", "Share of a list's places that are hits"),
@@ -70,12 +72,14 @@ SECTIONS = {
 }
 # The table shows these, and folds the others away.
 MAIN_METRICS = ("ndcg", "precision", "recall", "hit_rate", "arp", "aplt", "coverage", "gini")
-DISTANCES = {
+DISTANCE_TERMS = {
     "distt": Term("DistT", "The route along a list, from first place to last", ",.1f"),
     "distu": Term("DistU", "From the user's midpoint to each listed place, summed", ",.1f"),
 }
 METRIC_TERMS = {
-    key: term for terms in (*SECTIONS.values(), DISTANCES) for key, term in terms.items()
+    key: term
+    for terms in (*METRIC_SECTIONS.values(), DISTANCE_TERMS)
+    for key, term in terms.items()
 }
 
 # The names that stand alone: in tiles, on axes, and in the tables that commands print.
@@ -94,7 +98,7 @@ EXPOSURE = ("coverage", "aplt", "gini", "arp")
 TESTED = ("ndcg", "recall", "distu")
 MODEL_ALONE, FINAL_LISTS = "Model alone", "Final lists"
 
-COUNTS = {
+COUNT_NAMES = {
     "rows": "Rows read",
     "filtered": "Rows filtered out, erased, or without a user",
     "rejected": "Rows rejected as unusable",
@@ -116,6 +120,7 @@ COUNTS = {
 
 
 def format_number(value: float, style: str) -> str:
+    """Formats a number with a true minus sign."""
     return format(value, style).replace("-", "−")
 
 
@@ -124,21 +129,13 @@ def format_change(share: float) -> str:
 
 
 RULES_TITLE = "Merchandising rules"
-# What each rule that arranges lists does.
-RULE_EFFECTS = {
-    "max_per": "limit how many items of one kind a list holds",
-    "max_twins": "limit how many items with nearly the same title a list holds",
-    "pin": "pin items to fixed places",
-    "boost": "move chosen items up or down",
-    "new_items": "reserve places for new items",
-}
 OWN_CODE = "It is your own code."
 # Only these settings' values are printed. Others, such as a filter, can hold users' ids.
-METHOD_SECTIONS = ("model", "rerank", "popularity", "split", "prepare", "k", "depth")
+PRINTABLE_SECTIONS = ("model", "rerank", "popularity", "split", "prepare", "k", "depth")
 
 
 def step_name(step: Reranker, with_strength: bool = True) -> str:
-    """A name such as "EQNet PageRank (lambda 5)". Steps that differ have different names."""
+    """Returns a name such as "EQNet PageRank (lambda 5)", which tells the step from others."""
     if step.has_budget():
         return f"{step.title}, off"
     settings = []
@@ -155,12 +152,12 @@ def step_name(step: Reranker, with_strength: bool = True) -> str:
 
 
 def step_names(recipe: Recipe) -> list[str]:
-    """The names of the steps that follow the base lists in the metrics."""
+    """Returns the names of the steps that follow the base lists in the metrics."""
     return [*map(step_name, recipe.rerank), *([RULES_TITLE] if recipe.rules.arranges_lists else [])]
 
 
 def cause_name(recipe: Recipe, with_steps: bool = False) -> str:
-    """What makes the recipe's lists differ from its base lists, perhaps with the steps' names."""
+    """Names what makes the recipe's lists differ from its base lists, perhaps with each step."""
     reranking = f"Re-ranking with {chain_name(recipe.rerank)}" if with_steps else "Re-ranking"
     if not recipe.rules.arranges_lists:
         return reranking
@@ -175,7 +172,7 @@ def explanations(recipes: Iterable[Recipe]) -> dict[str, str]:
     for recipe in recipes:
         models[f"The model {recipe.model.type}"] = recipe.model.explanation or OWN_CODE
         steps |= {step.title: _step_explanation(step) for step in recipe.rerank}
-        if effects := [text for name, text in RULE_EFFECTS.items() if getattr(recipe.rules, name)]:
+        if effects := recipe.rules.effects():
             rules[RULES_TITLE] = f"The pipeline file's own demands. They {'; '.join(effects)}."
     if steps or rules:
         models[MODEL_ALONE] = (
@@ -208,7 +205,7 @@ def long_tail_meaning(settings: Popularity) -> str:
 
 
 def chain_name(steps: Chain, swept: Reranker | None = None) -> str:
-    """The steps' names, joined. That of `swept` has no strength, which names a whole method."""
+    """Joins the steps' names. `swept` is named without its strength, to stand for a method."""
     return " + ".join(step_name(step, step is not swept) for step in steps)
 
 
@@ -217,6 +214,7 @@ def setting_name(setting: str, strength: float) -> str:
 
 
 def split_name(split: Split, has_times: bool) -> str:
+    """Says which events are held out."""
     share = f"{split.fraction * 100:g}%"
     if split.method == "last_per_user" and not has_times:
         return f"a random {share} of each user's events"
@@ -240,6 +238,6 @@ def trending_meaning(half_life_days: float | None) -> str:
 
 
 def override_name(override: str) -> str:
-    """A `key=value` of `--set`, or only its key where the value could hold a user's id."""
+    """Returns a `key=value` of `--set`, or only its key if the value could hold a user's id."""
     key = override.partition("=")[0].strip()
-    return override if key.partition(".")[0] in METHOD_SECTIONS else key
+    return override if key.partition(".")[0] in PRINTABLE_SECTIONS else key
