@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evenhand.airflow.guide import in_airflow_terms
+from evenhand.airflow.job import in_airflow_terms
 from evenhand.errors import GateError, InputError
 from evenhand.pipeline.run import Run, new_run_id
 from evenhand.pipeline.stages.gate import check_before_training
