@@ -1,3 +1,5 @@
+"""Every metric against the oracle and against worked examples."""
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,7 +8,7 @@ from scipy import stats
 
 from evenhand.metrics.evaluation import Evaluation, PairedSums
 from evenhand.metrics.evaluator import Evaluator
-from evenhand.metrics.list_stats import ACCURACY
+from evenhand.metrics.list_stats import ACCURACY, METRIC_NAMES
 from evenhand.metrics.per_user import ndcg
 from evenhand.spark.blocks import sum_blocks
 from evenhand.spark.ragged import Ragged
@@ -88,6 +90,12 @@ def test_a_user_without_a_list_scores_zero_and_is_not_given_item_0():
     world = World({"v": "01"}, {"u1": "1", "u2": "0"})
     found = measure(world, {"x": {"u1": "1"}}, k=3).metrics["x"]
     assert (found["recall"], found["user_coverage"], found["ndcg_served"]) == (0.5, 0.5, 1)
+
+
+def test_the_gate_knows_the_name_of_every_metric():
+    evaluation = measure(CITY, {"base": CITY_LISTS["pop"], "ib": CITY_LISTS["ib"]}, k=2)
+    names = {name.removesuffix("_at_2") for name in evaluation.logged("ib")}
+    assert set(METRIC_NAMES) - {"reranked_ndcg_change", "rmse", "mae", "nmae"} == names
 
 
 def test_nothing_past_k_counts():

@@ -1,7 +1,4 @@
-"""Candidates written by hand or drawn at random, and chains run on them without Spark.
-
-A small shop with brands and titles, and a recipe's lists for it without Spark.
-"""
+"""Made-up candidates and a small shop, on which chains and whole recipes run without Spark."""
 
 import numpy as np
 import pandas as pd

@@ -12,9 +12,9 @@ from scipy import sparse
 
 from evenhand.dataset.baskets import BasketBuilder
 from evenhand.dataset.selection import Cut, Selection
+from evenhand.ingest.sources.base import PIN
 from evenhand.limits import MAX_BASKET, SESSION_GAP_MICROS
 from evenhand.models import together
-from evenhand.pipeline.pinned import PIN
 from evenhand.recommend.shelf_folds import split_by_value
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Ragged

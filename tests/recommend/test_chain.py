@@ -1,3 +1,5 @@
+"""The settings of chains and of comparisons' grids, and the mistakes that they name."""
+
 import pytest
 
 from evenhand.config.compare import Compare

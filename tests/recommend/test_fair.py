@@ -1,3 +1,5 @@
+"""FA*IR's table against exact arithmetic, and the lists that it makes."""
+
 from fractions import Fraction
 from itertools import accumulate, product
 from math import comb, prod

@@ -1,4 +1,4 @@
-"""What docs/reranking.md claims for exposure prices and budgets, on real data."""
+"""What benchmarks/reranking.md claims for exposure prices and budgets, on real data."""
 
 from functools import cache
 

@@ -5,7 +5,6 @@ So no users × items table exists, and no model has to know the rules.
 """
 
 import hashlib
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -39,7 +38,7 @@ def generate_candidates(
     on_fitted: Callable[[Fitted], None] = lambda _: None,
     later: Iterable[Recipe] = (),
     reasons: bool = False,
-) -> float:
+) -> list[str]:
     """Fits the recipes' models, and keeps their candidates in the fold.
 
     A table that the fold has already is left as it is. Each holds only what the chains of these
@@ -53,35 +52,30 @@ def generate_candidates(
         reasons: Whether the candidates, and so the lists, get the column `tables.BECAUSE`.
 
     Returns:
-        The seconds spent scoring.
+        The fitted models' warnings.
     """
     by_table: dict[str, list[Recipe]] = {}
     for recipe in recipes:
         by_table.setdefault(candidates_table_name(recipe), []).append(recipe)
     missing = {name: each for name, each in by_table.items() if fold.tables.find(name) is None}
-    training, seconds, later = fold.training, 0.0, list(later)
+    training, later, warnings = fold.training, list(later), []
     for name in list(missing):
         sharing = missing.pop(name)
         steps = [step for recipe in sharing for step in recipe.rerank]
         others = {model.key: training.fit(model) for step in steps for model in step.needs().models}
         fitted = training.fit(sharing[0].model)
         on_fitted(fitted)
+        warnings += fitted.warnings
 
-        started = time.perf_counter()
         retrieval = retrieval_for(sharing, fold.catalogue, reasons)
         fold.tables.keep(name, retrieve(fitted, training, retrieval, others))
-        seconds += time.perf_counter() - started
 
         to_come = [recipe for each in (*missing.values(), later) for recipe in each]
         training.release_models(but={model.key for recipe in to_come for model in recipe.models()})
-    return seconds
-
-
-def generate_candidates_and_warn(recipes: Iterable[Recipe], fold: Fold) -> list[str]:
-    """Does as `generate_candidates`, and returns the fitted models' warnings."""
-    warnings: list[str] = []
-    generate_candidates(recipes, fold, lambda fitted: warnings.extend(fitted.warnings))
     return warnings
+
+
+generate_candidates_and_warn = generate_candidates
 
 
 def candidates(recipe: Recipe, fold: Fold) -> DataFrame:

@@ -17,8 +17,6 @@ from evenhand.settings import Settings
 MAIN = ""
 # What a shelf's lists can be `for`, besides a column of the items file.
 USER, ITEM = "user", "item"
-TOGETHER = "together"
-ONLY_FOR_ITEMS = "the model together makes lists for items, so it needs a shelf with for: item"
 FACTOR_MODELS = ("als", "svd", "puresvd", "bpr")
 
 
@@ -32,12 +30,16 @@ class Shelf(Settings):
 
     for_: str = Field(USER, alias="for", min_length=1)
     """Whose lists these are. With `user`, each user has one. With `item`, each item of the log and
-    of the items file has one, and is not on it. With the name of a column of the items file, each
-    value of that column has a list of the items with that value."""
+    of the items file has one, a blocked or idle item too. No item is on its own list, geographic
+    rules count from that item's place, and the time grows with the square of the catalogue. With
+    the name of a column of the items file, each value of that column has a list of the items with
+    that value. Its fallback ends with the items that have no events, so a new category has a list
+    at once."""
     model: AnyModel | None = None
     """By default, a shelf for users has the pipeline's model, and one for a column has `trending`.
     A shelf for items has the pipeline's model if that finds similar items by their factors, and
-    `als` otherwise."""
+    `als` otherwise. Other models for items see the item as a history of one. Equal models are
+    fitted once for all shelves, unless `rules.repeats` differs."""
     rerank: AnyChain | None = None
     """The shelf's chain of re-rankers, if not the pipeline's. An accuracy budget finds its strength
     for each shelf separately."""

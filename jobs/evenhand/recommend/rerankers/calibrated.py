@@ -6,8 +6,8 @@ from typing import Literal
 
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.deferred import njit, np
-from evenhand.recommend.rerankers.base import Needs, Pool, Rerank, Reranker, Weight
-from evenhand.recommend.rerankers.groups import BANDS, bands, history_shares, next_of_group
+from evenhand.recommend.rerankers.base import Needs, Rerank, Reranker, Weight
+from evenhand.recommend.rerankers.groups import BANDS, bands, mixing_step, next_of_group
 from evenhand.spark.ragged import Array, Ragged
 
 
@@ -32,15 +32,7 @@ class Calibrated(Reranker):
         return Needs(histories=True)
 
     def fit(self, catalogue: Catalogue, k: int) -> Rerank:
-        band, weight = bands(catalogue), self.weight
-
-        def rerank(pool: Pool) -> Pool:
-            pool = pool.by_score()
-            tastes = history_shares(pool.block.ragged("history"), band, len(BANDS))
-            groups = pool.items.with_values(band[pool.items.values])
-            return pool.selected(_greedy(groups, pool.relevance(), pool.depth, tastes, weight, k))
-
-        return rerank
+        return mixing_step(bands(catalogue), len(BANDS), _greedy, self.weight, k)
 
 
 @njit(cache=True)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.deferred import njit, np
-from evenhand.spark.ragged import Array, Ragged
+from evenhand.recommend.rerankers.base import Pool, Rerank
+from evenhand.spark.ragged import Array
 
 # The popularity bands from the most popular items down, and each one's share of the events.
 BANDS = {"hits": 0.2, "middle": 0.6, "niche": 0.2}
@@ -21,11 +24,31 @@ def bands(catalogue: Catalogue) -> Array:
     return band
 
 
-def history_shares(history: Ragged, groups: Array, count: int) -> Array:
-    """Returns each group's share of each history, as users × groups. An empty one has zeros."""
-    cells = history.owners() * count + groups[history.values]
-    visits = np.bincount(cells, minlength=history.size * count).reshape(history.size, count)
-    return visits / np.maximum(history.lengths, 1)[:, None]
+def mixing_step(
+    item_groups: Array, group_count: int, greedy: Callable[..., Array], weight: float, k: int
+) -> Rerank:
+    """Returns a step that fills each list with the user's own mix of groups in mind.
+
+    Args:
+        item_groups: Each item's group, from 0 to `group_count` - 1.
+        group_count: The number of groups.
+        greedy: The kernel that picks the places. It takes the candidates' groups, their relevance,
+            the pool's depth, the users' `tastes`, the weight and k.
+        weight: How much the mix counts against the scores.
+        k: The length of a list.
+    """
+
+    def rerank(pool: Pool) -> Pool:
+        pool = pool.by_score()
+        history = pool.block.ragged("history")
+        cells = history.owners() * group_count + item_groups[history.values]
+        visits = np.bincount(cells, minlength=history.size * group_count)
+        # Each group's share of each user's history. An empty history has zeros.
+        tastes = visits.reshape(-1, group_count) / np.maximum(history.lengths, 1)[:, None]
+        groups = pool.items.with_values(item_groups[pool.items.values])
+        return pool.selected(greedy(groups, pool.relevance(), pool.depth, tastes, weight, k))
+
+    return rerank
 
 
 @njit(cache=True)

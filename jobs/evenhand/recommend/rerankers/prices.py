@@ -18,6 +18,8 @@ class Prices(Reranker):
     one looks across all users, and so spreads exposure furthest for the accuracy that it costs. It
     has nothing to do with what items cost, and the report calls it "Exposure balancing". A chain
     may have one. The next step sees its k items; only `fair` sees all candidates, those k first.
+
+    It tends to put long-tail items low in a list, so read `aplt_discounted` beside `aplt`.
     """
 
     strength_name = "eta"

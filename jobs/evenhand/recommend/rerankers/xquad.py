@@ -6,8 +6,8 @@ from typing import Literal
 
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.deferred import njit, np
-from evenhand.recommend.rerankers.base import Needs, Pool, Rerank, Reranker, Weight
-from evenhand.recommend.rerankers.groups import history_shares, next_of_group
+from evenhand.recommend.rerankers.base import Needs, Rerank, Reranker, Weight
+from evenhand.recommend.rerankers.groups import mixing_step, next_of_group
 from evenhand.spark.ragged import Array, Ragged
 
 
@@ -31,15 +31,7 @@ class XQuad(Reranker):
         return Needs(histories=True)
 
     def fit(self, catalogue: Catalogue, k: int) -> Rerank:
-        tail, weight = catalogue.tail.astype(np.int8), self.weight
-
-        def rerank(pool: Pool) -> Pool:
-            pool = pool.by_score()
-            tastes = history_shares(pool.block.ragged("history"), tail, 2)
-            groups = pool.items.with_values(tail[pool.items.values])
-            return pool.selected(_greedy(groups, pool.relevance(), pool.depth, tastes, weight, k))
-
-        return rerank
+        return mixing_step(catalogue.tail.astype(np.int8), 2, _greedy, self.weight, k)
 
     @property
     def title(self) -> str:

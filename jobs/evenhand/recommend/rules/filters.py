@@ -105,7 +105,10 @@ class Repeats(Rule[bool]):
 
 
 class MaxIdleDays(Rule[int]):
-    """`rules.max_idle_days`: leaves out the items that have not sold for longer than that."""
+    """`rules.max_idle_days`: leaves out the items that have not sold for longer than that.
+
+    Unlike a blocked item, an idle one can still be given as a reason.
+    """
 
     needs_times = True
     # Idleness is only a sign that an item is gone, and a pin that names the item knows better.

@@ -17,7 +17,7 @@ from evenhand.dataset.training import Exclusions, interaction_matrix
 from evenhand.deferred import np
 from evenhand.models.base import Model
 from evenhand.models.search import users_per_slice
-from evenhand.models.solvers.topk import top_k
+from evenhand.models.topk import top_k
 from evenhand.recommend.rerankers.base import Chains, Pool
 from evenhand.recommend.rerankers.chain import fit_chains
 from evenhand.recommend.rerankers.prices import Prices

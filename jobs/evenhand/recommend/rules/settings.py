@@ -133,7 +133,7 @@ class Rules(Settings):
         """Returns the re-rankers that the rules put before a recipe's own."""
         return tuple(step for rule in self.active() for step in rule.steps_before_chain())
 
-    def check(self, model: Model, k: int = limits.MAX_K) -> None:
+    def check(self, model: Model, k: int) -> None:
         """Raises ValueError if a rule cannot work with this model, or in lists of k items."""
         for rule in self.active():
             rule.check(model, k)
