@@ -1,5 +1,7 @@
 """Recipes on a table of events, with no home, pipeline file or MLflow."""
 
+import datetime as dt
+
 import pandas as pd
 import pytest
 
@@ -7,14 +9,21 @@ from evenhand import api, testing
 from evenhand.api.inputs import to_spark
 from evenhand.config.load import load_pipeline
 from evenhand.errors import InputError
-from evenhand.ingest.sources.dataframe import read_events
+from evenhand.ingest.sources.base import IngestRequest
+from evenhand.ingest.sources.dataframe import DataFrameSource
 from evenhand.models.als import Als
 from evenhand.models.popular import Popular
+from evenhand.spark.tasks import Workers
 from tests.support.datasets import count_fits
 
 EVENTS, ITEMS = testing.shop()
 ALS = {"type": "als", "factors": 3, "l2": 3}
 POPULAR = {"model": {"type": "popular"}, "rerank": []}
+
+
+def ingest(spark, events, settings=None):
+    source = DataFrameSource(to_spark(spark, events), settings)
+    return source, source.ingest(IngestRequest(Workers(spark), dt.datetime.now(dt.UTC)))
 
 
 def test_a_recipe_is_fitted_on_a_pandas_table(spark, home, tmp_path):
@@ -82,8 +91,8 @@ def test_times_and_settings_are_read_as_a_run_reads_them(spark):
 def test_gaps_in_values_and_odd_columns_lose_no_event(spark):
     events = EVENTS.assign(value=EVENTS["value"].where(EVENTS.index % 2 == 0))
     events["promoted"] = pd.arrays.SparseArray([0] * len(events))
-    read = read_events(to_spark(spark, events), None)
-    assert (read.rows.count(), read.warnings) == (len(events), [])
+    source, stats = ingest(spark, events)
+    assert (source.events(spark).count(), stats.warnings) == (len(events), [])
 
 
 def test_columns_event_types_and_stock_are_recognised(spark):
@@ -116,7 +125,7 @@ def test_an_unknown_status_is_asked_about_wherever_it_is(spark):
     statuses = ["paid"] * 10_050 + ["quote"]
     orders = pd.DataFrame({"user": "u", "item": "a", "time": "2024-01-01", "status": statuses})
     with pytest.raises(InputError, match="quote"):
-        read_events(spark.createDataFrame(orders), None)
+        ingest(spark, orders)
 
 
 def test_a_recipe_prints_as_the_lines_of_a_pipeline_file():

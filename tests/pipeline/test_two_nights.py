@@ -12,8 +12,6 @@ from mlflow import MlflowClient
 from typer.testing import CliRunner
 
 from evenhand.cli.app import app
-from evenhand.report import trend
-from tests.support.publishing import day
 
 FIRST, SECOND, K = "2024-02-08", "2024-02-09", 5
 SETTINGS = {
@@ -97,9 +95,3 @@ def test_the_first_nights_lists_are_scored_on_the_second_day(nights):
     assert f"{np.mean(gains):.4f}" in Path(second["details"]["report"]).read_text()
     logged = MlflowClient(f"sqlite:///{home}/mlflow.db").get_run(second["details"]["mlflow_run"])
     assert logged.data.metrics[f"live/ndcg_at_{K}"] == pytest.approx(np.mean(gains))
-
-
-def test_the_live_lists_have_a_line_of_their_own_over_time():
-    days = [trend.Night(day(n), {}, {trend.LIVE: {"ndcg_at_5": n / 10}}) for n in (1, 2)]
-    (chart,) = trend.charts(days)
-    assert [dot.y for dot in chart.series[0].points] == [0.1, 0.2]

@@ -1,14 +1,8 @@
-"""Fits and compares recipes on a table of events, with no home, pipeline file or MLflow.
-
-Makes folds of a table of events, as a run does of its log.
-"""
-
-from __future__ import annotations
+"""`fit` and `compare`: recipes on a table of events."""
 
 import datetime as dt
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -17,73 +11,69 @@ from pyspark.sql import DataFrame, SparkSession
 from evenhand.api.inputs import (
     Table,
     active_or_local_session,
-    describe,
     read_items,
     require_signals,
     require_usable,
     texts,
     to_spark,
 )
-from evenhand.api.results import Measured, count_exposure, samples, with_ids
-from evenhand.config.load import validated
+from evenhand.api.results import Measured, lists_with_ids, report_on
 from evenhand.config.pipeline import Pipeline
-from evenhand.dataset.folds import (
-    FINAL,
-    TEST,
-    VALIDATION,
-    Fold,
-    build_folds,
-    require_events,
-    select_fold_events,
-)
-from evenhand.dataset.numbered_log import NumberedLog
-from evenhand.dataset.settings import Popularity
-from evenhand.dataset.table_store import MemoryTableStore
-from evenhand.dataset.windows import TrainingWindows
+from evenhand.dataset.folds import FINAL, TEST, VALIDATION, Fold
 from evenhand.errors import InputError
-from evenhand.ingest.items import ItemsFile
 from evenhand.ingest.readers.column_names import normalised_name
-from evenhand.ingest.sources.dataframe import Events, read_events
+from evenhand.ingest.sources.base import IngestRequest
+from evenhand.ingest.sources.dataframe import DataFrameSource
+from evenhand.metrics.exposure import ExposureCounter
 from evenhand.metrics.list_stats import BASE, POPULAR, SKYLINE, TRENDING
-from evenhand.models.auto.model import Diagnostics, warnings_for_folds
-from evenhand.models.base import Fitted
-from evenhand.pipeline.run import end_of_day
-from evenhand.pipeline.stages.ingest import first_item_ids
-from evenhand.pipeline.stages.prepare import protocol_caveats
+from evenhand.models.auto.model import warnings_for_folds
+from evenhand.pipeline.folds import training_windows
+from evenhand.pipeline.stages.prepare import ALL_FOLDS, make_folds
+from evenhand.pipeline.stages.train import fit_and_score
 from evenhand.recommend.candidates import generate_candidates, generate_candidates_and_warn
 from evenhand.recommend.lists import make_lists
 from evenhand.recommend.measuring import measure
 from evenhand.recommend.recipe import Recipe, step_by_step
-from evenhand.recommend.resolving import Resolved, resolve
-from evenhand.recommend.rules.review import require_columns, rule_warnings
-from evenhand.recommend.rules.rulebook import exclusions_of
+from evenhand.recommend.resolving import resolve
 from evenhand.recommend.rules.settings import Rules
-from evenhand.report.content import DataQuality, Report
-from evenhand.report.wording import long_tail_meaning
-from evenhand.spark.parquet import from_pandas
+from evenhand.recommend.shelves import MAIN
+from evenhand.settings import validated
+from evenhand.spark.blocks import sum_blocks
+from evenhand.spark.parquet import MemoryTableStore, from_pandas
+from evenhand.spark.tasks import Workers
 
 RecipeLike = Recipe | Mapping[str, Any]
+# A section of a pipeline file, as a dict.
+Section = Mapping[str, Any] | None
 
 
 @dataclass(frozen=True, repr=False)
 class Fit(Measured):
-    """What `fit` gives: the metrics after each step, the resolved recipe and everyone's list."""
+    """The result of `fit`. It has the attributes of `Measured` too, such as `metrics`.
 
-    # With every choice made, so that it can be pasted into a pipeline file.
+    Attributes:
+        recipe: The recipe with the strength that its budget bought. It prints as the lines to
+            paste into a pipeline file.
+        lists: Every user's list, made from all events, with the columns `user`, `item`, `rank`
+            and `score`. It is the kind of table that the events came in, with the same id types.
+        recognised: What was recognised in the events and the items, such as "goal: purchase".
+    """
+
     recipe: Recipe
-    # `user`, `item`, `rank` and `score`, from all events, in the kind of table that they came in.
     lists: Table
-    # What was recognised in the events and the items, such as "goal: purchase".
     recognised: list[str]
 
 
 @dataclass(frozen=True, repr=False)
 class Compared(Measured):
-    """What `compare` gives: each recipe's metrics, and the resolved recipes."""
+    """The result of `compare`. It has the attributes of `Measured` too, such as `metrics`.
 
-    # By name, with every choice made.
+    Attributes:
+        recipes: Each recipe by name, with the strength that its budget bought.
+        recognised: What was recognised in the events and the items, such as "goal: purchase".
+    """
+
     recipes: dict[str, Recipe]
-    # As in `Fit`.
     recognised: list[str]
 
 
@@ -97,30 +87,71 @@ def fit(
     popularity: Section = None,
     source: Section = None,
 ) -> Fit:
-    """Measures a recipe on held-out events, and makes everyone's list from all of them.
+    """Measures a recipe on held-out events, and makes every user's list from all events.
 
-    The columns of `events` and `items` are recognised as a run recognises those of its log and
-    its items file. The other arguments are the sections of a pipeline file with those names.
+    It does what a night does, and publishes nothing: it spends any budget on a validation fold,
+    measures each step of the chain on the test fold, and makes the lists on the final fold.
+
+    Args:
+        events: A Spark or pandas DataFrame, whose columns, times and event types are recognised as
+            a log's are. A column called `user`, `item`, `time` or `value` has that role. Rows
+            without an id are left out with a warning, and so are up to 5% of other unusable rows.
+            A pandas table goes to the active Spark session, or else starts a local one.
+        recipe: A `Recipe`, or a dict with the keys `model`, `rerank`, `k`, `depth` and `rules` of
+            a pipeline file. The defaults are those of a pipeline file.
+        items: A DataFrame of either kind, read as an items file is. A column called `item`,
+            `title`, `category`, `region`, `lat`, `lon` or `available` has that role.
+        split: That section of a pipeline file, as a dict. The default is by time, or
+            `last_per_user` without times. It cannot be `none`. A time without an offset is in UTC.
+        prepare: That section of a pipeline file, as a dict.
+        popularity: That section of a pipeline file, as a dict.
+        source: What recognition cannot decide, such as `{"events": {"interest": ["glance"]}}`. It
+            takes these keys of a pipeline's `source`: `columns`, `events`, `time_format`,
+            `item_separator`, `decimal`, `filter`, `dislikes`, `whole_ids` and `type_weights`.
+
+    Returns:
+        The lists, their metrics and the report.
+
+    Raises:
+        InputError: A setting is wrong, or the tables cannot be used.
+
+    Example:
+        >>> from evenhand import api, testing
+        >>> events, items = testing.shop()
+        >>> result = api.fit(events, {"model": {"type": "popular"}, "rerank": [], "k": 3})
+        >>> result.lists.columns.tolist()
+        ['user', 'item', 'rank', 'score']
+        >>> len(result.lists) == 3 * events["user"].nunique()
+        True
+        >>> result.metrics.index.tolist()
+        ['popular', 'trending', 'base']
     """
-    asked = validated(Recipe, recipe or {}, "The recipe")
-    folded = prepare_in_memory(events, [asked], items, split, prepare, popularity, source)
-    in_force = asked.on(folded.date)
-    folded = _trained(in_force, folded)
-    resolved = resolve(in_force, folded.folds.get(VALIDATION))
+    stated = validated(Recipe, recipe or {}, "The recipe")
+    prepared = prepare_in_memory(events, [stated], items, split, prepare, popularity, source)
+    in_force, final = stated.on(prepared.date), prepared.folds[FINAL]
+
+    diagnostics = {}
+    for name, fold in prepared.folds.items():
+        fit_and_score({MAIN: in_force}, {MAIN: fold})
+        if of_fold := fold.training.fit(in_force.model).diagnostics:  # It is fitted already.
+            diagnostics[name] = of_fold
+        fold.training.release_models()
+
+    resolved = resolve(in_force, prepared.folds.get(VALIDATION))
     steps = step_by_step(resolved.recipe)
-    measured = _measured(
-        steps, folded, dict.fromkeys([POPULAR, TRENDING, *steps], BASE), [resolved]
+    measured = _measure(steps, BASE, prepared, warnings_for_folds(diagnostics) + resolved.warnings)
+    final_lists = make_lists(resolved.recipe, final)
+    counter = ExposureCounter.of(final.catalogue)
+    exposure = counter.figures(sum_blocks(final_lists.lists, counter.totals))
+
+    report = measured.report.for_recipe(resolved.recipe, resolved.budget, exposure)
+    return Fit(
+        measured.evaluation,
+        replace(report, warnings=report.warnings + final_lists.warnings),
+        resolved.recipe.but(rules=stated.rules),
+        _as_callers_table(final_lists.lists, prepared, events, items),
+        prepared.recognised,
     )
-    served = make_lists(resolved.recipe, folded.folds[FINAL])
-    exposure = count_exposure(served.lists, folded.folds[FINAL])
-    report = replace(
-        measured.report.for_recipe(resolved.recipe, resolved.budget, exposure),
-        warnings=measured.warnings + served.warnings,
-    )
-    lists = with_ids(served.lists, folded.folds[FINAL], _id_types(events, folded))
-    chosen = resolved.recipe.but(rules=asked.rules)
-    lists = _in_kind(lists, events, items, folded)
-    return Fit(measured.evaluation, report, chosen, lists, folded.recognised)
 
 
 def compare(
@@ -133,143 +164,75 @@ def compare(
     popularity: Section = None,
     source: Section = None,
 ) -> Compared:
-    """Measures recipes, by name, on one split. Each is compared with the first.
+    """Measures several recipes on one split. Equal models are fitted once.
 
-    The other arguments are those of `fit`. Equal models are fitted once.
+    The metrics are of the test fold, so the best of many recipes looks better than it is. The
+    command `evenhand compare` picks on validation data.
+
+    Args:
+        events: As for `fit`.
+        recipes: The recipes by name, each as for `fit`. Each is compared with the first, and a
+            single one with `popular`. All must agree in `k` and `rules.repeats`.
+        items: As for `fit`.
+        split: As for `fit`.
+        prepare: As for `fit`.
+        popularity: As for `fit`.
+        source: As for `fit`.
+
+    Returns:
+        Each recipe's metrics, and the report.
+
+    Raises:
+        InputError: A setting is wrong, or the tables cannot be used.
+
+    Example:
+        >>> from evenhand import api, testing
+        >>> events, items = testing.shop()
+        >>> plain = api.Recipe(model={"type": "popular"}, rerank=[])
+        >>> fairer = plain.but(rerank=[{"type": "fair", "p": 0.8}])
+        >>> result = api.compare(events, {"plain": plain, "fairer": fairer})
+        >>> tail_share = result.metrics["aplt_at_10"]
+        >>> bool(tail_share["fairer"] > tail_share["plain"])
+        True
     """
-    asked = {name: validated(Recipe, x, f"The recipe {name}") for name, x in recipes.items()}
-    if not asked or {POPULAR, SKYLINE} & asked.keys():
+    stated = {name: validated(Recipe, each, f"The recipe {name}") for name, each in recipes.items()}
+    if not stated or {POPULAR, SKYLINE} & stated.keys():
         raise InputError(f"Give at least one recipe, and call none {POPULAR} or {SKYLINE}.")
-    if len({(recipe.k, recipe.rules.repeats) for recipe in asked.values()}) > 1:
+    if len({(recipe.k, recipe.rules.repeats) for recipe in stated.values()}) > 1:
         raise InputError("Recipes can be compared only if they agree in k and rules.repeats.")
-    folded = prepare_in_memory(
-        events,
-        [*asked.values()],
-        items,
-        split,
-        prepare,
-        popularity,
-        source,
-        only=[TEST, VALIDATION],
+    sections = split, prepare, popularity, source
+    prepared = prepare_in_memory(
+        events, [*stated.values()], items, *sections, only=[TEST, VALIDATION]
     )
-    in_force = {name: recipe.on(folded.date) for name, recipe in asked.items()}
-    folded = replace(
-        folded,
-        warnings=folded.warnings
-        + generate_candidates_and_warn(in_force.values(), folded.folds[TEST]),
-    )
-    if validation := folded.folds.get(VALIDATION):
-        generate_candidates(
-            (recipe for recipe in in_force.values() if recipe.has_budget()), validation
-        )
-    resolved = {name: resolve(recipe, validation) for name, recipe in in_force.items()}
-    chosen = {name: each.recipe for name, each in resolved.items()}
-    first = next(iter(chosen)) if len(chosen) > 1 else POPULAR
-    baselines = dict.fromkeys([POPULAR, TRENDING, *chosen], first)
-    measured = _measured(chosen, folded, baselines, list(resolved.values()))
-    dated = {name: recipe.but(rules=asked[name].rules) for name, recipe in chosen.items()}
-    return Compared(measured.evaluation, measured.report, dated, folded.recognised)
+    in_force = {name: recipe.on(prepared.date) for name, recipe in stated.items()}
 
+    warnings = generate_candidates_and_warn(in_force.values(), prepared.folds[TEST])
+    if validation := prepared.folds.get(VALIDATION):
+        generate_candidates(filter(Recipe.has_budget, in_force.values()), validation)
 
-def _trained(recipe: Recipe, folded: PreparedEvents) -> PreparedEvents:
-    """The same folds with the recipe's candidates, and with whatever `auto` has to say."""
-    accounts: dict[str, Diagnostics] = {}
-
-    def keep(name: str, fitted: Fitted) -> None:
-        if fitted.diagnostics:
-            accounts[name] = fitted.diagnostics
-
-    # The newest comes first, as in a run, so that the earlier ones find their models fitted.
-    for name, fold in folded.folds.items():
-        generate_candidates([recipe], fold, partial(keep, name))
-    return replace(folded, warnings=folded.warnings + warnings_for_folds(accounts))
-
-
-def _measured(
-    recipes: Mapping[str, Recipe],
-    folded: PreparedEvents,
-    baselines: Mapping[str, str],
-    resolved: Sequence[Resolved],
-) -> Measured:
-    fold, last = folded.folds[TEST], list(recipes)[-1]
-    found = measure(recipes, fold, baselines, keep_lists=True)
-    if not found.evaluation.users:
-        raise InputError("The split leaves no user with a new item to find.")
-    of_budgets = [text for each in resolved for text in each.warnings]
-    report = Report(
-        "Evenhand",
-        found.evaluation,
-        after=last,
-        before=baselines[last],
-        names={name: name for name in recipes},
-        warnings=list(dict.fromkeys(folded.warnings + of_budgets)),
-        samples=samples(found, fold, baselines[last], last),
-        quality=DataQuality(folded.counts | found.evaluation.counts),
-        long_tail=long_tail_meaning(folded.popularity),
-    )
-    return Measured(found.evaluation, report)
-
-
-def _id_columns(events: Table, folded: PreparedEvents) -> dict[str, Any]:
-    """The caller's own columns of the user and the item, unless those are nested fields."""
-    own = {normalised_name(str(name)): name for name in events.columns}
-    names = {
-        role: normalised_name(getattr(folded.events.source.columns, role))
-        for role in ("user", "item")
-    }
-    return {role: own[name] for role, name in names.items() if name in own}
-
-
-def _id_types(events: Table, folded: PreparedEvents) -> DataFrame:
-    """A Spark table whose `user` and `item` have the types that the lists' ids should have."""
-    ids = folded.events.rows.select("user", "item")
-    if isinstance(events, DataFrame):
-        for role, name in _id_columns(events, folded).items():
-            kind = events.schema[name].dataType
-            # The ids in an array are of the type of its elements.
-            ids = ids.withColumn(role, ids[role].cast(getattr(kind, "elementType", kind)))
-    return ids
-
-
-def _in_kind(lists: DataFrame, events: Table, items: Table | None, folded: PreparedEvents) -> Table:
-    """The lists in the kind of table that the events came in, with ids of the same type."""
-    if isinstance(events, DataFrame):
-        return lists
-    table: pd.DataFrame = lists.toPandas()
-    for role, name in _id_columns(events, folded).items():
-        columns = [events[name]]
-        if role == "item" and folded.items and isinstance(items, pd.DataFrame):
-            # A pinned or a new item may have no events.
-            columns.insert(0, items.rename(columns=str)[folded.items.settings.columns.item])
-        distinct = (column.dropna().drop_duplicates() for column in columns)
-        known = {x: id_ for own in distinct for x, id_ in zip(texts(own), own, strict=True)}
-        table[role] = table[role].map(lambda text, known=known: known.get(text, text))
-    return table.sort_values(["user", "rank"], ignore_index=True)
-
-
-Section = Mapping[str, Any] | None
+    chosen = {}
+    for name, recipe in in_force.items():
+        resolved = resolve(recipe, validation)
+        chosen[name] = resolved.recipe
+        warnings += resolved.warnings
+    baseline = next(iter(chosen)) if len(chosen) > 1 else POPULAR
+    measured = _measure(chosen, baseline, prepared, warnings)
+    chosen = {name: recipe.but(rules=stated[name].rules) for name, recipe in chosen.items()}
+    return Compared(measured.evaluation, measured.report, chosen, prepared.recognised)
 
 
 @dataclass(frozen=True)
 class PreparedEvents:
-    """The caller's events, their folds by name, and what was found on the way."""
+    """The folds of a caller's events, and what was found on the way."""
 
-    events: Events
-    items: ItemsFile | None
+    # The call's settings, completed with what was recognised. Its recipe is the first one.
+    pipeline: Pipeline
+    # The day of the newest event, on which dated rules must be in force.
+    date: dt.date
     folds: dict[str, Fold]
-    popularity: Popularity
+    recognised: list[str]
     counts: dict[str, int]
     warnings: list[str]
-
-    @property
-    def date(self) -> dt.date:
-        """The day of the newest event, by which dated rules are judged."""
-        return self.events.date
-
-    @property
-    def recognised(self) -> list[str]:
-        """What was recognised in the events and the items, as a run prints it."""
-        return [*self.events.recognised, *(self.items.recognised if self.items else ())]
 
 
 def prepare_in_memory(
@@ -281,89 +244,129 @@ def prepare_in_memory(
     popularity: Section = None,
     source: Section = None,
     *,
-    only: Collection[str] = (FINAL, TEST, VALIDATION),
+    only: Collection[str] = ALL_FOLDS,
     spark: SparkSession | None = None,
 ) -> PreparedEvents:
-    """The folds of these events, with all that the recipes will read from them."""
+    """Does the work of the stages `ingest`, `prepare` and `popularity`, with no work folder.
+
+    The arguments are those of `fit`, but that all the `recipes` will share the folds. `only` names
+    the folds that are wanted, and `spark` is the session for a pandas table.
+    """
     signals = {signal for recipe in recipes for signal in recipe.signals()}
-    frame = (
-        events
-        if isinstance(events, DataFrame)
-        else to_spark(spark or active_or_local_session(signals), events)
-    )
-    require_usable(frame.sparkSession)
-    read = read_events(frame, source)
-    require_signals(frame.sparkSession, signals, read.source.has_times)
-    items_file = None if items is None else read_items(items, first_item_ids(read.rows))
-    sections = {"split": split, "prepare": prepare, "popularity": popularity}
+    if not isinstance(events, DataFrame):
+        events = to_spark(spark or active_or_local_session(signals), events)
+    spark = events.sparkSession
+    require_usable(spark)
+
+    log = DataFrameSource(events, source)
+    ingested = log.ingest(IngestRequest(Workers(spark), dt.datetime.now(dt.UTC)))
+    require_signals(spark, signals, log.pin.source.has_times)
+    items_file = None if items is None else read_items(items, log.sample_item_ids(spark))
+
     # Each recipe is checked as a pipeline file with these sections would be.
-    pipeline, *_ = [_as_pipeline(recipe, read, items_file, sections) for recipe in recipes]
+    sections = {"split": split, "prepare": prepare, "popularity": popularity}
+    settings: dict[str, Any] = {key: dict(section) for key, section in sections.items() if section}
+    settings |= {"name": "api", "source": log.pin.source}
+    settings["items"] = items_file.settings if items_file else None
+    pipeline, *_ = [
+        validated(Pipeline, dict(each.but()) | settings, "The call") for each in recipes
+    ]
     if pipeline.split.method == "none":
         raise InputError("The split must hold events out, so split.method cannot be none.")
 
-    inputs = {reading for recipe in recipes for reading in recipe.inputs()}
-    needs_values = "value" in inputs or pipeline.popularity.popcount.weight == "value"
-    table, listed = items_file.items if items_file else None, None
-    if table is not None and any(recipe.rules.places_untrained_items for recipe in recipes):
-        listed = from_pandas(frame.sparkSession, table[["id"]], "item string")
-    log = NumberedLog.of(
-        read.rows,
-        MemoryTableStore(),
-        has_times=read.source.has_times,
-        with_values=needs_values,
-        roles=read.source.events,
-        type_weights=read.source.type_weights,
-        guests=read.guests,
-        extra_ids=listed,
-    )
-    described = describe(log, table)
-    for recipe in recipes:
-        require_columns(recipe.rules, described)
-    repeats, tunes = recipes[0].rules.repeats, any(recipe.has_budget() for recipe in recipes)
-    end = end_of_day(read.date, dt.UTC)
-    selections = select_fold_events(
-        log, described, pipeline.prepare, pipeline.split, end, repeats, tunes
-    )
-    selections = {name: each for name, each in selections.items() if name in only}
-    folds = build_folds(
-        log, described, selections, pipeline.popularity, inputs, lambda _: MemoryTableStore()
-    )
-    require_events(folds, needs_values)
-    if TEST in only and TEST not in folds.by_name:
-        raise InputError("The split leaves one side empty, so nothing can be measured.")
-    rules = [recipe.on(read.date).without_list_rules().rules for recipe in recipes]
-    past = TrainingWindows(
+    listed_ids = None
+    if items_file and any(recipe.rules.places_untrained_items for recipe in recipes):
+        listed_ids = from_pandas(spark, items_file.items[["id"]], "id string")
+    prepared = make_folds(
+        spark,
+        pipeline,
         log,
-        lambda: described,
-        pipeline.prepare,
-        pipeline.split,
-        dt.UTC,
-        pipeline.popularity,
-        # The recipes share their fits, and `repeats` is the one rule in which all must agree.
-        partial(
-            exclusions_of, rules[0] if len(set(map(repr, rules))) == 1 else Rules(repeats=repeats)
-        ),
-        inputs,
+        items_file.items if items_file else None,
+        listed_ids=listed_ids,
+        log_tables=MemoryTableStore(),
+        fold_tables=lambda _: MemoryTableStore(),
+        other_recipes=recipes[1:],
+        fold_names=only,
+    )
+    if TEST in only and TEST not in prepared.folds:
+        raise InputError("The split leaves one side empty, so nothing can be measured.")
+
+    windows = training_windows(
+        pipeline,
+        prepared.log,
+        lambda: prepared.items,
+        _shared_rules(recipes, ingested.date),
+        {content for recipe in recipes for content in recipe.inputs()},
         lambda _: MemoryTableStore(),
     )
-    ready = {
-        name: past.adopt(fold.with_signals(signals, pipeline.popularity))
-        for name, fold in folds.by_name.items()
+    folds = {
+        name: windows.adopt(fold.with_signals(signals, pipeline.popularity))
+        for name, fold in prepared.folds.items()
     }
-    warnings = [*read.warnings, *protocol_caveats(pipeline)]
-    # The rules are reviewed once, on the newest fold.
-    for fold in list(ready.values())[:1]:
-        for recipe in recipes:
-            warnings += rule_warnings(recipe.rules, fold.catalogue, recipe.k, read.date)
-    warnings += folds.warnings
-    return PreparedEvents(read, items_file, ready, pipeline.popularity, folds.counts, warnings)
+    recognised = [*ingested.schema.recognised, *(items_file.recognised if items_file else ())]
+    warnings = ingested.warnings + prepared.warnings
+    return PreparedEvents(pipeline, ingested.date, folds, recognised, prepared.counts, warnings)
 
 
-def _as_pipeline(
-    recipe: Recipe, events: Events, items: ItemsFile | None, sections: Mapping[str, Section]
-) -> Pipeline:
-    origins = {"source": events.source, "items": items.settings if items else None}
-    given = {key: dict(section) for key, section in sections.items() if section}
-    return validated(
-        Pipeline, {"name": "api", **dict(recipe.but()), **origins, **given}, "The call"
+def _shared_rules(recipes: Sequence[Recipe], date: dt.date) -> Rules:
+    """Returns the rules under which the recipes' shared models learn from earlier windows.
+
+    If the recipes differ in their rules, only `repeats` is kept, in which all must agree.
+    """
+    first, *others = (recipe.on(date).without_list_rules().rules for recipe in recipes)
+    return first if all(rules == first for rules in others) else Rules(repeats=first.repeats)
+
+
+def _measure(
+    recipes: Mapping[str, Recipe], baseline: str, prepared: PreparedEvents, warnings: list[str]
+) -> Measured:
+    """Measures recipes on the test fold. Their changes count from the lists called `baseline`."""
+    fold, baselines = prepared.folds[TEST], dict.fromkeys([POPULAR, TRENDING, *recipes], baseline)
+    measurement = measure(recipes, fold, baselines, keep_lists=True)
+    if not measurement.evaluation.users:
+        raise InputError("The split leaves no user with a new item to find.")
+    report = report_on(
+        "Evenhand",
+        measurement,
+        fold,
+        names=list(recipes),
+        baseline=baseline,
+        popularity=prepared.pipeline.popularity,
+        counts=prepared.counts,
+        warnings=prepared.warnings + warnings,
     )
+    return Measured(measurement.evaluation, report)
+
+
+def _as_callers_table(
+    lists: DataFrame, prepared: PreparedEvents, events: Table, items: Table | None
+) -> Table:
+    """Returns the final fold's lists in the kind of table that the events came in.
+
+    The ids get the types that they came with. Those from a nested field stay text.
+    """
+    rows, pipeline = lists_with_ids(lists, prepared.folds[FINAL]), prepared.pipeline
+    headers = {normalised_name(str(name)): name for name in events.columns}
+    id_columns = {
+        role: headers[name]
+        for role in ("user", "item")
+        if (name := normalised_name(getattr(pipeline.source.columns, role))) in headers
+    }
+    if isinstance(events, DataFrame):
+        for role, name in id_columns.items():
+            id_type = events.schema[name].dataType
+            # The ids in an array have the type of its elements.
+            rows = rows.withColumn(role, rows[role].cast(getattr(id_type, "elementType", id_type)))
+        return rows
+
+    table: pd.DataFrame = rows.toPandas()
+    for role, name in id_columns.items():
+        columns = [events[name]]
+        if role == "item" and pipeline.items and isinstance(items, pd.DataFrame):
+            # A pinned or a new item may have no events.
+            columns.insert(0, items.rename(columns=str)[pipeline.items.columns.item])
+        originals: dict[str, Any] = {}
+        for ids in (column.dropna().drop_duplicates() for column in columns):
+            originals |= zip(texts(ids), ids, strict=True)
+        table[role] = table[role].map(lambda text, known=originals: known.get(text, text))
+    return table.sort_values(["user", "rank"], ignore_index=True)

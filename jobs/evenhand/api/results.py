@@ -1,6 +1,7 @@
-"""What the API's calls give back, and how a notebook shows it."""
+"""What the API's calls return, and how a notebook shows it."""
 
 import html
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,24 +11,30 @@ from pyspark.sql import functions as F
 
 from evenhand.dataset.folds import Fold
 from evenhand.dataset.numbered_log import item_numbers
+from evenhand.dataset.settings import Popularity
 from evenhand.errors import InputError, error_reason
 from evenhand.metrics.evaluation import Evaluation
-from evenhand.metrics.exposure import ExposureCounter
-from evenhand.metrics.list_stats import ListStats
 from evenhand.recommend.measuring import Measurement
-from evenhand.report.content import Report
-from evenhand.report.items import POOL_USERS, Sample, pick_samples
+from evenhand.report.content import DataQuality, Report
+from evenhand.report.items import POOL_USERS, pick_samples
 from evenhand.report.page import render_page
 from evenhand.report.summary import opening_sentences
-from evenhand.report.wording import EXPOSURE, HEADLINES, METRIC_TERMS, TESTED
-from evenhand.spark.blocks import Block, never_broadcast, sum_blocks
+from evenhand.report.wording import EXPOSURE, HEADLINES, METRIC_TERMS, TESTED, long_tail_meaning
+from evenhand.spark.blocks import Block, never_broadcast
 from evenhand.spark.ragged import Ragged
 from evenhand.storage import Location
 
 
 @dataclass(frozen=True, repr=False)
 class Measured:
-    """The metrics of several sets of lists."""
+    """The metrics of several sets of lists, as `fit`, `compare` and `audit` return them.
+
+    It prints as the report's opening sentences and a table of the headline metrics.
+
+    Attributes:
+        evaluation: The metrics in full, with groups of users, intervals and curves.
+        report: The content of the page that `write_report` writes.
+    """
 
     evaluation: Evaluation
     report: Report
@@ -45,6 +52,7 @@ class Measured:
 
     @property
     def warnings(self) -> list[str]:
+        """A sentence for each thing to know about the input or the metrics."""
         return self.report.warnings
 
     @property
@@ -53,6 +61,14 @@ class Measured:
         return " ".join(opening_sentences(self.report))
 
     def write_report(self, path: str | Path) -> None:
+        """Writes the report as one self-contained HTML page.
+
+        Args:
+            path: A file on a disk or in an object store.
+
+        Raises:
+            InputError: The file cannot be written.
+        """
         try:
             Location.of(path).write_bytes(render_page(self.report).encode())
         except OSError as error:
@@ -77,41 +93,49 @@ class Measured:
         return pd.DataFrame(rows).fillna("").rename_axis(columns="Test users' lists")
 
 
-def samples(
-    measured: Measurement,
+def report_on(
+    title: str,
+    measurement: Measurement,
     fold: Fold,
-    before: str,
-    after: str,
-) -> list[Sample]:
-    """A few users' lists under two labels, for the report."""
-    sides = {"before": before, "after": after}
-    lists = (F.col(measured.columns[label]).alias(side) for side, label in sides.items())
-    first = measured.lists.orderBy("user").limit(POOL_USERS).select("history", *lists)
-    rows = first.collect()
-    pool = {name: Ragged.from_rows(row[name] for row in rows) for name in ("history", *sides)}
-    return pick_samples(Block.of(pool), fold.catalogue)
+    *,
+    names: Sequence[str],
+    baseline: str,
+    popularity: Popularity,
+    counts: dict[str, int],
+    warnings: list[str],
+) -> Report:
+    """Returns the report on lists that were measured on a fold.
 
-
-def count_exposure(lists: DataFrame, fold: Fold) -> ListStats:
-    """Counts the exposure of `tables.LISTS`, as a run does for the lists that it publishes."""
-    counter = ExposureCounter.of(fold.catalogue)
-    return counter.figures(sum_blocks(lists, counter.totals))
-
-
-def with_ids(lists: DataFrame, fold: Fold, like: DataFrame) -> DataFrame:
-    """Turns `tables.LISTS` into rows of `user`, `item`, `rank` and `score`.
-
-    The ids get the types that they have in `like`.
+    It sets the last of the lists' `names` against those called `baseline`.
     """
-    user_type, item_type = (field.dataType for field in like.select("user", "item").schema)
+    columns = {"before": measurement.columns[baseline], "after": measurement.columns[names[-1]]}
+    columns["history"] = "history"
+    first_users = measurement.lists.orderBy("user").limit(POOL_USERS)
+    rows = first_users.select(*(F.col(name).alias(key) for key, name in columns.items())).collect()
+    pool = Block.of({key: Ragged.from_rows(row[key] for row in rows) for key in columns})
+    return Report(
+        title,
+        measurement.evaluation,
+        after=names[-1],
+        before=baseline,
+        names={name: name for name in names},
+        warnings=list(dict.fromkeys(warnings)),
+        samples=pick_samples(pool, fold.catalogue),
+        quality=DataQuality(counts | measurement.evaluation.counts),
+        long_tail=long_tail_meaning(popularity),
+    )
+
+
+def lists_with_ids(lists: DataFrame, fold: Fold) -> DataFrame:
+    """Turns `tables.LISTS` into rows of `user`, `item`, `rank` and `score`, with ids as text."""
     users = fold.log.users.withColumnRenamed("id", "user_id")
     entries = lists.join(never_broadcast(users), "user", "inner").select(
         "user_id", "scores", F.posexplode("items").alias("position", "item")
     )
     items = item_numbers(lists, fold.catalogue.with_untrained.items["id"])
     return entries.join(F.broadcast(items), "item", "inner").select(
-        F.col("user_id").cast(user_type).alias("user"),
-        F.col("id").cast(item_type).alias("item"),
+        F.col("user_id").alias("user"),
+        F.col("id").alias("item"),
         (F.col("position") + 1).alias("rank"),
         F.col("scores")[F.col("position")].alias("score"),
     )

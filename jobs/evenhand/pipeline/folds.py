@@ -5,20 +5,23 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
 
+import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 
+from evenhand.config.pipeline import Pipeline
 from evenhand.dataset.folds import Fold, TrainingWindows
 from evenhand.dataset.numbered_log import NumberedLog
+from evenhand.dataset.settings import HistoryContent
 from evenhand.dataset.splits import Selection
 from evenhand.dataset.training import Training
 from evenhand.errors import EvenhandError
-from evenhand.pipeline.items import describe_items
+from evenhand.pipeline.items import read_item_table
 from evenhand.pipeline.run import FoldFiles, Run
 from evenhand.recommend.rules.rulebook import exclusions_of
 from evenhand.recommend.rules.settings import Rules
 from evenhand.recommend.shelf_folds import shelf_folds
 from evenhand.recommend.shelves import MAIN
-from evenhand.spark.parquet import FileTableStore
+from evenhand.spark.parquet import FileTableStore, TableStore
 from evenhand.storage import Location
 
 T = TypeVar("T")
@@ -39,7 +42,7 @@ def open_fold(spark: SparkSession, run: Run, files: FoldFiles) -> Fold:
 def open_folds(spark: SparkSession, run: Run, folds: Sequence[FoldFiles]) -> list[Fold]:
     """Opens several folds as each other's training windows, so that they share fitted models."""
     log = open_log(spark, run)
-    windows = _training_windows(spark, run, log, run.recipe.rules, run.work)
+    windows = _windows_on_disk(spark, run, log, run.recipe.rules, run.work)
     return [windows.adopt(_read_fold(spark, run, log, files)) for files in folds]
 
 
@@ -54,7 +57,7 @@ def open_shelves(
         run.shelves,
         recipes,
         lambda name: FileTableStore(spark, folders[name]),
-        lambda name: _training_windows(spark, run, fold.log, recipes[name].rules, folders[name]),
+        lambda name: _windows_on_disk(spark, run, fold.log, recipes[name].rules, folders[name]),
     )
 
 
@@ -74,22 +77,36 @@ def shelf_warnings(name: str, warnings: Iterable[str]) -> list[str]:
     return [text if name == MAIN else f"Shelf {name}: {text}" for text in warnings]
 
 
-def _training_windows(
-    spark: SparkSession, run: Run, log: NumberedLog, rules: Rules, folder: Location
+def training_windows(
+    pipeline: Pipeline,
+    log: NumberedLog,
+    item_table: Callable[[], pd.DataFrame],
+    rules: Rules,
+    inputs: Collection[HistoryContent],
+    tables_of: Callable[[str], TableStore],
 ) -> TrainingWindows:
-    """Returns the log's earlier training windows under these rules, with tables in `folder`."""
-    pipeline = run.pipeline
+    """Returns the log's earlier training windows, split as the pipeline says, under these rules."""
     return TrainingWindows(
         log,
-        lambda: describe_items(run),
+        item_table,
         pipeline.prepare,
         pipeline.split,
         pipeline.zone,
         pipeline.popularity,
         partial(exclusions_of, rules),
-        pipeline.inputs(),
-        lambda name: FileTableStore(spark, folder / "windows" / name),
+        inputs,
+        tables_of,
     )
+
+
+def _windows_on_disk(
+    spark: SparkSession, run: Run, log: NumberedLog, rules: Rules, folder: Location
+) -> TrainingWindows:
+    def tables_of(window: str) -> TableStore:
+        return FileTableStore(spark, folder / "windows" / window)
+
+    item_table = partial(read_item_table, run)
+    return training_windows(run.pipeline, log, item_table, rules, run.pipeline.inputs(), tables_of)
 
 
 def _read_fold(spark: SparkSession, run: Run, log: NumberedLog, files: FoldFiles) -> Fold:

@@ -1,88 +1,95 @@
 """What a run knows about each item of the log, from the log itself and from the items file."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 
-from evenhand.dataset.item_columns import item_column, require_column
 from evenhand.errors import InputError
+from evenhand.ingest.settings import ItemsSettings
 from evenhand.pipeline.pinned import read_pinned_items
 from evenhand.pipeline.run import Run
+from evenhand.recommend.rules.base import ItemChoice
 from evenhand.recommend.rules.filters import blocked_items
-from evenhand.recommend.rules.review import require_columns
 from evenhand.spark import tables
 from evenhand.spark.parquet import read_folder
 
 
-def item_titles(run: Run) -> pd.Series | None:
-    """The title of each item of the log, trained on or not, indexed by id. None if none has one.
+def describe_items(
+    log_items: pd.DataFrame, items_file: pd.DataFrame | None, settings: ItemsSettings | None
+) -> pd.DataFrame:
+    """Returns a row for each numbered item, with the columns of the items file.
 
-    The items file's title wins. Where it gives none, the usual one in the item's events stands.
+    `listed` says whether the file has the item, and `allowed` whether it is available.
+
+    Args:
+        log_items: The `items` of a `NumberedLog`.
+        items_file: The `items` of an `ItemsFile`, if there is one.
+        settings: That file's settings.
     """
-    items = _joined(run, read_pinned_items(run))
+    items = _join_items(log_items, items_file)
+    if items_file is None or settings is None:
+        return items.assign(allowed=True)
+    listed = items["id"].isin(items_file["id"])
+    if not listed[log_items["has_users"]].any():
+        example = items["id"][log_items["has_users"]].iloc[0]
+        raise InputError(
+            f"No item of the log, such as {example!r}, is in {settings.address}; check which "
+            "column holds the ids (items.columns.item)."
+        )
+    # A file that says what is in stock is taken to list all that is on sale.
+    only_listed = "available" in items if settings.only_listed is None else settings.only_listed
+    allowed = listed | (not only_listed)
+    if "available" in items:
+        allowed &= items.pop("available").ne(False)
+    return items.assign(listed=listed, allowed=allowed)
+
+
+def without_blocked(items: pd.DataFrame, block: Sequence[str | ItemChoice]) -> pd.DataFrame:
+    """Returns the result of `describe_items`, in which blocked items are no longer `allowed`."""
+    return items.assign(allowed=items["allowed"] & ~blocked_items(block, items))
+
+
+def read_item_table(run: Run) -> pd.DataFrame:
+    """Returns the table of items from which the `prepare` stage built the run's folds."""
+    items = describe_items(_read_log_items(run), read_pinned_items(run), run.pipeline.items)
+    return without_blocked(items, run.recipe.rules.block)
+
+
+def item_titles(run: Run) -> pd.Series | None:
+    """Returns each item's title by id, also for items that no fold trains on. None without any."""
+    items = _join_items(_read_log_items(run), read_pinned_items(run))
     return items.set_index("id")["title"] if "title" in items else None
 
 
-def describe_items(run: Run) -> pd.DataFrame:
-    """A row for each numbered item, with whether the rules allow it."""
-    pipeline, items_file = run.pipeline, read_pinned_items(run)
-    described, ids = _joined(run, items_file), used_item_ids(run)
-    if pipeline.items and items_file is not None and not ids.isin(items_file["id"]).any():
-        raise InputError(
-            f"No item of the log, such as {ids.iloc[0]!r}, is in {pipeline.items.address}; "
-            "check items.columns.item."
-        )
-    require_columns(pipeline.rules, described)
-    for name, shelf in pipeline.shelves.items():
-        require_columns(shelf.rules, described, f"shelves.{name}.rules")
-        if shelf.column:
-            require_column(described, shelf.column, f"shelves.{name}.for")
-            if item_column(described, shelf.column).eq("").all():
-                raise InputError(f"shelves.{name}.for: no item has a value in {shelf.column!r}.")
-    if pipeline.items and items_file is not None:
-        described = with_availability(described, items_file, pipeline.items.only_listed)
-    is_available = described.get("allowed", True)
-    return described.assign(
-        allowed=~blocked_items(run.recipe.rules.block, described) & is_available
-    )
+def log_item_ids(run: Run) -> pd.Series:
+    """Returns the ids of all numbered items, in the order of the timelines' numbers."""
+    return run.items.read_table(columns=["id"])["id"].to_pandas()
 
 
-def with_availability(
-    described: pd.DataFrame, items_file: pd.DataFrame, only_listed: bool | None = None
-) -> pd.DataFrame:
-    """Adds `listed` and `allowed` to the log's items, which have the items file's columns."""
-    listed = described["id"].isin(items_file["id"])
-    if only_listed is None:
-        only_listed = "available" in described
-    allowed = listed | (not only_listed)
-    if "available" in described:
-        allowed &= described["available"].ne(False)
-    described = described.drop(columns="available", errors="ignore")
-    return described.assign(listed=listed, allowed=allowed)
-
-
-def _joined(run: Run, items_file: pd.DataFrame | None) -> pd.DataFrame:
-    in_log = run.items.read_table().to_pandas().filter(["id", "title", "first_seen"])
-    if items_file is None:
-        return in_log
-    joined = in_log.merge(
-        items_file, on="id", how="left", suffixes=("_in_log", ""), validate="one_to_one"
-    )
-    if "title_in_log" in joined:
-        has_own = joined["title"].notna() & (joined["title"] != "")
-        joined["title"] = joined["title"].where(has_own, joined.pop("title_in_log"))
-    return joined
+def used_item_ids(run: Run) -> pd.Series:
+    """Returns the ids of the items that some user has an event for."""
+    items = run.items.read_table(columns=["id", "has_users"])
+    return items["id"].filter(items["has_users"]).to_pandas()
 
 
 def read_timelines(spark: SparkSession, run: Run) -> DataFrame:
     return read_folder(spark, run.timelines, tables.TIMELINES)
 
 
-def used_item_ids(run: Run) -> pd.Series:
-    """The ids of the items that some user has an event for."""
-    items = run.items.read_table(columns=["id", "has_users"])
-    return items["id"].filter(items["has_users"]).to_pandas()
+def _read_log_items(run: Run) -> pd.DataFrame:
+    return run.items.read_table().to_pandas()
 
 
-def log_item_ids(run: Run) -> pd.Series:
-    """The ids of all numbered items, in the order of the timelines' numbers."""
-    return run.items.read_table(columns=["id"])["id"].to_pandas()
+def _join_items(log_items: pd.DataFrame, items_file: pd.DataFrame | None) -> pd.DataFrame:
+    """Joins the two tables. Where the items file gives no title, the log's usual one stands."""
+    items = log_items.filter(["id", "title", "first_seen"])
+    if items_file is None:
+        return items
+    items = items.merge(
+        items_file, on="id", how="left", suffixes=("_in_log", ""), validate="one_to_one"
+    )
+    if "title_in_log" in items:
+        has_title = items["title"].notna() & (items["title"] != "")
+        items["title"] = items["title"].where(has_title, items.pop("title_in_log"))
+    return items

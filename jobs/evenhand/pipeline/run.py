@@ -98,16 +98,6 @@ class Run:
         return self.work / "artifacts"
 
     @property
-    def table_pin(self) -> Location:
-        """Where the log is a table that has snapshots: which one the run reads."""
-        return self.work / "table.json"
-
-    @property
-    def table_parts(self) -> Location:
-        """A table's rejected rows and, if it has no snapshots, the events that it gave."""
-        return self.work / "table"
-
-    @property
     def users(self) -> Location:
         return self.work / "users"
 

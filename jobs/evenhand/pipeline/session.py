@@ -8,12 +8,12 @@ from pyspark.sql import SparkSession
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.home import evenhand_home, local_home
-from evenhand.ingest.archive.ledger import Ledger
+from evenhand.ingest.archive.ledger import Ledger, archive_folder
 from evenhand.ingest.readers.files import list_files
 from evenhand.ingest.sources.table_names import libraries_of
 from evenhand.pipeline.run import Run
 from evenhand.pipeline.tasks import STAGES
-from evenhand.publish.mlflow.backend import check_mlflow_server
+from evenhand.publish.mlflow.backend import check_mlflow_server, import_mlflow
 from evenhand.publish.versions import VersionStore
 from evenhand.spark.installation import Library
 from evenhand.spark.session import start_spark, warmed_up
@@ -51,9 +51,8 @@ def _import_libraries(stages: Collection[str]) -> None:
     if "validate" in stages:
         import evenhand.ingest.validation.expectations  # noqa: F401
     if "publish" in stages:
-        from evenhand.publish.mlflow.client import import_mlflow
-
         import_mlflow()
+        import mlflow.pyfunc  # noqa: F401
 
 
 def spark_log(run: Run) -> Path:
@@ -84,7 +83,7 @@ def is_small_log(pipeline: Pipeline, root: Location) -> bool:
     if pipeline.source.is_table:
         live = VersionStore(root).live()
         return live is not None and live.manifest.counts.get("rows", 0) < SMALL_TABLE_ROWS
-    ledger = Ledger.read(root / "ingest") or Ledger()
+    ledger = Ledger.read(archive_folder(root)) or Ledger()
     size = sum(entry.size for entry in ledger.entries)
     size = size or list_files(pipeline.source.address, [evenhand_home()]).size
     return size < SMALL_LOG_BYTES

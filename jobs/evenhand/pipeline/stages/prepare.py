@@ -1,9 +1,12 @@
-"""Numbers the ids, groups the events by user, and writes each fold's histories and catalogue.
+"""The `prepare` stage: numbers the ids, groups the events by user, and splits them into folds.
 
-What a run has to say about how far its figures can be trusted.
+`make_folds` does the work, for a run and for the API alike. `prepare` writes its result to the
+run's work folder.
 """
 
-from collections.abc import Iterator
+import datetime as dt
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -11,169 +14,235 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 from evenhand.config.pipeline import Pipeline
-from evenhand.dataset.catalogue import Catalogue
 from evenhand.dataset.folds import (
     FINAL,
     TEST,
     VALIDATION,
+    Fold,
+    Folds,
     build_folds,
     require_events,
     select_fold_events,
 )
+from evenhand.dataset.item_columns import item_column, require_column
 from evenhand.dataset.numbered_log import NumberedLog
-from evenhand.dataset.outliers import outlier_items, outlier_users_warning
+from evenhand.dataset.popularity import outlier_items, outlier_users_warning
 from evenhand.dataset.stats import FoldStats
-from evenhand.dataset.table_store import FileTableStore
+from evenhand.errors import InputError
+from evenhand.ingest.sources.base import Pin, Source
 from evenhand.models.base import built_in_types
-from evenhand.pipeline.items import describe_items
-from evenhand.pipeline.pinned import (
-    pinned_event_count,
-    pinned_settings,
-    read_events,
-    read_guests,
-    read_pinned_item_ids,
-)
+from evenhand.pipeline.items import describe_items, without_blocked
+from evenhand.pipeline.pinned import read_pinned_item_ids, read_pinned_items, source_of
 from evenhand.pipeline.results import StageResult
 from evenhand.pipeline.run import FoldFiles, Run, end_of_day
-from evenhand.recommend.rules.review import rule_warnings
-from evenhand.recommend.shelves import USER
+from evenhand.recommend.recipe import Recipe
+from evenhand.recommend.rules.base import ItemChoice
+from evenhand.recommend.rules.rulebook import require_columns, rule_warnings
+from evenhand.recommend.rules.settings import Rules
+from evenhand.recommend.shelves import MAIN, USER, rules_section, with_main
+from evenhand.spark.parquet import FileTableStore, TableStore
+
+ALL_FOLDS = (FINAL, TEST, VALIDATION)
+# The settings under `prepare` that remove events from the metrics, as papers do.
+RESEARCH_FILTERS = ("k_core", "min_user_events", "require_location")
 
 
 def prepare(spark: SparkSession, run: Run) -> StageResult:
-    pipeline, source = run.pipeline, pinned_settings(run)
-    needs_values = "value" in pipeline.inputs() or pipeline.popularity.popcount.weight == "value"
-    for name in (FINAL, TEST, VALIDATION, "guests"):
+    for name in (*ALL_FOLDS, "guests"):
         (run.work / name).delete()
-    log = NumberedLog.of(
-        read_events(spark, run),
-        FileTableStore(spark, run.work),
-        has_times=source.has_times,
-        with_titles=bool(source.columns.title),
-        with_values=needs_values,
-        with_baskets=pipeline.reads_baskets and bool(source.columns.basket),
-        roles=source.events,
-        type_weights=pipeline.source.type_weights,
-        guests=read_guests(spark, run),
-        extra_ids=_listed_items(spark, run),
+    prepared = make_folds(
+        spark,
+        run.pipeline,
+        source_of(run),
+        read_pinned_items(run),
+        listed_ids=read_pinned_item_ids(spark, run) if run.pipeline.needs_listed_items else None,
+        log_tables=FileTableStore(spark, run.work),
+        fold_tables=lambda name: FileTableStore(spark, run.work / name),
     )
-    run.items.write_table(pa.Table.from_pandas(log.items))
-    described = describe_items(run)
+    run.items.write_table(pa.Table.from_pandas(prepared.log.items))
+    for name, fold in prepared.folds.items():
+        FoldFiles(run.work / name).write(fold)
+    return StageResult(counts=prepared.counts, warnings=prepared.warnings)
 
-    chooses = bool(pipeline.compare) or any(recipe.has_budget() for recipe in pipeline.recipes())
+
+@dataclass(frozen=True)
+class PreparedLog:
+    """A log's folds, and what was counted and noticed while making them."""
+
+    log: NumberedLog
+    # A row for each numbered item, as `describe_items` gives it.
+    items: pd.DataFrame
+    # By name, the newest first. A fold that the split leaves empty on one side is missing.
+    folds: dict[str, Fold]
+    counts: dict[str, int]
+    warnings: list[str]
+
+
+def make_folds(
+    spark: SparkSession,
+    pipeline: Pipeline,
+    source: Source,
+    items_file: pd.DataFrame | None,
+    *,
+    listed_ids: DataFrame | None,
+    log_tables: TableStore,
+    fold_tables: Callable[[str], TableStore],
+    other_recipes: Sequence[Recipe] = (),
+    fold_names: Collection[str] = ALL_FOLDS,
+) -> PreparedLog:
+    """Makes the folds of a log, with all that the pipeline's recipes will read from them.
+
+    Args:
+        spark: The session.
+        pipeline: The settings.
+        source: The log, which has been ingested.
+        items_file: The `items` of the pipeline's `ItemsFile`, if it has one.
+        listed_ids: That file's column `id`, if items without events may be on a list or have one.
+        log_tables: Where the users' numbers and timelines are stored.
+        fold_tables: Given a fold's name, returns where its tables are stored.
+        other_recipes: Recipes that will use the folds too, besides the pipeline's.
+        fold_names: The folds that are wanted. A validation fold is made only if it is needed.
+    """
+    pin, recipes = source.pin, [*pipeline.recipes(), *other_recipes]
+    inputs = {content for recipe in recipes for content in recipe.inputs()}
+    needs_values = "value" in inputs or pipeline.popularity.popcount.weight == "value"
+    log = NumberedLog.of(
+        source.events(spark),
+        log_tables,
+        has_times=pin.source.has_times,
+        with_titles=bool(pin.source.columns.title),
+        with_values=needs_values,
+        with_baskets=pipeline.reads_baskets and bool(pin.source.columns.basket),
+        roles=pin.source.events,
+        type_weights=pipeline.source.type_weights,
+        guests=source.guests(spark),
+        extra_ids=None if listed_ids is None else listed_ids.toDF("item"),
+    )
+
+    items = describe_items(log.items, items_file, pipeline.items)
+    stated_rules = _stated_rules(pipeline, other_recipes)
+    for section, rules, _ in stated_rules:
+        require_columns(rules, items, section)
+    _require_shelf_columns(pipeline, items)
+    items = without_blocked(items, _blocked_by_all([pipeline, *other_recipes], pin.date))
+
     selections = select_fold_events(
         log,
-        described,
+        items,
         pipeline.prepare,
         pipeline.split,
-        end_of_day(run.date, pipeline.zone),
+        end_of_day(pin.date, pipeline.zone),
         pipeline.rules.repeats,
-        chooses,
+        with_validation=bool(pipeline.compare) or any(recipe.has_budget() for recipe in recipes),
     )
-    folds = build_folds(
-        log,
-        described,
-        selections,
-        pipeline.popularity,
-        pipeline.inputs(),
-        lambda name: FileTableStore(spark, run.work / name),
-    )
+    selections = {name: each for name, each in selections.items() if name in fold_names}
+    folds = build_folds(log, items, selections, pipeline.popularity, inputs, fold_tables)
     require_events(folds, needs_values)
-    for name, fold in folds.by_name.items():
-        FoldFiles(run.work / name).write(fold)
 
-    counts = dict(folds.counts)
-    if source.events and (source.events.interest or source.events.shown):
-        counts |= _counts_by_role(counts, pinned_event_count(run))
-    if TEST in folds.by_name:
-        census = folds.stats[TEST]
-        counts["training_events"] = int(census.events.sum())
-        counts["training_users"] = census.training_users
-        counts["training_items"] = int(np.count_nonzero(census.users))
-    counts["catalogue_items"] = folds.by_name[FINAL].catalogue.size
-    counts["prepared_events"] = int(folds.stats[FINAL].events.sum())
-    warnings = _about_rules(run, folds.by_name[FINAL].catalogue)
-    warnings += outsized_caveats(folds.stats[FINAL], described)
-    warnings += reason_caveats(pipeline)
-    return StageResult(
-        counts=counts, warnings=[*warnings, *protocol_caveats(pipeline), *folds.warnings]
-    )
+    warnings = []
+    if folds.by_name:
+        name, newest = next(iter(folds.by_name.items()))
+        for section, rules, k in stated_rules:
+            warnings += rule_warnings(rules, newest.catalogue, k, pin.date, section)
+        warnings += _outlier_warnings(folds.stats[name], items)
+    warnings += [*_reason_warnings(pipeline), *_measurement_warnings(pipeline), *folds.warnings]
+    return PreparedLog(log, items, folds.by_name, _counts(folds, pin), warnings)
 
 
-def _counts_by_role(counts: dict[str, int], rows: int) -> dict[str, int]:
-    """The events of each role, given the counts of the timelines that so many `rows` gave."""
-    interests, shown = counts.get("interests", 0), rows - counts["events"] - counts["duplicates"]
-    goals = counts["events"] - interests - counts.get("dislikes", 0)
-    by_role = {"goals": goals, "interests": interests, "shown": shown}
-    return by_role | {"events": counts["events"] + shown}
+def _stated_rules(
+    pipeline: Pipeline, other_recipes: Sequence[Recipe]
+) -> list[tuple[str, Rules, int]]:
+    """Returns each section of rules that the user wrote: its key, its rules, and its lists' k."""
+    sections = [
+        (rules_section(name), shelf.stated_rules(pipeline), shelf.recipe(pipeline).k)
+        for name, shelf in with_main(pipeline.shelves).items()
+    ]
+    return sections + [(rules_section(MAIN), recipe.rules, recipe.k) for recipe in other_recipes]
 
 
-def _about_rules(run: Run, catalogue: Catalogue) -> list[str]:
-    pipeline, date = run.pipeline, run.date
-    warnings = rule_warnings(pipeline.rules, catalogue, pipeline.k, date)
+def _require_shelf_columns(pipeline: Pipeline, items: pd.DataFrame) -> None:
+    """Raises if a shelf is for a column that the items lack, or that is empty."""
     for name, shelf in pipeline.shelves.items():
-        recipe, section = shelf.recipe(pipeline), f"shelves.{name}.rules"
-        # Its own pins are subject to the caps that it takes over.
-        caps = {"max_per": recipe.rules.max_per, "max_twins": recipe.rules.max_twins}
-        own = shelf.rules.model_copy(update=caps) if shelf.rules.pin else shelf.rules
-        warnings += rule_warnings(own, catalogue, recipe.k, date, section)
-    return warnings
+        if shelf.column:
+            require_column(items, shelf.column, f"shelves.{name}.for")
+            if item_column(items, shelf.column).eq("").all():
+                raise InputError(f"shelves.{name}.for: no item has a value in {shelf.column!r}.")
 
 
-def _listed_items(spark: SparkSession, run: Run) -> DataFrame | None:
-    """The ids of the items file, if lists may need those that the log lacks."""
-    listed = read_pinned_item_ids(spark, run) if run.pipeline.needs_listed_items else None
-    return None if listed is None else listed.toDF("item")
+def _blocked_by_all(recipes: Sequence[Recipe], date: dt.date) -> list[str | ItemChoice]:
+    """Returns the entries of `rules.block` that all these recipes have in force on that date."""
+    first, *others = (recipe.on(date).rules.block for recipe in recipes)
+    return [entry for entry in first if all(entry in block for block in others)]
 
 
-PAPERS_FILTERS = ("k_core", "min_user_events", "require_location")
+def _counts(folds: Folds, pin: Pin) -> dict[str, int]:
+    counts, roles = dict(folds.counts), pin.source.events
+    if roles and (roles.interest or roles.shown):
+        # The timelines hold every pinned row but the duplicates and those that were only shown.
+        shown = pin.events - counts["events"] - counts["duplicates"]
+        interests = counts.get("interests", 0)
+        goals = counts["events"] - interests - counts.get("dislikes", 0)
+        counts |= {"goals": goals, "interests": interests, "shown": shown}
+        counts["events"] += shown
+    if TEST in folds.by_name:
+        stats = folds.stats[TEST]
+        counts["training_events"] = int(stats.events.sum())
+        counts["training_users"] = stats.training_users
+        counts["training_items"] = int(np.count_nonzero(stats.users))
+    if FINAL in folds.by_name:
+        counts["catalogue_items"] = folds.by_name[FINAL].catalogue.size
+        counts["prepared_events"] = int(folds.stats[FINAL].events.sum())
+    return counts
 
 
-def protocol_caveats(pipeline: Pipeline) -> Iterator[str]:
-    """Where what is measured is not what will be published."""
-    if not pipeline.source.has_times:
+def _outlier_warnings(stats: FoldStats, items: pd.DataFrame) -> Iterator[str]:
+    """Warns of users and items with so many events that they are likely bots or placeholders."""
+    users_events = [events for _, events in stats.outlier_users]
+    total = int(stats.counted.sum()) + sum(users_events)
+    if users_events:
         yield (
-            "The log has no times. Any events that are held out are drawn by lot, so the metrics "
-            "show no power to foresee and will be higher than in use. Repeated rows count once, "
-            "and PageRank has no order of events to go by."
+            f"{outlier_users_warning(users_events, total)} Nor do they move the split. "
+            "If this is no real user, leave the id out with source.filter."
         )
-    split = pipeline.split
-    if split.days and (split.at or split.method in ("last_per_user", "random")):
-        setting = "split.at" if split.at else f"split.method: {split.method}"
-        yield f"What is held out follows {setting}, and not split.days."
-    filters = [f"prepare.{name}" for name in PAPERS_FILTERS if getattr(pipeline.prepare, name)]
-    if filters and pipeline.split.method != "none":
-        yield (
-            f"The metrics leave out the events removed by {' and '.join(filters)}, as papers do. "
-            "The published lists count them as seen, and leave removed users to rules.fallback."
-        )
+    for item in outlier_items(stats.counted):
+        if items["allowed"][item]:
+            events = stats.counted[item]
+            yield (
+                f"The item “{items['id'][item]}” holds {events / total:.0%} of the events "
+                f"({events:,}), as a fee or a placeholder for missing ids would. If it is no real "
+                "item, leave it out with source.filter, or add it to rules.block."
+            )
 
 
-def reason_caveats(pipeline: Pipeline) -> Iterator[str]:
-    """Names the personal models whose scores cannot be traced to items of the history."""
-    shelves = (shelf for shelf in pipeline.shelves.values() if shelf.for_ == USER)
-    models = [pipeline.model, *(shelf.recipe(pipeline).model for shelf in shelves)]
-    for model in models if pipeline.reasons else ():
-        if not any(part.gives_reasons or not part.is_personal for part in model.parts()):
+def _reason_warnings(pipeline: Pipeline) -> Iterator[str]:
+    """If `reasons` is on, warns of each personal model that cannot give any."""
+    if not pipeline.reasons:
+        return
+    for shelf in with_main(pipeline.shelves).values():
+        model = shelf.recipe(pipeline).model
+        is_explained = any(part.gives_reasons or not part.is_personal for part in model.parts())
+        if shelf.for_ == USER and not is_explained:
             yield (
                 f"The model {model.type} gives no reasons, so `because` is empty for its items. "
                 f"These do: {', '.join(built_in_types(lambda kind: kind.gives_reasons))}."
             )
 
 
-def outsized_caveats(census: FoldStats, described: pd.DataFrame) -> Iterator[str]:
-    """Warns of the users and items of the final fold that hold too much of it."""
-    users_events = [events for _, events in census.outlier_users]
-    total = int(census.counted.sum()) + sum(users_events)
-    if users_events:
+def _measurement_warnings(pipeline: Pipeline) -> Iterator[str]:
+    """Warns where the metrics do not describe the lists that will be published."""
+    if not pipeline.source.has_times:
         yield (
-            f"{outlier_users_warning(users_events, total)} Nor do they move the split. "
-            "If this is no real user, leave the id out with source.filter."
+            "The log has no times. Any events that are held out are drawn at random, so the "
+            "metrics do not show how well the lists predict, and will be higher than in use. "
+            "Repeated rows count once, and PageRank has no order of events to go by."
         )
-    for item in outlier_items(census.counted):
-        if described["allowed"][item]:
-            events = census.counted[item]
-            yield (
-                f"The item “{described['id'][item]}” holds {events / total:.0%} of the events "
-                f"({events:,}), as a fee or a placeholder for missing ids would. If it is no real "
-                "item, leave it out with source.filter, or add it to rules.block."
-            )
+    split = pipeline.split
+    if split.days and (split.at or split.method in ("last_per_user", "random")):
+        setting = "split.at" if split.at else f"split.method: {split.method}"
+        yield f"What is held out follows {setting}, and not split.days."
+    filters = [f"prepare.{name}" for name in RESEARCH_FILTERS if getattr(pipeline.prepare, name)]
+    if filters and split.method != "none":
+        yield (
+            f"The metrics leave out the events removed by {' and '.join(filters)}, as papers do. "
+            "The published lists count them as seen, and leave removed users to rules.fallback."
+        )
