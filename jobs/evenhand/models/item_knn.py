@@ -55,11 +55,9 @@ class ItemKnn(Neighbourhood):
             yield {"table": pa.array([pickle.dumps((nearest.keys, *nearest.neighbours()))])}
 
         rows = _by_item(training, self.input)
-        parts = find_neighbours(
-            rows, (items, training.users), self, to_columns, "table binary"
-        ).collect()
+        parts = find_neighbours(rows, (items, training.users), self, to_columns, "table binary")
         table = sparse.csr_array((items, items))
-        for part in parts:
+        for part in parts.collect():
             keys, neighbours, similarities = pickle.loads(part[0])
             table += neighbour_table(keys, neighbours, similarities, items)
         return Fitted(ItemKnnScorer(table, self.input))

@@ -1,4 +1,9 @@
-"""What follows what: items score by how often users took them soon after those of the history."""
+"""What follows what: items score by how often users took them soon after those of the history.
+
+Each user's items are ordered by their latest event. Events of one instant are a basket, and their
+pairs count the mean over all the orders that they could have. A basket of over `MAX_BASKET` items
+makes no pairs.
+"""
 
 from __future__ import annotations
 
@@ -29,12 +34,10 @@ SHRINKAGE, SOURCE_POWER, TARGET_POWER = 5, 0.6, 0.3
 class Sequence(TableModel):
     """Scores items by how often users took them soon after the items of the user's history.
 
-    Each user's items are ordered by their latest event. Two items up to `window` places apart count
-    distance^−0.5 from the earlier to the later, and half that backwards. The sum is divided by
-    (users + 5)^0.6 of the first item and (users + 5)^0.3 of the second. Events of one instant are a
-    basket, and count the mean over all the orders that they could have. A basket of over 500 items
-    makes no pairs. The table is learnt in one task, from a sample of users if there are over 20
-    million user-item pairs.
+    Two items up to `window` places apart in a history count distance^−0.5 from the earlier to the
+    later, and half that backwards. The sum is divided by (users + 5)^0.6 of the first item and
+    (users + 5)^0.3 of the second. It learns in one task, from a sample of users if there are over
+    20 million user-item pairs.
     """
 
     explanation = "Offers what users tend to choose soon after the user's latest items."

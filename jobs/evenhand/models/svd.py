@@ -87,7 +87,7 @@ def alternate(
 
 
 def solver(settings: Svd, mean: float, fixed: Array) -> Solver:
-    """Returns the solver of one side's rows, given the other's factors, whose last is the bias."""
+    """Returns the solver of one side's rows, given the other's factors with its biases last."""
     scale = np.array([settings.l2] * settings.factors + [settings.bias_l2], np.float32) ** -0.5
     basis = fixed * scale
     basis[:, -1] = scale[-1]

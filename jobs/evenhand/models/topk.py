@@ -24,7 +24,7 @@ def top_with_reserves(
 ) -> tuple[Ragged, Array]:
     """Returns each row's best `depth` columns, then reserves until each group has `per_group`.
 
-    `groups` is a groups × columns mask. It also returns how many of each row's columns are no such
+    `groups` is a groups × columns mask. It also returns how many of each row's columns are not
     reserves.
     """
     scores = np.ascontiguousarray(scores)
@@ -49,7 +49,7 @@ def cut_with_reserves(ranked: Ragged, depth: int, groups: Array, per_group: int)
 
 
 def scores_at(scores: sparse.csr_array, items: Ragged) -> Array:
-    """Returns each row's scores for its wanted_at `items`, with -inf for a missing cell."""
+    """Returns each row's scores for its own `items`, with -inf for a missing cell."""
     return _look_up(scores.indptr, scores.indices, scores.data, scores.shape[1], *items)
 
 
@@ -64,6 +64,7 @@ def _select(
     numbers: Array,
     scratch: Array,
 ) -> None:
+    """Fills `picked` and `depths` for `top_with_reserves`. The last two arrays are work space."""
     best_items, lanes, rest = numbers[0], numbers[1], scratch[2]
     no_score = scores.dtype.type(-np.inf)
     for user in range(len(scores)):
@@ -89,10 +90,8 @@ def _select(
 
 @njit(cache=True, nogil=True)
 def _select_stored(offsets: Array, items: Array, scores: Array, picked: Array, row: Array) -> None:
-    best_items, values = (
-        np.empty(picked.shape[1], np.int32),
-        np.empty(picked.shape[1], scores.dtype),
-    )
+    best_items = np.empty(picked.shape[1], np.int32)
+    values = np.empty(picked.shape[1], scores.dtype)
     for user in range(len(picked)):
         stored, picks = slice(offsets[user], offsets[user + 1]), picked[user]
         count = keep_best(items[stored], scores[stored], picks, values)

@@ -39,6 +39,7 @@ def item_features(training: Training) -> Features:
         stats = RepeatStats.of(users)
         items = stats.history.values
         since_first, since_last = now - stats.days[stats.first], now - stats.days[stats.last]
+        # The days since each item's first visit by anyone, and minus those since its last.
         extremes = np.full((2, size), -np.inf)
         np.maximum.at(extremes[0], items, since_first)
         np.maximum.at(extremes[1], items, -since_last)
@@ -93,7 +94,7 @@ def _goal_features(training: Training) -> Features:
     features = {
         "item/goal_popularity": buyers / max(buyers.sum(), 1),
         "item/conversion": buyers / (training.catalogue.pop + 2),
-        # Coming back for a look is no repeat purchase.
+        # This replaces the feature of all events, since another look is not a repeat purchase.
         "item/repeat_buyers": totals["returned"] / (buyers + 2),
     }
     for days in TREND_HALF_LIVES if training.now is not None else ():
@@ -132,10 +133,8 @@ def repeat_features(
 ) -> Features:
     """Returns how often and how recently each candidate's user has visited it, under `group`."""
     history, owners = stats.history, stats.history.owners()
-    history_keys, candidate_keys = (
-        np.append(history.pair_keys(), np.iinfo(np.int64).max),
-        candidates.pair_keys(),
-    )
+    history_keys = np.append(history.pair_keys(), np.iinfo(np.int64).max)
+    candidate_keys = candidates.pair_keys()
     positions = np.searchsorted(history_keys, candidate_keys)
     positions[history_keys[positions] != candidate_keys] = -1
 
@@ -187,10 +186,8 @@ class RepeatStats:
         history, visits = users.ragged("history"), users.ragged("visits")
         times, owners = users.ragged("times").values, visits.owners()
         positions = np.searchsorted(history.pair_keys(), visits.pair_keys())
-        first, last = (
-            np.full(len(history.values), len(positions)),
-            np.zeros(len(history.values), int),
-        )
+        first = np.full(len(history.values), len(positions))
+        last = np.zeros(len(history.values), int)
         np.minimum.at(first, positions, np.arange(len(positions)))
         np.maximum.at(last, positions, np.arange(len(positions)))
         basket = np.cumsum(np.diff(times, prepend=times[:1]) != 0)

@@ -1,4 +1,14 @@
-"""The model `auto`: its settings, how it chooses the method that orders lists, and its scorer."""
+"""The model `auto`: its settings, how it chooses the method that orders lists, and its scorer.
+
+The pipeline's `split` holds out the newest of a fold's training events, and then does so again.
+The ranker learns from these windows. They are the run's earlier folds, so fits are shared: with two
+windows, a night fits each source four times, or five with a budget.
+
+The method is the ranker, except in these cases, which give a warning:
+- No user has events on both sides of a split: the sources' votes decide, which is called the blend.
+- Under `MIN_USERS` users took a candidate: the blend, unless one source has a `CLEAR_LEAD` over it.
+- One source or the blend has a `CLEAR_LEAD` over the cross-validated ranker: that one.
+"""
 
 from __future__ import annotations
 
@@ -84,13 +94,9 @@ class Auto(Model):
     """Several models propose candidates, and a LightGBM ranker orders them. It needs no settings.
 
     Its sources are `als`, `trending`, `ease` and `sequence`; `repeat` if `rules.repeats` is set;
-    and in a log with interests, the items that the user has recently looked at. The ranker learns
-    from earlier windows of the training events, which the pipeline's `split` holds out in turn.
-
-    If under 100 users of those windows took a candidate, the sources' votes order the lists, which
-    is called the blend. And if one source alone, or the blend, is 1.5 standard errors ahead in
-    those windows, it orders the lists. The run warns of these cases. LightGBM needs the system's
-    OpenMP library, which on Debian is `libgomp1`.
+    and in a log with interests, the items that the user has recently looked at. With too little to
+    learn from, or if something simpler does clearly better, it uses that and warns. LightGBM needs
+    the system's OpenMP library, which on Debian is `libgomp1`.
     """
 
     explanation = "Gathers suggestions from several models, and learns how best to combine them."
@@ -177,7 +183,8 @@ def _decide(model: Auto, training: Training) -> tuple[Diagnostics, Forest | None
     """Returns the method that orders this fold's lists, and the ranker's trees if it is the ranker.
 
     The test fold chooses the method and the other folds follow it, so that its metrics describe the
-    published lists. Each fold learns its own trees.
+    published lists. A young log thus gets its ranker one window later than it could. Each fold
+    learns its own trees, so those behind the metrics have not seen the test events.
     """
 
     def decide() -> tuple[Diagnostics, Forest | None]:

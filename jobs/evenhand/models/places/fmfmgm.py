@@ -24,9 +24,9 @@ SMALLEST_FACTOR = 1e-6
 class FmfMgm(Model):
     """FMFMGM (Cheng et al., 2012): Poisson factors, times Gaussians around the user's centres.
 
-    A centre is a cluster of the places that the user visits. The model mostly lists what is next
-    door, so do not choose it for accuracy, or else with `input: counts`. It has the limits of
-    `bpr`, and likewise trains one model for each region.
+    A centre is a cluster of the places that the user visits. The model mostly lists the very
+    nearest places, so its accuracy is low; `input: counts` helps. It has the limits of `bpr`, and
+    likewise trains one model for each region.
     """
 
     needs_coordinates = True
@@ -69,7 +69,7 @@ class Centre:
     covariance: Array
 
     def log_density(self, coordinates: Array) -> Array:
-        """The log of its density at each place, up to a constant that all centres share."""
+        """Returns the log of its density at each place, up to a constant that all centres share."""
         offsets = _offsets(coordinates, self.mean)
         spread = np.einsum("id,id->i", offsets @ np.linalg.inv(self.covariance), offsets)
         return np.asarray(-0.5 * (spread + np.log(np.linalg.det(self.covariance))))
@@ -158,11 +158,10 @@ def learn(settings: FmfMgm, visits: sparse.csr_array) -> tuple[Array, Array]:
 def gradient(
     visits: sparse.csr_array, row_factors: Array, column_factors: Array, settings: FmfMgm
 ) -> Array:
-    """The gradient of the visited pairs' log posterior, by the factors of the rows of `visits`."""
+    """Returns the gradient of the visited pairs' log posterior, by the `row_factors`."""
     residuals = visits.copy()
-    residuals.data = (
-        visits.data / _predictions(visits.indptr, visits.indices, row_factors, column_factors) - 1
-    )
+    predicted = _predictions(visits.indptr, visits.indices, row_factors, column_factors)
+    residuals.data = visits.data / predicted - 1
     prior = (settings.prior_shape - 1) / row_factors - 1 / settings.prior_scale
     return np.asarray(residuals @ column_factors + prior)
 
@@ -180,7 +179,7 @@ def _predictions(
 
 
 def _offsets(points: Array, origin: Array) -> Array:
-    """How far each point lies from `origin` in degrees, the short way round the date line."""
+    """Returns each point's offset from `origin` in degrees, the short way round the date line."""
     offsets: Array = points - origin
     offsets[:, 1] -= 360 * np.rint(offsets[:, 1] / 360)
     return offsets

@@ -1,6 +1,6 @@
 """IRenMF (Liu et al., 2014): weighted factorisation in which nearby places share their factors.
 
-The users' factors have a closed form. The places' are found by FISTA (Beck and Teboulle, 2009),
+The users' factors are found by least squares, and the places' by FISTA (Beck and Teboulle, 2009),
 which is the second half of this file.
 """
 
@@ -136,25 +136,19 @@ class Problem:
         return np.asarray(solved @ whitening.T, np.float32)
 
     def gradient(self, q: Array) -> Array:
-        """The gradient of the squared error by Q.
+        """Returns the gradient of the squared error by Q.
 
         All pairs count once through PᵀP, and visited ones again.
         """
-        places = _product(self.blend.indptr, self.blend.indices, self.blend.data, q)
-        by_blended = places @ (self.p.T @ self.p)
-        _add_visits(
-            self.by_item.indptr, self.by_item.indices, self.by_item.data, self.p, places, by_blended
-        )
-        return _product(
-            self.blend_transposed.indptr,
-            self.blend_transposed.indices,
-            self.blend_transposed.data,
-            by_blended,
-        )
+        blend, transposed, visits = self.blend, self.blend_transposed, self.by_item
+        places = _product(blend.indptr, blend.indices, blend.data, q)
+        slope = places @ (self.p.T @ self.p)
+        _add_visits(visits.indptr, visits.indices, visits.data, self.p, places, slope)
+        return _product(transposed.indptr, transposed.indices, transposed.data, slope)
 
 
 def blend(coordinates: Array, neighbours: int, own_weight: float) -> sparse.csr_array:
-    """The matrix G, which mixes each place's factors with those of its nearest neighbours.
+    """Returns the matrix G, which mixes each place's factors with those of its nearest neighbours.
 
     A place without coordinates, or with no other place, keeps its own factors.
     """
@@ -172,14 +166,12 @@ def blend(coordinates: Array, neighbours: int, own_weight: float) -> sparse.csr_
     shares *= (1 - own_weight) / shares.sum(axis=1, keepdims=True)
     cells = np.repeat(located, count), located[nearest]
     diagonal = np.where(np.isnan(coordinates[:, 0]), 1.0, own_weight)
-    matrix = sparse.csr_array((shares.ravel(), cells), shape=(size, size)) + sparse.diags_array(
-        diagonal
-    )
-    return matrix.astype(np.float32)
+    of_neighbours = sparse.csr_array((shares.ravel(), cells), shape=(size, size))
+    return (of_neighbours + sparse.diags_array(diagonal)).astype(np.float32)
 
 
 def clusters(coordinates: Array, count: int, rng: Generator) -> Array:
-    """Each place's k-means cluster. Those without coordinates share the last one."""
+    """Returns each place's k-means cluster. Those without coordinates share the last one."""
     located = ~np.isnan(coordinates[:, 0])
     count = min(count, len(np.unique(coordinates[located], axis=0)))
     cluster = np.full(len(coordinates), count, np.int32)
@@ -192,6 +184,7 @@ def clusters(coordinates: Array, count: int, rng: Generator) -> Array:
 
 @njit(cache=True, fastmath=True)
 def _product(offsets: Array, columns: Array, weights: Array, table: Array) -> Array:
+    """Multiplies a square sparse matrix, as its CSR arrays, by a dense table."""
     result = np.zeros_like(table)
     for row in range(len(result)):
         for entry in range(offsets[row], offsets[row + 1]):
@@ -203,8 +196,9 @@ def _product(offsets: Array, columns: Array, weights: Array, table: Array) -> Ar
 
 @njit(cache=True, fastmath=True)
 def _add_visits(
-    offsets: Array, users: Array, weights: Array, p: Array, places: Array, by_blended: Array
+    offsets: Array, users: Array, weights: Array, p: Array, places: Array, slope: Array
 ) -> None:
+    """Adds to `slope` what the visited pairs count beyond a pair without events."""
     for item in range(len(places)):
         for entry in range(offsets[item], offsets[item + 1]):
             user, score = users[entry], np.float32(0)
@@ -212,7 +206,7 @@ def _add_visits(
                 score += p[user, d] * places[item, d]
             error = weights[entry] * (score - np.float32(1)) - score
             for d in range(p.shape[1]):
-                by_blended[item, d] += error * p[user, d]
+                slope[item, d] += error * p[user, d]
 
 
 class GroupPenalty(NamedTuple):
@@ -259,16 +253,14 @@ def minimise(
             break
         next_t = (1 + np.sqrt(1 + 4 * t * t)) / 2
         momentum = np.float32((t - 1) / next_t)
-        ahead, slope_ahead = (
-            _extrapolate(x, new, momentum),
-            _extrapolate(slope, new_slope, momentum),
-        )
+        ahead = _extrapolate(x, new, momentum)
+        slope_ahead = _extrapolate(slope, new_slope, momentum)
         x, slope, t = new, new_slope, next_t
     return best, lowest, curvature
 
 
 def proximal_step(x: Array, slope: Array, curvature: float, penalty: GroupPenalty) -> Array:
-    """A gradient step, then the penalty's proximal map."""
+    """Takes a gradient step, and then applies the penalty's proximal map."""
     z = x - slope * np.float32(1 / curvature)
     norms = np.maximum(_group_norms(z, penalty), 1e-30)
     kept = np.maximum(0, 1 - penalty.weights[:, None] / (curvature * norms))
@@ -292,7 +284,7 @@ def _group_norms(x: Array, penalty: GroupPenalty) -> Array:
 
 @njit(cache=True, fastmath=True)
 def _quadratic(x: Array, slope: Array, slope_at_zero: Array) -> float:
-    """The loss at x less the loss at zero, by the trapezoid rule, which is exact here."""
+    """Returns the loss at x less the loss at zero, by the trapezoid rule, which is exact here."""
     x, slope, slope_at_zero = x.ravel(), slope.ravel(), slope_at_zero.ravel()
     total = 0.0
     for at in range(len(x)):
@@ -302,7 +294,7 @@ def _quadratic(x: Array, slope: Array, slope_at_zero: Array) -> float:
 
 @njit(cache=True, fastmath=True)
 def _curvature_between(x: Array, y: Array, slope_x: Array, slope_y: Array) -> float:
-    """The loss's curvature between two points."""
+    """Returns the loss's curvature between two points."""
     x, y, slope_x, slope_y = x.ravel(), y.ravel(), slope_x.ravel(), slope_y.ravel()
     rise = run = 0.0
     for at in range(len(x)):

@@ -1,7 +1,7 @@
 """The base classes of models that score few items for each user, whatever the catalogue's size.
 
 Among them, `ease` and `sequence` multiply a history, weighted by recency, by a table of items ×
-items.
+items. The weights of event types count in the history, but the table counts all pairs alike.
 """
 
 from __future__ import annotations
