@@ -95,7 +95,7 @@ def figures(ndcg=0.2, popular=0.1, k=10, lists=100, hit_rate=0.5):
         (figures(ndcg=0.09, k=3), {"k": 3}, {}, {}, "as a multiple of the popular items'"),
         (figures(lists=79), {}, {}, {}, "The lists served on the shelf pairs fell from 100"),
         (figures(), {}, {"floors": {"pairs/ndcg": 0.3}}, {}, "pairs/ndcg_at_10 is 0.2, past"),
-        (figures(), {}, {}, {"pairs/blocked": 2}, "entries, on the shelf pairs: 2."),
+        (figures(), {}, {}, {"pairs": {"blocked": 2}}, "entries, on the shelf pairs: 2."),
     ],
 )
 def test_one_bad_shelf_holds_back_the_whole_version(now, shelf, gate, faults, reason):
@@ -104,7 +104,7 @@ def test_one_bad_shelf_holds_back_the_whole_version(now, shelf, gate, faults, re
     )
     pipeline = shop(shelves={"pairs": TOGETHER | shelf}, gate=gate)
     note = ingest_result(day(2)).model_copy(update={"shelves": now})
-    reasons = decide(store(), pipeline, day(2), note.newest_event, note, faults).reasons
+    reasons = decide(store(), pipeline, day(2), note.newest_event, note.figures, faults).reasons
     assert [reason in text for text in reasons] == ([True] if reason else [])
 
 
@@ -112,6 +112,6 @@ def test_a_shelf_with_few_hits_is_not_judged_by_them():
     pipeline = shop(shelves={"pairs": TOGETHER})
     store_version(day(1), config=redacted_config(pipeline), shelves=figures(hit_rate=0.09))
     note = ingest_result(day(2)).model_copy(update={"shelves": figures(ndcg=0.01)})
-    verdict = decide(store(), pipeline, day(2), note.newest_event, note, {})
+    verdict = decide(store(), pipeline, day(2), note.newest_event, note.figures, {})
     assert verdict.passed
     assert "shelf pairs with 2024-03-01, which had few hits" in verdict.skipped[0]

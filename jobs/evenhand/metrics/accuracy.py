@@ -1,2 +1,1 @@
-from evenhand.metrics.list_stats import ACCURACY  # noqa: F401
 from evenhand.metrics.per_user import hit_metrics, in_same_row, ndcg  # noqa: F401

@@ -78,12 +78,12 @@ def generate_candidates(
 generate_candidates_and_warn = generate_candidates
 
 
-def candidates(recipe: Recipe, fold: Fold) -> DataFrame:
+def candidates_of(recipe: Recipe, fold: Fold) -> DataFrame:
     """Returns the recipe's `tables.CANDIDATES`, which are made now if the fold lacks them."""
     if (table := fold.tables.find(candidates_table_name(recipe))) is not None:
         return table
     generate_candidates([recipe], fold)
-    return candidates(recipe, fold)
+    return candidates_of(recipe, fold)
 
 
 def candidates_table_name(recipe: Recipe) -> str:

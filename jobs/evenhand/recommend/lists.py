@@ -23,7 +23,7 @@ from evenhand.dataset.folds import Fold
 from evenhand.dataset.settings import Fallback
 from evenhand.deferred import njit
 from evenhand.metrics.list_stats import POPULAR
-from evenhand.recommend.candidates import candidates
+from evenhand.recommend.candidates import candidates_of
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rerankers.base import Candidates, Chains, GuaranteeCheck, Pool
 from evenhand.recommend.rerankers.chain import (
@@ -96,7 +96,7 @@ class ListMaker:
 
     @staticmethod
     def of(recipe: Recipe, fold: Fold) -> "ListMaker":
-        return ListMaker(candidates(recipe, fold), fold.catalogue, fold.training.users)
+        return ListMaker(candidates_of(recipe, fold), fold.catalogue, fold.training.users)
 
     def final(self, recipe: Recipe) -> DataFrame:
         """Makes one recipe's lists for publishing, as `tables.LISTS` with two further columns.

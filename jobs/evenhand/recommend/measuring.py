@@ -12,7 +12,7 @@ from evenhand.metrics.evaluation import Evaluation
 from evenhand.metrics.evaluator import Evaluator, depth_column
 from evenhand.metrics.list_stats import POPULAR, SKYLINE, TRENDING
 from evenhand.recommend.budget import Budget, chains_to_try, choose_strength
-from evenhand.recommend.candidates import candidates, candidates_table_name, generate_candidates
+from evenhand.recommend.candidates import candidates_of, candidates_table_name, generate_candidates
 from evenhand.recommend.lists import ListMaker, UserFilter, missed_column
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rerankers.chain import protected_items
@@ -56,7 +56,7 @@ def measure(
     generate_candidates(recipes.values(), fold)
     first, catalogue = next(iter(recipes.values())), fold.catalogue
     # Lists that were made elsewhere come without `trending`, and a recipe may bear that name.
-    available = candidates(first, fold).columns
+    available = candidates_of(first, fold).columns
     impersonal = [name for name in (POPULAR, TRENDING) if name in available and name not in recipes]
 
     # In Spark the labels go by number, since a label may hold any character.

@@ -17,7 +17,6 @@ from evenhand.settings import Settings
 MAIN = ""
 # What a shelf's lists can be `for`, besides a column of the items file.
 USER, ITEM = "user", "item"
-FACTOR_MODELS = ("als", "svd", "puresvd", "bpr")
 
 
 class Shelf(Settings):

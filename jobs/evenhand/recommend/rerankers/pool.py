@@ -1,1 +1,0 @@
-from evenhand.recommend.rerankers.base import Pool, Rerank  # noqa: F401
