@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import evenhand
+import tests.airflow.conftest  # noqa: F401  (It imports Airflow without its side effects.)
 
 PACKAGE = Path(evenhand.__file__).parent
 MODULES_WITH_EXAMPLES = sorted(
