@@ -91,8 +91,8 @@ def write_day(folder, day, *pairs):
     return write(folder / f"2024-01-{day:02}.csv", HEADER, *rows)
 
 
-def users(found):
-    return sorted(found.column("user"))
+def users(result):
+    return sorted(result.column("user"))
 
 
 def day_rows(day, count=20):

@@ -33,17 +33,17 @@ SHOP = (
     ],
 )
 def test_the_filter_means_what_it_says(spark, tmp_path, condition, kept):
-    found = ingested(write(tmp_path / "log.csv", *SHOP), {"filter": condition}, spark=spark)
-    assert "".join(found.column("user")) == kept
-    assert found.note.counts["filtered"] == 4 - len(kept)
+    result = ingested(write(tmp_path / "log.csv", *SHOP), {"filter": condition}, spark=spark)
+    assert "".join(result.column("user")) == kept
+    assert result.note.counts["filtered"] == 4 - len(kept)
 
 
 def test_the_filter_hides_no_damage(spark, tmp_path):
     logs = write(tmp_path / "logs/a.csv", *SHOP, "d;A;03.02.2024;free;1;false;DE", "e;A").parent
     source = {"filter": "value > 0", "columns": {"value": "Unit Price"}}
-    found = leniently(logs, source, spark=spark)
-    assert found.note.counts == {"rows": 6, "events": 2, "filtered": 2, "rejected": 2, "later": 0}
-    assert [row["content"][0] for row in found.rejected] == ["d", "e"]
+    result = leniently(logs, source, spark=spark)
+    assert result.note.counts == {"rows": 6, "events": 2, "filtered": 2, "rejected": 2, "later": 0}
+    assert [row["content"][0] for row in result.rejected] == ["d", "e"]
     write(logs / "b.csv", "user,item,time", "u,A,2024-01-01")
     with pytest.raises(InputError, match=r"b\.csv has no column Unit Price"):
         leniently(logs, source, spark=spark)
@@ -80,10 +80,10 @@ def test_dislikes_are_what_their_condition_says(spark, tmp_path):
         "filter": "user != 'NA' and time > '2024-01-31 09:00' and date = '2024-01-31'",
         "dislikes": "lower(event) in ('refund') or stars < 2",
     }
-    found = leniently(log, source, spark=spark)
-    assert dict(found.column("user", "dislike")) == {"a": False, "b": True, "c": True, "d": False}
-    assert [row["reason"] for row in found.rejected] == ["stars is not a number"]
-    assert (found.note.counts["rows"], found.note.counts["filtered"]) == (6, 1)
+    result = leniently(log, source, spark=spark)
+    assert dict(result.column("user", "dislike")) == {"a": False, "b": True, "c": True, "d": False}
+    assert [row["reason"] for row in result.rejected] == ["stars is not a number"]
+    assert (result.note.counts["rows"], result.note.counts["filtered"]) == (6, 1)
     with pytest.raises(InputError, match=r"source\.dislikes is not a valid SQL condition"):
         leniently(log, source | {"dislikes": "lenght(event) > 1"}, spark=spark)
 
@@ -93,9 +93,9 @@ def test_what_init_proposes_is_valid_sql(spark, tmp_path):
     header = "user_id:token,item,timestamp,rating:float,Is Return"
     log = write(tmp_path / "log.csv", header, *rows, "4,A,1706695200,1,no")
     init([str(log)], to=tmp_path / "log.yaml")
-    found = ingested(log, load_pipeline(tmp_path / "log.yaml").source.model_dump(), spark=spark)
-    assert dict(found.column("user", "dislike")) == {"2": True, "3": True, "4": False}
-    assert found.note.counts["filtered"] == 2
+    result = ingested(log, load_pipeline(tmp_path / "log.yaml").source.model_dump(), spark=spark)
+    assert dict(result.column("user", "dislike")) == {"2": True, "3": True, "4": False}
+    assert result.note.counts["filtered"] == 2
 
 
 def test_a_changed_filter_takes_effect(spark, tmp_path):
@@ -108,8 +108,8 @@ def test_events_end_with_the_runs_day_in_its_zone(spark, tmp_path):
     rows = ["007,A,2024-01-01 23:59:59.999", "7,A,2024-01-02 00:00:00"]
     log = write(tmp_path / "log.csv", HEADER, *rows)
     events = read_events(spark, ingested(log, date="2024-01-01", timezone="Asia/Tokyo").run)
-    found = events.select("user", F.col("time").cast("string")).collect()
-    assert list(map(tuple, found)) == [("007", "2024-01-01 14:59:59.999")]
+    result = events.select("user", F.col("time").cast("string")).collect()
+    assert list(map(tuple, result)) == [("007", "2024-01-01 14:59:59.999")]
 
 
 def test_online_retail_night_by_night_equals_one_ingest(spark, real_data, tmp_path):
@@ -130,13 +130,13 @@ def test_online_retail_night_by_night_equals_one_ingest(spark, real_data, tmp_pa
     assert nightly.note.details["files_read"] == 3
     assert nightly.note.counts == whole.note.counts
 
-    def events(found):
-        frame = pd.read_parquet(found.parts)
+    def events(result):
+        frame = pd.read_parquet(result.parts)
         return frame.sort_values(list(frame.columns), ignore_index=True)
 
     pd.testing.assert_frame_equal(events(nightly), events(whole))
-    found = events(whole)
-    likes = found[~found["dislike"]].drop(columns=["title", "basket"])
+    result = events(whole)
+    likes = result[~result["dislike"]].drop(columns=["title", "basket"])
     assert len(likes.drop_duplicates()) == 392_668
-    assert "17850" in set(found["user"])
-    assert "WHITE METAL LANTERN" in set(found["title"][found["item"] == "71053"])
+    assert "17850" in set(result["user"])
+    assert "WHITE METAL LANTERN" in set(result["title"][result["item"] == "71053"])

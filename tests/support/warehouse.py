@@ -36,7 +36,9 @@ class Warehouse:
         if kind == "jdbc":
             # Spark 3.5 would make a column without a zone, and write the JVM's clock to it.
             types = {"string": "text", "timestamp": "timestamptz"}
-            columns = ", ".join(f'"{x}" {types.get(kind, kind)}' for x, kind in frame.dtypes)
+            columns = ", ".join(
+                f'"{column}" {types.get(type_, type_)}' for column, type_ in frame.dtypes
+            )
             self.database.query(f"CREATE TABLE IF NOT EXISTS {name} ({columns})")
             url = f"jdbc:postgresql://127.0.0.1:{self.database.port}/postgres"
             login = {"user": "shop", "password": self.database.password}

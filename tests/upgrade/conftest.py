@@ -85,7 +85,7 @@ def _old_project(tmp_path_factory, release, script, log, settings, *libraries):
     (folder / "shop.yaml").write_text(yaml.safe_dump(settings))
     if log is not None:
         _write_log(log, folder / "logs")
-    environment = {name: x for name, x in os.environ.items() if not name.startswith("MLFLOW_TR")}
+    environment = {key: os.environ[key] for key in os.environ if not key.startswith("MLFLOW_TR")}
     environment["PYTHONPATH"] = os.pathsep.join(map(str, (code, *libraries)))
     done = subprocess.run(
         [sys.executable, Path(__file__).with_name(script), known],

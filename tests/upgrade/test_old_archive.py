@@ -21,9 +21,9 @@ def project(archive_of_0_2, monkeypatch):
 
 
 def earlier_users(project, *arguments, **settings):
-    found = users(ingested(project / "logs", *arguments, **settings))
-    assert sum(user.startswith("present") for user in found) == 23
-    return [user for user in found if not user.startswith("present")]
+    result = users(ingested(project / "logs", *arguments, **settings))
+    assert sum(user.startswith("present") for user in result) == 23
+    return [user for user in result if not user.startswith("present")]
 
 
 @pytest.mark.parametrize("has_ledger", [True, False])

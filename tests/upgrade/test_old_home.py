@@ -116,7 +116,9 @@ def test_it_forgets_before_any_new_run_and_keeps_the_rest(spark, old_project, pr
     user, log = old_project.odd_user, old_project.log
     project("forget", user)
     assert holders(project.home, user) == []
-    project.assert_serves([x for x in old_project.known["lists"][SECOND] if x["user"] != user])
+    project.assert_serves(
+        [row for row in old_project.known["lists"][SECOND] if row["user"] != user]
+    )
 
     night = json.loads(project("run", "--date", NEXT, "--json"))
     assert night["counts"]["events"] == (log["user"] != user).sum()

@@ -7,7 +7,6 @@ from pyspark.sql import DataFrame, SparkSession
 
 from evenhand.home import evenhand_home
 from evenhand.ingest.readers.files import day_in_name
-from evenhand.ingest.settings import SourceSettings
 from evenhand.ingest.sources.base import Source
 from evenhand.ingest.sources.files import FileSource
 from evenhand.ingest.sources.table import TableSource
@@ -34,21 +33,6 @@ def source_of(run: Run) -> Source:
 def read_events(spark: SparkSession, run: Run) -> DataFrame:
     """Returns the events up to the end of the run's day. Duplicates are still among them."""
     return source_of(run).events(spark)
-
-
-def read_guests(spark: SparkSession, run: Run) -> DataFrame | None:
-    """Returns the rows with a basket and no user, like `read_events`, or None without any."""
-    return source_of(run).guests(spark)
-
-
-def pinned_settings(run: Run) -> SourceSettings:
-    """Returns the pipeline's `source`, completed with what was recognised in the log."""
-    return source_of(run).pin.source
-
-
-def pinned_event_count(run: Run) -> int:
-    """Returns how many rows `read_events` must give."""
-    return source_of(run).pin.events
 
 
 def read_pinned_items(run: Run) -> pd.DataFrame | None:

@@ -43,15 +43,15 @@ def test_a_nightly_export_under_one_name_keeps_every_day_once(tmp_path, name, ex
     for day in (1, 2, 3, 4):
         rows = EXPORTS[export](day)
         written |= set(map(user_of, rows))
-        found = ingested(write(tmp_path / name, HEADER, *rows))
-        assert users(found) == sorted(written)
-        assert found.note.counts["rows"] == len(written)
+        result = ingested(write(tmp_path / name, HEADER, *rows))
+        assert users(result) == sorted(written)
+        assert result.note.counts["rows"] == len(written)
 
 
-def test_a_row_dated_1970_does_not_make_a_new_day_look_like_a_correction(tmp_path):
+def test_a_row_dated_1970_does_not_keep_a_new_day_from_being_added(tmp_path):
     first = users(ingested(write(tmp_path / "events.csv", HEADER, *day_rows(1))))
-    found = ingested(write(tmp_path / "events.csv", HEADER, *day_rows(2), "zero,A,1970-01-01"))
-    assert users(found) == sorted([*first, *map(user_of, day_rows(2))])
+    result = ingested(write(tmp_path / "events.csv", HEADER, *day_rows(2), "zero,A,1970-01-01"))
+    assert users(result) == sorted([*first, *map(user_of, day_rows(2))])
 
 
 def test_an_export_that_loses_its_ratings_does_not_take_the_earlier_ones_along(tmp_path):
@@ -109,9 +109,9 @@ def test_a_file_that_is_cut_short_keeps_its_events(tmp_path, lines, packed):
         day.unlink()
         day, cut = day.with_suffix(".csv.gz"), gzip.compress(cut)
     day.write_bytes(cut)
-    found = ingested(day.parent)
-    assert users(found) == everyone
-    assert "earlier events kept: 2024-01-02.csv" in found.warnings
+    result = ingested(day.parent)
+    assert users(result) == everyone
+    assert "earlier events kept: 2024-01-02.csv" in result.warnings
     day.unlink()
     assert users(ingested(day.parent)) == everyone
     day.with_name("2024-01-02.csv").write_bytes(whole)
@@ -120,7 +120,7 @@ def test_a_file_that_is_cut_short_keeps_its_events(tmp_path, lines, packed):
     assert mended.warnings == ""
 
 
-def test_a_broken_archive_in_place_of_a_file_loses_nothing(logs):
+def test_a_broken_gzip_file_in_place_of_a_file_loses_nothing(logs):
     ingested(logs)
     day = logs / "2024-01-02.csv"
     day.with_suffix(".csv.gz").write_bytes(gzip.compress(day.read_bytes())[:-12])
@@ -128,20 +128,20 @@ def test_a_broken_archive_in_place_of_a_file_loses_nothing(logs):
     with pytest.raises(InputError, match=r"Cannot read .*02\.csv\.gz"):
         ingested(logs)
     day.with_suffix(".csv.gz").unlink()
-    found = ingested(logs)
-    assert users(found) == ["u1", "u2", "u3"]
-    assert "events kept: 2024-01-02.csv" in found.warnings
+    result = ingested(logs)
+    assert users(result) == ["u1", "u2", "u3"]
+    assert "events kept: 2024-01-02.csv" in result.warnings
 
 
-def test_an_archive_of_no_bytes_in_place_of_a_file_loses_nothing(logs):
+def test_a_gzip_file_of_no_bytes_in_place_of_a_file_loses_nothing(logs):
     ingested(logs)
     archive = (logs / "2024-01-02.csv").rename(logs / "2024-01-02.csv.gz")
     archive.write_bytes(b"")
     assert users(ingested(logs)) == ["u1", "u2", "u3"]
     archive.unlink()
-    found = ingested(logs)
-    assert users(found) == ["u1", "u2", "u3"]
-    assert "events kept: 2024-01-02.csv" in found.warnings
+    result = ingested(logs)
+    assert users(result) == ["u1", "u2", "u3"]
+    assert "events kept: 2024-01-02.csv" in result.warnings
 
 
 def test_a_file_that_grows_unreadable_loses_nothing(logs):
@@ -154,7 +154,7 @@ def test_a_file_that_grows_unreadable_loses_nothing(logs):
     assert users(ingested(logs)) == ["u1", "u2", "u3"]
 
 
-def test_a_garbled_delivery_corrects_nothing(tmp_path):
+def test_a_garbled_row_in_a_resent_file_loses_no_event(tmp_path):
     rows = day_rows(1)
     everyone = users(ingested(write(tmp_path / "2024-01-01.csv", HEADER, *rows)))
     rows[7] = "u1x7,A,########"
@@ -174,13 +174,13 @@ def test_a_half_written_line_of_a_growing_file_waits_for_the_next_run(tmp_path):
     ingested(log)
     log.write_text(log.read_text() + "2024-01-02,b,item22\n2024-01-02,c,item12")
     for _ in range(2):
-        found = ingested(log)
-        assert found.column("item") == ["item1", "item22"]
-        assert (found.note.counts["rows"], found.note.counts["later"]) == (3, 1)
-        assert "half written" in found.warnings
+        result = ingested(log)
+        assert result.column("item") == ["item1", "item22"]
+        assert (result.note.counts["rows"], result.note.counts["later"]) == (3, 1)
+        assert "half written" in result.warnings
     log.write_text(log.read_text() + "345\n")
-    found = ingested(log)
-    assert (found.column("item"), found.warnings) == (["item1", "item22", "item12345"], "")
+    result = ingested(log)
+    assert (result.column("item"), result.warnings) == (["item1", "item22", "item12345"], "")
 
 
 def test_a_half_written_line_still_waits_when_its_file_is_renamed(tmp_path):
@@ -206,8 +206,8 @@ def test_an_unreadable_file_can_be_accepted_even_if_it_comes_first(logs, content
     source = {"columns": {"user": "user"}}
     with pytest.raises(InputError, match="2023-12-31"):
         ingested(logs, source)
-    found = ingested(logs, source, validation={"accept": ["2023-12-31.csv"]})
-    assert users(found) == ["u1", "u2", "u3"]
+    result = ingested(logs, source, validation={"accept": ["2023-12-31.csv"]})
+    assert users(result) == ["u1", "u2", "u3"]
 
 
 def test_a_cut_epoch_shows_a_new_file_to_be_unfinished(tmp_path):
@@ -240,8 +240,8 @@ def test_logrotate_with_delayed_compression_stores_each_day_once(tmp_path, home)
             packed = gzip.compress((logs / "events.csv.1").read_bytes())
             (logs / "events.csv.2.gz").write_bytes(packed)
         log.rename(logs / "events.csv.1")
-    found = ingested(logs)
-    assert found.note.counts["rows"] == len(set(users(found))) == 7 * 200
+    result = ingested(logs)
+    assert result.note.counts["rows"] == len(set(users(result))) == 7 * 200
     assert len(list(home.glob("log/ingest/parts/*"))) == 7
 
 
@@ -266,5 +266,5 @@ def test_a_run_does_not_list_every_file(tmp_path):
 def test_files_are_compared_on_spark(tmp_path, spark):
     for day in (1, 2):
         log = write(tmp_path / "events.csv", HEADER, *EXPORTS["the last three days"](day))
-        found = ingested(log, {"filter": "user != 'u1x0'"}, spark=spark)
-    assert (found.note.counts["events"], found.note.counts["filtered"]) == (79, 1)
+        result = ingested(log, {"filter": "user != 'u1x0'"}, spark=spark)
+    assert (result.note.counts["events"], result.note.counts["filtered"]) == (79, 1)

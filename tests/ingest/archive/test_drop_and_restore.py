@@ -45,10 +45,10 @@ def is_stored(home, text):
 def test_late_rows_in_place_of_a_days_file_are_added_to_the_day(deliver):
     ingested(deliver("2024-01-01.csv", *day_rows(1, 178)))
     log = deliver("2024-01-01.csv", *(f"late{n},A,2024-01-01 01:{n:02}" for n in range(8)))
-    found = ingested(log)
-    assert found.note.counts["events"] == 186
-    assert "2024-01-01.csv (178)" in found.warnings
-    assert "evenhand drop CONFIG 2024-01-01.csv" in found.warnings
+    result = ingested(log)
+    assert result.note.counts["events"] == 186
+    assert "2024-01-01.csv (178)" in result.warnings
+    assert "evenhand drop CONFIG 2024-01-01.csv" in result.warnings
     assert events(log, now=MONTH_LATER) == 186
 
 
@@ -70,9 +70,9 @@ def test_drop_leaves_out_what_the_file_no_longer_holds_and_restore_undoes_it(
     if has_run_since:
         assert events(log) == 60
     assert "day.csv" in command("drop", "day.csv")
-    found = ingested(log)
-    assert found.note.counts["events"] == 57
-    assert "day.csv" not in found.warnings
+    result = ingested(log)
+    assert result.note.counts["events"] == 57
+    assert "day.csv" not in result.warnings
     assert "3 earlier events" in command("restore", "day.csv")
     assert events(log, {"changed_files": "replace"}) == 40
     command("restore", "--undo", "day.csv")
@@ -85,8 +85,8 @@ def test_drop_can_take_back_one_bad_export_of_many_time_after_time(deliver, comm
         for rows in ([f"bad,A,2024-01-0{day}"], day_rows(day)):
             ingested(log := deliver("events.csv", *rows))
         command("drop", "./logs/events.csv", "--last")
-        found = users(ingested(log))
-        assert (len(found), "bad" in found) == (20 * day, False)
+        result = users(ingested(log))
+        assert (len(result), "bad" in result) == (20 * day, False)
 
 
 def test_the_warning_names_one_of_the_partitions_that_share_a_file_name(deliver, command):
@@ -151,8 +151,8 @@ def test_an_earlier_path_is_named_each_night_until_it_is_restored(tmp_path, deli
     command("drop", "day.csv")
     assert f"day.csv (20). Run `evenhand restore CONFIG {before}`" in ingested(log).warnings
     command("restore", str(before))
-    found = ingested(log)
-    assert (found.note.counts["events"], found.warnings) == (40, "")
+    result = ingested(log)
+    assert (result.note.counts["events"], result.warnings) == (40, "")
 
 
 def test_an_earlier_path_that_is_dropped_is_deleted_in_time(tmp_path, deliver, command, home):
@@ -163,8 +163,8 @@ def test_an_earlier_path_that_is_dropped_is_deleted_in_time(tmp_path, deliver, c
     command("drop", str(before))
     for days, expected in ((29, True), (31, False)):
         now = dt.datetime.now(dt.UTC) + dt.timedelta(days)
-        found = ingested(log, {"changed_files": "keep"}, now=now)
-        assert (found.note.counts["events"], found.warnings) == (40, "")
+        result = ingested(log, {"changed_files": "keep"}, now=now)
+        assert (result.note.counts["events"], result.warnings) == (40, "")
         assert is_stored(home, b"wrong") == expected
 
 
@@ -179,14 +179,14 @@ def test_a_file_that_comes_back_within_another_is_no_longer_kept_apart(deliver):
     ingested(log := deliver("2024-01-02.csv", *day_rows(2)))
     (log / "2024-01-01.csv").unlink()
     ingested(log)
-    found = ingested(deliver("january.csv", *day_rows(1), *day_rows(3)))
-    assert (found.note.counts["rows"], found.warnings) == (60, "")
+    result = ingested(deliver("january.csv", *day_rows(1), *day_rows(3)))
+    assert (result.note.counts["rows"], result.warnings) == (60, "")
 
 
 def test_a_log_without_times_that_was_cut_short_and_mended_is_stored_once(deliver):
     for count in (20, 5, 30):
-        found = ingested(deliver("likes.csv", *day_rows(1, count)), {"time_format": "none"})
-    assert (found.note.counts["rows"], found.warnings) == (30, "")
+        result = ingested(deliver("likes.csv", *day_rows(1, count)), {"time_format": "none"})
+    assert (result.note.counts["rows"], result.warnings) == (30, "")
 
 
 def test_a_dump_with_the_time_of_its_export_in_each_row_is_stored_once(tmp_path, home):
@@ -205,5 +205,5 @@ def test_rows_that_differ_only_in_their_basket_or_in_what_is_filtered_both_stay(
     for rows in (["1,yes", "2,yes"], ["1,no", "3,yes"]):
         lines = (f"u,A,2024-01-01,{row}" for row in rows)
         log = write(tmp_path / "log.csv", f"{HEADER},order,paid", *lines)
-        found = ingested(log, source, spark=spark)
-    assert sorted(found.column("basket")) == ["1", "2", "3"]
+        result = ingested(log, source, spark=spark)
+    assert sorted(result.column("basket")) == ["1", "2", "3"]

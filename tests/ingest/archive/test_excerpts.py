@@ -120,9 +120,9 @@ def test_an_order_stays_whole_if_one_of_its_rows_does(tmp_path, name):
 TIME = 1704103200
 
 
-def erase_after(found, user):
-    found.run.work.delete()
-    return erase(found.run.pipeline, user)
+def erase_after(result, user):
+    result.run.work.delete()
+    return erase(result.run.pipeline, user)
 
 
 def line(user, **fields):
@@ -141,15 +141,15 @@ SHARED_RECORDS = {
     "parallel": (
         {"user": "users", "item": "item", "time": "times", "value": "price"},
         [
-            {"item": "A", "price": 1.5, "users": own, "times": [TIME] * len(own), "notes": own}
-            for own in (["ann", "erased", "bob"], ["erased"], ["cy"])
+            {"item": "A", "price": 1.5, "users": ids, "times": [TIME] * len(ids), "notes": ids}
+            for ids in (["ann", "erased", "bob"], ["erased"], ["cy"])
         ],
     ),
     "nested": (
         {"user": "batch.user", "item": "batch.items", "time": "time", "value": "price"},
         [
-            {"time": TIME, "price": 1.5, "batch": [{"user": u, "items": ["A"]} for u in own]}
-            for own in (["ann", "erased", "bob"], ["erased"], ["cy"])
+            {"time": TIME, "price": 1.5, "batch": [{"user": u, "items": ["A"]} for u in ids]}
+            for ids in (["ann", "erased", "bob"], ["erased"], ["cy"])
         ],
     ),
 }
@@ -194,9 +194,9 @@ def test_a_rotation_that_leaves_only_a_broken_line_stops_nothing(tmp_path, broke
     leniently(log.parent).run.work.delete()
     log.unlink()
     write(tmp_path / "logs/merged.jsonl", line("a"), line("b"), line("c"))
-    found = leniently(log.parent)
-    assert (users(found), found.note.counts["rejected"]) == (["a", "b", "c"], 1)
-    assert erase_after(found, "x") == 1
+    result = leniently(log.parent)
+    assert (users(result), result.note.counts["rejected"]) == (["a", "b", "c"], 1)
+    assert erase_after(result, "x") == 1
 
 
 def test_an_erasure_does_not_make_a_last_line_look_half_written(tmp_path):
@@ -211,6 +211,6 @@ def test_an_earlier_log_loses_the_erased_user_and_no_item_of_that_id(tmp_path, h
     rows = [{"member": user, "item": item, "time": TIME} for user, item in ("78", "97")]
     old = write(tmp_path / "old.jsonl", *map(json.dumps, rows))
     ingested(old).run.work.delete()
-    found = ingested(write(tmp_path / "new/log.csv", HEADER, "1,A,2024-01-01"))
-    assert erase_after(found, "7") == 1
+    result = ingested(write(tmp_path / "new/log.csv", HEADER, "1,A,2024-01-01"))
+    assert erase_after(result, "7") == 1
     assert ingested(old).column("user", "item") == [("9", "7")]

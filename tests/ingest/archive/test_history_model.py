@@ -169,17 +169,17 @@ class Nights(RuleBasedStateMachine):
         write_part = write_part if self.spark else without_item(unwanted, write_part)
         # With Spark, the job's tasks run in other processes, which this does not reach.
         with mock.patch.object(conversion, "write_part", write_part):
-            found = ingested(
+            result = ingested(
                 self.logs, source, spark=self.spark, publish=publish, validation={"accept": ["*"]}
             )
         stored = [
             Row(user, item, (time - START) // dt.timedelta(hours=1))
-            for user, item, time in found.column("user", "item", "time")
+            for user, item, time in result.column("user", "item", "time")
         ]
-        found.run.work.delete()
+        result.run.work.delete()
         assert sorted(stored) == self.rules.events(self.files, settings)
-        assert found.note.counts["events"] == len(stored)
-        return found.run.pipeline
+        assert result.note.counts["events"] == len(stored)
+        return result.run.pipeline
 
     def save(self):
         if self.saved == (self.files, self.packed):

@@ -66,18 +66,18 @@ def test_a_moved_project_keeps_the_events_of_its_earlier_paths(tmp_path, monkeyp
 
 
 def test_logs_that_are_moved_alone_keep_their_history(rotated):
-    found = ingested(rotated.rename(rotated.with_name("archive")))
-    assert (users(found), found.note.details["files_read"]) == (["right", "u1", "u3"], 0)
-    assert f"source.path was {rotated}," in found.warnings
+    result = ingested(rotated.rename(rotated.with_name("archive")))
+    assert (users(result), result.note.details["files_read"]) == (["right", "u1", "u3"], 0)
+    assert f"source.path was {rotated}," in result.warnings
 
 
 @pytest.mark.parametrize("damage", [b"", b"{}", b"[1]", b'{"format": 2, "entr', None])
 def test_a_lost_ledger_is_rebuilt(rotated, home, damage):
     ledger = home / "log/ingest/ledger.json"
     ledger.unlink() if damage is None else ledger.write_bytes(damage)
-    found = ingested(rotated)
-    assert users(found) == ["right", "u1", "u3"]
-    assert "rebuilt" in found.warnings
+    result = ingested(rotated)
+    assert users(result) == ["right", "u1", "u3"]
+    assert "rebuilt" in result.warnings
 
 
 def test_copies_that_nothing_accounts_for_are_read_or_kept(logs, home):
@@ -88,10 +88,10 @@ def test_copies_that_nothing_accounts_for_are_read_or_kept(logs, home):
     mystery = home / "log/ingest/copies/mystery"
     mystery.write_bytes(b"\xff\xfe")
     for _ in range(2):
-        found = ingested(logs)
-        assert users(found) == ["u1", "u2", "u3", "u4"]
+        result = ingested(logs)
+        assert users(result) == ["u1", "u2", "u3", "u4"]
     assert mystery.exists()
-    assert "copies/mystery" in found.warnings
+    assert "copies/mystery" in result.warnings
 
 
 def test_an_outdated_ledger_loses_no_copy(logs, home):
@@ -109,9 +109,9 @@ def test_deleted_parts_are_made_again_and_a_deleted_copy_is_reported(rotated, ho
     shutil.rmtree(home / "log/ingest/parts")
     assert users(ingested(rotated)) == ["right", "u1", "u3"]
     shutil.rmtree(home / "log/ingest/copies")
-    found = ingested(rotated)
-    assert users(found) == ["right", "u3"]
-    assert "2024-01-01.csv (1)" in found.warnings
+    result = ingested(rotated)
+    assert users(result) == ["right", "u3"]
+    assert "2024-01-01.csv (1)" in result.warnings
 
 
 @pytest.mark.parametrize("name", ["2024-01-01.csv", "2024-01-04.csv"])
@@ -151,9 +151,9 @@ def test_a_killed_runs_leftovers_are_cleared(logs, home):
 
 def test_overlapping_runs_read_each_file_once(logs):
     with ThreadPoolExecutor(4) as pool:
-        found = list(pool.map(lambda _: ingested(logs), range(4)))
-    assert [users(each) for each in found] == [["u1", "u2", "u3"]] * 4
-    assert sum(each.note.details["files_read"] for each in found) == 3
+        result = list(pool.map(lambda _: ingested(logs), range(4)))
+    assert [users(each) for each in result] == [["u1", "u2", "u3"]] * 4
+    assert sum(each.note.details["files_read"] for each in result) == 3
 
 
 def everything_in(folder):
@@ -190,9 +190,9 @@ def test_an_erased_user_leaves_every_copy_and_stays_out(tmp_path, home):
     assert erase(run.pipeline, "maria") == 0
 
     write_day(logs, 3, "maria,G", "g,G")
-    found = ingested(logs, **lenient)
-    assert users(found) == ["b", "e", "g", "marian", "marian"]
-    assert found.note.counts == {"rows": 13, "events": 5, "filtered": 8, "rejected": 0, "later": 0}
+    result = ingested(logs, **lenient)
+    assert users(result) == ["b", "e", "g", "marian", "marian"]
+    assert result.note.counts == {"rows": 13, "events": 5, "filtered": 8, "rejected": 0, "later": 0}
     assert "maria" not in everything_in(home).replace("marian", "")
     assert "maria,B" in (logs / "a.csv").read_text()
 

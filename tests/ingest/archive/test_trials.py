@@ -65,10 +65,11 @@ def test_nights_are_the_same_with_and_without_a_trial_between_them(
     for now in (NOW, MONTHS_LATER):
         ingested(logs, source, name="tried", publish=False, now=now)
     passing.unlink()
-    tried, control = (ingested(logs, name=x, now=MONTHS_LATER) for x in ("tried", "control"))
+    tried, control = (ingested(logs, name=name, now=MONTHS_LATER) for name in ("tried", "control"))
     assert users(tried) == ["late", "more", "u1", "u2", "u3"]
     assert tried.note.counts == control.note.counts
-    assert [x for x in tried.note.warnings if "only a trial" not in x] == control.note.warnings
+    other_warnings = [text for text in tried.note.warnings if "only a trial" not in text]
+    assert other_warnings == control.note.warnings
 
 
 def test_content_that_came_and_went_between_two_nights_can_be_restored_if_a_trial_read_it(tmp_path):

@@ -1,4 +1,4 @@
-"""What a run accounts for, and what changes from one night to the next."""
+"""How a run counts the rows of files, and what changes from one night to the next."""
 
 import datetime as dt
 import gzip
@@ -29,12 +29,18 @@ def test_rejected_rows_are_kept_with_reason_file_and_content(tmp_path):
         "u,A": "the row has 2 fields and the header has 4",
     }
     log = write(tmp_path / "log.csv", f"{HEADER},n", "u,A,2024-01-01,1", *bad)
-    found = leniently(log, {"columns": {"value": "n"}})
-    assert found.note.counts == {"rows": 13, "events": 1, "rejected": 12, "filtered": 0, "later": 0}
-    for row, (content, reason) in zip(found.rejected, bad.items(), strict=True):
+    result = leniently(log, {"columns": {"value": "n"}})
+    assert result.note.counts == {
+        "rows": 13,
+        "events": 1,
+        "rejected": 12,
+        "filtered": 0,
+        "later": 0,
+    }
+    for row, (content, reason) in zip(result.rejected, bad.items(), strict=True):
         assert (row["file"], row["content"]) == (str(log), content)
         assert row["reason"].startswith(reason)
-    assert found.note.details["rejected_rows"] in found.warnings
+    assert result.note.details["rejected_rows"] in result.warnings
 
 
 def test_the_run_stops_just_past_the_share_of_rejects(tmp_path):
@@ -68,11 +74,11 @@ def test_rows_and_files_after_the_date_change_nothing(logs):
 
 def test_a_date_within_a_file_counts_only_the_rows_up_to_it(tmp_path):
     rows = ["a,A,2024-01-01 14:59Z", "b,A,2024-01-01 15:00Z", "c,A,?", ",A,2024-01-03"]
-    found = ingested(
+    result = ingested(
         write(tmp_path / "log.csv", HEADER, *rows), date="2024-01-01", timezone="Asia/Tokyo"
     )
-    assert found.note.counts == {"rows": 4, "events": 1, "rejected": 0, "filtered": 0, "later": 3}
-    assert found.note.details["newest_event"] == "2024-01-01T14:59:00+00:00"
+    assert result.note.counts == {"rows": 4, "events": 1, "rejected": 0, "filtered": 0, "later": 3}
+    assert result.note.details["newest_event"] == "2024-01-01T14:59:00+00:00"
 
 
 def test_the_default_date(logs):
@@ -119,9 +125,9 @@ def test_a_correction_is_seen_even_with_the_same_size_and_time(logs):
     leniently(logs)
     before = (logs / "2024-01-02.csv").stat()
     os.utime(write_day(logs, 2, "u,A", "v,B"), ns=(before.st_atime_ns, before.st_mtime_ns))
-    found = ingested(logs)
-    assert users(found) == ["u", "u1", "u2", "u3", "v"]
-    assert found.rejected == []
+    result = ingested(logs)
+    assert users(result) == ["u", "u1", "u2", "u3", "v"]
+    assert result.rejected == []
 
 
 def test_a_file_that_disappears_keeps_its_events_unless_told(logs):
@@ -147,8 +153,8 @@ def test_a_renamed_or_compressed_file_is_not_counted_twice(logs):
     (logs / "2024-01-01.csv").rename(logs / "old.csv")
     (logs / "2024-01-02.csv.gz").write_bytes(gzip.compress((logs / "2024-01-02.csv").read_bytes()))
     (logs / "2024-01-02.csv").unlink()
-    found = ingested(logs)
-    assert (users(found), found.note.warnings) == (["u1", "u2", "u3"], [])
+    result = ingested(logs)
+    assert (users(result), result.note.warnings) == (["u1", "u2", "u3"], [])
 
 
 def test_another_path_is_another_log_and_erases_nothing(logs, tmp_path):

@@ -39,7 +39,7 @@ def test_the_date_and_the_filter_spare_files_and_nothing_is_copied(warehouse, ki
     assert not list((warehouse.folder / "home").rglob("parts/*"))
     # A reader that opened the two other files would now fail.
     first, *others = sorted(
-        warehouse.folder.glob("[dl]*/**/*.parquet"), key=lambda x: x.stat().st_mtime_ns
+        warehouse.folder.glob("[dl]*/**/*.parquet"), key=lambda file: file.stat().st_mtime_ns
     )
     assert len(others) == 2
     for file in others:
@@ -56,7 +56,8 @@ def test_a_delta_table_by_its_name_and_a_view_without_snapshots(warehouse):
     warehouse.spark.sql(f"CREATE TABLE {name} USING delta LOCATION '{path}'")
     warehouse.spark.sql(f"CREATE TEMP VIEW {name}_view AS SELECT * FROM {name}")
     runs = [
-        warehouse.ingest({"table": x}) for x in (f"spark_catalog.default.{name}", f"{name}_view")
+        warehouse.ingest({"table": table})
+        for table in (f"spark_catalog.default.{name}", f"{name}_view")
     ]
     warehouse.append("delta", days_of(1, rows=5))
     assert [run.summary().get(IngestResult).input.snapshot for run in runs] == ["0", None]
@@ -139,7 +140,9 @@ def test_a_forgotten_user_leaves_the_rejected_rows_and_stays_out(warehouse, home
     source = warehouse.append("delta", rows)
 
     def mentions():
-        return [x.name for x in home.rglob("*") if x.is_file() and b"leaver" in x.read_bytes()]
+        return [
+            file for file in home.rglob("*") if file.is_file() and b"leaver" in file.read_bytes()
+        ]
 
     first = warehouse.ingest(source)
     assert first.summary().get(IngestResult).rejected_rows == str(

@@ -61,9 +61,9 @@ def test_a_quiet_day_with_a_bad_row_and_an_empty_file_only_warn(month):
 
 def test_an_unreadable_file_can_be_accepted(month):
     (month / "2024-01-29.csv").write_bytes(b"\xff\xfe")
-    found = ingested(month, validation={"accept": ["*-29.csv"]})
-    assert found.note.counts["events"] == 28 * 20
-    assert "2024-01-29.csv has bytes" in found.warnings
+    result = ingested(month, validation={"accept": ["*-29.csv"]})
+    assert result.note.counts["events"] == 28 * 20
+    assert "2024-01-29.csv has bytes" in result.warnings
 
 
 def test_a_filter_that_removes_a_whole_ordinary_day_stops_the_run(tmp_path, spark):
@@ -85,14 +85,16 @@ def test_a_filter_that_removes_a_whole_ordinary_day_stops_the_run(tmp_path, spar
 @pytest.mark.parametrize("layout", ["a file a day", "one file", "overwritten"])
 def test_a_day_that_is_filtered_far_more_than_usual_stops_the_run(tmp_path, spark, layout):
     def rows(day, without_user):
-        own = day_rows(day, 200)
-        return [row[row.index(",") :] for row in own[:without_user]] + own[without_user:]
+        lines = day_rows(day, 200)
+        return [row[row.index(",") :] for row in lines[:without_user]] + lines[without_user:]
 
     def night(days, **settings):
-        for day, own in days.items() if layout == "a file a day" else ():
-            write(tmp_path / f"logs/2024-01-{day:02}.csv", HEADER, *own)
+        for day, lines in days.items() if layout == "a file a day" else ():
+            write(tmp_path / f"logs/2024-01-{day:02}.csv", HEADER, *lines)
         if layout != "a file a day":
-            write(tmp_path / "logs/events.csv", HEADER, *(r for own in days.values() for r in own))
+            write(
+                tmp_path / "logs/events.csv", HEADER, *(r for lines in days.values() for r in lines)
+            )
         return ingested(tmp_path / "logs", {"filter": "user is not null"}, spark=spark, **settings)
 
     usual = {day: rows(day, 15 + 3 * day) for day in range(1, 6)}
@@ -128,7 +130,10 @@ def test_a_day_whose_customers_have_all_become_guests_stops_the_run(tmp_path):
     ids=["most", "some", "most of more", "a crawler", "a quiet day", "a rare kind", "the first"],
 )
 def test_how_much_filtering_is_far_more_than_usual(before, tonight, stops):
-    days = {n: RowCounts(events=x, filtered=y) for n, (x, y) in enumerate([*before, tonight])}
+    days = {
+        n: RowCounts(events=kept, filtered=lost)
+        for n, (kept, lost) in enumerate([*before, tonight])
+    }
     schema = SourceSchema(SourceSettings(path="log", filter="not is_bot"), "UTC")
     assert bool(too_many_filtered(len(before), days[len(before)], days, schema)) == stops
 
