@@ -1,9 +1,4 @@
-"""`evenhand show`: the published lists of one user, one item or one shelf, read without Spark.
-
-`evenhand export`: the published lists, read without Spark.
-"""
-
-from __future__ import annotations
+"""`evenhand show` and `evenhand export`: read the published lists, without Spark."""
 
 from fnmatch import fnmatchcase
 from itertools import zip_longest
@@ -12,23 +7,18 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.table import Column, Table
 
-from evenhand.cli.common import (
-    ConfigArgument,
-    SetOption,
-    errors,
-    output,
-    parse_date,
-    print_notes,
-)
+from evenhand.cli.common import ConfigArgument, SetOption, errors, output, parse_date, print_notes
 from evenhand.config.load import load_pipeline
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import InputError, printable
+from evenhand.home import pipeline_folder
+from evenhand.recommend.shelves import MAIN
+from evenhand.storage import Location
 
 if TYPE_CHECKING:
     from evenhand.publish.files import ListFiles
     from evenhand.publish.lookup import Row, UserView
     from evenhand.publish.versions import Version
-    from evenhand.storage import Location
 
 
 # When several titles match, the error lists so many of them.
@@ -51,23 +41,30 @@ def show(
         str | None,
         typer.Argument(
             metavar="USER",
-            help="The id, as the log writes it. With --shelf, whatever that has lists for.",
+            help="The user's id, as the log writes it. With `--shelf`, it is whatever that shelf "
+            "has lists for: a user, an item's id, or a value such as a category.",
         ),
     ] = None,
     item: Annotated[
-        str | None, typer.Option(metavar="ID_OR_TITLE", help="Show an item instead.")
+        str | None,
+        typer.Option(metavar="ID_OR_TITLE", help="Show an item, by its id or words of its title."),
     ] = None,
     shelf: ShelfOption = None,
     date: DateOption = None,
     overrides: SetOption = None,
 ) -> None:
-    """Show a user's history and lists, or an item's exposure and shelves."""
+    """Show a user's history and lists, or an item's exposure and shelves.
+
+    For a user, it prints their latest events, their list before and after re-ranking, and their
+    other shelves. An unknown user gets the list for visitors. For an item, it prints how many lists
+    hold it, and the shelves that are for items.
+    """
     if (wanted := item or key) is None or (item and key):
         raise InputError("Give either a user's id, or --item and an item's id or title.")
     pipeline = load_pipeline(config, overrides or ())
-    version = published_version(pipeline, date)
+    version = _published_version(pipeline, date)
     if shelf:
-        require_shelf(version, shelf)
+        _require_shelf(version, shelf)
         _show_shelf(version, shelf, _find_item(version, item)["item"] if item else wanted)
     elif item:
         _show_item(version, item)
@@ -75,15 +72,17 @@ def show(
         _show_user(pipeline, version, wanted)
 
 
-def _show_user(pipeline: Pipeline, version: Version, user: str) -> None:
+def _show_user(pipeline: Pipeline, version: "Version", user: str) -> None:
     from evenhand.publish.lookup import look_up_user, similar_user_ids
 
     view = look_up_user(version.files, user)
     who = printable(user)
     if view.events is None:
         output.print(f"User {who} is unknown on {version.date}, and gets the list for visitors.")
-        if near := similar_user_ids(version.files, user):
-            output.print(f"Did you mean {printable(' or '.join(near))}? Ids are compared as text.")
+        if similar := similar_user_ids(version.files, user):
+            output.print(
+                f"Did you mean {printable(' or '.join(similar))}? Ids are compared as text."
+            )
     else:
         has_times = pipeline.source.has_times
         which = "The latest" if has_times else "Among them"
@@ -99,7 +98,7 @@ def _show_user(pipeline: Pipeline, version: Version, user: str) -> None:
     _show_shelves(version, "user", user)
 
 
-def _find_item(version: Version, text: str) -> Row:
+def _find_item(version: "Version", text: str) -> "Row":
     """Returns the one item that has this id or title, and otherwise raises with the choices."""
     from evenhand.publish.lookup import find_items
 
@@ -119,7 +118,7 @@ def _find_item(version: Version, text: str) -> Row:
     return rows[0]
 
 
-def _show_item(version: Version, text: str) -> None:
+def _show_item(version: "Version", text: str) -> None:
     from evenhand.publish.lookup import item_exposure, share_of_events
 
     row = _find_item(version, text)
@@ -127,22 +126,22 @@ def _show_item(version: Version, text: str) -> None:
     output.print(f"Item {_describe(row)}{', long tail' if row['tail'] else ''}, on {version.date}.")
     if (share := share_of_events(version.files, item)) is not None:
         output.print(f"It has {share:.3%} of the events.")
-    for own in item_exposure(version.files, item):
-        where = f"lists of the shelf {own.shelf}" if own.shelf else "main lists"
-        rank = f", at rank {own.mean_rank:.1f} on average" if own.holding else ""
-        output.print(f"It is on {own.holding:,} of the {own.lists:,} {where}{rank}.")
+    for exposure in item_exposure(version.files, item):
+        where = "main lists" if exposure.shelf == MAIN else f"lists of the shelf {exposure.shelf}"
+        rank = f", at rank {exposure.mean_rank:.1f} on average" if exposure.holding else ""
+        output.print(f"It is on {exposure.holding:,} of the {exposure.lists:,} {where}{rank}.")
     _show_shelves(version, "for_item", item)
 
 
-def _show_shelves(version: Version, column: str, key: str) -> None:
-    """Shows every shelf that is looked up by this column."""
+def _show_shelves(version: "Version", column: str, key: str) -> None:
+    """Shows the key's list on each named shelf whose lists are looked up by this column."""
     for name, files in version.files.all_lists().items():
-        if name and files.schema().names[0] == column:
+        if name != MAIN and files.schema().names[0] == column:
             output.print()
             _show_shelf(version, name, key)
 
 
-def _show_shelf(version: Version, name: str, key: str) -> None:
+def _show_shelf(version: "Version", name: str, key: str) -> None:
     from evenhand.publish.lookup import read_list
 
     if not (rows := read_list(version.files, name, key)):
@@ -155,7 +154,7 @@ def _show_shelf(version: Version, name: str, key: str) -> None:
     output.print(table)
 
 
-def _lists_table(view: UserView) -> Table:
+def _lists_table(view: "UserView") -> Table:
     before = {row["item"]: rank for rank, row in enumerate(view.base, 1)}
     columns = ["Before re-ranking"] if view.base else []
     table = Table(
@@ -170,7 +169,8 @@ def _lists_table(view: UserView) -> Table:
     return table
 
 
-def _remarks(row: Row, before: dict[str, int]) -> str:
+def _remarks(row: "Row", before: dict[str, int]) -> str:
+    """Says how an entry got its place. `before` has each item's rank before re-ranking."""
     if row["source"] != "model":
         move = {"pin": "pinned", "new": "new item"}.get(row["source"], row["source"])
     elif row["item"] not in before:
@@ -179,12 +179,12 @@ def _remarks(row: Row, before: dict[str, int]) -> str:
         gain = before[row["item"]] - row["rank"]
         move = f"{'up' if gain > 0 else 'down'} {abs(gain)}" if gain else ""
     because = row["because"]
-    is_own = because and because["item"] == row["item"]
-    reason = because and ("had before" if is_own else f"because of {_describe(because)}")
+    is_repeat = because and because["item"] == row["item"]
+    reason = because and ("had before" if is_repeat else f"because of {_describe(because)}")
     return ", ".join(filter(None, [move, row["tail"] and "long tail", reason]))
 
 
-def _describe(row: Row) -> str:
+def _describe(row: "Row") -> str:
     return printable(f"{row['title']} ({row['item']})" if row["title"] else str(row["item"]))
 
 
@@ -194,53 +194,60 @@ def export(
     shelf: ShelfOption = None,
     date: DateOption = None,
     visitors: Annotated[
-        bool, typer.Option("--visitors", help="Write the list for unknown visitors instead.")
+        bool,
+        typer.Option("--visitors", help="Write the one list for people who are not in the log."),
     ] = False,
     overrides: SetOption = None,
 ) -> None:
-    """Write the live lists, or those of a date, to a file."""
-    pipeline = load_pipeline(config, overrides or ())
-    version = published_version(pipeline, date)
-    from evenhand.publish import export as formats
-    from evenhand.storage import Location
+    """Write the live lists, or those of a date, to a file.
 
-    target = Location.of(to)
-    _refuse_inputs(pipeline, target)
-    files = require_shelf(version, shelf) if shelf else version.files
+    It has a row for each recommendation, with `user`, `item`, `rank` (from 1), `score` and
+    `source`, and `because` if the pipeline gives reasons. On a shelf that is not for users, the
+    first column is named for what it is for, such as `for_item`. In CSV, an id that a spreadsheet
+    would run as a formula gets an apostrophe in front.
+    """
+    pipeline = load_pipeline(config, overrides or ())
+    version = _published_version(pipeline, date)
+    from evenhand.publish.export import export as write_rows
+
+    destination = Location.of(to)
+    _check_destination(pipeline, destination)
+    files = _require_shelf(version, shelf) if shelf else version.files
     if not visitors:
-        notes = formats.export(files.batches(), files.schema(), target)
+        notes = write_rows(files.batches(), files.schema(), destination)
     elif files.visitors.exists():
         table = files.visitors.read_table()
-        notes = formats.export(table.to_batches(), table.schema, target)
+        notes = write_rows(table.to_batches(), table.schema, destination)
     else:
         raise InputError(f"The shelf {shelf} is not for users, so it has no list for visitors.")
     print_notes(notes)
-    errors.print(f"Wrote the lists of {version.date} to {target}.")
+    errors.print(f"Wrote the lists of {version.date} to {destination}.")
 
 
-def published_version(pipeline: Pipeline, date: str | None) -> Version:
-    """The live version, or the one that stands for the date."""
+def _published_version(pipeline: Pipeline, date: str | None) -> "Version":
+    """Returns the live version, or else the one that is published for the value of `--date`."""
     day = parse_date(date)
-    from evenhand.home import pipeline_folder
     from evenhand.publish.versions import VersionStore
 
     return VersionStore(pipeline_folder(pipeline.name)).require_published(day)
 
 
-def require_shelf(version: Version, name: str) -> ListFiles:
-    found = version.files.all_lists()
-    if name not in found:
-        others = ", ".join(filter(None, found)) or "none"
+def _require_shelf(version: "Version", name: str) -> "ListFiles":
+    shelves = version.files.all_lists()
+    if name not in shelves:
+        others = ", ".join(other for other in shelves if other != MAIN) or "none"
         raise InputError(f"The lists of {version.date} have no shelf {name}; they have {others}.")
-    return found[name]
+    return shelves[name]
 
 
-def _refuse_inputs(pipeline: Pipeline, target: Location) -> None:
+def _check_destination(pipeline: Pipeline, destination: Location) -> None:
     """Raises if exporting there would overwrite a log, or feed the lists into the next run."""
     for path in filter(None, (origin.path for origin in pipeline.origins)):
-        pattern = target.of(path).address
-        matches = fnmatchcase(target.address, pattern) and (
-            "**" in pattern or pattern.count("/") == target.address.count("/")
+        pattern = destination.of(path).address
+        matches = fnmatchcase(destination.address, pattern) and (
+            "**" in pattern or pattern.count("/") == destination.address.count("/")
         )
-        if matches or pattern in (target.address, target.parent.address):
-            raise InputError(f"{target} is among this pipeline's inputs; export somewhere else.")
+        if matches or pattern in (destination.address, destination.parent.address):
+            raise InputError(
+                f"{destination} is among this pipeline's inputs; export somewhere else."
+            )

@@ -1,7 +1,4 @@
-"""`versions` and `rollback`: what has been published, and taking the last of it back.
-
-`evenhand deliver`: the live lists into the delivery target and MLflow, with no training.
-"""
+"""`evenhand versions`, `rollback` and `deliver`: see and change which version is live."""
 
 import json
 from typing import Annotated
@@ -18,6 +15,7 @@ from evenhand.cli.common import (
     shell_user,
 )
 from evenhand.config.load import load_pipeline
+from evenhand.home import evenhand_home, pipeline_folder
 
 
 def versions(
@@ -25,9 +23,18 @@ def versions(
     as_json: Annotated[bool, typer.Option("--json", help="Print them as a JSON list.")] = False,
     overrides: SetOption = None,
 ) -> None:
-    """Say what is live, and list the versions with the gate's and the operators' reasons."""
+    """Say what is live, and list the versions with the gate's and the operators' reasons.
+
+    A version's state is one of these:
+
+    - `live`: readers get its lists.
+    - `published`: it holds the lists of a date before the live one.
+    - `replaced`: a later run of its date took its place.
+    - `refused`: it failed the gate.
+    - `trial`: its run was not meant to publish.
+    - `withdrawn`: it was rolled back.
+    """
     pipeline = load_pipeline(config, overrides or ())
-    from evenhand.home import pipeline_folder
     from evenhand.publish.status import unfinished_sync_warning, version_rows, what_is_live
     from evenhand.publish.versions import VersionStore
 
@@ -66,10 +73,15 @@ def versions(
 def rollback(
     config: ConfigArgument, reason: ReasonOption = None, overrides: SetOption = None
 ) -> None:
-    """Withdraw the live lists, so that those they displaced are live again everywhere."""
+    """Withdraw the live lists, so that those they displaced are live again everywhere.
+
+    It returns to the live date's last version that had other settings or other lists. If there is
+    none, it withdraws the whole date and returns to the one before, and only `run --force` revives
+    that date. It needs no training. If MLflow or the delivery target is down, `evenhand deliver`
+    finishes the rollback later.
+    """
     pipeline = load_pipeline(config, overrides or ())
     from evenhand.airflow.pipeline_files import has_run_in_airflow
-    from evenhand.home import evenhand_home, pipeline_folder
     from evenhand.publish.rollback import roll_back, rollback_warnings
     from evenhand.publish.versions import VersionStore, clean_reason
 
@@ -92,11 +104,20 @@ def deliver(
     config: ConfigArgument,
     reason: ReasonOption = None,
     take_over: Annotated[
-        bool, typer.Option("--take-over", help="Take champion and the target from another home.")
+        bool,
+        typer.Option(
+            "--take-over",
+            help="Take MLflow's alias `champion` and the delivery target from the home that owns "
+            "them. That home's runs are refused from then on.",
+        ),
     ] = False,
     overrides: SetOption = None,
 ) -> None:
-    """Bring the delivery target and MLflow in line with the live lists, with no training."""
+    """Bring the delivery target and MLflow in line with the live lists, with no training.
+
+    Use it after an outage, or when the target has lost its lists. It makes no version, and leaves a
+    target that is whole as it is. If the target is down, it still updates MLflow, and then fails.
+    """
     pipeline = load_pipeline(config, overrides or ())
     from evenhand.publish.live import deliver_again
     from evenhand.publish.versions import clean_reason
