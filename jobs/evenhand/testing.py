@@ -107,7 +107,7 @@ def _entries_from_model(lists: pd.DataFrame) -> pd.Series:
 
 
 def _checked_lists(recipe: Recipe, spark: SparkSession | None) -> pd.DataFrame:
-    """Returns the recipe's lists for the shop. Raises if they depend on how users are partitioned."""
+    """Returns the recipe's lists for the shop. Raises if they depend on the partitions."""
     spark = spark or active_or_local_session(recipe.signals())
     events, items = shop()
     # A column that the re-ranker reads is made up, since the shop cannot know it.

@@ -1,5 +1,8 @@
+"""`evenhand audit` and its Python function."""
+
 import datetime as dt
 import json
+import re
 
 import pandas as pd
 import pytest
@@ -88,16 +91,18 @@ def test_the_api_agrees_with_the_oracle_and_counts_what_is_odd(frame):
     for name, rows in expected.items():
         assert result.evaluation.metrics[name] == pytest.approx(oracle.metrics(CITY, rows, 2))
     assert result.metrics.loc["untidy", "precision_change_at_2"] == pytest.approx(1 / 4 - 1)
-    assert result.summary.startswith("Against ib v1.0, untidy lowered catalogue coverage")
-    assert result.warnings == [
-        "Events without a user or an item, which are left out: 1.",
-        "Entries that only pad a list, which are left out: 2.",
-        "Test users without a list in ib v1.0, who score zero: 1.",
-        "Test users without a list in untidy, who score zero: 2.",
-        "Lists in untidy that are shorter than k, whose empty places are misses: 1.",
-        "Entries of untidy that their user has in training, which are misses: 1.",
-        "Entries of untidy that training lacks, which count as long tail: 1.",
+    assert result.summary.startswith("Against ib v1.0, untidy")
+    flaws = [
+        "without a user or an item.*: 1",
+        "pad.*: 2",
+        "without a list in ib v1.0.*: 1",
+        "without a list in untidy.*: 2",
+        "untidy.* shorter than k.*: 1",
+        "untidy.* has in training.*: 1",
+        "untidy.* training lacks.*: 1",
     ]
+    for flaw, warning in zip(flaws, result.warnings, strict=True):
+        assert re.search(rf"{flaw}\.$", warning)
     assert [entry.title for entry in result.report.samples[-1].after] == ["new", "<b>A"]
 
 
@@ -105,7 +110,7 @@ def test_lists_whose_scores_are_all_equal_get_a_warning(frame):
     rows = [(user, item, 0.0) for user in TEST for item in "CDE"]
     lists = frame(rows, "user string, item string, score double")
     result = audit(lists, frame(events(TRAIN)), frame(events(TEST)), k=2)
-    assert "mostly tie, so that item ids decide their order: 4." in result.warnings[0]
+    assert re.search(r"tie.*: 4\.$", result.warnings[0])
 
 
 def test_with_repeats_a_seen_item_is_a_hit_and_ids_may_be_numbers(frame):

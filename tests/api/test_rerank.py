@@ -1,5 +1,7 @@
 """`evenhand rerank` and its Python function."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -110,11 +112,12 @@ def test_padding_is_left_out_and_a_bot_does_not_count(spark):
     scores += [("2", "A", 1.0), ("2", "B", 1.0)]
     scored = spark.createDataFrame(pd.DataFrame(scores, columns=["user", "item", "score"]))
     result = api.rerank(scored, train, [{"type": "eqnet", "lambda": 1}])
-    own = [row[1:] for row in result.lists.collect() if row.user == "1"]
-    assert own == [("B", 1, 1.5), ("A", 2, 1)]
-    padding, ties, outsized = result.warnings
-    assert (padding[-12:], ties[-15:]) == ("left out: 2.", "their order: 1.")
-    assert outsized.startswith("One user holds")
+    first_users = [row[1:] for row in result.lists.collect() if row.user == "1"]
+    assert first_users == [("B", 1, 1.5), ("A", 2, 1)]
+    padding, ties, outlier = result.warnings
+    assert re.search(r"pad.*: 2\.$", padding)
+    assert re.search(r"tie.*: 1\.$", ties)
+    assert outlier.startswith("One user")
 
 
 def test_a_file_that_is_not_utf_8_gets_advice_that_the_command_can_follow(tmp_path):

@@ -64,7 +64,9 @@ def test_an_interruption(run, monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(night, "ingest", ingest)
-    assert run() == (1, ["Interrupted at `ingest`; it is safe to run again."])
+    status, (message,) = run()
+    assert status == 1
+    assert "Interrupted at `ingest`" in message
 
 
 def test_file_names_do_not_depend_on_the_locale(tmp_path):

@@ -1,6 +1,9 @@
+"""`--help` is the reference of the commands."""
+
 import re
 
 import pytest
+import typer
 from typer.testing import CliRunner
 
 from evenhand.cli.app import app
@@ -14,3 +17,8 @@ def test_the_example_of_set_works_with_any_model(tmp_path, model):
     file = tmp_path / "shop.yaml"
     file.write_text(f"name: shop\nsource: {{path: log.csv}}\nmodel: {{type: {model}}}\n")
     assert load_pipeline(file, [example]) != load_pipeline(file)
+
+
+@pytest.mark.parametrize("command", typer.main.get_command(app).commands.values(), ids=repr)
+def test_every_option_has_help(command):
+    assert [each.name for each in command.params if not each.help] == []

@@ -44,15 +44,14 @@ def test_the_lines_of_a_model_that_needs_a_rule_hold_only_the_model_and_the_chai
 
 
 @pytest.mark.parametrize(
-    ("budget", "said"),
+    ("budget", "weight", "is_within", "facts"),
     [
-        (0.01, "Even the weakest setting tried is not safely within 1% of nDCG"),
-        (0.1, "Of 2 settings, it is the strongest within 10% of nDCG on validation data. The next, "
-              "xQuAD (weight 0.9), is not safely within that: −20.0% ± 4.0%."),
-        (0.5, "It is the strongest of the 2 settings tried, and is within 50%"),
+        (0.01, 0.1, False, ["weakest", "1%"]),
+        (0.1, 0.1, True, ["10%", "weight 0.9", "−20.0% ± 4.0%"]),
+        (0.5, 0.9, True, ["strongest of the 2", "50%"]),
     ],
-)  # fmt: skip
-def test_a_pick_says_why_it_and_no_stronger_setting(budget, said):
+)
+def test_a_pick_says_why_it_and_no_stronger_setting(budget, weight, is_within, facts):
     grid = Compare(rerank=[{"type": "xquad", "weight": [0.1, 0.9]}])
     points = points_of(0, Pipeline.model_fields["model"].default, grid.methods())
     world = World({"v": "AB"}, {f"u{n}": "A" for n in range(100)})
@@ -62,4 +61,6 @@ def test_a_pick_says_why_it_and_no_stronger_setting(budget, said):
     }
     validation = measure(world, {"base": lists[points[0].label], **lists}, k=1)
     (pick,) = pick_strengths(points, validation, budget)
-    assert said in why_picked(points[1:], pick.point, pick.within_budget, validation, budget)
+    assert (pick.point.strength, pick.within_budget) == (weight, is_within)
+    why = why_picked(points[1:], pick.point, pick.within_budget, validation, budget)
+    assert all(fact in why for fact in facts)

@@ -1,6 +1,8 @@
-"""`evenhand run` on a small synthetic log, with every rule switched on."""
+"""The order of a night, and `evenhand run` on a small synthetic log with every rule on."""
 
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,7 @@ from typer.testing import CliRunner
 
 from evenhand.cli.app import app
 from evenhand.dataset.synthetic import synthetic_log
+from evenhand.pipeline.tasks import STAGES
 
 DATE, END = "2024-01-20", pd.Timestamp("2024-01-21T00:00Z")
 BLOCKED, SOLD_OUT, LAUNCHED = "i0", "i1", "i160"
@@ -76,7 +79,16 @@ def test_the_json_has_what_scripts_rely_on(night, log):
     counts |= {"users": known["user"].nunique(), "items": known["item"].nunique()}
     counts["catalogue_items"] = summary["exposure"]["catalogue_items"]
     assert counts.items() <= summary["counts"].items()
-    assert summary["seconds"].keys() >= {"ingest", "train", "score", "publish"}
+    assert "score" in summary["seconds"]
+
+
+def test_a_night_runs_the_stages_that_airflow_shares_out(night):
+    assert tuple(name for name in night[0]["seconds"] if name != "score") == STAGES
+
+
+def test_the_stages_import_great_expectations_and_mlflow_only_when_they_run():
+    script = "import sys; sys.modules.update(great_expectations=None, mlflow=None); "
+    subprocess.run([sys.executable, "-c", f"{script}import evenhand.pipeline.night"], check=True)
 
 
 def test_the_model_beats_popularity_and_the_chain_helps_the_tail(night):

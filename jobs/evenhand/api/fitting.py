@@ -30,7 +30,7 @@ from evenhand.models.auto.model import warnings_for_folds
 from evenhand.pipeline.folds import training_windows
 from evenhand.pipeline.stages.prepare import ALL_FOLDS, make_folds
 from evenhand.pipeline.stages.train import fit_and_score
-from evenhand.recommend.candidates import generate_candidates, generate_candidates_and_warn
+from evenhand.recommend.candidates import generate_candidates
 from evenhand.recommend.lists import make_lists
 from evenhand.recommend.measuring import measure
 from evenhand.recommend.recipe import Recipe, step_by_step
@@ -206,7 +206,7 @@ def compare(
     )
     in_force = {name: recipe.on(prepared.date) for name, recipe in stated.items()}
 
-    warnings = generate_candidates_and_warn(in_force.values(), prepared.folds[TEST])
+    warnings = generate_candidates(in_force.values(), prepared.folds[TEST])
     if validation := prepared.folds.get(VALIDATION):
         generate_candidates(filter(Recipe.has_budget, in_force.values()), validation)
 

@@ -323,13 +323,15 @@ class ExternalFold:
         """Checks and numbers the tables that `audit` or `rerank` was given."""
         require_usable(train.sparkSession)
         # Stock and regions would be rules for `popular`, which the caller's lists need not follow.
-        items_file = None if items is None else read_items(items, with_availability=False)
+        listed_items = items_settings = None
+        if items is not None:
+            items_file = read_items(items, with_availability=False)
+            listed_items = items_file.items.drop(columns="region", errors="ignore")
+            items_settings = items_file.settings
         events, without_ids, real_padding_ids = _both_sides(train, test)
         entries, padding = _list_entries(lists, real_padding_ids)
         log = NumberedLog.of(events, MemoryTableStore(), extra_ids=entries.select("user", "item"))
-        item_table = describe_items(
-            log.items, items_file and items_file.items, items_file and items_file.settings
-        ).drop(columns="region", errors="ignore")
+        item_table = describe_items(log.items, listed_items, items_settings)
 
         every_item = np.ones(len(item_table), bool)
         selection = filtered_selection(log.timelines, Prepare(), dt.datetime.max, every_item)

@@ -40,7 +40,7 @@ from evenhand.recommend.budget import (
     cautious_losses,
     users_with_hits,
 )
-from evenhand.recommend.candidates import generate_candidates, generate_candidates_and_warn
+from evenhand.recommend.candidates import generate_candidates
 from evenhand.recommend.measuring import measure, measure_reranking
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rerankers.base import Reranker
@@ -127,7 +127,7 @@ def _measure_grid(
     validation_fold, test_fold = open_folds(spark, run, [run.validation, run.test])
     every_recipe = [*recipes(p for points in points_by_model for p in points).values(), file_recipe]
     # The test fold comes first: `auto` fits its sources on the validation fold along the way.
-    warnings = generate_candidates_and_warn(every_recipe, test_fold)
+    warnings = generate_candidates(every_recipe, test_fold)
     generate_candidates(every_recipe, validation_fold)
 
     # The file's own recipe is always among the points, with the strength that its budget buys.

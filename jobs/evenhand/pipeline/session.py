@@ -68,7 +68,7 @@ def libraries_for(
     if "popularity" in stages and "pagerank" in pipeline.all_signals():
         libraries.add("graphframes")
     # `validate` reads a table of events again, but only `ingest` reads the items.
-    origins_read = {"ingest": pipeline.origins, "validate": [pipeline.source]}
+    origins_read = {"ingest": pipeline.origins, "validate": pipeline.origins[:1]}
     for origin in (origin for stage in stages for origin in origins_read.get(stage, ())):
         libraries |= libraries_of(origin, pipeline.spark.conf)
     return libraries
