@@ -58,7 +58,8 @@ def generate_candidates(
     for recipe in recipes:
         by_table.setdefault(candidates_table_name(recipe), []).append(recipe)
     missing = {name: each for name, each in by_table.items() if fold.tables.find(name) is None}
-    training, later, warnings = fold.training, list(later), []
+    training, later = fold.training, list(later)
+    warnings: list[str] = []
     for name in list(missing):
         sharing = missing.pop(name)
         steps = [step for recipe in sharing for step in recipe.rerank]
@@ -73,9 +74,6 @@ def generate_candidates(
         to_come = [recipe for each in (*missing.values(), later) for recipe in each]
         training.release_models(but={model.key for recipe in to_come for model in recipe.models()})
     return warnings
-
-
-generate_candidates_and_warn = generate_candidates
 
 
 def candidates_of(recipe: Recipe, fold: Fold) -> DataFrame:
