@@ -23,10 +23,10 @@ def items(tmp_path, columns, *lines):
 
 
 def test_columns_are_recognised_and_kept_as_attributes(tmp_path):
-    found = items(
+    result = items(
         tmp_path, {}, "ID,Name,Brand ", '007,"Nails, 2""",Acme', "7,Glue,", "7,Again,"
     ).items
-    assert found[["id", "title", "attribute:brand"]].to_numpy().tolist() == [
+    assert result[["id", "title", "attribute:brand"]].to_numpy().tolist() == [
         ["007", 'Nails, 2"', "Acme"],
         ["7", "Glue", None],
     ]
@@ -47,8 +47,8 @@ def test_item_files_of_published_data_sets(tmp_path, name, line, category):
 
 def test_movies_dat_is_utf_8_unless_set_otherwise(tmp_path):
     path = write(tmp_path / "movies.dat", "007::Léon, the Film::Action|Crime")
-    found = read_items_file(ItemsSettings(path=str(path))).items[["id", "title", "category"]]
-    assert found.to_numpy().tolist() == [["007", "Léon, the Film", "Action|Crime"]]
+    result = read_items_file(ItemsSettings(path=str(path))).items[["id", "title", "category"]]
+    assert result.to_numpy().tolist() == [["007", "Léon, the Film", "Action|Crime"]]
     path.write_bytes(path.read_text().encode("latin-1"))
     with pytest.raises(InputError, match=r"movies\.dat has bytes .* items\.encoding"):
         read_items_file(ItemsSettings(path=str(path)))
@@ -60,10 +60,10 @@ def test_movies_dat_is_utf_8_unless_set_otherwise(tmp_path):
 
 def test_bad_coordinates_are_rejected_and_the_place_stays(tmp_path):
     rows = ["a;35,675;139,7", "b;91;139", "c;35;181", "d;north;139", "e;;", "f;NaN;139", ";1;1"]
-    found = items(tmp_path, PLACES, "id;lat;lon", *rows)
-    assert found.items["id"].tolist() == list("abcdef")
-    assert found.items[["lat", "lon"]].dropna(how="all").to_numpy().tolist() == [[35.675, 139.7]]
-    assert dict(zip(found.rejected["content"], found.rejected["reason"], strict=True)) == {
+    result = items(tmp_path, PLACES, "id;lat;lon", *rows)
+    assert result.items["id"].tolist() == list("abcdef")
+    assert result.items[["lat", "lon"]].dropna(how="all").to_numpy().tolist() == [[35.675, 139.7]]
+    assert dict(zip(result.rejected["content"], result.rejected["reason"], strict=True)) == {
         "b;91;139": "the latitude is not between -90 and 90",
         "c;35;181": "the longitude is not between -180 and 180",
         "d;north;139": "the latitude is not a number",
@@ -84,8 +84,8 @@ def test_swapped_coordinates_are_named(tmp_path):
 def test_availability(tmp_path):
     columns = {"item": "sku", "available": "stock"}
     rows = ["a,Yes", "b,FALSE", "c,12", "d,0", "e,", "f,out of stock", "g,0", "g,3"]
-    found = items(tmp_path, columns, "sku,stock", *rows).items
-    assert found["id"][found["available"]].tolist() == list("aceg")
+    result = items(tmp_path, columns, "sku,stock", *rows).items
+    assert result["id"][result["available"]].tolist() == list("aceg")
     with pytest.raises(InputError, match=r"items\.columns\.available\) has 'maybe'"):
         items(tmp_path, columns, "sku,stock", "a,maybe")
 
@@ -106,12 +106,12 @@ def test_a_run_pins_the_file_and_keeps_its_rejects(tmp_path, home):
         "path": str(write(tmp_path / "p.csv", "id,lat,lon", "a,1,2", "b,999,2")),
         "columns": PLACES,
     }
-    found = ingested(log, items=places)
-    assert found.note.counts["rejected_items"] == 1
+    result = ingested(log, items=places)
+    assert result.note.counts["rejected_items"] == 1
     assert json.loads((home / "log/rejected-items.jsonl").read_text())["content"] == "b,999,2"
 
     write(tmp_path / "p.csv", "id,lat,lon", *(f"{n},999,2" for n in range(20)))
-    assert read_pinned_items(found.run)["id"].tolist() == ["a", "b"]
+    assert read_pinned_items(result.run)["id"].tolist() == ["a", "b"]
     with pytest.raises(InputError, match=r"20 of 20 rows .* latitude"):
         ingested(log, items=places)
 
@@ -149,15 +149,15 @@ def read(tmp_path, *lines, log=None, **settings):
     return read_items_file(ItemsSettings(path=str(path), **settings), log_items=log_items)
 
 
-def on_sale(found):
-    return found.items["id"][found.items["available"]].tolist()
+def on_sale(result):
+    return result.items["id"][result.items["available"]].tolist()
 
 
 def pinned(tmp_path, ordered, *lines):
     """The items as a run pins them for a pipeline file that gives only the two paths."""
     log = write(tmp_path / "log.csv", HEADER, *(f"u,{item},2024-01-01" for item in ordered))
-    found = ingested(log, items={"path": str(write(tmp_path / "products.csv", *lines))})
-    return read_pinned_items(found.run), found.note
+    result = ingested(log, items={"path": str(write(tmp_path / "products.csv", *lines))})
+    return read_pinned_items(result.run), result.note
 
 
 @pytest.mark.parametrize(
@@ -207,28 +207,28 @@ def test_an_item_with_a_row_for_each_category_is_in_each(tmp_path):
 
 
 def test_a_shopify_export(tmp_path):
-    found = read(tmp_path, *SHOPIFY, log=["SH-M", "BELT"])
-    assert on_sale(found) == ["SH-S", "SH-L", "0071"]
-    variant = found.items.set_index("id").loc["SH-M", ["title", "category", "attribute:vendor"]]
+    result = read(tmp_path, *SHOPIFY, log=["SH-M", "BELT"])
+    assert on_sale(result) == ["SH-S", "SH-L", "0071"]
+    variant = result.items.set_index("id").loc["SH-M", ["title", "category", "attribute:vendor"]]
     assert variant.tolist() == ["Linen shirt", "Shirts", "Acme"]
-    assert found.rejected.empty
+    assert result.rejected.empty
     assert on_sale(read(tmp_path, *SHOPIFY, log=["shirt"])) == ["shirt", "card"]
 
 
 def test_a_woocommerce_export(tmp_path):
-    found = read(tmp_path, *WOOCOMMERCE, log=["HOOD-R", "CAP"])
-    assert on_sale(found) == ["HOOD", "HOOD-B"]
-    assert found.items["category"][:3].tolist() == ["Clothing > Hoodies, Sale"] * 3
-    assert found.items["title"][1] == "Hoodie - Red"
+    result = read(tmp_path, *WOOCOMMERCE, log=["HOOD-R", "CAP"])
+    assert on_sale(result) == ["HOOD", "HOOD-B"]
+    assert result.items["category"][:3].tolist() == ["Clothing > Hoodies, Sale"] * 3
+    assert result.items["title"][1] == "Hoodie - Red"
     assert on_sale(read(tmp_path, *WOOCOMMERCE, log=["12", "16"])) == ["11", "13", "16"]
 
 
 @pytest.mark.parametrize("lines", [SHOPIFY, WOOCOMMERCE])
 def test_the_completed_settings_read_the_same_items(tmp_path, lines):
-    found = read(tmp_path, *lines, log=["SH-S", "CAP"])
-    again = read_items_file(found.settings)
-    pd.testing.assert_frame_equal(again.items, found.items)
-    assert (found.has_stock, found.coverage, again.recognised) == (True, 0.5, [])
+    result = read(tmp_path, *lines, log=["SH-S", "CAP"])
+    again = read_items_file(result.settings)
+    pd.testing.assert_frame_equal(again.items, result.items)
+    assert (result.has_stock, result.coverage, again.recognised) == (True, 0.5, [])
 
 
 @pytest.mark.parametrize(
@@ -249,10 +249,10 @@ def test_what_is_ambiguous_stops_with_a_line_that_settles_it(tmp_path, lines, ro
 def test_numbers_that_equal_some_ids_by_chance_are_no_ids(tmp_path):
     log = list(map(str, range(1, 9)))
     rows = [f"{9 - n},{n},{n},P{n}" for n in range(1, 9)]
-    found = read(tmp_path, "id,product_id,brand_id,sku", *rows, log=log)
-    assert found.settings.columns.item == "product_id"
-    found = read(tmp_path, "sku,price", *(f"P{n},{n % 6}" for n in range(12)), log=log)
-    assert (found.settings.columns.item, found.coverage) == ("sku", 0)
+    result = read(tmp_path, "id,product_id,brand_id,sku", *rows, log=log)
+    assert result.settings.columns.item == "product_id"
+    result = read(tmp_path, "sku,price", *(f"P{n},{n % 6}" for n in range(12)), log=log)
+    assert (result.settings.columns.item, result.coverage) == ("sku", 0)
 
 
 def test_a_column_by_which_nothing_is_on_sale_is_not_taken_unasked(tmp_path):
@@ -264,9 +264,9 @@ def test_a_column_by_which_nothing_is_on_sale_is_not_taken_unasked(tmp_path):
 
 def test_a_name_alone_makes_no_stock_or_status(tmp_path):
     lines = "StockCode,status,published,quantity", "1,Released,1999,500 g", "2,Rumored,2004,1 l"
-    found = read(tmp_path, *lines, "3,Released,2001,6")
-    assert "available" not in found.items
-    assert not found.has_stock
+    result = read(tmp_path, *lines, "3,Released,2001,6")
+    assert "available" not in result.items
+    assert not result.has_stock
 
 
 def test_the_newest_snapshot_up_to_the_runs_date_decides(tmp_path):

@@ -58,9 +58,9 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_ordinary_differences_give_the_same_events(tmp_path, form):
     (tmp_path / "log.csv").write_bytes(FORMS[form].encode())
-    found = ingested(tmp_path / "log.csv")
-    assert found.events == EVENTS
-    assert found.note.counts["rows"] == 2
+    result = ingested(tmp_path / "log.csv")
+    assert result.events == EVENTS
+    assert result.note.counts["rows"] == 2
 
 
 @pytest.mark.parametrize(
@@ -87,9 +87,9 @@ def test_files_may_differ_in_order_dialect_and_format(tmp_path):
     write(tmp_path / "logs/b.csv", "Rating;Time;Item;User", "1234,5;1706787000000;Bé;7")
     write(tmp_path / "logs/c.jsonl")
     write(tmp_path / "logs/notes.docx", "?")
-    found = ingested(tmp_path / "logs")
-    assert found.events == EVENTS
-    assert "notes.docx" in found.warnings
+    result = ingested(tmp_path / "logs")
+    assert result.events == EVENTS
+    assert "notes.docx" in result.warnings
 
 
 def test_a_header_in_another_language_or_none(tmp_path):
@@ -111,9 +111,9 @@ def test_json_lines_keep_ids_as_written(tmp_path):
         '{"who": {"id": 1}, "item": "\\ud800", "time": 1706695200}',
         '{"who": {"id": 1}, "item"',
     )
-    found = leniently(log, {"columns": {"user": "who.id"}})
-    assert found.column("user", "item") == [("12345678901234567890", "1.10"), (" a", "NULL")]
-    assert [row["reason"] for row in found.rejected] == ["the line is not a JSON object"] * 2
+    result = leniently(log, {"columns": {"user": "who.id"}})
+    assert result.column("user", "item") == [("12345678901234567890", "1.10"), (" a", "NULL")]
+    assert [row["reason"] for row in result.rejected] == ["the line is not a JSON object"] * 2
 
 
 @pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
@@ -127,15 +127,15 @@ def test_parquet_as_pandas_writes_it(tmp_path, zone):
 def test_parquet_as_spark_writes_it_holds_instants(tmp_path):
     table = pa.table({"user": [{"id": 1}], "item": [b"A"], "time": [EVENTS[0][2]]})
     pq.write_table(table, tmp_path / "log", use_deprecated_int96_timestamps=True)
-    found = ingested(tmp_path / "log", timezone="Asia/Tokyo")
-    assert found.events == [("1", "A", EVENTS[0][2], None)]
+    result = ingested(tmp_path / "log", timezone="Asia/Tokyo")
+    assert result.events == [("1", "A", EVENTS[0][2], None)]
 
 
 def test_partition_folders_are_columns(tmp_path):
     write(tmp_path / "logs/date=2024-01-31/event=add%20to%20cart/part-0.csv", "user,item", "u,A")
     write(tmp_path / "logs/_temporary/0/part-1.csv", "user,item", "half,written")
-    found = ingested(tmp_path / "logs")
-    assert found.column("user", "time", "type") == [("u", utc("2024-01-31"), "add to cart")]
+    result = ingested(tmp_path / "logs")
+    assert result.column("user", "time", "type") == [("u", utc("2024-01-31"), "add to cart")]
 
 
 def test_a_date_does_not_displace_a_more_exact_time(tmp_path):
@@ -171,9 +171,9 @@ def test_published_data_sets(tmp_path, files, others):
 
 def test_an_unclosed_quote_in_an_id_costs_one_row(tmp_path):
     rows = [f"2024-01-31,u{n},A" for n in range(5)]
-    found = leniently(write(tmp_path / "log.csv", "time,user,item", '2024-01-31,x,"A', *rows))
-    assert found.column("user") == [f"u{n}" for n in range(5)]
-    assert [row["content"] for row in found.rejected] == ['2024-01-31,x,"A']
+    result = leniently(write(tmp_path / "log.csv", "time,user,item", '2024-01-31,x,"A', *rows))
+    assert result.column("user") == [f"u{n}" for n in range(5)]
+    assert [row["content"] for row in result.rejected] == ['2024-01-31,x,"A']
 
 
 @pytest.mark.parametrize("separator", ",;\t|")
@@ -185,8 +185,8 @@ def test_rows_between_two_stray_quotes_are_all_read(tmp_path, separator, between
     for row, title in zip(rows, ["song", *titles], strict=True):
         row.insert(position, title)
     log = write(tmp_path / "log.csv", *map(separator.join, rows))
-    found = ingested(log, {"columns": {"title": "song"}})
-    assert found.column("user", "title") == [(f"u{n}", title) for n, title in enumerate(titles)]
+    result = ingested(log, {"columns": {"title": "song"}})
+    assert result.column("user", "title") == [(f"u{n}", title) for n, title in enumerate(titles)]
 
 
 @pytest.mark.parametrize(
@@ -197,8 +197,8 @@ def test_rows_between_two_stray_quotes_are_all_read(tmp_path, separator, between
     ],
 )
 def test_a_quoted_text_whose_lines_are_as_wide_as_rows_is_one_cell(tmp_path, lines):
-    found = ingested(write(tmp_path / "log.csv", *lines))
-    assert (found.column("user", "item"), found.note.counts["rows"]) == ([("1", "2")], 1)
+    result = ingested(write(tmp_path / "log.csv", *lines))
+    assert (result.column("user", "item"), result.note.counts["rows"]) == ([("1", "2")], 1)
 
 
 def test_another_encoding_needs_its_setting(tmp_path):
@@ -206,8 +206,8 @@ def test_another_encoding_needs_its_setting(tmp_path):
         (tmp_path / "log.csv").write_bytes(CLEAN.encode(encoding))
         with pytest.raises(InputError, match=r"log\.csv has bytes .* source\.encoding"):
             ingested(tmp_path / "log.csv", name=encoding)
-        found = ingested(tmp_path / "log.csv", {"encoding": encoding}, name=encoding)
-        assert found.events == EVENTS
+        result = ingested(tmp_path / "log.csv", {"encoding": encoding}, name=encoding)
+        assert result.events == EVENTS
 
 
 def test_day_and_month_are_settled_by_the_whole_folder(tmp_path):
@@ -222,9 +222,9 @@ def test_a_file_with_day_and_month_the_other_way_round_is_not_half_read(tmp_path
     write(tmp_path / "logs/a.csv", HEADER, "a,A,31/01/2024")
     write(tmp_path / "logs/b.csv", HEADER, "b,A,02/03/2024", "b,A,02/13/2024", "b,A,02/14/2024")
     write(tmp_path / "logs/typo.csv", HEADER, "c,A,02/03/2024", "c,A,02/13/2024")
-    found = leniently(tmp_path / "logs")
-    assert found.column("user", "time") == [("a", utc("2024-01-31")), ("c", utc("2024-03-02"))]
-    assert "time is month_first in this file" in found.rejected[0]["reason"]
+    result = leniently(tmp_path / "logs")
+    assert result.column("user", "time") == [("a", utc("2024-01-31")), ("c", utc("2024-03-02"))]
+    assert "time is month_first in this file" in result.rejected[0]["reason"]
 
 
 @pytest.mark.parametrize(
@@ -237,10 +237,10 @@ def test_a_file_with_day_and_month_the_other_way_round_is_not_half_read(tmp_path
 def test_ids_that_a_tool_took_for_numbers_stay_and_are_named(tmp_path, first, second, warning):
     write(tmp_path / "logs/a.csv", HEADER, f"{first},A,2024-01-31")
     write(tmp_path / "logs/b.csv", HEADER, f"{second},A,2024-01-31")
-    found = ingested(tmp_path / "logs")
-    assert found.column("user") == [first, second]
-    assert found.warnings.startswith(warning)
-    assert bool(found.warnings) == bool(warning)
+    result = ingested(tmp_path / "logs")
+    assert result.column("user") == [first, second]
+    assert result.warnings.startswith(warning)
+    assert bool(result.warnings) == bool(warning)
 
 
 def test_netflix_blocks_with_carriage_returns(tmp_path):
@@ -266,8 +266,8 @@ def test_epoch_units(tmp_path):
     millis = write(tmp_path / "ms.csv", HEADER, "u,A,1700000000000")
     for log, unit in [(seconds, "seconds"), (millis, "milliseconds")]:
         for declared in (None, unit):
-            found = ingested(log, {"time_format": declared})
-            assert found.column("time") == [utc("2023-11-14 22:13:20")]
+            result = ingested(log, {"time_format": declared})
+            assert result.column("time") == [utc("2023-11-14 22:13:20")]
     with pytest.raises(InputError, match="time looks like milliseconds"):
         ingested(millis, {"time_format": "seconds"})
     with pytest.raises(InputError, match="time looks like seconds"):
@@ -317,8 +317,8 @@ def test_a_file_may_lack_the_titles_but_not_every_file(tmp_path):
     with pytest.raises(InputError, match=r"no column name \(source\.columns\.title\)"):
         ingested(tmp_path / "logs", {"columns": {"title": "name"}})
     write(tmp_path / "logs/b.csv", f"{HEADER},name", "u,A,2024-02-01,Apple")
-    found = ingested(tmp_path / "logs", {"columns": {"title": "name"}})
-    assert found.column("title") == [None, "Apple"]
+    result = ingested(tmp_path / "logs", {"columns": {"title": "name"}})
+    assert result.column("title") == [None, "Apple"]
 
 
 def in_small_pieces(name, content):
@@ -331,8 +331,8 @@ def in_small_pieces(name, content):
         mock.patch("evenhand.ingest.archive.conversion.SMALL_BYTES", 0),
     ):
         Path(folder, name).write_bytes(content)
-        found = leniently(Path(folder, name))
-        return found.column("user", "item"), found.note.counts, found.rejected, len(found.parts)
+        result = leniently(Path(folder, name))
+        return result.column("user", "item"), result.note.counts, result.rejected, len(result.parts)
 
 
 ids = st.text("ab7 ,;|\t\"'\\\né{", min_size=1, max_size=8).filter(
@@ -376,7 +376,9 @@ def test_every_line_of_a_damaged_file_is_accounted_for(lines):
     pairs, counts, rejected, _ = in_small_pieces("log.csv", "\n".join([HEADER, *lines]).encode())
     assert counts["rows"] == len(lines) == counts["events"] + counts["rejected"]
     assert len(pairs) == sum("A" in line for line in lines)
-    assert sorted(row["content"] for row in rejected) == sorted(x for x in lines if "A" not in x)
+    assert sorted(row["content"] for row in rejected) == sorted(
+        line for line in lines if "A" not in line
+    )
 
 
 def test_a_large_file_is_read_in_several_pieces():
@@ -403,7 +405,9 @@ def encoded(records, kind):
 def saved(request, tmp_path):
     def save(*records):
         path = tmp_path / f"log.{request.param}"
-        path.write_bytes(encoded([{"time": 1700000000} | own for own in records], request.param))
+        path.write_bytes(
+            encoded([{"time": 1700000000} | record for record in records], request.param)
+        )
         return path
 
     return save
@@ -416,20 +420,20 @@ def test_each_id_is_an_event_and_an_empty_array_is_counted(saved):
         {"user": "w", "sku": ["C", None], "qty": [3, 4], "tags": None},
         {"user": "x", "sku": ["D", "E"], "qty": [5], "tags": None},
     )
-    found = leniently(log, {"columns": {"value": "qty"}})
-    assert found.column("user", "item", "value") == [("u", "A", 1), ("u", "B", 2), ("w", "C", 3)]
+    result = leniently(log, {"columns": {"value": "qty"}})
+    assert result.column("user", "item", "value") == [("u", "A", 1), ("u", "B", 2), ("w", "C", 3)]
     reasons = ["sku is empty"] * 2 + ["the record's arrays are of different lengths"] * 2
-    assert [row["reason"] for row in found.rejected] == reasons
-    assert [json.loads(row["content"])["user"] for row in found.rejected] == list("vwxx")
-    assert found.note.counts["rows"] == 7
+    assert [row["reason"] for row in result.rejected] == reasons
+    assert [json.loads(row["content"])["user"] for row in result.rejected] == list("vwxx")
+    assert result.note.counts["rows"] == 7
 
 
 def test_the_fields_of_an_arrays_objects_are_columns(saved):
     items = [{"item_id": "A", "quantity": 2}, {"item_id": "B", "quantity": -1}]
     log = saved({"user_id": "u", "items": items}, {"user_id": "v", "items": None})
-    found = leniently(log)
-    assert found.column("item", "value", "dislike") == [("A", 2, False), ("B", -1, True)]
-    assert [row["reason"] for row in found.rejected] == ["items.item_id is empty"]
+    result = leniently(log)
+    assert result.column("item", "value", "dislike") == [("A", 2, False), ("B", -1, True)]
+    assert [row["reason"] for row in result.rejected] == ["items.item_id is empty"]
     with pytest.raises(InputError, match=r"no column items .* items\.item_id"):
         ingested(log, {"columns": {"item": "items"}})
 
@@ -437,16 +441,16 @@ def test_the_fields_of_an_arrays_objects_are_columns(saved):
 def test_arrays_within_arrays(saved):
     orders = [{"at": 1700000000, "skus": ["A", "B"]}, {"at": 1700000060, "skus": ["C"]}]
     columns = {"item": "orders.skus", "time": "orders.at"}
-    found = ingested(saved({"user": "u", "orders": orders}), {"columns": columns})
-    minutes = [(item, time.minute) for item, time in found.column("item", "time")]
+    result = ingested(saved({"user": "u", "orders": orders}), {"columns": columns})
+    minutes = [(item, time.minute) for item, time in result.column("item", "time")]
     assert minutes == [("A", 13), ("B", 13), ("C", 14)]
 
 
 def test_an_items_genres_stay_one_category(saved):
-    found = read_items_file(
+    result = read_items_file(
         ItemsSettings(path=str(saved({"id": 1, "genres": ["Crime", "Drama"]})))
     ).items
-    assert found[["id", "category"]].to_numpy().tolist() == [["1", "Crime|Drama"]]
+    assert result[["id", "category"]].to_numpy().tolist() == [["1", "Crime|Drama"]]
 
 
 @pytest.mark.parametrize("kind", FORMATS)
@@ -467,5 +471,5 @@ def test_every_element_is_a_row(kind, baskets):
 def test_a_json_array_may_be_longer_than_a_line_may(tmp_path, indent):
     event = {"user": "u", "item": "A", "time": 1700000000, "note": "x" * 100_000}
     (tmp_path / "log.json").write_text(json.dumps([*[event] * 25, 7], indent=indent))
-    found = leniently(tmp_path / "log.json")
-    assert (found.note.counts["events"], found.rejected[0]["content"]) == (25, "7")
+    result = leniently(tmp_path / "log.json")
+    assert (result.note.counts["events"], result.rejected[0]["content"]) == (25, "7")

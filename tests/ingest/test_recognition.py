@@ -35,14 +35,14 @@ def source():
     return load_pipeline(Path("log.yaml")).source
 
 
-def recognised(found):
-    return (found.run.work / PIN).read_json()["source"]
+def recognised(result):
+    return (result.run.work / PIN).read_json()["source"]
 
 
-def likes(found):
+def likes(result):
     """The users' and items' pairs that the lists would aim at."""
-    goals = recognised(found).get("events", {}).get("goal")
-    rows = found.column("user", "item", "type", "dislike")
+    goals = recognised(result).get("events", {}).get("goal")
+    rows = result.column("user", "item", "type", "dislike")
     return {
         (user, item)
         for user, item, kind, is_dislike in rows
@@ -71,9 +71,9 @@ def orders(count=60):
 
 def bought(user, item):
     return {
-        (user.format(buyer), item.format(own))
+        (user.format(buyer), item.format(number))
         for _, buyer, _, items, fate in orders()
-        for own in items
+        for number in items
         if buyer and fate == "paid"
     }
 
@@ -176,25 +176,32 @@ def mixpanel():
     names = {"page": "$mp_web_page_view", "list": "Impression", "view": "Product Viewed"}
     for step, visitor, account, second, _, items in visits():
         for item in items or [None]:
-            own = {"time": second, "distinct_id": visitor, "$user_id": account, "$insert_id": "x"}
-            own |= {"mp_processing_time_ms": second * 1000}
-            own |= {} if item is None else {"Product ID": f"S{item}"}
-            yield {"event": names.get(step, "Purchase Completed"), "properties": own}
+            properties = {
+                "time": second,
+                "distinct_id": visitor,
+                "$user_id": account,
+                "$insert_id": "x",
+            }
+            properties |= {"mp_processing_time_ms": second * 1000}
+            properties |= {} if item is None else {"Product ID": f"S{item}"}
+            yield {"event": names.get(step, "Purchase Completed"), "properties": properties}
 
 
 def segment():
     names = {"list": "Product List Viewed", "view": "Product Viewed", "buy": "Order Completed"}
     for step, visitor, account, second, order, items in visits():
         products = [{"product_id": f"S{x}", "sku": f"K{x}", "name": f"Thing {x}"} for x in items]
-        products = [own | {"quantity": 1} for own in products]
-        own = products[0] if step == "view" else {"order_id": order, "products": products}
+        products = [product | {"quantity": 1} for product in products]
+        properties = products[0] if step == "view" else {"order_id": order, "products": products}
         time = pd.Timestamp(second, unit="s", tz="UTC").isoformat()
         call = (
             {"type": "track", "event": names[step]} if items else {"type": "page", "name": "Home"}
         )
         ids = {"anonymousId": visitor, "userId": account}
         yield (
-            ids | call | {"properties": own, "timestamp": time, "receivedAt": time, "sentAt": time}
+            ids
+            | call
+            | {"properties": properties, "timestamp": time, "receivedAt": time, "sentAt": time}
         )
 
 
@@ -241,8 +248,8 @@ def test_a_shop_without_skus_is_offered_its_products_names(tmp_path):
     pd.DataFrame(shopify()).assign(**{"Lineitem sku": None}).to_csv(tmp_path / "log.csv")
     with pytest.raises(InputError, match="Lineitem sku is empty in 100%") as asked:
         ingested(tmp_path / "log.csv")
-    found = ingested(tmp_path / "log.csv", suggested_line(asked))
-    assert likes(found) == bought("b{}@example.test", "Thing {}")
+    result = ingested(tmp_path / "log.csv", suggested_line(asked))
+    assert likes(result) == bought("b{}@example.test", "Thing {}")
 
 
 def test_a_till_is_not_taken_for_the_user(tmp_path):
@@ -264,28 +271,30 @@ def test_a_till_is_not_taken_for_the_user(tmp_path):
 )
 def test_init_and_a_run_give_each_type_the_same_role(init, tmp_path, types, roles):
     log = typed_log(tmp_path / "log.csv", types)
-    found = ingested(log)
-    assert recognised(found).get("events") == roles
-    assert f"goal: {', '.join(roles['goal'])}" in found.note.recognised
+    result = ingested(log)
+    assert recognised(result).get("events") == roles
+    assert f"goal: {', '.join(roles['goal'])}" in result.note.recognised
     init(log)
     assert source().events.model_dump(mode="json", exclude_defaults=True) == roles
 
 
-@pytest.mark.parametrize("said", [None, {"events": {"goal": ["purchase"], "interest": ["view"]}}])
-def test_an_unknown_type_stops_the_night_on_which_it_appears(tmp_path, said):
+@pytest.mark.parametrize(
+    "settings", [None, {"events": {"goal": ["purchase"], "interest": ["view"]}}]
+)
+def test_an_unknown_type_stops_the_night_on_which_it_appears(tmp_path, settings):
     log = typed_log(tmp_path / "log.csv", ["view", "purchase"], ["refund"], ["zap: on"])
-    assert recognised(ingested(log, said, date="2024-01-02"))["events"]["dislike"] == ["refund"]
+    assert recognised(ingested(log, settings, date="2024-01-02"))["events"]["dislike"] == ["refund"]
     with pytest.raises(InputError, match="meaning is unknown") as asked:
-        ingested(log, said)
+        ingested(log, settings)
     assert "zap: on" in recognised(ingested(log, suggested_line(asked)))["events"]["interest"]
 
 
-@pytest.mark.parametrize("said", [None, {"events": {"goal": ["view"]}}])
-def test_the_first_purchase_does_not_change_the_goal_unasked(tmp_path, said):
+@pytest.mark.parametrize("settings", [None, {"events": {"goal": ["view"]}}])
+def test_the_first_purchase_does_not_change_the_goal_unasked(tmp_path, settings):
     log = typed_log(tmp_path / "log.csv", ["view"], ["view"], ["view"], ["view", "purchase"])
-    assert recognised(ingested(log, said, date="2024-01-03"))["events"] == {"goal": ["view"]}
+    assert recognised(ingested(log, settings, date="2024-01-03"))["events"] == {"goal": ["view"]}
     with pytest.raises(InputError, match=r"purchase.* Set source\.events"):
-        ingested(log, said)
+        ingested(log, settings)
 
 
 def test_types_that_only_newer_files_have_are_heeded(tmp_path):
@@ -293,15 +302,15 @@ def test_types_that_only_newer_files_have_are_heeded(tmp_path):
     write(tmp_path / "logs/2024-01-02.csv", f"{HEADER},event", "u,B,2024-01-02,view")
     with pytest.raises(InputError, match=r"unknown: \[''\]"):
         ingested(tmp_path / "logs")
-    found = ingested(tmp_path / "logs", {"events": {"goal": [""]}})
-    assert recognised(found)["events"] == {"goal": [""], "interest": ["view"]}
+    result = ingested(tmp_path / "logs", {"events": {"goal": [""]}})
+    assert recognised(result)["events"] == {"goal": [""], "interest": ["view"]}
 
 
 @pytest.mark.parametrize("usual", ["shoe", "watch"])
 def test_a_products_type_is_no_type_of_event(tmp_path, usual):
     rows = [f"u,A,2024-01-01,{usual}", f"v,A,2024-01-01,{usual}", "v,B,2024-01-01,hat"]
-    found = ingested(write(tmp_path / "log.csv", f"{HEADER},type", *rows))
-    assert "type" not in found.note.columns
+    result = ingested(write(tmp_path / "log.csv", f"{HEADER},type", *rows))
+    assert "type" not in result.note.columns
 
 
 @pytest.mark.parametrize(
@@ -366,8 +375,8 @@ def test_an_order_keeps_the_status_of_its_first_line_across_blocks_and_spans(tmp
 )
 def test_a_customers_status_or_a_requests_is_no_orders(tmp_path, column, cells):
     rows = [f"{user},A,2024-01-01,{cell}" for user, cell in zip("uuv", cells, strict=True)]
-    found = ingested(write(tmp_path / "log.csv", f"{HEADER},{column}", *rows))
-    assert "status" not in found.note.columns
+    result = ingested(write(tmp_path / "log.csv", f"{HEADER},{column}", *rows))
+    assert "status" not in result.note.columns
 
 
 @pytest.mark.parametrize(
@@ -376,8 +385,8 @@ def test_a_customers_status_or_a_requests_is_no_orders(tmp_path, column, cells):
 def test_a_flag_on_a_days_first_row_marks_only_that_row(tmp_path, rest):
     header, first, others = rest
     rows = f"u,A,2024-01-01,{first}", f"u,B,2024-01-01,{others}", f"v,C,2024-01-01,{others}"
-    found = ingested(write(tmp_path / "log.csv", f"{HEADER},{header}", *rows))
-    assert likes(found) == {("u", "B"), ("v", "C")}
+    result = ingested(write(tmp_path / "log.csv", f"{HEADER},{header}", *rows))
+    assert likes(result) == {("u", "B"), ("v", "C")}
 
 
 @pytest.mark.parametrize(("column", "usual"), [("order_status", "paid"), ("event", "view")])
@@ -403,8 +412,8 @@ def test_settings_that_name_the_columns_keep_their_ids_and_gain_no_rating(tmp_pa
     rows = ["7.0,A,2024-01-01,-1,1", "7.0,B,2024-01-01,5,1"]
     log = write(tmp_path / "log.csv", f"{HEADER},rating,order_id", *rows)
     columns = {"user": "user", "item": "item", "time": "time"}
-    found = ingested(log, {"columns": columns})
-    assert (found.note.columns, likes(found)) == (columns, {("7.0", "A"), ("7.0", "B")})
+    result = ingested(log, {"columns": columns})
+    assert (result.note.columns, likes(result)) == (columns, {("7.0", "A"), ("7.0", "B")})
     assert likes(ingested(log)) == {("7", "B")}
     assert likes(ingested(log, {"whole_ids": []})) == {("7.0", "B")}
 
@@ -413,9 +422,9 @@ def test_a_run_leaves_out_placeholders_and_keeps_statuses_under_its_sql(spark, t
     rows = ["u,A,paid,1", "NULL,B,paid,1", "u,C,refunded,1", "u,D,failed,1", "u,E,paid,0"]
     rows = [f"{row},2024-01-01" for row in [*rows, "u,F,paid,", "u,G,paid,9"]]
     log = write(tmp_path / "log.csv", "user,item,status,qty,time", *rows)
-    found = ingested(log, {"dislikes": "qty > 5"}, spark=spark)
-    assert likes(found) == {("u", "A"), ("u", "F")}
-    assert (found.note.counts["events"], found.note.counts["filtered"]) == (4, 3)
+    result = ingested(log, {"dislikes": "qty > 5"}, spark=spark)
+    assert likes(result) == {("u", "A"), ("u", "F")}
+    assert (result.note.counts["events"], result.note.counts["filtered"]) == (4, 3)
 
 
 @pytest.mark.parametrize("form", ["{} {} {}", "{}|{}|{}", "\"['{}', '{}', '{}']\""])
@@ -426,8 +435,8 @@ def test_several_ids_in_a_cell_are_asked_about_and_split(tmp_path, form):
     log = write(tmp_path / "log.csv", HEADER, *rows)
     with pytest.raises(InputError, match="several items in a cell") as asked:
         ingested(log)
-    found = ingested(log, suggested_line(asked))
-    assert likes(found) == {(user, item) for user, items in held.items() for item in items}
+    result = ingested(log, suggested_line(asked))
+    assert likes(result) == {(user, item) for user, items in held.items() for item in items}
 
 
 @pytest.mark.parametrize(
@@ -478,9 +487,9 @@ def test_parts_with_other_names_go_from_the_largest_to_the_smallest(tmp_path):
     rows = ["u,A,3,2,2024,9:05", "v,A,3,2,2024,", "w,A,30,2,2024,9:05", "x,A,,2,2024,9:05"]
     log = write(tmp_path / "log.csv", "user,item,Tag,Monat,Jahr,Zeit", *rows)
     columns = {"time": ["Jahr", "Monat", "Tag", "Zeit"]}
-    found = leniently(log, {"columns": columns}, timezone="Europe/Berlin")
-    assert found.column("time") == [utc("2024-02-03 08:05"), utc("2024-02-02 23:00")]
-    assert [row["content"][0] for row in found.rejected] == ["w", "x"]
+    result = leniently(log, {"columns": columns}, timezone="Europe/Berlin")
+    assert result.column("time") == [utc("2024-02-03 08:05"), utc("2024-02-02 23:00")]
+    assert [row["content"][0] for row in result.rejected] == ["w", "x"]
 
 
 def test_a_typed_date_beside_a_typed_time_of_day(tmp_path):
@@ -506,9 +515,9 @@ def test_small_numbers_are_refused_as_times(tmp_path):
 def test_zero_is_a_missing_time_however_it_is_written(tmp_path, time_format):
     times = ["0", "1970-01-01T00:00:00Z", "1969-12-31 16:00", "1700000000", "1965-03-01"]
     log = write(tmp_path / "log.csv", HEADER, *(f"u,A,{time}" for time in times))
-    found = leniently(log, {"time_format": time_format})
-    assert [time.year for time in found.column("time")] == [2023, 1965]
-    assert found.rejected[0]["reason"] == "time is 0, which is a missing time"
+    result = leniently(log, {"time_format": time_format})
+    assert [time.year for time in result.column("time")] == [2023, 1965]
+    assert result.rejected[0]["reason"] == "time is 0, which is a missing time"
 
 
 def test_a_column_has_one_role_however_it_is_spelled(tmp_path):
@@ -523,6 +532,6 @@ def test_a_log_without_times_says_so_and_is_read(tmp_path):
     log = write(tmp_path / "log.csv", "user,item,rating", "u,A,5", ",A,5")
     with pytest.raises(InputError, match=r"without times, set source\.time_format to none"):
         ingested(log)
-    found = leniently(log, {"time_format": "none"})
-    assert found.events == [("u", "A", utc("1970-01-01"), 5)]
-    assert found.note.counts["rejected"] == 1
+    result = leniently(log, {"time_format": "none"})
+    assert result.events == [("u", "A", utc("1970-01-01"), 5)]
+    assert result.note.counts["rejected"] == 1

@@ -91,9 +91,9 @@ def test_an_ids_text_depends_on_its_value_alone(column):
 @pytest.mark.parametrize(("kind", "bits"), [(pa.float64(), 53), (pa.float32(), 24)])
 def test_floats_that_may_have_merged_ids_are_rejected(tmp_path, kind, bits):
     users = pa.array([2.0**bits - 1, 2.0**bits], kind)
-    found = leniently(parquet(tmp_path / "log.parquet", users))
-    assert found.column("user") == [str(2**bits - 1)]
-    assert "user is a float too large to be exact" in found.rejected[0]["reason"]
+    result = leniently(parquet(tmp_path / "log.parquet", users))
+    assert result.column("user") == [str(2**bits - 1)]
+    assert "user is a float too large to be exact" in result.rejected[0]["reason"]
 
 
 def test_typed_numbers_ignore_the_decimal_mark(tmp_path):
@@ -105,25 +105,25 @@ def test_typed_numbers_ignore_the_decimal_mark(tmp_path):
         start + '"b", "rating": 4.500}',
         start + '"c", "rating": "4.500"}',
     )
-    found = ingested(tmp_path / "logs", {"decimal": ","})
-    assert dict(found.column("user", "value")) == {"a": 4.5, "b": 4.5, "c": 4500}
+    result = ingested(tmp_path / "logs", {"decimal": ","})
+    assert dict(result.column("user", "value")) == {"a": 4.5, "b": 4.5, "c": 4500}
 
 
 def test_an_id_with_a_nul_is_rejected(tmp_path):
     rows = ["u\0,A,2024-01-31", "u,A\0B,2024-01-31", "u,A,2024-01-31"]
     items = {"path": str(write(tmp_path / "items.csv", "id,title", "A,a", "B\0,b"))}
-    found = leniently(write(tmp_path / "log.csv", HEADER, *rows), items=items)
-    assert found.column("user", "item") == [("u", "A")]
-    reasons = [row["reason"] for row in found.rejected]
+    result = leniently(write(tmp_path / "log.csv", HEADER, *rows), items=items)
+    assert result.column("user", "item") == [("u", "A")]
+    reasons = [row["reason"] for row in result.rejected]
     assert reasons == [f"{name} holds a NUL character" for name in ("user", "item")]
-    assert found.note.counts["rejected_items"] == 1
+    assert result.note.counts["rejected_items"] == 1
 
 
 def test_whole_ids_lose_their_point_in_the_named_column_only(tmp_path):
     rows = (f"{user},1.0,2024-01-31" for user in ("17.0", "17", "007.00", "1.5", "v1.0"))
-    found = ingested(write(tmp_path / "log.csv", HEADER, *rows), {"whole_ids": ["user"]})
-    assert found.column("user") == ["17", "17", "007", "1.5", "v1.0"]
-    assert set(found.column("item")) == {"1.0"}
+    result = ingested(write(tmp_path / "log.csv", HEADER, *rows), {"whole_ids": ["user"]})
+    assert result.column("user") == ["17", "17", "007", "1.5", "v1.0"]
+    assert set(result.column("item")) == {"1.0"}
 
 
 def test_parquet_whose_name_tells_its_inner_compression(tmp_path):

@@ -28,10 +28,8 @@ from evenhand.ingest.recognition.items import (
     item_id_column,
     other_item_columns,
 )
-from evenhand.ingest.recognition.questions import Question
 from evenhand.ingest.settings import NONE, ItemColumns, ItemsSettings
 
-AmbiguousColumn = Question
 EMPTY_ID = "the item's id is empty"
 # What pandas needs for a cell besides its text.
 _CELL_BYTES = 60

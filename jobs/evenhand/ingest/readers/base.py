@@ -130,6 +130,7 @@ class TextReader(Reader):
         return True
 
     def spans(self) -> list[Span]:
+        """A compressed file, a JSON array and text in UTF-16 are never cut."""
         with self.file.stored.file_system.open_input_file(self.file.stored.path) as stored:
             size = stored.size()
             can_cut = not self.file.compression and "\n".encode(self.encoding) == b"\n"

@@ -79,11 +79,12 @@ def _split_u_item(line: str) -> list[str]:
     return [*fields[:3], "|".join(flagged)]
 
 
+_MOVIES_DAT = MovieLayout(("movieId", "title", "genres"), lambda line: line.split("::"), "utf-8")
 _NETFLIX = MovieLayout(("movieId", "year", "title"), lambda line: line.split(",", 2), "latin-1")
 # Many data sets have a movies.dat. The other names each stand for one file, which is in Latin-1.
 MOVIE_LAYOUTS = {
     "u.item": MovieLayout(("movieId", "title", "released", "genres"), _split_u_item, "latin-1"),
-    "movies.dat": MovieLayout(("movieId", "title", "genres"), lambda x: x.split("::"), "utf-8"),
+    "movies.dat": _MOVIES_DAT,
     "movie_titles.txt": _NETFLIX,
     "movie_titles.csv": _NETFLIX,
 }

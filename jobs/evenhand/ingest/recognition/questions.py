@@ -31,13 +31,6 @@ class Question(InputError):
         """The role whose column is asked for, or "" if the setting is no column."""
         return self.key.partition(".")[2]
 
-    @property
-    def doubt(self) -> str:
-        return self.text
-
-    def error(self) -> InputError:
-        return self
-
     def __str__(self) -> str:
         lines = []
         for answer in self.answers:
