@@ -18,6 +18,7 @@ from evenhand.pipeline.run import Run
 from evenhand.publish import live
 from evenhand.publish.mlflow.backend import sqlite_uri
 from evenhand.publish.ownership import OWNER_FILE, claim_all_versions, owned_versions
+from evenhand.publish.retention import apply_retention
 from evenhand.publish.rollback import roll_back
 from tests.support.mlflow_views import champion, model_states, served_item
 from tests.support.publishing import (
@@ -60,14 +61,17 @@ def test_a_moved_home_serves_its_model_and_a_copy_touches_only_itself(client, ho
     moved = use(home.rename(tmp_path / "moved 100%"))
     CliRunner().invoke(app, ["versions", write_config(tmp_path)], catch_exceptions=False)
     assert served_item(sqlite_uri(moved)) == "first"
-    page = MlflowClient(sqlite_uri(moved), sqlite_uri(moved)).get_registered_model("shop")
-    assert sqlite_uri(moved) in page.description
+    after_move = MlflowClient(sqlite_uri(moved), sqlite_uri(moved))
+    model_version = after_move.get_model_version("shop", "1")
+    for page in (after_move.get_registered_model("shop"), model_version):
+        assert sqlite_uri(moved) in page.description
+    assert "report.html" in {file.path for file in after_move.list_artifacts(model_version.run_id)}
 
     before, copy = contents(moved), use(shutil.copytree(moved, tmp_path / "copy"))
     publish_run(gated_run(day(1)), "second")
     store_version(day(2)), store_version(day(3))
     assert served_item(sqlite_uri(copy)) == "second"
-    live.apply_retention(shop(), LATER)
+    apply_retention(shop(), LATER)
     assert not list(copy.rglob("MLmodel"))
     assert contents(moved) == before
     assert not home.exists()
@@ -86,7 +90,7 @@ def test_champion_belongs_to_one_home_until_it_is_taken_over(shared, home, tmp_p
             run_night(None, run, ["validate"])
     with pytest.raises(InputError, match="belongs to another"):
         roll_back(shop())
-    live.apply_retention(shop(), LATER)
+    apply_retention(shop(), LATER)
     assert publish_run(gated_run(day(4), publish=False)).details["state"] == "trial"
     assert (champion(shared), model_states(shared)) == (ours, ["live"])
 

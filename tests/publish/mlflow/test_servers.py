@@ -6,7 +6,7 @@ import pytest
 from mlflow import artifacts
 
 from evenhand.errors import InputError
-from evenhand.publish import live
+from evenhand.publish.retention import apply_retention
 from evenhand.publish.rollback import roll_back
 from tests.support.mlflow_server import server  # noqa: F401
 from tests.support.mlflow_views import model_states, served_item
@@ -34,7 +34,7 @@ def test_a_server_gets_the_run_and_serves_its_model(server, home, tmp_path, monk
     oldest = client.get_model_version("shop", "1").source
     assert oldest.startswith(scheme)
     assert files_under(oldest, uri)
-    live.apply_retention(shop(), dt.datetime.now(dt.UTC) + dt.timedelta(31))
+    apply_retention(shop(), dt.datetime.now(dt.UTC) + dt.timedelta(31))
     assert not files_under(oldest, uri)
 
     roll_back(shop())

@@ -312,8 +312,6 @@ def _trends(manifest: Manifest, store: VersionStore) -> Iterator[mlflow.entities
 def _steps(manifest: Manifest) -> Iterator[ChildRun]:
     """Yields a child run for each baseline, for the model alone, and for each re-ranker."""
     config = manifest.config
-    # Manifests of release 0.1 do not record the chain as it ran.
-    chain = config["rerank"] if manifest.chain is None else manifest.chain
     for label, metrics in manifest.metrics.items():
         if label in ("final", "skyline"):
             continue
@@ -323,7 +321,7 @@ def _steps(manifest: Manifest) -> Iterator[ChildRun]:
             "date": str(manifest.date),
             "k": config["k"],
             "model": {"type": label} if label in ("popular", "trending") else config["model"],
-            "rerank": chain[: int(position[0]) if position else 0],
+            "rerank": manifest.chain[: int(position[0]) if position else 0],
         }
         yield ChildRun(label, metrics, {name: value for name, value in settings.items() if value})
 
