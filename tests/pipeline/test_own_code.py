@@ -72,7 +72,7 @@ def fold(spark):
 
 
 def fresh(fold):
-    fold.training.release()
+    fold.training.release_models()
     for name in [name for name in fold.tables.frames if name != "histories"]:
         del fold.tables.frames[name]
     return fold
