@@ -1,7 +1,4 @@
-"""The order in which files reach the disk, which decides what a power cut or a full disk leaves.
-
-A full disk is told in one message.
-"""
+"""What a power cut or a full disk leaves behind, and what the user is told."""
 
 import errno
 import os

@@ -52,7 +52,7 @@ def test_what_a_run_stores_is_dated_and_never_says_what_is_live(client):
         publish_run(gated_run(day(5), publish=False)).verdict,
     ]
     with pytest.raises(GateError) as refusal:
-        publish_run(gated_run(day(6), note=ingest_result(day(6), events=1)))
+        publish_run(gated_run(day(6), result=ingest_result(day(6), events=1)))
     for verdict in (*verdicts, str(refusal.value)):
         assert not re.search(r"(is|stays) live", verdict)
         assert re.search(r"\d{4}-\d\d-\d\d \d\d:\d\d UTC", verdict)
@@ -60,7 +60,7 @@ def test_what_a_run_stores_is_dated_and_never_says_what_is_live(client):
 
 def test_a_trial_that_the_gate_would_refuse_says_why(client):
     store_version(day(1))
-    trial = publish_run(gated_run(day(2), note=ingest_result(day(2), events=1), publish=False))
+    trial = publish_run(gated_run(day(2), result=ingest_result(day(2), events=1), publish=False))
     assert "events fell from 1,000" in trial.verdict
 
 
@@ -79,7 +79,7 @@ def test_versions_says_first_what_is_live_and_since_when(evenhand):
 
 def test_forcing_records_who_and_why_in_all_four_places(client, evenhand):
     store_version(day(1))
-    run = gated_run(day(2), note=ingest_result(day(2), events=1), force=True)
+    run = gated_run(day(2), result=ingest_result(day(2), events=1), force=True)
     outcome = publish_run(replace(run, by="ann", reason="A *quiet* day"))
     manifest = json.loads(store().live().files.manifest.read_bytes())
     assert (manifest["by"], manifest["reason"]) == ("ann", "A *quiet* day")
@@ -171,8 +171,8 @@ def test_a_trials_name_in_mlflow_starts_with_the_setting_that_differs(client, se
 def test_mlflow_leads_with_the_exposure_of_the_published_lists(client):
     for number, coverage in ((1, 0.25), (2, 0.305)):
         exposure = {"coverage": coverage, "aplt": 0.22, "lists": 200}
-        note = ingest_result(day(number)).model_copy(update={"exposure": exposure})
-        run = client.get_run(publish_run(gated_run(day(number), note=note)).mlflow_run)
+        result = ingest_result(day(number)).model_copy(update={"exposure": exposure})
+        run = client.get_run(publish_run(gated_run(day(number), result=result)).mlflow_run)
     line = client.get_metric_history(run.info.run_id, "exposure/coverage")
     assert sorted(point.value for point in line) == [0.25, 0.305]
     assert run.data.metrics.items() >= {"exposure/coverage": 0.305, "exposure/lists": 200}.items()

@@ -1,3 +1,5 @@
+"""Publishing a run: its version, its run and model in MLflow, retries, and retention."""
+
 import datetime as dt
 import json
 import shutil
@@ -42,8 +44,8 @@ ONE_RUN = [("2024-03-01", "FINISHED")]
 
 
 def test_a_run_is_logged_with_a_child_for_each_label(client):
-    note = publish_run(gated_run(day(1)))
-    run = client.get_run(note.details["mlflow_run"])
+    result = publish_run(gated_run(day(1)))
+    run = client.get_run(result.details["mlflow_run"])
     assert top_runs(client) == ONE_RUN
     assert run.data.params.items() >= {"model.factors": "32", "rerank.0.type": "eqnet"}.items()
     wanted = {"ndcg_at_10": 0.1, "counts/events": 1000, "seconds/train": 1.5}
@@ -58,7 +60,7 @@ def test_a_run_is_logged_with_a_child_for_each_label(client):
     assert sorted(run.data.metrics)[0] == "accuracy/ndcg_at_10"
     assert "rerank.0.type" in steps["1_eqnet"].params
     assert "rerank.1.type" not in steps["1_eqnet"].params
-    assert champion(client) == note.details["version"] == store().live().name
+    assert champion(client) == result.details["version"] == store().live().name
 
 
 def test_the_snippets_on_the_models_pages_run_without_spark_or_the_store(client, home):
@@ -104,13 +106,13 @@ def test_a_retry_doubles_nothing(client, monkeypatch, step, same_id):
         patch.setattr(publish, step, then_die)
         with pytest.raises(KeyboardInterrupt):
             publish_run(run)
-    note = publish_run(run if same_id else gated_run(day(1)))
+    result = publish_run(run if same_id else gated_run(day(1)))
     earlier = [] if same_id else [{"register_model": "failed", "sync_targets": "replaced"}[step]]
     assert model_states(client) == [*earlier, "live"]
     assert sorted(run_states(client).values()) == sorted([*earlier, "live"])
-    assert len(nested(client, note.details["mlflow_run"])) == 4
-    assert len(client.get_metric_history(note.details["mlflow_run"], "ndcg_at_10")) == 1
-    assert champion(client) == note.details["version"] == store().live().name
+    assert len(nested(client, result.details["mlflow_run"])) == 4
+    assert len(client.get_metric_history(result.details["mlflow_run"], "ndcg_at_10")) == 1
+    assert champion(client) == result.details["version"] == store().live().name
 
 
 def test_a_failure_is_recorded_and_its_retry_clears_it(client):
@@ -141,7 +143,7 @@ def test_an_overtaken_run_finishes_and_changes_nothing(client):
 
 def test_refusals_and_trials_are_rows_of_their_own(client):
     first = publish_run(gated_run(day(1)))
-    refused = gated_run(day(1), note=ingest_result(day(1), events=10))
+    refused = gated_run(day(1), result=ingest_result(day(1), events=10))
     with pytest.raises(GateError, match=r"events fell from 1,000 .* 2024-03-01 stayed live"):
         publish_run(refused)
     assert refused.summary().details["published"] is False
@@ -164,7 +166,9 @@ def test_refusals_and_trials_are_rows_of_their_own(client):
     }
 
     # Airflow keeps the run id when a run is cleared with other parameters.
-    again = gated_run(day(1), note=ingest_result(day(1), events=10), run_id=refused.id, force=True)
+    again = gated_run(
+        day(1), result=ingest_result(day(1), events=10), run_id=refused.id, force=True
+    )
     forced = publish_run(again, "B")
     assert store().live().name == champion(client) == forced.details["version"]
     assert store().live().manifest.gate.waived
@@ -264,7 +268,7 @@ def test_the_strength_that_a_budget_chose_is_in_the_manifest_and_in_mlflow(clien
     chosen = RerankResult(labels=[], chain=[{"type": "eqnet", "lambda": 7}], budget=budget)
     budgeted = shop(rerank=[{"type": "eqnet", "max_ndcg_loss": 0.02}])
     run = client.get_run(
-        publish_run(gated_run(day(1), budgeted, chained=chosen)).details["mlflow_run"]
+        publish_run(gated_run(day(1), budgeted, reranked=chosen)).details["mlflow_run"]
     )
     assert store().live().manifest.budget["strength"] == 7
     assert (run.data.params["budget.strength"], run.data.tags["budget"]) == (

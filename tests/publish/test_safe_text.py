@@ -1,3 +1,5 @@
+"""No password reaches a message, a log or a link."""
+
 import pytest
 
 from evenhand.config.load import validated

@@ -62,11 +62,11 @@ def ready(lists):
 
 def test_numbers_become_ids_in_a_version_that_outlives_the_work(spark, client):
     run = ready(LISTS)
-    note = run_night(spark, run, ["gate", "publish"])
-    assert (note.counts["recommendations"], note.counts["users_served"]) == (4, 2)
-    assert (note.counts["items_on_offer"], note.details["state"]) == (3, "live")
+    result = run_night(spark, run, ["gate", "publish"])
+    assert (result.counts["recommendations"], result.counts["users_served"]) == (4, 2)
+    assert (result.counts["items_on_offer"], result.details["state"]) == (3, "live")
     assert not run.work.exists()
-    assert pd.read_parquet(note.details["lists"]).round(3).to_numpy().tolist() == [
+    assert pd.read_parquet(result.details["lists"]).round(3).to_numpy().tolist() == [
         ["007", "A", 1, 0.5, "model"],
         ["007", "C", 2, 0.25, "popular"],
         ["7", "=D", 1, pytest.approx(0.9), "model"],

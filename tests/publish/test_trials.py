@@ -176,9 +176,9 @@ class TestARunWithoutADate:
         monkeypatch.setattr(gate_stage, "require_ownership", lambda *arguments, **options: None)
 
     def is_stopped(self, run, days_later=31, fingerprint="f", **counts):
-        note = ingest_result(LIVE, **{"rows": 1000} | counts)
-        note.input.fingerprint = fingerprint
-        run.save_result(0, "ingest", note)
+        result = ingest_result(LIVE, **{"rows": 1000} | counts)
+        result.input.fingerprint = fingerprint
+        run.save_result(0, "ingest", result)
         try:
             check_before_training(
                 run, dt.datetime.combine(LIVE + dt.timedelta(days_later), dt.time(2), dt.UTC)

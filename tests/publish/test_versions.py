@@ -1,3 +1,5 @@
+"""Which version is live, what a rollback withdraws, and what retention spares."""
+
 import datetime as dt
 import os
 

@@ -20,7 +20,7 @@ from typer.testing import CliRunner
 from evenhand.cli.app import app
 from evenhand.dataset.synthetic import AISLES, synthetic_log
 from evenhand.errors import InputError
-from tests.support.pages import Page
+from tests.support.pages import Page, figures_in
 
 CUT, K = pd.Timestamp("2024-01-22T00:00Z"), 10
 ITEMS = pd.DataFrame({"item": [f"i{number}" for number in range(400)]}).assign(
@@ -146,10 +146,6 @@ def relative_change(before, after):
     return [
         f"{x:+z.1%}".replace("-", "−") for x in (estimate, estimate - margin, estimate + margin)
     ]
-
-
-def figures_in(text):
-    return re.findall(r"[+−]?\d[\d,]*(?:\.\d+)?%?", text)
 
 
 def test_every_figure_on_the_first_screen_follows_from_the_lists_and_the_log(shop, scores):

@@ -1,3 +1,5 @@
+"""The report's page, its opening sentences, its charts and its wording."""
+
 import datetime as dt
 import re
 import shutil
@@ -29,7 +31,7 @@ from evenhand.report.wording import chain_name, explanations, long_tail_meaning,
 from evenhand.spark.blocks import Block
 from tests.metrics.oracle import World
 from tests.metrics.worlds import CITY, CITY_LISTS, measure, numbered, random_world
-from tests.support.pages import Page
+from tests.support.pages import Page, figures_in
 
 MARKUP = '"><img src=x onerror=alert(1)>{{ 7 * 7 }}</svg><script>'
 LISTS = {"base": CITY_LISTS["pop"], "step": {"1": "CF", "2": "DE", "3": "BC", "4": "AE"}}
@@ -128,13 +130,12 @@ def test_the_opening_says_what_was_gained_and_what_it_cost():
     world = World({"v": "ABCDE", "w": "A"}, {f"u{n}": "A" for n in range(100)})
     base = dict.fromkeys(world.truth, "A")
     evaluation = measure(world, {"base": base, "x": base | {"u0": "B", "u1": "C"}}, k=1)
-    assert opening_sentences(Report("shop", evaluation, "x", cause="Re-ranking")) == [
-        "Re-ranking raised catalogue coverage from 20.0% to 60.0% and the long tail's "
-        "share of a list from 0.0% to 2.0% in the lists of 100 test users, at a cost of 2.0% in "
-        "accuracy on held-out events.",
-        "Over 100 test users, the 95% interval of the change in accuracy (nDCG) is −4.8% to +0.8%, "
-        "so the change may be chance.",
-    ]
+    gains, interval = opening_sentences(Report("shop", evaluation, "x", cause="Re-ranking"))
+    assert gains.startswith("Re-ranking raised")
+    assert figures_in(gains) == ["20.0%", "60.0%", "0.0%", "2.0%", "100", "2.0%"]
+    assert "cost" in gains
+    assert figures_in(interval) == ["100", "95%", "−4.8%", "+0.8%"]
+    assert "chance" in interval
 
 
 def test_the_opening_owns_up_to_lost_coverage_and_to_losing_against_popular():

@@ -8,6 +8,10 @@ from html.parser import HTMLParser
 VOID_TAGS = {"meta", "link", "input", "br"}
 
 
+def figures_in(text):
+    return re.findall(r"[+−]?\d[\d,]*(?:\.\d+)?%?", text)
+
+
 class Page(HTMLParser):
     def __init__(self, html):
         super().__init__()

@@ -53,11 +53,11 @@ def write_files(files, item):
     (files.artifacts / "report.html").write_bytes(b"<p>")
 
 
-def gated_run(date, pipeline=None, note=None, run_id=None, chained=None, **flags):
+def gated_run(date, pipeline=None, result=None, run_id=None, reranked=None, **flags):
     run = Run(pipeline or shop(), run_id or new_run_id(), date, **flags)
-    note = note or ingest_result(date)
-    run.save_result(0, "ingest", note)
-    run.save_result(1, "rerank", chained or RerankResult(labels=[], chain=run.pipeline.rerank))
+    result = result or ingest_result(date)
+    run.save_result(0, "ingest", result)
+    run.save_result(1, "rerank", reranked or RerankResult(labels=[], chain=run.pipeline.rerank))
     run.save_result(2, "gate", gate_result(run, run.summary(), {}))
     return run
 
@@ -70,7 +70,7 @@ def publish_run(run, item="A"):
 
 def store_version(date, item="A", **fields):
     """Puts a version straight into the store, with no MLflow."""
-    note, now = ingest_result(date), dt.datetime.now(dt.UTC)
+    result, now = ingest_result(date), dt.datetime.now(dt.UTC)
     usual = {
         "date": date,
         "started": now,
@@ -85,7 +85,7 @@ def store_version(date, item="A", **fields):
         "gate": GateVerdict(),
         "config": redacted_config(shop()),
         "input_files": [],
-        **note.model_dump(include={*StageResult.model_fields}),
+        **result.model_dump(include={*StageResult.model_fields}),
     }
     manifest = Manifest(**usual | fields)
     write_files(store().files(manifest), item)

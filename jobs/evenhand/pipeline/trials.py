@@ -104,9 +104,8 @@ def remember_pipeline_file(run: Run) -> None:
         return
     # Relative, so that the file is still known when it moves along with the home. A link, such as
     # `current/`, is kept beside its target, since a deployment points it at a new file.
-    names = {
-        os.path.relpath(path, local_home().resolve()) for path in (run.file.resolve(), run.file)
-    }
+    home = local_home().resolve()
+    names = {os.path.relpath(path, home) for path in (run.file.resolve(), run.file)}
     if not names.issubset(known := _known_files(run)):
         (run.root / KNOWN_FILES).write_json(sorted(names.union(known)))
 

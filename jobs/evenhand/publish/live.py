@@ -121,10 +121,8 @@ def target_is_behind(pipeline: Pipeline) -> bool | None:
 def target_warning(pipeline: Pipeline) -> str | None:
     """Returns a warning if the target lacks the live lists, for a run that did not deliver."""
     try:
-        if pipeline.delivery and _lacks_live_lists(pipeline):
-            return (
-                f"{pipeline.delivery.title} lacked the live lists; `evenhand deliver` refills it."
-            )
+        if (target := pipeline.delivery) and _lacks_live_lists(pipeline):
+            return f"{target.title} lacked the live lists; `evenhand deliver` refills it."
     except InputError:
         # A trial needs no address and no rights, and any other run has been stopped for them.
         return None

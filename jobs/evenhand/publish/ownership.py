@@ -5,7 +5,8 @@ so that a copy of production's home on a laptop cannot overwrite production's li
 was moved, or is mounted somewhere else, still owns its versions. A copy only inherits them.
 
 An id in a file could not tell the two apart, because it would be copied too. So the record holds
-where the folder was last used, with two marks that a move keeps and a copy does not.
+where the folder was last used, with two marks that a move keeps and a copy does not. The
+mounts that keep only one of them, such as gcsfuse, are only simulated in the tests.
 """
 
 import socket

@@ -105,9 +105,8 @@ def rollback_warnings(pipeline: Pipeline) -> list[str]:
 def _count_forbidden_items(pipeline: Pipeline, store: VersionStore, live: Version) -> Counter[str]:
     """Counts the live lists that hold each item which the file or the newest run forbids."""
     newest = next(v for v in store.all_versions() if v.state in ("published", "withdrawn"))
-    not_on_offer = set(
-        newest.files.read_exposure().filter(~pc.field("on_offer"))["item"].to_pylist()
-    )
+    exposure = newest.files.read_exposure()
+    not_on_offer = set(exposure.filter(~pc.field("on_offer"))["item"].to_pylist())
     shelves, today = with_main(pipeline.shelves), dt.datetime.now(pipeline.zone).date()
     lists_by_item = Counter[str]()
     for name, files in live.files.all_lists().items():
