@@ -7,6 +7,7 @@ from rich.table import Column, Table
 
 from evenhand.cli.common import ConfigArgument, SetOption, output
 from evenhand.config.load import load_pipeline
+from evenhand.home import pipeline_folder
 
 if TYPE_CHECKING:
     from evenhand.ingest.archive.ledger import Entry
@@ -29,7 +30,6 @@ def drop(
     rows back within 30 days; after that, the next night deletes them.
     """
     pipeline = load_pipeline(config, overrides or ())
-    from evenhand.home import pipeline_folder
     from evenhand.ingest.archive import commands
 
     root = pipeline_folder(pipeline.name)
@@ -53,7 +53,6 @@ def restore(
     They count from the next run, beside what the files hold now, whatever the settings say.
     """
     pipeline = load_pipeline(config, overrides or ())
-    from evenhand.home import pipeline_folder
     from evenhand.ingest.archive import commands
 
     root = pipeline_folder(pipeline.name)

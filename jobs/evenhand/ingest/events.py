@@ -223,5 +223,6 @@ def instant_of(microseconds: int) -> dt.datetime:
     return EPOCH + dt.timedelta(microseconds=microseconds)
 
 
-def start_of_day(date: dt.date, zone: str) -> dt.datetime:
-    return dt.datetime.combine(date, dt.time(), ZoneInfo(zone))
+def end_of_day(date: dt.date, zone: str) -> dt.datetime:
+    """Returns the first instant after that day."""
+    return dt.datetime.combine(date + dt.timedelta(1), dt.time(), ZoneInfo(zone))

@@ -86,9 +86,8 @@ class Eraser:
                     return self._remove(entry, file, _possible_user_columns(file))
                 # JSON opens with any name, but an earlier log may have called its users otherwise.
                 if file.find(user) or entry.source == schema.source.address:
-                    return self._remove(
-                        entry, file, schema.names_in(file), file.column(user, "user")
-                    )
+                    user = file.column(user, "user")
+                    return self._remove(entry, file, schema.names_in(file), user)
             except InputError:
                 continue
         return entry
@@ -116,10 +115,8 @@ class Eraser:
         texts = _record_texts(rows, is_malformed).to_pylist() if is_malformed.true_count else []
         is_named = pa.array([self.erased.is_named_in(text) for text in texts], pa.bool_())
         by_text = pc.replace_with_mask(is_malformed, is_malformed, is_named)
-        ids = (
-            as_text(rows.columns[name]) for name in ([user_column] if user_column else rows.columns)
-        )
-        return reduce(pc.or_, map(self.erased.among, ids), by_text)
+        columns = [rows.columns[user_column]] if user_column else rows.columns.values()
+        return reduce(pc.or_, (self.erased.among(as_text(ids)) for ids in columns), by_text)
 
 
 def _record_texts(rows: Rows, mask: pa.Array) -> pa.Array:

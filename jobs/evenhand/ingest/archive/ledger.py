@@ -66,9 +66,6 @@ class SetAside(BaseModel):
         days = RESTORABLE_DAYS.get(self.reason)
         return self.at + dt.timedelta(days) if days else None
 
-    def has_expired(self, now: dt.datetime) -> bool:
-        return self.until is not None and self.until <= now
-
 
 class Entry(BaseModel):
     """What the ledger records about one copy of a log file."""
@@ -150,6 +147,10 @@ class Entry(BaseModel):
     def file(self, folder: Location) -> File:
         """Returns the copy, to be read under its file's name. `folder` is the archive's."""
         return File(self.path, folder / self.copy_file, self.format, self.decimal)
+
+    def has_expired(self, now: dt.datetime) -> bool:
+        """Whether the copy is set aside, and the time for restoring it is over."""
+        return bool(self.set_aside and self.set_aside.until and self.set_aside.until <= now)
 
     def is_still_in_file(self) -> bool:
         """Whether the log file is there, and starts with all that was copied of it."""

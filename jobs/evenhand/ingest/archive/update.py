@@ -50,9 +50,7 @@ class History:
         decided = {entry.copy_file: entry for entry in self.left_out}
         decided |= {entry.copy_file: entry.but(set_aside=None) for entry in self.kept}
         entries = (decided.get(entry.copy_file, entry) for entry in self.entries)
-        return [
-            each for each in entries if not (each.set_aside and each.set_aside.has_expired(now))
-        ]
+        return [entry for entry in entries if not entry.has_expired(now)]
 
 
 def update_history(

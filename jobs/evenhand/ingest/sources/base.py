@@ -1,7 +1,8 @@
 """The `Source` protocol, with what every source is asked and what it answers.
 
-To add a kind of source, subclass `Source` in a file of this package, and return it from
-`evenhand.pipeline.pinned.source_of`. `dataframe.py` is the shortest example.
+To add a kind of source, subclass `StoredSource` in a file of this package, and return it from
+`evenhand.pipeline.pinned.source_of`. Its `ingest` calls `infer_schema`, passes its rows through
+`parse_rows` and `write_part`, and pins the parts.
 """
 
 import datetime as dt
@@ -16,7 +17,7 @@ from pydantic import BaseModel
 from pyspark.sql import DataFrame, SparkSession
 
 from evenhand.errors import InputError
-from evenhand.ingest.events import day_number, instant_of, start_of_day
+from evenhand.ingest.events import day_number, end_of_day, instant_of
 from evenhand.ingest.parts import CountedPart, RowCounts
 from evenhand.ingest.schema import SourceSchema
 from evenhand.ingest.settings import SourceSettings, ValidationSettings
@@ -62,10 +63,8 @@ class IngestStats:
     unread: int = 0
     warnings: list[str] = field(default_factory=list)
     rejected_folder: Location | None = None
-    # What was read, for the manifest.
-    input: dict[str, Any] = field(default_factory=dict)
-    input_files: list[dict[str, Any]] = field(default_factory=list)
-    files_read: int = 0
+    # What was read, as the fields `input`, `input_files` and `files_read` of the run's result.
+    inputs: dict[str, Any] = field(default_factory=dict)
 
     def counts(self) -> dict[str, int]:
         """Returns the run's row counts. `rows` is the sum of the others."""
@@ -89,13 +88,6 @@ class Pin(BaseModel):
     # The parts' files of events, and of guests' rows.
     parts: list[str]
     guests: list[str]
-
-    @staticmethod
-    def read(work: Location) -> "Pin":
-        return Pin.model_validate((work / PIN).read_json())
-
-    def write(self, work: Location) -> None:
-        (work / PIN).write_json(self.model_dump(mode="json", exclude_defaults=True))
 
 
 class Source(ABC):
@@ -193,12 +185,39 @@ class Source(ABC):
             return f"source.filter leaves no event of the {total.rows:,} rows in {name}."
         return f"{name} has no usable rows."
 
-    def _end(self, pin: Pin) -> dt.datetime:
-        """Returns the first instant after the run's day."""
-        return start_of_day(pin.date + dt.timedelta(1), self.zone)
 
-    def _read_parts(
-        self, spark: SparkSession, folder: Location, pin: Pin, of_guests: bool
-    ) -> DataFrame:
-        files = [folder / name for name in (pin.guests if of_guests else pin.parts)]
-        return read_parts(spark, files, tables.EVENTS, before=self._end(pin))
+class StoredSource(Source):
+    """A source that keeps its pin in the run's work folder, where other processes find it.
+
+    Args:
+        root: The pipeline's folder.
+        work: The run's work folder, which lies beside those of the other runs.
+    """
+
+    def __init__(self, settings: SourceSettings, zone: str, root: Location, work: Location) -> None:
+        super().__init__(settings, zone)
+        self._root, self._work = root, work
+
+    @property
+    @abstractmethod
+    def _folder(self) -> Location:
+        """The folder under which its parts are written."""
+
+    @property
+    def pin(self) -> Pin:
+        return Pin.model_validate((self._work / PIN).read_json())
+
+    def events(self, spark: SparkSession) -> DataFrame:
+        return self._read(spark, self.pin, of_guests=False)
+
+    def guests(self, spark: SparkSession) -> DataFrame | None:
+        pin = self.pin
+        return self._read(spark, pin, of_guests=True) if pin.guests else None
+
+    def _write_pin(self, stats: IngestStats) -> None:
+        pin = self._make_pin(stats)
+        (self._work / PIN).write_json(pin.model_dump(mode="json", exclude_defaults=True))
+
+    def _read(self, spark: SparkSession, pin: Pin, of_guests: bool) -> DataFrame:
+        files = [self._folder / name for name in (pin.guests if of_guests else pin.parts)]
+        return read_parts(spark, files, tables.EVENTS, before=end_of_day(pin.date, self.zone))

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 import pandas as pd
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
 from evenhand.errors import InputError, shortened
 from evenhand.ingest.archive.ledger import (
@@ -27,7 +27,13 @@ from evenhand.ingest.events import day_number
 from evenhand.ingest.parts import CountedPart, RowCounts, counts_by_day
 from evenhand.ingest.readers.files import Listing, day_in_name, list_files
 from evenhand.ingest.settings import SourceSettings, ValidationSettings
-from evenhand.ingest.sources.base import PIN, SAMPLE_EVENTS, IngestRequest, IngestStats, Pin, Source
+from evenhand.ingest.sources.base import (
+    PIN,
+    SAMPLE_EVENTS,
+    IngestRequest,
+    IngestStats,
+    StoredSource,
+)
 from evenhand.ingest.validation import row_checks
 from evenhand.ingest.validation.row_checks import MAX_NAMED_FILES, file_names
 from evenhand.storage import Location
@@ -54,12 +60,10 @@ UNREADABLE_ADVICE = {
 }
 
 
-class FileSource(Source):
+class FileSource(StoredSource):
     """The files at `source.path`, and the rows that the archive has kept of earlier ones.
 
     Args:
-        root: The pipeline's folder.
-        work: The run's work folder, which lies beside those of the other runs.
         ignored: Files and folders under `source.path` that are no part of the log.
     """
 
@@ -71,9 +75,12 @@ class FileSource(Source):
         work: Location,
         ignored: Sequence[Location] = (),
     ) -> None:
-        super().__init__(settings, zone)
-        self._root, self._work, self._ignored = root, work, ignored
-        self._folder = archive_folder(root)
+        super().__init__(settings, zone, root, work)
+        self._ignored = ignored
+
+    @property
+    def _folder(self) -> Location:
+        return archive_folder(self._root)
 
     def ingest(self, request: IngestRequest) -> IngestStats:
         last_date = self._last_date(request)
@@ -83,21 +90,10 @@ class FileSource(Source):
             try:
                 stats = self._update(archive, request, last_date)
                 # This must happen under the lock, or another run could sweep the parts away.
-                self._make_pin(stats).write(self._work)
+                self._write_pin(stats)
             finally:
                 archive.sweep(self._pinned_by_any_run(), request.now)
         return stats
-
-    @property
-    def pin(self) -> Pin:
-        return Pin.read(self._work)
-
-    def events(self, spark: SparkSession) -> DataFrame:
-        return self._read_parts(spark, self._folder, self.pin, of_guests=False)
-
-    def guests(self, spark: SparkSession) -> DataFrame | None:
-        pin = self.pin
-        return self._read_parts(spark, self._folder, pin, of_guests=True) if pin.guests else None
 
     def sample_item_ids(self, spark: SparkSession | None) -> pd.Series:
         # Reading the newest parts on the driver saves a Spark job.
@@ -148,8 +144,7 @@ class FileSource(Source):
             unread=sum(entry.is_unfinished for entry in history.present),
             warnings=[*warnings, *files.warnings()],
             rejected_folder=files.rejected_folder,
-            files_read=history.files_read,
-            **files.manifest_fields(),
+            inputs=files.inputs(),
         )
 
     def _pinned_by_any_run(self) -> Iterator[str]:
@@ -213,13 +208,11 @@ class CountedFiles:
             yield f"{error} {self._why_tolerated(entry)}"
         schema, limit = self._history.schema, self._validation.max_rejected
         yield from row_checks.warnings(self.parts, self.counted, schema, self.rejected_folder)
-        poor = (
-            entry.path for entry, counts in self.entries if counts.rejected > limit * counts.rows
-        )
-        if names := file_names(poor):
+        poor = (entry for entry, counts in self.entries if counts.rejected > limit * counts.rows)
+        if names := file_names(entry.path for entry in poor):
             yield f"More than {limit * 100:g}% of the rows were rejected in {names}."
 
-    def manifest_fields(self) -> dict[str, Any]:
+    def inputs(self) -> dict[str, Any]:
         """Returns a summary of all files that have rows, and a list of those with the newest."""
         with_rows = [(entry, counts) for entry, counts in self.entries if counts.rows]
         with_rows.sort(key=lambda file: (file[1].last_day, file[0].path))
@@ -235,6 +228,7 @@ class CountedFiles:
                 entry.model_dump(include={"path", "size", "fingerprint"})
                 for entry in entries[-MAX_LISTED_FILES:]
             ],
+            "files_read": self._history.files_read,
         }
 
     def _files_with_many_rejected(

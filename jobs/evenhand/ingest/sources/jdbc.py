@@ -51,10 +51,8 @@ def options(origin: Origin) -> dict[str, str]:
     """Returns the options of Spark's JDBC source, from the address in the environment."""
     address = _parse_address(origin)
     credentials = {name: unquote(address[name]) for name in ("user", "password") if address[name]}
-    place, rest = (
-        address["place"] or address["other"],
-        address["rest"] or address["other_rest"] or "",
-    )
+    url = f"//{address['place']}" if address["place"] else address["other"]
+    rest = address["rest"] or address["other_rest"] or ""
     # SQL Server separates its settings by semicolons, and escapes nothing.
     opening, between, decoded = (";", ";", str) if rest.startswith(";") else ("?", "&", unquote)
     settings = []
@@ -64,7 +62,6 @@ def options(origin: Origin) -> dict[str, str]:
             credentials[name] = decoded(value)
         else:
             settings.append(setting)
-    url = f"//{place}" if address["place"] else place
     url += opening + between.join(settings) if settings else ""
     kind = POSTGRESQL if address["kind"] == "postgres" else address["kind"]
     driver = origin.driver or ("org.postgresql.Driver" if kind == POSTGRESQL else None)
@@ -73,14 +70,12 @@ def options(origin: Origin) -> dict[str, str]:
             f"For a database that is not PostgreSQL, as that in {origin.url_variable}, set "
             "`driver` to its JDBC class, and add its jar to spark.jars."
         )
-    quote_mark = "`" if kind in ("mysql", "mariadb") else '"'
+    quoting = "`{}`" if kind in ("mysql", "mariadb") else '"{}"'
     needed = {key: value for key, value in DRIVER_OPTIONS.get(kind, {}).items() if key not in rest}
     return (needed | credentials) | {
         "url": f"jdbc:{kind}:{url}",
         "driver": driver,
-        "dbtable": ".".join(
-            f"{quote_mark}{part}{quote_mark}" for part in str(origin.table).split(".")
-        ),
+        "dbtable": ".".join(map(quoting.format, str(origin.table).split("."))),
         "fetchsize": str(FETCHED_ROWS),
         # A time without a zone is on the pipeline's clocks, and not on the JVM's.
         "preferTimestampNTZ": "true",

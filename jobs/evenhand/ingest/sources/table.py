@@ -38,8 +38,8 @@ from evenhand.ingest.events import (
     PARSED_ROWS,
     UNDATED,
     day_number,
+    end_of_day,
     parse_rows,
-    start_of_day,
 )
 from evenhand.ingest.parts import CountedPart, Part, RowCounts, counts_by_day, write_part
 from evenhand.ingest.readers.base import Rows
@@ -49,7 +49,7 @@ from evenhand.ingest.readers.times import PER_SECOND
 from evenhand.ingest.recognition.meanings import OrderLines
 from evenhand.ingest.schema import SourceSchema, infer_schema
 from evenhand.ingest.settings import SourceSettings, ValidationSettings
-from evenhand.ingest.sources.base import IngestRequest, IngestStats, Pin, Source
+from evenhand.ingest.sources.base import IngestRequest, IngestStats, Pin, StoredSource
 from evenhand.ingest.sources.snapshots import Snapshot, explained_errors, open_snapshot
 from evenhand.ingest.validation import row_checks
 from evenhand.ingest.validation.row_checks import RECENT_DAYS
@@ -87,20 +87,20 @@ class _SnapshotPin(BaseModel):
     now: dt.datetime
 
 
-class TableSource(Source):
+class TableSource(StoredSource):
     """A table, of which the home keeps nothing but the rejected rows of the latest runs.
 
     If it has snapshots, every stage reads the one that was the newest at ingest. A database or a
     view has none, so ingest reads it once and stores its events in the run's work folder.
-
-    Args:
-        root: The pipeline's folder.
-        work: The run's work folder, which lies beside those of the other runs.
     """
 
-    def __init__(self, settings: SourceSettings, zone: str, root: Location, work: Location) -> None:
-        super().__init__(settings, zone)
-        self._root, self._work, self._folder = root, work, work / PARTS_FOLDER
+    @property
+    def _folder(self) -> Location:
+        return self._work / PARTS_FOLDER
+
+    @property
+    def _rejected_folder(self) -> Location:
+        return rejected_folder(self._root) / self._work.name
 
     def ingest(self, request: IngestRequest) -> IngestStats:
         assert request.workers.spark
@@ -122,23 +122,12 @@ class TableSource(Source):
                 now=request.now,
             )
             (self._work / SNAPSHOT_PIN).write_json(pin.model_dump(mode="json"))
-        self._make_pin(stats).write(self._work)
+        self._write_pin(stats)
         return stats
 
-    @property
-    def pin(self) -> Pin:
-        return Pin.read(self._work)
-
-    def events(self, spark: SparkSession) -> DataFrame:
-        return self._read(spark, of_guests=False)
-
-    def guests(self, spark: SparkSession) -> DataFrame | None:
-        return self._read(spark, of_guests=True) if self.pin.guests else None
-
-    def _read(self, spark: SparkSession, of_guests: bool) -> DataFrame:
-        pin, file = self.pin, self._work / SNAPSHOT_PIN
-        if not file.exists():
-            return self._read_parts(spark, self._folder, pin, of_guests)
+    def _read(self, spark: SparkSession, pin: Pin, of_guests: bool) -> DataFrame:
+        if not (file := self._work / SNAPSHOT_PIN).exists():
+            return super()._read(spark, pin, of_guests)
         pinned = _SnapshotPin.model_validate(file.read_json())
         reader = TableReader(
             open_snapshot(spark, pinned.source, pinned.snapshot),
@@ -148,12 +137,8 @@ class TableSource(Source):
         )
         rows = reader.parsed(reader.pushdown.until(pin.date, pinned.now), reader.pushdown.filter())
         is_usable = F.isnull("reason") & ~F.col("filtered") & (F.isnull("user") == of_guests)
-        is_in_time = F.col("time") < int(self._end(pin).timestamp()) * 1_000_000
+        is_in_time = F.col("time") < int(end_of_day(pin.date, self.zone).timestamp()) * 1_000_000
         return as_events(rows.where(is_usable & is_in_time))
-
-    @property
-    def _rejected_folder(self) -> Location:
-        return rejected_folder(self._root) / self._work.name
 
     def _scan(
         self, reader: "TableReader", request: IngestRequest, last_date: dt.date
@@ -164,7 +149,7 @@ class TableSource(Source):
         # Without a date, later days are read too, since the newest of them decides the run's.
         by_date = reader.pushdown.until(last_date, reader.now) if request.date else None
         # The recent days are read whole, which shows if the filter has begun to drop all rows.
-        by_filter = reader.pushdown.filter(except_since=last_date - dt.timedelta(RECENT_DAYS - 1))
+        by_filter = reader.pushdown.filter(up_to=last_date - dt.timedelta(RECENT_DAYS))
         unread = filtered = 0
         with explained_errors(self.settings):
             tasks = reader.write_parts(reader.parsed(by_date, by_filter), last_day, self._folder)
@@ -186,6 +171,7 @@ class TableSource(Source):
         warnings = row_checks.warnings(counted_parts, counted, reader.schema, self._rejected_folder)
         # A sum of hashes does not depend on the order of the events.
         fingerprint = f"{sum(task['hash'] for task in tasks) % 2**64:016x}"
+        summary = {"table": name, "snapshot": snapshot.id, "fingerprint": fingerprint}
         stats = IngestStats(
             reader.schema,
             self._run_date(request, total),
@@ -195,7 +181,7 @@ class TableSource(Source):
             unread=unread,
             warnings=list(warnings),
             rejected_folder=self._rejected_folder,
-            input={"table": name, "snapshot": snapshot.id, "fingerprint": fingerprint},
+            inputs={"input": summary, "input_files": []},
         )
         return stats, days
 
@@ -349,17 +335,17 @@ class Pushdown:
 
     def until(self, date: dt.date, now: dt.datetime) -> Column | None:
         """Skips the time after `date` up to `now`. A missing or future time is kept, to reject."""
-        end = start_of_day(date + dt.timedelta(1), self.schema.zone)
+        end = end_of_day(date, self.schema.zone)
         before, after = self._compare_time(operator.lt, end), self._since(now)
         return None if before is None or after is None else before | after
 
-    def filter(self, except_since: dt.date | None = None) -> Column | None:
-        """Skips rows that fail the plain comparisons of `source.filter`, before that date."""
+    def filter(self, up_to: dt.date | None = None) -> Column | None:
+        """Skips rows that fail the plain comparisons of `source.filter`, `up_to` that day."""
         text = self.schema.source.filter
         may_pass = self._condition(sql.parse(text).unnest(), is_negated=False) if text else None
-        if may_pass is None or not (except_since and self.schema.source.has_times):
+        if may_pass is None or not (up_to and self.schema.source.has_times):
             return may_pass
-        is_recent = self._since(start_of_day(except_since, self.schema.zone))
+        is_recent = self._since(end_of_day(up_to, self.schema.zone))
         return None if is_recent is None else may_pass | is_recent
 
     def _since(self, start: dt.datetime) -> Column | None:

@@ -38,12 +38,10 @@ def ingest_with(workers: Workers, run: Run, now: dt.datetime) -> IngestResult:
         warnings=stats.warnings,
         date=stats.date,
         newest_event=None if newest is None else instant_of(newest),
-        input=stats.input,
-        input_files=stats.input_files,
         columns=stats.schema.columns,
         recognised=list(stats.schema.recognised),
-        files_read=stats.files_read,
         rejected_rows=str(stats.rejected_folder) if stats.counted.rejected else None,
+        **stats.inputs,
     )
     if run.pipeline.items:
         _pin_items(workers.spark, run, run.pipeline.items, source, result)
