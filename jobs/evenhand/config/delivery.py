@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pkgutil import resolve_name
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 from evenhand.recommend.shelves import Shelf
 from evenhand.settings import ByType, Component
@@ -26,9 +26,10 @@ class TargetSettings(Component):
     built_in = TARGETS
 
     @classmethod
-    def parse(cls, section: Any) -> Self:
+    def parse(cls, section: Any) -> Any:
         if isinstance(section, Mapping):
             section = {"type": "postgres", **section}
+        # A user's class must extend the protocol, and not only these settings.
         return super(TargetSettings, resolve_name(_PROTOCOL)).parse(section)
 
     @property
