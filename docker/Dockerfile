@@ -13,7 +13,7 @@ RUN pip install --no-cache-dir --constraint /usr/src/evenhand/constraints.txt \
 
 # All of them, since the user cannot add one to this folder later.
 ENV EVENHAND_JARS=/opt/evenhand/jars
-RUN python -c "from evenhand.spark import jars, versions; jars.jars_for(versions.spark_in_use().jars)"
+RUN python -c "from evenhand.spark import installation, jars; jars.jars_for(installation.spark_in_use().jars)"
 
 COPY dags /opt/evenhand/dags
 COPY plugins /opt/evenhand/plugins

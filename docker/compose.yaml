@@ -1,4 +1,4 @@
-# Airflow, PostgreSQL, MLflow and a Spark cluster on one host. See docs/docker.md.
+# Airflow, PostgreSQL, MLflow and a Spark cluster on one host. See docs/guides/deployment.md.
 name: evenhand
 
 x-image: &image

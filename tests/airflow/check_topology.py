@@ -1,6 +1,6 @@
 """Runs docker/compose.yaml's own commands, settings and health checks as plain processes.
 
-It is too slow for every change, so name it: `pytest tests/platform/check_topology.py`.
+It is too slow for every change, so name it: `pytest tests/airflow/check_topology.py`.
 """
 
 import json

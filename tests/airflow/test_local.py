@@ -1,3 +1,5 @@
+"""What the Airflow of `evenhand up` needs in order to run on SQLite."""
+
 import sqlite3
 import threading
 from contextlib import closing, nullcontext

@@ -1,3 +1,5 @@
+"""Which day each scheduled, triggered and backfilled run is for."""
+
 import datetime as dt
 from itertools import pairwise
 from zoneinfo import ZoneInfo

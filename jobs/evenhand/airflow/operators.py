@@ -43,6 +43,7 @@ LINKS_XCOM, SUMMARY_XCOM = "evenhand_links", "summary"
 JOB_SCRIPT = Path(__file__).with_name("job_script.py")
 START_AFRESH = "To start afresh with the current settings and log, clear the whole DAG run."
 # A run's page lists its tasks, and their `map_index_template` is the one cell that they can fill.
+# Airflow heads that column "Map Index".
 HEADLINE_TEMPLATE = "{{ headline | default('') }}"
 MAX_HEADLINE_LENGTH = 250
 
@@ -271,7 +272,6 @@ def job_error(outcome: Outcome, plan: Plan) -> EvenhandError:
 
 def _planned_run(context: Context) -> tuple[str, Location, str]:
     """Returns the home, the pipeline's folder and the run's id, as the task `plan` left them."""
-
     planned = context["ti"].xcom_pull(task_ids="plan")
     if not planned:
         raise InputError(f"The plan task has not run. {START_AFRESH}")

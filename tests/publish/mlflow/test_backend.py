@@ -1,3 +1,5 @@
+"""MLflow stores that another version of MLflow wrote, or that cannot be used."""
+
 import sqlite3
 import subprocess
 from contextlib import closing

@@ -1,3 +1,5 @@
+"""Delivering to a real PostgreSQL."""
+
 import os
 import shutil
 import threading

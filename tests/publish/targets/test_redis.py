@@ -1,3 +1,5 @@
+"""Delivering to a real Redis."""
+
 import json
 import os
 import shutil

@@ -49,7 +49,9 @@ class Delta(Target):
     """Keeps one Delta table equal to the live lists. It needs `evenhand[delta]`.
 
     Each version replaces the table in one commit. The table is partitioned by the column `shelf`,
-    which is `main` for the main lists. `forget` also deletes all of its earlier versions.
+    which is `main` for the main lists. A delivery removes the files that are past the table's
+    retention, a week by default. `forget` removes those of all earlier versions, which ends time
+    travel and fails a query that is reading one.
     """
 
     library = "deltalake"

@@ -1,4 +1,9 @@
-"""The PostgreSQL target: a table for each shelf, all replaced in one transaction."""
+"""The PostgreSQL target: a table for each shelf, all replaced in one transaction.
+
+The tables may be made beforehand, with the columns in any order and with others that have defaults.
+A schema's pipelines share the ledger, so a second role needs rights on it from the first. If the
+ledger loses its rows, nothing shows whose the lists are, and their tables must be emptied by hand.
+"""
 
 from __future__ import annotations
 
@@ -51,6 +56,7 @@ class Postgres(Target):
 
     All tables are replaced in one transaction, so readers see the old lists or the new, and are
     never blocked. Grants, indexes and views stay. The table `evenhand_live` says what each holds.
+    The role needs `SELECT`, `INSERT` and `DELETE` on them all, and `CREATE` for missing ones.
     """
 
     checks_ownership = True

@@ -48,7 +48,9 @@ class Redis(Target):
     """Keeps a Redis hash for each shelf equal to the live lists. It needs `evenhand[redis]`.
 
     Each value is JSON, such as `{"items":["22423","85123A"]}`. New lists are written beside the old
-    ones and swapped in by one transaction, so Redis needs room for two versions.
+    ones and swapped in by one transaction, so Redis needs room for two versions, and a
+    `maxmemory-policy` that evicts only keys with an expiry. Over `maxmemory` it takes no new lists,
+    but `forget` still works. The Redis user needs transactions, and all keys under the prefix.
     """
 
     library = "redis"
