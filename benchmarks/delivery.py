@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import redis
+from evenhand.publish.targets.redis_hashes import Hashes
+from evenhand.publish.targets.redis_values import fields_of
 
 from evenhand.publish.files import PUBLISHED_SCHEMA
 from evenhand.publish.manifest import GateVerdict, Manifest
-from evenhand.publish.targets.redis_hashes import Hashes
-from evenhand.publish.targets.redis_values import fields_of
 from evenhand.publish.versions import VersionStore
 from evenhand.spark.session import start_spark
 from evenhand.spark.settings import SparkSettings

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+from evenhand.models.solvers.topk import top_k
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
@@ -20,7 +21,6 @@ from evenhand.errors import InputError
 from evenhand.metrics.accuracy import ndcg
 from evenhand.models.als import Als, alternate, solver
 from evenhand.models.solvers.factorisation import MemoryMatrix
-from evenhand.models.solvers.topk import top_k
 from evenhand.pipeline.pinned import read_events
 from evenhand.pipeline.results import StageResult
 from evenhand.pipeline.run import Run

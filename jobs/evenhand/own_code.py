@@ -16,7 +16,7 @@ from typing import Any
 
 from evenhand.errors import EvenhandError, InputError
 
-NAME = re.compile(r"([^\W\d]\w*(?:\.[^\W\d]\w*)*):([^\W\d]\w*)")
+CLASS_NAME_PATTERN = re.compile(r"([^\W\d]\w*(?:\.[^\W\d]\w*)*):([^\W\d]\w*)")
 _LIBRARIES = (
     *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),
     str(Path(__file__).parent),
@@ -33,7 +33,7 @@ class OwnCodeError(InputError):
 
 
 @contextmanager
-def code_beside(folder: Path) -> Iterator[None]:
+def searching_folder(folder: Path) -> Iterator[None]:
     """Within this, `module:Name` is looked for in `folder` before the installed packages."""
     token = _search_folder.set(folder)
     try:
@@ -60,13 +60,13 @@ def load_class(name: str, base: type) -> type:
     if not isinstance(loaded, type):
         raise OwnCodeError(f"{name}: {module.__file__ or module_name} has no class {class_name}.")
     if not issubclass(loaded, base):
-        raise complaint(loaded, f"it must be a subclass of evenhand.protocols.{base.__name__}")
+        raise error_about(loaded, f"it must be a subclass of evenhand.protocols.{base.__name__}")
     if missing := getattr(loaded, "__abstractmethods__", None):
-        raise complaint(loaded, f"it needs a method {', '.join(sorted(missing))}")
+        raise error_about(loaded, f"it needs a method {', '.join(sorted(missing))}")
     return loaded
 
 
-def ship(user_class: type) -> None:
+def send_with_its_code(user_class: type) -> None:
     """Has Spark send the class's code along with it, so the executors need not have its files."""
     from pyspark import cloudpickle
 
@@ -93,11 +93,11 @@ def require_sendable(result: object, method: object) -> None:
         Probe(io.BytesIO(), protocol=5, buffer_callback=lambda _: None).dump(result)
     except Exception as error:
         fault = f"what it returns cannot be sent to the executors ({_first_line(error)})"
-        raise complaint(method, fault) from None
+        raise error_about(method, fault) from None
 
 
 @contextmanager
-def blaming(user_class: type, but: type[Exception] = EvenhandError) -> Iterator[None]:
+def locating_errors(user_class: type, but: type[Exception] = EvenhandError) -> Iterator[None]:
     """Turns any exception inside the block into a sentence with the user's file and line.
 
     Evenhand's own errors pass through, and so do those of the kind `but`.
@@ -113,7 +113,7 @@ def blaming(user_class: type, but: type[Exception] = EvenhandError) -> Iterator[
         raise _located_error(error, user_class.__name__, _file_of(user_class)) from None
 
 
-def complaint(code_object: object, fault: str) -> OwnCodeError:
+def error_about(code_object: object, fault: str) -> OwnCodeError:
     """Returns an error about a user's class, function or method, with its file and line."""
     name = getattr(code_object, "__qualname__", type(code_object).__name__).replace(".<locals>", "")
     if code := getattr(code_object, "__code__", None):

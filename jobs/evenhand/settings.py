@@ -95,7 +95,7 @@ class Component(Settings):
         if "type" not in section:
             raise PydanticCustomError("no_type", "type is missing")
         component_class = cls._class_named(section["type"])
-        with own_code.blaming(component_class):
+        with own_code.locating_errors(component_class):
             try:
                 component: Self = component_class.model_validate(dict(section))
                 return component
@@ -109,10 +109,10 @@ class Component(Settings):
         name = str(type_)
         if name in cls.built_in:
             return resolve_name(cls.built_in[name])
-        if own_code.NAME.fullmatch(name):
+        if own_code.CLASS_NAME_PATTERN.fullmatch(name):
             loaded: Any = own_code.load_class(name, cls)
             if not loaded.model_fields["type"].is_required():
-                raise own_code.complaint(
+                raise own_code.error_about(
                     loaded, "it must not set `type`, or extend a built-in type"
                 )
             return loaded
@@ -202,7 +202,7 @@ def _hint_for_own_class(problem: ErrorDetails, document: Any) -> str:
     with suppress(LookupError, TypeError, AttributeError):
         for part in problem["loc"][:-1]:
             section = section[part]
-        if own_code.NAME.fullmatch(section["type"]):
+        if own_code.CLASS_NAME_PATTERN.fullmatch(section["type"]):
             kind: Any = own_code.load_class(section["type"], Component)
             names = (field.alias or name for name, field in kind.model_fields.items())
             return f" of {section['type']}, which has {', '.join(names)}"

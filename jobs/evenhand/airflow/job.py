@@ -13,7 +13,7 @@ from pydantic import BaseModel, ModelWrapValidatorHandler, model_validator
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import EvenhandError, GateError, root_cause
 from evenhand.metrics.list_stats import exposure_sentence
-from evenhand.own_code import code_beside
+from evenhand.own_code import searching_folder
 from evenhand.pipeline.attempts import attempt_file
 from evenhand.pipeline.results import GateResult, IngestResult, PublishResult, RunSummary
 from evenhand.pipeline.run import Run
@@ -51,7 +51,7 @@ class Plan(StoredDocument):
         """Looks for users' classes beside the pipeline file, as loading that file does."""
         if not (isinstance(stored, dict) and stored.get("file")):
             return parse(stored)
-        with code_beside(Path(stored["file"]).parent):
+        with searching_folder(Path(stored["file"]).parent):
             return parse(stored)
 
     @property

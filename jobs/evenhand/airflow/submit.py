@@ -130,6 +130,6 @@ def secrets_for(pipeline: Pipeline, ingests: bool, delivers: bool) -> dict[str, 
         secrets |= dict.fromkeys(variables[:1], address)
     if delivers and isinstance(pipeline.delivery, Target) and schedule.delivery_connection:
         connection = require_connection(schedule.delivery_connection)
-        with own_code.blaming(type(pipeline.delivery)):
+        with own_code.locating_errors(type(pipeline.delivery)):
             secrets |= pipeline.delivery.variables_for(connection)
     return secrets

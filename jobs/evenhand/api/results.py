@@ -19,7 +19,13 @@ from evenhand.report.content import DataQuality, Report
 from evenhand.report.items import POOL_USERS, pick_samples
 from evenhand.report.page import render_page
 from evenhand.report.summary import opening_sentences
-from evenhand.report.wording import EXPOSURE, HEADLINES, METRIC_TERMS, TESTED, long_tail_meaning
+from evenhand.report.wording import (
+    METRIC_TERMS,
+    METRIC_TITLES,
+    SUMMARY_EXPOSURE_METRICS,
+    SUMMARY_TEST_METRICS,
+    long_tail_meaning,
+)
 from evenhand.spark.blocks import Block, never_broadcast
 from evenhand.spark.ragged import Ragged
 from evenhand.storage import Location
@@ -84,8 +90,8 @@ class Measured:
     def _headlines(self) -> pd.DataFrame:
         rows = {
             label: {
-                HEADLINES[name]: METRIC_TERMS[name].show(metrics[name])
-                for name in (*TESTED, *EXPOSURE)
+                METRIC_TITLES[name]: METRIC_TERMS[name].show(metrics[name])
+                for name in (*SUMMARY_TEST_METRICS, *SUMMARY_EXPOSURE_METRICS)
                 if name in metrics
             }
             for label, metrics in self.evaluation.metrics.items()

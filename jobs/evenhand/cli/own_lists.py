@@ -18,7 +18,7 @@ from evenhand.home import create_home, evenhand_home
 from evenhand.ingest.settings import Origin, SourceSettings
 from evenhand.metrics.list_stats import POPULAR, SKYLINE
 from evenhand.models.base import Model
-from evenhand.own_code import code_beside
+from evenhand.own_code import searching_folder
 from evenhand.recommend.recipe import RerankSettings
 from evenhand.report.wording import METRIC_TERMS
 from evenhand.settings import validated
@@ -200,7 +200,7 @@ def rerank(
     candidates, less any padding. A step that trains a model, such as `by_model`, is not available.
     """
     chain = [_parse_step(step) for step in steps] if steps else Model.default_chain
-    with code_beside(Path.cwd()):
+    with searching_folder(Path.cwd()):
         settings = {"steps": chain, "k": k, "head_share": head_share}
         rerankers = validated(RerankSettings, settings, "rerank").steps
     if not validation and any(step.has_budget() for step in rerankers):

@@ -71,7 +71,7 @@ def load_pipeline(path: Path, overrides: Sequence[str] = ()) -> Pipeline:
         raise InputError(f"{path} is not UTF-8 text.") from None
     if not isinstance(document, dict):
         raise InputError(f"{path} is not a pipeline file; `evenhand init LOG` writes one.")
-    with own_code.code_beside(path.absolute().parent):
+    with own_code.searching_folder(path.absolute().parent):
         return _build_pipeline(document, path, overrides)
 
 

@@ -143,11 +143,11 @@ class Model(Component):
         """
         if not self.is_own_code:
             return _as_fitted(self.fit(training))
-        own_code.ship(type(self))
-        with own_code.blaming(type(self)):
+        own_code.send_with_its_code(type(self))
+        with own_code.locating_errors(type(self)):
             fitted = _as_fitted(self.fit(training.without_held_out()))
         if not isinstance(fitted.scorer, Scorer):
-            raise own_code.complaint(self.fit, "it must return an object with a method `score`")
+            raise own_code.error_about(self.fit, "it must return an object with a method `score`")
         scorer = CheckedScorer(fitted.scorer, type(self), training.catalogue.size)
         own_code.require_sendable(scorer, self.fit)
         # If it scores with other models' scorers, those need their states too.

@@ -22,10 +22,10 @@ class CheckedScorer:
     item_count: int
 
     def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
-        with own_code.blaming(self.model_class):
+        with own_code.locating_errors(self.model_class):
             scores = self.scorer.score(users.without_truth(), exclude)
         if fault := _fault_of(scores, (len(users), self.item_count)):
-            raise own_code.complaint(self.scorer.score, fault)
+            raise own_code.error_about(self.scorer.score, fault)
         # A copy, since the rules are written into it and it may be a view of the model's state.
         return np.array(scores, np.result_type(scores.dtype, np.float32), order="C")
 

@@ -22,12 +22,12 @@ from evenhand.pipeline.results import (
 from evenhand.pipeline.stages.report import shelf_summaries
 from evenhand.report.content import ShelfSummary
 from evenhand.report.wording import (
-    EXPOSURE,
     FINAL_LISTS,
-    HEADLINES,
     METRIC_TERMS,
+    METRIC_TITLES,
     MODEL_ALONE,
-    TESTED,
+    SUMMARY_EXPOSURE_METRICS,
+    SUMMARY_TEST_METRICS,
     format_change,
 )
 from evenhand.settings import describe
@@ -118,7 +118,7 @@ def metrics_line(summary: RunSummary, k: int) -> str:
     if base is None or final is None:
         return ""
     show = METRIC_TERMS["ndcg"].show
-    return f"{HEADLINES['ndcg']} on held-out events {show(base)} → {show(final)}"
+    return f"{METRIC_TITLES['ndcg']} on held-out events {show(base)} → {show(final)}"
 
 
 def _print_notes(notes: list[str], errors: Console) -> None:
@@ -140,13 +140,13 @@ def _add_metric(table: Table, metric: str, values: list[float | None]) -> None:
     """Adds a row of values with the change between the last two, if both of those are known."""
     if None not in values[-2:]:
         term = METRIC_TERMS[metric]
-        table.add_row(HEADLINES[metric], *map(term.show, values), term.difference(*values[-2:]))
+        table.add_row(METRIC_TITLES[metric], *map(term.show, values), term.difference(*values[-2:]))
 
 
 def _exposure_table(summary: RunSummary) -> Table:
     title = f"The lists of all {summary.exposure['lists']:,.0f} users"
     table = _table(title, MODEL_ALONE, FINAL_LISTS, "Change")
-    for metric in EXPOSURE:
+    for metric in SUMMARY_EXPOSURE_METRICS:
         _add_metric(
             table, metric, [summary.base_exposure.get(metric), summary.exposure.get(metric)]
         )
@@ -156,7 +156,7 @@ def _exposure_table(summary: RunSummary) -> Table:
 def _metrics_table(summary: RunSummary, k: int) -> Table:
     held_out = "goals" if "goals" in summary.counts else "events"
     table = _table(f"Top {k}, held-out {held_out}", *COLUMN_TITLES.values(), "Change")
-    for metric in TESTED:
+    for metric in SUMMARY_TEST_METRICS:
         values = [summary.metrics.get(label, {}).get(f"{metric}_at_{k}") for label in COLUMN_TITLES]
         _add_metric(table, metric, values)
     return table

@@ -20,8 +20,8 @@ from evenhand.report.content import Report
 from evenhand.report.trend import LIVE, TREND_EXPOSURE, Mark, Night
 from evenhand.report.wording import (
     FINAL_LISTS,
-    HEADLINES,
     METRIC_TERMS,
+    METRIC_TITLES,
     MODEL_ALONE,
     format_change,
     format_number,
@@ -62,7 +62,7 @@ class Axis:
     @staticmethod
     def of_exposure(metric: str, users: str) -> "Axis":
         """Exposure depends on whose lists are counted, so the title names those `users`."""
-        title = f"{HEADLINES[metric]}, {users}"
+        title = f"{METRIC_TITLES[metric]}, {users}"
         return Axis(title, "percent" if METRIC_TERMS[metric].is_share else "number")
 
     def tick_text(self, value: float, step: float) -> str:

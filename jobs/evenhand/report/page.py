@@ -48,8 +48,8 @@ def _template() -> Template:
     environment.filters |= {"change": wording.format_change, "number": wording.format_number}
     environment.globals |= {
         "TERMS": wording.METRIC_TERMS,
-        "TITLES": wording.HEADLINES,
-        "EXPOSURE_METRICS": wording.EXPOSURE,
+        "TITLES": wording.METRIC_TITLES,
+        "EXPOSURE_METRICS": wording.SUMMARY_EXPOSURE_METRICS,
         "DISTANCE_TERMS": wording.DISTANCE_TERMS,
         "COUNT_NAMES": wording.COUNT_NAMES,
         "script": script,

@@ -1,4 +1,3 @@
-
 from evenhand.metrics.evaluation import Evaluation
 from evenhand.metrics.list_stats import POPULAR, TRENDING, Metrics
 from evenhand.report.content import Report

@@ -83,7 +83,7 @@ METRIC_TERMS = {
 }
 
 # The names that stand alone: in tiles, on axes, and in the tables that commands print.
-HEADLINES = {
+METRIC_TITLES = {
     "coverage": "Catalogue coverage",
     "aplt": "Long tail's share of a list",
     "gini": "Inequality (Gini; 0 is even)",
@@ -94,8 +94,8 @@ HEADLINES = {
     "distu": "Distance from user, km",
 }
 # What a summary shows of the finished lists, and of the test on held-out events.
-EXPOSURE = ("coverage", "aplt", "gini", "arp")
-TESTED = ("ndcg", "recall", "distu")
+SUMMARY_EXPOSURE_METRICS = ("coverage", "aplt", "gini", "arp")
+SUMMARY_TEST_METRICS = ("ndcg", "recall", "distu")
 MODEL_ALONE, FINAL_LISTS = "Model alone", "Final lists"
 
 COUNT_NAMES = {

@@ -154,7 +154,7 @@ def _calling(target: TargetSettings, failure: str) -> Iterator[Target]:
     assert isinstance(target, Target)
     if target.library and find_spec(target.library) is None:
         raise InputError(f"{target.title} needs an extra: `pip install 'evenhand[{target.type}]'`.")
-    with own_code.blaming(type(target)) if target.is_own_code else nullcontext():
+    with own_code.locating_errors(type(target)) if target.is_own_code else nullcontext():
         try:
             yield target
         except (TargetError, OSError) as error:

@@ -98,7 +98,7 @@ class Reranker(Component):
             The function that turns the `Pool` of a block of users into another. It is sent to the
             executors, so it may hold arrays but no DataFrame.
         """
-        raise own_code.complaint(type(self), "it needs a method fit(self, catalogue, k)")
+        raise own_code.error_about(type(self), "it needs a method fit(self, catalogue, k)")
 
     @classmethod
     def fit_all(cls, steps: Sequence[Self], before: Chains, candidates: Candidates) -> list[Rerank]:

@@ -57,7 +57,7 @@ AnyChain = Annotated[tuple[Annotated[Reranker, ByType()], ...], AfterValidator(_
 def check_steps(steps: Iterable[Reranker], k: int) -> None:
     """Raises ValueError if a step cannot make lists of k, and finds a user's mistakes early."""
     for step in steps:
-        with own_code.blaming(type(step), but=ValueError):
+        with own_code.locating_errors(type(step), but=ValueError):
             step.check(k)
         if step.is_own_code:
             _check_declarations(step)
@@ -166,8 +166,8 @@ def _call(step: Reranker, method: Callable[..., T], *arguments: object) -> T:
     """Calls a step's method. If the step is a user's, an exception names their file and line."""
     if not step.is_own_code:
         return method(*arguments)
-    own_code.ship(type(step))
-    with own_code.blaming(type(step)):
+    own_code.send_with_its_code(type(step))
+    with own_code.locating_errors(type(step)):
         return method(*arguments)
 
 
@@ -181,10 +181,10 @@ def _guarantee_of(step: Reranker, catalogue: Catalogue, k: int) -> GuaranteeChec
         return check
 
     def checked(lists: Ragged) -> Array:
-        with own_code.blaming(step_class):
+        with own_code.locating_errors(step_class):
             missed = np.asarray(check(lists), bool)
         if missed.shape != (lists.size,):
-            raise own_code.complaint(check, "it must return a flag for each list")
+            raise own_code.error_about(check, "it must return a flag for each list")
         return missed
 
     return checked
@@ -198,10 +198,10 @@ def _fit_steps(steps: Sequence[Reranker], before: Chains, candidates: Candidates
     rows = rows.without_truth() if isinstance(rows, Block) else rows.drop("truth")
     fitted = _call(first, first.fit_all, steps, before, replace(candidates, rows=rows))
     if not isinstance(fitted, Sequence) or len(fitted) != len(steps):
-        raise own_code.complaint(first.fit_all, "it must return a function for each step")
+        raise own_code.error_about(first.fit_all, "it must return a function for each step")
     overridden = first.fit_all if type(first).fit is Reranker.fit else first.fit
     if not all(map(callable, fitted)):
-        raise own_code.complaint(overridden, "it must return a function from a Pool to a Pool")
+        raise own_code.error_about(overridden, "it must return a function from a Pool to a Pool")
     checked: list[Rerank] = [_CheckedRerank(rerank, type(first)) for rerank in fitted]
     own_code.require_sendable(checked, overridden)
     return checked
@@ -223,10 +223,10 @@ class _CheckedRerank:
             pool.origins.copy(),
             pool.block.without_truth(),
         )
-        with own_code.blaming(self.step_class):
+        with own_code.locating_errors(self.step_class):
             result = self.rerank(copy)
         if fault := _fault_in(result, pool):
-            raise own_code.complaint(self.rerank, fault)
+            raise own_code.error_about(self.rerank, fault)
         return replace(result, scores=result.scores.astype(np.float64), block=pool.block)
 
 
@@ -249,10 +249,10 @@ def _fault_in(result: object, before: Pool) -> str | None:
 
 def _check_declarations(step: Reranker) -> None:
     """Checks a user's `needs`, and that the step accepts any strength that a budget may choose."""
-    with own_code.blaming(type(step)):
+    with own_code.locating_errors(type(step)):
         needs = step.needs()
     if not isinstance(needs, Needs):
-        raise own_code.complaint(step.needs, "it must return a Needs")
+        raise own_code.error_about(step.needs, "it must return a Needs")
     if not step.has_budget():
         return
     between = [] if step.moves_in_jumps else [(a + b) / 2 for a, b in pairwise(step.ladder)]
@@ -262,4 +262,4 @@ def _check_declarations(step: Reranker) -> None:
         except ValueError:
             fault = f"a budget may choose {step.strength_name}={strength:g}, which it refuses"
             advice = "; set moves_in_jumps = True" if strength in between else ""
-            raise own_code.complaint(type(step), fault + advice) from None
+            raise own_code.error_about(type(step), fault + advice) from None
