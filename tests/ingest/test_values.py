@@ -15,7 +15,7 @@ from evenhand.cli.lists import show
 from evenhand.ingest.readers.times import read_times
 from evenhand.ingest.readers.values import as_ids, as_numbers, as_text
 from evenhand.publish.files import VersionFiles
-from evenhand.publish.lookup import similar_user_ids
+from evenhand.publish.reading import similar_user_ids
 from evenhand.storage import Location
 from tests.ingest.support import HEADER, ingested, leniently, write
 

@@ -17,7 +17,7 @@ from evenhand.pipeline.pinned import ITEMS
 from evenhand.pipeline.results import RerankResult
 from evenhand.pipeline.run import Run
 from evenhand.publish.gate import FAULTS
-from evenhand.publish.lookup import look_up_user
+from evenhand.publish.reading import look_up_user
 from tests.support.datasets import catalogue_of
 from tests.support.publishing import day, ingest_result, shop, store
 

@@ -17,7 +17,7 @@ from evenhand.storage import Location
 
 if TYPE_CHECKING:
     from evenhand.publish.files import ListFiles
-    from evenhand.publish.lookup import Row, UserView
+    from evenhand.publish.reading import Row, UserView
     from evenhand.publish.versions import Version
 
 
@@ -73,7 +73,7 @@ def show(
 
 
 def _show_user(pipeline: Pipeline, version: "Version", user: str) -> None:
-    from evenhand.publish.lookup import look_up_user, similar_user_ids
+    from evenhand.publish.reading import look_up_user, similar_user_ids
 
     view = look_up_user(version.files, user)
     who = printable(user)
@@ -100,7 +100,7 @@ def _show_user(pipeline: Pipeline, version: "Version", user: str) -> None:
 
 def _find_item(version: "Version", text: str) -> "Row":
     """Returns the one item that has this id or title, and otherwise raises with the choices."""
-    from evenhand.publish.lookup import find_items
+    from evenhand.publish.reading import find_items
 
     matches = find_items(version.files, text)
     if not matches:
@@ -119,7 +119,7 @@ def _find_item(version: "Version", text: str) -> "Row":
 
 
 def _show_item(version: "Version", text: str) -> None:
-    from evenhand.publish.lookup import item_exposure, share_of_events
+    from evenhand.publish.reading import item_exposure, share_of_events
 
     row = _find_item(version, text)
     item = row["item"]
@@ -142,7 +142,7 @@ def _show_shelves(version: "Version", column: str, key: str) -> None:
 
 
 def _show_shelf(version: "Version", name: str, key: str) -> None:
-    from evenhand.publish.lookup import read_list
+    from evenhand.publish.reading import read_list
 
     if not (rows := read_list(version.files, name, key)):
         output.print(f"Shelf {name} has no list for {printable(key)}.")
