@@ -17,12 +17,11 @@ from benchmarks.harness import real_data
 from benchmarks.rivals import RecTools
 from evenhand.api.fitting import prepare_in_memory
 from evenhand.dataset.folds import TEST, VALIDATION
-from evenhand.metrics.accuracy import ndcg
-from evenhand.metrics.intervals import PairedSums
+from evenhand.metrics.evaluation import PairedSums
+from evenhand.metrics.per_user import ndcg
 from evenhand.recommend.candidates import generate_candidates
-from evenhand.recommend.measuring import is_test_user, measure
+from evenhand.recommend.measuring import is_test_user, measure, resolve
 from evenhand.recommend.recipe import Recipe
-from evenhand.recommend.resolving import resolve
 from evenhand.spark.ragged import Ragged
 
 SOURCES = ("als", "trending", "ease", "sequence", "repeat")

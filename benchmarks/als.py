@@ -28,17 +28,16 @@ from scipy import sparse
 
 from benchmarks.harness import measure
 from evenhand.dataset.histories import build_histories
-from evenhand.dataset.selection import Selection
+from evenhand.dataset.numbered_log import build_timelines
+from evenhand.dataset.splits import Selection
 from evenhand.dataset.stats import build_catalogue, count_folds, fold_numbers
 from evenhand.dataset.synthetic import interactions
-from evenhand.dataset.table_store import FileTableStore
-from evenhand.dataset.timelines import build_timelines
 from evenhand.dataset.training import Training
 from evenhand.models.als import Als
 from evenhand.models.solvers import factorisation
 from evenhand.recommend.candidates import Retrieval, retrieve
 from evenhand.spark.blocks import map_blocks
-from evenhand.spark.parquet import read_folder, write_parts
+from evenhand.spark.parquet import FileTableStore, read_folder, write_parts
 from evenhand.spark.session import start_spark
 from evenhand.spark.settings import SparkSettings
 from evenhand.storage import Location

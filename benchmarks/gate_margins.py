@@ -16,9 +16,9 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import real_data
 from evenhand.config.pipeline import Pipeline
-from evenhand.dataset.outliers import user_limit
+from evenhand.dataset.popularity import user_limit
 from evenhand.errors import InputError
-from evenhand.metrics.accuracy import ndcg
+from evenhand.metrics.per_user import ndcg
 from evenhand.models.als import Als, alternate, solver
 from evenhand.models.solvers.factorisation import MemoryMatrix
 from evenhand.pipeline.pinned import read_events

@@ -13,7 +13,7 @@ from pyspark.sql import SparkSession
 
 from benchmarks.harness import real_data
 from evenhand.config.pipeline import Pipeline
-from evenhand.metrics.accuracy import ndcg
+from evenhand.metrics.per_user import ndcg
 from evenhand.models.base import Model
 from evenhand.pipeline.folds import open_fold
 from evenhand.pipeline.night import run_stage

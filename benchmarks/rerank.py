@@ -13,7 +13,6 @@ from pyspark.sql import SparkSession
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.dataset.folds import Fold
 from evenhand.dataset.popularity import long_tail
-from evenhand.dataset.table_store import MemoryTableStore
 from evenhand.dataset.training import Training
 from evenhand.metrics.evaluation import Evaluation
 from evenhand.recommend.candidates import candidates_table_name
@@ -23,7 +22,7 @@ from evenhand.recommend.rerankers.eqnet import EqNet
 from evenhand.recommend.rerankers.fair import Fair
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block
-from evenhand.spark.parquet import read_folder, read_parquet, write_parquet
+from evenhand.spark.parquet import MemoryTableStore, read_folder, read_parquet, write_parquet
 from evenhand.spark.ragged import Array, Ragged
 from evenhand.spark.session import start_spark
 from evenhand.spark.settings import SparkSettings

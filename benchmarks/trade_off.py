@@ -17,13 +17,13 @@ from evenhand.pipeline.night import run_stage
 from evenhand.pipeline.run import Run
 from evenhand.pipeline.session import start_spark_for
 from evenhand.recommend import measuring
+from evenhand.recommend.measuring import resolve
 from evenhand.recommend.rerankers.calibrated import Calibrated
 from evenhand.recommend.rerankers.chain import with_strength
 from evenhand.recommend.rerankers.eqnet import EqNet
 from evenhand.recommend.rerankers.fair import Fair
 from evenhand.recommend.rerankers.prices import Prices
 from evenhand.recommend.rerankers.xquad import XQuad
-from evenhand.recommend.resolving import resolve
 
 FIXED = {
     "fair": (Fair(),),

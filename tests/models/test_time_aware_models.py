@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from scipy import sparse
 
 from evenhand.dataset.histories import HistoryBuilder
-from evenhand.dataset.selection import Selection
+from evenhand.dataset.splits import Selection
 from evenhand.dataset.training import Training
 from evenhand.dataset.weights import FIXED_POINT_ONE, faded_users
 from evenhand.models import ease, sequence

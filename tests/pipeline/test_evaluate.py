@@ -8,7 +8,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.dataset.folds import Fold
-from evenhand.dataset.selection import Selection
+from evenhand.dataset.splits import Selection
 from evenhand.dataset.training import Training
 from evenhand.metrics.exposure import ExposureCounter
 from evenhand.pipeline.results import GateResult, RerankResult, StageResult

@@ -8,7 +8,7 @@ import pytest
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from evenhand.dataset.folds import Fold
-from evenhand.dataset.selection import Selection
+from evenhand.dataset.splits import Selection
 from evenhand.dataset.training import Training
 from evenhand.errors import GateError, InputError
 from evenhand.pipeline import attempts

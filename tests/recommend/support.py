@@ -7,7 +7,6 @@ from pydantic import TypeAdapter
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.dataset.folds import Fold
 from evenhand.dataset.popularity import long_tail
-from evenhand.dataset.table_store import MemoryTableStore
 from evenhand.dataset.training import Training
 from evenhand.recommend.candidates import Retriever, candidates_table_name, retrieval_for
 from evenhand.recommend.lists import ListMaker
@@ -15,6 +14,7 @@ from evenhand.recommend.rerankers.base import Candidates
 from evenhand.recommend.rerankers.chain import AnyChain, fit_chains
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block
+from evenhand.spark.parquet import MemoryTableStore
 from evenhand.spark.ragged import Ragged
 
 chain_of = TypeAdapter(AnyChain).validate_python

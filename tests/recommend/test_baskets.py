@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from evenhand.dataset.baskets import BasketBuilder
-from evenhand.dataset.selection import Cut, Selection
+from evenhand.dataset.splits import Cut, Selection
 from evenhand.ingest.sources.base import PIN
 from evenhand.limits import MAX_BASKET, SESSION_GAP_MICROS
 from evenhand.models import together

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from evenhand.dataset.settings import Popularity
 from evenhand.ingest.validation.data_docs import Finding
-from evenhand.metrics.intervals import Interval
+from evenhand.metrics.evaluation import Interval
 from evenhand.models.base import Model
 from evenhand.pipeline.printing import counts_line
 from evenhand.pipeline.results import RunSummary
@@ -24,8 +24,7 @@ from evenhand.recommend.rerankers.prices import Prices
 from evenhand.report.charts import Axis, Scale, budget_charts, exposure_charts, trade_off_charts
 from evenhand.report.content import DataQuality, Report, RunStatus
 from evenhand.report.items import pick_samples
-from evenhand.report.page import render_page
-from evenhand.report.summary import opening_sentences
+from evenhand.report.page import opening_sentences, render_page
 from evenhand.report.trend import Night
 from evenhand.report.wording import chain_name, explanations, long_tail_meaning, step_name
 from evenhand.spark.blocks import Block

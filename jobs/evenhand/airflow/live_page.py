@@ -20,8 +20,13 @@ from fastapi.responses import HTMLResponse
 from evenhand.airflow.job import in_airflow_terms
 from evenhand.errors import EvenhandError
 from evenhand.publish.safe_text import redact
-from evenhand.publish.status import unfinished_sync_warning, version_rows, what_is_live
-from evenhand.publish.versions import VersionStore, format_utc
+from evenhand.publish.versions import (
+    VersionStore,
+    format_utc,
+    unfinished_sync_warning,
+    version_rows,
+    what_is_live,
+)
 from evenhand.storage import Location
 
 SHOWN_VERSIONS = 10

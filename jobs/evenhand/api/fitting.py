@@ -32,9 +32,8 @@ from evenhand.pipeline.stages.prepare import ALL_FOLDS, make_folds
 from evenhand.pipeline.stages.train import fit_and_score
 from evenhand.recommend.candidates import generate_candidates
 from evenhand.recommend.lists import make_lists
-from evenhand.recommend.measuring import measure
+from evenhand.recommend.measuring import measure, resolve
 from evenhand.recommend.recipe import Recipe, step_by_step
-from evenhand.recommend.resolving import resolve
 from evenhand.recommend.rules.settings import Rules
 from evenhand.recommend.shelves import MAIN
 from evenhand.settings import validated

@@ -28,17 +28,16 @@ from evenhand.dataset.stats import FoldStats
 from evenhand.dataset.training import Training
 from evenhand.errors import InputError
 from evenhand.ingest.readers.times import read_times
-from evenhand.metrics.accuracy import in_same_row
 from evenhand.metrics.list_stats import POPULAR, SKYLINE
+from evenhand.metrics.per_user import in_same_row
 from evenhand.models.base import Fitted, Model
 from evenhand.pipeline.items import describe_items
 from evenhand.recommend.budget import Budget
 from evenhand.recommend.candidates import candidates_table_name
 from evenhand.recommend.lists import make_lists
-from evenhand.recommend.measuring import measure
+from evenhand.recommend.measuring import measure, resolve
 from evenhand.recommend.recipe import Recipe, RerankSettings
 from evenhand.recommend.rerankers.base import Reranker
-from evenhand.recommend.resolving import resolve
 from evenhand.recommend.rules.rulebook import Rulebook
 from evenhand.recommend.rules.settings import Rules
 from evenhand.settings import validated

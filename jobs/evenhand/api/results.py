@@ -17,8 +17,7 @@ from evenhand.metrics.evaluation import Evaluation
 from evenhand.recommend.measuring import Measurement
 from evenhand.report.content import DataQuality, Report
 from evenhand.report.items import POOL_USERS, pick_samples
-from evenhand.report.page import render_page
-from evenhand.report.summary import opening_sentences
+from evenhand.report.page import opening_sentences, render_page
 from evenhand.report.wording import (
     METRIC_TERMS,
     METRIC_TITLES,

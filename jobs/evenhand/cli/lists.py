@@ -208,7 +208,7 @@ def export(
     """
     pipeline = load_pipeline(config, overrides or ())
     version = _published_version(pipeline, date)
-    from evenhand.publish.export import export as write_rows
+    from evenhand.publish.reading import export as write_rows
 
     destination = Location.of(to)
     _check_destination(pipeline, destination)

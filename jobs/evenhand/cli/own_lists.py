@@ -242,7 +242,7 @@ def _parse_step(step: str) -> Any:
 
 def _check_destination(to: str, inputs: list[str | None]) -> None:
     """Raises if the lists cannot be written there, or would overwrite or join an input."""
-    from evenhand.publish.export import WRITERS
+    from evenhand.publish.reading import WRITERS
 
     if Path(to).suffix.lower() not in WRITERS:
         raise InputError(f"--to {to} must end in .csv, .parquet or .jsonl.")
@@ -258,7 +258,7 @@ def _write_lists(lists: "DataFrame", to: str) -> list[str]:
     from pyspark.sql import functions as F
 
     from evenhand.pipeline.run import new_run_id
-    from evenhand.publish.export import export
+    from evenhand.publish.reading import export
     from evenhand.spark.blocks import arrow_schema
     from evenhand.spark.parquet import write_parquet
 

@@ -35,8 +35,12 @@ def versions(
     - `withdrawn`: it was rolled back.
     """
     pipeline = load_pipeline(config, overrides or ())
-    from evenhand.publish.status import unfinished_sync_warning, version_rows, what_is_live
-    from evenhand.publish.versions import VersionStore
+    from evenhand.publish.versions import (
+        VersionStore,
+        unfinished_sync_warning,
+        version_rows,
+        what_is_live,
+    )
 
     store = VersionStore(pipeline_folder(pipeline.name))
     rows = list(version_rows(store))

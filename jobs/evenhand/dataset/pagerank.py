@@ -22,10 +22,10 @@ from scipy import sparse
 from evenhand.dataset.settings import PageRank
 from evenhand.limits import MAX_TASK_ROWS
 from evenhand.spark.blocks import Block, Columns, map_partitions, sum_blocks
+from evenhand.spark.installation import spark_in_use
 from evenhand.spark.parquet import from_pandas
 from evenhand.spark.ragged import Array, Ragged
 from evenhand.spark.tasks import retry_on_lost_executor, single_task_threads
-from evenhand.spark.versions import spark_in_use
 
 # How near to convergence the ranks get, when divided by the largest, as EQNet reads them.
 TOLERANCE = 1e-4

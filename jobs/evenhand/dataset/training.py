@@ -18,6 +18,7 @@ from evenhand.spark.ragged import Array, Ragged
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
+
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 INPUT_COLUMNS: dict[Input, str] = {

@@ -16,8 +16,7 @@ from pyspark.sql import SparkSession
 from evenhand.config.compare import Compare, Method
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import InputError
-from evenhand.metrics.evaluation import Evaluation
-from evenhand.metrics.intervals import Interval
+from evenhand.metrics.evaluation import Evaluation, Interval
 from evenhand.metrics.list_stats import POPULAR, TRENDING
 from evenhand.models.base import Model
 from evenhand.pipeline.erasures import guard_against_erasure, refuse_if_stale_after_erasure
@@ -41,14 +40,13 @@ from evenhand.recommend.budget import (
     users_with_hits,
 )
 from evenhand.recommend.candidates import generate_candidates
-from evenhand.recommend.measuring import measure, measure_reranking
+from evenhand.recommend.measuring import measure, measure_reranking, resolve
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rerankers.base import Reranker
 from evenhand.recommend.rerankers.chain import Chain, chain_warnings
-from evenhand.recommend.resolving import resolve
 from evenhand.recommend.shelves import Shelf
 from evenhand.report.content import MethodPick, Report, RunStatus
-from evenhand.report.summary import opening_sentences
+from evenhand.report.page import opening_sentences
 from evenhand.report.wording import (
     METRIC_TERMS,
     MODEL_ALONE,

@@ -17,14 +17,13 @@ from evenhand.config.pipeline import Pipeline
 from evenhand.errors import GateError, InputError
 from evenhand.metrics.list_stats import FINAL, METRIC_NAMES, POPULAR, ListStats, metric_of
 from evenhand.publish.manifest import GateVerdict, Manifest, final_metrics
-from evenhand.publish.status import what_was_live
 from evenhand.publish.stored_config import (
     DEFINES_METRICS,
     changed_settings,
     is_under,
     redacted_config,
 )
-from evenhand.publish.versions import Version, VersionStore
+from evenhand.publish.versions import Version, VersionStore, what_was_live
 from evenhand.recommend.shelves import MAIN, with_main
 
 # What `list_checks.py` counts. A single one refuses the lists.

@@ -11,8 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from evenhand.ingest.validation.data_docs import Finding
-from evenhand.metrics.evaluation import Evaluation
-from evenhand.metrics.intervals import Interval
+from evenhand.metrics.evaluation import Evaluation, Interval
 from evenhand.metrics.list_stats import BASE, FINAL, POPULAR, TRENDING, ListStats, Metrics
 from evenhand.models.auto.model import Diagnostics
 from evenhand.publish.manifest import GateVerdict, LiveScore

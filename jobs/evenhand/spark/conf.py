@@ -27,6 +27,7 @@ from evenhand.spark.tasks import is_local
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
+
 # Results depend on these.
 REQUIRED_CONF = {
     "spark.sql.session.timeZone": "UTC",

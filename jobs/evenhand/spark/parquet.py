@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
     from evenhand.storage import Location
 
+
 # Files are read in blocks of about this many values, whether or not their rows hold arrays.
 BLOCK_VALUES = 2_000_000
 MIN_BLOCK_ROWS = 100

@@ -19,7 +19,7 @@ from tests.support.publishing import shop, write_config
 # Stands in for a run: it spills an id where Spark would, says so, and waits.
 SPILLING = """
 import sys
-from evenhand.spark.scratch import private_scratch
+from evenhand.home import private_scratch
 (private_scratch() / sys.argv[1]).mkdir()
 (private_scratch() / sys.argv[1] / "shuffle.data").write_text(sys.argv[1])
 print(flush=True)

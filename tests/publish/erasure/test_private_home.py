@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 from evenhand.airflow.local import Processes
-from evenhand.home import create_home
-from evenhand.spark.scratch import private_scratch
+from evenhand.home import create_home, private_scratch
 from tests.support.ports import free_port
 from tests.support.publishing import write_config
 

@@ -15,9 +15,7 @@ from pyspark.sql import functions as F
 from evenhand.dataset.histories import build_histories
 from evenhand.dataset.numbered_log import NumberedLog, item_numbers
 from evenhand.dataset.splits import Cut, Selection, to_micros
-from evenhand.metrics.accuracy import hit_metrics
 from evenhand.metrics.evaluation import Evaluation
-from evenhand.metrics.inputs import Lists
 from evenhand.metrics.list_stats import (
     ACCURACY,
     FINAL,
@@ -27,6 +25,7 @@ from evenhand.metrics.list_stats import (
     ListStats,
     Metrics,
 )
+from evenhand.metrics.per_user import Lists, hit_metrics
 from evenhand.pipeline.folds import for_each_shelf, open_log, open_shelves, shelf_warnings
 from evenhand.pipeline.results import EvaluationResult, RerankResult
 from evenhand.pipeline.run import Run, end_of_day

@@ -38,9 +38,8 @@ from evenhand.publish.mlflow.runs import log_version, reopen_run
 from evenhand.publish.mlflow.states import finish_run
 from evenhand.publish.ownership import claim_all_versions
 from evenhand.publish.safe_text import redact_document
-from evenhand.publish.status import what_was_live
 from evenhand.publish.stored_config import describe_changes, redacted_config
-from evenhand.publish.versions import Version, format_utc, state_of
+from evenhand.publish.versions import Version, format_utc, state_of, what_was_live
 from evenhand.publish.writing import VersionWriter
 from evenhand.spark import tables
 from evenhand.spark.parquet import read_parquet

@@ -47,8 +47,7 @@ from evenhand.report.items import (
     entries_of,
     pick_samples,
 )
-from evenhand.report.page import render_page
-from evenhand.report.summary import opening_sentences
+from evenhand.report.page import opening_sentences, render_page
 from evenhand.report.trend import LIVE, Night
 from evenhand.report.wording import long_tail_meaning, override_name, split_name, trending_meaning
 from evenhand.spark.blocks import Block

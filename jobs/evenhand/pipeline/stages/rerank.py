@@ -7,8 +7,8 @@ from evenhand.pipeline.folds import for_each_shelf, open_shelves, shelf_warnings
 from evenhand.pipeline.results import RerankResult
 from evenhand.pipeline.run import Run
 from evenhand.recommend.lists import FinalLists, make_lists
+from evenhand.recommend.measuring import Resolved, resolve
 from evenhand.recommend.recipe import step_by_step
-from evenhand.recommend.resolving import Resolved, resolve
 from evenhand.recommend.shelves import MAIN
 
 

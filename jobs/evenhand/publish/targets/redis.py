@@ -354,7 +354,7 @@ def _add_fields(
 
 def hash_fields(part: Location) -> Iterator[list[bytes]]:
     """Yields the lists of a Parquet file in batches, as each one's key followed by its JSON."""
-    from evenhand.publish.export import json_values
+    from evenhand.publish.reading import json_values
 
     for rows in _batches_of_whole_lists(part):
         starts = _list_starts(rows[0])

@@ -1,1 +1,0 @@
-from evenhand.dataset.training import Exclusions  # noqa: F401

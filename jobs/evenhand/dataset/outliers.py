@@ -1,1 +1,0 @@
-from evenhand.dataset.popularity import outlier_items, outlier_users_warning, user_limit  # noqa: F401

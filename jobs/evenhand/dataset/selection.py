@@ -1,1 +1,0 @@
-from evenhand.dataset.splits import Cut, Selection  # noqa: F401

@@ -1,1 +1,0 @@
-from evenhand.spark.parquet import FileTableStore, MemoryTableStore, TableStore  # noqa: F401

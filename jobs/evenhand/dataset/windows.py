@@ -1,1 +1,0 @@
-from evenhand.dataset.folds import TrainingWindows  # noqa: F401

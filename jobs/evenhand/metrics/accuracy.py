@@ -1,1 +1,0 @@
-from evenhand.metrics.per_user import hit_metrics, in_same_row, ndcg  # noqa: F401

@@ -1,1 +1,0 @@
-from evenhand.metrics.per_user import ItemFacts, Lists  # noqa: F401

@@ -1,1 +1,0 @@
-from evenhand.metrics.evaluation import Interval, PairedSums  # noqa: F401

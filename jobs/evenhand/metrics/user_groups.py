@@ -1,1 +1,0 @@
-from evenhand.metrics.evaluator import popularity_percentiles, taste_strata  # noqa: F401

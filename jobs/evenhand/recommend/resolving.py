@@ -1,1 +1,0 @@
-from evenhand.recommend.measuring import Resolved, resolve  # noqa: F401

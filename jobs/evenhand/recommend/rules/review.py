@@ -1,1 +1,0 @@
-from evenhand.recommend.rules.rulebook import require_columns, rule_warnings  # noqa: F401

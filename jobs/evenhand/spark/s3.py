@@ -1,1 +1,0 @@
-from evenhand.spark.conf import profile_credentials  # noqa: F401
