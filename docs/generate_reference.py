@@ -29,9 +29,9 @@ OPENING = """\
 
 Every key of a pipeline file. [conf/](../../conf) has commented examples.
 
-`--set` overrides any key for one command, as in `--set k=5 --set rerank.0.lambda=20`. A value that is
-one word, a number, a list, a mapping or wholly in quotes is read as YAML. Any other, such as a
-filter, is text as typed.
+`--set` overrides any key for one command, as in `--set k=5 --set rerank.0.lambda=20`. A value
+that is one word, a number, a list, a mapping or wholly in quotes is read as YAML. Any other, such
+as a filter, is text as typed.
 """
 PLAIN_TYPES = {
     bool: "true or false",
