@@ -19,7 +19,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from evenhand.config.pipeline import Pipeline
-from evenhand.settings import Component, Settings, as_one_line
+from evenhand.settings import Settings, as_one_line
 
 PAGE = Path(__file__).parent / "reference" / "configuration.md"
 OPENING = """\
@@ -41,27 +41,34 @@ PLAIN_TYPES = {
     dt.date: "date",
     dt.datetime: "date or time",
 }
+TOP = "Top level"
+LONG_TEXT = 60
 BOUNDS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
+
+# The keys that lead to each settings class, such as "source.columns".
+Paths = dict[type[Settings], str]
 
 
 def page() -> str:
-    """The whole page: a section for each settings class, in the order in which keys reach them."""
-    paths = {Pipeline: "Top level"}
-    for settings, path in _nested_settings(Pipeline, ""):
-        paths.setdefault(settings, path)
-    sections = (section for settings in paths for section in _sections(settings, paths))
+    """The whole page: a section for each settings class, below the top-level key that has it."""
+    paths = _shortest_paths()
+    top_keys = [TOP, *_fields(Pipeline)]
+    ordered = sorted(paths, key=lambda settings: top_keys.index(paths[settings].split(".")[0]))
+    described: dict[str, str] = {}
+    sections = (text for settings in ordered for text in _sections(settings, paths, described))
     return "\n".join([OPENING, *filter(None, sections)])
 
 
-def _nested_settings(settings: type[Settings], prefix: str) -> Iterator[tuple[type[Settings], str]]:
-    """The settings classes under a class, each with its path of keys."""
-    for key, field in _fields(settings).items():
-        for nested in _settings_in(field.annotation):
-            yield nested, f"{prefix}{key}"
-            if prefix and issubclass(nested, Component):
-                continue
-            for each in _built_in(nested).values() or [nested]:
-                yield from _nested_settings(each, f"{prefix}{key}.")
+def _shortest_paths() -> Paths:
+    """Each settings class that a pipeline file can reach, with the fewest keys that lead to it."""
+    paths, queue = {Pipeline: TOP}, [(Pipeline, "")]
+    for settings, prefix in queue:
+        for key, field in _fields(settings).items():
+            for nested in (x for x in _settings_in(field.annotation) if x not in paths):
+                paths[nested] = prefix + key
+                classes = _built_in(nested).values() or [nested]
+                queue += [(each, f"{prefix}{key}.") for each in classes]
+    return paths
 
 
 def _settings_in(annotation: Any) -> Iterator[type[Settings]]:
@@ -77,34 +84,39 @@ def _built_in(settings: type[Settings]) -> dict[str, type[Settings]]:
 
 
 def _fields(settings: type[Settings]) -> dict[str, FieldInfo]:
-    """The fields by their keys. A class's own come first, and then those that it inherits."""
-    own = inspect.get_annotations(settings)
-    fields = sorted(settings.model_fields.items(), key=lambda pair: pair[0] not in own)
+    """The fields by their keys, with the required ones first."""
+    fields = sorted(settings.model_fields.items(), key=lambda pair: not pair[1].is_required())
     return {field.alias or name: field for name, field in fields}
 
 
-def _sections(settings: type[Settings], paths: dict[type[Settings], str]) -> Iterator[str]:
-    path = paths[settings]
-    title = path if settings is Pipeline else f"`{path}`"
+def _sections(settings: type[Settings], paths: Paths, described: dict[str, str]) -> Iterator[str]:
+    """A class's heading, text and table, or those of each built-in type of a base class."""
+    path, types = paths[settings], _built_in(settings)
+    title = path if path == TOP else f"`{path}`"
     yield f"{'###' if '.' in path else '##'} {title}\n"
-    types = _built_in(settings)
     if not types:
         yield _class_text(settings)
-        yield _table(settings, _fields(settings), paths)
+        yield _table(settings, _fields(settings), title, paths, described)
         return
-    links = ", ".join(f"[`{name}`](#{_anchor(f'{path}: {name}')})" for name in types)
+    links = ", ".join(f"[`{name}`](#{_anchor(name)})" for name in types)
     yield f"`type` is one of {links}, or [a class of your own](../guides/own-code.md).\n"
     shared = {key: field for key, field in _fields(settings).items() if key != "type"}
-    yield _table(settings, shared, paths)
+    yield _table(settings, shared, title, paths, described)
     for name, built_in in types.items():
         declared = {
             key: field
             for key, field in _fields(built_in).items()
-            if key != "type" and (key not in shared or _differs(field, shared[key]))
+            if _has_a_choice(field) and (key not in shared or _differs(field, shared[key]))
         }
-        yield f"### `{path}`: `{name}`\n"
+        yield f"### `{name}`\n"
         yield _class_text(built_in)
-        yield _table(built_in, declared, paths)
+        if fixed := [key for key in shared if not _has_a_choice(_fields(built_in)[key])]:
+            yield f"It takes no `{'`, `'.join(fixed)}`.\n"
+        yield _table(built_in, declared, f"`{name}`", paths, described)
+
+
+def _has_a_choice(field: FieldInfo) -> bool:
+    return get_origin(field.annotation) is not Literal or len(get_args(field.annotation)) > 1
 
 
 def _differs(field: FieldInfo, inherited: FieldInfo) -> bool:
@@ -117,20 +129,28 @@ def _class_text(settings: type[Settings]) -> str:
 
 
 def _table(
-    settings: type[Settings], fields: dict[str, FieldInfo], paths: dict[type[Settings], str]
+    settings: type[Settings],
+    fields: dict[str, FieldInfo],
+    title: str,
+    paths: Paths,
+    described: dict[str, str],
 ) -> str:
+    """`described` has the section in which each long text first stood, so that it stands once."""
     if not fields:
         return ""
     rows = [("Key", "Takes", "Default", "Meaning"), ("---",) * 4]
     for key, field in fields.items():
+        meaning = _field_text(settings, key)
+        first = described.setdefault(meaning, title) if len(meaning) > LONG_TEXT else title
+        if first != title:
+            meaning = f"As under [{first}](#{_anchor(first)})."
         takes = _type_text(field.annotation, field.metadata, paths)
-        rows.append((f"`{key}`", takes, _default_text(field), _field_text(settings, key)))
-    return "".join(
-        f"| {' | '.join(x.replace('|', chr(92) + '|') for x in row)} |\n" for row in rows
-    )
+        rows.append((f"`{key}`", takes, _default_text(field), meaning))
+    lines = ("|".join(cell.replace("|", r"\|") for cell in row) for row in rows)
+    return "".join(f"|{line}|\n" for line in lines)
 
 
-def _type_text(annotation: Any, metadata: list[Any], paths: dict[type[Settings], str]) -> str:
+def _type_text(annotation: Any, metadata: list[Any], paths: Paths) -> str:
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
         bounds = [bound for each in arguments[1:] for bound in getattr(each, "metadata", [each])]
@@ -147,16 +167,16 @@ def _type_text(annotation: Any, metadata: list[Any], paths: dict[type[Settings],
         return f"mapping to {values}" if values else "mapping"
     if isinstance(annotation, type(Settings)):
         return _link(annotation, paths)
-    limits = [
-        f" {sign} {getattr(bound, name):,}"
-        for name, sign in BOUNDS.items()
-        for bound in metadata
-        if hasattr(bound, name) and annotation in (int, float)
-    ]
-    return PLAIN_TYPES[annotation] + ",".join(limits)
+    bounds = {name: getattr(x, name) for x in metadata for name in BOUNDS if hasattr(x, name)}
+    if annotation not in (int, float):
+        return PLAIN_TYPES[annotation]
+    limits = ", ".join(
+        f"{sign}{bounds[name]:,.10g}" for name, sign in BOUNDS.items() if name in bounds
+    )
+    return f"{PLAIN_TYPES[annotation]} {limits}".strip()
 
 
-def _link(settings: type[Settings], paths: dict[type[Settings], str]) -> str:
+def _link(settings: type[Settings], paths: Paths) -> str:
     return f"[section](#{_anchor(paths[settings])})"
 
 
