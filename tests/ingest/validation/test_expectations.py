@@ -241,6 +241,17 @@ def result_of(config, found):
             ["item", "990 more"],
             ["999"],
         ),
+        (
+            check(
+                "column_values_to_not_be_null",
+                column="value",
+                row_condition='type="buy"',
+                condition_parser="spark",
+            ),
+            {},
+            ["value", 'type="buy"'],
+            ["PassThrough"],
+        ),
     ],
 )
 def test_a_users_check_is_put_into_words_without_ids(config, observed, told, hidden):

@@ -10,6 +10,7 @@ from typing import Any
 import great_expectations as gx
 from great_expectations import expectations as gxe
 from great_expectations.expectations import Expectation
+from great_expectations.expectations.row_conditions import PassThroughCondition
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -155,7 +156,12 @@ def _in_words(expectation: Expectation) -> str | None:
             values = {
                 name: each.get("value") for name, each in (content.value.params or {}).items()
             }
-            return Template(content.value.template).safe_substitute(values)
+            sentence = Template(content.value.template).safe_substitute(values)
+            condition = getattr(expectation, "row_condition", None)
+            if isinstance(condition, PassThroughCondition):
+                # It would show a condition in Spark's SQL as `PassThrough('...')`.
+                return sentence.replace(repr(condition), condition.pass_through_filter)
+            return sentence
     return None
 
 
