@@ -10,6 +10,7 @@ from deltalake import DeltaTable
 
 from evenhand.errors import EvenhandError, InputError
 from evenhand.publish.erasure.forget import forget
+from evenhand.publish.live import target_warning
 from evenhand.publish.targets.delivery import (
     deliver_live_lists,
     erase_from_target,
@@ -21,7 +22,7 @@ from evenhand.publish.targets.postgres import Postgres
 from evenhand.publish.targets.redis import Redis
 from tests.publish.targets.support import USERS, write_shop
 from tests.support.ports import free_port
-from tests.support.publishing import day, shop, store, store_version
+from tests.support.publishing import day, gated_run, publish_run, shop, store, store_version
 from tests.support.redis import items_of
 
 pytestmark = pytest.mark.platform
@@ -309,3 +310,28 @@ def test_a_vacuum_that_times_out_does_not_fail_a_delivery(database, monkeypatch)
     monkeypatch.setenv(POSTGRES.url_env, f"{database.url}?options=-cstatement_timeout%3D2000")
     deliver_live_lists(POSTGRES, store())
     assert database.query("SELECT item_id FROM lists WHERE rank = 1") == [("new",)]
+
+
+def damage_live_lists():
+    store().require_published().files.parts()[0].write_bytes(b"cut short")
+
+
+@pytest.mark.parametrize("name", ["postgres", "redis", "delta"])
+def test_a_night_replaces_live_lists_whose_files_are_damaged(client, database, site, delta, name):
+    pipeline = shop(delivery={"postgres": POSTGRES, "redis": REDIS, "delta": delta}[name])
+    publish_run(gated_run(day(1), pipeline))
+    damage_live_lists()
+    assert "could not be checked" in target_warning(pipeline)
+    publish_run(gated_run(day(2), pipeline))
+    assert store().live().date == day(2)
+    assert holds_live_lists(pipeline.delivery, store())
+
+
+@pytest.mark.parametrize("target", [POSTGRES, REDIS], ids=lambda target: target.type)
+def test_a_user_is_erased_from_the_target_although_the_live_files_are_damaged(
+    database, site, target
+):
+    store_version(day(1))
+    deliver_live_lists(target, store())
+    damage_live_lists()
+    assert forget(shop(delivery=target), ["007"]).removed[target.title] == {"recommendation": 2}

@@ -9,11 +9,13 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from importlib.util import find_spec
 
+import pyarrow as pa
+
 from evenhand import own_code
 from evenhand.config.delivery import TargetSettings
 from evenhand.errors import EvenhandError, InputError
 from evenhand.ingest.erased import ErasedUsers
-from evenhand.publish.files import PUBLISHED_SCHEMA
+from evenhand.publish.files import PUBLISHED_SCHEMA, ListFiles
 from evenhand.publish.ownership import other_home_error, owned_versions
 from evenhand.publish.targets.base import LiveLists, PlannedLists, Target, TargetError
 from evenhand.publish.versions import VersionStore
@@ -114,7 +116,7 @@ class _ListSource:
         shelves = version.files.all_lists()
         return LiveLists(
             pipeline=self.store.root.name,
-            columns={name: files.schema().names for name, files in shelves.items()},
+            columns=_LazyColumns(shelves),
             require_ownership=self.require_ownership,
             version=version.name,
             date=version.date,
@@ -148,6 +150,25 @@ class _ListSource:
             self.require_ownership(target.title, live.name)
 
 
+class _LazyColumns(Mapping[str, Sequence[str]]):
+    """Reads a shelf's column names on first use, so that erasing does not need readable files."""
+
+    def __init__(self, shelves: Mapping[str, ListFiles]) -> None:
+        self._shelves = shelves
+        self._columns: dict[str, list[str]] = {}
+
+    def __getitem__(self, shelf: str) -> list[str]:
+        if shelf not in self._columns:
+            self._columns[shelf] = self._shelves[shelf].schema().names
+        return self._columns[shelf]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._shelves)
+
+    def __len__(self) -> int:
+        return len(self._shelves)
+
+
 @contextmanager
 def _calling(target: TargetSettings, failure: str) -> Iterator[Target]:
     """Turns the target's errors in the block into a message that says `failure` of it."""
@@ -161,3 +182,11 @@ def _calling(target: TargetSettings, failure: str) -> Iterator[Target]:
             is_refusal = isinstance(error, TargetError) and error.is_refusal
             message = f"{target.title_with_address} {failure}: {str(error).rstrip('.')}."
             raise (InputError if is_refusal else EvenhandError)(message) from None
+        except pa.ArrowInvalid as error:
+            if target.is_own_code:
+                raise
+            # Callers carry on after an outage, so the next night can replace the damaged version.
+            raise EvenhandError(
+                f"{target.title_with_address} {failure}: a file of the live version is damaged "
+                f"({str(error).rstrip('.')})."
+            ) from None
