@@ -14,7 +14,7 @@ from evenhand.models.base import Fitted
 from evenhand.models.solvers.factorisation import rating_error, user_factor_table
 from evenhand.pipeline.folds import for_each_shelf, open_folds, open_shelves
 from evenhand.pipeline.results import TrainResult
-from evenhand.pipeline.run import Run
+from evenhand.pipeline.run import FoldFiles, Run
 from evenhand.recommend.candidates import generate_candidates
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.shelves import MAIN, USER
@@ -29,31 +29,41 @@ def train(spark: SparkSession, run: Run) -> TrainResult:
     # Newest first: `auto` fits its sources on the earlier folds too, which then have them at hand.
     newest_first = run.folds()[::-1]
     for files, fold in zip(newest_first, open_folds(spark, run, newest_first), strict=True):
-        recipes = run.recipes
-        if files == run.validation:
-            recipes = {name: recipe for name, recipe in recipes.items() if recipe.has_budget()}
-        with_reasons = []
-        if files == run.final and run.pipeline.reasons:
-            with_reasons = [name for name, shelf in run.shelves.items() if shelf.for_ == USER]
-        for name in recipes:
-            files.shelf(name).candidates.delete()
-        shelves = open_shelves(spark, run, files, fold)
-        result.seconds["score"] += fit_and_score(recipes, shelves, with_reasons)
-
-        # A version stores the diagnostics, rating errors and factors of the main list's model.
-        if MAIN in recipes:
-            main = fold.training.fit(recipes[MAIN].model)  # It is fitted already.
-            if main.diagnostics:
-                diagnostics[files.name] = main.diagnostics
-            with unwrap_task_errors():
-                if files == run.test and (errors := rating_error(main, fold.training)):
-                    result.metrics["base"] = errors
-                if files == run.final:
-                    _write_factors(main, fold.training, files.factors)
+        # In a function of its own, so that no variable keeps a fold's models past their release.
+        if of_fold := _train_fold(spark, run, files, fold, result):
+            diagnostics[files.name] = of_fold
         fold.training.release_models()
     result.auto = diagnostics.get(run.final.name)
     result.warnings += warnings_for_folds(diagnostics)
     return result
+
+
+def _train_fold(
+    spark: SparkSession, run: Run, files: FoldFiles, fold: Fold, result: TrainResult
+) -> Diagnostics | None:
+    """Does one fold's work, adds its figures to `result`, and returns any diagnostics."""
+    recipes = run.recipes
+    if files == run.validation:
+        recipes = {name: recipe for name, recipe in recipes.items() if recipe.has_budget()}
+    with_reasons = []
+    if files == run.final and run.pipeline.reasons:
+        with_reasons = [name for name, shelf in run.shelves.items() if shelf.for_ == USER]
+    for name in recipes:
+        files.shelf(name).candidates.delete()
+    shelves = open_shelves(spark, run, files, fold)
+    result.seconds["score"] += fit_and_score(recipes, shelves, with_reasons)
+
+    # A version stores the diagnostics, rating errors and factors of the main list's model.
+    if MAIN not in recipes:
+        return None
+    main = fold.training.fit(recipes[MAIN].model)  # It is fitted already.
+    with unwrap_task_errors():
+        if files == run.test and (errors := rating_error(main, fold.training)):
+            result.metrics["base"] = errors
+        if files == run.final:
+            _write_factors(main, fold.training, files.factors)
+    diagnostics: Diagnostics | None = main.diagnostics
+    return diagnostics
 
 
 @unwrap_task_errors()
