@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -59,14 +60,16 @@ def test_a_failed_task_gives_its_cause_and_keeps_its_trace_aside(run, monkeypatc
 
 
 @pytest.mark.usefixtures("on_spark")
-def test_an_interruption(run, monkeypatch):
-    def ingest(*_):
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(night, "ingest", ingest)
+@pytest.mark.parametrize(
+    ("function", "stage"),
+    [("remove_expired", "ingest"), ("ingest", "ingest"), ("check_before_training", "validate")],
+)
+def test_an_interruption_names_the_stage(run, monkeypatch, function, stage):
+    interrupted = mock.Mock(side_effect=KeyboardInterrupt, __name__=function)
+    monkeypatch.setattr(night, function, interrupted)
     status, (message,) = run()
     assert status == 1
-    assert "Interrupted at `ingest`" in message
+    assert f"Interrupted at `{stage}`" in message
 
 
 def test_file_names_do_not_depend_on_the_locale(tmp_path):

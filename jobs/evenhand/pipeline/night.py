@@ -51,19 +51,24 @@ def run_night(
     Raises:
         GateError: If the gate refuses the lists. The earlier lists stay live.
     """
+    remaining = [name for name in STAGES if name in stages]
 
     def run_if_asked(stage: Stage) -> None:
-        if stage.__name__ in stages:
-            on_start(stage.__name__)
+        if stage.__name__ in remaining:
             with report_progress(spark, on_progress):
                 run_stage(spark, run, stage)
+            remaining.remove(stage.__name__)
+            # What happens between two stages counts as the start of the second.
+            if remaining:
+                on_start(remaining[0])
 
     try:
+        on_start(remaining[0])
         if "ingest" in stages:
             remove_expired(run)  # Before anything is written, so that a full disk gets room.
         run_if_asked(ingest)  # Read the new events, and fix the run's date.
 
-        if set(stages) != {"ingest"}:
+        if remaining:
             check_before_training(run, dt.datetime.now(dt.UTC))  # Stop if no lists could go live.
             open_attempt(run)  # Record the run in the version store and in MLflow.
 
