@@ -30,7 +30,7 @@ class Gate(Settings):
     """The checks that lists must pass to go live. `null` switches a drop or the silence check off.
 
     A drop is a share of the value on the latest earlier published date. If the run's own date has
-    lists already, it is enough to pass against either. The checks for unknown, blocked, repeated
+    lists already, it is enough to pass against either. The checks for unknown, blocked, duplicate
     and seen items have no setting.
     """
 
@@ -47,8 +47,9 @@ class Gate(Settings):
     max_silent_days: NonNegativeInt | None = 14
     """How many days the newest event may lie before the run's date."""
     floors: dict[str, float] = Field(default_factory=dict)
-    """The lowest values of [metrics](metrics.md) of the final lists, as in `{aplt: 0.1}`, or
-    `{together/ndcg: 0.15}` for a shelf."""
+    """The lowest values of [metrics](metrics.md) on held-out events after the last step, as in
+    `{aplt: 0.1}`, or `{together/ndcg: 0.15}` for a shelf. They do not bound the exposure of the
+    published lists, whose coverage is higher."""
     ceilings: dict[str, float] = Field(default_factory=dict)
     """The highest values, likewise."""
 
@@ -100,13 +101,14 @@ class Pipeline(Recipe):
     """Adds the column `because` to users' lists: the item of their history that adds most to the
     recommendation's score."""
     shelves: dict[ShelfName, Shelf] = Field({}, max_length=limits.MAX_SHELVES)
-    """Further lists beside the main one, by name."""
+    """Up to 20 further sets of lists beside the main one, by name."""
     gate: Gate = Gate()
     """What the lists must pass to go live."""
     retention: Retention = Retention()
     """How long versions are kept."""
     delivery: AnyTarget | None = None
-    """A place outside the home that is kept equal to the live lists."""
+    """A place outside the home that is kept equal to the live lists. Without a `type`, it is
+    `postgres`."""
     schedule: Schedule = Schedule()
     """When and how Airflow runs the pipeline."""
     compare: Compare | None = None
