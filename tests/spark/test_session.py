@@ -5,8 +5,12 @@ import sys
 from pathlib import Path
 
 import pyspark
+import pytest
 
+from evenhand.errors import EvenhandError, InputError
+from evenhand.ingest.recognition.questions import Question
 from evenhand.spark.session import warmed_up
+from evenhand.spark.tasks import unwrap_task_errors
 from tests.support.airflow import eventually
 
 
@@ -32,3 +36,12 @@ def test_a_task_starts_the_python_workers_unasked(spark):
     gc.unfreeze()
     eventually(lambda: {"SUCCEEDED", "FAILED"} & set(states()), seconds=120)
     assert states() == ["SUCCEEDED"]
+
+
+@pytest.mark.parametrize("error_class", [InputError, Question, EvenhandError, ValueError])
+def test_only_a_tasks_input_errors_are_raised_as_such_on_the_driver(error_class):
+    name = f"{error_class.__module__}.{error_class.__name__}"
+    from_spark = RuntimeError(f"Job aborted\nTraceback:\n  File x.py\n{name}: Bad input.\n\tat a.b")
+    expected = InputError if issubclass(error_class, InputError) else RuntimeError
+    with pytest.raises(expected, match="Bad input"), unwrap_task_errors():
+        raise from_spark

@@ -228,7 +228,7 @@ def arrow_schema(struct: StructType) -> pa.Schema:
 
 @dataclass(frozen=True)
 class FusedSteps:
-    """Python steps that run one after another, in one task, on each partition of `source`.
+    """Python steps that run one after another, in one task, on each partition of `rows`.
 
     Spark turns Arrow's columns into rows and back on each side of a kernel, which for array columns
     costs several times what most kernels do. So for each DataFrame that a kernel makes, we remember
@@ -236,7 +236,7 @@ class FusedSteps:
     For any other use it is an ordinary DataFrame.
     """
 
-    source: DataFrame
+    rows: DataFrame
     steps: tuple[Step, ...] = ()
 
     @staticmethod
@@ -250,13 +250,13 @@ class FusedSteps:
         return replace(self, steps=(*self.steps, step))
 
     def in_tasks(self, most: int) -> FusedSteps:
-        return replace(self, source=self.source.coalesce(most))
+        return replace(self, rows=self.rows.coalesce(most))
 
     def to_frame(self, schema: StructType) -> DataFrame:
-        steps, source, names = self.steps, self.source, self.source.columns
+        steps, rows, names = self.steps, self.rows, self.rows.columns
         if any("." in name or "`" in name for name in names):
             # `mapInArrow` would take such a column of a user's table for a field of a struct.
-            source = source.toDF(*(f"c{number}" for number in range(len(names))))
+            rows = rows.toDF(*(f"c{number}" for number in range(len(names))))
             steps = (lambda batches: (batch.rename_columns(names) for batch in batches), *steps)
 
         def run(batches: Iterable[pa.RecordBatch]) -> Iterable[pa.RecordBatch]:
@@ -264,7 +264,7 @@ class FusedSteps:
                 batches = step(batches)
             return batches
 
-        return self.attach_to(source.mapInArrow(run, schema))
+        return self.attach_to(rows.mapInArrow(run, schema))
 
     def attach_to(self, frame: DataFrame) -> DataFrame:
         """Remembers that these steps give the rows of `frame`, and returns the frame."""
@@ -275,7 +275,7 @@ class FusedSteps:
 def _add_kernel(
     fused: FusedSteps, kernel: Callable[[Iterator[Block]], Iterable[Columns]], schema: str
 ) -> DataFrame:
-    struct = parse_schema(fused.source.sparkSession, schema)
+    struct = parse_schema(fused.rows.sparkSession, schema)
     fields = arrow_schema(struct)
 
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -3,6 +3,9 @@
 The first session on a machine lists the classes that it loads. The next one has them archived,
 once, and later ones map that archive instead of reading and checking each class again. A JVM
 ignores an archive that does not suit it.
+
+The archive takes 200 MB under ~/.cache/evenhand, outside the home, and holds no data of users.
+A background `spark-submit` builds it, which may outlive the command by a minute.
 """
 
 import fcntl

@@ -49,6 +49,8 @@ DEFAULT_CONF = {
     "spark.driver.maxResultSize": "0",
     # Spark would also broadcast tables with a row for each user. Tables of items get a hint.
     "spark.sql.autoBroadcastJoinThreshold": "-1",
+    # Past 32 paths, Spark would start a job with a task for each, only to learn their sizes.
+    "spark.sql.sources.parallelPartitionDiscovery.threshold": "100000",
     # Item numbers pack into two bytes, and a Python worker holds a partition whole.
     "spark.sql.files.maxPartitionBytes": "32m",
     # Memory that NumPy frees is kept for its next array: fresh pages cost more than filling them.

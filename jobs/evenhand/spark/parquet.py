@@ -95,8 +95,6 @@ def read_parts(
         before: If given, only rows whose `time` is before this instant are read.
     """
     struct = parse_schema(spark, schema) if isinstance(schema, str) else schema
-    # Past 32 paths, Spark would start a job with a task for each, only to learn their sizes.
-    spark.conf.set("spark.sql.sources.parallelPartitionDiscovery.threshold", "100000")
     frame = read_parquet(spark, *files, schema=struct)
     if before:
         frame = frame.where(F.col("time") < F.timestamp_seconds(F.lit(int(before.timestamp()))))

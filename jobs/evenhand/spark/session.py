@@ -105,9 +105,9 @@ def warmed_up(
 
 def size_shuffles(spark: SparkSession, settings: SparkSettings, rows: int) -> None:
     """Sets the shuffle partitions to a multiple of the cores that is enough for so many rows."""
-    wave = cores(spark)
-    waves = max(1, math.ceil(rows / (wave * ROWS_PER_TASK)))
-    spark.conf.set("spark.sql.shuffle.partitions", str(settings.partitions or wave * waves))
+    core_count = cores(spark)
+    enough = core_count * max(1, math.ceil(rows / (core_count * ROWS_PER_TASK)))
+    spark.conf.set("spark.sql.shuffle.partitions", str(settings.partitions or enough))
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from evenhand.deferred import F
@@ -19,7 +20,8 @@ T = TypeVar("T")
 # Sites write a huge number of cores or executors for "no limit".
 MAX_CORES = 2_000
 LOST_EXECUTOR_RETRIES = 3
-_INPUT_ERROR_LINE = re.compile(r"^evenhand\.\w+\.(?:InputError|OwnCodeError): (.+)", re.MULTILINE)
+# The last line of a task's traceback, with the class and the message of one of Evenhand's errors.
+_ERROR_LINE = re.compile(r"^(evenhand(?:\.\w+)+\.[A-Z]\w*): (.+)", re.MULTILINE)
 
 
 def is_local(master: str) -> bool:
@@ -96,8 +98,9 @@ def unwrap_task_errors() -> Iterator[None]:
     except EvenhandError:
         raise
     except Exception as error:
-        if line := _INPUT_ERROR_LINE.search(str(error)):
-            raise InputError(line[1]) from None
+        line = _ERROR_LINE.search(str(error))
+        if line and issubclass(resolve_name(line[1]), InputError):
+            raise InputError(line[2]) from None
         raise
 
 
