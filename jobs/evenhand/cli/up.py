@@ -71,7 +71,7 @@ def up(
 
 def _about_mlflow(url: str, is_started_here: bool) -> str:
     if not url:
-        return "Runs are logged. For its pages, run `pip install 'evenhand[ui]'` and start again."
+        return "Runs are logged. For its pages, run `pip install '.[ui]'` in Evenhand's folder."
     login = "Log in the same way. " if is_started_here else ""
     return f"{redact(url)}\n         {login}Choose Model training, top left, to see the runs"
 

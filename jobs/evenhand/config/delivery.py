@@ -12,12 +12,13 @@ TARGETS = {
     "redis": "evenhand.publish.targets.redis:Redis",
     "delta": "evenhand.publish.targets.delta:Delta",
 }
-# Every target extends this class, which adds the methods that deliver.
-_PROTOCOL = "evenhand.publish.targets.base:Target"
+# Targets are split in two classes only because `config` may not import `publish`. This one adds the
+# methods that deliver, and is named as text for the same reason.
+_TARGET_CLASS = "evenhand.publish.targets.base:Target"
 
 
 class TargetSettings(Component):
-    """A place outside the home that is kept equal to the live lists.
+    """A copy of the live lists outside the home, which is kept up to date.
 
     `type` is `postgres` (the default), `redis`, `delta`, or your own class as `module:Name`. Runs,
     `rollback`, `deliver` and `forget` all reach the target, and only one home may write to it.
@@ -29,8 +30,10 @@ class TargetSettings(Component):
     def parse(cls, section: Any) -> Any:
         if isinstance(section, Mapping):
             section = {"type": "postgres", **section}
-        # A user's class must extend the protocol, and not only these settings.
-        return super(TargetSettings, resolve_name(_PROTOCOL)).parse(section)
+        if cls is TargetSettings:
+            # A custom class must extend `Target`, and not only these settings.
+            return resolve_name(_TARGET_CLASS).parse(section)
+        return super().parse(section)
 
     @property
     def title(self) -> str:

@@ -20,6 +20,7 @@ from evenhand.publish.targets.delivery import (
     holds_live_lists,
     require_usable_target,
 )
+from evenhand.recommend.shelves import Shelf
 from tests.support.publishing import (
     day,
     gated_run,
@@ -118,7 +119,7 @@ def test_a_delivery_that_was_overtaken_is_repeated(interfere, last_items):
     [
         (ConnectionError("no answer"), False),
         (TargetError("no answer"), False),
-        (TargetError("no such bucket", is_refusal=True), True),
+        (TargetError("no such bucket", is_permanent=True), True),
     ],
 )
 def test_a_refusal_stops_a_run_and_an_outage_fails_only_the_delivery(error, stops_a_run):
@@ -154,3 +155,17 @@ def test_a_faulty_class_is_named_with_its_fault(tmp_path, right, wrong, facts):
     store_version(day(1))
     with pytest.raises(InputError, match=facts):
         deliver_live_lists(load_pipeline(config).delivery, store())
+
+
+def test_the_check_is_told_of_reasons_on_every_shelf_for_users():
+    with_reasons = set()
+
+    class Checking(Target):
+        def check(self, planned):
+            with_reasons.update(x for x, columns in planned.columns.items() if "because" in columns)
+
+        deliver = check
+
+    shelves = {"again": Shelf(), "similar": Shelf(for_="item")}
+    require_usable_target(Checking(), store(), shelves=shelves, has_reasons=True)
+    assert with_reasons == {"", "again"}

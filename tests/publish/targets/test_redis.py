@@ -186,5 +186,5 @@ def test_a_missing_right_address_or_extra_stops_a_run_and_an_outage_does_not(sit
     with pytest.raises(EvenhandError, match="stays as it was"):
         deliver_live_lists(DELIVERY, store())
     monkeypatch.setattr("evenhand.publish.targets.delivery.find_spec", lambda name: None)
-    with pytest.raises(InputError, match=r"pip install 'evenhand\[redis\]'"):
+    with pytest.raises(InputError, match=r"pip install '\.\[redis\]'"):
         require_usable_target(DELIVERY, store())

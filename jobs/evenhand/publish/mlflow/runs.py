@@ -1,6 +1,7 @@
 """Logs attempts and comparisons as MLflow runs.
 
-Any step of logging an attempt can be repeated after a crash, without doubling anything.
+Any step of logging an attempt can be repeated after a crash, without doubling anything. In this
+package, `run_id` is always MLflow's id of a run. Evenhand's own id is only the tag of that name.
 """
 
 from __future__ import annotations
@@ -18,7 +19,15 @@ from typing import Any
 from urllib.parse import quote
 
 from evenhand.deferred import mlflow
-from evenhand.metrics.list_stats import ListStats, Metrics, exposure_sentence
+from evenhand.metrics.list_stats import (
+    FINAL,
+    POPULAR,
+    SKYLINE,
+    TRENDING,
+    ListStats,
+    Metrics,
+    exposure_sentence,
+)
 from evenhand.publish.manifest import Manifest, final_metrics
 from evenhand.publish.mlflow.client import Tracker, ignoring_error, on_disk, retry_on_conflict
 from evenhand.publish.stored_config import (
@@ -40,7 +49,7 @@ HEADLINE_METRICS = {
     "bias": ("aplt", "arp", "coverage", "gini"),
 }
 # These figures of exposure are drawn as lines over the nights, as the headline metrics are.
-EXPOSURE_TRENDS = ("coverage", "gini", "aplt", "arp")
+EXPOSURE_LINES = ("coverage", "gini", "aplt", "arp")
 MAX_EARLIER_NIGHTS = 60
 
 
@@ -78,6 +87,7 @@ def start_attempt_run(
     Returns:
         The id of the MLflow run.
     """
+    # Trials have the kind `nightly` too. The tag `state` tells them apart.
     creator = {"mlflow.user": by} if by else {}
     run_id = _start_run(tracker, str(date), {"kind": "nightly", "date": str(date), **creator})
     filled_tags = {name: value for name, value in tags.items() if value}
@@ -106,7 +116,7 @@ def log_version(tracker: Tracker, run_id: str, version: Version, store: VersionS
         strength = manifest.budget["strength"]
         parameters["budget"] = {"strength": "off" if strength is None else strength}
     log_values(tracker, run_id, parameters, _version_metrics(manifest), _version_tags(manifest))
-    tracker.client.log_batch(run_id, list(_trends(manifest, store)))
+    tracker.client.log_batch(run_id, list(_lines_over_nights(manifest, store)))
     retry_on_conflict(tracker.client.log_inputs, run_id, [_training_dataset(manifest)])
     _log_child_runs(
         tracker,
@@ -238,7 +248,7 @@ def _children_query(parent_id: str) -> str:
 
 
 def _version_metrics(manifest: Manifest) -> Metrics:
-    exposure = {name: x for name, x in manifest.exposure.items() if name not in EXPOSURE_TRENDS}
+    exposure = {name: x for name, x in manifest.exposure.items() if name not in EXPOSURE_LINES}
     metrics = final_metrics(manifest.metrics) | _under("exposure", exposure)
     metrics |= _under("counts", manifest.counts) | _under("seconds", manifest.seconds)
     for name, stats in manifest.shelves.items():
@@ -253,9 +263,9 @@ def _version_metrics(manifest: Manifest) -> Metrics:
 
 def _shelf_metrics(stats: ListStats) -> Metrics:
     """Returns a shelf's final metrics, counts and exposure, and the main metrics of each step."""
-    metrics = stats.metrics.get("final", {}) | _under("counts", stats.counts)
+    metrics = stats.metrics.get(FINAL, {}) | _under("counts", stats.counts)
     metrics |= _under("exposure", stats.exposure)
-    for label in stats.metrics.keys() - {"final"}:
+    for label in stats.metrics.keys() - {FINAL}:
         for name, value in headline_metrics(stats.metrics[label]).items():
             metrics[f"{label}/{name.partition('/')[2]}"] = value
     return metrics
@@ -284,7 +294,7 @@ def _version_tags(manifest: Manifest) -> dict[str, str]:
     return tags
 
 
-def _trends(manifest: Manifest, store: VersionStore) -> Iterator[mlflow.entities.Metric]:
+def _lines_over_nights(manifest: Manifest, store: VersionStore) -> Iterator[mlflow.entities.Metric]:
     """Yields the headline and live metrics as lines that end at this date, with a step a day.
 
     MLflow draws lines only within a run, so each run repeats the nights that were measured alike.
@@ -295,8 +305,8 @@ def _trends(manifest: Manifest, store: VersionStore) -> Iterator[mlflow.entities
     for night in (manifest, *islice(comparable, MAX_EARLIER_NIGHTS)):
         changed = changed_settings(night.config, manifest.config)
         has_same_long_tail &= changed.keys().isdisjoint(DEFINES_TAIL)
-        exposure = {name: x for name, x in night.exposure.items() if name in EXPOSURE_TRENDS}
-        metrics = _under("exposure", exposure) | headline_metrics(night.metrics.get("final", {}))
+        exposure = {name: x for name, x in night.exposure.items() if name in EXPOSURE_LINES}
+        metrics = _under("exposure", exposure) | headline_metrics(night.metrics.get(FINAL, {}))
         if not has_same_long_tail:
             metrics = {name: value for name, value in metrics.items() if "/aplt" not in name}
         # A run that scored no live lists would otherwise show an earlier night's score as its own.
@@ -313,14 +323,14 @@ def _steps(manifest: Manifest) -> Iterator[ChildRun]:
     """Yields a child run for each baseline, for the model alone, and for each re-ranker."""
     config = manifest.config
     for label, metrics in manifest.metrics.items():
-        if label in ("final", "skyline"):
+        if label in (FINAL, SKYLINE):
             continue
         # A re-ranker's label begins with its position in the chain, as in `2_fair`.
         position = re.match(r"\d+", label)
         settings = {
             "date": str(manifest.date),
             "k": config["k"],
-            "model": {"type": label} if label in ("popular", "trending") else config["model"],
+            "model": {"type": label} if label in (POPULAR, TRENDING) else config["model"],
             "rerank": manifest.chain[: int(position[0]) if position else 0],
         }
         yield ChildRun(label, metrics, {name: value for name, value in settings.items() if value})

@@ -1,4 +1,4 @@
-"""The protocol of a delivery target, and the lists that a target is given."""
+"""The base class of delivery targets, and the lists that a target is given."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class Target(TargetSettings):
-    """A place that is kept equal to the live lists. Its fields are its settings.
+    """A copy outside the home that is kept equal to the live lists. Its fields are its settings.
 
     A subclass needs only `deliver`. Runs, `rollback`, `deliver` and `forget` all call that, in the
     driver or with no Spark at all. The other methods are optional.
@@ -80,7 +80,7 @@ class Target(TargetSettings):
             planned: The shelves and columns that the run will deliver.
 
         Raises:
-            TargetError: With `is_refusal`, to stop the run. An outage does not stop it.
+            TargetError: With `is_permanent`, to stop the run. An outage does not stop it.
         """
 
     def holds(self, lists: LiveLists) -> bool | None:
@@ -135,13 +135,13 @@ class TargetError(Exception):
 
     Args:
         cause: Why, without a password or a user's id.
-        is_refusal: True if it will fail again until somebody changes a setting or a right, and
+        is_permanent: True if it will fail again until somebody changes a setting or a right, and
             False for an outage.
     """
 
-    def __init__(self, cause: str, is_refusal: bool = False) -> None:
+    def __init__(self, cause: str, is_permanent: bool = False) -> None:
         super().__init__(cause)
-        self.is_refusal = is_refusal
+        self.is_permanent = is_permanent
 
 
 @dataclass(frozen=True)
@@ -152,8 +152,8 @@ class PlannedLists:
         pipeline: The pipeline's name.
         columns: The names of each shelf's columns, with the main lists under "". The first column
             says whose list a row is in: `user`, or `for_item` or the like. Then come `item`,
-            `rank`, `score`, `source` and, with reasons, `because`.
-        require_ownership: Call it with a name for the place and the version that it holds. It
+            `rank`, `score`, `source` and, in lists for users with reasons, `because`.
+        require_ownership: Call it with a name for the target and the version that it holds. It
             raises if another home made that version, unless this one is taking over.
     """
 
@@ -245,7 +245,7 @@ class LiveLists(PlannedLists):
         lists = LiveLists(
             pipeline="shop",
             columns={MAIN: table.column_names},
-            require_ownership=lambda place, version: None,
+            require_ownership=lambda target_name, version: None,
             version="example",
             date=dt.date(2024, 3, 1),
             files={MAIN: files},

@@ -19,7 +19,7 @@ from evenhand.publish.files import PUBLISHED_SCHEMA, ListFiles
 from evenhand.publish.ownership import other_home_error, owned_versions
 from evenhand.publish.targets.base import LiveLists, PlannedLists, Target, TargetError
 from evenhand.publish.versions import VersionStore
-from evenhand.recommend.shelves import MAIN, Shelf
+from evenhand.recommend.shelves import USER, Shelf, with_main
 from evenhand.spark.tasks import Workers
 
 
@@ -37,18 +37,18 @@ def require_usable_target(
         store: The pipeline's versions.
         take_over: Whether the target may be taken from another home.
         shelves: The pipeline's shelves, by name.
-        has_reasons: Whether the main lists will have the column `because`.
+        has_reasons: Whether the lists for users will have the column `because`.
     """
-    source = _ListSource(store, take_over)
+    provider = _ListsProvider(store, take_over)
     with ignoring_outages(), _calling(settings, "cannot be used") as target:
-        source.require_assumed_ownership(target)
-        target.check(source.planned(shelves or {}, has_reasons))
+        provider.require_assumed_ownership(target)
+        target.check(provider.planned(shelves or {}, has_reasons))
 
 
 def holds_live_lists(settings: TargetSettings, store: VersionStore) -> bool | None:
     """Says whether the target has all of the live lists, or returns None if it cannot tell."""
     with _calling(settings, "cannot be read") as target:
-        holds = target.holds(_ListSource(store).live())
+        holds = target.holds(_ListsProvider(store).live())
         return None if holds is None else bool(holds)
 
 
@@ -59,29 +59,29 @@ def deliver_live_lists(
     workers: Workers | None = None,
 ) -> None:
     """Makes the target hold the live lists. `workers` may share the writing."""
-    source, failure = _ListSource(store, take_over, workers), "did not take the lists"
+    provider, failure = _ListsProvider(store, take_over, workers), "did not take the lists"
     if not settings.is_own_code:
         failure += ", so it stays as it was until this is run again"
     with _calling(settings, failure) as target:
-        source.require_assumed_ownership(target)
-        for lists in source.until_current():
+        provider.require_assumed_ownership(target)
+        for lists in provider.until_current():
             target.deliver(lists)
 
 
 def erase_from_target(settings: TargetSettings, store: VersionStore, users: Sequence[str]) -> int:
     """Removes users from the target, once the versions are clean, and counts their rows."""
 
-    def refuse(place: str, version: str | None) -> EvenhandError:
-        return EvenhandError(f"{place} is another home's; erase from there.")
+    def refuse(target_name: str, version: str | None) -> EvenhandError:
+        return EvenhandError(f"{target_name} is another home's; erase from there.")
 
-    source = _ListSource(store, refuse=refuse)
+    provider = _ListsProvider(store, refuse=refuse)
     with _calling(settings, "was not cleaned") as target:
         if store.live() is None:
             # This home has delivered nothing, but the user should hear if another home has.
-            target.check(source.planned({}, has_reasons=False))
+            target.check(provider.planned({}, has_reasons=False))
             return 0
-        source.require_assumed_ownership(target)
-        return sum(target.erase(users, lists) or 0 for lists in source.until_current())
+        provider.require_assumed_ownership(target)
+        return sum(target.erase(users, lists) or 0 for lists in provider.until_current())
 
 
 @contextmanager
@@ -96,19 +96,21 @@ def ignoring_outages() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class _ListSource:
+class _ListsProvider:
     """Makes what a target is given from the pipeline's versions, which the target never sees."""
 
     store: VersionStore
     take_over: bool = False
     workers: Workers | None = None
-    # Makes the error for a place that holds another home's version.
+    # Makes the error for a target that holds another home's version.
     refuse: Callable[[str, str | None], EvenhandError] = other_home_error
 
     def planned(self, shelves: Mapping[str, Shelf], has_reasons: bool) -> PlannedLists:
-        usual = PUBLISHED_SCHEMA.names
-        columns = {MAIN: [*usual, "because"] if has_reasons else usual}
-        columns |= {name: [shelf.key_column, *usual[1:]] for name, shelf in shelves.items()}
+        columns = {}
+        for name, shelf in with_main(shelves).items():
+            columns[name] = [shelf.key_column, *PUBLISHED_SCHEMA.names[1:]]
+            if has_reasons and shelf.key_column == USER:
+                columns[name].append("because")
         return PlannedLists(self.store.root.name, columns, self.require_ownership)
 
     def live(self) -> LiveLists:
@@ -140,9 +142,9 @@ class _ListSource:
     def erased_users(self) -> ErasedUsers:
         return ErasedUsers.read(self.store.root)
 
-    def require_ownership(self, place: str, version: str | None) -> None:
+    def require_ownership(self, target_name: str, version: str | None) -> None:
         if not self.take_over and version not in owned_versions(self.store):
-            raise self.refuse(place, version)
+            raise self.refuse(target_name, version)
 
     def require_assumed_ownership(self, target: Target) -> None:
         """Takes a target that does not check its owner itself to hold the live version."""
@@ -171,17 +173,21 @@ class _LazyColumns(Mapping[str, Sequence[str]]):
 
 @contextmanager
 def _calling(target: TargetSettings, failure: str) -> Iterator[Target]:
-    """Turns the target's errors in the block into a message that says `failure` of it."""
+    """Turns the target's errors in the block into a message that has the words `failure`."""
+    # `config` lies below this package, so it can declare only the base class of a target.
     assert isinstance(target, Target)
     if target.library and find_spec(target.library) is None:
-        raise InputError(f"{target.title} needs an extra: `pip install 'evenhand[{target.type}]'`.")
+        raise InputError(
+            f"{target.title} needs an extra: in Evenhand's folder, run "
+            f"`pip install '.[{target.type}]'`."
+        )
     with own_code.locating_errors(type(target)) if target.is_own_code else nullcontext():
         try:
             yield target
         except (TargetError, OSError) as error:
-            is_refusal = isinstance(error, TargetError) and error.is_refusal
+            is_permanent = isinstance(error, TargetError) and error.is_permanent
             message = f"{target.title_with_address} {failure}: {str(error).rstrip('.')}."
-            raise (InputError if is_refusal else EvenhandError)(message) from None
+            raise (InputError if is_permanent else EvenhandError)(message) from None
         except pa.ArrowInvalid as error:
             if target.is_own_code:
                 raise

@@ -46,7 +46,7 @@ REFUSALS = (
 
 
 class Delta(Target):
-    """Keeps one Delta table equal to the live lists. It needs `evenhand[delta]`.
+    """Keeps one Delta table equal to the live lists. It needs the pip extra `delta`.
 
     Each version replaces the table in one commit. The table is partitioned by the column `shelf`,
     which is `main` for the main lists. A delivery removes the files that are past the table's
@@ -104,7 +104,7 @@ class Delta(Target):
         except Exception as error:
             # deltalake raises its own errors, Arrow's, the system's and plain `Exception`.
             cause = " ".join(re.sub(r"\x1b\[\d+m|↳", "", str(error)).split())[:300]
-            raise TargetError(cause, is_refusal=bool(re.search(REFUSALS, cause))) from None
+            raise TargetError(cause, is_permanent=bool(re.search(REFUSALS, cause))) from None
 
 
 @dataclass(frozen=True)
@@ -207,17 +207,17 @@ class TableFolder:
 
     def _has_our_lists(self, table: DeltaTable, planned: PlannedLists) -> bool:
         """Whether the table is empty or has this pipeline's lists. Raises for another home's."""
-        place, origin = f"The Delta table {self.location}", self._origin(table)
+        name, origin = f"The Delta table {self.location}", self._origin(table)
         if origin is None:
             try:
                 # No home owns an unknown version, so this passes only for one that takes over.
-                planned.require_ownership(place, None)
+                planned.require_ownership(name, None)
             except EvenhandError:
                 raise self._unknown_origin_error() from None
         elif origin:
             if origin["pipeline"] != planned.pipeline:
                 return False
-            planned.require_ownership(place, origin["version"])
+            planned.require_ownership(name, origin["version"])
         return True
 
     def _origin(self, table: DeltaTable) -> dict[str, str] | None:

@@ -187,14 +187,14 @@ def _target_error(error: psycopg.Error, password: str | None) -> TargetError:
     if isinstance(error, errors.InsufficientPrivilege | errors.InvalidSchemaName):
         cause += " (to make the tables, the role needs GRANT USAGE, CREATE ON SCHEMA)"
     if error.sqlstate is None:
-        return TargetError(cause, is_refusal=bool(re.search(REFUSED_LOGIN, str(error))))
+        return TargetError(cause, is_permanent=bool(re.search(REFUSED_LOGIN, str(error))))
     refusals = (
         errors.ProgrammingError,
         errors.NotSupportedError,
         errors.ReadOnlySqlTransaction,
         errors.ObjectNotInPrerequisiteState,
     )
-    return TargetError(cause, is_refusal=isinstance(error, refusals))
+    return TargetError(cause, is_permanent=isinstance(error, refusals))
 
 
 class PipelineTables:

@@ -45,7 +45,7 @@ JSON_ARRAYS = {"item": "items", "because": "because"}
 
 
 class Redis(Target):
-    """Keeps a Redis hash for each shelf equal to the live lists. It needs `evenhand[redis]`.
+    """Keeps a Redis hash for each shelf equal to the live lists. It needs the extra `redis`.
 
     Each value is JSON, such as `{"items":["22423","85123A"]}`. New lists are written beside the old
     ones and swapped in by one transaction, so Redis needs room for two versions, and a
@@ -104,7 +104,7 @@ class Redis(Target):
                 yield keys
         except redis.RedisError as error:
             cause = str(error).rpartition("caused error: ")[2].strip("(',). ")
-            raise TargetError(cause, _is_refusal(error)) from None
+            raise TargetError(cause, _is_permanent(error)) from None
 
     def _address(self) -> str:
         address = self.address_from(self.url_env)
@@ -120,7 +120,7 @@ class Redis(Target):
         )
 
 
-def _is_refusal(error: redis.RedisError) -> bool:
+def _is_permanent(error: redis.RedisError) -> bool:
     if isinstance(error, redis.ResponseError):
         return not re.search(TEMPORARY_ERRORS, str(error))
     return isinstance(error, redis.AuthenticationError) or "CERTIFICATE_VERIFY_FAILED" in str(error)
