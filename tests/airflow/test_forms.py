@@ -59,6 +59,7 @@ def test_the_trial_form_gives_the_strength_in_use(path):
         store_version(day(1), budget={"strength": 0.35}),
         store_version(day(2), budget={"strength": 9}, publish=False),
     )
+    store_version(day(3), budget={"strength": 8}, gate={"reasons": ["Too few users."]})
     assert "2024-03-01 it chose 0.35" in description()
     write_pipeline(path.parent, rerank=[{"type": "eqnet", "lambda": 12.5}])
     assert "12.5" in description()

@@ -6,7 +6,7 @@ import pytest
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
 from evenhand.airflow.dags import pipeline_dags
-from evenhand.airflow.job import Outcome, Plan
+from evenhand.airflow.job import JobResult, Plan
 from evenhand.airflow.operators import GateRefusal, check_notifiers, job_error, reporting_failures
 from evenhand.airflow.plugin import EvenhandPlugin, with_verdict
 from evenhand.config.load import load_pipeline
@@ -24,7 +24,7 @@ def fail(tmp_path, exit_status, error):
         {},
     )
     with pytest.raises(AirflowException) as raised, reporting_failures(context):
-        raise job_error(Outcome(exit_status=exit_status, error=error), plan)
+        raise job_error(JobResult(exit_status=exit_status, error=error), plan)
     return raised.type, context["headline"]
 
 

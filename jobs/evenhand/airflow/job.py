@@ -1,6 +1,6 @@
-"""One task's Spark job: the plan that it is given, its share of the night, and its outcome.
+"""One task's Spark job: the plan that it is given, its share of the night, and its result.
 
-The task sees only an exit status and Spark's output, so the job writes its outcome to a file.
+The task sees only an exit status and Spark's output, so the job writes its result to a file.
 """
 
 import datetime as dt
@@ -32,7 +32,7 @@ LINKED_PAGES = {"Data quality": "data_quality/index.html", "Report": "report.htm
 class Plan(StoredDocument):
     """What a DAG run is to do. It is written once, so retries and edits cannot change a run.
 
-    The fields are those of `Run`. A `date` of None stands for the log's last whole day.
+    `run` shows what each field becomes. A `date` of None stands for the log's last whole day.
     """
 
     pipeline: Pipeline
@@ -47,7 +47,7 @@ class Plan(StoredDocument):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _load_own_code(cls, stored: Any, parse: ModelWrapValidatorHandler[Self]) -> Self:
+    def _load_custom_classes(cls, stored: Any, parse: ModelWrapValidatorHandler[Self]) -> Self:
         """Looks for users' classes beside the pipeline file, as loading that file does."""
         if not (isinstance(stored, dict) and stored.get("file")):
             return parse(stored)
@@ -56,11 +56,20 @@ class Plan(StoredDocument):
 
     @property
     def run(self) -> Run:
-        options = ("publish", "force", "overrides", "file", "by", "reason")
-        return Run(self.pipeline, self.id, self.date, **{x: getattr(self, x) for x in options})
+        return Run(
+            self.pipeline,
+            self.id,
+            requested_date=self.date,
+            publish=self.publish,
+            force=self.force,
+            overrides=self.overrides,
+            file=self.file,
+            by=self.by,
+            reason=self.reason,
+        )
 
 
-class Outcome(BaseModel):
+class JobResult(BaseModel):
     """How a task's job ended.
 
     Attributes:
@@ -79,23 +88,23 @@ class Outcome(BaseModel):
     links: dict[str, str] = {}
 
 
-def main(plan_address: str, task: str, outcome_file: str) -> int:
-    """Runs a task's job, writes its outcome, and returns its exit status."""
+def main(plan_address: str, task: str, result_file: str) -> int:
+    """Runs a task's job, writes its result, and returns its exit status."""
     plan = Plan.read(Location.of(plan_address))
     assert plan
     run = plan.run
     try:
-        outcome = _compare(run) if task == "compare" else _run_stages(run, task)
+        result = _compare(run) if task == "compare" else _run_stages(run, task)
     except EvenhandError as error:
         cause = in_airflow_terms(str(error), run.pipeline.name)
-        outcome = _failure(run, error.exit_status, cause)
+        result = _failure(run, error.exit_status, cause)
         if isinstance(error, GateError) and task == "publish":
-            _explain_refusal(run, outcome)
+            _explain_refusal(run, result)
     except Exception as error:
         print(redact(traceback.format_exc()))
-        outcome = _failure(run, EvenhandError.exit_status, root_cause(error))
-    Path(outcome_file).write_bytes(outcome.model_dump_json().encode())
-    return outcome.exit_status
+        result = _failure(run, EvenhandError.exit_status, root_cause(error))
+    Path(result_file).write_bytes(result.model_dump_json().encode())
+    return result.exit_status
 
 
 def plan_file(root: Location, run_id: str) -> Location:
@@ -117,7 +126,7 @@ def in_airflow_terms(message: str, name: str) -> str:
     return message.replace("only --force revives", f"only {dag}.force revives")
 
 
-def _run_stages(run: Run, task: str) -> Outcome:
+def _run_stages(run: Run, task: str) -> JobResult:
     from evenhand.pipeline.session import start_spark_for
 
     spark = start_spark_for(run, TASKS[task])
@@ -139,10 +148,10 @@ def _run_stages(run: Run, task: str) -> Outcome:
             text = _summary_text(run, summary)
     version = version_of_run(run.root, run.id)
     links = _links(run, version.files.artifacts if version else None)
-    return Outcome(headline=redact(headline), summary=redact(text), links=links)
+    return JobResult(headline=redact(headline), summary=redact(text), links=links)
 
 
-def _compare(run: Run) -> Outcome:
+def _compare(run: Run) -> JobResult:
     from evenhand.pipeline.session import start_spark_for
 
     spark = start_spark_for(run)
@@ -151,7 +160,7 @@ def _compare(run: Run) -> Outcome:
     comparison = compare(spark, run, _print_stage)
     url = comparison.mlflow_url
     pages = {name: f"{url}/artifacts/{page}" for name, page in LINKED_PAGES.items()}
-    return Outcome(
+    return JobResult(
         headline=" ".join(comparison.summary),
         summary="\n".join([*comparison.summary, f"Report: {comparison.report}"]),
         links={"MLflow run": url, **pages} if url else {},
@@ -159,7 +168,7 @@ def _compare(run: Run) -> Outcome:
 
 
 def _refuse_stale_feed(run: Run, summary: RunSummary) -> None:
-    """Raises if the newest event is too old. The gate would too, but only after training."""
+    """Stops at `ingest` if the newest event is too old, with a remedy that needs no shell."""
     newest = summary.get(IngestResult).newest_event
     if newest and (reason := stale_feed_reason(run.pipeline, run.date, newest, run.force)):
         last_day = newest.astimezone(run.pipeline.zone).date()
@@ -176,21 +185,21 @@ def _verdict(run: Run, summary: RunSummary) -> str:
     return f"The gate would pass this trial of {run.date}."
 
 
-def _failure(run: Run, exit_status: int, cause: str) -> Outcome:
-    return Outcome(exit_status=exit_status, error=redact(cause), links=_links(run, run.artifacts))
+def _failure(run: Run, exit_status: int, cause: str) -> JobResult:
+    return JobResult(exit_status=exit_status, error=redact(cause), links=_links(run, run.artifacts))
 
 
-def _explain_refusal(run: Run, outcome: Outcome) -> None:
+def _explain_refusal(run: Run, result: JobResult) -> None:
     """Adds the run's figures, and points to forcing only where that would publish the lists."""
     summary = run.summary()
     gate = summary.get(GateResult).gate
-    outcome.summary = redact(_summary_text(run, summary))
-    reasons = redact(" ".join(gate.reasons)) or outcome.error
+    result.summary = redact(_summary_text(run, summary))
+    reasons = redact(" ".join(gate.reasons)) or result.error
     if gate.can_be_forced:
-        outcome.headline = f"Refused, unless you trigger .force: {reasons}"
-        outcome.error += f" To publish it anyway, trigger evenhand_{run.pipeline.name}.force."
+        result.headline = f"Refused, unless you trigger .force: {reasons}"
+        result.error += f" To publish it anyway, trigger evenhand_{run.pipeline.name}.force."
     else:
-        outcome.headline = f"Refused: {reasons}"
+        result.headline = f"Refused: {reasons}"
 
 
 def _summary_text(run: Run, summary: RunSummary) -> str:

@@ -1,4 +1,4 @@
-"""The script that `spark-submit` runs: `job_script.py PLAN TASK OUTCOME`.
+"""The script that `spark-submit` runs: `job_script.py PLAN TASK RESULT`.
 
 It is apart from `job.py`, because it prepares the interpreter before anything else is imported.
 """

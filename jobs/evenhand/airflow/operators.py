@@ -34,7 +34,7 @@ from evenhand.publish.safe_text import redact
 from evenhand.storage import Location
 
 if TYPE_CHECKING:
-    from evenhand.airflow.job import Outcome, Plan
+    from evenhand.airflow.job import JobResult, Plan
     from evenhand.airflow.submit import Submission
     from evenhand.publish.versions import Action, Version
 
@@ -136,7 +136,7 @@ class PlanOperator(PipelineFileOperator):
 
 
 class StagesOperator(BaseOperator):
-    """Submits the stages that its task id stands for to Spark, and reports their outcome."""
+    """Submits the stages that its task id stands for to Spark, and reports their result."""
 
     ui_color = "#ff9933"
     _submission: Submission | None = None
@@ -152,38 +152,38 @@ class StagesOperator(BaseOperator):
                     self.log.info("This run already made %s. %s", version.name, START_AFRESH)
                     return
                 raise InputError(f"This run is over and its work is gone. {START_AFRESH}")
-            outcome = self._submit(plan, plan_file(root, run_id), home)
-            if outcome.links:
-                context["ti"].xcom_push(LINKS_XCOM, outcome.links)
-            if outcome.summary:
-                context["ti"].xcom_push(SUMMARY_XCOM, outcome.summary)
-                self.log.info("%s", outcome.summary)
+            result = self._submit(plan, plan_file(root, run_id), home)
+            if result.links:
+                context["ti"].xcom_push(LINKS_XCOM, result.links)
+            if result.summary:
+                context["ti"].xcom_push(SUMMARY_XCOM, result.summary)
+                self.log.info("%s", result.summary)
             # A run that ends without delivering still says if the target has lost its lists.
-            is_last = self.task_id == "publish" or outcome.exit_status
-            has_delivered = plan.publish and not outcome.exit_status
+            is_last = self.task_id == "publish" or result.exit_status
+            has_delivered = plan.publish and not result.exit_status
             if is_last and not has_delivered and (warning := _target_warning(plan, home)):
                 self.log.warning("%s", warning)
-                outcome.headline = f"{warning} {outcome.headline or outcome.error}"
-                outcome.error = f"{warning} {outcome.error}"
-            show_headline(context, outcome.headline or outcome.error)
-            if outcome.exit_status:
-                raise job_error(outcome, plan)
+                result.headline = f"{warning} {result.headline or result.error}"
+                result.error = f"{warning} {result.error}"
+            show_headline(context, result.headline or result.error)
+            if result.exit_status:
+                raise job_error(result, plan)
 
     def on_kill(self) -> None:
         if self._submission:
             self._submission.kill()
 
-    def _submit(self, plan: Plan, address: Location, home: str) -> Outcome:
-        from evenhand.airflow.job import Outcome
+    def _submit(self, plan: Plan, address: Location, home: str) -> JobResult:
+        from evenhand.airflow.job import JobResult
         from evenhand.airflow.submit import Submission
 
         with tempfile.TemporaryDirectory() as scratch, _folded_log("Spark's output"):
-            outcome = Path(scratch, "outcome.json")
+            result = Path(scratch, "result.json")
             self._submission = Submission(plan, self.task_id, home, Path(scratch))
-            self._submission.run([str(JOB_SCRIPT), str(address), self.task_id, str(outcome)])
-            if not outcome.exists():
+            self._submission.run([str(JOB_SCRIPT), str(address), self.task_id, str(result)])
+            if not result.exists():
                 raise EvenhandError("Spark ended early; its output is in this log.")
-            return Outcome.model_validate_json(outcome.read_bytes())
+            return JobResult.model_validate_json(result.read_bytes())
 
 
 class AnnounceOperator(BaseOperator):
@@ -247,8 +247,8 @@ class RollbackOperator(LiveListsOperator):
             # The task was retried, and a run published in between.
             return action, [action.sentence, f"{live.date} was published after that."]
         restored = "an earlier run of " if live.date == withdrawn.date else ""
-        outcome = f"Rolled back to {restored}{live.date}."
-        return action, [outcome, *rollback_warnings(pipeline), action.sentence]
+        sentence = f"Rolled back to {restored}{live.date}."
+        return action, [sentence, *rollback_warnings(pipeline), action.sentence]
 
 
 class DeliverOperator(LiveListsOperator):
@@ -261,13 +261,13 @@ class DeliverOperator(LiveListsOperator):
         return delivery.action, [delivery.sentence, delivery.action.sentence]
 
 
-def job_error(outcome: Outcome, plan: Plan) -> EvenhandError:
+def job_error(result: JobResult, plan: Plan) -> EvenhandError:
     """Returns the job's error, with the next step for someone who has only Airflow."""
-    if outcome.exit_status == GateError.exit_status:
-        return GateError(outcome.error)
-    if outcome.exit_status == InputError.exit_status:
-        return InputError(outcome.error if plan.force else f"{outcome.error} {START_AFRESH}")
-    return EvenhandError(outcome.error)
+    if result.exit_status == GateError.exit_status:
+        return GateError(result.error)
+    if result.exit_status == InputError.exit_status:
+        return InputError(result.error if plan.force else f"{result.error} {START_AFRESH}")
+    return EvenhandError(result.error)
 
 
 def _planned_run(context: Context) -> tuple[str, Location, str]:

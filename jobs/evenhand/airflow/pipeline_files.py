@@ -23,7 +23,7 @@ from evenhand.errors import InputError
 from evenhand.storage import Location
 
 # The settings that a broken file's DAG needs in order to fail on time, and to notify somebody.
-IDENTITY_KEYS = ("name", "timezone", "schedule")
+KEYS_KEPT_WHEN_BROKEN = ("name", "timezone", "schedule")
 # A top-level key, and the lines that belong to it.
 SECTION = re.compile(r"^(\w[\w-]*).*(?:\n(?!\w).*)*", re.MULTILINE)
 
@@ -34,15 +34,15 @@ class PipelineFile:
 
     Attributes:
         path: The file.
-        pipeline: Its settings. For a broken file, these are a stand-in with only `IDENTITY_KEYS`.
+        pipeline: Its settings. Those of a broken file have only `KEYS_KEPT_WHEN_BROKEN`.
         problem: Why its runs will fail, if they will.
-        states_its_name: False if the name could not be read from the file as it is now.
+        name_was_readable: False if the name could not be read from the file as it is now.
     """
 
     path: Path
     pipeline: Pipeline
     problem: str | None = None
-    states_its_name: bool = True
+    name_was_readable: bool = True
 
     @property
     def short_problem(self) -> str | None:
@@ -61,7 +61,7 @@ def read_pipeline_files(folder: Path, home: str) -> Iterator[PipelineFile]:
         if file := _read_file(path, home):
             by_name.setdefault(file.pipeline.name, []).append(file)
     for name, files in by_name.items():
-        first, *others = [file for file in files if file.states_its_name] or files
+        first, *others = [file for file in files if file.name_was_readable] or files
         if others:
             # Either could be the stray copy, and both would publish to the same place.
             clash = f"{first.path} and {others[0].path} are both named {name}"
@@ -71,7 +71,7 @@ def read_pipeline_files(folder: Path, home: str) -> Iterator[PipelineFile]:
 
 def remember_identity(path: Path, pipeline: Pipeline, home: str) -> None:
     """Stores the file's identity in a local home, for the day when a typo makes it unreadable."""
-    identity = pipeline.model_dump(mode="json", include=set(IDENTITY_KEYS))
+    identity = pipeline.model_dump(mode="json", include=set(KEYS_KEPT_WHEN_BROKEN))
     Location.of(_identity_file(path, home)).write_json(identity)
 
 
@@ -113,11 +113,12 @@ def stale_log_notice(pipeline: Pipeline, last_day: dt.date | None) -> str:
 
 
 def last_budget_choice(pipeline: Pipeline, home: str) -> str:
-    """Says which strength the budget chose for the newest day that was not a trial, if any."""
+    """Says which strength the budget chose for the newest day that was published, if any."""
     with suppress(OSError, ValueError, LookupError):
         for file in _manifests(pipeline, home) if pipeline.has_budget() else ():
             manifest = json.loads(file.read_bytes())
-            if manifest["publish"] and (budget := manifest.get("budget")):
+            is_published = manifest["publish"] and not manifest["gate"]["reasons"]
+            if is_published and (budget := manifest.get("budget")):
                 strength = budget["strength"]
                 choice = "to switch the step off" if strength is None else f"{strength:.3g}"
                 return f"For {manifest['date']} it chose {choice}."
@@ -127,7 +128,8 @@ def last_budget_choice(pipeline: Pipeline, home: str) -> str:
 def _manifests(pipeline: Pipeline, home: str) -> Iterator[Path]:
     """Yields the manifests in a local home, newest first.
 
-    They are not read through the store, which is too heavy to import while DAGs are parsed.
+    They are not read through the store, which is too heavy to import while DAGs are parsed. For
+    the same reason a home on S3 yields none, and its DAGs do without the hints that come from them.
     """
     for day in sorted(Path(home, pipeline.name, "versions").iterdir(), reverse=True):
         yield from sorted(day.glob("*/manifest.json"), reverse=True)
@@ -144,19 +146,19 @@ def _read_file(path: Path, home: str) -> PipelineFile | None:
         text = None
     sections = {match[1]: match[0] for match in SECTION.finditer(text or "")}
     identity = _readable_identity(sections)
-    states_its_name = "name" in identity
+    name_was_readable = "name" in identity
     remembered = _remembered_identity(path, home)
     if remembered and identity.get("name") in (None, remembered["name"]):
         identity = remembered
     elif text is not None and not _are_mostly_settings(list(sections)):
         return None
-    return PipelineFile(path, _stand_in(path, identity), problem, states_its_name)
+    return PipelineFile(path, _stand_in(path, identity), problem, name_was_readable)
 
 
 def _readable_identity(sections: dict[str, str]) -> dict[str, Any]:
     """Parses each section of a broken file's identity alone, so that a typo hides only one."""
     identity = {}
-    for key in IDENTITY_KEYS:
+    for key in KEYS_KEPT_WHEN_BROKEN:
         with suppress(yaml.YAMLError, LookupError, TypeError, ValueError):
             # The base loader leaves a name such as 007 or no as it is written.
             loader = yaml.BaseLoader if key == "name" else yaml.SafeLoader

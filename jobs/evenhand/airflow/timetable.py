@@ -105,7 +105,7 @@ class DayBefore(Timetable):
         if end.second != 59 or not days or abs(span - days * DAY) > HOUR + SECOND:
             return first, last
         if start != self._whole_day(first).start:
-            # Midnight in any zone from Hawaii's to New Zealand's, moved into its date in UTC.
+            # Adding 14 hours to any browser's midnight lands on the picked date in UTC.
             first = (start.astimezone(dt.UTC) + 14 * HOUR - SECOND).date()
         return first, first + (days - 1) * DAY
 
