@@ -1,8 +1,8 @@
 """Tables into and out of Spark, mostly as Parquet files.
 
-The JVM is far slower than PyArrow at reading and writing array columns. So with `read_parts`,
-`read_folder` and `write_parts`, the Python task that runs a kernel also reads and writes the files.
-`read_parquet` and `write_parquet` leave that to Spark. A `TableStore` keeps tables by name.
+The JVM is far slower than PyArrow at reading and writing array columns. So with the functions that
+end in `_in_python`, the task that runs a kernel also reads and writes the files. Those that end in
+`_in_jvm` leave that to Spark. A `TableStore` keeps tables by name.
 """
 
 from __future__ import annotations
@@ -103,7 +103,7 @@ def read_parts(
 
 
 def read_folder(spark: SparkSession, folder: Location, schema: str | StructType) -> DataFrame:
-    """Reads all the Parquet files in a folder, as `read_parts` does."""
+    """Reads all the Parquet files in a folder, each in the task of the kernel that follows."""
     files = [file for file in folder.children() if file.name.endswith(".parquet")]
     if not files:
         raise FileNotFoundError(f"{folder} holds no table")
@@ -111,7 +111,7 @@ def read_folder(spark: SparkSession, folder: Location, schema: str | StructType)
 
 
 def select_columns(frame: DataFrame, *names: str) -> DataFrame:
-    """Like `frame.select`, but a kernel that follows `read_parts` still reads the files itself."""
+    """Like `frame.select`, but a kernel that follows still reads the Parquet files itself."""
     fused, selected = FusedSteps.of(frame), frame.select(*names)
     match fused.steps:
         case (_Scan() as scan,):
