@@ -14,7 +14,7 @@ from evenhand.errors import GateError, InputError
 from evenhand.pipeline.run import Run, new_run_id
 from evenhand.pipeline.stages.gate import check_before_training
 from evenhand.publish.gate import FAULTS, decide
-from evenhand.publish.list_checks import ListCheck, items_on_offer
+from evenhand.publish.list_checks import ListCheck, count_items_in_stock
 from evenhand.publish.manifest import GateVerdict
 from evenhand.publish.stored_config import redacted_config
 from evenhand.recommend.rules.settings import Rules
@@ -135,7 +135,7 @@ def measured(final, popular, k=10, **counts):
         (ingest_result(TODAY, test_users=43), {}, "test users fell from 200 to 43"),
         (ingest_result(TODAY, ndcg=0.01, test_users=199), {}, "nDCG fell"),
         (measured(0.1, 0.5, k=50), {"k": 50}, "as a multiple of the popular items', fell"),
-        (measured(0.1, 0), {"split": {"method": "random"}}, "popular items have no hit"),
+        (measured(0.1, 0), {"split": {"method": "random"}}, "popular items score 0"),
         (ingest_result(TODAY, users_served=41), {"prepare": {"k_core": 5}}, "users served fell"),
         (
             ingest_result(TODAY, events=1),
@@ -180,9 +180,11 @@ def test_a_small_log_publishes_and_one_that_hovers_at_the_limit_stays_guarded():
 def test_an_items_file_that_is_cut_in_half_is_refused(columns):
     ids = pd.Series(list("abcdefghij"))
     items = pd.DataFrame({"id": ids, **columns})
-    store_version(day(19), counts=COUNTS | {"items_on_offer": items_on_offer(ids, items)})
-    assert verdict(ingest_result(TODAY, items_on_offer=items_on_offer(ids, items[:9]))).passed
-    (reason,) = verdict(ingest_result(TODAY, items_on_offer=items_on_offer(ids, items[:5]))).reasons
+    store_version(day(19), counts=COUNTS | {"items_on_offer": count_items_in_stock(ids, items)})
+    assert verdict(ingest_result(TODAY, items_on_offer=count_items_in_stock(ids, items[:9]))).passed
+    (reason,) = verdict(
+        ingest_result(TODAY, items_on_offer=count_items_in_stock(ids, items[:5]))
+    ).reasons
     assert "items on offer fell from 10 on 2024-03-19 to 5" in reason
 
 
@@ -244,8 +246,23 @@ def test_the_first_night_with_roles_is_judged_by_its_events_and_not_by_its_hits(
     store_version(day(19))
     decision = verdict(ingest_result(TODAY, ndcg=0.01, users_served=100, goals=50))
     assert decision.passed
-    assert "other roles" in decision.skipped[0]
+    assert "no roles" in decision.skipped[0]
     assert not verdict(ingest_result(TODAY, events=500, goals=50)).passed
+
+
+def test_event_roles_that_are_swapped_by_mistake_are_refused():
+    def with_roles(goal, interest):
+        return {
+            "path": "/logs",
+            "columns": {"type": "event"},
+            "events": {"goal": [goal], "interest": [interest]},
+        }
+
+    config = redacted_config(shop(source=with_roles("buy", "view")))
+    store_version(day(19), counts=COUNTS | {"goals": 900}, config=config)
+    swapped = verdict(ingest_result(TODAY, goals=100), source=with_roles("view", "buy"))
+    assert "goals fell from 900" in swapped.reasons[0]
+    assert swapped.can_be_forced
 
 
 SHELVES = {"pairs": {"for": "item", "k": 4}}
@@ -265,7 +282,9 @@ def test_a_date_that_was_rolled_back_is_stopped_until_it_is_forced(client):
     assert "evenhand_shop.force" in in_airflow_terms(str(refusal.value), "shop")
     check_early(day(2), publish=False)
     check_early(day(2), force=True)
-    store_version(day(2), gate=GateVerdict(revives=store().withdrawal(day(2)).id))
+    store_version(
+        day(2), gate=GateVerdict(overrides_withdrawal=store().withdrawal(day(2)).whole_date_id)
+    )
     check_early(day(2))
 
 

@@ -141,6 +141,15 @@ def test_an_overtaken_run_finishes_and_changes_nothing(client):
     assert top_runs(client) == [("2024-03-01 #2", "FINISHED"), ("2024-03-01 replaced", "FINISHED")]
 
 
+def test_a_run_whose_date_is_rolled_back_meanwhile_does_not_blame_the_gate(client):
+    store_version(day(1)), store_version(day(2))
+    run = gated_run(day(2))
+    store().withdraw_live()
+    with pytest.raises(GateError, match="passed the gate, but was rolled back"):
+        publish_run(run)
+    assert store().live().date == day(1)
+
+
 def test_refusals_and_trials_are_rows_of_their_own(client):
     first = publish_run(gated_run(day(1)))
     refused = gated_run(day(1), result=ingest_result(day(1), events=10))

@@ -21,6 +21,11 @@ from tests.support.publishing import day, shop, store, store_version
         ("at http://me:p@ss@host/a failed", "at http://***@host/a failed"),
         ("s3://key:a/b+c@bucket/logs", "s3://***@bucket/logs"),
         ("https://host/log.csv?sig=abc&x=1 is gone", "https://host/log.csv?*** is gone"),
+        (
+            "http://localhost:5000/#/models/shop@champion",
+            "http://localhost:5000/#/models/shop@champion",
+        ),
+        ("s3://key:123/b@bucket/logs", "s3://***@bucket/logs"),
         ("s3://bucket/me@home/day=1/?.csv", "s3://bucket/me@home/day=1/?.csv"),
     ],
 )

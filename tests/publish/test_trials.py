@@ -117,14 +117,20 @@ def test_a_file_behind_a_link_stays_the_pipelines_own_when_the_link_moves_on(tmp
     assert outcome(plain_run(link / "shop.yaml", date=day(11))) == "published"
 
 
-def test_another_files_retention_does_not_remove_the_pipelines_versions(file, client):
+def test_no_trial_shortens_the_retention(file, client):
     write_config(file.parent, retention={"days": 365})
     written = dt.datetime.now(dt.UTC) - dt.timedelta(100)
     for number in (1, 2, 3):
         publish(plain_run(file, date=day(number)), written=written)
     (file.parent / "mine").mkdir()
-    assert not remove_expired(plain_run(Path(write_config(file.parent / "mine"))))
-    assert len(list(store().published())) == 3
+    for trial in (
+        plain_run(Path(write_config(file.parent / "mine", depth=50))),
+        plain_run(file, "retention.days=0", publish=False, detect_trial=False),
+        # Before ingest, a run without --date does not know its date.
+        plain_run(file, "retention.days=0", "depth=50", date=None),
+    ):
+        assert not remove_expired(trial)
+        assert len(list(store().published())) == 3
     assert not remove_expired(plain_run(file, "retention.days=30"))
     assert len(list(store().published())) == 2
 

@@ -51,10 +51,20 @@ def test_a_rollback_returns_to_the_dates_last_attempt_with_other_lists():
         assert store().live().name == expected.name
 
 
+def test_renamed_fields_keep_their_stored_keys():
+    store_version(day(1))
+    manifest = store().files(store_version(day(2))).manifest
+    store().withdraw_live()
+    assert {"held", "revives"} <= set(manifest.read_json()["gate"])
+    assert {"id", "followed"} <= set((manifest.parent.parent / "withdrawn.json").read_json())
+
+
 def test_a_revived_date_can_be_withdrawn_again():
     store_version(day(1)), store_version(day(2))
     store().withdraw_live()
-    revived = store_version(day(2), gate=GateVerdict(revives=store().withdrawal(day(2)).id))
+    revived = store_version(
+        day(2), gate=GateVerdict(overrides_withdrawal=store().withdrawal(day(2)).whole_date_id)
+    )
     assert store().live().name == revived.name
     store().withdraw_live()
     assert store().live().date == day(1)

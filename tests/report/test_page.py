@@ -193,7 +193,9 @@ def test_a_runs_trade_off_shows_popular_only_if_it_rivals_the_chain(popular, dra
     world = World({"v": "ABC"}, {"a": "A", "b": "A"})
     lists = {"base": {"a": "A", "b": "A"}, "x": {"a": "A", "b": "B"}}
     evaluation = measure(world, lists | {"popular": dict.fromkeys("ab", popular)}, k=1)
-    chart = trade_off_charts(Report("shop", evaluation, "x", chain=["base", "x"]), evaluation)[0]
+    chart = trade_off_charts(
+        Report("shop", evaluation, "x", step_labels=["base", "x"]), evaluation
+    )[0]
     assert ("Popular" in [series.name for series in chart.series]) == drawn
 
 

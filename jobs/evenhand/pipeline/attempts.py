@@ -5,8 +5,6 @@ that a run which fails or is killed leaves a trace. `stages/publish.py` makes a 
 """
 
 import datetime as dt
-import hashlib
-import json
 import logging
 from contextlib import suppress
 
@@ -14,7 +12,7 @@ from evenhand.errors import EvenhandError, GateError
 from evenhand.pipeline.results import GateResult, RunSummary
 from evenhand.pipeline.run import Run
 from evenhand.pipeline.tasks import TASKS
-from evenhand.pipeline.trials import distinguishing_settings, is_from_another_file
+from evenhand.pipeline.trials import distinguishing_settings, may_be_trial
 from evenhand.publish.manifest import Attempt
 from evenhand.publish.mlflow.client import open_tracker
 from evenhand.publish.mlflow.runs import reopen_run, start_attempt_run
@@ -59,19 +57,18 @@ def attempt_to_publish(run: Run, summary: RunSummary) -> Attempt:
     A retry finishes the version that it began. But a version never changes, so if an earlier stage
     has run again since, or the gate's decision is another, the lists need a new attempt.
     """
-    # A stage that has run again shows in its seconds.
+    # No two runs of a stage take exactly as long, so the seconds identify its result.
     seconds = {stage: n for stage, n in summary.seconds.items() if stage not in TASKS["publish"]}
     gate_result = summary.get(GateResult)
-    basis = [seconds, gate_result.trial, run.force, gate_result.gate.passed]
-    digest = hashlib.sha256(json.dumps(basis).encode()).hexdigest()
+    results_id = [seconds, gate_result.trial, run.force, gate_result.gate.passed]
 
-    def digest_file(attempt: Attempt) -> Location:
+    def id_file(attempt: Attempt) -> Location:
         return run.work / "claims" / f"{attempt.name}.json"
 
     attempt = open_attempt(run)
-    if digest_file(attempt).exists() and digest_file(attempt).read_json() != digest:
+    if id_file(attempt).exists() and id_file(attempt).read_json() != results_id:
         attempt = _new_attempt(run)
-    digest_file(attempt).write_json(digest)
+    id_file(attempt).write_json(results_id)
     return attempt
 
 
@@ -142,15 +139,13 @@ def _delete_all_but(kept: Location) -> None:
 
 
 def remove_expired(run: Run) -> list[str]:
-    """Applies the retention. A failure is only returned as a warning: no lists depend on it."""
+    """Applies the retention. A failure is only returned as a warning: no lists depend on it.
+
+    Once lists are live, a trial removes nothing, so that its settings cannot shorten their life.
+    """
     try:
-        pipeline = run.pipeline
-        if is_from_another_file(run) and (live := run.store.live()):
-            # A file that was made for a trial cannot shorten the life of production's versions.
-            days = max(pipeline.retention.days, live.manifest.config["retention"]["days"])
-            retention = pipeline.retention.model_copy(update={"days": days})
-            pipeline = pipeline.model_copy(update={"retention": retention})
-        apply_retention(pipeline, dt.datetime.now(dt.UTC), current_run=run.id)
+        if not (may_be_trial(run) and run.store.live()):
+            apply_retention(run.pipeline, dt.datetime.now(dt.UTC), current_run=run.id)
     except (EvenhandError, OSError) as error:
         return [f"Old versions were not removed: {error}"]
     return []

@@ -17,8 +17,8 @@ from evenhand.pipeline.run import Run
 from evenhand.publish.stored_config import (
     changed_settings,
     is_under,
+    list_affecting_settings,
     redacted_config,
-    shaping_lists,
 )
 
 INPUT_KEYS = ("source.path", "items.path", "source.table", "items.table")
@@ -31,34 +31,44 @@ def is_trial(run: Run) -> bool:
     return not run.publish or bool(trial_settings(run))
 
 
+def may_be_trial(run: Run) -> bool:
+    """Whether the run is a trial on some date. Before ingest, its own date may be unknown."""
+    return not run.publish or bool(_tried_settings(run))
+
+
 def trial_settings(run: Run) -> dict[str, str]:
     """Returns the settings that make the run a trial, with their values. There may be none."""
+    settings = _tried_settings(run)
+    if not settings or run.store.published_for(run.date):
+        return settings
+    # On a date without lists, a script may name that day's own export. It may also move the split
+    # along with the date, which changes no list unless a budget depends on it.
+    has_budget = any(recipe.has_budget() for recipe in run.pipeline.recipes())
+    ignored = INPUT_KEYS if has_budget else (*INPUT_KEYS, "split")
+    return {key: value for key, value in settings.items() if not is_under(key, ignored)}
+
+
+def _tried_settings(run: Run) -> dict[str, str]:
+    """Returns what `--set` or another file changes in the live lists' recipe or input."""
     if not run.detect_trial or not (live := run.store.live()):
         return {}
-    date_has_lists = run.store.published_for(run.date) is not None
     changed = changed_settings(live.manifest.config, redacted_config(run.pipeline))
-    settings = shaping_lists(changed)
-    # A script may name each day's own export, so other input counts only on a date that has lists.
-    if date_has_lists:
-        settings |= {key: changed[key] for key in INPUT_KEYS if key in changed}
-    if not is_from_another_file(run):
-        settings = _only_overridden(run, settings)
-    # A script may move the split along with the date. Without a budget, that changes no list.
-    if not date_has_lists and not any(recipe.has_budget() for recipe in run.pipeline.recipes()):
-        return {key: value for key, value in settings.items() if not is_under(key, ["split"])}
-    return settings
+    settings = list_affecting_settings(changed) | {
+        key: changed[key] for key in INPUT_KEYS if key in changed
+    }
+    return settings if is_from_another_file(run) else _only_overridden(run, settings)
 
 
-def date_missed_by_trials(run: Run) -> dt.date | None:
+def earlier_date_left_unpublished(run: Run) -> dt.date | None:
     """Returns the first date after the live one on which a run changed the same settings, if any.
 
-    While a person tries settings, the nights go on being published. If instead date after date
-    ends as a trial, the trials most likely come from the scheduled job itself.
+    While a person tries settings, production runs go on being published. If instead date after
+    date ends as a trial, the trials most likely come from the scheduled job itself.
     """
     if not (settings := trial_settings(run)):
         return None
     live = run.store.require_published()
-    missed_dates = (
+    unpublished_dates = (
         date
         for date in run.store.dates()
         if live.date < date < run.date
@@ -66,16 +76,16 @@ def date_missed_by_trials(run: Run) -> dt.date | None:
         if version.state != "withdrawn"
         and set(settings) <= set(changed_settings(live.manifest.config, version.manifest.config))
     )
-    return min(missed_dates, default=None)
+    return min(unpublished_dates, default=None)
 
 
 def distinguishing_settings(run: Run) -> dict[str, str]:
-    """Returns the settings that name the run in MLflow: those that the lists before it lacked."""
+    """Returns the settings changed since the previous published version, for MLflow's run name."""
     config = redacted_config(run.pipeline)
     if predecessors := run.store.predecessors(run.date):
         changed = changed_settings(predecessors[0].manifest.config, config)
-        return trial_settings(run) | shaping_lists(changed)
-    return _only_overridden(run, shaping_lists(changed_settings({}, config)))
+        return trial_settings(run) | list_affecting_settings(changed)
+    return _only_overridden(run, list_affecting_settings(changed_settings({}, config)))
 
 
 def _only_overridden(run: Run, settings: dict[str, str]) -> dict[str, str]:

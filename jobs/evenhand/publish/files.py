@@ -25,6 +25,8 @@ PUBLISHED_SCHEMA = pa.schema(
         "source": pa.string(),
     }
 )
+# In `artifacts`, here and in MLflow.
+REPORT_FILE = "report.html"
 
 
 @dataclass(frozen=True)

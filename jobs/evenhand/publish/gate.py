@@ -28,12 +28,12 @@ from evenhand.recommend.shelves import MAIN, with_main
 
 # What `list_checks.py` counts. A single one refuses the lists.
 FAULTS = {
-    "unknown": "Entries that are no item",
-    "blocked": "Blocked or unavailable entries",
-    "doubled": "Doubled entries",
-    "non_finite": "Entries without a finite score",
-    "seen": "Entries that their user has seen",
-    "past_k": "Entries past rank k",
+    "unknown": "Unknown item ids",
+    "blocked": "Blocked or unavailable items",
+    "doubled": "Duplicate items in a list",
+    "non_finite": "Items without a finite score",
+    "seen": "Items that their user has already had",
+    "past_k": "Items past rank k",
 }
 # Lists that are dated long after their newest event would keep every day in between from going
 # live. So `--force` waives a silence only up to this length, which is the gate's default.
@@ -41,6 +41,7 @@ MAX_FORCED_SILENT_DAYS = 14
 # With fewer tests that have a hit, a shelf's nDCG can halve by chance.
 MIN_SHELF_HITS = 50
 NDCG = "nDCG"
+UNSCALABLE = "a setting such as split or k changed its scale, and the popular items score 0"
 
 
 def decide(
@@ -61,24 +62,23 @@ def decide(
         newest_event: The time of the log's newest event, or None if the log has no times.
         stats: What the run counted and measured, by the shelf's name.
         faults: The counts of `FAULTS`, by the shelf's name.
-        force: Whether to waive the findings that can be waived.
+        force: Whether to waive the failures that can be waived.
     """
     verdict = GateVerdict()
-    # Nothing waives a refusal. An objection refuses the run unless it is forced.
-    refusals, objections = list(_describe_faults(faults)), []
+    hard_failures, waivable_failures = list(_describe_faults(faults)), []
 
-    if silence := stale_feed_reason(pipeline, date, newest_event, force=True):
-        refusals.append(silence)
+    if silence := stale_feed_reason(pipeline, date, newest_event, hard_limit=True):
+        hard_failures.append(silence)
     elif silence := stale_feed_reason(pipeline, date, newest_event):
-        objections.append(silence)
+        waivable_failures.append(silence)
 
     if not stats[MAIN].counts.get("recommendations"):
-        refusals.append(
+        hard_failures.append(
             "No user has a list: the rules forbid every item, or each user has seen them all "
             "(see rules.repeats)."
         )
 
-    objections += _broken_bounds(pipeline, stats)
+    waivable_failures += _broken_bounds(pipeline, stats)
 
     if predecessors := store.predecessors(date):
         verdict.compared_with = f"{predecessors[0].date}/{predecessors[0].name}"
@@ -87,18 +87,18 @@ def decide(
             case Outcome.PASSED:
                 verdict.held.append(result.check)
             case Outcome.FAILED:
-                objections.append(result.sentence)
+                waivable_failures.append(result.sentence)
             case Outcome.SKIPPED:
                 verdict.skipped.append(result.sentence)
 
     if not force and (rolled_back := _rolled_back_reason(store, date)):
-        objections.append(rolled_back)
+        waivable_failures.append(rolled_back)
     elif withdrawal := store.withdrawal(date):
-        verdict.revives = withdrawal.id
+        verdict.overrides_withdrawal = withdrawal.whole_date_id
 
-    verdict.reasons = refusals if force else refusals + objections
-    verdict.waived = objections if force else []
-    verdict.can_be_forced = bool(objections) and not (force or refusals)
+    verdict.reasons = hard_failures if force else hard_failures + waivable_failures
+    verdict.waived = waivable_failures if force else []
+    verdict.can_be_forced = bool(waivable_failures) and not (force or hard_failures)
     return verdict
 
 
@@ -121,10 +121,12 @@ def require_publishable_date(
     force: bool,
 ) -> None:
     """Raises if `date` is too long after the newest event, or was rolled back and is not forced."""
-    if newest_event and (silence := stale_feed_reason(pipeline, date, newest_event, force=True)):
+    if newest_event and (
+        silence := stale_feed_reason(pipeline, date, newest_event, hard_limit=True)
+    ):
         raise GateError(
             f"{date} cannot be published, because its lists would keep the days before it "
-            f"from going live. {silence} Mend the feed, give --date "
+            f"from going live. {silence} Check that new events reach the log, give --date "
             f"{newest_event.astimezone(pipeline.zone).date()}, or raise that setting."
         )
     if not force and (rolled_back := _rolled_back_reason(store, date)):
@@ -132,15 +134,18 @@ def require_publishable_date(
 
 
 def stale_feed_reason(
-    pipeline: Pipeline, date: dt.date, newest_event: dt.datetime | None, force: bool = False
+    pipeline: Pipeline, date: dt.date, newest_event: dt.datetime | None, hard_limit: bool = False
 ) -> str | None:
-    """Returns a sentence if the log's newest event is too long before `date`, or else None."""
+    """Returns a sentence if the log has been silent for too long before `date`, or else None.
+
+    The limit is `gate.max_silent_days`, or with `hard_limit` the one that `--force` cannot waive.
+    """
     limit = pipeline.gate.max_silent_days
     if limit is None or newest_event is None:
         return None
     newest_date = newest_event.astimezone(pipeline.zone).date()
     silent_days = (date - newest_date).days
-    if silent_days <= (max(limit, MAX_FORCED_SILENT_DAYS) if force else limit):
+    if silent_days <= (max(limit, MAX_FORCED_SILENT_DAYS) if hard_limit else limit):
         return None
     return (
         f"The newest event, of {newest_date}, is {silent_days} days old, and gate.max_silent_days "
@@ -151,7 +156,7 @@ def stale_feed_reason(
 def _rolled_back_reason(store: VersionStore, date: dt.date) -> str | None:
     """Returns a sentence if the whole date was withdrawn and has not been revived, or else None."""
     withdrawal = store.withdrawal(date)
-    if withdrawal is None or withdrawal.id is None or store.published_for(date):
+    if withdrawal is None or withdrawal.whole_date_id is None or store.published_for(date):
         return None
     return f"{date} was rolled back, and only --force revives it."
 
@@ -172,7 +177,7 @@ def require_new_input(
     """Raises if the log has long been silent, and the run would only repeat published lists.
 
     This is for a run without `--date`. It takes the date of the newest event, so no other check
-    could notice that its feed has stopped.
+    could notice that the log has gone silent.
     """
     version = store.published_for(date)
     silence = stale_feed_reason(pipeline, today, run_input.newest_event)
@@ -183,11 +188,11 @@ def require_new_input(
         return
     if changed_settings(published.config, redacted_config(pipeline)):
         return
-    # A new items file counts only for a log that was old when its date first ran, such as a fixed
-    # data set. Beside a feed that has stopped, the items may well be exported each night as before.
+    # A new items file counts only for a log that was silent when its date first ran, such as a
+    # fixed data set. When a log goes silent, the items may well be exported each day as before.
     first_run_date = store.versions(date)[-1].manifest.started.astimezone(pipeline.zone).date()
-    was_old = stale_feed_reason(pipeline, first_run_date, run_input.newest_event)
-    if was_old and run_input.items_fingerprint() != published.items_fingerprint:
+    was_silent = stale_feed_reason(pipeline, first_run_date, run_input.newest_event)
+    if was_silent and run_input.items_fingerprint() != published.items_fingerprint:
         return
     raise GateError(
         f"No event has come since {date} was published. {silence} {what_was_live(store)} "
@@ -230,7 +235,7 @@ def _broken_bounds(pipeline: Pipeline, stats: Mapping[str, ListStats]) -> Iterat
     shelves = with_main(pipeline.shelves)
     for kind, bounds in (("floor", pipeline.gate.floors), ("ceiling", pipeline.gate.ceilings)):
         for key, bound in bounds.items():
-            shelf = key.rpartition("/")[0]
+            shelf = key.rpartition("/")[0] or MAIN
             measured = final_metrics(stats.get(shelf, ListStats()).metrics)
             metrics = {_bound_prefix(shelf) + metric: value for metric, value in measured.items()}
             name_at_k = f"{key}_at_{shelves[shelf].k or pipeline.k}"
@@ -250,7 +255,7 @@ def _bound_prefix(shelf: str) -> str:
     return "" if shelf == MAIN else f"{shelf}/"
 
 
-# Falls from the figures of an earlier version
+# Drops from the figures of an earlier version
 
 
 class Outcome(IntEnum):
@@ -261,7 +266,7 @@ class Outcome(IntEnum):
     SKIPPED = 2
 
 
-class CheckResult(NamedTuple):
+class ComparisonResult(NamedTuple):
     check: str
     outcome: Outcome
     # Why it failed or was skipped.
@@ -270,7 +275,7 @@ class CheckResult(NamedTuple):
 
 def _compare_with_predecessors(
     pipeline: Pipeline, stats: Mapping[str, ListStats], predecessors: list[Version]
-) -> list[CheckResult]:
+) -> list[ComparisonResult]:
     """Returns each check's best result against the versions that the run would replace or follow.
 
     A figure need only hold against one of them, so that a day's bad lists can be mended.
@@ -280,7 +285,7 @@ def _compare_with_predecessors(
         for version in predecessors
         for result in _Comparison(pipeline, stats, version.manifest).results()
     ]
-    best: dict[str, CheckResult] = {}
+    best: dict[str, ComparisonResult] = {}
     for result in sorted(results, key=lambda result: result.outcome):
         best.setdefault(result.check, result)
     return list(best.values())
@@ -303,12 +308,14 @@ class _Comparison:
     stats: Mapping[str, ListStats]
     earlier: Manifest
 
-    def results(self) -> Iterator[CheckResult]:
+    def results(self) -> Iterator[ComparisonResult]:
         gate = self.pipeline.gate
         yield from self._count("events", MAIN, "events", gate.max_events_drop)
         yield from self._count("items on offer", MAIN, "items_on_offer", gate.max_items_drop)
-        if self._has_new_event_roles():
-            reason = "when the event types had other roles"
+        # With its first roles, a log has far fewer hits and lists, as views stop counting as goals.
+        # Any later change of roles is compared as usual, since it may be a mistake.
+        if "goals" in self.stats[MAIN].counts and "goals" not in self.earlier.counts:
+            reason = "when the event types had no roles"
             yield self._skipped(NDCG, reason, subject=f"{NDCG} and the lists served")
         else:
             # Among many views, the loss of most purchases would hardly show in the events.
@@ -319,16 +326,11 @@ class _Comparison:
                 yield from self._ndcg(shelf)
         had_times = self.earlier.config["source"].get("time_format") != "none"
         if gate.max_silent_days is not None and had_times and not self.pipeline.source.has_times:
-            yield self._impossible("age of the newest event", "this run reads no times")
+            yield self._cannot_compare("age of the newest event", "this run reads no times")
 
     @cached_property
     def _changed_keys(self) -> list[str]:
         return list(changed_settings(self.earlier.config, redacted_config(self.pipeline)))
-
-    def _has_new_event_roles(self) -> bool:
-        """Whether other event types are goals now, which changes who gets a list and what hits."""
-        has_first_goals = "goals" in self.stats[MAIN].counts and "goals" not in self.earlier.counts
-        return has_first_goals or self._has_changed("source.events")
 
     def _has_changed(self, *settings: str) -> bool:
         return any(is_under(key, settings) for key in self._changed_keys)
@@ -346,16 +348,16 @@ class _Comparison:
 
     def _count(
         self, check: str, shelf: str, count: str, max_drop: float | None
-    ) -> Iterator[CheckResult]:
+    ) -> Iterator[ComparisonResult]:
         before, now = (stats.counts.get(count) for stats in self._before_and_now(shelf))
         if max_drop is None or before is None:
             return
         if now is None:
-            yield self._impossible(check, "this run does not count them")
+            yield self._cannot_compare(check, "this run does not count them")
         else:
-            yield self._fall(check, before, now, max_drop)
+            yield self._check_drop(check, before, now, max_drop)
 
-    def _ndcg(self, shelf: str) -> Iterator[CheckResult]:
+    def _ndcg(self, shelf: str) -> Iterator[ComparisonResult]:
         gate, both = self.pipeline.gate, self._before_and_now(shelf)
         if (max_drop := gate.max_ndcg_drop) is None:
             return
@@ -379,40 +381,42 @@ class _Comparison:
         elif tests_before < gate.min_test_users and not has_begun:
             skip_reason = f"which had only {tests_before} test {tests}"
         elif now is None:
-            yield self._impossible(check, "this run measured none")
+            yield self._cannot_compare(check, "this run measured none")
         elif tests_now < min(gate.min_test_users, tests_before / 2):
-            yield self._impossible(
+            yield self._cannot_compare(
                 check, f"test {tests} fell from {tests_before:,} to {tests_now:,}"
             )
         elif not self._has_changed(*scale_settings):
-            yield self._fall(check, before, now, max_drop)
+            yield self._check_drop(check, before, now, max_drop)
         elif popular_before and popular_now:
             # Another split or k moves every model's nDCG, and that of the popular items with it.
             unit = ", as a multiple of the popular items',"
-            yield self._fall(check, before / popular_before, now / popular_now, max_drop, unit)
+            yield self._check_drop(
+                check, before / popular_before, now / popular_now, max_drop, unit
+            )
         else:
-            yield self._impossible(check, "it is measured otherwise, and popular items have no hit")
+            yield self._cannot_compare(check, UNSCALABLE)
         if skip_reason and now is not None:
             yield self._skipped(check, skip_reason)
 
-    def _fall(
+    def _check_drop(
         self, check: str, before: float, now: float, max_drop: float, unit: str = ""
-    ) -> CheckResult:
+    ) -> ComparisonResult:
         if now >= (1 - max_drop) * before:
-            return CheckResult(check, Outcome.PASSED)
+            return ComparisonResult(check, Outcome.PASSED)
         style = "," if isinstance(now, int) else ".4f"
         sentence = (
             f"The {check}{unit} fell from {before:{style}} on {self.earlier.date} "
             f"to {now:{style}}, by more than {max_drop:.0%}."
         )
-        return CheckResult(check, Outcome.FAILED, sentence)
+        return ComparisonResult(check, Outcome.FAILED, sentence)
 
-    def _impossible(self, check: str, reason: str) -> CheckResult:
+    def _cannot_compare(self, check: str, reason: str) -> ComparisonResult:
         date = self.earlier.date
         sentence = f"The {check} could be checked on {date} and cannot be now: {reason}."
-        return CheckResult(check, Outcome.FAILED, sentence)
+        return ComparisonResult(check, Outcome.FAILED, sentence)
 
-    def _skipped(self, check: str, reason: str, subject: str | None = None) -> CheckResult:
+    def _skipped(self, check: str, reason: str, subject: str | None = None) -> ComparisonResult:
         date = self.earlier.date
         sentence = f"The gate did not compare {subject or check} with {date}, {reason}."
-        return CheckResult(check, Outcome.SKIPPED, sentence)
+        return ComparisonResult(check, Outcome.SKIPPED, sentence)

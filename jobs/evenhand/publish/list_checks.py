@@ -167,7 +167,7 @@ def _count_seen(lists: Ragged, seen: Ragged) -> int:
     return count
 
 
-def items_on_offer(log_item_ids: pd.Series, items_file: pd.DataFrame) -> int:
+def count_items_in_stock(log_item_ids: pd.Series, items_file: pd.DataFrame) -> int:
     """Counts the log's items that the items file lists, and does not mark as unavailable."""
     if "available" in items_file:
         items_file = items_file[items_file["available"].eq(True).fillna(False).astype(bool)]

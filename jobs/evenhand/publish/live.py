@@ -53,7 +53,7 @@ def sync_targets(
     finally:
         with open_tracker(pipeline) as tracker:
             if not take_over:
-                _require_own_champion(tracker, store)
+                _require_champion_of_this_home(tracker, store)
             set_champion_alias(tracker, store)
             sync_run_states(tracker, store, {*dates, store.require_published().date, *rollbacks})
     store.mark_synced(rollbacks)
@@ -69,11 +69,11 @@ def require_ownership(pipeline: Pipeline, take_over: bool = False) -> None:
         require_usable_target(target, store, take_over, pipeline.shelves, pipeline.reasons)
     with open_tracker(pipeline) as tracker:
         if not take_over:
-            _require_own_champion(tracker, store)
+            _require_champion_of_this_home(tracker, store)
         tracker.repoint_artifacts()
 
 
-def _require_own_champion(tracker: Tracker, store: VersionStore) -> None:
+def _require_champion_of_this_home(tracker: Tracker, store: VersionStore) -> None:
     if version := champion_of_other_home(tracker, store):
         raise other_home_error(f"The alias champion of MLflow's model {tracker.name}", version)
 
@@ -95,7 +95,9 @@ def deliver_again(
         require_ownership(pipeline, take_over)
     if take_over:
         claim_all_versions(store)
-    was_behind, live = target_is_behind(pipeline), store.require_published()
+    was_behind, live = None, store.require_published()
+    with suppress(EvenhandError):
+        was_behind = target_is_behind(pipeline)
     action = Action(kind="deliver", date=live.date, by=by, reason=reason)
     record_action = partial(action.record, live.files)
     sync_targets(pipeline, set(store.dates()), take_over, on_delivered=record_action)
@@ -112,16 +114,18 @@ def deliver_again(
 
 
 def target_is_behind(pipeline: Pipeline) -> bool | None:
-    """Whether the delivery target lacks the live lists. None if that cannot be seen."""
-    with suppress(EvenhandError):
-        return _lacks_live_lists(pipeline)
-    return None
+    """Whether the target lacks the live lists, or None if it cannot tell. An outage raises."""
+    store = VersionStore.of(pipeline)
+    if not (pipeline.delivery and store.live()):
+        return False
+    holds = holds_live_lists(pipeline.delivery, store)
+    return None if holds is None else not holds
 
 
 def target_warning(pipeline: Pipeline) -> str | None:
     """Returns a warning if the target lacks the live lists, for a run that did not deliver."""
     try:
-        if (target := pipeline.delivery) and _lacks_live_lists(pipeline):
+        if (target := pipeline.delivery) and target_is_behind(pipeline):
             return f"{target.title} lacked the live lists; `evenhand deliver` refills it."
     except InputError:
         # A trial needs no address and no rights, and any other run has been stopped for them.
@@ -129,11 +133,3 @@ def target_warning(pipeline: Pipeline) -> str | None:
     except (EvenhandError, OSError) as error:
         return f"The delivery target could not be checked. {error}"
     return None
-
-
-def _lacks_live_lists(pipeline: Pipeline) -> bool | None:
-    store = VersionStore.of(pipeline)
-    if not (pipeline.delivery and store.live()):
-        return False
-    holds = holds_live_lists(pipeline.delivery, store)
-    return None if holds is None else not holds

@@ -7,7 +7,7 @@ A field that an earlier release did not write has a default, or is filled in by
 import datetime as dt
 from typing import Any, ClassVar, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from evenhand.errors import EvenhandError
 from evenhand.metrics.list_stats import BASE, FINAL, ListStats, Metrics
@@ -15,6 +15,8 @@ from evenhand.recommend.shelves import MAIN
 from evenhand.storage import Location
 
 FORMAT = 1
+# An alias is the key under which a field is stored.
+WITH_ALIASES = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
 
 class StoredDocument(BaseModel):
@@ -59,16 +61,18 @@ class Attempt(StoredDocument):
 class GateVerdict(BaseModel):
     """What the gate found."""
 
+    model_config = WITH_ALIASES
+
     # In sentences: why it refuses, what `--force` waived, and what it could not compare.
     reasons: list[str] = Field(default_factory=list)
     waived: list[str] = Field(default_factory=list)
     skipped: list[str] = Field(default_factory=list)
     # The names of the comparisons that were made and passed.
-    held: list[str] = Field(default_factory=list)
+    held: list[str] = Field(default_factory=list, alias="held")
     # The newest version that the run was compared with, as `<date>/<name>`.
     compared_with: str | None = None
-    # If the date had been rolled back: the `id` of the `Withdrawal` that this attempt overrides.
-    revives: str | None = None
+    # If the date had been rolled back: the `whole_date_id` of the withdrawal that this overrides.
+    overrides_withdrawal: str | None = Field(None, alias="revives")
     # Whether it refuses only for reasons that `--force` would waive.
     can_be_forced: bool = False
 
@@ -138,16 +142,19 @@ class Manifest(Attempt):
 
 
 class Withdrawal(StoredDocument):
-    """What rollbacks took back of one date: the whole of it if there is an `id`, or `attempts`."""
+    """The record of one date's rollbacks: they withdrew the whole date, or some `attempts`."""
 
-    id: str | None = None
+    model_config = WITH_ALIASES
+
+    # Set anew each time that the whole date is withdrawn.
+    whole_date_id: str | None = Field(None, alias="id")
     attempts: list[str] = Field(default_factory=list)
     # When the date's last rollback was, and which version it withdrew, if that was recorded.
     at: dt.datetime
     last_withdrawn: str | None = None
     # Whether MLflow and the target have been synced since. Until then, another `rollback` only
     # finishes this one.
-    followed: bool = False
+    is_synced: bool = Field(False, alias="followed")
 
 
 def final_metrics(by_label: dict[str, Metrics]) -> Metrics:

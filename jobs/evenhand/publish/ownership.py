@@ -35,15 +35,18 @@ class OwnerRecord(StoredDocument):
     inode: int | None = None
     # The marker's `ctime`. It is the same on each machine also where inodes are not, as on gcsfuse.
     created: int | None = None
-    # The machines on which the folder at this address has looked like a copy. That counts once for
-    # each, so one `--take-over` is enough for a mount that keeps neither inodes nor times.
+    # Machines that have been judged once at this address, so that a shared mount which keeps
+    # neither inodes nor times is not taken for a new copy each night.
     machines: list[str] = Field(default_factory=list)
     # The attempts that the folder held when it turned out to be a copy.
     inherited: list[str] = Field(default_factory=list)
 
 
 def owned_versions(store: VersionStore) -> set[str]:
-    """Returns the names of the attempts that this home made, here or before it was moved."""
+    """Returns the names of the attempts that this home made, here or before it was moved.
+
+    It updates the owner record first, which writes that file if the home has moved.
+    """
     return _attempt_names(store) - set(update_owner_record(store).inherited)
 
 

@@ -60,7 +60,7 @@ def _unfinished_rollback(store: VersionStore) -> Version | None:
     if not (withdrawals := store.withdrawals()):
         return None
     date, last = max(withdrawals.items(), key=lambda entry: entry[1].at)
-    if last.followed or store.require_published().manifest.written > last.at:
+    if last.is_synced or store.require_published().manifest.written > last.at:
         return None
     withdrawn = (version for version in store.versions(date) if version.state == "withdrawn")
     return next((v for v in withdrawn if last.last_withdrawn in (v.name, None)), None)

@@ -9,8 +9,10 @@ from typing import Any
 
 HIDDEN = "***"
 
+# In `http://host:5000/a@b`, what follows the colon is a port, and no password.
+_HTTP_HOST_AND_PORT = r"(?:(?<=http://)|(?<=https://))[\w.-]+:\d{1,5}/"
 # Greedy up to the last @, because people paste passwords without escaping them.
-_USER_INFO = re.compile(r"(?<=://)(?:[^\s/]*|[^\s/:]*:\S*)@")
+_USER_INFO = re.compile(rf"(?<=://)(?!{_HTTP_HOST_AND_PORT})(?:[^\s/]*|[^\s/:]*:\S*)@")
 _QUERY = re.compile(r"(://[^\s?]*\?)[^\s=]*=\S*")
 
 

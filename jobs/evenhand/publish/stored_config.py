@@ -58,7 +58,7 @@ def redacted_config(pipeline: Pipeline) -> dict[str, Any]:
 def flatten_config(node: Any, key: str = "") -> Iterator[tuple[str, str]]:
     """Yields each setting's key and value, as text.
 
-    A section whose keys are users' own words stays one value, since MLflow refuses many names.
+    A section whose keys are arbitrary words stays one value, since MLflow refuses many names.
     """
     if isinstance(node, list) and node and all(isinstance(entry, dict) for entry in node):
         node = {str(position): entry for position, entry in enumerate(node)}
@@ -75,7 +75,7 @@ def changed_settings(before: StoredConfig, now: StoredConfig) -> dict[str, str]:
     return {key: new.get(key, "null") for key in new | old if old.get(key) != new.get(key)}
 
 
-def shaping_lists(settings: Mapping[str, str]) -> dict[str, str]:
+def list_affecting_settings(settings: Mapping[str, str]) -> dict[str, str]:
     """Returns those of the settings that shape the lists, or the way that they are measured."""
     return {key: value for key, value in settings.items() if not is_under(key, OPERATIONAL_KEYS)}
 
@@ -122,7 +122,7 @@ def _scope_of(key: str) -> str:
 def _with_defaults(config: StoredConfig) -> StoredConfig:
     """Returns the config with today's default for each setting that its release did not have.
 
-    A section that names a user's class stays as it is, since checking it would import that class,
+    A section that names a custom class stays as it is, since checking it would import that class,
     which may be gone.
     """
     unchecked = {name: section for name, section in config.items() if _names_a_class(section)}

@@ -22,7 +22,7 @@ from evenhand.metrics.list_stats import FINAL, exposure_sentence, metric_of
 from evenhand.publish.files import VersionFiles
 from evenhand.publish.manifest import Attempt, Manifest, StoredDocument, Withdrawal
 from evenhand.publish.safe_text import redact
-from evenhand.publish.stored_config import changed_settings, shaping_lists
+from evenhand.publish.stored_config import changed_settings, list_affecting_settings
 from evenhand.storage import Location
 
 State = Literal["published", "withdrawn", "refused", "trial"]
@@ -92,7 +92,9 @@ class Version:
 
     def has_same_lists(self, other: "Version") -> bool:
         """Whether the same settings gave the same lists."""
-        changed = shaping_lists(changed_settings(other.manifest.config, self.manifest.config))
+        changed = list_affecting_settings(
+            changed_settings(other.manifest.config, self.manifest.config)
+        )
         return not changed and self.files.digest() == other.files.digest()
 
 
@@ -126,7 +128,7 @@ class VersionStore:
         return sorted(attempts, key=lambda attempt: attempt.started, reverse=True)
 
     def versions(self, date: dt.date) -> list[Version]:
-        """Returns a date's versions. The newest is the last to have started, and read the log."""
+        """Returns a date's versions. Their start orders them, as a later one read newer data."""
         withdrawal = self.withdrawal(date)
         versions = [
             Version(files, manifest, state_of(manifest, withdrawal))
@@ -163,9 +165,9 @@ class VersionStore:
         raise InputError(f"{self.root} has no published lists{when}; {advice}.")
 
     def predecessors(self, date: dt.date) -> list[Version]:
-        """Returns the versions that a new one of `date` would replace and follow."""
-        replaced, followed = self.published_for(date), next(self.published(before=date), None)
-        return [version for version in (replaced, followed) if version]
+        """Returns the published version of `date` and that of the previous date, if they exist."""
+        same_date, previous = self.published_for(date), next(self.published(before=date), None)
+        return [version for version in (same_date, previous) if version]
 
     def states(self, date: dt.date) -> dict[str, str]:
         """Returns each version's state as users see it, by name.
@@ -190,11 +192,11 @@ class VersionStore:
         _, *replaced = (v for v in self.versions(live.date) if v.state == "published")
         duplicates = list(takewhile(live.has_same_lists, replaced))
         withdrawal = self.withdrawal(live.date) or Withdrawal(at=now)
-        withdrawal.at, withdrawal.last_withdrawn, withdrawal.followed = now, live.name, False
+        withdrawal.at, withdrawal.last_withdrawn, withdrawal.is_synced = now, live.name, False
         if len(duplicates) < len(replaced):
             withdrawal.attempts += [version.name for version in (live, *duplicates)]
         elif next(self.published(before=live.date), None):
-            withdrawal.id = uuid.uuid4().hex
+            withdrawal.whole_date_id = uuid.uuid4().hex
         else:
             raise InputError(
                 f"Nothing was published before {live.date}, so it cannot be rolled back."
@@ -219,13 +221,13 @@ class VersionStore:
 
     def unsynced_rollbacks(self) -> list[dt.date]:
         """Returns the dates with withdrawn lists that MLflow or the target may still hold."""
-        return [date for date, withdrawal in self.withdrawals().items() if not withdrawal.followed]
+        return [date for date, withdrawal in self.withdrawals().items() if not withdrawal.is_synced]
 
     def mark_synced(self, rollbacks: list[dt.date]) -> None:
         """Records a finished sync. `rollbacks` are those that were unsynced when it began."""
         for date in rollbacks:
             if withdrawal := self.withdrawal(date):
-                withdrawal.followed = True
+                withdrawal.is_synced = True
                 withdrawal.write(self._withdrawal_file(date))
         self._sync_marker.delete()
 
@@ -248,7 +250,9 @@ def state_of(manifest: Manifest, withdrawal: Withdrawal | None = None) -> State:
         return "refused"
     if withdrawal is None:
         return "published"
-    is_date_withdrawn = withdrawal.id and manifest.gate.revives != withdrawal.id
+    is_date_withdrawn = (
+        withdrawal.whole_date_id and manifest.gate.overrides_withdrawal != withdrawal.whole_date_id
+    )
     return "withdrawn" if is_date_withdrawn or manifest.name in withdrawal.attempts else "published"
 
 

@@ -17,7 +17,7 @@ from evenhand.metrics.evaluation import Evaluation
 from evenhand.metrics.list_stats import BASE, FINAL, POPULAR, SKYLINE
 from evenhand.recommend.budget import Budget
 from evenhand.report.content import Report
-from evenhand.report.trend import LIVE, TREND_EXPOSURE, Mark, Night
+from evenhand.report.trend import LIVE, TREND_EXPOSURE, ChangeMarker, Night
 from evenhand.report.wording import (
     FINAL_LISTS,
     METRIC_TERMS,
@@ -130,13 +130,13 @@ class Chart:
 
 def label_colours(report: Report, evaluation: Evaluation) -> dict[str, str]:
     """Returns each label's colour, all over the page. In a comparison, that is its method's."""
-    labels = [label for label in evaluation.metrics if label not in report.yardsticks[1:]]
+    labels = [label for label in evaluation.metrics if label not in report.baseline_labels[1:]]
     # Each line overrides those before it.
     colours = dict(zip(labels, cycle(PALETTE[1:]))) | {report.after: PALETTE[0]}
     for method_labels, colour in zip(report.methods.values(), cycle(PALETTE)):
         colours |= dict.fromkeys(method_labels, colour)
     colours |= dict.fromkeys([report.before, *evaluation.baselines.values()], "base")
-    return colours | {label: label for label in (*report.yardsticks, SKYLINE)}
+    return colours | {label: label for label in (*report.baseline_labels, SKYLINE)}
 
 
 # The trade-off
@@ -172,12 +172,12 @@ def _trade_off_point(report: Report, evaluation: Evaluation, label: str, metric:
 def _chain_series(report: Report, evaluation: Evaluation, points: dict[str, Dot]) -> list[Series]:
     """Returns a dot for each set of lists, and a line that joins the steps of the chain."""
     colours = label_colours(report, evaluation)
-    chain = [points[label] for label in report.chain if label in points]
+    chain = [points[label] for label in report.step_labels if label in points]
     series = [Series("", "popular", chain)]
     for label, point in points.items():
-        if label not in report.yardsticks:
+        if label not in report.baseline_labels:
             series.append(Series(report.name_of(label), colours[label], [point], "dots"))
-        # Far below the chain, a yardstick would squeeze its steps into a corner.
+        # Far below the chain, a baseline would squeeze its steps into a corner.
         elif len(chain) < 2 or point.y >= min(step.y for step in chain):
             dot = point._replace(interval=None)
             series.append(Series(report.name_of(label), colours[label], [dot], "dots"))
@@ -198,12 +198,14 @@ def _comparison_series(
     ]
     lowest = min((point.y for line in series for point in line.points), default=0)
     shown = [label for label in points if points[label].y >= lowest and label != report.before]
-    models = [label for label in shown if label not in (*report.yardsticks, *evaluation.baselines)]
+    models = [
+        label for label in shown if label not in (*report.baseline_labels, *evaluation.baselines)
+    ]
     picked = [choice.label for choice in report.choices if choice.is_picked]
     of_the_file = [choice.label for choice in report.choices if choice.is_own]
     series += [
         Series(report.name_of(label), label, dots([label]), "dots")
-        for label in report.yardsticks
+        for label in report.baseline_labels
         if label in shown
     ]
     series += [
@@ -298,7 +300,7 @@ def exposure_charts(report: Report, evaluation: Evaluation) -> list[Chart]:
 # Over time
 
 
-def trend_charts(nights: Sequence[Night], marks: Sequence[Mark]) -> list[Chart]:
+def trend_charts(nights: Sequence[Night], marks: Sequence[ChangeMarker]) -> list[Chart]:
     """Returns a chart for each figure that at least two nights have."""
     # By label, the name and the colour of its line.
     both_lists = {BASE: (MODEL_ALONE, "base"), FINAL: (FINAL_LISTS, "hue-0")}
@@ -318,7 +320,7 @@ def trend_charts(nights: Sequence[Night], marks: Sequence[Mark]) -> list[Chart]:
 
 def _trend_chart(
     nights: Sequence[Night],
-    marks: Sequence[Mark],
+    marks: Sequence[ChangeMarker],
     figure: str,
     axis: Axis,
     lines: Mapping[str, tuple[str, str]],

@@ -68,12 +68,12 @@ class Report:
     # Only for one recipe whose lists were made for all users, as in a run.
     published: ListStats | None = None
     # The labels of the base lists and of each step, which the charts join.
-    chain: list[str] = field(default_factory=list)
+    step_labels: list[str] = field(default_factory=list)
     budget: Budget | None = None
-    live: LiveScore | None = None
+    live_score: LiveScore | None = None
     auto: Diagnostics | None = None
-    # What each source of `auto` does, by name.
-    sources: dict[str, str] = field(default_factory=dict)
+    # What each candidate model of `auto` does, by name.
+    candidate_models: dict[str, str] = field(default_factory=dict)
     shelves: list[ShelfSummary] = field(default_factory=list)
     # One list of each shelf that is not for users, by the shelf's name.
     examples: dict[str, Example] = field(default_factory=dict)
@@ -104,7 +104,7 @@ class Report:
             self,
             before=chain[0],
             after=chain[-1],
-            chain=chain,
+            step_labels=chain,
             cause=cause_name(recipe),
             names=dict(zip(chain, names, strict=True)),
             facts=facts | self.facts,
@@ -114,7 +114,7 @@ class Report:
         )
 
     @property
-    def tested(self) -> Evaluation | None:
+    def evaluation_if_any(self) -> Evaluation | None:
         """The evaluation, if it had any test users."""
         return self.evaluation if self.evaluation and self.evaluation.users else None
 
@@ -124,18 +124,18 @@ class Report:
         return list(dict.fromkeys([self.before, self.after]))
 
     @property
-    def yardsticks(self) -> list[str]:
+    def baseline_labels(self) -> list[str]:
         """The labels of the lists that are the same for everybody."""
-        # A caller may have named lists of their own `trending`.
+        # A caller may have named external lists `trending`.
         return [POPULAR] if TRENDING in self.names else [POPULAR, TRENDING]
 
     @property
-    def best_yardstick(self) -> str | None:
-        """The more accurate yardstick, if one has a hit and the report is not about it."""
+    def best_baseline(self) -> str | None:
+        """The more accurate baseline, if one has a hit and the report is not about it."""
         metrics = self.evaluation.metrics if self.evaluation else {}
         labels = [
             label
-            for label in self.yardsticks
+            for label in self.baseline_labels
             if metrics.get(label, {}).get("ndcg") and label not in self.before_and_after
         ]
         return max(labels, key=lambda label: metrics[label]["ndcg"], default=None)
@@ -146,7 +146,7 @@ class Report:
         if self.published:
             before, after = self.published.base_exposure, self.published.exposure
             return HeadlineExposure(before, after, f"the lists of all {after['lists']:,.0f} users")
-        if not (evaluation := self.tested):
+        if not (evaluation := self.evaluation_if_any):
             return None
         before, after = (evaluation.metrics[label] for label in (self.before, self.after))
         return HeadlineExposure(before, after, f"the lists of {evaluation.users:,} test users")
@@ -154,9 +154,9 @@ class Report:
     @property
     def budgeted_change(self) -> Interval | None:
         """On test data, the change in nDCG that the budget limits on validation data."""
-        if not (self.budget and self.evaluation and self.chain):
+        if not (self.budget and self.evaluation and self.step_labels):
             return None
-        last_reranker = self.chain[-2 if self.budget.has_rules else -1]
+        last_reranker = self.step_labels[-2 if self.budget.has_rules else -1]
         return self.evaluation.reranked_changes.get(last_reranker)
 
     def name_of(self, label: str) -> str:
@@ -167,7 +167,7 @@ class Report:
 
         Away from the steps before it, the last step's name would take all the credit.
         """
-        if (self.choices or self.chain) and label in self.before_and_after:
+        if (self.choices or self.step_labels) and label in self.before_and_after:
             return MODEL_ALONE if label == self.before else FINAL_LISTS
         return self.name_of(label)
 
@@ -248,8 +248,7 @@ class ShelfSummary:
     # With the chain as it ran.
     recipe: Recipe
     figures: ListStats
-    # The chain's `max_ndcg_loss`, if it has one.
-    budget: float | None = None
+    max_ndcg_loss: float | None = None
 
     @property
     def lists(self) -> int:

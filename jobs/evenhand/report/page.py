@@ -30,7 +30,7 @@ def render_page(report: Report) -> str:
         budget_charts=charts.budget_charts(report.budget) if report.budget else [],
         trend_charts=charts.trend_charts(report.trend, marks),
         trend_marks=marks,
-        **_test_variables(report, report.tested) if report.tested else {},
+        **_test_variables(report, report.evaluation_if_any) if report.evaluation_if_any else {},
     )
 
 
@@ -63,7 +63,7 @@ def _test_variables(report: Report, evaluation: Evaluation) -> dict[str, Any]:
     """Returns what the templates need for the sections on held-out events."""
     columns = list(evaluation.metrics)
     if report.methods or len(columns) > MAX_COLUMNS:
-        main_labels = (*report.yardsticks, *report.before_and_after, SKYLINE)
+        main_labels = (*report.baseline_labels, *report.before_and_after, SKYLINE)
         columns = [label for label in columns if label in main_labels]
     shown = {metric for label in columns for metric in evaluation.metrics[label]}
     if all(evaluation.metrics[label]["user_coverage"] == 1 for label in set(columns) - {SKYLINE}):
@@ -90,12 +90,12 @@ def _by_section(metrics: set[str]) -> dict[str, list[str]]:
 
 
 OPENING_METRICS = {"coverage": "catalogue coverage", "aplt": "the long tail's share of a list"}
-YARDSTICK_NAMES = {POPULAR: "the most popular items", TRENDING: "what is trending"}
+BASELINE_NAMES = {POPULAR: "the most popular items", TRENDING: "what is trending"}
 UNTESTED = "Nothing was held out to test these lists on, so their accuracy is unknown."
 
 
 def opening_sentences(report: Report) -> list[str]:
-    """Says what the lists gained in exposure, what that cost, and whether they beat a yardstick."""
+    """Says what the lists gained in exposure, what that cost, and whether they beat a baseline."""
     if not (exposure := report.headline_exposure):
         return [UNTESTED]
     if "aplt" not in exposure.before or "aplt" not in exposure.after:
@@ -103,11 +103,11 @@ def opening_sentences(report: Report) -> list[str]:
         users = "user" if report.published else "test user"
         return [f"{report.name_of(empty_label)} has no list for any {users}."]
     gains = _describe_gains(report, exposure.before, exposure.after, exposure.whose)
-    if not (evaluation := report.tested):
+    if not (evaluation := report.evaluation_if_any):
         return [f"{gains}.", UNTESTED]
     cost, *uncertainty = _describe_cost(report, evaluation)
-    against_yardstick = _compare_with_yardstick(report, evaluation)
-    return [f"{gains}, {cost} on held-out events.", *uncertainty, *against_yardstick]
+    against_baseline = _compare_with_baseline(report, evaluation)
+    return [f"{gains}, {cost} on held-out events.", *uncertainty, *against_baseline]
 
 
 def _describe_gains(report: Report, before: Metrics, after: Metrics, whose: str) -> str:
@@ -154,11 +154,11 @@ def _describe_cost(report: Report, evaluation: Evaluation) -> list[str]:
     ]
 
 
-def _compare_with_yardstick(report: Report, evaluation: Evaluation) -> list[str]:
-    if not (yardstick := report.best_yardstick):
+def _compare_with_baseline(report: Report, evaluation: Evaluation) -> list[str]:
+    if not (baseline := report.best_baseline):
         return []
-    offering = f"offering {YARDSTICK_NAMES[yardstick]}"
-    ratio = evaluation.metrics[report.after]["ndcg"] / evaluation.metrics[yardstick]["ndcg"]
+    offering = f"offering {BASELINE_NAMES[baseline]}"
+    ratio = evaluation.metrics[report.after]["ndcg"] / evaluation.metrics[baseline]["ndcg"]
     if ratio < 1:
         return [f"Simply {offering} does better: these lists reach {ratio:.2f} times its nDCG."]
     return [f"The lists score {ratio:.2f} times the nDCG of simply {offering}."]

@@ -14,7 +14,7 @@ from evenhand.publish.stored_config import (
     StoredConfig,
     changed_settings,
     is_under,
-    shaping_lists,
+    list_affecting_settings,
     without_implied,
 )
 from evenhand.report.wording import PRINTABLE_SECTIONS
@@ -48,38 +48,42 @@ class Night:
         return metric_of(self.metrics, label, figure)
 
 
-class Change(NamedTuple):
+class SettingChange(NamedTuple):
     text: str
     # The figures that mean something else afterwards.
     redefines: tuple[str, ...]
 
 
-class Mark(NamedTuple):
+class ChangeMarker(NamedTuple):
     """What changed between one night and the next. The charts show it as a numbered line."""
 
     before: Night
     night: Night
-    changes: list[Change]
+    changes: list[SettingChange]
 
     def redefines(self, figure: str) -> bool:
         return any(figure in change.redefines for change in self.changes)
 
 
-def trend_marks(nights: Sequence[Night]) -> list[Mark]:
-    return [Mark(*pair, changes) for pair in pairwise(nights) if (changes := _changes(*pair))]
+def trend_marks(nights: Sequence[Night]) -> list[ChangeMarker]:
+    return [
+        ChangeMarker(*pair, changes) for pair in pairwise(nights) if (changes := _changes(*pair))
+    ]
 
 
-def _changes(before: Night, after: Night) -> list[Change]:
+def _changes(before: Night, after: Night) -> list[SettingChange]:
     """Returns what differs in the release, and in the settings behind the lists or the metrics."""
     new = changed_settings(before.config, after.config)
     old = changed_settings(after.config, before.config)
-    keys = [key for key in new if key in shaping_lists(new) or is_under(key, DEFINES_METRICS)]
+    keys = [
+        key for key in new if key in list_affecting_settings(new) or is_under(key, DEFINES_METRICS)
+    ]
     changes = [
-        Change(_describe(key, old[key], new[key]), _figures_redefined_by(key))
+        SettingChange(_describe(key, old[key], new[key]), _figures_redefined_by(key))
         for key in without_implied(keys)
     ]
     if before.release != after.release:
-        changes.append(Change(f"Evenhand went from {before.release} to {after.release}", ()))
+        changes.append(SettingChange(f"Evenhand went from {before.release} to {after.release}", ()))
     return changes
 
 

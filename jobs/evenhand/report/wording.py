@@ -100,14 +100,14 @@ MODEL_ALONE, FINAL_LISTS = "Model alone", "Final lists"
 
 COUNT_NAMES = {
     "rows": "Rows read",
-    "filtered": "Rows filtered out, erased, or without a user",
+    "filtered": "Rows filtered out or erased, and guests' rows",
     "rejected": "Rows rejected as unusable",
     "later": "Rows after the date, or unfinished",
     "duplicates": "Exact copies dropped",
     "events": "Events",
     "goals": "Goals among them, such as purchases",
     "interests": "Interests among them, such as views",
-    "shown": "Events that only show an item, which are not used",
+    "shown": "Impressions, which are not used",
     "dislikes": "Dislikes among them",
     "users": "Users",
     "training_events": "Events that the test's model learnt from",
@@ -129,7 +129,7 @@ def format_change(share: float) -> str:
 
 
 RULES_TITLE = "Merchandising rules"
-OWN_CODE = "It is your own code."
+CUSTOM_EXPLANATION = "It is your own code."
 # Only these settings' values are printed. Others, such as a filter, can hold users' ids.
 PRINTABLE_SECTIONS = ("model", "rerank", "popularity", "split", "prepare", "k", "depth")
 
@@ -170,10 +170,12 @@ def explanations(recipes: Iterable[Recipe]) -> dict[str, str]:
     steps: dict[str, str] = {}
     rules: dict[str, str] = {}
     for recipe in recipes:
-        models[f"The model {recipe.model.type}"] = recipe.model.explanation or OWN_CODE
+        models[f"The model {recipe.model.type}"] = recipe.model.explanation or CUSTOM_EXPLANATION
         steps |= {step.title: _step_explanation(step) for step in recipe.rerank}
         if effects := recipe.rules.effects():
-            rules[RULES_TITLE] = f"The pipeline file's own demands. They {'; '.join(effects)}."
+            rules[RULES_TITLE] = (
+                f"Rules that are set in the pipeline file. They {'; '.join(effects)}."
+            )
     if steps or rules:
         models[MODEL_ALONE] = (
             "The model's own top items, which every change on this page counts from. Re-ranking "
@@ -183,7 +185,7 @@ def explanations(recipes: Iterable[Recipe]) -> dict[str, str]:
 
 
 def _step_explanation(step: Reranker) -> str:
-    text = step.explanation or OWN_CODE
+    text = step.explanation or CUSTOM_EXPLANATION
     if len(step.ladder) < 2:
         return text
     stronger = "larger" if step.ladder[-1] > step.ladder[0] else "smaller"
@@ -231,7 +233,7 @@ def split_name(split: Split, has_times: bool) -> str:
 
 
 def trending_meaning(half_life_days: float | None) -> str:
-    meaning = "A yardstick: the items that the most users have chosen lately."
+    meaning = "A baseline: the items that the most users have chosen lately."
     if half_life_days is None:
         return f"{meaning} Here they are the same as the most popular items."
     return f"{meaning} Here an event counts half as much after {half_life_days:g} days."

@@ -20,7 +20,7 @@ from evenhand.publish.gate import (
     require_new_input,
     require_publishable_date,
 )
-from evenhand.publish.list_checks import check_lists, items_on_offer
+from evenhand.publish.list_checks import check_lists, count_items_in_stock
 from evenhand.publish.live import require_ownership
 from evenhand.publish.stored_config import describe_changes
 from evenhand.publish.writing import ShelfLists, exposure_table
@@ -64,10 +64,11 @@ def gate(spark: SparkSession, run: Run) -> GateResult:
 
     counted = StageResult.from_shelves({name: shelf.stats for name, shelf in checked.items()})
     if (items_file := read_pinned_items(run)) is not None:
-        counted.counts["items_on_offer"] = items_on_offer(used_item_ids(run), items_file)
+        counted.counts["items_on_offer"] = count_items_in_stock(used_item_ids(run), items_file)
     summary = RunSummary.of([*run.summary().results, counted])
     result = gate_result(run, summary, {name: shelf.faults for name, shelf in checked.items()})
-    return result.model_copy(update=dict(counted) | {"warnings": result.warnings})
+    counted.warnings = result.warnings
+    return GateResult(**dict(counted), gate=result.gate, trial=result.trial)
 
 
 def finished_lists(spark: SparkSession, run: Run, reasons: bool = False) -> dict[str, ShelfLists]:
@@ -91,17 +92,18 @@ def gate_result(
         run.store, run.pipeline, run.date, newest_event, summary.figures, faults, run.force
     )
     trial_settings = trials.trial_settings(run)
-    if missed_date := trials.date_missed_by_trials(run):
+    if unpublished_date := trials.earlier_date_left_unpublished(run):
         verdict.reasons.append(
-            f"{missed_date} was not published either, because these settings make the run a trial "
-            f"({describe_changes(trial_settings)}). Add --publish if these runs are meant to go "
-            "live, and --no-publish if they are not."
+            f"{unpublished_date} was not published either, because these settings make the run a "
+            f"trial ({describe_changes(trial_settings)}). Add --publish if these runs are meant to "
+            "go live, and --no-publish if they are not."
         )
-    # If the date has no lists and the gate refuses these, a scheduler must hear of it.
-    must_fail = not verdict.passed and run.store.published_for(run.date) is None
-    is_trial = not run.publish or (bool(trial_settings) and not must_fail)
+    # If the gate refuses the lists of a date that has none, a scheduler must hear of it. So such a
+    # run ends as a refusal, even if it began as a trial.
+    scheduler_must_hear = not verdict.passed and run.store.published_for(run.date) is None
+    ends_as_trial = not run.publish or (bool(trial_settings) and not scheduler_must_hear)
 
     warnings = verdict.skipped + [f"Waived by --force: {text}" for text in verdict.waived]
-    if is_trial:
+    if ends_as_trial:
         warnings += [f"The gate would refuse these lists: {text}" for text in verdict.reasons]
-    return GateResult(warnings=warnings, gate=verdict, trial=is_trial)
+    return GateResult(warnings=warnings, gate=verdict, trial=ends_as_trial)

@@ -4,6 +4,7 @@ import datetime as dt
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from importlib.metadata import version as installed_version
 from typing import Any
@@ -28,7 +29,7 @@ from evenhand.pipeline.results import (
 from evenhand.pipeline.run import Run
 from evenhand.pipeline.stages.gate import finished_lists
 from evenhand.pipeline.tasks import STAGES
-from evenhand.publish.files import VersionFiles
+from evenhand.publish.files import REPORT_FILE, VersionFiles
 from evenhand.publish.live import require_ownership, sync_targets, target_is_behind
 from evenhand.publish.manifest import Attempt, Manifest
 from evenhand.publish.mlflow.backend import mlflow_url
@@ -74,8 +75,9 @@ def publish_version(
     if goes_live:
         require_ownership(pipeline, run.take_over)
         # After a sync that failed, the target is expected to be behind.
-        if not store.is_sync_pending() and target_is_behind(pipeline):
-            warnings.append("The delivery target lacked the live lists, and this run refilled it.")
+        with suppress(EvenhandError):
+            if not store.is_sync_pending() and target_is_behind(pipeline):
+                warnings.append("The delivery target lacked the live lists, and was refilled.")
 
     attempt = attempt_to_publish(run, summary)
     files = store.files(attempt)
@@ -106,7 +108,8 @@ def publish_version(
 
     # 5. The delivery target and the champion alias. The version is read back, since its date may
     # have been rolled back meanwhile.
-    version = next(v for v in store.versions(run.date) if v.name == attempt.name)
+    version = store.find(run.date, attempt.name)
+    assert version
     if version.state == "published":
         trials.remember_pipeline_file(run)
         if run.take_over:
@@ -135,13 +138,13 @@ def write_contents(spark: SparkSession, run: Run, files: VersionFiles) -> None:
     shelves = finished_lists(spark, run, run.pipeline.reasons)
     for_each_shelf(lambda name: writer.write_shelf(name, shelves[name]), shelves)
     writer.write_items(log_item_ids(run), item_titles(run))
-    for source, copy in (
+    for original, copy in (
         (run.final.factors, files.factors),
         (run.exposure, files.exposure),
         (run.artifacts, files.artifacts),
     ):
-        if source.exists():
-            source.copy_to(copy)
+        if original.exists():
+            original.copy_to(copy)
 
 
 def _manifest(run: Run, attempt: Attempt, summary: RunSummary) -> Manifest:
@@ -198,7 +201,7 @@ def _result(run: Run, version: Version, warnings: list[str]) -> PublishResult:
         verdict=_describe_outcome(run, version, state),
         lists=str(files.lists),
         artifacts=str(files.artifacts),
-        report=str(files.artifacts / "report.html"),
+        report=str(files.artifacts / REPORT_FILE),
         version=version.name,
         live_date=live.date if live else None,
         mlflow_run=manifest.mlflow_run,
@@ -218,18 +221,19 @@ def _describe_outcome(run: Run, version: Version, state: str) -> str:
         sentences = [*forced, f"{date} was overtaken by a later run."]
     elif state == "trial":
         sentences = _describe_trial(run, version)
+    elif state == "withdrawn":
+        sentences = [f"{date} passed the gate, but was rolled back before it went live."]
     else:
-        reasons = manifest.gate.reasons or ["It was rolled back meanwhile."]
-        sentences = [f"The gate refused {date}.", *reasons]
+        sentences = [f"The gate refused {date}.", *manifest.gate.reasons]
     return " ".join([*sentences, what_was_live(run.store)])
 
 
 def _describe_trial(run: Run, version: Version) -> list[str]:
     opening = f"This was a trial of {version.date}"
     if settings := trials.trial_settings(run):
-        source = "another pipeline file" if trials.is_from_another_file(run) else "--set"
+        cause = "another pipeline file" if trials.is_from_another_file(run) else "--set"
         changes = describe_changes(settings)
-        opening += f", since {source} makes it differ from the live lists ({changes})"
+        opening += f", since {cause} makes it differ from the live lists ({changes})"
     if reasons := version.manifest.gate.reasons:
         return [f"{opening}.", "The gate would refuse these lists.", *reasons]
     advice = ": to publish them, run it again with --publish" if run.publish else ""

@@ -29,6 +29,7 @@ from evenhand.pipeline.results import (
 )
 from evenhand.pipeline.run import FoldFiles, Run
 from evenhand.pipeline.stages.evaluate import read_evaluation
+from evenhand.publish.files import REPORT_FILE
 from evenhand.publish.manifest import Manifest
 from evenhand.publish.safe_text import redact_document
 from evenhand.publish.stored_config import StoredConfig, redacted_config
@@ -61,7 +62,7 @@ EXAMPLE_POOL = 50
 
 
 def report(spark: SparkSession, run: Run) -> ReportResult:
-    """Writes the run's page. It reads only small parts of the run's tables, and needs no Spark."""
+    """Writes the run's page. It takes `spark` as every stage does, and does not use it."""
     summary, catalogue = run.summary(), run.final.read_catalogue()
     gate_result, reranked = summary.get(GateResult), summary.get(RerankResult)
     trained = summary.find(TrainResult)
@@ -76,16 +77,16 @@ def report(spark: SparkSession, run: Run) -> ReportResult:
     night = _night(run.date, summary, config, release, is_published)
     live_night = _night_of(live) if (live := run.store.live()) else None
 
-    content = shared_report(run, read_evaluation(run), BASE)
+    content = shared_report(run, read_evaluation(run))
     content = content.for_recipe(recipe, reranked.budget, summary)
     trending = {"Trending": trending_meaning(catalogue.half_life_days)}
     content = replace(
         content,
         explanations=content.explanations | trending,
         status=RunStatus.of_run(night, live_night, gate_result.trial, verdict),
-        live=summary.live_score,
+        live_score=summary.live_score,
         auto=trained.auto if trained else None,
-        sources=recipe.model.source_explanations(recipe.rules.repeats),
+        candidate_models=recipe.model.source_explanations(recipe.rules.repeats),
         shelves=shelves,
         examples=_shelf_examples(run, catalogue, exposure),
         exposure=Exposure.of(catalogue, exposure, run.pipeline.item_columns()),
@@ -97,7 +98,7 @@ def report(spark: SparkSession, run: Run) -> ReportResult:
     return ReportResult(opening=opening_sentences(content))
 
 
-def shared_report(run: Run, evaluation: Evaluation | None, after: str) -> Report:
+def shared_report(run: Run, evaluation: Evaluation | None, after: str = BASE) -> Report:
     """Returns what the reports of runs and of comparisons have in common."""
     summary, validation_file = run.summary(), run.artifacts / FOLDER / RESULT
     counts = summary.counts | (evaluation.counts if evaluation else {})
@@ -119,7 +120,7 @@ def shared_report(run: Run, evaluation: Evaluation | None, after: str) -> Report
 def write_report(run: Run, content: Report) -> Location:
     """Writes the page among the run's artifacts, and gives the Data Docs the same counts."""
     update_counts(run.artifacts, run.summary().counts)
-    file = run.artifacts / "report.html"
+    file = run.artifacts / REPORT_FILE
     file.write_bytes(render_page(content).encode())
     return file
 
