@@ -1,6 +1,7 @@
 """Delivers a million lists to Redis, in turns with `redis-cli --pipe` loading the same ones."""
 
 import datetime as dt
+import os
 import statistics
 import subprocess
 import tempfile
@@ -10,11 +11,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import redis
-from evenhand.publish.targets.redis_hashes import Hashes
-from evenhand.publish.targets.redis_values import fields_of
 
 from evenhand.publish.files import PUBLISHED_SCHEMA
 from evenhand.publish.manifest import GateVerdict, Manifest
+from evenhand.publish.targets.delivery import deliver_live_lists
+from evenhand.publish.targets.redis import Redis, hash_fields
 from evenhand.publish.versions import VersionStore
 from evenhand.spark.session import start_spark
 from evenhand.spark.settings import SparkSettings
@@ -72,7 +73,7 @@ def write_commands(store: VersionStore, file: Path) -> None:
     """One HSET for each list, in Redis's own protocol, so `redis-cli` only has to send them."""
     with file.open("wb") as commands:
         for fields in (
-            some for part in store.require_published().files.parts() for some in fields_of(part)
+            some for part in store.require_published().files.parts() for some in hash_fields(part)
         ):
             for key, value in zip(fields[::2], fields[1::2], strict=True):
                 commands.write(
@@ -82,7 +83,8 @@ def write_commands(store: VersionStore, file: Path) -> None:
 
 
 def measure(folder: Path, port: int) -> dict[str, list[float]]:
-    store, address = store_with_lists(folder), f"redis://127.0.0.1:{port}"
+    store, target = store_with_lists(folder), Redis(prefix="shop")
+    address = os.environ[target.url_env] = f"redis://127.0.0.1:{port}"
     write_commands(store, folder / "commands")
     workers = Workers(start_spark("delivery benchmark", SparkSettings(), folder / "spark.log"))
     # In a run, the executors' Python is long started by the time of delivery.
@@ -95,10 +97,8 @@ def measure(folder: Path, port: int) -> dict[str, list[float]]:
 
     contenders = {
         "redis-cli --pipe": pipe,
-        "Evenhand": lambda: Hashes(address, "shop").follow(store, False, workers),
-        "Evenhand without Spark, as in a rollback": lambda: Hashes(address, "shop").follow(
-            store, False, Workers(None)
-        ),
+        "Evenhand": lambda: deliver_live_lists(target, store, workers=workers),
+        "Evenhand without Spark, as in a rollback": lambda: deliver_live_lists(target, store),
     }
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     client = redis.Redis.from_url(address)

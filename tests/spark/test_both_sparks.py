@@ -68,7 +68,7 @@ def test_every_source_and_target_works_on_spark_3(spark3, tmp_path):
             tmp_path / "tests",
             "-p",
             "no:cacheprovider",
-            "tests/warehouse/test_sources_and_targets.py",
+            "tests/ingest/sources/test_sources_and_targets.py",
         ],
         cwd=CHECKOUT,
         env=os.environ | {"PYTHONPATH": path},

@@ -18,6 +18,7 @@ from evenhand.pipeline.attempts import attempt_file
 from evenhand.pipeline.results import GateResult, IngestResult, PublishResult, RunSummary
 from evenhand.pipeline.run import Run
 from evenhand.pipeline.tasks import TASKS
+from evenhand.publish.files import REPORT_FILE
 from evenhand.publish.gate import stale_feed_reason
 from evenhand.publish.manifest import Attempt, StoredDocument
 from evenhand.publish.mlflow.backend import mlflow_url
@@ -26,7 +27,7 @@ from evenhand.publish.versions import Version, VersionStore
 from evenhand.storage import Location
 
 # The artifacts of a run that each task links to, by the link's name.
-LINKED_PAGES = {"Data quality": "data_quality/index.html", "Report": "report.html"}
+LINKED_PAGES = {"Data quality": "data_quality/index.html", "Report": REPORT_FILE}
 
 
 class Plan(StoredDocument):

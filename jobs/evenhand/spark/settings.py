@@ -21,7 +21,9 @@ class SparkSettings(Settings):
     """Spark settings, such as `{spark.executor.memory: 8g}`. They win over Evenhand's defaults and
     `spark-defaults.conf`, except for six `spark.sql` settings on which results depend: the time
     zone, ANSI mode, the time parser's policy, Spark's and Parquet's timestamp types, and Arrow's
-    large types. Secrets are refused, since they would show on the JVM's command line."""
+    large types. Secrets are refused, since they would show on the JVM's command line. The
+    driver's heap defaults to a quarter of the memory of its machine or container, and at least
+    1 GB."""
 
     @field_validator("master")
     @classmethod

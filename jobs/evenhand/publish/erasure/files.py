@@ -18,6 +18,7 @@ from pyarrow import fs
 from evenhand.ingest.erased import ErasedUsers
 from evenhand.ingest.validation import data_docs
 from evenhand.publish.erasure.texts import clean_message, clean_report
+from evenhand.publish.files import REPORT_FILE
 from evenhand.publish.safe_text import map_strings
 from evenhand.storage import Location
 
@@ -131,7 +132,7 @@ class FolderEraser:
         for name in user_tables:
             self._drop_rows(name, "user", self._matcher.among, "user record")
         for name in self._files:
-            if name.name == "report.html":
+            if name.name == REPORT_FILE:
                 self._clean_report(name)
             elif name.parts[-2:] == (data_docs.FOLDER, data_docs.RESULT):
                 self._clean_data_docs(name)

@@ -6,6 +6,7 @@ import datetime as dt
 import re
 
 from evenhand.deferred import mlflow
+from evenhand.publish.files import REPORT_FILE
 from evenhand.publish.manifest import Attempt
 from evenhand.publish.mlflow.client import Tracker, ignoring_error, retry_on_conflict
 from evenhand.publish.mlflow.registry import set_model_state, state_tags
@@ -33,7 +34,7 @@ def fail_run(
     tracker.client.set_terminated(attempt.mlflow_run, "FAILED")
     sync_run_state(tracker, store, attempt)
     # The report says that the lists go live, which they have not.
-    log_folder(tracker, attempt.mlflow_run, artifacts, without="report.html")
+    log_folder(tracker, attempt.mlflow_run, artifacts, without=REPORT_FILE)
 
 
 def sync_run_states(tracker: Tracker, store: VersionStore, dates: set[dt.date]) -> None:
