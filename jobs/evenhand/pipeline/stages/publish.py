@@ -90,13 +90,13 @@ def publish_version(
 
             # 3. MLflow's run and model, so that whatever goes live already has its model.
             manifest = _manifest(run, attempt, summary)
-            version = Version(files, manifest, state_of(manifest))
+            pending = Version(files, manifest, state_of(manifest))
             with open_tracker(pipeline) as tracker:
                 reopen_run(tracker, attempt.mlflow_run)
                 if goes_live:
-                    register_model(tracker, attempt.mlflow_run, version)
+                    register_model(tracker, attempt.mlflow_run, pending)
                     store.mark_sync_pending()
-                log_version(tracker, attempt.mlflow_run, version, store)
+                log_version(tracker, attempt.mlflow_run, pending, store)
 
             # 4. The manifest. This one write makes the version exist, and makes it live.
             manifest.write(files.manifest)
