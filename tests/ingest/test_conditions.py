@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from evenhand.cli.init import init
 from evenhand.config.load import load_pipeline
 from evenhand.errors import InputError
-from evenhand.pipeline.pinned import read_events
+from evenhand.pipeline.pinned import source_of
 from tests.ingest.support import HEADER, ingested, leniently, write
 
 SHOP = (
@@ -107,7 +107,7 @@ def test_a_changed_filter_takes_effect(spark, tmp_path):
 def test_events_end_with_the_runs_day_in_its_zone(spark, tmp_path):
     rows = ["007,A,2024-01-01 23:59:59.999", "7,A,2024-01-02 00:00:00"]
     log = write(tmp_path / "log.csv", HEADER, *rows)
-    events = read_events(spark, ingested(log, date="2024-01-01", timezone="Asia/Tokyo").run)
+    events = source_of(ingested(log, date="2024-01-01", timezone="Asia/Tokyo").run).events(spark)
     result = events.select("user", F.col("time").cast("string")).collect()
     assert list(map(tuple, result)) == [("007", "2024-01-01 14:59:59.999")]
 

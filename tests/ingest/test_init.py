@@ -414,3 +414,11 @@ def test_an_ambiguous_items_column_is_asked_about_with_its_option(init):
     assert (status, "--column items.available=stock_de" in printed) == (2, True)
     init(log, "--column", "items.available=stock_de")
     assert load_pipeline(Path("log.yaml")).items.columns.available == "stock_de"
+
+
+def test_the_items_file_is_printed_like_the_log(init, tmp_path):
+    write(tmp_path / "shop/log.csv", HEADER, "u,A,2024-01-01")
+    write(tmp_path / "shop/products.csv", "item,title", "A,Apple")
+    assert re.search(
+        r"log +shop/log\.csv.*items +shop/products\.csv", init("shop/log.csv")[1], re.S
+    )

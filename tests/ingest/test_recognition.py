@@ -346,6 +346,27 @@ def test_statuses_in_another_language_are_asked_about(tmp_path, column):
     assert suggested_line(asked) == {"columns": {"status": column}}
 
 
+@pytest.mark.parametrize(
+    "status",
+    ["undeliverable", "not delivered", "disapproved", "unconfirmed", "payment not completed"],
+)
+def test_a_negated_status_is_asked_about(tmp_path, status):
+    statuses = "dispatched", "in process", "unshipped", "shipped and notified", status
+    rows = (f"u,A,2024-01-01,{each}" for each in statuses)
+    with pytest.raises(InputError, match=f"status is {status} would"):
+        ingested(write(tmp_path / "log.csv", f"{HEADER},order_status", *rows))
+
+
+def test_a_removal_from_a_wishlist_takes_no_purchase_back(tmp_path):
+    types = ["purchase", "add_to_wishlist", "remove_from_wishlist", "remove_from_cart"]
+    assert recognised(ingested(typed_log(tmp_path / "log.csv", types)))["events"] == {
+        "goal": ["purchase"],
+        "interest": ["add_to_wishlist"],
+        "shown": ["remove_from_wishlist"],
+        "dislike": ["remove_from_cart"],
+    }
+
+
 def test_an_unknown_status_after_the_first_rows_is_asked_about_from_its_day_on(tmp_path):
     rows = [f"u{n},A,2024-01-01,paid" for n in range(10_050)]
     log = write(tmp_path / "log.csv", f"{HEADER},order_status", *rows, "v,B,2024-01-02,Quote")

@@ -7,7 +7,7 @@ import pandas as pd
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.pipeline.night import run_stage
-from evenhand.pipeline.pinned import read_events
+from evenhand.pipeline.pinned import source_of
 from evenhand.pipeline.run import Run, new_run_id
 from evenhand.pipeline.stages.ingest import ingest
 
@@ -61,7 +61,7 @@ class Warehouse:
         return run
 
     def events(self, run):
-        rows = read_events(self.spark, run).selectExpr("user", "item", "unix_micros(time)")
+        rows = source_of(run).events(self.spark).selectExpr("user", "item", "unix_micros(time)")
         return sorted(map(tuple, rows.collect()))
 
 

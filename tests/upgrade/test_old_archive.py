@@ -32,9 +32,7 @@ def test_rows_that_it_took_for_corrected_wait_for_the_user_without_a_limit(proje
         (project / ".evenhand/log/ingest/ledger.json").unlink()
     for now in (NOW, YEAR_LATER):
         assert earlier_users(project, now=now) == KEPT
-    assert (
-        "left out their earlier events: 2024-01-03.csv (1)" in ingested(project / "logs").warnings
-    )
+    assert "dropped their earlier events: 2024-01-03.csv (1)" in ingested(project / "logs").warnings
     restore(load_pipeline(project / "shop.yaml"), "2024-01-03.csv")
     assert earlier_users(project, now=YEAR_LATER) == sorted([*KEPT, "guessed"])
 

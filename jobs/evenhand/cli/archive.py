@@ -10,7 +10,7 @@ from evenhand.config.load import load_pipeline
 from evenhand.home import pipeline_folder
 
 if TYPE_CHECKING:
-    from evenhand.ingest.archive.ledger import Entry
+    from evenhand.ingest.archive.ledger import ArchivedFile
 
 FILES_HELP = "Files' names, ends of their paths or patterns; or an earlier source.path."
 
@@ -67,7 +67,7 @@ def restore(
         output.print("No earlier copy of a log file is set aside.")
 
 
-def _print_set_aside(entries: list["Entry"]) -> None:
+def _print_set_aside(entries: list["ArchivedFile"]) -> None:
     columns = Column("File", overflow="fold"), Column("Events left out", justify="right")
     table = Table(*columns, "Restorable until (UTC)", box=None)
     for entry in entries:

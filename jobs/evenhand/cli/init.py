@@ -210,6 +210,8 @@ def _summary(proposal: "Proposal", written: Path) -> Iterator[str]:
 
 def _decisions(proposal: "Proposal") -> Iterator[tuple[str, str]]:
     """Yields a label and a text for each thing that was decided."""
+    from evenhand.ingest.init.pipeline_file import relative_if_under
+
     source = proposal.source
     yield "log", f"{source.address} ({proposal.format})"
     for role in proposal.columns:
@@ -225,7 +227,10 @@ def _decisions(proposal: "Proposal") -> Iterator[tuple[str, str]]:
     if proposal.items:
         items = proposal.items.settings
         roles = (f"{role}: {_joined(names, ' + ')}" for role, names in items.columns if names)
-        yield "items", f"{items.address} ({', '.join(roles)})"
+        # A file that was found beside the log has an absolute path, even if the log's is relative.
+        is_relative = items.path and not Path(source.address).is_absolute()
+        path = relative_if_under(Path.cwd(), items.address) if is_relative else items.address
+        yield "items", f"{path} ({', '.join(roles)})"
     if proposal.non_products:
         yield "blocked", ", ".join(dict.fromkeys(proposal.non_products.values()))
     yield "shelves", ", ".join(proposal.shelves) or "none"
@@ -233,9 +238,10 @@ def _decisions(proposal: "Proposal") -> Iterator[tuple[str, str]]:
         yield "repeats", f"allowed: they are {proposal.repeat_share:.0%} of the newest visits"
     if proposal.held_out_days:
         yield "split", f"the last {proposal.held_out_days} days"
-    elif proposal.warm_users is not None:
-        reason = f"by time, {proposal.warm_users:,} test users of the sample have a history"
-        yield "split", f"{proposal.split_method} ({reason})"
+    elif proposal.split_method == "time":
+        yield "split", "the newest fifth of the events"
+    elif source.has_times:
+        yield "split", "each user's newest events, since a split by time leaves too few test users"
 
 
 def _answering_options(question: "Question") -> str:

@@ -31,6 +31,7 @@ from evenhand.storage import Location
 MAX_EXAMPLES = 5
 # Ids are never rewritten, but these forms show that a tool has taken them for numbers. They are
 # looked for in the first events of each block.
+# "pointed" is an id such as 17.0.
 ID_FORMS = {"whole": r"^\d+$", "pointed": r"^\d+\.0$", "rounded": r"^\d[.,]\d+E\+\d\d$"}
 IDS_TO_INSPECT = 1_000
 # Dictionaries and statistics of ids would triple the time to write, and save no room.
@@ -88,7 +89,7 @@ class RowCounts(BaseModel, frozen=True):
         return RowCounts(**{name: total for name, total in totals.items() if total is not None})
 
 
-class Example(BaseModel):
+class RejectionSample(BaseModel):
     """A reason for rejecting rows, and the day of the first such row."""
 
     day: int
@@ -103,7 +104,7 @@ class Part(BaseModel):
     guests_file: str | None = None
     rejected_file: str | None = None
     days_file: str | None = None
-    examples: list[Example] = Field(default_factory=list)
+    examples: list[RejectionSample] = Field(default_factory=list)
     # The `ID_FORMS` that its ids have, such as "user pointed".
     id_forms: list[str] = Field(default_factory=list)
     # The first day of each event type, and of each order status of unknown meaning, in lower case.
@@ -263,7 +264,7 @@ def _note_rejected(part: Part, rejected: pa.RecordBatch, now: dt.datetime) -> No
         is_new = all(example.reason != reason for example in part.examples)
         if is_new and len(part.examples) < MAX_EXAMPLES:
             day = rejected["day"][pc.index(rejected["reason"], reason).as_py()].as_py()
-            part.examples.append(Example(day=day, reason=reason))
+            part.examples.append(RejectionSample(day=day, reason=reason))
     future = rejected["time"].filter(pc.greater(rejected["time"], int(now.timestamp() * 1e6)))
     if len(future):
         soonest = pc.min(future).as_py()

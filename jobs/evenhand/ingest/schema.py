@@ -17,7 +17,7 @@ from evenhand.ingest.recognition.questions import Question
 from evenhand.ingest.settings import NONE, SourceSettings
 
 # Raise this when the same file and settings would give other events, so that parts are made anew.
-READER_VERSION = 7
+READER_VERSION = 8
 # Some of a log's files may lack the columns of these roles.
 OPTIONAL_ROLES = ("title", "basket", "type", "status")
 # The settings that have no effect on the part that a file gives.
@@ -36,8 +36,8 @@ class SourceSchema:
 
     source: SourceSettings
     zone: str
-    # For a table whose times have no declared format: that of its first rows.
-    usual_unit: str | None = None
+    # For a table whose times have no declared format: the unit of its first epoch numbers.
+    epoch_unit: str | None = None
     # What was recognised rather than set, as phrases for the run's summary.
     recognised: tuple[str, ...] = ()
     # By naming the column of statuses, the user accepts the unknown ones as purchases.
@@ -141,5 +141,5 @@ def infer_schema(
     if files[0].rows and len(schema.time_columns) == 1 and not schema.source.time_format:
         # A condition on epoch numbers can be pushed down to a table only in their unit.
         unit = usual_time_format(recognition.first.table, schema.time_columns)
-        return replace(schema, usual_unit=unit)
+        return replace(schema, epoch_unit=unit)
     return schema

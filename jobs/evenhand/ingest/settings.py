@@ -20,7 +20,14 @@ NONE = "none"
 JDBC_VARIABLE = "EVENHAND_JDBC_URL"
 
 Format = Literal["csv", "parquet", "jsonl", "json", "movielens", "netflix"]
-TableFormat = Literal["delta", "iceberg", "jdbc"]
+# The `RowSource` for each other value of `format`. A new source of events is one more line here.
+SOURCES = {
+    "delta": "evenhand.ingest.sources.snapshots:SparkTable",
+    "iceberg": "evenhand.ingest.sources.snapshots:SparkTable",
+    "jdbc": "evenhand.ingest.sources.snapshots:DatabaseTable",
+}
+# Files can be read at URIs with these schemes.
+FILE_SCHEMES = ("s3", "s3a", "gs", "gcs", "hdfs", "file")
 NAMED_TIME_FORMATS = (
     *("iso", "seconds", "milliseconds", "microseconds", "nanoseconds"),
     *("day_first", "month_first", "spreadsheet", NONE),
@@ -41,9 +48,10 @@ Address = Annotated[str, Field(min_length=1), AfterValidator(_holds_no_password)
 class Dialect(Settings):
     """How a file is written. What is unset is worked out for each file, except the encoding."""
 
-    format: Literal[Format, TableFormat] | None = None
-    """The format of the files, or `delta`, `iceberg` or `jdbc` for a table. Unset, a file's name
-    decides, or else its first bytes. Text files may end in `.gz`, `.bz2` or `.zst`."""
+    format: str | None = None
+    """`csv`, `parquet`, `jsonl`, `json`, `movielens` or `netflix` for files, and `delta`, `iceberg`
+    or `jdbc` for a table. Unset, a file's name decides, or else its first bytes. Text files may end
+    in `.gz`, `.bz2` or `.zst`."""
     encoding: str | None = None
     """The encoding of text files, by any name that Python knows, such as `cp1252`. Unset, it is
     UTF-8, or Latin-1 for MovieLens's `u.item` and Netflix's `movie_titles`. It is never guessed."""
@@ -56,6 +64,13 @@ class Dialect(Settings):
     header: tuple[str, ...] | None = Field(None, min_length=1)
     """Column names for CSV files that have none, such as `[user, item, time]`. Unset, the header is
     the row that looks most like one, and title lines above it are skipped."""
+
+    @field_validator("format")
+    @classmethod
+    def _is_a_format(cls, name: str | None) -> str | None:
+        if name not in (None, *(formats := [*get_args(Format), *SOURCES])):
+            raise ValueError(f"write one of {', '.join(formats)}")
+        return name
 
     @field_validator("encoding")
     @classmethod
@@ -80,11 +95,11 @@ class Origin(Dialect):
     """Where rows come from: files or a table at a `path`, or a `table` that has a name."""
 
     path: Address | None = None
-    """A file, folder, glob (`**` too) or URI, relative to the pipeline file. A folder is read with
-    all its subfolders, and one such as `date=2024-01-31` adds a column. Credentials go in the
-    environment. Give either this or `table`."""
+    """A file, folder or glob (`**` too), relative to the pipeline file, or on `s3://`, `gs://` or
+    `hdfs://`. A folder is read with all its subfolders, and one such as `date=2024-01-31` adds a
+    column. Credentials go in the environment. Give either this or `table`."""
     table: str | None = None
-    """The name of a table in a Spark catalogue, such as `lake.shop.events`, or with `format: jdbc`
+    """The name of a table in a Spark catalog, such as `lake.shop.events`, or with `format: jdbc`
     in a database, such as `public.events`."""
     url_env: Variable | None = None
     """For `format: jdbc`, the environment variable that holds the database's address, as
@@ -100,7 +115,8 @@ class Origin(Dialect):
 
     @property
     def is_table(self) -> bool:
-        return bool(self.table) or self.format in get_args(TableFormat)
+        """Whether a `RowSource` supplies the rows, which are then not archived as files are."""
+        return bool(self.table) or self.format in SOURCES
 
     @property
     def is_jdbc(self) -> bool:
@@ -129,6 +145,12 @@ class Origin(Dialect):
             raise ValueError(f"format {self.format} is for files, so give a path")
         if (self.url_env or self.driver) and not self.is_jdbc:
             raise ValueError("url_env and driver need format: jdbc")
+        scheme, is_uri, _ = self.address.partition("://")
+        if is_uri and not self.is_table and scheme not in FILE_SCHEMES:
+            raise ValueError(
+                f"files at {scheme}:// cannot be read; download them to a folder, or give a path "
+                "that starts with s3://, gs:// or hdfs://"
+            )
         return self
 
 
@@ -206,9 +228,9 @@ class EventRoles(Settings):
     interest: tuple[str, ...] = ()
     """The types that are evidence of taste and no more, such as views."""
     shown: tuple[str, ...] = ()
-    """The types that only say that an item was on the screen. They attract nothing."""
+    """The types that only say that an item was on the screen. They are not trained on."""
     dislike: tuple[str, ...] = ()
-    """The types that attract nothing and keep the item off that user's list, such as refunds."""
+    """The types that are not trained on, and keep the item off that user's list: refunds, say."""
 
     def by_type(self) -> dict[str, str]:
         """Returns the role of each type, keyed by the type in lower case."""

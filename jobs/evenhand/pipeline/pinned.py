@@ -1,4 +1,4 @@
-"""The events and the items file as the stage `ingest` pinned them, which later stages read."""
+"""The events and the items file as the stage `ingest` froze them, which later stages read."""
 
 import hashlib
 
@@ -28,11 +28,6 @@ def source_of(run: Run) -> Source:
     if items and items.path and not day_in_name(Location.of(items.path).name):
         ignored.append(Location.of(items.path))
     return FileSource(settings, zone, run.root, run.work, ignored)
-
-
-def read_events(spark: SparkSession, run: Run) -> DataFrame:
-    """Returns the events up to the end of the run's day. Duplicates are still among them."""
-    return source_of(run).events(spark)
 
 
 def read_pinned_items(run: Run) -> pd.DataFrame | None:

@@ -90,7 +90,7 @@ def test_changed_files_decides_for_earlier_nights_too(tmp_path):
     write(log, HEADER, "a,A,2024-01-01 06:00", "b,B,2024-01-01 07:00")
     both = ingested(log)
     assert users(both) == ["a", "a", "b", "b"]
-    assert "events kept: log.csv (2)" in both.warnings
+    assert "still used: log.csv (2)" in both.warnings
     replaced = ingested(log, {"changed_files": "replace"})
     assert [time.hour for time in replaced.column("time")] == [6, 7]
     assert "(source.changed_files): log.csv (2)" in replaced.warnings
@@ -111,7 +111,7 @@ def test_a_file_that_is_cut_short_keeps_its_events(tmp_path, lines, packed):
     day.write_bytes(cut)
     result = ingested(day.parent)
     assert users(result) == everyone
-    assert "earlier events kept: 2024-01-02.csv" in result.warnings
+    assert "earlier events are still used: 2024-01-02.csv" in result.warnings
     day.unlink()
     assert users(ingested(day.parent)) == everyone
     day.with_name("2024-01-02.csv").write_bytes(whole)
@@ -130,7 +130,7 @@ def test_a_broken_gzip_file_in_place_of_a_file_loses_nothing(logs):
     day.with_suffix(".csv.gz").unlink()
     result = ingested(logs)
     assert users(result) == ["u1", "u2", "u3"]
-    assert "events kept: 2024-01-02.csv" in result.warnings
+    assert "still used: 2024-01-02.csv" in result.warnings
 
 
 def test_a_gzip_file_of_no_bytes_in_place_of_a_file_loses_nothing(logs):
@@ -141,7 +141,7 @@ def test_a_gzip_file_of_no_bytes_in_place_of_a_file_loses_nothing(logs):
     archive.unlink()
     result = ingested(logs)
     assert users(result) == ["u1", "u2", "u3"]
-    assert "events kept: 2024-01-02.csv" in result.warnings
+    assert "still used: 2024-01-02.csv" in result.warnings
 
 
 def test_a_file_that_grows_unreadable_loses_nothing(logs):

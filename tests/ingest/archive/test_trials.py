@@ -68,7 +68,7 @@ def test_nights_are_the_same_with_and_without_a_trial_between_them(
     tried, control = (ingested(logs, name=name, now=MONTHS_LATER) for name in ("tried", "control"))
     assert users(tried) == ["late", "more", "u1", "u2", "u3"]
     assert tried.note.counts == control.note.counts
-    other_warnings = [text for text in tried.note.warnings if "only a trial" not in text]
+    other_warnings = [text for text in tried.note.warnings if "only by a trial" not in text]
     assert other_warnings == control.note.warnings
 
 
@@ -80,7 +80,7 @@ def test_content_that_came_and_went_between_two_nights_can_be_restored_if_a_tria
     run(2, publish=False)
     third = run(3)
     assert third.note.counts["events"] == 40
-    assert "before they changed: events.csv (20). `evenhand restore`" in third.warnings
+    assert "files have changed: events.csv (20). `evenhand restore`" in third.warnings
     restore(third.run.pipeline, "events.csv")
     assert run(3).note.counts["events"] == 60
 

@@ -135,10 +135,10 @@ def test_a_file_that_disappears_keeps_its_events_unless_told(logs):
     (logs / "2024-01-01.csv").unlink()
     kept = ingested(logs)
     assert users(kept) == ["u1", "u2", "u3"]
-    assert "events kept: 2024-01-01.csv" in kept.warnings
+    assert "still used: 2024-01-01.csv" in kept.warnings
     dropped = ingested(logs, {"missing_files": "drop"})
     assert users(dropped) == ["u2", "u3"]
-    assert "events dropped: 2024-01-01.csv" in dropped.warnings
+    assert "events are dropped: 2024-01-01.csv" in dropped.warnings
 
 
 def test_a_changed_mapping_reaches_files_that_are_gone(logs):
@@ -162,7 +162,7 @@ def test_another_path_is_another_log_and_erases_nothing(logs, tmp_path):
     (logs / "2024-01-01.csv").unlink()
     other = ingested(write_day(tmp_path / "other", 1, "x,A"))
     assert users(other) == ["x"]
-    assert "no longer names them: 2024-01-01.csv" in other.warnings
+    assert "no longer names: 2024-01-01.csv" in other.warnings
     assert users(ingested(logs / "*.csv")) == ["u1", "u2", "u3"]
 
 
@@ -194,7 +194,6 @@ def test_the_home_and_the_items_file_may_lie_in_the_logs_folder(logs, monkeypatc
         ({"type_weights": {"view": 1}}, "needs source.columns.type"),
         ({"format": "parquet"}, r"Cannot read .*01\.csv"),
         ({"path": "/nowhere/*.csv"}, r"no file at /nowhere/\*\.csv"),
-        ({"path": "ftp://localhost/log.csv"}, "Cannot list"),
     ],
 )
 def test_settings_that_do_not_fit_the_log(logs, source, message):
@@ -206,6 +205,7 @@ def test_settings_that_do_not_fit_the_log(logs, source, message):
     "source",
     [
         {"encoding": "klingon"},
+        {"format": "kafka"},
         {"delimiter": ";;"},
         {"time_format": "dd/MM/yyyy"},
         {"time_format": "%Y-%M-%d"},
@@ -216,3 +216,9 @@ def test_settings_that_fit_no_log(source):
     with pytest.raises(InputError, match=f"shop.yaml: {next(iter(source))}: ") as caught:
         validated(SourceSettings, {"path": "log.csv"} | source, "shop.yaml")
     assert "hunter2" not in str(caught.value)
+
+
+def test_files_at_a_uri_that_cannot_be_read_are_refused_but_not_a_table():
+    with pytest.raises(InputError, match=r"ftp://.*s3://"):
+        validated(SourceSettings, {"path": "ftp://localhost/log.csv"}, "shop.yaml")
+    assert SourceSettings(path="abfss://lake/events", format="delta").is_table

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from evenhand.cli.app import app
 from evenhand.errors import EvenhandError, InputError
 from evenhand.ingest.erased import ErasedUsers
-from evenhand.pipeline.pinned import read_events
+from evenhand.pipeline.pinned import source_of
 from evenhand.pipeline.results import IngestResult
 from evenhand.publish.erasure.forget import forget
 from tests.support.ports import free_port
@@ -47,7 +47,7 @@ def test_the_date_and_the_filter_spare_files_and_nothing_is_copied(warehouse, ki
     assert len(warehouse.events(run)) == 80
     first.unlink()
     with pytest.raises(Exception, match=first.name):
-        read_events(warehouse.spark, run).count()
+        source_of(run).events(warehouse.spark).count()
 
 
 def test_a_delta_table_by_its_name_and_a_view_without_snapshots(warehouse):

@@ -15,7 +15,7 @@ from evenhand.errors import EvenhandError, InputError
 from evenhand.ingest.settings import ValidationSettings
 from evenhand.ingest.validation import expectations
 from evenhand.ingest.validation.data_docs import finding_of, render_page, without_user_ids
-from evenhand.pipeline.pinned import read_events
+from evenhand.pipeline.pinned import source_of
 from evenhand.pipeline.stages.validate import validate
 from tests.ingest.support import HEADER, ingested, write
 from tests.report.test_page import Page
@@ -47,7 +47,7 @@ def test_a_warning_says_what_it_found_in_few_jobs_and_leaves_the_session_alone(s
     pd.DataFrame({"id": range(200_000)}).to_parquet(tmp_path / "items.parquet")
     listed = {"path": str(tmp_path / "items.parquet")}
     run = ingested(tmp_path / "log.parquet", date="2023-11-14", items=listed).run
-    events = read_events(spark, run)
+    events = source_of(run).events(spark)
 
     def state():
         return spark.sparkContext.applicationId, spark.sql("set").collect()

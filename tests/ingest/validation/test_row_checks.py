@@ -4,7 +4,7 @@ import pytest
 
 from evenhand.errors import InputError
 from evenhand.ingest.archive.ledger import Ledger, archive_folder
-from evenhand.ingest.archive.update import update_history
+from evenhand.ingest.archive.update import update_archive
 from evenhand.ingest.erased import ErasedUsers
 from evenhand.ingest.parts import RowCounts
 from evenhand.ingest.readers.files import day_in_name, list_files
@@ -56,7 +56,7 @@ def test_a_quiet_day_with_a_bad_row_and_an_empty_file_only_warn(month):
     write(month / "2024-01-30.csv")
     warnings = ingested(month).warnings
     assert "rejected in 2024-01-29.csv" in warnings
-    assert "Empty: 2024-01-30.csv" in warnings
+    assert "Empty files: 2024-01-30.csv" in warnings
 
 
 def test_an_unreadable_file_can_be_accepted(month):
@@ -159,7 +159,7 @@ def test_no_day_of_a_real_year_fails_validation(real_data, spark):
     run = ingested(real_data / "online-retail", source, spark=spark).run
     settings, folder = run.pipeline.source, archive_folder(run.root)
     known, listing = Ledger.read(folder).entries, list_files(settings.path)
-    year = update_history(
+    year = update_archive(
         known, listing, settings, "UTC", folder, ErasedUsers({}), NOW, Workers(spark)
     )
     events = []

@@ -10,14 +10,15 @@ from contextlib import contextmanager, suppress
 
 from evenhand.errors import EvenhandError, InputError
 from evenhand.home import evenhand_home
-from evenhand.ingest.archive.excerpts import Eraser
 from evenhand.ingest.archive.ledger import (
     Archive,
-    Entry,
+    ArchivedFile,
+    Reason,
     archive_folder,
     matches_name,
     open_archive,
 )
+from evenhand.ingest.archive.row_removal import Eraser
 from evenhand.ingest.archive.update import entries_after_move, oldest_first, split_by_log
 from evenhand.ingest.erased import ErasedUsers
 from evenhand.ingest.readers.files import list_files
@@ -32,7 +33,7 @@ def drop(
     names: Sequence[str],
     only_last: bool = False,
     only_restored: bool = False,
-) -> list[Entry]:
+) -> list[ArchivedFile]:
     """Sets aside the rows that some files no longer hold, and returns the entries with them.
 
     Args:
@@ -42,12 +43,12 @@ def drop(
         only_restored: Drop only rows that were restored.
     """
     with _open_log(root, settings) as (archive, this_log, other_logs):
-        dropped: list[Entry] = []
+        dropped: list[ArchivedFile] = []
         for name in names:
-            entries = [entry for entry in other_logs if entry.source == name] or [
+            entries = [entry for entry in other_logs if entry.source_path == name] or [
                 entry
                 for entry in _named(this_log, name)
-                if entry.reason != "tried"
+                if entry.reason != Reason.TRIAL_ONLY
                 # The file may have changed since the last run.
                 and (entry.status != "present" or not entry.is_still_in_file())
             ]
@@ -61,21 +62,21 @@ def drop(
                 )
             dropped += {entry.path: entry for entry in entries}.values() if only_last else entries
         now = dt.datetime.now(dt.UTC)
-        return _commit(archive, [entry.left_out("dropped", now) for entry in dropped])
+        return _commit(archive, [entry.as_dropped(Reason.BY_COMMAND, now) for entry in dropped])
 
 
-def restore(root: Location, settings: SourceSettings, names: Sequence[str]) -> list[Entry]:
+def restore(root: Location, settings: SourceSettings, names: Sequence[str]) -> list[ArchivedFile]:
     """Lets the rows of some files count again that were left out, and returns their entries.
 
     Each of the `names` stands for the first of these that it matches: an earlier `source.path`,
     files whose rows are set aside, files that only a trial has read, or files of an earlier log.
     """
     with _open_log(root, settings) as (archive, this_log, other_logs):
-        set_aside = [entry for entry in this_log if entry.reason not in (None, "tried")]
-        tried = [entry for entry in this_log if entry.reason == "tried"]
+        set_aside = [entry for entry in this_log if entry.reason not in (None, Reason.TRIAL_ONLY)]
+        tried = [entry for entry in this_log if entry.reason == Reason.TRIAL_ONLY]
         restored = []
         for name in names:
-            whole_log = [entry for entry in other_logs if entry.source == name]
+            whole_log = [entry for entry in other_logs if entry.source_path == name]
             choices = [[entry for entry in whole_log if not entry.set_aside], whole_log]
             choices += [_named(entries, name) for entries in (set_aside, tried, other_logs)]
             if not any(choices):
@@ -84,12 +85,12 @@ def restore(root: Location, settings: SourceSettings, names: Sequence[str]) -> l
                     "those that are."
                 )
             restored += next(filter(None, choices))
-        changes = {"set_aside": None, "is_restored": True, "source": settings.address}
+        changes = {"set_aside": None, "is_restored": True, "source_path": settings.address}
         _commit(archive, [entry.but(**changes) for entry in restored])
     return restored
 
 
-def restorable(root: Location, settings: SourceSettings) -> list[Entry]:
+def restorable(root: Location, settings: SourceSettings) -> list[ArchivedFile]:
     """Returns the entries that are set aside."""
     if not archive_folder(root).exists():
         return []
@@ -100,7 +101,7 @@ def restorable(root: Location, settings: SourceSettings) -> list[Entry]:
 @contextmanager
 def _open_log(
     root: Location, settings: SourceSettings
-) -> Iterator[tuple[Archive, list[Entry], list[Entry]]]:
+) -> Iterator[tuple[Archive, list[ArchivedFile], list[ArchivedFile]]]:
     """Yields the archive, this log's entries with their present paths, and those of other logs."""
     if settings.is_table or not archive_folder(root).exists():
         raise InputError(f"{evenhand_home()} holds no log files of {root.name}.")
@@ -111,11 +112,11 @@ def _open_log(
         yield archive, *split_by_log(entries, settings.address, listing)
 
 
-def _named(entries: list[Entry], name: str) -> list[Entry]:
+def _named(entries: list[ArchivedFile], name: str) -> list[ArchivedFile]:
     return [entry for entry in entries if matches_name(entry.path, name)]
 
 
-def _commit(archive: Archive, changed: list[Entry]) -> list[Entry]:
+def _commit(archive: Archive, changed: list[ArchivedFile]) -> list[ArchivedFile]:
     by_copy = {entry.copy_file: entry for entry in changed}
     archive.commit([by_copy.get(entry.copy_file, entry) for entry in archive.ledger.entries])
     return list(by_copy.values())
@@ -139,7 +140,7 @@ def erase_from_archive(
         with ThreadPoolExecutor(4) as pool:
             after = eraser.erase(before, pool.map)
         archive.commit(after)
-        archive.sweep(pinned=(), now=None)
+        archive.sweep(in_use=(), now=None)
     if unreadable := [entry for entry in after if eraser.is_due(entry)]:
         raise EvenhandError(
             f"The copy of {unreadable[0].path} cannot be read with this pipeline's settings, so "
@@ -155,9 +156,9 @@ def _schemas_to_try(
 ) -> Iterator[SourceSchema]:
     """Yields the pipeline's own schema, and then ones that ask less and less of a copy."""
     entries = oldest_first(archive.ledger.entries)
-    entries.sort(key=lambda entry: (entry.source != settings.address, bool(entry.set_aside)))
+    entries.sort(key=lambda entry: (entry.source_path != settings.address, bool(entry.set_aside)))
     with suppress(InputError):
         yield infer_schema(settings, zone, [entry.file(archive.folder) for entry in entries])
     for columns in (EventColumns(user=settings.columns.user), EventColumns()):
         yield SourceSchema(settings.model_copy(update={"columns": columns}), zone)
-    yield SourceSchema(SourceSettings(path=settings.address), zone)
+    yield SourceSchema(SourceSettings.model_construct(path=settings.address), zone)

@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from evenhand.errors import InputError
-from evenhand.ingest.archive.ledger import Entry
+from evenhand.ingest.archive.ledger import ArchivedFile
 from evenhand.ingest.conditions import Conditions, Operand, columns_to_read, with_operands
 from evenhand.ingest.events import PARSED_ROWS, parse_rows
 from evenhand.ingest.parts import Part, write_part
@@ -45,7 +45,9 @@ class Converter:
     losses: Counter[str] = field(default_factory=Counter)
     files_read: int = 0
 
-    def convert(self, entries: list[Entry], skipped: Iterable[str] = ()) -> list[Entry]:
+    def convert(
+        self, entries: list[ArchivedFile], skipped: Iterable[str] = ()
+    ) -> list[ArchivedFile]:
         """Returns the entries with up-to-date parts.
 
         Those whose copy is `skipped` or cannot be read stay as they were.
@@ -55,7 +57,7 @@ class Converter:
             entry
             for entry in entries
             if entry.copy_file not in skipped
-            and (entry.mapping != key or any(part.has_expired(self.now) for part in entry.parts))
+            and (entry.schema_key != key or any(part.has_expired(self.now) for part in entry.parts))
         ]
         self.files_read += len(stale)
         pieces = [(entry, piece) for entry in stale for piece in self._split(entry)]
@@ -66,17 +68,17 @@ class Converter:
         converted = {old.copy_file: self._with_parts(old, parts[old.copy_file]) for old in stale}
         return [converted.get(entry.copy_file, entry) for entry in entries]
 
-    def _with_parts(self, entry: Entry, parts: list[Part]) -> Entry:
+    def _with_parts(self, entry: ArchivedFile, parts: list[Part]) -> ArchivedFile:
         if error := next((part.error for part in parts if part.error), None):
             self.errors[entry.copy_file] = error
             return entry
-        converted = entry.but(mapping=self.schema.key, parts=parts)
+        converted = entry.but(schema_key=self.schema.key, parts=parts)
         if (loss := entry.total.events - converted.total.events) > 0:
             self.losses[entry.name] += loss
         # Counts that were made with another schema say nothing about the file's new rows.
-        return converted.but(before_growing=None) if entry.mapping else converted
+        return converted.but(before_growing=None) if entry.schema_key else converted
 
-    def _split(self, entry: Entry) -> list["_Piece"]:
+    def _split(self, entry: ArchivedFile) -> list["_Piece"]:
         file, name = entry.file(self.folder), f"{entry.fingerprint[:16]}-{self.schema.key}"
         if entry.size > SMALL_BYTES:
             # If the file cannot be opened, the task that converts it reports that.

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from evenhand.ingest.archive.ledger import (
-    Entry,
+    ArchivedFile,
     fingerprint,
     new_copy_name,
     open_file,
@@ -46,7 +46,7 @@ class Copier:
     folder: Location
     now: dt.datetime
 
-    def copy_files(self, known: list[Entry]) -> tuple[list[Entry], dict[str, str]]:
+    def copy_files(self, known: list[ArchivedFile]) -> tuple[list[ArchivedFile], dict[str, str]]:
         """Copies the files whose content is not among the `known` entries.
 
         Returns:
@@ -73,12 +73,14 @@ class Copier:
         by_path |= {entry.path: entry for entry, _ in copies}
         counting = {"status": "present", "set_aside": None, "is_restored": False}
         present = [
-            by_path[path].but(path=path, stamp=stamp, source=self.settings.address, **counting)
+            by_path[path].but(path=path, stamp=stamp, source_path=self.settings.address, **counting)
             for path, stamp in stamps.items()
         ]
         return present, {entry.path: prefix.copy_file for entry, prefix in copies if prefix}
 
-    def _match_by_content(self, paths: set[str], entries: list[Entry]) -> dict[str, Entry]:
+    def _match_by_content(
+        self, paths: set[str], entries: list[ArchivedFile]
+    ) -> dict[str, ArchivedFile]:
         """Returns, by path, the entries of files that were only touched, resent or renamed."""
         by_content = defaultdict(list)
         for entry in entries:
@@ -94,8 +96,8 @@ class Copier:
         return matches
 
     def _copy(
-        self, path: str, same_name: Entry | None, latest: list[Entry]
-    ) -> tuple[Entry, Entry | None]:
+        self, path: str, same_name: ArchivedFile | None, latest: list[ArchivedFile]
+    ) -> tuple[ArchivedFile, ArchivedFile | None]:
         """Copies a file. Returns its entry, and the earlier copy that it starts with, if any.
 
         That earlier copy is the one of the `same_name`, or after a renaming one of the `latest`.
@@ -120,9 +122,9 @@ class Copier:
                 if earlier and pause and digest.hexdigest() == earlier.fingerprint:
                     prefix = earlier
         copy.sync()
-        entry = Entry(
+        entry = ArchivedFile(
             path=path,
-            source=self.settings.address,
+            source_path=self.settings.address,
             size=size,
             fingerprint=digest.hexdigest(),
             copy_file=name,
@@ -132,7 +134,7 @@ class Copier:
             entry.before_growing = prefix.total if size > prefix.size else prefix.before_growing
         return entry, prefix
 
-    def _may_start_with(self, path: str, stream: pa.NativeFile, entry: Entry) -> bool:
+    def _may_start_with(self, path: str, stream: pa.NativeFile, entry: ArchivedFile) -> bool:
         """Whether the file is read as the entry's was, and has its last bytes in the same place."""
         # A rotated file may gain a date in its name, which is the last hint.
         if _name_hints(entry.path)[:-1] != _name_hints(path)[:-1]:
@@ -140,12 +142,14 @@ class Copier:
         has_grown = 0 < entry.size < stream.size()
         return has_grown and self._tail_of_copy(entry) == _tail(stream, entry.size)
 
-    def _tail_of_copy(self, entry: Entry, end: int | None = None) -> bytes:
+    def _tail_of_copy(self, entry: ArchivedFile, end: int | None = None) -> bytes:
         """Returns the last bytes of an entry's copy, or the last before `end`."""
         with open_file(self.folder / entry.copy_file) as stream:
             return _tail(stream, min(end or stream.size(), stream.size()))
 
-    def _half_written_bytes(self, path: str, stream: pa.NativeFile, earlier: Entry | None) -> int:
+    def _half_written_bytes(
+        self, path: str, stream: pa.NativeFile, earlier: ArchivedFile | None
+    ) -> int:
         """Returns the length of a last line that its writer has not finished yet, or else 0.
 
         Many finished files lack a last line end, so that alone proves nothing. The file must also
@@ -164,7 +168,9 @@ class Copier:
         is_cut = _last_field_is_cut(lines[1:], last) or self._ended_its_lines(file, stream, earlier)
         return len(last) if is_cut else 0
 
-    def _ended_its_lines(self, file: Location, stream: pa.NativeFile, old: Entry | None) -> bool:
+    def _ended_its_lines(
+        self, file: Location, stream: pa.NativeFile, old: ArchivedFile | None
+    ) -> bool:
         """Whether the `old` copy is the same text, shorter or longer, and ends with a line end."""
         if old is None:
             return False

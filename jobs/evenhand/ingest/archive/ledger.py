@@ -1,8 +1,8 @@
 """The ledger, which lists the archive's copies of log files, and the folder that holds them.
 
-ledger.json         an `Entry` for each copy
+ledger.json         an `ArchivedFile` for each copy
 copies/NAME         the bytes of a log file, or an excerpt of them
-copies/NAME.json    the copy's label, from which a lost ledger is rebuilt
+copies/NAME.json    the copy's label (its entry as JSON), from which a lost ledger is rebuilt
 copies/NAME.trial   marks a copy that only a trial has read
 parts/, days/, rejected/   what was made from the copies; see `evenhand.ingest.parts`
 """
@@ -16,11 +16,12 @@ import re
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from enum import StrEnum
 from typing import Any, Literal
 
 import pyarrow as pa
 from pyarrow import fs
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from evenhand.errors import EvenhandError, InputError, error_reason
 from evenhand.home import create_home
@@ -41,16 +42,25 @@ _EXTENSION_BY_MAGIC = {b"\x1f\x8b": ".gz", b"BZh": ".bz2", b"\x28\xb5\x2f\xfd": 
 
 # Whether a copy is what its file holds now, or what a file held that is gone or was overwritten.
 FileStatus = Literal["present", "gone", "overwritten"]
-# Why a copy's events are left out:
-#   replaced  its file was overwritten, and source.changed_files is replace;
-#   missing   its file is gone, and source.missing_files is drop;
-#   dropped   `evenhand drop` named its file;
-#   tried     only a trial read it, and its file changed before the next night;
-#   guessed   release 0.2 took the file's new content for a correction.
-Reason = Literal["replaced", "missing", "dropped", "tried", "guessed"]
-# Deleting a file is how a user gets rid of a sensitive one, so a missing file's copy goes soon.
-# Rows that were left out on a guess are never deleted.
-RESTORABLE_DAYS = {"replaced": 30, "missing": 1, "dropped": 30, "tried": 30}
+
+
+class Reason(StrEnum):
+    """Why a copy's events are dropped."""
+
+    # Its file was overwritten, and `source.changed_files` is `replace`.
+    FILE_REPLACED = "replaced"
+    # Its file is gone, and `source.missing_files` is `drop`.
+    FILE_MISSING = "missing"
+    # `evenhand drop` named its file.
+    BY_COMMAND = "dropped"
+    # Only a trial read it, and its file changed before the next production run.
+    TRIAL_ONLY = "tried"
+    # Release 0.2 took the file's new content for a correction.
+    LEGACY_CORRECTION = "guessed"
+
+
+# Stored keys that differ from a field's name are its alias.
+_BY_ALIAS = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
 
 class SetAside(BaseModel):
@@ -63,16 +73,20 @@ class SetAside(BaseModel):
     @property
     def until(self) -> dt.datetime | None:
         """When the copy will be deleted, if ever."""
-        days = RESTORABLE_DAYS.get(self.reason)
-        return self.at + dt.timedelta(days) if days else None
+        if self.reason == Reason.LEGACY_CORRECTION:
+            return None
+        # Deleting a file is how a user gets rid of a sensitive one, so its copy goes soon.
+        return self.at + dt.timedelta(1 if self.reason == Reason.FILE_MISSING else 30)
 
 
-class Entry(BaseModel):
+class ArchivedFile(BaseModel):
     """What the ledger records about one copy of a log file."""
+
+    model_config = _BY_ALIAS
 
     # Where the file was last seen, and under which `source.path`.
     path: str
-    source: str
+    source_path: str = Field(alias="source")
     # `stamp` (see `Listing`), `size` and `fingerprint` (the SHA-256 of the first `size` bytes)
     # describe the file as it was found. Its copy holds fewer rows once a user has been erased.
     stamp: str = ""
@@ -87,13 +101,13 @@ class Entry(BaseModel):
     # The file's last line was half written, and is not in the copy.
     is_unfinished: bool = False
     # Identifies the users who have been erased from the copy, and counts the rows that they had.
-    cleared_of: str = ""
+    erasure_marker: str = Field("", alias="cleared_of")
     erased_rows: int = 0
     # How the whole file was written, if the copy is an excerpt, whose rows may no longer show it.
     format: Format | None = None
     decimal: str | None = None
     # The `SourceSchema.key` that the parts were made with.
-    mapping: str | None = None
+    schema_key: str | None = Field(None, alias="mapping")
     parts: list[Part] = Field(default_factory=list)
     # The file's rows before it last grew, so that the new rows can be validated by themselves.
     before_growing: RowCounts | None = None
@@ -115,7 +129,7 @@ class Entry(BaseModel):
     @property
     def name(self) -> str:
         """The file's path within the log, since partitions often hold files of the same name."""
-        inner = self.path.removeprefix(f"{base_folder(self.source)}/")
+        inner = self.path.removeprefix(f"{base_folder(self.source_path)}/")
         return posixpath.basename(inner) if inner == self.path else inner
 
     @property
@@ -124,7 +138,9 @@ class Entry(BaseModel):
 
     @property
     def events(self) -> int:
-        return self.set_aside.events if self.set_aside and not self.mapping else self.total.events
+        return (
+            self.set_aside.events if self.set_aside and not self.schema_key else self.total.events
+        )
 
     @property
     def reason(self) -> Reason | None:
@@ -137,7 +153,7 @@ class Entry(BaseModel):
     @property
     def label(self) -> str:
         """The entry as JSON, without what can be worked out again from the copy."""
-        derived = {"stamp", "mapping", "parts", "before_growing"}
+        derived = {"stamp", "schema_key", "parts", "before_growing"}
         return self.model_dump_json(exclude=derived, exclude_defaults=True)
 
     def files(self) -> set[str]:
@@ -157,30 +173,31 @@ class Entry(BaseModel):
         file = Location(self.path)
         return file.exists() and fingerprint(file, self.size) == self.fingerprint
 
-    def reason_to_leave_out(self, settings: SourceSettings, is_missing: bool) -> Reason | None:
+    def reason_to_drop(self, settings: SourceSettings, is_missing: bool) -> Reason | None:
         """Returns why these earlier rows of a file are left out, or None if they count.
 
         `is_missing` says that the log has no file of this name any more.
         """
         if self.is_restored:
             return None
-        if is_missing and settings.missing_files == "drop" and self.reason != "tried":
-            return "missing"
-        if self.reason in ("missing", "dropped", "tried"):
+        if is_missing and settings.missing_files == "drop" and self.reason != Reason.TRIAL_ONLY:
+            return Reason.FILE_MISSING
+        if self.reason in (Reason.FILE_MISSING, Reason.BY_COMMAND, Reason.TRIAL_ONLY):
             return self.reason
         if self.status == "overwritten" and settings.changed_files == "replace":
-            return "replaced"
-        return "guessed" if self.reason == "guessed" and settings.changed_files == "auto" else None
+            return Reason.FILE_REPLACED
+        is_undecided = self.reason == Reason.LEGACY_CORRECTION and settings.changed_files == "auto"
+        return self.reason if is_undecided else None
 
-    def but(self, **changes: Any) -> "Entry":
+    def but(self, **changes: Any) -> "ArchivedFile":
         """Returns this entry with those fields changed."""
         return self.model_copy(update=changes)
 
-    def without_parts(self) -> "Entry":
+    def without_parts(self) -> "ArchivedFile":
         """Returns this entry without its parts, which are made again from the copy when needed."""
-        return self.but(mapping=None, parts=[], before_growing=None)
+        return self.but(schema_key=None, parts=[], before_growing=None)
 
-    def left_out(self, reason: Reason, now: dt.datetime) -> "Entry":
+    def as_dropped(self, reason: Reason, now: dt.datetime) -> "ArchivedFile":
         """Returns this entry set aside. A new reason restarts the time for restoring it."""
         since = self.set_aside.at if self.set_aside and self.reason == reason else now
         set_aside = SetAside(reason=reason, at=since, events=self.events)
@@ -191,19 +208,21 @@ class TrialCache(BaseModel):
     """The entries as the last trial had them, for a run with the same settings and files."""
 
     key: str = ""
-    entries: list[Entry] = Field(default_factory=list)
+    entries: list[ArchivedFile] = Field(default_factory=list)
 
 
 class Ledger(BaseModel):
     """The content of `ledger.json`."""
 
+    model_config = _BY_ALIAS
+
     format: int = FORMAT
-    # The `source.path` and the archive's own folder at the last night, which show a move.
-    source: str | None = None
+    # The `source.path` and the archive's own folder at the last production run, which show a move.
+    source_path: str | None = Field(None, alias="source")
     folder: str | None = None
-    has_had_a_night: bool = False
-    # The log's history, with a file's earlier copies before its later ones.
-    entries: list[Entry] = Field(default_factory=list)
+    has_production_run: bool = Field(False, alias="has_had_a_night")
+    # The log's copies, with a file's earlier copies before its later ones.
+    entries: list[ArchivedFile] = Field(default_factory=list)
     trial: TrialCache = TrialCache()
 
     @staticmethod
@@ -215,13 +234,16 @@ class Ledger(BaseModel):
                 raise EvenhandError(
                     f"{folder / LEDGER_FILE} was written by a newer Evenhand; upgrade this one."
                 )
-            return Ledger.model_validate({"entries": document["entries"]} | document)
+            # Without this key, the defaults would make a damaged ledger look like an empty one.
+            return Ledger.model_validate(document) if "entries" in document else None
         return None
 
     def files(self) -> set[str]:
-        """Returns the names of all files that the history or the trial's cache needs."""
-        history = {name for entry in self.entries for name in (*entry.files(), entry.label_file)}
-        return history.union(self.trial_marks(), *(entry.files() for entry in self.trial.entries))
+        """Returns the names of all files that the entries or the trial's cache need."""
+        of_entries = {name for entry in self.entries for name in (*entry.files(), entry.label_file)}
+        return of_entries.union(
+            self.trial_marks(), *(entry.files() for entry in self.trial.entries)
+        )
 
     def trial_marks(self) -> set[str]:
         """Returns the empty files that keep a rebuilt ledger from adopting a trial's copies."""
@@ -261,11 +283,11 @@ class Archive:
         is_intact = entries == self.ledger.entries and is_cache_whole
         # Even an empty ledger is written, or a first ingest that was killed would look like a loss.
         if not (stored_ledger and is_intact and self.ledger.format == FORMAT):
-            last_source = self.ledger.source or (entries[-1].source if entries else None)
-            self._write(self._ledger_with(entries, source=last_source))
+            last_source = self.ledger.source_path or (entries[-1].source_path if entries else None)
+            self._write(self._ledger_with(entries, source_path=last_source))
 
-    def commit(self, entries: list[Entry], **changes: Any) -> None:
-        """Makes `entries` the history, and sets the ledger's other fields to `changes`."""
+    def commit(self, entries: list[ArchivedFile], **changes: Any) -> None:
+        """Replaces the ledger's `entries`, and sets its other fields to `changes`."""
         if (ledger := self._ledger_with(entries, **changes)) != self.ledger:
             self._write(ledger)
 
@@ -274,43 +296,43 @@ class Archive:
         marks = self.ledger.trial_marks()
         # They get a fingerprint that no file has, as the trial may have erased rows by its schema.
         only_tried = [
-            entry.left_out("tried", now).but(status="gone", fingerprint=entry.copy_file)
+            entry.as_dropped(Reason.TRIAL_ONLY, now).but(status="gone", fingerprint=entry.copy_file)
             for entry in self.ledger.trial.entries
             if f"{entry.copy_file}.trial" in marks
-            and (entry.status, entry.source) == ("present", self.ledger.source)
+            and (entry.status, entry.source_path) == ("present", self.ledger.source_path)
             and not entry.is_still_in_file()
         ]
         self.commit(self.ledger.entries + only_tried)
 
-    def sweep_leftovers(self, pinned: Iterable[str], now: dt.datetime) -> None:
+    def sweep_leftovers(self, in_use: Iterable[str], now: dt.datetime) -> None:
         """Like `sweep`, but only among the files that were there when the archive was opened."""
-        self._delete_unneeded(self._files_at_start, self.ledger, pinned, now)
+        self._delete_unneeded(self._files_at_start, self.ledger, in_use, now)
 
-    def sweep(self, pinned: Iterable[str], now: dt.datetime | None) -> None:
-        """Deletes the files that are neither in the ledger nor `pinned` by a run.
+    def sweep(self, in_use: Iterable[str], now: dt.datetime | None) -> None:
+        """Deletes the files that are neither in the ledger nor `in_use` by a run.
 
         Without `now`, there is no grace period on an object store either.
         """
         # A commit that failed half way may or may not have replaced the ledger, so read it again.
         if ledger := Ledger.read(self.folder):
-            self._delete_unneeded(_list_files(self.folder), ledger, pinned, now)
+            self._delete_unneeded(_list_files(self.folder), ledger, in_use, now)
 
     def _delete_unneeded(
         self,
         files: dict[str, fs.FileInfo],
         ledger: Ledger,
-        pinned: Iterable[str],
+        in_use: Iterable[str],
         now: dt.datetime | None,
     ) -> None:
-        for name in files.keys() - {LEDGER_FILE, *ledger.files(), *pinned}:
+        for name in files.keys() - {LEDGER_FILE, *ledger.files(), *in_use}:
             is_labelled = name.endswith(".json") or f"{name}.json" in files
             # No run reads rejected rows, and users should not find any that they have corrected.
             has_grace = not (self.folder.is_local or name.startswith("rejected/"))
             if not (is_labelled or (has_grace and now and files[name].mtime >= now - GRACE_PERIOD)):
                 (self.folder / name).delete()
 
-    def _ledger_with(self, entries: list[Entry], **changes: Any) -> Ledger:
-        # What a trial worked out from another history is out of date.
+    def _ledger_with(self, entries: list[ArchivedFile], **changes: Any) -> Ledger:
+        # What a trial worked out from other entries is out of date.
         fields = {"format": FORMAT, "entries": entries, "trial": TrialCache()}
         return self.ledger.model_copy(update=fields | changes)
 
@@ -332,19 +354,21 @@ class Archive:
         (self.folder / LEDGER_FILE).write_bytes(ledger.model_dump_json(exclude_none=True).encode())
         self.ledger = ledger
 
-    def _recover(self, copy_file: str, source_path: str) -> Entry:
+    def _recover(self, copy_file: str, source_path: str) -> ArchivedFile:
         """Returns an entry for a copy that the ledger lacks: from its label, or else its bytes."""
         with suppress(FileNotFoundError, ValueError, AttributeError):
-            return Entry.model_validate_json((self.folder / f"{copy_file}.json").read_bytes())
+            return ArchivedFile.model_validate_json(
+                (self.folder / f"{copy_file}.json").read_bytes()
+            )
         copy = self.folder / copy_file
         with open_file(copy) as stream:
             start, size = stream.read(4), stream.size()
         extensions = (
             text for magic, text in _EXTENSION_BY_MAGIC.items() if start.startswith(magic)
         )
-        return Entry(
+        return ArchivedFile(
             path=f"{UNKNOWN_FOLDER}/{copy.name}{next(extensions, '')}",
-            source=source_path,
+            source_path=source_path,
             size=size,
             fingerprint=fingerprint(copy, size),
             copy_file=copy_file,

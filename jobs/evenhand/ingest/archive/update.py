@@ -1,23 +1,24 @@
-"""Brings the log's history up to date with its files, reading only the new and changed ones.
+"""Brings the archive up to date with the log's files, reading only the new and changed ones.
 
 Every row that a file holds counts. A row that its file no longer holds goes on counting, unless a
 setting or `evenhand drop` says otherwise. Equal rows are stored once.
 
-Nothing here writes the ledger. The caller decides whether the result becomes the history, which
-that of a trial does not.
+Nothing here writes the ledger. The caller decides whether the result is committed, which that
+of a trial is not.
 """
 
 import datetime as dt
 import posixpath
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from evenhand.errors import InputError
 from evenhand.ingest.archive.conversion import Converter
 from evenhand.ingest.archive.copies import Copier
-from evenhand.ingest.archive.excerpts import DuplicateRemover, Eraser
-from evenhand.ingest.archive.ledger import Archive, Entry, Reason, base_folder
+from evenhand.ingest.archive.ledger import Archive, ArchivedFile, Reason, base_folder
+from evenhand.ingest.archive.row_removal import DuplicateRemover, Eraser
 from evenhand.ingest.erased import ErasedUsers
 from evenhand.ingest.readers.files import Listing, day_in_name, path_covers, uncompressed_path
 from evenhand.ingest.schema import SourceSchema, infer_schema
@@ -27,34 +28,34 @@ from evenhand.storage import Location
 
 
 @dataclass(frozen=True)
-class History:
+class ArchiveState:
     """The archive's copies, sorted by what they mean for a run."""
 
     schema: SourceSchema
     # Every copy that is worth storing, whether or not the settings leave it out.
-    entries: list[Entry]
+    entries: list[ArchivedFile]
     # The copies that count: of the files that are there, and of rows that no file holds any more.
-    present: list[Entry]
-    kept: list[Entry]
+    present: list[ArchivedFile]
+    kept: list[ArchivedFile]
     # The copies that do not count: of this log, and of an earlier `source.path`.
-    left_out: list[Entry]
-    other_logs: list[Entry]
+    dropped: list[ArchivedFile]
+    other_logs: list[ArchivedFile]
     # What could not be read, and why. Such an entry has the parts of its last reading, if any.
-    unreadable: list[tuple[Entry, str]]
+    unreadable: list[tuple[ArchivedFile, str]]
     # How many fewer events changed settings have left, by the file's name.
     losses: Counter[str]
     files_read: int
 
-    def entries_after_a_night(self, now: dt.datetime) -> list[Entry]:
+    def entries_after_production_run(self, now: dt.datetime) -> list[ArchivedFile]:
         """Returns `entries` with what was left out set aside, and without what has expired."""
-        decided = {entry.copy_file: entry for entry in self.left_out}
+        decided = {entry.copy_file: entry for entry in self.dropped}
         decided |= {entry.copy_file: entry.but(set_aside=None) for entry in self.kept}
         entries = (decided.get(entry.copy_file, entry) for entry in self.entries)
         return [entry for entry in entries if not entry.has_expired(now)]
 
 
-def update_history(
-    known: list[Entry],
+def update_archive(
+    known: list[ArchivedFile],
     listing: Listing,
     settings: SourceSettings,
     zone: str,
@@ -62,86 +63,90 @@ def update_history(
     erased: ErasedUsers,
     now: dt.datetime,
     workers: Workers,
-) -> History:
+) -> ArchiveState:
     """Adds the files of the `listing` to the `known` entries of the archive in `folder`."""
     known, other_logs = split_by_log(known, settings.address, listing)
+    present, prefixes = Copier(listing, settings, folder, now).copy_files(known)
     # A file that has been compressed is still the same file.
     file_names = set(map(uncompressed_path, listing.stamps))
+    earlier = _earlier_copies(known, present, file_names, settings)
 
-    def is_missing(entry: Entry) -> bool:
-        return uncompressed_path(entry.path) not in file_names
+    def why_dropped(entry: ArchivedFile) -> Reason | None:
+        return entry.reason_to_drop(settings, uncompressed_path(entry.path) not in file_names)
 
-    def why_left_out(entry: Entry) -> Reason | None:
-        return entry.reason_to_leave_out(settings, is_missing(entry))
-
-    # Copy the new and changed files. All other copies hold what files held earlier.
-    present, prefixes = Copier(listing, settings, folder, now).copy_files(known)
-    present_copies = {entry.copy_file for entry in present}
-    earlier = [
-        entry.but(
-            status="gone" if is_missing(entry) and entry.status != "overwritten" else "overwritten",
-            source=settings.address,
-        )
-        for entry in known
-        if entry.size and entry.copy_file not in present_copies
-    ]
-    if settings.missing_files == "drop":
-        # Deleting a sensitive file must also rid the home of what only a trial has read of it.
-        earlier = [entry for entry in earlier if entry.reason != "tried" or not is_missing(entry)]
-
-    # Recognise the log from the copies that count.
-    counting = [entry for entry in earlier if not why_left_out(entry)] + present
-    if not counting:
+    if not (in_use := [entry for entry in earlier if not why_dropped(entry)] + present):
         raise InputError(f"There is no file at {settings.address} (source.path).")
-    schema = infer_schema(settings, zone, [entry.file(folder) for entry in oldest_first(counting)])
-
-    # Erase users from the present files, and convert those. Erasing gives a copy another name and
-    # keeps its fingerprint, so what needs the names is noted first.
-    last_seen = {(entry.path, entry.copy_file) for entry in known if entry.status == "present"}
-    new_paths = {entry.path for entry in present if (entry.path, entry.copy_file) not in last_seen}
+    schema = infer_schema(settings, zone, [entry.file(folder) for entry in oldest_first(in_use)])
     eraser = Eraser(erased, [schema], folder)
     converter = Converter(schema, folder, now, workers.spark)
+
+    # Erasing gives a copy another name, so the new files are told by their copies before that.
+    last_seen = {(entry.path, entry.copy_file) for entry in known if entry.status == "present"}
+    new_paths = {entry.path for entry in present if (entry.path, entry.copy_file) not in last_seen}
     present, errors = converter.convert(eraser.erase(present, workers.map)), converter.errors
     readable = [entry for entry in present if entry.copy_file not in errors]
 
-    # Do the same for the earlier copies. A file that has only grown holds all of its earlier copy,
-    # which therefore goes. What was set aside on an earlier night is not read again.
+    # A file that has only grown holds all of its earlier copy, which therefore goes.
     outgrown = {prefixes.get(entry.path) for entry in readable}
     earlier = eraser.erase([old for old in earlier if old.copy_file not in outgrown], workers.map)
-    was_present = {entry.fingerprint for entry in known if entry.status == "present"}
-    just_changed = {entry.copy_file for entry in earlier if entry.fingerprint in was_present}
-    skipped = {entry.copy_file for entry in earlier if why_left_out(entry)} - just_changed
-    earlier = converter.convert(earlier, skipped)
-
-    # Take the rows that a new file holds out of the earlier copies, and convert what is left.
     new = [entry for entry in readable if entry.path in new_paths]
-    earlier = DuplicateRemover(schema, folder, now).remove(earlier, just_changed, new, workers)
-    earlier = list(map(_without_mended_rejects, converter.convert(earlier, skipped)))
+    earlier = _without_duplicates(earlier, new, known, why_dropped, converter, workers)
 
-    kept = [entry for entry in earlier if not why_left_out(entry)]
+    kept = [entry for entry in earlier if not why_dropped(entry)]
     # The new copy of a file that cannot be read is not stored. The next run tries the file again.
     stored = {entry.fingerprint for entry in known}
-    to_store = [
-        each for each in present if each.copy_file not in errors or each.fingerprint in stored
-    ]
-    return History(
+    to_store = [new for new in present if new.copy_file not in errors or new.fingerprint in stored]
+    unreadable = [entry for entry in present + kept if entry.copy_file in errors]
+    return ArchiveState(
         schema,
         entries=earlier + to_store + other_logs,
         present=readable,
         kept=[entry for entry in kept if entry.copy_file not in errors],
-        left_out=[old.left_out(reason, now) for old in earlier if (reason := why_left_out(old))],
+        dropped=[old.as_dropped(reason, now) for old in earlier if (reason := why_dropped(old))],
         other_logs=other_logs,
-        unreadable=[
-            (entry, errors[entry.copy_file])
-            for entry in present + kept
-            if entry.copy_file in errors
-        ],
+        unreadable=[(entry, errors[entry.copy_file]) for entry in unreadable],
         losses=converter.losses,
         files_read=converter.files_read,
     )
 
 
-def _without_mended_rejects(entry: Entry) -> Entry:
+def _earlier_copies(
+    known: list[ArchivedFile],
+    present: list[ArchivedFile],
+    file_names: set[str],
+    settings: SourceSettings,
+) -> list[ArchivedFile]:
+    """Returns the known copies that are not what a file holds now, each with its status."""
+    present_copies, earlier = {entry.copy_file for entry in present}, []
+    for entry in (old for old in known if old.size and old.copy_file not in present_copies):
+        is_missing = uncompressed_path(entry.path) not in file_names
+        # Deleting a sensitive file must also rid the home of what only a trial has read of it.
+        if is_missing and settings.missing_files == "drop" and entry.reason == Reason.TRIAL_ONLY:
+            continue
+        status = "gone" if is_missing and entry.status != "overwritten" else "overwritten"
+        earlier.append(entry.but(status=status, source_path=settings.address))
+    return earlier
+
+
+def _without_duplicates(
+    earlier: list[ArchivedFile],
+    new: list[ArchivedFile],
+    known: list[ArchivedFile],
+    why_dropped: Callable[[ArchivedFile], Reason | None],
+    converter: Converter,
+    workers: Workers,
+) -> list[ArchivedFile]:
+    """Takes the rows that a `new` file holds out of the `earlier` copies, and converts the rest."""
+    was_present = {entry.fingerprint for entry in known if entry.status == "present"}
+    just_changed = {entry.copy_file for entry in earlier if entry.fingerprint in was_present}
+    # What an earlier run has dropped is not read again.
+    skipped = {entry.copy_file for entry in earlier if why_dropped(entry)} - just_changed
+    remover = DuplicateRemover(converter.schema, converter.folder, converter.now)
+    rest = remover.remove(converter.convert(earlier, skipped), just_changed, new, workers)
+    return list(map(_without_mended_rejects, converter.convert(rest, skipped)))
+
+
+def _without_mended_rejects(entry: ArchivedFile) -> ArchivedFile:
     """Drops the rejected rows of an overwritten file, since it may have been mended."""
     if entry.status != "overwritten":
         return entry
@@ -149,20 +154,20 @@ def _without_mended_rejects(entry: Entry) -> Entry:
     return entry.but(parts=parts)
 
 
-def oldest_first(entries: list[Entry]) -> list[Entry]:
+def oldest_first(entries: list[ArchivedFile]) -> list[ArchivedFile]:
     """Orders copies for recognising the log, which then has the same result night after night."""
     return sorted(entries, key=lambda entry: day_in_name(entry.path) or dt.date.min)
 
 
 def split_by_log(
-    entries: list[Entry], source_path: str, listing: Listing
-) -> tuple[list[Entry], list[Entry]]:
+    entries: list[ArchivedFile], source_path: str, listing: Listing
+) -> tuple[list[ArchivedFile], list[ArchivedFile]]:
     """Returns the entries of the log at `source_path`, and those of logs configured before it."""
-    this_log: list[Entry] = []
-    other_logs: list[Entry] = []
+    this_log: list[ArchivedFile] = []
+    other_logs: list[ArchivedFile] = []
     for entry in entries:
         belongs = (
-            entry.source == source_path
+            entry.source_path == source_path
             or entry.path in listing.stamps
             or (path_covers(source_path, entry.path) and not Location(entry.path).exists())
         )
@@ -170,24 +175,25 @@ def split_by_log(
     return this_log, other_logs
 
 
-def entries_after_move(archive: Archive, source_path: str, listing: Listing) -> list[Entry]:
+def entries_after_move(archive: Archive, source_path: str, listing: Listing) -> list[ArchivedFile]:
     """Returns the ledger's entries, with new paths if the log has moved to `source_path`.
 
     It has moved if it lies in the same place relative to the home as before; or if it has one of
     the old files, by name and size, and the old place is gone or the home has moved too.
     """
     ledger, folder = archive.ledger, archive.folder.address
-    old, new = base_folder(ledger.source or source_path), base_folder(source_path)
+    old, new = base_folder(ledger.source_path or source_path), base_folder(source_path)
     if old == new:
         return ledger.entries
 
-    def at_new_place(entry: Entry) -> Entry:
+    def at_new_place(entry: ArchivedFile) -> ArchivedFile:
         # A file that was restored from another log lies elsewhere, and keeps its path.
         path = re.sub(rf"^{re.escape(old)}(?=/|$)", lambda _: new, entry.path)
-        return entry.but(path=path, source=source_path)
+        return entry.but(path=path, source_path=source_path)
 
     moved = [
-        at_new_place(each) if each.source == ledger.source else each for each in ledger.entries
+        at_new_place(each) if each.source_path == ledger.source_path else each
+        for each in ledger.entries
     ]
     if ledger.folder and posixpath.relpath(old, ledger.folder) == posixpath.relpath(new, folder):
         return moved

@@ -23,9 +23,9 @@ rerank:
 """
 _EVENT_ROLE_COMMENTS = {
     "goal": "what the lists aim at, and the metrics count",
-    "interest": "evidence of taste, and no more",
-    "shown": "was only on the screen, and attracts nothing",
-    "dislike": "attracts nothing, and keeps the item off that user's list",
+    "interest": "is trained on, but not counted in the metrics",
+    "shown": "was only on the screen, and is not trained on",
+    "dislike": "is not trained on, and keeps the item off that user's list",
 }
 
 
@@ -64,7 +64,7 @@ def _source(proposal: Proposal, folder: Path) -> Iterator[str]:
         yield from _comment(f"In the sample, {' and '.join(map(str, proposal.filters))}.")
         yield f"  filter: {as_yaml(source.filter)}"
     if source.dislikes:
-        yield from _comment(f"In the sample, {proposal.dislikes}, which attracts nothing.")
+        yield from _comment(f"In the sample, {proposal.dislikes}, so they are dislikes.")
         yield f"  dislikes: {as_yaml(source.dislikes)}"
     if source.events:
         yield "  events:   # what each type of event means"
@@ -91,7 +91,7 @@ def _origin(origin: Origin, folder: Path) -> Iterator[str]:
         remark = f"   # its address is in {origin.url_variable}" if origin.is_jdbc else ""
         yield f"  format: {origin.format}{remark}"
     if origin.path:
-        yield f"  path: {as_yaml(_relative_if_under(folder, origin.path))}"
+        yield f"  path: {as_yaml(relative_if_under(folder, origin.path))}"
     else:
         yield f"  table: {as_yaml(origin.table)}"
     if origin.encoding:
@@ -137,7 +137,7 @@ def _shelves(proposal: Proposal) -> Iterator[str]:
     yield from (f"  {name}: {as_yaml(shelf)}" for name, shelf in proposal.shelves.items())
 
 
-def _relative_if_under(folder: Path, path: str) -> str:
+def relative_if_under(folder: Path, path: str) -> str:
     """A relative path lets the pipeline file and the log move together."""
     if "://" in path:
         return path

@@ -223,7 +223,7 @@ def _propose_conditions(proposal: Proposal, all_rows: pd.DataFrame) -> pd.DataFr
     guests = events["user"].isna().sum() if "user" in columns else 0
     for count, description in (
         (guests, "have a basket and no user. `together` reads them too"),
-        (rows["dislike"].sum(), "are returns, cancellations or the like, and attract nothing"),
+        (rows["dislike"].sum(), "are returns, cancellations or the like, and count as dislikes"),
         (
             all_rows["filtered"].sum(),
             "are of orders that failed or about no item, and are left out",

@@ -14,7 +14,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from evenhand.errors import InputError, error_reason
-from evenhand.ingest.settings import Format, TableFormat
+from evenhand.ingest.settings import Format
 from evenhand.storage import Location
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
@@ -162,7 +162,7 @@ def _stamp(path: str, info: fs.FileInfo) -> str:
     return f"{info.size}-{info.mtime_ns}-{ctime}"
 
 
-def table_format_at(path: str) -> TableFormat | None:
+def table_format_at(path: str) -> str | None:
     """Returns the format of the table in that folder, if it holds one."""
     folder = Location.of(path)
     # What cannot be listed is reported by whoever reads it.
@@ -186,7 +186,7 @@ def _refuse_table(folder: Location) -> None:
         if (folder / ".hoodie").exists():
             raise InputError(
                 f"{folder} is a table of Hudi, whose files also hold deleted rows: give its name "
-                "in a catalogue as `table`, or export it as plain Parquet."
+                "in a Spark catalog as `table`, or export it as plain Parquet."
             )
 
 

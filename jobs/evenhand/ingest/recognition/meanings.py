@@ -19,17 +19,19 @@ from evenhand.ingest.settings import NONE, EventRoles, SourceSettings
 
 MAX_EVENT_TYPES = 500
 _NOUN = r"(product|item|article|video|song|track|content|recommendation|page)s?"
-_LIST = r"(cart|basket|bag|wishlist|watchlist|playlist|list|favou?rites)"
+_CART, _LIST = r"(cart|basket|bag)", r"(wishlist|watchlist|playlist|list|favou?rites)"
 # What a type's name means, once it is normalised and without a `_NOUN`. The first match decides.
 _TYPE_MEANINGS = {
     "dislike": (
-        r"(order)?(dislike|unlike|unfavou?rite|thumbs?down|downvote|notinterested|hide|hidden|skip"
-        rf"|skipp|return|refund|cancell?(ation)?|(remove|delete)d?((from)?{_LIST})?|{_LIST}remove)"
+        r"(order)?(dislike|unlike|thumbs?down|downvote|notinterested|hide|hidden|skip"
+        rf"|skipp|return|refund|cancell?(ation)?|(remove|delete)d?((from)?{_CART})?|{_CART}remove)"
         r"((ed)?order)?"
     ),
     "shown": (
         r"(list|promotion)?(impression|impress|shown|display|exposure|expose|inview|serve)"
         r"|view(ed)?(list|promotion|searchresults)|(list|promotion)(view|filter)"
+        # People also clear a list of what they have bought, which a dislike would take back.
+        rf"|(remove|delete)d?(from)?{_LIST}|{_LIST}remove|unfavou?rite"
     ),
     "purchase": (
         r"(ecommerce|inapp|complete|completed|place|placed)?(purchase|buy|bought|order|transaction"
@@ -37,13 +39,14 @@ _TYPE_MEANINGS = {
     ),
     "consumption": r"play|playback|watch|listen|stream|download|install|checkin|apply|enroll?",
     "checkout": (
-        r"(add(ed)?(to)?)?(cart|basket|bag)(add)?|add|add(payment|shipping)info|orderupdate"
+        rf"(add(ed)?(to)?)?{_CART}(add)?|add|add(payment|shipping)info|orderupdate"
         r"|(begin|start|started|initiate)?checkout(start|progress|stepview|stepcomplete)?"
     ),
     "browsing": (
         r"(detail|promotion)?(view|click|select|tap|open|read|visit|browse)(details?|promotion)?"
-        rf"|pv|details?|(add(ed)?(to)?|view(ed)?)?{_LIST}(add|view)?|like|love|fav|favou?rite"
-        r"|collect|save|bookmark|follow|share|comment|rate|rating|review|thumbs?up|upvote"
+        rf"|pv|details?|(add(ed)?(to)?|view(ed)?)?({_CART}|{_LIST})(add|view)?|like|love|fav"
+        r"|favou?rite|collect|save|bookmark|follow|share|comment|rate|rating|review|thumbs?up"
+        r"|upvote"
     ),
 }
 # The first of these meanings that a log has is its goal, and the others are interests.
@@ -87,7 +90,7 @@ def event_roles(
         )
     declared = source.events or EventRoles()
     roles = {role: list(names) for role, names in declared}
-    # The undeclared types that are, or may be, evidence of taste, each with its meaning.
+    # The undeclared types that are, or may be, a liking, each with its meaning.
     positive: dict[str, str | None] = {}
     for name in sorted(first_days.keys() - declared.by_type()):
         meaning = event_type_meaning(name)
@@ -134,9 +137,17 @@ def _is_new(
 
 # Order statuses, in words such as `refunded` or in a flag such as `is_return`
 
+_BOUGHT = (
+    r"complet|paid|process|pending|hold|ship|deliver|dispatch|fulfil|success|succeed|confirm"
+    r"|approv|authori[sz]ed|accept|invoiced|await|captur|settle|^(new|open|closed|created|sent)$"
+)
 # What a status means, once all but its letters are removed. The first match decides.
 _STATUS_MEANINGS = {
-    "kept": r"partial|^no[tn]?(return|refund|cancel)|(return|refund|cancel).*(reject|denied|rever)",
+    "kept": (
+        r"partial|^(no[tn]?|un)(return|refund|cancel)|(return|refund|cancel).*(reject|denied|rever)"
+        # Shopify and Amazon call an order so until it is sent.
+        r"|^un(fulfil|ship)"
+    ),
     "undone": (
         r"cancel|refund(?!able)|return(?!ing)|void|chargeback|reversed"
         r"|storn|an+ul|erstatt|retour|rembours|reembols|rimbors|devuel|devol"
@@ -145,10 +156,9 @@ _STATUS_MEANINGS = {
         r"fail|declin|reject|denied|expired|abandon|fraud$|trash|deleted|draft|unavailable"
         r"|^(un|in|not)(paid|success|complet|approv|authori)"
     ),
-    "bought": (
-        r"complet|paid|process|pending|hold|ship|deliver|dispatch|fulfil|success|succeed|confirm"
-        r"|approv|authori[sz]ed|accept|invoiced|await|captur|settle|^(new|open|closed|created|sent)$"
-    ),
+    # "Not delivered" may mean not yet or never, so the user is asked.
+    None: rf"not(?!ific|ified|ice|e)|never|(un|dis|non?)({_BOUGHT})",
+    "bought": _BOUGHT,
 }
 FLAG_NAMES = r"(is|was)?(return|refund|dislike|cancell?)(d|ed)?|(cancell?|refund)ed(at|on)"
 _UNSET_FLAG = r"(?i)^(false|f|no|n|null|none|nan|nat|\\n|[0.:\- ]+)$"
@@ -168,7 +178,7 @@ def has_status_meaning(statuses: pa.Array, *meanings: str) -> pa.Array:
         fitting = (key for key, words in _STATUS_MEANINGS.items() if re.search(words, letters))
         return next(fitting, None)
 
-    distinct, wanted = statuses.dictionary_encode(), meanings or _STATUS_MEANINGS
+    distinct, wanted = statuses.dictionary_encode(), meanings or [*filter(None, _STATUS_MEANINGS)]
     marks = [meaning(status) in wanted for status in distinct.dictionary.to_pylist()]
     return pa.array(marks, pa.bool_()).take(distinct.indices).fill_null(False)
 

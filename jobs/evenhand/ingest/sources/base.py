@@ -1,8 +1,7 @@
 """The `Source` protocol, with what every source is asked and what it answers.
 
-To add a kind of source, subclass `StoredSource` in a file of this package, and return it from
-`evenhand.pipeline.pinned.source_of`. Its `ingest` calls `infer_schema`, passes its rows through
-`parse_rows` and `write_part`, and pins the parts.
+Its three subclasses differ in where a run's events are kept: in the archive, in a table, or in
+memory. A new place to read rows from needs no fourth, but only a `RowSource` (`snapshots.py`).
 """
 
 import datetime as dt
@@ -26,7 +25,7 @@ from evenhand.spark.parquet import read_parts
 from evenhand.spark.tasks import Workers
 from evenhand.storage import Location
 
-# The file in a run's work folder that holds its `Pin`.
+# The file in a run's work folder that holds its `FrozenInput`.
 PIN = "pinned.json"
 # So many events show which column of the items file holds the log's ids.
 SAMPLE_EVENTS = 20_000
@@ -41,11 +40,11 @@ class IngestRequest:
     # The run's date. Without one, the source chooses it.
     date: dt.date | None = None
     validation: ValidationSettings = field(default_factory=ValidationSettings)
-    # Whether a run for that date is a night, as opposed to a trial or a backfill. Only a night
-    # may change what other runs read.
-    is_night: Callable[[dt.date], bool] = lambda _: True
-    # Whether the run may add files to the archive though it is no night, if there has been none.
-    may_start_history: bool = False
+    # Whether a run for that date is a production run, as opposed to a trial or a backfill. Only
+    # such a run may change what other runs read.
+    is_production: Callable[[dt.date], bool] = lambda _: True
+    # Lets a trial add files to the archive until the first production run.
+    may_start_archive: bool = False
 
 
 @dataclass
@@ -106,7 +105,7 @@ class Source(ABC):
 
     @abstractmethod
     def ingest(self, request: IngestRequest) -> IngestStats:
-        """Recognises, reads and counts the log's rows, and pins the events for the run.
+        """Recognises, reads and counts the log's rows, and freezes the events for the run.
 
         Raises:
             InputError: The log is ambiguous, has no events, or has too many unusable rows.
@@ -115,7 +114,7 @@ class Source(ABC):
     @property
     @abstractmethod
     def pin(self) -> Pin:
-        """What `ingest` has pinned."""
+        """What `ingest` has frozen."""
 
     @abstractmethod
     def events(self, spark: SparkSession) -> DataFrame:
@@ -153,8 +152,8 @@ class Source(ABC):
     def _date_of(self, microseconds: int) -> dt.date:
         return instant_of(microseconds).astimezone(ZoneInfo(self.zone)).date()
 
-    def _make_pin(self, stats: IngestStats) -> Pin:
-        """Gives each event type up to the run's date its role in `stats.schema`, and pins that."""
+    def _freeze(self, stats: IngestStats) -> Pin:
+        """Gives each event type its role in `stats.schema`, and returns the run's input."""
         if not stats.counted.events:
             raise InputError(self._why_no_events(stats))
         parts, last_day = [each.part for each in stats.parts], day_number(stats.date)
@@ -187,7 +186,7 @@ class Source(ABC):
 
 
 class StoredSource(Source):
-    """A source that keeps its pin in the run's work folder, where other processes find it.
+    """A source that keeps its `FrozenInput` in the run's work folder, for other processes.
 
     Args:
         root: The pipeline's folder.
@@ -211,13 +210,13 @@ class StoredSource(Source):
         return self._read(spark, self.pin, of_guests=False)
 
     def guests(self, spark: SparkSession) -> DataFrame | None:
-        pin = self.pin
-        return self._read(spark, pin, of_guests=True) if pin.guests else None
+        frozen = self.pin
+        return self._read(spark, frozen, of_guests=True) if frozen.guests else None
 
-    def _write_pin(self, stats: IngestStats) -> None:
-        pin = self._make_pin(stats)
-        (self._work / PIN).write_json(pin.model_dump(mode="json", exclude_defaults=True))
+    def _write_frozen(self, stats: IngestStats) -> None:
+        frozen = self._freeze(stats)
+        (self._work / PIN).write_json(frozen.model_dump(mode="json", exclude_defaults=True))
 
-    def _read(self, spark: SparkSession, pin: Pin, of_guests: bool) -> DataFrame:
-        files = [self._folder / name for name in (pin.guests if of_guests else pin.parts)]
-        return read_parts(spark, files, tables.EVENTS, before=end_of_day(pin.date, self.zone))
+    def _read(self, spark: SparkSession, frozen: Pin, of_guests: bool) -> DataFrame:
+        files = [self._folder / name for name in (frozen.guests if of_guests else frozen.parts)]
+        return read_parts(spark, files, tables.EVENTS, before=end_of_day(frozen.date, self.zone))

@@ -70,17 +70,18 @@ class DataFrameSource(Source):
         counted = [CountedPart(self.settings.address, part, part.total) for part in parts]
         date = self._date_of(total.newest)
         stats = IngestStats(schema, date, counted, total, total, warnings=warnings)
-        self._pin, self._has_guests = self._make_pin(stats), bool(total.filtered)
+        self._frozen = self._freeze(stats)
+        self._has_guests = any(group["is_guest"] and not group["reason"] for group in groups)
         self._usable = as_events(rows.where(F.isnull("reason")))
         return stats
 
     @property
     def pin(self) -> Pin:
-        return self._pin
+        return self._frozen
 
     def events(self, spark: SparkSession) -> DataFrame:
         events = self._usable.where(F.col("user").isNotNull())
-        if self._pin.source.has_times:
+        if self._frozen.source.has_times:
             return events
         # Equal rows may well be repeat visits, so each gets its own basket and is no duplicate.
         return events.withColumn("basket", F.monotonically_increasing_id().cast("string"))

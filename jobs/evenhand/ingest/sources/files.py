@@ -15,13 +15,14 @@ from evenhand.errors import InputError, shortened
 from evenhand.ingest.archive.ledger import (
     UNKNOWN_FOLDER,
     Archive,
-    Entry,
+    ArchivedFile,
+    Reason,
     TrialCache,
     archive_folder,
     base_folder,
     open_archive,
 )
-from evenhand.ingest.archive.update import History, entries_after_move, update_history
+from evenhand.ingest.archive.update import ArchiveState, entries_after_move, update_archive
 from evenhand.ingest.erased import ErasedUsers
 from evenhand.ingest.events import day_number
 from evenhand.ingest.parts import CountedPart, RowCounts, counts_by_day
@@ -43,11 +44,11 @@ MAX_LISTED_FILES = 20
 # Rows that were set aside are reported for this long, since the run that set them aside may have
 # failed before it printed its warnings.
 REPORTED_FOR = dt.timedelta(hours=20)
-LEFT_OUT_WARNINGS = {
-    "replaced": "Overwritten, with their earlier events replaced (source.changed_files)",
-    "missing": "Gone, with their events dropped",
-    "tried": "Left out unless the log has them anyway, because only a trial or a backfill read "
-    "them before they changed",
+DROPPED_WARNINGS = {
+    Reason.FILE_REPLACED: "Overwritten files whose old events are dropped (source.changed_files)",
+    Reason.FILE_MISSING: "Deleted files whose events are dropped",
+    Reason.TRIAL_ONLY: "These rows were read only by a trial or a backfill, and are not used "
+    "since their files have changed",
 }
 # What to do about an earlier copy that cannot be read, by its status.
 UNREADABLE_ADVICE = {
@@ -86,13 +87,13 @@ class FileSource(StoredSource):
         last_date = self._last_date(request)
         with open_archive(self._root, self.settings.address) as archive:
             # Sweeping first frees a disk that a killed run has filled.
-            archive.sweep_leftovers(self._pinned_by_any_run(), request.now)
+            archive.sweep_leftovers(self._in_use_by_any_run(), request.now)
             try:
                 stats = self._update(archive, request, last_date)
                 # This must happen under the lock, or another run could sweep the parts away.
-                self._write_pin(stats)
+                self._write_frozen(stats)
             finally:
-                archive.sweep(self._pinned_by_any_run(), request.now)
+                archive.sweep(self._in_use_by_any_run(), request.now)
         return stats
 
     def sample_item_ids(self, spark: SparkSession | None) -> pd.Series:
@@ -116,78 +117,84 @@ class FileSource(StoredSource):
             archive.discard_trial(now)
         ledger = archive.ledger
         known = ledger.trial.entries or entries_after_move(archive, settings.address, listing)
-        history = update_history(
+        state = update_archive(
             known, listing, settings, self.zone, self._folder, erased, now, request.workers
         )
-        files = CountedFiles(history, last_date, self._folder, request.validation)
+        files = CountedFiles(state, last_date, self._folder, request.validation)
         date = self._run_date(request, files.total)
-        is_night = request.is_night(date)
-        warnings = list(_history_warnings(history, archive, listing, now, is_night))
+        is_production = request.is_production(date)
+        warnings = list(_archive_warnings(state, archive, listing, now, is_production))
 
-        location = {"source": settings.address, "folder": self._folder.address}
-        if is_night:
-            archive.commit(history.entries_after_a_night(now), has_had_a_night=True, **location)
-        elif request.may_start_history and not ledger.has_had_a_night:
+        location = {"source_path": settings.address, "folder": self._folder.address}
+        if is_production:
+            archive.commit(
+                state.entries_after_production_run(now), has_production_run=True, **location
+            )
+        elif request.may_start_archive and not ledger.has_production_run:
             # A pipeline that has only been tried so far must not lose files that rotate meanwhile.
-            archive.commit(history.entries, **location)
+            archive.commit(state.entries, **location)
         else:
-            archive.commit(ledger.entries, trial=TrialCache(key=trial_key, entries=history.entries))
+            archive.commit(ledger.entries, trial=TrialCache(key=trial_key, entries=state.entries))
 
         files.validate()
         return IngestStats(
-            history.schema,
+            state.schema,
             date,
             files.parts,
             files.counted,
             files.total,
             erased=sum(entry.erased_rows for entry, _ in files.entries),
-            unread=sum(entry.is_unfinished for entry in history.present),
+            unread=sum(entry.is_unfinished for entry in state.present),
             warnings=[*warnings, *files.warnings()],
             rejected_folder=files.rejected_folder,
             inputs=files.inputs(),
         )
 
-    def _pinned_by_any_run(self) -> Iterator[str]:
+    def _in_use_by_any_run(self) -> Iterator[str]:
         for work in self._work.parent.children():
-            # The pin is not validated, since an earlier release may have left it.
+            # The file is not validated, since an earlier release may have left it.
             with suppress(FileNotFoundError, NotADirectoryError):
-                pin = (work / PIN).read_json()
-                yield from (*pin["parts"], *pin.get("guests", ()))
+                frozen = (work / PIN).read_json()
+                yield from (*frozen["parts"], *frozen.get("guests", ()))
 
 
 class CountedFiles:
     """Counts the rows of each file up to `last_date`, and validates the files by those counts."""
 
     def __init__(
-        self, history: History, last_date: dt.date, folder: Location, validation: ValidationSettings
+        self,
+        state: ArchiveState,
+        last_date: dt.date,
+        folder: Location,
+        validation: ValidationSettings,
     ) -> None:
-        self._history, self._folder, self._validation = history, folder, validation
+        self._state, self._folder, self._validation = state, folder, validation
         self._last_date, self._last_day = last_date, day_number(last_date)
         self.rejected_folder = folder / "rejected"
         self.parts: list[CountedPart] = []
         # Each copy that counts, those of the present files first, with its rows up to `last_date`.
-        self.entries: list[tuple[Entry, RowCounts]] = []
-        accepted = [entry for entry, _ in history.unreadable if self._is_accepted(entry)]
-        for entry in history.present + history.kept + accepted:
+        self.entries: list[tuple[ArchivedFile, RowCounts]] = []
+        accepted = [entry for entry, _ in state.unreadable if self._is_accepted(entry)]
+        for entry in state.present + state.kept + accepted:
             parts = [
                 CountedPart(entry.path, part, part.counts_up_to(self._last_day, folder))
                 for part in entry.parts
             ]
             self.parts += parts
             counts = RowCounts.sum(each.counts for each in parts)
-            self.entries.append((entry, _without_mended_rejects(entry, counts)))
+            self.entries.append((entry, _without_mended_rows(entry, counts)))
         self.counted = RowCounts.sum(counts for _, counts in self.entries)
         self.total = RowCounts.sum(
-            _without_mended_rejects(entry, entry.total) for entry, _ in self.entries
+            _without_mended_rows(entry, entry.total) for entry, _ in self.entries
         )
 
     def validate(self) -> None:
         """Raises `InputError` for an unreadable file, or too many rejected or filtered rows."""
-        for entry, error in self._history.unreadable:
+        for entry, error in self._state.unreadable:
             if not self._why_tolerated(entry):
                 raise InputError(f"{error} {UNREADABLE_ADVICE.get(entry.status, '')}".strip())
         # Files that are gone are not validated, or deleting a bad one would not help.
-        present = self.entries[: len(self._history.present)]
+        present = self.entries[: len(self._state.present)]
         files = [(entry, counts) for entry, counts in present if not self._is_accepted(entry)]
         failed = [*self._files_with_many_rejected(files), *self._days_with_many_filtered(files)]
         if failed and self.counted.events:
@@ -204,9 +211,9 @@ class CountedFiles:
         row_checks.require_few_rejected(total.rejected, total.rows, self._validation, reasons)
 
     def warnings(self) -> Iterator[str]:
-        for entry, error in self._history.unreadable:
+        for entry, error in self._state.unreadable:
             yield f"{error} {self._why_tolerated(entry)}"
-        schema, limit = self._history.schema, self._validation.max_rejected
+        schema, limit = self._state.schema, self._validation.max_rejected
         yield from row_checks.warnings(self.parts, self.counted, schema, self.rejected_folder)
         poor = (entry for entry, counts in self.entries if counts.rejected > limit * counts.rows)
         if names := file_names(entry.path for entry in poor):
@@ -228,12 +235,12 @@ class CountedFiles:
                 entry.model_dump(include={"path", "size", "fingerprint"})
                 for entry in entries[-MAX_LISTED_FILES:]
             ],
-            "files_read": self._history.files_read,
+            "files_read": self._state.files_read,
         }
 
     def _files_with_many_rejected(
-        self, files: list[tuple[Entry, RowCounts]]
-    ) -> Iterator[tuple[Entry, str]]:
+        self, files: list[tuple[ArchivedFile, RowCounts]]
+    ) -> Iterator[tuple[ArchivedFile, str]]:
         """Checks each file, and the rows by which it last grew."""
         limit = self._validation.max_rejected
         for entry, counts in files:
@@ -243,15 +250,15 @@ class CountedFiles:
                 yield entry, why
 
     def _days_with_many_filtered(
-        self, files: list[tuple[Entry, RowCounts]]
-    ) -> Iterator[tuple[Entry, str]]:
+        self, files: list[tuple[ArchivedFile, RowCounts]]
+    ) -> Iterator[tuple[ArchivedFile, str]]:
         """Checks the recent days and each day with a file of its own, and blames the worst file."""
         if not self.counted.filtered or self.counted.last_day is None:
             return
         first_recent = self.counted.last_day - row_checks.RECENT_DAYS + 1
         first_needed = first_recent - row_checks.BASELINE_DAYS
 
-        def days_of(entries: Iterable[Entry]) -> dict[int, RowCounts]:
+        def days_of(entries: Iterable[ArchivedFile]) -> dict[int, RowCounts]:
             # A part of several days has their counts in a file, not worth reading for an old part.
             parts = [
                 part
@@ -267,16 +274,16 @@ class CountedFiles:
         for day, counts in days_of(entries).items():
             if day > self._last_day or (day < first_recent and day not in own_file):
                 continue
-            why = row_checks.too_many_filtered(day, counts, all_days, self._history.schema)
+            why = row_checks.too_many_filtered(day, counts, all_days, self._state.schema)
             name = row_checks.name_of_day(day)
             if why and not row_checks.is_accepted(name, self._validation):
                 filtered = [days_of([entry]).get(day, RowCounts()).filtered for entry in entries]
                 yield entries[filtered.index(max(filtered))], f"on {name}, {why}"
 
-    def _is_accepted(self, entry: Entry) -> bool:
+    def _is_accepted(self, entry: ArchivedFile) -> bool:
         return row_checks.is_accepted(entry.path, self._validation)
 
-    def _why_tolerated(self, entry: Entry) -> str | None:
+    def _why_tolerated(self, entry: ArchivedFile) -> str | None:
         """Returns why a file that cannot be read does not stop the run, or None if it does."""
         if self._is_accepted(entry):
             return "validation.accept names it."
@@ -286,17 +293,17 @@ class CountedFiles:
             return "It is dated after this run."
         return None
 
-    def _reasons(self, entries: Iterable[Entry]) -> str:
+    def _reasons(self, entries: Iterable[ArchivedFile]) -> str:
         parts = ((entry.path, part) for entry in entries for part in entry.parts)
         return row_checks.reasons_for_rejecting(parts, self._last_day, self.rejected_folder)
 
 
-def _without_mended_rejects(entry: Entry, counts: RowCounts) -> RowCounts:
+def _without_mended_rows(entry: ArchivedFile, counts: RowCounts) -> RowCounts:
     """Leaves out the rejected rows of a file that was overwritten, perhaps to mend them."""
     return counts.model_copy(update={"rejected": 0}) if entry.status == "overwritten" else counts
 
 
-def _new_rows(entry: Entry, counts: RowCounts) -> RowCounts:
+def _new_rows(entry: ArchivedFile, counts: RowCounts) -> RowCounts:
     """Counts the rows by which the file last grew. `counts` are those of all its rows."""
     if entry.before_growing is None:
         return RowCounts()
@@ -305,58 +312,62 @@ def _new_rows(entry: Entry, counts: RowCounts) -> RowCounts:
     return RowCounts(**added) if min(added.values()) >= 0 else RowCounts()
 
 
-def _history_warnings(
-    history: History, archive: Archive, listing: Listing, now: dt.datetime, is_night: bool
+def _archive_warnings(
+    state: ArchiveState, archive: Archive, listing: Listing, now: dt.datetime, is_production: bool
 ) -> Iterator[str]:
-    """Tells the user what was kept, left out or lost. Call it before the history is committed."""
-    settings, last_path = history.schema.source, archive.ledger.source
+    """Tells the user what was kept, dropped or lost. Call it before the `state` is committed."""
+    settings, last_path = state.schema.source, archive.ledger.source_path
     if archive.was_rebuilt:
         yield f"The ledger in {archive.folder} was lost, and has been rebuilt from the copies."
-    yield from _left_out_warnings(history.left_out, now, is_night)
-    if losses := _describe(history.losses):
+    yield from _dropped_warnings(state.dropped, now, is_production)
+    if losses := _describe(state.losses):
         yield f"The changed settings leave fewer events in {losses}, until they are changed back."
-    if undecided := [entry for entry in history.other_logs if entry.events and not entry.set_aside]:
-        path = undecided[0].source
-        events = _describe(_events_by_file(entry for entry in undecided if entry.source == path))
+    if undecided := [entry for entry in state.other_logs if entry.events and not entry.set_aside]:
+        path = undecided[0].source_path
+        events = _describe(
+            _events_by_file(entry for entry in undecided if entry.source_path == path)
+        )
         yield (
-            f"Left out, because source.path no longer names them: {events}. Run `evenhand restore "
+            f"Unused files that source.path no longer names: {events}. Run `evenhand restore "
             f"CONFIG {shlex.quote(path)}` to add them to this log, or `drop` in place of `restore`."
         )
-    if history.kept and last_path and base_folder(last_path) != base_folder(settings.address):
+    if state.kept and last_path and base_folder(last_path) != base_folder(settings.address):
         yield f"source.path was {last_path}, and the events that were kept there still count."
     if lost := _events_by_file(
         entry
         for entry in archive.lost
         if entry.status != "present" or entry.path not in listing.stamps
     ):
-        yield f"Lost, because their copies were deleted from {archive.folder}: {_describe(lost)}."
+        yield f"Events whose copies in {archive.folder} were deleted are lost: {_describe(lost)}."
 
-    kept = [entry for entry in history.kept if not entry.is_restored]
+    kept = [entry for entry in state.kept if not entry.is_restored]
     if gone := _events_by_file(entry for entry in kept if entry.status == "gone"):
         yield (
-            f"Gone, with their events kept: {_describe(gone)}. To drop those events, run "
+            f"Deleted files whose events are still used: {_describe(gone)}. To drop those, run "
             f"{_drop_command(gone)}, or set source.missing_files to drop."
         )
     overwritten = _events_by_file(entry for entry in kept if entry.status == "overwritten")
     if overwritten and settings.changed_files == "auto":
         yield (
-            f"Overwritten, with their earlier events kept: {_describe(overwritten)}. To drop those "
-            f"events, run {_drop_command(overwritten)}. To decide for all files and end this "
+            f"Overwritten files whose earlier events are still used: {_describe(overwritten)}. To "
+            f"drop those, run {_drop_command(overwritten)}. To decide for all files and end this "
             "warning, set source.changed_files to keep or to replace."
         )
-    if names := file_names(entry.path for entry in history.present if not entry.size):
-        yield f"Empty: {names}."
-    if names := file_names(entry.path for entry in history.present if entry.is_unfinished):
+    if names := file_names(entry.path for entry in state.present if not entry.size):
+        yield f"Empty files: {names}."
+    if names := file_names(entry.path for entry in state.present if entry.is_unfinished):
         yield f"The last line is half written, and left for the next run, in {names}."
     if names := file_names(listing.skipped):
-        yield f"Skipped, because their format is unknown: {names}."
+        yield f"Skipped files of unknown format: {names}."
 
 
-def _left_out_warnings(left_out: list[Entry], now: dt.datetime, is_night: bool) -> Iterator[str]:
-    for reason, what_happened in LEFT_OUT_WARNINGS.items():
+def _dropped_warnings(
+    dropped: list[ArchivedFile], now: dt.datetime, is_production: bool
+) -> Iterator[str]:
+    for reason, what_happened in DROPPED_WARNINGS.items():
         recent = [
             (entry, aside)
-            for entry in left_out
+            for entry in dropped
             if (aside := entry.set_aside)
             and aside.reason == reason
             and aside.at > now - REPORTED_FOR
@@ -364,18 +375,20 @@ def _left_out_warnings(left_out: list[Entry], now: dt.datetime, is_night: bool) 
         if events := _events_by_file(entry for entry, _ in recent):
             until = min(aside.until or now for _, aside in recent)
             remedy = f"`evenhand restore` brings them back until {until:%Y-%m-%d %H:%M} UTC."
-            if not is_night and reason != "tried":
+            if not is_production and reason != Reason.TRIAL_ONLY:
                 remedy = "A trial, a backfill or a comparison does not change what other runs read."
             yield f"{what_happened}: {_describe(events)}. {remedy}"
-    if guessed := _events_by_file(entry for entry in left_out if entry.reason == "guessed"):
+    if guessed := _events_by_file(
+        entry for entry in dropped if entry.reason == Reason.LEGACY_CORRECTION
+    ):
         yield (
-            "An earlier release took these files for corrected, and left out their earlier events: "
+            "Release 0.2 took these files for corrections, and dropped their earlier events: "
             f"{_describe(guessed)}. `evenhand restore CONFIG FILE` brings them back, and "
             f"{_drop_command(guessed)} confirms that they should go."
         )
 
 
-def _events_by_file(entries: Iterable[Entry]) -> Counter[str]:
+def _events_by_file(entries: Iterable[ArchivedFile]) -> Counter[str]:
     """Counts the events of each file that has any."""
     events: Counter[str] = Counter()
     for entry in entries:

@@ -1,7 +1,9 @@
-"""Opens a table with Spark, as it was at one commit, and explains why if that fails."""
+"""`RowSource`, which supplies the rows of a log or of the items, and the built-in ones."""
 
 import pickle
+import pkgutil
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,7 +16,7 @@ from pyspark.sql import functions as F
 
 from evenhand.errors import EvenhandError, InputError, cause_in
 from evenhand.ingest.readers.files import File
-from evenhand.ingest.settings import Origin
+from evenhand.ingest.settings import SOURCES, Origin
 from evenhand.ingest.sources import jdbc
 from evenhand.spark.blocks import Block, Columns, arrow_schema, map_partitions
 from evenhand.spark.parquet import quoted
@@ -78,17 +80,87 @@ class Snapshot:
         return File.from_rows(self.origin.address, pa.Table.from_batches(batches))
 
 
-def open_snapshot(spark: SparkSession, origin: Origin, id_: str | None = None) -> Snapshot:
-    """Opens the snapshot of that id, or else the newest."""
-    with explained_errors(origin):
-        if not origin.is_jdbc:
-            id_ = id_ or _newest_snapshot(spark, origin)
-            return Snapshot.of(origin, _load(spark, origin, id_), id_)
-        options = jdbc.options(origin)
+@dataclass(frozen=True)
+class RowSource(ABC):
+    """Supplies rows as they are. To add one, implement `rows` and name the class in `SOURCES`.
+
+    All else is done for it, by `TableSource`: the columns are recognised, erased users and
+    `source.filter` are applied, the rows are validated, and the events are frozen for the run.
+    It can serve as the pipeline's `items` too. Here is one for `source: {format: orc, path: ...}`:
+
+        class OrcFiles(RowSource):
+            def rows(self, spark):
+                return spark.read.orc(self.origin.path)
+
+    Attributes:
+        origin: The pipeline file's `source` or `items`, with its `path` or `table`.
+    """
+
+    origin: Origin
+
+    @abstractmethod
+    def rows(self, spark: SparkSession) -> DataFrame:
+        """Returns all rows as they are now, with any columns."""
+
+    def snapshot(self, spark: SparkSession, id_: str | None) -> Snapshot:
+        """Returns the snapshot of that id, or else the newest. Override it if there are such."""
+        return Snapshot.of(self.origin, self.rows(spark))
+
+
+class SparkTable(RowSource):
+    """A table of Delta or Iceberg at a path, or any table or view in a Spark catalog."""
+
+    def rows(self, spark: SparkSession, id_: str | None = None) -> DataFrame:
+        origin = self.origin
+        if origin.table:
+            # Spark 3.5 ignores the option versionAsOf on a table that is read by its name.
+            version = f"VERSION AS OF {int(id_)}" if id_ else ""
+            return spark.sql(f"SELECT * FROM {quoted(*origin.table.split('.'))} {version}")
+        reader = spark.read.options(**{"versionAsOf": id_} if id_ else {})
+        return reader.format(str(origin.format)).load(Location.of(origin.address).spark_uri)
+
+    def snapshot(self, spark: SparkSession, id_: str | None) -> Snapshot:
+        id_ = id_ or self._newest_id(spark)
+        return Snapshot.of(self.origin, self.rows(spark, id_), id_)
+
+    def _newest_id(self, spark: SparkSession) -> str | None:
+        """Returns the id of the newest snapshot. A view or a plain table has none."""
+        table, uri = self.origin.table, Location.of(self.origin.address).spark_uri
+        name = quoted(*table.split(".")) if table else quoted("delta", uri)
+        match _provider(spark, name) if table else self.origin.format:
+            case "delta":
+                # A path that holds no table fails more clearly here.
+                self.rows(spark)
+                ids = spark.sql(f"DESCRIBE HISTORY {name} LIMIT 1").select("version")
+            case "iceberg":
+                by_path = spark.read.format("iceberg")
+                refs = spark.table(f"{name}.refs") if table else by_path.load(f"{uri}#refs")
+                ids = refs.where("name = 'main'").select("snapshot_id")
+            case _:
+                return None
+        return next((str(row[0]) for row in ids.collect()), None)
+
+
+class DatabaseTable(RowSource):
+    """A table or view that is read over JDBC."""
+
+    def rows(self, spark: SparkSession) -> DataFrame:
+        return spark.read.format("jdbc").options(**jdbc.options(self.origin)).load()
+
+    def snapshot(self, spark: SparkSession, id_: str | None) -> Snapshot:
+        options = jdbc.options(self.origin)
         if not options["url"].startswith(f"jdbc:{jdbc.POSTGRESQL}:"):
-            return Snapshot.of(origin, spark.read.format("jdbc").options(**options).load())
+            return super().snapshot(spark, id_)
         frame, texts = jdbc.read_postgres(spark, options)
-        return Snapshot(origin, frame, None, texts)
+        return Snapshot(self.origin, frame, None, texts)
+
+
+def open_snapshot(spark: SparkSession, origin: Origin, id_: str | None = None) -> Snapshot:
+    """Opens the snapshot of that id, or else the newest, with the `RowSource` of its format."""
+    row_source = pkgutil.resolve_name(SOURCES[origin.format]) if origin.format else SparkTable
+    with explained_errors(origin):
+        snapshot: Snapshot = row_source(origin).snapshot(spark, id_)
+    return snapshot
 
 
 @contextmanager
@@ -108,33 +180,6 @@ def explained_errors(origin: Origin) -> Iterator[None]:
         raise error_class(f"Cannot read {origin.address}: {cause}.{advice}") from None
 
 
-def _load(spark: SparkSession, origin: Origin, id_: str | None = None) -> DataFrame:
-    if origin.table:
-        # Spark 3.5 ignores the option versionAsOf on a table that is read by its name.
-        pin = f"VERSION AS OF {int(id_)}" if id_ else ""
-        return spark.sql(f"SELECT * FROM {quoted(*origin.table.split('.'))} {pin}")
-    reader = spark.read.options(**{"versionAsOf": id_} if id_ else {})
-    return reader.format(str(origin.format)).load(Location.of(origin.address).spark_uri)
-
-
-def _newest_snapshot(spark: SparkSession, origin: Origin) -> str | None:
-    """Returns the id of the newest snapshot. A view or a plain table of a catalogue has none."""
-    uri = Location.of(origin.address).spark_uri
-    name = quoted(*origin.table.split(".")) if origin.table else quoted("delta", uri)
-    match _provider(spark, name) if origin.table else origin.format:
-        case "delta":
-            # A path that holds no table fails more clearly here.
-            _load(spark, origin)
-            ids = spark.sql(f"DESCRIBE HISTORY {name} LIMIT 1").select("version")
-        case "iceberg":
-            by_path = spark.read.format("iceberg")
-            refs = spark.table(f"{name}.refs") if origin.table else by_path.load(f"{uri}#refs")
-            ids = refs.where("name = 'main'").select("snapshot_id")
-        case _:
-            return None
-    return next((str(row[0]) for row in ids.collect()), None)
-
-
 def _provider(spark: SparkSession, name: str) -> str:
     details = spark.sql(f"DESCRIBE TABLE EXTENDED {name}").collect()
     return next((row[1].lower() for row in reversed(details) if row[0] == "Provider"), "")
@@ -144,8 +189,8 @@ def _advice(origin: Origin, error: str) -> str:
     if re.search(r"ClassNotFound|DATA_SOURCE_NOT_FOUND|Cannot find catalog plugin", error):
         return " Spark lacks a jar: set `format`, or add the jar to spark.jars."
     if origin.table and "REQUIRES_SINGLE_PART_NAMESPACE" in error:
-        catalogue = origin.table.partition(".")[0]
-        return f" Define spark.sql.catalog.{catalogue} in spark.conf or spark-defaults.conf."
+        catalog = origin.table.partition(".")[0]
+        return f" Define spark.sql.catalog.{catalog} in spark.conf or spark-defaults.conf."
     if origin.path and origin.format == "iceberg" and re.search(_MISSING, error):
-        return " If a catalogue manages the table, give its name there as `table`."
+        return " If a catalog manages the table, give its name there as `table`."
     return ""

@@ -1,4 +1,4 @@
-"""A log that is a table: of Delta or Iceberg, in a Spark catalogue, or in a database.
+"""A log that is a table: the rows of a `RowSource`, such as Delta, Iceberg or a database.
 
 The table's rows are parsed on the executors, by the same code as a file's. `Pushdown` lets the
 table skip the rows that a run does not need.
@@ -61,8 +61,8 @@ from evenhand.storage import Location
 
 # What the settings leave unset is recognised from so many rows.
 SAMPLE_ROWS = 10_000
-# In a run's work folder: the table's parts, and the `_SnapshotPin`.
-PARTS_FOLDER, SNAPSHOT_PIN = "table", "table.json"
+# In a run's work folder: the table's parts, and the `_FrozenSnapshot`.
+PARTS_FOLDER, SNAPSHOT_FILE = "table", "table.json"
 
 COMPARISONS: dict[type, Callable[..., Column]] = {
     exp.EQ: operator.eq,
@@ -78,7 +78,7 @@ COMPARISONS: dict[type, Callable[..., Column]] = {
 TEXT_COMPARISONS = (exp.EQ, exp.NEQ, exp.In)
 
 
-class _SnapshotPin(BaseModel):
+class _FrozenSnapshot(BaseModel):
     """All that a later stage needs in order to read the same events from the table again."""
 
     snapshot: str
@@ -115,29 +115,31 @@ class TableSource(StoredSource):
             stats, days = self._scan(reader, request, last_date)
         self._validate(stats, days, day_number(last_date), request.validation)
         if snapshot.id:
-            pin = _SnapshotPin(
+            table = _FrozenSnapshot(
                 snapshot=snapshot.id,
                 source=schema.source,
-                usual_unit=schema.usual_unit,
+                usual_unit=schema.epoch_unit,
                 now=request.now,
             )
-            (self._work / SNAPSHOT_PIN).write_json(pin.model_dump(mode="json"))
-        self._write_pin(stats)
+            (self._work / SNAPSHOT_FILE).write_json(table.model_dump(mode="json"))
+        self._write_frozen(stats)
         return stats
 
-    def _read(self, spark: SparkSession, pin: Pin, of_guests: bool) -> DataFrame:
-        if not (file := self._work / SNAPSHOT_PIN).exists():
-            return super()._read(spark, pin, of_guests)
-        pinned = _SnapshotPin.model_validate(file.read_json())
+    def _read(self, spark: SparkSession, frozen: Pin, of_guests: bool) -> DataFrame:
+        if not (file := self._work / SNAPSHOT_FILE).exists():
+            return super()._read(spark, frozen, of_guests)
+        table = _FrozenSnapshot.model_validate(file.read_json())
         reader = TableReader(
-            open_snapshot(spark, pinned.source, pinned.snapshot),
-            SourceSchema(pinned.source, self.zone, pinned.usual_unit),
+            open_snapshot(spark, table.source, table.snapshot),
+            SourceSchema(table.source, self.zone, table.usual_unit),
             ErasedUsers.read(self._root),
-            pinned.now,
+            table.now,
         )
-        rows = reader.parsed(reader.pushdown.until(pin.date, pinned.now), reader.pushdown.filter())
+        rows = reader.parsed(
+            reader.pushdown.until(frozen.date, table.now), reader.pushdown.filter()
+        )
         is_usable = F.isnull("reason") & ~F.col("filtered") & (F.isnull("user") == of_guests)
-        is_in_time = F.col("time") < int(end_of_day(pin.date, self.zone).timestamp()) * 1_000_000
+        is_in_time = F.col("time") < int(end_of_day(frozen.date, self.zone).timestamp()) * 1_000_000
         return as_events(rows.where(is_usable & is_in_time))
 
     def _scan(
@@ -187,7 +189,7 @@ class TableSource(StoredSource):
 
     def _delete_earlier_scans(self) -> None:
         self._folder.delete()
-        (self._work / SNAPSHOT_PIN).delete()
+        (self._work / SNAPSHOT_FILE).delete()
         for folder in rejected_folder(self._root).children():
             # The rejected rows of a run that is under way stay, since its messages name them.
             if not (self._work.parent / folder.name / PARTS_FOLDER).exists():
@@ -360,7 +362,7 @@ class Pushdown:
     def _compare_time(self, compare: Callable[..., Column], instant: dt.datetime) -> Column | None:
         column, column_type, is_text = self._time_column() or (None, None, False)
         settings, local = self.schema.source, instant.astimezone(ZoneInfo(self.schema.zone))
-        per_second = PER_SECOND.get(settings.time_format or self.schema.usual_unit or "")
+        per_second = PER_SECOND.get(settings.time_format or self.schema.epoch_unit or "")
         can_send_local_time = not settings.is_jdbc or spark_in_use().quotes_zoneless_times
         match column_type:
             case T.TimestampType() | T.TimestampNTZType() | T.DateType() if is_text:

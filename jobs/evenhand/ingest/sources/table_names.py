@@ -1,4 +1,4 @@
-"""What a table's name or path tells before Spark has started: its format, and the jars it needs."""
+"""What is known of an `Origin` before Spark starts: how a command names it, and its jars."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from evenhand.ingest.readers.files import table_format_at
 from evenhand.ingest.settings import Origin
 from evenhand.ingest.sources import jdbc
+from evenhand.settings import validated
 from evenhand.spark.installation import Library, site_defaults
 from evenhand.storage import Location
 
@@ -15,6 +16,7 @@ def origin_settings(argument: str) -> dict[str, Any]:
     kind, _, name = argument.partition(":")
     if kind in ("table", "jdbc") and not name.startswith("//"):
         return {"table": name, "format": "jdbc" if kind == "jdbc" else None}
+    validated(Origin, {"path": argument}, "The command")
     return {"path": argument, "format": table_format_at(argument)}
 
 
@@ -26,8 +28,8 @@ def libraries_of(origin: Origin, conf: Mapping[str, object]) -> set[Library]:
         # Its address may reach only the job that reads it, so the driver tells which it is.
         return {"postgresql"} if jdbc.POSTGRESQL in (origin.driver or jdbc.POSTGRESQL) else set()
     settings = site_defaults() | dict(conf)
-    catalogues = [str(settings[key]) for key in settings if key.startswith("spark.sql.catalog.")]
-    hints = " ".join([origin.format or "", *(catalogues if origin.table else ())])
+    catalogs = [str(settings[key]) for key in settings if key.startswith("spark.sql.catalog.")]
+    hints = " ".join([origin.format or "", *(catalogs if origin.table else ())])
     needs: dict[Library, bool] = {
         "delta": origin.format == "delta" or ".delta." in hints,
         "iceberg": origin.format == "iceberg" or ".iceberg." in hints,

@@ -85,7 +85,7 @@ def _checked_view(
     if validation.checks:
         view = view.withColumn("time", F.from_utc_timestamp("time", zone).cast("timestamp_ntz"))
     if source.type_weights:
-        # These attract nothing, and so need no weight.
+        # These are not trained on, and so need no weight.
         unweighted = (*source.events.shown, *source.events.dislike) if source.events else ()
         known = [name.lower() for name in (*source.type_weights, *unweighted)]
         is_known = F.lower(F.trim("type")).isin(known)

@@ -1,4 +1,4 @@
-"""The stage `ingest`: reads the log and the items file, chooses the run's date, and pins both."""
+"""The stage `ingest`: reads the log and the items file, and freezes them for the later stages."""
 
 import datetime as dt
 from dataclasses import replace
@@ -17,7 +17,6 @@ from evenhand.pipeline.pinned import ITEMS, source_of
 from evenhand.pipeline.results import IngestResult
 from evenhand.pipeline.run import Run
 from evenhand.pipeline.trials import is_trial
-from evenhand.publish.versions import VersionStore
 from evenhand.spark.tasks import Workers
 
 # One bad row is a large share of a small items file, so this many never stop a run.
@@ -44,29 +43,29 @@ def ingest_with(workers: Workers, run: Run, now: dt.datetime) -> IngestResult:
         **stats.inputs,
     )
     if run.pipeline.items:
-        _pin_items(workers.spark, run, run.pipeline.items, source, result)
+        _copy_items(workers.spark, run, run.pipeline.items, source, result)
     return result
 
 
 def _request(workers: Workers, run: Run, now: dt.datetime) -> IngestRequest:
-    date, pin = run.requested_date, run.work / PIN
-    if not date and pin.exists():
+    date, frozen = run.requested_date, run.work / PIN
+    if not date and frozen.exists():
         # A retry keeps the date that the first try chose.
-        date = dt.date.fromisoformat(pin.read_json()["date"])
-    live = VersionStore(run.root).live()
+        date = dt.date.fromisoformat(frozen.read_json()["date"])
+    live = run.store.live()
     is_backfill = bool(live and run.requested_date and run.requested_date < live.date)
-    reads_otherwise = any(text.strip().startswith(("source", "timezone")) for text in run.overrides)
+    overrides_the_log = any(key.strip().startswith(("source", "timezone")) for key in run.overrides)
     return IngestRequest(
         workers,
         now,
         date,
         run.pipeline.validation,
-        is_night=lambda day: not (is_backfill or is_trial(replace(run, requested_date=day))),
-        may_start_history=not (live or reads_otherwise),
+        is_production=lambda day: not (is_backfill or is_trial(replace(run, requested_date=day))),
+        may_start_archive=not (live or overrides_the_log),
     )
 
 
-def _pin_items(
+def _copy_items(
     spark: SparkSession | None,
     run: Run,
     settings: ItemsSettings,

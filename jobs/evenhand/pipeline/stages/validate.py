@@ -14,17 +14,17 @@ def validate(spark: SparkSession, run: Run) -> ValidationResult:
     from evenhand.ingest.validation.expectations import check_events
 
     pipeline, source = run.pipeline, source_of(run)
-    pin = source.pin
+    frozen = source.pin
     result = check_events(
         pipeline.name,
         source.events(spark),
-        pin.events,
+        frozen.events,
         read_pinned_item_ids(spark, run),
-        pin.source,
+        frozen.source,
         pipeline.timezone,
         pipeline.validation,
     )
-    result["meta"] |= {"date": str(run.date), "events": pin.events}
+    result["meta"] |= {"date": str(run.date), "events": frozen.events}
     data_docs.write_data_docs(run.artifacts, result, run.summary().counts)
 
     findings = data_docs.findings(result)
@@ -35,7 +35,7 @@ def validate(spark: SparkSession, run: Run) -> ValidationResult:
         )
     return ValidationResult(
         warnings=[finding.sentence for finding in findings if finding.outcome == "warning"],
-        quality=[_check_result(check, pin.events) for check in result["results"]],
+        quality=[_check_result(check, frozen.events) for check in result["results"]],
     )
 
 

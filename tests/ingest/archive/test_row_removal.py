@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
-from evenhand.ingest.archive.excerpts import write_excerpt
+from evenhand.ingest.archive.row_removal import write_excerpt
 from evenhand.ingest.readers import base, parquet
 from evenhand.ingest.readers.files import File
 from evenhand.ingest.schema import infer_schema

@@ -20,7 +20,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from evenhand.errors import InputError
-from evenhand.ingest.archive.ledger import Entry, new_copy_name
+from evenhand.ingest.archive.ledger import ArchivedFile, new_copy_name
 from evenhand.ingest.erased import ErasedUsers
 from evenhand.ingest.events import parse_rows
 from evenhand.ingest.parts import counts_by_day
@@ -56,11 +56,13 @@ class Eraser:
     schemas: Sequence[SourceSchema]
     folder: Location
 
-    def is_due(self, entry: Entry) -> bool:
+    def is_due(self, entry: ArchivedFile) -> bool:
         """Whether the entry's copy may still hold an erased user."""
-        return bool(self.erased) and entry.cleared_of != self._marker
+        return bool(self.erased) and entry.erasure_marker != self._marker
 
-    def erase(self, entries: list[Entry], map_tasks: Callable[..., Iterable[Entry]]) -> list[Entry]:
+    def erase(
+        self, entries: list[ArchivedFile], map_tasks: Callable[..., Iterable[ArchivedFile]]
+    ) -> list[ArchivedFile]:
         """Returns the entries without the erased users. `map_tasks` works like `map`.
 
         An entry whose copy cannot be read stays due.
@@ -72,20 +74,20 @@ class Eraser:
 
     @property
     def _marker(self) -> str:
-        """The value of `Entry.cleared_of`. Under another user column, other rows are theirs."""
+        """The `erasure_marker` to store. Under another user column, other rows are theirs."""
         user_column = normalised_name(self.schemas[0].columns.get("user", ""))
         return f"{self.erased.fingerprint} {user_column}"
 
-    def _erase_from(self, entry: Entry) -> Entry:
+    def _erase_from(self, entry: ArchivedFile) -> ArchivedFile:
         for schema in self.schemas:
             try:
                 file, user = schema.open(entry.file(self.folder)), schema.columns.get("user")
                 if file.is_blank:
-                    return entry.but(cleared_of=self._marker)
+                    return entry.but(erasure_marker=self._marker)
                 if user is None:
                     return self._remove(entry, file, _possible_user_columns(file))
                 # JSON opens with any name, but an earlier log may have called its users otherwise.
-                if file.find(user) or entry.source == schema.source.address:
+                if file.find(user) or entry.source_path == schema.source.address:
                     user = file.column(user, "user")
                     return self._remove(entry, file, schema.names_in(file), user)
             except InputError:
@@ -93,12 +95,16 @@ class Eraser:
         return entry
 
     def _remove(
-        self, entry: Entry, file: TabularFile, columns: list[str], user_column: str | None = None
-    ) -> Entry:
+        self,
+        entry: ArchivedFile,
+        file: TabularFile,
+        columns: list[str],
+        user_column: str | None = None,
+    ) -> ArchivedFile:
         """Removes the rows with an erased id in the `user_column` or, without one, in any."""
         is_erased = partial(self._erased_rows, user_column)
         count = sum(is_erased(rows).true_count for rows in file.read(columns))
-        entry = entry.but(cleared_of=self._marker, erased_rows=entry.erased_rows + count)
+        entry = entry.but(erasure_marker=self._marker, erased_rows=entry.erased_rows + count)
         if not count:
             return entry
         trim = partial(_remove_elements, user_column, self._is_erased_id) if user_column else None
@@ -178,8 +184,12 @@ class DuplicateRemover:
     now: dt.datetime
 
     def remove(
-        self, earlier: list[Entry], just_changed: set[str], new: list[Entry], workers: Workers
-    ) -> list[Entry]:
+        self,
+        earlier: list[ArchivedFile],
+        just_changed: set[str],
+        new: list[ArchivedFile],
+        workers: Workers,
+    ) -> list[ArchivedFile]:
         """Returns what is left of the `earlier` copies without the rows that the `new` ones hold.
 
         A copy whose file has `just_changed` is compared with the new files of any of its days. An
@@ -195,7 +205,7 @@ class DuplicateRemover:
         groups = defaultdict(list)
         for entry in earlier:
             first, last = entry.total.first_day, entry.total.last_day
-            if entry.mapping != key or first is None or last is None:
+            if entry.schema_key != key or first is None or last is None:
                 continue
             # Without times, all rows share one day, so only a file's name shows that it is back.
             is_back = entry.path in new_paths and latest[entry.path] is entry
@@ -208,12 +218,14 @@ class DuplicateRemover:
         results = dict(pair for pairs in workers.map(self._compare, tasks) for pair in pairs)
         return [rest for entry in earlier if (rest := results.get(entry.copy_file, entry))]
 
-    def _compare(self, task: tuple[list[Entry], list[Entry]]) -> list[tuple[str, Entry | None]]:
+    def _compare(
+        self, task: tuple[list[ArchivedFile], list[ArchivedFile]]
+    ) -> list[tuple[str, ArchivedFile | None]]:
         earlier, new = task
         new_hashes = np.sort(np.concatenate([self._hash_copy(entry) for entry in new]))
         return [(entry.copy_file, self._without(entry, new_hashes)) for entry in earlier]
 
-    def _without(self, entry: Entry, sorted_hashes: np.ndarray) -> Entry | None:
+    def _without(self, entry: ArchivedFile, sorted_hashes: np.ndarray) -> ArchivedFile | None:
         """Returns the entry without the rows that have those hashes, or None if no row is left."""
 
         def is_only_here(hashes: np.ndarray) -> np.ndarray:
@@ -235,7 +247,7 @@ class DuplicateRemover:
         # No log file has these bytes, so the fingerprint only has to differ from all others.
         return excerpt.but(size=size, fingerprint=copy.name, erased_rows=0)
 
-    def _hash_copy(self, entry: Entry) -> np.ndarray:
+    def _hash_copy(self, entry: ArchivedFile) -> np.ndarray:
         file = self.schema.open(entry.file(self.folder))
         hashes = (self._hash_rows(rows, file) for rows in file.read(self._columns(file)))
         return np.concatenate([np.empty(0, np.uint64), *hashes])
@@ -280,13 +292,13 @@ def _hash(columns: list[pa.Array]) -> np.ndarray:
 
 
 def _excerpt_of(
-    entry: Entry,
+    entry: ArchivedFile,
     file: TabularFile,
     columns: Sequence[str],
     keep: RowMask,
     folder: Location,
     trim: Trim | None = None,
-) -> Entry:
+) -> ArchivedFile:
     """Writes an excerpt of the entry's `file` to the archive, and returns the excerpt's entry."""
     name = new_copy_name()
     write_excerpt(file, columns, keep, folder / name, trim)
