@@ -59,10 +59,6 @@ class Reason(StrEnum):
     LEGACY_CORRECTION = "guessed"
 
 
-# Stored keys that differ from a field's name are its alias.
-_BY_ALIAS = ConfigDict(validate_by_name=True, serialize_by_alias=True)
-
-
 class SetAside(BaseModel):
     """Why and since when a copy's events are left out, and how many they were."""
 
@@ -80,9 +76,9 @@ class SetAside(BaseModel):
 
 
 class ArchivedFile(BaseModel):
-    """What the ledger records about one copy of a log file."""
+    """What the ledger records about one copy of a log file. An alias is a stored key."""
 
-    model_config = _BY_ALIAS
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     # Where the file was last seen, and under which `source.path`.
     path: str
@@ -214,7 +210,7 @@ class TrialCache(BaseModel):
 class Ledger(BaseModel):
     """The content of `ledger.json`."""
 
-    model_config = _BY_ALIAS
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     format: int = FORMAT
     # The `source.path` and the archive's own folder at the last production run, which show a move.
