@@ -157,8 +157,9 @@ def test_an_interval_needs_two_users_and_a_relative_one_a_baseline_above_zero():
 
 
 def test_each_label_can_have_its_own_baseline():
-    evaluation = measure(CITY, CITY_LISTS, k=2, baselines={"ib": "pop", "pop": "pop"})
+    evaluation = measure(CITY, CITY_LISTS, k=2, compared_with={"ib": "pop", "pop": "pop"})
     assert list(evaluation.changes) == ["ib"]
+    assert evaluation.model_dump()["baselines"] == {"ib": "pop"}
     assert evaluation.relative_change("ib", "precision").estimate == pytest.approx(4 / 5 - 1)
 
 

@@ -1,11 +1,12 @@
-"""Models that keep a state for each user, on a shelf for items."""
+"""What becomes of a model's factors and of its state for each user, on a shelf for items."""
 
+import numpy as np
 import pytest
 
 from evenhand.errors import InputError
 from evenhand.models.als import Als
-from evenhand.models.base import Model
-from evenhand.models.shelf_training import ShelfTraining
+from evenhand.models.base import Fitted, Model
+from evenhand.models.shelf_training import ShelfTraining, SimilarScorer
 from tests.support.datasets import count_fits, training_of
 
 
@@ -18,3 +19,20 @@ def test_als_stands_in_for_bpr_and_only_random_does_without_its_state(spark, mon
     assert fits == {"als": 1}
     with pytest.raises(InputError, match="user_knn keeps a state"):
         shelf.fit(Model.parse({"type": "user_knn"}))
+
+
+class StoresFactors(Model):
+    def fit(self, training):
+        shuffle = training.fit(Model.parse({"type": "random"}))
+        return Fitted(shuffle.scorer, shuffle.per_user, item_factors=np.eye(2))
+
+
+class FindsSimilarItems(StoresFactors):
+    finds_similar_items = True
+
+
+def test_stored_factors_replace_a_custom_scorer_only_if_the_model_says_so(spark):
+    users = training_of(spark, [[0, 1], [1]])
+    shelf = ShelfTraining(users.histories, users.catalogue, 2, user_training=users, baskets=None)
+    assert not isinstance(shelf.fit(StoresFactors()).scorer, SimilarScorer)
+    assert isinstance(shelf.fit(FindsSimilarItems()).scorer, SimilarScorer)

@@ -98,11 +98,11 @@ def test_xquad_is_greedy_on_its_objective(seed, weight):
     for items, (scores, history) in zip(lists, users_of(block), strict=True):
 
         def value(relevance, item, chosen, history=history):
-            taste, listed = (
+            user_mix, listed = (
                 sum(tail[i] == tail[item] for i in row) / max(len(row), 1)
                 for row in (history, chosen)
             )
-            return (1 - weight) * relevance + weight * taste * (1 - listed)
+            return (1 - weight) * relevance + weight * user_mix * (1 - listed)
 
         assert_greedy(items, scores, value, 10)
 

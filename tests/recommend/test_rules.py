@@ -246,7 +246,19 @@ class MinUsers(Rule[int]):
         return items["users"].to_numpy() < self.setting
 
 
+class MaxUsers(Rule[int]):
+    def forbidden_items(self, items):
+        return items["users"].to_numpy() > self.setting
+
+
+class Tilt(Rule[float]):
+    def fallback_multipliers(self, catalogue):
+        return self.setting ** np.arange(catalogue.size)
+
+
 class MoreRules(Rules):
+    max_users: Annotated[int | None, AppliedBy(MaxUsers)] = None
+    tilt: Annotated[float, AppliedBy(Tilt)] = 1
     min_users: Annotated[int, AppliedBy(MinUsers)] = 0
 
 
@@ -259,3 +271,19 @@ def test_a_new_rule_takes_only_one_class_and_one_field(others):
     listed |= set(list_for_visitors(rules, catalogue, ITEMS).items.values)
     assert listed == set(np.flatnonzero(catalogue.items["allowed"])) - set(too_rare)
     assert not on_offer(rules, catalogue.items)[too_rare].any()
+
+
+def test_a_rule_that_is_set_to_zero_is_on():
+    items = shop(0)[0].items
+    assert on_offer(MoreRules(), items).any()
+    assert not on_offer(MoreRules(max_users=0), items).any()
+
+
+def test_a_merchandising_hook_binds_users_lists_without_being_declared():
+    catalogue, users, scorer = shop(0)
+    scorer.scores[:] = -np.inf
+    plain, tilted = (
+        lists_of(Recipe(rerank=[], rules=MoreRules(tilt=tilt), k=1), catalogue, users, scorer)
+        for tilt in (1, 9)
+    )
+    assert max(row["items"][0] for row in plain) < 10 < min(row["items"][0] for row in tilted)

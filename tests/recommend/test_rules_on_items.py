@@ -17,7 +17,7 @@ from evenhand.metrics.per_user import ItemFacts
 from evenhand.models.item_knn import ItemKnnScorer
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rules.draft import has_room
-from evenhand.recommend.rules.rulebook import Arranger, list_for_visitors
+from evenhand.recommend.rules.rulebook import Merchandiser, list_for_visitors
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Ragged
 from evenhand.spark.tables import DAY_MICROS
@@ -183,7 +183,7 @@ def test_text_is_matched_in_any_script(script):
     likeness = -np.eye(8, dtype=np.float32)
     ItemTexts.of(catalogue.items).add_similarity(sparse.csr_array(np.eye(8)), likeness)
     assert likeness.argmax(axis=1).tolist() == other_colour.tolist()
-    caps = Arranger(Recipe(rules={"max_twins": 1}).rules, catalogue, 8).caps
+    caps = Merchandiser(Recipe(rules={"max_twins": 1}).rules, catalogue, 8).caps
     for item in range(8):
         twins = [x for x in range(8) if not has_room(caps, np.array([item], np.int32), x)]
         assert twins == sorted([item, other_colour[item]])

@@ -95,7 +95,7 @@ def figures(ndcg=0.2, popular=0.1, k=10, lists=100, hit_rate=0.5):
         (figures(ndcg=0.09, k=3), {"k": 3}, {}, {}, "as a multiple of the popular items'"),
         (figures(lists=79), {}, {}, {}, "The lists served on the shelf pairs fell from 100"),
         (figures(), {}, {"floors": {"pairs/ndcg": 0.3}}, {}, "pairs/ndcg_at_10 is 0.2, past"),
-        (figures(), {}, {}, {"pairs": {"blocked": 2}}, "entries, on the shelf pairs: 2."),
+        (figures(), {}, {}, {"pairs": {"blocked": 2}}, "on the shelf pairs: 2."),
     ],
 )
 def test_one_bad_shelf_holds_back_the_whole_version(now, shelf, gate, faults, reason):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from evenhand.deferred import special
 from evenhand.metrics.list_stats import Metrics
@@ -27,10 +27,10 @@ class Interval(NamedTuple):
 
 
 class Change(BaseModel):
-    """How one accuracy metric differs from that of the baseline's lists, over the same users."""
+    """How one accuracy metric differs from that of other lists, over the same users."""
 
     absolute: Interval
-    # As a share of the baseline's value, so −0.02 is a loss of 2%. None if that value is zero.
+    # As a share of the other lists' value, so −0.02 is a loss of 2%. None if that value is zero.
     relative: Interval | None
 
 
@@ -53,7 +53,7 @@ class Curves(BaseModel):
     # each label's recommendations.
     training: list[float] = Field(default_factory=list)
     exposure: dict[str, list[float]] = Field(default_factory=dict)
-    # Most recommended item first: the height of the PopI curve that far from its right end.
+    # The share of the listed items' pop that lies outside each label's `ranks` most listed items.
     popi: dict[str, list[float]] = Field(default_factory=dict)
 
 
@@ -66,25 +66,32 @@ class Evaluation(Group):
         head_items: How many of those are not long tail.
         counts: `test_users`; `cold_users`, who have no training events; `truth_pairs`; and
             `cold_items`, the held-out items that are unknown to training.
-        baselines: For each label in `changes`, the label that it is compared with.
+        compared_with: For each label in `changes`, the label that it is compared with.
         reranked_changes: By label, the relative change in nDCG among the users who have candidates
             to re-rank. For a chain without rules, that is what an accuracy budget limits.
-        groups: The users by taste ("niche", "mixed", "mainstream"), and as "warm" or "cold".
+        groups: The same for the "niche", "mixed", "mainstream", "warm" and "cold" users.
         curves: What the report draws.
     """
 
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    # For those who read evaluation.json.
     format_version: int = 1
     k: int
     catalogue_items: int
     head_items: int
     counts: dict[str, int]
-    baselines: dict[str, str] = Field(default_factory=dict)
+    compared_with: dict[str, str] = Field(default_factory=dict, alias="baselines")
     reranked_changes: dict[str, Interval] = Field(default_factory=dict)
     groups: dict[str, Group] = Field(default_factory=dict)
     curves: Curves = Curves()
 
+    @property
+    def baselines(self) -> dict[str, str]:
+        return self.compared_with
+
     def relative_change(self, label: str, metric: str = "ndcg") -> Interval | None:
-        """Returns a label's change from its baseline, or None if there is none to give."""
+        """Returns a label's change from the lists it is compared with, if any."""
         change = self.changes.get(label, {}).get(metric)
         return change.relative if change else None
 

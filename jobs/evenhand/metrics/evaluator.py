@@ -1,9 +1,9 @@
 """Every metric, for any number of sets of lists, in one pass over the test users.
 
 A test user is one with some *truth*: held-out items that their list should find. The metrics are
-also given for groups of these users, by how mainstream their taste is. Where the groups' bounds lie
-is known only once all users have been seen. So blocks add up their users in narrow *strata* of
-taste, and the driver then joins the strata into groups.
+also given for groups of these users, by how mainstream their history is. Where the groups' bounds
+lie is known only once all users have been seen. So blocks add up their users in narrow *strata* of
+that, and the driver then joins the strata into groups.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,17 +12,17 @@ import numpy as np
 
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.metrics.evaluation import Change, Curves, Evaluation, Group, PairedSums
-from evenhand.metrics.exposure import attention_gaps, popi_curve, spread
+from evenhand.metrics.exposure import exposure_gaps, popi_curve, spread
 from evenhand.metrics.list_stats import ACCURACY, BASE, SKYLINE
 from evenhand.metrics.per_user import PER_USER, ItemFacts, Lists, Users, disparity
 from evenhand.spark.blocks import Block, Totals
 from evenhand.spark.ragged import Array, Ragged
 from evenhand.spark.tables import list_column
 
-TASTE_STEPS = 200
+MAINSTREAM_STEPS = 200
 # The last stratum is that of the users without training events.
-COLD = TASTE_STEPS
-STRATA = TASTE_STEPS + 1
+COLD = MAINSTREAM_STEPS
+STRATA = MAINSTREAM_STEPS + 1
 # This share of the warm users is "niche", and as many are "mainstream". Users of one stratum stay
 # together, so the shares are approximate.
 OUTER_SHARE = 0.2
@@ -43,7 +43,7 @@ class Evaluator:
         labels: The names of the sets of lists.
         catalogue: The items with training events.
         k: The length at which lists are measured.
-        baselines: For each label, the label that its changes count from. By default that is "base".
+        compared_with: For each label, the label that its changes count from; by default "base".
         protected: For each label, a mask of the items that `demographic_disparity` is about. By
             default they are the long tail.
     """
@@ -53,14 +53,16 @@ class Evaluator:
         labels: Sequence[str],
         catalogue: Catalogue,
         k: int,
-        baselines: Mapping[str, str] | None = None,
+        compared_with: Mapping[str, str] | None = None,
         protected: Mapping[str, Array] | None = None,
     ) -> None:
         self.labels, self.k = list(dict.fromkeys(labels)), k
-        if baselines is None:
-            baselines = dict.fromkeys(set(labels) - {SKYLINE}, BASE) if BASE in labels else {}
-        self.baselines = {
-            label: baselines[label] for label in self.labels if baselines.get(label, label) != label
+        if compared_with is None:
+            compared_with = dict.fromkeys(set(labels) - {SKYLINE}, BASE) if BASE in labels else {}
+        self.compared_with = {
+            label: compared_with[label]
+            for label in self.labels
+            if compared_with.get(label, label) != label
         }
         self.items, self.protected = ItemFacts.of(catalogue), protected or {}
         self.percentiles = popularity_percentiles(catalogue.pop)
@@ -72,13 +74,13 @@ class Evaluator:
         stratum, item_count = taste_strata(users.history, self.percentiles), len(self.items.pop)
         totals: Totals = {
             "users": np.bincount(stratum, minlength=STRATA),
-            "demand": np.bincount(users.truth.values, minlength=item_count),
+            "held_out_per_item": np.bincount(users.truth.values, minlength=item_count),
         }
         accuracy = {}
         for label in self.labels:
             lists = self._lists(block, label)
             totals["lists_by_item", label] = np.bincount(lists.items, minlength=item_count)
-            totals["attention", label] = np.bincount(lists.items, lists.attention, item_count)
+            totals["exposure", label] = np.bincount(lists.items, lists.rank_weights, item_count)
             by_name: dict[str, Array] = {}
             for metrics in PER_USER:
                 by_name |= metrics(lists, users)
@@ -86,8 +88,8 @@ class Evaluator:
             for name, values in by_name.items():
                 totals["mean", label, name] = _count_and_sum(values, stratum)
             accuracy[label] = {name: by_name[name] for name in ACCURACY}
-        for label, baseline in self.baselines.items():
-            before, after = accuracy[baseline], accuracy[label]
+        for label, other in self.compared_with.items():
+            before, after = accuracy[other], accuracy[label]
             for name in ACCURACY:
                 paired = PairedSums.of(before[name], after[name], stratum, STRATA)
                 totals["change", label, name] = paired
@@ -100,12 +102,12 @@ class Evaluator:
     def result(self, totals: Totals) -> Evaluation:
         """Returns the metrics that follow from the `totals` of all blocks."""
         users = totals.get("users", np.zeros(STRATA, int))
-        demand, size = totals.get("demand", np.zeros(0, int)), self.items.size
+        held_out_per_item, size = totals.get("held_out_per_item", np.zeros(0, int)), self.items.size
         everyone = _group(totals, np.ones(STRATA, bool)) if users.any() else Group()
         for label, metrics in everyone.metrics.items():
             metrics["users_served"] = float(totals["mean", label, "user_coverage"][1].sum())
             metrics |= spread(totals["lists_by_item", label], self.items)
-            metrics |= attention_gaps(totals["attention", label], self.items, demand)
+            metrics |= exposure_gaps(totals["exposure", label], self.items, held_out_per_item)
         return Evaluation(
             **dict(everyone),
             k=self.k,
@@ -114,13 +116,13 @@ class Evaluator:
             counts={
                 "test_users": users.sum(),
                 "cold_users": users[COLD],
-                "truth_pairs": demand.sum(),
-                "cold_items": np.count_nonzero(demand[size:]),
+                "truth_pairs": held_out_per_item.sum(),
+                "cold_items": np.count_nonzero(held_out_per_item[size:]),
             },
-            baselines=self.baselines,
+            compared_with=self.compared_with,
             reranked_changes={
                 label: change
-                for label in self.baselines
+                for label in self.compared_with
                 if (paired := totals.get(("reranked", label)))
                 and (change := paired.relative_change())
             },
@@ -163,8 +165,8 @@ def popularity_percentiles(pop: Array) -> Array:
 def taste_strata(history: Ragged, percentiles: Array) -> Array:
     """Returns each user's stratum: the mean percentile of their history, in steps, or `COLD`."""
     totals = np.bincount(history.owners(), percentiles[history.values], history.size)
-    taste = totals / np.maximum(history.lengths, 1)
-    return np.where(history.lengths > 0, (taste * TASTE_STEPS).astype(int), COLD)
+    mainstreamness = totals / np.maximum(history.lengths, 1)
+    return np.where(history.lengths > 0, (mainstreamness * MAINSTREAM_STEPS).astype(int), COLD)
 
 
 def _groups(users: Array) -> dict[str, Array]:

@@ -51,23 +51,23 @@ def popi_curve(lists_by_item: Array, pop: Array) -> Array:
     return np.asarray(running / running[-1])
 
 
-def attention_gaps(attention: Array, items: ItemFacts, demand: Array) -> Metrics:
-    """Returns how far the items' shares of all attention are from two ideals.
+def exposure_gaps(exposure: Array, items: ItemFacts, held_out_per_item: Array) -> Metrics:
+    """Returns how far the items' shares of the rank-weighted exposure are from two ideals.
 
     - `expp`: Σ (share − 1/n)², the gap from equal exposure.
-    - `expr`: Σ (share − the item's share of the demand)².
+    - `expr`: Σ (share − the item's share of the held-out items)².
 
     Args:
-        attention: For each item, the sum of `Lists.attention` over the lists that hold it.
+        exposure: For each item, the sum of `Lists.rank_weights` over the lists that hold it.
         items: The catalogue's items.
-        demand: For each item, how many users' truth holds it.
+        held_out_per_item: For each item, how many users' truth holds it.
     """
-    if not attention.any():
+    if not exposure.any():
         return {}
-    shares = attention / attention.sum()
+    shares = exposure / exposure.sum()
     return {
         "expp": float(np.sum((shares[: items.size] - 1 / items.size) ** 2)),
-        "expr": float(np.sum((shares - demand / demand.sum()) ** 2)),
+        "expr": float(np.sum((shares - held_out_per_item / held_out_per_item.sum()) ** 2)),
     }
 
 

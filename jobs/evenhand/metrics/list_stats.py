@@ -6,18 +6,19 @@ This imports nothing heavy, so Airflow and the commands that only read a home ca
 from pydantic import BaseModel, Field
 
 # A label names one set of lists. Each step of a chain has one too, such as "1_eqnet".
+# These two are the baselines.
 POPULAR, TRENDING = "popular", "trending"
-# The model's own lists, with no re-ranker and no rule that arranges a list.
+# The model's own lists, with no re-ranker and no merchandising rule.
 BASE = "base"
-# The lists after the last step.
+# The lists after the last step. (The fold of that name is another thing: it has no metrics.)
 FINAL = "final"
 # Each user's held-out items in the order of their visits. Distances are judged against these.
 SKYLINE = "skyline"
 
 # The metrics whose changes get an interval.
 ACCURACY = ("ndcg", "precision", "recall", "hit_rate", "map")
-# Every metric that a run can have, without the `_at_10`. Some need coordinates, ratings or a step
-# that changes the lists.
+# Every metric that a run can have, without the `_at_10`. `per_user.py` and `exposure.py` have their
+# formulas. Some need coordinates, ratings or a step that changes the lists.
 METRIC_NAMES = (
     *(*ACCURACY, "ndcg_served", "precision_served", "users_served", "user_coverage"),
     *("arp", "arp_norm", "epc", "aplt", "aplt_discounted", "aclt", "demographic_disparity", "popc"),

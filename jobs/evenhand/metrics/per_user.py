@@ -102,7 +102,7 @@ class Lists:
         return self.entries.lengths > 0
 
     @cached_property
-    def attention(self) -> Array:
+    def rank_weights(self) -> Array:
         """Each entry's rank discount, scaled so that those of a list sum to 1."""
         weights = discounts(self.k)[self.positions]
         return weights / self.sum(weights)[self.owners]
@@ -196,7 +196,7 @@ def list_popularity(lists: Lists, items: ItemFacts) -> dict[str, Array]:
         "arp_norm": arp / items.pop.max(),
         "epc": 1 - arp / items.training_users,
         "aplt": lists.mean(tail),
-        "aplt_discounted": lists.sum(tail * lists.attention),
+        "aplt_discounted": lists.sum(tail * lists.rank_weights),
         "aclt": lists.sum(tail),
     }
 

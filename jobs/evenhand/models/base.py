@@ -17,7 +17,7 @@ from evenhand import limits, own_code
 from evenhand.dataset.settings import Input
 from evenhand.dataset.training import Training
 from evenhand.deferred import np
-from evenhand.models.own_models import CheckedScorer, objects_held_by
+from evenhand.models.checked_scorer import CheckedScorer, objects_held_by
 from evenhand.settings import ByType, Component
 from evenhand.spark.blocks import Block, never_broadcast
 from evenhand.spark.ragged import Array
@@ -52,7 +52,27 @@ class Model(Component):
     """Learns from training events to score every item for a user.
 
     A subclass implements `fit`, and its Pydantic fields are its settings in a pipeline file. The
-    class variables below say what it needs and what it can do.
+    class variables under Attributes say what it needs and what it can do. It may also override
+    `parts`, `title` and `fit_for_shelf`.
+
+    A built-in model also declares `type: Literal["its_name"] = "its_name"` and an `explanation` for
+    the report, and has a line in `MODELS`; see `puresvd.py`. A custom one, as below, has no `type`.
+
+    Attributes:
+        explanation: What it does, in plain words, for the readers of the report.
+        needs_coordinates: Whether a pipeline file must map the items' `lat` and `lon`.
+        reads_times: Whether the histories must have the columns `visits` and `times`.
+        reads_baskets: Whether it learns from baskets, which only a shelf for items has, and not
+            from users.
+        lists_for: What a shelf with this model may be for: users, items, or the values of an item
+            column.
+        finds_similar_items: Whether a shelf for items lists those with similar
+            `Fitted.item_factors`, not its scores.
+        is_personal: Whether its scores depend on the user's history.
+        gives_reasons: Whether its scorer can name the item of the history behind a score. See
+            `reasons.py`.
+        offers_only_repeats: Whether it scores only the items that the user has had before.
+        default_chain: The re-rankers of a recipe that names none.
 
     Example:
         >>> from dataclasses import dataclass
@@ -72,29 +92,20 @@ class Model(Component):
     built_in = MODELS
 
     needs_coordinates: ClassVar[bool] = False
-    """Whether a pipeline file must map the items' `lat` and `lon`."""
     reads_times: ClassVar[bool] = False
-    """Whether the histories must have the columns `visits` and `times`."""
     reads_baskets: ClassVar[bool] = False
-    """Whether it learns from baskets, which only a shelf for items has, and not from users."""
     lists_for: ClassVar[tuple[Literal["user", "item", "value"], ...]] = ("user", "item", "value")
-    """What a shelf with this model may be for: users, items, or the values of an item column."""
     finds_similar_items: ClassVar[bool] = False
-    """Whether its item factors give similar items on a shelf for items."""
     is_personal: ClassVar[bool] = True
-    """Whether its scores depend on the user's history."""
     gives_reasons: ClassVar[bool] = False
-    """Whether its scorer can name the item of the history behind a score. See `reasons.py`."""
     offers_only_repeats: ClassVar[bool] = False
-    """Whether it scores only the items that the user has had before."""
     default_chain: ClassVar[tuple[dict[str, Any], ...]] = ({"type": "eqnet"}, {"type": "fair"})
-    """The re-rankers of a recipe that names none."""
 
     input: Input = "binary"
-    """The number that the model sees for each user-item pair. `binary` is the weight of the
-    heaviest event, which is 1 in a log without types. `counts` is the number of events, each
-    weighted by `source.type_weights` if that is set. `value` is the value of the latest goal, or
-    else of the latest interest, such as a rating."""
+    """The number that the model sees for each user-item pair. `binary` ignores how often: it
+    is 1, or less for a pair that has only lighter events, such as 0.25 for a view. `counts` is the
+    number of events, each weighted by `source.type_weights` if that is set. `value` is the value of
+    the latest goal, or else of the latest interest, such as a rating."""
 
     @abstractmethod
     def fit(self, training: Training) -> Scorer | Fitted:
@@ -129,7 +140,7 @@ class Model(Component):
         return self.type + (f", {factors} factors" if factors else "")
 
     def source_explanations(self, repeats: bool) -> dict[str, str]:
-        """Returns what each of its candidate sources does, by name, for the report."""
+        """Returns what each of its candidate models does, by name, for the report."""
         return {}
 
     def fit_for_shelf(self, training: Training) -> Fitted:
@@ -139,7 +150,7 @@ class Model(Component):
     def fit_checked(self, training: Training) -> Fitted:
         """Calls `fit` on behalf of `Training.fit`.
 
-        A user's class is fitted without the held-out items, and what it returns is checked.
+        A custom class is fitted without the held-out items, and what it returns is checked.
         """
         if not self.is_own_code:
             return _as_fitted(self.fit(training))
@@ -153,8 +164,11 @@ class Model(Component):
         # If it scores with other models' scorers, those need their states too.
         held = objects_held_by(scorer)
         others = [other for other in training.fitted_models() if id(other.scorer) in held]
-        states = (state for part in (fitted, *others) for state in part.per_user)
-        return replace(fitted, scorer=scorer, per_user=tuple(states))
+        states = tuple(state for part in (fitted, *others) for state in part.per_user)
+        parts = [part for part in (fitted, *others) if part.is_state_optional]
+        optional = {id(state) for part in parts for state in part.per_user}
+        is_optional = all(id(state) in optional for state in states)
+        return replace(fitted, scorer=scorer, per_user=states, is_state_optional=is_optional)
 
 
 @runtime_checkable
@@ -170,6 +184,7 @@ class Scorer(Protocol):
 
         Args:
             users: A row for each user, with `user`, `history` and the columns that the model reads.
+                `spark/tables.py` describes them, under `HISTORIES`.
             exclude: Sets the cells that the rules forbid to -inf, in place, in a users × items
                 matrix. The caller applies the rules anyway, so only a formula that must know what
                 is allowed needs it.
@@ -187,14 +202,15 @@ class Fitted:
     Args:
         scorer: Scores the users.
         per_user: State that is too large to broadcast. Each DataFrame has a row for each `user`,
-            and its other columns appear in the scorer's blocks. A shelf for items or values has no
-            users, so it refuses a model with state, unless the columns' names start `optional_`.
+            and its other columns appear in the scorer's blocks.
         user_factors: Factors to store with the version: an array with a row for each user number,
             or a DataFrame of `number` and `factors`.
         item_factors: Factors to store with the version: an array with a row for each item number.
         value_range: The lowest and highest rating, if the product of the factors predicts one.
         diagnostics: What the model chose and measured while it learnt. `auto` sets it.
         warnings: Sentences to show to the user.
+        is_state_optional: Whether the scorer also works without `per_user`. A shelf for items or
+            values has no users, so it refuses any other model with such state.
     """
 
     scorer: Scorer
@@ -204,9 +220,10 @@ class Fitted:
     value_range: tuple[float, float] | None = None
     diagnostics: Any = None
     warnings: tuple[str, ...] = ()
+    is_state_optional: bool = False
 
     def __getstate__(self) -> dict[str, Any]:
-        """Pickles it without its DataFrames, since a user's scorer may hold a `Fitted`."""
+        """Pickles it without its DataFrames, since a custom scorer may hold a `Fitted`."""
         factors = self.user_factors if isinstance(self.user_factors, np.ndarray) else None
         return vars(self) | {"per_user": (), "user_factors": factors}
 

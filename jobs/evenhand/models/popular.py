@@ -40,7 +40,7 @@ class PopularScorer:
 
     @cached_property
     def ranking(self) -> Array:
-        """All items, best first."""
+        """All items, best first. `auto` reads this in place of a users × items matrix."""
         return np.argsort(-self.shares, kind="stable")
 
     def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:

@@ -1,4 +1,4 @@
-"""A seeded shuffle of the catalogue for each user: the baseline that any model has to beat."""
+"""A seeded shuffle of the catalogue for each user, which any model has to beat."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array
 
 # The column with each user's own part of the seed. A shelf for items or values does without it.
-USER_SEED = "optional_user_seed"
+USER_SEED = "user_seed"
 
 
 class Random(Model):
-    """Shuffles the catalogue for each user, with or without a history, as a baseline."""
+    """Shuffles the catalogue for each user, with or without a history."""
 
-    explanation = "Offers items at random, as a yardstick."
+    explanation = "Offers items at random, which any model should beat."
     is_personal = False
     reads_type_weights: ClassVar[bool] = False
 
@@ -36,7 +36,8 @@ class Random(Model):
         # test events does not change what the training users get.
         user_seed = F.expr("row_number() over (partition by size(history) = 0 order by user) - 1")
         user_seeds = training.histories.select("user", user_seed.alias(USER_SEED))
-        return Fitted(RandomScorer(self.seed, training.catalogue.size), per_user=(user_seeds,))
+        scorer = RandomScorer(self.seed, training.catalogue.size)
+        return Fitted(scorer, per_user=(user_seeds,), is_state_optional=True)
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,7 @@ class RepeatScorer(SparseScorer):
 
 
 class InterestScorer(RepeatScorer):
-    """Scores all that the user has recently looked at or taken. It is one of `auto`'s sources."""
+    """Scores all that the user has recently looked at or taken. `auto` takes candidates from it."""
 
     def sparse_scores(self, users: Block) -> sparse.csr_array:
         weights = interaction_matrix(users, "binary", len(self.tie_break))

@@ -27,8 +27,8 @@ from evenhand.spark.tasks import single_task_threads
 
 # What a pair counts for when it is read from the later item to the earlier.
 BACKWARDS = 0.5
-# A pair's count is divided by (pop + SHRINKAGE) to these powers, of its source and of its target.
-SHRINKAGE, SOURCE_POWER, TARGET_POWER = 5, 0.6, 0.3
+# A pair's count is divided by (pop + SHRINKAGE) to these powers, of its origin and of its target.
+SHRINKAGE, ORIGIN_POWER, TARGET_POWER = 5, 0.6, 0.3
 
 
 class Sequence(TableModel):
@@ -110,7 +110,7 @@ def follower_table(
     weights = np.zeros(targets.shape, np.float32)
     inputs = contents, baskets.owners(), by_item, closeness, damping
     in_threads(partial(_fill_rows, inputs, targets, weights), threads)
-    weights *= ((pop + SHRINKAGE) ** -SOURCE_POWER)[:, None]
+    weights *= ((pop + SHRINKAGE) ** -ORIGIN_POWER)[:, None]
     is_kept = weights > 0
     kept = Ragged.from_padded(targets, is_kept)
     parts = weights[is_kept], kept.values, kept.offsets.astype(np.int32)
@@ -119,18 +119,18 @@ def follower_table(
 
 @njit(cache=True, nogil=True)
 def _multiply(
-    offsets: Array, sources: Array, amounts: Array, starts: Array, targets: Array, weights: Array
+    offsets: Array, origins: Array, amounts: Array, starts: Array, targets: Array, weights: Array
 ) -> tuple[Array, Array, Array]:
     """Multiplies sparse histories by the sparse table. SciPy would pass over them twice."""
     totals, ends = np.zeros(len(starts) - 1, np.float32), np.zeros(len(offsets), np.int32)
     is_reached, count = np.zeros(len(totals), np.bool_), np.uint64(0)
-    capacity = min((starts[sources + 1] - starts[sources]).sum(), len(offsets) * len(totals))
+    capacity = min((starts[origins + 1] - starts[origins]).sum(), len(offsets) * len(totals))
     items, scores = np.empty(capacity + 1, np.int32), np.empty(capacity, np.float32)
     for user in range(len(offsets) - 1):
         for visit in range(offsets[user], offsets[user + 1]):
-            source, amount = sources[visit], amounts[visit]
+            origin, amount = origins[visit], amounts[visit]
             # Unsigned numbers spare each look-up the check for a negative index.
-            for at in range(np.uint64(starts[source]), np.uint64(starts[source + 1])):
+            for at in range(np.uint64(starts[origin]), np.uint64(starts[origin + 1])):
                 items[count] = target = np.uint32(targets[at])
                 count += np.uint64(not is_reached[target])
                 is_reached[target] = True
@@ -153,9 +153,9 @@ def _fill_rows(
     """Counts one item's followers at a time, so that no table of all pairs exists."""
     (starts, items), owners, by_item, closeness, damping = inputs
     counts, reached_items = np.zeros(len(targets)), np.empty(len(targets) + 1, np.int32)
-    for source in range(first, len(targets), step):
+    for origin in range(first, len(targets), step):
         count = 0
-        for basket in by_item.values[by_item.offsets[source] : by_item.offsets[source + 1]]:
+        for basket in by_item.values[by_item.offsets[origin] : by_item.offsets[origin + 1]]:
             size = starts[basket + 1] - starts[basket]
             if size > MAX_BASKET:
                 continue
@@ -172,7 +172,7 @@ def _fill_rows(
                 # Unsigned numbers spare each look-up the check for a negative index.
                 for at in range(np.uint64(starts[other]), np.uint64(starts[other + 1])):
                     target = np.uint32(items[at])
-                    if target != source:
+                    if target != origin:
                         reached_items[np.uint32(count)] = target
                         count += counts[target] == 0
                         counts[target] += weight
@@ -180,7 +180,7 @@ def _fill_rows(
         # In 32 bits, sums that differ only in the order of their terms tie.
         strengths = (counts[reached] * damping[reached]).astype(np.float32)
         counts[reached] = 0
-        keep_best(reached, strengths, targets[source], weights[source])
+        keep_best(reached, strengths, targets[origin], weights[origin])
 
 
 @njit(cache=True, nogil=True)

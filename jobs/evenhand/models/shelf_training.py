@@ -40,14 +40,18 @@ class ShelfTraining(Training):
     baskets: Callable[[int], DataFrame]
 
     def fit(self, model: Model) -> Fitted:  # type: ignore[override]
-        """Returns a scorer for the shelf's rows. A model with item factors gives similar items."""
+        """Returns a scorer for the shelf's rows: the model's, or one for similar items."""
         if model.reads_baskets:
             return super().fit(model)
         fitted = model.fit_for_shelf(self.user_training)
-        if fitted.item_factors is not None:
+        if model.finds_similar_items and not self.catalogue.shelf_column:
+            if fitted.item_factors is None:
+                raise InputError(
+                    f"The model {model.type} sets finds_similar_items, so its fit must return a "
+                    "Fitted with item_factors."
+                )
             return Fitted(SimilarScorer.of(fitted.item_factors, self.catalogue))
-        state_columns = {name for state in fitted.per_user for name in state.columns} - {"user"}
-        if not all(name.startswith("optional_") for name in state_columns):
+        if fitted.per_user and not fitted.is_state_optional:
             raise InputError(
                 f"The model {model.type} keeps a state for each user, so it can only make lists "
                 "for users. Give this shelf another model."

@@ -21,8 +21,10 @@ from evenhand.spark.blocks import Block, in_one_task
 from evenhand.spark.ragged import Array, Ragged
 from evenhand.spark.tables import DAY_MICROS
 
-# A basket counts its size to this power, and a partner's count is divided by its own to that one.
-SIZE_POWER, PARTNER_POWER = -0.75, 0.2
+# A basket counts as size ** SIZE_POWER, so that large baskets do not dominate.
+SIZE_POWER = -0.75
+# A pair's count is divided by the partner's total ** PARTNER_POWER, so that best sellers do not.
+PARTNER_POWER = 0.2
 # However old a basket is, it still orders the partners of an item that has no newer one.
 MAX_HALVINGS = 60
 # The table is learnt inside one task, from about this many items of baskets at most.
@@ -56,6 +58,7 @@ class Together(Model):
     entries."""
 
     def fit(self, training: Training) -> Fitted:
+        # A pipeline file is refused earlier, but a notebook's recipe gets this far.
         if not isinstance(training, ShelfTraining):
             raise InputError(
                 "The model together makes lists for items, so it needs a shelf with for: item."

@@ -60,7 +60,7 @@ class Budget(BaseModel):
         validation_users: The validation users whom the chain re-ranked.
         curve: What each strength scored, from weak to strong.
         title: What the report calls the step.
-        has_rules: Whether rules arrange the lists after the chain, at a cost of their own.
+        has_rules: Whether merchandising rules apply after the chain, at a cost of their own.
         reasoning: How the strength was read from the curve, in words, if it was.
     """
 
@@ -92,8 +92,8 @@ class Budget(BaseModel):
         outcome = {
             "chosen": f"For {step}, {budget} buys {setting}.",
             "strongest": f"{step} stays within {budget} even at its strongest, {setting}.",
-            "spent": f"{step} stays off: re-ranking spends {budget} without it, or at its "
-            "weakest setting.",
+            "spent": f"{step} stays off: even with its weakest setting, the re-rankers would "
+            f"exceed {budget}.",
             "too_few_users": f"Too few re-ranked validation users have a hit to measure {budget} "
             f"({MIN_USERS_WITH_HITS} are needed), so {step} takes a gentle {setting}.",
         }[self.outcome]
@@ -117,7 +117,7 @@ def choose_strength(chain: Chain, measured: Evaluation | None, has_rules: bool =
     Args:
         chain: A chain of which one step has a budget.
         measured: The metrics of `chains_to_try(chain)`, or None without a validation fold.
-        has_rules: Whether rules arrange the lists after the chain.
+        has_rules: Whether merchandising rules apply after the chain.
     """
     position = adjustable_position(chain)
     step = chain[position]

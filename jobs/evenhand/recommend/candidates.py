@@ -5,7 +5,7 @@ So no users × items table exists, and no model has to know the rules.
 """
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -35,7 +35,6 @@ BLOCK_USERS = 10_000
 def generate_candidates(
     recipes: Iterable[Recipe],
     fold: Fold,
-    on_fitted: Callable[[Fitted], None] = lambda _: None,
     later: Iterable[Recipe] = (),
     reasons: bool = False,
 ) -> list[str]:
@@ -47,7 +46,6 @@ def generate_candidates(
     Args:
         recipes: The recipes whose candidates are wanted.
         fold: The fold to train on.
-        on_fitted: Is called with each table's fitted model, before that scores the users.
         later: Recipes that will follow. Their fitted models are kept, and all others are freed.
         reasons: Whether the candidates, and so the lists, get the column `tables.BECAUSE`.
 
@@ -65,7 +63,6 @@ def generate_candidates(
         steps = [step for recipe in sharing for step in recipe.rerank]
         others = {model.key: training.fit(model) for step in steps for model in step.needs().models}
         fitted = training.fit(sharing[0].model)
-        on_fitted(fitted)
         warnings += fitted.warnings
 
         retrieval = retrieval_for(sharing, fold.catalogue, reasons)
@@ -78,16 +75,18 @@ def generate_candidates(
 
 def candidates_of(recipe: Recipe, fold: Fold) -> DataFrame:
     """Returns the recipe's `tables.CANDIDATES`, which are made now if the fold lacks them."""
-    if (table := fold.tables.find(candidates_table_name(recipe))) is not None:
-        return table
-    generate_candidates([recipe], fold)
-    return candidates_of(recipe, fold)
+    name = candidates_table_name(recipe)
+    if (table := fold.tables.find(name)) is None:
+        generate_candidates([recipe], fold)
+        table = fold.tables.find(name)
+    assert table is not None
+    return table
 
 
 def candidates_table_name(recipe: Recipe) -> str:
     """Returns the name under which a fold keeps the recipe's candidates.
 
-    Recipes that differ only in their chains, or in rules that arrange their lists, get the same
+    Recipes that differ only in their chains, or in merchandising rules, get the same
     name, and so share one table.
     """
     settings = recipe.without_list_rules().model_dump_json(include={"rules", "k", "depth"})
@@ -136,7 +135,7 @@ def retrieve(
     others = others or {}
     states = (state for fitted in (model, *others.values()) for state in fitted.per_user)
     users = with_states(training.histories, states)
-    # The rules that arrange lists work out each user's exclusions again, from these columns.
+    # The merchandising rules work out each user's exclusions again, from these columns.
     seen = [name for name in SEEN_COLUMNS if name in users.columns]
     fields = [
         tables.CANDIDATES,
@@ -160,13 +159,13 @@ class Retriever:
         others: Mapping[str, Scorer],
     ) -> None:
         self.scorer, self.retrieval, self.others = scorer, retrieval, others
-        self.rulebook = Rulebook(retrieval.rules, catalogue)
+        self.item_filter = Rulebook(retrieval.rules, catalogue)
         request = SearchRequest(
             depth=retrieval.depth,
-            allowed=self.rulebook.allowed,
+            allowed=self.item_filter.allowed,
             groups=np.array(retrieval.groups, bool).reshape(-1, catalogue.size),
             per_group=retrieval.per_group,
-            needs_all_scores=bool(others) or self.rulebook.has_areas,
+            needs_all_scores=bool(others) or self.item_filter.has_masks,
         )
         self.search = search_for(scorer, request)
 
@@ -175,18 +174,18 @@ class Retriever:
         return Block.stacked([Block.of(self._columns(part)) for part in slices]).columns
 
     def _columns(self, users: Block) -> Columns:
-        rulebook, k = self.rulebook, self.retrieval.k
-        exclusions = rulebook.exclusions(users)
+        item_filter, k = self.item_filter, self.retrieval.k
+        exclusions = item_filter.exclusions(users)
         items, scores, depths = self.search.top_items(users, exclusions)
         columns: dict[str, Array | Ragged] = {
             "items": items,
             "scores": items.with_values(scores),
             "depth": depths,
-            "popular": exclusions.first_allowed(rulebook.by_popularity, k),
-            "trending": exclusions.first_allowed(rulebook.by_trend, k),
+            "popular": exclusions.first_allowed(item_filter.by_popularity, k),
+            "trending": exclusions.first_allowed(item_filter.by_trend, k),
         }
         if self.retrieval.reasons:
-            reasons = explain(self.scorer, users, items, rulebook.blocked)
+            reasons = explain(self.scorer, users, items, item_filter.blocked)
             columns["because"] = items.with_values(reasons.because)
         for key, other in self.others.items():
             scores = other.score(users, exclusions.apply)[items.owners(), items.values]

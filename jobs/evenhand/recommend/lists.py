@@ -1,13 +1,13 @@
 """From a table of candidates to finished lists. Each block of users takes these steps:
 
 1. The re-rankers run: first those of the rules, such as boosts, and then the recipe's chain.
-2. The rules that arrange a list place pins and new items, and fill it within the caps. Without such
+2. The merchandising rules place pins and new items, and fill it within the caps. Without such
    rules, the list is simply the chain's first k items.
 3. The fallback fills a list that is still short.
 4. The finished list is tested against the re-rankers' guarantees.
 
 Whatever has to see all users, as exposure prices do, is fitted beforehand, in `ListMaker._fit`.
-Published and measured lists are made by the same `Finisher`.
+Published and measured lists are made by the same `PoolsToLists`.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -33,8 +33,8 @@ from evenhand.recommend.rerankers.chain import (
     fit_chains,
     guarantee_checks,
 )
-from evenhand.recommend.rules.draft import FinishedLists, finite_float32
-from evenhand.recommend.rules.rulebook import Arranger
+from evenhand.recommend.rules.draft import BlockLists, finite_float32
+from evenhand.recommend.rules.rulebook import Merchandiser
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block, Columns, map_partitions
 from evenhand.spark.ragged import Array, Ragged
@@ -42,7 +42,7 @@ from evenhand.spark.tasks import unwrap_task_errors
 
 # A slice of users has few enough candidates for a chain's arrays to stay in the processor's cache.
 SLICE_CANDIDATES = 250_000
-# Arranging lists within users' areas marks a slice's users × items, a byte each.
+# A rule's `per_user_mask` marks a slice's users × items, a byte each.
 SLICE_CELLS = 100_000_000
 
 # Marks some users of a block of candidates.
@@ -71,12 +71,13 @@ def make_lists(recipe: Recipe, fold: Fold) -> FinalLists:
 
     missed, overridden = (totals.get[flag] for flag in flags)
     counts, warnings = {}, chain_warnings(recipe.rerank, fold.catalogue, recipe.k, missed)
+    # The stored keys name FA*IR and its table of minimum counts, but count any step's guarantee.
     if guarantee_checks(recipe.rerank, fold.catalogue, recipe.k):
         counts["lists_missing_fair_table"] = missed
         if recipe.rules.arranges_lists:
             counts["lists_where_rules_overrode_fair"] = overridden
     if overridden:
-        warnings.append(f"In {overridden:,} of the lists, a rule overrode FA*IR's guarantee.")
+        warnings.append(f"In {overridden:,} of the lists, a rule overrode a re-ranker's guarantee.")
     return FinalLists(kept, counts, warnings)
 
 
@@ -112,20 +113,20 @@ class ListMaker:
     def final_kernel(self, recipe: Recipe) -> Callable[[Block], Columns]:
         """Returns the function that gives the columns of `final` for a block of the candidates."""
         base_recipe = recipe.without_list_rules().but(rerank=())
-        chains, (base_finisher, finisher) = self._fit([base_recipe, recipe])
+        chains, (to_base_lists, converter) = self._fit([base_recipe, recipe])
 
         def kernel(block: Block) -> Columns:
             base_pool, *pools = chains.pools(block)
-            lists = finisher.lists(pools)
-            missed = broken = finisher.breaks_guarantee(lists.items, pools)
-            if finisher.arranger and finisher.guarantees:
-                missed = finisher.breaks_guarantee(finisher.items_before_rules(pools), pools)
+            lists = converter.lists(pools)
+            missed = broken = converter.breaks_guarantee(lists.items, pools)
+            if converter.merchandiser and converter.guarantees:
+                missed = converter.breaks_guarantee(converter.items_before_rules(pools), pools)
             return {
-                **({"because": finisher.reasons(lists, block)} if "because" in block else {}),
+                **({"because": converter.reasons(lists, block)} if "because" in block else {}),
                 "items": lists.items,
                 "scores": lists.items.with_values(lists.scores),
                 "sources": lists.items.with_values(lists.sources),
-                "base": base_finisher.items([base_pool]),
+                "base": to_base_lists.items([base_pool]),
                 "missed": missed,
                 "overridden": broken & ~missed,
             }
@@ -136,63 +137,64 @@ class ListMaker:
         self,
         recipes: Mapping[str, Recipe],
         where: UserFilter | None = None,
-        impersonal: Sequence[str] = (POPULAR,),
+        baselines: Sequence[str] = (POPULAR,),
     ) -> DataFrame:
         """Makes the lists of several recipes in one pass, for measuring.
 
         Args:
             recipes: The recipes, by label.
             where: Marks the users who get a row. The chains are fitted on all users all the same.
-            impersonal: The fallbacks, "popular" and "trending", whose lists come along.
+            baselines: Which of the lists "popular" and "trending" come along.
 
         Returns:
             `user`, `history`, `truth`, the candidates' `depth`, a `list_column` for each label and
-            each fallback, and a `missed_column` for each label whose chain has a guarantee.
+            each baseline, and a `missed_column` for each label whose chain has a guarantee.
         """
-        chains, finishers = self._fit(list(recipes.values()))
-        by_label = dict(zip(recipes, finishers, strict=True))
+        chains, converters = self._fit(list(recipes.values()))
+        by_label = dict(zip(recipes, converters, strict=True))
 
         def kernel(block: Block) -> Columns:
             columns: dict[str, Array | Ragged] = {
-                tables.list_column(label): block.ragged(label) for label in impersonal
+                tables.list_column(label): block.ragged(label) for label in baselines
             }
             all_pools = chains.pools(block)
-            for label, finisher in by_label.items():
-                pools = list(islice(all_pools, len(finisher.chains)))
-                items = columns[tables.list_column(label)] = finisher.items(pools)
-                columns[missed_column(label)] = finisher.breaks_guarantee(items, pools)
+            for label, converter in by_label.items():
+                pools = list(islice(all_pools, len(converter.chains)))
+                items = columns[tables.list_column(label)] = converter.items(pools)
+                columns[missed_column(label)] = converter.breaks_guarantee(items, pools)
             return columns
 
-        guaranteed = [label for label, finisher in by_label.items() if finisher.guarantees]
+        guaranteed = [label for label, converter in by_label.items() if converter.guarantees]
         fields = [
             "user int, history array<int>, truth array<int>, depth int",
-            *(f"`{tables.list_column(label)}` array<int>" for label in (*impersonal, *recipes)),
+            *(f"`{tables.list_column(label)}` array<int>" for label in (*baselines, *recipes)),
             *(f"`{missed_column(label)}` boolean" for label in guaranteed),
         ]
         return self._map([*recipes.values()], kernel, ", ".join(fields), where)
 
-    def _fit(self, recipes: Sequence[Recipe]) -> tuple[Chains, list["Finisher"]]:
-        """Fits the recipes' rules and chains. The chains are those of each finisher in turn."""
+    def _fit(self, recipes: Sequence[Recipe]) -> tuple[Chains, list["PoolsToLists"]]:
+        """Fits the recipes' rules and chains. The chains are those of each converter in turn."""
         catalogue, k = self.catalogue, recipes[0].k
         size = (self.users or catalogue.training_users) * recipes[0].candidate_depth
         everyone = Candidates(self.candidates, catalogue, k, size)
-        # Recipes with equal rules share an arranger, which may take a pass over all users to make.
-        arrangers: dict[str, Arranger] = {}
+        # Recipes with equal rules share one, since making it may take a pass over all users.
+        merchandisers: dict[str, Merchandiser] = {}
 
-        def finisher_of(recipe: Recipe) -> Finisher:
+        def converter_of(recipe: Recipe) -> PoolsToLists:
             rules, chain = recipe.rules, active_steps(recipe.rerank)
             fallback = rules.fallback, catalogue.shares(rules.fallback)
             if not rules.arranges_lists:
-                return Finisher(k, *fallback, [chain], guarantee_checks(chain, catalogue, k), None)
-            if (key := rules.model_dump_json()) not in arrangers:
-                arrangers[key] = Arranger(rules, catalogue, k, everyone)
+                guarantees = guarantee_checks(chain, catalogue, k)
+                return PoolsToLists(k, *fallback, [chain], guarantees, None)
+            if (key := rules.model_dump_json()) not in merchandisers:
+                merchandisers[key] = Merchandiser(rules, catalogue, k, everyone)
             chains = [(*rules.steps_before_chain(), *chain[:end]) for end in range(len(chain) + 1)]
             guarantees = guarantee_checks(chain, catalogue.with_untrained, k)
-            return Finisher(k, *fallback, chains, guarantees, arrangers[key])
+            return PoolsToLists(k, *fallback, chains, guarantees, merchandisers[key])
 
-        finishers = [finisher_of(recipe) for recipe in recipes]
-        all_chains = [chain for finisher in finishers for chain in finisher.chains]
-        return fit_chains(all_chains, everyone), finishers
+        converters = [converter_of(recipe) for recipe in recipes]
+        all_chains = [chain for converter in converters for chain in converter.chains]
+        return fit_chains(all_chains, everyone), converters
 
     def _map(
         self,
@@ -216,26 +218,26 @@ class ListMaker:
 
 
 @dataclass(frozen=True)
-class Finisher:
+class PoolsToLists:
     """Turns the pools that one recipe's re-rankers leave into its lists, for a block of users."""
 
     k: int
     fallback: Fallback
     # Each item's score as an entry of the fallback.
     fallback_scores: Array
-    # The chains whose pools it takes. That is the whole chain, and for an arranger first each of
+    # The chains whose pools it takes. That is the whole chain, and for a merchandiser first each of
     # its beginnings.
     chains: list[Chain]
     guarantees: list[GuaranteeCheck]
-    # None if no rule arranges the lists.
-    arranger: Arranger | None
+    # None without merchandising rules.
+    merchandiser: Merchandiser | None
 
-    def lists(self, pools: Sequence[Pool]) -> FinishedLists:
+    def lists(self, pools: Sequence[Pool]) -> BlockLists:
         """Returns the finished lists, with their sources and scores."""
-        if self.arranger:
-            return self.arranger(pools)
+        if self.merchandiser:
+            return self.merchandiser(pools)
         items, top = self.items_before_rules(pools), pools[-1].top(self.k)
-        lists = FinishedLists.of_fallback(items, self.fallback, self.fallback_scores)
+        lists = BlockLists.of_fallback(items, self.fallback, self.fallback_scores)
         from_model = items.positions() < top.depth[items.owners()]
         lists.sources[from_model] = tables.FROM_MODEL
         lists.scores[from_model] = finite_float32(top.scores)
@@ -244,7 +246,7 @@ class Finisher:
 
     def items(self, pools: Sequence[Pool]) -> Ragged:
         """Returns only the items of the finished lists, which is all that a metric reads."""
-        return self.arranger(pools).items if self.arranger else self.items_before_rules(pools)
+        return self.lists(pools).items if self.merchandiser else self.items_before_rules(pools)
 
     def items_before_rules(self, pools: Sequence[Pool]) -> Ragged:
         """Returns each user's first k items after the chain, filled up from the fallback."""
@@ -262,12 +264,12 @@ class Finisher:
             broken |= check(items)
         return broken & (pools[-1].depth > 0)
 
-    def reasons(self, lists: FinishedLists, block: Block) -> Ragged:
+    def reasons(self, lists: BlockLists, block: Block) -> Ragged:
         """Returns each entry's reason, from the model or from the rule that placed the entry."""
         because = np.full(len(lists.sources), tables.NO_REASON, np.int32)
         from_model = lists.sources == tables.FROM_MODEL
         because[from_model] = block.ragged("because").values[lists.origins[from_model]]
-        for placer in self.arranger.placers if self.arranger else ():
+        for placer in self.merchandiser.placers if self.merchandiser else ():
             placer.give_reasons(block, lists, because)
         return lists.items.with_values(because)
 

@@ -39,7 +39,7 @@ class Measurement:
 def measure(
     recipes: Mapping[str, Recipe],
     fold: Fold,
-    baselines: Mapping[str, str] | None = None,
+    compared_with: Mapping[str, str] | None = None,
     *,
     where: UserFilter | None = None,
     keep_lists: bool = False,
@@ -49,7 +49,7 @@ def measure(
     Args:
         recipes: The recipes, by label. All must have the same k.
         fold: A fold with held-out events. Candidates that it does not have yet are made now.
-        baselines: For each label, the label that its changes count from. By default that is "base".
+        compared_with: For each label, the label that its changes count from; by default "base".
         where: Narrows the test users down.
         keep_lists: Whether the fold keeps the lists, so that reading them does not make them again.
     """
@@ -57,24 +57,24 @@ def measure(
     first, catalogue = next(iter(recipes.values())), fold.catalogue
     # Lists that were made elsewhere come without `trending`, and a recipe may bear that name.
     available = candidates_of(first, fold).columns
-    impersonal = [name for name in (POPULAR, TRENDING) if name in available and name not in recipes]
+    baselines = [name for name in (POPULAR, TRENDING) if name in available and name not in recipes]
 
     # In Spark the labels go by number, since a label may hold any character.
     numbers = {label: str(number) for number, label in enumerate(recipes)}
     numbered = {numbers[label]: recipe for label, recipe in recipes.items()}
     # Where a fold has `cases`, they hold the truth, and its rows have none.
     filters = ([is_test_user] if fold.cases is None else []) + ([where] if where else [])
-    lists, depth_columns = _lists_by_user(numbered, fold, filters, impersonal)
+    lists, depth_columns = _lists_by_user(numbered, fold, filters, baselines)
     if fold.cases is not None:
         lists = fold.cases.join(never_broadcast(lists.drop("truth")), "user", "inner")
     if keep_lists:
         lists = fold.tables.keep("lists", lists)
 
-    labels = [*impersonal, *recipes, *([] if catalogue.coordinates is None else [SKYLINE])]
+    labels = [*baselines, *recipes, *([] if catalogue.coordinates is None else [SKYLINE])]
     chains = {label: recipe.rerank for label, recipe in recipes.items()}
     protected = protected_items(chains, labels, catalogue, first.k)
-    evaluator = Evaluator(labels, catalogue, first.k, baselines, protected)
-    columns = {label: list_column(numbers.get(label, label)) for label in (*impersonal, *recipes)}
+    evaluator = Evaluator(labels, catalogue, first.k, compared_with, protected)
+    columns = {label: list_column(numbers.get(label, label)) for label in (*baselines, *recipes)}
     # For each column that the evaluator reads, its name in Spark.
     spark_names = {"history": "history", "truth": "truth"}
     spark_names |= {list_column(label): column for label, column in columns.items()}
@@ -93,17 +93,17 @@ def measure(
 
 
 def measure_reranking(
-    recipes: Mapping[str, Recipe], fold: Fold, baselines: Mapping[str, str] | None = None
+    recipes: Mapping[str, Recipe], fold: Fold, compared_with: Mapping[str, str] | None = None
 ) -> Evaluation:
     """Measures what an accuracy budget limits: the cost of the re-rankers alone.
 
-    It leaves out the rules that arrange lists, since no strength changes what they ask for. It also
+    It leaves out the merchandising rules, since no strength changes what they ask for. It also
     leaves out the users who get only the fallback: they lose nothing, and would hide the cost.
     """
     # These candidates, with the reserves that boosts need, may serve the whole recipes later.
     generate_candidates(recipes.values(), fold)
     plain = {label: recipe.without_list_rules() for label, recipe in recipes.items()}
-    return measure(plain, fold, baselines, where=_has_candidates).evaluation
+    return measure(plain, fold, compared_with, where=_has_candidates).evaluation
 
 
 @dataclass(frozen=True)
@@ -150,7 +150,7 @@ def _lists_by_user(
     recipes: Mapping[str, Recipe],
     fold: Fold,
     filters: Sequence[UserFilter],
-    impersonal: Sequence[str],
+    baselines: Sequence[str],
 ) -> tuple[DataFrame, dict[str, str]]:
     """Makes every recipe's lists, and reads each table of candidates once for that.
 
@@ -171,7 +171,7 @@ def _lists_by_user(
         # The first table brings the columns that all have in common.
         is_first, depth = number == 0, f"depth_{number}" if number else "depth"
         maker = ListMaker.of(next(iter(sharing.values())), fold)
-        lists = maker.labelled(sharing, passes if filters else None, impersonal if is_first else ())
+        lists = maker.labelled(sharing, passes if filters else None, baselines if is_first else ())
         if not is_first:
             lists = lists.drop("history", "truth").withColumnRenamed("depth", depth)
         frames.append(lists)

@@ -37,7 +37,8 @@ class Recipe(Settings):
     """The model that scores items for each user. By default it is `als`."""
     rerank: AnyChain = Field(default_factory=_default_chain)
     """Up to 8 re-rankers, which are applied in order; `[]` for none. The run measures the lists
-    after each. By default, the chain is `eqnet` and then `fair`."""
+    after each. By default, the chain is `eqnet` and then `fair`. With the model `svd`, that
+    `eqnet` has `lambda: 5000`."""
     k: int = Field(10, ge=1, le=limits.MAX_K, strict=True)
     """The length of a list."""
     depth: int = Field(200, ge=1, le=limits.MAX_DEPTH, strict=True)
@@ -58,8 +59,8 @@ class Recipe(Settings):
         return self.but(rules=self.rules.on(date))
 
     def without_list_rules(self) -> "Recipe":
-        """Returns the recipe with the same candidates, and no rule that arranges its lists."""
-        return self.but(rules=self.rules.without(lambda rule: rule.arranges_lists))
+        """Returns the recipe with the same candidates, and no merchandising rule."""
+        return self.but(rules=self.rules.without(lambda rule: rule.is_merchandising))
 
     @property
     def candidate_depth(self) -> int:
@@ -104,7 +105,7 @@ class Recipe(Settings):
 def step_by_step(recipe: Recipe) -> dict[str, Recipe]:
     """Returns the recipe cut off after each step, under the labels "base", "1_eqnet" and so on.
 
-    The rules that arrange lists are a last step of their own, such as "3_rules".
+    The merchandising rules are a last step of their own, such as "3_rules".
     """
     plain = recipe.without_list_rules()
     steps = {BASE: plain.but(rerank=())}

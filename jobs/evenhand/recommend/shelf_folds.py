@@ -1,7 +1,8 @@
 """Gives each shelf its view of a fold.
 
 Where a shelf's lists are for items, or for the values of a column, each of those gets a row in the
-place of a user. So candidates, rules, chains and metrics are the same code for every shelf.
+place of a user, and the column `user` holds its number. So candidates, rules, chains and metrics
+are the same code for every shelf.
 """
 
 from collections.abc import Callable, Mapping

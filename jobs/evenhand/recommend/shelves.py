@@ -13,7 +13,8 @@ from evenhand.recommend.rerankers.chain import AnyChain
 from evenhand.recommend.rules.settings import Rules
 from evenhand.settings import Settings
 
-# The name of the main list. No shelf of a pipeline file can have it.
+# The name of the main list. No other shelf can have it, and being empty, it is the shelf of any key
+# that has no "shelf/" before it, such as a floor of the gate.
 MAIN = ""
 # What a shelf's lists can be `for`, besides a column of the items file.
 USER, ITEM = "user", "item"
@@ -37,8 +38,10 @@ class Shelf(Settings):
     model: AnyModel | None = None
     """By default, a shelf for users has the pipeline's model, and one for a column has `trending`.
     A shelf for items has the pipeline's model if that finds similar items by their factors, and
-    `als` otherwise. Other models for items see the item as a history of one. Equal models are
-    fitted once for all shelves, unless `rules.repeats` differs."""
+    `als` otherwise. Other models for items see the item as a history of one; `auto`, `hybrid`,
+    `repeat`, `user_knn` and the geographic models are not allowed there. A shelf for a column takes
+    `trending`, `popular`, `random` or a custom model. Equal models are fitted once for all shelves,
+    unless `rules.repeats` differs."""
     rerank: AnyChain | None = None
     """The shelf's chain of re-rankers, if not the pipeline's. An accuracy budget finds its strength
     for each shelf separately."""

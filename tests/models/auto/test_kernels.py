@@ -11,7 +11,7 @@ from scipy import sparse
 
 from evenhand.dataset.training import Exclusions
 from evenhand.models.als import Als, AlsScorer
-from evenhand.models.auto.candidates import CandidateGenerator, scores_of_source
+from evenhand.models.auto.candidates import CandidateGenerator, scores_of_model
 from evenhand.models.auto.features import NEVER, RepeatStats, repeat_features
 from evenhand.models.auto.model import (
     Auto,
@@ -94,11 +94,11 @@ def test_a_source_is_read_alike_whether_its_scores_are_sparse_or_not(seed):
     popular = PopularScorer(random.integers(3, size=items).astype("f"))
     for source in (SequenceScorer(table, item_count=items), popular):
         fast, dense = (
-            scores_of_source(x, users, exclusions, 4)
+            scores_of_model(x, users, exclusions, 4)
             for x in (source, SimpleNamespace(score=source.score))
         )
         assert fast.best.tolist() == dense.best.tolist()
-        allowed = scores_of_source(popular, users, exclusions, items).best
+        allowed = scores_of_model(popular, users, exclusions, items).best
         assert fast.at(allowed).tolist() == dense.at(allowed).tolist()
 
 
@@ -111,7 +111,7 @@ def test_only_a_clear_lead_takes_the_lists_from_the_default_method():
     assert choose_method({"als": usual * 0, "blend": usual * 0}, "blend") == "blend"
 
 
-def test_a_source_that_decides_alone_keeps_its_order_and_has_the_other_items_below_it():
+def test_a_model_that_decides_alone_keeps_its_order_and_has_the_other_items_below_it():
     visits = Ragged.from_rows([[4, 2, 4, 0, 4, 2]])
     history = Ragged.from_rows([[0, 2, 4]])
     times = Ragged.from_rows([range(6)], "int64")
@@ -120,11 +120,11 @@ def test_a_source_that_decides_alone_keeps_its_order_and_has_the_other_items_bel
     als = FactorScorer(
         MatrixReader("binary", 300), lambda rows: np.ones((1, 1)), shares[:, None] - 200
     )
-    sources = {"als": als, "repeat": RepeatScorer(60, np.ones(300))}
+    scorers = {"als": als, "repeat": RepeatScorer(60, np.ones(300))}
     generator = CandidateGenerator(
-        sources, {"item/popularity": shares}, np.ones((300, 2)), None, True
+        scorers, {"item/popularity": shares}, np.ones((300, 2)), None, True
     )
-    (scores,) = AutoScorer(generator, source="repeat").score(users, lambda _: None)
+    (scores,) = AutoScorer(generator, sole_model="repeat").score(users, lambda _: None)
     assert np.argsort(-scores).tolist() == [4, 2, 0, 1, 3, *range(5, 300)]
     assert (scores > 0).all()
 
@@ -156,13 +156,13 @@ def test_candidates_are_those_that_scoring_every_item_would_give(items, depth, g
     factors = (random.normal(size=(items, 4)) * random.lognormal(size=(items, 1))).astype("f")
     table = sparse.random_array((items, items), density=30 / items, rng=random, dtype="f").tocsr()
     shares = random.random(items, "f")
-    sources = {
+    scorers = {
         "als": AlsScorer.of(Als(factors=4), MatrixReader("binary", items), factors),
         "trending": PopularScorer(shares),
         "sequence": SequenceScorer(table, item_count=items),
     }
     scorer = AutoScorer(
-        CandidateGenerator(sources, {"item/popularity": shares}, factors, None, False)
+        CandidateGenerator(scorers, {"item/popularity": shares}, factors, None, False)
     )
     kinds = random.integers(items // 15, size=items)
     asked = Retrieval(10, depth, Rules(block=["3"]), [kinds == n for n in range(groups)], 10)
@@ -193,7 +193,10 @@ def test_probabilities_a_hundred_times_smaller_score_ten_times_less():
 
 def test_extra_sources_get_names_of_their_own_and_say_what_they_need():
     model = Auto(extra_sources=[{"type": "popgeonn"}, {"type": "als", "input": "counts"}])
-    assert {"als", "als_2", "popgeonn"} <= model.sources(repeats=False).keys()
+    assert {"als", "als_2", "popgeonn"} <= model.candidate_models(repeats=False).keys()
     assert any(part.needs_coordinates for part in model.parts())
     assert "counts" in {part.input for part in model.parts()}
-    assert ["repeat" in model.sources(repeats) for repeats in (False, True)] == [False, True]
+    assert ["repeat" in model.candidate_models(repeats) for repeats in (False, True)] == [
+        False,
+        True,
+    ]

@@ -1,4 +1,4 @@
-"""One `evenhand run` with `auto`, a place model among its sources, a budget, FA*IR and rules."""
+"""One `evenhand run` with `auto`, an extra place model, a budget, FA*IR and rules."""
 
 import json
 from pathlib import Path
@@ -55,7 +55,7 @@ def test_three_folds_and_their_windows_share_their_fits(night):
     assert night.fits["als"] == 3 + 1
 
 
-def test_the_ranker_beats_every_source(night):
+def test_the_ranker_beats_every_candidate_model(night):
     diagnostics = night.summary["details"]["auto"]
     ndcg = dict(diagnostics["ndcg"])
     assert ndcg.keys() >= {"als", "trending", "ease", "sequence", "repeat", "popgeonn"}
@@ -73,7 +73,7 @@ def test_the_budget_the_guarantee_and_the_rules_hold_on_top_of_it(night):
     assert BLOCKED not in set(night.lists["item"])
 
 
-def test_the_report_and_mlflow_show_the_sources_and_the_feature_importance(night):
+def test_the_report_and_mlflow_show_the_models_and_the_feature_importance(night):
     diagnostics, details = night.summary["details"]["auto"], night.summary["details"]
     page = Path(details["report"]).read_text().partition('id="auto"')[2].partition("</section>")[0]
     assert f"{diagnostics['ndcg']['popgeonn']:.4f}" in page

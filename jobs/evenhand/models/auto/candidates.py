@@ -1,6 +1,6 @@
-"""Merges the sources' best items into one set of candidates for each user, with their features.
+"""Merges the models' best items into one set of candidates for each user, with their features.
 
-Each source votes for its best 150 allowed items by reciprocal rank fusion (Cormack et al., 2009),
+Each model votes for its best 150 allowed items by reciprocal rank fusion (Cormack et al., 2009),
 and the 200 items with the most votes are the candidates.
 """
 
@@ -31,13 +31,13 @@ from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array, Ragged
 from evenhand.spark.tables import DAY_MICROS
 
-PER_SOURCE, CANDIDATES = 150, 200
-# A source's item of rank r gets 1 / (RANK_OFFSET + r) votes.
+PER_MODEL, CANDIDATES = 150, 200
+# A model's item of rank r gets 1 / (RANK_OFFSET + r) votes.
 RANK_OFFSET = 20
 VOTES = "agreement/votes"
 # A user's scores are compared with the mean of this many of their best. It is also nDCG's cut-off.
 TOP = 10
-# In a log with interests, the source that offers what the user has recently looked at.
+# In a log with interests, the model that offers what the user has recently looked at.
 INTEREST = "interest"
 # Weighs the history for the feature `als/like_recent`.
 RECENT = Fading(items=5)
@@ -50,8 +50,8 @@ class CandidateSet:
     items: Ragged
     # Each is aligned with `items.values`.
     features: Features
-    # Each source's own best items.
-    best_by_source: dict[str, Ragged]
+    # Each model's own best items.
+    best_by_model: dict[str, Ragged]
     # For each user, a magnitude that no score of `als` exceeds.
     als_bounds: Array
 
@@ -62,10 +62,10 @@ class CandidateSet:
 
 @dataclass(frozen=True)
 class CandidateGenerator:
-    """One fold's fitted sources and item features. Call it to get a block's candidates."""
+    """One fold's fitted models and item features. Call it to get a block's candidates."""
 
-    # By name. Variants of one source are named `source/variant`, and share its votes.
-    sources: Mapping[str, Scorer]
+    # By name. Variants of one model are named `model/variant`, and share its votes.
+    scorers: Mapping[str, Scorer]
     item_features: Features
     # The item factors of `als`, at unit length.
     unit_factors: Array
@@ -74,15 +74,15 @@ class CandidateGenerator:
 
     @property
     def als(self) -> FactorScorer:
-        scorer = self.sources["als"]
+        scorer = self.scorers["als"]
         assert isinstance(scorer, FactorScorer)
         return scorer
 
     @property
-    def has_dense_sources(self) -> bool:
-        """Whether `scores_of_source` needs a users × items matrix for any source besides `als`."""
-        others = (source for source in self.sources.values() if source is not self.als)
-        return not all(isinstance(source, SparseScorer | PopularScorer) for source in others)
+    def has_dense_scorers(self) -> bool:
+        """Whether `scores_of_model` needs a users × items matrix for any model besides `als`."""
+        others = (scorer for scorer in self.scorers.values() if scorer is not self.als)
+        return not all(isinstance(scorer, SparseScorer | PopularScorer) for scorer in others)
 
     @cached_property
     def _largest_item_norm(self) -> Array:
@@ -91,26 +91,26 @@ class CandidateGenerator:
     def __call__(self, users: Block, exclusions: Exclusions, als_best: Ragged) -> CandidateSet:
         """Returns the users' candidates. `als_best` must begin with the best items of `als`."""
         user_factors = self.als.user_factors(users)
-        als_scores = SourceScores(
-            als_best.where(als_best.positions() < PER_SOURCE),
+        als_scores = ModelScores(
+            als_best.where(als_best.positions() < PER_MODEL),
             partial(_dot_products, user_factors, self.als.item_factors),
         )
-        by_source = {
-            name: als_scores if source is self.als else scores_of_source(source, users, exclusions)
-            for name, source in self.sources.items()
+        by_model = {
+            name: als_scores if scorer is self.als else scores_of_model(scorer, users, exclusions)
+            for name, scorer in self.scorers.items()
         }
-        best = {name: scores.best for name, scores in by_source.items()}
+        best = {name: scores.best for name, scores in by_model.items()}
         votes = _votes(best, (len(users), len(self.unit_factors)))
         items = top_k_sparse(votes, CANDIDATES)
         features = {VOTES: scores_at(votes, items)}
-        for name, scores in by_source.items():
+        for name, scores in by_model.items():
             raw, relative = _raw_and_relative(scores, items)
             features |= {f"{name}/score": raw, f"{name}/relative": relative}
         features |= self._further_features(users, items, features)
         als_bounds = np.linalg.norm(user_factors, axis=1) * self._largest_item_norm
         return CandidateSet(items, features, best, als_bounds)
 
-    def _further_features(self, users: Block, items: Ragged, of_sources: Features) -> Features:
+    def _further_features(self, users: Block, items: Ragged, of_models: Features) -> Features:
         """Returns the features of each candidate's item, its user, and the two together."""
         stats, owners = RepeatStats.of(users), items.owners()
         now = None if self.now is None else self.now / DAY_MICROS
@@ -133,12 +133,12 @@ class CandidateGenerator:
             # Trees can only approximate a product, so they are given it.
             lift = np.sqrt(features["trending/7_days_over_all_time"])
             for name in ("als", "ease"):
-                features[f"{name}/times_trend"] = of_sources[f"{name}/relative"] * lift
+                features[f"{name}/times_trend"] = of_models[f"{name}/relative"] * lift
         return features
 
 
-class SourceScores(NamedTuple):
-    """One source's scores for a block of users."""
+class ModelScores(NamedTuple):
+    """One model's scores for a block of users."""
 
     # Each user's best allowed items, best first.
     best: Ragged
@@ -146,32 +146,32 @@ class SourceScores(NamedTuple):
     at: Callable[[Ragged], Array]
 
 
-def scores_of_source(
-    source: Scorer, users: Block, exclusions: Exclusions, k: int = PER_SOURCE
-) -> SourceScores:
-    """Returns a source's scores and k best items. Users without a history get no items."""
+def scores_of_model(
+    scorer: Scorer, users: Block, exclusions: Exclusions, k: int = PER_MODEL
+) -> ModelScores:
+    """Returns a model's scores and k best items. Users without a history get no items."""
     has_history = users.ragged("history").lengths > 0
-    if isinstance(source, SparseScorer):
-        stored = source.sparse_scores(users)
+    if isinstance(scorer, SparseScorer):
+        stored = scorer.sparse_scores(users)
         exclusions.apply_to_sparse(stored)
-        return SourceScores(top_k_sparse(stored, k), partial(scores_at, stored))
-    if isinstance(source, PopularScorer):
-        best, shares = exclusions.first_allowed(source.ranking, k), source.shares
+        return ModelScores(top_k_sparse(stored, k), partial(scores_at, stored))
+    if isinstance(scorer, PopularScorer):
+        best, shares = exclusions.first_allowed(scorer.ranking, k), scorer.shares
         best = best.where(has_history[best.owners()])
-        return SourceScores(best, lambda items: shares[items.values])
-    scores = source.score(users, exclusions.apply)
+        return ModelScores(best, lambda items: shares[items.values])
+    scores = scorer.score(users, exclusions.apply)
     exclusions.apply(scores)
     scores[~has_history] = -np.inf
-    return SourceScores(top_k(scores, k), lambda items: scores[items.owners(), items.values])
+    return ModelScores(top_k(scores, k), lambda items: scores[items.owners(), items.values])
 
 
 def group_of(name: str) -> str:
-    """Returns the source that a variant belongs to, or the group that a feature belongs to."""
+    """Returns the model that a variant belongs to, or the group that a feature belongs to."""
     return name.partition("/")[0]
 
 
 def is_monotone(feature: str) -> bool:
-    """Whether a feature says how much a source likes a candidate, so that more must never hurt."""
+    """Whether a feature says how much a model likes a candidate, so that more must never hurt."""
     return feature.endswith(("/votes", "/score", "/relative", "/times_trend", "/like_recent"))
 
 
@@ -194,14 +194,14 @@ def _votes(best: Mapping[str, Ragged], shape: tuple[int, int]) -> sparse.csr_arr
     return total
 
 
-def _raw_and_relative(scores: SourceScores, items: Ragged) -> tuple[Array, Array]:
-    """Returns a source's scores of the candidates: as they are, and over the user's top mean.
+def _raw_and_relative(scores: ModelScores, items: Ragged) -> tuple[Array, Array]:
+    """Returns a model's scores of the candidates: as they are, and over the user's top mean.
 
     A missing score counts as 0. Where even some of a user's best are negative, as a model of
     distances would have them, the lowest of those takes the place of 0 in both.
     """
     top = scores.best.with_values(scores.at(scores.best).astype(float))
-    floor = top.padded(0, PER_SOURCE).min(axis=1, initial=0)
+    floor = top.padded(0, PER_MODEL).min(axis=1, initial=0)
     owners = items.owners()
     raw = scores.at(items).astype(float)
     raw = np.where(raw > -np.inf, raw, floor[owners])

@@ -2,12 +2,12 @@
 
 The pipeline's `split` holds out the newest of a fold's training events, and then does so again.
 The ranker learns from these windows. They are the run's earlier folds, so fits are shared: with two
-windows, a night fits each source four times, or five with a budget.
+windows, a night fits each model four times, or five with a budget.
 
 The method is the ranker, except in these cases, which give a warning:
-- No user has events on both sides of a split: the sources' votes decide, which is called the blend.
-- Under `MIN_USERS` users took a candidate: the blend, unless one source has a `CLEAR_LEAD` over it.
-- One source or the blend has a `CLEAR_LEAD` over the cross-validated ranker: that one.
+- No user has events on both sides of a split: the models' votes decide, which is called the blend.
+- Under `MIN_USERS` users had a hit: the blend, unless one model has a `CLEAR_LEAD` over it.
+- One model or the blend has a `CLEAR_LEAD` over the cross-validated ranker: that one.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from evenhand.models.als import Als
 from evenhand.models.auto.candidates import (
     CANDIDATES,
     INTEREST,
-    PER_SOURCE,
+    PER_MODEL,
     VOTES,
     CandidateGenerator,
     CandidateSet,
@@ -59,8 +59,8 @@ if TYPE_CHECKING:
 
     from evenhand.models.auto.ranker import Examples, Forest
 
-# The sources besides `als`. A name with a slash is a variant, which shares the fit of its source.
-SOURCES: dict[str, Model] = {
+# Those besides `als`. A name with a slash is a variant, which shares the fit of its model.
+CANDIDATE_MODELS: dict[str, Model] = {
     "trending": Trending(),
     "ease": Ease(),
     "ease/month": Ease(half_life_items="never", half_life_days=30.0),
@@ -68,23 +68,23 @@ SOURCES: dict[str, Model] = {
     "sequence/last": Sequence(half_life_items=2.0),
 }
 INTEREST_HALF_LIFE_DAYS = 7.0
-# The two methods that combine all sources: the learned ranker, and the sum of the sources' votes.
+# The two methods that combine all models: the learned ranker, and the sum of the models' votes.
 RANKER, BLEND = "ranker", "blend"
-# The diagnostics and the features use these names, so no extra source may have them.
+# The diagnostics and the features use these names, so no extra model may have them.
 RESERVED_NAMES = (RANKER, BLEND, INTEREST, "item", "user", "agreement")
 
 # From one window alone, trees would learn which items happened to sell in it.
 MIN_WINDOWS, MAX_WINDOWS = 2, 4
-# Further windows are added until they hold this many users who took a candidate.
+# Further windows are added until they hold this many users with a hit among their candidates.
 ENOUGH_USERS = 500
 # With fewer such users, trees learn mostly noise.
 MIN_USERS = 100
 # Where the test fold has a ranker, another fold learns one too from as few as this.
-MIN_USERS_TO_FOLLOW = 25
+MIN_USERS_IF_TEST_FOLD_RANKS = 25
 # Another method replaces the default one if it leads by so many standard errors.
 CLEAR_LEAD = 1.5
 
-# Where one source orders the lists, the votes add this much, to order what it does not score.
+# Where one model orders the lists, the votes add this much, to order what it does not score.
 TIE_BREAK = 1e-6
 # `auto` has a fixed cost for each slice of users, and holds thousands of scores for each user.
 SLICE_USERS, SLICE_SCORES = 500, 8_000_000
@@ -93,10 +93,10 @@ SLICE_USERS, SLICE_SCORES = 500, 8_000_000
 class Auto(Model):
     """Several models propose candidates, and a LightGBM ranker orders them. It needs no settings.
 
-    Its sources are `als`, `trending`, `ease` and `sequence`; `repeat` if `rules.repeats` is set;
-    and in a log with interests, the items that the user has recently looked at. With too little to
-    learn from, or if something simpler does clearly better, it uses that and warns. LightGBM needs
-    the system's OpenMP library, which on Debian is `libgomp1`.
+    Its candidate models are `als`, `trending`, `ease` and `sequence`; `repeat` if `rules.repeats`
+    is set; and in a log with interests, the items that the user has recently looked at. With too
+    little to learn from, or if something simpler does clearly better, it uses that and warns.
+    LightGBM needs the system's OpenMP library, which on Debian is `libgomp1`.
     """
 
     explanation = "Gathers suggestions from several models, and learns how best to combine them."
@@ -106,38 +106,38 @@ class Auto(Model):
 
     type: Literal["auto"] = "auto"
     input: Literal["binary", "counts"] = "binary"
-    """The `input` of its source `als`."""
+    """The `input` of its candidate model `als`."""
     extra_sources: tuple[AnyModel, ...] = ()
-    """Further models that propose candidates, such as a geographic model or your own. One that
+    """Further models that propose candidates, such as a geographic model or a custom one. One that
     scores every item makes a wide catalogue slower."""
 
-    def sources(self, repeats: bool) -> dict[str, Model]:
-        """Returns the sources by name. An extra one whose name is taken gets a number."""
-        sources = {"als": Als(input=self.input), **SOURCES}
-        sources |= {"repeat": Repeat()} if repeats else {}
+    def candidate_models(self, repeats: bool) -> dict[str, Model]:
+        """Returns the models by name. An extra one whose name is taken gets a number."""
+        members = {"als": Als(input=self.input), **CANDIDATE_MODELS}
+        members |= {"repeat": Repeat()} if repeats else {}
         for number, model in enumerate(self.extra_sources, 1):
             name = model.short_name
-            sources[f"{name}_{number}" if name in (*sources, *RESERVED_NAMES) else name] = model
-        return sources
+            members[f"{name}_{number}" if name in (*members, *RESERVED_NAMES) else name] = model
+        return members
 
     def parts(self) -> list[Model]:
-        sources = self.sources(repeats=True).values()
-        return [self, *(part for source in sources for part in source.parts())]
+        members = self.candidate_models(repeats=True).values()
+        return [self, *(part for member in members for part in member.parts())]
 
     @property
     def needs_repeats(self) -> bool:
         return any(model.needs_repeats for model in self.extra_sources)
 
     def source_explanations(self, repeats: bool) -> dict[str, str]:
-        sources = self.sources(repeats).items()
-        explanations = {name: model.explanation for name, model in sources if model.explanation}
+        members = self.candidate_models(repeats).items()
+        explanations = {name: model.explanation for name, model in members if model.explanation}
         return explanations | {INTEREST: "Offers what the user has lately shown interest in."}
 
     def fit(self, training: Training) -> Fitted:
         diagnostics, forest = _decide(self, training)
-        generator, states = fit_sources(self, training)
+        generator, states = fit_candidate_models(self, training)
         method = diagnostics.method
-        scorer = AutoScorer(generator, forest, method if method in generator.sources else None)
+        scorer = AutoScorer(generator, forest, method if method in generator.scorers else None)
         warnings = () if method == RANKER else (diagnostics.sentence,)
         return Fitted(scorer, states, diagnostics=diagnostics, warnings=warnings)
 
@@ -148,7 +148,7 @@ class Diagnostics(BaseModel):
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     method: str
-    """What orders the lists: `RANKER`, `BLEND`, or the source of this name."""
+    """What orders the lists: `RANKER`, `BLEND`, or the model of this name."""
     sentence: str
     """Why, in words."""
     windows: int = 0
@@ -156,7 +156,7 @@ class Diagnostics(BaseModel):
     users: int = 0
     """The number of users sampled from those."""
     ndcg: dict[str, float] = {}
-    """Of each source, the blend and the ranker, for those users. The ranker's is cross-validated
+    """Of each model, the blend and the ranker, for those users. The ranker's is cross-validated
     over users but not over days, so it can flatter."""
     feature_importance: dict[str, float] = Field({}, alias="reliance")
     """Each group of features' share of the ranker's gain."""
@@ -207,7 +207,7 @@ def _learn_from_windows(
     windows = window_examples(model, training)
     if not windows:
         sentence = (
-            "auto blends its sources equally: no user has events on both sides of an earlier "
+            "auto blends its models equally: no user has events on both sides of an earlier "
             "split, so there is nothing for a ranker to learn from."
         )
         return Diagnostics(method=BLEND, sentence=sentence), None
@@ -217,7 +217,7 @@ def _learn_from_windows(
     ndcg = {name: values for name, values in examples.ndcg.items() if name == group_of(name)}
     ndcg[BLEND] = examples.ndcg_by(examples.features[examples.names.index(VOTES)])
     forest, default, importance = None, BLEND, {}
-    if examples.users_with_hits >= (MIN_USERS_TO_FOLLOW if must_rank else MIN_USERS):
+    if examples.users_with_hits >= (MIN_USERS_IF_TEST_FOLD_RANKS if must_rank else MIN_USERS):
         ranker = train_ranker(examples)
         ndcg[RANKER] = examples.ndcg_by(ranker.out_of_fold_scores)
         forest, default = ranker.forest, RANKER
@@ -237,14 +237,14 @@ def _learn_from_windows(
 def window_examples(model: Auto, training: Training) -> list[Examples]:
     """Returns the examples of the newest windows of the training events, until there are enough.
 
-    A window's sources and features come from the events before it, so no label leaks into them.
+    A window's models and features come from the events before it, so no label leaks into them.
     """
     from evenhand.models.auto.ranker import examples_of
 
     def make_examples(window: Window) -> Examples | None:
         if window.training.histories.where("size(history) > 0 and size(truth) > 0").isEmpty():
             return None
-        return examples_of(window, *fit_sources(model, window.training))
+        return examples_of(window, *fit_candidate_models(model, window.training))
 
     by_window: list[Examples] = []
     for window in islice(training.windows(), MAX_WINDOWS):
@@ -256,15 +256,15 @@ def window_examples(model: Auto, training: Training) -> list[Examples]:
     return by_window
 
 
-def fit_sources(
+def fit_candidate_models(
     model: Auto, training: Training
 ) -> tuple[CandidateGenerator, tuple[DataFrame, ...]]:
-    """Fits the sources on these events. Also returns the `per_user` states that they read."""
-    sources = model.sources(training.repeats)
-    fitted = {name: training.fit(source) for name, source in sources.items()}
+    """Fits the models on these events. Also returns the `per_user` states that they read."""
+    members = model.candidate_models(training.repeats)
+    fitted = {name: training.fit(member) for name, member in members.items()}
     factors = fitted["als"].item_factors
     assert factors is not None
-    scorers = {name: source.scorer for name, source in fitted.items()}
+    scorers = {name: member.scorer for name, member in fitted.items()}
     if "goals" in training.histories.columns:
         scorers[INTEREST] = InterestScorer.of(INTEREST_HALF_LIFE_DAYS, training.catalogue.pop)
     generator = CandidateGenerator(
@@ -274,7 +274,7 @@ def fit_sources(
         training.now,
         training.repeats,
     )
-    return generator, tuple(state for source in fitted.values() for state in source.per_user)
+    return generator, tuple(state for member in fitted.values() for state in member.per_user)
 
 
 def choose_method(ndcg: Mapping[str, Array], default: str) -> str:
@@ -293,37 +293,37 @@ def _shares_by_group(names: list[str], gains: Array) -> dict[str, float]:
 
 def _sentence(method: str, default: str, users_with_hits: int, has_times: bool) -> str:
     if method == RANKER:
-        sentence = "auto orders its sources' candidates with a learned ranker."
+        sentence = "auto orders its models' candidates with a learned ranker."
         no_times = " The log has no times, so it knows nothing of trends or of what came last."
         return sentence + ("" if has_times else no_times)
-    action = "blends its sources equally" if method == BLEND else f"uses {method} alone"
+    action = "blends its models equally" if method == BLEND else f"uses {method} alone"
     if default == RANKER:
         return f"auto {action}: on held-out events, that did clearly better than its ranker."
     too_few = (
-        f"auto {action}: a ranker needs {MIN_USERS} users who took a candidate in the held-out "
-        f"windows, and there are {users_with_hits}."
+        f"auto {action}: a ranker needs {MIN_USERS} users who went on to choose one of their "
+        f"candidates, and there are {users_with_hits}."
     )
-    return too_few if method == BLEND else f"{too_few} That source did clearly better than a blend."
+    return too_few if method == BLEND else f"{too_few} That model did clearly better than a blend."
 
 
 @dataclass(frozen=True)
 class AutoScorer:
-    """Scores the sources' candidates by the chosen method.
+    """Scores the models' candidates by the chosen method.
 
     All other items follow below them, in the order of `als`. FA*IR's reserves and a `depth` beyond
     the candidates are drawn from those.
     """
 
     generator: CandidateGenerator
-    # The ranker's trees, or the name of a source that decides alone. With neither, the votes do.
+    # The ranker's trees, or the name of a model that decides alone. With neither, the votes do.
     forest: Forest | None = None
-    source: str | None = None
+    sole_model: str | None = None
 
     def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
         scores = self.generator.als.score(users, exclude)
         exclude(scores)
         candidates, scale, shift = self.score_candidates(
-            users, Exclusions.from_scores(scores), top_k(scores, PER_SOURCE)
+            users, Exclusions.from_scores(scores), top_k(scores, PER_MODEL)
         )
         scores = scores * scale[:, None] + shift[:, None]
         rows = Ragged(candidates.indptr, candidates.indices).owners()
@@ -335,11 +335,11 @@ class AutoScorer:
         return None if groups_overlap else AutoSearch(self, request)
 
     def explain(self, users: Block, items: Ragged, blocked: Array) -> Reasons:
-        sources = self.generator.sources
-        if self.source:
-            return explain(sources[self.source], users, items, blocked)
-        # A variant such as `ease/month` shares the table of its source.
-        parts = [(1.0, source) for name, source in sources.items() if name == group_of(name)]
+        members = self.generator.scorers
+        if self.sole_model:
+            return explain(members[self.sole_model], users, items, blocked)
+        # A variant such as `ease/month` shares the table of its model.
+        parts = [(1.0, member) for name, member in members.items() if name == group_of(name)]
         return explain_by_strongest(parts, users, items, blocked)
 
     def score_candidates(
@@ -347,7 +347,8 @@ class AutoScorer:
     ) -> tuple[sparse.csr_array, Array, Array]:
         """Returns the candidates' scores, and each user's scale and shift for the scores of `als`.
 
-        Those two squeeze the scores of `als` between 0 and half the lowest candidate's.
+        Those two squeeze the scores of `als` into 0.3 ± 0.2 times the lowest candidate's score, so
+        that they stay positive and below every candidate.
         """
         candidates = self.generator(users.without_truth(), exclusions, als_best)
         scores = candidates.items.with_values(self._by_method(candidates).astype(np.float32))
@@ -358,8 +359,9 @@ class AutoScorer:
 
     def _by_method(self, candidates: CandidateSet) -> Array:
         votes = candidates.features[VOTES]
-        if self.source:
-            return np.maximum(candidates.features[f"{self.source}/relative"], 0) + TIE_BREAK * votes
+        if self.sole_model:
+            relative = candidates.features[f"{self.sole_model}/relative"]
+            return np.maximum(relative, 0) + TIE_BREAK * votes
         if self.forest is None:
             return votes
         probabilities = special.expit(self.forest.score(candidates.matrix()))
@@ -371,10 +373,10 @@ class AutoSearch:
 
     def __init__(self, scorer: AutoScorer, request: SearchRequest) -> None:
         self._scorer, self._request = scorer, request
-        als_request = replace(request, depth=max(request.depth, PER_SOURCE))
+        als_request = replace(request, depth=max(request.depth, PER_MODEL))
         self._als_search = search_for(scorer.generator.als, als_request)
         item_count = len(request.allowed)
-        if scorer.generator.has_dense_sources:
+        if scorer.generator.has_dense_scorers:
             self.slice_users = users_per_slice(item_count)
         elif isinstance(self._als_search, ShortlistSearch):
             self.slice_users = SLICE_USERS

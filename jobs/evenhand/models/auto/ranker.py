@@ -18,7 +18,7 @@ from evenhand.dataset.training import Window
 from evenhand.dataset.weights import ideal_dcg
 from evenhand.deferred import njit
 from evenhand.metrics.per_user import in_same_row, ndcg
-from evenhand.models.auto.candidates import TOP, CandidateGenerator, is_monotone, scores_of_source
+from evenhand.models.auto.candidates import TOP, CandidateGenerator, is_monotone, scores_of_model
 from evenhand.models.base import with_states
 from evenhand.spark.blocks import Block, Columns, in_one_task, map_partitions
 from evenhand.spark.ragged import Array, Ragged
@@ -68,7 +68,7 @@ class Examples:
     names: list[str]
     # A row for each of the `names`, and a column for each of the `items`.
     features: Array
-    # By source, each user's nDCG under it alone.
+    # By model, each user's nDCG under it alone.
     ndcg: dict[str, Array]
 
     @staticmethod
@@ -104,7 +104,7 @@ class Examples:
 def examples_of(
     window: Window, generator: CandidateGenerator, states: Sequence[DataFrame]
 ) -> Examples:
-    """Returns the examples of one window, from sources that were fitted on the events before it.
+    """Returns the examples of one window, from models that were fitted on the events before it.
 
     Some user must have both a history and held-out items. One task makes all examples, in slices
     that no partitioning changes, because a change in a score's last bit can lead to other trees.
@@ -118,9 +118,9 @@ def examples_of(
 
     def of_slice(users: Block) -> Examples:
         exclusions, truth = exclusions_of(users), users.ragged("truth")
-        als_best = scores_of_source(generator.als, users, exclusions).best
+        als_best = scores_of_model(generator.als, users, exclusions).best
         candidates = generator(users.without_truth(), exclusions, als_best)
-        ndcgs = {name: ndcg(best, truth, TOP) for name, best in candidates.best_by_source.items()}
+        ndcgs = {name: ndcg(best, truth, TOP) for name, best in candidates.best_by_model.items()}
         names = list(candidates.features)
         return Examples(users["key"], truth, candidates.items, names, candidates.matrix(), ndcgs)
 

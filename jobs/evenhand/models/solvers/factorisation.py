@@ -24,7 +24,7 @@ from evenhand.dataset.training import Training, input_columns, interaction_matri
 from evenhand.deferred import np, pa, pyspark, sparse
 from evenhand.errors import InputError
 from evenhand.models.base import Fitted
-from evenhand.models.own_models import CheckedScorer
+from evenhand.models.checked_scorer import CheckedScorer
 from evenhand.models.search import Search, SearchRequest, ShortlistSearch
 from evenhand.spark.blocks import (
     Block,
@@ -195,7 +195,7 @@ def factor_column(factors: Array) -> Ragged:
 
 
 def _factor_scorer(fitted: Fitted) -> FactorScorer | None:
-    """Returns the model's `FactorScorer`, also where a user's own model has handed one on."""
+    """Returns the model's `FactorScorer`, also where a custom model has handed one on."""
     scorer = fitted.scorer.scorer if isinstance(fitted.scorer, CheckedScorer) else fitted.scorer
     return scorer if isinstance(scorer, FactorScorer) else None
 

@@ -140,12 +140,12 @@ def _gather_rows(table: Array, rows: Array, into: Array) -> None:
     arrays must be in C's order, with rows of the same size.
     """
     size = table.shape[1] * table.itemsize
-    source, target = np.int64(table.ctypes.data), np.int64(into.ctypes.data)
+    origin, target = np.int64(table.ctypes.data), np.int64(into.ctypes.data)
     for at in range(len(into)):
-        ahead = source + size * rows[min(at + ROWS_AHEAD, len(rows) - 1)]
+        ahead = origin + size * rows[min(at + ROWS_AHEAD, len(rows) - 1)]
         for line in range(0, size, CACHE_LINE_BYTES):
             _prefetch(ahead + line)
-        _copy(target + size * at, source + size * rows[at], size)
+        _copy(target + size * at, origin + size * rows[at], size)
 
 
 @intrinsic
@@ -164,7 +164,7 @@ def _prefetch(_: Any, address: Any) -> Any:
 
 
 @intrinsic
-def _copy(_: Any, target: Any, source: Any, size: Any) -> Any:
+def _copy(_: Any, target: Any, origin: Any, size: Any) -> Any:
     """C's memcpy, which is quicker for a short row than the loops that Numba makes."""
 
     def emit(_: Any, builder: Any, __: Any, arguments: Any) -> None:

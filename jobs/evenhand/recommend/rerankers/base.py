@@ -44,6 +44,19 @@ class Reranker(Component):
     Only `fit` is required. A step may reorder and drop candidates, but not add any. The order
     counts, not the scores, and after the last step each user's first k candidates are the list.
 
+    Attributes:
+        explanation: What it does, in plain words, for the readers of the report.
+        strength_name: The setting that says how hard it pushes. Its default should be a gentle one.
+        ladder: Values for that setting, from weak to strong. With these two, `max_ndcg_loss` may be
+            given in place of the setting.
+        moves_in_jumps: Whether a budget may choose only the ladder's own values, because one
+            between two of them is not allowed, or may cost as much as the stronger.
+        costs_in_proportion: Whether half the strength costs about half the accuracy, which steadies
+            a budget's choice.
+        only_once: Whether a chain may have only one step of this type.
+        settings_in_title: The settings that its `title` includes, since they make it another
+            method.
+
     Example:
         >>> class TailBonus(Reranker):
         ...     bonus: float = 0.5
@@ -65,24 +78,18 @@ class Reranker(Component):
     """
 
     built_in = RERANKERS
-    # The setting that says how hard it pushes, and values for that from weak to strong. With both,
-    # `max_ndcg_loss` may stand in for the setting, whose default should be a gentle one.
+
     strength_name: ClassVar[str] = ""
     ladder: ClassVar[tuple[float, ...]] = ()
-    # Whether a strength between two of the ladder's may cost as much as the stronger one, or is not
-    # allowed at all. A budget then chooses only among the ladder's.
     moves_in_jumps: ClassVar[bool] = False
-    # Whether half the strength costs about half the accuracy, which steadies a budget's choice.
     costs_in_proportion: ClassVar[bool] = False
-    # Whether a chain may have only one step of this type.
     only_once: ClassVar[bool] = False
-    # The settings that its `title` includes, because they make it one method or another.
     in_title: ClassVar[tuple[str, ...]] = ()
 
     max_ndcg_loss: Share | None = None
     """An accuracy budget in place of the step's strength, such as 0.02 for 2%. It is the share of
     nDCG that the whole chain may cost, against the model's own lists. Users who get only the
-    fallback do not count, nor do the rules that arrange lists. Each run finds the strength anew on
+    fallback do not count, nor do the merchandising rules. Each run finds the strength anew on
     a validation split, which costs one more training. One step of a chain may have a budget."""
 
     # What a subclass implements
@@ -182,7 +189,7 @@ class Reranker(Component):
         return self.model_dump().get(self.strength_name)
 
     def has_budget(self) -> bool:
-        """Whether its strength has to be found on a validation fold. Until then it is off."""
+        """Whether it has a budget in place of a strength. It is off until it gets a strength."""
         return self.max_ndcg_loss is not None
 
     def at(self, strength: float | None = None, max_ndcg_loss: float | None = None) -> Self:
@@ -380,11 +387,11 @@ class Chains:
 
     Attributes:
         paths: The keys of each chain's steps.
-        reranks: For each path, and each beginning of one, its last step.
+        fitted_steps: For each path, and each beginning of one, its last step.
     """
 
     paths: Sequence[StepKeys]
-    reranks: Mapping[StepKeys, Rerank]
+    fitted_steps: Mapping[StepKeys, Rerank]
 
     def pools(self, block: Block) -> Iterator[Pool]:
         """Runs each chain on a block of candidates, and yields the pool that it leaves.
@@ -395,7 +402,7 @@ class Chains:
         for path in self.paths:
             results = {done: pool for done, pool in results.items() if path[: len(done)] == done}
             for end in range(len(results), len(path) + 1):
-                results[path[:end]] = self.reranks[path[:end]](results[path[: end - 1]])
+                results[path[:end]] = self.fitted_steps[path[:end]](results[path[: end - 1]])
             yield results[path]
 
 

@@ -37,14 +37,14 @@ class Calibrated(Reranker):
 
 @njit(cache=True)
 def _greedy(
-    groups: Ragged, relevance: Array, depth: Array, tastes: Array, weight: float, k: int
+    groups: Ragged, relevance: Array, depth: Array, history_mix: Array, weight: float, k: int
 ) -> Array:
     """Fills each list a position at a time, trading relevance against the mismatch of bands.
 
     A band's items shift the mix alike, so only its best one left can win a position.
     """
     places = np.full((len(depth), k), -1)
-    band_count = tastes.shape[1]
+    band_count = history_mix.shape[1]
     for user in range(len(depth)):
         end = groups.offsets[user] + depth[user]
         # Each band's first place that is not on the list yet, and its items on the list.
@@ -55,7 +55,7 @@ def _greedy(
                 first = firsts[band] = next_of_group(groups.values, band, firsts[band], end)
                 if first < end:
                     counts[band] += 1
-                    mismatch = _jensen_shannon(tastes[user], counts)
+                    mismatch = _jensen_shannon(history_mix[user], counts)
                     counts[band] -= 1
                     value = (1 - weight) * relevance[first] / k - weight * mismatch
                     if value > best or (value == best and first < pick):
@@ -67,13 +67,13 @@ def _greedy(
 
 
 @njit(cache=True)
-def _jensen_shannon(taste: Array, counts: Array) -> float:
+def _jensen_shannon(user_mix: Array, counts: Array) -> float:
     """Returns the divergence of a list's mix of bands from the user's, or 0 without a history."""
-    if not taste.any():
+    if not user_mix.any():
         return 0.0
     total, divergence = counts.sum(), 0.0
-    for band in range(len(taste)):
-        wanted, listed = taste[band], counts[band] / total
+    for band in range(len(user_mix)):
+        wanted, listed = user_mix[band], counts[band] / total
         for share in (wanted, listed):
             if share > 0:
                 divergence += share * np.log2(2 * share / (wanted + listed)) / 2

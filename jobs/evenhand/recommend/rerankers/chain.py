@@ -1,6 +1,6 @@
 """A chain is a recipe's re-rankers, in order. This checks chains, fits them and asks them things.
 
-A user's own re-ranker is called only from here, so that its mistakes name its file and line.
+A custom re-ranker is called only from here, so that its mistakes name its file and line.
 """
 
 from __future__ import annotations
@@ -55,7 +55,7 @@ AnyChain = Annotated[tuple[Annotated[Reranker, ByType()], ...], AfterValidator(_
 
 
 def check_steps(steps: Iterable[Reranker], k: int) -> None:
-    """Raises ValueError if a step cannot make lists of k, and finds a user's mistakes early."""
+    """Raises ValueError if a step cannot make lists of k, and checks custom steps."""
     for step in steps:
         with own_code.locating_errors(type(step), but=ValueError):
             step.check(k)
@@ -85,7 +85,7 @@ def with_strength(
 
 
 def active_steps(chain: Chain) -> Chain:
-    """Returns the steps that are on. One that still has its budget got no strength, and is off."""
+    """Returns the steps that are on. One whose budget bought no strength keeps it, and is off."""
     return tuple(step for step in chain if not step.has_budget())
 
 
@@ -100,7 +100,7 @@ def fit_chains(chains: Iterable[Chain], candidates: Candidates) -> Chains:
     """
     chains = [active_steps(chain) for chain in chains]
     paths = [tuple(step.key for step in chain) for chain in chains]
-    reranks: dict[StepKeys, Rerank] = {}
+    fitted_steps: dict[StepKeys, Rerank] = {}
     for position in range(max(map(len, chains), default=0)):
         by_class: dict[type[Reranker], dict[StepKeys, Reranker]] = {}
         for chain, path in zip(chains, paths, strict=True):
@@ -108,10 +108,10 @@ def fit_chains(chains: Iterable[Chain], candidates: Candidates) -> Chains:
                 step = chain[position]
                 by_class.setdefault(type(step), {})[path[: position + 1]] = step
         for steps in by_class.values():
-            before = Chains([path[:-1] for path in steps], dict(reranks))
+            before = Chains([path[:-1] for path in steps], dict(fitted_steps))
             fitted = _fit_steps(list(steps.values()), before, candidates)
-            reranks |= dict(zip(steps, fitted, strict=True))
-    return Chains(paths, reranks)
+            fitted_steps |= dict(zip(steps, fitted, strict=True))
+    return Chains(paths, fitted_steps)
 
 
 def reserves(steps: Iterable[Reranker], catalogue: Catalogue, k: int) -> Reserves:
@@ -159,11 +159,11 @@ def protected_items(
     return masks
 
 
-# Calling steps, and checking those that are a user's own code
+# Calling steps, and checking the custom ones
 
 
 def _call(step: Reranker, method: Callable[..., T], *arguments: object) -> T:
-    """Calls a step's method. If the step is a user's, an exception names their file and line."""
+    """Calls a step's method. If the step is custom, an exception names its file and line."""
     if not step.is_own_code:
         return method(*arguments)
     own_code.send_with_its_code(type(step))
@@ -191,7 +191,7 @@ def _guarantee_of(step: Reranker, catalogue: Catalogue, k: int) -> GuaranteeChec
 
 
 def _fit_steps(steps: Sequence[Reranker], before: Chains, candidates: Candidates) -> list[Rerank]:
-    """Fits steps of one class. A user's class gets no held-out items, and has its pools checked."""
+    """Fits steps of one class. A custom class gets no held-out items, and has its pools checked."""
     first, rows = steps[0], candidates.rows
     if not first.is_own_code:
         return first.fit_all(steps, before, candidates)
@@ -209,7 +209,7 @@ def _fit_steps(steps: Sequence[Reranker], before: Chains, candidates: Candidates
 
 @dataclass(frozen=True)
 class _CheckedRerank:
-    """Runs a user's fitted step, and checks its result before anything else relies on it."""
+    """Runs a fitted custom step, and checks its result before anything else relies on it."""
 
     rerank: Rerank
     step_class: type
@@ -248,7 +248,7 @@ def _fault_in(result: object, before: Pool) -> str | None:
 
 
 def _check_declarations(step: Reranker) -> None:
-    """Checks a user's `needs`, and that the step accepts any strength that a budget may choose."""
+    """Checks a custom step's `needs`, and that it accepts any strength that a budget may choose."""
     with own_code.locating_errors(type(step)):
         needs = step.needs()
     if not isinstance(needs, Needs):

@@ -33,7 +33,7 @@ def mixing_step(
         item_groups: Each item's group, from 0 to `group_count` - 1.
         group_count: The number of groups.
         greedy: The kernel that picks the places. It takes the candidates' groups, their relevance,
-            the pool's depth, the users' `tastes`, the weight and k.
+            the pool's depth, the users' `history_mix`, the weight and k.
         weight: How much the mix counts against the scores.
         k: The length of a list.
     """
@@ -44,9 +44,9 @@ def mixing_step(
         cells = history.owners() * group_count + item_groups[history.values]
         visits = np.bincount(cells, minlength=history.size * group_count)
         # Each group's share of each user's history. An empty history has zeros.
-        tastes = visits.reshape(-1, group_count) / np.maximum(history.lengths, 1)[:, None]
+        history_mix = visits.reshape(-1, group_count) / np.maximum(history.lengths, 1)[:, None]
         groups = pool.items.with_values(item_groups[pool.items.values])
-        return pool.selected(greedy(groups, pool.relevance(), pool.depth, tastes, weight, k))
+        return pool.selected(greedy(groups, pool.relevance(), pool.depth, history_mix, weight, k))
 
     return rerank
 

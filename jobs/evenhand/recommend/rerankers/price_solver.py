@@ -53,7 +53,7 @@ def solve_prices(etas: Sequence[float], before: Chains, candidates: Candidates) 
     """
     paths = list(dict.fromkeys(before.paths))
     solver = PriceSolver(
-        inputs=Chains(paths, before.reranks),
+        inputs=Chains(paths, before.fitted_steps),
         input_numbers=[paths.index(path) for path in before.paths],
         etas=np.array(etas),
         items=candidates.catalogue.size,

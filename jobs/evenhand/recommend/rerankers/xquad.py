@@ -40,7 +40,7 @@ class XQuad(Reranker):
 
 @njit(cache=True)
 def _greedy(
-    groups: Ragged, relevance: Array, depth: Array, tastes: Array, weight: float, k: int
+    groups: Ragged, relevance: Array, depth: Array, history_mix: Array, weight: float, k: int
 ) -> Array:
     """Fills each list a position at a time, with a bonus for the group that it lacks so far.
 
@@ -56,7 +56,7 @@ def _greedy(
             for group in range(2):
                 first = firsts[group] = next_of_group(groups.values, group, firsts[group], end)
                 if first < end:
-                    bonus = tastes[user, group] * (1 - counts[group] / max(rank, 1))
+                    bonus = history_mix[user, group] * (1 - counts[group] / max(rank, 1))
                     value = (1 - weight) * relevance[first] + weight * bonus
                     if value > best or (value == best and first < pick):
                         best, pick = value, first

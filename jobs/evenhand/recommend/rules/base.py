@@ -16,7 +16,7 @@ from evenhand.dataset.training import Exclusions
 from evenhand.deferred import np, pd
 from evenhand.models.base import Model
 from evenhand.recommend.rerankers.base import Candidates, Pool, Reranker
-from evenhand.recommend.rules.draft import Caps, Draft, FinishedLists
+from evenhand.recommend.rules.draft import BlockLists, Caps, Draft
 from evenhand.settings import Settings
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array, Ragged
@@ -28,31 +28,40 @@ Setting = TypeVar("Setting")
 class Rule(Generic[Setting]):
     """Applies one key of `rules`. Every hook does nothing by default, so override those you need.
 
-    To add a rule, write a subclass and give `Rules` a field that is `AppliedBy` it. The rule then
-    binds the candidates, the fallback, the measured lists, the visitors' list and every shelf, and
-    the gate checks its `forbidden_items`.
+    To add a rule, write a subclass and give `Rules` a field that is `AppliedBy` it; a pipeline file
+    cannot name a custom rule. The rule is on when its key is not at its default. It then binds the
+    candidates, the fallback, the measured lists and the visitors' list, and the gate checks its
+    `forbidden_items`. Shelves inherit it, unless `Shelf._rules` says otherwise. Merchandising rules
+    place their items in the order of the fields.
+
+    A column of the items file is text, which `item_column` reads. Name it in `columns` too.
 
     Attributes:
         key: The rule's key under `rules`, such as "max_idle_days".
         setting: The value of that key.
 
     Example:
-        >>> class MinUsers(Rule[int]):
+        >>> from evenhand.dataset.item_columns import attribute_column, item_column
+        >>> class MinPrice(Rule[float]):
+        ...     def columns(self):
+        ...         return [(self.key, "price")]
+        ...
         ...     def forbidden_items(self, items):
-        ...         return items["users"].to_numpy() < self.setting
-        >>> MinUsers("min_users", 5).forbidden_items(pd.DataFrame({"users": [9, 2]})).tolist()
-        [False, True]
+        ...         prices = pd.to_numeric(item_column(items, "price"), errors="coerce")
+        ...         return prices.to_numpy() < self.setting
+        >>> items = pd.DataFrame({attribute_column("price"): ["9.50", "2", None]})
+        >>> MinPrice("min_price", 5).forbidden_items(items).tolist()
+        [False, True, False]
 
-        Its field is `min_users: Annotated[int | None, AppliedBy(MinUsers)] = None`.
+        Its field is `min_price: Annotated[float | None, AppliedBy(MinPrice)] = None`.
     """
 
     key: str
     setting: Setting
 
-    # Set this if the rule overrides a hook under "Arranging lists". Such a rule leaves the
-    # candidates and the base lists alone, and its cost is measured as the last step.
-    arranges_lists: ClassVar[bool] = False
-    # What such a rule does, for the report, to follow the words "The rules".
+    # Whether it also applies while its key is at its default.
+    is_always_on: ClassVar[bool] = False
+    # What a merchandising rule does, for the report, to follow the words "The rules".
     effect: ClassVar[str] = ""
     # Whether it can put items on a list that have no training events.
     places_untrained_items: ClassVar[bool] = False
@@ -63,9 +72,13 @@ class Rule(Generic[Setting]):
     needs_coordinates: ClassVar[bool] = False
 
     @property
-    def is_on(self) -> bool:
-        """Whether the setting asks for anything. No hook of a rule that is off is called."""
-        return bool(self.setting)
+    def is_merchandising(self) -> bool:
+        """Whether it overrides a hook under "Merchandising", as caps, pins and boosts do.
+
+        Such a rule leaves the candidates and the base lists alone, and is measured as a last step.
+        """
+        hooks = ("steps_before_chain", "fallback_multipliers", "add_caps", "placer")
+        return any(getattr(type(self), hook) is not getattr(Rule, hook) for hook in hooks)
 
     def setting_on(self, date: dt.date) -> Setting:
         """Returns the part of the setting that is in force on the date."""
@@ -80,7 +93,7 @@ class Rule(Generic[Setting]):
         """Returns the columns of the items file that it reads, as (key that names it, column)."""
         return ()
 
-    def warnings(self, review: Review) -> Iterable[str]:
+    def warnings(self, context: WarningContext) -> Iterable[str]:
         """Returns a sentence for each way in which the rule cannot do what it says."""
         return ()
 
@@ -94,21 +107,21 @@ class Rule(Generic[Setting]):
         """Returns, for each user of a block, the few items that this user may not get."""
         return None
 
-    def area(self, catalogue: Catalogue) -> Callable[[Block], Array] | None:
-        """Returns a function that marks, as users × items, what lies outside each user's area.
+    def per_user_mask(self, catalogue: Catalogue) -> Callable[[Block], Array] | None:
+        """Returns a function that marks, as users × items, what each user of a block may not get.
 
         This is for rules that forbid much of the catalogue, and a different part to each user. It
         is the slowest way to forbid items, since the model then has to score every item.
         """
         return None
 
-    # Arranging lists
+    # Merchandising
 
     def steps_before_chain(self) -> tuple[Reranker, ...]:
         """Returns the re-rankers that run before the recipe's own."""
         return ()
 
-    def fallback_factors(self, catalogue: Catalogue) -> Array | float:
+    def fallback_multipliers(self, catalogue: Catalogue) -> Array | float:
         """Returns what each item's score in the fallback is multiplied by."""
         return 1.0
 
@@ -116,7 +129,7 @@ class Rule(Generic[Setting]):
         """Returns `caps` with this rule's limits on what one list may hold."""
         return caps
 
-    def placer(self, offer: Offer) -> Placer | None:
+    def placer(self, context: PlacerContext) -> Placer | None:
         """Returns what puts this rule's items on the lists, before the chain's items fill them."""
         return None
 
@@ -140,12 +153,12 @@ class Placer:
         """
         raise NotImplementedError
 
-    def give_reasons(self, users: Block, lists: FinishedLists, because: Array) -> None:
+    def give_reasons(self, users: Block, lists: BlockLists, because: Array) -> None:
         """Writes a reason into `because` for each entry of the lists that it placed, if any."""
 
 
 @dataclass(frozen=True)
-class Offer:
+class PlacerContext:
     """What the rules leave for a `Placer` to choose from. Arrays are indexed by item number."""
 
     # With the untrained items.
@@ -163,7 +176,7 @@ class Offer:
 
 
 @dataclass(frozen=True)
-class Review:
+class WarningContext:
     """What a rule looks at to find its `warnings`."""
 
     # Where the rules are in the pipeline file: "rules", or such as "shelves.similar.rules".
@@ -180,7 +193,7 @@ class Review:
     cap_keys: str
     # Returns the visitors' list, with or without the caps. It may hold any item, so what the caps
     # keep out of it they keep out of every list.
-    visitors_list: Callable[[bool], FinishedLists]
+    visitors_list: Callable[[bool], BlockLists]
 
 
 def id_as_written(id_: Any) -> Any:
@@ -287,23 +300,23 @@ class ChoiceRule(Rule[tuple[Choice, ...]]):
         for key, choice in self.choices().items():
             yield from ((f"{key}.where", column) for column in choice.where or ())
 
-    def unmatched_warnings(self, review: Review) -> Iterator[str]:
+    def unmatched_warnings(self, context: WarningContext) -> Iterator[str]:
         """Names the choices that match no item, unless their last date has passed."""
         for key, choice in self.choices().items():
-            if choice.last_day >= review.date and not matches(choice, review.items).any():
-                yield f"{review.section}.{key} matches no item: {choice.subject}."
+            if choice.last_day >= context.date and not matches(choice, context.items).any():
+                yield f"{context.section}.{key} matches no item: {choice.subject}."
 
-    def forbidden_warnings(self, review: Review) -> Iterator[str]:
+    def forbidden_warnings(self, context: WarningContext) -> Iterator[str]:
         """Names the choices in force of whose items none is on offer."""
         for key, choice in self.choices().items():
-            chosen = matches(choice, review.items)
-            if not is_in_force(choice, review.date) or not chosen.any():
+            chosen = matches(choice, context.items)
+            if not is_in_force(choice, context.date) or not chosen.any():
                 continue
-            if (chosen & review.on_offer).any():
+            if (chosen & context.on_offer).any():
                 continue
             why = "it is blocked, unavailable or idle"
-            for block_key, block in review.blocks.items():
-                if matches([block], review.items[chosen]).any():
+            for block_key, block in context.blocks.items():
+                if matches([block], context.items[chosen]).any():
                     why = f"it contradicts {block_key}, which wins"
                     break
-            yield f"{review.section}.{key} ({choice.subject}) has no effect: {why}."
+            yield f"{context.section}.{key} ({choice.subject}) has no effect: {why}."

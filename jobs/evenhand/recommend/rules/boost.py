@@ -11,7 +11,7 @@ from pydantic import Field
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.deferred import np
 from evenhand.recommend.rerankers.base import Pool, Rerank, Reranker, Reserves
-from evenhand.recommend.rules.base import ChoiceRule, ItemChoice, Review, matches
+from evenhand.recommend.rules.base import ChoiceRule, ItemChoice, WarningContext, matches
 from evenhand.spark.ragged import Array
 
 
@@ -26,18 +26,17 @@ class Boost(ItemChoice):
 class Boosts(ChoiceRule[Boost]):
     """Boosts the model's candidates by a step before the chain, and the fallback by its factors."""
 
-    arranges_lists = True
     effect = "move chosen items up or down"
 
     def steps_before_chain(self) -> tuple[Reranker, ...]:
         return (BoostStep(boosts=self.setting),)
 
-    def fallback_factors(self, catalogue: Catalogue) -> Array:
+    def fallback_multipliers(self, catalogue: Catalogue) -> Array:
         return _factors(self.setting, catalogue)
 
-    def warnings(self, review: Review) -> Iterator[str]:
-        yield from self.unmatched_warnings(review)
-        yield from self.forbidden_warnings(review)
+    def warnings(self, context: WarningContext) -> Iterator[str]:
+        yield from self.unmatched_warnings(context)
+        yield from self.forbidden_warnings(context)
 
 
 class BoostStep(Reranker):

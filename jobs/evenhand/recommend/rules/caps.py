@@ -8,7 +8,7 @@ from evenhand.dataset.catalogue import Catalogue
 from evenhand.dataset.item_columns import item_column, item_values, membership_matrix
 from evenhand.dataset.item_texts import title_words
 from evenhand.deferred import np, pd, sparse
-from evenhand.recommend.rules.base import Review, Rule, Setting
+from evenhand.recommend.rules.base import Rule, Setting, WarningContext
 from evenhand.recommend.rules.draft import Caps
 from evenhand.spark.ragged import Ragged
 
@@ -16,19 +16,17 @@ from evenhand.spark.ragged import Ragged
 class CapRule(Rule[Setting]):
     """A rule that adds to a list's `Caps`. Pinned and new items count towards them."""
 
-    arranges_lists = True
-
     def cap_keys(self) -> list[str]:
         """Returns the key of each of its caps, for messages."""
         return [self.key]
 
-    def warnings(self, review: Review) -> Iterator[str]:
+    def warnings(self, context: WarningContext) -> Iterator[str]:
         """Warns if all the caps together leave no room for a full list."""
-        capped, uncapped = (len(review.visitors_list(caps).sources) for caps in (True, False))
+        capped, uncapped = (len(context.visitors_list(caps).sources) for caps in (True, False))
         if capped < uncapped:
             yield (
-                f"Under {review.cap_keys}, a list has room for only about {capped} items "
-                f"of {review.k}."
+                f"Under {context.cap_keys}, a list has room for only about {capped} items "
+                f"of {context.k}."
             )
 
 
@@ -59,11 +57,11 @@ class MaxPer(CapRule[dict[str, int]]):
             columns=np.array(columns, np.int64),
         )
 
-    def warnings(self, review: Review) -> Iterator[str]:
+    def warnings(self, context: WarningContext) -> Iterator[str]:
         for column, key in zip(self.setting, self.cap_keys(), strict=True):
-            if item_column(review.items, column).eq("").all():
-                yield f"{review.section}.{key} caps nothing: no item has a value in that column."
-        yield from super().warnings(review)
+            if item_column(context.items, column).eq("").all():
+                yield f"{context.section}.{key} caps nothing: no item has a value in that column."
+        yield from super().warnings(context)
 
 
 class MaxTwins(CapRule[int]):
@@ -83,10 +81,10 @@ class MaxTwins(CapRule[int]):
             words=_rows(title_words(tuple(titles))),
         )
 
-    def warnings(self, review: Review) -> Iterator[str]:
-        if not ("title" in review.items and review.items["title"].fillna("").ne("").any()):
-            yield f"{review.section}.{self.key} caps nothing: the items have no titles."
-        yield from super().warnings(review)
+    def warnings(self, context: WarningContext) -> Iterator[str]:
+        if not ("title" in context.items and context.items["title"].fillna("").ne("").any()):
+            yield f"{context.section}.{self.key} caps nothing: the items have no titles."
+        yield from super().warnings(context)
 
 
 def _is_decided_by_shelf(membership: sparse.csr_array, shelf_rows: sparse.csr_array | None) -> bool:

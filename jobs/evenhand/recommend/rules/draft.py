@@ -19,7 +19,7 @@ NO_TITLE = -1
 MIN_SHARED_WORDS = 2
 
 
-class FinishedLists(NamedTuple):
+class BlockLists(NamedTuple):
     """Each user's items in display order. The other arrays are aligned with `items.values`."""
 
     items: Ragged
@@ -30,11 +30,11 @@ class FinishedLists(NamedTuple):
     origins: Array
 
     @staticmethod
-    def of_fallback(items: Ragged, fallback: Fallback, item_scores: Array) -> FinishedLists:
+    def of_fallback(items: Ragged, fallback: Fallback, item_scores: Array) -> BlockLists:
         """Returns lists whose entries all come from the fallback, with its score for each item."""
         sources = np.full(len(items.values), fallback_source(fallback), np.int8)
         origins = np.full(len(items.values), NO_CANDIDATE)
-        return FinishedLists(items, sources, finite_float32(item_scores[items.values]), origins)
+        return BlockLists(items, sources, finite_float32(item_scores[items.values]), origins)
 
 
 def fallback_source(fallback: Fallback) -> int:
@@ -119,7 +119,7 @@ class Draft:
         self.scores[added] = item_scores[ranking[places]]
         self.sources[added], self.ranks[added] = source, rank
 
-    def finished(self) -> FinishedLists:
+    def finished(self) -> BlockLists:
         """Returns the lists in display order."""
         is_filled, order = np.arange(self.k) < self.lengths[:, None], self._display_order()
         items, sources, scores, origins = (
@@ -127,7 +127,7 @@ class Draft:
             for matrix in (self.items, self.sources, self.scores, self.origins)
         )
         lists = Ragged.from_lengths(self.lengths, items)
-        return FinishedLists(lists, sources, finite_float32(scores), origins)
+        return BlockLists(lists, sources, finite_float32(scores), origins)
 
     def _add(
         self, queue: Array, starts: Array, ends: Array, eligible: Array, up_to: Array

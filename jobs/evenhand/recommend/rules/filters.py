@@ -16,8 +16,8 @@ from evenhand.models.base import Model
 from evenhand.recommend.rules.base import (
     ChoiceRule,
     ItemChoice,
-    Review,
     Rule,
+    WarningContext,
     conditions,
     id_as_written,
     matches,
@@ -46,13 +46,13 @@ class Blocklist(ChoiceRule[str | ItemChoice]):
     def forbidden_items(self, items: pd.DataFrame) -> Array:
         return blocked_items(self.setting, items)
 
-    def warnings(self, review: Review) -> Iterator[str]:
-        items, key = review.items, f"{review.section}.{self.key}"
+    def warnings(self, context: WarningContext) -> Iterator[str]:
+        items, key = context.items, f"{context.section}.{self.key}"
         ids = {entry for entry in self.setting if isinstance(entry, str)}
         if unknown := sorted(ids - set(items["id"])):
             yield f"{key} names items that the log lacks: {', '.join(unknown[:5])}."
-        yield from self.unmatched_warnings(review)
-        in_force = self.setting_on(review.date)
+        yield from self.unmatched_warnings(context)
+        in_force = self.setting_on(context.date)
         is_unchecked = blocked_items(in_force, items) & ~matches(in_force, items)
         if len(unchecked := items["id"][is_unchecked & (items["users"] > 0)]):
             yield (
@@ -61,15 +61,15 @@ class Blocklist(ChoiceRule[str | ItemChoice]):
             )
 
 
-def blocked_items(block: Sequence[str | ItemChoice], items: pd.DataFrame) -> Array:
+def blocked_items(blocklist: Sequence[str | ItemChoice], items: pd.DataFrame) -> Array:
     """Marks the items that `rules.block` names.
 
     An item that the items file lacks cannot be checked against a `where`, so it is blocked too.
     """
-    blocked = matches(block, items)
+    blocked = matches(blocklist, items)
     if "listed" in items and not items["listed"].all():
         unlisted = ~items["listed"].to_numpy(bool)
-        for where in conditions(block):
+        for where in conditions(blocklist):
             # The log may give such an item a title, which is enough to clear it.
             may_match = [has_value(items, name, [*values, ""]) for name, values in where.items()]
             blocked |= unlisted & np.all(may_match, axis=0)
@@ -79,14 +79,14 @@ def blocked_items(block: Sequence[str | ItemChoice], items: pd.DataFrame) -> Arr
 class Repeats(Rule[bool]):
     """`rules.repeats`: keeps out what a user has seen or, if that is allowed, what they dislike."""
 
-    @property
-    def is_on(self) -> bool:
-        return True
+    is_always_on = True
 
     def check(self, model: Model, k: int) -> None:
         if model.needs_repeats and not self.setting:
+            *_, innermost = (part for part in (model, *model.parts()) if part.needs_repeats)
             raise ValueError(
-                "the model repeat offers only items that the user has had: set rules.repeats: true"
+                f"the model {innermost.type} offers only items that the user has had: set "
+                "rules.repeats: true"
             )
 
     def forbidden_to_each(self, users: Block, catalogue_size: int) -> Ragged:
@@ -126,7 +126,7 @@ class MaxDistance(Rule[float]):
 
     needs_coordinates = True
 
-    def area(self, catalogue: Catalogue) -> Callable[[Block], Array] | None:
+    def per_user_mask(self, catalogue: Catalogue) -> Callable[[Block], Array] | None:
         coordinates = catalogue.coordinates
         return None if coordinates is None else partial(self._too_far, coordinates)
 
@@ -150,7 +150,7 @@ class VisitedRegions(Rule[bool]):
     A user with no known region may get any item. The rule has no key.
     """
 
-    def area(self, catalogue: Catalogue) -> Callable[[Block], Array] | None:
+    def per_user_mask(self, catalogue: Catalogue) -> Callable[[Block], Array] | None:
         if "region" not in catalogue.items:
             return None
         return partial(self._outside_regions, pd.factorize(catalogue.items["region"])[0])
@@ -169,7 +169,7 @@ class VisitedRegions(Rule[bool]):
 class ShelfValue(Rule[bool]):
     """On a shelf for a column, each value's list holds only items of that value. It has no key."""
 
-    def area(self, catalogue: Catalogue) -> Callable[[Block], Array] | None:
+    def per_user_mask(self, catalogue: Catalogue) -> Callable[[Block], Array] | None:
         shelf_rows = catalogue.shelf_rows
         return None if shelf_rows is None else partial(self._of_other_values, shelf_rows)
 
@@ -179,7 +179,7 @@ class ShelfValue(Rule[bool]):
 
 
 # The rules that the items file and the shelf set, and no key does.
-ALWAYS_ON = (Availability("", True), VisitedRegions("", True), ShelfValue("", True))
+KEYLESS_RULES = (Availability("", True), VisitedRegions("", True), ShelfValue("", True))
 
 
 def _visited(users: Block) -> Ragged:

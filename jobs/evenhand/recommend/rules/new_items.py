@@ -21,8 +21,8 @@ from evenhand.models.topk import top_k
 from evenhand.recommend.rerankers.base import Chains, Pool
 from evenhand.recommend.rerankers.chain import fit_chains
 from evenhand.recommend.rerankers.prices import Prices
-from evenhand.recommend.rules.base import Offer, Placer, Review, Rule
-from evenhand.recommend.rules.draft import NO_CANDIDATE, Draft, FinishedLists
+from evenhand.recommend.rules.base import Placer, PlacerContext, Rule, WarningContext
+from evenhand.recommend.rules.draft import NO_CANDIDATE, BlockLists, Draft
 from evenhand.spark.blocks import Block, Columns, map_blocks
 from evenhand.spark.ragged import Array
 from evenhand.spark.tables import NEW
@@ -40,7 +40,6 @@ MATCHES_SCHEMA = "user int, items array<int>, scores array<float>, depth int"
 class NewItems(Rule[int]):
     """Places as many new items as the setting says. The visitors' list gets none."""
 
-    arranges_lists = True
     effect = "reserve places for new items"
     places_untrained_items = True
 
@@ -48,12 +47,12 @@ class NewItems(Rule[int]):
         if self.setting > k:
             raise ValueError(f"rules.new_items takes {self.setting} places, but k is {k}")
 
-    def placer(self, offer: Offer) -> Placer | None:
+    def placer(self, context: PlacerContext) -> Placer | None:
         """Matches all users to the new items, and solves for those items' prices."""
-        catalogue, candidates = offer.catalogue, offer.candidates
+        catalogue, candidates = context.catalogue, context.candidates
         if candidates is None:
             return None
-        new = np.flatnonzero(catalogue.is_new & offer.allowed).astype(np.int32)
+        new = np.flatnonzero(catalogue.is_new & context.allowed).astype(np.int32)
         if not len(new):
             return None
         matcher = _Matcher(
@@ -61,7 +60,7 @@ class NewItems(Rule[int]):
             places=self.setting,
             texts=ItemTexts.of(catalogue.items).only(new),
             catalogue_size=catalogue.size,
-            exclusions=offer.exclusions,
+            exclusions=context.exclusions,
             turn_stride=min(math.ceil(len(new) / catalogue.training_users), len(TURN_BONUSES)),
         )
         rows = candidates.rows
@@ -72,11 +71,11 @@ class NewItems(Rule[int]):
         only_new = Catalogue(catalogue.items.iloc[new], catalogue.training_users, len(new))
         matched = replace(candidates, rows=rows, catalogue=only_new, k=self.setting)
         priced = fit_chains([(PRICES,)], matched)
-        return _NewItemPlacer(matcher, priced, offer.allowed, offer.blocked)
+        return _NewItemPlacer(matcher, priced, context.allowed, context.blocked)
 
-    def warnings(self, review: Review) -> Iterator[str]:
-        if not (review.items["new"] & review.on_offer).any():
-            yield f"{review.section}.{self.key} has no item to place: none on offer is new."
+    def warnings(self, context: WarningContext) -> Iterator[str]:
+        if not (context.items["new"] & context.on_offer).any():
+            yield f"{context.section}.{self.key} has no item to place: none on offer is new."
 
 
 @dataclass(frozen=True)
@@ -132,7 +131,7 @@ class _NewItemPlacer(Placer):
         pool = Pool(items, matched.scores, matched.depth, origins, users)
         draft.add_from_pool(pool, self.allowed, draft.lengths + self.matcher.places, NEW)
 
-    def give_reasons(self, users: Block, lists: FinishedLists, because: Array) -> None:
+    def give_reasons(self, users: Block, lists: BlockLists, because: Array) -> None:
         """A new item's reason is the item of the user's history that adds most to its cosine."""
         is_new, vectors = lists.sources == NEW, self.matcher.texts.vectors
         new = lists.items.where(is_new)

@@ -14,9 +14,9 @@ from evenhand.recommend.rerankers.base import Pool
 from evenhand.recommend.rules.base import (
     ChoiceRule,
     ItemChoice,
-    Offer,
     Placer,
-    Review,
+    PlacerContext,
+    WarningContext,
     is_in_force,
     matches,
 )
@@ -35,7 +35,6 @@ class Pin(ItemChoice):
 class Pins(ChoiceRule[Pin]):
     """Places the pins of one item first, and then those with `where`, each in order of rank."""
 
-    arranges_lists = True
     effect = "pin items to fixed places"
     places_untrained_items = True
 
@@ -52,31 +51,31 @@ class Pins(ChoiceRule[Pin]):
             if pin.rank > k:
                 raise ValueError(f"rules.pin.{number} takes rank {pin.rank}, but k is {k}")
 
-    def placer(self, offer: Offer) -> Placer:
+    def placer(self, context: PlacerContext) -> Placer:
         # A pin of one item has no second choice, so no other pin may take its room under a cap.
         pins = sorted(self.setting, key=lambda pin: (pin.item is None, pin.rank))
         # Only a pin that names an item may show it although it is idle.
         eligible = {
-            pin.rank: matches(pin, offer.catalogue.items) & (offer.allowed | bool(pin.item))
+            pin.rank: matches(pin, context.catalogue.items) & (context.allowed | bool(pin.item))
             for pin in pins
         }
-        return _PinPlacer(eligible, offer.ranking, offer.fallback_scores)
+        return _PinPlacer(eligible, context.ranking, context.fallback_scores)
 
-    def warnings(self, review: Review) -> Iterator[str]:
-        yield from self.unmatched_warnings(review)
-        yield from self.forbidden_warnings(review)
-        if not review.cap_keys:
+    def warnings(self, context: WarningContext) -> Iterator[str]:
+        yield from self.unmatched_warnings(context)
+        yield from self.forbidden_warnings(context)
+        if not context.cap_keys:
             return
         placed, placed_without_caps = (
-            review.items.iloc[lists.items.values[lists.sources == PINNED]]
-            for lists in map(review.visitors_list, (True, False))
+            context.items.iloc[lists.items.values[lists.sources == PINNED]]
+            for lists in map(context.visitors_list, (True, False))
         )
         for key, pin in self.choices().items():
             is_lost = matches(pin, placed_without_caps).any() and not matches(pin, placed).any()
-            if is_lost and is_in_force(pin, review.date):
+            if is_lost and is_in_force(pin, context.date):
                 yield (
-                    f"{review.section}.{key} ({pin.subject}) has no effect: with the other pins it "
-                    f"contradicts {review.cap_keys}, and caps win."
+                    f"{context.section}.{key} ({pin.subject}) has no effect: with the other pins "
+                    f"it contradicts {context.cap_keys}, and caps win."
                 )
 
 

@@ -1,4 +1,4 @@
-"""Applies a recipe's `Rules` through their hooks: to forbid items, arrange lists, and warn."""
+"""Applies a recipe's `Rules` through their hooks: to forbid items, merchandise, and warn."""
 
 import datetime as dt
 from collections.abc import Callable, Sequence
@@ -11,9 +11,9 @@ from evenhand.dataset.catalogue import Catalogue
 from evenhand.dataset.item_columns import require_column
 from evenhand.dataset.training import Exclusions
 from evenhand.recommend.rerankers.base import Candidates, Pool
-from evenhand.recommend.rules.base import Offer, Review, is_in_force
+from evenhand.recommend.rules.base import PlacerContext, WarningContext, is_in_force
 from evenhand.recommend.rules.caps import CapRule
-from evenhand.recommend.rules.draft import Caps, Draft, FinishedLists, fallback_source
+from evenhand.recommend.rules.draft import BlockLists, Caps, Draft, fallback_source
 from evenhand.recommend.rules.filters import blocked_items
 from evenhand.recommend.rules.settings import Rules
 from evenhand.spark.blocks import Block
@@ -59,19 +59,19 @@ class Rulebook:
         self.by_trend = by_trend[self.allowed[by_trend]]
         self._rules = rules.active()
         self._forbidden = np.flatnonzero(~self.allowed)
-        self._areas = [area for rule in self._rules if (area := rule.area(catalogue))]
+        self._masks = [mask for rule in self._rules if (mask := rule.per_user_mask(catalogue))]
 
     @property
-    def has_areas(self) -> bool:
+    def has_masks(self) -> bool:
         """Whether users differ in what they may get, beyond what they have seen."""
-        return bool(self._areas)
+        return bool(self._masks)
 
     def exclusions(self, users: Block) -> Exclusions:
         """Returns what the rules forbid to each user of a block of histories."""
         size = len(self.allowed)
         by_rule = (rule.forbidden_to_each(users, size) for rule in self._rules)
         to_each = reduce(Ragged.joined, (items for items in by_rule if items is not None))
-        outside = [area(users) for area in self._areas]
+        outside = [mask(users) for mask in self._masks]
         out_of_area = np.logical_or.reduce(outside) if outside else np.empty((0, size), bool)
         return Exclusions(self._forbidden, to_each, out_of_area)
 
@@ -81,11 +81,11 @@ def exclusions_of(rules: Rules, catalogue: Catalogue) -> Callable[[Block], Exclu
     return Rulebook(rules, catalogue).exclusions
 
 
-# Arranging lists
+# Merchandising
 
 
-class Arranger:
-    """The rules that arrange lists, worked out for one catalogue and ready for any block of users.
+class Merchandiser:
+    """The merchandising rules, worked out for one catalogue and ready for any block of users.
 
     Args:
         rules: The rules in force on the lists' date.
@@ -100,31 +100,31 @@ class Arranger:
     ) -> None:
         catalogue = catalogue.with_untrained
         self.k, self.fallback = k, rules.fallback
-        self.rulebook = rulebook = Rulebook(rules, catalogue)
-        self.caps, factors = Caps.none(catalogue.size), np.ones(catalogue.size)
+        self.item_filter = item_filter = Rulebook(rules, catalogue)
+        self.caps, multipliers = Caps.none(catalogue.size), np.ones(catalogue.size)
         for rule in rules.active():
             self.caps = rule.add_caps(self.caps, catalogue)
-            factors *= rule.fallback_factors(catalogue)
+            multipliers *= rule.fallback_multipliers(catalogue)
 
-        self.fallback_scores = catalogue.shares(rules.fallback) * factors
+        self.fallback_scores = catalogue.shares(rules.fallback) * multipliers
         by_score = np.argsort(-self.fallback_scores, kind="stable")
-        self.fallback_ranking = by_score[(rulebook.allowed & catalogue.in_fallback)[by_score]]
+        self.fallback_ranking = by_score[(item_filter.allowed & catalogue.in_fallback)[by_score]]
         offered = by_score[on_offer(rules, catalogue.items)[by_score]]
         # A list that aimed past this length would search the whole catalogue in vain.
         self.longest = min(k, self.caps.longest_list(offered))
 
-        offer = Offer(
+        context = PlacerContext(
             catalogue=catalogue,
-            allowed=rulebook.allowed,
-            blocked=rulebook.blocked,
-            exclusions=rulebook.exclusions,
+            allowed=item_filter.allowed,
+            blocked=item_filter.blocked,
+            exclusions=item_filter.exclusions,
             fallback_scores=self.fallback_scores,
             ranking=offered,
             candidates=candidates,
         )
-        self.placers = [placer for rule in rules.active() if (placer := rule.placer(offer))]
+        self.placers = [placer for rule in rules.active() if (placer := rule.placer(context))]
 
-    def __call__(self, pools: Sequence[Pool]) -> FinishedLists:
+    def __call__(self, pools: Sequence[Pool]) -> BlockLists:
         """Makes a block's lists from its pool before the chain and its pool after each step.
 
         Pins and new items take their places first. The last step's order counts for the rest.
@@ -132,32 +132,32 @@ class Arranger:
         the end the fallback. So a list is short only if no further item fits.
         """
         users = pools[0].block
-        draft = Draft(self.k, self.caps, self.rulebook.exclusions(users))
+        draft = Draft(self.k, self.caps, self.item_filter.exclusions(users))
         for placer in self.placers:
             placer.place(draft, pools)
         full = np.full(len(users), self.longest)
         for pool in reversed(pools):
-            draft.add_from_pool(pool, self.rulebook.allowed, full, FROM_MODEL)
+            draft.add_from_pool(pool, self.item_filter.allowed, full, FROM_MODEL)
         if self.fallback != "none":
             source = fallback_source(self.fallback)
             draft.add_from_ranking(self.fallback_ranking, self.fallback_scores, full, source)
         return draft.finished()
 
 
-def list_for_visitors(rules: Rules, catalogue: Catalogue, k: int) -> FinishedLists:
+def list_for_visitors(rules: Rules, catalogue: Catalogue, k: int) -> BlockLists:
     """Returns the one list for people who are not in the log: the fallback's, within the rules.
 
     Visitors get the popular items also where users get no fallback.
     """
     if rules.fallback == "none":
         rules = rules.model_copy(update={"fallback": "popular"})
-    arranger = Arranger(rules, catalogue, k)
+    merchandiser = Merchandiser(rules, catalogue, k)
     if rules.arranges_lists:
         empty = dict.fromkeys(("history", "also_seen", "items", "scores"), Ragged.from_rows([[]]))
-        return arranger([Pool.of(Block.of({**empty, "depth": np.zeros(1, np.int32)}))])
+        return merchandiser([Pool.of(Block.of({**empty, "depth": np.zeros(1, np.int32)}))])
     # This gives the same list, and spares a run without such rules the compiling of their kernel.
-    top = Ragged.from_rows([arranger.fallback_ranking[:k].tolist()])
-    return FinishedLists.of_fallback(top, rules.fallback, arranger.fallback_scores)
+    top = Ragged.from_rows([merchandiser.fallback_ranking[:k].tolist()])
+    return BlockLists.of_fallback(top, rules.fallback, merchandiser.fallback_scores)
 
 
 # Checking the rules against the items
@@ -185,12 +185,12 @@ def rule_warnings(
     cap_rules = [rule for rule in rules.active() if isinstance(rule, CapRule)]
 
     @cache
-    def visitors_list(with_caps: bool) -> FinishedLists:
+    def visitors_list(with_caps: bool) -> BlockLists:
         applied = in_force if with_caps else in_force.without(lambda rule: rule in cap_rules)
         return list_for_visitors(applied, catalogue, k)
 
     blocks = {f"{section}.block.{number}": entry for number, entry in enumerate(rules.block)}
-    review = Review(
+    context = WarningContext(
         section=section,
         date=date,
         k=k,
@@ -200,4 +200,4 @@ def rule_warnings(
         cap_keys=" and ".join(f"{section}.{key}" for rule in cap_rules for key in rule.cap_keys()),
         visitors_list=visitors_list,
     )
-    return list(dict.fromkeys(text for rule in rules.active() for text in rule.warnings(review)))
+    return list(dict.fromkeys(text for rule in rules.active() for text in rule.warnings(context)))

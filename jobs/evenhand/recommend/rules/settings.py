@@ -14,7 +14,7 @@ from evenhand.recommend.rules.base import AppliedBy, Rule
 from evenhand.recommend.rules.boost import Boost, Boosts
 from evenhand.recommend.rules.caps import MaxPer, MaxTwins
 from evenhand.recommend.rules.filters import (
-    ALWAYS_ON,
+    KEYLESS_RULES,
     Blocklist,
     IdOrChoice,
     MaxDistance,
@@ -85,13 +85,14 @@ class Rules(Settings):
 
     def active(self) -> list[Rule[Any]]:
         """Returns the rules that are on. They ignore their dates, so call `on(date)` first."""
-        rules = (
+        keyed = (
             marker.rule(key, getattr(self, key))
             for key, field in type(self).model_fields.items()
             for marker in field.metadata
             if isinstance(marker, AppliedBy)
+            if marker.rule.is_always_on or getattr(self, key) != field.default
         )
-        return [*ALWAYS_ON, *(rule for rule in rules if rule.is_on)]
+        return [*KEYLESS_RULES, *keyed]
 
     def on(self, date: dt.date) -> "Rules":
         """Returns the rules that are in force on that date."""
@@ -105,8 +106,8 @@ class Rules(Settings):
 
     @property
     def arranges_lists(self) -> bool:
-        """Whether a rule does more than to forbid items, as caps, pins and boosts do."""
-        return any(rule.arranges_lists for rule in self.active())
+        """Whether any merchandising rule is on: a cap, a pin, a boost or new items."""
+        return any(rule.is_merchandising for rule in self.active())
 
     @property
     def places_untrained_items(self) -> bool:
@@ -114,7 +115,7 @@ class Rules(Settings):
         return any(rule.places_untrained_items for rule in self.active())
 
     def effects(self) -> list[str]:
-        """Returns what each rule that arranges lists does, such as "pin items to fixed places"."""
+        """Returns what each merchandising rule does, such as "pin items to fixed places"."""
         return [rule.effect for rule in self.active() if rule.effect]
 
     def needing_times(self) -> list[str]:

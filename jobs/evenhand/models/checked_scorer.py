@@ -1,4 +1,4 @@
-"""Checks the scorers of users' own models, before anything else relies on their scores."""
+"""Checks the scorers of custom models, before anything else relies on their scores."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from evenhand.spark.ragged import Array
 
 @dataclass(frozen=True)
 class CheckedScorer:
-    """Runs a user's scorer without the held-out items, and blames its code for any fault."""
+    """Runs a custom scorer without the held-out items, and blames its code for any fault."""
 
     scorer: Any
     model_class: type
