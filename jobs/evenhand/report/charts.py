@@ -135,7 +135,7 @@ def label_colours(report: Report, evaluation: Evaluation) -> dict[str, str]:
     colours = dict(zip(labels, cycle(PALETTE[1:]))) | {report.after: PALETTE[0]}
     for method_labels, colour in zip(report.methods.values(), cycle(PALETTE)):
         colours |= dict.fromkeys(method_labels, colour)
-    colours |= dict.fromkeys([report.before, *evaluation.baselines.values()], "base")
+    colours |= dict.fromkeys([report.before, *evaluation.compared_with.values()], "base")
     return colours | {label: label for label in (*report.baseline_labels, SKYLINE)}
 
 
@@ -199,7 +199,9 @@ def _comparison_series(
     lowest = min((point.y for line in series for point in line.points), default=0)
     shown = [label for label in points if points[label].y >= lowest and label != report.before]
     models = [
-        label for label in shown if label not in (*report.baseline_labels, *evaluation.baselines)
+        label
+        for label in shown
+        if label not in (*report.baseline_labels, *evaluation.compared_with)
     ]
     picked = [choice.label for choice in report.choices if choice.is_picked]
     of_the_file = [choice.label for choice in report.choices if choice.is_own]
