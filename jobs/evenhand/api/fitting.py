@@ -129,16 +129,19 @@ def fit(
     prepared = prepare_in_memory(events, [stated], items, split, prepare, popularity, source)
     in_force, final = stated.on(prepared.date), prepared.folds[FINAL]
 
-    diagnostics = {}
+    diagnostics, warnings = {}, []
     for name, fold in prepared.folds.items():
-        fit_and_score({MAIN: in_force}, {MAIN: fold})
+        model_warnings, _ = fit_and_score({MAIN: in_force}, {MAIN: fold})
+        if name == FINAL:
+            warnings += model_warnings
         if of_fold := fold.training.fit(in_force.model).diagnostics:  # It is fitted already.
             diagnostics[name] = of_fold
         fold.training.release_models()
 
     resolved = resolve(in_force, prepared.folds.get(VALIDATION))
     steps = step_by_step(resolved.recipe)
-    measured = _measure(steps, BASE, prepared, warnings_for_folds(diagnostics) + resolved.warnings)
+    warnings += warnings_for_folds(diagnostics) + resolved.warnings
+    measured = _measure(steps, BASE, prepared, warnings)
     final_lists = make_lists(resolved.recipe, final)
     counter = ExposureCounter.of(final.catalogue)
     exposure = counter.figures(sum_blocks(final_lists.lists, counter.totals))

@@ -90,6 +90,9 @@ def run(
     passes it and the run is no trial. If the gate refuses it, the earlier lists stay live and the
     exit status is 3. After a failure or Ctrl-C it is safe to run again.
     """
+    if publish is False and (force or take_over):
+        option = "--force" if force else "--take-over"
+        raise InputError(f"{option} publishes the lists, so it cannot go with --no-publish.")
     pipeline, requested_date = load_pipeline(config, overrides or []), parse_date(date)
     from evenhand.pipeline.run import Run, new_run_id
     from evenhand.publish.versions import clean_reason

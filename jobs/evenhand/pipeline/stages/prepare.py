@@ -202,7 +202,7 @@ def _outlier_warnings(stats: FoldStats, items: pd.DataFrame) -> Iterator[str]:
     if users_events:
         yield (
             f"{outlier_users_warning(users_events, total)} Nor do they move the split. "
-            "If this is no real user, leave the id out with source.filter."
+            "If this is no real user, remove it with `evenhand forget`."
         )
     for item in outlier_items(stats.counted):
         if items["allowed"][item]:

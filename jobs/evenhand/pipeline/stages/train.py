@@ -12,7 +12,7 @@ from evenhand.dataset.training import Training
 from evenhand.models.auto.model import Diagnostics, warnings_for_folds
 from evenhand.models.base import Fitted
 from evenhand.models.solvers.factorisation import rating_error, user_factor_table
-from evenhand.pipeline.folds import for_each_shelf, open_folds, open_shelves
+from evenhand.pipeline.folds import for_each_shelf, open_folds, open_shelves, shelf_warnings
 from evenhand.pipeline.results import TrainResult
 from evenhand.pipeline.run import FoldFiles, Run
 from evenhand.recommend.candidates import generate_candidates
@@ -26,7 +26,7 @@ from evenhand.storage import Location
 def train(spark: SparkSession, run: Run) -> TrainResult:
     result = TrainResult(seconds={"score": 0.0})
     diagnostics: dict[str, Diagnostics] = {}
-    # Newest first: `auto` fits its sources on the earlier folds too, which then have them at hand.
+    # Newest first: `auto` fits its candidate models on the earlier folds too, which reuse them.
     newest_first = run.folds()[::-1]
     for files, fold in zip(newest_first, open_folds(spark, run, newest_first), strict=True):
         # In a function of its own, so that no variable keeps a fold's models past their release.
@@ -51,7 +51,10 @@ def _train_fold(
     for name in recipes:
         files.shelf(name).candidates.delete()
     shelves = open_shelves(spark, run, files, fold)
-    result.seconds["score"] += fit_and_score(recipes, shelves, with_reasons)
+    warnings, seconds = fit_and_score(recipes, shelves, with_reasons)
+    result.seconds["score"] += seconds
+    if files == run.final:
+        result.warnings += warnings
 
     # A version stores the diagnostics, rating errors and factors of the main list's model.
     if MAIN not in recipes:
@@ -69,7 +72,7 @@ def _train_fold(
 @unwrap_task_errors()
 def fit_and_score(
     recipes: Mapping[str, Recipe], folds: Mapping[str, Fold], with_reasons: Collection[str] = ()
-) -> float:
+) -> tuple[list[str], float]:
     """Fits each shelf's models on its fold, and stores its candidates in that fold's tables.
 
     The models stay in memory until the caller releases them from the fold's training.
@@ -80,7 +83,7 @@ def fit_and_score(
         with_reasons: The shelves whose candidates say which item of the history they are due to.
 
     Returns:
-        The seconds that scoring took.
+        The fitted models' warnings, and the seconds that scoring took.
     """
     # Shelves share the fits of equal models, so those are made one at a time. A model of baskets
     # belongs to one shelf, and is fitted beside the other shelves' scoring.
@@ -89,13 +92,19 @@ def fit_and_score(
             if not model.reads_baskets:
                 folds[name].training.fit(model)
 
-    def score(name: str) -> None:
-        recipe, fold = recipes[name], folds[name]
-        generate_candidates([recipe], fold, later=recipes.values(), reasons=name in with_reasons)
+    def score(name: str) -> list[str]:
+        recipe, fold, reasons = recipes[name], folds[name], name in with_reasons
+        return generate_candidates([recipe], fold, later=recipes.values(), reasons=reasons)
 
     started = time.perf_counter()
-    for_each_shelf(score, recipes)
-    return time.perf_counter() - started
+    by_shelf = for_each_shelf(score, recipes)
+    seconds = time.perf_counter() - started
+    # A model that several shelves share warns once, under the first of them.
+    warnings: dict[str, str] = {}
+    for name, texts in by_shelf.items():
+        for text, named in zip(texts, shelf_warnings(name, texts), strict=True):
+            warnings.setdefault(text, named)
+    return list(warnings.values()), seconds
 
 
 def _write_factors(fitted: Fitted, training: Training, folder: Location) -> None:
