@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from evenhand.api import audit
 from evenhand.api.inputs import read_items
 from evenhand.cli.app import app
-from evenhand.cli.own_files import OwnFiles
+from evenhand.cli.external_inputs import ExternalInputs
 from evenhand.errors import InputError
 from tests.metrics import oracle
 from tests.metrics.worlds import CITY, CITY_LISTS
@@ -167,7 +167,7 @@ def test_lists_that_cannot_be_measured_are_refused(frame, rows, columns, message
 def test_a_bad_lists_file_is_named_with_its_fault(spark, tmp_path, content, message):
     (tmp_path / "lists.csv").write_text(content)
     with pytest.raises(InputError, match=message) as error:
-        OwnFiles(lambda: spark, {}).lists(str(tmp_path / "lists.csv"))
+        ExternalInputs(lambda: spark, {}).lists(str(tmp_path / "lists.csv"))
     assert "lists.csv" in str(error.value)
 
 

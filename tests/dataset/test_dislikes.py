@@ -49,7 +49,7 @@ def test_a_purchase_that_is_returned_counts_for_nothing_until_it_is_made_again()
     returned, bought_again = [(0, 1, 0, 2), (0, 2, 0, -1)], [(0, 1, 1, 2), (0, 2, 1, -1)]
     block, selection, fold = fold_of([*returned, *bought_again, (0, 3, 1, 2)])
     assert fold.ragged("counts").tolist() == [[2]]
-    counted = selection.counted(block, selection.masks(block)[0])
+    counted = selection.popularity_events(block, selection.masks(block)[0])
     assert block.ragged("items").values[counted].tolist() == [1, 1]
 
 

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.dataset.baskets import BasketBuilder
-from evenhand.dataset.event_roles import EventTypes
+from evenhand.dataset.event_roles import TypeRolesAndWeights
 from evenhand.dataset.histories import HistoryBuilder
 from evenhand.dataset.numbered_log import NumberedLog, group_events
 from evenhand.dataset.popularity import best_sellers
@@ -154,10 +154,10 @@ def test_type_weights_are_refused_where_the_model_cannot_read_them(model):
 def test_a_weight_cannot_make_an_impression_attract_and_one_of_zero_drops_an_interest():
     roles = EventRoles(goal=["buy"], interest=["View"], shown=["Impression"], dislike=["refund"])
     with pytest.raises(InputError, match="'impression' a weight of 2"):
-        EventTypes.of(roles, {"IMPRESSION": 2})
+        TypeRolesAndWeights.of(roles, {"IMPRESSION": 2})
     with pytest.raises(InputError, match="'refund' a weight of 1"):
-        EventTypes.of(roles, {"refund": 1})
-    assert EventTypes.of(roles, {"view": 0, "impression": 0}).roles["view"] == "shown"
+        TypeRolesAndWeights.of(roles, {"refund": 1})
+    assert TypeRolesAndWeights.of(roles, {"view": 0, "impression": 0}).roles["view"] == "shown"
 
 
 def test_roles_apply_to_guests_and_to_the_live_score_of_any_table(spark):

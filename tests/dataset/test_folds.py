@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pyspark.sql import functions as F
 
 from evenhand.dataset import splits
-from evenhand.dataset.event_roles import EventTypes
+from evenhand.dataset.event_roles import TypeRolesAndWeights
 from evenhand.dataset.histories import HistoryBuilder
 from evenhand.dataset.numbered_log import (
     build_timelines,
@@ -161,7 +161,7 @@ def test_ids_follow_id_order_and_only_exact_copies_are_dropped(spark):
     events = spark.createDataFrame(rows, tables.EVENTS).repartition(7)
     items = number_items(events)
     assert items["id"].to_pylist() == ["7", "B", "007"]
-    types = EventTypes(weights={"view": 0.5})
+    types = TypeRolesAndWeights(weights={"view": 0.5})
     numbered = numbered_events(events, items["id"].combine_chunks(), False, types)
     nine, ten = sorted(build_timelines(numbered, number_users(events)).collect())
     assert (nine["items"], nine["copies"]) == ([0, 0, 2], 0)

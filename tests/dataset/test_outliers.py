@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evenhand.dataset import popularity
-from evenhand.dataset.popularity import outlier_items, user_limit, within_repeats
+from evenhand.dataset.popularity import outlier_items, user_limit, within_pair_limit
 from evenhand.spark.ragged import Ragged
 
 REAL_LOGS = {
@@ -62,7 +62,7 @@ def test_only_a_users_latest_repeats_of_an_item_count(rows):
     among = np.array([counts for row in rows for _, counts in row], bool)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(popularity, "MAX_REPEATS", 2)
-        found = items.with_values(within_repeats(items, among)).tolist()
+        found = items.with_values(within_pair_limit(items, among)).tolist()
     for row, marks in zip(rows, found, strict=True):
         later = [Counter(row[at:])[event] for at, event in enumerate(row)]
         assert marks == [counts and n <= 2 for (_, counts), n in zip(row, later, strict=True)]

@@ -124,7 +124,7 @@ def test_impressions_change_nothing_that_is_learnt_or_measured(spark, tmp_path):
         prepared(spark, tmp_path, shop(shown), name=f"shop{shown:d}", **settings)[0]
         for shown in (True, False)
     ]
-    for folds in zip(*(run.folds() for run in runs), strict=True):
+    for folds in zip(*(run.fold_files() for run in runs), strict=True):
         pd.testing.assert_frame_equal(*(x.read_catalogue().with_untrained.items for x in folds))
         histories = (pd.read_parquet(x.histories.address).set_index("user") for x in folds)
         pd.testing.assert_frame_equal(*(table.sort_index() for table in histories))

@@ -11,13 +11,13 @@ from pyspark.sql import DataFrame, SparkSession
 from evenhand.api.inputs import (
     Table,
     active_or_local_session,
+    column_as_text,
     read_items,
+    require_compatible_session,
     require_signals,
-    require_usable,
-    texts,
     to_spark,
 )
-from evenhand.api.results import Measured, lists_with_ids, report_on
+from evenhand.api.results import MetricsResult, lists_with_ids, report_on
 from evenhand.config.pipeline import Pipeline
 from evenhand.dataset.folds import FINAL, TEST, VALIDATION, Fold
 from evenhand.errors import InputError
@@ -47,8 +47,8 @@ Section = Mapping[str, Any] | None
 
 
 @dataclass(frozen=True, repr=False)
-class Fit(Measured):
-    """The result of `fit`. It has the attributes of `Measured` too, such as `metrics`.
+class FitResult(MetricsResult):
+    """The result of `fit`. It has the attributes of `MetricsResult` too, such as `metrics`.
 
     Attributes:
         recipe: The recipe with the strength that its budget bought. It prints as the lines to
@@ -64,8 +64,8 @@ class Fit(Measured):
 
 
 @dataclass(frozen=True, repr=False)
-class Compared(Measured):
-    """The result of `compare`. It has the attributes of `Measured` too, such as `metrics`.
+class CompareResult(MetricsResult):
+    """The result of `compare`. It has the attributes of `MetricsResult` too, such as `metrics`.
 
     Attributes:
         recipes: Each recipe by name, with the strength that its budget bought.
@@ -85,7 +85,7 @@ def fit(
     prepare: Section = None,
     popularity: Section = None,
     source: Section = None,
-) -> Fit:
+) -> FitResult:
     """Measures a recipe on held-out events, and makes every user's list from all events.
 
     It does what a night does, and publishes nothing: it spends any budget on a validation fold,
@@ -147,7 +147,7 @@ def fit(
     exposure = counter.figures(sum_blocks(final_lists.lists, counter.totals))
 
     report = measured.report.for_recipe(resolved.recipe, resolved.budget, exposure)
-    return Fit(
+    return FitResult(
         measured.evaluation,
         replace(report, warnings=report.warnings + final_lists.warnings),
         resolved.recipe.but(rules=stated.rules),
@@ -165,7 +165,7 @@ def compare(
     prepare: Section = None,
     popularity: Section = None,
     source: Section = None,
-) -> Compared:
+) -> CompareResult:
     """Measures several recipes on one split. Equal models are fitted once.
 
     The metrics are of the test fold, so the best of many recipes looks better than it is. The
@@ -220,7 +220,7 @@ def compare(
     baseline = next(iter(chosen)) if len(chosen) > 1 else POPULAR
     measured = _measure(chosen, baseline, prepared, warnings)
     chosen = {name: recipe.but(rules=stated[name].rules) for name, recipe in chosen.items()}
-    return Compared(measured.evaluation, measured.report, chosen, prepared.recognised)
+    return CompareResult(measured.evaluation, measured.report, chosen, prepared.recognised)
 
 
 @dataclass(frozen=True)
@@ -258,7 +258,7 @@ def prepare_in_memory(
     if not isinstance(events, DataFrame):
         events = to_spark(spark or active_or_local_session(signals), events)
     spark = events.sparkSession
-    require_usable(spark)
+    require_compatible_session(spark)
 
     log = DataFrameSource(events, source)
     ingested = log.ingest(IngestRequest(Workers(spark), dt.datetime.now(dt.UTC)))
@@ -321,7 +321,7 @@ def _shared_rules(recipes: Sequence[Recipe], date: dt.date) -> Rules:
 
 def _measure(
     recipes: Mapping[str, Recipe], baseline: str, prepared: PreparedEvents, warnings: list[str]
-) -> Measured:
+) -> MetricsResult:
     """Measures recipes on the test fold. Their changes count from the lists called `baseline`."""
     fold, baselines = prepared.folds[TEST], dict.fromkeys([POPULAR, TRENDING, *recipes], baseline)
     measurement = measure(recipes, fold, baselines, keep_lists=True)
@@ -337,7 +337,7 @@ def _measure(
         counts=prepared.counts,
         warnings=prepared.warnings + warnings,
     )
-    return Measured(measurement.evaluation, report)
+    return MetricsResult(measurement.evaluation, report)
 
 
 def _as_callers_table(
@@ -369,6 +369,6 @@ def _as_callers_table(
             columns.insert(0, items.rename(columns=str)[pipeline.items.columns.item])
         originals: dict[str, Any] = {}
         for ids in (column.dropna().drop_duplicates() for column in columns):
-            originals |= zip(texts(ids), ids, strict=True)
+            originals |= zip(column_as_text(ids), ids, strict=True)
         table[role] = table[role].map(lambda text, known=originals: known.get(text, text))
     return table.sort_values(["user", "rank"], ignore_index=True)

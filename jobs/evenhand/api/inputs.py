@@ -38,7 +38,7 @@ def active_or_local_session(signals: Collection[Signal]) -> SparkSession:
     return start_spark("evenhand", SparkSettings(master="local[*]"), log, libraries, short_job=True)
 
 
-def require_usable(spark: SparkSession) -> None:
+def require_compatible_session(spark: SparkSession) -> None:
     """Raises if the caller's session has a setting under which the results would be wrong."""
     for setting in ("spark.sql.execution.arrow.useLargeVarTypes", "spark.sql.timestampType"):
         if str(spark.conf.get(setting)).lower() != REQUIRED_CONF[setting].lower():
@@ -89,7 +89,9 @@ def read_items(
     if isinstance(items, DataFrame):
         file = Snapshot.of(settings, items).first_rows(limits.MAX_ITEMS + 1)
     else:
-        cells = {str(name): pa.array(texts(items[name]), pa.string()) for name in items.columns}
+        cells = {
+            str(name): pa.array(column_as_text(items[name]), pa.string()) for name in items.columns
+        }
         file = File.from_rows(settings.address, pa.table(cells))
     try:
         items_file = read_items_file(settings, file, log_items=log_items)
@@ -107,12 +109,14 @@ def read_items(
 
 def to_spark(spark: SparkSession, events: pd.DataFrame) -> DataFrame:
     """Hands a pandas table to Spark, with every column as text."""
-    table = pd.DataFrame({f"c{n}": texts(cells) for n, (_, cells) in enumerate(events.items())})
+    table = pd.DataFrame(
+        {f"c{n}": column_as_text(cells) for n, (_, cells) in enumerate(events.items())}
+    )
     frame = from_pandas(spark, table, ", ".join(f"{name} string" for name in table.columns))
     return frame.toDF(*map(str, events.columns))
 
 
-def texts(column: pd.Series) -> pd.Series:
+def column_as_text(column: pd.Series) -> pd.Series:
     """Returns a column's values as text, the way a log's ids are read.
 
     One missing value makes pandas store 7 as 7.0, which is still the id 7.

@@ -31,7 +31,7 @@ from evenhand.storage import Location
 
 
 @dataclass(frozen=True, repr=False)
-class Measured:
+class MetricsResult:
     """The metrics of several sets of lists, as `fit`, `compare` and `audit` return them.
 
     It prints as the report's opening sentences and a table of the headline metrics.

@@ -26,7 +26,7 @@ the run, and 1 for anything else.
 COMMANDS = (
     run.demo,
     init.init,
-    run.run,
+    run.run_command,
     lists.show,
     lists.export,
     versions.versions,
@@ -61,7 +61,7 @@ app = typer.Typer(
     result_callback=_repoint_moved_home,
 )
 for command in COMMANDS:
-    app.command()(command)
+    app.command(command.__name__.removesuffix("_command"))(command)
 
 
 def main() -> None:

@@ -29,8 +29,8 @@ from evenhand.storage import Location
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-    from evenhand.api import Audit
-    from evenhand.cli.own_files import OwnFiles
+    from evenhand.api import AuditResult
+    from evenhand.cli.external_inputs import ExternalInputs
 
 PRINTED_METRICS = ("ndcg", "recall", "arp", "aplt", "coverage", "gini")
 ROLES = ("user", "item", "time", "rank", "score", "title", "category", "lat", "lon")
@@ -136,7 +136,7 @@ def _by_name(paths: list[str]) -> dict[str, str]:
     }
 
 
-def _audit_json(result: "Audit", report: Path) -> dict[str, object]:
+def _audit_json(result: "AuditResult", report: Path) -> dict[str, object]:
     evaluation = result.evaluation
     return {
         "counts": result.report.quality.counts,
@@ -146,7 +146,7 @@ def _audit_json(result: "Audit", report: Path) -> dict[str, object]:
     }
 
 
-def _print_audit(result: "Audit", report: Path) -> None:
+def _print_audit(result: "AuditResult", report: Path) -> None:
     names = Column(f"Top {result.evaluation.k}", overflow="fold")
     headers = (Column(METRIC_TERMS[metric].name, justify="right") for metric in PRINTED_METRICS)
     table = Table(names, *headers, box=box.SIMPLE_HEAD)
@@ -277,7 +277,7 @@ def _open_files(
     columns: list[str] | None,
     time_format: str | None,
     libraries: Collection[Library] = (),
-) -> "OwnFiles":
+) -> "ExternalInputs":
     """Checks the paths and the options about columns. Spark starts when it is first needed."""
     named_columns = {}
     for column in columns or []:
@@ -285,12 +285,12 @@ def _open_files(
         if role not in ROLES or not name:
             raise InputError(f"--column {column} is not ROLE=NAME with one of {', '.join(ROLES)}.")
         named_columns[role] = name
-    from evenhand.cli.own_files import OwnFiles
+    from evenhand.cli.external_inputs import ExternalInputs
     from evenhand.ingest.sources.table_names import origin_settings
 
     settings = (origin_settings(path) | {"time_format": time_format} for path in paths if path)
     origins = [validated(SourceSettings, each, f"evenhand {command}") for each in settings]
-    files = OwnFiles(
+    files = ExternalInputs(
         lambda: spark_for_command(command, origins, libraries), named_columns, time_format
     )
     files.check(list(filter(None, paths)))

@@ -46,7 +46,7 @@ DateOption = Annotated[
 ]
 
 
-def run(
+def run_command(
     config: ConfigArgument,
     date: DateOption = None,
     overrides: SetOption = None,
@@ -97,7 +97,7 @@ def run(
     from evenhand.pipeline.run import Run, new_run_id
     from evenhand.publish.versions import clean_reason
 
-    night = Run(
+    run = Run(
         # A grid for `evenhand compare` would make a night prepare folds that it never reads.
         pipeline.model_copy(update={"compare": None}),
         new_run_id(),
@@ -112,15 +112,16 @@ def run(
         reason=clean_reason(reason),
     )
     try:
-        summary, refusal = _run_night(night)
+        summary, refusal = _run_night(run)
     except EvenhandError:
-        print_notes(_target_warnings(night))
+        print_notes(_target_warnings(run))
         raise
     from evenhand.pipeline.printing import print_summary, summary_json
-    from evenhand.pipeline.results import GateResult
+    from evenhand.pipeline.results import GateResult, PublishResult
 
-    if not summary.details.get("published"):
-        summary.warnings += _target_warnings(night)
+    result = summary.find(PublishResult)
+    if not (result and result.published):
+        summary.warnings += _target_warnings(run)
     if as_json:
         print(json.dumps(summary_json(summary, refusal), indent=2))
     elif summary.find(GateResult):
@@ -152,15 +153,15 @@ def compare(
     from evenhand.pipeline.printing import comparison_json, print_comparison
     from evenhand.pipeline.run import Run, new_run_id
 
-    trial = Run(
+    run = Run(
         for_comparison(pipeline),
         new_run_id(),
         requested_date,
         publish=False,
         overrides=tuple(overrides or ()),
     )
-    with _running_on_spark(trial, COMPARISON_STEPS) as (spark, on_start):
-        comparison = compare_recipes(spark, trial, on_start)
+    with _running_on_spark(run, COMPARISON_STEPS) as (spark, on_start):
+        comparison = compare_recipes(spark, run, on_start)
     if as_json:
         print(json.dumps(comparison_json(comparison), indent=2))
     else:
@@ -187,26 +188,26 @@ def demo(
     config = write_checkins(folder) if places else write_shop(folder)
     # With its date named, a second demo is not taken for a feed that has stopped.
     live = VersionStore(pipeline_folder(load_pipeline(config).name)).live()
-    run(config, date=str(live.date) if live else None)
+    run_command(config, date=str(live.date) if live else None)
 
 
-def _run_night(night: "Run") -> tuple["RunSummary", GateError | None]:
+def _run_night(run: "Run") -> tuple["RunSummary", GateError | None]:
     """Returns the night's summary, and the gate's refusal if there was one."""
-    with _running_on_spark(night, STAGES) as (spark, on_start):
+    with _running_on_spark(run, STAGES) as (spark, on_start):
         # Imported by now, while Spark started.
         from evenhand.pipeline.night import run_night
 
         try:
-            return run_night(spark, night, STAGES, on_start, _print_progress), None
+            return run_night(spark, run, STAGES, on_start, _print_progress), None
         except GateError as refusal:
-            summary = night.summary()
-            night.work.delete()
+            summary = run.summary()
+            run.work.delete()
             return summary, refusal
 
 
 @contextmanager
 def _running_on_spark(
-    job: "Run", steps: Sequence[str]
+    run: "Run", steps: Sequence[str]
 ) -> Iterator[tuple["SparkSession", Callable[[str], None]]]:
     """Starts Spark, shows progress, names the step that fails, and cleans up after the run.
 
@@ -217,8 +218,8 @@ def _running_on_spark(
     from evenhand.pipeline import session
     from evenhand.pipeline.attempts import discard_work
 
-    _check_paths(job)
-    check_writable(local_home() / job.pipeline.name)
+    _check_paths(run)
+    check_writable(local_home() / run.pipeline.name)
     steps, current = [START_SPARK, *steps], START_SPARK
     columns = (SpinnerColumn(), "{task.description:<12}", BarColumn(), TimeElapsedColumn())
     bar = Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
@@ -236,24 +237,24 @@ def _running_on_spark(
         try:
             on_start(START_SPARK)
             with _interruption_delayed():
-                spark = session.start_spark_for(job)
+                spark = session.start_spark_for(run)
             yield spark, on_start
         except KeyboardInterrupt:
             raise EvenhandError(f"Interrupted at `{current}`; it is safe to run again.") from None
         except Exception as error:
-            logs = filter(Path.exists, [session.spark_log(job)])
+            logs = filter(Path.exists, [session.spark_log(run)])
             raise explain_unexpected(error, f"The stage `{current}`", *logs) from None
         finally:
-            discard_work(job)
+            discard_work(run)
 
 
-def _check_paths(job: "Run") -> None:
+def _check_paths(run: "Run") -> None:
     """Raises for a mistyped path, which ingest would find only once Spark has started."""
     from evenhand.ingest.readers.files import list_files
 
-    source, items = job.pipeline.source, job.pipeline.items
+    source, items = run.pipeline.source, run.pipeline.items
     # After the first run, a log may be empty because all its files were rotated away.
-    if not (source.is_table or job.root.exists() or list_files(source.address).stamps):
+    if not (source.is_table or run.root.exists() or list_files(source.address).stamps):
         raise InputError(f"There is no file at {source.address} (source.path).")
     if items and not (items.is_table or list_files(items.address).stamps):
         raise InputError(f"There is no file at {items.address} (items.path).")
@@ -280,10 +281,10 @@ def _print_progress(text: str) -> None:
     errors.print(f"  {text}", style="dim")
 
 
-def _target_warnings(night: "Run") -> list[str]:
+def _target_warnings(run: "Run") -> list[str]:
     """Warns if the delivery target lacks the live lists, for a run that has delivered nothing."""
-    if night.pipeline.delivery is None:
+    if run.pipeline.delivery is None:
         return []
     from evenhand.publish.live import target_warning
 
-    return list(filter(None, [target_warning(night.pipeline)]))
+    return list(filter(None, [target_warning(run.pipeline)]))

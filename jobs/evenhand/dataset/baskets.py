@@ -59,7 +59,7 @@ class BasketBuilder:
         if "baskets" in block:
             basket_ids = block.ragged("baskets").values
         # A bot's or a placeholder's events are close in time without belonging together.
-        is_usable = (basket_ids != tables.NO_BASKET) | self.selection.ordinary(
+        is_usable = (basket_ids != tables.NO_BASKET) | self.selection.without_outlier_users(
             block, training | test
         )
         among = liked(block, without_interests(block, test if self.held_out else training))

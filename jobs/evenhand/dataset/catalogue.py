@@ -24,6 +24,9 @@ COUNT_COLUMNS = ("users", "events", "trend", "popcount", "pagerank", "weighted_u
 class Catalogue:
     """What a fold knows about the items that have training events. Arrays are by item number.
 
+    An item has two numbers. The timelines use its number in the whole log. Everything else uses its
+    number in the fold, where the items with training events come first and the `untrained` follow.
+
     Attributes:
         items: A pandas table whose row i describes item number i. Its columns are:
 
@@ -82,7 +85,7 @@ class Catalogue:
 
     @property
     def pop(self) -> NDArray[np.int64]:
-        """Each item's number of distinct training users."""
+        """Each item's popularity: its number of distinct training users."""
         return self.items["users"].to_numpy(np.int64)
 
     @property
@@ -111,13 +114,13 @@ class Catalogue:
         """Returns a column of the items file, as text that is empty where an item has none.
 
         Args:
-            name: The column's header, in any case. A re-ranker must list it in its `needs`.
+            name: The column's header, in any case. A re-ranker must also list it in its `needs`.
 
         Raises:
             InputError: If there is no such column.
         """
         if attribute_column(name) not in self.items:
-            raise InputError(f"A re-ranker reads {name!r}, which is no column of the items file.")
+            raise InputError(f"{name!r} is not a column of the items file.")
         return self.items[attribute_column(name)].fillna("").str.strip().to_numpy(object)
 
     @property

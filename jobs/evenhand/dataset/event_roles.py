@@ -5,13 +5,13 @@
 - An event that was only shown is left out. A user or an item with no others is unknown to the run.
 - A disliked item is in no history and is no hit. It stays off the list, even with `rules.repeats`.
 
-`EventTypes` applies each type's role and weight as the events are read. The functions below it mark
+`TypeRolesAndWeights` is applied as the events are read. The functions below it mark
 events within timelines: each takes a mask `among` over a block's events, and narrows it.
 
-A user's latest goal or dislike for an item decides whether they like it. So a return cancels the
-purchase, and buying the item again restores it, while looking at it again does not. A dislike wins
-a tie in time. Each side of a split is judged by its own events alone, so that a later return cannot
-change the training events.
+A *like* is a goal or an interest that no later dislike cancels. A user's latest goal or dislike for
+an item decides. So a return cancels the purchase, and buying the item again restores it, while
+looking at it again does not. A dislike wins a tie in time. Each side of a split is judged by its
+own events alone, so that a later return cannot change the training events.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -34,7 +34,7 @@ INTEREST_WEIGHT = 0.25
 
 
 @dataclass(frozen=True)
-class EventTypes:
+class TypeRolesAndWeights:
     """Each type's role and weight, by its name in lower case.
 
     A type without a role is a goal, and one without a weight weighs 1.
@@ -44,7 +44,9 @@ class EventTypes:
     weights: Mapping[str, float] = field(default_factory=dict)
 
     @staticmethod
-    def of(roles: EventRoles | None, type_weights: Mapping[str, float] | None) -> "EventTypes":
+    def of(
+        roles: EventRoles | None, type_weights: Mapping[str, float] | None
+    ) -> "TypeRolesAndWeights":
         """Combines `source.events` and `source.type_weights`.
 
         Raises:
@@ -56,13 +58,13 @@ class EventTypes:
             if weight and by_type.get(name) in ("shown", "dislike"):
                 raise InputError(
                     f"source.type_weights gives {name!r} a weight of {weight:g}, but that type has "
-                    f"the role {by_type[name]}, and so attracts nothing. Remove its weight, or "
+                    f"the role {by_type[name]}, so it is not trained on. Remove its weight, or "
                     "list it under source.events.interest."
                 )
             # An interest is only evidence of taste, so with a weight of 0 it is left out.
             if not weight and by_type.get(name) == "interest":
                 by_type[name] = "shown"
-        return EventTypes(by_type, weights)
+        return TypeRolesAndWeights(by_type, weights)
 
     def has_role(self, role: str) -> bool:
         return role in self.roles.values()
@@ -108,7 +110,7 @@ class EventTypes:
 
 
 # The types of a log that has none.
-ALL_GOALS = EventTypes()
+ALL_GOALS = TypeRolesAndWeights()
 
 
 def _by_type(types: pa.Array, function: Callable[[str], bool | float]) -> Array:

@@ -79,7 +79,7 @@ class Fold:
 
     @property
     def numbers(self) -> Array:
-        """The fold's number for each item of the timelines."""
+        """Maps each item's number in the log, as the timelines have it, to its number here."""
         timeline_numbers = self.catalogue.with_untrained.items["timeline_number"].to_numpy()
         return np.argsort(timeline_numbers).astype(np.int32)
 
@@ -126,8 +126,8 @@ class Fold:
         numbers = np.full(self.catalogue.numbered_items, -1, np.int32)
         numbers[self.catalogue.items["timeline_number"]] = np.arange(self.catalogue.size)
         # Without times, PageRank's graph would link each item to the one with the next id.
-        ties_by_lot = not self.log.has_times
-        return counted_timelines(self.log.timelines, self.selection, numbers, ties_by_lot)
+        shuffle_ties = not self.log.has_times
+        return counted_timelines(self.log.timelines, self.selection, numbers, shuffle_ties)
 
 
 @dataclass(frozen=True)
@@ -261,7 +261,7 @@ def require_events(folds: Folds, needs_values: bool) -> None:
     stats, counts = next(iter(folds.stats.values())), folds.counts
     if not stats.training_users and counts.get("dislikes"):
         raise InputError(
-            f"No liked item is left: {counts['dislikes']:,} of {counts['events']:,} events are "
+            f"Nothing is left: {counts['dislikes']:,} of {counts['events']:,} events are "
             "dislikes. Check source.dislikes, and the `prepare` filters."
         )
     if not stats.training_users:
@@ -288,7 +288,7 @@ class TrainingWindows:
 
     Attributes:
         log: The log of all the folds.
-        describe: Returns a row for each item of the log. It is called only if a window is built.
+        load_item_table: Returns a row for each item of the log. Called only if a window is built.
         prepare: The pipeline's filters.
         split: The pipeline's split.
         zone: The time zone that bounds the days.
@@ -299,7 +299,7 @@ class TrainingWindows:
     """
 
     log: NumberedLog
-    describe: Callable[[], pd.DataFrame]
+    load_item_table: Callable[[], pd.DataFrame]
     prepare: Prepare
     split: Split
     zone: dt.tzinfo
@@ -379,7 +379,7 @@ class TrainingWindows:
 
     @cached_property
     def _item_table(self) -> pd.DataFrame:
-        return self.describe()
+        return self.load_item_table()
 
 
 def _window_name(selection: Selection) -> str:

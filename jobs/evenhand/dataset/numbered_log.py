@@ -18,7 +18,7 @@ from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from evenhand import limits
-from evenhand.dataset.event_roles import ALL_GOALS, EventTypes
+from evenhand.dataset.event_roles import ALL_GOALS, TypeRolesAndWeights
 from evenhand.deferred import njit
 from evenhand.errors import InputError
 from evenhand.ingest.settings import EventRoles
@@ -94,7 +94,7 @@ class NumberedLog:
             extra_ids: A column `item`, and perhaps `user`, of ids that get numbers even if they
                 have no events.
         """
-        types = EventTypes.of(roles, type_weights)
+        types = TypeRolesAndWeights.of(roles, type_weights)
         # Each numbering ends in a single task, which alone would leave the other cores idle.
         with ThreadPoolExecutor(1) as thread:
             user_numbers = number_users(events, extra_ids, types)
@@ -123,7 +123,7 @@ def item_numbers(frame: DataFrame, ids: pd.Series) -> DataFrame:
 
 
 def number_users(
-    events: DataFrame, extra_ids: DataFrame | None = None, types: EventTypes = ALL_GOALS
+    events: DataFrame, extra_ids: DataFrame | None = None, types: TypeRolesAndWeights = ALL_GOALS
 ) -> DataFrame:
     """Numbers the users, as `tables.USERS`. Only distinct ids pass through the one sorting task.
 
@@ -145,7 +145,7 @@ def number_items(
     with_titles: bool = False,
     guests: DataFrame | None = None,
     extra_ids: DataFrame | None = None,
-    types: EventTypes = ALL_GOALS,
+    types: TypeRolesAndWeights = ALL_GOALS,
 ) -> pa.Table:
     """Returns a row for each item of `events`, `guests` and `extra_ids`, on the driver.
 
@@ -188,7 +188,7 @@ def number_items(
     return pa.table({"item": pa.array(range(len(rows)), pa.int32()), **columns})
 
 
-def _aggregate_items(events: DataFrame, with_titles: bool, types: EventTypes) -> DataFrame:
+def _aggregate_items(events: DataFrame, with_titles: bool, types: TypeRolesAndWeights) -> DataFrame:
     """Aggregates by item, or by item and title: the rows, the first like's time, any dislike."""
     keys = ["item", "title"] if with_titles else ["item"]
     sums = {"dislike": "any", "time": "min", "rows": "sum"}
@@ -213,7 +213,7 @@ def numbered_events(
     events: DataFrame,
     item_ids: pa.Array,
     with_values: bool,
-    types: EventTypes,
+    types: TypeRolesAndWeights,
     with_dislikes: bool = False,
     with_baskets: bool = False,
 ) -> DataFrame:
@@ -282,7 +282,7 @@ def _hashes(values: pa.Array) -> Array:
 
 
 def build_timelines(events: DataFrame, users: DataFrame) -> DataFrame:
-    """Groups numbered events by user, in order of time and item, without exact copies.
+    """Groups numbered events by user, in order of time and item, without duplicates.
 
     `users` is `tables.USERS`. Spark shuffles a user's events in bundles of bytes.
     """
@@ -345,7 +345,7 @@ def guest_timelines(rows: DataFrame, items: DataFrame) -> DataFrame:
 
 
 def group_events(events: Mapping[str, Array]) -> Columns:
-    """Returns the timelines of one partition's events, with each user's count of `copies`."""
+    """Returns the timelines of one partition's events. `copies` counts a user's duplicates."""
     users = events["user"]
     order = _event_order(users, events["time"], events["item"], events["detail"])
     numbers = np.flatnonzero(counts := np.bincount(users))

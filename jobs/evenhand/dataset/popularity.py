@@ -134,13 +134,13 @@ def outlier_users_warning(events: list[int], total: int) -> str:
     )
 
 
-def within_repeats(items: Ragged, among: Array) -> Array:
+def within_pair_limit(items: Ragged, among: Array) -> Array:
     """Marks, of the events in `among`, each user's latest `MAX_REPEATS` for each item."""
-    return _within_repeats(items.offsets, items.values, among, MAX_REPEATS)
+    return _within_pair_limit(items.offsets, items.values, among, MAX_REPEATS)
 
 
 @njit(cache=True)
-def _within_repeats(offsets: Array, items: Array, among: Array, most: int) -> Array:
+def _within_pair_limit(offsets: Array, items: Array, among: Array, most: int) -> Array:
     marked = among.copy()
     visits = np.zeros(items.max() + 1 if len(items) else 0, np.int32)
     for row in np.flatnonzero(np.diff(offsets) > most):

@@ -17,7 +17,7 @@ from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from evenhand.dataset.event_roles import liked, without_interests
-from evenhand.dataset.popularity import user_limit, within_repeats
+from evenhand.dataset.popularity import user_limit, within_pair_limit
 from evenhand.dataset.settings import Prepare, Split
 from evenhand.spark.blocks import Block, Columns, Totals, map_blocks, sum_blocks
 from evenhand.spark.parquet import select_columns
@@ -33,24 +33,24 @@ DEFAULT_HORIZON_DAYS = 14
 class Cut:
     """A rule that says which events are held out.
 
-    Events of one instant are ordered by their `lots`, which are random numbers from a hash, so that
+    Events of one instant are ordered by `tie_breakers`, random numbers from a hash, so that
     no id is likelier than another to be held out.
 
     Attributes:
-        method: As in `Split`. With `given`, the timelines' column `held_out` decides.
+        method: As in `Split`. With `external`, the timelines' column `held_out` decides.
         fraction: The share to hold out, for `last_per_user` and `random`.
-        seed: Seeds the lots.
-        first: The time and the lot of the first event that a time split holds out.
+        seed: Seeds the tie-breakers.
+        first: The time and the tie-breaker of the first event that a time split holds out.
     """
 
-    method: Literal["time", "last_per_user", "random", "given"]
+    method: Literal["time", "last_per_user", "random", "external"]
     fraction: float = 0.2
     seed: int = 0
     first: tuple[int, float] = (0, 0.0)
 
     def holds_out(self, timelines: Block, eligible: Array, item_keys: Array) -> Array:
         """Marks the events that are held out, among those that `eligible` marks."""
-        if self.method == "given":
+        if self.method == "external":
             return eligible & timelines.ragged("held_out").values
         if self.method == "last_per_user":
             held = self._last_per_user(timelines, without_interests(timelines, eligible), item_keys)
@@ -59,14 +59,14 @@ class Cut:
             return held
         if self.method == "random":
             events = np.arange(len(eligible))
-            return eligible & (self.lots(timelines, events, item_keys) < self.fraction)
-        time, lot = self.first
+            return eligible & (self.tie_breakers(timelines, events, item_keys) < self.fraction)
+        time, tie_breaker = self.first
         times = timelines.ragged("times").values
         held, tied = times > time, np.flatnonzero(times == time)
-        held[tied] = self.lots(timelines, tied, item_keys) >= lot
+        held[tied] = self.tie_breakers(timelines, tied, item_keys) >= tie_breaker
         return eligible & held
 
-    def lots(self, timelines: Block, events: Array, item_keys: Array) -> Array:
+    def tie_breakers(self, timelines: Block, events: Array, item_keys: Array) -> Array:
         """Draws a number in [0, 1) for the events at these positions, from the seed and their ids.
 
         It is the SplitMix64 finaliser of the ids' hashes, so it is the same in any partitioning.
@@ -88,10 +88,12 @@ class Cut:
         owners = times.owners()
         first_held = (times.offsets[1:] - share_of(times.lengths, self.fraction))[owners]
         is_held = np.arange(len(positions)) >= first_held
-        # Only the events of the instant at which a user's timeline is cut need to draw lots.
+        # Only the events of the instant at which a user's timeline is cut need tie-breakers.
         tied = np.flatnonzero(times.values == times.values[np.maximum(first_held - 1, 0)])
-        by_lot = np.lexsort((self.lots(timelines, positions[tied], item_keys), owners[tied]))
-        is_held[tied[by_lot]] = is_held[tied]
+        by_tie_breaker = np.lexsort(
+            (self.tie_breakers(timelines, positions[tied], item_keys), owners[tied])
+        )
+        is_held[tied[by_tie_breaker]] = is_held[tied]
         held = np.zeros_like(eligible)
         held[positions] = is_held
         return held
@@ -104,10 +106,11 @@ class Cut:
         np.minimum.at(first_time, owners[held], times.values[held])
         is_later = times.values > first_time[owners]
         tied = np.flatnonzero(times.values == first_time[owners])
-        lots, first_lot = self.lots(timelines, tied, item_keys), np.ones(times.size)
-        np.minimum.at(first_lot, owners[tied][held[tied]], lots[held[tied]])
-        # A view draws the same lot as the purchase of its item, and so is held out with it.
-        is_later[tied] = lots >= first_lot[owners[tied]]
+        tie_breakers = self.tie_breakers(timelines, tied, item_keys)
+        first_tie_breaker = np.ones(times.size)
+        np.minimum.at(first_tie_breaker, owners[tied][held[tied]], tie_breakers[held[tied]])
+        # A view gets the same tie-breaker as the purchase of its item, and so is held out with it.
+        is_later[tied] = tie_breakers >= first_tie_breaker[owners[tied]]
         return np.asarray(is_later & timelines.ragged("interests").values)
 
 
@@ -128,7 +131,7 @@ class Selection:
         now: The instant at which the training events end. None for a log without times.
         next_cut: Would split the training events once more, much as the last cut did. A fold tunes
             its trend on that. None for a log without times.
-        item_keys: By item number, a hash of the id, from which the cuts draw their lots.
+        item_keys: By item number, a hash of the id, from which the cuts draw their tie-breakers.
     """
 
     since: int | None = None
@@ -207,17 +210,17 @@ class Selection:
             known = training | (timelines.ragged("times").values < self.since)
         return without_interests(timelines, known)
 
-    def ordinary(self, timelines: Block, training: Array) -> Array:
+    def without_outlier_users(self, timelines: Block, training: Array) -> Array:
         """Marks the `training` events of the users who are no outliers."""
         if self.user_limit is None:
             return training
         items = timelines.ragged("items")
         return training & np.repeat(items.where(training).lengths <= self.user_limit, items.lengths)
 
-    def counted(self, timelines: Block, training: Array) -> Array:
+    def popularity_events(self, timelines: Block, training: Array) -> Array:
         """Marks the `training` events that PopCount and PageRank count. No user dominates those."""
-        likes = liked(timelines, self.ordinary(timelines, training))
-        return within_repeats(timelines.ragged("items"), likes)
+        events = liked(timelines, self.without_outlier_users(timelines, training))
+        return within_pair_limit(timelines.ragged("items"), events)
 
 
 def filtered_selection(
@@ -279,21 +282,23 @@ def split_selection(
 
 
 def counted_timelines(
-    timelines: DataFrame, selection: Selection, numbers: Array, ties_by_lot: bool = False
+    timelines: DataFrame, selection: Selection, numbers: Array, shuffle_ties: bool = False
 ) -> DataFrame:
-    """Returns the timelines' arrays with only the `counted` events, and the items' `numbers`.
+    """Returns the timelines' arrays with only the `popularity_events`, and the items' `numbers`.
 
-    Events of one instant stay in the order of their items' ids, unless `ties_by_lot` shuffles them.
+    Events of one instant stay in the order of their items' ids, unless `shuffle_ties` is set.
     """
     arrays = {name: kind for name, kind in timelines.dtypes if kind.startswith("array")}
 
     def cut(block: Block) -> Columns:
-        counted = selection.counted(block, selection.masks(block)[0])
+        counted = selection.popularity_events(block, selection.masks(block)[0])
         positions, times = np.flatnonzero(counted), block.ragged("times").where(counted)
-        if ties_by_lot:
+        if shuffle_ties:
             # With a seed that no split has, or the order would depend on what was held out.
-            lots = Cut("random", seed=-1).lots(block, positions, selection.item_keys)
-            positions = positions[np.lexsort((lots, times.values, times.owners()))]
+            tie_breakers = Cut("random", seed=-1).tie_breakers(
+                block, positions, selection.item_keys
+            )
+            positions = positions[np.lexsort((tie_breakers, times.values, times.owners()))]
         kept = {name: times.with_values(block.ragged(name).values[positions]) for name in arrays}
         return kept | {"items": times.with_values(numbers[kept["items"].values])}
 
@@ -331,17 +336,19 @@ def _item_events(selection: Selection, items: int, block: Block) -> Totals:
 
 
 def _first_test_event(timelines: DataFrame, selection: Selection, cut: Cut) -> tuple[int, float]:
-    """Returns the time and the lot at which the newest fraction of the events begins.
+    """Returns the time and the tie-breaker at which the newest fraction of the events begins.
 
     Interests and outlier users do not count. It finds the day by counting, so that only the events
     of that day have to be sorted.
     """
 
-    def ordinary(block: Block) -> Array:
-        return without_interests(block, selection.ordinary(block, selection.masks(block)[0]))
+    def counted_goals(block: Block) -> Array:
+        return without_interests(
+            block, selection.without_outlier_users(block, selection.masks(block)[0])
+        )
 
     def by_day(block: Block) -> Totals:
-        days = block.ragged("times").values[ordinary(block)] // DAY_MICROS
+        days = block.ragged("times").values[counted_goals(block)] // DAY_MICROS
         first = days.min(initial=2**40)
         counts = enumerate(np.bincount(days - first))
         return {first + offset: events for offset, events in counts if events}
@@ -357,10 +364,13 @@ def _first_test_event(timelines: DataFrame, selection: Selection, cut: Cut) -> t
 
     def on_that_day(block: Block) -> Columns:
         times = block.ragged("times").values
-        positions = np.flatnonzero(ordinary(block) & (times // DAY_MICROS == day))
-        return {"time": times[positions], "lot": cut.lots(block, positions, selection.item_keys)}
+        positions = np.flatnonzero(counted_goals(block) & (times // DAY_MICROS == day))
+        return {
+            "time": times[positions],
+            "tie_breaker": cut.tie_breakers(block, positions, selection.item_keys),
+        }
 
-    events = map_blocks(timelines, on_that_day, "time long, lot double")
+    events = map_blocks(timelines, on_that_day, "time long, tie_breaker double")
     ranked = events.withColumn("rank", F.row_number().over(Window.orderBy(*events.columns)))
     (first,) = ranked.where(F.col("rank") - 1 == int(earlier)).collect()
-    return first["time"], first["lot"]
+    return first["time"], first["tie_breaker"]

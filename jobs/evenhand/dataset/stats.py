@@ -112,7 +112,7 @@ def count_folds(
         for name, for_users in folds.items():
             selection = for_users.for_guests()
             training = selection.masks(block)[0]
-            counted = selection.counted(block, training)
+            counted = selection.popularity_events(block, training)
             totals[name] = _count_goals(block, selection, training, counted, items, recent_days)
         return totals
 
@@ -154,7 +154,7 @@ def count_block(
         "value_sum": float(np.nansum(values, dtype=np.float64)),
         "value_count": int(np.count_nonzero(~np.isnan(values))),
     }
-    counted = selection.counted(block, training)
+    counted = selection.popularity_events(block, training)
     totals["counted"] = totals["events"] - by_item(likes & ~counted)
     totals["goals"] = _count_goals(block, selection, training, counted, items, recent_days)
     if "interests" in block:

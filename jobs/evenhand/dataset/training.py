@@ -199,7 +199,7 @@ class Exclusions:
 
     Attributes:
         forbidden: The items that are forbidden to all users.
-        seen: For each user, the items that are forbidden because they have seen them.
+        seen: For each user, the items that a rule forbids to them, such as those they have had.
         out_of_area: Users × items, true where distance, region or a shelf's value rules the item
             out. It has no rows if none of those applies.
     """
@@ -224,7 +224,7 @@ class Exclusions:
     def apply_to_sparse(self, scores: sparse.csr_array) -> None:
         """Does the same for the stored cells of a sparse matrix."""
         rows = Ragged(scores.indptr.astype(np.int64), scores.indices)
-        _exclude_stored(rows, scores.data, self._free_from(), self.seen, self.out_of_area)
+        _exclude_stored(rows, scores.data, self._excluded_until_row(), self.seen, self.out_of_area)
 
     def among(self, items: Array) -> Array:
         """Marks who may not have each of these items, which are ascending and not `forbidden`."""
@@ -235,46 +235,52 @@ class Exclusions:
 
     def first_allowed(self, ranking: Array, k: int) -> Ragged:
         """Returns each user's first k allowed items of `ranking`."""
-        picked = _first_allowed(ranking, k, self._free_from(), self.seen, self.out_of_area)
+        picked = _first_allowed(ranking, k, self._excluded_until_row(), self.seen, self.out_of_area)
         return Ragged.from_padded(picked, picked >= 0)
 
-    def _free_from(self) -> Array:
-        """Returns, for each item, the first user who may have it. Kernels raise it as they go."""
+    def _excluded_until_row(self) -> Array:
+        """Returns, for each item, the row before which it is excluded.
+
+        A kernel goes through the users in order, and sets a user's excluded items to the next row.
+        That spares it clearing a mask for each user.
+        """
         first = np.zeros(self.out_of_area.shape[1], np.int32)
         first[self.forbidden] = self.seen.size
         return first
 
 
 @njit(cache=True, nogil=True)
-def _exclude_seen(user: int, seen: Ragged, free_from: Array) -> None:
+def _exclude_for_user(user: int, seen: Ragged, excluded_until: Array) -> None:
     for item in seen.values[seen.offsets[user] : seen.offsets[user + 1]]:
-        free_from[item] = max(free_from[item], user + 1)
+        excluded_until[item] = max(excluded_until[item], user + 1)
 
 
 @njit(cache=True, nogil=True)
 def _exclude_stored(
-    rows: Ragged, scores: Array, free_from: Array, seen: Ragged, outside: Array
+    rows: Ragged, scores: Array, excluded_until: Array, seen: Ragged, outside: Array
 ) -> None:
     (offsets, items), has_areas = rows, len(outside) > 0
     for user in range(len(offsets) - 1):
-        _exclude_seen(user, seen, free_from)
+        _exclude_for_user(user, seen, excluded_until)
         # Unsigned numbers spare each look-up the check for a negative index.
         for at in range(np.uint64(offsets[user]), np.uint64(offsets[user + 1])):
             item = np.uint32(items[at])
-            if user < free_from[item] or (has_areas and outside[user, item]):
+            if user < excluded_until[item] or (has_areas and outside[user, item]):
                 scores[at] = -np.inf
 
 
 @njit(cache=True, nogil=True)
-def _first_allowed(ranking: Array, k: int, free_from: Array, seen: Ragged, outside: Array) -> Array:
+def _first_allowed(
+    ranking: Array, k: int, excluded_until: Array, seen: Ragged, outside: Array
+) -> Array:
     picked = np.full((len(seen.offsets) - 1, k), -1, np.int32)
     for user in range(len(picked)):
-        _exclude_seen(user, seen, free_from)
+        _exclude_for_user(user, seen, excluded_until)
         count = 0
         for item in ranking:
             if count == k:
                 break
-            if user >= free_from[item] and not (len(outside) and outside[user, item]):
+            if user >= excluded_until[item] and not (len(outside) and outside[user, item]):
                 picked[user, count] = item
                 count += 1
     return picked

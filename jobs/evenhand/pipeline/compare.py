@@ -124,7 +124,7 @@ def _measure_grid(
     on_start("choose")
     validation_fold, test_fold = open_folds(spark, run, [run.validation, run.test])
     every_recipe = [*recipes(p for points in points_by_model for p in points).values(), file_recipe]
-    # The test fold comes first: `auto` fits its sources on the validation fold along the way.
+    # The test fold comes first: `auto` fits its candidate models on the validation fold too.
     warnings = generate_candidates(every_recipe, test_fold)
     generate_candidates(every_recipe, validation_fold)
 

@@ -15,7 +15,7 @@ from evenhand.spark import tables
 from evenhand.spark.parquet import read_folder
 
 
-def describe_items(
+def build_item_table(
     log_items: pd.DataFrame, items_file: pd.DataFrame | None, settings: ItemsSettings | None
 ) -> pd.DataFrame:
     """Returns a row for each numbered item, with the columns of the items file.
@@ -45,14 +45,14 @@ def describe_items(
     return items.assign(listed=listed, allowed=allowed)
 
 
-def without_blocked(items: pd.DataFrame, block: Sequence[str | ItemChoice]) -> pd.DataFrame:
-    """Returns the result of `describe_items`, in which blocked items are no longer `allowed`."""
-    return items.assign(allowed=items["allowed"] & ~blocked_items(block, items))
+def without_blocked(items: pd.DataFrame, blocklist: Sequence[str | ItemChoice]) -> pd.DataFrame:
+    """Returns the result of `build_item_table`, in which blocked items are no longer `allowed`."""
+    return items.assign(allowed=items["allowed"] & ~blocked_items(blocklist, items))
 
 
 def read_item_table(run: Run) -> pd.DataFrame:
     """Returns the table of items from which the `prepare` stage built the run's folds."""
-    items = describe_items(_read_log_items(run), read_pinned_items(run), run.pipeline.items)
+    items = build_item_table(_read_log_items(run), read_pinned_items(run), run.pipeline.items)
     return without_blocked(items, run.recipe.rules.block)
 
 

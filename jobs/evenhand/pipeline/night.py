@@ -68,7 +68,7 @@ def run_night(
             remove_expired(run)  # Before anything is written, so that a full disk gets room.
         run_if_asked(ingest)  # Read the new events, and fix the run's date.
 
-        if remaining:
+        if remaining:  # Airflow's ingest task ends here, and its next task opens the attempt.
             check_before_training(run, dt.datetime.now(dt.UTC))  # Stop if no lists could go live.
             open_attempt(run)  # Record the run in the version store and in MLflow.
 

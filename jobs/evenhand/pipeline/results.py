@@ -51,7 +51,7 @@ class StageResult(ListStats):
 
     @property
     def details(self) -> dict[str, Any]:
-        """Those of the subclass's fields that were set, even to None, as JSON values."""
+        """The subclass's fields as JSON values, without those that the stage never assigned."""
         return self.model_dump(
             mode="json", include=self.model_fields_set - {*StageResult.model_fields}
         )
@@ -66,15 +66,6 @@ class StageResult(ListStats):
             seconds=self.seconds | later.seconds,
             warnings=list(dict.fromkeys(self.warnings + later.warnings)),
         )
-
-    def to_stored(self) -> dict[str, Any]:
-        fields = self.model_dump(include={*StageResult.model_fields}) | self.details
-        return {"kind": STORED_KINDS[type(self)], "fields": fields}
-
-    @staticmethod
-    def from_stored(stored: Mapping[str, Any]) -> "StageResult":
-        classes = {kind: result_class for result_class, kind in STORED_KINDS.items()}
-        return classes[stored["kind"]].model_validate(stored["fields"])
 
 
 class InputFile(BaseModel):
@@ -139,12 +130,12 @@ class TrainResult(StageResult):
 
 
 class PopularityResult(StageResult):
-    # The ten items of the test fold with the highest PageRank, by id.
+    # The ten items of the test fold with the highest PageRank, by id. Only for `--json`.
     top_pagerank: dict[str, float] = Field(default_factory=dict)
 
 
 class RerankResult(StageResult):
-    # The labels of `popular`, of the base lists and of each step.
+    # The labels of `popular`, of the base lists and of each step. Only for `--json`.
     labels: list[str]
     # The main list's steps as they ran, with the strength that a budget chose.
     chain: AnyChain
@@ -204,19 +195,17 @@ class PublishResult(StageResult):
     mlflow: str | None
 
 
-# What each class is called in a work folder. A run that began before an upgrade ends after it, so
-# these do not change.
-STORED_KINDS: dict[type[StageResult], str] = {
-    StageResult: "Note",
-    IngestResult: "Ingested",
-    ValidationResult: "Validated",
-    TrainResult: "Trained",
-    PopularityResult: "Signalled",
-    RerankResult: "Chained",
-    EvaluationResult: "Evaluated",
-    GateResult: "Judged",
-    ReportResult: "Reported",
-    PublishResult: "Published",
+# The class of each stage's result. A stage that is not here returns a plain `StageResult`.
+RESULT_CLASSES: dict[str, type[StageResult]] = {
+    "ingest": IngestResult,
+    "validate": ValidationResult,
+    "train": TrainResult,
+    "popularity": PopularityResult,
+    "rerank": RerankResult,
+    "evaluate": EvaluationResult,
+    "gate": GateResult,
+    "report": ReportResult,
+    "publish": PublishResult,
 }
 
 Result = TypeVar("Result", bound=StageResult)

@@ -10,8 +10,10 @@ The work folder, `<home>/<pipeline>/work/<run id>/`, holds:
 """
 
 import datetime as dt
+import re
 import uuid
 from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,7 +22,7 @@ import pyarrow as pa
 from evenhand.config.pipeline import Pipeline
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.home import pipeline_folder
-from evenhand.pipeline.results import IngestResult, RunSummary, StageResult
+from evenhand.pipeline.results import RESULT_CLASSES, IngestResult, RunSummary, StageResult
 from evenhand.publish.versions import VersionStore
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.shelves import MAIN, Shelf, with_main
@@ -57,7 +59,7 @@ class Run:
     by: str | None = None
     reason: str | None = None
 
-    @property
+    @cached_property
     def date(self) -> dt.date:
         """The day that was asked for, or else the one that ingest chose."""
         return self.requested_date or self.summary().get(IngestResult).date
@@ -129,20 +131,26 @@ class Run:
         """The fold that splits those training events once more, for choosing settings."""
         return FoldFiles(self.work / "validation")
 
-    def folds(self) -> list["FoldFiles"]:
-        """The folds that the `prepare` stage made, the one with the fewest events first."""
+    def fold_files(self) -> list["FoldFiles"]:
+        """Returns the files of each fold that `prepare` made, the smallest fold first."""
         return [fold for fold in (self.validation, self.test, self.final) if fold.exists()]
 
     def save_result(self, position: int, stage: str, result: StageResult) -> None:
         """Saves a stage's result for `summary`, which reads the results in order of `position`."""
-        (self.work / "notes" / f"{position:02}-{stage}.json").write_json(result.to_stored())
+        values = result.model_dump(include={*StageResult.model_fields}) | result.details
+        stored = {"kind": stage, "fields": values}
+        (self.work / "notes" / f"{position:02}-{stage}.json").write_json(stored)
 
     def summary(self) -> RunSummary:
         """Reads the results of the stages that have run so far."""
-        files = [file for file in (self.work / "notes").children() if file.name.endswith(".json")]
-        documents = (file.read_json() for file in files)
-        # The results that release 0.1 saved have no kind.
-        return RunSummary.of(StageResult.from_stored(each) for each in documents if "kind" in each)
+        results = []
+        for file in (self.work / "notes").children():
+            # The stage is told by the file's name. The results of release 0.1 have no `fields`.
+            match = re.fullmatch(r"\d+-(\w+)\.json", file.name)
+            if match and "fields" in (stored := file.read_json()):
+                result_class = RESULT_CLASSES.get(match[1], StageResult)
+                results.append(result_class.model_validate(stored["fields"]))
+        return RunSummary.of(results)
 
 
 @dataclass(frozen=True)
@@ -224,8 +232,3 @@ class FoldFiles:
 
 def new_run_id() -> str:
     return f"{dt.datetime.now(dt.UTC):%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:8]}"
-
-
-def end_of_day(date: dt.date, zone: dt.tzinfo) -> dt.datetime:
-    """Returns the first instant after that day."""
-    return dt.datetime.combine(date + dt.timedelta(1), dt.time(), zone)

@@ -4,8 +4,6 @@ Each shelf's recipe is measured on the test fold's held-out events, after each s
 The lists that were live until now are measured on the events that have come since.
 """
 
-import datetime as dt
-
 import numpy as np
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
@@ -15,6 +13,7 @@ from pyspark.sql import functions as F
 from evenhand.dataset.histories import build_histories
 from evenhand.dataset.numbered_log import NumberedLog, item_numbers
 from evenhand.dataset.splits import Cut, Selection, to_micros
+from evenhand.ingest.events import end_of_day
 from evenhand.metrics.evaluation import Evaluation
 from evenhand.metrics.list_stats import (
     ACCURACY,
@@ -28,7 +27,7 @@ from evenhand.metrics.list_stats import (
 from evenhand.metrics.per_user import Lists, hit_metrics
 from evenhand.pipeline.folds import for_each_shelf, open_log, open_shelves, shelf_warnings
 from evenhand.pipeline.results import EvaluationResult, RerankResult
-from evenhand.pipeline.run import Run, end_of_day
+from evenhand.pipeline.run import Run
 from evenhand.publish.manifest import LiveScore
 from evenhand.publish.versions import Version
 from evenhand.recommend.measuring import measure
@@ -50,7 +49,7 @@ def evaluate(spark: SparkSession, run: Run) -> EvaluationResult:
     if version and run.pipeline.source.has_times:
         log = open_log(spark, run)
         try:
-            result.live_score = score_live(spark, version, log, run.pipeline.zone)
+            result.live_score = score_live(spark, version, log, run.pipeline.timezone)
         # Damage to an earlier version must not hold back the lists that will replace it.
         except (OSError, ValueError, PySparkException, Py4JJavaError):
             result.warnings.append(
@@ -98,7 +97,7 @@ def _metrics_by_label(evaluation: Evaluation, steps: list[str]) -> dict[str, Met
 
 
 def score_live(
-    spark: SparkSession, version: Version, log: NumberedLog, zone: dt.tzinfo
+    spark: SparkSession, version: Version, log: NumberedLog, timezone: str
 ) -> LiveScore | None:
     """Returns the accuracy of a version's lists on the events since the end of its date.
 
@@ -107,7 +106,7 @@ def score_live(
     """
     config = version.manifest.config
     k, repeats = config["k"], config["rules"]["repeats"]
-    users = _truth_since(log, to_micros(end_of_day(version.date, zone)), repeats)
+    users = _truth_since(log, to_micros(end_of_day(version.date, timezone)), repeats)
     numbers = {id_: number for number, id_ in enumerate(log.items["id"])}
     visitor_ids = version.files.visitors.read_table()["item"].to_pylist()
     visitor_list = np.array([numbers.get(id_, MISSING_ITEM) for id_ in visitor_ids], np.int32)

@@ -10,7 +10,7 @@ from evenhand.pipeline.run import Run
 
 def popularity(spark: SparkSession, run: Run) -> PopularityResult:
     result = PopularityResult()
-    for files in run.folds():
+    for files in run.fold_files():
         fold = open_fold(spark, run, files)
         signals = fold.signals(run.pipeline.all_signals(), run.pipeline.popularity)
         files.signals.write_table(pa.Table.from_pandas(signals.table, preserve_index=False))

@@ -29,12 +29,13 @@ from evenhand.dataset.numbered_log import NumberedLog
 from evenhand.dataset.popularity import outlier_items, outlier_users_warning
 from evenhand.dataset.stats import FoldStats
 from evenhand.errors import InputError
+from evenhand.ingest.events import end_of_day
 from evenhand.ingest.sources.base import Pin, Source
 from evenhand.models.base import built_in_types
-from evenhand.pipeline.items import describe_items, without_blocked
+from evenhand.pipeline.items import build_item_table, without_blocked
 from evenhand.pipeline.pinned import read_pinned_item_ids, read_pinned_items, source_of
 from evenhand.pipeline.results import StageResult
-from evenhand.pipeline.run import FoldFiles, Run, end_of_day
+from evenhand.pipeline.run import FoldFiles, Run
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rules.base import ItemChoice
 from evenhand.recommend.rules.rulebook import require_columns, rule_warnings
@@ -70,7 +71,7 @@ class PreparedLog:
     """A log's folds, and what was counted and noticed while making them."""
 
     log: NumberedLog
-    # A row for each numbered item, as `describe_items` gives it.
+    # A row for each numbered item, as `build_item_table` gives it.
     items: pd.DataFrame
     # By name, the newest first. A fold that the split leaves empty on one side is missing.
     folds: dict[str, Fold]
@@ -103,35 +104,35 @@ def make_folds(
         other_recipes: Recipes that will use the folds too, besides the pipeline's.
         fold_names: The folds that are wanted. A validation fold is made only if it is needed.
     """
-    pin, recipes = source.pin, [*pipeline.recipes(), *other_recipes]
+    frozen, recipes = source.pin, [*pipeline.recipes(), *other_recipes]
     inputs = {content for recipe in recipes for content in recipe.inputs()}
     needs_values = "value" in inputs or pipeline.popularity.popcount.weight == "value"
     log = NumberedLog.of(
         source.events(spark),
         log_tables,
-        has_times=pin.source.has_times,
-        with_titles=bool(pin.source.columns.title),
+        has_times=frozen.source.has_times,
+        with_titles=bool(frozen.source.columns.title),
         with_values=needs_values,
-        with_baskets=pipeline.reads_baskets and bool(pin.source.columns.basket),
-        roles=pin.source.events,
+        with_baskets=pipeline.reads_baskets and bool(frozen.source.columns.basket),
+        roles=frozen.source.events,
         type_weights=pipeline.source.type_weights,
         guests=source.guests(spark),
         extra_ids=None if listed_ids is None else listed_ids.toDF("item"),
     )
 
-    items = describe_items(log.items, items_file, pipeline.items)
+    items = build_item_table(log.items, items_file, pipeline.items)
     stated_rules = _stated_rules(pipeline, other_recipes)
     for section, rules, _ in stated_rules:
         require_columns(rules, items, section)
     _require_shelf_columns(pipeline, items)
-    items = without_blocked(items, _blocked_by_all([pipeline, *other_recipes], pin.date))
+    items = without_blocked(items, _blocked_by_all([pipeline, *other_recipes], frozen.date))
 
     selections = select_fold_events(
         log,
         items,
         pipeline.prepare,
         pipeline.split,
-        end_of_day(pin.date, pipeline.zone),
+        end_of_day(frozen.date, pipeline.timezone),
         pipeline.rules.repeats,
         with_validation=bool(pipeline.compare) or any(recipe.has_budget() for recipe in recipes),
     )
@@ -143,10 +144,10 @@ def make_folds(
     if folds.by_name:
         name, newest = next(iter(folds.by_name.items()))
         for section, rules, k in stated_rules:
-            warnings += rule_warnings(rules, newest.catalogue, k, pin.date, section)
+            warnings += rule_warnings(rules, newest.catalogue, k, frozen.date, section)
         warnings += _outlier_warnings(folds.stats[name], items)
     warnings += [*_reason_warnings(pipeline), *_measurement_warnings(pipeline), *folds.warnings]
-    return PreparedLog(log, items, folds.by_name, _counts(folds, pin), warnings)
+    return PreparedLog(log, items, folds.by_name, _counts(folds, frozen), warnings)
 
 
 def _stated_rules(
@@ -172,14 +173,14 @@ def _require_shelf_columns(pipeline: Pipeline, items: pd.DataFrame) -> None:
 def _blocked_by_all(recipes: Sequence[Recipe], date: dt.date) -> list[str | ItemChoice]:
     """Returns the entries of `rules.block` that all these recipes have in force on that date."""
     first, *others = (recipe.on(date).rules.block for recipe in recipes)
-    return [entry for entry in first if all(entry in block for block in others)]
+    return [entry for entry in first if all(entry in blocklist for blocklist in others)]
 
 
-def _counts(folds: Folds, pin: Pin) -> dict[str, int]:
-    counts, roles = dict(folds.counts), pin.source.events
+def _counts(folds: Folds, frozen: Pin) -> dict[str, int]:
+    counts, roles = dict(folds.counts), frozen.source.events
     if roles and (roles.interest or roles.shown):
-        # The timelines hold every pinned row but the duplicates and those that were only shown.
-        shown = pin.events - counts["events"] - counts["duplicates"]
+        # The timelines hold every event but the duplicates and those that were only shown.
+        shown = frozen.events - counts["events"] - counts["duplicates"]
         interests = counts.get("interests", 0)
         goals = counts["events"] - interests - counts.get("dislikes", 0)
         counts |= {"goals": goals, "interests": interests, "shown": shown}

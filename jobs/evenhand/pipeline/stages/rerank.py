@@ -33,7 +33,7 @@ def rerank(spark: SparkSession, run: Run) -> RerankResult:
         labels=[POPULAR, *step_by_step(main.recipe)],
         chain=main.recipe.rerank,
     )
-    # `run --json` prints every field that has been set, even to nothing.
+    # Left unassigned where they do not apply, so that `run --json` has no such keys.
     if main.budget:
         result.budget = main.budget
     if result.shelves:

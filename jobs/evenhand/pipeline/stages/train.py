@@ -27,7 +27,7 @@ def train(spark: SparkSession, run: Run) -> TrainResult:
     result = TrainResult(seconds={"score": 0.0})
     diagnostics: dict[str, Diagnostics] = {}
     # Newest first: `auto` fits its candidate models on the earlier folds too, which reuse them.
-    newest_first = run.folds()[::-1]
+    newest_first = run.fold_files()[::-1]
     for files, fold in zip(newest_first, open_folds(spark, run, newest_first), strict=True):
         # In a function of its own, so that no variable keeps a fold's models past their release.
         if of_fold := _train_fold(spark, run, files, fold, result):

@@ -5,10 +5,10 @@ What differs from a run is that nothing is archived or filtered, that a list has
 and that a question is answered with `--column` and not in a pipeline file.
 """
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import pandas as pd
 import pyarrow as pa
@@ -20,7 +20,7 @@ from evenhand.ingest.items import read_items_file
 from evenhand.ingest.readers.base import Rows, Span
 from evenhand.ingest.readers.column_names import attribute_column, normalised_name
 from evenhand.ingest.readers.files import File, list_files
-from evenhand.ingest.readers.tabular_file import TabularFile, open_items_file
+from evenhand.ingest.readers.tabular_file import TabularFile
 from evenhand.ingest.readers.times import joined_time, read_times
 from evenhand.ingest.readers.values import as_ids, id_faults
 from evenhand.ingest.recognition.log import recognise_log
@@ -50,8 +50,13 @@ ORDER_NAMES = {
 }
 
 
+class _OpenTable(NamedTuple):
+    snapshot: Snapshot
+    first_rows: File
+
+
 @dataclass(frozen=True)
-class OwnFiles:
+class ExternalInputs:
     """Reads a command's events, lists and items. Each path may name files or a table.
 
     Attributes:
@@ -63,8 +68,7 @@ class OwnFiles:
     start_spark: Callable[[], SparkSession]
     named_columns: Mapping[str, str]
     time_format: str | None = None
-    # By path, the tables that have been opened, with their first rows.
-    _tables: dict[str, tuple[Snapshot, File]] = field(default_factory=dict)
+    _tables: dict[str, _OpenTable] = field(default_factory=dict)
 
     @cached_property
     def spark(self) -> SparkSession:
@@ -103,35 +107,34 @@ class OwnFiles:
         named = self._named_in(self._first_file(path), ITEM_ROLES)
         columns = validated(ItemColumns, named | {"available": NONE, "status": NONE}, "--column")
         settings, table = ItemsSettings(**origin_settings(path), columns=columns), self._table(path)
+        rows = table.snapshot.first_rows(MAX_ITEMS + 1) if table else None
         try:
-            items = read_items_file(settings, table and table[0].first_rows(MAX_ITEMS + 1)).items
+            items = read_items_file(settings, rows).items
         except Question as question:
             raise InputError(f"{question.text} {_column_advice(question)}") from None
         prefix, items = attribute_column(""), items.rename(columns={"id": "item"})
         headers = {name.removeprefix(prefix): items[name] for name in items if prefix in name}
         return pd.DataFrame(headers | {role: items[role] for role in ITEM_ROLES if role in items})
 
-    def _table(self, path: str) -> tuple[Snapshot, File] | None:
+    def _table(self, path: str) -> _OpenTable | None:
         """Returns the table that the path names with its first rows, or None if it names files."""
         origin = Origin(**origin_settings(path))
         if origin.is_table and path not in self._tables:
             snapshot = open_snapshot(self.spark, origin)
-            self._tables[path] = snapshot, snapshot.first_rows(SAMPLE_ROWS)
+            self._tables[path] = _OpenTable(snapshot, snapshot.first_rows(SAMPLE_ROWS))
         return self._tables.get(path)
 
     def _files(self, path: str) -> list[File]:
         """Returns the files at the path. A table's first rows stand in for one."""
         table = self._table(path)
-        if files := [table[1]] if table else list_files(path).files():
+        if files := [table.first_rows] if table else list_files(path).files():
             return files
         raise InputError(f"There is no file at {path}.")
 
     def _first_file(self, path: str) -> TabularFile:
-        try:
-            return open_items_file(self._files(path)[0], ItemsSettings(**origin_settings(path)))
-        except InputError as error:
-            # There is no pipeline file here in which to follow that advice.
-            raise InputError(re.sub(r", or set items\.encoding \(.*\)", "", str(error))) from None
+        """Opens the path's first file as an items file, which may be of any format."""
+        # With no section, its messages point to no setting of a pipeline file.
+        return TabularFile(self._files(path)[0], ItemsSettings(**origin_settings(path)), None)
 
     def _recognise(self, path: str, files: Sequence[File], roles: Sequence[str]) -> SourceSettings:
         """Recognises the columns of these roles as a run does, and gives no other role to any."""
@@ -169,7 +172,7 @@ class OwnFiles:
     def _read(self, path: str, files: Sequence[File], reader: "_ColumnReader") -> DataFrame:
         """Reads a table, or the pieces of files, on the executors. Spark keeps the rows."""
         if table := self._table(path):
-            tasks = table[0].frame.select(table[0].columns_behind(reader.names))
+            tasks = table.snapshot.frame.select(table.snapshot.columns_behind(reader.names))
 
             def pieces_of(block: Block) -> Iterable[tuple[File, Span | None]]:
                 return [(File.from_rows(path, pa.Table.from_batches([block.batch])), None)]
@@ -215,7 +218,7 @@ class _ColumnReader:
     def read(self, file: TabularFile, span: Span | None) -> Iterator[Columns]:
         if file.is_blank:
             return
-        spelled = {name: file.column(name, "the first file has it") for name in self.names}
+        spelled = {name: file.column(name, "as in the first file") for name in self.names}
         for rows in file.read(list(spelled.values()), span):
             yield self._columns(file, rows, spelled)
 

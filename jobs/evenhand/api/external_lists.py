@@ -1,7 +1,7 @@
 """`audit` and `rerank`: Evenhand's metrics and re-rankers for the lists of any other model.
 
-The caller's own split becomes a fold, and their lists become that fold's candidates. From there on
-the work is done by `measure`, `resolve` and `make_lists`, as in a night.
+Such lists are called external. The split that comes with them becomes a fold, and they become that
+fold's candidates. From there on, the same functions do the work as in a night.
 """
 
 import datetime as dt
@@ -17,9 +17,9 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from evenhand import limits
-from evenhand.api.inputs import Table, read_items, require_signals, require_usable
-from evenhand.api.results import Measured, lists_with_ids, report_on
-from evenhand.dataset.folds import TEST, Fold, build_folds
+from evenhand.api.inputs import Table, read_items, require_compatible_session, require_signals
+from evenhand.api.results import MetricsResult, lists_with_ids, report_on
+from evenhand.dataset.folds import Fold, build_folds
 from evenhand.dataset.numbered_log import NumberedLog, item_numbers
 from evenhand.dataset.popularity import outlier_users_warning
 from evenhand.dataset.settings import Popularity, Prepare
@@ -31,7 +31,7 @@ from evenhand.ingest.readers.times import read_times
 from evenhand.metrics.list_stats import POPULAR, SKYLINE
 from evenhand.metrics.per_user import in_same_row
 from evenhand.models.base import Fitted, Model
-from evenhand.pipeline.items import describe_items
+from evenhand.pipeline.items import build_item_table
 from evenhand.recommend.budget import Budget
 from evenhand.recommend.candidates import candidates_table_name
 from evenhand.recommend.lists import make_lists
@@ -57,12 +57,12 @@ FLAWS = {
 }
 
 
-class Audit(Measured):
-    """The result of `audit`. It has the attributes of `Measured`, such as `metrics`."""
+class AuditResult(MetricsResult):
+    """The result of `audit`. It has the attributes of `MetricsResult`, such as `metrics`."""
 
 
 @dataclass(frozen=True)
-class Reranked:
+class RerankedLists:
     """The result of `rerank`.
 
     Attributes:
@@ -87,7 +87,7 @@ def audit(
     items: Table | None = None,
     head_share: float = 0.2,
     repeats: bool = False,
-) -> Audit:
+) -> AuditResult:
     """Measures the accuracy and the bias of any lists against held-out events.
 
     Ids are compared as text, in which a whole float such as 7.0 is `7`. An empty place, a seen item
@@ -136,7 +136,9 @@ def audit(
         name: Recipe(model=ExternalModel(number=number), rerank=(), k=k, depth=k, rules=rules)
         for number, name in enumerate(names)
     }
-    candidates = {name: external.store_candidates(each, "left") for name, each in recipes.items()}
+    candidates = {
+        name: external.store_candidates(each, "all_users") for name, each in recipes.items()
+    }
     baseline = names[0] if len(names) > 1 else POPULAR
     measurement = measure(recipes, fold, dict.fromkeys([POPULAR, *names], baseline))
     evaluation = measurement.evaluation
@@ -171,7 +173,7 @@ def audit(
         },
         warnings=[f"{text}: {count:,}." for text, count in flaws.items() if count],
     )
-    return Audit(evaluation, report)
+    return AuditResult(evaluation, report)
 
 
 def _count_flaws(k: int, known_items: int, repeats: bool, block: Block) -> Totals:
@@ -195,7 +197,7 @@ def rerank(
     items: Table | None = None,
     validation: DataFrame | None = None,
     head_share: float = 0.2,
-) -> Reranked:
+) -> RerankedLists:
     """Re-ranks any model's scored candidates, and returns each user's top k.
 
     Nothing is filled in: the lists hold only the candidates, less any padding. An item without
@@ -246,7 +248,7 @@ def rerank(
     external = ExternalFold.of(train, validation, [candidates.drop("rank")], items, popularity)
 
     recipe = recipe.but(depth=_checked_depth(external.lists[0]))
-    stored = external.store_candidates(recipe, "right")
+    stored = external.store_candidates(recipe, "listed_users")
     fold = external.fold.with_signals(recipe.signals(), popularity).with_untrained()
     resolved = resolve(recipe, fold)
     final = make_lists(resolved.recipe, fold)
@@ -255,7 +257,7 @@ def rerank(
     for role, field in zip(("user", "item"), candidates.select("user", "item").schema, strict=True):
         lists = lists.withColumn(role, lists[role].cast(field.dataType))
     warnings = [*_input_warnings(external, stored, recipe), *final.warnings, *resolved.warnings]
-    return Reranked(lists, resolved.budget, warnings)
+    return RerankedLists(lists, resolved.budget, warnings)
 
 
 def _checked_depth(lists: DataFrame) -> int:
@@ -289,18 +291,18 @@ def _input_warnings(
 
 
 class ExternalModel(Model):
-    """Stands in a recipe for the model behind the caller's set of lists with this number."""
+    """Stands in a recipe for the model behind the set of external lists with this number."""
 
-    type: Literal["given"] = "given"
+    type: Literal["external"] = "external"
     number: int = 0
 
     def fit(self, training: Training) -> Fitted:
-        raise InputError("The model behind lists that were given cannot be fitted again.")
+        raise InputError("The model behind external lists cannot be fitted again.")
 
 
 @dataclass(frozen=True)
 class ExternalFold:
-    """A fold of the caller's own split, with their sets of lists in the fold's numbers."""
+    """A fold of an external split, with the sets of external lists in the fold's numbers."""
 
     fold: Fold
     stats: FoldStats
@@ -320,31 +322,31 @@ class ExternalFold:
         repeats: bool = False,
     ) -> "ExternalFold":
         """Checks and numbers the tables that `audit` or `rerank` was given."""
-        require_usable(train.sparkSession)
-        # Stock and regions would be rules for `popular`, which the caller's lists need not follow.
+        require_compatible_session(train.sparkSession)
+        # Stock and regions would be rules for `popular`, which external lists need not follow.
         listed_items = items_settings = None
         if items is not None:
             items_file = read_items(items, with_availability=False)
             listed_items = items_file.items.drop(columns="region", errors="ignore")
             items_settings = items_file.settings
-        events, without_ids, real_padding_ids = _both_sides(train, test)
-        entries, padding = _list_entries(lists, real_padding_ids)
+        events, without_ids, real_items_like_padding = _union_train_and_test(train, test)
+        entries, padding = _list_entries(lists, real_items_like_padding)
         log = NumberedLog.of(events, MemoryTableStore(), extra_ids=entries.select("user", "item"))
-        item_table = describe_items(log.items, listed_items, items_settings)
+        item_table = build_item_table(log.items, listed_items, items_settings)
 
         every_item = np.ones(len(item_table), bool)
         selection = filtered_selection(log.timelines, Prepare(), dt.datetime.max, every_item)
         selection = replace(selection, repeats=repeats, item_keys=log.item_keys)
         if test is not None:
-            selection = selection.then(Cut("given"))
+            selection = selection.then(Cut("external"))
         folds = build_folds(
-            log, item_table, {TEST: selection}, popularity, (), lambda _: MemoryTableStore()
+            log, item_table, {"external": selection}, popularity, (), lambda _: MemoryTableStore()
         )
-        stats = folds.stats[TEST]
+        stats = folds.stats["external"]
         if not folds.by_name:
             side = "held-out" if stats.training_users else "training"
             raise InputError(f"There are no {side} events.")
-        fold = folds.by_name[TEST]
+        fold = folds.by_name["external"]
         # Users who have a list and no events count too.
         fold = replace(fold, training=replace(fold.training, users=log.users.count()))
 
@@ -360,11 +362,13 @@ class ExternalFold:
         sets = [by_user.where(F.col("set") == number).drop("set") for number in range(len(lists))]
         return ExternalFold(fold, stats, sets, without_ids, padding)
 
-    def store_candidates(self, recipe: Recipe, join: Literal["left", "right"]) -> DataFrame:
+    def store_candidates(
+        self, recipe: Recipe, rows_for: Literal["all_users", "listed_users"]
+    ) -> DataFrame:
         """Stores a set of lists in the fold as the recipe's candidates, and returns them.
 
-        With the join `left` there is a row for each user who has events, and with `right` for each
-        who has a list. The further column `tied` marks the lists whose top mostly ties.
+        There is a row for each user of the fold, or only for those who have a list.
+        The further column `tied` marks the lists whose top mostly ties.
         """
         assert isinstance(recipe.model, ExternalModel)
         rulebook, k = Rulebook(recipe.rules, self.fold.catalogue), recipe.k
@@ -381,30 +385,33 @@ class ExternalFold:
             *(F.slice(name, 1, recipe.depth).alias(name) for name in ("items", "scores")),
             (2 * F.size(F.array_distinct(top)) <= F.size(top)).alias("tied"),
         )
+        join = "left" if rows_for == "all_users" else "right"
         rows = self.fold.training.histories.join(never_broadcast(lists), "user", join)
         rows = rows.fillna({"tied": False})
         candidates = map_blocks(rows, with_baseline, f"{tables.CANDIDATES}, tied boolean")
         return self.fold.tables.keep(candidates_table_name(recipe), candidates)
 
 
-def _both_sides(train: DataFrame, test: DataFrame | None) -> tuple[DataFrame, int, list[str]]:
+def _union_train_and_test(
+    train: DataFrame, test: DataFrame | None
+) -> tuple[DataFrame, int, list[str]]:
     """Returns the usable events, how many lack an id, and which `PADDING_ITEMS` have events."""
     rows = _as_events(train, held_out=False)
     if test is not None:
         rows = rows.unionByName(_as_events(test, held_out=True))
     rows = rows.localCheckpoint()
-    usable, without_ids, real_padding_ids = rows.agg(
+    usable, without_ids, real_items_like_padding = rows.agg(
         F.count_if(F.col("item").isNotNull() & ~F.col("held_out")),
         F.count_if(F.isnull("item")),
         F.collect_set(F.when(F.col("item").isin(*PADDING_ITEMS), F.col("item"))),
     ).collect()[0]
     if not usable:
         raise InputError("There are no training events.")
-    return rows.dropna(subset="item"), without_ids, real_padding_ids
+    return rows.dropna(subset="item"), without_ids, real_items_like_padding
 
 
 def _as_events(events: DataFrame, held_out: bool) -> DataFrame:
-    """Returns one side of the caller's split as `tables.EVENTS` and `held_out`. All are goals."""
+    """Returns one side of the external split as `tables.EVENTS` and `held_out`. All are goals."""
     present = _require_ids(events, "test events" if held_out else "training events")
     # `type` serves only to tell events apart, so that they are not dropped as duplicates. Without
     # times, equal rows may well be repeat visits. And an event on both sides is two events.
@@ -441,10 +448,12 @@ def _times(events: DataFrame) -> Column:
     return F.timestamp_micros(F.coalesce(instant, position))
 
 
-def _list_entries(lists: Sequence[DataFrame], real_padding_ids: list[str]) -> tuple[DataFrame, int]:
+def _list_entries(
+    lists: Sequence[DataFrame], real_items_like_padding: list[str]
+) -> tuple[DataFrame, int]:
     """Returns the rows of all sets of lists but the padding, and how many rows are padding."""
     rows = reduce(DataFrame.unionByName, map(_as_entries, lists, range(len(lists))))
-    padding_ids = [id_ for id_ in PADDING_ITEMS if id_ not in real_padding_ids]
+    padding_ids = [id_ for id_ in PADDING_ITEMS if id_ not in real_items_like_padding]
     is_padding = (F.col("score") <= PADDING_SCORE) | F.col("item").isin(padding_ids)
     rows = rows.withColumn("is_padding", is_padding.eqNullSafe(True)).localCheckpoint()
     is_incomplete = F.isnull("item") | F.isnull("order") | F.isnan("order")
