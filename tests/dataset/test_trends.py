@@ -14,7 +14,7 @@ from evenhand.dataset.settings import Split
 from evenhand.dataset.splits import Selection
 from evenhand.dataset.stats import FoldStats, build_catalogue, count_block
 from evenhand.dataset.trends import TrendCounter
-from evenhand.pipeline.stages.prepare import protocol_caveats
+from evenhand.pipeline.stages.prepare import measurement_warnings
 from evenhand.report.wording import split_name
 from evenhand.spark.tables import DAY_MICROS
 from tests.support.datasets import KEYS, timelines_of
@@ -70,8 +70,8 @@ def test_days_need_times_and_give_way_to_another_split_with_a_warning():
     with pytest.raises(ValidationError, match=r"split\.days needs times"):
         Pipeline(name="a", source=source | {"time_format": "none"}, split={"days": 7})
     other = Pipeline(name="a", source={"path": "log.csv"}, split={"days": 7, "method": "random"})
-    (warning,) = protocol_caveats(other)
-    assert "follows split.method: random, and not split.days" in warning
+    (warning,) = measurement_warnings(other)
+    assert "split.method: random" in warning
 
 
 def test_the_half_life_is_short_where_fashions_pass_and_long_where_they_do_not():

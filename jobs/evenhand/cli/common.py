@@ -32,7 +32,7 @@ SetOption = Annotated[
         "--set",
         metavar="KEY=VALUE",
         help="Override a setting of the pipeline file, as in k=20. Repeat it for more. A key may "
-        "be a path, such as `rerank.0.max_ndcg_loss`. A value that is one word, a number, a list, a "
+        "be a path: `rerank.0.max_ndcg_loss=0.05`. A value that is one word, a number, a list, a "
         "mapping or wholly in quotes is read as YAML, and any other is text as typed.",
     ),
 ]

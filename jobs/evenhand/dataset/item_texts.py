@@ -79,7 +79,7 @@ def title_words(titles: tuple[str, ...]) -> sparse.csr_array:
 
 
 def words(text: str) -> list[str]:
-    """Returns the words of two letters or more, in lower case.
+    """Returns the words of two letters or more, in lower case. They are not stemmed.
 
     In a script without spaces, each two neighbouring signs stand in for a word, as in Lucene's
     CJK analyzer. That needs no dictionary.

@@ -1,8 +1,9 @@
 """From a table of events to a `NumberedLog`: numbers for ids, and one timeline for each user.
 
-Numbers follow id order, so they depend on the ids alone. Grouping the events by user is the one
-large shuffle of a run. Rows that are equal in user, item, time, value, type and basket become one
-event.
+Numbers follow id order, so they depend on the ids alone. In that order a shorter id comes first,
+and ids of one length are compared bytewise, so 9 comes before 10. Grouping the events by user is
+the one large shuffle of a run. Rows that are equal in user, item, time, value, type and basket
+become one event.
 """
 
 from collections.abc import Callable, Iterator, Mapping

@@ -146,7 +146,7 @@ def make_folds(
         for section, rules, k in stated_rules:
             warnings += rule_warnings(rules, newest.catalogue, k, frozen.date, section)
         warnings += _outlier_warnings(folds.stats[name], items)
-    warnings += [*_reason_warnings(pipeline), *_measurement_warnings(pipeline), *folds.warnings]
+    warnings += [*_reason_warnings(pipeline), *measurement_warnings(pipeline), *folds.warnings]
     return PreparedLog(log, items, folds.by_name, _counts(folds, frozen), warnings)
 
 
@@ -229,7 +229,7 @@ def _reason_warnings(pipeline: Pipeline) -> Iterator[str]:
             )
 
 
-def _measurement_warnings(pipeline: Pipeline) -> Iterator[str]:
+def measurement_warnings(pipeline: Pipeline) -> Iterator[str]:
     """Warns where the metrics do not describe the lists that will be published."""
     if not pipeline.source.has_times:
         yield (
