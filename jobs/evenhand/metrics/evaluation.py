@@ -86,10 +86,6 @@ class Evaluation(Group):
     groups: dict[str, Group] = Field(default_factory=dict)
     curves: Curves = Curves()
 
-    @property
-    def baselines(self) -> dict[str, str]:
-        return self.compared_with
-
     def relative_change(self, label: str, metric: str = "ndcg") -> Interval | None:
         """Returns a label's change from the lists it is compared with, if any."""
         change = self.changes.get(label, {}).get(metric)
