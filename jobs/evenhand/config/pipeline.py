@@ -58,7 +58,7 @@ class Retention(Settings):
     """When the next run removes old versions and their MLflow models. Their metrics stay in MLflow.
 
     The live date, the one before it and unfinished runs are spared, and so is every published date
-    while MLflow or the delivery target is behind. A trial's settings cannot shorten the time.
+    while MLflow or the delivery target is behind. Once lists are live, a trial removes nothing.
     """
 
     days: int = Field(30, ge=0, le=36_500)
