@@ -94,7 +94,7 @@ def fit_and_score(
 
     def score(name: str) -> list[str]:
         recipe, fold, reasons = recipes[name], folds[name], name in with_reasons
-        return generate_candidates([recipe], fold, later=recipes.values(), reasons=reasons)
+        return generate_candidates([recipe], fold, recipes.values(), reasons)
 
     started = time.perf_counter()
     by_shelf = for_each_shelf(score, recipes)
