@@ -35,7 +35,7 @@ BLOCK_USERS = 10_000
 def generate_candidates(
     recipes: Iterable[Recipe],
     fold: Fold,
-    later: Iterable[Recipe] = (),
+    keep_models_for: Iterable[Recipe] = (),
     reasons: bool = False,
 ) -> list[str]:
     """Fits the recipes' models, and keeps their candidates in the fold.
@@ -46,7 +46,7 @@ def generate_candidates(
     Args:
         recipes: The recipes whose candidates are wanted.
         fold: The fold to train on.
-        later: Recipes that will follow. Their fitted models are kept, and all others are freed.
+        keep_models_for: Recipes that will follow. Fitted models that none of them has are freed.
         reasons: Whether the candidates, and so the lists, get the column `tables.BECAUSE`.
 
     Returns:
@@ -56,7 +56,7 @@ def generate_candidates(
     for recipe in recipes:
         by_table.setdefault(candidates_table_name(recipe), []).append(recipe)
     missing = {name: each for name, each in by_table.items() if fold.tables.find(name) is None}
-    training, later = fold.training, list(later)
+    training, later = fold.training, list(keep_models_for)
     warnings: list[str] = []
     for name in list(missing):
         sharing = missing.pop(name)

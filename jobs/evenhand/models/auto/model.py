@@ -163,15 +163,14 @@ class Diagnostics(BaseModel):
 
 
 def warnings_for_folds(by_fold: Mapping[str, Diagnostics]) -> list[str]:
-    """Returns a run's warnings about `auto`, given its diagnostics on each fold, newest first.
+    """Warns of each fold whose method is not that of the newest fold, which comes first.
 
     The folds follow the test fold's method, but the oldest may have too few users for a ranker.
     """
     if not by_fold:
         return []
     newest = next(iter(by_fold.values()))
-    warnings = [] if newest.method == RANKER else [newest.sentence]
-    return warnings + [
+    return [
         f"On the {fold} fold, auto's method is {other.method} and not {newest.method}, so what was "
         "measured there may not hold for these lists."
         for fold, other in by_fold.items()
