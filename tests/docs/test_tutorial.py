@@ -1,5 +1,6 @@
 """The tutorial's commands work in order on the demo's log, and print what it shows."""
 
+import datetime as dt
 import os
 import re
 import subprocess
@@ -57,7 +58,7 @@ def test_the_tutorial(tmp_path):
     store = VersionStore(Location.of(folder / "state" / "shop"))
     assert str(store.live().date) == "2024-02-10"
     assert champion(up.mlflow_client()) == store.live().name
-    assert sorted(store.states().values()) == ["live", "trial", "withdrawn"]
+    assert sorted(store.states(dt.date(2024, 2, 11)).values()) == ["trial", "withdrawn"]
 
 
 def run_in_airflow(up):
