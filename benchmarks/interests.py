@@ -47,8 +47,8 @@ def scores(spark: SparkSession, run: Run) -> pd.DataFrame:
     """Each model's nDCG, by held-out window and user, for the test users who have a history."""
     for stage in ("ingest", "prepare"):
         run_stage(spark, run, stage)
-    ids = run.users.read_table().to_pandas().set_index("user")["id"]
-    windows = islice(open_fold(spark, run, run.final).training.windows(), WINDOWS)
+    ids = run.users_path.read_table().to_pandas().set_index("user")["id"]
+    windows = islice(open_fold(spark, run, run.final_fold).training.windows(), WINDOWS)
     found = {}
     for number, window in enumerate(windows):
         by_model = {}

@@ -100,7 +100,7 @@ def measure(spark: SparkSession, run: Run, rows: Mapping[str, Row]) -> dict[str,
         name: run.pipeline.but(model=model, rerank=steps, depth=20, rules=rules)
         for name, (model, steps) in rows.items()
     }
-    found = measuring.measure(recipes, open_fold(spark, run, run.test)).evaluation.metrics
+    found = measuring.measure(recipes, open_fold(spark, run, run.test_fold)).evaluation.metrics
     return {name: found[name] for name in rows} | {"Skyline": found[SKYLINE]}
 
 

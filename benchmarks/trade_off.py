@@ -91,7 +91,7 @@ def at_equal_loss(spark, run):
         for name, step in SWEPT.items()
     }
     chains = {label: steps for ladder in ladders.values() for label, steps in ladder.items()}
-    evaluation = measure(spark, run, run.test, chains)
+    evaluation = measure(spark, run, run.test_fold, chains)
     readings = {}
     for name, ladder in ladders.items():
         losses = [-evaluation.relative_change(label).estimate for label in ladder]
@@ -109,20 +109,22 @@ def trained(spark, pipeline):
     run = Run(pipeline, "benchmark")
     for stage in ("ingest", "prepare", "train", "popularity"):
         run_stage(spark, run, stage)
-        run.final.folder.delete()
+        run.final_fold.folder.delete()
     return run
 
 
 def budget_for(spark, run, steps):
-    return resolve(run.pipeline.but(rerank=steps), open_fold(spark, run, run.validation)).budget
+    return resolve(
+        run.pipeline.but(rerank=steps), open_fold(spark, run, run.validation_fold)
+    ).budget
 
 
 def report(spark, run):
     budgets = {name: budget_for(spark, run, steps) for name, steps in BUDGETED.items()}
     print(run.pipeline.name, {name: budget.strength for name, budget in budgets.items()})
     chains = FIXED | {name: budgets[name].applied(steps) for name, steps in BUDGETED.items()}
-    show("On validation", measure(spark, run, run.validation, chains))
-    show("On test", measure(spark, run, run.test, chains))
+    show("On validation", measure(spark, run, run.validation_fold, chains))
+    show("On test", measure(spark, run, run.test_fold, chains))
     if "pagerank" in run.pipeline.signals():
         print(f"  On test, at a loss of {EQUAL_LOSS:.0%}")
         for name, found in at_equal_loss(spark, run).items():

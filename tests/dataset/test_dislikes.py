@@ -32,7 +32,9 @@ def fold_of(log, **settings):
 @given(logs, st.booleans())
 def test_the_latest_event_on_each_side_of_the_split_decides(log, repeats):
     _, _, fold = fold_of(log, repeats=repeats)
-    barred = Rulebook(Rules(repeats=repeats), catalogue_of([range(ITEMS)])).exclusions(fold).seen
+    barred = (
+        Rulebook(Rules(repeats=repeats), catalogue_of([range(ITEMS)])).exclusions(fold).per_user
+    )
     for at, row in enumerate(fold.batch.to_pylist()):
         met, trained, tested = (
             latest_values(log, row["user"], *span) for span in ((0, CUT), (WINDOW, CUT), (CUT, 9))

@@ -67,7 +67,9 @@ def side_of(log, user, days):
 @given(logs, st.booleans())
 def test_a_view_is_weak_evidence_that_hides_nothing_is_no_hit_and_undoes_no_return(log, repeats):
     _, _, fold = fold_of(log, repeats)
-    barred = Rulebook(Rules(repeats=repeats), catalogue_of([range(ITEMS)])).exclusions(fold).seen
+    barred = (
+        Rulebook(Rules(repeats=repeats), catalogue_of([range(ITEMS)])).exclusions(fold).per_user
+    )
     for at, row in enumerate(fold.batch.to_pylist()):
         viewed, bought, returned = side_of(log, row["user"], range(CUT))
         hidden = returned | (set() if repeats else set(bought))

@@ -42,7 +42,7 @@ def prepared(spark, folder, log, source, **settings):
 def histories(run, fold):
     """By the user's id, with the ids of the catalogue's items."""
     ids = fold.read_catalogue().items["id"]
-    users = pd.read_parquet(run.users.address).set_index("user")["id"]
+    users = pd.read_parquet(run.users_path.address).set_index("user")["id"]
     table = pd.read_parquet(fold.histories.address).set_index("user")
     items = table[["history", "truth", "also_seen"]].map(lambda row: set(ids.reindex(row)))
     return items.set_index(users[table.index])
@@ -86,7 +86,9 @@ def run(shop, monkeypatch):
 
 
 def test_a_bot_does_not_move_the_cut_and_is_pointed_out(run, shop):
-    cut = pd.Timestamp(run.test.selection.read_json()["cuts"][0]["first"][0], unit="us", tz="UTC")
+    cut = pd.Timestamp(
+        run.test_fold.selection.read_json()["cuts"][0]["first"][0], unit="us", tz="UTC"
+    )
     in_window = SHOP["time"][SHOP["time"] >= FIRST_DAY + pd.Timedelta(days=DAYS - WINDOW)]
     assert (in_window >= cut).mean() == pytest.approx(0.2, abs=0.01)
     (warning,) = [text for text in shop[1].warnings if "bot" in text]
@@ -96,16 +98,16 @@ def test_a_bot_does_not_move_the_cut_and_is_pointed_out(run, shop):
 
 def test_neither_a_bot_nor_a_dislike_counts_towards_popularity(spark, run):
     popularity(spark, run)
-    items = run.final.read_catalogue().items.set_index("id")
+    items = run.final_fold.read_catalogue().items.set_index("id")
     recent = SHOP[SHOP["time"] >= FIRST_DAY + pd.Timedelta(days=DAYS - WINDOW)]
     expected = pd.concat([recent["item"], pd.Series(["i0", "i1", "i2", "i6"])]).value_counts()
     assert items["popcount"].to_dict() == items["events"].to_dict() == expected.to_dict()
 
 
 def test_what_is_measured_has_the_window_and_the_seen_items_of_what_is_published(run):
-    loyal = histories(run, run.test).loc["loyal"]
+    loyal = histories(run, run.test_fold).loc["loyal"]
     assert loyal.to_dict() == {"history": {"i1"}, "truth": {"i2"}, "also_seen": {"i0"}}
-    selection = run.test.selection.read_json()
+    selection = run.test_fold.selection.read_json()
     assert selection["cuts"][0]["first"][0] - selection["since"] == WINDOW * 86_400 * 10**6
 
 
@@ -115,22 +117,25 @@ def test_the_run_says_which_filters_make_its_metrics_differ(shop):
 
 
 def test_a_dislike_attracts_nothing_and_does_not_reach_back_across_the_split(run):
-    test, final = histories(run, run.test), histories(run, run.final)
+    test, final = histories(run, run.test_fold), histories(run, run.final_fold)
     assert test.loc["sender"].tolist() == [{"i3"}, {"i6"}, {"i4"}]
     assert final.loc["sender"].tolist() == [{"i6"}, set(), {"i3", "i4", "i5"}]
     assert final.loc["grump"].tolist() == [set(), set(), {"i0"}]
 
 
 def test_svd_learns_from_negative_ratings(spark, run, shop):
-    frame = read_parquet(spark, run.final.histories)
-    training = Training(frame, run.final.read_catalogue(), shop[1].counts["users"])
+    frame = read_parquet(spark, run.final_fold.histories)
+    training = Training(frame, run.final_fold.read_catalogue(), shop[1].counts["users"])
     assert Svd(factors=2, iterations=1).fit(training).value_range == (-1, 1)
 
 
 def test_titles_come_from_the_items_file_or_else_are_the_usual_ones_in_the_log(run):
     expected = {"i0": "Lamp", "i1": "Big mug", "i2": "Pot"}
     assert item_titles(run).dropna().to_dict() == expected
-    assert run.final.read_catalogue().items.set_index("id")["title"].dropna().to_dict() == expected
+    assert (
+        run.final_fold.read_catalogue().items.set_index("id")["title"].dropna().to_dict()
+        == expected
+    )
 
 
 def test_a_log_without_times_is_split_by_lot_and_a_placeholder_item_is_named(spark, tmp_path):
@@ -139,7 +144,7 @@ def test_a_log_without_times_is_split_by_lot_and_a_placeholder_item_is_named(spa
         columns=["user", "item"],
     )
     run, note = prepared(spark, tmp_path, log, {"time_format": "none"})
-    truth = histories(run, run.test)["truth"]
+    truth = histories(run, run.test_fold)["truth"]
     assert note.counts["training_events"] == 9 * 200
     held_out = [int(item) for items in truth for item in items if item != "none"]
     assert np.mean(held_out) == pytest.approx(150, abs=20)

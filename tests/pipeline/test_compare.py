@@ -5,7 +5,7 @@ from html import unescape
 
 import pytest
 
-from evenhand.cli.common import errors, output
+from evenhand.cli.common import output, stderr
 from evenhand.config.load import load_pipeline
 from evenhand.config.pipeline import Pipeline
 from evenhand.dataset.synthetic import synthetic_log
@@ -40,7 +40,7 @@ def test_a_budget_is_spent_before_the_test_fold_is_looked_at(spark, config):
     run = Run(Pipeline.model_validate(config | {"rerank": steps}), "run")
     for stage in (night.ingest, night.prepare, night.train, night.popularity):
         night.run_stage(spark, run, stage)
-    run.test.folder.delete()
+    run.test_fold.folder.delete()
     night.run_stage(spark, run, night.rerank)
     summary = run.summary()
     budget = summary.details["budget"]
@@ -54,7 +54,10 @@ def test_a_budget_is_spent_before_the_test_fold_is_looked_at(spark, config):
     assert -weaker[-1]["smoothed_change"] - standard_error < 0.04
     assert -stronger["smoothed_change"] + standard_error > 0.04
     assert summary.counts["lists_missing_fair_table"] == 0
-    lists, tail = run.final.lists.read_table().to_pydict(), run.final.read_catalogue().tail
+    lists, tail = (
+        run.final_fold.lists.read_table().to_pydict(),
+        run.final_fold.read_catalogue().tail,
+    )
     assert len(lists["user"]) == summary.counts["users"]
     assert all(tail[items[:7]].any() for items in lists["items"])
     assert len(set().union(*lists["items"])) > len(set().union(*lists["base"]))
@@ -124,7 +127,7 @@ def test_a_comparison_trains_each_model_once_a_fold_and_records_every_point(
     assert tail_share_by_disparity(strong) == pytest.approx(0.8, abs=0.01)
     assert tail_share_by_disparity(by_band) != pytest.approx(0.8, abs=0.01)
 
-    print_comparison(found, output, errors)
+    print_comparison(found, output, stderr)
     printed = capsys.readouterr().out
     assert f"The best of 2 models by validation nDCG is {als}" in printed
     assert offered[0] in printed

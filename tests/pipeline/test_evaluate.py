@@ -49,10 +49,10 @@ def run_after_reranking(world, tested=True):
     proposed = {"items": offered, "scores": scores, "depth": offered.lengths.astype(np.int32)}
     impersonal = {"popular": columns["list_popular"], "trending": columns["list_base"]}
     candidates = Block.of(columns | proposed | impersonal | {"id": users})
-    run.items.write_table(pa.table({"key": users, "id": columns["id"]}))
+    run.items_path.write_table(pa.table({"key": users, "id": columns["id"]}))
     for name in ("users", "timelines"):
         keep(run.work / name, table)
-    for files in (run.final, run.test) if tested else (run.final,):
+    for files in (run.final_fold, run.test_fold) if tested else (run.final_fold,):
         files.write(Fold(None, Selection(), Training(None, catalogue, len(users)), None))
         keep(files.histories, table)
         keep(files.lists, table.take(users[::-1]))
@@ -63,7 +63,7 @@ def run_after_reranking(world, tested=True):
     counter = ExposureCounter.of(catalogue)
     totals = counter.totals(Block.of({x: table[x].combine_chunks() for x in ("items", "base")}))
     counts = {"on_offer": True, "events": 1, "lists": counter.lists_by_item(totals)}
-    run.exposure.write_table(pa.Table.from_pandas(pd.DataFrame(counts)))
+    run.exposure_path.write_table(pa.Table.from_pandas(pd.DataFrame(counts)))
     run.save_result(1, "count", StageResult(**dict(counter.figures(totals))))
     run.save_result(2, "gate", GateResult(gate={}, trial=False))
     return run

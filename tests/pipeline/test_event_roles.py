@@ -149,7 +149,7 @@ def test_type_weights_change_the_scores_of_the_models_that_accept_them(spark, tm
             # A log this short has no window, which keeps `auto` quick.
             split={"method": "none", "days": 1_000, "fraction": 0.999},
         )
-        training = open_fold(spark, run, run.final).training
+        training = open_fold(spark, run, run.final_fold).training
         fitted = (training.fit(Model.parse(model)) for model in [{"type": "als"}, *models])
         tops = (retrieve(each, training, Retrieval(3, 3)).toPandas() for each in fitted)
         scores.append([np.concatenate(top.sort_values("user")["scores"].tolist()) for top in tops])
@@ -170,7 +170,8 @@ def test_guests_sales_count_towards_an_items_age_idle_days_and_sales(spark, tmp_
     log += [sales("postage", 2, 2, guests=True)]
     run, note = prepared(spark, tmp_path, pd.concat(log), rules={"block": ["postage"]})
     final, test = (
-        x.read_catalogue().with_untrained.items.set_index("id") for x in (run.final, run.test)
+        x.read_catalogue().with_untrained.items.set_index("id")
+        for x in (run.final_fold, run.test_fold)
     )
     assert final.loc[["old", "fresh"], "new"].tolist() == [False, True]
     assert not note.warnings
@@ -188,4 +189,4 @@ def test_what_sells_well_now_is_not_long_tail(spark, tmp_path, days, head):
     log += [sales(item, day, 4) for item in "abc" for day in (1, 25)]
     settings = {"split": {"method": "none"}, "popularity": {"recent_head_days": days}}
     run, _ = prepared(spark, tmp_path, pd.concat(log), **settings)
-    assert set(run.final.read_catalogue().items.query("not tail")["id"]) == head
+    assert set(run.final_fold.read_catalogue().items.query("not tail")["id"]) == head

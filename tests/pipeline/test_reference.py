@@ -118,7 +118,7 @@ def other_rows(spark, run):
     """Further chains and models on the run's own test fold, which saves reading the log again."""
 
     def measured(recipes):
-        evaluation = measure(recipes, open_fold(spark, run, run.test)).evaluation
+        evaluation = measure(recipes, open_fold(spark, run, run.test_fold)).evaluation
         return {label: evaluation.logged(label) for label in recipes}
 
     # Like the reference, these are means: with prices, one seed's nDCG strays by 2% or more.
@@ -136,7 +136,7 @@ def other_rows(spark, run):
     if run.pipeline.name == "films":
         rating_run = Run(run.pipeline.model_copy(update={"model": Svd()}), run.id)
         run_night(spark, rating_run, ["prepare"])
-        training = open_fold(spark, run, run.test).training
+        training = open_fold(spark, run, run.test_fold).training
         rows["svd"] = rating_error(training.fit(Svd()), training)
         rows |= measured({"puresvd": Recipe(model=PureSvd(), rerank=())})
     return rows

@@ -44,17 +44,19 @@ def ready(lists):
     run = Run(pipeline, "example", day(1))
     whole, many = pa.int32(), pa.list_(pa.int32())
     scores, codes = pa.list_(pa.float32()), pa.list_(pa.int8())
-    write(run.final.lists, lists, user=whole, items=many, scores=scores, sources=codes, base=many)
-    write(run.users, enumerate(USERS), user=whole, id=pa.string())
+    write(
+        run.final_fold.lists, lists, user=whole, items=many, scores=scores, sources=codes, base=many
+    )
+    write(run.users_path, enumerate(USERS), user=whole, id=pa.string())
     events = [(user, items, [NOON + i for i in items]) for user, items in enumerate(TIMELINES)]
-    write(run.timelines, events, user=whole, items=many, times=pa.list_(pa.int64()))
-    run.items.write_table(pa.table({"id": LOG_ITEMS, "has_users": [True] * len(LOG_ITEMS)}))
+    write(run.timelines_path, events, user=whole, items=many, times=pa.list_(pa.int64()))
+    run.items_path.write_table(pa.table({"id": LOG_ITEMS, "has_users": [True] * len(LOG_ITEMS)}))
     titles = {"id": ["old", "A", "=D"], "title": ["Old lamp", "Anvil", "[red]Drum\x1b[2J"]}
     (run.work / ITEMS).write_table(pa.table(titles))
     histories = [[0, 4], [1, 4], [0, 1, 2, 3, 4]]
     allowed = [item != "POST" for item in LOG_ITEMS[1:]]
     catalogue = catalogue_of(histories, id=LOG_ITEMS[1:], allowed=allowed)
-    run.final.write(Fold(None, Selection(), Training(None, catalogue, 3), None))
+    run.final_fold.write(Fold(None, Selection(), Training(None, catalogue, 3), None))
     run.save_result(1, "rerank", RerankResult(labels=[], chain=()))
     run.save_result(0, "ingest", ingest_result(day(1)))
     return run

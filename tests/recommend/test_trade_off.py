@@ -37,7 +37,7 @@ def test_a_budget_chosen_on_validation_data_holds_on_test(spark, run_on, name):
     for label, loss in BUDGETS.items():
         steps = (Prices(max_ndcg_loss=loss),)
         chains[label] = budget_for(spark, run, steps).applied(steps)
-    found = measure(spark, run, run.test, chains)
+    found = measure(spark, run, run.test_fold, chains)
     for label, loss in BUDGETS.items():
         assert found.relative_change(label).high >= -loss
     coverage = {label: metrics["coverage"] for label, metrics in found.metrics.items()}

@@ -9,7 +9,7 @@ from contextlib import suppress
 import typer
 
 from evenhand.cli import archive, forget, init, lists, own_lists, run, up, versions
-from evenhand.cli.common import errors, explain_unexpected
+from evenhand.cli.common import explain_unexpected, stderr
 from evenhand.errors import EvenhandError
 from evenhand.publish.safe_text import redact
 
@@ -76,7 +76,7 @@ def main() -> None:
         app()
     except Exception as error:
         failure = explain_unexpected(error, "The command")
-        errors.print(redact(str(failure)), style="red")
+        stderr.print(redact(str(failure)), style="red")
         raise SystemExit(failure.exit_status) from None
     finally:
         # Else Python would search all objects for garbage, several times, as it exits.

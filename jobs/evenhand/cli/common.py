@@ -20,7 +20,7 @@ from evenhand.publish.safe_text import redact
 
 # Markup and emoji are off, so that users' ids and titles stay text.
 output = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
-errors = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+stderr = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
 
 # The words in which the operating system, the JVM and SQLite report a full disk.
 FULL_DISK = r"No space left on device|Disk quota exceeded|database or disk is full"
@@ -57,7 +57,7 @@ def parse_date(text: str | None) -> dt.date | None:
 
 def print_notes(notes: Iterable[str]) -> None:
     for note in notes:
-        errors.print(f"Note: {note}", style="yellow")
+        stderr.print(f"Note: {note}", style="yellow")
 
 
 def shell_user() -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.table import Column, Table
 
-from evenhand.cli.common import ConfigArgument, SetOption, errors, output, parse_date, print_notes
+from evenhand.cli.common import ConfigArgument, SetOption, output, parse_date, print_notes, stderr
 from evenhand.config.load import load_pipeline
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import InputError, printable
@@ -221,7 +221,7 @@ def export(
     else:
         raise InputError(f"The shelf {shelf} is not for users, so it has no list for visitors.")
     print_notes(notes)
-    errors.print(f"Wrote the lists of {version.date} to {destination}.")
+    stderr.print(f"Wrote the lists of {version.date} to {destination}.")
 
 
 def _published_version(pipeline: Pipeline, date: str | None) -> "Version":

@@ -10,7 +10,7 @@ from rich import box
 from rich.table import Column, Table
 
 from evenhand import limits
-from evenhand.cli.common import errors, output, print_notes
+from evenhand.cli.common import output, print_notes, stderr
 from evenhand.config.load import parse_yaml
 from evenhand.dataset.settings import Popularity
 from evenhand.errors import InputError
@@ -225,9 +225,9 @@ def rerank(
     )
     notes = _write_lists(result.lists, to)
     if result.budget and not result.budget.warnings:
-        errors.print(result.budget.sentence())
+        stderr.print(result.budget.sentence())
     print_notes([*result.warnings, *notes])
-    errors.print(f"Wrote the lists to {to}.")
+    stderr.print(f"Wrote the lists to {to}.")
 
 
 def _parse_step(step: str) -> Any:

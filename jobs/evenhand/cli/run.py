@@ -16,12 +16,12 @@ from evenhand.cli.common import (
     ReasonOption,
     SetOption,
     check_writable,
-    errors,
     explain_unexpected,
     output,
     parse_date,
     print_notes,
     shell_user,
+    stderr,
 )
 from evenhand.config.load import load_pipeline
 from evenhand.errors import EvenhandError, GateError, InputError
@@ -125,7 +125,7 @@ def run_command(
     if as_json:
         print(json.dumps(summary_json(summary, refusal), indent=2))
     elif summary.find(GateResult):
-        print_summary(summary, pipeline, config, output, errors)
+        print_summary(summary, pipeline, config, output, stderr)
     else:
         print_notes(summary.warnings)
     if refusal:
@@ -165,7 +165,7 @@ def compare(
     if as_json:
         print(json.dumps(comparison_json(comparison), indent=2))
     else:
-        print_comparison(comparison, output, errors)
+        print_comparison(comparison, output, stderr)
 
 
 def demo(
@@ -222,15 +222,15 @@ def _running_on_spark(
     check_writable(local_home() / run.pipeline.name)
     steps, current = [START_SPARK, *steps], START_SPARK
     columns = (SpinnerColumn(), "{task.description:<12}", BarColumn(), TimeElapsedColumn())
-    bar = Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
+    bar = Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal)
     task = bar.add_task("", total=len(steps))
 
     def on_start(step: str) -> None:
         nonlocal current
         current = step
         bar.update(task, description=step, completed=steps.index(step))
-        if not errors.is_terminal:
-            errors.print(f"[{steps.index(step) + 1}/{len(steps)}] {step}")
+        if not stderr.is_terminal:
+            stderr.print(f"[{steps.index(step) + 1}/{len(steps)}] {step}")
 
     # Standard output is for the result alone, whatever a library may print.
     with redirect_stdout(sys.stderr), bar:
@@ -278,7 +278,7 @@ def _interruption_delayed() -> Iterator[None]:
 
 def _print_progress(text: str) -> None:
     """Says how far a long stage has got. On a terminal, the line appears above the bar."""
-    errors.print(f"  {text}", style="dim")
+    stderr.print(f"  {text}", style="dim")
 
 
 def _target_warnings(run: "Run") -> list[str]:

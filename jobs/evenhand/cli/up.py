@@ -14,7 +14,7 @@ from evenhand.airflow.pipeline_files import (
     read_pipeline_files,
     stale_log_notice,
 )
-from evenhand.cli.common import errors, output
+from evenhand.cli.common import output, stderr
 from evenhand.errors import InputError
 from evenhand.home import evenhand_home
 from evenhand.publish.safe_text import redact
@@ -52,7 +52,7 @@ def up(
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
             signal.signal(number, signal.default_int_handler)
-    errors.print("Starting Airflow and MLflow…")
+    stderr.print("Starting Airflow and MLflow…")
     with suppress(KeyboardInterrupt), platform.running() as processes:
         output.print(
             f"Airflow  {platform.airflow_url}\n"
@@ -66,7 +66,7 @@ def up(
         while True:
             processes.check()
             time.sleep(1)
-    errors.print("Stopped.")
+    stderr.print("Stopped.")
 
 
 def _about_mlflow(url: str, is_started_here: bool) -> str:

@@ -26,7 +26,7 @@ def build_baskets(fold: Fold, held_out: bool = False) -> DataFrame:
         sources.append((fold.log.guests, fold.selection.for_guests()))
     schema = "key int, number int, time long, items array<int>"
     parts = (
-        map_blocks(timelines, BasketBuilder(selection, fold.numbers, held_out), schema)
+        map_blocks(timelines, BasketBuilder(selection, fold.number_by_log_number, held_out), schema)
         for timelines, selection in sources
     )
     lot = F.xxhash64("key", "number", "time") / 2.0**64 + 0.5

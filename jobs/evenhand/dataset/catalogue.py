@@ -128,13 +128,13 @@ class Catalogue:
         """The allowed items, most popular first."""
         return self.ranking("popular")
 
-    def shares(self, fallback: Fallback) -> NDArray[np.floating]:
+    def fallback_scores(self, fallback: Fallback) -> NDArray[np.floating]:
         """Returns the items' scores in a fallback: their `trend`, or their share of the users."""
         return self.trend if fallback == "trending" else self.weighted_pop / self.training_users
 
     def ranking(self, fallback: Fallback) -> NDArray[np.int32]:
         """Returns the allowed items that a fallback may list, with the highest score first."""
-        order = np.argsort(-self.shares(fallback), kind="stable").astype(np.int32)
+        order = np.argsort(-self.fallback_scores(fallback), kind="stable").astype(np.int32)
         return order[(self.items["allowed"].to_numpy(bool) & self.in_fallback)[order]]
 
     @property

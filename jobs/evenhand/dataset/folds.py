@@ -62,7 +62,7 @@ class Fold:
         selection: Which of its events the fold trains on and holds out.
         training: What models learn from. Its histories also have the held-out items.
         tables: Keeps the histories, and the candidates of each recipe.
-        usual_value: The value of an event that has none: the mean of the others.
+        mean_value: The value of an event that has none: the mean of the others.
         cases: On a shelf whose rows can be tested many times, a `user` and a `truth` for each test.
     """
 
@@ -70,7 +70,7 @@ class Fold:
     selection: Selection
     training: Training
     tables: TableStore
-    usual_value: float = 1.0
+    mean_value: float = 1.0
     cases: DataFrame | None = None
 
     @property
@@ -78,7 +78,7 @@ class Fold:
         return self.training.catalogue
 
     @property
-    def numbers(self) -> Array:
+    def number_by_log_number(self) -> Array:
         """Maps each item's number in the log, as the timelines have it, to its number here."""
         timeline_numbers = self.catalogue.with_untrained.items["timeline_number"].to_numpy()
         return np.argsort(timeline_numbers).astype(np.int32)
@@ -237,14 +237,14 @@ def build_folds(
     for name, catalogue in with_trends(log.timelines, selections, catalogues).items():
         stats, selection, tables = all_stats[name], selections[name], tables_of(name)
         catalogue.items["tail"] = _mark_long_tail(catalogue, stats, popularity)
-        usual_value = stats.value_sum / max(stats.value_count, 1)
+        mean_value = stats.value_sum / max(stats.value_count, 1)
         numbers = fold_numbers(stats)
         rows = build_histories(
-            log.timelines, selection, numbers, catalogue.size, inputs, usual_value
+            log.timelines, selection, numbers, catalogue.size, inputs, mean_value
         )
         kept = tables.keep("histories", rows)
         training = Training(kept, catalogue, counts["users"], selection.now)
-        folds[name] = Fold(log, selection, training, tables, usual_value)
+        folds[name] = Fold(log, selection, training, tables, mean_value)
     return Folds(folds, all_stats, counts | {"items": int(log.items["has_users"].sum())})
 
 
@@ -293,7 +293,7 @@ class TrainingWindows:
         split: The pipeline's split.
         zone: The time zone that bounds the days.
         popularity: Says which items are long tail.
-        exclusions_of: Given a window's catalogue, returns its `Window.exclusions`.
+        exclusions_of: Given a window's catalogue, returns its `EarlierFold.exclusions`.
         inputs: What the models read.
         tables_of: Given a window's name, returns where it keeps its tables.
     """

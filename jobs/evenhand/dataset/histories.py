@@ -21,7 +21,7 @@ def build_histories(
     numbers: Array,
     catalogue_size: int,
     inputs: Collection[HistoryContent],
-    usual_value: float = 1.0,
+    mean_value: float = 1.0,
 ) -> DataFrame:
     """Returns a fold's `tables.HISTORIES`, with the optional columns that its models need.
 
@@ -31,7 +31,7 @@ def build_histories(
         numbers: The fold's number for each item of the timelines.
         catalogue_size: The number of items that have training events.
         inputs: What the models read.
-        usual_value: The value of an event that has none.
+        mean_value: The value of an event that has none.
     """
     extra = [tables.SEEN_UNTRAINED] if len(numbers) > catalogue_size else []
     if "counts" in inputs:
@@ -50,7 +50,7 @@ def build_histories(
         extra.append(tables.DISLIKED)
     schema = ", ".join([tables.HISTORIES, *extra])
     kernel = HistoryBuilder(
-        selection, numbers, catalogue_size, tables.field_names(schema), usual_value
+        selection, numbers, catalogue_size, tables.field_names(schema), mean_value
     )
     return map_blocks(timelines, kernel, schema)
 
@@ -63,7 +63,7 @@ class HistoryBuilder:
     numbers: Array
     catalogue_size: int
     wanted: list[str]
-    usual_value: float
+    mean_value: float
 
     def __call__(self, block: Block) -> Columns:
         training, test = self.selection.masks(block)
@@ -103,7 +103,7 @@ class HistoryBuilder:
             counts = np.bincount(_positions(history, events, likes), weights, len(history.values))
             columns["counts"] = history.with_values(counts.astype(np.float32))
         if "values" in self.wanted:
-            values = np.nan_to_num(block.ragged("values").values, nan=self.usual_value)
+            values = np.nan_to_num(block.ragged("values").values, nan=self.mean_value)
             latest = _latest(block, history, events, likes)
             columns["values"] = history.with_values(values[latest])
             columns["truth_values"] = events.with_values(values).where(in_truth)

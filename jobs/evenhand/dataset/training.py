@@ -199,13 +199,13 @@ class Exclusions:
 
     Attributes:
         forbidden: The items that are forbidden to all users.
-        seen: For each user, the items that a rule forbids to them, such as those they have had.
+        per_user: For each user, the items that a rule forbids to them, such as those they have had.
         out_of_area: Users × items, true where distance, region or a shelf's value rules the item
             out. It has no rows if none of those applies.
     """
 
     forbidden: Array
-    seen: Ragged
+    per_user: Ragged
     out_of_area: Array
 
     @staticmethod
@@ -217,25 +217,29 @@ class Exclusions:
     def apply(self, scores: Array) -> None:
         """Sets the forbidden cells of a users × items matrix to -inf, in place."""
         scores[:, self.forbidden] = -np.inf
-        scores[self.seen.owners(), self.seen.values] = -np.inf
+        scores[self.per_user.owners(), self.per_user.values] = -np.inf
         if len(self.out_of_area):
             scores[self.out_of_area] = -np.inf
 
     def apply_to_sparse(self, scores: sparse.csr_array) -> None:
         """Does the same for the stored cells of a sparse matrix."""
         rows = Ragged(scores.indptr.astype(np.int64), scores.indices)
-        _exclude_stored(rows, scores.data, self._excluded_until_row(), self.seen, self.out_of_area)
+        _exclude_stored(
+            rows, scores.data, self._excluded_until_row(), self.per_user, self.out_of_area
+        )
 
     def among(self, items: Array) -> Array:
         """Marks who may not have each of these items, which are ascending and not `forbidden`."""
-        excluded = np.zeros((self.seen.size, len(items)), bool)
-        seen = self.seen.where(np.isin(self.seen.values, items))
+        excluded = np.zeros((self.per_user.size, len(items)), bool)
+        seen = self.per_user.where(np.isin(self.per_user.values, items))
         excluded[seen.owners(), np.searchsorted(items, seen.values)] = True
         return excluded | self.out_of_area[:, items] if len(self.out_of_area) else excluded
 
     def first_allowed(self, ranking: Array, k: int) -> Ragged:
         """Returns each user's first k allowed items of `ranking`."""
-        picked = _first_allowed(ranking, k, self._excluded_until_row(), self.seen, self.out_of_area)
+        picked = _first_allowed(
+            ranking, k, self._excluded_until_row(), self.per_user, self.out_of_area
+        )
         return Ragged.from_padded(picked, picked >= 0)
 
     def _excluded_until_row(self) -> Array:
@@ -245,7 +249,7 @@ class Exclusions:
         That spares it clearing a mask for each user.
         """
         first = np.zeros(self.out_of_area.shape[1], np.int32)
-        first[self.forbidden] = self.seen.size
+        first[self.forbidden] = self.per_user.size
         return first
 
 

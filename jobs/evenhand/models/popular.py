@@ -29,7 +29,9 @@ class Popular(Model):
     """Only `binary` is accepted."""
 
     def fit(self, training: Training) -> Fitted:
-        return Fitted(PopularScorer(training.catalogue.shares("popular").astype(np.float32)))
+        return Fitted(
+            PopularScorer(training.catalogue.fallback_scores("popular").astype(np.float32))
+        )
 
 
 @dataclass(frozen=True)

@@ -175,7 +175,7 @@ class ShortlistSearch:
             for start in range(0, len(waiting), step):
                 rows = waiting[start : start + step]
                 product = factors[rows] @ shortlist.factors.T
-                _hide_seen(product, rows, exclusions.seen, shortlist.positions)
+                _hide_seen(product, rows, exclusions.per_user, shortlist.positions)
                 picked, depths[rows] = top_with_reserves(product, *wanted)
                 _write_picks(product, picked, shortlist.items, rows, items, scores)
                 to_beat[start : start + step] = _scores_to_beat(product, picked, *wanted)

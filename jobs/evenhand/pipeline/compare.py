@@ -83,7 +83,7 @@ def compare(
     Args:
         spark: The session, as `session.start_spark_for` starts it.
         run: A run whose pipeline comes from `for_comparison`.
-        on_start: Called with each of `tasks.COMPARISON_STEPS` as it starts.
+        on_start: Called with each of `stage_names.COMPARISON_STEPS` as it starts.
     """
     pipeline = run.pipeline
     # Only the main list is compared, so no stage should prepare for the other shelves.
@@ -92,8 +92,8 @@ def compare(
         on_start(stage.__name__)
         run_stage(spark, run, stage)
         # Nothing is published, so no later stage should work on this fold.
-        run.final.folder.delete()
-    if not (run.validation.exists() and run.test.exists()):
+        run.final_fold.folder.delete()
+    if not (run.validation_fold.exists() and run.test_fold.exists()):
         raise InputError(NOTHING_HELD_OUT)
 
     with guard_against_erasure(run):
@@ -122,7 +122,7 @@ def _measure_grid(
         return {point.label: point.base for point in points}
 
     on_start("choose")
-    validation_fold, test_fold = open_folds(spark, run, [run.validation, run.test])
+    validation_fold, test_fold = open_folds(spark, run, [run.validation_fold, run.test_fold])
     every_recipe = [*recipes(p for points in points_by_model for p in points).values(), file_recipe]
     # The test fold comes first: `auto` fits its candidate models on the validation fold too.
     warnings = generate_candidates(every_recipe, test_fold)
@@ -558,5 +558,5 @@ def _report(run: Run, comparison: Comparison) -> Report:
         models=comparison.validation_ndcg,
         names={point.label: title(point) for point in comparison.points},
         methods=methods,
-        samples=sample_users(run.test, run.test.read_catalogue(), *columns),
+        samples=sample_users(run.test_fold, run.test_fold.read_catalogue(), *columns),
     )

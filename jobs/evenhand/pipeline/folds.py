@@ -31,7 +31,7 @@ SHELVES_AT_ONCE = 4
 def open_log(spark: SparkSession, run: Run) -> NumberedLog:
     tables = FileTableStore(spark, run.work)
     users, timelines = _require_table(tables, "users"), _require_table(tables, "timelines")
-    items, has_times = run.items.read_table().to_pandas(), run.pipeline.source.has_times
+    items, has_times = run.items_path.read_table().to_pandas(), run.pipeline.source.has_times
     return NumberedLog(users, timelines, items, has_times, tables.find("guests"))
 
 
@@ -116,10 +116,10 @@ def _read_fold(spark: SparkSession, run: Run, log: NumberedLog, files: FoldFiles
     if run.pipeline.spark.partitions:
         histories = histories.repartition(run.pipeline.spark.partitions, "user")
     stored = files.selection.read_json()
-    users, usual_value = stored.pop("users"), stored.pop("usual_value")
+    users, mean_value = stored.pop("users"), stored.pop("usual_value")
     selection = Selection.from_json(stored, log.item_keys)
     training = Training(histories, files.read_catalogue(), users, selection.now)
-    return Fold(log, selection, training, tables, usual_value)
+    return Fold(log, selection, training, tables, mean_value)
 
 
 def _require_table(tables: FileTableStore, name: str) -> DataFrame:

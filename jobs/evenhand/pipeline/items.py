@@ -64,21 +64,21 @@ def item_titles(run: Run) -> pd.Series | None:
 
 def log_item_ids(run: Run) -> pd.Series:
     """Returns the ids of all numbered items, in the order of the timelines' numbers."""
-    return run.items.read_table(columns=["id"])["id"].to_pandas()
+    return run.items_path.read_table(columns=["id"])["id"].to_pandas()
 
 
 def used_item_ids(run: Run) -> pd.Series:
     """Returns the ids of the items that some user has an event for."""
-    items = run.items.read_table(columns=["id", "has_users"])
+    items = run.items_path.read_table(columns=["id", "has_users"])
     return items["id"].filter(items["has_users"]).to_pandas()
 
 
 def read_timelines(spark: SparkSession, run: Run) -> DataFrame:
-    return read_folder(spark, run.timelines, tables.TIMELINES)
+    return read_folder(spark, run.timelines_path, tables.TIMELINES)
 
 
 def _read_log_items(run: Run) -> pd.DataFrame:
-    return run.items.read_table().to_pandas()
+    return run.items_path.read_table().to_pandas()
 
 
 def _join_items(log_items: pd.DataFrame, items_file: pd.DataFrame | None) -> pd.DataFrame:

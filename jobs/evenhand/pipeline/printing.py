@@ -37,9 +37,9 @@ COMPARED_METRICS = ("arp", "aplt", "aclt", "coverage", "ndcg")
 
 
 def print_summary(
-    summary: RunSummary, pipeline: Pipeline, config: Path, output: Console, errors: Console
+    summary: RunSummary, pipeline: Pipeline, config: Path, output: Console, stderr: Console
 ) -> None:
-    """Prints the counts, the metrics, the verdict and where things are. Notes go to `errors`."""
+    """Prints the counts, the metrics, the verdict and where things are. Notes go to `stderr`."""
     counts, date = summary.counts, summary.get(IngestResult).date
     output.print(
         f"\n{pipeline.name}, {date}: {counts_line(summary)} "
@@ -60,7 +60,7 @@ def print_summary(
     budget = summary.get(RerankResult).budget
     if budget and budget.sentence() not in summary.warnings:
         output.print(budget.sentence())
-    _print_notes(summary.warnings, errors)
+    _print_notes(summary.warnings, stderr)
     if (outcome := summary.find(PublishResult)) is None:
         return
     # A refusal is the run's error, and is printed as one.
@@ -121,9 +121,9 @@ def metrics_line(summary: RunSummary, k: int) -> str:
     return f"{METRIC_TITLES['ndcg']} on held-out events {show(base)} → {show(final)}"
 
 
-def _print_notes(notes: list[str], errors: Console) -> None:
+def _print_notes(notes: list[str], stderr: Console) -> None:
     for note in notes:
-        errors.print(f"Note: {note}", style="yellow")
+        stderr.print(f"Note: {note}", style="yellow")
 
 
 def _counted(summary: RunSummary, noun: str, prefix: str = "") -> str:
@@ -177,7 +177,7 @@ def _shelves_table(rows: list[ShelfSummary]) -> Table:
     return table
 
 
-def print_comparison(comparison: Comparison, output: Console, errors: Console) -> None:
+def print_comparison(comparison: Comparison, output: Console, stderr: Console) -> None:
     """Prints each model's metrics, each method's pick, and the lines to put in the file."""
     output.print(" ".join(comparison.opening), end="\n\n")
     output.print(_models_table(comparison))
@@ -188,7 +188,7 @@ def print_comparison(comparison: Comparison, output: Console, errors: Console) -
     if comparison.recommended != comparison.current:
         output.print("To use it, put these lines in the pipeline file, in place of its own:")
         output.print(comparison.lines(comparison.recommended))
-    _print_notes(comparison.warnings, errors)
+    _print_notes(comparison.warnings, stderr)
     output.print(f"Report: {comparison.report}")
     output.print(f"MLflow run: {comparison.mlflow_url or comparison.mlflow_run}")
 

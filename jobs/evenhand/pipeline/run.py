@@ -100,40 +100,44 @@ class Run:
         return self.work / "artifacts"
 
     @property
-    def users(self) -> Location:
+    def users_path(self) -> Location:
         return self.work / "users"
 
     @property
-    def items(self) -> Location:
+    def items_path(self) -> Location:
         return self.work / "items.parquet"
 
     @property
-    def timelines(self) -> Location:
+    def timelines_path(self) -> Location:
         return self.work / "timelines"
 
     @property
-    def exposure(self) -> Location:
+    def exposure_path(self) -> Location:
         """For each item, how many of the final lists hold it."""
         return self.work / "exposure.parquet"
 
     @property
-    def final(self) -> "FoldFiles":
+    def final_fold(self) -> "FoldFiles":
         """The fold that trains on every event, for the lists that are published."""
         return FoldFiles(self.work / "final")
 
     @property
-    def test(self) -> "FoldFiles":
+    def test_fold(self) -> "FoldFiles":
         """The fold that trains on the split's training events, for the metrics."""
         return FoldFiles(self.work / "test")
 
     @property
-    def validation(self) -> "FoldFiles":
+    def validation_fold(self) -> "FoldFiles":
         """The fold that splits those training events once more, for choosing settings."""
         return FoldFiles(self.work / "validation")
 
     def fold_files(self) -> list["FoldFiles"]:
         """Returns the files of each fold that `prepare` made, the smallest fold first."""
-        return [fold for fold in (self.validation, self.test, self.final) if fold.exists()]
+        return [
+            fold
+            for fold in (self.validation_fold, self.test_fold, self.final_fold)
+            if fold.exists()
+        ]
 
     def save_result(self, position: int, stage: str, result: StageResult) -> None:
         """Saves a stage's result for `summary`, which reads the results in order of `position`."""
@@ -199,7 +203,7 @@ class FoldFiles:
 
     def write(self, fold: "Fold") -> None:
         """Writes a fold's selection and catalogue. Its histories are here already."""
-        totals = {"users": fold.training.users, "usual_value": fold.usual_value}
+        totals = {"users": fold.training.users, "usual_value": fold.mean_value}
         self.selection.write_json(fold.selection.to_json() | totals)
         catalogue = {field.name: getattr(fold.catalogue, field.name) for field in fields(Catalogue)}
         self._catalogue_items.write_table(pa.Table.from_pandas(catalogue.pop("items")))

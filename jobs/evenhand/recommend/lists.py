@@ -182,7 +182,7 @@ class ListMaker:
 
         def converter_of(recipe: Recipe) -> PoolsToLists:
             rules, chain = recipe.rules, active_steps(recipe.rerank)
-            fallback = rules.fallback, catalogue.shares(rules.fallback)
+            fallback = rules.fallback, catalogue.fallback_scores(rules.fallback)
             if not rules.arranges_lists:
                 guarantees = guarantee_checks(chain, catalogue, k)
                 return PoolsToLists(k, *fallback, [chain], guarantees, None)

@@ -123,7 +123,12 @@ def _with_repeats_of(recipe: Recipe, fold: Fold) -> Fold:
     """Returns the same events under the recipe's `rules.repeats`, which decides what is a hit."""
     selection, size = replace(fold.selection, repeats=recipe.rules.repeats), fold.catalogue.size
     histories = build_histories(
-        fold.log.timelines, selection, fold.numbers, size, recipe.inputs(), fold.usual_value
+        fold.log.timelines,
+        selection,
+        fold.number_by_log_number,
+        size,
+        recipe.inputs(),
+        fold.mean_value,
     )
     return replace(fold, selection=selection, training=replace(fold.training, histories=histories))
 

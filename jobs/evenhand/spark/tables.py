@@ -75,7 +75,7 @@ CANDIDATES = (
 )
 
 # The top k in display order. `sources` says where each came from, as an index into `SOURCES`. The
-# score of a fallback item is its `Catalogue.shares`. `base` is the list before re-ranking.
+# score of a fallback item is its `Catalogue.fallback_scores`. `base` is the list before re-ranking.
 LISTS = "user int, items array<int>, scores array<float>, sources array<tinyint>, base array<int>"
 SOURCES = ("model", "popular", "trending", "pin", "new")
 FROM_MODEL, PINNED, NEW = map(SOURCES.index, ("model", "pin", "new"))

@@ -91,7 +91,7 @@ def test_the_worked_example(spark, tmp_path):
 def test_tokyo(spark, real_data):
     run = prepared(spark, tokyo(real_data))
     assert counts(run) == [307_322, 256_363, 2_173, 5_802]
-    catalogue = run.test.read_catalogue()
+    catalogue = run.test_fold.read_catalogue()
     assert catalogue.pop.sum() == 86_992
     assert list(catalogue.items["id"][catalogue.by_popularity[:5]]) == [
         "3",
@@ -106,5 +106,5 @@ def test_tokyo(spark, real_data):
 def test_petaling_jaya(spark, real_data):
     run = prepared(spark, study(real_data / "petaling-jaya"))
     assert counts(run) == [95_671, 76_536, 5_883, 3_747]
-    assert run.test.read_catalogue().pop.sum() == 57_531
+    assert run.test_fold.read_catalogue().pop.sum() == 57_531
     assert differences(spark, run, PETALING_JAYA, digits=4) == []

@@ -44,7 +44,7 @@ MISSING_ITEM = 2**31 - 1
 
 
 def evaluate(spark: SparkSession, run: Run) -> EvaluationResult:
-    result = _measure_test_fold(spark, run) if run.test.exists() else EvaluationResult()
+    result = _measure_test_fold(spark, run) if run.test_fold.exists() else EvaluationResult()
     version = next(run.store.published(before=run.date), None)
     if version and run.pipeline.source.has_times:
         log = open_log(spark, run)
@@ -66,7 +66,7 @@ def read_evaluation(run: Run) -> Evaluation | None:
 
 
 def _measure_test_fold(spark: SparkSession, run: Run) -> EvaluationResult:
-    folds, chains = open_shelves(spark, run, run.test), run.summary().get(RerankResult).chains
+    folds, chains = open_shelves(spark, run, run.test_fold), run.summary().get(RerankResult).chains
     steps = {
         name: step_by_step(recipe.but(rerank=chains[name])) for name, recipe in run.recipes.items()
     }

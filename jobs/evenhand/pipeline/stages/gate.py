@@ -57,10 +57,10 @@ def check_before_training(run: Run, now: dt.datetime) -> None:
 
 def gate(spark: SparkSession, run: Run) -> GateResult:
     """Checks the finished lists and counts their exposure, and then has the gate decide."""
-    catalogue, timelines = run.final.read_catalogue(), open_log(spark, run).timelines
+    catalogue, timelines = run.final_fold.read_catalogue(), open_log(spark, run).timelines
     checked = check_lists(finished_lists(spark, run), catalogue, timelines, log_item_ids(run))
     lists_by_item = {name: shelf.lists_by_item for name, shelf in checked.items()}
-    run.exposure.write_table(exposure_table(catalogue, run.recipe.rules, lists_by_item))
+    run.exposure_path.write_table(exposure_table(catalogue, run.recipe.rules, lists_by_item))
 
     counted = StageResult.from_shelves({name: shelf.stats for name, shelf in checked.items()})
     if (items_file := read_pinned_items(run)) is not None:
@@ -78,7 +78,7 @@ def finished_lists(spark: SparkSession, run: Run, reasons: bool = False) -> dict
         shelf = run.shelves[name]
         has_reasons = reasons and shelf.for_ == USER
         schema = f"{tables.LISTS}, {tables.BECAUSE}" if has_reasons else tables.LISTS
-        lists = read_parquet(spark, run.final.shelf(name).lists, schema=schema)
+        lists = read_parquet(spark, run.final_fold.shelf(name).lists, schema=schema)
         shelves[name] = ShelfLists(shelf, recipe, lists)
     return shelves
 

@@ -14,7 +14,7 @@ def popularity(spark: SparkSession, run: Run) -> PopularityResult:
         fold = open_fold(spark, run, files)
         signals = fold.signals(run.pipeline.all_signals(), run.pipeline.popularity)
         files.signals.write_table(pa.Table.from_pandas(signals.table, preserve_index=False))
-        if files == run.test and signals.edges is not None:
+        if files == run.test_fold and signals.edges is not None:
             ranks = signals.table["pagerank"].set_axis(fold.catalogue.items["id"])
             result.counts["training_edges"] = signals.edges
             result.top_pagerank = ranks.nlargest(10).to_dict()

@@ -60,7 +60,7 @@ def prepare(spark: SparkSession, run: Run) -> StageResult:
         log_tables=FileTableStore(spark, run.work),
         fold_tables=lambda name: FileTableStore(spark, run.work / name),
     )
-    run.items.write_table(pa.Table.from_pandas(prepared.log.items))
+    run.items_path.write_table(pa.Table.from_pandas(prepared.log.items))
     for name, fold in prepared.folds.items():
         FoldFiles(run.work / name).write(fold)
     return StageResult(counts=prepared.counts, warnings=prepared.warnings)

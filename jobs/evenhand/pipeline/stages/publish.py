@@ -133,14 +133,16 @@ def publish_version(
 
 def write_contents(spark: SparkSession, run: Run, files: VersionFiles) -> None:
     """Writes all of a version but its manifest."""
-    users = read_parquet(spark, run.users, schema=tables.USERS)
-    writer = VersionWriter(files, run.final.read_catalogue(), users, read_timelines(spark, run))
+    users = read_parquet(spark, run.users_path, schema=tables.USERS)
+    writer = VersionWriter(
+        files, run.final_fold.read_catalogue(), users, read_timelines(spark, run)
+    )
     shelves = finished_lists(spark, run, run.pipeline.reasons)
     for_each_shelf(lambda name: writer.write_shelf(name, shelves[name]), shelves)
     writer.write_items(log_item_ids(run), item_titles(run))
     for original, copy in (
-        (run.final.factors, files.factors),
-        (run.exposure, files.exposure),
+        (run.final_fold.factors, files.factors),
+        (run.exposure_path, files.exposure),
         (run.artifacts, files.artifacts),
     ):
         if original.exists():

@@ -63,12 +63,12 @@ EXAMPLE_POOL = 50
 
 def report(spark: SparkSession, run: Run) -> ReportResult:
     """Writes the run's page. It takes `spark` as every stage does, and does not use it."""
-    summary, catalogue = run.summary(), run.final.read_catalogue()
+    summary, catalogue = run.summary(), run.final_fold.read_catalogue()
     gate_result, reranked = summary.get(GateResult), summary.get(RerankResult)
     trained = summary.find(TrainResult)
     recipe, shelves = run.recipe.but(rerank=reranked.chain), shelf_summaries(run.pipeline, summary)
     user_shelves = [name for name, shelf in run.pipeline.shelves.items() if shelf.for_ == USER]
-    exposure = run.exposure.read_table().to_pandas()
+    exposure = run.exposure_path.read_table().to_pandas()
 
     verdict = gate_result.gate
     verdict = verdict.model_copy(update={"reasons": redact_document(verdict.reasons)})
@@ -91,7 +91,7 @@ def report(spark: SparkSession, run: Run) -> ReportResult:
         examples=_shelf_examples(run, catalogue, exposure),
         exposure=Exposure.of(catalogue, exposure, run.pipeline.item_columns()),
         lookup=_lookup(run, summary, catalogue, exposure),
-        samples=sample_users(run.final, catalogue, "base", "items", user_shelves),
+        samples=sample_users(run.final_fold, catalogue, "base", "items", user_shelves),
         trend=[*_earlier_nights(run, is_published), night],
     )
     write_report(run, content)
@@ -207,7 +207,9 @@ def _lookup(run: Run, summary: RunSummary, catalogue: Catalogue, exposure: pd.Da
 def _read_shelf_lists(run: Run, shelf: str, rows: Array) -> dict[int, list[int]]:
     """Reads the top of a shelf's lists for these rows, which number items or a column's values."""
     is_wanted = pc.field("user").isin(pa.array(rows, pa.int32()))
-    table = run.final.shelf(shelf).lists.read_table(columns=["user", "items"], filters=is_wanted)
+    table = run.final_fold.shelf(shelf).lists.read_table(
+        columns=["user", "items"], filters=is_wanted
+    )
     tops = pc.list_slice(table["items"], 0, SHOWN_ITEMS)
     return dict(zip(table["user"].to_pylist(), tops.to_pylist(), strict=True))
 

@@ -14,8 +14,10 @@ from evenhand.recommend.shelves import MAIN
 
 def rerank(spark: SparkSession, run: Run) -> RerankResult:
     recipes = run.recipes
-    validation = open_shelves(spark, run, run.validation) if run.validation.exists() else {}
-    final = open_shelves(spark, run, run.final)
+    validation = (
+        open_shelves(spark, run, run.validation_fold) if run.validation_fold.exists() else {}
+    )
+    final = open_shelves(spark, run, run.final_fold)
     resolved: dict[str, Resolved] = {}
 
     def rerank_shelf(name: str) -> FinalLists:

@@ -33,7 +33,7 @@ def train(spark: SparkSession, run: Run) -> TrainResult:
         if of_fold := _train_fold(spark, run, files, fold, result):
             diagnostics[files.name] = of_fold
         fold.training.release_models()
-    result.auto = diagnostics.get(run.final.name)
+    result.auto = diagnostics.get(run.final_fold.name)
     result.warnings += warnings_for_folds(diagnostics)
     return result
 
@@ -43,17 +43,17 @@ def _train_fold(
 ) -> Diagnostics | None:
     """Does one fold's work, adds its figures to `result`, and returns any diagnostics."""
     recipes = run.recipes
-    if files == run.validation:
+    if files == run.validation_fold:
         recipes = {name: recipe for name, recipe in recipes.items() if recipe.has_budget()}
     with_reasons = []
-    if files == run.final and run.pipeline.reasons:
+    if files == run.final_fold and run.pipeline.reasons:
         with_reasons = [name for name, shelf in run.shelves.items() if shelf.for_ == USER]
     for name in recipes:
         files.shelf(name).candidates.delete()
     shelves = open_shelves(spark, run, files, fold)
     warnings, seconds = fit_and_score(recipes, shelves, with_reasons)
     result.seconds["score"] += seconds
-    if files == run.final:
+    if files == run.final_fold:
         result.warnings += warnings
 
     # A version stores the diagnostics, rating errors and factors of the main list's model.
@@ -61,9 +61,9 @@ def _train_fold(
         return None
     main = fold.training.fit(recipes[MAIN].model)  # It is fitted already.
     with unwrap_task_errors():
-        if files == run.test and (errors := rating_error(main, fold.training)):
+        if files == run.test_fold and (errors := rating_error(main, fold.training)):
             result.metrics["base"] = errors
-        if files == run.final:
+        if files == run.final_fold:
             _write_factors(main, fold.training, files.factors)
     diagnostics: Diagnostics | None = main.diagnostics
     return diagnostics

@@ -85,8 +85,8 @@ class Draft:
 
     def __init__(self, k: int, caps: Caps, exclusions: Exclusions) -> None:
         self.k, self.caps, self.exclusions = k, caps, exclusions
-        shape = exclusions.seen.size, k
-        self.lengths = np.zeros(exclusions.seen.size, np.int64)
+        shape = exclusions.per_user.size, k
+        self.lengths = np.zeros(exclusions.per_user.size, np.int64)
         self.items, self.sources = np.zeros(shape, np.int32), np.zeros(shape, np.int8)
         self.scores, self.origins = np.zeros(shape), np.full(shape, NO_CANDIDATE)
         # Only pinned entries have a rank.
@@ -139,7 +139,7 @@ class Draft:
         places = np.full(self.items.shape, -1)
         _add_from_queues(
             (queue.astype(np.int32), starts.astype(np.int64), ends.astype(np.int64), eligible),
-            (self.exclusions.seen, self.exclusions.out_of_area),
+            (self.exclusions.per_user, self.exclusions.out_of_area),
             self.caps,
             np.minimum(up_to, self.k),
             self.items,

@@ -106,7 +106,7 @@ class Merchandiser:
             self.caps = rule.add_caps(self.caps, catalogue)
             multipliers *= rule.fallback_multipliers(catalogue)
 
-        self.fallback_scores = catalogue.shares(rules.fallback) * multipliers
+        self.fallback_scores = catalogue.fallback_scores(rules.fallback) * multipliers
         by_score = np.argsort(-self.fallback_scores, kind="stable")
         self.fallback_ranking = by_score[(item_filter.allowed & catalogue.in_fallback)[by_score]]
         offered = by_score[on_offer(rules, catalogue.items)[by_score]]
