@@ -16,7 +16,7 @@ import pandas as pd
 from benchmarks.harness import real_data
 from benchmarks.rivals import RecTools
 from evenhand.api.fitting import prepare_in_memory
-from evenhand.dataset.folds import TEST, VALIDATION
+from evenhand.dataset.folds import TEST_FOLD, VALIDATION_FOLD
 from evenhand.metrics.evaluation import PairedSums
 from evenhand.metrics.per_user import ndcg
 from evenhand.recommend.candidates import generate_candidates
@@ -106,12 +106,12 @@ def measure_once(
     }
     asked = [*plain.values(), *budgeted.values()]
     folds = prepare_in_memory(
-        log.events(cut_off), asked, split=log.split, only={on, VALIDATION}
+        log.events(cut_off), asked, split=log.split, only={on, VALIDATION_FOLD}
     ).folds
     fold, accounts = folds[on], []
     generate_candidates(asked, fold, lambda fitted: accounts.append(fitted.diagnostics))
-    generate_candidates(budgeted.values(), folds[VALIDATION])
-    resolved = {label: resolve(each, folds[VALIDATION]) for label, each in budgeted.items()}
+    generate_candidates(budgeted.values(), folds[VALIDATION_FOLD])
+    resolved = {label: resolve(each, folds[VALIDATION_FOLD]) for label, each in budgeted.items()}
     recipes = plain | {label: each.recipe for label, each in resolved.items()}
     found = measure(
         recipes,
@@ -124,7 +124,7 @@ def measure_once(
     lists = found.lists.drop("history").toPandas()
     truth, k = Ragged.from_rows(lists["truth"]), asked[0].k
     offered = {x.lower(): Ragged.from_rows(lists[found.columns[x]]) for x in recipes}
-    offered |= rivals.lists(fold, folds[VALIDATION], lists["user"].tolist())
+    offered |= rivals.lists(fold, folds[VALIDATION_FOLD], lists["user"].tolist())
     scores = {label: ndcg(each, truth, k) for label, each in offered.items()}
     parts = pd.DataFrame(scores, ids[lists["user"]]) / len(lists)
     coverage = {x: len(np.unique(each.values)) / fold.catalogue.size for x, each in offered.items()}
@@ -182,7 +182,7 @@ def main() -> None:
     given = parser.parse_args()
     if unknown := set(given.logs) - set(LOGS):
         parser.error(f"no such log: {', '.join(unknown)}")
-    on = VALIDATION if given.validation else TEST
+    on = VALIDATION_FOLD if given.validation else TEST_FOLD
     means = pd.DataFrame([report(name, on) for name in given.logs or LOGS]).mean()
     print(f"On average over the logs\n{means.to_string(float_format='{:.3f}'.format)}")
 

@@ -37,7 +37,7 @@ from evenhand.models.als import Als
 from evenhand.models.solvers import factorisation
 from evenhand.recommend.candidates import Retrieval, retrieve
 from evenhand.spark.blocks import map_blocks
-from evenhand.spark.parquet import FileTableStore, read_folder, write_parts
+from evenhand.spark.parquet import FileTableStore, read_folder_in_python, write_in_python
 from evenhand.spark.session import start_spark
 from evenhand.spark.settings import SparkSettings
 from evenhand.storage import Location
@@ -59,7 +59,7 @@ def evenhand(pairs: Path, lists: Path, distributed: bool = False) -> float:
     if distributed:
         factorisation.ONE_TASK_PAIRS_PER_THREAD = 0
     events = map_blocks(
-        read_folder(spark, Location.of(pairs), "user int, item int"),
+        read_folder_in_python(spark, Location.of(pairs), "user int, item int"),
         lambda block: dict.fromkeys(["time", "detail"], np.zeros(len(block), np.int32)),
         "user int, item int, time int, detail int",
     )
@@ -76,7 +76,7 @@ def evenhand(pairs: Path, lists: Path, distributed: bool = False) -> float:
     trained = time.perf_counter()
     found = retrieve(model, training, Retrieval(10, TOP))
     lists_only = map_blocks(found, lambda _: {}, "user int, items array<int>, scores array<float>")
-    write_parts(lists_only, Location.of(lists))
+    write_in_python(lists_only, Location.of(lists))
     return trained
 
 

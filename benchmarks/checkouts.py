@@ -14,7 +14,7 @@ import yaml
 
 from benchmarks.harness import Measured, measure
 from evenhand.dataset.synthetic import synthetic_log
-from evenhand.spark.class_archive import archive_options
+from evenhand.spark.class_archive import startup_cache_options
 
 CHAIN = [{"type": "eqnet", "signal": "pagerank", "lambda": 20}, {"type": "fair"}]
 ARCHIVE_SECONDS = 180
@@ -57,7 +57,7 @@ def this_checkout() -> Checkout:
     checkout = Checkout("now", Path(__file__).parents[1] / "jobs")
     checkout.warm_up()
     deadline = time.monotonic() + ARCHIVE_SECONDS
-    while "SharedArchiveFile" not in str(archive_options()) and time.monotonic() < deadline:
+    while "SharedArchiveFile" not in str(startup_cache_options()) and time.monotonic() < deadline:
         time.sleep(2)
     return checkout
 

@@ -131,7 +131,7 @@ def replay(
             "ndcg": note.metrics["final"][METRIC],
             "silent": (date - so_far["time"].iloc[-1].date()).days,
             "refused": bool(verdict.waived),
-            "compared": NDCG in verdict.held,
+            "compared": NDCG in verdict.passed_checks,
             "random_refused": not decide(store, pipeline, date, newest, ruined, {}).passed,
         }
         for reason in verdict.waived:

@@ -22,7 +22,12 @@ from evenhand.recommend.rerankers.eqnet import EqNet
 from evenhand.recommend.rerankers.fair import Fair
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block
-from evenhand.spark.parquet import MemoryTableStore, read_folder, read_parquet, write_parquet
+from evenhand.spark.parquet import (
+    MemoryTableStore,
+    read_folder_in_python,
+    read_in_jvm,
+    write_in_jvm,
+)
 from evenhand.spark.ragged import Array, Ragged
 from evenhand.spark.session import start_spark
 from evenhand.spark.settings import SparkSettings
@@ -78,12 +83,12 @@ def write_candidates(target: Location, users: int) -> None:
 
 
 def rewrite(spark: SparkSession, source: Location, target: Location) -> None:
-    write_parquet(read_parquet(spark, source, schema=tables.CANDIDATES), target)
+    write_in_jvm(read_in_jvm(spark, source, schema=tables.CANDIDATES), target)
 
 
 def rerank_and_measure(spark: SparkSession, source: Location, catalogue: Catalogue) -> Evaluation:
     """Re-ranks and measures as a run does, on a fold that has nothing but these candidates."""
-    candidates = read_folder(spark, source, tables.CANDIDATES)
+    candidates = read_folder_in_python(spark, source, tables.CANDIDATES)
     training = Training(candidates, catalogue, catalogue.training_users)
     fold = Fold(None, None, training, MemoryTableStore({candidates_table_name(RECIPE): candidates}))
     return measure(step_by_step(RECIPE), fold).evaluation

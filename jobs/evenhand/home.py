@@ -38,7 +38,7 @@ def pipeline_folder(name: str) -> Location:
     return evenhand_home() / name
 
 
-def rejected_folder(root: Location) -> Location:
+def table_rejects_folder(root: Location) -> Location:
     """Returns where, in a pipeline's folder, the rejected rows of a source table are kept."""
     return root / "rejected"
 

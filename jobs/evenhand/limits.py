@@ -21,5 +21,5 @@ MAX_BASKET = 500
 # item, to stay within this.
 MAX_BASKET_PAIRS = 30_000_000
 # Without a basket column, a longer pause between a user's events begins another basket.
-SESSION_GAP_MICROS = 3_600_000_000
+BASKET_GAP_MICROS = 3_600_000_000
 MAX_SHELVES = 20

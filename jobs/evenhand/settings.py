@@ -40,7 +40,7 @@ def _is_a_variable(name: str) -> str:
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 # An address may hold a password, so a pipeline file only names the variable that has it.
-Variable = Annotated[str, AfterValidator(_is_a_variable)]
+EnvVarName = Annotated[str, AfterValidator(_is_a_variable)]
 
 
 class Settings(BaseModel):
@@ -243,7 +243,7 @@ def _keys(annotation: Any, within: tuple[type, ...]) -> Iterator[tuple[str, ...]
             yield from ((key, *inner) for inner in _keys(field.annotation, (*within, annotation)))
 
 
-def stated(settings: Settings, always: Collection[str] = ()) -> dict[str, Any]:
+def non_default_settings(settings: Settings, always: Collection[str] = ()) -> dict[str, Any]:
     """Returns the settings that a pipeline file would have to state, under their keys there.
 
     Those are the settings that are not at their defaults, and the keys in `always`.
@@ -267,15 +267,15 @@ def describe(component: Component, omit: str = "") -> str:
                 return " + ".join(map(str, value))
         return f"{value:g}" if isinstance(value, float) else str(value)
 
-    settings = stated(component).items()
+    settings = non_default_settings(component).items()
     shown = [f"{key}={show(value)}" for key, value in settings if key not in ("type", omit)]
     return component.type + (f"({', '.join(shown)})" if shown else "")
 
 
-def as_lines(settings: Settings, always: Collection[str] = ()) -> str:
+def as_yaml_lines(settings: Settings, always: Collection[str] = ()) -> str:
     """Returns the `stated` settings as YAML, with a line for each key or each entry of a list."""
     lines = []
-    for key, value in stated(settings, always).items():
+    for key, value in non_default_settings(settings, always).items():
         if isinstance(value, tuple) and value:
             lines += [f"{key}:", *(f"  - {as_one_line(entry)}" for entry in value)]
         else:
@@ -292,7 +292,7 @@ def as_one_line(value: Any) -> str:
 def _plain(value: Any) -> Any:
     match value:
         case Settings():
-            return {key: _plain(setting) for key, setting in stated(value).items()}
+            return {key: _plain(setting) for key, setting in non_default_settings(value).items()}
         case tuple():
             return list(map(_plain, value))
         case float() if value.is_integer():

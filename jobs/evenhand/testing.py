@@ -11,7 +11,7 @@ from pyspark.sql import SparkSession
 
 from evenhand.api.fitting import prepare_in_memory
 from evenhand.api.inputs import active_or_local_session
-from evenhand.dataset.folds import FINAL, Fold
+from evenhand.dataset.folds import FINAL_FOLD, Fold
 from evenhand.models.base import Model
 from evenhand.models.popular import Popular
 from evenhand.recommend.lists import make_lists
@@ -62,8 +62,8 @@ def check_reranker(reranker: Reranker, spark: SparkSession | None = None) -> Non
         >>> from evenhand.recommend.rerankers.eqnet import EqNet
         >>> check_reranker(EqNet(), spark)
     """
-    strongest = [reranker.at(reranker.ladder[-1])] if reranker.ladder else []
-    for step in (reranker.at() if reranker.has_budget() else reranker, *strongest):
+    strongest = [reranker.with_strength(reranker.ladder[-1])] if reranker.ladder else []
+    for step in (reranker.with_strength() if reranker.has_budget() else reranker, *strongest):
         lists = _checked_lists(Recipe(model=Popular(), rerank=(step,), k=K), spark)
         if (_entries_from_model(lists) < K).any():
             raise AssertionError(f"{step.type} shortens lists that had enough candidates.")
@@ -113,7 +113,9 @@ def _checked_lists(recipe: Recipe, spark: SparkSession | None) -> pd.DataFrame:
     # A column that the re-ranker reads is made up, since the shop cannot know it.
     for step in recipe.rerank:
         items = items.assign(**dict.fromkeys(set(step.needs().columns) - set(items), "some"))
-    fold = prepare_in_memory(events, [recipe], items, spark=spark, only=[FINAL]).folds[FINAL]
+    fold = prepare_in_memory(events, [recipe], items, spark=spark, only=[FINAL_FOLD]).folds[
+        FINAL_FOLD
+    ]
     together, apart = (_lists(recipe, fold, partitions) for partitions in (1, 3))
     if not together["items"].map(list).equals(apart["items"].map(list)):
         raise AssertionError(

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from evenhand.dataset.histories import HistoryBuilder
 from evenhand.dataset.splits import Cut, Selection
-from evenhand.recommend.rules.rulebook import Rulebook
+from evenhand.recommend.rules.rulebook import ItemFilter
 from evenhand.recommend.rules.settings import Rules
 from evenhand.spark.blocks import Block
 from tests.support.datasets import KEYS, catalogue_of, timelines_of
@@ -33,7 +33,7 @@ def fold_of(log, **settings):
 def test_the_latest_event_on_each_side_of_the_split_decides(log, repeats):
     _, _, fold = fold_of(log, repeats=repeats)
     barred = (
-        Rulebook(Rules(repeats=repeats), catalogue_of([range(ITEMS)])).exclusions(fold).per_user
+        ItemFilter(Rules(repeats=repeats), catalogue_of([range(ITEMS)])).exclusions(fold).per_user
     )
     for at, row in enumerate(fold.batch.to_pylist()):
         met, trained, tested = (

@@ -22,7 +22,7 @@ from evenhand.errors import InputError
 from evenhand.ingest.settings import EventRoles
 from evenhand.models.repeat import InterestScorer, RepeatScorer
 from evenhand.pipeline.stages.evaluate import _truth_since
-from evenhand.recommend.rules.rulebook import Rulebook
+from evenhand.recommend.rules.rulebook import ItemFilter
 from evenhand.recommend.rules.settings import Rules
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block
@@ -68,7 +68,7 @@ def side_of(log, user, days):
 def test_a_view_is_weak_evidence_that_hides_nothing_is_no_hit_and_undoes_no_return(log, repeats):
     _, _, fold = fold_of(log, repeats)
     barred = (
-        Rulebook(Rules(repeats=repeats), catalogue_of([range(ITEMS)])).exclusions(fold).per_user
+        ItemFilter(Rules(repeats=repeats), catalogue_of([range(ITEMS)])).exclusions(fold).per_user
     )
     for at, row in enumerate(fold.batch.to_pylist()):
         viewed, bought, returned = side_of(log, row["user"], range(CUT))

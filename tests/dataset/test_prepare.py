@@ -10,7 +10,7 @@ from evenhand.models.svd import Svd
 from evenhand.pipeline.items import item_titles
 from evenhand.pipeline.stages.popularity import popularity
 from evenhand.pipeline.stages.prepare import prepare
-from evenhand.spark.parquet import read_parquet
+from evenhand.spark.parquet import read_in_jvm
 from tests.ingest.support import ingested
 
 DAYS, WINDOW = 30, 20
@@ -124,7 +124,7 @@ def test_a_dislike_attracts_nothing_and_does_not_reach_back_across_the_split(run
 
 
 def test_svd_learns_from_negative_ratings(spark, run, shop):
-    frame = read_parquet(spark, run.final_fold.histories)
+    frame = read_in_jvm(spark, run.final_fold.histories)
     training = Training(frame, run.final_fold.read_catalogue(), shop[1].counts["users"])
     assert Svd(factors=2, iterations=1).fit(training).value_range == (-1, 1)
 

@@ -39,7 +39,7 @@ class Ingested:
     @property
     def parts(self):
         folder = Path(self.run.root.address, "ingest")
-        return [folder / name for name in source_of(self.run).pin.parts]
+        return [folder / name for name in source_of(self.run).frozen.parts]
 
     def column(self, *names):
         rows = [row for part in self.parts for row in pq.read_table(part).to_pylist()]

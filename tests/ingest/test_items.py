@@ -10,7 +10,7 @@ from evenhand import limits
 from evenhand.errors import InputError
 from evenhand.ingest.items import read_items_file
 from evenhand.ingest.settings import ItemsSettings
-from evenhand.pipeline.pinned import read_pinned_items
+from evenhand.pipeline.pinned import read_items_copy
 from tests.ingest.support import HEADER, ingested, write
 
 PLACES = {"item": "id", "lat": "lat", "lon": "lon"}
@@ -111,7 +111,7 @@ def test_a_run_pins_the_file_and_keeps_its_rejects(tmp_path, home):
     assert json.loads((home / "log/rejected-items.jsonl").read_text())["content"] == "b,999,2"
 
     write(tmp_path / "p.csv", "id,lat,lon", *(f"{n},999,2" for n in range(20)))
-    assert read_pinned_items(result.run)["id"].tolist() == ["a", "b"]
+    assert read_items_copy(result.run)["id"].tolist() == ["a", "b"]
     with pytest.raises(InputError, match=r"20 of 20 rows .* latitude"):
         ingested(log, items=places)
 
@@ -157,7 +157,7 @@ def pinned(tmp_path, ordered, *lines):
     """The items as a run pins them for a pipeline file that gives only the two paths."""
     log = write(tmp_path / "log.csv", HEADER, *(f"u,{item},2024-01-01" for item in ordered))
     result = ingested(log, items={"path": str(write(tmp_path / "products.csv", *lines))})
-    return read_pinned_items(result.run), result.note
+    return read_items_copy(result.run), result.note
 
 
 @pytest.mark.parametrize(
@@ -275,7 +275,7 @@ def test_the_newest_snapshot_up_to_the_runs_date_decides(tmp_path):
     write(tmp_path / "snap/2024-01-03.csv", "id,in_stock", "a,true", "b,true", "later,true")
     log = write(tmp_path / "log.csv", HEADER, "u,a,2024-01-01", "u,b,2024-01-02")
     settings = {"path": str(tmp_path / "snap"), "columns": {"available": "in_stock"}}
-    items = read_pinned_items(ingested(log, items=settings).run)
+    items = read_items_copy(ingested(log, items=settings).run)
     assert items[["id", "available"]].to_numpy().tolist() == [["a", False], ["b", True]]
 
 

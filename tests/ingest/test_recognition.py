@@ -16,7 +16,7 @@ from evenhand.config.load import load_pipeline
 from evenhand.errors import InputError
 from evenhand.ingest.archive import conversion
 from evenhand.ingest.readers import base
-from evenhand.ingest.sources.base import PIN
+from evenhand.ingest.sources.base import FROZEN_INPUT_FILE
 from tests.ingest.support import HEADER, ingested, leniently, utc, write
 
 
@@ -36,7 +36,7 @@ def source():
 
 
 def recognised(result):
-    return (result.run.work / PIN).read_json()["source"]
+    return (result.run.work / FROZEN_INPUT_FILE).read_json()["source"]
 
 
 def likes(result):

@@ -78,7 +78,7 @@ def test_cold_users_and_items_are_counted_and_nothing_is_nan():
         "cold_items": 1,
     }
     assert evaluation.metrics["base"]["recall"] == 1 / 2
-    assert np.isfinite(list(evaluation.logged("base").values())).all()
+    assert np.isfinite(list(evaluation.flat_metrics("base").values())).all()
 
 
 def test_precision_divides_by_k_not_by_the_truth():
@@ -94,7 +94,7 @@ def test_a_user_without_a_list_scores_zero_and_is_not_given_item_0():
 
 def test_the_gate_knows_the_name_of_every_metric():
     evaluation = measure(CITY, {"base": CITY_LISTS["pop"], "ib": CITY_LISTS["ib"]}, k=2)
-    names = {name.removesuffix("_at_2") for name in evaluation.logged("ib")}
+    names = {name.removesuffix("_at_2") for name in evaluation.flat_metrics("ib")}
     assert set(METRIC_NAMES) - {"reranked_ndcg_change", "rmse", "mae", "nmae"} == names
 
 
@@ -137,7 +137,7 @@ def test_changes_are_paired_t_intervals(name):
         stats.ttest_rel(after, before).confidence_interval()
     )
     assert change.relative.estimate == pytest.approx(sum(after) / sum(before) - 1)
-    assert evaluation.logged("other")[f"{name}_change_low_at_4"] == change.relative.low
+    assert evaluation.flat_metrics("other")[f"{name}_change_low_at_4"] == change.relative.low
 
 
 def test_the_relative_interval_holds_the_true_change_19_times_in_20():

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from evenhand.config.compare import Compare
+from evenhand.config.compare import CompareSettings
 from evenhand.config.load import load_pipeline
 from evenhand.config.pipeline import Pipeline
 from evenhand.pipeline.compare import Comparison, pick_strengths, points_of, why_picked
@@ -52,7 +52,7 @@ def test_the_lines_of_a_model_that_needs_a_rule_hold_only_the_model_and_the_chai
     ],
 )
 def test_a_pick_says_why_it_and_no_stronger_setting(budget, weight, is_within, facts):
-    grid = Compare(rerank=[{"type": "xquad", "weight": [0.1, 0.9]}])
+    grid = CompareSettings(rerank=[{"type": "xquad", "weight": [0.1, 0.9]}])
     points = points_of(0, Pipeline.model_fields["model"].default, grid.methods())
     world = World({"v": "AB"}, {f"u{n}": "A" for n in range(100)})
     lists = {

@@ -109,7 +109,7 @@ def test_a_run_is_measured_and_reported(spark):
     expected["demographic_disparity"] = 1 / 8 - 1 / 6
     for name, value in expected.items():
         assert note.metrics["final"][f"{name}_at_2"] == pytest.approx(value)
-    assert read_evaluation(run).logged("1_fair") == note.metrics["final"]
+    assert read_evaluation(run).flat_metrics("1_fair") == note.metrics["final"]
 
     assert "FA*IR (hits 0.5)" in page.text
     assert "mainstream taste History: 2 of 2 A 3 B 2 Model alone C tail 1 D" in page.text

@@ -119,7 +119,7 @@ def other_rows(spark, run):
 
     def measured(recipes):
         evaluation = measure(recipes, open_fold(spark, run, run.test_fold)).evaluation
-        return {label: evaluation.logged(label) for label in recipes}
+        return {label: evaluation.flat_metrics(label) for label in recipes}
 
     # Like the reference, these are means: with prices, one seed's nDCG strays by 2% or more.
     seeded = measured(

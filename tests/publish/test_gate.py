@@ -309,7 +309,7 @@ def test_a_bound_on_a_metric_that_does_not_exist_stops_even_a_trial(name, meant)
 
 def test_every_metric_that_is_measured_can_have_a_bound():
     evaluation = full_report("city").evaluation
-    measured = [*evaluation.logged("step"), "rmse", "pairs/ndcg_at_4", "pairs/aplt"]
+    measured = [*evaluation.flat_metrics("step"), "rmse", "pairs/ndcg_at_4", "pairs/aplt"]
     assert "ndcg_change_low_at_2" in measured
     pipeline = shop(k=2, gate={"ceilings": dict.fromkeys(measured, 1)}, shelves=SHELVES)
     check_early(day(1), pipeline, publish=False)

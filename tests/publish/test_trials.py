@@ -179,7 +179,7 @@ class TestARunWithoutADate:
 
     @pytest.fixture(autouse=True)
     def only_the_feed(self, monkeypatch):
-        monkeypatch.setattr(gate_stage, "require_ownership", lambda *arguments, **options: None)
+        monkeypatch.setattr(gate_stage, "prepare_to_sync", lambda *arguments, **options: None)
 
     def is_stopped(self, run, days_later=31, fingerprint="f", **counts):
         result = ingest_result(LIVE, **{"rows": 1000} | counts)

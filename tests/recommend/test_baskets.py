@@ -12,15 +12,15 @@ from scipy import sparse
 
 from evenhand.dataset.baskets import BasketBuilder
 from evenhand.dataset.splits import Cut, Selection
-from evenhand.ingest.sources.base import PIN
-from evenhand.limits import MAX_BASKET, SESSION_GAP_MICROS
+from evenhand.ingest.sources.base import FROZEN_INPUT_FILE
+from evenhand.limits import BASKET_GAP_MICROS, MAX_BASKET
 from evenhand.models import together
 from evenhand.recommend.shelf_folds import split_by_value
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Ragged
 from tests.ingest.support import leniently, write
 
-ITEMS, CUT = 7, 4 * SESSION_GAP_MICROS
+ITEMS, CUT = 7, 4 * BASKET_GAP_MICROS
 # Each is a time in half gaps, an item, and a basket's id, where 0 is none.
 events = st.tuples(st.integers(0, 14), st.integers(0, ITEMS - 1), st.integers(0, 2))
 contents = st.lists(st.sets(st.integers(0, ITEMS - 1), min_size=1).map(sorted), min_size=1)
@@ -32,7 +32,7 @@ def block_of(users):
     return Block.of(
         {
             "key": np.arange(len(users), dtype=np.int32),
-            "times": times.with_values(times.values * SESSION_GAP_MICROS // 2),
+            "times": times.with_values(times.values * BASKET_GAP_MICROS // 2),
             "items": Ragged.from_rows(items),
             "baskets": Ragged.from_rows([[x * 2**40 for x in own] for own in baskets], np.int64),
         }
@@ -99,6 +99,6 @@ def test_a_guests_row_is_kept_apart_if_it_has_a_basket(tmp_path):
     assert sorted(found.column("user", "basket")) == [("ann", "7"), ("bob", None)]
     counts = {"rows": 5, "events": 2, "filtered": 1, "rejected": 2}
     assert counts.items() <= found.note.counts.items()
-    (guests,) = (found.run.work / PIN).read_json()["guests"]
+    (guests,) = (found.run.work / FROZEN_INPUT_FILE).read_json()["guests"]
     table = pq.read_table((found.run.root / "ingest" / guests).path)
     assert table.select(["item", "basket"]).to_pylist() == [{"item": "B", "basket": "8"}]

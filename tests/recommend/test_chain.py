@@ -2,7 +2,7 @@
 
 import pytest
 
-from evenhand.config.compare import Compare
+from evenhand.config.compare import CompareSettings
 from evenhand.config.load import load_pipeline
 from evenhand.errors import InputError
 from evenhand.ingest.init.pipeline_file import RECOMMENDED_CHAIN_YAML
@@ -87,4 +87,4 @@ def test_lists_of_values_become_a_grid_that_survives_being_saved(pipeline):
         "fair(p={'niche': 0.4})": [{"niche": 0.4}],
         "fair(p={'niche': 0.5})": [{"niche": 0.5}],
     }
-    assert Compare.model_validate_json(grid.model_dump_json()) == grid
+    assert CompareSettings.model_validate_json(grid.model_dump_json()) == grid

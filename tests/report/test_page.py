@@ -25,7 +25,7 @@ from evenhand.report.charts import Axis, Scale, budget_charts, exposure_charts, 
 from evenhand.report.content import DataQuality, Report, RunStatus
 from evenhand.report.items import pick_samples
 from evenhand.report.page import opening_sentences, render_page
-from evenhand.report.trend import Night
+from evenhand.report.trend import RunFigures
 from evenhand.report.wording import chain_name, explanations, long_tail_meaning, step_name
 from evenhand.spark.blocks import Block
 from tests.metrics.oracle import World
@@ -60,8 +60,8 @@ def budget_of(evaluation, strength):
 
 def full_report(text):
     evaluation = measure(CITY, LISTS, k=2)
-    metrics = {"base": evaluation.logged("base"), "final": evaluation.logged("step")}
-    days = [Night(dt.date(2024, 1, day), {"events": day}, metrics) for day in (1, 2, 9)]
+    metrics = {"base": evaluation.flat_metrics("base"), "final": evaluation.flat_metrics("step")}
+    days = [RunFigures(dt.date(2024, 1, day), {"events": day}, metrics) for day in (1, 2, 9)]
     return Report(
         text,
         evaluation,

@@ -11,7 +11,7 @@ from evenhand.pipeline.results import GateResult, StageResult
 from evenhand.pipeline.stages.report import report
 from evenhand.publish.stored_config import redacted_config
 from evenhand.report.charts import trend_charts
-from evenhand.report.trend import LIVE, TREND_EXPOSURE, Night, trend_marks
+from evenhand.report.trend import LIVE, TREND_EXPOSURE, RunFigures, trend_marks
 from tests.metrics.worlds import CITY
 from tests.pipeline.test_evaluate import keep_version, run_after_reranking
 from tests.support.pages import Page
@@ -57,7 +57,7 @@ def night(number, published=True, source=None, **settings):
     metrics = {"final": {f"ndcg_at_{pipeline.k}": number / 100}}
     exposure = {"final": dict.fromkeys(TREND_EXPOSURE, number / 100)}
     date, config = dt.date(2024, 1, number), redacted_config(pipeline)
-    return Night(date, {"events": number}, metrics, config, published, exposure=exposure)
+    return RunFigures(date, {"events": number}, metrics, config, published, exposure=exposure)
 
 
 def charts_of(nights):
@@ -115,7 +115,7 @@ def test_a_trial_stands_beside_the_line():
 
 
 def test_the_live_lists_have_a_line_of_their_own():
-    nights = [Night(dt.date(2024, 1, n), {}, {LIVE: {"ndcg_at_5": n / 10}}) for n in (1, 2)]
+    nights = [RunFigures(dt.date(2024, 1, n), {}, {LIVE: {"ndcg_at_5": n / 10}}) for n in (1, 2)]
     (chart,) = charts_of(nights)
     assert [dot.y for dot in chart.series[0].points] == [0.1, 0.2]
 

@@ -10,7 +10,12 @@ from hypothesis import strategies as st
 
 from evenhand.spark import session
 from evenhand.spark.blocks import Block, as_bytes, map_blocks, sum_blocks
-from evenhand.spark.parquet import read_folder, read_parts, select_columns, write_parts
+from evenhand.spark.parquet import (
+    read_files_in_python,
+    read_folder_in_python,
+    select_keeping_fusion,
+    write_in_python,
+)
 from evenhand.spark.ragged import Ragged
 from evenhand.storage import Location
 
@@ -32,11 +37,11 @@ def test_a_written_table_is_the_same_to_kernels_and_to_sql(spark, tmp_path):
 
     folder = Location.of(tmp_path / "table [1]")
     for rows in (5, 3, 0):
-        write_parts(map_blocks(spark.range(rows, numPartitions=4), counting, SCHEMA), folder)
-        table = read_folder(spark, folder, SCHEMA)
+        write_in_python(map_blocks(spark.range(rows, numPartitions=4), counting, SCHEMA), folder)
+        table = read_folder_in_python(spark, folder, SCHEMA)
         expected = [{"id": number, "items": list(range(number))} for number in range(rows)]
         assert seen_by_a_kernel(table) == seen_by_spark(table) == expected
-        assert seen_by_a_kernel(select_columns(table, "id")) == [
+        assert seen_by_a_kernel(select_keeping_fusion(table, "id")) == [
             {"id": number} for number in range(rows)
         ]
         assert seen_by_a_kernel(table.where("id > 1")) == expected[2:]
@@ -45,7 +50,9 @@ def test_a_written_table_is_the_same_to_kernels_and_to_sql(spark, tmp_path):
 def test_later_events_are_left_out_whichever_columns_are_read(spark, tmp_path):
     end, file = dt.datetime(2024, 1, 2, tzinfo=dt.UTC), Location.of(tmp_path / "part.parquet")
     file.write_table(pa.table({"id": [1, 2], "time": [end - dt.timedelta(microseconds=1), end]}))
-    ids = select_columns(read_parts(spark, [file], "id long, time timestamp", before=end), "id")
+    ids = select_keeping_fusion(
+        read_files_in_python(spark, [file], "id long, time timestamp", before=end), "id"
+    )
     assert seen_by_a_kernel(ids) == seen_by_spark(ids) == [{"id": 1}]
 
 
@@ -83,7 +90,7 @@ def test_only_the_attempt_that_spark_counts_is_kept(spark, tmp_path):
         return {}
 
     spark.range(1).count()
-    write_parts(
+    write_in_python(
         map_blocks(spark.range(3, numPartitions=1), beside_a_killed_attempt, "id long"), folder
     )
     assert [file.name for file in folder.children()] == ["_SUCCESS", "part-00000.parquet"]

@@ -9,7 +9,7 @@ import pytest
 
 from evenhand.errors import EvenhandError, InputError
 from evenhand.ingest.recognition.questions import Question
-from evenhand.spark.session import warmed_up
+from evenhand.spark.session import start_while_importing
 from evenhand.spark.tasks import unwrap_task_errors
 from tests.support.airflow import eventually
 
@@ -32,7 +32,7 @@ def test_a_task_starts_the_python_workers_unasked(spark):
     def states():
         return [tracker.getJobInfo(x).status for x in set(tracker.getJobIdsForGroup()) - earlier]
 
-    assert warmed_up(lambda: spark, lambda: None, start_workers=True) is spark
+    assert start_while_importing(lambda: spark, lambda: None, start_workers=True) is spark
     gc.unfreeze()
     eventually(lambda: {"SUCCEEDED", "FAILED"} & set(states()), seconds=120)
     assert states() == ["SUCCEEDED"]

@@ -188,10 +188,10 @@ def test_a_profiles_keys_are_handed_to_hadoop(monkeypatch, tmp_path):
 def test_classes_are_listed_by_one_session_and_archived_by_the_next(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(class_archive, "MIN_CLASSES", 1)
-    (listing,) = class_archive.archive_options()
+    (listing,) = class_archive.startup_cache_options()
     file = Path(listing.strip('"').partition("=")[2])
     file.write_text("java/lang/Object\njava/lang/String\njava/lang/Thr")
-    assert class_archive.archive_options() == [listing]
+    assert class_archive.startup_cache_options() == [listing]
 
     unused, recent = (file.parents[1] / name for name in ("unused", "recent"))
     for folder in (unused, recent):
@@ -200,7 +200,7 @@ def test_classes_are_listed_by_one_session_and_archived_by_the_next(monkeypatch,
     ended = subprocess.Popen(["true"])
     ended.wait()
     file.rename(file.with_stem(str(ended.pid)))
-    options = eventually(class_archive.archive_options, seconds=120)
+    options = eventually(class_archive.startup_cache_options, seconds=120)
     assert recent.exists()
     assert not unused.exists()
     archive = options[0].strip('"')

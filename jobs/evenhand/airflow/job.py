@@ -19,7 +19,7 @@ from evenhand.pipeline.results import GateResult, IngestResult, PublishResult, R
 from evenhand.pipeline.run import Run
 from evenhand.pipeline.tasks import TASKS
 from evenhand.publish.files import REPORT_FILE
-from evenhand.publish.gate import stale_feed_reason
+from evenhand.publish.gate import silence_reason
 from evenhand.publish.manifest import Attempt, StoredDocument
 from evenhand.publish.mlflow.backend import mlflow_url
 from evenhand.publish.safe_text import redact
@@ -171,7 +171,7 @@ def _compare(run: Run) -> JobResult:
 def _refuse_stale_feed(run: Run, summary: RunSummary) -> None:
     """Stops at `ingest` if the newest event is too old, with a remedy that needs no shell."""
     newest = summary.get(IngestResult).newest_event
-    if newest and (reason := stale_feed_reason(run.pipeline, run.date, newest, run.force)):
+    if newest and (reason := silence_reason(run.pipeline, run.date, newest, run.force)):
         last_day = newest.astimezone(run.pipeline.zone).date()
         remedy = f"force {last_day}" if run.force else f"trigger the logical date {last_day} 12:00"
         raise GateError(f"No event since {last_day}: mend the feed, or {remedy}. {reason}")

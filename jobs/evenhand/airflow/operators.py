@@ -26,7 +26,7 @@ from evenhand.airflow import forms
 from evenhand.airflow.pipeline_files import remember_identity, without_folder
 from evenhand.config.load import load_pipeline
 from evenhand.config.pipeline import Pipeline
-from evenhand.config.schedule import Notifier, Schedule
+from evenhand.config.schedule import Notifier, ScheduleSettings
 from evenhand.errors import EvenhandError, GateError, InputError
 from evenhand.home import create_home, pipeline_folder
 from evenhand.publish.mlflow.backend import check_mlflow_server
@@ -363,7 +363,7 @@ class FailureCallback:
     """Calls the pipeline's notifier. Airflow calls this after a task's last try has failed."""
 
     name: str
-    schedule: Schedule
+    schedule: ScheduleSettings
 
     def __call__(self, context: Any) -> None:
         error = context.get("exception")

@@ -38,7 +38,7 @@ from evenhand.recommend.lists import make_lists
 from evenhand.recommend.measuring import measure, resolve
 from evenhand.recommend.recipe import Recipe, RerankSettings
 from evenhand.recommend.rerankers.base import Reranker
-from evenhand.recommend.rules.rulebook import Rulebook
+from evenhand.recommend.rules.rulebook import ItemFilter
 from evenhand.recommend.rules.settings import Rules
 from evenhand.settings import validated
 from evenhand.spark import tables
@@ -371,7 +371,7 @@ class ExternalFold:
         The further column `tied` marks the lists whose top mostly ties.
         """
         assert isinstance(recipe.model, ExternalModel)
-        rulebook, k = Rulebook(recipe.rules, self.fold.catalogue), recipe.k
+        rulebook, k = ItemFilter(recipe.rules, self.fold.catalogue), recipe.k
 
         def with_baseline(block: Block) -> Columns:
             columns = {name: block.ragged(name) for name in ("history", "truth", "items", "scores")}

@@ -19,7 +19,7 @@ from evenhand.api.inputs import (
 )
 from evenhand.api.results import MetricsResult, lists_with_ids, report_on
 from evenhand.config.pipeline import Pipeline
-from evenhand.dataset.folds import FINAL, TEST, VALIDATION, Fold
+from evenhand.dataset.folds import FINAL_FOLD, TEST_FOLD, VALIDATION_FOLD, Fold
 from evenhand.errors import InputError
 from evenhand.ingest.readers.column_names import normalised_name
 from evenhand.ingest.sources.base import IngestRequest
@@ -127,18 +127,18 @@ def fit(
     """
     stated = validated(Recipe, recipe or {}, "The recipe")
     prepared = prepare_in_memory(events, [stated], items, split, prepare, popularity, source)
-    in_force, final = stated.on(prepared.date), prepared.folds[FINAL]
+    in_force, final = stated.on(prepared.date), prepared.folds[FINAL_FOLD]
 
     diagnostics, warnings = {}, []
     for name, fold in prepared.folds.items():
         model_warnings, _ = fit_and_score({MAIN: in_force}, {MAIN: fold})
-        if name == FINAL:
+        if name == FINAL_FOLD:
             warnings += model_warnings
         if of_fold := fold.training.fit(in_force.model).diagnostics:  # It is fitted already.
             diagnostics[name] = of_fold
         fold.training.release_models()
 
-    resolved = resolve(in_force, prepared.folds.get(VALIDATION))
+    resolved = resolve(in_force, prepared.folds.get(VALIDATION_FOLD))
     steps = step_by_step(resolved.recipe)
     warnings += warnings_for_folds(diagnostics) + resolved.warnings
     measured = _measure(steps, BASE, prepared, warnings)
@@ -204,12 +204,12 @@ def compare(
         raise InputError("Recipes can be compared only if they agree in k and rules.repeats.")
     sections = split, prepare, popularity, source
     prepared = prepare_in_memory(
-        events, [*stated.values()], items, *sections, only=[TEST, VALIDATION]
+        events, [*stated.values()], items, *sections, only=[TEST_FOLD, VALIDATION_FOLD]
     )
     in_force = {name: recipe.on(prepared.date) for name, recipe in stated.items()}
 
-    warnings = generate_candidates(in_force.values(), prepared.folds[TEST])
-    if validation := prepared.folds.get(VALIDATION):
+    warnings = generate_candidates(in_force.values(), prepared.folds[TEST_FOLD])
+    if validation := prepared.folds.get(VALIDATION_FOLD):
         generate_candidates(filter(Recipe.has_budget, in_force.values()), validation)
 
     chosen = {}
@@ -262,13 +262,13 @@ def prepare_in_memory(
 
     log = DataFrameSource(events, source)
     ingested = log.ingest(IngestRequest(Workers(spark), dt.datetime.now(dt.UTC)))
-    require_signals(spark, signals, log.pin.source.has_times)
+    require_signals(spark, signals, log.frozen.source.has_times)
     items_file = None if items is None else read_items(items, log.sample_item_ids(spark))
 
     # Each recipe is checked as a pipeline file with these sections would be.
     sections = {"split": split, "prepare": prepare, "popularity": popularity}
     settings: dict[str, Any] = {key: dict(section) for key, section in sections.items() if section}
-    settings |= {"name": "api", "source": log.pin.source}
+    settings |= {"name": "api", "source": log.frozen.source}
     settings["items"] = items_file.settings if items_file else None
     pipeline, *_ = [
         validated(Pipeline, dict(each.but()) | settings, "The call") for each in recipes
@@ -290,7 +290,7 @@ def prepare_in_memory(
         other_recipes=recipes[1:],
         fold_names=only,
     )
-    if TEST in only and TEST not in prepared.folds:
+    if TEST_FOLD in only and TEST_FOLD not in prepared.folds:
         raise InputError("The split leaves one side empty, so nothing can be measured.")
 
     windows = training_windows(
@@ -302,7 +302,7 @@ def prepare_in_memory(
         lambda _: MemoryTableStore(),
     )
     folds = {
-        name: windows.adopt(fold.with_signals(signals, pipeline.popularity))
+        name: windows.register_fold(fold.with_signals(signals, pipeline.popularity))
         for name, fold in prepared.folds.items()
     }
     recognised = [*ingested.schema.recognised, *(items_file.recognised if items_file else ())]
@@ -315,7 +315,7 @@ def _shared_rules(recipes: Sequence[Recipe], date: dt.date) -> Rules:
 
     If the recipes differ in their rules, only `repeats` is kept, in which all must agree.
     """
-    first, *others = (recipe.on(date).without_list_rules().rules for recipe in recipes)
+    first, *others = (recipe.on(date).without_merchandising().rules for recipe in recipes)
     return first if all(rules == first for rules in others) else Rules(repeats=first.repeats)
 
 
@@ -323,7 +323,10 @@ def _measure(
     recipes: Mapping[str, Recipe], baseline: str, prepared: PreparedEvents, warnings: list[str]
 ) -> MetricsResult:
     """Measures recipes on the test fold. Their changes count from the lists called `baseline`."""
-    fold, baselines = prepared.folds[TEST], dict.fromkeys([POPULAR, TRENDING, *recipes], baseline)
+    fold, baselines = (
+        prepared.folds[TEST_FOLD],
+        dict.fromkeys([POPULAR, TRENDING, *recipes], baseline),
+    )
     measurement = measure(recipes, fold, baselines, keep_lists=True)
     if not measurement.evaluation.users:
         raise InputError("The split leaves no user with a new item to find.")
@@ -347,7 +350,7 @@ def _as_callers_table(
 
     The ids get the types that they came with. Those from a nested field stay text.
     """
-    rows, pipeline = lists_with_ids(lists, prepared.folds[FINAL]), prepared.pipeline
+    rows, pipeline = lists_with_ids(lists, prepared.folds[FINAL_FOLD]), prepared.pipeline
     headers = {normalised_name(str(name)): name for name in events.columns}
     id_columns = {
         role: headers[name]

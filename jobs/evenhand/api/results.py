@@ -47,13 +47,13 @@ class MetricsResult:
     @property
     def metrics(self) -> pd.DataFrame:
         """A row for each set of lists, and a column for each metric, such as `ndcg_at_10`."""
-        rows = {name: self.evaluation.logged(name) for name in self.evaluation.metrics}
+        rows = {name: self.evaluation.flat_metrics(name) for name in self.evaluation.metrics}
         return pd.DataFrame(list(rows.values()), index=list(rows))
 
     @property
     def exposure(self) -> dict[str, float]:
         """`coverage`, `aplt` and so on, counted on all users' lists. Only `fit` makes those."""
-        return self.report.published.exposure if self.report.published else {}
+        return self.report.all_users_stats.exposure if self.report.all_users_stats else {}
 
     @property
     def warnings(self) -> list[str]:

@@ -140,7 +140,7 @@ def _audit_json(result: "AuditResult", report: Path) -> dict[str, object]:
     evaluation = result.evaluation
     return {
         "counts": result.report.quality.counts,
-        "metrics": {name: evaluation.logged(name) for name in evaluation.metrics},
+        "metrics": {name: evaluation.flat_metrics(name) for name in evaluation.metrics},
         "warnings": result.warnings,
         "report": str(report.absolute()),
     }
@@ -260,11 +260,11 @@ def _write_lists(lists: "DataFrame", to: str) -> list[str]:
     from evenhand.pipeline.run import new_run_id
     from evenhand.publish.reading import export
     from evenhand.spark.blocks import arrow_schema
-    from evenhand.spark.parquet import write_parquet
+    from evenhand.spark.parquet import write_in_jvm
 
     parts, schema = evenhand_home() / f".rerank-{new_run_id()}", arrow_schema(lists.schema)
     try:
-        write_parquet(lists.orderBy(F.length("user"), "user", "rank"), parts)
+        write_in_jvm(lists.orderBy(F.length("user"), "user", "rank"), parts)
         table = dataset.dataset(parts.path, schema, filesystem=parts.file_system)
         return export(table.to_batches(), schema, Location.of(to))
     finally:

@@ -79,7 +79,7 @@ def _every_method() -> tuple[tuple[Chain, ...], ...]:
     return tuple(tuple(_chain_grid(entry)) for entry in entries)
 
 
-class Compare(Settings):
+class CompareSettings(Settings):
     """A grid in which every model meets every chain, up to 500 combinations.
 
     A list in place of any value tries each of its entries, so a setting cannot itself be a list.

@@ -14,9 +14,9 @@ from pydantic import (
 )
 
 from evenhand import limits
-from evenhand.config.compare import Compare
+from evenhand.config.compare import CompareSettings
 from evenhand.config.delivery import AnyTarget
-from evenhand.config.schedule import Schedule
+from evenhand.config.schedule import ScheduleSettings
 from evenhand.dataset.settings import HistoryContent, Popularity, Prepare, Signal, Split
 from evenhand.ingest.settings import ItemsSettings, Origin, SourceSettings, ValidationSettings
 from evenhand.recommend.recipe import Recipe
@@ -26,7 +26,7 @@ from evenhand.settings import Settings, Share
 from evenhand.spark.settings import SparkSettings
 
 
-class Gate(Settings):
+class GateSettings(Settings):
     """The checks that lists must pass to go live. `null` switches a drop or the silence check off.
 
     A drop is a share of the value on the latest earlier published date. If the run's own date has
@@ -54,7 +54,7 @@ class Gate(Settings):
     """The highest values, likewise."""
 
 
-class Retention(Settings):
+class RetentionSettings(Settings):
     """When the next run removes old versions and their MLflow models. Their metrics stay in MLflow.
 
     The live date, the one before it and unfinished runs are spared, and so is every published date
@@ -102,16 +102,16 @@ class Pipeline(Recipe):
     recommendation's score."""
     shelves: dict[ShelfName, Shelf] = Field({}, max_length=limits.MAX_SHELVES)
     """Up to 20 further sets of lists beside the main one, by name."""
-    gate: Gate = Gate()
+    gate: GateSettings = GateSettings()
     """What the lists must pass to go live."""
-    retention: Retention = Retention()
+    retention: RetentionSettings = RetentionSettings()
     """How long versions are kept."""
     delivery: AnyTarget | None = None
     """A place outside the home that is kept equal to the live lists. Without a `type`, it is
     `postgres`."""
-    schedule: Schedule = Schedule()
+    schedule: ScheduleSettings = ScheduleSettings()
     """When and how Airflow runs the pipeline."""
-    compare: Compare | None = None
+    compare: CompareSettings | None = None
     """What `evenhand compare` tries. Nightly runs ignore it."""
     spark: SparkSettings = SparkSettings()
     """Where Spark runs, and its settings."""
@@ -150,7 +150,7 @@ class Pipeline(Recipe):
         ]
 
     @property
-    def needs_listed_items(self) -> bool:
+    def needs_items_without_events(self) -> bool:
         """Whether items that only the items file knows may be on a list, or have one."""
         is_placed = any(recipe.rules.places_untrained_items for recipe in self.recipes())
         return is_placed or any(shelf.for_ != USER for shelf in self.shelves.values())

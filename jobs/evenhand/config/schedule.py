@@ -55,7 +55,7 @@ def _is_secret(name: str, value: JsonValue) -> bool:
     return bool(by_name or _SECRET_ADDRESS.search(str(value)))
 
 
-class Schedule(Settings):
+class ScheduleSettings(Settings):
     """When and how Airflow runs the pipeline. A scheduled run covers the day before it fires."""
 
     cron: str | None = "0 2 * * *"

@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 from evenhand.dataset.event_roles import liked, without_interests
 from evenhand.dataset.folds import Fold
 from evenhand.dataset.splits import Selection
-from evenhand.limits import MAX_BASKET, SESSION_GAP_MICROS
+from evenhand.limits import BASKET_GAP_MICROS, MAX_BASKET
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block, Columns, map_blocks
 from evenhand.spark.ragged import Array, Ragged
@@ -83,7 +83,7 @@ def _number_baskets(times: Ragged, basket_ids: Array) -> tuple[Array, Array]:
     """Returns the number of each event's basket, and the position of each basket's first event."""
     owners = times.owners()
     opens = np.ones(len(owners), bool)
-    opens[1:] = np.diff(times.values) > SESSION_GAP_MICROS
+    opens[1:] = np.diff(times.values) > BASKET_GAP_MICROS
     labels = np.where(basket_ids == tables.NO_BASKET, np.cumsum(opens), basket_ids)
     distinct = np.unique(labels, return_inverse=True)[1]
     _, firsts, basket = np.unique(owners << 32 | distinct, return_index=True, return_inverse=True)

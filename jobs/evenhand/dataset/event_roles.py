@@ -25,7 +25,7 @@ from evenhand.deferred import njit
 from evenhand.errors import InputError
 from evenhand.ingest.settings import EventRoles
 from evenhand.spark.blocks import Block, Columns, map_partitions
-from evenhand.spark.parquet import select_columns
+from evenhand.spark.parquet import select_keeping_fusion
 from evenhand.spark.ragged import Array
 
 # What an interest counts for beside a goal, where `source.type_weights` does not say. It is a fixed
@@ -91,7 +91,7 @@ class TypeRolesAndWeights:
         left_out = ("shown",) if with_interests else ("shown", "interest")
         marks_dislikes = "dislike" in columns and self.has_role("dislike")
         if not (marks_dislikes or any(map(self.has_role, left_out))):
-            return select_columns(events, *columns)
+            return select_keeping_fusion(events, *columns)
 
         def apply_roles(blocks: Iterator[Block]) -> Iterator[Columns]:
             for block in blocks:
@@ -105,7 +105,7 @@ class TypeRolesAndWeights:
         column_types = dict(events.dtypes)
         schema = ", ".join(f"{name} {column_types[name]}" for name in columns)
         return map_partitions(
-            select_columns(events, *dict.fromkeys([*columns, "type"])), apply_roles, schema
+            select_keeping_fusion(events, *dict.fromkeys([*columns, "type"])), apply_roles, schema
         )
 
 

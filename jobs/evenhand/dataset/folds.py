@@ -31,14 +31,14 @@ from evenhand.dataset.splits import (
     with_end_time,
 )
 from evenhand.dataset.stats import FoldStats, build_catalogue, count_folds, fold_numbers
-from evenhand.dataset.training import Exclusions, Training, Window
+from evenhand.dataset.training import EarlierFold, Exclusions, Training
 from evenhand.dataset.trends import with_trends
 from evenhand.errors import InputError
 from evenhand.spark.blocks import Block
 from evenhand.spark.parquet import TableStore
 from evenhand.spark.ragged import Array
 
-FINAL, TEST, VALIDATION = "final", "test", "validation"
+FINAL_FOLD, TEST_FOLD, VALIDATION_FOLD = "final", "test", "validation"
 # A shop may close for some weeks, but after so many empty windows in a row its log has a gap.
 MAX_EMPTY_WINDOWS = 4
 
@@ -184,17 +184,19 @@ def select_fold_events(
 
     final = filtered_selection(log.timelines, prepare, end, usable)
     final = replace(final, repeats=repeats, item_keys=log.item_keys)
-    selections = {FINAL: with_end_time(final, split, end) if log.has_times else final}
+    selections = {FINAL_FOLD: with_end_time(final, split, end) if log.has_times else final}
     if split.method != "none":
-        selections[TEST] = divided(selections[FINAL], split)
+        selections[TEST_FOLD] = divided(selections[FINAL_FOLD], split)
     if split.method == "time" and not (split.at or split.days):
         # Only the cut shows how long a time the newest fraction of the events takes.
-        now, cut = to_micros(end), selections[TEST].cuts[0].first[0]
-        selections[FINAL] = selections[FINAL].ending(now, now - cut)
-        selections[TEST] = selections[TEST].ending(cut, now - cut)
+        now, cut = to_micros(end), selections[TEST_FOLD].cuts[0].first[0]
+        selections[FINAL_FOLD] = selections[FINAL_FOLD].ending(now, now - cut)
+        selections[TEST_FOLD] = selections[TEST_FOLD].ending(cut, now - cut)
     if with_validation:
         inner = inner_split(split, log.has_times)
-        selections[VALIDATION] = divided(selections.get(TEST, selections[FINAL]), inner)
+        selections[VALIDATION_FOLD] = divided(
+            selections.get(TEST_FOLD, selections[FINAL_FOLD]), inner
+        )
     return selections
 
 
@@ -312,7 +314,7 @@ class TrainingWindows:
     _built: dict[str, Training | None] = field(default_factory=dict)
     _split_cache: dict[tuple[str, Split], Selection] = field(default_factory=dict)
 
-    def adopt(self, fold: Fold) -> Fold:
+    def register_fold(self, fold: Fold) -> Fold:
         """Returns one of the run's folds with `windows` and `test_training` set in its training."""
         test_training = partial(self._test_training, fold.selection)
         training = replace(self._with_windows(fold), test_training=test_training)
@@ -331,7 +333,7 @@ class TrainingWindows:
             return self._adopted.get(_window_name(replace(selection, cuts=selection.cuts[:1])))
         return self._training(self._split_again(selection, self.split))
 
-    def _windows(self, selection: Selection) -> Iterator[Window]:
+    def _windows(self, selection: Selection) -> Iterator[EarlierFold]:
         """Yields the windows before a fold, newest first."""
         split, has_any = inner_split(self.split, self.log.has_times), False
         for window in self._step_back(selection, split):
@@ -341,7 +343,7 @@ class TrainingWindows:
         if split.days and not has_any:
             yield from self._step_back(selection, split.model_copy(update={"days": None}))
 
-    def _step_back(self, selection: Selection, split: Split) -> Iterator[Window]:
+    def _step_back(self, selection: Selection, split: Split) -> Iterator[EarlierFold]:
         empty = 0
         while empty < MAX_EMPTY_WINDOWS:
             selection = self._split_again(selection, split)
@@ -350,7 +352,7 @@ class TrainingWindows:
             if not training:
                 continue
             try:
-                yield Window(training, self.exclusions_of(training.catalogue))
+                yield EarlierFold(training, self.exclusions_of(training.catalogue))
             finally:
                 # Nobody will score users with these models.
                 if _window_name(selection) not in self._adopted:

@@ -20,7 +20,7 @@ from evenhand.dataset.event_roles import liked, without_interests
 from evenhand.dataset.popularity import user_limit, within_pair_limit
 from evenhand.dataset.settings import Prepare, Split
 from evenhand.spark.blocks import Block, Columns, Totals, map_blocks, sum_blocks
-from evenhand.spark.parquet import select_columns
+from evenhand.spark.parquet import select_keeping_fusion
 from evenhand.spark.ragged import Array
 from evenhand.spark.tables import DAY_MICROS
 
@@ -326,7 +326,7 @@ def _user_limit(timelines: DataFrame, selection: Selection) -> int | None:
         events, users = np.unique(times.lengths[is_active], return_counts=True)
         return dict(zip(events, users, strict=True))
 
-    histogram = sorted(sum_blocks(select_columns(timelines, "times"), by_activity).items())
+    histogram = sorted(sum_blocks(select_keeping_fusion(timelines, "times"), by_activity).items())
     return user_limit(*np.array(histogram, np.int64).reshape(-1, 2).T)
 
 

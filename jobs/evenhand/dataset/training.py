@@ -12,7 +12,7 @@ from evenhand.dataset.settings import Input
 from evenhand.deferred import njit, np, sparse
 from evenhand.errors import InputError
 from evenhand.spark.blocks import Block, in_one_task
-from evenhand.spark.parquet import select_columns
+from evenhand.spark.parquet import select_keeping_fusion
 from evenhand.spark.ragged import Array, Ragged
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class Trainable(Protocol[T_co]):
     @property
     def key(self) -> str: ...
 
-    def fit_checked(self, training: Training) -> T_co: ...
+    def fit_guarding_custom_code(self, training: Training) -> T_co: ...
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Training:
     users: int
     now: int | None = None
     repeats: bool = False
-    windows: Callable[[], Iterable[Window]] = tuple
+    windows: Callable[[], Iterable[EarlierFold]] = tuple
     test_training: Callable[[], Training | None] = lambda: None
     # These two are no arguments, so that a copy with other events starts with empty caches.
     _fitted: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
@@ -93,7 +93,7 @@ class Training:
             Its `Fitted`, which has its `scorer`.
         """
         if model.key not in self._fitted:
-            self._fitted[model.key] = model.fit_checked(self)
+            self._fitted[model.key] = model.fit_guarding_custom_code(self)
         fitted: T = self._fitted[model.key]
         return fitted
 
@@ -145,11 +145,11 @@ class Training:
     def interactions(self, input_: Input) -> DataFrame:
         """Returns the columns that `interaction_matrix` reads, which have no held-out items."""
         numbers = input_columns(input_, self.histories.columns)
-        return select_columns(self.histories, "user", "history", *numbers)
+        return select_keeping_fusion(self.histories, "user", "history", *numbers)
 
 
 @dataclass(frozen=True)
-class Window:
+class EarlierFold:
     """An earlier fold, whose held-out events are among the training events of the later folds."""
 
     training: Training

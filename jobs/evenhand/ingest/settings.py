@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, field_validator, model_validator
 
-from evenhand.settings import Settings, Variable
+from evenhand.settings import EnvVarName, Settings
 
 # In place of a column's name, this says that no column has the role.
 NONE = "none"
@@ -101,7 +101,7 @@ class Origin(Dialect):
     table: str | None = None
     """The name of a table in a Spark catalog, such as `lake.shop.events`, or with `format: jdbc`
     in a database, such as `public.events`."""
-    url_env: Variable | None = None
+    url_env: EnvVarName | None = None
     """For `format: jdbc`, the environment variable that holds the database's address, as
     `postgresql://user:password@host/database` or a JDBC URL. Unset, it is `EVENHAND_JDBC_URL`."""
     driver: str | None = None

@@ -91,7 +91,7 @@ class Evaluation(Group):
         change = self.changes.get(label, {}).get(metric)
         return change.relative if change else None
 
-    def logged(self, label: str) -> Metrics:
+    def flat_metrics(self, label: str) -> Metrics:
         """Returns a label's metrics as a run records them: `ndcg_at_10`, `ndcg_change_at_10`."""
         values = dict(self.metrics.get(label, {}))
         for name, change in self.changes.get(label, {}).items():

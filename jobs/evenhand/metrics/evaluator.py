@@ -71,7 +71,10 @@ class Evaluator:
         """Returns the sums over one block's test users."""
         block = block.where(block.ragged("truth").lengths > 0)
         users = Users(self.items, block.ragged("history"), block.ragged("truth"))
-        stratum, item_count = taste_strata(users.history, self.percentiles), len(self.items.pop)
+        stratum, item_count = (
+            mainstreamness_strata(users.history, self.percentiles),
+            len(self.items.pop),
+        )
         totals: Totals = {
             "users": np.bincount(stratum, minlength=STRATA),
             "held_out_per_item": np.bincount(users.truth.values, minlength=item_count),
@@ -162,7 +165,7 @@ def popularity_percentiles(pop: Array) -> Array:
     return np.asarray(((np.cumsum(pairs) - pairs / 2) / pairs.sum())[level_of_item])
 
 
-def taste_strata(history: Ragged, percentiles: Array) -> Array:
+def mainstreamness_strata(history: Ragged, percentiles: Array) -> Array:
     """Returns each user's stratum: the mean percentile of their history, in steps, or `COLD`."""
     totals = np.bincount(history.owners(), percentiles[history.values], history.size)
     mainstreamness = totals / np.maximum(history.lengths, 1)

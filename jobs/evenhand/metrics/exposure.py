@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from evenhand.dataset.catalogue import Catalogue
-from evenhand.metrics.list_stats import BASE, FINAL, ListStats, Metrics
+from evenhand.metrics.list_stats import BASE, LAST_STEP, ListStats, Metrics
 from evenhand.metrics.per_user import ItemFacts, Lists, list_popularity
 from evenhand.spark.blocks import Block, Totals
 from evenhand.spark.ragged import Array
 
 # The column of `tables.LISTS` that holds the lists of each label.
-LIST_COLUMNS = {FINAL: "items", BASE: "base"}
+LIST_COLUMNS = {LAST_STEP: "items", BASE: "base"}
 
 
 def spread(lists_by_item: Array, items: ItemFacts) -> Metrics:
@@ -105,10 +105,10 @@ class ExposureCounter:
         `lists` that are not empty, the `catalogue_items`, and those of them that are on some list.
         """
         return ListStats(
-            exposure=self._metrics(totals, FINAL), base_exposure=self._metrics(totals, BASE)
+            exposure=self._metrics(totals, LAST_STEP), base_exposure=self._metrics(totals, BASE)
         )
 
-    def lists_by_item(self, totals: Totals, label: str = FINAL) -> Array:
+    def lists_by_item(self, totals: Totals, label: str = LAST_STEP) -> Array:
         """Returns how many lists hold each numbered item."""
         return totals.get(("lists_by_item", label), np.zeros(len(self.items.pop), np.int64))
 

@@ -11,7 +11,7 @@ POPULAR, TRENDING = "popular", "trending"
 # The model's own lists, with no re-ranker and no merchandising rule.
 BASE = "base"
 # The lists after the last step. (The fold of that name is another thing: it has no metrics.)
-FINAL = "final"
+LAST_STEP = "final"
 # Each user's held-out items in the order of their visits. Distances are judged against these.
 SKYLINE = "skyline"
 

@@ -139,7 +139,7 @@ class Model(Component):
         factors = getattr(self, "factors", None)
         return self.type + (f", {factors} factors" if factors else "")
 
-    def source_explanations(self, repeats: bool) -> dict[str, str]:
+    def candidate_model_explanations(self, repeats: bool) -> dict[str, str]:
         """Returns what each of its candidate models does, by name, for the report."""
         return {}
 
@@ -147,7 +147,7 @@ class Model(Component):
         """Fits on the users' events, for a shelf whose lists are for items or values."""
         return training.fit(self)
 
-    def fit_checked(self, training: Training) -> Fitted:
+    def fit_guarding_custom_code(self, training: Training) -> Fitted:
         """Calls `fit` on behalf of `Training.fit`.
 
         A custom class is fitted without the held-out items, and what it returns is checked.

@@ -14,7 +14,7 @@ from evenhand.models.reasons import Reasons, kernel_form
 from evenhand.models.solvers.recency import HalfLife
 from evenhand.models.solvers.sparse_scorers import TableModel, TableScorer, in_threads, sample_users
 from evenhand.spark.blocks import Block, Columns, in_one_task, map_blocks
-from evenhand.spark.parquet import select_columns
+from evenhand.spark.parquet import select_keeping_fusion
 from evenhand.spark.ragged import Array, Ragged
 from evenhand.spark.tasks import single_task_threads
 
@@ -60,7 +60,7 @@ class Ease(TableModel):
             renumbered = history.with_values(positions[history.values])
             return {"user": users["user"], "history": renumbered.where(renumbered.values >= 0)}
 
-        users = select_columns(training.histories, "user", "key", "history")
+        users = select_keeping_fusion(training.histories, "user", "key", "history")
         weights = in_one_task(
             map_blocks(users, keep_head, "user int, history array<int>"),
             lambda block: solve(interaction_matrix(block, "binary", len(head)), self.l2, threads),

@@ -21,7 +21,7 @@ from evenhand.models.solvers.recency import HalfLife, basket_sizes, latest_visit
 from evenhand.models.solvers.sparse_scorers import TableModel, TableScorer, in_threads, sample_users
 from evenhand.models.topk import keep_best
 from evenhand.spark.blocks import Block, Columns, in_one_task, map_blocks
-from evenhand.spark.parquet import select_columns
+from evenhand.spark.parquet import select_keeping_fusion
 from evenhand.spark.ragged import Array, Ragged
 from evenhand.spark.tasks import single_task_threads
 
@@ -66,7 +66,7 @@ class Sequence(TableModel):
             users = sample_users(block, int(pop.sum()))
             return {"user": users["user"], **basket_columns(users)}
 
-        users = select_columns(training.histories, "user", "key", "visits", "times")
+        users = select_keeping_fusion(training.histories, "user", "key", "visits", "times")
         rows = map_blocks(users, sample_baskets, "user int, items array<int>, baskets array<int>")
         return SequenceScorer(in_one_task(rows, learn_table), item_count=len(pop))
 

@@ -11,7 +11,7 @@ from evenhand.models.base import Fitted, Model
 from evenhand.models.popular import PopularScorer
 from evenhand.models.solvers.recency import HalfLifeOrAuto, as_number, history_weights
 from evenhand.spark.blocks import Block, Totals, sum_blocks
-from evenhand.spark.parquet import select_columns
+from evenhand.spark.parquet import select_keeping_fusion
 from evenhand.spark.ragged import Array
 
 
@@ -55,7 +55,7 @@ def recent_users(training: Training, half_life_days: float) -> Array:
         return {"users": faded}
 
     weighted = input_columns("binary", training.histories.columns)
-    histories = select_columns(
+    histories = select_keeping_fusion(
         training.histories, "visits", "times", *(["history", *weighted] if weighted else [])
     )
     return sum_blocks(histories, count)["users"][:, 0] / FIXED_POINT_ONE

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from pyspark.sql import SparkSession
 
-from evenhand.config.compare import Compare, Method
+from evenhand.config.compare import CompareSettings, Method
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import InputError
 from evenhand.metrics.evaluation import Evaluation, Interval
@@ -26,7 +26,7 @@ from evenhand.pipeline.run import Run
 from evenhand.pipeline.stages.ingest import ingest
 from evenhand.pipeline.stages.popularity import popularity
 from evenhand.pipeline.stages.prepare import prepare
-from evenhand.pipeline.stages.report import sample_users, shared_report, write_report
+from evenhand.pipeline.stages.report import common_report_content, sample_users, write_report
 from evenhand.pipeline.stages.validate import validate
 from evenhand.publish.mlflow.backend import mlflow_url
 from evenhand.publish.mlflow.client import open_tracker
@@ -51,12 +51,12 @@ from evenhand.report.wording import (
     METRIC_TERMS,
     MODEL_ALONE,
     RULES_TITLE,
-    cause_name,
     chain_name,
     explanations,
     format_change,
+    what_changed_the_lists,
 )
-from evenhand.settings import Component, as_lines, describe, stated
+from evenhand.settings import Component, as_yaml_lines, describe, non_default_settings
 from evenhand.spark.tasks import retry_on_lost_executor
 from evenhand.storage import Location
 
@@ -72,7 +72,7 @@ def for_comparison(pipeline: Pipeline) -> Pipeline:
     """Returns the pipeline with a `compare` section. If it had none, every method is tried."""
     if pipeline.split.method == "none":
         raise InputError("A comparison needs held-out events, but split.method is none.")
-    return pipeline.model_copy(update={"compare": pipeline.compare or Compare()})
+    return pipeline.model_copy(update={"compare": pipeline.compare or CompareSettings()})
 
 
 def compare(
@@ -111,7 +111,7 @@ def _measure_grid(
     grid, file_recipe = pipeline.compare, run.recipe
     assert grid is not None
     points_by_model = [
-        points_of(number, model, grid.methods(), file_recipe.rules.arranges_lists)
+        points_of(number, model, grid.methods(), file_recipe.rules.has_merchandising)
         for number, model in enumerate(grid.models_with(file_recipe.model))
     ]
 
@@ -151,7 +151,7 @@ def _measure_grid(
     if not test.evaluation.users:
         raise InputError(NOTHING_HELD_OUT)
     reranking = test.evaluation
-    if file_recipe.rules.arranges_lists:
+    if file_recipe.rules.has_merchandising:
         shown = [best_points[0], *(pick.point for pick in picks)]
         shown += [current] if current in best_points else []
         reranking = measure_reranking(recipes(shown), test_fold, baselines(shown))
@@ -195,7 +195,7 @@ class Point:
     def recipe(self, file_recipe: Recipe) -> Recipe:
         """Returns the recipe of its lists, with the other settings from the pipeline file."""
         recipe = file_recipe.but(model=self.model, rerank=self.steps)
-        return recipe.without_list_rules() if self.is_base else recipe
+        return recipe.without_merchandising() if self.is_base else recipe
 
     @property
     def chain(self) -> str:
@@ -405,7 +405,7 @@ class Comparison:
         steps = self.pipeline.rerank if point == self.current else point.steps
         # These two settings alone may not be valid, as the model `repeat` is not without its rule.
         pasted = Recipe.model_construct(model=point.model, rerank=steps)
-        lines = as_lines(pasted, always=("model", "rerank"))
+        lines = as_yaml_lines(pasted, always=("model", "rerank"))
         if changed := _changed_shelves(self.pipeline, point.model, steps):
             lines += (
                 f"\n# These lines also change shelves that were not compared: {', '.join(changed)}."
@@ -425,7 +425,9 @@ class Comparison:
         def step_name(step: Reranker) -> str:
             values: list[Any] = [step.strength] if isinstance(step.strength, float) else []
             unnamed = ("type", step.strength_name)
-            values += [value for key, value in stated(step).items() if key not in unnamed]
+            values += [
+                value for key, value in non_default_settings(step).items() if key not in unnamed
+            ]
             return _name_and_values(step, values)
 
         chain = " + ".join(map(step_name, point.steps)) or point.method
@@ -456,7 +458,7 @@ class Comparison:
             "lists_missing_fair_table": self.missed.get(point.label),
         }
         known = {name: value for name, value in optional.items() if value is not None}
-        return self.test.logged(point.label) | known
+        return self.test.flat_metrics(point.label) | known
 
 
 def _name_and_values(component: Component, values: Sequence[Any]) -> str:
@@ -486,7 +488,9 @@ def _record(run: Run, comparison: Comparison) -> Comparison:
 
     picked = comparison.picked
     children = [
-        ChildRun(name, comparison.test.logged(label), {"model": {"type": label}, "method": label})
+        ChildRun(
+            name, comparison.test.flat_metrics(label), {"model": {"type": label}, "method": label}
+        )
         for label, name in {POPULAR: "most popular items", TRENDING: "trending items"}.items()
     ] + [
         ChildRun(
@@ -530,7 +534,7 @@ def _report(run: Run, comparison: Comparison) -> Report:
             point in comparison.picked,
             comparison.why(point),
             comparison.lines(point),
-            is_own=point == comparison.current,
+            is_from_file=point == comparison.current,
             reranking_on_test=comparison.reranking_on_test.get(point.label),
         )
 
@@ -542,20 +546,20 @@ def _report(run: Run, comparison: Comparison) -> Report:
         for ladder in ladders(comparison.best_points).values()
     }
     columns = comparison.columns[best.label], comparison.columns[recommended.label]
-    shared = shared_report(run, comparison.test, after=recommended.label)
+    shared = common_report_content(run, comparison.test, after=recommended.label)
     facts = {"Model": describe(best.model), "Settings tried": str(len(comparison.points))}
     return replace(
         shared,
         before=best.label,
-        cause=cause_name(recommended.recipe(run.recipe), with_steps=True),
+        cause=what_changed_the_lists(recommended.recipe(run.recipe), with_steps=True),
         facts=shared.facts | facts,
         explanations=explanations(point.recipe(run.recipe) for point in shown),
         remarks=comparison.summary,
         warnings=redact_document(comparison.warnings),
         status=RunStatus("comparison", run.date),
-        choices=list(map(method_pick, shown)),
+        picks=list(map(method_pick, shown)),
         validation=comparison.validation,
-        models=comparison.validation_ndcg,
+        ndcg_by_model=comparison.validation_ndcg,
         names={point.label: title(point) for point in comparison.points},
         methods=methods,
         samples=sample_users(run.test_fold, run.test_fold.read_catalogue(), *columns),

@@ -43,7 +43,7 @@ def open_folds(spark: SparkSession, run: Run, folds: Sequence[FoldFiles]) -> lis
     """Opens several folds as each other's training windows, so that they share fitted models."""
     log = open_log(spark, run)
     windows = _windows_on_disk(spark, run, log, run.recipe.rules, run.work)
-    return [windows.adopt(_read_fold(spark, run, log, files)) for files in folds]
+    return [windows.register_fold(_read_fold(spark, run, log, files)) for files in folds]
 
 
 def open_shelves(

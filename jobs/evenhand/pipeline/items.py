@@ -7,12 +7,12 @@ from pyspark.sql import DataFrame, SparkSession
 
 from evenhand.errors import InputError
 from evenhand.ingest.settings import ItemsSettings
-from evenhand.pipeline.pinned import read_pinned_items
+from evenhand.pipeline.pinned import read_items_copy
 from evenhand.pipeline.run import Run
 from evenhand.recommend.rules.base import ItemChoice
 from evenhand.recommend.rules.filters import blocked_items
 from evenhand.spark import tables
-from evenhand.spark.parquet import read_folder
+from evenhand.spark.parquet import read_folder_in_python
 
 
 def build_item_table(
@@ -52,13 +52,13 @@ def without_blocked(items: pd.DataFrame, blocklist: Sequence[str | ItemChoice]) 
 
 def read_item_table(run: Run) -> pd.DataFrame:
     """Returns the table of items from which the `prepare` stage built the run's folds."""
-    items = build_item_table(_read_log_items(run), read_pinned_items(run), run.pipeline.items)
+    items = build_item_table(_read_log_items(run), read_items_copy(run), run.pipeline.items)
     return without_blocked(items, run.recipe.rules.block)
 
 
 def item_titles(run: Run) -> pd.Series | None:
     """Returns each item's title by id, also for items that no fold trains on. None without any."""
-    items = _join_items(_read_log_items(run), read_pinned_items(run))
+    items = _join_items(_read_log_items(run), read_items_copy(run))
     return items.set_index("id")["title"] if "title" in items else None
 
 
@@ -74,7 +74,7 @@ def used_item_ids(run: Run) -> pd.Series:
 
 
 def read_timelines(spark: SparkSession, run: Run) -> DataFrame:
-    return read_folder(spark, run.timelines_path, tables.TIMELINES)
+    return read_folder_in_python(spark, run.timelines_path, tables.TIMELINES)
 
 
 def _read_log_items(run: Run) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from evenhand.ingest.sources.base import Source
 from evenhand.ingest.sources.files import FileSource
 from evenhand.ingest.sources.table import TableSource
 from evenhand.pipeline.run import Run
-from evenhand.spark.parquet import read_parquet
+from evenhand.spark.parquet import read_in_jvm
 from evenhand.storage import Location
 
 # The copy of the items file in a run's work folder.
@@ -30,14 +30,14 @@ def source_of(run: Run) -> Source:
     return FileSource(settings, zone, run.root, run.work, ignored)
 
 
-def read_pinned_items(run: Run) -> pd.DataFrame | None:
+def read_items_copy(run: Run) -> pd.DataFrame | None:
     """Returns the items file in the form of `ItemsFile.items`, or None if there is none."""
     return (run.work / ITEMS).read_table().to_pandas() if run.pipeline.items else None
 
 
-def read_pinned_item_ids(spark: SparkSession, run: Run) -> DataFrame | None:
+def read_listed_item_ids(spark: SparkSession, run: Run) -> DataFrame | None:
     """Returns the column `id` of the items file, or None if there is none."""
-    return read_parquet(spark, run.work / ITEMS, schema="id string") if run.pipeline.items else None
+    return read_in_jvm(spark, run.work / ITEMS, schema="id string") if run.pipeline.items else None
 
 
 def items_fingerprint(run: Run) -> str | None:

@@ -10,7 +10,7 @@ from rich.table import Column, Table
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import GateError
-from evenhand.metrics.list_stats import BASE, FINAL, POPULAR, TRENDING
+from evenhand.metrics.list_stats import BASE, LAST_STEP, POPULAR, TRENDING
 from evenhand.pipeline.compare import Comparison
 from evenhand.pipeline.results import (
     IngestResult,
@@ -32,7 +32,12 @@ from evenhand.report.wording import (
 )
 from evenhand.settings import describe
 
-COLUMN_TITLES = {POPULAR: "Popular", TRENDING: "Trending", BASE: MODEL_ALONE, FINAL: FINAL_LISTS}
+COLUMN_TITLES = {
+    POPULAR: "Popular",
+    TRENDING: "Trending",
+    BASE: MODEL_ALONE,
+    LAST_STEP: FINAL_LISTS,
+}
 COMPARED_METRICS = ("arp", "aplt", "aclt", "coverage", "ndcg")
 
 
@@ -53,7 +58,7 @@ def print_summary(
         output.print(" ".join(reported.opening))
     if summary.exposure:
         output.print(_exposure_table(summary))
-    if FINAL in summary.metrics:
+    if LAST_STEP in summary.metrics:
         output.print(_metrics_table(summary, pipeline.k))
     if pipeline.shelves:
         output.print(_shelves_table(shelf_summaries(pipeline, summary)))
@@ -93,7 +98,7 @@ def summary_json(summary: RunSummary, refusal: GateError | None) -> dict[str, ob
         "exposure": summary.exposure,
         "base_exposure": summary.base_exposure,
         "counts": summary.counts,
-        "metrics": {BASE: {}, FINAL: {}} | summary.metrics,
+        "metrics": {BASE: {}, LAST_STEP: {}} | summary.metrics,
         "shelves": {name: figures.model_dump() for name, figures in summary.shelves.items()},
         "seconds": {stage: round(seconds, 3) for stage, seconds in summary.seconds.items()},
         "warnings": summary.warnings,
@@ -114,7 +119,9 @@ def counts_line(summary: RunSummary) -> str:
 
 def metrics_line(summary: RunSummary, k: int) -> str:
     """Returns the nDCG before and after re-ranking, or nothing if no event was held out."""
-    base, final = (summary.metrics.get(label, {}).get(f"ndcg_at_{k}") for label in (BASE, FINAL))
+    base, final = (
+        summary.metrics.get(label, {}).get(f"ndcg_at_{k}") for label in (BASE, LAST_STEP)
+    )
     if base is None or final is None:
         return ""
     show = METRIC_TERMS["ndcg"].show
@@ -170,7 +177,7 @@ def _shelves_table(rows: list[ShelfSummary]) -> Table:
     for row in rows:
         exposure = (METRIC_TERMS[x].show(row.figures.exposure.get(x)) for x in ("coverage", "aplt"))
         final, baseline = (
-            METRIC_TERMS["ndcg"].show(row.value(x, "ndcg")) for x in (FINAL, row.baseline)
+            METRIC_TERMS["ndcg"].show(row.value(x, "ndcg")) for x in (LAST_STEP, row.baseline)
         )
         cost = format_change(row.change[0]) if row.change else ""
         table.add_row(row.name, row.shelf.for_, f"{row.lists:,}", *exposure, final, cost, baseline)

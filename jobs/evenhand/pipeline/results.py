@@ -109,7 +109,7 @@ class IngestResult(StageResult):
         return time.isoformat() if time else None
 
 
-class CheckResult(BaseModel):
+class ExpectationResult(BaseModel):
     """The outcome of one expectation of Great Expectations."""
 
     check: str
@@ -121,7 +121,7 @@ class CheckResult(BaseModel):
 
 
 class ValidationResult(StageResult):
-    quality: list[CheckResult]
+    quality: list[ExpectationResult]
 
 
 class TrainResult(StageResult):

@@ -16,7 +16,7 @@ from evenhand.pipeline.tasks import STAGES
 from evenhand.publish.mlflow.backend import check_mlflow_server, import_mlflow
 from evenhand.publish.versions import VersionStore
 from evenhand.spark.installation import Library
-from evenhand.spark.session import start_spark, warmed_up
+from evenhand.spark.session import start_spark, start_while_importing
 from evenhand.storage import Location
 
 # Below these sizes a night is so short that the JVM is tuned to start fast, and not to run long.
@@ -41,7 +41,7 @@ def start_spark_for(run: Run, stages: Collection[str] = STAGES) -> SparkSession:
         )
 
     start_workers = bool(set(stages) - STAGES_WITHOUT_WORKERS)
-    return warmed_up(start, partial(_import_libraries, stages), start_workers)
+    return start_while_importing(start, partial(_import_libraries, stages), start_workers)
 
 
 def _import_libraries(stages: Collection[str]) -> None:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import GateError, InputError
-from evenhand.metrics.list_stats import FINAL, METRIC_NAMES, POPULAR, ListStats, metric_of
+from evenhand.metrics.list_stats import LAST_STEP, METRIC_NAMES, POPULAR, ListStats, metric_of
 from evenhand.publish.manifest import GateVerdict, Manifest, final_metrics
 from evenhand.publish.stored_config import (
     DEFINES_METRICS,
@@ -67,9 +67,9 @@ def decide(
     verdict = GateVerdict()
     hard_failures, waivable_failures = list(_describe_faults(faults)), []
 
-    if silence := stale_feed_reason(pipeline, date, newest_event, hard_limit=True):
+    if silence := silence_reason(pipeline, date, newest_event, hard_limit=True):
         hard_failures.append(silence)
-    elif silence := stale_feed_reason(pipeline, date, newest_event):
+    elif silence := silence_reason(pipeline, date, newest_event):
         waivable_failures.append(silence)
 
     if not stats[MAIN].counts.get("recommendations"):
@@ -85,7 +85,7 @@ def decide(
     for result in _compare_with_predecessors(pipeline, stats, predecessors):
         match result.outcome:
             case Outcome.PASSED:
-                verdict.held.append(result.check)
+                verdict.passed_checks.append(result.check)
             case Outcome.FAILED:
                 waivable_failures.append(result.sentence)
             case Outcome.SKIPPED:
@@ -121,9 +121,7 @@ def require_publishable_date(
     force: bool,
 ) -> None:
     """Raises if `date` is too long after the newest event, or was rolled back and is not forced."""
-    if newest_event and (
-        silence := stale_feed_reason(pipeline, date, newest_event, hard_limit=True)
-    ):
+    if newest_event and (silence := silence_reason(pipeline, date, newest_event, hard_limit=True)):
         raise GateError(
             f"{date} cannot be published, because its lists would keep the days before it "
             f"from going live. {silence} Check that new events reach the log, give --date "
@@ -133,7 +131,7 @@ def require_publishable_date(
         raise GateError(f"{rolled_back} {what_was_live(store)}")
 
 
-def stale_feed_reason(
+def silence_reason(
     pipeline: Pipeline, date: dt.date, newest_event: dt.datetime | None, hard_limit: bool = False
 ) -> str | None:
     """Returns a sentence if the log has been silent for too long before `date`, or else None.
@@ -180,7 +178,7 @@ def require_new_input(
     could notice that the log has gone silent.
     """
     version = store.published_for(date)
-    silence = stale_feed_reason(pipeline, today, run_input.newest_event)
+    silence = silence_reason(pipeline, today, run_input.newest_event)
     if version is None or silence is None or store.is_sync_pending():
         return
     published = version.manifest
@@ -191,7 +189,7 @@ def require_new_input(
     # A new items file counts only for a log that was silent when its date first ran, such as a
     # fixed data set. When a log goes silent, the items may well be exported each day as before.
     first_run_date = store.versions(date)[-1].manifest.started.astimezone(pipeline.zone).date()
-    was_silent = stale_feed_reason(pipeline, first_run_date, run_input.newest_event)
+    was_silent = silence_reason(pipeline, first_run_date, run_input.newest_event)
     if was_silent and run_input.items_fingerprint() != published.items_fingerprint:
         return
     raise GateError(
@@ -366,12 +364,12 @@ class _Comparison:
             check, tests = f"{NDCG} of the shelf {shelf}", "cases"
             of_shelf = ("k", "rules.repeats", "rules.max_distance_km")
             scale_settings += ("source.columns.basket", *(f"shelves.{shelf}.{k}" for k in of_shelf))
-        before, now = (metric_of(stats.metrics, FINAL, "ndcg") for stats in both)
+        before, now = (metric_of(stats.metrics, LAST_STEP, "ndcg") for stats in both)
         popular_before, popular_now = (metric_of(stats.metrics, POPULAR, "ndcg") for stats in both)
         tests_before, tests_now = (stats.counts.get(f"test_{tests}", 0) for stats in both)
-        hits_before = tests_before * (metric_of(both[0].metrics, FINAL, "hit_rate") or 0)
+        hits_before = tests_before * (metric_of(both[0].metrics, LAST_STEP, "hit_rate") or 0)
         # Once begun, the check carries on, so that a log which hovers at a limit stays guarded.
-        has_begun = check in self.earlier.gate.held
+        has_begun = check in self.earlier.gate.passed_checks
 
         skip_reason = None
         if before is None:

@@ -24,7 +24,7 @@ from evenhand.recommend.rules.rulebook import on_offer
 from evenhand.recommend.rules.settings import Rules
 from evenhand.recommend.shelves import ITEM, USER
 from evenhand.spark.blocks import Block, Columns, Totals, as_bytes, map_blocks, sum_blocks
-from evenhand.spark.parquet import select_columns
+from evenhand.spark.parquet import select_keeping_fusion
 from evenhand.spark.ragged import Array, Ragged
 from evenhand.spark.tables import FROM_MODEL
 
@@ -107,7 +107,7 @@ def _seen_items(timelines: DataFrame) -> DataFrame:
         return {"seen": as_bytes(items.where(is_seen))}
 
     columns = (name for name in ("user", "items", "interests") if name in timelines.columns)
-    return map_blocks(select_columns(timelines, *columns), pack, "user int, seen binary")
+    return map_blocks(select_keeping_fusion(timelines, *columns), pack, "user int, seen binary")
 
 
 @dataclass(frozen=True)

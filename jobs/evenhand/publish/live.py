@@ -59,7 +59,7 @@ def sync_targets(
     store.mark_synced(rollbacks)
 
 
-def require_ownership(pipeline: Pipeline, take_over: bool = False) -> None:
+def prepare_to_sync(pipeline: Pipeline, take_over: bool = False) -> None:
     """Raises if `sync_targets` would be refused, as when another home owns the target or the alias.
 
     Otherwise, paths that MLflow still has for an earlier place of this home are repointed.
@@ -92,7 +92,7 @@ def deliver_again(
     store.require_published()
     # The target's readers need not wait for MLflow to come back. `sync_targets` checks again.
     with ignoring_outages() if target else nullcontext():
-        require_ownership(pipeline, take_over)
+        prepare_to_sync(pipeline, take_over)
     if take_over:
         claim_all_versions(store)
     was_behind, live = None, store.require_published()

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from evenhand.errors import EvenhandError
-from evenhand.metrics.list_stats import BASE, FINAL, ListStats, Metrics
+from evenhand.metrics.list_stats import BASE, LAST_STEP, ListStats, Metrics
 from evenhand.recommend.shelves import MAIN
 from evenhand.storage import Location
 
@@ -68,7 +68,7 @@ class GateVerdict(BaseModel):
     waived: list[str] = Field(default_factory=list)
     skipped: list[str] = Field(default_factory=list)
     # The names of the comparisons that were made and passed.
-    held: list[str] = Field(default_factory=list, alias="held")
+    passed_checks: list[str] = Field(default_factory=list, alias="held")
     # The newest version that the run was compared with, as `<date>/<name>`.
     compared_with: str | None = None
     # If the date had been rolled back: the `whole_date_id` of the withdrawal that this overrides.
@@ -160,4 +160,4 @@ class Withdrawal(StoredDocument):
 def final_metrics(by_label: dict[str, Metrics]) -> Metrics:
     """Returns the final lists' metrics, with those that only the model has, such as RMSE."""
     of_model = {name: value for name, value in by_label.get(BASE, {}).items() if "_at_" not in name}
-    return of_model | by_label.get(FINAL, {})
+    return of_model | by_label.get(LAST_STEP, {})

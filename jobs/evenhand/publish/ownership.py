@@ -80,7 +80,7 @@ def update_owner_record(store: VersionStore) -> OwnerRecord:
     return current
 
 
-def note_origin(root: Location, origin: Location) -> None:
+def migrate_0_1_owner_record(root: Location, origin: Location) -> None:
     """Gives a folder of release 0.1, which has no record, one that says where it came from."""
     if root.exists() and not (root / OWNER_FILE).exists():
         OwnerRecord(address=origin.address, machine=socket.gethostname()).write(root / OWNER_FILE)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import EvenhandError, InputError
-from evenhand.publish.live import require_ownership, sync_targets
+from evenhand.publish.live import prepare_to_sync, sync_targets
 from evenhand.publish.stored_config import changed_settings, redacted_config
 from evenhand.publish.targets.delivery import ignoring_outages
 from evenhand.publish.versions import Action, Version, VersionStore, format_utc
@@ -40,7 +40,7 @@ def roll_back(
     store.require_published()
     # Readers of the versions need not wait for MLflow to come back. `sync_targets` checks again.
     with ignoring_outages():
-        require_ownership(pipeline)
+        prepare_to_sync(pipeline)
     withdrawn = _unfinished_rollback(store) or _withdraw(store, asked_at)
     recorded = {(action.kind, action.by, action.reason) for action in withdrawn.actions()}
     if ("rollback", by, reason) not in recorded:

@@ -80,7 +80,7 @@ def list_affecting_settings(settings: Mapping[str, str]) -> dict[str, str]:
     return {key: value for key, value in settings.items() if not is_under(key, OPERATIONAL_KEYS)}
 
 
-def measured_alike(before: StoredConfig, now: StoredConfig) -> bool:
+def metrics_are_comparable(before: StoredConfig, now: StoredConfig) -> bool:
     """Whether the metrics of two runs are on one scale. Their models and chains may differ."""
     return not any(is_under(key, DEFINES_METRICS) for key in changed_settings(before, now))
 

@@ -18,7 +18,7 @@ from pydantic import Field
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import InputError
 from evenhand.home import pipeline_folder
-from evenhand.metrics.list_stats import FINAL, exposure_sentence, metric_of
+from evenhand.metrics.list_stats import LAST_STEP, exposure_sentence, metric_of
 from evenhand.publish.files import VersionFiles
 from evenhand.publish.manifest import Attempt, Manifest, StoredDocument, Withdrawal
 from evenhand.publish.safe_text import redact
@@ -328,7 +328,7 @@ def _version_row(version: Version, state: str) -> dict[str, Any]:
         "events": manifest.counts.get("events", 0),
         "users_served": manifest.counts.get("users_served", 0),
         "exposure": manifest.exposure,
-        "ndcg": metric_of(manifest.metrics, FINAL, "ndcg"),
+        "ndcg": metric_of(manifest.metrics, LAST_STEP, "ndcg"),
         "reasons": manifest.gate.reasons,
         "lists": str(version.files.lists),
         "mlflow_run": manifest.mlflow_run,

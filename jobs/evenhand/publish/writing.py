@@ -19,7 +19,7 @@ from evenhand.recommend.shelf_folds import row_keys
 from evenhand.recommend.shelves import MAIN, USER, Shelf
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block, Columns, map_blocks, map_partitions
-from evenhand.spark.parquet import select_columns, write_parts
+from evenhand.spark.parquet import select_keeping_fusion, write_in_python
 from evenhand.spark.ragged import Array, Ragged
 from evenhand.storage import Location
 
@@ -60,7 +60,7 @@ class VersionWriter:
         if name == MAIN:
             self._write_main_lists_and_users(lists)
         else:
-            write_parts(self._explode(lists.orderBy("id")), files.lists, compact=True)
+            write_in_python(self._explode(lists.orderBy("id")), files.lists, compact=True)
         files.visitors.write_table(self._visitors_list(recipe))
 
     def write_items(self, log_item_ids: pd.Series, titles: pd.Series | None) -> None:
@@ -82,11 +82,11 @@ class VersionWriter:
     def _write_main_lists_and_users(self, lists: DataFrame) -> None:
         """Both tables are sorted by the user's id, so they share one sort."""
         schema = "user int, events int, recent array<int>, recent_times array<long>"
-        timelines = select_columns(self.timelines, "user", "items", "times")
+        timelines = select_keeping_fusion(self.timelines, "user", "items", "times")
         recent = map_blocks(timelines, _recent_events, schema)
         rows = lists.join(recent, "user", "left").orderBy("id").persist()
         try:
-            write_parts(self._explode(rows), self.files.lists, compact=True)
+            write_in_python(self._explode(rows), self.files.lists, compact=True)
             ids = F.col("id").alias("user"), F.col("user").alias("number")
             users = rows.select(*ids, "base", "events", "recent", "recent_times")
             _write_parquet(users, self.files.users)

@@ -20,7 +20,7 @@ from evenhand.models.search import SearchRequest, search_for
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rerankers.chain import reserves
 from evenhand.recommend.rules.filters import SEEN_COLUMNS
-from evenhand.recommend.rules.rulebook import Rulebook
+from evenhand.recommend.rules.rulebook import ItemFilter
 from evenhand.recommend.rules.settings import Rules
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block, Columns, map_blocks
@@ -89,7 +89,7 @@ def candidates_table_name(recipe: Recipe) -> str:
     Recipes that differ only in their chains, or in merchandising rules, get the same
     name, and so share one table.
     """
-    settings = recipe.without_list_rules().model_dump_json(include={"rules", "k", "depth"})
+    settings = recipe.without_merchandising().model_dump_json(include={"rules", "k", "depth"})
     return f"candidates/{recipe.model.key}_{hashlib.sha256(settings.encode()).hexdigest()[:8]}"
 
 
@@ -159,7 +159,7 @@ class Retriever:
         others: Mapping[str, Scorer],
     ) -> None:
         self.scorer, self.retrieval, self.others = scorer, retrieval, others
-        self.item_filter = Rulebook(retrieval.rules, catalogue)
+        self.item_filter = ItemFilter(retrieval.rules, catalogue)
         request = SearchRequest(
             depth=retrieval.depth,
             allowed=self.item_filter.allowed,

@@ -50,7 +50,7 @@ UserFilter = Callable[[Block], Array]
 
 
 @dataclass(frozen=True)
-class FinalLists:
+class StoredLists:
     """Every user's list, and what there is to say about those that break a guarantee."""
 
     # `tables.LISTS`, for every user of the fold.
@@ -62,7 +62,7 @@ class FinalLists:
 
 
 @unwrap_task_errors()
-def make_lists(recipe: Recipe, fold: Fold) -> FinalLists:
+def make_lists(recipe: Recipe, fold: Fold) -> StoredLists:
     """Makes every user's list from a resolved recipe. The fold keeps them as its table "lists"."""
     lists = ListMaker.of(recipe, fold).final(recipe)
     flags, totals = ("missed", "overridden"), Observation()
@@ -74,11 +74,11 @@ def make_lists(recipe: Recipe, fold: Fold) -> FinalLists:
     # The stored keys name FA*IR and its table of minimum counts, but count any step's guarantee.
     if guarantee_checks(recipe.rerank, fold.catalogue, recipe.k):
         counts["lists_missing_fair_table"] = missed
-        if recipe.rules.arranges_lists:
+        if recipe.rules.has_merchandising:
             counts["lists_where_rules_overrode_fair"] = overridden
     if overridden:
         warnings.append(f"In {overridden:,} of the lists, a rule overrode a re-ranker's guarantee.")
-    return FinalLists(kept, counts, warnings)
+    return StoredLists(kept, counts, warnings)
 
 
 def missed_column(label: str) -> str:
@@ -112,7 +112,7 @@ class ListMaker:
 
     def final_kernel(self, recipe: Recipe) -> Callable[[Block], Columns]:
         """Returns the function that gives the columns of `final` for a block of the candidates."""
-        base_recipe = recipe.without_list_rules().but(rerank=())
+        base_recipe = recipe.without_merchandising().but(rerank=())
         chains, (to_base_lists, converter) = self._fit([base_recipe, recipe])
 
         def kernel(block: Block) -> Columns:
@@ -183,7 +183,7 @@ class ListMaker:
         def converter_of(recipe: Recipe) -> PoolsToLists:
             rules, chain = recipe.rules, active_steps(recipe.rerank)
             fallback = rules.fallback, catalogue.fallback_scores(rules.fallback)
-            if not rules.arranges_lists:
+            if not rules.has_merchandising:
                 guarantees = guarantee_checks(chain, catalogue, k)
                 return PoolsToLists(k, *fallback, [chain], guarantees, None)
             if (key := rules.model_dump_json()) not in merchandisers:
@@ -206,7 +206,7 @@ class ListMaker:
         """Runs the kernel on Spark, on slices of the users that `where` marks."""
         assert isinstance(self.candidates, DataFrame)
         slice_users = max(1, SLICE_CANDIDATES // recipes[0].candidate_depth)
-        if any(recipe.rules.arranges_lists for recipe in recipes):
+        if any(recipe.rules.has_merchandising for recipe in recipes):
             slice_users = min(slice_users, max(1, SLICE_CELLS // self.catalogue.numbered_items))
 
         def run(blocks: Iterator[Block]) -> Iterator[Columns]:

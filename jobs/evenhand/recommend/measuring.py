@@ -102,12 +102,12 @@ def measure_reranking(
     """
     # These candidates, with the reserves that boosts need, may serve the whole recipes later.
     generate_candidates(recipes.values(), fold)
-    plain = {label: recipe.without_list_rules() for label, recipe in recipes.items()}
+    plain = {label: recipe.without_merchandising() for label, recipe in recipes.items()}
     return measure(plain, fold, compared_with, where=_has_candidates).evaluation
 
 
 @dataclass(frozen=True)
-class Resolved:
+class ResolvedRecipe:
     """A recipe with its budget spent. A step that the budget could not afford stays off."""
 
     recipe: Recipe
@@ -118,7 +118,7 @@ class Resolved:
         return self.budget.warnings if self.budget else []
 
 
-def resolve(recipe: Recipe, validation: Fold | None) -> Resolved:
+def resolve(recipe: Recipe, validation: Fold | None) -> ResolvedRecipe:
     """Chooses the strength that the recipe's accuracy budget buys, if it has a budget.
 
     Args:
@@ -127,14 +127,14 @@ def resolve(recipe: Recipe, validation: Fold | None) -> Resolved:
             takes its gentle default.
     """
     if not recipe.has_budget():
-        return Resolved(recipe.but())
+        return ResolvedRecipe(recipe.but())
     measured = None
     if validation:
         chains = chains_to_try(recipe.rerank)
         recipes = {label: recipe.but(rerank=chain) for label, chain in chains.items()}
         measured = measure_reranking(recipes, validation)
-    budget = choose_strength(recipe.rerank, measured, has_rules=recipe.rules.arranges_lists)
-    return Resolved(recipe.but(rerank=budget.applied(recipe.rerank)), budget)
+    budget = choose_strength(recipe.rerank, measured, has_rules=recipe.rules.has_merchandising)
+    return ResolvedRecipe(recipe.but(rerank=budget.applied(recipe.rerank)), budget)
 
 
 def is_test_user(users: Block) -> Array:

@@ -12,7 +12,7 @@ from evenhand.models.base import AnyModel, Model
 from evenhand.recommend.rerankers.base import Reranker
 from evenhand.recommend.rerankers.chain import AnyChain, Chain, check_steps
 from evenhand.recommend.rules.settings import Rules
-from evenhand.settings import Settings, Share, as_lines
+from evenhand.settings import Settings, Share, as_yaml_lines
 
 
 def _default_chain(earlier_fields: dict[str, Any]) -> Chain:
@@ -58,7 +58,7 @@ class Recipe(Settings):
         """Returns the recipe with the rules that are in force on that date."""
         return self.but(rules=self.rules.on(date))
 
-    def without_list_rules(self) -> "Recipe":
+    def without_merchandising(self) -> "Recipe":
         """Returns the recipe with the same candidates, and no merchandising rule."""
         return self.but(rules=self.rules.without(lambda rule: rule.is_merchandising))
 
@@ -89,7 +89,7 @@ class Recipe(Settings):
         return any(step.has_budget() for step in self.rerank)
 
     def __str__(self) -> str:
-        return as_lines(self.but(), always=("model", "rerank"))
+        return as_yaml_lines(self.but(), always=("model", "rerank"))
 
     def _repr_markdown_(self) -> str:
         """How a notebook shows it. The indent makes a block of code that no id can break out of."""
@@ -107,11 +107,11 @@ def step_by_step(recipe: Recipe) -> dict[str, Recipe]:
 
     The merchandising rules are a last step of their own, such as "3_rules".
     """
-    plain = recipe.without_list_rules()
+    plain = recipe.without_merchandising()
     steps = {BASE: plain.but(rerank=())}
     for number, step in enumerate(recipe.rerank, 1):
         steps[f"{number}_{step.short_name}"] = plain.but(rerank=recipe.rerank[:number])
-    if recipe.rules.arranges_lists:
+    if recipe.rules.has_merchandising:
         steps[f"{len(steps)}_rules"] = recipe.but()
     return steps
 

@@ -60,7 +60,7 @@ def shelf_folds(
             # Baskets hold only goals, so the fallback of "bought together" does too.
             return view.with_goal_popularity() if recipe.model.reads_baskets else view
         if recipe.rules.repeats != fold.selection.repeats:
-            return windows_of(name).adopt(_with_repeats_of(recipe, fold))
+            return windows_of(name).register_fold(_with_repeats_of(recipe, fold))
         return fold
 
     return {name: replace(view_of(name), tables=tables_of(name)) for name in shelves}

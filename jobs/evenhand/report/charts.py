@@ -14,10 +14,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from evenhand.metrics.evaluation import Evaluation
-from evenhand.metrics.list_stats import BASE, FINAL, POPULAR, SKYLINE
+from evenhand.metrics.list_stats import BASE, LAST_STEP, POPULAR, SKYLINE
 from evenhand.recommend.budget import Budget
 from evenhand.report.content import Report
-from evenhand.report.trend import LIVE, TREND_EXPOSURE, ChangeMarker, Night
+from evenhand.report.trend import LIVE, TREND_EXPOSURE, ChangeMarker, RunFigures
 from evenhand.report.wording import (
     FINAL_LISTS,
     METRIC_TERMS,
@@ -203,8 +203,8 @@ def _comparison_series(
         for label in shown
         if label not in (*report.baseline_labels, *evaluation.compared_with)
     ]
-    picked = [choice.label for choice in report.choices if choice.is_picked]
-    of_the_file = [choice.label for choice in report.choices if choice.is_own]
+    picked = [choice.label for choice in report.picks if choice.is_picked]
+    of_the_file = [choice.label for choice in report.picks if choice.is_from_file]
     series += [
         Series(report.name_of(label), label, dots([label]), "dots")
         for label in report.baseline_labels
@@ -302,16 +302,16 @@ def exposure_charts(report: Report, evaluation: Evaluation) -> list[Chart]:
 # Over time
 
 
-def trend_charts(nights: Sequence[Night], marks: Sequence[ChangeMarker]) -> list[Chart]:
+def trend_charts(nights: Sequence[RunFigures], marks: Sequence[ChangeMarker]) -> list[Chart]:
     """Returns a chart for each figure that at least two nights have."""
     # By label, the name and the colour of its line.
-    both_lists = {BASE: (MODEL_ALONE, "base"), FINAL: (FINAL_LISTS, "hue-0")}
+    both_lists = {BASE: (MODEL_ALONE, "base"), LAST_STEP: (FINAL_LISTS, "hue-0")}
     live_axis = Axis("nDCG of the previous lists, on the events after them")
     charts = [
         *((metric, Axis.of_exposure(metric, "all users"), both_lists) for metric in TREND_EXPOSURE),
         ("ndcg", Axis("Accuracy (nDCG) on held-out events"), both_lists),
         ("ndcg", live_axis, {LIVE: ("", "hue-2")}),
-        ("events", Axis("Events", min_step=1), {FINAL: ("", "popular")}),
+        ("events", Axis("Events", min_step=1), {LAST_STEP: ("", "popular")}),
     ]
     return [
         _trend_chart(nights, marks, figure, axis, lines)
@@ -321,7 +321,7 @@ def trend_charts(nights: Sequence[Night], marks: Sequence[ChangeMarker]) -> list
 
 
 def _trend_chart(
-    nights: Sequence[Night],
+    nights: Sequence[RunFigures],
     marks: Sequence[ChangeMarker],
     figure: str,
     axis: Axis,
@@ -329,7 +329,7 @@ def _trend_chart(
 ) -> Chart:
     # The published nights, cut wherever a change of settings makes the figure mean something else.
     cuts = [mark.night for mark in marks if mark.redefines(figure)]
-    stretches: list[list[Night]] = [[]]
+    stretches: list[list[RunFigures]] = [[]]
     for night in nights:
         if night in cuts:
             stretches.append([])
@@ -356,7 +356,7 @@ def _trend_chart(
     return Chart(dates, axis, series, x_marks)
 
 
-def _trend_points(nights: Sequence[Night], label: str, figure: str) -> list[Dot]:
+def _trend_points(nights: Sequence[RunFigures], label: str, figure: str) -> list[Dot]:
     style = METRIC_TERMS[figure].style if figure in METRIC_TERMS else ","
     return [
         Dot(night.date.toordinal(), value, f"{night.date}: {value:{style}}")

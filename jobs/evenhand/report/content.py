@@ -12,22 +12,22 @@ from typing import Literal, NamedTuple
 
 from evenhand.ingest.validation.data_docs import Finding
 from evenhand.metrics.evaluation import Evaluation, Interval
-from evenhand.metrics.list_stats import BASE, FINAL, POPULAR, TRENDING, ListStats, Metrics
+from evenhand.metrics.list_stats import BASE, LAST_STEP, POPULAR, TRENDING, ListStats, Metrics
 from evenhand.models.auto.model import Diagnostics
 from evenhand.publish.manifest import GateVerdict, LiveScore
-from evenhand.publish.stored_config import measured_alike
+from evenhand.publish.stored_config import metrics_are_comparable
 from evenhand.recommend.budget import Budget
 from evenhand.recommend.recipe import Recipe, step_by_step
 from evenhand.recommend.shelves import ITEM, Shelf
 from evenhand.report.items import Example, Exposure, Lookup, Sample
-from evenhand.report.trend import Night
+from evenhand.report.trend import RunFigures
 from evenhand.report.wording import (
     FINAL_LISTS,
     METRIC_TERMS,
     MODEL_ALONE,
-    cause_name,
     explanations,
     step_names,
+    what_changed_the_lists,
 )
 
 
@@ -66,7 +66,7 @@ class Report:
     quality: DataQuality = field(default_factory=DataQuality)
 
     # Only for one recipe whose lists were made for all users, as in a run.
-    published: ListStats | None = None
+    all_users_stats: ListStats | None = None
     # The labels of the base lists and of each step, which the charts join.
     step_labels: list[str] = field(default_factory=list)
     budget: Budget | None = None
@@ -79,17 +79,19 @@ class Report:
     examples: dict[str, Example] = field(default_factory=dict)
     exposure: Exposure | None = None
     lookup: Lookup | None = None
-    trend: list[Night] = field(default_factory=list)
+    trend: list[RunFigures] = field(default_factory=list)
 
     # Only for a comparison. Each method has a line in the trade-off charts, through its labels.
     methods: dict[str, list[str]] = field(default_factory=dict)
     # The picks, starting with the one behind `after`, and the evaluation that picked them.
-    choices: list[MethodPick] = field(default_factory=list)
+    picks: list[MethodPick] = field(default_factory=list)
     validation: Evaluation | None = None
     # The validation nDCG of each model's base lists, by label.
-    models: dict[str, float] = field(default_factory=dict)
+    ndcg_by_model: dict[str, float] = field(default_factory=dict)
 
-    def for_recipe(self, recipe: Recipe, budget: Budget | None, published: ListStats) -> Report:
+    def for_recipe(
+        self, recipe: Recipe, budget: Budget | None, all_users_stats: ListStats
+    ) -> Report:
         """Returns this report as one on a single recipe, whose steps it names and explains.
 
         Args:
@@ -105,12 +107,12 @@ class Report:
             before=chain[0],
             after=chain[-1],
             step_labels=chain,
-            cause=cause_name(recipe),
+            cause=what_changed_the_lists(recipe),
             names=dict(zip(chain, names, strict=True)),
             facts=facts | self.facts,
             explanations=explanations([recipe]),
             budget=budget,
-            published=published,
+            all_users_stats=all_users_stats,
         )
 
     @property
@@ -143,8 +145,8 @@ class Report:
     @property
     def headline_exposure(self) -> HeadlineExposure | None:
         """The exposure of all users' lists if they were made, and else that of the test users'."""
-        if self.published:
-            before, after = self.published.base_exposure, self.published.exposure
+        if self.all_users_stats:
+            before, after = self.all_users_stats.base_exposure, self.all_users_stats.exposure
             return HeadlineExposure(before, after, f"the lists of all {after['lists']:,.0f} users")
         if not (evaluation := self.evaluation_if_any):
             return None
@@ -167,7 +169,7 @@ class Report:
 
         Away from the steps before it, the last step's name would take all the credit.
         """
-        if (self.choices or self.step_labels) and label in self.before_and_after:
+        if (self.picks or self.step_labels) and label in self.before_and_after:
             return MODEL_ALONE if label == self.before else FINAL_LISTS
         return self.name_of(label)
 
@@ -207,7 +209,9 @@ class RunStatus:
     written: dt.datetime = field(default_factory=lambda: dt.datetime.now(dt.UTC))
 
     @staticmethod
-    def of_run(night: Night, live: Night | None, is_trial: bool, gate: GateVerdict) -> RunStatus:
+    def of_run(
+        night: RunFigures, live: RunFigures | None, is_trial: bool, gate: GateVerdict
+    ) -> RunStatus:
         """`night` is the run itself, and `live` the version that is live at this moment."""
         about_live = _describe_live(night, live)
         if is_trial:
@@ -223,19 +227,23 @@ class RunStatus:
         return " ".join([STATUS_SENTENCES[self.kind], *self.details])
 
 
-def _describe_live(night: Night, live: Night | None) -> str:
+def _describe_live(night: RunFigures, live: RunFigures | None) -> str:
     if not live:
         return "No published lists existed at the time."
     sentence = f"The newest published lists at the time were those of {live.date}"
     figures = [
         f"{name} {METRIC_TERMS[metric].show(value)}"
         for metric, name in {"coverage": "coverage", "ndcg": "nDCG"}.items()
-        if (value := live.value(FINAL, metric)) is not None
+        if (value := live.value(LAST_STEP, metric)) is not None
     ]
     # A run that takes their place is set beside them in the charts over time.
     if night.is_published or not figures:
         return f"{sentence}."
-    caveat = "" if measured_alike(live.config, night.config) else ", measured under other settings"
+    caveat = (
+        ""
+        if metrics_are_comparable(live.config, night.config)
+        else ", measured under other settings"
+    )
     return f"{sentence} ({', '.join(figures)}{caveat})."
 
 
@@ -273,7 +281,7 @@ class ShelfSummary:
     def change(self) -> list[float]:
         """What all steps together did to nDCG, and the ends of its interval. Empty if unknown."""
         names = ("ndcg_change", "ndcg_change_low", "ndcg_change_high")
-        return [value for name in names if (value := self.value(FINAL, name)) is not None]
+        return [value for name in names if (value := self.value(LAST_STEP, name)) is not None]
 
     @property
     def reranking_change(self) -> float | None:
@@ -305,6 +313,6 @@ class MethodPick:
     why: str
     lines: str
     # Whether it is the recipe of the pipeline file.
-    is_own: bool = False
+    is_from_file: bool = False
     # On test data, the change that the comparison's budget limits.
     reranking_on_test: Interval | None = None

@@ -11,7 +11,7 @@ from jinja2.utils import htmlsafe_json_dumps
 
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.dataset.item_columns import item_column, item_column_names, item_values, titles_or_ids
-from evenhand.metrics.evaluator import popularity_percentiles, taste_strata
+from evenhand.metrics.evaluator import mainstreamness_strata, popularity_percentiles
 from evenhand.publish.files import lists_column
 from evenhand.recommend.shelves import MAIN
 from evenhand.spark.blocks import Block
@@ -249,7 +249,9 @@ def pick_samples(pool: Block, catalogue: Catalogue, shelves: Sequence[str] = ())
     """
     popularity = catalogue.with_untrained.pop
     history, before, after = (pool.ragged(name) for name in ("history", "before", "after"))
-    rows = np.argsort(taste_strata(history, popularity_percentiles(catalogue.pop)), kind="stable")
+    rows = np.argsort(
+        mainstreamness_strata(history, popularity_percentiles(catalogue.pop)), kind="stable"
+    )
     rows = rows[((history.lengths > 0) & (after.lengths > 0))[rows]]
     if not len(rows):
         return []

@@ -100,7 +100,7 @@ def opening_sentences(report: Report) -> list[str]:
         return [UNTESTED]
     if "aplt" not in exposure.before or "aplt" not in exposure.after:
         empty_label = report.before if "aplt" not in exposure.before else report.after
-        users = "user" if report.published else "test user"
+        users = "user" if report.all_users_stats else "test user"
         return [f"{report.name_of(empty_label)} has no list for any {users}."]
     gains = _describe_gains(report, exposure.before, exposure.after, exposure.whose)
     if not (evaluation := report.evaluation_if_any):

@@ -25,7 +25,7 @@ LIVE = "live"
 
 
 @dataclass(frozen=True)
-class Night:
+class RunFigures:
     """The figures of one run."""
 
     date: dt.date
@@ -57,21 +57,21 @@ class SettingChange(NamedTuple):
 class ChangeMarker(NamedTuple):
     """What changed between one night and the next. The charts show it as a numbered line."""
 
-    before: Night
-    night: Night
+    before: RunFigures
+    night: RunFigures
     changes: list[SettingChange]
 
     def redefines(self, figure: str) -> bool:
         return any(figure in change.redefines for change in self.changes)
 
 
-def trend_marks(nights: Sequence[Night]) -> list[ChangeMarker]:
+def trend_marks(nights: Sequence[RunFigures]) -> list[ChangeMarker]:
     return [
         ChangeMarker(*pair, changes) for pair in pairwise(nights) if (changes := _changes(*pair))
     ]
 
 
-def _changes(before: Night, after: Night) -> list[SettingChange]:
+def _changes(before: RunFigures, after: RunFigures) -> list[SettingChange]:
     """Returns what differs in the release, and in the settings behind the lists or the metrics."""
     new = changed_settings(before.config, after.config)
     old = changed_settings(after.config, before.config)

@@ -10,7 +10,7 @@ from evenhand.dataset.settings import Popularity, Split
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rerankers.base import Reranker
 from evenhand.recommend.rerankers.chain import Chain
-from evenhand.settings import stated
+from evenhand.settings import non_default_settings
 
 
 class Term(NamedTuple):
@@ -145,21 +145,24 @@ def step_name(step: Reranker, with_strength: bool = True) -> str:
         settings.append(setting_name(step.strength_name, step.strength))
     settings += [
         f"{key} {value}"
-        for key, value in stated(step).items()
-        if key not in ("type", step.strength_name, *step.in_title)
+        for key, value in non_default_settings(step).items()
+        if key not in ("type", step.strength_name, *step.settings_in_title)
     ]
     return f"{step.title} ({', '.join(settings)})" if settings else step.title
 
 
 def step_names(recipe: Recipe) -> list[str]:
     """Returns the names of the steps that follow the base lists in the metrics."""
-    return [*map(step_name, recipe.rerank), *([RULES_TITLE] if recipe.rules.arranges_lists else [])]
+    return [
+        *map(step_name, recipe.rerank),
+        *([RULES_TITLE] if recipe.rules.has_merchandising else []),
+    ]
 
 
-def cause_name(recipe: Recipe, with_steps: bool = False) -> str:
+def what_changed_the_lists(recipe: Recipe, with_steps: bool = False) -> str:
     """Names what makes the recipe's lists differ from its base lists, perhaps with each step."""
     reranking = f"Re-ranking with {chain_name(recipe.rerank)}" if with_steps else "Re-ranking"
-    if not recipe.rules.arranges_lists:
+    if not recipe.rules.has_merchandising:
         return reranking
     return f"{reranking} and merchandising rules" if recipe.rerank else RULES_TITLE
 

@@ -28,7 +28,7 @@ MIN_CLASSES = 12_000
 UNUSED_SECONDS = 30 * 86_400
 
 
-def archive_options() -> list[str]:
+def startup_cache_options() -> list[str]:
     """Returns the JVM's options for using the archive or, until there is one, listing classes."""
     if java_version(find_java()) < 17:
         return []

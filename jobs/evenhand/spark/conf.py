@@ -18,7 +18,7 @@ import psutil
 
 from evenhand.errors import EvenhandError
 from evenhand.home import private_local_dirs, private_scratch
-from evenhand.spark.class_archive import archive_options
+from evenhand.spark.class_archive import startup_cache_options
 from evenhand.spark.installation import Library, site_defaults, spark_in_use
 from evenhand.spark.jars import jars_for
 from evenhand.spark.settings import SparkSettings
@@ -179,7 +179,7 @@ def _local_java_options(chosen: dict[str, str], short_job: bool) -> str:
     all_options = " ".join(filter(None, [chosen_options, *elsewhere]))
     has_collector = re.search(r"-XX:\+Use\w+GC\b", all_options)
     options = [] if has_collector else ["-XX:+UseParallelGC"]
-    options += [f'"-Djava.io.tmpdir={private_scratch()}"', *archive_options()]
+    options += [f'"-Djava.io.tmpdir={private_scratch()}"', *startup_cache_options()]
     options += ["-XX:TieredStopAtLevel=1"] if short_job else []
     return " ".join([*options, chosen_options]).strip()
 

@@ -51,16 +51,16 @@ class FileTableStore:
     folder: Location
 
     def keep(self, name: str, frame: DataFrame) -> DataFrame:
-        write_parts(frame, self.folder / name)
+        write_in_python(frame, self.folder / name)
         # Spark would need a job to learn the schema from the files themselves.
         self._schema_file(name).write_json(frame.schema.jsonValue())
-        return read_folder(self.spark, self.folder / name, frame.schema)
+        return read_folder_in_python(self.spark, self.folder / name, frame.schema)
 
     def find(self, name: str) -> DataFrame | None:
         if not self._schema_file(name).exists():
             return None
         schema = pyspark.sql.types.StructType.fromJson(self._schema_file(name).read_json())
-        return read_folder(self.spark, self.folder / name, schema)
+        return read_folder_in_python(self.spark, self.folder / name, schema)
 
     def _schema_file(self, name: str) -> Location:
         return self.folder / name / "_schema.json"
@@ -80,7 +80,7 @@ class MemoryTableStore:
         return self.frames.get(name)
 
 
-def read_parts(
+def read_files_in_python(
     spark: SparkSession,
     files: Sequence[Location],
     schema: str | StructType,
@@ -95,22 +95,24 @@ def read_parts(
         before: If given, only rows whose `time` is before this instant are read.
     """
     struct = parse_schema(spark, schema) if isinstance(schema, str) else schema
-    frame = read_parquet(spark, *files, schema=struct)
+    frame = read_in_jvm(spark, *files, schema=struct)
     if before:
         frame = frame.where(F.col("time") < F.timestamp_seconds(F.lit(int(before.timestamp()))))
     numbers = spark.range(len(files), numPartitions=min(len(files), partitions(spark)))
     return FusedSteps(numbers, (_Scan(files, arrow_schema(struct), before),)).attach_to(frame)
 
 
-def read_folder(spark: SparkSession, folder: Location, schema: str | StructType) -> DataFrame:
+def read_folder_in_python(
+    spark: SparkSession, folder: Location, schema: str | StructType
+) -> DataFrame:
     """Reads all the Parquet files in a folder, each in the task of the kernel that follows."""
     files = [file for file in folder.children() if file.name.endswith(".parquet")]
     if not files:
         raise FileNotFoundError(f"{folder} holds no table")
-    return read_parts(spark, files, schema)
+    return read_files_in_python(spark, files, schema)
 
 
-def select_columns(frame: DataFrame, *names: str) -> DataFrame:
+def select_keeping_fusion(frame: DataFrame, *names: str) -> DataFrame:
     """Like `frame.select`, but a kernel that follows still reads the Parquet files itself."""
     fused, selected = FusedSteps.of(frame), frame.select(*names)
     match fused.steps:
@@ -120,7 +122,7 @@ def select_columns(frame: DataFrame, *names: str) -> DataFrame:
     return selected
 
 
-def write_parts(frame: DataFrame, folder: Location, compact: bool = False) -> None:
+def write_in_python(frame: DataFrame, folder: Location, compact: bool = False) -> None:
     """Writes a Parquet file for each partition. If a kernel makes the rows, its task writes them.
 
     Args:
@@ -131,7 +133,7 @@ def write_parts(frame: DataFrame, folder: Location, compact: bool = False) -> No
     """
     fused, schema = FusedSteps.of(frame), arrow_schema(frame.schema)
     if not fused.steps:
-        write_parquet(frame, folder)
+        write_in_jvm(frame, folder)
         return
 
     # Spark may run a task twice, and an attempt that it kills still writes what it has got. So
@@ -156,7 +158,7 @@ def write_parts(frame: DataFrame, folder: Location, compact: bool = False) -> No
     (folder / "_SUCCESS").write_bytes(b"")
 
 
-def read_parquet(
+def read_in_jvm(
     spark: SparkSession, *locations: Location, schema: str | StructType | None = None
 ) -> DataFrame:
     """Reads Parquet files with Spark. Giving the schema saves the job that would infer it."""
@@ -165,7 +167,7 @@ def read_parquet(
     return (spark.read.schema(schema) if schema else spark.read).parquet(*paths)
 
 
-def write_parquet(frame: DataFrame, location: Location) -> None:
+def write_in_jvm(frame: DataFrame, location: Location) -> None:
     """Writes Parquet files with Spark, in place of whatever is at `location`."""
     frame.write.mode("overwrite").parquet(location.spark_uri)
 

@@ -68,7 +68,7 @@ def start_spark(
     return spark
 
 
-def warmed_up(
+def start_while_importing(
     start: Callable[[], SparkSession], preload: Callable[[], None], start_workers: bool
 ) -> SparkSession:
     """Starts Spark and imports libraries at the same time, since each takes seconds.

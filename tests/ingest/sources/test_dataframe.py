@@ -25,8 +25,8 @@ def test_it_gives_events_and_guests_up_to_its_newest_day_and_writes_nothing(spar
         (None, "D", "2025-06-15 11:00", "view", None),
         columns={"basket": "order_id"},
     )
-    assert (source.pin.date, source.pin.events) == (dt.date(2025, 6, 15), 2)
-    assert source.pin.source.events.by_type() == {"purchase": "goal", "view": "interest"}
+    assert (source.frozen.date, source.frozen.events) == (dt.date(2025, 6, 15), 2)
+    assert source.frozen.source.events.by_type() == {"purchase": "goal", "view": "interest"}
     assert sorted(row["user"] for row in source.events(spark).collect()) == ["ann", "bob"]
     assert [row["item"] for row in source.guests(spark).collect()] == ["C"]
     assert (stats.counted.rejected, len(stats.warnings)) == (1, 1)
@@ -35,7 +35,7 @@ def test_it_gives_events_and_guests_up_to_its_newest_day_and_writes_nothing(spar
 
 def test_without_times_equal_rows_are_no_duplicates(spark):
     source, _ = ingest(spark, "user item", ("ann", "A"), ("ann", "A"))
-    assert not source.pin.source.has_times
+    assert not source.frozen.source.has_times
     assert (source.events(spark).distinct().count(), source.guests(spark)) == (2, None)
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from evenhand.api.fitting import prepare_in_memory
-from evenhand.dataset.folds import FINAL, TEST
+from evenhand.dataset.folds import FINAL_FOLD, TEST_FOLD
 from evenhand.metrics.per_user import in_same_row
 from evenhand.models.auto import model as auto
 from evenhand.models.auto.model import Auto
@@ -24,7 +24,7 @@ def one_window(monkeypatch):
     monkeypatch.setattr(auto, "MAX_WINDOWS", 1)
 
 
-def fitted_on(spark, events, partitions=1, name=TEST, recipe=RECIPE, **split):
+def fitted_on(spark, events, partitions=1, name=TEST_FOLD, recipe=RECIPE, **split):
     """A fold's training, `auto` as fitted on it, and its candidates in the order of the users."""
     before = spark.conf.get("spark.sql.shuffle.partitions")
     spark.conf.set("spark.sql.shuffle.partitions", partitions)
@@ -79,7 +79,7 @@ def test_on_pure_noise_it_does_no_better_than_chance_and_does_not_think_so(spark
 
 
 def test_with_little_to_learn_from_it_does_something_simpler_and_says_why(spark):
-    _, fitted, lists = fitted_on(spark, shop(users=40)[["user", "item"]], name=FINAL)
+    _, fitted, lists = fitted_on(spark, shop(users=40)[["user", "item"]], name=FINAL_FOLD)
     assert fitted.diagnostics.method != "ranker"
     (warning,) = fitted.warnings
     assert f"{auto.MIN_USERS} users" in warning
@@ -91,9 +91,9 @@ def test_windows_go_back_without_seeing_ahead_even_in_a_log_too_short_for_the_da
     spark, days, windows
 ):
     folded = prepare_in_memory(
-        shop(users=40), [RECIPE], split={"days": days}, only=[FINAL], spark=spark
+        shop(users=40), [RECIPE], split={"days": days}, only=[FINAL_FOLD], spark=spark
     )
-    later = folded.folds[FINAL].training
+    later = folded.folds[FINAL_FOLD].training
     found = [window.training for window in islice(later.windows(), windows)]
     assert len(found) == windows
     for training in found:
@@ -111,7 +111,9 @@ def test_the_published_lists_use_the_method_that_the_test_fold_measures(spark):
     folds = prepare_in_memory(
         events[~is_skipped], [RECIPE], split={"days": WINDOW}, spark=spark
     ).folds
-    final, test = (folds[name].training.fit(RECIPE.model).diagnostics for name in (FINAL, TEST))
+    final, test = (
+        folds[name].training.fit(RECIPE.model).diagnostics for name in (FINAL_FOLD, TEST_FOLD)
+    )
     assert final.method == test.method != "ranker"
-    (window,) = auto.window_examples(RECIPE.model, folds[FINAL].training)
+    (window,) = auto.window_examples(RECIPE.model, folds[FINAL_FOLD].training)
     assert window.users_with_hits >= auto.MIN_USERS

@@ -99,10 +99,10 @@ def test_champion_belongs_to_one_home_until_it_is_taken_over(shared, home, tmp_p
     assert contents(home) == before
     use(home)
     with pytest.raises(InputError, match="belongs to another"):
-        live.require_ownership(shop())
+        live.prepare_to_sync(shop())
 
     use((tmp_path / "copy").rename(tmp_path / "moved"))
-    live.require_ownership(shop())
+    live.prepare_to_sync(shop())
     assert served_item(shared.tracking_uri) == "theirs"
 
 

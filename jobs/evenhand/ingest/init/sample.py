@@ -20,7 +20,7 @@ from evenhand.ingest.readers.times import ZERO_TIME
 from evenhand.ingest.readers.values import as_text, matches
 from evenhand.ingest.recognition.meanings import POSSIBLE_PLACEHOLDER
 from evenhand.ingest.schema import SourceSchema
-from evenhand.limits import SESSION_GAP_MICROS
+from evenhand.limits import BASKET_GAP_MICROS
 from evenhand.spark.tables import DAY_MICROS
 
 if TYPE_CHECKING:
@@ -165,5 +165,5 @@ def has_sessions(goals: pd.DataFrame) -> bool:
     """Whether users often take several items close in time."""
     ordered = goals.sort_values(["user", "time"])
     is_new_user = ordered["user"].ne(ordered["user"].shift())
-    starts_session = is_new_user | (ordered["time"].diff() > SESSION_GAP_MICROS)
+    starts_session = is_new_user | (ordered["time"].diff() > BASKET_GAP_MICROS)
     return has_baskets(ordered.assign(basket=starts_session.cumsum()))

@@ -21,12 +21,12 @@ from evenhand.ingest.parts import CountedPart, RowCounts
 from evenhand.ingest.schema import SourceSchema
 from evenhand.ingest.settings import SourceSettings, ValidationSettings
 from evenhand.spark import tables
-from evenhand.spark.parquet import read_parts
+from evenhand.spark.parquet import read_files_in_python
 from evenhand.spark.tasks import Workers
 from evenhand.storage import Location
 
 # The file in a run's work folder that holds its `FrozenInput`.
-PIN = "pinned.json"
+FROZEN_INPUT_FILE = "pinned.json"
 # So many events show which column of the items file holds the log's ids.
 SAMPLE_EVENTS = 20_000
 
@@ -76,7 +76,7 @@ class IngestStats:
         }
 
 
-class Pin(BaseModel):
+class FrozenInput(BaseModel):
     """Fixes which events a run reads, so that all its stages see the same ones."""
 
     date: dt.date
@@ -113,7 +113,7 @@ class Source(ABC):
 
     @property
     @abstractmethod
-    def pin(self) -> Pin:
+    def frozen(self) -> FrozenInput:
         """What `ingest` has frozen."""
 
     @abstractmethod
@@ -152,7 +152,7 @@ class Source(ABC):
     def _date_of(self, microseconds: int) -> dt.date:
         return instant_of(microseconds).astimezone(ZoneInfo(self.zone)).date()
 
-    def _freeze(self, stats: IngestStats) -> Pin:
+    def _freeze(self, stats: IngestStats) -> FrozenInput:
         """Gives each event type its role in `stats.schema`, and returns the run's input."""
         if not stats.counted.events:
             raise InputError(self._why_no_events(stats))
@@ -161,7 +161,7 @@ class Source(ABC):
         stats.schema = stats.schema.with_event_roles((part.types for part in parts), last_day)
         events = (each.part.events_file for each in stats.parts if each.counts.events)
         guests = (each.part.guests_file for each in stats.parts if each.counts.rows)
-        return Pin(
+        return FrozenInput(
             date=stats.date,
             source=stats.schema.source,
             events=stats.counted.events,
@@ -203,20 +203,24 @@ class StoredSource(Source):
         """The folder under which its parts are written."""
 
     @property
-    def pin(self) -> Pin:
-        return Pin.model_validate((self._work / PIN).read_json())
+    def frozen(self) -> FrozenInput:
+        return FrozenInput.model_validate((self._work / FROZEN_INPUT_FILE).read_json())
 
     def events(self, spark: SparkSession) -> DataFrame:
-        return self._read(spark, self.pin, of_guests=False)
+        return self._read(spark, self.frozen, of_guests=False)
 
     def guests(self, spark: SparkSession) -> DataFrame | None:
-        frozen = self.pin
+        frozen = self.frozen
         return self._read(spark, frozen, of_guests=True) if frozen.guests else None
 
     def _write_frozen(self, stats: IngestStats) -> None:
         frozen = self._freeze(stats)
-        (self._work / PIN).write_json(frozen.model_dump(mode="json", exclude_defaults=True))
+        (self._work / FROZEN_INPUT_FILE).write_json(
+            frozen.model_dump(mode="json", exclude_defaults=True)
+        )
 
-    def _read(self, spark: SparkSession, frozen: Pin, of_guests: bool) -> DataFrame:
+    def _read(self, spark: SparkSession, frozen: FrozenInput, of_guests: bool) -> DataFrame:
         files = [self._folder / name for name in (frozen.guests if of_guests else frozen.parts)]
-        return read_parts(spark, files, tables.EVENTS, before=end_of_day(frozen.date, self.zone))
+        return read_files_in_python(
+            spark, files, tables.EVENTS, before=end_of_day(frozen.date, self.zone)
+        )

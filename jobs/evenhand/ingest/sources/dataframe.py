@@ -13,7 +13,7 @@ from evenhand.ingest.parts import CountedPart, Part, RowCounts
 from evenhand.ingest.recognition.meanings import MAX_EVENT_TYPES
 from evenhand.ingest.schema import infer_schema
 from evenhand.ingest.settings import EventColumns, SourceSettings
-from evenhand.ingest.sources.base import IngestRequest, IngestStats, Pin, Source
+from evenhand.ingest.sources.base import FrozenInput, IngestRequest, IngestStats, Source
 from evenhand.ingest.sources.snapshots import Snapshot
 from evenhand.ingest.sources.table import SAMPLE_ROWS, TableReader, as_events
 from evenhand.settings import validated
@@ -76,7 +76,7 @@ class DataFrameSource(Source):
         return stats
 
     @property
-    def pin(self) -> Pin:
+    def frozen(self) -> FrozenInput:
         return self._frozen
 
     def events(self, spark: SparkSession) -> DataFrame:

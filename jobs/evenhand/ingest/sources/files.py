@@ -29,7 +29,7 @@ from evenhand.ingest.parts import CountedPart, RowCounts, counts_by_day
 from evenhand.ingest.readers.files import Listing, day_in_name, list_files
 from evenhand.ingest.settings import SourceSettings, ValidationSettings
 from evenhand.ingest.sources.base import (
-    PIN,
+    FROZEN_INPUT_FILE,
     SAMPLE_EVENTS,
     IngestRequest,
     IngestStats,
@@ -99,7 +99,7 @@ class FileSource(StoredSource):
     def sample_item_ids(self, spark: SparkSession | None) -> pd.Series:
         # Reading the newest parts on the driver saves a Spark job.
         ids: list[str] = []
-        for name in reversed(self.pin.parts):
+        for name in reversed(self.frozen.parts):
             items = (self._folder / name).read_table(columns=["item"])["item"]
             ids += items[:SAMPLE_EVENTS].to_pylist()
             if len(ids) >= SAMPLE_EVENTS:
@@ -154,7 +154,7 @@ class FileSource(StoredSource):
         for work in self._work.parent.children():
             # The file is not validated, since an earlier release may have left it.
             with suppress(FileNotFoundError, NotADirectoryError):
-                frozen = (work / PIN).read_json()
+                frozen = (work / FROZEN_INPUT_FILE).read_json()
                 yield from (*frozen["parts"], *frozen.get("guests", ()))
 
 

@@ -23,7 +23,7 @@ from pyspark.sql import types as T
 from sqlglot import exp
 
 from evenhand.errors import InputError
-from evenhand.home import rejected_folder
+from evenhand.home import table_rejects_folder
 from evenhand.ingest import sql
 from evenhand.ingest.conditions import (
     FILTER,
@@ -49,7 +49,7 @@ from evenhand.ingest.readers.times import PER_SECOND
 from evenhand.ingest.recognition.meanings import OrderLines
 from evenhand.ingest.schema import SourceSchema, infer_schema
 from evenhand.ingest.settings import SourceSettings, ValidationSettings
-from evenhand.ingest.sources.base import IngestRequest, IngestStats, Pin, StoredSource
+from evenhand.ingest.sources.base import FrozenInput, IngestRequest, IngestStats, StoredSource
 from evenhand.ingest.sources.snapshots import Snapshot, explained_errors, open_snapshot
 from evenhand.ingest.validation import row_checks
 from evenhand.ingest.validation.row_checks import RECENT_DAYS
@@ -100,7 +100,7 @@ class TableSource(StoredSource):
 
     @property
     def _rejected_folder(self) -> Location:
-        return rejected_folder(self._root) / self._work.name
+        return table_rejects_folder(self._root) / self._work.name
 
     def ingest(self, request: IngestRequest) -> IngestStats:
         assert request.workers.spark
@@ -125,7 +125,7 @@ class TableSource(StoredSource):
         self._write_frozen(stats)
         return stats
 
-    def _read(self, spark: SparkSession, frozen: Pin, of_guests: bool) -> DataFrame:
+    def _read(self, spark: SparkSession, frozen: FrozenInput, of_guests: bool) -> DataFrame:
         if not (file := self._work / SNAPSHOT_FILE).exists():
             return super()._read(spark, frozen, of_guests)
         table = _FrozenSnapshot.model_validate(file.read_json())
@@ -190,7 +190,7 @@ class TableSource(StoredSource):
     def _delete_earlier_scans(self) -> None:
         self._folder.delete()
         (self._work / SNAPSHOT_FILE).delete()
-        for folder in rejected_folder(self._root).children():
+        for folder in table_rejects_folder(self._root).children():
             # The rejected rows of a run that is under way stay, since its messages name them.
             if not (self._work.parent / folder.name / PARTS_FOLDER).exists():
                 folder.delete()

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from evenhand.dataset.training import Training, goal_histories
 from evenhand.deferred import np
 from evenhand.spark.blocks import Block, Totals, sum_blocks
-from evenhand.spark.parquet import select_columns
+from evenhand.spark.parquet import select_keeping_fusion
 from evenhand.spark.ragged import Array, Ragged
 from evenhand.spark.tables import DAY_MICROS
 
@@ -53,7 +53,9 @@ def item_features(training: Training) -> Features:
             totals[days] = np.bincount(items, 0.5 ** (np.maximum(since_last, 0) / days), size)
         return totals
 
-    totals = sum_blocks(select_columns(training.histories, "history", "visits", "times"), count)
+    totals = sum_blocks(
+        select_keeping_fusion(training.histories, "history", "visits", "times"), count
+    )
     users = np.maximum(catalogue.pop, 1)
     share = users / users.sum()
     features = {
@@ -88,7 +90,7 @@ def _goal_features(training: Training) -> Features:
         }
 
     totals = sum_blocks(
-        select_columns(training.histories, "goals", "goal_visits", "goal_times"), count
+        select_keeping_fusion(training.histories, "goals", "goal_visits", "goal_times"), count
     )
     buyers = totals["users"]
     features = {

@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from evenhand.dataset.training import Exclusions, Training, Window
+from evenhand.dataset.training import EarlierFold, Exclusions, Training
 from evenhand.deferred import np, sparse, special
 from evenhand.models.als import Als
 from evenhand.models.auto.candidates import (
@@ -128,7 +128,7 @@ class Auto(Model):
     def needs_repeats(self) -> bool:
         return any(model.needs_repeats for model in self.extra_sources)
 
-    def source_explanations(self, repeats: bool) -> dict[str, str]:
+    def candidate_model_explanations(self, repeats: bool) -> dict[str, str]:
         members = self.candidate_models(repeats).items()
         explanations = {name: model.explanation for name, model in members if model.explanation}
         return explanations | {INTEREST: "Offers what the user has lately shown interest in."}
@@ -240,7 +240,7 @@ def window_examples(model: Auto, training: Training) -> list[Examples]:
     """
     from evenhand.models.auto.ranker import examples_of
 
-    def make_examples(window: Window) -> Examples | None:
+    def make_examples(window: EarlierFold) -> Examples | None:
         if window.training.histories.where("size(history) > 0 and size(truth) > 0").isEmpty():
             return None
         return examples_of(window, *fit_candidate_models(model, window.training))

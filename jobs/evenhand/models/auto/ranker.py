@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from pyspark.sql import DataFrame
 
-from evenhand.dataset.training import Window
+from evenhand.dataset.training import EarlierFold
 from evenhand.dataset.weights import ideal_dcg
 from evenhand.deferred import njit
 from evenhand.metrics.per_user import in_same_row, ndcg
@@ -102,7 +102,7 @@ class Examples:
 
 
 def examples_of(
-    window: Window, generator: CandidateGenerator, states: Sequence[DataFrame]
+    window: EarlierFold, generator: CandidateGenerator, states: Sequence[DataFrame]
 ) -> Examples:
     """Returns the examples of one window, from models that were fitted on the events before it.
 

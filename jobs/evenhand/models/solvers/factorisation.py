@@ -35,7 +35,7 @@ from evenhand.spark.blocks import (
     map_partitions,
     sum_blocks,
 )
-from evenhand.spark.parquet import select_columns
+from evenhand.spark.parquet import select_keeping_fusion
 from evenhand.spark.ragged import Array, Ragged
 from evenhand.spark.tasks import partitions, single_task_threads
 
@@ -88,7 +88,9 @@ class MatrixReader:
     def histories(self, training: Training) -> DataFrame:
         """Returns the histories, with only the columns that this reads."""
         if self._reads_ratings(training.histories.columns):
-            return select_columns(training.histories, "user", "rated", str(self.ratings_column))
+            return select_keeping_fusion(
+                training.histories, "user", "rated", str(self.ratings_column)
+            )
         return training.interactions(self.input)
 
     def compact(self, users: Block) -> sparse.csr_array:

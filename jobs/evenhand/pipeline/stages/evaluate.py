@@ -17,7 +17,7 @@ from evenhand.ingest.events import end_of_day
 from evenhand.metrics.evaluation import Evaluation
 from evenhand.metrics.list_stats import (
     ACCURACY,
-    FINAL,
+    LAST_STEP,
     POPULAR,
     SKYLINE,
     TRENDING,
@@ -35,7 +35,7 @@ from evenhand.recommend.recipe import step_by_step
 from evenhand.recommend.shelves import MAIN
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block, Totals, sum_blocks
-from evenhand.spark.parquet import read_parquet
+from evenhand.spark.parquet import read_in_jvm
 from evenhand.spark.ragged import Ragged
 
 EVALUATION_FILE = "evaluation.json"
@@ -89,10 +89,10 @@ def _metrics_by_label(evaluation: Evaluation, steps: list[str]) -> dict[str, Met
     """Returns the metrics of the baselines and the steps. The last step's are also `final`."""
     if not evaluation.users:
         return {}
-    metrics = {label: evaluation.logged(label) for label in (POPULAR, TRENDING, *steps)}
-    metrics[FINAL] = metrics[steps[-1]]
+    metrics = {label: evaluation.flat_metrics(label) for label in (POPULAR, TRENDING, *steps)}
+    metrics[LAST_STEP] = metrics[steps[-1]]
     if SKYLINE in evaluation.metrics:
-        metrics[SKYLINE] = evaluation.logged(SKYLINE)
+        metrics[SKYLINE] = evaluation.flat_metrics(SKYLINE)
     return metrics
 
 
@@ -140,10 +140,10 @@ def _with_live_lists(
     spark: SparkSession, users: DataFrame, version: Version, log: NumberedLog
 ) -> DataFrame:
     """Returns each user's `truth` and listed `items`, and whether they count as `is_visitor`."""
-    known_users = read_parquet(spark, version.files.users, schema="user string").selectExpr(
+    known_users = read_in_jvm(spark, version.files.users, schema="user string").selectExpr(
         "user as id", "false as is_visitor"
     )
-    rows = read_parquet(spark, version.files.lists, schema=tables.PUBLISHED).selectExpr(
+    rows = read_in_jvm(spark, version.files.lists, schema=tables.PUBLISHED).selectExpr(
         "user as id", "item as item_id", "rank"
     )
     # They are read twice, and few users are active between two runs.

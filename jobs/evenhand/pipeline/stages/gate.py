@@ -10,7 +10,7 @@ from evenhand.pipeline import trials
 from evenhand.pipeline.attempts import has_open_attempt
 from evenhand.pipeline.folds import open_log
 from evenhand.pipeline.items import log_item_ids, used_item_ids
-from evenhand.pipeline.pinned import items_fingerprint, read_pinned_items
+from evenhand.pipeline.pinned import items_fingerprint, read_items_copy
 from evenhand.pipeline.results import GateResult, IngestResult, RunSummary, StageResult
 from evenhand.pipeline.run import Run
 from evenhand.publish.gate import (
@@ -21,12 +21,12 @@ from evenhand.publish.gate import (
     require_publishable_date,
 )
 from evenhand.publish.list_checks import check_lists, count_items_in_stock
-from evenhand.publish.live import require_ownership
+from evenhand.publish.live import prepare_to_sync
 from evenhand.publish.stored_config import describe_changes
 from evenhand.publish.writing import ShelfLists, exposure_table
 from evenhand.recommend.shelves import USER
 from evenhand.spark import tables
-from evenhand.spark.parquet import read_parquet
+from evenhand.spark.parquet import read_in_jvm
 
 
 def check_before_training(run: Run, now: dt.datetime) -> None:
@@ -52,7 +52,7 @@ def check_before_training(run: Run, now: dt.datetime) -> None:
         today = now.astimezone(pipeline.zone).date()
         require_new_input(run.store, pipeline, run.date, today, run_input)
     require_publishable_date(run.store, pipeline, run.date, ingested.newest_event, run.force)
-    require_ownership(pipeline, run.take_over)
+    prepare_to_sync(pipeline, run.take_over)
 
 
 def gate(spark: SparkSession, run: Run) -> GateResult:
@@ -63,7 +63,7 @@ def gate(spark: SparkSession, run: Run) -> GateResult:
     run.exposure_path.write_table(exposure_table(catalogue, run.recipe.rules, lists_by_item))
 
     counted = StageResult.from_shelves({name: shelf.stats for name, shelf in checked.items()})
-    if (items_file := read_pinned_items(run)) is not None:
+    if (items_file := read_items_copy(run)) is not None:
         counted.counts["items_on_offer"] = count_items_in_stock(used_item_ids(run), items_file)
     summary = RunSummary.of([*run.summary().results, counted])
     result = gate_result(run, summary, {name: shelf.faults for name, shelf in checked.items()})
@@ -78,7 +78,7 @@ def finished_lists(spark: SparkSession, run: Run, reasons: bool = False) -> dict
         shelf = run.shelves[name]
         has_reasons = reasons and shelf.for_ == USER
         schema = f"{tables.LISTS}, {tables.BECAUSE}" if has_reasons else tables.LISTS
-        lists = read_parquet(spark, run.final_fold.shelf(name).lists, schema=schema)
+        lists = read_in_jvm(spark, run.final_fold.shelf(name).lists, schema=schema)
         shelves[name] = ShelfLists(shelf, recipe, lists)
     return shelves
 

@@ -11,7 +11,7 @@ from evenhand.errors import InputError
 from evenhand.ingest.events import instant_of
 from evenhand.ingest.items import ItemsFile, read_items_file
 from evenhand.ingest.settings import ItemsSettings
-from evenhand.ingest.sources.base import PIN, IngestRequest, Source
+from evenhand.ingest.sources.base import FROZEN_INPUT_FILE, IngestRequest, Source
 from evenhand.ingest.sources.snapshots import open_snapshot
 from evenhand.pipeline.pinned import ITEMS, source_of
 from evenhand.pipeline.results import IngestResult
@@ -48,7 +48,7 @@ def ingest_with(workers: Workers, run: Run, now: dt.datetime) -> IngestResult:
 
 
 def _request(workers: Workers, run: Run, now: dt.datetime) -> IngestRequest:
-    date, frozen = run.requested_date, run.work / PIN
+    date, frozen = run.requested_date, run.work / FROZEN_INPUT_FILE
     if not date and frozen.exists():
         # A retry keeps the date that the first try chose.
         date = dt.date.fromisoformat(frozen.read_json()["date"])
@@ -83,7 +83,7 @@ def _copy_items(
         settings,
         table_rows,
         log_items=source.sample_item_ids(spark),
-        log_has_titles=bool(source.pin.source.columns.title),
+        log_has_titles=bool(source.frozen.source.columns.title),
         date=result.date,
     )
     (run.work / ITEMS).write_table(pa.Table.from_pandas(items.items, preserve_index=False))

@@ -15,9 +15,9 @@ from pyspark.sql import DataFrame, SparkSession
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.dataset.folds import (
-    FINAL,
-    TEST,
-    VALIDATION,
+    FINAL_FOLD,
+    TEST_FOLD,
+    VALIDATION_FOLD,
     Fold,
     Folds,
     build_folds,
@@ -30,10 +30,10 @@ from evenhand.dataset.popularity import outlier_items, outlier_users_warning
 from evenhand.dataset.stats import FoldStats
 from evenhand.errors import InputError
 from evenhand.ingest.events import end_of_day
-from evenhand.ingest.sources.base import Pin, Source
+from evenhand.ingest.sources.base import FrozenInput, Source
 from evenhand.models.base import built_in_types
 from evenhand.pipeline.items import build_item_table, without_blocked
-from evenhand.pipeline.pinned import read_pinned_item_ids, read_pinned_items, source_of
+from evenhand.pipeline.pinned import read_items_copy, read_listed_item_ids, source_of
 from evenhand.pipeline.results import StageResult
 from evenhand.pipeline.run import FoldFiles, Run
 from evenhand.recommend.recipe import Recipe
@@ -43,7 +43,7 @@ from evenhand.recommend.rules.settings import Rules
 from evenhand.recommend.shelves import MAIN, USER, rules_section, with_main
 from evenhand.spark.parquet import FileTableStore, TableStore
 
-ALL_FOLDS = (FINAL, TEST, VALIDATION)
+ALL_FOLDS = (FINAL_FOLD, TEST_FOLD, VALIDATION_FOLD)
 # The settings under `prepare` that remove events from the metrics, as papers do.
 RESEARCH_FILTERS = ("k_core", "min_user_events", "require_location")
 
@@ -55,8 +55,10 @@ def prepare(spark: SparkSession, run: Run) -> StageResult:
         spark,
         run.pipeline,
         source_of(run),
-        read_pinned_items(run),
-        listed_ids=read_pinned_item_ids(spark, run) if run.pipeline.needs_listed_items else None,
+        read_items_copy(run),
+        listed_ids=read_listed_item_ids(spark, run)
+        if run.pipeline.needs_items_without_events
+        else None,
         log_tables=FileTableStore(spark, run.work),
         fold_tables=lambda name: FileTableStore(spark, run.work / name),
     )
@@ -104,7 +106,7 @@ def make_folds(
         other_recipes: Recipes that will use the folds too, besides the pipeline's.
         fold_names: The folds that are wanted. A validation fold is made only if it is needed.
     """
-    frozen, recipes = source.pin, [*pipeline.recipes(), *other_recipes]
+    frozen, recipes = source.frozen, [*pipeline.recipes(), *other_recipes]
     inputs = {content for recipe in recipes for content in recipe.inputs()}
     needs_values = "value" in inputs or pipeline.popularity.popcount.weight == "value"
     log = NumberedLog.of(
@@ -176,7 +178,7 @@ def _blocked_by_all(recipes: Sequence[Recipe], date: dt.date) -> list[str | Item
     return [entry for entry in first if all(entry in blocklist for blocklist in others)]
 
 
-def _counts(folds: Folds, frozen: Pin) -> dict[str, int]:
+def _counts(folds: Folds, frozen: FrozenInput) -> dict[str, int]:
     counts, roles = dict(folds.counts), frozen.source.events
     if roles and (roles.interest or roles.shown):
         # The timelines hold every event but the duplicates and those that were only shown.
@@ -185,14 +187,14 @@ def _counts(folds: Folds, frozen: Pin) -> dict[str, int]:
         goals = counts["events"] - interests - counts.get("dislikes", 0)
         counts |= {"goals": goals, "interests": interests, "shown": shown}
         counts["events"] += shown
-    if TEST in folds.by_name:
-        stats = folds.stats[TEST]
+    if TEST_FOLD in folds.by_name:
+        stats = folds.stats[TEST_FOLD]
         counts["training_events"] = int(stats.events.sum())
         counts["training_users"] = stats.training_users
         counts["training_items"] = int(np.count_nonzero(stats.users))
-    if FINAL in folds.by_name:
-        counts["catalogue_items"] = folds.by_name[FINAL].catalogue.size
-        counts["prepared_events"] = int(folds.stats[FINAL].events.sum())
+    if FINAL_FOLD in folds.by_name:
+        counts["catalogue_items"] = folds.by_name[FINAL_FOLD].catalogue.size
+        counts["prepared_events"] = int(folds.stats[FINAL_FOLD].events.sum())
     return counts
 
 

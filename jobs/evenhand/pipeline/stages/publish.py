@@ -30,7 +30,7 @@ from evenhand.pipeline.run import Run
 from evenhand.pipeline.stages.gate import finished_lists
 from evenhand.pipeline.tasks import STAGES
 from evenhand.publish.files import REPORT_FILE, VersionFiles
-from evenhand.publish.live import require_ownership, sync_targets, target_is_behind
+from evenhand.publish.live import prepare_to_sync, sync_targets, target_is_behind
 from evenhand.publish.manifest import Attempt, Manifest
 from evenhand.publish.mlflow.backend import mlflow_url
 from evenhand.publish.mlflow.client import open_tracker
@@ -43,7 +43,7 @@ from evenhand.publish.stored_config import describe_changes, redacted_config
 from evenhand.publish.versions import Version, format_utc, state_of, what_was_live
 from evenhand.publish.writing import VersionWriter
 from evenhand.spark import tables
-from evenhand.spark.parquet import read_parquet
+from evenhand.spark.parquet import read_in_jvm
 from evenhand.spark.tasks import Workers
 
 
@@ -73,7 +73,7 @@ def publish_version(
 
     # 1. Ownership. Another home may have taken over since it was checked before training.
     if goes_live:
-        require_ownership(pipeline, run.take_over)
+        prepare_to_sync(pipeline, run.take_over)
         # After a sync that failed, the target is expected to be behind.
         with suppress(EvenhandError):
             if not store.is_sync_pending() and target_is_behind(pipeline):
@@ -133,7 +133,7 @@ def publish_version(
 
 def write_contents(spark: SparkSession, run: Run, files: VersionFiles) -> None:
     """Writes all of a version but its manifest."""
-    users = read_parquet(spark, run.users_path, schema=tables.USERS)
+    users = read_in_jvm(spark, run.users_path, schema=tables.USERS)
     writer = VersionWriter(
         files, run.final_fold.read_catalogue(), users, read_timelines(spark, run)
     )

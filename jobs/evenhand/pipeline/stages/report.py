@@ -18,7 +18,7 @@ from evenhand.dataset.catalogue import Catalogue
 from evenhand.dataset.item_columns import titles_or_ids
 from evenhand.ingest.validation.data_docs import FOLDER, RESULT, findings, update_counts
 from evenhand.metrics.evaluation import Evaluation
-from evenhand.metrics.list_stats import BASE, FINAL
+from evenhand.metrics.list_stats import BASE, LAST_STEP
 from evenhand.pipeline.results import (
     GateResult,
     IngestResult,
@@ -49,7 +49,7 @@ from evenhand.report.items import (
     pick_samples,
 )
 from evenhand.report.page import opening_sentences, render_page
-from evenhand.report.trend import LIVE, Night
+from evenhand.report.trend import LIVE, RunFigures
 from evenhand.report.wording import long_tail_meaning, override_name, split_name, trending_meaning
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array
@@ -77,7 +77,7 @@ def report(spark: SparkSession, run: Run) -> ReportResult:
     night = _night(run.date, summary, config, release, is_published)
     live_night = _night_of(live) if (live := run.store.live()) else None
 
-    content = shared_report(run, read_evaluation(run))
+    content = common_report_content(run, read_evaluation(run))
     content = content.for_recipe(recipe, reranked.budget, summary)
     trending = {"Trending": trending_meaning(catalogue.half_life_days)}
     content = replace(
@@ -86,7 +86,7 @@ def report(spark: SparkSession, run: Run) -> ReportResult:
         status=RunStatus.of_run(night, live_night, gate_result.trial, verdict),
         live_score=summary.live_score,
         auto=trained.auto if trained else None,
-        candidate_models=recipe.model.source_explanations(recipe.rules.repeats),
+        candidate_models=recipe.model.candidate_model_explanations(recipe.rules.repeats),
         shelves=shelves,
         examples=_shelf_examples(run, catalogue, exposure),
         exposure=Exposure.of(catalogue, exposure, run.pipeline.item_columns()),
@@ -98,7 +98,7 @@ def report(spark: SparkSession, run: Run) -> ReportResult:
     return ReportResult(opening=opening_sentences(content))
 
 
-def shared_report(run: Run, evaluation: Evaluation | None, after: str = BASE) -> Report:
+def common_report_content(run: Run, evaluation: Evaluation | None, after: str = BASE) -> Report:
     """Returns what the reports of runs and of comparisons have in common."""
     summary, validation_file = run.summary(), run.artifacts / FOLDER / RESULT
     counts = summary.counts | (evaluation.counts if evaluation else {})
@@ -214,14 +214,14 @@ def _read_shelf_lists(run: Run, shelf: str, rows: Array) -> dict[int, list[int]]
     return dict(zip(table["user"].to_pylist(), tops.to_pylist(), strict=True))
 
 
-def _earlier_nights(run: Run, is_published: bool) -> list[Night]:
+def _earlier_nights(run: Run, is_published: bool) -> list[RunFigures]:
     """Returns the published nights, oldest first. A run that publishes replaces its own date's."""
     end = run.date if is_published else run.date + dt.timedelta(1)
     versions = list(islice(run.store.published(before=end), TREND_DATES - 1))
     return [_night_of(version) for version in reversed(versions)]
 
 
-def _night_of(version: Version) -> Night:
+def _night_of(version: Version) -> RunFigures:
     manifest = version.manifest
     return _night(version.date, manifest, manifest.config, manifest.code_version, is_published=True)
 
@@ -232,7 +232,7 @@ def _night(
     config: StoredConfig,
     release: str,
     is_published: bool,
-) -> Night:
+) -> RunFigures:
     metrics = results.metrics | ({LIVE: results.live_score.metrics} if results.live_score else {})
-    exposure = {BASE: results.base_exposure, FINAL: results.exposure}
-    return Night(date, results.counts, metrics, config, is_published, release, exposure)
+    exposure = {BASE: results.base_exposure, LAST_STEP: results.exposure}
+    return RunFigures(date, results.counts, metrics, config, is_published, release, exposure)

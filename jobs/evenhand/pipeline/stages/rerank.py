@@ -6,8 +6,8 @@ from evenhand.metrics.list_stats import POPULAR, ListStats
 from evenhand.pipeline.folds import for_each_shelf, open_shelves, shelf_warnings
 from evenhand.pipeline.results import RerankResult
 from evenhand.pipeline.run import Run
-from evenhand.recommend.lists import FinalLists, make_lists
-from evenhand.recommend.measuring import Resolved, resolve
+from evenhand.recommend.lists import StoredLists, make_lists
+from evenhand.recommend.measuring import ResolvedRecipe, resolve
 from evenhand.recommend.recipe import step_by_step
 from evenhand.recommend.shelves import MAIN
 
@@ -18,9 +18,9 @@ def rerank(spark: SparkSession, run: Run) -> RerankResult:
         open_shelves(spark, run, run.validation_fold) if run.validation_fold.exists() else {}
     )
     final = open_shelves(spark, run, run.final_fold)
-    resolved: dict[str, Resolved] = {}
+    resolved: dict[str, ResolvedRecipe] = {}
 
-    def rerank_shelf(name: str) -> FinalLists:
+    def rerank_shelf(name: str) -> StoredLists:
         resolved[name] = resolve(recipes[name], validation.get(name))
         return make_lists(resolved[name].recipe, final[name])
 

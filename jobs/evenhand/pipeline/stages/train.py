@@ -18,7 +18,7 @@ from evenhand.pipeline.run import FoldFiles, Run
 from evenhand.recommend.candidates import generate_candidates
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.shelves import MAIN, USER
-from evenhand.spark.parquet import write_parts
+from evenhand.spark.parquet import write_in_python
 from evenhand.spark.tasks import unwrap_task_errors
 from evenhand.storage import Location
 
@@ -112,7 +112,7 @@ def _write_factors(fitted: Fitted, training: Training, folder: Location) -> None
     for name, factors in tables.items():
         target = folder / f"{name}.parquet"
         if isinstance(factors, DataFrame):
-            write_parts(factors, target, compact=True)
+            write_in_python(factors, target, compact=True)
         elif factors is not None:
             numbers = np.arange(len(factors), dtype=np.int32)
             rows = pa.FixedSizeListArray.from_arrays(factors.ravel(), factors.shape[1])

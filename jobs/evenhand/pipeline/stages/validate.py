@@ -4,8 +4,8 @@ from pyspark.sql import SparkSession
 
 from evenhand.errors import InputError
 from evenhand.ingest.validation import data_docs
-from evenhand.pipeline.pinned import read_pinned_item_ids, source_of
-from evenhand.pipeline.results import CheckResult, ValidationResult
+from evenhand.pipeline.pinned import read_listed_item_ids, source_of
+from evenhand.pipeline.results import ExpectationResult, ValidationResult
 from evenhand.pipeline.run import Run
 
 
@@ -14,12 +14,12 @@ def validate(spark: SparkSession, run: Run) -> ValidationResult:
     from evenhand.ingest.validation.expectations import check_events
 
     pipeline, source = run.pipeline, source_of(run)
-    frozen = source.pin
+    frozen = source.frozen
     result = check_events(
         pipeline.name,
         source.events(spark),
         frozen.events,
-        read_pinned_item_ids(spark, run),
+        read_listed_item_ids(spark, run),
         frozen.source,
         pipeline.timezone,
         pipeline.validation,
@@ -39,10 +39,10 @@ def validate(spark: SparkSession, run: Run) -> ValidationResult:
     )
 
 
-def _check_result(check: data_docs.Json, events: int) -> CheckResult:
+def _check_result(check: data_docs.Json, events: int) -> ExpectationResult:
     """Returns a check as `run --json` lists it: its figures, and its finding in words."""
     config, finding = check["expectation_config"], data_docs.finding_of(check, events)
-    return CheckResult(
+    return ExpectationResult(
         check=config["type"],
         column=config["kwargs"].get("column"),
         success=check["success"],

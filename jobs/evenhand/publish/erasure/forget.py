@@ -20,8 +20,8 @@ from evenhand.home import (
     is_owned_by_user,
     local_home,
     pipeline_folder,
-    rejected_folder,
     remove_abandoned_scratch,
+    table_rejects_folder,
 )
 from evenhand.ingest.archive.commands import erase_from_archive
 from evenhand.ingest.erased import ErasedUsers, spellings
@@ -233,7 +233,7 @@ class _Eraser:
 
     def _archive(self) -> Counter[str]:
         # Every run writes a table's rejected rows anew.
-        rejected_folder(self.store.root).delete()
+        table_rejects_folder(self.store.root).delete()
         source, timezone = self.pipeline.source, self.pipeline.timezone
         return Counter(erase_from_archive(self.store.root, source, timezone, self.erased))
 

@@ -203,10 +203,10 @@ def repoint_moved_home(home: Path) -> None:
     }
     if not origins:
         return
-    from evenhand.publish.ownership import note_origin
+    from evenhand.publish.ownership import migrate_0_1_owner_record
 
     for name, origin in origins.items():
-        note_origin(Location.of(home / name), Location.of(origin / name))
+        migrate_0_1_owner_record(Location.of(home / name), Location.of(origin / name))
     _create_or_upgrade(home)
     # The paths come last, so that a repeat after a crash still sees that the home has moved.
     for origin in set(origins.values()):

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from evenhand.deferred import mlflow, pd
 from evenhand.home import private_scratch
-from evenhand.metrics.list_stats import FINAL, exposure_sentence
+from evenhand.metrics.list_stats import LAST_STEP, exposure_sentence
 from evenhand.publish.files import VersionFiles
 from evenhand.publish.mlflow.client import (
     ArtifactFolder,
@@ -190,7 +190,7 @@ def _log_model(
         mlflow.entities.Metric(
             name.partition("/")[2], value, run.info.start_time, 0, logged.model_id
         )
-        for name, value in headline_metrics(version.manifest.metrics.get(FINAL, {})).items()
+        for name, value in headline_metrics(version.manifest.metrics.get(LAST_STEP, {})).items()
     ]
     client.log_batch(run_id, metrics)
     return client.finalize_logged_model(logged.model_id, "READY")

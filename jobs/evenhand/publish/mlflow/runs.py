@@ -20,7 +20,7 @@ from urllib.parse import quote
 
 from evenhand.deferred import mlflow
 from evenhand.metrics.list_stats import (
-    FINAL,
+    LAST_STEP,
     POPULAR,
     SKYLINE,
     TRENDING,
@@ -35,7 +35,7 @@ from evenhand.publish.stored_config import (
     StoredConfig,
     changed_settings,
     flatten_config,
-    measured_alike,
+    metrics_are_comparable,
 )
 from evenhand.publish.versions import Version, VersionStore
 from evenhand.storage import Location
@@ -263,9 +263,9 @@ def _version_metrics(manifest: Manifest) -> Metrics:
 
 def _shelf_metrics(stats: ListStats) -> Metrics:
     """Returns a shelf's final metrics, counts and exposure, and the main metrics of each step."""
-    metrics = stats.metrics.get(FINAL, {}) | _under("counts", stats.counts)
+    metrics = stats.metrics.get(LAST_STEP, {}) | _under("counts", stats.counts)
     metrics |= _under("exposure", stats.exposure)
-    for label in stats.metrics.keys() - {FINAL}:
+    for label in stats.metrics.keys() - {LAST_STEP}:
         for name, value in headline_metrics(stats.metrics[label]).items():
             metrics[f"{label}/{name.partition('/')[2]}"] = value
     return metrics
@@ -300,13 +300,15 @@ def _lines_over_nights(manifest: Manifest, store: VersionStore) -> Iterator[mlfl
     MLflow draws lines only within a run, so each run repeats the nights that were measured alike.
     """
     earlier = (version.manifest for version in store.published(before=manifest.date))
-    comparable = takewhile(lambda night: measured_alike(night.config, manifest.config), earlier)
+    comparable = takewhile(
+        lambda night: metrics_are_comparable(night.config, manifest.config), earlier
+    )
     has_same_long_tail = True
     for night in (manifest, *islice(comparable, MAX_EARLIER_NIGHTS)):
         changed = changed_settings(night.config, manifest.config)
         has_same_long_tail &= changed.keys().isdisjoint(DEFINES_TAIL)
         exposure = {name: x for name, x in night.exposure.items() if name in EXPOSURE_LINES}
-        metrics = _under("exposure", exposure) | headline_metrics(night.metrics.get(FINAL, {}))
+        metrics = _under("exposure", exposure) | headline_metrics(night.metrics.get(LAST_STEP, {}))
         if not has_same_long_tail:
             metrics = {name: value for name, value in metrics.items() if "/aplt" not in name}
         # A run that scored no live lists would otherwise show an earlier night's score as its own.
@@ -323,7 +325,7 @@ def _steps(manifest: Manifest) -> Iterator[ChildRun]:
     """Yields a child run for each baseline, for the model alone, and for each re-ranker."""
     config = manifest.config
     for label, metrics in manifest.metrics.items():
-        if label in (FINAL, SKYLINE):
+        if label in (LAST_STEP, SKYLINE):
             continue
         # A re-ranker's label begins with its position in the chain, as in `2_fair`.
         position = re.match(r"\d+", label)

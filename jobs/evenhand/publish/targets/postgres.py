@@ -20,7 +20,7 @@ from evenhand.errors import EvenhandError, InputError
 from evenhand.publish.safe_text import HIDDEN
 from evenhand.publish.targets.base import LiveLists, PlannedLists, Target, TargetError
 from evenhand.recommend.shelves import MAIN, USER, Shelf
-from evenhand.settings import Variable
+from evenhand.settings import EnvVarName
 
 if TYPE_CHECKING:
     from airflow.sdk import Connection
@@ -65,7 +65,7 @@ class Postgres(Target):
     table: str
     """The table of the main lists, as `table` or `schema.table`, in up to 54 small letters, digits
     or `_`. The list for visitors is in `<table>_visitors`, and a shelf in `<table>_<shelf>`."""
-    url_env: Variable = "EVENHAND_POSTGRES_URL"
+    url_env: EnvVarName = "EVENHAND_POSTGRES_URL"
     """The environment variable that holds the address, such as
     `postgresql://user:password@host/database`."""
 

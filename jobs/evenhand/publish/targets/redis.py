@@ -22,7 +22,7 @@ from evenhand.deferred import np, pa, pc, pq, redis
 from evenhand.errors import InputError
 from evenhand.publish.targets.base import LiveLists, PlannedLists, Target, TargetError
 from evenhand.recommend.shelves import MAIN
-from evenhand.settings import Variable
+from evenhand.settings import EnvVarName
 from evenhand.storage import Location
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ class Redis(Target):
     prefix: str = Field(pattern=r"^[^\s:]+(:[^\s:]+)*$", max_length=200)
     """What every key begins with. The main lists are in `<prefix>:lists`, a shelf is in
     `<prefix>:lists:<shelf>`, and `<prefix>:live` has their `date` and `version`."""
-    url_env: Variable = "EVENHAND_REDIS_URL"
+    url_env: EnvVarName = "EVENHAND_REDIS_URL"
     """The environment variable that holds the address, such as
     `rediss://user:password@host:6379/0`. Spark's executors must be able to reach it too."""
 

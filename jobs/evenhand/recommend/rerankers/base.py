@@ -84,7 +84,7 @@ class Reranker(Component):
     moves_in_jumps: ClassVar[bool] = False
     costs_in_proportion: ClassVar[bool] = False
     only_once: ClassVar[bool] = False
-    in_title: ClassVar[tuple[str, ...]] = ()
+    settings_in_title: ClassVar[tuple[str, ...]] = ()
 
     max_ndcg_loss: Share | None = None
     """An accuracy budget in place of the step's strength, such as 0.02 for 2%. It is the share of
@@ -192,7 +192,9 @@ class Reranker(Component):
         """Whether it has a budget in place of a strength. It is off until it gets a strength."""
         return self.max_ndcg_loss is not None
 
-    def at(self, strength: float | None = None, max_ndcg_loss: float | None = None) -> Self:
+    def with_strength(
+        self, strength: float | None = None, max_ndcg_loss: float | None = None
+    ) -> Self:
         """Returns a copy with that strength or that budget. With neither, it has its default."""
         if not self.strength_name:
             raise ValueError(f"{self.type} has no strength to set")
@@ -201,7 +203,11 @@ class Reranker(Component):
 
     @property
     def always_stated(self) -> tuple[str, ...]:
-        return ("type", *self.in_title, *(() if self.has_budget() else (self.strength_name,)))
+        return (
+            "type",
+            *self.settings_in_title,
+            *(() if self.has_budget() else (self.strength_name,)),
+        )
 
     @model_validator(mode="before")
     @classmethod

@@ -23,7 +23,7 @@ class ByModel(Reranker):
 
     strength_name = "lambda"
     ladder = (0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0)
-    in_title = ("model",)
+    settings_in_title = ("model",)
     explanation = "Reorders the top of each list by the scores of a second model."
 
     type: Literal["by_model"] = "by_model"

@@ -81,7 +81,7 @@ def with_strength(
     if not chain:
         raise ValueError("the pipeline has no re-ranker to set a strength for")
     at = adjustable_position(chain)
-    return (*chain[:at], chain[at].at(strength, max_ndcg_loss), *chain[at + 1 :])
+    return (*chain[:at], chain[at].with_strength(strength, max_ndcg_loss), *chain[at + 1 :])
 
 
 def active_steps(chain: Chain) -> Chain:
@@ -258,7 +258,7 @@ def _check_declarations(step: Reranker) -> None:
     between = [] if step.moves_in_jumps else [(a + b) / 2 for a, b in pairwise(step.ladder)]
     for strength in (*step.ladder, *between):
         try:
-            step.at(strength)
+            step.with_strength(strength)
         except ValueError:
             fault = f"a budget may choose {step.strength_name}={strength:g}, which it refuses"
             advice = "; set moves_in_jumps = True" if strength in between else ""

@@ -28,7 +28,7 @@ class EqNet(Reranker):
     strength_name = "lambda"
     # Predicted ratings lie so close together that they need the first two.
     ladder = (5000, 1000, 400, 200, 100, 50, 30, 20, 14, 10, 7, 5, 4, 3, 2, 1)
-    in_title = ("signal",)
+    settings_in_title = ("signal",)
     explanation = "Moves less popular items up each list."
 
     type: Literal["eqnet"] = "eqnet"

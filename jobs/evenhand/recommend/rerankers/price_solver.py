@@ -24,7 +24,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from evenhand.deferred import njit, np, pa, pyspark
 from evenhand.recommend.rerankers.base import Candidates, Chains, Pool, Rerank
 from evenhand.spark.blocks import Block, Columns, in_one_task, map_partitions
-from evenhand.spark.parquet import select_columns
+from evenhand.spark.parquet import select_keeping_fusion
 from evenhand.spark.ragged import Array, Ragged
 from evenhand.spark.tasks import single_task_threads
 
@@ -63,7 +63,7 @@ def solve_prices(etas: Sequence[float], before: Chains, candidates: Candidates) 
     if isinstance(rows, Block):
         return solver.solve_in_block(rows)
     unread = ("truth", "popular", "trending")
-    rows = select_columns(rows, *(name for name in rows.columns if name not in unread))
+    rows = select_keeping_fusion(rows, *(name for name in rows.columns if name not in unread))
     threads = single_task_threads(rows.sparkSession)
     fits_in_memory = size * len(paths) <= ONE_TASK_CANDIDATES
     if fits_in_memory and size * len(etas) <= ONE_TASK_PICKS_PER_THREAD * threads:

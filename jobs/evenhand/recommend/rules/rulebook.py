@@ -40,7 +40,7 @@ def on_offer(rules: Rules, items: pd.DataFrame) -> Array:
     return offered
 
 
-class Rulebook:
+class ItemFilter:
     """The rules that forbid items, worked out for one catalogue and ready for any block of users.
 
     Attributes:
@@ -78,7 +78,7 @@ class Rulebook:
 
 def exclusions_of(rules: Rules, catalogue: Catalogue) -> Callable[[Block], Exclusions]:
     """Returns the function that says what the rules forbid to a block of a fold's users."""
-    return Rulebook(rules, catalogue).exclusions
+    return ItemFilter(rules, catalogue).exclusions
 
 
 # Merchandising
@@ -100,7 +100,7 @@ class Merchandiser:
     ) -> None:
         catalogue = catalogue.with_untrained
         self.k, self.fallback = k, rules.fallback
-        self.item_filter = item_filter = Rulebook(rules, catalogue)
+        self.item_filter = item_filter = ItemFilter(rules, catalogue)
         self.caps, multipliers = Caps.none(catalogue.size), np.ones(catalogue.size)
         for rule in rules.active():
             self.caps = rule.add_caps(self.caps, catalogue)
@@ -152,7 +152,7 @@ def list_for_visitors(rules: Rules, catalogue: Catalogue, k: int) -> BlockLists:
     if rules.fallback == "none":
         rules = rules.model_copy(update={"fallback": "popular"})
     merchandiser = Merchandiser(rules, catalogue, k)
-    if rules.arranges_lists:
+    if rules.has_merchandising:
         empty = dict.fromkeys(("history", "also_seen", "items", "scores"), Ragged.from_rows([[]]))
         return merchandiser([Pool.of(Block.of({**empty, "depth": np.zeros(1, np.int32)}))])
     # This gives the same list, and spares a run without such rules the compiling of their kernel.

@@ -105,7 +105,7 @@ class Rules(Settings):
         return type(self)(**{key: setting for key, setting in self if key not in dropped})
 
     @property
-    def arranges_lists(self) -> bool:
+    def has_merchandising(self) -> bool:
         """Whether any merchandising rule is on: a cap, a pin, a boost or new items."""
         return any(rule.is_merchandising for rule in self.active())
 
