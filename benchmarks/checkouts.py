@@ -14,7 +14,7 @@ import yaml
 
 from benchmarks.harness import Measured, measure
 from evenhand.dataset.synthetic import synthetic_log
-from evenhand.spark.class_archive import startup_cache_options
+from evenhand.spark.jvm_startup_cache import startup_cache_options
 
 CHAIN = [{"type": "eqnet", "signal": "pagerank", "lambda": 20}, {"type": "fair"}]
 ARCHIVE_SECONDS = 180

@@ -21,9 +21,9 @@ from evenhand.errors import InputError
 from evenhand.metrics.per_user import ndcg
 from evenhand.models.als import Als, alternate, solver
 from evenhand.models.solvers.factorisation import MemoryMatrix
-from evenhand.pipeline.pinned import read_events
 from evenhand.pipeline.results import StageResult
 from evenhand.pipeline.run import Run
+from evenhand.pipeline.run_input import read_events
 from evenhand.pipeline.session import start_spark_for
 from evenhand.pipeline.stages.ingest import ingest_with
 from evenhand.publish.gate import NDCG, decide

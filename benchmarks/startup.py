@@ -19,7 +19,7 @@ import yaml
 
 from benchmarks.checkouts import Checkout, checkouts, ndcg_of
 from benchmarks.harness import real_data
-from evenhand.pipeline.tasks import TASKS
+from evenhand.pipeline.stage_names import TASKS
 from tests.support.airflow import Airflow
 from tests.support.ports import free_port
 

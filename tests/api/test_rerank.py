@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from evenhand import api
-from evenhand.cli.own_lists import _parse_step
-from evenhand.cli.own_lists import rerank as command
+from evenhand.cli.external_lists import _parse_step
+from evenhand.cli.external_lists import rerank as command
 from evenhand.errors import InputError
 from tests.recommend.support import reranked, users_of, world
 

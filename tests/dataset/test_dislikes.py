@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from evenhand.dataset.histories import HistoryBuilder
 from evenhand.dataset.splits import Cut, Selection
-from evenhand.recommend.rules.rulebook import ItemFilter
+from evenhand.recommend.rules.apply import ItemFilter
 from evenhand.recommend.rules.settings import Rules
 from evenhand.spark.blocks import Block
 from tests.support.datasets import KEYS, catalogue_of, timelines_of

@@ -11,9 +11,9 @@ from evenhand.config.pipeline import Pipeline
 from evenhand.home import pipeline_folder
 from evenhand.ingest.archive import commands
 from evenhand.ingest.erased import ErasedUsers
-from evenhand.pipeline.pinned import source_of
 from evenhand.pipeline.results import StageResult
 from evenhand.pipeline.run import Run, new_run_id
+from evenhand.pipeline.run_input import source_of
 from evenhand.pipeline.stages.ingest import ingest_with
 from evenhand.spark.tasks import Workers
 

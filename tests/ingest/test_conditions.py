@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from evenhand.cli.init import init
 from evenhand.config.load import load_pipeline
 from evenhand.errors import InputError
-from evenhand.pipeline.pinned import source_of
+from evenhand.pipeline.run_input import source_of
 from tests.ingest.support import HEADER, ingested, leniently, write
 
 SHOP = (

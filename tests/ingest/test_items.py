@@ -10,7 +10,7 @@ from evenhand import limits
 from evenhand.errors import InputError
 from evenhand.ingest.items import read_items_file
 from evenhand.ingest.settings import ItemsSettings
-from evenhand.pipeline.pinned import read_items_copy
+from evenhand.pipeline.run_input import read_items_copy
 from tests.ingest.support import HEADER, ingested, write
 
 PLACES = {"item": "id", "lat": "lat", "lon": "lon"}

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from evenhand.cli.app import app
 from evenhand.dataset.synthetic import synthetic_log
-from evenhand.pipeline.tasks import STAGES
+from evenhand.pipeline.stage_names import STAGES
 
 DATE, END = "2024-01-20", pd.Timestamp("2024-01-21T00:00Z")
 BLOCKED, SOLD_OUT, LAUNCHED = "i0", "i1", "i160"

@@ -14,7 +14,7 @@ from evenhand.models.svd import Svd
 from evenhand.pipeline.folds import open_fold
 from evenhand.pipeline.night import run_night
 from evenhand.pipeline.run import Run
-from evenhand.pipeline.tasks import STAGES
+from evenhand.pipeline.stage_names import STAGES
 from evenhand.recommend.measuring import measure
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rerankers.eqnet import EqNet

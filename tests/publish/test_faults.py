@@ -15,7 +15,7 @@ from evenhand.errors import EvenhandError, GateError, InputError
 from evenhand.pipeline import attempts
 from evenhand.pipeline.night import run_night
 from evenhand.pipeline.run import Run
-from evenhand.pipeline.tasks import STAGES, TASKS
+from evenhand.pipeline.stage_names import STAGES, TASKS
 from evenhand.publish.mlflow.backend import home_store_uri
 from tests.support.mlflow_server import mlflow_server
 from tests.support.mlflow_views import all_runs, champion, model_states, run_states, top_runs

@@ -14,7 +14,7 @@ from evenhand.errors import EvenhandError, GateError, InputError
 from evenhand.pipeline import attempts
 from evenhand.pipeline.results import RerankResult
 from evenhand.pipeline.stages import publish
-from evenhand.publish import live
+from evenhand.publish import sync
 from evenhand.publish.manifest import Attempt
 from evenhand.publish.mlflow.client import open_tracker
 from evenhand.publish.mlflow.runs import ChildRun, log_comparison
@@ -211,7 +211,7 @@ def test_a_failed_rollback_is_finished_by_the_next_and_not_repeated(client, monk
     # These were never logged to this MLflow store, so the alias needs a model made for it.
     versions = [store_version(day(n)) for n in (1, 2, 3)]
     with monkeypatch.context() as patch:
-        patch.setattr(live, "set_champion_alias", down)
+        patch.setattr(sync, "set_champion_alias", down)
         with pytest.raises(EvenhandError, match="2024-03-03 is withdrawn"):
             roll_back(shop())
     assert roll_back(shop()).date == day(3)

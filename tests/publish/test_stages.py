@@ -13,9 +13,9 @@ from evenhand.dataset.training import Training
 from evenhand.errors import GateError, InputError
 from evenhand.pipeline import attempts
 from evenhand.pipeline.night import run_night
-from evenhand.pipeline.pinned import ITEMS
 from evenhand.pipeline.results import RerankResult
 from evenhand.pipeline.run import Run
+from evenhand.pipeline.run_input import ITEMS
 from evenhand.publish.gate import FAULTS
 from evenhand.publish.reading import look_up_user
 from tests.support.datasets import catalogue_of

@@ -10,9 +10,9 @@ from evenhand.config.load import load_pipeline
 from evenhand.errors import GateError
 from evenhand.pipeline import trials
 from evenhand.pipeline.attempts import remove_expired
-from evenhand.pipeline.pinned import ITEMS, items_fingerprint
 from evenhand.pipeline.results import RunSummary
 from evenhand.pipeline.run import Run, new_run_id
+from evenhand.pipeline.run_input import ITEMS, items_fingerprint
 from evenhand.pipeline.stages import gate as gate_stage
 from evenhand.pipeline.stages.gate import check_before_training, gate_result
 from evenhand.publish.stored_config import describe_changes, redacted_config

@@ -14,13 +14,13 @@ from evenhand.config.load import validated
 from evenhand.errors import InputError
 from evenhand.recommend.recipe import Recipe, step_by_step
 from evenhand.recommend.rerankers.fair import Fair
-from evenhand.recommend.rules.base import AppliedBy, Rule
-from evenhand.recommend.rules.rulebook import (
+from evenhand.recommend.rules.apply import (
     list_for_visitors,
     on_offer,
     require_columns,
     rule_warnings,
 )
+from evenhand.recommend.rules.base import AppliedBy, Rule
 from evenhand.recommend.rules.settings import Rules
 from tests.recommend.support import AISLES, ITEMS, TRAINED, lists_of, shop
 from tests.support.datasets import catalogue_of

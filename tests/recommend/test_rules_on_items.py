@@ -16,8 +16,8 @@ from evenhand.dataset.stats import FoldStats, build_catalogue
 from evenhand.metrics.per_user import ItemFacts
 from evenhand.models.item_knn import ItemKnnScorer
 from evenhand.recommend.recipe import Recipe
+from evenhand.recommend.rules.apply import Merchandiser, list_for_visitors
 from evenhand.recommend.rules.draft import has_room
-from evenhand.recommend.rules.rulebook import Merchandiser, list_for_visitors
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Ragged
 from evenhand.spark.tables import DAY_MICROS

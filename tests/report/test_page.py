@@ -24,8 +24,8 @@ from evenhand.recommend.rerankers.prices import Prices
 from evenhand.report.charts import Axis, Scale, budget_charts, exposure_charts, trade_off_charts
 from evenhand.report.content import DataQuality, Report, RunStatus
 from evenhand.report.items import pick_samples
+from evenhand.report.over_time import RunFigures
 from evenhand.report.page import opening_sentences, render_page
-from evenhand.report.trend import RunFigures
 from evenhand.report.wording import chain_name, explanations, long_tail_meaning, step_name
 from evenhand.spark.blocks import Block
 from tests.metrics.oracle import World

@@ -11,7 +11,7 @@ import pytest
 from pyspark.sql import functions as F
 
 from evenhand.errors import EvenhandError
-from evenhand.spark import class_archive, installation, jars
+from evenhand.spark import installation, jars, jvm_startup_cache
 from evenhand.spark.blocks import sum_blocks
 from evenhand.spark.conf import DELTA_EXTENSION, profile_credentials, spark_conf
 from evenhand.spark.installation import check_installation, spark_in_use
@@ -187,11 +187,11 @@ def test_a_profiles_keys_are_handed_to_hadoop(monkeypatch, tmp_path):
 
 def test_classes_are_listed_by_one_session_and_archived_by_the_next(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(class_archive, "MIN_CLASSES", 1)
-    (listing,) = class_archive.startup_cache_options()
+    monkeypatch.setattr(jvm_startup_cache, "MIN_CLASSES", 1)
+    (listing,) = jvm_startup_cache.startup_cache_options()
     file = Path(listing.strip('"').partition("=")[2])
     file.write_text("java/lang/Object\njava/lang/String\njava/lang/Thr")
-    assert class_archive.startup_cache_options() == [listing]
+    assert jvm_startup_cache.startup_cache_options() == [listing]
 
     unused, recent = (file.parents[1] / name for name in ("unused", "recent"))
     for folder in (unused, recent):
@@ -200,7 +200,7 @@ def test_classes_are_listed_by_one_session_and_archived_by_the_next(monkeypatch,
     ended = subprocess.Popen(["true"])
     ended.wait()
     file.rename(file.with_stem(str(ended.pid)))
-    options = eventually(class_archive.startup_cache_options, seconds=120)
+    options = eventually(jvm_startup_cache.startup_cache_options, seconds=120)
     assert recent.exists()
     assert not unused.exists()
     archive = options[0].strip('"')

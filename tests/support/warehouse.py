@@ -7,8 +7,8 @@ import pandas as pd
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.pipeline.night import run_stage
-from evenhand.pipeline.pinned import source_of
 from evenhand.pipeline.run import Run, new_run_id
+from evenhand.pipeline.run_input import source_of
 from evenhand.pipeline.stages.ingest import ingest
 
 SCHEMA = "user string, item string, time timestamp, kind string"

@@ -30,7 +30,7 @@ from evenhand.airflow.pipeline_files import (
 from evenhand.airflow.timetable import DayBefore, TrialDays
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import InputError
-from evenhand.pipeline.tasks import TASKS
+from evenhand.pipeline.stage_names import TASKS
 from evenhand.publish.safe_text import escape_markdown
 
 # Airflow's limit.

@@ -17,7 +17,7 @@ from evenhand.own_code import searching_folder
 from evenhand.pipeline.attempts import attempt_file
 from evenhand.pipeline.results import GateResult, IngestResult, PublishResult, RunSummary
 from evenhand.pipeline.run import Run
-from evenhand.pipeline.tasks import TASKS
+from evenhand.pipeline.stage_names import TASKS
 from evenhand.publish.files import REPORT_FILE
 from evenhand.publish.gate import silence_reason
 from evenhand.publish.manifest import Attempt, StoredDocument

@@ -255,7 +255,7 @@ class DeliverOperator(LiveListsOperator):
     """Brings the delivery target and MLflow in line with the live lists."""
 
     def act(self, pipeline: Pipeline, dag_run: Any, reason: str) -> tuple[Action, list[str]]:
-        from evenhand.publish.live import deliver_again
+        from evenhand.publish.sync import deliver_again
 
         delivery = deliver_again(pipeline, dag_run.triggering_user_name, reason)
         return delivery.action, [delivery.sentence, delivery.action.sentence]
@@ -299,7 +299,7 @@ def _target_warning(plan: Plan, home: str) -> str | None:
     if plan.pipeline.delivery is None:
         return None
     from evenhand.airflow.job import in_airflow_terms
-    from evenhand.publish.live import target_warning
+    from evenhand.publish.sync import target_warning
 
     os.environ["EVENHAND_HOME"] = home
     # A missing connection stops any run that needs it, with its own message.

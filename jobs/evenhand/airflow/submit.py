@@ -21,7 +21,7 @@ from evenhand.config.pipeline import Pipeline
 from evenhand.errors import InputError
 from evenhand.ingest.sources.jdbc import address_of
 from evenhand.pipeline.session import is_small_log, libraries_for
-from evenhand.pipeline.tasks import STAGES, TASKS
+from evenhand.pipeline.stage_names import STAGES, TASKS
 from evenhand.publish.targets.base import Target
 from evenhand.spark.conf import launch_environment, spark_conf
 from evenhand.spark.installation import check_installation, spark_home

@@ -38,7 +38,7 @@ from evenhand.recommend.lists import make_lists
 from evenhand.recommend.measuring import measure, resolve
 from evenhand.recommend.recipe import Recipe, RerankSettings
 from evenhand.recommend.rerankers.base import Reranker
-from evenhand.recommend.rules.rulebook import ItemFilter
+from evenhand.recommend.rules.apply import ItemFilter
 from evenhand.recommend.rules.settings import Rules
 from evenhand.settings import validated
 from evenhand.spark import tables

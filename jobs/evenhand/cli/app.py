@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import typer
 
-from evenhand.cli import archive, forget, init, lists, own_lists, run, up, versions
+from evenhand.cli import archive, external_lists, forget, init, lists, run, up, versions
 from evenhand.cli.common import explain_unexpected, stderr
 from evenhand.errors import EvenhandError
 from evenhand.publish.safe_text import redact
@@ -36,8 +36,8 @@ COMMANDS = (
     archive.drop,
     archive.restore,
     run.compare,
-    own_lists.audit,
-    own_lists.rerank,
+    external_lists.audit,
+    external_lists.rerank,
     up.up,
 )
 

@@ -33,9 +33,9 @@ from evenhand.ingest.settings import (
     Origin,
     SourceSettings,
 )
+from evenhand.ingest.sources.origins import origin_settings
 from evenhand.ingest.sources.snapshots import Snapshot, open_snapshot
 from evenhand.ingest.sources.table import SAMPLE_ROWS
-from evenhand.ingest.sources.table_names import origin_settings
 from evenhand.limits import MAX_ITEMS
 from evenhand.settings import validated
 from evenhand.spark.blocks import Block, Columns, map_partitions

@@ -84,7 +84,7 @@ def init(
     It recognises the columns as a run would, and proposes a split, rules and shelves from a sample
     of the users. What it cannot decide it asks, with the option that answers.
     """
-    from evenhand.ingest.sources.table_names import origin_settings
+    from evenhand.ingest.sources.origins import origin_settings
 
     # In a quoted glob, the shell has left the ~ as it is.
     log = os.path.expanduser(paths[0]) if len(paths) == 1 else _glob_for(paths)  # noqa: PTH111
@@ -127,7 +127,7 @@ def _propose(pipeline: Pipeline, item_columns: dict[str, Any]) -> "Proposal":
     from evenhand.ingest.recognition.questions import Question
 
     def open_table(origin: Origin) -> "Snapshot":
-        from evenhand.cli.own_lists import spark_for_command
+        from evenhand.cli.external_lists import spark_for_command
         from evenhand.ingest.sources.snapshots import open_snapshot
 
         return open_snapshot(spark_for_command("init", pipeline.origins), origin)

@@ -25,7 +25,7 @@ from evenhand.cli.common import (
 )
 from evenhand.config.load import load_pipeline
 from evenhand.errors import EvenhandError, GateError, InputError
-from evenhand.pipeline.tasks import COMPARISON_STEPS, STAGES
+from evenhand.pipeline.stage_names import COMPARISON_STEPS, STAGES
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -285,6 +285,6 @@ def _target_warnings(run: "Run") -> list[str]:
     """Warns if the delivery target lacks the live lists, for a run that has delivered nothing."""
     if run.pipeline.delivery is None:
         return []
-    from evenhand.publish.live import target_warning
+    from evenhand.publish.sync import target_warning
 
     return list(filter(None, [target_warning(run.pipeline)]))

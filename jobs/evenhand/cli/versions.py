@@ -123,7 +123,7 @@ def deliver(
     target that is whole as it is. If the target is down, it still updates MLflow, and then fails.
     """
     pipeline = load_pipeline(config, overrides or ())
-    from evenhand.publish.live import deliver_again
+    from evenhand.publish.sync import deliver_again
     from evenhand.publish.versions import clean_reason
 
     delivery = deliver_again(pipeline, shell_user(), clean_reason(reason), take_over)

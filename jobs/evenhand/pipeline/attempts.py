@@ -11,7 +11,7 @@ from contextlib import suppress
 from evenhand.errors import EvenhandError, GateError
 from evenhand.pipeline.results import GateResult, RunSummary
 from evenhand.pipeline.run import Run
-from evenhand.pipeline.tasks import TASKS
+from evenhand.pipeline.stage_names import TASKS
 from evenhand.pipeline.trials import distinguishing_settings, may_be_trial
 from evenhand.publish.manifest import Attempt
 from evenhand.publish.mlflow.client import open_tracker

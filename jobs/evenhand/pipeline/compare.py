@@ -19,7 +19,7 @@ from evenhand.errors import InputError
 from evenhand.metrics.evaluation import Evaluation, Interval
 from evenhand.metrics.list_stats import POPULAR, TRENDING
 from evenhand.models.base import Model
-from evenhand.pipeline.erasures import guard_against_erasure, refuse_if_stale_after_erasure
+from evenhand.pipeline.erasure_guard import guard_against_erasure, refuse_if_stale_after_erasure
 from evenhand.pipeline.folds import open_folds
 from evenhand.pipeline.night import run_stage
 from evenhand.pipeline.run import Run

@@ -17,7 +17,7 @@ from evenhand.dataset.training import Training
 from evenhand.errors import EvenhandError
 from evenhand.pipeline.items import read_item_table
 from evenhand.pipeline.run import FoldFiles, Run
-from evenhand.recommend.rules.rulebook import exclusions_of
+from evenhand.recommend.rules.apply import exclusions_of
 from evenhand.recommend.rules.settings import Rules
 from evenhand.recommend.shelf_folds import shelf_folds
 from evenhand.recommend.shelves import MAIN

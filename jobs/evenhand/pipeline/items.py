@@ -7,8 +7,8 @@ from pyspark.sql import DataFrame, SparkSession
 
 from evenhand.errors import InputError
 from evenhand.ingest.settings import ItemsSettings
-from evenhand.pipeline.pinned import read_items_copy
 from evenhand.pipeline.run import Run
+from evenhand.pipeline.run_input import read_items_copy
 from evenhand.recommend.rules.base import ItemChoice
 from evenhand.recommend.rules.filters import blocked_items
 from evenhand.spark import tables

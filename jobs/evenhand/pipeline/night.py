@@ -8,9 +8,10 @@ from functools import partial
 from pyspark.sql import SparkSession
 
 from evenhand.pipeline.attempts import open_attempt, record_failure, remove_expired
-from evenhand.pipeline.erasures import guard_against_erasure
+from evenhand.pipeline.erasure_guard import guard_against_erasure
 from evenhand.pipeline.results import RunSummary, StageResult
 from evenhand.pipeline.run import Run
+from evenhand.pipeline.stage_names import STAGES
 from evenhand.pipeline.stages.evaluate import evaluate
 from evenhand.pipeline.stages.gate import check_before_training, gate
 from evenhand.pipeline.stages.ingest import ingest
@@ -21,7 +22,6 @@ from evenhand.pipeline.stages.report import report
 from evenhand.pipeline.stages.rerank import rerank
 from evenhand.pipeline.stages.train import train
 from evenhand.pipeline.stages.validate import validate
-from evenhand.pipeline.tasks import STAGES
 from evenhand.spark.session import report_progress, size_shuffles
 from evenhand.spark.tasks import retry_on_lost_executor
 

@@ -10,9 +10,9 @@ from evenhand.config.pipeline import Pipeline
 from evenhand.home import evenhand_home, local_home
 from evenhand.ingest.archive.ledger import Ledger, archive_folder
 from evenhand.ingest.readers.files import list_files
-from evenhand.ingest.sources.table_names import libraries_of
+from evenhand.ingest.sources.origins import libraries_of
 from evenhand.pipeline.run import Run
-from evenhand.pipeline.tasks import STAGES
+from evenhand.pipeline.stage_names import STAGES
 from evenhand.publish.mlflow.backend import check_mlflow_server, import_mlflow
 from evenhand.publish.versions import VersionStore
 from evenhand.spark.installation import Library

@@ -20,7 +20,7 @@ from evenhand.metrics.exposure import ExposureCounter
 from evenhand.metrics.list_stats import ListStats
 from evenhand.publish.gate import FAULTS, served_count_name
 from evenhand.publish.writing import ShelfLists
-from evenhand.recommend.rules.rulebook import on_offer
+from evenhand.recommend.rules.apply import on_offer
 from evenhand.recommend.rules.settings import Rules
 from evenhand.recommend.shelves import ITEM, USER
 from evenhand.spark.blocks import Block, Columns, Totals, as_bytes, map_blocks, sum_blocks

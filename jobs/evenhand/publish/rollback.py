@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import EvenhandError, InputError
-from evenhand.publish.live import prepare_to_sync, sync_targets
 from evenhand.publish.stored_config import changed_settings, redacted_config
+from evenhand.publish.sync import prepare_to_sync, sync_targets
 from evenhand.publish.targets.delivery import ignoring_outages
 from evenhand.publish.versions import Action, Version, VersionStore, format_utc
 from evenhand.recommend.shelves import MAIN, with_main

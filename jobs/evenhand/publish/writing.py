@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.publish.files import PUBLISHED_SCHEMA, VersionFiles, lists_column
 from evenhand.recommend.recipe import Recipe
-from evenhand.recommend.rules.rulebook import list_for_visitors, on_offer
+from evenhand.recommend.rules.apply import list_for_visitors, on_offer
 from evenhand.recommend.rules.settings import Rules
 from evenhand.recommend.shelf_folds import row_keys
 from evenhand.recommend.shelves import MAIN, USER, Shelf

@@ -19,8 +19,8 @@ from evenhand.models.reasons import explain
 from evenhand.models.search import SearchRequest, search_for
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rerankers.chain import reserves
+from evenhand.recommend.rules.apply import ItemFilter
 from evenhand.recommend.rules.filters import SEEN_COLUMNS
-from evenhand.recommend.rules.rulebook import ItemFilter
 from evenhand.recommend.rules.settings import Rules
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block, Columns, map_blocks

@@ -33,8 +33,8 @@ from evenhand.recommend.rerankers.chain import (
     fit_chains,
     guarantee_checks,
 )
+from evenhand.recommend.rules.apply import Merchandiser
 from evenhand.recommend.rules.draft import BlockLists, finite_float32
-from evenhand.recommend.rules.rulebook import Merchandiser
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block, Columns, map_partitions
 from evenhand.spark.ragged import Array, Ragged

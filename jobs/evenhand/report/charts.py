@@ -17,7 +17,7 @@ from evenhand.metrics.evaluation import Evaluation
 from evenhand.metrics.list_stats import BASE, LAST_STEP, POPULAR, SKYLINE
 from evenhand.recommend.budget import Budget
 from evenhand.report.content import Report
-from evenhand.report.trend import LIVE, TREND_EXPOSURE, ChangeMarker, RunFigures
+from evenhand.report.over_time import LIVE, TREND_EXPOSURE, ChangeMarker, RunFigures
 from evenhand.report.wording import (
     FINAL_LISTS,
     METRIC_TERMS,

@@ -20,7 +20,7 @@ from evenhand.recommend.budget import Budget
 from evenhand.recommend.recipe import Recipe, step_by_step
 from evenhand.recommend.shelves import ITEM, Shelf
 from evenhand.report.items import Example, Exposure, Lookup, Sample
-from evenhand.report.trend import RunFigures
+from evenhand.report.over_time import RunFigures
 from evenhand.report.wording import (
     FINAL_LISTS,
     METRIC_TERMS,

@@ -15,7 +15,7 @@ from evenhand.metrics.evaluation import Evaluation
 from evenhand.metrics.list_stats import POPULAR, SKYLINE, TRENDING, Metrics
 from evenhand.report import charts, wording
 from evenhand.report.content import Report
-from evenhand.report.trend import trend_marks
+from evenhand.report.over_time import trend_marks
 from evenhand.report.wording import METRIC_TERMS, format_change
 
 # With more sets of lists than this, the table of metrics has columns only for the main ones.

@@ -18,9 +18,9 @@ import psutil
 
 from evenhand.errors import EvenhandError
 from evenhand.home import private_local_dirs, private_scratch
-from evenhand.spark.class_archive import startup_cache_options
 from evenhand.spark.installation import Library, site_defaults, spark_in_use
 from evenhand.spark.jars import jars_for
+from evenhand.spark.jvm_startup_cache import startup_cache_options
 from evenhand.spark.settings import SparkSettings
 from evenhand.spark.tasks import is_local
 

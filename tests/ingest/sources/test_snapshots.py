@@ -4,7 +4,7 @@ from evenhand.home import pipeline_folder
 from evenhand.ingest.erased import ErasedUsers
 from evenhand.ingest.settings import SOURCES
 from evenhand.ingest.sources.snapshots import RowSource
-from evenhand.pipeline.pinned import source_of
+from evenhand.pipeline.run_input import source_of
 from tests.ingest.support import leniently
 
 

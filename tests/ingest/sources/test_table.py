@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 from evenhand.cli.app import app
 from evenhand.errors import EvenhandError, InputError
 from evenhand.ingest.erased import ErasedUsers
-from evenhand.pipeline.pinned import source_of
 from evenhand.pipeline.results import IngestResult
+from evenhand.pipeline.run_input import source_of
 from evenhand.publish.erasure.forget import forget
 from tests.support.ports import free_port
 from tests.support.warehouse import at, days_of

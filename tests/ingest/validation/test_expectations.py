@@ -15,7 +15,7 @@ from evenhand.errors import EvenhandError, InputError
 from evenhand.ingest.settings import ValidationSettings
 from evenhand.ingest.validation import expectations
 from evenhand.ingest.validation.data_docs import finding_of, render_page, without_user_ids
-from evenhand.pipeline.pinned import source_of
+from evenhand.pipeline.run_input import source_of
 from evenhand.pipeline.stages.validate import validate
 from tests.ingest.support import HEADER, ingested, write
 from tests.report.test_page import Page

@@ -8,7 +8,7 @@ from mlflow.entities import ViewType
 from evenhand.errors import EvenhandError
 from evenhand.ingest.erased import ErasedUsers
 from evenhand.pipeline import attempts
-from evenhand.pipeline.erasures import StaleAfterErasureError, guard_against_erasure
+from evenhand.pipeline.erasure_guard import StaleAfterErasureError, guard_against_erasure
 from evenhand.pipeline.stages.publish import publish_version
 from evenhand.publish.erasure.forget import forget
 from evenhand.publish.files import VersionFiles

@@ -8,7 +8,7 @@ import pytest
 
 from evenhand.config.load import load_pipeline
 from evenhand.dataset.synthetic import synthetic_log
-from evenhand.pipeline.erasures import StaleAfterErasureError
+from evenhand.pipeline.erasure_guard import StaleAfterErasureError
 from evenhand.pipeline.night import run_night
 from evenhand.pipeline.run import Run, new_run_id
 from tests.publish.erasure.support import invoke

@@ -15,7 +15,7 @@ from evenhand.cli.app import app
 from evenhand.errors import InputError
 from evenhand.pipeline.night import run_night
 from evenhand.pipeline.run import Run
-from evenhand.publish import live
+from evenhand.publish import sync
 from evenhand.publish.mlflow.backend import sqlite_uri
 from evenhand.publish.ownership import OWNER_FILE, claim_all_versions, owned_versions
 from evenhand.publish.retention import apply_retention
@@ -99,10 +99,10 @@ def test_champion_belongs_to_one_home_until_it_is_taken_over(shared, home, tmp_p
     assert contents(home) == before
     use(home)
     with pytest.raises(InputError, match="belongs to another"):
-        live.prepare_to_sync(shop())
+        sync.prepare_to_sync(shop())
 
     use((tmp_path / "copy").rename(tmp_path / "moved"))
-    live.prepare_to_sync(shop())
+    sync.prepare_to_sync(shop())
     assert served_item(shared.tracking_uri) == "theirs"
 
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from evenhand.errors import EvenhandError
-from evenhand.publish import live
+from evenhand.publish import sync
 from evenhand.publish.rollback import roll_back
 from evenhand.publish.stored_config import redacted_config
 from tests.support.mlflow_views import champion
@@ -48,10 +48,10 @@ def test_finishing_a_rollback_is_recorded_with_the_attempt_that_it_withdrew(clie
 
 def test_deliver_moves_the_alias_although_the_target_is_down(client, unreachable):
     first, _ = store_version(day(1)), store_version(day(2))
-    live.sync_targets(shop(), {day(2)})
+    sync.sync_targets(shop(), {day(2)})
     store().withdraw_live()
     with pytest.raises(EvenhandError, match="did not take the lists"):
-        live.deliver_again(unreachable, "ann", None)
+        sync.deliver_again(unreachable, "ann", None)
     assert champion(client) == first.name
     assert (store().live().actions(), store().unsynced_rollbacks()) == ([], [day(2)])
 

@@ -10,7 +10,7 @@ from deltalake import DeltaTable
 
 from evenhand.errors import EvenhandError, InputError
 from evenhand.publish.erasure.forget import forget
-from evenhand.publish.live import target_warning
+from evenhand.publish.sync import target_warning
 from evenhand.publish.targets.delivery import (
     deliver_live_lists,
     erase_from_target,

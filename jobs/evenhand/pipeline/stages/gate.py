@@ -10,9 +10,9 @@ from evenhand.pipeline import trials
 from evenhand.pipeline.attempts import has_open_attempt
 from evenhand.pipeline.folds import open_log
 from evenhand.pipeline.items import log_item_ids, used_item_ids
-from evenhand.pipeline.pinned import items_fingerprint, read_items_copy
 from evenhand.pipeline.results import GateResult, IngestResult, RunSummary, StageResult
 from evenhand.pipeline.run import Run
+from evenhand.pipeline.run_input import items_fingerprint, read_items_copy
 from evenhand.publish.gate import (
     RunInput,
     decide,
@@ -21,8 +21,8 @@ from evenhand.publish.gate import (
     require_publishable_date,
 )
 from evenhand.publish.list_checks import check_lists, count_items_in_stock
-from evenhand.publish.live import prepare_to_sync
 from evenhand.publish.stored_config import describe_changes
+from evenhand.publish.sync import prepare_to_sync
 from evenhand.publish.writing import ShelfLists, exposure_table
 from evenhand.recommend.shelves import USER
 from evenhand.spark import tables

@@ -33,12 +33,12 @@ from evenhand.ingest.events import end_of_day
 from evenhand.ingest.sources.base import FrozenInput, Source
 from evenhand.models.base import built_in_types
 from evenhand.pipeline.items import build_item_table, without_blocked
-from evenhand.pipeline.pinned import read_items_copy, read_listed_item_ids, source_of
 from evenhand.pipeline.results import StageResult
 from evenhand.pipeline.run import FoldFiles, Run
+from evenhand.pipeline.run_input import read_items_copy, read_listed_item_ids, source_of
 from evenhand.recommend.recipe import Recipe
+from evenhand.recommend.rules.apply import require_columns, rule_warnings
 from evenhand.recommend.rules.base import ItemChoice
-from evenhand.recommend.rules.rulebook import require_columns, rule_warnings
 from evenhand.recommend.rules.settings import Rules
 from evenhand.recommend.shelves import MAIN, USER, rules_section, with_main
 from evenhand.spark.parquet import FileTableStore, TableStore

@@ -15,10 +15,9 @@ from evenhand.errors import EvenhandError, GateError
 from evenhand.metrics.list_stats import ListStats
 from evenhand.pipeline import trials
 from evenhand.pipeline.attempts import attempt_to_publish, remove_expired
-from evenhand.pipeline.erasures import refuse_if_stale_after_erasure
+from evenhand.pipeline.erasure_guard import refuse_if_stale_after_erasure
 from evenhand.pipeline.folds import for_each_shelf
 from evenhand.pipeline.items import item_titles, log_item_ids, read_timelines
-from evenhand.pipeline.pinned import items_fingerprint
 from evenhand.pipeline.results import (
     GateResult,
     IngestResult,
@@ -27,10 +26,10 @@ from evenhand.pipeline.results import (
     RunSummary,
 )
 from evenhand.pipeline.run import Run
+from evenhand.pipeline.run_input import items_fingerprint
+from evenhand.pipeline.stage_names import STAGES
 from evenhand.pipeline.stages.gate import finished_lists
-from evenhand.pipeline.tasks import STAGES
 from evenhand.publish.files import REPORT_FILE, VersionFiles
-from evenhand.publish.live import prepare_to_sync, sync_targets, target_is_behind
 from evenhand.publish.manifest import Attempt, Manifest
 from evenhand.publish.mlflow.backend import mlflow_url
 from evenhand.publish.mlflow.client import open_tracker
@@ -40,6 +39,7 @@ from evenhand.publish.mlflow.states import finish_run
 from evenhand.publish.ownership import claim_all_versions
 from evenhand.publish.safe_text import redact_document
 from evenhand.publish.stored_config import describe_changes, redacted_config
+from evenhand.publish.sync import prepare_to_sync, sync_targets, target_is_behind
 from evenhand.publish.versions import Version, format_utc, state_of, what_was_live
 from evenhand.publish.writing import VersionWriter
 from evenhand.spark import tables

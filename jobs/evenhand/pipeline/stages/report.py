@@ -48,8 +48,8 @@ from evenhand.report.items import (
     entries_of,
     pick_samples,
 )
+from evenhand.report.over_time import LIVE, RunFigures
 from evenhand.report.page import opening_sentences, render_page
-from evenhand.report.trend import LIVE, RunFigures
 from evenhand.report.wording import long_tail_meaning, override_name, split_name, trending_meaning
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array

@@ -4,9 +4,9 @@ from pyspark.sql import SparkSession
 
 from evenhand.errors import InputError
 from evenhand.ingest.validation import data_docs
-from evenhand.pipeline.pinned import read_listed_item_ids, source_of
 from evenhand.pipeline.results import ExpectationResult, ValidationResult
 from evenhand.pipeline.run import Run
+from evenhand.pipeline.run_input import read_listed_item_ids, source_of
 
 
 def validate(spark: SparkSession, run: Run) -> ValidationResult:

@@ -11,7 +11,7 @@ from evenhand.pipeline.results import GateResult, StageResult
 from evenhand.pipeline.stages.report import report
 from evenhand.publish.stored_config import redacted_config
 from evenhand.report.charts import trend_charts
-from evenhand.report.trend import LIVE, TREND_EXPOSURE, RunFigures, trend_marks
+from evenhand.report.over_time import LIVE, TREND_EXPOSURE, RunFigures, trend_marks
 from tests.metrics.worlds import CITY
 from tests.pipeline.test_evaluate import keep_version, run_after_reranking
 from tests.support.pages import Page

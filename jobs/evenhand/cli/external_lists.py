@@ -286,7 +286,7 @@ def _open_files(
             raise InputError(f"--column {column} is not ROLE=NAME with one of {', '.join(ROLES)}.")
         named_columns[role] = name
     from evenhand.cli.external_inputs import ExternalInputs
-    from evenhand.ingest.sources.table_names import origin_settings
+    from evenhand.ingest.sources.origins import origin_settings
 
     settings = (origin_settings(path) | {"time_format": time_format} for path in paths if path)
     origins = [validated(SourceSettings, each, f"evenhand {command}") for each in settings]
@@ -301,7 +301,7 @@ def spark_for_command(
     command: str, origins: Sequence[Origin], libraries: Collection[Library] = ()
 ) -> "SparkSession":
     """Starts a session that can read those files or tables, for a command with no pipeline file."""
-    from evenhand.ingest.sources.table_names import libraries_of
+    from evenhand.ingest.sources.origins import libraries_of
     from evenhand.spark.session import start_spark
 
     needed = {*libraries, *(library for origin in origins for library in libraries_of(origin, {}))}
