@@ -20,6 +20,4 @@ MAX_BASKET = 500
 # A table of the pairs of items in baskets is broadcast. A wide catalogue gets fewer neighbours an
 # item, to stay within this.
 MAX_BASKET_PAIRS = 30_000_000
-# Without a basket column, a longer pause between a user's events begins another basket.
-BASKET_GAP_MICROS = 3_600_000_000
 MAX_SHELVES = 20

@@ -351,7 +351,7 @@ def test_the_sample_is_bounded_and_shows_how_users_return(init, monkeypatch):
 
 
 def test_a_table_is_sampled_by_user_too(init, spark, monkeypatch):
-    monkeypatch.setattr("evenhand.cli.external_lists.spark_for_command", lambda *_: spark)
+    monkeypatch.setattr("evenhand.cli.common.spark_for_command", lambda *_: spark)
     monkeypatch.setattr(sample, "SAMPLE_ROWS", 500)
     user, time = "named_struct('id', id % 400, 'row', id) user", "1704100000 + id * 200 time"
     spark.range(4_000).selectExpr(user, "id % 400 % 30 item", time).createTempView("visits")

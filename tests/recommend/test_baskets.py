@@ -13,11 +13,12 @@ from scipy import sparse
 from evenhand.dataset.baskets import BasketBuilder
 from evenhand.dataset.splits import Cut, Selection
 from evenhand.ingest.sources.base import FROZEN_INPUT_FILE
-from evenhand.limits import BASKET_GAP_MICROS, MAX_BASKET
+from evenhand.limits import MAX_BASKET
 from evenhand.models import together
 from evenhand.recommend.shelf_folds import split_by_value
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Ragged
+from evenhand.spark.tables import BASKET_GAP_MICROS
 from tests.ingest.support import leniently, write
 
 ITEMS, CUT = 7, 4 * BASKET_GAP_MICROS

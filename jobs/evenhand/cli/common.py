@@ -7,16 +7,24 @@ import re
 import shutil
 import tempfile
 import traceback
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.console import Console
 
 from evenhand.errors import EvenhandError, InputError, root_cause
+from evenhand.home import create_home
+from evenhand.ingest.settings import Origin
 from evenhand.publish.safe_text import redact
+from evenhand.spark.installation import Library
+from evenhand.spark.settings import SparkSettings
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
 
 # Markup and emoji are off, so that users' ids and titles stay text.
 output = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -120,3 +128,15 @@ def _free_space() -> str:
         for folder in folders
         if folder.exists()
     )
+
+
+def spark_for_command(
+    command: str, origins: Sequence[Origin], libraries: Collection[Library] = ()
+) -> "SparkSession":
+    """Starts a session that can read those files or tables, for a command with no pipeline file."""
+    from evenhand.ingest.sources.origins import libraries_of
+    from evenhand.spark.session import start_spark
+
+    needed = {*libraries, *(library for origin in origins for library in libraries_of(origin, {}))}
+    log = create_home() / f"{command}.log"
+    return start_spark(f"evenhand {command}", SparkSettings(), log, needed)

@@ -10,12 +10,12 @@ from rich import box
 from rich.table import Column, Table
 
 from evenhand import limits
-from evenhand.cli.common import output, print_notes, stderr
+from evenhand.cli.common import output, print_notes, spark_for_command, stderr
 from evenhand.config.load import parse_yaml
 from evenhand.dataset.settings import Popularity
 from evenhand.errors import InputError
-from evenhand.home import create_home, evenhand_home
-from evenhand.ingest.settings import Origin, SourceSettings
+from evenhand.home import evenhand_home
+from evenhand.ingest.settings import SourceSettings
 from evenhand.metrics.list_stats import POPULAR, SKYLINE
 from evenhand.models.base import Model
 from evenhand.own_code import searching_folder
@@ -23,14 +23,14 @@ from evenhand.recommend.recipe import RerankSettings
 from evenhand.report.wording import METRIC_TERMS
 from evenhand.settings import validated
 from evenhand.spark.installation import Library
-from evenhand.spark.settings import SparkSettings
 from evenhand.storage import Location
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame, SparkSession
+    from pyspark.sql import DataFrame
 
     from evenhand.api import AuditResult
     from evenhand.cli.external_inputs import ExternalInputs
+
 
 PRINTED_METRICS = ("ndcg", "recall", "arp", "aplt", "coverage", "gini")
 ROLES = ("user", "item", "time", "rank", "score", "title", "category", "lat", "lon")
@@ -295,15 +295,3 @@ def _open_files(
     )
     files.check(list(filter(None, paths)))
     return files
-
-
-def spark_for_command(
-    command: str, origins: Sequence[Origin], libraries: Collection[Library] = ()
-) -> "SparkSession":
-    """Starts a session that can read those files or tables, for a command with no pipeline file."""
-    from evenhand.ingest.sources.origins import libraries_of
-    from evenhand.spark.session import start_spark
-
-    needed = {*libraries, *(library for origin in origins for library in libraries_of(origin, {}))}
-    log = create_home() / f"{command}.log"
-    return start_spark(f"evenhand {command}", SparkSettings(), log, needed)

@@ -127,7 +127,7 @@ def _propose(pipeline: Pipeline, item_columns: dict[str, Any]) -> "Proposal":
     from evenhand.ingest.recognition.questions import Question
 
     def open_table(origin: Origin) -> "Snapshot":
-        from evenhand.cli.external_lists import spark_for_command
+        from evenhand.cli.common import spark_for_command
         from evenhand.ingest.sources.snapshots import open_snapshot
 
         return open_snapshot(spark_for_command("init", pipeline.origins), origin)

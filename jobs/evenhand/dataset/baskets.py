@@ -13,10 +13,11 @@ from pyspark.sql import functions as F
 from evenhand.dataset.event_roles import liked, without_interests
 from evenhand.dataset.folds import Fold
 from evenhand.dataset.splits import Selection
-from evenhand.limits import BASKET_GAP_MICROS, MAX_BASKET
+from evenhand.limits import MAX_BASKET
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block, Columns, map_blocks
 from evenhand.spark.ragged import Array, Ragged
+from evenhand.spark.tables import BASKET_GAP_MICROS
 
 
 def build_baskets(fold: Fold, held_out: bool = False) -> DataFrame:

@@ -96,3 +96,7 @@ def list_column(label: str) -> str:
 def field_names(schema: str) -> list[str]:
     """Returns the names of the columns of one of these schemas."""
     return [field.split()[0] for field in schema.split(", ")]
+
+
+# Without a basket column, a longer pause between a user's events begins another basket.
+BASKET_GAP_MICROS = 3_600_000_000

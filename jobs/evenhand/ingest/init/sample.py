@@ -20,8 +20,7 @@ from evenhand.ingest.readers.times import ZERO_TIME
 from evenhand.ingest.readers.values import as_text, matches
 from evenhand.ingest.recognition.meanings import POSSIBLE_PLACEHOLDER
 from evenhand.ingest.schema import SourceSchema
-from evenhand.limits import BASKET_GAP_MICROS
-from evenhand.spark.tables import DAY_MICROS
+from evenhand.spark.tables import BASKET_GAP_MICROS, DAY_MICROS
 
 if TYPE_CHECKING:
     from evenhand.ingest.sources.snapshots import Snapshot
