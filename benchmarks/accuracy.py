@@ -108,8 +108,9 @@ def measure_once(
     folds = prepare_in_memory(
         log.events(cut_off), asked, split=log.split, only={on, VALIDATION_FOLD}
     ).folds
-    fold, accounts = folds[on], []
-    generate_candidates(asked, fold, lambda fitted: accounts.append(fitted.diagnostics))
+    fold = folds[on]
+    method = fold.training.fit(plain["AUTO"].model).diagnostics.method
+    generate_candidates(asked, fold)
     generate_candidates(budgeted.values(), folds[VALIDATION_FOLD])
     resolved = {label: resolve(each, folds[VALIDATION_FOLD]) for label, each in budgeted.items()}
     recipes = plain | {label: each.recipe for label, each in resolved.items()}
@@ -132,7 +133,7 @@ def measure_once(
         f"{label} buys {each.budget.strength} and costs {cost(parts, label)[0]:.1%}"
         for label, each in resolved.items()
     )
-    print(f"  {cut_off} days back: {len(lists)} users, {accounts[0].method}; {chosen}", flush=True)
+    print(f"  {cut_off} days back: {len(lists)} users, {method}; {chosen}", flush=True)
     return parts, pd.Series(coverage)
 
 

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from evenhand.models.solvers.topk import top_k
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
@@ -21,9 +20,10 @@ from evenhand.errors import InputError
 from evenhand.metrics.per_user import ndcg
 from evenhand.models.als import Als, alternate, solver
 from evenhand.models.solvers.factorisation import MemoryMatrix
+from evenhand.models.topk import top_k
 from evenhand.pipeline.results import StageResult
 from evenhand.pipeline.run import Run
-from evenhand.pipeline.run_input import read_events
+from evenhand.pipeline.run_input import source_of
 from evenhand.pipeline.session import start_spark_for
 from evenhand.pipeline.stages.ingest import ingest_with
 from evenhand.publish.gate import NDCG, decide
@@ -66,7 +66,7 @@ def ingest_each_night() -> pd.DataFrame:
         if date < DATES[-1]:
             run.work.delete()
     print(f"Ingest stopped {stopped} of {len(DATES)} nights", flush=True)
-    log = read_events(spark, run).select("user", "item", "time", "value").toPandas()
+    log = source_of(run).events(spark).select("user", "item", "time", "value").toPandas()
     spark.stop()
     # Events of one instant are held out by lot.
     log = log.drop_duplicates().sort_values(list(log)).sample(frac=1, random_state=0)
@@ -125,14 +125,14 @@ def replay(
         if len(so_far) != note.counts.get("events") or pipeline.prepare.window_days:
             note = figures(so_far, end, pipeline)
         newest = so_far["time"].iloc[-1].tz_localize("UTC")
-        verdict = decide(store, pipeline, date, newest, note, {}, force=True)
-        ruined = note.model_copy(update={"metrics": {"final": note.metrics["random"]}})
+        verdict = decide(store, pipeline, date, newest, note.figures, {}, force=True)
+        random = note.model_copy(update={"metrics": {"final": note.metrics["random"]}})
         yield note.counts | {
             "ndcg": note.metrics["final"][METRIC],
             "silent": (date - so_far["time"].iloc[-1].date()).days,
             "refused": bool(verdict.waived),
             "compared": NDCG in verdict.passed_checks,
-            "random_refused": not decide(store, pipeline, date, newest, ruined, {}).passed,
+            "random_refused": not decide(store, pipeline, date, newest, random.figures, {}).passed,
         }
         for reason in verdict.waived:
             print(f"  {date}: {reason}", flush=True)

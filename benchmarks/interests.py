@@ -16,7 +16,7 @@ from evenhand.config.pipeline import Pipeline
 from evenhand.metrics.per_user import ndcg
 from evenhand.models.base import Model
 from evenhand.pipeline.folds import open_fold
-from evenhand.pipeline.night import run_stage
+from evenhand.pipeline.night import ingest, prepare, run_stage
 from evenhand.pipeline.run import Run
 from evenhand.pipeline.session import start_spark_for
 from evenhand.recommend.candidates import Retrieval, retrieve
@@ -45,7 +45,7 @@ def run_with(role: str) -> Run:
 
 def scores(spark: SparkSession, run: Run) -> pd.DataFrame:
     """Each model's nDCG, by held-out window and user, for the test users who have a history."""
-    for stage in ("ingest", "prepare"):
+    for stage in (ingest, prepare):
         run_stage(spark, run, stage)
     ids = run.users_path.read_table().to_pandas().set_index("user")["id"]
     windows = islice(open_fold(spark, run, run.final_fold).training.windows(), WINDOWS)

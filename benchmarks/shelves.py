@@ -20,7 +20,7 @@ from benchmarks.checkouts import this_checkout
 from benchmarks.harness import real_data
 from evenhand.config.pipeline import Pipeline
 from evenhand.dataset.stats import NEW_BELOW_USERS
-from evenhand.pipeline.night import run_stage
+from evenhand.pipeline.night import ingest, prepare, rerank, run_stage, train
 from evenhand.pipeline.run import Run, new_run_id
 from evenhand.pipeline.session import start_spark_for
 from evenhand.pipeline.stages.publish import write_contents
@@ -86,7 +86,7 @@ def published(folder: Path, date: dt.date, config: dict) -> VersionFiles:
     pipeline = Pipeline.model_validate(config | {"rerank": [], "split": {"method": "none"}})
     run = Run(pipeline, new_run_id(), date)
     spark, files = start_spark_for(run), VersionFiles(run.work / "version")
-    for stage in ("ingest", "prepare", "train", "rerank"):
+    for stage in (ingest, prepare, train, rerank):
         run_stage(spark, run, stage)
     write_contents(spark, run, files)
     return files

@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks.harness import real_data
 from evenhand.config.pipeline import Pipeline
 from evenhand.pipeline.folds import open_fold
-from evenhand.pipeline.night import run_stage
+from evenhand.pipeline.night import ingest, popularity, prepare, run_stage, train
 from evenhand.pipeline.run import Run
 from evenhand.pipeline.session import start_spark_for
 from evenhand.recommend import measuring
@@ -107,7 +107,7 @@ def at_equal_loss(spark, run):
 def trained(spark, pipeline):
     """A run with candidates on its validation and test folds. It trains nothing to publish."""
     run = Run(pipeline, "benchmark")
-    for stage in ("ingest", "prepare", "train", "popularity"):
+    for stage in (ingest, prepare, train, popularity):
         run_stage(spark, run, stage)
         run.final_fold.folder.delete()
     return run

@@ -131,7 +131,7 @@ class Pipeline(Recipe):
         return [self.but(), *of_shelves, *(self.compare.recipes(self) if self.compare else [])]
 
     @property
-    def reads_baskets(self) -> bool:
+    def has_item_or_column_shelf(self) -> bool:
         """Whether a shelf is for items or values, and so is tested on baskets."""
         return any(shelf.for_ != USER for shelf in self.shelves.values())
 
@@ -153,7 +153,7 @@ class Pipeline(Recipe):
     def needs_items_without_events(self) -> bool:
         """Whether items that only the items file knows may be on a list, or have one."""
         is_placed = any(recipe.rules.places_untrained_items for recipe in self.recipes())
-        return is_placed or any(shelf.for_ != USER for shelf in self.shelves.values())
+        return is_placed or self.has_item_or_column_shelf
 
     def inputs(self) -> set[HistoryContent]:
         """What any of its models reads of the events, such as their values or their times."""

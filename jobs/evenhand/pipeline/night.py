@@ -41,7 +41,7 @@ def run_night(
         spark: The session, as `session.start_spark_for` starts it.
         run: The pipeline, the date and the options of this night.
         stages: The names of the stages to run. `evenhand run` runs all. An Airflow task runs its
-            share of `stage_names.TASKS`, and finds the work of the earlier tasks in the work folder.
+            share of `stage_names.TASKS`, and finds the earlier tasks' work in the work folder.
         on_start: Called with each stage's name as it starts.
         on_progress: Called now and then during a long stage, with how far Spark has got.
 

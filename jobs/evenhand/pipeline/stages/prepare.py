@@ -115,7 +115,7 @@ def make_folds(
         has_times=frozen.source.has_times,
         with_titles=bool(frozen.source.columns.title),
         with_values=needs_values,
-        with_baskets=pipeline.reads_baskets and bool(frozen.source.columns.basket),
+        with_baskets=pipeline.has_item_or_column_shelf and bool(frozen.source.columns.basket),
         roles=frozen.source.events,
         type_weights=pipeline.source.type_weights,
         guests=source.guests(spark),
