@@ -215,11 +215,13 @@ def _running_on_spark(
     progress is a bar, and anywhere else a line for each step.
     """
     from evenhand.home import local_home
-    from evenhand.pipeline import session
-    from evenhand.pipeline.attempts import discard_work
 
     _check_paths(run)
     check_writable(local_home() / run.pipeline.name)
+    # After the checks, so that a mistyped path does not wait for PySpark to be imported.
+    from evenhand.pipeline import session
+    from evenhand.pipeline.attempts import discard_work
+
     steps, current = [START_SPARK, *steps], START_SPARK
     columns = (SpinnerColumn(), "{task.description:<12}", BarColumn(), TimeElapsedColumn())
     bar = Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal)
