@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from evenhand.dataset.catalogue import Catalogue
-from evenhand.report.items import Exposure, MissedItem, Share, build_lookup
+from evenhand.report.items import MissedItem, Share, WhoGetsSeen, build_lookup
 from evenhand.report.page import render_page
 from tests.report.test_page import MARKUP, full_report
 from tests.support.pages import Page
@@ -26,7 +26,7 @@ def test_shares_are_of_the_items_on_offer_and_count_each_of_an_items_values():
     catalogue = catalogue_of(1, id=list("ABCDEF"), **brands)
     counts = {"on_offer": [True] * 4 + [False, True], "events": [5, 1, 3, 1, 90, 0]}
     counts |= {"lists": [6, 0, 2, 0, 0, 0], "lists_similar": [0, 0, 0, 1, 0, 0]}
-    found = Exposure.of(catalogue, pd.DataFrame(counts), [])
+    found = WhoGetsSeen.of(catalogue, pd.DataFrame(counts), [])
     parts = found.on_main_lists, found.only_on_shelves, found.on_no_list, found.not_on_offer
     assert parts == (2, 1, 1, 1)
     assert found.shares["brand"] == [
@@ -40,7 +40,7 @@ def test_missed_items_are_best_sellers_on_no_main_list():
     catalogue = catalogue_of(id=["listed", "on a shelf", "unsold", "fee", "slow"])
     counts = {"on_offer": [True, True, True, False, True], "events": [9, 8, 0, 99, 1]}
     counts |= {"lists": [1, 0, 0, 0, 0], "lists_similar": [0, 5, 0, 0, 0]}
-    found = Exposure.of(catalogue, pd.DataFrame(counts), [])
+    found = WhoGetsSeen.of(catalogue, pd.DataFrame(counts), [])
     assert found.missed == [
         MissedItem("on a shelf", "on a shelf", 8),
         MissedItem("slow", "slow", 1),

@@ -10,8 +10,8 @@ from evenhand.config.pipeline import Pipeline
 from evenhand.pipeline.results import GateResult, StageResult
 from evenhand.pipeline.stages.report import report
 from evenhand.publish.stored_config import redacted_config
-from evenhand.report.charts import trend_charts
-from evenhand.report.over_time import LIVE, TREND_EXPOSURE, RunFigures, trend_marks
+from evenhand.report.charts import over_time_charts
+from evenhand.report.over_time import LIVE, OVER_TIME_EXPOSURE, RunFigures, over_time_marks
 from tests.metrics.worlds import CITY
 from tests.pipeline.test_evaluate import keep_version, run_after_reranking
 from tests.support.pages import Page
@@ -55,13 +55,13 @@ def test_a_trial_names_what_was_set_but_no_filter():
 def night(number, published=True, source=None, **settings):
     pipeline = Pipeline(name="x", source={"path": "log.csv"} | (source or {}), **settings)
     metrics = {"final": {f"ndcg_at_{pipeline.k}": number / 100}}
-    exposure = {"final": dict.fromkeys(TREND_EXPOSURE, number / 100)}
+    exposure = {"final": dict.fromkeys(OVER_TIME_EXPOSURE, number / 100)}
     date, config = dt.date(2024, 1, number), redacted_config(pipeline)
     return RunFigures(date, {"events": number}, metrics, config, published, exposure=exposure)
 
 
 def charts_of(nights):
-    return trend_charts(nights, trend_marks(nights))
+    return over_time_charts(nights, over_time_marks(nights))
 
 
 def lines(chart):
@@ -87,7 +87,7 @@ def test_a_changed_setting_is_marked_and_breaks_the_lines_that_it_redefines(
     charts = charts_of(nights)
     assert list(map(lines, charts)) == [[[1, 2], [3, 4]]] * broken + [[[1, 2, 3, 4]]] * (4 - broken)
     assert charts[0].x_marks == {"1": nights[1].date.toordinal() + 0.5}
-    assert [[change.text for change in mark.changes] for mark in trend_marks(nights)] == [
+    assert [[change.text for change in mark.changes] for mark in over_time_marks(nights)] == [
         [expected]
     ]
 
@@ -100,11 +100,11 @@ def test_another_split_breaks_only_the_line_of_accuracy():
 def test_a_moved_log_and_a_setting_that_a_release_added_are_no_change():
     old = night(1, source={"path": "elsewhere.csv"})
     del old.config["split"]["seed"], old.config["prepare"]
-    assert trend_marks([old, night(2)]) == []
+    assert over_time_marks([old, night(2)]) == []
 
 
 def test_a_new_release_is_marked():
-    (mark,) = trend_marks([replace(night(1), release="1.0"), replace(night(2), release="1.1")])
+    (mark,) = over_time_marks([replace(night(1), release="1.0"), replace(night(2), release="1.1")])
     assert mark.changes == [("Evenhand went from 1.0 to 1.1", ())]
 
 

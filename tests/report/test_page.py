@@ -74,7 +74,7 @@ def full_report(text):
         budget=budget_of(evaluation, 15),
         samples=samples_of(CITY, LISTS, lambda id_: text),
         quality=DataQuality({"events": 1234}, [Finding(text, "warning", text)]),
-        trend=days,
+        over_time=days,
     )
 
 

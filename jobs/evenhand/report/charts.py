@@ -17,7 +17,7 @@ from evenhand.metrics.evaluation import Evaluation
 from evenhand.metrics.list_stats import BASE, LAST_STEP, POPULAR, SKYLINE
 from evenhand.recommend.budget import Budget
 from evenhand.report.content import Report
-from evenhand.report.over_time import LIVE, TREND_EXPOSURE, ChangeMarker, RunFigures
+from evenhand.report.over_time import LIVE, OVER_TIME_EXPOSURE, ChangeMarker, RunFigures
 from evenhand.report.wording import (
     FINAL_LISTS,
     METRIC_TERMS,
@@ -31,6 +31,7 @@ from evenhand.report.wording import (
 MAX_TICKS = 6
 # A colour is a class of `templates/style.css`.
 PALETTE = [f"hue-{number}" for number in range(8)]
+GREY, BLACK, GOLD = "popular", "base", "skyline"
 
 
 class Dot(NamedTuple):
@@ -130,12 +131,12 @@ class Chart:
 
 def label_colours(report: Report, evaluation: Evaluation) -> dict[str, str]:
     """Returns each label's colour, all over the page. In a comparison, that is its method's."""
-    labels = [label for label in evaluation.metrics if label not in report.baseline_labels[1:]]
+    labels = [label for label in evaluation.metrics if label not in report.baseline_labels]
     # Each line overrides those before it.
     colours = dict(zip(labels, cycle(PALETTE[1:]))) | {report.after: PALETTE[0]}
     for method_labels, colour in zip(report.methods.values(), cycle(PALETTE)):
         colours |= dict.fromkeys(method_labels, colour)
-    colours |= dict.fromkeys([report.before, *evaluation.compared_with.values()], "base")
+    colours |= dict.fromkeys([report.before, *evaluation.compared_with.values()], BLACK)
     return colours | {label: label for label in (*report.baseline_labels, SKYLINE)}
 
 
@@ -173,7 +174,7 @@ def _chain_series(report: Report, evaluation: Evaluation, points: dict[str, Dot]
     """Returns a dot for each set of lists, and a line that joins the steps of the chain."""
     colours = label_colours(report, evaluation)
     chain = [points[label] for label in report.step_labels if label in points]
-    series = [Series("", "popular", chain)]
+    series = [Series("", GREY, chain)]
     for label, point in points.items():
         if label not in report.baseline_labels:
             series.append(Series(report.name_of(label), colours[label], [point], "dots"))
@@ -212,9 +213,9 @@ def _comparison_series(
     ]
     series += [
         Series("Other models", PALETTE[-1], dots(models), "dots"),
-        Series(report.name_of(report.before), "base", dots([report.before]), "dots"),
-        Series("Picked", "base", dots(picked), "rings"),
-        Series("The file's own recipe", "skyline", dots(of_the_file), "dots"),
+        Series(report.name_of(report.before), BLACK, dots([report.before]), "dots"),
+        Series("Picked", BLACK, dots(picked), "rings"),
+        Series("The file's own recipe", GOLD, dots(of_the_file), "dots"),
     ]
     if report.after != report.before and report.after in points:
         colour = label_colours(report, evaluation)[report.after]
@@ -246,7 +247,7 @@ def _budget_chart(budget: Budget, metric: str) -> Chart:
     series = [
         Series("95% interval", PALETTE[0], measured, "band"),
         Series("Smoothed", PALETTE[0], smoothed),
-        Series("Strengths tried", "popular", tried, "dots"),
+        Series("Strengths tried", GREY, tried, "dots"),
     ]
     if budget.strength is not None and by_strength:
         # The chosen strength may lie between two that were tried.
@@ -284,7 +285,7 @@ def exposure_charts(report: Report, evaluation: Evaluation) -> list[Chart]:
         Axis("Share of all recommendations that go to these items", "percent"),
         [
             *lines(curves.ranks, lambda label: curves.exposure[label]),
-            Series("What users did in training", "popular", training, "dashed"),
+            Series("What users did in training", GREY, training, "dashed"),
         ],
         x_marks={"long tail →": evaluation.head_items},
     )
@@ -302,25 +303,28 @@ def exposure_charts(report: Report, evaluation: Evaluation) -> list[Chart]:
 # Over time
 
 
-def trend_charts(nights: Sequence[RunFigures], marks: Sequence[ChangeMarker]) -> list[Chart]:
+def over_time_charts(nights: Sequence[RunFigures], marks: Sequence[ChangeMarker]) -> list[Chart]:
     """Returns a chart for each figure that at least two nights have."""
     # By label, the name and the colour of its line.
-    both_lists = {BASE: (MODEL_ALONE, "base"), LAST_STEP: (FINAL_LISTS, "hue-0")}
+    both_lists = {BASE: (MODEL_ALONE, BLACK), LAST_STEP: (FINAL_LISTS, PALETTE[0])}
     live_axis = Axis("nDCG of the previous lists, on the events after them")
     charts = [
-        *((metric, Axis.of_exposure(metric, "all users"), both_lists) for metric in TREND_EXPOSURE),
+        *(
+            (metric, Axis.of_exposure(metric, "all users"), both_lists)
+            for metric in OVER_TIME_EXPOSURE
+        ),
         ("ndcg", Axis("Accuracy (nDCG) on held-out events"), both_lists),
-        ("ndcg", live_axis, {LIVE: ("", "hue-2")}),
-        ("events", Axis("Events", min_step=1), {LAST_STEP: ("", "popular")}),
+        ("ndcg", live_axis, {LIVE: ("", PALETTE[2])}),
+        ("events", Axis("Events", min_step=1), {LAST_STEP: ("", GREY)}),
     ]
     return [
-        _trend_chart(nights, marks, figure, axis, lines)
+        _over_time_chart(nights, marks, figure, axis, lines)
         for figure, axis, lines in charts
-        if len(_trend_points(nights, list(lines)[-1], figure)) > 1
+        if len(_over_time_points(nights, list(lines)[-1], figure)) > 1
     ]
 
 
-def _trend_chart(
+def _over_time_chart(
     nights: Sequence[RunFigures],
     marks: Sequence[ChangeMarker],
     figure: str,
@@ -338,12 +342,12 @@ def _trend_chart(
 
     series = []
     for label, (name, colour) in lines.items():
-        pieces = filter(None, (_trend_points(stretch, label, figure) for stretch in stretches))
+        pieces = filter(None, (_over_time_points(stretch, label, figure) for stretch in stretches))
         for number, points in enumerate(pieces):
             series.append(Series("" if number else name, colour, points, "dotted-line"))
     unpublished = [night for night in nights if not night.is_published]
-    beside_the_line = _trend_points(unpublished, list(lines)[-1], figure)
-    series.append(Series("This run, which was not published", "hue-1", beside_the_line, "dots"))
+    beside_the_line = _over_time_points(unpublished, list(lines)[-1], figure)
+    series.append(Series("This run, which was not published", PALETTE[1], beside_the_line, "dots"))
 
     x_marks = {
         str(number): (mark.before.date.toordinal() + mark.night.date.toordinal()) / 2
@@ -356,7 +360,7 @@ def _trend_chart(
     return Chart(dates, axis, series, x_marks)
 
 
-def _trend_points(nights: Sequence[RunFigures], label: str, figure: str) -> list[Dot]:
+def _over_time_points(nights: Sequence[RunFigures], label: str, figure: str) -> list[Dot]:
     style = METRIC_TERMS[figure].style if figure in METRIC_TERMS else ","
     return [
         Dot(night.date.toordinal(), value, f"{night.date}: {value:{style}}")

@@ -19,7 +19,7 @@ from evenhand.publish.stored_config import metrics_are_comparable
 from evenhand.recommend.budget import Budget
 from evenhand.recommend.recipe import Recipe, step_by_step
 from evenhand.recommend.shelves import ITEM, Shelf
-from evenhand.report.items import Example, Exposure, Lookup, Sample
+from evenhand.report.items import Example, Lookup, Sample, WhoGetsSeen
 from evenhand.report.over_time import RunFigures
 from evenhand.report.wording import (
     FINAL_LISTS,
@@ -77,9 +77,9 @@ class Report:
     shelves: list[ShelfSummary] = field(default_factory=list)
     # One list of each shelf that is not for users, by the shelf's name.
     examples: dict[str, Example] = field(default_factory=dict)
-    exposure: Exposure | None = None
+    who_gets_seen: WhoGetsSeen | None = None
     lookup: Lookup | None = None
-    trend: list[RunFigures] = field(default_factory=list)
+    over_time: list[RunFigures] = field(default_factory=list)
 
     # Only for a comparison. Each method has a line in the trade-off charts, through its labels.
     methods: dict[str, list[str]] = field(default_factory=dict)
@@ -97,7 +97,7 @@ class Report:
         Args:
             recipe: With the chain as it ran.
             budget: What its accuracy budget chose, if it has one.
-            published: Has the exposure of all users' lists.
+            all_users_stats: Has the exposure of all users' lists.
         """
         chain, steps = list(step_by_step(recipe)), step_names(recipe)
         names = [MODEL_ALONE, *steps[:1], *(f"+\N{NO-BREAK SPACE}{name}" for name in steps[1:])]

@@ -40,7 +40,7 @@ class Share:
     sales: float
     items: float
     # How many of its items are on no main list.
-    unlisted: int
+    off_main_lists: int
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class MissedItem:
 
 
 @dataclass(frozen=True)
-class Exposure:
+class WhoGetsSeen:
     """Divides the catalogue by where its items are shown. The four counts add up to its size."""
 
     on_main_lists: int
@@ -65,28 +65,30 @@ class Exposure:
     shares: dict[str, list[Share]]
 
     @staticmethod
-    def of(catalogue: Catalogue, exposure: pd.DataFrame, columns: Iterable[str]) -> "Exposure":
-        """`exposure` is a version's table of that name. `columns` are those that settings name."""
+    def of(
+        catalogue: Catalogue, item_counts: pd.DataFrame, columns: Iterable[str]
+    ) -> "WhoGetsSeen":
+        """`item_counts` is a version's `exposure.parquet`, and settings name the `columns`."""
         items = catalogue.with_untrained.items
         in_catalogue = np.arange(len(items)) < catalogue.size
-        main_lists, sales = exposure[lists_column(MAIN)], exposure["events"]
-        on_offer, on_main_lists = exposure["on_offer"], main_lists > 0
-        on_shelves = exposure.filter(like="lists_").sum(axis=1) > 0
-        unlisted = on_offer & ~on_main_lists
-        missed = sales[unlisted & (sales > 0)].nlargest(MAX_MISSED_ITEMS)
+        main_lists, sales = item_counts[lists_column(MAIN)], item_counts["events"]
+        on_offer, on_main_lists = item_counts["on_offer"], main_lists > 0
+        on_shelves = item_counts.filter(like="lists_").sum(axis=1) > 0
+        off_main_lists = on_offer & ~on_main_lists
+        missed = sales[off_main_lists & (sales > 0)].nlargest(MAX_MISSED_ITEMS)
         titles = titles_or_ids(items.loc[missed.index])
         amounts = pd.DataFrame(
             {
                 "lists": main_lists,
                 "sales": sales,
                 "items": in_catalogue,
-                "unlisted": unlisted & in_catalogue,
+                "off_main_lists": off_main_lists & in_catalogue,
             }
         )[on_offer].astype(np.int64)
-        return Exposure(
+        return WhoGetsSeen(
             on_main_lists=int((in_catalogue & on_main_lists).sum()),
-            only_on_shelves=int((in_catalogue & unlisted & on_shelves).sum()),
-            on_no_list=int((in_catalogue & unlisted & ~on_shelves).sum()),
+            only_on_shelves=int((in_catalogue & off_main_lists & on_shelves).sum()),
+            on_no_list=int((in_catalogue & off_main_lists & ~on_shelves).sum()),
             not_on_offer=int((in_catalogue & ~on_offer & ~on_main_lists).sum()),
             missed=[MissedItem(items["id"][item], titles[item], n) for item, n in missed.items()],
             shares={
@@ -117,7 +119,11 @@ def _shares(amounts: pd.DataFrame, values: pd.Series) -> list[Share]:
         shown.append((f"{len(other_values):,} more", amounts.loc[other_items].sum()))
     totals = amounts.sum().clip(lower=1)
     return [
-        Share(value, **(row / totals).drop("unlisted"), unlisted=int(row["unlisted"]))
+        Share(
+            value,
+            **(row / totals).drop("off_main_lists"),
+            off_main_lists=int(row["off_main_lists"]),
+        )
         for value, row in shown
     ]
 
@@ -140,14 +146,15 @@ class Lookup:
     # JSON for `templates/lookup.js`, which is safe inside a script element.
     data: str
     items: int
-    # How many of the items come with their own shelves. The others are only on those shelves.
+    # How many items have their own shelves included. The other rows are there only because they
+    # appear on one of those shelves.
     items_with_shelves: int
     is_complete: bool
 
 
 def build_lookup(
     catalogue: Catalogue,
-    exposure: pd.DataFrame,
+    item_counts: pd.DataFrame,
     list_counts: Mapping[str, int],
     item_shelves: Mapping[str, ReadLists],
 ) -> Lookup:
@@ -155,15 +162,15 @@ def build_lookup(
 
     Args:
         catalogue: The items.
-        exposure: A version's table of that name.
+        item_counts: A version's `exposure.parquet`.
         list_counts: The number of lists on each shelf, by name.
         item_shelves: A reader for each shelf that is for items, by name.
     """
     items, tail = catalogue.with_untrained.items, catalogue.with_untrained.tail
     ids, titles = items["id"].to_numpy(), titles_or_ids(items).to_numpy()
-    sales, on_offer = exposure["events"].to_numpy(), exposure["on_offer"].to_numpy()
-    lists_by_item = exposure[[lists_column(name) for name in list_counts]].to_numpy()
-    ranks = exposure[["events", lists_column(MAIN)]].rank(method="first", ascending=False)
+    sales, on_offer = item_counts["events"].to_numpy(), item_counts["on_offer"].to_numpy()
+    lists_by_item = item_counts[[lists_column(name) for name in list_counts]].to_numpy()
+    ranks = item_counts[["events", lists_column(MAIN)]].rank(method="first", ascending=False)
     wanted = np.argsort(ranks.min(axis=1).to_numpy(), kind="stable")[:MAX_LOOKUP_ITEMS]
     shelves = [read_lists(wanted) for read_lists in item_shelves.values()]
 

@@ -19,8 +19,8 @@ from evenhand.publish.stored_config import (
 )
 from evenhand.report.wording import PRINTABLE_SECTIONS
 
-TREND_EXPOSURE = ("coverage", "aplt")
-# A further label of a `Night`: the lists that were live before it, on the events after them.
+OVER_TIME_EXPOSURE = ("coverage", "aplt")
+# A further label of `RunFigures`: the lists that were live before the run, on later events.
 LIVE = "live"
 
 
@@ -41,7 +41,7 @@ class RunFigures:
 
     def value(self, label: str, figure: str) -> float | None:
         """Returns the number of `events`, a figure of exposure, or a metric at the night's k."""
-        if figure in TREND_EXPOSURE:
+        if figure in OVER_TIME_EXPOSURE:
             return self.exposure.get(label, {}).get(figure)
         if figure == "events":
             return self.counts.get(figure)
@@ -65,7 +65,7 @@ class ChangeMarker(NamedTuple):
         return any(figure in change.redefines for change in self.changes)
 
 
-def trend_marks(nights: Sequence[RunFigures]) -> list[ChangeMarker]:
+def over_time_marks(nights: Sequence[RunFigures]) -> list[ChangeMarker]:
     return [
         ChangeMarker(*pair, changes) for pair in pairwise(nights) if (changes := _changes(*pair))
     ]
@@ -97,9 +97,9 @@ def _describe(key: str, old: str, new: str) -> str:
 def _figures_redefined_by(key: str) -> tuple[str, ...]:
     """A setting that changes only the lists, such as the model, redefines none."""
     if is_under(key, DEFINES_EVENTS):
-        return ("ndcg", *TREND_EXPOSURE, "events")
+        return ("ndcg", *OVER_TIME_EXPOSURE, "events")
     if is_under(key, ["split"]):
         return ("ndcg",)
     if is_under(key, DEFINES_METRICS):
-        return ("ndcg", *TREND_EXPOSURE)
+        return ("ndcg", *OVER_TIME_EXPOSURE)
     return ("aplt",) if key in DEFINES_TAIL else ()

@@ -15,7 +15,7 @@ from evenhand.metrics.evaluation import Evaluation
 from evenhand.metrics.list_stats import POPULAR, SKYLINE, TRENDING, Metrics
 from evenhand.report import charts, wording
 from evenhand.report.content import Report
-from evenhand.report.over_time import trend_marks
+from evenhand.report.over_time import over_time_marks
 from evenhand.report.wording import METRIC_TERMS, format_change
 
 # With more sets of lists than this, the table of metrics has columns only for the main ones.
@@ -23,13 +23,13 @@ MAX_COLUMNS = 7
 
 
 def render_page(report: Report) -> str:
-    marks = trend_marks(report.trend)
+    marks = over_time_marks(report.over_time)
     return _template().render(
         report=report,
         opening=opening_sentences(report),
         budget_charts=charts.budget_charts(report.budget) if report.budget else [],
-        trend_charts=charts.trend_charts(report.trend, marks),
-        trend_marks=marks,
+        over_time_charts=charts.over_time_charts(report.over_time, marks),
+        over_time_marks=marks,
         **_test_variables(report, report.evaluation_if_any) if report.evaluation_if_any else {},
     )
 

@@ -194,7 +194,8 @@ def _only_finite(stats: ListStats) -> ListStats:
 def _result(run: Run, version: Version, warnings: list[str]) -> PublishResult:
     manifest, files, live = version.manifest, version.files, run.store.live()
     state = run.store.states(version.date)[version.name]
-    # Another run may have replaced the version, or a rollback withdrawn it, a moment ago.
+    # Another run may have replaced the version, or a rollback withdrawn it, a moment ago. A
+    # withdrawn one is reported as refused, so that the exit status is 3.
     reported_as: dict[str, Any] = {"replaced": "published", "withdrawn": "refused"}
     return PublishResult(
         warnings=warnings,

@@ -41,9 +41,9 @@ from evenhand.report.items import (
     POOL_USERS,
     SHOWN_ITEMS,
     Example,
-    Exposure,
     Lookup,
     Sample,
+    WhoGetsSeen,
     build_lookup,
     entries_of,
     pick_samples,
@@ -56,7 +56,7 @@ from evenhand.spark.ragged import Array
 from evenhand.spark.tables import list_column
 from evenhand.storage import Location
 
-TREND_DATES = 60
+OVER_TIME_DATES = 60
 # A shelf's example is picked among so many of its lists.
 EXAMPLE_POOL = 50
 
@@ -89,10 +89,10 @@ def report(spark: SparkSession, run: Run) -> ReportResult:
         candidate_models=recipe.model.candidate_model_explanations(recipe.rules.repeats),
         shelves=shelves,
         examples=_shelf_examples(run, catalogue, exposure),
-        exposure=Exposure.of(catalogue, exposure, run.pipeline.item_columns()),
+        who_gets_seen=WhoGetsSeen.of(catalogue, exposure, run.pipeline.item_columns()),
         lookup=_lookup(run, summary, catalogue, exposure),
         samples=sample_users(run.final_fold, catalogue, "base", "items", user_shelves),
-        trend=[*_earlier_nights(run, is_published), night],
+        over_time=[*_earlier_nights(run, is_published), night],
     )
     write_report(run, content)
     return ReportResult(opening=opening_sentences(content))
@@ -217,7 +217,7 @@ def _read_shelf_lists(run: Run, shelf: str, rows: Array) -> dict[int, list[int]]
 def _earlier_nights(run: Run, is_published: bool) -> list[RunFigures]:
     """Returns the published nights, oldest first. A run that publishes replaces its own date's."""
     end = run.date if is_published else run.date + dt.timedelta(1)
-    versions = list(islice(run.store.published(before=end), TREND_DATES - 1))
+    versions = list(islice(run.store.published(before=end), OVER_TIME_DATES - 1))
     return [_night_of(version) for version in reversed(versions)]
 
 
