@@ -1,4 +1,8 @@
-"""From timelines to a fold's histories: each user's training items and held-out items."""
+"""From timelines to a fold's histories.
+
+A *timeline* is all of a user's events, in order. A *history* is their distinct training items in
+one fold. The table of histories has each user's held-out items too.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -95,7 +99,7 @@ class HistoryBuilder:
             columns["disliked"] = _distinct(events, excluded & in_catalogue)
         for prefix, among in (("", likes), ("goal_", goals)):
             if f"{prefix}visits" in self.wanted:
-                visits = _once_an_instant(events, block.ragged("times").values, among)
+                visits = _without_simultaneous_repeats(events, block.ragged("times").values, among)
                 columns[f"{prefix}visits"] = events.where(visits)
                 columns[f"{prefix}times"] = block.ragged("times").where(visits)
         if "counts" in self.wanted:
@@ -124,7 +128,10 @@ class HistoryBuilder:
 
 
 def first_visits(events: Ragged, among: Array, unless: Array | None = None) -> Array:
-    """Marks each row's first event of an item in `among`, if no event in `unless` has the item."""
+    """For each user and item, marks the first event under the mask `among`.
+
+    It skips the items for which the user also has an event under the mask `unless`.
+    """
     unless = np.zeros(len(among), bool) if unless is None else unless
     return _first_visits(events.offsets, events.values, among, unless)
 
@@ -141,12 +148,12 @@ def pair_weights(block: Block, among: Array) -> Array | None:
 
 
 def _rated(block: Block, among: Array) -> Array:
-    """Marks the events that count as ratings: likes, and dislikes that stand and have a value."""
+    """Marks the ratings: likes, and dislikes with a value that no later goal has overruled."""
     is_rating = block.ragged("dislikes").values & ~np.isnan(block.ragged("values").values)
     return liked(block, among) | (disliked(block, among) & is_rating)
 
 
-def _once_an_instant(events: Ragged, times: Array, among: Array) -> Array:
+def _without_simultaneous_repeats(events: Ragged, times: Array, among: Array) -> Array:
     """Marks the events in `among`, less those with the user, item and time of the one before."""
     positions, kept = np.flatnonzero(among), events.where(among)
     repeated = (np.diff(kept.pair_keys()) == 0) & (np.diff(times[positions]) == 0)

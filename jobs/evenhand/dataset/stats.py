@@ -21,7 +21,7 @@ from evenhand.spark.tables import DAY_MICROS
 # An item is new until it has this many users, or its first event is this old.
 NEW_BELOW_USERS, NEW_FOR_DAYS = 5, 30
 # The time of the last goal of an item that has had none.
-NEVER = np.iinfo(np.int64).min
+NO_GOAL_TIME = np.iinfo(np.int64).min
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class GoalCounts:
     events: Array
     # The users and the guests' baskets of the last `popularity.recent_head_days`.
     recent_users: Array
-    # In microseconds, and `NEVER` for an item that has had none.
+    # In microseconds, and `NO_GOAL_TIME` for an item that has had none.
     last_time: Array
 
     def __add__(self, other: "GoalCounts") -> "GoalCounts":
@@ -49,7 +49,7 @@ class FoldStats:
     Attributes:
         users: Each item's distinct training users.
         events: Each item's training events.
-        counted: Those of `events` that count towards PopCount and PageRank.
+        popularity_events: Those of `events` that count towards PopCount and PageRank.
         test_events: Each item's held-out goals.
         training_users: The number of users who have a training event.
         value_sum: The sum of the training events' values.
@@ -63,7 +63,7 @@ class FoldStats:
 
     users: Array
     events: Array
-    counted: Array
+    popularity_events: Array
     test_events: Array
     training_users: int
     value_sum: float = 0
@@ -97,6 +97,7 @@ def count_folds(
     def count(block: Block) -> Totals:
         totals: Totals = {
             ("log", "events"): len(block.ragged("items").values),
+            # `copies` counts each user's exact duplicates, which the timelines leave out.
             ("log", "duplicates"): int(block["copies"].sum()),
             ("log", "users"): len(block),
         }
@@ -123,7 +124,8 @@ def count_folds(
         user_totals = sum_blocks(timelines, count)
     if not user_totals:
         raise InputError(
-            "No user has an event that is more than shown. Check the roles in source.events."
+            "Every event of a user has the role `shown`, so there is nothing to train on. List a "
+            "type under source.events.goal."
         )
     grouped: dict[str, Totals] = {}
     for (name, key), amount in user_totals.items():
@@ -155,7 +157,7 @@ def count_block(
         "value_count": int(np.count_nonzero(~np.isnan(values))),
     }
     counted = selection.popularity_events(block, training)
-    totals["counted"] = totals["events"] - by_item(likes & ~counted)
+    totals["popularity_events"] = totals["events"] - by_item(likes & ~counted)
     totals["goals"] = _count_goals(block, selection, training, counted, items, recent_days)
     if "interests" in block:
         totals["goal_users"] = by_item(first_visits(events, without_interests(block, likes)))
@@ -187,7 +189,7 @@ def _count_goals(
     is_sale = selection.seen(block, training)
     if "dislikes" in block:
         is_sale = is_sale & ~block.ragged("dislikes").values
-    last_time = np.full(items, NEVER)
+    last_time = np.full(items, NO_GOAL_TIME)
     np.maximum.at(last_time, events.where(is_sale).values, times.where(is_sale).values)
     return GoalCounts(
         np.bincount(events.where(goals).values, minlength=items),
@@ -215,8 +217,11 @@ def build_catalogue(
         now: The instant at which the training events end.
         by_time: Whether the fold is cut by time. If not, held-out events lie before `now` too.
     """
+    # A catalogue's `events` are only those that count towards popularity.
     table = item_table.assign(
-        timeline_number=np.arange(len(item_table)), users=stats.users, events=stats.counted
+        timeline_number=np.arange(len(item_table)),
+        users=stats.users,
+        events=stats.popularity_events,
     )
     by_role = {"goal_users": stats.goal_users, "weighted_users": stats.weighted_users}
     table = table.assign(**{name: users for name, users in by_role.items() if users is not None})
@@ -240,6 +245,7 @@ def build_catalogue(
         is_known = (table["first_seen"] < now) | table.get("listed", False)
         table["allowed"] &= is_known | (stats.users > 0)
     if not by_time:
+        # Without a cut in time, an item whose only events are held out is not a new product.
         table["new"] &= (stats.users > 0) | table.get("listed", False)
     items, untrained = (
         table[among].reset_index(drop=True) for among in (stats.users > 0, stats.users == 0)
@@ -254,5 +260,5 @@ def _idle_days(last_goal: Array, item_table: pd.DataFrame, now: int | None) -> A
     """
     if now is None:
         return np.full(len(item_table), np.nan)
-    since = np.where(last_goal > NEVER, last_goal, item_table.get("first_seen", np.nan))
+    since = np.where(last_goal > NO_GOAL_TIME, last_goal, item_table.get("first_seen", np.nan))
     return np.where(since < now, (now - since) / DAY_MICROS, np.nan)

@@ -30,13 +30,13 @@ from evenhand.spark.blocks import Block, Totals, sum_blocks
 from evenhand.spark.ragged import Array, Ragged
 
 # Half-lives, in days.
-NEVER, DEFAULT_HALF_LIFE = math.inf, 7.0
-HALF_LIVES = (2.0, DEFAULT_HALF_LIFE, 28.0, 112.0, NEVER)
+NO_FADING, DEFAULT_HALF_LIFE = math.inf, 7.0
+HALF_LIVES = (2.0, DEFAULT_HALF_LIFE, 28.0, 112.0, NO_FADING)
 # Only this many of the most popular items take part in the backtest.
 BACKTEST_ITEMS = 50_000
 # A trend is judged on this many ranks, since users who have seen its first items get later ones.
 JUDGED_RANKS = 30
-# The gain of a hit is that in nDCG at this length.
+# A user's hits are weighted as in nDCG at this length of list.
 K = 10
 
 
@@ -82,7 +82,11 @@ class TrendCounter:
         return TrendCounter(selection, ranks)
 
     def __call__(self, block: Block) -> Totals:
-        """Counts each item's faded users `now` and at the backtest's cut, and its later hits."""
+        """Counts each item's users, weighted by recency, and its hits in the backtest.
+
+        The users are counted at the end of training (`now`) and at the backtest's cut (`then`).
+        `gains` are the hits after that cut.
+        """
         selection, cut = self.selection, self.selection.next_cut
         assert cut is not None
         now, then = selection.now, selection.then(cut).now
@@ -119,11 +123,11 @@ class TrendCounter:
 
     def applied(self, catalogue: Catalogue, totals: Totals) -> Catalogue:
         """Returns the catalogue with its trend, given the sums of what was counted."""
-        default = DEFAULT_HALF_LIFE if self.selection.horizon else NEVER
+        default = DEFAULT_HALF_LIFE if self.selection.horizon else NO_FADING
         gains = totals["gains"] / FIXED_POINT_ONE
         squares = totals["squared_gains"] / FIXED_POINT_ONE
         half_life = pick_half_life(totals["then"], gains, squares, default)
-        if half_life == NEVER:
+        if half_life == NO_FADING:
             return catalogue
         users = totals["now"][catalogue.items["timeline_number"], HALF_LIVES.index(half_life)]
         items = catalogue.items.assign(trend=trend_shares(users / FIXED_POINT_ONE, catalogue.pop))

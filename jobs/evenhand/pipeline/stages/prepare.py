@@ -201,15 +201,15 @@ def _counts(folds: Folds, frozen: FrozenInput) -> dict[str, int]:
 def _outlier_warnings(stats: FoldStats, items: pd.DataFrame) -> Iterator[str]:
     """Warns of users and items with so many events that they are likely bots or placeholders."""
     users_events = [events for _, events in stats.outlier_users]
-    total = int(stats.counted.sum()) + sum(users_events)
+    total = int(stats.popularity_events.sum()) + sum(users_events)
     if users_events:
         yield (
             f"{outlier_users_warning(users_events, total)} Nor do they move the split. "
             "If this is no real user, remove it with `evenhand forget`."
         )
-    for item in outlier_items(stats.counted):
+    for item in outlier_items(stats.popularity_events):
         if items["allowed"][item]:
-            events = stats.counted[item]
+            events = stats.popularity_events[item]
             yield (
                 f"The item “{items['id'][item]}” holds {events / total:.0%} of the events "
                 f"({events:,}), as a fee or a placeholder for missing ids would. If it is no real "
