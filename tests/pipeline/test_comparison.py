@@ -1,13 +1,16 @@
 """What a comparison says of its picks."""
 
 from types import SimpleNamespace
+from typing import ClassVar, Literal
 
 import pytest
 
 from evenhand.config.compare import CompareSettings
 from evenhand.config.load import load_pipeline
 from evenhand.config.pipeline import Pipeline
-from evenhand.pipeline.compare import Comparison, pick_strengths, points_of, why_picked
+from evenhand.pipeline.compare import Comparison, Pick, Point, pick_strengths, points_of, why_picked
+from evenhand.pipeline.printing import comparison_json
+from evenhand.recommend.rerankers.base import Reranker
 from tests.metrics.oracle import World
 from tests.metrics.worlds import measure
 
@@ -64,3 +67,44 @@ def test_a_pick_says_why_it_and_no_stronger_setting(budget, weight, is_within, f
     assert (pick.point.strength, pick.within_budget) == (weight, is_within)
     why = why_picked(points[1:], pick.point, pick.within_budget, validation, budget)
     assert all(fact in why for fact in facts)
+
+
+class Demote(Reranker):
+    """A re-ranker whose strength is a whole number."""
+
+    type: Literal["demote"] = "demote"
+    strength_name: ClassVar[str] = "places"
+    places: int = 1
+
+    def fit(self, catalogue, k):
+        return lambda pool: pool
+
+
+def comparison_of(steps):
+    """A comparison of one ladder, in which no step is within the budget."""
+    pipeline = Pipeline(name="shop", source={"path": "log.csv"}, rerank=[])
+    (base,) = points_of(0, pipeline.model, [])
+    ladder = [
+        Point(f"rung_{number}", base.label, base.model, "ladder", (step,), step)
+        for number, step in enumerate(steps)
+    ]
+    lists = {point.label: {"u": "A"} for point in (base, *ladder)}
+    evaluation = measure(World({"v": "AB"}, {"u": "A"}), {"base": {"u": "A"}, **lists}, k=1)
+    picks = [Pick(ladder[0], within_budget=False)]
+    points = pipeline, [base, *ladder], base, base, picks
+    return Comparison(*points, 0.05, {}, {}, {}, evaluation, {}, evaluation, [])
+
+
+def test_a_whole_number_is_a_strength_too():
+    comparison = comparison_of([Demote(places=1), Demote(places=3)])
+    ladder = comparison.points[1:]
+    assert [comparison.settings(point)["strength"] for point in ladder] == [1, 3]
+    assert [comparison.short_name(point) for point in ladder] == ["demote 1", "demote 3"]
+
+
+def test_the_json_marks_the_model_alone_where_no_reranker_helps():
+    points = comparison_json(comparison_of([Demote()]))["points"]
+    assert [(point["picked"], point["recommended"]) for point in points] == [
+        (True, True),
+        (False, False),
+    ]

@@ -137,7 +137,12 @@ def compare(
     date: DateOption = None,
     overrides: SetOption = None,
     as_json: Annotated[
-        bool, typer.Option("--json", help="Print every setting that was tried, as JSON.")
+        bool,
+        typer.Option(
+            "--json",
+            help="Print every setting that was tried, as JSON. `picked`, `recommended` and `own` "
+            "mark the picks, the best of them, and the pipeline file's own recipe.",
+        ),
     ] = False,
 ) -> None:
     """Try a grid of models and re-rankers on one split. Nothing is published.

@@ -91,8 +91,9 @@ def compare(
     for stage in (ingest, validate, prepare, popularity):
         on_start(stage.__name__)
         run_stage(spark, run, stage)
-        # Nothing is published, so no later stage should work on this fold.
-        run.final_fold.folder.delete()
+        if stage is prepare:
+            # Nothing is published, so the final fold goes before `popularity` works on it.
+            run.final_fold.folder.delete()
     if not (run.validation_fold.exists() and run.test_fold.exists()):
         raise InputError(NOTHING_HELD_OUT)
 
@@ -169,7 +170,7 @@ def _measure_grid(
         validation=validation,
         test=test.evaluation,
         reranking_on_test=reranking.reranked_changes,
-        missed=test.missed,
+        lists_below_guarantee=test.missed,
         columns=test.columns,
         warnings=list(dict.fromkeys(run.summary().warnings + resolved.warnings + warnings)),
     )
@@ -203,8 +204,7 @@ class Point:
 
     @property
     def strength(self) -> float | None:
-        strength = self.swept.strength if self.swept else None
-        return strength if isinstance(strength, float) else None
+        return _numeric_strength(self.swept) if self.swept else None
 
 
 @dataclass(frozen=True)
@@ -301,8 +301,8 @@ class Comparison:
     max_ndcg_loss: float
     # By label, the nDCG of each model without re-ranking.
     validation_ndcg: dict[str, float]
-    # By label, how many lists of a chain with FA*IR miss its table.
-    missed: dict[str, int]
+    # By label, how many lists break the chain's guarantee, such as FA*IR's minimum of tail items.
+    lists_below_guarantee: dict[str, int]
     # By label, the column of the test fold's lists.
     columns: dict[str, str]
     # Of the re-rankers alone, which is what `max_ndcg_loss` limits.
@@ -423,7 +423,8 @@ class Comparison:
         """Returns a name with only what sets the point apart, for tables that cut names short."""
 
         def step_name(step: Reranker) -> str:
-            values: list[Any] = [step.strength] if isinstance(step.strength, float) else []
+            strength = _numeric_strength(step)
+            values: list[Any] = [] if strength is None else [strength]
             unnamed = ("type", step.strength_name)
             values += [
                 value for key, value in non_default_settings(step).items() if key not in unnamed
@@ -455,10 +456,15 @@ class Comparison:
         optional = {
             f"validation_ndcg_change_at_{self.test.k}": change.estimate if change else None,
             f"validation_ndcg_at_{self.test.k}": self.validation_ndcg.get(point.label),
-            "lists_missing_fair_table": self.missed.get(point.label),
+            "lists_missing_fair_table": self.lists_below_guarantee.get(point.label),
         }
         known = {name: value for name, value in optional.items() if value is not None}
         return self.test.flat_metrics(point.label) | known
+
+
+def _numeric_strength(step: Reranker) -> float | None:
+    """Returns the step's strength, unless that is no single number, as FA*IR's shares by group."""
+    return step.strength if isinstance(step.strength, int | float) else None
 
 
 def _name_and_values(component: Component, values: Sequence[Any]) -> str:

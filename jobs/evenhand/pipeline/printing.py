@@ -171,7 +171,7 @@ def _metrics_table(summary: RunSummary, k: int) -> Table:
 
 def _shelves_table(rows: list[ShelfSummary]) -> Table:
     table = _table(
-        "Shelf", "For each", "Lists", "Coverage", "Long tail", "nDCG", "Change", "Baseline's"
+        "Shelf", "For each", "Lists", "Coverage", "Long tail", "nDCG", "Change", "Baseline nDCG"
     )
     table.caption = "nDCG is on held-out events, and its change counts from the model alone."
     for row in rows:
@@ -202,15 +202,15 @@ def print_comparison(comparison: Comparison, output: Console, stderr: Console) -
 
 def comparison_json(comparison: Comparison) -> dict[str, object]:
     """Returns the object of `evenhand compare --json`."""
-    picked = {pick.point.label for pick in comparison.picks if pick.within_budget}
-    explained, points = [*comparison.picked, comparison.current], []
+    picked, recommended, points = comparison.picked, comparison.recommended, []
     for point in comparison.points:
         entry = comparison.settings(point) | {
-            "picked": point.label in picked,
+            "picked": point in picked,
+            "recommended": point == recommended,
             "own": point == comparison.current,
             "metrics": comparison.metrics(point),
         }
-        if point in explained:
+        if entry["picked"] or entry["own"]:
             entry |= {"why": comparison.why(point), "lines": comparison.lines(point)}
         points.append(entry)
     return {
@@ -233,7 +233,7 @@ def _comparison_table(title: str, first: str, last: str) -> Table:
 def _models_table(comparison: Comparison) -> Table:
     test, validation_ndcg = comparison.test, comparison.validation_ndcg
     title = f"Each model alone: the top {test.k} of {test.users:,} test users"
-    table = _comparison_table(title, "Model", "Validation")
+    table = _comparison_table(title, "Model", "Validation nDCG")
     for base in sorted(comparison.bases, key=lambda base: -validation_ndcg[base.label]):
         metrics = test.metrics[base.label]
         cells = [METRIC_TERMS[metric].show(metrics.get(metric)) for metric in COMPARED_METRICS]
@@ -244,8 +244,8 @@ def _models_table(comparison: Comparison) -> Table:
 
 def _methods_table(comparison: Comparison) -> Table:
     title = (
-        f"Change for the test users, in % of the model alone, at each method's strongest setting "
-        f"within {comparison.max_ndcg_loss * 100:g}% of nDCG on validation data"
+        "% change from the model alone, for the test users. Each row is a re-ranker's strongest "
+        f"setting within {comparison.max_ndcg_loss * 100:g}% of nDCG on validation data."
     )
     table = _comparison_table(title, "Chain", "95% interval")
     before = comparison.test.metrics[comparison.best.label]
