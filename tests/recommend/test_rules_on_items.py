@@ -126,7 +126,7 @@ def test_a_shelf_lists_an_item_under_each_value_and_fills_a_quiet_one(rules):
 def test_the_popularity_of_an_items_categories_is_their_mean():
     catalogue = catalogue_of(3, category=["A|B", "B", None])
     facts = ItemFacts.of(replace(catalogue, category_events={"A": 3, "B": 5}))
-    np.testing.assert_equal(facts.category_place, [0.75, 1, np.nan])
+    np.testing.assert_equal(facts.category_rank, [0.75, 1, np.nan])
 
 
 def test_an_item_that_a_block_cannot_be_checked_against_is_not_listed():

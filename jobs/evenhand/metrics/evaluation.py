@@ -53,7 +53,8 @@ class Curves(BaseModel):
     # each label's recommendations.
     training: list[float] = Field(default_factory=list)
     exposure: dict[str, list[float]] = Field(default_factory=dict)
-    # The share of the listed items' pop that lies outside each label's `ranks` most listed items.
+    # By label, for each n of `ranks`: of the summed popularity of all recommended items, the share
+    # that is not in the n most recommended.
     popi: dict[str, list[float]] = Field(default_factory=dict)
 
 

@@ -1,9 +1,9 @@
 """Every metric, for any number of sets of lists, in one pass over the test users.
 
 A test user is one with some *truth*: held-out items that their list should find. The metrics are
-also given for groups of these users, by how mainstream their history is. Where the groups' bounds
-lie is known only once all users have been seen. So blocks add up their users in narrow *strata* of
-that, and the driver then joins the strata into groups.
+also given for groups of these users, by how mainstream their history is. The groups' bounds are
+quantiles, known only at the end. So blocks sum their users into narrow bins of mainstreamness,
+called *strata*, and the driver merges those into groups.
 """
 
 from collections.abc import Mapping, Sequence
@@ -159,7 +159,10 @@ class Evaluator:
 
 
 def popularity_percentiles(pop: Array) -> Array:
-    """Returns each item's share of training pairs with a less popular item. Ties count half."""
+    """Returns each item's popularity percentile.
+
+    That is the share of user-item pairs whose item is less popular, with ties counting half.
+    """
     levels, level_of_item, items = np.unique(pop, return_inverse=True, return_counts=True)
     pairs = levels * items
     return np.asarray(((np.cumsum(pairs) - pairs / 2) / pairs.sum())[level_of_item])

@@ -34,8 +34,8 @@ class ItemFacts:
     training_users: int
     pop: Array
     tail: Array
-    # The mean place of the item's categories, from 1/K for the rarest of K to 1; NaN without any.
-    category_place: Array
+    # The mean rank of the item's categories, from 1/K for the rarest of K to 1; NaN without any.
+    category_rank: Array
     coordinates: Array | None
 
     @staticmethod
@@ -50,7 +50,7 @@ class ItemFacts:
             training_users=catalogue.training_users,
             pop=extended(catalogue.pop, 0),
             tail=extended(catalogue.tail, True),
-            category_place=extended(_category_places(catalogue), np.nan),
+            category_rank=extended(_category_ranks(catalogue), np.nan),
             coordinates=None if coordinates is None else extended(coordinates, np.nan),
         )
 
@@ -93,7 +93,7 @@ class Lists:
 
     @cached_property
     def positions(self) -> Array:
-        """Each entry's place in its list, from 0."""
+        """Each entry's position in its list, from 0."""
         return self.entries.positions()
 
     @cached_property
@@ -118,11 +118,11 @@ class Lists:
         return self.sum(values) / np.maximum(self.entries.lengths, 1)
 
 
-def _category_places(catalogue: Catalogue) -> Array:
+def _category_ranks(catalogue: Catalogue) -> Array:
     events = catalogue.category_events
     ascending = sorted(events, key=lambda name: (events[name], name))
-    places = {name: place / len(events) for place, name in enumerate(ascending, 1)}
-    by_entry = item_categories(catalogue.with_untrained.items).map(places).astype(float)
+    ranks = {name: rank / len(events) for rank, name in enumerate(ascending, 1)}
+    by_entry = item_categories(catalogue.with_untrained.items).map(ranks).astype(float)
     return np.asarray(by_entry.groupby(level=0).mean().reindex(range(catalogue.size)), np.float64)
 
 
@@ -215,10 +215,10 @@ def disparity(lists: Lists, items: ItemFacts, protected: Array | None) -> dict[s
 
 
 def category_popularity(lists: Lists, users: Users) -> dict[str, Array]:
-    """Returns PopC of Sánchez et al.: the mean `category_place` of the items that have one."""
-    places = users.items.category_place[lists.items]
-    has_category = ~np.isnan(places)
-    return {"popc": lists.where(has_category).mean(places[has_category])}
+    """Returns PopC of Sánchez et al.: the mean `category_rank` of the items that have one."""
+    ranks = users.items.category_rank[lists.items]
+    has_category = ~np.isnan(ranks)
+    return {"popc": lists.where(has_category).mean(ranks[has_category])}
 
 
 def distance(lists: Lists, users: Users) -> dict[str, Array]:

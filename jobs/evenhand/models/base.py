@@ -56,7 +56,7 @@ class Model(Component):
     `parts`, `title` and `fit_for_shelf`.
 
     A built-in model also declares `type: Literal["its_name"] = "its_name"` and an `explanation` for
-    the report, and has a line in `MODELS`; see `puresvd.py`. A custom one, as below, has no `type`.
+    the report, and has a line in `MODELS` in this file. A custom one, as below, has no `type`.
 
     Attributes:
         explanation: What it does, in plain words, for the readers of the report.
@@ -64,8 +64,8 @@ class Model(Component):
         reads_times: Whether the histories must have the columns `visits` and `times`.
         reads_baskets: Whether it learns from baskets, which only a shelf for items has, and not
             from users.
-        lists_for: What a shelf with this model may be for: users, items, or the values of an item
-            column.
+        lists_for: What a shelf with this model may be for: "user", "item", or "value", which is a
+            shelf for a column, such as category. By default it is all three, so narrow it.
         finds_similar_items: Whether a shelf for items lists those with similar
             `Fitted.item_factors`, not its scores.
         is_personal: Whether its scores depend on the user's history.

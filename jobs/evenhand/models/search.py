@@ -23,23 +23,28 @@ from evenhand.spark.ragged import Array, Ragged
 SLICE_SCORES, MIN_SLICE_USERS = 2_000_000, 32
 
 # The shortest shortlist has at least so many items, and so many for each that is wanted. Each
-# further list is `GROWTH` times as long as the one before.
+# further shortlist is `GROWTH` times as long as the one before.
 SHORTEST, SHORTEST_PER_PICK, GROWTH = 2_048, 16, 1.5
-# Picks from a short list overstate the length that is needed, so a user skips no more lists.
-MAX_LISTS_SKIPPED = 4
-# A catalogue must be this many times the shortest list to repay scoring some users twice.
+# Picks from a small shortlist overestimate the length that is needed, so a user moves on by at most
+# this many shortlists at a time.
+MAX_SHORTLISTS_SKIPPED = 4
+# A catalogue must be this many times the shortest shortlist to repay scoring some users twice.
 MIN_CATALOGUE_RATIO = 8
 # A product in single precision may exceed its bound by its rounding.
 ROUNDING_MARGIN = 1 + 1e-4
-# Users are spread over several lists, so it takes many at once to fill each list's products.
+# Users are spread over several shortlists, so it takes many at once to fill each one's products.
 SHORTLIST_SLICE_CANDIDATES, SHORTLIST_PRODUCT_SCORES = 1_000_000, 1_000_000
-# A larger list is made anew each time, or a worker would hold the items' factors several times.
+# A larger shortlist is not cached, or a worker would hold the items' factors several times.
 MAX_CACHED_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
 class SearchRequest:
-    """What to find for each user: the best `depth` items, and then reserves."""
+    """What to find for each user: the best `depth` items, and then reserves.
+
+    *Reserves* are further items past `depth`. They give a re-ranker, such as FA*IR, enough items of
+    each *group* that it cares about, such as the long tail.
+    """
 
     depth: int
     # Marks the items that the rules allow to anyone.
@@ -47,7 +52,8 @@ class SearchRequest:
     # A groups × items mask. Past `depth`, a user gets reserves until each group has `per_group`.
     groups: Array
     per_group: int
-    # Whether the caller makes users × items matrices anyway, for rules on areas or further models.
+    # Whether the caller makes users × items matrices anyway: for a rule's `per_user_mask`, or for
+    # a model that a re-ranker needs.
     needs_all_scores: bool = False
 
 
@@ -120,7 +126,7 @@ class ShortlistSearch:
 
     No item scores above ‖user‖·‖item‖. So a user is scored on a shortlist of the items with the
     largest norms, and is done if no item outside it could beat what was picked. Otherwise the picks
-    show how long a list is needed. This starts at 25,600 items for the default depth.
+    show how long a shortlist is needed. This starts at 25,600 items for the default depth.
     """
 
     @staticmethod
@@ -136,25 +142,26 @@ class ShortlistSearch:
         allowed, groups = request.allowed, request.groups
         norms = np.linalg.norm(item_factors, axis=1)
         by_norm = np.argsort(-norms, kind="stable")
-        # The length from which on each item is listed. A group's first items get in early.
-        self._listed_from = np.full(len(norms), np.inf)
+        # For each item, the length from which shortlists hold it. Each group's largest items are
+        # moved up, so that every shortlist can supply reserves.
+        self._held_from = np.full(len(norms), np.inf)
         masks = [allowed, *(allowed & group for group in groups)]
         for mask, spacing in zip(masks, [1] + [len(groups)] * len(groups), strict=True):
             items = by_norm[mask[by_norm]]
             entries = spacing * np.arange(1, len(items) + 1)
-            self._listed_from[items] = np.minimum(self._listed_from[items], entries)
+            self._held_from[items] = np.minimum(self._held_from[items], entries)
         lengths = (_shortest_length(request.depth) * GROWTH**step for step in count())
         self._lengths = [*takewhile(lambda n: n < allowed.sum() / GROWTH, lengths), len(norms)]
-        # For each list, the largest norm outside it: of all items, and of each group's.
+        # For each shortlist, the largest norm outside it: of all items, and of each group's.
         self._outside_norms = np.array(
             [
-                [norms[mask & (self._listed_from > length)].max(initial=-1) for mask in masks]
+                [norms[mask & (self._held_from > length)].max(initial=-1) for mask in masks]
                 for length in self._lengths
             ]
         )
         self._cache: dict[int, Shortlist] = {}
-        # Users start on the list that was enough for half of those before them.
-        self._first_list = 0
+        # Users start on the shortlist that was enough for half of those before them.
+        self._first_shortlist = 0
 
     def top_items(self, users: Block, exclusions: Exclusions) -> TopItems:
         request, factors = self._request, self._user_factors(users)
@@ -163,10 +170,11 @@ class ShortlistSearch:
         items, scores = np.full(shape, -1, np.int32), np.zeros(shape, np.float32)
         depths = np.zeros(len(users), np.int32)
         norms = ROUNDING_MARGIN * np.linalg.norm(factors, axis=1)
-        # By user: the list to be scored on next, and the first list that is known to be enough.
-        next_list, enough = np.where(has_history, self._first_list, -1), np.zeros(len(users), int)
+        # By user: the shortlist to be scored on next, and the first that is known to be enough.
+        next_shortlist = np.where(has_history, self._first_shortlist, -1)
+        enough = np.zeros(len(users), int)
         for number in range(len(self._lengths)):
-            if not len(waiting := np.flatnonzero(next_list == number)):
+            if not len(waiting := np.flatnonzero(next_shortlist == number)):
                 continue
             shortlist = self._shortlist(number)
             step = users_per_slice(len(shortlist.items), SHORTLIST_PRODUCT_SCORES)
@@ -182,16 +190,16 @@ class ShortlistSearch:
             bounds = norms[waiting, None, None] * self._outside_norms
             is_enough = ((bounds < to_beat[:, None]) | (self._outside_norms < 0)).all(axis=2)
             enough[waiting] = is_enough.argmax(axis=1)
-            next_list[waiting] = np.minimum(enough[waiting], number + MAX_LISTS_SKIPPED)
+            next_shortlist[waiting] = np.minimum(enough[waiting], number + MAX_SHORTLISTS_SKIPPED)
         if has_history.any():
-            self._first_list = int(np.median(enough[has_history]))
+            self._first_shortlist = int(np.median(enough[has_history]))
         return TopItems(Ragged.from_padded(items, items >= 0), scores[items >= 0], depths)
 
     def _shortlist(self, number: int) -> Shortlist:
         if number in self._cache:
             return self._cache[number]
-        items = np.flatnonzero(self._listed_from <= self._lengths[number]).astype(np.int32)
-        positions = np.full(len(self._listed_from), -1, np.int32)
+        items = np.flatnonzero(self._held_from <= self._lengths[number]).astype(np.int32)
+        positions = np.full(len(self._held_from), -1, np.int32)
         positions[items] = np.arange(len(items))
         groups = np.ascontiguousarray(self._request.groups[:, items])
         shortlist = Shortlist(items, self._item_factors[items], groups, positions)
@@ -214,13 +222,13 @@ def _hide_seen(product: Array, users: Array, seen: Ragged, positions: Array) -> 
 
 @njit(cache=True, nogil=True)
 def _write_picks(
-    product: Array, picked: Ragged, listed: Array, users: Array, items: Array, scores: Array
+    product: Array, picked: Ragged, shortlisted: Array, users: Array, items: Array, scores: Array
 ) -> None:
     """Replaces these users' rows of `items` and `scores` with their picks from a shortlist."""
     for row, user in enumerate(users):
         items[user] = -1
         for rank, column in enumerate(picked.values[picked.offsets[row] : picked.offsets[row + 1]]):
-            items[user, rank], scores[user, rank] = listed[column], product[row, column]
+            items[user, rank], scores[user, rank] = shortlisted[column], product[row, column]
 
 
 @njit(cache=True, nogil=True)

@@ -25,7 +25,7 @@ def top_with_reserves(
     """Returns each row's best `depth` columns, then reserves until each group has `per_group`.
 
     `groups` is a groups × columns mask. It also returns how many of each row's columns are not
-    reserves.
+    reserves. `search.SearchRequest` says what reserves are for.
     """
     scores = np.ascontiguousarray(scores)
     users, items = scores.shape
@@ -130,7 +130,10 @@ def _promising_positions(scores: Array, k: int) -> Array:
 
 @njit(cache=True, nogil=True)
 def _lane_bound(row: Array, k: int, peaks: Array) -> float:
-    """Folds a row into the `peaks` of so many lanes, and returns the k-th highest of those."""
+    """Folds a row into the `peaks` of so many lanes, and returns the k-th highest of those.
+
+    Lane j is the items j, j + lanes, j + 2 × lanes and so on. Its peak is their highest score.
+    """
     lanes = len(peaks)
     for lane in range(lanes):
         peaks[lane] = row[lane]
@@ -146,7 +149,7 @@ def _lane_bound(row: Array, k: int, peaks: Array) -> float:
 def _best_in_row(row: Array, k: int, best_items: Array, promising: Array, scratch: Array) -> int:
     """Writes the best k items to `best_items`, in item order, and returns how many there are.
 
-    The row is folded into lanes with a vectorised maximum. The k-th highest lane bounds the k-th
+    The row is folded into lanes by `_lane_bound`. The k-th highest peak bounds the k-th
     best score from below, so only about k lanes need a second look.
     """
     items = len(row)

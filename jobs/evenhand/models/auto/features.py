@@ -2,6 +2,9 @@
 
 A feature is named `group/name`, and the diagnostics add up importance by group. All come from a
 fold's training events alone. To add one, return it from one of the functions here.
+
+A *visit* is one event. A *basket* here is a user's events at one instant: `source.columns.basket`
+is not read.
 """
 
 from __future__ import annotations
@@ -46,7 +49,7 @@ def item_features(training: Training) -> Features:
         sizes = np.repeat(stats.history.lengths, stats.history.lengths)
         totals: Totals = {
             "extremes": _Highest(extremes),
-            "returned": np.bincount(items, stats.count > 1, size),
+            "repeaters": np.bincount(items, stats.count > 1, size),
             "user_size": np.bincount(items, np.log(sizes), size),
         }
         for days in TREND_HALF_LIVES:
@@ -60,7 +63,8 @@ def item_features(training: Training) -> Features:
     share = users / users.sum()
     features = {
         "item/popularity": share,
-        "item/repeat_buyers": totals["returned"] / (users + 2),
+        "item/repeat_buyers": totals["repeaters"] / (users + 2),
+        # The mean log length of the histories that hold the item, less that mean over all pairs.
         "item/user_size": totals["user_size"] / users - totals["user_size"].sum() / users.sum(),
     }
     if training.now is not None:
@@ -85,7 +89,7 @@ def _goal_features(training: Training) -> Features:
         faded = {days: np.bincount(items, 0.5 ** (idle / days), size) for days in TREND_HALF_LIVES}
         return {
             "users": np.bincount(items, minlength=size),
-            "returned": np.bincount(items, stats.count > 1, size),
+            "repeaters": np.bincount(items, stats.count > 1, size),
             **faded,
         }
 
@@ -97,7 +101,7 @@ def _goal_features(training: Training) -> Features:
         "item/goal_popularity": buyers / max(buyers.sum(), 1),
         "item/conversion": buyers / (training.catalogue.pop + 2),
         # This replaces the feature of all events, since another look is not a repeat purchase.
-        "item/repeat_buyers": totals["returned"] / (buyers + 2),
+        "item/repeat_buyers": totals["repeaters"] / (buyers + 2),
     }
     for days in TREND_HALF_LIVES if training.now is not None else ():
         features[f"trending/goals_{days:g}_days"] = totals[days] / max(totals[days].sum(), 1e-300)
@@ -115,6 +119,7 @@ def user_features(stats: RepeatStats, by_item: Features, now: float | None) -> F
     features = {
         "user/items": history.lengths,
         "user/visits_per_item": visits.lengths / size,
+        # The mean log popularity of the user's items.
         "user/taste": mean(np.log(by_item["item/popularity"])),
     }
     if now is not None:

@@ -1,8 +1,8 @@
 """The model `auto`: its settings, how it chooses the method that orders lists, and its scorer.
 
-The pipeline's `split` holds out the newest of a fold's training events, and then does so again.
-The ranker learns from these windows. They are the run's earlier folds, so fits are shared: with two
-windows, a night fits each model four times, or five with a budget.
+The pipeline's `split` is applied again to a fold's training events, up to four times. Each held-out
+period is a *window*, and gives the ranker its labels. The windows are the run's earlier folds, so
+fits are shared: with two windows, a night fits each model four times, or five with a budget.
 
 The method is the ranker, except in these cases, which give a warning:
 - No user has events on both sides of a split: the models' votes decide, which is called the blend.
@@ -79,7 +79,7 @@ MIN_WINDOWS, MAX_WINDOWS = 2, 4
 ENOUGH_USERS = 500
 # With fewer such users, trees learn mostly noise.
 MIN_USERS = 100
-# Where the test fold has a ranker, another fold learns one too from as few as this.
+# If the test fold chose the ranker, the other folds need only this many, so that they use it too.
 MIN_USERS_IF_TEST_FOLD_RANKS = 25
 # Another method replaces the default one if it leads by so many standard errors.
 CLEAR_LEAD = 1.5
@@ -87,7 +87,7 @@ CLEAR_LEAD = 1.5
 # Where one model orders the lists, the votes add this much, to order what it does not score.
 TIE_BREAK = 1e-6
 # `auto` has a fixed cost for each slice of users, and holds thousands of scores for each user.
-SLICE_USERS, SLICE_SCORES = 500, 8_000_000
+AUTO_SLICE_USERS, AUTO_SLICE_SCORES = 500, 8_000_000
 
 
 class Auto(Model):
@@ -378,9 +378,9 @@ class AutoSearch:
         if scorer.generator.has_dense_scorers:
             self.slice_users = users_per_slice(item_count)
         elif isinstance(self._als_search, ShortlistSearch):
-            self.slice_users = SLICE_USERS
+            self.slice_users = AUTO_SLICE_USERS
         else:
-            self.slice_users = min(SLICE_USERS, users_per_slice(item_count, SLICE_SCORES))
+            self.slice_users = min(AUTO_SLICE_USERS, users_per_slice(item_count, AUTO_SLICE_SCORES))
 
     def top_items(self, users: Block, exclusions: Exclusions) -> TopItems:
         als_items, als_scores, _ = self._als_search.top_items(users, exclusions)

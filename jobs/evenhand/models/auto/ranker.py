@@ -26,9 +26,13 @@ from evenhand.spark.ragged import Array, Ragged
 # The most users that are sampled from one window.
 MAX_USERS = 2_500
 # Their candidates are made for as many users at a time as have so many scores, but at least 16.
-SLICE_SCORES, MIN_SLICE_USERS = 1_000_000, 16
+# Other sizes, such as those of `search.users_per_slice`, could round otherwise and change trees.
+EXAMPLE_SLICE_SCORES, EXAMPLE_SLICE_USERS = 1_000_000, 16
 
 MAX_TREES, MAX_LEAVES = 120, 16
+# `_score_rows` tells at most 18 leaves apart, and takes a tree's tests three at a time.
+assert MAX_LEAVES <= 18
+assert (MAX_LEAVES - 1) % 3 == 0
 # The users are divided into so many parts, for cross-validation.
 PARTS = 3
 # Boosting stops when so many trees in a row have not helped the users who were left out.
@@ -112,7 +116,7 @@ def examples_of(
     histories = window.training.histories
     schema = ", ".join(f"{name} {kind}" for name, kind in histories.dtypes)
     sample = map_partitions(histories, _sample_of_partition, schema)
-    slice_users = max(MIN_SLICE_USERS, SLICE_SCORES // window.training.catalogue.size)
+    slice_users = max(EXAMPLE_SLICE_USERS, EXAMPLE_SLICE_SCORES // window.training.catalogue.size)
     # Spark sends the functions below to an executor, so they must not hold the window.
     exclusions_of = window.exclusions
 

@@ -5,8 +5,9 @@ t = 0, 1, …:
 
 1. Each user picks the k candidates, shown in score order, that maximise
    Σ score / log2(rank + 1) − Σ price.
-2. An item's picks, over the mean picks of an item, give x. Its exposure e moves by
-   (x − e) × 2 / (t + 2), and its price becomes η × ln(1 + 10e) × the mean absolute top-k score.
+2. Let x be how often an item was picked, over the mean of all items. Its exposure e, a running mean
+   of x, moves by (x − e) × 2 / (t + 2). Its price becomes `eta` × ln(1 + 10e) × the mean absolute
+   top-k score.
 
 A last pick at the final prices gives the lists. A round is a map over users and a sum over items,
 so only arrays with an entry for each item reach the driver.
@@ -33,13 +34,13 @@ if TYPE_CHECKING:
 
 ROUNDS = 30
 # Up to these sizes all rounds run inside one task, since Spark's rounds would cost more than the
-# arithmetic that they spread. A pick is one candidate at one strength.
+# arithmetic that they spread. The work is candidates × strengths.
 ONE_TASK_CANDIDATES = 10_000_000
-ONE_TASK_PICKS_PER_THREAD = 100_000_000
+ONE_TASK_WORK_PER_THREAD = 100_000_000
 # Users are counted by the power of two of their largest score, from 2^-150 to 2^150.
 OCTAVES = 300
-# The mean score leaves out the users who are more than so many octaves above this quantile, that is
-# 8 to 16 times as high. Otherwise one of them would set everyone's prices.
+# The mean score leaves out the users whose largest score is over 8 to 16 times (3 octaves) that of
+# the user at the 90th percentile. Otherwise one of them would set everyone's prices.
 OUTLIER_OCTAVES, OUTLIER_QUANTILE = 3, 0.9
 
 
@@ -53,8 +54,8 @@ def solve_prices(etas: Sequence[float], before: Chains, candidates: Candidates) 
     """
     paths = list(dict.fromkeys(before.paths))
     solver = PriceSolver(
-        inputs=Chains(paths, before.fitted_steps),
-        input_numbers=[paths.index(path) for path in before.paths],
+        earlier_chains=Chains(paths, before.fitted_steps),
+        chain_of_strength=[paths.index(path) for path in before.paths],
         etas=np.array(etas),
         items=candidates.catalogue.size,
         k=candidates.k,
@@ -66,7 +67,7 @@ def solve_prices(etas: Sequence[float], before: Chains, candidates: Candidates) 
     rows = select_keeping_fusion(rows, *(name for name in rows.columns if name not in unread))
     threads = single_task_threads(rows.sparkSession)
     fits_in_memory = size * len(paths) <= ONE_TASK_CANDIDATES
-    if fits_in_memory and size * len(etas) <= ONE_TASK_PICKS_PER_THREAD * threads:
+    if fits_in_memory and size * len(etas) <= ONE_TASK_WORK_PER_THREAD * threads:
         return in_one_task(rows, partial(solver.solve_in_block, threads=threads))
     return solver.solve_on_spark(rows)
 
@@ -89,9 +90,9 @@ class PriceSolver:
     """Solves for several strengths at once, on one block that holds all users or on Spark."""
 
     # The distinct chains whose results the users pick from.
-    inputs: Chains
+    earlier_chains: Chains
     # For each strength, the number of its chain among those.
-    input_numbers: list[int]
+    chain_of_strength: list[int]
     etas: Array
     items: int
     k: int
@@ -129,7 +130,7 @@ class PriceSolver:
         """Lets demand and prices take turns. Both have a row for each strength."""
         # The means are rounded to 32 bits, so that the order of their sums does not show.
         mean_scores = np.array([_mean_score(each) for each in score_histograms], np.float32)
-        rates = self.etas * mean_scores[self.input_numbers]
+        rates = self.etas * mean_scores[self.chain_of_strength]
         prices, exposure = np.zeros((2, len(rates), self.items), np.float32)
         for turn in range(ROUNDS):
             picks = demand(prices)
@@ -139,8 +140,8 @@ class PriceSolver:
         return prices
 
     def _choices(self, block: Block) -> list[Choices]:
-        """Returns what a block's users can pick from, after each of the `inputs`."""
-        return [Choices.of(pool.by_score()) for pool in self.inputs.pools(block)]
+        """Returns what a block's users can pick from, after each of the `earlier_chains`."""
+        return [Choices.of(pool.by_score()) for pool in self.earlier_chains.pools(block)]
 
     def _score_histograms(self, choices: list[Choices]) -> Array:
         return np.array([each.score_histogram(self.k) for each in choices])
@@ -149,7 +150,7 @@ class PriceSolver:
         """Returns, for each strength's row of prices, how many users pick each item."""
 
         def at_strength(number: int) -> Array:
-            return choices[self.input_numbers[number]].demand(prices[number], self.k)
+            return choices[self.chain_of_strength[number]].demand(prices[number], self.k)
 
         return np.array(list(map_(at_strength, range(len(prices)))), np.int32)
 
@@ -219,7 +220,7 @@ def _pick(items: Ragged, scores: Array, depth: Array, prices: Array, k: int) -> 
             considered[count] = place
             count += 1
             if count >= k:
-                # Later candidates score no more than this one, so they must cost less than this.
+                # Later candidates score no higher, so only a price under `affordable` can win.
                 affordable = -np.inf
                 for rank in range(k):
                     gain = best[rank] + score * discounts[rank] - best[rank + 1]

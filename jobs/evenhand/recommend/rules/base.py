@@ -48,10 +48,11 @@ class Rule(Generic[Setting]):
         ...
         ...     def forbidden_items(self, items):
         ...         prices = pd.to_numeric(item_column(items, "price"), errors="coerce")
-        ...         return prices.to_numpy() < self.setting
-        >>> items = pd.DataFrame({attribute_column("price"): ["9.50", "2", None]})
+        ...         # A price that is missing or cannot be read is forbidden too.
+        ...         return ~(prices.to_numpy() >= self.setting)
+        >>> items = pd.DataFrame({attribute_column("price"): ["9.50", "2", "$2"]})
         >>> MinPrice("min_price", 5).forbidden_items(items).tolist()
-        [False, True, False]
+        [False, True, True]
 
         Its field is `min_price: Annotated[float | None, AppliedBy(MinPrice)] = None`.
     """
@@ -61,7 +62,7 @@ class Rule(Generic[Setting]):
 
     # Whether it also applies while its key is at its default.
     is_always_on: ClassVar[bool] = False
-    # What a merchandising rule does, for the report, to follow the words "The rules".
+    # What a merchandising rule does, for the report: a phrase such as "pin items to fixed places".
     effect: ClassVar[str] = ""
     # Whether it can put items on a list that have no training events.
     places_untrained_items: ClassVar[bool] = False
@@ -100,7 +101,7 @@ class Rule(Generic[Setting]):
     # Forbidding items
 
     def forbidden_items(self, items: pd.DataFrame) -> Array | None:
-        """Marks the rows of a catalogue's `items` that no list may hold."""
+        """Marks the rows of `items` that no list may hold. `Catalogue` describes its columns."""
         return None
 
     def forbidden_to_each(self, users: Block, catalogue_size: int) -> Ragged | None:

@@ -119,7 +119,7 @@ class MaxIdleDays(Rule[int]):
 
 
 class MaxDistance(Rule[float]):
-    """`rules.max_distance_km`: only places that near the midpoint of the user's visits.
+    """`rules.max_distance_km`: only places within that distance of the user's visits' midpoint.
 
     A place without coordinates counts as too far. A user without a midpoint has no limit.
     """
