@@ -1,7 +1,8 @@
 """The settings and variables that Spark starts with, in a session or under `spark-submit`.
 
 Later ones win: the site's `spark-defaults.conf`, `DEFAULT_CONF`, the pipeline's `spark.conf`, and
-`REQUIRED_CONF`. A site's own heap size, JVM options, jars and extensions are kept.
+`REQUIRED_CONF`. So a site's values for the keys of `DEFAULT_CONF` are ignored: set those in
+`spark.conf`. A site's own heap size, JVM options, jars and extensions are kept.
 """
 
 from __future__ import annotations
@@ -51,7 +52,7 @@ DEFAULT_CONF = {
     "spark.sql.autoBroadcastJoinThreshold": "-1",
     # Past 32 paths, Spark would start a job with a task for each, only to learn their sizes.
     "spark.sql.sources.parallelPartitionDiscovery.threshold": "100000",
-    # Item numbers pack into two bytes, and a Python worker holds a partition whole.
+    # These files expand many times in memory, and a Python worker holds a whole partition.
     "spark.sql.files.maxPartitionBytes": "32m",
     # Memory that NumPy frees is kept for its next array: fresh pages cost more than filling them.
     "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(32 << 20),
@@ -60,7 +61,7 @@ DEFAULT_CONF = {
     "spark.broadcast.compress": "false",
 }
 DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
-DELTA_CATALOGUE = "org.apache.spark.sql.delta.catalog.DeltaCatalog"
+DELTA_CATALOG = "org.apache.spark.sql.delta.catalog.DeltaCatalog"
 # Where a container finds its own limit, under cgroup version 2 and version 1.
 MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 # What a Python worker is given beside an executor's heap, where YARN or Kubernetes sets a limit.
@@ -95,30 +96,31 @@ def spark_conf(
         libraries: What the job needs besides Spark. Missing jars are fetched.
         short_job: Whether the job will be over before the JVM's optimising compiler pays off.
     """
-    from_pipeline = {key: str(value) for key, value in settings.conf.items()}
-    chosen = site_defaults() | from_pipeline
-    threads = chosen.get("spark.task.cpus", "1")
+    # These win over the defaults: the pipeline's settings, and two that are extended below.
+    overrides = {key: str(value) for key, value in settings.conf.items()}
+    configured = site_defaults() | overrides
+    threads = configured.get("spark.task.cpus", "1")
     conf = DEFAULT_CONF | {
         f"spark.executorEnv.{library}_NUM_THREADS": threads
         for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")
     }
-    conf["spark.driver.memory"] = chosen.get("spark.driver.memory", f"{_heap_mib()}m")
+    conf["spark.driver.memory"] = configured.get("spark.driver.memory", f"{_heap_mib()}m")
     # Otherwise spark-submit would start the driver with the executors' Python.
     conf["spark.pyspark.driver.python"] = sys.executable
-    conf["spark.pyspark.python"] = _executor_python(chosen, master)
+    conf["spark.pyspark.python"] = _executor_python(configured, master)
     if is_local(master):
-        from_pipeline["spark.driver.defaultJavaOptions"] = _local_java_options(chosen, short_job)
+        overrides["spark.driver.defaultJavaOptions"] = _local_java_options(configured, short_job)
         conf |= {
             # Delta would read a table's log in 50 tasks, however few the cores.
             "spark.databricks.delta.snapshotPartitions": "2",
             "spark.driver.host": "127.0.0.1",
             "spark.driver.bindAddress": "127.0.0.1",
         }
-        if local_dirs := chosen.get("spark.local.dir"):
-            from_pipeline["spark.local.dir"] = private_local_dirs(local_dirs)
-    elif master.startswith(("yarn", "k8s")) and not OVERHEAD_SETTINGS & chosen.keys():
-        conf["spark.executor.memoryOverhead"] = f"{_overhead_mib(chosen)}m"
-    return conf | from_pipeline | _library_conf(libraries, chosen) | REQUIRED_CONF
+        if local_dirs := configured.get("spark.local.dir"):
+            overrides["spark.local.dir"] = private_local_dirs(local_dirs)
+    elif master.startswith(("yarn", "k8s")) and not OVERHEAD_SETTINGS & configured.keys():
+        conf["spark.executor.memoryOverhead"] = f"{_overhead_mib(configured)}m"
+    return conf | overrides | _library_conf(libraries, configured) | REQUIRED_CONF
 
 
 def launch_environment(master: str, libraries: Collection[Library]) -> dict[str, str]:
@@ -171,48 +173,53 @@ def share_s3_access(spark: SparkSession) -> None:
         spark.conf.set(key, spark_in_use().aws_credentials_provider)
 
 
-def _local_java_options(chosen: dict[str, str], short_job: bool) -> str:
+def _local_java_options(configured: dict[str, str], short_job: bool) -> str:
     """Returns our options for the JVM, followed by the user's or the site's, so that those win."""
-    chosen_options = chosen.get("spark.driver.defaultJavaOptions", "")
-    elsewhere = [chosen.get("spark.driver.extraJavaOptions"), *map(os.environ.get, JAVA_VARIABLES)]
+    configured_options = configured.get("spark.driver.defaultJavaOptions", "")
+    elsewhere = [
+        configured.get("spark.driver.extraJavaOptions"),
+        *map(os.environ.get, JAVA_VARIABLES),
+    ]
     # The JVM does not start if it is given two garbage collectors.
-    all_options = " ".join(filter(None, [chosen_options, *elsewhere]))
+    all_options = " ".join(filter(None, [configured_options, *elsewhere]))
     has_collector = re.search(r"-XX:\+Use\w+GC\b", all_options)
     options = [] if has_collector else ["-XX:+UseParallelGC"]
     options += [f'"-Djava.io.tmpdir={private_scratch()}"', *startup_cache_options()]
     options += ["-XX:TieredStopAtLevel=1"] if short_job else []
-    return " ".join([*options, chosen_options]).strip()
+    return " ".join([*options, configured_options]).strip()
 
 
-def _overhead_mib(chosen: dict[str, str]) -> int:
+def _overhead_mib(configured: dict[str, str]) -> int:
     """Returns Spark's default overhead, which is for the JVM alone, plus the Python workers'."""
-    heap = re.match(r"(\d*)\s*([kmgt]?)", chosen.get("spark.executor.memory", "1g").lower())
+    heap = re.match(r"(\d*)\s*([kmgt]?)", configured.get("spark.executor.memory", "1g").lower())
     assert heap
     heap_mib = int(heap[1] or 0) * 1024 ** ("kmgt".index(heap[2] or "m") - 1)
-    workers = int(chosen.get("spark.executor.cores", 1)) // int(chosen.get("spark.task.cpus", 1))
+    workers = int(configured.get("spark.executor.cores", 1)) // int(
+        configured.get("spark.task.cpus", 1)
+    )
     return max(384, int(heap_mib / 10)) + workers * WORKER_MIB
 
 
-def _executor_python(chosen: dict[str, str], master: str) -> str:
+def _executor_python(configured: dict[str, str], master: str) -> str:
     """Returns the executors' Python. Local mode ignores PYSPARK_PYTHON, a cluster's path."""
-    named = chosen.get("spark.pyspark.python") or os.environ.get("PYSPARK_PYTHON")
+    named = configured.get("spark.pyspark.python") or os.environ.get("PYSPARK_PYTHON")
     return named if named and not is_local(master) else sys.executable
 
 
-def _library_conf(libraries: Collection[Library], chosen: dict[str, str]) -> dict[str, str]:
-    """Returns the libraries' settings, added to those that the user or the site has `chosen`."""
+def _library_conf(libraries: Collection[Library], configured: dict[str, str]) -> dict[str, str]:
+    """Returns the libraries' settings, added to those that are `configured` already."""
 
     def extended(key: str, *more: str) -> dict[str, str]:
-        entries = filter(None, [*chosen.get(key, "").split(","), *more])
+        entries = filter(None, [*configured.get(key, "").split(","), *more])
         return {key: ",".join(dict.fromkeys(entries))} if more else {}
 
-    present = chosen.get("spark.jars", "") + chosen.get("spark.jars.packages", "")
+    present = configured.get("spark.jars", "") + configured.get("spark.jars.packages", "")
     conf = extended("spark.jars", *(jar.as_uri() for jar in jars_for(libraries, present)))
     if "delta" in libraries:
         conf |= extended("spark.sql.extensions", DELTA_EXTENSION)
         key = "spark.sql.catalog.spark_catalog"
-        conf[key] = chosen.get(key, DELTA_CATALOGUE)
-    if {"delta", "iceberg"} & set(libraries) and "spark.sql.warehouse.dir" not in chosen:
+        conf[key] = configured.get(key, DELTA_CATALOG)
+    if {"delta", "iceberg"} & set(libraries) and "spark.sql.warehouse.dir" not in configured:
         # Nothing is written there, but Spark would make the folder where the command is run.
         conf["spark.sql.warehouse.dir"] = (private_scratch() / "warehouse").as_uri()
     return conf

@@ -1,5 +1,7 @@
 """Lists are delivered without Spark, so it is Spark's own Delta that reads them back here."""
 
+import shutil
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -8,6 +10,7 @@ from deltalake import DeltaTable
 from evenhand.errors import EvenhandError, InputError
 from evenhand.publish.erasure.forget import forget
 from evenhand.publish.files import PUBLISHED_SCHEMA
+from evenhand.publish.ownership import owned_versions
 from evenhand.publish.rollback import roll_back
 from evenhand.publish.targets import delta
 from evenhand.publish.targets.delivery import (
@@ -136,3 +139,18 @@ def test_somebody_elses_table_or_folder_is_refused_even_if_it_is_empty(tmp_path)
     for path in (tmp_path / "staging", tmp_path):
         with pytest.raises(InputError, match="did not write"):
             deliver_live_lists(Delta(path=str(path)), store())
+
+
+@pytest.mark.parametrize("is_copy", [False, True])
+def test_only_its_owner_erases_the_earlier_versions_of_a_table_that_was_emptied(
+    target, home, tmp_path, monkeypatch, is_copy
+):
+    store_version(day(1)), owned_versions(store())
+    deliver_live_lists(target, store())
+    DeltaTable(target.path).delete()
+    if is_copy:
+        monkeypatch.setenv("EVENHAND_HOME", str(shutil.copytree(home, tmp_path / "copy")))
+    problems = forget(shop(delivery=target), ["007"]).problems
+    files = (tmp_path / "lake").rglob("*.parquet")
+    users = {user for file in files for user in pq.read_table(file)["user"].to_pylist()}
+    assert bool(problems) == ("007" in users) == is_copy

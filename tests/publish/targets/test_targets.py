@@ -335,3 +335,12 @@ def test_a_user_is_erased_from_the_target_although_the_live_files_are_damaged(
     deliver_live_lists(target, store())
     damage_live_lists()
     assert forget(shop(delivery=target), ["007"]).removed[target.title] == {"recommendation": 2}
+
+
+def test_tables_that_were_emptied_by_hand_keep_no_id_in_their_statistics(database):
+    store_version(day(1))
+    deliver_live_lists(POSTGRES, store())
+    database.query("DELETE FROM lists; DELETE FROM lists_visitors; DELETE FROM evenhand_live")
+    assert "007" in sample_ids(database)
+    erase_from_target(POSTGRES, store(), ["007"])
+    assert "007" not in sample_ids(database)

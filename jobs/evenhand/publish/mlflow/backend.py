@@ -227,7 +227,7 @@ def repoint_experiment(database_uri: str, experiment_folder: str, home: Path) ->
 def _experiment_folders(home: Path) -> list[tuple[str, str]]:
     """Reads each experiment's name and artifact URI.
 
-    Every command ends with this, so it does without MLflow, which takes seconds to import.
+    This runs after every command, so it uses sqlite3 and not MLflow, which takes seconds to import.
     """
     if not (home / DATABASE).exists():
         return []

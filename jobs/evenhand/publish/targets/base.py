@@ -28,7 +28,8 @@ class Target(TargetSettings):
     """A copy outside the home that is kept equal to the live lists. Its fields are its settings.
 
     A subclass needs only `deliver`. Runs, `rollback`, `deliver` and `forget` all call that, in the
-    driver or with no Spark at all. The other methods are optional.
+    driver or with no Spark at all. The other methods are optional. So is `check_shelves(shelves)`,
+    which is called as the pipeline file loads, and raises ValueError for shelves it cannot hold.
 
     Every run records the settings, so keep passwords in environment variables. A field named `path`
     is taken from the folder of the pipeline file.
@@ -59,7 +60,7 @@ class Target(TargetSettings):
     # The module that the target needs, if that comes with the pip extra named like its type.
     library: ClassVar[str | None] = None
     # True if the target stores which version it holds, and passes that to `require_ownership`.
-    # Any other is taken to hold the live version, so a copy of the home cannot overwrite it.
+    # If False, Evenhand checks ownership for it, by assuming that it holds the live version.
     checks_ownership: ClassVar[bool] = False
 
     @abstractmethod

@@ -147,7 +147,7 @@ class _ListsProvider:
             raise self.refuse(target_name, version)
 
     def require_assumed_ownership(self, target: Target) -> None:
-        """Takes a target that does not check its owner itself to hold the live version."""
+        """Checks who owns the live version, for a target that does not record which it holds."""
         if not target.checks_ownership and (live := self.store.live()):
             self.require_ownership(target.title, live.name)
 

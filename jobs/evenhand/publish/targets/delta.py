@@ -165,10 +165,11 @@ class TableFolder:
         table = self.open()
         if table is None or not _has_our_columns(table):
             return 0
-        if (origin := self._origin(table)) is None:
-            raise self._unknown_origin_error()
-        if origin.get("pipeline") != lists.pipeline:
-            return 0
+        # Even an empty table is purged, since its earlier versions may hold the users.
+        if origin := self._origin(table):
+            if origin["pipeline"] != lists.pipeline:
+                return 0
+            lists.require_ownership(f"The Delta table {self.location}", origin["version"])
         self.require_own(lists)
         ids = pa.array(users, pa.string())
         batches = () if self._has_lost_files(table) else _query(table, 'SELECT "user" FROM lists')
@@ -207,6 +208,8 @@ class TableFolder:
 
     def _has_our_lists(self, table: DeltaTable, planned: PlannedLists) -> bool:
         """Whether the table is empty or has this pipeline's lists. Raises for another home's."""
+        if self._is_empty(table):
+            return True
         name, origin = f"The Delta table {self.location}", self._origin(table)
         if origin is None:
             try:
@@ -214,19 +217,21 @@ class TableFolder:
                 planned.require_ownership(name, None)
             except EvenhandError:
                 raise self._unknown_origin_error() from None
-        elif origin:
+        else:
             if origin["pipeline"] != planned.pipeline:
                 return False
             planned.require_ownership(name, origin["version"])
         return True
 
     def _origin(self, table: DeltaTable) -> dict[str, str] | None:
-        """Returns the lists' `pipeline` and `version`: {} for an empty table, None if unknown."""
-        if self._has_lost_files(table):
-            origins = (commit[COMMIT_KEY] for commit in table.history() if COMMIT_KEY in commit)
-            return next(map(json.loads, origins), None)
-        batches = _query(table, "SELECT pipeline, version FROM lists LIMIT 1")
-        return next((row for batch in batches for row in batch.to_pylist()), {})
+        """Returns the `pipeline` and `version` of the last delivery, or None if nothing says."""
+        if not self._has_lost_files(table) and (row := _first_row(table)):
+            return row
+        origins = (commit[COMMIT_KEY] for commit in table.history() if COMMIT_KEY in commit)
+        return next(map(json.loads, origins), None)
+
+    def _is_empty(self, table: DeltaTable) -> bool:
+        return not self._has_lost_files(table) and _first_row(table) is None
 
     def _unknown_origin_error(self) -> InputError:
         return InputError(
@@ -295,6 +300,11 @@ def _query(table: DeltaTable, sql: str) -> Iterator[pa.RecordBatch]:
     """Runs a query in which the table is called `lists`."""
     result = deltalake.QueryBuilder().register("lists", table).execute(sql)
     return iter(pa.RecordBatchReader.from_stream(result))
+
+
+def _first_row(table: DeltaTable) -> dict[str, str] | None:
+    batches = _query(table, "SELECT pipeline, version FROM lists LIMIT 1")
+    return next((row for batch in batches for row in batch.to_pylist()), None)
 
 
 def _schema(lists: LiveLists) -> pa.Schema:

@@ -1,8 +1,9 @@
 """The PostgreSQL target: a table for each shelf, all replaced in one transaction.
 
 The tables may be made beforehand, with the columns in any order and with others that have defaults.
-A schema's pipelines share the ledger, so a second role needs rights on it from the first. If the
-ledger loses its rows, nothing shows whose the lists are, and their tables must be emptied by hand.
+The table `evenhand_live` (the *ledger*) records whose lists each table holds. All pipelines in a
+schema share it, so each of their roles needs rights on it. If the ledger loses its rows,
+nothing shows whose the lists are, and their tables must be emptied by hand.
 """
 
 from __future__ import annotations
@@ -83,7 +84,7 @@ class Postgres(Target):
             lists = lists.latest()
             tables.require_usable(lists)
             has_new_columns = tables.add_reason_columns(lists)
-            if not has_new_columns and not tables.hold(lists):
+            if not has_new_columns and not tables.holds(lists):
                 tables.replace(lists)
                 tables.commit_and_vacuum(lists.pipeline, "ANALYZE, SKIP_LOCKED")
         # A new column locks readers out until it is committed, so the rows follow afterwards.
@@ -97,14 +98,19 @@ class Postgres(Target):
 
     def holds(self, lists: LiveLists) -> bool:
         with self._tables() as tables:
-            return tables.hold(lists)
+            return tables.holds(lists)
 
     def erase(self, users: Sequence[str], lists: LiveLists) -> int:
         # A delivery takes the same lock, so it either ends first or finds the users gone.
         with self._locked_tables() as tables:
             pipeline, version = tables.last_delivery()
-            if pipeline is None and tables.of(MAIN)[0].has_rows():
-                raise tables.foreign_rows_error(MAIN)
+            if pipeline is None:
+                if tables.of(MAIN)[0].has_rows():
+                    raise tables.foreign_rows_error(MAIN)
+                # Tables that were emptied by hand still have ids in the planner's statistics.
+                for shelf in lists.columns:
+                    if (table := tables.of(shelf)[0]).has_users():
+                        table.reset_statistics_if_empty()
             if pipeline != lists.pipeline:
                 return 0
             lists.require_ownership(f"PostgreSQL's table {self.table}", version)
@@ -238,7 +244,7 @@ class PipelineTables:
                 by_shelf[shelf] = [table for table in tables if table.exists()]
         return by_shelf
 
-    def hold(self, lists: LiveLists) -> bool:
+    def holds(self, lists: LiveLists) -> bool:
         """Whether the ledger names this version, and each table has as many rows as it should."""
         return all(
             self.last_delivery(shelf)[1] == lists.version

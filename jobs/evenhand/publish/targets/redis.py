@@ -37,8 +37,8 @@ BATCH_ROWS = 200_000
 MAX_TRIES = 5
 # No id is empty, so this field is free for the list of unknown visitors.
 VISITORS_FIELD = ""
-# A field of the state with a random value, which is part of each draft's name. An erasure deletes
-# it, and so outdates all drafts. It cannot set it, as a Redis over `maxmemory` takes only deletes.
+# A random token in the hash `<prefix>:live`, and in each draft's name. An erasure outdates all
+# drafts by deleting it. It does not replace it, as a Redis over `maxmemory` takes only deletes.
 GENERATION_FIELD = "generation"
 # The arrays in a list's JSON object, by the column that each is made from.
 JSON_ARRAYS = {"item": "items", "because": "because"}
@@ -79,7 +79,7 @@ class Redis(Target):
 
     def holds(self, lists: LiveLists) -> bool:
         with self._keys() as keys:
-            return keys.hold(lists, keys.read_state())
+            return keys.holds(lists, keys.read_state())
 
     def erase(self, users: Sequence[str], lists: LiveLists) -> int:
         with self._keys() as keys:
@@ -147,7 +147,7 @@ class PipelineKeys:
             # The state is read first, so that lists from before an erasure are never swapped in.
             state, lists = self.read_state(), lists.latest()
             self.require_own(lists)
-            if self.hold(lists, state):
+            if self.holds(lists, state):
                 self._drop_drafts()
                 return
             if tries == MAX_TRIES:
@@ -170,10 +170,10 @@ class PipelineKeys:
         self._drop_drafts()
         raise TargetError(
             f"the new lists were evicted or changed {MAX_TRIES} times while they were written. "
-            "It needs room for two versions"
+            "Redis needs room for two versions"
         )
 
-    def hold(self, lists: LiveLists, state: dict[str, str]) -> bool:
+    def holds(self, lists: LiveLists, state: dict[str, str]) -> bool:
         """Whether the state names this version, and each hash has as many fields as it should."""
         # Each hash has one more field, for the visitors.
         return state.get("version") == lists.version and all(
