@@ -20,6 +20,7 @@ from evenhand import limits
 from evenhand.errors import InputError
 from evenhand.ingest.items import read_items_file
 from evenhand.ingest.readers import base, parquet
+from evenhand.ingest.readers.files import list_files, path_covers
 from evenhand.ingest.settings import ItemsSettings
 from tests.ingest.support import HEADER, ingested, leniently, utc, write
 
@@ -473,3 +474,34 @@ def test_a_json_array_may_be_longer_than_a_line_may(tmp_path, indent):
     (tmp_path / "log.json").write_text(json.dumps([*[event] * 25, 7], indent=indent))
     result = leniently(tmp_path / "log.json")
     assert (result.note.counts["events"], result.rejected[0]["content"]) == (25, "7")
+
+
+@pytest.mark.parametrize(
+    ("separator", "cell"),
+    [(" and ", "apple and bread"), (", ", "[apple, bread, ]"), ("||", "||apple||bread||")],
+)
+def test_a_separator_takes_no_character_of_an_id(tmp_path, separator, cell):
+    log = write(tmp_path / "log.csv", HEADER, f'u,"{cell}",2024-01-01')
+    assert ingested(log, {"item_separator": separator}).column("item") == ["apple", "bread"]
+
+
+@pytest.mark.parametrize(
+    ("log", "others", "skipped"),
+    [
+        ("ratings.csv", ["movies.csv", "tags.csv", "README.txt"], "ratings_2025.csv"),
+        ("log.csv", [], "log.json"),
+    ],
+)
+def test_a_skipped_file_is_named_with_the_remedy(tmp_path, log, others, skipped):
+    for name in (log, skipped, *others):
+        write(tmp_path / "logs" / name, HEADER, "u,A,2024-01-01")
+    (warning,) = ingested(tmp_path / "logs").note.warnings
+    assert f": {skipped}. " in warning
+    assert "source.path" in warning
+
+
+@pytest.mark.parametrize("path", ["", "*.csv", "**/*.csv", "*/b.csv", "old", "a.csv", "ol?"])
+def test_a_path_covers_the_files_that_it_lists(tmp_path, path):
+    files = [str(write(tmp_path / name, HEADER)) for name in ("B.CSV", "a.csv", "old/b.csv")]
+    covered = [file for file in files if path_covers(str(tmp_path / path), file)]
+    assert covered == list(list_files(str(tmp_path / path)).stamps)

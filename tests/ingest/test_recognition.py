@@ -16,6 +16,7 @@ from evenhand.config.load import load_pipeline
 from evenhand.errors import InputError
 from evenhand.ingest.archive import conversion
 from evenhand.ingest.readers import base
+from evenhand.ingest.recognition.meanings import event_type_meaning
 from evenhand.ingest.sources.base import FROZEN_INPUT_FILE
 from tests.ingest.support import HEADER, ingested, leniently, utc, write
 
@@ -355,6 +356,28 @@ def test_a_negated_status_is_asked_about(tmp_path, status):
     rows = (f"u,A,2024-01-01,{each}" for each in statuses)
     with pytest.raises(InputError, match=f"status is {status} would"):
         ingested(write(tmp_path / "log.csv", f"{HEADER},order_status", *rows))
+
+
+@pytest.mark.parametrize(
+    ("name", "meaning"),
+    [("song_skipped", "dislike"), ("item_sold", "purchase"), ("products_viewed", "browsing")],
+)
+def test_a_noun_does_not_hide_the_verb_after_it(name, meaning):
+    assert event_type_meaning(name) == meaning
+
+
+def test_a_failed_refund_leaves_the_purchase_and_a_failed_payment_is_none(tmp_path):
+    statuses = ["Refund failed", "Cancellation declined", "Failed refund"]
+    statuses += ["partial payment failed", "Cancelled: payment rejected"]
+    rows = (f"u,{item},2024-01-01,{status}" for item, status in zip("ABCDE", statuses, strict=True))
+    log = write(tmp_path / "log.csv", f"{HEADER},order_status", *rows)
+    assert {item for _, item in likes(ingested(log))} == set("ABC")
+
+
+def test_a_question_about_unreadable_times_dictates_no_pattern(tmp_path):
+    log = write(tmp_path / "log.csv", HEADER, "u,A,2024-01-31 10:00 CET")
+    with pytest.raises(InputError, match="`time_format: PATTERN`"):
+        ingested(log)
 
 
 def test_a_removal_from_a_wishlist_takes_no_purchase_back(tmp_path):

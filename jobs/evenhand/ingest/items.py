@@ -108,6 +108,7 @@ def read_items_file(
     rows = pd.concat(
         [_ids_and_reasons(*block, id_column, whole_ids) for block in blocks], ignore_index=True
     )
+    # A spreadsheet's closing "Total" row is no item.
     last = text.iloc[-1]
     is_total = re.fullmatch(_TOTAL, last[id_column] or last.iloc[0] or "")
     if is_total and last[id_column] not in log_ids:
@@ -147,7 +148,7 @@ def read_items_file(
 
 
 def _snapshot_for(date: dt.date | None, files: list[File]) -> list[File]:
-    """Returns the undated files, and those of the newest date up to `date` or else the oldest."""
+    """Returns the undated files, and the newest up to `date`. If all are later, the oldest."""
     stamps = {
         file: (day, "".join(re.findall(_TIME_IN_NAME, file.path.rpartition("/")[2])))
         for file in files

@@ -366,7 +366,8 @@ class ItemColumns(Settings):
 class ItemsSettings(Origin):
     """The items file or table, which gives titles, categories, stock and coordinates. A path is
     usually enough, also for the product exports of Shopify and WooCommerce. Of a folder of dated
-    files, only those of the newest date up to the run's are read."""
+    files, only those of the newest date up to the run's are read, or the oldest if all are
+    later."""
 
     columns: ItemColumns = ItemColumns()
     """Which column holds the id, the title and the other roles."""

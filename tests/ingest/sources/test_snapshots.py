@@ -5,6 +5,7 @@ from evenhand.ingest.erased import ErasedUsers
 from evenhand.ingest.settings import SOURCES
 from evenhand.ingest.sources.snapshots import RowSource
 from evenhand.pipeline.run_input import source_of
+from evenhand.storage import Location
 from tests.ingest.support import leniently
 
 
@@ -12,7 +13,7 @@ class OrcFiles(RowSource):
     """The example in `RowSource`'s docstring."""
 
     def rows(self, spark):
-        return spark.read.orc(self.origin.path)
+        return spark.read.orc(Location.of(self.origin.address).spark_uri)
 
 
 def test_a_source_that_only_gives_rows_gets_erasure_filter_and_checks(spark, tmp_path, monkeypatch):

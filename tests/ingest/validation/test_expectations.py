@@ -144,7 +144,7 @@ def suite_on(events, *checks, **source):
 
 def suite_of(*checks):
     columns = ["user", "item", "time", "value", "type"]
-    return expectations.build_suite(columns, 1, True, ValidationSettings(checks=checks))
+    return expectations.build_suite(columns, 1, True, ValidationSettings(checks=checks), "UTC")
 
 
 def events_with(spark, value, count=1):
@@ -180,7 +180,7 @@ def test_dislikes_and_titles_can_be_checked_and_are_otherwise_out_of_sight(spark
 
 
 def test_a_log_without_times_is_not_said_to_have_them():
-    suite = expectations.build_suite(["user"], 1, False, ValidationSettings())
+    suite = expectations.build_suite(["user"], 1, False, ValidationSettings(), "UTC")
     assert [getattr(each, "column", None) for each in suite] == [None, "user", "item"]
 
 
@@ -200,6 +200,11 @@ def test_mistakes_in_a_check(kwargs, message):
     checks = [{"type": "expect_column_values_to_be_between"} | kwargs]
     with pytest.raises(InputError, match=rf"^validation\.checks\.0\..*{message}"):
         suite_of(*checks)
+
+
+def test_a_time_bound_with_an_offset_keeps_its_instant():
+    bound = check("column_max_to_be_between", column="time", min_value="2024-01-02T00:00+09:00")
+    assert str(suite_of(bound)[-1].min_value) == "2024-01-01 15:00:00"
 
 
 def result_of(config, found):

@@ -106,6 +106,14 @@ def test_a_day_that_is_filtered_far_more_than_usual_stops_the_run(tmp_path, spar
     assert night(earlier | {6: rows(6, 20)}).note.counts["events"] == 880 + 180
 
 
+def test_a_day_of_failed_payments_is_not_put_down_to_missing_users_alone(tmp_path):
+    for day, status in enumerate(["paid", "paid", "failed"], 1):
+        rows = (f"{row},{status}" for row in day_rows(day, 40))
+        write(tmp_path / f"logs/2024-01-0{day}.csv", f"{HEADER},order_status", *rows)
+    with pytest.raises(InputError, match=r"40 of its 40 rows .*failed orders"):
+        ingested(tmp_path / "logs")
+
+
 def test_a_day_whose_customers_have_all_become_guests_stops_the_run(tmp_path):
     for day in (1, 2, 3):
         rows = (f"{'' if day == 3 else n},A,2024-01-0{day},o{day}-{n}" for n in range(40))

@@ -13,7 +13,7 @@ from evenhand.home import evenhand_home
 from evenhand.ingest.archive.ledger import (
     Archive,
     ArchivedFile,
-    Reason,
+    DropReason,
     archive_folder,
     matches_name,
     open_archive,
@@ -34,7 +34,7 @@ def drop(
     only_last: bool = False,
     only_restored: bool = False,
 ) -> list[ArchivedFile]:
-    """Sets aside the rows that some files no longer hold, and returns the entries with them.
+    """Drops the rows that some files no longer hold, and returns the entries with them.
 
     Args:
         names: Files, by name, by the end of their path or by a pattern. An earlier `source.path`
@@ -48,7 +48,7 @@ def drop(
             entries = [entry for entry in other_logs if entry.source_path == name] or [
                 entry
                 for entry in _named(this_log, name)
-                if entry.reason != Reason.TRIAL_ONLY
+                if entry.reason != DropReason.TRIAL_ONLY
                 # The file may have changed since the last run.
                 and (entry.status != "present" or not entry.is_still_in_file())
             ]
@@ -62,18 +62,20 @@ def drop(
                 )
             dropped += {entry.path: entry for entry in entries}.values() if only_last else entries
         now = dt.datetime.now(dt.UTC)
-        return _commit(archive, [entry.as_dropped(Reason.BY_COMMAND, now) for entry in dropped])
+        return _commit(archive, [entry.as_dropped(DropReason.BY_COMMAND, now) for entry in dropped])
 
 
 def restore(root: Location, settings: SourceSettings, names: Sequence[str]) -> list[ArchivedFile]:
-    """Lets the rows of some files count again that were left out, and returns their entries.
+    """Lets the dropped rows of some files count again, and returns their entries.
 
     Each of the `names` stands for the first of these that it matches: an earlier `source.path`,
-    files whose rows are set aside, files that only a trial has read, or files of an earlier log.
+    files whose rows are dropped, files that only a trial has read, or files of an earlier log.
     """
     with _open_log(root, settings) as (archive, this_log, other_logs):
-        set_aside = [entry for entry in this_log if entry.reason not in (None, Reason.TRIAL_ONLY)]
-        tried = [entry for entry in this_log if entry.reason == Reason.TRIAL_ONLY]
+        set_aside = [
+            entry for entry in this_log if entry.reason not in (None, DropReason.TRIAL_ONLY)
+        ]
+        tried = [entry for entry in this_log if entry.reason == DropReason.TRIAL_ONLY]
         restored = []
         for name in names:
             whole_log = [entry for entry in other_logs if entry.source_path == name]
@@ -91,7 +93,7 @@ def restore(root: Location, settings: SourceSettings, names: Sequence[str]) -> l
 
 
 def restorable(root: Location, settings: SourceSettings) -> list[ArchivedFile]:
-    """Returns the entries that are set aside."""
+    """Returns the entries that are dropped, and not yet deleted."""
     if not archive_folder(root).exists():
         return []
     with open_archive(root, settings.address) as archive:

@@ -33,7 +33,7 @@ from evenhand.storage import Location
 TAIL_BYTES = 16 << 10
 # A file that has not been written to for this long is finished, however it ends.
 FINISHED_AFTER = dt.timedelta(days=1)
-# A new file may be a growing one that was renamed. So many of the latest copies are tried for that.
+# A new file may be a growing one that was renamed. It is compared with this many newest copies.
 RENAMED_CANDIDATES = 8
 
 
@@ -136,7 +136,7 @@ class Copier:
 
     def _may_start_with(self, path: str, stream: pa.NativeFile, entry: ArchivedFile) -> bool:
         """Whether the file is read as the entry's was, and has its last bytes in the same place."""
-        # A rotated file may gain a date in its name, which is the last hint.
+        # Ignore the date in the name, the last of `_name_hints`, since rotation may add one.
         if _name_hints(entry.path)[:-1] != _name_hints(path)[:-1]:
             return False
         has_grown = 0 < entry.size < stream.size()

@@ -27,6 +27,7 @@ from evenhand.errors import EvenhandError, InputError, error_reason
 from evenhand.home import create_home
 from evenhand.ingest.parts import Part, RowCounts
 from evenhand.ingest.readers.files import File
+from evenhand.ingest.readers.tabular_file import GZIP_MAGIC
 from evenhand.ingest.settings import Format, SourceSettings
 from evenhand.storage import Location
 
@@ -38,13 +39,13 @@ CHUNK_BYTES = 4 << 20
 GRACE_PERIOD = dt.timedelta(days=1)
 # Stands in for the folder of a file whose label was lost along with the ledger.
 UNKNOWN_FOLDER = "/recovered"
-_EXTENSION_BY_MAGIC = {b"\x1f\x8b": ".gz", b"BZh": ".bz2", b"\x28\xb5\x2f\xfd": ".zst"}
+_EXTENSION_BY_MAGIC = {GZIP_MAGIC: ".gz", b"BZh": ".bz2", b"\x28\xb5\x2f\xfd": ".zst"}
 
 # Whether a copy is what its file holds now, or what a file held that is gone or was overwritten.
 FileStatus = Literal["present", "gone", "overwritten"]
 
 
-class Reason(StrEnum):
+class DropReason(StrEnum):
     """Why a copy's events are dropped."""
 
     # Its file was overwritten, and `source.changed_files` is `replace`.
@@ -60,19 +61,19 @@ class Reason(StrEnum):
 
 
 class SetAside(BaseModel):
-    """Why and since when a copy's events are left out, and how many they were."""
+    """Why and since when a copy's events are dropped, and how many they were."""
 
-    reason: Reason
+    reason: DropReason
     at: dt.datetime
     events: int
 
     @property
     def until(self) -> dt.datetime | None:
         """When the copy will be deleted, if ever."""
-        if self.reason == Reason.LEGACY_CORRECTION:
+        if self.reason == DropReason.LEGACY_CORRECTION:
             return None
         # Deleting a file is how a user gets rid of a sensitive one, so its copy goes soon.
-        return self.at + dt.timedelta(1 if self.reason == Reason.FILE_MISSING else 30)
+        return self.at + dt.timedelta(1 if self.reason == DropReason.FILE_MISSING else 30)
 
 
 class ArchivedFile(BaseModel):
@@ -92,7 +93,7 @@ class ArchivedFile(BaseModel):
     copy_file: str
     status: FileStatus = "present"
     set_aside: SetAside | None = None
-    # `evenhand restore` brought its rows back, which overrules the settings that left them out.
+    # `evenhand restore` brought its rows back, which overrules the settings that dropped them.
     is_restored: bool = False
     # The file's last line was half written, and is not in the copy.
     is_unfinished: bool = False
@@ -134,12 +135,13 @@ class ArchivedFile(BaseModel):
 
     @property
     def events(self) -> int:
+        """Its number of events. A dropped copy has no parts, and gives the count that it had."""
         return (
             self.set_aside.events if self.set_aside and not self.schema_key else self.total.events
         )
 
     @property
-    def reason(self) -> Reason | None:
+    def reason(self) -> DropReason | None:
         return self.set_aside.reason if self.set_aside else None
 
     @property
@@ -161,7 +163,7 @@ class ArchivedFile(BaseModel):
         return File(self.path, folder / self.copy_file, self.format, self.decimal)
 
     def has_expired(self, now: dt.datetime) -> bool:
-        """Whether the copy is set aside, and the time for restoring it is over."""
+        """Whether the copy is dropped, and the time for restoring it is over."""
         return bool(self.set_aside and self.set_aside.until and self.set_aside.until <= now)
 
     def is_still_in_file(self) -> bool:
@@ -169,20 +171,22 @@ class ArchivedFile(BaseModel):
         file = Location(self.path)
         return file.exists() and fingerprint(file, self.size) == self.fingerprint
 
-    def reason_to_drop(self, settings: SourceSettings, is_missing: bool) -> Reason | None:
-        """Returns why these earlier rows of a file are left out, or None if they count.
+    def reason_to_drop(self, settings: SourceSettings, is_missing: bool) -> DropReason | None:
+        """Returns why these earlier rows of a file are dropped, or None if they count.
 
         `is_missing` says that the log has no file of this name any more.
         """
         if self.is_restored:
             return None
-        if is_missing and settings.missing_files == "drop" and self.reason != Reason.TRIAL_ONLY:
-            return Reason.FILE_MISSING
-        if self.reason in (Reason.FILE_MISSING, Reason.BY_COMMAND, Reason.TRIAL_ONLY):
+        if is_missing and settings.missing_files == "drop" and self.reason != DropReason.TRIAL_ONLY:
+            return DropReason.FILE_MISSING
+        if self.reason in (DropReason.FILE_MISSING, DropReason.BY_COMMAND, DropReason.TRIAL_ONLY):
             return self.reason
         if self.status == "overwritten" and settings.changed_files == "replace":
-            return Reason.FILE_REPLACED
-        is_undecided = self.reason == Reason.LEGACY_CORRECTION and settings.changed_files == "auto"
+            return DropReason.FILE_REPLACED
+        is_undecided = (
+            self.reason == DropReason.LEGACY_CORRECTION and settings.changed_files == "auto"
+        )
         return self.reason if is_undecided else None
 
     def but(self, **changes: Any) -> "ArchivedFile":
@@ -193,8 +197,8 @@ class ArchivedFile(BaseModel):
         """Returns this entry without its parts, which are made again from the copy when needed."""
         return self.but(schema_key=None, parts=[], before_growing=None)
 
-    def as_dropped(self, reason: Reason, now: dt.datetime) -> "ArchivedFile":
-        """Returns this entry set aside. A new reason restarts the time for restoring it."""
+    def as_dropped(self, reason: DropReason, now: dt.datetime) -> "ArchivedFile":
+        """Returns this entry dropped. A new reason restarts the time for restoring it."""
         since = self.set_aside.at if self.set_aside and self.reason == reason else now
         set_aside = SetAside(reason=reason, at=since, events=self.events)
         return self.without_parts().but(set_aside=set_aside, is_restored=False)
@@ -213,7 +217,8 @@ class Ledger(BaseModel):
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     format: int = FORMAT
-    # The `source.path` and the archive's own folder at the last production run, which show a move.
+    # The `source.path` and the archive's own folder at the last production run. A later run
+    # compares them with its own, to tell that the log or the home has moved.
     source_path: str | None = Field(None, alias="source")
     folder: str | None = None
     has_production_run: bool = Field(False, alias="has_had_a_night")
@@ -288,11 +293,14 @@ class Archive:
             self._write(ledger)
 
     def discard_trial(self, now: dt.datetime) -> None:
-        """Empties the trial's cache, but sets aside those of its copies that no file holds now."""
+        """Empties the trial's cache, but keeps, as dropped, its copies that no file holds now."""
         marks = self.ledger.trial_marks()
-        # They get a fingerprint that no file has, as the trial may have erased rows by its schema.
+        # The trial may have erased rows from these copies, by a user column that other runs do
+        # not have. A made-up fingerprint keeps a later run from taking one for its file's copy.
         only_tried = [
-            entry.as_dropped(Reason.TRIAL_ONLY, now).but(status="gone", fingerprint=entry.copy_file)
+            entry.as_dropped(DropReason.TRIAL_ONLY, now).but(
+                status="gone", fingerprint=entry.copy_file
+            )
             for entry in self.ledger.trial.entries
             if f"{entry.copy_file}.trial" in marks
             and (entry.status, entry.source_path) == ("present", self.ledger.source_path)

@@ -74,7 +74,7 @@ class Eraser:
 
     @property
     def _marker(self) -> str:
-        """The `erasure_marker` to store. Under another user column, other rows are theirs."""
+        """The `erasure_marker`. It names the user column, so changing that makes all copies due."""
         user_column = normalised_name(self.schemas[0].columns.get("user", ""))
         return f"{self.erased.fingerprint} {user_column}"
 
@@ -382,7 +382,7 @@ def _write_parquet(
     with reader.open() as parquet:
         schema = pa.schema(
             field.with_type(pa.timestamp("us", "UTC"))
-            if field.name in reader.instants and pa.types.is_timestamp(field.type)
+            if field.name in reader.utc_columns and pa.types.is_timestamp(field.type)
             else field
             for field in parquet.schema_arrow
         )
@@ -393,7 +393,7 @@ def _write_parquet(
             compression={"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4"}.get(codec, codec),
             # A column that comes with a dictionary would keep the removed records' values in it.
             use_dictionary=[each.name for each in schema if not pa.types.is_dictionary(each.type)],
-            use_deprecated_int96_timestamps=any("." in name for name in reader.instants),
+            use_deprecated_int96_timestamps=any("." in name for name in reader.utc_columns),
         ) as writer:
             for batch in parquet.iter_batches(BLOCK_ROWS, use_threads=False) if len(shares) else ():
                 batch_shares, shares = np.split(shares, [len(batch)])

@@ -3,8 +3,8 @@
 Every row that a file holds counts. A row that its file no longer holds goes on counting, unless a
 setting or `evenhand drop` says otherwise. Equal rows are stored once.
 
-Nothing here writes the ledger. The caller decides whether the result is committed, which that
-of a trial is not.
+Nothing here writes the ledger. The caller commits the result of a production run, and as a rule
+only caches that of a trial.
 """
 
 import datetime as dt
@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from evenhand.errors import InputError
 from evenhand.ingest.archive.conversion import Converter
 from evenhand.ingest.archive.copies import Copier
-from evenhand.ingest.archive.ledger import Archive, ArchivedFile, Reason, base_folder
+from evenhand.ingest.archive.ledger import Archive, ArchivedFile, DropReason, base_folder
 from evenhand.ingest.archive.row_removal import DuplicateRemover, Eraser
 from evenhand.ingest.erased import ErasedUsers
 from evenhand.ingest.readers.files import Listing, day_in_name, path_covers, uncompressed_path
@@ -32,7 +32,7 @@ class ArchiveState:
     """The archive's copies, sorted by what they mean for a run."""
 
     schema: SourceSchema
-    # Every copy that is worth storing, whether or not the settings leave it out.
+    # Every copy that is worth storing, whether or not the settings drop it.
     entries: list[ArchivedFile]
     # The copies that count: of the files that are there, and of rows that no file holds any more.
     present: list[ArchivedFile]
@@ -47,7 +47,7 @@ class ArchiveState:
     files_read: int
 
     def entries_after_production_run(self, now: dt.datetime) -> list[ArchivedFile]:
-        """Returns `entries` with what was left out set aside, and without what has expired."""
+        """Returns `entries` with the drops recorded, and without what has expired."""
         decided = {entry.copy_file: entry for entry in self.dropped}
         decided |= {entry.copy_file: entry.but(set_aside=None) for entry in self.kept}
         entries = (decided.get(entry.copy_file, entry) for entry in self.entries)
@@ -65,28 +65,32 @@ def update_archive(
     workers: Workers,
 ) -> ArchiveState:
     """Adds the files of the `listing` to the `known` entries of the archive in `folder`."""
+    # 1. Copy the new and changed files. The other copies hold what files held earlier.
     known, other_logs = split_by_log(known, settings.address, listing)
     present, prefixes = Copier(listing, settings, folder, now).copy_files(known)
     # A file that has been compressed is still the same file.
     file_names = set(map(uncompressed_path, listing.stamps))
     earlier = _earlier_copies(known, present, file_names, settings)
 
-    def why_dropped(entry: ArchivedFile) -> Reason | None:
+    def why_dropped(entry: ArchivedFile) -> DropReason | None:
         return entry.reason_to_drop(settings, uncompressed_path(entry.path) not in file_names)
 
+    # 2. Recognise the log from the copies that are not dropped.
     if not (in_use := [entry for entry in earlier if not why_dropped(entry)] + present):
         raise InputError(f"There is no file at {settings.address} (source.path).")
     schema = infer_schema(settings, zone, [entry.file(folder) for entry in oldest_first(in_use)])
     eraser = Eraser(erased, [schema], folder)
     converter = Converter(schema, folder, now, workers.spark)
 
-    # Erasing gives a copy another name, so the new files are told by their copies before that.
+    # 3. Erase users from the present files and convert those. Find the new files first, since
+    # erasing renames their copies.
     last_seen = {(entry.path, entry.copy_file) for entry in known if entry.status == "present"}
     new_paths = {entry.path for entry in present if (entry.path, entry.copy_file) not in last_seen}
     present, errors = converter.convert(eraser.erase(present, workers.map)), converter.errors
     readable = [entry for entry in present if entry.copy_file not in errors]
 
-    # A file that has only grown holds all of its earlier copy, which therefore goes.
+    # 4. Do the same for the earlier copies, less the rows that a new file holds. A file that has
+    # only grown holds all of its earlier copy, which therefore goes.
     outgrown = {prefixes.get(entry.path) for entry in readable}
     earlier = eraser.erase([old for old in earlier if old.copy_file not in outgrown], workers.map)
     new = [entry for entry in readable if entry.path in new_paths]
@@ -95,7 +99,9 @@ def update_archive(
     kept = [entry for entry in earlier if not why_dropped(entry)]
     # The new copy of a file that cannot be read is not stored. The next run tries the file again.
     stored = {entry.fingerprint for entry in known}
-    to_store = [new for new in present if new.copy_file not in errors or new.fingerprint in stored]
+    to_store = [
+        entry for entry in present if entry.copy_file not in errors or entry.fingerprint in stored
+    ]
     unreadable = [entry for entry in present + kept if entry.copy_file in errors]
     return ArchiveState(
         schema,
@@ -121,7 +127,11 @@ def _earlier_copies(
     for entry in (old for old in known if old.size and old.copy_file not in present_copies):
         is_missing = uncompressed_path(entry.path) not in file_names
         # Deleting a sensitive file must also rid the home of what only a trial has read of it.
-        if is_missing and settings.missing_files == "drop" and entry.reason == Reason.TRIAL_ONLY:
+        if (
+            is_missing
+            and settings.missing_files == "drop"
+            and entry.reason == DropReason.TRIAL_ONLY
+        ):
             continue
         status = "gone" if is_missing and entry.status != "overwritten" else "overwritten"
         earlier.append(entry.but(status=status, source_path=settings.address))
@@ -132,7 +142,7 @@ def _without_duplicates(
     earlier: list[ArchivedFile],
     new: list[ArchivedFile],
     known: list[ArchivedFile],
-    why_dropped: Callable[[ArchivedFile], Reason | None],
+    why_dropped: Callable[[ArchivedFile], DropReason | None],
     converter: Converter,
     workers: Workers,
 ) -> list[ArchivedFile]:

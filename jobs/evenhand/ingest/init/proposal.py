@@ -129,7 +129,7 @@ def propose(
     items = named_items or items_file_near(source)
     table = open_table(source) if source.is_table else None
     source, files = (source, [table.first_rows(MAX_ROWS)]) if table else _log_files(source, items)
-    log = recognise_log(source, files, is_draft=True, times_optional=True)
+    log = recognise_log(source, files, for_init=True, times_optional=True)
     format_ = (source.format or "table") if table else log.first.table.format
     proposal, schema = Proposal(format_, log.source, log.questions), _schema_for_sample(log)
     if schema.time_columns and not log.source.time_format:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -25,7 +26,7 @@ SPAN_BYTES = 64 << 20
 LINES_TO_JUDGE_A_CUT = 20
 UNEVEN_ARRAYS = "the record's arrays are of different lengths"
 
-# A part of a file that one Spark task can read: a range of bytes, or of Parquet's row groups.
+# A range of a file's bytes, or of Parquet's row groups, that one Spark task can read.
 Span = tuple[int, int]
 
 
@@ -67,7 +68,10 @@ class Rows:
 
     def exploded(self, column: str, separator: str) -> "Rows":
         """Returns a row for each id in a cell of that column, such as `A, 2× B` or `['A']`."""
-        text = pc.utf8_trim(as_text(self.columns[column]).fill_null(""), f"[] {separator}")
+        # At the end of a cell, a separator such as ", " may have lost its space.
+        mark, last_mark = re.escape(separator), re.escape(separator.rstrip() or separator)
+        ends = rf"^(?:[\[\] ]|{mark})+|(?:[\[\] ]|{last_mark})+$"
+        text = pc.replace_substring_regex(as_text(self.columns[column]).fill_null(""), ends, "")
         lists = pc.split_pattern(text, separator)
         parents = np.asarray(pc.list_parent_indices(lists))
         ids = pc.replace_substring_regex(pc.utf8_trim(lists.flatten(), "'\" "), r"^\d+ ?× ?", "")
@@ -107,7 +111,7 @@ class Reader(ABC):
         return self.dialect.decimal or "."
 
     def spans(self) -> Sequence[Span | None]:
-        """Returns the parts that can be read separately. None stands for the whole file."""
+        """Returns the ranges that can be read separately. None stands for the whole file."""
         return [None]
 
     @abstractmethod

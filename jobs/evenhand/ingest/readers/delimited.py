@@ -32,8 +32,8 @@ from evenhand.ingest.settings import Dialect
 
 DELIMITERS = (",", ";", "\t", "|", "::")
 ROWS_TO_SEARCH_FOR_HEADER = 30
-# No quoted text has so many lines with just the number of separators that a row has.
-SURELY_ROWS = 5
+# If this many lines between two quotes have a row's width, they are rows, and no quoted cell.
+MIN_LINES_THAT_ARE_ROWS = 5
 _TIME = r"\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}.*|\d{8,19}(\.\d+)?|.*\d:\d\d.*"
 
 csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE_BYTES))
@@ -282,7 +282,7 @@ def _are_separate_rows(lines: Sequence[str], separator: str, width: int) -> bool
     """
     split = [_split_line(line, separator)[0] for line in lines if line.strip()]
     rows = [cells for cells in split if len(cells) >= width and not any(cells[width:])]
-    if 1 < len(rows) < SURELY_ROWS:
+    if 1 < len(rows) < MIN_LINES_THAT_ARE_ROWS:
         rows = [cells for cells in rows if _are_alike(cells, rows[0])]
     return len(rows) > max(1, len(split) / 2)
 

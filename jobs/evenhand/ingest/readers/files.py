@@ -26,9 +26,15 @@ FORMATS: dict[str, Format] = {
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
 }
-# The log of each MovieLens release, and the items file beside it. Its other files are no logs.
+# The log of each MovieLens release, and the items file beside it.
 MOVIELENS_FILES = {"ratings.csv": "movies.csv", "ratings.dat": "movies.dat", "u.data": "u.item"}
 NETFLIX_LOG = r"(mv|combined_data)_\d+\.txt"
+# The other files of those releases, which are skipped without a warning.
+OTHER_RELEASE_FILES = (
+    r"(movies|tags|links|users|genome-\w+|movie_titles|probe|qualifying|checksums)\.\w+"
+    r"|u\.\w+|u[1-5ab]\.(base|test)|.*\.(sh|pl)"
+)
+_GLOB = r"[*?\[]"
 NEVER_DATA = r"readme.*|licen[cs]e.*|_.*|.*\.(md|ya?ml|crc|md5|sha\d*|tmp|part|partial|bak)"
 
 
@@ -65,7 +71,7 @@ class Listing:
 
     # For each file, a text that changes whenever the file does.
     stamps: dict[str, str]
-    # Files of unknown format beside files of a known one. The run warns about them.
+    # Files of a folder that may be data, but were not taken for the log. The run warns about them.
     skipped: list[str]
     sizes: dict[str, int]
 
@@ -89,7 +95,7 @@ def list_files(path: str, leave_out: Sequence[Location] = ()) -> Listing:
     try:
         base, pattern = Location.of(path), list[str]()
         # Brackets in a name that exists are part of the name.
-        while re.search(r"[*?\[]", base.address) and not base.exists():
+        while re.search(_GLOB, base.address) and not base.exists():
             base, pattern = base.parent, [base.name, *pattern]
         for folder in _possible_table_roots(base):
             _refuse_table(folder)
@@ -105,9 +111,18 @@ def list_files(path: str, leave_out: Sequence[Location] = ()) -> Listing:
 
 
 def path_covers(path: str, file: str) -> bool:
-    """Whether `list_files(path)` would include `file`, if that existed."""
-    address = Location.of(path).address
-    return f"{file}/".startswith(f"{address}/") or fnmatch.fnmatchcase(file, address)
+    """Whether `file` is, fits or lies under `path`, which is read as `list_files` reads it."""
+
+    def fits(pattern: list[str], names: list[str]) -> bool:
+        if not (pattern and names):
+            return not pattern
+        if pattern[0] == "**":
+            return fits(pattern[1:], names) or fits(pattern, names[1:])
+        is_glob = re.search(_GLOB, pattern[0])
+        is_match = is_glob and fnmatch.fnmatchcase(names[0].lower(), pattern[0].lower())
+        return bool(is_match or names[0] == pattern[0]) and fits(pattern[1:], names[1:])
+
+    return fits(Location.of(path).address.split("/"), file.split("/"))
 
 
 def _walk(
@@ -119,7 +134,7 @@ def _walk(
 ) -> Iterator[tuple[str, fs.FileInfo, bool]]:
     """Yields each file under `place` that fits the parts of a glob in `pattern`.
 
-    With its address and its info comes whether the user picked it by name, and not by its folder.
+    It yields (address, info, is_named). `is_named` is False if only a folder or `*` selected it.
     """
     if info.type == fs.FileType.File and not pattern:
         yield place.address, info, is_named
@@ -143,17 +158,18 @@ def _walk(
 def _logs_and_skipped(paths: list[str]) -> tuple[list[str], list[str]]:
     """Returns the logs among a folder's files, and the skipped files that deserve a warning."""
     names = {path: plain_name(path) for path in paths}
-    for log, items in MOVIELENS_FILES.items():
-        if {log, items} <= set(names.values()):
-            return [path for path in paths if names[path] == log], []
-    if netflix := [path for path in paths if re.fullmatch(NETFLIX_LOG, names[path])]:
-        return netflix, []
-    formats = {path: format_by_name(path) for path in paths}
+    present, formats = set(names.values()), {path: format_by_name(path) for path in paths}
+    movielens = [log for log, items in MOVIELENS_FILES.items() if {log, items} <= present]
+    logs = [path for path in paths if names[path] in movielens[:1]]
+    logs = logs or [path for path in paths if re.fullmatch(NETFLIX_LOG, names[path])]
+    if logs:
+        no_logs = f"{NEVER_DATA}|{NETFLIX_LOG}|{OTHER_RELEASE_FILES}"
+        others = (path for path in paths if names[path] not in movielens[:1])
+        return logs, [path for path in others if not re.fullmatch(no_logs, names[path])]
     known = [path for path in paths if formats[path]]
-    others = [
-        path for path in paths if not (formats[path] or re.fullmatch(NEVER_DATA, names[path]))
-    ]
-    return (known, others) if known else (others, [])
+    others = (path for path in paths if not formats[path])
+    unknown = [path for path in others if not re.fullmatch(NEVER_DATA, names[path])]
+    return (known, unknown) if known else (unknown, [])
 
 
 def _stamp(path: str, info: fs.FileInfo) -> str:

@@ -29,7 +29,7 @@ class ArrowReader(Reader):
     """
 
     # The columns whose times are in UTC, though their type does not say so.
-    instants: frozenset[str] = frozenset()
+    utc_columns: frozenset[str] = frozenset()
 
     def __init__(
         self, file: File, dialect: Dialect, expected: ExpectedColumns, schema: pa.Schema
@@ -90,7 +90,7 @@ class ArrowReader(Reader):
     def _with_plain_type(self, name: str, cells: pa.Array) -> pa.Array:
         if pa.types.is_dictionary(cells.type):
             cells = cells.dictionary_decode()
-        if name in self.instants and pa.types.is_timestamp(cells.type):
+        if name in self.utc_columns and pa.types.is_timestamp(cells.type):
             return cells.cast(pa.timestamp("us", "UTC"))
         # Nothing makes a writer keep to UTF-8 in a column that it calls text.
         try:
@@ -109,7 +109,7 @@ class ParquetReader(ArrowReader):
             super().__init__(file, dialect, expected, parquet.schema_arrow)
             self._metadata = parquet.metadata
             # Spark writes instants as INT96, which has no way to say that they are in UTC.
-            self.instants = frozenset(
+            self.utc_columns = frozenset(
                 re.sub(r"\.list\.(element|item)\b", "", column.path)
                 for column in parquet.schema
                 if column.physical_type == "INT96"

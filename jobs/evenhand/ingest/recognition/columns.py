@@ -65,7 +65,7 @@ _TIME_OF_DAY = r"(?i)^\d\d?:\d\d(:\d\d([.,]\d+)?)?\s?([ap]m)?\s?(z|utc|[+-][\d:]
 # The day numbers that a spreadsheet gives to the years from 1982 to 2064.
 _SPREADSHEET_DAYS = (30_000, 60_000)
 
-# The columns that have a role, which are none for an empty tuple, or else a question.
+# The columns chosen for a role, which is `()` if none fits, or else a question for the user.
 Choice = tuple[str, ...] | Question
 
 
@@ -321,12 +321,14 @@ def time_format(first: FirstRows, names: Sequence[str]) -> str | Question | None
     if _are_small(cells):
         raise InputError(
             f"Column {names[0]} has small numbers, which are no times: set source.columns.time to "
-            "another column, or source.time_format to none if there is none."
+            "another column. If the log has no times, set source.time_format to none."
         )
     if times.is_number(pc.replace_substring(cells, ",", ".")).true_count:
         text = f"{evidence}, which could be a spreadsheet's day numbers."
         return Question("time_format", text, ["spreadsheet", NONE])
-    return Question("time_format", f"{evidence}, which need a pattern.", ["%d/%m/%Y %H:%M"])
+    example = "such as '%d/%m/%Y %H:%M' for 31/01/2024 10:00"
+    text = f"{evidence}, which need a strptime pattern, {example}."
+    return Question("time_format", text, ["PATTERN"])
 
 
 def usual_time_format(table: TabularFile, names: Sequence[str]) -> str | None:

@@ -87,6 +87,7 @@ def item_id_column(text: pd.DataFrame, log_ids: pd.Index, path: str) -> str:
         # Any other column may do better. Prices and counts can equal ids by chance, but repeat.
         unique = (name for name in text if text[name].nunique() >= NEARLY_ALL * text[name].count())
         others, most_in_others = best_among(unique)
+        # It must hold over twice as many of the log's ids, and over half of all that it could.
         if 2 * most_in_others > max(4 * most, min(len(log_ids), len(text))):
             best += others
     best = best or bare_id or usual
@@ -210,7 +211,7 @@ def _yes_or_no(cells: pd.Series, allows_counts: bool = False) -> pd.Series:
 
 
 def degrees(cells: pd.Series) -> pd.Series:
-    """Reads coordinates. None has thousands, so a comma or a point is always the decimal mark."""
+    """Reads coordinates. They are under 1,000, so a comma or a point is the decimal mark."""
     with_points = pa.array(cells.str.replace(",", "."), pa.string(), from_pandas=True)
     return as_numbers(with_points, ".").to_pandas().set_axis(cells.index)
 

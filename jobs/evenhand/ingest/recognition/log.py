@@ -69,7 +69,7 @@ def recognise_log(
     source: SourceSettings,
     files: Sequence[File],
     *,
-    is_draft: bool = False,
+    for_init: bool = False,
     times_optional: bool = False,
 ) -> Recognition:
     """Recognises what `source` leaves unset, except the roles of event types: see `event_roles`.
@@ -81,8 +81,8 @@ def recognise_log(
     Args:
         source: The settings that the user gave. None of them is overruled.
         files: The log's files, the oldest first.
-        is_draft: Whether `init` goes on with the result. A draft is never complete, and gets no
-            `filter`, `dislikes` or `whole_ids`, which `init` takes from its larger sample.
+        for_init: Whether `init` goes on with the result. Settings are then never complete, and get
+            no `filter`, `dislikes` or `whole_ids`, which `init` takes from its larger sample.
         times_optional: Whether a log in which no column holds times is taken to have none, without
             a question.
 
@@ -105,7 +105,7 @@ def recognise_log(
     _recognise_time(log, times_optional)
 
     has_named_time = source.columns.time or not log.source.has_times
-    is_complete = bool(has_named_time and not unset_ids and not is_draft)
+    is_complete = bool(has_named_time and not unset_ids and not for_init)
     sample = _recognise_optional_columns(log, is_complete)
     if len(files) > 1:
         with contextlib.suppress(InputError):
@@ -113,7 +113,7 @@ def recognise_log(
     names = dict(log.columns)
     if "item" in names and not source.item_separator:
         log.record("item_separator", columns.item_separator(sample["item"], names["item"]))
-    if not (is_complete or is_draft):
+    if not (is_complete or for_init):
         _recognise_conditions(log, sample)
         if source.whole_ids is None:
             whole_ids = tuple(_roles_with_float_ids(log, sample))

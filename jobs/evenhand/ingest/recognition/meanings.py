@@ -18,7 +18,7 @@ from evenhand.ingest.settings import NONE, EventRoles, SourceSettings
 # Event types
 
 MAX_EVENT_TYPES = 500
-_NOUN = r"(product|item|article|video|song|track|content|recommendation|page)s?"
+_NOUN = r"(product|item|article|video|song|track|content|recommendation|page)"
 _CART, _LIST = r"(cart|basket|bag)", r"(wishlist|watchlist|playlist|list|favou?rites)"
 # What a type's name means, once it is normalised and without a `_NOUN`. The first match decides.
 _TYPE_MEANINGS = {
@@ -57,10 +57,12 @@ _DAYS_BEFORE_A_GOAL_IS_NEW = 2
 
 def event_type_meaning(event_type: str) -> str | None:
     """Returns a key of `_TYPE_MEANINGS`, or None for a name that says nothing certain."""
-    name = re.sub(_NOUN, "", normalised_name(event_type))
-    for meaning, verbs in _TYPE_MEANINGS.items():
-        if re.fullmatch(rf"({verbs})(e?d|s)?", name):
-            return meaning
+    # An "s" after the noun is its plural in `items_viewed`, and the verb's own in `item_sold`.
+    for noun in (f"{_NOUN}s?", _NOUN):
+        name = re.sub(noun, "", normalised_name(event_type))
+        for meaning, verbs in _TYPE_MEANINGS.items():
+            if re.fullmatch(rf"({verbs})(e?d|s)?", name):
+                return meaning
     return None
 
 
@@ -113,7 +115,11 @@ def event_roles(
         problem = f"has types whose meaning is unknown: {as_yaml(without_personal_data(unknown))}"
     elif goals and declared.goal:
         problem = f"has {as_yaml(goals)}, which could be a further goal"
-    elif goals and last_day is not None and _is_new(goals, list(positive), first_days, last_day):
+    elif (
+        goals
+        and last_day is not None
+        and _goal_appeared_late(goals, list(positive), first_days, last_day)
+    ):
         problem = f"has begun to hold {as_yaml(goals)}, a new goal for lists"
     elif first_days and not roles["goal"]:
         problem = "has no type that lists could aim at"
@@ -127,7 +133,7 @@ def event_roles(
     )
 
 
-def _is_new(
+def _goal_appeared_late(
     goals: list[str], positive: list[str], first_days: Mapping[str, int], last_day: int
 ) -> bool:
     """Whether the log had none of these goals for most of its days."""
@@ -137,14 +143,20 @@ def _is_new(
 
 # Order statuses, in words such as `refunded` or in a flag such as `is_return`
 
+_UNDOING, _REFUSED = r"(return|refund|cancel(l?ation)?)", r"(reject|denied|fail|declin)"
 _BOUGHT = (
     r"complet|paid|process|pending|hold|ship|deliver|dispatch|fulfil|success|succeed|confirm"
     r"|approv|authori[sz]ed|accept|invoiced|await|captur|settle|^(new|open|closed|created|sent)$"
 )
-# What a status means, once all but its letters are removed. The first match decides.
+# What a status means, once all but its letters are removed. The first match decides. `kept` is a
+# purchase whose wording would match a later pattern, such as "partially refunded". The key None
+# stands for no meaning, so that the user is asked.
 _STATUS_MEANINGS = {
     "kept": (
-        r"partial|^(no[tn]?|un)(return|refund|cancel)|(return|refund|cancel).*(reject|denied|rever)"
+        r"partial(?!.*(fail|declin))|^(no[tn]?|un)(return|refund|cancel)"
+        # The undoing itself came to nothing, unlike in "cancelled: payment failed".
+        rf"|{_UNDOING}(request)?(was|is|hasbeen)?{_REFUSED}|^{_REFUSED}(ed)?{_UNDOING}$"
+        rf"|{_UNDOING}.*rever"
         # Shopify and Amazon call an order so until it is sent.
         r"|^un(fulfil|ship)"
     ),
@@ -156,7 +168,7 @@ _STATUS_MEANINGS = {
         r"fail|declin|reject|denied|expired|abandon|fraud$|trash|deleted|draft|unavailable"
         r"|^(un|in|not)(paid|success|complet|approv|authori)"
     ),
-    # "Not delivered" may mean not yet or never, so the user is asked.
+    # "Not delivered" may mean not yet or never.
     None: rf"not(?!ific|ified|ice|e)|never|(un|dis|non?)({_BOUGHT})",
     "bought": _BOUGHT,
 }

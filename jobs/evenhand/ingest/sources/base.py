@@ -1,7 +1,7 @@
 """The `Source` protocol, with what every source is asked and what it answers.
 
 Its three subclasses differ in where a run's events are kept: in the archive, in a table, or in
-memory. A new place to read rows from needs no fourth, but only a `RowSource` (`snapshots.py`).
+memory. A new place to read rows from needs no fourth, but only a `RowSource` (`row_sources.py`).
 """
 
 import datetime as dt

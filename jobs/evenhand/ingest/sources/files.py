@@ -16,7 +16,7 @@ from evenhand.ingest.archive.ledger import (
     UNKNOWN_FOLDER,
     Archive,
     ArchivedFile,
-    Reason,
+    DropReason,
     TrialCache,
     archive_folder,
     base_folder,
@@ -45,9 +45,10 @@ MAX_LISTED_FILES = 20
 # failed before it printed its warnings.
 REPORTED_FOR = dt.timedelta(hours=20)
 DROPPED_WARNINGS = {
-    Reason.FILE_REPLACED: "Overwritten files whose old events are dropped (source.changed_files)",
-    Reason.FILE_MISSING: "Deleted files whose events are dropped",
-    Reason.TRIAL_ONLY: "These rows were read only by a trial or a backfill, and are not used "
+    DropReason.FILE_REPLACED: "Overwritten files whose old events are dropped "
+    "(source.changed_files)",
+    DropReason.FILE_MISSING: "Deleted files whose events are dropped",
+    DropReason.TRIAL_ONLY: "These rows were read only by a trial or a backfill, and are not used "
     "since their files have changed",
 }
 # What to do about an earlier copy that cannot be read, by its status.
@@ -358,7 +359,10 @@ def _archive_warnings(
     if names := file_names(entry.path for entry in state.present if entry.is_unfinished):
         yield f"The last line is half written, and left for the next run, in {names}."
     if names := file_names(listing.skipped):
-        yield f"Skipped files of unknown format: {names}."
+        yield (
+            f"Skipped, since the names of the folder's other files are more like a log's: {names}. "
+            "To read them too, make source.path a glob for all the log's files, such as `*.json*`."
+        )
 
 
 def _dropped_warnings(
@@ -375,11 +379,11 @@ def _dropped_warnings(
         if events := _events_by_file(entry for entry, _ in recent):
             until = min(aside.until or now for _, aside in recent)
             remedy = f"`evenhand restore` brings them back until {until:%Y-%m-%d %H:%M} UTC."
-            if not is_production and reason != Reason.TRIAL_ONLY:
+            if not is_production and reason != DropReason.TRIAL_ONLY:
                 remedy = "A trial, a backfill or a comparison does not change what other runs read."
             yield f"{what_happened}: {_describe(events)}. {remedy}"
     if guessed := _events_by_file(
-        entry for entry in dropped if entry.reason == Reason.LEGACY_CORRECTION
+        entry for entry in dropped if entry.reason == DropReason.LEGACY_CORRECTION
     ):
         yield (
             "Release 0.2 took these files for corrections, and dropped their earlier events: "

@@ -90,7 +90,12 @@ class RowSource(ABC):
 
         class OrcFiles(RowSource):
             def rows(self, spark):
-                return spark.read.orc(self.origin.path)
+                return spark.read.orc(Location.of(self.origin.address).spark_uri)
+
+    Its rows are not archived: what it no longer gives is gone from the next run. For files whose
+    events should outlast them, add a `Reader` instead. A source has no settings of its own, so any
+    option is a new field of `Origin`. Its jars go in `spark.jars`, or in `origins.libraries_of` and
+    `spark/installation.py` to be fetched. `init` finds it only if `origins.origin_settings` does.
 
     Attributes:
         origin: The pipeline file's `source` or `items`, with its `path` or `table`.
@@ -103,7 +108,10 @@ class RowSource(ABC):
         """Returns all rows as they are now, with any columns."""
 
     def snapshot(self, spark: SparkSession, id_: str | None) -> Snapshot:
-        """Returns the snapshot of that id, or else the newest. Override it if there are such."""
+        """Returns the snapshot of that id, or else the newest.
+
+        Override it if the source keeps versions of its rows.
+        """
         return Snapshot.of(self.origin, self.rows(spark))
 
 

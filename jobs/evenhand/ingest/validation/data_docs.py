@@ -20,7 +20,8 @@ FOLDER, RESULT, PAGE = "data_quality", "result.json", "index.html"
 
 # What can become of a row before the checks, by its name in a run's counts.
 _LEFT_OUT = {
-    "filtered": "Left out by source.filter, for having no user, or as an erased user's",
+    "filtered": "Left out: by source.filter, as failed orders, for having no user or item, or as "
+    "an erased user's",
     "rejected": "Rejected, because they could not be read",
     "later": "Left for a later run: dated after this one, or still being written",
 }

@@ -6,6 +6,7 @@ import logging
 import re
 from string import Template
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import great_expectations as gx
 from great_expectations import expectations as gxe
@@ -27,7 +28,7 @@ from evenhand.ingest.validation.data_docs import (
     without_user_ids,
 )
 
-# Checks see these columns only if one of them names the column, because titles are dear to cache.
+# Checks see these columns only if one of them names the column, since caching them is expensive.
 ON_REQUEST = ("dislike", "title", "basket")
 # A check that raised is tried again on this many events, to tell a mistake from a breakdown.
 PROBE_EVENTS = 100
@@ -59,7 +60,7 @@ def check_events(
         EvenhandError: Spark failed, which says nothing about the events.
     """
     view = _checked_view(events, listed_items, source, zone, validation)
-    suite = build_suite(view.columns, expected_count, source.has_times, validation)
+    suite = build_suite(view.columns, expected_count, source.has_times, validation, zone)
     result = _validate(view, name, suite)
     _raise_if_spark_failed(view, suite, result)
     for check in result["results"]:
@@ -97,7 +98,11 @@ def _checked_view(
 
 
 def build_suite(
-    columns: list[str], expected_count: int, has_times: bool, validation: ValidationSettings
+    columns: list[str],
+    expected_count: int,
+    has_times: bool,
+    validation: ValidationSettings,
+    zone: str,
 ) -> list[Expectation]:
     """Returns the built-in checks, and then the user's, for events with these columns."""
     required = ["user", "item", "time"] if has_times else ["user", "item"]
@@ -112,12 +117,12 @@ def build_suite(
             severity: Any = "warning" if limit is None else "critical"
             suite.append(filled(column=column, max_value=limit or 0, severity=severity))
     return suite + [
-        _expectation(check, f"validation.checks.{position}", columns)
+        _expectation(check, f"validation.checks.{position}", columns, zone)
         for position, check in enumerate(validation.checks)
     ]
 
 
-def _expectation(check: CheckSettings, setting: str, columns: list[str]) -> Expectation:
+def _expectation(check: CheckSettings, setting: str, columns: list[str], zone: str) -> Expectation:
     """Builds one of the user's checks. `setting` is its key in the pipeline file."""
     classes = {
         each.expectation_type: each
@@ -135,7 +140,8 @@ def _expectation(check: CheckSettings, setting: str, columns: list[str]) -> Expe
             f"{', '.join(dict.fromkeys([*columns, *ON_REQUEST]))}."
         )
     try:
-        arguments = {"severity": check.severity, **_with_parsed_times(check, classes[check.type])}
+        kwargs = _with_parsed_times(check, classes[check.type], zone)
+        arguments = {"severity": check.severity, **kwargs}
         arguments["meta"] = {**arguments.get("meta", {}), "setting": setting}
         expectation = classes[check.type](**arguments)
     except (ValueError, TypeError, gx.exceptions.GreatExpectationsError) as error:
@@ -165,13 +171,17 @@ def _in_words(expectation: Expectation) -> str | None:
     return None
 
 
-def _with_parsed_times(check: CheckSettings, expectation: type[Expectation]) -> dict[str, Any]:
+def _with_parsed_times(
+    check: CheckSettings, expectation: type[Expectation], zone: str
+) -> dict[str, Any]:
+    """Returns the check's arguments, with bounds on the time as the pipeline's clocks show them."""
     kwargs = dict(check.kwargs)
     for bound in ("min_value", "max_value"):
         if kwargs.get("column") == "time" and isinstance(kwargs.get(bound), str):
+            time = dt.datetime.fromisoformat(kwargs[bound])
+            time = time.astimezone(ZoneInfo(zone)) if time.tzinfo else time
             # Bounds on rows go to Spark, which would read a naive one in the machine's zone.
-            zone = dt.UTC if _checks_each_row(expectation) else None
-            kwargs[bound] = dt.datetime.fromisoformat(kwargs[bound]).replace(tzinfo=zone)
+            kwargs[bound] = time.replace(tzinfo=dt.UTC if _checks_each_row(expectation) else None)
     return kwargs
 
 

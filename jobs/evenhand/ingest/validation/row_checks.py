@@ -46,7 +46,8 @@ def too_many_filtered(
 ) -> str | None:
     """Returns how a day's rows were filtered far more than those of the `days` before, or None.
 
-    That happens when an export renames a value that `source.filter` asks for, or loses its users.
+    That happens when an export renames a value that `source.filter` asks for or loses its users,
+    or when payments fail.
     What a filter passes may vary widely, so the usual share of passing rows is that of a poor day:
     the lower quartile. The day fails if its share is under half of that, its odds of being
     filtered are `MAX_ODDS_RATIO` times as high, and the fall is over five standard deviations.
@@ -69,10 +70,10 @@ def too_many_filtered(
     is_beyond_chance = usual * rows - counts.events > 5 * math.sqrt(rows * usual * (1 - usual))
     if not (is_far_more and is_beyond_chance and rows >= QUIET_SHARE * usual_rows):
         return None
-    cause = "by source.filter" if schema.source.filter else "for having no user"
     return (
-        f"{counts.filtered:,} of its {counts.rows:,} rows were filtered {cause}, "
-        f"where most days lose at most {1 - usual:.0%}"
+        f"{counts.filtered:,} of its {counts.rows:,} rows were filtered (by source.filter, as "
+        f"failed orders, or for having no user or item), where most days lose "
+        f"at most {1 - usual:.0%}"
     )
 
 
@@ -122,10 +123,12 @@ def warnings(
         yield f"Rejected rows: {rejected:,}. They are in {rejected_folder}, each with its reason."
     for role in ("user", "item"):
         name = schema.columns[role]
-        if (pointed := files_with(f"{role} pointed")) and (whole := files_with(f"{role} whole")):
+        with_point_zero, without = files_with(f"{role} pointed"), files_with(f"{role} whole")
+        if with_point_zero and without:
             yield (
-                f"{name} is written like 17.0 in {pointed} and like 17 in {whole}. Ids are text, "
-                f"so those count as two {role}s. Set source.whole_ids to [{role}] to make them one."
+                f"{name} is written like 17.0 in {with_point_zero} and like 17 in {without}. Ids "
+                f"are text, so those count as two {role}s. Set source.whole_ids to [{role}] to "
+                "make them one."
             )
         if rounded := files_with(f"{role} rounded"):
             yield (
