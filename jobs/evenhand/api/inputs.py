@@ -19,7 +19,7 @@ from evenhand.ingest.readers.files import File
 from evenhand.ingest.readers.values import as_text
 from evenhand.ingest.recognition.questions import Question
 from evenhand.ingest.settings import NONE, ItemColumns, ItemsSettings
-from evenhand.ingest.sources.snapshots import Snapshot
+from evenhand.ingest.sources.row_sources import Snapshot
 from evenhand.spark.conf import REQUIRED_CONF
 from evenhand.spark.installation import Library
 from evenhand.spark.parquet import from_pandas

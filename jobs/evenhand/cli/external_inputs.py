@@ -34,7 +34,7 @@ from evenhand.ingest.settings import (
     SourceSettings,
 )
 from evenhand.ingest.sources.origins import origin_settings
-from evenhand.ingest.sources.snapshots import Snapshot, open_snapshot
+from evenhand.ingest.sources.row_sources import Snapshot, open_snapshot
 from evenhand.ingest.sources.table import SAMPLE_ROWS
 from evenhand.limits import MAX_ITEMS
 from evenhand.settings import validated

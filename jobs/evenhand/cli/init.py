@@ -18,7 +18,7 @@ from evenhand.ingest.settings import NONE, EventColumns, ItemColumns, Origin
 if TYPE_CHECKING:
     from evenhand.ingest.init.proposal import Proposal
     from evenhand.ingest.recognition.questions import Question
-    from evenhand.ingest.sources.snapshots import Snapshot
+    from evenhand.ingest.sources.row_sources import Snapshot
 
 # Messages from ingest name settings of the pipeline file. Here there is none yet, only options.
 _SETTINGS_AS_OPTIONS = {
@@ -128,7 +128,7 @@ def _propose(pipeline: Pipeline, item_columns: dict[str, Any]) -> "Proposal":
 
     def open_table(origin: Origin) -> "Snapshot":
         from evenhand.cli.common import spark_for_command
-        from evenhand.ingest.sources.snapshots import open_snapshot
+        from evenhand.ingest.sources.row_sources import open_snapshot
 
         return open_snapshot(spark_for_command("init", pipeline.origins), origin)
 

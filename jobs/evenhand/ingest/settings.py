@@ -22,9 +22,9 @@ JDBC_VARIABLE = "EVENHAND_JDBC_URL"
 Format = Literal["csv", "parquet", "jsonl", "json", "movielens", "netflix"]
 # The `RowSource` for each other value of `format`. A new source of events is one more line here.
 SOURCES = {
-    "delta": "evenhand.ingest.sources.snapshots:SparkTable",
-    "iceberg": "evenhand.ingest.sources.snapshots:SparkTable",
-    "jdbc": "evenhand.ingest.sources.snapshots:DatabaseTable",
+    "delta": "evenhand.ingest.sources.row_sources:SparkTable",
+    "iceberg": "evenhand.ingest.sources.row_sources:SparkTable",
+    "jdbc": "evenhand.ingest.sources.row_sources:DatabaseTable",
 }
 # Files can be read at URIs with these schemes.
 FILE_SCHEMES = ("s3", "s3a", "gs", "gcs", "hdfs", "file")

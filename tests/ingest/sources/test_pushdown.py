@@ -11,7 +11,7 @@ from evenhand.ingest.erased import ErasedUsers
 from evenhand.ingest.schema import infer_schema
 from evenhand.ingest.settings import SourceSettings
 from evenhand.ingest.sources import jdbc
-from evenhand.ingest.sources.snapshots import Snapshot
+from evenhand.ingest.sources.row_sources import Snapshot
 from evenhand.ingest.sources.table import TableReader
 from tests.support.warehouse import at
 

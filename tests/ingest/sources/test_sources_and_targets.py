@@ -16,7 +16,7 @@ from evenhand.errors import EvenhandError
 from evenhand.ingest.erased import ErasedUsers
 from evenhand.ingest.schema import infer_schema
 from evenhand.ingest.settings import SourceSettings
-from evenhand.ingest.sources.snapshots import open_snapshot
+from evenhand.ingest.sources.row_sources import open_snapshot
 from evenhand.ingest.sources.table import TableReader
 from evenhand.pipeline.night import run_night
 from evenhand.pipeline.run import Run, new_run_id

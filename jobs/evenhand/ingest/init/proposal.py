@@ -35,7 +35,7 @@ from evenhand.ingest.settings import (
 from evenhand.storage import Location
 
 if TYPE_CHECKING:
-    from evenhand.ingest.sources.snapshots import Snapshot
+    from evenhand.ingest.sources.row_sources import Snapshot
 
 # So much of an items file is read. With the sample, that keeps `init` within 1.5 GB of memory.
 ITEMS_BYTES = 200 << 20

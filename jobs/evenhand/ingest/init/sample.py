@@ -23,7 +23,7 @@ from evenhand.ingest.schema import SourceSchema
 from evenhand.spark.tables import BASKET_GAP_MICROS, DAY_MICROS
 
 if TYPE_CHECKING:
-    from evenhand.ingest.sources.snapshots import Snapshot
+    from evenhand.ingest.sources.row_sources import Snapshot
 
 # With these bounds, `init` took 0.7 GB of memory for 20 million rows of Parquet, and 0.9 GB for a
 # CSV file of 580 MB.
@@ -96,7 +96,7 @@ def fetch_some_users(snapshot: "Snapshot", schema: SourceSchema) -> File:
     # PySpark takes long to import, and a log in files needs none of it.
     from pyspark.sql import functions as F
 
-    from evenhand.ingest.sources.snapshots import explained_errors
+    from evenhand.ingest.sources.row_sources import explained_errors
     from evenhand.spark.parquet import quoted
 
     header = schema.open(snapshot.header())

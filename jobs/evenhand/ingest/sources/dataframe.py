@@ -14,7 +14,7 @@ from evenhand.ingest.recognition.meanings import MAX_EVENT_TYPES
 from evenhand.ingest.schema import infer_schema
 from evenhand.ingest.settings import EventColumns, SourceSettings
 from evenhand.ingest.sources.base import FrozenInput, IngestRequest, IngestStats, Source
-from evenhand.ingest.sources.snapshots import Snapshot
+from evenhand.ingest.sources.row_sources import Snapshot
 from evenhand.ingest.sources.table import SAMPLE_ROWS, TableReader, as_events
 from evenhand.settings import validated
 from evenhand.spark import tables

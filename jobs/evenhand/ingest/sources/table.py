@@ -50,7 +50,7 @@ from evenhand.ingest.recognition.meanings import OrderLines
 from evenhand.ingest.schema import SourceSchema, infer_schema
 from evenhand.ingest.settings import SourceSettings, ValidationSettings
 from evenhand.ingest.sources.base import FrozenInput, IngestRequest, IngestStats, StoredSource
-from evenhand.ingest.sources.snapshots import Snapshot, explained_errors, open_snapshot
+from evenhand.ingest.sources.row_sources import Snapshot, explained_errors, open_snapshot
 from evenhand.ingest.validation import row_checks
 from evenhand.ingest.validation.row_checks import RECENT_DAYS
 from evenhand.spark import tables

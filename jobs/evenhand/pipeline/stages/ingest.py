@@ -12,7 +12,7 @@ from evenhand.ingest.events import instant_of
 from evenhand.ingest.items import ItemsFile, read_items_file
 from evenhand.ingest.settings import ItemsSettings
 from evenhand.ingest.sources.base import FROZEN_INPUT_FILE, IngestRequest, Source
-from evenhand.ingest.sources.snapshots import open_snapshot
+from evenhand.ingest.sources.row_sources import open_snapshot
 from evenhand.pipeline.results import IngestResult
 from evenhand.pipeline.run import Run
 from evenhand.pipeline.run_input import ITEMS, source_of
