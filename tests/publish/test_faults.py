@@ -188,7 +188,7 @@ def test_retries_complete_a_run_that_lost_mlflow_a_write_and_postgres(
 
         database.stop()
         try:
-            with pytest.raises(EvenhandError, match=r"PostgreSQL .* Connection refused"):
+            with pytest.raises(EvenhandError, match=r"PostgreSQL.* Connection refused"):
                 publish()
         finally:
             database.start()
