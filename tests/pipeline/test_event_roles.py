@@ -129,7 +129,7 @@ def test_impressions_change_nothing_that_is_learnt_or_measured(spark, tmp_path):
         histories = (pd.read_parquet(x.histories.address).set_index("user") for x in folds)
         pd.testing.assert_frame_equal(*(table.sort_index() for table in histories))
     # The fraction is one of purchases, however many views there are.
-    cut = pd.Timestamp(runs[0].test.selection.read_json()["now"], unit="us", tz="UTC")
+    cut = pd.Timestamp(runs[0].test_fold.selection.read_json()["now"], unit="us", tz="UTC")
     times = shop().query("type == 'purchase'")["time"]
     assert (times >= cut).mean() == pytest.approx(0.25, abs=1 / len(times))
 
