@@ -371,11 +371,11 @@ class ExternalFold:
         The further column `tied` marks the lists whose top mostly ties.
         """
         assert isinstance(recipe.model, ExternalModel)
-        rulebook, k = ItemFilter(recipe.rules, self.fold.catalogue), recipe.k
+        item_filter, k = ItemFilter(recipe.rules, self.fold.catalogue), recipe.k
 
         def with_baseline(block: Block) -> Columns:
             columns = {name: block.ragged(name) for name in ("history", "truth", "items", "scores")}
-            popular = rulebook.exclusions(block).first_allowed(rulebook.by_popularity, k)
+            popular = item_filter.exclusions(block).first_allowed(item_filter.by_popularity, k)
             return {**columns, "depth": columns["items"].lengths, "popular": popular}
 
         # One entry more than k, since a tie with it decides who is on the list.
