@@ -344,3 +344,13 @@ def test_tables_that_were_emptied_by_hand_keep_no_id_in_their_statistics(databas
     assert "007" in sample_ids(database)
     erase_from_target(POSTGRES, store(), ["007"])
     assert "007" not in sample_ids(database)
+
+
+def test_a_role_that_cannot_clear_an_emptied_tables_statistics_says_so(database, clerk):
+    store_version(day(1))
+    deliver_live_lists(POSTGRES, store())
+    database.query("DELETE FROM lists; DELETE FROM lists_visitors; DELETE FROM evenhand_live")
+    database.query("GRANT SELECT, INSERT, DELETE ON ALL TABLES IN SCHEMA public TO clerk")
+    clerk()
+    with pytest.raises(EvenhandError, match="pg_stats"):
+        erase_from_target(POSTGRES, store(), ["007"])

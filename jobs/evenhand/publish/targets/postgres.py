@@ -111,6 +111,12 @@ class Postgres(Target):
                 for shelf in lists.columns:
                     if (table := tables.of(shelf)[0]).has_users():
                         table.reset_statistics_if_empty()
+                        if table.has_statistics_on(users):
+                            raise EvenhandError(
+                                "PostgreSQL's statistics (pg_stats) of the empty table "
+                                f"{table.name} still hold an erased id, and this role cannot "
+                                "clear them. Repeat this as the table's owner."
+                            )
             if pipeline != lists.pipeline:
                 return 0
             lists.require_ownership(f"PostgreSQL's table {self.table}", version)
