@@ -107,16 +107,8 @@ class Postgres(Target):
             if pipeline is None:
                 if tables.of(MAIN)[0].has_rows():
                     raise tables.foreign_rows_error(MAIN)
-                # Tables that were emptied by hand still have ids in the planner's statistics.
                 for shelf in lists.columns:
-                    if (table := tables.of(shelf)[0]).has_users():
-                        table.reset_statistics_if_empty()
-                        if table.has_statistics_on(users):
-                            raise EvenhandError(
-                                "PostgreSQL's statistics (pg_stats) of the empty table "
-                                f"{table.name} still hold an erased id, and this role cannot "
-                                "clear them. Repeat this as the table's owner."
-                            )
+                    tables.of(shelf)[0].erase_from_statistics(users)
             if pipeline != lists.pipeline:
                 return 0
             lists.require_ownership(f"PostgreSQL's table {self.table}", version)
@@ -451,6 +443,17 @@ class Table:
         deleted = self.execute("DELETE FROM {table} WHERE user_id = ANY(%s)", list(users)).rowcount
         self.reset_statistics_if_empty()
         return deleted
+
+    def erase_from_statistics(self, users: Sequence[str]) -> None:
+        """Clears the ids that a table emptied by hand still has in the planner's statistics."""
+        if not self.has_users():
+            return
+        self.reset_statistics_if_empty()
+        if self.has_statistics_on(users):
+            raise EvenhandError(
+                f"PostgreSQL's statistics (pg_stats) of the empty table {self.name} still hold an "
+                "erased id, and this role cannot clear them. Repeat this as the table's owner."
+            )
 
     def reset_statistics_if_empty(self) -> None:
         """Clears the planner's sample of ids from a table that has no rows.
