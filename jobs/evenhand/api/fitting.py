@@ -323,10 +323,8 @@ def _measure(
     recipes: Mapping[str, Recipe], baseline: str, prepared: PreparedEvents, warnings: list[str]
 ) -> MetricsResult:
     """Measures recipes on the test fold. Their changes count from the lists called `baseline`."""
-    fold, baselines = (
-        prepared.folds[TEST_FOLD],
-        dict.fromkeys([POPULAR, TRENDING, *recipes], baseline),
-    )
+    fold = prepared.folds[TEST_FOLD]
+    baselines = dict.fromkeys([POPULAR, TRENDING, *recipes], baseline)
     measurement = measure(recipes, fold, baselines, keep_lists=True)
     if not measurement.evaluation.users:
         raise InputError("The split leaves no user with a new item to find.")

@@ -71,10 +71,8 @@ class Evaluator:
         """Returns the sums over one block's test users."""
         block = block.where(block.ragged("truth").lengths > 0)
         users = Users(self.items, block.ragged("history"), block.ragged("truth"))
-        stratum, item_count = (
-            mainstreamness_strata(users.history, self.percentiles),
-            len(self.items.pop),
-        )
+        stratum = mainstreamness_strata(users.history, self.percentiles)
+        item_count = len(self.items.pop)
         totals: Totals = {
             "users": np.bincount(stratum, minlength=STRATA),
             "held_out_per_item": np.bincount(users.truth.values, minlength=item_count),

@@ -194,9 +194,8 @@ def _overhead_mib(configured: dict[str, str]) -> int:
     heap = re.match(r"(\d*)\s*([kmgt]?)", configured.get("spark.executor.memory", "1g").lower())
     assert heap
     heap_mib = int(heap[1] or 0) * 1024 ** ("kmgt".index(heap[2] or "m") - 1)
-    workers = int(configured.get("spark.executor.cores", 1)) // int(
-        configured.get("spark.task.cpus", 1)
-    )
+    executor_cores = int(configured.get("spark.executor.cores", 1))
+    workers = executor_cores // int(configured.get("spark.task.cpus", 1))
     return max(384, int(heap_mib / 10)) + workers * WORKER_MIB
 
 

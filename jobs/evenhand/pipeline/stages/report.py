@@ -74,8 +74,8 @@ def report(spark: SparkSession, run: Run) -> ReportResult:
     verdict = verdict.model_copy(update={"reasons": redact_document(verdict.reasons)})
     is_published = verdict.passed and not gate_result.trial
     config, release = redacted_config(run.pipeline), installed_version("evenhand")
-    night = _night(run.date, summary, config, release, is_published)
-    live_night = _night_of(live) if (live := run.store.live()) else None
+    night = _figures(run.date, summary, config, release, is_published)
+    live_night = _figures_of(live) if (live := run.store.live()) else None
 
     content = common_report_content(run, read_evaluation(run))
     content = content.for_recipe(recipe, reranked.budget, summary)
@@ -218,15 +218,17 @@ def _earlier_nights(run: Run, is_published: bool) -> list[RunFigures]:
     """Returns the published nights, oldest first. A run that publishes replaces its own date's."""
     end = run.date if is_published else run.date + dt.timedelta(1)
     versions = list(islice(run.store.published(before=end), OVER_TIME_DATES - 1))
-    return [_night_of(version) for version in reversed(versions)]
+    return [_figures_of(version) for version in reversed(versions)]
 
 
-def _night_of(version: Version) -> RunFigures:
+def _figures_of(version: Version) -> RunFigures:
     manifest = version.manifest
-    return _night(version.date, manifest, manifest.config, manifest.code_version, is_published=True)
+    return _figures(
+        version.date, manifest, manifest.config, manifest.code_version, is_published=True
+    )
 
 
-def _night(
+def _figures(
     date: dt.date,
     results: RunSummary | Manifest,
     config: StoredConfig,
