@@ -21,3 +21,5 @@ MAX_BASKET = 500
 # item, to stay within this.
 MAX_BASKET_PAIRS = 30_000_000
 MAX_SHELVES = 20
+# Of the entries of `guarantees.exposure`.
+MAX_GUARANTEES = 10

@@ -27,7 +27,7 @@ def test_many_chains_in_one_pass(spark, monkeypatch, in_rounds):
     plain = Recipe(depth=20, rules={"fallback": "none"})
     recipes = {label: plain.but(rerank=steps) for label, steps in CHAINS.items()}
     lister = ListMaker(frame_of(spark, block, 3), catalogue)
-    lists = lister.labelled(recipes).toPandas().sort_values("user")
+    lists = lister.labelled(recipes)[0].toPandas().sort_values("user")
     for label, steps in CHAINS.items():
         found = [list(row) for row in lists[tables.list_column(label)]]
         assert found == reranked(steps, block, catalogue), label
@@ -49,7 +49,7 @@ def test_short_lists_are_filled_and_then_checked_against_the_table(spark):
     frame = frame_of(spark, block_of(rows, popular=[range(5)] * 3 + [[2, 0]]), 1)
     filled, unfilled = (
         ListMaker(frame, catalogue)
-        .final(Recipe(rerank=[FAIR | {"p": 0.6}], k=5, rules={"fallback": fallback}))
+        .final(Recipe(rerank=[FAIR | {"p": 0.6}], k=5, rules={"fallback": fallback}))[0]
         .collect()
         for fallback in ("popular", "none")
     )

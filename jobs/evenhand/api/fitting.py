@@ -31,6 +31,7 @@ from evenhand.pipeline.folds import training_windows
 from evenhand.pipeline.stages.prepare import ALL_FOLDS, make_folds
 from evenhand.pipeline.stages.train import fit_and_score
 from evenhand.recommend.candidates import generate_candidates
+from evenhand.recommend.guarantees.enforce import Enforced
 from evenhand.recommend.lists import make_lists
 from evenhand.recommend.measuring import measure, resolve
 from evenhand.recommend.recipe import Recipe, step_by_step
@@ -56,11 +57,14 @@ class FitResult(MetricsResult):
         lists: Every user's list, made from all events, with the columns `user`, `item`, `rank`
             and `score`. It is the kind of table that the events came in, with the same id types.
         recognised: What was recognised in the events and the items, such as "goal: purchase".
+        guarantees: If the recipe has any, what they cost (`summary`), and a `table` with each
+            value's bounds and exposure. One that cannot be met is among the `warnings`.
     """
 
     recipe: Recipe
     lists: Table
     recognised: list[str]
+    guarantees: Enforced | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,8 +100,8 @@ def fit(
             a log's are. A column called `user`, `item`, `time` or `value` has that role. Rows
             without an id are left out with a warning, and so are up to 5% of other unusable rows.
             A pandas table goes to the active Spark session, or else starts a local one.
-        recipe: A `Recipe`, or a dict with the keys `model`, `rerank`, `k`, `depth` and `rules` of
-            a pipeline file. The defaults are those of a pipeline file.
+        recipe: A `Recipe`, or a dict with the keys `model`, `rerank`, `k`, `depth`, `rules` and
+            `guarantees` of a pipeline file. The defaults are those of a pipeline file.
         items: A DataFrame of either kind, read as an items file is. A column called `item`,
             `title`, `category`, `region`, `lat`, `lon` or `available` has that role.
         split: That section of a pipeline file, as a dict. The default is by time, or
@@ -147,12 +151,14 @@ def fit(
     exposure = counter.figures(sum_blocks(final_lists.lists, counter.totals))
 
     report = measured.report.for_recipe(resolved.recipe, resolved.budget, exposure)
+    unmet = final_lists.enforced.summary.unmet() if final_lists.enforced else []
     return FitResult(
         measured.evaluation,
-        replace(report, warnings=report.warnings + final_lists.warnings),
+        replace(report, warnings=report.warnings + final_lists.warnings + unmet),
         resolved.recipe.but(rules=stated.rules),
         _as_callers_table(final_lists.lists, prepared, events, items),
         prepared.recognised,
+        final_lists.enforced,
     )
 
 
@@ -277,7 +283,7 @@ def prepare_in_memory(
         raise InputError("The split must hold events out, so split.method cannot be none.")
 
     listed_ids = None
-    if items_file and any(recipe.rules.places_untrained_items for recipe in recipes):
+    if items_file and any(recipe.places_untrained_items for recipe in recipes):
         listed_ids = from_pandas(spark, items_file.items[["id"]], "id string")
     prepared = make_folds(
         spark,

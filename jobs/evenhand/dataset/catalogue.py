@@ -31,8 +31,9 @@ class Catalogue:
         items: A pandas table whose row i describes item number i. Its columns are:
 
             - always: `id`, `users` (distinct training users), `events` (those that count towards
-              popularity), `tail`, `new`, `allowed` (neither blocked nor unavailable), and
-              `timeline_number` (the item's number in the whole log);
+              popularity), `recent_sales` (the goals of the last 90 days), `tail`, `new`, `allowed`
+              (neither blocked nor unavailable), and `timeline_number` (the item's number in the
+              whole log);
             - from the items file, null where unknown: `category`, `lat`, `lon`, `region` and
               `title`, which the log may give too. `column` reads its other columns;
             - for a re-ranker that needs them: `popcount` and `pagerank`;

@@ -20,6 +20,8 @@ from evenhand.spark.tables import DAY_MICROS
 
 # An item is new until it has this many users, or its first event is this old.
 NEW_BELOW_USERS, NEW_FOR_DAYS = 5, 30
+# Guarantees go by the sales of so many days.
+RECENT_SALES_DAYS = 90
 # The time of the last goal of an item that has had none.
 NO_GOAL_TIME = np.iinfo(np.int64).min
 
@@ -29,6 +31,8 @@ class GoalCounts:
     """What a fold knows of each item's goals, such as its sales, by the timelines' item number."""
 
     events: Array
+    # Those of the last `RECENT_SALES_DAYS`, or all in a log without times.
+    recent_events: Array
     # The users and the guests' baskets of the last `popularity.recent_head_days`.
     recent_users: Array
     # In microseconds, and `NO_GOAL_TIME` for an item that has had none.
@@ -37,6 +41,7 @@ class GoalCounts:
     def __add__(self, other: "GoalCounts") -> "GoalCounts":
         return GoalCounts(
             self.events + other.events,
+            self.recent_events + other.recent_events,
             self.recent_users + other.recent_users,
             np.maximum(self.last_time, other.last_time),
         )
@@ -185,6 +190,9 @@ def _count_goals(
     if recent_days and selection.now is not None:
         is_recent = times.values >= selection.now - recent_days * DAY_MICROS
         recent = events.values[first_visits(events, goals & is_recent)]
+    recent_goals = goals
+    if selection.now is not None:
+        recent_goals = goals & (times.values >= selection.now - RECENT_SALES_DAYS * DAY_MICROS)
     # A sale shows that an item is on offer, even if it came back or lies before the window.
     is_sale = selection.seen(block, training)
     if "dislikes" in block:
@@ -193,6 +201,7 @@ def _count_goals(
     np.maximum.at(last_time, events.where(is_sale).values, times.where(is_sale).values)
     return GoalCounts(
         np.bincount(events.where(goals).values, minlength=items),
+        np.bincount(events.where(recent_goals).values, minlength=items),
         np.bincount(recent, minlength=items),
         last_time,
     )
@@ -227,6 +236,7 @@ def build_catalogue(
     table = table.assign(**{name: users for name, users in by_role.items() if users is not None})
     if stats.goals:
         table["goal_events"] = stats.goals.events
+        table["recent_sales"] = stats.goals.recent_events
         table["idle_days"] = _idle_days(stats.goals.last_time, item_table, now)
     categories = item_categories(item_table)
     events = pd.Series((stats.events + stats.test_events)[categories.index], categories)

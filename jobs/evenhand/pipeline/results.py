@@ -22,6 +22,7 @@ from evenhand.metrics.list_stats import ListStats
 from evenhand.models.auto.model import Diagnostics
 from evenhand.publish.manifest import GateVerdict, LiveScore
 from evenhand.recommend.budget import Budget
+from evenhand.recommend.guarantees.summary import GuaranteeSummary
 from evenhand.recommend.rerankers.chain import AnyChain, Chain
 from evenhand.recommend.shelves import MAIN
 
@@ -141,6 +142,14 @@ class RerankResult(StageResult):
     chain: AnyChain
     budget: Budget | None = None
     shelf_chains: dict[str, AnyChain] = Field(default_factory=dict)
+    # What the guarantees did, on the main list and on each other shelf that has any.
+    guarantees: GuaranteeSummary | None = None
+    shelf_guarantees: dict[str, GuaranteeSummary] = Field(default_factory=dict)
+
+    @property
+    def all_guarantees(self) -> dict[str, GuaranteeSummary]:
+        """Both of those by the shelf's name, with the main list's under `MAIN`."""
+        return ({MAIN: self.guarantees} if self.guarantees else {}) | self.shelf_guarantees
 
     @property
     def chains(self) -> dict[str, Chain]:

@@ -185,6 +185,11 @@ class FoldFiles:
         return self.folder / "lists"
 
     @property
+    def guarantees(self) -> Location:
+        """Each value's bounds, exposure and cost, if the recipe has guarantees."""
+        return self.folder / "guarantees.parquet"
+
+    @property
     def factors(self) -> Location:
         """`users.parquet` and `items.parquet` (number, factors), if the model has factors."""
         return self.folder / "factors"

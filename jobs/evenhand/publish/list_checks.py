@@ -20,6 +20,7 @@ from evenhand.metrics.exposure import ExposureCounter
 from evenhand.metrics.list_stats import ListStats
 from evenhand.publish.gate import FAULTS, served_count_name
 from evenhand.publish.writing import ShelfLists
+from evenhand.recommend.guarantees.bounds import Groups, count_exposure
 from evenhand.recommend.rules.apply import on_offer
 from evenhand.recommend.rules.settings import Rules
 from evenhand.recommend.shelves import ITEM, USER
@@ -36,6 +37,8 @@ class CheckedLists(NamedTuple):
     stats: ListStats
     # For each numbered item, how many of the lists hold it.
     lists_by_item: Array
+    # By the key of each guarantee that the lists break, how many values or items miss it.
+    broken_guarantees: dict[str, int]
 
 
 def check_lists(
@@ -67,6 +70,9 @@ def check_lists(
         )
         checks.append(ListCheck.of(catalogue, seen_ids, recipe.rules, recipe.k))
 
+    recipes, item_count = [each.recipe for each in shelves.values()], catalogue.numbered_items
+    has_guarantees = [bool(recipe.guarantees) for recipe in recipes]
+
     def count(block: Block) -> Totals:
         # No item may be on its own list, so it counts as having seen itself.
         itself = Ragged.from_lengths(block["is_item"], block["user"][block["is_item"]])
@@ -76,6 +82,10 @@ def check_lists(
             rows = block.where(block["shelf"] == number)
             totals |= {(number, "check", key): n for key, n in checks[number](rows).items()}
             totals |= {(number, "exposure", key): n for key, n in counter.totals(rows).items()}
+            if has_guarantees[number]:
+                lists = rows.ragged("items")
+                known = lists.where((lists.values >= 0) & (lists.values < item_count))
+                totals[number, "guarantees"] = count_exposure(known, item_count)
         return totals
 
     totals = sum_blocks(reduce(DataFrame.unionByName, frames), count)
@@ -89,10 +99,14 @@ def check_lists(
             "recommendations": checked.get("recommendations", 0),
             served_count_name(name): checked.get("served", 0),
         }
+        broken, recipe = {}, recipes[number]
+        if (by_item := totals.get((number, "guarantees"))) is not None:
+            broken = Groups.of(recipe.guarantees, catalogue, recipe.rules).broken(by_item)
         return CheckedLists(
             {fault: checked.get(fault, 0) for fault in FAULTS},
             counter.figures(exposure).joined(ListStats(counts=counts)),
             counter.lists_by_item(exposure),
+            broken,
         )
 
     return {name: result(number, name) for number, name in enumerate(shelves)}

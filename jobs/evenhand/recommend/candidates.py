@@ -17,6 +17,8 @@ from evenhand.dataset.training import Training
 from evenhand.models.base import Fitted, Scorer, with_states
 from evenhand.models.reasons import explain
 from evenhand.models.search import SearchRequest, search_for
+from evenhand.recommend.guarantees import proposals
+from evenhand.recommend.guarantees.proposals import Proposer
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rerankers.chain import reserves
 from evenhand.recommend.rules.apply import ItemFilter
@@ -104,6 +106,8 @@ class Retrieval:
     groups: Sequence[Array] = ()
     per_group: int = 0
     reasons: bool = False
+    # The recipes that have guarantees, whose floors need proposals.
+    guaranteed: Sequence[Recipe] = ()
 
 
 def retrieval_for(
@@ -115,7 +119,10 @@ def retrieval_for(
     steps = {step.key: step for chain in chains for step in chain}
     needed = reserves(steps.values(), catalogue, first.k)
     groups = list(needed.groups.values())
-    return Retrieval(first.k, first.candidate_depth, first.rules, groups, needed.each, reasons)
+    guaranteed = [recipe for recipe in recipes if recipe.guarantees]
+    return Retrieval(
+        first.k, first.candidate_depth, first.rules, groups, needed.each, reasons, guaranteed
+    )
 
 
 def retrieve(
@@ -137,14 +144,17 @@ def retrieve(
     users = with_states(training.histories, states)
     # The merchandising rules work out each user's exclusions again, from these columns.
     seen = [name for name in SEEN_COLUMNS if name in users.columns]
+    catalogue = training.catalogue
+    proposer = Proposer.of(retrieval.guaranteed, model.scorer, catalogue, users, training.users)
     fields = [
         tables.CANDIDATES,
         *(f"{name} array<int>" for name in ("trending", *seen)),
         *([tables.BECAUSE] if retrieval.reasons else []),
         *(f"scores_{key} array<float>" for key in others),
+        *([proposals.SCHEMA] if proposer else []),
     ]
     scorers = {key: other.scorer for key, other in others.items()}
-    retriever = Retriever(model.scorer, training.catalogue, retrieval, scorers)
+    retriever = Retriever(model.scorer, catalogue, retrieval, scorers, proposer)
     return map_blocks(users, retriever, ", ".join(fields), BLOCK_USERS)
 
 
@@ -157,8 +167,10 @@ class Retriever:
         catalogue: Catalogue,
         retrieval: Retrieval,
         others: Mapping[str, Scorer],
+        proposer: Proposer | None = None,
     ) -> None:
         self.scorer, self.retrieval, self.others = scorer, retrieval, others
+        self.proposer = proposer
         self.item_filter = ItemFilter(retrieval.rules, catalogue)
         request = SearchRequest(
             depth=retrieval.depth,
@@ -190,4 +202,6 @@ class Retriever:
         for key, other in self.others.items():
             scores = other.score(users, exclusions.apply)[items.owners(), items.values]
             columns[f"scores_{key}"] = items.with_values(scores)
+        if self.proposer:
+            columns |= self.proposer(users, exclusions, items.with_values(scores))
         return columns

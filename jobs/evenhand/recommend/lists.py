@@ -4,15 +4,17 @@
 2. The merchandising rules place pins and new items, and fill it within the caps. Without such
    rules, the list is simply the chain's first k items.
 3. The fallback fills a list that is still short.
-4. The finished list is tested against the re-rankers' guarantees.
+4. The finished list is tested against what the re-rankers promise of each list.
 
 Whatever has to see all users, as exposure prices do, is fitted beforehand, in `ListMaker._fit`.
-Published and measured lists are made by the same `PoolsToLists`.
+Published and measured lists are made by the same `PoolsToLists`. A recipe's `guarantees` are about
+all lists together, and so follow as a step of their own: see `guarantees/`.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from pyspark.sql import DataFrame, Observation
@@ -24,6 +26,9 @@ from evenhand.dataset.settings import Fallback
 from evenhand.deferred import njit
 from evenhand.metrics.list_stats import POPULAR
 from evenhand.recommend.candidates import candidates_of
+from evenhand.recommend.expected_gain import expected_gains
+from evenhand.recommend.guarantees import options
+from evenhand.recommend.guarantees.enforce import Enforced, Enforcer
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rerankers.base import Candidates, Chains, GuaranteeCheck, Pool
 from evenhand.recommend.rerankers.chain import (
@@ -36,7 +41,8 @@ from evenhand.recommend.rerankers.chain import (
 from evenhand.recommend.rules.apply import Merchandiser
 from evenhand.recommend.rules.draft import BlockLists, finite_float32
 from evenhand.spark import tables
-from evenhand.spark.blocks import Block, Columns, map_partitions
+from evenhand.spark.blocks import Block, Columns, map_blocks, map_partitions, never_broadcast
+from evenhand.spark.parquet import MemoryTableStore, TableStore
 from evenhand.spark.ragged import Array, Ragged
 from evenhand.spark.tasks import unwrap_task_errors
 
@@ -59,12 +65,14 @@ class StoredLists:
     # that does not apply to the recipe is left out.
     counts: dict[str, int]
     warnings: list[str]
+    # What the recipe's `guarantees` did, if it has any.
+    enforced: Enforced | None = None
 
 
 @unwrap_task_errors()
 def make_lists(recipe: Recipe, fold: Fold) -> StoredLists:
     """Makes every user's list from a resolved recipe. The fold keeps them as its table "lists"."""
-    lists = ListMaker.of(recipe, fold).final(recipe)
+    lists, enforced = ListMaker.of(recipe, fold).final(recipe)
     flags, totals = ("missed", "overridden"), Observation()
     counted = lists.observe(totals, *(F.count_if(flag).alias(flag) for flag in flags))
     kept = fold.tables.keep("lists", counted.drop(*flags))
@@ -74,16 +82,26 @@ def make_lists(recipe: Recipe, fold: Fold) -> StoredLists:
     # The stored keys name FA*IR and its table of minimum counts, but count any step's guarantee.
     if guarantee_checks(recipe.rerank, fold.catalogue, recipe.k):
         counts["lists_missing_fair_table"] = missed
-        if recipe.rules.has_merchandising:
+        if recipe.rules.has_merchandising or recipe.guarantees:
             counts["lists_where_rules_overrode_fair"] = overridden
     if overridden:
         warnings.append(f"In {overridden:,} of the lists, a rule overrode a re-ranker's guarantee.")
-    return StoredLists(kept, counts, warnings)
+    if enforced and enforced.summary.max_replaced == recipe.k > 1 and not enforced.summary.unmet():
+        warnings.append(
+            "The guarantees could not be met by replacing at most half of each list, so some lists "
+            "have lost more. Weaker guarantees would share the cost more evenly."
+        )
+    return StoredLists(kept, counts, warnings, enforced)
 
 
 def missed_column(label: str) -> str:
     """Returns the column of `ListMaker.labelled` that flags the lists that break a guarantee."""
     return f"missed_{label}"
+
+
+def expected_column(label: str) -> str:
+    """Returns the column of `ListMaker.labelled` that has each list's `expected_gains`."""
+    return f"expected_{label}"
 
 
 @dataclass(frozen=True)
@@ -94,21 +112,62 @@ class ListMaker:
     catalogue: Catalogue
     # How many rows have candidates, if that is not about the number of training users.
     users: int | None = None
+    # Keeps the tables of the guarantees' step.
+    store: TableStore = field(default_factory=MemoryTableStore)
 
     @staticmethod
     def of(recipe: Recipe, fold: Fold) -> "ListMaker":
-        return ListMaker(candidates_of(recipe, fold), fold.catalogue, fold.training.users)
+        return ListMaker(
+            candidates_of(recipe, fold), fold.catalogue, fold.training.users, fold.tables
+        )
 
-    def final(self, recipe: Recipe) -> DataFrame:
+    def final(self, recipe: Recipe) -> tuple[DataFrame, Enforced | None]:
         """Makes one recipe's lists for publishing, as `tables.LISTS` with two further columns.
 
         `missed` flags the lists that break one of the chain's guarantees as the chain leaves them,
-        and `overridden` those that break one only after the rules.
+        and `overridden` those that break one only after the rules. With the lists comes what the
+        recipe's `guarantees` did, if it has any.
         """
         schema = f"{tables.LISTS}, missed boolean, overridden boolean"
         if "because" in self.candidates.columns:
             schema += f", {tables.BECAUSE}"
-        return self._map([recipe], self.final_kernel(recipe), schema)
+        kernel = self.final_kernel(recipe)
+        if not recipe.guarantees:
+            return self._map([recipe], kernel, schema), None
+        lists, enforced = self.enforcer(recipe, kernel, schema).lists_with_summary()
+        checks = guarantee_checks(recipe.rerank, self.catalogue.with_untrained, recipe.k)
+
+        # Replacements keep FA*IR's table, but know nothing of what a custom step has promised.
+        def flag_again(block: Block) -> Columns:
+            items, sources = block.ragged("items"), block.ragged("sources")
+            was_promised = sources.where(sources.values == tables.FROM_MODEL).lengths > 0
+            is_broken = np.any([np.zeros(len(block), bool), *(x(items) for x in checks)], axis=0)
+            return {"overridden": is_broken & was_promised & ~block["missed"]}
+
+        return map_blocks(lists, flag_again, schema), enforced
+
+    def enforcer(
+        self, recipe: Recipe, kernel: Callable[[Block], Columns], schema: str = ""
+    ) -> Enforcer[Any]:
+        """Returns the step that makes the lists from `kernel` keep the recipe's guarantees.
+
+        Args:
+            recipe: A recipe with guarantees.
+            kernel: Gives a block of the candidates their `items`, `scores` and `sources`.
+            schema: On Spark, the columns of the lists.
+        """
+
+        def draft(finder: options.OptionFinder) -> DataFrame | Block:
+            def with_options(block: Block) -> Columns:
+                lists: Any = kernel(block)
+                return {"user": block["user"], **lists, **finder(block, lists["items"])}
+
+            if isinstance(self.candidates, Block):
+                return Block.of(with_options(self.candidates))
+            return self._map([recipe], with_options, f"{schema}, {options.SCHEMA}")
+
+        users = self.users or self.catalogue.training_users
+        return Enforcer[Any](recipe, self.catalogue, users, draft, schema, self.store)
 
     def final_kernel(self, recipe: Recipe) -> Callable[[Block], Columns]:
         """Returns the function that gives the columns of `final` for a block of the candidates."""
@@ -123,9 +182,7 @@ class ListMaker:
                 missed = converter.breaks_guarantee(converter.items_before_rules(pools), pools)
             return {
                 **({"because": converter.reasons(lists, block)} if "because" in block else {}),
-                "items": lists.items,
-                "scores": lists.items.with_values(lists.scores),
-                "sources": lists.items.with_values(lists.sources),
+                **lists.columns(),
                 "base": to_base_lists.items([base_pool]),
                 "missed": missed,
                 "overridden": broken & ~missed,
@@ -138,17 +195,20 @@ class ListMaker:
         recipes: Mapping[str, Recipe],
         where: UserFilter | None = None,
         baselines: Sequence[str] = (POPULAR,),
-    ) -> DataFrame:
+        with_expected: bool = False,
+    ) -> tuple[DataFrame, dict[str, list[str]]]:
         """Makes the lists of several recipes in one pass, for measuring.
 
         Args:
             recipes: The recipes, by label.
             where: Marks the users who get a row. The chains are fitted on all users all the same.
             baselines: Which of the lists "popular" and "trending" come along.
+            with_expected: Whether each label also gets an `expected_column`.
 
         Returns:
             `user`, `history`, `truth`, the candidates' `depth`, a `list_column` for each label and
-            each baseline, and a `missed_column` for each label whose chain has a guarantee.
+            each baseline, and a `missed_column` for each label whose chain has a guarantee. And for
+            each label whose recipe has `guarantees`, the keys of those that could not be met.
         """
         chains, converters = self._fit(list(recipes.values()))
         by_label = dict(zip(recipes, converters, strict=True))
@@ -162,6 +222,8 @@ class ListMaker:
                 pools = list(islice(all_pools, len(converter.chains)))
                 items = columns[tables.list_column(label)] = converter.items(pools)
                 columns[missed_column(label)] = converter.breaks_guarantee(items, pools)
+                if with_expected:
+                    columns[expected_column(label)] = expected_gains(pools[-1], converter.k)
             return columns
 
         guaranteed = [label for label, converter in by_label.items() if converter.guarantees]
@@ -169,8 +231,29 @@ class ListMaker:
             "user int, history array<int>, truth array<int>, depth int",
             *(f"`{tables.list_column(label)}` array<int>" for label in (*baselines, *recipes)),
             *(f"`{missed_column(label)}` boolean" for label in guaranteed),
+            *(f"`{expected_column(label)}` double" for label in recipes if with_expected),
         ]
-        return self._map([*recipes.values()], kernel, ", ".join(fields), where)
+        lists, broken = self._map([*recipes.values()], kernel, ", ".join(fields), where), {}
+        for label, recipe in recipes.items():
+            if recipe.guarantees:
+                column = tables.list_column(label)
+                enforced, broken[label] = self._enforced(recipe, chains, by_label[label])
+                enforced = enforced.select("user", F.col("items").alias(column))
+                lists = lists.drop(column).join(never_broadcast(enforced), "user", "inner")
+        return lists, broken
+
+    def _enforced(
+        self, recipe: Recipe, fitted: Chains, converter: "PoolsToLists"
+    ) -> tuple[DataFrame, list[str]]:
+        """Returns all users' lists within the recipe's guarantees, and the keys of any unmet."""
+        paths = [tuple(step.key for step in active_steps(chain)) for chain in converter.chains]
+        chains = replace(fitted, paths=paths)
+
+        def kernel(block: Block) -> Columns:
+            return converter.lists(list(chains.pools(block))).columns()
+
+        schema = "user int, items array<int>, scores array<float>, sources array<tinyint>"
+        return self.enforcer(recipe, kernel, schema).lists()
 
     def _fit(self, recipes: Sequence[Recipe]) -> tuple[Chains, list["PoolsToLists"]]:
         """Fits the recipes' rules and chains. The chains are those of each converter in turn."""
@@ -206,7 +289,7 @@ class ListMaker:
         """Runs the kernel on Spark, on slices of the users that `where` marks."""
         assert isinstance(self.candidates, DataFrame)
         slice_users = max(1, SLICE_CANDIDATES // recipes[0].candidate_depth)
-        if any(recipe.rules.has_merchandising for recipe in recipes):
+        if any(recipe.rules.has_merchandising or recipe.guarantees for recipe in recipes):
             slice_users = min(slice_users, max(1, SLICE_CELLS // self.catalogue.numbered_items))
 
         def run(blocks: Iterator[Block]) -> Iterator[Columns]:

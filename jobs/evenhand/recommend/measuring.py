@@ -13,7 +13,8 @@ from evenhand.metrics.evaluator import Evaluator, depth_column
 from evenhand.metrics.list_stats import POPULAR, SKYLINE, TRENDING
 from evenhand.recommend.budget import Budget, chains_to_try, choose_strength
 from evenhand.recommend.candidates import candidates_of, candidates_table_name, generate_candidates
-from evenhand.recommend.lists import ListMaker, UserFilter, missed_column
+from evenhand.recommend.expected_gain import EXPECTED_GAIN
+from evenhand.recommend.lists import ListMaker, UserFilter, expected_column, missed_column
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rerankers.chain import protected_items
 from evenhand.spark.blocks import Block, Totals, never_broadcast, sum_blocks
@@ -33,6 +34,8 @@ class Measurement:
     lists: DataFrame
     # The column of `lists` that holds each label's lists, those of `popular` and `trending` too.
     columns: dict[str, str]
+    # For each label whose recipe has `guarantees`, the keys of those that could not be met.
+    broken: dict[str, list[str]]
 
 
 @unwrap_task_errors()
@@ -43,6 +46,7 @@ def measure(
     *,
     where: UserFilter | None = None,
     keep_lists: bool = False,
+    with_expected: bool = False,
 ) -> Measurement:
     """Measures the lists of any number of recipes, beside `popular` and `trending`, in one pass.
 
@@ -52,6 +56,7 @@ def measure(
         compared_with: For each label, the label that its changes count from; by default "base".
         where: Narrows the test users down.
         keep_lists: Whether the fold keeps the lists, so that reading them does not make them again.
+        with_expected: Whether each recipe's metrics include `EXPECTED_GAIN`.
     """
     generate_candidates(recipes.values(), fold)
     first, catalogue = next(iter(recipes.values())), fold.catalogue
@@ -64,7 +69,7 @@ def measure(
     numbered = {numbers[label]: recipe for label, recipe in recipes.items()}
     # Where a fold has `cases`, they hold the truth, and its rows have none.
     filters = ([is_test_user] if fold.cases is None else []) + ([where] if where else [])
-    lists, depth_columns = _lists_by_user(numbered, fold, filters, baselines)
+    lists, depth_columns, broken = _lists_by_user(numbered, fold, filters, baselines, with_expected)
     if fold.cases is not None:
         lists = fold.cases.join(never_broadcast(lists.drop("truth")), "user", "inner")
     if keep_lists:
@@ -81,15 +86,22 @@ def measure(
     spark_names |= {depth_column(label): depth_columns[n] for label, n in numbers.items()}
     flags = {label: missed_column(number) for label, number in numbers.items()}
     flags = {label: flag for label, flag in flags.items() if flag in lists.columns}
+    expected = {label: expected_column(n) for label, n in numbers.items() if with_expected}
 
     def block_totals(block: Block) -> Totals:
         renamed = Block.of({name: block.batch[column] for name, column in spark_names.items()})
         missed = {("missed", label): int(block[flag].sum()) for label, flag in flags.items()}
-        return evaluator.totals(renamed) | missed
+        gains = {(EXPECTED_GAIN, label): block[name].sum() for label, name in expected.items()}
+        return evaluator.totals(renamed) | missed | gains
 
     totals = sum_blocks(lists, block_totals)
     missed = {label: totals.get(("missed", label), 0) for label in flags}
-    return Measurement(evaluator.result(totals), missed, lists, columns)
+    evaluation = evaluator.result(totals)
+    for label in expected.keys() & evaluation.metrics.keys():
+        mean_gain = totals[EXPECTED_GAIN, label] / evaluation.users
+        evaluation.metrics[label][EXPECTED_GAIN] = float(mean_gain)
+    broken = {label: broken[number] for label, number in numbers.items() if number in broken}
+    return Measurement(evaluation, missed, lists, columns, broken)
 
 
 def measure_reranking(
@@ -97,13 +109,14 @@ def measure_reranking(
 ) -> Evaluation:
     """Measures what an accuracy budget limits: the cost of the re-rankers alone.
 
-    It leaves out the merchandising rules, since no strength changes what they ask for. It also
-    leaves out the users who get only the fallback: they lose nothing, and would hide the cost.
+    It leaves out the merchandising rules and the guarantees, since no strength changes what they
+    ask for. It also leaves out the users who get only the fallback: they lose nothing, and would
+    hide the cost.
     """
     # These candidates, with the reserves that boosts need, may serve the whole recipes later.
     generate_candidates(recipes.values(), fold)
     plain = {label: recipe.without_merchandising() for label, recipe in recipes.items()}
-    return measure(plain, fold, compared_with, where=_has_candidates).evaluation
+    return measure(plain, fold, compared_with, where=_has_candidates, with_expected=True).evaluation
 
 
 @dataclass(frozen=True)
@@ -151,12 +164,13 @@ def _lists_by_user(
     fold: Fold,
     filters: Sequence[UserFilter],
     baselines: Sequence[str],
-) -> tuple[DataFrame, dict[str, str]]:
+    with_expected: bool,
+) -> tuple[DataFrame, dict[str, str], dict[str, list[str]]]:
     """Makes every recipe's lists, and reads each table of candidates once for that.
 
     Returns:
-        A row for each user who passes all the `filters`; and for each label, the column that counts
-        the user's candidates.
+        A row for each user who passes all the `filters`; for each label, the column that counts the
+        user's candidates; and `Measurement.broken`.
     """
 
     def passes(users: Block) -> Array:
@@ -167,14 +181,17 @@ def _lists_by_user(
         by_table.setdefault(candidates_table_name(recipe), {})[label] = recipe
     frames: list[DataFrame] = []
     depth_columns: dict[str, str] = {}
+    broken: dict[str, list[str]] = {}
     for number, sharing in enumerate(by_table.values()):
         # The first table brings the columns that all have in common.
         is_first, depth = number == 0, f"depth_{number}" if number else "depth"
         maker = ListMaker.of(next(iter(sharing.values())), fold)
-        lists = maker.labelled(sharing, passes if filters else None, baselines if is_first else ())
+        where = passes if filters else None
+        lists, unmet = maker.labelled(sharing, where, baselines if is_first else (), with_expected)
+        broken |= unmet
         if not is_first:
             lists = lists.drop("history", "truth").withColumnRenamed("depth", depth)
         frames.append(lists)
         depth_columns |= dict.fromkeys(sharing, depth)
     joined = reduce(lambda left, right: left.join(never_broadcast(right), "user", "inner"), frames)
-    return joined, depth_columns
+    return joined, depth_columns, broken

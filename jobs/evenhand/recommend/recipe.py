@@ -9,6 +9,7 @@ from evenhand import limits
 from evenhand.dataset.settings import HistoryContent, Signal
 from evenhand.metrics.list_stats import BASE
 from evenhand.models.base import AnyModel, Model
+from evenhand.recommend.guarantees.settings import Guarantees
 from evenhand.recommend.rerankers.base import Reranker
 from evenhand.recommend.rerankers.chain import AnyChain, Chain, check_steps
 from evenhand.recommend.rules.settings import Rules
@@ -45,12 +46,14 @@ class Recipe(Settings):
     """How many candidates the model gives the re-rankers for each user. It gives at least `k`."""
     rules: Rules = Rules()
     """What a list may hold: blocks, caps, pins, boosts, new items and the fallback."""
+    guarantees: Guarantees = Guarantees()
+    """What all the lists together must hold: a coverage, and floors and ceilings on exposure."""
 
     def but(self, **changes: Any) -> "Recipe":
         """Returns a copy with some settings changed. That of a `Pipeline` is a plain recipe.
 
         Args:
-            **changes: New values for `model`, `rerank`, `k`, `depth` or `rules`.
+            **changes: New values for `model`, `rerank`, `k`, `depth`, `rules` or `guarantees`.
         """
         return Recipe(**{name: getattr(self, name) for name in Recipe.model_fields} | changes)
 
@@ -59,8 +62,17 @@ class Recipe(Settings):
         return self.but(rules=self.rules.on(date))
 
     def without_merchandising(self) -> "Recipe":
-        """Returns the recipe with the same candidates, and no merchandising rule."""
-        return self.but(rules=self.rules.without(lambda rule: rule.is_merchandising))
+        """Returns the recipe with the same candidates, and no merchandising rule or guarantee."""
+        rules = self.rules.without(lambda rule: rule.is_merchandising)
+        return self.but(rules=rules, guarantees=Guarantees())
+
+    def without_guarantees(self) -> "Recipe":
+        return self.but(guarantees=Guarantees())
+
+    @property
+    def places_untrained_items(self) -> bool:
+        """Whether a list may get items of the items file that have no events."""
+        return self.rules.places_untrained_items or self.guarantees.places_untrained_items
 
     @property
     def candidate_depth(self) -> int:
@@ -105,14 +117,16 @@ class Recipe(Settings):
 def step_by_step(recipe: Recipe) -> dict[str, Recipe]:
     """Returns the recipe cut off after each step, under the labels "base", "1_eqnet" and so on.
 
-    The merchandising rules are a last step of their own, such as "3_rules".
+    The merchandising rules are a step of their own, such as "3_rules", and so are the guarantees.
     """
     plain = recipe.without_merchandising()
     steps = {BASE: plain.but(rerank=())}
     for number, step in enumerate(recipe.rerank, 1):
         steps[f"{number}_{step.short_name}"] = plain.but(rerank=recipe.rerank[:number])
     if recipe.rules.has_merchandising:
-        steps[f"{len(steps)}_rules"] = recipe.but()
+        steps[f"{len(steps)}_rules"] = recipe.without_guarantees()
+    if recipe.guarantees:
+        steps[f"{len(steps)}_guarantees"] = recipe.but()
     return steps
 
 

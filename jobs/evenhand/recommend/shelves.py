@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, field_serializer, field_validator
 
 from evenhand import limits
 from evenhand.models.base import AnyModel, Model, built_in_types
+from evenhand.recommend.guarantees.settings import Guarantees
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rerankers.chain import AnyChain
 from evenhand.recommend.rules.settings import Rules
@@ -52,6 +53,9 @@ class Shelf(Settings):
     a shelf for a column, `max_per` skips a column that the list's value decides."""
     k: int | None = Field(None, ge=1, le=limits.MAX_K, strict=True)
     """The length of its lists, if not the pipeline's."""
+    guarantees: Guarantees = Guarantees()
+    """What the shelf's lists must hold together. The pipeline's guarantees are for the main list
+    alone, since a shelf such as "buy again" could never keep them."""
 
     @property
     def column(self) -> str | None:
@@ -73,7 +77,8 @@ class Shelf(Settings):
         """
         model, k = self.model or self._default_model(main.model), self.k or main.k
         chain = main.rerank if self.rerank is None else self.rerank
-        recipe = main.but(model=model, rerank=chain, k=k, rules=self._rules(main.rules, model, k))
+        rules = self._rules(main.rules, model, k)
+        recipe = main.but(model=model, rerank=chain, k=k, rules=rules, guarantees=self.guarantees)
         check_lists_for(recipe, self.for_)
         return recipe
 
@@ -142,6 +147,11 @@ def with_main(shelves: Mapping[str, Shelf]) -> dict[str, Shelf]:
 def rules_section(name: str) -> str:
     """Returns the key in the pipeline file under which the shelf of that name has its rules."""
     return "rules" if name == MAIN else f"shelves.{name}.rules"
+
+
+def guarantees_section(name: str) -> str:
+    """Returns the same for the shelf's guarantees."""
+    return "guarantees" if name == MAIN else f"shelves.{name}.guarantees"
 
 
 def check_lists_for(recipe: Recipe, for_: str) -> None:

@@ -93,6 +93,10 @@ class Ragged(NamedTuple):
         """Returns rows of the same lengths, with `values` in the place of the present ones."""
         return Ragged(self.offsets, values)
 
+    def copied(self, dtype: DTypeLike) -> Ragged:
+        """Returns the same rows in a writable array of this `dtype`."""
+        return Ragged(self.offsets, self.values.astype(dtype))
+
     def where(self, keep: NDArray[np.bool_]) -> Ragged:
         """Returns the same rows, with only the values for which the flat mask `keep` is true."""
         if keep.all():

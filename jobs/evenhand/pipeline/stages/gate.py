@@ -1,7 +1,7 @@
 """Puts a run before the gate of `publish/gate.py`: once after ingest, and once with its lists."""
 
 import datetime as dt
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from pyspark.sql import SparkSession
@@ -10,7 +10,13 @@ from evenhand.pipeline import trials
 from evenhand.pipeline.attempts import has_open_attempt
 from evenhand.pipeline.folds import open_log
 from evenhand.pipeline.items import log_item_ids, used_item_ids
-from evenhand.pipeline.results import GateResult, IngestResult, RunSummary, StageResult
+from evenhand.pipeline.results import (
+    GateResult,
+    IngestResult,
+    RerankResult,
+    RunSummary,
+    StageResult,
+)
 from evenhand.pipeline.run import Run
 from evenhand.pipeline.run_input import items_fingerprint, read_items_copy
 from evenhand.publish.gate import (
@@ -20,11 +26,11 @@ from evenhand.publish.gate import (
     require_new_input,
     require_publishable_date,
 )
-from evenhand.publish.list_checks import check_lists, count_items_in_stock
+from evenhand.publish.list_checks import CheckedLists, check_lists, count_items_in_stock
 from evenhand.publish.stored_config import describe_changes
 from evenhand.publish.sync import prepare_to_sync
 from evenhand.publish.writing import ShelfLists, exposure_table
-from evenhand.recommend.shelves import USER
+from evenhand.recommend.shelves import USER, guarantees_section
 from evenhand.spark import tables
 from evenhand.spark.parquet import read_in_jvm
 
@@ -66,9 +72,20 @@ def gate(spark: SparkSession, run: Run) -> GateResult:
     if (items_file := read_items_copy(run)) is not None:
         counted.counts["items_on_offer"] = count_items_in_stock(used_item_ids(run), items_file)
     summary = RunSummary.of([*run.summary().results, counted])
-    result = gate_result(run, summary, {name: shelf.faults for name, shelf in checked.items()})
+    faults = {name: shelf.faults for name, shelf in checked.items()}
+    result = gate_result(run, summary, faults, list(_broken_guarantees(summary, checked)))
     counted.warnings = result.warnings
     return GateResult(**dict(counted), gate=result.gate, trial=result.trial)
+
+
+def _broken_guarantees(summary: RunSummary, checked: Mapping[str, CheckedLists]) -> Iterator[str]:
+    """Names each guarantee that the gate's own count finds broken, with what the solver said."""
+    for name, shelf in checked.items():
+        for key, missed in shelf.broken_guarantees.items():
+            outcomes = summary.get(RerankResult).all_guarantees[name].outcomes
+            unmet = next(outcome.unmet for outcome in outcomes if outcome.key == key)
+            unmet = unmet or f"does not hold on the finished lists: {missed:,} miss it."
+            yield f"{guarantees_section(name)}.{key} {unmet}"
 
 
 def finished_lists(spark: SparkSession, run: Run, reasons: bool = False) -> dict[str, ShelfLists]:
@@ -84,12 +101,22 @@ def finished_lists(spark: SparkSession, run: Run, reasons: bool = False) -> dict
 
 
 def gate_result(
-    run: Run, summary: RunSummary, faults: Mapping[str, Mapping[str, int]]
+    run: Run,
+    summary: RunSummary,
+    faults: Mapping[str, Mapping[str, int]],
+    broken_guarantees: Sequence[str] = (),
 ) -> GateResult:
     """Returns the gate's verdict on a run with these results, and whether it ends as a trial."""
     newest_event = summary.get(IngestResult).newest_event
     verdict = decide(
-        run.store, run.pipeline, run.date, newest_event, summary.figures, faults, run.force
+        run.store,
+        run.pipeline,
+        run.date,
+        newest_event,
+        summary.figures,
+        faults,
+        run.force,
+        broken_guarantees,
     )
     trial_settings = trials.trial_settings(run)
     if unpublished_date := trials.earlier_date_left_unpublished(run):

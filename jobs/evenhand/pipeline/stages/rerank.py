@@ -1,5 +1,6 @@
 """The `rerank` stage: spends each shelf's accuracy budget, and makes the lists to publish."""
 
+import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from evenhand.metrics.list_stats import POPULAR, ListStats
@@ -24,9 +25,12 @@ def rerank(spark: SparkSession, run: Run) -> RerankResult:
         resolved[name] = resolve(recipes[name], validation.get(name))
         return make_lists(resolved[name].recipe, final[name])
 
-    lists, warnings = for_each_shelf(rerank_shelf, recipes), []
+    lists, warnings, guarantees = for_each_shelf(rerank_shelf, recipes), [], {}
     for name in recipes:
         warnings += shelf_warnings(name, resolved[name].warnings + lists[name].warnings)
+        if enforced := lists[name].enforced:
+            guarantees[name] = enforced.summary
+            run.final_fold.shelf(name).guarantees.write_table(pa.Table.from_pandas(enforced.table))
     # The stored result has the main list's chain and budget apart from the other shelves' chains.
     main = resolved[MAIN]
     result = RerankResult.from_shelves(
@@ -40,4 +44,8 @@ def rerank(spark: SparkSession, run: Run) -> RerankResult:
         result.budget = main.budget
     if result.shelves:
         result.shelf_chains = {name: resolved[name].recipe.rerank for name in result.shelves}
+    if MAIN in guarantees:
+        result.guarantees = guarantees.pop(MAIN)
+    if guarantees:
+        result.shelf_guarantees = guarantees
     return result

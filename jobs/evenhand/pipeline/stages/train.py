@@ -44,7 +44,8 @@ def _train_fold(
     """Does one fold's work, adds its figures to `result`, and returns any diagnostics."""
     recipes = run.recipes
     if files == run.validation_fold:
-        recipes = {name: recipe for name, recipe in recipes.items() if recipe.has_budget()}
+        # A budget covers only the re-rankers, so guarantees need no proposals here.
+        recipes = {name: x.without_guarantees() for name, x in recipes.items() if x.has_budget()}
     with_reasons = []
     if files == run.final_fold and run.pipeline.reasons:
         with_reasons = [name for name, shelf in run.shelves.items() if shelf.for_ == USER]

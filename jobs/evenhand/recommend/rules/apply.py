@@ -13,7 +13,7 @@ from evenhand.dataset.training import Exclusions
 from evenhand.recommend.rerankers.base import Candidates, Pool
 from evenhand.recommend.rules.base import PlacerContext, WarningContext, is_in_force
 from evenhand.recommend.rules.caps import CapRule
-from evenhand.recommend.rules.draft import BlockLists, Caps, Draft, fallback_source
+from evenhand.recommend.rules.draft import BlockLists, Draft, fallback_source
 from evenhand.recommend.rules.filters import blocked_items
 from evenhand.recommend.rules.settings import Rules
 from evenhand.spark.blocks import Block
@@ -101,12 +101,9 @@ class Merchandiser:
         catalogue = catalogue.with_untrained
         self.k, self.fallback = k, rules.fallback
         self.item_filter = item_filter = ItemFilter(rules, catalogue)
-        self.caps, multipliers = Caps.none(catalogue.size), np.ones(catalogue.size)
-        for rule in rules.active():
-            self.caps = rule.add_caps(self.caps, catalogue)
-            multipliers *= rule.fallback_multipliers(catalogue)
+        self.caps = rules.caps(catalogue)
 
-        self.fallback_scores = catalogue.fallback_scores(rules.fallback) * multipliers
+        self.fallback_scores = catalogue.fallback_scores(rules.fallback) * rules.boosts(catalogue)
         by_score = np.argsort(-self.fallback_scores, kind="stable")
         self.fallback_ranking = by_score[(item_filter.allowed & catalogue.in_fallback)[by_score]]
         offered = by_score[on_offer(rules, catalogue.items)[by_score]]

@@ -29,6 +29,11 @@ class BlockLists(NamedTuple):
     # As in a `Pool`, or `NO_CANDIDATE` for an entry that was not among the model's candidates.
     origins: Array
 
+    def columns(self) -> dict[str, Ragged]:
+        """Returns the columns `items`, `scores` and `sources` of `tables.LISTS`."""
+        scores, sources = map(self.items.with_values, (self.scores, self.sources))
+        return {"items": self.items, "scores": scores, "sources": sources}
+
     @staticmethod
     def of_fallback(items: Ragged, fallback: Fallback, item_scores: Array) -> BlockLists:
         """Returns lists whose entries all come from the fallback, with its score for each item."""

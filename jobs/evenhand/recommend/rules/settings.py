@@ -1,5 +1,7 @@
 """The section `rules` of a pipeline file. Each field names the class that applies it."""
 
+from __future__ import annotations
+
 import datetime as dt
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -7,12 +9,15 @@ from typing import Annotated, Any
 from pydantic import Field, PositiveFloat
 
 from evenhand import limits
+from evenhand.dataset.catalogue import Catalogue
 from evenhand.dataset.settings import Fallback
+from evenhand.deferred import np
 from evenhand.models.base import Model
 from evenhand.recommend.rerankers.base import Reranker
 from evenhand.recommend.rules.base import AppliedBy, Rule
 from evenhand.recommend.rules.boost import Boost, Boosts
 from evenhand.recommend.rules.caps import MaxPer, MaxTwins
+from evenhand.recommend.rules.draft import Caps
 from evenhand.recommend.rules.filters import (
     KEYLESS_RULES,
     Blocklist,
@@ -24,6 +29,7 @@ from evenhand.recommend.rules.filters import (
 from evenhand.recommend.rules.new_items import NewItems
 from evenhand.recommend.rules.pin import Pin, Pins
 from evenhand.settings import Settings
+from evenhand.spark.ragged import Array
 
 Cap = Annotated[int, Field(ge=1, le=limits.MAX_K, strict=True)]
 
@@ -32,9 +38,9 @@ class Rules(Settings):
     """What a list may hold. Rules bind every list, the visitors' too, whatever the model is.
 
     Where they conflict, they win in this order: the rules that forbid items, caps, pins, new items,
-    the re-rankers (FA*IR's guarantee included), and boosts. The items file acts as a rule too: what
-    it marks as unavailable is not recommended, and with its column `region`, users get only items
-    of the regions that they have visited.
+    FA*IR's table, `guarantees`, the other re-rankers, and boosts. The items file acts as a rule
+    too: what it marks as unavailable is not recommended, and with its column `region`, users get
+    only items of the regions that they have visited.
     """
 
     block: Annotated[tuple[IdOrChoice, ...], AppliedBy(Blocklist)] = ()
@@ -94,12 +100,12 @@ class Rules(Settings):
         )
         return [*KEYLESS_RULES, *keyed]
 
-    def on(self, date: dt.date) -> "Rules":
+    def on(self, date: dt.date) -> Rules:
         """Returns the rules that are in force on that date."""
         in_force = {rule.key: rule.setting_on(date) for rule in self.active() if rule.key}
         return self.model_copy(update=in_force)
 
-    def without(self, is_dropped: Callable[[Rule[Any]], bool]) -> "Rules":
+    def without(self, is_dropped: Callable[[Rule[Any]], bool]) -> Rules:
         """Returns these rules, with the keys of some of them back at their defaults."""
         dropped = {rule.key for rule in self.active() if is_dropped(rule)}
         return type(self)(**{key: setting for key, setting in self if key not in dropped})
@@ -133,6 +139,20 @@ class Rules(Settings):
     def steps_before_chain(self) -> tuple[Reranker, ...]:
         """Returns the re-rankers that the rules put before a recipe's own."""
         return tuple(step for rule in self.active() for step in rule.steps_before_chain())
+
+    def caps(self, catalogue: Catalogue) -> Caps:
+        """Returns all the rules' limits on what one list may hold."""
+        caps = Caps.none(catalogue.size)
+        for rule in self.active():
+            caps = rule.add_caps(caps, catalogue)
+        return caps
+
+    def boosts(self, catalogue: Catalogue) -> Array:
+        """Returns what the rules multiply each item's score by."""
+        boosts = np.ones(catalogue.size)
+        for rule in self.active():
+            boosts *= rule.fallback_multipliers(catalogue)
+        return boosts
 
     def check(self, model: Model, k: int) -> None:
         """Raises ValueError if a rule cannot work with this model, or in lists of k items."""
