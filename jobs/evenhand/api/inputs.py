@@ -12,17 +12,21 @@ from pyspark.sql import DataFrame, SparkSession
 
 from evenhand import limits
 from evenhand.dataset.settings import Signal
+from evenhand.dataset.user_attributes import AttributeRows
 from evenhand.errors import InputError
 from evenhand.home import private_scratch
+from evenhand.ingest.erased import ErasedUsers
 from evenhand.ingest.items import EMPTY_ID, ItemsFile, read_items_file
 from evenhand.ingest.readers.files import File
 from evenhand.ingest.readers.values import as_text
 from evenhand.ingest.recognition.questions import Question
-from evenhand.ingest.settings import NONE, ItemColumns, ItemsSettings
+from evenhand.ingest.settings import NONE, ItemColumns, ItemsSettings, UsersSettings
+from evenhand.ingest.sources.base import Source
 from evenhand.ingest.sources.row_sources import Snapshot
+from evenhand.ingest.users import USER_ROWS, UsersFile, read_users_table
 from evenhand.spark.conf import REQUIRED_CONF
 from evenhand.spark.installation import Library
-from evenhand.spark.parquet import from_pandas
+from evenhand.spark.parquet import MemoryTableStore, from_pandas
 from evenhand.spark.session import start_spark
 from evenhand.spark.settings import SparkSettings
 
@@ -105,6 +109,21 @@ def read_items(
     if len(faults := reasons[reasons != EMPTY_ID]):
         raise InputError(f"{len(faults):,} of the items cannot be used, because {faults.iloc[0]}.")
     return items_file
+
+
+def read_users(users: Table, log: Source, spark: SparkSession) -> tuple[AttributeRows, UsersFile]:
+    """Reads a DataFrame as a run reads a table of users, for a `log` that has been ingested."""
+    settings, store = UsersSettings(path="the users"), MemoryTableStore()
+    frame = users if isinstance(users, DataFrame) else to_spark(spark, users)
+    try:
+        read = read_users_table(settings, Snapshot.of(settings, frame), log, ErasedUsers({}), store)
+    except Question as question:
+        # A call has no pipeline file in which to answer it.
+        advice = f"Give the column of ids the name `{log.frozen.source.columns.user}`."
+        raise InputError(
+            f"{question.text} {advice if question.role else 'Drop some of them.'}"
+        ) from None
+    return AttributeRows(read.schema.attributes, store.frames[USER_ROWS], settings.address), read
 
 
 def to_spark(spark: SparkSession, events: pd.DataFrame) -> DataFrame:

@@ -78,7 +78,7 @@ def load_pipeline(path: Path, overrides: Sequence[str] = ()) -> Pipeline:
 def _build_pipeline(document: dict[str, Any], path: Path, overrides: Sequence[str]) -> Pipeline:
     for override in overrides:
         _apply_override(document, override)
-    for name in ("source", "items", "delivery"):
+    for name in ("source", "items", "users", "delivery"):
         section = document.get(name)
         if isinstance(section, dict) and isinstance(section.get("path"), str) and section["path"]:
             section["path"] = _absolute(section["path"], path.absolute().parent)

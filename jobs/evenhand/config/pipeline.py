@@ -18,7 +18,13 @@ from evenhand.config.compare import CompareSettings
 from evenhand.config.delivery import AnyTarget
 from evenhand.config.schedule import ScheduleSettings
 from evenhand.dataset.settings import HistoryContent, Popularity, Prepare, Signal, Split
-from evenhand.ingest.settings import ItemsSettings, Origin, SourceSettings, ValidationSettings
+from evenhand.ingest.settings import (
+    ItemsSettings,
+    Origin,
+    SourceSettings,
+    UsersSettings,
+    ValidationSettings,
+)
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rerankers.chain import check_steps
 from evenhand.recommend.shelves import USER, Shelf, ShelfName, check_lists_for
@@ -48,8 +54,9 @@ class GateSettings(Settings):
     """How many days the newest event may lie before the run's date."""
     floors: dict[str, float] = Field(default_factory=dict)
     """The lowest values of [metrics](metrics.md) on held-out events after the last step, as in
-    `{aplt: 0.1}`, or `{together/ndcg: 0.15}` for a shelf. They do not bound the exposure of the
-    published lists, whose coverage is higher."""
+    `{aplt: 0.1}`, or `{together/ndcg: 0.15}` for a shelf. `worst_group_ndcg` is that of the
+    [group of users](../guides/groups.md) that is served worst. They do not bound the exposure of
+    the published lists, whose coverage is higher."""
     ceilings: dict[str, float] = Field(default_factory=dict)
     """The highest values, likewise."""
 
@@ -87,6 +94,8 @@ class Pipeline(Recipe):
     """A zone such as `Europe/London`. It bounds the days, and applies to times with no offset."""
     items: ItemsSettings | None = None
     """The items file, with titles, categories and stock."""
+    users: UsersSettings | None = None
+    """The users file, with attributes such as a country or a segment."""
     validation: ValidationSettings = ValidationSettings()
     """What the events must pass before anything is trained."""
     prepare: Prepare = Prepare()
@@ -122,8 +131,8 @@ class Pipeline(Recipe):
 
     @property
     def origins(self) -> list[Origin]:
-        """Where the log is, and the items if there are any."""
-        return [self.source, *([self.items] if self.items else [])]
+        """Where the log is, and the items and the users if there are any."""
+        return [origin for origin in (self.source, self.items, self.users) if origin]
 
     def recipes(self) -> list[Recipe]:
         """Its own recipe, its shelves', and any that `compare` tries."""

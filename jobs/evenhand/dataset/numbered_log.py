@@ -20,6 +20,7 @@ from pyspark.sql import functions as F
 
 from evenhand import limits
 from evenhand.dataset.event_roles import ALL_GOALS, TypeRolesAndWeights
+from evenhand.dataset.user_attributes import UserAttributes
 from evenhand.deferred import njit
 from evenhand.errors import InputError
 from evenhand.ingest.settings import EventRoles
@@ -57,6 +58,7 @@ class NumberedLog:
         items: Row i describes item i of the timelines, with the columns of `number_items`.
         has_times: Whether the log has times.
         guests: A timeline for each guest's basket, without interests, or None if there are none.
+        user_attributes: What the users file and the log's columns say about each user, if anything.
     """
 
     users: DataFrame
@@ -64,6 +66,7 @@ class NumberedLog:
     items: pd.DataFrame
     has_times: bool = True
     guests: DataFrame | None = None
+    user_attributes: UserAttributes | None = None
 
     @staticmethod
     def of(

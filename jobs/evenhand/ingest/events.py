@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenhand.ingest.readers import times
+from evenhand.ingest.readers.attributes import joined_attributes
 from evenhand.ingest.readers.base import Rows
 from evenhand.ingest.readers.column_names import is_quantity
 from evenhand.ingest.readers.files import day_in_name
@@ -32,6 +33,7 @@ from evenhand.ingest.recognition.meanings import (
 from evenhand.ingest.schema import SourceSchema
 
 # The columns of an event, with `time` in microseconds, and besides them:
+#   user_attributes its cells in the columns of that role, if there are any, joined into one text;
 #   day             the number of the row's day; the row counts in runs from that date on;
 #   reason          why the row is rejected, if it is, and then `content` is its text;
 #   undone          it is of a cancelled or refunded order: a dislike, whatever the settings say;
@@ -39,7 +41,8 @@ from evenhand.ingest.schema import SourceSchema
 #   unknown_status  its order's status, if the meaning of that is unknown.
 PARSED_ROWS = (
     "user string, item string, time long, value double, type string, "
-    "dislike boolean, title string, basket string, day int, reason string, content string, "
+    "dislike boolean, title string, basket string, user_attributes string, "
+    "day int, reason string, content string, "
     "undone boolean, filtered boolean, unknown_status string"
 )
 EVENT_SCHEMA = pa.schema(
@@ -52,6 +55,7 @@ EVENT_SCHEMA = pa.schema(
         "dislike": pa.bool_(),
         "title": pa.string(),
         "basket": pa.string(),
+        "user_attributes": pa.string(),
     }
 )
 # Days are numbered from 1970, in the pipeline's zone. `UNDATED` comes before all of them.
@@ -80,7 +84,7 @@ def parse_rows(
     spelled = {
         role: file.column(name, role)
         for role, name in names.items()
-        if role not in ("time", "status") and file.may_have(name)
+        if role not in ("time", "status", "user_attributes") and file.may_have(name)
     }
     cells = {role: rows.columns[name] for role, name in spelled.items()}
     nulls, whole_ids = pa.nulls(len(rows), pa.string()), settings.whole_ids or ()
@@ -126,7 +130,7 @@ def parse_rows(
                 text = without_placeholders(text)
             yield from number_faults(null_unless(value.is_null(), text), names["value"])
 
-    reason = rows.problem
+    attributes, reason = settings.columns.names_of("user_attributes"), rows.problem
     for mask, fault in faults():
         if mask.true_count:
             reason = pc.coalesce(reason, pc.if_else(mask, fault, NULL_TEXT))
@@ -138,6 +142,7 @@ def parse_rows(
         "dislike": pc.or_(pc.less(value, 0).fill_null(False), undone),
         "title": as_text(cells.get("title", nulls)),
         "basket": basket,
+        "user_attributes": joined_attributes(rows, file, attributes) if attributes else nulls,
         "day": _days(null_unless(pc.invert(is_future), time), file.file.path, schema.zone, now),
         "reason": reason,
         "content": rows.content_where(reason.is_valid()),

@@ -92,7 +92,7 @@ def read_items_file(
         InputError: If there is no file, or it cannot be read.
     """
     path = settings.address
-    files = [fetched] if fetched else _snapshot_for(date, list_files(path).files())
+    files = [fetched] if fetched else files_of_date(date, list_files(path).files())
     if not files:
         raise InputError(f"There is no file at {path} (items.path).")
     blocks, text, is_whole = _read_text(files, settings, max_bytes)
@@ -147,7 +147,7 @@ def read_items_file(
     )
 
 
-def _snapshot_for(date: dt.date | None, files: list[File]) -> list[File]:
+def files_of_date(date: dt.date | None, files: list[File]) -> list[File]:
     """Returns the undated files, and the newest up to `date`. If all are later, the oldest."""
     stamps = {
         file: (day, "".join(re.findall(_TIME_IN_NAME, file.path.rpartition("/")[2])))

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import pyarrow as pa
 
@@ -19,7 +20,7 @@ from evenhand.ingest.settings import NONE, SourceSettings
 # Raise this when the same file and settings would give other events, so that parts are made anew.
 READER_VERSION = 8
 # Some of a log's files may lack the columns of these roles.
-OPTIONAL_ROLES = ("title", "basket", "type", "status")
+OPTIONAL_ROLES = ("title", "basket", "type", "status", "user_attributes")
 # The settings that have no effect on the part that a file gives.
 _NOT_IN_KEY = {
     *("path", "table", "url_env", "driver"),
@@ -67,7 +68,11 @@ class SourceSchema:
     @property
     def key(self) -> str:
         """A hash that changes whenever the archive's parts must be made again."""
-        settings = self.source.model_dump_json(exclude=_NOT_IN_KEY)
+        left_out: dict[str, Any] = dict.fromkeys(_NOT_IN_KEY, True)
+        if not self.source.columns.user_attributes:
+            # So the parts that were made before there was this setting stay valid.
+            left_out["columns"] = {"user_attributes"}
+        settings = self.source.model_dump_json(exclude=left_out)
         return hashlib.sha256(f"{READER_VERSION} {self.zone} {settings}".encode()).hexdigest()[:16]
 
     def open(self, file: File) -> TabularFile:

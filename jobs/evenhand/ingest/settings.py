@@ -1,4 +1,4 @@
-"""The sections `source`, `items` and `validation` of a pipeline file.
+"""The sections `source`, `items`, `users` and `validation` of a pipeline file.
 
 Each check of a pipeline file imports this module, so it imports no heavy library.
 """
@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, field_validator, model_validator
 
+from evenhand import limits
 from evenhand.settings import EnvVarName, Settings
 
 # In place of a column's name, this says that no column has the role.
@@ -181,9 +182,13 @@ class EventColumns(Settings):
     """One or several columns with an order's status, or with a flag such as `is_return`. Cancelled,
     refunded and returned orders are dislikes, and failed or unpaid ones are left out. Naming the
     column accepts statuses of unknown meaning as purchases."""
+    user_attributes: str | tuple[str, ...] | None = None
+    """One or several columns that describe the user, such as `Country`, by which
+    [groups of users](../guides/groups.md) are measured. They are never recognised. A user's value
+    is that of their first event that has one."""
 
     def pairs(self) -> list[tuple[str, str]]:
-        """Returns (role, column) for each named column. A time or a status may have several."""
+        """Returns (role, column) for each named column. Some roles, such as time, take several."""
         return [
             (role, name)
             for role, names in self.model_dump(exclude_none=True).items()
@@ -379,6 +384,39 @@ class ItemsSettings(Origin):
     or a status column."""
 
 
+class UserColumns(Settings):
+    """The users file's column of ids."""
+
+    user: str | None = None
+    """The user's id. Unset, it is the column with the same name as in the log, or else one with a
+    name such as `customer_id`, `email` or `id` that holds the log's users."""
+
+
+class UsersSettings(Origin):
+    """The users file or table, which gives attributes such as a country, a segment or an age. The
+    lists are then [measured for each group of users](../guides/groups.md). A path is usually
+    enough, and a folder of dated files is read as for `items`. For a column of the log, set
+    `source.columns.user_attributes` instead."""
+
+    columns: UserColumns = UserColumns()
+    """Which column holds the id."""
+    attributes: tuple[str, ...] | None = Field(
+        None, min_length=1, max_length=limits.MAX_USER_ATTRIBUTES
+    )
+    """Up to 30 columns to read, such as `[country, age]`. Unset, they are all but those that are
+    named like ids, names, addresses, phone numbers, notes or passwords."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_a_place(cls, section: Any) -> Any:
+        if isinstance(section, dict) and not (section.get("path") or section.get("table")):
+            raise ValueError(
+                "give a path or a table; for a column of the log, set "
+                "source.columns.user_attributes instead"
+            )
+        return section
+
+
 class CheckSettings(Settings):
     """One expectation, as Great Expectations writes it in a suite."""
 
@@ -397,7 +435,7 @@ class ValidationSettings(Settings):
 
     max_rejected: float = Field(0.05, ge=0, le=1)
     """The share of rows that may be rejected: of the whole log, of each of its files, and of the
-    items file."""
+    items file and the users file."""
     max_unknown_items: float | None = Field(None, ge=0, le=1)
     """The share of events whose item the items file may lack. Unset, any share only warns."""
     checks: tuple[CheckSettings, ...] = ()

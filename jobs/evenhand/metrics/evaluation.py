@@ -1,13 +1,15 @@
 """What an evaluation found, and the intervals of its changes. It is stored as evaluation.json."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from evenhand.deferred import special
-from evenhand.metrics.list_stats import Metrics
+from evenhand.deferred import sparse, special
+from evenhand.metrics.list_stats import WORST_GROUP_METRICS, GroupFigures, Metrics
 from evenhand.spark.ragged import Array
 
 CONFIDENCE = 0.95
@@ -44,6 +46,44 @@ class Group(BaseModel):
     metrics: dict[str, Metrics] = Field(default_factory=dict)
     changes: dict[str, dict[str, Change]] = Field(default_factory=dict)
 
+    def relative_change(self, label: str, metric: str = "ndcg") -> Interval | None:
+        """Returns a label's change from the lists it is compared with, if any."""
+        change = self.changes.get(label, {}).get(metric)
+        return change.relative if change else None
+
+
+class AgainstRest(BaseModel):
+    """How one label's lists serve the users whom a group is compared with, and the verdicts."""
+
+    # The nDCG of those other users, and its relative change.
+    ndcg: float
+    ndcg_change: float | None
+    # Whether the group's nDCG is clearly lower, and whether it has clearly fallen further.
+    is_served_worse: bool
+    pays_more: bool
+
+
+class UserGroup(Group):
+    """A group of test users, such as the light ones or those of one country."""
+
+    # What a sentence calls them, and who belongs to the group if its name does not say.
+    who: str
+    meaning: str = ""
+    # By label: the means of the `GROUP_INTERVALS`.
+    intervals: dict[str, dict[str, Interval]] = Field(default_factory=dict)
+    # By label. It is empty if there are too few other users to compare with.
+    against_rest: dict[str, AgainstRest] = Field(default_factory=dict)
+
+    def figures(self, label: str) -> Metrics:
+        """Returns `users`, figures such as `ndcg` and `ndcg_low`, and the verdicts as 0 or 1."""
+        figures: Metrics = {"users": self.users}
+        change = {"ndcg_change": found} if (found := self.relative_change(label)) else {}
+        for name, (estimate, low, high, _) in (self.intervals[label] | change).items():
+            figures |= {name: estimate, f"{name}_low": low, f"{name}_high": high}
+        if rest := self.against_rest.get(label):
+            figures |= {"served_worse": int(rest.is_served_worse), "pays_more": int(rest.pays_more)}
+        return figures
+
 
 class Curves(BaseModel):
     """Running shares over the catalogue, sampled after the first `ranks` items."""
@@ -71,6 +111,9 @@ class Evaluation(Group):
         reranked_changes: By label, the relative change in nDCG among the users who have candidates
             to re-rank. For a chain without rules, that is what an accuracy budget limits.
         groups: The same for the "niche", "mixed", "mainstream", "warm" and "cold" users.
+        user_groups: By what divides the users, such as "activity" or an attribute, and then by
+            name: each group that is large enough to be shown.
+        ungrouped: What would divide the users too, but gives fewer than two such groups.
         curves: What the report draws.
     """
 
@@ -85,12 +128,16 @@ class Evaluation(Group):
     compared_with: dict[str, str] = Field(default_factory=dict, alias="baselines")
     reranked_changes: dict[str, Interval] = Field(default_factory=dict)
     groups: dict[str, Group] = Field(default_factory=dict)
+    user_groups: dict[str, dict[str, UserGroup]] = Field(default_factory=dict)
+    ungrouped: list[str] = Field(default_factory=list)
     curves: Curves = Curves()
 
-    def relative_change(self, label: str, metric: str = "ndcg") -> Interval | None:
-        """Returns a label's change from the lists it is compared with, if any."""
-        change = self.changes.get(label, {}).get(metric)
-        return change.relative if change else None
+    def group_figures(self, label: str) -> GroupFigures:
+        """Returns how a label's lists serve each of the `user_groups`."""
+        return {
+            by: {name: group.figures(label) for name, group in groups.items()}
+            for by, groups in self.user_groups.items()
+        }
 
     def flat_metrics(self, label: str) -> Metrics:
         """Returns a label's metrics as a run records them: `ndcg_at_10`, `ndcg_change_at_10`."""
@@ -102,6 +149,11 @@ class Evaluation(Group):
                 values[f"{name}_change_high"] = change.relative.high
         if reranked := self.reranked_changes.get(label):
             values["reranked_ndcg_change"] = reranked.estimate
+        if "ndcg" in values:
+            groups = [each for by in self.group_figures(label).values() for each in by.values()]
+            # Where the users are too few to divide, they are all one group.
+            for name, figure in WORST_GROUP_METRICS.items():
+                values[name] = min((group[figure] for group in groups), default=values["ndcg"])
         return {f"{name}_at_{self.k}": value for name, value in values.items()}
 
 
@@ -116,23 +168,36 @@ class PairedSums:
     sums: Array
 
     @staticmethod
-    def of(
-        before: Array, after: Array, stratum: Array | None = None, strata: int = 1
-    ) -> "PairedSums":
-        """Sums up each user's two values. A user for whom either is NaN is left out."""
-        difference = after - before
-        keep = ~np.isnan(difference)
-        b, d = before[keep], difference[keep]
-        stratum = np.zeros(len(b), int) if stratum is None else stratum[keep]
-        terms = (None, b, d, b * b, b * d, d * d)
-        return PairedSums(np.array([np.bincount(stratum, term, strata) for term in terms], float))
+    def of(before: Array, after: Array, strata: sparse.csc_array | None = None) -> PairedSums:
+        """Sums up each user's two values. A user for whom either is NaN is left out.
 
-    def __add__(self, other: "PairedSums") -> "PairedSums":
+        `strata` has a row for each stratum, which marks its users. By default all are in one.
+        """
+        keep = ~np.isnan(after - before)
+        b, d = np.where(keep, before, 0.0), np.where(keep, after - before, 0.0)
+        terms = np.column_stack((keep, b, d, b * b, b * d, d * d))
+        return PairedSums(
+            (terms.sum(axis=0, keepdims=True) if strata is None else strata @ terms).T
+        )
+
+    @staticmethod
+    def of_values(values: Array, strata: sparse.csc_array) -> PairedSums:
+        """Sums up one value for each user as the difference from 1, so its mean is the `change`."""
+        keep = ~np.isnan(values)
+        d = np.where(keep, values, 0.0)
+        return PairedSums((strata @ np.column_stack((keep, d, d * d))).T[[0, 0, 1, 0, 1, 2]])
+
+    def __add__(self, other: PairedSums) -> PairedSums:
         return PairedSums(self.sums + other.sums)
 
-    def within(self, strata: Array) -> "PairedSums":
-        """Returns the sums of the marked strata only."""
+    def within(self, strata: Array) -> PairedSums:
+        """Returns the sums of the strata with these numbers only."""
         return PairedSums(self.sums[:, strata])
+
+    def mean(self) -> float:
+        """Returns the mean change, or NaN without users."""
+        n, _, d, *_ = self.sums.sum(axis=1)
+        return float(d / n) if n else np.nan
 
     def change(self) -> Interval | None:
         """Returns Student's paired interval of the mean change, or None for under two users."""
@@ -149,6 +214,21 @@ class PairedSums:
             return None
         ratio = d / b
         return _interval(ratio, dd - 2 * ratio * bd + ratio**2 * bb, n, scale=b / n)
+
+    def errors_below(self, others: PairedSums) -> float:
+        """Returns by how many standard errors the relative change is below that of other users.
+
+        Most users have no hit, so a small group's own spread is often far too low, or even zero.
+        The variance is therefore the larger of two, both around the common change: that from each
+        side's own spread, and that from the spread of all users.
+        """
+        _, b, d, bb, bd, dd = np.column_stack([self.sums.sum(axis=1), others.sums.sum(axis=1)])
+        if not b.all():
+            return 0.0
+        common = d.sum() / b.sum()
+        squares = np.maximum(dd - 2 * common * bd + common**2 * bb, 0)
+        variance = max((squares / b**2).sum(), squares.sum() / b.sum() * (1 / b).sum())
+        return float((d[1] / b[1] - d[0] / b[0]) / np.sqrt(variance)) if variance else 0.0
 
 
 def _interval(estimate: float, squared_residuals: float, n: float, scale: float) -> Interval:

@@ -3,6 +3,9 @@
 This imports nothing heavy, so Airflow and the commands that only read a home can use it.
 """
 
+import re
+from collections.abc import Iterable
+
 from pydantic import BaseModel, Field
 
 # A label names one set of lists. Each step of a chain has one too, such as "1_eqnet".
@@ -17,18 +20,24 @@ SKYLINE = "skyline"
 
 # The metrics whose changes get an interval.
 ACCURACY = ("ndcg", "precision", "recall", "hit_rate", "map")
+# The metrics whose value in each group of users gets an interval.
+GROUP_INTERVALS = ("ndcg", "recall", "aplt", "arp", "distt", "distu")
+# Each of these is the lowest value of a figure among all groups of users.
+WORST_GROUP_METRICS = {"worst_group_ndcg": "ndcg", "worst_group_ndcg_high": "ndcg_high"}
 # Every metric that a run can have, without the `_at_10`. `per_user.py` and `exposure.py` have their
 # formulas. Some need coordinates, ratings or a step that changes the lists.
 METRIC_NAMES = (
     *(*ACCURACY, "ndcg_served", "precision_served", "users_served", "user_coverage"),
     *("arp", "arp_norm", "epc", "aplt", "aplt_discounted", "aclt", "demographic_disparity", "popc"),
     *("coverage", "tail_coverage", "gini", "gini_diversity", "popi", "expp", "expr"),
-    *("distt", "distu"),
+    *("distt", "distu", *WORST_GROUP_METRICS),
     *(f"{metric}_change{bound}" for metric in ACCURACY for bound in ("", "_low", "_high")),
     *("reranked_ndcg_change", "rmse", "mae", "nmae"),
 )
 
 Metrics = dict[str, float]
+# By what divides the users, such as "activity", and then by the group's name.
+GroupFigures = dict[str, dict[str, Metrics]]
 
 
 class ListStats(BaseModel):
@@ -42,6 +51,8 @@ class ListStats(BaseModel):
     exposure: Metrics = Field(default_factory=dict)
     # The same for the lists that the model alone would have made.
     base_exposure: Metrics = Field(default_factory=dict)
+    # How the lists after the last step serve each group of test users: see `UserGroup.figures`.
+    user_groups: GroupFigures = Field(default_factory=dict)
 
     def joined(self, later: "ListStats") -> "ListStats":
         """Returns the figures of both. Where both have one, that of `later` counts."""
@@ -54,6 +65,7 @@ class ListStats(BaseModel):
             },
             exposure=self.exposure | later.exposure,
             base_exposure=self.base_exposure | later.base_exposure,
+            user_groups=self.user_groups | later.user_groups,
         )
 
 
@@ -61,6 +73,28 @@ def metric_of(by_label: dict[str, Metrics], label: str, metric: str) -> float | 
     """Returns a metric of one label's lists, such as `ndcg` of `final`, at whatever k it has."""
     metrics = by_label.get(label, {})
     return next((metrics[name] for name in metrics if name.startswith(f"{metric}_at_")), None)
+
+
+def flat_group_figures(user_groups: GroupFigures) -> Metrics:
+    """Returns the main figures of each group, under names such as `country/united_kingdom/ndcg`."""
+    return {
+        f"{by}/{group}/{name}": figures[name]
+        for by, groups in zip(_plain_names(user_groups), user_groups.values(), strict=True)
+        for group, figures in zip(_plain_names(groups), groups.values(), strict=True)
+        for name in ("users", "ndcg", "ndcg_low", "ndcg_high", "ndcg_change", "aplt", "arp")
+        if name in figures
+    }
+
+
+def _plain_names(names: Iterable[str]) -> list[str]:
+    """Returns the names in a form that MLflow accepts, and still distinct: `65+` is not `65`."""
+    plain: list[str] = []
+    for name in names:
+        words = "_".join(re.findall(r"\w+", name[:60].lower())) or "_"
+        while words in plain:
+            words += "_"
+        plain.append(words)
+    return plain
 
 
 def exposure_sentence(exposure: Metrics) -> str:

@@ -14,6 +14,7 @@ from evenhand.dataset.numbered_log import NumberedLog
 from evenhand.dataset.settings import HistoryContent
 from evenhand.dataset.splits import Selection
 from evenhand.dataset.training import Training
+from evenhand.dataset.user_attributes import USER_ATTRIBUTES, Attribute, UserAttributes
 from evenhand.errors import EvenhandError
 from evenhand.pipeline.items import read_item_table
 from evenhand.pipeline.run import FoldFiles, Run
@@ -26,13 +27,19 @@ from evenhand.storage import Location
 
 T = TypeVar("T")
 SHELVES_AT_ONCE = 4
+# In a run's work folder: an `Attribute` for each column of the table `USER_ATTRIBUTES`.
+ATTRIBUTES_FILE = "user-attributes.json"
 
 
 def open_log(spark: SparkSession, run: Run) -> NumberedLog:
     tables = FileTableStore(spark, run.work)
     users, timelines = _require_table(tables, "users"), _require_table(tables, "timelines")
     items, has_times = run.items_path.read_table().to_pandas(), run.pipeline.source.has_times
-    return NumberedLog(users, timelines, items, has_times, tables.find("guests"))
+    attributes = None
+    if (table := tables.find(USER_ATTRIBUTES)) is not None:
+        stored = (run.work / ATTRIBUTES_FILE).read_json()
+        attributes = UserAttributes(table, list(map(Attribute.model_validate, stored)))
+    return NumberedLog(users, timelines, items, has_times, tables.find("guests"), attributes)
 
 
 def open_fold(spark: SparkSession, run: Run, files: FoldFiles) -> Fold:

@@ -15,7 +15,14 @@ from typing import NamedTuple
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import GateError, InputError
-from evenhand.metrics.list_stats import LAST_STEP, METRIC_NAMES, POPULAR, ListStats, metric_of
+from evenhand.metrics.list_stats import (
+    LAST_STEP,
+    METRIC_NAMES,
+    POPULAR,
+    WORST_GROUP_METRICS,
+    ListStats,
+    metric_of,
+)
 from evenhand.publish.manifest import GateVerdict, Manifest, final_metrics
 from evenhand.publish.stored_config import (
     DEFINES_METRICS,
@@ -246,7 +253,20 @@ def _broken_bounds(pipeline: Pipeline, stats: Mapping[str, ListStats]) -> Iterat
                 )
             # Put this way round, a metric that is NaN breaks either bound.
             elif not (metrics[name] >= bound if kind == "floor" else metrics[name] <= bound):
-                yield f"{name} is {metrics[name]:.4g}, past its {kind} of {bound:g}."
+                sentence = f"{name} is {metrics[name]:.4g}, past its {kind} of {bound:g}."
+                yield sentence + _group_behind(name, stats[shelf])
+
+
+def _group_behind(metric: str, stats: ListStats) -> str:
+    """Returns a sentence that names the worst group, if the metric is about that."""
+    figure = WORST_GROUP_METRICS.get(metric.rpartition("/")[2].partition("_at_")[0])
+    groups = [
+        (figures[figure], f" That is the group “{name}” by {by}, of {figures['users']:,.0f} users.")
+        for by, groups in stats.user_groups.items()
+        for name, figures in groups.items()
+        if figure
+    ]
+    return min(groups)[1] if groups else ""
 
 
 def _bound_prefix(shelf: str) -> str:

@@ -21,7 +21,11 @@ StoredConfig = Mapping[str, Any]
 OPERATIONAL_KEYS = (
     *("spark", "schedule", "validation", "gate", "retention", "delivery", "compare"),
     *("source.missing_files", "source.changed_files", "source.time_format"),
-    *(f"{section}.{key}" for section in ("source", "items") for key in Origin.model_fields),
+    *(
+        f"{section}.{key}"
+        for section in ("source", "items", "users")
+        for key in Origin.model_fields
+    ),
 )
 # What decides which rows of the log count as events.
 DEFINES_EVENTS = (

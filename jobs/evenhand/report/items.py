@@ -11,7 +11,7 @@ from jinja2.utils import htmlsafe_json_dumps
 
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.dataset.item_columns import item_column, item_column_names, item_values, titles_or_ids
-from evenhand.metrics.evaluator import mainstreamness_strata, popularity_percentiles
+from evenhand.metrics.user_groups import mainstreamness_strata, popularity_percentiles
 from evenhand.publish.files import lists_column
 from evenhand.recommend.shelves import MAIN
 from evenhand.spark.blocks import Block

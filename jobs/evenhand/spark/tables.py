@@ -14,6 +14,12 @@ EVENTS = (
     "title string, basket string"
 )
 
+# The same events, with the cells of `source.columns.user_attributes`, joined into one text.
+EVENT_ATTRIBUTES = "user string, time timestamp, user_attributes string"
+# The rows of a users file, with their attributes joined likewise. A rejected row has a `reason`,
+# and neither an id nor cells.
+USER_ROWS = "id string, position long, cells string, reason string"
+
 USERS = "user int, id string"
 ITEMS = "item int, id string"
 

@@ -27,7 +27,7 @@ from evenhand.storage import Location
 
 # The file in a run's work folder that holds its `FrozenInput`.
 FROZEN_INPUT_FILE = "pinned.json"
-# So many events show which column of the items file holds the log's ids.
+# So many events show which column of the items file, or of the users file, holds the log's ids.
 SAMPLE_EVENTS = 20_000
 
 
@@ -117,21 +117,21 @@ class Source(ABC):
         """What `ingest` has frozen."""
 
     @abstractmethod
-    def events(self, spark: SparkSession) -> DataFrame:
-        """Returns the events up to the end of the run's day, as `tables.EVENTS`.
+    def events(self, spark: SparkSession, schema: str = tables.EVENTS) -> DataFrame:
+        """Returns the events up to the end of the run's day. Duplicates are still among them.
 
-        Duplicates are still among them.
+        `schema` says which of their columns are wanted, and may be `tables.EVENT_ATTRIBUTES` too.
         """
 
     @abstractmethod
     def guests(self, spark: SparkSession) -> DataFrame | None:
         """Returns the rows that have a basket and no user, like `events`, or None without any."""
 
-    def sample_item_ids(self, spark: SparkSession | None) -> pd.Series:
-        """Returns the item ids of some events, by which an items file's id column is recognised."""
+    def sample_ids(self, spark: SparkSession | None, role: str) -> pd.Series:
+        """Returns the `item` or `user` of some events, by which a column of ids is recognised."""
         assert spark
-        rows = self.events(spark).select("item").limit(SAMPLE_EVENTS).collect()
-        return pd.Series([row["item"] for row in rows], dtype=object)
+        rows = self.events(spark).select(role).limit(SAMPLE_EVENTS).collect()
+        return pd.Series([row[role] for row in rows], dtype=object)
 
     def _last_date(self, request: IngestRequest) -> dt.date:
         """Returns the last day whose rows may count: the run's date, or else yesterday."""
@@ -206,12 +206,12 @@ class StoredSource(Source):
     def frozen(self) -> FrozenInput:
         return FrozenInput.model_validate((self._work / FROZEN_INPUT_FILE).read_json())
 
-    def events(self, spark: SparkSession) -> DataFrame:
-        return self._read(spark, self.frozen, of_guests=False)
+    def events(self, spark: SparkSession, schema: str = tables.EVENTS) -> DataFrame:
+        return self._read(spark, self.frozen, schema, of_guests=False)
 
     def guests(self, spark: SparkSession) -> DataFrame | None:
         frozen = self.frozen
-        return self._read(spark, frozen, of_guests=True) if frozen.guests else None
+        return self._read(spark, frozen, tables.EVENTS, of_guests=True) if frozen.guests else None
 
     def _write_frozen(self, stats: IngestStats) -> None:
         frozen = self._freeze(stats)
@@ -219,8 +219,8 @@ class StoredSource(Source):
             frozen.model_dump(mode="json", exclude_defaults=True)
         )
 
-    def _read(self, spark: SparkSession, frozen: FrozenInput, of_guests: bool) -> DataFrame:
+    def _read(
+        self, spark: SparkSession, frozen: FrozenInput, schema: str, of_guests: bool
+    ) -> DataFrame:
         files = [self._folder / name for name in (frozen.guests if of_guests else frozen.parts)]
-        return read_files_in_python(
-            spark, files, tables.EVENTS, before=end_of_day(frozen.date, self.zone)
-        )
+        return read_files_in_python(spark, files, schema, before=end_of_day(frozen.date, self.zone))

@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 
 from evenhand.errors import InputError
 from evenhand.ingest.erased import ErasedUsers
+from evenhand.ingest.events import EVENT_SCHEMA
 from evenhand.ingest.parts import CountedPart, Part, RowCounts
 from evenhand.ingest.recognition.meanings import MAX_EVENT_TYPES
 from evenhand.ingest.schema import infer_schema
@@ -58,7 +59,7 @@ class DataFrameSource(Source):
         # A value is often there for only some events, such as those that were rated.
         lacks_value = F.col("reason") == f"{schema.source.columns.value} is empty"
         rows = rows.withColumn("reason", F.when(~lacks_value, F.col("reason")))
-        needed = [*tables.field_names(tables.EVENTS), "reason", "day", "unknown_status"]
+        needed = [*EVENT_SCHEMA.names, "reason", "day", "unknown_status"]
         rows = rows.where(~F.col("filtered")).select(needed).localCheckpoint()
 
         groups = _count_groups(rows)
@@ -72,22 +73,22 @@ class DataFrameSource(Source):
         stats = IngestStats(schema, date, counted, total, total, warnings=warnings)
         self._frozen = self._freeze(stats)
         self._has_guests = any(group["is_guest"] and not group["reason"] for group in groups)
-        self._usable = as_events(rows.where(F.isnull("reason")))
+        self._usable = rows.where(F.isnull("reason"))
         return stats
 
     @property
     def frozen(self) -> FrozenInput:
         return self._frozen
 
-    def events(self, spark: SparkSession) -> DataFrame:
-        events = self._usable.where(F.col("user").isNotNull())
-        if self._frozen.source.has_times:
-            return events
-        # Equal rows may well be repeat visits, so each gets its own basket and is no duplicate.
-        return events.withColumn("basket", F.monotonically_increasing_id().cast("string"))
+    def events(self, spark: SparkSession, schema: str = tables.EVENTS) -> DataFrame:
+        rows = self._usable.where(F.col("user").isNotNull())
+        if not self._frozen.source.has_times:
+            # Equal rows may well be repeat visits, so each gets its own basket and is no duplicate.
+            rows = rows.withColumn("basket", F.monotonically_increasing_id().cast("string"))
+        return as_events(rows, schema)
 
     def guests(self, spark: SparkSession) -> DataFrame | None:
-        return self._usable.where(F.isnull("user")) if self._has_guests else None
+        return as_events(self._usable.where(F.isnull("user"))) if self._has_guests else None
 
 
 def _source_settings(columns: list[str], settings: Mapping[str, Any]) -> SourceSettings:

@@ -97,12 +97,12 @@ class FileSource(StoredSource):
                 archive.sweep(self._in_use_by_any_run(), request.now)
         return stats
 
-    def sample_item_ids(self, spark: SparkSession | None) -> pd.Series:
+    def sample_ids(self, spark: SparkSession | None, role: str) -> pd.Series:
         # Reading the newest parts on the driver saves a Spark job.
         ids: list[str] = []
         for name in reversed(self.frozen.parts):
-            items = (self._folder / name).read_table(columns=["item"])["item"]
-            ids += items[:SAMPLE_EVENTS].to_pylist()
+            column = (self._folder / name).read_table(columns=[role])[role]
+            ids += column[:SAMPLE_EVENTS].to_pylist()
             if len(ids) >= SAMPLE_EVENTS:
                 break
         return pd.Series(ids, dtype=object)

@@ -1,4 +1,4 @@
-"""`RowSource`, which supplies the rows of a log or of the items, and the built-in ones."""
+"""`RowSource`, which supplies the rows of a log, the items or the users, and the built-in ones."""
 
 import pickle
 import pkgutil
@@ -86,7 +86,7 @@ class RowSource(ABC):
 
     All else is done for it, by `TableSource`: the columns are recognised, erased users and
     `source.filter` are applied, the rows are validated, and the events are frozen for the run.
-    It can serve as the pipeline's `items` too. Here is one for `source: {format: orc, path: ...}`:
+    It can serve as `items` and `users` too. Here is one for `source: {format: orc, path: ...}`:
 
         class OrcFiles(RowSource):
             def rows(self, spark):
@@ -98,7 +98,7 @@ class RowSource(ABC):
     `spark/installation.py` to be fetched. `init` finds it only if `origins.origin_settings` does.
 
     Attributes:
-        origin: The pipeline file's `source` or `items`, with its `path` or `table`.
+        origin: The pipeline file's `source`, `items` or `users`, with its `path` or `table`.
     """
 
     origin: Origin

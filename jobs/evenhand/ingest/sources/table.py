@@ -125,9 +125,11 @@ class TableSource(StoredSource):
         self._write_frozen(stats)
         return stats
 
-    def _read(self, spark: SparkSession, frozen: FrozenInput, of_guests: bool) -> DataFrame:
+    def _read(
+        self, spark: SparkSession, frozen: FrozenInput, schema: str, of_guests: bool
+    ) -> DataFrame:
         if not (file := self._work / SNAPSHOT_FILE).exists():
-            return super()._read(spark, frozen, of_guests)
+            return super()._read(spark, frozen, schema, of_guests)
         table = _FrozenSnapshot.model_validate(file.read_json())
         reader = TableReader(
             open_snapshot(spark, table.source, table.snapshot),
@@ -140,7 +142,7 @@ class TableSource(StoredSource):
         )
         is_usable = F.isnull("reason") & ~F.col("filtered") & (F.isnull("user") == of_guests)
         is_in_time = F.col("time") < int(end_of_day(frozen.date, self.zone).timestamp()) * 1_000_000
-        return as_events(rows.where(is_usable & is_in_time))
+        return as_events(rows.where(is_usable & is_in_time), schema)
 
     def _scan(
         self, reader: "TableReader", request: IngestRequest, last_date: dt.date
@@ -230,10 +232,10 @@ class TableSource(StoredSource):
         row_checks.require_few_rejected(rejected, rows, validation, reasons)
 
 
-def as_events(parsed: DataFrame) -> DataFrame:
-    """Turns usable `PARSED_ROWS` into `tables.EVENTS`."""
+def as_events(parsed: DataFrame, schema: str = tables.EVENTS) -> DataFrame:
+    """Turns usable `PARSED_ROWS` into events with the columns of `schema`."""
     events = parsed.withColumn("time", F.timestamp_micros("time"))
-    return events.select(tables.field_names(tables.EVENTS))
+    return events.select(tables.field_names(schema))
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,11 @@ def _measure_test_fold(spark: SparkSession, run: Run) -> EvaluationResult:
     figures, warnings = {}, []
     for name, evaluation in evaluations.items():
         metrics = _metrics_by_label(evaluation, list(steps[name]))
-        figures[name] = ListStats(counts={"test_cases": evaluation.users}, metrics=metrics)
+        figures[name] = ListStats(
+            counts={"test_cases": evaluation.users},
+            metrics=metrics,
+            user_groups=evaluation.group_figures(list(steps[name])[-1]),
+        )
         if not metrics:
             warning = "No held-out event can test these lists, so there are no metrics."
             warnings += shelf_warnings(name, [warning])

@@ -1,4 +1,4 @@
-"""The stage `ingest`: reads the log and the items file, and freezes them for the later stages."""
+"""The stage `ingest`: reads the log, the items and the users, and freezes them for later stages."""
 
 import datetime as dt
 from dataclasses import replace
@@ -8,15 +8,18 @@ from pyspark.sql import SparkSession
 
 from evenhand import limits
 from evenhand.errors import InputError
+from evenhand.ingest.erased import ErasedUsers
 from evenhand.ingest.events import instant_of
 from evenhand.ingest.items import ItemsFile, read_items_file
-from evenhand.ingest.settings import ItemsSettings
+from evenhand.ingest.settings import ItemsSettings, UsersSettings
 from evenhand.ingest.sources.base import FROZEN_INPUT_FILE, IngestRequest, Source
 from evenhand.ingest.sources.row_sources import open_snapshot
+from evenhand.ingest.users import read_users_file, read_users_table
 from evenhand.pipeline.results import IngestResult
 from evenhand.pipeline.run import Run
-from evenhand.pipeline.run_input import ITEMS, source_of
+from evenhand.pipeline.run_input import ITEMS, USERS_FILE_ATTRIBUTES, source_of
 from evenhand.pipeline.trials import is_trial
+from evenhand.spark.parquet import FileTableStore
 from evenhand.spark.tasks import Workers
 
 # One bad row is a large share of a small items file, so this many never stop a run.
@@ -44,6 +47,8 @@ def ingest_with(workers: Workers, run: Run, now: dt.datetime) -> IngestResult:
     )
     if run.pipeline.items:
         _copy_items(workers.spark, run, run.pipeline.items, source, result)
+    if run.pipeline.users:
+        _copy_users(workers.spark, run, run.pipeline.users, source, result)
     return result
 
 
@@ -82,7 +87,7 @@ def _copy_items(
     items = read_items_file(
         settings,
         table_rows,
-        log_items=source.sample_item_ids(spark),
+        log_items=source.sample_ids(spark, "item"),
         log_has_titles=bool(source.frozen.source.columns.title),
         date=result.date,
     )
@@ -91,6 +96,26 @@ def _copy_items(
     if warning := _store_rejected_items(run, items):
         result.counts["rejected_items"] = len(items.rejected)
         result.warnings.append(warning)
+
+
+def _copy_users(
+    spark: SparkSession | None,
+    run: Run,
+    settings: UsersSettings,
+    source: Source,
+    result: IngestResult,
+) -> None:
+    """Reads the users file or table into the run's work folder, and adds to the `result`."""
+    erased = ErasedUsers.read(run.root)
+    if settings.is_table:
+        assert spark
+        snapshot, store = open_snapshot(spark, settings), FileTableStore(spark, run.work)
+        users = read_users_table(settings, snapshot, source, erased, store)
+    else:
+        users = read_users_file(settings, source, spark, erased, run.work)
+    (run.work / USERS_FILE_ATTRIBUTES).write_json(users.schema.attributes)
+    result.recognised += users.schema.recognised
+    result.warnings += users.warnings(run.pipeline.validation.max_rejected)
 
 
 def _store_rejected_items(run: Run, items: ItemsFile) -> str | None:

@@ -6,7 +6,7 @@ run's work folder.
 
 import datetime as dt
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -28,19 +28,27 @@ from evenhand.dataset.item_columns import item_column, require_column
 from evenhand.dataset.numbered_log import NumberedLog
 from evenhand.dataset.popularity import outlier_items, outlier_users_warning
 from evenhand.dataset.stats import FoldStats
+from evenhand.dataset.user_attributes import USER_ATTRIBUTES, AttributeRows, build_user_attributes
 from evenhand.errors import InputError
 from evenhand.ingest.events import end_of_day
 from evenhand.ingest.sources.base import FrozenInput, Source
 from evenhand.models.base import built_in_types
+from evenhand.pipeline.folds import ATTRIBUTES_FILE
 from evenhand.pipeline.items import build_item_table, without_blocked
 from evenhand.pipeline.results import StageResult
 from evenhand.pipeline.run import FoldFiles, Run
-from evenhand.pipeline.run_input import read_items_copy, read_listed_item_ids, source_of
+from evenhand.pipeline.run_input import (
+    read_items_copy,
+    read_listed_item_ids,
+    read_user_rows,
+    source_of,
+)
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rules.apply import require_columns, rule_warnings
 from evenhand.recommend.rules.base import ItemChoice
 from evenhand.recommend.rules.settings import Rules
 from evenhand.recommend.shelves import MAIN, USER, rules_section, with_main
+from evenhand.spark import tables
 from evenhand.spark.parquet import FileTableStore, TableStore
 
 ALL_FOLDS = (FINAL_FOLD, TEST_FOLD, VALIDATION_FOLD)
@@ -49,13 +57,14 @@ RESEARCH_FILTERS = ("k_core", "min_user_events", "require_location")
 
 
 def prepare(spark: SparkSession, run: Run) -> StageResult:
-    for name in (*ALL_FOLDS, "guests"):
+    for name in (*ALL_FOLDS, "guests", USER_ATTRIBUTES):
         (run.work / name).delete()
     prepared = make_folds(
         spark,
         run.pipeline,
         source_of(run),
         read_items_copy(run),
+        user_rows=read_user_rows(spark, run),
         listed_ids=read_listed_item_ids(spark, run)
         if run.pipeline.needs_items_without_events
         else None,
@@ -63,6 +72,8 @@ def prepare(spark: SparkSession, run: Run) -> StageResult:
         fold_tables=lambda name: FileTableStore(spark, run.work / name),
     )
     run.items_path.write_table(pa.Table.from_pandas(prepared.log.items))
+    if of_users := prepared.log.user_attributes:
+        (run.work / ATTRIBUTES_FILE).write_json([each.model_dump() for each in of_users.attributes])
     for name, fold in prepared.folds.items():
         FoldFiles(run.work / name).write(fold)
     return StageResult(counts=prepared.counts, warnings=prepared.warnings)
@@ -90,6 +101,7 @@ def make_folds(
     listed_ids: DataFrame | None,
     log_tables: TableStore,
     fold_tables: Callable[[str], TableStore],
+    user_rows: AttributeRows | None = None,
     other_recipes: Sequence[Recipe] = (),
     fold_names: Collection[str] = ALL_FOLDS,
 ) -> PreparedLog:
@@ -101,8 +113,9 @@ def make_folds(
         source: The log, which has been ingested.
         items_file: The `items` of the pipeline's `ItemsFile`, if it has one.
         listed_ids: That file's column `id`, if items without events may be on a list or have one.
-        log_tables: Where the users' numbers and timelines are stored.
+        log_tables: Where the users' numbers, timelines and attributes are stored.
         fold_tables: Given a fold's name, returns where its tables are stored.
+        user_rows: The rows of the users file, if there is one.
         other_recipes: Recipes that will use the folds too, besides the pipeline's.
         fold_names: The folds that are wanted. A validation fold is made only if it is needed.
     """
@@ -121,6 +134,14 @@ def make_folds(
         guests=source.guests(spark),
         extra_ids=None if listed_ids is None else listed_ids.toDF("item"),
     )
+    warnings: list[str] = []
+    attribute_rows = [user_rows] if user_rows else []
+    if names := frozen.source.columns.names_of("user_attributes"):
+        events = source.events(spark, tables.EVENT_ATTRIBUTES)
+        attribute_rows.append(AttributeRows.of_log(names, events))
+    if attribute_rows:
+        attributes, warnings = build_user_attributes(log.users, attribute_rows, log_tables)
+        log = replace(log, user_attributes=attributes)
 
     items = build_item_table(log.items, items_file, pipeline.items)
     stated_rules = _stated_rules(pipeline, other_recipes)
@@ -142,7 +163,6 @@ def make_folds(
     folds = build_folds(log, items, selections, pipeline.popularity, inputs, fold_tables)
     require_events(folds, needs_values)
 
-    warnings = []
     if folds.by_name:
         name, newest = next(iter(folds.by_name.items()))
         for section, rules, k in stated_rules:
