@@ -145,11 +145,12 @@ class Pipeline(Recipe):
         return any(shelf.for_ != USER for shelf in self.shelves.values())
 
     def item_columns(self) -> list[str]:
-        """The columns of the items file that its shelves, rules and re-rankers name."""
+        """The columns of the items file that its shelves and recipes name."""
         recipes = self.recipes()
         return [
             *(shelf.column for shelf in self.shelves.values() if shelf.column),
             *(name for recipe in recipes for _, name in recipe.rules.columns()),
+            *(name for recipe in recipes for _, name in recipe.guarantees.columns()),
             *(
                 name
                 for recipe in recipes
@@ -161,7 +162,7 @@ class Pipeline(Recipe):
     @property
     def needs_items_without_events(self) -> bool:
         """Whether items that only the items file knows may be on a list, or have one."""
-        is_placed = any(recipe.rules.places_untrained_items for recipe in self.recipes())
+        is_placed = any(recipe.places_untrained_items for recipe in self.recipes())
         return is_placed or self.has_item_or_column_shelf
 
     def inputs(self) -> set[HistoryContent]:

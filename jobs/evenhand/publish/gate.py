@@ -7,7 +7,7 @@ makes every check. Faults in the lists themselves are counted by `list_checks.py
 
 import datetime as dt
 import difflib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -59,6 +59,7 @@ def decide(
     stats: Mapping[str, ListStats],
     faults: Mapping[str, Mapping[str, int]],
     force: bool = False,
+    broken_guarantees: Sequence[str] = (),
 ) -> GateVerdict:
     """Makes every check of the gate on a run's finished lists.
 
@@ -70,9 +71,10 @@ def decide(
         stats: What the run counted and measured, by the shelf's name.
         faults: The counts of `FAULTS`, by the shelf's name.
         force: Whether to waive the failures that can be waived.
+        broken_guarantees: Some sentences for each guarantee that the lists break.
     """
     verdict = GateVerdict()
-    hard_failures, waivable_failures = list(_describe_faults(faults)), []
+    hard_failures, waivable_failures = list(_describe_faults(faults)), [*broken_guarantees]
 
     if silence := silence_reason(pipeline, date, newest_event, hard_limit=True):
         hard_failures.append(silence)

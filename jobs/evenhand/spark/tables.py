@@ -74,7 +74,8 @@ SEEN_UNTRAINED = "seen_untrained array<int>"
 # `items` and `scores` are best first. The first `depth` are the model's top; the rest are reserves
 # that give FA*IR enough of each group. `popular` is the user's top k by popularity, under the same
 # rules. If a model made the candidates, more columns follow: `trending`, which is like `popular`;
-# the columns of the histories that rules read; and further models' scores, aligned with `items`.
+# the columns of the histories that rules read; further models' scores, aligned with `items`; and
+# the proposals for guarantees.
 CANDIDATES = (
     "user int, history array<int>, truth array<int>, items array<int>, scores array<float>, "
     "depth int, popular array<int>"
@@ -83,8 +84,8 @@ CANDIDATES = (
 # The top k in display order. `sources` says where each came from, as an index into `SOURCES`. The
 # score of a fallback item is its `Catalogue.fallback_scores`. `base` is the list before re-ranking.
 LISTS = "user int, items array<int>, scores array<float>, sources array<tinyint>, base array<int>"
-SOURCES = ("model", "popular", "trending", "pin", "new")
-FROM_MODEL, PINNED, NEW = map(SOURCES.index, ("model", "pin", "new"))
+SOURCES = ("model", "popular", "trending", "pin", "new", "guarantee")
+FROM_MODEL, PINNED, NEW, GUARANTEED = map(SOURCES.index, ("model", "pin", "new", "guarantee"))
 
 # With `reasons`, this follows in the candidates and the lists for users, aligned with `items`.
 BECAUSE = "because array<int>"

@@ -32,7 +32,7 @@ from evenhand.publish.manifest import LiveScore
 from evenhand.publish.versions import Version
 from evenhand.recommend.measuring import measure
 from evenhand.recommend.recipe import step_by_step
-from evenhand.recommend.shelves import MAIN
+from evenhand.recommend.shelves import MAIN, guarantees_section
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block, Totals, sum_blocks
 from evenhand.spark.parquet import read_in_jvm
@@ -70,7 +70,8 @@ def _measure_test_fold(spark: SparkSession, run: Run) -> EvaluationResult:
     steps = {
         name: step_by_step(recipe.but(rerank=chains[name])) for name, recipe in run.recipes.items()
     }
-    evaluations = for_each_shelf(lambda name: measure(steps[name], folds[name]).evaluation, steps)
+    measured = for_each_shelf(lambda name: measure(steps[name], folds[name]), steps)
+    evaluations = {name: measurement.evaluation for name, measurement in measured.items()}
 
     figures, warnings = {}, []
     for name, evaluation in evaluations.items():
@@ -83,6 +84,12 @@ def _measure_test_fold(spark: SparkSession, run: Run) -> EvaluationResult:
         if not metrics:
             warning = "No held-out event can test these lists, so there are no metrics."
             warnings += shelf_warnings(name, [warning])
+        warnings += [
+            f"{guarantees_section(name)}.{key} cannot be met on the test fold, so the metrics are "
+            "of lists that meet only a part of it."
+            for keys in measured[name].broken.values()
+            for key in keys
+        ]
     # A version keeps the whole evaluation of the main list, and the other shelves' metrics alone.
     figures[MAIN].counts = evaluations[MAIN].counts
     (run.artifacts / EVALUATION_FILE).write_bytes(evaluations[MAIN].model_dump_json().encode())

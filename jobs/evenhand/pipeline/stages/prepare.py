@@ -47,7 +47,7 @@ from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rules.apply import require_columns, rule_warnings
 from evenhand.recommend.rules.base import ItemChoice
 from evenhand.recommend.rules.settings import Rules
-from evenhand.recommend.shelves import MAIN, USER, rules_section, with_main
+from evenhand.recommend.shelves import MAIN, USER, guarantees_section, rules_section, with_main
 from evenhand.spark import tables
 from evenhand.spark.parquet import FileTableStore, TableStore
 
@@ -148,6 +148,7 @@ def make_folds(
     for section, rules, _ in stated_rules:
         require_columns(rules, items, section)
     _require_shelf_columns(pipeline, items)
+    _require_guarantee_columns(pipeline, other_recipes, items)
     items = without_blocked(items, _blocked_by_all([pipeline, *other_recipes], frozen.date))
 
     selections = select_fold_events(
@@ -187,9 +188,23 @@ def _require_shelf_columns(pipeline: Pipeline, items: pd.DataFrame) -> None:
     """Raises if a shelf is for a column that the items lack, or that is empty."""
     for name, shelf in pipeline.shelves.items():
         if shelf.column:
-            require_column(items, shelf.column, f"shelves.{name}.for")
-            if item_column(items, shelf.column).eq("").all():
-                raise InputError(f"shelves.{name}.for: no item has a value in {shelf.column!r}.")
+            _require_values(items, shelf.column, f"shelves.{name}.for")
+
+
+def _require_guarantee_columns(
+    pipeline: Pipeline, other_recipes: Sequence[Recipe], items: pd.DataFrame
+) -> None:
+    """Raises if a guarantee is for a column that the items lack, or that is empty."""
+    stated = [(MAIN, recipe) for recipe in (pipeline, *other_recipes)]
+    for name, recipe in (*stated, *pipeline.shelves.items()):
+        for key, column in recipe.guarantees.columns():
+            _require_values(items, column, f"{guarantees_section(name)}.{key}")
+
+
+def _require_values(items: pd.DataFrame, column: str, setting: str) -> None:
+    require_column(items, column, setting)
+    if item_column(items, column).eq("").all():
+        raise InputError(f"{setting}: no item has a value in {column!r}.")
 
 
 def _blocked_by_all(recipes: Sequence[Recipe], date: dt.date) -> list[str | ItemChoice]:
