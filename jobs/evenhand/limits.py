@@ -23,6 +23,3 @@ MAX_BASKET_PAIRS = 30_000_000
 MAX_SHELVES = 20
 # Of the entries of `guarantees.exposure`.
 MAX_GUARANTEES = 10
-MAX_USER_ATTRIBUTES = 30
-# No smaller group of users is named or measured by itself, since it could point to a person.
-MIN_GROUP_USERS = 20

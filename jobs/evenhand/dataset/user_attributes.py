@@ -16,7 +16,6 @@ from pydantic import BaseModel, Field
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
-from evenhand import limits
 from evenhand.errors import InputError, printable
 from evenhand.ingest.readers.attributes import SEPARATOR, UNDECIDED_NUMBER
 from evenhand.ingest.readers.column_names import normalised_name
@@ -27,6 +26,8 @@ from evenhand.spark.ragged import Array
 
 # The table's name in a `TableStore`.
 USER_ATTRIBUTES = "user-attributes"
+# No smaller group of users is named or measured by itself, since it could point to a person.
+MIN_GROUP_USERS = 20
 # So many of an attribute's commonest values are told apart.
 MAX_VALUES = 50
 # A longer value is free text, and names no group.
@@ -229,7 +230,7 @@ def _commonest_values(
         spellings.join(never_broadcast(ids), "value", "left_anti")
         .groupBy("position", F.lower("value"))
         .agg(F.max(F.struct("users", "value"))["value"].alias("name"), F.sum("users").alias("sum"))
-        .where(F.col("sum") >= limits.MIN_GROUP_USERS)
+        .where(F.col("sum") >= MIN_GROUP_USERS)
     )
     place = F.row_number().over(Window.partitionBy("position").orderBy(F.desc("sum"), "name"))
     ranked = values.select("position", place.alias("place"), "name")

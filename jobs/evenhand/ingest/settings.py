@@ -13,12 +13,12 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, field_validator, model_validator
 
-from evenhand import limits
 from evenhand.settings import EnvVarName, Settings
 
 # In place of a column's name, this says that no column has the role.
 NONE = "none"
 JDBC_VARIABLE = "EVENHAND_JDBC_URL"
+MAX_USER_ATTRIBUTES = 30
 
 Format = Literal["csv", "parquet", "jsonl", "json", "movielens", "netflix"]
 # The `RowSource` for each other value of `format`. A new source of events is one more line here.
@@ -400,9 +400,7 @@ class UsersSettings(Origin):
 
     columns: UserColumns = UserColumns()
     """Which column holds the id."""
-    attributes: tuple[str, ...] | None = Field(
-        None, min_length=1, max_length=limits.MAX_USER_ATTRIBUTES
-    )
+    attributes: tuple[str, ...] | None = Field(None, min_length=1, max_length=MAX_USER_ATTRIBUTES)
     """Up to 30 columns to read, such as `[country, age]`. Unset, they are all but those that are
     named like ids, names, addresses, phone numbers, notes or passwords."""
 

@@ -11,9 +11,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from evenhand.dataset.catalogue import Catalogue
-from evenhand.dataset.user_attributes import Attribute
+from evenhand.dataset.user_attributes import MIN_GROUP_USERS, Attribute
 from evenhand.deferred import sparse, special
-from evenhand.limits import MIN_GROUP_USERS
 from evenhand.metrics.evaluation import (
     CONFIDENCE,
     AgainstRest,

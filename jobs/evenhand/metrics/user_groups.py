@@ -17,8 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenhand.dataset.catalogue import Catalogue
-from evenhand.dataset.user_attributes import Attribute, numbers_in
-from evenhand.limits import MIN_GROUP_USERS
+from evenhand.dataset.user_attributes import MIN_GROUP_USERS, Attribute, numbers_in
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array, Ragged
 

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenhand import limits
 from evenhand.errors import InputError
 from evenhand.ingest.readers.column_names import describe_header, normalised_name
 from evenhand.ingest.readers.tabular_file import TabularFile
 from evenhand.ingest.readers.values import as_ids
 from evenhand.ingest.recognition.columns import possible_columns
 from evenhand.ingest.recognition.questions import Question
+from evenhand.ingest.settings import MAX_USER_ATTRIBUTES
 
 # The normalised names of columns that say who somebody is, rather than what they are like.
 _PERSONAL_NAMES = (
@@ -67,10 +67,10 @@ def attribute_columns(table: TabularFile, id_column: str) -> list[str]:
             f"{describe_header(table.header)}. Add a column such as a country, or name one in "
             "users.attributes."
         )
-    if len(names) > limits.MAX_USER_ATTRIBUTES:
+    if len(names) > MAX_USER_ATTRIBUTES:
         text = (
             f"{path} has {len(names):,} columns that could be attributes, and the limit is "
-            f"{limits.MAX_USER_ATTRIBUTES}."
+            f"{MAX_USER_ATTRIBUTES}."
         )
         raise Question("attributes", text, [["NAME", "..."]], "users")
     return names
