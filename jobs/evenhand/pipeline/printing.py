@@ -99,6 +99,7 @@ def summary_json(summary: RunSummary, refusal: GateError | None) -> dict[str, ob
         "base_exposure": summary.base_exposure,
         "counts": summary.counts,
         "metrics": {BASE: {}, LAST_STEP: {}} | summary.metrics,
+        "user_groups": summary.user_groups,
         "shelves": {name: figures.model_dump() for name, figures in summary.shelves.items()},
         "seconds": {stage: round(seconds, 3) for stage, seconds in summary.seconds.items()},
         "warnings": summary.warnings,

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from evenhand.errors import EvenhandError
-from evenhand.metrics.list_stats import BASE, LAST_STEP, ListStats, Metrics
+from evenhand.metrics.list_stats import BASE, LAST_STEP, GroupFigures, ListStats, Metrics
 from evenhand.recommend.shelves import MAIN
 from evenhand.storage import Location
 
@@ -120,6 +120,7 @@ class Manifest(Attempt):
     metrics: dict[str, Metrics]
     exposure: Metrics = Field(default_factory=dict)
     base_exposure: Metrics = Field(default_factory=dict)
+    user_groups: GroupFigures = Field(default_factory=dict)
     shelves: dict[str, ListStats] = Field(default_factory=dict)
     shelf_chains: dict[str, list[dict[str, Any]]] = Field(default_factory=dict)
     live_score: LiveScore | None = None

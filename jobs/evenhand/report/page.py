@@ -11,11 +11,13 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
+from evenhand.dataset.user_attributes import MIN_GROUP_USERS
 from evenhand.metrics.evaluation import Evaluation
 from evenhand.metrics.list_stats import POPULAR, SKYLINE, TRENDING, Metrics
 from evenhand.report import charts, wording
 from evenhand.report.content import Report
 from evenhand.report.over_time import over_time_marks
+from evenhand.report.user_groups import group_sentences, opening_on_groups
 from evenhand.report.wording import METRIC_TERMS, format_change
 
 # With more sets of lists than this, the table of metrics has columns only for the main ones.
@@ -52,6 +54,7 @@ def _template() -> Template:
         "EXPOSURE_METRICS": wording.SUMMARY_EXPOSURE_METRICS,
         "DISTANCE_TERMS": wording.DISTANCE_TERMS,
         "COUNT_NAMES": wording.COUNT_NAMES,
+        "MIN_GROUP_USERS": MIN_GROUP_USERS,
         "script": script,
         # The page's content security policy allows only the script with this hash.
         "script_hash": f"sha256-{digest}",
@@ -75,6 +78,7 @@ def _test_variables(report: Report, evaluation: Evaluation) -> dict[str, Any]:
         "shown": shown,
         "main_metrics": _by_section(shown.intersection(wording.MAIN_METRICS)),
         "other_metrics": _by_section(shown.difference(wording.MAIN_METRICS)),
+        "group_sentences": group_sentences(report),
         "colours": charts.label_colours(report, evaluation),
         "trade_off_charts": charts.trade_off_charts(report, evaluation),
         "exposure_charts": charts.exposure_charts(report, evaluation),
@@ -107,7 +111,8 @@ def opening_sentences(report: Report) -> list[str]:
         return [f"{gains}.", UNTESTED]
     cost, *uncertainty = _describe_cost(report, evaluation)
     against_baseline = _compare_with_baseline(report, evaluation)
-    return [f"{gains}, {cost} on held-out events.", *uncertainty, *against_baseline]
+    first = f"{gains}, {cost} on held-out events."
+    return [first, *uncertainty, *against_baseline, *opening_on_groups(report)]
 
 
 def _describe_gains(report: Report, before: Metrics, after: Metrics, whose: str) -> str:

@@ -174,6 +174,7 @@ def _manifest(run: Run, attempt: Attempt, summary: RunSummary) -> Manifest:
         metrics=_only_finite(summary).metrics,
         exposure=summary.exposure,
         base_exposure=summary.base_exposure,
+        user_groups=summary.user_groups,
         shelves={name: _only_finite(stats) for name, stats in summary.shelves.items()},
         shelf_chains=reranked["shelf_chains"],
         live_score=summary.live_score,

@@ -27,6 +27,7 @@ from evenhand.metrics.list_stats import (
     ListStats,
     Metrics,
     exposure_sentence,
+    flat_group_figures,
 )
 from evenhand.publish.manifest import Manifest, final_metrics
 from evenhand.publish.mlflow.client import Tracker, ignoring_error, on_disk, retry_on_conflict
@@ -251,6 +252,7 @@ def _version_metrics(manifest: Manifest) -> Metrics:
     exposure = {name: x for name, x in manifest.exposure.items() if name not in EXPOSURE_LINES}
     metrics = final_metrics(manifest.metrics) | _under("exposure", exposure)
     metrics |= _under("counts", manifest.counts) | _under("seconds", manifest.seconds)
+    metrics |= _under("groups", flat_group_figures(manifest.user_groups))
     for name, stats in manifest.shelves.items():
         metrics |= _under(f"shelves/{name}", _shelf_metrics(stats))
     if manifest.live_score:
