@@ -13,6 +13,7 @@ from evenhand.api.inputs import (
     active_or_local_session,
     column_as_text,
     read_items,
+    read_users,
     require_compatible_session,
     require_signals,
     to_spark,
@@ -85,6 +86,7 @@ def fit(
     recipe: RecipeLike | None = None,
     *,
     items: Table | None = None,
+    users: Table | None = None,
     split: Section = None,
     prepare: Section = None,
     popularity: Section = None,
@@ -104,6 +106,8 @@ def fit(
             `guarantees` of a pipeline file. The defaults are those of a pipeline file.
         items: A DataFrame of either kind, read as an items file is. A column called `item`,
             `title`, `category`, `region`, `lat`, `lon` or `available` has that role.
+        users: A DataFrame of either kind, read as a users file is. The metrics are then given for
+            groups of users by each attribute, in `evaluation.user_groups` and in the report.
         split: That section of a pipeline file, as a dict. The default is by time, or
             `last_per_user` without times. It cannot be `none`. A time without an offset is in UTC.
         prepare: That section of a pipeline file, as a dict.
@@ -130,7 +134,9 @@ def fit(
         ['popular', 'trending', 'base']
     """
     stated = validated(Recipe, recipe or {}, "The recipe")
-    prepared = prepare_in_memory(events, [stated], items, split, prepare, popularity, source)
+    prepared = prepare_in_memory(
+        events, [stated], items, split, prepare, popularity, source, users=users
+    )
     in_force, final = stated.on(prepared.date), prepared.folds[FINAL_FOLD]
 
     diagnostics, warnings = {}, []
@@ -167,6 +173,7 @@ def compare(
     recipes: Mapping[str, RecipeLike],
     *,
     items: Table | None = None,
+    users: Table | None = None,
     split: Section = None,
     prepare: Section = None,
     popularity: Section = None,
@@ -182,6 +189,7 @@ def compare(
         recipes: The recipes by name, each as for `fit`. Each is compared with the first, and a
             single one with `popular`. All must agree in `k` and `rules.repeats`.
         items: As for `fit`.
+        users: As for `fit`.
         split: As for `fit`.
         prepare: As for `fit`.
         popularity: As for `fit`.
@@ -210,7 +218,7 @@ def compare(
         raise InputError("Recipes can be compared only if they agree in k and rules.repeats.")
     sections = split, prepare, popularity, source
     prepared = prepare_in_memory(
-        events, [*stated.values()], items, *sections, only=[TEST_FOLD, VALIDATION_FOLD]
+        events, [*stated.values()], items, *sections, users=users, only=[TEST_FOLD, VALIDATION_FOLD]
     )
     in_force = {name: recipe.on(prepared.date) for name, recipe in stated.items()}
 
@@ -252,6 +260,7 @@ def prepare_in_memory(
     popularity: Section = None,
     source: Section = None,
     *,
+    users: Table | None = None,
     only: Collection[str] = ALL_FOLDS,
     spark: SparkSession | None = None,
 ) -> PreparedEvents:
@@ -269,7 +278,8 @@ def prepare_in_memory(
     log = DataFrameSource(events, source)
     ingested = log.ingest(IngestRequest(Workers(spark), dt.datetime.now(dt.UTC)))
     require_signals(spark, signals, log.frozen.source.has_times)
-    items_file = None if items is None else read_items(items, log.sample_item_ids(spark))
+    items_file = None if items is None else read_items(items, log.sample_ids(spark, "item"))
+    user_rows, users_file = (None, None) if users is None else read_users(users, log, spark)
 
     # Each recipe is checked as a pipeline file with these sections would be.
     sections = {"split": split, "prepare": prepare, "popularity": popularity}
@@ -293,6 +303,7 @@ def prepare_in_memory(
         listed_ids=listed_ids,
         log_tables=MemoryTableStore(),
         fold_tables=lambda _: MemoryTableStore(),
+        user_rows=user_rows,
         other_recipes=recipes[1:],
         fold_names=only,
     )
@@ -313,6 +324,9 @@ def prepare_in_memory(
     }
     recognised = [*ingested.schema.recognised, *(items_file.recognised if items_file else ())]
     warnings = ingested.warnings + prepared.warnings
+    if users_file:
+        recognised += users_file.schema.recognised
+        warnings += users_file.warnings(pipeline.validation.max_rejected)
     return PreparedEvents(pipeline, ingested.date, folds, recognised, prepared.counts, warnings)
 
 

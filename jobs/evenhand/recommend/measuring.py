@@ -78,10 +78,16 @@ def measure(
     labels = [*baselines, *recipes, *([] if catalogue.coordinates is None else [SKYLINE])]
     chains = {label: recipe.rerank for label, recipe in recipes.items()}
     protected = protected_items(chains, labels, catalogue, first.k)
-    evaluator = Evaluator(labels, catalogue, first.k, compared_with, protected)
+    # A shelf's cases are no users, and whoever narrows the users down wants no groups of them.
+    has_groups = fold.cases is None and where is None
+    of_users = fold.log.user_attributes if has_groups and fold.log else None
+    attributes = of_users.attributes if of_users else []
+    evaluator = Evaluator(
+        labels, catalogue, first.k, compared_with, protected, attributes, has_groups
+    )
     columns = {label: list_column(numbers.get(label, label)) for label in (*baselines, *recipes)}
     # For each column that the evaluator reads, its name in Spark.
-    spark_names = {"history": "history", "truth": "truth"}
+    spark_names = {name: name for name in ("history", "truth", *(x.column for x in attributes))}
     spark_names |= {list_column(label): column for label, column in columns.items()}
     spark_names |= {depth_column(label): depth_columns[n] for label, n in numbers.items()}
     flags = {label: missed_column(number) for label, number in numbers.items()}
@@ -94,7 +100,7 @@ def measure(
         gains = {(EXPECTED_GAIN, label): block[name].sum() for label, name in expected.items()}
         return evaluator.totals(renamed) | missed | gains
 
-    totals = sum_blocks(lists, block_totals)
+    totals = sum_blocks(of_users.joined_to(lists) if of_users else lists, block_totals)
     missed = {label: totals.get(("missed", label), 0) for label in flags}
     evaluation = evaluator.result(totals)
     for label in expected.keys() & evaluation.metrics.keys():
