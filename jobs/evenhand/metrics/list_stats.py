@@ -79,14 +79,14 @@ def flat_group_figures(user_groups: GroupFigures) -> Metrics:
     """Returns the main figures of each group, under names such as `country/united_kingdom/ndcg`."""
     return {
         f"{by}/{group}/{name}": figures[name]
-        for by, groups in zip(_plain_names(user_groups), user_groups.values(), strict=True)
-        for group, figures in zip(_plain_names(groups), groups.values(), strict=True)
+        for by, groups in zip(plain_names(user_groups), user_groups.values(), strict=True)
+        for group, figures in zip(plain_names(groups), groups.values(), strict=True)
         for name in ("users", "ndcg", "ndcg_low", "ndcg_high", "ndcg_change", "aplt", "arp")
         if name in figures
     }
 
 
-def _plain_names(names: Iterable[str]) -> list[str]:
+def plain_names(names: Iterable[str]) -> list[str]:
     """Returns the names in a form that MLflow accepts, and still distinct: `65+` is not `65`."""
     plain: list[str] = []
     for name in names:

@@ -128,10 +128,13 @@ def format_change(share: float) -> str:
     return format_number(share, "+z,.1%")
 
 
-RULES_TITLE = "Merchandising rules"
+RULES_TITLE, GUARANTEES_TITLE = "Merchandising rules", "Guarantees"
 CUSTOM_EXPLANATION = "It is your own code."
 # Only these settings' values are printed. Others, such as a filter, can hold users' ids.
-PRINTABLE_SECTIONS = ("model", "rerank", "popularity", "split", "prepare", "k", "depth")
+PRINTABLE_SECTIONS = (
+    *("model", "rerank", "guarantees", "k", "depth"),
+    *("popularity", "split", "prepare"),
+)
 
 
 def step_name(step: Reranker, with_strength: bool = True) -> str:
@@ -156,15 +159,17 @@ def step_names(recipe: Recipe) -> list[str]:
     return [
         *map(step_name, recipe.rerank),
         *([RULES_TITLE] if recipe.rules.has_merchandising else []),
+        *([GUARANTEES_TITLE] if recipe.guarantees else []),
     ]
 
 
 def what_changed_the_lists(recipe: Recipe, with_steps: bool = False) -> str:
     """Names what makes the recipe's lists differ from its base lists, perhaps with each step."""
     reranking = f"Re-ranking with {chain_name(recipe.rerank)}" if with_steps else "Re-ranking"
-    if not recipe.rules.has_merchandising:
-        return reranking
-    return f"{reranking} and merchandising rules" if recipe.rerank else RULES_TITLE
+    after_chain = step_names(recipe)[len(recipe.rerank) :]
+    first, *others = [reranking, *after_chain] if recipe.rerank else after_chain or [reranking]
+    *earlier, last = first, *map(str.lower, others)
+    return f"{', '.join(earlier)} and {last}" if earlier else last
 
 
 def explanations(recipes: Iterable[Recipe]) -> dict[str, str]:
@@ -178,6 +183,11 @@ def explanations(recipes: Iterable[Recipe]) -> dict[str, str]:
         if effects := recipe.rules.effects():
             rules[RULES_TITLE] = (
                 f"Rules that are set in the pipeline file. They {'; '.join(effects)}."
+            )
+        if recipe.guarantees:
+            rules[GUARANTEES_TITLE] = (
+                "Promises about all the lists together, such as a least share for each seller. As "
+                "the last step, they replace the entries that cost the least, until they hold."
             )
     if steps or rules:
         models[MODEL_ALONE] = (
