@@ -28,7 +28,7 @@ from evenhand.metrics.list_stats import POPULAR
 from evenhand.recommend.candidates import candidates_of
 from evenhand.recommend.expected_gain import expected_gains
 from evenhand.recommend.guarantees import options
-from evenhand.recommend.guarantees.enforce import Enforced, Enforcer
+from evenhand.recommend.guarantees.enforce import BriefOutcome, Enforced, Enforcer
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rerankers.base import Candidates, Chains, GuaranteeCheck, Pool
 from evenhand.recommend.rerankers.chain import (
@@ -196,7 +196,7 @@ class ListMaker:
         where: UserFilter | None = None,
         baselines: Sequence[str] = (POPULAR,),
         with_expected: bool = False,
-    ) -> tuple[DataFrame, dict[str, list[str]]]:
+    ) -> tuple[DataFrame, dict[str, BriefOutcome]]:
         """Makes the lists of several recipes in one pass, for measuring.
 
         Args:
@@ -208,7 +208,7 @@ class ListMaker:
         Returns:
             `user`, `history`, `truth`, the candidates' `depth`, a `list_column` for each label and
             each baseline, and a `missed_column` for each label whose chain has a guarantee. And for
-            each label whose recipe has `guarantees`, the keys of those that could not be met.
+            each label whose recipe has `guarantees`, what became of them.
         """
         chains, converters = self._fit(list(recipes.values()))
         by_label = dict(zip(recipes, converters, strict=True))
@@ -233,19 +233,19 @@ class ListMaker:
             *(f"`{missed_column(label)}` boolean" for label in guaranteed),
             *(f"`{expected_column(label)}` double" for label in recipes if with_expected),
         ]
-        lists, broken = self._map([*recipes.values()], kernel, ", ".join(fields), where), {}
+        lists, outcomes = self._map([*recipes.values()], kernel, ", ".join(fields), where), {}
         for label, recipe in recipes.items():
             if recipe.guarantees:
                 column = tables.list_column(label)
-                enforced, broken[label] = self._enforced(recipe, chains, by_label[label])
+                enforced, outcomes[label] = self._enforced(recipe, chains, by_label[label])
                 enforced = enforced.select("user", F.col("items").alias(column))
                 lists = lists.drop(column).join(never_broadcast(enforced), "user", "inner")
-        return lists, broken
+        return lists, outcomes
 
     def _enforced(
         self, recipe: Recipe, fitted: Chains, converter: "PoolsToLists"
-    ) -> tuple[DataFrame, list[str]]:
-        """Returns all users' lists within the recipe's guarantees, and the keys of any unmet."""
+    ) -> tuple[DataFrame, BriefOutcome]:
+        """Returns all users' lists within the recipe's guarantees, and what became of those."""
         paths = [tuple(step.key for step in active_steps(chain)) for chain in converter.chains]
         chains = replace(fitted, paths=paths)
 

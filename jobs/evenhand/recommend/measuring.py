@@ -14,6 +14,7 @@ from evenhand.metrics.list_stats import POPULAR, SKYLINE, TRENDING
 from evenhand.recommend.budget import Budget, chains_to_try, choose_strength
 from evenhand.recommend.candidates import candidates_of, candidates_table_name, generate_candidates
 from evenhand.recommend.expected_gain import EXPECTED_GAIN
+from evenhand.recommend.guarantees.enforce import BriefOutcome
 from evenhand.recommend.lists import ListMaker, UserFilter, expected_column, missed_column
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rerankers.chain import protected_items
@@ -34,8 +35,13 @@ class Measurement:
     lists: DataFrame
     # The column of `lists` that holds each label's lists, those of `popular` and `trending` too.
     columns: dict[str, str]
-    # For each label whose recipe has `guarantees`, the keys of those that could not be met.
-    broken: dict[str, list[str]]
+    # For each label whose recipe has `guarantees`, what became of them.
+    guarantees: dict[str, BriefOutcome]
+
+    @property
+    def broken(self) -> dict[str, list[str]]:
+        """For each of those labels, the keys of the guarantees that could not be met."""
+        return {label: outcome.broken for label, outcome in self.guarantees.items()}
 
 
 @unwrap_task_errors()
@@ -69,7 +75,9 @@ def measure(
     numbered = {numbers[label]: recipe for label, recipe in recipes.items()}
     # Where a fold has `cases`, they hold the truth, and its rows have none.
     filters = ([is_test_user] if fold.cases is None else []) + ([where] if where else [])
-    lists, depth_columns, broken = _lists_by_user(numbered, fold, filters, baselines, with_expected)
+    lists, depth_columns, outcomes = _lists_by_user(
+        numbered, fold, filters, baselines, with_expected
+    )
     if fold.cases is not None:
         lists = fold.cases.join(never_broadcast(lists.drop("truth")), "user", "inner")
     if keep_lists:
@@ -106,8 +114,8 @@ def measure(
     for label in expected.keys() & evaluation.metrics.keys():
         mean_gain = totals[EXPECTED_GAIN, label] / evaluation.users
         evaluation.metrics[label][EXPECTED_GAIN] = float(mean_gain)
-    broken = {label: broken[number] for label, number in numbers.items() if number in broken}
-    return Measurement(evaluation, missed, lists, columns, broken)
+    outcomes = {label: outcomes[n] for label, n in numbers.items() if n in outcomes}
+    return Measurement(evaluation, missed, lists, columns, outcomes)
 
 
 def measure_reranking(
@@ -171,12 +179,12 @@ def _lists_by_user(
     filters: Sequence[UserFilter],
     baselines: Sequence[str],
     with_expected: bool,
-) -> tuple[DataFrame, dict[str, str], dict[str, list[str]]]:
+) -> tuple[DataFrame, dict[str, str], dict[str, BriefOutcome]]:
     """Makes every recipe's lists, and reads each table of candidates once for that.
 
     Returns:
         A row for each user who passes all the `filters`; for each label, the column that counts the
-        user's candidates; and `Measurement.broken`.
+        user's candidates; and `Measurement.guarantees`.
     """
 
     def passes(users: Block) -> Array:
@@ -187,17 +195,17 @@ def _lists_by_user(
         by_table.setdefault(candidates_table_name(recipe), {})[label] = recipe
     frames: list[DataFrame] = []
     depth_columns: dict[str, str] = {}
-    broken: dict[str, list[str]] = {}
+    outcomes: dict[str, BriefOutcome] = {}
     for number, sharing in enumerate(by_table.values()):
         # The first table brings the columns that all have in common.
         is_first, depth = number == 0, f"depth_{number}" if number else "depth"
         maker = ListMaker.of(next(iter(sharing.values())), fold)
         where = passes if filters else None
-        lists, unmet = maker.labelled(sharing, where, baselines if is_first else (), with_expected)
-        broken |= unmet
+        lists, found = maker.labelled(sharing, where, baselines if is_first else (), with_expected)
+        outcomes |= found
         if not is_first:
             lists = lists.drop("history", "truth").withColumnRenamed("depth", depth)
         frames.append(lists)
         depth_columns |= dict.fromkeys(sharing, depth)
     joined = reduce(lambda left, right: left.join(never_broadcast(right), "user", "inner"), frames)
-    return joined, depth_columns, broken
+    return joined, depth_columns, outcomes

@@ -65,6 +65,15 @@ class Enforced(NamedTuple):
     table: pd.DataFrame
 
 
+class BriefOutcome(NamedTuple):
+    """What is known of lists that are made only to be measured."""
+
+    # The keys of the guarantees that could not be met.
+    broken: list[str]
+    # As in `GuaranteeSummary`.
+    score_loss: float
+
+
 @dataclass(frozen=True)
 class ShardResult:
     changes: Changes
@@ -129,13 +138,14 @@ class Enforcer(Generic[Rows]):
     schema: str
     tables: TableStore
 
-    def lists(self) -> tuple[Rows, list[str]]:
-        """Returns the lists, and the keys of the guarantees that they break."""
+    def lists(self) -> tuple[Rows, BriefOutcome]:
+        """Returns the lists, with the guarantees that they break and their cost."""
         best = self._best_try()
         # Where groups were still bidding against each other, the lists are no answer to anything.
         if best.is_contested:
             best = self._strongest_reachable(best)[1] or best
-        return best.lists, list(self._groups.broken(best.changes.exposure))
+        broken = list(self._groups.broken(best.changes.exposure))
+        return best.lists, BriefOutcome(broken, best.changes.score_loss)
 
     def lists_with_summary(self) -> tuple[Rows, Enforced]:
         """Returns the lists, with their cost, their gap, and the most that can be met of a miss."""
