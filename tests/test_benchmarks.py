@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 # These run in environments of their own, with the libraries that they measure.
-ELSEWHERE = {"rectools_models", "replay_als"}
+ELSEWHERE = {"fairdiverse_rerankers", "rectools_models", "replay_als"}
 NAMES = {file.stem for file in Path(__file__).parents[1].glob("benchmarks/[a-z]*.py")} - ELSEWHERE
 
 

@@ -15,7 +15,7 @@ from evenhand.models.popular import Popular
 from evenhand.models.random import Random
 from evenhand.pipeline import night
 from evenhand.pipeline.compare import compare, for_comparison
-from evenhand.pipeline.printing import print_comparison
+from evenhand.pipeline.printing import comparison_json, print_comparison
 from evenhand.pipeline.run import Run
 from evenhand.publish.mlflow.client import open_tracker
 from evenhand.publish.mlflow.runs import child_runs
@@ -78,7 +78,9 @@ def test_a_comparison_trains_each_model_once_a_fold_and_records_every_point(
         ],
         "max_ndcg_loss": 0.05,
     }
-    run = Run(for_comparison(Pipeline.model_validate(config | {"compare": grid})), "grid")
+    # The block puts the whole catalogue out of reach.
+    settings = {"compare": grid, "guarantees": {"coverage": 0.8}, "rules": {"block": ["i399"]}}
+    run = Run(for_comparison(Pipeline.model_validate(config | settings)), "grid")
     found = compare(spark, run)
 
     assert trained == {"als": 2, "random": 2, "popular": 2}
@@ -102,8 +104,8 @@ def test_a_comparison_trains_each_model_once_a_fold_and_records_every_point(
 
     with open_tracker(run.pipeline) as tracker:
         logged = {x.data.tags["label"]: x.data for x in child_runs(tracker, found.mlflow_run)}
-    # The two baselines, the grid, and the file's own chain.
-    assert len(logged) == 2 + 2 * (1 + 7) + 1
+    # The two baselines, the grid, the file's own chain, and that with three coverages guaranteed.
+    assert len(logged) == 2 + 2 * (1 + 7) + 1 + 3
     als = "als(factors=8, iterations=5)"
     base, strong = logged[als], logged[f"{als} + prices(eta=0.5) + fair(p=0.3)"]
     wanted = {"model.factors": "8", "method": "prices + fair(p=0.3)", "strength": "0.5"}
@@ -131,6 +133,17 @@ def test_a_comparison_trains_each_model_once_a_fold_and_records_every_point(
     printed = capsys.readouterr().out
     assert f"The best of 2 models by validation nDCG is {als}" in printed
     assert offered[0] in printed
+
+    costs = comparison_json(found)["guarantees"]
+    asked = [(cost["guarantees"]["coverage"], cost["unmet"]) for cost in costs]
+    assert asked == [(0.4, []), (0.8, []), (1, ["coverage"])]
+    assert costs[0]["score_loss"] < costs[1]["score_loss"] < costs[2]["score_loss"]
+    own, guaranteed = found.metrics(found.current), logged["guarantees × 1"].metrics
+    assert guaranteed["coverage_at_10"] > own["coverage_at_10"]
+    change = guaranteed["ndcg_at_10"] / own["ndcg_at_10"] - 1
+    assert guaranteed["ndcg_change_at_10"] == pytest.approx(change)
+    assert "100% of the catalogue is listed No" in Page(page).part("guarantee-costs")
+    assert all("measured without its guarantees" in text for text in (Page(page).text, printed))
 
 
 def test_a_comparison_needs_a_split(config):

@@ -172,7 +172,8 @@ def _lists_table(view: "UserView") -> Table:
 def _remarks(row: "Row", before: dict[str, int]) -> str:
     """Says how an entry got its place. `before` has each item's rank before re-ranking."""
     if row["source"] != "model":
-        move = {"pin": "pinned", "new": "new item"}.get(row["source"], row["source"])
+        sources = {"pin": "pinned", "new": "new item", "guarantee": "for a guarantee"}
+        move = sources.get(row["source"], row["source"])
     elif row["item"] not in before:
         move = "new"
     else:

@@ -21,6 +21,7 @@ DAYS = 42
 AISLES = ("Garden", "Kitchen", "Music", "Travel", "Toys", "Books", "Sport", "Crafts")
 # The share of a user's events that lie in their two favourite aisles.
 FAVOURITE_AISLES_SHARE = 0.8
+SELLERS = 60
 
 SHOP_PIPELINE = """\
 name: demo
@@ -37,6 +38,9 @@ rerank:
   - {type: eqnet, signal: pagerank, lambda: 10}
   - {type: eqnet, signal: popcount, lambda: 10}
   - {type: fair, p: 0.4}
+guarantees:
+  exposure:
+    - {each: seller, at_least: 0.5, of: sales}
 reasons: true
 shelves:
   again: {model: {type: repeat}, rules: {repeats: true}, rerank: [], k: 5}
@@ -91,6 +95,10 @@ def write_shop(folder: Path) -> Path:
     ranks, aisles = np.divmod(numbers, len(AISLES))
     items = pd.DataFrame({"item": [f"i{n}" for n in numbers], "category": np.take(AISLES, aisles)})
     items["title"] = items["category"] + " no. " + (ranks + 1).astype(str)
+    # A few sellers have many items, and most have a handful.
+    sizes = 1 / (np.arange(SELLERS) + 3)
+    sellers = np.random.default_rng(0).choice(SELLERS, len(items), p=sizes / sizes.sum())
+    items["seller"] = [f"Seller {number + 1}" for number in sellers]
     items.to_csv(folder / "items.csv", index=False)
     (folder / "demo.yaml").write_text(SHOP_PIPELINE)
     return folder / "demo.yaml"

@@ -3,6 +3,9 @@
 A *point* of the grid is one model with one chain. A *method* is a set of chains that differ only in
 one step's strength, and its *ladder* is those chains from weak to strong. The comparison picks the
 best model, and a point on each ladder, by the validation fold. It reports them on the test fold.
+
+The grid is measured without the file's guarantees, which would take a solve for each point. Their
+cost is measured apart, on the file's own recipe.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -15,9 +18,10 @@ from pyspark.sql import SparkSession
 
 from evenhand.config.compare import CompareSettings, Method
 from evenhand.config.pipeline import Pipeline
+from evenhand.dataset.folds import Fold
 from evenhand.errors import InputError
 from evenhand.metrics.evaluation import Evaluation, Interval
-from evenhand.metrics.list_stats import POPULAR, TRENDING
+from evenhand.metrics.list_stats import BASE, POPULAR, TRENDING
 from evenhand.models.base import Model
 from evenhand.pipeline.erasure_guard import guard_against_erasure, refuse_if_stale_after_erasure
 from evenhand.pipeline.folds import open_folds
@@ -46,6 +50,7 @@ from evenhand.recommend.rerankers.base import Reranker
 from evenhand.recommend.rerankers.chain import Chain, chain_warnings
 from evenhand.recommend.shelves import Shelf
 from evenhand.report.content import MethodPick, Report, RunStatus
+from evenhand.report.guarantees import GuaranteeCost
 from evenhand.report.page import opening_sentences
 from evenhand.report.wording import (
     METRIC_TERMS,
@@ -62,6 +67,12 @@ from evenhand.storage import Location
 
 # The methods of the points that the grid does not list: the rules alone, and the file's own chain.
 RULES_ONLY, OWN_CHAIN = "rules", "own"
+# The multiples of the file's guarantees whose cost is measured.
+GUARANTEE_FACTORS = (0.5, 1, 1.5, 2)
+WITHOUT_GUARANTEES = (
+    "These settings, the file's own among them, were measured without its guarantees, whose cost "
+    "is shown apart."
+)
 NOTHING_HELD_OUT = (
     "The split leaves no user with a new item to find in the test or the validation events, so "
     "there is nothing to compare; check `split`."
@@ -109,7 +120,7 @@ def compare(
 def _measure_grid(
     spark: SparkSession, run: Run, pipeline: Pipeline, on_start: Callable[[str], None]
 ) -> "Comparison":
-    grid, file_recipe = pipeline.compare, run.recipe
+    grid, file_recipe = pipeline.compare, run.recipe.without_guarantees()
     assert grid is not None
     points_by_model = [
         points_of(number, model, grid.methods(), file_recipe.rules.has_merchandising)
@@ -126,7 +137,8 @@ def _measure_grid(
     validation_fold, test_fold = open_folds(spark, run, [run.validation_fold, run.test_fold])
     every_recipe = [*recipes(p for points in points_by_model for p in points).values(), file_recipe]
     # The test fold comes first: `auto` fits its candidate models on the validation fold too.
-    warnings = generate_candidates(every_recipe, test_fold)
+    guaranteed = _with_scaled_guarantees(run.recipe)
+    warnings = generate_candidates([*every_recipe, *guaranteed.values()], test_fold)
     generate_candidates(every_recipe, validation_fold)
 
     # The file's own recipe is always among the points, with the strength that its budget buys.
@@ -173,7 +185,36 @@ def _measure_grid(
         lists_below_guarantee=test.missed,
         columns=test.columns,
         warnings=list(dict.fromkeys(run.summary().warnings + resolved.warnings + warnings)),
+        guarantee_costs=_guarantee_costs(run.recipe.but(rerank=resolved.recipe.rerank), test_fold),
     )
+
+
+def _with_scaled_guarantees(recipe: Recipe) -> dict[float, Recipe]:
+    """Returns the recipe by each multiple of its guarantees that asks more than the one before."""
+    recipes: dict[float, Recipe] = {}
+    for factor in GUARANTEE_FACTORS if recipe.guarantees else ():
+        scaled = recipe if factor == 1 else recipe.but(guarantees=recipe.guarantees.scaled(factor))
+        if all(scaled.guarantees != each.guarantees for each in recipes.values()):
+            recipes[factor] = scaled
+    return recipes
+
+
+def _guarantee_costs(recipe: Recipe, test_fold: Fold) -> list[GuaranteeCost]:
+    """Measures each multiple of a resolved recipe's guarantees against the recipe with none."""
+    if not (by_factor := _with_scaled_guarantees(recipe)):
+        return []
+    labelled = {str(factor): scaled for factor, scaled in by_factor.items()}
+    measured = measure({BASE: recipe.without_guarantees(), **labelled}, test_fold)
+    return [
+        GuaranteeCost(
+            factor,
+            scaled.guarantees,
+            *measured.guarantees[str(factor)],
+            measured.evaluation.relative_change(str(factor)),
+            measured.evaluation.flat_metrics(str(factor)),
+        )
+        for factor, scaled in by_factor.items()
+    ]
 
 
 @dataclass(frozen=True)
@@ -195,7 +236,7 @@ class Point:
 
     def recipe(self, file_recipe: Recipe) -> Recipe:
         """Returns the recipe of its lists, with the other settings from the pipeline file."""
-        recipe = file_recipe.but(model=self.model, rerank=self.steps)
+        recipe = file_recipe.but(model=self.model, rerank=self.steps).without_guarantees()
         return recipe.without_merchandising() if self.is_base else recipe
 
     @property
@@ -312,6 +353,7 @@ class Comparison:
     # Of the whole recipes, as a run measures them.
     test: Evaluation
     warnings: list[str]
+    guarantee_costs: Sequence[GuaranteeCost] = ()
     # These are set once the comparison is recorded.
     opening: Sequence[str] = ()
     report: Location | None = None
@@ -370,7 +412,8 @@ class Comparison:
                 f"Only {hits} re-ranked validation users have a hit, so the picks are largely "
                 "down to chance."
             )
-        return [*sentences, self._current_against_recommended()]
+        sentences.append(self._current_against_recommended())
+        return [*sentences, WITHOUT_GUARANTEES] if self.guarantee_costs else sentences
 
     def _current_against_recommended(self) -> str:
         if self.recommended == self.current:
@@ -508,6 +551,17 @@ def _record(run: Run, comparison: Comparison) -> Comparison:
         )
         for point in comparison.points
     ]
+    children += [
+        ChildRun(
+            cost.name,
+            cost.metrics
+            | {"guarantees/score_loss": cost.score_loss, "guarantees/unmet": len(cost.broken)},
+            comparison.settings(comparison.current)
+            | {"method": "guarantees", "strength": cost.factor}
+            | {"guarantees": cost.guarantees.model_dump(mode="json")},
+        )
+        for cost in comparison.guarantee_costs
+    ]
     # Each child has its own settings, and the whole grid would be too long for a parameter.
     config = redacted_config(run.pipeline) | {"best_model": describe(comparison.best.model)}
     config.pop("compare", None)
@@ -566,6 +620,7 @@ def _report(run: Run, comparison: Comparison) -> Report:
         picks=list(map(method_pick, shown)),
         validation=comparison.validation,
         ndcg_by_model=comparison.validation_ndcg,
+        guarantee_costs=comparison.guarantee_costs,
         names={point.label: title(point) for point in comparison.points},
         methods=methods,
         samples=sample_users(run.test_fold, run.test_fold.read_catalogue(), *columns),

@@ -2,6 +2,7 @@
 
 import io
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich import box
@@ -9,7 +10,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from evenhand.config.pipeline import Pipeline
-from evenhand.errors import GateError
+from evenhand.errors import GateError, printable
 from evenhand.metrics.list_stats import BASE, LAST_STEP, POPULAR, TRENDING
 from evenhand.pipeline.compare import Comparison
 from evenhand.pipeline.results import (
@@ -20,7 +21,11 @@ from evenhand.pipeline.results import (
     RunSummary,
 )
 from evenhand.pipeline.stages.report import shelf_summaries
+from evenhand.publish.guarantee_tables import GUARANTEES_FILE
+from evenhand.recommend.guarantees.summary import GuaranteeSummary
+from evenhand.recommend.shelves import MAIN
 from evenhand.report.content import ShelfSummary
+from evenhand.report.guarantees import GuaranteeCost, format_gap, format_loss
 from evenhand.report.wording import (
     FINAL_LISTS,
     METRIC_TERMS,
@@ -31,6 +36,7 @@ from evenhand.report.wording import (
     format_change,
 )
 from evenhand.settings import describe
+from evenhand.storage import Location
 
 COLUMN_TITLES = {
     POPULAR: "Popular",
@@ -60,6 +66,9 @@ def print_summary(
         output.print(_exposure_table(summary))
     if LAST_STEP in summary.metrics:
         output.print(_metrics_table(summary, pipeline.k))
+    for shelf, guarantees in summary.get(RerankResult).all_guarantees.items():
+        output.print(_guarantees_table(shelf, guarantees))
+        output.print(_describe_cost(guarantees))
     if pipeline.shelves:
         output.print(_shelves_table(shelf_summaries(pipeline, summary)))
     budget = summary.get(RerankResult).budget
@@ -73,6 +82,8 @@ def print_summary(
         output.print(outcome.verdict, style="bold")
     output.print(f"Lists: {outcome.lists}")
     output.print(f"Report: {outcome.report}")
+    if (table := Location.of(outcome.artifacts) / GUARANTEES_FILE).exists():
+        output.print(f"Each supplier's share: {table}")
     if outcome.mlflow:
         output.print(f"MLflow: {outcome.mlflow}")
     if outcome.state == "live":
@@ -170,6 +181,26 @@ def _metrics_table(summary: RunSummary, k: int) -> Table:
     return table
 
 
+def _guarantees_table(shelf: str, summary: GuaranteeSummary) -> Table:
+    title = "Guarantees" if shelf == MAIN else f"Guarantees of the shelf {shelf}"
+    table = _table(title, "Applies to", "Not met before", "Not met now")
+    for outcome in summary.outcomes:
+        counts = outcome.bound, outcome.missed_before, outcome.missed
+        table.add_row(printable(outcome.promise), *(f"{count:,}" for count in counts))
+    return table
+
+
+def _describe_cost(summary: GuaranteeSummary) -> str:
+    cost = (
+        f"They replaced {summary.places_replaced:,} of {summary.places:,} entries. The model's "
+        f"score changed by {format_loss(summary.score_loss)}, and by "
+        f"{format_loss(summary.worst_tenth_loss)} in the worst-hit tenth of the lists."
+    )
+    if summary.gap is None:
+        return cost
+    return f"{cost} The gap to the optimum is at most {format_gap(summary.gap)}."
+
+
 def _shelves_table(rows: list[ShelfSummary]) -> Table:
     table = _table(
         "Shelf", "For each", "Lists", "Coverage", "Long tail", "nDCG", "Change", "Baseline nDCG"
@@ -191,6 +222,8 @@ def print_comparison(comparison: Comparison, output: Console, stderr: Console) -
     output.print(_models_table(comparison))
     if comparison.picks:
         output.print(_methods_table(comparison))
+    if comparison.guarantee_costs:
+        output.print(_guarantee_costs_table(comparison.guarantee_costs))
     for sentence in comparison.summary:
         output.print(sentence, style="bold")
     if comparison.recommended != comparison.current:
@@ -217,6 +250,16 @@ def comparison_json(comparison: Comparison) -> dict[str, object]:
     return {
         "best_model": comparison.best.model.model_dump(mode="json"),
         "points": points,
+        "guarantees": [
+            {
+                "factor": cost.factor,
+                "guarantees": cost.guarantees.model_dump(mode="json"),
+                "unmet": cost.broken,
+                "score_loss": cost.score_loss,
+                "metrics": cost.metrics,
+            }
+            for cost in comparison.guarantee_costs
+        ],
         "warnings": comparison.warnings,
         "report": str(comparison.report),
         "mlflow_run": comparison.mlflow_run,
@@ -240,6 +283,19 @@ def _models_table(comparison: Comparison) -> Table:
         cells = [METRIC_TERMS[metric].show(metrics.get(metric)) for metric in COMPARED_METRICS]
         cells.append(METRIC_TERMS["ndcg"].show(validation_ndcg[base.label]))
         table.add_row(describe(base.model), *cells)
+    return table
+
+
+def _guarantee_costs_table(costs: Sequence[GuaranteeCost]) -> Table:
+    table = _table("The file's recipe, if", "Can be met", "Score", "nDCG", "95% interval")
+    table.caption = "Changes count from the file's recipe without guarantees."
+    for cost in costs:
+        ndcg = ["", ""]
+        if change := cost.ndcg_change:
+            estimate, low, high = map(format_change, change[:3])
+            ndcg = [estimate, f"{low} to {high}"]
+        can_be_met = "no" if cost.broken else "yes"
+        table.add_row(printable(cost.promise), can_be_met, format_loss(cost.score_loss), *ndcg)
     return table
 
 

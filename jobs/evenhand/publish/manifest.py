@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from evenhand.errors import EvenhandError
 from evenhand.metrics.list_stats import BASE, LAST_STEP, GroupFigures, ListStats, Metrics
+from evenhand.recommend.guarantees.summary import GuaranteeSummary
 from evenhand.recommend.shelves import MAIN
 from evenhand.storage import Location
 
@@ -123,6 +124,8 @@ class Manifest(Attempt):
     user_groups: GroupFigures = Field(default_factory=dict)
     shelves: dict[str, ListStats] = Field(default_factory=dict)
     shelf_chains: dict[str, list[dict[str, Any]]] = Field(default_factory=dict)
+    # By the name of each shelf that has any, with the main list's under `MAIN`.
+    guarantees: dict[str, GuaranteeSummary] = Field(default_factory=dict)
     live_score: LiveScore | None = None
     seconds: dict[str, float]
     warnings: list[str]

@@ -17,6 +17,7 @@ from evenhand.metrics.evaluation import Evaluation
 from evenhand.metrics.list_stats import BASE, LAST_STEP, POPULAR, SKYLINE
 from evenhand.recommend.budget import Budget
 from evenhand.report.content import Report
+from evenhand.report.guarantees import QUANTILES, GuaranteeCost, ValueTable, format_loss
 from evenhand.report.over_time import LIVE, OVER_TIME_EXPOSURE, ChangeMarker, RunFigures
 from evenhand.report.wording import (
     FINAL_LISTS,
@@ -31,7 +32,7 @@ from evenhand.report.wording import (
 MAX_TICKS = 6
 # A colour is a class of `templates/style.css`.
 PALETTE = [f"hue-{number}" for number in range(8)]
-GREY, BLACK, GOLD = "popular", "base", "skyline"
+GREY, BLACK, GOLD, RED = "popular", "base", "skyline", PALETTE[6]
 
 
 class Dot(NamedTuple):
@@ -261,6 +262,61 @@ def _budget_chart(budget: Budget, metric: str) -> Chart:
         series,
         y_marks={"Budget": -budget.max_ndcg_loss},
     )
+
+
+# Guarantees
+
+# The chart of floors ends at this multiple of a floor, or the best off would squeeze the rest.
+MAX_OF_FLOOR = 2
+
+
+def floors_chart(table: ValueTable) -> Chart:
+    """Returns how much of its floor each value has, before the guarantees' step and after it."""
+    series = [
+        Series(when.capitalize(), colour, list(map(Dot, QUANTILES, np.fmin(ratios, MAX_OF_FLOOR))))
+        for (when, ratios), colour in zip(table.of_floor.items(), (GREY, PALETTE[0]), strict=True)
+    ]
+    return Chart(
+        Axis("All that have a floor, the worst off first", "percent"),
+        Axis(f"Exposure as a share of the floor, cut off at {MAX_OF_FLOOR:.0%}", "percent"),
+        series,
+        y_marks={"Floor": 1},
+    )
+
+
+def guarantee_cost_charts(costs: Sequence[GuaranteeCost]) -> list[Chart]:
+    """Returns the change in score and that in accuracy, against how much is guaranteed."""
+    floor = Axis("The floor", "percent")
+    if not all(cost.only_floor for cost in costs):
+        floor = Axis("How much is guaranteed, as a multiple of what the file asks")
+
+    def chart(title: str, figures: Sequence[tuple[GuaranteeCost, Dot]]) -> Chart:
+        dots = [(cost, dot._replace(tip=f"{cost.promise}: {dot.tip}")) for cost, dot in figures]
+        met = [Dot(0, 0, "No guarantees"), *(dot for cost, dot in dots if not cost.broken)]
+        series = [
+            Series("Can be met", PALETTE[0], met, "dotted-line"),
+            Series("Cannot be met", RED, [dot for cost, dot in dots if cost.broken], "dots"),
+            Series(
+                "As in the file",
+                BLACK,
+                [x._replace(interval=None) for cost, x in dots if cost.factor == 1],
+                "rings",
+            ),
+        ]
+        return Chart(floor, Axis(title, "percent"), series)
+
+    scores, accuracies = [], []
+    for cost in costs:
+        x = cost.only_floor or cost.factor
+        scores.append((cost, Dot(x, -cost.score_loss, format_loss(cost.score_loss))))
+        if change := cost.ndcg_change:
+            tip, interval = format_change(change.estimate), (change.low, change.high)
+            accuracies.append((cost, Dot(x, change.estimate, tip, interval)))
+    figures = {
+        "Change in score": scores,
+        "Change in accuracy (nDCG), with its 95% interval": accuracies,
+    }
+    return [chart(title, dots) for title, dots in figures.items() if dots]
 
 
 # Where the test users' lists go

@@ -17,8 +17,10 @@ from evenhand.models.auto.model import Diagnostics
 from evenhand.publish.manifest import GateVerdict, LiveScore
 from evenhand.publish.stored_config import metrics_are_comparable
 from evenhand.recommend.budget import Budget
+from evenhand.recommend.guarantees.enforce import Enforced
 from evenhand.recommend.recipe import Recipe, step_by_step
-from evenhand.recommend.shelves import ITEM, Shelf
+from evenhand.recommend.shelves import ITEM, MAIN, Shelf
+from evenhand.report.guarantees import GuaranteeCost, ShelfGuarantees
 from evenhand.report.items import Example, Lookup, Sample, WhoGetsSeen
 from evenhand.report.over_time import RunFigures
 from evenhand.report.wording import (
@@ -69,7 +71,11 @@ class Report:
     all_users_stats: ListStats | None = None
     # The labels of the base lists and of each step, which the charts join.
     step_labels: list[str] = field(default_factory=list)
+    # The label of the lists before the rules and the guarantees, which is what a budget is about.
+    last_reranker: str = BASE
     budget: Budget | None = None
+    # For each shelf that has any, starting with the main list.
+    guarantees: list[ShelfGuarantees] = field(default_factory=list)
     live_score: LiveScore | None = None
     auto: Diagnostics | None = None
     # What each candidate model of `auto` does, by name.
@@ -88,9 +94,14 @@ class Report:
     validation: Evaluation | None = None
     # The validation nDCG of each model's base lists, by label.
     ndcg_by_model: dict[str, float] = field(default_factory=dict)
+    guarantee_costs: Sequence[GuaranteeCost] = ()
 
     def for_recipe(
-        self, recipe: Recipe, budget: Budget | None, all_users_stats: ListStats
+        self,
+        recipe: Recipe,
+        budget: Budget | None,
+        all_users_stats: ListStats,
+        enforced: Enforced | None = None,
     ) -> Report:
         """Returns this report as one on a single recipe, whose steps it names and explains.
 
@@ -98,20 +109,24 @@ class Report:
             recipe: With the chain as it ran.
             budget: What its accuracy budget chose, if it has one.
             all_users_stats: Has the exposure of all users' lists.
+            enforced: What its guarantees did, if it has any.
         """
         chain, steps = list(step_by_step(recipe)), step_names(recipe)
         names = [MODEL_ALONE, *steps[:1], *(f"+\N{NO-BREAK SPACE}{name}" for name in steps[1:])]
         facts = {"Model": recipe.model.title, "Then": " → ".join(steps) or "no re-ranking"}
+        metrics = {x: self.evaluation.flat_metrics(x) for x in chain} if self.evaluation else {}
         return replace(
             self,
             before=chain[0],
             after=chain[-1],
             step_labels=chain,
+            last_reranker=chain[len(recipe.rerank)],
             cause=what_changed_the_lists(recipe),
             names=dict(zip(chain, names, strict=True)),
             facts=facts | self.facts,
             explanations=explanations([recipe]),
             budget=budget,
+            guarantees=[ShelfGuarantees.of(MAIN, recipe, enforced, metrics)] if enforced else [],
             all_users_stats=all_users_stats,
         )
 
@@ -158,8 +173,7 @@ class Report:
         """On test data, the change in nDCG that the budget limits on validation data."""
         if not (self.budget and self.evaluation and self.step_labels):
             return None
-        last_reranker = self.step_labels[-2 if self.budget.has_rules else -1]
-        return self.evaluation.reranked_changes.get(last_reranker)
+        return self.evaluation.reranked_changes.get(self.last_reranker)
 
     def name_of(self, label: str) -> str:
         return self.names.get(label) or label.capitalize()
@@ -288,6 +302,12 @@ class ShelfSummary:
         """The change in nDCG that a budget limits. None without a re-ranker or without tests."""
         last_reranker = list(step_by_step(self.recipe))[len(self.recipe.rerank)]
         return self.value(last_reranker, "reranked_ndcg_change")
+
+    @property
+    def outside_budget(self) -> str:
+        """Names the steps after the chain, such as "rules and guarantees", if there are any."""
+        steps = {"rules": self.recipe.rules.has_merchandising, "guarantees": self.recipe.guarantees}
+        return " and ".join(name for name, is_there in steps.items() if is_there)
 
     @property
     def baseline(self) -> str:

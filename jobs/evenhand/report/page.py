@@ -14,8 +14,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from evenhand.dataset.user_attributes import MIN_GROUP_USERS
 from evenhand.metrics.evaluation import Evaluation
 from evenhand.metrics.list_stats import POPULAR, SKYLINE, TRENDING, Metrics
+from evenhand.publish.guarantee_tables import GUARANTEES_FILE
 from evenhand.report import charts, wording
 from evenhand.report.content import Report
+from evenhand.report.guarantees import format_gap, format_loss, opening_on_guarantees
 from evenhand.report.over_time import over_time_marks
 from evenhand.report.user_groups import group_sentences, opening_on_groups
 from evenhand.report.wording import METRIC_TERMS, format_change
@@ -30,6 +32,7 @@ def render_page(report: Report) -> str:
         report=report,
         opening=opening_sentences(report),
         budget_charts=charts.budget_charts(report.budget) if report.budget else [],
+        guarantee_cost_charts=charts.guarantee_cost_charts(report.guarantee_costs),
         over_time_charts=charts.over_time_charts(report.over_time, marks),
         over_time_marks=marks,
         **_test_variables(report, report.evaluation_if_any) if report.evaluation_if_any else {},
@@ -48,6 +51,7 @@ def _template() -> Template:
     script = (files("evenhand.report") / "templates" / "lookup.js").read_text(encoding="utf-8")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     environment.filters |= {"change": wording.format_change, "number": wording.format_number}
+    environment.filters |= {"loss": format_loss, "gap": format_gap}
     environment.globals |= {
         "TERMS": wording.METRIC_TERMS,
         "TITLES": wording.METRIC_TITLES,
@@ -55,6 +59,8 @@ def _template() -> Template:
         "DISTANCE_TERMS": wording.DISTANCE_TERMS,
         "COUNT_NAMES": wording.COUNT_NAMES,
         "MIN_GROUP_USERS": MIN_GROUP_USERS,
+        "GUARANTEES_FILE": GUARANTEES_FILE,
+        "floors_chart": charts.floors_chart,
         "script": script,
         # The page's content security policy allows only the script with this hash.
         "script_hash": f"sha256-{digest}",
@@ -107,12 +113,13 @@ def opening_sentences(report: Report) -> list[str]:
         users = "user" if report.all_users_stats else "test user"
         return [f"{report.name_of(empty_label)} has no list for any {users}."]
     gains = _describe_gains(report, exposure.before, exposure.after, exposure.whose)
+    guarantees = opening_on_guarantees(report.guarantees)
     if not (evaluation := report.evaluation_if_any):
-        return [f"{gains}.", UNTESTED]
+        return [f"{gains}.", UNTESTED, *guarantees]
     cost, *uncertainty = _describe_cost(report, evaluation)
     against_baseline = _compare_with_baseline(report, evaluation)
     first = f"{gains}, {cost} on held-out events."
-    return [first, *uncertainty, *against_baseline, *opening_on_groups(report)]
+    return [first, *uncertainty, *against_baseline, *guarantees, *opening_on_groups(report)]
 
 
 def _describe_gains(report: Report, before: Metrics, after: Metrics, whose: str) -> str:

@@ -177,6 +177,7 @@ def _manifest(run: Run, attempt: Attempt, summary: RunSummary) -> Manifest:
         user_groups=summary.user_groups,
         shelves={name: _only_finite(stats) for name, stats in summary.shelves.items()},
         shelf_chains=reranked["shelf_chains"],
+        guarantees=summary.get(RerankResult).all_guarantees,
         live_score=summary.live_score,
         seconds=summary.seconds,
         warnings=redact_document(summary.warnings),

@@ -30,13 +30,16 @@ from evenhand.pipeline.results import (
 from evenhand.pipeline.run import FoldFiles, Run
 from evenhand.pipeline.stages.evaluate import read_evaluation
 from evenhand.publish.files import REPORT_FILE
+from evenhand.publish.guarantee_tables import write_guarantee_tables
 from evenhand.publish.manifest import Manifest
 from evenhand.publish.safe_text import redact_document
 from evenhand.publish.stored_config import StoredConfig, redacted_config
 from evenhand.publish.versions import Version
+from evenhand.recommend.guarantees.enforce import Enforced
 from evenhand.recommend.shelf_folds import row_keys
-from evenhand.recommend.shelves import ITEM, USER
+from evenhand.recommend.shelves import ITEM, MAIN, USER
 from evenhand.report.content import DataQuality, Report, RunStatus, ShelfSummary
+from evenhand.report.guarantees import ShelfGuarantees
 from evenhand.report.items import (
     POOL_USERS,
     SHOWN_ITEMS,
@@ -62,7 +65,7 @@ EXAMPLE_POOL = 50
 
 
 def report(spark: SparkSession, run: Run) -> ReportResult:
-    """Writes the run's page. It takes `spark` as every stage does, and does not use it."""
+    """Writes the run's page and tables. It takes `spark` as every stage does, and never uses it."""
     summary, catalogue = run.summary(), run.final_fold.read_catalogue()
     gate_result, reranked = summary.get(GateResult), summary.get(RerankResult)
     trained = summary.find(TrainResult)
@@ -77,8 +80,15 @@ def report(spark: SparkSession, run: Run) -> ReportResult:
     night = _figures(run.date, summary, config, release, is_published)
     live_night = _figures_of(live) if (live := run.store.live()) else None
 
+    enforced = _export_guarantees(run, reranked)
+    shelf_guarantees = [
+        ShelfGuarantees.of(row.name, row.recipe, enforced[row.name], row.figures.metrics)
+        for row in shelves
+        if row.name in enforced
+    ]
+
     content = common_report_content(run, read_evaluation(run))
-    content = content.for_recipe(recipe, reranked.budget, summary)
+    content = content.for_recipe(recipe, reranked.budget, summary, enforced.get(MAIN))
     trending = {"Trending": trending_meaning(catalogue.half_life_days)}
     content = replace(
         content,
@@ -88,6 +98,7 @@ def report(spark: SparkSession, run: Run) -> ReportResult:
         auto=trained.auto if trained else None,
         candidate_models=recipe.model.candidate_model_explanations(recipe.rules.repeats),
         shelves=shelves,
+        guarantees=content.guarantees + shelf_guarantees,
         examples=_shelf_examples(run, catalogue, exposure),
         who_gets_seen=WhoGetsSeen.of(catalogue, exposure, run.pipeline.item_columns()),
         lookup=_lookup(run, summary, catalogue, exposure),
@@ -167,6 +178,17 @@ def sample_users(
     }
     block = Block.of({name: column.combine_chunks() for name, column in pool.items()})
     return pick_samples(block, catalogue, shelves)
+
+
+def _export_guarantees(run: Run, reranked: RerankResult) -> dict[str, Enforced]:
+    """Puts the guarantees' tables among the artifacts, and returns each shelf's outcome by name."""
+    enforced = {
+        name: Enforced(summary, run.final_fold.shelf(name).guarantees.read_table().to_pandas())
+        for name, summary in reranked.all_guarantees.items()
+    }
+    tables = {name: (run.recipes[name].guarantees, each.table) for name, each in enforced.items()}
+    write_guarantee_tables(run.artifacts, run.date, tables, run.store.published(before=run.date))
+    return enforced
 
 
 def _shelf_examples(run: Run, catalogue: Catalogue, exposure: pd.DataFrame) -> dict[str, Example]:

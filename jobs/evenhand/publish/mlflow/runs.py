@@ -28,7 +28,9 @@ from evenhand.metrics.list_stats import (
     Metrics,
     exposure_sentence,
     flat_group_figures,
+    plain_names,
 )
+from evenhand.publish.guarantee_tables import VALUE_COLUMNS, read_shares_over_time
 from evenhand.publish.manifest import Manifest, final_metrics
 from evenhand.publish.mlflow.client import Tracker, ignoring_error, on_disk, retry_on_conflict
 from evenhand.publish.stored_config import (
@@ -39,6 +41,8 @@ from evenhand.publish.stored_config import (
     metrics_are_comparable,
 )
 from evenhand.publish.versions import Version, VersionStore
+from evenhand.recommend.guarantees.summary import GuaranteeSummary
+from evenhand.recommend.shelves import MAIN
 from evenhand.storage import Location
 
 LABEL_TAG, PARENT_TAG, DESCRIPTION_TAG = "label", "mlflow.parentRunId", "mlflow.note.content"
@@ -52,6 +56,8 @@ HEADLINE_METRICS = {
 # These figures of exposure are drawn as lines over the nights, as the headline metrics are.
 EXPOSURE_LINES = ("coverage", "gini", "aplt", "arp")
 MAX_EARLIER_NIGHTS = 60
+# So many values of a column with a guarantee get a line. An artifact has the shares of them all.
+MAX_SHARE_LINES = 20
 
 
 @dataclass(frozen=True)
@@ -117,7 +123,7 @@ def log_version(tracker: Tracker, run_id: str, version: Version, store: VersionS
         strength = manifest.budget["strength"]
         parameters["budget"] = {"strength": "off" if strength is None else strength}
     log_values(tracker, run_id, parameters, _version_metrics(manifest), _version_tags(manifest))
-    tracker.client.log_batch(run_id, list(_lines_over_nights(manifest, store)))
+    tracker.client.log_batch(run_id, [*_lines_over_nights(manifest, store), *_share_lines(version)])
     retry_on_conflict(tracker.client.log_inputs, run_id, [_training_dataset(manifest)])
     _log_child_runs(
         tracker,
@@ -255,6 +261,8 @@ def _version_metrics(manifest: Manifest) -> Metrics:
     metrics |= _under("groups", flat_group_figures(manifest.user_groups))
     for name, stats in manifest.shelves.items():
         metrics |= _under(f"shelves/{name}", _shelf_metrics(stats))
+    for name in manifest.guarantees.keys() - {MAIN}:
+        metrics |= _under(f"shelves/{name}", _guarantee_metrics(manifest.guarantees[name]))
     if manifest.live_score:
         metrics["counts/live_users"] = manifest.live_score.users
     if manifest.auto:
@@ -271,6 +279,15 @@ def _shelf_metrics(stats: ListStats) -> Metrics:
         for name, value in headline_metrics(stats.metrics[label]).items():
             metrics[f"{label}/{name.partition('/')[2]}"] = value
     return metrics
+
+
+def _guarantee_metrics(summary: GuaranteeSummary) -> Metrics:
+    """Returns figures such as `guarantees/gap` and `guarantees/exposure.0/missed_before`."""
+    metrics = summary.model_dump(exclude={"outcomes"}, exclude_none=True)
+    for outcome in summary.outcomes:
+        counts = outcome.model_dump(include={"bound", "missed_before", "missed"})
+        metrics |= _under(outcome.key, counts)
+    return _under("guarantees", metrics)
 
 
 def _under(section: str, metrics: Mapping[str, float]) -> Metrics:
@@ -316,11 +333,35 @@ def _lines_over_nights(manifest: Manifest, store: VersionStore) -> Iterator[mlfl
         # A run that scored no live lists would otherwise show an earlier night's score as its own.
         if night.live_score and manifest.live_score:
             metrics |= _under("live", night.live_score.metrics)
-        day = (night.date - dt.date(1970, 1, 1)).days
-        # At noon, a browser shows the same date in nearly every time zone.
-        noon_in_milliseconds = max(0, day * 24 + 12) * 3_600_000
+        if MAIN in night.guarantees and MAIN in manifest.guarantees:
+            # Another night's figure, such as its gap, must not pass for one that tonight lacks.
+            tonight, then = (_guarantee_metrics(x.guarantees[MAIN]) for x in (manifest, night))
+            metrics |= {name: value for name, value in then.items() if name in tonight}
         for name, value in metrics.items():
-            yield mlflow.entities.Metric(name, value, noon_in_milliseconds, day)
+            yield _point(name, night.date, value)
+
+
+def _share_lines(version: Version) -> Iterator[mlflow.entities.Metric]:
+    """Yields lines such as `shares/seller/acme`, for the largest values on the main list."""
+    if (table := read_shares_over_time(version.files.artifacts)) is None:
+        return
+    by_column = dict(iter(table[table["shelf"] == MAIN].groupby("each")))
+    for column, rows in zip(plain_names(by_column), by_column.values(), strict=True):
+        largest = rows.head(MAX_SHARE_LINES)
+        shares = largest.drop(columns=VALUE_COLUMNS).astype(float)
+        for value, (_, by_date) in zip(
+            plain_names(largest["value"]), shares.iterrows(), strict=True
+        ):
+            for date, share in by_date.dropna().items():
+                yield _point(f"shares/{column}/{value}", dt.date.fromisoformat(date), share)
+
+
+def _point(name: str, date: dt.date, value: float) -> mlflow.entities.Metric:
+    """Returns one night's point of a line."""
+    day = (date - dt.date(1970, 1, 1)).days
+    # At noon, a browser shows the same date in nearly every time zone.
+    noon_in_milliseconds = max(0, day * 24 + 12) * 3_600_000
+    return mlflow.entities.Metric(name, value, noon_in_milliseconds, day)
 
 
 def _steps(manifest: Manifest) -> Iterator[ChildRun]:
