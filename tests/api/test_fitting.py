@@ -32,7 +32,10 @@ def test_a_recipe_is_fitted_on_a_pandas_table(spark, home, tmp_path):
     pins = [{"item": 99, "rank": 5, "from": "2023-01-01"}, {"item": 1, "until": "2023-01-01"}]
     recipe = api.Recipe(model=ALS, rerank=steps, k=5, rules={"block": [0], "pin": pins})
     items = pd.concat([ITEMS, ITEMS[:1].assign(item=99)])
-    result = api.fit(events, recipe, items=items.assign(title="<b>"))
+    users = pd.DataFrame({"user": range(testing.USERS), "is_member": [True, False] * 60})
+    result = api.fit(events, recipe, items=items.assign(title="<b>"), users=users)
+    groups = result.evaluation.user_groups["is_member"]
+    assert groups["true"].users + groups["false"].users == result.evaluation.users
 
     lists = result.lists
     assert lists.dtypes[["user", "item"]].equals(events.dtypes[["user", "item"]])
@@ -65,7 +68,9 @@ def test_recipes_are_compared_on_a_spark_table_and_equal_models_are_fitted_once(
         "fairer": {"model": ALS, "rerank": [{"type": "eqnet", "lambda": 1}]},
         "blend": {"model": blend, "rerank": [{"type": "by_model", "model": {"type": "popular"}}]},
     }
-    result = api.compare(spark.createDataFrame(EVENTS.drop(columns="time")), recipes)
+    events = spark.createDataFrame(EVENTS.drop(columns="time").assign(aisle=EVENTS["user"] % 3))
+    result = api.compare(events, recipes, source={"columns": {"user_attributes": "aisle"}})
+    assert list(result.evaluation.user_groups["aisle"]) == ["0", "1", "2"]
     assert fits == {"als": 1, "popular": 1}
     assert list(result.metrics.index) == ["popular", "trending", *recipes]
     plain, fairer = (result.metrics.loc[name] for name in list(recipes)[:2])

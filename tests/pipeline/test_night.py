@@ -3,15 +3,18 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from mlflow import MlflowClient
 from typer.testing import CliRunner
 
 from evenhand.cli.app import app
 from evenhand.dataset.synthetic import synthetic_log
+from evenhand.metrics.list_stats import flat_group_figures
 from evenhand.pipeline.stage_names import STAGES
 
 DATE, END = "2024-01-20", pd.Timestamp("2024-01-21T00:00Z")
@@ -20,11 +23,18 @@ SETTINGS = {
     "name": "shop",
     "source": {
         "path": "log.parquet",
-        "columns": {"user": "user", "item": "item", "time": "time", "type": "type"},
+        "columns": {
+            "user": "user",
+            "item": "item",
+            "time": "time",
+            "type": "type",
+            "user_attributes": "shop",
+        },
         "events": {"goal": ["view", "buy"]},
         "type_weights": {"view": 1, "buy": 5},
     },
     "items": {"path": "items.csv", "columns": {"item": "item", "available": "in_stock"}},
+    "users": {"path": "users.csv"},
     "prepare": {"min_user_events": 3, "window_days": 15},
     "model": {"type": "als", "factors": 8, "l2": 5, "iterations": 5, "input": "counts"},
     "popularity": {"popcount": {"weight": "type", "recency": "linear"}},
@@ -43,6 +53,7 @@ def log():
     rare = {"user": ["007", "7", "7"], "item": ["i2", "i3", "i4"], "time": END - pd.Timedelta("1s")}
     events = pd.concat([events, pd.DataFrame(rare)], ignore_index=True)
     events.loc[events["time"] >= END, "item"] += "-new"
+    events["shop"] = np.where(events["time"].dt.hour < 12, "North", "South")
     return events.assign(type=np.where(events.index % 7, "view", "buy"))
 
 
@@ -51,6 +62,8 @@ def run(folder, log, partitions):
     items = pd.DataFrame({"item": [f"i{number}" for number in range(161)]})
     items["Aisle"] = items.index % 8
     items.assign(in_stock=items["item"] != SOLD_OUT).to_csv(folder / "items.csv", index=False)
+    users = pd.DataFrame({"id": [f"u{number}" for number in range(240)]})
+    users.assign(Age=18 + users.index % 60).to_csv(folder / "users.csv", index=False)
     config = folder / "shop.yaml"
     config.write_text(yaml.safe_dump(SETTINGS | {"spark": {"partitions": partitions}}))
     cli = CliRunner(env={"EVENHAND_HOME": str(folder / "a [home]"), "MLFLOW_TRACKING_URI": None})
@@ -70,6 +83,30 @@ def test_partitions_row_order_and_later_events_change_nothing(night, log, tmp_pa
     summary, lists = run(tmp_path, log.sample(frac=1, random_state=0), partitions=7)
     pd.testing.assert_frame_equal(lists, night[1], rtol=1e-4)
     assert summary["metrics"]["final"] == pytest.approx(night[0]["metrics"]["final"])
+    groups, others = (flat_group_figures(x["user_groups"]) for x in (summary, night[0]))
+    assert groups == pytest.approx(others)
+
+
+def test_groups_of_users_are_in_the_json_the_report_and_mlflow(night):
+    groups, details = night[0]["user_groups"], night[0]["details"]
+    assert list(groups) == ["activity", "taste", "users file", "Age", "shop"]
+    assert (list(groups["Age"]), list(groups["shop"])) == (
+        ["under 50", "50 or more"],
+        ["North", "South"],
+    )
+    sizes = {by: sum(group["users"] for group in groups[by].values()) for by in groups}
+    assert sizes["shop"] == sizes["users file"] == night[0]["counts"]["test_users"]
+    assert sizes["Age"] == groups["users file"]["listed"]["users"]
+    north, final = groups["shop"]["North"], night[0]["metrics"]["final"]
+    summed = sum(group["users"] * group["ndcg"] for group in groups["shop"].values())
+    assert summed / sizes["shop"] == pytest.approx(final["ndcg_at_10"])
+    assert (
+        f"{north['ndcg_low']:.4f} to {north['ndcg_high']:.4f}"
+        in Path(details["report"]).read_text()
+    )
+    home = Path(details["artifacts"]).parents[4]
+    logged = MlflowClient(f"sqlite:///{home}/mlflow.db").get_run(details["mlflow_run"]).data.metrics
+    assert logged["groups/shop/north/ndcg"] == north["ndcg"] >= logged["worst_group_ndcg_at_10"]
 
 
 def test_the_json_has_what_scripts_rely_on(night, log):

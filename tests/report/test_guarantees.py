@@ -149,4 +149,5 @@ def test_the_opening_credits_the_guarantees_too(settings, cause):
 
 
 def test_a_gap_is_never_shown_smaller_than_it_is():
-    assert list(map(format_gap, (0, 0.00001, 0.0003, 0.00031))) == ["0.00%", "0.01%", "0.03%", "0.04%"]
+    shown = {0: "0.00%", 0.00001: "0.01%", 0.0003: "0.03%", 0.00031: "0.04%"}
+    assert {gap: format_gap(gap) for gap in shown} == shown

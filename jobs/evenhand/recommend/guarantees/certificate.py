@@ -34,28 +34,26 @@ def best_value_at(options: Options, limits: ListLimits, bonuses: Array) -> float
         first, end = options.items.offsets[user], options.items.offsets[user + 1]
         items, values = options.items.values[first:end], options.values[first:end]
         # The original list, in which an entry that must stay is worth only its bonus.
-        original, weakest = 0.0, np.inf
+        weakest = np.inf
         for slot in range(length):
             stays = values[slot] == np.inf
-            worth[slot] = _worth(limits, bonuses, slot, items[slot], 0 if stays else values[slot])
-            original += worth[slot]
+            worth[slot] = _worth(limits, bonuses, slot, items[slot], 0.0 if stays else values[slot])
+            total += worth[slot]
             worth[slot] = np.inf if stays else worth[slot]
             weakest = min(weakest, worth[slot])
-        total += original
         if limits.by_rank:
             total += _best_gain_by_rank(limits, bonuses, items, values, worth[:length])
             continue
 
         # An option that is worth less than every original entry is on no best list.
-        count = length
+        count = 0
         for at in range(len(items)):
-            if at < length:
-                contenders[at] = at
-            elif (its_worth := values[at] + bonuses[items[at], PLACES]) > weakest:
-                contenders[count], worth[count] = at, its_worth
-                count += 1
+            contenders[count] = items[at]
+            if at >= length:
+                worth[count] = values[at] + bonuses[items[at], PLACES]
+            count += at < length or worth[count] > weakest
         if count > length:
-            total += _best_gain(limits, items, contenders[:count], worth[:count], length, counts)
+            total += _best_gain(limits, contenders[:count], worth[:count], length, counts)
     return total
 
 
@@ -65,10 +63,8 @@ def _worth(limits: ListLimits, bonuses: Array, slot: int, item: int, value: floa
 
 
 @njit(cache=True)
-def _best_gain(
-    limits: ListLimits, items: Array, contenders: Array, worth: Array, length: int, counts: Array
-) -> float:
-    """Returns at least what the best `length` contenders gain over the first, the originals."""
+def _best_gain(limits: ListLimits, items: Array, worth: Array, length: int, counts: Array) -> float:
+    """Returns at least what the best `length` items gain over the first, the originals."""
     order, classes = np.argsort(-worth), np.empty(len(worth), np.int64)
     for at in range(len(worth)):
         classes[at] = UNLIMITED if at < length else 0
@@ -77,7 +73,7 @@ def _best_gain(
     for group, is_protected in enumerate(limits.protected):
         protected = 0
         for at in range(len(worth)):
-            classes[at] = UNLIMITED if is_protected[items[contenders[at]]] else 0
+            classes[at] = UNLIMITED if is_protected[items[at]] else 0
             protected += at < length and classes[at] == UNLIMITED
         room = np.full(1, length - min(protected, limits.minimums[length - 1, group]))
         best = min(best, _best_within(worth, order, classes, room, length, counts))
@@ -85,7 +81,7 @@ def _best_gain(
     caps = limits.caps
     for column in range(caps.columns[-1] + 1 if len(caps.columns) else 0):
         for at in range(len(worth)):
-            item, classes[at] = items[contenders[at]], UNLIMITED
+            item, classes[at] = items[at], UNLIMITED
             for value in caps.values.values[
                 caps.values.offsets[item] : caps.values.offsets[item + 1]
             ]:
