@@ -57,7 +57,7 @@ def floor_of_sales(column: str, floor: float) -> dict:
 
 
 def guaranteed_lists(recipe: Recipe, fold: Fold) -> tuple[pd.DataFrame, GuaranteeSummary]:
-    """Every user's `items`, `base` and `truth`, from candidates of the recipe's own, as in a run."""
+    """Every user's `items`, `base` and `truth`, from the recipe's own candidates, as in a run."""
     fold = replace(fold, tables=MemoryTableStore())
     generate_candidates([recipe], fold, keep_models_for=[recipe])
     made = make_lists(recipe, fold)
@@ -152,7 +152,7 @@ class DenseScorer:
 
 
 def dense_scores() -> tuple[np.ndarray, np.ndarray]:
-    """PureSVD's scores from 0 to 1, of the busiest households for the best sellers; their makers."""
+    """PureSVD's scores from 0 to 1, of the busiest households for the best sellers, and makers."""
     events, items = groceries()
     pairs = events[["user", "item"]].drop_duplicates().merge(items)
     for column, count in (("item", DENSE_ITEMS), ("user", DENSE_USERS)):

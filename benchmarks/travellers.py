@@ -76,6 +76,11 @@ def main() -> None:
             shown = ("ndcg", "ndcg_low", "ndcg_high", "distu_low", "distu_high", "served_worse")
             print(f"{label}:", ", ".join(f"{key} {figures(label)[key]:.4f}" for key in shown))
         print()
+        # No list can hit a place in a new region, so this is the part that a model can serve.
+        stayed = np.bincount(went.owners(), ~in_same_row(went, visited), went.size) == 0
+        known = metrics_of(group.where(stayed), labels, catalogue)
+        print(f"nDCG of the {stayed.sum():,} who went to no new region:")
+        print(", ".join(f"{label} {known[label]['ndcg']:.4f}" for label in recipes), end="\n\n")
 
 
 if __name__ == "__main__":

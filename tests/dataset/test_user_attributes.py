@@ -10,9 +10,11 @@ from hypothesis import strategies as st
 
 from evenhand.dataset.user_attributes import AttributeRows, build_user_attributes, range_bounds
 from evenhand.errors import InputError
+from evenhand.ingest.erased import ErasedUsers
 from evenhand.ingest.readers.attributes import SEPARATOR
 from evenhand.spark import tables
 from evenhand.spark.parquet import MemoryTableStore, from_pandas
+from evenhand.storage import Location
 
 four_digits = st.floats(-1e12, 1e12).map(lambda number: float(f"{round(number, 6):.4g}"))
 
@@ -35,10 +37,10 @@ def test_evenly_spread_numbers_give_five_ranges_of_similar_size(start, count):
 
 
 def test_a_number_that_most_users_share_is_a_range_of_its_own():
-    assert range_bounds({0: 900} | dict.fromkeys(range(3, 20), 1)) == [2]
+    assert range_bounds({0: 900} | dict.fromkeys(range(3, 20), 1)) == [3]
 
 
-def build(spark, ids, **sources):
+def build(spark, ids, erased=None, **sources):
     def rows_of(names, rows):
         table = pd.DataFrame([(id_, at, SEPARATOR.join(cells)) for id_, at, *cells in rows])
         return names, from_pandas(spark, table, "id string, position long, cells string")
@@ -48,7 +50,7 @@ def build(spark, ids, **sources):
         AttributeRows(*rows_of(*source), None if name == "log" else name)
         for name, source in sources.items()
     ]
-    return build_user_attributes(users, described, MemoryTableStore())
+    return build_user_attributes(users, described, MemoryTableStore(), erased or ErasedUsers({}))
 
 
 def test_each_user_gets_their_first_value_and_only_safe_common_values_are_named(spark):
@@ -69,6 +71,15 @@ def test_each_user_gets_their_first_value_and_only_safe_common_values_are_named(
     ]
     assert len(warnings) == 1
     assert "users.decimal" in warnings[0]
+
+
+def test_neither_an_erased_user_nor_one_without_events_names_a_group(spark, tmp_path):
+    erased = ErasedUsers.record(Location.of(tmp_path), ["boss-1"])
+    managers = ["boss-1"] * 25 + ["boss-2"] * 25 + ["nobody"] * 25
+    ids = [f"user-{number}" for number in range(len(managers))]
+    file = [(id_, 0, manager) for id_, manager in zip(ids, managers, strict=True)]
+    built, _ = build(spark, ids, erased, file=(["manager"], [*file, ("boss-2", 0, "")]))
+    assert built.attributes[0].values == ["nobody"]
 
 
 def test_a_file_of_other_users_is_refused(spark):

@@ -44,6 +44,7 @@ SETTINGS = {
         "max_per": {"aisle": 3},
         "pin": [{"item": LAUNCHED, "rank": 2, "from": DATE}, {"item": "i9", "until": "2024-01-19"}],
     },
+    "guarantees": {"exposure": [{"each": "item", "at_least": 0.002}]},
 }
 
 
@@ -57,7 +58,7 @@ def log():
     return events.assign(type=np.where(events.index % 7, "view", "buy"))
 
 
-def run(folder, log, partitions):
+def run(folder, log, partitions, settings=SETTINGS):
     log.to_parquet(folder / "log.parquet")
     items = pd.DataFrame({"item": [f"i{number}" for number in range(161)]})
     items["Aisle"] = items.index % 8
@@ -65,11 +66,12 @@ def run(folder, log, partitions):
     users = pd.DataFrame({"id": [f"u{number}" for number in range(240)]})
     users.assign(Age=18 + users.index % 60).to_csv(folder / "users.csv", index=False)
     config = folder / "shop.yaml"
-    config.write_text(yaml.safe_dump(SETTINGS | {"spark": {"partitions": partitions}}))
+    config.write_text(yaml.safe_dump(settings | {"spark": {"partitions": partitions}}))
     cli = CliRunner(env={"EVENHAND_HOME": str(folder / "a [home]"), "MLFLOW_TRACKING_URI": None})
     done = cli.invoke(app, ["run", str(config), "--date", DATE, "--json"], catch_exceptions=False)
     export = ["export", str(config), "--to", str(folder / "lists.parquet")]
-    cli.invoke(app, export, catch_exceptions=False)
+    if cli.invoke(app, export, catch_exceptions=False).exit_code:
+        return json.loads(done.stdout), None
     lists = pd.read_parquet(folder / "lists.parquet")
     return json.loads(done.stdout), lists.sort_values(["user", "rank"], ignore_index=True)
 
@@ -145,15 +147,37 @@ def test_lists_are_full_and_obey_the_rules(night, log):
     assert pinned[["item", "source"]].drop_duplicates().to_numpy().tolist() == [[LAUNCHED, "pin"]]
 
 
+def test_the_floor_holds_on_the_published_lists_and_the_suppliers_table_says_so(night):
+    summary, lists = night
+    table = pd.read_csv(Path(summary["details"]["artifacts"], "guarantees.csv"), index_col="value")
+    places = lists["item"].value_counts().drop(LAUNCHED)
+    assert table["places_after"].to_dict() == places.to_dict()
+    assert table["places_before"].min() < 0.002 * len(lists) <= places.min()
+    assert len(places) == summary["exposure"]["catalogue_items"] - len([BLOCKED, SOLD_OUT])
+
+
+def test_the_gate_refuses_only_the_guarantee_that_cannot_be_met(spark, log, tmp_path):
+    possible = {"coverage": 0.95, "exposure": [{"each": "aisle", "at_least": 0.9, "of": "sales"}]}
+    shelves = {"similar": {"for": "item", "rerank": [], "k": 3, "guarantees": possible}}
+    settings = {"guarantees": {"coverage": 1}, "shelves": shelves, "split": {"method": "none"}}
+    summary, lists = run(tmp_path, log, 1, SETTINGS | settings)
+    (reason,) = summary["details"]["gate"]["reasons"]
+    assert reason.startswith("guarantees.coverage cannot be met")
+    assert (summary["published"], lists) == (False, None)
+    assert summary["shelves"]["similar"]["exposure"]["coverage"] >= 0.95
+
+
 def test_the_cost_of_the_rules_is_a_step_of_its_own(night):
     metrics, counts = night[0]["metrics"], night[0]["counts"]
-    assert metrics["final"] == metrics["3_rules"]
+    assert metrics["final"] == metrics["4_guarantees"]
     assert metrics["3_rules"]["ndcg_at_10"] < metrics["2_fair"]["ndcg_at_10"]
     # The pinned item has no events, so it is long tail itself.
     assert counts["lists_where_rules_overrode_fair"] == 0
 
 
 def test_users_whom_the_model_cannot_serve_get_a_labelled_fallback(night):
-    sources = night[1].query("source != 'pin'").groupby("user")["source"].agg(set)
+    sources = (
+        night[1].query("source not in ('pin', 'guarantee')").groupby("user")["source"].agg(set)
+    )
     assert sources["007"] == sources["7"] == {"popular"}
     assert (sources == {"model"}).mean() > 0.8

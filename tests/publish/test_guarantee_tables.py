@@ -7,7 +7,7 @@ from evenhand.pipeline.stages.publish import publish_version
 from evenhand.publish import guarantee_tables
 from evenhand.publish.guarantee_tables import GUARANTEES_FILE, OVER_TIME_FILE
 from evenhand.publish.mlflow.runs import MAX_SHARE_LINES
-from evenhand.recommend.guarantees.settings import Guarantees
+from evenhand.recommend.guarantee_settings import Guarantees
 from evenhand.recommend.guarantees.summary import GuaranteeOutcome, GuaranteeSummary
 from evenhand.recommend.shelves import MAIN
 from tests.support.publishing import day, gated_run, store, store_version, write_files
@@ -53,7 +53,7 @@ def test_each_sellers_share_is_followed_over_the_nights_that_have_one(monkeypatc
 
     names = ["'=HYPERLINK(1)", *AWKWARD[1:]]
     assert read(artifacts / GUARANTEES_FILE)["value"].tolist() == 2 * names
-    nights = read(artifacts / OVER_TIME_FILE).query("shelf == 'main'").fillna(0)
+    nights = read(artifacts / OVER_TIME_FILE).query("shelf != 'similar'").fillna(0)
     assert nights.drop(columns=["shelf", "each"]).to_dict("list") == {
         "value": names,
         "2024-03-01": [0, *[0.01] * 6],

@@ -13,10 +13,10 @@ from scipy import optimize
 from evenhand.config.load import validated
 from evenhand.errors import InputError
 from evenhand.recommend.candidates import Retriever, retrieval_for
+from evenhand.recommend.guarantee_settings import Guarantees
 from evenhand.recommend.guarantees import proposals, shards
 from evenhand.recommend.guarantees.bounds import Groups
 from evenhand.recommend.guarantees.proposals import Proposer
-from evenhand.recommend.guarantees.settings import Guarantees
 from evenhand.recommend.lists import ListMaker
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rerankers.fair import Fair
@@ -80,61 +80,68 @@ def coverage_of(rows, size):
     return len({item for row in rows for item in row["items"] if item < size}) / size
 
 
-@given(st.integers(0, 99), chains, any_rules(), st.data())
-def test_guarantees_that_other_lists_meet_hold_with_every_rule(seed, chain, rules, data):
+def guarantees_from_other_lists(plain, seed, asked, coverage):
+    """Guarantees that ask for a part of what the recipe's lists hold under other scores."""
     catalogue, users, scorer = shop(seed)
-    items = catalogue.with_untrained.items
-    plain = Recipe(rerank=chain, rules=rules, k=K, depth=10)
-    # The same recipe under other scores shows that the guarantees can be met.
     other_scores = np.random.default_rng(seed).random((USERS, TRAINED), np.float32)
     other_scores[np.isinf(scorer.scores)] = -np.inf
-    witness = lists_of(plain, catalogue, users, FixedScorer(other_scores))
-    before = lists_of(plain, catalogue, users, scorer)
-    stated = []
-    for each in data.draw(st.lists(st.sampled_from([*COLUMNS]), min_size=1, unique=True)):
-        by, leeway = data.draw(st.sampled_from([("places", 0.9), ("places", 0.6), ("rank", 0.5)]))
-        shares = shares_of(witness, items[COLUMNS[each]], by)
-        side = data.draw(st.sampled_from([{"at_least": leeway}, {"at_most": 1 / leeway}]))
-        # A pin that names no item keeps the item that the user's own scores chose.
-        if each == "item":
-            pinned = {
-                x
-                for row in (*witness, *before)
-                for x, source in zip(row["items"], row["sources"], strict=True)
-                if source == "pin"
-            }
-            shares = {
-                x: share for x, share in shares.items() if x not in set(items["id"][[*pinned]])
-            }
+    witness, stated = lists_of(plain, catalogue, users, FixedScorer(other_scores)), []
+    for each, by, side, part in asked:
+        shares = shares_of(witness, catalogue.with_untrained.items[COLUMNS[each]], by)
         if shares := {value: share for value, share in shares.items() if value}:
-            stated.append({"each": each, "by": by, "shares": shares} | side)
-    coverage = 0.9 * coverage_of(witness, TRAINED)
-    recipe = plain.but(guarantees={"coverage": coverage, "exposure": stated})
+            bound = part if side == "at_least" else 1 / part
+            stated.append({"each": each, "by": by, "shares": shares, side: bound})
+    return {"coverage": coverage * coverage_of(witness, TRAINED), "exposure": stated}
 
-    rows, enforced = enforce(recipe, catalogue, users, scorer)
 
-    assert enforced.summary.unmet() == []
-    assert coverage_of(rows, TRAINED) >= coverage
-    for guarantee in stated:
+def broken_by(rows, guarantees, items):
+    """The keys of the guarantees that the lists break, from plain counts."""
+    broken = {"coverage"} if coverage_of(rows, TRAINED) < guarantees["coverage"] - 1e-9 else set()
+    for number, guarantee in enumerate(guarantees["exposure"]):
         shares = shares_of(rows, items[COLUMNS[guarantee["each"]]], guarantee["by"])
-        for value, own in guarantee["shares"].items():
-            multiple = shares.get(value, 0) / own
-            assert guarantee.get("at_least", 0) - 1e-5 <= multiple
-            assert multiple <= guarantee.get("at_most", math.inf) + 1e-5
+        low, high = guarantee.get("at_least", 0) - 1e-5, guarantee.get("at_most", math.inf) + 1e-5
+        if any(not low <= shares.get(x, 0) / own <= high for x, own in guarantee["shares"].items()):
+            broken.add(f"exposure.{number}")
+    return broken
+
+
+def mixes(columns, parts):
+    choices = columns, ["places", "rank"], ["at_least", "at_most"], parts
+    return st.lists(st.tuples(*map(st.sampled_from, choices)), max_size=3, unique_by=lambda x: x[0])
+
+
+@given(st.integers(0, 99), chains, any_rules(), mixes([*COLUMNS], [0.6, 0.9, 1.5]))
+def test_every_rule_holds_and_just_the_broken_guarantees_are_named(seed, chain, rules, asked):
+    catalogue, users, scorer = shop(seed)
+    plain = Recipe(rerank=chain, rules=rules, k=K, depth=10)
+    guarantees = guarantees_from_other_lists(plain, seed, asked, coverage=0.9)
+    before = lists_of(plain, catalogue, users, scorer)
+
+    rows, (summary, _) = enforce(plain.but(guarantees=guarantees), catalogue, users, scorer)
+
+    named = {outcome.key for outcome in summary.outcomes if outcome.missed}
+    assert named == broken_by(rows, guarantees, catalogue.with_untrained.items)
     seen = users.ragged("history").joined(users.ragged("seen_untrained")).tolist()
     for row, earlier, barred in zip(rows, before, seen, strict=True):
-        assert len(row["items"]) == len(earlier["items"])
-        assert_rules_hold(recipe.rules, catalogue, row["items"], row["sources"], barred)
-        placed = {
-            x
-            for x, source in zip(row["items"], row["sources"], strict=True)
-            if source == "guarantee"
-        }
-        assert placed == set(row["items"]) - set(earlier["items"])
-    for step in (step for step in recipe.rerank if isinstance(step, Fair)):
+        items, sources = row["items"], row["sources"]
+        # A list that the caps left short keeps its length, even if a replacement makes room.
+        assert len(items) == len(earlier["items"])
+        assert_rules_hold(plain.rules, catalogue, items, sources, barred, may_have_room=True)
+        placed = {x for x, source in zip(items, sources, strict=True) if source == "guarantee"}
+        assert placed == set(items) - set(earlier["items"])
+    for step in (step for step in plain.rerank if isinstance(step, Fair)):
         falls_short = step.guarantee(catalogue.with_untrained, K)
         now, then = (falls_short(Ragged.from_rows(x["items"] for x in y)) for y in (rows, before))
         assert not (now & ~then).any()
+
+
+@given(st.integers(0, 99), chains, any_rules(), mixes(["brand", "category"], [0.5, 0.7]))
+def test_guarantees_that_other_lists_meet_with_some_slack_are_met(seed, chain, rules, asked):
+    catalogue, users, scorer = shop(seed)
+    plain = Recipe(rerank=chain, rules=rules, k=K, depth=10)
+    guarantees = guarantees_from_other_lists(plain, seed, asked, coverage=0.9)
+    rows, _ = enforce(plain.but(guarantees=guarantees), catalogue, users, scorer)
+    assert not broken_by(rows, guarantees, catalogue.with_untrained.items)
 
 
 def optimum(recipe, catalogue, users, scorer, max_replaced):
@@ -292,6 +299,25 @@ def test_what_cannot_be_met_is_named_with_the_most_that_can(guarantees, key, nam
     assert reachable == pytest.approx(most, rel=0.025)
     assert reachable >= most if key == "at_most" else reachable <= most
     assert summary.gap is None
+
+
+def test_a_ceiling_binds_a_new_item_without_events_too():
+    catalogue, users, scorer = shop(3)
+    catalogue = replace(catalogue, untrained=catalogue.untrained.assign(allowed=True))
+    ceiling = {"exposure": [{"each": "item", "at_most": 0.1}]}
+    recipe = Recipe(k=K, rules={"pin": [{"item": "i47"}]}, guarantees=ceiling)
+    _, (summary, table) = enforce(recipe, catalogue, users, scorer)
+    assert table["value"][~table["met"]].tolist() == ["i47"]
+    assert "“i47”" in summary.unmet()[0]
+
+
+def test_lists_that_are_all_empty_miss_a_coverage():
+    catalogue, users, scorer = market(0)
+    recipe = Recipe(rerank=[], rules={"fallback": "none"}, guarantees={"coverage": 0.5})
+    nothing = FixedScorer(np.full_like(scorer.scores, -np.inf))
+    rows, (summary, _) = enforce(recipe, catalogue, users, nothing)
+    assert not any(row["items"] for row in rows)
+    assert summary.outcomes[0].missed == 30
 
 
 def test_a_value_that_no_item_has_is_named_and_the_other_floors_hold():

@@ -75,7 +75,7 @@ def keeps_caps(rules, listed):
     return not rules.max_twins or max(twins, default=0) <= rules.max_twins
 
 
-def assert_rules_hold(rules, catalogue, numbers, sources, barred):
+def assert_rules_hold(rules, catalogue, numbers, sources, barred, may_have_room=False):
     """`barred` are the items that this one list may not hold, whatever the rules."""
     items = catalogue.with_untrained.items.rename(columns={"attribute:brand": "brand"}).to_dict(
         "records"
@@ -95,7 +95,8 @@ def assert_rules_hold(rules, catalogue, numbers, sources, barred):
         return [x for x in among if items[x] not in held and keeps_caps(rules, [*held, items[x]])]
 
     if len(numbers) < K:
-        assert not could_join(listed, [number for number in free if items[number]["users"]])
+        trained = [number for number in free if items[number]["users"]]
+        assert may_have_room or not could_join(listed, trained)
         return
     pinned = [item for item, source in zip(listed, sources, strict=True) if source == "pin"]
     for pin in rules.pin:

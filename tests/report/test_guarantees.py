@@ -8,7 +8,7 @@ import pytest
 
 from evenhand.metrics.evaluation import Interval
 from evenhand.metrics.list_stats import ListStats
-from evenhand.recommend.guarantees.settings import Guarantees
+from evenhand.recommend.guarantee_settings import Guarantees
 from evenhand.recommend.recipe import Recipe, step_by_step
 from evenhand.report.charts import floors_chart, guarantee_cost_charts
 from evenhand.report.content import Report

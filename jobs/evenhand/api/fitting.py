@@ -22,6 +22,7 @@ from evenhand.api.results import MetricsResult, lists_with_ids, report_on
 from evenhand.config.pipeline import Pipeline
 from evenhand.dataset.folds import FINAL_FOLD, TEST_FOLD, VALIDATION_FOLD, Fold
 from evenhand.errors import InputError
+from evenhand.ingest.erased import ErasedUsers
 from evenhand.ingest.readers.column_names import normalised_name
 from evenhand.ingest.sources.base import IngestRequest
 from evenhand.ingest.sources.dataframe import DataFrameSource
@@ -156,15 +157,16 @@ def fit(
     counter = ExposureCounter.of(final.catalogue)
     exposure = counter.figures(sum_blocks(final_lists.lists, counter.totals))
 
-    report = measured.report.for_recipe(resolved.recipe, resolved.budget, exposure)
-    unmet = final_lists.enforced.summary.unmet() if final_lists.enforced else []
+    enforced = final_lists.enforced
+    report = measured.report.for_recipe(resolved.recipe, resolved.budget, exposure, enforced)
+    unmet = enforced.summary.unmet() if enforced else []
     return FitResult(
         measured.evaluation,
         replace(report, warnings=report.warnings + final_lists.warnings + unmet),
         resolved.recipe.but(rules=stated.rules),
         _as_callers_table(final_lists.lists, prepared, events, items),
         prepared.recognised,
-        final_lists.enforced,
+        enforced,
     )
 
 
@@ -304,6 +306,7 @@ def prepare_in_memory(
         log_tables=MemoryTableStore(),
         fold_tables=lambda _: MemoryTableStore(),
         user_rows=user_rows,
+        erased=ErasedUsers({}),
         other_recipes=recipes[1:],
         fold_names=only,
     )
@@ -356,7 +359,7 @@ def _measure(
         baseline=baseline,
         popularity=prepared.pipeline.popularity,
         counts=prepared.counts,
-        warnings=prepared.warnings + warnings,
+        warnings=prepared.warnings + warnings + measurement.guarantee_warnings(),
     )
     return MetricsResult(measurement.evaluation, report)
 

@@ -259,12 +259,13 @@ def _check_paths(run: "Run") -> None:
     """Raises for a mistyped path, which ingest would find only once Spark has started."""
     from evenhand.ingest.readers.files import list_files
 
-    source, items = run.pipeline.source, run.pipeline.items
+    source = run.pipeline.source
     # After the first run, a log may be empty because all its files were rotated away.
     if not (source.is_table or run.root.exists() or list_files(source.address).stamps):
         raise InputError(f"There is no file at {source.address} (source.path).")
-    if items and not (items.is_table or list_files(items.address).stamps):
-        raise InputError(f"There is no file at {items.address} (items.path).")
+    for section, origin in {"items": run.pipeline.items, "users": run.pipeline.users}.items():
+        if origin and not (origin.is_table or list_files(origin.address).stamps):
+            raise InputError(f"There is no file at {origin.address} ({section}.path).")
 
 
 @contextmanager

@@ -32,8 +32,8 @@ class Catalogue:
 
             - always: `id`, `users` (distinct training users), `events` (those that count towards
               popularity), `recent_sales` (the goals of the last 90 days), `tail`, `new`, `allowed`
-              (neither blocked nor unavailable), and `timeline_number` (the item's number in the
-              whole log);
+              (neither blocked nor unavailable), `trained`, and `timeline_number` (the item's number
+              in the whole log);
             - from the items file, null where unknown: `category`, `lat`, `lon`, `region` and
               `title`, which the log may give too. `column` reads its other columns;
             - for a re-ranker that needs them: `popcount` and `pagerank`;
@@ -98,6 +98,11 @@ class Catalogue:
     def tail(self) -> NDArray[np.bool_]:
         """Marks the items of the long tail."""
         return self.items["tail"].to_numpy(bool)
+
+    @property
+    def is_trained(self) -> NDArray[np.bool_]:
+        """Marks the items with training events, also on a shelf whose catalogue has the others."""
+        return np.asarray(self.items.get("trained", self.pop > 0), bool)
 
     @property
     def is_new(self) -> NDArray[np.bool_]:

@@ -230,6 +230,7 @@ def build_catalogue(
     table = item_table.assign(
         timeline_number=np.arange(len(item_table)),
         users=stats.users,
+        trained=stats.users > 0,
         events=stats.popularity_events,
     )
     by_role = {"goal_users": stats.goal_users, "weighted_users": stats.weighted_users}

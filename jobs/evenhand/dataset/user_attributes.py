@@ -5,6 +5,7 @@ values and, for numbers, the bounds of a few ranges.
 """
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from evenhand.errors import InputError, printable
+from evenhand.ingest.erased import ErasedUsers
 from evenhand.ingest.readers.attributes import SEPARATOR, UNDECIDED_NUMBER
 from evenhand.ingest.readers.column_names import normalised_name
 from evenhand.ingest.readers.values import FLOAT_ID, PLAIN_NUMBER, as_numbers, matches, null_unless
@@ -40,7 +42,7 @@ MAX_RANGES = 5
 # Only some of a range's users are test users, so it should have about this many.
 USERS_PER_RANGE = 100
 # Under a name that ends so, numbers are labels, and ranges of them would mean nothing.
-_CODE_ENDINGS = ("_id", " id", "Id", "ID", "code", "Code", "zip", "Zip", "ZIP")
+_CODE_ENDING = re.compile(r"((?i:code|zip|(^|[_ .-])id)|[a-z]I[dD])\s*$")
 
 
 class Attribute(BaseModel, frozen=True):
@@ -92,7 +94,7 @@ class UserAttributes:
 
 
 def build_user_attributes(
-    users: DataFrame, sources: Sequence[AttributeRows], store: TableStore
+    users: DataFrame, sources: Sequence[AttributeRows], store: TableStore, erased: ErasedUsers
 ) -> tuple[UserAttributes, list[str]]:
     """Gives each user their attributes, and returns those with any warnings about them.
 
@@ -103,11 +105,13 @@ def build_user_attributes(
         users: The log's `tables.USERS`.
         sources: The rows of the users file, of the log, or of both.
         store: Keeps the table.
+        erased: Those whose ids must not name a group, although they are users no more.
 
     Raises:
         InputError: Two attributes have one name, or the users file has none of the log's users.
     """
-    attributes, table = [], users
+    attributes: list[Attribute] = []
+    table = users
     for source in sources:
         numbered = enumerate(source.names, len(attributes))
         own = [
@@ -124,18 +128,15 @@ def build_user_attributes(
     table = store.keep(USER_ATTRIBUTES, table.select("user", *columns))
 
     totals = sum_blocks(table, lambda block: _survey(block, columns))
-    values = _commonest_values(table, columns, users)
-    described = [
-        attribute.model_copy(
-            update={
-                "values": values.get(position, []),
-                "bounds": []
-                if attribute.name.endswith(_CODE_ENDINGS)
-                else range_bounds(totals["numbers", attribute.column]),
-            }
-        )
-        for position, attribute in enumerate(attributes)
-    ]
+    ids = users.select("id")
+    if sources[0].address:
+        ids = ids.union(sources[0].rows.select("id"))
+    values, described = _commonest_values(table, columns, ids, erased), []
+    for position, attribute in enumerate(attributes):
+        is_code = _CODE_ENDING.search(attribute.name)
+        bounds = [] if is_code else range_bounds(totals["numbers", attribute.column])
+        found = {"values": values.get(position, []), "bounds": bounds}
+        described.append(attribute.model_copy(update=found))
     warnings = [*_match_warnings(sources[0], totals), *_decimal_warnings(attributes, totals)]
     return UserAttributes(table, described), warnings
 
@@ -218,14 +219,14 @@ def _survey(block: Block, columns: Sequence[str]) -> Totals:
 
 
 def _commonest_values(
-    table: DataFrame, columns: Sequence[str], users: DataFrame
+    table: DataFrame, columns: Sequence[str], ids: DataFrame, erased: ErasedUsers
 ) -> dict[int, list[str]]:
     """Returns, by the column's position, the values that may name a group in a report."""
     cells = table.select(F.posexplode(F.array(*columns)).alias("position", "value"))
     is_fit = F.length("value").between(1, MAX_VALUE_CHARACTERS) & ~F.col("value").contains("@")
     spellings = cells.where(is_fit).groupBy("position", "value").agg(F.count("*").alias("users"))
     # A column such as `parent_account` holds users' ids.
-    ids = users.select(F.col("id").alias("value")).where(F.length("value") >= MIN_ID_CHARACTERS)
+    ids = ids.toDF("value").where(F.length("value") >= MIN_ID_CHARACTERS)
     values = (
         spellings.join(never_broadcast(ids), "value", "left_anti")
         .groupBy("position", F.lower("value"))
@@ -236,7 +237,8 @@ def _commonest_values(
     ranked = values.select("position", place.alias("place"), "name")
     commonest: dict[int, list[str]] = {}
     for position, _, name in sorted(ranked.where(F.col("place") <= MAX_VALUES).collect()):
-        commonest.setdefault(position, []).append(name)
+        if len(name) < MIN_ID_CHARACTERS or name not in erased:
+            commonest.setdefault(position, []).append(name)
     return commonest
 
 

@@ -54,17 +54,18 @@ class UsersSchema:
 
     @staticmethod
     def of(
-        settings: UsersSettings, file: File, log: Source, spark: SparkSession | None
+        settings: UsersSettings, files: list[File], log: Source, spark: SparkSession | None
     ) -> "UsersSchema":
-        """Recognises what `settings` leave unset, from the file's start and the ingested `log`.
+        """Recognises what `settings` leave unset, from the first rows and the ingested `log`.
 
         Raises:
             Question: If the column of ids is ambiguous.
-            InputError: If the file has no rows, or lacks a column that the settings name.
+            InputError: If the files have no rows, or lack a column that the settings name.
         """
-        table = _open(file, settings)
-        if not next(table.read(table.header[:1], sample=True), None):
-            raise InputError(f"{file.path} has no rows of users.")
+        opened = (_open(file, settings) for file in files)
+        with_rows = (x for x in opened if next(x.read(x.header[:1], sample=True), None))
+        if (table := next(with_rows, None)) is None:
+            raise InputError(f"{settings.address} has no rows of users.")
         if settings.columns.user:
             id_column = table.column(settings.columns.user, "users.columns.user")
         else:
@@ -87,7 +88,8 @@ class UsersSchema:
 
     def parse(self, file: File, erased: ErasedUsers) -> Iterator[dict[str, pa.Array]]:
         """Yields blocks of `tables.USER_ROWS`, still without their `position`."""
-        table = _open(file, self.settings)
+        if (table := _open(file, self.settings)).is_blank:
+            return
         id_column = table.column(self.id_column, "users.columns.user")
         present = [table.column(name, "") for name in self.attributes if table.may_have(name)]
         for rows in table.read([id_column, *present]):
@@ -143,7 +145,7 @@ def read_users_file(
     """Parses the files at `users.path` into the table `USER_ROWS`, within the folder `to`."""
     if not (files := files_of_date(log.frozen.date, list_files(settings.address).files())):
         raise InputError(f"There is no file at {settings.address} (users.path).")
-    schema = UsersSchema.of(settings, files[0], log, spark)
+    schema = UsersSchema.of(settings, files, log, spark)
     rows_by_reason: Counter[str | None] = Counter()
     with (
         (to / USER_ROWS / "part-00000.parquet").writing() as stream,
@@ -166,7 +168,7 @@ def read_users_table(
 ) -> UsersFile:
     """Parses a table's rows, which the `store` then keeps as `USER_ROWS`."""
     sample = snapshot.first_rows(SAMPLE_ROWS)
-    schema = UsersSchema.of(settings, sample, log, snapshot.frame.sparkSession)
+    schema = UsersSchema.of(settings, [sample], log, snapshot.frame.sparkSession)
 
     def parse(blocks: Iterator[Block]) -> Iterator[Columns]:
         for block in blocks:

@@ -184,7 +184,8 @@ class Travel(Grouping):
     def groups(self, users: Array) -> Iterator[Members]:
         local, away = self._only(self.LOCAL), self._only(self.TRAVELLER)
         yield Members("locals", local, "locals", "Went on visiting their home region")
-        yield Members("travellers", away, "travellers", "Went mostly to other regions")
+        meaning = "Went mostly to other regions. Lists hold only regions visited before"
+        yield Members("travellers", away, "travellers", meaning)
 
     def peers(self) -> Array:
         return ~self._only(self.UNKNOWN)

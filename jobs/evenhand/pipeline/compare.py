@@ -193,9 +193,10 @@ def _with_scaled_guarantees(recipe: Recipe) -> dict[float, Recipe]:
     """Returns the recipe by each multiple of its guarantees that asks more than the one before."""
     recipes: dict[float, Recipe] = {}
     for factor in GUARANTEE_FACTORS if recipe.guarantees else ():
-        scaled = recipe if factor == 1 else recipe.but(guarantees=recipe.guarantees.scaled(factor))
-        if all(scaled.guarantees != each.guarantees for each in recipes.values()):
-            recipes[factor] = scaled
+        guarantees = recipe.guarantees if factor == 1 else recipe.guarantees.scaled(factor)
+        is_new = all(guarantees != each.guarantees for each in recipes.values())
+        if is_new and not guarantees.has_floor_above_ceiling:
+            recipes[factor] = recipe.but(guarantees=guarantees)
     return recipes
 
 

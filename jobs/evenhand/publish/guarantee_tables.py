@@ -18,7 +18,7 @@ from pyarrow import csv
 from evenhand.deferred import pd
 from evenhand.publish.reading import export
 from evenhand.publish.versions import Version
-from evenhand.recommend.guarantees.settings import Guarantees
+from evenhand.recommend.guarantee_settings import Guarantees
 from evenhand.storage import Location
 
 GUARANTEES_FILE, OVER_TIME_FILE = "guarantees.csv", "guarantees_over_time.csv"

@@ -26,7 +26,6 @@ from evenhand.dataset.settings import Fallback
 from evenhand.deferred import njit
 from evenhand.metrics.list_stats import POPULAR
 from evenhand.recommend.candidates import candidates_of
-from evenhand.recommend.expected_gain import expected_gains
 from evenhand.recommend.guarantees import options
 from evenhand.recommend.guarantees.enforce import BriefOutcome, Enforced, Enforcer
 from evenhand.recommend.recipe import Recipe
@@ -97,11 +96,6 @@ def make_lists(recipe: Recipe, fold: Fold) -> StoredLists:
 def missed_column(label: str) -> str:
     """Returns the column of `ListMaker.labelled` that flags the lists that break a guarantee."""
     return f"missed_{label}"
-
-
-def expected_column(label: str) -> str:
-    """Returns the column of `ListMaker.labelled` that has each list's `expected_gains`."""
-    return f"expected_{label}"
 
 
 @dataclass(frozen=True)
@@ -195,7 +189,6 @@ class ListMaker:
         recipes: Mapping[str, Recipe],
         where: UserFilter | None = None,
         baselines: Sequence[str] = (POPULAR,),
-        with_expected: bool = False,
     ) -> tuple[DataFrame, dict[str, BriefOutcome]]:
         """Makes the lists of several recipes in one pass, for measuring.
 
@@ -203,7 +196,6 @@ class ListMaker:
             recipes: The recipes, by label.
             where: Marks the users who get a row. The chains are fitted on all users all the same.
             baselines: Which of the lists "popular" and "trending" come along.
-            with_expected: Whether each label also gets an `expected_column`.
 
         Returns:
             `user`, `history`, `truth`, the candidates' `depth`, a `list_column` for each label and
@@ -222,8 +214,6 @@ class ListMaker:
                 pools = list(islice(all_pools, len(converter.chains)))
                 items = columns[tables.list_column(label)] = converter.items(pools)
                 columns[missed_column(label)] = converter.breaks_guarantee(items, pools)
-                if with_expected:
-                    columns[expected_column(label)] = expected_gains(pools[-1], converter.k)
             return columns
 
         guaranteed = [label for label, converter in by_label.items() if converter.guarantees]
@@ -231,7 +221,6 @@ class ListMaker:
             "user int, history array<int>, truth array<int>, depth int",
             *(f"`{tables.list_column(label)}` array<int>" for label in (*baselines, *recipes)),
             *(f"`{missed_column(label)}` boolean" for label in guaranteed),
-            *(f"`{expected_column(label)}` double" for label in recipes if with_expected),
         ]
         lists, outcomes = self._map([*recipes.values()], kernel, ", ".join(fields), where), {}
         for label, recipe in recipes.items():

@@ -13,9 +13,8 @@ from evenhand.metrics.evaluator import Evaluator, depth_column
 from evenhand.metrics.list_stats import POPULAR, SKYLINE, TRENDING
 from evenhand.recommend.budget import Budget, chains_to_try, choose_strength
 from evenhand.recommend.candidates import candidates_of, candidates_table_name, generate_candidates
-from evenhand.recommend.expected_gain import EXPECTED_GAIN
 from evenhand.recommend.guarantees.enforce import BriefOutcome
-from evenhand.recommend.lists import ListMaker, UserFilter, expected_column, missed_column
+from evenhand.recommend.lists import ListMaker, UserFilter, missed_column
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rerankers.chain import protected_items
 from evenhand.spark.blocks import Block, Totals, never_broadcast, sum_blocks
@@ -38,10 +37,14 @@ class Measurement:
     # For each label whose recipe has `guarantees`, what became of them.
     guarantees: dict[str, BriefOutcome]
 
-    @property
-    def broken(self) -> dict[str, list[str]]:
-        """For each of those labels, the keys of the guarantees that could not be met."""
-        return {label: outcome.broken for label, outcome in self.guarantees.items()}
+    def guarantee_warnings(self, section: str = "guarantees") -> list[str]:
+        """Returns a sentence for each guarantee that is not met, under this section's key."""
+        return [
+            f"{section}.{key} cannot be met on the test fold, so the metrics of “{label}” are of "
+            "lists that meet only a part of it."
+            for label, outcome in self.guarantees.items()
+            for key in outcome.broken
+        ]
 
 
 @unwrap_task_errors()
@@ -52,7 +55,6 @@ def measure(
     *,
     where: UserFilter | None = None,
     keep_lists: bool = False,
-    with_expected: bool = False,
 ) -> Measurement:
     """Measures the lists of any number of recipes, beside `popular` and `trending`, in one pass.
 
@@ -62,7 +64,6 @@ def measure(
         compared_with: For each label, the label that its changes count from; by default "base".
         where: Narrows the test users down.
         keep_lists: Whether the fold keeps the lists, so that reading them does not make them again.
-        with_expected: Whether each recipe's metrics include `EXPECTED_GAIN`.
     """
     generate_candidates(recipes.values(), fold)
     first, catalogue = next(iter(recipes.values())), fold.catalogue
@@ -75,9 +76,7 @@ def measure(
     numbered = {numbers[label]: recipe for label, recipe in recipes.items()}
     # Where a fold has `cases`, they hold the truth, and its rows have none.
     filters = ([is_test_user] if fold.cases is None else []) + ([where] if where else [])
-    lists, depth_columns, outcomes = _lists_by_user(
-        numbered, fold, filters, baselines, with_expected
-    )
+    lists, depth_columns, outcomes = _lists_by_user(numbered, fold, filters, baselines)
     if fold.cases is not None:
         lists = fold.cases.join(never_broadcast(lists.drop("truth")), "user", "inner")
     if keep_lists:
@@ -100,22 +99,16 @@ def measure(
     spark_names |= {depth_column(label): depth_columns[n] for label, n in numbers.items()}
     flags = {label: missed_column(number) for label, number in numbers.items()}
     flags = {label: flag for label, flag in flags.items() if flag in lists.columns}
-    expected = {label: expected_column(n) for label, n in numbers.items() if with_expected}
 
     def block_totals(block: Block) -> Totals:
         renamed = Block.of({name: block.batch[column] for name, column in spark_names.items()})
         missed = {("missed", label): int(block[flag].sum()) for label, flag in flags.items()}
-        gains = {(EXPECTED_GAIN, label): block[name].sum() for label, name in expected.items()}
-        return evaluator.totals(renamed) | missed | gains
+        return evaluator.totals(renamed) | missed
 
     totals = sum_blocks(of_users.joined_to(lists) if of_users else lists, block_totals)
     missed = {label: totals.get(("missed", label), 0) for label in flags}
-    evaluation = evaluator.result(totals)
-    for label in expected.keys() & evaluation.metrics.keys():
-        mean_gain = totals[EXPECTED_GAIN, label] / evaluation.users
-        evaluation.metrics[label][EXPECTED_GAIN] = float(mean_gain)
     outcomes = {label: outcomes[n] for label, n in numbers.items() if n in outcomes}
-    return Measurement(evaluation, missed, lists, columns, outcomes)
+    return Measurement(evaluator.result(totals), missed, lists, columns, outcomes)
 
 
 def measure_reranking(
@@ -130,7 +123,7 @@ def measure_reranking(
     # These candidates, with the reserves that boosts need, may serve the whole recipes later.
     generate_candidates(recipes.values(), fold)
     plain = {label: recipe.without_merchandising() for label, recipe in recipes.items()}
-    return measure(plain, fold, compared_with, where=_has_candidates, with_expected=True).evaluation
+    return measure(plain, fold, compared_with, where=_has_candidates).evaluation
 
 
 @dataclass(frozen=True)
@@ -178,7 +171,6 @@ def _lists_by_user(
     fold: Fold,
     filters: Sequence[UserFilter],
     baselines: Sequence[str],
-    with_expected: bool,
 ) -> tuple[DataFrame, dict[str, str], dict[str, BriefOutcome]]:
     """Makes every recipe's lists, and reads each table of candidates once for that.
 
@@ -201,7 +193,7 @@ def _lists_by_user(
         is_first, depth = number == 0, f"depth_{number}" if number else "depth"
         maker = ListMaker.of(next(iter(sharing.values())), fold)
         where = passes if filters else None
-        lists, found = maker.labelled(sharing, where, baselines if is_first else (), with_expected)
+        lists, found = maker.labelled(sharing, where, baselines if is_first else ())
         outcomes |= found
         if not is_first:
             lists = lists.drop("history", "truth").withColumnRenamed("depth", depth)

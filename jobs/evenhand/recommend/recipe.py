@@ -9,7 +9,7 @@ from evenhand import limits
 from evenhand.dataset.settings import HistoryContent, Signal
 from evenhand.metrics.list_stats import BASE
 from evenhand.models.base import AnyModel, Model
-from evenhand.recommend.guarantees.settings import Guarantees
+from evenhand.recommend.guarantee_settings import Guarantees
 from evenhand.recommend.rerankers.base import Reranker
 from evenhand.recommend.rerankers.chain import AnyChain, Chain, check_steps
 from evenhand.recommend.rules.settings import Rules

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, field_serializer, field_validator
 
 from evenhand import limits
 from evenhand.models.base import AnyModel, Model, built_in_types
-from evenhand.recommend.guarantees.settings import Guarantees
+from evenhand.recommend.guarantee_settings import Guarantees
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rerankers.chain import AnyChain
 from evenhand.recommend.rules.settings import Rules

@@ -10,8 +10,8 @@ import pandas as pd
 
 from evenhand.metrics.evaluation import Interval
 from evenhand.metrics.list_stats import Metrics, metric_of
+from evenhand.recommend.guarantee_settings import ExposureGuarantee, Guarantees
 from evenhand.recommend.guarantees.enforce import Enforced
-from evenhand.recommend.guarantees.settings import ExposureGuarantee, Guarantees
 from evenhand.recommend.guarantees.summary import GuaranteeSummary
 from evenhand.recommend.recipe import Recipe, step_by_step
 from evenhand.recommend.shelves import MAIN

@@ -53,7 +53,11 @@ def user_id_column(
 
 def attribute_columns(table: TabularFile, id_column: str) -> list[str]:
     """Returns all columns but ids, names, addresses and the like."""
-    path, ids = table.file.path, {id_column, *_named_like_ids(table)}
+    path, ids = table.file.path, {id_column}
+    # A column such as `member` may hold a second id, or say yes and no.
+    for name, cells in table.first_cells(_named_like_ids(table)):
+        if 2 * len(cells.drop_null().unique()) > len(cells.drop_null()):
+            ids.add(name)
     # A folder such as `date=2024-01-31` dates the file, and says nothing about a user.
     columns = filter(None, table.reader.header)
     names = [

@@ -84,12 +84,7 @@ def _measure_test_fold(spark: SparkSession, run: Run) -> EvaluationResult:
         if not metrics:
             warning = "No held-out event can test these lists, so there are no metrics."
             warnings += shelf_warnings(name, [warning])
-        warnings += [
-            f"{guarantees_section(name)}.{key} cannot be met on the test fold, so the metrics are "
-            "of lists that meet only a part of it."
-            for keys in measured[name].broken.values()
-            for key in keys
-        ]
+        warnings += measured[name].guarantee_warnings(guarantees_section(name))
     # A version keeps the whole evaluation of the main list, and the other shelves' metrics alone.
     figures[MAIN].counts = evaluations[MAIN].counts
     (run.artifacts / EVALUATION_FILE).write_bytes(evaluations[MAIN].model_dump_json().encode())

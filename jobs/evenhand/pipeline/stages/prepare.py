@@ -30,6 +30,7 @@ from evenhand.dataset.popularity import outlier_items, outlier_users_warning
 from evenhand.dataset.stats import FoldStats
 from evenhand.dataset.user_attributes import USER_ATTRIBUTES, AttributeRows, build_user_attributes
 from evenhand.errors import InputError
+from evenhand.ingest.erased import ErasedUsers
 from evenhand.ingest.events import end_of_day
 from evenhand.ingest.sources.base import FrozenInput, Source
 from evenhand.models.base import built_in_types
@@ -65,6 +66,7 @@ def prepare(spark: SparkSession, run: Run) -> StageResult:
         source_of(run),
         read_items_copy(run),
         user_rows=read_user_rows(spark, run),
+        erased=ErasedUsers.read(run.root),
         listed_ids=read_listed_item_ids(spark, run)
         if run.pipeline.needs_items_without_events
         else None,
@@ -101,7 +103,8 @@ def make_folds(
     listed_ids: DataFrame | None,
     log_tables: TableStore,
     fold_tables: Callable[[str], TableStore],
-    user_rows: AttributeRows | None = None,
+    user_rows: AttributeRows | None,
+    erased: ErasedUsers,
     other_recipes: Sequence[Recipe] = (),
     fold_names: Collection[str] = ALL_FOLDS,
 ) -> PreparedLog:
@@ -116,6 +119,7 @@ def make_folds(
         log_tables: Where the users' numbers, timelines and attributes are stored.
         fold_tables: Given a fold's name, returns where its tables are stored.
         user_rows: The rows of the users file, if there is one.
+        erased: The users whom `forget` has erased.
         other_recipes: Recipes that will use the folds too, besides the pipeline's.
         fold_names: The folds that are wanted. A validation fold is made only if it is needed.
     """
@@ -140,7 +144,7 @@ def make_folds(
         events = source.events(spark, tables.EVENT_ATTRIBUTES)
         attribute_rows.append(AttributeRows.of_log(names, events))
     if attribute_rows:
-        attributes, warnings = build_user_attributes(log.users, attribute_rows, log_tables)
+        attributes, warnings = build_user_attributes(log.users, attribute_rows, log_tables, erased)
         log = replace(log, user_attributes=attributes)
 
     items = build_item_table(log.items, items_file, pipeline.items)
@@ -195,9 +199,10 @@ def _require_guarantee_columns(
     pipeline: Pipeline, other_recipes: Sequence[Recipe], items: pd.DataFrame
 ) -> None:
     """Raises if a guarantee is for a column that the items lack, or that is empty."""
-    stated = [(MAIN, recipe) for recipe in (pipeline, *other_recipes)]
-    for name, recipe in (*stated, *pipeline.shelves.items()):
-        for key, column in recipe.guarantees.columns():
+    stated = [(MAIN, recipe.guarantees) for recipe in (pipeline, *other_recipes)]
+    stated += [(name, shelf.guarantees) for name, shelf in pipeline.shelves.items()]
+    for name, guarantees in stated:
+        for key, column in guarantees.columns():
             _require_values(items, column, f"{guarantees_section(name)}.{key}")
 
 

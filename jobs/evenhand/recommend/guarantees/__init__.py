@@ -1,7 +1,7 @@
 """Guarantees of exposure: floors and ceilings that hold over all of a shelf's finished lists.
 
 They are the last step, after the chain, the rules and the fallback. It replaces as few and as cheap
-entries as it can. Start with `settings.py`, and then `enforce.py`, which shows the whole step:
+entries as it can. Its settings are in `../guarantee_settings.py`, and `enforce.py` shows it whole:
 
 1. `bounds.py` turns the guarantees into a floor and a ceiling for each group of items.
 2. `options.py` gives each user the items that could join their list. `proposals.py` has found the

@@ -148,7 +148,7 @@ class _Auction:
 
         # The size of the lists' value, by which steps and gaps are measured.
         self.size = float((np.abs(self.slots.values) * limits.discounts)[self.is_free].sum()) or 1.0
-        self.first_step = FIRST_STEP * self.size / max(np.count_nonzero(self.is_free), 1)
+        self.first_step = FIRST_STEP * self.size / max(int(self.is_free.sum()), 1)
         finite = np.abs(options.values[np.isfinite(options.values)])
         self.largest_step = LARGEST_STEP * max(2 * float(finite.max(initial=0)), self.first_step)
 
@@ -208,15 +208,13 @@ class _Auction:
         return Prices(of_groups.copy(), np.maximum(of_items, 0))
 
     def _uncovered(self) -> int:
-        covered = np.count_nonzero(self.market.exposure[self.first_item_group :])
-        return int(max(self.bounds.min_covered - covered, 0))
+        covered = int(np.count_nonzero(self.market.exposure[self.first_item_group :]))
+        return max(self.bounds.min_covered - covered, 0)
 
     def _missing(self) -> float:
         """Returns by how many places the bounds are missed, all together."""
         bounds, exposure = self.bounds, self.market.exposure[: self.first_item_group]
-        outside = np.maximum(bounds.floors - exposure, 0) + np.maximum(
-            exposure - bounds.ceilings, 0
-        )
+        outside = np.maximum(bounds.floors - exposure, exposure - bounds.ceilings).clip(min=0)
         return float((outside / bounds.place).sum() + self._uncovered())
 
 
@@ -317,7 +315,7 @@ def _bid_for_coverage(
     groups = range(first_group, len(market.floors))
     heap = [(item_levels[group], group) for group in groups if market.exposure[group] == 0]
     heapq.heapify(heap)
-    bidders = []
+    bidders: list[int] = []
     while heap and len(bidders) < wanted:
         group = heapq.heappop(heap)[1]
         level = item_levels[group] = _bid(options, slots, limits, market, group, 1, 0, np.inf)[2]
@@ -413,8 +411,8 @@ def _bid(
     last, following = present, np.inf
     while heap:
         _, position, cell = heapq.heappop(heap)
-        option = np.int64(market.options_of_item.values[position])
-        user = np.int64(market.user_of_option[option])
+        option = int(market.options_of_item.values[position])
+        user = int(market.user_of_option[option])
         if sign > 0:
             loss, slot = _cheapest_slot(options, slots, limits, market, group, user, option)
         else:

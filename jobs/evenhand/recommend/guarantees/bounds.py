@@ -6,7 +6,7 @@ first place.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from scipy import sparse
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.dataset.item_columns import item_values, membership_matrix
 from evenhand.dataset.weights import discounts
-from evenhand.recommend.guarantees.settings import COVERAGE_KEY, ExposureGuarantee, Guarantees
+from evenhand.recommend.guarantee_settings import COVERAGE_KEY, ExposureGuarantee, Guarantees
 from evenhand.recommend.rules.apply import on_offer
 from evenhand.recommend.rules.settings import Rules
 from evenhand.spark.ragged import Array, Ragged
@@ -111,26 +111,38 @@ class Groups:
         table: A row for each group: its guarantee's `key`, its `value`, its `items` on offer, and
             the `own_share` of which its bounds are multiples.
         members: Groups × numbered items, with a 1 for each item of a group.
-        catalogue_size: The number of items that count towards coverage, which are the first.
+        gets_floor: Marks the groups to which their guarantee's floor applies.
+        coverable: Marks the items that count towards coverage.
     """
 
     guarantees: Guarantees
     table: pd.DataFrame
     members: sparse.csr_array
-    catalogue_size: int
+    gets_floor: Array
+    coverable: Array
 
     @staticmethod
     def of(guarantees: Guarantees, catalogue: Catalogue, rules: Rules) -> "Groups":
-        items = catalogue.with_untrained.items
+        items, is_trained = catalogue.with_untrained.items, catalogue.with_untrained.is_trained
         offered = on_offer(rules, items)
-        tables = [pd.DataFrame({"key": "", "value": "", "items": 0, "own_share": 0.0}, index=[])]
+        columns = {"key": "", "value": "", "items": 0, "own_share": 0.0, "gets_floor": True}
+        tables = [pd.DataFrame(columns, index=[])]
         members = [sparse.csr_array((0, len(items)), dtype=np.int64)]
         for key, guarantee in guarantees.by_key().items():
-            table, of_values = _groups_of(guarantee, items, offered)
+            table, of_values = _groups_of(guarantee, items, offered, is_trained)
             tables.append(table.assign(key=key))
             members.append(of_values)
         table = pd.concat(tables, ignore_index=True)
-        return Groups(guarantees, table, sparse.vstack(members, format="csr"), catalogue.size)
+        all_members, gets_floor = sparse.vstack(members, format="csr"), table.pop("gets_floor")
+        return Groups(guarantees, table, all_members, gets_floor.to_numpy(bool), is_trained)
+
+    @property
+    def catalogue_size(self) -> int:
+        return int(self.coverable.sum())
+
+    def without_empty_floors(self) -> "Groups":
+        """Returns these groups, with no floor for a stated value that has no item on offer."""
+        return replace(self, gets_floor=self.gets_floor & (self.table["items"].to_numpy() > 0))
 
     def bounds(self, places: int, by_rank: int) -> Bounds:
         """Returns the bounds for lists that have this much exposure in all, in each measure."""
@@ -150,10 +162,10 @@ class Groups:
             if guarantee.at_most:
                 most = guarantee.at_most * own_places
                 ceilings[rows] = _down(place * (_up(most) if guarantee.of else most))
-        coverable = np.arange(self.members.shape[1]) < self.catalogue_size
+        floors *= self.gets_floor
         to_cover = (self.guarantees.coverage or 0) * self.catalogue_size
         min_covered = math.ceil(to_cover - ROUNDING_MARGIN)
-        return Bounds(self.members, is_by_rank, floors, ceilings, coverable, min_covered)
+        return Bounds(self.members, is_by_rank, floors, ceilings, self.coverable, min_covered)
 
     def bounds_for(self, by_item: Array) -> Bounds:
         """Returns the bounds for lists as long as those whose exposure this is."""
@@ -168,7 +180,7 @@ class Groups:
 
 
 def _groups_of(
-    guarantee: ExposureGuarantee, items: pd.DataFrame, offered: Array
+    guarantee: ExposureGuarantee, items: pd.DataFrame, offered: Array, is_trained: Array
 ) -> tuple[pd.DataFrame, sparse.csr_array]:
     """Returns one guarantee's rows of `Groups.table` and of `Groups.members`."""
     if guarantee.column:
@@ -187,14 +199,16 @@ def _groups_of(
         with_empty_row = sparse.vstack([members, sparse.csr_array((1, len(items)), dtype=np.int64)])
         members = with_empty_row.tocsr()[names.get_indexer(stated)]
         table = {"value": list(guarantee.shares), "own_share": list(guarantee.shares.values())}
-        return pd.DataFrame(table | {"items": members @ offered}), members
+        return pd.DataFrame(table | {"items": members @ offered, "gets_floor": True}), members
 
-    counted = offered & (items["users"].to_numpy() > 0)
+    counted = offered & is_trained
     amounts = counted * (items["recent_sales"].to_numpy() if guarantee.of == "sales" else 1)
     rows = pd.DataFrame(
         {
             "value": written.groupby(values.to_numpy()).first().reindex(names).to_numpy(),
-            "items": members @ counted,
+            # A value without events has no share of its own, but a plain ceiling binds it too.
+            "items": members @ (offered if guarantee.at_most and not guarantee.of else counted),
+            "gets_floor": members @ counted > 0,
             "own_share": members @ amounts / max(amounts.sum(), 1) if guarantee.of else 1.0,
         }
     )

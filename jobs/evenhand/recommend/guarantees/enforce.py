@@ -20,6 +20,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from evenhand.dataset.catalogue import Catalogue
+from evenhand.recommend.guarantee_settings import Guarantees
 from evenhand.recommend.guarantees import outcome, shards
 from evenhand.recommend.guarantees.auction import solve
 from evenhand.recommend.guarantees.bounds import (
@@ -35,7 +36,6 @@ from evenhand.recommend.guarantees.options import Breadth, OptionFinder
 from evenhand.recommend.guarantees.outcome import Changes
 from evenhand.recommend.guarantees.proposals import proposals_per_user
 from evenhand.recommend.guarantees.replacements import ListLimits, Options
-from evenhand.recommend.guarantees.settings import Guarantees
 from evenhand.recommend.guarantees.summary import GuaranteeSummary
 from evenhand.recommend.recipe import Recipe
 from evenhand.spark.blocks import Block, Columns, Totals, map_partitions, sum_blocks
@@ -51,7 +51,7 @@ TOTAL_CANDIDATES, FEWEST_PER_PLACE = 20_000_000, 2
 # So that the cost is shared, a list has at most this share of its entries replaced, unless the
 # guarantees cannot be met in that way.
 MAX_REPLACED_SHARE = 0.5
-# The second try gives users this many turns for a place of their list, and the last try this many.
+# The second try gives users this many turns for a place of their list, and the third this many.
 SOME_TURNS, MANY_TURNS = 4, 20
 # The most that can be met of a guarantee is found to within this share of it.
 PRECISION = 0.01
@@ -150,7 +150,7 @@ class Enforcer(Generic[Rows]):
     def lists_with_summary(self) -> tuple[Rows, Enforced]:
         """Returns the lists, with their cost, their gap, and the most that can be met of a miss."""
         best, reachable = self._best_try(), None
-        gap = self._gap(best) if best.holds else None
+        gap = None if self._groups.broken(best.changes.exposure) else self._gap(best)
         if not best.holds:
             reachable, weaker = self._strongest_reachable(best)
             best = weaker if weaker and best.is_contested else best
@@ -173,23 +173,23 @@ class Enforcer(Generic[Rows]):
         k, depth = self.recipe.k, self.recipe.candidate_depth
         few, half = FEWEST_PER_PLACE * k, math.ceil(MAX_REPLACED_SHARE * k)
         last: Try[Rows] | None = None
-        for breadth, max_replaced in (
-            (Breadth(self._first_candidates, few, 0), half),
-            (Breadth(depth, few, SOME_TURNS * k), half),
-            (Breadth(depth, few, MANY_TURNS * k), k),
+        limits = ListLimits.of(self.recipe, self.catalogue, half)
+        for breadth in (
+            Breadth(self._first_candidates, few, 0),
+            Breadth(depth, few, SOME_TURNS * k),
+            Breadth(depth, few, MANY_TURNS * k),
         ):
             drafts = self._drafts(breadth, last.changes.exposure if last else None)
-            limits = ListLimits.of(self.recipe, self.catalogue, max_replaced)
             last = self._solve(drafts, limits, self.recipe.guarantees, last)
             if last.holds:
-                break
-        assert last
-        return last
+                return last
+        return self._solve(drafts, limits._replace(max_replaced=k), self.recipe.guarantees, last)
 
     def _strongest_reachable(self, failed: Try[Rows]) -> tuple[Guarantees | None, Try[Rows] | None]:
         """Weakens the broken guarantees by bisection, and returns the strongest that hold."""
         exposure, guarantees = failed.changes.exposure, self.recipe.guarantees
-        broken, reached = self._groups.broken(exposure), outcome.share_met(self._groups, exposure)
+        groups = self._groups.without_empty_floors()
+        broken, reached = groups.broken(exposure), outcome.share_met(groups, exposure)
         # Unless groups compete, what the failed try reached is the answer. So that is tested first.
         guesses = [reached.min() + PRECISION, reached.min()]
         low, high = 0.0, 1.0
@@ -216,7 +216,7 @@ class Enforcer(Generic[Rows]):
         )
         upper_bound = totals["best"] - solved.bounds.least_bonus(prices)
         value = sum(result.value for result in solved.results)
-        return float(max(upper_bound - value, 0) / (max(abs(upper_bound), abs(value)) or 1))
+        return float(max(upper_bound - value, 0) / (abs(value) or 1))
 
     @cached_property
     def _groups(self) -> Groups:
@@ -247,10 +247,8 @@ class Enforcer(Generic[Rows]):
             return totals
 
         totals = _sum(rows, ("user", "items", "options"), by_shard)
-        exposure, options = (
-            np.zeros((count, 2, items), np.int64),
-            np.zeros((count, items), np.int64),
-        )
+        exposure = np.zeros((count, 2, items), np.int64)
+        options = np.zeros((count, items), np.int64)
         for (name, shard), amounts in totals.items():
             (exposure if name == "exposure" else options)[shard] = amounts
         return Drafts(rows, exposure, options)
@@ -263,9 +261,8 @@ class Enforcer(Generic[Rows]):
         failed: Try[Rows] | None = None,
     ) -> Try[Rows]:
         count = len(drafts.exposure)
-        bounds = replace(self._groups, guarantees=guarantees).bounds_for(
-            drafts.exposure.sum(axis=0)
-        )
+        groups = replace(self._groups.without_empty_floors(), guarantees=guarantees)
+        bounds = groups.bounds_for(drafts.exposure.sum(axis=0))
         if failed and len(failed.results) == count:
             reached = np.array([result.changes.exposure for result in failed.results])
             by_shard = shards.divide(bounds, reached, drafts.options, failed.shard_bounds)
@@ -273,17 +270,15 @@ class Enforcer(Generic[Rows]):
             by_shard = shards.divide(bounds, drafts.exposure, drafts.options)
         solver = partial(_solve_shard, limits, by_shard)
         solved = _map_shards(drafts.rows, count, solver, f"{self.schema}, result binary")
-        solved = self._keep(
-            solved, "lists", (guarantees, limits.max_replaced, drafts.options.sum())
-        )
+        variant = guarantees, limits.max_replaced, drafts.options.sum()
+        solved = self._keep(solved, "lists", variant)
 
         def results(block: Block) -> Totals:
             return dict(map(pickle.loads, block.batch["result"].drop_null().to_pylist()))
 
         by_number = _sum(solved, ("result",), results)
-        return Try(
-            drafts, limits, bounds, by_shard, solved, [by_number[n] for n in sorted(by_number)]
-        )
+        in_order = [by_number[number] for number in sorted(by_number)]
+        return Try(drafts, limits, bounds, by_shard, solved, in_order)
 
     def _keep(self, rows: Rows, kind: str, variant: object) -> Rows:
         """Computes rows on Spark now. Those of an earlier try stay, as they may yet be wanted."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from evenhand.recommend.guarantee_settings import COVERAGE_KEY, Guarantees
 from evenhand.recommend.guarantees.auction import Solution
 from evenhand.recommend.guarantees.bounds import (
     BY_RANK,
@@ -14,7 +15,6 @@ from evenhand.recommend.guarantees.bounds import (
     count_exposure,
 )
 from evenhand.recommend.guarantees.replacements import Options
-from evenhand.recommend.guarantees.settings import COVERAGE_KEY, Guarantees
 from evenhand.recommend.guarantees.summary import GuaranteeOutcome
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block, Columns
@@ -162,12 +162,15 @@ def outcomes(
     """
     bounds, results = groups.bounds_for(before), []
     missed_before, missed = groups.broken(before), groups.broken(after)
+    with_items = groups.without_empty_floors().broken(after)
     is_bound = (bounds.floors > 0) | (bounds.ceilings < NO_CEILING)
     bound = dict(groups.table["key"][is_bound].value_counts()) | {COVERAGE_KEY: bounds.min_covered}
     for key, promise in groups.guarantees.promises().items():
-        unmet = ""
-        if key in missed:
-            unmet = f"cannot be met: {_miss(groups, key, after)} {_advice(key, reachable)}"
+        unmet = f"cannot be met: {_miss(groups, key, after)} " if key in missed else ""
+        if key in with_items:
+            unmet += _advice(key, reachable)
+        elif unmet:
+            unmet += "Check how the value is spelt, or take it out of `shares`."
         results.append(
             GuaranteeOutcome(
                 key=key,

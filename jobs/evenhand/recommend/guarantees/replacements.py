@@ -107,8 +107,10 @@ class Slots(NamedTuple):
         """Returns the slots with their original entries."""
         is_used = np.arange(k) < options.lengths[:, None]
         chosen = np.where(is_used, options.items.offsets[:-1, None] + np.arange(k), 0)
-        replaced = np.zeros(len(chosen), np.int64)
-        return Slots(chosen, options.items.values[chosen], options.values[chosen], replaced)
+        items, values = np.zeros(chosen.shape, np.int32), np.zeros(chosen.shape, np.float32)
+        listed = chosen[is_used]
+        items[is_used], values[is_used] = options.items.values[listed], options.values[listed]
+        return Slots(chosen, items, values, np.zeros(len(chosen), np.int64))
 
 
 @njit(cache=True, inline="always")

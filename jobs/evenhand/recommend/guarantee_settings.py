@@ -35,7 +35,8 @@ class ExposureGuarantee(Settings):
     """What a value's own share is. With `sales`, it is its share of the goal events of the last 90
     days, or of all of them in a log without times. With `catalogue`, it is its share of the items
     that have events. Only the items on offer count in either. Such a floor is rounded down to whole
-    places, so a very small supplier has none, and such a ceiling is rounded up."""
+    places, so a very small supplier has none. Such a ceiling is rounded up, is 0 for a value with
+    no sales, and does not bind a value whose items have no events at all."""
     shares: dict[str, UpToAll] | None = Field(None, min_length=1)
     """In place of `of`, the shares of some values, as in `{acme: 0.02}`. Other values are not
     bound. Alone, these are floors, as with `at_least: 1`. An item needs no events to count here if
@@ -130,6 +131,11 @@ class Guarantees(Settings):
     def columns(self) -> list[tuple[str, str]]:
         """Returns the columns of the items file that they read, as (key, column)."""
         return [(f"{key}.each", each.column) for key, each in self.by_key().items() if each.column]
+
+    @property
+    def has_floor_above_ceiling(self) -> bool:
+        """A file cannot ask for that, but `scaled` can lead to it."""
+        return any((each.floor or 0) > each.at_most for each in self.exposure if each.at_most)
 
     @property
     def places_untrained_items(self) -> bool:
