@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 
 from evenhand.cli.app import app
 from evenhand.dataset.synthetic import synthetic_log
+from evenhand.errors import GateError
 from evenhand.metrics.list_stats import flat_group_figures
 from evenhand.pipeline.stage_names import STAGES
 
@@ -68,10 +69,13 @@ def run(folder, log, partitions, settings=SETTINGS):
     config = folder / "shop.yaml"
     config.write_text(yaml.safe_dump(settings | {"spark": {"partitions": partitions}}))
     cli = CliRunner(env={"EVENHAND_HOME": str(folder / "a [home]"), "MLFLOW_TRACKING_URI": None})
-    done = cli.invoke(app, ["run", str(config), "--date", DATE, "--json"], catch_exceptions=False)
-    export = ["export", str(config), "--to", str(folder / "lists.parquet")]
-    if cli.invoke(app, export, catch_exceptions=False).exit_code:
+    done = cli.invoke(app, ["run", str(config), "--date", DATE, "--json"])
+    if isinstance(done.exception, GateError):
         return json.loads(done.stdout), None
+    if done.exception:
+        raise done.exception
+    export = ["export", str(config), "--to", str(folder / "lists.parquet")]
+    cli.invoke(app, export, catch_exceptions=False)
     lists = pd.read_parquet(folder / "lists.parquet")
     return json.loads(done.stdout), lists.sort_values(["user", "rank"], ignore_index=True)
 

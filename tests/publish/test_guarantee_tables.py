@@ -53,8 +53,8 @@ def test_each_sellers_share_is_followed_over_the_nights_that_have_one(monkeypatc
 
     names = ["'=HYPERLINK(1)", *AWKWARD[1:]]
     assert read(artifacts / GUARANTEES_FILE)["value"].tolist() == 2 * names
-    nights = read(artifacts / OVER_TIME_FILE).query("shelf != 'similar'").fillna(0)
-    assert nights.drop(columns=["shelf", "each"]).to_dict("list") == {
+    nights = read(artifacts / OVER_TIME_FILE).query("shelf != 'similar'")
+    assert nights.drop(columns=["shelf", "each"]).fillna(0).to_dict("list") == {
         "value": names,
         "2024-03-01": [0, *[0.01] * 6],
         "2024-03-04": [0.04] * 7,

@@ -80,6 +80,8 @@ def test_the_step_is_set_against_the_one_before_it_and_is_outside_the_budget():
     page = Page(render_page(report))
     assert "0.9000 → 0.8000 −11.1% from this step alone" in page.part("guarantees")
     assert "Guarantees" in page.part("words")
+    evaluation = report.evaluation
+    evaluation.reranked_changes = {x: evaluation.relative_change(x) for x in evaluation.changes}
     with_budget = replace(report, budget=budget_of(report.evaluation, 15))
     assert with_budget.budgeted_change.estimate == pytest.approx(-0.1)
 

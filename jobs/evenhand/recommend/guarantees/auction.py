@@ -47,6 +47,9 @@ ROUNDS_PER_STEP, ENOUGH_PROGRESS, STEP_GROWTH = 5, 0.8, 3
 # Once the step is this many times the range of all scores, those no longer hold a bid back. If so
 # many further rounds then bring no progress, the bounds are taken to conflict.
 LARGEST_STEP, LAST_ROUNDS = 10, 30
+# The last few items to be covered push out one another, which takes many bids but is no reason for
+# a larger step. So a round lets them make up to so many.
+COVERAGE_BIDS_PER_ROUND = 5_000
 # The auction is repeated until its gap is below this share, but at most so many times.
 GOOD_GAP, MAX_AUCTIONS = 5e-4, 5
 
@@ -72,8 +75,10 @@ class Solution:
 def solve(options: Options, limits: ListLimits, bounds: Bounds) -> Solution:
     """Returns the lists with the highest value that it finds within the limits and the bounds."""
     auction = _Auction(options, limits, bounds)
+    # At prices of 0 the original lists are the best, which is a first bound.
+    prices, upper_bound = auction.prices(), auction.value()
     holds, is_contested = auction.run()
-    best, prices, upper_bound = auction.state(), auction.prices(), np.inf
+    best = auction.state()
     for number in range(1, MAX_AUCTIONS + 1):
         if not holds:
             break
@@ -119,6 +124,8 @@ class Market(NamedTuple):
     bonuses: Array
     # For each item, the last of its groups that has bid.
     last_bidder: Array
+    # Its one cell has the item that the last replacement took off a list.
+    last_outgoing: Array
 
     user_of_option: Array
     options_of_item: Ragged
@@ -156,6 +163,7 @@ class _Auction:
         """Lets groups bid. Returns whether the bounds hold, and whether a miss was contested."""
         state = self.options, self.slots, self.limits, self.market
         item_levels = np.full(len(self.market.floors), -np.inf)
+        most_bids = min(self.bounds.min_covered, COVERAGE_BIDS_PER_ROUND)
         step, rounds, idle_rounds, rounds_since_progress = self.first_step, 0, 0, 0
         least_missing = missing_before = self._missing()
         while missing := self._missing():
@@ -171,10 +179,11 @@ class _Auction:
 
             has_moved = _bid_for_bounds(*state, self.first_item_group, step)
             if (uncovered := self._uncovered()) > 0:
-                items_won, self.coverage_price = _bid_for_coverage(
-                    *state, self.first_item_group, item_levels, uncovered, self.coverage_price, step
+                terms = uncovered, most_bids, self.coverage_price, step
+                bids_won, self.coverage_price = _bid_for_coverage(
+                    *state, self.first_item_group, item_levels, *terms
                 )
-                has_moved |= items_won > 0
+                has_moved |= bids_won > 0
             idle_rounds = 0 if has_moved else idle_rounds + 1
         return True, False
 
@@ -200,10 +209,11 @@ class _Auction:
         of_groups, of_items = np.split(self.market.prices, [self.first_item_group])
         if not self.bounds.min_covered:
             return Prices(of_groups.copy(), np.zeros(len(self.bounds.coverable)))
-        # An item that is on no list would have cost at least as much as the dearest that is.
+        # An item that is on no list would have cost at least the price of coverage. What a listed
+        # one has paid beyond that is only the step.
         is_covered = self.market.exposure[self.first_item_group :] > 0
-        dearest = max(self.coverage_price, of_items[is_covered].max(initial=0))
-        of_items = np.where(is_covered, of_items, dearest) * self.bounds.coverable
+        dearest = self.coverage_price or of_items[is_covered].max(initial=0)
+        of_items = np.where(is_covered, of_items.clip(max=dearest), dearest) * self.bounds.coverable
         # A price must have the sign of a bound that exists, or it proves nothing.
         return Prices(of_groups.copy(), np.maximum(of_items, 0))
 
@@ -245,6 +255,7 @@ def _market(options: Options, bounds: Bounds, listed: Ragged) -> Market:
         prices=np.zeros(members.size),
         bonuses=np.zeros((items, 2)),
         last_bidder=np.full(items, -1, np.int32),
+        last_outgoing=np.zeros(1, np.int64),
         user_of_option=np.repeat(np.arange(listed.size, dtype=np.int32), options.items.lengths),
         options_of_item=options_of_item,
         positions=positions,
@@ -304,36 +315,48 @@ def _bid_for_coverage(
     first_group: int,
     item_levels: Array,
     wanted: int,
+    most_bids: int,
     price: float,
     step: float,
 ) -> tuple[int, float]:
     """Has the `wanted` cheapest of the unlisted items bid for one place each.
 
     None pays more than the dearest of them asked at the start, which is the new `price` of
-    coverage. Returns how many won, and that price.
+    coverage. A winner may push out another item's only entry, so this is repeated, until enough
+    items are listed or `most_bids` were made. Returns how many bids won, and that price.
     """
     groups = range(first_group, len(market.floors))
     heap = [(item_levels[group], group) for group in groups if market.exposure[group] == 0]
     heapq.heapify(heap)
-    bidders: list[int] = []
-    while heap and len(bidders) < wanted:
-        group = heapq.heappop(heap)[1]
-        level = item_levels[group] = _bid(options, slots, limits, market, group, 1, 0, np.inf)[2]
-        if level == np.inf:
-            _forget_levels(market, group)
-        elif heap and level > heap[0][0]:
-            heapq.heappush(heap, (level, group))
-        else:
-            bidders.append(group)
-            price = max(price, level)
+    bids, bids_won = 0, 0
+    while heap and wanted and bids < most_bids:
+        bidders: list[int] = []
+        while heap and len(bidders) < wanted:
+            group = heapq.heappop(heap)[1]
+            level = _bid(options, slots, limits, market, group, 1, 0, np.inf)[2]
+            item_levels[group] = level
+            if level == np.inf:
+                _forget_levels(market, group)
+            elif heap and level > heap[0][0]:
+                heapq.heappush(heap, (level, group))
+            else:
+                bidders.append(group)
+                price = max(price, level)
 
-    items_won = 0
-    for group in bidders:
-        won, last, following = _bid(options, slots, limits, market, group, 1, 1, price + step)
-        if won:
-            items_won += 1
-            _set_price(market, group, max(last, min((last + following) / 2, price)) + step)
-    return items_won, price
+        bids += len(bidders)
+        for group in bidders:
+            won, last, following = _bid(options, slots, limits, market, group, 1, 1, price + step)
+            unlisted = group
+            if won:
+                bids_won += 1
+                _set_price(market, group, max(last, min((last + following) / 2, price)) + step)
+                unlisted = first_group + market.last_outgoing[0]
+            is_coverable = market.members.offsets[unlisted] < market.members.offsets[unlisted + 1]
+            if is_coverable and market.exposure[unlisted] == 0:
+                heapq.heappush(heap, (-np.inf, unlisted))
+            else:
+                wanted -= 1
+    return bids_won, price
 
 
 @njit(cache=True)
@@ -520,6 +543,7 @@ def _replace(
             )
             among_its_items = position - market.options_of_item.offsets[item]
             market.levels[market.level_starts[memberships[at]] + among_its_items] = -np.inf
+    market.last_outgoing[0] = slots.items[user, slot]
     slots.options[user, slot], slots.items[user, slot] = incoming, options.items.values[incoming]
     slots.values[user, slot] = options.values[incoming]
 
