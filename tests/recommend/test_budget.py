@@ -5,9 +5,13 @@ import pytest
 
 from evenhand.metrics.evaluation import Change, Evaluation, Interval
 from evenhand.recommend.budget import chains_to_try, choose_strength
+from evenhand.recommend.expected_gain import EXPECTED_GAIN, expected_gains
+from evenhand.recommend.rerankers.base import Pool
 from evenhand.recommend.rerankers.eqnet import EqNet
 from evenhand.recommend.rerankers.fair import Fair
 from evenhand.recommend.rerankers.prices import Prices
+from evenhand.spark.blocks import Block
+from evenhand.spark.ragged import Ragged
 from tests.recommend.support import chain_of, reranked, world
 
 LADDER = Prices.ladder
@@ -15,9 +19,10 @@ STEPS = chain_of([{"type": "prices", "max_ndcg_loss": 0.02}, {"type": "fair"}])
 RISING = np.arange(len(LADDER) + 1) * 0.008
 
 
-def measured(losses, users=5000, error=0, steps=STEPS):
+def measured(losses, users=5000, error=0, steps=STEPS, expected=None):
     """`losses` starts with that of the chain without its budgeted step."""
     labels = list(chains_to_try(steps))
+    gains = 1 - np.append(0, losses if expected is None else expected)
     pairs = np.broadcast(losses, error)
     intervals = [Interval(-loss, -loss - 2 * own, -loss + 2 * own, own) for loss, own in pairs]
     return Evaluation(
@@ -26,7 +31,10 @@ def measured(losses, users=5000, error=0, steps=STEPS):
         head_items=20,
         counts={},
         users=users,
-        metrics={label: {"hit_rate": 0.3} for label in labels},
+        metrics={
+            label: {"hit_rate": 0.3, EXPECTED_GAIN: gain}
+            for label, gain in zip(labels, gains, strict=True)
+        },
         changes={
             label: {"ndcg": Change(absolute=interval, relative=interval)}
             for label, interval in zip(labels[1:], intervals, strict=True)
@@ -79,11 +87,27 @@ def test_noisy_nights_spend_the_budget_on_average_and_seldom_stray_far():
     errors = 0.08 * np.sqrt(truth)
     steps = np.random.default_rng(0).normal(size=(200, len(truth)))
     nights = truth + np.cumsum(steps * np.sqrt(np.diff(errors**2, prepend=0)), axis=1)
-    costs = np.array(
-        [choose_strength(STEPS, measured(night, error=errors)).strength for night in nights]
-    )
-    assert costs.mean() == pytest.approx(0.02, abs=0.003)
-    assert np.mean((costs > 0.01) & (costs < 0.035)) > 0.85
+
+    def costs(expected):
+        evaluations = (measured(night, error=errors, expected=expected) for night in nights)
+        return np.array([choose_strength(STEPS, each).strength for each in evaluations])
+
+    of_hits_alone, steadied = costs(None), costs(1.2 * truth)
+    assert steadied.mean() == pytest.approx(0.02, abs=0.003)
+    assert steadied.std() < of_hits_alone.std() / 2
+
+
+def test_precise_hits_overrule_the_expected_loss():
+    evaluation = measured(RISING, error=0.0005, expected=RISING / 5)
+    by_hits = choose_strength(STEPS, measured(RISING)).strength
+    assert choose_strength(STEPS, evaluation).strength == pytest.approx(by_hits, rel=0.02)
+
+
+def test_the_expected_gain_is_the_dcg_of_the_scaled_scores():
+    items, scores = Ragged.from_rows([[7, 8, 9], []]), Ragged.from_rows([[5, 2, 1], []], float)
+    block = Block.of({"items": items, "scores": scores, "depth": items.lengths})
+    exchanged = Pool.of(block).selected(np.array([[1, 0, 2], [-1, -1, -1]]))
+    assert expected_gains(block, 2)(exchanged) == pytest.approx([0.25 + 1 / np.log2(3), 0])
 
 
 def test_fair_gets_a_strength_that_was_measured_since_its_table_moves_in_jumps():

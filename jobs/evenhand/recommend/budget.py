@@ -2,6 +2,7 @@
 
 The whole chain is run at each strength of the budgeted step's ladder. A curve that never falls
 (isotonic regression) is fitted to their losses of nDCG, and the strength is read from that curve.
+Where a step's loss follows the model's own scores, the curve draws on those beside the hits.
 This needs no Spark, so that reports and stored results can import `Budget`.
 """
 
@@ -14,20 +15,23 @@ from pydantic import BaseModel
 from evenhand.deferred import optimize
 from evenhand.metrics.evaluation import Evaluation, Interval
 from evenhand.metrics.list_stats import BASE
+from evenhand.recommend.expected_gain import EXPECTED_GAIN
 from evenhand.recommend.rerankers.chain import Chain, adjustable_position, with_strength
 from evenhand.spark.ragged import Array
 
 # Only users with a hit can show a loss. With fewer, its interval is wider than any useful budget.
 MIN_USERS_WITH_HITS = 100
+# The standard error of an expected loss, as a share of the loss. benchmarks/reranking.md has more.
+EXPECTED_LOSS_ERROR = 0.3
 # The label of the chain without its budgeted step.
 OFF = "off"
 
 RULES_DO_NOT_COUNT = "What the merchandising rules cost does not count towards the budget."
-PROPORTIONAL_REASONING = (
-    "A small loss is hard to measure, and this step costs about in proportion to its strength. So "
-    "the curve is read at the budget and at three larger losses, and the strengths found there are "
-    "scaled back to the budget and averaged. That meets the budget on average, and on any one date "
-    "the choice can lie on either side of the line."
+EXPECTED_REASONING = (
+    "A small loss is hard to measure from hits alone. So each measured loss is averaged with the "
+    "loss that the model's own scores lead one to expect, and counts for more the more precise it "
+    "is. That meets the budget on average, and on any one date the true cost can lie on either "
+    "side of the line."
 )
 CAUTIOUS_REASONING = (
     "The choice is the strongest setting whose loss is still within the budget after one standard "
@@ -116,7 +120,8 @@ def choose_strength(chain: Chain, measured: Evaluation | None, has_rules: bool =
 
     Args:
         chain: A chain of which one step has a budget.
-        measured: The metrics of `chains_to_try(chain)`, or None without a validation fold.
+        measured: The metrics of `chains_to_try(chain)` with `EXPECTED_GAIN`, or None without a
+            validation fold.
         has_rules: Whether merchandising rules apply after the chain.
     """
     position = adjustable_position(chain)
@@ -140,37 +145,53 @@ def choose_strength(chain: Chain, measured: Evaluation | None, has_rules: bool =
     # The first of these is the chain with the step off.
     labels, strengths = list(chains_to_try(chain))[1:], (None, *step.ladder)
     changes = [change for label in labels if (change := measured.relative_change(label))]
-    estimates = [change.estimate for change in changes]
-    smoothed = optimize.isotonic_regression(estimates, increasing=False).x
+    if step.costs_in_proportion:
+        gains = np.array([measured.metrics[label][EXPECTED_GAIN] for label in (BASE, *labels)])
+        # A model whose scores are all equal expects nothing, and leaves it to the hits.
+        expected = 1 - gains[1:] / gains[0] if gains[0] else rising_losses(changes)
+        smoothed = losses = combined_losses(changes, expected)
+    else:
+        smoothed, losses = rising_losses(changes), cautious_losses(changes)
     budget.curve = [
         BudgetPoint(
             strength=strength,
             ndcg_change=change,
-            smoothed_change=smoothed_change,
+            smoothed_change=-loss,
             metrics=measured.metrics[label],
         )
-        for strength, change, smoothed_change, label in zip(
-            strengths, changes, smoothed, labels, strict=True
-        )
+        for strength, change, loss, label in zip(strengths, changes, smoothed, labels, strict=True)
     ]
 
-    losses = (-smoothed if step.costs_in_proportion else cautious_losses(changes))[1:]
-    affordable = np.count_nonzero(losses <= max_loss)
-    if not affordable or -changes[0].estimate >= max_loss:
+    affordable = np.count_nonzero(losses[1:] <= max_loss)
+    if not affordable or smoothed[0] >= max_loss:
         budget.outcome, budget.strength = "spent", None
     elif affordable == len(step.ladder):
         budget.outcome, budget.strength = "strongest", step.ladder[-1]
     else:
-        if step.costs_in_proportion:
-            budget.reasoning = PROPORTIONAL_REASONING
-            strength = _proportional_strength(step.ladder, losses, changes, max_loss)
-        else:
-            budget.reasoning = CAUTIOUS_REASONING
-            # The last affordable strength and, to interpolate towards, the first that is not.
-            rungs = slice(affordable - 1, affordable if step.moves_in_jumps else affordable + 1)
-            strength = float(np.interp(max_loss, losses[rungs], step.ladder[rungs]))
+        # The last affordable strength and, to interpolate towards, the first that is not.
+        rungs = slice(affordable - 1, affordable if step.moves_in_jumps else affordable + 1)
+        strength = np.interp(max_loss, losses[1:][rungs], step.ladder[rungs])
         budget.outcome, budget.strength = "chosen", float(f"{strength:.3g}")
+        budget.reasoning = EXPECTED_REASONING if step.costs_in_proportion else CAUTIOUS_REASONING
     return budget
+
+
+def rising_losses(changes: Sequence[Interval]) -> Array:
+    """Fits a curve that never falls to the measured losses of nDCG, from weak to strong."""
+    return np.asarray(optimize.isotonic_regression([-change.estimate for change in changes]).x)
+
+
+def combined_losses(changes: Sequence[Interval], expected: Array) -> Array:
+    """Estimates the loss of nDCG at each strength from the hits and from the `expected` losses.
+
+    Each is weighted by the inverse of its variance. So with few users the expected loss steadies
+    the estimate, and with many the hits overrule it.
+    """
+    measured = rising_losses(changes)
+    of_hits = np.array([change.standard_error for change in changes]) ** 2
+    of_expected = (EXPECTED_LOSS_ERROR * np.maximum(expected, measured)) ** 2
+    weight = of_hits / np.maximum(of_hits + of_expected, np.finfo(float).tiny)
+    return np.asarray(optimize.isotonic_regression(measured + weight * (expected - measured)).x)
 
 
 def cautious_losses(changes: Sequence[Interval]) -> Array:
@@ -187,17 +208,3 @@ def cautious_losses(changes: Sequence[Interval]) -> Array:
 def users_with_hits(measured: Evaluation, label: str = BASE) -> int:
     """Returns how many users have a held-out item on their list of that label."""
     return round(measured.users * measured.metrics.get(label, {}).get("hit_rate", 0))
-
-
-def _proportional_strength(
-    ladder: Sequence[float], losses: Array, changes: Sequence[Interval], max_loss: float
-) -> float:
-    """Returns the strength that costs `max_loss`, for a step whose cost is in proportion to it.
-
-    A small loss drowns in its noise, and a larger one stands out. So the curve is also read one,
-    two and three standard errors past the budget, and those strengths are scaled back to it.
-    """
-    loss_when_off, errors = -changes[0].estimate, [change.standard_error for change in changes[1:]]
-    read_at = max_loss + np.interp(max_loss, losses, errors) * np.arange(4)
-    scales = (max_loss - loss_when_off) / (read_at - loss_when_off)
-    return float(np.mean(np.interp(read_at, losses, ladder) * scales))

@@ -26,6 +26,7 @@ from evenhand.dataset.settings import Fallback
 from evenhand.deferred import njit
 from evenhand.metrics.list_stats import POPULAR
 from evenhand.recommend.candidates import candidates_of
+from evenhand.recommend.expected_gain import expected_gains
 from evenhand.recommend.guarantees import options
 from evenhand.recommend.guarantees.enforce import BriefOutcome, Enforced, Enforcer
 from evenhand.recommend.recipe import Recipe
@@ -96,6 +97,11 @@ def make_lists(recipe: Recipe, fold: Fold) -> StoredLists:
 def missed_column(label: str) -> str:
     """Returns the column of `ListMaker.labelled` that flags the lists that break a guarantee."""
     return f"missed_{label}"
+
+
+def expected_column(label: str) -> str:
+    """Returns the column of `ListMaker.labelled` that has each list's `expected_gains`."""
+    return f"expected_{label}"
 
 
 @dataclass(frozen=True)
@@ -189,6 +195,7 @@ class ListMaker:
         recipes: Mapping[str, Recipe],
         where: UserFilter | None = None,
         baselines: Sequence[str] = (POPULAR,),
+        with_expected: bool = False,
     ) -> tuple[DataFrame, dict[str, BriefOutcome]]:
         """Makes the lists of several recipes in one pass, for measuring.
 
@@ -196,6 +203,7 @@ class ListMaker:
             recipes: The recipes, by label.
             where: Marks the users who get a row. The chains are fitted on all users all the same.
             baselines: Which of the lists "popular" and "trending" come along.
+            with_expected: Whether each label also gets an `expected_column`.
 
         Returns:
             `user`, `history`, `truth`, the candidates' `depth`, a `list_column` for each label and
@@ -210,10 +218,13 @@ class ListMaker:
                 tables.list_column(label): block.ragged(label) for label in baselines
             }
             all_pools = chains.pools(block)
+            gains_of = expected_gains(block, converters[0].k) if with_expected else None
             for label, converter in by_label.items():
                 pools = list(islice(all_pools, len(converter.chains)))
                 items = columns[tables.list_column(label)] = converter.items(pools)
                 columns[missed_column(label)] = converter.breaks_guarantee(items, pools)
+                if gains_of:
+                    columns[expected_column(label)] = gains_of(pools[-1])
             return columns
 
         guaranteed = [label for label, converter in by_label.items() if converter.guarantees]
@@ -221,6 +232,7 @@ class ListMaker:
             "user int, history array<int>, truth array<int>, depth int",
             *(f"`{tables.list_column(label)}` array<int>" for label in (*baselines, *recipes)),
             *(f"`{missed_column(label)}` boolean" for label in guaranteed),
+            *(f"`{expected_column(label)}` double" for label in recipes if with_expected),
         ]
         lists, outcomes = self._map([*recipes.values()], kernel, ", ".join(fields), where), {}
         for label, recipe in recipes.items():

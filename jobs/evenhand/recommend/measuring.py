@@ -13,8 +13,9 @@ from evenhand.metrics.evaluator import Evaluator, depth_column
 from evenhand.metrics.list_stats import POPULAR, SKYLINE, TRENDING
 from evenhand.recommend.budget import Budget, chains_to_try, choose_strength
 from evenhand.recommend.candidates import candidates_of, candidates_table_name, generate_candidates
+from evenhand.recommend.expected_gain import EXPECTED_GAIN
 from evenhand.recommend.guarantees.enforce import BriefOutcome
-from evenhand.recommend.lists import ListMaker, UserFilter, missed_column
+from evenhand.recommend.lists import ListMaker, UserFilter, expected_column, missed_column
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rerankers.chain import protected_items
 from evenhand.spark.blocks import Block, Totals, never_broadcast, sum_blocks
@@ -55,6 +56,7 @@ def measure(
     *,
     where: UserFilter | None = None,
     keep_lists: bool = False,
+    with_expected: bool = False,
 ) -> Measurement:
     """Measures the lists of any number of recipes, beside `popular` and `trending`, in one pass.
 
@@ -64,6 +66,7 @@ def measure(
         compared_with: For each label, the label that its changes count from; by default "base".
         where: Narrows the test users down.
         keep_lists: Whether the fold keeps the lists, so that reading them does not make them again.
+        with_expected: Whether each recipe's metrics include `EXPECTED_GAIN`.
     """
     generate_candidates(recipes.values(), fold)
     first, catalogue = next(iter(recipes.values())), fold.catalogue
@@ -76,7 +79,9 @@ def measure(
     numbered = {numbers[label]: recipe for label, recipe in recipes.items()}
     # Where a fold has `cases`, they hold the truth, and its rows have none.
     filters = ([is_test_user] if fold.cases is None else []) + ([where] if where else [])
-    lists, depth_columns, outcomes = _lists_by_user(numbered, fold, filters, baselines)
+    lists, depth_columns, outcomes = _lists_by_user(
+        numbered, fold, filters, baselines, with_expected
+    )
     if fold.cases is not None:
         lists = fold.cases.join(never_broadcast(lists.drop("truth")), "user", "inner")
     if keep_lists:
@@ -99,31 +104,42 @@ def measure(
     spark_names |= {depth_column(label): depth_columns[n] for label, n in numbers.items()}
     flags = {label: missed_column(number) for label, number in numbers.items()}
     flags = {label: flag for label, flag in flags.items() if flag in lists.columns}
+    expected = {label: expected_column(n) for label, n in numbers.items() if with_expected}
 
     def block_totals(block: Block) -> Totals:
         renamed = Block.of({name: block.batch[column] for name, column in spark_names.items()})
         missed = {("missed", label): int(block[flag].sum()) for label, flag in flags.items()}
-        return evaluator.totals(renamed) | missed
+        gains = {(EXPECTED_GAIN, label): block[name].sum() for label, name in expected.items()}
+        return evaluator.totals(renamed) | missed | gains
 
     totals = sum_blocks(of_users.joined_to(lists) if of_users else lists, block_totals)
     missed = {label: totals.get(("missed", label), 0) for label in flags}
     outcomes = {label: outcomes[n] for label, n in numbers.items() if n in outcomes}
-    return Measurement(evaluator.result(totals), missed, lists, columns, outcomes)
+    evaluation = evaluator.result(totals)
+    for label in expected.keys() & evaluation.metrics.keys():
+        mean_gain = totals[EXPECTED_GAIN, label] / evaluation.users
+        evaluation.metrics[label][EXPECTED_GAIN] = float(mean_gain)
+    return Measurement(evaluation, missed, lists, columns, outcomes)
 
 
 def measure_reranking(
-    recipes: Mapping[str, Recipe], fold: Fold, compared_with: Mapping[str, str] | None = None
+    recipes: Mapping[str, Recipe],
+    fold: Fold,
+    compared_with: Mapping[str, str] | None = None,
+    with_expected: bool = False,
 ) -> Evaluation:
     """Measures what an accuracy budget limits: the cost of the re-rankers alone.
 
     It leaves out the merchandising rules and the guarantees, since no strength changes what they
     ask for. It also leaves out the users who get only the fallback: they lose nothing, and would
-    hide the cost.
+    hide the cost. The arguments are as for `measure`.
     """
     # These candidates, with the reserves that boosts need, may serve the whole recipes later.
     generate_candidates(recipes.values(), fold)
     plain = {label: recipe.without_merchandising() for label, recipe in recipes.items()}
-    return measure(plain, fold, compared_with, where=_has_candidates).evaluation
+    return measure(
+        plain, fold, compared_with, where=_has_candidates, with_expected=with_expected
+    ).evaluation
 
 
 @dataclass(frozen=True)
@@ -152,7 +168,7 @@ def resolve(recipe: Recipe, validation: Fold | None) -> ResolvedRecipe:
     if validation:
         chains = chains_to_try(recipe.rerank)
         recipes = {label: recipe.but(rerank=chain) for label, chain in chains.items()}
-        measured = measure_reranking(recipes, validation)
+        measured = measure_reranking(recipes, validation, with_expected=True)
     budget = choose_strength(recipe.rerank, measured, has_rules=recipe.rules.has_merchandising)
     return ResolvedRecipe(recipe.but(rerank=budget.applied(recipe.rerank)), budget)
 
@@ -171,6 +187,7 @@ def _lists_by_user(
     fold: Fold,
     filters: Sequence[UserFilter],
     baselines: Sequence[str],
+    with_expected: bool,
 ) -> tuple[DataFrame, dict[str, str], dict[str, BriefOutcome]]:
     """Makes every recipe's lists, and reads each table of candidates once for that.
 
@@ -193,7 +210,7 @@ def _lists_by_user(
         is_first, depth = number == 0, f"depth_{number}" if number else "depth"
         maker = ListMaker.of(next(iter(sharing.values())), fold)
         where = passes if filters else None
-        lists, found = maker.labelled(sharing, where, baselines if is_first else ())
+        lists, found = maker.labelled(sharing, where, baselines if is_first else (), with_expected)
         outcomes |= found
         if not is_first:
             lists = lists.drop("history", "truth").withColumnRenamed("depth", depth)
