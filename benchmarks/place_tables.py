@@ -106,9 +106,11 @@ def measure(spark: SparkSession, run: Run, rows: Mapping[str, Row]) -> dict[str,
 
 def markdown(metrics: Mapping[str, Mapping[str, float]], names: list[str]) -> str:
     digits = {"DistT": 1, "DistU": 1, "UC": 0}
-    lines = [["Model", *COLUMNS], ["---", *["--:"] * len(COLUMNS)]]
+    # Without categories there is no PopC.
+    columns = {head: key for head, key in COLUMNS.items() if key in metrics[names[0]]}
+    lines = [["Model", *columns], ["---", *["--:"] * len(columns)]]
     for name in names:
-        cells = (f"{metrics[name][key]:,.{digits.get(head, 4)}f}" for head, key in COLUMNS.items())
+        cells = (f"{metrics[name][key]:,.{digits.get(head, 4)}f}" for head, key in columns.items())
         lines.append([name, *cells])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 

@@ -76,6 +76,10 @@ def flatten_config(node: Any, key: str = "") -> Iterator[tuple[str, str]]:
 def changed_settings(before: StoredConfig, now: StoredConfig) -> dict[str, str]:
     """Returns the settings that differ, with their values in `now`. One that is unset is `null`."""
     old, new = (dict(flatten_config(_with_defaults(config))) for config in (before, now))
+    # An empty list that now has entries, such as a first guarantee, is described by those.
+    old = {
+        key: value for key, value in old.items() if not any(x.startswith(f"{key}.") for x in new)
+    }
     return {key: new.get(key, "null") for key in new | old if old.get(key) != new.get(key)}
 
 

@@ -2,7 +2,7 @@
 
 The whole chain is run at each strength of the budgeted step's ladder. A curve that never falls
 (isotonic regression) is fitted to their losses of nDCG, and the strength is read from that curve.
-Where a step's loss follows the model's own scores, the curve draws on those beside the hits.
+For a step that `costs_in_proportion`, it draws on the expected loss beside the hits.
 This needs no Spark, so that reports and stored results can import `Budget`.
 """
 
@@ -21,17 +21,18 @@ from evenhand.spark.ragged import Array
 
 # Only users with a hit can show a loss. With fewer, its interval is wider than any useful budget.
 MIN_USERS_WITH_HITS = 100
-# The standard error of an expected loss, as a share of the loss. benchmarks/reranking.md has more.
+# The standard error of an expected loss, as a share of the loss, as found on validation data.
 EXPECTED_LOSS_ERROR = 0.3
 # The label of the chain without its budgeted step.
 OFF = "off"
 
 RULES_DO_NOT_COUNT = "What the merchandising rules cost does not count towards the budget."
-EXPECTED_REASONING = (
+PROPORTIONAL_REASONING = (
     "A small loss is hard to measure from hits alone. So each measured loss is averaged with the "
     "loss that the model's own scores lead one to expect, and counts for more the more precise it "
-    "is. That meets the budget on average, and on any one date the true cost can lie on either "
-    "side of the line."
+    "is. As this step costs about in proportion to its strength, the curve is read at the budget "
+    "and at three larger losses, and the strengths found there are scaled back and averaged. That "
+    "meets the budget on average, and on any one date the choice can lie on either side of the line."
 )
 CAUTIOUS_REASONING = (
     "The choice is the strongest setting whose loss is still within the budget after one standard "
@@ -145,13 +146,12 @@ def choose_strength(chain: Chain, measured: Evaluation | None, has_rules: bool =
     # The first of these is the chain with the step off.
     labels, strengths = list(chains_to_try(chain))[1:], (None, *step.ladder)
     changes = [change for label in labels if (change := measured.relative_change(label))]
-    if step.costs_in_proportion:
-        gains = np.array([measured.metrics[label][EXPECTED_GAIN] for label in (BASE, *labels)])
-        # A model whose scores are all equal expects nothing, and leaves it to the hits.
-        expected = 1 - gains[1:] / gains[0] if gains[0] else rising_losses(changes)
-        smoothed = losses = combined_losses(changes, expected)
-    else:
-        smoothed, losses = rising_losses(changes), cautious_losses(changes)
+    smoothed = optimize.isotonic_regression([-change.estimate for change in changes]).x
+    errors = np.array([change.standard_error for change in changes])
+    gains = np.array([measured.metrics[label][EXPECTED_GAIN] for label in (BASE, *labels)])
+    # A model whose scores are all equal expects nothing, and leaves it to the hits.
+    if step.costs_in_proportion and gains[0]:
+        smoothed, errors = _combined_losses(smoothed, errors, 1 - gains[1:] / gains[0])
     budget.curve = [
         BudgetPoint(
             strength=strength,
@@ -162,36 +162,35 @@ def choose_strength(chain: Chain, measured: Evaluation | None, has_rules: bool =
         for strength, change, loss, label in zip(strengths, changes, smoothed, labels, strict=True)
     ]
 
+    losses = smoothed if step.costs_in_proportion else cautious_losses(changes)
     affordable = np.count_nonzero(losses[1:] <= max_loss)
     if not affordable or smoothed[0] >= max_loss:
         budget.outcome, budget.strength = "spent", None
     elif affordable == len(step.ladder):
         budget.outcome, budget.strength = "strongest", step.ladder[-1]
     else:
-        # The last affordable strength and, to interpolate towards, the first that is not.
-        rungs = slice(affordable - 1, affordable if step.moves_in_jumps else affordable + 1)
-        strength = np.interp(max_loss, losses[1:][rungs], step.ladder[rungs])
+        if step.costs_in_proportion:
+            budget.reasoning = PROPORTIONAL_REASONING
+            strength = _proportional_strength(step.ladder, losses, errors, max_loss)
+        else:
+            budget.reasoning = CAUTIOUS_REASONING
+            # The last affordable strength and, to interpolate towards, the first that is not.
+            rungs = slice(affordable - 1, affordable if step.moves_in_jumps else affordable + 1)
+            strength = float(np.interp(max_loss, losses[1:][rungs], step.ladder[rungs]))
         budget.outcome, budget.strength = "chosen", float(f"{strength:.3g}")
-        budget.reasoning = EXPECTED_REASONING if step.costs_in_proportion else CAUTIOUS_REASONING
     return budget
 
 
-def rising_losses(changes: Sequence[Interval]) -> Array:
-    """Fits a curve that never falls to the measured losses of nDCG, from weak to strong."""
-    return np.asarray(optimize.isotonic_regression([-change.estimate for change in changes]).x)
-
-
-def combined_losses(changes: Sequence[Interval], expected: Array) -> Array:
-    """Estimates the loss of nDCG at each strength from the hits and from the `expected` losses.
+def _combined_losses(measured: Array, errors: Array, expected: Array) -> tuple[Array, Array]:
+    """Averages the `measured` and the `expected` losses, and returns that with its standard errors.
 
     Each is weighted by the inverse of its variance. So with few users the expected loss steadies
     the estimate, and with many the hits overrule it.
     """
-    measured = rising_losses(changes)
-    of_hits = np.array([change.standard_error for change in changes]) ** 2
-    of_expected = (EXPECTED_LOSS_ERROR * np.maximum(expected, measured)) ** 2
-    weight = of_hits / np.maximum(of_hits + of_expected, np.finfo(float).tiny)
-    return np.asarray(optimize.isotonic_regression(measured + weight * (expected - measured)).x)
+    variances = errors**2 + (EXPECTED_LOSS_ERROR * np.maximum(expected, measured)) ** 2
+    weights = errors**2 / np.maximum(variances, np.finfo(float).tiny)
+    losses = optimize.isotonic_regression(measured + weights * (expected - measured)).x
+    return losses, errors * np.sqrt(1 - weights)
 
 
 def cautious_losses(changes: Sequence[Interval]) -> Array:
@@ -208,3 +207,18 @@ def cautious_losses(changes: Sequence[Interval]) -> Array:
 def users_with_hits(measured: Evaluation, label: str = BASE) -> int:
     """Returns how many users have a held-out item on their list of that label."""
     return round(measured.users * measured.metrics.get(label, {}).get("hit_rate", 0))
+
+
+def _proportional_strength(
+    ladder: Sequence[float], losses: Array, errors: Array, max_loss: float
+) -> float:
+    """Returns the strength that costs `max_loss`, for a step whose cost is in proportion to it.
+
+    A small loss drowns in its noise, and a larger one stands out. So the curve is also read one,
+    two and three standard errors past the budget, and those strengths are scaled back to it. The
+    `losses` and their `errors` begin with the step off.
+    """
+    loss_when_off, losses = losses[0], losses[1:]
+    read_at = max_loss + np.interp(max_loss, losses, errors[1:]) * np.arange(4)
+    scales = (max_loss - loss_when_off) / (read_at - loss_when_off)
+    return float(np.mean(np.interp(read_at, losses, ladder) * scales))

@@ -51,8 +51,8 @@ class Reranker(Component):
             given in place of the setting.
         moves_in_jumps: Whether a budget may choose only the ladder's own values, because one
             between two of them is not allowed, or may cost as much as the stronger.
-        costs_in_proportion: Whether it costs accuracy about in proportion to the score that it
-            gives up. A budget then reads that loss of score beside the hits, which is steadier.
+        costs_in_proportion: Whether half the strength costs about half the accuracy, and that
+            about as much as the model's scores lead one to expect. It steadies a budget's choice.
         only_once: Whether a chain may have only one step of this type.
         settings_in_title: The settings that its `title` includes, since they make it another
             method.

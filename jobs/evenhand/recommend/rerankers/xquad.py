@@ -21,7 +21,6 @@ class XQuad(Reranker):
 
     strength_name = "weight"
     ladder = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1)
-    costs_in_proportion = True
     explanation = "Mixes popular and long-tail items in each list as the user's history does."
 
     type: Literal["xquad"] = "xquad"
