@@ -141,6 +141,7 @@ def test_no_trial_shortens_the_retention(file, client):
         ("rerank=[{type: eqnet}]", "without rerank.1"),
         ("rerank=[]", "rerank=[]"),
         ("model={type: popular}", "model.type=popular"),
+        ("rules.pin=[{item: a, rank: 2}]", "rules.pin.0.item=a rules.pin.0.rank=2"),
     ],
 )
 def test_a_trial_is_named_for_what_it_changes(file, override, words):

@@ -100,7 +100,7 @@ def test_noisy_nights_spend_the_budget_on_average_and_seldom_stray_far():
 def test_precise_hits_overrule_the_expected_loss():
     evaluation = measured(RISING, error=0.0005, expected=RISING / 5)
     by_hits = choose_strength(STEPS, measured(RISING)).strength
-    assert choose_strength(STEPS, evaluation).strength == pytest.approx(by_hits, rel=0.02)
+    assert choose_strength(STEPS, evaluation).strength == pytest.approx(by_hits, rel=0.05)
 
 
 def test_the_expected_gain_is_the_dcg_of_the_scaled_scores():

@@ -32,7 +32,8 @@ PROPORTIONAL_REASONING = (
     "loss that the model's own scores lead one to expect, and counts for more the more precise it "
     "is. As this step costs about in proportion to its strength, the curve is read at the budget "
     "and at three larger losses, and the strengths found there are scaled back and averaged. That "
-    "meets the budget on average, and on any one date the choice can lie on either side of the line."
+    "meets the budget on average, and on any one date the choice can lie on either side of the "
+    "line."
 )
 CAUTIOUS_REASONING = (
     "The choice is the strongest setting whose loss is still within the budget after one standard "
