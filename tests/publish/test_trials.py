@@ -15,7 +15,7 @@ from evenhand.pipeline.run import Run, new_run_id
 from evenhand.pipeline.run_input import ITEMS, items_fingerprint
 from evenhand.pipeline.stages import gate as gate_stage
 from evenhand.pipeline.stages.gate import check_before_training, gate_result
-from evenhand.publish.stored_config import describe_changes, redacted_config
+from evenhand.publish.stored_config import changed_settings, describe_changes, redacted_config
 from tests.support.publishing import COUNTS, day, ingest_result, store, store_version, write_config
 
 LIVE = day(10)
@@ -234,3 +234,14 @@ class TestARunWithoutADate:
         assert not self.is_stopped(plain_run(file, "retention.days=9", date=None))
         store().mark_sync_pending()
         assert not self.is_stopped(plain_run(file, date=None))
+
+
+def test_the_same_keys_change_in_both_directions_and_a_new_empty_list_is_no_change():
+    shelf = {"for": "user", "model": {"type": "mine:Model"}}
+    old, new, promised = (
+        {"shelves": {"a": shelf | more}}
+        for more in ({}, *({"guarantees": {"exposure": x}} for x in ([], [{"each": "item"}])))
+    )
+    assert changed_settings(old, new) == changed_settings(new, old) == {}
+    keys = {"shelves.a.guarantees.exposure", "shelves.a.guarantees.exposure.0.each"}
+    assert changed_settings(new, promised).keys() == changed_settings(promised, new).keys() == keys

@@ -16,6 +16,7 @@ from tests.recommend.support import chain_of, reranked, world
 
 LADDER = Prices.ladder
 STEPS = chain_of([{"type": "prices", "max_ndcg_loss": 0.02}, {"type": "fair"}])
+ALONE = STEPS[:1]
 RISING = np.arange(len(LADDER) + 1) * 0.008
 
 
@@ -90,17 +91,18 @@ def test_noisy_nights_spend_the_budget_on_average_and_seldom_stray_far():
 
     def costs(expected):
         evaluations = (measured(night, error=errors, expected=expected) for night in nights)
-        return np.array([choose_strength(STEPS, each).strength for each in evaluations])
+        return np.array([choose_strength(ALONE, each).strength for each in evaluations])
 
     of_hits_alone, steadied = costs(None), costs(1.2 * truth)
     assert steadied.mean() == pytest.approx(0.02, abs=0.003)
     assert steadied.std() < of_hits_alone.std() / 2
 
 
-def test_precise_hits_overrule_the_expected_loss():
-    evaluation = measured(RISING, error=0.0005, expected=RISING / 5)
-    by_hits = choose_strength(STEPS, measured(RISING)).strength
-    assert choose_strength(STEPS, evaluation).strength == pytest.approx(by_hits, rel=0.05)
+@pytest.mark.parametrize(("steps", "error"), [(ALONE, 0.0005), (STEPS, 0.004)])
+def test_the_hits_decide_if_they_are_precise_or_the_chain_has_other_steps(steps, error):
+    evaluation = measured(RISING, error=error, expected=RISING / 5)
+    by_hits = choose_strength(steps, measured(RISING, error=error)).strength
+    assert choose_strength(steps, evaluation).strength == pytest.approx(by_hits, rel=0.05)
 
 
 def test_the_expected_gain_is_the_dcg_of_the_scaled_scores():

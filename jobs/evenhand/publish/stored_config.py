@@ -76,11 +76,14 @@ def flatten_config(node: Any, key: str = "") -> Iterator[tuple[str, str]]:
 def changed_settings(before: StoredConfig, now: StoredConfig) -> dict[str, str]:
     """Returns the settings that differ, with their values in `now`. One that is unset is `null`."""
     old, new = (dict(flatten_config(_with_defaults(config))) for config in (before, now))
-    # An empty list that now has entries, such as a first guarantee, is described by those.
-    old = {
-        key: value for key, value in old.items() if not any(x.startswith(f"{key}.") for x in new)
-    }
-    return {key: new.get(key, "null") for key in new | old if old.get(key) != new.get(key)}
+    changed = {key: new.get(key, "null") for key in new | old if old.get(key) != new.get(key)}
+
+    # A shelf that names a custom class gets no defaults, and so lacks the lists of later releases.
+    def is_only_unset(key: str) -> bool:
+        is_empty = is_under(key, ["shelves"]) and {old.get(key), new.get(key)} == {None, "[]"}
+        return is_empty and not _has_entries(key, changed)
+
+    return {key: value for key, value in changed.items() if not is_only_unset(key)}
 
 
 def list_affecting_settings(settings: Mapping[str, str]) -> dict[str, str]:
@@ -117,9 +120,15 @@ def describe_changes(settings: Mapping[str, str]) -> str:
         is_removed = _scope_of(key) != key and settings[key] == "null"
         return f"without {_scope_of(key)}" if is_removed else f"{key}={settings[key]}"
 
+    # A list that was empty is described by its new entries.
+    stated = [x for x in settings if settings[x] != "null" or not _has_entries(x, settings)]
     # What was set says more than what was unset, and a reader may see only the first words.
-    keys = sorted(without_implied(settings), key=lambda key: settings[key] == "null")
+    keys = sorted(without_implied(stated), key=lambda key: settings[key] == "null")
     return " ".join(map(describe, keys))
+
+
+def _has_entries(key: str, keys: Iterable[str]) -> bool:
+    return any(other.startswith(f"{key}.") for other in keys)
 
 
 def _scope_of(key: str) -> str:

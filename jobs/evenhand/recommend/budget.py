@@ -2,7 +2,7 @@
 
 The whole chain is run at each strength of the budgeted step's ladder. A curve that never falls
 (isotonic regression) is fitted to their losses of nDCG, and the strength is read from that curve.
-For a step that `costs_in_proportion`, it draws on the expected loss beside the hits.
+Where it can, the curve draws on the loss that the model's scores predict, beside the hits.
 This needs no Spark, so that reports and stored results can import `Budget`.
 """
 
@@ -27,13 +27,15 @@ EXPECTED_LOSS_ERROR = 0.3
 OFF = "off"
 
 RULES_DO_NOT_COUNT = "What the merchandising rules cost does not count towards the budget."
+EXPECTED_REASONING = (
+    "Each measured loss is averaged with the loss that the model's own scores lead one to expect, "
+    "and counts for more the more precise it is. "
+)
 PROPORTIONAL_REASONING = (
-    "A small loss is hard to measure from hits alone. So each measured loss is averaged with the "
-    "loss that the model's own scores lead one to expect, and counts for more the more precise it "
-    "is. As this step costs about in proportion to its strength, the curve is read at the budget "
-    "and at three larger losses, and the strengths found there are scaled back and averaged. That "
-    "meets the budget on average, and on any one date the choice can lie on either side of the "
-    "line."
+    "A small loss is hard to measure, and this step costs about in proportion to its strength. So "
+    "the curve is read at the budget and at three larger losses, and the strengths found there are "
+    "scaled back to the budget and averaged. That meets the budget on average, and on any one date "
+    "the choice can lie on either side of the line."
 )
 CAUTIOUS_REASONING = (
     "The choice is the strongest setting whose loss is still within the budget after one standard "
@@ -117,13 +119,21 @@ def chains_to_try(chain: Chain) -> dict[str, Chain]:
     return {BASE: (), OFF: chain} | rungs
 
 
+def reads_expected_loss(chain: Chain) -> bool:
+    """Whether the chain's budget wants `EXPECTED_GAIN` among the metrics.
+
+    Other steps can cost far more than the model's scores say, as EQNet does, or far less, as a
+    second model does. So the budgeted step must be the only one.
+    """
+    return len(chain) == 1 and chain[0].costs_in_proportion
+
+
 def choose_strength(chain: Chain, measured: Evaluation | None, has_rules: bool = False) -> Budget:
     """Picks the strength whose loss of nDCG meets the chain's budget.
 
     Args:
         chain: A chain of which one step has a budget.
-        measured: The metrics of `chains_to_try(chain)` with `EXPECTED_GAIN`, or None without a
-            validation fold.
+        measured: The metrics of `chains_to_try(chain)`, or None without a validation fold.
         has_rules: Whether merchandising rules apply after the chain.
     """
     position = adjustable_position(chain)
@@ -149,9 +159,9 @@ def choose_strength(chain: Chain, measured: Evaluation | None, has_rules: bool =
     changes = [change for label in labels if (change := measured.relative_change(label))]
     smoothed = optimize.isotonic_regression([-change.estimate for change in changes]).x
     errors = np.array([change.standard_error for change in changes])
-    gains = np.array([measured.metrics[label][EXPECTED_GAIN] for label in (BASE, *labels)])
+    gains = np.array([measured.metrics[x].get(EXPECTED_GAIN, 0) for x in (BASE, *labels)])
     # A model whose scores are all equal expects nothing, and leaves it to the hits.
-    if step.costs_in_proportion and gains[0]:
+    if has_expected := reads_expected_loss(chain) and gains[0] > 0:
         smoothed, errors = _combined_losses(smoothed, errors, 1 - gains[1:] / gains[0])
     budget.curve = [
         BudgetPoint(
@@ -165,14 +175,16 @@ def choose_strength(chain: Chain, measured: Evaluation | None, has_rules: bool =
 
     losses = smoothed if step.costs_in_proportion else cautious_losses(changes)
     affordable = np.count_nonzero(losses[1:] <= max_loss)
-    if not affordable or smoothed[0] >= max_loss:
+    loss_when_off = -changes[0].estimate
+    if not affordable or loss_when_off >= max_loss:
         budget.outcome, budget.strength = "spent", None
     elif affordable == len(step.ladder):
         budget.outcome, budget.strength = "strongest", step.ladder[-1]
     else:
         if step.costs_in_proportion:
-            budget.reasoning = PROPORTIONAL_REASONING
-            strength = _proportional_strength(step.ladder, losses, errors, max_loss)
+            budget.reasoning = (EXPECTED_REASONING if has_expected else "") + PROPORTIONAL_REASONING
+            curve = step.ladder, losses[1:], errors[1:]
+            strength = _proportional_strength(*curve, loss_when_off, max_loss)
         else:
             budget.reasoning = CAUTIOUS_REASONING
             # The last affordable strength and, to interpolate towards, the first that is not.
@@ -211,15 +223,13 @@ def users_with_hits(measured: Evaluation, label: str = BASE) -> int:
 
 
 def _proportional_strength(
-    ladder: Sequence[float], losses: Array, errors: Array, max_loss: float
+    ladder: Sequence[float], losses: Array, errors: Array, loss_when_off: float, max_loss: float
 ) -> float:
     """Returns the strength that costs `max_loss`, for a step whose cost is in proportion to it.
 
     A small loss drowns in its noise, and a larger one stands out. So the curve is also read one,
-    two and three standard errors past the budget, and those strengths are scaled back to it. The
-    `losses` and their `errors` begin with the step off.
+    two and three standard errors past the budget, and those strengths are scaled back to it.
     """
-    loss_when_off, losses = losses[0], losses[1:]
-    read_at = max_loss + np.interp(max_loss, losses, errors[1:]) * np.arange(4)
+    read_at = max_loss + np.interp(max_loss, losses, errors) * np.arange(4)
     scales = (max_loss - loss_when_off) / (read_at - loss_when_off)
     return float(np.mean(np.interp(read_at, losses, ladder) * scales))

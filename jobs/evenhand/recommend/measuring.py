@@ -11,7 +11,7 @@ from evenhand.dataset.folds import Fold
 from evenhand.metrics.evaluation import Evaluation
 from evenhand.metrics.evaluator import Evaluator, depth_column
 from evenhand.metrics.list_stats import POPULAR, SKYLINE, TRENDING
-from evenhand.recommend.budget import Budget, chains_to_try, choose_strength
+from evenhand.recommend.budget import Budget, chains_to_try, choose_strength, reads_expected_loss
 from evenhand.recommend.candidates import candidates_of, candidates_table_name, generate_candidates
 from evenhand.recommend.expected_gain import EXPECTED_GAIN
 from evenhand.recommend.guarantees.enforce import BriefOutcome
@@ -168,7 +168,9 @@ def resolve(recipe: Recipe, validation: Fold | None) -> ResolvedRecipe:
     if validation:
         chains = chains_to_try(recipe.rerank)
         recipes = {label: recipe.but(rerank=chain) for label, chain in chains.items()}
-        measured = measure_reranking(recipes, validation, with_expected=True)
+        measured = measure_reranking(
+            recipes, validation, with_expected=reads_expected_loss(recipe.rerank)
+        )
     budget = choose_strength(recipe.rerank, measured, has_rules=recipe.rules.has_merchandising)
     return ResolvedRecipe(recipe.but(rerank=budget.applied(recipe.rerank)), budget)
 
