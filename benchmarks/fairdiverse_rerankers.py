@@ -8,8 +8,10 @@ import json
 import os
 import sys
 import time
+from functools import partialmethod
 from pathlib import Path
 
+import cvxpy
 import numpy as np
 from fairdiverse.recommendation import rerank_model
 
@@ -29,6 +31,9 @@ def main() -> None:
     # P-MMF aims at each supplier's share of the items, with a little slack. The constructor takes
     # no array, and its default would ask for all places for each.
     reranker.weights = (1 + 1 / len(sizes)) * sizes / sizes.sum()
+
+    # P-MMF names no solver, and CVXPY would take Gurobi, whose free licence is for smaller problems.
+    cvxpy.Problem.solve = partialmethod(cvxpy.Problem.solve, solver=cvxpy.OSQP)
 
     started = time.perf_counter()
     lists = reranker.rerank(scores, int(k))

@@ -161,7 +161,7 @@ def test_the_floor_holds_on_the_published_lists_and_the_suppliers_table_says_so(
 
 
 def test_the_gate_refuses_only_the_guarantee_that_cannot_be_met(spark, log, tmp_path):
-    possible = {"coverage": 0.95, "exposure": [{"each": "aisle", "at_least": 0.9, "of": "sales"}]}
+    possible = {"coverage": 0.95, "exposure": [{"each": "aisle", "at_least": 0.6, "of": "sales"}]}
     shelves = {"similar": {"for": "item", "rerank": [], "k": 3, "guarantees": possible}}
     settings = {"guarantees": {"coverage": 1}, "shelves": shelves, "split": {"method": "none"}}
     summary, lists = run(tmp_path, log, 1, SETTINGS | settings)

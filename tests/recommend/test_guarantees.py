@@ -14,7 +14,7 @@ from evenhand.config.load import validated
 from evenhand.errors import InputError
 from evenhand.recommend.candidates import Retriever, retrieval_for
 from evenhand.recommend.guarantee_settings import Guarantees
-from evenhand.recommend.guarantees import proposals, shards
+from evenhand.recommend.guarantees import auction, proposals, shards
 from evenhand.recommend.guarantees.bounds import Groups
 from evenhand.recommend.guarantees.proposals import Proposer
 from evenhand.recommend.lists import ListMaker
@@ -209,6 +209,25 @@ def test_the_lists_are_within_their_gap_of_the_optimum(seed, mix, shard_count, m
     assert best * (1 - summary.gap - 1e-6) <= ours <= best * (1 + 1e-6)
     # Shards of 13 users are far smaller than any that a run makes.
     assert summary.gap < (0.2 if shard_count > 1 else 0.02 if mix == "all" else 0.005)
+
+
+@pytest.mark.parametrize("mix", ["floors", "all"])
+def test_a_crowded_shard_meets_its_bounds_nearly_as_cheaply(mix, monkeypatch):
+    world = market(0, users=2_000, items=200, makers=20)
+    recipe = Recipe(rerank=[], k=6, guarantees=MIXES[mix])
+    careful = enforce(recipe, *world)[1].summary
+    monkeypatch.setattr(auction, "CROWDED_REPLACEMENTS", 0)
+    quick = enforce(recipe, *world)[1].summary
+    assert quick.unmet() == []
+    assert 0 < quick.score_loss - careful.score_loss < 0.005
+
+
+def test_floors_that_need_more_than_half_of_each_list_get_it():
+    catalogue, users, scorer = market(0)
+    floors = {"each": "maker", "shares": {"6": 0.4, "7": 0.4}}
+    recipe = Recipe(rerank=[], k=4, guarantees={"exposure": [floors]})
+    _, (summary, _) = enforce(recipe, catalogue, users, scorer)
+    assert (summary.unmet(), summary.max_replaced) == ([], 4)
 
 
 def test_the_summary_and_the_table_agree_with_the_lists():

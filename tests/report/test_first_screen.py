@@ -196,6 +196,7 @@ def test_the_budget_is_set_beside_the_same_quantity_in_the_test(shop, scores):
     text = shop.page.part("budget")
     assert "{} ({} to {})".format(*budgeted) in text
     assert "rules cost does not count" in text
+    assert "scores lead one to expect" in text
     # Exposure balancing aims at the budget itself, and keeps no margin.
     assert "standard error" not in text
 

@@ -31,6 +31,7 @@ from evenhand.recommend.guarantees.bounds import (
     count_exposure,
 )
 from evenhand.recommend.guarantees.certificate import best_value_at
+from evenhand.recommend.guarantees.first_prices import estimate_prices
 from evenhand.recommend.guarantees.replacements import (
     ListLimits,
     Options,
@@ -42,6 +43,9 @@ from evenhand.spark.ragged import Array, Ragged
 
 # The first step, as a share of the mean listed score.
 FIRST_STEP = 2e-4
+# A shard that must replace more entries than this is *crowded*. Small steps would take minutes there,
+# so it gets this first step, one auction and, if it has only floors, estimated prices to start from.
+CROWDED_REPLACEMENTS, CROWDED_FIRST_STEP = 100_000, 1e-2
 # The step grows after so many rounds of bids in which the shortfall has not fallen to this share.
 ROUNDS_PER_STEP, ENOUGH_PROGRESS, STEP_GROWTH = 5, 0.8, 3
 # Once the step is this many times the range of all scores, those no longer hold a bid back. If so
@@ -50,6 +54,8 @@ LARGEST_STEP, LAST_ROUNDS = 10, 30
 # The last few items to be covered push out one another, which takes many bids but is no reason for
 # a larger step. So a round lets them make up to so many.
 COVERAGE_BIDS_PER_ROUND = 5_000
+# A bid first looks at the options within this share of its price, and then so many times as far.
+FIRST_REACH, REACH_GROWTH = 0.01, 4
 # The auction is repeated until its gap is below this share, but at most so many times.
 GOOD_GAP, MAX_AUCTIONS = 5e-4, 5
 
@@ -77,9 +83,13 @@ def solve(options: Options, limits: ListLimits, bounds: Bounds) -> Solution:
     auction = _Auction(options, limits, bounds)
     # At prices of 0 the original lists are the best, which is a first bound.
     prices, upper_bound = auction.prices(), auction.value()
+    has_only_floors = auction.has_only_separate_floors()
+    if auction.is_crowded and has_only_floors:
+        auction.start_at(estimate_prices(options, limits.max_replaced, bounds, auction.mean / 10))
     holds, is_contested = auction.run()
     best = auction.state()
-    for number in range(1, MAX_AUCTIONS + 1):
+    auctions = 1 if auction.is_crowded or has_only_floors else MAX_AUCTIONS
+    for number in range(1, auctions + 1):
         if not holds:
             break
         if auction.value() > best.value:
@@ -88,7 +98,7 @@ def solve(options: Options, limits: ListLimits, bounds: Bounds) -> Solution:
         bound = best_value_at(options, limits, bounds.bonuses(tried)) - bounds.least_bonus(tried)
         if bound < upper_bound:
             prices, upper_bound = tried, bound
-        if upper_bound - best.value <= GOOD_GAP * auction.size or number == MAX_AUCTIONS:
+        if upper_bound - best.value <= GOOD_GAP * auction.size or number == auctions:
             break
         auction.lower_needless_prices()
         holds, _ = auction.run()
@@ -155,9 +165,16 @@ class _Auction:
 
         # The size of the lists' value, by which steps and gaps are measured.
         self.size = float((np.abs(self.slots.values) * limits.discounts)[self.is_free].sum()) or 1.0
-        self.first_step = FIRST_STEP * self.size / max(int(self.is_free.sum()), 1)
+        self.mean = self.size / max(int(self.is_free.sum()), 1)
+        self.is_crowded = self._missing() > CROWDED_REPLACEMENTS
+        self.first_step = self.mean * (CROWDED_FIRST_STEP if self.is_crowded else FIRST_STEP)
         finite = np.abs(options.values[np.isfinite(options.values)])
         self.largest_step = LARGEST_STEP * max(2 * float(finite.max(initial=0)), self.first_step)
+
+    def start_at(self, prices: Array) -> None:
+        """Sets the prices of the bounds' groups, before any has bid."""
+        self.market.prices[: self.first_item_group] = prices
+        self.market.bonuses[:] = self.bounds.bonuses(self.prices())
 
     def run(self) -> tuple[bool, bool]:
         """Lets groups bid. Returns whether the bounds hold, and whether a miss was contested."""
@@ -186,6 +203,11 @@ class _Auction:
                 has_moved |= bids_won > 0
             idle_rounds = 0 if has_moved else idle_rounds + 1
         return True, False
+
+    def has_only_separate_floors(self) -> bool:
+        """Whether no bid can give a group more than it paid for, so that one auction is enough."""
+        bounds, overlaps = self.bounds, self.market.memberships_of_item.lengths > 1
+        return not (overlaps.any() or bounds.by_rank.any() or (bounds.ceilings < NO_CEILING).any())
 
     def lower_needless_prices(self) -> None:
         """Has groups give back what they have beyond their bounds, and users choose again."""
@@ -419,45 +441,65 @@ def _bid(
     Returns:
         The exposure won or shed, the level of the last replacement, and that of the next cheapest.
     """
-    heap = [(0.0, 0, 0) for _ in range(0)]
+    won, present = 0, sign * market.prices[group]
+    last, reach = present, FIRST_REACH * abs(present)
+    # Most options are far too dear to matter, so only those within `reach` are put in order.
+    while True:
+        heap, lowest_beyond = _options_up_to(market, group, sign, present + reach)
+        while heap:
+            _, position, cell = heapq.heappop(heap)
+            option = int(market.options_of_item.values[position])
+            user = int(market.user_of_option[option])
+            if sign > 0:
+                loss, slot = _cheapest_slot(options, slots, limits, market, group, user, option)
+            else:
+                loss, slot, option = _best_successor(
+                    options, slots, limits, market, group, user, option
+                )
+            level = market.levels[cell] = present + loss
+            if loss > reach:
+                lowest_beyond = min(lowest_beyond, level)
+            elif heap and level > heap[0][0]:
+                heapq.heappush(heap, (level, position, cell))
+            elif won >= wanted or level > limit:
+                return won, last, level
+            else:
+                _replace(options, slots, limits, market, user, slot, option)
+                won += limits.weights[slot] if market.by_rank[group] else 1
+                last = max(last, level)
+        if lowest_beyond == np.inf:
+            return won, last, np.inf
+        reach = max(REACH_GROWTH * reach, 2 * (lowest_beyond - present), 1e-30)
+
+
+@njit(cache=True)
+def _options_up_to(
+    market: Market, group: int, sign: int, highest: float
+) -> tuple[list[tuple[float, int, int]], float]:
+    """Returns a heap of a bidder's options up to a level, and the lowest level of its others.
+
+    An entry of the heap is a level, the option's position, and its cell in `market.levels`.
+    """
+    heap, lowest_beyond = [(0.0, 0, 0) for _ in range(0)], np.inf
+    levels, is_listed, offsets = market.levels, market.is_listed, market.options_of_item.offsets
     for membership in range(market.members.offsets[group], market.members.offsets[group + 1]):
         item = market.members.values[membership]
         market.last_bidder[item] = group
-        first, end = market.options_of_item.offsets[item], market.options_of_item.offsets[item + 1]
-        for position in range(first, end):
-            if market.is_listed[position] == (sign < 0):
-                cell = market.level_starts[membership] + position - first
-                heap.append((float(market.levels[cell]), position, cell))
+        shift = market.level_starts[membership] - offsets[item]
+        for position in range(offsets[item], offsets[item + 1]):
+            if is_listed[position] == (sign < 0):
+                level = float(levels[position + shift])
+                if level <= highest:
+                    heap.append((level, position, position + shift))
+                else:
+                    lowest_beyond = min(lowest_beyond, level)
     heapq.heapify(heap)
-
-    won, present = 0, sign * market.prices[group]
-    last, following = present, np.inf
-    while heap:
-        _, position, cell = heapq.heappop(heap)
-        option = int(market.options_of_item.values[position])
-        user = int(market.user_of_option[option])
-        if sign > 0:
-            loss, slot = _cheapest_slot(options, slots, limits, market, group, user, option)
-        else:
-            loss, slot, option = _best_successor(
-                options, slots, limits, market, group, user, option
-            )
-        level = market.levels[cell] = present + loss
-        if level == np.inf:
-            continue
-        if heap and level > heap[0][0]:
-            heapq.heappush(heap, (level, position, cell))
-        elif won >= wanted or level > limit:
-            following = level
-            break
-        else:
-            _replace(options, slots, limits, market, user, slot, option)
-            won += limits.weights[slot] if market.by_rank[group] else 1
-            last = max(last, level)
-    return won, last, following
+    return heap, lowest_beyond
 
 
-@njit(cache=True, inline="always")
+# These functions allocate nothing, so `_nrt=False` can spare them from counting the references to
+# each array of their arguments. That halves a large auction's time, and Numba has no other switch.
+@njit(cache=True, _nrt=False)
 def _cheapest_slot(
     options: Options,
     slots: Slots,
@@ -481,7 +523,7 @@ def _cheapest_slot(
     return least, cheapest
 
 
-@njit(cache=True)
+@njit(cache=True, _nrt=False)
 def _best_successor(
     options: Options,
     slots: Slots,
@@ -520,7 +562,7 @@ def _gain(
     return limits.discounts[slot] * (float(value) - slots.values[user, slot] + by_rank) + by_places
 
 
-@njit(cache=True)
+@njit(cache=True, _nrt=False)
 def _replace(
     options: Options,
     slots: Slots,

@@ -90,6 +90,11 @@ class Bounds:
     def hold(self, by_item: Array) -> bool:
         return self.covered(by_item) >= self.min_covered and not self.outside(by_item).any()
 
+    def fewest_replacements(self, by_item: Array) -> float:
+        """Returns a number of entries below which no replacements can meet the floors."""
+        short = np.maximum(self.floors - self.exposure(by_item), 0) / self.place
+        return float(short.sum() / self.members.sum(axis=0).max(initial=1))
+
     def bonuses(self, prices: Prices) -> Array:
         """Returns what the prices add to each item, in the two columns `PLACES` and `BY_RANK`."""
         for_places = self.members.T @ np.where(self.by_rank, 0, prices.groups) + prices.items

@@ -174,15 +174,24 @@ class Enforcer(Generic[Rows]):
         few, half = FEWEST_PER_PLACE * k, math.ceil(MAX_REPLACED_SHARE * k)
         last: Try[Rows] | None = None
         limits = ListLimits.of(self.recipe, self.catalogue, half)
+        # On a large log the proposals rest on a sample, and leave some groups with too few options.
+        first_turns = k if self._first_candidates < depth else 0
         for breadth in (
-            Breadth(self._first_candidates, few, 0),
-            Breadth(depth, few, SOME_TURNS * k),
+            Breadth(self._first_candidates, few, first_turns),
+            Breadth(self._first_candidates, few, SOME_TURNS * k),
             Breadth(depth, few, MANY_TURNS * k),
         ):
             drafts = self._drafts(breadth, last.changes.exposure if last else None)
+            # Bidding takes long to find out what this count shows at once.
+            before = drafts.exposure.sum(axis=0)
+            bounds = self._groups.without_empty_floors().bounds_for(before)
+            if bounds.fewest_replacements(before) > half * self.users:
+                limits = limits._replace(max_replaced=k)
             last = self._solve(drafts, limits, self.recipe.guarantees, last)
             if last.holds:
                 return last
+        if last and limits.max_replaced == k:
+            return last
         return self._solve(drafts, limits._replace(max_replaced=k), self.recipe.guarantees, last)
 
     def _strongest_reachable(self, failed: Try[Rows]) -> tuple[Guarantees | None, Try[Rows] | None]:
