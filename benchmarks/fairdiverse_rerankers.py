@@ -32,7 +32,7 @@ def main() -> None:
     # no array, and its default would ask for all places for each.
     reranker.weights = (1 + 1 / len(sizes)) * sizes / sizes.sum()
 
-    # P-MMF names no solver, and CVXPY would take Gurobi, whose free licence is for smaller problems.
+    # P-MMF names no solver, and CVXPY would take Gurobi, whose free licence is too small for it.
     cvxpy.Problem.solve = partialmethod(cvxpy.Problem.solve, solver=cvxpy.OSQP)
 
     started = time.perf_counter()

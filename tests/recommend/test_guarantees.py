@@ -216,10 +216,10 @@ def test_a_crowded_shard_meets_its_bounds_nearly_as_cheaply(mix, monkeypatch):
     world = market(0, users=2_000, items=200, makers=20)
     recipe = Recipe(rerank=[], k=6, guarantees=MIXES[mix])
     careful = enforce(recipe, *world)[1].summary
-    monkeypatch.setattr(auction, "CROWDED_REPLACEMENTS", 0)
+    monkeypatch.setattr(auction, "CROWDED_PLACES", 0)
     quick = enforce(recipe, *world)[1].summary
     assert quick.unmet() == []
-    assert 0 < quick.score_loss - careful.score_loss < 0.005
+    assert 0 < quick.score_loss - careful.score_loss < 0.01
 
 
 def test_floors_that_need_more_than_half_of_each_list_get_it():

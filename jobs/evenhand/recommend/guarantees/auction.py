@@ -15,7 +15,7 @@ lowered again, and the auction is repeated. `certificate.py` says how near the o
 import heapq
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -43,9 +43,10 @@ from evenhand.spark.ragged import Array, Ragged
 
 # The first step, as a share of the mean listed score.
 FIRST_STEP = 2e-4
-# A shard that must replace more entries than this is *crowded*. Small steps would take minutes there,
-# so it gets this first step, one auction and, if it has only floors, estimated prices to start from.
-CROWDED_REPLACEMENTS, CROWDED_FIRST_STEP = 100_000, 1e-2
+# A shard that misses its bounds by more places than this is *crowded*. Small steps would take
+# minutes there, so it gets this first step and one auction. If it has only floors, that starts from
+# estimated prices.
+CROWDED_PLACES, CROWDED_FIRST_STEP = 25_000, 1e-2
 # The step grows after so many rounds of bids in which the shortfall has not fallen to this share.
 ROUNDS_PER_STEP, ENOUGH_PROGRESS, STEP_GROWTH = 5, 0.8, 3
 # Once the step is this many times the range of all scores, those no longer hold a bid back. If so
@@ -58,6 +59,10 @@ COVERAGE_BIDS_PER_ROUND = 5_000
 FIRST_REACH, REACH_GROWTH = 0.01, 4
 # The auction is repeated until its gap is below this share, but at most so many times.
 GOOD_GAP, MAX_AUCTIONS = 5e-4, 5
+
+# Spares a function that allocates nothing from counting the references to each array of its
+# arguments. That halves a large auction's time, and Numba has no public switch for it.
+NO_REFERENCE_COUNTS: dict[str, Any] = {"_nrt": False}
 
 
 @dataclass(frozen=True)
@@ -166,7 +171,7 @@ class _Auction:
         # The size of the lists' value, by which steps and gaps are measured.
         self.size = float((np.abs(self.slots.values) * limits.discounts)[self.is_free].sum()) or 1.0
         self.mean = self.size / max(int(self.is_free.sum()), 1)
-        self.is_crowded = self._missing() > CROWDED_REPLACEMENTS
+        self.is_crowded = self._missing() > CROWDED_PLACES
         self.first_step = self.mean * (CROWDED_FIRST_STEP if self.is_crowded else FIRST_STEP)
         finite = np.abs(options.values[np.isfinite(options.values)])
         self.largest_step = LARGEST_STEP * max(2 * float(finite.max(initial=0)), self.first_step)
@@ -497,9 +502,7 @@ def _options_up_to(
     return heap, lowest_beyond
 
 
-# These functions allocate nothing, so `_nrt=False` can spare them from counting the references to
-# each array of their arguments. That halves a large auction's time, and Numba has no other switch.
-@njit(cache=True, _nrt=False)
+@njit(cache=True, **NO_REFERENCE_COUNTS)
 def _cheapest_slot(
     options: Options,
     slots: Slots,
@@ -523,7 +526,7 @@ def _cheapest_slot(
     return least, cheapest
 
 
-@njit(cache=True, _nrt=False)
+@njit(cache=True, **NO_REFERENCE_COUNTS)
 def _best_successor(
     options: Options,
     slots: Slots,
@@ -562,7 +565,7 @@ def _gain(
     return limits.discounts[slot] * (float(value) - slots.values[user, slot] + by_rank) + by_places
 
 
-@njit(cache=True, _nrt=False)
+@njit(cache=True, **NO_REFERENCE_COUNTS)
 def _replace(
     options: Options,
     slots: Slots,

@@ -1,9 +1,9 @@
 """Estimates the prices of a large shard's floors, so that its auction starts near its end.
 
 When most groups are short, all prices must rise together, and bids get there only by taking the
-same slots from each other many times. Here no list is changed. Users and prices take turns: a sample
-of users pick their best lists at the prices, and the prices move towards the floors, by steps that
-grow while they keep their direction and shrink when they turn (Rprop).
+same slots from each other many times. Here no list is changed. Users and prices take turns: a
+sample of users pick their best lists at the prices, and the prices move towards the floors, by
+steps that grow while they keep their direction and shrink when they turn (Rprop).
 
 The picks ignore the caps and FA*IR's table. That is safe, since the auction keeps those, and mends
 whatever the estimate has missed.
