@@ -206,9 +206,11 @@ def test_each_shelf_shows_its_cost_and_an_example(shop):
     cost = metrics["final"]["ndcg_at_10"] / metrics["base"]["ndcg_at_10"] - 1
     assert f"{cost:+z.1%}".replace("-", "−") in text
     assert "budget is 4%, and the rules do not count" in text
-    best_seller = shop.log["item"].value_counts().drop(BEST_SELLER_BLOCKED).idxmax()
-    listed = shop.export("similar").query("for_item == @best_seller")["item"]
-    assert re.findall(r"\bi\d+", text) == [best_seller, *listed]
+    sales = shop.log["item"].value_counts().drop(BEST_SELLER_BLOCKED)
+    subject, *shown = re.findall(r"\bi\d+", text)
+    # Two items tie for the most sales.
+    assert sales[subject] == sales.max()
+    assert shown == shop.export("similar").query("for_item == @subject")["item"].tolist()
 
 
 def test_the_search_knows_each_items_exposure_and_shelves(shop):
