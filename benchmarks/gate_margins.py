@@ -92,7 +92,7 @@ def figures(log: pd.DataFrame, end: pd.Timestamp, pipeline: Pipeline) -> StageRe
     truth = test > seen
     tested = np.flatnonzero(truth.sum(axis=1))
     known = train.astype(np.float32)
-    items = alternate(Als(), shape[1], MemoryMatrix(known, threads=1))
+    items = alternate(Als(), np.arange(shape[1]), MemoryMatrix(known, threads=1))
     users = solver(Als(), items)(known)
     scores, popularity = users[tested] @ items.T, known.sum(axis=0)
     scores[known[tested].sum(axis=1) == 0] = popularity

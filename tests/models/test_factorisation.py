@@ -49,7 +49,7 @@ def test_rows_solve_their_normal_equations(seed, width):
 def test_als_ends_at_a_stationary_point_of_its_objective():
     visits = ratings()
     settings = Als(factors=4, confidence=2, l2=3, iterations=100, input="counts")
-    items = als.alternate(settings, 30, matrix_of(visits))
+    items = als.alternate(settings, np.arange(30), matrix_of(visits))
     users = als.solver(settings, items)(sparse.csr_array(visits))
     weighted_error = (1 + visits) * (users @ items.T - (visits > 0))
     for own, gradient in ((users, weighted_error @ items), (items, weighted_error.T @ users)):
@@ -59,7 +59,7 @@ def test_als_ends_at_a_stationary_point_of_its_objective():
 def test_svd_ends_at_a_stationary_point_of_its_objective():
     dense = ratings()
     settings = Svd(factors=3, l2=2, bias_l2=4, iterations=100)
-    items, mean, scale = svd.alternate(settings, 30, matrix_of(dense))
+    items, mean, scale = svd.alternate(settings, np.arange(30), matrix_of(dense))
     users = svd.solver(settings, mean, items)(sparse.csr_array(dense))
     user_bias = users[:, 3]
     predicted = users[:, :3] @ items[:, :3].T + user_bias[:, None] + items[:, 3] + mean
@@ -74,7 +74,7 @@ def test_svd_ends_at_a_stationary_point_of_its_objective():
 @pytest.mark.parametrize("rank", [5, 100])
 def test_puresvd_equals_the_truncated_svd(rank):
     dense = ratings(80, 60)
-    items = puresvd.decompose(PureSvd(factors=rank), 60, matrix_of(dense))
+    items = puresvd.decompose(PureSvd(factors=rank), np.arange(60), matrix_of(dense))
     users = dense @ items
     left, values, right = np.linalg.svd(dense, full_matrices=False)
     expected = left[:, :rank] * values[:rank] @ right[:rank]

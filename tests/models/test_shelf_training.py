@@ -10,7 +10,7 @@ from evenhand.models.shelf_training import ShelfTraining, SimilarScorer
 from tests.support.datasets import count_fits, training_of
 
 
-def test_als_stands_in_for_bpr_and_only_random_does_without_its_state(spark, monkeypatch):
+def test_als_stands_in_for_bpr_and_a_model_with_users_states_is_refused(spark, monkeypatch):
     users = training_of(spark, [[0, 1], [1], [2, 3], [3]], region=["a", "a", "b", "b"])
     shelf = ShelfTraining(users.histories, users.catalogue, 4, user_training=users, baskets=None)
     fits = count_fits(monkeypatch, Als)

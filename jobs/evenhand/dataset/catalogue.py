@@ -84,6 +84,11 @@ class Catalogue:
         """The number of items."""
         return len(self.items)
 
+    @cached_property
+    def keys(self) -> NDArray[np.uint64]:
+        """A hash of each item's id, from which `draws.py` makes the item's random numbers."""
+        return np.asarray(pd.util.hash_array(self.items["id"].to_numpy(object), categorize=False))
+
     @property
     def pop(self) -> NDArray[np.int64]:
         """Each item's popularity: its number of distinct training users."""

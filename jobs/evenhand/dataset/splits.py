@@ -16,6 +16,7 @@ import numpy as np
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
+from evenhand.dataset.draws import draw_for_pairs
 from evenhand.dataset.event_roles import liked, without_interests
 from evenhand.dataset.popularity import user_limit, within_pair_limit
 from evenhand.dataset.settings import Prepare, Split
@@ -67,20 +68,10 @@ class Cut:
         return eligible & held
 
     def tie_breakers(self, timelines: Block, events: Array, item_keys: Array) -> Array:
-        """Draws a number in [0, 1) for the events at these positions, from the seed and their ids.
-
-        It is the SplitMix64 finaliser of the ids' hashes, so it is the same in any partitioning.
-        """
+        """Draws a number for each of the events at these positions, from the seed and its ids."""
         items = timelines.ragged("items")
         owners = np.searchsorted(items.offsets, events, side="right") - 1
-        user, item = (
-            keys.astype(np.uint32).astype(np.uint64)
-            for keys in (timelines["key"][owners], item_keys[items.values[events]])
-        )
-        mixed = (user << 32 | item) + np.uint64((self.seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
-        mixed = (mixed ^ mixed >> 30) * np.uint64(0xBF58476D1CE4E5B9)
-        mixed = (mixed ^ mixed >> 27) * np.uint64(0x94D049BB133111EB)
-        return (mixed ^ mixed >> 31) / 2.0**64
+        return draw_for_pairs(timelines["key"][owners], item_keys[items.values[events]], self.seed)
 
     def _last_per_user(self, timelines: Block, eligible: Array, item_keys: Array) -> Array:
         positions = np.flatnonzero(eligible)

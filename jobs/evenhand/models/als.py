@@ -8,6 +8,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
+from evenhand.dataset.draws import draw_rows
 from evenhand.dataset.training import Training
 from evenhand.dataset.weights import affinity
 from evenhand.deferred import np, sparse
@@ -58,10 +59,10 @@ class Als(Model):
     """The seed of the items' random starting factors."""
 
     def fit(self, training: Training) -> Fitted:
-        reader = MatrixReader(self.input, training.catalogue.size)
+        reader, keys = MatrixReader(self.input, training.catalogue.size), training.catalogue.keys
 
         def learn(matrix: Matrix) -> AlsScorer:
-            return AlsScorer.of(self, reader, alternate(self, reader.item_count, matrix))
+            return AlsScorer.of(self, reader, alternate(self, keys, matrix))
 
         return factorise(training, reader, self.factors, learn).fitted()
 
@@ -102,10 +103,9 @@ class AlsScorer(FactorScorer):
         return reasons
 
 
-def alternate(settings: Als, item_count: int, matrix: Matrix) -> Array:
+def alternate(settings: Als, item_keys: Array, matrix: Matrix) -> Array:
     """Solves users and items in turn from a random start, and returns the items' factors."""
-    random = np.random.default_rng(settings.seed)
-    items = 0.01 * random.random((item_count, settings.factors), np.float32)
+    items = 0.01 * draw_rows(item_keys, settings.factors, settings.seed)
     for _ in range(settings.iterations):
         items, _ = matrix.round(solver(settings, items), partial(solver, settings))
     return items

@@ -165,10 +165,7 @@ class Model(Component):
         held = objects_held_by(scorer)
         others = [other for other in training.fitted_models() if id(other.scorer) in held]
         states = tuple(state for part in (fitted, *others) for state in part.per_user)
-        parts = [part for part in (fitted, *others) if part.is_state_optional]
-        optional = {id(state) for part in parts for state in part.per_user}
-        is_optional = all(id(state) in optional for state in states)
-        return replace(fitted, scorer=scorer, per_user=states, is_state_optional=is_optional)
+        return replace(fitted, scorer=scorer, per_user=states)
 
 
 @runtime_checkable
@@ -202,15 +199,14 @@ class Fitted:
     Args:
         scorer: Scores the users.
         per_user: State that is too large to broadcast. Each DataFrame has a row for each `user`,
-            and its other columns appear in the scorer's blocks.
+            and its other columns appear in the scorer's blocks. A shelf for items or values has no
+            users, so it refuses a model with such state.
         user_factors: Factors to store with the version: an array with a row for each user number,
             or a DataFrame of `number` and `factors`.
         item_factors: Factors to store with the version: an array with a row for each item number.
         value_range: The lowest and highest rating, if the product of the factors predicts one.
         diagnostics: What the model chose and measured while it learnt. `auto` sets it.
         warnings: Sentences to show to the user.
-        is_state_optional: Whether the scorer also works without `per_user`. A shelf for items or
-            values has no users, so it refuses any other model with such state.
     """
 
     scorer: Scorer
@@ -220,7 +216,6 @@ class Fitted:
     value_range: tuple[float, float] | None = None
     diagnostics: Any = None
     warnings: tuple[str, ...] = ()
-    is_state_optional: bool = False
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickles it without its DataFrames, since a custom scorer may hold a `Fitted`."""

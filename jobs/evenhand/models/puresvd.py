@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import NonNegativeInt
 
+from evenhand.dataset.draws import draw_centred_rows
 from evenhand.dataset.settings import Input
 from evenhand.dataset.training import Training
 from evenhand.deferred import np, sparse
@@ -39,15 +40,15 @@ class PureSvd(Model):
 
     def fit(self, training: Training) -> Fitted:
         reader = MatrixReader(self.input, training.catalogue.size, "signed_ratings")
-        learn = partial(decompose, self, reader.item_count)
+        learn = partial(decompose, self, training.catalogue.keys)
         items = factorise(training, reader, self.factors + SPARE_DIRECTIONS, learn)
         return FactorScorer(reader, partial(_times, items), items).fitted()
 
 
-def decompose(settings: PureSvd, item_count: int, matrix: Matrix) -> Array:
+def decompose(settings: PureSvd, item_keys: Array, matrix: Matrix) -> Array:
     """Returns the items' factors, by subspace iteration. A user's are their row times those."""
-    width = min(settings.factors + SPARE_DIRECTIONS, item_count)
-    items = np.random.default_rng(settings.seed).standard_normal((item_count, width), np.float32)
+    width = min(settings.factors + SPARE_DIRECTIONS, len(item_keys))
+    items = draw_centred_rows(item_keys, width, settings.seed)
     for _ in range(ROUNDS + 1):
         basis = items
         product, gram = matrix.round(

@@ -51,7 +51,7 @@ class ShelfTraining(Training):
                     "Fitted with item_factors."
                 )
             return Fitted(SimilarScorer.of(fitted.item_factors, self.catalogue))
-        if fitted.per_user and not fitted.is_state_optional:
+        if fitted.per_user:
             raise InputError(
                 f"The model {model.type} keeps a state for each user, so it can only make lists "
                 "for users. Give this shelf another model."

@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
+from evenhand.dataset.draws import draw_centred_rows
 from evenhand.dataset.settings import Input
 from evenhand.dataset.training import Training
 from evenhand.deferred import np, sparse
@@ -55,7 +56,7 @@ class Svd(Model):
 
     def fit(self, training: Training) -> Fitted:
         reader = MatrixReader(self.input, training.catalogue.size, "ratings")
-        learn = partial(alternate, self, reader.item_count)
+        learn = partial(alternate, self, training.catalogue.keys)
         items, mean, value_range = factorise(training, reader, self.factors, learn)
         # With these columns, the product of the two tables is the predicted rating.
         with_biases = np.column_stack(
@@ -66,7 +67,7 @@ class Svd(Model):
 
 
 def alternate(
-    settings: Svd, item_count: int, matrix: Matrix
+    settings: Svd, item_keys: Array, matrix: Matrix
 ) -> tuple[Array, float, tuple[float, float]]:
     """Solves users and items in turn from a random start.
 
@@ -77,8 +78,7 @@ def alternate(
     summary, _ = matrix.round(_no_factors, lambda *_: _rating_summary)
     total, count, lowest, highest = summary.T
     mean = float(total.sum() / count.sum())
-    random = np.random.default_rng(settings.seed)
-    items = 0.1 * random.standard_normal((item_count, settings.factors + 1), np.float32)
+    items = 0.1 * draw_centred_rows(item_keys, settings.factors + 1, settings.seed)
     items[:, -1] = 0
     for _ in range(settings.iterations):
         user_solver = solver(settings, mean, items)
