@@ -76,6 +76,28 @@ def test_visitors_get_what_is_trending_within_the_rules(nights):
     assert visitors["score"].is_monotonic_decreasing
 
 
+def test_the_second_night_says_how_much_its_lists_changed(nights):
+    (first, second), home = nights
+    before, after = (
+        published(night)[0].sort_values("rank").groupby("user")["item"].agg(list)
+        for night in (first, second)
+    )
+    users = {"all": before.index, "idle": before.index.difference(LOG["user"][IS_LATER])}
+    changes, page = second["details"]["changes"], Path(second["details"]["report"]).read_text()
+    logged = MlflowClient(f"sqlite:///{home}/mlflow.db").get_run(second["details"]["mlflow_run"])
+
+    assert "changes" not in first["details"]
+    assert changes["date"] == FIRST
+    for group, members in users.items():
+        first_picks = np.mean([before[user][0] != after[user][0] for user in members])
+        picks = np.mean([item not in before[user] for user in members for item in after[user]])
+        expected = {"first_pick_changed": first_picks, "picks_replaced": picks}
+        assert changes[group] == pytest.approx(expected | {"users": len(members)})
+        assert first_picks > 0
+        assert f"{first_picks:.1%}" in page
+        assert logged.data.metrics[f"changes/{group}/picks_replaced"] == pytest.approx(picks)
+
+
 def test_the_first_nights_lists_are_scored_on_the_second_day(nights):
     (first, second), home = nights
     lists, visitors = published(first)

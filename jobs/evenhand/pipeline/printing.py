@@ -74,6 +74,8 @@ def print_summary(
     budget = summary.get(RerankResult).budget
     if budget and budget.sentence() not in summary.warnings:
         output.print(budget.sentence())
+    if summary.changes:
+        output.print(summary.changes.sentence)
     _print_notes(summary.warnings, stderr)
     if (outcome := summary.find(PublishResult)) is None:
         return

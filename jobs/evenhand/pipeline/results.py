@@ -20,7 +20,7 @@ from pydantic import (
 from evenhand.errors import EvenhandError
 from evenhand.metrics.list_stats import ListStats
 from evenhand.models.auto.model import Diagnostics
-from evenhand.publish.manifest import GateVerdict, LiveScore
+from evenhand.publish.manifest import GateVerdict, ListChanges, LiveScore
 from evenhand.recommend.budget import Budget
 from evenhand.recommend.guarantees.summary import GuaranteeSummary
 from evenhand.recommend.rerankers.chain import AnyChain, Chain
@@ -171,6 +171,7 @@ class RerankResult(StageResult):
 
 class EvaluationResult(StageResult):
     live_score: LiveScore | None = None
+    changes: ListChanges | None = None
 
 
 class GateResult(StageResult):
@@ -245,6 +246,11 @@ class RunSummary(StageResult):
     def live_score(self) -> LiveScore | None:
         evaluated = self.find(EvaluationResult)
         return evaluated.live_score if evaluated else None
+
+    @property
+    def changes(self) -> ListChanges | None:
+        evaluated = self.find(EvaluationResult)
+        return evaluated.changes if evaluated else None
 
     @property
     def details(self) -> dict[str, Any]:

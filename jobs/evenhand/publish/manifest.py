@@ -92,6 +92,51 @@ class LiveScore(BaseModel):
     metrics: Metrics
 
 
+class Turnover(BaseModel):
+    """How far some users' lists differ from their earlier ones."""
+
+    users: int
+    # The share of the users whose first item is another.
+    first_pick_changed: float
+    # The share of the entries whose item was nowhere on the user's earlier list.
+    picks_replaced: float
+
+
+class ListChanges(BaseModel):
+    """How far a run's main lists differ from those of the date before, for the users of both."""
+
+    # The date and the version of the earlier lists.
+    date: dt.date
+    version: str
+    all: Turnover
+    # Those who have had no event since, if there are any.
+    idle: Turnover | None = None
+
+    @property
+    def metrics(self) -> Metrics:
+        """The shares, under names such as `idle/first_pick_changed`."""
+        groups = self.model_dump(include={"all", "idle"}, exclude_none=True)
+        return {
+            f"{group}/{name}": share
+            for group, figures in groups.items()
+            for name, share in figures.items()
+            if name != "users"
+        }
+
+    @property
+    def sentence(self) -> str:
+        sentence = (
+            f"Since {self.date}, {self.all.first_pick_changed:.1%} of the users have another first "
+            f"pick, and {self.all.picks_replaced:.1%} of the picks are new to their list."
+        )
+        if self.idle is None:
+            return sentence
+        return (
+            f"{sentence} For the users without new events, these are "
+            f"{self.idle.first_pick_changed:.1%} and {self.idle.picks_replaced:.1%}."
+        )
+
+
 class Manifest(Attempt):
     """Describes a version. It is written last, so a folder without one is no version."""
 
@@ -127,6 +172,7 @@ class Manifest(Attempt):
     # By the name of each shelf that has any, with the main list's under `MAIN`.
     guarantees: dict[str, GuaranteeSummary] = Field(default_factory=dict)
     live_score: LiveScore | None = None
+    changes: ListChanges | None = None
     seconds: dict[str, float]
     warnings: list[str]
 

@@ -14,7 +14,7 @@ from evenhand.ingest.validation.data_docs import Finding
 from evenhand.metrics.evaluation import Evaluation, Interval
 from evenhand.metrics.list_stats import BASE, LAST_STEP, POPULAR, TRENDING, ListStats, Metrics
 from evenhand.models.auto.model import Diagnostics
-from evenhand.publish.manifest import GateVerdict, LiveScore
+from evenhand.publish.manifest import GateVerdict, ListChanges, LiveScore
 from evenhand.publish.stored_config import metrics_are_comparable
 from evenhand.recommend.budget import Budget
 from evenhand.recommend.guarantees.enforce import Enforced
@@ -77,6 +77,7 @@ class Report:
     # For each shelf that has any, starting with the main list.
     guarantees: list[ShelfGuarantees] = field(default_factory=list)
     live_score: LiveScore | None = None
+    changes: ListChanges | None = None
     auto: Diagnostics | None = None
     # What each candidate model of `auto` does, by name.
     candidate_models: dict[str, str] = field(default_factory=dict)

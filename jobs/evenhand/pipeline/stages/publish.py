@@ -179,6 +179,7 @@ def _manifest(run: Run, attempt: Attempt, summary: RunSummary) -> Manifest:
         shelf_chains=reranked["shelf_chains"],
         guarantees=summary.get(RerankResult).all_guarantees,
         live_score=summary.live_score,
+        changes=summary.changes,
         seconds=summary.seconds,
         warnings=redact_document(summary.warnings),
     )

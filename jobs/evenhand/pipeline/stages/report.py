@@ -95,6 +95,7 @@ def report(spark: SparkSession, run: Run) -> ReportResult:
         explanations=content.explanations | trending,
         status=RunStatus.of_run(night, live_night, gate_result.trial, verdict),
         live_score=summary.live_score,
+        changes=summary.changes,
         auto=trained.auto if trained else None,
         candidate_models=recipe.model.candidate_model_explanations(recipe.rules.repeats),
         shelves=shelves,

@@ -333,6 +333,9 @@ def _lines_over_nights(manifest: Manifest, store: VersionStore) -> Iterator[mlfl
         # A run that scored no live lists would otherwise show an earlier night's score as its own.
         if night.live_score and manifest.live_score:
             metrics |= _under("live", night.live_score.metrics)
+        if night.changes and manifest.changes:
+            tonight, then = manifest.changes.metrics, night.changes.metrics
+            metrics |= _under("changes", {name: then[name] for name in tonight if name in then})
         if MAIN in night.guarantees and MAIN in manifest.guarantees:
             # Another night's figure, such as its gap, must not pass for one that tonight lacks.
             tonight, then = (_guarantee_metrics(x.guarantees[MAIN]) for x in (manifest, night))
