@@ -1,9 +1,9 @@
 # One image for Airflow, MLflow and Spark, so that drivers and executors run the same code.
 FROM python:3.11-slim-bookworm
 
-# Spark's scripts need ps, the health checks need curl, and LightGBM needs libgomp.
+# Spark's scripts need ps, and the health checks need curl.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends curl libgomp1 openjdk-17-jre-headless procps \
+    && apt-get install --yes --no-install-recommends curl openjdk-17-jre-headless procps \
     && rm -rf /var/lib/apt/lists/*
 
 COPY constraints.txt pyproject.toml README.md LICENSE /usr/src/evenhand/

@@ -322,8 +322,10 @@ class TrainingWindows:
         return replace(fold, training=training)
 
     def _with_windows(self, fold: Fold) -> Training:
-        windows = partial(self._windows, fold.selection)
-        return replace(fold.training, repeats=fold.selection.repeats, windows=windows)
+        selection, windows = fold.selection, partial(self._windows, fold.selection)
+        return replace(
+            fold.training, repeats=selection.repeats, windows=windows, horizon=selection.horizon
+        )
 
     def _test_training(self, selection: Selection) -> Training | None:
         """Returns the test fold's training, given the final or the validation fold's selection."""

@@ -54,6 +54,9 @@ class Training:
         test_training: Returns the test fold's training, or None for the test fold itself and where
             there is none. A model that chooses between methods follows the choice that it made
             there, so that what is published is what was measured.
+        horizon: How far ahead the lists are meant to predict, in microseconds: the time that the
+            split holds out by `days` or `fraction`, or else 14 days. None for a split that is not
+            by time, and on a shelf that is not for users.
 
     Example:
         >>> import pandas as pd
@@ -74,6 +77,7 @@ class Training:
     repeats: bool = False
     windows: Callable[[], Iterable[EarlierFold]] = tuple
     test_training: Callable[[], Training | None] = lambda: None
+    horizon: int | None = None
     # These two are no arguments, so that a copy with other events starts with empty caches.
     _fitted: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
     _cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False)

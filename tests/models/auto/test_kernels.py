@@ -2,17 +2,21 @@
 
 from types import SimpleNamespace
 
-import lightgbm
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from evenhand.dataset.training import Exclusions
+from evenhand.dataset.training import Exclusions, Training
 from evenhand.models.als import Als, AlsScorer
 from evenhand.models.auto.candidates import CandidateGenerator, scores_of_model
-from evenhand.models.auto.features import NEVER, RepeatStats, repeat_features
+from evenhand.models.auto.features import (
+    RepeatStats,
+    recent_users,
+    repeat_features,
+    trend_half_lives,
+)
 from evenhand.models.auto.model import (
     Auto,
     AutoScorer,
@@ -21,7 +25,6 @@ from evenhand.models.auto.model import (
     scale_by_user,
     warnings_for_folds,
 )
-from evenhand.models.auto.ranker import MAX_LEAVES, Forest
 from evenhand.models.popular import PopularScorer
 from evenhand.models.repeat import RepeatScorer
 from evenhand.models.sequence import SequenceScorer
@@ -33,27 +36,13 @@ from evenhand.spark.ragged import Ragged
 from evenhand.spark.tables import DAY_MICROS
 from tests.support.datasets import catalogue_of
 
-
-def test_a_forest_scores_the_mean_of_what_lightgbm_predicts():
-    random = np.random.default_rng(0)
-    rows = random.normal(size=(1_500, 5)).astype(np.float32)
-    rows[:, 0] = rows[:, 0].round()
-    # No 32-bit number lies between these neighbours, where LightGBM puts its threshold.
-    rows[:, 1] = 1 + np.float32(2**-23) * random.integers(1, 4, len(rows))
-    signal = rows[:, 0] * rows[:, 2] + (rows[:, 1] == rows[:, 1].max()) + rows[:, 3]
-    labels = signal > random.normal(size=len(rows))
-    shared = {"objective": "binary", "use_missing": False, "num_threads": 1, "verbosity": -1}
-    shapes = {"num_leaves": MAX_LEAVES}, {"num_leaves": 3}, {"min_data_in_leaf": 10_000}
-    boosters = [lightgbm.train(shared | x, lightgbm.Dataset(rows, labels), 20) for x in shapes]
-
-    forest = Forest.mean_of([booster.dump_model() for booster in boosters])
-    expected = np.mean([booster.predict(rows, raw_score=True) for booster in boosters], axis=0)
-    np.testing.assert_allclose(forest.score(rows.T), expected, atol=1e-9)
+# Each user's visits, as pairs of a day and an item.
+TIMELINES = st.lists(
+    st.sets(st.tuples(st.integers(0, 9), st.integers(0, 3))).map(sorted), min_size=1, max_size=4
+)
 
 
-@given(st.lists(st.sets(st.tuples(st.integers(0, 9), st.integers(0, 3))), min_size=1, max_size=4))
-def test_repeat_features_match_a_count_by_hand(timelines):
-    timelines, now = [sorted(timeline) for timeline in timelines], 12
+def stats_of(timelines):
     block = Block.of(
         {
             "history": Ragged.from_rows(sorted({item for _, item in x}) for x in timelines),
@@ -61,9 +50,29 @@ def test_repeat_features_match_a_count_by_hand(timelines):
             "times": Ragged.from_rows(([d * DAY_MICROS for d, _ in x] for x in timelines), "int64"),
         }
     )
-    found = repeat_features(
-        RepeatStats.of(block), Ragged.from_rows([range(4)] * len(timelines)), now
-    )
+    return RepeatStats.of(block)
+
+
+@given(TIMELINES)
+def test_a_trend_counts_each_user_once_by_the_visit_that_weighs_most(timelines):
+    now, expected = 9, np.zeros(4)
+    for timeline in timelines:
+        for item in range(4):
+            ages = [now - day for day, visited in timeline if visited == item]
+            expected[item] += max((0.5 ** (x / 7) - 0.5 ** (x / 2) for x in ages), default=0)
+    assert recent_users(stats_of(timelines), now, 7, 4) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("days", "short"), [(None, 7), (1, 0.5), (14, 7), (60, 7)])
+def test_trends_are_shorter_for_a_horizon_of_under_two_weeks(days, short):
+    training = Training(None, None, 1, now=0, horizon=days and days * DAY_MICROS)
+    assert trend_half_lives(training) == pytest.approx({"short": short, "long": 4 * short})
+
+
+@given(TIMELINES)
+def test_repeat_features_match_a_count_by_hand(timelines):
+    now = 12
+    found = repeat_features(stats_of(timelines), Ragged.from_rows([range(4)] * len(timelines)), now)
     for user, timeline in enumerate(timelines):
         baskets = {day for day, _ in timeline}
         for item in range(4):
@@ -71,9 +80,9 @@ def test_repeat_features_match_a_count_by_hand(timelines):
             expected = {
                 "visits": len(days),
                 "share_of_baskets": len(days) / (len(baskets) + 1),
-                "baskets_since": sum(day > days[-1] for day in baskets) if days else NEVER,
-                "days_since": now - days[-1] if days else NEVER,
-                "usual_gap": np.diff(days).mean() if days[1:] else NEVER,
+                "recency_in_baskets": 1 / sum(day >= days[-1] for day in baskets) if days else 0,
+                "recency_in_days": 1 / (1 + now - days[-1]) if days else 0,
+                "frequency": 1 / (1 + np.diff(days).mean()) if days[1:] else 0,
                 "14_days": sum(0.5 ** ((now - day) / 14) for day in days),
             }
             own = {name: found[f"repeat/{name}"][4 * user + item] for name in expected}

@@ -38,7 +38,7 @@ def fitted_on(spark, events, partitions=1, name=TEST_FOLD, recipe=RECIPE, **spli
     return training, fitted, Block.of(dict(rows.sort_values("user").items()))
 
 
-def test_neither_events_after_the_cut_nor_partitions_change_features_trees_or_lists(spark):
+def test_neither_events_after_the_cut_nor_partitions_change_features_ranker_or_lists(spark):
     events = shop()
     changed, later = events.copy(), events["time"] >= CUT
     # Other items, some of them new, and every third one returned.
@@ -59,7 +59,7 @@ def test_neither_events_after_the_cut_nor_partitions_change_features_trees_or_li
     np.testing.assert_equal(
         fitted.scorer.generator.item_features, other.scorer.generator.item_features
     )
-    np.testing.assert_equal(fitted.scorer.forest, other.scorer.forest)
+    np.testing.assert_equal(fitted.scorer.ranker.network, other.scorer.ranker.network)
     assert fitted.diagnostics == other.diagnostics
     for column in ("items", "scores"):
         assert lists.ragged(column).tolist() == other_lists.ragged(column).tolist()

@@ -34,11 +34,12 @@ from evenhand.spark.tables import DAY_MICROS
 PER_MODEL, CANDIDATES = 150, 200
 # A model's item of rank r gets 1 / (RANK_OFFSET + r) votes.
 RANK_OFFSET = 20
-VOTES = "agreement/votes"
 # A user's scores are compared with the mean of this many of their best. It is also nDCG's cut-off.
 TOP = 10
 # In a log with interests, the model that offers what the user has recently looked at.
 INTEREST = "interest"
+# The model that offers everyone what is trending.
+TRENDING = "trending"
 # Weighs the history for the feature `als/like_recent`.
 RECENT = Fading(items=5)
 
@@ -48,7 +49,11 @@ class CandidateSet:
     """The candidates of a block of users, in the order of their votes."""
 
     items: Ragged
-    # Each is aligned with `items.values`.
+    # These three are aligned with `items.values`.
+    votes: Array
+    # By model, its scores as multiples of the mean of the user's best.
+    relative_scores: Features
+    # What the ranker reads.
     features: Features
     # Each model's own best items.
     best_by_model: dict[str, Ragged]
@@ -102,15 +107,15 @@ class CandidateGenerator:
         best = {name: scores.best for name, scores in by_model.items()}
         votes = _votes(best, (len(users), len(self.unit_factors)))
         items = top_k_sparse(votes, CANDIDATES)
-        features = {VOTES: scores_at(votes, items)}
-        for name, scores in by_model.items():
-            raw, relative = _raw_and_relative(scores, items)
-            features |= {f"{name}/score": raw, f"{name}/relative": relative}
-        features |= self._further_features(users, items, features)
+        relative = {name: _relative_scores(scores, items) for name, scores in by_model.items()}
+        # The ranker reads neither the votes nor `trending`, since both jump from night to night.
+        # The items' own features have steadier trends.
+        features = {f"{name}/relative": relative[name] for name in relative if name != TRENDING}
+        features |= self._further_features(users, items, relative)
         als_bounds = np.linalg.norm(user_factors, axis=1) * self._largest_item_norm
-        return CandidateSet(items, features, best, als_bounds)
+        return CandidateSet(items, scores_at(votes, items), relative, features, best, als_bounds)
 
-    def _further_features(self, users: Block, items: Ragged, of_models: Features) -> Features:
+    def _further_features(self, users: Block, items: Ragged, relative: Features) -> Features:
         """Returns the features of each candidate's item, its user, and the two together."""
         stats, owners = RepeatStats.of(users), items.owners()
         now = None if self.now is None else self.now / DAY_MICROS
@@ -130,10 +135,10 @@ class CandidateGenerator:
             features |= repeat_features(goal_stats, items, now)
         if now is not None:
             features["item/known_before_last_visit"] = features["item/age"] - features["user/idle"]
-            # Trees can only approximate a product, so they are given it.
-            lift = np.sqrt(features["trending/7_days_over_all_time"])
+            # A small network can only approximate a product, so it is given it.
+            lift = np.sqrt(features["trending/short_over_all_time"])
             for name in ("als", "ease"):
-                features[f"{name}/times_trend"] = of_models[f"{name}/relative"] * lift
+                features[f"{name}/times_trend"] = relative[name] * lift
         return features
 
 
@@ -170,11 +175,6 @@ def group_of(name: str) -> str:
     return name.partition("/")[0]
 
 
-def is_monotone(feature: str) -> bool:
-    """Whether a feature says how much a model likes a candidate, so that more must never hurt."""
-    return feature.endswith(("/votes", "/score", "/relative", "/times_trend", "/like_recent"))
-
-
 def unit_rows(table: Array) -> Array:
     return np.asarray(table / np.maximum(np.linalg.norm(table, axis=1, keepdims=True), 1e-12))
 
@@ -194,18 +194,20 @@ def _votes(best: Mapping[str, Ragged], shape: tuple[int, int]) -> sparse.csr_arr
     return total
 
 
-def _raw_and_relative(scores: ModelScores, items: Ragged) -> tuple[Array, Array]:
-    """Returns a model's scores of the candidates: as they are, and over the user's top mean.
+def _relative_scores(scores: ModelScores, items: Ragged) -> Array:
+    """Returns a model's scores of the candidates, over the mean of the user's `TOP` best.
 
     A missing score counts as 0. Where even some of a user's best are negative, as a model of
-    distances would have them, the lowest of those takes the place of 0 in both.
+    distances would have them, the lowest of those takes the place of 0.
     """
     top = scores.best.with_values(scores.at(scores.best).astype(float))
     floor = top.padded(0, PER_MODEL).min(axis=1, initial=0)
     owners = items.owners()
     raw = scores.at(items).astype(float)
     raw = np.where(raw > -np.inf, raw, floor[owners])
-    return raw, (raw - floor[owners]) / np.maximum(mean_of_top(top) - floor, 1e-30)[owners]
+    relative = (raw - floor[owners]) / np.maximum(mean_of_top(top) - floor, 1e-30)[owners]
+    # Ties among a user's best, or a custom model's extreme scores, could otherwise overflow.
+    return np.asarray(np.nan_to_num(relative).clip(-TOP, TOP))
 
 
 @njit(cache=True, nogil=True, fastmath=True)

@@ -21,13 +21,15 @@ from evenhand.spark.tables import DAY_MICROS
 
 Features = dict[str, Array]
 
-# The half-lives are in days.
-TREND_HALF_LIVES = (0.5, 2, 7, 28)
+# The half-lives are in days. Those of the trends shrink to suit a horizon of under two weeks.
+TREND_HALF_LIVES, FULL_HORIZON_DAYS = {"short": 7, "long": 28}, 14
+# A visit's weight in a trend first rises, this many times as fast as it then fades.
+TREND_RISE = 3.5
 REPEAT_HALF_LIVES = (14, 60, 240)
 # Interest in an item passes sooner than a habit of buying it.
 INTEREST_HALF_LIVES = (1, 7, 28)
-# Stands for the days since something that never happened.
-NEVER = 1e6
+# Two visits a second apart would otherwise make an item overdue by millions of gaps.
+MAX_GAPS = 20
 
 
 def item_features(training: Training) -> Features:
@@ -36,25 +38,19 @@ def item_features(training: Training) -> Features:
     Counts are shares of their total, so that they mean the same as the log grows.
     """
     catalogue, size = training.catalogue, training.catalogue.size
-    now = (training.now or 0) / DAY_MICROS
+    now, half_lives = (training.now or 0) / DAY_MICROS, trend_half_lives(training)
 
     def count(users: Block) -> Totals:
         stats = RepeatStats.of(users)
-        items = stats.history.values
-        since_first, since_last = now - stats.days[stats.first], now - stats.days[stats.last]
-        # The days since each item's first visit by anyone, and minus those since its last.
-        extremes = np.full((2, size), -np.inf)
-        np.maximum.at(extremes[0], items, since_first)
-        np.maximum.at(extremes[1], items, -since_last)
+        items, ages = stats.history.values, np.zeros(size)
+        np.maximum.at(ages, items, now - stats.days[stats.first])
         sizes = np.repeat(stats.history.lengths, stats.history.lengths)
-        totals: Totals = {
-            "extremes": _Highest(extremes),
+        return {
+            "age": _Highest(ages),
             "repeaters": np.bincount(items, stats.count > 1, size),
             "user_size": np.bincount(items, np.log(sizes), size),
+            **{name: recent_users(stats, now, days, size) for name, days in half_lives.items()},
         }
-        for days in TREND_HALF_LIVES:
-            totals[days] = np.bincount(items, 0.5 ** (np.maximum(since_last, 0) / days), size)
-        return totals
 
     totals = sum_blocks(
         select_keeping_fusion(training.histories, "history", "visits", "times"), count
@@ -68,29 +64,52 @@ def item_features(training: Training) -> Features:
         "item/user_size": totals["user_size"] / users - totals["user_size"].sum() / users.sum(),
     }
     if training.now is not None:
-        features["item/age"], features["item/idle"] = np.abs(totals["extremes"].values)
-        trends = {days: totals[days] / max(totals[days].sum(), 1e-300) for days in TREND_HALF_LIVES}
-        for days, trend in trends.items():
-            features[f"trending/{days:g}_days"] = trend
-            features[f"trending/{days:g}_days_over_all_time"] = trend / share
-        features["trending/7_over_28_days"] = trends[7] / (trends[28] + 1e-12)
+        features["item/age"] = totals["age"].values
+    for name in half_lives:
+        features[f"trending/{name}"] = _shares(totals[name])
+        features[f"trending/{name}_over_all_time"] = _shares(totals[name]) / share
     if "goals" in training.histories.columns:
         features |= _goal_features(training)
     return {name: values.astype(np.float32) for name, values in features.items()}
 
 
+def trend_half_lives(training: Training) -> dict[str, float]:
+    """Returns the days in which each trend fades by half. A log without times has no trends."""
+    if training.now is None:
+        return {}
+    horizon_days = training.horizon / DAY_MICROS if training.horizon else FULL_HORIZON_DAYS
+    scale = min(horizon_days / FULL_HORIZON_DAYS, 1)
+    return {name: days * scale for name, days in TREND_HALF_LIVES.items()}
+
+
+def recent_users(stats: RepeatStats, now: float, half_life: float, size: int) -> Array:
+    """Counts each item's users, each with the highest weight that any of their visits to it has.
+
+    A visit's weight rises from 0 before it fades. If the newest day weighed most, the luck of its
+    sales would reorder many lists every night.
+    """
+    halvings = np.maximum(now - stats.days, 0) / half_life
+    weights = np.zeros(len(stats.history.values))
+    np.maximum.at(weights, stats.positions, np.exp2(-halvings) - np.exp2(-TREND_RISE * halvings))
+    return np.bincount(stats.history.values, weights, size)
+
+
+def _shares(amounts: Array) -> Array:
+    return np.asarray(amounts / max(amounts.sum(), 1e-300))
+
+
 def _goal_features(training: Training) -> Features:
     """Returns each item's sales, their trends and its conversion, for a log with interests."""
     size, now = training.catalogue.size, (training.now or 0) / DAY_MICROS
+    half_lives = trend_half_lives(training)
 
     def count(users: Block) -> Totals:
         stats = RepeatStats.of(goal_histories(users))
-        items, idle = stats.history.values, np.maximum(now - stats.days[stats.last], 0)
-        faded = {days: np.bincount(items, 0.5 ** (idle / days), size) for days in TREND_HALF_LIVES}
+        items = stats.history.values
         return {
             "users": np.bincount(items, minlength=size),
             "repeaters": np.bincount(items, stats.count > 1, size),
-            **faded,
+            **{name: recent_users(stats, now, days, size) for name, days in half_lives.items()},
         }
 
     totals = sum_blocks(
@@ -98,14 +117,12 @@ def _goal_features(training: Training) -> Features:
     )
     buyers = totals["users"]
     features = {
-        "item/goal_popularity": buyers / max(buyers.sum(), 1),
+        "item/goal_popularity": _shares(buyers),
         "item/conversion": buyers / (training.catalogue.pop + 2),
         # This replaces the feature of all events, since another look is not a repeat purchase.
         "item/repeat_buyers": totals["repeaters"] / (buyers + 2),
     }
-    for days in TREND_HALF_LIVES if training.now is not None else ():
-        features[f"trending/goals_{days:g}_days"] = totals[days] / max(totals[days].sum(), 1e-300)
-    return features
+    return features | {f"trending/goals_{name}": _shares(totals[name]) for name in half_lives}
 
 
 def user_features(stats: RepeatStats, by_item: Features, now: float | None) -> Features:
@@ -126,7 +143,7 @@ def user_features(stats: RepeatStats, by_item: Features, now: float | None) -> F
         features |= {
             "user/idle": now - stats.at_visit(stats.days, newest=True),
             "user/baskets": stats.at_visit(stats.baskets_back, newest=False) + 1,
-            "user/taste_for_trends": mean(np.sqrt(by_item["trending/28_days_over_all_time"])),
+            "user/taste_for_trends": mean(np.sqrt(by_item["trending/long_over_all_time"])),
         }
     return features
 
@@ -138,31 +155,36 @@ def repeat_features(
     group: str = "repeat",
     half_lives: Sequence[float] = REPEAT_HALF_LIVES,
 ) -> Features:
-    """Returns how often and how recently each candidate's user has visited it, under `group`."""
+    """Returns how often and how recently each candidate's user has visited it, under `group`.
+
+    A feature is 0 for an item that the user has not visited. So a length of time t, which would be
+    infinite there, is given as 1 / (1 + t).
+    """
     history, owners = stats.history, stats.history.owners()
     history_keys = np.append(history.pair_keys(), np.iinfo(np.int64).max)
     candidate_keys = candidates.pair_keys()
     positions = np.searchsorted(history_keys, candidate_keys)
     positions[history_keys[positions] != candidate_keys] = -1
 
-    def of_candidates(values: Array, otherwise: float = 0) -> Array:
-        return np.append(values, otherwise)[positions]
+    def of_candidates(values: Array) -> Array:
+        return np.append(values, 0)[positions]
 
     features = {f"{group}/visits": of_candidates(stats.count)}
     if now is None:
         return features
     baskets = stats.at_visit(stats.baskets_back, newest=False)[owners] + 1
     first, last = stats.days[stats.first], stats.days[stats.last]
-    gap = np.where(last > first, (last - first) / np.maximum(stats.count - 1, 1), NEVER)
+    gap = np.where(last > first, (last - first) / np.maximum(stats.count - 1, 1), np.inf)
+    idle = np.maximum(now - last, 0)
     features |= {
         f"{group}/share_of_baskets": of_candidates(stats.count / (baskets + 1)),
         f"{group}/share_since_first": of_candidates(
             stats.count / (stats.baskets_back[stats.first] + 2)
         ),
-        f"{group}/baskets_since": of_candidates(stats.baskets_back[stats.last], NEVER),
-        f"{group}/days_since": of_candidates(now - last, NEVER),
-        f"{group}/usual_gap": of_candidates(gap, NEVER),
-        f"{group}/gaps_since": of_candidates((now - last) / gap),
+        f"{group}/recency_in_baskets": of_candidates(1 / (1 + stats.baskets_back[stats.last])),
+        f"{group}/recency_in_days": of_candidates(1 / (1 + idle)),
+        f"{group}/frequency": of_candidates(1 / (1 + gap)),
+        f"{group}/gaps_since": of_candidates(np.minimum(idle / gap, MAX_GAPS)),
     }
     for days in half_lives:
         weights = 0.5 ** (np.maximum(now - stats.days, 0) / days)

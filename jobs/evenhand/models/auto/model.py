@@ -12,7 +12,6 @@ The method is the ranker, except in these cases, which give a warning:
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -28,7 +27,7 @@ from evenhand.models.auto.candidates import (
     CANDIDATES,
     INTEREST,
     PER_MODEL,
-    VOTES,
+    TRENDING,
     CandidateGenerator,
     CandidateSet,
     group_of,
@@ -57,27 +56,27 @@ from evenhand.spark.ragged import Array, Ragged
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-    from evenhand.models.auto.ranker import Examples, Forest
+    from evenhand.models.auto.ranker import Examples, Ranker
 
 # Those besides `als`. A name with a slash is a variant, which shares the fit of its model.
 CANDIDATE_MODELS: dict[str, Model] = {
-    "trending": Trending(),
+    TRENDING: Trending(),
     "ease": Ease(),
     "ease/month": Ease(half_life_items="never", half_life_days=30.0),
     "sequence": Sequence(),
-    "sequence/last": Sequence(half_life_items=2.0),
+    "sequence/last": Sequence(half_life_items=0.5),
 }
 INTEREST_HALF_LIFE_DAYS = 7.0
 # The two methods that combine all models: the learned ranker, and the sum of the models' votes.
 RANKER, BLEND = "ranker", "blend"
 # The diagnostics and the features use these names, so no extra model may have them.
-RESERVED_NAMES = (RANKER, BLEND, INTEREST, "item", "user", "agreement")
+RESERVED_NAMES = (RANKER, BLEND, INTEREST, "item", "user")
 
-# From one window alone, trees would learn which items happened to sell in it.
+# From one window alone, a ranker would learn which items happened to sell in it.
 MIN_WINDOWS, MAX_WINDOWS = 2, 4
 # Further windows are added until they hold this many users with a hit among their candidates.
 ENOUGH_USERS = 500
-# With fewer such users, trees learn mostly noise.
+# With fewer such users, a ranker learns mostly noise.
 MIN_USERS = 100
 # If the test fold chose the ranker, the other folds need only this many, so that they use it too.
 MIN_USERS_IF_TEST_FOLD_RANKS = 25
@@ -91,12 +90,11 @@ AUTO_SLICE_USERS, AUTO_SLICE_SCORES = 500, 8_000_000
 
 
 class Auto(Model):
-    """Several models propose candidates, and a LightGBM ranker orders them. It needs no settings.
+    """Several models propose candidates, and a learned ranker orders them. It needs no settings.
 
     Its candidate models are `als`, `trending`, `ease` and `sequence`; `repeat` if `rules.repeats`
     is set; and in a log with interests, the items that the user has recently looked at. With too
     little to learn from, or if something simpler does clearly better, it uses that and warns.
-    LightGBM needs the system's OpenMP library, which on Debian is `libgomp1`.
     """
 
     explanation = "Gathers suggestions from several models, and learns how best to combine them."
@@ -134,10 +132,10 @@ class Auto(Model):
         return explanations | {INTEREST: "Offers what the user has lately shown interest in."}
 
     def fit(self, training: Training) -> Fitted:
-        diagnostics, forest = _decide(self, training)
+        diagnostics, ranker = _decide(self, training)
         generator, states = fit_candidate_models(self, training)
         method = diagnostics.method
-        scorer = AutoScorer(generator, forest, method if method in generator.scorers else None)
+        scorer = AutoScorer(generator, ranker, method if method in generator.scorers else None)
         warnings = () if method == RANKER else (diagnostics.sentence,)
         return Fitted(scorer, states, diagnostics=diagnostics, warnings=warnings)
 
@@ -159,7 +157,7 @@ class Diagnostics(BaseModel):
     """Of each model, the blend and the ranker, for those users. The ranker's is cross-validated
     over users but not over days, so it can flatter."""
     feature_importance: dict[str, float] = Field({}, alias="reliance")
-    """Each group of features' share of the ranker's gain."""
+    """How much the ranker's loss rises without each group of features, as shares of the sum."""
 
 
 def warnings_for_folds(by_fold: Mapping[str, Diagnostics]) -> list[str]:
@@ -178,15 +176,15 @@ def warnings_for_folds(by_fold: Mapping[str, Diagnostics]) -> list[str]:
     ]
 
 
-def _decide(model: Auto, training: Training) -> tuple[Diagnostics, Forest | None]:
-    """Returns the method that orders this fold's lists, and the ranker's trees if it is the ranker.
+def _decide(model: Auto, training: Training) -> tuple[Diagnostics, Ranker | None]:
+    """Returns the method that orders this fold's lists, and the ranker if that is the method.
 
     The test fold chooses the method and the other folds follow it, so that its metrics describe the
     published lists. A young log thus gets its ranker one window later than it could. Each fold
-    learns its own trees, so those behind the metrics have not seen the test events.
+    learns its own ranker, so the one behind the metrics has not seen the test events.
     """
 
-    def decide() -> tuple[Diagnostics, Forest | None]:
+    def decide() -> tuple[Diagnostics, Ranker | None]:
         if (test_training := training.test_training()) is None:
             return _learn_from_windows(model, training)
         tested, _ = _decide(model, test_training)
@@ -199,7 +197,7 @@ def _decide(model: Auto, training: Training) -> tuple[Diagnostics, Forest | None
 
 def _learn_from_windows(
     model: Auto, training: Training, must_rank: bool = False
-) -> tuple[Diagnostics, Forest | None]:
+) -> tuple[Diagnostics, Ranker | None]:
     """Learns a ranker from the fold's windows if it can, and picks the method that does best."""
     from evenhand.models.auto.ranker import Examples, train_ranker
 
@@ -214,13 +212,12 @@ def _learn_from_windows(
     examples = Examples.pooled(windows)
     # Each method's nDCG for each user. A variant is no method of its own.
     ndcg = {name: values for name, values in examples.ndcg.items() if name == group_of(name)}
-    ndcg[BLEND] = examples.ndcg_by(examples.features[examples.names.index(VOTES)])
-    forest, default, importance = None, BLEND, {}
+    ndcg[BLEND] = examples.ndcg_by_votes()
+    ranker, default = None, BLEND
+    importance: dict[str, float] = {}
     if examples.users_with_hits >= (MIN_USERS_IF_TEST_FOLD_RANKS if must_rank else MIN_USERS):
-        ranker = train_ranker(examples)
-        ndcg[RANKER] = examples.ndcg_by(ranker.out_of_fold_scores)
-        forest, default = ranker.forest, RANKER
-        importance = _shares_by_group(examples.names, ranker.gains)
+        ranker, out_of_fold_scores, importance = train_ranker(examples)
+        ndcg[RANKER], default = examples.ndcg_by(out_of_fold_scores), RANKER
     method = RANKER if must_rank and default == RANKER else choose_method(ndcg, default)
     diagnostics = Diagnostics(
         method=method,
@@ -230,7 +227,7 @@ def _learn_from_windows(
         ndcg={name: float(values.mean()) for name, values in ndcg.items()},
         feature_importance=importance if method == RANKER else {},
     )
-    return diagnostics, forest if method == RANKER else None
+    return diagnostics, ranker if method == RANKER else None
 
 
 def window_examples(model: Auto, training: Training) -> list[Examples]:
@@ -283,13 +280,6 @@ def choose_method(ndcg: Mapping[str, Array], default: str) -> str:
     return best if lead.sum() > CLEAR_LEAD * np.sqrt(lead @ lead) else default
 
 
-def _shares_by_group(names: list[str], gains: Array) -> dict[str, float]:
-    totals: Counter[str] = Counter()
-    for name, gain in zip(names, gains, strict=True):
-        totals[group_of(name)] += gain
-    return {group: float(gain / gains.sum()) for group, gain in totals.most_common() if gain}
-
-
 def _sentence(method: str, default: str, users_with_hits: int, has_times: bool) -> str:
     if method == RANKER:
         sentence = "auto orders its models' candidates with a learned ranker."
@@ -314,8 +304,8 @@ class AutoScorer:
     """
 
     generator: CandidateGenerator
-    # The ranker's trees, or the name of a model that decides alone. With neither, the votes do.
-    forest: Forest | None = None
+    # The ranker, or the name of a model that decides alone. With neither, the votes do.
+    ranker: Ranker | None = None
     sole_model: str | None = None
 
     def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
@@ -357,13 +347,12 @@ class AutoScorer:
         return matrix, 0.2 * lowest / np.maximum(candidates.als_bounds, 1e-15), 0.3 * lowest
 
     def _by_method(self, candidates: CandidateSet) -> Array:
-        votes = candidates.features[VOTES]
         if self.sole_model:
-            relative = candidates.features[f"{self.sole_model}/relative"]
-            return np.maximum(relative, 0) + TIE_BREAK * votes
-        if self.forest is None:
-            return votes
-        probabilities = special.expit(self.forest.score(candidates.matrix()))
+            relative = candidates.relative_scores[self.sole_model]
+            return np.maximum(relative, 0) + TIE_BREAK * candidates.votes
+        if self.ranker is None:
+            return candidates.votes
+        probabilities = special.expit(self.ranker.log_odds(candidates.matrix()))
         return scale_by_user(candidates.items.with_values(probabilities))
 
 
