@@ -21,7 +21,7 @@ from evenhand.dataset.synthetic import FIRST_DAY
 from evenhand.errors import InputError
 from evenhand.ingest.settings import EventRoles
 from evenhand.models.repeat import InterestScorer, RepeatScorer
-from evenhand.pipeline.stages.evaluate import _truth_since
+from evenhand.pipeline.earlier_lists import _truth_since
 from evenhand.recommend.rules.apply import ItemFilter
 from evenhand.recommend.rules.settings import Rules
 from evenhand.spark import tables

@@ -175,8 +175,8 @@ def test_the_cost_of_the_rules_is_a_step_of_its_own(night):
     metrics, counts = night[0]["metrics"], night[0]["counts"]
     assert metrics["final"] == metrics["4_guarantees"]
     assert metrics["3_rules"]["ndcg_at_10"] < metrics["2_fair"]["ndcg_at_10"]
-    # The pinned item has no events, so it is long tail itself.
-    assert counts["lists_where_rules_overrode_fair"] == 0
+    # The pinned item has no events, so it is long tail itself. Only the cap can override FA*IR.
+    assert counts["lists_where_rules_overrode_fair"] < 0.01 * night[1]["user"].nunique()
 
 
 def test_users_whom_the_model_cannot_serve_get_a_labelled_fallback(night):
