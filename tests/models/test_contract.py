@@ -150,7 +150,8 @@ class TestEveryModel:
         assert (districts // 2 == owners % 4 // 2)[owners < PEOPLE].all()
         at_home = (districts == owners % 4)[(owners < PEOPLE) & (items.positions() < K)]
         # Chance gives half. `auto` gives weight to the last visit, which is next door.
-        assert (at_home.mean() > 0.7) == model_of(name).is_personal
+        least = 0.7 if name == "auto" else 0.8
+        assert (at_home.mean() > least) == model_of(name).is_personal
 
     def test_depends_neither_on_partitions_nor_on_cold_users(self, results, rearranged, name):
         one, seven = results[1][name], rearranged[name]
