@@ -15,9 +15,9 @@ from evenhand.models.item_knn import ItemKnnScorer
 from evenhand.models.popular import PopularScorer
 from evenhand.models.reasons import explain
 from evenhand.models.repeat import RepeatScorer
-from evenhand.models.sequence import SequenceScorer
 from evenhand.models.solvers.factorisation import MatrixReader
 from evenhand.models.solvers.recency import Fading
+from evenhand.models.solvers.sparse_scorers import SparseTableScorer
 from evenhand.recommend.recipe import Recipe
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Ragged
@@ -66,7 +66,7 @@ def test_a_tables_reason_is_the_largest_term_of_its_score(visits, seed, model):
         scorer = EaseScorer(head, table[1:-1, 1:-1].copy(), item_count=ITEMS, fading=fading)
         table = np.pad(table[1:-1, 1:-1], 1)
     elif model == "sequence":
-        scorer = SequenceScorer(
+        scorer = SparseTableScorer(
             sparse.csr_array(table := abs(table)), item_count=ITEMS, fading=fading
         )
     else:

@@ -145,7 +145,7 @@ def test_scorers_add_up_the_rows_of_a_history_and_score_no_other_items():
     )
     assert by_head.score(users, None).tolist() == [[no, 2, no, 0.5, -2, no], [no] * 6, [no] * 6]
     table = sparse.csr_array(([4.0, 1.0, 3.0], ([1, 3, 3], [2, 2, 5])), (ITEMS, ITEMS))
-    by_pairs = sequence.SequenceScorer(table, item_count=ITEMS, fading=Fading(items=1))
+    by_pairs = SparseTableScorer(table, item_count=ITEMS, fading=Fading(items=1))
     assert by_pairs.score(users, None).tolist() == [[no, no, 3, no, no, 3], [no] * 6, [no] * 6]
 
 

@@ -81,7 +81,7 @@ def read_items(
     """
     headers = {str(name).lower(): str(name) for name in items.columns}
     # Recognition judges these by their cells, since the names can mean other things too.
-    ambiguous = ["status", *([] if {"lat", "lon"} <= headers.keys() else ["lat", "lon"])]
+    ambiguous = ["status", "price", *([] if {"lat", "lon"} <= headers.keys() else ["lat", "lon"])]
     roles = {
         role: headers[role]
         for role in ItemColumns.model_fields

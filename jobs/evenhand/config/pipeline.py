@@ -196,7 +196,8 @@ class Pipeline(Recipe):
     @classmethod
     def _has_a_method(cls, split: Any, info: ValidationInfo) -> Any:
         if isinstance(split, dict) and not (split.get("at") or split.get("days")):
-            return {"method": _default_split_method(info.data)} | split
+            method = "last_per_user" if split.get("events") else _default_split_method(info.data)
+            return {"method": method} | split
         return split
 
     @model_validator(mode="after")

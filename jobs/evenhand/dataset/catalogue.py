@@ -34,8 +34,8 @@ class Catalogue:
               popularity), `recent_sales` (the goals of the last 90 days), `tail`, `new`, `allowed`
               (neither blocked nor unavailable), `trained`, and `timeline_number` (the item's number
               in the whole log);
-            - from the items file, null where unknown: `category`, `lat`, `lon`, `region` and
-              `title`, which the log may give too. `column` reads its other columns;
+            - from the items file, null where unknown: `category`, `lat`, `lon` and `region`; and
+              `title` and `price`, which the log may give too. `column` reads its other columns;
             - for a re-ranker that needs them: `popcount` and `pagerank`;
             - in a log with times: `idle_days`, and `trend` unless its half-life is never.
         training_users: The number of users who have a training event.
@@ -152,6 +152,13 @@ class Catalogue:
     def in_fallback(self) -> NDArray[np.bool_]:
         """Marks the items of a fallback: those with users, and on a category's list all its own."""
         return (self.pop > 0) | bool(self.shelf_column)
+
+    @property
+    def prices(self) -> NDArray[np.float64] | None:
+        """Each item's price, NaN where unknown; None if no item has one."""
+        if "price" not in self.items or self.items["price"].isna().all():
+            return None
+        return self.items["price"].to_numpy(np.float64)
 
     @property
     def coordinates(self) -> NDArray[np.float64] | None:

@@ -31,6 +31,8 @@ from evenhand.spark.ragged import Array
 # What an interest counts for beside a goal, where `source.type_weights` does not say. It is a fixed
 # choice, and was not tuned.
 INTEREST_WEIGHT = 0.25
+# Models can tell so many types apart, since each is a bit of an integer.
+MAX_TYPES_APART = 31
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,18 @@ class TypeRolesAndWeights:
     def is_of_role(self, types: pa.Array, *roles: str) -> Array:
         """Marks the events whose type has one of these roles."""
         return _by_type(types, lambda name: self.roles.get(name) in roles)
+
+    @property
+    def trained_types(self) -> tuple[str, ...]:
+        """The types of the goals and then of the interests, up to `MAX_TYPES_APART`."""
+        roles = self.roles.items()
+        names = [name for role in ("goal", "interest") for name, its in roles if its == role]
+        return tuple(names[:MAX_TYPES_APART])
+
+    def numbers_of(self, types: pa.Array) -> Array:
+        """Returns the place of each event's type in `trained_types`, or -1."""
+        numbers = {name: number for number, name in enumerate(self.trained_types)}
+        return _by_type(types, lambda name: numbers.get(name, -1))
 
     def weights_of(self, types: pa.Array) -> Array:
         return _by_type(types, lambda name: float(self.weights.get(name, 1)))

@@ -324,7 +324,12 @@ class TrainingWindows:
     def _with_windows(self, fold: Fold) -> Training:
         selection, windows = fold.selection, partial(self._windows, fold.selection)
         return replace(
-            fold.training, repeats=selection.repeats, windows=windows, horizon=selection.horizon
+            fold.training,
+            repeats=selection.repeats,
+            windows=windows,
+            horizon=selection.horizon,
+            event_types=self.log.event_types,
+            user_attributes=self.log.user_attributes,
         )
 
     def _test_training(self, selection: Selection) -> Training | None:

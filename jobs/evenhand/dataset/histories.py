@@ -44,6 +44,8 @@ def build_histories(
         extra.append(tables.VALUES)
     if "times" in inputs:
         extra.append(tables.VISITS)
+    if "types" in inputs and "types" in timelines.columns:
+        extra.append(tables.VISIT_TYPES)
     if "relative_weights" in timelines.columns:
         extra.append(tables.HISTORY_WEIGHTS)
     if "interests" in timelines.columns:
@@ -102,6 +104,9 @@ class HistoryBuilder:
                 visits = _without_simultaneous_repeats(events, block.ragged("times").values, among)
                 columns[f"{prefix}visits"] = events.where(visits)
                 columns[f"{prefix}times"] = block.ragged("times").where(visits)
+                if not prefix and "visit_types" in self.wanted:
+                    bits = _type_bits(block.ragged("types").values[among], visits[among])
+                    columns["visit_types"] = events.where(visits).with_values(bits)
         if "counts" in self.wanted:
             weights = block.ragged("weights").values[likes] if "weights" in block else None
             counts = np.bincount(_positions(history, events, likes), weights, len(history.values))
@@ -160,6 +165,12 @@ def _without_simultaneous_repeats(events: Ragged, times: Array, among: Array) ->
     marked = among.copy()
     marked[positions[1:][repeated]] = False
     return marked
+
+
+def _type_bits(types: Array, starts_visit: Array) -> Array:
+    """Returns, for each visit, a bit for each of the types of the events that make it up."""
+    bits = np.where(types >= 0, 1 << np.maximum(types, 0).astype(np.int32), 0).astype(np.int32)
+    return np.asarray(np.bitwise_or.reduceat(bits, np.flatnonzero(starts_visit)))
 
 
 def _distinct(events: Ragged, among: Array) -> Ragged:

@@ -66,7 +66,7 @@ def item_values(items: pd.DataFrame, name: str) -> pd.Series:
     The index has the items' positions, ascending. An item with an empty cell has no entry.
     """
     cells = item_column(items, name).reset_index(drop=True)
-    if _holds_titles(items, name):
+    if holds_titles(items, name):
         return cells[cells != ""]
     return _split_cells(cells, bool(re.search(LIST_COLUMN_NAME, name)))
 
@@ -93,7 +93,7 @@ def has_value(items: pd.DataFrame, name: str, wanted: Collection[str]) -> NDArra
     cells = item_column(items, name).str.casefold()
     names = [value.strip().casefold() for value in wanted]
     matches = cells.isin(names)
-    if not _holds_titles(items, name):
+    if not holds_titles(items, name):
         separator = COMMA if re.search(LIST_COLUMN_NAME, name) else COMMA + r"(?<!\d,)"
 
         def delimited(cell: str) -> str:
@@ -116,7 +116,7 @@ def titles_or_ids(items: pd.DataFrame) -> pd.Series:
     return items["title"].fillna(items["id"]) if "title" in items else items["id"]
 
 
-def _holds_titles(items: pd.DataFrame, name: str) -> bool:
+def holds_titles(items: pd.DataFrame, name: str) -> bool:
     """Whether the column is the one with the role `title`, under any name."""
     if "title" not in items or re.search(LIST_COLUMN_NAME, name):
         return False

@@ -23,6 +23,7 @@ from evenhand.dataset.event_roles import ALL_GOALS, TypeRolesAndWeights
 from evenhand.dataset.user_attributes import UserAttributes
 from evenhand.deferred import njit
 from evenhand.errors import InputError
+from evenhand.ingest.readers.values import FLOAT_ID
 from evenhand.ingest.settings import EventRoles
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block, Columns, as_bytes, concatenated, in_chunks, map_partitions
@@ -37,6 +38,8 @@ _ARRAY_COLUMNS = {
     "item": "items",
     "time": "times",
     "value": "values",
+    "price": "prices",
+    "type": "types",
     "weight": "weights",
     "relative_weight": "relative_weights",
     "interest": "interests",
@@ -45,7 +48,13 @@ _ARRAY_COLUMNS = {
     "basket": "baskets",
 }
 _OPTIONAL_COLUMNS = _ARRAY_COLUMNS.keys() - {"item", "time"}
-_NUMPY_TYPES = {"int": np.int32, "bigint": np.int64, "float": np.float32, "boolean": np.bool_}
+_NUMPY_TYPES = {
+    "tinyint": np.int8,
+    "int": np.int32,
+    "bigint": np.int64,
+    "float": np.float32,
+    "boolean": np.bool_,
+}
 
 
 @dataclass(frozen=True)
@@ -59,6 +68,7 @@ class NumberedLog:
         has_times: Whether the log has times.
         guests: A timeline for each guest's basket, without interests, or None if there are none.
         user_attributes: What the users file and the log's columns say about each user, if anything.
+        event_types: The names of the timelines' `types`, if they have that column.
     """
 
     users: DataFrame
@@ -67,6 +77,7 @@ class NumberedLog:
     has_times: bool = True
     guests: DataFrame | None = None
     user_attributes: UserAttributes | None = None
+    event_types: tuple[str, ...] = ()
 
     @staticmethod
     def of(
@@ -77,42 +88,52 @@ class NumberedLog:
         with_titles: bool = False,
         with_values: bool = False,
         with_baskets: bool = False,
+        with_types: bool = False,
         roles: EventRoles | None = None,
         type_weights: Mapping[str, float] | None = None,
         guests: DataFrame | None = None,
         extra_ids: DataFrame | None = None,
+        listed_users: DataFrame | None = None,
     ) -> "NumberedLog":
         """Numbers the ids, and groups the events by user.
 
         Args:
-            events: Rows of `tables.EVENTS`.
+            events: Rows of `tables.EVENTS`, or of `tables.PRICED_EVENTS`.
             store: Where the users' numbers and the timelines are kept.
             has_times: Whether the log has times.
             with_titles: Whether to find each item's usual title in the log.
             with_values: Whether the timelines need the events' values.
             with_baskets: Whether the timelines need the events' baskets.
+            with_types: Whether they need the events' types, if there are several.
             roles: The role of each event type. Events that were only shown are left out, and so
                 are ids that have no other events.
             type_weights: The weight of each event type.
             guests: Rows like the events that have a basket and no user.
             extra_ids: A column `item`, and perhaps `user`, of ids that get numbers even if they
                 have no events.
+            listed_users: The column `id` of a users file. Those of its users who have no events
+                get a number and an empty timeline.
         """
         types = TypeRolesAndWeights.of(roles, type_weights)
         # Each numbering ends in a single task, which alone would leave the other cores idle.
         with ThreadPoolExecutor(1) as thread:
-            user_numbers = number_users(events, extra_ids, types)
+            user_numbers = number_users(events, extra_ids, types, listed_users)
             numbering = thread.submit(store.keep, "users", user_numbers)
             numbers = number_items(events, with_titles, guests, extra_ids, types)
         users = numbering.result()
         ids, items = numbers["id"].combine_chunks(), numbers.to_pandas()
         with_dislikes = bool(items["has_dislikes"].any())
-        numbered = numbered_events(events, ids, with_values, types, with_dislikes, with_baskets)
-        timelines = store.keep("timelines", build_timelines(numbered, users))
+        event_types = types.trained_types if with_types and len(types.trained_types) > 1 else ()
+        numbered = numbered_events(
+            events, ids, with_values, types, with_dislikes, with_baskets, bool(event_types)
+        )
+        timelines = store.keep(
+            "timelines", build_timelines(numbered, users, listed_users is not None)
+        )
         if guests is not None:
             rows = types.read(guests, "basket", "item", "time", "dislike", with_interests=False)
             guests = store.keep("guests", guest_timelines(rows, item_numbers(events, items["id"])))
-        return NumberedLog(users, timelines, items, has_times, guests)
+        return NumberedLog(users, timelines, items, has_times, guests, event_types=event_types)
 
     @property
     def item_keys(self) -> Array:
@@ -127,11 +148,15 @@ def item_numbers(frame: DataFrame, ids: pd.Series) -> DataFrame:
 
 
 def number_users(
-    events: DataFrame, extra_ids: DataFrame | None = None, types: TypeRolesAndWeights = ALL_GOALS
+    events: DataFrame,
+    extra_ids: DataFrame | None = None,
+    types: TypeRolesAndWeights = ALL_GOALS,
+    listed: DataFrame | None = None,
 ) -> DataFrame:
     """Numbers the users, as `tables.USERS`. Only distinct ids pass through the one sorting task.
 
-    The ids in the column `user` of `extra_ids` are numbered too, if it has one.
+    The ids in the column `user` of `extra_ids` are numbered too, if it has one, and so are those
+    that a users file has `listed`.
     """
 
     def distinct(blocks: Iterator[Block]) -> Iterator[Columns]:
@@ -140,6 +165,13 @@ def number_users(
     ids = map_partitions(types.read(events, "user"), distinct, "id string")
     if extra_ids is not None and "user" in extra_ids.columns:
         ids = ids.union(extra_ids.select("user"))
+    if listed is not None:
+        # The file's 17850 is the log's 17850.0, so of the two spellings the log's stands.
+        spellings = ids.select(F.regexp_replace("id", FLOAT_ID, "$1").alias("key"), "id")
+        spellings = spellings.union(listed.select("id", F.lit(None).cast("string")))
+        of_log = spellings.groupBy("key").agg(F.collect_set("id").alias("ids"))
+        ids = of_log.select("key", F.explode_outer("ids").alias("id"))
+        ids = ids.select(F.coalesce("id", "key").alias("id"))
     number = F.row_number().over(Window.orderBy(F.length("id"), "id")) - 1
     return ids.dropna().distinct().select(number.alias("user"), "id")
 
@@ -220,6 +252,7 @@ def numbered_events(
     types: TypeRolesAndWeights,
     with_dislikes: bool = False,
     with_baskets: bool = False,
+    with_types: bool = False,
 ) -> DataFrame:
     """Returns the rows of `tables.EVENTS`, with each item as its position in `item_ids`.
 
@@ -231,6 +264,8 @@ def numbered_events(
         "held_out boolean": "held_out" in events.columns,
         "basket long": with_baskets,
         "value float": with_values,
+        "price float": "price" in events.columns,
+        "type tinyint": with_types,
         "interest boolean": with_interests,
         "weight float": bool(types.weights),
         "relative_weight float": with_interests or bool(types.weights),
@@ -254,6 +289,10 @@ def numbered_events(
             "basket": basket,
             "value": value.astype(np.float32),
         }
+        if "price" in chunk:
+            numbered["price"] = chunk["price"].astype(np.float32)
+        if with_types:
+            numbered["type"] = types.numbers_of(rows["type"])
         if with_interests or types.weights:
             numbered |= {
                 "interest": types.is_of_role(rows["type"], "interest") & ~dislike,
@@ -285,10 +324,11 @@ def _hashes(values: pa.Array) -> Array:
     return np.asarray(hashes.view(np.int64) | 1)
 
 
-def build_timelines(events: DataFrame, users: DataFrame) -> DataFrame:
+def build_timelines(events: DataFrame, users: DataFrame, for_all: bool = False) -> DataFrame:
     """Groups numbered events by user, in order of time and item, without duplicates.
 
-    `users` is `tables.USERS`. Spark shuffles a user's events in bundles of bytes.
+    `users` is `tables.USERS`. With `for_all`, those who have no events get an empty timeline. Spark
+    shuffles a user's events in bundles of bytes.
     """
     kinds = {name: kind for name, kind in events.dtypes if name != "user"}
     record = np.dtype([(name, _NUMPY_TYPES[kind]) for name, kind in kinds.items()])
@@ -296,11 +336,21 @@ def build_timelines(events: DataFrame, users: DataFrame) -> DataFrame:
     bundles = map_partitions(events, partial(_pack_bundles, record), schema)
     numbers = users.withColumn("key", F.hash("id")).hint("shuffle_hash")
     by_id = bundles.repartition(partitions(events.sparkSession), "id")
-    shuffled = by_id.join(numbers, "id", "inner")
+    shuffled = by_id.join(numbers, "id", "right" if for_all else "inner")
 
     def group(blocks: Iterator[Block]) -> Iterator[Columns]:
-        if bundles := concatenated(blocks):
+        if not (rows := concatenated(blocks)):
+            return
+        has_events = np.asarray(rows.batch["events"].is_valid())
+        if bundles := rows.where(has_events):
             yield group_events(_unpack_bundles(record, bundles))
+        if idle := rows.where(~has_events):
+            nothing = idle.unpacked("events", record)
+            yield {**idle.columns, "copies": nothing.lengths} | {
+                array: nothing.with_values(nothing.values[column])
+                for column, array in _ARRAY_COLUMNS.items()
+                if column in kinds
+            }
 
     optional = [
         f"{_ARRAY_COLUMNS[name]} array<{kind}>"

@@ -18,7 +18,7 @@ from evenhand.settings import Settings, Share
 # What a model reads for each item of a history: 1, the number of events, or the latest value.
 Input = Literal["binary", "counts", "value"]
 # What a fold's histories must hold for its models, besides the items.
-HistoryContent = Input | Literal["times"]
+HistoryContent = Input | Literal["times", "types"]
 # A measure of popularity that re-rankers can read.
 Signal = Literal["popcount", "pagerank"]
 # The order of the items that fill empty and short lists.
@@ -50,17 +50,17 @@ class Split(Settings):
     """Which events are held out to measure the lists.
 
     A run measures on those, and then trains again on all events for the lists that it publishes.
-    In a log with event roles, `fraction` counts goals, and only goals are hits.
+    In a log with event roles, `fraction` and `events` count goals, and only goals are hits.
     """
 
     method: Literal["time", "last_per_user", "random", "none"] = "time"
     """`time` holds out the newest events of all users: see `at`, `days` and `fraction`.
-    `last_per_user` holds out the last `fraction` of each user's events, rounded down; it suits logs
-    in which few users return, and is the default for a log without times. Its metrics are
-    optimistic: it trains on the view just before a held-out purchase, and without times it measures
-    how well a history is filled in. `random` holds out that `fraction` of the user-item pairs; it
-    leaks the future, so it is only for reproducing papers. `none` saves a training, but gives no
-    metrics, so the gate cannot check accuracy."""
+    `last_per_user` holds out each user's last `events`, or else their last `fraction`, rounded
+    down; it suits logs in which few users return, and is the default for a log without times. Its
+    metrics are optimistic: it trains on the view just before a held-out purchase, and without times
+    it measures how well a history is filled in. `random` holds out that `fraction` of the user-item
+    pairs; it leaks the future, so it is only for reproducing papers. `none` saves a training, but
+    gives no metrics, so the gate cannot check accuracy."""
     at: dt.datetime | None = None
     """With `method: time`, holds out every event from this date or instant on. It suits a one-off
     study: from night to night, the held-out period would grow without end."""
@@ -69,9 +69,13 @@ class Split(Settings):
     a nightly pipeline, because every night is measured over a period of one length. A budget is
     tuned on as many days before those. It gives way to `at` and to the other methods, with a
     warning."""
+    events: int | None = Field(None, ge=1, le=10_000, strict=True)
+    """Holds out this many of each user's last events, but never their first. It implies
+    `method: last_per_user`. With 1, the metrics are of the very next item, and `auto` learns to
+    predict that."""
     fraction: Share = 0.2
-    """The share of the events to hold out, if neither `at` nor `days` applies. With `method: time`,
-    the events of an outlier user, such as a bot, do not count towards it."""
+    """The share of the events to hold out, if none of `at`, `days` and `events` applies. With
+    `method: time`, the events of an outlier user, such as a bot, do not count towards it."""
     seed: NonNegativeInt = 0
     """Seeds the hash of the user's and the item's id that draws the `random` split, and that
     breaks ties in time."""
@@ -85,9 +89,15 @@ class Split(Settings):
         return at
 
     @model_validator(mode="after")
-    def _only_time_has_a_cutoff(self) -> Self:
+    def _settings_fit_the_method(self) -> Self:
         if self.at and self.method != "time":
             raise ValueError("`at` goes with method: time")
+        if self.events and self.method != "last_per_user":
+            raise ValueError(
+                "`events` goes with method: last_per_user, and not with `at` or `days`"
+            )
+        if self.events and self.fraction != Split.model_fields["fraction"].default:
+            raise ValueError("give `events` or `fraction`, not both")
         return self
 
 

@@ -42,12 +42,14 @@ class Cut:
         fraction: The share to hold out, for `last_per_user` and `random`.
         seed: Seeds the tie-breakers.
         first: The time and the tie-breaker of the first event that a time split holds out.
+        events: For `last_per_user`, the number of events to hold out in place of a `fraction`.
     """
 
     method: Literal["time", "last_per_user", "random", "external"]
     fraction: float = 0.2
     seed: int = 0
     first: tuple[int, float] = (0, 0.0)
+    events: int | None = None
 
     def holds_out(self, timelines: Block, eligible: Array, item_keys: Array) -> Array:
         """Marks the events that are held out, among those that `eligible` marks."""
@@ -77,7 +79,11 @@ class Cut:
         positions = np.flatnonzero(eligible)
         times = timelines.ragged("times").where(eligible)
         owners = times.owners()
-        first_held = (times.offsets[1:] - share_of(times.lengths, self.fraction))[owners]
+        if self.events:
+            counts = np.minimum(times.lengths - 1, self.events)
+        else:
+            counts = share_of(times.lengths, self.fraction)
+        first_held = (times.offsets[1:] - counts)[owners]
         is_held = np.arange(len(positions)) >= first_held
         # Only the events of the instant at which a user's timeline is cut need tie-breakers.
         tied = np.flatnonzero(times.values == times.values[np.maximum(first_held - 1, 0)])
@@ -238,7 +244,7 @@ def filtered_selection(
 def with_end_time(selection: Selection, settings: Split, end: dt.datetime) -> Selection:
     """Sets `now` and `next_cut` in the selection of a log with times, which stops at `end`."""
     if settings.method in ("last_per_user", "random"):
-        cut = Cut(settings.method, settings.fraction, settings.seed)
+        cut = Cut(settings.method, settings.fraction, settings.seed, events=settings.events)
         return replace(selection, now=to_micros(end), next_cut=cut)
     return selection.ending(to_micros(end), (settings.days or DEFAULT_HORIZON_DAYS) * DAY_MICROS)
 
@@ -256,7 +262,8 @@ def split_selection(
     """
     assert settings.method != "none"
     # Splitting twice with one seed would hold out nothing the second time.
-    cut = Cut(settings.method, settings.fraction, settings.seed + len(selection.cuts))
+    seed = settings.seed + len(selection.cuts)
+    cut = Cut(settings.method, settings.fraction, seed, events=settings.events)
     if settings.method != "time":
         return selection.then(cut)
     if settings.at:

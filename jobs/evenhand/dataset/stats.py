@@ -20,10 +20,12 @@ from evenhand.spark.tables import DAY_MICROS
 
 # An item is new until it has this many users, or its first event is this old.
 NEW_BELOW_USERS, NEW_FOR_DAYS = 5, 30
-# Guarantees go by the sales of so many days.
+# Guarantees go by the sales of so many days, and so do the items' prices.
 RECENT_SALES_DAYS = 90
 # The time of the last goal of an item that has had none.
 NO_GOAL_TIME = np.iinfo(np.int64).min
+# The logarithms of prices are whole multiples of 1 / this, so that they add up alike in any order.
+LOG_PRICE_ONE = 2**28
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class FoldStats:
         goal_users: In a log with interests, those of `users` who have a goal for the item.
         weighted_users: If types differ in weight, `users` with each counted by their heaviest
             event for the item.
+        price_sums: In a log with prices, what `_price_sums` returns.
     """
 
     users: Array
@@ -77,6 +80,7 @@ class FoldStats:
     goals: GoalCounts | None = None
     goal_users: Array | None = None
     weighted_users: Array | None = None
+    price_sums: Array | None = None
 
 
 def count_folds(
@@ -168,11 +172,35 @@ def count_block(
         totals["goal_users"] = by_item(first_visits(events, without_interests(block, likes)))
     if (weights := pair_weights(block, likes)) is not None:
         totals["weighted_users"] = np.bincount(events.values[firsts], weights[firsts], items)
+    if "prices" in block:
+        totals["price_sums"] = _price_sums(block, likes, selection.now, items)
     if selection.user_limit is not None:
         lengths = events.where(training).lengths
         outliers = np.flatnonzero(lengths > selection.user_limit)
         totals["outlier_users"] = [(int(block["user"][at]), int(lengths[at])) for at in outliers]
     return totals
+
+
+def _price_sums(block: Block, likes: Array, now: int | None, items: int) -> Array:
+    """Returns each item's count of prices and the sum of their logarithms: lately, and in all."""
+    prices, times = block.ragged("prices").values, block.ragged("times").values
+    is_priced, sums = likes & (prices > 0), np.zeros((2, 2, items), np.int64)
+    is_recent = times >= (now or 0) - RECENT_SALES_DAYS * DAY_MICROS
+    for (counts, logs), among in zip(sums, (is_priced & is_recent, is_priced), strict=True):
+        of_events = block.ragged("items").values[among]
+        counts += np.bincount(of_events, minlength=items)
+        fixed_point = np.rint(np.log(prices[among], dtype=float) * LOG_PRICE_ONE)
+        np.add.at(logs, of_events, fixed_point.astype(np.int64))
+    return sums
+
+
+def _usual_prices(price_sums: Array) -> Array:
+    """Returns the geometric mean of each item's recent prices, or else of all, or else NaN.
+
+    One mistyped price moves that mean far less than it would the ordinary one.
+    """
+    counts, logs = np.where(price_sums[0, 0] > 0, *price_sums)
+    return np.where(counts > 0, np.exp(logs / np.maximum(counts, 1) / LOG_PRICE_ONE), np.nan)
 
 
 def _count_goals(
@@ -239,6 +267,9 @@ def build_catalogue(
         table["goal_events"] = stats.goals.events
         table["recent_sales"] = stats.goals.recent_events
         table["idle_days"] = _idle_days(stats.goals.last_time, item_table, now)
+    if stats.price_sums is not None:
+        paid = _usual_prices(stats.price_sums)
+        table["price"] = np.where(np.isnan(paid), table.get("price", np.nan), paid)
     categories = item_categories(item_table)
     events = pd.Series((stats.events + stats.test_events)[categories.index], categories)
     by_category = {

@@ -18,6 +18,7 @@ from evenhand.spark.ragged import Array, Ragged
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
+    from evenhand.dataset.user_attributes import UserAttributes
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -57,6 +58,8 @@ class Training:
         horizon: How far ahead the lists are meant to predict, in microseconds: the time that the
             split holds out by `days` or `fraction`, or else 14 days. None for a split that is not
             by time, and on a shelf that is not for users.
+        event_types: What the bits of the histories' `visit_types` stand for, the lowest first.
+        user_attributes: What the users file and the log's columns say about each user, if anything.
 
     Example:
         >>> import pandas as pd
@@ -78,6 +81,8 @@ class Training:
     windows: Callable[[], Iterable[EarlierFold]] = tuple
     test_training: Callable[[], Training | None] = lambda: None
     horizon: int | None = None
+    event_types: tuple[str, ...] = ()
+    user_attributes: UserAttributes | None = None
     # These two are no arguments, so that a copy with other events starts with empty caches.
     _fitted: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
     _cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False)

@@ -9,10 +9,11 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, pairwise
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import BaseModel, Field
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
@@ -22,9 +23,9 @@ from evenhand.ingest.erased import ErasedUsers
 from evenhand.ingest.readers.attributes import SEPARATOR, UNDECIDED_NUMBER
 from evenhand.ingest.readers.column_names import normalised_name
 from evenhand.ingest.readers.values import FLOAT_ID, PLAIN_NUMBER, as_numbers, matches, null_unless
-from evenhand.spark.blocks import Block, Totals, never_broadcast, sum_blocks
+from evenhand.spark.blocks import Block, Columns, Totals, map_blocks, never_broadcast, sum_blocks
 from evenhand.spark.parquet import TableStore
-from evenhand.spark.ragged import Array
+from evenhand.spark.ragged import Array, Ragged
 
 # The table's name in a `TableStore`.
 USER_ATTRIBUTES = "user-attributes"
@@ -58,6 +59,28 @@ class Attribute(BaseModel, frozen=True):
     # If its numbers are cut into ranges: the start of each range but the first, ascending.
     bounds: list[float] = Field(default_factory=list)
 
+    @property
+    def range_names(self) -> list[str]:
+        if not (texts := [f"{bound:.10g}" for bound in self.bounds]):
+            return []
+        between = (f"{start} to under {end}" for start, end in pairwise(texts))
+        return [f"under {texts[0]}", *between, f"{texts[-1]} or more"]
+
+    @property
+    def group_names(self) -> list[str]:
+        """Its ranges, and then its values."""
+        return [*self.range_names, *self.values]
+
+    def groups_of(self, cells: pa.Array) -> Array:
+        """Returns each cell's place in `group_names`, or -1 if it is empty or has a rare value."""
+        known = pc.utf8_lower(pa.array(self.values, pa.string()))
+        value = np.asarray(pc.index_in(pc.utf8_lower(cells), known).fill_null(-1))
+        groups = np.where(value >= 0, len(self.range_names) + value, -1)
+        if not self.bounds:
+            return groups
+        numbers = numbers_in(cells)
+        return np.where(np.isnan(numbers), groups, np.searchsorted(self.bounds, numbers, "right"))
+
 
 @dataclass(frozen=True)
 class AttributeRows:
@@ -82,6 +105,7 @@ class UserAttributes:
     Attributes:
         table: A row for each user of the log: `user`, and a column of text for each attribute. It
             is empty where a user has no value, and null where the users file has no row for them.
+            One from the log also has a `_since_column`, with the time of the event that gave it.
         attributes: Those of the users file, and then those of the log.
     """
 
@@ -92,9 +116,34 @@ class UserAttributes:
         """Adds the attributes' columns to rows that have a `user`."""
         return rows.join(never_broadcast(self.table), "user", "inner")
 
+    def groups(self, attributes: Sequence[Attribute], before: int | None = None) -> DataFrame:
+        """Returns each `user` with their `groups`: what `groups_of` gives for each attribute.
+
+        A value that only an event from the time `before` on has told is not known yet.
+        """
+
+        def number(users: Block) -> Columns:
+            groups = np.empty((len(users), len(attributes)), np.int32)
+            for of_attribute, attribute in zip(groups.T, attributes, strict=True):
+                of_attribute[:] = attribute.groups_of(users.batch[attribute.column])
+                if attribute.is_from_log and before is not None:
+                    of_attribute[users[_since_column(attribute.column)] >= before] = -1
+            return {"groups": Ragged.from_padded(groups, np.ones(groups.shape, bool))}
+
+        return map_blocks(self.table, number, "user int, groups array<int>")
+
+
+def find_attribute(attributes: Sequence[Attribute], name: str) -> Attribute | None:
+    """Returns the attribute of that name, in any spelling, if there is one."""
+    return next((x for x in attributes if normalised_name(x.name) == normalised_name(name)), None)
+
 
 def build_user_attributes(
-    users: DataFrame, sources: Sequence[AttributeRows], store: TableStore, erased: ErasedUsers
+    users: DataFrame,
+    sources: Sequence[AttributeRows],
+    store: TableStore,
+    erased: ErasedUsers,
+    without_events: int = 0,
 ) -> tuple[UserAttributes, list[str]]:
     """Gives each user their attributes, and returns those with any warnings about them.
 
@@ -106,6 +155,7 @@ def build_user_attributes(
         sources: The rows of the users file, of the log, or of both.
         store: Keeps the table.
         erased: Those whose ids must not name a group, although they are users no more.
+        without_events: How many of the `users` only the users file knows.
 
     Raises:
         InputError: Two attributes have one name, or the users file has none of the log's users.
@@ -125,7 +175,8 @@ def build_user_attributes(
         attributes += own
     _require_distinct_names(attributes)
     columns = [attribute.column for attribute in attributes]
-    table = store.keep(USER_ATTRIBUTES, table.select("user", *columns))
+    times = [_since_column(each.column) for each in attributes if each.is_from_log]
+    table = store.keep(USER_ATTRIBUTES, table.select("user", *columns, *times))
 
     totals = sum_blocks(table, lambda block: _survey(block, columns))
     ids = users.select("id")
@@ -135,9 +186,18 @@ def build_user_attributes(
     for position, attribute in enumerate(attributes):
         is_code = _CODE_ENDING.search(attribute.name)
         bounds = [] if is_code else range_bounds(totals["numbers", attribute.column])
-        found = {"values": values.get(position, []), "bounds": bounds}
+        named = values.get(position, [])
+        if bounds:
+            # A number is in its range, however many users have it.
+            named = [value for value in named if not re.match(PLAIN_NUMBER, value)]
+        found = {"values": named, "bounds": bounds}
         described.append(attribute.model_copy(update=found))
-    warnings = [*_match_warnings(sources[0], totals), *_decimal_warnings(attributes, totals)]
+    warnings = [
+        *_match_warnings(
+            sources[0], totals["with_row"] - without_events, totals["users"] - without_events
+        ),
+        *_decimal_warnings(attributes, totals),
+    ]
     return UserAttributes(table, described), warnings
 
 
@@ -188,7 +248,12 @@ def _first_values(rows: DataFrame, columns: Sequence[str]) -> DataFrame:
         cell = F.get("cells", at)
         first = F.min(F.when(cell != "", F.struct("position", cell.alias("cell"))))
         firsts.append(F.coalesce(first["cell"], F.lit("")).alias(name))
+        firsts.append(first["position"].alias(_since_column(name)))
     return split.groupBy(F.col("id").alias("key")).agg(*firsts)
+
+
+def _since_column(column: str) -> str:
+    return f"{column}_since"
 
 
 def _require_distinct_names(attributes: Sequence[Attribute]) -> None:
@@ -242,9 +307,8 @@ def _commonest_values(
     return commonest
 
 
-def _match_warnings(source: AttributeRows, totals: Totals) -> Iterator[str]:
+def _match_warnings(source: AttributeRows, matched: int, users: int) -> Iterator[str]:
     """Raises or warns if the ids of a users file seem not to be those of the log."""
-    matched, users = totals["with_row"], totals["users"]
     if not source.address or 2 * matched >= users:
         return
     advice = "Check users.columns.user, and that both write ids alike: 007 and 7 are two users."

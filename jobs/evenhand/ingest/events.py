@@ -17,6 +17,7 @@ from evenhand.ingest.readers.values import (
     NULL_TEXT,
     as_ids,
     as_numbers,
+    as_prices,
     as_text,
     has_ambiguous_decimal_mark,
     id_faults,
@@ -34,6 +35,7 @@ from evenhand.ingest.schema import SourceSchema
 
 # The columns of an event, with `time` in microseconds, and besides them:
 #   user_attributes its cells in the columns of that role, if there are any, joined into one text;
+#   price           the price of one unit, if the row has one;
 #   day             the number of the row's day; the row counts in runs from that date on;
 #   reason          why the row is rejected, if it is, and then `content` is its text;
 #   undone          it is of a cancelled or refunded order: a dislike, whatever the settings say;
@@ -41,7 +43,7 @@ from evenhand.ingest.schema import SourceSchema
 #   unknown_status  its order's status, if the meaning of that is unknown.
 PARSED_ROWS = (
     "user string, item string, time long, value double, type string, "
-    "dislike boolean, title string, basket string, user_attributes string, "
+    "dislike boolean, title string, basket string, user_attributes string, price double, "
     "day int, reason string, content string, "
     "undone boolean, filtered boolean, unknown_status string"
 )
@@ -56,6 +58,7 @@ EVENT_SCHEMA = pa.schema(
         "title": pa.string(),
         "basket": pa.string(),
         "user_attributes": pa.string(),
+        "price": pa.float64(),
     }
 )
 # Days are numbered from 1970, in the pipeline's zone. `UNDATED` comes before all of them.
@@ -92,6 +95,9 @@ def parse_rows(
     basket = without_placeholders(as_text(cells["basket"])) if "basket" in cells else nulls
     types = as_text(cells.get("type", nulls))
     value = rows.numbers(spelled["value"], file.decimal) if "value" in names else as_numbers(nulls)
+    price = as_numbers(nulls)
+    if "price" in spelled:
+        price = as_prices(cells["price"], file.decimal)
     if settings.has_times:
         time_parts = (file.column(name, "source.columns.time") for name in schema.time_columns)
         cells["time"] = times.joined_time({name: rows.columns[name] for name in time_parts})
@@ -143,6 +149,7 @@ def parse_rows(
         "title": as_text(cells.get("title", nulls)),
         "basket": basket,
         "user_attributes": joined_attributes(rows, file, attributes) if attributes else nulls,
+        "price": price,
         "day": _days(null_unless(pc.invert(is_future), time), file.file.path, schema.zone, now),
         "reason": reason,
         "content": rows.content_where(reason.is_valid()),

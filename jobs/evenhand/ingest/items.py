@@ -16,7 +16,7 @@ from evenhand.ingest.readers.base import Rows
 from evenhand.ingest.readers.column_names import LIST_COLUMN_NAME, attribute_column, normalised_name
 from evenhand.ingest.readers.files import File, day_in_name, list_files
 from evenhand.ingest.readers.tabular_file import TabularFile, open_items_file
-from evenhand.ingest.readers.values import as_ids, as_text, id_faults, look_like_floats
+from evenhand.ingest.readers.values import as_ids, as_prices, as_text, id_faults, look_like_floats
 from evenhand.ingest.recognition.items import (
     MISSING_CELL,
     NEARLY_ALL,
@@ -122,7 +122,7 @@ def read_items_file(
 
     roles = {"item": [id_column]}
     roles |= other_item_columns(text[rows["id"].notna()], named, id_column, log_has_titles, path)
-    items = _item_rows(text, rows, roles, path).dropna(subset="id")
+    items = _item_rows(text, rows, roles, path, blocks[0][0].decimal).dropna(subset="id")
     if fetched:
         # A table's rows come in any order, and of two for one item the first counts.
         items = items.sort_values(list(items.columns))
@@ -254,12 +254,17 @@ def _filled_from_parents(text: pd.DataFrame, parents: pd.Series, id_column: str)
     )
 
 
-def _item_rows(text: pd.DataFrame, rows: pd.DataFrame, roles: Roles, path: str) -> pd.DataFrame:
+def _item_rows(
+    text: pd.DataFrame, rows: pd.DataFrame, roles: Roles, path: str, decimal: str | None
+) -> pd.DataFrame:
     """Returns `ItemsFile.items` with a row for each of the file's. Adds reasons to `rows`."""
     items = rows[["id"]].copy()
     for role in ("title", "category", "region"):
         if roles.get(role):
             items[role] = text[roles[role][0]]
+    if roles.get("price"):
+        cells = pa.array(text[roles["price"][0]], pa.string(), from_pandas=True)
+        items["price"] = as_prices(cells, decimal).to_numpy(zero_copy_only=False)
     if roles.get("lat"):
         items[["lat", "lon"]] = _coordinates(text, rows, roles, path)
     with_id = text[items["id"].notna()]

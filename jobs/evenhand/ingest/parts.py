@@ -36,7 +36,7 @@ ID_FORMS = {"whole": r"^\d+$", "pointed": r"^\d+\.0$", "rounded": r"^\d[.,]\d+E\
 IDS_TO_INSPECT = 1_000
 # Dictionaries and statistics of ids would triple the time to write, and save no room.
 _PARQUET_OPTIONS = {
-    "use_dictionary": ["value", "type", "title", "basket", "user_attributes"],
+    "use_dictionary": ["value", "type", "title", "basket", "user_attributes", "price"],
     "write_statistics": ["time"],
 }
 # How each field of `RowCounts` is aggregated.

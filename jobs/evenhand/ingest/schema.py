@@ -20,7 +20,7 @@ from evenhand.ingest.settings import NONE, SourceSettings
 # Raise this when the same file and settings would give other events, so that parts are made anew.
 READER_VERSION = 8
 # Some of a log's files may lack the columns of these roles.
-OPTIONAL_ROLES = ("title", "basket", "type", "status", "user_attributes")
+OPTIONAL_ROLES = ("title", "basket", "type", "status", "user_attributes", "price")
 # The settings that have no effect on the part that a file gives.
 _NOT_IN_KEY = {
     *("path", "table", "url_env", "driver"),
@@ -69,9 +69,8 @@ class SourceSchema:
     def key(self) -> str:
         """A hash that changes whenever the archive's parts must be made again."""
         left_out: dict[str, Any] = dict.fromkeys(_NOT_IN_KEY, True)
-        if not self.source.columns.user_attributes:
-            # So the parts that were made before there was this setting stay valid.
-            left_out["columns"] = {"user_attributes"}
+        # So the parts that were made before there were these roles stay valid.
+        left_out["columns"] = {"user_attributes", "price"} - self.columns.keys()
         settings = self.source.model_dump_json(exclude=left_out)
         return hashlib.sha256(f"{READER_VERSION} {self.zone} {settings}".encode()).hexdigest()[:16]
 

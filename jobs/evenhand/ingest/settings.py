@@ -170,6 +170,9 @@ class EventColumns(Settings):
     List parts with other names from the largest to the smallest."""
     value: str | None = None
     """A rating or a quantity. By default a negative one marks a dislike, such as a return."""
+    price: str | None = None
+    """The price of one unit, in one currency for the whole log. With it, runs measure revenue, and
+    `auto` can rank by `money`. A cell that holds no price above 0 is passed over."""
     type: str | None = None
     """The event's type, such as `view` or `purchase`. `source.events` says what each means. Some of
     the log's files may lack this column, as they may the title, the basket and the status."""
@@ -184,8 +187,8 @@ class EventColumns(Settings):
     column accepts statuses of unknown meaning as purchases."""
     user_attributes: str | tuple[str, ...] | None = None
     """One or several columns that describe the user, such as `Country`, by which
-    [groups of users](../guides/groups.md) are measured. They are never recognised. A user's value
-    is that of their first event that has one."""
+    [groups of users](../guides/groups.md) are measured, and from which `auto` learns. They are
+    never recognised. A user's value is that of their first event that has one."""
 
     def pairs(self) -> list[tuple[str, str]]:
         """Returns (role, column) for each named column. Some roles, such as time, take several."""
@@ -218,7 +221,7 @@ class EventColumns(Settings):
 def role_clash(pairs: Sequence[tuple[str, str]]) -> str | None:
     """Says which two of these (role, column) pairs have the same column, if any do."""
     for (role, name), (other_role, other_name) in combinations(pairs, 2):
-        # A rating may serve as the type too, to give each rating a weight.
+        # A rating may serve as the type too, to give each a weight, and a price as the value.
         if name == other_name and role != "value":
             return f"{role} and {other_role} are both {name}"
     return None
@@ -347,6 +350,8 @@ class ItemColumns(Settings):
     """The item's title. It goes before a title in the log."""
     category: str | None = None
     """The item's category. A cell may hold several, as in `Wine, Gifts`."""
+    price: str | None = None
+    """The item's price. It counts for the items that have no price in the log."""
     lat: str | None = None
     """A place's latitude, in degrees. Set it together with `lon`."""
     lon: str | None = None
@@ -394,7 +399,8 @@ class UserColumns(Settings):
 
 class UsersSettings(Origin):
     """The users file or table, which gives attributes such as a country, a segment or an age. The
-    lists are then [measured for each group of users](../guides/groups.md). A path is usually
+    lists are then [measured for each group of users](../guides/groups.md). `auto` learns from the
+    attributes too, and gives a list to the file's users who have no events. A path is usually
     enough, and a folder of dated files is read as for `items`. For a column of the log, set
     `source.columns.user_attributes` instead."""
 

@@ -8,16 +8,14 @@ quantiles and small groups are pooled. So a `Grouping` first puts each user into
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenhand.dataset.catalogue import Catalogue
-from evenhand.dataset.user_attributes import MIN_GROUP_USERS, Attribute, numbers_in
+from evenhand.dataset.user_attributes import MIN_GROUP_USERS, Attribute
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array, Ragged
 
@@ -225,35 +223,29 @@ class InUsersFile(Grouping):
 class ByAttribute(Grouping):
     """Users by an attribute: its ranges, its commonest values, all other values, and none."""
 
-    # The strata begin with these. One for each range follows, and then one for each value.
-    NO_ROW, NO_VALUE, RARE_VALUE, FIRST_RANGE = range(4)
+    # The strata begin with these. One for each of the attribute's `group_names` follows.
+    NO_ROW, NO_VALUE, RARE_VALUE, FIRST_GROUP = range(4)
 
     def __init__(self, name: str, attribute: Attribute) -> None:
         self.name, self._attribute = name, attribute
-        self._values = [value for value in attribute.values if value not in (OTHER, EMPTY)]
-        self._ranges = _range_names(attribute.bounds)
-        self._first_value = self.FIRST_RANGE + len(self._ranges)
-        self.size = self._first_value + len(self._values)
+        self.size = self.FIRST_GROUP + len(attribute.group_names)
 
     def strata(self, users: Block) -> Array:
         cells = users.batch[self._attribute.column]
-        known = pc.utf8_lower(pa.array(self._values, pa.string()))
-        value = np.asarray(pc.index_in(pc.utf8_lower(cells), known).fill_null(-1))
-        strata = np.where(value >= 0, self._first_value + value, self.RARE_VALUE)
-        if bounds := self._attribute.bounds:
-            numbers = numbers_in(cells)
-            ranges = self.FIRST_RANGE + np.searchsorted(bounds, numbers, "right")
-            strata = np.where(np.isnan(numbers), strata, ranges)
+        groups = self._attribute.groups_of(cells)
+        strata = np.where(groups >= 0, self.FIRST_GROUP + groups, self.RARE_VALUE)
         strata[np.asarray(pc.equal(cells, "").fill_null(False))] = self.NO_VALUE
         strata[np.asarray(cells.is_null())] = self.NO_ROW
         return strata
 
     def groups(self, users: Array) -> Iterator[Members]:
         attribute = self._attribute.name
-        values = dict(enumerate(self._values, self._first_value))
+        ranges = dict(enumerate(self._attribute.range_names, self.FIRST_GROUP))
+        numbered = enumerate(self._attribute.values, self.FIRST_GROUP + len(ranges))
+        values = {at: value for at, value in numbered if value not in (OTHER, EMPTY)}
         largest = sorted(values, key=lambda stratum: -users[stratum])[:MAX_NAMED_VALUES]
         largest.sort(key=lambda stratum: _in_natural_order(values[stratum]))
-        names = dict(enumerate(self._ranges, self.FIRST_RANGE)) | {at: values[at] for at in largest}
+        names = ranges | {at: values[at] for at in largest}
         others = np.arange(self.size) >= self.RARE_VALUE
         for stratum, name in names.items():
             if users[stratum] >= MIN_GROUP_USERS:
@@ -265,13 +257,6 @@ class ByAttribute(Grouping):
     def peers(self) -> Array:
         # Users without a row differ in their own way, which would show under every attribute.
         return ~self._only(self.NO_ROW)
-
-
-def _range_names(bounds: Sequence[float]) -> list[str]:
-    if not (texts := [f"{bound:.10g}" for bound in bounds]):
-        return []
-    between = (f"{start} to under {end}" for start, end in pairwise(texts))
-    return [f"under {texts[0]}", *between, f"{texts[-1]} or more"]
 
 
 def _in_natural_order(value: str) -> list[str]:

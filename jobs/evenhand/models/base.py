@@ -35,6 +35,7 @@ MODELS = {
     "user_knn": "evenhand.models.user_knn:UserKnn",
     "item_knn": "evenhand.models.item_knn:ItemKnn",
     "ease": "evenhand.models.ease:Ease",
+    "graph": "evenhand.models.graph:Graph",
     "sequence": "evenhand.models.sequence:Sequence",
     "repeat": "evenhand.models.repeat:Repeat",
     "together": "evenhand.models.together:Together",
@@ -62,6 +63,9 @@ class Model(Component):
         explanation: What it does, in plain words, for the readers of the report.
         needs_coordinates: Whether a pipeline file must map the items' `lat` and `lon`.
         reads_times: Whether the histories must have the columns `visits` and `times`.
+        reads_types: Whether they must also have `visit_types`, in a log with several event types.
+        reads_user_attributes: Whether it can make a list from a user's attributes alone. The users
+            file's users who have no events then get lists too.
         reads_baskets: Whether it learns from baskets, which only a shelf for items has, and not
             from users.
         lists_for: What a shelf with this model may be for: "user", "item", or "value", which is a
@@ -93,6 +97,8 @@ class Model(Component):
 
     needs_coordinates: ClassVar[bool] = False
     reads_times: ClassVar[bool] = False
+    reads_types: ClassVar[bool] = False
+    reads_user_attributes: ClassVar[bool] = False
     reads_baskets: ClassVar[bool] = False
     lists_for: ClassVar[tuple[Literal["user", "item", "value"], ...]] = ("user", "item", "value")
     finds_similar_items: ClassVar[bool] = False

@@ -29,6 +29,8 @@ T = TypeVar("T")
 SHELVES_AT_ONCE = 4
 # In a run's work folder: an `Attribute` for each column of the table `USER_ATTRIBUTES`.
 ATTRIBUTES_FILE = "user-attributes.json"
+# Beside it: the `event_types` of the log.
+EVENT_TYPES_FILE = "event-types.json"
 
 
 def open_log(spark: SparkSession, run: Run) -> NumberedLog:
@@ -37,9 +39,15 @@ def open_log(spark: SparkSession, run: Run) -> NumberedLog:
     items, has_times = run.items_path.read_table().to_pandas(), run.pipeline.source.has_times
     attributes = None
     if (table := tables.find(USER_ATTRIBUTES)) is not None:
-        stored = (run.work / ATTRIBUTES_FILE).read_json()
-        attributes = UserAttributes(table, list(map(Attribute.model_validate, stored)))
-    return NumberedLog(users, timelines, items, has_times, tables.find("guests"), attributes)
+        attributes = UserAttributes(table, read_attributes(run))
+    guests, event_types = tables.find("guests"), tuple((run.work / EVENT_TYPES_FILE).read_json())
+    return NumberedLog(users, timelines, items, has_times, guests, attributes, event_types)
+
+
+def read_attributes(run: Run) -> list[Attribute]:
+    """Returns the users' attributes, as the `prepare` stage found them."""
+    file = run.work / ATTRIBUTES_FILE
+    return list(map(Attribute.model_validate, file.read_json())) if file.exists() else []
 
 
 def open_fold(spark: SparkSession, run: Run, files: FoldFiles) -> Fold:

@@ -90,6 +90,8 @@ class Recipe(Settings):
         """Returns what its models read of the events, which the folds' histories must hold."""
         models = self.models()
         inputs: set[HistoryContent] = {model.input for model in models}
+        if any(model.reads_types for model in models):
+            inputs |= {"times", "types"}
         return inputs | {"times"} if any(model.reads_times for model in models) else inputs
 
     def signals(self) -> set[Signal]:

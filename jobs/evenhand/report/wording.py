@@ -231,6 +231,9 @@ def setting_name(setting: str, strength: float) -> str:
 def split_name(split: Split, has_times: bool) -> str:
     """Says which events are held out."""
     share = f"{split.fraction * 100:g}%"
+    if split.events:
+        events = "event" if split.events == 1 else f"{split.events:,} events"
+        return f"each user's last {events}" if has_times else f"a random {events} of each user"
     if split.method == "last_per_user" and not has_times:
         return f"a random {share} of each user's events"
     if split.at:

@@ -14,6 +14,8 @@ EVENTS = (
     "title string, basket string"
 )
 
+# The same events, for a source that maps a price. It is null where a row has none.
+PRICED_EVENTS = f"{EVENTS}, price double"
 # The same events, with the cells of `source.columns.user_attributes`, joined into one text.
 EVENT_ATTRIBUTES = "user string, time timestamp, user_attributes string"
 # The rows of a users file, with their attributes joined likewise. A rejected row has a `reason`,
@@ -27,6 +29,8 @@ ITEMS = "item int, id string"
 # user's id, and `copies` counts the exact copies that were dropped. Each guest's basket is a
 # timeline without `user`. Optional arrays, with an entry for each event:
 #   values            if the run reads them
+#   prices            if the log has them, and NaN for an event without one
+#   types             if a model reads them: the type's place in `NumberedLog.event_types`, or -1
 #   weights           if `source.type_weights` is set: the weight of the event's type
 #   relative_weights  if types differ in weight: the same on a scale that ends at 1
 #   interests         if the log has any: true for an interest
@@ -60,6 +64,9 @@ RATINGS = (
 # For a model that `reads_times`: the timelines' `key`, and the events behind `history`, oldest
 # first. An item is there once for each instant at which the user had an event for it.
 VISITS = "key int, visits array<int>, times array<long>"
+# For a model that `reads_types`, in a log with several: aligned with `visits`, a bit for each of
+# `NumberedLog.event_types` that the visit had.
+VISIT_TYPES = "visit_types array<int>"
 # If types differ in weight: for each item of `history`, the highest relative weight of its events.
 HISTORY_WEIGHTS = "history_weights array<float>"
 # In a log with interests, `history` and `visits` include those, and these columns have the goals

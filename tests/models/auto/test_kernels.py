@@ -13,9 +13,9 @@ from evenhand.models.als import Als, AlsScorer
 from evenhand.models.auto.candidates import CandidateGenerator, scores_of_model
 from evenhand.models.auto.features import (
     RepeatStats,
-    recent_users,
     repeat_features,
     trend_half_lives,
+    trend_weights,
 )
 from evenhand.models.auto.model import (
     Auto,
@@ -27,8 +27,8 @@ from evenhand.models.auto.model import (
 )
 from evenhand.models.popular import PopularScorer
 from evenhand.models.repeat import RepeatScorer
-from evenhand.models.sequence import SequenceScorer
 from evenhand.models.solvers.factorisation import FactorScorer, MatrixReader
+from evenhand.models.solvers.sparse_scorers import SparseTableScorer
 from evenhand.recommend.candidates import Retrieval, Retriever
 from evenhand.recommend.rules.settings import Rules
 from evenhand.spark.blocks import Block
@@ -60,7 +60,7 @@ def test_a_trend_counts_each_user_once_by_the_visit_that_weighs_most(timelines):
         for item in range(4):
             ages = [now - day for day, visited in timeline if visited == item]
             expected[item] += max((0.5 ** (x / 7) - 0.5 ** (x / 2) for x in ages), default=0)
-    assert recent_users(stats_of(timelines), now, 7, 4) == pytest.approx(expected)
+    assert trend_weights(stats_of(timelines), now, 7, 4) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("days", "short"), [(None, 7), (1, 0.5), (14, 7), (60, 7)])
@@ -101,7 +101,7 @@ def test_a_source_is_read_alike_whether_its_scores_are_sparse_or_not(seed):
         np.array([5]), seen, (random.random((3, items)) < 0.2)[: 3 * (seed % 2)]
     )
     popular = PopularScorer(random.integers(3, size=items).astype("f"))
-    for source in (SequenceScorer(table, item_count=items), popular):
+    for source in (SparseTableScorer(table, item_count=items), popular):
         fast, dense = (
             scores_of_model(x, users, exclusions, 4)
             for x in (source, SimpleNamespace(score=source.score))
@@ -168,7 +168,7 @@ def test_candidates_are_those_that_scoring_every_item_would_give(items, depth, g
     scorers = {
         "als": AlsScorer.of(Als(factors=4), MatrixReader("binary", items), factors),
         "trending": PopularScorer(shares),
-        "sequence": SequenceScorer(table, item_count=items),
+        "sequence": SparseTableScorer(table, item_count=items),
     }
     scorer = AutoScorer(
         CandidateGenerator(scorers, {"item/popularity": shares}, factors, None, False)

@@ -53,6 +53,12 @@ ROLE_NAMES: dict[str, tuple[tuple[str, ...], ...]] = {
         ("value",),
         ("plays", "playcount", "count", "click", "clicked", "isclicked", "isclick"),
     ),
+    # Totals such as `amount` are left out, since they grow with the quantity.
+    "price": (
+        ("unitprice", "priceperunit", "price"),
+        tuple(noun + "price" for noun in ("item", "lineitem", "product", "variant", "selling")),
+        ("regularprice", "listprice", "retailprice", "preis", "prix", "precio", "prezzo", "prijs"),
+    ),
     "type": (
         ("eventtype", "event", "eventname", "action", "behavior", "behaviortype"),
         ("type",),

@@ -17,6 +17,10 @@ EITHER_MARK = "?"
 _AMBIGUOUS_NUMBER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _WITH_DECIMAL_POINT = r"^[+-]?(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?$"
 _WITH_DECIMAL_COMMA = r"^[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+([eE][+-]?\d+)?)?$"
+# A currency's sign or name, before or after an amount.
+_CURRENCY = r"^[\pL\p{Sc}]+\.?[\s\pZ]*|[\s\pZ]*[\pL\p{Sc}]+\.?$"
+# A larger number is a placeholder, and its square would overflow in 32 bits.
+MAX_PRICE = 1e15
 
 # An id such as 17850.0: a whole number as pandas writes it in a column that has gaps.
 FLOAT_ID = r"^(-?\d+)\.0+$"
@@ -96,6 +100,17 @@ def as_numbers(column: pa.Array, decimal: str | None = None) -> pa.Array:
         distinct = as_text(column).dictionary_encode()
         numbers = _parse_numbers(distinct.dictionary, decimal).take(distinct.indices)
     return null_unless(pc.is_finite(numbers), numbers)
+
+
+def as_prices(column: pa.Array, decimal: str | None = None) -> pa.Array:
+    """Returns `as_numbers` of cells such as `$12.50` or `12,50 EUR`, null unless above 0."""
+    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+        distinct = column.dictionary_encode()
+        amounts = pc.replace_substring_regex(distinct.dictionary, _CURRENCY, "")
+        numbers = as_numbers(amounts, decimal).take(distinct.indices)
+    else:
+        numbers = as_numbers(column, decimal)
+    return null_unless(pc.and_(pc.greater(numbers, 0), pc.less(numbers, MAX_PRICE)), numbers)
 
 
 def _parse_numbers(text: pa.Array, decimal: str | None) -> pa.Array:

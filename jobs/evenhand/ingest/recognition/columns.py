@@ -27,7 +27,13 @@ from evenhand.ingest.readers.files import File
 from evenhand.ingest.readers.json_files import normalised_field, parse_object
 from evenhand.ingest.readers.tabular_file import TabularFile, open_log_file
 from evenhand.ingest.readers.times import joined_time, stem_and_unit
-from evenhand.ingest.readers.values import as_numbers, as_text, matches, without_placeholders
+from evenhand.ingest.readers.values import (
+    as_numbers,
+    as_prices,
+    as_text,
+    matches,
+    without_placeholders,
+)
 from evenhand.ingest.recognition import meanings
 from evenhand.ingest.recognition.questions import Question
 from evenhand.ingest.settings import NONE, SourceSettings
@@ -451,6 +457,15 @@ def value_column(groups: list[list[str]], cells: pd.DataFrame) -> Choice:
         if numeric or any(map(is_quantity, group)):
             why = f"it could be {' or '.join(numeric)}" if numeric else f"{group[0]} has no numbers"
             return Question("columns.value", f"The value is unclear: {why}.", [*numeric, NONE])
+    return ()
+
+
+def price_column(names: list[str], cells: pd.DataFrame) -> tuple[str, ...]:
+    """Chooses the first column in which most of the cells that are filled hold a price."""
+    for name in names:
+        text = pa.array(_filled(cells[name]), pa.string())
+        if as_prices(text, ".").null_count * 2 < len(text):
+            return (name,)
     return ()
 
 

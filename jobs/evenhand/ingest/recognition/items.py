@@ -18,6 +18,7 @@ from evenhand.ingest.readers.column_names import (
     normalised_name,
 )
 from evenhand.ingest.readers.values import FLOAT_ID, as_numbers
+from evenhand.ingest.recognition.columns import price_column
 from evenhand.ingest.recognition.questions import Question
 from evenhand.ingest.settings import NONE, ItemColumns
 
@@ -112,6 +113,7 @@ def other_item_columns(
     categories = dict.fromkeys([*columns_named_like(list(free), "category"), *product_types])
     filled = free[list(categories)].count()
     roles["category"] = list(filled.index[2 * filled >= filled.max()][:1])
+    roles["price"] = list(price_column(columns_named_like(list(free), "price"), free))
     axes = {role: columns_named_like(list(free), role) for role in ("lat", "lon")}
     if all(len(names) == 1 and degrees(free[names[0]]).notna().any() for names in axes.values()):
         roles |= axes

@@ -150,7 +150,7 @@ def _recognise_time(log: Recognition, times_optional: bool) -> None:
 def _recognise_optional_columns(log: Recognition, is_complete: bool) -> pd.DataFrame:
     """Chooses the other roles' columns. Returns the first rows' `user`, `item` and `value`."""
     source, table = log.source, log.first.table
-    roles = ("type", "value", "status", *(() if is_complete else ("basket", "title")))
+    roles = ("type", "value", "status", *(() if is_complete else ("price", "basket", "title")))
     groups = {
         role: columns.possible_columns(table, role, log.taken)
         for role in roles
@@ -176,6 +176,8 @@ def _recognise_optional_columns(log: Recognition, is_complete: bool) -> pd.DataF
         log.record_column("value", columns.value_column(groups["value"], cells))
     if "status" in possible:
         log.record_column("status", columns.status_columns(possible["status"], cells, ids, source))
+    free = [name for name in possible.get("price", ()) if name not in log.taken]
+    log.record_column("price", columns.price_column(free, cells))
     for role, choose in (("basket", columns.basket_column), ("title", columns.title_column)):
         free = [name for name in possible.get(role, ()) if name not in log.taken]
         log.record_column(role, choose(free, cells, ids))

@@ -7,20 +7,24 @@ and the 200 items with the most votes are the candidates.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import NamedTuple
 
 from evenhand.dataset.training import Exclusions, goal_histories
 from evenhand.deferred import njit, np, sparse
+from evenhand.models.auto.content import ContentScorer
 from evenhand.models.auto.features import (
     INTEREST_HALF_LIVES,
+    PRICE,
     Features,
     RepeatStats,
     repeat_features,
+    type_features,
     user_features,
 )
+from evenhand.models.auto.peers import PeersScorer
 from evenhand.models.base import Scorer
 from evenhand.models.popular import PopularScorer
 from evenhand.models.solvers.factorisation import FactorScorer
@@ -40,6 +44,10 @@ TOP = 10
 INTEREST = "interest"
 # The model that offers everyone what is trending.
 TRENDING = "trending"
+# Where users have attributes, the model that offers what is trending among those like them.
+PEERS = "peers"
+# The ranker also reads these models' own scores, which say how sure they are of a user's best.
+WITH_RAW_SCORES = ("graph", "sequence", "sequence/last")
 # Weighs the history for the feature `als/like_recent`.
 RECENT = Fading(items=5)
 
@@ -49,8 +57,10 @@ class CandidateSet:
     """The candidates of a block of users, in the order of their votes."""
 
     items: Ragged
-    # These three are aligned with `items.values`.
+    # These four are aligned with `items.values`.
     votes: Array
+    # By model, its scores, with -inf where it has none.
+    scores: Features
     # By model, its scores as multiples of the mean of the user's best.
     relative_scores: Features
     # What the ranker reads.
@@ -60,9 +70,13 @@ class CandidateSet:
     # For each user, a magnitude that no score of `als` exceeds.
     als_bounds: Array
 
-    def matrix(self) -> Array:
-        """Returns a row for each feature, and a column for each candidate."""
-        return np.array(list(self.features.values()), np.float32)
+    def matrix(self, names: Sequence[str]) -> Array:
+        """Returns a row for each of these features, and a column for each candidate.
+
+        A ranker may have learnt from a column that this fold passes over. Its features are 0.
+        """
+        missing = np.zeros(len(self.votes))
+        return np.array([self.features.get(name, missing) for name in names], np.float32)
 
 
 @dataclass(frozen=True)
@@ -76,6 +90,8 @@ class CandidateGenerator:
     unit_factors: Array
     now: int | None
     repeats: bool
+    # What `features.common_types` returns.
+    event_types: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def als(self) -> FactorScorer:
@@ -107,13 +123,20 @@ class CandidateGenerator:
         best = {name: scores.best for name, scores in by_model.items()}
         votes = _votes(best, (len(users), len(self.unit_factors)))
         items = top_k_sparse(votes, CANDIDATES)
-        relative = {name: _relative_scores(scores, items) for name, scores in by_model.items()}
-        # The ranker reads neither the votes nor `trending`, since both jump from night to night.
-        # The items' own features have steadier trends.
-        features = {f"{name}/relative": relative[name] for name in relative if name != TRENDING}
+        raw = {name: scores.at(items) for name, scores in by_model.items()}
+        relative = {name: _relative_scores(by_model[name], raw[name], items) for name in raw}
+        # The ranker reads neither the votes nor what is trending, since those jump from night to
+        # night. The items' own features have steadier trends.
+        steady = [name for name in relative if name not in (TRENDING, PEERS)]
+        features = {f"{name}/relative": relative[name] for name in steady}
+        features |= {
+            f"{name}/score": np.maximum(raw[name], 0) for name in raw if name in WITH_RAW_SCORES
+        }
         features |= self._further_features(users, items, relative)
         als_bounds = np.linalg.norm(user_factors, axis=1) * self._largest_item_norm
-        return CandidateSet(items, scores_at(votes, items), relative, features, best, als_bounds)
+        return CandidateSet(
+            items, scores_at(votes, items), raw, relative, features, best, als_bounds
+        )
 
     def _further_features(self, users: Block, items: Ragged, relative: Features) -> Features:
         """Returns the features of each candidate's item, its user, and the two together."""
@@ -125,6 +148,15 @@ class CandidateGenerator:
         features["user/more_popular"] = np.log(features["item/popularity"]) - features["user/taste"]
         recent = RECENT.weights(users, len(self.unit_factors)) @ self.unit_factors
         features["als/like_recent"] = _dot_products(unit_rows(recent), self.unit_factors, items)
+        if f"{PRICE}/log" in features:
+            gap = features[f"{PRICE}/log"] - features[f"{PRICE}/of_history"]
+            features[f"{PRICE}/gap"] = np.abs(gap)
+        for scorer in self.scorers.values():
+            if isinstance(scorer, ContentScorer | PeersScorer):
+                features |= scorer.features(users, items)
+        if self.event_types:
+            types = users.ragged("visit_types").values
+            features |= type_features(stats, types, self.event_types, items, now)
         goal_stats = stats
         if "goals" in users:
             goal_stats = RepeatStats.of(goal_histories(users))
@@ -154,7 +186,7 @@ class ModelScores(NamedTuple):
 def scores_of_model(
     scorer: Scorer, users: Block, exclusions: Exclusions, k: int = PER_MODEL
 ) -> ModelScores:
-    """Returns a model's scores and k best items. Users without a history get no items."""
+    """Returns a model's scores and k best items. Without a history, only `peers` has any."""
     has_history = users.ragged("history").lengths > 0
     if isinstance(scorer, SparseScorer):
         stored = scorer.sparse_scores(users)
@@ -194,8 +226,8 @@ def _votes(best: Mapping[str, Ragged], shape: tuple[int, int]) -> sparse.csr_arr
     return total
 
 
-def _relative_scores(scores: ModelScores, items: Ragged) -> Array:
-    """Returns a model's scores of the candidates, over the mean of the user's `TOP` best.
+def _relative_scores(scores: ModelScores, raw: Array, items: Ragged) -> Array:
+    """Returns a model's `raw` scores of the candidates, over the mean of the user's `TOP` best.
 
     A missing score counts as 0. Where even some of a user's best are negative, as a model of
     distances would have them, the lowest of those takes the place of 0.
@@ -203,7 +235,6 @@ def _relative_scores(scores: ModelScores, items: Ragged) -> Array:
     top = scores.best.with_values(scores.at(scores.best).astype(float))
     floor = top.padded(0, PER_MODEL).min(axis=1, initial=0)
     owners = items.owners()
-    raw = scores.at(items).astype(float)
     raw = np.where(raw > -np.inf, raw, floor[owners])
     relative = (raw - floor[owners]) / np.maximum(mean_of_top(top) - floor, 1e-30)[owners]
     # Ties among a user's best, or a custom model's extreme scores, could otherwise overflow.

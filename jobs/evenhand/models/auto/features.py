@@ -1,7 +1,8 @@
 """The ranker's features of items, of users, and of a user's earlier visits to an item.
 
 A feature is named `group/name`, and the diagnostics add up importance by group. All come from a
-fold's training events alone. To add one, return it from one of the functions here.
+fold's training events alone. To add one, return it from one of the functions here. Those of
+the items' columns are in `content.py`, and those of the users' attributes in `peers.py`.
 
 A *visit* is one event. A *basket* here is a user's events at one instant: `source.columns.basket`
 is not read.
@@ -9,7 +10,8 @@ is not read.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from evenhand.dataset.training import Training, goal_histories
@@ -20,6 +22,7 @@ from evenhand.spark.ragged import Array, Ragged
 from evenhand.spark.tables import DAY_MICROS
 
 Features = dict[str, Array]
+PRICE = "items.price"
 
 # The half-lives are in days. Those of the trends shrink to suit a horizon of under two weeks.
 TREND_HALF_LIVES, FULL_HORIZON_DAYS = {"short": 7, "long": 28}, 14
@@ -28,12 +31,19 @@ TREND_RISE = 3.5
 REPEAT_HALF_LIVES = (14, 60, 240)
 # Interest in an item passes sooner than a habit of buying it.
 INTEREST_HALF_LIVES = (1, 7, 28)
+# Each of so many event types, the commonest ones, has features of its own with these half-lives.
+MAX_TYPES, TYPE_HALF_LIVES = 6, (2, 14, 100)
 # Two visits a second apart would otherwise make an item overdue by millions of gaps.
 MAX_GAPS = 20
 
 
+def group_name(kind: str, name: str) -> str:
+    """Returns the group of the features from a column or an event type, such as `items.brand`."""
+    return f"{kind}.{name.replace('/', ' ')}"
+
+
 def item_features(training: Training) -> Features:
-    """Returns each item's popularity, trends, age and repeat buyers.
+    """Returns each item's popularity, trends, age, price and repeat buyers.
 
     Counts are shares of their total, so that they mean the same as the log grows.
     """
@@ -49,7 +59,7 @@ def item_features(training: Training) -> Features:
             "age": _Highest(ages),
             "repeaters": np.bincount(items, stats.count > 1, size),
             "user_size": np.bincount(items, np.log(sizes), size),
-            **{name: recent_users(stats, now, days, size) for name, days in half_lives.items()},
+            **{name: trend_weights(stats, now, days, size) for name, days in half_lives.items()},
         }
 
     totals = sum_blocks(
@@ -65,12 +75,34 @@ def item_features(training: Training) -> Features:
     }
     if training.now is not None:
         features["item/age"] = totals["age"].values
+    if catalogue.prices is not None:
+        features[f"{PRICE}/log"] = np.log(relative_prices(catalogue.prices))
     for name in half_lives:
         features[f"trending/{name}"] = _shares(totals[name])
         features[f"trending/{name}_over_all_time"] = _shares(totals[name]) / share
     if "goals" in training.histories.columns:
         features |= _goal_features(training)
     return {name: values.astype(np.float32) for name, values in features.items()}
+
+
+def relative_prices(prices: Array) -> Array:
+    """Returns the prices as multiples of their median, which an item without one is given."""
+    return np.asarray(np.nan_to_num(prices / np.nanmedian(prices), nan=1))
+
+
+def common_types(training: Training) -> dict[str, int]:
+    """Returns the commonest event types with their bits in `visit_types`, if there are several."""
+    if "visit_types" not in training.histories.columns:
+        return {}
+    bits = {name: 1 << number for number, name in enumerate(training.event_types)}
+
+    def count(users: Block) -> Totals:
+        types = users.ragged("visit_types").values
+        return {name: np.count_nonzero(types & bit) for name, bit in bits.items()}
+
+    visits = Counter(sum_blocks(select_keeping_fusion(training.histories, "visit_types"), count))
+    common = dict((+visits).most_common(MAX_TYPES))
+    return {name: bit for name, bit in bits.items() if name in common and len(common) > 1}
 
 
 def trend_half_lives(training: Training) -> dict[str, float]:
@@ -82,7 +114,7 @@ def trend_half_lives(training: Training) -> dict[str, float]:
     return {name: days * scale for name, days in TREND_HALF_LIVES.items()}
 
 
-def recent_users(stats: RepeatStats, now: float, half_life: float, size: int) -> Array:
+def trend_weights(stats: RepeatStats, now: float, half_life: float, size: int) -> Array:
     """Counts each item's users, each with the highest weight that any of their visits to it has.
 
     A visit's weight rises from 0 before it fades. If the newest day weighed most, the luck of its
@@ -109,7 +141,7 @@ def _goal_features(training: Training) -> Features:
         return {
             "users": np.bincount(items, minlength=size),
             "repeaters": np.bincount(items, stats.count > 1, size),
-            **{name: recent_users(stats, now, days, size) for name, days in half_lives.items()},
+            **{name: trend_weights(stats, now, days, size) for name, days in half_lives.items()},
         }
 
     totals = sum_blocks(
@@ -139,6 +171,8 @@ def user_features(stats: RepeatStats, by_item: Features, now: float | None) -> F
         # The mean log popularity of the user's items.
         "user/taste": mean(np.log(by_item["item/popularity"])),
     }
+    if f"{PRICE}/log" in by_item:
+        features[f"{PRICE}/of_history"] = mean(by_item[f"{PRICE}/log"])
     if now is not None:
         features |= {
             "user/idle": now - stats.at_visit(stats.days, newest=True),
@@ -161,14 +195,7 @@ def repeat_features(
     infinite there, is given as 1 / (1 + t).
     """
     history, owners = stats.history, stats.history.owners()
-    history_keys = np.append(history.pair_keys(), np.iinfo(np.int64).max)
-    candidate_keys = candidates.pair_keys()
-    positions = np.searchsorted(history_keys, candidate_keys)
-    positions[history_keys[positions] != candidate_keys] = -1
-
-    def of_candidates(values: Array) -> Array:
-        return np.append(values, 0)[positions]
-
+    of_candidates = stats.look_up(candidates)
     features = {f"{group}/visits": of_candidates(stats.count)}
     if now is None:
         return features
@@ -190,6 +217,23 @@ def repeat_features(
         weights = 0.5 ** (np.maximum(now - stats.days, 0) / days)
         faded = np.bincount(stats.positions, weights, len(history.values))
         features[f"{group}/{days}_days"] = of_candidates(faded)
+    return features
+
+
+def type_features(
+    stats: RepeatStats, types: Array, bits: Mapping[str, int], candidates: Ragged, now: float | None
+) -> Features:
+    """Returns, for each event type, the user's faded count of such visits to each candidate.
+
+    `types` is aligned with the visits, and `bits` is what `common_types` returns.
+    """
+    of_candidates, features = stats.look_up(candidates), {}
+    ages = np.maximum((now or 0) - stats.days, 0)
+    for days in TYPE_HALF_LIVES[: 1 if now is None else None]:
+        weights = np.exp2(-ages / days)
+        for name, bit in bits.items():
+            faded = np.bincount(stats.positions, weights * (types & bit > 0), len(stats.count))
+            features[f"{group_name('events', name)}/{days}_days"] = of_candidates(faded)
     return features
 
 
@@ -225,6 +269,14 @@ class RepeatStats:
         return RepeatStats(
             history, positions, times / DAY_MICROS, baskets_back, count, first, last, visits
         )
+
+    def look_up(self, candidates: Ragged) -> Callable[[Array], Array]:
+        """Returns a function from values by item of `history` to those of the candidates, or 0."""
+        history_keys = np.append(self.history.pair_keys(), np.iinfo(np.int64).max)
+        candidate_keys = candidates.pair_keys()
+        positions = np.searchsorted(history_keys, candidate_keys)
+        positions[history_keys[positions] != candidate_keys] = -1
+        return lambda values: np.append(values, 0)[positions]
 
     def at_visit(self, values: Array, newest: bool) -> Array:
         """Returns the value of each user's newest or oldest visit, and 0 for a user with none."""

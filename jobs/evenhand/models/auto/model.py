@@ -22,10 +22,12 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from evenhand.dataset.training import EarlierFold, Exclusions, Training
 from evenhand.deferred import np, sparse, special
+from evenhand.errors import InputError
 from evenhand.models.als import Als
 from evenhand.models.auto.candidates import (
     CANDIDATES,
     INTEREST,
+    PEERS,
     PER_MODEL,
     TRENDING,
     CandidateGenerator,
@@ -34,9 +36,12 @@ from evenhand.models.auto.candidates import (
     mean_of_top,
     unit_rows,
 )
-from evenhand.models.auto.features import item_features
+from evenhand.models.auto.content import CONTENT, ContentScorer
+from evenhand.models.auto.features import common_types, item_features, relative_prices
+from evenhand.models.auto.peers import fit_peers
 from evenhand.models.base import AnyModel, Fitted, Model
 from evenhand.models.ease import Ease
+from evenhand.models.graph import Graph
 from evenhand.models.reasons import Reasons, explain, explain_by_strongest
 from evenhand.models.repeat import InterestScorer, Repeat
 from evenhand.models.search import (
@@ -59,18 +64,29 @@ if TYPE_CHECKING:
     from evenhand.models.auto.ranker import Examples, Ranker
 
 # Those besides `als`. A name with a slash is a variant, which shares the fit of its model.
-CANDIDATE_MODELS: dict[str, Model] = {
-    TRENDING: Trending(),
-    "ease": Ease(),
-    "ease/month": Ease(half_life_items="never", half_life_days=30.0),
-    "sequence": Sequence(),
-    "sequence/last": Sequence(half_life_items=0.5),
+CANDIDATE_MODELS: dict[str, Model] = {TRENDING: Trending(), "ease": Ease(), "graph": Graph()}
+_near = partial(Sequence, window=5, decay=1.0)
+# These read the order of events, so a log without times does without them.
+ORDERED_MODELS: dict[str, Model] = {
+    "ease/all": Ease(half_life_items="never"),
+    "ease/last": Ease(half_life_items=1.0),
+    "sequence": _near(direction="forward", half_life_items=3.0),
+    "sequence/recent": _near(direction="forward", half_life_items=1.0),
+    "sequence/last": _near(direction="forward", half_life_items=0.1),
+    "sequence/before": _near(direction="backward", half_life_items=5.0),
+    "sequence/before_last": _near(direction="backward", half_life_items=1.0),
+}
+# What the candidate models do that are no `Model`, since only some logs have them.
+EXPLANATIONS = {
+    INTEREST: "Offers what the user has lately shown interest in.",
+    CONTENT: "Offers items with the same brand, category or other values as those of the history.",
+    PEERS: "Offers what is trending among users with the same attributes.",
 }
 INTEREST_HALF_LIFE_DAYS = 7.0
 # The two methods that combine all models: the learned ranker, and the sum of the models' votes.
 RANKER, BLEND = "ranker", "blend"
 # The diagnostics and the features use these names, so no extra model may have them.
-RESERVED_NAMES = (RANKER, BLEND, INTEREST, "item", "user")
+RESERVED_NAMES = (RANKER, BLEND, *EXPLANATIONS, "item", "user")
 
 # From one window alone, a ranker would learn which items happened to sell in it.
 MIN_WINDOWS, MAX_WINDOWS = 2, 4
@@ -92,13 +108,15 @@ AUTO_SLICE_USERS, AUTO_SLICE_SCORES = 500, 8_000_000
 class Auto(Model):
     """Several models propose candidates, and a learned ranker orders them. It needs no settings.
 
-    Its candidate models are `als`, `trending`, `ease` and `sequence`; `repeat` if `rules.repeats`
-    is set; and in a log with interests, the items that the user has recently looked at. With too
-    little to learn from, or if something simpler does clearly better, it uses that and warns.
+    Its candidate models are `als`, `trending`, `ease` and `graph`; `sequence` in a log with times;
+    `repeat` if `rules.repeats` is set; and in a log with interests, the items that the user has
+    recently looked at. It also learns from each event type, the items' columns and prices, and the
+    users' attributes, and passes over those that tell nothing. With too little to learn from, or if
+    something simpler does clearly better, it uses that and warns.
     """
 
     explanation = "Gathers suggestions from several models, and learns how best to combine them."
-    reads_times = True
+    reads_times = reads_types = reads_user_attributes = True
     lists_for = ("user",)
     gives_reasons = True
 
@@ -108,10 +126,15 @@ class Auto(Model):
     extra_sources: tuple[AnyModel, ...] = ()
     """Further models that propose candidates, such as a geographic model or a custom one. One that
     scores every item makes a wide catalogue slower."""
+    money: float = Field(0.0, ge=0, le=2)
+    """Ranks by the chance of a hit × the item's price to this power, which trades nDCG for revenue.
+    1 is the expected revenue. It needs `source.columns.price` or `items.columns.price`, and an item
+    without a price counts as of the median one. `evenhand compare` shows what each value buys."""
 
-    def candidate_models(self, repeats: bool) -> dict[str, Model]:
+    def candidate_models(self, repeats: bool, has_times: bool = True) -> dict[str, Model]:
         """Returns the models by name. An extra one whose name is taken gets a number."""
         members = {"als": Als(input=self.input), **CANDIDATE_MODELS}
+        members |= ORDERED_MODELS if has_times else {}
         members |= {"repeat": Repeat()} if repeats else {}
         for number, model in enumerate(self.extra_sources, 1):
             name = model.short_name
@@ -119,8 +142,11 @@ class Auto(Model):
         return members
 
     def parts(self) -> list[Model]:
-        members = self.candidate_models(repeats=True).values()
+        members = [self.with_money(0)] if self.money else self.candidate_models(True).values()
         return [self, *(part for member in members for part in member.parts())]
+
+    def with_money(self, money: float) -> Auto:
+        return self.model_copy(update={"money": float(money)})
 
     @property
     def needs_repeats(self) -> bool:
@@ -129,15 +155,29 @@ class Auto(Model):
     def candidate_model_explanations(self, repeats: bool) -> dict[str, str]:
         members = self.candidate_models(repeats).items()
         explanations = {name: model.explanation for name, model in members if model.explanation}
-        return explanations | {INTEREST: "Offers what the user has lately shown interest in."}
+        return explanations | EXPLANATIONS
 
     def fit(self, training: Training) -> Fitted:
+        if self.money:
+            return self._fit_for_money(training)
         diagnostics, ranker = _decide(self, training)
         generator, states = fit_candidate_models(self, training)
         method = diagnostics.method
         scorer = AutoScorer(generator, ranker, method if method in generator.scorers else None)
         warnings = () if method == RANKER else (diagnostics.sentence,)
         return Fitted(scorer, states, diagnostics=diagnostics, warnings=warnings)
+
+    def _fit_for_money(self, training: Training) -> Fitted:
+        """Only the last step of scoring differs, so all values of `money` share one fit."""
+        if (prices := training.catalogue.prices) is None:
+            raise InputError(
+                "model.money needs prices, and no item has one above 0. Name their column in "
+                "source.columns.price or items.columns.price."
+            )
+        fitted = training.fit(self.with_money(0))
+        assert isinstance(fitted.scorer, AutoScorer)
+        scorer = replace(fitted.scorer, worth=relative_prices(prices) ** self.money)
+        return replace(fitted, scorer=scorer)
 
 
 class Diagnostics(BaseModel):
@@ -152,7 +192,7 @@ class Diagnostics(BaseModel):
     windows: int = 0
     """The number of windows that it learnt from."""
     users: int = 0
-    """The number of users sampled from those."""
+    """The number of users, sampled from those, on whom the methods were measured."""
     ndcg: dict[str, float] = {}
     """Of each model, the blend and the ranker, for those users. The ranker's is cross-validated
     over users but not over days, so it can flatter."""
@@ -223,7 +263,7 @@ def _learn_from_windows(
         method=method,
         sentence=_sentence(method, default, examples.users_with_hits, training.now is not None),
         windows=len(windows),
-        users=len(examples.keys),
+        users=int(examples.is_measured.sum()),
         ndcg={name: float(values.mean()) for name, values in ndcg.items()},
         feature_importance=importance if method == RANKER else {},
     )
@@ -256,19 +296,25 @@ def fit_candidate_models(
     model: Auto, training: Training
 ) -> tuple[CandidateGenerator, tuple[DataFrame, ...]]:
     """Fits the models on these events. Also returns the `per_user` states that they read."""
-    members = model.candidate_models(training.repeats)
+    members = model.candidate_models(training.repeats, training.now is not None)
     fitted = {name: training.fit(member) for name, member in members.items()}
     factors = fitted["als"].item_factors
     assert factors is not None
     scorers = {name: member.scorer for name, member in fitted.items()}
     if "goals" in training.histories.columns:
         scorers[INTEREST] = InterestScorer.of(INTEREST_HALF_LIFE_DAYS, training.catalogue.pop)
+    unit_factors = unit_rows(factors)
+    if content := ContentScorer.of(training.catalogue, unit_factors):
+        scorers[CONTENT] = content
+    if peers := fit_peers(training):
+        fitted[PEERS], scorers[PEERS] = peers, peers.scorer
     generator = CandidateGenerator(
         scorers,
         training.cached("item_features", partial(item_features, training)),
-        unit_rows(factors),
+        unit_factors,
         training.now,
         training.repeats,
+        training.cached("event_types", partial(common_types, training)),
     )
     return generator, tuple(state for member in fitted.values() for state in member.per_user)
 
@@ -307,6 +353,8 @@ class AutoScorer:
     # The ranker, or the name of a model that decides alone. With neither, the votes do.
     ranker: Ranker | None = None
     sole_model: str | None = None
+    # With `money`, the factor by which each item's chance counts.
+    worth: Array | None = None
 
     def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
         scores = self.generator.als.score(users, exclude)
@@ -340,20 +388,28 @@ class AutoScorer:
         that they stay positive and below every candidate.
         """
         candidates = self.generator(users.without_truth(), exclusions, als_best)
-        scores = candidates.items.with_values(self._by_method(candidates).astype(np.float32))
+        by_method = self._by_method(candidates, users.ragged("history").lengths > 0)
+        scores = candidates.items.with_values(by_method.astype(np.float32))
         lowest = scores.padded(np.inf).min(axis=1, initial=1)
         parts = scores.values, candidates.items.values, scores.offsets.astype(np.int32)
         matrix = sparse.csr_array(parts, (len(users), len(self.generator.unit_factors)))
         return matrix, 0.2 * lowest / np.maximum(candidates.als_bounds, 1e-15), 0.3 * lowest
 
-    def _by_method(self, candidates: CandidateSet) -> Array:
+    def _by_method(self, candidates: CandidateSet, has_history: Array) -> Array:
+        items = candidates.items
         if self.sole_model:
             relative = candidates.relative_scores[self.sole_model]
-            return np.maximum(relative, 0) + TIE_BREAK * candidates.votes
-        if self.ranker is None:
-            return candidates.votes
-        probabilities = special.expit(self.ranker.log_odds(candidates.matrix()))
-        return scale_by_user(candidates.items.with_values(probabilities))
+            scores = np.maximum(relative, 0) + TIE_BREAK * candidates.votes
+        elif self.ranker is None:
+            scores = candidates.votes
+        else:
+            scores = special.expit(self.ranker.log_odds(candidates.matrix(self.ranker.names)))
+        if PEERS in candidates.scores:
+            # Only `peers` knows a user who has no history, and its scores are chances too.
+            scores = np.where(has_history[items.owners()], scores, candidates.scores[PEERS])
+        if self.worth is not None:
+            scores = scores * self.worth[items.values]
+        return scale_by_user(items.with_values(scores)) if self.ranker else scores
 
 
 class AutoSearch:

@@ -21,7 +21,7 @@ from evenhand.spark.ragged import Array
 # One set for all logs. It was picked on the validation windows of the benchmark's logs.
 HIDDEN_UNITS = 16
 L2 = 30.0
-BATCHES, EPOCHS, LEARNING_RATE = 32, 10, 0.01
+BATCHES, EPOCHS, LEARNING_RATE = 32, 15, 0.02
 # Far above the usual, so that a gradient which is only rounding error moves no weight.
 ADAM_EPSILON = 0.1
 # A feature that is no larger than this is taken for rounding error.

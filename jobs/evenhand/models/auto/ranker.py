@@ -26,8 +26,10 @@ from evenhand.models.base import with_states
 from evenhand.spark.blocks import Block, Columns, in_one_task, map_partitions
 from evenhand.spark.ragged import Array, Ragged
 
-# The most users that are sampled from one window.
-MAX_USERS = 2_500
+# The most users that are sampled from one window, and how many of them measure the methods.
+MAX_USERS, MEASURED_USERS = 6_000, 2_000
+# `als` scores every item for each of them, so on a wide catalogue only those may be left.
+MAX_SCORES = 1_000_000_000
 # Their candidates are made for as many users at a time as have so many scores, but at least 16.
 # Other sizes, such as those of `search.users_per_slice`, could round otherwise.
 EXAMPLE_SLICE_SCORES, EXAMPLE_SLICE_USERS = 1_000_000, 16
@@ -48,32 +50,42 @@ class Examples:
 
     # A hash of each user's id.
     keys: Array
+    # Marks the users who have all their candidates. The others have only those with a weight.
+    is_measured: Array
     truth: Ragged
     # In the order of their votes.
     items: Ragged
-    # For each of the `items`, a random number from a hash of its id and its user's.
+    # For each of the `items`: how many candidates it stands for in training, which may be none, and
+    # a random number from a hash of its id and its user's.
+    weights: Array
     draws: Array
     # The features' names.
     names: list[str]
     # A row for each of the `names`, and a column for each of the `items`.
     features: Array
-    # By model, each user's nDCG under it alone.
+    # By model, each measured user's nDCG under it alone.
     ndcg: dict[str, Array]
 
     @staticmethod
     def pooled(parts: Sequence[Examples]) -> Examples:
+        """Returns the examples of all parts, with the features and the models that all have."""
+
         def stacked(rows: list[Ragged]) -> Ragged:
             lengths, values = [row.lengths for row in rows], [row.values for row in rows]
             return Ragged.from_lengths(np.concatenate(lengths), np.concatenate(values))
 
+        names = [name for name in parts[0].names if all(name in part.names for part in parts)]
+        models = [name for name in parts[0].ndcg if all(name in part.ndcg for part in parts)]
         return Examples(
             np.concatenate([part.keys for part in parts]),
+            np.concatenate([part.is_measured for part in parts]),
             stacked([part.truth for part in parts]),
             stacked([part.items for part in parts]),
+            np.concatenate([part.weights for part in parts]),
             np.concatenate([part.draws for part in parts]),
-            parts[0].names,
-            np.concatenate([part.features for part in parts], axis=1),
-            {name: np.concatenate([part.ndcg[name] for part in parts]) for name in parts[0].ndcg},
+            names,
+            np.hstack([part.features[list(map(part.names.index, names))] for part in parts]),
+            {name: np.concatenate([part.ndcg[name] for part in parts]) for name in models},
         )
 
     @property
@@ -86,13 +98,14 @@ class Examples:
         return int(np.count_nonzero(self.items.where(self.labels).lengths))
 
     def ndcg_by_votes(self) -> Array:
-        """Returns each user's nDCG, with the candidates in the order that they have."""
-        return ndcg(self.items, self.truth, TOP)
+        """Returns each measured user's nDCG, with the candidates in the order that they have."""
+        return np.asarray(ndcg(self.items, self.truth, TOP)[self.is_measured])
 
     def ndcg_by(self, scores: Array) -> Array:
-        """Returns each user's nDCG, with the candidates in the order of these scores."""
+        """Returns each measured user's nDCG, with the candidates in the order of these scores."""
         order = np.lexsort((-scores, self.items.owners()))
-        return ndcg(self.items.with_values(self.items.values[order]), self.truth, TOP)
+        ordered = self.items.with_values(self.items.values[order])
+        return np.asarray(ndcg(ordered, self.truth, TOP)[self.is_measured])
 
 
 def examples_of(
@@ -105,38 +118,52 @@ def examples_of(
     """
     histories = window.training.histories
     schema = ", ".join(f"{name} {kind}" for name, kind in histories.dtypes)
-    sample = map_partitions(histories, _sample_of_partition, schema)
+    size = int(np.clip(MAX_SCORES // window.training.catalogue.size, MEASURED_USERS, MAX_USERS))
+    sample = map_partitions(histories, partial(_sample_of_partition, size), schema)
     slice_users = max(EXAMPLE_SLICE_USERS, EXAMPLE_SLICE_SCORES // window.training.catalogue.size)
     # Spark sends the functions below to an executor, so they must not hold the window.
     exclusions_of, item_keys = window.exclusions, window.training.catalogue.keys
 
-    def of_slice(users: Block) -> Examples:
+    def of_slice(users: Block, last_measured: int) -> Examples:
         exclusions, truth = exclusions_of(users), users.ragged("truth")
         als_best = scores_of_model(generator.als, users, exclusions).best
         candidates = generator(users.without_truth(), exclusions, als_best)
-        ndcgs = {name: ndcg(best, truth, TOP) for name, best in candidates.best_by_model.items()}
         keys, items, names = users["key"], candidates.items, list(candidates.features)
-        draws = draw_for_pairs(keys[items.owners()], item_keys[items.values], SAMPLE_SEED)
-        return Examples(keys, truth, items, draws, names, candidates.matrix(), ndcgs)
+        is_measured, owners = keys <= last_measured, items.owners()
+        ndcgs = {
+            name: ndcg(best, truth, TOP)[is_measured]
+            for name, best in candidates.best_by_model.items()
+        }
+        draws = draw_for_pairs(keys[owners], item_keys[items.values], SAMPLE_SEED)
+        # One random number gives two: its first digit samples the negatives, and the rest remain.
+        draws, lots = np.modf(draws * ONE_NEGATIVE_IN)
+        is_always_used = in_same_row(items, truth) | (items.positions() < KEEP_ALL_NEGATIVES)
+        weights = np.where(is_always_used, 1, ONE_NEGATIVE_IN * (lots == 0))
+        kept = is_measured[owners] | (weights > 0)
+        by_candidate = items.where(kept), weights[kept], draws[kept]
+        features = candidates.matrix(names)[:, kept]
+        return Examples(keys, is_measured, truth, *by_candidate, names, features, ndcgs)
 
     def of_all(users: Block) -> Examples:
-        return Examples.pooled(list(map(of_slice, _sample(users).slices(slice_users))))
+        users = _sample(size, users)
+        last_measured = np.sort(users["key"])[:MEASURED_USERS][-1]
+        return Examples.pooled([of_slice(x, last_measured) for x in users.slices(slice_users)])
 
     return in_one_task(with_states(sample, states), of_all)
 
 
-def _sample(users: Block) -> Block:
-    """Returns the `MAX_USERS` with the lowest keys among those with a history and a truth."""
+def _sample(size: int, users: Block) -> Block:
+    """Returns the `size` users with the lowest keys among those with a history and a truth."""
     (positions,) = np.nonzero(users.ragged("history").lengths * users.ragged("truth").lengths)
     numbers = users["user"][positions]
-    first = np.lexsort((numbers, users["key"][positions]))[:MAX_USERS]
+    first = np.lexsort((numbers, users["key"][positions]))[:size]
     return Block(users.batch.take(positions[first[np.argsort(numbers[first])]]))
 
 
-def _sample_of_partition(blocks: Iterator[Block]) -> Iterator[Columns]:
+def _sample_of_partition(size: int, blocks: Iterator[Block]) -> Iterator[Columns]:
     kept: list[Block] = []
     for block in blocks:
-        kept = [_sample(Block.stacked([*kept, _sample(block)]))]
+        kept = [_sample(size, Block.stacked([*kept, _sample(size, block)]))]
     return (sample.columns for sample in kept if sample)
 
 
@@ -144,6 +171,8 @@ def _sample_of_partition(blocks: Iterator[Block]) -> Iterator[Columns]:
 class Ranker:
     """Predicts from a candidate's features whether its user will take it."""
 
+    # The features that it reads.
+    names: list[str]
     scaling: Scaling
     network: Network
 
@@ -173,20 +202,17 @@ def train_ranker(examples: Examples) -> TrainedRanker:
     """
     items, labels = examples.items, examples.labels
     owners = items.owners()
-    # One random number gives two: its first digit samples the negatives, and the rest pick a batch.
-    batch_draws, lots = np.modf(examples.draws * ONE_NEGATIVE_IN)
-    is_always_used = labels | (items.positions() < KEEP_ALL_NEGATIVES)
-    is_used = is_always_used | (lots == 0)
+    is_used = examples.weights > 0
     # As in nDCG, a user who takes many items counts for no more than one who takes few.
     ideal = ideal_dcg(examples.truth, TOP)
-    weights = np.where(is_always_used, 1, ONE_NEGATIVE_IN) * (ideal.mean() / ideal)[owners]
+    weights = examples.weights * (ideal.mean() / ideal)[owners]
     parts = (examples.keys.astype(np.int64) % PARTS)[owners]
-    scaling = Scaling.of(examples.features)
+    scaling = Scaling.of(examples.features[:, is_used])
     inputs = scaling.inputs(examples.features)
 
     def train_without(part: int) -> Network:
         rows = is_used & (parts != part)
-        return train_network(inputs[rows], labels[rows], weights[rows], batch_draws[rows], part)
+        return train_network(inputs[rows], labels[rows], weights[rows], examples.draws[rows], part)
 
     # BLAS rounds differently with each number of threads.
     with threadpoolctl.threadpool_limits(1), ThreadPoolExecutor(PARTS) as pool:
@@ -197,7 +223,7 @@ def train_ranker(examples: Examples) -> TrainedRanker:
     network = Network.mean_of(networks)
     loss_of = partial(network.loss, labels=labels[is_used], weights=weights[is_used])
     importance = _importance(examples.names, inputs[is_used], loss_of)
-    return TrainedRanker(Ranker(scaling, network), out_of_fold, importance)
+    return TrainedRanker(Ranker(examples.names, scaling, network), out_of_fold, importance)
 
 
 def _importance(

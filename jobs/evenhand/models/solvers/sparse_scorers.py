@@ -1,7 +1,7 @@
 """The base classes of models that score few items for each user, whatever the catalogue's size.
 
-Among them, `ease` and `sequence` multiply a history, weighted by recency, by a table of items ×
-items. The weights of event types count in the history, but the table counts all pairs alike.
+Among them, `ease`, `graph` and `sequence` multiply a history, weighted by recency, by a table of
+items × items. The weights of event types count in the history, but not in the table.
 """
 
 from __future__ import annotations
@@ -13,8 +13,9 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from evenhand.dataset.training import Training
-from evenhand.deferred import np, sparse
+from evenhand.deferred import njit, np, sparse
 from evenhand.models.base import Fitted, Model
+from evenhand.models.reasons import Reasons, explain_by_table
 from evenhand.models.solvers.recency import Fading, HalfLife, as_number
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array, Ragged
@@ -52,6 +53,26 @@ class TableScorer(SparseScorer):
     @abstractmethod
     def score_histories(self, histories: sparse.csr_array) -> sparse.csr_array:
         """Returns the product of these weighted histories and the table."""
+
+
+@dataclass(frozen=True)
+class SparseTableScorer(TableScorer):
+    """The scorer of a table that keeps only each item's strongest neighbours."""
+
+    # Row i holds what item i of a history adds to the score of each of its neighbours.
+    table: sparse.csr_array
+
+    def score_histories(self, histories: sparse.csr_array) -> sparse.csr_array:
+        table = self.table
+        parts = _multiply(
+            *(histories.indptr, histories.indices, histories.data),
+            *(table.indptr, table.indices, table.data),
+        )
+        return sparse.csr_array(parts, shape=histories.shape)
+
+    def explain(self, users: Block, items: Ragged, blocked: Array) -> Reasons:
+        histories = self.fading.weights(users, self.item_count)
+        return explain_by_table(histories, self.table, items, blocked)
 
 
 class TableModel(Model):
@@ -98,3 +119,36 @@ def in_threads(kernel: Callable[[int, int], None], threads: int) -> None:
     """Calls `kernel(first, step)` on each thread, to fill every step-th row from the first on."""
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(kernel, range(threads), [threads] * threads))
+
+
+def sparse_table(targets: Array, weights: Array) -> sparse.csr_array:
+    """Returns items × items, from each item's row of neighbours and their weights, if above 0."""
+    is_kept = weights > 0
+    kept = Ragged.from_padded(targets, is_kept)
+    parts = weights[is_kept], kept.values, kept.offsets.astype(np.int32)
+    return sparse.csr_array(parts, shape=(len(targets), len(targets)))
+
+
+@njit(cache=True, nogil=True)
+def _multiply(
+    offsets: Array, origins: Array, amounts: Array, starts: Array, targets: Array, weights: Array
+) -> tuple[Array, Array, Array]:
+    """Multiplies sparse histories by the sparse table. SciPy would pass over them twice."""
+    totals, ends = np.zeros(len(starts) - 1, np.float32), np.zeros(len(offsets), np.int32)
+    is_reached, count = np.zeros(len(totals), np.bool_), np.uint64(0)
+    capacity = min((starts[origins + 1] - starts[origins]).sum(), len(offsets) * len(totals))
+    items, scores = np.empty(capacity + 1, np.int32), np.empty(capacity, np.float32)
+    for user in range(len(offsets) - 1):
+        for visit in range(offsets[user], offsets[user + 1]):
+            origin, amount = origins[visit], amounts[visit]
+            # Unsigned numbers spare each look-up the check for a negative index.
+            for at in range(np.uint64(starts[origin]), np.uint64(starts[origin + 1])):
+                items[count] = target = np.uint32(targets[at])
+                count += np.uint64(not is_reached[target])
+                is_reached[target] = True
+                totals[target] += amount * weights[at]
+        for at in range(np.uint64(ends[user]), count):
+            target = np.uint32(items[at])
+            scores[at], totals[target], is_reached[target] = totals[target], 0, False
+        ends[user + 1] = count
+    return scores[:count], items[:count], ends

@@ -34,7 +34,7 @@ from evenhand.ingest.erased import ErasedUsers
 from evenhand.ingest.events import end_of_day
 from evenhand.ingest.sources.base import FrozenInput, Source
 from evenhand.models.base import built_in_types
-from evenhand.pipeline.folds import ATTRIBUTES_FILE
+from evenhand.pipeline.folds import ATTRIBUTES_FILE, EVENT_TYPES_FILE
 from evenhand.pipeline.items import build_item_table, without_blocked
 from evenhand.pipeline.results import StageResult
 from evenhand.pipeline.run import FoldFiles, Run
@@ -74,6 +74,7 @@ def prepare(spark: SparkSession, run: Run) -> StageResult:
         fold_tables=lambda name: FileTableStore(spark, run.work / name),
     )
     run.items_path.write_table(pa.Table.from_pandas(prepared.log.items))
+    (run.work / EVENT_TYPES_FILE).write_json(prepared.log.event_types)
     if of_users := prepared.log.user_attributes:
         (run.work / ATTRIBUTES_FILE).write_json([each.model_dump() for each in of_users.attributes])
     for name, fold in prepared.folds.items():
@@ -126,17 +127,24 @@ def make_folds(
     frozen, recipes = source.frozen, [*pipeline.recipes(), *other_recipes]
     inputs = {content for recipe in recipes for content in recipe.inputs()}
     needs_values = "value" in inputs or pipeline.popularity.popcount.weight == "value"
+    listed_users = None
+    if user_rows and any(m.reads_user_attributes for recipe in recipes for m in recipe.models()):
+        listed_users = user_rows.rows.select("id")
     log = NumberedLog.of(
-        source.events(spark),
+        source.events(
+            spark, tables.PRICED_EVENTS if frozen.source.columns.price else tables.EVENTS
+        ),
         log_tables,
         has_times=frozen.source.has_times,
         with_titles=bool(frozen.source.columns.title),
         with_values=needs_values,
         with_baskets=pipeline.has_item_or_column_shelf and bool(frozen.source.columns.basket),
+        with_types="types" in inputs,
         roles=frozen.source.events,
         type_weights=pipeline.source.type_weights,
         guests=source.guests(spark),
         extra_ids=None if listed_ids is None else listed_ids.toDF("item"),
+        listed_users=listed_users,
     )
     warnings: list[str] = []
     attribute_rows = [user_rows] if user_rows else []
@@ -144,7 +152,10 @@ def make_folds(
         events = source.events(spark, tables.EVENT_ATTRIBUTES)
         attribute_rows.append(AttributeRows.of_log(names, events))
     if attribute_rows:
-        attributes, warnings = build_user_attributes(log.users, attribute_rows, log_tables, erased)
+        idle = 0 if listed_users is None else log.timelines.where("size(items) = 0").count()
+        attributes, warnings = build_user_attributes(
+            log.users, attribute_rows, log_tables, erased, idle
+        )
         log = replace(log, user_attributes=attributes)
 
     items = build_item_table(log.items, items_file, pipeline.items)
