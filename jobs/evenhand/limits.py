@@ -21,5 +21,7 @@ MAX_BASKET = 500
 # item, to stay within this.
 MAX_BASKET_PAIRS = 30_000_000
 MAX_SHELVES = 20
+# Of a backtest. Each fits every model twice.
+MAX_CUTOFFS = 52
 # Of the entries of `guarantees.exposure`.
 MAX_GUARANTEES = 10

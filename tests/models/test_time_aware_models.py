@@ -21,6 +21,7 @@ from evenhand.models.base import Model
 from evenhand.models.repeat import Repeat
 from evenhand.models.solvers import sparse_scorers
 from evenhand.models.solvers.recency import Fading
+from evenhand.models.solvers.sparse_scorers import SparseTableScorer
 from evenhand.models.trending import Trending
 from evenhand.recommend.recipe import Recipe
 from evenhand.spark import tables

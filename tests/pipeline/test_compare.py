@@ -14,7 +14,7 @@ from evenhand.models.als import Als
 from evenhand.models.popular import Popular
 from evenhand.models.random import Random
 from evenhand.pipeline import night
-from evenhand.pipeline.compare import compare, for_comparison
+from evenhand.pipeline.comparison.running import compare, for_comparison
 from evenhand.pipeline.printing import comparison_json, print_comparison
 from evenhand.pipeline.run import Run
 from evenhand.publish.mlflow.client import open_tracker

@@ -8,7 +8,8 @@ import pytest
 from evenhand.config.compare import CompareSettings
 from evenhand.config.load import load_pipeline
 from evenhand.config.pipeline import Pipeline
-from evenhand.pipeline.compare import Comparison, Pick, Point, pick_strengths, points_of, why_picked
+from evenhand.pipeline.comparison.findings import Comparison
+from evenhand.pipeline.comparison.points import Pick, Point, pick_strengths, points_of, why_picked
 from evenhand.pipeline.printing import comparison_json
 from evenhand.recommend.rerankers.base import Reranker
 from tests.metrics.oracle import World

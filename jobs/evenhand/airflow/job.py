@@ -156,7 +156,7 @@ def _compare(run: Run) -> JobResult:
     from evenhand.pipeline.session import start_spark_for
 
     spark = start_spark_for(run)
-    from evenhand.pipeline.compare import compare
+    from evenhand.pipeline.comparison.running import compare
 
     comparison = compare(spark, run, _print_stage)
     url = comparison.mlflow_url

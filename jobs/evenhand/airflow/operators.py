@@ -118,7 +118,7 @@ class PlanOperator(PipelineFileOperator):
         else:
             date = forms.day_of(*times) if self.kind == "nightly" else forms.day_to_try(*times)
         if self.kind == "compare":
-            from evenhand.pipeline.compare import for_comparison
+            from evenhand.pipeline.comparison.running import for_comparison
 
             pipeline = for_comparison(pipeline)
         else:

@@ -28,10 +28,9 @@ from evenhand.ingest.sources.base import IngestRequest
 from evenhand.ingest.sources.dataframe import DataFrameSource
 from evenhand.metrics.exposure import ExposureCounter
 from evenhand.metrics.list_stats import BASE, POPULAR, SKYLINE, TRENDING
-from evenhand.models.auto.model import warnings_for_folds
 from evenhand.pipeline.folds import training_windows
 from evenhand.pipeline.stages.prepare import ALL_FOLDS, make_folds
-from evenhand.pipeline.stages.train import fit_and_score
+from evenhand.pipeline.stages.train import fit_and_score, train_folds
 from evenhand.recommend.candidates import generate_candidates
 from evenhand.recommend.guarantees.enforce import Enforced
 from evenhand.recommend.lists import make_lists
@@ -106,9 +105,10 @@ def fit(
         recipe: A `Recipe`, or a dict with the keys `model`, `rerank`, `k`, `depth`, `rules` and
             `guarantees` of a pipeline file. The defaults are those of a pipeline file.
         items: A DataFrame of either kind, read as an items file is. A column called `item`,
-            `title`, `category`, `region`, `lat`, `lon` or `available` has that role.
+            `title`, `category`, `price`, `region`, `lat`, `lon` or `available` has that role.
         users: A DataFrame of either kind, read as a users file is. The metrics are then given for
-            groups of users by each attribute, in `evaluation.user_groups` and in the report.
+            groups of users by each attribute, in `evaluation.user_groups` and in the report. `auto`
+            learns from the attributes, and gives a list to the table's users without events too.
         split: That section of a pipeline file, as a dict. The default is by time, or
             `last_per_user` without times. It cannot be `none`. A time without an offset is in UTC.
         prepare: That section of a pipeline file, as a dict.
@@ -140,19 +140,11 @@ def fit(
     )
     in_force, final = stated.on(prepared.date), prepared.folds[FINAL_FOLD]
 
-    diagnostics, warnings = {}, []
-    for name, fold in prepared.folds.items():
-        model_warnings, _ = fit_and_score({MAIN: in_force}, {MAIN: fold})
-        if name == FINAL_FOLD:
-            warnings += model_warnings
-        if of_fold := fold.training.fit(in_force.model).diagnostics:  # It is fitted already.
-            diagnostics[name] = of_fold
-        fold.training.release_models()
-
+    folds = prepared.folds
+    trained = train_folds(folds, lambda name: fit_and_score({MAIN: in_force}, {MAIN: folds[name]}))
     resolved = resolve(in_force, prepared.folds.get(VALIDATION_FOLD))
     steps = step_by_step(resolved.recipe)
-    warnings += warnings_for_folds(diagnostics) + resolved.warnings
-    measured = _measure(steps, BASE, prepared, warnings)
+    measured = _measure(steps, BASE, prepared, trained.warnings + resolved.warnings)
     final_lists = make_lists(resolved.recipe, final)
     counter = ExposureCounter.of(final.catalogue)
     exposure = counter.figures(sum_blocks(final_lists.lists, counter.totals))
@@ -162,9 +154,13 @@ def fit(
     unmet = enforced.summary.unmet() if enforced else []
     return FitResult(
         measured.evaluation,
-        replace(report, warnings=report.warnings + final_lists.warnings + unmet),
+        replace(
+            report,
+            warnings=report.warnings + final_lists.warnings + unmet,
+            auto=trained.diagnostics,
+        ),
         resolved.recipe.but(rules=stated.rules),
-        _as_callers_table(final_lists.lists, prepared, events, items),
+        _as_callers_table(final_lists.lists, prepared, events, items, users),
         prepared.recognised,
         enforced,
     )
@@ -251,6 +247,8 @@ class PreparedEvents:
     recognised: list[str]
     counts: dict[str, int]
     warnings: list[str]
+    # In the caller's table of users, if there is one.
+    user_id_column: str | None = None
 
 
 def prepare_in_memory(
@@ -330,7 +328,15 @@ def prepare_in_memory(
     if users_file:
         recognised += users_file.schema.recognised
         warnings += users_file.warnings(pipeline.validation.max_rejected)
-    return PreparedEvents(pipeline, ingested.date, folds, recognised, prepared.counts, warnings)
+    return PreparedEvents(
+        pipeline,
+        ingested.date,
+        folds,
+        recognised,
+        prepared.counts,
+        warnings,
+        users_file.schema.id_column if users_file else None,
+    )
 
 
 def _shared_rules(recipes: Sequence[Recipe], date: dt.date) -> Rules:
@@ -365,7 +371,11 @@ def _measure(
 
 
 def _as_callers_table(
-    lists: DataFrame, prepared: PreparedEvents, events: Table, items: Table | None
+    lists: DataFrame,
+    prepared: PreparedEvents,
+    events: Table,
+    items: Table | None,
+    users: Table | None,
 ) -> Table:
     """Returns the final fold's lists in the kind of table that the events came in.
 
@@ -388,6 +398,8 @@ def _as_callers_table(
     table: pd.DataFrame = rows.toPandas()
     for role, name in id_columns.items():
         columns = [events[name]]
+        if role == "user" and isinstance(users, pd.DataFrame) and prepared.user_id_column:
+            columns.insert(0, users.rename(columns=str)[prepared.user_id_column])
         if role == "item" and pipeline.items and isinstance(items, pd.DataFrame):
             # A pinned or a new item may have no events.
             columns.insert(0, items.rename(columns=str)[pipeline.items.columns.item])

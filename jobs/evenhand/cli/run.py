@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.progress import BarColumn, Progress, SpinnerColumn, TimeElapsedColumn
 
+from evenhand import limits
 from evenhand.cli.common import (
     ConfigArgument,
     ReasonOption,
@@ -136,6 +137,15 @@ def compare(
     config: ConfigArgument,
     date: DateOption = None,
     overrides: SetOption = None,
+    cutoffs: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            min=1,
+            max=limits.MAX_CUTOFFS,
+            help="Backtest: test on the last N held-out periods, and pool the results.",
+        ),
+    ] = None,
     as_json: Annotated[
         bool,
         typer.Option(
@@ -145,7 +155,7 @@ def compare(
         ),
     ] = False,
 ) -> None:
-    """Try a grid of models and re-rankers on one split. Nothing is published.
+    """Try a grid of models and re-rankers on held-out events. Nothing is published.
 
     The grid is the pipeline file's section `compare`. Without one, the file's model is tried with
     each built-in re-ranker at many strengths. Settings are picked on validation events and reported
@@ -153,13 +163,13 @@ def compare(
     every setting to MLflow.
     """
     pipeline, requested_date = load_pipeline(config, overrides or []), parse_date(date)
-    from evenhand.pipeline.compare import compare as compare_recipes
-    from evenhand.pipeline.compare import for_comparison
+    from evenhand.pipeline.comparison.running import compare as compare_recipes
+    from evenhand.pipeline.comparison.running import for_comparison
     from evenhand.pipeline.printing import comparison_json, print_comparison
     from evenhand.pipeline.run import Run, new_run_id
 
     run = Run(
-        for_comparison(pipeline),
+        for_comparison(pipeline, cutoffs),
         new_run_id(),
         requested_date,
         publish=False,

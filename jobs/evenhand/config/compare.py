@@ -6,6 +6,7 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, TypeAdapter, model_validator
 
+from evenhand import limits
 from evenhand.models.base import AnyModel, Model
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rerankers.base import Reranker
@@ -95,6 +96,10 @@ class CompareSettings(Settings):
     at a range of strengths. `[]` compares models only."""
     max_ndcg_loss: Share = 0.05
     """The share of nDCG within which each method's strongest setting is picked."""
+    cutoffs: int = Field(1, ge=1, le=limits.MAX_CUTOFFS, strict=True)
+    """Above 1 the comparison is a backtest, as with `--cutoffs`. It tests on this many held-out
+    periods in a row, and pools them. Settings are picked on as many periods before those, or on all
+    that the log has. It needs a split by time, and takes about this many times as long."""
 
     def all_models(self) -> list[Model]:
         """The grid's distinct models."""

@@ -314,12 +314,27 @@ class TrainingWindows:
     _built: dict[str, Training | None] = field(default_factory=dict)
     _split_cache: dict[tuple[str, Split], Selection] = field(default_factory=dict)
 
-    def register_fold(self, fold: Fold) -> Fold:
-        """Returns one of the run's folds with `windows` and `test_training` set in its training."""
-        test_training = partial(self._test_training, fold.selection)
-        training = replace(self._with_windows(fold), test_training=test_training)
+    def register_fold(self, fold: Fold, follows_test_fold: bool = True) -> Fold:
+        """Returns one of the run's folds with `windows` set in its training.
+
+        So is `test_training`, unless the fold is a test of its own, which may know of no later one.
+        """
+        training = self._with_windows(fold)
+        if follows_test_fold:
+            training = replace(training, test_training=partial(self._test_training, fold.selection))
         self._adopted[_window_name(fold.selection)] = training
         return replace(fold, training=training)
+
+    def folds_before(self, fold: Fold, count: int) -> list[Fold]:
+        """Returns up to `count` earlier folds, newest first. Empty periods are passed over."""
+        folds: list[Fold] = []
+        selection, split, empty = fold.selection, inner_split(self.split, self.log.has_times), 0
+        while len(folds) < count and empty < MAX_EMPTY_WINDOWS:
+            selection = self._split_again(selection, split)
+            earlier = self._build(selection)
+            empty = 0 if earlier else empty + 1
+            folds += [earlier] if earlier else []
+        return folds
 
     def _with_windows(self, fold: Fold) -> Training:
         selection, windows = fold.selection, partial(self._windows, fold.selection)
@@ -378,13 +393,16 @@ class TrainingWindows:
         if name in self._adopted:
             return self._adopted[name]
         if name not in self._built:
-            selections = {name: selection}
-            folds = build_folds(
-                self.log, self._item_table, selections, self.popularity, self.inputs, self.tables_of
-            )
-            fold = folds.by_name.get(name)
+            fold = self._build(selection)
             self._built[name] = self._with_windows(fold) if fold else None
         return self._built[name]
+
+    def _build(self, selection: Selection) -> Fold | None:
+        selections = {_window_name(selection): selection}
+        folds = build_folds(
+            self.log, self._item_table, selections, self.popularity, self.inputs, self.tables_of
+        )
+        return next(iter(folds.by_name.values()), None)
 
     @cached_property
     def _item_table(self) -> pd.DataFrame:

@@ -25,8 +25,9 @@ from evenhand.metrics.evaluation import (
     UserGroup,
 )
 from evenhand.metrics.exposure import exposure_gaps, popi_curve, spread
-from evenhand.metrics.list_stats import ACCURACY, BASE, GROUP_INTERVALS, SKYLINE
+from evenhand.metrics.list_stats import ACCURACY, BASE, GROUP_INTERVALS, REVENUE, SKYLINE
 from evenhand.metrics.per_user import PER_USER, ItemFacts, Lists, Users, disparity
+from evenhand.metrics.pooling import RERANKED, by_bucket
 from evenhand.metrics.user_groups import Grouping, InUsersFile, Members, Taste, groupings
 from evenhand.spark.blocks import Block, Totals
 from evenhand.spark.ragged import Array
@@ -49,7 +50,7 @@ class Evaluator:
     """Computes every metric. Add up the `totals` of all blocks, and hand the sum to `result`.
 
     A block has `history`, `truth`, the attributes' columns, and a `list_column` for each label but
-    "skyline".
+    "skyline". If it has `user` too, the totals can be pooled with other dates': see `pooling.py`.
 
     Args:
         labels: The names of the sets of lists.
@@ -110,15 +111,22 @@ class Evaluator:
             by_name |= disparity(lists, self.items, self.protected.get(label))
             for name, values in by_name.items():
                 totals["mean", label, name] = PairedSums.of_values(values, strata)
-            accuracy[label] = {name: by_name[name] for name in ACCURACY}
+            accuracy[label] = {x: by_name[x] for x in (*ACCURACY, REVENUE) if x in by_name}
+            if "user" in block:
+                totals |= by_bucket(block["user"], label, accuracy[label])
         for label, other in self.compared_with.items():
             before, after = accuracy[other], accuracy[label]
-            for name in ACCURACY:
+            for name in after:
                 totals["change", label, name] = PairedSums.of(before[name], after[name], strata)
             if depth_column(label) in block:
                 is_reranked = block[depth_column(label)] > 0
                 paired = PairedSums.of(before["ndcg"][is_reranked], after["ndcg"][is_reranked])
                 totals["reranked", label] = paired
+                if "user" in block:
+                    both = np.array([before["ndcg"], after["ndcg"]]) * is_reranked
+                    totals |= by_bucket(
+                        block["user"], label, dict(zip(RERANKED, both, strict=True))
+                    )
         return totals
 
     def result(self, totals: Totals) -> Evaluation:
@@ -134,6 +142,10 @@ class Evaluator:
             metrics["users_served"] = float(round(metrics["user_coverage"] * everyone.users))
             metrics |= spread(totals["lists_by_item", label], self.items)
             metrics |= exposure_gaps(totals["exposure", label], self.items, held_out_per_item)
+            if REVENUE in metrics and (
+                mean := totals["mean", label, REVENUE].within(all_strata).change()
+            ):
+                metrics |= {f"{REVENUE}_low": max(mean.low, 0.0), f"{REVENUE}_high": mean.high}
         shown = self._groups_to_show(users) if self.with_user_groups else {}
         return Evaluation(
             **dict(everyone),

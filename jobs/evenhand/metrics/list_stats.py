@@ -20,18 +20,21 @@ SKYLINE = "skyline"
 
 # The metrics whose changes get an interval.
 ACCURACY = ("ndcg", "precision", "recall", "hit_rate", "map")
+# Where items have prices, this one does too, and so does its own value.
+REVENUE = "revenue"
 # The metrics whose value in each group of users gets an interval.
 GROUP_INTERVALS = ("ndcg", "recall", "aplt", "arp", "distt", "distu")
 # Each of these is the lowest value of a figure among all groups of users.
 WORST_GROUP_METRICS = {"worst_group_ndcg": "ndcg", "worst_group_ndcg_high": "ndcg_high"}
 # Every metric that a run can have, without the `_at_10`. `per_user.py` and `exposure.py` have their
-# formulas. Some need coordinates, ratings or a step that changes the lists.
+# formulas. Some need coordinates, prices, ratings or a step that changes the lists.
 METRIC_NAMES = (
     *(*ACCURACY, "ndcg_served", "precision_served", "users_served", "user_coverage"),
     *("arp", "arp_norm", "epc", "aplt", "aplt_discounted", "aclt", "demographic_disparity", "popc"),
     *("coverage", "tail_coverage", "gini", "gini_diversity", "popi", "expp", "expr"),
     *("distt", "distu", *WORST_GROUP_METRICS),
     *(f"{metric}_change{bound}" for metric in ACCURACY for bound in ("", "_low", "_high")),
+    *(f"{REVENUE}{change}{end}" for change in ("", "_change") for end in ("", "_low", "_high")),
     *("reranked_ndcg_change", "rmse", "mae", "nmae"),
 )
 

@@ -18,6 +18,7 @@ from evenhand.dataset import geo
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.dataset.item_columns import item_categories
 from evenhand.dataset.weights import discounts, ideal_dcg
+from evenhand.metrics.list_stats import REVENUE
 from evenhand.spark.ragged import Array, Ragged
 
 # What a metric is given
@@ -37,14 +38,17 @@ class ItemFacts:
     # The mean rank of the item's categories, from 1/K for the rarest of K to 1; NaN without any.
     category_rank: Array
     coordinates: Array | None
+    # 0 for an item without one.
+    prices: Array | None = None
 
     @staticmethod
     def of(catalogue: Catalogue) -> "ItemFacts":
         def extended(trained: Array, fill: float) -> Array:
-            shape = (catalogue.numbered_items - catalogue.size, *trained.shape[1:])
+            shape = (catalogue.numbered_items - len(trained), *trained.shape[1:])
             return np.concatenate([trained, np.full(shape, fill, trained.dtype)])
 
         coordinates = catalogue.coordinates
+        prices = catalogue.with_untrained.prices if "price" in catalogue.items else None
         return ItemFacts(
             size=catalogue.size,
             training_users=catalogue.training_users,
@@ -52,6 +56,7 @@ class ItemFacts:
             tail=extended(catalogue.tail, True),
             category_rank=extended(_category_ranks(catalogue), np.nan),
             coordinates=None if coordinates is None else extended(coordinates, np.nan),
+            prices=None if prices is None else extended(np.nan_to_num(prices), 0),
         )
 
 
@@ -159,6 +164,14 @@ def hit_metrics(lists: Lists, truth: Ragged) -> dict[str, Array]:
     }
 
 
+def revenue(lists: Lists, users: Users) -> dict[str, Array]:
+    """Returns the sum of the prices of each user's hits, at one unit of each."""
+    if users.items.prices is None:
+        return {}
+    hits = lists.where(in_same_row(lists.entries, users.truth))
+    return {REVENUE: np.bincount(hits.owners, users.items.prices[hits.items], users.truth.size)}
+
+
 def ndcg(lists: Ragged, truth: Ragged, k: int) -> Array:
     """Returns each row's nDCG at k. It is NaN where `truth` is empty, as that is no test user."""
     top = Lists.top(lists, k)
@@ -244,6 +257,7 @@ def distance(lists: Lists, users: Users) -> dict[str, Array]:
 PER_USER: tuple[Callable[[Lists, Users], dict[str, Array]], ...] = (
     lambda lists, users: hit_metrics(lists, users.truth),
     lambda lists, users: list_popularity(lists, users.items),
+    revenue,
     category_popularity,
     distance,
 )

@@ -1,9 +1,9 @@
 """How much more or less than everyone a group of users takes each item, such as those in France.
 
 An item's *lift* in a group is its users there, over the number that its popularity would predict.
-Few users give a wild ratio, so each is drawn towards 1 by empirical Bayes: a group's lifts are taken
-to come from a gamma distribution, whose variance is estimated from all its items. A group whose
-counts vary no more than chance explains gets no lifts at all.
+Few users give a wild ratio, so each is drawn towards 1 by empirical Bayes: a group's lifts are
+taken to come from a gamma distribution, whose variance is estimated from all its items. A group
+whose counts vary no more than chance explains gets no lifts at all.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Lets models that learn from users make lists for items, or for the values of an item column."""
+"""Lets models that learn from users make lists for items, or for the values of a column."""
 
 from __future__ import annotations
 
@@ -12,11 +12,14 @@ from evenhand.dataset.training import Training, interaction_matrix
 from evenhand.deferred import np
 from evenhand.errors import InputError
 from evenhand.models.base import Fitted, Model, Scorer
+from evenhand.models.group_tastes import GroupTastes, group_tastes
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Array
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
+
+    from evenhand.dataset.user_attributes import Attribute
 
 # The factors of an item with this many users are trusted by half. With few users, they only say who
 # happened to take it.
@@ -38,6 +41,8 @@ class ShelfTraining(Training):
     user_training: Training
     # Returns the training events as `tables.BASKETS`, sampled down to about so many basket lines.
     baskets: Callable[[int], DataFrame]
+    # On a shelf with a row for each of the `group_names` of a users' attribute, that attribute.
+    attribute: Attribute | None = None
 
     def fit(self, model: Model) -> Fitted:  # type: ignore[override]
         """Returns a scorer for the shelf's rows: the model's, or one for similar items."""
@@ -57,7 +62,24 @@ class ShelfTraining(Training):
                 "for users. Give this shelf another model."
             )
         sizes = self.user_training.catalogue.size, self.catalogue.size
-        return Fitted(PaddedScorer(fitted.scorer, *sizes))
+        scorer = fitted.scorer
+        if attribute := self.attribute:
+            (tastes,) = self.cached("tastes", lambda: group_tastes(self.user_training, [attribute]))
+            scorer = GroupScorer(scorer, tastes)
+        return Fitted(PaddedScorer(scorer, *sizes))
+
+
+@dataclass(frozen=True)
+class GroupScorer:
+    """Multiplies the scores that everyone gets by each item's lift in the row's group of users."""
+
+    scorer: Scorer
+    tastes: GroupTastes
+
+    def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
+        scores = self.scorer.score(users, exclude)
+        lifts = np.exp(self.tastes.log_lift(users["user"][:, None], np.arange(scores.shape[1])))
+        return np.asarray(scores * lifts)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from evenhand.dataset.splits import Cut, Selection, to_micros
 from evenhand.ingest.events import end_of_day
 from evenhand.metrics.list_stats import ACCURACY
 from evenhand.metrics.per_user import Lists, hit_metrics, in_same_row
-from evenhand.publish.manifest import ListChanges, LiveScore, Turnover
+from evenhand.publish.manifest import ChangeRates, ListChanges, LiveScore
 from evenhand.publish.versions import Version
 from evenhand.spark import tables
 from evenhand.spark.blocks import Block, Columns, Totals, map_blocks, never_broadcast, sum_blocks
@@ -132,18 +132,18 @@ def list_changes(
     is_idle = F.col("events").eqNullSafe(F.col("earlier_events")).alias("is_idle")
     sums = sum_blocks(users.select("earlier_items", "items", is_idle), count)
 
-    def turnover(group: str) -> Turnover | None:
+    def rates_of(group: str) -> ChangeRates | None:
         if not sums.get((group, "entries")):
             return None
-        return Turnover(
+        return ChangeRates(
             users=sums[group, "users"],
             first_pick_changed=sums[group, "first_picks"] / sums[group, "users"],
             picks_replaced=sums[group, "new_entries"] / sums[group, "entries"],
         )
 
-    if (of_all := turnover("all")) is None:
+    if (of_all := rates_of("all")) is None:
         return None
-    return ListChanges(date=version.date, version=version.name, all=of_all, idle=turnover("idle"))
+    return ListChanges(date=version.date, version=version.name, all=of_all, idle=rates_of("idle"))
 
 
 def _rows_of(spark: SparkSession, version: Version) -> DataFrame:

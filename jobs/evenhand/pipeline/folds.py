@@ -61,6 +61,16 @@ def open_folds(spark: SparkSession, run: Run, folds: Sequence[FoldFiles]) -> lis
     return [windows.register_fold(_read_fold(spark, run, log, files)) for files in folds]
 
 
+def open_backtest_folds(spark: SparkSession, run: Run, count: int) -> list[Fold]:
+    """Opens the test and the validation fold, and makes earlier ones, up to `count` in all."""
+    log, pipeline = open_log(spark, run), run.pipeline
+    windows = _windows_on_disk(spark, run, log, run.recipe.rules, run.work)
+    folds = [_read_fold(spark, run, log, files) for files in (run.test_fold, run.validation_fold)]
+    for fold in windows.folds_before(folds[-1], count - len(folds)):
+        folds.append(fold.with_signals(pipeline.all_signals(), pipeline.popularity))
+    return [windows.register_fold(fold, follows_test_fold=False) for fold in folds]
+
+
 def open_shelves(
     spark: SparkSession, run: Run, files: FoldFiles, fold: Fold | None = None
 ) -> dict[str, Fold]:

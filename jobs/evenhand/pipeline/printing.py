@@ -11,8 +11,9 @@ from rich.table import Column, Table
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.errors import GateError, printable
+from evenhand.metrics.evaluation import Interval
 from evenhand.metrics.list_stats import BASE, LAST_STEP, POPULAR, TRENDING
-from evenhand.pipeline.compare import Comparison
+from evenhand.pipeline.comparison.findings import Comparison
 from evenhand.pipeline.results import (
     IngestResult,
     PublishResult,
@@ -24,6 +25,7 @@ from evenhand.pipeline.stages.report import shelf_summaries
 from evenhand.publish.guarantee_tables import GUARANTEES_FILE
 from evenhand.recommend.guarantees.summary import GuaranteeSummary
 from evenhand.recommend.shelves import MAIN
+from evenhand.report.comparisons import Backtest, MoneyPoint
 from evenhand.report.content import ShelfSummary
 from evenhand.report.guarantees import GuaranteeCost, format_gap, format_loss
 from evenhand.report.wording import (
@@ -224,6 +226,10 @@ def print_comparison(comparison: Comparison, output: Console, stderr: Console) -
     output.print(_models_table(comparison))
     if comparison.picks:
         output.print(_methods_table(comparison))
+    if comparison.backtest:
+        output.print(_backtest_table(comparison.backtest))
+    if comparison.money_curve:
+        output.print(_money_table(comparison.money_curve))
     if comparison.guarantee_costs:
         output.print(_guarantee_costs_table(comparison.guarantee_costs))
     for sentence in comparison.summary:
@@ -239,6 +245,8 @@ def print_comparison(comparison: Comparison, output: Console, stderr: Console) -
 def comparison_json(comparison: Comparison) -> dict[str, object]:
     """Returns the object of `evenhand compare --json`."""
     picked, recommended, points = comparison.picked, comparison.recommended, []
+    backtest = comparison.backtest
+    by_label = {row.label: row for row in backtest.rows} if backtest else {}
     for point in comparison.points:
         entry = comparison.settings(point) | {
             "picked": point in picked,
@@ -248,10 +256,18 @@ def comparison_json(comparison: Comparison) -> dict[str, object]:
         }
         if entry["picked"] or entry["own"]:
             entry |= {"why": comparison.why(point), "lines": comparison.lines(point)}
+        if row := by_label.get(point.label):
+            entry["backtest"] = {
+                "ndcg_by_cutoff": row.by_cutoff,
+                "ndcg": row.pooled and row.pooled._asdict(),
+                "change_from_own": row.change and row.change._asdict(),
+            }
         points.append(entry)
     return {
         "best_model": comparison.best.model.model_dump(mode="json"),
         "points": points,
+        "cutoffs": list(map(str, backtest.cutoffs)) if backtest else [],
+        "money": [{"money": x.money, "metrics": x.metrics} for x in comparison.money_curve],
         "guarantees": [
             {
                 "factor": cost.factor,
@@ -288,15 +304,46 @@ def _models_table(comparison: Comparison) -> Table:
     return table
 
 
+def _change_cells(change: Interval | None) -> list[str]:
+    """Returns a change and its interval, as two cells."""
+    if not change:
+        return ["", ""]
+    estimate, low, high = map(format_change, change[:3])
+    return [estimate, f"{low} to {high}"]
+
+
+def _backtest_table(backtest: Backtest) -> Table:
+    title = f"nDCG at {len(backtest.cutoffs)} cut-offs"
+    table = _table(title, "Lowest", "Highest", "Pooled", "Change", "95% interval")
+    table.caption = "Changes count from the first row, which is the file's own recipe."
+    for row in backtest.rows:
+        known = [ndcg for ndcg in row.by_cutoff if ndcg is not None]
+        figures = min(known), max(known), row.pooled.estimate if row.pooled else None
+        table.add_row(
+            row.name, *map(METRIC_TERMS["ndcg"].show, figures), *_change_cells(row.change)
+        )
+    return table
+
+
+def _money_table(curve: Sequence[MoneyPoint]) -> Table:
+    table = _table("model.money", "nDCG", "Change", "Revenue", "Change", "95% interval")
+    table.caption = "The file's model alone. Revenue is that of a test user's hits."
+    for point in curve:
+        table.add_row(
+            f"{point.money:g}",
+            METRIC_TERMS["ndcg"].show(point.ndcg),
+            _change_cells(point.ndcg_change)[0],
+            METRIC_TERMS["revenue"].show(point.revenue.estimate),
+            *_change_cells(point.revenue_change),
+        )
+    return table
+
+
 def _guarantee_costs_table(costs: Sequence[GuaranteeCost]) -> Table:
     table = _table("The file's recipe, if", "Can be met", "Score", "nDCG", "95% interval")
     table.caption = "Changes count from the file's recipe without guarantees."
     for cost in costs:
-        ndcg = ["", ""]
-        if change := cost.ndcg_change:
-            estimate, low, high = map(format_change, change[:3])
-            ndcg = [estimate, f"{low} to {high}"]
-        can_be_met = "no" if cost.broken else "yes"
+        can_be_met, ndcg = "no" if cost.broken else "yes", _change_cells(cost.ndcg_change)
         table.add_row(printable(cost.promise), can_be_met, format_loss(cost.score_loss), *ndcg)
     return table
 

@@ -92,7 +92,7 @@ class LiveScore(BaseModel):
     metrics: Metrics
 
 
-class Turnover(BaseModel):
+class ChangeRates(BaseModel):
     """How far some users' lists differ from their earlier ones."""
 
     users: int
@@ -108,9 +108,9 @@ class ListChanges(BaseModel):
     # The date and the version of the earlier lists.
     date: dt.date
     version: str
-    all: Turnover
+    all: ChangeRates
     # Those who have had no event since, if there are any.
-    idle: Turnover | None = None
+    idle: ChangeRates | None = None
 
     @property
     def metrics(self) -> Metrics:

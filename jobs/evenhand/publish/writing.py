@@ -1,6 +1,6 @@
 """Turns a run's lists, which have numbers in place of ids, into the tables of a version."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from evenhand.dataset.catalogue import Catalogue
+from evenhand.dataset.user_attributes import Attribute
 from evenhand.publish.files import PUBLISHED_SCHEMA, VersionFiles, lists_column
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rules.apply import list_for_visitors, on_offer
@@ -46,6 +47,8 @@ class VersionWriter:
     # The run's `tables.USERS`, and all of each user's events.
     users: DataFrame
     timelines: DataFrame
+    # The users' attributes, which a shelf may be for.
+    attributes: Sequence[Attribute] = ()
 
     def write_shelf(self, name: str, shelf_lists: ShelfLists) -> None:
         """Writes a shelf's lists and, if they are for users, its list for unknown visitors."""
@@ -53,7 +56,8 @@ class VersionWriter:
         if shelf.for_ != USER:
             # There are at most as many lists as items, so one task can sort them.
             lists = lists.coalesce(1).sortWithinPartitions("user")
-            rows = self._explode(lists, pa.array(row_keys(shelf, self.catalogue), pa.string()))
+            keys = row_keys(shelf, self.catalogue, self.attributes)
+            rows = self._explode(lists, pa.array(keys, pa.string()))
             _write_parquet(rows.withColumnRenamed("user", shelf.key_column), files.lists)
             return
         lists = lists.join(self.users, "user", "inner")

@@ -11,6 +11,7 @@ from evenhand.dataset.folds import Fold
 from evenhand.metrics.evaluation import Evaluation
 from evenhand.metrics.evaluator import Evaluator, depth_column
 from evenhand.metrics.list_stats import POPULAR, SKYLINE, TRENDING
+from evenhand.metrics.pooling import Pooled
 from evenhand.recommend.budget import Budget, chains_to_try, choose_strength, reads_expected_loss
 from evenhand.recommend.candidates import candidates_of, candidates_table_name, generate_candidates
 from evenhand.recommend.expected_gain import EXPECTED_GAIN
@@ -37,6 +38,8 @@ class Measurement:
     columns: dict[str, str]
     # For each label whose recipe has `guarantees`, what became of them.
     guarantees: dict[str, BriefOutcome]
+    # What the evaluation was made from, which `pooled` reads.
+    totals: Totals
 
     def guarantee_warnings(self, section: str = "guarantees") -> list[str]:
         """Returns a sentence for each guarantee that is not met, under this section's key."""
@@ -99,7 +102,9 @@ def measure(
     )
     columns = {label: list_column(numbers.get(label, label)) for label in (*baselines, *recipes)}
     # For each column that the evaluator reads, its name in Spark.
-    spark_names = {name: name for name in ("history", "truth", *(x.column for x in attributes))}
+    spark_names = {
+        name: name for name in ("user", "history", "truth", *(x.column for x in attributes))
+    }
     spark_names |= {list_column(label): column for label, column in columns.items()}
     spark_names |= {depth_column(label): depth_columns[n] for label, n in numbers.items()}
     flags = {label: missed_column(number) for label, number in numbers.items()}
@@ -119,7 +124,12 @@ def measure(
     for label in expected.keys() & evaluation.metrics.keys():
         mean_gain = totals[EXPECTED_GAIN, label] / evaluation.users
         evaluation.metrics[label][EXPECTED_GAIN] = float(mean_gain)
-    return Measurement(evaluation, missed, lists, columns, outcomes)
+    return Measurement(evaluation, missed, lists, columns, outcomes, totals)
+
+
+def pooled(measurements: Sequence[Measurement]) -> Pooled:
+    """Pools measurements of the same recipes on folds with different cut-offs, the newest first."""
+    return Pooled([x.evaluation for x in measurements], [x.totals for x in measurements])
 
 
 def measure_reranking(
@@ -127,7 +137,7 @@ def measure_reranking(
     fold: Fold,
     compared_with: Mapping[str, str] | None = None,
     with_expected: bool = False,
-) -> Evaluation:
+) -> Measurement:
     """Measures what an accuracy budget limits: the cost of the re-rankers alone.
 
     It leaves out the merchandising rules and the guarantees, since no strength changes what they
@@ -137,9 +147,7 @@ def measure_reranking(
     # These candidates, with the reserves that boosts need, may serve the whole recipes later.
     generate_candidates(recipes.values(), fold)
     plain = {label: recipe.without_merchandising() for label, recipe in recipes.items()}
-    return measure(
-        plain, fold, compared_with, where=_has_candidates, with_expected=with_expected
-    ).evaluation
+    return measure(plain, fold, compared_with, where=_has_candidates, with_expected=with_expected)
 
 
 @dataclass(frozen=True)
@@ -170,7 +178,7 @@ def resolve(recipe: Recipe, validation: Fold | None) -> ResolvedRecipe:
         recipes = {label: recipe.but(rerank=chain) for label, chain in chains.items()}
         measured = measure_reranking(
             recipes, validation, with_expected=reads_expected_loss(recipe.rerank)
-        )
+        ).evaluation
     budget = choose_strength(recipe.rerank, measured, has_rules=recipe.rules.has_merchandising)
     return ResolvedRecipe(recipe.but(rerank=budget.applied(recipe.rerank)), budget)
 

@@ -5,7 +5,7 @@ place of a user, and the column `user` holds its number. So candidates, rules, c
 are the same code for every shelf.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -20,6 +20,8 @@ from evenhand.dataset.catalogue import Catalogue
 from evenhand.dataset.folds import Fold, TrainingWindows
 from evenhand.dataset.histories import build_histories
 from evenhand.dataset.item_columns import item_values, membership_matrix
+from evenhand.dataset.user_attributes import Attribute, find_attribute
+from evenhand.models.base import with_states
 from evenhand.models.shelf_training import ShelfTraining
 from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.shelves import ITEM, USER, Shelf
@@ -27,6 +29,8 @@ from evenhand.spark.blocks import Block, Columns, map_blocks
 from evenhand.spark.parquet import TableStore
 from evenhand.spark.ragged import Ragged
 from evenhand.spark.tasks import partitions
+
+NO_HISTORY = "cast(array() as array<int>)"
 
 
 def shelf_folds(
@@ -46,13 +50,15 @@ def shelf_folds(
         windows_of: Gives the training windows under the named shelf's rules. It is called only for
             a shelf whose `rules.repeats` is not the fold's.
     """
-    held_out = None
+    held_out, of_users = None, fold.log.user_attributes
     if fold.selection.cuts and any(shelf.for_ != USER for shelf in shelves.values()):
         # The shelves share these baskets, and the first to need them has them computed.
         held_out = build_baskets(fold, held_out=True).localCheckpoint(eager=False)
 
     def view_of(name: str) -> Fold:
         shelf, recipe = shelves[name], recipes[name]
+        if attribute := attribute_of(shelf, of_users.attributes if of_users else ()):
+            return for_groups(fold, attribute)
         if shelf.column:
             return for_values(fold, shelf.column, held_out)
         if shelf.for_ == ITEM:
@@ -66,8 +72,15 @@ def shelf_folds(
     return {name: replace(view_of(name), tables=tables_of(name)) for name in shelves}
 
 
-def row_keys(shelf: Shelf, catalogue: Catalogue) -> pd.Index:
+def attribute_of(shelf: Shelf, attributes: Sequence[Attribute]) -> Attribute | None:
+    """Returns the users' attribute that the shelf is for, if it is for one."""
+    return find_attribute(attributes, shelf.column) if shelf.column else None
+
+
+def row_keys(shelf: Shelf, catalogue: Catalogue, attributes: Sequence[Attribute]) -> pd.Index:
     """Returns the item's id or the column's value that each row of a shelf stands for."""
+    if attribute := attribute_of(shelf, attributes):
+        return pd.Index(attribute.group_names)
     if shelf.column:
         return column_values(catalogue, shelf.column)[1]
     return pd.Index(catalogue.with_untrained.items["id"])
@@ -99,7 +112,23 @@ def for_values(fold: Fold, column: str, held_out: DataFrame | None) -> Fold:
         split = partial(split_by_value, membership)
         cases = map_blocks(held_out, split, "user int, truth array<int>")
     catalogue = replace(fold.catalogue.with_untrained, shelf_column=column)
-    return _with_rows(fold, catalogue, len(values), "cast(array() as array<int>)", cases)
+    return _with_rows(fold, catalogue, len(values), NO_HISTORY, cases)
+
+
+def for_groups(fold: Fold, attribute: Attribute) -> Fold:
+    """Returns the fold with a row for each group of users by the attribute, with no history.
+
+    Each test user tests the list of their group. The site knows a visitor's country before their
+    first event, so here a value counts even if only a held-out event has told it.
+    """
+    assert fold.log.user_attributes
+    cases, groups = None, fold.log.user_attributes.groups([attribute])
+    if fold.selection.cuts:
+        tested = fold.training.histories.select("user", "truth").where("size(truth) > 0")
+        cases = with_states(tested, [groups]).selectExpr("groups[0] as user", "truth")
+        cases = cases.where("user >= 0")
+    catalogue, rows = fold.catalogue.with_untrained, len(attribute.group_names)
+    return _with_rows(fold, catalogue, rows, NO_HISTORY, cases, attribute)
 
 
 def column_values(catalogue: Catalogue, column: str) -> tuple[sparse.csr_array, pd.Index]:
@@ -134,7 +163,12 @@ def _with_repeats_of(recipe: Recipe, fold: Fold) -> Fold:
 
 
 def _with_rows(
-    fold: Fold, catalogue: Catalogue, count: int, history: str, cases: DataFrame | None
+    fold: Fold,
+    catalogue: Catalogue,
+    count: int,
+    history: str,
+    cases: DataFrame | None,
+    attribute: Attribute | None = None,
 ) -> Fold:
     """Returns the fold with `count` rows in place of its users. `history` is SQL over `id`."""
     spark = fold.log.timelines.sparkSession
@@ -146,6 +180,11 @@ def _with_rows(
         f"transform({history}, x -> bigint({fold.selection.now or 0})) as times",
     )
     training = ShelfTraining(
-        rows, catalogue, count, user_training=fold.training, baskets=partial(sampled_baskets, fold)
+        rows,
+        catalogue,
+        count,
+        user_training=fold.training,
+        baskets=partial(sampled_baskets, fold),
+        attribute=attribute,
     )
     return replace(fold, training=training, cases=cases)

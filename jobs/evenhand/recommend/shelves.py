@@ -17,12 +17,12 @@ from evenhand.settings import Settings
 # The name of the main list. No other shelf can have it, and being empty, it is the shelf of any key
 # that has no "shelf/" before it, such as a floor of the gate.
 MAIN = ""
-# What a shelf's lists can be `for`, besides a column of the items file.
+# What a shelf's lists can be `for`, besides a column of the items or of the users.
 USER, ITEM = "user", "item"
 
 
 class Shelf(Settings):
-    """A further set of lists beside the main one: for each user, each item, or each category.
+    """A further set of lists beside the main one: for each user, item, category or country.
 
     Its recipe is the pipeline's, with the changes that it states. All shelves are part of one
     version, so they pass the gate, go live and roll back together. A shelf's name has up to 30
@@ -35,14 +35,15 @@ class Shelf(Settings):
     rules count from that item's place, and the time grows with the square of the catalogue. With
     the name of a column of the items file, each value of that column has a list of the items with
     that value. Its fallback ends with the items that have no events, so a new category has a list
-    at once."""
+    at once. With the name of an attribute of the users, such as `country`, each of its 50 commonest
+    values or ranges that 20 users have gets a list, which leans to what those users take."""
     model: AnyModel | None = None
     """By default, a shelf for users has the pipeline's model, and one for a column has `trending`.
     A shelf for items has the pipeline's model if that finds similar items by their factors, and
     `als` otherwise. Other models for items see the item as a history of one; `auto`, `hybrid`,
     `repeat`, `user_knn` and the geographic models are not allowed there. A shelf for a column takes
-    `trending`, `popular`, `random` or a custom model. Equal models are fitted once for all shelves,
-    unless `rules.repeats` differs."""
+    `trending` or `popular`, and for a column of the items also `random` or a custom model. Equal
+    models are fitted once for all shelves, unless `rules.repeats` differs."""
     rerank: AnyChain | None = None
     """The shelf's chain of re-rankers, if not the pipeline's. An accuracy budget finds its strength
     for each shelf separately."""
@@ -59,7 +60,7 @@ class Shelf(Settings):
 
     @property
     def column(self) -> str | None:
-        """The column of the items file for each of whose values it has a list, if there is one."""
+        """The column of the items or the users for each of whose values it has a list, if any."""
         return None if self.for_ in (USER, ITEM) else self.for_
 
     @property

@@ -16,6 +16,7 @@ import numpy as np
 from evenhand.metrics.evaluation import Evaluation
 from evenhand.metrics.list_stats import BASE, LAST_STEP, POPULAR, SKYLINE
 from evenhand.recommend.budget import Budget
+from evenhand.report.comparisons import MoneyPoint
 from evenhand.report.content import Report
 from evenhand.report.guarantees import QUANTILES, GuaranteeCost, ValueTable, format_loss
 from evenhand.report.over_time import LIVE, OVER_TIME_EXPOSURE, ChangeMarker, RunFigures
@@ -262,6 +263,25 @@ def _budget_chart(budget: Budget, metric: str) -> Chart:
         series,
         y_marks={"Budget": -budget.max_ndcg_loss},
     )
+
+
+# Accuracy against revenue
+
+
+def money_charts(curve: Sequence[MoneyPoint]) -> list[Chart]:
+    """Returns the revenue against the accuracy, with a dot for each value of `money`."""
+
+    def dot(point: MoneyPoint) -> Dot:
+        revenue, low, high, _ = point.revenue
+        shown = METRIC_TERMS["revenue"].show(revenue)
+        tip = f"money {point.money:g}: nDCG {point.ndcg:.4f}, revenue {shown}"
+        return Dot(point.ndcg, revenue, tip, (max(low, 0), high))
+
+    series = [Series("", GREY, [dot(point)._replace(interval=None) for point in curve])]
+    for point, colour in zip(curve, cycle(PALETTE)):
+        series.append(Series(f"money {point.money:g}", colour, [dot(point)], "dots"))
+    axes = Axis(METRIC_TITLES["ndcg"]), Axis(METRIC_TITLES["revenue"])
+    return [Chart(*axes, series)] if curve else []
 
 
 # Guarantees

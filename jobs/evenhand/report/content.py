@@ -20,6 +20,7 @@ from evenhand.recommend.budget import Budget
 from evenhand.recommend.guarantees.enforce import Enforced
 from evenhand.recommend.recipe import Recipe, step_by_step
 from evenhand.recommend.shelves import ITEM, MAIN, Shelf
+from evenhand.report.comparisons import Backtest, MoneyPoint
 from evenhand.report.guarantees import GuaranteeCost, ShelfGuarantees
 from evenhand.report.items import Example, Lookup, Sample, WhoGetsSeen
 from evenhand.report.over_time import RunFigures
@@ -96,6 +97,8 @@ class Report:
     # The validation nDCG of each model's base lists, by label.
     ndcg_by_model: dict[str, float] = field(default_factory=dict)
     guarantee_costs: Sequence[GuaranteeCost] = ()
+    money_curve: Sequence[MoneyPoint] = ()
+    backtest: Backtest | None = None
 
     def for_recipe(
         self,
@@ -126,6 +129,7 @@ class Report:
             names=dict(zip(chain, names, strict=True)),
             facts=facts | self.facts,
             explanations=explanations([recipe]),
+            candidate_models=recipe.model.candidate_model_explanations(recipe.rules.repeats),
             budget=budget,
             guarantees=[ShelfGuarantees.of(MAIN, recipe, enforced, metrics)] if enforced else [],
             all_users_stats=all_users_stats,

@@ -33,6 +33,7 @@ def render_page(report: Report) -> str:
         opening=opening_sentences(report),
         budget_charts=charts.budget_charts(report.budget) if report.budget else [],
         guarantee_cost_charts=charts.guarantee_cost_charts(report.guarantee_costs),
+        money_charts=charts.money_charts(report.money_curve),
         over_time_charts=charts.over_time_charts(report.over_time, marks),
         over_time_marks=marks,
         **_test_variables(report, report.evaluation_if_any) if report.evaluation_if_any else {},

@@ -43,6 +43,7 @@ METRIC_SECTIONS = {
         "precision": Term("Precision", "Share of a list's places that are hits"),
         "recall": Term("Recall", "Share of the user's held-out items that is found"),
         "hit_rate": Term("Hit rate", "Share of users with a hit"),
+        "revenue": Term("Revenue", "Sum of the prices of a user's hits, one unit each", ",.2f"),
         "map": Term("MAP", "Mean of the precision at each hit"),
         "ndcg_served": Term("nDCG, served", "Over users who have a list"),
         "precision_served": Term("Precision, served", "Over users who have a list"),
@@ -71,7 +72,10 @@ METRIC_SECTIONS = {
     },
 }
 # The table shows these, and folds the others away.
-MAIN_METRICS = ("ndcg", "precision", "recall", "hit_rate", "arp", "aplt", "coverage", "gini")
+MAIN_METRICS = (
+    *("ndcg", "precision", "recall", "hit_rate", "revenue"),
+    *("arp", "aplt", "coverage", "gini"),
+)
 DISTANCE_TERMS = {
     "distt": Term("DistT", "The route along a list, from first place to last", ",.1f"),
     "distu": Term("DistU", "From the user's midpoint to each listed place, summed", ",.1f"),
@@ -91,11 +95,12 @@ METRIC_TITLES = {
     "aclt": "Long-tail items in a list",
     "ndcg": "Accuracy (nDCG)",
     "recall": "Recall",
+    "revenue": "Revenue of a user's hits",
     "distu": "Distance from user, km",
 }
 # What a summary shows of the finished lists, and of the test on held-out events.
 SUMMARY_EXPOSURE_METRICS = ("coverage", "aplt", "gini", "arp")
-SUMMARY_TEST_METRICS = ("ndcg", "recall", "distu")
+SUMMARY_TEST_METRICS = ("ndcg", "recall", "revenue", "distu")
 MODEL_ALONE, FINAL_LISTS = "Model alone", "Final lists"
 
 COUNT_NAMES = {

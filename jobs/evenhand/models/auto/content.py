@@ -1,8 +1,8 @@
 """What `auto` learns from the items' columns: the candidate model `content`, and its features.
 
-Each column becomes a set of values for each item: its cell's values, its title's words, or the range
-that a price or another measure lies in. A column is used only if items with the same value have
-similar users. An item with a single event is then reached through the values that it shares.
+Each column becomes a set of values for each item: its cell's values, its title's words, or the
+range that a price or another measure lies in. A column is used only if items with the same value
+have similar users. An item with a single event is then reached through the values that it shares.
 """
 
 from __future__ import annotations
@@ -153,7 +153,8 @@ def products_at(by_user: sparse.csr_array, by_item: sparse.csr_array, items: Rag
 
 def _memberships(catalogue: Catalogue) -> Iterator[tuple[str, sparse.csr_array]]:
     """Yields each column's name and its items × values, with the values that items share."""
-    items, seen = catalogue.items, []
+    items = catalogue.items
+    seen: list[pd.Series] = []
     found = {} if catalogue.prices is None else {"price": _ranges(catalogue.prices)}
     # A role's column is there under its header too, and that is the name that users know.
     for name in reversed(item_column_names(items)):
@@ -182,7 +183,7 @@ def _values(items: pd.DataFrame, name: str, cells: pd.Series) -> sparse.csr_arra
 
 
 def _ranges(numbers: Array) -> sparse.csr_array:
-    """Gives each number a range, of which two make a doubling. Unlike quantiles, they never move."""
+    """Gives each number a range, two to a doubling. Unlike quantiles, these never move."""
     known = pd.Series(numbers)[np.isfinite(numbers) & (numbers > 0)]
     return membership_matrix(np.floor(2 * np.log2(known)), len(numbers))[0]
 

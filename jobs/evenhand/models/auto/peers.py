@@ -34,10 +34,11 @@ class PeersScorer(SparseScorer):
 
     @staticmethod
     def of(trend: Array, tastes: dict[str, GroupTastes]) -> PeersScorer:
-        offers, items = [], np.arange(len(trend))
+        offers = []
         for taste in tastes.values():
-            scores = (trend * np.exp(row[taste.columns[items]]) for row in taste.log_lifts[:-1])
-            best = Ragged.from_rows([*(top_k(row[None], PER_GROUP).values for row in scores), []])
+            scores = (trend * np.exp(row[taste.columns]) for row in taste.log_lifts[:-1])
+            rows = [top_k(row[None], PER_GROUP).values.tolist() for row in scores]
+            best = Ragged.from_rows([*rows, []])
             parts = np.ones(len(best.values), np.float32), best.values, best.offsets
             offers.append(sparse.csr_array(parts, (best.size, len(trend))))
         return PeersScorer(trend, tastes, offers)

@@ -14,6 +14,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 from evenhand.config.pipeline import Pipeline
+from evenhand.dataset.catalogue import Catalogue
 from evenhand.dataset.folds import (
     FINAL_FOLD,
     TEST_FOLD,
@@ -24,16 +25,24 @@ from evenhand.dataset.folds import (
     require_events,
     select_fold_events,
 )
-from evenhand.dataset.item_columns import item_column, require_column
+from evenhand.dataset.item_columns import item_column, item_column_names, require_column
 from evenhand.dataset.numbered_log import NumberedLog
 from evenhand.dataset.popularity import outlier_items, outlier_users_warning
 from evenhand.dataset.stats import FoldStats
-from evenhand.dataset.user_attributes import USER_ATTRIBUTES, AttributeRows, build_user_attributes
+from evenhand.dataset.user_attributes import (
+    MIN_GROUP_USERS,
+    USER_ATTRIBUTES,
+    Attribute,
+    AttributeRows,
+    build_user_attributes,
+)
 from evenhand.errors import InputError
 from evenhand.ingest.erased import ErasedUsers
 from evenhand.ingest.events import end_of_day
 from evenhand.ingest.sources.base import FrozenInput, Source
 from evenhand.models.base import built_in_types
+from evenhand.models.popular import Popular
+from evenhand.models.trending import Trending
 from evenhand.pipeline.folds import ATTRIBUTES_FILE, EVENT_TYPES_FILE
 from evenhand.pipeline.items import build_item_table, without_blocked
 from evenhand.pipeline.results import StageResult
@@ -48,6 +57,7 @@ from evenhand.recommend.recipe import Recipe
 from evenhand.recommend.rules.apply import require_columns, rule_warnings
 from evenhand.recommend.rules.base import ItemChoice
 from evenhand.recommend.rules.settings import Rules
+from evenhand.recommend.shelf_folds import attribute_of
 from evenhand.recommend.shelves import MAIN, USER, guarantees_section, rules_section, with_main
 from evenhand.spark import tables
 from evenhand.spark.parquet import FileTableStore, TableStore
@@ -55,6 +65,8 @@ from evenhand.spark.parquet import FileTableStore, TableStore
 ALL_FOLDS = (FINAL_FOLD, TEST_FOLD, VALIDATION_FOLD)
 # The settings under `prepare` that remove events from the metrics, as papers do.
 RESEARCH_FILTERS = ("k_core", "min_user_events", "require_location")
+# Samples and gifts have no price, so a small share of such sales is no cause for a warning.
+MAX_UNPRICED = 0.05
 
 
 def prepare(spark: SparkSession, run: Run) -> StageResult:
@@ -162,7 +174,9 @@ def make_folds(
     stated_rules = _stated_rules(pipeline, other_recipes)
     for section, rules, _ in stated_rules:
         require_columns(rules, items, section)
-    _require_shelf_columns(pipeline, items)
+    _require_shelf_columns(
+        pipeline, items, log.user_attributes.attributes if log.user_attributes else ()
+    )
     _require_guarantee_columns(pipeline, other_recipes, items)
     items = without_blocked(items, _blocked_by_all([pipeline, *other_recipes], frozen.date))
 
@@ -184,6 +198,7 @@ def make_folds(
         for section, rules, k in stated_rules:
             warnings += rule_warnings(rules, newest.catalogue, k, frozen.date, section)
         warnings += _outlier_warnings(folds.stats[name], items)
+        warnings += _price_warnings(newest.catalogue)
     warnings += [*_reason_warnings(pipeline), *measurement_warnings(pipeline), *folds.warnings]
     return PreparedLog(log, items, folds.by_name, _counts(folds, frozen), warnings)
 
@@ -199,11 +214,48 @@ def _stated_rules(
     return sections + [(rules_section(MAIN), recipe.rules, recipe.k) for recipe in other_recipes]
 
 
-def _require_shelf_columns(pipeline: Pipeline, items: pd.DataFrame) -> None:
-    """Raises if a shelf is for a column that the items lack, or that is empty."""
+def _require_shelf_columns(
+    pipeline: Pipeline, items: pd.DataFrame, attributes: Sequence[Attribute]
+) -> None:
+    """Raises unless each shelf's column is one of the items or of the users, and has values."""
     for name, shelf in pipeline.shelves.items():
-        if shelf.column:
-            _require_values(items, shelf.column, f"shelves.{name}.for")
+        if not (column := shelf.column):
+            continue
+        setting = f"shelves.{name}.for"
+        is_of_items = column.strip().casefold() in item_column_names(items)
+        attribute, model = attribute_of(shelf, attributes), shelf.recipe(pipeline).model
+        if attributes and not (attribute or is_of_items):
+            raise InputError(
+                f"{setting} names {column!r}, which is neither a column of the items file nor one "
+                f"of the users' attributes: {', '.join(each.name for each in attributes)}."
+            )
+        if not attribute:
+            _require_values(items, column, setting)
+        elif is_of_items:
+            raise InputError(
+                f"{setting} names {column!r}, which both the items and the users have. Rename one "
+                "of the two columns, or leave it out of the users' attributes."
+            )
+        elif not attribute.group_names:
+            raise InputError(
+                f"{setting}: no {column} has {MIN_GROUP_USERS} users, as a list needs."
+            )
+        elif not isinstance(model, Popular | Trending):
+            raise InputError(
+                f"shelves.{name}.model: a shelf for a users' attribute takes trending or popular."
+            )
+
+
+def _price_warnings(catalogue: Catalogue) -> Iterator[str]:
+    """Warns if a column of prices leaves many of the sales without one."""
+    items = catalogue.items
+    if "price" in items and (sales := items["goal_events"]).any():
+        share = sales[items["price"].isna()].sum() / sales.sum()
+        if share > MAX_UNPRICED:
+            yield (
+                f"{share:.0%} of the sales are of items without a price, which add nothing to the "
+                "revenue. If prices are written like 1,299, set `decimal` under source or items."
+            )
 
 
 def _require_guarantee_columns(

@@ -16,7 +16,7 @@ from evenhand.metrics.list_stats import ListStats
 from evenhand.pipeline import trials
 from evenhand.pipeline.attempts import attempt_to_publish, remove_expired
 from evenhand.pipeline.erasure_guard import refuse_if_stale_after_erasure
-from evenhand.pipeline.folds import for_each_shelf
+from evenhand.pipeline.folds import for_each_shelf, read_attributes
 from evenhand.pipeline.items import item_titles, log_item_ids, read_timelines
 from evenhand.pipeline.results import (
     GateResult,
@@ -135,7 +135,11 @@ def write_contents(spark: SparkSession, run: Run, files: VersionFiles) -> None:
     """Writes all of a version but its manifest."""
     users = read_in_jvm(spark, run.users_path, schema=tables.USERS)
     writer = VersionWriter(
-        files, run.final_fold.read_catalogue(), users, read_timelines(spark, run)
+        files,
+        run.final_fold.read_catalogue(),
+        users,
+        read_timelines(spark, run),
+        read_attributes(run),
     )
     shelves = finished_lists(spark, run, run.pipeline.reasons)
     for_each_shelf(lambda name: writer.write_shelf(name, shelves[name]), shelves)

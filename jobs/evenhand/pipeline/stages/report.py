@@ -19,6 +19,7 @@ from evenhand.dataset.item_columns import titles_or_ids
 from evenhand.ingest.validation.data_docs import FOLDER, RESULT, findings, update_counts
 from evenhand.metrics.evaluation import Evaluation
 from evenhand.metrics.list_stats import BASE, LAST_STEP
+from evenhand.pipeline.folds import read_attributes
 from evenhand.pipeline.results import (
     GateResult,
     IngestResult,
@@ -97,7 +98,6 @@ def report(spark: SparkSession, run: Run) -> ReportResult:
         live_score=summary.live_score,
         changes=summary.changes,
         auto=trained.auto if trained else None,
-        candidate_models=recipe.model.candidate_model_explanations(recipe.rules.repeats),
         shelves=shelves,
         guarantees=content.guarantees + shelf_guarantees,
         examples=_shelf_examples(run, catalogue, exposure),
@@ -201,7 +201,7 @@ def _shelf_examples(run: Run, catalogue: Catalogue, exposure: pd.DataFrame) -> d
     for name, shelf in run.pipeline.shelves.items():
         if shelf.for_ == USER:
             continue
-        keys = row_keys(shelf, catalogue)
+        keys = row_keys(shelf, catalogue, read_attributes(run))
         if shelf.for_ == ITEM:
             rows = exposure["events"][exposure["on_offer"]].nlargest(EXAMPLE_POOL).index.to_numpy()
         else:

@@ -1,13 +1,14 @@
 """The `train` stage: fits every shelf's models on each fold, and writes their candidates."""
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
-from evenhand.dataset.folds import Fold
+from evenhand.dataset.folds import FINAL_FOLD, Fold
 from evenhand.dataset.training import Training
 from evenhand.models.auto.model import Diagnostics, warnings_for_folds
 from evenhand.models.base import Fitted
@@ -23,25 +24,50 @@ from evenhand.spark.tasks import unwrap_task_errors
 from evenhand.storage import Location
 
 
+class Trained(NamedTuple):
+    """What fitting and scoring has to report."""
+
+    warnings: list[str]
+    scoring_seconds: float
+    # Those of the main list's model, if it has any.
+    diagnostics: Diagnostics | None
+
+
 def train(spark: SparkSession, run: Run) -> TrainResult:
-    result = TrainResult(seconds={"score": 0.0})
-    diagnostics: dict[str, Diagnostics] = {}
-    # Newest first: `auto` fits its candidate models on the earlier folds too, which reuse them.
-    newest_first = run.fold_files()[::-1]
-    for files, fold in zip(newest_first, open_folds(spark, run, newest_first), strict=True):
-        # In a function of its own, so that no variable keeps a fold's models past their release.
-        if of_fold := _train_fold(spark, run, files, fold, result):
-            diagnostics[files.name] = of_fold
-        fold.training.release_models()
-    result.auto = diagnostics.get(run.final_fold.name)
-    result.warnings += warnings_for_folds(diagnostics)
+    result, files = TrainResult(), {each.name: each for each in run.fold_files()[::-1]}
+    folds = dict(zip(files, open_folds(spark, run, [*files.values()]), strict=True))
+    trained = train_folds(
+        folds, lambda name: _train_fold(spark, run, files[name], folds[name], result)
+    )
+    result.warnings, result.auto = trained.warnings, trained.diagnostics
+    result.seconds = {"score": trained.scoring_seconds}
     return result
+
+
+def train_folds(folds: Mapping[str, Fold], train_fold: Callable[[str], Trained]) -> Trained:
+    """Trains each fold in turn and frees its models, for a run and for the API alike.
+
+    Args:
+        folds: By name, the newest first, since `auto` fits its candidate models on the earlier
+            folds too, which then reuse them.
+        train_fold: Does the work for the fold of that name.
+
+    Returns:
+        The final fold's warnings and diagnostics, and the seconds of all folds.
+    """
+    by_fold = {}
+    for name, fold in folds.items():
+        by_fold[name] = train_fold(name)
+        fold.training.release_models()
+    diagnostics = {name: each.diagnostics for name, each in by_fold.items() if each.diagnostics}
+    final, seconds = by_fold[FINAL_FOLD], sum(each.scoring_seconds for each in by_fold.values())
+    return Trained(final.warnings + warnings_for_folds(diagnostics), seconds, final.diagnostics)
 
 
 def _train_fold(
     spark: SparkSession, run: Run, files: FoldFiles, fold: Fold, result: TrainResult
-) -> Diagnostics | None:
-    """Does one fold's work, adds its figures to `result`, and returns any diagnostics."""
+) -> Trained:
+    """Does one fold's work. Any rating errors are added to `result`."""
     recipes = run.recipes
     if files == run.validation_fold:
         # A budget covers only the re-rankers, so guarantees need no proposals here.
@@ -51,29 +77,23 @@ def _train_fold(
         with_reasons = [name for name, shelf in run.shelves.items() if shelf.for_ == USER]
     for name in recipes:
         files.shelf(name).candidates.delete()
-    shelves = open_shelves(spark, run, files, fold)
-    warnings, seconds = fit_and_score(recipes, shelves, with_reasons)
-    result.seconds["score"] += seconds
-    if files == run.final_fold:
-        result.warnings += warnings
+    trained = fit_and_score(recipes, open_shelves(spark, run, files, fold), with_reasons)
 
-    # A version stores the diagnostics, rating errors and factors of the main list's model.
-    if MAIN not in recipes:
-        return None
-    main = fold.training.fit(recipes[MAIN].model)  # It is fitted already.
-    with unwrap_task_errors():
-        if files == run.test_fold and (errors := rating_error(main, fold.training)):
-            result.metrics["base"] = errors
-        if files == run.final_fold:
-            _write_factors(main, fold.training, files.factors)
-    diagnostics: Diagnostics | None = main.diagnostics
-    return diagnostics
+    # A version stores the rating errors and the factors of the main list's model.
+    if MAIN in recipes:
+        main = fold.training.fit(recipes[MAIN].model)  # It is fitted already.
+        with unwrap_task_errors():
+            if files == run.test_fold and (errors := rating_error(main, fold.training)):
+                result.metrics["base"] = errors
+            if files == run.final_fold:
+                _write_factors(main, fold.training, files.factors)
+    return trained
 
 
 @unwrap_task_errors()
 def fit_and_score(
     recipes: Mapping[str, Recipe], folds: Mapping[str, Fold], with_reasons: Collection[str] = ()
-) -> tuple[list[str], float]:
+) -> Trained:
     """Fits each shelf's models on its fold, and stores its candidates in that fold's tables.
 
     The models stay in memory until the caller releases them from the fold's training.
@@ -82,9 +102,6 @@ def fit_and_score(
         recipes: The recipe of each shelf, by name.
         folds: One fold, as each of those shelves sees it.
         with_reasons: The shelves whose candidates say which item of the history they are due to.
-
-    Returns:
-        The fitted models' warnings, and the seconds that scoring took.
     """
     # Shelves share the fits of equal models, so those are made one at a time. A model of baskets
     # belongs to one shelf, and is fitted beside the other shelves' scoring.
@@ -105,7 +122,8 @@ def fit_and_score(
     for name, texts in by_shelf.items():
         for text, named in zip(texts, shelf_warnings(name, texts), strict=True):
             warnings.setdefault(text, named)
-    return list(warnings.values()), seconds
+    main = folds[MAIN].training.fit(recipes[MAIN].model) if MAIN in recipes else None
+    return Trained(list(warnings.values()), seconds, main.diagnostics if main else None)
 
 
 def _write_factors(fitted: Fitted, training: Training, folder: Location) -> None:

@@ -267,7 +267,11 @@ def _version_metrics(manifest: Manifest) -> Metrics:
         metrics["counts/live_users"] = manifest.live_score.users
     if manifest.auto:
         metrics |= _under("auto/ndcg_at_10", manifest.auto["ndcg"])
-        metrics |= _under("auto/reliance", manifest.auto["reliance"])
+        # A group of features may bear the name of a column, with characters that MLflow refuses.
+        shares = manifest.auto["reliance"]
+        metrics |= _under(
+            "auto/reliance", dict(zip(plain_names(shares), shares.values(), strict=True))
+        )
     return metrics
 
 
