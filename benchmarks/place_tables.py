@@ -87,10 +87,7 @@ def tokyo(data: Path) -> Pipeline:
 
 
 def prepared(spark: SparkSession, pipeline: Pipeline) -> Run:
-    # Folds hold only what the pipeline's models read, and `random` reads the hashes of users' ids.
-    shelves = {"shelves": {"random": {"model": {"type": "random"}}}}
-    settings = pipeline.model_dump(mode="json", exclude_unset=True) | shelves
-    run = Run(Pipeline.model_validate(settings), new_run_id(), publish=False)
+    run = Run(pipeline, new_run_id(), publish=False)
     for position, stage in enumerate((ingest, prepare)):
         run.save_result(position, stage.__name__, stage(spark, run))
     return run

@@ -9,6 +9,7 @@ from implicit.cpu.bpr import BayesianPersonalizedRanking
 from scipy import sparse, special
 
 from evenhand.dataset import geo
+from evenhand.dataset.draws import Keys
 from evenhand.dataset.training import Training
 from evenhand.errors import InputError
 from evenhand.metrics.per_user import ndcg
@@ -60,10 +61,11 @@ def test_shared_places_are_counted(some, others):
 
 
 def test_only_unvisited_items_are_drawn():
-    random, items = np.random.default_rng(0), np.arange(5, dtype=np.int32)
-    assert {bpr.draw_unvisited(items, items[1:4].copy(), random) for _ in range(50)} == {0, 4}
-    assert bpr.draw_unvisited(items, items, random) == bpr.NO_ITEM
-    assert bpr.draw_unvisited(items[:0], items, random) == bpr.NO_ITEM
+    seeds = np.random.default_rng(0).integers(2**64, size=50, dtype=np.uint64)
+    items = np.arange(5, dtype=np.int32)
+    assert {bpr.draw_unvisited(items, items[1:4].copy(), seed) for seed in seeds} == {0, 4}
+    assert bpr.draw_unvisited(items, items, seeds[0]) == bpr.NO_ITEM
+    assert bpr.draw_unvisited(items[:0], items, seeds[0]) == bpr.NO_ITEM
 
 
 def test_nearby_places_are_those_within_the_radius_even_across_the_date_line():
@@ -117,3 +119,20 @@ def test_bpr_is_as_accurate_as_implicits_when_each_is_tuned_on_validation(real_d
     own, reference = tuned(ours), tuned(theirs)
     print(f"nDCG@10: Evenhand {own:.4f}, implicit {reference:.4f}")
     assert own >= 0.9 * reference
+
+
+def test_a_new_user_and_a_new_item_leave_most_first_picks_as_they_were():
+    random = np.random.default_rng(0)
+    seen = random.random((201, 101)) < np.where(
+        np.arange(201)[:, None] % 4 == np.arange(101) % 4, 0.3, 0.02
+    )
+    seen[1:, 0] = False
+    keys = Keys.by_position(seen.shape)
+
+    def first_picks(start, seed=0):
+        own_keys = Keys(keys.users[start:], keys.items[start:])
+        p, q = bpr.learn(Bpr(seed=seed), visits_of(seen[start:, start:]), own_keys)
+        return top_unseen((p @ q.T)[-200:, -100:], seen[1:, 1:], 1)
+
+    before = first_picks(1)
+    assert (first_picks(0) != before).mean() < (first_picks(1, seed=1) != before).mean() / 2

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from evenhand.dataset.draws import Keys
 from evenhand.dataset.training import Training
 from evenhand.errors import InputError
 from evenhand.models import bpr
@@ -22,11 +23,13 @@ def test_each_region_is_trained_on_its_own_visits_alone(spark):
     histories = [[0, 3], [], [1, 0, 5], [4, 7], [2], [6, 1]]
     training = training_of(spark, histories, region=region)
     expected = np.full((6, 8), -np.inf)
+    user_keys = training.histories.toPandas().sort_values("user")["key"].to_numpy()
     for name in "a", "b", None:
         items = np.flatnonzero(region == name)
         visits = counts_of(histories, 8)[:, items]
         users = np.flatnonzero(visits.any(axis=1))
-        p, q = bpr.learn(SETTINGS, visits_of(visits[users]))
+        keys = Keys(user_keys[users], training.catalogue.keys[items])
+        p, q = bpr.learn(SETTINGS, visits_of(visits[users]), keys)
         expected[np.ix_(users, items)] = p @ q.T
 
     model = SETTINGS.fit(training)

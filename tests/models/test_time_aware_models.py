@@ -218,3 +218,13 @@ def test_a_large_log_is_learnt_from_a_sample_of_its_users(monkeypatch):
     assert len(sample) == pytest.approx(2_500, rel=0.05)
     assert (sample["key"] < 0).mean() == pytest.approx(0.5, abs=0.05)
     assert len(sparse_scorers.sample_users(users, pairs=100)) == len(users)
+
+
+def test_a_direction_keeps_one_side_of_each_pair_and_decay_weighs_its_distance():
+    items, baskets, pop = np.arange(3, dtype="i"), Ragged.from_rows([[1, 1, 1]]), np.ones(3)
+    forward, backward = (
+        sequence.follower_table(items, baskets, pop, 5, 5, decay=1, direction=x).toarray() * 6**0.9
+        for x in ("forward", "backward")
+    )
+    assert forward == pytest.approx(np.array([[0, 1, 0.5], [0, 0, 1], [0, 0, 0]]))
+    assert backward == pytest.approx(forward.T)

@@ -1,8 +1,11 @@
 """A budgeted run and a comparison, from a synthetic log to lists, MLflow and the report."""
 
+import datetime as dt
+import json
 import re
 from html import unescape
 
+import numpy as np
 import pytest
 
 from evenhand.cli.common import output, stderr
@@ -11,6 +14,7 @@ from evenhand.config.pipeline import Pipeline
 from evenhand.dataset.synthetic import synthetic_log
 from evenhand.errors import InputError
 from evenhand.models.als import Als
+from evenhand.models.auto import model as auto
 from evenhand.models.popular import Popular
 from evenhand.models.random import Random
 from evenhand.pipeline import night
@@ -20,6 +24,7 @@ from evenhand.pipeline.run import Run
 from evenhand.publish.mlflow.client import open_tracker
 from evenhand.publish.mlflow.runs import child_runs
 from evenhand.publish.versions import VersionStore
+from tests.models.auto.support import described, shop
 from tests.support.datasets import count_fits
 from tests.support.pages import Page
 
@@ -149,3 +154,45 @@ def test_a_comparison_trains_each_model_once_a_fold_and_records_every_point(
 def test_a_comparison_needs_a_split(config):
     with pytest.raises(InputError, match="held-out"):
         for_comparison(Pipeline.model_validate(config | {"split": {"method": "none"}}))
+
+
+def test_a_backtest_pools_tests_that_single_comparisons_would_give(spark, config, capsys):
+    grid = {"models": [{"type": "popular"}], "rerank": [{"type": "prices", "eta": [0.01, 0.5]}]}
+    settings = config | {"model": {"type": "graph"}, "rerank": [], "split": {"days": 7}}
+    pipeline = Pipeline.model_validate(settings | {"compare": grid})
+    found = compare(spark, Run(for_comparison(pipeline, 2), "backtest"))
+    older, newer = found.backtest.cutoffs
+    assert newer - older == dt.timedelta(7)
+
+    single = compare(spark, Run(for_comparison(pipeline), "single", newer - dt.timedelta(1)))
+    own, *others = found.backtest.rows
+    assert own.by_cutoff[0] == pytest.approx(single.test.metrics[own.label]["ndcg"])
+    weights = single.test.users, found.test.users - single.test.users
+    assert own.pooled.estimate == pytest.approx(np.average(own.by_cutoff, weights=weights))
+    assert found.test.metrics[own.label]["ndcg"] == pytest.approx(own.pooled.estimate)
+    (popular,) = (row for row in others if row.name == "popular")
+    assert popular.change.high < 0
+
+    print_comparison(found, output, stderr)
+    assert "nDCG at 2 cut-offs" in capsys.readouterr().out
+    assert f"{older} {newer}" in Page(found.report.read_bytes().decode()).part("backtest")
+    assert json.loads(json.dumps(comparison_json(found)))["cutoffs"] == [str(older), str(newer)]
+    with pytest.raises(InputError, match="split by time"):
+        for_comparison(Pipeline.model_validate(config | {"split": {"events": 1}}), 2)
+
+
+def test_with_prices_a_comparison_shows_what_money_buys_from_one_fit(spark, tmp_path, monkeypatch):
+    described(shop())[0].to_parquet(log := tmp_path / "log.parquet")
+    monkeypatch.setattr(auto, "MAX_WINDOWS", 1)
+    trained = count_fits(monkeypatch, Als)
+    settings = {"name": "shop", "source": {"path": str(log)}, "split": {"days": 7}, "rerank": []}
+    settings |= {"model": {"type": "auto", "money": 0.5}, "compare": {"rerank": []}}
+    found = compare(spark, Run(for_comparison(Pipeline.model_validate(settings)), "money"))
+
+    assert trained == {"als": 3}
+    plain, _, own, _, by_revenue = found.money_curve
+    assert own.is_from_file
+    assert own.ndcg == pytest.approx(found.test.metrics[found.current.label]["ndcg"])
+    assert by_revenue.ndcg_change.high < 0 < by_revenue.revenue_change.low
+    part = Page(found.report.read_bytes().decode()).part("money")
+    assert f"{plain.revenue.estimate:.2f}" in part

@@ -40,7 +40,8 @@ def training_of(spark, histories, partitions=2, items=None, **columns):
             times,
         )
         rows.append((user, distinct.tolist(), [], [], counts, counts, *timed))
-    schema = f"{tables.HISTORIES}, counts array<float>, values array<float>, {tables.VISITS}"
+    schema = f"{tables.HISTORIES}, counts array<float>, values array<float>"
+    schema += f", {tables.KEY}, {tables.VISITS}"
     frame = spark.createDataFrame(spark.sparkContext.parallelize(rows, partitions), schema)
     catalogue = catalogue_of(histories, items, **columns)
     return Training(frame.localCheckpoint(), catalogue, len(histories), now=0)

@@ -7,11 +7,25 @@ numbers on every night and in any partitioning.
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from evenhand.deferred import np
 from evenhand.spark.ragged import Array
 
 # SplitMix64's step from one number of a sequence to the next (Steele et al., 2014).
 STEP = 0x9E3779B97F4A7C15
+
+
+class Keys(NamedTuple):
+    """The keys of the rows and the columns of a users × items matrix."""
+
+    users: Array
+    items: Array
+
+    @staticmethod
+    def by_position(shape: tuple[int, int]) -> Keys:
+        """Returns keys for a matrix whose users and items have no ids."""
+        return Keys(np.arange(shape[0]), np.arange(shape[0], sum(shape)))
 
 
 def draw(keys: Array, seed: int = 0) -> Array:

@@ -54,7 +54,7 @@ def build_histories(
         extra.append(tables.RATINGS)
     if "dislikes" in timelines.columns and selection.repeats:
         extra.append(tables.DISLIKED)
-    schema = ", ".join([tables.HISTORIES, *extra])
+    schema = ", ".join([tables.HISTORIES, tables.KEY, *extra])
     kernel = HistoryBuilder(
         selection, numbers, catalogue_size, tables.field_names(schema), mean_value
     )

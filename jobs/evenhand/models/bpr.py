@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from evenhand.dataset.draws import Keys, draw, draw_centred_rows, draw_for_pairs
 from evenhand.dataset.training import Training
 from evenhand.deferred import njit, np, sparse
 from evenhand.models.als import Als
@@ -13,10 +14,7 @@ from evenhand.models.base import FactorCount, Fitted, Model
 from evenhand.models.solvers.regions import fit_by_region
 from evenhand.spark.ragged import Array, Ragged
 
-if TYPE_CHECKING:
-    from numpy.random import Generator
-
-MAX_DRAWS = 100
+MAX_DRAWS = 400
 NO_ITEM = -1
 
 # User factors, item factors and item biases.
@@ -59,7 +57,9 @@ class Bpr(PairwiseModel):
     type: Literal["bpr"] = "bpr"
 
     def fit(self, training: Training) -> Fitted:
-        return fit_by_region(self, self.factors, training, lambda visits, _: learn(self, visits))
+        return fit_by_region(
+            self, self.factors, training, lambda visits, _, keys: learn(self, visits, keys)
+        )
 
     def fit_for_shelf(self, training: Training) -> Fitted:
         fitted = training.fit(self)
@@ -67,14 +67,38 @@ class Bpr(PairwiseModel):
         return fitted if fitted.item_factors is not None else training.fit(Als())
 
 
-def learn(settings: Bpr, visits: sparse.csr_array) -> tuple[Array, Array]:
+class Sampling(NamedTuple):
+    """The random choices of gradient descent. A new user or item changes few of the others'."""
+
+    # The visited pairs, in the order in which each epoch takes them.
+    users: Array
+    items: Array
+    # For each pair, the seed of its draws of other items.
+    seeds: Array
+    # A hash table of all items, to draw from. In a plain array, a new item would move the others.
+    slots: Array
+
+    @staticmethod
+    def of(history: Ragged, keys: Keys, seed: int) -> Sampling:
+        users, items = history.owners().astype(np.int32), history.values
+        lots = draw_for_pairs(keys.users[users], keys.items[items], seed)
+        order = np.argsort(lots)
+        seeds = draw(lots[order] * 2.0**63, seed) * 2.0**63
+        size, by_key = 2 ** (2 * len(keys.items)).bit_length(), np.argsort(keys.items)
+        slots = _hash_table(by_key, (draw(keys.items[by_key], seed) * size).astype(int), size)
+        return Sampling(users[order], items[order], seeds.astype(np.uint64), slots)
+
+
+def learn(settings: Bpr, visits: sparse.csr_array, keys: Keys | None = None) -> tuple[Array, Array]:
     """Returns the users' and the items' factors for one region's visits."""
-    rng = np.random.default_rng(settings.seed)
-    history, parameters = sorted_rows(visits), initial_parameters(settings, visits, rng)
-    owners = history.owners()
+    history, keys = sorted_rows(visits), keys or Keys.by_position(visits.shape)
+    parameters, sampling = (
+        initial_parameters(settings, keys),
+        Sampling.of(history, keys, settings.seed),
+    )
     rates = np.array([settings.learning_rate, settings.l2, settings.bias_l2], np.float32)
     for _ in range(settings.iterations):
-        _epoch(parameters, history, owners, rng.permutation(len(owners)), rates, rng)
+        _epoch(parameters, history, sampling, rates)
     return with_biases(parameters)
 
 
@@ -83,12 +107,8 @@ def sorted_rows(visits: sparse.csr_array) -> Ragged:
     return Ragged(visits.indptr.astype(np.int64), visits.sorted_indices().indices.astype(np.int32))
 
 
-def initial_parameters(
-    settings: PairwiseModel, visits: sparse.csr_array, rng: Generator
-) -> Parameters:
-    p, q = (
-        rng.normal(0, 0.1, (rows, settings.factors)).astype(np.float32) for rows in visits.shape
-    )
+def initial_parameters(settings: PairwiseModel, keys: Keys) -> Parameters:
+    p, q = (draw_centred_rows(side, settings.factors, settings.seed) / 10 for side in keys)
     return p, q, np.zeros(len(q), np.float32)
 
 
@@ -99,20 +119,24 @@ def with_biases(parameters: Parameters) -> tuple[Array, Array]:
 
 
 @njit(cache=True)
-def _epoch(
-    parameters: Parameters,
-    history: Ragged,
-    owners: Array,
-    order: Array,
-    rates: Array,
-    rng: Generator,
-) -> None:
+def _hash_table(items: Array, places: Array, size: int) -> Array:
+    """Puts each item in its place, or in the next free one."""
+    slots = np.full(size, NO_ITEM, np.int32)
+    for number, item in enumerate(items):
+        place = places[number]
+        while slots[place] != NO_ITEM:
+            place = (place + 1) % size
+        slots[place] = item
+    return slots
+
+
+@njit(cache=True)
+def _epoch(parameters: Parameters, history: Ragged, sampling: Sampling, rates: Array) -> None:
     rate, l2, bias_l2 = rates
-    catalogue = np.arange(len(parameters[1]), dtype=np.int32)
-    for pair in order:
-        user, visited = owners[pair], history.values[pair]
-        other = draw_unvisited(catalogue, row(history, user), rng)
+    for pair, user in enumerate(sampling.users):
+        other = draw_unvisited(sampling.slots, row(history, user), next_seed(sampling.seeds, pair))
         if other != NO_ITEM:
+            visited = sampling.items[pair]
             step(parameters, user, visited, other, rate, l2, l2 / np.float32(10), bias_l2)
 
 
@@ -155,12 +179,21 @@ def logistic(x: float | np.float32) -> np.float32:
 
 
 @njit(cache=True)
-def draw_unvisited(choices: Array, visited: Array, rng: Generator) -> int:
+def next_seed(seeds: Array, pair: int) -> np.uint64:
+    """Moves a pair's seed on, by a linear congruential step, and returns it."""
+    seeds[pair] = seeds[pair] * np.uint64(0xD1342543DE82EF95) + np.uint64(1)
+    return np.uint64(seeds[pair])
+
+
+@njit(cache=True)
+def draw_unvisited(choices: Array, visited: Array, seed: np.uint64) -> int:
     """Returns one of `choices` that is not visited, or `NO_ITEM` if `MAX_DRAWS` find none."""
     for _ in range(MAX_DRAWS if len(choices) else 0):
-        item: int = choices[int(rng.random() * len(choices))]
-        if not contains(visited, item):
+        item: int = choices[(seed >> np.uint64(32)) * np.uint64(len(choices)) >> np.uint64(32)]
+        if item != NO_ITEM and not contains(visited, item):
             return item
+        # Another multiplier than that of `next_seed`, or a second try would be the next epoch's.
+        seed = seed * np.uint64(6364136223846793005) + np.uint64(1)
     return NO_ITEM
 
 

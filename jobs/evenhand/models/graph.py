@@ -56,7 +56,7 @@ class Graph(TableModel):
     neighbours: int = Field(200, ge=1, le=1_000)
     """How many neighbours each item keeps. It is lowered if the table would pass 30 million
     entries."""
-    half_life_items: HalfLife = 20.0
+    half_life_items: HalfLife = 10.0
     """An item of the history counts half for every so many later items, and not at all after ten
     halvings. With `never`, its place does not matter."""
 

@@ -24,8 +24,6 @@ class Random(Model):
 
     explanation = "Offers items at random, which any model should beat."
     is_personal = False
-    # The users' `key` comes with the times.
-    reads_times = True
     reads_type_weights: ClassVar[bool] = False
 
     type: Literal["random"] = "random"

@@ -51,6 +51,8 @@ BASKETS = "lot double, time long, items array<int>"
 #              the `prepare` filters removed
 # The columns below follow where they are needed.
 HISTORIES = "user int, history array<int>, truth array<int>, also_seen array<int>"
+# The timelines' hash of the user's id, which every fold's histories have.
+KEY = "key int"
 # For a model with `input: counts`. It is aligned with `history`.
 COUNTS = "counts array<float>"
 # For a model with `input: value`. They are aligned with `history` and `truth`.
@@ -61,9 +63,9 @@ RATINGS = (
     "rated array<int>, ratings array<float>, signed_ratings array<float>, "
     "truth_rated array<int>, truth_ratings array<float>"
 )
-# For a model that `reads_times`: the timelines' `key`, and the events behind `history`, oldest
-# first. An item is there once for each instant at which the user had an event for it.
-VISITS = "key int, visits array<int>, times array<long>"
+# For a model that `reads_times`: the events behind `history`, oldest first. An item is there once
+# for each instant at which the user had an event for it.
+VISITS = "visits array<int>, times array<long>"
 # For a model that `reads_types`, in a log with several: aligned with `visits`, a bit for each of
 # `NumberedLog.event_types` that the visit had.
 VISIT_TYPES = "visit_types array<int>"

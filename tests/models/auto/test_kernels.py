@@ -16,6 +16,7 @@ from evenhand.models.auto.features import (
     repeat_features,
     trend_half_lives,
     trend_weights,
+    type_features,
 )
 from evenhand.models.auto.model import (
     Auto,
@@ -87,6 +88,20 @@ def test_repeat_features_match_a_count_by_hand(timelines):
             }
             own = {name: found[f"repeat/{name}"][4 * user + item] for name in expected}
             assert own == pytest.approx(expected)
+
+
+@given(TIMELINES)
+def test_each_event_type_has_a_faded_count_of_its_own(timelines):
+    types = np.array(
+        [1 + (day + item) % 3 for timeline in timelines for day, item in timeline], int
+    )
+    candidates = Ragged.from_rows([range(4)] * len(timelines))
+    found = type_features(stats_of(timelines), types, {"view": 1, "a/b": 2}, candidates, 12)
+    expected = np.zeros((len(timelines), 4))
+    for user, timeline in enumerate(timelines):
+        for day, item in timeline:
+            expected[user, item] += 0.5 ** ((12 - day) / 14) * ((day + item) % 3 > 0)
+    assert found["events.a b/14_days"] == pytest.approx(expected.ravel())
 
 
 @given(st.integers(0, 10**6))

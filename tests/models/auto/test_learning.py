@@ -8,13 +8,19 @@ import pytest
 
 from evenhand.api.fitting import prepare_in_memory
 from evenhand.dataset.folds import FINAL_FOLD, TEST_FOLD
+from evenhand.errors import InputError
 from evenhand.metrics.per_user import in_same_row
+from evenhand.models import group_tastes
+from evenhand.models.auto import content
 from evenhand.models.auto import model as auto
+from evenhand.models.auto.candidates import group_of
 from evenhand.models.auto.model import Auto
 from evenhand.recommend.candidates import Retrieval, retrieve
 from evenhand.recommend.recipe import Recipe
 from evenhand.spark.blocks import Block
-from tests.models.auto.support import CUT, ITEMS, WINDOW, shop
+from tests.models.auto.support import CUT, ITEMS, WINDOW, described, shop
+from tests.models.support import scores_of, top_unseen
+from tests.support.datasets import training_of
 
 RECIPE = Recipe(model=Auto(), rerank=())
 
@@ -24,12 +30,16 @@ def one_window(monkeypatch):
     monkeypatch.setattr(auto, "MAX_WINDOWS", 1)
 
 
-def fitted_on(spark, events, partitions=1, name=TEST_FOLD, recipe=RECIPE, **split):
+def fitted_on(
+    spark, events, partitions=1, name=TEST_FOLD, recipe=RECIPE, items=None, users=None, **split
+):
     """A fold's training, `auto` as fitted on it, and its candidates in the order of the users."""
     before = spark.conf.get("spark.sql.shuffle.partitions")
     spark.conf.set("spark.sql.shuffle.partitions", partitions)
     try:
-        folded = prepare_in_memory(events, [recipe], split=split, only=[name], spark=spark)
+        folded = prepare_in_memory(
+            events, [recipe], items, split, users=users, only=[name], spark=spark
+        )
         training = folded.folds[name].training
         fitted = training.fit(recipe.model)
         rows = retrieve(fitted, training, Retrieval(10, 10, recipe.rules)).toPandas()
@@ -39,14 +49,17 @@ def fitted_on(spark, events, partitions=1, name=TEST_FOLD, recipe=RECIPE, **spli
 
 
 def test_neither_events_after_the_cut_nor_partitions_change_features_ranker_or_lists(spark):
-    events = shop()
+    events, items, users = described(shop())
+    tables = {"items": items, "users": users, "days": WINDOW}
     changed, later = events.copy(), events["time"] >= CUT
     # Other items, some of them new, and every third one returned.
     changed.loc[later, "item"] = np.random.default_rng(1).integers(ITEMS + 20, size=later.sum())
     changed.loc[later & (events.index % 3 == 0), "value"] = -1
+    changed.loc[later, "price"] *= 3
+    changed.loc[later, "type"] = changed["type"][later].to_numpy()[::-1]
     (training, fitted, lists), (other_training, other, other_lists) = (
-        fitted_on(spark, events, 1, days=WINDOW),
-        fitted_on(spark, changed.sample(frac=1, random_state=0), 3, days=WINDOW),
+        fitted_on(spark, events, 1, **tables),
+        fitted_on(spark, changed.sample(frac=1, random_state=0), 3, **tables),
     )
     assert fitted.diagnostics.method == "ranker"
     assert lists.ragged("truth").tolist() != other_lists.ragged("truth").tolist()
@@ -54,6 +67,9 @@ def test_neither_events_after_the_cut_nor_partitions_change_features_ranker_or_l
     (examples,), (others,) = (
         auto.window_examples(RECIPE.model, x) for x in (training, other_training)
     )
+    groups = set(map(group_of, examples.names))
+    assert groups >= {"items.brand (eu uk)", "items.price", "users.country", "events.cart", "graph"}
+    assert not groups & {"items.colour", "users.tier"}
     np.testing.assert_array_equal(examples.features, others.features)
     np.testing.assert_array_equal(examples.labels, others.labels)
     np.testing.assert_equal(
@@ -65,11 +81,16 @@ def test_neither_events_after_the_cut_nor_partitions_change_features_ranker_or_l
         assert lists.ragged(column).tolist() == other_lists.ragged(column).tolist()
 
 
-def test_on_pure_noise_it_does_no_better_than_chance_and_does_not_think_so(spark):
+def test_on_pure_noise_it_does_no_better_than_chance_and_does_not_think_so(spark, monkeypatch):
     """A feature that had seen its label's window would make the ranker's own figure soar."""
     events = shop()
     events["item"] = np.random.default_rng(2).integers(ITEMS, size=len(events))
-    _, fitted, lists = fitted_on(spark, events, days=WINDOW)
+    events, items, users = described(events)
+    # Columns are passed over only if they tell nothing, and that must not be all that saves it.
+    monkeypatch.setattr(content, "CLEAR_EVIDENCE", -np.inf)
+    monkeypatch.setattr(group_tastes, "CLEAR_EXCESS", -9)
+    _, fitted, lists = fitted_on(spark, events, items=items, users=users, days=WINDOW)
+    assert {"content", "peers"} <= fitted.diagnostics.ndcg.keys()
 
     items, truth, history = (lists.ragged(name) for name in ("items", "truth", "history"))
     expected = (items.lengths * truth.lengths / (ITEMS - history.lengths)).sum()
@@ -117,3 +138,21 @@ def test_the_published_lists_use_the_method_that_the_test_fold_measures(spark):
     assert final.method == test.method != "ranker"
     (window,) = auto.window_examples(RECIPE.model, folds[FINAL_FOLD].training)
     assert window.users_with_hits >= auto.MIN_USERS
+
+
+def test_money_shares_the_fit_and_multiplies_each_chance_by_a_power_of_the_price(spark):
+    events, _, _ = described(shop(users=60))
+    training, plain, _ = fitted_on(spark, events, name=FINAL_FOLD, days=WINDOW)
+    with_money = training.fit(Auto(money=0.5))
+    assert with_money.scorer.generator is plain.scorer.generator
+    before, after = (scores_of(x, training) for x in (plain, with_money))
+    prices = events.groupby("item")["price"].first()[training.catalogue.items["id"].astype(int)]
+    # The very best items are sure to be among the candidates, whose order is all that counts.
+    best = top_unseen(before, False, 20)
+    ratios = np.take_along_axis(after / before / np.sqrt(prices.to_numpy()), best, axis=1)
+    np.testing.assert_allclose(ratios / ratios[:, :1], 1, rtol=1e-4)
+
+
+def test_money_without_prices_is_refused(spark):
+    with pytest.raises(InputError, match=r"source\.columns\.price"):
+        training_of(spark, [[0, 1]]).fit(Auto(money=1))

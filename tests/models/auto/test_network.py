@@ -23,7 +23,7 @@ def examples():
 def trained(features, labels, draws):
     scaling = Scaling.of(features)
     weights = np.ones(len(labels))
-    return Ranker(scaling, train_network(scaling.inputs(features), labels, weights, draws, 0))
+    return Ranker([], scaling, train_network(scaling.inputs(features), labels, weights, draws, 0))
 
 
 def test_the_gradient_is_that_of_the_loss():

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from evenhand.models.auto.network import Network, Scaling, train_network
 from evenhand.models.base import with_states
 from evenhand.spark.blocks import Block, Columns, in_one_task, map_partitions
 from evenhand.spark.ragged import Array, Ragged
+from evenhand.spark.tasks import single_task_threads
 
 # The most users that are sampled from one window, and how many of them measure the methods.
 MAX_USERS, MEASURED_USERS = 6_000, 2_000
@@ -121,6 +123,7 @@ def examples_of(
     size = int(np.clip(MAX_SCORES // window.training.catalogue.size, MEASURED_USERS, MAX_USERS))
     sample = map_partitions(histories, partial(_sample_of_partition, size), schema)
     slice_users = max(EXAMPLE_SLICE_USERS, EXAMPLE_SLICE_SCORES // window.training.catalogue.size)
+    threads = single_task_threads(histories.sparkSession)
     # Spark sends the functions below to an executor, so they must not hold the window.
     exclusions_of, item_keys = window.exclusions, window.training.catalogue.keys
 
@@ -147,7 +150,9 @@ def examples_of(
     def of_all(users: Block) -> Examples:
         users = _sample(size, users)
         last_measured = np.sort(users["key"])[:MEASURED_USERS][-1]
-        return Examples.pooled([of_slice(x, last_measured) for x in users.slices(slice_users)])
+        with threadpoolctl.threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
+            slices = users.slices(slice_users)
+            return Examples.pooled([*pool.map(of_slice, slices, repeat(last_measured))])
 
     return in_one_task(with_states(sample, states), of_all)
 

@@ -9,6 +9,7 @@ from typing import Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from evenhand.dataset import geo
+from evenhand.dataset.draws import Keys, draw_rows
 from evenhand.dataset.training import Training, interaction_matrix
 from evenhand.dataset.weights import affinity
 from evenhand.deferred import njit, np, sparse, spatial, special
@@ -56,7 +57,9 @@ class FmfMgm(Model):
 
     def fit(self, training: Training) -> Fitted:
         coordinates = coordinates_of(training.catalogue, self)
-        fitted = fit_by_region(self, self.factors, training, lambda visits, _: learn(self, visits))
+        fitted = fit_by_region(
+            self, self.factors, training, lambda visits, _, keys: learn(self, visits, keys)
+        )
         return replace(fitted, scorer=FmfMgmScorer(self, fitted.scorer, coordinates))
 
 
@@ -133,14 +136,18 @@ def location_scores(centres: list[Centre], coordinates: Array, exponent: float) 
     return np.asarray(np.nan_to_num(importance @ (memberships / (1 + km))))
 
 
-def learn(settings: FmfMgm, visits: sparse.csr_array) -> tuple[Array, Array]:
+def learn(
+    settings: FmfMgm, visits: sparse.csr_array, keys: Keys | None = None
+) -> tuple[Array, Array]:
     """Returns the users' and the places' factors for one region's visits."""
-    rng = np.random.default_rng(settings.seed)
     visits = visits.copy()
     visits.data = affinity(visits.data)
+    # Drawn from the prior, by way of its quantiles.
+    shares = np.linspace(0, 1, 1_001)[1:-1]
+    quantiles = special.gammaincinv(settings.prior_shape, shares) * settings.prior_scale
     draws = (
-        rng.gamma(settings.prior_shape, settings.prior_scale, (rows, settings.factors))
-        for rows in visits.shape
+        np.interp(draw_rows(side, settings.factors, settings.seed), shares, quantiles)
+        for side in keys or Keys.by_position(visits.shape)
     )
     p, q = (0.5 * np.sqrt(draw) / settings.factors for draw in draws)
     by_item, error = visits.T.tocsr(), np.inf

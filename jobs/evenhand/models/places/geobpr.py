@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from pydantic import Field, PositiveFloat
 
 from evenhand.dataset import geo
+from evenhand.dataset.draws import Keys
 from evenhand.dataset.training import Training
 from evenhand.deferred import njit, np, sparse, spatial
 from evenhand.errors import InputError
@@ -20,14 +21,12 @@ from evenhand.models.bpr import (
     draw_unvisited,
     logistic,
     margin,
+    next_seed,
     row,
 )
 from evenhand.models.places.coordinates import chord, coordinates_of
 from evenhand.models.solvers.regions import fit_by_region, items_by_region, region_numbers
 from evenhand.spark.ragged import Array, Ragged
-
-if TYPE_CHECKING:
-    from numpy.random import Generator
 
 MAX_NEARBY_PAIRS = 100_000_000
 
@@ -57,18 +56,21 @@ class GeoBpr(PairwiseModel):
             self,
             self.factors,
             training,
-            lambda visits, items: learn(self, visits, coordinates[items]),
+            lambda visits, items, keys: learn(self, visits, coordinates[items], keys),
         )
 
 
-def learn(settings: GeoBpr, visits: sparse.csr_array, coordinates: Array) -> tuple[Array, Array]:
+def learn(
+    settings: GeoBpr, visits: sparse.csr_array, coordinates: Array, keys: Keys | None = None
+) -> tuple[Array, Array]:
     """Returns the users' and the places' factors for one region's visits."""
-    rng = np.random.default_rng(settings.seed)
-    history, parameters = bpr.sorted_rows(visits), bpr.initial_parameters(settings, visits, rng)
-    owners, nearby = history.owners(), nearby_places(coordinates, settings.radius_km)
+    history, keys = bpr.sorted_rows(visits), keys or Keys.by_position(visits.shape)
+    parameters = bpr.initial_parameters(settings, keys)
+    sampling = bpr.Sampling.of(history, keys, settings.seed)
+    nearby = nearby_places(coordinates, settings.radius_km)
     rates = np.array([settings.learning_rate, settings.l2, settings.bias_l2], np.float32)
     for _ in range(settings.iterations):
-        _epoch(parameters, history, nearby, owners, rng.permutation(len(owners)), rates, rng)
+        _epoch(parameters, history, nearby, sampling, rates)
     return bpr.with_biases(parameters)
 
 
@@ -99,21 +101,14 @@ def _check_density(coordinates: Array, radius_km: float) -> None:
 
 @njit(cache=True)
 def _epoch(
-    parameters: Parameters,
-    history: Ragged,
-    nearby: Ragged,
-    owners: Array,
-    order: Array,
-    rates: Array,
-    rng: Generator,
+    parameters: Parameters, history: Ragged, nearby: Ragged, sampling: bpr.Sampling, rates: Array
 ) -> None:
     rate, l2, bias_l2 = rates
-    catalogue = np.arange(len(parameters[1]), dtype=np.int32)
-    for pair in order:
+    for pair, u in enumerate(sampling.users):
         # As in the paper: user u, a visited place i, a place g near it, and any other place j.
-        u, i = owners[pair], history.values[pair]
-        visited = row(history, u)
-        g, j = draw_unvisited(row(nearby, i), visited, rng), draw_unvisited(catalogue, visited, rng)
+        i, visited = sampling.items[pair], row(history, u)
+        g = draw_unvisited(row(nearby, i), visited, next_seed(sampling.seeds, pair))
+        j = draw_unvisited(sampling.slots, visited, next_seed(sampling.seeds, pair))
         if j == NO_ITEM:
             continue
         if g == NO_ITEM:

@@ -9,10 +9,11 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from evenhand.dataset.draws import Keys, draw, draw_rows
 from evenhand.dataset.training import Training
 from evenhand.dataset.weights import affinity
 from evenhand.deferred import njit, np, sparse, spatial, vq
@@ -20,10 +21,6 @@ from evenhand.models.base import FactorCount, Fitted, Model
 from evenhand.models.places.coordinates import coordinates_of
 from evenhand.models.solvers.regions import fit_by_region
 from evenhand.spark.ragged import Array
-
-if TYPE_CHECKING:
-    from numpy.random import Generator
-
 
 # A neighbour's share of a blend falls by e to this power for each degree of distance.
 DECAY_PER_DEGREE = 10
@@ -74,13 +71,15 @@ class IrenMf(Model):
             self,
             self.factors,
             training,
-            lambda visits, items: learn(self, visits, coordinates[items]),
+            lambda visits, items, keys: learn(self, visits, coordinates[items], keys),
         )
 
 
-def learn(settings: IrenMf, visits: sparse.csr_array, coordinates: Array) -> tuple[Array, Array]:
+def learn(
+    settings: IrenMf, visits: sparse.csr_array, coordinates: Array, keys: Keys | None = None
+) -> tuple[Array, Array]:
     """Learns the users' factors P and the places' blended factors GQ."""
-    problem, previous = Problem(settings, visits, coordinates), np.inf
+    problem, previous = Problem(settings, visits, coordinates, keys), np.inf
     for objective in islice(problem.rounds(), settings.iterations):
         if previous - objective <= RELATIVE_CHANGE * objective:
             break
@@ -91,20 +90,26 @@ def learn(settings: IrenMf, visits: sparse.csr_array, coordinates: Array) -> tup
 class Problem:
     """One region's factors P and Q, and the steps that improve them."""
 
-    def __init__(self, settings: IrenMf, visits: sparse.csr_array, coordinates: Array) -> None:
-        rng = np.random.default_rng(settings.seed)
+    def __init__(
+        self,
+        settings: IrenMf,
+        visits: sparse.csr_array,
+        coordinates: Array,
+        keys: Keys | None = None,
+    ) -> None:
+        keys = keys or Keys.by_position(visits.shape)
         self.l2 = settings.l2
         self.weights = visits.copy()
         self.weights.data = 1 + (settings.confidence - 1) * affinity(visits.data)
         self.by_item = self.weights.T.tocsr()
         self.blend = blend(coordinates, settings.neighbours, settings.own_weight)
         self.blend_transposed = self.blend.T.tocsr()
-        cluster = clusters(coordinates, settings.clusters, rng)
+        cluster = clusters(coordinates, settings.clusters, keys.items, settings.seed)
         sizes = np.sqrt(np.bincount(cluster))
         self.penalty = GroupPenalty(cluster, settings.cluster_penalty * sizes, settings.l2)
         self.p, self.q = (
-            rng.random((rows, settings.factors), np.float32) / settings.factors**0.5
-            for rows in visits.shape
+            draw_rows(side, settings.factors, settings.seed) / settings.factors**0.5
+            for side in keys
         )
 
     def rounds(self) -> Iterator[float]:
@@ -170,15 +175,21 @@ def blend(coordinates: Array, neighbours: int, own_weight: float) -> sparse.csr_
     return (of_neighbours + sparse.diags_array(diagonal)).astype(np.float32)
 
 
-def clusters(coordinates: Array, count: int, rng: Generator) -> Array:
+def clusters(coordinates: Array, count: int, keys: Array, seed: int) -> Array:
     """Returns each place's k-means cluster. Those without coordinates share the last one."""
     located = ~np.isnan(coordinates[:, 0])
     count = min(count, len(np.unique(coordinates[located], axis=0)))
     cluster = np.full(len(coordinates), count, np.int32)
     if count:
+        points, nearest, centres = coordinates[located], np.full(located.sum(), np.inf), []
+        # k-means++, in which the place with the lowest exponential draw over its weight is next.
+        for number in range(count):
+            lots = -np.log(draw(keys[located], seed + number))
+            centres.append(points[np.argmax(nearest / lots) if number else np.argmin(lots)])
+            nearest = np.minimum(nearest, ((points - centres[-1]) ** 2).sum(axis=1))
         # A cluster may end up empty, which does no harm here.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
-            cluster[located] = vq.kmeans2(coordinates[located], count, 20, minit="++", seed=rng)[1]
+            cluster[located] = vq.kmeans2(points, np.array(centres), 20, minit="matrix")[1]
     return cluster
 
 

@@ -13,12 +13,14 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from evenhand.dataset.catalogue import Catalogue
+from evenhand.dataset.draws import Keys
 from evenhand.dataset.training import Training, input_columns, interaction_matrix
 from evenhand.deferred import F, np, pa, pd, sparse
 from evenhand.errors import InputError
 from evenhand.models.base import Fitted, Model, with_states
 from evenhand.models.solvers.factorisation import factor_column
 from evenhand.spark.blocks import Block, Columns, map_partitions
+from evenhand.spark.parquet import select_keeping_fusion
 from evenhand.spark.ragged import Array, Ragged
 from evenhand.spark.tasks import partitions, repartition_by_task
 
@@ -29,8 +31,8 @@ if TYPE_CHECKING:
 MAX_REGION_PAIRS = 10_000_000
 MAX_REGION_FACTOR_BYTES = 1 << 30
 
-# From a region's visits (its users × its items) and its item numbers to user and item factors.
-RegionLearner = Callable[["sparse.csr_array", Array], tuple[Array, Array]]
+# From a region's visits (its users × its items), item numbers and keys to user and item factors.
+RegionLearner = Callable[["sparse.csr_array", Array, Keys], tuple[Array, Array]]
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,7 @@ def fit_by_region(
     # The regions are dealt out from the largest down, so that the tasks are about even.
     task_of_region = np.argsort(np.argsort(-pairs)) % tasks
     weights = input_columns(settings.input, training.histories.columns)
+    item_keys = training.catalogue.keys
 
     def split(blocks: Iterator[Block]) -> Iterator[Columns]:
         for block in blocks:
@@ -91,7 +94,7 @@ def fit_by_region(
         for region, block in _whole_regions(blocks):
             items = members.row(region)
             visits = interaction_matrix(block, settings.input, len(region_of_item))[:, items]
-            p, q = learn(visits, items)
+            p, q = learn(visits, items, Keys(block["key"], item_keys[items]))
             # The items' factors travel in the row of the first user. None says that they diverged.
             table = pickle.dumps(q if np.isfinite(p).all() and np.isfinite(q).all() else None)
             yield {
@@ -100,9 +103,10 @@ def fit_by_region(
                 "items": pa.array([table, *[None] * (len(p) - 1)]),
             }
 
-    schema = "task int, region int, user int, history array<int>"
+    schema = "task int, region int, user int, key int, history array<int>"
     schema += "".join(f", {name} array<float>" for name in weights)
-    rows = map_partitions(training.interactions(settings.input), split, schema)
+    users = select_keeping_fusion(training.histories, "user", "key", "history", *weights)
+    rows = map_partitions(users, split, schema)
     in_order = repartition_by_task(rows, tasks).sortWithinPartitions("region", "user")
     schema = "region int, user int, factors array<float>, items binary"
     # Without the checkpoint, each reading would train the regions again.
@@ -136,7 +140,7 @@ def _split_by_region(block: Block, region_of_item: Array, arrays: list[str]) -> 
     parts = {
         name: Ragged.from_lengths(lengths, block.ragged(name).values[order]) for name in arrays
     }
-    return {"user": block["user"][owners], "region": regions, **parts}
+    return {"user": block["user"][owners], "key": block["key"][owners], "region": regions, **parts}
 
 
 def _user_regions(history: Ragged, region_of_item: Array) -> tuple[Array, Array, Array]:
