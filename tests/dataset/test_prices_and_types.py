@@ -60,6 +60,7 @@ def test_a_fold_knows_the_recent_prices_the_types_and_the_attributes_of_its_own_
         ("ann", "mug", 200, "purchase", "£8", ""),
         ("ann", "pot", 201, "view", "n/a", ""),
         ("ann", "jug", 202, "purchase", "", ""),
+        ("ann", "jug", 203, "purchase", "0", ""),
         ("ann", "mug", 300, "purchase", "£50", "FR"),
         *((f"u{user}", "cup", 1, "purchase", "£3", "FR") for user in range(20)),
     ]
@@ -76,7 +77,7 @@ def test_a_fold_knows_the_recent_prices_the_types_and_the_attributes_of_its_own_
     assert any("without a price" in warning for warning in prepared.warnings)
     (ann,) = training.histories.where("size(truth) = 0 and size(history) = 3").collect()
     assert training.event_types == ("purchase", "view")
-    assert ann["visit_types"] == [0b01, 0b11, 0b10, 0b01]
+    assert ann["visit_types"] == [0b01, 0b11, 0b10, 0b01, 0b01]
     of_users = training.user_attributes
     for before, group in ((training.now, -1), (None, 0)):
         groups = dict(of_users.groups(of_users.attributes, before).collect())

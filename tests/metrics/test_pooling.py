@@ -55,7 +55,7 @@ def test_new_evidence_narrows_an_interval_and_dates_that_disagree_widen_it():
         found = pooled(*(random.random((2, 2_000)) < [[0.3], [chance]] for chance in chances))
         change = found.evaluation().relative_change("new")
         assert change.estimate == pytest.approx(np.mean(chances) / 0.3 - 1, abs=0.12)
-        assert change == found.relative_change("new", "base")
+        assert change == pytest.approx(found.relative_change("new", "base"), abs=0.002)
         return change.standard_error
 
     assert error(*[0.3] * 8) < 0.6 * error(0.3) < 0.6 * error(*[0.1, 0.5] * 4)

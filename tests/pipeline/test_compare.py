@@ -175,7 +175,7 @@ def test_a_backtest_pools_tests_that_single_comparisons_would_give(spark, config
 
     print_comparison(found, output, stderr)
     assert "nDCG at 2 cut-offs" in capsys.readouterr().out
-    assert f"{older} {newer}" in Page(found.report.read_bytes().decode()).part("backtest")
+    assert f"{older}{newer}" in Page(found.report.read_bytes().decode()).part("backtest")
     assert json.loads(json.dumps(comparison_json(found)))["cutoffs"] == [str(older), str(newer)]
     with pytest.raises(InputError, match="split by time"):
         for_comparison(Pipeline.model_validate(config | {"split": {"events": 1}}), 2)

@@ -99,9 +99,9 @@ def fit(
 
     Args:
         events: A Spark or pandas DataFrame, whose columns, times and event types are recognised as
-            a log's are. A column called `user`, `item`, `time` or `value` has that role. Rows
-            without an id are left out with a warning, and so are up to 5% of other unusable rows.
-            A pandas table goes to the active Spark session, or else starts a local one.
+            a log's are. A column called `user`, `item`, `time`, `value` or `price` has that role.
+            Rows without an id are left out with a warning, and so are up to 5% of other unusable
+            rows. A pandas table goes to the active Spark session, or else starts a local one.
         recipe: A `Recipe`, or a dict with the keys `model`, `rerank`, `k`, `depth`, `rules` and
             `guarantees` of a pipeline file. The defaults are those of a pipeline file.
         items: A DataFrame of either kind, read as an items file is. A column called `item`,

@@ -144,8 +144,8 @@ class Pipeline(Recipe):
         """Whether a shelf is for items or values, and so is tested on baskets."""
         return any(shelf.for_ != USER for shelf in self.shelves.values())
 
-    def item_columns(self) -> list[str]:
-        """The columns of the items file that its shelves and recipes name."""
+    def named_columns(self) -> list[str]:
+        """The columns that its shelves and recipes name. Only a shelf's may be of the users."""
         recipes = self.recipes()
         return [
             *(shelf.column for shelf in self.shelves.values() if shelf.column),

@@ -55,7 +55,7 @@ def test_coherence_of_random_values_is_as_far_from_zero_as_its_error_says():
 def test_an_item_with_one_event_is_offered_to_those_who_like_its_maker():
     rare = 117
     scorer = ContentScorer.of(
-        catalogue_with([ITEM, *[ITEM[ITEM != rare]] * 9], maker=TASTE), FACTORS
+        catalogue_with([ITEM, *[ITEM[rare != ITEM]] * 9], maker=TASTE), FACTORS
     )
     visits = Ragged.from_rows([[0, 3, 6, 1], [1], []])
     users = Block.of({"visits": visits, "times": visits.with_values(0 * visits.values)})

@@ -100,7 +100,7 @@ def _source_settings(columns: list[str], settings: Mapping[str, Any]) -> SourceS
         )
     source = validated(SourceSettings, {**settings, "path": "the events"}, "source")
     taken = {name.lower() for _, name in source.columns.pairs()}
-    roles = ["user", "item", "value", *(["time"] if source.has_times else [])]
+    roles = ["user", "item", "value", "price", *(["time"] if source.has_times else [])]
     by_name = {
         role: name
         for name in columns

@@ -101,7 +101,7 @@ def report(spark: SparkSession, run: Run) -> ReportResult:
         shelves=shelves,
         guarantees=content.guarantees + shelf_guarantees,
         examples=_shelf_examples(run, catalogue, exposure),
-        who_gets_seen=WhoGetsSeen.of(catalogue, exposure, run.pipeline.item_columns()),
+        who_gets_seen=WhoGetsSeen.of(catalogue, exposure, run.pipeline.named_columns()),
         lookup=_lookup(run, summary, catalogue, exposure),
         samples=sample_users(run.final_fold, catalogue, "base", "items", user_shelves),
         over_time=[*_earlier_nights(run, is_published), night],
