@@ -40,6 +40,6 @@ lint: install
 docs: install
 	"$(BIN)/python" docs/generate_reference.py
 
-BENCHMARKS ?= als startup plain_spark scale many_users rerank ingest delivery places compare accuracy steadiness interests shelves guarantees budget travellers
+BENCHMARKS ?= als startup plain_spark scale many_users rerank ingest delivery places compare accuracy leaderboards steadiness interests shelves guarantees budget travellers
 bench: install
 	for name in $(BENCHMARKS); do echo "== $$name"; "$(BIN)/python" -m benchmarks.$$name || exit; done

@@ -45,12 +45,26 @@ def test_prices_are_read_as_shops_write_them():
         "Rs. 40",
         "3 zł",
         "1e2",
+        "$.99",
+        " US $2",
+        "1.2k",
+        "Tier 1",
         "free",
         "0",
         "-2",
         None,
     ]
-    assert as_prices(pa.array(cells)).to_pylist() == [1299.5, 12.5, 7, 40, 3, 100, *[None] * 4]
+    assert as_prices(pa.array(cells)).to_pylist() == [
+        1299.5,
+        12.5,
+        7,
+        40,
+        3,
+        100,
+        0.99,
+        2,
+        *[None] * 6,
+    ]
 
 
 def test_a_fold_knows_the_recent_prices_the_types_and_the_attributes_of_its_own_events(spark):

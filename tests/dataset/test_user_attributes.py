@@ -63,7 +63,7 @@ def test_each_user_gets_their_first_value_and_only_safe_common_values_are_named(
         spark, ids, file=(["parent", "age", "store_id"], file), log=(["Country"], log)
     )
     rows = sorted(map(tuple, built.table.collect()))
-    assert rows[:2] == [(0, "early", "1,500", "", "Oman"), (1, None, None, None, None)]
+    assert rows[:2] == [(0, "early", "1,500", "", "Oman", 5), (1, *[None] * 5)]
     assert [(x.values, x.bounds) for x in built.attributes[:3]] == [
         (["own"], []),
         ([], [50]),

@@ -95,7 +95,9 @@ def test_a_user_without_a_list_scores_zero_and_is_not_given_item_0():
 def test_the_gate_knows_the_name_of_every_metric():
     evaluation = measure(CITY, {"base": CITY_LISTS["pop"], "ib": CITY_LISTS["ib"]}, k=2)
     names = {name.removesuffix("_at_2") for name in evaluation.flat_metrics("ib")}
-    assert set(METRIC_NAMES) - {"reranked_ndcg_change", "rmse", "mae", "nmae"} == names
+    # Those of revenue need prices, and are checked with it.
+    known = {name for name in METRIC_NAMES if not name.startswith("revenue")}
+    assert known - {"reranked_ndcg_change", "rmse", "mae", "nmae"} == names
 
 
 def test_nothing_past_k_counts():

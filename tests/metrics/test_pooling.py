@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from evenhand.metrics.evaluator import Evaluator
+from evenhand.metrics.list_stats import METRIC_NAMES
 from evenhand.metrics.pooling import Pooled
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Ragged
@@ -42,6 +43,8 @@ def test_the_same_users_with_the_same_hits_again_add_no_certainty():
     cutoff = np.random.default_rng(0).random((2, 300)) < [[0.3], [0.4]]
     once, thrice = pooled(cutoff).evaluation(), pooled(cutoff, cutoff, cutoff).evaluation()
     assert thrice.users == 3 * once.users
+    recorded = {name.removesuffix("_at_1") for name in thrice.flat_metrics("new")}
+    assert {x for x in recorded if "revenue" in x} == {x for x in METRIC_NAMES if "revenue" in x}
     for metric in ("ndcg", "revenue"):
         for kind in ("absolute", "relative"):
             one, three = (getattr(x.changes["new"][metric], kind) for x in (once, thrice))

@@ -11,7 +11,8 @@ CHANCES = 0.3 / np.arange(1, 501) ** 0.7
 
 def test_groups_with_everyones_taste_hardly_ever_get_a_lift():
     random = np.random.default_rng(0)
-    assert np.mean([log_lifts(random.binomial(SIZES, CHANCES)).any() for _ in range(200)]) < 0.05
+    sizes = 2_000 // np.arange(1, 51)[:, None]
+    assert np.mean([log_lifts(random.binomial(sizes, CHANCES)).any() for _ in range(200)]) < 0.02
 
 
 def test_shrunken_lifts_are_nearer_the_truth_than_raw_ratios_and_than_none():

@@ -1,6 +1,7 @@
 """`fit` and `compare`: recipes on a table of events."""
 
 import datetime as dt
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -160,7 +161,7 @@ def fit(
             auto=trained.diagnostics,
         ),
         resolved.recipe.but(rules=stated.rules),
-        _as_callers_table(final_lists.lists, prepared, events, items, users),
+        _as_callers_table(final_lists.lists, prepared, events, items),
         prepared.recognised,
         enforced,
     )
@@ -247,8 +248,6 @@ class PreparedEvents:
     recognised: list[str]
     counts: dict[str, int]
     warnings: list[str]
-    # In the caller's table of users, if there is one.
-    user_id_column: str | None = None
 
 
 def prepare_in_memory(
@@ -328,15 +327,7 @@ def prepare_in_memory(
     if users_file:
         recognised += users_file.schema.recognised
         warnings += users_file.warnings(pipeline.validation.max_rejected)
-    return PreparedEvents(
-        pipeline,
-        ingested.date,
-        folds,
-        recognised,
-        prepared.counts,
-        warnings,
-        users_file.schema.id_column if users_file else None,
-    )
+    return PreparedEvents(pipeline, ingested.date, folds, recognised, prepared.counts, warnings)
 
 
 def _shared_rules(recipes: Sequence[Recipe], date: dt.date) -> Rules:
@@ -371,11 +362,7 @@ def _measure(
 
 
 def _as_callers_table(
-    lists: DataFrame,
-    prepared: PreparedEvents,
-    events: Table,
-    items: Table | None,
-    users: Table | None,
+    lists: DataFrame, prepared: PreparedEvents, events: Table, items: Table | None
 ) -> Table:
     """Returns the final fold's lists in the kind of table that the events came in.
 
@@ -392,19 +379,26 @@ def _as_callers_table(
         for role, name in id_columns.items():
             id_type = events.schema[name].dataType
             # The ids in an array have the type of its elements.
-            rows = rows.withColumn(role, rows[role].cast(getattr(id_type, "elementType", id_type)))
+            id_type = getattr(id_type, "elementType", id_type)
+            if role == "user":
+                # A user of the users' table whose id cannot have this type will never be asked for.
+                rows = rows.where(f"try_cast(user as {id_type.simpleString()}) is not null")
+            rows = rows.withColumn(role, rows[role].cast(id_type))
         return rows
 
     table: pd.DataFrame = rows.toPandas()
     for role, name in id_columns.items():
         columns = [events[name]]
-        if role == "user" and isinstance(users, pd.DataFrame) and prepared.user_id_column:
-            columns.insert(0, users.rename(columns=str)[prepared.user_id_column])
         if role == "item" and pipeline.items and isinstance(items, pd.DataFrame):
             # A pinned or a new item may have no events.
             columns.insert(0, items.rename(columns=str)[pipeline.items.columns.item])
         originals: dict[str, Any] = {}
         for ids in (column.dropna().drop_duplicates() for column in columns):
             originals |= zip(column_as_text(ids), ids, strict=True)
+        if role == "user" and pd.api.types.is_numeric_dtype(events[name]):
+            # Those whom only the users' table knows get the same type, if their ids can have it.
+            others = {*table[role]} - originals.keys()
+            originals |= {text: int(text) for text in others if re.fullmatch("0|[1-9][0-9]*", text)}
+            table = table[table[role].isin(originals.keys())].copy()
         table[role] = table[role].map(lambda text, known=originals: known.get(text, text))
     return table.sort_values(["user", "rank"], ignore_index=True)

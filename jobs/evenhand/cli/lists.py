@@ -83,6 +83,8 @@ def _show_user(pipeline: Pipeline, version: "Version", user: str) -> None:
             output.print(
                 f"Did you mean {printable(' or '.join(similar))}? Ids are compared as text."
             )
+    elif not view.events:
+        output.print(f"User {who} is in the users file, and has no events up to {version.date}.")
     else:
         has_times = pipeline.source.has_times
         which = "The latest" if has_times else "Among them"

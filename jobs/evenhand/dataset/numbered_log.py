@@ -2,8 +2,8 @@
 
 Numbers follow id order, so they depend on the ids alone. In that order a shorter id comes first,
 and ids of one length are compared bytewise, so 9 comes before 10. Grouping the events by user is
-the one large shuffle of a run. Rows that are equal in user, item, time, value, type and basket
-become one event.
+the one large shuffle of a run. Rows that are equal in user, item, time, value, price, type and
+basket become one event.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -20,7 +20,7 @@ from pyspark.sql import functions as F
 
 from evenhand import limits
 from evenhand.dataset.event_roles import ALL_GOALS, TypeRolesAndWeights
-from evenhand.dataset.user_attributes import UserAttributes
+from evenhand.dataset.user_attributes import Attribute, UserAttributes
 from evenhand.deferred import njit
 from evenhand.errors import InputError
 from evenhand.ingest.readers.values import FLOAT_ID
@@ -134,6 +134,11 @@ class NumberedLog:
             rows = types.read(guests, "basket", "item", "time", "dislike", with_interests=False)
             guests = store.keep("guests", guest_timelines(rows, item_numbers(events, items["id"])))
         return NumberedLog(users, timelines, items, has_times, guests, event_types=event_types)
+
+    @property
+    def attributes(self) -> list[Attribute]:
+        """The users' attributes, if they have any."""
+        return self.user_attributes.attributes if self.user_attributes else []
 
     @property
     def item_keys(self) -> Array:
@@ -277,6 +282,8 @@ def numbered_events(
         # Unequal odd factors keep a type from standing in for a basket of the same name.
         detail = 3 * _by_distinct(rows["value"], _hashes, 0) + 5 * basket
         detail += _by_distinct(rows["type"], _hashes, 0)
+        if "price" in chunk:
+            detail += 7 * _by_distinct(rows["price"], _hashes, 0)
         dislike = rows["dislike"].fill_null(False).to_numpy(zero_copy_only=False)
         if with_dislikes:
             # A dislike comes after a like of the same instant, and so decides.

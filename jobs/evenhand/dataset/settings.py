@@ -70,9 +70,9 @@ class Split(Settings):
     tuned on as many days before those. It gives way to `at` and to the other methods, with a
     warning."""
     events: int | None = Field(None, ge=1, le=10_000, strict=True)
-    """Holds out this many of each user's last events, but never their first. It implies
-    `method: last_per_user`. With 1, the metrics are of the very next item, and `auto` learns to
-    predict that."""
+    """Holds out this many of each user's last events, but never their first. It goes with
+    `method: last_per_user`, which is then the default. With 1, the metrics are of the very next
+    item, and `auto` learns to predict that."""
     fraction: Share = 0.2
     """The share of the events to hold out, if none of `at`, `days` and `events` applies. With
     `method: time`, the events of an outlier user, such as a bot, do not count towards it."""
@@ -93,9 +93,7 @@ class Split(Settings):
         if self.at and self.method != "time":
             raise ValueError("`at` goes with method: time")
         if self.events and self.method != "last_per_user":
-            raise ValueError(
-                "`events` goes with method: last_per_user, and not with `at` or `days`"
-            )
+            raise ValueError("`events` needs method: last_per_user")
         if self.events and self.fraction != Split.model_fields["fraction"].default:
             raise ValueError("give `events` or `fraction`, not both")
         return self

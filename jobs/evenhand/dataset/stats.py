@@ -110,6 +110,8 @@ def count_folds(
             ("log", "duplicates"): int(block["copies"].sum()),
             ("log", "users"): len(block),
         }
+        if without_events := np.count_nonzero(block.ragged("items").lengths == 0):
+            totals["log", "users_without_events"] = int(without_events)
         for role in (role for role in ("dislikes", "interests") if role in block):
             totals["log", role] = int(block.ragged(role).values.sum())
         for name, selection in folds.items():
@@ -131,7 +133,7 @@ def count_folds(
             lambda: {} if guests is None else sum_blocks(guests, count_guests)
         )
         user_totals = sum_blocks(timelines, count)
-    if not user_totals:
+    if not user_totals.get(("log", "events")):
         raise InputError(
             "Every event of a user has the role `shown`, so there is nothing to train on. List a "
             "type under source.events.goal."

@@ -143,7 +143,7 @@ def build_user_attributes(
     sources: Sequence[AttributeRows],
     store: TableStore,
     erased: ErasedUsers,
-    without_events: int = 0,
+    active: DataFrame | None = None,
 ) -> tuple[UserAttributes, list[str]]:
     """Gives each user their attributes, and returns those with any warnings about them.
 
@@ -155,7 +155,7 @@ def build_user_attributes(
         sources: The rows of the users file, of the log, or of both.
         store: Keeps the table.
         erased: Those whose ids must not name a group, although they are users no more.
-        without_events: How many of the `users` only the users file knows.
+        active: Those with events, by `user`, if not all have any. Only they decide the groups.
 
     Raises:
         InputError: Two attributes have one name, or the users file has none of the log's users.
@@ -177,12 +177,16 @@ def build_user_attributes(
     columns = [attribute.column for attribute in attributes]
     times = [_since_column(each.column) for each in attributes if each.is_from_log]
     table = store.keep(USER_ATTRIBUTES, table.select("user", *columns, *times))
+    surveyed = table
+    if active is not None:
+        surveyed = table.join(never_broadcast(active.select("user")), "user", "left_semi")
 
-    totals = sum_blocks(table, lambda block: _survey(block, columns))
+    if not (totals := sum_blocks(surveyed, lambda block: _survey(block, columns))):
+        return UserAttributes(table, attributes), []
     ids = users.select("id")
     if sources[0].address:
         ids = ids.union(sources[0].rows.select("id"))
-    values, described = _commonest_values(table, columns, ids, erased), []
+    values, described = _commonest_values(surveyed, columns, ids, erased), []
     for position, attribute in enumerate(attributes):
         is_code = _CODE_ENDING.search(attribute.name)
         bounds = [] if is_code else range_bounds(totals["numbers", attribute.column])
@@ -192,12 +196,7 @@ def build_user_attributes(
             named = [value for value in named if not re.match(PLAIN_NUMBER, value)]
         found = {"values": named, "bounds": bounds}
         described.append(attribute.model_copy(update=found))
-    warnings = [
-        *_match_warnings(
-            sources[0], totals["with_row"] - without_events, totals["users"] - without_events
-        ),
-        *_decimal_warnings(attributes, totals),
-    ]
+    warnings = [*_match_warnings(sources[0], totals), *_decimal_warnings(attributes, totals)]
     return UserAttributes(table, described), warnings
 
 
@@ -307,8 +306,9 @@ def _commonest_values(
     return commonest
 
 
-def _match_warnings(source: AttributeRows, matched: int, users: int) -> Iterator[str]:
+def _match_warnings(source: AttributeRows, totals: Totals) -> Iterator[str]:
     """Raises or warns if the ids of a users file seem not to be those of the log."""
+    matched, users = totals["with_row"], totals["users"]
     if not source.address or 2 * matched >= users:
         return
     advice = "Check users.columns.user, and that both write ids alike: 007 and 7 are two users."

@@ -97,7 +97,8 @@ def parse_rows(
     value = rows.numbers(spelled["value"], file.decimal) if "value" in names else as_numbers(nulls)
     price = as_numbers(nulls)
     if "price" in spelled:
-        price = as_prices(cells["price"], file.decimal)
+        plain = as_prices(rows.numbers(spelled["price"], file.decimal))
+        price = pc.coalesce(plain, as_prices(cells["price"], file.decimal))
     if settings.has_times:
         time_parts = (file.column(name, "source.columns.time") for name in schema.time_columns)
         cells["time"] = times.joined_time({name: rows.columns[name] for name in time_parts})

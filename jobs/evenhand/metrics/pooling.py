@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evenhand.metrics.evaluation import Change, Evaluation, Interval, PairedSums
+from evenhand.deferred import special
+from evenhand.metrics.evaluation import CONFIDENCE, Change, Evaluation, Interval, PairedSums
 from evenhand.metrics.list_stats import REVENUE
 from evenhand.spark.blocks import Totals
 from evenhand.spark.ragged import Array
@@ -41,11 +42,11 @@ class Pooled:
 
     def mean(self, label: str, metric: str = "ndcg") -> Interval | None:
         """Returns a metric's mean over all tests of a user."""
-        return _mean(self._sums(label, USERS), self._sums(label, metric))
+        return _mean(self._users(label, metric), self._sums(label, metric))
 
     def relative_change(self, label: str, other: str, metric: str = "ndcg") -> Interval | None:
         """Returns a label's metric as a change from that of any other label."""
-        return _ratio(*(self._sums(*x) for x in ((label, USERS), (other, metric), (label, metric))))
+        return _ratio(self._users(label, metric), *(self._sums(x, metric) for x in (other, label)))
 
     def evaluation(self) -> Evaluation:
         """Returns one evaluation for all cut-offs. Of several, it has no groups of users.
@@ -90,9 +91,14 @@ class Pooled:
 
     def _change(self, label: str, other: str, metric: str) -> Change | None:
         difference = self._sums(label, metric) - self._sums(other, metric)
-        if not (absolute := _mean(self._sums(label, USERS), difference)):
+        if not (absolute := _mean(self._users(label, metric), difference)):
             return None
         return Change(absolute=absolute, relative=self.relative_change(label, other, metric))
+
+    def _users(self, label: str, metric: str) -> Array:
+        """Returns the users at the cut-offs that have the metric. Older ones may lack prices."""
+        has_metric = [[("buckets", label, metric) in totals] for totals in self.totals]
+        return np.asarray(self._sums(label, USERS) * has_metric)
 
     def _sums(self, label: str, name: str) -> Array:
         """Returns cut-offs × buckets."""
@@ -116,6 +122,10 @@ def _ratio(users: Array, before: Array, after: Array) -> Interval | None:
     by_user, by_date = summed_over(0), summed_over(1)
     if not (by_user and by_date and 0 < by_user.standard_error < by_date.standard_error):
         return by_user
-    estimate, _, high, error = by_user
-    margin = (high - estimate) * by_date.standard_error / error
-    return Interval(estimate, estimate - margin, estimate + margin, by_date.standard_error)
+    estimate, error = by_user.estimate, by_date.standard_error
+    # Satterthwaite's degrees of freedom: only what the users do not explain rests on the dates.
+    share_of_dates = 1 - (by_user.standard_error / error) ** 2
+    buckets, dates = (np.count_nonzero(users.sum(axis=axis)) for axis in (0, 1))
+    freedom = 1 / (share_of_dates**2 / (dates - 1) + (1 - share_of_dates) ** 2 / (buckets - 1))
+    margin = float(special.stdtrit(freedom, (1 + CONFIDENCE) / 2) * error)
+    return Interval(estimate, estimate - margin, estimate + margin, error)

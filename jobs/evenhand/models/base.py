@@ -64,8 +64,8 @@ class Model(Component):
         needs_coordinates: Whether a pipeline file must map the items' `lat` and `lon`.
         reads_times: Whether the histories must have the columns `visits` and `times`.
         reads_types: Whether they must also have `visit_types`, in a log with several event types.
-        reads_user_attributes: Whether it can make a list from a user's attributes alone. The users
-            file's users who have no events then get lists too.
+        reads_user_attributes: Whether it can make a list from a user's attributes alone. If the
+            main list's model can, the users file's users who have no events get lists too.
         reads_baskets: Whether it learns from baskets, which only a shelf for items has, and not
             from users.
         lists_for: What a shelf with this model may be for: "user", "item", or "value", which is a

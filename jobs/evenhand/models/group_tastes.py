@@ -14,7 +14,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from evenhand.dataset.training import Training
-from evenhand.deferred import np
+from evenhand.deferred import np, special
 from evenhand.models.base import with_states
 from evenhand.spark.blocks import Block, Totals, sum_blocks
 from evenhand.spark.ragged import Array
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 
 # Only so many of the most popular items get lifts that groups × items stays within this.
 MAX_CELLS = 5_000_000
-# A group's excess variance counts only beyond this many of its standard errors.
-CLEAR_EXCESS = 3
+# About so often does some group of an attribute get lifts by chance alone.
+FALSE_ALARMS = 0.001
 
 
 @dataclass(frozen=True)
@@ -64,12 +64,25 @@ def log_lifts(counts: Array) -> Array:
     """Returns the logarithms of the shrunken lifts, given the users of each group and item."""
     shares = counts.sum(axis=1, keepdims=True) / max(counts.sum(), 1)
     expected = shares * counts.sum(axis=0)
-    by_chance = expected * (1 - shares)
-    excess = ((counts - expected) ** 2 - by_chance).sum(axis=1, keepdims=True)
-    error = np.sqrt((2 * by_chance**2 + by_chance).sum(axis=1, keepdims=True))
+    spread = ((counts - expected) ** 2).sum(axis=1, keepdims=True)
+    excess = np.maximum(spread - spread_by_chance(expected * (1 - shares)), 0)
     squares = np.maximum((expected**2).sum(axis=1, keepdims=True), 1e-12)
-    variance = np.maximum(excess - CLEAR_EXCESS * error, 0) / squares
+    variance = excess / squares
     return np.asarray(np.log1p(variance * counts) - np.log1p(variance * expected), np.float32)
+
+
+def spread_by_chance(variances: Array) -> Array:
+    """Returns, for each row of Poisson counts, a sum of squared deviations that is seldom passed.
+
+    That sum is far from normal, so its quantile is corrected for skew (Cornish and Fisher, 1938).
+    """
+    v = variances
+    mean, variance, third = (
+        terms.sum(axis=1, keepdims=True) for terms in (v, 2 * v**2 + v, 8 * v**3 + 22 * v**2 + v)
+    )
+    z = -special.ndtri(FALSE_ALARMS / len(variances))
+    skew_term = (z**2 - 1) / 6 * third / np.maximum(variance, 1e-12)
+    return np.asarray(mean + z * np.sqrt(variance) + skew_term)
 
 
 def _count(columns: Array, sizes: Sequence[int], users: Block) -> Totals:

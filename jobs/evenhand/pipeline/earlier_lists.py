@@ -118,7 +118,7 @@ def list_changes(
         }
 
     known = read_in_jvm(spark, version.files.users, schema="user string, events int")
-    known = known.where(is_sampled("user")).toDF("id", "earlier_events")
+    known = known.where(is_sampled("user") & (F.col("events") > 0)).toDF("id", "earlier_events")
     earlier = _grouped(_rows_of(spark, version).where(is_sampled("id")), log)
     timelines = select_keeping_fusion(log.timelines, "user", "items")
     users = (

@@ -63,7 +63,9 @@ def check_lists(
             rows = seen.join(rows.hint("shuffle_hash"), "user", "right")
             seen_ids = log_item_ids
         else:
-            rows = rows.withColumn("seen", F.lit(None).cast("binary"))
+            rows = rows.withColumns(
+                {"seen": F.lit(None).cast("binary"), "has_no_events": F.lit(False)}
+            )
             seen_ids = catalogue.with_untrained.items["id"]
         frames.append(
             rows.withColumns({"shelf": F.lit(number), "is_item": F.lit(shelf.for_ == ITEM)})
@@ -118,10 +120,11 @@ def _seen_items(timelines: DataFrame) -> DataFrame:
     def pack(block: Block) -> Columns:
         items = block.ragged("items")
         is_seen = without_interests(block, np.ones(len(items.values), bool))
-        return {"seen": as_bytes(items.where(is_seen))}
+        return {"seen": as_bytes(items.where(is_seen)), "has_no_events": items.lengths == 0}
 
     columns = (name for name in ("user", "items", "interests") if name in timelines.columns)
-    return map_blocks(select_keeping_fusion(timelines, *columns), pack, "user int, seen binary")
+    schema = "user int, seen binary, has_no_events boolean"
+    return map_blocks(select_keeping_fusion(timelines, *columns), pack, schema)
 
 
 @dataclass(frozen=True)
@@ -152,9 +155,13 @@ class ListCheck:
         in_doubled_lists = entries.lengths[block["rows"] > 1].sum()
         unscored = np.abs(entries.lengths - scores.lengths).sum()
         renumbered = items.with_values(self.seen_numbers[items.values])
+        is_served = sources.where(sources.values == FROM_MODEL).lengths > 0
+        if "has_no_events" in block:
+            # Whether attributes alone let the model serve a user can change in one night.
+            is_served &= ~np.asarray(block.batch["has_no_events"].fill_null(False))
         counts = {
             "recommendations": len(entries.values),
-            "served": np.count_nonzero(sources.where(sources.values == FROM_MODEL).lengths),
+            "served": np.count_nonzero(is_served),
             "unknown": len(entries.values) - len(items.values),
             "blocked": self.is_forbidden[items.values].sum(),
             "doubled": doubled_in_a_list + in_doubled_lists,

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from evenhand.config.pipeline import Pipeline
 from evenhand.ingest.settings import Origin
+from evenhand.models.base import Model
 from evenhand.publish.safe_text import HIDDEN, redact_document
 
 StoredConfig = Mapping[str, Any]
@@ -144,6 +145,9 @@ def _with_defaults(config: StoredConfig) -> StoredConfig:
     """
     unchecked = {name: section for name, section in config.items() if _names_a_class(section)}
     built_in = {name: section for name, section in config.items() if name not in unchecked}
+    if (model := unchecked.get("model", {})).get("type") == "auto":
+        # Only its `extra_sources` can name a class.
+        unchecked["model"] = Model.parse({"type": "auto"}).model_dump(mode="json") | model
     try:
         return Pipeline.model_validate(built_in).model_dump(mode="json") | unchecked
     except ValidationError:

@@ -19,7 +19,7 @@ from evenhand.dataset.baskets import build_baskets, sampled_baskets
 from evenhand.dataset.catalogue import Catalogue
 from evenhand.dataset.folds import Fold, TrainingWindows
 from evenhand.dataset.histories import build_histories
-from evenhand.dataset.item_columns import item_values, membership_matrix
+from evenhand.dataset.item_columns import item_column_names, item_values, membership_matrix
 from evenhand.dataset.user_attributes import Attribute, find_attribute
 from evenhand.models.base import with_states
 from evenhand.models.shelf_training import ShelfTraining
@@ -50,14 +50,14 @@ def shelf_folds(
         windows_of: Gives the training windows under the named shelf's rules. It is called only for
             a shelf whose `rules.repeats` is not the fold's.
     """
-    held_out, of_users = None, fold.log.user_attributes
+    held_out, attributes = None, fold.log.attributes
     if fold.selection.cuts and any(shelf.for_ != USER for shelf in shelves.values()):
         # The shelves share these baskets, and the first to need them has them computed.
         held_out = build_baskets(fold, held_out=True).localCheckpoint(eager=False)
 
     def view_of(name: str) -> Fold:
         shelf, recipe = shelves[name], recipes[name]
-        if attribute := attribute_of(shelf, of_users.attributes if of_users else ()):
+        if attribute := attribute_of(shelf, fold.catalogue.items, attributes):
             return for_groups(fold, attribute)
         if shelf.column:
             return for_values(fold, shelf.column, held_out)
@@ -72,14 +72,22 @@ def shelf_folds(
     return {name: replace(view_of(name), tables=tables_of(name)) for name in shelves}
 
 
-def attribute_of(shelf: Shelf, attributes: Sequence[Attribute]) -> Attribute | None:
-    """Returns the users' attribute that the shelf is for, if it is for one."""
-    return find_attribute(attributes, shelf.column) if shelf.column else None
+def attribute_of(
+    shelf: Shelf, items: pd.DataFrame, attributes: Sequence[Attribute]
+) -> Attribute | None:
+    """Returns the users' attribute that the shelf is for, if it is for one.
+
+    Where the items have a column of the same name, it is theirs unless it is written `users.name`.
+    """
+    name = (shelf.column or "").strip().casefold()
+    if not name or name in item_column_names(items):
+        return None
+    return find_attribute(attributes, name.removeprefix("users."))
 
 
 def row_keys(shelf: Shelf, catalogue: Catalogue, attributes: Sequence[Attribute]) -> pd.Index:
     """Returns the item's id or the column's value that each row of a shelf stands for."""
-    if attribute := attribute_of(shelf, attributes):
+    if attribute := attribute_of(shelf, catalogue.items, attributes):
         return pd.Index(attribute.group_names)
     if shelf.column:
         return column_values(catalogue, shelf.column)[1]

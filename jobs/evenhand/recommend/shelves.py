@@ -36,7 +36,8 @@ class Shelf(Settings):
     the name of a column of the items file, each value of that column has a list of the items with
     that value. Its fallback ends with the items that have no events, so a new category has a list
     at once. With the name of an attribute of the users, such as `country`, each of its 50 commonest
-    values or ranges that 20 users have gets a list, which leans to what those users take."""
+    values that 20 users have gets a list, which leans to what those users take. If the items have a
+    column of that name too, write `users.country`."""
     model: AnyModel | None = None
     """By default, a shelf for users has the pipeline's model, and one for a column has `trending`.
     A shelf for items has the pipeline's model if that finds similar items by their factors, and

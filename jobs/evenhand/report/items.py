@@ -101,7 +101,8 @@ class WhoGetsSeen:
 def _share_columns(items: pd.DataFrame, named_columns: Iterable[str]) -> list[str]:
     usual = (name for name in item_column_names(items) if re.fullmatch(USUAL_SHARE_COLUMNS, name))
     columns: dict[str, pd.Series] = {}
-    for name in (*named_columns, *usual):
+    named = (name for name in named_columns if name.strip().casefold() in item_column_names(items))
+    for name in (*named, *usual):
         cells = item_column(items, name)
         # One column can go by its role and by its header.
         if cells.nunique() > 1 and not any(map(cells.equals, columns.values())):

@@ -115,6 +115,7 @@ COUNT_NAMES = {
     "shown": "Impressions, which are not used",
     "dislikes": "Dislikes among them",
     "users": "Users",
+    "users_without_events": "Further users, who are only in the users file",
     "training_events": "Events that the test's model learnt from",
     "training_users": "Users with such events",
     "test_users": "Test users",

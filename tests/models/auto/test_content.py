@@ -6,7 +6,8 @@ from scipy import sparse
 
 from evenhand.ingest.readers.column_names import attribute_column
 from evenhand.models.auto.candidates import unit_rows
-from evenhand.models.auto.content import ContentScorer, coherence, products_at, useful_columns
+from evenhand.models.auto.content import ContentScorer, coherence, useful_columns
+from evenhand.models.auto.features import products_at
 from evenhand.spark.blocks import Block
 from evenhand.spark.ragged import Ragged
 from tests.support.datasets import catalogue_of

@@ -88,7 +88,7 @@ def test_on_pure_noise_it_does_no_better_than_chance_and_does_not_think_so(spark
     events, items, users = described(events)
     # Columns are passed over only if they tell nothing, and that must not be all that saves it.
     monkeypatch.setattr(content, "CLEAR_EVIDENCE", -np.inf)
-    monkeypatch.setattr(group_tastes, "CLEAR_EXCESS", -9)
+    monkeypatch.setattr(group_tastes, "spread_by_chance", lambda _: 0)
     _, fitted, lists = fitted_on(spark, events, items=items, users=users, days=WINDOW)
     assert {"content", "peers"} <= fitted.diagnostics.ndcg.keys()
 

@@ -266,13 +266,16 @@ class DuplicateRemover:
         return self.schema.names_in(file) + self._extra_columns(file)
 
     def _extra_columns(self, file: TabularFile) -> list[str]:
-        """Returns the columns without a role in which equal rows must agree too."""
+        """Returns the further columns in which equal rows must agree too."""
         settings = self.schema.source
         wanted = names_in_sql(settings.filter) | names_in_sql(settings.dislikes)
         if not settings.has_times:
             # Otherwise one night with `time_format: none` would delete repeated events for good.
             wanted.update(map(normalised_name, file.columns_named_like("time")))
-        wanted -= {normalised_name(name) for _, name in settings.columns.pairs()}
+        # The price has a role, but is no part of an event's identity.
+        wanted -= {normalised_name(x) for role, x in settings.columns.pairs() if role != "price"}
+        if "price" in wanted:
+            wanted.update(map(normalised_name, settings.columns.names_of("price")))
         names = (name for name in file.header if normalised_name(name) in wanted)
         return sorted(names, key=normalised_name)
 

@@ -55,7 +55,8 @@ ROLE_NAMES: dict[str, tuple[tuple[str, ...], ...]] = {
     ),
     # Totals such as `amount` are left out, since they grow with the quantity.
     "price": (
-        ("unitprice", "priceperunit", "price"),
+        ("unitprice", "priceperunit"),
+        ("price",),
         tuple(noun + "price" for noun in ("item", "lineitem", "product", "variant", "selling")),
         ("regularprice", "listprice", "retailprice", "preis", "prix", "precio", "prezzo", "prijs"),
     ),

@@ -18,7 +18,8 @@ _AMBIGUOUS_NUMBER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _WITH_DECIMAL_POINT = r"^[+-]?(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?$"
 _WITH_DECIMAL_COMMA = r"^[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+([eE][+-]?\d+)?)?$"
 # A currency's sign or name, before or after an amount.
-_CURRENCY = r"^[\pL\p{Sc}]+\.?[\s\pZ]*|[\s\pZ]*[\pL\p{Sc}]+\.?$"
+_CURRENCY_NAME = r"(\pL{0,3} ?\p{Sc}|\pL{2,3}\.?|[円元원])"
+_CURRENCY = rf"^[\s\pZ]*{_CURRENCY_NAME}[\s\pZ]*|[\s\pZ]*{_CURRENCY_NAME}[\s\pZ]*$"
 # A larger number is a placeholder, and its square would overflow in 32 bits.
 MAX_PRICE = 1e15
 
@@ -139,7 +140,8 @@ def has_ambiguous_decimal_mark(text: pa.Array) -> pa.Array:
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """Returns the mark that the unambiguous numbers among `cells` agree on, if they do."""
-    numbers = (re.fullmatch(r"-?[\d.,\s]*\d([.,])(\d\d?|\d{4,})", cell) for cell in cells)
+    pattern = r"-?[\d.,\s]*\d([.,])(\d\d?|\d{4,})"
+    numbers = (re.fullmatch(pattern, re.sub(r"^[$£€]\s?|\s?[$£€]$", "", cell)) for cell in cells)
     # A repeated mark, as in 31.01.2024, is no decimal mark.
     marks = {number[1] for number in numbers if number and number[0].count(number[1]) == 1}
     return marks.pop() if len(marks) == 1 else None

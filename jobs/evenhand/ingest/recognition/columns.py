@@ -460,6 +460,16 @@ def value_column(groups: list[list[str]], cells: pd.DataFrame) -> Choice:
     return ()
 
 
+def prices_of_item(names: list[str], item: str, source: SourceSettings) -> list[str]:
+    """Returns those of the columns that can be the price of what the column `item` holds.
+
+    The price beside a list of items is the order's, and that in another field may be the postage's.
+    """
+    if source.item_separator not in (None, NONE) or normalised_name(item).endswith("s"):
+        return []
+    return [name for name in names if name.rpartition(".")[0] == item.rpartition(".")[0]]
+
+
 def price_column(names: list[str], cells: pd.DataFrame) -> tuple[str, ...]:
     """Chooses the first column in which most of the cells that are filled hold a price."""
     for name in names:

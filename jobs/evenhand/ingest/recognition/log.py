@@ -158,6 +158,9 @@ def _recognise_optional_columns(log: Recognition, is_complete: bool) -> pd.DataF
     }
     if "value" in groups and is_complete and table.format not in ("movielens", "netflix"):
         groups["value"] = [group for group in groups["value"] if is_quantity(group[0])]
+    if "price" in groups:
+        item = dict(log.columns).get("item", "")
+        groups["price"] = [columns.prices_of_item(names, item, source) for names in groups["price"]]
     possible = {role: list(dict.fromkeys(chain(*groups[role]))) for role in groups}
     known = [name for role, name in dict(log.columns).items() if role != "time"]
     cells = log.first.text([*filter(table.may_have, known), *chain(*possible.values())])

@@ -14,17 +14,17 @@ from typing import NamedTuple
 
 from evenhand.dataset.training import Exclusions, goal_histories
 from evenhand.deferred import njit, np, sparse
-from evenhand.models.auto.content import ContentScorer
 from evenhand.models.auto.features import (
     INTEREST_HALF_LIVES,
     PRICE,
+    TOP,
     Features,
     RepeatStats,
+    mean_of_best,
     repeat_features,
     type_features,
     user_features,
 )
-from evenhand.models.auto.peers import PeersScorer
 from evenhand.models.base import Scorer
 from evenhand.models.popular import PopularScorer
 from evenhand.models.solvers.factorisation import FactorScorer
@@ -38,8 +38,6 @@ from evenhand.spark.tables import DAY_MICROS
 PER_MODEL, CANDIDATES = 150, 200
 # A model's item of rank r gets 1 / (RANK_OFFSET + r) votes.
 RANK_OFFSET = 20
-# A user's scores are compared with the mean of this many of their best. It is also nDCG's cut-off.
-TOP = 10
 # In a log with interests, the model that offers what the user has recently looked at.
 INTEREST = "interest"
 # The model that offers everyone what is trending.
@@ -92,6 +90,8 @@ class CandidateGenerator:
     repeats: bool
     # What `features.common_types` returns.
     event_types: Mapping[str, int] = field(default_factory=dict)
+    # Each gives some features of a block of users' candidates.
+    further_features: Sequence[Callable[[Block, Ragged], Features]] = ()
 
     @property
     def als(self) -> FactorScorer:
@@ -132,13 +132,13 @@ class CandidateGenerator:
         features |= {
             f"{name}/score": np.maximum(raw[name], 0) for name in raw if name in WITH_RAW_SCORES
         }
-        features |= self._further_features(users, items, relative)
+        features |= self._features(users, items, relative)
         als_bounds = np.linalg.norm(user_factors, axis=1) * self._largest_item_norm
         return CandidateSet(
             items, scores_at(votes, items), raw, relative, features, best, als_bounds
         )
 
-    def _further_features(self, users: Block, items: Ragged, relative: Features) -> Features:
+    def _features(self, users: Block, items: Ragged, relative: Features) -> Features:
         """Returns the features of each candidate's item, its user, and the two together."""
         stats, owners = RepeatStats.of(users), items.owners()
         now = None if self.now is None else self.now / DAY_MICROS
@@ -151,9 +151,8 @@ class CandidateGenerator:
         if f"{PRICE}/log" in features:
             gap = features[f"{PRICE}/log"] - features[f"{PRICE}/of_history"]
             features[f"{PRICE}/gap"] = np.abs(gap)
-        for scorer in self.scorers.values():
-            if isinstance(scorer, ContentScorer | PeersScorer):
-                features |= scorer.features(users, items)
+        for function in self.further_features:
+            features |= function(users, items)
         if self.event_types:
             types = users.ragged("visit_types").values
             features |= type_features(stats, types, self.event_types, items, now)
@@ -211,11 +210,6 @@ def unit_rows(table: Array) -> Array:
     return np.asarray(table / np.maximum(np.linalg.norm(table, axis=1, keepdims=True), 1e-12))
 
 
-def mean_of_top(scores: Ragged) -> Array:
-    """Returns the mean of the first `TOP` of each row, or 0 for an empty one."""
-    return np.asarray(scores.padded(0, TOP).sum(axis=1) / np.clip(scores.lengths, 1, TOP))
-
-
 def _votes(best: Mapping[str, Ragged], shape: tuple[int, int]) -> sparse.csr_array:
     total = sparse.csr_array(shape, dtype=np.float32)
     variants = Counter(map(group_of, best))
@@ -236,7 +230,9 @@ def _relative_scores(scores: ModelScores, raw: Array, items: Ragged) -> Array:
     floor = top.padded(0, PER_MODEL).min(axis=1, initial=0)
     owners = items.owners()
     raw = np.where(raw > -np.inf, raw, floor[owners])
-    relative = (raw - floor[owners]) / np.maximum(mean_of_top(top) - floor, 1e-30)[owners]
+    relative = (raw - floor[owners]) / np.maximum(
+        mean_of_best(top.with_values(top.values - floor[top.owners()])), 1e-30
+    )[owners]
     # Ties among a user's best, or a custom model's extreme scores, could otherwise overflow.
     return np.asarray(np.nan_to_num(relative).clip(-TOP, TOP))
 

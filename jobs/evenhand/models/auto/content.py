@@ -20,10 +20,9 @@ from evenhand.dataset.item_columns import (
     membership_matrix,
 )
 from evenhand.dataset.item_texts import MAX_CHARACTERS, title_words
-from evenhand.deferred import njit, np, pd, sparse
-from evenhand.ingest.readers.column_names import LIST_COLUMN_NAME
-from evenhand.models.auto.features import Features, group_name
-from evenhand.models.reasons import kernel_form
+from evenhand.deferred import np, pd, sparse
+from evenhand.ingest.readers.column_names import LIST_COLUMN_NAME, columns_named_like
+from evenhand.models.auto.features import Features, group_name, products_at
 from evenhand.models.shelf_training import HALF_TRUST_USERS
 from evenhand.models.solvers.recency import Fading
 from evenhand.models.solvers.sparse_scorers import SparseScorer
@@ -38,6 +37,8 @@ MAX_COLUMNS = 6
 CLEAR_EVIDENCE = 2
 # A column in which this share of the cells are distinct holds ids, links or descriptions.
 FREE_TEXT = 0.9
+# Most of a column's numbers fall into about so many ranges, if those are of equal width.
+EVEN_RANGES = 8
 # Each value offers so many of its best-selling items.
 PER_VALUE = 50
 # The part of an item's share of sales that is its trend. The rest is its all-time popularity.
@@ -146,11 +147,6 @@ def coherence(membership: sparse.csr_array, factors: Array) -> tuple[float, floa
     return float((products / sizes).sum() / values_per_item), float(error / values_per_item)
 
 
-def products_at(by_user: sparse.csr_array, by_item: sparse.csr_array, items: Ragged) -> Array:
-    """Returns the product of each user's row and the row of each of their `items`."""
-    return _products_at(kernel_form(by_user), kernel_form(by_item), by_item.shape[1], items)
-
-
 def _memberships(catalogue: Catalogue) -> Iterator[tuple[str, sparse.csr_array]]:
     """Yields each column's name and its items × values, with the values that items share."""
     items = catalogue.items
@@ -159,7 +155,8 @@ def _memberships(catalogue: Catalogue) -> Iterator[tuple[str, sparse.csr_array]]
     # A role's column is there under its header too, and that is the name that users know.
     for name in reversed(item_column_names(items)):
         cells = item_column(items, name)
-        if name not in found and not any(map(cells.equals, seen)):
+        is_the_price = "price" in found and columns_named_like([name], "price")
+        if not is_the_price and not any(map(cells.equals, seen)):
             seen.append(cells)
             found[name] = _values(items, name, cells)
     for name, membership in sorted(found.items()):
@@ -183,9 +180,18 @@ def _values(items: pd.DataFrame, name: str, cells: pd.Series) -> sparse.csr_arra
 
 
 def _ranges(numbers: Array) -> sparse.csr_array:
-    """Gives each number a range, two to a doubling. Unlike quantiles, these never move."""
-    known = pd.Series(numbers)[np.isfinite(numbers) & (numbers > 0)]
-    return membership_matrix(np.floor(2 * np.log2(known)), len(numbers))[0]
+    """Gives each number a range. Unlike quantiles, these hardly ever move as items come and go.
+
+    Amounts such as prices get two ranges for each doubling. Others, such as latitudes, get ranges
+    of equal width, which is a power of two.
+    """
+    known = pd.Series(numbers)[np.isfinite(numbers)]
+    low, high = known.quantile([0.1, 0.9])
+    if known.min() >= 0 and (high > 4 * low or high == low):
+        ranges = np.floor(2 * np.log2(known[known > 0]))
+    else:
+        ranges = known // 2 ** np.round(np.log2((high - low or 1) / EVEN_RANGES))
+    return membership_matrix(ranges, len(numbers))[0]
 
 
 def _unit_rows(matrix: sparse.sparray, order: int) -> sparse.csr_array:
@@ -202,20 +208,3 @@ def _as_csr(matrix: sparse.sparray) -> sparse.csr_array:
     rows = sparse.csr_array(matrix, dtype=np.float32)
     parts = rows.data, rows.indices.astype(np.int32), rows.indptr.astype(np.int32)
     return sparse.csr_array(parts, rows.shape)
-
-
-@njit(cache=True, nogil=True)
-def _products_at(
-    by_user: tuple[Ragged, Array], by_item: tuple[Ragged, Array], width: int, items: Ragged
-) -> Array:
-    ((user_starts, user_values), amounts), ((starts, values), weights) = by_user, by_item
-    products, row = np.zeros(len(items.values), np.float32), np.zeros(width, np.float32)
-    for user in range(len(user_starts) - 1):
-        for entry in range(user_starts[user], user_starts[user + 1]):
-            row[user_values[entry]] = amounts[entry]
-        for at in range(items.offsets[user], items.offsets[user + 1]):
-            for entry in range(starts[items.values[at]], starts[items.values[at] + 1]):
-                products[at] += row[values[entry]] * weights[entry]
-        for entry in range(user_starts[user], user_starts[user + 1]):
-            row[user_values[entry]] = 0
-    return products

@@ -2,7 +2,8 @@
 
 A feature is named `group/name`, and the diagnostics add up importance by group. All come from a
 fold's training events alone. To add one, return it from one of the functions here. Those of
-the items' columns are in `content.py`, and those of the users' attributes in `peers.py`.
+the items' columns are in `content.py`, those of the users' attributes in `peers.py`, and those
+for a log without times in `graph_features.py`.
 
 A *visit* is one event. A *basket* here is a user's events at one instant: `source.columns.basket`
 is not read.
@@ -15,7 +16,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from evenhand.dataset.training import Training, goal_histories
-from evenhand.deferred import np
+from evenhand.deferred import njit, np, sparse
+from evenhand.models.reasons import kernel_form
 from evenhand.spark.blocks import Block, Totals, sum_blocks
 from evenhand.spark.parquet import select_keeping_fusion
 from evenhand.spark.ragged import Array, Ragged
@@ -23,6 +25,8 @@ from evenhand.spark.tables import DAY_MICROS
 
 Features = dict[str, Array]
 PRICE = "items.price"
+# A user's scores are compared with the mean of this many of their best. It is also nDCG's cut-off.
+TOP = 10
 
 # The half-lives are in days. Those of the trends shrink to suit a horizon of under two weeks.
 TREND_HALF_LIVES, FULL_HORIZON_DAYS = {"short": 7, "long": 28}, 14
@@ -40,6 +44,17 @@ MAX_GAPS = 20
 def group_name(kind: str, name: str) -> str:
     """Returns the group of the features from a column or an event type, such as `items.brand`."""
     return f"{kind}.{name.replace('/', ' ')}"
+
+
+def mean_of_best(values: Ragged) -> Array:
+    """Returns the mean of the `TOP` highest of each row, or 0 for an empty one. None is below 0."""
+    best = -np.sort(-values.padded(0), axis=1)[:, :TOP]
+    return np.asarray(best.sum(axis=1) / np.clip(values.lengths, 1, TOP))
+
+
+def products_at(by_user: sparse.csr_array, by_item: sparse.csr_array, items: Ragged) -> Array:
+    """Returns the product of each user's row and the row of each of their `items`."""
+    return _products_at(kernel_form(by_user), kernel_form(by_item), by_item.shape[1], items)
 
 
 def item_features(training: Training) -> Features:
@@ -295,3 +310,20 @@ class _Highest:
 
     def __add__(self, other: _Highest) -> _Highest:
         return _Highest(np.maximum(self.values, other.values))
+
+
+@njit(cache=True, nogil=True)
+def _products_at(
+    by_user: tuple[Ragged, Array], by_item: tuple[Ragged, Array], width: int, items: Ragged
+) -> Array:
+    ((user_starts, user_values), amounts), ((starts, values), weights) = by_user, by_item
+    products, row = np.zeros(len(items.values), np.float32), np.zeros(width, np.float32)
+    for user in range(len(user_starts) - 1):
+        for entry in range(user_starts[user], user_starts[user + 1]):
+            row[user_values[entry]] = amounts[entry]
+        for at in range(items.offsets[user], items.offsets[user + 1]):
+            for entry in range(starts[items.values[at]], starts[items.values[at] + 1]):
+                products[at] += row[values[entry]] * weights[entry]
+        for entry in range(user_starts[user], user_starts[user + 1]):
+            row[user_values[entry]] = 0
+    return products

@@ -33,12 +33,18 @@ from evenhand.models.auto.candidates import (
     CandidateGenerator,
     CandidateSet,
     group_of,
-    mean_of_top,
     unit_rows,
 )
 from evenhand.models.auto.content import CONTENT, ContentScorer
-from evenhand.models.auto.features import common_types, item_features, relative_prices
-from evenhand.models.auto.peers import fit_peers
+from evenhand.models.auto.features import (
+    Features,
+    common_types,
+    item_features,
+    mean_of_best,
+    relative_prices,
+)
+from evenhand.models.auto.graph_features import GraphFeatures
+from evenhand.models.auto.peers import PeersScorer, fit_peers
 from evenhand.models.base import AnyModel, Fitted, Model
 from evenhand.models.ease import Ease
 from evenhand.models.graph import Graph
@@ -53,6 +59,7 @@ from evenhand.models.search import (
     users_per_slice,
 )
 from evenhand.models.sequence import Sequence
+from evenhand.models.solvers.sparse_scorers import SparseTableScorer
 from evenhand.models.topk import cut_with_reserves, scores_at, top_k, top_k_sparse
 from evenhand.models.trending import Trending
 from evenhand.spark.blocks import Block
@@ -162,6 +169,12 @@ class Auto(Model):
             return self._fit_for_money(training)
         diagnostics, ranker = _decide(self, training)
         generator, states = fit_candidate_models(self, training)
+        if diagnostics.method not in (RANKER, BLEND, *generator.scorers):
+            sentence = (
+                f"auto blends its models equally: {diagnostics.method} did best on earlier "
+                "events, but the columns that it reads no longer tell anything."
+            )
+            diagnostics = diagnostics.model_copy(update={"method": BLEND, "sentence": sentence})
         method = diagnostics.method
         scorer = AutoScorer(generator, ranker, method if method in generator.scorers else None)
         warnings = () if method == RANKER else (diagnostics.sentence,)
@@ -256,7 +269,7 @@ def _learn_from_windows(
     ranker, default = None, BLEND
     importance: dict[str, float] = {}
     if examples.users_with_hits >= (MIN_USERS_IF_TEST_FOLD_RANKS if must_rank else MIN_USERS):
-        ranker, out_of_fold_scores, importance = train_ranker(examples)
+        ranker, out_of_fold_scores, importance = train_ranker(examples, bool(training.horizon))
         ndcg[RANKER], default = examples.ndcg_by(out_of_fold_scores), RANKER
     method = RANKER if must_rank and default == RANKER else choose_method(ndcg, default)
     diagnostics = Diagnostics(
@@ -304,10 +317,18 @@ def fit_candidate_models(
     if "goals" in training.histories.columns:
         scorers[INTEREST] = InterestScorer.of(INTEREST_HALF_LIFE_DAYS, training.catalogue.pop)
     unit_factors = unit_rows(factors)
+    further_features: list[Callable[[Block, Ragged], Features]] = []
     if content := ContentScorer.of(training.catalogue, unit_factors):
         scorers[CONTENT] = content
+        further_features.append(content.features)
     if peers := fit_peers(training):
+        assert isinstance(peers.scorer, PeersScorer)
         fitted[PEERS], scorers[PEERS] = peers, peers.scorer
+        further_features.append(peers.scorer.features)
+    if training.now is None:
+        graph = scorers["graph"]
+        assert isinstance(graph, SparseTableScorer)
+        further_features.append(GraphFeatures(graph.table, training.catalogue.pop))
     generator = CandidateGenerator(
         scorers,
         training.cached("item_features", partial(item_features, training)),
@@ -315,6 +336,7 @@ def fit_candidate_models(
         training.now,
         training.repeats,
         training.cached("event_types", partial(common_types, training)),
+        further_features,
     )
     return generator, tuple(state for member in fitted.values() for state in member.per_user)
 
@@ -359,8 +381,10 @@ class AutoScorer:
     def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
         scores = self.generator.als.score(users, exclude)
         exclude(scores)
+        # The scores of `als` would not do here: it has none for a user without a history.
+        exclude(forbidden := np.zeros_like(scores))
         candidates, scale, shift = self.score_candidates(
-            users, Exclusions.from_scores(scores), top_k(scores, PER_MODEL)
+            users, Exclusions.from_scores(forbidden), top_k(scores, PER_MODEL)
         )
         scores = scores * scale[:, None] + shift[:, None]
         rows = Ragged(candidates.indptr, candidates.indices).owners()
@@ -447,6 +471,5 @@ def scale_by_user(probabilities: Ragged) -> Array:
     Exposure prices are the same for everyone. On bare probabilities, they would take over the whole
     list of a user whose probabilities are all small, and leave alone that of a regular customer.
     """
-    rows = np.sort(probabilities.padded(-1), axis=1)[:, ::-1]
-    scale = np.sqrt(mean_of_top(Ragged.from_padded(rows, rows >= 0)))
+    scale = np.sqrt(mean_of_best(probabilities))
     return np.asarray(probabilities.values / scale[probabilities.owners()])

@@ -95,7 +95,9 @@ class Network(NamedTuple):
         return Network(errors @ inputs, of_hidden, errors @ units)
 
 
-def train_network(inputs: Array, labels: Array, weights: Array, draws: Array, seed: int) -> Network:
+def train_network(
+    inputs: Array, labels: Array, weights: Array, draws: Array, seed: int, l2: float = L2
+) -> Network:
     """Minimises the weighted log loss and an L2 penalty, with Adam (Kingma and Ba, 2015).
 
     Args:
@@ -104,6 +106,7 @@ def train_network(inputs: Array, labels: Array, weights: Array, draws: Array, se
         weights: What each example counts for.
         draws: For each example a random number between 0 and 1, which picks its batch.
         seed: Picks the starting weights.
+        l2: The strength of the penalty.
     """
     width, batch_numbers = inputs.shape[1], (draws * BATCHES).astype(int)
     batches = [
@@ -125,7 +128,7 @@ def train_network(inputs: Array, labels: Array, weights: Array, draws: Array, se
         for part, centre, of_loss, mean, square in zip(
             network, prior, gradient, means, squares, strict=True
         ):
-            slope = of_loss + L2 / BATCHES * (part - centre)
+            slope = of_loss + l2 / BATCHES * (part - centre)
             mean += 0.1 * (slope - mean)
             square += 0.01 * (slope * slope - square)
             part -= rate * mean / (np.sqrt(square) + ADAM_EPSILON)

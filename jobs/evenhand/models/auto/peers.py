@@ -65,9 +65,11 @@ class PeersScorer(SparseScorer):
 
 def fit_peers(training: Training) -> Fitted | None:
     """Returns a `PeersScorer` with the users' groups as its state, if any attribute tells taste."""
-    of_users = training.user_attributes
-    attributes = [each for each in of_users.attributes if each.group_names] if of_users else []
-    if not (of_users and attributes):
+    if not (of_users := training.user_attributes):
+        return None
+    # Only a cut in time tells whether a held-out event gave a value, which would be a leak.
+    known = [x for x in of_users.attributes if training.horizon or not x.is_from_log]
+    if not (attributes := [each for each in known if each.group_names]):
         return None
     pairs = zip(attributes, group_tastes(training, attributes), strict=True)
     if not (useful := [(attribute, taste) for attribute, taste in pairs if taste.differ]):

@@ -21,8 +21,9 @@ from evenhand.dataset.draws import draw_for_pairs
 from evenhand.dataset.training import EarlierFold
 from evenhand.dataset.weights import ideal_dcg
 from evenhand.metrics.per_user import in_same_row, ndcg
-from evenhand.models.auto.candidates import TOP, CandidateGenerator, group_of, scores_of_model
-from evenhand.models.auto.network import Network, Scaling, train_network
+from evenhand.models.auto.candidates import CandidateGenerator, group_of, scores_of_model
+from evenhand.models.auto.features import TOP
+from evenhand.models.auto.network import L2, Network, Scaling, train_network
 from evenhand.models.base import with_states
 from evenhand.spark.blocks import Block, Columns, in_one_task, map_partitions
 from evenhand.spark.ragged import Array, Ragged
@@ -42,6 +43,9 @@ PARTS = 3
 KEEP_ALL_NEGATIVES, ONE_NEGATIVE_IN = 20, 8
 # No split has this seed, or the sample would depend on what was held out.
 SAMPLE_SEED = -2
+# All the users of a window of time saw the same items sell, so their examples say less than their
+# number suggests. With the usual penalty, the ranker would change with each night's windows.
+L2_BY_TIME = 50.0
 # The inputs and the hidden units of so many candidates stay in the processor's cache.
 CANDIDATES_AT_ONCE = 2_048
 
@@ -200,7 +204,7 @@ class TrainedRanker(NamedTuple):
     importance: dict[str, float]
 
 
-def train_ranker(examples: Examples) -> TrainedRanker:
+def train_ranker(examples: Examples, is_split_by_time: bool) -> TrainedRanker:
     """Divides the users into parts, trains a network without each part in turn, and averages them.
 
     The part that is left out gives a fair measure of the result.
@@ -212,12 +216,15 @@ def train_ranker(examples: Examples) -> TrainedRanker:
     ideal = ideal_dcg(examples.truth, TOP)
     weights = examples.weights * (ideal.mean() / ideal)[owners]
     parts = (examples.keys.astype(np.int64) % PARTS)[owners]
+    l2 = L2_BY_TIME if is_split_by_time else L2
     scaling = Scaling.of(examples.features[:, is_used])
     inputs = scaling.inputs(examples.features)
 
     def train_without(part: int) -> Network:
         rows = is_used & (parts != part)
-        return train_network(inputs[rows], labels[rows], weights[rows], examples.draws[rows], part)
+        return train_network(
+            inputs[rows], labels[rows], weights[rows], examples.draws[rows], part, l2
+        )
 
     # BLAS rounds differently with each number of threads.
     with threadpoolctl.threadpool_limits(1), ThreadPoolExecutor(PARTS) as pool:

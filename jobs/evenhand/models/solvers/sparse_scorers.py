@@ -63,12 +63,7 @@ class SparseTableScorer(TableScorer):
     table: sparse.csr_array
 
     def score_histories(self, histories: sparse.csr_array) -> sparse.csr_array:
-        table = self.table
-        parts = _multiply(
-            *(histories.indptr, histories.indices, histories.data),
-            *(table.indptr, table.indices, table.data),
-        )
-        return sparse.csr_array(parts, shape=histories.shape)
+        return table_product(histories, self.table)
 
     def explain(self, users: Block, items: Ragged, blocked: Array) -> Reasons:
         histories = self.fading.weights(users, self.item_count)
@@ -119,6 +114,15 @@ def in_threads(kernel: Callable[[int, int], None], threads: int) -> None:
     """Calls `kernel(first, step)` on each thread, to fill every step-th row from the first on."""
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(kernel, range(threads), [threads] * threads))
+
+
+def table_product(histories: sparse.csr_array, table: sparse.csr_array) -> sparse.csr_array:
+    """Returns the product of users × items and items × items."""
+    parts = _multiply(
+        *(histories.indptr, histories.indices, histories.data),
+        *(table.indptr, table.indices, table.data),
+    )
+    return sparse.csr_array(parts, shape=histories.shape)
 
 
 def sparse_table(targets: Array, weights: Array) -> sparse.csr_array:

@@ -120,13 +120,14 @@ def _measure_grid(
 
     on_start("choose")
     test_folds, validation_folds = _open_folds(spark, run, grid.cutoffs)
-    test_fold, by_money = test_folds[0], _with_each_money(file_recipe, test_folds)
+    test_fold = test_folds[0]
+    by_money = _with_each_money(file_recipe, test_fold)
     every_recipe = [*recipes(p for points in points_by_model for p in points).values(), file_recipe]
     # The newest fold comes first: `auto` fits its candidate models on the earlier ones too.
-    tested, guaranteed = [*every_recipe, *by_money.values()], _with_scaled_guarantees(run.recipe)
-    warnings = generate_candidates([*tested, *guaranteed.values()], test_fold)
+    guaranteed = _with_scaled_guarantees(run.recipe).values()
+    warnings = generate_candidates([*every_recipe, *by_money.values(), *guaranteed], test_fold)
     for fold in test_folds[1:]:
-        generate_candidates(tested, fold)
+        generate_candidates([*every_recipe, *_with_each_money(file_recipe, fold).values()], fold)
     for fold in validation_folds:
         generate_candidates(every_recipe, fold)
 
@@ -228,11 +229,9 @@ def _backtest(
     return Backtest(dates, rows, validation_periods)
 
 
-def _with_each_money(recipe: Recipe, folds: Sequence[Fold]) -> dict[float, Recipe]:
+def _with_each_money(recipe: Recipe, fold: Fold) -> dict[float, Recipe]:
     """Returns the recipe's base lists by each value of `money`, if it can have that setting."""
-    if not isinstance(model := recipe.model, Auto) or any(
-        x.catalogue.prices is None for x in folds
-    ):
+    if not isinstance(model := recipe.model, Auto) or fold.catalogue.prices is None:
         return {}
     base, values = recipe.without_merchandising().but(rerank=()), {*MONEY_VALUES, model.money}
     return {money: base.but(model=model.with_money(money)) for money in sorted(values)}
@@ -244,7 +243,8 @@ def _money_curve(
     if not by_money:
         return []
     recipes = {str(money): recipe for money, recipe in by_money.items()}
-    tests = pooled([measure(recipes, fold, dict.fromkeys(recipes, str(0.0))) for fold in folds])
+    priced = [fold for fold in folds if fold.catalogue.prices is not None]
+    tests = pooled([measure(recipes, fold, dict.fromkeys(recipes, str(0.0))) for fold in priced])
     test = tests.evaluation()
     return [
         MoneyPoint(

@@ -140,7 +140,7 @@ def make_folds(
     inputs = {content for recipe in recipes for content in recipe.inputs()}
     needs_values = "value" in inputs or pipeline.popularity.popcount.weight == "value"
     listed_users = None
-    if user_rows and any(m.reads_user_attributes for recipe in recipes for m in recipe.models()):
+    if user_rows and any(m.reads_user_attributes for m in pipeline.models()):
         listed_users = user_rows.rows.select("id")
     log = NumberedLog.of(
         source.events(
@@ -164,9 +164,9 @@ def make_folds(
         events = source.events(spark, tables.EVENT_ATTRIBUTES)
         attribute_rows.append(AttributeRows.of_log(names, events))
     if attribute_rows:
-        idle = 0 if listed_users is None else log.timelines.where("size(items) = 0").count()
+        active = None if listed_users is None else log.timelines.where("size(items) > 0")
         attributes, warnings = build_user_attributes(
-            log.users, attribute_rows, log_tables, erased, idle
+            log.users, attribute_rows, log_tables, erased, active
         )
         log = replace(log, user_attributes=attributes)
 
@@ -174,9 +174,7 @@ def make_folds(
     stated_rules = _stated_rules(pipeline, other_recipes)
     for section, rules, _ in stated_rules:
         require_columns(rules, items, section)
-    _require_shelf_columns(
-        pipeline, items, log.user_attributes.attributes if log.user_attributes else ()
-    )
+    _require_shelf_columns(pipeline, items, log.attributes)
     _require_guarantee_columns(pipeline, other_recipes, items)
     items = without_blocked(items, _blocked_by_all([pipeline, *other_recipes], frozen.date))
 
@@ -223,7 +221,7 @@ def _require_shelf_columns(
             continue
         setting = f"shelves.{name}.for"
         is_of_items = column.strip().casefold() in item_column_names(items)
-        attribute, model = attribute_of(shelf, attributes), shelf.recipe(pipeline).model
+        attribute, model = attribute_of(shelf, items, attributes), shelf.recipe(pipeline).model
         if attributes and not (attribute or is_of_items):
             raise InputError(
                 f"{setting} names {column!r}, which is neither a column of the items file nor one "
@@ -231,10 +229,10 @@ def _require_shelf_columns(
             )
         if not attribute:
             _require_values(items, column, setting)
-        elif is_of_items:
+        elif attribute.bounds:
             raise InputError(
-                f"{setting} names {column!r}, which both the items and the users have. Rename one "
-                "of the two columns, or leave it out of the users' attributes."
+                f"{setting}: {column} holds many numbers, whose ranges would move from night to "
+                "night. Give the users a column of fixed bands, such as 30-39, and name that."
             )
         elif not attribute.group_names:
             raise InputError(
@@ -283,6 +281,11 @@ def _blocked_by_all(recipes: Sequence[Recipe], date: dt.date) -> list[str | Item
 
 def _counts(folds: Folds, frozen: FrozenInput) -> dict[str, int]:
     counts, roles = dict(folds.counts), frozen.source.events
+    if without_events := counts.pop("users_without_events", 0):
+        counts |= {
+            "users": counts["users"] - without_events,
+            "users_without_events": without_events,
+        }
     if roles and (roles.interest or roles.shown):
         # The timelines hold every event but the duplicates and those that were only shown.
         shown = frozen.events - counts["events"] - counts["duplicates"]
