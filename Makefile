@@ -3,7 +3,7 @@ BIN := $(CURDIR)/.venv/bin
 # spark-submit and Airflow find Python and each other through PATH.
 export PATH := $(BIN):$(PATH)
 # Much of a test's time is spent waiting for a JVM or a server, so two files run side by side.
-PYTEST := "$(BIN)/pytest" --numprocesses 2 --dist loadfile
+PYTEST := "$(BIN)/pytest" --dist loadfile
 
 .PHONY: install demo test test-platform lint docs bench
 
@@ -26,10 +26,12 @@ demo: install
 	"$(BIN)/evenhand" demo
 
 test: .venv/spark3
-	$(PYTEST) -m "not platform"
+	$(PYTEST) --numprocesses 2 -m "not platform"
 
+# These tests often wait for a server, so a third process keeps two cores busy. The longest files have
+# few tests, and would start last if xdist ordered the files by that number.
 test-platform: .venv/spark3
-	$(PYTEST) -m platform
+	$(PYTEST) --numprocesses 3 --no-loadscope-reorder -m platform
 
 lint: install
 	"$(BIN)/ruff" check .
@@ -40,6 +42,6 @@ lint: install
 docs: install
 	"$(BIN)/python" docs/generate_reference.py
 
-BENCHMARKS ?= als startup plain_spark scale many_users rerank ingest delivery places compare accuracy leaderboards steadiness interests shelves guarantees budget travellers
+BENCHMARKS ?= als startup plain_spark scale many_users rerank ingest delivery places compare accuracy leaderboards attributes steadiness interests shelves guarantees budget travellers
 bench: install
 	for name in $(BENCHMARKS); do echo "== $$name"; "$(BIN)/python" -m benchmarks.$$name || exit; done

@@ -24,7 +24,7 @@ from evenhand.recommend.measuring import is_test_user, measure, resolve
 from evenhand.recommend.recipe import Recipe
 from evenhand.spark.ragged import Ragged
 
-SOURCES = ("als", "trending", "ease", "sequence", "repeat")
+SOURCES = ("als", "trending", "ease", "graph", "sequence", "repeat")
 # By label: a model, and the share of its nDCG that exposure prices may cost.
 BUDGETS = {"auto, 5%": ("auto", 0.05), "auto, 2%": ("auto", 0.02), "als, 2%": ("als", 0.02)}
 
@@ -61,7 +61,8 @@ def groceries(data: Path) -> pd.DataFrame:
     lines = pd.read_parquet(data / "complete-journey/transactions.parquet")
     lines = lines[(lines["quantity"] > 0) & (lines["household_id"] % 3 == 0)]
     lines = lines[lines.groupby("product_id")["quantity"].transform("size") >= 5]
-    return events_of(lines, "household_id", "product_id", "transaction_timestamp")
+    events = events_of(lines, "household_id", "product_id", "transaction_timestamp")
+    return events.assign(price=lines["sales_value"] / lines["quantity"])
 
 
 @dataclass(frozen=True)
@@ -75,8 +76,9 @@ class Protocol:
     def recipe(self, model: str, *steps: dict) -> Recipe:
         return Recipe(model={"type": model}, rerank=steps, rules={"repeats": self.repeats})
 
-    def events(self, cut_off: int) -> pd.DataFrame:
+    def events(self, cut_off: int, with_prices: bool = False) -> pd.DataFrame:
         events = self.read(real_data())
+        events = events if with_prices else events[["user", "item", "time"]]
         end = events["time"].max().normalize() + pd.Timedelta(days=1 - cut_off)
         kept = events[events["time"] < end].reset_index(drop=True)
         return kept.assign(time=kept["time"].astype("datetime64[s]").astype(int))
