@@ -137,6 +137,6 @@ def test_online_retail_night_by_night_equals_one_ingest(spark, real_data, tmp_pa
     pd.testing.assert_frame_equal(events(nightly), events(whole))
     result = events(whole)
     likes = result[~result["dislike"]].drop(columns=["title", "basket"])
-    assert len(likes.drop_duplicates()) == 392_668
+    assert len(likes.drop(columns="price").drop_duplicates()) == 392_668
     assert "17850" in set(result["user"])
     assert "WHITE METAL LANTERN" in set(result["title"][result["item"] == "71053"])

@@ -579,3 +579,20 @@ def test_a_log_without_times_says_so_and_is_read(tmp_path):
     result = leniently(log, {"time_format": "none"})
     assert result.events == [("u", "A", utc("1970-01-01"), 5)]
     assert result.note.counts["rejected"] == 1
+
+
+@pytest.mark.parametrize(
+    ("fields", "price"),
+    [
+        ({"sku": "a", "price": 30, "unit_price": "$10"}, "unit_price"),
+        ({"sku": "a", "price": "ask us"}, None),
+        ({"skus": ["a", "b"], "price": 110}, None),
+        ({"shipping": {"price": 5}, "items": [{"sku": "a", "price": 9}]}, "items.price"),
+        ({"items": [{"sku": "a"}, {"sku": "b"}], "shipping_lines": [{"price": 5}]}, None),
+    ],
+)
+def test_only_the_price_of_one_unit_of_the_item_is_recognised(init, fields, price):
+    rows = ({"user": f"u{n}", "time": f"2024-01-0{n}", **fields} for n in range(1, 9))
+    write(Path("log.jsonl"), *map(json.dumps, rows))
+    init("log.jsonl")
+    assert source().columns.price == price

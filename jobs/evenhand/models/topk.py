@@ -241,4 +241,7 @@ def _look_up(
             wanted_at = positions[np.uint32(items[at])]
             if wanted_at >= first:
                 result[wanted_at] = scores[at]
+        # An item that is wanted twice has its score in the later position.
+        for position in range(first, wanted_offsets[user + 1]):
+            result[position] = result[positions[wanted[position]]]
     return result

@@ -29,7 +29,7 @@ T = TypeVar("T")
 SHELVES_AT_ONCE = 4
 # In a run's work folder: an `Attribute` for each column of the table `USER_ATTRIBUTES`.
 ATTRIBUTES_FILE = "user-attributes.json"
-# Beside it: the `event_types` of the log.
+# Beside it: the `event_types` of the log, if it has any.
 EVENT_TYPES_FILE = "event-types.json"
 
 
@@ -40,7 +40,8 @@ def open_log(spark: SparkSession, run: Run) -> NumberedLog:
     attributes = None
     if (table := tables.find(USER_ATTRIBUTES)) is not None:
         attributes = UserAttributes(table, read_attributes(run))
-    guests, event_types = tables.find("guests"), tuple((run.work / EVENT_TYPES_FILE).read_json())
+    guests, types_file = tables.find("guests"), run.work / EVENT_TYPES_FILE
+    event_types = tuple(types_file.read_json()) if types_file.exists() else ()
     return NumberedLog(users, timelines, items, has_times, guests, attributes, event_types)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from evenhand import api
 from evenhand.api.fitting import prepare_in_memory
 from evenhand.dataset.folds import FINAL_FOLD, TEST_FOLD
 from evenhand.errors import InputError
@@ -18,7 +19,7 @@ from evenhand.models.auto.model import Auto
 from evenhand.recommend.candidates import Retrieval, retrieve
 from evenhand.recommend.recipe import Recipe
 from evenhand.spark.blocks import Block
-from tests.models.auto.support import CUT, ITEMS, WINDOW, described, shop
+from tests.models.auto.support import AISLES, CUT, ITEMS, WINDOW, described, shop
 from tests.models.support import scores_of, top_unseen
 from tests.support.datasets import training_of
 
@@ -156,3 +157,15 @@ def test_money_shares_the_fit_and_multiplies_each_chance_by_a_power_of_the_price
 def test_money_without_prices_is_refused(spark):
     with pytest.raises(InputError, match=r"source\.columns\.price"):
         training_of(spark, [[0, 1]]).fit(Auto(money=1))
+
+
+def test_users_with_only_attributes_get_lists_through_the_api_and_in_a_hybrid(spark):
+    events, _, users = described(shop(users=180))
+    # No user of these events could have such an id.
+    users = pd.concat([users, users[-1:].assign(user="C12")])
+    hybrid = {"type": "hybrid", "models": [{"model": {"type": x}} for x in ("auto", "ease")]}
+    lists = api.fit(events, {"model": hybrid, "rerank": []}, users=users, split={"days": 7}).lists
+    assert lists["user"].dtype == events["user"].dtype
+    new = lists[lists["user"] >= 1_000]
+    assert new["user"].nunique() == AISLES
+    assert (new["user"] % AISLES == new["item"] % AISLES).mean() > 0.7

@@ -123,8 +123,9 @@ class CandidateGenerator:
         best = {name: scores.best for name, scores in by_model.items()}
         votes = _votes(best, (len(users), len(self.unit_factors)))
         items = top_k_sparse(votes, CANDIDATES)
-        raw = {name: scores.at(items) for name, scores in by_model.items()}
-        relative = {name: _relative_scores(by_model[name], raw[name], items) for name in raw}
+        raw, relative = {}, {}
+        for name, scores in by_model.items():
+            raw[name], relative[name] = _raw_and_relative_scores(scores, items)
         # The ranker reads neither the votes nor what is trending, since those jump from night to
         # night. The items' own features have steadier trends.
         steady = [name for name in relative if name not in (TRENDING, PEERS)]
@@ -220,21 +221,24 @@ def _votes(best: Mapping[str, Ragged], shape: tuple[int, int]) -> sparse.csr_arr
     return total
 
 
-def _relative_scores(scores: ModelScores, raw: Array, items: Ragged) -> Array:
-    """Returns a model's `raw` scores of the candidates, over the mean of the user's `TOP` best.
+def _raw_and_relative_scores(scores: ModelScores, items: Ragged) -> tuple[Array, Array]:
+    """Returns a model's scores of the candidates, and those over the mean of the user's `TOP` best.
 
     A missing score counts as 0. Where even some of a user's best are negative, as a model of
     distances would have them, the lowest of those takes the place of 0.
     """
-    top = scores.best.with_values(scores.at(scores.best).astype(float))
+    # A look-up passes over all of a user's scores, so one serves both sets of items.
+    both = items.joined(scores.best)
+    found, is_candidate = scores.at(both), both.positions() < items.lengths[both.owners()]
+    raw, top = found[is_candidate], scores.best.with_values(found[~is_candidate].astype(float))
     floor = top.padded(0, PER_MODEL).min(axis=1, initial=0)
     owners = items.owners()
-    raw = np.where(raw > -np.inf, raw, floor[owners])
-    relative = (raw - floor[owners]) / np.maximum(
+    known = np.where(raw > -np.inf, raw, floor[owners])
+    relative = (known - floor[owners]) / np.maximum(
         mean_of_best(top.with_values(top.values - floor[top.owners()])), 1e-30
     )[owners]
     # Ties among a user's best, or a custom model's extreme scores, could otherwise overflow.
-    return np.asarray(np.nan_to_num(relative).clip(-TOP, TOP))
+    return raw, np.asarray(np.nan_to_num(relative).clip(-TOP, TOP))
 
 
 @njit(cache=True, nogil=True, fastmath=True)

@@ -13,6 +13,7 @@ The method is the ranker, except in these cases, which give a warning:
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -90,6 +91,7 @@ EXPLANATIONS = {
     PEERS: "Offers what is trending among users with the same attributes.",
 }
 INTEREST_HALF_LIFE_DAYS = 7.0
+FITS_AT_ONCE = 2
 # The two methods that combine all models: the learned ranker, and the sum of the models' votes.
 RANKER, BLEND = "ranker", "blend"
 # The diagnostics and the features use these names, so no extra model may have them.
@@ -310,6 +312,10 @@ def fit_candidate_models(
 ) -> tuple[CandidateGenerator, tuple[DataFrame, ...]]:
     """Fits the models on these events. Also returns the `per_user` states that they read."""
     members = model.candidate_models(training.repeats, training.now is not None)
+    # A fit spends much of its time on one core. Variants wait, since they share their model's fit.
+    built_in = (member for member in members.values() if member not in model.extra_sources)
+    with ThreadPoolExecutor(FITS_AT_ONCE) as pool:
+        list(pool.map(training.fit, {x.parts()[-1].key: x.parts()[-1] for x in built_in}.values()))
     fitted = {name: training.fit(member) for name, member in members.items()}
     factors = fitted["als"].item_factors
     assert factors is not None

@@ -70,7 +70,7 @@ MAX_UNPRICED = 0.05
 
 
 def prepare(spark: SparkSession, run: Run) -> StageResult:
-    for name in (*ALL_FOLDS, "guests", USER_ATTRIBUTES):
+    for name in (*ALL_FOLDS, "guests", USER_ATTRIBUTES, ATTRIBUTES_FILE, EVENT_TYPES_FILE):
         (run.work / name).delete()
     prepared = make_folds(
         spark,
@@ -86,7 +86,8 @@ def prepare(spark: SparkSession, run: Run) -> StageResult:
         fold_tables=lambda name: FileTableStore(spark, run.work / name),
     )
     run.items_path.write_table(pa.Table.from_pandas(prepared.log.items))
-    (run.work / EVENT_TYPES_FILE).write_json(prepared.log.event_types)
+    if prepared.log.event_types:
+        (run.work / EVENT_TYPES_FILE).write_json(prepared.log.event_types)
     if of_users := prepared.log.user_attributes:
         (run.work / ATTRIBUTES_FILE).write_json([each.model_dump() for each in of_users.attributes])
     for name, fold in prepared.folds.items():

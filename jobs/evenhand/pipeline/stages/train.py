@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
-from evenhand.dataset.folds import FINAL_FOLD, Fold
+from evenhand.dataset.folds import Fold
 from evenhand.dataset.training import Training
 from evenhand.models.auto.model import Diagnostics, warnings_for_folds
 from evenhand.models.base import Fitted
@@ -53,15 +53,15 @@ def train_folds(folds: Mapping[str, Fold], train_fold: Callable[[str], Trained])
         train_fold: Does the work for the fold of that name.
 
     Returns:
-        The final fold's warnings and diagnostics, and the seconds of all folds.
+        The newest fold's warnings and diagnostics, and the seconds of all folds.
     """
     by_fold = {}
     for name, fold in folds.items():
         by_fold[name] = train_fold(name)
         fold.training.release_models()
     diagnostics = {name: each.diagnostics for name, each in by_fold.items() if each.diagnostics}
-    final, seconds = by_fold[FINAL_FOLD], sum(each.scoring_seconds for each in by_fold.values())
-    return Trained(final.warnings + warnings_for_folds(diagnostics), seconds, final.diagnostics)
+    newest, seconds = next(iter(by_fold.values())), sum(x.scoring_seconds for x in by_fold.values())
+    return Trained(newest.warnings + warnings_for_folds(diagnostics), seconds, newest.diagnostics)
 
 
 def _train_fold(
