@@ -28,8 +28,8 @@ demo: install
 test: .venv/spark3
 	$(PYTEST) --numprocesses 2 -m "not platform"
 
-# These tests often wait for a server, so a third process keeps two cores busy. The longest files have
-# few tests, and would start last if xdist ordered the files by that number.
+# These tests often wait for a server, so a third process keeps two cores busy. The files stay
+# in the order that tests/conftest.py gives them.
 test-platform: .venv/spark3
 	$(PYTEST) --numprocesses 3 --no-loadscope-reorder -m platform
 

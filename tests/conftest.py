@@ -9,6 +9,12 @@ from evenhand.spark.settings import SparkSettings
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+# Each takes about ten minutes, and if it started late, would run alone at the end.
+LONGEST_FILES = ("test_up.py", "test_both_sparks.py", "test_tutorial.py")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda test: test.path.name not in LONGEST_FILES)
 
 
 @pytest.fixture(scope="session")
