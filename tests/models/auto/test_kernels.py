@@ -224,3 +224,14 @@ def test_extra_sources_get_names_of_their_own_and_say_what_they_need():
         False,
         True,
     ]
+
+
+def test_lists_by_content_alone_get_their_reasons_from_the_other_models():
+    visits = Ragged.from_rows([[0]])
+    users = Block.of({"history": visits, "visits": visits, "times": visits})
+    table = sparse.csr_array(np.array([[0, 1], [1, 0]], "f"))
+    scorers = {"content": SimpleNamespace(), "graph": SparseTableScorer(table, item_count=2)}
+    scorer = AutoScorer(
+        CandidateGenerator(scorers, {}, np.ones((2, 2)), None, False), None, "content"
+    )
+    assert scorer.explain(users, Ragged.from_rows([[1]]), np.zeros(2, bool)).because.tolist() == [0]

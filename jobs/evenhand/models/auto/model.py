@@ -403,7 +403,8 @@ class AutoScorer:
 
     def explain(self, users: Block, items: Ragged, blocked: Array) -> Reasons:
         members = self.generator.scorers
-        if self.sole_model:
+        # `content` knows values and not items, so the other models give the reasons for it.
+        if self.sole_model and self.sole_model != CONTENT:
             return explain(members[self.sole_model], users, items, blocked)
         # A variant such as `ease/month` shares the table of its model.
         parts = [(1.0, member) for name, member in members.items() if name == group_of(name)]
