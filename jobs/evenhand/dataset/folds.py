@@ -12,6 +12,8 @@ import json
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import islice
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -38,6 +40,7 @@ from evenhand.spark.blocks import Block
 from evenhand.spark.parquet import TableStore
 from evenhand.spark.ragged import Array
 
+T = TypeVar("T")
 FINAL_FOLD, TEST_FOLD, VALIDATION_FOLD = "final", "test", "validation"
 # A shop may close for some weeks, but after so many empty windows in a row its log has a gap.
 MAX_EMPTY_WINDOWS = 4
@@ -327,14 +330,9 @@ class TrainingWindows:
 
     def folds_before(self, fold: Fold, count: int) -> list[Fold]:
         """Returns up to `count` earlier folds, newest first. Empty periods are passed over."""
-        folds: list[Fold] = []
-        selection, split, empty = fold.selection, inner_split(self.split, self.log.has_times), 0
-        while len(folds) < count and empty < MAX_EMPTY_WINDOWS:
-            selection = self._split_again(selection, split)
-            earlier = self._build(selection)
-            empty = 0 if earlier else empty + 1
-            folds += [earlier] if earlier else []
-        return folds
+        split = inner_split(self.split, self.log.has_times)
+        periods = self._earlier_periods(fold.selection, split, self._build)
+        return [earlier for _, earlier in islice(periods, count)]
 
     def _with_windows(self, fold: Fold) -> Training:
         selection, windows = fold.selection, partial(self._windows, fold.selection)
@@ -366,19 +364,25 @@ class TrainingWindows:
             yield from self._step_back(selection, split.model_copy(update={"days": None}))
 
     def _step_back(self, selection: Selection, split: Split) -> Iterator[EarlierFold]:
-        empty = 0
-        while empty < MAX_EMPTY_WINDOWS:
-            selection = self._split_again(selection, split)
-            training = self._training(selection)
-            empty = 0 if training else empty + 1
-            if not training:
-                continue
+        for earlier, training in self._earlier_periods(selection, split, self._training):
             try:
                 yield EarlierFold(training, self.exclusions_of(training.catalogue))
             finally:
                 # Nobody will score users with these models.
-                if _window_name(selection) not in self._adopted:
+                if _window_name(earlier) not in self._adopted:
                     training.release_models()
+
+    def _earlier_periods(
+        self, selection: Selection, split: Split, build: Callable[[Selection], T | None]
+    ) -> Iterator[tuple[Selection, T]]:
+        """Yields each earlier selection and what `build` makes of it, unless a side is empty."""
+        empty = 0
+        while empty < MAX_EMPTY_WINDOWS:
+            selection = self._split_again(selection, split)
+            built = build(selection)
+            empty = 0 if built else empty + 1
+            if built:
+                yield selection, built
 
     def _split_again(self, selection: Selection, split: Split) -> Selection:
         if (key := (_window_name(selection), split)) not in self._split_cache:

@@ -105,7 +105,7 @@ class UserAttributes:
     Attributes:
         table: A row for each user of the log: `user`, and a column of text for each attribute. It
             is empty where a user has no value, and null where the users file has no row for them.
-            One from the log also has a `_since_column`, with the time of the event that gave it.
+            An attribute from the log also has a `_since_column`: the time of the value's event.
         attributes: Those of the users file, and then those of the log.
     """
 

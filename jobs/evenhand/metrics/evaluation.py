@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from evenhand.deferred import sparse, special
-from evenhand.metrics.list_stats import WORST_GROUP_METRICS, GroupFigures, Metrics
+from evenhand.metrics.list_stats import REVENUE, WORST_GROUP_METRICS, GroupFigures, Metrics
 from evenhand.spark.ragged import Array
 
 CONFIDENCE = 0.95
@@ -26,6 +26,11 @@ class Interval(NamedTuple):
     low: float
     high: float
     standard_error: float
+
+
+def revenue_bounds(mean: Interval | None) -> Metrics:
+    """Returns the ends of the mean revenue's interval as metrics, or none if it has no interval."""
+    return {f"{REVENUE}_low": max(mean.low, 0.0), f"{REVENUE}_high": mean.high} if mean else {}
 
 
 class Change(BaseModel):

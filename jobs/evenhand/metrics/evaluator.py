@@ -23,6 +23,7 @@ from evenhand.metrics.evaluation import (
     Interval,
     PairedSums,
     UserGroup,
+    revenue_bounds,
 )
 from evenhand.metrics.exposure import exposure_gaps, popi_curve, spread
 from evenhand.metrics.list_stats import ACCURACY, BASE, GROUP_INTERVALS, REVENUE, SKYLINE
@@ -142,10 +143,10 @@ class Evaluator:
             metrics["users_served"] = float(round(metrics["user_coverage"] * everyone.users))
             metrics |= spread(totals["lists_by_item", label], self.items)
             metrics |= exposure_gaps(totals["exposure", label], self.items, held_out_per_item)
-            if REVENUE in metrics and (
-                mean := totals["mean", label, REVENUE].within(all_strata).change()
-            ):
-                metrics |= {f"{REVENUE}_low": max(mean.low, 0.0), f"{REVENUE}_high": mean.high}
+            if REVENUE in metrics:
+                metrics |= revenue_bounds(
+                    totals["mean", label, REVENUE].within(all_strata).change()
+                )
         shown = self._groups_to_show(users) if self.with_user_groups else {}
         return Evaluation(
             **dict(everyone),

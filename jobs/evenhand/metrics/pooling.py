@@ -1,6 +1,6 @@
 """Pools the evaluations of several cut-offs into one, for a backtest.
 
-A user who is tested at several cut-offs is still one observation. So users are dealt into buckets
+A user who is tested at several cut-offs is still one observation. So users are divided into buckets
 by their numbers, each cut-off sums its metrics by bucket, and the buckets are the observations.
 What works in one fortnight may also fail in the next. So the cut-offs are taken as observations
 too, and an interval has the larger of the two standard errors.
@@ -12,7 +12,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from evenhand.deferred import special
-from evenhand.metrics.evaluation import CONFIDENCE, Change, Evaluation, Interval, PairedSums
+from evenhand.metrics.evaluation import (
+    CONFIDENCE,
+    Change,
+    Evaluation,
+    Interval,
+    PairedSums,
+    revenue_bounds,
+)
 from evenhand.metrics.list_stats import REVENUE
 from evenhand.spark.blocks import Totals
 from evenhand.spark.ragged import Array
@@ -85,8 +92,8 @@ class Pooled:
             )
             metrics[name] = float(np.average(values, weights=users))
         metrics["users_served"] = sum(each.metrics[label]["users_served"] for each in tested)
-        if REVENUE in metrics and (mean := self.mean(label, REVENUE)):
-            metrics |= {f"{REVENUE}_low": max(mean.low, 0.0), f"{REVENUE}_high": mean.high}
+        if REVENUE in metrics:
+            metrics |= revenue_bounds(self.mean(label, REVENUE))
         return metrics
 
     def _change(self, label: str, other: str, metric: str) -> Change | None:

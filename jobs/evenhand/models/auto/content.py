@@ -82,11 +82,12 @@ class ContentScorer(SparseScorer):
 
     @staticmethod
     def of(catalogue: Catalogue, unit_factors: Array) -> ContentScorer | None:
-        """Returns the scorer of the columns that tell taste, or None if none does."""
+        """Returns the scorer of the `useful_columns`, or None if there are none."""
         if not (memberships := useful_columns(catalogue, unit_factors)):
             return None
-        sales = TREND_WEIGHT * catalogue.trend + (1 - TREND_WEIGHT) * catalogue.pop / sum(
-            catalogue.pop
+        sales = (
+            TREND_WEIGHT * catalogue.trend
+            + (1 - TREND_WEIGHT) * catalogue.pop / catalogue.pop.sum()
         )
         columns = {name: Column.of(membership, sales) for name, membership in memberships.items()}
         every_value = sparse.hstack(list(memberships.values()), "csr")
@@ -136,7 +137,7 @@ def coherence(membership: sparse.csr_array, factors: Array) -> tuple[float, floa
     """Returns how alike the centred factors of items with the same value are, and its error.
 
     It adds up the products of all such pairs, each over the number of items with that value. The
-    standard error is that under values which were dealt out at random.
+    standard error is that under values which were assigned at random.
     """
     sizes, totals = membership.sum(axis=0), membership.T @ factors
     products = (totals**2).sum(axis=1) - (factors**2).sum(axis=1) @ membership

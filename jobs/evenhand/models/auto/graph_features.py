@@ -24,7 +24,11 @@ class GraphFeatures:
     pop: Array
 
     def __call__(self, users: Block, items: Ragged) -> Features:
-        table, (links, squares), (given, received) = self.table, self._variants, self._totals
+        table, (links, squares), (out_strength, in_strength) = (
+            self.table,
+            self._variants,
+            self._totals,
+        )
         history = interaction_matrix(users, "binary", len(self.pop))
         scores, own_items = table_product(history, table), users.ragged("history")
 
@@ -35,7 +39,7 @@ class GraphFeatures:
             return np.maximum(scores_at(product, items), 0)
 
         root_pop = np.sqrt(self.pop[own_items.values] + SHRINKAGE)
-        row_sums = np.maximum(given[items.values], 1e-20)
+        row_sums = np.maximum(out_strength[items.values], 1e-20)
         unscaled = {
             "of_strong_links": np.sqrt(summed(history.data, squares)),
             "of_rare_items": summed(1 / root_pop, table),
@@ -52,8 +56,8 @@ class GraphFeatures:
         features |= {
             "share_of_history": summed(1 / own_items.lengths[own_items.owners()], links),
             "share_of_neighbours": products_at(history, table, items) / row_sums,
-            "given": given[items.values],
-            "received": received[items.values],
+            "out_strength": out_strength[items.values],
+            "in_strength": in_strength[items.values],
         }
         return {f"graph/{name}": values for name, values in features.items()}
 

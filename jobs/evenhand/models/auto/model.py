@@ -73,18 +73,18 @@ if TYPE_CHECKING:
 
 # Those besides `als`. A name with a slash is a variant, which shares the fit of its model.
 CANDIDATE_MODELS: dict[str, Model] = {TRENDING: Trending(), "ease": Ease(), "graph": Graph()}
-_near = partial(Sequence, window=5, decay=1.0)
+_sequence = partial(Sequence, window=5, decay=1.0)
 # These read the order of events, so a log without times does without them.
 ORDERED_MODELS: dict[str, Model] = {
     "ease/all": Ease(half_life_items="never"),
     "ease/last": Ease(half_life_items=1.0),
-    "sequence": _near(direction="forward", half_life_items=3.0),
-    "sequence/recent": _near(direction="forward", half_life_items=1.0),
-    "sequence/last": _near(direction="forward", half_life_items=0.1),
-    "sequence/before": _near(direction="backward", half_life_items=5.0),
-    "sequence/before_last": _near(direction="backward", half_life_items=1.0),
+    "sequence": _sequence(direction="forward", half_life_items=3.0),
+    "sequence/recent": _sequence(direction="forward", half_life_items=1.0),
+    "sequence/last": _sequence(direction="forward", half_life_items=0.1),
+    "sequence/before": _sequence(direction="backward", half_life_items=5.0),
+    "sequence/before_last": _sequence(direction="backward", half_life_items=1.0),
 }
-# What the candidate models do that are no `Model`, since only some logs have them.
+# Descriptions of the candidate models that only some logs have, and that are no `Model`.
 EXPLANATIONS = {
     INTEREST: "Offers what the user has lately shown interest in.",
     CONTENT: "Offers items with the same brand, category or other values as those of the history.",
@@ -174,7 +174,7 @@ class Auto(Model):
         if diagnostics.method not in (RANKER, BLEND, *generator.scorers):
             sentence = (
                 f"auto blends its models equally: {diagnostics.method} did best on earlier "
-                "events, but the columns that it reads no longer tell anything."
+                "events, but the columns that it reads no longer predict what users take."
             )
             diagnostics = diagnostics.model_copy(update={"method": BLEND, "sentence": sentence})
         method = diagnostics.method
@@ -183,7 +183,7 @@ class Auto(Model):
         return Fitted(scorer, states, diagnostics=diagnostics, warnings=warnings)
 
     def _fit_for_money(self, training: Training) -> Fitted:
-        """Only the last step of scoring differs, so all values of `money` share one fit."""
+        """Returns the fit that all values of `money` share, with the prices in its scorer."""
         if (prices := training.catalogue.prices) is None:
             raise InputError(
                 "model.money needs prices, and no item has one above 0. Name their column in "
@@ -191,7 +191,7 @@ class Auto(Model):
             )
         fitted = training.fit(self.with_money(0))
         assert isinstance(fitted.scorer, AutoScorer)
-        scorer = replace(fitted.scorer, worth=relative_prices(prices) ** self.money)
+        scorer = replace(fitted.scorer, price_factors=relative_prices(prices) ** self.money)
         return replace(fitted, scorer=scorer)
 
 
@@ -382,7 +382,7 @@ class AutoScorer:
     ranker: Ranker | None = None
     sole_model: str | None = None
     # With `money`, the factor by which each item's chance counts.
-    worth: Array | None = None
+    price_factors: Array | None = None
 
     def score(self, users: Block, exclude: Callable[[Array], None]) -> Array:
         scores = self.generator.als.score(users, exclude)
@@ -406,7 +406,7 @@ class AutoScorer:
         # `content` knows values and not items, so the other models give the reasons for it.
         if self.sole_model and self.sole_model != CONTENT:
             return explain(members[self.sole_model], users, items, blocked)
-        # A variant such as `ease/month` shares the table of its model.
+        # A variant such as `ease/last` shares the table of its model.
         parts = [(1.0, member) for name, member in members.items() if name == group_of(name)]
         return explain_by_strongest(parts, users, items, blocked)
 
@@ -438,8 +438,8 @@ class AutoScorer:
         if PEERS in candidates.scores:
             # Only `peers` knows a user who has no history, and its scores are chances too.
             scores = np.where(has_history[items.owners()], scores, candidates.scores[PEERS])
-        if self.worth is not None:
-            scores = scores * self.worth[items.values]
+        if self.price_factors is not None:
+            scores = scores * self.price_factors[items.values]
         return scale_by_user(items.with_values(scores)) if self.ranker else scores
 
 

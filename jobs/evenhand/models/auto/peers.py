@@ -30,21 +30,21 @@ class PeersScorer(SparseScorer):
     # By the attribute's name, in the order of the users' column `groups`.
     tastes: dict[str, GroupTastes]
     # For each attribute, groups × items with a 1 for the best items. Its last row is empty.
-    offers: list[sparse.csr_array]
+    best_items: list[sparse.csr_array]
 
     @staticmethod
     def of(trend: Array, tastes: dict[str, GroupTastes]) -> PeersScorer:
-        offers = []
+        best_items = []
         for taste in tastes.values():
             scores = (trend * np.exp(row[taste.columns]) for row in taste.log_lifts[:-1])
             rows = [top_k(row[None], PER_GROUP).values.tolist() for row in scores]
             best = Ragged.from_rows([*rows, []])
             parts = np.ones(len(best.values), np.float32), best.values, best.offsets
-            offers.append(sparse.csr_array(parts, (best.size, len(trend))))
-        return PeersScorer(trend, tastes, offers)
+            best_items.append(sparse.csr_array(parts, (best.size, len(trend))))
+        return PeersScorer(trend, tastes, best_items)
 
     def sparse_scores(self, users: Block) -> sparse.csr_array:
-        first, *others = (x[of] for x, of in zip(self.offers, self._groups(users), strict=True))
+        first, *others = (x[of] for x, of in zip(self.best_items, self._groups(users), strict=True))
         offered = sum(others, first)
         items = Ragged(offered.indptr.astype(np.int32), offered.indices.astype(np.int32))
         scores = self.trend[items.values] * np.exp(sum(self.features(users, items).values()))
@@ -64,7 +64,7 @@ class PeersScorer(SparseScorer):
 
 
 def fit_peers(training: Training) -> Fitted | None:
-    """Returns a `PeersScorer` with the users' groups as its state, if any attribute tells taste."""
+    """Returns a `PeersScorer` with the users' groups as its state, if groups differ in taste."""
     if not (of_users := training.user_attributes):
         return None
     # Only a cut in time tells whether a held-out event gave a value, which would be a leak.
